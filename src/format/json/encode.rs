@@ -1,0 +1,155 @@
+//! Writes a value as JSON. Parts that came from JSON and were not changed are copied as they were.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::plain_run;
+use crate::format::FormatError;
+use crate::limits;
+use crate::value::{Entry, List, Map, Member, Origin, Value};
+
+/// Appends to `out`. After an error, `out` ends in a partial value.
+pub fn encode(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), FormatError> {
+    Writer { start: out.len(), out }.value(value, 0)
+}
+
+struct Writer<'o> {
+    out: &'o mut Vec<u8>,
+    start: usize,
+}
+
+impl Writer<'_> {
+    #[inline]
+    fn raw(&mut self, text: &str) {
+        self.out.extend_from_slice(text.as_bytes());
+    }
+
+    fn value(&mut self, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
+        match value.present().unwrap_or(Value::Null) {
+            Value::Null | Value::Optional(_) => self.raw("null"),
+            Value::Bool(flag) => self.raw(if flag { "true" } else { "false" }),
+            Value::Int(number) => self.raw(itoa::Buffer::new().format(number)),
+            Value::UInt(number) => self.raw(itoa::Buffer::new().format(number)),
+            Value::Double(number) if number.is_finite() => self.raw(ryu::Buffer::new().format_finite(number)),
+            Value::Double(_) => return Err(FormatError::new("JSON cannot hold NaN or infinity")),
+            Value::Number(digits) | Value::Decimal(digits) => self.raw(digits),
+            Value::String(text) | Value::Type(text) => self.string(text),
+            Value::NotText(_) => return Err(FormatError::new("it is not UTF-8; read it with bytes()")),
+            Value::Bytes(bytes) => self.string(&BASE64_STANDARD.encode(bytes)),
+            Value::Timestamp(instant) => self.string(&instant.to_string()),
+            Value::Duration(span) => self.string(&span.to_string()),
+            Value::List(_) | Value::Map(_) if depth >= limits::NESTING => return Err(FormatError::too_deep()),
+            Value::List(list) => self.list(list, depth + 1)?,
+            Value::Map(map) => self.map(map, depth + 1)?,
+        }
+        // Checked on the way, since a small value that repeats its parts can spell a huge text.
+        FormatError::check_size(self.out.len() - self.start)
+    }
+
+    #[inline]
+    fn string(&mut self, text: &str) {
+        if plain_run(text.as_bytes()) < text.len() {
+            return serde_json::to_writer(&mut *self.out, text).expect("writing to a Vec cannot fail");
+        }
+        self.out.reserve(text.len() + 2);
+        self.out.push(b'"');
+        self.raw(text);
+        self.out.push(b'"');
+    }
+
+    fn list(&mut self, list: &List<'_>, depth: usize) -> Result<(), FormatError> {
+        match list.origin {
+            Origin::Json(text) => self.raw(text),
+            Origin::EditedJson(text) => self.edited_list(list, text, depth)?,
+            Origin::Built => {
+                self.out.push(b'[');
+                for (at, item) in list.items.iter().enumerate() {
+                    if at > 0 {
+                        self.out.push(b',');
+                    }
+                    self.value(*item, depth).map_err(|error| error.at_index(at))?;
+                }
+                self.out.push(b']');
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the list's text, with each edited item in place of the text that it came from.
+    fn edited_list(&mut self, list: &List<'_>, text: &str, depth: usize) -> Result<(), FormatError> {
+        let mut copied = 0;
+        for (at, item) in list.items.iter().enumerate() {
+            if let Value::List(&List { origin: Origin::EditedJson(inner), .. })
+            | Value::Map(&Map { origin: Origin::EditedJson(inner), .. }) = *item
+            {
+                let start = inner.as_ptr().addr() - text.as_ptr().addr();
+                self.raw(&text[copied..start]);
+                self.value(*item, depth).map_err(|error| error.at_index(at))?;
+                copied = start + inner.len();
+            }
+        }
+        self.raw(&text[copied..]);
+        Ok(())
+    }
+
+    fn map(&mut self, map: &Map<'_>, depth: usize) -> Result<(), FormatError> {
+        let text = match map.origin {
+            Origin::Json(text) => {
+                self.raw(text);
+                return Ok(());
+            }
+            Origin::EditedJson(text) => Some(text),
+            Origin::Built => None,
+        };
+        self.out.push(b'{');
+        let empty = self.out.len();
+        for entry in map.entries().iter().filter(|entry| entry.value.present().is_some()) {
+            if self.out.len() > empty {
+                self.out.push(b',');
+            }
+            self.member(entry, text, depth).map_err(|error| error.at_key(entry.key))?;
+        }
+        self.out.push(b'}');
+        Ok(())
+    }
+
+    #[inline]
+    fn member(&mut self, entry: &Entry<'_>, text: Option<&str>, depth: usize) -> Result<(), FormatError> {
+        match (entry.member, text) {
+            (Member::Kept { start, end }, Some(text)) => self.raw(&text[start as usize..end as usize]),
+            (Member::Changed { start, end }, Some(text)) => {
+                let member = &text[start as usize..end as usize];
+                self.raw(before_value(member));
+                self.value(entry.value, depth)?;
+                self.raw(&member[member.trim_ascii_end().len()..]);
+            }
+            _ => {
+                if let Value::String(name) = entry.key {
+                    self.string(name);
+                } else {
+                    self.out.push(b'"');
+                    self.value(entry.key, depth)?;
+                    self.out.push(b'"');
+                }
+                self.out.push(b':');
+                self.value(entry.value, depth)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A well-formed member's name, colon and white space.
+fn before_value(member: &str) -> &str {
+    let bytes = member.as_bytes();
+    let mut at = member.len() - member.trim_ascii_start().len() + 1;
+    loop {
+        at += plain_run(&bytes[at..]);
+        if bytes[at] == b'"' {
+            break;
+        }
+        at += 2;
+    }
+    let value = member[at + 1..].trim_ascii_start()[1..].trim_ascii_start();
+    &member[..member.len() - value.len()]
+}

@@ -1,0 +1,47 @@
+//! The formats of keys and values: bytes to [`Value`] and back.
+
+mod error;
+pub mod json;
+
+use std::io::Write;
+
+use bumpalo::Bump;
+
+pub use error::FormatError;
+
+use crate::value::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Json,
+    Text,
+    Bytes,
+}
+
+impl Format {
+    /// Each format by its name in a topology file.
+    pub const NAMES: [(&str, Format); 3] = [("json", Format::Json), ("text", Format::Text), ("bytes", Format::Bytes)];
+
+    #[inline]
+    pub fn decode<'a>(self, bytes: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+        match self {
+            Format::Json => json::decode(bytes, arena),
+            Format::Text => Ok(Value::text(bytes)),
+            Format::Bytes => Ok(Value::Bytes(bytes)),
+        }
+    }
+
+    /// Appends to `out`. After an error, `out` may end in a partial value.
+    #[inline]
+    pub fn encode(self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), FormatError> {
+        let written = match (self, value.present().unwrap_or(Value::Null)) {
+            (Format::Json, value) => return json::encode(value, out),
+            (_, Value::String(text) | Value::Type(text)) => out.write_all(text.as_bytes()),
+            (_, Value::Bytes(bytes) | Value::NotText(bytes)) => out.write_all(bytes),
+            (_, Value::Timestamp(instant)) => write!(out, "{instant}"),
+            (_, Value::Duration(span)) => write!(out, "{span}"),
+            (_, other) => return json::encode(other, out),
+        };
+        written.map_err(|error| FormatError::new(error.to_string()))
+    }
+}

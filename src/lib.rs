@@ -1,0 +1,11 @@
+//! onceflow runs the stages of a topology file against Kafka, exactly once.
+
+#![deny(unsafe_code)]
+
+mod cli;
+mod expr;
+mod format;
+mod limits;
+mod value;
+
+pub use cli::main;

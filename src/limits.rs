@@ -1,0 +1,17 @@
+//! What one record may cost. Past any of these it becomes a dead letter.
+//! `docs/guarantees.md` states the same figures to users.
+
+/// Bytes in one key or value that is decoded or encoded.
+pub const VALUE_BYTES: usize = 32 << 20;
+/// Lists and maps inside one another.
+pub const NESTING: usize = 128;
+/// Elements and fields in one decoded value.
+pub const ELEMENTS: usize = 1_000_000;
+/// Records that `explode` makes of one input, over all of a stage's steps.
+pub const FAN_OUT: usize = 10_000;
+/// Bytes that one input writes, over all of its outputs.
+pub const OUTPUT_BYTES: usize = 64 << 20;
+/// Units of work for all expressions on one input: about one per element visited or 32 bytes read.
+pub const EXPRESSION_COST: u64 = 10_000_000;
+/// Bytes that expressions and edits may build for one input.
+pub const EXPRESSION_BYTES: usize = 64 << 20;

@@ -1,0 +1,145 @@
+//! A map that keeps its entries in order.
+
+use std::cmp::Ordering;
+
+use bumpalo::Bump;
+use bumpalo::collections::Vec as ArenaVec;
+
+use super::{Origin, Value};
+
+/// Up to this many entries, a scan is quicker than building an index.
+const SCANNED: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Map<'a> {
+    entries: &'a [Entry<'a>],
+    /// Positions in `entries`, sorted by key. Empty for a small map.
+    index: &'a [u32],
+    pub origin: Origin<'a>,
+}
+
+/// A key is a string, an int, a uint or a bool.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub key: Value<'a>,
+    pub value: Value<'a>,
+    pub member: Member,
+}
+
+/// An entry's place in its map's JSON text, with the white space around it.
+#[derive(Clone, Copy, Debug)]
+pub enum Member {
+    New,
+    Kept { start: u32, end: u32 },
+    Changed { start: u32, end: u32 },
+}
+
+impl<'a> Entry<'a> {
+    pub fn new(key: Value<'a>, value: Value<'a>) -> Self {
+        Entry { key, value, member: Member::New }
+    }
+
+    pub fn field(name: &'a str, value: Value<'a>) -> Self {
+        Entry::new(Value::String(name), value)
+    }
+
+    #[inline]
+    pub fn is_named(&self, name: &str) -> bool {
+        matches!(self.key, Value::String(key) if key == name)
+    }
+
+    pub fn change(&mut self, value: Value<'a>) {
+        self.value = value;
+        if let Member::Kept { start, end } = self.member {
+            self.member = Member::Changed { start, end };
+        }
+    }
+}
+
+impl<'a> Map<'a> {
+    /// Of entries with the same key, the first one's place and the last one's value are kept.
+    #[inline]
+    pub fn new(arena: &'a Bump, entries: &'a mut [Entry<'a>], origin: Origin<'a>) -> Self {
+        if entries.len() <= SCANNED && !has_repeats(entries) {
+            return Map { entries, index: &[], origin };
+        }
+        let index = sorted_positions(arena, entries);
+        let same = |a: &u32, b: &u32| order(&entries[*a as usize].key, &entries[*b as usize].key).is_eq();
+        if index.chunk_by(same).count() == entries.len() {
+            return Map { entries, index, origin };
+        }
+        let mut kept = ArenaVec::from_iter_in(index.chunk_by(same).map(|run| (run[0], run[run.len() - 1])), arena);
+        kept.sort_unstable();
+        let distinct = arena.alloc_slice_fill_iter(kept.iter().map(|&(_, last)| entries[last as usize]));
+        Map::of_distinct(arena, distinct, origin)
+    }
+
+    /// For entries whose keys are known to differ.
+    #[inline]
+    pub fn of_distinct(arena: &'a Bump, entries: &'a [Entry<'a>], origin: Origin<'a>) -> Self {
+        let index = if entries.len() > SCANNED { sorted_positions(arena, entries) } else { &[] };
+        Map { entries, index, origin }
+    }
+
+    pub fn entries(&self) -> &'a [Entry<'a>] {
+        self.entries
+    }
+
+    #[inline]
+    pub fn field(&self, name: &str) -> Option<Value<'a>> {
+        if self.index.is_empty() {
+            self.entries.iter().find(|entry| entry.is_named(name)).map(|entry| entry.value)
+        } else {
+            self.get(&Value::String(name))
+        }
+    }
+
+    /// An int finds the uint key of the same number, and the other way round.
+    pub fn get(&self, key: &Value<'_>) -> Option<Value<'a>> {
+        let entry = if self.index.is_empty() {
+            self.entries.iter().find(|entry| order(&entry.key, key).is_eq())?
+        } else {
+            let found = self.index.binary_search_by(|&at| order(&self.entries[at as usize].key, key));
+            &self.entries[self.index[found.ok()?] as usize]
+        };
+        Some(entry.value)
+    }
+}
+
+/// Compares keys in full only when a one-word filter says that they may be equal.
+#[inline]
+fn has_repeats(entries: &[Entry<'_>]) -> bool {
+    let mut seen = 0u64;
+    entries.iter().enumerate().any(|(at, entry)| {
+        let hash = match entry.key {
+            Value::String(key) => key.len() * 7 + usize::from(key.bytes().next().unwrap_or(0)),
+            _ => 0,
+        };
+        let bit = 1 << (hash % 64);
+        let suspect = seen & bit != 0;
+        seen |= bit;
+        suspect && entries[..at].iter().any(|earlier| order(&earlier.key, &entry.key).is_eq())
+    })
+}
+
+fn sorted_positions<'a>(arena: &'a Bump, entries: &[Entry<'_>]) -> &'a [u32] {
+    let index = arena.alloc_slice_fill_with(entries.len(), |at| at as u32);
+    index.sort_unstable_by(|&a, &b| order(&entries[a as usize].key, &entries[b as usize].key).then(a.cmp(&b)));
+    index
+}
+
+fn order(a: &Value<'_>, b: &Value<'_>) -> Ordering {
+    fn rank<'a>(key: &Value<'a>) -> (u8, i128, &'a str) {
+        match *key {
+            Value::Bool(flag) => (0, flag.into(), ""),
+            Value::Int(number) => (1, number.into(), ""),
+            Value::UInt(number) => (1, number.into(), ""),
+            Value::String(text) => (2, 0, text),
+            _ => (3, 0, ""),
+        }
+    }
+    match (a, b) {
+        (Value::String(a), Value::String(b)) => a.cmp(b),
+        _ => rank(a).cmp(&rank(b)),
+    }
+}

@@ -1,0 +1,127 @@
+//! The values that formats decode, expressions read and build, and formats encode.
+//!
+//! A value is `Copy`. It borrows from the record's bytes, from a compiled expression, or from an
+//! arena that is reset for each record.
+
+mod map;
+mod time;
+
+use bumpalo::Bump;
+
+pub use map::{Entry, Map, Member};
+pub use time::{Duration, Timestamp};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Value<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    UInt(u64),
+    Double(f64),
+    /// A JSON number that no `Int` or `UInt` spells the same way, such as `4.50`. It keeps its
+    /// digits until something computes with it.
+    Number(&'a str),
+    /// An exact number in plain notation: an optional `-`, digits, and as many fraction digits as
+    /// its scale.
+    Decimal(&'a str),
+    String(&'a str),
+    /// A key, header or value that should be text but is not UTF-8. It can be passed on or read
+    /// with `bytes()`; any other use is an error.
+    NotText(&'a [u8]),
+    Bytes(&'a [u8]),
+    Timestamp(Timestamp),
+    Duration(Duration),
+    List(&'a List<'a>),
+    Map(&'a Map<'a>),
+    Optional(Option<&'a Value<'a>>),
+    /// A type, by its name in CEL.
+    Type(&'static str),
+}
+
+/// Where a list or map came from, so that an encoder can copy what no step touched.
+#[derive(Clone, Copy, Debug)]
+pub enum Origin<'a> {
+    Built,
+    /// Exactly this JSON text.
+    Json(&'a str),
+    /// This JSON text, with something inside it changed.
+    EditedJson(&'a str),
+}
+
+impl Origin<'_> {
+    #[must_use]
+    pub fn edited(self) -> Self {
+        match self {
+            Origin::Json(text) => Origin::EditedJson(text),
+            other => other,
+        }
+    }
+}
+
+/// With `Origin::EditedJson`, each item is the original one or an edit of it.
+#[derive(Clone, Copy, Debug)]
+pub struct List<'a> {
+    pub items: &'a [Value<'a>],
+    pub origin: Origin<'a>,
+}
+
+impl<'a> Value<'a> {
+    pub fn list(arena: &'a Bump, items: &'a [Value<'a>]) -> Self {
+        Value::List(arena.alloc(List { items, origin: Origin::Built }))
+    }
+
+    /// Of entries with the same key, the last one's value is kept.
+    pub fn map(arena: &'a Bump, entries: &'a mut [Entry<'a>]) -> Self {
+        Value::Map(arena.alloc(Map::new(arena, entries, Origin::Built)))
+    }
+
+    pub fn text(bytes: &'a [u8]) -> Self {
+        simdutf8::basic::from_utf8(bytes).map_or(Value::NotText(bytes), Value::String)
+    }
+
+    /// The value inside any optionals, or `None` if one of them is empty.
+    #[inline]
+    pub fn present(mut self) -> Option<Self> {
+        while let Value::Optional(inner) = self {
+            self = *inner?;
+        }
+        Some(self)
+    }
+
+    /// The type's name in CEL.
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Value::Null => "null_type",
+            Value::Bool(_) => "bool",
+            Value::Int(_) => "int",
+            Value::UInt(_) => "uint",
+            Value::Number(digits) if is_long_integer(digits) => "decimal",
+            Value::Double(_) | Value::Number(_) => "double",
+            Value::Decimal(_) => "decimal",
+            Value::String(_) => "string",
+            Value::NotText(_) => "text that is not UTF-8",
+            Value::Bytes(_) => "bytes",
+            Value::Timestamp(_) => "google.protobuf.Timestamp",
+            Value::Duration(_) => "google.protobuf.Duration",
+            Value::List(_) => "list",
+            Value::Map(_) => "map",
+            Value::Optional(_) => "optional_type",
+            Value::Type(_) => "type",
+        }
+    }
+
+    /// Turns a `Number` into what it computes as; other values stay as they are.
+    #[inline]
+    pub fn computable(self) -> Self {
+        match self {
+            // As doubles, two different 30-digit ids would compare equal.
+            Value::Number(digits) if is_long_integer(digits) => Value::Decimal(digits),
+            Value::Number(digits) => Value::Double(digits.parse().unwrap_or(f64::NAN)),
+            other => other,
+        }
+    }
+}
+
+fn is_long_integer(digits: &str) -> bool {
+    digits != "-0" && digits.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit())
+}
