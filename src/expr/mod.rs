@@ -1,1 +1,54 @@
-//! CEL expressions.
+//! CEL expressions, compiled once and evaluated over borrowed values.
+//!
+//! `syntax` parses, `compile` resolves names and functions into a tree of `node`s, and `eval` walks
+//! that tree. Whatever grows with a record is paid for from its [`Frame`] before it is done.
+//! `docs/expressions.md` describes the language.
+
+mod arithmetic;
+mod compare;
+mod compile;
+mod constant;
+mod decimal;
+mod error;
+mod eval;
+mod frame;
+mod functions;
+mod node;
+mod pattern;
+mod scope;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+pub use error::{CompileError, EvalError};
+pub use frame::Frame;
+pub use scope::{Scope, Slot};
+
+use crate::value::Value;
+
+type Outcome<'a> = Result<Value<'a>, EvalError>;
+
+/// A compiled expression. It runs in a [`Frame`] with the slots of the [`Scope`] that compiled it.
+#[derive(Debug)]
+pub struct Program {
+    root: node::Node,
+}
+
+impl Program {
+    #[inline]
+    pub fn eval<'a>(&'a self, frame: &mut Frame<'a>) -> Result<Value<'a>, EvalError> {
+        self.root.eval(frame)
+    }
+
+    /// Evaluates a condition. An optional counts as its content, and an empty one as false.
+    #[inline]
+    pub fn test<'a>(&'a self, frame: &mut Frame<'a>) -> Result<bool, EvalError> {
+        self.root.test(frame)
+    }
+
+    /// The result's type, where every record gives the same one. An optional has none, since it
+    /// stands in for its content.
+    pub fn known_type(&self) -> Option<&'static str> {
+        self.root.known_type()
+    }
+}

@@ -1,0 +1,129 @@
+//! Timestamps and durations.
+
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
+use jiff::tz::{Offset, TimeZone};
+
+use super::{Function, Run, global, method, mismatch};
+use crate::expr::{EvalError, Frame, Outcome, arithmetic};
+use crate::value::{Timestamp, Value};
+
+const TIMESTAMP: &str = "google.protobuf.Timestamp";
+const MILLISECOND: i64 = 1_000_000;
+const SECOND: i64 = 1000 * MILLISECOND;
+/// Finding a time zone by name takes a lock and a search.
+const ZONE_COST: usize = 8;
+
+pub const FUNCTIONS: &[Function] = &[
+    global("duration", 1..=1, duration).gives("google.protobuf.Duration"),
+    global("timestamp", 1..=1, timestamp).gives(TIMESTAMP),
+    global("timestampMillis", 1..=1, timestamp_millis).gives(TIMESTAMP),
+    Function { reads_clock: true, ..global("now", 0..=0, now).gives(TIMESTAMP) },
+    method("toMillis", 1..=1, to_millis).gives("int"),
+    getter("getFullYear", |frame, args| field(frame, args, |at| at.year().into())),
+    getter("getMonth", |frame, args| field(frame, args, |at| i64::from(at.month()) - 1)),
+    getter("getDate", |frame, args| field(frame, args, |at| at.day().into())),
+    getter("getDayOfMonth", |frame, args| field(frame, args, |at| i64::from(at.day()) - 1)),
+    getter("getDayOfWeek", |frame, args| field(frame, args, |at| at.weekday().to_sunday_zero_offset().into())),
+    getter("getDayOfYear", |frame, args| field(frame, args, |at| i64::from(at.day_of_year()) - 1)),
+    getter("getHours", |frame, args| clock(frame, args, |at| at.hour().into(), |nanos| nanos / (3600 * SECOND))),
+    getter("getMinutes", |frame, args| clock(frame, args, |at| at.minute().into(), |nanos| nanos / (60 * SECOND))),
+    getter("getSeconds", |frame, args| clock(frame, args, |at| at.second().into(), |nanos| nanos / SECOND)),
+    getter("getMilliseconds", |frame, args| {
+        clock(frame, args, |at| at.millisecond().into(), |nanos| nanos % SECOND / MILLISECOND)
+    }),
+];
+
+const fn getter(name: &'static str, run: Run) -> Function {
+    method(name, 1..=2, run).gives("int").checking(1, |name| zone(name).map(drop))
+}
+
+fn duration<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+    frame.work(2)?;
+    match args[0] {
+        Value::Duration(_) => Ok(args[0]),
+        Value::String("0") => arithmetic::duration(0),
+        Value::String(text) => match text.parse::<SignedDuration>() {
+            Ok(span) => arithmetic::duration(span.as_nanos()),
+            Err(_) => {
+                Err(EvalError::new("the text is not a duration such as 1h30m; the units are h, m, s, ms, us and ns"))
+            }
+        },
+        _ => mismatch(args),
+    }
+}
+
+fn timestamp<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+    frame.work(2)?;
+    match args[0] {
+        Value::Timestamp(_) => Ok(args[0]),
+        Value::Int(seconds) => arithmetic::timestamp(i128::from(seconds) * i128::from(SECOND))
+            .map_err(|_| EvalError::new("it is out of range as seconds; for milliseconds, use timestampMillis()")),
+        Value::String(text) => Timestamp::parse(text).map(Value::Timestamp).ok_or_else(|| {
+            EvalError::new("the text is not an RFC 3339 timestamp with an offset, such as 2030-01-31T12:00:00Z")
+        }),
+        _ => mismatch(args),
+    }
+}
+
+fn timestamp_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+    let [Value::Int(millis)] = *args else { return mismatch(args) };
+    arithmetic::timestamp(i128::from(millis) * i128::from(MILLISECOND))
+}
+
+fn now<'a>(frame: &mut Frame<'a>, _: &[Value<'a>]) -> Outcome<'a> {
+    timestamp_millis(frame, &[Value::Int(frame.now_ms)])
+}
+
+fn to_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+    match args[0] {
+        Value::Timestamp(instant) => Ok(Value::Int(instant.as_nanos().div_euclid(MILLISECOND.into()) as i64)),
+        Value::Duration(span) => Ok(Value::Int(span.nanos / MILLISECOND)),
+        _ => mismatch(args),
+    }
+}
+
+/// A getter that durations have too.
+fn clock<'a>(
+    frame: &mut Frame<'a>,
+    args: &[Value<'a>],
+    of_time: fn(DateTime) -> i64,
+    of_nanos: fn(i64) -> i64,
+) -> Outcome<'a> {
+    match *args {
+        [Value::Duration(span)] => Ok(Value::Int(of_nanos(span.nanos))),
+        _ => field(frame, args, of_time),
+    }
+}
+
+fn field<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], read: fn(DateTime) -> i64) -> Outcome<'a> {
+    let local = match *args {
+        [Value::Timestamp(instant)] => instant.in_utc(),
+        [Value::Timestamp(instant), Value::String(name)] => {
+            frame.work(ZONE_COST)?;
+            // jiff's instants end a day before CEL's, and no zone changes its offset on that day.
+            let nearest = jiff::Timestamp::from_second(instant.as_seconds()).unwrap_or(jiff::Timestamp::MAX);
+            let offset = zone(name)?.to_offset(nearest).duration_since(Offset::UTC);
+            instant.in_utc().checked_add(offset).map_err(|_| EvalError::new("the local time is after the year 9999"))?
+        }
+        _ => return mismatch(args),
+    };
+    Ok(Value::Int(read(local)))
+}
+
+fn zone(name: &str) -> Result<TimeZone, EvalError> {
+    let found = fixed_offset(name).map(TimeZone::fixed).or_else(|| TimeZone::get(name).ok());
+    found.filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        EvalError::new(
+            "the time zone is neither an offset such as +01:00 nor a name in this system's time zone database",
+        )
+    })
+}
+
+/// CEL lets the `+` be left out.
+fn fixed_offset(text: &str) -> Option<Offset> {
+    let (hours, minutes) = text.strip_prefix(['+', '-']).unwrap_or(text).split_once(':')?;
+    let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok().filter(|&minutes| minutes < 60)?);
+    let seconds = i32::from(hours) * 3600 + i32::from(minutes) * 60;
+    Offset::from_seconds(if text.starts_with('-') { -seconds } else { seconds }).ok()
+}

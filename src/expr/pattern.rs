@@ -1,0 +1,114 @@
+//! Regular expressions for `matches`, with a price that follows their size.
+
+use regex::{Regex, RegexBuilder};
+
+use super::{EvalError, Frame};
+
+const SMALLEST_SIZE: usize = 1 << 10;
+const MAX_CONSTANT_SIZE: usize = 4 << 20;
+const MAX_DYNAMIC_SIZE: usize = 256 << 10;
+const MAX_DYNAMIC_LENGTH: usize = 1024;
+const MAX_NESTING: u32 = 32;
+/// A search can step through every state for every byte. This much automaton costs a unit a byte.
+const SIZE_PER_UNIT: usize = 2048;
+
+#[derive(Debug)]
+pub struct Pattern {
+    regex: Regex,
+    /// A bound on the compiled size.
+    size: usize,
+}
+
+impl Pattern {
+    /// For a pattern that is known while compiling. The error is a reason that quotes none of it,
+    /// since it may come from `env`.
+    pub fn constant(source: &str) -> Result<Pattern, String> {
+        let source = with_ascii_classes(source);
+        let mut size = SMALLEST_SIZE;
+        loop {
+            match Pattern::within(&source, size) {
+                Ok(pattern) => return Ok(pattern),
+                Err(regex::Error::CompiledTooBig(_)) if size < MAX_CONSTANT_SIZE => size *= 2,
+                Err(regex::Error::Syntax(report)) => {
+                    return Err(report.rsplit_once("\nerror: ").map_or("bad syntax", |(_, reason)| reason).to_owned());
+                }
+                Err(_) => return Err("it is too large".to_owned()),
+            }
+        }
+    }
+
+    fn dynamic(frame: &mut Frame<'_>, source: &str) -> Result<Pattern, EvalError> {
+        if source.len() > MAX_DYNAMIC_LENGTH {
+            let cause = format!("a pattern that is not constant may have at most {MAX_DYNAMIC_LENGTH} bytes");
+            return Err(EvalError::composed(cause));
+        }
+        let parse_cost = parse_cost(source);
+        let source = with_ascii_classes(source);
+        let mut size = SMALLEST_SIZE * 4;
+        loop {
+            frame.work(parse_cost + size / 8)?;
+            match Pattern::within(&source, size) {
+                Ok(pattern) => return Ok(pattern),
+                Err(regex::Error::CompiledTooBig(_)) if size < MAX_DYNAMIC_SIZE => size *= 8,
+                Err(regex::Error::CompiledTooBig(_)) => return Err(EvalError::new("the pattern is too large")),
+                Err(_) => return Err(EvalError::new("the pattern is not a valid regular expression")),
+            }
+        }
+    }
+
+    fn within(source: &str, size: usize) -> Result<Pattern, regex::Error> {
+        RegexBuilder::new(source).size_limit(size).nest_limit(MAX_NESTING).build().map(|regex| Pattern { regex, size })
+    }
+
+    pub fn is_match(&self, frame: &mut Frame<'_>, text: &str) -> Result<bool, EvalError> {
+        frame.work(1 + text.len().saturating_mul(self.size) / SIZE_PER_UNIT)?;
+        Ok(self.regex.is_match(text))
+    }
+}
+
+/// Matches against a pattern that is not known until the expression runs.
+pub fn is_dynamic_match(frame: &mut Frame<'_>, text: &str, source: &str) -> Result<bool, EvalError> {
+    let compiled = match frame.last_pattern.take() {
+        Some(last) if last.0 == source => last,
+        _ => Box::new((source.to_owned(), Pattern::dynamic(frame, source)?)),
+    };
+    let found = compiled.1.is_match(frame, text);
+    frame.last_pattern = Some(compiled);
+    found
+}
+
+/// The size limit does not cover parsing, where ignoring case can visit all of Unicode for each class.
+fn parse_cost(source: &str) -> usize {
+    let mut flags = source.split("(?").skip(1).flat_map(|group| group.split([':', ')', '<']).next());
+    let class_cost = if flags.any(|flags| flags.contains('i')) { 50_000 } else { 200 };
+    let classes: usize =
+        ["[", r"\p", r"\P", r"\D", r"\S", r"\W"].iter().map(|start| source.matches(start).count()).sum();
+    500 + 20 * source.len() + classes * class_cost
+}
+
+/// In CEL's dialect, RE2, `\d` and its kin are ASCII. The `regex` crate would let `^\d+$` accept
+/// the digits of every script.
+fn with_ascii_classes(source: &str) -> String {
+    let mut rewritten = String::with_capacity(source.len());
+    let mut chars = source.chars();
+    while let Some(next) = chars.next() {
+        if next != '\\' {
+            rewritten.push(next);
+            continue;
+        }
+        match chars.next() {
+            Some('d') => rewritten.push_str("[0-9]"),
+            Some('D') => rewritten.push_str("[^0-9]"),
+            Some('w') => rewritten.push_str("[0-9A-Za-z_]"),
+            Some('W') => rewritten.push_str("[^0-9A-Za-z_]"),
+            Some('s') => rewritten.push_str(r"[\t\n\f\r\x20]"),
+            Some('S') => rewritten.push_str(r"[^\t\n\f\r\x20]"),
+            Some('b') => rewritten.push_str(r"(?-u:\b)"),
+            Some('B') => rewritten.push_str(r"(?-u:\B)"),
+            // Plain characters in RE2, and word boundaries in the crate.
+            Some(plain @ ('<' | '>')) => rewritten.push(plain),
+            other => rewritten.extend(['\\'].into_iter().chain(other)),
+        }
+    }
+    rewritten
+}

@@ -1,0 +1,95 @@
+//! The names that a stage's expressions can see.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{CompileError, Program, compile};
+
+#[rustfmt::skip]
+const RESERVED: [&str; 21] = [
+    "true", "false", "null", "in", "as", "break", "const", "continue", "else", "for", "function", "if", "import",
+    "let", "loop", "package", "namespace", "return", "var", "void", "while",
+];
+
+#[rustfmt::skip]
+pub(super) const TYPES: [&str; 14] = [
+    "bool", "bytes", "decimal", "double", "int", "list", "map", "null_type", "optional_type", "string", "type", "uint",
+    "google.protobuf.Duration", "google.protobuf.Timestamp",
+];
+
+pub(super) const NAMESPACES: [&str; 7] = ["base64", "cel", "google", "lists", "math", "optional", "strings"];
+
+/// Where a [`Frame`](super::Frame) holds a declared name's value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot(usize);
+
+impl Slot {
+    /// The slot of a scope's `n`th declaration, counted from 0.
+    pub const fn nth(n: usize) -> Slot {
+        Slot(n)
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        self.0
+    }
+}
+
+pub struct Scope {
+    pub(super) env: Arc<BTreeMap<String, String>>,
+    pub(super) declared: Vec<Declared>,
+    /// The most loop variables and bindings that any program has alive at once.
+    pub(super) locals: usize,
+}
+
+pub(super) struct Declared {
+    pub name: String,
+    /// Its only fields, where they are known.
+    pub fields: Option<Vec<String>>,
+    pub is_read: bool,
+}
+
+impl Scope {
+    pub fn new(env: Arc<BTreeMap<String, String>>) -> Scope {
+        Scope { env, declared: Vec::new(), locals: 0 }
+    }
+
+    /// Each call makes a new slot, and hides any earlier one of the same name from later programs.
+    pub fn declare(&mut self, name: &str) -> Slot {
+        self.declared.push(Declared { name: name.to_owned(), fields: None, is_read: false });
+        Slot(self.declared.len() - 1)
+    }
+
+    /// Declares a map of which selecting any other field is a compile error.
+    pub fn declare_with_fields(&mut self, name: &str, fields: &[&str]) -> Slot {
+        let slot = self.declare(name);
+        self.declared[slot.0].fields = Some(fields.iter().map(|&field| field.to_owned()).collect());
+        slot
+    }
+
+    /// Whether `name` is an identifier that the language has no use of its own for.
+    pub fn can_name(name: &str) -> bool {
+        name.starts_with(|first: char| !first.is_ascii_digit())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && !RESERVED.iter().chain(&TYPES).chain(&NAMESPACES).chain(&["env"]).any(|&taken| taken == name)
+    }
+
+    /// On failure, gives all of the expression's mistakes in the order that they are written.
+    pub fn compile(&mut self, source: &str) -> Result<Program, Vec<CompileError>> {
+        compile::compile(self, source).map(|root| Program { root })
+    }
+
+    /// Whether any program compiled so far reads the slot.
+    pub fn is_read(&self, slot: Slot) -> bool {
+        self.declared[slot.0].is_read
+    }
+
+    /// The slots that a frame needs to run every program compiled so far.
+    pub fn slot_count(&self) -> usize {
+        self.declared.len() + self.locals
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<Slot> {
+        self.declared.iter().rposition(|declared| declared.name == name).map(Slot)
+    }
+}
