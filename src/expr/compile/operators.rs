@@ -48,7 +48,10 @@ impl Compiler<'_> {
         let a = self.node(a);
         let is_settled = constant_bool(&a) == Some(decisive);
         let b = self.node_if(!is_settled, b);
-        if is_settled { a.op } else { op(Box::new([a, b])) }
+        if is_settled || constant_bool(&b) == Some(decisive) {
+            return Op::Constant(Constant::Plain(Value::Bool(decisive)));
+        }
+        op(Box::new([a, b]))
     }
 
     fn conditional(&mut self, condition: &IdedExpr, then: &IdedExpr, otherwise: &IdedExpr) -> Op {

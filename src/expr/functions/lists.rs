@@ -64,7 +64,10 @@ fn mixed_sum<'a>(frame: &mut Frame<'a>, items: &[Value<'a>]) -> Outcome<'a> {
     }
     if !is_exact {
         let zero = if let [Value::UInt(_), ..] = items { Value::UInt(0) } else { Value::Int(0) };
-        return items.iter().try_fold(zero, |total, item| arithmetic::apply(frame, Operator::Add, total, *item));
+        return match items.iter().try_fold(zero, |total, item| arithmetic::apply(frame, Operator::Add, total, *item))? {
+            Value::Double(total) if total.is_infinite() => Err(EvalError::new("the result overflows a double")),
+            total => Ok(total),
+        };
     }
     let (mut total, mut scale) = (BigDecimal::zero(), 0);
     for item in items {
