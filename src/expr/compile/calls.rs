@@ -23,7 +23,10 @@ impl Compiler<'_> {
         let written: Vec<&IdedExpr> = target.into_iter().chain(&call.args).collect();
         let Some(function) = functions::all().find(|function| function.name == name) else {
             // The first argument of a misspelt macro is a variable that nothing declares.
-            let may_bind = matches!(call.args.as_slice(), [IdedExpr { expr: Expr::Ident(first), .. }, _, ..] if !self.is_variable(first));
+            let may_bind = match call.args.as_slice() {
+                [IdedExpr { expr: Expr::Ident(first), .. }, _, ..] => !self.is_variable(first),
+                _ => false,
+            };
             for arg in &written[..written.len() - if may_bind { call.args.len() } else { 0 }] {
                 self.node(arg);
             }
