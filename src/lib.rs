@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod cli;
+mod dev;
 mod expr;
 mod format;
 mod limits;

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod dev;
 mod signals;
 
 use std::process::ExitCode;
@@ -14,10 +15,21 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run a private Apache Kafka on this machine
+    Dev(dev::Args),
+}
 
 /// Runs the `onceflow` command line with the process's arguments.
 pub fn main() -> ExitCode {
-    let _ = Cli::try_parse();
-    ExitCode::SUCCESS
+    let result = match Cli::parse().command {
+        Command::Dev(args) => dev::run(args),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
 }
