@@ -1,0 +1,4 @@
+//! The built binary against real Apache Kafka.
+
+mod checker;
+mod support;

@@ -1,0 +1,122 @@
+//! A real broker, started by `onceflow dev`.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use rdkafka::ClientConfig;
+use rustix::process::Signal;
+use serde::Deserialize;
+
+use super::ONCEFLOW;
+use super::process::signal;
+use super::secure::Secure;
+
+/// Lets a test use short time-outs, and see an abandoned transaction aborted soon after its own.
+const QUICK_CRASHES: [&str; 2] = [
+    "--set=group.min.session.timeout.ms=1000",
+    "--set=transaction.abort.timed.out.transaction.cleanup.interval.ms=1000",
+];
+
+/// A static is never dropped, so the broker is stopped by its standard input closing, as it does on any exit.
+const UNTIL_STDIN_CLOSES: &str = r#"trap '' INT; "$@" & exec >&-; read -r _; kill $! 2>/dev/null; wait"#;
+
+pub struct Kafka {
+    /// The plaintext listener.
+    pub brokers: String,
+    pub(super) secure: Option<Secure>,
+    pid: u32,
+    jars: PathBuf,
+    tether: Child,
+}
+
+#[derive(Deserialize)]
+struct Ready {
+    brokers: String,
+    pid: u32,
+    jars: PathBuf,
+}
+
+impl Kafka {
+    /// The broker of every test that does the broker no harm. It alone has the [`Kafka::secure`] listener.
+    pub fn shared() -> &'static Kafka {
+        static SHARED: LazyLock<Kafka> = LazyLock::new(|| {
+            let secure = Secure::generate();
+            let settings = secure.dev_arguments();
+            let mut kafka = Kafka::start(settings.iter().map(String::as_str).chain(QUICK_CRASHES));
+            kafka.secure = Some(secure);
+            kafka
+        });
+        &SHARED
+    }
+
+    /// A broker for one test alone, which may freeze it.
+    pub fn private() -> Kafka {
+        Kafka::start(QUICK_CRASHES)
+    }
+
+    pub fn start<'a>(dev_arguments: impl IntoIterator<Item = &'a str>) -> Kafka {
+        let mut tether = Command::new("sh")
+            .args(["-c", UNTIL_STDIN_CLOSES, "sh", ONCEFLOW, "dev", "--port=0", "--json"])
+            .args(dev_arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut line = String::new();
+        BufReader::new(tether.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let Ready { brokers, pid, jars } =
+            serde_json::from_str(&line).expect("`onceflow dev` did not start Kafka; its message is above");
+        Kafka { brokers, secure: None, pid, jars, tether }
+    }
+
+    pub fn freeze(&self) {
+        assert!(self.secure.is_none(), "freeze Kafka::private(), not the broker that other tests use");
+        signal(self.pid, Signal::STOP);
+    }
+
+    pub fn thaw(&self) {
+        signal(self.pid, Signal::CONT);
+    }
+
+    /// Settings for a client of the plaintext listener.
+    pub fn client(&self, properties: &[(&str, &str)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.brokers).set("retry.backoff.ms", "10");
+        for (key, value) in properties {
+            config.set(*key, *value);
+        }
+        config
+    }
+
+    /// Runs one of Kafka's own command-line tools against this broker.
+    pub(super) fn java_tool(&self, class: &str, arguments: &[&str], stdin: &str) {
+        let mut tool = java()
+            .args(["-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"])
+            .arg(self.jars.join("*"))
+            .args([class, "--bootstrap-server", &self.brokers])
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        tool.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
+        let output = tool.wait_with_output().unwrap();
+        assert!(output.status.success(), "{class} failed: {}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+impl Drop for Kafka {
+    fn drop(&mut self) {
+        // Waiting closes the tether's standard input first.
+        let _ = self.tether.wait();
+    }
+}
+
+/// The Java that `onceflow dev` picks.
+pub fn java() -> Command {
+    let home = std::env::var_os("JAVA_HOME").filter(|home| !home.is_empty());
+    Command::new(home.map_or("java".into(), |home| PathBuf::from(home).join("bin/java")))
+}

@@ -1,0 +1,48 @@
+//! The harness. It shares no code with the product: it runs the built binary and reads Kafka for itself.
+
+pub mod checker;
+mod kafka;
+mod orders;
+mod process;
+mod project;
+mod reading;
+mod record;
+mod secure;
+mod topics;
+mod writing;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use kafka::Kafka;
+pub use orders::{Order, Orders};
+pub use process::Copy;
+pub use project::Project;
+pub use record::Record;
+pub use secure::Mechanism;
+
+/// How long anything may take. Only a failing test waits it out, so it allows for a crowded machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub const ONCEFLOW: &str = env!("CARGO_BIN_EXE_onceflow");
+
+/// A name for a topic, group or topology that no other test has.
+pub fn unique(prefix: &str) -> String {
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+    format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, holds: impl FnMut() -> bool) {
+    wait_within(PATIENCE, what, holds);
+}
+
+#[track_caller]
+pub fn wait_within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < limit, "waited {limit:?} in vain until {what}");
+        thread::sleep(Duration::from_millis(25));
+    }
+}

@@ -1,0 +1,72 @@
+//! Creating and changing topics. Each call returns once clients can see its effect.
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::{Kafka, PATIENCE, unique, wait_until};
+
+impl Kafka {
+    /// Creates a topic with a unique name, and returns the name.
+    pub fn topic(&self, prefix: &str, partitions: i32) -> String {
+        let topic = unique(prefix);
+        self.create_topic(&topic, partitions, &[]);
+        topic
+    }
+
+    pub fn create_topic(&self, topic: &str, partitions: i32, configs: &[(&str, &str)]) {
+        let new = NewTopic { config: configs.to_vec(), ..NewTopic::new(topic, partitions, TopicReplication::Fixed(1)) };
+        block_on(self.admin().create_topics([&new], &patiently())).unwrap().remove(0).unwrap();
+        self.wait_for_partitions(topic, partitions);
+    }
+
+    pub fn delete_topic(&self, topic: &str) {
+        block_on(self.admin().delete_topics(&[topic], &patiently())).unwrap().remove(0).unwrap();
+        self.wait_for_partitions(topic, 0);
+    }
+
+    /// Grows the topic to `total` partitions.
+    pub fn add_partitions(&self, topic: &str, total: i32) {
+        let grown = NewPartitions::new(topic, total as usize);
+        block_on(self.admin().create_partitions([&grown], &patiently())).unwrap().remove(0).unwrap();
+        self.wait_for_partitions(topic, total);
+    }
+
+    /// Deletes the records below `offset`, as retention would.
+    pub fn delete_records(&self, topic: &str, partition: i32, offset: i64) {
+        let mut below = TopicPartitionList::new();
+        below.add_partition_offset(topic, partition, Offset::Offset(offset)).unwrap();
+        let deleted = block_on(self.admin().delete_records(&below, &patiently())).unwrap();
+        deleted.elements()[0].error().unwrap();
+    }
+
+    /// 0 if there is no such topic.
+    pub fn partitions(&self, topic: &str) -> i32 {
+        partition_count(&self.client(&[]).create().unwrap(), topic)
+    }
+
+    fn wait_for_partitions(&self, topic: &str, count: i32) {
+        wait_until(&format!("{topic} has {count} partitions, each with a leader"), || {
+            let client: BaseConsumer = self.client(&[]).create().unwrap();
+            partition_count(&client, topic) == count
+                && (0..count).all(|partition| client.fetch_watermarks(topic, partition, PATIENCE).is_ok())
+        });
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.client(&[]).create().unwrap()
+    }
+}
+
+pub(super) fn partition_count(client: &BaseConsumer, topic: &str) -> i32 {
+    client.fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions().len() as i32
+}
+
+fn patiently() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
