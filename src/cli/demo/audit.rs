@@ -1,0 +1,111 @@
+//! Accounts for every order that was sent.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use indicatif::HumanCount;
+
+use super::orders::{Kind, Order};
+use super::shop::{DEAD_LETTERS, PAID, SOURCE};
+
+#[derive(Debug, Default)]
+pub struct Audit {
+    sent: u64,
+    delivered: u64,
+    filtered: u64,
+    dead_lettered: u64,
+    lost: u64,
+    repeated: u64,
+    misplaced: u64,
+    out_of_order: u64,
+}
+
+impl Audit {
+    /// Orders `0..sent` went in, in that order. The others are in the order read.
+    pub fn of(sent: u64, delivered: &[Order], dead_letters: &[Order]) -> Audit {
+        let (delivered_count, dead_lettered) = (delivered.len() as u64, dead_letters.len() as u64);
+        let mut audit = Audit { sent, delivered: delivered_count, dead_lettered, ..Audit::default() };
+
+        let mut records_of = HashMap::<u64, u64>::new();
+        for (orders, belong) in [(delivered, &[Kind::Paid][..]), (dead_letters, &[Kind::WithoutItems, Kind::CutShort])]
+        {
+            for order in orders {
+                *records_of.entry(order.0).or_default() += 1;
+                audit.misplaced += u64::from(order.0 >= sent || !belong.contains(&order.kind()));
+            }
+        }
+        for order in (0..sent).map(Order) {
+            match records_of.get(&order.0) {
+                Some(records) => audit.repeated += records - 1,
+                None if order.kind() == Kind::Cancelled => audit.filtered += 1,
+                None => audit.lost += 1,
+            }
+        }
+        let mut previous_of = HashMap::new();
+        for order in delivered {
+            let previous = previous_of.insert(order.customer(), order.0);
+            audit.out_of_order += u64::from(previous > Some(order.0));
+        }
+        audit
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.sent == self.delivered + self.filtered + self.dead_lettered
+            && self.lost + self.repeated + self.misplaced + self.out_of_order == 0
+    }
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = [
+            ("  in", self.sent, SOURCE),
+            ("= delivered", self.delivered, PAID),
+            ("+ filtered", self.filtered, "(cancelled)"),
+            ("+ dead-lettered", self.dead_lettered, DEAD_LETTERS),
+        ];
+        for (label, count, place) in rows {
+            writeln!(f, "     {label:<16}{:>8}  {place}", HumanCount(count).to_string())?;
+        }
+        let Audit { lost, repeated, misplaced, out_of_order, .. } = self;
+        writeln!(f, "\n     {lost} lost, {repeated} repeated, {misplaced} misplaced, {out_of_order} out of order")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SENT: u64 = 2_000;
+
+    fn audit_after(damage: impl FnOnce(&mut Vec<Order>)) -> Audit {
+        let kept = (0..SENT).map(Order).filter(|order| order.kind() != Kind::Cancelled);
+        let (mut delivered, dead_letters): (Vec<_>, Vec<_>) = kept.partition(|order| order.kind() == Kind::Paid);
+        damage(&mut delivered);
+        Audit::of(SENT, &delivered, &dead_letters)
+    }
+
+    #[test]
+    fn the_right_output_is_clean() {
+        let audit = audit_after(|_| {});
+        assert!(audit.is_clean());
+        assert_eq!((audit.delivered, audit.filtered, audit.dead_lettered), (1_792, 200, 8));
+    }
+
+    #[test]
+    fn a_repeat_does_not_make_up_for_a_loss() {
+        let audit = audit_after(|delivered| delivered[1] = delivered[0]);
+        assert_eq!((audit.lost, audit.repeated, audit.is_clean()), (1, 1, false));
+    }
+
+    #[test]
+    fn disorder_within_a_customer_is_found() {
+        let audit = audit_after(|delivered| delivered.rotate_left(1));
+        assert_eq!((audit.out_of_order, audit.is_clean()), (1, false));
+    }
+
+    #[test]
+    fn a_delivered_cancellation_is_found() {
+        let audit = audit_after(|delivered| delivered.insert(0, Order(3)));
+        assert_eq!((audit.misplaced, audit.is_clean()), (1, false));
+    }
+}
