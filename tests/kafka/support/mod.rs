@@ -15,10 +15,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use kafka::Kafka;
+pub use kafka::{Kafka, java};
 pub use orders::{Order, Orders};
 pub use process::Copy;
 pub use project::Project;
+pub use reading::Progress;
 pub use record::Record;
 pub use secure::Mechanism;
 

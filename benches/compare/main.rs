@@ -1,0 +1,85 @@
+//! Runs onceflow and its peers in turn on one real broker. `docs/benchmarks.md` gives the method.
+
+#[path = "../peers/bare.rs"]
+mod bare;
+mod contender;
+mod job;
+mod report;
+#[path = "../../tests/kafka/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the benchmarks need only part of the tests' harness")]
+mod support;
+mod traffic;
+mod workloads;
+
+use std::path::Path;
+
+use clap::{Parser, ValueEnum, value_parser};
+
+use contender::Contender;
+use report::Report;
+use support::Kafka;
+use workloads::Kind;
+
+// The bare loop gets the same allocator as onceflow, for Rust and for librdkafka.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The defaults of `onceflow dev` leave out the optimising compiler, which would make the broker the bottleneck.
+const BROKER_JVM: &str = "--jvm-options=-Xms1g -Xmx1g -XX:+UseParallelGC";
+
+/// Compares onceflow with its peers on real Kafka. `scripts/bench micro` runs the micro-benchmarks instead.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+struct Args {
+    /// [default: all]
+    workloads: Vec<Kind>,
+    /// Who runs, separated by commas
+    #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams")]
+    contenders: Vec<Contender>,
+    /// Orders in the backlog of `transform`
+    #[arg(long, default_value_t = 5_000_000, value_parser = value_parser!(u64).range(100_000..1_000_000_000))]
+    records: u64,
+    /// How often each contender runs each workload
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Passed by `cargo bench`, and not by `cargo test --all-targets`
+    #[arg(long, hide = true)]
+    bench: bool,
+    /// Be the bare loop
+    #[arg(long, hide = true)]
+    bare_loop: bool,
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    if args.bare_loop {
+        return bare::run();
+    }
+    if !args.bench {
+        return Ok(());
+    }
+    for contender in &args.contenders {
+        contender.build()?;
+    }
+    let kafka = Kafka::start([BROKER_JVM]);
+    let mut report = Report::new(args.records);
+    for kind in if args.workloads.is_empty() { Kind::value_variants() } else { &args.workloads } {
+        let workload = kind.prepare(&kafka, args.records);
+        let mut turns = args.contenders.clone();
+        for round in 1..=args.rounds {
+            for &contender in &turns {
+                eprint!("{kind}, round {round}, {contender}: ");
+                let measures = workload.run(contender);
+                eprintln!("{}", measures.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+                report.add(*kind, contender, &measures);
+            }
+            // Nobody always goes first, when the broker is coldest.
+            turns.rotate_left(1);
+        }
+    }
+    print!("{report}");
+    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench.json");
+    std::fs::write(&file, format!("{:#}\n", report.to_json()))?;
+    println!("\nEvery run's output was verified. All figures are in {}.", file.display());
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! Medians and ratios with their spread, as a Markdown table and as JSON.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fmt, fs, thread};
+
+use indicatif::HumanCount;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::contender::Contender;
+use crate::workloads::Kind;
+
+pub struct Measure {
+    name: &'static str,
+    unit: &'static str,
+    value: f64,
+}
+
+impl Measure {
+    pub fn new(name: &'static str, unit: &'static str, value: f64) -> Measure {
+        Measure { name, unit, value }
+    }
+}
+
+impl fmt::Display for Measure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {}", self.name, rounded(self.value), self.unit)
+    }
+}
+
+pub struct Report {
+    machine: String,
+    records: u64,
+    rows: Vec<Row>,
+}
+
+struct Row {
+    workload: Kind,
+    name: &'static str,
+    unit: &'static str,
+    /// One value a round.
+    runs: BTreeMap<Contender, Vec<f64>>,
+}
+
+/// A median with the least and the greatest round.
+#[derive(Serialize)]
+struct Spread {
+    median: f64,
+    min: f64,
+    max: f64,
+}
+
+impl Report {
+    pub fn new(records: u64) -> Report {
+        let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name\t: ")).unwrap_or("an unknown CPU");
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        Report { machine: format!("{cores} cores of {model}"), records, rows: Vec::new() }
+    }
+
+    pub fn add(&mut self, workload: Kind, contender: Contender, measures: &[Measure]) {
+        for &Measure { name, unit, value } in measures {
+            match self.rows.iter_mut().find(|row| row.workload == workload && row.name == name) {
+                Some(row) => row.runs.entry(contender).or_default().push(value),
+                None => self.rows.push(Row { workload, name, unit, runs: [(contender, vec![value])].into() }),
+            }
+        }
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        let rows = self.rows.iter().map(|row| {
+            json!({
+                "workload": row.workload,
+                "measure": row.name,
+                "unit": row.unit,
+                "runs": row.runs,
+                "summary": row.summaries(),
+                "onceflow_over": row.ratios(),
+            })
+        });
+        json!({"machine": self.machine, "records": self.records, "results": rows.collect::<Vec<_>>()})
+    }
+}
+
+impl Row {
+    fn summaries(&self) -> BTreeMap<Contender, Spread> {
+        self.runs.iter().map(|(&contender, runs)| (contender, Spread::of(runs))).collect()
+    }
+
+    /// onceflow's median over each peer's. The spread is that of the ratios within a round.
+    fn ratios(&self) -> BTreeMap<Contender, Spread> {
+        let Some(ours) = self.runs.get(&Contender::Onceflow) else { return BTreeMap::new() };
+        let peers = self.runs.iter().filter(|&(&contender, _)| contender != Contender::Onceflow);
+        let ratio = |theirs: &[f64]| {
+            let by_round: Vec<f64> = ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect();
+            Spread { median: quantile(ours, 0.5) / quantile(theirs, 0.5), ..Spread::of(&by_round) }
+        };
+        peers.map(|(&peer, theirs)| (peer, ratio(theirs))).collect()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let contenders: BTreeSet<_> = self.rows.iter().flat_map(|row| row.runs.keys().copied()).collect();
+        let peers: BTreeSet<_> = self.rows.iter().flat_map(|row| row.ratios().into_keys()).collect();
+        let mut header = vec!["Workload".to_owned(), "Measure".to_owned()];
+        header.extend(contenders.iter().map(Contender::to_string));
+        header.extend(peers.iter().map(|peer| format!("onceflow / {peer}")));
+        let mut table = vec![header];
+        for row in &self.rows {
+            let cell = |spread: Option<&Spread>| spread.map(Spread::to_string).unwrap_or_default();
+            let mut cells = vec![row.workload.to_string(), format!("{}, {}", row.name, row.unit)];
+            cells.extend(contenders.iter().map(|contender| cell(row.summaries().get(contender))));
+            cells.extend(peers.iter().map(|peer| cell(row.ratios().get(peer))));
+            table.push(cells);
+        }
+
+        let width = |column: usize| table.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
+        let widths: Vec<usize> = (0..table[0].len()).map(width).collect();
+        table.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
+        writeln!(f, "\nMedians (least–greatest round) on {}:\n", self.machine)?;
+        for cells in table {
+            let padded: Vec<_> = cells.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+            writeln!(f, "| {} |", padded.join(" | "))?;
+        }
+        Ok(())
+    }
+}
+
+impl Spread {
+    fn of(values: &[f64]) -> Spread {
+        Spread { median: quantile(values, 0.5), min: quantile(values, 0.0), max: quantile(values, 1.0) }
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&rounded(self.median))?;
+        if self.min < self.max {
+            write!(f, " ({}–{})", rounded(self.min), rounded(self.max))?;
+        }
+        Ok(())
+    }
+}
+
+/// Interpolates between the two nearest values.
+pub fn quantile(values: &[f64], share: f64) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let rank = (sorted.len() - 1) as f64 * share;
+    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+    below + (above - below) * rank.fract()
+}
+
+fn rounded(value: f64) -> String {
+    match value {
+        100.0.. => HumanCount(value.round() as u64).to_string(),
+        10.0.. => format!("{value:.1}"),
+        _ => format!("{value:.2}"),
+    }
+}

@@ -1,0 +1,40 @@
+//! From the producer's send to a `read_committed` reader, under light and steady traffic.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Workload;
+use crate::contender::Contender;
+use crate::job::Job;
+use crate::report::{Measure, quantile};
+use crate::support::Kafka;
+use crate::traffic::Traffic;
+
+const WARM_UP: Duration = Duration::from_secs(4);
+const MEASURED: Duration = Duration::from_secs(8);
+
+pub struct Latency<'a>(pub &'a Kafka);
+
+impl Workload for Latency<'_> {
+    fn run(&self, contender: Contender) -> Vec<Measure> {
+        let job = Job::live(self.0, contender);
+        let processor = job.start();
+        let traffic = Traffic::default();
+        let window = traffic.during(&job, || {
+            let from = Instant::now() + WARM_UP;
+            thread::sleep(WARM_UP + MEASURED);
+            // The slowest orders of the window must be counted too.
+            job.wait_until_committed(traffic.orders_sent());
+            traffic.first_sent_after(Instant::now());
+            from..from + MEASURED
+        });
+        job.verify(processor, traffic.orders_sent());
+
+        let trips = traffic.trips().into_iter().filter(|trip| window.contains(&trip.sent));
+        let millis: Vec<f64> = trips.map(|trip| (trip.arrived - trip.sent).as_secs_f64() * 1e3).collect();
+        vec![
+            Measure::new("median", "ms", quantile(&millis, 0.5)),
+            Measure::new("99th percentile", "ms", quantile(&millis, 0.99)),
+        ]
+    }
+}

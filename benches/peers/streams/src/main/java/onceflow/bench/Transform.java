@@ -1,0 +1,47 @@
+package onceflow.bench;
+
+import java.nio.file.Path;
+import java.util.Properties;
+import org.apache.kafka.clients.consumer.ConsumerConfig;
+import org.apache.kafka.clients.producer.ProducerConfig;
+import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.streams.KafkaStreams;
+import org.apache.kafka.streams.StreamsConfig;
+import org.apache.kafka.streams.Topology;
+
+/** The transform workload on Kafka Streams. The benchmark names its topics in the environment. */
+public final class Transform {
+  private Transform() {}
+
+  /** Runs until the process is killed. */
+  public static void main(String[] args) {
+    String source = System.getenv("BENCH_SOURCE");
+    Topology topology =
+        new Topology()
+            .addSource("orders", source)
+            .addProcessor("summarise", Summarise::new, "orders")
+            .addSink(Summarise.PAID, System.getenv("BENCH_TARGET"), "summarise")
+            .addSink(Summarise.BROKEN, source + ".DLT", "summarise");
+    new KafkaStreams(topology, settings()).start();
+  }
+
+  private static Properties settings() {
+    String group = System.getenv("BENCH_GROUP");
+    Properties settings = new Properties();
+    settings.put(StreamsConfig.APPLICATION_ID_CONFIG, group);
+    settings.put(StreamsConfig.BOOTSTRAP_SERVERS_CONFIG, System.getenv("KAFKA_BROKERS"));
+    settings.put(StreamsConfig.STATE_DIR_CONFIG, Path.of("state").toAbsolutePath().toString());
+    settings.put(StreamsConfig.PROCESSING_GUARANTEE_CONFIG, StreamsConfig.EXACTLY_ONCE_V2);
+    settings.put(StreamsConfig.COMMIT_INTERVAL_MS_CONFIG, 100);
+    settings.put(StreamsConfig.DEFAULT_KEY_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
+    settings.put(StreamsConfig.DEFAULT_VALUE_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
+    settings.put(StreamsConfig.mainConsumerPrefix(ConsumerConfig.GROUP_INSTANCE_ID_CONFIG), group);
+    settings.put(StreamsConfig.producerPrefix(ProducerConfig.COMPRESSION_TYPE_CONFIG), "lz4");
+    if ("tuned".equals(System.getenv("BENCH_BATCHING"))) {
+      settings.put(StreamsConfig.producerPrefix(ProducerConfig.BATCH_SIZE_CONFIG), 262_144);
+      settings.put(StreamsConfig.producerPrefix(ProducerConfig.LINGER_MS_CONFIG), 100);
+      settings.put(StreamsConfig.consumerPrefix(ConsumerConfig.MAX_POLL_RECORDS_CONFIG), 5_000);
+    }
+    return settings;
+  }
+}
