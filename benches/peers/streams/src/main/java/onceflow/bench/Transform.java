@@ -22,11 +22,11 @@ public final class Transform {
             .addProcessor("summarise", Summarise::new, "orders")
             .addSink(Summarise.PAID, System.getenv("BENCH_TARGET"), "summarise")
             .addSink(Summarise.BROKEN, source + ".DLT", "summarise");
-    new KafkaStreams(topology, settings()).start();
+    String group = System.getenv("BENCH_GROUP");
+    new KafkaStreams(topology, settings(group), new StableTransactionalId(group)).start();
   }
 
-  private static Properties settings() {
-    String group = System.getenv("BENCH_GROUP");
+  private static Properties settings(String group) {
     Properties settings = new Properties();
     settings.put(StreamsConfig.APPLICATION_ID_CONFIG, group);
     settings.put(StreamsConfig.BOOTSTRAP_SERVERS_CONFIG, System.getenv("KAFKA_BROKERS"));
