@@ -7,7 +7,8 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::support::{ONCEFLOW, java};
+use crate::support::ONCEFLOW;
+use crate::support::kafka::java;
 
 const BENCHES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches");
 

@@ -1,4 +1,5 @@
 //! The built binary against real Apache Kafka.
 
 mod checker;
+mod dev;
 mod support;

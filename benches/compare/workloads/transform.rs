@@ -7,7 +7,8 @@ use super::{BYTES_PER_MB, Workload};
 use crate::contender::Contender;
 use crate::job::{Batching, CUSTOMERS, Job, PARTITIONS};
 use crate::report::Measure;
-use crate::support::{Copy, Kafka, Orders, PATIENCE, Progress};
+use crate::support::reading::Progress;
+use crate::support::{Copy, Kafka, Orders, PATIENCE};
 
 pub struct Transform<'a> {
     kafka: &'a Kafka,

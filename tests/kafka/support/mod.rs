@@ -1,11 +1,11 @@
 //! The harness. It shares no code with the product: it runs the built binary and reads Kafka for itself.
 
 pub mod checker;
-mod kafka;
+pub mod kafka;
 mod orders;
 mod process;
 mod project;
-mod reading;
+pub mod reading;
 mod record;
 mod secure;
 mod topics;
@@ -15,11 +15,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use kafka::{Kafka, java};
+pub use kafka::Kafka;
 pub use orders::{Order, Orders};
 pub use process::Copy;
 pub use project::Project;
-pub use reading::Progress;
 pub use record::Record;
 pub use secure::Mechanism;
 

@@ -1,0 +1,72 @@
+//! `onceflow dev` and `onceflow demo`, which start brokers of their own.
+
+use std::fs::{self, Permissions};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{Project, wait_until};
+
+/// A project whose temporary files all land in its `tmp` folder.
+fn with_own_tmp() -> Project {
+    let project = Project::offline("");
+    let tmp = project.path().join("tmp");
+    fs::create_dir(&tmp).unwrap();
+    project.with_env("TMPDIR", tmp.to_str().unwrap())
+}
+
+fn temporary_files(project: &Project) -> usize {
+    fs::read_dir(project.path().join("tmp")).unwrap().count()
+}
+
+#[test]
+fn killing_dev_leaves_no_broker_and_no_data() {
+    let project = with_own_tmp();
+    let mut dev = project.start("dev --port 0 --json");
+    dev.wait_for_log("}\n", 1);
+    let ready: serde_json::Value = serde_json::from_str(dev.log().lines().last().unwrap()).unwrap();
+    let brokers = ready["brokers"].as_str().unwrap();
+    assert!(TcpStream::connect(brokers).is_ok());
+    assert_eq!(temporary_files(&project), 1);
+
+    dev.kill9();
+    wait_until("the broker's data is gone", || temporary_files(&project) == 0);
+    assert!(TcpStream::connect(brokers).is_err());
+}
+
+#[test]
+fn a_taken_port_is_named() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    Project::offline("").run(&format!("dev --port {port}")).exited_with(1).saying(&format!("port {port} is taken"));
+}
+
+#[test]
+fn a_bad_setting_shows_kafkas_complaint() {
+    let project = with_own_tmp();
+    project.run("dev --port 0 --set num.partitions=many").exited_with(1).saying("Invalid value many");
+    assert_eq!(temporary_files(&project), 0);
+}
+
+#[test]
+fn a_missing_or_old_java_is_explained() {
+    let project = Project::offline("").with_env("JAVA_HOME", ".");
+    project.run("dev --port 0").exited_with(1).saying("needs Java 17 or later").saying("was not found");
+
+    fs::create_dir(project.path().join("bin")).unwrap();
+    let java = project.write("bin/java", "#!/bin/sh\necho 'openjdk version \"11.0.2\"' >&2\n");
+    fs::set_permissions(java, Permissions::from_mode(0o755)).unwrap();
+    project.run("dev --port 0").exited_with(1).saying("needs Java 17 or later").saying("11.0.2");
+}
+
+#[test]
+fn the_demo_accounts_for_every_order_and_cleans_up() {
+    let project = with_own_tmp();
+    let said = project.run("demo").succeeded().stdout;
+    let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+    for figure in ["in 100,000", "= delivered 89,600", "+ filtered 10,000", "+ dead-lettered 400", "0 lost, 0 repeated"]
+    {
+        assert!(said.contains(figure), "`{figure}` is not in: {said}");
+    }
+    assert!(!said.contains("left 0 uncommitted"), "the kill missed its transaction: {said}");
+    assert_eq!(temporary_files(&project), 0);
+}
