@@ -2,6 +2,7 @@
 
 mod error;
 pub mod json;
+pub mod shown;
 
 use std::io::Write;
 
@@ -40,6 +41,7 @@ impl Format {
             (_, Value::Bytes(bytes) | Value::NotText(bytes)) => out.write_all(bytes),
             (_, Value::Timestamp(instant)) => write!(out, "{instant}"),
             (_, Value::Duration(span)) => write!(out, "{span}"),
+            (_, Value::Null) => return Err(FormatError::new("it is null; a `tombstone` step writes a null value")),
             (_, other) => return json::encode(other, out),
         };
         written.map_err(|error| FormatError::new(error.to_string()))

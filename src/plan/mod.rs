@@ -1,0 +1,246 @@
+//! A topology after checking and compiling. The engine sees only this.
+
+mod path;
+mod step;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use path::{Path, Segment};
+pub use step::{Action, Emit, Step, Template};
+
+use crate::expr::{Program, Slot};
+use crate::format::Format;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub name: String,
+    pub kafka: Connection,
+    pub topic_defaults: TopicSettings,
+    pub topics: BTreeMap<String, TopicSettings>,
+    /// Each stage comes after those that write what it reads.
+    pub stages: Vec<Arc<Stage>>,
+}
+
+impl Plan {
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.stages.iter().map(Arc::as_ref)
+    }
+
+    pub fn control_topic(&self) -> String {
+        control_topic(&self.name)
+    }
+}
+
+pub fn control_topic(topology: &str) -> String {
+    format!("{topology}.control")
+}
+
+/// How to reach Kafka. The maps hold librdkafka settings.
+#[derive(Clone, Default)]
+pub struct Connection {
+    pub brokers: String,
+    pub common: BTreeMap<String, String>,
+    pub consumer: BTreeMap<String, String>,
+    pub producer: BTreeMap<String, String>,
+}
+
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The settings hold passwords.
+        f.debug_struct("Connection").field("brokers", &self.brokers).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TopicSettings {
+    pub partitions: Option<i32>,
+    pub replication: Option<i32>,
+    pub config: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub struct Stage {
+    pub name: String,
+    /// `<topology>.<stage>`.
+    pub id: String,
+    /// A hash of the file that this stage came from.
+    pub version: String,
+    pub group: String,
+    pub workers: usize,
+    pub commit: CommitPolicy,
+    pub source: Source,
+    pub steps: Vec<Step>,
+    pub routes: Vec<Route>,
+    pub dead_letter: DeadLetterPolicy,
+    /// Every topic that the stage's transactions write, indexed by [`Output`].
+    pub outputs: Vec<String>,
+    pub names: Names,
+}
+
+impl Stage {
+    pub fn topic(&self, output: Output) -> &str {
+        &self.outputs[output.0]
+    }
+
+    /// The routes' and `emit` steps' targets.
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+        let emitted = self.steps.iter().filter_map(|step| match &step.action {
+            Action::Emit(emit) => Some(&emit.target),
+            _ => None,
+        });
+        self.routes.iter().map(|route| &route.target).chain(emitted)
+    }
+
+    /// Every topic that it reads or writes.
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        self.source.topics.iter().map(|source| &source.name).chain(&self.outputs).map(String::as_str)
+    }
+
+    /// How this stage reads or writes a topic, if it does.
+    pub fn formats_of(&self, topic: &str) -> Option<Formats> {
+        let (sources, source) = (&self.source.topics, self.source.formats);
+        if let Some(target) = self.targets().find(|target| self.topic(target.output) == topic) {
+            Some(target.formats)
+        } else if sources.iter().any(|source| self.topic(source.dead_letters) == topic) {
+            let wrapped = self.dead_letter.redact || self.dead_letter.envelope == Envelope::Json;
+            Some(if wrapped { Formats { value: Format::Json, ..source } } else { source })
+        } else {
+            sources.iter().any(|source| source.name == topic).then_some(source)
+        }
+    }
+
+    pub fn feeds(&self, other: &Stage) -> bool {
+        other.source.topics.iter().any(|source| self.outputs.contains(&source.name))
+    }
+}
+
+/// A position in [`Stage::outputs`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Output(pub usize);
+
+impl Output {
+    pub const CONTROL: Output = Output(0);
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub topics: Vec<SourceTopic>,
+    pub formats: Formats,
+    pub start: Start,
+    pub on_gap: OnGap,
+    pub tombstones: Tombstones,
+}
+
+#[derive(Debug)]
+pub struct SourceTopic {
+    pub name: String,
+    pub dead_letters: Output,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Formats {
+    pub key: Format,
+    pub value: Format,
+}
+
+impl Formats {
+    pub const DEFAULT: Formats = Formats { key: Format::Text, value: Format::Json };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    /// Milliseconds since the epoch.
+    Time(i64),
+    Committed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnGap {
+    Stop,
+    Skip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tombstones {
+    Pass,
+    Drop,
+    Process,
+    /// The file does not say, and passing one on would be wrong, for this reason.
+    Invalid(&'static str),
+}
+
+#[derive(Debug)]
+pub struct Route {
+    pub when: Option<Program>,
+    pub target: Target,
+}
+
+#[derive(Debug)]
+pub struct Target {
+    pub output: Output,
+    pub formats: Formats,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CommitPolicy {
+    pub interval: Duration,
+    pub max_records: usize,
+    pub max_bytes: usize,
+}
+
+impl Default for CommitPolicy {
+    fn default() -> Self {
+        CommitPolicy { interval: Duration::from_millis(100), max_records: 100_000, max_bytes: 4 << 20 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DeadLetterPolicy {
+    pub envelope: Envelope,
+    pub redact: bool,
+    pub then: AfterDeadLetter,
+    pub limit: Option<LetterLimit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Envelope {
+    Off,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterDeadLetter {
+    Continue,
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LetterLimit {
+    pub share: f64,
+    pub window: Duration,
+    pub min_records: u64,
+}
+
+impl Default for LetterLimit {
+    fn default() -> Self {
+        LetterLimit { share: 0.5, window: Duration::from_secs(60), min_records: 1000 }
+    }
+}
+
+/// The slots of the names that every expression sees. One that none reads is never built.
+#[derive(Clone, Copy, Debug)]
+pub struct Names {
+    pub value: Slot,
+    pub key: Slot,
+    pub headers: Option<Slot>,
+    pub meta: Option<Slot>,
+    pub slot_count: usize,
+}
+
+impl Names {
+    pub const META_FIELDS: [&str; 5] = ["topic", "partition", "offset", "timestamp", "attempt"];
+}

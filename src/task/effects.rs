@@ -1,0 +1,156 @@
+//! Records waiting to enter a transaction, packed into buffers that are used again.
+
+use std::ops::Range;
+
+use crate::plan::Output;
+use crate::record::Header;
+
+#[derive(Default)]
+pub struct Effects {
+    bytes: Vec<u8>,
+    headers: Vec<(Span, Span)>,
+    records: Vec<Packed>,
+}
+
+/// A stretch of an [`Effects`]' bytes, or null.
+#[derive(Clone, Copy)]
+pub struct Span {
+    start: u32,
+    length: u32,
+}
+
+impl Span {
+    pub const NULL: Span = Span { start: u32::MAX, length: 0 };
+}
+
+struct Packed {
+    address: Address,
+    key: Span,
+    value: Span,
+    headers: Range<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub output: Output,
+    /// `None` leaves it to the key.
+    pub partition: Option<i32>,
+    /// `None` is the time of sending.
+    pub timestamp: Option<i64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Mark {
+    bytes: usize,
+    headers: usize,
+    records: usize,
+}
+
+/// One record of an [`Effects`].
+pub struct Written<'e> {
+    pub address: Address,
+    pub key: Option<&'e [u8]>,
+    pub value: Option<&'e [u8]>,
+    effects: &'e Effects,
+    headers: &'e [(Span, Span)],
+}
+
+impl<'e> Written<'e> {
+    pub fn headers(&self) -> impl ExactSizeIterator<Item = Header<'e>> + use<'e> {
+        let effects = self.effects;
+        self.headers
+            .iter()
+            .map(|&(name, value)| Header { name: effects.read(name).unwrap_or_default(), value: effects.read(value) })
+    }
+}
+
+impl Effects {
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    /// The memory in use, which for small records is mostly bookkeeping.
+    pub fn size(&self) -> usize {
+        Self::size_at(self.mark())
+    }
+
+    pub fn size_since(&self, mark: Mark) -> usize {
+        self.size() - Self::size_at(mark)
+    }
+
+    fn size_at(mark: Mark) -> usize {
+        mark.bytes + mark.headers * size_of::<(Span, Span)>() + mark.records * size_of::<Packed>()
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { bytes: self.bytes.len(), headers: self.headers.len(), records: self.records.len() }
+    }
+
+    pub fn roll_back(&mut self, mark: Mark) {
+        self.bytes.truncate(mark.bytes);
+        self.headers.truncate(mark.headers);
+        self.records.truncate(mark.records);
+    }
+
+    /// Empties it, and gives back what one huge record made it take.
+    pub fn clear(&mut self, keep_bytes: usize) {
+        self.roll_back(Mark { bytes: 0, headers: 0, records: 0 });
+        self.bytes.shrink_to(keep_bytes);
+    }
+
+    #[inline]
+    pub fn copy(&mut self, bytes: Option<&[u8]>) -> Span {
+        let Some(bytes) = bytes else { return Span::NULL };
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(bytes);
+        self.span_from(start)
+    }
+
+    #[inline]
+    pub fn encode<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<Span, E> {
+        let start = self.bytes.len();
+        write(&mut self.bytes)?;
+        Ok(self.span_from(start))
+    }
+
+    #[inline]
+    fn span_from(&self, start: usize) -> Span {
+        let end = u32::try_from(self.bytes.len()).expect("the limits on a batch and a record keep it under 4 GiB");
+        Span { start: start as u32, length: end - start as u32 }
+    }
+
+    #[inline]
+    pub fn push<'h>(
+        &mut self,
+        address: Address,
+        key: Span,
+        value: Span,
+        headers: impl IntoIterator<Item = Header<'h>>,
+    ) -> Written<'_> {
+        let first = self.headers.len() as u32;
+        for header in headers {
+            let spans = (self.copy(Some(header.name)), self.copy(header.value));
+            self.headers.push(spans);
+        }
+        self.records.push(Packed { address, key, value, headers: first..self.headers.len() as u32 });
+        self.get(self.records.len() - 1)
+    }
+
+    /// Adds a record for the control topic.
+    pub fn push_control(&mut self, key: &[u8], value: &[u8]) {
+        let (key, value) = (self.copy(Some(key)), self.copy(Some(value)));
+        self.push(Address { output: Output::CONTROL, partition: Some(0), timestamp: None }, key, value, []);
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Written<'_> {
+        let Packed { address, key, value, headers } = &self.records[index];
+        let headers = &self.headers[headers.start as usize..headers.end as usize];
+        Written { address: *address, key: self.read(*key), value: self.read(*value), effects: self, headers }
+    }
+
+    #[inline]
+    fn read(&self, span: Span) -> Option<&[u8]> {
+        (span.start != Span::NULL.start).then(|| &self.bytes[span.start as usize..][..span.length as usize])
+    }
+}

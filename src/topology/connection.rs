@@ -1,0 +1,50 @@
+//! The `kafka` section.
+
+use std::collections::BTreeMap;
+
+use super::keys;
+use super::reader::Reader;
+use super::yaml::Node;
+use crate::kafka::settings;
+use crate::plan::Connection;
+
+pub fn read(reader: &mut Reader<'_>, node: Option<&Node>) -> Connection {
+    let kafka = reader.optional_section(node, &keys::KAFKA);
+    let brokers = kafka.get("brokers").map_or_else(|| "localhost:9092".to_owned(), |node| brokers(reader, node));
+    let [common, consumer, producer] =
+        ["properties", "consumer", "producer"].map(|key| kafka.get(key).map(|node| properties(reader, node)));
+    Connection {
+        brokers,
+        common: common.unwrap_or_default(),
+        consumer: consumer.unwrap_or_default(),
+        producer: producer.unwrap_or_default(),
+    }
+}
+
+fn brokers(reader: &mut Reader<'_>, node: &Node) -> String {
+    let lists = reader.one_or_more(node).iter().filter_map(|node| {
+        reader.parsed(node, "a broker's address", "write host:port, with commas between several", |list| {
+            let addresses: Vec<_> = list.split(',').map(str::trim).collect();
+            let is_address = |address: &&str| !address.is_empty() && !address.contains(['@', ' ', '\0']);
+            addresses.iter().all(is_address).then(|| addresses.join(","))
+        })
+    });
+    lists.collect::<Vec<_>>().join(",")
+}
+
+fn properties(reader: &mut Reader<'_>, node: &Node) -> BTreeMap<String, String> {
+    let mut properties = BTreeMap::new();
+    for (key, value) in reader.mapping(node, "setting") {
+        let name = settings::canonical_name(key.key());
+        let Some(mut text) = reader.text(value) else { continue };
+        if settings::is_path(&name, &text) {
+            text = reader.folder.join(text).display().to_string();
+        }
+        if let Err(refusal) = settings::check(&name, &text) {
+            reader.note(key, refusal.message, refusal.fix);
+        } else if properties.insert(name.clone(), text).is_some() {
+            reader.note(key, format!("`{name}` is given twice, under two spellings"), "keep one");
+        }
+    }
+    properties
+}

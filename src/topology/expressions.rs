@@ -1,0 +1,90 @@
+//! Compiles the expressions of a stage, and explains the ways in which YAML bites them.
+
+use saphyr_parser::ScalarStyle;
+
+use super::mistake::{Mistake, Span};
+use super::reader::Reader;
+use super::yaml::{Kind, Node, QUOTE_IT};
+use crate::expr::{CompileError, Program, Scope};
+use crate::plan::Template;
+
+pub fn expression(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Program> {
+    let (source, style) = match &node.kind {
+        _ if node.is_blank() => return reader.refuse(node, "the expression is missing", "write it after the colon"),
+        Kind::Scalar(source, style) => (source.as_str(), *style),
+        _ => return reader.refuse(node, "expected one expression, not a list or a mapping", QUOTE_IT),
+    };
+    let quoted = matches!(style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted);
+    let as_text = || format!("for text, write `'\"{source}\"'`: YAML takes the outer quotes away");
+    if quoted && (source.is_empty() || is_bare_literal(source)) {
+        let message = format!("YAML's quotes do not make `{source}` text");
+        return reader.refuse(node, message, format!("{}; otherwise remove the quotes", as_text()));
+    }
+    let errors = match scope.compile(if source == "~" { "null" } else { source }) {
+        Ok(program) => return Some(program),
+        Err(errors) => errors,
+    };
+    let after = reader.text[node.span.end..].lines().next().unwrap_or_default();
+    for CompileError { span, message, help, unknown_name } in errors {
+        let fix = if source.contains("${") {
+            "variables are not filled into expressions; write `env.NAME`".to_owned()
+        } else if unknown_name.as_deref() == Some(source) && (quoted || help.is_none()) {
+            as_text()
+        } else if style == ScalarStyle::Plain && unknown_name.is_none() && after.trim_start().starts_with('#') {
+            format!("YAML ends a value at ` #`; {QUOTE_IT}")
+        } else {
+            help.unwrap_or_else(|| format!("correct the expression; {}", as_text()))
+        };
+        reader.mistakes.push(Mistake { span: locate(reader.text, node, source, &span), message, fix });
+    }
+    None
+}
+
+/// `zip: "01234"` looks like text, and would be the number 1234.
+fn is_bare_literal(source: &str) -> bool {
+    matches!(source, "true" | "false" | "null")
+        || source.contains(|digit: char| digit.is_ascii_digit())
+            && source.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte))
+}
+
+/// Where a part of an expression stands in the file. Quoting and folding add characters there,
+/// but keep the order of the rest.
+fn locate(text: &str, node: &Node, source: &str, part: &Span) -> Span {
+    let mut written = text[node.span.clone()].char_indices().map(|(at, found)| (node.span.start + at, found));
+    let mut located: Option<Span> = None;
+    for (at, wanted) in source.char_indices().filter(|(at, wanted)| *at < part.end && !wanted.is_whitespace()) {
+        let Some((place, _)) = written.find(|(_, found)| *found == wanted) else { return node.span.clone() };
+        if at >= part.start {
+            located = Some(located.map_or(place, |span| span.start)..place + wanted.len_utf8());
+        }
+    }
+    located.unwrap_or_else(|| node.span.clone())
+}
+
+pub fn condition(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Program> {
+    let program = expression(reader, scope, node)?;
+    match program.known_type() {
+        None | Some("bool" | "optional_type") => Some(program),
+        Some(other) => {
+            reader.refuse(node, format!("a condition must be a bool, not {other}"), "compare it, as in `a == b`")
+        }
+    }
+}
+
+pub fn template(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Template> {
+    match &node.kind {
+        Kind::Mapping(entries) => {
+            let fields =
+                entries.iter().map(|(key, value)| Some((key.key().to_owned(), template(reader, scope, value)?)));
+            every(fields).map(Template::Fields)
+        }
+        Kind::List(items) => every(items.iter().map(|item| template(reader, scope, item))).map(Template::Items),
+        _ => expression(reader, scope, node).map(Template::Expression),
+    }
+}
+
+/// Like collecting into an `Option`, but goes on past a `None`, so that every mistake is noted.
+pub fn every<T>(items: impl Iterator<Item = Option<T>>) -> Option<Vec<T>> {
+    let items: Vec<_> = items.collect();
+    items.into_iter().collect()
+}

@@ -1,0 +1,33 @@
+//! What must hold between stages.
+
+use super::reader::Reader;
+use super::yaml::Node;
+use crate::plan::Stage;
+
+/// Orders the stages so that each follows those that feed it. Each comes with its name's node.
+pub fn in_flow_order(reader: &mut Reader<'_>, mut waiting: Vec<(&Node, Stage)>) -> Vec<Stage> {
+    for (at, (key, stage)) in waiting.iter().enumerate() {
+        if let Some((_, other)) = waiting[..at].iter().find(|(_, other)| other.group == stage.group) {
+            let message = format!("stages `{}` and `{}` share the group `{}`", other.name, stage.name, stage.group);
+            reader.note(key, message, "give each stage its own group, or they would split the records between them");
+        }
+    }
+    let mut feeders: Vec<usize> =
+        waiting.iter().map(|(_, stage)| waiting.iter().filter(|(_, other)| other.feeds(stage)).count()).collect();
+    let mut ordered = Vec::new();
+    while let Some(ready) = feeders.iter().position(|&count| count == 0) {
+        feeders.remove(ready);
+        let (_, stage) = waiting.remove(ready);
+        for ((_, other), count) in waiting.iter().zip(&mut feeders) {
+            *count -= usize::from(stage.feeds(other));
+        }
+        ordered.push(stage);
+    }
+    // What is left is in a loop or behind one, and only the former feed anything that is left.
+    if let Some((key, stage)) = waiting.iter().find(|(_, stage)| waiting.iter().any(|(_, other)| stage.feeds(other))) {
+        let message = format!("records would go round in a loop through stage `{}`", stage.name);
+        reader.note(key, message, "write to a topic that neither this stage nor one before it reads");
+    }
+    ordered.extend(waiting.into_iter().map(|(_, stage)| stage));
+    ordered
+}

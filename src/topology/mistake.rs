@@ -1,0 +1,106 @@
+//! Mistakes in a topology file, and how they are shown.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use regex::{Captures, Regex};
+use serde::Serialize;
+
+/// Bytes of the file.
+pub type Span = Range<usize>;
+
+/// More than anyone reads; the count still says how many there are.
+const SHOWN: usize = 100;
+
+#[derive(Debug)]
+pub struct Mistake {
+    pub span: Span,
+    pub message: String,
+    pub fix: String,
+}
+
+impl Mistake {
+    pub fn new(span: &Span, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Mistake { span: span.clone(), message: message.into(), fix: fix.into() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub struct Mistakes {
+    path: String,
+    text: String,
+    list: Vec<Mistake>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Located<'a> {
+    pub file: &'a str,
+    pub line: usize,
+    pub column: usize,
+    pub message: &'a str,
+    pub fix: &'a str,
+    pub excerpt: &'a str,
+}
+
+impl Mistakes {
+    pub(super) fn new(path: &Path, text: &str, mut list: Vec<Mistake>) -> Self {
+        let text = without_secrets(text);
+        for Mistake { span, .. } in &mut list {
+            *span = text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end.max(span.start));
+        }
+        list.sort_by_key(|mistake| mistake.span.start);
+        list.dedup_by(|a, b| a.span == b.span && a.message == b.message);
+        Mistakes { path: path.display().to_string(), text, list }
+    }
+
+    pub fn located(&self) -> impl Iterator<Item = Located<'_>> {
+        self.list.iter().take(SHOWN).map(|mistake| {
+            let before = &self.text[..mistake.span.start];
+            let line_start = before.rfind('\n').map_or(0, |at| at + 1);
+            Located {
+                file: &self.path,
+                line: before.matches('\n').count() + 1,
+                column: before[line_start..].chars().count() + 1,
+                message: &mistake.message,
+                fix: &mistake.fix,
+                excerpt: self.text[line_start..].lines().next().unwrap_or_default(),
+            }
+        })
+    }
+}
+
+impl fmt::Display for Mistakes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for mistake in self.list.iter().take(SHOWN) {
+            let place = AnnotationKind::Primary.span(mistake.span.clone());
+            let report = Level::ERROR
+                .primary_title(&mistake.message)
+                .element(Snippet::source(&self.text).path(&self.path).annotation(place))
+                .element(Level::HELP.message(&mistake.fix));
+            writeln!(f, "{}\n", Renderer::plain().render(&[report]))?;
+        }
+        let count = self.list.len();
+        write!(f, "{} has {count} mistake{}", self.path, if count == 1 { "" } else { "s" })
+    }
+}
+
+/// Stars out passwords written into the file, byte for byte, since excerpts end up in logs.
+fn without_secrets(text: &str) -> String {
+    let setting = Regex::new(
+        r#"(?i)((?:\b(?:sasl|ssl)\.[\w.]*(?:pas|secret|pem|config|key)|passw)[\w.]*["']?[ \t]*[:=][ \t]*)(.+)"#,
+    );
+    let hide = |found: &Captures<'_>| {
+        let is_variable = found[2].starts_with("${") && !found[2].contains(":-");
+        if is_variable { found[0].to_owned() } else { format!("{}{}", &found[1], "*".repeat(found[2].len())) }
+    };
+    setting.expect("the pattern is fixed").replace_all(text, hide).into_owned()
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn closest<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
+    let word: String = word.chars().take(300).flat_map(char::to_lowercase).collect();
+    let distances = candidates.into_iter().map(|name| (strsim::osa_distance(&word, &name.to_lowercase()), name));
+    distances.min().filter(|(distance, name)| *distance <= name.len().div_ceil(3)).map(|(_, name)| name)
+}

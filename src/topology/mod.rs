@@ -1,0 +1,70 @@
+//! Reads a topology file into a [`Plan`], or into a list of all of its mistakes.
+
+mod connection;
+mod expressions;
+mod graph;
+mod keys;
+mod mistake;
+mod reader;
+mod schema;
+mod stage;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod topics;
+mod variables;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+pub use mistake::Mistakes;
+pub use reader::is_identifier;
+pub use schema::json_schema;
+
+use crate::plan::{Connection, Plan};
+use reader::Reader;
+use yaml::Node;
+
+pub const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// Whether a command talks to Kafka. One that does not needs none of its variables or secrets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Cluster,
+    Offline,
+}
+
+pub type Environment = Arc<BTreeMap<String, String>>;
+
+/// `path` names the file in messages, and anchors the paths inside it.
+pub fn compile(text: &str, path: &Path, env: Environment, reach: Reach) -> Result<Plan, Mistakes> {
+    let text = text.replace("\r\n", "\n");
+    let mut reader = Reader::new(&text, path.parent().unwrap_or(Path::new("")), env);
+    let plan = yaml::parse(&text, &mut reader.mistakes).and_then(|root| read_plan(&mut reader, &root, reach));
+    match plan {
+        Some(plan) if reader.mistakes.is_empty() => Ok(plan),
+        _ => Err(Mistakes::new(path, &text, reader.mistakes)),
+    }
+}
+
+fn read_plan(reader: &mut Reader<'_>, root: &Node, reach: Reach) -> Option<Plan> {
+    let file = reader.section(root, &keys::FILE)?;
+    let name = file.get("name").and_then(|node| reader.name(node)).unwrap_or_default();
+    let kafka = match reach {
+        Reach::Cluster => connection::read(reader, file.get("kafka")),
+        Reach::Offline => Connection::default(),
+    };
+    let version = hex::encode(&Sha256::digest(reader.text.trim_end())[..6]);
+    let listed = file.get("stages").map_or(&[][..], |node| reader.filled_mapping(node, "stage"));
+    let before = reader.mistakes.len();
+    let stages: Vec<_> =
+        listed.iter().filter_map(|(key, body)| Some((key, stage::read(reader, &name, &version, key, body)?))).collect();
+    let complete = reader.mistakes.len() == before;
+    let stages = graph::in_flow_order(reader, stages);
+    let (topic_defaults, topics) = topics::read(reader, file.get("topics"), complete.then_some(&stages));
+    Some(Plan { name, kafka, topic_defaults, topics, stages: stages.into_iter().map(Arc::new).collect() })
+}

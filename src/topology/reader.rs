@@ -1,0 +1,201 @@
+//! Reads settings out of YAML nodes. Each method notes what is wrong and returns `None`, so that
+//! reading goes on and finds the other mistakes too.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use super::keys::{self, Section};
+use super::mistake::{Mistake, closest};
+use super::yaml::{Kind, Node};
+use super::{Environment, variables};
+
+pub struct Reader<'f> {
+    pub text: &'f str,
+    pub folder: &'f Path,
+    pub env: Environment,
+    pub mistakes: Vec<Mistake>,
+}
+
+/// The known keys of one mapping, under their proper spelling.
+#[derive(Default)]
+pub struct Fields<'n>(pub Vec<(&'static str, &'n Node)>);
+
+impl<'n> Fields<'n> {
+    pub fn get(&self, name: &str) -> Option<&'n Node> {
+        self.0.iter().find(|(key, _)| *key == name).map(|(_, node)| *node)
+    }
+}
+
+impl<'f> Reader<'f> {
+    pub fn new(text: &'f str, folder: &'f Path, env: Environment) -> Self {
+        Reader { text, folder, env, mistakes: Vec::new() }
+    }
+
+    pub fn note(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) {
+        if !matches!(node.kind, Kind::Broken) {
+            self.mistakes.push(Mistake::new(&node.span, message, fix));
+        }
+    }
+
+    pub fn refuse<T>(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) -> Option<T> {
+        self.note(node, message, fix);
+        None
+    }
+
+    pub fn section<'n>(&mut self, node: &'n Node, section: &'static Section) -> Option<Fields<'n>> {
+        let names = || section.keys.iter().map(|key| key.name);
+        let takes = || format!("{} takes {}", section.name, listed(names()));
+        let entries = match &node.kind {
+            Kind::Mapping(entries) => &entries[..],
+            _ if node.is_blank() => &[],
+            _ => return self.refuse(node, format!("{} must be a mapping of keys", section.name), takes()),
+        };
+        let (mut fields, mut misspelt) = (Fields::default(), Vec::new());
+        for (key, value) in entries {
+            let written = key.key();
+            match names().find(|name| name.eq_ignore_ascii_case(written)) {
+                Some(name) if fields.get(name).is_some() => {
+                    self.note(key, format!("`{name}` is given twice"), "keep one")
+                }
+                Some(name) => fields.0.push((name, value)),
+                None if section.unsupported.iter().any(|name| name.eq_ignore_ascii_case(written)) => {
+                    self.note(key, format!("this version does not support `{written}`"), "remove it");
+                }
+                None => {
+                    let meant = closest(written, names());
+                    misspelt.extend(meant);
+                    let fix = meant.map_or_else(takes, |name| format!("did you mean `{name}`?"));
+                    self.note(key, format!("`{written}` is not a key of {}", section.name), fix);
+                }
+            }
+        }
+        for key in section.keys.iter().filter(|key| key.required && !misspelt.contains(&key.name)) {
+            if fields.get(key.name).is_none() {
+                let message = format!("{} needs `{}`", section.name, key.name);
+                self.note(node, message, format!("add `{}`. {}", key.name, key.meaning));
+            }
+        }
+        Some(fields)
+    }
+
+    /// A section that may be left out.
+    pub fn optional_section<'n>(&mut self, node: Option<&'n Node>, section: &'static Section) -> Fields<'n> {
+        node.and_then(|node| self.section(node, section)).unwrap_or_default()
+    }
+
+    /// A section that a single value may stand for, as the value of `key`.
+    pub fn section_or<'n>(&mut self, key: &'static str, node: &'n Node, of: &'static Section) -> Option<Fields<'n>> {
+        if matches!(node.kind, Kind::Mapping(_)) { self.section(node, of) } else { Some(Fields(vec![(key, node)])) }
+    }
+
+    /// A mapping whose keys the user chooses.
+    pub fn mapping<'n>(&mut self, node: &'n Node, item: &str) -> &'n [(Node, Node)] {
+        match &node.kind {
+            Kind::Mapping(entries) => return entries,
+            _ if node.is_blank() => {}
+            _ => self.note(node, "expected a mapping", format!("write each {item} as `name: …`, with no dash")),
+        }
+        &[]
+    }
+
+    pub fn filled_mapping<'n>(&mut self, node: &'n Node, item: &str) -> &'n [(Node, Node)] {
+        if node.is_blank() || matches!(&node.kind, Kind::Mapping(entries) if entries.is_empty()) {
+            self.note(node, format!("there is no {item} here"), format!("add a {item}, indented below this line"));
+        }
+        self.mapping(node, item)
+    }
+
+    pub fn one_or_more<'n>(&mut self, node: &'n Node) -> &'n [Node] {
+        let Kind::List(items) = &node.kind else { return std::slice::from_ref(node) };
+        if items.is_empty() {
+            self.note(node, "the list is empty", "add an item");
+        }
+        items
+    }
+
+    /// A single value, with its variables filled in.
+    pub fn text(&mut self, node: &Node) -> Option<String> {
+        let Some(text) = node.scalar().filter(|_| !node.is_blank()) else {
+            return self.refuse(node, "expected a single value", "write it after the colon, on the same line");
+        };
+        variables::expand(text, &self.env, self.folder)
+            .map_err(|unfilled| self.note(node, unfilled.message, unfilled.fix))
+            .ok()
+    }
+
+    /// `expected` completes "expected …".
+    pub fn parsed<T>(
+        &mut self,
+        node: &Node,
+        expected: &str,
+        fix: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Option<T> {
+        let text = self.text(node)?;
+        parse(text.trim()).or_else(|| self.refuse(node, format!("expected {expected}"), fix))
+    }
+
+    /// The name of a topology or stage, which becomes part of topic, group and file names.
+    pub fn name(&mut self, node: &Node) -> Option<String> {
+        self.parsed(node, "a name", "use up to 64 letters, digits, `-` and `_`", |name| {
+            (is_identifier(name, 64) && !name.contains('.')).then(|| name.to_owned())
+        })
+    }
+
+    pub fn topic(&mut self, node: &Node) -> Option<String> {
+        self.parsed(node, "a topic's name", "use up to 249 letters, digits, `.`, `-` and `_`", |name| {
+            (is_identifier(name, 249) && name != "." && name != "..").then(|| name.to_owned())
+        })
+    }
+
+    pub fn choice<T: Copy>(&mut self, node: &Node, choices: &[(&'static str, T)]) -> Option<T> {
+        let text = self.text(node)?.trim().to_ascii_lowercase();
+        if let Some((_, choice)) = choices.iter().find(|(name, _)| *name == text) {
+            return Some(*choice);
+        }
+        let names = keys::names(choices);
+        let all = format!("write one of {}", listed(names.iter().copied()));
+        if keys::UNSUPPORTED_CHOICES.contains(&text.as_str()) {
+            return self.refuse(node, format!("this version does not support `{text}`"), all);
+        }
+        let fix = closest(&text, names).map_or(all, |name| format!("did you mean `{name}`?"));
+        self.refuse(node, "this is not one of the choices", fix)
+    }
+
+    pub fn number<T: TryFrom<u64>>(&mut self, node: &Node, range: RangeInclusive<u64>) -> Option<T> {
+        let fix = format!("write one from {} to {}", range.start(), range.end());
+        self.parsed(node, "a whole number in range", &fix, |text| {
+            text.replace('_', "").parse().ok().filter(|number| range.contains(number))?.try_into().ok()
+        })
+    }
+
+    pub fn duration(&mut self, node: &Node, range: RangeInclusive<Duration>) -> Option<Duration> {
+        let [least, most] = [*range.start(), *range.end()].map(humantime::format_duration);
+        let fix = format!("write one from {least} to {most}, with its unit: ms, s, m, h or d");
+        // Lower case, or `5M` would be months.
+        self.parsed(node, "a duration in range", &fix, |text| {
+            humantime::parse_duration(&text.to_ascii_lowercase()).ok().filter(|duration| range.contains(duration))
+        })
+    }
+
+    pub fn size(&mut self, node: &Node, range: RangeInclusive<ByteSize>) -> Option<usize> {
+        let fix = format!("write one from {} to {}, with its unit: B, KB, KiB, MB or MiB", range.start(), range.end());
+        self.parsed(node, "a size in range", &fix, |text| {
+            let size = text.parse().ok().filter(|size| range.contains(size) && text.ends_with(char::is_alphabetic))?;
+            usize::try_from(size.as_u64()).ok()
+        })
+    }
+}
+
+/// Of the characters that Kafka allows in a topic's name.
+pub fn is_identifier(name: &str, max_length: usize) -> bool {
+    (1..=max_length).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+fn listed<'n>(names: impl Iterator<Item = &'n str>) -> String {
+    names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,230 @@
+//! One stage: its source, routes and policies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use super::expressions::condition;
+use super::reader::{Fields, Reader, is_identifier};
+use super::yaml::Node;
+use super::{keys, steps};
+use crate::expr::Scope;
+use crate::format::Format;
+use crate::plan::{
+    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Envelope, Formats, LetterLimit, Names, OnGap,
+    Output, Route, Source, SourceTopic, Stage, Start, Step, Target, Tombstones,
+};
+use crate::value::Timestamp;
+
+/// What a stage's steps and routes add to while they are read.
+pub struct Builder {
+    pub scope: Scope,
+    source_formats: Formats,
+    outputs: Vec<String>,
+}
+
+impl Builder {
+    pub fn target(&mut self, reader: &mut Reader<'_>, fields: &Fields<'_>) -> Option<Target> {
+        let formats = formats(reader, fields, self.source_formats);
+        let node = fields.get("topic")?;
+        let topic = reader.topic(node)?;
+        Some(Target { output: self.output(reader, node, topic), formats })
+    }
+
+    fn output(&mut self, reader: &mut Reader<'_>, node: &Node, topic: String) -> Output {
+        let output = Output(self.outputs.iter().position(|known| *known == topic).unwrap_or(self.outputs.len()));
+        if output == Output::CONTROL {
+            reader.note(node, format!("`{topic}` is the topology's control topic"), "write to another topic");
+        } else if output.0 == self.outputs.len() {
+            self.outputs.push(topic);
+        }
+        output
+    }
+}
+
+pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, body: &Node) -> Option<Stage> {
+    let name = reader.name(key).unwrap_or_default();
+    let fields = reader.section(body, &keys::STAGE)?;
+    let from = fields.get("from").and_then(|node| reader.section_or("topics", node, &keys::FROM)).unwrap_or_default();
+    let on_error = reader.optional_section(fields.get("on_error"), &keys::ON_ERROR);
+    let letters = reader.optional_section(on_error.get("dead_letter"), &keys::DEAD_LETTER);
+
+    let mut scope = Scope::new(Arc::clone(&reader.env));
+    let [value, key_slot, headers] = ["value", "key", "headers"].map(|name| scope.declare(name));
+    let meta = scope.declare_with_fields("meta", &Names::META_FIELDS);
+    let source_formats = formats(reader, &from, Formats::DEFAULT);
+    let mut builder = Builder { scope, source_formats, outputs: vec![plan::control_topic(topology)] };
+
+    let mistakes_before = reader.mistakes.len();
+    let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
+    let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
+    let source = Source {
+        topics: fields.get("from").map(|node| sources(reader, &mut builder, node, &from, &letters)).unwrap_or_default(),
+        formats: source_formats,
+        start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
+        on_gap: from.get("on_gap").and_then(|node| reader.choice(node, &keys::ON_GAP)).unwrap_or(OnGap::Stop),
+        tombstones: tombstones(reader, from.get("tombstones"), &steps, fields.get("to")),
+    };
+    let does_work = |step: &Step| matches!(step.action, Action::Emit(_) | Action::Require { .. });
+    if fields.get("to").is_none() && !steps.iter().any(does_work) && reader.mistakes.len() == mistakes_before {
+        reader.note(key, format!("stage `{name}` writes nothing"), "add `to` with the topic for its records");
+    }
+
+    let id = format!("{topology}.{name}");
+    let Builder { scope, outputs, .. } = builder;
+    let if_read = |slot| scope.is_read(slot).then_some(slot);
+    Some(Stage {
+        group: fields.get("group").and_then(|node| group(reader, node)).unwrap_or_else(|| id.clone()),
+        workers: fields.get("workers").and_then(|node| reader.number(node, 1..=256)).unwrap_or(1),
+        commit: commit(reader, fields.get("commit")),
+        dead_letter: dead_letter(reader, &letters),
+        names: Names {
+            value,
+            key: key_slot,
+            headers: if_read(headers),
+            meta: if_read(meta),
+            slot_count: scope.slot_count(),
+        },
+        version: version.to_owned(),
+        name,
+        id,
+        source,
+        steps,
+        routes,
+        outputs,
+    })
+}
+
+fn formats(reader: &mut Reader<'_>, fields: &Fields<'_>, default: Formats) -> Formats {
+    let [key, value] = ["key_format", "format"].map(|key| reader.choice(fields.get(key)?, &Format::NAMES));
+    Formats { key: key.unwrap_or(default.key), value: value.unwrap_or(default.value) }
+}
+
+fn sources(
+    reader: &mut Reader<'_>,
+    builder: &mut Builder,
+    node: &Node,
+    from: &Fields<'_>,
+    letters: &Fields<'_>,
+) -> Vec<SourceTopic> {
+    let listed = match (from.get("topic"), from.get("topics")) {
+        (Some(one), None) => std::slice::from_ref(one),
+        (None, Some(several)) => reader.one_or_more(several),
+        _ => reader.refuse(node, "`from` needs either `topic` or `topics`", "give one of them").unwrap_or_default(),
+    };
+    let shared = letters.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
+    let targets = builder.outputs.len();
+    let mut sources = Vec::<SourceTopic>::new();
+    for node in listed {
+        let Some(name) = reader.topic(node) else { continue };
+        if sources.iter().any(|source| source.name == name) {
+            reader.note(node, format!("`{name}` is listed twice"), "keep one");
+        }
+        let (node, topic) = shared.clone().unwrap_or_else(|| (node, format!("{name}.DLT")));
+        if !is_identifier(&topic, 249) {
+            reader.note(node, "the name is too long to add `.DLT` to", "set `on_error.dead_letter.topic`");
+        } else if builder.outputs[1..targets].contains(&topic) {
+            let fix = "use another topic for one of them; `require` sends a record to the dead letters";
+            reader.note(node, format!("`{topic}` would hold both outputs and dead letters"), fix);
+        }
+        sources.push(SourceTopic { name, dead_letters: builder.output(reader, node, topic) });
+    }
+    sources
+}
+
+fn start(reader: &mut Reader<'_>, node: &Node) -> Option<Start> {
+    let fix = "write `earliest`, `latest`, `committed`, or a time with its zone, such as `2026-03-01T10:00:00Z`";
+    reader.parsed(node, "a place to start", fix, |text| match text.to_ascii_lowercase().as_str() {
+        "earliest" => Some(Start::Earliest),
+        "latest" => Some(Start::Latest),
+        "committed" => Some(Start::Committed),
+        _ => Timestamp::parse(text).map(|time| Start::Time((time.as_nanos() / 1_000_000).max(0) as i64)),
+    })
+}
+
+fn tombstones(reader: &mut Reader<'_>, node: Option<&Node>, steps: &[Step], to: Option<&Node>) -> Tombstones {
+    match node.and_then(|node| Some((node, reader.choice(node, &keys::TOMBSTONES)?))) {
+        Some((node, Tombstones::Pass)) if to.is_none() => {
+            reader.note(node, "without `to`, a tombstone has nowhere to pass to", "write `drop` or `process`");
+            Tombstones::Pass
+        }
+        Some((_, chosen)) => chosen,
+        None if to.is_none() => Tombstones::Invalid("the stage has no `to`"),
+        None if steps.iter().any(|step| matches!(step.action, Action::Key(_))) => {
+            Tombstones::Invalid("the stage changes keys")
+        }
+        None => Tombstones::Pass,
+    }
+}
+
+fn routes(reader: &mut Reader<'_>, builder: &mut Builder, node: &Node) -> Vec<Route> {
+    let (mut routes, mut all_taken) = (Vec::new(), false);
+    for item in reader.one_or_more(node) {
+        let Some(fields) = reader.section_or("topic", item, &keys::TO) else { continue };
+        if all_taken {
+            let fix = "give the route before it a `when`; to write a record to both topics, use an `emit` step";
+            reader.note(item, "no record reaches this route: the first that matches takes it", fix);
+        }
+        all_taken |= fields.get("when").is_none() && item.entry_count() <= fields.0.len();
+        let when = fields.get("when").and_then(|node| condition(reader, &mut builder.scope, node));
+        routes.extend(builder.target(reader, &fields).map(|target| Route { when, target }));
+    }
+    routes
+}
+
+fn group(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
+    reader.parsed(node, "a group's name", "use up to 255 printable characters", |name| {
+        ((1..=255).contains(&name.len()) && !name.contains(char::is_control)).then(|| name.to_owned())
+    })
+}
+
+fn commit(reader: &mut Reader<'_>, node: Option<&Node>) -> CommitPolicy {
+    let (fields, default) = (reader.optional_section(node, &keys::COMMIT), CommitPolicy::default());
+    let interval = Duration::from_millis(1)..=Duration::from_secs(60);
+    let bytes = ByteSize::kib(1)..=ByteSize::mib(512);
+    CommitPolicy {
+        interval: fields.get("interval").and_then(|node| reader.duration(node, interval)).unwrap_or(default.interval),
+        max_records: (fields.get("max_records").and_then(|node| reader.number(node, 1..=10_000_000)))
+            .unwrap_or(default.max_records),
+        max_bytes: fields.get("max_bytes").and_then(|node| reader.size(node, bytes)).unwrap_or(default.max_bytes),
+    }
+}
+
+fn dead_letter(reader: &mut Reader<'_>, fields: &Fields<'_>) -> DeadLetterPolicy {
+    if let Some(node) = fields.get("headers") {
+        reader.choice(node, &keys::LETTER_HEADERS);
+    }
+    DeadLetterPolicy {
+        envelope: fields
+            .get("envelope")
+            .and_then(|node| reader.choice(node, &keys::ENVELOPES))
+            .unwrap_or(Envelope::Off),
+        redact: fields.get("redact").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(false),
+        then: fields.get("then").and_then(|node| reader.choice(node, &keys::THEN)).unwrap_or(AfterDeadLetter::Continue),
+        limit: limit(reader, fields.get("limit")),
+    }
+}
+
+fn limit(reader: &mut Reader<'_>, node: Option<&Node>) -> Option<LetterLimit> {
+    if let Some(node) = node.filter(|node| node.scalar().is_some()) {
+        let fix = "write `off`, or `share`, `window` and `min_records` below it";
+        return reader
+            .parsed(node, "`off` or a mapping", fix, |text| text.eq_ignore_ascii_case("off").then_some(None))?;
+    }
+    let (fields, default) = (reader.optional_section(node, &keys::LIMIT), LetterLimit::default());
+    let window = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+    Some(LetterLimit {
+        share: fields.get("share").and_then(|node| share(reader, node)).unwrap_or(default.share),
+        window: fields.get("window").and_then(|node| reader.duration(node, window)).unwrap_or(default.window),
+        min_records: (fields.get("min_records").and_then(|node| reader.number(node, 1..=1_000_000_000)))
+            .unwrap_or(default.min_records),
+    })
+}
+
+fn share(reader: &mut Reader<'_>, node: &Node) -> Option<f64> {
+    reader.parsed(node, "a share below 100%", "write it as `0.25` or `25%`", |text| {
+        let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent.trim_end(), 100.0));
+        Some(number.parse::<f64>().ok()? / whole).filter(|share| (0.0..1.0).contains(share))
+    })
+}

@@ -1,0 +1,223 @@
+//! YAML as a tree that remembers where each node stood and how it was written.
+
+use std::collections::{HashMap, HashSet};
+
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
+
+use super::mistake::{Mistake, Span};
+
+const MAX_DEPTH: usize = 64;
+/// Nodes and text, counting each use of an alias: a few lines can otherwise spell gigabytes.
+const MAX_WEIGHT: usize = 8 << 20;
+const NODE_WEIGHT: usize = 64;
+
+pub const QUOTE_IT: &str = "if this is an expression, put all of it in single quotes, or on its own line after `>-`";
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub span: Span,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Scalar(String, ScalarStyle),
+    List(Vec<Node>),
+    /// Keys are scalars, and differ.
+    Mapping(Vec<(Node, Node)>),
+    /// Already reported.
+    Broken,
+}
+
+impl Node {
+    pub fn scalar(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Scalar(text, _) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The text of a mapping's key.
+    pub fn key(&self) -> &str {
+        self.scalar().unwrap_or_default()
+    }
+
+    /// How many keys it has, known or not.
+    pub fn entry_count(&self) -> usize {
+        if let Kind::Mapping(entries) = &self.kind { entries.len() } else { 0 }
+    }
+
+    /// Nothing follows the colon.
+    pub fn is_blank(&self) -> bool {
+        matches!(&self.kind, Kind::Scalar(text, ScalarStyle::Plain) if text.is_empty())
+    }
+}
+
+pub fn parse(text: &str, mistakes: &mut Vec<Mistake>) -> Option<Node> {
+    let mut builder = Builder {
+        text,
+        offsets: text.char_indices().map(|(at, _)| at).collect(),
+        events: Parser::new_from_str(text),
+        anchors: HashMap::new(),
+        weight: 0,
+        deepest: 0,
+        mistakes,
+    };
+    builder.document().map_err(|fatal| mistakes.push(fatal)).ok()
+}
+
+struct Builder<'t, 'm> {
+    text: &'t str,
+    /// The parser counts characters, and we count bytes.
+    offsets: Vec<usize>,
+    events: Parser<'t, saphyr_parser::StrInput<'t>>,
+    anchors: HashMap<usize, Anchored>,
+    weight: usize,
+    deepest: usize,
+    mistakes: &'m mut Vec<Mistake>,
+}
+
+struct Anchored {
+    node: Node,
+    weight: usize,
+    height: usize,
+}
+
+impl<'t> Builder<'t, '_> {
+    fn document(&mut self) -> Result<Node, Mistake> {
+        let mut root = None;
+        loop {
+            match self.next()? {
+                (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+                (Event::StreamEnd, _) => break,
+                (event, span) => {
+                    let node = self.node(event, span, 0)?;
+                    if !node.is_blank() && root.replace(node.clone()).is_some() {
+                        return Err(Mistake::new(&node.span, "a second YAML document", "keep one topology in a file"));
+                    }
+                }
+            }
+        }
+        root.ok_or_else(|| Mistake::new(&(0..0), "the file is empty", "a topology needs a `name` and `stages`"))
+    }
+
+    fn next(&mut self) -> Result<(Event<'t>, Span), Mistake> {
+        match self.events.next_event() {
+            Some(Ok((event, span))) => Ok((event, self.offset(span.start.index())..self.offset(span.end.index()))),
+            Some(Err(error)) => Err(self.syntax(&error)),
+            None => Ok((Event::StreamEnd, self.text.len()..self.text.len())),
+        }
+    }
+
+    fn offset(&self, characters: usize) -> usize {
+        self.offsets.get(characters).copied().unwrap_or(self.text.len())
+    }
+
+    fn node(&mut self, event: Event<'t>, mut span: Span, depth: usize) -> Result<Node, Mistake> {
+        let (weight_before, deepest_before) = (self.weight, std::mem::take(&mut self.deepest));
+        self.spend(NODE_WEIGHT, depth, &span)?;
+        let (mut kind, anchor, tag) = match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                self.spend(text.len(), depth, &span)?;
+                (Kind::Scalar(text.into_owned(), style), anchor, tag)
+            }
+            Event::SequenceStart(anchor, tag) => (Kind::List(self.children(&mut span, depth)?), anchor, tag),
+            Event::MappingStart(anchor, tag) => {
+                let in_braces = self.text[span.start..].starts_with('{');
+                let children = self.children(&mut span, depth)?;
+                (self.mapping(children, in_braces), anchor, tag)
+            }
+            Event::Alias(anchor) if self.anchors.contains_key(&anchor) => {
+                self.spend(self.anchors[&anchor].weight, depth + self.anchors[&anchor].height, &span)?;
+                (self.anchors[&anchor].node.kind.clone(), 0, None)
+            }
+            _ => return Err(Mistake::new(&span, "an alias inside its own anchor", "write the value out")),
+        };
+        if tag.is_some() {
+            self.refuse_tag(&span);
+            kind = Kind::Broken;
+        }
+        let node = Node { span, kind };
+        if anchor != 0 {
+            let (weight, height) = (self.weight - weight_before, self.deepest - depth);
+            self.anchors.insert(anchor, Anchored { node: node.clone(), weight, height });
+        }
+        self.deepest = self.deepest.max(deepest_before);
+        Ok(node)
+    }
+
+    fn spend(&mut self, weight: usize, depth: usize, span: &Span) -> Result<(), Mistake> {
+        self.weight += weight;
+        self.deepest = self.deepest.max(depth);
+        if depth > MAX_DEPTH {
+            return Err(Mistake::new(span, format!("the file nests deeper than {MAX_DEPTH} levels"), "flatten it"));
+        }
+        if self.weight > MAX_WEIGHT {
+            return Err(Mistake::new(span, "the file holds too much, counting its aliases", "split it in two"));
+        }
+        Ok(())
+    }
+
+    fn children(&mut self, span: &mut Span, depth: usize) -> Result<Vec<Node>, Mistake> {
+        let mut children = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd | Event::MappingEnd, _) => break,
+                (event, span) => children.push(self.node(event, span, depth + 1)?),
+            }
+        }
+        // Pointing at its first line is enough.
+        span.end = span.start + self.text[span.start..].lines().next().unwrap_or_default().len();
+        Ok(children)
+    }
+
+    fn mapping(&mut self, children: Vec<Node>, in_braces: bool) -> Kind {
+        let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+        let mut children = children.into_iter();
+        while let (Some(key), Some(mut value)) = (children.next(), children.next()) {
+            if in_braces && value.is_blank() {
+                let fix = "write one field a line without the braces, or put the expression in single quotes";
+                self.mistakes.push(Mistake::new(&key.span, "inside `{…}`, YAML ends a value at a comma", fix));
+                return Kind::Broken;
+            }
+            if value.is_blank() {
+                value.span = key.span.clone();
+            }
+            match key.scalar() {
+                Some(name) if seen.insert(name.to_owned()) => entries.push((key, value)),
+                Some(name) => {
+                    self.mistakes.push(Mistake::new(&key.span, format!("`{name}` is given twice"), "keep one"))
+                }
+                None if matches!(key.kind, Kind::Broken) => {}
+                None => self.mistakes.push(Mistake::new(&key.span, "a key must be plain text", QUOTE_IT)),
+            }
+        }
+        Kind::Mapping(entries)
+    }
+
+    /// `filter: !has(value.x) && value.y` is a tag, an anchor and `value.y`.
+    fn refuse_tag(&mut self, node: &Span) {
+        let before = &self.text[..node.start];
+        let word_start = |&(at, _): &(usize, &str)| before[..at].ends_with([' ', '\n', '[', '{', ',']) || at == 0;
+        let tag = before.rmatch_indices('!').find(word_start).map_or(node.start, |(at, _)| at);
+        let end = tag + self.text[tag..].lines().next().unwrap_or_default().len();
+        let message = "YAML reads a leading `!` as a tag, and would drop that part of the expression";
+        self.mistakes.push(Mistake::new(&(tag..end), message, QUOTE_IT));
+    }
+
+    fn syntax(&self, error: &ScanError) -> Mistake {
+        let at = self.offset(error.marker().index());
+        let line = self.text[self.text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
+        let value = line.split_once(": ").map_or("", |(_, value)| value.trim_start());
+        let fix = if value.contains('?') && value.contains(": ") {
+            "YAML reads the `: ` of `a ? b : c` as a new key; put the whole expression in single quotes"
+        } else if value.starts_with(['"', '\'', '[', '{', '!', '*', '&', '%', '@', '`']) || value.contains(": ") {
+            QUOTE_IT
+        } else if line[..line.len() - line.trim_start().len()].contains('\t') {
+            "indent with spaces, not tabs"
+        } else {
+            "check the indentation and the quotes of this line and the one before it"
+        };
+        Mistake::new(&(at..at + 1), format!("not valid YAML: {}", error.info()), fix)
+    }
+}
