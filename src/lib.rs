@@ -1,12 +1,23 @@
 //! onceflow runs the stages of a topology file against Kafka, exactly once.
+//!
+//! `docs/architecture.md` has a map of the modules.
 
 #![deny(unsafe_code)]
 
 mod cli;
+mod control;
 mod dev;
+mod engine;
 mod expr;
 mod format;
+mod kafka;
 mod limits;
+mod plan;
+mod provision;
+mod record;
+mod task;
+mod text;
+mod topology;
 mod value;
 
 pub use cli::main;

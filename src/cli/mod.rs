@@ -1,39 +1,91 @@
-//! The command line.
+//! The command line: one file for each command, and a few for what they share.
 
+mod check;
 mod demo;
 mod dev;
+mod file;
+mod input;
+mod output;
+mod pause;
+mod record_line;
+mod run;
+mod send;
 mod signals;
+mod tail;
+mod topics;
+mod try_stage;
 
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::topology::{self, Mistakes};
 
 #[derive(Parser)]
 #[command(version, about)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logs: output::LogArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a topology's stages until SIGTERM
+    Run(run::Args),
+    /// Report every mistake in a topology file
+    Check(check::Args),
+    /// Run a stage on sample values, with no broker and no writes
+    Try(try_stage::Args),
+    /// Write records to a topic, in its format
+    Send(send::Args),
+    /// Print a topic's committed records, one JSON line each
+    Tail(tail::Args),
+    /// Show or create the topics that a topology needs
+    #[command(subcommand)]
+    Topics(topics::Command),
+    /// Pause a stage in every running copy
+    Pause(pause::Args),
+    /// Let a paused stage go on
+    Resume(pause::Args),
     /// Run a private Apache Kafka on this machine
     Dev(dev::Args),
     /// Run the shop example through a crash
     Demo(demo::Args),
+    /// Print the topology file's JSON Schema
+    Schema,
 }
 
-/// Runs the `onceflow` command line with the process's arguments.
+/// The command was called wrongly, as opposed to failing.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Runs the `onceflow` command line with the process's arguments. The exit code is 0 when done,
+/// 1 on failure, and 2 for bad usage or a bad topology.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let Cli { command, logs } = Cli::parse();
+    output::start_logging(&logs);
+    let result = match command {
+        Command::Run(args) => run::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Try(args) => try_stage::run(args),
+        Command::Send(args) => send::run(args),
+        Command::Tail(args) => tail::run(args),
+        Command::Topics(command) => topics::run(command),
+        Command::Pause(args) => pause::pause(args),
+        Command::Resume(args) => pause::resume(args),
         Command::Dev(args) => dev::run(args),
         Command::Demo(args) => demo::run(args),
+        Command::Schema => output::line(format_args!("{:#}", topology::json_schema())).map_err(Into::into),
     };
-    result.map_or_else(
-        |error| {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    // Whoever read our output, such as `head`, has had enough.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    output::report(&error, &logs);
+    ExitCode::from(if error.is::<Mistakes>() || error.is::<Usage>() { 2 } else { 1 })
 }

@@ -1,0 +1,67 @@
+//! The topology file and `--stage`, which nearly every command takes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Usage;
+use crate::plan::{Formats, Plan, Stage};
+use crate::text;
+use crate::topology::{self, Environment, Reach};
+
+#[derive(clap::Args)]
+pub struct FileArgs {
+    /// The topology file
+    pub file: PathBuf,
+    /// One of its stages
+    #[arg(long)]
+    stage: Option<String>,
+}
+
+pub struct Loaded {
+    pub plan: Plan,
+    /// The one that `--stage` names, or else all, in flow order.
+    pub chosen: Vec<Arc<Stage>>,
+}
+
+pub fn environment() -> Environment {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    Arc::new(variables.collect())
+}
+
+impl FileArgs {
+    pub fn load(&self, reach: Reach) -> anyhow::Result<Loaded> {
+        let text = text::read_file(&self.file, topology::MAX_FILE_BYTES)
+            .map_err(|error| Usage(format!("cannot read {}: {error}", self.file.display())))?;
+        let plan = topology::compile(&text, &self.file, environment(), reach)?;
+        let wanted = |stage: &&Arc<Stage>| self.stage.as_ref().is_none_or(|name| *name == stage.name);
+        let chosen: Vec<_> = plan.stages.iter().filter(wanted).cloned().collect();
+        if let (Some(name), []) = (&self.stage, &chosen[..]) {
+            return Err(Usage(format!("there is no stage `{name}`; the file has {}", names(&plan))).into());
+        }
+        Ok(Loaded { plan, chosen })
+    }
+}
+
+impl Loaded {
+    pub fn stages(&self) -> Vec<&Stage> {
+        self.chosen.iter().map(Arc::as_ref).collect()
+    }
+
+    pub fn one_stage(&self) -> Result<&Arc<Stage>, Usage> {
+        match &self.chosen[..] {
+            [stage] => Ok(stage),
+            _ => Err(Usage(format!("choose a stage with `--stage`; the file has {}", names(&self.plan)))),
+        }
+    }
+
+    /// As the chosen stages read or write it, or else the others; JSON if none does.
+    pub fn formats_of(&self, topic: &str) -> Formats {
+        let mut stages = self.stages().into_iter().chain(self.plan.stages());
+        stages.find_map(|stage| stage.formats_of(topic)).unwrap_or(Formats::DEFAULT)
+    }
+}
+
+fn names(plan: &Plan) -> String {
+    plan.stages().map(|stage| format!("`{}`", stage.name)).collect::<Vec<_>>().join(", ")
+}

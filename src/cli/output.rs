@@ -1,0 +1,79 @@
+//! Data goes to stdout. Logs, errors and progress share stderr.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use serde::Serialize;
+use tracing::Level;
+
+use crate::topology::Mistakes;
+
+/// Draws only on a terminal.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+#[derive(clap::Args)]
+pub struct LogArgs {
+    /// How logs are written to stderr
+    #[arg(long, global = true, value_enum, default_value_t = LogFormat::Text, ignore_case = true, env = "ONCEFLOW_LOG_FORMAT")]
+    log_format: LogFormat,
+    /// The least that is logged: error, warn, info or debug
+    #[arg(long, global = true, default_value = "info", env = "ONCEFLOW_LOG_LEVEL")]
+    log_level: Level,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn start_logging(args: &LogArgs) {
+    let logs = tracing_subscriber::fmt().with_writer(|| AboveBars).with_max_level(args.log_level).with_target(false);
+    let colours = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    // A program that embeds us may have set up its own, which then stays.
+    _ = match args.log_format {
+        LogFormat::Text => logs.with_ansi(colours).try_init(),
+        LogFormat::Json => logs.json().flatten_event(true).try_init(),
+    };
+}
+
+struct AboveBars;
+
+impl Write for AboveBars {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| io::stderr().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn report(error: &anyhow::Error, args: &LogArgs) {
+    // Our own errors already quote their causes.
+    let message = error
+        .chain()
+        .map(ToString::to_string)
+        .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
+    let message = message.unwrap_or_default();
+    match args.log_format {
+        LogFormat::Json => tracing::error!("{message}"),
+        LogFormat::Text => _ = writeln!(AboveBars, "{}{message}", if error.is::<Mistakes>() { "" } else { "error: " }),
+    }
+}
+
+/// Counts records, out of a length that may be set later.
+pub fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is fixed");
+    BARS.add(ProgressBar::no_length().with_style(style).with_finish(indicatif::ProgressFinish::AndClear))
+}
+
+pub fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+pub fn json_line(data: &impl Serialize) -> io::Result<()> {
+    line(serde_json::to_string(data)?)
+}

@@ -1,0 +1,43 @@
+//! `onceflow pause` and `resume`.
+
+use super::file::FileArgs;
+use super::output;
+use crate::control::{Control, Pause};
+use crate::kafka::Cluster;
+use crate::topology::Reach;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: FileArgs,
+    /// Why, for the logs of every copy
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+pub fn pause(args: Args) -> anyhow::Result<()> {
+    switch(args, true, "paused")
+}
+
+pub fn resume(args: Args) -> anyhow::Result<()> {
+    switch(args, false, "resumed")
+}
+
+fn switch(args: Args, paused: bool, done: &str) -> anyhow::Result<()> {
+    let loaded = args.file.load(Reach::Cluster)?;
+    let (plan, stage, topic) = (&loaded.plan, loaded.one_stage()?, loaded.plan.control_topic());
+    Cluster::connect(&plan.kafka, &topic)?.existing(&topic)?;
+    let control = Control::open(plan, &stage.group)?;
+    match control.pause(&stage.name) {
+        Some(pause) if paused => {
+            output::line(format_args!("stage `{}` is already paused: {}", stage.name, pause.reason))?
+        }
+        None if !paused => output::line(format_args!("stage `{}` is not paused", stage.name))?,
+        _ => {
+            let reason = args.reason.unwrap_or_else(|| format!("an operator {done} it"));
+            control.write(&Pause::now(&stage.name, paused, reason))?;
+            output::line(format_args!("stage `{}` {done}", stage.name))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! `onceflow run`.
+
+use std::path::PathBuf;
+
+use super::file::FileArgs;
+use super::{output, signals};
+use crate::engine::{self, Options, Progress};
+use crate::topology::Reach;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: FileArgs,
+    /// Exit once the input that is there now has settled through every stage
+    #[arg(long)]
+    drain: bool,
+    /// A name for this copy that stays the same across restarts [default: one kept in the data folder]
+    #[arg(long, value_name = "ID", env = "ONCEFLOW_INSTANCE", value_parser = instance)]
+    instance: Option<String>,
+    /// Where this copy keeps local files [default: onceflow, in the user's data folder]
+    #[arg(long, value_name = "DIR", env = "ONCEFLOW_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// Create the topics that are missing, as `topics apply` does
+    #[arg(long)]
+    create_topics: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let Args { file, drain, instance, data_dir, create_topics } = args;
+    let loaded = file.load(Reach::Cluster)?;
+    let data_dir = data_dir.unwrap_or_else(|| dirs::data_local_dir().unwrap_or_default().join("onceflow"));
+    let bar = drain.then(|| output::progress("{bar:30} {human_pos} of {human_len} offsets, {eta} left"));
+    let show = |Progress { done, total }| {
+        if let Some(bar) = &bar {
+            bar.set_length(total);
+            bar.set_position(done);
+        }
+    };
+    let options = Options { drain, create_topics, instance, data_dir };
+    Ok(engine::run(&loaded.plan, &loaded.chosen, &options, &signals::stop_flag()?, show)?)
+}
+
+fn instance(id: &str) -> Result<String, &'static str> {
+    // With the topology's and the stage's names, it must fit Kafka's 249 characters.
+    crate::topology::is_identifier(id, 110)
+        .then(|| id.to_owned())
+        .ok_or("use up to 110 letters, digits, `.`, `-` and `_`")
+}

@@ -1,0 +1,56 @@
+//! `onceflow topics plan` and `apply`.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::file::FileArgs;
+use super::output;
+use crate::kafka::{Cluster, NewTopic};
+use crate::provision;
+use crate::topology::Reach;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show which topics exist, and how the others would be created
+    Plan(Args),
+    /// Create the topics that are missing; those that exist are never changed
+    Apply(Args),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: FileArgs,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(command: Command) -> anyhow::Result<()> {
+    let (Command::Plan(args) | Command::Apply(args)) = &command;
+    let loaded = args.file.load(Reach::Cluster)?;
+    let (plan, stages) = (&loaded.plan, loaded.stages());
+    let cluster = Cluster::connect(&plan.kafka, &plan.control_topic())?;
+    let found = cluster.topics(provision::names(plan.stages()))?;
+    let missing = provision::missing(plan, &stages, &found, cluster.brokers);
+    let existing: BTreeSet<_> = provision::names(stages).filter(|name| found.contains_key(*name)).collect();
+    let verb = match command {
+        Command::Plan(_) => "create",
+        Command::Apply(_) => cluster.create(&missing).map(|()| "created")?,
+    };
+    if args.json {
+        return Ok(output::json_line(&json!({"exists": existing, verb: missing}))?);
+    }
+    for name in existing {
+        output::line(format_args!(
+            "{:8} {name}  partitions={} replication={}",
+            "exists", found[name].partitions, found[name].replicas
+        ))?;
+    }
+    for NewTopic { name, partitions, replication, config } in missing {
+        let config: String = config.iter().map(|(setting, value)| format!(" {setting}={value}")).collect();
+        output::line(format_args!("{verb:8} {name}  partitions={partitions} replication={replication}{config}"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! The control topic: what the copies of a topology must agree on, kept in one compacted partition.
+
+mod manifest;
+mod records;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+pub use manifest::{Manifest, Misfit};
+pub use records::{Entry, Pause, Started};
+
+use crate::kafka::{Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Outgoing, Producer, Reader};
+use crate::plan::{Connection, Plan};
+use crate::record::{NextOffset, Partition};
+
+/// A crashed copy's open transaction can hide the topic's end for its time-out and the broker's next scan.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BATCH_BYTES: usize = 100_000;
+
+pub struct Control {
+    connection: Connection,
+    partition: Partition,
+    reader: Reader,
+    /// Finds logs' true ends.
+    pub probe: Reader,
+    view: Mutex<View>,
+}
+
+#[derive(Default)]
+struct View {
+    position: i64,
+    entries: HashMap<String, Entry>,
+    paused: HashMap<String, Arc<AtomicBool>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error("cannot use the control topic: {0}")]
+    Kafka(#[from] ClientError),
+    #[error("cannot write to the control topic: {0}")]
+    Write(#[from] CommitError),
+    #[error("cannot read {0} to its end in time; a transaction may be hanging on it")]
+    Behind(Partition),
+    #[error("cannot read {partition} at offset {offset}: {cause}")]
+    Unreadable { partition: Partition, offset: i64, cause: records::Unreadable },
+    #[error("{0} was emptied or created again while in use; start this copy again")]
+    Replaced(Partition),
+}
+
+impl ControlError {
+    pub fn is_permanent(&self) -> bool {
+        match self {
+            ControlError::Kafka(error) => error.is_permanent(),
+            ControlError::Write(_) | ControlError::Behind(_) => false,
+            ControlError::Unreadable { .. } | ControlError::Replaced(_) => true,
+        }
+    }
+}
+
+impl Control {
+    /// Reads the topic to its end. `group` is one that this client may describe.
+    pub fn open(plan: &Plan, group: &str) -> Result<Control, ControlError> {
+        let reader = |isolation| Reader::new(&plan.kafka, "onceflow", group, isolation);
+        let control = Control {
+            connection: plan.kafka.clone(),
+            partition: Partition::new(&plan.control_topic(), 0),
+            reader: reader(Isolation::Committed)?,
+            probe: reader(Isolation::Uncommitted)?,
+            view: Mutex::default(),
+        };
+        let start = control.bound(Bound::Start)?;
+        control.view().position = start.0;
+        control.reader.start(&control.partition, start)?;
+        control.catch_up()?;
+        Ok(control)
+    }
+
+    fn bound(&self, bound: Bound) -> Result<NextOffset, ClientError> {
+        Ok(self.probe.bounds(std::slice::from_ref(&self.partition), bound, Cluster::TIMEOUT)?[0])
+    }
+
+    fn view(&self) -> MutexGuard<'_, View> {
+        self.view.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes in everything written before this call.
+    pub fn catch_up(&self) -> Result<(), ControlError> {
+        let (end, deadline) = (self.bound(Bound::End)?, Instant::now() + CATCH_UP_TIMEOUT);
+        loop {
+            self.refresh()?;
+            if self.view().position >= end.0 {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                return Err(ControlError::Behind(self.partition.clone()));
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Takes in what has arrived, without waiting.
+    pub fn refresh(&self) -> Result<(), ControlError> {
+        self.probe.drain_notices();
+        let mut view = self.view();
+        while self.reader.poll(Duration::ZERO, |fetch| view.take(fetch, &self.partition)).transpose()?.is_some() {}
+        Ok(())
+    }
+
+    pub fn write(&self, entry: &Entry) -> Result<(), ControlError> {
+        let (key, value) = entry.encode();
+        let mut producer = Producer::new(&self.connection, None, &[self.partition.topic.to_string()], MAX_BATCH_BYTES)?;
+        producer.send(|| Outgoing {
+            topic: 0,
+            partition: Some(0),
+            timestamp: None,
+            key: Some(key.as_bytes()),
+            value: Some(value.as_bytes()),
+            headers: std::iter::empty(),
+            tag: 0,
+        })?;
+        producer.flush()?;
+        self.catch_up()
+    }
+
+    pub fn manifest(&self, stage: &str) -> Option<Manifest> {
+        match self.view().entries.get(&records::manifest_key(stage))? {
+            Entry::Manifest(manifest) => Some(manifest.clone()),
+            _ => None,
+        }
+    }
+
+    /// Why the stage is paused, if it is.
+    pub fn pause(&self, stage: &str) -> Option<Pause> {
+        match self.view().entries.get(&records::pause_key(stage))? {
+            Entry::Pause(pause) if pause.paused => Some(pause.clone()),
+            _ => None,
+        }
+    }
+
+    /// Follows [`Control::pause`], and costs no lock to read.
+    pub fn pause_flag(&self, stage: &str) -> Arc<AtomicBool> {
+        Arc::clone(self.view().paused.entry(stage.to_owned()).or_default())
+    }
+
+    pub fn has(&self, started: &Started) -> bool {
+        matches!(self.view().entries.get(&records::started_key(started)), Some(Entry::Started(known)) if known == started)
+    }
+}
+
+impl View {
+    fn take(&mut self, fetch: Fetch<'_>, partition: &Partition) -> Result<(), ControlError> {
+        let record = match fetch {
+            Fetch::Record(message) => message.record(),
+            Fetch::End(_, next) => {
+                self.position = next.0;
+                return Ok(());
+            }
+            Fetch::OutOfRange(_) => return Err(ControlError::Replaced(partition.clone())),
+            Fetch::Stuck(error) => return Err(error.into()),
+            Fetch::Notice => return Ok(()),
+        };
+        let key = String::from_utf8_lossy(record.key.unwrap_or_default()).into_owned();
+        let entry = Entry::decode(&key, record.value).map_err(|cause| ControlError::Unreadable {
+            partition: partition.clone(),
+            offset: record.offset,
+            cause,
+        })?;
+        if let Some(stage) = records::stage_of_pause(&key) {
+            let paused = matches!(&entry, Some(Entry::Pause(pause)) if pause.paused);
+            self.paused.entry(stage.to_owned()).or_default().store(paused, Ordering::Relaxed);
+        }
+        match entry {
+            Some(entry) => self.entries.insert(key, entry),
+            None => self.entries.remove(&key),
+        };
+        self.position = record.offset + 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! The stored form of control records: a text key, and a JSON value with a version.
+
+use serde::{Deserialize, Serialize};
+
+use super::Manifest;
+use crate::record::now_ms;
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Entry {
+    Manifest(Manifest),
+    Pause(Pause),
+    Started(Started),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub stage: String,
+    pub paused: bool,
+    pub reason: String,
+    /// Milliseconds since the epoch.
+    pub at: i64,
+}
+
+impl Pause {
+    pub fn now(stage: &str, paused: bool, reason: String) -> Entry {
+        Entry::Pause(Pause { stage: stage.to_owned(), paused, reason, at: now_ms() })
+    }
+}
+
+/// Commits with a partition's first offset. Kafka forgets an idle group's offsets but not this, so
+/// an offset that is gone can be told from one that never was.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Started {
+    pub stage: String,
+    pub group: String,
+    pub topic_id: String,
+    pub partition: i32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it has format version {0}, from a newer onceflow; upgrade this copy")]
+    Newer(u32),
+    #[error("it is not a control record ({0}); nothing but onceflow may write to this topic")]
+    Foreign(#[from] serde_json::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    body: T,
+}
+
+pub fn manifest_key(stage: &str) -> String {
+    format!("manifest/{stage}")
+}
+
+pub fn pause_key(stage: &str) -> String {
+    format!("pause/{stage}")
+}
+
+pub fn stage_of_pause(key: &str) -> Option<&str> {
+    key.strip_prefix("pause/")
+}
+
+pub fn started_key(started: &Started) -> String {
+    format!("started/{}/{}/{}", started.stage, started.topic_id, started.partition)
+}
+
+impl Entry {
+    pub fn encode(&self) -> (String, String) {
+        let key = match self {
+            Entry::Manifest(manifest) => manifest_key(&manifest.stage),
+            Entry::Pause(pause) => pause_key(&pause.stage),
+            Entry::Started(started) => started_key(started),
+        };
+        let value = serde_json::to_string(&Versioned { version: FORMAT_VERSION, body: self });
+        (key, value.expect("control records are plain data"))
+    }
+
+    /// `None` for a tombstone, and for a kind of record that a later version has added.
+    pub fn decode(key: &str, value: Option<&[u8]>) -> Result<Option<Entry>, Unreadable> {
+        let (Some((kind, _)), Some(value)) = (key.split_once('/'), value) else { return Ok(None) };
+        Ok(Some(match kind {
+            "manifest" => Entry::Manifest(body(value)?),
+            "pause" => Entry::Pause(body(value)?),
+            "started" => Entry::Started(body(value)?),
+            _ => return Ok(None),
+        }))
+    }
+}
+
+fn body<T: serde::de::DeserializeOwned>(value: &[u8]) -> Result<T, Unreadable> {
+    match serde_json::from_slice::<Versioned<serde_json::Value>>(value)? {
+        Versioned { version: ..=FORMAT_VERSION, body } => Ok(serde_json::from_value(body)?),
+        Versioned { version, .. } => Err(Unreadable::Newer(version)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_reads_and_writes_as_its_golden_file() {
+        let lines: Vec<_> = include_str!("../../tests/golden/control-v1.tsv").lines().collect();
+        assert_eq!(lines.len(), 3);
+        for line in lines {
+            let (key, value) = line.split_once('\t').unwrap();
+            let entry = Entry::decode(key, Some(value.as_bytes())).unwrap().unwrap();
+            assert_eq!(entry.encode(), (key.to_owned(), value.to_owned()));
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_and_a_new_kind_is_passed_over() {
+        assert!(matches!(Entry::decode("pause/paid", Some(br#"{"version":2}"#)), Err(Unreadable::Newer(2))));
+        assert!(matches!(Entry::decode("pause/paid", Some(b"oops")), Err(Unreadable::Foreign(_))));
+        assert_eq!(Entry::decode("later/paid", Some(br#"{"version":2}"#)).unwrap(), None);
+    }
+}

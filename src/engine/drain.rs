@@ -1,0 +1,93 @@
+//! `--drain`: says when the input that was there at the start has settled through every stage.
+//! It asks the groups' committed offsets, so it counts the work of other copies too.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::EngineError;
+use super::startup::StageRun;
+use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::record::{NextOffset, Partition};
+
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// In offsets, over the stages whose end is known so far.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub done: u64,
+    pub total: u64,
+}
+
+pub struct Drain {
+    stages: Vec<Watched>,
+}
+
+struct Watched {
+    run: Arc<StageRun>,
+    offsets: Reader,
+    /// Taken once the stages before it have drained.
+    goal: Option<Goal>,
+    progress: Progress,
+    drained: bool,
+}
+
+struct Goal {
+    partitions: Vec<Partition>,
+    ends: Vec<NextOffset>,
+}
+
+impl Drain {
+    /// `runs` are in flow order.
+    pub fn new(runs: &[Arc<StageRun>]) -> Result<Drain, EngineError> {
+        let watch = |run: &Arc<StageRun>| {
+            let offsets =
+                Reader::new(&run.cluster.connection, &run.stage.id, &run.stage.group, Isolation::Uncommitted)?;
+            Ok(Watched { run: Arc::clone(run), offsets, goal: None, progress: Progress::default(), drained: false })
+        };
+        let mut drain = Drain { stages: runs.iter().map(watch).collect::<Result<_, EngineError>>()? };
+        drain.is_done()?;
+        Ok(drain)
+    }
+
+    pub fn is_done(&mut self) -> Result<bool, EngineError> {
+        for at in 0..self.stages.len() {
+            let (before, rest) = self.stages.split_at_mut(at);
+            let watched = &mut rest[0];
+            watched.offsets.drain_notices();
+            if !watched.drained
+                && before.iter().all(|other| other.drained || !other.run.stage.feeds(&watched.run.stage))
+            {
+                watched.update()?;
+            }
+        }
+        Ok(self.stages.iter().all(|watched| watched.drained))
+    }
+
+    pub fn progress(&self) -> Progress {
+        let sum = |part: fn(&Progress) -> u64| self.stages.iter().map(|watched| part(&watched.progress)).sum();
+        Progress { done: sum(|progress| progress.done), total: sum(|progress| progress.total) }
+    }
+}
+
+impl Watched {
+    fn update(&mut self) -> Result<(), EngineError> {
+        let goal = match &self.goal {
+            Some(goal) => goal,
+            None => {
+                let partitions: Vec<_> = self.run.manifest.partitions().collect();
+                let ends = self.offsets.bounds(&partitions, Bound::End, Cluster::TIMEOUT)?;
+                self.goal.insert(Goal { partitions, ends })
+            }
+        };
+        let committed = self.offsets.committed(&goal.partitions, ASK_TIMEOUT)?;
+        let left = goal.partitions.iter().zip(&committed).zip(&goal.ends).map(|((partition, committed), end)| {
+            (end.0 - committed.unwrap_or_else(|| self.run.manifest.start(partition)).0).max(0) as u64
+        });
+        let left: u64 = left.sum();
+        self.progress.total = self.progress.total.max(left);
+        self.progress.done = self.progress.total - left;
+        self.drained =
+            committed.iter().zip(&goal.ends).all(|(committed, end)| committed.is_some_and(|next| next >= *end));
+        self.run.paused_error().filter(|_| !self.drained).map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,71 @@
+//! Why a run ends before it is told to. Each needs a person, and says what to do.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::control::{ControlError, Misfit};
+use crate::kafka::{ClientError, ConnectError};
+use crate::provision::Finding;
+use crate::record::Partition;
+
+#[derive(Debug, thiserror::Error)]
+pub enum EngineError {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("Kafka: {0}")]
+    Kafka(#[from] ClientError),
+    #[error(transparent)]
+    Control(#[from] ControlError),
+    #[error(transparent)]
+    Misfit(#[from] Misfit),
+    #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
+    Topics(Vec<Finding>),
+    #[error("cannot keep this copy's id in {}: {cause}\nChoose another `--data-dir`, or give `--instance`.", .path.display())]
+    DataDir { path: PathBuf, cause: io::Error },
+    #[error("another copy runs as {0}, and has taken over.\nGive each copy its own `--instance` or `--data-dir`.")]
+    Displaced(String),
+    #[error(
+        "offsets {from} to {to} of {partition} were deleted before they were read.\n\
+         To accept the loss and go on, set `from.on_gap: skip`."
+    )]
+    Gap { partition: Partition, from: i64, to: i64 },
+    #[error(
+        "{partition} ends at offset {end}, before the committed offset {committed}: the log has lost records.\n\
+         Set the offset of group `{group}` with Kafka's own tools, then start again."
+    )]
+    Truncated { partition: Partition, group: String, committed: i64, end: i64 },
+    #[error(
+        "group `{group}` had an offset for {partition}, and it has expired or was deleted: \
+         starting over would repeat records.\n\
+         Set the group's offset with Kafka's own tools, or rename the stage to start afresh."
+    )]
+    OffsetExpired { partition: Partition, group: String },
+    #[error(
+        "`start: committed` takes over group `{group}`, which has no offset for {partition}.\n\
+         Check `group`, or choose another `start`."
+    )]
+    NothingToTakeOver { partition: Partition, group: String },
+    #[error(
+        "group `{group}` is in use by another program (client `{client}`).\nStop that program first, or choose another `group`."
+    )]
+    GroupInUse { group: String, client: String },
+    #[error("{topic} refuses even the smallest record that we can write to it: {cause}\nCheck that topic's settings.")]
+    Unwritable { topic: String, cause: ClientError },
+    #[error("stage `{stage}` is paused: {reason}.\nGo on with `onceflow resume FILE --stage {stage}`.")]
+    Paused { stage: String, reason: String },
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] io::Error),
+    #[error("{0} failed on a bug in onceflow. Nothing is lost, and it is safe to start again.")]
+    Panicked(String),
+}
+
+impl EngineError {
+    /// Whether asking again later may work.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            EngineError::Kafka(error) => !error.is_permanent(),
+            EngineError::Control(error) => !error.is_permanent(),
+            _ => false,
+        }
+    }
+}

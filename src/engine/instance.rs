@@ -1,0 +1,71 @@
+//! A name for this copy that its next start gets again, and that no running copy shares.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::EngineError;
+
+/// A process that was just killed holds its lock a moment longer, and only its id fences it at once.
+const PREDECESSOR_GRACE: Duration = Duration::from_millis(300);
+
+pub struct Instance {
+    pub id: String,
+    _lock: Option<File>,
+}
+
+impl Instance {
+    pub fn named(id: &str) -> Instance {
+        Instance { id: id.to_owned(), _lock: None }
+    }
+
+    /// Takes the first numbered folder in `folder` that no process holds.
+    pub fn claim(folder: &Path) -> Result<Instance, EngineError> {
+        let (deadline, mut slot) = (Instant::now() + PREDECESSOR_GRACE, 0);
+        loop {
+            let path = folder.join(slot.to_string());
+            if slot > 0 && !path.exists() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(10));
+                slot = 0;
+                continue;
+            }
+            match Self::lock(&path) {
+                Ok(Some(instance)) => return Ok(instance),
+                Ok(None) => slot += 1,
+                Err(cause) => return Err(EngineError::DataDir { path, cause }),
+            }
+        }
+    }
+
+    fn lock(slot: &Path) -> io::Result<Option<Instance>> {
+        fs::create_dir_all(slot)?;
+        let mut file = File::options().read(true).append(true).create(true).open(slot.join("instance"))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked?,
+        }
+        let mut id = String::new();
+        file.read_to_string(&mut id)?;
+        if id.trim().is_empty() {
+            id = hex::encode(&uuid::Uuid::new_v4().as_bytes()[..6]);
+            writeln!(file, "{id}")?;
+        }
+        Ok(Some(Instance { id: id.trim().to_owned(), _lock: Some(file) }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn running_copies_differ_and_a_restart_gets_its_id_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let (first, second) = (Instance::claim(folder.path()).unwrap(), Instance::claim(folder.path()).unwrap());
+        assert_ne!(first.id, second.id);
+        let id = second.id.clone();
+        drop(second);
+        assert_eq!(Instance::claim(folder.path()).unwrap().id, id);
+    }
+}

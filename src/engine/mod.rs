@@ -1,0 +1,141 @@
+//! Runs stages against Kafka: starts their workers, watches them, and stops them.
+
+mod batch;
+mod committer;
+mod drain;
+mod error;
+mod instance;
+mod letter_limit;
+mod opening;
+mod refusals;
+mod startup;
+mod totals;
+mod worker;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+pub use drain::Progress;
+pub use error::EngineError;
+
+use crate::control::Control;
+use crate::kafka::{Cluster, Isolation, Reader};
+use crate::plan::{Plan, Stage};
+use committer::Committer;
+use drain::Drain;
+use instance::Instance;
+use startup::StageRun;
+use worker::Worker;
+
+const TICK: Duration = Duration::from_millis(50);
+const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(15);
+/// Inside the 30 s that Kubernetes allows by default.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub struct Options {
+    pub drain: bool,
+    pub create_topics: bool,
+    pub instance: Option<String>,
+    pub data_dir: PathBuf,
+}
+
+type Workers = Vec<(String, JoinHandle<Result<(), EngineError>>)>;
+
+/// Runs until `stop` is set, the input has drained, or a worker fails. `stages` are in flow order.
+pub fn run(
+    plan: &Plan,
+    stages: &[Arc<Stage>],
+    options: &Options,
+    stop: &Arc<AtomicBool>,
+    show: impl Fn(Progress),
+) -> Result<(), EngineError> {
+    let instances = stages.iter().map(|stage| match &options.instance {
+        Some(id) => Ok(Instance::named(id)),
+        None => Instance::claim(&options.data_dir.join(&stage.id)),
+    });
+    let instances = instances.collect::<Result<Vec<_>, _>>()?;
+    let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
+    let topics =
+        startup::topics(plan, &stages.iter().map(Arc::as_ref).collect::<Vec<_>>(), &cluster, options.create_topics)?;
+
+    // Producers start first: that ends what a crashed predecessor left open, which reading would wait on.
+    let mut parts = Vec::new();
+    for (at, (stage, instance)) in stages.iter().zip(&instances).enumerate() {
+        for number in 0..stage.workers {
+            let id = format!("{}.{}.{number}", stage.id, instance.id);
+            let reader = Arc::new(Reader::new(&plan.kafka, &id, &stage.group, Isolation::Committed)?);
+            parts.push((at, Committer::start(&id, stage, &cluster, &topics, &reader)?, reader, id));
+        }
+    }
+    let control = Arc::new(Control::open(plan, &stages[0].group)?);
+    let runs = stages.iter().map(|stage| StageRun::establish(stage, &cluster, &control, &topics).map(Arc::new));
+    let runs = runs.collect::<Result<Vec<_>, _>>()?;
+    let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
+
+    let mut workers = Workers::new();
+    for (at, committer, reader, id) in parts {
+        let worker = Worker::new(&id, Arc::clone(&runs[at]), reader, committer, Arc::clone(stop))?;
+        workers.push((id, spawn("worker", move || worker.run())?));
+    }
+    let watched = watch(&runs, &workers, drain, stop, show);
+    stop.store(true, Ordering::Relaxed);
+    let ended = join(workers);
+    runs.iter().for_each(|run| run.totals.log_at_end());
+    ended.and(watched)
+}
+
+fn watch(
+    runs: &[Arc<StageRun>],
+    workers: &Workers,
+    mut drain: Option<Drain>,
+    stop: &AtomicBool,
+    show: impl Fn(Progress),
+) -> Result<(), EngineError> {
+    let mut checked = Instant::now();
+    let mut tick = || -> Result<bool, EngineError> {
+        runs[0].cluster.drain_notices();
+        runs[0].control.refresh()?;
+        if checked.elapsed() >= TOPIC_CHECK_INTERVAL {
+            checked = Instant::now();
+            runs.iter().try_for_each(|run| run.check_topics())?;
+        }
+        let Some(drain) = &mut drain else { return Ok(false) };
+        let done = drain.is_done()?;
+        show(drain.progress());
+        Ok(done)
+    };
+    while !stop.load(Ordering::Relaxed) && !workers.iter().any(|(_, worker)| worker.is_finished()) {
+        match tick() {
+            Ok(true) => break,
+            Err(error) if !error.is_passing() => return Err(error),
+            _ => std::thread::sleep(TICK),
+        }
+    }
+    Ok(())
+}
+
+/// A client can hang while it closes, so stopping has a deadline of its own.
+fn join(workers: Workers) -> Result<(), EngineError> {
+    let (deadline, mut result) = (Instant::now() + STOP_TIMEOUT, Ok(()));
+    for (id, worker) in workers {
+        while !worker.is_finished() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        if worker.is_finished() {
+            result = result.and(worker.join().unwrap_or(Err(EngineError::Panicked(id))));
+        } else {
+            tracing::warn!(
+                worker = id,
+                "Kafka does not answer; stopping without it. What is not committed is read again"
+            );
+        }
+    }
+    result
+}
+
+fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> std::io::Result<JoinHandle<T>> {
+    std::thread::Builder::new().name(name.to_owned()).spawn(work)
+}

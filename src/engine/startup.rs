@@ -1,0 +1,117 @@
+//! What is settled once, before a stage's workers start.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::EngineError;
+use super::totals::Totals;
+use crate::control::{Control, Entry, Manifest};
+use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::plan::{Plan, Stage, Start};
+use crate::provision::{self, Severity, Topics};
+use crate::record::{NextOffset, Partition};
+
+/// What the workers of one stage share.
+pub struct StageRun {
+    pub stage: Arc<Stage>,
+    pub cluster: Arc<Cluster>,
+    pub control: Arc<Control>,
+    pub manifest: Manifest,
+    pub paused: Arc<AtomicBool>,
+    /// A static member that restarts is handed its old partitions with no rebalance, and so would
+    /// miss those that are new.
+    pub must_rejoin: bool,
+    pub totals: Totals,
+}
+
+/// Makes sure that the stages' topics exist and are fit for use.
+pub fn topics(plan: &Plan, stages: &[&Stage], cluster: &Cluster, create: bool) -> Result<Topics, EngineError> {
+    if create {
+        let missing =
+            provision::missing(plan, stages, &cluster.topics(provision::names(plan.stages()))?, cluster.brokers);
+        cluster.create(&missing)?;
+        for topic in missing {
+            tracing::info!(topic = topic.name, partitions = topic.partitions, "topic created");
+        }
+    }
+    let topics = cluster.topics(provision::names(stages.iter().copied()))?;
+    for warning in usable(stages, &topics, cluster)? {
+        tracing::warn!("{warning}");
+    }
+    Ok(topics)
+}
+
+/// Returns the warnings, if there is nothing worse.
+fn usable(stages: &[&Stage], topics: &Topics, cluster: &Cluster) -> Result<Vec<provision::Finding>, EngineError> {
+    let findings = provision::audit(stages, topics, cluster.brokers).into_iter();
+    let (errors, warnings): (Vec<_>, _) = findings.partition(|finding| finding.severity == Severity::Error);
+    if errors.is_empty() { Ok(warnings) } else { Err(EngineError::Topics(errors)) }
+}
+
+impl StageRun {
+    pub fn establish(
+        stage: &Arc<Stage>,
+        cluster: &Arc<Cluster>,
+        control: &Arc<Control>,
+        topics: &Topics,
+    ) -> Result<StageRun, EngineError> {
+        let previous = control.manifest(&stage.name);
+        let manifest = Manifest::next(previous.as_ref(), stage, topics, |new| resolve_start(stage, cluster, new))?;
+        let changed = previous.as_ref() != Some(&manifest);
+        if changed {
+            control.write(&Entry::Manifest(manifest.clone()))?;
+        }
+        // The marks tell even if the copy that changed the manifest died before it could rejoin.
+        let unread = manifest.partitions().any(|partition| !control.has(&manifest.started(&partition)));
+        Ok(StageRun {
+            stage: Arc::clone(stage),
+            cluster: Arc::clone(cluster),
+            control: Arc::clone(control),
+            paused: control.pause_flag(&stage.name),
+            must_rejoin: previous.is_some() && (changed || unread),
+            totals: Totals::new(&stage.name),
+            manifest,
+        })
+    }
+
+    /// Fails if one of the stage's topics has since been deleted, replaced or made unfit.
+    pub fn check_topics(&self) -> Result<(), EngineError> {
+        let topics = self.cluster.topics(self.stage.topics())?;
+        usable(&[&self.stage], &topics, &self.cluster)?;
+        Ok(self.manifest.check(&self.stage, &topics)?)
+    }
+
+    pub fn paused_error(&self) -> Option<EngineError> {
+        self.control
+            .pause(&self.stage.name)
+            .map(|pause| EngineError::Paused { stage: pause.stage, reason: pause.reason })
+    }
+}
+
+fn resolve_start(stage: &Stage, cluster: &Cluster, partitions: &[Partition]) -> Result<Vec<NextOffset>, EngineError> {
+    let group = || stage.group.clone();
+    if let Some(client) = cluster.strangers(&stage.group, &stage.id)?.pop() {
+        return Err(EngineError::GroupInUse { group: group(), client });
+    }
+    // Committed, so that `latest` does not pass records whose transaction is still open.
+    let reader = Reader::new(&cluster.connection, &stage.id, &stage.group, Isolation::Committed)?;
+    let bound = match stage.source.start {
+        Start::Earliest => Bound::Start,
+        Start::Latest => Bound::End,
+        Start::Time(time) => Bound::Time(time),
+        Start::Committed => {
+            let committed = reader.committed(partitions, Cluster::TIMEOUT)?;
+            let ends = reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
+            let has_any = committed.iter().any(Option::is_some);
+            let take_over = |((partition, committed), end): ((&Partition, Option<NextOffset>), NextOffset)| {
+                // Many programs commit nothing for a partition that has never had a record.
+                let untouched = (has_any && end == NextOffset(0)).then_some(end);
+                committed
+                    .or(untouched)
+                    .ok_or_else(|| EngineError::NothingToTakeOver { partition: partition.clone(), group: group() })
+            };
+            return partitions.iter().zip(committed).zip(ends).map(take_over).collect();
+        }
+    };
+    Ok(reader.bounds(partitions, bound, Cluster::TIMEOUT)?)
+}

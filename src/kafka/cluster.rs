@@ -1,0 +1,190 @@
+//! Questions about topics and groups, and creating topics.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{self, AdminClient, AdminOptions, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::native::{Content, Layout, Native};
+use super::{ClientError, ConnectError, notices, settings};
+use crate::plan::Connection;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Cluster {
+    native: Native<AdminClient<DefaultClientContext>>,
+    pub connection: Connection,
+    pub brokers: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    Start,
+    End,
+    /// The first record at or after this time in milliseconds, or else the end.
+    Time(i64),
+}
+
+#[derive(Clone, Debug)]
+pub struct TopicFacts {
+    /// Differs once the topic has been deleted and created again.
+    pub id: String,
+    pub partitions: i32,
+    pub replicas: usize,
+    pub config: BTreeMap<String, String>,
+}
+
+impl TopicFacts {
+    pub fn number(&self, setting: &str) -> Option<i64> {
+        self.config.get(setting)?.parse().ok()
+    }
+
+    pub fn max_bytes(&self) -> usize {
+        self.number("max.message.bytes").map_or(1_048_588, |bytes| bytes as usize)
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        self.config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
+    }
+
+    /// `None` if age alone never deletes a record.
+    pub fn retention_ms(&self) -> Option<i64> {
+        let deletes = self.config.get("cleanup.policy").is_none_or(|policy| policy.contains("delete"));
+        self.number("retention.ms").filter(|&millis| deletes && millis >= 0)
+    }
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: i32,
+    pub replication: i32,
+    pub config: BTreeMap<String, String>,
+}
+
+impl Cluster {
+    /// How long one question may take.
+    pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+    /// `topic` is one that we may ask about. It need not exist.
+    pub fn connect(connection: &Connection, topic: &str) -> Result<Cluster, ConnectError> {
+        let client = settings::admin(connection).create().map_err(|error| ConnectError::Settings(error.into()))?;
+        let native = Native::new(client, AdminClient::inner);
+        let (deadline, brokers) = (Instant::now() + CONNECT_TIMEOUT, connection.brokers.clone());
+        let mut cause = ClientError::new(Code::OperationTimedOut, "no answer");
+        for wait in (1..).map(|round| Duration::from_millis(250 * round)).take_while(|_| Instant::now() < deadline) {
+            if let Ok(metadata) = native.client.inner().fetch_metadata(Some(topic), wait) {
+                return Ok(Cluster { brokers: metadata.brokers().len(), native, connection: connection.clone() });
+            }
+            while let Some(event) = native.poll(Duration::ZERO) {
+                match event.content() {
+                    Content::Error(cause, _) if cause.code == Code::Authentication => {
+                        return Err(ConnectError::Credentials { brokers, cause });
+                    }
+                    Content::Error(cause, _) if cause.code == Code::SSL => {
+                        return Err(ConnectError::Tls { brokers, cause });
+                    }
+                    Content::Log { facility, text, .. } if facility == "FAIL" => {
+                        cause = ClientError::new(Code::BrokerTransportFailure, text);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Err(ConnectError::Unreachable { brokers, cause })
+    }
+
+    /// Must be called now and then, or the client's reports pile up.
+    pub fn drain_notices(&self) {
+        while let Some(event) = self.native.poll(Duration::ZERO) {
+            notices::log(&event.content());
+        }
+    }
+
+    /// Those of the topics that exist.
+    pub fn topics<'n>(
+        &self,
+        names: impl IntoIterator<Item = &'n str>,
+    ) -> Result<BTreeMap<String, TopicFacts>, ClientError> {
+        let mut names: Vec<_> = names.into_iter().collect();
+        names.sort_unstable();
+        names.dedup();
+        let mut topics = BTreeMap::new();
+        for (name, layout) in names.iter().zip(self.native.describe_topics(&names, Self::TIMEOUT)?) {
+            match layout {
+                Ok(Layout { id, partitions, replicas }) => {
+                    topics.insert((*name).to_owned(), TopicFacts { id, partitions, replicas, config: BTreeMap::new() });
+                }
+                Err(error) if error.code == Code::UnknownTopicOrPartition => {}
+                Err(error) => return Err(ClientError::new(error.code, format!("topic {name}: {error}"))),
+            }
+        }
+        if topics.is_empty() {
+            return Ok(topics);
+        }
+        let resources: Vec<_> = topics.keys().map(|name| ResourceSpecifier::Topic(name)).collect();
+        let configs = block_on(self.native.client.describe_configs(&resources, &Self::options()))??;
+        for (facts, config) in topics.values_mut().zip(configs) {
+            facts.config = config?.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect();
+        }
+        Ok(topics)
+    }
+
+    pub fn existing(&self, topic: &str) -> Result<TopicFacts, ClientError> {
+        self.topics([topic])?.remove(topic).ok_or_else(|| {
+            let message =
+                format!("the topic {topic} does not exist; `onceflow topics apply FILE` creates a topology's topics");
+            ClientError::new(Code::UnknownTopic, message)
+        })
+    }
+
+    /// Returns once the topics can be used. That another copy made one first is no error.
+    pub fn create(&self, topics: &[NewTopic]) -> Result<(), ClientError> {
+        if topics.is_empty() {
+            return Ok(());
+        }
+        let requests = topics.iter().map(|topic| {
+            let request =
+                admin::NewTopic::new(&topic.name, topic.partitions, TopicReplication::Fixed(topic.replication));
+            topic.config.iter().fold(request, |request, (name, value)| request.set(name, value))
+        });
+        let results = block_on(self.native.client.create_topics(&requests.collect::<Vec<_>>(), &Self::options()))??;
+        let mut failures = results.into_iter().filter_map(Result::err);
+        if let Some((name, code)) = failures.find(|(_, code)| *code != Code::TopicAlreadyExists) {
+            return Err(ClientError::new(
+                code,
+                format!("cannot create {name}: {code}; check its settings under `topics`"),
+            ));
+        }
+        let deadline = Instant::now() + Self::TIMEOUT;
+        while self.topics(topics.iter().map(|topic| topic.name.as_str()))?.len() < topics.len() {
+            if Instant::now() > deadline {
+                return Err(ClientError::new(Code::OperationTimedOut, "the new topics did not appear in time"));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    /// The client ids of a group's members, other than those of the stage with this id.
+    pub fn strangers(&self, group: &str, stage_id: &str) -> Result<Vec<String>, ClientError> {
+        let config = settings::consumer(&self.connection, stage_id);
+        let ours = config.get("client.id").unwrap_or(stage_id);
+        match self.native.group_clients(group, Self::TIMEOUT) {
+            Ok(clients) => Ok(clients.into_iter().filter(|client| !client.starts_with(ours)).collect()),
+            Err(error) if error.code == Code::GroupIdNotFound => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn options() -> AdminOptions {
+        AdminOptions::new().request_timeout(Some(Self::TIMEOUT)).operation_timeout(Some(Self::TIMEOUT))
+    }
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> Result<T, ClientError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    Ok(runtime.map_err(|error| ClientError::new(Code::CriticalSystemResource, error.to_string()))?.block_on(future))
+}

@@ -1,0 +1,93 @@
+//! Errors of the Kafka client.
+
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct ClientError {
+    pub(super) code: Code,
+    text: String,
+}
+
+impl ClientError {
+    pub(super) fn new(code: Code, text: impl Into<String>) -> Self {
+        ClientError { code, text: text.into() }
+    }
+
+    /// Whether only a person can mend it. Anything else is waited out.
+    pub fn is_permanent(&self) -> bool {
+        matches!(
+            self.code,
+            Code::TopicAuthorizationFailed
+                | Code::GroupAuthorizationFailed
+                | Code::ClusterAuthorizationFailed
+                | Code::TransactionalIdAuthorizationFailed
+                | Code::InvalidTransactionTimeout
+                | Code::InvalidSessionTimeout
+                | Code::InconsistentGroupProtocol
+                | Code::InvalidGroupId
+                | Code::GroupMaxSizeReached
+                | Code::UnsupportedVersion
+                | Code::UnsupportedCompressionType
+                | Code::InvalidArgument
+                | Code::BadCompression
+                | Code::NotImplemented
+        )
+    }
+
+    /// Whether another client has taken this one's id, or its transaction timed out.
+    pub fn is_fenced(&self) -> bool {
+        matches!(self.code, Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch | Code::FencedInstanceId)
+    }
+
+    /// Whether the broker will never take some record, as opposed to not now.
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(
+            self.code,
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidRecord | Code::InvalidTimestamp
+        )
+    }
+}
+
+impl From<Code> for ClientError {
+    fn from(code: Code) -> Self {
+        ClientError::new(code, code.to_string())
+    }
+}
+
+impl From<KafkaError> for ClientError {
+    fn from(error: KafkaError) -> Self {
+        match error {
+            // Its own message ends with the setting's value, which may be a password.
+            KafkaError::ClientConfig(_, _, key, _) => {
+                ClientError::new(Code::InvalidArgument, format!("librdkafka refuses the setting {key}"))
+            }
+            KafkaError::ClientCreation(reason) => ClientError::new(Code::InvalidArgument, reason),
+            KafkaError::Transaction(error) => ClientError::new(error.code(), error.string()),
+            KafkaError::AdminOp(code) => code.into(),
+            other => ClientError::new(other.rdkafka_error_code().unwrap_or(Code::Unknown), other.to_string()),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("the settings under `kafka` do not work together: {0}")]
+    Settings(ClientError),
+    #[error(
+        "Kafka at {brokers} refused our credentials: {cause}\n\
+         Check the `sasl.*` settings under `kafka.properties`."
+    )]
+    Credentials { brokers: String, cause: ClientError },
+    #[error(
+        "cannot set up TLS with Kafka at {brokers}: {cause}\n\
+         Check `security.protocol` and `ssl.ca.location` under `kafka.properties`."
+    )]
+    Tls { brokers: String, cause: ClientError },
+    #[error(
+        "cannot reach Kafka at {brokers}: {cause}\n\
+         Check `kafka.brokers`, and `security.protocol` if the listener uses TLS or SASL. \
+         `onceflow dev` starts a local broker."
+    )]
+    Unreachable { brokers: String, cause: ClientError },
+}

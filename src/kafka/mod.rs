@@ -1,0 +1,31 @@
+//! The Kafka boundary: narrow clients, with librdkafka's errors sorted by what must happen next.
+
+mod cluster;
+mod error;
+mod member;
+mod native;
+mod notices;
+mod producer;
+mod reader;
+pub mod settings;
+
+pub use cluster::{Bound, Cluster, NewTopic, TopicFacts};
+pub use error::{ClientError, ConnectError};
+pub use member::{Change, Continuity, Member};
+pub use native::{Generation, Message};
+pub use producer::{CommitError, Outgoing, Producer};
+pub use reader::{Fetch, Isolation, Reader};
+
+use rdkafka::{Offset, TopicPartitionList};
+
+use crate::record::Partition;
+
+fn offset_list<'p>(
+    offsets: impl IntoIterator<Item = (&'p Partition, Offset)>,
+) -> Result<TopicPartitionList, ClientError> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        list.add_partition(&partition.topic, partition.number).set_offset(offset)?;
+    }
+    Ok(list)
+}

@@ -1,0 +1,175 @@
+//! A producer of transactions. After any failure it is thrown away: an aborted one numbers its next
+//! records wrongly, and only a new one's higher epoch fences requests that are still on their way.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::Offset;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::{BaseProducer, Producer as _};
+
+use super::native::{Content, Generation, Native};
+use super::{ClientError, notices, offset_list, settings};
+use crate::plan::Connection;
+use crate::record::{Header, NextOffset, Partition};
+
+/// How often a wait for deliveries looks for failures.
+const FLUSH_STEP: Duration = Duration::from_millis(20);
+
+pub struct Producer {
+    native: Native<BaseProducer>,
+    timeout: Duration,
+    disturbed: bool,
+}
+
+pub struct Outgoing<'r, H> {
+    /// A position in the producer's list of topics.
+    pub topic: usize,
+    pub partition: Option<i32>,
+    pub timestamp: Option<i64>,
+    pub key: Option<&'r [u8]>,
+    pub value: Option<&'r [u8]>,
+    pub headers: H,
+    /// Names the record if the broker refuses it.
+    pub tag: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CommitError {
+    /// The broker will never take one of these records, and does not say which.
+    #[error("{cause}")]
+    Refused { cause: ClientError, tags: Vec<usize> },
+    /// It may have been committed all the same. A new producer settles which.
+    #[error(transparent)]
+    Failed(#[from] ClientError),
+}
+
+impl Producer {
+    /// `max_batch_bytes` is what the smallest of the topics takes. Without a `transactional_id`, it
+    /// only sends and flushes.
+    pub fn new(
+        connection: &Connection,
+        transactional_id: Option<&str>,
+        topics: &[String],
+        max_batch_bytes: usize,
+    ) -> Result<Self, ClientError> {
+        let config = settings::producer(connection, transactional_id, max_batch_bytes);
+        let timeout = config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok()).unwrap_or(10_000);
+        let mut native = Native::new(config.create()?, BaseProducer::client);
+        topics.iter().try_for_each(|topic| native.add_topic(topic))?;
+        Ok(Producer { native, timeout: Duration::from_millis(timeout), disturbed: false })
+    }
+
+    /// Fences earlier producers with this id and ends their transaction. `false` means: not yet.
+    pub fn initialise(&mut self, wait: Duration) -> Result<bool, ClientError> {
+        let result = self.native.client.init_transactions(wait).map_err(ClientError::from);
+        self.serve().map_err(|error| ClientError::new(Code::Fail, error.to_string()))?;
+        self.disturbed = false;
+        match result {
+            Err(error) if error.code == Code::OperationTimedOut => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    pub fn transaction_timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// Whether a connection has failed. librdkafka then resends a commit and reports plain success,
+    /// while the first copy may still arrive and end our *next* transaction (KAFKA-17754).
+    pub fn is_disturbed(&self) -> bool {
+        self.disturbed
+    }
+
+    pub fn begin(&mut self) -> Result<(), CommitError> {
+        self.native.client.begin_transaction().map_err(|error| self.explain(error.into()))
+    }
+
+    #[inline]
+    pub fn send<'r, H>(&mut self, record: impl Fn() -> Outgoing<'r, H>) -> Result<(), CommitError>
+    where
+        H: ExactSizeIterator<Item = Header<'r>>,
+    {
+        let mut sent = self.native.produce(record());
+        if sent == Err(Code::QueueFull) {
+            self.flush()?;
+            sent = self.native.produce(record());
+        }
+        sent.map_err(|code| match code {
+            Code::MessageSizeTooLarge | Code::QueueFull => {
+                CommitError::Refused { cause: code.into(), tags: vec![record().tag] }
+            }
+            _ => self.explain(code.into()),
+        })
+    }
+
+    /// Waits until the broker has every record sent so far.
+    pub fn flush(&mut self) -> Result<(), CommitError> {
+        let deadline = Instant::now() + self.timeout;
+        loop {
+            let flushed = self.native.flush(FLUSH_STEP);
+            self.serve()?;
+            if flushed {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                return Err(
+                    ClientError::new(Code::MessageTimedOut, "the brokers did not take our records in time").into()
+                );
+            }
+        }
+    }
+
+    /// Commits the records sent since `begin` together with a group's offsets.
+    pub fn commit(&mut self, offsets: &[(Partition, NextOffset)], from: &Generation) -> Result<(), CommitError> {
+        assert!(!offsets.is_empty(), "only offsets fence a transaction");
+        let offsets = offset_list(offsets.iter().map(|(partition, next)| (partition, Offset::Offset(next.0))))?;
+        // Flushing first also leaves the wait for the previous transaction's end to the quicker retry.
+        self.flush()?;
+        self.native.send_offsets(&offsets, from, self.timeout).map_err(|error| self.explain(error))?;
+        self.native.client.commit_transaction(self.timeout).map_err(|error| self.explain(error.into()))?;
+        self.serve()
+    }
+
+    /// Frees readers sooner than the next producer's start would, and saves that start a retry.
+    pub fn abandon(mut self) {
+        self.native.client.purge(rdkafka::producer::PurgeConfig::default().queue());
+        for _ in 0..25 {
+            // Aborting waits for failure reports to be taken, and does not take them itself.
+            while self.serve().is_err() {}
+            let aborted = self.native.client.abort_transaction(FLUSH_STEP).map_err(ClientError::from);
+            if !aborted.is_err_and(|error| error.code == Code::OperationTimedOut) {
+                break;
+            }
+        }
+        while self.serve().is_err() {}
+    }
+
+    /// Takes the client's events, up to the first failed delivery.
+    pub fn serve(&mut self) -> Result<(), CommitError> {
+        while let Some(event) = self.native.poll(Duration::ZERO) {
+            match event.content() {
+                Content::Undelivered(cause, tags) if cause.is_refusal() => {
+                    return Err(CommitError::Refused { cause, tags });
+                }
+                Content::Undelivered(cause, _) => return Err(self.fatal_error().unwrap_or(cause).into()),
+                other => {
+                    self.disturbed |= match &other {
+                        Content::Log { facility, .. } => facility == "FAIL" || facility == "REQTMOUT",
+                        other => matches!(other, Content::Error(..)),
+                    };
+                    notices::log(&other);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A call that fails only says that the transaction is spoilt. What spoilt it came earlier.
+    fn explain(&mut self, error: ClientError) -> CommitError {
+        self.serve().err().unwrap_or_else(|| self.fatal_error().unwrap_or(error).into())
+    }
+
+    fn fatal_error(&self) -> Option<ClientError> {
+        self.native.client.client().fatal_error().map(|(code, text)| ClientError::new(code, text))
+    }
+}

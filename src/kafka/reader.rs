@@ -1,0 +1,134 @@
+//! Reads partitions from offsets that we name. It joins no group, so it never picks an offset by itself.
+
+use std::time::Duration;
+
+use rdkafka::Offset;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::native::{Content, Message, Native};
+use super::{Bound, ClientError, notices, offset_list, settings};
+use crate::plan::Connection;
+use crate::record::{NextOffset, Partition};
+
+pub struct Reader(Native<BaseConsumer>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    Committed,
+    /// For positions only: a log's true end, and a group's offsets without waiting on a transaction.
+    Uncommitted,
+}
+
+pub enum Fetch<'e> {
+    Record(Message<'e>),
+    /// Nothing is committed from here on, for now.
+    End(Partition, NextOffset),
+    /// The position is no longer in the log, and the partition has stopped.
+    OutOfRange(Partition),
+    /// Reading cannot go on until a person acts.
+    Stuck(ClientError),
+    /// The client's own business, already logged.
+    Notice,
+}
+
+impl Reader {
+    /// `group` is only asked for its offsets, but librdkafka cannot read without naming one.
+    pub fn new(connection: &Connection, id: &str, group: &str, isolation: Isolation) -> Result<Reader, ClientError> {
+        let mut config = settings::consumer(connection, id);
+        if isolation == Isolation::Uncommitted {
+            config.set("isolation.level", "read_uncommitted");
+        }
+        Ok(Reader(Native::new(config.set("group.id", group).create()?, BaseConsumer::client)))
+    }
+
+    pub fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), ClientError> {
+        Ok(self.0.client.incremental_assign(&offset_list([(partition, Offset::Offset(from.0))])?)?)
+    }
+
+    /// Nothing already fetched from it is handed out afterwards.
+    pub fn stop(&self, partition: &Partition) -> Result<(), ClientError> {
+        Ok(self.0.client.incremental_unassign(&offset_list([(partition, Offset::Invalid)])?)?)
+    }
+
+    /// Lends the next event to `take`. `None` means that none came in time.
+    #[inline]
+    pub fn poll<T>(&self, wait: Duration, take: impl FnOnce(Fetch<'_>) -> T) -> Option<T> {
+        let event = self.0.poll(wait)?;
+        Some(take(match event.content() {
+            Content::Record(message) => Fetch::Record(message),
+            other => sort(other),
+        }))
+    }
+
+    /// Serves a reader that reads no partition.
+    pub fn drain_notices(&self) {
+        while self.poll(Duration::ZERO, |_| ()).is_some() {}
+    }
+
+    pub fn wake(&self) {
+        self.0.wake();
+    }
+
+    /// The group's offsets. A committed reader waits until no transaction holds one of them open.
+    pub fn committed(&self, partitions: &[Partition], wait: Duration) -> Result<Vec<Option<NextOffset>>, ClientError> {
+        let asked = offset_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+        answers(partitions, &self.0.client.committed_offsets(asked, wait)?)
+    }
+
+    pub fn bounds(
+        &self,
+        partitions: &[Partition],
+        bound: Bound,
+        wait: Duration,
+    ) -> Result<Vec<NextOffset>, ClientError> {
+        let look_up = |time| {
+            let asked = offset_list(partitions.iter().map(|partition| (partition, time)))?;
+            answers(partitions, &self.0.client.offsets_for_times(asked, wait)?)
+        };
+        let found = match bound {
+            Bound::Start => look_up(Offset::Beginning)?,
+            Bound::End => look_up(Offset::End)?,
+            Bound::Time(time) => {
+                // The end first: a record that arrives between the two questions is then not skipped.
+                let ends = look_up(Offset::End)?;
+                look_up(Offset::Offset(time))?.into_iter().zip(ends).map(|(found, end)| found.or(end)).collect()
+            }
+        };
+        found.into_iter().map(|offset| offset.ok_or_else(|| Code::OffsetNotAvailable.into())).collect()
+    }
+}
+
+fn answers(
+    partitions: &[Partition],
+    list: &rdkafka::TopicPartitionList,
+) -> Result<Vec<Option<NextOffset>>, ClientError> {
+    let answer = |partition: &Partition| {
+        let element = list.find_partition(&partition.topic, partition.number).ok_or(Code::UnknownPartition)?;
+        element.error()?;
+        Ok(if let Offset::Offset(offset) = element.offset() { Some(NextOffset(offset)) } else { None })
+    };
+    partitions.iter().map(answer).collect()
+}
+
+#[cold]
+fn sort(content: Content<'_>) -> Fetch<'_> {
+    match content {
+        Content::Error(error, Some((partition, offset))) if error.code == Code::PartitionEOF => {
+            Fetch::End(partition, NextOffset(offset))
+        }
+        Content::Error(error, Some((partition, _)))
+            if matches!(error.code, Code::AutoOffsetReset | Code::LogTruncation) =>
+        {
+            Fetch::OutOfRange(partition)
+        }
+        // librdkafka steps over a batch whose checksum is wrong, which would lose its records.
+        Content::Error(error, Some((partition, offset))) if error.is_permanent() || error.code == Code::BadMessage => {
+            Fetch::Stuck(ClientError::new(error.code, format!("cannot read {partition} at offset {offset}: {error}")))
+        }
+        other => {
+            notices::log(&other);
+            Fetch::Notice
+        }
+    }
+}

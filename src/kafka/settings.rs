@@ -1,0 +1,170 @@
+//! librdkafka's settings: our defaults, the user's, and those that the promise rests on.
+
+use std::collections::BTreeMap;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+
+use crate::plan::Connection;
+
+type Settings = &'static [(&'static str, &'static str)];
+
+const COMMON: Settings = &[
+    // A transaction that follows another at once meets a busy coordinator; 100 ms would show.
+    ("retry.backoff.ms", "10"),
+    ("reconnect.backoff.max.ms", "1000"),
+    ("topic.metadata.refresh.interval.ms", "10000"),
+    ("socket.keepalive.enable", "true"),
+    ("enable.metrics.push", "false"),
+];
+
+const CONSUMER: Settings = &[
+    ("check.crcs", "true"),
+    // The stock second of back-off would leave a quick reader idle most of the time.
+    ("fetch.queue.backoff.ms", "2"),
+    ("fetch.wait.max.ms", "100"),
+    ("fetch.max.bytes", "1048576"),
+    ("queued.max.messages.kbytes", "8192"),
+    ("queued.min.messages", "20000"),
+];
+
+const PRODUCER: Settings = &[
+    ("compression.type", "lz4"),
+    ("partitioner", "murmur2_random"),
+    // Every transaction ends in a flush, so lingering only fills batches.
+    ("linger.ms", "100"),
+    ("transaction.timeout.ms", "10000"),
+    ("queue.buffering.max.messages", "0"),
+];
+
+/// Each with why it cannot be changed. An empty value is worked out for each client.
+const FIXED: [(&str, &str, &str); 16] = [
+    ("isolation.level", "read_committed", "aborted records would be processed"),
+    ("enable.auto.commit", "false", "offsets are committed only inside transactions"),
+    ("enable.auto.offset.store", "false", "offsets are committed only inside transactions"),
+    ("auto.offset.reset", "error", "records could be skipped or repeated silently; use `from.start` and `from.on_gap`"),
+    ("enable.partition.eof", "true", "offsets could not pass transaction markers"),
+    ("allow.auto.create.topics", "false", "a mistyped name would become a topic; use `onceflow topics apply`"),
+    ("enable.idempotence", "true", "a resent record would be written twice"),
+    ("acks", "all", "a committed record could be lost"),
+    ("queuing.strategy", "fifo", "records would be reordered"),
+    ("delivery.report.only.error", "true", "the engine reads failures alone"),
+    ("log.connection.close", "true", "a commit that was sent twice would go unnoticed"),
+    ("partition.assignment.strategy", "cooperative-sticky", "the engine hands partitions over one by one"),
+    ("bootstrap.servers", "", "it comes from `kafka.brokers`"),
+    ("group.id", "", "it comes from the stage's `group`"),
+    ("group.instance.id", "", "it comes from `--instance`"),
+    ("transactional.id", "", "it comes from `--instance`"),
+];
+
+/// Two spellings of one setting in one configuration would be applied in no set order.
+const ALIASES: Settings = &[
+    ("metadata.broker.list", "bootstrap.servers"),
+    ("max.in.flight", "max.in.flight.requests.per.connection"),
+    ("sasl.mechanisms", "sasl.mechanism"),
+    ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
+    ("queue.buffering.max.ms", "linger.ms"),
+    ("message.send.max.retries", "retries"),
+    ("compression.codec", "compression.type"),
+    ("request.required.acks", "acks"),
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("auto.commit.enable", "enable.auto.commit"),
+];
+
+pub fn canonical_name(name: &str) -> String {
+    let name = name.to_ascii_lowercase();
+    // librdkafka also takes its per-topic settings with this prefix.
+    let name = name.strip_prefix("topic.").filter(|rest| !rest.starts_with("metadata.")).unwrap_or(&name);
+    ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, canonical)| canonical).to_owned()
+}
+
+pub fn is_path(name: &str, value: &str) -> bool {
+    (name.ends_with(".location") || name.ends_with(".file")) && value != "probe"
+}
+
+pub struct Refusal {
+    pub message: String,
+    pub fix: String,
+}
+
+/// Checks one of the user's settings, by its canonical name, without connecting.
+pub fn check(name: &str, value: &str) -> Result<(), Refusal> {
+    let refuse = |message: String, fix: &str| Err(Refusal { message, fix: fix.to_owned() });
+    if let Some((_, ours, why)) = FIXED.iter().find(|(fixed, ..)| *fixed == name) {
+        let same = !ours.is_empty() && value.eq_ignore_ascii_case(ours) || (name, value) == ("acks", "-1");
+        return if same { Ok(()) } else { refuse(format!("`{name}` cannot be set: {why}"), "remove it") };
+    }
+    if name == "partitioner" && value == "random" {
+        return refuse("`random` would spread a key over partitions, and so reorder it".into(), "remove it");
+    }
+    match ClientConfig::new().set(name, value).create_native_config() {
+        Ok(_) => Ok(()),
+        Err(KafkaError::ClientConfig(_, reason, ..)) => {
+            let reason = reason.replace(&format!("\"{value}\""), "given");
+            refuse(format!("librdkafka refuses `{name}`: {reason}"), "use the names and values of its CONFIGURATION.md")
+        }
+        Err(_) => refuse(format!("`{name}` holds a NUL character"), "remove it"),
+    }
+}
+
+/// `defaults` are for this kind of client, and yield to the user's settings.
+fn layered(
+    connection: &Connection,
+    client_id: &str,
+    defaults: &[(&str, &str)],
+    users: &BTreeMap<String, String>,
+) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("client.id", client_id);
+    for (name, value) in COMMON.iter().chain(defaults) {
+        config.set(*name, *value);
+    }
+    config.extend(connection.common.clone().into_iter().chain(users.clone()));
+    for (name, value, _) in FIXED.iter().filter(|(_, value, _)| !value.is_empty()) {
+        config.set(*name, *value);
+    }
+    config.set("bootstrap.servers", &connection.brokers).set_log_level(RDKafkaLogLevel::Info);
+    config
+}
+
+pub(super) fn admin(connection: &Connection) -> ClientConfig {
+    let mut config = layered(connection, "onceflow", &[], &connection.producer);
+    config.set("enable.idempotence", "false");
+    config
+}
+
+pub(super) fn consumer(connection: &Connection, client_id: &str) -> ClientConfig {
+    let mut config = layered(connection, client_id, CONSUMER, &connection.consumer);
+    if is_classic(&config) {
+        config.set("group.protocol", "classic");
+        for (name, default) in [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "1000")] {
+            let value = config.get(name).unwrap_or(default).to_owned();
+            config.set(name, value);
+        }
+    } else {
+        config.remove("partition.assignment.strategy");
+    }
+    config
+}
+
+pub(super) fn is_classic(config: &ClientConfig) -> bool {
+    config.get("group.protocol").is_none_or(|protocol| protocol.eq_ignore_ascii_case("classic"))
+}
+
+/// `max_batch_bytes` is what the smallest target topic takes.
+pub(super) fn producer(
+    connection: &Connection,
+    transactional_id: Option<&str>,
+    max_batch_bytes: usize,
+) -> ClientConfig {
+    let mut config = layered(connection, transactional_id.unwrap_or("onceflow"), PRODUCER, &connection.producer);
+    // An eighth is left for the batch's header, and for data that grows when compressed.
+    let fitting = (max_batch_bytes - max_batch_bytes / 8).saturating_sub(61).max(1);
+    let wanted = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(1_000_000);
+    config.set("batch.size", fitting.min(wanted).to_string());
+    // One record may pass a topic's limit and still fit once compressed: the broker decides.
+    config.set("message.max.bytes", "100000000");
+    config.extend(transactional_id.map(|id| ("transactional.id".to_owned(), id.to_owned())));
+    config
+}

@@ -1,0 +1,133 @@
+//! Ways in which the topics that exist would let a stage down.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{Topics, names};
+use crate::kafka::TopicFacts;
+use crate::plan::{Output, Stage};
+
+/// Our headers on a dead letter, at their longest.
+const LETTER_OVERHEAD: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// The stage does not start.
+    Error,
+    Warning,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub message: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; {}", self.message, self.fix)
+    }
+}
+
+/// Errors come first.
+pub fn audit(stages: &[&Stage], topics: &Topics, brokers: usize) -> Vec<Finding> {
+    let mut findings = Findings::default();
+    let used: BTreeSet<_> = names(stages.iter().copied()).collect();
+    let missing: Vec<_> = used.iter().copied().filter(|name| !topics.contains_key(*name)).collect();
+    if !missing.is_empty() {
+        let fix = "create them with `onceflow topics apply FILE`, or run with `--create-topics`";
+        findings.add(Severity::Error, format!("these topics do not exist: {}", missing.join(", ")), fix);
+    }
+    for (name, facts) in used.iter().filter_map(|name| topics.get_key_value(*name)) {
+        findings.durability(name, facts, brokers);
+    }
+    for stage in stages {
+        findings.stage(stage, topics);
+    }
+    findings.0.into_iter().collect()
+}
+
+#[derive(Default)]
+struct Findings(BTreeSet<Finding>);
+
+type Topic<'t> = (&'t String, &'t TopicFacts);
+
+impl Findings {
+    fn add(&mut self, severity: Severity, message: String, fix: impl Into<String>) {
+        self.0.insert(Finding { severity, message, fix: fix.into() });
+    }
+
+    fn durability(&mut self, name: &str, facts: &TopicFacts, brokers: usize) {
+        if facts.replicas < brokers.min(3) {
+            let message = format!("{name} has a replication factor of {} on {brokers} brokers", facts.replicas);
+            self.add(Severity::Warning, message, "raise it, or a lost broker loses committed records");
+        } else if facts.replicas >= 3 && facts.number("min.insync.replicas") == Some(1) {
+            self.add(
+                Severity::Warning,
+                format!("{name} counts a write that one replica has"),
+                "set min.insync.replicas=2",
+            );
+        }
+        if facts.config.get("unclean.leader.election.enable").is_some_and(|enabled| enabled == "true") {
+            let message = format!("{name} may elect a leader that lacks committed records");
+            self.add(Severity::Warning, message, "set unclean.leader.election.enable=false");
+        }
+    }
+
+    fn stage(&mut self, stage: &Stage, topics: &Topics) {
+        let output = |output| topics.get_key_value(stage.topic(output));
+        if let Some((name, control)) = output(Output::CONTROL)
+            && control.config.get("cleanup.policy").is_some_and(|policy| policy != "compact")
+        {
+            let message = format!("retention would delete the pauses and manifests in {name}");
+            self.add(Severity::Error, message, "set its cleanup.policy=compact");
+        }
+        for topic in &stage.source.topics {
+            let Some(source @ (source_name, source_facts)) = topics.get_key_value(&topic.name) else { continue };
+            if let Some(letters) = output(topic.dead_letters) {
+                self.dead_letters(source, letters);
+            }
+            for (name, target) in stage.targets().filter_map(|target| output(target.output)) {
+                if target.max_bytes() < source_facts.max_bytes() {
+                    let message =
+                        format!("{name} takes smaller records than {source_name}, and larger ones are dead-lettered");
+                    self.add(
+                        Severity::Warning,
+                        message,
+                        format!("set its max.message.bytes={}", source_facts.max_bytes()),
+                    );
+                }
+            }
+        }
+    }
+
+    fn dead_letters(&mut self, (source_name, source): Topic<'_>, (name, letters): Topic<'_>) {
+        if letters.is_compacted() {
+            let message = format!("{name} is compacted, and would keep only the last dead letter of each key");
+            self.add(Severity::Error, message, "set its cleanup.policy=delete");
+        }
+        let needed = source.max_bytes() + LETTER_OVERHEAD;
+        if letters.max_bytes() < needed {
+            let message = format!(
+                "the largest records of {source_name} do not fit {name}, which then gets only a pointer to them"
+            );
+            self.add(Severity::Warning, message, format!("set its max.message.bytes={needed} or more"));
+        }
+        if letters.retention_ms().is_some_and(|kept| source.retention_ms().is_none_or(|source| kept <= source)) {
+            let message = format!("{name} keeps records no longer than {source_name}");
+            self.add(Severity::Warning, message, "raise its retention.ms, so that there is time to mend a dead letter");
+        }
+        if letters.partitions < source.partitions {
+            let message = format!("{name} has fewer partitions than {source_name}");
+            self.add(
+                Severity::Warning,
+                message,
+                format!("give it {}, so that a letter keeps its partition", source.partitions),
+            );
+        }
+    }
+}
