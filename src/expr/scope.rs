@@ -25,6 +25,7 @@ pub struct Slot(usize);
 
 impl Slot {
     /// The slot of a scope's `n`th declaration, counted from 0.
+    #[cfg(test)]
     pub const fn nth(n: usize) -> Slot {
         Slot(n)
     }

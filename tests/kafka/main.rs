@@ -1,5 +1,14 @@
-//! The built binary against real Apache Kafka.
+//! The built binary, against real Apache Kafka wherever a command needs one.
 
 mod checker;
+mod commands;
+mod connecting;
+mod crashes;
+mod dead_letters;
 mod dev;
+mod docs;
+mod lifecycle;
+mod offline;
+mod offsets;
+mod records;
 mod support;

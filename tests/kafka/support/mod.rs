@@ -8,6 +8,7 @@ mod project;
 pub mod reading;
 mod record;
 mod secure;
+mod stage;
 mod topics;
 mod writing;
 
@@ -21,6 +22,7 @@ pub use process::Copy;
 pub use project::Project;
 pub use record::Record;
 pub use secure::Mechanism;
+pub use stage::Stage;
 
 /// How long anything may take. Only a failing test waits it out, so it allows for a crowded machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -1,6 +1,8 @@
 //! Creating and changing topics. Each call returns once clients can see its effect.
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
@@ -24,6 +26,24 @@ impl Kafka {
     pub fn delete_topic(&self, topic: &str) {
         block_on(self.admin().delete_topics(&[topic], &patiently())).unwrap().remove(0).unwrap();
         self.wait_for_partitions(topic, 0);
+    }
+
+    /// Replaces all of the topic's settings.
+    pub fn set_config(&self, topic: &str, configs: &[(&str, &str)]) {
+        let specifier = ResourceSpecifier::Topic(topic);
+        let change = AlterConfig { specifier, entries: configs.iter().copied().collect() };
+        block_on(self.admin().alter_configs([&change], &patiently())).unwrap().remove(0).unwrap();
+        wait_until("the broker has the new settings", || {
+            let now = block_on(self.admin().describe_configs([&specifier], &patiently())).unwrap().remove(0).unwrap();
+            configs.iter().all(|(name, value)| now.get(name).unwrap().value.as_deref() == Some(value))
+        });
+    }
+
+    /// Deletes its offsets too, as their expiry would.
+    pub fn delete_group(&self, group: &str) {
+        wait_until("the group is empty", || {
+            block_on(self.admin().delete_groups(&[group], &patiently())).unwrap()[0].is_ok()
+        });
     }
 
     /// Grows the topic to `total` partitions.

@@ -1,0 +1,48 @@
+use super::{header, record, settle, stage, written};
+use crate::record::{Header, Record};
+
+const POLICIES: [&str; 4] = ["{}", "{redact: true}", "{envelope: json}", "{envelope: json, redact: true}"];
+
+fn letter(policy: &str) -> (String, Vec<u8>) {
+    let stage = stage(&format!("on_error: {{dead_letter: {policy}}}"));
+    let headers = [header("n", b"\0\xff"), Header { name: b"x-attempt", value: None }];
+    let (_, effects) = settle(&stage, &Record { key: Some(b"\xff"), headers: &headers, ..record("oops") });
+    (written(&stage, &effects).remove(0).replace(&stage.version, "VERSION"), effects.get(0).value.unwrap().to_vec())
+}
+
+#[test]
+fn version_1_is_written_as_its_golden_file() {
+    let letters: String = POLICIES.iter().map(|policy| letter(policy).0 + "\n").collect();
+    assert!(letters == include_str!("../../../tests/golden/dead-letter-v1.txt"), "\n{letters}");
+}
+
+#[test]
+fn envelopes_follow_their_schema() {
+    let schema = serde_json::from_str(include_str!("../../../schemas/dead-letter.schema.json")).unwrap();
+    for policy in &POLICIES[2..] {
+        jsonschema::validate(&schema, &serde_json::from_slice(&letter(policy).1).unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn a_record_that_fails_50_times_has_one_set_of_our_headers() {
+    let stage = stage("");
+    let (_, mut effects) = settle(&stage, &Record { headers: &[header("x-step", b"mine")], ..record("oops") });
+    let first = written(&stage, &effects);
+    for _ in 1..50 {
+        let headers: Vec<_> = effects.get(0).headers().collect();
+        effects = settle(&stage, &Record { headers: &headers, ..record("oops") }).1;
+    }
+    assert_eq!(written(&stage, &effects), first);
+    assert!(first[0].contains("oops x-step=mine x-letter-version=1"));
+}
+
+#[test]
+fn a_message_is_bounded() {
+    let stage = stage(&format!("steps: [require: {{that: 1 > 2, message: a{}}}]", "é".repeat(5000)));
+    let (_, effects) = settle(&stage, &record("1"));
+    assert_eq!(
+        effects.get(0).headers().find(|header| header.name == b"x-ex-message").unwrap().value.unwrap().len(),
+        1023
+    );
+}

@@ -1,0 +1,75 @@
+//! Tasks built from topology files, as users write them.
+
+mod letters;
+mod public_data;
+mod steps;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bumpalo::Bump;
+
+use super::{Context, Effects, Outcome, Task, TopicRules};
+use crate::plan::Stage;
+use crate::record::{Header, NextOffset, Partition, Record};
+use crate::topology::{self, Reach};
+
+const NOW_MS: i64 = 1_772_359_207_007;
+
+/// `body` has the stage's lines. Unless they say otherwise, it reads `in` and writes `out`.
+fn stage(body: &str) -> Arc<Stage> {
+    let defaults =
+        ["from: in", "to: out"].into_iter().filter(|line| !body.lines().any(|own| own.starts_with(&line[..3])));
+    let body: String = defaults.chain(body.lines()).map(|line| format!("    {line}\n")).collect();
+    let plan = topology::compile(
+        &format!("name: t\nstages:\n  s:\n{body}"),
+        Path::new("t.yaml"),
+        Arc::default(),
+        Reach::Offline,
+    );
+    plan.unwrap_or_else(|mistakes| panic!("{mistakes}")).stages.remove(0)
+}
+
+fn record(value: &str) -> Record<'_> {
+    Record { offset: 7, timestamp: Some(NOW_MS - 1000), key: Some(b"k"), value: Some(value.as_bytes()), headers: &[] }
+}
+
+fn header<'a>(name: &'a str, value: &'a [u8]) -> Header<'a> {
+    Header { name: name.as_bytes(), value: Some(value) }
+}
+
+fn settle(stage: &Arc<Stage>, record: &Record<'_>) -> (Outcome, Effects) {
+    let (arena, rules, mut effects) = (Bump::new(), vec![TopicRules::NONE; stage.outputs.len()], Effects::default());
+    let mut task = Task::open(Arc::clone(stage), Partition::new("in", 2), NextOffset(0));
+    let outcome = task.settle(record, None, Context { arena: &arena, now_ms: NOW_MS, rules: &rules }, &mut effects);
+    assert_eq!(task.frontier(), NextOffset(record.offset + 1));
+    (outcome, effects)
+}
+
+/// A line for each record written: its topic, key, value and headers.
+fn written(stage: &Stage, effects: &Effects) -> Vec<String> {
+    let show = |bytes: Option<&[u8]>| {
+        bytes.map_or("-".to_owned(), |bytes| {
+            str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned)
+        })
+    };
+    let line = |at| {
+        let record = effects.get(at);
+        let headers: String =
+            record.headers().map(|header| format!(" {}={}", show(Some(header.name)), show(header.value))).collect();
+        format!("{} {} {}{headers}", stage.topic(record.address.output), show(record.key), show(record.value))
+    };
+    (0..effects.len()).map(line).collect()
+}
+
+/// What is written, or the step and message of the one dead letter.
+fn outcome(body: &str, record: &Record<'_>) -> Result<Vec<String>, String> {
+    let stage = stage(body);
+    match settle(&stage, record) {
+        (Outcome::DeadLetter(failure, _), effects) => {
+            assert_eq!(effects.len(), 1, "a failed attempt leaves only its letter");
+            Err(format!("{}: {}", failure.step(), failure.message()))
+        }
+        (_, effects) => Ok(written(&stage, &effects)),
+    }
+}

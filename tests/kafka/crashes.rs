@@ -1,0 +1,130 @@
+//! The promise under killed and frozen processes.
+
+use std::thread;
+use std::time::Duration;
+
+use crate::support::{Copy, Kafka, Orders, Stage, wait_until};
+
+/// Shorter than the defaults, so that each fault can outlast them.
+const QUICK: &str = "consumer: {session.timeout.ms: 3000, heartbeat.interval.ms: 300}
+producer: {transaction.timeout.ms: 4000}";
+
+/// Small transactions, so that a fault is likely to meet one in progress.
+fn shop<'k>(kafka: &'k Kafka, settings: &str) -> Stage<'k> {
+    let stage = Stage::new(kafka, 6, "");
+    stage.rewrite(settings, &format!("steps: {}\ncommit: {{max_records: 200}}", Orders::STEPS));
+    stage.project.run("topics apply topology.yaml").succeeded();
+    stage
+}
+
+/// Sends the orders in instalments, so that every fault finds work under way.
+struct Feed<'s> {
+    stage: &'s Stage<'s>,
+    orders: Orders,
+    sent: u64,
+}
+
+impl Feed<'_> {
+    /// Returns once the copies have begun on these orders.
+    fn more(&mut self, count: u64) {
+        let progress = self.stage.kafka.progress(&self.stage.group, &self.stage.input);
+        self.stage.send(self.orders.some_records(self.sent..self.sent + count));
+        self.sent += count;
+        let before = progress.total();
+        wait_until("the copies make progress", || progress.total() > before || before == self.sent);
+    }
+
+    fn wait_for_all(&self) {
+        let progress = self.stage.kafka.progress(&self.stage.group, &self.stage.input);
+        wait_until("every order so far has settled", || progress.total() == self.sent);
+    }
+
+    fn finish(mut self, copies: &mut [Copy]) {
+        self.more(self.orders.count - self.sent);
+        self.wait_for_all();
+        copies.iter_mut().for_each(|copy| assert!(copy.terminate().success()));
+        self.orders.assert_settled(self.stage.kafka, &self.stage.input, &self.stage.output);
+    }
+}
+
+#[test]
+fn two_copies_settle_200_000_orders_once_through_kills_and_freezes() {
+    let kafka = Kafka::private();
+    let stage = shop(&kafka, QUICK);
+    let mut feed = Feed { stage: &stage, orders: Orders { count: 200_000, customers: 2_000 }, sent: 0 };
+    let names = ["a", "b"];
+    let mut copies = names.map(|name| stage.start(name));
+    let mut random = fastrand::Rng::with_seed(3);
+
+    for round in 0..10 {
+        let victim = round % 2;
+        copies[victim].wait_for_log("task started", 1);
+        feed.more(12_000);
+        thread::sleep(Duration::from_millis(random.u64(..40)));
+        copies[victim].kill9();
+        copies[victim] = stage.start(names[victim]);
+    }
+
+    for victim in [0, 1] {
+        copies[victim].wait_for_log("task started", 1);
+        feed.more(15_000);
+        copies[victim].freeze();
+        // Only the other copy, having taken over all partitions, can settle these.
+        stage.send(feed.orders.some_records(feed.sent..feed.sent + 1_000));
+        feed.sent += 1_000;
+        feed.wait_for_all();
+        let started = copies[victim].log().matches("task started").count();
+        copies[victim].thaw();
+        copies[victim].wait_for_log("task started", started + 1);
+    }
+
+    feed.more(30_000);
+    kafka.freeze();
+    wait_until("a copy gives its transaction up", || {
+        copies.iter().any(|copy| copy.log().contains("did not take") || copy.log().contains("waiting for Kafka"))
+    });
+    thread::sleep(Duration::from_secs(4));
+    for copy in &copies {
+        assert!(copy.peak_rss_bytes() < 200 << 20, "an outage must not fill memory");
+    }
+    kafka.thaw();
+
+    feed.finish(&mut copies);
+}
+
+/// Every change of membership moves partitions while transactions are open on them.
+fn scale_up_and_down(settings: &str) {
+    let stage = shop(Kafka::shared(), settings);
+    let mut feed = Feed { stage: &stage, orders: Orders { count: 40_000, customers: 300 }, sent: 0 };
+    let mut copies = vec![stage.start("first")];
+    for round in 0..3 {
+        copies.push(stage.start(&format!("later-{round}")));
+        feed.more(6_000);
+        copies[1].wait_for_log("task started", 1);
+        feed.more(6_000);
+        assert!(copies.remove(0).terminate().success());
+    }
+    feed.finish(&mut copies);
+}
+
+#[test]
+fn copies_come_and_go_under_load() {
+    scale_up_and_down(QUICK);
+}
+
+#[test]
+fn copies_come_and_go_under_the_consumer_protocol() {
+    scale_up_and_down("consumer: {group.protocol: consumer}");
+}
+
+#[test]
+fn of_two_copies_with_one_id_the_older_exits_and_says_why() {
+    let stage = shop(Kafka::shared(), "");
+    let mut feed = Feed { stage: &stage, orders: Orders { count: 10_000, customers: 100 }, sent: 0 };
+    let mut older = stage.start("twin");
+    feed.more(8_000);
+    let newer = stage.start("twin");
+    assert_eq!(older.wait().code(), Some(1));
+    assert!(older.log().contains("Give each copy its own `--instance`"));
+    feed.finish(&mut [newer]);
+}
