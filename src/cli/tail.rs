@@ -127,7 +127,7 @@ impl Log {
                     Ok(Some((number as usize, NextOffset(record.offset + 1))))
                 }
                 Fetch::End(partition, next) => Ok(Some((partition.number as usize, next))),
-                Fetch::OutOfRange(partition) => {
+                Fetch::OutOfRange(partition) | Fetch::Truncated(partition, _) => {
                     bail!("records of {partition} were deleted while we read it; try again")
                 }
                 Fetch::Stuck(error) => Err(error.into()),

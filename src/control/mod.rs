@@ -33,6 +33,8 @@ struct View {
     position: i64,
     entries: HashMap<String, Entry>,
     paused: HashMap<String, Arc<AtomicBool>>,
+    /// Why it can no longer be trusted. Kept, since any thread may be the one to find out.
+    broken: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,10 +45,8 @@ pub enum ControlError {
     Write(#[from] CommitError),
     #[error("cannot read {0} to its end in time; a transaction may be hanging on it")]
     Behind(Partition),
-    #[error("cannot read {partition} at offset {offset}: {cause}")]
-    Unreadable { partition: Partition, offset: i64, cause: records::Unreadable },
-    #[error("{0} was emptied or created again while in use; start this copy again")]
-    Replaced(Partition),
+    #[error("cannot follow {0}: {1}")]
+    Broken(Partition, String),
 }
 
 impl ControlError {
@@ -54,7 +54,7 @@ impl ControlError {
         match self {
             ControlError::Kafka(error) => error.is_permanent(),
             ControlError::Write(_) | ControlError::Behind(_) => false,
-            ControlError::Unreadable { .. } | ControlError::Replaced(_) => true,
+            ControlError::Broken(..) => true,
         }
     }
 }
@@ -104,8 +104,11 @@ impl Control {
     pub fn refresh(&self) -> Result<(), ControlError> {
         self.probe.drain_notices();
         let mut view = self.view();
-        while self.reader.poll(Duration::ZERO, |fetch| view.take(fetch, &self.partition)).transpose()?.is_some() {}
-        Ok(())
+        while view.broken.is_none() {
+            let Some(taken) = self.reader.poll(Duration::ZERO, |fetch| view.take(fetch)) else { break };
+            view.broken = taken.err();
+        }
+        view.broken.clone().map_or(Ok(()), |why| Err(ControlError::Broken(self.partition.clone(), why)))
     }
 
     pub fn write(&self, entry: &Entry) -> Result<(), ControlError> {
@@ -150,23 +153,22 @@ impl Control {
 }
 
 impl View {
-    fn take(&mut self, fetch: Fetch<'_>, partition: &Partition) -> Result<(), ControlError> {
+    fn take(&mut self, fetch: Fetch<'_>) -> Result<(), String> {
         let record = match fetch {
             Fetch::Record(message) => message.record(),
             Fetch::End(_, next) => {
                 self.position = next.0;
                 return Ok(());
             }
-            Fetch::OutOfRange(_) => return Err(ControlError::Replaced(partition.clone())),
-            Fetch::Stuck(error) => return Err(error.into()),
+            Fetch::OutOfRange(_) | Fetch::Truncated(..) => {
+                return Err("it lost records, or was created again, while in use; start this copy again".into());
+            }
+            Fetch::Stuck(error) => return Err(error.to_string()),
             Fetch::Notice => return Ok(()),
         };
         let key = String::from_utf8_lossy(record.key.unwrap_or_default()).into_owned();
-        let entry = Entry::decode(&key, record.value).map_err(|cause| ControlError::Unreadable {
-            partition: partition.clone(),
-            offset: record.offset,
-            cause,
-        })?;
+        let entry =
+            Entry::decode(&key, record.value).map_err(|cause| format!("at offset {}, {cause}", record.offset))?;
         if let Some(stage) = records::stage_of_pause(&key) {
             let paused = matches!(&entry, Some(Entry::Pause(pause)) if pause.paused);
             self.paused.entry(stage.to_owned()).or_default().store(paused, Ordering::Relaxed);

@@ -45,8 +45,11 @@ impl Drain {
             Ok(Watched { run: Arc::clone(run), offsets, goal: None, progress: Progress::default(), drained: false })
         };
         let mut drain = Drain { stages: runs.iter().map(watch).collect::<Result<_, EngineError>>()? };
-        drain.is_done()?;
-        Ok(drain)
+        // Takes the first stages' ends now. If Kafka does not answer, the next call does.
+        match drain.is_done() {
+            Err(error) if !error.is_passing() => Err(error),
+            _ => Ok(drain),
+        }
     }
 
     pub fn is_done(&mut self) -> Result<bool, EngineError> {

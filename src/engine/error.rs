@@ -53,6 +53,8 @@ pub enum EngineError {
     Unwritable { topic: String, cause: ClientError },
     #[error("stage `{stage}` is paused: {reason}.\nGo on with `onceflow resume FILE --stage {stage}`.")]
     Paused { stage: String, reason: String },
+    #[error("stopped before the input had drained")]
+    NotDrained,
     #[error("cannot start a thread: {0}")]
     Thread(#[from] io::Error),
     #[error("{0} failed on a bug in onceflow. Nothing is lost, and it is safe to start again.")]

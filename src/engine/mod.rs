@@ -13,8 +13,8 @@ mod totals;
 mod worker;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -41,8 +41,6 @@ pub struct Options {
     pub instance: Option<String>,
     pub data_dir: PathBuf,
 }
-
-type Workers = Vec<(String, JoinHandle<Result<(), EngineError>>)>;
 
 /// Runs until `stop` is set, the input has drained, or a worker fails. `stages` are in flow order.
 pub fn run(
@@ -75,26 +73,32 @@ pub fn run(
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
 
-    let mut workers = Workers::new();
+    let (reports, results) = mpsc::channel();
+    let mut workers = Vec::new();
     for (at, committer, reader, id) in parts {
         let worker = Worker::new(&id, Arc::clone(&runs[at]), reader, committer, Arc::clone(stop))?;
-        workers.push((id, spawn("worker", move || worker.run())?));
+        let (reports, stop) = (reports.clone(), Arc::clone(stop));
+        let report = move |result| {
+            _ = reports.send(result);
+            stop.store(true, Ordering::Relaxed);
+        };
+        workers.push(spawn("worker", move || worker.run(report))?);
     }
-    let watched = watch(&runs, &workers, drain, stop, show);
+    let watched = watch(&runs, drain, stop, show);
     stop.store(true, Ordering::Relaxed);
-    let ended = join(workers);
+    wait_for(&workers);
     runs.iter().for_each(|run| run.totals.log_at_end());
-    ended.and(watched)
+    results.try_iter().chain([watched]).collect()
 }
 
 fn watch(
     runs: &[Arc<StageRun>],
-    workers: &Workers,
+
     mut drain: Option<Drain>,
     stop: &AtomicBool,
     show: impl Fn(Progress),
 ) -> Result<(), EngineError> {
-    let mut checked = Instant::now();
+    let (mut checked, draining) = (Instant::now(), drain.is_some());
     let mut tick = || -> Result<bool, EngineError> {
         runs[0].cluster.drain_notices();
         runs[0].control.refresh()?;
@@ -107,33 +111,25 @@ fn watch(
         show(drain.progress());
         Ok(done)
     };
-    while !stop.load(Ordering::Relaxed) && !workers.iter().any(|(_, worker)| worker.is_finished()) {
+    while !stop.load(Ordering::Relaxed) {
         match tick() {
-            Ok(true) => break,
+            Ok(true) => return Ok(()),
             Err(error) if !error.is_passing() => return Err(error),
             _ => std::thread::sleep(TICK),
         }
     }
-    Ok(())
+    if draining { Err(EngineError::NotDrained) } else { Ok(()) }
 }
 
 /// A client can hang while it closes, so stopping has a deadline of its own.
-fn join(workers: Workers) -> Result<(), EngineError> {
-    let (deadline, mut result) = (Instant::now() + STOP_TIMEOUT, Ok(()));
-    for (id, worker) in workers {
-        while !worker.is_finished() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(5));
+fn wait_for(workers: &[JoinHandle<()>]) {
+    let deadline = Instant::now() + STOP_TIMEOUT;
+    while !workers.iter().all(JoinHandle::is_finished) {
+        if Instant::now() > deadline {
+            return tracing::warn!("Kafka does not answer; stopping without it. What is not committed is read again");
         }
-        if worker.is_finished() {
-            result = result.and(worker.join().unwrap_or(Err(EngineError::Panicked(id))));
-        } else {
-            tracing::warn!(
-                worker = id,
-                "Kafka does not answer; stopping without it. What is not committed is read again"
-            );
-        }
+        std::thread::sleep(Duration::from_millis(5));
     }
-    result
 }
 
 fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> std::io::Result<JoinHandle<T>> {

@@ -89,6 +89,8 @@ impl Cluster {
                     Content::Log { facility, text, .. } if facility == "FAIL" => {
                         cause = ClientError::new(Code::BrokerTransportFailure, text);
                     }
+                    Content::Error(error, _) if error.code != Code::AllBrokersDown => cause = error,
+                    Content::Log { facility, text, .. } => tracing::debug!(facility, "{text}"),
                     _ => {}
                 }
             }

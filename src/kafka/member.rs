@@ -2,11 +2,10 @@
 //! [`Reader`](super::Reader) fetches them, which keeps librdkafka from choosing a start offset and
 //! from throwing its prefetch away at every rebalance.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::native::{Content, Generation, Native};
 use super::{ClientError, notices, settings};
@@ -19,6 +18,9 @@ pub struct Member {
     classic: bool,
     /// The member id and generation of the last assignment.
     confirmed: Option<(String, i32)>,
+    held: usize,
+    /// Whether the change that the group waits on is an assignment.
+    unacknowledged: Option<bool>,
 }
 
 /// The group waits for [`Member::acknowledge`] before it goes on.
@@ -48,12 +50,12 @@ impl Member {
             config.set("group.instance.id", id);
         }
         let native = Native::new(config.set("group.id", group).create()?, BaseConsumer::client);
-        let member = Member { native, topics, classic, confirmed: None };
+        let member = Member { native, topics, classic, confirmed: None, held: 0, unacknowledged: None };
         member.subscribe()?;
         Ok(member)
     }
 
-    fn subscribe(&self) -> Result<(), ClientError> {
+    pub fn subscribe(&self) -> Result<(), ClientError> {
         Ok(self.native.client.subscribe(&self.topics.iter().map(String::as_str).collect::<Vec<_>>())?)
     }
 
@@ -64,35 +66,42 @@ impl Member {
                 Content::Assign => {
                     let now = self.standing().map(|(_, id, number)| (id, number));
                     let continuity = continuity(self.confirmed.as_ref(), now.as_ref(), self.classic);
+                    let partitions = event.partitions();
                     self.confirmed = now.or(self.confirmed.take());
-                    return Ok(Some(Change::Assigned(event.partitions(), continuity)));
+                    (self.held, self.unacknowledged) = (self.held + partitions.len(), Some(true));
+                    return Ok(Some(Change::Assigned(partitions, continuity)));
                 }
-                Content::Revoke if self.native.client.assignment_lost() => {
-                    self.confirmed = None;
-                    return Ok(Some(Change::Lost(event.partitions())));
+                Content::Revoke => {
+                    let (partitions, lost) = (event.partitions(), self.native.client.assignment_lost());
+                    self.confirmed.take_if(|_| lost);
+                    (self.held, self.unacknowledged) = (self.held.saturating_sub(partitions.len()), Some(false));
+                    return Ok(Some(if lost { Change::Lost(partitions) } else { Change::Revoked(partitions) }));
                 }
-                Content::Revoke => return Ok(Some(Change::Revoked(event.partitions()))),
                 Content::Error(error, _) if error.is_permanent() => return Err(error),
-                other => {
-                    if let Some((code, text)) = self.native.client.client().fatal_error() {
-                        return Err(ClientError::new(code, text));
-                    }
-                    notices::log(&other);
-                }
+                other => match self.native.fatal_error() {
+                    Some(error) => return Err(error),
+                    None => notices::log(&other),
+                },
             }
         }
         Ok(None)
     }
 
-    pub fn acknowledge(&self, change: &Change) -> Result<(), ClientError> {
+    /// Answers the last change, if that has not been done.
+    pub fn acknowledge(&mut self) -> Result<(), ClientError> {
         let (client, none) = (&self.native.client, TopicPartitionList::new());
-        let answered = match change {
-            Change::Assigned(..) => client.incremental_assign(&none),
-            Change::Revoked(_) | Change::Lost(_) => client.incremental_unassign(&none),
+        let answered = match self.unacknowledged.take() {
+            Some(true) => client.incremental_assign(&none),
+            Some(false) => client.incremental_unassign(&none),
+            None => Ok(()),
         };
-        answered.map_err(|error| {
-            client.client().fatal_error().map_or(error.into(), |(code, text)| ClientError::new(code, text))
-        })
+        answered.map_err(|error| self.native.fatal_error().unwrap_or(error.into()))
+    }
+
+    /// After its session times out, the client forgets its member id but may still send a heartbeat,
+    /// which the broker fences as if a twin had come.
+    pub fn has_timed_out(&self) -> bool {
+        self.native.generation().is_some_and(|generation| generation.member_id().is_empty())
     }
 
     /// What offsets may be committed with, unless our partitions may have had another owner since
@@ -112,30 +121,15 @@ impl Member {
     }
 
     /// Gives up all partitions. Merely closing would keep a static member's idle until it times out.
-    pub fn leave(&mut self, held: usize) -> Result<(), ClientError> {
+    pub fn leave(&mut self, give_up: impl Fn() -> bool) -> Result<(), ClientError> {
+        self.acknowledge()?;
+        self.native.fatal_error().map_or(Ok(()), Err)?;
         self.native.client.unsubscribe();
-        self.confirmed = None;
-        let (deadline, mut held) = (Instant::now() + Duration::from_secs(5), held);
-        while Instant::now() < deadline {
-            let Some(change) = self.poll(Duration::from_millis(20))? else {
-                if held == 0 {
-                    return Ok(());
-                }
-                continue;
-            };
-            held = match &change {
-                Change::Assigned(partitions, _) => held + partitions.len(),
-                Change::Revoked(partitions) | Change::Lost(partitions) => held.saturating_sub(partitions.len()),
-            };
-            self.acknowledge(&change)?;
+        while !give_up() && (self.poll(Duration::from_millis(20))?.is_some() || self.held > 0) {
+            self.acknowledge()?;
         }
-        Err(Code::OperationTimedOut.into())
-    }
-
-    /// Follows [`Member::leave`].
-    pub fn join_again(&mut self) -> Result<(), ClientError> {
         self.confirmed = None;
-        self.subscribe()
+        Ok(())
     }
 }
 

@@ -61,6 +61,13 @@ impl<C> Native<C> {
         unsafe { rd_kafka_queue_yield(self.queue.0) }
     }
 
+    /// The error that has finished this client, if one has.
+    pub fn fatal_error(&self) -> Option<ClientError> {
+        let mut reason = [0; 512];
+        let code = Code::from(unsafe { rd_kafka_fatal_error(self.handle.0, reason.as_mut_ptr(), reason.len()) });
+        (code != Code::NoError).then(|| ClientError::new(code, unsafe { text(reason.as_ptr()) }))
+    }
+
     pub fn generation(&self) -> Option<Generation> {
         let metadata = unsafe { rd_kafka_consumer_group_metadata(self.handle.0) };
         (!metadata.is_null()).then(|| Generation(Owned(metadata, rd_kafka_consumer_group_metadata_destroy)))

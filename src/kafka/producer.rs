@@ -15,6 +15,9 @@ use crate::record::{Header, NextOffset, Partition};
 /// How often a wait for deliveries looks for failures.
 const FLUSH_STEP: Duration = Duration::from_millis(20);
 
+/// A commit this slow may have been sent twice, even if no failure was logged.
+const SLOW_COMMIT: Duration = Duration::from_millis(500);
+
 pub struct Producer {
     native: Native<BaseProducer>,
     timeout: Duration,
@@ -126,7 +129,9 @@ impl Producer {
         // Flushing first also leaves the wait for the previous transaction's end to the quicker retry.
         self.flush()?;
         self.native.send_offsets(&offsets, from, self.timeout).map_err(|error| self.explain(error))?;
+        let asked = Instant::now();
         self.native.client.commit_transaction(self.timeout).map_err(|error| self.explain(error.into()))?;
+        self.disturbed |= asked.elapsed() > SLOW_COMMIT;
         self.serve()
     }
 
@@ -151,7 +156,7 @@ impl Producer {
                 Content::Undelivered(cause, tags) if cause.is_refusal() => {
                     return Err(CommitError::Refused { cause, tags });
                 }
-                Content::Undelivered(cause, _) => return Err(self.fatal_error().unwrap_or(cause).into()),
+                Content::Undelivered(cause, _) => return Err(self.native.fatal_error().unwrap_or(cause).into()),
                 other => {
                     self.disturbed |= match &other {
                         Content::Log { facility, .. } => facility == "FAIL" || facility == "REQTMOUT",
@@ -166,10 +171,6 @@ impl Producer {
 
     /// A call that fails only says that the transaction is spoilt. What spoilt it came earlier.
     fn explain(&mut self, error: ClientError) -> CommitError {
-        self.serve().err().unwrap_or_else(|| self.fatal_error().unwrap_or(error).into())
-    }
-
-    fn fatal_error(&self) -> Option<ClientError> {
-        self.native.client.client().fatal_error().map(|(code, text)| ClientError::new(code, text))
+        self.serve().err().unwrap_or_else(|| self.native.fatal_error().unwrap_or(error).into())
     }
 }

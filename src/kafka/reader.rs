@@ -1,6 +1,6 @@
 //! Reads partitions from offsets that we name. It joins no group, so it never picks an offset by itself.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -10,6 +10,8 @@ use super::native::{Content, Message, Native};
 use super::{Bound, ClientError, notices, offset_list, settings};
 use crate::plan::Connection;
 use crate::record::{NextOffset, Partition};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Reader(Native<BaseConsumer>);
 
@@ -26,6 +28,8 @@ pub enum Fetch<'e> {
     End(Partition, NextOffset),
     /// The position is no longer in the log, and the partition has stopped.
     OutOfRange(Partition),
+    /// A new leader's log differs from what was read below this offset, and the partition has stopped.
+    Truncated(Partition, i64),
     /// Reading cannot go on until a person acts.
     Stuck(ClientError),
     /// The client's own business, already logged.
@@ -82,9 +86,15 @@ impl Reader {
         bound: Bound,
         wait: Duration,
     ) -> Result<Vec<NextOffset>, ClientError> {
-        let look_up = |time| {
+        let deadline = Instant::now() + wait;
+        let look_up = |time| loop {
             let asked = offset_list(partitions.iter().map(|partition| (partition, time)))?;
-            answers(partitions, &self.0.client.offsets_for_times(asked, wait)?)
+            let list = self.0.client.offsets_for_times(asked, wait).map_err(ClientError::from);
+            match list.and_then(|list| answers(partitions, &list)) {
+                // A new partition, or one whose leader is moving, answers a moment later.
+                Err(error) if !error.is_permanent() && Instant::now() < deadline => std::thread::sleep(RETRY_PAUSE),
+                answer => return answer,
+            }
         };
         let found = match bound {
             Bound::Start => look_up(Offset::Beginning)?,
@@ -117,10 +127,10 @@ fn sort(content: Content<'_>) -> Fetch<'_> {
         Content::Error(error, Some((partition, offset))) if error.code == Code::PartitionEOF => {
             Fetch::End(partition, NextOffset(offset))
         }
-        Content::Error(error, Some((partition, _)))
-            if matches!(error.code, Code::AutoOffsetReset | Code::LogTruncation) =>
-        {
-            Fetch::OutOfRange(partition)
+        Content::Error(error, Some((partition, offset))) if error.code == Code::AutoOffsetReset => {
+            // The two have one code.
+            let truncated = error.to_string().contains("log truncation");
+            if truncated { Fetch::Truncated(partition, offset) } else { Fetch::OutOfRange(partition) }
         }
         // librdkafka steps over a batch whose checksum is wrong, which would lose its records.
         Content::Error(error, Some((partition, offset))) if error.is_permanent() || error.code == Code::BadMessage => {

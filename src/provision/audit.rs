@@ -62,6 +62,10 @@ impl Findings {
     }
 
     fn durability(&mut self, name: &str, facts: &TopicFacts, brokers: usize) {
+        if facts.config.is_empty() {
+            let message = format!("the settings of {name} cannot be read, and so are not checked");
+            self.add(Severity::Warning, message, "allow DescribeConfigs on it");
+        }
         if facts.replicas < brokers.min(3) {
             let message = format!("{name} has a replication factor of {} on {brokers} brokers", facts.replicas);
             self.add(Severity::Warning, message, "raise it, or a lost broker loses committed records");

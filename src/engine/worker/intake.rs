@@ -41,6 +41,7 @@ pub enum Interruption {
     /// The stage must pause, for this reason.
     Halt(String),
     OutOfRange(Partition),
+    Truncated(Partition, i64),
 }
 
 impl Intake {
@@ -93,6 +94,7 @@ impl Intake {
                     Ok(None)
                 }
                 Fetch::OutOfRange(partition) => Ok(Some(Interruption::OutOfRange(partition))),
+                Fetch::Truncated(partition, offset) => Ok(Some(Interruption::Truncated(partition, offset))),
                 Fetch::Stuck(error) => Err(error),
                 Fetch::Notice => Ok(None),
             });

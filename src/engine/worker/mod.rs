@@ -8,9 +8,10 @@ mod group;
 mod intake;
 mod seats;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::EngineError;
 use super::committer::Committer;
@@ -18,12 +19,15 @@ use super::startup::StageRun;
 use crate::control::Pause;
 use crate::kafka::{Member, Reader};
 use crate::plan::AfterDeadLetter;
+use crate::record::Partition;
 use commits::Commits;
 use intake::{Intake, Interruption};
 use seats::Seats;
 
 /// The longest that the loop waits before it looks at the group and the stop flag again.
 const TICK: Duration = Duration::from_millis(50);
+
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Worker {
     id: String,
@@ -45,10 +49,9 @@ impl Worker {
         committer: Committer,
         stop: Arc<AtomicBool>,
     ) -> Result<Worker, EngineError> {
-        let sources = run.stage.source.topics.iter().map(|source| source.name.clone()).collect();
         Ok(Worker {
             id: id.to_owned(),
-            member: Member::join(&run.cluster.connection, id, &run.stage.group, sources)?,
+            member: group::join(id, &run)?,
             must_rejoin: run.must_rejoin,
             paused: false,
             seats: Seats::new(id, Arc::clone(&run), Arc::clone(&reader)),
@@ -59,15 +62,15 @@ impl Worker {
         })
     }
 
-    pub fn run(mut self) -> Result<(), EngineError> {
-        let result = self.work();
+    /// Gives its result to `report` before it closes its clients, which can hang.
+    pub fn run(mut self, report: impl FnOnce(Result<(), EngineError>)) {
+        let worked = catch_unwind(AssertUnwindSafe(|| self.work()));
+        report(worked.unwrap_or_else(|_| Err(EngineError::Panicked(self.id.clone()))));
         // Leaving lets the others take over at once. Should it fail, they do when the session ends.
-        if !matches!(result, Err(EngineError::Displaced(_)))
-            && let Err(error) = self.member.leave(self.seats.len())
-        {
+        let deadline = Instant::now() + LEAVE_TIMEOUT;
+        if let Err(error) = self.member.leave(|| Instant::now() > deadline) {
             tracing::debug!(worker = self.id, cause = %error, "could not leave the group");
         }
-        result
     }
 
     fn work(&mut self) -> Result<(), EngineError> {
@@ -84,6 +87,9 @@ impl Worker {
                 Some(Interruption::Idle) => self.commit_if_due(true),
                 None => self.commit_if_due(false),
                 Some(Interruption::Halt(reason)) => self.halt(reason)?,
+                Some(Interruption::Truncated(partition, offset)) => {
+                    return Err(self.halt_for_truncation(&partition, offset));
+                }
                 Some(Interruption::OutOfRange(partition)) => {
                     tracing::warn!(worker = self.id, %partition, "the position is no longer in the log");
                     self.commit_and_close()?;
@@ -119,5 +125,19 @@ impl Worker {
             return Err(EngineError::Paused { stage, reason });
         }
         Ok(())
+    }
+
+    /// Other records may now stand at offsets that we have passed. A restart would not notice, so it must find a pause.
+    fn halt_for_truncation(&self, partition: &Partition, offset: i64) -> EngineError {
+        let stage = self.run.stage.name.clone();
+        let reason = format!(
+            "{partition} lost records below offset {offset} that were already read, and may hold others in their \
+             place; to read those, set the group's offset back first"
+        );
+        let written = self.run.control.write(&Pause::now(&stage, true, reason.clone()));
+        if let Err(error) = written {
+            tracing::error!(worker = self.id, cause = %error, "could not record the pause");
+        }
+        EngineError::Paused { stage, reason }
     }
 }

@@ -63,8 +63,8 @@ impl Seats {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.seats.len()
+    pub fn is_empty(&self) -> bool {
+        self.seats.is_empty()
     }
 
     pub fn partition(&self, seat: usize) -> &Partition {
@@ -105,6 +105,8 @@ impl Seats {
     pub fn open(&mut self, batch: &mut Batch) -> Result<(), EngineError> {
         for inquiry in std::mem::take(&mut self.inquiries) {
             match inquiry.answer.try_recv() {
+                // The inquiry itself may have brought news of a pause.
+                Ok(_) if self.run.paused.load(Ordering::Relaxed) => return self.close(|_| false),
                 Ok(answer) => self.start_tasks(&inquiry.partitions, answer, batch)?,
                 Err(TryRecvError::Empty) => self.inquiries.push(inquiry),
                 Err(TryRecvError::Disconnected) => return Err(EngineError::Panicked(self.worker.clone())),
@@ -136,8 +138,6 @@ impl Seats {
         batch: &mut Batch,
     ) -> Result<(), EngineError> {
         let openings = match answer {
-            // The inquiry itself may have brought news of a pause.
-            Ok(_) if self.run.paused.load(Ordering::Relaxed) => return self.close(|_| false),
             Ok(openings) => openings,
             Err(error) if error.is_passing() => {
                 tracing::warn!(worker = self.worker, cause = %error, "cannot find where to start; trying again");
@@ -148,6 +148,7 @@ impl Seats {
         };
         let mut openings = openings.into_iter();
         for seat in self.seats.iter_mut().filter(|seat| partitions.contains(&seat.partition)) {
+            assert!(matches!(seat.state, State::Opening), "{} has two inquiries", seat.partition);
             let Some(Opening { committed, start, unmarked }) = openings.next() else {
                 seat.state = State::Closed;
                 continue;
