@@ -9,6 +9,7 @@ mod report;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only part of the tests' harness")]
 mod support;
 mod traffic;
+mod warm_up;
 mod workloads;
 
 use std::path::Path;

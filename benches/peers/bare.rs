@@ -143,7 +143,7 @@ fn clients() -> Result<(BaseProducer, BaseConsumer)> {
 }
 
 /// The wrapper's own flush waits in steps of 100 ms. A failure here shows in the commit that follows.
-fn flush(producer: &BaseProducer) {
+pub fn flush(producer: &BaseProducer) {
     // SAFETY: the handle lives as long as `producer`, and librdkafka allows the call from any thread.
     unsafe { rdkafka::bindings::rd_kafka_flush(producer.client().native_ptr(), TIMEOUT.as_millis() as i32) };
     producer.poll(Duration::ZERO);

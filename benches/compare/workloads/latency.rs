@@ -9,11 +9,19 @@ use crate::job::Job;
 use crate::report::{Measure, quantile};
 use crate::support::Kafka;
 use crate::traffic::Traffic;
+use crate::warm_up;
 
 const WARM_UP: Duration = Duration::from_secs(4);
 const MEASURED: Duration = Duration::from_secs(8);
 
-pub struct Latency<'a>(pub &'a Kafka);
+pub struct Latency<'a>(&'a Kafka);
+
+impl<'a> Latency<'a> {
+    pub fn on_warm(kafka: &'a Kafka) -> Self {
+        warm_up::small_transactions(kafka).unwrap();
+        Latency(kafka)
+    }
+}
 
 impl Workload for Latency<'_> {
     fn run(&self, contender: Contender) -> Vec<Measure> {

@@ -39,7 +39,7 @@ impl Kind {
     pub fn prepare(self, kafka: &Kafka, records: u64) -> Box<dyn Workload + '_> {
         match self {
             Kind::Transform => Box::new(transform::Transform::fill(kafka, records)),
-            Kind::Latency => Box::new(latency::Latency(kafka)),
+            Kind::Latency => Box::new(latency::Latency::on_warm(kafka)),
             Kind::Recovery => Box::new(recovery::Recovery(kafka)),
             Kind::Idle => Box::new(idle::Idle(kafka)),
         }
