@@ -9,7 +9,8 @@ use rdkafka::consumer::Consumer;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::job::{CUSTOMERS, Job, PARTITIONS};
-use crate::support::{Order, Orders, wait_until};
+use crate::support::orders::Order;
+use crate::support::{Orders, wait_until};
 
 /// 500 records a second.
 const PACE: Duration = Duration::from_millis(2);

@@ -86,6 +86,12 @@ impl Cluster {
                     Content::Error(cause, _) if cause.code == Code::SSL => {
                         return Err(ConnectError::Tls { brokers, cause });
                     }
+                    Content::Log { facility, text, .. } if facility == "OIDC" => {
+                        return Err(ConnectError::Credentials {
+                            brokers,
+                            cause: ClientError::new(Code::Authentication, text),
+                        });
+                    }
                     Content::Log { facility, text, .. } if facility == "FAIL" => {
                         cause = ClientError::new(Code::BrokerTransportFailure, text);
                     }

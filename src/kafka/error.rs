@@ -75,7 +75,7 @@ pub enum ConnectError {
     #[error("the settings under `kafka` do not work together: {0}")]
     Settings(ClientError),
     #[error(
-        "Kafka at {brokers} refused our credentials: {cause}\n\
+        "cannot log in to Kafka at {brokers}: {cause}\n\
          Check the `sasl.*` settings under `kafka.properties`."
     )]
     Credentials { brokers: String, cause: ClientError },

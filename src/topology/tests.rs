@@ -173,3 +173,17 @@ fn a_damaged_file_never_panics() {
     });
     assert!(refused.count() > 1000);
 }
+
+#[test]
+fn the_schema_takes_the_short_and_long_forms_and_no_unknown_key() {
+    let schema = jsonschema::validator_for(&super::json_schema()).unwrap();
+    let file = |stage| serde_json::json!({"name": "t", "stages": {"s": stage}});
+    let long = serde_json::json!({
+        "from": {"topics": ["a", "b"], "format": "text"},
+        "steps": [{"require": {"that": "true"}}, {"map": {"a": {"b": 1}}}],
+        "to": [{"topic": "c", "when": "true"}, "d"],
+        "workers": "${WORKERS}",
+    });
+    assert!(schema.is_valid(&file(long)) && schema.is_valid(&file(serde_json::json!({"from": "a", "to": "b"}))));
+    assert!(!schema.is_valid(&file(serde_json::json!({"from": "a", "too": "b"}))));
+}

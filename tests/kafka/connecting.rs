@@ -41,7 +41,11 @@ fn token_endpoint() -> String {
     let body = format!(r#"{{"access_token":"{header}.{claims}."}}"#);
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
-            _ = write!(client, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+            _ = write!(
+                client,
+                "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
             _ = client.read_to_end(&mut Vec::new());
         }
     });
@@ -67,7 +71,7 @@ fn oauth_tokens_are_fetched_from_an_identity_provider() {
 #[test]
 fn a_wrong_password_gets_one_message_that_does_not_show_it() {
     let run = secured(Mechanism::ScramSha512, &[("sasl.password", "let-me-in")]).drain();
-    let run = run.exited_with(1).saying("refused our credentials").saying("`sasl.*`");
+    let run = run.exited_with(1).saying("cannot log in").saying("`sasl.*`");
     assert_eq!((run.stderr.lines().count(), run.stderr.contains("let-me-in")), (2, false));
 }
 

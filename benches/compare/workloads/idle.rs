@@ -22,7 +22,7 @@ impl Workload for Idle<'_> {
         self.0.send(&job.source, ORDERS.records());
         job.wait_until_committed(ORDERS.count);
         thread::sleep(REST);
-        let memory = processor.rss_bytes() as f64;
+        let memory = processor.memory("VmRSS:") as f64;
         job.verify(processor, ORDERS.count);
         vec![Measure::new("memory", "MB", memory / BYTES_PER_MB)]
     }

@@ -2,7 +2,7 @@
 
 pub mod checker;
 pub mod kafka;
-mod orders;
+pub mod orders;
 mod process;
 mod project;
 pub mod reading;
@@ -17,7 +17,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use kafka::Kafka;
-pub use orders::{Order, Orders};
+pub use orders::Orders;
 pub use process::Copy;
 pub use project::Project;
 pub use record::Record;

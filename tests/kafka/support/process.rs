@@ -80,11 +80,8 @@ impl Copy {
         self.memory("VmHWM:")
     }
 
-    pub fn rss_bytes(&self) -> u64 {
-        self.memory("VmRSS:")
-    }
-
-    fn memory(&self, field: &str) -> u64 {
+    /// A field of `/proc/<pid>/status`, in bytes.
+    pub fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("the process has exited");
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024

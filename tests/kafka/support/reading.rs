@@ -23,19 +23,6 @@ impl Kafka {
         self.collect(topic, self.extents(topic, "read_committed"))
     }
 
-    /// Waits until `count` records can be seen, and returns all that can.
-    #[track_caller]
-    pub fn wait_for_records(&self, topic: &str, count: usize) -> Vec<Record> {
-        let mut records = Vec::new();
-        wait_until(&format!("{topic} holds {count} records"), || {
-            if self.partitions(topic) > 0 {
-                records = self.read_visible(topic);
-            }
-            records.len() >= count
-        });
-        records
-    }
-
     /// [`Kafka::read_all`] without holding the records. Partitions interleave.
     pub fn scan(&self, topic: &str, visit: impl FnMut(&BorrowedMessage<'_>)) {
         self.read(topic, self.extents(topic, "read_uncommitted"), visit);
