@@ -27,7 +27,7 @@ pub enum Report {
     Ready(Vec<TopicRules>),
     /// Unless `ready`, the producer is being replaced and `Ready` will follow.
     Done {
-        sealed: Sealed,
+        sealed: Box<Sealed>,
         result: Result<(), CommitError>,
         ready: bool,
     },
@@ -148,7 +148,7 @@ impl Thread {
                 }
             }
             let ready = result.is_ok() && !producer.is_disturbed();
-            self.report(Report::Done { sealed, result, ready });
+            self.report(Report::Done { sealed: Box::new(sealed), result, ready });
             if !ready {
                 return Ok(true);
             }

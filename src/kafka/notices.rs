@@ -10,20 +10,19 @@ use super::native::Content;
 const QUIET: Duration = Duration::from_secs(30);
 const SYSLOG_WARNING: i32 = 4;
 
+/// Log lines of these kinds come again as errors, or are about our own choice of settings.
+const REPEATS: [&str; 5] = ["FAIL", "ERROR", "TXNERR", "FATAL", "CONFWARN"];
+
 static WARNED: Mutex<Vec<(Code, Instant)>> = Mutex::new(Vec::new());
 
 pub fn log(content: &Content<'_>) {
     match content {
         Content::Error(error, _) if is_news(error.code) => tracing::warn!(cause = %error, "Kafka client error"),
         Content::Error(error, _) => tracing::debug!(cause = %error, "Kafka client error"),
-        // These come again as errors, or are about our own choice of settings.
-        Content::Log { level, facility, text }
-            if *level <= SYSLOG_WARNING
-                && !matches!(facility.as_str(), "FAIL" | "CONFWARN" | "ERROR" | "TXNERR" | "FATAL") =>
+        Content::Log { level: ..=SYSLOG_WARNING, facility, text }
+            if !REPEATS.contains(&facility.as_str()) && is_news(Code::NoError) =>
         {
-            if is_news(Code::NoError) {
-                tracing::warn!(facility, "{text}");
-            }
+            tracing::warn!(facility, "{text}");
         }
         Content::Log { facility, text, .. } => tracing::debug!(facility, "{text}"),
         _ => {}

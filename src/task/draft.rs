@@ -68,7 +68,7 @@ pub fn headers_view<'a>(headers: &'a [Header<'a>], arena: &'a Bump) -> Value<'a>
     let entries = headers.iter().filter_map(|header| {
         Some(Entry::field(str::from_utf8(header.name).ok()?, header.value.map_or(Value::Null, Value::text)))
     });
-    Value::map(arena, ArenaVec::from_iter_in(entries, arena).into_bump_slice_mut())
+    Value::map(arena, ArenaVec::from_iter_in(entries, arena).into_bump_slice())
 }
 
 pub fn meta_view<'a>(source: &'a Partition, record: &Record<'_>, arena: &'a Bump) -> Value<'a> {

@@ -47,7 +47,7 @@ impl<'a> Edit<'a, '_> {
                 Ok(self.children(here.unwrap_or(value), path, depth)?.or(here))
             }
             (None | Some(Segment::Field(_)), Value::Null) if self.new.is_some() => {
-                self.descend(Value::map(self.frame.arena(), &mut []), path, depth)
+                self.descend(Value::map(self.frame.arena(), &[]), path, depth)
             }
             (None, Value::Map(map)) => self.put(map, self.field, self.new),
             (Some(Segment::Field(name)), Value::Map(map)) => {

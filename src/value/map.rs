@@ -45,7 +45,7 @@ impl<'a> Entry<'a> {
 
     #[inline]
     pub fn is_named(&self, name: &str) -> bool {
-        matches!(self.key, Value::String(key) if key == name)
+        matches!(self.key, Value::String(key) if same(key.as_bytes(), name.as_bytes()))
     }
 
     pub fn change(&mut self, value: Value<'a>) {
@@ -58,11 +58,16 @@ impl<'a> Entry<'a> {
 
 impl<'a> Map<'a> {
     /// Of entries with the same key, the first one's place and the last one's value are kept.
-    #[inline]
-    pub fn new(arena: &'a Bump, entries: &'a mut [Entry<'a>], origin: Origin<'a>) -> Self {
+    #[inline(always)]
+    pub fn new(arena: &'a Bump, entries: &'a [Entry<'a>], origin: Origin<'a>) -> Self {
         if entries.len() <= SCANNED && !has_repeats(entries) {
             return Map { entries, index: &[], origin };
         }
+        Map::sorted_out(arena, entries, origin)
+    }
+
+    #[cold]
+    fn sorted_out(arena: &'a Bump, entries: &'a [Entry<'a>], origin: Origin<'a>) -> Self {
         let index = sorted_positions(arena, entries);
         let same = |a: &u32, b: &u32| order(&entries[*a as usize].key, &entries[*b as usize].key).is_eq();
         if index.chunk_by(same).count() == entries.len() {
@@ -87,23 +92,49 @@ impl<'a> Map<'a> {
 
     #[inline]
     pub fn field(&self, name: &str) -> Option<Value<'a>> {
+        self.field_ref(name).copied()
+    }
+
+    #[inline]
+    pub fn field_ref(&self, name: &str) -> Option<&'a Value<'a>> {
         if self.index.is_empty() {
-            self.entries.iter().find(|entry| entry.is_named(name)).map(|entry| entry.value)
+            self.entries.iter().find(|entry| entry.is_named(name)).map(|entry| &entry.value)
         } else {
-            self.get(&Value::String(name))
+            self.find(&Value::String(name))
         }
     }
 
     /// An int finds the uint key of the same number, and the other way round.
     pub fn get(&self, key: &Value<'_>) -> Option<Value<'a>> {
+        self.find(key).copied()
+    }
+
+    #[inline(never)]
+    fn find(&self, key: &Value<'_>) -> Option<&'a Value<'a>> {
         let entry = if self.index.is_empty() {
             self.entries.iter().find(|entry| order(&entry.key, key).is_eq())?
         } else {
             let found = self.index.binary_search_by(|&at| order(&self.entries[at as usize].key, key));
             &self.entries[self.index[found.ok()?] as usize]
         };
-        Some(entry.value)
+        Some(&entry.value)
     }
+}
+
+/// Most names are short, and then two words compare quicker than a call to `memcmp`.
+#[inline(always)]
+fn same(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (bytes.first_chunk(), bytes.last_chunk())
+    }
+    a.len() == b.len()
+        && match a.len() {
+            2..4 => ends::<2>(a) == ends::<2>(b),
+            4..8 => ends::<4>(a) == ends::<4>(b),
+            8..=16 => ends::<8>(a) == ends::<8>(b),
+            _ => a == b,
+        }
 }
 
 /// Compares keys in full only when a one-word filter says that they may be equal.
@@ -112,7 +143,7 @@ fn has_repeats(entries: &[Entry<'_>]) -> bool {
     let mut seen = 0u64;
     entries.iter().enumerate().any(|(at, entry)| {
         let hash = match entry.key {
-            Value::String(key) => key.len() * 7 + usize::from(key.bytes().next().unwrap_or(0)),
+            Value::String(key) => key.len() * 11 + usize::from(key.bytes().next().unwrap_or(0)),
             _ => 0,
         };
         let bit = 1 << (hash % 64);

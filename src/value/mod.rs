@@ -11,6 +11,8 @@ use bumpalo::Bump;
 pub use map::{Entry, Map, Member};
 pub use time::{Duration, Timestamp};
 
+// A whole word for the tag keeps copies aligned. With one byte, they stall on the stores before them.
+#[repr(u64)]
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
     Null,
@@ -71,7 +73,7 @@ impl<'a> Value<'a> {
     }
 
     /// Of entries with the same key, the last one's value is kept.
-    pub fn map(arena: &'a Bump, entries: &'a mut [Entry<'a>]) -> Self {
+    pub fn map(arena: &'a Bump, entries: &'a [Entry<'a>]) -> Self {
         Value::Map(arena.alloc(Map::new(arena, entries, Origin::Built)))
     }
 

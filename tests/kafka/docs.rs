@@ -15,7 +15,11 @@ fn read(path: &str) -> String {
 }
 
 fn blocks(page: &str, language: &str) -> Vec<String> {
-    read(page).split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+    read(page)
+        .split(&format!("```{language}\n"))
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap().to_owned())
+        .collect()
 }
 
 fn pages() -> Vec<String> {
@@ -45,8 +49,13 @@ fn every_topology_example_is_valid_and_writes_what_it_says() {
         let noted = |mark| Vec::from_iter(example.lines().filter_map(|line| Some(line.strip_prefix(mark)?.trim())));
         if example.starts_with('-') {
             let printed = project.run_with_stdin("try topology.yaml", noted("# in:").join("\n")).succeeded().stdout;
-            let lines = printed.lines().map(|line| serde_json::from_str::<std::collections::HashMap<&str, &RawValue>>(line).unwrap());
-            let values: Vec<_> = lines.inspect(|line| assert_eq!(line["outcome"].get(), "\"delivered\"")).map(|line| line["value"].get()).collect();
+            let lines = printed
+                .lines()
+                .map(|line| serde_json::from_str::<std::collections::HashMap<&str, &RawValue>>(line).unwrap());
+            let values: Vec<_> = lines
+                .inspect(|line| assert_eq!(line["outcome"].get(), "\"delivered\""))
+                .map(|line| line["value"].get())
+                .collect();
             assert!(!values.is_empty() && values == noted("# out:"), "{example}\n{printed}");
         }
     }
@@ -67,7 +76,8 @@ fn the_readme_works_as_written() {
 #[test]
 fn the_example_record_can_be_tried() {
     let project = Project::offline(&read("examples/shop.yaml"));
-    let printed = project.run_with_stdin("try topology.yaml --records", &blocks("docs/commands.md", "json")[0]).succeeded();
+    let printed =
+        project.run_with_stdin("try topology.yaml --records", &blocks("docs/commands.md", "json")[0]).succeeded();
     assert!(printed.stdout.starts_with(r#"{"outcome":"filtered","topic":null,"key":"c-1""#), "{}", printed.stdout);
 }
 

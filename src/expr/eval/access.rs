@@ -3,12 +3,33 @@
 use crate::expr::compare::{self, content};
 use crate::expr::constant::Constant;
 use crate::expr::error::Site;
-use crate::expr::node::{Node, Presence, Select};
+use crate::expr::node::{Node, Op, Presence, Select};
 use crate::expr::{EvalError, Frame, Outcome};
 use crate::value::{Map, Value};
 
-#[inline(never)]
+#[inline(always)]
 pub fn select<'a>(select: &'a Select, site: &Site, frame: &mut Frame<'a>) -> Outcome<'a> {
+    match reach(select, frame) {
+        Some(found) => Ok(*found),
+        None => select_from_any(select, site, frame),
+    }
+}
+
+/// Follows a plain path from a name, such as `value.customer.id`, without copying the maps on the way.
+fn reach<'a>(select: &Select, frame: &Frame<'a>) -> Option<&'a Value<'a>> {
+    let operand = match &select.operand.op {
+        _ if select.presence == Presence::Optional => return None,
+        Op::Slot(slot) => frame.get(*slot),
+        Op::Local(depth) => frame.local(*depth),
+        Op::Select(outer) => *reach(outer, frame)?,
+        _ => return None,
+    };
+    let Value::Map(map) = operand else { return None };
+    map.field_ref(&select.field)
+}
+
+#[inline(never)]
+fn select_from_any<'a>(select: &'a Select, site: &Site, frame: &mut Frame<'a>) -> Outcome<'a> {
     let operand = select.operand.eval(frame)?;
     if let (Value::Map(map), Presence::Required) = (operand, select.presence)
         && let Some(found) = map.field(&select.field)

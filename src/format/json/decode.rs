@@ -2,7 +2,7 @@
 
 use bumpalo::Bump;
 
-use super::plain_run;
+use super::scan::plain_run;
 use crate::format::FormatError;
 use crate::limits;
 use crate::value::{Entry, List, Map, Member, Origin, Value};
@@ -68,9 +68,10 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn document(&mut self) -> Result<Value<'a>, Fault> {
-        let value = self.value(0)?;
+        let mut document = Value::Null;
+        self.value(0, |_, value| document = value)?;
         self.next_token();
-        if self.at < self.text.len() { Err(Fault::Trailing) } else { Ok(value) }
+        if self.at < self.text.len() { Err(Fault::Trailing) } else { Ok(document) }
     }
 
     /// The byte at the cursor, or 0 at the end: no token starts with that.
@@ -91,24 +92,30 @@ impl<'a> Parser<'a> {
     }
 
     #[inline(always)]
-    fn value(&mut self, depth: usize) -> Result<Value<'a>, Fault> {
+    fn value(&mut self, depth: usize, put: impl FnOnce(&mut Self, Value<'a>)) -> Result<(), Fault> {
+        // Each arm stores its own value. One that all of them returned would be copied in pieces, which stalls.
         match self.next_token() {
-            b'"' => self.string().map(Value::String),
-            b'-' | b'0'..=b'9' => self.number(),
-            b'{' => self.object(depth + 1).map(Value::Map),
-            b'[' => self.array(depth + 1).map(Value::List),
-            b't' => self.word("true", Value::Bool(true)),
-            b'f' => self.word("false", Value::Bool(false)),
-            b'n' => self.word("null", Value::Null),
-            _ => Err(Fault::Value),
+            b'"' => self.string().map(|text| put(self, Value::String(text))),
+            b'-' | b'0'..=b'9' => {
+                let start = self.at;
+                match self.short_integer()? {
+                    Some(number) => put(self, Value::Int(number)),
+                    None => self.long_number(start).map(|number| put(self, number))?,
+                }
+                Ok(())
+            }
+            b'{' => self.object(depth + 1).map(|map| put(self, Value::Map(map))),
+            b'[' => self.array(depth + 1).map(|list| put(self, Value::List(list))),
+            _ => self.word().map(|word| put(self, word)),
         }
     }
 
-    #[inline(always)]
-    fn word(&mut self, word: &str, value: Value<'a>) -> Result<Value<'a>, Fault> {
-        if !self.text.as_bytes()[self.at..].starts_with(word.as_bytes()) {
-            return Err(Fault::Value);
-        }
+    #[inline(never)]
+    fn word(&mut self) -> Result<Value<'a>, Fault> {
+        let words = [("true", Value::Bool(true)), ("false", Value::Bool(false)), ("null", Value::Null)];
+        let rest = &self.text.as_bytes()[self.at..];
+        let (word, value) =
+            words.into_iter().find(|(word, _)| rest.starts_with(word.as_bytes())).ok_or(Fault::Value)?;
         self.at += word.len();
         Ok(value)
     }
@@ -121,15 +128,16 @@ impl<'a> Parser<'a> {
             if self.next_token() != b'"' {
                 return Err(Fault::Name);
             }
-            let key = Value::String(self.string()?);
+            let name = self.string()?;
             if self.next_token() != b':' {
                 return Err(Fault::Colon);
             }
             self.at += 1;
-            let value = self.value(depth)?;
+            self.value(depth, |parser, value| parser.entries.push(Entry::field(name, value)))?;
             more = self.separator(b'}')?;
-            let member = Member::Kept { start: (start - open) as u32, end: (self.at - 1 - open) as u32 };
-            self.entries.push(Entry { key, value, member });
+            if let Some(entry) = self.entries.last_mut() {
+                entry.member = Member::Kept { start: (start - open) as u32, end: (self.at - 1 - open) as u32 };
+            }
             start = self.at;
         }
         let entries = self.arena.alloc_slice_copy(&self.entries[first..]);
@@ -141,8 +149,7 @@ impl<'a> Parser<'a> {
         let (open, first) = (self.at, self.items.len());
         let mut more = self.enter(depth, b']')?;
         while more {
-            let item = self.value(depth)?;
-            self.items.push(item);
+            self.value(depth, |parser, item| parser.items.push(item))?;
             more = self.separator(b']')?;
         }
         let items = self.arena.alloc_slice_copy(&self.items[first..]);
@@ -202,8 +209,9 @@ impl<'a> Parser<'a> {
         Ok(self.arena.alloc_str(&unescaped))
     }
 
+    /// Passes a number's whole part, and gives it if that is all and it surely fits.
     #[inline(always)]
-    fn number(&mut self) -> Result<Value<'a>, Fault> {
+    fn short_integer(&mut self) -> Result<Option<i64>, Fault> {
         let start = self.at;
         let negative = self.peek() == b'-';
         self.at += usize::from(negative);
@@ -214,10 +222,8 @@ impl<'a> Parser<'a> {
             self.digits()?
         };
         let short = self.at - start <= 18 && !(negative && magnitude == 0);
-        if short && !matches!(self.peek(), b'.' | b'e' | b'E') {
-            return Ok(Value::Int(if negative { -magnitude } else { magnitude }));
-        }
-        self.long_number(start)
+        let whole = !matches!(self.peek(), b'.' | b'e' | b'E');
+        Ok((short && whole).then_some(if negative { magnitude.wrapping_neg() } else { magnitude }))
     }
 
     fn long_number(&mut self, start: usize) -> Result<Value<'a>, Fault> {

@@ -3,14 +3,14 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::plain_run;
+use super::scan::{is_plain, plain_run};
 use crate::format::FormatError;
 use crate::limits;
 use crate::value::{Entry, List, Map, Member, Origin, Value};
 
 /// Appends to `out`. After an error, `out` ends in a partial value.
 pub fn encode(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), FormatError> {
-    Writer { start: out.len(), out }.value(value, 0)
+    Writer { start: out.len(), out }.value(&value, 0)
 }
 
 struct Writer<'o> {
@@ -24,9 +24,10 @@ impl Writer<'_> {
         self.out.extend_from_slice(text.as_bytes());
     }
 
-    fn value(&mut self, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
-        match value.present().unwrap_or(Value::Null) {
-            Value::Null | Value::Optional(_) => self.raw("null"),
+    fn value(&mut self, value: &Value<'_>, depth: usize) -> Result<(), FormatError> {
+        match *value {
+            Value::Null | Value::Optional(None) => self.raw("null"),
+            Value::Optional(Some(_)) => self.value(&value.present().unwrap_or(Value::Null), depth)?,
             Value::Bool(flag) => self.raw(if flag { "true" } else { "false" }),
             Value::Int(number) => self.raw(itoa::Buffer::new().format(number)),
             Value::UInt(number) => self.raw(itoa::Buffer::new().format(number)),
@@ -48,7 +49,7 @@ impl Writer<'_> {
 
     #[inline]
     fn string(&mut self, text: &str) {
-        if plain_run(text.as_bytes()) < text.len() {
+        if !is_plain(text.as_bytes()) {
             return serde_json::to_writer(&mut *self.out, text).expect("writing to a Vec cannot fail");
         }
         self.out.reserve(text.len() + 2);
@@ -67,7 +68,7 @@ impl Writer<'_> {
                     if at > 0 {
                         self.out.push(b',');
                     }
-                    self.value(*item, depth).map_err(|error| error.at_index(at))?;
+                    self.value(item, depth).map_err(|error| error.at_index(at))?;
                 }
                 self.out.push(b']');
             }
@@ -84,7 +85,7 @@ impl Writer<'_> {
             {
                 let start = inner.as_ptr().addr() - text.as_ptr().addr();
                 self.raw(&text[copied..start]);
-                self.value(*item, depth).map_err(|error| error.at_index(at))?;
+                self.value(item, depth).map_err(|error| error.at_index(at))?;
                 copied = start + inner.len();
             }
         }
@@ -120,7 +121,7 @@ impl Writer<'_> {
             (Member::Changed { start, end }, Some(text)) => {
                 let member = &text[start as usize..end as usize];
                 self.raw(before_value(member));
-                self.value(entry.value, depth)?;
+                self.value(&entry.value, depth)?;
                 self.raw(&member[member.trim_ascii_end().len()..]);
             }
             _ => {
@@ -128,11 +129,11 @@ impl Writer<'_> {
                     self.string(name);
                 } else {
                     self.out.push(b'"');
-                    self.value(entry.key, depth)?;
+                    self.value(&entry.key, depth)?;
                     self.out.push(b'"');
                 }
                 self.out.push(b':');
-                self.value(entry.value, depth)?;
+                self.value(&entry.value, depth)?;
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::topics::partition_count;
-use super::{Kafka, PATIENCE, Record, wait_until};
+use super::{Kafka, PATIENCE, Record};
 
 impl Kafka {
     /// Every committed record, by partition and offset. Waits for open transactions to end, since one hides

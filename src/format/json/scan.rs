@@ -1,0 +1,62 @@
+//! Finds the bytes that cannot stand for themselves inside a JSON string, sixteen at a time.
+
+use wide::u8x16;
+
+/// A bit for each quote, backslash and control character.
+#[inline(always)]
+fn special(chunk: [u8; 16]) -> u32 {
+    let chunk = u8x16::new(chunk);
+    let control = chunk.min(u8x16::splat(0x1f)).simd_eq(chunk);
+    (control | chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\'))).to_bitmask()
+}
+
+fn is_special(byte: &u8) -> bool {
+    matches!(byte, ..0x20 | b'"' | b'\\')
+}
+
+/// How many bytes come before the first special one.
+#[inline(always)]
+pub fn plain_run(bytes: &[u8]) -> usize {
+    let (chunks, tail) = bytes.as_chunks::<16>();
+    for (at, chunk) in chunks.iter().enumerate() {
+        let found = special(*chunk);
+        if found != 0 {
+            return at * 16 + found.trailing_zeros() as usize;
+        }
+    }
+    chunks.len() * 16 + tail.iter().position(is_special).unwrap_or(tail.len())
+}
+
+/// Short strings are covered by overlapping their two ends, which spares a loop over single bytes.
+#[inline(always)]
+pub fn is_plain(bytes: &[u8]) -> bool {
+    if let Some(last) = bytes.last_chunk::<16>() {
+        return bytes.as_chunks::<16>().0.iter().chain([last]).all(|chunk| special(*chunk) == 0);
+    }
+    let ends = if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u128::from(u64::from_le_bytes(*first)) << 64 | u128::from(u64::from_le_bytes(*last))
+    } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let both = u128::from(u32::from_le_bytes(*first)) << 32 | u128::from(u32::from_le_bytes(*last));
+        both << 64 | both
+    } else {
+        return !bytes.iter().any(is_special);
+    };
+    special(ends.to_le_bytes()) == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_special_byte_is_found_in_every_place() {
+        for length in 0..50 {
+            assert!(is_plain(&vec![0xc3; length]));
+            for (place, byte) in (0..length).flat_map(|place| b"\"\\\x1f\0".map(|byte| (place, byte))) {
+                let mut bytes = vec![b' '; length];
+                bytes[place] = byte;
+                assert_eq!((is_plain(&bytes), plain_run(&bytes)), (false, place));
+            }
+        }
+    }
+}
