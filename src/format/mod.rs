@@ -1,7 +1,11 @@
 //! The formats of keys and values: bytes to [`Value`] and back.
 
+pub mod avro;
 mod error;
 pub mod json;
+pub mod json_schema;
+pub mod protobuf;
+pub mod schema;
 pub mod shown;
 
 use std::io::Write;

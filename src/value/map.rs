@@ -26,7 +26,7 @@ pub struct Entry<'a> {
     pub member: Member,
 }
 
-/// An entry's place in its map's JSON text, with the white space around it.
+/// An entry's place in the text or bytes of its map's origin. In JSON, it takes in the white space around it.
 #[derive(Clone, Copy, Debug)]
 pub enum Member {
     New,

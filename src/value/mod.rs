@@ -4,7 +4,10 @@
 //! arena that is reset for each record.
 
 mod map;
+pub mod shape;
 mod time;
+
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bumpalo::Bump;
 
@@ -48,6 +51,33 @@ pub enum Origin<'a> {
     Json(&'a str),
     /// This JSON text, with something inside it changed.
     EditedJson(&'a str),
+    /// Exactly this encoding, under a schema.
+    Typed(&'a Typed<'a>),
+    /// This encoding, with something inside it changed.
+    EditedTyped(&'a Typed<'a>),
+}
+
+/// What a schema's decoder leaves for an encoder that may meet the value again.
+#[derive(Clone, Copy, Debug)]
+pub struct Typed<'a> {
+    /// The full name of its record or message type, or empty.
+    pub name: &'a str,
+    /// From [`Typed::new_identities`]: equal only for the same type of the same parsed schema.
+    pub identity: u64,
+    pub bytes: &'a [u8],
+    /// The fields that the schema does not know, as they were encoded.
+    pub unknown: &'a [u8],
+}
+
+impl Typed<'_> {
+    /// Matches no type.
+    pub const NO_IDENTITY: u64 = 0;
+
+    /// The first of `count` numbers that are never given out again.
+    pub fn new_identities(count: usize) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(Typed::NO_IDENTITY + 1);
+        NEXT.fetch_add(count as u64, Ordering::Relaxed)
+    }
 }
 
 impl Origin<'_> {
@@ -55,12 +85,13 @@ impl Origin<'_> {
     pub fn edited(self) -> Self {
         match self {
             Origin::Json(text) => Origin::EditedJson(text),
+            Origin::Typed(typed) => Origin::EditedTyped(typed),
             other => other,
         }
     }
 }
 
-/// With `Origin::EditedJson`, each item is the original one or an edit of it.
+/// With an edited origin, each item is the original one or an edit of it.
 #[derive(Clone, Copy, Debug)]
 pub struct List<'a> {
     pub items: &'a [Value<'a>],

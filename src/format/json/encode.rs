@@ -62,7 +62,7 @@ impl Writer<'_> {
         match list.origin {
             Origin::Json(text) => self.raw(text),
             Origin::EditedJson(text) => self.edited_list(list, text, depth)?,
-            Origin::Built => {
+            Origin::Built | Origin::Typed(_) | Origin::EditedTyped(_) => {
                 self.out.push(b'[');
                 for (at, item) in list.items.iter().enumerate() {
                     if at > 0 {
@@ -100,7 +100,7 @@ impl Writer<'_> {
                 return Ok(());
             }
             Origin::EditedJson(text) => Some(text),
-            Origin::Built => None,
+            Origin::Built | Origin::Typed(_) | Origin::EditedTyped(_) => None,
         };
         self.out.push(b'{');
         let empty = self.out.len();
