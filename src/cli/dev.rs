@@ -1,13 +1,15 @@
-//! `onceflow dev`: a private Apache Kafka to work against.
+//! `onceflow dev`: a private Apache Kafka, and a schema registry, to work against.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::signals;
-use crate::dev::{Broker, DEFAULT_JVM_OPTIONS, DevError, KAFKA_VERSION, Options};
+use crate::dev::{APICURIO_VERSION, Broker, DEFAULT_JVM_OPTIONS, DevError, KAFKA_VERSION, Options, Registry};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,30 +25,79 @@ pub struct Args {
     /// Options for the broker's JVM
     #[arg(long, value_name = "OPTIONS", default_value = DEFAULT_JVM_OPTIONS, allow_hyphen_values = true)]
     jvm_options: String,
-    /// Once ready, print one JSON line: brokers, the broker's pid and the folder of its jars
+    /// Also run a schema registry: Apicurio, which keeps its schemas in memory
+    #[arg(long)]
+    registry: bool,
+    /// The registry's port, on loopback; 0 picks a free one
+    #[arg(long, value_name = "PORT", default_value_t = 8081, requires = "registry")]
+    registry_port: u16,
+    /// Run the registry alone, beside a Kafka of your own
+    #[arg(long, requires = "registry", conflicts_with_all = ["port", "data_dir", "settings", "jvm_options"])]
+    no_broker: bool,
+    /// Once ready, print one JSON line: brokers, pid and jars of the broker; registry and registry_pid
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { port, data_dir, settings, jvm_options, json } = args;
-    let stop = signals::stop_flag()?;
-    let mut broker = match Broker::start(&Options { port, data_dir, settings, jvm_options }, &stop) {
-        Err(DevError::Interrupted) => return Ok(()),
+    let (json, stop) = (args.json, signals::stop_flag()?);
+    let mut servers = match Servers::start(args, &stop) {
+        Err(DevError::Interrupted(_)) => return Ok(()),
         started => started?,
     };
-    let ready = if json {
-        serde_json::json!({"brokers": broker.address, "pid": broker.pid, "jars": broker.jars.to_string_lossy()})
-            .to_string()
-    } else {
-        format!("Apache Kafka {KAFKA_VERSION} is listening on {}. Ctrl-C stops it.", broker.address)
-    };
-    writeln!(io::stdout(), "{ready}")?;
+    writeln!(io::stdout(), "{}", if json { servers.as_json() } else { servers.in_words() })?;
     while !stop.load(Ordering::Relaxed) {
-        broker.ensure_running()?;
+        servers.ensure_running()?;
         thread::sleep(Duration::from_millis(100));
     }
     Ok(())
+}
+
+struct Servers {
+    broker: Option<Broker>,
+    registry: Option<Registry>,
+}
+
+impl Servers {
+    fn start(args: Args, stop: &AtomicBool) -> Result<Self, DevError> {
+        let Args { port, data_dir, settings, jvm_options, .. } = args;
+        let options = Options { port, data_dir, settings, jvm_options };
+        let mut registry = args.registry.then(|| Registry::launch(args.registry_port)).transpose()?;
+        let broker = (!args.no_broker).then(|| Broker::start(&options, stop)).transpose()?;
+        registry.iter_mut().try_for_each(|registry| registry.wait_until_ready(stop))?;
+        Ok(Self { broker, registry })
+    }
+
+    fn ensure_running(&mut self) -> Result<(), DevError> {
+        self.broker.iter_mut().try_for_each(Broker::ensure_running)?;
+        self.registry.iter_mut().try_for_each(Registry::ensure_running)
+    }
+
+    fn as_json(&self) -> String {
+        let mut ready = match &self.broker {
+            Some(Broker { address, pid, jars, .. }) => {
+                json!({"brokers": address, "pid": pid, "jars": jars.to_string_lossy()})
+            }
+            None => json!({}),
+        };
+        if let Some(Registry { url, pid, .. }) = &self.registry {
+            ready["registry"] = json!(url);
+            ready["registry_pid"] = json!(pid);
+        }
+        ready.to_string()
+    }
+
+    fn in_words(&self) -> String {
+        let broker = self
+            .broker
+            .iter()
+            .map(|Broker { address, .. }| format!("Apache Kafka {KAFKA_VERSION} is listening on {address}."));
+        let registry = self.registry.iter().map(|Registry { url, .. }| {
+            format!("Apicurio Registry {APICURIO_VERSION} is at {url} and keeps its schemas in memory, until it stops.")
+        });
+        let lines: Vec<String> = broker.chain(registry).collect();
+        format!("{} Ctrl-C stops {}.", lines.join("\n"), if lines.len() == 1 { "it" } else { "both" })
+    }
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {

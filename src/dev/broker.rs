@@ -1,29 +1,25 @@
 //! Starts the broker and waits until a transaction would not have to.
 
-use std::io::ErrorKind;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::sync::atomic::AtomicBool;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaResult;
 use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::{ClientConfig, TopicPartitionList};
-use tempfile::TempDir;
 
 use super::error::{DevError, cannot};
-use super::supervisor::{Launch, Stop, Supervisor};
+use super::ports::reserve;
+use super::server::Server;
+use super::supervisor::{Launch, PROBE_LIMIT, Stop, Supervisor, scratch_folder};
 use super::{jars, java, properties};
 
 /// These favour a quick start and a small footprint over throughput.
 pub const DEFAULT_JVM_OPTIONS: &str = "-Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1";
 
-const START_LIMIT: Duration = Duration::from_secs(180);
-const PROBE_LIMIT: Duration = Duration::from_secs(2);
 const WARM_UP_NAME: &str = "onceflow-warm-up";
 
 pub struct Options {
@@ -53,36 +49,42 @@ impl Broker {
     /// Returns once the broker is ready, or soon after `stop` is set.
     pub fn start(options: &Options, stop: &AtomicBool) -> Result<Self, DevError> {
         let java = java::find()?;
-        let jars = jars::fetch_once()?;
+        let jars = jars::fetch_once(Server::Kafka)?;
         let (address, controller) = {
             // Both are held at once, so that they differ.
-            let (clients, controller) = (reserve(options.port)?, reserve(0)?);
+            let (clients, controller) = (reserve(Server::Kafka, options.port)?, reserve(Server::Kafka, 0)?);
             (clients.0, controller.0)
         };
 
-        let scratch = TempDir::with_prefix("onceflow-kafka-").map_err(cannot("create a temporary folder"))?;
+        let scratch = scratch_folder(Server::Kafka)?;
         let data = options.data_dir.as_deref().unwrap_or(scratch.path()).join("kafka");
         fs::create_dir_all(&data).map_err(cannot(format!("create {}", data.display())))?;
-        let properties = properties::render(address, controller, &data, &options.settings);
-        fs::write(scratch.path().join("kafka.properties"), properties).map_err(cannot("write Kafka's settings"))?;
+        let settings = properties::render(address, controller, &data, &options.settings);
+        let settings_file = scratch.path().join("kafka.properties").display().to_string();
+        fs::write(&settings_file, settings).map_err(cannot("write Kafka's settings"))?;
 
-        let launch = Launch {
+        let class_path = jars.join("*").display().to_string();
+        let run = |class: &[&str]| {
+            [&["-cp", &class_path], class, &[&settings_file]].concat().into_iter().map(str::to_owned).collect()
+        };
+        let cluster_id = format!("--cluster-id={}", random_cluster_id());
+        let format = run(&["kafka.tools.StorageTool", "format", &cluster_id, "--config"]);
+        let (supervisor, pid) = Supervisor::spawn(Launch {
+            server: Server::Kafka,
             java: &java,
             jvm_options: &options.jvm_options,
-            jars: &jars,
+            preparation: if data.join("meta.properties").exists() { Vec::new() } else { format },
+            main: run(&["kafka.Kafka"]),
             scratch,
-            new_cluster_id: (!data.join("meta.properties").exists()).then(random_cluster_id),
             stop: if options.data_dir.is_some() { Stop::Orderly } else { Stop::AtOnce },
-        };
-        let mut supervisor = Supervisor::spawn(launch).map_err(cannot("run sh"))?;
-        let pid = supervisor.broker_pid().ok_or_else(|| DevError::Ended(supervisor.end_of_log()))?;
+        })?;
         let mut broker = Self { address, pid, jars, supervisor };
         broker.warm_up(stop)?;
         Ok(broker)
     }
 
     pub fn ensure_running(&mut self) -> Result<(), DevError> {
-        if self.supervisor.has_ended() { Err(DevError::Ended(self.supervisor.end_of_log())) } else { Ok(()) }
+        self.supervisor.ensure_running()
     }
 
     /// Each coordinator creates its topic on first use, which would otherwise delay the first transaction.
@@ -90,36 +92,14 @@ impl Broker {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", self.address.to_string()).set("reconnect.backoff.max.ms", "100");
         let consumer: BaseConsumer =
-            config.clone().set("group.id", WARM_UP_NAME).create().map_err(DevError::NotReady)?;
+            config.clone().set("group.id", WARM_UP_NAME).create().map_err(DevError::not_ready(Server::Kafka))?;
         let producer: BaseProducer =
-            config.set("transactional.id", WARM_UP_NAME).create().map_err(DevError::NotReady)?;
+            config.set("transactional.id", WARM_UP_NAME).create().map_err(DevError::not_ready(Server::Kafka))?;
         let mut any_partition = TopicPartitionList::new();
         any_partition.add_partition(WARM_UP_NAME, 0);
 
-        self.retry(stop, || producer.init_transactions(PROBE_LIMIT))?;
-        self.retry(stop, || consumer.committed_offsets(any_partition.clone(), PROBE_LIMIT).map(drop))
-    }
-
-    fn retry(&mut self, stop: &AtomicBool, probe: impl Fn() -> KafkaResult<()>) -> Result<(), DevError> {
-        let started = Instant::now();
-        while let Err(error) = probe() {
-            self.ensure_running()?;
-            if stop.load(Ordering::Relaxed) {
-                return Err(DevError::Interrupted);
-            }
-            if started.elapsed() > START_LIMIT {
-                return Err(DevError::NotReady(error));
-            }
-            thread::sleep(Duration::from_millis(50));
-        }
-        Ok(())
-    }
-}
-
-fn reserve(port: u16) -> Result<(SocketAddr, TcpListener), DevError> {
-    match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(|listener| Ok((listener.local_addr()?, listener))) {
-        Err(error) if error.kind() == ErrorKind::AddrInUse => Err(DevError::PortTaken(port)),
-        other => other.map_err(cannot(format!("listen on port {port}"))),
+        self.supervisor.retry(stop, || producer.init_transactions(PROBE_LIMIT))?;
+        self.supervisor.retry(stop, || consumer.committed_offsets(any_partition.clone(), PROBE_LIMIT).map(drop))
     }
 }
 

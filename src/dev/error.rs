@@ -1,45 +1,55 @@
+use std::error::Error;
 use std::io;
 use std::path::PathBuf;
 
-use rdkafka::error::KafkaError;
-
-use super::KAFKA_VERSION;
 use super::java::OLDEST_RELEASE;
+use super::server::Server;
 
-/// Why the private broker is not running. Each message ends with the way out, where there is one.
+/// Why a private server is not running. Each message ends with the way out, where there is one.
 #[derive(Debug, thiserror::Error)]
 pub enum DevError {
     #[error(
-        "the private Kafka needs Java {OLDEST_RELEASE} or later, but `{}` was not found; \
+        "a private Kafka or registry needs Java {OLDEST_RELEASE} or later, but `{}` was not found; \
          install it (on Debian: apt-get install default-jdk-headless) or point JAVA_HOME at one",
         .0.display()
     )]
     JavaMissing(PathBuf),
     #[error(
-        "the private Kafka needs Java {OLDEST_RELEASE} or later, but `{} -version` says: {says}; \
+        "a private Kafka or registry needs Java {OLDEST_RELEASE} or later, but `{} -version` says: {says}; \
          install a newer one, or point JAVA_HOME at one",
         java.display()
     )]
     JavaUnfit { java: PathBuf, says: String },
     #[error(
-        "Kafka {KAFKA_VERSION} is fetched once through Maven, but `mvn` was not found; \
-         install it (on Debian: apt-get install maven)"
+        "{0} {version} is fetched once through Maven, but `mvn` was not found; \
+         install it (on Debian: apt-get install maven)",
+        version = .0.version()
     )]
-    MavenMissing,
-    #[error("Maven could not fetch Kafka {KAFKA_VERSION}; check the network and ~/.m2/settings.xml. It said:\n{0}")]
-    FetchFailed(String),
-    #[error("there is no cache folder to keep Kafka's jars in; set HOME or XDG_CACHE_HOME")]
-    NoCacheFolder,
-    #[error("port {0} is taken; stop what listens there, or pass another --port (0 picks a free one)")]
-    PortTaken(u16),
-    #[error("Kafka ended by itself. Its last warnings and errors:\n{0}")]
-    Ended(String),
-    #[error("Kafka started but did not become ready")]
-    NotReady(#[source] KafkaError),
-    #[error("stopped before Kafka was ready")]
-    Interrupted,
+    MavenMissing(Server),
+    #[error(
+        "Maven could not fetch {0} {version}; check the network and ~/.m2/settings.xml. It said:\n{1}",
+        version = .0.version()
+    )]
+    FetchFailed(Server, String),
+    #[error("there is no cache folder to keep {0}'s jars in; set HOME or XDG_CACHE_HOME")]
+    NoCacheFolder(Server),
+    #[error("port {1} is taken; stop what listens there, or pass another {flag} (0 picks a free one)", flag = .0.port_flag())]
+    PortTaken(Server, u16),
+    #[error("{0} ended by itself. Its last warnings and errors:\n{1}")]
+    Ended(Server, String),
+    #[error("{0} started but did not become ready")]
+    NotReady(Server, #[source] Box<dyn Error + Send + Sync>),
+    #[error("stopped before {0} was ready")]
+    Interrupted(Server),
     #[error("cannot {action}")]
     Io { action: String, source: io::Error },
+}
+
+impl DevError {
+    /// For `map_err`.
+    pub(super) fn not_ready<E: Error + Send + Sync + 'static>(server: Server) -> impl FnOnce(E) -> DevError {
+        move |cause| DevError::NotReady(server, Box::new(cause))
+    }
 }
 
 /// For `map_err`: names what was being done.

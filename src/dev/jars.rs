@@ -1,19 +1,20 @@
-//! Kafka's jars, fetched once through Maven into the user's cache folder.
+//! A server's jars, fetched once through Maven into the user's cache folder.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::KAFKA_VERSION;
 use super::error::{DevError, cannot};
+use super::server::Server;
+use super::{APICURIO_VERSION, KAFKA_VERSION};
 
 const POM: &str = include_str!("pom.xml");
 
 /// The folder of jars. It appears by a rename, so if it exists it is whole.
-pub fn fetch_once() -> Result<PathBuf, DevError> {
-    let cache = dirs::cache_dir().ok_or(DevError::NoCacheFolder)?.join("onceflow");
-    let jars = cache.join(format!("kafka-{KAFKA_VERSION}"));
+pub fn fetch_once(server: Server) -> Result<PathBuf, DevError> {
+    let cache = dirs::cache_dir().ok_or(DevError::NoCacheFolder(server))?.join("onceflow");
+    let jars = cache.join(format!("{}-{}", server.slug(), server.version()));
     if jars.is_dir() {
         return Ok(jars);
     }
@@ -23,18 +24,25 @@ pub fn fetch_once() -> Result<PathBuf, DevError> {
     let lock = File::create(cache.join("fetch.lock")).map_err(cannot_write())?;
     lock.lock().map_err(cannot_write())?;
     if !jars.is_dir() {
-        tracing::info!("fetching Apache Kafka {KAFKA_VERSION} through Maven into {}, once", jars.display());
+        tracing::info!("fetching {server} {} through Maven into {}, once", server.version(), jars.display());
         let project = tempfile::tempdir_in(&cache).map_err(cannot_write())?;
         fs::write(project.path().join("pom.xml"), POM).map_err(cannot_write())?;
-        copy_dependencies(project.path())?;
+        download(server, project.path())?;
         fs::rename(project.path().join("target/dependency"), &jars).map_err(cannot_write())?;
     }
     Ok(jars)
 }
 
-fn copy_dependencies(project: &Path) -> Result<(), DevError> {
+/// Either goal leaves the jars in `target/dependency`.
+fn download(server: Server, project: &Path) -> Result<(), DevError> {
+    let bundle = format!("-Dartifact=io.apicurio:apicurio-registry-app:{APICURIO_VERSION}.Final:tar.gz:all");
+    let goal: &[&str] = match server {
+        Server::Kafka => &["dependency:copy-dependencies"],
+        Server::Registry => &["dependency:unpack", &bundle],
+    };
     let maven = Command::new("mvn")
-        .args(["--batch-mode", "--quiet", "--strict-checksums", "dependency:copy-dependencies"])
+        .args(["--batch-mode", "--quiet", "--strict-checksums"])
+        .args(goal)
         .arg(format!("-Dkafka.version={KAFKA_VERSION}"))
         .current_dir(project)
         .output();
@@ -42,9 +50,9 @@ fn copy_dependencies(project: &Path) -> Result<(), DevError> {
         Ok(output) if output.status.success() => Ok(()),
         Ok(output) => {
             let said = [output.stdout, output.stderr].concat();
-            Err(DevError::FetchFailed(String::from_utf8_lossy(&said).trim().to_owned()))
+            Err(DevError::FetchFailed(server, String::from_utf8_lossy(&said).trim().to_owned()))
         }
-        Err(error) if error.kind() == ErrorKind::NotFound => Err(DevError::MavenMissing),
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(DevError::MavenMissing(server)),
         Err(error) => Err(cannot("run mvn")(error)),
     }
 }

@@ -1,4 +1,4 @@
-//! Finds a Java that can run the broker.
+//! Finds a Java that can run the broker and the registry.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Names the jars of the private broker. onceflow passes kafka.version to Maven. -->
+<!-- Names the private broker's jars, and the plugin that also unpacks the registry. onceflow passes kafka.version to Maven. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>onceflow</groupId>
