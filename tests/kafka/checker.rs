@@ -2,6 +2,7 @@
 
 use crate::support::checker::Fate::{DeadLettered, Delivered, Filtered};
 use crate::support::checker::{Finding, Id, Input, check};
+use crate::support::orders::Json;
 use crate::support::{Kafka, Orders, Record};
 
 fn findings(delivered: &[Id], dead_letters: &[Id]) -> Vec<Finding> {
@@ -72,7 +73,7 @@ fn catches_a_lost_a_repeated_and_a_swapped_order_in_kafka() {
         Finding::Lost { id: lost, expected: Delivered },
         Finding::Repeated { id: repeated, times: 2 },
     ];
-    assert_eq!(orders.audit(kafka, &source, &target), expected);
+    assert_eq!(orders.audit(&Json, kafka, &source, &target), expected);
 }
 
 #[test]

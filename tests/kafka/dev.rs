@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Project, wait_until};
+use crate::support::{Project, Registry, wait_until};
 
 /// A project whose temporary files all land in its `tmp` folder.
 fn with_own_tmp() -> Project {
@@ -34,10 +34,33 @@ fn killing_dev_leaves_no_broker_and_no_data() {
 }
 
 #[test]
-fn a_taken_port_is_named() {
+fn dev_runs_a_registry_beside_the_broker_until_it_is_killed() {
+    let project = with_own_tmp();
+    let mut dev = project.start("dev --port 0 --registry --registry-port 0 --json");
+    dev.wait_for_log("}\n", 1);
+    let ready: serde_json::Value = serde_json::from_str(dev.log().lines().last().unwrap()).unwrap();
+    let url = ready["registry"].as_str().unwrap();
+    let address = url.strip_prefix("http://").unwrap().strip_suffix("/apis/ccompat/v6").unwrap();
+    assert!(address.starts_with("127.0.0.1:"), "{url}");
+    assert!(ready["registry_pid"].is_u64() && ready["registry_pid"] != ready["pid"], "{ready}");
+    assert!(TcpStream::connect(ready["brokers"].as_str().unwrap()).is_ok());
+    let registry = Registry { url: url.to_owned() };
+    registry.register("names-value", "AVRO", r#""string""#, &[]);
+    assert_eq!(registry.versions("names-value"), [1]);
+
+    dev.kill9();
+    wait_until("the files of both are gone", || temporary_files(&project) == 0);
+    assert!(TcpStream::connect(address).is_err());
+}
+
+#[test]
+fn a_taken_port_is_named_with_its_flag() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port();
-    Project::offline("").run(&format!("dev --port {port}")).exited_with(1).saying(&format!("port {port} is taken"));
+    for (command, flag) in [("dev", "--port"), ("dev --port 0 --registry", "--registry-port")] {
+        let refused = Project::offline("").run(&format!("{command} {flag} {port}")).exited_with(1);
+        refused.saying(&format!("port {port} is taken")).saying(&format!("another {flag} "));
+    }
 }
 
 #[test]

@@ -1,15 +1,15 @@
 //! A real broker, started by `onceflow dev`.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use rdkafka::ClientConfig;
 use rustix::process::Signal;
 use serde::Deserialize;
 
-use super::ONCEFLOW;
+use super::dev::Dev;
 use super::process::signal;
 use super::secure::Secure;
 
@@ -19,16 +19,13 @@ const QUICK_CRASHES: [&str; 2] = [
     "--set=transaction.abort.timed.out.transaction.cleanup.interval.ms=1000",
 ];
 
-/// A static is never dropped, so the broker is stopped by its standard input closing, as it does on any exit.
-const UNTIL_STDIN_CLOSES: &str = r#"trap '' INT; "$@" & exec >&-; read -r _; kill $! 2>/dev/null; wait"#;
-
 pub struct Kafka {
     /// The plaintext listener.
     pub brokers: String,
     pub(super) secure: Option<Secure>,
     pid: u32,
     jars: PathBuf,
-    tether: Child,
+    _dev: Dev,
 }
 
 #[derive(Deserialize)]
@@ -57,18 +54,8 @@ impl Kafka {
     }
 
     pub fn start<'a>(dev_arguments: impl IntoIterator<Item = &'a str>) -> Kafka {
-        let mut tether = Command::new("sh")
-            .args(["-c", UNTIL_STDIN_CLOSES, "sh", ONCEFLOW, "dev", "--port=0", "--json"])
-            .args(dev_arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut line = String::new();
-        BufReader::new(tether.stdout.take().unwrap()).read_line(&mut line).unwrap();
-        let Ready { brokers, pid, jars } =
-            serde_json::from_str(&line).expect("`onceflow dev` did not start Kafka; its message is above");
-        Kafka { brokers, secure: None, pid, jars, tether }
+        let (dev, Ready { brokers, pid, jars }) = Dev::start(["--port=0"].into_iter().chain(dev_arguments));
+        Kafka { brokers, secure: None, pid, jars, _dev: dev }
     }
 
     pub fn freeze(&self) {
@@ -105,13 +92,6 @@ impl Kafka {
         tool.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
         let output = tool.wait_with_output().unwrap();
         assert!(output.status.success(), "{class} failed: {}", String::from_utf8_lossy(&output.stderr));
-    }
-}
-
-impl Drop for Kafka {
-    fn drop(&mut self) {
-        // Waiting closes the tether's standard input first.
-        let _ = self.tether.wait();
     }
 }
 

@@ -1,12 +1,18 @@
 //! The harness. It shares no code with the product: it runs the built binary and reads Kafka for itself.
 
+mod certificate;
 pub mod checker;
+mod dev;
+mod gate;
+mod http;
 pub mod kafka;
 pub mod orders;
 mod process;
 mod project;
+pub mod python;
 pub mod reading;
 mod record;
+mod registry;
 mod secure;
 mod stage;
 mod topics;
@@ -16,11 +22,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use gate::{Fault, Gate};
 pub use kafka::Kafka;
 pub use orders::Orders;
 pub use process::Copy;
 pub use project::Project;
 pub use record::Record;
+pub use registry::{Registry, framed};
 pub use secure::Mechanism;
 pub use stage::Stage;
 
@@ -33,6 +41,10 @@ pub const ONCEFLOW: &str = env!("CARGO_BIN_EXE_onceflow");
 pub fn unique(prefix: &str) -> String {
     static NEXT: AtomicUsize = AtomicUsize::new(1);
     format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }
 
 #[track_caller]

@@ -22,6 +22,25 @@ const FIRST_ORDER_AT_MILLIS: i64 = 1_772_359_200_000;
 /// A broken order ends here, after its `orderId`.
 const CUT_AT: usize = 200;
 
+/// How the values of a workload are written, byte for byte.
+pub trait Encoding {
+    /// Cut short if it is to be dead-lettered.
+    fn order(&self, order: &Order) -> Vec<u8>;
+    fn summary(&self, order: &Order) -> Vec<u8>;
+}
+
+pub struct Json;
+
+impl Encoding for Json {
+    fn order(&self, order: &Order) -> Vec<u8> {
+        order.json().into()
+    }
+
+    fn summary(&self, order: &Order) -> Vec<u8> {
+        order.summary().into()
+    }
+}
+
 /// The orders numbered `0..count`. Nine in ten are paid; one in a thousand is cut short.
 #[derive(Clone, Copy)]
 pub struct Orders {
@@ -67,26 +86,32 @@ impl Orders {
     /// Reads both topics to their ends, and asserts that each order settled once, as it should, in its key's order.
     #[track_caller]
     pub fn assert_settled(self, kafka: &Kafka, source: &str, target: &str) {
-        let findings = self.audit(kafka, source, target);
+        self.assert_settled_in(&Json, kafka, source, target);
+    }
+
+    #[track_caller]
+    pub fn assert_settled_in(self, encoding: &dyn Encoding, kafka: &Kafka, source: &str, target: &str) {
+        let findings = self.audit(encoding, kafka, source, target);
         assert!(findings.is_empty(), "{} findings, first {:?}", findings.len(), &findings[..findings.len().min(10)]);
     }
 
     /// Panics at a record whose contents are wrong. The rest is for the checker to find.
-    pub fn audit(self, kafka: &Kafka, source: &str, target: &str) -> Vec<Finding> {
+    pub fn audit(self, encoding: &dyn Encoding, kafka: &Kafka, source: &str, target: &str) -> Vec<Finding> {
         let mut partition_of_key = HashMap::new();
         let mut delivered = Vec::new();
         kafka.scan(target, |message| {
             let order = self.get(Order::number_in(message.payload().unwrap_or_default()));
             assert_eq!(message.key_view(), Some(Ok(order.key().as_str())));
-            assert_eq!(message.payload_view(), Some(Ok(order.summary().as_str())));
+            assert_same(message.payload(), &encoding.summary(&order));
             let partition = *partition_of_key.entry(order.customer).or_insert(message.partition());
             assert_eq!(message.partition(), partition, "key {} is in two partitions, so it has no order", order.key());
             delivered.push(order.number);
         });
         let mut dead_letters = Vec::new();
         for letter in kafka.read_all(&format!("{source}.DLT")) {
-            let order = self.get(Order::number_in(letter.text().as_bytes()));
-            assert_eq!((letter.key_text(), letter.text()), (order.key().as_str(), order.json().as_str()));
+            let order = self.get(Order::number_in(letter.value.as_deref().unwrap_or_default()));
+            assert_eq!(letter.key_text(), order.key());
+            assert_same(letter.value.as_deref(), &encoding.order(&order));
             assert_eq!(letter.header("x-original-topic"), Some(source));
             dead_letters.push(order.number);
         }
@@ -96,25 +121,37 @@ impl Orders {
     }
 }
 
-pub struct Order {
-    pub number: Id,
-    event_id: uuid::Uuid,
-    customer: u32,
-    paid: bool,
-    items: Vec<Item>,
+#[track_caller]
+fn assert_same(found: Option<&[u8]>, expected: &[u8]) {
+    let found = found.unwrap_or_default();
+    assert!(found == expected, "found `{}`, expected `{}`", found.escape_ascii(), expected.escape_ascii());
 }
 
-struct Item {
+pub struct Order {
+    pub number: Id,
+    pub event_id: uuid::Uuid,
+    pub customer: u32,
+    pub paid: bool,
+    pub items: Vec<Item>,
+}
+
+pub struct Item {
     sku: u32,
-    qty: u32,
-    price_cents: u32,
+    pub qty: u32,
+    pub price_cents: u32,
+}
+
+impl Item {
+    pub fn sku(&self) -> String {
+        format!("SKU-{:06}", self.sku)
+    }
 }
 
 impl Order {
     /// The number in the `orderId` of an order, whole or broken, or of its summary.
     pub fn number_in(value: &[u8]) -> Id {
         let text = String::from_utf8_lossy(value);
-        let number = text.split_once("\"ord-").and_then(|(_, rest)| rest.get(..9)?.parse().ok());
+        let number = text.split_once("ord-").and_then(|(_, rest)| rest.get(..9)?.parse().ok());
         number.unwrap_or_else(|| panic!("no order id in `{text}`"))
     }
 
@@ -136,20 +173,19 @@ impl Order {
 
     /// About 490 bytes.
     pub fn json(&self) -> String {
-        let Order { number, event_id, customer, .. } = self;
-        let at = jiff::Timestamp::from_millisecond(FIRST_ORDER_AT_MILLIS + *number as i64).unwrap();
-        let status = if self.paid { "PAID" } else { "CANCELLED" };
-        let ((country, city, zip), tier, house) = (self.place(), self.tier(), customer % 200 + 1);
-        let items = self.items.iter().map(|Item { sku, qty, price_cents }| {
-            format!(r#"{{"sku":"SKU-{sku:06}","qty":{qty},"priceCents":{price_cents}}}"#)
+        let Order { event_id, customer, .. } = self;
+        let (id, at, status) = (self.id(), self.occurred_at(), if self.paid { "PAID" } else { "CANCELLED" });
+        let ((country, city, zip), tier, email, street) = (self.place(), self.tier(), self.email(), self.street());
+        let items = self.items.iter().map(|item @ Item { qty, price_cents, .. }| {
+            format!(r#"{{"sku":"{}","qty":{qty},"priceCents":{price_cents}}}"#, item.sku())
         });
         let items = items.collect::<Vec<_>>().join(",");
         let mut json = format!(
             "{{\"eventId\":\"{event_id}\",\"eventType\":\"OrderUpdated\",\"occurredAt\":\"{at:.3}\",\
-             \"orderId\":\"ord-{number:09}\",\"status\":\"{status}\",\"currency\":\"EUR\",\
-             \"customer\":{{\"id\":{customer},\"email\":\"user{customer}@example.com\",\
+             \"orderId\":\"{id}\",\"status\":\"{status}\",\"currency\":\"EUR\",\
+             \"customer\":{{\"id\":{customer},\"email\":\"{email}\",\
              \"country\":\"{country}\",\"tier\":\"{tier}\"}},\
-             \"shipping\":{{\"street\":\"{house} Station Road\",\"city\":\"{city}\",\"zip\":\"{zip}\"}},\
+             \"shipping\":{{\"street\":\"{street}\",\"city\":\"{city}\",\"zip\":\"{zip}\"}},\
              \"items\":[{items}]}}"
         );
         if self.fate() == Fate::DeadLettered {
@@ -160,20 +196,45 @@ impl Order {
 
     /// The output for a paid order, byte for byte.
     pub fn summary(&self) -> String {
-        let Order { number, event_id, customer, .. } = self;
-        let (country, lines, priority) = (self.place().0.to_uppercase(), self.items.len(), self.tier() == "gold");
-        let total: u32 = self.items.iter().map(|item| item.qty * item.price_cents).sum();
+        let Order { event_id, customer, .. } = self;
+        let (id, country, lines) = (self.id(), self.place().0.to_uppercase(), self.items.len());
+        let (total, priority) = (self.total_cents(), self.has_priority());
         format!(
-            "{{\"eventId\":\"{event_id}\",\"orderId\":\"ord-{number:09}\",\"customerId\":{customer},\
+            "{{\"eventId\":\"{event_id}\",\"orderId\":\"{id}\",\"customerId\":{customer},\
              \"country\":\"{country}\",\"lines\":{lines},\"totalCents\":{total},\"priority\":{priority}}}"
         )
     }
 
-    fn place(&self) -> (&'static str, &'static str, u32) {
+    pub fn id(&self) -> String {
+        format!("ord-{:09}", self.number)
+    }
+
+    pub fn occurred_at(&self) -> jiff::Timestamp {
+        jiff::Timestamp::from_millisecond(FIRST_ORDER_AT_MILLIS + self.number as i64).unwrap()
+    }
+
+    pub fn email(&self) -> String {
+        format!("user{}@example.com", self.customer)
+    }
+
+    pub fn street(&self) -> String {
+        format!("{} Station Road", self.customer % 200 + 1)
+    }
+
+    pub fn total_cents(&self) -> u32 {
+        self.items.iter().map(|item| item.qty * item.price_cents).sum()
+    }
+
+    pub fn has_priority(&self) -> bool {
+        self.tier() == "gold"
+    }
+
+    /// The country, the city and the postcode.
+    pub fn place(&self) -> (&'static str, &'static str, u32) {
         PLACES[self.customer as usize % PLACES.len()]
     }
 
-    fn tier(&self) -> &'static str {
+    pub fn tier(&self) -> &'static str {
         TIERS[self.customer as usize % TIERS.len()]
     }
 }

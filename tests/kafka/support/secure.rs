@@ -3,13 +3,12 @@
 use std::fs;
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::Once;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use tempfile::TempDir;
 
+use super::certificate::Certificate;
 use super::{Kafka, wait_until};
 
 #[derive(Clone, Copy, Debug)]
@@ -45,17 +44,9 @@ impl Kafka {
 
 impl Secure {
     pub(super) fn generate() -> Secure {
-        // Under `target`, since the shared broker is never dropped.
-        let folder = TempDir::with_prefix_in("tls-", env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
-        let (ca_file, keystore) = (folder.join("cert.pem"), folder.join("broker.pem"));
-        let openssl = Command::new("openssl")
-            .args(["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-subj", "/CN=localhost"])
-            .args(["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1", "-keyout", "-", "-out"])
-            .arg(&ca_file)
-            .output()
-            .expect("the tests need the `openssl` command");
-        assert!(openssl.status.success(), "{}", String::from_utf8_lossy(&openssl.stderr));
-        fs::write(&keystore, [openssl.stdout, fs::read(&ca_file).unwrap()].concat()).unwrap();
+        let Certificate { file: ca_file, pem, key } = Certificate::generate();
+        let keystore = ca_file.with_file_name("broker.pem");
+        fs::write(&keystore, [key, pem].concat()).unwrap();
         let brokers = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         Secure { brokers, ca_file, username: "tester", password: "open-sesame", keystore, scram_user: Once::new() }
     }

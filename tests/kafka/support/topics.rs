@@ -7,7 +7,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::{Kafka, PATIENCE, unique, wait_until};
+use super::{Kafka, PATIENCE, block_on, unique, wait_until};
 
 impl Kafka {
     /// Creates a topic with a unique name, and returns the name.
@@ -85,8 +85,4 @@ pub(super) fn partition_count(client: &BaseConsumer, topic: &str) -> i32 {
 
 fn patiently() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
-}
-
-fn block_on<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
