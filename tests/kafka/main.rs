@@ -7,6 +7,7 @@ mod crashes;
 mod dead_letters;
 mod dev;
 mod docs;
+mod interop;
 mod lifecycle;
 mod offline;
 mod offsets;
