@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 
+use crate::source::Format;
 use crate::support::ONCEFLOW;
 use crate::support::kafka::java;
 
@@ -17,7 +18,7 @@ const BENCHES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches");
 pub enum Contender {
     /// The release binary on an ordinary topology file
     Onceflow,
-    /// A hand-written loop on rdkafka and typed serde_json
+    /// A hand-written loop on rdkafka, with typed serde_json or apache-avro
     Bare,
     /// Kafka Streams with exactly_once_v2
     Streams,
@@ -32,12 +33,16 @@ impl Contender {
     }
 
     /// Each learns its topics from the variables that [`crate::job::Job::start`] sets.
-    pub fn command(self) -> Command {
+    pub fn command(self, format: Format) -> Command {
         let mut command;
         match self {
             Contender::Onceflow => {
+                let topology = match format {
+                    Format::Json => "transform.yaml",
+                    Format::Avro => "avro.yaml",
+                };
                 command = Command::new(ONCEFLOW);
-                command.args(["run", &format!("{BENCHES}/topologies/transform.yaml")]);
+                command.args(["run", &format!("{BENCHES}/topologies/{topology}")]);
                 command.args(["--create-topics", "--data-dir", "data"]);
             }
             Contender::Bare => {

@@ -3,7 +3,9 @@
 use tempfile::TempDir;
 
 use crate::contender::Contender;
-use crate::support::{Copy, Kafka, Orders, unique, wait_until};
+use crate::source::{Format, Source};
+use crate::support::orders::Encoding;
+use crate::support::{Copy, Kafka, Orders, Registry, unique, wait_until};
 
 pub const PARTITIONS: i32 = 6;
 pub const CUSTOMERS: u32 = 100_000;
@@ -23,21 +25,25 @@ pub struct Job<'a> {
     pub group: String,
     name: String,
     contender: Contender,
+    format: Format,
+    encoding: Box<dyn Encoding + Sync>,
     batching: Batching,
     folder: TempDir,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(kafka: &'a Kafka, contender: Contender, source: &str, batching: Batching) -> Self {
+    pub fn new(kafka: &'a Kafka, contender: Contender, source: &Source, batching: Batching) -> Self {
         let name = unique(&contender.to_string());
-        kafka.create_topic(&format!("{source}.DLT"), PARTITIONS, &[]);
+        kafka.create_topic(&format!("{}.DLT", source.topic), PARTITIONS, &[]);
         Job {
             kafka,
-            source: source.to_owned(),
-            target: kafka.topic("summaries", PARTITIONS),
+            source: source.topic.clone(),
+            target: source.create_target(kafka),
             group: format!("{name}.paid"),
             name,
             contender,
+            format: source.format,
+            encoding: source.encoding(),
             batching,
             folder: TempDir::with_prefix("onceflow-bench-").unwrap(),
         }
@@ -45,7 +51,7 @@ impl<'a> Job<'a> {
 
     /// A job on an empty source of its own, to be fed as it runs.
     pub fn live(kafka: &'a Kafka, contender: Contender) -> Self {
-        Job::new(kafka, contender, &kafka.topic("orders", PARTITIONS), Batching::Stock)
+        Job::new(kafka, contender, &Source::create(kafka, Format::Json), Batching::Stock)
     }
 
     /// Starting again after a kill is a restart of the same instance.
@@ -54,7 +60,13 @@ impl<'a> Job<'a> {
             Batching::Tuned => "tuned",
             Batching::Stock => "stock",
         };
-        Copy::spawn(self.contender.command().current_dir(&self.folder).envs([
+        let mut command = self.contender.command(self.format);
+        // The peers speak Avro if they are given a registry.
+        match self.format {
+            Format::Json => command.env_remove("BENCH_REGISTRY"),
+            Format::Avro => command.env("BENCH_REGISTRY", &Registry::shared().url),
+        };
+        Copy::spawn(command.current_dir(&self.folder).envs([
             ("KAFKA_BROKERS", self.kafka.brokers.as_str()),
             ("BENCH_NAME", &self.name),
             ("BENCH_GROUP", &self.group),
@@ -73,7 +85,8 @@ impl<'a> Job<'a> {
     pub fn verify(self, mut processor: Copy, records: u64) {
         self.wait_until_committed(records);
         processor.kill9();
-        Orders { count: records, customers: CUSTOMERS }.assert_settled(self.kafka, &self.source, &self.target);
+        let orders = Orders { count: records, customers: CUSTOMERS };
+        orders.assert_settled_in(&*self.encoding, self.kafka, &self.source, &self.target);
         self.kafka.delete_topic(&self.target);
         self.kafka.delete_topic(&format!("{}.DLT", self.source));
     }

@@ -1,10 +1,12 @@
 //! Runs onceflow and its peers in turn on one real broker. `docs/benchmarks.md` gives the method.
 
-#[path = "../peers/bare.rs"]
+mod avro_orders;
+#[path = "../peers/bare/mod.rs"]
 mod bare;
 mod contender;
 mod job;
 mod report;
+mod source;
 #[path = "../../tests/kafka/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only part of the tests' harness")]
 mod support;
@@ -37,7 +39,7 @@ struct Args {
     /// Who runs, separated by commas
     #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams")]
     contenders: Vec<Contender>,
-    /// Orders in the backlog of `transform`
+    /// Orders in the backlogs of `transform` and `avro`
     #[arg(long, default_value_t = 5_000_000, value_parser = value_parser!(u64).range(100_000..1_000_000_000))]
     records: u64,
     /// How often each contender runs each workload

@@ -78,7 +78,22 @@ impl Report {
                 "onceflow_over": row.ratios(),
             })
         });
-        json!({"machine": self.machine, "records": self.records, "results": rows.collect::<Vec<_>>()})
+        json!({
+            "machine": self.machine,
+            "records": self.records,
+            "results": rows.collect::<Vec<_>>(),
+            "onceflow_avro_over_transform": self.avro_over_json().into_iter().collect::<BTreeMap<_, _>>(),
+        })
+    }
+
+    /// onceflow against itself, by measure. Empty unless it ran both workloads.
+    fn avro_over_json(&self) -> Vec<(&'static str, Spread)> {
+        let ours = |workload: Kind, name: &str| {
+            let row = self.rows.iter().find(|row| row.workload == workload && row.name == name)?;
+            row.runs.get(&Contender::Onceflow)
+        };
+        let ratio = |name| Some((name, Spread::of_ratio(ours(Kind::Avro, name)?, ours(Kind::Transform, name)?)));
+        self.rows.iter().filter(|row| row.workload == Kind::Avro).filter_map(|row| ratio(row.name)).collect()
     }
 }
 
@@ -87,15 +102,11 @@ impl Row {
         self.runs.iter().map(|(&contender, runs)| (contender, Spread::of(runs))).collect()
     }
 
-    /// onceflow's median over each peer's. The spread is that of the ratios within a round.
+    /// onceflow's median over each peer's.
     fn ratios(&self) -> BTreeMap<Contender, Spread> {
         let Some(ours) = self.runs.get(&Contender::Onceflow) else { return BTreeMap::new() };
         let peers = self.runs.iter().filter(|&(&contender, _)| contender != Contender::Onceflow);
-        let ratio = |theirs: &[f64]| {
-            let by_round: Vec<f64> = ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect();
-            Spread { median: quantile(ours, 0.5) / quantile(theirs, 0.5), ..Spread::of(&by_round) }
-        };
-        peers.map(|(&peer, theirs)| (peer, ratio(theirs))).collect()
+        peers.map(|(&peer, theirs)| (peer, Spread::of_ratio(ours, theirs))).collect()
     }
 }
 
@@ -123,6 +134,10 @@ impl fmt::Display for Report {
             let padded: Vec<_> = cells.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
             writeln!(f, "| {} |", padded.join(" | "))?;
         }
+        let ratios: Vec<_> = self.avro_over_json().iter().map(|(name, ratio)| format!("{name} {ratio}")).collect();
+        if !ratios.is_empty() {
+            writeln!(f, "\nonceflow's avro over its own transform: {}.", ratios.join(", "))?;
+        }
         Ok(())
     }
 }
@@ -130,6 +145,12 @@ impl fmt::Display for Report {
 impl Spread {
     fn of(values: &[f64]) -> Spread {
         Spread { median: quantile(values, 0.5), min: quantile(values, 0.0), max: quantile(values, 1.0) }
+    }
+
+    /// One median over the other. The spread is that of the ratios within a round.
+    fn of_ratio(above: &[f64], below: &[f64]) -> Spread {
+        let by_round: Vec<f64> = above.iter().zip(below).map(|(above, below)| above / below).collect();
+        Spread { median: quantile(above, 0.5) / quantile(below, 0.5), ..Spread::of(&by_round) }
     }
 }
 

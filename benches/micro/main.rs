@@ -3,7 +3,7 @@
 // The library exports only its command line, so its record path is compiled in here, whole.
 #![allow(dead_code, unused_imports, unused_macros, reason = "only part of each included module is timed")]
 
-#[path = "../peers/bare.rs"]
+#[path = "../peers/bare/mod.rs"]
 mod bare;
 #[path = "../../src/expr/mod.rs"]
 mod expr;
@@ -22,6 +22,7 @@ use bumpalo::Bump;
 use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
 
+use bare::Summarise;
 use expr::{Frame, Program, Scope, Slot};
 use format::Format;
 use support::Orders;
@@ -126,7 +127,7 @@ fn all_three(bencher: Bencher) {
 
 #[divan::bench]
 fn hand_written(bencher: Bencher) {
-    time_each(bencher, orders(), |order, _, out| _ = bare::summarise(order.as_bytes(), out).unwrap());
+    time_each(bencher, orders(), |order, _, out| _ = bare::Json.summarise(order.as_bytes(), out).unwrap());
 }
 
 fn main() {
@@ -135,7 +136,7 @@ fn main() {
         let mut out = Vec::new();
         transform.apply(order, &Bump::new(), &mut out);
         assert_eq!(out, summary.as_bytes());
-        assert_eq!(bare::summarise(order.as_bytes(), &mut out).unwrap(), Some(summary.as_bytes()));
+        assert_eq!(bare::Json.summarise(order.as_bytes(), &mut out).unwrap(), Some(summary.as_bytes()));
     }
     divan::Divan::default().sample_size(1_000).sample_count(500).config_with_args().main();
 }

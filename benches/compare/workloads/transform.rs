@@ -5,23 +5,26 @@ use std::{fs, thread};
 
 use super::{BYTES_PER_MB, Workload};
 use crate::contender::Contender;
-use crate::job::{Batching, CUSTOMERS, Job, PARTITIONS};
+use crate::job::{Batching, CUSTOMERS, Job};
 use crate::report::Measure;
+use crate::source::{Format, Source};
 use crate::support::reading::Progress;
-use crate::support::{Copy, Kafka, Orders, PATIENCE};
+use crate::support::{Copy, Kafka, Orders, PATIENCE, Record};
 
 pub struct Transform<'a> {
     kafka: &'a Kafka,
-    source: String,
+    source: Source,
     records: u64,
 }
 
 impl<'a> Transform<'a> {
-    pub fn fill(kafka: &'a Kafka, records: u64) -> Self {
-        eprintln!("transform: writing {records} orders");
-        let source = kafka.topic("orders", PARTITIONS);
+    pub fn fill(kafka: &'a Kafka, format: Format, records: u64) -> Self {
+        eprintln!("writing {records} orders");
+        let source = Source::create(kafka, format);
         let writer = kafka.writer(&[("compression.type", "lz4"), ("linger.ms", "50")]);
-        writer.send(&source, Orders { count: records, customers: CUSTOMERS }.records());
+        let (orders, encoding) = (Orders { count: records, customers: CUSTOMERS }, source.encoding());
+        let backlog = (0..records).map(|number| orders.get(number));
+        writer.send(&source.topic, backlog.map(|order| Record::new(order.key(), encoding.order(&order))));
         Transform { kafka, source, records }
     }
 }

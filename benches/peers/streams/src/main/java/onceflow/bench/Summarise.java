@@ -1,11 +1,5 @@
 package onceflow.bench;
 
-import com.fasterxml.jackson.databind.DeserializationFeature;
-import com.fasterxml.jackson.databind.ObjectMapper;
-import com.fasterxml.jackson.databind.ObjectReader;
-import com.fasterxml.jackson.databind.ObjectWriter;
-import com.fasterxml.jackson.databind.json.JsonMapper;
-import com.fasterxml.jackson.module.blackbird.BlackbirdModule;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import org.apache.kafka.streams.processor.api.ContextualProcessor;
@@ -17,20 +11,18 @@ final class Summarise extends ContextualProcessor<byte[], byte[], byte[], byte[]
   static final String PAID = "paid";
   static final String BROKEN = "broken";
 
-  private static final ObjectMapper JSON =
-      JsonMapper.builder()
-          .addModule(new BlackbirdModule())
-          .disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES)
-          .build();
-  private static final ObjectReader ORDERS = JSON.readerFor(Order.class);
-  private static final ObjectWriter SUMMARIES = JSON.writerFor(Order.Summary.class);
+  private final Summariser format;
+
+  Summarise(Summariser format) {
+    this.format = format;
+  }
 
   @Override
   public void process(Record<byte[], byte[]> input) {
     try {
-      Order order = ORDERS.readValue(input.value());
-      if (order.isPaid()) {
-        context().forward(input.withValue(SUMMARIES.writeValueAsBytes(order.summary())), PAID);
+      byte[] summary = format.summarise(input.value());
+      if (summary != null) {
+        context().forward(input.withValue(summary), PAID);
       }
     } catch (IOException error) {
       RecordMetadata origin = context().recordMetadata().orElseThrow();

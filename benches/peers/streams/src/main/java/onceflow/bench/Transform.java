@@ -9,21 +9,27 @@ import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.Topology;
 
-/** The transform workload on Kafka Streams. The benchmark names its topics in the environment. */
+/** The workloads on Kafka Streams. The benchmark names its topics in the environment. */
 public final class Transform {
   private Transform() {}
 
   /** Runs until the process is killed. */
   public static void main(String[] args) {
     String source = System.getenv("BENCH_SOURCE");
+    String target = System.getenv("BENCH_TARGET");
     Topology topology =
         new Topology()
             .addSource("orders", source)
-            .addProcessor("summarise", Summarise::new, "orders")
-            .addSink(Summarise.PAID, System.getenv("BENCH_TARGET"), "summarise")
+            .addProcessor("summarise", () -> new Summarise(format(target)), "orders")
+            .addSink(Summarise.PAID, target, "summarise")
             .addSink(Summarise.BROKEN, source + ".DLT", "summarise");
     String group = System.getenv("BENCH_GROUP");
     new KafkaStreams(topology, settings(group), new StableTransactionalId(group)).start();
+  }
+
+  private static Summariser format(String target) {
+    String url = System.getenv("BENCH_REGISTRY");
+    return url == null ? new JsonSummariser() : new AvroSummariser(new Registry(url), target);
   }
 
   private static Properties settings(String group) {

@@ -1,8 +1,10 @@
-//! The `transform` workload as one would write it by hand for speed: `rdkafka`, typed `serde_json`, one thread.
+//! The workloads as one would write them by hand for speed: `rdkafka`, a library for the format, one thread.
 //!
 //! It is exactly-once across crashes, and handles no other trouble: any error from Kafka ends it.
 
-use std::borrow::Cow;
+mod avro;
+mod json;
+
 use std::env;
 use std::time::{Duration, Instant};
 
@@ -11,86 +13,37 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{BorrowedMessage, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message};
-use serde::{Deserialize, Serialize};
+
+pub use json::Json;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 const RECORDS_PER_CLOCK_READ: usize = 128;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Order<'a> {
-    #[serde(borrow)]
-    event_id: Cow<'a, str>,
-    #[serde(borrow)]
-    order_id: Cow<'a, str>,
-    #[serde(borrow)]
-    status: Cow<'a, str>,
-    #[serde(borrow)]
-    customer: Customer<'a>,
-    items: Vec<Item>,
-}
-
-#[derive(Deserialize)]
-struct Customer<'a> {
-    id: i64,
-    #[serde(borrow)]
-    country: Cow<'a, str>,
-    #[serde(borrow)]
-    tier: Cow<'a, str>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Item {
-    qty: i64,
-    price_cents: i64,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Summary<'a> {
-    event_id: &'a str,
-    order_id: &'a str,
-    customer_id: i64,
-    country: String,
-    lines: usize,
-    total_cents: i64,
-    priority: bool,
-}
-
-/// The summary of a paid order, written over `buffer`.
-pub fn summarise<'a>(order: &[u8], buffer: &'a mut Vec<u8>) -> serde_json::Result<Option<&'a [u8]>> {
-    let order: Order<'_> = serde_json::from_slice(order)?;
-    if order.status != "PAID" {
-        return Ok(None);
-    }
-    let summary = Summary {
-        event_id: &order.event_id,
-        order_id: &order.order_id,
-        customer_id: order.customer.id,
-        country: order.customer.country.to_ascii_uppercase(),
-        lines: order.items.len(),
-        total_cents: order.items.iter().map(|item| item.qty * item.price_cents).sum(),
-        priority: order.customer.tier == "gold",
-    };
-    buffer.clear();
-    serde_json::to_writer(&mut *buffer, &summary)?;
-    Ok(Some(buffer))
+pub trait Summarise {
+    /// The summary of a paid order, written over `buffer`.
+    fn summarise<'a>(&mut self, order: &[u8], buffer: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>>;
 }
 
 pub fn run() -> Result<()> {
     let (source, target) = (env::var("BENCH_SOURCE")?, env::var("BENCH_TARGET")?);
+    match env::var("BENCH_REGISTRY") {
+        Ok(url) => pump(&source, &target, avro::Avro::connect(url, &target)?),
+        Err(_) => pump(&source, &target, Json),
+    }
+}
+
+fn pump(source: &str, target: &str, mut format: impl Summarise) -> Result<()> {
     let dead_letters = format!("{source}.DLT");
     let (producer, consumer) = clients()?;
     producer.init_transactions(TIMEOUT)?;
-    consumer.subscribe(&[&source])?;
+    consumer.subscribe(&[source])?;
 
     let mut buffer = Vec::new();
     let mut process = |input: &BorrowedMessage<'_>| {
-        let output = match summarise(input.payload().unwrap_or_default(), &mut buffer) {
+        let output = match format.summarise(input.payload().unwrap_or_default(), &mut buffer) {
             Ok(None) => return Ok(()),
-            Ok(payload) => BaseRecord { payload, timestamp: input.timestamp().to_millis(), ..BaseRecord::to(&target) },
+            Ok(payload) => BaseRecord { payload, timestamp: input.timestamp().to_millis(), ..BaseRecord::to(target) },
             Err(error) => BaseRecord { payload: input.payload(), ..BaseRecord::to(&dead_letters) }
                 .headers(dead_letter_headers(input, &error)),
         };
@@ -149,7 +102,7 @@ pub fn flush(producer: &BaseProducer) {
     producer.poll(Duration::ZERO);
 }
 
-fn dead_letter_headers(input: &BorrowedMessage<'_>, error: &serde_json::Error) -> OwnedHeaders {
+fn dead_letter_headers(input: &BorrowedMessage<'_>, error: &anyhow::Error) -> OwnedHeaders {
     let headers = [
         ("x-original-topic", input.topic().to_owned()),
         ("x-original-partition", input.partition().to_string()),
