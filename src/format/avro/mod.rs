@@ -1,1 +1,24 @@
-//! avro.
+//! Avro datums, without any framing. `docs/avro.md` states the mapping and the rules.
+//!
+//! A [`Schema`] is a flat table of types, and encodes values. A [`Decoder`] is a flat table of
+//! steps, compiled from a writer's schema and a reader's.
+
+mod decimal;
+mod decode;
+mod defaults;
+mod digits;
+mod encode;
+mod float;
+mod names;
+mod parse;
+mod plan;
+mod prepare;
+mod schema;
+mod shape;
+mod temporal;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub use decode::Decoder;
+pub use schema::Schema;

@@ -1,0 +1,192 @@
+//! Which values each scalar type takes, and their conversion without loss.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::{Leeway, Writer, Written};
+use crate::format::FormatError;
+use crate::format::avro::digits::Digits;
+use crate::format::avro::schema::{DURATION_PARTS, Kind, Type, TypeId};
+use crate::format::avro::temporal::{MILLIS, Meaning, Temporal};
+use crate::format::avro::wire::{self, Size};
+use crate::format::avro::{decimal, float};
+use crate::value::{Map, Value};
+
+/// Ranks below this are exact: the type decodes to the value's own kind.
+const CONVERTED: u8 = 2;
+pub const RANKS: u8 = 6;
+
+/// How well a type suits a value's kind, lowest first. The value itself may still not fit.
+pub fn rank(kind: &Kind, value: &Value<'_>) -> Option<u8> {
+    let is_instant = matches!(kind, Kind::Temporal(Temporal { meaning: Meaning::Instant, .. }));
+    Some(match (value, kind) {
+        (Value::Null, Kind::Null) | (Value::Bool(_), Kind::Boolean) => 0,
+        (Value::Int(_) | Value::UInt(_), _) => match kind {
+            Kind::Int => 0,
+            Kind::Long => 1,
+            Kind::Decimal(..) | Kind::BigDecimal => 2,
+            Kind::Double => 3,
+            Kind::Float => 4,
+            Kind::Temporal(_) => 5,
+            _ => return None,
+        },
+        (Value::Double(_) | Value::Number(_), _) => match kind {
+            Kind::Double => 0,
+            Kind::Float => 1,
+            Kind::Decimal(..) | Kind::BigDecimal => 2,
+            Kind::Int | Kind::Long => 3,
+            _ => return None,
+        },
+        (Value::Decimal(_), _) => match kind {
+            Kind::Decimal(..) | Kind::BigDecimal => 0,
+            Kind::Int | Kind::Long => 2,
+            Kind::Double => 3,
+            Kind::Float => 4,
+            _ => return None,
+        },
+        (Value::String(_), _) => match kind {
+            Kind::String | Kind::Enum(_) => 0,
+            Kind::Temporal(_) if is_instant => 2,
+            Kind::Uuid | Kind::Temporal(_) => 1,
+            Kind::Decimal(..) | Kind::BigDecimal => 3,
+            Kind::Bytes(_) => 4,
+            _ => return None,
+        },
+        (Value::Bytes(_) | Value::NotText(_), Kind::Bytes(_)) | (Value::Map(_), Kind::Duration) => 0,
+        (Value::Timestamp(_), _) if is_instant => 0,
+        (Value::Bytes(_), Kind::Uuid) | (Value::Duration(_), Kind::Duration) => 2,
+        (Value::Timestamp(_) | Value::Duration(_) | Value::Type(_), Kind::String) => 3,
+        _ => return None,
+    })
+}
+
+impl Writer<'_> {
+    #[inline(never)]
+    pub(super) fn scalar(&mut self, id: TypeId, value: &Value<'_>) -> Written {
+        let of = &self.schema.types[id];
+        if !rank(&of.kind, value).is_some_and(|rank| rank < CONVERTED || self.leeway > Leeway::Exact) {
+            return Err(mismatch(of, value));
+        }
+        if let Value::String(text) | Value::Number(text) | Value::Decimal(text) = value {
+            // A long text can convert to a few bytes, so the limit on size does not bound reading it.
+            self.detour(text.len() / 32)?;
+        }
+        let inexact = || FormatError::new(format!("{of} cannot hold it exactly"));
+        let out = &mut *self.out;
+        match (&of.kind, *value) {
+            (Kind::Null, _) => {}
+            (Kind::Boolean, Value::Bool(flag)) => out.push(flag.into()),
+            (Kind::String, Value::String(text) | Value::Type(text)) => wire::put_bytes(out, text.as_bytes()),
+            (Kind::String, Value::Timestamp(instant)) => wire::put_bytes(out, instant.to_string().as_bytes()),
+            (Kind::String, Value::Duration(span)) => wire::put_bytes(out, span.to_string().as_bytes()),
+            (Kind::Enum(symbols), Value::String(text)) => {
+                // Most enums are short, and then a scan is quicker than a hash.
+                let early = symbols.symbols.iter().take(8).position(|symbol| &**symbol == text);
+                let position = early.or_else(|| symbols.positions.get(text).copied());
+                wire::put_count(out, position.ok_or_else(|| FormatError::new(format!("it is not a symbol of {of}")))?);
+            }
+            (Kind::Temporal(temporal), Value::Timestamp(instant)) => {
+                wire::put_long(out, temporal.count_of_nanos(instant.as_nanos())?);
+            }
+            (Kind::Temporal(temporal), Value::String(text)) => wire::put_long(out, temporal.count_of_text(text)?),
+            (Kind::Int | Kind::Long | Kind::Temporal(_), _) => {
+                let is_int = matches!(of.kind, Kind::Int) || matches!(of.kind, Kind::Temporal(of) if of.is_int());
+                let number = integer(value).filter(|&number| !is_int || i32::try_from(number).is_ok());
+                wire::put_long(out, number.ok_or_else(inexact)?);
+            }
+            (Kind::Float, _) => out.extend(single(value).ok_or_else(inexact)?.to_le_bytes()),
+            (Kind::Double, _) => out.extend(double(value).ok_or_else(inexact)?.to_le_bytes()),
+            (&Kind::Decimal(size, places), _) => {
+                with_digits(value, |digits| decimal::write(out, digits, size, places))?
+            }
+            (Kind::BigDecimal, _) => with_digits(value, |digits| decimal::write_big(out, digits))?,
+            (Kind::Bytes(size), Value::Bytes(bytes) | Value::NotText(bytes)) => wire::put_sized(out, *size, bytes)?,
+            (Kind::Bytes(size), Value::String(text)) => {
+                let bytes = BASE64_STANDARD.decode(text);
+                let bytes = bytes.map_err(|_| FormatError::new("it is not base64; convert text with bytes()"))?;
+                wire::put_sized(out, *size, &bytes)?;
+            }
+            (Kind::Uuid, Value::Bytes(bytes)) => wire::put_sized(out, Size::Fixed(16), bytes)?,
+            (Kind::Uuid, Value::String(text)) => {
+                out.extend(uuid::Uuid::try_parse(text).map_err(|_| FormatError::new("it is not a UUID"))?.as_bytes());
+            }
+            (Kind::Duration, Value::Duration(span)) => {
+                let millis = u32::try_from(span.nanos / MILLIS).ok().filter(|_| span.nanos % MILLIS == 0);
+                out.extend([0, 0, millis.ok_or_else(inexact)?].into_iter().flat_map(u32::to_le_bytes));
+            }
+            (Kind::Duration, Value::Map(map)) => self.duration(map)?,
+            _ => return Err(mismatch(of, value)),
+        }
+        Ok(())
+    }
+
+    fn duration(&mut self, map: &Map<'_>) -> Written {
+        self.enter(DURATION_PARTS.len())?;
+        for name in DURATION_PARTS {
+            let part = map.field(name).and_then(|part| u32::try_from(integer(&part.present()?)?).ok());
+            let wrong = || FormatError::new("it must be an integer from 0 to 4294967295").at_key(Value::String(name));
+            self.out.extend(part.ok_or_else(wrong)?.to_le_bytes());
+        }
+        self.refuse_unknown(map, |name| DURATION_PARTS.contains(&name))?;
+        self.leave(map.origin)
+    }
+}
+
+#[cold]
+fn mismatch(of: &Type, value: &Value<'_>) -> FormatError {
+    FormatError::new(format!("expected {of}, found {}", kind_of(value)))
+}
+
+pub fn kind_of(value: &Value<'_>) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Timestamp(_) => "timestamp",
+        Value::Duration(_) => "duration",
+        other => other.type_name(),
+    }
+}
+
+/// A double goes by its shortest digits.
+fn with_digits(value: &Value<'_>, write: impl FnOnce(&Digits<'_>) -> Written) -> Written {
+    let (mut integer, mut real) = (itoa::Buffer::new(), ryu::Buffer::new());
+    write(&decimal::digits_of(match *value {
+        Value::Int(number) => integer.format(number),
+        Value::UInt(number) => integer.format(number),
+        Value::Double(number) => real.format(number),
+        Value::Number(text) | Value::Decimal(text) | Value::String(text) => text,
+        _ => "",
+    })?)
+}
+
+fn integer(value: &Value<'_>) -> Option<i64> {
+    match *value {
+        Value::Int(number) => Some(number),
+        Value::UInt(number) => number.try_into().ok(),
+        Value::Double(number) if number.fract() == 0.0 => (number as i128).try_into().ok(),
+        Value::Number(text) | Value::Decimal(text) => {
+            let digits = Digits::parse(text)?;
+            digits.followed_by(digits.exponent.try_into().ok()?)?.try_into().ok()
+        }
+        _ => None,
+    }
+}
+
+fn single(value: &Value<'_>) -> Option<f32> {
+    match *value {
+        Value::Int(number) => float::float_of(number.into()),
+        Value::UInt(number) => float::float_of(number.into()),
+        Value::Double(number) => float::narrow(number),
+        Value::Number(text) | Value::Decimal(text) => float::from_digits(text),
+        _ => None,
+    }
+}
+
+fn double(value: &Value<'_>) -> Option<f64> {
+    match *value {
+        Value::Int(number) => float::double_of(number.into()),
+        Value::UInt(number) => float::double_of(number.into()),
+        Value::Double(number) => Some(number),
+        Value::Number(text) | Value::Decimal(text) => float::from_digits(text),
+        _ => None,
+    }
+}

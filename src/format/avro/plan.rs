@@ -1,0 +1,359 @@
+//! Schema resolution: works out once how to read each of a writer's types as a reader's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::decimal::Places;
+use super::schema::{FieldDefault, Kind, NameMatch, Record, Schema, Type, TypeId};
+use super::temporal::Temporal;
+use super::wire::Size;
+use crate::format::FormatError;
+use crate::format::schema::SchemaError;
+use crate::value::{Typed, Value};
+
+/// Fields, symbols and branches compared. Two wide schemas can pair up in very many ways.
+const MAX_WORK: usize = 2_000_000;
+
+pub type StepId = usize;
+
+#[derive(Debug)]
+pub enum Step {
+    Null,
+    Boolean,
+    Integer(Width),
+    Float,
+    Double,
+    String,
+    Bytes(Size),
+    IntegerAsFloat(Width),
+    IntegerAsDouble(Width),
+    FloatAsDouble,
+    Decimal {
+        written: WrittenDecimal,
+        rescaled: Option<Places>,
+    },
+    Uuid,
+    Duration {
+        identity: u64,
+    },
+    Temporal {
+        width: Width,
+        written_unit_nanos: i64,
+        read: Temporal,
+    },
+    /// `None` for a symbol that the reader cannot take.
+    Enum(Box<[Option<Arc<str>>]>),
+    Array {
+        items: StepId,
+        identity: u64,
+    },
+    Map {
+        values: StepId,
+        identity: u64,
+    },
+    Record(Box<RecordPlan>),
+    Union(Box<[StepId]>),
+    /// Says why the reader cannot take this.
+    Fail(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Width {
+    Int,
+    Long,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum WrittenDecimal {
+    Scaled(Size, usize),
+    Big,
+}
+
+#[derive(Debug)]
+pub struct RecordPlan {
+    pub name: Arc<str>,
+    pub identity: u64,
+    /// The reader's, in its order. A slot is a position here.
+    pub field_names: Vec<Arc<str>>,
+    pub written: Vec<WrittenField>,
+    pub defaults: Vec<DefaultedField>,
+    /// The reader's fields and the skipped ones.
+    pub elements: usize,
+}
+
+#[derive(Debug)]
+pub struct WrittenField {
+    pub name: Arc<str>,
+    pub step: StepId,
+    /// `None` if the reader lacks it.
+    pub slot: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct DefaultedField {
+    pub slot: usize,
+    pub step: StepId,
+    pub bytes: Arc<[u8]>,
+}
+
+/// The first step reads the whole datum.
+pub fn compile(writer: &Schema, reader: Option<&Schema>) -> Result<Vec<Step>, SchemaError> {
+    let mut compiler =
+        Compiler { writer, reader: reader.unwrap_or(writer), tasks: Vec::new(), ids: HashMap::new(), work: 0 };
+    compiler.step_for(reader.map_or(Task::Written(writer.root), |reader| Task::Resolve(writer.root, reader.root)));
+    // A queue, since types can chain further than the stack goes.
+    let mut steps = Vec::new();
+    while let Some(&task) = compiler.tasks.get(steps.len()) {
+        steps.push(match task {
+            Task::Written(id) => compiler.as_it_is(writer, id, Task::Written),
+            Task::Default(id) => compiler.as_it_is(compiler.reader, id, Task::Default),
+            Task::Resolve(written, read) => compiler.resolve(written, read),
+        });
+        if compiler.work > MAX_WORK {
+            return Err(SchemaError("the two schemas are too large to resolve against each other".into()));
+        }
+    }
+    certain_failure(&steps).map_or(Ok(()), |error| Err(SchemaError(error.to_string())))?;
+    Ok(steps)
+}
+
+/// A failure that does not depend on which branch of a union a record takes.
+fn certain_failure(steps: &[Step]) -> Option<FormatError> {
+    let mut parents: HashMap<StepId, (StepId, Option<&str>)> = HashMap::new();
+    let mut pending = vec![0];
+    while let Some(mut id) = pending.pop() {
+        let children = match &steps[id] {
+            Step::Array { items: inner, .. } | Step::Map { values: inner, .. } => vec![(*inner, None)],
+            Step::Record(record) => record.written.iter().map(|field| (field.step, Some(&*field.name))).collect(),
+            Step::Fail(cause) => {
+                let mut error = FormatError::new(cause);
+                while let Some(&(parent, name)) = parents.get(&id) {
+                    (id, error) = (parent, error.at_key(name.map_or(Value::Null, Value::String)));
+                }
+                return Some(error);
+            }
+            _ => continue,
+        };
+        for (child, name) in children {
+            if child != 0 && !parents.contains_key(&child) {
+                parents.insert(child, (id, name));
+                pending.push(child);
+            }
+        }
+    }
+    None
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Task {
+    /// One of the writer's types, as it is.
+    Written(TypeId),
+    /// One of the reader's types, as it is.
+    Default(TypeId),
+    Resolve(TypeId, TypeId),
+}
+
+struct Compiler<'s> {
+    writer: &'s Schema,
+    reader: &'s Schema,
+    /// One for each step, in the same order.
+    tasks: Vec<Task>,
+    ids: HashMap<Task, StepId>,
+    work: usize,
+}
+
+impl Compiler<'_> {
+    fn step_for(&mut self, task: Task) -> StepId {
+        self.work += 1;
+        *self.ids.entry(task).or_insert_with(|| {
+            self.tasks.push(task);
+            self.tasks.len() - 1
+        })
+    }
+
+    fn as_it_is(&mut self, schema: &Schema, id: TypeId, task: fn(TypeId) -> Task) -> Step {
+        let identity = schema.identity(id);
+        match schema.kind(id) {
+            Kind::Duration => Step::Duration { identity },
+            Kind::Enum(of) => Step::Enum(of.symbols.iter().cloned().map(Some).collect()),
+            Kind::Array(items) => Step::Array { items: self.step_for(task(*items)), identity },
+            Kind::Map(values) => Step::Map { values: self.step_for(task(*values)), identity },
+            Kind::Union(union) => Step::Union(union.branches.iter().map(|&of| self.step_for(task(of))).collect()),
+            Kind::Record(record) => {
+                let mut plan = RecordPlan::empty(&schema.types[id], record, identity);
+                plan.written.extend(record.fields.iter().enumerate().map(|(slot, field)| WrittenField {
+                    name: field.name.clone(),
+                    step: self.step_for(task(field.of)),
+                    slot: Some(slot),
+                }));
+                Step::Record(plan)
+            }
+            kind => scalar(kind, kind).expect("a scalar reads as itself"),
+        }
+    }
+
+    fn resolve(&mut self, written_id: TypeId, read_id: TypeId) -> Step {
+        let (written, wanted) = (&self.writer.types[written_id], &self.reader.types[read_id]);
+        let candidates = match (&written.kind, &wanted.kind) {
+            (Kind::Union(union), _) => {
+                return Step::Union(
+                    union.branches.iter().map(|&of| self.step_for(Task::Resolve(of, read_id))).collect(),
+                );
+            }
+            (_, Kind::Union(union)) => &union.branches[..],
+            _ => &[read_id],
+        };
+        self.work += candidates.len();
+        let types = &self.reader.types;
+        let matches = candidates.iter().filter_map(|&id| Some((distance(written, &types[id])?, &types[id])));
+        let Some((_, read)) = matches.min_by_key(|&(distance, _)| distance) else {
+            return Step::Fail(format!("it was written as {written}, which the reader's {wanted} cannot take"));
+        };
+        let identity = Typed::NO_IDENTITY;
+        match (&written.kind, &read.kind) {
+            (Kind::Array(from), Kind::Array(to)) => {
+                Step::Array { items: self.step_for(Task::Resolve(*from, *to)), identity }
+            }
+            (Kind::Map(from), Kind::Map(to)) => {
+                Step::Map { values: self.step_for(Task::Resolve(*from, *to)), identity }
+            }
+            (Kind::Record(from), Kind::Record(to)) => self.record(from, to, RecordPlan::empty(read, to, identity)),
+            (Kind::Enum(from), Kind::Enum(to)) => {
+                self.work += from.symbols.len();
+                let known = |symbol: &Arc<str>| to.positions.contains_key(symbol).then(|| symbol.clone());
+                Step::Enum(from.symbols.iter().map(|symbol| known(symbol).or(to.default.clone())).collect())
+            }
+            (from, to) => scalar(from, to).expect("`distance` found that they match"),
+        }
+    }
+
+    fn record(&mut self, written: &Record, read: &Record, mut plan: Box<RecordPlan>) -> Step {
+        self.work += written.fields.len() + read.fields.iter().map(|field| 1 + field.aliases.len()).sum::<usize>();
+        // Names are settled first, so that an alias never takes a field from its namesake.
+        let mut slots: Vec<_> = written.fields.iter().map(|field| read.positions.get(&field.name).copied()).collect();
+        for (slot, field) in read.fields.iter().enumerate() {
+            if written.positions.contains_key(&field.name) {
+                continue;
+            }
+            let mut aliased = field.aliases.iter().filter_map(|alias| written.positions.get(alias.as_str()));
+            let cause = match (aliased.find(|&&at| slots[at].is_none()), &field.default) {
+                (Some(&at), _) => {
+                    slots[at] = Some(slot);
+                    continue;
+                }
+                (None, FieldDefault::Encoded { bytes, .. }) => {
+                    let step = self.step_for(Task::Default(field.of));
+                    plan.defaults.push(DefaultedField { slot, step, bytes: bytes.clone() });
+                    continue;
+                }
+                (None, FieldDefault::None) => "it has no default",
+                (None, FieldDefault::Wrong(cause)) => cause,
+            };
+            return Step::Fail(format!(
+                "the writer's schema lacks the field {} of {}, and {cause}",
+                field.name, plan.name
+            ));
+        }
+        for (field, slot) in written.fields.iter().zip(slots) {
+            let (name, task) = match slot {
+                Some(slot) => (&read.fields[slot].name, Task::Resolve(field.of, read.fields[slot].of)),
+                None => (&field.name, Task::Written(field.of)),
+            };
+            plan.elements += usize::from(slot.is_none());
+            plan.written.push(WrittenField { name: name.clone(), step: self.step_for(task), slot });
+        }
+        Step::Record(plan)
+    }
+}
+
+impl RecordPlan {
+    fn empty(of: &Type, record: &Record, identity: u64) -> Box<Self> {
+        Box::new(RecordPlan {
+            name: of.name.as_ref().map(|name| name.full.clone()).unwrap_or_default(),
+            identity,
+            field_names: record.fields.iter().map(|field| field.name.clone()).collect(),
+            written: Vec::new(),
+            defaults: Vec::new(),
+            elements: record.fields.len(),
+        })
+    }
+}
+
+/// How far apart two types are, if they match at all: by name, then by whether it takes a promotion.
+fn distance(written: &Type, read: &Type) -> Option<(NameMatch, bool)> {
+    let names = match (&written.name, &read.name) {
+        (Some(written), Some(read)) => read.answers_to(&written.full)?,
+        (None, None) => NameMatch::Full,
+        _ => return None,
+    };
+    let promoted = match (&written.kind, &read.kind) {
+        (Kind::Array(_), Kind::Array(_))
+        | (Kind::Map(_), Kind::Map(_))
+        | (Kind::Record(_), Kind::Record(_))
+        | (Kind::Enum(_), Kind::Enum(_)) => false,
+        (from, to) => {
+            scalar(from, to)?;
+            match (width(from), from.size()) {
+                (None, None) => std::mem::discriminant(from) != std::mem::discriminant(to),
+                underneath => underneath != (width(to), to.size()),
+            }
+        }
+    };
+    Some((names, promoted))
+}
+
+/// Of a type that is an integer underneath.
+fn width(kind: &Kind) -> Option<Width> {
+    match kind {
+        Kind::Int => Some(Width::Int),
+        Kind::Temporal(temporal) if temporal.is_int() => Some(Width::Int),
+        Kind::Long | Kind::Temporal(_) => Some(Width::Long),
+        _ => None,
+    }
+}
+
+fn scalar(written: &Kind, read: &Kind) -> Option<Step> {
+    if let Some(width) = width(written) {
+        return integer(written, width, read);
+    }
+    Some(match (written, read) {
+        (Kind::Null, Kind::Null) => Step::Null,
+        (Kind::Boolean, Kind::Boolean) => Step::Boolean,
+        (Kind::Float, Kind::Float) => Step::Float,
+        (Kind::Float, Kind::Double) => Step::FloatAsDouble,
+        (Kind::Double, Kind::Double) => Step::Double,
+        (Kind::String | Kind::Bytes(Size::Prefixed), Kind::String) => Step::String,
+        (Kind::String, Kind::Bytes(Size::Prefixed)) => Step::Bytes(Size::Prefixed),
+        _ if written.size()? != read.size()? => return None,
+        (_, Kind::Bytes(size)) => Step::Bytes(*size),
+        (Kind::Uuid | Kind::Bytes(_), Kind::Uuid) => Step::Uuid,
+        (Kind::Duration | Kind::Bytes(_), Kind::Duration) => Step::Duration { identity: Typed::NO_IDENTITY },
+        _ => {
+            // Plain bytes state no scale, so they never become a decimal.
+            let places = |kind: &Kind| match *kind {
+                Kind::Decimal(_, places) => Some(Some(places)),
+                Kind::BigDecimal => Some(None),
+                _ => None,
+            };
+            let (from, to, size) = (places(written)?, places(read)?, written.size()?);
+            let written = from.map_or(WrittenDecimal::Big, |places| WrittenDecimal::Scaled(size, places.scale));
+            Step::Decimal { written, rescaled: to.filter(|_| to != from) }
+        }
+    })
+}
+
+fn integer(written: &Kind, written_width: Width, read: &Kind) -> Option<Step> {
+    Some(match (written, read) {
+        (_, Kind::Float) => Step::IntegerAsFloat(written_width),
+        (_, Kind::Double) => Step::IntegerAsDouble(written_width),
+        _ if written_width > width(read)? => return None,
+        (Kind::Temporal(from), Kind::Temporal(to)) if from.meaning != to.meaning => return None,
+        (Kind::Temporal(from), &Kind::Temporal(read)) => {
+            Step::Temporal { width: written_width, written_unit_nanos: from.unit_nanos, read }
+        }
+        (_, &Kind::Temporal(read)) => {
+            Step::Temporal { width: written_width, written_unit_nanos: read.unit_nanos, read }
+        }
+        _ => Step::Integer(written_width),
+    })
+}

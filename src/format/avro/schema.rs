@@ -1,0 +1,188 @@
+//! A parsed schema. Types name each other by position, so no chain of them is dropped recursively.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::decimal::Places;
+use super::temporal::Temporal;
+use super::wire::Size;
+
+#[derive(Debug)]
+pub struct Schema {
+    pub(super) types: Vec<Type>,
+    pub(super) root: TypeId,
+    pub(super) first_identity: u64,
+}
+
+pub(super) type TypeId = usize;
+
+#[derive(Debug)]
+pub(super) struct Type {
+    pub kind: Kind,
+    /// Of a record, an enum or a fixed.
+    pub name: Option<Name>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Name {
+    pub full: Arc<str>,
+    /// Full names.
+    pub aliases: BTreeSet<String>,
+}
+
+#[derive(Debug)]
+pub(super) enum Kind {
+    Null,
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    /// Also a `uuid` on a string, which keeps its spelling.
+    String,
+    Bytes(Size),
+    Decimal(Size, Places),
+    BigDecimal,
+    Uuid,
+    Duration,
+    Temporal(Temporal),
+    Enum(Enum),
+    Array(TypeId),
+    Map(TypeId),
+    Record(Record),
+    Union(Union),
+}
+
+/// The fields of the map that stands for a `duration`, in the order of its bytes.
+pub(super) const DURATION_PARTS: [&str; 3] = ["months", "days", "milliseconds"];
+
+#[derive(Debug)]
+pub(super) struct Enum {
+    pub symbols: Vec<Arc<str>>,
+    pub positions: HashMap<Arc<str>, usize>,
+    pub default: Option<Arc<str>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Record {
+    pub fields: Vec<Field>,
+    pub positions: HashMap<Arc<str>, usize>,
+}
+
+#[derive(Debug)]
+pub(super) struct Field {
+    pub name: Arc<str>,
+    pub aliases: Vec<String>,
+    pub of: TypeId,
+    pub default: FieldDefault,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum FieldDefault {
+    None,
+    Encoded {
+        bytes: Arc<[u8]>,
+        elements: usize,
+    },
+    /// Says what is wrong with it.
+    Wrong(&'static str),
+}
+
+#[derive(Debug)]
+pub(super) struct Union {
+    pub branches: Vec<TypeId>,
+    pub null: Option<usize>,
+    /// The branch that is not null, if there is just one.
+    pub sole: Option<usize>,
+}
+
+/// How closely a named type answers to a name, closest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum NameMatch {
+    Full,
+    Alias,
+    Unqualified,
+}
+
+impl Schema {
+    /// The full name of the top-level type, if it has one.
+    pub fn record_name(&self) -> Option<&str> {
+        self.types[self.root].name.as_ref().map(|name| &*name.full)
+    }
+
+    #[inline]
+    pub(super) fn kind(&self, id: TypeId) -> &Kind {
+        &self.types[id].kind
+    }
+
+    #[inline]
+    pub(super) fn identity(&self, id: TypeId) -> u64 {
+        self.first_identity + id as u64
+    }
+
+    /// The registry's clients write a top-level `bytes` without its length.
+    pub(super) fn is_raw(&self) -> bool {
+        self.kind(self.root).size() == Some(Size::Prefixed)
+    }
+
+    /// Whether a record cannot be encoded without this field.
+    pub(super) fn requires(&self, field: &Field) -> bool {
+        match field.default {
+            FieldDefault::None => !matches!(self.kind(field.of), Kind::Null | Kind::Union(Union { null: Some(_), .. })),
+            FieldDefault::Encoded { .. } => false,
+            FieldDefault::Wrong(_) => true,
+        }
+    }
+}
+
+impl Name {
+    pub fn answers_to(&self, full: &str) -> Option<NameMatch> {
+        if &*self.full == full {
+            Some(NameMatch::Full)
+        } else if self.aliases.contains(full) {
+            Some(NameMatch::Alias)
+        } else {
+            (self.full.rsplit('.').next() == full.rsplit('.').next()).then_some(NameMatch::Unqualified)
+        }
+    }
+}
+
+impl Kind {
+    /// Of a type that is `bytes` or `fixed` underneath.
+    pub fn size(&self) -> Option<Size> {
+        match *self {
+            Kind::Bytes(size) | Kind::Decimal(size, _) => Some(size),
+            Kind::BigDecimal => Some(Size::Prefixed),
+            Kind::Uuid => Some(Size::Fixed(16)),
+            Kind::Duration => Some(Size::Fixed(12)),
+            _ => None,
+        }
+    }
+}
+
+impl std::fmt::Display for Type {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.kind {
+            Kind::Null => f.write_str("null"),
+            Kind::Boolean => f.write_str("boolean"),
+            Kind::Int => f.write_str("int"),
+            Kind::Long => f.write_str("long"),
+            Kind::Float => f.write_str("float"),
+            Kind::Double => f.write_str("double"),
+            Kind::String => f.write_str("string"),
+            Kind::Bytes(Size::Prefixed) => f.write_str("bytes"),
+            Kind::Bytes(Size::Fixed(size)) => write!(f, "fixed({size})"),
+            Kind::Decimal(_, Places { precision, scale }) => write!(f, "decimal({precision},{scale})"),
+            Kind::BigDecimal => f.write_str("big-decimal"),
+            Kind::Uuid => f.write_str("uuid"),
+            Kind::Duration => f.write_str("duration"),
+            Kind::Temporal(temporal) => write!(f, "{temporal}"),
+            Kind::Enum(_) => f.write_str("enum"),
+            Kind::Array(_) => f.write_str("array"),
+            Kind::Map(_) => f.write_str("map"),
+            Kind::Record(_) => f.write_str("record"),
+            Kind::Union(_) => f.write_str("union"),
+        }?;
+        self.name.as_ref().map_or(Ok(()), |name| write!(f, " {}", name.full))
+    }
+}

@@ -1,0 +1,56 @@
+//! What a schema says about the fields of its values.
+
+use std::sync::Arc;
+
+use super::schema::{DURATION_PARTS, Kind, Schema, TypeId};
+use crate::limits;
+use crate::value::shape::{Field, Fields, Shape};
+
+impl Schema {
+    pub fn shape(&self) -> Shape {
+        Shapes { schema: self, known: vec![None; self.types.len()] }.of(self.root, 0).0
+    }
+}
+
+struct Shapes<'s> {
+    schema: &'s Schema,
+    /// Each with its height, which is bounded because dropping a shape recurses through it.
+    known: Vec<Option<(Shape, usize)>>,
+}
+
+impl Shapes<'_> {
+    fn of(&mut self, id: TypeId, depth: usize) -> (Shape, usize) {
+        const UNKNOWN: (Shape, usize) = (Shape::Unknown, 0);
+        if let Some(known) = &self.known[id] {
+            return known.clone();
+        }
+        if depth > limits::NESTING {
+            return UNKNOWN;
+        }
+        // What a type inside itself finds.
+        self.known[id] = Some(UNKNOWN);
+        let (schema, mut height) = (self.schema, 0);
+        let mut inner = |id| {
+            let (shape, below) =
+                Some(self.of(id, depth + 1)).filter(|inner| inner.1 < limits::NESTING).unwrap_or(UNKNOWN);
+            height = height.max(below + 1);
+            shape
+        };
+        let record = |known| Shape::Record(Arc::new(Fields { known, open: false }));
+        let shape = match schema.kind(id) {
+            Kind::Array(items) => Shape::List(Arc::new(inner(*items))),
+            Kind::Map(values) => Shape::Map(Arc::new(inner(*values))),
+            Kind::Union(union) => union.sole.map_or(Shape::Unknown, |sole| inner(union.branches[sole])),
+            Kind::Record(of) => record(Vec::from_iter(of.fields.iter().map(|field| Field {
+                name: field.name.to_string(),
+                shape: inner(field.of),
+                required: schema.requires(field),
+            }))),
+            Kind::Duration => record(
+                DURATION_PARTS.map(|name| Field { name: name.into(), shape: Shape::Scalar, required: true }).into(),
+            ),
+            _ => Shape::Scalar,
+        };
+        self.known[id].insert((shape, height)).clone()
+    }
+}
