@@ -12,6 +12,10 @@ use crate::format::FormatError;
 const MAX_DIGITS: usize = 1_000;
 /// Enough for any number of `MAX_DIGITS` digits.
 const MAX_BYTES: usize = 416;
+const ZEROS: &str = match str::from_utf8(&[b'0'; MAX_DIGITS]) {
+    Ok(zeros) => zeros,
+    Err(_) => unreachable!(),
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Places {
@@ -108,10 +112,10 @@ fn plain<'a>(unscaled: &str, scale: i64, arena: &'a Bump) -> Result<&'a str, For
     let mut text = ArenaString::with_capacity_in(whole.len() + zeros + places + 3, arena);
     text.push_str(sign);
     text.push_str(if whole.is_empty() { "0" } else { whole });
-    text.extend(std::iter::repeat_n('0', zeros));
+    text.push_str(&ZEROS[..zeros]);
     if places > 0 {
         text.push('.');
-        text.extend(std::iter::repeat_n('0', places - fraction.len()));
+        text.push_str(&ZEROS[..places - fraction.len()]);
         text.push_str(fraction);
     }
     Ok(text.into_bump_str())

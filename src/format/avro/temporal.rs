@@ -33,15 +33,19 @@ impl Temporal {
         matches!((self.meaning, self.unit_nanos), (Meaning::Date, _) | (Meaning::TimeOfDay, MILLIS))
     }
 
-    /// A count that has no spelling stays a number.
+    /// `None` for a count that has no spelling, and so stays a number.
+    #[inline]
+    pub fn instant(self, count: i64) -> Option<Timestamp> {
+        let nanos = i128::from(count) * i128::from(self.unit_nanos);
+        Timestamp::from_nanos(nanos).filter(|_| self.meaning != Meaning::TimeOfDay || (0..DAYS.into()).contains(&nanos))
+    }
+
     #[inline(always)]
     pub fn read<'a>(self, count: i64, arena: &'a Bump, slot: &mut Value<'a>) {
-        let nanos = i128::from(count) * i128::from(self.unit_nanos);
-        match (self.meaning, Timestamp::from_nanos(nanos)) {
-            (Meaning::Instant, Some(instant)) => *slot = Value::Timestamp(instant),
-            (Meaning::TimeOfDay, _) if !(0..DAYS.into()).contains(&nanos) => *slot = Value::Int(count),
-            (_, Some(instant)) => *slot = Value::String(self.spell(instant, arena)),
-            (_, None) => *slot = Value::Int(count),
+        match self.instant(count) {
+            Some(instant) if self.meaning == Meaning::Instant => *slot = Value::Timestamp(instant),
+            Some(instant) => *slot = Value::String(self.spell(instant, arena)),
+            None => *slot = Value::Int(count),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::value::{Map, Value};
 
 /// Ranks below this are exact: the type decodes to the value's own kind.
 const CONVERTED: u8 = 2;
-pub const RANKS: u8 = 6;
+pub const RANKS: u8 = 7;
 
 /// How well a type suits a value's kind, lowest first. The value itself may still not fit.
 pub fn rank(kind: &Kind, value: &Value<'_>) -> Option<u8> {
@@ -24,10 +24,11 @@ pub fn rank(kind: &Kind, value: &Value<'_>) -> Option<u8> {
         (Value::Int(_) | Value::UInt(_), _) => match kind {
             Kind::Int => 0,
             Kind::Long => 1,
-            Kind::Decimal(..) | Kind::BigDecimal => 2,
-            Kind::Double => 3,
-            Kind::Float => 4,
-            Kind::Temporal(_) => 5,
+            Kind::Temporal(temporal) if matches!(*value, Value::Int(count) if temporal.instant(count).is_none()) => 2,
+            Kind::Decimal(..) | Kind::BigDecimal => 3,
+            Kind::Double => 4,
+            Kind::Float => 5,
+            Kind::Temporal(_) => 6,
             _ => return None,
         },
         (Value::Double(_) | Value::Number(_), _) => match kind {

@@ -11,7 +11,8 @@ use crate::value::{Map, Origin, Value};
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Distance {
     dropped_fields: usize,
-    takes_any_keys: bool,
+    /// A record for what looks like a map, or the other way round.
+    other_kind: bool,
     absent_fields: usize,
 }
 
@@ -88,14 +89,19 @@ impl Writer<'_> {
         let mut candidates = Vec::new();
         let present = map.entries().iter().filter(|entry| is_present(&entry.value)).count();
         self.detour(map.entries().len() / 8)?;
+        let looks_like_map = match map.origin {
+            Origin::Typed(typed) | Origin::EditedTyped(typed) => typed.name.is_empty(),
+            _ => present == 0,
+        };
         for (index, &id) in union.branches.iter().enumerate() {
             let distance = match self.schema.kind(id) {
                 Kind::Record(record) => {
                     self.detour(record.fields.len() / 4)?;
-                    distance(record, map, present)
+                    Distance { other_kind: looks_like_map, ..distance(record, map, present) }
                 }
                 Kind::Duration => Distance::default(),
-                Kind::Map(_) => Distance { takes_any_keys: true, ..Distance::default() },
+                // It loses a tie with a duration, which names its keys.
+                Kind::Map(_) => Distance { dropped_fields: 0, other_kind: !looks_like_map, absent_fields: 1 },
                 _ => continue,
             };
             candidates.push((distance, index));
@@ -145,7 +151,7 @@ impl Writer<'_> {
 
 fn distance(record: &Record, map: &Map<'_>, present: usize) -> Distance {
     let known = record.fields.iter().filter(|field| map.field_ref(&field.name).is_some_and(is_present)).count();
-    Distance { dropped_fields: present - known, takes_any_keys: false, absent_fields: record.fields.len() - known }
+    Distance { dropped_fields: present - known, other_kind: false, absent_fields: record.fields.len() - known }
 }
 
 #[cold]

@@ -105,15 +105,17 @@ fn deep_schemas_stay_within_the_stack() {
 
     let long = chain(3_000, &["x"], "");
     assert!(matches!(schema(&long).shape(), Shape::Record(_)));
-    assert_fails(read(&long, Some(&long), &[0]), "nests deeper");
+    assert_fails(to_json(&long, &[0]), "nests deeper");
 }
 
 #[test]
 fn types_and_defaults_that_double_are_cut_off() {
     let doubling = chain(60, &["a", "b"], r#","default":{}"#);
-    assert!(matches!(schema(&doubling).shape(), Shape::Record(_)));
-    assert_fails(from_json(&doubling, "{}"), "its default is too large");
-    assert_fails(to_json(&doubling, &[0]), "more than the limit");
+    let (of, arena) = (schema(&doubling), Bump::new());
+    assert!(matches!(of.shape(), Shape::Record(_)));
+    assert_fails(encode(&of, Value::map(&arena, &[])), "its default is too large");
+    let error = Decoder::new(&of, None).unwrap().decode(&[0], &arena).unwrap_err();
+    assert!(error.to_string().contains("more than the limit"));
 }
 
 #[test]

@@ -66,3 +66,18 @@ fn nested_unions_do_not_backtrack_exponentially() {
     assert_eq!(through(&union, &chain("null")).unwrap(), chain("null"));
     assert_fails(from_json(&union, &chain("1")), "no branch of the union");
 }
+
+#[test]
+fn a_date_too_late_to_spell_does_not_become_a_timestamp() {
+    let union = format!("[{},{}]", logical("long", "timestamp-millis"), logical("int", "date"));
+    assert_eq!(through(&union, "500000000").unwrap(), "500000000");
+}
+
+#[test]
+fn an_empty_map_or_an_avro_map_stays_a_map() {
+    let ints = r#"{"type":"map","values":"int"}"#;
+    let union = format!("[{},{ints}]", record("R", &[("a", r#"["null","int"]"#)]));
+    assert_eq!(["{}", r#"{"a":1}"#].map(|text| branch(&union, text)), [1, 0]);
+    let (decoder, datum) = (Decoder::new(&schema(ints), None).unwrap(), [2, 2, b'a', 2, 0]);
+    assert_eq!(encode(&schema(&union), decoder.decode(&datum, &Bump::new()).unwrap()).unwrap()[0], 2);
+}
