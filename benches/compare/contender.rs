@@ -53,6 +53,8 @@ impl Contender {
                 let built = format!("{BENCHES}/peers/streams/target");
                 command = java();
                 command.args(["-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
+                // Avro loads generated classes only from the packages that it is told of.
+                command.arg("-Dorg.apache.avro.SERIALIZABLE_PACKAGES=shop");
                 command.args(["-cp", &format!("{built}/classes:{built}/dependency/*"), "onceflow.bench.Transform"]);
             }
         }

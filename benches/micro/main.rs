@@ -3,6 +3,8 @@
 // The library exports only its command line, so its record path is compiled in here, whole.
 #![allow(dead_code, unused_imports, unused_macros, reason = "only part of each included module is timed")]
 
+#[path = "../compare/avro_orders.rs"]
+mod avro_orders;
 #[path = "../peers/bare/mod.rs"]
 mod bare;
 #[path = "../../src/expr/mod.rs"]
@@ -22,11 +24,15 @@ use bumpalo::Bump;
 use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
 
+use avro_orders::{ORDER_SCHEMA, SUMMARY_SCHEMA, order_datum, summary_datum};
 use bare::Summarise;
 use expr::{Frame, Program, Scope, Slot};
 use format::Format;
+use format::avro::{Decoder, Schema};
+use format::schema::UnknownFields;
 use support::Orders;
 use support::checker::Fate;
+use support::orders::Order;
 use value::{Entry, Map, Origin, Value};
 
 #[global_allocator]
@@ -43,12 +49,16 @@ const FIELDS: [(&str, &str); 7] = [
     ("priority", r#"value.customer.tier == "gold""#),
 ];
 
+static PAID_ORDERS: LazyLock<Vec<(String, String)>> =
+    LazyLock::new(|| paid_orders().map(|order| (order.json(), order.summary())).collect());
+static PAID_DATUMS: LazyLock<Vec<(Vec<u8>, Vec<u8>)>> =
+    LazyLock::new(|| paid_orders().map(|order| (order_datum(&order), summary_datum(&order))).collect());
+
 /// Many different ones, so that the branch predictor cannot learn one by heart.
-static PAID_ORDERS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
+fn paid_orders() -> impl Iterator<Item = Order> {
     let orders = (0..).map(|number| Orders { count: u64::MAX, customers: 100_000 }.get(number));
-    let paid = orders.filter(|order| order.fate() == Fate::Delivered);
-    paid.take(1_000).map(|order| (order.json(), order.summary())).collect()
-});
+    orders.filter(|order| order.fate() == Fate::Delivered).take(1_000)
+}
 
 struct Transform {
     value: Slot,
@@ -85,6 +95,30 @@ fn parse<'a>(order: &'a str, arena: &'a Bump) -> Value<'a> {
 
 fn orders() -> impl Iterator<Item = &'static str> {
     PAID_ORDERS.iter().map(|(order, _)| order.as_str())
+}
+
+struct Avro {
+    orders: Decoder,
+    summaries: Schema,
+}
+
+impl Avro {
+    fn compile() -> Avro {
+        let [orders, summaries] = [ORDER_SCHEMA, SUMMARY_SCHEMA].map(|text| Schema::parse(text, &[]).unwrap());
+        Avro { orders: Decoder::new(&Arc::new(orders), None).unwrap(), summaries }
+    }
+
+    fn decode<'a>(&'a self, order: &'a [u8], arena: &'a Bump) -> Value<'a> {
+        self.orders.decode(order, arena).unwrap()
+    }
+
+    fn encode(&self, summary: Value<'_>, out: &mut Vec<u8>) {
+        self.summaries.encode(summary, UnknownFields::Error, out).unwrap();
+    }
+}
+
+fn datums() -> impl Iterator<Item = &'static [u8]> {
+    PAID_DATUMS.iter().map(|(order, _)| order.as_slice())
 }
 
 /// Times `step` on each input in turn, with an arena and an output buffer that are reused as a worker's are.
@@ -130,6 +164,19 @@ fn hand_written(bencher: Bencher) {
     time_each(bencher, orders(), |order, _, out| _ = bare::Json.summarise(order.as_bytes(), out).unwrap());
 }
 
+#[divan::bench]
+fn avro_decode(bencher: Bencher) {
+    let avro = Avro::compile();
+    time_each(bencher, datums(), |order, arena, _| _ = black_box(avro.decode(order, arena)));
+}
+
+#[divan::bench]
+fn avro_encode(bencher: Bencher) {
+    let (transform, avro, kept) = (Transform::compile(), Avro::compile(), Bump::new());
+    let summaries = datums().map(|order| transform.evaluate(avro.decode(order, &kept), &kept));
+    time_each(bencher, summaries, |summary, _, out| avro.encode(summary, out));
+}
+
 fn main() {
     let transform = Transform::compile();
     for (order, summary) in &*PAID_ORDERS {
@@ -137,6 +184,12 @@ fn main() {
         transform.apply(order, &Bump::new(), &mut out);
         assert_eq!(out, summary.as_bytes());
         assert_eq!(bare::Json.summarise(order.as_bytes(), &mut out).unwrap(), Some(summary.as_bytes()));
+    }
+    let avro = Avro::compile();
+    for (order, summary) in &*PAID_DATUMS {
+        let (arena, mut out) = (Bump::new(), Vec::new());
+        avro.encode(transform.evaluate(avro.decode(order, &arena), &arena), &mut out);
+        assert_eq!(&out, summary);
     }
     divan::Divan::default().sample_size(1_000).sample_count(500).config_with_args().main();
 }
