@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 mod cli;
+mod codec;
 mod control;
 mod dev;
 mod engine;
@@ -15,6 +16,7 @@ mod limits;
 mod plan;
 mod provision;
 mod record;
+mod registry;
 mod task;
 mod text;
 mod topology;

@@ -7,13 +7,14 @@ use super::output;
 use crate::control::Control;
 use crate::kafka::Cluster;
 use crate::provision::{self, Finding, Severity};
-use crate::topology::{Mistakes, Reach};
+use crate::registry;
+use crate::topology::{Latest, Mistakes, Reach};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     file: FileArgs,
-    /// Also check the topics in the cluster: that they exist, their replication, retention and size limits
+    /// Also check the topics in the cluster: that they exist, their replication, retention and size limits, and the schemas in the registry
     #[arg(long)]
     cluster: bool,
     /// Print the result as JSON
@@ -22,14 +23,23 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let loaded = args.file.load(Reach::Cluster).inspect_err(|error| {
-        if let (true, Some(mistakes)) = (args.json, error.downcast_ref::<Mistakes>()) {
-            _ = output::json_line(
-                &json!({"ok": false, "mistakes": mistakes.located().collect::<Vec<_>>(), "findings": []}),
-            );
-        }
-    })?;
-    let findings = if args.cluster { against_cluster(&loaded)? } else { Vec::new() };
+    let load = |latest: &Latest| {
+        args.file.load_knowing(Reach::Cluster, latest).inspect_err(|error| {
+            if let (true, Some(mistakes)) = (args.json, error.downcast_ref::<Mistakes>()) {
+                let mistakes: Vec<_> = mistakes.located().collect();
+                _ = output::json_line(&json!({"ok": false, "mistakes": mistakes, "findings": []}));
+            }
+        })
+    };
+    let loaded = load(&Latest::new())?;
+    let mut findings = Vec::new();
+    if args.cluster {
+        let survey = registry::survey(&loaded.plan, &loaded.stages())?;
+        // The registry's schemas may show mistakes in the file that it does not show alone.
+        load(&survey.latest)?;
+        findings.extend(survey.refusals.iter().map(|refusal| error_finding(refusal)));
+        findings.extend(against_cluster(&loaded)?);
+    }
     let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
     if args.json {
         output::json_line(&json!({"ok": ok, "mistakes": [], "findings": findings}))?;
@@ -56,12 +66,16 @@ fn against_cluster(loaded: &Loaded) -> anyhow::Result<Vec<Finding>> {
     if topics.contains_key(&plan.control_topic()) {
         let control = Control::open(plan, &stages[0].group)?;
         for misfit in stages.iter().filter_map(|stage| control.manifest(&stage.name)?.check(stage, &topics).err()) {
-            let text = misfit.to_string();
-            let (message, fix) = text.split_once(".\n").unwrap_or((&text, ""));
-            findings.insert(0, Finding { severity: Severity::Error, message: message.into(), fix: fix.into() });
+            findings.insert(0, error_finding(&misfit.to_string()));
         }
     }
     Ok(findings)
+}
+
+/// Of an error whose second line is the way out.
+fn error_finding(text: &str) -> Finding {
+    let (message, fix) = text.split_once(".\n").unwrap_or((text, "see the registry's subject"));
+    Finding { severity: Severity::Error, message: message.into(), fix: fix.into() }
 }
 
 fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Usage;
-use crate::plan::{Formats, Plan, Stage};
+use crate::codec::Codecs;
+use crate::plan::{Plan, Stage};
 use crate::text;
-use crate::topology::{self, Environment, Reach};
+use crate::topology::{self, Environment, Latest, Reach};
 
 #[derive(clap::Args)]
 pub struct FileArgs {
@@ -31,9 +32,13 @@ pub fn environment() -> Environment {
 
 impl FileArgs {
     pub fn load(&self, reach: Reach) -> anyhow::Result<Loaded> {
+        self.load_knowing(reach, &Latest::new())
+    }
+
+    pub fn load_knowing(&self, reach: Reach, latest: &Latest) -> anyhow::Result<Loaded> {
         let text = text::read_file(&self.file, topology::MAX_FILE_BYTES)
             .map_err(|error| Usage(format!("cannot read {}: {error}", self.file.display())))?;
-        let plan = topology::compile(&text, &self.file, environment(), reach)?;
+        let plan = topology::compile(&text, &self.file, environment(), reach, latest)?;
         let wanted = |stage: &&Arc<Stage>| self.stage.as_ref().is_none_or(|name| *name == stage.name);
         let chosen: Vec<_> = plan.stages.iter().filter(wanted).cloned().collect();
         if let (Some(name), []) = (&self.stage, &chosen[..]) {
@@ -55,10 +60,12 @@ impl Loaded {
         }
     }
 
-    /// As the chosen stages read or write it, or else the others; JSON if none does.
-    pub fn formats_of(&self, topic: &str) -> Formats {
-        let mut stages = self.stages().into_iter().chain(self.plan.stages());
-        stages.find_map(|stage| stage.formats_of(topic)).unwrap_or(Formats::DEFAULT)
+    /// As the chosen stages read or write it, or else the others; JSON if none does. Records are read as
+    /// they were written, since a reader's schema would hide fields.
+    pub fn codecs_of(&self, topic: &str) -> Codecs {
+        let uses = || self.stages().into_iter().chain(self.plan.stages()).filter_map(|stage| stage.codecs_of(topic));
+        let best = uses().find(|codecs| codecs.value.schema.is_some()).or_else(|| uses().next());
+        best.map_or_else(|| Codecs::default_for(topic), |codecs| codecs.with(|codec| codec.reader = None))
     }
 }
 

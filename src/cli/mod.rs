@@ -13,6 +13,7 @@ mod send;
 mod signals;
 mod tail;
 mod topics;
+mod translator;
 mod try_stage;
 
 use std::io;

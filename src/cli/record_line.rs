@@ -1,12 +1,15 @@
 //! A record as one line of JSON: what `tail` prints, and `--records` reads.
 
 use anyhow::Context;
+use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::format::shown::{Encoding, Shown, ShownHeader};
-use crate::plan::Formats;
+use super::translator::Translator;
+use crate::codec::Codecs;
+use crate::format::shown::{Encoding, Meaning, Shown, ShownHeader};
 use crate::record::{Header, Record};
+use crate::registry::RegistryError;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -46,15 +49,16 @@ impl OwnedRecord {
         self.headers.iter().map(|(name, value)| Header { name, value: value.as_deref() })
     }
 
-    pub fn line(&self, formats: Formats) -> RecordLine {
-        let line = RecordLine::of(self.key.as_deref(), self.value.as_deref(), self.headers(), formats);
-        RecordLine {
+    pub fn line(&self, codecs: &Codecs, translator: &mut Translator) -> Result<RecordLine, RegistryError> {
+        let headers = Vec::from_iter(self.headers());
+        let line = RecordLine::of(self.key.as_deref(), self.value.as_deref(), &headers, codecs, translator)?;
+        Ok(RecordLine {
             topic: self.topic.clone(),
             partition: self.partition,
             offset: self.offset,
             timestamp: self.timestamp,
             ..line
-        }
+        })
     }
 
     pub fn copy(topic: &str, partition: i32, record: &Record<'_>) -> OwnedRecord {
@@ -71,39 +75,46 @@ impl OwnedRecord {
 }
 
 impl RecordLine {
-    pub fn of<'h>(
+    pub fn of(
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-        headers: impl Iterator<Item = Header<'h>>,
-        formats: Formats,
-    ) -> Self {
-        let (key, value) = (Shown::new(key, formats.key), Shown::new(value, formats.value));
-        RecordLine {
+        headers: &[Header<'_>],
+        codecs: &Codecs,
+        translator: &mut Translator,
+    ) -> Result<Self, RegistryError> {
+        let (key, value) =
+            (translator.show(&codecs.key, key, headers)?, translator.show(&codecs.value, value, headers)?);
+        Ok(RecordLine {
             key: key.json,
             key_encoding: key.encoding,
             value: value.json,
             value_encoding: value.encoding,
-            headers: headers.map(|header| ShownHeader::new(header.name, header.value)).collect(),
+            headers: headers.iter().map(|header| ShownHeader::new(header.name, header.value)).collect(),
             ..RecordLine::default()
-        }
+        })
     }
 
-    pub fn into_record(self, formats: Formats) -> anyhow::Result<OwnedRecord> {
-        Ok(OwnedRecord {
-            topic: self.topic,
-            partition: self.partition,
-            offset: self.offset,
-            timestamp: self.timestamp,
-            key: Shown { json: self.key, encoding: self.key_encoding }.into_bytes(formats.key).context("the key")?,
-            value: Shown { json: self.value, encoding: self.value_encoding }
-                .into_bytes(formats.value)
-                .context("the value")?,
-            headers: self
-                .headers
-                .into_iter()
-                .map(ShownHeader::into_bytes)
-                .collect::<Result<_, _>>()
-                .context("a header")?,
-        })
+    #[must_use]
+    pub fn without_headers(self) -> Self {
+        RecordLine { headers: Vec::new(), ..self }
+    }
+
+    pub fn into_record(self, codecs: &Codecs, translator: &mut Translator) -> anyhow::Result<OwnedRecord> {
+        let mut headers: Vec<_> =
+            self.headers.into_iter().map(ShownHeader::into_bytes).collect::<Result<_, _>>().context("a header")?;
+        let mut bytes = |shown: Shown, codec| match shown.meaning(&Bump::new())? {
+            Meaning::Bytes(bytes) => Ok(bytes),
+            Meaning::Value(value) => {
+                let encoded = translator.encode(codec, value)?;
+                // The new prefix names the schema now.
+                headers.retain(|(name, _)| !codec.layout.is_framed() || name != codec.side.schema_header());
+                anyhow::Ok(Some(encoded))
+            }
+        };
+        let key = bytes(Shown { json: self.key, encoding: self.key_encoding }, &codecs.key).context("the key")?;
+        let value =
+            bytes(Shown { json: self.value, encoding: self.value_encoding }, &codecs.value).context("the value")?;
+        let RecordLine { topic, partition, offset, timestamp, .. } = self;
+        Ok(OwnedRecord { topic, partition, offset, timestamp, key, value, headers })
     }
 }

@@ -5,7 +5,9 @@ use anyhow::{Context, anyhow};
 use super::file::FileArgs;
 use super::input::{Broken, InputArgs};
 use super::output;
+use super::translator::Translator;
 use crate::kafka::{Cluster, CommitError, Outgoing, Producer};
+use crate::registry::Purpose;
 use crate::topology::Reach;
 
 #[derive(clap::Args)]
@@ -16,29 +18,37 @@ pub struct Args {
     topic: String,
     #[command(flatten)]
     input: InputArgs,
+    /// Add the topic's `schema` file to its subject, if it is not there
+    #[arg(long)]
+    register: bool,
 }
 
 /// Bounds memory, and what is in doubt after a failure.
 const FLUSH_BYTES: usize = 8 << 20;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { file, topic, input } = args;
+    let Args { file, topic, input, register } = args;
     let loaded = file.load(Reach::Cluster)?;
-    let read = || input.read(loaded.formats_of(&topic), Broken::Refuse);
+    let codecs = loaded.codecs_of(&topic).with(|codec| codec.register |= register);
+    let mut translator = Translator::new(&loaded.plan, Purpose::Write);
     let mut bar = output::progress("{spinner} {human_pos} records sent");
     if input.is_file() {
-        let count = read()?.try_fold(0, |count, record| record.map(|_| count + 1)).context("nothing was sent")?;
+        let (mut records, mut count) = (input.open(&codecs, Broken::Refuse)?, 0);
+        while records.next(&mut translator).context("nothing was sent")?.is_some() {
+            count += 1;
+        }
         bar = output::progress("{bar:30} {human_pos} of {human_len} records sent");
         bar.set_length(count);
     }
-    let records = read()?;
+    let mut records = input.open(&codecs, Broken::Refuse)?;
     let facts = Cluster::connect(&loaded.plan.kafka, &topic)?.existing(&topic)?;
     let mut producer = Producer::new(&loaded.plan.kafka, None, std::slice::from_ref(&topic), facts.max_bytes())?;
 
     let (mut sent, mut unflushed) = (0u64, 0);
-    for record in records {
-        let (line, record) = match record {
-            Ok(record) => record,
+    loop {
+        let (line, record) = match records.next(&mut translator) {
+            Ok(Some(record)) => record,
+            Ok(None) => break,
             Err(error) => {
                 producer.flush().map_err(explain)?;
                 return Err(error.context(format!("stopped after sending {sent} records")));

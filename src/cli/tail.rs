@@ -8,8 +8,10 @@ use anyhow::{bail, ensure};
 use super::file::{FileArgs, Loaded};
 use super::output;
 use super::record_line::OwnedRecord;
+use super::translator::Translator;
 use crate::kafka::{Bound, Cluster, Fetch, Isolation, Reader};
 use crate::record::{NextOffset, Partition, Record};
+use crate::registry::Purpose;
 use crate::topology::Reach;
 
 const SILENCE: Duration = Duration::from_secs(30);
@@ -37,13 +39,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let loaded = args.file.load(Reach::Cluster)?;
-    let formats = loaded.formats_of(&args.topic);
-    let print = |record: OwnedRecord| Ok(output::json_line(&record.line(formats))?);
+    let (codecs, mut translator) = (loaded.codecs_of(&args.topic), Translator::new(&loaded.plan, Purpose::Rehearse));
+    let mut print = |record: OwnedRecord| Ok(output::json_line(&record.line(&codecs, &mut translator)?)?);
     let log = Log::open(&loaded, &args.topic)?;
     if args.all {
-        log.read(log.starts.iter().copied().zip(log.ends.iter().copied()), print)?;
+        log.read(log.starts.iter().copied().zip(log.ends.iter().copied()), &mut print)?;
     } else {
-        log.newest(args.limit)?.into_iter().try_for_each(print)?;
+        log.newest(args.limit)?.into_iter().try_for_each(&mut print)?;
     }
     if args.follow {
         log.read(log.ends.iter().map(|&end| (end, FOR_EVER)), print)?;

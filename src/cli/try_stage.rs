@@ -1,5 +1,6 @@
 //! `onceflow try`: the task that `run` uses, with its effects printed instead of committed.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
@@ -12,8 +13,11 @@ use super::input::{Broken, InputArgs};
 use super::output;
 use super::record_line::{OwnedRecord, RecordLine};
 use super::tail::Log;
+use super::translator::Translator;
+use crate::codec::Codecs;
 use crate::plan::Stage;
 use crate::record::{NextOffset, Partition, Record, now_ms};
+use crate::registry::Purpose;
 use crate::task::{Context, Effects, Failure, Outcome, Task, TopicRules};
 use crate::topology::Reach;
 
@@ -45,57 +49,72 @@ struct OutcomeLine {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let loaded = args.file.load(if args.live { Reach::Cluster } else { Reach::Offline })?;
     let stage = loaded.one_stage()?;
+    let as_written = |codecs: &Codecs| (codecs.value.topic.clone(), codecs.with(|codec| codec.reader = None));
+    let shown_as = stage.codecs().map(as_written).collect();
+    let mut trial = Trial { stage, shown_as, translator: Translator::new(&loaded.plan, Purpose::Rehearse), count: 0 };
     if args.live {
         for source in &stage.source.topics {
-            Log::open(&loaded, &source.name)?
-                .newest(args.limit)?
-                .iter()
-                .try_for_each(|record| settle(stage, record, 0))?;
+            Log::open(&loaded, &source.name)?.newest(args.limit)?.iter().try_for_each(|record| trial.settle(record))?;
         }
         return Ok(());
     }
-    for (record, count) in args.input.read(stage.source.formats, Broken::Keep)?.zip(0..) {
-        settle(stage, &record?.1, count)?;
+    let mut input = args.input.open(&stage.source.topics[0].codecs, Broken::Keep)?;
+    while let Some((_, record)) = input.next(&mut trial.translator)? {
+        trial.settle(&record)?;
     }
     Ok(())
 }
 
-/// `count` serves as the offset of a record that has none.
-fn settle(stage: &Arc<Stage>, input: &OwnedRecord, count: i64) -> io::Result<()> {
-    let sources = &stage.source.topics;
-    let source = sources.iter().find(|source| Some(&source.name) == input.topic.as_ref()).unwrap_or(&sources[0]);
-    let (headers, now_ms) = (Vec::from_iter(input.headers()), now_ms());
-    let record = Record {
-        offset: input.offset.unwrap_or(count),
-        timestamp: input.timestamp.or(Some(now_ms)),
-        key: input.key.as_deref(),
-        value: input.value.as_deref(),
-        headers: &headers,
-    };
-    let partition = Partition::new(&source.name, input.partition.unwrap_or(0));
-    let (arena, rules, mut effects) = (Bump::new(), vec![TopicRules::NONE; stage.outputs.len()], Effects::default());
-    let context = Context { arena: &arena, now_ms, rules: &rules };
-    let outcome = Task::open(Arc::clone(stage), partition, NextOffset(0)).settle(&record, None, context, &mut effects);
+struct Trial<'s> {
+    stage: &'s Arc<Stage>,
+    /// By topic.
+    shown_as: HashMap<String, Codecs>,
+    translator: Translator,
+    /// Serves as the offset of a record that has none.
+    count: i64,
+}
 
-    let failure = if let Outcome::DeadLetter(failure, _) = &outcome { Some(failure) } else { None };
-    for written in (0..effects.len()).map(|at| effects.get(at)) {
-        let topic = stage.topic(written.address.output);
-        // A letter's own headers say no more than its error does.
-        let headers = written.headers().filter(|_| failure.is_none());
-        let mut line = RecordLine::of(
-            written.key,
-            written.value,
-            headers,
-            stage.formats_of(topic).unwrap_or(stage.source.formats),
-        );
-        line.topic = Some(topic.to_owned());
-        print(if failure.is_some() { "dead_letter" } else { "delivered" }, line, failure)?;
-    }
-    let unwritten = || RecordLine::of(record.key, record.value, std::iter::empty(), stage.source.formats);
-    match outcome {
-        Outcome::Filtered => print("filtered", unwritten(), None),
-        Outcome::Delivered if effects.len() == 0 => print("delivered", unwritten(), None),
-        _ => Ok(()),
+impl Trial<'_> {
+    fn settle(&mut self, input: &OwnedRecord) -> anyhow::Result<()> {
+        let (stage, sources) = (self.stage, &self.stage.source.topics);
+        let source = sources.iter().find(|source| Some(&source.name) == input.topic.as_ref()).unwrap_or(&sources[0]);
+        let (headers, now_ms) = (Vec::from_iter(input.headers()), now_ms());
+        let record = Record {
+            offset: input.offset.unwrap_or(self.count),
+            timestamp: input.timestamp.or(Some(now_ms)),
+            key: input.key.as_deref(),
+            value: input.value.as_deref(),
+            headers: &headers,
+        };
+        self.count += 1;
+        let mut task =
+            Task::open(Arc::clone(stage), Partition::new(&source.name, input.partition.unwrap_or(0)), NextOffset(0));
+        let (arena, rules, mut effects) =
+            (Bump::new(), vec![TopicRules::NONE; stage.outputs.len()], Effects::default());
+        let outcome = self.translator.with_catalog(|catalog| {
+            task.settle(&record, None, Context { arena: &arena, now_ms, catalog, rules: &rules }, &mut effects)
+        })?;
+
+        let failure = if let Outcome::DeadLetter(failure, _) = &outcome { Some(failure) } else { None };
+        for written in (0..effects.len()).map(|at| effects.get(at)) {
+            let (topic, headers) = (stage.topic(written.address.output), Vec::from_iter(written.headers()));
+            let mut line =
+                RecordLine::of(written.key, written.value, &headers, &self.shown_as[topic], &mut self.translator)?;
+            line.topic = Some(topic.to_owned());
+            match failure {
+                // A letter's own headers say no more than its error does.
+                Some(_) => print("dead_letter", line.without_headers(), failure)?,
+                None => print("delivered", line, None)?,
+            }
+        }
+        let unwritten = match outcome {
+            Outcome::Filtered => "filtered",
+            Outcome::Delivered if effects.len() == 0 => "delivered",
+            _ => return Ok(()),
+        };
+        let line =
+            RecordLine::of(record.key, record.value, &headers, &self.shown_as[&source.name], &mut self.translator)?;
+        Ok(print(unwritten, line.without_headers(), None)?)
     }
 }
 

@@ -7,6 +7,7 @@ use crate::control::{ControlError, Misfit};
 use crate::kafka::{ClientError, ConnectError};
 use crate::provision::Finding;
 use crate::record::Partition;
+use crate::registry::RegistryError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
@@ -16,6 +17,8 @@ pub enum EngineError {
     Kafka(#[from] ClientError),
     #[error(transparent)]
     Control(#[from] ControlError),
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
     #[error(transparent)]
     Misfit(#[from] Misfit),
     #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]

@@ -24,6 +24,7 @@ pub use error::EngineError;
 use crate::control::Control;
 use crate::kafka::{Cluster, Isolation, Reader};
 use crate::plan::{Plan, Stage};
+use crate::registry::Schemas;
 use committer::Committer;
 use drain::Drain;
 use instance::Instance;
@@ -76,7 +77,9 @@ pub fn run(
     let (reports, results) = mpsc::channel();
     let mut workers = Vec::new();
     for (at, committer, reader, id) in parts {
-        let worker = Worker::new(&id, Arc::clone(&runs[at]), reader, committer, Arc::clone(stop))?;
+        let waker = Arc::clone(&reader);
+        let schemas = Schemas::start(plan.registry.as_ref(), move || waker.wake())?;
+        let worker = Worker::new(&id, Arc::clone(&runs[at]), reader, schemas, committer, Arc::clone(stop))?;
         let (reports, stop) = (reports.clone(), Arc::clone(stop));
         let report = move |result| {
             _ = reports.send(result);

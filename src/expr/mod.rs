@@ -25,6 +25,7 @@ pub use frame::Frame;
 pub use scope::{Scope, Slot};
 
 use crate::value::Value;
+use crate::value::shape::Shape;
 
 type Outcome<'a> = Result<Value<'a>, EvalError>;
 
@@ -44,6 +45,11 @@ impl Program {
     #[inline]
     pub fn test<'a>(&'a self, frame: &mut Frame<'a>) -> Result<bool, EvalError> {
         self.root.test(frame)
+    }
+
+    /// What is known of the result's fields.
+    pub fn shape(&self) -> Shape {
+        self.root.shape.clone()
     }
 
     /// The result's type, where every record gives the same one. An optional has none, since it

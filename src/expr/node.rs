@@ -7,11 +7,14 @@ use super::constant::Constant;
 use super::error::Site;
 use super::functions::Function;
 use super::pattern::Pattern;
+use crate::value::shape::Shape;
 
 #[derive(Debug)]
 pub struct Node {
     pub op: Op,
     pub site: Site,
+    /// What a schema, or the expression itself, says of its result.
+    pub shape: Shape,
 }
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{CompileError, Program, compile};
+use crate::value::shape::Shape;
 
 #[rustfmt::skip]
 const RESERVED: [&str; 21] = [
@@ -41,31 +42,41 @@ pub struct Scope {
     pub(super) declared: Vec<Declared>,
     /// The most loop variables and bindings that any program has alive at once.
     pub(super) locals: usize,
+    /// Older records may have fields that the shapes lack, so asking for one with `?` or `has` is no mistake.
+    pub schemas_vary: bool,
 }
 
 pub(super) struct Declared {
     pub name: String,
-    /// Its only fields, where they are known.
-    pub fields: Option<Vec<String>>,
+    pub shape: Shape,
     pub is_read: bool,
 }
 
 impl Scope {
     pub fn new(env: Arc<BTreeMap<String, String>>) -> Scope {
-        Scope { env, declared: Vec::new(), locals: 0 }
+        Scope { env, declared: Vec::new(), locals: 0, schemas_vary: false }
     }
 
     /// Each call makes a new slot, and hides any earlier one of the same name from later programs.
     pub fn declare(&mut self, name: &str) -> Slot {
-        self.declared.push(Declared { name: name.to_owned(), fields: None, is_read: false });
+        self.declared.push(Declared { name: name.to_owned(), shape: Shape::Unknown, is_read: false });
         Slot(self.declared.len() - 1)
     }
 
     /// Declares a map of which selecting any other field is a compile error.
     pub fn declare_with_fields(&mut self, name: &str, fields: &[&str]) -> Slot {
         let slot = self.declare(name);
-        self.declared[slot.0].fields = Some(fields.iter().map(|&field| field.to_owned()).collect());
+        self.set_shape(slot, Shape::built(fields.iter().map(|&field| (field.to_owned(), Shape::Unknown))));
         slot
+    }
+
+    /// What later programs may assume of the slot's value.
+    pub fn set_shape(&mut self, slot: Slot, shape: Shape) {
+        self.declared[slot.0].shape = shape;
+    }
+
+    pub fn shape(&self, slot: Slot) -> &Shape {
+        &self.declared[slot.0].shape
     }
 
     /// Whether `name` is an identifier that the language has no use of its own for.

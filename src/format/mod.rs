@@ -24,9 +24,6 @@ pub enum Format {
 }
 
 impl Format {
-    /// Each format by its name in a topology file.
-    pub const NAMES: [(&str, Format); 3] = [("json", Format::Json), ("text", Format::Text), ("bytes", Format::Bytes)];
-
     #[inline]
     pub fn decode<'a>(self, bytes: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
         match self {

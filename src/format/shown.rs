@@ -34,34 +34,49 @@ impl Shown {
         Shown { json: text.ok(), encoding: Some(encoding) }
     }
 
-    /// Decoded and on one line, or raw if it cannot be.
-    pub fn new(bytes: Option<&[u8]>, format: Format) -> Shown {
-        let decoded = bytes.and_then(|bytes| {
-            let (arena, mut out) = (Bump::new(), Vec::new());
-            match format.decode(bytes, &arena).ok()? {
-                // JSON's `null` must not look like a tombstone, nor bytes like text.
-                Value::Null | Value::Bytes(_) => return None,
-                value => json::encode(value, &mut out).ok()?,
-            }
+    /// `decoded` on one line, or else the raw bytes.
+    pub fn new(bytes: Option<&[u8]>, decoded: Option<Value<'_>>) -> Shown {
+        // JSON's `null` must not look like a tombstone, nor bytes like text.
+        let json = decoded.filter(|value| !matches!(value, Value::Null | Value::Bytes(_))).and_then(|value| {
+            let mut out = Vec::new();
+            json::encode(value, &mut out).ok()?;
             RawValue::from_string(on_one_line(&String::from_utf8(out).ok()?)).ok()
         });
-        decoded.map_or_else(|| Shown::raw(bytes), |json| Shown { json: Some(json), encoding: None })
+        json.map_or_else(|| Shown::raw(bytes), |json| Shown { json: Some(json), encoding: None })
     }
 
-    /// The bytes that it stands for in a topic of this format.
-    pub fn into_bytes(self, format: Format) -> Result<Option<Vec<u8>>, FormatError> {
-        let Some(json) = self.json else { return Ok(None) };
-        let (arena, mut out) = (Bump::new(), Vec::new());
-        match (self.encoding, json::decode(json.get().as_bytes(), &arena)?) {
-            (None, value) => format.encode(value, &mut out)?,
-            (Some(Encoding::Text), Value::String(text)) => out = text.into(),
+    /// What it stands for.
+    pub fn meaning<'a>(&'a self, arena: &'a Bump) -> Result<Meaning<'a>, FormatError> {
+        let Some(json) = &self.json else { return Ok(Meaning::Bytes(None)) };
+        let bytes = match (self.encoding, json::decode(json.get().as_bytes(), arena)?) {
+            (None, value) => return Ok(Meaning::Value(value)),
+            (Some(Encoding::Text), Value::String(text)) => text.into(),
             (Some(Encoding::Base64), Value::String(text)) => {
-                out = BASE64_STANDARD.decode(text).map_err(|_| FormatError::new("it is not base64"))?;
+                BASE64_STANDARD.decode(text).map_err(|_| FormatError::new("it is not base64"))?
             }
             (Some(_), _) => return Err(FormatError::new("with an encoding, it must be a string")),
-        }
-        Ok(Some(out))
+        };
+        Ok(Meaning::Bytes(Some(bytes)))
     }
+
+    fn of_text(bytes: Option<&[u8]>) -> Shown {
+        Shown::new(bytes, bytes.map(Value::text))
+    }
+
+    fn into_text(self) -> Result<Option<Vec<u8>>, FormatError> {
+        let mut out = Vec::new();
+        match self.meaning(&Bump::new())? {
+            Meaning::Bytes(bytes) => Ok(bytes),
+            Meaning::Value(value) => Format::Text.encode(value, &mut out).map(|()| Some(out)),
+        }
+    }
+}
+
+pub enum Meaning<'a> {
+    /// To be written as they are.
+    Bytes(Option<Vec<u8>>),
+    /// To be written in the topic's format.
+    Value(Value<'a>),
 }
 
 /// A line break in JSON text is never inside a string.
@@ -82,13 +97,13 @@ pub struct ShownHeader {
 
 impl ShownHeader {
     pub fn new(name: &[u8], value: Option<&[u8]>) -> Self {
-        let (name, value) = (Shown::new(Some(name), Format::Text), Shown::new(value, Format::Text));
+        let (name, value) = (Shown::of_text(Some(name)), Shown::of_text(value));
         ShownHeader { name: name.json, name_encoding: name.encoding, value: value.json, value_encoding: value.encoding }
     }
 
     pub fn into_bytes(self) -> Result<(Vec<u8>, Option<Vec<u8>>), FormatError> {
-        let name = Shown { json: self.name, encoding: self.name_encoding }.into_bytes(Format::Text)?;
-        let value = Shown { json: self.value, encoding: self.value_encoding }.into_bytes(Format::Text)?;
+        let name = Shown { json: self.name, encoding: self.name_encoding }.into_text()?;
+        let value = Shown { json: self.value, encoding: self.value_encoding }.into_text()?;
         Ok((name.ok_or_else(|| FormatError::new("a header has no name"))?, value))
     }
 }

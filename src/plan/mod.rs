@@ -10,13 +10,14 @@ use std::time::Duration;
 pub use path::{Path, Segment};
 pub use step::{Action, Emit, Step, Template};
 
+use crate::codec::Codecs;
 use crate::expr::{Program, Slot};
-use crate::format::Format;
 
 #[derive(Debug)]
 pub struct Plan {
     pub name: String,
     pub kafka: Connection,
+    pub registry: Option<RegistrySettings>,
     pub topic_defaults: TopicSettings,
     pub topics: BTreeMap<String, TopicSettings>,
     /// Each stage comes after those that write what it reads.
@@ -50,6 +51,27 @@ impl std::fmt::Debug for Connection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         // The settings hold passwords.
         f.debug_struct("Connection").field("brokers", &self.brokers).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RegistrySettings {
+    /// Without a slash at the end.
+    pub urls: Vec<String>,
+    pub credentials: Option<Credentials>,
+    /// The certificates to trust in place of the system's, in PEM.
+    pub authorities: Option<String>,
+}
+
+#[derive(Clone)]
+pub enum Credentials {
+    Basic { username: String, password: String },
+    Bearer(String),
+}
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
     }
 }
 
@@ -99,16 +121,14 @@ impl Stage {
     }
 
     /// How this stage reads or writes a topic, if it does.
-    pub fn formats_of(&self, topic: &str) -> Option<Formats> {
-        let (sources, source) = (&self.source.topics, self.source.formats);
-        if let Some(target) = self.targets().find(|target| self.topic(target.output) == topic) {
-            Some(target.formats)
-        } else if sources.iter().any(|source| self.topic(source.dead_letters) == topic) {
-            let wrapped = self.dead_letter.redact || self.dead_letter.envelope == Envelope::Json;
-            Some(if wrapped { Formats { value: Format::Json, ..source } } else { source })
-        } else {
-            sources.iter().any(|source| source.name == topic).then_some(source)
-        }
+    pub fn codecs_of(&self, topic: &str) -> Option<&Codecs> {
+        self.codecs().find(|codecs| codecs.value.topic == topic)
+    }
+
+    /// Of every topic that holds its records.
+    pub fn codecs(&self) -> impl Iterator<Item = &Codecs> {
+        let read = self.source.topics.iter().flat_map(|source| [&source.codecs, &source.letters]);
+        read.chain(self.targets().map(|target| &target.codecs))
     }
 
     pub fn feeds(&self, other: &Stage) -> bool {
@@ -127,7 +147,6 @@ impl Output {
 #[derive(Debug)]
 pub struct Source {
     pub topics: Vec<SourceTopic>,
-    pub formats: Formats,
     pub start: Start,
     pub on_gap: OnGap,
     pub tombstones: Tombstones,
@@ -136,17 +155,10 @@ pub struct Source {
 #[derive(Debug)]
 pub struct SourceTopic {
     pub name: String,
+    pub codecs: Codecs,
     pub dead_letters: Output,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Formats {
-    pub key: Format,
-    pub value: Format,
-}
-
-impl Formats {
-    pub const DEFAULT: Formats = Formats { key: Format::Text, value: Format::Json };
+    /// Of the dead-letter topic.
+    pub letters: Codecs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,7 +194,7 @@ pub struct Route {
 #[derive(Debug)]
 pub struct Target {
     pub output: Output,
-    pub formats: Formats,
+    pub codecs: Codecs,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -210,6 +222,7 @@ pub struct DeadLetterPolicy {
 pub enum Envelope {
     Off,
     Json,
+    Avro,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,10 +1,14 @@
 //! One attempt at one record: decode, run the steps, route, encode.
 
+use std::sync::Arc;
+
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::draft::{self, Draft, Part};
-use super::effects::{Address, Effects, Mark};
+use super::effects::{Address, Effects, Mark, Span};
+use super::failure::{Fault, Stop};
 use super::{Context, Failure, Outcome, edit};
+use crate::codec::{Codec, Codecs, Handling};
 use crate::expr::{EvalError, Frame, Program};
 use crate::format::Format;
 use crate::limits;
@@ -16,32 +20,37 @@ use crate::value::{Entry, Map, Origin, Value};
 #[inline]
 pub fn run<'a>(
     stage: &'a Stage,
+    codecs: &'a Codecs,
     source: &'a Partition,
     record: &Record<'a>,
     context: Context<'a>,
     effects: &mut Effects,
-) -> Result<Outcome, Failure> {
+) -> Result<Outcome, Stop> {
     let tombstones = if record.value.is_none() { stage.source.tombstones } else { Tombstones::Process };
     match tombstones {
         Tombstones::Drop => return Ok(Outcome::Filtered),
         Tombstones::Invalid(why) => {
             let message = format!("it is a tombstone, and {why}; set `from.tombstones` to pass, drop or process");
-            return Err(Failure::invalid("from", message));
+            return Err(Fault::Invalid(message).at("from"));
         }
         Tombstones::Pass | Tombstones::Process => {}
     }
-    let read = |what, bytes, format| {
-        Part::read(bytes, format, context.arena)
-            .map_err(|error| Failure::invalid("from", format_args!("cannot decode the {what}: {error}")))
+    let read = |bytes: Option<&'a [u8]>, codec: &'a Arc<Codec>| {
+        let decoded =
+            bytes.map(|bytes| codec.decode(bytes, record.headers, context.catalog, context.arena)).transpose();
+        decoded
+            .map(Part)
+            .map_err(|error| Fault::of_codec(error, format_args!("decode the {}", codec.side.name())).at("from"))
     };
     let draft = Draft {
-        key: read("key", record.key, stage.source.formats.key)?,
-        value: read("value", record.value, stage.source.formats.value)?,
+        key: read(record.key, &codecs.key)?,
+        value: read(record.value, &codecs.value)?,
         headers: record.headers,
         deleted: false,
     };
     let mut attempt = Attempt {
         stage,
+        codecs,
         context,
         frame: Frame::new(context.arena, stage.names.slot_count, context.now_ms),
         timestamp: record.timestamp,
@@ -56,13 +65,15 @@ pub fn run<'a>(
     if let Some(slot) = stage.names.meta {
         attempt.frame.set(slot, draft::meta_view(source, record, context.arena));
     }
-    attempt.show_headers(&draft).map_err(|error| Failure::invalid("from", error))?;
+    attempt.show_headers(&draft).map_err(|error| Fault::from(error).at("from"))?;
     attempt.steps(&stage.steps, draft)?;
     Ok(attempt.outcome)
 }
 
 struct Attempt<'a, 'e> {
     stage: &'a Stage,
+    /// The source's.
+    codecs: &'a Codecs,
     context: Context<'a>,
     frame: Frame<'a>,
     timestamp: Option<i64>,
@@ -79,38 +90,34 @@ enum Flow<'a> {
     Exploded(&'a [Value<'a>]),
 }
 
-/// A cause, before it is known which step to blame.
-struct Fault(String);
-
-impl<E: std::error::Error> From<E> for Fault {
-    #[cold]
-    fn from(error: E) -> Self {
-        Fault(error.to_string())
-    }
-}
-
 impl<'a> Attempt<'a, '_> {
-    fn steps(&mut self, steps: &'a [Step], mut draft: Draft<'a>) -> Result<(), Failure> {
+    fn steps(&mut self, steps: &'a [Step], mut draft: Draft<'a>) -> Result<(), Stop> {
         for (at, step) in steps.iter().enumerate() {
             self.show(&draft);
-            match self.step(&step.action, &mut draft).map_err(|fault| Failure::invalid(&step.label, fault.0))? {
+            match self.step(&step.action, &mut draft).map_err(|fault| fault.at(&step.label))? {
                 Flow::On => {}
                 Flow::Filtered => return Ok(()),
                 Flow::Exploded(items) => return self.each(items, &steps[at + 1..], draft),
             }
         }
         self.outcome = Outcome::Delivered;
-        self.route(&draft).map_err(|fault| Failure::invalid("to", fault.0))
+        self.route(&draft).map_err(|fault| fault.at("to"))
     }
 
-    fn each(&mut self, items: &[Value<'a>], steps: &'a [Step], draft: Draft<'a>) -> Result<(), Failure> {
+    fn each(&mut self, items: &[Value<'a>], steps: &'a [Step], draft: Draft<'a>) -> Result<(), Stop> {
         let headers = self.stage.names.headers.map(|slot| (slot, self.frame.get(slot)));
         for (at, item) in items.iter().enumerate() {
             if let Some((slot, view)) = headers {
                 self.frame.set(slot, view);
             }
-            self.steps(steps, Draft { value: Part::changed(*item), ..draft })
-                .map_err(|failure| Failure::invalid(failure.step(), format!("element {at}: {}", failure.message())))?;
+            let mut element = draft;
+            element.value.change(*item);
+            self.steps(steps, element).map_err(|stop| match stop {
+                Stop::Failed(failure) => {
+                    Stop::Failed(Failure::invalid(failure.step(), format!("element {at}: {}", failure.message())))
+                }
+                waits => waits,
+            })?;
         }
         Ok(())
     }
@@ -125,7 +132,7 @@ impl<'a> Attempt<'a, '_> {
             }
             Action::Require { that, message } => {
                 if !that.test(&mut self.frame)? {
-                    return Err(Fault(message.clone()));
+                    return Err(Fault::Invalid(message.clone()));
                 }
             }
             Action::Let(names) => {
@@ -134,7 +141,7 @@ impl<'a> Attempt<'a, '_> {
                     self.frame.set(*slot, value);
                 }
             }
-            Action::Map(template) => draft.value = self.whole_value(template)?,
+            Action::Map(template) => draft.value.change(self.whole_value(template)?),
             // Expressions see the edits only from the next step on, so that two fields can swap.
             Action::Set(fields) => {
                 for (path, template) in fields {
@@ -143,7 +150,7 @@ impl<'a> Attempt<'a, '_> {
                 }
             }
             Action::Remove(paths) => paths.iter().try_for_each(|path| self.edit(draft, path, None))?,
-            Action::Key(template) => draft.key = Part::changed_key(self.build(template)?),
+            Action::Key(template) => draft.key.change_key(self.build(template)?),
             Action::Headers(changes) => self.change_headers(changes, draft)?,
             Action::Tombstone(condition) => draft.deleted = condition.test(&mut self.frame)?,
             Action::Explode(template) => return self.explode(template).map(Flow::Exploded),
@@ -154,8 +161,8 @@ impl<'a> Attempt<'a, '_> {
 
     #[inline]
     fn show(&mut self, draft: &Draft<'a>) {
-        self.frame.set(self.stage.names.value, draft.value.decoded);
-        self.frame.set(self.stage.names.key, draft.key.decoded);
+        self.frame.set(self.stage.names.value, draft.value.value());
+        self.frame.set(self.stage.names.key, draft.key.value());
     }
 
     #[inline]
@@ -192,15 +199,15 @@ impl<'a> Attempt<'a, '_> {
         }
     }
 
-    fn whole_value(&mut self, template: &'a Template) -> Result<Part<'a>, Fault> {
+    fn whole_value(&mut self, template: &'a Template) -> Result<Value<'a>, Fault> {
         let value = self.build(template)?.present();
-        value.map(Part::changed).ok_or_else(|| Fault("the value is an empty optional; use `orValue`".into()))
+        value.ok_or_else(|| Fault::Invalid("the value is an empty optional; use `orValue`".into()))
     }
 
     fn edit(&mut self, draft: &mut Draft<'a>, path: &'a Path, new: Option<Value<'a>>) -> Result<(), Fault> {
-        let edited = edit::apply(draft.value.decoded, path, new, &mut self.frame);
-        if let Some(value) = edited.map_err(|error| Fault(format!("cannot change {path}: {error}")))? {
-            draft.value = Part::changed(value);
+        let edited = edit::apply(draft.value.value(), path, new, &mut self.frame);
+        if let Some(value) = edited.map_err(|error| Fault::Invalid(format!("cannot change {path}: {error}")))? {
+            draft.value.change(value);
         }
         Ok(())
     }
@@ -216,7 +223,9 @@ impl<'a> Attempt<'a, '_> {
                 None | Some(Value::Null) => None,
                 Some(value) => {
                     text.clear();
-                    Format::Text.encode(value, &mut text).map_err(|error| Fault(format!("header {name}: {error}")))?;
+                    Format::Text
+                        .encode(value, &mut text)
+                        .map_err(|error| Fault::Invalid(format!("header {name}: {error}")))?;
                     self.frame.charge(1, text.len())?;
                     Some(&*arena.alloc_slice_copy(&text))
                 }
@@ -231,11 +240,11 @@ impl<'a> Attempt<'a, '_> {
         let items = match self.build(template)?.present() {
             Some(Value::List(list)) => list.items,
             None => &[],
-            Some(other) => return Err(Fault(format!("expected a list, found {}", other.type_name()))),
+            Some(other) => return Err(Fault::Invalid(format!("expected a list, found {}", other.type_name()))),
         };
         self.exploded += items.len();
         if self.exploded > limits::FAN_OUT {
-            return Err(Fault(format!("it makes more than the limit of {} records", limits::FAN_OUT)));
+            return Err(Fault::Invalid(format!("it makes more than the limit of {} records", limits::FAN_OUT)));
         }
         Ok(items)
     }
@@ -244,11 +253,14 @@ impl<'a> Attempt<'a, '_> {
         if !self.holds(emit.when.as_ref())? {
             return Ok(());
         }
+        // What an `emit` builds is not of the source's schema.
         if let Some(key) = &emit.key {
-            draft.key = Part::changed_key(self.build(key)?);
+            draft.key = Part(None);
+            draft.key.change_key(self.build(key)?);
         }
         if let Some(value) = &emit.value {
-            (draft.value, draft.deleted) = (self.whole_value(value)?, false);
+            (draft.value, draft.deleted) = (Part(None), false);
+            draft.value.change(self.whole_value(value)?);
         }
         self.send(&emit.target, &draft)
     }
@@ -269,14 +281,14 @@ impl<'a> Attempt<'a, '_> {
         if self.stage.routes.is_empty() {
             return Ok(());
         }
-        Err(Fault("no route's `when` holds; end `to` with a route that has none, or `filter` first".into()))
+        Err(Fault::Invalid("no route's `when` holds; end `to` with a route that has none, or `filter` first".into()))
     }
 
-    fn send_everywhere(mut self, draft: &Draft<'a>) -> Result<Outcome, Failure> {
+    fn send_everywhere(mut self, draft: &Draft<'a>) -> Result<Outcome, Stop> {
         let routes = &self.stage.routes;
         for (at, route) in routes.iter().enumerate() {
             if routes[..at].iter().all(|earlier| earlier.target.output != route.target.output) {
-                self.send(&route.target, draft).map_err(|fault| Failure::invalid("to", fault.0))?;
+                self.send(&route.target, draft).map_err(|fault| fault.at("to"))?;
             }
         }
         Ok(Outcome::Delivered)
@@ -284,20 +296,36 @@ impl<'a> Attempt<'a, '_> {
 
     fn send(&mut self, target: &Target, draft: &Draft<'a>) -> Result<(), Fault> {
         let topic = self.stage.topic(target.output);
-        let mut write = |what, part: &Part<'a>, format| {
-            part.write(format, self.effects)
-                .map_err(|error| Fault(format!("cannot encode the {what} for {topic}: {error}")))
-        };
-        let key = write("key", &draft.key, target.formats.key)?;
-        let value = write("value", if draft.deleted { &Part::NULL } else { &draft.value }, target.formats.value)?;
+        let (key, stale_key) = self.write(&draft.key, &self.codecs.key, &target.codecs.key)?;
+        let value = if draft.deleted { &Part(None) } else { &draft.value };
+        let (value, stale_value) = self.write(value, &self.codecs.value, &target.codecs.value)?;
+        let headers =
+            draft.headers.iter().copied().filter(|header| ![stale_key, stale_value].contains(&Some(header.name)));
         let address = Address { output: target.output, partition: None, timestamp: self.timestamp };
-        let written = self.effects.push(address, key, value, draft.headers.iter().copied());
+        let written = self.effects.push(address, key, value, headers);
         self.context.rules[target.output.0]
             .admit(&written, self.context.now_ms)
-            .map_err(|objection| Fault(format!("cannot write to {topic}: {objection}")))?;
+            .map_err(|objection| Fault::Invalid(format!("cannot write to {topic}: {objection}")))?;
         if self.effects.size_since(self.start) > limits::OUTPUT_BYTES {
-            return Err(Fault(format!("its outputs pass the limit of {} MiB", limits::OUTPUT_BYTES >> 20)));
+            return Err(Fault::Invalid(format!("its outputs pass the limit of {} MiB", limits::OUTPUT_BYTES >> 20)));
         }
         Ok(())
+    }
+
+    /// Also gives the header that must go: readers would trust the schema that it names over the new prefix.
+    #[inline]
+    fn write(
+        &mut self,
+        part: &Part<'a>,
+        source: &Codec,
+        target: &Arc<Codec>,
+    ) -> Result<(Span, Option<&'static [u8]>), Fault> {
+        let Some(decoded) = &part.0 else { return Ok((Span::NULL, None)) };
+        let written = self.effects.encode(|out| target.encode(decoded, self.context.catalog, out));
+        let (span, handling) = written.map_err(|error| {
+            Fault::of_codec(error, format_args!("encode the {} for {}", target.side.name(), target.topic))
+        })?;
+        let stale = handling == Handling::Encoded && (source.layout.is_framed() || target.layout.is_framed());
+        Ok((span, stale.then(|| target.side.schema_header())))
     }
 }

@@ -4,11 +4,12 @@ use serde_json::json;
 
 use super::effects::{Address, Effects};
 use super::{Context, Failure};
+use crate::codec::{CodecError, Decoded, Need, Side};
 use crate::format::shown::{Shown, ShownHeader};
 use crate::limits;
-use crate::plan::{Envelope, Output, Stage};
+use crate::plan::{Envelope, SourceTopic, Stage};
 use crate::record::{Header, Partition, Record};
-use crate::value::Timestamp;
+use crate::value::{Entry, Timestamp, Value};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -54,65 +55,94 @@ impl LetterForm {
 
 pub struct Letter<'a> {
     pub stage: &'a Stage,
+    pub topic: &'a SourceTopic,
     pub source: &'a Partition,
     pub record: &'a Record<'a>,
     pub failure: &'a Failure,
+    pub context: Context<'a>,
 }
 
-impl Letter<'_> {
+/// What a letter of some form keeps of its record.
+struct Kept<'a> {
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: Vec<Header<'a>>,
+    pointer: Option<&'static str>,
+}
+
+impl<'a> Letter<'a> {
     /// Writes the largest form that the topic takes, and says which.
-    pub fn write(
-        &self,
-        output: Output,
-        largest: LetterForm,
-        context: Context<'_>,
-        effects: &mut Effects,
-    ) -> LetterForm {
-        let rules = &context.rules[output.0];
+    pub fn write(&self, largest: LetterForm, effects: &mut Effects) -> Result<LetterForm, Need> {
+        let (output, now_ms) = (self.topic.dead_letters, self.context.now_ms);
+        let rules = &self.context.rules[output.0];
         let partition = Some(self.source.number % rules.partitions);
         // Stamped now, or retention would count from the record's own time and might delete it at once.
-        let address = Address { output, partition, timestamp: Some(context.now_ms) };
+        let address = Address { output, partition, timestamp: Some(now_ms) };
         let mut form = largest;
         loop {
             let before = effects.mark();
-            self.push(form, address, context.now_ms, effects);
-            let fits = effects.size_since(before) <= limits::OUTPUT_BYTES
-                && rules.admit(&effects.get(effects.len() - 1), context.now_ms).is_ok();
+            let fits = match self.push(&self.kept(form), address, effects) {
+                Ok(()) => {
+                    effects.size_since(before) <= limits::OUTPUT_BYTES
+                        && rules.admit(&effects.get(effects.len() - 1), now_ms).is_ok()
+                }
+                Err(CodecError::Missing(need)) => return Err(need),
+                Err(CodecError::Invalid(error)) => {
+                    assert!(form.smaller().is_some(), "the envelope's own schema refuses a bare pointer: {error}");
+                    false
+                }
+            };
             match form.smaller() {
                 Some(smaller) if !fits => form = smaller,
-                _ => return form,
+                _ => return Ok(form),
             }
             effects.roll_back(before);
         }
     }
 
-    fn push(&self, form: LetterForm, address: Address, now_ms: i64, effects: &mut Effects) {
+    fn kept(&self, form: LetterForm) -> Kept<'a> {
         let pointer = match form {
             LetterForm::Whole if self.stage.dead_letter.redact && self.record.value.is_some() => Some("redacted"),
             LetterForm::Whole => None,
             LetterForm::Pointer => Some("value"),
-            LetterForm::BarePointer => Some("record"),
+            LetterForm::BarePointer => {
+                return Kept { key: None, value: None, headers: Vec::new(), pointer: Some("record") };
+            }
         };
-        let (key, headers) = match form {
-            LetterForm::BarePointer => (None, Vec::new()),
-            _ => (self.record.key, users_headers(self.record.headers)),
+        let value = self.record.value.filter(|_| pointer.is_none());
+        Kept { key: self.record.key, value, headers: users_headers(self.record.headers), pointer }
+    }
+
+    fn push(&self, kept: &Kept<'a>, address: Address, effects: &mut Effects) -> Result<(), CodecError> {
+        let envelope = self.stage.dead_letter.envelope;
+        let value = match envelope {
+            Envelope::Off if kept.pointer.is_none() => effects.copy(kept.value),
+            Envelope::Off => effects.copy(Some(self.coordinates().to_string().as_bytes())),
+            Envelope::Json => effects.copy(Some(self.json_envelope(kept).as_bytes())),
+            Envelope::Avro => {
+                let body = Decoded::new(self.avro_envelope(kept));
+                effects.encode(|out| self.topic.letters.value.encode(&body, self.context.catalog, out))?.0
+            }
         };
-        let failed_at = Timestamp::from_millis(now_ms).map(|instant| instant.to_string()).unwrap_or_default();
-        let body = match self.stage.dead_letter.envelope {
-            Envelope::Json => Some(self.envelope(key, &headers, pointer, &failed_at)),
-            Envelope::Off => pointer.map(|_| self.coordinates().to_string()),
-        };
-        let ours = self.our_headers(pointer, failed_at);
+        // That header would have readers take an envelope or a pointer for the record's own value.
+        let is_raw = envelope == Envelope::Off && kept.pointer.is_none();
+        let users = kept.headers.iter().copied().filter(|header| is_raw || header.name != Side::Value.schema_header());
+        let ours = self.our_headers(kept.pointer);
         let ours = OUR_HEADERS.iter().zip(&ours).filter_map(|(name, value)| {
             Some(Header { name: name.as_bytes(), value: Some(value.as_ref()?.as_bytes()) })
         });
-        let key = effects.copy(key);
-        let value = effects.copy(body.as_deref().map(str::as_bytes).or(self.record.value));
-        effects.push(address, key, value, headers.iter().copied().chain(ours));
+        let key = effects.copy(kept.key);
+        effects.push(address, key, value, users.chain(ours));
+        Ok(())
     }
 
     /// In the order of `OUR_HEADERS`.
-    fn our_headers(&self, pointer: Option<&str>, failed_at: String) -> [Option<String>; OUR_HEADERS.len()] {
+    fn our_headers(&self, pointer: Option<&str>) -> [Option<String>; OUR_HEADERS.len()] {
+        let envelope = match self.stage.dead_letter.envelope {
+            Envelope::Off => None,
+            Envelope::Json => Some("json"),
+            Envelope::Avro => Some("avro"),
+        };
         [
             Some(FORMAT_VERSION.to_string()),
             Some(self.source.topic.to_string()),
@@ -124,21 +154,24 @@ impl Letter<'_> {
             Some("1".to_owned()),
             Some(self.stage.id.clone()),
             Some(self.failure.step().to_owned()),
-            Some(failed_at),
+            Some(self.failed_at()),
             Some(self.stage.version.clone()),
             pointer.map(str::to_owned),
-            (self.stage.dead_letter.envelope == Envelope::Json).then(|| "json".to_owned()),
+            envelope.map(str::to_owned),
         ]
+    }
+
+    fn failed_at(&self) -> String {
+        Timestamp::from_millis(self.context.now_ms).map(|instant| instant.to_string()).unwrap_or_default()
     }
 
     fn coordinates(&self) -> serde_json::Value {
         json!({"topic": &*self.source.topic, "partition": self.source.number, "offset": self.record.offset})
     }
 
-    fn envelope(&self, key: Option<&[u8]>, headers: &[Header<'_>], pointer: Option<&str>, failed_at: &str) -> String {
-        let key = Shown::raw(key);
-        let value = Shown::raw(self.record.value.filter(|_| pointer.is_none()));
-        let headers: Vec<_> = headers.iter().map(|header| ShownHeader::new(header.name, header.value)).collect();
+    fn json_envelope(&self, kept: &Kept<'_>) -> String {
+        let (key, value) = (Shown::raw(kept.key), Shown::raw(kept.value));
+        let headers: Vec<_> = kept.headers.iter().map(|header| ShownHeader::new(header.name, header.value)).collect();
         json!({
             "version": FORMAT_VERSION,
             "source": self.coordinates(),
@@ -146,14 +179,43 @@ impl Letter<'_> {
             "key": key.json, "keyEncoding": key.encoding,
             "value": value.json, "valueEncoding": value.encoding,
             "headers": headers,
-            "pointer": pointer,
+            "pointer": kept.pointer,
             "error": {"class": self.failure.class(), "step": self.failure.step(), "message": self.failure.message()},
             "attempt": 1,
             "stage": self.stage.id,
-            "failedAt": failed_at,
+            "failedAt": self.failed_at(),
             "topologyVersion": self.stage.version,
         })
         .to_string()
+    }
+
+    fn avro_envelope(&self, kept: &Kept<'a>) -> Value<'a> {
+        let (arena, text) = (self.context.arena, Value::String);
+        let fields = |fields: &[(&'a str, Value<'a>)]| {
+            Value::map(
+                arena,
+                arena.alloc_slice_fill_iter(fields.iter().map(|(name, value)| Entry::field(name, *value))),
+            )
+        };
+        let bytes = |bytes: Option<&'a [u8]>| bytes.map_or(Value::Null, Value::Bytes);
+        let header =
+            |header: &Header<'a>| fields(&[("name", Value::Bytes(header.name)), ("value", bytes(header.value))]);
+        let (partition, offset) = (Value::Int(self.source.number.into()), Value::Int(self.record.offset));
+        let (class, step, message) = (self.failure.class(), self.failure.step(), self.failure.message());
+        fields(&[
+            ("version", Value::Int(FORMAT_VERSION.into())),
+            ("source", fields(&[("topic", text(&self.source.topic)), ("partition", partition), ("offset", offset)])),
+            ("timestamp", self.record.timestamp.map_or(Value::Null, Value::Int)),
+            ("key", bytes(kept.key)),
+            ("value", bytes(kept.value)),
+            ("headers", Value::list(arena, arena.alloc_slice_fill_iter(kept.headers.iter().map(header)))),
+            ("pointer", kept.pointer.map_or(Value::Null, text)),
+            ("error", fields(&[("class", text(class)), ("step", text(step)), ("message", text(message))])),
+            ("attempt", Value::Int(1)),
+            ("stage", text(&self.stage.id)),
+            ("failedAt", Value::Int(self.context.now_ms)),
+            ("topologyVersion", text(&self.stage.version)),
+        ])
     }
 }
 

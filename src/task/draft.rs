@@ -3,8 +3,7 @@
 use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::effects::{Effects, Span};
-use crate::format::{Format, FormatError};
+use crate::codec::Decoded;
 use crate::plan::Names;
 use crate::record::{Header, Partition, Record};
 use crate::value::{Entry, Timestamp, Value};
@@ -18,47 +17,26 @@ pub struct Draft<'a> {
     pub deleted: bool,
 }
 
-/// A key or a value.
+/// A key or a value. `None` is Kafka's null, which JSON's is not.
 #[derive(Clone, Copy)]
-pub struct Part<'a> {
-    pub decoded: Value<'a>,
-    form: Form<'a>,
-}
-
-#[derive(Clone, Copy)]
-enum Form<'a> {
-    Null,
-    Untouched(&'a [u8], Format),
-    Changed,
-}
+pub struct Part<'a>(pub Option<Decoded<'a>>);
 
 impl<'a> Part<'a> {
-    pub const NULL: Part<'static> = Part { decoded: Value::Null, form: Form::Null };
-
     #[inline]
-    pub fn read(bytes: Option<&'a [u8]>, format: Format, arena: &'a Bump) -> Result<Self, FormatError> {
-        let Some(bytes) = bytes else { return Ok(Part::NULL) };
-        Ok(Part { decoded: format.decode(bytes, arena)?, form: Form::Untouched(bytes, format) })
+    pub fn value(&self) -> Value<'a> {
+        self.0.as_ref().map_or(Value::Null, |decoded| decoded.value)
     }
 
-    pub fn changed(value: Value<'a>) -> Self {
-        Part { decoded: value, form: Form::Changed }
+    #[inline]
+    pub fn change(&mut self, value: Value<'a>) {
+        self.0 = Some(self.0.map_or(Decoded::new(value), |old| old.changed_to(value)));
     }
 
     /// As a key, null and an empty optional mean that there is none.
-    pub fn changed_key(value: Value<'a>) -> Self {
+    pub fn change_key(&mut self, value: Value<'a>) {
         match value.present() {
-            None | Some(Value::Null) => Part::NULL,
-            Some(value) => Part::changed(value),
-        }
-    }
-
-    #[inline]
-    pub fn write(&self, format: Format, effects: &mut Effects) -> Result<Span, FormatError> {
-        match self.form {
-            Form::Null => Ok(Span::NULL),
-            Form::Untouched(bytes, read_as) if read_as == format => Ok(effects.copy(Some(bytes))),
-            _ => effects.encode(|out| format.encode(self.decoded, out)),
+            None | Some(Value::Null) => self.0 = None,
+            Some(value) => self.change(value),
         }
     }
 }

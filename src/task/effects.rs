@@ -107,10 +107,10 @@ impl Effects {
     }
 
     #[inline]
-    pub fn encode<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<Span, E> {
+    pub fn encode<T, E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<T, E>) -> Result<(Span, T), E> {
         let start = self.bytes.len();
-        write(&mut self.bytes)?;
-        Ok(self.span_from(start))
+        let result = write(&mut self.bytes)?;
+        Ok((self.span_from(start), result))
     }
 
     #[inline]

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::codec::{CodecError, Need};
+
 /// Keeps a dead letter's headers bounded, whatever an expression or a broker says.
 const MESSAGE_BYTES: usize = 1024;
 
@@ -34,5 +36,44 @@ impl Failure {
 
     pub fn message(&self) -> &str {
         &self.0.message
+    }
+}
+
+/// Why an attempt ends early.
+pub enum Stop {
+    Failed(Failure),
+    /// No fault of the record's.
+    Waits(Need),
+}
+
+/// The same, before it is known which step to blame.
+pub enum Fault {
+    Invalid(String),
+    Missing(Need),
+}
+
+impl Fault {
+    /// `doing` says what could not be done.
+    #[cold]
+    pub fn of_codec(error: CodecError, doing: fmt::Arguments<'_>) -> Fault {
+        match error {
+            CodecError::Invalid(error) => Fault::Invalid(format!("cannot {doing}: {error}")),
+            CodecError::Missing(need) => Fault::Missing(need),
+        }
+    }
+
+    #[cold]
+    pub fn at(self, step: &str) -> Stop {
+        match self {
+            Fault::Invalid(message) => Stop::Failed(Failure::invalid(step, message)),
+            Fault::Missing(need) => Stop::Waits(need),
+        }
+    }
+}
+
+impl<E: std::error::Error> From<E> for Fault {
+    #[cold]
+    fn from(error: E) -> Self {
+        Fault::Invalid(error.to_string())
     }
 }

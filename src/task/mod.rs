@@ -20,13 +20,17 @@ pub use dead_letter::LetterForm;
 pub use effects::Effects;
 pub use failure::Failure;
 
-use crate::plan::{Output, Stage};
+use crate::codec::{Catalog, Need};
+use crate::plan::Stage;
 use crate::record::{NextOffset, Partition, Record};
+use dead_letter::Letter;
+use failure::Stop;
 
 pub struct Task {
     stage: Arc<Stage>,
     partition: Partition,
-    dead_letters: Output,
+    /// Its place among the stage's sources.
+    source: usize,
     /// Everything before this has settled, in effects that may not be committed yet.
     frontier: NextOffset,
 }
@@ -36,7 +40,8 @@ pub struct Task {
 pub struct Context<'a> {
     pub arena: &'a Bump,
     pub now_ms: i64,
-    /// Indexed by [`Output`].
+    pub catalog: &'a Catalog,
+    /// One for each of the stage's outputs.
     pub rules: &'a [TopicRules],
 }
 
@@ -60,9 +65,8 @@ impl Task {
     /// # Panics
     /// If the partition is not of one of the stage's sources.
     pub fn open(stage: Arc<Stage>, partition: Partition, start: NextOffset) -> Task {
-        let source = stage.source.topics.iter().find(|source| *source.name == *partition.topic);
-        let dead_letters = source.expect("a task reads one of its stage's sources").dead_letters;
-        Task { stage, partition, dead_letters, frontier: start }
+        let source = stage.source.topics.iter().position(|source| *source.name == *partition.topic);
+        Task { source: source.expect("a task reads one of its stage's sources"), stage, partition, frontier: start }
     }
 
     pub fn partition(&self) -> &Partition {
@@ -73,7 +77,8 @@ impl Task {
         self.frontier
     }
 
-    /// Appends all of the record's outputs to `effects`, or else its dead letter alone.
+    /// Appends all of the record's outputs to `effects`, or else its dead letter alone. If it needs a schema that
+    /// the catalog lacks, nothing has happened, and the record must be offered again.
     #[inline]
     pub fn settle(
         &mut self,
@@ -81,20 +86,24 @@ impl Task {
         verdict: Option<&Verdict>,
         context: Context<'_>,
         effects: &mut Effects,
-    ) -> Outcome {
-        self.frontier = NextOffset(record.offset.saturating_add(1));
-        let before = effects.mark();
+    ) -> Result<Outcome, Need> {
+        let (stage, topic, before) = (&*self.stage, &self.stage.source.topics[self.source], effects.mark());
         let attempted = match verdict.and_then(|verdict| verdict.failure.clone()) {
-            Some(failure) => Err(failure),
-            None => attempt::run(&self.stage, &self.partition, record, context, effects),
+            Some(failure) => Err(Stop::Failed(failure)),
+            None => attempt::run(stage, &topic.codecs, &self.partition, record, context, effects),
         };
-        attempted.unwrap_or_else(|failure| {
+        let settled = attempted.or_else(|stop| {
             effects.roll_back(before);
-            let letter = dead_letter::Letter { stage: &self.stage, source: &self.partition, record, failure: &failure };
-            let largest = verdict.map(|verdict| verdict.form).unwrap_or_default();
-            let form = letter.write(self.dead_letters, largest, context, effects);
-            Outcome::DeadLetter(failure, form)
-        })
+            let failure = match stop {
+                Stop::Failed(failure) => failure,
+                Stop::Waits(need) => return Err(need),
+            };
+            let letter = Letter { stage, topic, source: &self.partition, record, failure: &failure, context };
+            let written = letter.write(verdict.map(|verdict| verdict.form).unwrap_or_default(), effects);
+            Ok(Outcome::DeadLetter(failure.clone(), written.inspect_err(|_| effects.roll_back(before))?))
+        })?;
+        self.frontier = NextOffset(record.offset.saturating_add(1));
+        Ok(settled)
     }
 
     /// Passes offsets that hold no record for us: transaction markers and aborted writes.

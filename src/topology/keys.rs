@@ -1,6 +1,7 @@
 //! Every key of the topology file. The reader and the JSON Schema both work from these tables.
 
-use crate::format::Format;
+use crate::codec::Layout;
+use crate::format::schema::UnknownFields;
 use crate::plan::{AfterDeadLetter, Envelope, OnGap, Tombstones};
 
 pub struct Section {
@@ -47,15 +48,17 @@ pub fn names<T>(choices: &[(&'static str, T)]) -> Vec<&'static str> {
 pub const ON_GAP: [(&str, OnGap); 2] = [("stop", OnGap::Stop), ("skip", OnGap::Skip)];
 pub const TOMBSTONES: [(&str, Tombstones); 3] =
     [("pass", Tombstones::Pass), ("drop", Tombstones::Drop), ("process", Tombstones::Process)];
-pub const ENVELOPES: [(&str, Envelope); 2] = [("off", Envelope::Off), ("json", Envelope::Json)];
+pub const ENVELOPES: [(&str, Envelope); 3] =
+    [("off", Envelope::Off), ("json", Envelope::Json), ("avro", Envelope::Avro)];
+pub const UNKNOWN_FIELDS: [(&str, UnknownFields); 2] = [("error", UnknownFields::Error), ("drop", UnknownFields::Drop)];
 pub const THEN: [(&str, AfterDeadLetter); 2] =
     [("continue", AfterDeadLetter::Continue), ("stop", AfterDeadLetter::Stop)];
 pub const LETTER_HEADERS: [(&str, ()); 1] = [("plain", ())];
 pub const FLAGS: [(&str, bool); 2] = [("true", true), ("false", false)];
 /// Choices that are planned, and refused until they work.
-pub const UNSUPPORTED_CHOICES: [&str; 5] = ["avro", "protobuf", "json_schema", "hold_key", "spring"];
+pub const UNSUPPORTED_CHOICES: [&str; 2] = ["hold_key", "spring"];
 
-const FORMAT: Shape = Shape::Choice(|| names(&Format::NAMES));
+const FORMAT: Shape = Shape::Choice(|| names(&Layout::NAMES));
 const TEXTS: Shape = Shape::AnyOf(&[Shape::Text, Shape::List(&Shape::Text)]);
 const SETTINGS: Shape = Shape::ByName(&Shape::Text);
 
@@ -64,10 +67,15 @@ pub static FILE: Section = Section {
     keys: &[
         required("name", Shape::Text, "Names the topology's groups, transactions and control topic"),
         optional("kafka", Shape::Section(&KAFKA), "How to reach the cluster"),
+        optional(
+            "schema_registry",
+            Shape::AnyOf(&[TEXTS, Shape::Section(&SCHEMA_REGISTRY)]),
+            "How to reach the schema registry",
+        ),
         optional("topics", Shape::ByName(&Shape::Section(&TOPIC)), "How topics are created, by name or `defaults`"),
         required("stages", Shape::ByName(&Shape::Section(&STAGE)), "The stages, by name"),
     ],
-    unsupported: &["schema_registry", "databases", "stores", "tables", "admin"],
+    unsupported: &["databases", "stores", "tables", "admin"],
 };
 
 pub static KAFKA: Section = Section {
@@ -77,6 +85,18 @@ pub static KAFKA: Section = Section {
         optional("properties", SETTINGS, "librdkafka settings for every client, such as TLS and SASL"),
         optional("consumer", SETTINGS, "librdkafka settings for consumers"),
         optional("producer", SETTINGS, "librdkafka settings for producers"),
+    ],
+    unsupported: &[],
+};
+
+pub static SCHEMA_REGISTRY: Section = Section {
+    name: "`schema_registry`",
+    keys: &[
+        required("url", TEXTS, "One or more URLs of the same registry"),
+        optional("username", Shape::Text, "For basic authentication"),
+        optional("password", Shape::Text, "For basic authentication"),
+        optional("token", Shape::Text, "For bearer authentication"),
+        optional("ca_file", Shape::Text, "A PEM file with the certificates to trust, in place of the system's"),
     ],
     unsupported: &[],
 };
@@ -114,14 +134,28 @@ pub static FROM: Section = Section {
         optional("topics", TEXTS, "Several topics to read"),
         optional("format", FORMAT, "The values' format (json)"),
         optional("key_format", FORMAT, "The keys' format (text)"),
+        optional("schema", Shape::Text, "A file with the schema that values are read as (each its writer's)"),
+        optional("key_schema", Shape::Text, "A file with the schema that keys are read as (each its writer's)"),
+        MESSAGE,
+        KEY_MESSAGE,
         optional("start", Shape::Text, "Where a new stage starts: earliest (default), latest, committed, or a time"),
         optional("on_gap", Shape::Choice(|| names(&ON_GAP)), "If records were deleted before they were read (stop)"),
         optional("tombstones", Shape::Choice(|| names(&TOMBSTONES)), "What happens to a record with a null value"),
     ],
-    unsupported: &["schema", "event_id", "claim_check", "outbox"],
+    unsupported: &["event_id", "claim_check", "outbox"],
 };
 
-const TARGET_UNSUPPORTED: &[&str] = &["schema", "key_schema", "subject", "register", "unknown_fields", "claim_check"];
+const TARGET_UNSUPPORTED: &[&str] = &["claim_check"];
+const MESSAGE: Key = optional("message", Shape::Text, "Which message of the values' Protobuf schema");
+const KEY_MESSAGE: Key = optional("key_message", Shape::Text, "Which message of the keys' Protobuf schema");
+const TARGET_SCHEMA: Key =
+    optional("schema", Shape::Text, "A file with the values' schema (the source record's, or the latest)");
+const TARGET_KEY_SCHEMA: Key = optional("key_schema", Shape::Text, "A file with the keys' schema");
+const SUBJECT: Key =
+    optional("subject", Shape::Text, "topic (default), record, topic_record, or the values' subject itself");
+const REGISTER: Key = optional("register", Shape::Flag, "Whether a schema may be added to its subject (false)");
+const UNKNOWN: Key =
+    optional("unknown_fields", Shape::Choice(|| names(&UNKNOWN_FIELDS)), "A field that the schema lacks (error)");
 const TARGET_TOPIC: Key = required("topic", Shape::Text, "The topic to write");
 const TARGET_FORMAT: Key = optional("format", FORMAT, "The values' format (the source's)");
 const TARGET_KEY_FORMAT: Key = optional("key_format", FORMAT, "The keys' format (the source's)");
@@ -133,6 +167,13 @@ pub static TO: Section = Section {
         optional("when", Shape::Expression, "The first route whose condition holds takes the record"),
         TARGET_FORMAT,
         TARGET_KEY_FORMAT,
+        TARGET_SCHEMA,
+        TARGET_KEY_SCHEMA,
+        MESSAGE,
+        KEY_MESSAGE,
+        SUBJECT,
+        REGISTER,
+        UNKNOWN,
     ],
     unsupported: TARGET_UNSUPPORTED,
 };
@@ -173,6 +214,13 @@ pub static EMIT: Section = Section {
         optional("value", Shape::Template, "The value (the record's)"),
         TARGET_FORMAT,
         TARGET_KEY_FORMAT,
+        TARGET_SCHEMA,
+        TARGET_KEY_SCHEMA,
+        MESSAGE,
+        KEY_MESSAGE,
+        SUBJECT,
+        REGISTER,
+        UNKNOWN,
     ],
     unsupported: TARGET_UNSUPPORTED,
 };

@@ -89,13 +89,17 @@ impl fmt::Display for Mistakes {
 /// Stars out passwords written into the file, byte for byte, since excerpts end up in logs.
 fn without_secrets(text: &str) -> String {
     let setting = Regex::new(
-        r#"(?i)((?:\b(?:sasl|ssl)\.[\w.]*(?:pas|secret|pem|config|key)|passw)[\w.]*["']?[ \t]*[:=][ \t]*)(.+)"#,
+        r#"(?i)((?:\b(?:sasl|ssl)\.[\w.]*(?:pas|secret|pem|config|key)|passw|\btoken\b)[\w.]*["']?[ \t]*[:=][ \t]*)(.+)"#,
     );
     let hide = |found: &Captures<'_>| {
         let is_variable = found[2].starts_with("${") && !found[2].contains(":-");
         if is_variable { found[0].to_owned() } else { format!("{}{}", &found[1], "*".repeat(found[2].len())) }
     };
-    setting.expect("the pattern is fixed").replace_all(text, hide).into_owned()
+    let text = setting.expect("the pattern is fixed").replace_all(text, hide);
+    let in_url = Regex::new(r"(://[^\s:/@]*:)([^\s/]*)@").expect("the pattern is fixed");
+    in_url
+        .replace_all(&text, |found: &Captures<'_>| format!("{}{}@", &found[1], "*".repeat(found[2].len())))
+        .into_owned()
 }
 
 /// The candidate that `word` is most likely a misspelling of.

@@ -1,12 +1,18 @@
 //! Reads a topology file into a [`Plan`], or into a list of all of its mistakes.
 
+mod codecs;
 mod connection;
 mod expressions;
 mod graph;
 mod keys;
 mod mistake;
 mod reader;
+mod registry;
 mod schema;
+mod schema_files;
+#[cfg(test)]
+mod schema_tests;
+mod shapes;
 mod stage;
 mod steps;
 #[cfg(test)]
@@ -24,6 +30,7 @@ use sha2::{Digest, Sha256};
 pub use mistake::Mistakes;
 pub use reader::is_identifier;
 pub use schema::json_schema;
+pub use shapes::Latest;
 
 use crate::plan::{Connection, Plan};
 use reader::Reader;
@@ -31,7 +38,8 @@ use yaml::Node;
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
-/// Whether a command talks to Kafka. One that does not needs none of its variables or secrets.
+/// Whether a command talks to Kafka. One that does not needs none of its variables or secrets,
+/// and uses the registry only if its settings happen to be complete.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
     Cluster,
@@ -41,9 +49,9 @@ pub enum Reach {
 pub type Environment = Arc<BTreeMap<String, String>>;
 
 /// `path` names the file in messages, and anchors the paths inside it.
-pub fn compile(text: &str, path: &Path, env: Environment, reach: Reach) -> Result<Plan, Mistakes> {
+pub fn compile(text: &str, path: &Path, env: Environment, reach: Reach, latest: &Latest) -> Result<Plan, Mistakes> {
     let text = text.replace("\r\n", "\n");
-    let mut reader = Reader::new(&text, path.parent().unwrap_or(Path::new("")), env);
+    let mut reader = Reader::new(&text, path.parent().unwrap_or(Path::new("")), env, latest);
     let plan = yaml::parse(&text, &mut reader.mistakes).and_then(|root| read_plan(&mut reader, &root, reach));
     match plan {
         Some(plan) if reader.mistakes.is_empty() => Ok(plan),
@@ -58,6 +66,13 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node, reach: Reach) -> Option<Plan>
         Reach::Cluster => connection::read(reader, file.get("kafka")),
         Reach::Offline => Connection::default(),
     };
+    let noted = reader.mistakes.len();
+    let mut registry = file.get("schema_registry").and_then(|node| registry::read(reader, node));
+    if reach == Reach::Offline && reader.mistakes.len() > noted {
+        reader.mistakes.truncate(noted);
+        registry = None;
+    }
+    reader.lacks_registry = reach == Reach::Cluster && file.get("schema_registry").is_none();
     let version = hex::encode(&Sha256::digest(reader.text.trim_end())[..6]);
     let listed = file.get("stages").map_or(&[][..], |node| reader.filled_mapping(node, "stage"));
     let before = reader.mistakes.len();
@@ -66,5 +81,5 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node, reach: Reach) -> Option<Plan>
     let complete = reader.mistakes.len() == before;
     let stages = graph::in_flow_order(reader, stages);
     let (topic_defaults, topics) = topics::read(reader, file.get("topics"), complete.then_some(&stages));
-    Some(Plan { name, kafka, topic_defaults, topics, stages: stages.into_iter().map(Arc::new).collect() })
+    Some(Plan { name, kafka, registry, topic_defaults, topics, stages: stages.into_iter().map(Arc::new).collect() })
 }

@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 
 use super::keys::{self, Section};
 use super::mistake::{Mistake, closest};
+use super::shapes::Latest;
 use super::yaml::{Kind, Node};
 use super::{Environment, variables};
 
@@ -16,6 +17,9 @@ pub struct Reader<'f> {
     pub text: &'f str,
     pub folder: &'f Path,
     pub env: Environment,
+    pub latest: &'f Latest,
+    /// The command needs a `schema_registry` for any format with a schema, and the file has none.
+    pub lacks_registry: bool,
     pub mistakes: Vec<Mistake>,
 }
 
@@ -30,8 +34,8 @@ impl<'n> Fields<'n> {
 }
 
 impl<'f> Reader<'f> {
-    pub fn new(text: &'f str, folder: &'f Path, env: Environment) -> Self {
-        Reader { text, folder, env, mistakes: Vec::new() }
+    pub fn new(text: &'f str, folder: &'f Path, env: Environment, latest: &'f Latest) -> Self {
+        Reader { text, folder, env, latest, lacks_registry: false, mistakes: Vec::new() }
     }
 
     pub fn note(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) {
@@ -43,6 +47,13 @@ impl<'f> Reader<'f> {
     pub fn refuse<T>(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) -> Option<T> {
         self.note(node, message, fix);
         None
+    }
+
+    /// Notes it once.
+    pub fn require_registry(&mut self, node: &Node) {
+        if std::mem::take(&mut self.lacks_registry) {
+            self.note(node, "this format needs a schema registry", "add `schema_registry` with its `url`");
+        }
     }
 
     pub fn section<'n>(&mut self, node: &'n Node, section: &'static Section) -> Option<Fields<'n>> {

@@ -8,28 +8,43 @@ use bytesize::ByteSize;
 use super::expressions::condition;
 use super::reader::{Fields, Reader, is_identifier};
 use super::yaml::Node;
-use super::{keys, steps};
-use crate::expr::Scope;
-use crate::format::Format;
+use super::{codecs, keys, shapes, steps};
+use crate::codec::{Codec, Codecs};
+use crate::expr::{Scope, Slot};
 use crate::plan::{
-    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Envelope, Formats, LetterLimit, Names, OnGap,
-    Output, Route, Source, SourceTopic, Stage, Start, Step, Target, Tombstones,
+    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Envelope, LetterLimit, Names, OnGap, Output, Route,
+    Source, SourceTopic, Stage, Start, Step, Target, Tombstones,
 };
 use crate::value::Timestamp;
+use crate::value::shape::Shape;
 
 /// What a stage's steps and routes add to while they are read.
 pub struct Builder {
     pub scope: Scope,
-    source_formats: Formats,
+    pub key: Slot,
+    pub value: Slot,
+
+    source: Codecs,
+    /// Of the key and the value as they come in.
+    source_shapes: [Shape; 2],
     outputs: Vec<String>,
 }
 
 impl Builder {
-    pub fn target(&mut self, reader: &mut Reader<'_>, fields: &Fields<'_>) -> Option<Target> {
-        let formats = formats(reader, fields, self.source_formats);
-        let node = fields.get("topic")?;
-        let topic = reader.topic(node)?;
-        Some(Target { output: self.output(reader, node, topic), formats })
+    /// `own` has the shapes of the key and the value that an `emit` builds itself.
+    pub fn target(&mut self, reader: &mut Reader<'_>, fields: &Fields<'_>, own: [Option<Shape>; 2]) -> Option<Target> {
+        let topic = fields.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
+        let codecs = codecs::target(reader, fields, &self.source, topic.as_ref().map_or("", |(_, topic)| topic));
+        let (node, topic) = topic?;
+        for (side, own) in own.into_iter().enumerate() {
+            let (codec, source) = (codecs.both()[side], self.source.both()[side]);
+            let carried = codec.schema.is_none() && codec.layout == source.layout && own.is_none();
+            let schema =
+                if carried { self.source_shapes[side].clone() } else { shapes::of_codec(codec, reader.latest) };
+            let written = own.unwrap_or_else(|| self.scope.shape([self.key, self.value][side]).clone());
+            shapes::check_output(reader, node, &written, &schema, codec);
+        }
+        Some(Target { output: self.output(reader, node, topic), codecs })
     }
 
     fn output(&mut self, reader: &mut Reader<'_>, node: &Node, topic: String) -> Output {
@@ -53,15 +68,24 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     let mut scope = Scope::new(Arc::clone(&reader.env));
     let [value, key_slot, headers] = ["value", "key", "headers"].map(|name| scope.declare(name));
     let meta = scope.declare_with_fields("meta", &Names::META_FIELDS);
-    let source_formats = formats(reader, &from, Formats::DEFAULT);
-    let mut builder = Builder { scope, source_formats, outputs: vec![plan::control_topic(topology)] };
+    let policy = dead_letter(reader, &letters);
+    let source_codecs = codecs::source(reader, &from);
+    let listed = fields.get("from").map(|node| source_names(reader, node, &from)).unwrap_or_default();
+    let source_shapes = source_codecs.both().map(|codec| match &listed[..] {
+        [(_, topic)] => shapes::of_codec(&codec.with(|codec| codec.topic.clone_from(topic)), reader.latest),
+        _ => shapes::of_codec(codec, reader.latest),
+    });
+    scope.set_shape(key_slot, source_shapes[0].clone());
+    scope.set_shape(value, source_shapes[1].clone());
+    scope.schemas_vary = source_codecs.value.reader.is_none();
+    let outputs = vec![plan::control_topic(topology)];
+    let mut builder = Builder { scope, key: key_slot, value, source: source_codecs, source_shapes, outputs };
 
     let mistakes_before = reader.mistakes.len();
     let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
     let source = Source {
-        topics: fields.get("from").map(|node| sources(reader, &mut builder, node, &from, &letters)).unwrap_or_default(),
-        formats: source_formats,
+        topics: sources(reader, &mut builder, listed, &letters, &policy),
         start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
         on_gap: from.get("on_gap").and_then(|node| reader.choice(node, &keys::ON_GAP)).unwrap_or(OnGap::Stop),
         tombstones: tombstones(reader, from.get("tombstones"), &steps, fields.get("to")),
@@ -78,7 +102,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         group: fields.get("group").and_then(|node| group(reader, node)).unwrap_or_else(|| id.clone()),
         workers: fields.get("workers").and_then(|node| reader.number(node, 1..=256)).unwrap_or(1),
         commit: commit(reader, fields.get("commit")),
-        dead_letter: dead_letter(reader, &letters),
+        dead_letter: policy,
         names: Names {
             value,
             key: key_slot,
@@ -96,28 +120,26 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     })
 }
 
-fn formats(reader: &mut Reader<'_>, fields: &Fields<'_>, default: Formats) -> Formats {
-    let [key, value] = ["key_format", "format"].map(|key| reader.choice(fields.get(key)?, &Format::NAMES));
-    Formats { key: key.unwrap_or(default.key), value: value.unwrap_or(default.value) }
-}
-
-fn sources(
-    reader: &mut Reader<'_>,
-    builder: &mut Builder,
-    node: &Node,
-    from: &Fields<'_>,
-    letters: &Fields<'_>,
-) -> Vec<SourceTopic> {
+fn source_names<'n>(reader: &mut Reader<'_>, node: &Node, from: &Fields<'n>) -> Vec<(&'n Node, String)> {
     let listed = match (from.get("topic"), from.get("topics")) {
         (Some(one), None) => std::slice::from_ref(one),
         (None, Some(several)) => reader.one_or_more(several),
         _ => reader.refuse(node, "`from` needs either `topic` or `topics`", "give one of them").unwrap_or_default(),
     };
+    listed.iter().filter_map(|node| Some((node, reader.topic(node)?))).collect()
+}
+
+fn sources(
+    reader: &mut Reader<'_>,
+    builder: &mut Builder,
+    listed: Vec<(&Node, String)>,
+    letters: &Fields<'_>,
+    policy: &DeadLetterPolicy,
+) -> Vec<SourceTopic> {
     let shared = letters.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
     let targets = builder.outputs.len();
     let mut sources = Vec::<SourceTopic>::new();
-    for node in listed {
-        let Some(name) = reader.topic(node) else { continue };
+    for (node, name) in listed {
         if sources.iter().any(|source| source.name == name) {
             reader.note(node, format!("`{name}` is listed twice"), "keep one");
         }
@@ -128,7 +150,9 @@ fn sources(
             let fix = "use another topic for one of them; `require` sends a record to the dead letters";
             reader.note(node, format!("`{topic}` would hold both outputs and dead letters"), fix);
         }
-        sources.push(SourceTopic { name, dead_letters: builder.output(reader, node, topic) });
+        let codecs = builder.source.with(|codec: &mut Codec| codec.topic.clone_from(&name));
+        let letters = codecs::letters(&codecs, policy, &topic);
+        sources.push(SourceTopic { name, codecs, dead_letters: builder.output(reader, node, topic), letters });
     }
     sources
 }
@@ -168,7 +192,7 @@ fn routes(reader: &mut Reader<'_>, builder: &mut Builder, node: &Node) -> Vec<Ro
         }
         all_taken |= fields.get("when").is_none() && item.entry_count() <= fields.0.len();
         let when = fields.get("when").and_then(|node| condition(reader, &mut builder.scope, node));
-        routes.extend(builder.target(reader, &fields).map(|target| Route { when, target }));
+        routes.extend(builder.target(reader, &fields, [None, None]).map(|target| Route { when, target }));
     }
     routes
 }
@@ -195,11 +219,13 @@ fn dead_letter(reader: &mut Reader<'_>, fields: &Fields<'_>) -> DeadLetterPolicy
     if let Some(node) = fields.get("headers") {
         reader.choice(node, &keys::LETTER_HEADERS);
     }
+    let envelope =
+        fields.get("envelope").and_then(|node| reader.choice(node, &keys::ENVELOPES)).unwrap_or(Envelope::Off);
+    if let Some(node) = fields.get("envelope").filter(|_| envelope == Envelope::Avro) {
+        reader.require_registry(node);
+    }
     DeadLetterPolicy {
-        envelope: fields
-            .get("envelope")
-            .and_then(|node| reader.choice(node, &keys::ENVELOPES))
-            .unwrap_or(Envelope::Off),
+        envelope,
         redact: fields.get("redact").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(false),
         then: fields.get("then").and_then(|node| reader.choice(node, &keys::THEN)).unwrap_or(AfterDeadLetter::Continue),
         limit: limit(reader, fields.get("limit")),

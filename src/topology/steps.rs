@@ -1,12 +1,13 @@
 //! The `steps` of a stage.
 
 use super::expressions::{condition, every, expression, template};
-use super::keys;
 use super::reader::Reader;
 use super::stage::Builder;
 use super::yaml::{Kind, Node};
+use super::{keys, shapes};
 use crate::expr::Scope;
 use crate::plan::{Action, Emit, Path, Segment, Step, Template};
+use crate::value::shape::Shape;
 
 const BUILT_IN_NAMES: [&str; 4] = ["value", "key", "headers", "meta"];
 
@@ -27,10 +28,28 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<St
         }
         for (kind, body) in fields.0 {
             let label = format!("steps[{at}].{kind}");
-            steps.extend(action(reader, stage, kind, body).map(|action| Step { label, action }));
+            let action = action(reader, stage, kind, body);
+            follow_shapes(stage, kind, action.as_ref());
+            steps.extend(action.map(|action| Step { label, action }));
         }
     }
     steps
+}
+
+/// What a step makes of the key's or value's fields. Past a step with a mistake, that is not known.
+fn follow_shapes(stage: &mut Builder, kind: &str, action: Option<&Action>) {
+    let value = stage.scope.shape(stage.value).clone();
+    let shape = match action {
+        Some(Action::Map(template) | Action::Key(template)) => shapes::of_template(template),
+        Some(Action::Explode(template)) => shapes::of_template(template).item(),
+        Some(Action::Set(fields)) => fields
+            .iter()
+            .fold(value, |shape, (path, new)| shapes::edited(&shape, path, Some(&shapes::of_template(new)))),
+        Some(Action::Remove(paths)) => paths.iter().fold(value, |shape, path| shapes::edited(&shape, path, None)),
+        None if matches!(kind, "map" | "key" | "explode" | "set" | "remove") => Shape::Unknown,
+        _ => return,
+    };
+    stage.scope.set_shape(if kind == "key" { stage.key } else { stage.value }, shape);
 }
 
 fn action(reader: &mut Reader<'_>, stage: &mut Builder, kind: &str, body: &Node) -> Option<Action> {
@@ -68,7 +87,9 @@ fn names(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Acti
         }
         // Declared even if its expression is wrong, or every use would be reported too.
         let slot = scope.declare(name);
-        Some((slot, value?))
+        let value = value?;
+        scope.set_shape(slot, shapes::of_template(&value));
+        Some((slot, value))
     });
     every(names).map(Action::Let)
 }
@@ -115,5 +136,7 @@ fn emit(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Act
     let fields = reader.section(body, &keys::EMIT)?;
     let when = fields.get("when").and_then(|node| condition(reader, &mut stage.scope, node));
     let [key, value] = ["key", "value"].map(|part| template(reader, &mut stage.scope, fields.get(part)?));
-    Some(Action::Emit(Emit { target: stage.target(reader, &fields)?, when, key, value }))
+    let own = [("key", &key), ("value", &value)]
+        .map(|(part, built)| fields.get(part).map(|_| built.as_ref().map(shapes::of_template).unwrap_or_default()));
+    Some(Action::Emit(Emit { target: stage.target(reader, &fields, own)?, when, key, value }))
 }

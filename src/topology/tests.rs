@@ -7,7 +7,7 @@ use crate::plan::{LetterLimit, Plan, Start};
 
 fn load(text: &str) -> Result<Plan, Mistakes> {
     let env = [("SET", "a: [b"), ("EMPTY", "")].map(|(name, value)| (name.to_owned(), value.to_owned()));
-    compile(text, Path::new("conf/t.yaml"), Arc::new(env.into()), Reach::Cluster)
+    compile(text, Path::new("conf/t.yaml"), Arc::new(env.into()), Reach::Cluster, &Default::default())
 }
 
 /// `line:column: message | fix` for each.

@@ -30,3 +30,28 @@ pub struct Field {
     /// Whether encoding fails without it.
     pub required: bool,
 }
+
+impl Shape {
+    /// Of a map that a topology builds, with exactly these fields.
+    pub fn built(fields: impl IntoIterator<Item = (String, Shape)>) -> Shape {
+        let known = fields.into_iter().map(|(name, shape)| Field { name, shape, required: false }).collect();
+        Shape::Record(Arc::new(Fields { known, open: false }))
+    }
+
+    pub fn field(&self, name: &str) -> Shape {
+        match self {
+            Shape::Record(fields) => fields
+                .known
+                .iter()
+                .find(|field| field.name == name)
+                .map(|field| field.shape.clone())
+                .unwrap_or_default(),
+            Shape::Map(values) => Shape::clone(values),
+            _ => Shape::Unknown,
+        }
+    }
+
+    pub fn item(&self) -> Shape {
+        if let Shape::List(item) = self { Shape::clone(item) } else { Shape::Unknown }
+    }
+}

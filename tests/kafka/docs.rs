@@ -27,6 +27,11 @@ fn pages() -> Vec<String> {
     docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display())).chain(["README.md".to_owned()]).collect()
 }
 
+fn with_examples(project: Project) -> Project {
+    std::os::unix::fs::symlink(Path::new(ROOT).join("examples"), project.path().join("examples")).unwrap();
+    project
+}
+
 /// An example is a whole file, some of its sections, some of a stage's keys, or steps.
 fn completed(example: &str) -> String {
     const FILE: &str = "name: example\nstages:\n  s:\n    from: in\n    to: out\n";
@@ -44,7 +49,7 @@ fn every_topology_example_is_valid_and_writes_what_it_says() {
     let examples: Vec<_> = pages().iter().flat_map(|page| blocks(page, "yaml")).collect();
     assert!(examples.len() >= 9);
     for example in examples {
-        let project = Project::offline(&completed(&example)).with_env("KAFKA_PASSWORD", "open-sesame");
+        let project = with_examples(Project::offline(&completed(&example))).with_env("KAFKA_PASSWORD", "open-sesame");
         project.run("check topology.yaml").succeeded();
         let noted = |mark| Vec::from_iter(example.lines().filter_map(|line| Some(line.strip_prefix(mark)?.trim())));
         if example.starts_with('-') {
@@ -65,8 +70,7 @@ fn every_topology_example_is_valid_and_writes_what_it_says() {
 fn the_readme_works_as_written() {
     let shop = read("examples/shop.yaml");
     assert!(shop.ends_with(&blocks("README.md", "yaml")[0]));
-    let project = Project::new(Kafka::shared(), "");
-    std::os::unix::fs::symlink(Path::new(ROOT).join("examples"), project.path().join("examples")).unwrap();
+    let project = with_examples(Project::new(Kafka::shared(), ""));
     let commands = blocks("README.md", "sh").concat();
     let printed = commands.lines().map(|line| project.run(line.strip_prefix("onceflow ").unwrap()).succeeded().stdout);
     let last: Value = serde_json::from_str(printed.collect::<Vec<_>>().last().unwrap()).unwrap();
@@ -88,4 +92,11 @@ fn the_file_map_names_every_module() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         assert!(map.contains(&format!("`{name}`")) || ["lib.rs", "main.rs"].contains(&name.as_str()), "{name}");
     }
+}
+
+#[test]
+fn the_schema_example_converts_an_order_with_no_registry() {
+    let project = with_examples(Project::offline(&blocks("docs/schemas.md", "yaml")[0]));
+    let printed = project.run("try topology.yaml examples/orders.jsonl").succeeded().stdout;
+    assert!(printed.contains(r#""value":{"order_id":"ord-1","total_cents":3800}"#), "{printed}");
 }

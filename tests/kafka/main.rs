@@ -11,4 +11,5 @@ mod lifecycle;
 mod offline;
 mod offsets;
 mod records;
+mod registry;
 mod support;

@@ -10,10 +10,12 @@ use anyhow::Context;
 use bumpalo::Bump;
 
 use super::record_line::{OwnedRecord, RecordLine};
+use super::translator::Translator;
 use super::{Usage, file};
-use crate::expr::{Frame, Program, Scope, Slot};
+use crate::codec::{Codecs, Layout};
+use crate::expr::{EvalError, Frame, Program, Scope, Slot};
 use crate::format::Format;
-use crate::plan::Formats;
+
 use crate::record::now_ms;
 use crate::text;
 use crate::value::Value;
@@ -48,12 +50,7 @@ impl InputArgs {
         self.path().is_some_and(Path::is_file)
     }
 
-    /// Each comes with the number of its line.
-    pub fn read(
-        &self,
-        formats: Formats,
-        broken: Broken,
-    ) -> anyhow::Result<impl Iterator<Item = anyhow::Result<(usize, OwnedRecord)>>> {
+    pub fn open<'i>(&'i self, codecs: &'i Codecs, broken: Broken) -> anyhow::Result<Input<'i>> {
         let name = self.path().map_or("stdin".into(), Path::to_string_lossy);
         let source: Box<dyn Read> = match self.path() {
             Some(path) => Box::new(File::open(path).map_err(|error| Usage(format!("cannot read {name}: {error}")))?),
@@ -63,27 +60,51 @@ impl InputArgs {
             tracing::info!("reading values from the terminal; Ctrl-D ends them");
         }
         let key = self.key.as_deref().map(KeyExpression::compile).transpose()?;
-        let is_json = self.records || !matches!(formats.value, Format::Text | Format::Bytes);
-        let documents = Documents::new(BufReader::new(text::decoded(source)), is_json);
-        let to_record = move |bytes: Vec<u8>| -> anyhow::Result<OwnedRecord> {
-            if self.records {
-                let line: RecordLine =
-                    serde_json::from_slice(&bytes).context("this is not a record as `tail` prints it")?;
-                return line.into_record(formats);
-            }
-            let arena = Bump::new();
-            let key = match formats.value.decode(&bytes, &arena) {
-                Ok(value) => {
-                    key.as_ref().map_or(Ok(None), |key| key.of(value, formats.key, &arena)).context("--key")?
-                }
-                Err(error) if broken == Broken::Refuse => return Err(error.into()),
-                Err(_) => None,
-            };
-            Ok(OwnedRecord { key, value: Some(bytes), ..OwnedRecord::default() })
+        // Whatever has a schema is typed as JSON.
+        let typed_as = if let Layout::Plain(format) = codecs.value.layout { format } else { Format::Json };
+        let documents = Documents::new(
+            BufReader::new(Box::new(text::decoded(source)) as _),
+            self.records || typed_as == Format::Json,
+        );
+        Ok(Input { name: name.into_owned(), documents, records: self.records, key, typed_as, codecs, broken })
+    }
+}
+
+pub struct Input<'i> {
+    name: String,
+    documents: Documents<BufReader<Box<dyn Read>>>,
+    records: bool,
+    key: Option<KeyExpression>,
+    typed_as: Format,
+    codecs: &'i Codecs,
+    broken: Broken,
+}
+
+impl Input<'_> {
+    /// The next record in its topic's format, with the number of its line.
+    pub fn next(&mut self, translator: &mut Translator) -> anyhow::Result<Option<(usize, OwnedRecord)>> {
+        let Some((line, document)) = self.documents.next() else { return Ok(None) };
+        let record = document.and_then(|bytes| self.record(bytes, translator));
+        Ok(Some((line, record.with_context(|| format!("{}, line {line}", self.name))?)))
+    }
+
+    fn record(&self, typed: Vec<u8>, translator: &mut Translator) -> anyhow::Result<OwnedRecord> {
+        if self.records {
+            let line: RecordLine =
+                serde_json::from_slice(&typed).context("this is not a record as `tail` prints it")?;
+            return line.into_record(self.codecs, translator);
+        }
+        let arena = Bump::new();
+        let value = match self.typed_as.decode(&typed, &arena) {
+            Ok(value) => value,
+            Err(error) if self.broken == Broken::Refuse => return Err(error.into()),
+            Err(_) => return Ok(OwnedRecord { value: Some(typed), ..OwnedRecord::default() }),
         };
-        Ok(documents.map(move |(line, document)| {
-            Ok((line, document.and_then(&to_record).with_context(|| format!("{name}, line {line}"))?))
-        }))
+        let key = self.key.as_ref().map_or(Ok(None), |key| key.of(value, &arena)).context("--key")?;
+        let key = key.map(|key| translator.encode(&self.codecs.key, key)).transpose().context("--key")?;
+        let framed =
+            self.codecs.value.layout.is_framed().then(|| translator.encode(&self.codecs.value, value)).transpose()?;
+        Ok(OwnedRecord { key, value: framed.or(Some(typed)), ..OwnedRecord::default() })
     }
 }
 
@@ -104,14 +125,9 @@ impl KeyExpression {
         Ok(KeyExpression { program, value, slot_count: scope.slot_count() })
     }
 
-    fn of<'a>(&'a self, value: Value<'a>, format: Format, arena: &'a Bump) -> anyhow::Result<Option<Vec<u8>>> {
+    fn of<'a>(&'a self, value: Value<'a>, arena: &'a Bump) -> Result<Option<Value<'a>>, EvalError> {
         let mut frame = Frame::new(arena, self.slot_count, now_ms());
         frame.set(self.value, value);
-        let Some(key) = self.program.eval(&mut frame)?.present().filter(|key| !matches!(key, Value::Null)) else {
-            return Ok(None);
-        };
-        let mut bytes = Vec::new();
-        format.encode(key, &mut bytes)?;
-        Ok(Some(bytes))
+        Ok(self.program.eval(&mut frame)?.present().filter(|key| !matches!(key, Value::Null)))
     }
 }

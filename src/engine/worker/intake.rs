@@ -13,6 +13,7 @@ use crate::engine::refusals::Refusals;
 use crate::kafka::{Fetch, Message, Reader};
 use crate::plan::{AfterDeadLetter, CommitPolicy, Stage};
 use crate::record::{Partition, now_ms};
+use crate::registry::Schemas;
 use crate::task::{Context, Failure, LetterForm, Outcome, TopicRules, Verdict};
 
 /// Records between two looks at the clock, the group and the committer.
@@ -27,6 +28,7 @@ pub struct Intake {
     pub batch: Batch,
     pub rules: Vec<TopicRules>,
     pub refusals: Refusals,
+    pub schemas: Schemas,
     policy: CommitPolicy,
     /// How often the batch's limits are halved: one too large for a slow link would time out for ever.
     caution: u32,
@@ -45,12 +47,13 @@ pub enum Interruption {
 }
 
 impl Intake {
-    pub fn new(stage: &Stage, reader: Arc<Reader>) -> Self {
+    pub fn new(stage: &Stage, reader: Arc<Reader>, schemas: Schemas) -> Self {
         Intake {
             reader,
             batch: Batch::default(),
             rules: Vec::new(),
             refusals: Refusals::default(),
+            schemas,
             policy: stage.commit,
             caution: 0,
             then: stage.dead_letter.then,
@@ -79,13 +82,14 @@ impl Intake {
         let reader = Arc::clone(&self.reader);
         let mut clock = None;
         for _ in 0..SLICE {
-            if self.is_full() {
+            // Waiting for the registry can make even a slice long.
+            if self.is_full() || self.schemas.has_news() {
                 break;
             }
             let interruption = reader.poll(std::mem::take(&mut wait), |fetch| match fetch {
                 Fetch::Record(message) => {
                     let now_ms = *clock.get_or_insert_with(|| self.start_slice());
-                    Ok(self.take(&message, seats, now_ms))
+                    self.take(&message, seats, now_ms)
                 }
                 Fetch::End(partition, next) => {
                     if seats.pass_to(&partition, next) {
@@ -95,7 +99,7 @@ impl Intake {
                 }
                 Fetch::OutOfRange(partition) => Ok(Some(Interruption::OutOfRange(partition))),
                 Fetch::Truncated(partition, offset) => Ok(Some(Interruption::Truncated(partition, offset))),
-                Fetch::Stuck(error) => Err(error),
+                Fetch::Stuck(error) => Err(error.into()),
                 Fetch::Notice => Ok(None),
             });
             if let Some(interruption) = interruption.unwrap_or(Ok(Some(Interruption::Idle)))? {
@@ -113,10 +117,17 @@ impl Intake {
     }
 
     #[inline]
-    fn take(&mut self, message: &Message<'_>, seats: &mut Seats, now_ms: i64) -> Option<Interruption> {
+    fn take(
+        &mut self,
+        message: &Message<'_>,
+        seats: &mut Seats,
+        now_ms: i64,
+    ) -> Result<Option<Interruption>, EngineError> {
         let mut record = message.record();
         // The client has been known to hand a record out twice.
-        let (seat, task) = seats.task_for(message).filter(|(_, task)| record.offset >= task.frontier().0)?;
+        let Some((seat, task)) = seats.task_for(message).filter(|(_, task)| record.offset >= task.frontier().0) else {
+            return Ok(None);
+        };
         if self.arena.allocated_bytes() > ARENA_KEPT {
             self.arena = Bump::new();
         }
@@ -136,8 +147,14 @@ impl Intake {
                 Some(&unreadable)
             }
         };
-        let context = Context { arena: &self.arena, now_ms, rules: &self.rules };
-        let outcome = task.settle(&record, verdict, context, &mut self.batch.effects);
+        let outcome = loop {
+            let context = Context { arena: &self.arena, now_ms, catalog: &self.schemas.catalog, rules: &self.rules };
+            match task.settle(&record, verdict, context, &mut self.batch.effects) {
+                Ok(outcome) => break outcome,
+                Err(need) if self.schemas.fetch(&need)? => {}
+                Err(_) => return seats.suspend(seat).map(|()| None),
+            }
+        };
         if known.is_some() {
             self.batch.breaks.extend([first, self.batch.effects.len()]);
         }
@@ -146,10 +163,9 @@ impl Intake {
 
         if dead_letter && self.then == AfterDeadLetter::Stop {
             let (offset, partition) = (record.offset, task.partition());
-            return Some(Interruption::Halt(format!(
-                "offset {offset} of {partition} was dead-lettered, under `then: stop`"
-            )));
+            let reason = format!("offset {offset} of {partition} was dead-lettered, under `then: stop`");
+            return Ok(Some(Interruption::Halt(reason)));
         }
-        self.gauge.as_mut()?.count(dead_letter).map(Interruption::Halt)
+        Ok(self.gauge.as_mut().and_then(|gauge| gauge.count(dead_letter)).map(Interruption::Halt))
     }
 }

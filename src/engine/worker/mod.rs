@@ -20,6 +20,7 @@ use crate::control::Pause;
 use crate::kafka::{Member, Reader};
 use crate::plan::AfterDeadLetter;
 use crate::record::Partition;
+use crate::registry::Schemas;
 use commits::Commits;
 use intake::{Intake, Interruption};
 use seats::Seats;
@@ -46,6 +47,7 @@ impl Worker {
         id: &str,
         run: Arc<StageRun>,
         reader: Arc<Reader>,
+        schemas: Schemas,
         committer: Committer,
         stop: Arc<AtomicBool>,
     ) -> Result<Worker, EngineError> {
@@ -55,7 +57,7 @@ impl Worker {
             must_rejoin: run.must_rejoin,
             paused: false,
             seats: Seats::new(id, Arc::clone(&run), Arc::clone(&reader)),
-            intake: Intake::new(&run.stage, reader),
+            intake: Intake::new(&run.stage, reader, schemas),
             commits: Commits::new(committer),
             run,
             stop,
@@ -81,6 +83,9 @@ impl Worker {
             self.follow_pause()?;
             if !self.paused && self.commits.is_settled() {
                 self.seats.open(&mut self.intake.batch)?;
+            }
+            if self.intake.schemas.update()? {
+                self.seats.resume()?;
             }
             let wait = self.commits.patience(&self.intake.batch, &self.run.stage.commit);
             match self.intake.read(&mut self.seats, wait.min(TICK))? {

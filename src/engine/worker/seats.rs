@@ -40,6 +40,8 @@ enum State {
     Running {
         task: Task,
         sealed: Option<NextOffset>,
+        /// False while its next record waits for the registry.
+        reading: bool,
     },
 }
 
@@ -89,8 +91,8 @@ impl Seats {
         for seat in &mut self.seats {
             match seat.state {
                 State::Running { .. } if !chosen(&seat.partition) => continue,
-                State::Running { .. } => self.reader.stop(&seat.partition)?,
-                State::Closed | State::Opening => {}
+                State::Running { reading: true, .. } => self.reader.stop(&seat.partition)?,
+                _ => {}
             }
             seat.state = State::Closed;
         }
@@ -162,8 +164,11 @@ impl Seats {
                 batch.opened.get_or_insert_with(Instant::now);
             }
             self.reader.start(&seat.partition, start)?;
-            seat.state =
-                State::Running { task: Task::open(Arc::clone(&self.run.stage), seat.partition.clone(), start), sealed };
+            seat.state = State::Running {
+                task: Task::open(Arc::clone(&self.run.stage), seat.partition.clone(), start),
+                sealed,
+                reading: true,
+            };
             tracing::info!(worker = self.worker, partition = %seat.partition, offset = start.0, "task started");
         }
         Ok(())
@@ -175,15 +180,36 @@ impl Seats {
             self.last_used = self.seats.iter().position(|seat| message.is_from(&seat.partition))?;
         }
         match &mut self.seats[self.last_used].state {
-            State::Running { task, .. } => Some((self.last_used, task)),
-            State::Closed | State::Opening => None,
+            State::Running { task, reading: true, .. } => Some((self.last_used, task)),
+            _ => None,
         }
+    }
+
+    /// Stops reading a partition before the record that has just been offered. The others go on.
+    pub fn suspend(&mut self, seat: usize) -> Result<(), EngineError> {
+        let Seat { partition, state } = &mut self.seats[seat];
+        if let State::Running { reading: reading @ true, .. } = state {
+            self.reader.stop(partition)?;
+            *reading = false;
+        }
+        Ok(())
+    }
+
+    /// Offers each suspended task its record again.
+    pub fn resume(&mut self) -> Result<(), EngineError> {
+        for Seat { partition, state } in &mut self.seats {
+            if let State::Running { task, reading: reading @ false, .. } = state {
+                self.reader.start(partition, task.frontier())?;
+                *reading = true;
+            }
+        }
+        Ok(())
     }
 
     /// Whether that leaves an offset to commit.
     pub fn pass_to(&mut self, partition: &Partition, next: NextOffset) -> bool {
         let seat = self.seats.iter_mut().find(|seat| seat.partition == *partition);
-        let Some(Seat { state: State::Running { task, sealed }, .. }) = seat else { return false };
+        let Some(Seat { state: State::Running { task, sealed, reading: true }, .. }) = seat else { return false };
         task.pass_to(next);
         *sealed != Some(task.frontier())
     }
@@ -191,7 +217,7 @@ impl Seats {
     /// The offset of every task that has done anything since the last call.
     pub fn seal(&mut self) -> Vec<(Partition, NextOffset)> {
         let moved = self.seats.iter_mut().filter_map(|seat| {
-            let State::Running { task, sealed } = &mut seat.state else { return None };
+            let State::Running { task, sealed, .. } = &mut seat.state else { return None };
             let (partition, next) = (&seat.partition, task.frontier());
             let before = sealed.replace(next);
             assert!(before <= Some(next), "{partition}: a commit would move back from {before:?} to {next:?}");

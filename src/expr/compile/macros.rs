@@ -7,6 +7,7 @@ use super::Compiler;
 use crate::expr::CompileError;
 use crate::expr::constant::Constant;
 use crate::expr::node::{Bind, BindKind, Loop, LoopKind, Node, Op};
+use crate::value::shape::Shape;
 
 /// Each macro's name, and how it is written.
 pub const MACROS: [(&str, &str); 12] = [
@@ -81,19 +82,20 @@ impl Compiler<'_> {
     ) -> Op {
         let range = self.node(range);
         let nodes_before = self.nodes_made;
-        let (local, (body, kind)) = self.with_local(variable, |compiler| (compiler.node(body), kind(compiler)));
+        let (local, (body, kind)) =
+            self.with_local(variable, range.shape.item(), |compiler| (compiler.node(body), kind(compiler)));
         let turn_cost = (self.nodes_made - nodes_before).div_ceil(NODES_PER_UNIT);
         Op::Loop(Box::new(Loop { kind, range, local, body, turn_cost }))
     }
 
     fn bind(&mut self, kind: BindKind, variable: &str, value: &IdedExpr, body: &IdedExpr) -> Op {
         let value = self.node(value);
-        let (local, body) = self.with_local(variable, |compiler| compiler.node(body));
+        let (local, body) = self.with_local(variable, value.shape.clone(), |compiler| compiler.node(body));
         Op::Bind(Box::new(Bind { kind, value, local, body }))
     }
 
-    fn with_local<T>(&mut self, variable: &str, inside: impl FnOnce(&mut Self) -> T) -> (usize, T) {
-        self.locals.push(variable.to_owned());
+    fn with_local<T>(&mut self, variable: &str, shape: Shape, inside: impl FnOnce(&mut Self) -> T) -> (usize, T) {
+        self.locals.push((variable.to_owned(), shape));
         self.scope.locals = self.scope.locals.max(self.locals.len());
         let result = inside(self);
         self.locals.pop();

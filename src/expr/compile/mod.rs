@@ -4,6 +4,7 @@ mod calls;
 mod macros;
 mod names;
 mod operators;
+mod shapes;
 
 use std::thread;
 
@@ -17,6 +18,7 @@ use super::node::{Node, Op, Presence};
 use super::syntax::{self, Spans};
 use super::{CompileError, Frame, Scope};
 use crate::value::Value;
+use crate::value::shape::Shape;
 
 /// The parser's frames are so large in a debug build that the deepest expression allowed would
 /// overflow an ordinary thread. Only the pages that it touches are ever mapped.
@@ -37,7 +39,7 @@ struct Compiler<'c> {
     source: &'c str,
     spans: Spans,
     /// The loop variables and bindings in sight, outermost first.
-    locals: Vec<String>,
+    locals: Vec<(String, Shape)>,
     errors: Vec<CompileError>,
     depth: u16,
     nodes_made: usize,
@@ -71,7 +73,7 @@ impl Compiler<'_> {
         let op =
             if self.depth > syntax::MAX_DEPTH { self.refuse(syntax::too_deep(self.source)) } else { self.op(expr) };
         self.depth -= 1;
-        let mut node = Node { op, site: Site::new(&self.source[self.spans.whole(expr)]) };
+        let mut node = Node { shape: self.shape_of(&op), op, site: Site::new(&self.source[self.spans.whole(expr)]) };
         if node.is_foldable() {
             self.fold(expr, &mut node);
         }
@@ -146,7 +148,7 @@ impl Compiler<'_> {
 }
 
 /// Takes the place of a part that will never run. Not a constant, so nothing is computed from it.
-const STAND_IN: Op = Op::Local(0);
+const STAND_IN: Op = Op::Local(usize::MAX);
 
 fn presence(has_question_mark: bool) -> Presence {
     if has_question_mark { Presence::Optional } else { Presence::Required }

@@ -15,7 +15,7 @@ use crate::value::Value;
 
 impl Compiler<'_> {
     pub(super) fn identifier(&mut self, expr: &IdedExpr, name: &str) -> Op {
-        if let Some(depth) = self.locals.iter().rposition(|local| local == name) {
+        if let Some(depth) = self.locals.iter().rposition(|(local, _)| local == name) {
             return Op::Local(depth);
         }
         // A leading dot reaches past the locals.
@@ -33,7 +33,8 @@ impl Compiler<'_> {
 
     fn unknown_name(&self, span: Range<usize>, name: &str) -> CompileError {
         let declared = self.scope.declared.iter().map(|declared| declared.name.as_str());
-        let mut known: Vec<&str> = declared.chain(self.locals.iter().map(String::as_str)).chain(["env"]).collect();
+        let mut known: Vec<&str> =
+            declared.chain(self.locals.iter().map(|(local, _)| local.as_str())).chain(["env"]).collect();
         known.sort_unstable();
         known.dedup();
         let error = CompileError::new(span, format!("unknown name `{name}`"))
@@ -43,7 +44,7 @@ impl Compiler<'_> {
     }
 
     pub(super) fn is_variable(&self, name: &str) -> bool {
-        self.locals.iter().any(|local| local == name) || self.scope.find(name).is_some()
+        self.locals.iter().any(|(local, _)| local == name) || self.scope.find(name).is_some()
     }
 
     fn is_env(&self, expr: &IdedExpr) -> bool {
@@ -59,7 +60,7 @@ impl Compiler<'_> {
             return op;
         }
         let operand = self.node(operand);
-        self.check_field(&operand, field, name.clone());
+        self.check_field(&operand, field, presence, name.clone());
         let as_optional = Site::new(&format!("{}?{}", &self.source[whole.start..name.start], &self.source[name]));
         Op::Select(Box::new(Select { operand, field: field.into(), presence, as_optional }))
     }
@@ -75,7 +76,8 @@ impl Compiler<'_> {
         }
         let operand = self.node(operand);
         if let (Expr::Literal(_), Some(field)) = (&key.expr, key_node.constant_text()) {
-            self.check_field(&operand, field, key_span);
+            // Indexing is the way to a field that an open schema does not list.
+            self.check_field(&operand, field, Presence::Optional, key_span);
         }
         Op::Index(Box::new([operand, key_node]), presence)
     }
@@ -91,21 +93,8 @@ impl Compiler<'_> {
             return Op::Constant(Constant::Plain(Value::Bool(self.scope.env.contains_key(&select.field))));
         }
         let operand = self.node(&select.operand);
-        self.check_field(&operand, &select.field, self.spans.name(argument));
+        self.check_field(&operand, &select.field, Presence::Optional, self.spans.name(argument));
         Op::Has(Box::new(operand), select.field.as_str().into())
-    }
-
-    fn check_field(&mut self, operand: &Node, field: &str, span: Range<usize>) {
-        let Op::Slot(slot) = operand.op else { return };
-        let declared = &self.scope.declared[slot.index()];
-        if let Some(fields) = &declared.fields
-            && !fields.iter().any(|known| known == field)
-        {
-            let error = CompileError::new(span, format!("`{}` has no field `{field}`", declared.name))
-                .help(format!("its fields are `{}`", fields.join("`, `")))
-                .suggest(field, fields.iter().map(String::as_str));
-            self.refuse(error);
-        }
     }
 
     fn env_variable(&mut self, span: Range<usize>, name: &str, presence: Presence) -> Op {

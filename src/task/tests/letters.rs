@@ -46,3 +46,11 @@ fn a_message_is_bounded() {
         1023
     );
 }
+
+#[test]
+fn the_avro_envelope_of_version_1_is_written_as_its_golden_file() {
+    let stage = stage("steps: [require: {that: 1 > 2, message: m}]\non_error: {dead_letter: {envelope: avro}}");
+    let (_, effects) = settle(&stage, &Record { headers: &[header("n", b"\0\xff")], ..record("1") });
+    let datum = effects.get(0).value.unwrap()[5..].strip_suffix(stage.version.as_bytes()).unwrap();
+    assert_eq!(hex::encode(datum), include_str!("../../../tests/golden/dead-letter-v1.avro.hex").trim());
+}

@@ -10,8 +10,10 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::{Context, Effects, Outcome, Task, TopicRules};
+use crate::codec::Catalog;
 use crate::plan::Stage;
 use crate::record::{Header, NextOffset, Partition, Record};
+use crate::registry::{Purpose, Resolver};
 use crate::topology::{self, Reach};
 
 const NOW_MS: i64 = 1_772_359_207_007;
@@ -26,6 +28,7 @@ fn stage(body: &str) -> Arc<Stage> {
         Path::new("t.yaml"),
         Arc::default(),
         Reach::Offline,
+        &Default::default(),
     );
     plan.unwrap_or_else(|mistakes| panic!("{mistakes}")).stages.remove(0)
 }
@@ -41,7 +44,19 @@ fn header<'a>(name: &'a str, value: &'a [u8]) -> Header<'a> {
 fn settle(stage: &Arc<Stage>, record: &Record<'_>) -> (Outcome, Effects) {
     let (arena, rules, mut effects) = (Bump::new(), vec![TopicRules::NONE; stage.outputs.len()], Effects::default());
     let mut task = Task::open(Arc::clone(stage), Partition::new("in", 2), NextOffset(0));
-    let outcome = task.settle(record, None, Context { arena: &arena, now_ms: NOW_MS, rules: &rules }, &mut effects);
+    let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::Rehearse));
+    let outcome = loop {
+        match task.settle(
+            record,
+            None,
+            Context { arena: &arena, now_ms: NOW_MS, catalog: &catalog, rules: &rules },
+            &mut effects,
+        ) {
+            Ok(outcome) => break outcome,
+            Err(need) => catalog.learn(&need, resolver.answer(&need).unwrap()),
+        }
+        assert_eq!((task.frontier(), effects.size()), (NextOffset(0), 0), "a record that waits leaves no trace");
+    };
     assert_eq!(task.frontier(), NextOffset(record.offset + 1));
     (outcome, effects)
 }

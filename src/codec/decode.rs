@@ -1,0 +1,105 @@
+//! Bytes to a value, remembering what an encoder needs to pass them on.
+
+use std::sync::Arc;
+
+use bumpalo::Bump;
+
+use super::definition::Parsed;
+use super::{Answer, Catalog, Codec, CodecError, Definition, Layout, Question, SchemaId, framing};
+use crate::format::schema::SchemaError;
+use crate::format::{FormatError, avro};
+use crate::record::Header;
+use crate::value::Value;
+
+/// How records of one writer's schema are read.
+#[derive(Debug)]
+pub struct Reading {
+    pub(super) writer: Arc<Definition>,
+    avro: Option<avro::Decoder>,
+}
+
+impl Reading {
+    pub fn new(writer: Arc<Definition>, codec: &Codec) -> Result<Reading, SchemaError> {
+        let avro = match (&writer.parsed, codec.reader.as_ref().map(|reader| &reader.parsed)) {
+            (Parsed::Avro(writer), Some(Parsed::Avro(reader))) => Some(avro::Decoder::new(writer, Some(reader))?),
+            (Parsed::Avro(writer), _) => Some(avro::Decoder::new(writer, None)?),
+            _ => None,
+        };
+        Ok(Reading { writer, avro })
+    }
+}
+
+/// A key or a value on its way through the steps.
+#[derive(Clone, Copy)]
+pub struct Decoded<'a> {
+    pub value: Value<'a>,
+    /// What it was read from, for as long as it is not changed.
+    pub(super) untouched: Option<(&'a [u8], Layout)>,
+    pub(super) provenance: Option<&'a Provenance<'a>>,
+}
+
+/// The schema that a record came in.
+pub struct Provenance<'a> {
+    pub(super) codec: &'a Arc<Codec>,
+    pub(super) id: SchemaId,
+    pub(super) writer: &'a Arc<Definition>,
+    pub(super) indexes: &'a [i32],
+    /// The message that it was read as, in the reader's schema if there is one.
+    pub(super) read_as: &'a [i32],
+    pub(super) payload: &'a [u8],
+}
+
+impl<'a> Decoded<'a> {
+    /// A value that came in no schema.
+    pub fn new(value: Value<'a>) -> Self {
+        Decoded { value, untouched: None, provenance: None }
+    }
+
+    /// Another value in its place, which keeps its schema.
+    #[must_use]
+    pub fn changed_to(self, value: Value<'a>) -> Self {
+        Decoded { value, untouched: None, ..self }
+    }
+}
+
+impl Codec {
+    #[inline]
+    pub fn decode<'a>(
+        self: &'a Arc<Self>,
+        bytes: &'a [u8],
+        headers: &[Header<'_>],
+        catalog: &'a Catalog,
+        arena: &'a Bump,
+    ) -> Result<Decoded<'a>, CodecError> {
+        let untouched = Some((bytes, self.layout));
+        let kind = match self.layout {
+            Layout::Plain(format) => {
+                return Ok(Decoded { value: format.decode(bytes, arena)?, untouched, provenance: None });
+            }
+            Layout::Framed(kind) => kind,
+        };
+        let framing::Frame { id, indexes, payload } = framing::read(bytes, headers, self.side, kind)?;
+        let Reading { writer, avro } = match catalog.answer(self, Question::Writer(id))? {
+            Answer::Reading(reading) => reading,
+            Answer::Unreadable(reason) => return Err(FormatError::new(format!("{id} {reason}")).into()),
+            Answer::Writing(_) => unreachable!("a question about a writer is answered with a reading"),
+        };
+        let indexes = &*arena.alloc_slice_copy(&indexes);
+        let mut read_as = indexes;
+        let value = match (avro, &self.reader.as_ref().unwrap_or(writer).parsed) {
+            (Some(decoder), _) => decoder.decode(payload, arena)?,
+            (None, Parsed::Json(schema)) => schema.decode(payload, arena)?,
+            (None, Parsed::Protobuf(schema)) => {
+                if self.reader.is_some() {
+                    let name = self.message.as_deref().or(writer.record_name(indexes));
+                    let found = schema.message_named(Some(name.unwrap_or_default()));
+                    read_as = arena.alloc_slice_copy(&found.map_err(|error| FormatError::new(error.0))?);
+                }
+                schema.decode(read_as, payload, arena)?
+            }
+            (None, Parsed::Avro(_)) => unreachable!("an Avro reading has a decoder"),
+        };
+        let provenance = arena.alloc(Provenance { codec: self, id, writer, indexes, read_as, payload });
+        Ok(Decoded { value, untouched, provenance: Some(provenance) })
+    }
+}

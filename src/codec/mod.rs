@@ -1,0 +1,166 @@
+//! How one side of a topic, its keys or its values, is read and written. A format with a schema
+//! needs answers from the registry; they come from a [`Catalog`], so nothing here does I/O.
+
+mod catalog;
+mod decode;
+mod definition;
+mod encode;
+mod framing;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+pub use catalog::{Answer, Catalog, Need, Question, Writing};
+pub use decode::{Decoded, Provenance, Reading};
+pub use definition::{Definition, Import, Kind, Link};
+pub use encode::Handling;
+pub use framing::SchemaId;
+
+use crate::format::schema::UnknownFields;
+use crate::format::{Format, FormatError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    Plain(Format),
+    /// In the registry's wire format.
+    Framed(Kind),
+}
+
+impl Layout {
+    /// Each by its name in a topology file.
+    pub const NAMES: [(&str, Layout); 6] = [
+        ("json", Layout::Plain(Format::Json)),
+        ("text", Layout::Plain(Format::Text)),
+        ("bytes", Layout::Plain(Format::Bytes)),
+        ("avro", Layout::Framed(Kind::Avro)),
+        ("protobuf", Layout::Framed(Kind::Protobuf)),
+        ("json_schema", Layout::Framed(Kind::JsonSchema)),
+    ];
+
+    pub fn is_framed(self) -> bool {
+        matches!(self, Layout::Framed(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Key,
+    Value,
+}
+
+impl Side {
+    pub fn name(self) -> &'static str {
+        match self {
+            Side::Key => "key",
+            Side::Value => "value",
+        }
+    }
+
+    /// The header that can name the schema, in place of the prefix.
+    pub fn schema_header(self) -> &'static [u8] {
+        match self {
+            Side::Key => b"__key_schema_id",
+            Side::Value => b"__value_schema_id",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Topic,
+    Record,
+    TopicRecord,
+    Named(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Codec {
+    /// Tells this codec's answers from others' in a catalog.
+    serial: usize,
+    pub layout: Layout,
+    pub side: Side,
+    pub topic: String,
+    /// What records are resolved to when read.
+    pub reader: Option<Arc<Definition>>,
+    /// What they are written with.
+    pub schema: Option<Arc<Definition>>,
+    /// For Protobuf: which of a schema's messages.
+    pub message: Option<String>,
+    pub subject: Subject,
+    pub register: bool,
+    pub unknown_fields: UnknownFields,
+}
+
+#[derive(Clone, Debug)]
+pub struct Codecs {
+    pub key: Arc<Codec>,
+    pub value: Arc<Codec>,
+}
+
+#[derive(Debug)]
+pub enum CodecError {
+    Invalid(FormatError),
+    /// Try again once the catalog has the answer.
+    Missing(Need),
+}
+
+impl From<FormatError> for CodecError {
+    fn from(error: FormatError) -> Self {
+        CodecError::Invalid(error)
+    }
+}
+
+impl Codec {
+    pub fn new(layout: Layout, side: Side, topic: &str) -> Codec {
+        Codec {
+            serial: next_serial(),
+            layout,
+            side,
+            topic: topic.to_owned(),
+            reader: None,
+            schema: None,
+            message: None,
+            subject: Subject::Topic,
+            register: false,
+            unknown_fields: UnknownFields::Error,
+        }
+    }
+
+    /// A copy that differs, and so shares no answers.
+    pub fn with(&self, change: impl FnOnce(&mut Codec)) -> Arc<Codec> {
+        let mut codec = Codec { serial: next_serial(), ..self.clone() };
+        change(&mut codec);
+        Arc::new(codec)
+    }
+
+    /// `None` if the strategy needs a record's name, and there is none.
+    pub fn subject_for(&self, record_name: Option<&str>) -> Option<String> {
+        match &self.subject {
+            Subject::Topic => Some(format!("{}-{}", self.topic, self.side.name())),
+            Subject::Record => record_name.map(str::to_owned),
+            Subject::TopicRecord => record_name.map(|name| format!("{}-{name}", self.topic)),
+            Subject::Named(name) => Some(name.clone()),
+        }
+    }
+}
+
+impl Codecs {
+    /// Text keys and JSON values.
+    pub fn default_for(topic: &str) -> Codecs {
+        let plain = |format, side| Arc::new(Codec::new(Layout::Plain(format), side, topic));
+        Codecs { key: plain(Format::Text, Side::Key), value: plain(Format::Json, Side::Value) }
+    }
+
+    pub fn with(&self, change: impl Fn(&mut Codec)) -> Codecs {
+        Codecs { key: self.key.with(&change), value: self.value.with(&change) }
+    }
+
+    pub fn both(&self) -> [&Arc<Codec>; 2] {
+        [&self.key, &self.value]
+    }
+}
+
+fn next_serial() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

@@ -1,0 +1,83 @@
+//! What the registry says about a topology before it runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Purpose, RegistryError, Resolver};
+use crate::codec::{Codec, Definition, Layout};
+use crate::plan::{Action, Envelope, Plan, Stage};
+
+#[derive(Default)]
+pub struct Survey {
+    /// By subject.
+    pub latest: BTreeMap<String, Arc<Definition>>,
+    /// What would stop a stage at its first record.
+    pub refusals: BTreeSet<String>,
+}
+
+/// Registers nothing. An error is an outage.
+pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<Survey, RegistryError> {
+    let mut surveyor =
+        Surveyor { resolver: Resolver::new(plan.registry.as_ref(), Purpose::Check), survey: Survey::default() };
+    for stage in stages {
+        for source in &stage.source.topics {
+            for (side, read) in source.codecs.both().into_iter().enumerate() {
+                let incoming = surveyor.latest(read)?;
+                for (written, is_own) in targets(stage, side) {
+                    surveyor.latest(written)?;
+                    let carried = written.schema.is_none() && written.layout == read.layout && !is_own;
+                    match (carried, &incoming) {
+                        (false, _) if written.layout.is_framed() => {
+                            surveyor.note(|resolver| resolver.target(written))?
+                        }
+                        (true, Some(schema)) if written.register => {
+                            let indexes = schema.indexes_of(read.message.as_deref()).unwrap_or_default();
+                            surveyor.note(|resolver| resolver.writing(written, schema, indexes, None))?
+                        }
+                        _ => None,
+                    };
+                }
+            }
+            if stage.dead_letter.envelope == Envelope::Avro {
+                surveyor.note(|resolver| resolver.target(&source.letters.value))?;
+            }
+        }
+    }
+    Ok(surveyor.survey)
+}
+
+/// The key's or the value's codec of each target, and whether an `emit` builds that part itself.
+fn targets(stage: &Stage, side: usize) -> impl Iterator<Item = (&Arc<Codec>, bool)> {
+    let emitted = stage.steps.iter().filter_map(move |step| match &step.action {
+        Action::Emit(emit) => Some((emit.target.codecs.both()[side], [&emit.key, &emit.value][side].is_some())),
+        _ => None,
+    });
+    stage.routes.iter().map(move |route| (route.target.codecs.both()[side], false)).chain(emitted)
+}
+
+struct Surveyor {
+    resolver: Resolver,
+    survey: Survey,
+}
+
+impl Surveyor {
+    fn latest(&mut self, codec: &Codec) -> Result<Option<Arc<Definition>>, RegistryError> {
+        let (Layout::Framed(kind), Some(subject)) = (codec.layout, codec.subject_for(None)) else { return Ok(None) };
+        let latest = self.note(|resolver| resolver.latest(&subject, kind))?.flatten().map(|(_, schema)| schema);
+        self.survey.latest.extend(latest.clone().map(|schema| (subject, schema)));
+        Ok(latest)
+    }
+
+    fn note<T>(
+        &mut self,
+        ask: impl FnOnce(&mut Resolver) -> Result<T, RegistryError>,
+    ) -> Result<Option<T>, RegistryError> {
+        match ask(&mut self.resolver) {
+            Err(RegistryError::Refused(why)) => {
+                self.survey.refusals.insert(why);
+                Ok(None)
+            }
+            answer => answer.map(Some),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The formats and schemas of sources, targets and dead letters.
+
+use std::sync::{Arc, LazyLock};
+
+use super::keys;
+use super::reader::{Fields, Reader};
+use super::schema_files;
+use super::yaml::Node;
+use crate::codec::{Codec, Codecs, Definition, Kind, Layout, Side, Subject};
+use crate::format::Format;
+use crate::format::schema::UnknownFields;
+use crate::plan::{DeadLetterPolicy, Envelope};
+
+static AVRO_ENVELOPE: LazyLock<Arc<Definition>> = LazyLock::new(|| {
+    let text = include_str!("../../schemas/dead-letter.avsc").to_owned();
+    Arc::new(Definition::of_file(Kind::Avro, text, Vec::new()).expect("a test holds the envelope's schema"))
+});
+
+/// The keys of one side: its format, schema and message.
+fn keys_of(side: Side) -> [&'static str; 3] {
+    match side {
+        Side::Key => ["key_format", "key_schema", "key_message"],
+        Side::Value => ["format", "schema", "message"],
+    }
+}
+
+/// Without a topic, since a stage may read several.
+pub fn source(reader: &mut Reader<'_>, fields: &Fields<'_>) -> Codecs {
+    let [key, value] = Codecs::default_for("").both().map(|default| {
+        let mut codec = one_side(reader, fields, default.layout, default.side, "");
+        codec.reader.clone_from(&codec.schema);
+        Arc::new(codec)
+    });
+    Codecs { key, value }
+}
+
+pub fn target(reader: &mut Reader<'_>, fields: &Fields<'_>, source: &Codecs, topic: &str) -> Codecs {
+    let [mut key, mut value] = source.both().map(|source| one_side(reader, fields, source.layout, source.side, topic));
+    for name in ["subject", "register", "unknown_fields"] {
+        if let Some(node) = fields.get(name).filter(|_| !key.layout.is_framed() && !value.layout.is_framed()) {
+            reader.note(node, format!("`{name}` is for a format with a schema"), NEEDS_FORMAT);
+        }
+    }
+    let subject = fields.get("subject").and_then(|node| subject(reader, node)).unwrap_or(Subject::Topic);
+    let register = fields.get("register").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(false);
+    let unknown = fields.get("unknown_fields").and_then(|node| reader.choice(node, &keys::UNKNOWN_FIELDS));
+    for (codec, source) in [&mut key, &mut value].into_iter().zip(source.both()) {
+        (codec.register, codec.unknown_fields) = (register, unknown.unwrap_or(UnknownFields::Error));
+        // A subject that is named outright is the values'.
+        let is_named = matches!(subject, Subject::Named(_));
+        codec.subject = if is_named && codec.side == Side::Key { Subject::Topic } else { subject.clone() };
+        if let Some(node) = fields.get("subject")
+            && fields.get(keys_of(codec.side)[1]).is_none()
+            && codec.layout.is_framed()
+            && codec.layout != source.layout
+            && codec.subject_for(None).is_none()
+        {
+            let fix = format!("add `{}`, or write the subject's own name here", keys_of(codec.side)[1]);
+            reader.note(node, "this subject goes by a record's name, and no schema gives one", fix);
+        }
+    }
+    Codecs { key: Arc::new(key), value: Arc::new(value) }
+}
+
+/// How a source's dead letters are read, and for an Avro envelope, written.
+pub fn letters(source: &Codecs, policy: &DeadLetterPolicy, topic: &str) -> Codecs {
+    let raw = |source: &Codec| Codec::new(source.layout, source.side, topic);
+    let mut value = raw(&source.value);
+    match policy.envelope {
+        Envelope::Off if !policy.redact => {}
+        Envelope::Off | Envelope::Json => value.layout = Layout::Plain(Format::Json),
+        Envelope::Avro => {
+            (value.layout, value.schema) = (Layout::Framed(Kind::Avro), Some(Arc::clone(&AVRO_ENVELOPE)));
+            value.register = true;
+        }
+    }
+    Codecs { key: Arc::new(raw(&source.key)), value: Arc::new(value) }
+}
+
+const NEEDS_FORMAT: &str = "set the format to `avro`, `protobuf` or `json_schema`, or remove this";
+
+fn one_side(reader: &mut Reader<'_>, fields: &Fields<'_>, default: Layout, side: Side, topic: &str) -> Codec {
+    let [format, schema, message] = keys_of(side).map(|key| fields.get(key));
+    let chosen = format.map(|node| reader.choice(node, &Layout::NAMES));
+    let mut codec = Codec::new(chosen.flatten().unwrap_or(default), side, topic);
+    if let Some(node) = format.filter(|_| codec.layout.is_framed()) {
+        reader.require_registry(node);
+    }
+    match (codec.layout, schema) {
+        (Layout::Framed(kind), Some(node)) => codec.schema = schema_files::load(reader, node, kind),
+        (_, Some(node)) if chosen != Some(None) => reader.note(node, "this format has no schema", NEEDS_FORMAT),
+        _ => {}
+    }
+    if let Some(node) = message.filter(|_| chosen != Some(None) && codec.layout != Layout::Framed(Kind::Protobuf)) {
+        reader.note(node, "only Protobuf has messages", "remove this");
+    }
+    codec.message = message.and_then(|node| reader.text(node));
+    if let Some(Err(error)) = codec.schema.as_ref().map(|schema| schema.indexes_of(codec.message.as_deref()))
+        && let Some(node) = message.or(schema)
+    {
+        reader.note(node, error.to_string(), "name one of the file's messages");
+    }
+    codec
+}
+
+fn subject(reader: &mut Reader<'_>, node: &Node) -> Option<Subject> {
+    let fix = "write `topic`, `record`, `topic_record`, or the subject's own name";
+    reader.parsed(node, "a subject", fix, |text| match text.to_ascii_lowercase().replace(['_', '-'], "").as_str() {
+        "topic" | "topicnamestrategy" => Some(Subject::Topic),
+        "record" | "recordnamestrategy" => Some(Subject::Record),
+        "topicrecord" | "topicrecordnamestrategy" => Some(Subject::TopicRecord),
+        "" | "." | ".." => None,
+        _ => Some(Subject::Named(text.to_owned())),
+    })
+}

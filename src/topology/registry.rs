@@ -1,0 +1,50 @@
+//! The `schema_registry` section.
+
+use reqwest::Url;
+
+use super::expressions::every;
+use super::reader::Reader;
+use super::yaml::Node;
+use super::{MAX_FILE_BYTES, keys};
+use crate::plan::{Credentials, RegistrySettings};
+use crate::text;
+
+pub fn read(reader: &mut Reader<'_>, node: &Node) -> Option<RegistrySettings> {
+    let fields = reader.section_or("url", node, &keys::SCHEMA_REGISTRY)?;
+    let urls = fields.get("url").and_then(|node| every(reader.one_or_more(node).iter().map(|node| urls(reader, node))));
+    let [username, password, token] = ["username", "password", "token"].map(|key| reader.text(fields.get(key)?));
+    let credentials = match ["username", "password", "token"].map(|key| fields.get(key)) {
+        [None, None, None] => None,
+        [None, None, Some(_)] => token.map(Credentials::Bearer),
+        [Some(_), Some(_), None] => {
+            username.zip(password).map(|(username, password)| Credentials::Basic { username, password })
+        }
+        _ => reader.refuse(node, "these credentials do not go together", "give `username` and `password`, or `token`"),
+    };
+    let authorities = fields.get("ca_file").and_then(|node| authorities(reader, node));
+    Some(RegistrySettings { urls: urls?.concat(), credentials, authorities })
+}
+
+/// Java's clients take several in one string, with commas between them.
+fn urls(reader: &mut Reader<'_>, node: &Node) -> Option<Vec<String>> {
+    let fix = "write http://host:port or https://host:port, with a path if it has one; credentials have their own keys";
+    reader.parsed(node, "a URL", fix, |list| {
+        let plain = |url: &Url| {
+            matches!(url.scheme(), "http" | "https")
+                && (url.username(), url.password(), url.query(), url.fragment()) == ("", None, None, None)
+        };
+        let urls = list.split(',').map(|text| Url::parse(text.trim()).ok().filter(plain));
+        urls.map(|url| Some(url?.as_str().trim_end_matches('/').to_owned())).collect()
+    })
+}
+
+fn authorities(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
+    let (path, fix) = (reader.text(node)?, "name a PEM file with the certificates to trust");
+    match text::read_file(&reader.folder.join(&path), MAX_FILE_BYTES) {
+        Ok(pem) if reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty()) => {
+            Some(pem)
+        }
+        Ok(_) => reader.refuse(node, format!("{path} holds no certificate"), fix),
+        Err(error) => reader.refuse(node, format!("cannot read {path}: {error}"), fix),
+    }
+}

@@ -1,0 +1,124 @@
+//! Follows what is known of a record's fields through the steps, and holds it against the target's schema.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use super::mistake::closest;
+use super::reader::Reader;
+use super::yaml::Node;
+use crate::codec::{Codec, Definition, Kind, Layout};
+use crate::format::schema::UnknownFields;
+use crate::plan::{Path, Segment, Template};
+use crate::value::shape::{Field, Fields, Shape};
+
+/// The latest schema of each subject, where the registry has been asked.
+pub type Latest = BTreeMap<String, Arc<Definition>>;
+
+/// Of a codec's own schema, or else of its subject's latest.
+pub fn of_codec(codec: &Codec, latest: &Latest) -> Shape {
+    let registered =
+        || latest.get(&codec.subject_for(None)?).filter(|found| codec.layout == Layout::Framed(found.kind()));
+    codec.schema.as_ref().or_else(registered).map(|schema| schema.shape(codec.message.as_deref())).unwrap_or_default()
+}
+
+pub fn of_template(template: &Template) -> Shape {
+    match template {
+        Template::Expression(program) => program.shape(),
+        Template::Fields(fields) => {
+            Shape::built(fields.iter().map(|(name, template)| (name.clone(), of_template(template))))
+        }
+        Template::Items(_) => Shape::List(Arc::default()),
+    }
+}
+
+/// After `set`, or with no `new` shape, after `remove`.
+pub fn edited(shape: &Shape, path: &Path, new: Option<&Shape>) -> Shape {
+    descend(shape, &path.parents, &path.field, new)
+}
+
+fn descend(shape: &Shape, parents: &[Segment], last: &str, new: Option<&Shape>) -> Shape {
+    let (name, rest) = match (parents.split_first(), shape) {
+        (None, _) => (last, None),
+        (Some((Segment::Field(name), rest)), _) => (name.as_str(), Some(rest)),
+        (Some((Segment::EveryItem, rest)), Shape::List(item)) => {
+            return Shape::List(Arc::new(descend(item, rest, last, new)));
+        }
+        _ => return Shape::Unknown,
+    };
+    let Shape::Record(fields) = shape else { return Shape::Unknown };
+    let mut fields = Fields::clone(fields);
+    let old = fields.known.iter().position(|field| field.name == name).map(|at| fields.known.remove(at).shape);
+    let child = match rest {
+        None => new.cloned(),
+        Some(rest) if old.is_some() || new.is_some() => {
+            let made = || if fields.open { Shape::Unknown } else { Shape::built([]) };
+            Some(descend(&old.unwrap_or_else(made), rest, last, new))
+        }
+        Some(_) => None,
+    };
+    fields.known.extend(child.map(|shape| Field { name: name.to_owned(), shape, required: false }));
+    Shape::Record(Arc::new(fields))
+}
+
+/// Notes, at `node`, the ways in which every record of this shape would fail to be written.
+pub fn check_output(reader: &mut Reader<'_>, node: &Node, written: &Shape, schema: &Shape, codec: &Codec) {
+    Comparison { reader, node, codec, seen: HashSet::new() }.compare(written, schema, "");
+}
+
+struct Comparison<'c, 'f> {
+    reader: &'c mut Reader<'f>,
+    node: &'c Node,
+    codec: &'c Codec,
+    /// A type that is used in many places is compared once.
+    seen: HashSet<(*const Fields, *const Fields)>,
+}
+
+impl Comparison<'_, '_> {
+    fn compare(&mut self, written: &Shape, schema: &Shape, path: &str) {
+        match (written, schema) {
+            (Shape::List(written), Shape::List(schema)) => {
+                self.compare(written, schema, &format!("{}[*].", path.trim_end_matches('.')))
+            }
+            (Shape::Record(written), Shape::Record(schema))
+                if self.seen.insert((Arc::as_ptr(written), Arc::as_ptr(schema))) =>
+            {
+                self.records(written, schema, path);
+            }
+            _ => {}
+        }
+    }
+
+    fn records(&mut self, written: &Fields, schema: &Fields, path: &str) {
+        let whose = format!("the {} schema of {}", self.codec.side.name(), self.codec.topic);
+        let expected: BTreeMap<_, _> = schema.known.iter().map(|field| (self.spelling(&field.name), field)).collect();
+        let mut given: HashSet<_> = written.known.iter().map(|field| self.spelling(&field.name)).collect();
+        for field in &written.known {
+            if let Some(expected) = expected.get(&self.spelling(&field.name)) {
+                self.compare(&field.shape, &expected.shape, &format!("{path}{}.", field.name));
+            } else if !schema.open && self.codec.unknown_fields == UnknownFields::Error {
+                let unset = schema.known.iter().filter(|field| !given.contains(&self.spelling(&field.name)));
+                let meant = closest(&field.name, unset.map(|field| field.name.as_str()));
+                let fix = meant.map_or("remove it, or set `unknown_fields: drop`".into(), |name| {
+                    format!("did you mean `{name}`?")
+                });
+                given.extend(meant.map(|name| self.spelling(name)));
+                self.reader.note(self.node, format!("{whose} has no field `{path}{}`", field.name), fix);
+            }
+        }
+        for field in schema.known.iter().filter(|field| field.required && !written.open) {
+            if !given.contains(&self.spelling(&field.name)) {
+                let message = format!("{whose} requires `{path}{}`, which is never set", field.name);
+                self.reader.note(self.node, message, "set it in a `map` or `set` step");
+            }
+        }
+    }
+
+    /// Protobuf also takes `orderId` for `order_id`.
+    fn spelling(&self, name: &str) -> String {
+        if self.codec.layout == Layout::Framed(Kind::Protobuf) {
+            name.replace('_', "").to_lowercase()
+        } else {
+            name.to_owned()
+        }
+    }
+}
