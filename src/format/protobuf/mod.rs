@@ -1,1 +1,100 @@
-//! protobuf.
+//! Protobuf messages to values and back, under a schema that is read at run time.
+
+mod compile;
+mod decode;
+mod encode;
+mod indexes;
+mod number;
+mod scalar;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod types;
+mod well_known;
+mod wire;
+
+use bumpalo::Bump;
+
+pub use indexes::{read_indexes, write_indexes};
+
+use crate::format::FormatError;
+use crate::format::schema::{Reference, SchemaError, UnknownFields};
+use crate::value::Value;
+use crate::value::shape::Shape;
+use types::Types;
+
+/// One `.proto` file, with what it imports.
+#[derive(Debug)]
+pub struct Schema {
+    types: Types,
+    /// The message indexes of the file's own messages, which come first in `types`.
+    indexes: Vec<Vec<i32>>,
+}
+
+impl Schema {
+    /// Each text is `.proto` source or a `FileDescriptorProto` in base64.
+    pub fn parse(text: &str, references: &[Reference]) -> Result<Schema, SchemaError> {
+        let compiled = compile::compile(text, references)?;
+        let (indexes, messages) = compiled.messages.into_iter().unzip();
+        Ok(Schema { types: Types::new(&compiled.file, messages)?, indexes })
+    }
+
+    /// The files that it imports, apart from those that are built in.
+    pub fn imports(text: &str) -> Result<Vec<String>, SchemaError> {
+        compile::imports(text)
+    }
+
+    /// The indexes of the message with this full or short name, or else of the first message.
+    pub fn message_named(&self, name: Option<&str>) -> Result<Vec<i32>, SchemaError> {
+        let first = self.indexes.first().ok_or_else(|| SchemaError("the schema defines no message".into()))?;
+        let Some(name) = name else { return Ok(first.clone()) };
+        let full_name = |at: usize| self.types.messages[at].name.as_str();
+        let list = |places: &[usize]| places.iter().map(|&at| full_name(at)).collect::<Vec<_>>().join(", ");
+        let all: Vec<usize> = (0..self.indexes.len()).collect();
+        if let Some(&at) = all.iter().find(|&&at| full_name(at) == name.trim_start_matches('.')) {
+            return Ok(self.indexes[at].clone());
+        }
+        let ending = format!(".{name}");
+        let found: Vec<usize> = all.iter().copied().filter(|&at| full_name(at).ends_with(&ending)).collect();
+        match found[..] {
+            [at] => Ok(self.indexes[at].clone()),
+            [] => Err(SchemaError(format!("the schema has no message `{name}`; it has {}", list(&all)))),
+            _ => Err(SchemaError(format!("several messages are named `{name}`; choose from {}", list(&found)))),
+        }
+    }
+
+    pub fn message_name(&self, indexes: &[i32]) -> Option<&str> {
+        Some(&self.types.messages[self.message_at(indexes).ok()?].name)
+    }
+
+    /// Whether both define the same messages and enums. Options that change no record are ignored.
+    pub fn same_as(&self, other: &Schema) -> bool {
+        self.indexes.len() == other.indexes.len()
+            && self.types.messages == other.types.messages
+            && self.types.enums == other.types.enums
+    }
+
+    pub fn shape(&self, indexes: &[i32]) -> Shape {
+        self.message_at(indexes).map_or(Shape::Unknown, |message| shape::of_message(&self.types, message))
+    }
+
+    pub fn decode<'a>(&'a self, indexes: &[i32], payload: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+        decode::decode(&self.types, self.message_at(indexes)?, payload, arena)
+    }
+
+    /// Appends the payload to `out`. After an error, `out` may end in a partial one.
+    pub fn encode(
+        &self,
+        indexes: &[i32],
+        value: Value<'_>,
+        unknown: UnknownFields,
+        out: &mut Vec<u8>,
+    ) -> Result<(), FormatError> {
+        encode::encode(&self.types, self.message_at(indexes)?, value, unknown, out)
+    }
+
+    fn message_at(&self, indexes: &[i32]) -> Result<usize, FormatError> {
+        let found = self.indexes.binary_search_by(|known| known.as_slice().cmp(indexes));
+        found.map_err(|_| FormatError::new("its message indexes name no message of its schema"))
+    }
+}

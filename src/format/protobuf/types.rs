@@ -1,0 +1,248 @@
+//! A schema's messages and enums, laid out for the record path.
+
+use std::collections::{BTreeMap, HashMap};
+
+use prost::encoding::WireType;
+use prost_reflect::{EnumDescriptor, FieldDescriptor, FileDescriptor, MessageDescriptor};
+
+use super::scalar::Scalar;
+use super::well_known::WellKnown;
+use crate::format::FormatError;
+use crate::format::schema::SchemaError;
+use crate::value::{Typed, Value};
+
+#[derive(Debug)]
+pub struct Types {
+    pub messages: Vec<Message>,
+    pub enums: Vec<Enum>,
+    first_identity: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Message {
+    pub name: String,
+    /// Sorted by number.
+    pub fields: Vec<Field>,
+    /// Places in `fields`, by `.proto` name and by JSON name.
+    pub by_name: BTreeMap<String, usize>,
+    /// The places of the fields that show a default when they are left out.
+    pub defaulted: Vec<usize>,
+    pub required: Vec<usize>,
+    pub oneofs: Vec<String>,
+    pub well_known: Option<WellKnown>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Field {
+    pub name: String,
+    pub number: u32,
+    pub kind: Kind,
+    pub label: Label,
+    /// A place in its message's `oneofs`.
+    pub oneof: Option<usize>,
+    /// A proto2 `default`. It is never filled in, but it tells two schemas apart.
+    declared_default: Option<String>,
+}
+
+/// Each number is a place in [`Types`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Scalar(Scalar),
+    Enum(usize),
+    Message(usize),
+    Group(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Label {
+    /// Unset and the default are one and the same.
+    Implicit,
+    Optional,
+    Required,
+    Repeated,
+    Packed,
+    /// With this type of key. The field's kind is that of the values.
+    Map(Scalar),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Enum {
+    pub name: String,
+    /// Of aliases, the first.
+    pub names: BTreeMap<i32, String>,
+    pub numbers: BTreeMap<String, i32>,
+}
+
+impl Types {
+    /// Holds `own` first and in order, then every type that they use.
+    pub fn new(file: &FileDescriptor, own: Vec<MessageDescriptor>) -> Result<Types, SchemaError> {
+        let mut found = Found::default();
+        for message in &own {
+            found.message(message.clone());
+        }
+        let mut own_enums: Vec<_> = file.enums().chain(own.iter().flat_map(MessageDescriptor::child_enums)).collect();
+        own_enums.sort_by(|a, b| a.full_name().cmp(b.full_name()));
+        for definition in &own_enums {
+            found.enumeration(definition);
+        }
+        let mut messages = Vec::new();
+        while let Some(next) = found.messages.get(messages.len()).cloned() {
+            messages.push(Message::new(&next, &mut found)?);
+        }
+        Ok(Types { first_identity: Typed::new_identities(messages.len()), messages, enums: found.enums })
+    }
+
+    pub fn identity(&self, message: usize) -> u64 {
+        self.first_identity + message as u64
+    }
+}
+
+impl Message {
+    fn new(message: &MessageDescriptor, found: &mut Found) -> Result<Message, SchemaError> {
+        let mut described: Vec<_> = message.fields().collect();
+        described.sort_by_key(FieldDescriptor::number);
+        let mut oneofs = Vec::new();
+        let fields: Vec<_> =
+            described.iter().map(|field| Field::new(field, &mut oneofs, found)).collect::<Result<_, _>>()?;
+        let places = |wanted: fn(Label) -> bool| (0..fields.len()).filter(|&at| wanted(fields[at].label)).collect();
+        // Where one field's JSON name is another's own name, the latter wins.
+        let json_names = described.iter().map(|field| field.json_name().to_owned()).zip(0..);
+        let mut by_name: BTreeMap<_, _> = json_names.collect();
+        by_name.extend(fields.iter().map(|field| field.name.clone()).zip(0..));
+        Ok(Message {
+            name: message.full_name().to_owned(),
+            by_name,
+            defaulted: places(|label| !matches!(label, Label::Optional | Label::Required)),
+            required: places(|label| label == Label::Required),
+            fields,
+            oneofs,
+            well_known: WellKnown::of(message),
+        })
+    }
+
+    /// Checks the rules between fields, given the places of those that are set, in order.
+    pub fn check_set_fields(&self, set: impl Iterator<Item = usize>) -> Result<(), FormatError> {
+        let mut required = self.required.iter().peekable();
+        let mut chosen: Vec<(usize, usize)> = Vec::new();
+        for at in set {
+            required.next_if(|&&next| next == at);
+            let Some(oneof) = self.fields[at].oneof else { continue };
+            match chosen.iter().find(|&&(taken, _)| taken == oneof) {
+                Some(&(_, other)) if other != at => {
+                    let (other, oneof) = (&self.fields[other].name, &self.oneofs[oneof]);
+                    let error = FormatError::new(format!("`{other}` is set too, and oneof `{oneof}` holds only one"));
+                    return Err(self.fields[at].blame(error));
+                }
+                Some(_) => {}
+                None => chosen.push((oneof, at)),
+            }
+        }
+        required.next().map_or(Ok(()), |&at| Err(self.fields[at].blame(FormatError::new("it is required but not set"))))
+    }
+
+    pub fn place_of(&self, number: u32) -> Option<usize> {
+        self.fields.binary_search_by_key(&number, |field| field.number).ok()
+    }
+}
+
+impl Field {
+    /// Adds this field to an error's path.
+    pub fn blame(&self, error: FormatError) -> FormatError {
+        error.at_key(Value::String(&self.name))
+    }
+
+    fn new(field: &FieldDescriptor, oneofs: &mut Vec<String>, found: &mut Found) -> Result<Field, SchemaError> {
+        let invalid = |what: &str| SchemaError(format!("field `{}` {what}", field.full_name()));
+        if !(1..1 << 29).contains(&field.number()) {
+            return Err(invalid("has a number out of range"));
+        }
+        let (label, kind) = match field.kind().as_message().filter(|_| field.is_map()) {
+            Some(entry) => match (entry.get_field(1).map(|key| found.kind(&key)), entry.get_field(2)) {
+                (Some(Kind::Scalar(key)), Some(value)) if key.can_be_a_key() => (Label::Map(key), found.kind(&value)),
+                _ => return Err(invalid("is a map without a valid key and value")),
+            },
+            None if field.is_packed() => (Label::Packed, found.kind(field)),
+            None if field.is_list() => (Label::Repeated, found.kind(field)),
+            None if field.is_required() => (Label::Required, found.kind(field)),
+            None if field.supports_presence() => (Label::Optional, found.kind(field)),
+            None => (Label::Implicit, found.kind(field)),
+        };
+        let declared = field.field_descriptor_proto();
+        let oneof = field.containing_oneof().filter(|_| !declared.proto3_optional()).map(|oneof| {
+            oneofs.iter().position(|name| name == oneof.name()).unwrap_or_else(|| {
+                oneofs.push(oneof.name().to_owned());
+                oneofs.len() - 1
+            })
+        });
+        let declared_default = declared.default_value.as_ref().map(|_| format!("{:?}", field.default_value()));
+        Ok(Field { name: field.name().to_owned(), number: field.number(), kind, label, oneof, declared_default })
+    }
+}
+
+impl Kind {
+    pub fn wire_type(self) -> WireType {
+        match self {
+            Kind::Scalar(scalar) => scalar.wire_type(),
+            Kind::Enum(_) => WireType::Varint,
+            Kind::Message(_) => WireType::LengthDelimited,
+            Kind::Group(_) => WireType::StartGroup,
+        }
+    }
+
+    pub fn can_be_packed(self) -> bool {
+        !matches!(self.wire_type(), WireType::LengthDelimited | WireType::StartGroup)
+    }
+}
+
+/// Gives each type its place when it is first met. A queue, since a chain of types can be long.
+#[derive(Default)]
+struct Found {
+    places: HashMap<String, usize>,
+    messages: Vec<MessageDescriptor>,
+    enums: Vec<Enum>,
+}
+
+impl Found {
+    fn message(&mut self, message: MessageDescriptor) -> usize {
+        *self.places.entry(message.full_name().to_owned()).or_insert_with(|| {
+            self.messages.push(message);
+            self.messages.len() - 1
+        })
+    }
+
+    fn enumeration(&mut self, definition: &EnumDescriptor) -> usize {
+        *self.places.entry(definition.full_name().to_owned()).or_insert_with(|| {
+            let (mut names, mut numbers) = (BTreeMap::new(), BTreeMap::new());
+            for value in &definition.enum_descriptor_proto().value {
+                names.entry(value.number()).or_insert_with(|| value.name().to_owned());
+                numbers.insert(value.name().to_owned(), value.number());
+            }
+            self.enums.push(Enum { name: definition.full_name().to_owned(), names, numbers });
+            self.enums.len() - 1
+        })
+    }
+
+    fn kind(&mut self, field: &FieldDescriptor) -> Kind {
+        use prost_reflect::Kind as Declared;
+        Kind::Scalar(match field.kind() {
+            Declared::Message(message) if field.is_group() => return Kind::Group(self.message(message)),
+            Declared::Message(message) => return Kind::Message(self.message(message)),
+            Declared::Enum(definition) => return Kind::Enum(self.enumeration(&definition)),
+            Declared::Double => Scalar::Double,
+            Declared::Float => Scalar::Float,
+            Declared::Int32 => Scalar::Int32,
+            Declared::Int64 => Scalar::Int64,
+            Declared::Uint32 => Scalar::Uint32,
+            Declared::Uint64 => Scalar::Uint64,
+            Declared::Sint32 => Scalar::Sint32,
+            Declared::Sint64 => Scalar::Sint64,
+            Declared::Fixed32 => Scalar::Fixed32,
+            Declared::Fixed64 => Scalar::Fixed64,
+            Declared::Sfixed32 => Scalar::Sfixed32,
+            Declared::Sfixed64 => Scalar::Sfixed64,
+            Declared::Bool => Scalar::Bool,
+            Declared::String => Scalar::String,
+            Declared::Bytes => Scalar::Bytes,
+        })
+    }
+}
