@@ -67,7 +67,7 @@ impl Codec {
     pub fn decode<'a>(
         self: &'a Arc<Self>,
         bytes: &'a [u8],
-        headers: &[Header<'_>],
+        headers: &[Header<'a>],
         catalog: &'a Catalog,
         arena: &'a Bump,
     ) -> Result<Decoded<'a>, CodecError> {

@@ -32,7 +32,7 @@ pub struct Frame<'a> {
 
 /// As Java does: the last schema header counts, and the prefix only if that is absent or null.
 #[inline]
-pub fn read<'a>(bytes: &'a [u8], headers: &[Header<'_>], side: Side, kind: Kind) -> Result<Frame<'a>, FormatError> {
+pub fn read<'a>(bytes: &'a [u8], headers: &[Header<'a>], side: Side, kind: Kind) -> Result<Frame<'a>, FormatError> {
     let header = headers.iter().rfind(|header| header.name == side.schema_header()).and_then(|header| header.value);
     let marked = match header.unwrap_or(bytes) {
         [0, rest @ ..] => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Number(u32::from_be_bytes(*id)), rest)),

@@ -9,7 +9,7 @@ use super::Compiler;
 use crate::expr::CompileError;
 use crate::expr::constant::Constant;
 use crate::expr::error::Site;
-use crate::expr::node::{Node, Op, Presence, Select};
+use crate::expr::node::{Op, Presence, Select};
 use crate::expr::scope::TYPES;
 use crate::value::Value;
 
