@@ -87,6 +87,10 @@ fn read(name: &str, text: &str) -> Result<File, protox::Error> {
     };
     let mut file = FileDescriptorProto::decode(bytes.as_slice())
         .map_err(|_| protox::Error::new(format!("{name}: it is neither .proto source nor a descriptor in base64")))?;
+    // The descriptor pool panics on any other.
+    if !matches!(file.syntax.as_deref(), None | Some("proto2" | "proto3")) {
+        return Err(protox::Error::new(format!("{name}: only proto2 and proto3 are supported")));
+    }
     file.name = Some(name.to_owned());
     file.source_code_info = None;
     Ok(File::from_file_descriptor_proto(file))

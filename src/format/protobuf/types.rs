@@ -161,7 +161,7 @@ impl Field {
                 (Some(Kind::Scalar(key)), Some(value)) if key.can_be_a_key() => (Label::Map(key), found.kind(&value)),
                 _ => return Err(invalid("is a map without a valid key and value")),
             },
-            None if field.is_packed() => (Label::Packed, found.kind(field)),
+            None if is_packed(field) && found.kind(field).can_be_packed() => (Label::Packed, found.kind(field)),
             None if field.is_list() => (Label::Repeated, found.kind(field)),
             None if field.is_required() => (Label::Required, found.kind(field)),
             None if field.supports_presence() => (Label::Optional, found.kind(field)),
@@ -177,6 +177,12 @@ impl Field {
         let declared_default = declared.default_value.as_ref().map(|_| format!("{:?}", field.default_value()));
         Ok(Field { name: field.name().to_owned(), number: field.number(), kind, label, oneof, declared_default })
     }
+}
+
+/// The descriptor's own answer misses a `packed` option in source, since it is worked out before options are.
+fn is_packed(field: &FieldDescriptor) -> bool {
+    let declared = field.field_descriptor_proto().options.as_ref().and_then(|options| options.packed);
+    field.is_list() && declared.unwrap_or(field.is_packed())
 }
 
 impl Kind {

@@ -38,9 +38,9 @@ fn nesting_is_limited_both_ways() {
 
 #[test]
 fn defaults_count_as_elements() {
-    let fields: String = (2..1_000).map(|number| format!("int32 f{number} = {number};")).collect();
+    let fields: String = (2..30).map(|number| format!("int32 f{number} = {number};")).collect();
     let schema = message(&format!("repeated M parts = 1; {fields}"));
-    assert!(to_json(&schema, &[10, 0].repeat(2_000)).unwrap_err().contains("limit of 1000000 elements"));
+    assert!(to_json(&schema, &[10, 0].repeat(40_000)).unwrap_err().contains("limit of 1000000 elements"));
 }
 
 #[test]

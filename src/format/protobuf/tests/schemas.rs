@@ -70,6 +70,29 @@ fn schema_errors_give_their_place() {
     assert_eq!(error(ORDER, &[]), "line 2, column 5: import 'pay/money.proto' not found");
     assert!(error(ORDER, &[reference("pay/money.proto", "\n?")]).starts_with("pay/money.proto: line 2, column 1: "));
     assert_eq!(error("////", &[]), "it is neither .proto source nor a descriptor in base64");
+    let editions = BASE64_STANDARD.encode(delimited(12, b"editions"));
+    assert_eq!(error(&editions, &[]), "only proto2 and proto3 are supported");
+    assert!(error("edition = '2023'; message M {}", &[]).starts_with("line 1, column 1: "));
+}
+
+#[test]
+fn a_damaged_descriptor_is_refused_or_usable() {
+    let seeds = std::env::var("ONCEFLOW_FUZZ_SEEDS").map_or(3_000, |seeds| seeds.parse().unwrap()) / 10;
+    let order = "syntax = 'proto3'; enum E { A = 0; }
+        message M { map<string, E> m = 1; oneof o { M a = 2; E b = 3; } optional bool c = 4; }";
+    let sound = [order, PROTO2].map(|text| BASE64_STANDARD.decode(as_descriptor(text, &[])).unwrap());
+    let mut refused = 0;
+    for seed in 0..seeds {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut bytes = random.choice(&sound).unwrap().clone();
+        let at = random.usize(..bytes.len());
+        bytes[at] ^= 1 << random.u8(..7);
+        match Schema::parse(&BASE64_STANDARD.encode(bytes), &[]) {
+            Ok(schema) if to_json(&schema, &[]).is_ok() => assert!(from_json(&schema, "{}").is_ok(), "seed {seed}"),
+            _ => refused += 1,
+        }
+    }
+    assert!(refused > 0);
 }
 
 #[test]

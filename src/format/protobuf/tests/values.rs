@@ -118,6 +118,19 @@ fn the_rules_between_fields_hold_both_ways() {
 }
 
 #[test]
+fn lists_are_packed_as_the_schema_says() {
+    for (syntax, option, expected) in [
+        ("proto3", "", &[10, 2, 1, 2]),
+        ("proto3", "[packed = false]", &[8, 1, 8, 2]),
+        ("proto2", "", &[8, 1, 8, 2]),
+        ("proto2", "[packed = true]", &[10, 2, 1, 2]),
+    ] {
+        let schema = parse(&format!("syntax = '{syntax}'; message M {{ repeated int32 v = 1 {option}; }}"));
+        assert_eq!(from_json(&schema, r#"{"v":[1,2]}"#).unwrap(), expected, "{syntax} {option}");
+    }
+}
+
+#[test]
 fn a_field_that_the_schema_lacks_is_dropped_only_on_request() {
     let (schema, arena) = (message("M next = 1;"), Bump::new());
     let value = json::decode(br#"{"next":{"tip":1}}"#, &arena).unwrap();
