@@ -12,4 +12,5 @@ mod lifecycle;
 mod offline;
 mod offsets;
 mod records;
+mod registry;
 mod support;
