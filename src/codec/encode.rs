@@ -6,6 +6,9 @@ use super::{
     Answer, Catalog, Codec, CodecError, Decoded, Kind, Layout, Provenance, Question, SchemaId, Writing, framing,
 };
 
+use crate::format::FormatError;
+use crate::format::schema::{UnknownFields, refuse_unknown_fields};
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Handling {
     /// Any header that named its schema still does.
@@ -30,6 +33,13 @@ impl Codec {
             (Layout::Framed(kind), _) => return self.encode_framed(kind, part, untouched, catalog, out),
         }
         Ok(Handling::Encoded)
+    }
+
+    /// Follows `encode`: a field that only Protobuf can carry must not vanish in another format.
+    #[inline]
+    pub fn refuse_loss(&self, source: &Codec, part: &Decoded<'_>) -> Result<(), FormatError> {
+        let converts = source.layout == Layout::Framed(Kind::Protobuf) && self.layout != source.layout;
+        if converts && self.unknown_fields == UnknownFields::Error { refuse_unknown_fields(part.value) } else { Ok(()) }
     }
 
     fn encode_framed(

@@ -1,5 +1,8 @@
 //! What the formats with a schema have in common.
 
+use super::FormatError;
+use crate::value::{Origin, Value};
+
 /// Another schema that a schema names. In a list, each comes after those that it names itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference {
@@ -21,3 +24,21 @@ pub enum UnknownFields {
 
 /// Bytes of one schema together with its references.
 pub const MAX_SCHEMA_BYTES: usize = 8 << 20;
+
+/// Fields that a decoder could only keep as bytes have no form in another format. The value must be one that
+/// was just encoded, which bounds its size and depth.
+pub fn refuse_unknown_fields(value: Value<'_>) -> Result<(), FormatError> {
+    match value.present() {
+        Some(Value::List(list)) if !matches!(list.origin, Origin::Json(_)) => (list.items.iter().enumerate())
+            .try_for_each(|(at, &item)| refuse_unknown_fields(item).map_err(|error| error.at_index(at))),
+        Some(Value::Map(map)) => match map.origin {
+            Origin::Json(_) => Ok(()),
+            Origin::Typed(typed) | Origin::EditedTyped(typed) if !typed.unknown.is_empty() => Err(FormatError::new(
+                "it has unknown fields, which only Protobuf can hold; set `unknown_fields: drop` to lose them",
+            )),
+            _ => (map.entries().iter())
+                .try_for_each(|entry| refuse_unknown_fields(entry.value).map_err(|error| error.at_key(entry.key))),
+        },
+        _ => Ok(()),
+    }
+}

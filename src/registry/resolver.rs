@@ -96,7 +96,8 @@ impl Resolver {
             indexes.map_err(|error| RegistryError::Refused(format!("the schema for {}: {error}", codec.topic)))
         };
         if let Some(definition) = &codec.schema {
-            return self.writing(codec, definition, indexes(definition)?, None);
+            let writing = self.writing(codec, definition, indexes(definition)?, None)?;
+            return self.as_registered(writing);
         }
         let subject = subject(codec, None)?;
         let (id, definition) = self.latest(&subject, kind(codec))?.ok_or_else(|| {
@@ -107,6 +108,22 @@ impl Resolver {
             ))
         })?;
         Ok(Writing { id, indexes: indexes(&definition)?, definition })
+    }
+
+    /// Readers count Protobuf messages in the registry's copy, which may be in another form than our file.
+    fn as_registered(&mut self, writing: Writing) -> Result<Writing, RegistryError> {
+        let Writing { id, definition, indexes } = &writing;
+        if indexes.len() < 2 || *id >= FIRST_LOCAL_ID {
+            return Ok(writing);
+        }
+        let client = self.client()?;
+        let served = client
+            .by_id(SchemaId::Number(*id))?
+            .ok_or_else(|| RegistryError::Outage(format!("it has not stored schema {id} yet")))?;
+        let unusable = |reason: String| RegistryError::Refused(format!("schema {id} {reason}"));
+        let registered = fetch::definition(client, served, Kind::Protobuf)?.map_err(unusable)?;
+        let indexes = registered.indexes_of(definition.record_name(indexes)).map_err(|error| unusable(error.0))?;
+        Ok(Writing { id: *id, definition: Arc::new(registered), indexes })
     }
 
     pub fn latest(&mut self, subject: &str, kind: Kind) -> Result<Option<(u32, Arc<Definition>)>, RegistryError> {

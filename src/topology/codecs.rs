@@ -37,7 +37,10 @@ pub fn source(reader: &mut Reader<'_>, fields: &Fields<'_>) -> Codecs {
 pub fn target(reader: &mut Reader<'_>, fields: &Fields<'_>, source: &Codecs, topic: &str) -> Codecs {
     let [mut key, mut value] = source.both().map(|source| one_side(reader, fields, source.layout, source.side, topic));
     for name in ["subject", "register", "unknown_fields"] {
-        if let Some(node) = fields.get(name).filter(|_| !key.layout.is_framed() && !value.layout.is_framed()) {
+        let applies = [&key, &value].iter().any(|codec| codec.layout.is_framed())
+            || name == "unknown_fields"
+                && source.both().iter().any(|codec| codec.layout == Layout::Framed(Kind::Protobuf));
+        if let Some(node) = fields.get(name).filter(|_| !applies) {
             reader.note(node, format!("`{name}` is for a format with a schema"), NEEDS_FORMAT);
         }
     }

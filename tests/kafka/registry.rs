@@ -429,3 +429,23 @@ fn an_avro_envelope_is_registered_and_read_by_apache_avro() {
         lines(&stage.project.run(&format!("tail topology.yaml {}", stage.letters)).succeeded().stdout).remove(0);
     assert_eq!(shown["value"]["error"]["step"], "from");
 }
+
+#[test]
+fn a_field_that_only_protobuf_can_carry_is_kept_there_and_lost_elsewhere_only_on_request() {
+    let from = "from: {topic: '${IN}', format: protobuf}\nsteps: [set: {n: 7}]";
+    let (stage, _) = stage(1, "", "");
+    let id = Registry::shared().register(
+        &unique("proto"),
+        "PROTOBUF",
+        "syntax = \"proto3\"; message N { int32 n = 1; }",
+        &[],
+    );
+    for to in ["", TO_JSON, &TO_JSON.replace("json}", "json, unknown_fields: drop}")] {
+        configure(&stage, &Registry::shared().url, &format!("{from}\n{to}"));
+        // The first message, with fields 1 and 2.
+        stage.send([Record::new("k", framed(id, b"\0\x08\x01\x10\x02"))]);
+        stage.drain().succeeded();
+    }
+    assert_eq!(values(stage.outputs()), [framed(id, b"\0\x08\x07\x10\x02"), br#"{"n":7}"#.to_vec()]);
+    assert!(matches!(&causes(&stage)[..], [cause] if cause.contains("unknown_fields: drop")));
+}

@@ -4,6 +4,7 @@ use cel::IdedExpr;
 use cel::common::ast::Expr;
 
 use super::Compiler;
+use super::shapes::known_shape;
 use crate::expr::CompileError;
 use crate::expr::constant::Constant;
 use crate::expr::node::{Bind, BindKind, Loop, LoopKind, Node, Op};
@@ -83,14 +84,14 @@ impl Compiler<'_> {
         let range = self.node(range);
         let nodes_before = self.nodes_made;
         let (local, (body, kind)) =
-            self.with_local(variable, range.shape.item(), |compiler| (compiler.node(body), kind(compiler)));
+            self.with_local(variable, known_shape(&range).item(), |compiler| (compiler.node(body), kind(compiler)));
         let turn_cost = (self.nodes_made - nodes_before).div_ceil(NODES_PER_UNIT);
         Op::Loop(Box::new(Loop { kind, range, local, body, turn_cost }))
     }
 
     fn bind(&mut self, kind: BindKind, variable: &str, value: &IdedExpr, body: &IdedExpr) -> Op {
         let value = self.node(value);
-        let (local, body) = self.with_local(variable, value.shape.clone(), |compiler| compiler.node(body));
+        let (local, body) = self.with_local(variable, known_shape(&value), |compiler| compiler.node(body));
         Op::Bind(Box::new(Bind { kind, value, local, body }))
     }
 

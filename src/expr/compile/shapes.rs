@@ -39,8 +39,7 @@ impl Compiler<'_> {
     }
 
     pub(super) fn check_field(&mut self, operand: &Node, field: &str, presence: Presence, span: Range<usize>) {
-        // CEL defines what selecting from a literal gives, also for a field that it lacks.
-        let (Shape::Record(fields), true) = (&operand.shape, is_named(operand)) else { return };
+        let Shape::Record(fields) = &known_shape(operand) else { return };
         let names = || fields.known.iter().map(|known| known.name.as_str());
         let may_be_absent = presence == Presence::Optional && (fields.open || self.scope.schemas_vary);
         if may_be_absent || names().any(|name| name == field) {
@@ -59,12 +58,17 @@ impl Compiler<'_> {
     }
 }
 
-/// Whether a path starts at a declared name or a loop's variable.
-fn is_named(node: &Node) -> bool {
-    match &node.op {
-        Op::Slot(_) | Op::Local(_) => true,
-        Op::Select(select) => is_named(&select.operand),
-        Op::Index(pair, _) => is_named(&pair[0]),
-        _ => false,
+/// The shape of what comes from a name. That of a literal is not held against an expression, since
+/// CEL defines what selecting a field that it lacks gives.
+pub fn known_shape(node: &Node) -> Shape {
+    let mut root = node;
+    loop {
+        root = match &root.op {
+            Op::Slot(_) | Op::Local(_) => return node.shape.clone(),
+            Op::Select(select) => &select.operand,
+            Op::Index(pair, _) => &pair[0],
+            Op::Loop(each) => &each.range,
+            _ => return Shape::Unknown,
+        }
     }
 }

@@ -14,7 +14,7 @@ mod tests;
 use bumpalo::Bump;
 use jsonschema::{PatternOptions, Validator};
 
-use crate::format::schema::{Reference, SchemaError, UnknownFields};
+use crate::format::schema::{Reference, SchemaError, UnknownFields, refuse_unknown_fields};
 use crate::format::{FormatError, json};
 use crate::value::Value;
 use crate::value::shape::Shape;
@@ -71,7 +71,7 @@ impl Schema {
         let start = out.len();
         json::encode(value, out)?;
         if unknown == UnknownFields::Error {
-            prune::refuse_unknown_fields(value)?;
+            refuse_unknown_fields(value)?;
         }
         // The text is what readers get, so it is what is checked: in it, bytes and timestamps are strings.
         let (arena, size) = (Bump::new(), out.len() - start);

@@ -7,28 +7,8 @@ use bumpalo::Bump;
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
 
-use super::DROP_HINT;
 use super::explain::{plausible_branches, segments};
-use crate::format::FormatError;
 use crate::value::{Entry, List, Map, Origin, Value};
-
-/// Fields that a decoder could only keep as bytes have no form in JSON. The value must be one that
-/// was just encoded, which bounds its size and depth.
-pub fn refuse_unknown_fields(value: Value<'_>) -> Result<(), FormatError> {
-    match value.present() {
-        Some(Value::List(list)) if !matches!(list.origin, Origin::Json(_)) => (list.items.iter().enumerate())
-            .try_for_each(|(at, &item)| refuse_unknown_fields(item).map_err(|error| error.at_index(at))),
-        Some(Value::Map(map)) => match map.origin {
-            Origin::Json(_) => Ok(()),
-            Origin::Typed(typed) | Origin::EditedTyped(typed) if !typed.unknown.is_empty() => {
-                Err(FormatError::new(format!("it has unknown fields, which JSON cannot hold{DROP_HINT}")))
-            }
-            _ => (map.entries().iter())
-                .try_for_each(|entry| refuse_unknown_fields(entry.value).map_err(|error| error.at_key(entry.key))),
-        },
-        _ => Ok(()),
-    }
-}
 
 /// Removes from decoded JSON the fields that `errors` blame on `additionalProperties: false`.
 pub fn without_unknown_fields<'a>(value: Value<'a>, errors: &[ValidationError<'_>], arena: &'a Bump) -> Value<'a> {

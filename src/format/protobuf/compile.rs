@@ -76,7 +76,8 @@ impl FileResolver for Files {
         if name == ROOT {
             return Ok(self.root.clone());
         }
-        GoogleFileResolver::new().open_file(name).or_else(|missing| read(name, self.texts.get(name).ok_or(missing)?))
+        let text = || self.texts.get(name).cloned().or_else(|| super::assumed::source(name));
+        GoogleFileResolver::new().open_file(name).or_else(|missing| read(name, &text().ok_or(missing)?))
     }
 }
 

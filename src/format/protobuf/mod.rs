@@ -1,5 +1,6 @@
 //! Protobuf messages to values and back, under a schema that is read at run time.
 
+mod assumed;
 mod compile;
 mod decode;
 mod encode;
