@@ -42,7 +42,7 @@ def of(description: dict[str, Any], registry: SchemaRegistryClient) -> Format:
             schema = _schema("JSON", description, registry)
             return Format(JSONSerializer(schema, registry), JSONDeserializer(None, schema_registry_client=registry))
         case "protobuf":
-            return _protobuf(_compile(description["schema"])[description["message"]], registry)
+            return _protobuf(description, registry)
         case unknown:
             raise ValueError(f"unknown format {unknown}")
 
@@ -55,10 +55,14 @@ def _schema(kind: str, description: dict[str, Any], registry: SchemaRegistryClie
     return Schema((SCHEMAS / description["schema"]).read_text(), kind, references)
 
 
-def _protobuf(message: Any, registry: SchemaRegistryClient) -> Format:
+def _protobuf(description: dict[str, Any], registry: SchemaRegistryClient) -> Format:
     """Values are in Protobuf's own JSON mapping, under the names of the `.proto` file."""
+    message = _compile(description["schema"])[description["message"]]
     serialize = ProtobufSerializer(message, registry)
-    deserialize = ProtobufDeserializer(message, schema_registry_client=registry)
+    # The deserializer asks for the writer's schema as a descriptor. Apicurio answers with whatever was registered,
+    # so a record whose schema was registered as `.proto` text can be read only by its class.
+    writers = None if description.get("registered_as_text") else registry
+    deserialize = ProtobufDeserializer(message, schema_registry_client=writers)
     return Format(
         lambda value, context: serialize(json_format.ParseDict(value, message()), context),
         lambda data, context: json_format.MessageToDict(deserialize(data, context), preserving_proto_field_name=True),

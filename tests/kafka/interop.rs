@@ -97,16 +97,20 @@ fn every_format_converts_to_every_other() {
                 "steps": [{"set": {"number": "value.number + 1"}}],
                 "to": {"topic": target, "format": to, "key_format": to},
             });
+            let mut described = parcels(&target, to);
             // Each format is written both by a file that onceflow registers and by its subject's latest schema.
             if from == "json" {
                 let file = python::schema_file(parcel_schema(to)["schema"].as_str().unwrap());
                 (stage["to"]["schema"], stage["to"]["key_schema"]) = (json!(file), json!(file));
                 stage["to"]["register"] = json!(true);
+                for part in ["key", "value"] {
+                    described[part]["registered_as_text"] = json!(true);
+                }
             } else {
-                registered_by_python.push(parcels(&target, to));
+                registered_by_python.push(described.clone());
             }
             stages[format!("{from}-to-{to}")] = stage;
-            targets.push(parcels(&target, to));
+            targets.push(described);
         }
     }
     python::client("write", &sources);
