@@ -33,7 +33,10 @@ pub enum DevError {
     FetchFailed(Server, String),
     #[error("there is no cache folder to keep {0}'s jars in; set HOME or XDG_CACHE_HOME")]
     NoCacheFolder(Server),
-    #[error("port {1} is taken; stop what listens there, or pass another {flag} (0 picks a free one)", flag = .0.port_flag())]
+    #[error(
+        "port {1} is taken; stop what listens there, or pass another {flag} (0 picks a free one)",
+        flag = .0.port_flag()
+    )]
     PortTaken(Server, u16),
     #[error("{0} ended by itself. Its last warnings and errors:\n{1}")]
     Ended(Server, String),
