@@ -29,7 +29,10 @@ const FLUSH_BYTES: usize = 8 << 20;
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { file, topic, input, register } = args;
     let loaded = file.load(Reach::Cluster)?;
-    let codecs = loaded.codecs_of(&topic).with(|codec| codec.register |= register);
+    let codecs = loaded.codecs_of(&topic).with(|codec| {
+        codec.register |= register;
+        codec.conversion.base64 = true;
+    });
     let mut translator = Translator::new(&loaded.plan, Purpose::Write);
     let mut bar = output::progress("{spinner} {human_pos} records sent");
     if input.is_file() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::definition::Parsed;
-use super::{Answer, Catalog, Codec, CodecError, Definition, Layout, Question, SchemaId, framing};
+use super::{Answer, Catalog, Codec, CodecError, Definition, Kind, Layout, Question, SchemaId, framing};
 use crate::format::schema::SchemaError;
 use crate::format::{FormatError, avro};
 use crate::record::Header;
@@ -20,6 +20,9 @@ pub struct Reading {
 
 impl Reading {
     pub fn new(writer: Arc<Definition>, codec: &Codec) -> Result<Reading, SchemaError> {
+        // As one and the same, nothing is resolved, and an edit leaves every other byte alone.
+        let same = codec.reader.as_ref().filter(|reader| reader.kind() == Kind::Avro && reader.same_as(&writer));
+        let writer = same.map_or(writer, Arc::clone);
         let avro = match (&writer.parsed, codec.reader.as_ref().map(|reader| &reader.parsed)) {
             (Parsed::Avro(writer), Some(Parsed::Avro(reader))) => Some(avro::Decoder::new(writer, Some(reader))?),
             (Parsed::Avro(writer), _) => Some(avro::Decoder::new(writer, None)?),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::format::schema::{Reference, SchemaError, UnknownFields};
+use crate::format::schema::{Conversion, Reference, SchemaError};
 use crate::format::{FormatError, avro, json_schema, protobuf};
 use crate::value::Value;
 use crate::value::shape::Shape;
@@ -159,13 +159,13 @@ impl Definition {
         &self,
         indexes: &[i32],
         value: Value<'_>,
-        unknown: UnknownFields,
+        conversion: Conversion,
         out: &mut Vec<u8>,
     ) -> Result<(), FormatError> {
         match &self.parsed {
-            Parsed::Avro(schema) => schema.encode(value, unknown, out),
-            Parsed::Protobuf(schema) => schema.encode(indexes, value, unknown, out),
-            Parsed::Json(schema) => schema.encode(value, unknown, out),
+            Parsed::Avro(schema) => schema.encode(value, conversion, out),
+            Parsed::Protobuf(schema) => schema.encode(indexes, value, conversion, out),
+            Parsed::Json(schema) => schema.encode(value, conversion.unknown_fields, out),
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Answer, Catalog, Codec, CodecError, Decoded, Kind, Layout, Provenance, Question, SchemaId, Writing, framing,
+    Answer, Catalog, Codec, CodecError, Decoded, Kind, Layout, Provenance, Question, SchemaId, Side, Subject, Writing,
+    framing,
 };
 
 use crate::format::FormatError;
@@ -28,18 +29,34 @@ impl Codec {
         let untouched = part.untouched.filter(|(_, layout)| *layout == self.layout).map(|(bytes, _)| bytes);
         match (self.layout, untouched) {
             (Layout::Plain(format), None) => format.encode(part.value, out)?,
-            (_, Some(bytes)) if self.schema.is_none() && !self.register => return Ok(copy(bytes, out)),
+            (_, Some(bytes)) if self.copies_untouched() => return Ok(copy(bytes, out)),
             (Layout::Plain(_), Some(bytes)) => return Ok(copy(bytes, out)),
             (Layout::Framed(kind), _) => return self.encode_framed(kind, part, untouched, catalog, out),
         }
         Ok(Handling::Encoded)
     }
 
+    /// Whether a record in the same format keeps the schema that it came in.
+    pub fn carries_schema(&self) -> bool {
+        let names_a_subject = matches!(self.subject, Subject::Named(_)) && !self.register;
+        self.schema.is_none() && self.message.is_none() && !names_a_subject
+    }
+
+    /// A key with another prefix could go to another partition, so not even `register` touches it.
+    #[inline]
+    fn copies_untouched(&self) -> bool {
+        self.carries_schema() && (!self.register || self.side == Side::Key)
+    }
+
     /// Follows `encode`: a field that only Protobuf can carry must not vanish in another format.
     #[inline]
     pub fn refuse_loss(&self, source: &Codec, part: &Decoded<'_>) -> Result<(), FormatError> {
         let converts = source.layout == Layout::Framed(Kind::Protobuf) && self.layout != source.layout;
-        if converts && self.unknown_fields == UnknownFields::Error { refuse_unknown_fields(part.value) } else { Ok(()) }
+        if converts && self.conversion.unknown_fields == UnknownFields::Error {
+            refuse_unknown_fields(part.value)
+        } else {
+            Ok(())
+        }
     }
 
     fn encode_framed(
@@ -51,7 +68,7 @@ impl Codec {
         out: &mut Vec<u8>,
     ) -> Result<Handling, CodecError> {
         let source = part.provenance.filter(|source| source.codec.layout == self.layout);
-        let (id, mut definition, indexes) = match source.filter(|_| self.schema.is_none()) {
+        let (id, mut definition, indexes) = match source.filter(|_| self.carries_schema()) {
             Some(source) => self.carry_over(source, untouched.is_some(), catalog)?,
             None => {
                 let Writing { id, definition, indexes } = self.writing(Question::Target, catalog)?;
@@ -63,7 +80,7 @@ impl Codec {
             match untouched {
                 Some(bytes) if same_id => return Ok(copy(bytes, out)),
                 // The same schema under another id.
-                Some(_) if self.schema.is_none() => {
+                Some(_) if self.carries_schema() => {
                     framing::write_prefix(id, kind, indexes, out);
                     out.extend_from_slice(source.payload);
                     return Ok(Handling::Encoded);
@@ -74,7 +91,7 @@ impl Codec {
             }
         }
         framing::write_prefix(id, kind, indexes, out);
-        definition.encode(indexes, part.value, self.unknown_fields, out)?;
+        definition.encode(indexes, part.value, self.conversion, out)?;
         Ok(Handling::Encoded)
     }
 
@@ -86,7 +103,7 @@ impl Codec {
         catalog: &Catalog,
     ) -> Result<(u32, &'c Arc<super::Definition>, &'c [i32]), CodecError> {
         let (definition, indexes) = match (&source.codec.reader, source.id) {
-            (Some(reader), _) if !untouched => (reader, source.read_as),
+            (Some(reader), _) if !untouched && !Arc::ptr_eq(reader, source.writer) => (reader, source.read_as),
             // An id holds in every subject.
             (_, SchemaId::Number(id)) if !self.register => return Ok((id, source.writer, source.indexes)),
             _ => (source.writer, source.indexes),

@@ -16,7 +16,7 @@ pub use definition::{Definition, Import, Kind, Link};
 pub use encode::Handling;
 pub use framing::SchemaId;
 
-use crate::format::schema::UnknownFields;
+use crate::format::schema::{Conversion, UnknownFields};
 use crate::format::{Format, FormatError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +88,7 @@ pub struct Codec {
     pub message: Option<String>,
     pub subject: Subject,
     pub register: bool,
-    pub unknown_fields: UnknownFields,
+    pub conversion: Conversion,
 }
 
 #[derive(Clone, Debug)]
@@ -122,7 +122,7 @@ impl Codec {
             message: None,
             subject: Subject::Topic,
             register: false,
-            unknown_fields: UnknownFields::Error,
+            conversion: UnknownFields::Error.into(),
         }
     }
 
@@ -133,10 +133,19 @@ impl Codec {
         Arc::new(codec)
     }
 
+    /// Whether decoding skips the fields that only the writer's schema has.
+    pub fn hides_fields(&self) -> bool {
+        self.reader.as_ref().is_some_and(|reader| reader.kind() == Kind::Avro)
+    }
+
+    pub fn topic_subject(&self) -> String {
+        format!("{}-{}", self.topic, self.side.name())
+    }
+
     /// `None` if the strategy needs a record's name, and there is none.
     pub fn subject_for(&self, record_name: Option<&str>) -> Option<String> {
         match &self.subject {
-            Subject::Topic => Some(format!("{}-{}", self.topic, self.side.name())),
+            Subject::Topic => Some(self.topic_subject()),
             Subject::Record => record_name.map(str::to_owned),
             Subject::TopicRecord => record_name.map(|name| format!("{}-{name}", self.topic)),
             Subject::Named(name) => Some(name.clone()),

@@ -47,7 +47,7 @@ impl FormatError {
         self
     }
 
-    /// A key that does not look like a field's name may be data, such as an address: it shows as `*`.
+    /// A key that does not look like a field's name may be data, such as an address or an account: it shows as `*`.
     #[cold]
     pub fn at_key(mut self, key: Value<'_>) -> Self {
         let name = match key {
@@ -61,6 +61,7 @@ impl FormatError {
 
 fn is_field_name(name: &str) -> bool {
     name.len() <= 64
+        && name.bytes().filter(u8::is_ascii_digit).count() <= 3
         && name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

@@ -22,6 +22,23 @@ pub enum UnknownFields {
     Drop,
 }
 
+/// How freely an encoder treats a value that is not quite of its schema.
+#[derive(Clone, Copy, Debug)]
+pub struct Conversion {
+    pub unknown_fields: UnknownFields,
+    /// Whether a string stands for bytes in base64, as it does in JSON. In a format that has bytes of
+    /// its own, a string that looks like base64 is still text.
+    pub base64: bool,
+}
+
+impl From<UnknownFields> for Conversion {
+    fn from(unknown_fields: UnknownFields) -> Self {
+        Conversion { unknown_fields, base64: true }
+    }
+}
+
+pub const TEXT_FOR_BYTES: &str = "expected bytes, found string; convert it with bytes() or base64.decode()";
+
 /// Bytes of one schema together with its references.
 pub const MAX_SCHEMA_BYTES: usize = 8 << 20;
 

@@ -69,6 +69,7 @@ fn named(text: &str) -> Result<(Segment, &str), &'static str> {
         "" => return Err("give each part a name, as in `customer.email`"),
         "*" => Segment::EveryField,
         "**" => Segment::Anywhere,
+        _ if name.starts_with('?') => return Err("leave out the `?`: a field that is missing is no error"),
         _ if name.contains(['*', ']', ',']) || name.trim() != name => {
             return Err("put a name with special characters in backticks, and several paths in a list");
         }

@@ -87,6 +87,12 @@ impl Schemas {
         let Some((_, replies)) = self.thread.as_ref().filter(|_| !self.asked.is_empty()) else { return Ok(()) };
         loop {
             let (need, answer) = match replies.recv_timeout(std::mem::take(&mut wait)) {
+                Ok((need, Err(error))) if self.catalog.knows(&need) => {
+                    tracing::warn!(topic = need.codec().topic, "going on with the schema that was the latest: {error}");
+                    self.asked.retain(|other| *other != need);
+                    self.latest.push_back((Instant::now() + LATEST_FOR, need));
+                    continue;
+                }
                 Ok((need, answer)) => (need, answer?),
                 Err(mpsc::RecvTimeoutError::Timeout) => return Ok(()),
                 Err(_) => {

@@ -21,8 +21,8 @@ use crate::plan::{Credentials, RegistrySettings};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
-/// The registry's codes for no such subject, version and schema.
-const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40403;
+/// The registry's codes for no such subject, version, schema and the like.
+const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40499;
 
 pub struct Client {
     runtime: Runtime,
@@ -38,9 +38,15 @@ pub enum CallError {
     /// The registry itself has said no.
     Denied {
         status: u16,
-        code: u32,
         message: String,
     },
+}
+
+/// Why one URL gave no result.
+enum Reply {
+    NotFound,
+    NoSuchPath,
+    Error(CallError),
 }
 
 /// `None` if the registry has no such thing.
@@ -72,10 +78,20 @@ impl Client {
     pub fn by_id(&self, id: SchemaId) -> Found<RawRegisteredSchema> {
         let found = match id {
             SchemaId::Number(number) => self.call(SrCall::GetById(number)),
-            SchemaId::Guid(guid) => self.call(SrCall::GetByGuid(&guid.to_string())),
+            SchemaId::Guid(guid) => self.anywhere(async |at| {
+                let (endpoint, guid) = (&self.endpoints[at], guid.to_string());
+                let ask = async || rest::perform_sr_call(endpoint, SrCall::GetByGuid(&guid)).await.map_err(sort);
+                match ask().await {
+                    // A registry from before GUIDs has no such path. Asking again, once it has shown
+                    // that it is up, tells that from a proxy that had lost its backend.
+                    Err(Reply::NoSuchPath) if rest::get_all_subjects(endpoint).await.is_ok() => ask()
+                        .await
+                        .map_err(|error| if matches!(error, Reply::NoSuchPath) { Reply::NotFound } else { error }),
+                    answer => answer,
+                }
+            }),
         };
-        // The id came from a record, so a complaint about it is one about the record.
-        found.or_else(|error| if matches!(error, CallError::Denied { .. }) { Ok(None) } else { Err(error) })
+        or_not_found(found)
     }
 
     pub fn latest(&self, subject: &str) -> Found<RawRegisteredSchema> {
@@ -85,8 +101,8 @@ impl Client {
     /// Finds a soft-deleted version too, which other schemas may still refer to.
     pub fn version(&self, subject: &str, version: u32) -> Found<RawRegisteredSchema> {
         let subject = escaped(subject);
-        match self.call(SrCall::GetBySubjectAndVersion(&subject, version))? {
-            None => self.direct(&format!("subjects/{subject}/versions/{version}?deleted=true"), None),
+        match or_not_found(self.call(SrCall::GetBySubjectAndVersion(&subject, version)))? {
+            None => or_not_found(self.direct(&format!("subjects/{subject}/versions/{version}?deleted=true"), None)),
             found => Ok(found),
         }
     }
@@ -116,8 +132,9 @@ impl Client {
 
     /// For the two calls that the converter lacks.
     fn direct<T: DeserializeOwned>(&self, path: &str, body: Option<String>) -> Found<T> {
-        let outage = |error: reqwest::Error| CallError::Outage(causes(&error));
-        let client = http(&self.settings).map_err(CallError::Outage)?.timeout(TIMEOUT).build().map_err(outage)?;
+        let client =
+            http(&self.settings).and_then(|builder| builder.timeout(TIMEOUT).build().map_err(|error| causes(&error)));
+        let (client, outage) = (client.map_err(CallError::Outage)?, |error: reqwest::Error| outage(causes(&error)));
         self.anywhere(async |at| {
             let url = format!("{}/{path}", self.settings.urls[at]);
             let request = match body.clone() {
@@ -134,34 +151,29 @@ impl Client {
         })
     }
 
-    /// Asks each URL in turn until one gives an answer, be it no.
-    fn anywhere<T>(&self, ask: impl AsyncFn(usize) -> Result<T, CallError>) -> Found<T> {
-        let mut outages = Vec::new();
-        for at in (0..self.endpoints.len()).map(|turn| (self.preferred.get() + turn) % self.endpoints.len()) {
-            let answer = match self.runtime.block_on(ask(at)) {
-                Ok(found) => Ok(Some(found)),
-                Err(CallError::Denied { code, .. }) if NOT_FOUND.contains(&code) => Ok(None),
-                // A proxy, or a wrong path in the URL, says no to everything.
-                Err(CallError::Denied { status, .. }) if !self.is_registry(at) => Err(CallError::Outage(format!(
-                    "HTTP {status}, and it lists no subjects; check the URL and its path"
-                ))),
-                Err(CallError::Denied { status: 404, .. }) => Ok(None),
-                Err(error) => Err(error),
-            };
-            match answer {
-                Err(CallError::Outage(cause)) => outages.push(format!("{}: {cause}", self.settings.urls[at])),
-                answer => {
+    /// Asks each URL in turn. One that lacks something may only be behind the others.
+    fn anywhere<T>(&self, ask: impl AsyncFn(usize) -> Result<T, Reply>) -> Found<T> {
+        let (mut outages, first) = (Vec::new(), self.preferred.get());
+        for at in (0..self.endpoints.len()).map(|turn| (first + turn) % self.endpoints.len()) {
+            let url = &self.settings.urls[at];
+            match self.runtime.block_on(ask(at)) {
+                Err(Reply::Error(CallError::Outage(cause))) => outages.push(format!("{url}: {cause}")),
+                Err(Reply::NoSuchPath) => outages.push(format!("{url}: HTTP 404; check the URL and its path")),
+                Err(Reply::NotFound) => self.preferred.set(at),
+                Err(Reply::Error(denied)) => return Err(denied),
+                Ok(found) => {
                     self.preferred.set(at);
-                    return answer;
+                    return Ok(Some(found));
                 }
             }
         }
-        Err(CallError::Outage(outages.join("; ")))
+        if outages.len() < self.endpoints.len() { Ok(None) } else { Err(CallError::Outage(outages.join("; "))) }
     }
+}
 
-    fn is_registry(&self, at: usize) -> bool {
-        self.runtime.block_on(rest::get_all_subjects(&self.endpoints[at])).is_ok()
-    }
+/// What was asked for came from a record, so a complaint about it is one about that record.
+fn or_not_found<T>(found: Found<T>) -> Found<T> {
+    if matches!(found, Err(CallError::Denied { .. })) { Ok(None) } else { found }
 }
 
 impl Submission<'_> {
@@ -196,22 +208,30 @@ fn escaped(subject: &str) -> String {
 }
 
 /// The converter gives the status only inside its message.
-fn sort(error: SRCError) -> CallError {
+fn sort(error: SRCError) -> Reply {
     match error.error.split_once("with status ").and_then(|(_, rest)| rest.get(..3)?.parse().ok()) {
         Some(status) => by_status(status, error.source().and_then(|source| source.downcast_ref())),
-        None => CallError::Outage(error.source().map_or_else(|| error.error.clone(), causes)),
+        None => outage(error.source().map_or_else(|| error.error.clone(), causes)),
     }
 }
 
-fn by_status(status: u16, body: Option<&RawError>) -> CallError {
-    match status {
-        400 | 404 | 405 | 409 | 413 | 415 | 422 => {
-            let (code, message) = body.map_or((0, String::new()), |body| (body.error_code, body.message.clone()));
-            CallError::Denied { status, code, message }
+/// Only the registry's own error body makes a no final: a proxy sends the same statuses while it is down.
+fn by_status(status: u16, body: Option<&RawError>) -> Reply {
+    // The converter makes up a body for one that is not JSON.
+    let body = body.filter(|body| !body.message.starts_with("couldn't parse schema registry error"));
+    match (status, body) {
+        (404, Some(body)) if NOT_FOUND.contains(&body.error_code) => Reply::NotFound,
+        (404, _) => Reply::NoSuchPath,
+        (400 | 409 | 413 | 422, Some(body)) => {
+            Reply::Error(CallError::Denied { status, message: body.message.clone() })
         }
-        401 | 403 => CallError::Outage(format!("HTTP {status}; check the credentials under `schema_registry`")),
-        _ => CallError::Outage(format!("HTTP {status}")),
+        (401 | 403, _) => outage(format!("HTTP {status}; check the credentials under `schema_registry`")),
+        _ => outage(format!("HTTP {status}")),
     }
+}
+
+fn outage(cause: String) -> Reply {
+    Reply::Error(CallError::Outage(cause))
 }
 
 /// reqwest says what went wrong only in the innermost error.

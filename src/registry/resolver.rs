@@ -6,7 +6,7 @@ use schema_registry_converter::schema_registry_common::RawRegisteredSchema;
 
 use super::client::{CallError, Client, Submission};
 use super::{RegistryError, fetch};
-use crate::codec::{Answer, Codec, Definition, Kind, Layout, Link, Need, Question, Reading, SchemaId, Writing};
+use crate::codec::{Answer, Codec, Definition, Kind, Layout, Link, Need, Question, Reading, SchemaId, Side, Writing};
 use crate::plan::RegistrySettings;
 
 /// A registry's ids are positive 32-bit integers, so those from here on are free for rehearsals.
@@ -36,7 +36,7 @@ impl From<CallError> for RegistryError {
     fn from(error: CallError) -> Self {
         match error {
             CallError::Outage(cause) => RegistryError::Outage(cause),
-            CallError::Denied { status, message, .. } => {
+            CallError::Denied { status, message } => {
                 RegistryError::Refused(format!("the schema registry answers HTTP {status}: {message}"))
             }
         }
@@ -179,7 +179,7 @@ impl Registrar<'_> {
     fn without_imports(&self, definition: &Definition, subject: &str) -> Result<u32, RegistryError> {
         match self.respelled(definition, subject)? {
             Some(found) => id_of(&found),
-            None if self.may_add => Ok(FIRST_LOCAL_ID),
+            None if self.may_add && self.purpose == Purpose::Check => Ok(FIRST_LOCAL_ID),
             None => Err(not_registered(subject)),
         }
     }
@@ -203,7 +203,8 @@ impl Registrar<'_> {
                         .ok_or_else(|| RegistryError::Outage(format!("it has not stored {name} yet")))?,
                 );
             }
-            let Some(version) = found.and_then(|found| found.version) else { return Ok(None) };
+            let Some(found) = found else { return Ok(None) };
+            let version = found.version.ok_or_else(|| RegistryError::Outage("it answered without a version".into()))?;
             known.push(Link { name: name.clone(), subject: name.clone(), version });
         }
         Ok(Some([definition.links.clone(), named(&known, &definition.imported)].concat()))
@@ -236,7 +237,7 @@ impl Registrar<'_> {
     /// `None` if this is only a check, and it would be accepted.
     fn add(&self, schema: Submission<'_>) -> Result<Option<u32>, RegistryError> {
         let refused = |error| refused(schema.subject, error);
-        let denied = |status, message: &str| refused(CallError::Denied { status, code: 0, message: message.into() });
+        let denied = |status, message: &str| refused(CallError::Denied { status, message: message.into() });
         match self.purpose {
             _ if !self.may_add => Err(not_registered(schema.subject)),
             Purpose::Write => {
@@ -257,7 +258,7 @@ fn not_registered(subject: &str) -> RegistryError {
 }
 
 fn refused(subject: &str, error: CallError) -> RegistryError {
-    let CallError::Denied { status, message, .. } = error else { return error.into() };
+    let CallError::Denied { status, message } = error else { return error.into() };
     RegistryError::Refused(format!(
         "the registry refuses the schema for {subject} (HTTP {status}): {}.\n\
          Change the schema, or the subject's compatibility level.",
@@ -271,7 +272,9 @@ fn kind(codec: &Codec) -> Kind {
 }
 
 fn subject(codec: &Codec, record_name: Option<&str>) -> Result<String, RegistryError> {
-    codec.subject_for(record_name).ok_or_else(|| {
+    // A key is often a bare string, which has no name to go by.
+    let by_topic = || (codec.side == Side::Key).then(|| codec.topic_subject());
+    codec.subject_for(record_name).or_else(by_topic).ok_or_else(|| {
         RegistryError::Refused(format!(
             "the subject for {} goes by a record's name, and there is no schema with one.\n\
              Name a `schema` file that has a name or title, or give `subject` the subject's own name.",

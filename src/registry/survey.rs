@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Purpose, RegistryError, Resolver};
-use crate::codec::{Codec, Definition, Layout};
+use crate::codec::{Codec, Definition, Layout, Side};
 use crate::plan::{Action, Envelope, Plan, Stage};
 
 #[derive(Default)]
@@ -25,12 +25,12 @@ pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<Survey, RegistryError> {
                 let incoming = surveyor.latest(read)?;
                 for (written, is_own) in targets(stage, side) {
                     surveyor.latest(written)?;
-                    let carried = written.schema.is_none() && written.layout == read.layout && !is_own;
+                    let carried = written.carries_schema() && written.layout == read.layout && !is_own;
                     match (carried, &incoming) {
                         (false, _) if written.layout.is_framed() => {
                             surveyor.note(|resolver| resolver.target(written))?
                         }
-                        (true, Some(schema)) if written.register => {
+                        (true, Some(schema)) if written.register && written.side == Side::Value => {
                             let indexes = schema.indexes_of(read.message.as_deref()).unwrap_or_default();
                             surveyor.note(|resolver| resolver.writing(written, schema, indexes, None))?
                         }

@@ -149,7 +149,13 @@ impl<'a> Attempt<'a, '_> {
                     self.edit(draft, path, new)?;
                 }
             }
-            Action::Remove(paths) => paths.iter().try_for_each(|path| self.edit(draft, path, None))?,
+            Action::Remove(paths) => {
+                // The writer's bytes may hold the field even though the reader's schema does not show it.
+                if self.codecs.value.hides_fields() && draft.value.0.is_some() {
+                    draft.value.change(draft.value.value());
+                }
+                paths.iter().try_for_each(|path| self.edit(draft, path, None))?;
+            }
             Action::Key(template) => draft.key.change_key(self.build(template)?),
             Action::Headers(changes) => self.change_headers(changes, draft)?,
             Action::Tombstone(condition) => draft.deleted = condition.test(&mut self.frame)?,

@@ -60,6 +60,8 @@ impl<'a> Edit<'a, '_> {
             (Some(&Segment::Item(at)), Value::List(list)) if at < list.items.len() => {
                 self.items(list, at..at + 1, rest, depth)
             }
+            // Doing nothing about a forgotten `[*]` would let out what was to be removed.
+            (None | Some(Segment::Field(_)), Value::List(_)) if self.new.is_none() => self.children(value, path, depth),
             _ if self.new.is_none() => Ok(None),
             (Some(&Segment::Item(at)), Value::List(_)) => Err(EditError::NoItem(at)),
             (Some(Segment::Item(_) | Segment::EveryItem), _) => {

@@ -8,7 +8,7 @@ use super::schema_files;
 use super::yaml::Node;
 use crate::codec::{Codec, Codecs, Definition, Kind, Layout, Side, Subject};
 use crate::format::Format;
-use crate::format::schema::UnknownFields;
+use crate::format::schema::{Conversion, UnknownFields};
 use crate::plan::{DeadLetterPolicy, Envelope};
 
 static AVRO_ENVELOPE: LazyLock<Arc<Definition>> = LazyLock::new(|| {
@@ -48,12 +48,15 @@ pub fn target(reader: &mut Reader<'_>, fields: &Fields<'_>, source: &Codecs, top
     let register = fields.get("register").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(false);
     let unknown = fields.get("unknown_fields").and_then(|node| reader.choice(node, &keys::UNKNOWN_FIELDS));
     for (codec, source) in [&mut key, &mut value].into_iter().zip(source.both()) {
-        (codec.register, codec.unknown_fields) = (register, unknown.unwrap_or(UnknownFields::Error));
+        let base64 = !matches!(source.layout, Layout::Framed(Kind::Avro | Kind::Protobuf));
+        codec.conversion = Conversion { unknown_fields: unknown.unwrap_or(UnknownFields::Error), base64 };
+        codec.register = register;
         // A subject that is named outright is the values'.
         let is_named = matches!(subject, Subject::Named(_));
         codec.subject = if is_named && codec.side == Side::Key { Subject::Topic } else { subject.clone() };
         if let Some(node) = fields.get("subject")
             && fields.get(keys_of(codec.side)[1]).is_none()
+            && codec.side == Side::Value
             && codec.layout.is_framed()
             && codec.layout != source.layout
             && codec.subject_for(None).is_none()

@@ -25,7 +25,12 @@ fn brokers(reader: &mut Reader<'_>, node: &Node) -> String {
     let lists = reader.one_or_more(node).iter().filter_map(|node| {
         reader.parsed(node, "a broker's address", "write host:port, with commas between several", |list| {
             let addresses: Vec<_> = list.split(',').map(str::trim).collect();
-            let is_address = |address: &&str| !address.is_empty() && !address.contains(['@', ' ', '\0']);
+            let is_address = |address: &&str| {
+                let place = address.split_once("://").map_or(*address, |(_, place)| place);
+                let port =
+                    place.rsplit_once(':').filter(|_| !place.ends_with(']')).map(|(_, port)| port.parse::<u16>());
+                !place.is_empty() && !place.contains(['@', ' ', '/', '\0']) && port.is_none_or(|port| port.is_ok())
+            };
             addresses.iter().all(is_address).then(|| addresses.join(","))
         })
     });
@@ -35,6 +40,10 @@ fn brokers(reader: &mut Reader<'_>, node: &Node) -> String {
 fn properties(reader: &mut Reader<'_>, node: &Node) -> BTreeMap<String, String> {
     let mut properties = BTreeMap::new();
     for (key, value) in reader.mapping(node, "setting") {
+        if key.key().contains(['=', ' ']) {
+            reader.note(key, "this is not a setting's name", "write `name: value`, not `name=value`");
+            continue;
+        }
         let name = settings::canonical_name(key.key());
         let Some(mut text) = reader.text(value) else { continue };
         if settings::is_path(&name, &text) {

@@ -16,11 +16,19 @@ pub fn expression(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Op
     };
     let quoted = matches!(style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted);
     let as_text = || format!("for text, write `'\"{source}\"'`: YAML takes the outer quotes away");
-    if quoted && (source.is_empty() || is_bare_literal(source)) {
-        let message = format!("YAML's quotes do not make `{source}` text");
-        return reader.refuse(node, message, format!("{}; otherwise remove the quotes", as_text()));
+    if looks_like_text(source, quoted) {
+        let message = format!("`{source}` would be computed, not written as it stands");
+        return reader.refuse(node, message, format!("{}; for a number, use no quotes or leading zeros", as_text()));
+    }
+    let is_folded = style != ScalarStyle::Literal && reader.text[node.span.clone()].trim().contains('\n');
+    if is_folded && has_comment(source) {
+        let message = "YAML joins these lines, so the `//` comment would swallow the rest of the expression";
+        return reader.refuse(node, message, "write the expression after `|-`, which keeps its lines");
     }
     let errors = match scope.compile(if source == "~" { "null" } else { source }) {
+        Ok(program) if program.known_type() == Some("type") => {
+            return reader.refuse(node, format!("`{source}` is a type"), as_text());
+        }
         Ok(program) => return Some(program),
         Err(errors) => errors,
     };
@@ -28,8 +36,14 @@ pub fn expression(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Op
     for CompileError { span, message, help, unknown_name } in errors {
         let fix = if source.contains("${") {
             "variables are not filled into expressions; write `env.NAME`".to_owned()
-        } else if unknown_name.as_deref() == Some(source) && (quoted || help.is_none()) {
+        } else if unknown_name.as_deref() == Some(source)
+            && (quoted || source.starts_with(char::is_uppercase) || help.is_none())
+        {
             as_text()
+        } else if let Some(name) = unknown_name.as_ref().filter(|name| {
+            name.starts_with(char::is_uppercase) && !help.as_ref().is_some_and(|help| help.starts_with("did you"))
+        }) {
+            format!("for text, write `\"{name}\"`")
         } else if style == ScalarStyle::Plain && unknown_name.is_none() && after.trim_start().starts_with('#') {
             format!("YAML ends a value at ` #`; {QUOTE_IT}")
         } else {
@@ -40,11 +54,28 @@ pub fn expression(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Op
     None
 }
 
-/// `zip: "01234"` looks like text, and would be the number 1234.
-fn is_bare_literal(source: &str) -> bool {
-    matches!(source, "true" | "false" | "null")
-        || source.contains(|digit: char| digit.is_ascii_digit())
-            && source.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte))
+/// `zip: 01234` would be the number 1234, and `day: "2026-03-01"` the number 2022.
+fn looks_like_text(source: &str, quoted: bool) -> bool {
+    let unsigned = source.strip_prefix('-').unwrap_or(source);
+    let is_code = unsigned.starts_with(|first: char| first.is_ascii_digit())
+        && unsigned.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-./".contains(&byte));
+    let is_odd_number = matches!(unsigned.as_bytes(), [b'0', b'0'..=b'9', ..])
+        || unsigned.contains(['-', '/']) && !unsigned.contains(char::is_alphabetic);
+    if quoted { is_code || matches!(source, "" | "~" | "true" | "false" | "null") } else { is_code && is_odd_number }
+}
+
+fn has_comment(source: &str) -> bool {
+    let (mut quote, mut characters) = (None, source.chars().peekable());
+    while let Some(character) = characters.next() {
+        match (quote, character) {
+            (None, '/') if characters.peek() == Some(&'/') => return true,
+            (None, '"' | '\'') => quote = Some(character),
+            (Some(_), '\\') => _ = characters.next(),
+            (Some(open), _) if open == character => quote = None,
+            _ => {}
+        }
+    }
+    false
 }
 
 /// Where a part of an expression stands in the file. Quoting and folding add characters there,

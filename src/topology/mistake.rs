@@ -88,18 +88,30 @@ impl fmt::Display for Mistakes {
 
 /// Stars out passwords written into the file, byte for byte, since excerpts end up in logs.
 fn without_secrets(text: &str) -> String {
-    let setting = Regex::new(
-        r#"(?i)((?:\b(?:sasl|ssl)\.[\w.]*(?:pas|secret|pem|config|key)|passw|\btoken\b)[\w.]*["']?[ \t]*[:=][ \t]*)(.+)"#,
-    );
-    let hide = |found: &Captures<'_>| {
-        let is_variable = found[2].starts_with("${") && !found[2].contains(":-");
-        if is_variable { found[0].to_owned() } else { format!("{}{}", &found[1], "*".repeat(found[2].len())) }
-    };
-    let text = setting.expect("the pattern is fixed").replace_all(text, hide);
-    let in_url = Regex::new(r"(://[^\s:/@]*:)([^\s/]*)@").expect("the pattern is fixed");
-    in_url
-        .replace_all(&text, |found: &Captures<'_>| format!("{}{}@", &found[1], "*".repeat(found[2].len())))
-        .into_owned()
+    let pattern = |pattern| Regex::new(pattern).expect("the pattern is fixed");
+    let setting =
+        pattern(r#"(?i)(?:\b(?:sasl|ssl)\.[\w.]*(?:pas|secret|pem|config|key)|passw|\btoken\b)[\w.]*["']?[ \t]*[:=]"#);
+    let (in_address, variable) = (pattern(r"([\w.-]+:)([^\s/]\S*)@"), pattern(r"^\s*\$\{[\w:/.]+\}\s*$"));
+    let stars = |secret: &str| "*".repeat(secret.len());
+    // The indentation of a secret's key, for as long as its value may go on.
+    let mut open = None;
+    let lines = text.split('\n').map(|line| {
+        let indentation = line.len() - line.trim_start().len();
+        let continues = open.is_some_and(|key| indentation > key);
+        open.take_if(|_| !continues && indentation < line.len());
+        let start = if continues { Some(indentation) } else { setting.find(line).map(|key| key.end()) };
+        let shown = match start.filter(|&start| !variable.is_match(&line[start..])) {
+            Some(start) => {
+                open.get_or_insert(indentation);
+                format!("{}{}", &line[..start], stars(&line[start..]))
+            }
+            None => line.to_owned(),
+        };
+        in_address
+            .replace_all(&shown, |found: &Captures<'_>| format!("{}{}@", &found[1], stars(&found[2])))
+            .into_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 /// The candidate that `word` is most likely a misspelling of.

@@ -50,7 +50,7 @@ pub type Environment = Arc<BTreeMap<String, String>>;
 
 /// `path` names the file in messages, and anchors the paths inside it.
 pub fn compile(text: &str, path: &Path, env: Environment, reach: Reach, latest: &Latest) -> Result<Plan, Mistakes> {
-    let text = text.replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut reader = Reader::new(&text, path.parent().unwrap_or(Path::new("")), env, latest);
     let plan = yaml::parse(&text, &mut reader.mistakes).and_then(|root| read_plan(&mut reader, &root, reach));
     match plan {

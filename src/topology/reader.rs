@@ -158,7 +158,7 @@ impl<'f> Reader<'f> {
 
     pub fn topic(&mut self, node: &Node) -> Option<String> {
         self.parsed(node, "a topic's name", "use up to 249 letters, digits, `.`, `-` and `_`", |name| {
-            (is_identifier(name, 249) && name != "." && name != "..").then(|| name.to_owned())
+            (is_identifier(name, 249) && ![".", "..", "null"].contains(&name)).then(|| name.to_owned())
         })
     }
 

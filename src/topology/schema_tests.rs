@@ -10,7 +10,8 @@ const ORDER: &str = r#"{"type": "record", "name": "Order", "fields": [
   {"name": "items", "type": {"type": "array", "items":
     {"type": "record", "name": "Item", "fields": [{"name": "qty", "type": "int"}]}}}]}"#;
 
-const FILES: [(&str, &str); 6] = [
+const FILES: [(&str, &str); 7] = [
+    ("maybe.proto", "syntax = \"proto3\"; message Order { string order_id = 1; optional string note = 2; }"),
     ("order.avsc", ORDER),
     ("broken.avsc", r#"{"type": "record", "name": "A", "fields": [{"name": "a", "type": "int", "default": "x"}]}"#),
     ("order.proto", "syntax = \"proto3\"; message First {} message Order { string order_id = 1; }"),
@@ -96,6 +97,8 @@ fn the_output_is_held_against_the_targets_schema() {
     ] {
         assert_mistakes(REGISTRY, &format!("{FROM_ORDERS}, steps: [{steps}], to: {{topic: out{more}}}"), expected);
     }
+    let may_be_absent = "from: {topic: in, format: protobuf, schema: maybe.proto}, to: {topic: out, schema: order.proto, message: Order}";
+    assert_mistakes(REGISTRY, may_be_absent, &[]);
     let to_protobuf = "to: {topic: out, format: protobuf, schema: order.proto, message: Order}";
     assert_mistakes(REGISTRY, &format!("from: in, steps: [map: {{orderId: key}}], {to_protobuf}"), &[]);
 }

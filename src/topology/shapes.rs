@@ -7,6 +7,7 @@ use super::mistake::closest;
 use super::reader::Reader;
 use super::yaml::Node;
 use crate::codec::{Codec, Definition, Kind, Layout};
+use crate::format::Format;
 use crate::format::schema::UnknownFields;
 use crate::plan::{Path, Segment, Template};
 use crate::value::shape::{Field, Fields, Shape};
@@ -16,6 +17,9 @@ pub type Latest = BTreeMap<String, Arc<Definition>>;
 
 /// Of a codec's own schema, or else of its subject's latest.
 pub fn of_codec(codec: &Codec, latest: &Latest) -> Shape {
+    if matches!(codec.layout, Layout::Plain(Format::Text | Format::Bytes)) {
+        return Shape::Scalar;
+    }
     let registered =
         || latest.get(&codec.subject_for(None)?).filter(|found| codec.layout == Layout::Framed(found.kind()));
     codec.schema.as_ref().or_else(registered).map(|schema| schema.shape(codec.message.as_deref())).unwrap_or_default()
@@ -56,7 +60,7 @@ fn descend(shape: &Shape, parents: &[Segment], last: &str, new: Option<&Shape>) 
         }
         Some(_) => None,
     };
-    fields.known.extend(child.map(|shape| Field { name: name.to_owned(), shape, required: false }));
+    fields.known.extend(child.map(|shape| Field { name: name.to_owned(), shape, required: false, always: true }));
     Shape::Record(Arc::new(fields))
 }
 
@@ -95,7 +99,7 @@ impl Comparison<'_, '_> {
         for field in &written.known {
             if let Some(expected) = expected.get(&self.spelling(&field.name)) {
                 self.compare(&field.shape, &expected.shape, &format!("{path}{}.", field.name));
-            } else if !schema.open && self.codec.unknown_fields == UnknownFields::Error {
+            } else if field.always && !schema.open && self.codec.conversion.unknown_fields == UnknownFields::Error {
                 let unset = schema.known.iter().filter(|field| !given.contains(&self.spelling(&field.name)));
                 let meant = closest(&field.name, unset.map(|field| field.name.as_str()));
                 let fix = meant.map_or("remove it, or set `unknown_fields: drop`".into(), |name| {

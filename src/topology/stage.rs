@@ -38,7 +38,7 @@ impl Builder {
         let (node, topic) = topic?;
         for (side, own) in own.into_iter().enumerate() {
             let (codec, source) = (codecs.both()[side], self.source.both()[side]);
-            let carried = codec.schema.is_none() && codec.layout == source.layout && own.is_none();
+            let carried = codec.carries_schema() && codec.layout == source.layout && own.is_none();
             let schema =
                 if carried { self.source_shapes[side].clone() } else { shapes::of_codec(codec, reader.latest) };
             let written = own.unwrap_or_else(|| self.scope.shape([self.key, self.value][side]).clone());

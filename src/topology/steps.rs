@@ -54,6 +54,13 @@ fn follow_shapes(stage: &mut Builder, kind: &str, action: Option<&Action>) {
 
 fn action(reader: &mut Reader<'_>, stage: &mut Builder, kind: &str, body: &Node) -> Option<Action> {
     let scope = &mut stage.scope;
+    if matches!(kind, "set" | "remove") && matches!(scope.shape(stage.value), Shape::Scalar) {
+        reader.note(
+            body,
+            "the value has no fields here",
+            "read it as `json`, or `map` it with `parseJson(value)` first",
+        );
+    }
     match kind {
         "filter" => condition(reader, scope, body).map(Action::Filter),
         "require" => require(reader, scope, body),
@@ -119,7 +126,12 @@ fn path(reader: &mut Reader<'_>, node: &Node) -> Option<Path> {
         return reader.refuse(node, "expected a field's path", "put a path with `[*]` or `**` in quotes");
     };
     // Left alone, `remove: value.card` would quietly remove nothing.
-    if let Some(rest) = text.strip_prefix("value.") {
+    if reader.text[node.span.clone()].trim().contains('\n') {
+        return reader.refuse(node, "these lines are read as one path", "start each path with `- `");
+    }
+    let root =
+        ["value", "$"].into_iter().find_map(|root| text.strip_prefix(root).filter(|rest| rest.starts_with(['.', '['])));
+    if let Some(rest) = root.map(|rest| rest.trim_start_matches('.')) {
         let fix = format!("write `{rest}`; for a field that is itself named value, write \"`value`.{rest}\"");
         return reader.refuse(node, "a path starts inside the value", fix);
     }

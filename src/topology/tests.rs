@@ -64,6 +64,17 @@ fn where_yaml_bites_an_expression_the_fix_is_given() {
         ("filter: value.tag == \"a #b\"", &["ends a value at ` #`"]),
         ("filter: value.x == ${SET}", &["env.NAME"]),
         ("filter: '\"yes\"'", &["must be a bool"]),
+        ("key:\n          value.a ? 1 : 2", &["read as a key", "`a ? b : c`"]),
+        ("filter: >-\n          value.a // why\n          && value.b", &["would swallow", "`|-`"]),
+        ("map: {<<: {a: 1}}", &["merge keys"]),
+        ("map: {day: 2026-03-01}", &["'\"2026-03-01\"'"]),
+        ("map: {zip: 01234}", &["'\"01234\"'"]),
+        ("map: {half: \"1/2\"}", &["'\"1/2\"'"]),
+        ("map: {kind: \"list\"}", &["is a type", "'\"list\"'"]),
+        ("filter: value.status == PAID", &["write `\"PAID\"`"]),
+        ("remove: $.card", &["write `card`"]),
+        ("remove: a.?b", &["leave out the `?`"]),
+        ("remove:\n          - card\n            email", &["read as one path"]),
         ("filter:", &["the expression is missing"]),
         ("remove: value.card", &["write `card`"]),
         ("let: {key: 1}", &["`key` is taken"]),
@@ -97,6 +108,9 @@ fn settings_that_cannot_work_are_refused() {
         ("kafka: {producer: {request.required.acks: 1}}\n", "`acks` cannot be set"),
         ("kafka: {producer: {partitioner: random}}\n", "reorder"),
         ("kafka: {properties: {linger: 1}}\n", "librdkafka refuses `linger`"),
+        ("  b: {from: {topic: x, format: text}, steps: [remove: card], to: y}\n", "no fields here"),
+        ("  b: {from: x, to: null}\n", "a topic's name"),
+        ("kafka: {brokers: 'host:99999'}\n", "host:port"),
         ("---\nname: u\n", "a second YAML document"),
     ] {
         assert_one_mistake(&format!("{STAGE}{more}"), &[words]);
@@ -106,7 +120,14 @@ fn settings_that_cannot_work_are_refused() {
 
 #[test]
 fn a_password_is_kept_out_of_the_excerpt() {
-    for line in ["sasl.pasword: hunter2", "sasl.password: hunter2: é", "sasl.password: ${NO:-hunter2"] {
+    for line in [
+        "sasl.pasword: hunter2",
+        "sasl.password: hunter2: é",
+        "sasl.password: ${NO:-hunter2",
+        "sasl.password:\n      ${hunter2",
+        "sasl.password=hunter2: x",
+        "sasl.pas: ${A}\n  brokers: me:hunter2/x@host:1",
+    ] {
         let shown = load(&format!("{STAGE}kafka:\n  properties:\n    {line}\n")).unwrap_err().to_string();
         assert!(shown.contains("sasl.pas") && !shown.contains("hunter2"), "{shown}");
     }
@@ -186,4 +207,16 @@ fn the_schema_takes_the_short_and_long_forms_and_no_unknown_key() {
     });
     assert!(schema.is_valid(&file(long)) && schema.is_valid(&file(serde_json::json!({"from": "a", "to": "b"}))));
     assert!(!schema.is_valid(&file(serde_json::json!({"from": "a", "too": "b"}))));
+}
+
+#[test]
+fn numbers_and_comments_that_mean_what_they_show_are_taken() {
+    let steps = "      - map: [0, -7, 0.5, 1e-3, 0x1F, 10 - 3, 10 / 2]
+      - filter: |-
+          value.a // why
+          && value.b
+      - filter: >-
+          value.url ==
+          'http://a'";
+    load(&format!("{STAGE}    steps:\n{steps}")).unwrap();
 }

@@ -11,7 +11,8 @@ const MAX_DEPTH: usize = 64;
 const MAX_WEIGHT: usize = 8 << 20;
 const NODE_WEIGHT: usize = 64;
 
-pub const QUOTE_IT: &str = "if this is an expression, put all of it in single quotes, or on its own line after `>-`";
+const TERNARY: &str = "YAML reads the `: ` of `a ? b : c` as a new key; put the whole expression in single quotes";
+pub const QUOTE_IT: &str = "put the whole value in single quotes, or on its own lines after `|-`";
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -180,6 +181,18 @@ impl<'t> Builder<'t, '_> {
                 self.mistakes.push(Mistake::new(&key.span, "inside `{…}`, YAML ends a value at a comma", fix));
                 return Kind::Broken;
             }
+            if let Kind::Scalar(name, ScalarStyle::Plain) = &key.kind
+                && (name.contains(" ? ") || name == "<<")
+            {
+                let (message, fix) = match name.as_str() {
+                    "<<" => {
+                        ("merge keys are not supported", "write the keys out, or use an alias for the whole mapping")
+                    }
+                    _ => ("this expression is read as a key and its value", TERNARY),
+                };
+                self.mistakes.push(Mistake::new(&key.span, message, fix));
+                return Kind::Broken;
+            }
             if value.is_blank() {
                 value.span = key.span.clone();
             }
@@ -210,7 +223,7 @@ impl<'t> Builder<'t, '_> {
         let line = self.text[self.text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
         let value = line.split_once(": ").map_or("", |(_, value)| value.trim_start());
         let fix = if value.contains('?') && value.contains(": ") {
-            "YAML reads the `: ` of `a ? b : c` as a new key; put the whole expression in single quotes"
+            TERNARY
         } else if value.starts_with(['"', '\'', '[', '{', '!', '*', '&', '%', '@', '`']) || value.contains(": ") {
             QUOTE_IT
         } else if line[..line.len() - line.trim_start().len()].contains('\t') {

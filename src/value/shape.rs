@@ -29,12 +29,15 @@ pub struct Field {
     pub shape: Shape,
     /// Whether encoding fails without it.
     pub required: bool,
+    /// Whether every decoded value has it.
+    pub always: bool,
 }
 
 impl Shape {
     /// Of a map that a topology builds, with exactly these fields.
     pub fn built(fields: impl IntoIterator<Item = (String, Shape)>) -> Shape {
-        let known = fields.into_iter().map(|(name, shape)| Field { name, shape, required: false }).collect();
+        let known =
+            fields.into_iter().map(|(name, shape)| Field { name, shape, required: false, always: true }).collect();
         Shape::Record(Arc::new(Fields { known, open: false }))
     }
 

@@ -90,3 +90,32 @@ fn the_schema_in_the_repository_is_the_one_printed() {
         "run `onceflow schema > schemas/topology.schema.json`"
     );
 }
+
+#[test]
+fn no_conversion_between_schemas_changes_what_a_value_means() {
+    let project = Project::offline("");
+    let convert = |from: Value, to: (&str, String), input: &str| {
+        let record = |of| json!({"type": "record", "name": "R", "fields": [{"name": "v", "type": of}]}).to_string();
+        project.write("in.avsc", record(from));
+        project.write("out", if to.0 == "avro" { record(to.1.parse().unwrap()) } else { to.1 });
+        let stage = format!(
+            "from: {{topic: a, format: avro, schema: in.avsc}}, to: {{topic: b, format: {}, schema: out}}",
+            to.0
+        );
+        project.write("topology.yaml", format!("name: t\nstages: {{s: {{{stage}}}}}"));
+        let printed = project.run_with_stdin("try topology.yaml", format!("{{\"v\":{input}}}")).succeeded().stdout;
+        serde_json::from_str::<Value>(&printed).unwrap()
+    };
+    let time = |unit: &str| json!({"type": "long", "logicalType": format!("timestamp-{unit}")});
+    let year_10000 = "253402300800000";
+    assert_eq!(convert(time("millis"), ("avro", time("micros").to_string()), year_10000)["outcome"], "dead_letter");
+    let kept = convert(time("millis"), ("avro", time("millis").to_string()), year_10000);
+    assert_eq!([&kept["outcome"], &kept["value"]["v"]], ["delivered", "253402300800000 timestamp-millis"]);
+
+    for bytes in
+        [("avro", "\"bytes\"".to_owned()), ("protobuf", "syntax = 'proto3'; message R { bytes v = 1; }".to_owned())]
+    {
+        let line = convert(json!("string"), bytes, "\"ORD12345\"");
+        assert!(line["error"]["message"].as_str().unwrap().contains("bytes()"), "{line}");
+    }
+}

@@ -449,3 +449,53 @@ fn a_field_that_only_protobuf_can_carry_is_kept_there_and_lost_elsewhere_only_on
     assert_eq!(values(stage.outputs()), [framed(id, b"\0\x08\x07\x10\x02"), br#"{"n":7}"#.to_vec()]);
     assert!(matches!(&causes(&stage)[..], [cause] if cause.contains("unknown_fields: drop")));
 }
+
+#[test]
+fn only_the_registrys_own_no_from_every_url_makes_an_id_unknown() {
+    let (behind, proxy) = (Gate::new(Registry::shared()), Gate::new(Registry::shared()));
+    let (stage, id) = stage(1, &proxy.url, FROM_AVRO);
+    stage.send([avro(id, &[1])]);
+    let (tail, path) = (format!("tail topology.yaml {}", stage.input), format!("/schemas/ids/{id}"));
+    proxy.answer(&path, 404, "<html>no backend</html>");
+    stage.project.run(&tail).exited_with(1).saying("cannot be used");
+
+    behind.answer(&path, 404, r#"{"error_code":40403,"message":"Schema not found"}"#);
+    configure(&stage, &format!("['{}', '{}']", behind.url, Registry::shared().url), FROM_AVRO);
+    assert_eq!(lines(&stage.project.run(&tail).succeeded().stdout)[0]["value"], json!({"n": 1}));
+}
+
+#[test]
+fn a_readers_schema_neither_hides_a_field_from_remove_nor_moves_a_union() {
+    let body = "from: {topic: '${IN}', format: avro, schema: in.avsc}\nsteps: [remove: secret, set: {n: 2}]";
+    let (stage, narrow) = stage(1, &Registry::shared().url, &body.replace(", set: {n: 2}", ""));
+    stage.project.write("in.avsc", longs(&stage.name, &["n"]));
+    stage.send([avro(register(&format!("{}-value", stage.input), &longs(&stage.name, &["n", "secret"])), &[1, 9])]);
+    stage.drain().succeeded();
+
+    let fields = json!([{"name": "n", "type": "long"}, {"name": "u", "type": ["int", "long"]}]);
+    let with_union = json!({"type": "record", "name": "WithUnion", "fields": fields});
+    let id = register(&unique("union"), &with_union.to_string());
+    stage.project.write("in.avsc", format!("{with_union:#}"));
+    configure(&stage, &Registry::shared().url, body);
+    // 5 in the second branch.
+    stage.send([avro(id, &[1, 1, 5])]);
+    stage.drain().succeeded();
+    assert_eq!(values(stage.outputs()), values(vec![avro(narrow, &[1]), avro(id, &[2, 1, 5])]));
+}
+
+#[test]
+fn a_named_subject_gives_the_schema_and_an_untouched_key_keeps_its_bytes() {
+    let (stage, id) = stage(1, "", "");
+    let (subject, text_id) = (unique("named"), register(&unique("key"), r#""string""#));
+    let named_id = register(&subject, &longs(&subject, &["n"]));
+    let steps = "steps: [emit: {topic: '${OUT}', subject: record, register: true}]";
+    let body = format!(
+        "from: {{topic: '${{IN}}', format: avro, key_format: avro}}\n{steps}\nto: {{topic: '${{OUT}}', subject: {subject}}}"
+    );
+    configure(&stage, &Registry::shared().url, &body);
+    let key = framed(text_id, b"\x02k");
+    stage.send([Record::new(&key, framed(id, &datum(&[1])))]);
+    stage.drain().succeeded();
+    assert!(stage.outputs().iter().all(|record| record.key.as_ref() == Some(&key)));
+    assert_eq!(values(stage.outputs()), values(vec![avro(id, &[1]), avro(named_id, &[1])]));
+}

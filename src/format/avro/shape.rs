@@ -45,9 +45,12 @@ impl Shapes<'_> {
                 name: field.name.to_string(),
                 shape: inner(field.of),
                 required: schema.requires(field),
+                always: true,
             }))),
             Kind::Duration => record(
-                DURATION_PARTS.map(|name| Field { name: name.into(), shape: Shape::Scalar, required: true }).into(),
+                DURATION_PARTS
+                    .map(|name| Field { name: name.into(), shape: Shape::Scalar, required: true, always: true })
+                    .into(),
             ),
             _ => Shape::Scalar,
         };

@@ -33,7 +33,7 @@ impl Temporal {
         matches!((self.meaning, self.unit_nanos), (Meaning::Date, _) | (Meaning::TimeOfDay, MILLIS))
     }
 
-    /// `None` for a count that has no spelling, and so stays a number.
+    /// `None` for a count that is outside the calendar.
     #[inline]
     pub fn instant(self, count: i64) -> Option<Timestamp> {
         let nanos = i128::from(count) * i128::from(self.unit_nanos);
@@ -45,7 +45,8 @@ impl Temporal {
         match self.instant(count) {
             Some(instant) if self.meaning == Meaning::Instant => *slot = Value::Timestamp(instant),
             Some(instant) => *slot = Value::String(self.spell(instant, arena)),
-            None => *slot = Value::Int(count),
+            // As a bare number, another type would take it in its own unit.
+            None => *slot = Value::String(bumpalo::format!(in arena, "{} {}", count, self).into_bump_str()),
         }
     }
 
@@ -69,6 +70,12 @@ impl Temporal {
     }
 
     pub fn count_of_text(self, text: &str) -> Result<i64, FormatError> {
+        if let Some((count, _)) = text.split_once(' ').filter(|(_, of)| *of == self.to_string())
+            && let Some(count) =
+                count.parse::<i64>().ok().filter(|&count| !self.is_int() || i32::try_from(count).is_ok())
+        {
+            return Ok(count);
+        }
         let (nanos, example) = match self.meaning {
             Meaning::Date => (date(text), "2022-01-08"),
             Meaning::TimeOfDay => (time(text), "10:30:00"),

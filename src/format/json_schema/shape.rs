@@ -92,10 +92,16 @@ impl<'d> Shapes<'d> {
         let mut known = Vec::new();
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
             let shape = self.of(property, scope, depth);
-            known.push(Field { name: name.clone(), shape, required: required.contains(&name.as_str()) });
+            let required = required.contains(&name.as_str());
+            known.push(Field { name: name.clone(), shape, required, always: required });
         }
         let undescribed = required.iter().filter(|&&name| schema["properties"].get(name).is_none());
-        known.extend(undescribed.map(|&name| Field { name: name.to_owned(), shape: Shape::Unknown, required: true }));
+        known.extend(undescribed.map(|&name| Field {
+            name: name.to_owned(),
+            shape: Shape::Unknown,
+            required: true,
+            always: true,
+        }));
         if known.is_empty() && others.is_object() && !has_patterns {
             return Shape::Map(Arc::new(self.of(others, scope, depth)));
         }

@@ -10,7 +10,7 @@ use super::types::{Enum, Field, Kind, Label, Message, Types};
 use super::well_known::WellKnown;
 use super::wire::{OpenLength, put_tag, take_field};
 use crate::format::FormatError;
-use crate::format::schema::UnknownFields;
+use crate::format::schema::{Conversion, TEXT_FOR_BYTES, UnknownFields};
 use crate::limits;
 use crate::value::{Map, Origin, Typed, Value};
 
@@ -18,10 +18,10 @@ pub fn encode(
     types: &Types,
     message: usize,
     value: Value<'_>,
-    unknown: UnknownFields,
+    conversion: Conversion,
     out: &mut Vec<u8>,
 ) -> Result<(), FormatError> {
-    Encoder { types, unknown, start: out.len(), out, elements: 0 }.message(message, content(value), 0)
+    Encoder { types, conversion, start: out.len(), out, elements: 0 }.message(message, content(value), 0)
 }
 
 /// The message that a map was decoded from, whether or not it was edited since.
@@ -41,7 +41,7 @@ type SetField<'a> = (usize, Value<'a>);
 
 struct Encoder<'e> {
     types: &'e Types,
-    unknown: UnknownFields,
+    conversion: Conversion,
     out: &'e mut Vec<u8>,
     start: usize,
     /// Defaults take no bytes, so the size alone does not bound the work.
@@ -153,7 +153,7 @@ impl Encoder<'_> {
     }
 
     fn may_drop(&self, cause: impl FnOnce() -> String) -> Result<(), FormatError> {
-        match self.unknown {
+        match self.conversion.unknown_fields {
             UnknownFields::Drop => Ok(()),
             UnknownFields::Error => {
                 Err(FormatError::new(format!("{}; `unknown_fields: drop` leaves such fields out", cause())))
@@ -237,6 +237,9 @@ impl Encoder<'_> {
 
     fn one(&mut self, kind: Kind, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
         match kind {
+            Kind::Scalar(Scalar::Bytes) if !self.conversion.base64 && matches!(value, Value::String(_)) => {
+                return Err(FormatError::new(TEXT_FOR_BYTES));
+            }
             Kind::Scalar(scalar) => scalar.write(value, self.out)?,
             Kind::Enum(at) => Scalar::Int32.write(enum_number(&self.types.enums[at], value)?, self.out)?,
             Kind::Group(message) => self.message(message, value, depth)?,

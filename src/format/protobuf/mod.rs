@@ -19,7 +19,7 @@ use bumpalo::Bump;
 pub use indexes::{read_indexes, write_indexes};
 
 use crate::format::FormatError;
-use crate::format::schema::{Reference, SchemaError, UnknownFields};
+use crate::format::schema::{Conversion, Reference, SchemaError};
 use crate::value::Value;
 use crate::value::shape::Shape;
 use types::Types;
@@ -88,10 +88,10 @@ impl Schema {
         &self,
         indexes: &[i32],
         value: Value<'_>,
-        unknown: UnknownFields,
+        conversion: impl Into<Conversion>,
         out: &mut Vec<u8>,
     ) -> Result<(), FormatError> {
-        encode::encode(&self.types, self.message_at(indexes)?, value, unknown, out)
+        encode::encode(&self.types, self.message_at(indexes)?, value, conversion.into(), out)
     }
 
     fn message_at(&self, indexes: &[i32]) -> Result<usize, FormatError> {

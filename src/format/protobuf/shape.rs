@@ -47,6 +47,11 @@ impl Shapes<'_> {
             Label::Repeated | Label::Packed => Shape::List(Arc::new(one)),
             Label::Map(_) => Shape::Map(Arc::new(one)),
         };
-        shape::Field { name: field.name.clone(), shape, required: field.label == Label::Required }
+        shape::Field {
+            name: field.name.clone(),
+            shape,
+            required: field.label == Label::Required,
+            always: field.label != Label::Optional,
+        }
     }
 }

@@ -41,6 +41,7 @@ fn the_fields_of_one_set_see_the_record_before_it() {
 fn remove_reaches_any_depth_and_minds_no_missing_path() {
     let value = r#"{"email":1,"a":[{"email":2,"b":{"email":3,"email":4}},[{"email":5}]],"c":6}"#;
     assert_eq!(value_after("remove: ['**.email', no.such.path, c.d]", value), r#"{"a":[{"b":{}},[{}]],"c":6}"#);
+    assert_eq!(value_after("remove: a.note", r#"{"a":[{"note":1},2]}"#), r#"{"a":[{},2]}"#);
     assert_eq!(value_after("remove: nothing", " [1] "), " [1] ");
 }
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::dev::Dev;
 use super::http::{Reply, Request};
+use super::wait_until;
 
 #[derive(Deserialize)]
 pub struct Registry {
@@ -38,7 +39,16 @@ impl Registry {
             .map(|(name, subject, version)| json!({"name": name, "subject": subject, "version": version}))
             .collect();
         let schema = json!({"schemaType": kind, "schema": text, "references": references});
-        accepted::<Registered>(self.call("POST", &versions_path(subject), schema.to_string())).id
+        // Its in-memory database answers 500 when two registrations collide.
+        let post = || self.call("POST", &versions_path(subject), schema.to_string());
+        let mut reply = post();
+        wait_until("the registry stores the schema", || {
+            if reply.status == 500 {
+                reply = post();
+            }
+            reply.status != 500
+        });
+        accepted::<Registered>(reply).id
     }
 
     /// Empty if there is no such subject.

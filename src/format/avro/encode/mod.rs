@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use super::schema::{Field, FieldDefault, Kind, Record, Schema, TypeId, Union};
 use super::wire::{self, Cursor};
 use crate::format::FormatError;
-use crate::format::schema::UnknownFields;
+use crate::format::schema::{Conversion, UnknownFields};
 use crate::limits;
 use crate::value::{Entry, List, Map, Member, Origin, Value};
 
@@ -18,9 +18,15 @@ const MAX_DETOURS: usize = 10 * limits::ELEMENTS;
 
 impl Schema {
     /// Appends the bare datum. After an error, `out` may end in a partial one.
-    pub fn encode(&self, value: Value<'_>, unknown: UnknownFields, out: &mut Vec<u8>) -> Result<(), FormatError> {
+    pub fn encode(
+        &self,
+        value: Value<'_>,
+        conversion: impl Into<Conversion>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), FormatError> {
+        let Conversion { unknown_fields, base64 } = conversion.into();
         let start = out.len();
-        let leeway = match unknown {
+        let leeway = match unknown_fields {
             UnknownFields::Error => Leeway::Convert,
             UnknownFields::Drop => Leeway::Drop,
         };
@@ -29,6 +35,7 @@ impl Schema {
             out,
             start,
             leeway,
+            base64,
             depth: 0,
             elements: 0,
             detours: 0,
@@ -60,6 +67,7 @@ struct Writer<'w> {
     out: &'w mut Vec<u8>,
     start: usize,
     leeway: Leeway,
+    base64: bool,
     depth: usize,
     elements: usize,
     detours: usize,

@@ -10,6 +10,7 @@ use crate::format::avro::schema::{DURATION_PARTS, Kind, Type, TypeId};
 use crate::format::avro::temporal::{MILLIS, Meaning, Temporal};
 use crate::format::avro::wire::{self, Size};
 use crate::format::avro::{decimal, float};
+use crate::format::schema::TEXT_FOR_BYTES;
 use crate::value::{Map, Value};
 
 /// Ranks below this are exact: the type decodes to the value's own kind.
@@ -102,6 +103,7 @@ impl Writer<'_> {
             }
             (Kind::BigDecimal, _) => with_digits(value, |digits| decimal::write_big(out, digits))?,
             (Kind::Bytes(size), Value::Bytes(bytes) | Value::NotText(bytes)) => wire::put_sized(out, *size, bytes)?,
+            (Kind::Bytes(_), Value::String(_)) if !self.base64 => return Err(FormatError::new(TEXT_FOR_BYTES)),
             (Kind::Bytes(size), Value::String(text)) => {
                 let bytes = BASE64_STANDARD.decode(text);
                 let bytes = bytes.map_err(|_| FormatError::new("it is not base64; convert text with bytes()"))?;

@@ -31,7 +31,7 @@ fn their_value(schema: &TheirSchema, mut datum: &[u8]) -> Theirs {
 
 pub fn agree(ours: Value<'_>, theirs: &Theirs) -> bool {
     let counts = |count: i64, unit: i128, (before, after): (&str, &str)| match ours {
-        Value::Int(number) => number == count,
+        Value::String(text) if text.contains(' ') => text.starts_with(&format!("{count} ")),
         Value::Timestamp(instant) => instant.as_nanos() == i128::from(count) * unit,
         Value::String(text) => {
             Timestamp::parse(&format!("{before}{text}{after}")).map(Timestamp::as_nanos)

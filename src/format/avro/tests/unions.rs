@@ -70,7 +70,7 @@ fn nested_unions_do_not_backtrack_exponentially() {
 #[test]
 fn a_date_too_late_to_spell_does_not_become_a_timestamp() {
     let union = format!("[{},{}]", logical("long", "timestamp-millis"), logical("int", "date"));
-    assert_eq!(through(&union, "500000000").unwrap(), "500000000");
+    assert_eq!(through(&union, "500000000").unwrap(), r#""500000000 date""#);
 }
 
 #[test]
