@@ -129,7 +129,7 @@ fn a_password_is_kept_out_of_the_excerpt() {
         "sasl.pas: ${A}\n  brokers: me:hunter2/x@host:1",
     ] {
         let shown = load(&format!("{STAGE}kafka:\n  properties:\n    {line}\n")).unwrap_err().to_string();
-        assert!(shown.contains("sasl.pas") && !shown.contains("hunter2"), "{shown}");
+        assert!(shown.contains("****") && !shown.contains("hunter2"), "{shown}");
     }
 }
 
