@@ -142,7 +142,7 @@ impl Effects {
         self.push(Address { output: Output::CONTROL, partition: Some(0), timestamp: None }, key, value, []);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Written<'_> {
         let Packed { address, key, value, headers } = &self.records[index];
         let headers = &self.headers[headers.start as usize..headers.end as usize];

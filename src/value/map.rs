@@ -138,7 +138,7 @@ fn same(a: &[u8], b: &[u8]) -> bool {
 }
 
 /// Compares keys in full only when a one-word filter says that they may be equal.
-#[inline]
+#[inline(always)]
 fn has_repeats(entries: &[Entry<'_>]) -> bool {
     let mut seen = 0u64;
     entries.iter().enumerate().any(|(at, entry)| {
@@ -149,7 +149,11 @@ fn has_repeats(entries: &[Entry<'_>]) -> bool {
         let bit = 1 << (hash % 64);
         let suspect = seen & bit != 0;
         seen |= bit;
-        suspect && entries[..at].iter().any(|earlier| order(&earlier.key, &entry.key).is_eq())
+        suspect
+            && entries[..at].iter().any(|earlier| match entry.key {
+                Value::String(name) => earlier.is_named(name),
+                _ => order(&earlier.key, &entry.key).is_eq(),
+            })
     })
 }
 

@@ -95,19 +95,33 @@ impl<'a> Parser<'a> {
     fn value(&mut self, depth: usize, put: impl FnOnce(&mut Self, Value<'a>)) -> Result<(), Fault> {
         // Each arm stores its own value. One that all of them returned would be copied in pieces, which stalls.
         match self.next_token() {
-            b'"' => self.string().map(|text| put(self, Value::String(text))),
+            b'"' => {
+                let text = self.string()?;
+                put(self, Value::String(text));
+            }
             b'-' | b'0'..=b'9' => {
                 let start = self.at;
-                match self.short_integer()? {
-                    Some(number) => put(self, Value::Int(number)),
-                    None => self.long_number(start).map(|number| put(self, number))?,
+                if let Some(number) = self.short_integer()? {
+                    put(self, Value::Int(number));
+                } else {
+                    let number = self.long_number(start)?;
+                    put(self, number);
                 }
-                Ok(())
             }
-            b'{' => self.object(depth + 1).map(|map| put(self, Value::Map(map))),
-            b'[' => self.array(depth + 1).map(|list| put(self, Value::List(list))),
-            _ => self.word().map(|word| put(self, word)),
+            b'{' => {
+                let map = self.object(depth + 1)?;
+                put(self, Value::Map(map));
+            }
+            b'[' => {
+                let list = self.array(depth + 1)?;
+                put(self, Value::List(list));
+            }
+            _ => {
+                let word = self.word()?;
+                put(self, word);
+            }
         }
+        Ok(())
     }
 
     #[inline(never)]
@@ -133,7 +147,11 @@ impl<'a> Parser<'a> {
                 return Err(Fault::Colon);
             }
             self.at += 1;
-            self.value(depth, |parser, value| parser.entries.push(Entry::field(name, value)))?;
+            self.value(
+                depth,
+                #[inline(always)]
+                |parser, value| parser.entries.push(Entry::field(name, value)),
+            )?;
             more = self.separator(b'}')?;
             if let Some(entry) = self.entries.last_mut() {
                 entry.member = Member::Kept { start: (start - open) as u32, end: (self.at - 1 - open) as u32 };
@@ -149,7 +167,11 @@ impl<'a> Parser<'a> {
         let (open, first) = (self.at, self.items.len());
         let mut more = self.enter(depth, b']')?;
         while more {
-            self.value(depth, |parser, item| parser.items.push(item))?;
+            self.value(
+                depth,
+                #[inline(always)]
+                |parser, item| parser.items.push(item),
+            )?;
             more = self.separator(b']')?;
         }
         let items = self.arena.alloc_slice_copy(&self.items[first..]);

@@ -47,7 +47,7 @@ impl Writer<'_> {
         FormatError::check_size(self.out.len() - self.start)
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, text: &str) {
         if !is_plain(text.as_bytes()) {
             return serde_json::to_writer(&mut *self.out, text).expect("writing to a Vec cannot fail");
