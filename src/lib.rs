@@ -4,6 +4,7 @@
 
 #![deny(unsafe_code)]
 
+mod call;
 mod cli;
 mod codec;
 mod control;
@@ -17,6 +18,7 @@ mod plan;
 mod provision;
 mod record;
 mod registry;
+mod state;
 mod task;
 mod text;
 mod topology;

@@ -1,5 +1,6 @@
 //! A topology after checking and compiling. The engine sees only this.
 
+mod errors;
 mod path;
 mod step;
 
@@ -7,8 +8,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use errors::{
+    AfterDeadLetter, Backoff, BreakerPolicy, Compensation, DeadLetterPolicy, Envelope, LetterHeaders, LetterLimit,
+    Order, RetryPolicy,
+};
 pub use path::{Path, Segment};
-pub use step::{Action, Emit, Step, Template};
+pub use step::{Action, Dedupe, Emit, Http, Step, Template, UrlPart};
 
 use crate::codec::Codecs;
 use crate::expr::{Program, Slot};
@@ -91,11 +96,15 @@ pub struct Stage {
     pub version: String,
     pub group: String,
     pub workers: usize,
+    /// Outside calls in flight in one copy, shared out among its workers.
+    pub concurrency: usize,
     pub commit: CommitPolicy,
     pub source: Source,
     pub steps: Vec<Step>,
     pub routes: Vec<Route>,
+    pub retry: RetryPolicy,
     pub dead_letter: DeadLetterPolicy,
+    pub compensation: Option<Compensation>,
     /// Every topic that the stage's transactions write, indexed by [`Output`].
     pub outputs: Vec<String>,
     pub names: Names,
@@ -106,13 +115,30 @@ impl Stage {
         &self.outputs[output.0]
     }
 
-    /// The routes' and `emit` steps' targets.
+    /// The targets of the routes, the `emit` steps and the compensation.
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         let emitted = self.steps.iter().filter_map(|step| match &step.action {
             Action::Emit(emit) => Some(&emit.target),
             _ => None,
         });
-        self.routes.iter().map(|route| &route.target).chain(emitted)
+        self.routes
+            .iter()
+            .map(|route| &route.target)
+            .chain(emitted)
+            .chain(self.compensation.iter().map(|it| &it.target))
+    }
+
+    /// Its outside calls, each with its place among the steps.
+    pub fn calls(&self) -> impl Iterator<Item = (usize, &Http)> {
+        self.steps.iter().enumerate().filter_map(|(at, step)| match &step.action {
+            Action::Http(http) => Some((at, http)),
+            _ => None,
+        })
+    }
+
+    /// Whether its tasks have a store and a changelog.
+    pub fn has_state(&self) -> bool {
+        self.source.topics.iter().any(|source| source.changelog.is_some())
     }
 
     /// Every topic that it reads or writes.
@@ -147,6 +173,7 @@ impl Output {
 #[derive(Debug)]
 pub struct Source {
     pub topics: Vec<SourceTopic>,
+    pub event_id: Option<Program>,
     pub start: Start,
     pub on_gap: OnGap,
     pub tombstones: Tombstones,
@@ -159,6 +186,10 @@ pub struct SourceTopic {
     pub dead_letters: Output,
     /// Of the dead-letter topic.
     pub letters: Codecs,
+    /// One for each of [`RetryPolicy::delays`].
+    pub tiers: Vec<Output>,
+    /// Only where the stage has a `dedupe` step or [holds keys](RetryPolicy::holds_keys).
+    pub changelog: Option<Output>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -207,40 +238,6 @@ pub struct CommitPolicy {
 impl Default for CommitPolicy {
     fn default() -> Self {
         CommitPolicy { interval: Duration::from_millis(100), max_records: 100_000, max_bytes: 4 << 20 }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct DeadLetterPolicy {
-    pub envelope: Envelope,
-    pub redact: bool,
-    pub then: AfterDeadLetter,
-    pub limit: Option<LetterLimit>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Envelope {
-    Off,
-    Json,
-    Avro,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AfterDeadLetter {
-    Continue,
-    Stop,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct LetterLimit {
-    pub share: f64,
-    pub window: Duration,
-    pub min_records: u64,
-}
-
-impl Default for LetterLimit {
-    fn default() -> Self {
-        LetterLimit { share: 0.5, window: Duration::from_secs(60), min_records: 1000 }
     }
 }
 

@@ -161,6 +161,7 @@ impl<'a> Attempt<'a, '_> {
             Action::Tombstone(condition) => draft.deleted = condition.test(&mut self.frame)?,
             Action::Explode(template) => return self.explode(template).map(Flow::Exploded),
             Action::Emit(emit) => self.emit(emit, *draft)?,
+            Action::Dedupe(_) | Action::Http(_) => unreachable!("the topology refuses these"),
         }
         Ok(Flow::On)
     }

@@ -86,6 +86,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
     let source = Source {
         topics: sources(reader, &mut builder, listed, &letters, &policy),
+        event_id: None,
         start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
         on_gap: from.get("on_gap").and_then(|node| reader.choice(node, &keys::ON_GAP)).unwrap_or(OnGap::Stop),
         tombstones: tombstones(reader, from.get("tombstones"), &steps, fields.get("to")),
@@ -102,6 +103,9 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         group: fields.get("group").and_then(|node| group(reader, node)).unwrap_or_else(|| id.clone()),
         workers: fields.get("workers").and_then(|node| reader.number(node, 1..=256)).unwrap_or(1),
         commit: commit(reader, fields.get("commit")),
+        concurrency: 16,
+        retry: plan::RetryPolicy::default(),
+        compensation: None,
         dead_letter: policy,
         names: Names {
             value,
@@ -152,7 +156,14 @@ fn sources(
         }
         let codecs = builder.source.with(|codec: &mut Codec| codec.topic.clone_from(&name));
         let letters = codecs::letters(&codecs, policy, &topic);
-        sources.push(SourceTopic { name, codecs, dead_letters: builder.output(reader, node, topic), letters });
+        sources.push(SourceTopic {
+            name,
+            codecs,
+            dead_letters: builder.output(reader, node, topic),
+            letters,
+            tiers: Vec::new(),
+            changelog: None,
+        });
     }
     sources
 }
@@ -225,6 +236,7 @@ fn dead_letter(reader: &mut Reader<'_>, fields: &Fields<'_>) -> DeadLetterPolicy
         reader.require_registry(node);
     }
     DeadLetterPolicy {
+        headers: plan::LetterHeaders::Plain,
         envelope,
         redact: fields.get("redact").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(false),
         then: fields.get("then").and_then(|node| reader.choice(node, &keys::THEN)).unwrap_or(AfterDeadLetter::Continue),

@@ -1,0 +1,7 @@
+//! A task's keys and values. Their truth is a changelog partition; a local store is a copy of it.
+
+mod memory;
+mod store;
+
+pub use memory::MemoryStore;
+pub use store::{Changes, Checkpoint, Store, StoreError};

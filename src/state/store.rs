@@ -1,0 +1,45 @@
+//! What a task asks of the local copy of its changelog.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::record::NextOffset;
+
+/// Values by key. `None` deletes. A key has 1 to 32 bytes, and a value up to 1 MiB.
+pub type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+
+/// How much of the changelog a store holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The changelog's. No other topic has it, in any cluster.
+    pub topic_id: String,
+    /// Every committed record before this is in the store. Some after it may be too.
+    pub next: NextOffset,
+    /// Every delete that the store has missed was written after this time, in milliseconds since the epoch.
+    pub at_ms: i64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// Throwing the store away mends it.
+    #[error("the local store is damaged: {0}")]
+    Damaged(String),
+    /// The disk is full or failing, or not ours to use.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+pub trait Store: Send {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// Shows `visit` the keys and values in `range`, in order, until it returns `false`.
+    fn scan(&self, range: Range<&[u8]>, visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) -> Result<(), StoreError>;
+
+    /// `None` if it is empty.
+    fn checkpoint(&self) -> Result<Option<Checkpoint>, StoreError>;
+
+    /// After a crash, the checkpoint is never there without these changes and all before them.
+    fn apply(&mut self, changes: Changes, checkpoint: &Checkpoint) -> Result<(), StoreError>;
+
+    fn clear(&mut self) -> Result<(), StoreError>;
+}
