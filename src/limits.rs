@@ -15,3 +15,7 @@ pub const OUTPUT_BYTES: usize = 64 << 20;
 pub const EXPRESSION_COST: u64 = 10_000_000;
 /// Bytes that expressions and edits may build for one input.
 pub const EXPRESSION_BYTES: usize = 64 << 20;
+/// Bytes in an event's id, which travels in a header.
+pub const EVENT_ID_BYTES: usize = 1024;
+/// Bytes in the answers to all of one input's calls.
+pub const ANSWER_BYTES: usize = 64 << 20;

@@ -1,7 +1,13 @@
 //! A task's keys and values. Their truth is a changelog partition; a local store is a copy of it.
 
+mod changelog;
 mod memory;
+mod restore;
+mod staged;
 mod store;
 
+pub use changelog::Unreadable;
 pub use memory::MemoryStore;
+pub use restore::{Changelog, Restore, RestoreError};
+pub use staged::State;
 pub use store::{Changes, Checkpoint, Store, StoreError};

@@ -3,34 +3,14 @@
 use serde_json::json;
 
 use super::effects::{Address, Effects};
-use super::{Context, Failure};
+use super::report::{self, FORMAT_VERSION, Report};
+use super::{Context, Home};
 use crate::codec::{CodecError, Decoded, Need, Side};
 use crate::format::shown::{Shown, ShownHeader};
 use crate::limits;
-use crate::plan::{Envelope, SourceTopic, Stage};
-use crate::record::{Header, Partition, Record};
-use crate::value::{Entry, Timestamp, Value};
-
-const FORMAT_VERSION: u32 = 1;
-
-/// Opens our block of headers. Those of the same names before it are the user's own.
-const VERSION_HEADER: &str = "x-letter-version";
-const OUR_HEADERS: [&str; 14] = [
-    VERSION_HEADER,
-    "x-original-topic",
-    "x-original-partition",
-    "x-original-offset",
-    "x-original-timestamp",
-    "x-exception-class",
-    "x-ex-message",
-    "x-attempt",
-    "x-stage",
-    "x-step",
-    "x-failed-at",
-    "x-topology-version",
-    "x-pointer",
-    "x-envelope",
-];
+use crate::plan::{Envelope, LetterHeaders};
+use crate::record::{Header, Record};
+use crate::value::{Entry, Value};
 
 /// How much of the record a letter holds, largest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,11 +34,11 @@ impl LetterForm {
 }
 
 pub struct Letter<'a> {
-    pub stage: &'a Stage,
-    pub topic: &'a SourceTopic,
-    pub source: &'a Partition,
+    pub home: &'a Home,
     pub record: &'a Record<'a>,
-    pub failure: &'a Failure,
+    pub report: Report<'a>,
+    /// What became of the stage's compensation, if it was due.
+    pub compensation: Option<String>,
     pub context: Context<'a>,
 }
 
@@ -73,9 +53,9 @@ struct Kept<'a> {
 impl<'a> Letter<'a> {
     /// Writes the largest form that the topic takes, and says which.
     pub fn write(&self, largest: LetterForm, effects: &mut Effects) -> Result<LetterForm, Need> {
-        let (output, now_ms) = (self.topic.dead_letters, self.context.now_ms);
+        let (output, now_ms) = (self.home.topic().dead_letters, self.context.now_ms);
         let rules = &self.context.rules[output.0];
-        let partition = Some(self.source.number % rules.partitions);
+        let partition = Some(self.report.source.number % rules.partitions);
         // Stamped now, or retention would count from the record's own time and might delete it at once.
         let address = Address { output, partition, timestamp: Some(now_ms) };
         let mut form = largest;
@@ -102,7 +82,7 @@ impl<'a> Letter<'a> {
 
     fn kept(&self, form: LetterForm) -> Kept<'a> {
         let pointer = match form {
-            LetterForm::Whole if self.stage.dead_letter.redact && self.record.value.is_some() => Some("redacted"),
+            LetterForm::Whole if self.home.stage.dead_letter.redact && self.record.value.is_some() => Some("redacted"),
             LetterForm::Whole => None,
             LetterForm::Pointer => Some("value"),
             LetterForm::BarePointer => {
@@ -110,63 +90,48 @@ impl<'a> Letter<'a> {
             }
         };
         let value = self.record.value.filter(|_| pointer.is_none());
-        Kept { key: self.record.key, value, headers: users_headers(self.record.headers), pointer }
+        Kept { key: self.record.key, value, headers: report::without_any_block(self.record.headers), pointer }
     }
 
     fn push(&self, kept: &Kept<'a>, address: Address, effects: &mut Effects) -> Result<(), CodecError> {
-        let envelope = self.stage.dead_letter.envelope;
+        let envelope = self.home.stage.dead_letter.envelope;
         let value = match envelope {
             Envelope::Off if kept.pointer.is_none() => effects.copy(kept.value),
             Envelope::Off => effects.copy(Some(self.coordinates().to_string().as_bytes())),
             Envelope::Json => effects.copy(Some(self.json_envelope(kept).as_bytes())),
             Envelope::Avro => {
                 let body = Decoded::new(self.avro_envelope(kept));
-                effects.encode(|out| self.topic.letters.value.encode(&body, self.context.catalog, out))?.0
+                effects.encode(|out| self.home.topic().letters.value.encode(&body, self.context.catalog, out))?.0
             }
         };
         // That header would have readers take an envelope or a pointer for the record's own value.
         let is_raw = envelope == Envelope::Off && kept.pointer.is_none();
         let users = kept.headers.iter().copied().filter(|header| is_raw || header.name != Side::Value.schema_header());
         let ours = self.our_headers(kept.pointer);
-        let ours = OUR_HEADERS.iter().zip(&ours).filter_map(|(name, value)| {
-            Some(Header { name: name.as_bytes(), value: Some(value.as_ref()?.as_bytes()) })
-        });
         let key = effects.copy(kept.key);
-        effects.push(address, key, value, users.chain(ours));
+        effects.push(address, key, value, users.chain(ours.headers()));
         Ok(())
     }
 
-    /// In the order of `OUR_HEADERS`.
-    fn our_headers(&self, pointer: Option<&str>) -> [Option<String>; OUR_HEADERS.len()] {
-        let envelope = match self.stage.dead_letter.envelope {
+    fn our_headers(&self, pointer: Option<&str>) -> report::Block {
+        let policy = &self.home.stage.dead_letter;
+        let envelope = match policy.envelope {
             Envelope::Off => None,
             Envelope::Json => Some("json"),
             Envelope::Avro => Some("avro"),
         };
-        [
-            Some(FORMAT_VERSION.to_string()),
-            Some(self.source.topic.to_string()),
-            Some(self.source.number.to_string()),
-            Some(self.record.offset.to_string()),
-            self.record.timestamp.map(|timestamp| timestamp.to_string()),
-            Some(self.failure.class().to_owned()),
-            Some(self.failure.message().to_owned()),
-            Some("1".to_owned()),
-            Some(self.stage.id.clone()),
-            Some(self.failure.step().to_owned()),
-            Some(self.failed_at()),
-            Some(self.stage.version.clone()),
-            pointer.map(str::to_owned),
-            envelope.map(str::to_owned),
-        ]
-    }
-
-    fn failed_at(&self) -> String {
-        Timestamp::from_millis(self.context.now_ms).map(|instant| instant.to_string()).unwrap_or_default()
+        let mut block = self.report.block();
+        block.add(report::POINTER, pointer);
+        block.add(report::ENVELOPE, envelope);
+        block.add(report::COMPENSATION, self.compensation.as_deref());
+        if policy.headers == LetterHeaders::Spring {
+            self.report.add_springs(&mut block);
+        }
+        block
     }
 
     fn coordinates(&self) -> serde_json::Value {
-        json!({"topic": &*self.source.topic, "partition": self.source.number, "offset": self.record.offset})
+        json!({"topic": &*self.report.source.topic, "partition": self.report.source.number, "offset": self.record.offset})
     }
 
     fn json_envelope(&self, kept: &Kept<'_>) -> String {
@@ -180,11 +145,11 @@ impl<'a> Letter<'a> {
             "value": value.json, "valueEncoding": value.encoding,
             "headers": headers,
             "pointer": kept.pointer,
-            "error": {"class": self.failure.class(), "step": self.failure.step(), "message": self.failure.message()},
-            "attempt": 1,
-            "stage": self.stage.id,
-            "failedAt": self.failed_at(),
-            "topologyVersion": self.stage.version,
+            "error": {"class": self.report.failure.class(), "step": self.report.failure.step(), "message": self.report.failure.message()},
+            "attempt": self.report.attempts,
+            "stage": self.home.stage.id,
+            "failedAt": self.report.failed_at(),
+            "topologyVersion": self.home.stage.version,
         })
         .to_string()
     }
@@ -200,28 +165,22 @@ impl<'a> Letter<'a> {
         let bytes = |bytes: Option<&'a [u8]>| bytes.map_or(Value::Null, Value::Bytes);
         let header =
             |header: &Header<'a>| fields(&[("name", Value::Bytes(header.name)), ("value", bytes(header.value))]);
-        let (partition, offset) = (Value::Int(self.source.number.into()), Value::Int(self.record.offset));
-        let (class, step, message) = (self.failure.class(), self.failure.step(), self.failure.message());
+        let (partition, offset) = (Value::Int(self.report.source.number.into()), Value::Int(self.record.offset));
+        let (class, step, message) = (self.report.failure.class(), self.report.failure.step(), self.report.failure.message());
         fields(&[
             ("version", Value::Int(FORMAT_VERSION.into())),
-            ("source", fields(&[("topic", text(&self.source.topic)), ("partition", partition), ("offset", offset)])),
+            ("source", fields(&[("topic", text(&self.report.source.topic)), ("partition", partition), ("offset", offset)])),
             ("timestamp", self.record.timestamp.map_or(Value::Null, Value::Int)),
             ("key", bytes(kept.key)),
             ("value", bytes(kept.value)),
             ("headers", Value::list(arena, arena.alloc_slice_fill_iter(kept.headers.iter().map(header)))),
             ("pointer", kept.pointer.map_or(Value::Null, text)),
             ("error", fields(&[("class", text(class)), ("step", text(step)), ("message", text(message))])),
-            ("attempt", Value::Int(1)),
-            ("stage", text(&self.stage.id)),
+            ("attempt", Value::Int(self.report.attempts.into())),
+            ("stage", text(&self.home.stage.id)),
             ("failedAt", Value::Int(self.context.now_ms)),
-            ("topologyVersion", text(&self.stage.version)),
+            ("topologyVersion", text(&self.home.stage.version)),
         ])
     }
 }
 
-/// Leaves out the block of an earlier failure, so that a record never gathers more than one.
-fn users_headers<'a>(headers: &[Header<'a>]) -> Vec<Header<'a>> {
-    let block = headers.iter().position(|header| header.name == VERSION_HEADER.as_bytes()).unwrap_or(headers.len());
-    let is_ours = |header: &&Header<'_>| OUR_HEADERS.iter().any(|name| name.as_bytes() == header.name);
-    headers[..block].iter().chain(headers[block..].iter().filter(|header| !is_ours(header))).copied().collect()
-}

@@ -136,10 +136,10 @@ impl Effects {
         self.get(self.records.len() - 1)
     }
 
-    /// Adds a record for the control topic.
-    pub fn push_control(&mut self, key: &[u8], value: &[u8]) {
-        let (key, value) = (self.copy(Some(key)), self.copy(Some(value)));
-        self.push(Address { output: Output::CONTROL, partition: Some(0), timestamp: None }, key, value, []);
+    /// Adds a record of our own, for the control topic or a changelog.
+    pub fn push_plain(&mut self, output: Output, partition: i32, key: &[u8], value: Option<&[u8]>) {
+        let (key, value) = (self.copy(Some(key)), self.copy(value));
+        self.push(Address { output, partition: Some(partition), timestamp: None }, key, value, []);
     }
 
     #[inline(always)]

@@ -1,8 +1,9 @@
-//! Why a record is dead-lettered.
+//! Why an attempt fails, or cannot go on.
 
 use std::fmt;
 
 use crate::codec::{CodecError, Need};
+use crate::state::StoreError;
 
 /// Keeps a dead letter's headers bounded, whatever an expression or a broker says.
 const MESSAGE_BYTES: usize = 1024;
@@ -12,21 +13,45 @@ pub struct Failure(Box<Detail>);
 
 #[derive(Clone, Debug)]
 struct Detail {
+    class: Class,
     step: String,
     message: String,
+}
+
+/// An outage is no failure of a record's, and so has no class here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Invalid,
+    /// Another attempt may work. In a dead letter: the retries have run out.
+    Transient,
+    /// A call that may not be repeated may have taken effect.
+    InDoubt,
 }
 
 impl Failure {
     /// `message` names the field and the cause, never the record's contents.
     #[cold]
-    pub fn invalid(step: &str, message: impl fmt::Display) -> Self {
+    pub fn new(class: Class, step: &str, message: impl fmt::Display) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
-        Failure(Box::new(Detail { step: step.to_owned(), message }))
+        Failure(Box::new(Detail { class, step: step.to_owned(), message }))
     }
 
+    pub fn invalid(step: &str, message: impl fmt::Display) -> Self {
+        Failure::new(Class::Invalid, step, message)
+    }
+
+    pub fn reworded(&self, message: String) -> Self {
+Failure::new(self.0.class, self.step(), message)
+}
+
+pub fn is_transient(&self) -> bool {
+        self.0.class == Class::Transient
+    }
+
+    /// As users see it.
     pub fn class(&self) -> &'static str {
-        "invalid"
+        if self.0.class == Class::Invalid { "invalid" } else { "transient" }
     }
 
     /// `from`, `to`, or a step's label.
@@ -39,17 +64,39 @@ impl Failure {
     }
 }
 
+/// Why a task cannot go on, through no fault of a record's.
+#[derive(Debug)]
+pub enum Blocked {
+    /// Nothing has happened. Go on once the catalog has the answer.
+    Need(Need),
+    /// The task is of no further use.
+    Store(Box<StoreError>),
+    /// A tier holds a record of this later format version. The task is of no further use.
+    NewerRetry(u32),
+}
+
+impl From<Need> for Blocked {
+    fn from(need: Need) -> Self {
+        Blocked::Need(need)
+    }
+}
+
+impl From<StoreError> for Blocked {
+    fn from(error: StoreError) -> Self {
+        Blocked::Store(Box::new(error))
+    }
+}
+
 /// Why an attempt ends early.
 pub enum Stop {
     Failed(Failure),
-    /// No fault of the record's.
-    Waits(Need),
+    Blocked(Blocked),
 }
 
 /// The same, before it is known which step to blame.
 pub enum Fault {
     Invalid(String),
-    Missing(Need),
+    Blocked(Blocked),
 }
 
 impl Fault {
@@ -58,7 +105,7 @@ impl Fault {
     pub fn of_codec(error: CodecError, doing: fmt::Arguments<'_>) -> Fault {
         match error {
             CodecError::Invalid(error) => Fault::Invalid(format!("cannot {doing}: {error}")),
-            CodecError::Missing(need) => Fault::Missing(need),
+            CodecError::Missing(need) => Fault::Blocked(need.into()),
         }
     }
 
@@ -66,7 +113,7 @@ impl Fault {
     pub fn at(self, step: &str) -> Stop {
         match self {
             Fault::Invalid(message) => Stop::Failed(Failure::invalid(step, message)),
-            Fault::Missing(need) => Stop::Waits(need),
+            Fault::Blocked(blocked) => Stop::Blocked(blocked),
         }
     }
 }

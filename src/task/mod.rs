@@ -1,41 +1,104 @@
-//! A task turns the records of one source partition into effects. It does no I/O: it is given
-//! records and the time, so the same code serves `run` and `try`.
+//! A task turns the records of one source partition, and of its retry tiers, into effects. It does no I/O but to read
+//! its store: it is given records, replies and the time. The same code serves `run`, `try`, `test` and the simulator.
 
 mod admission;
+mod advance;
 mod attempt;
+mod bookmark;
+mod calls;
 mod dead_letter;
-mod draft;
-mod edit;
+mod dedupe;
+mod digest;
 mod effects;
 mod failure;
+mod holds;
+mod input;
+mod lane;
+mod pace;
+mod report;
+mod retry;
+mod settlement;
 #[cfg(test)]
 mod tests;
+mod window;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bumpalo::Bump;
 
 pub use admission::TopicRules;
+pub use advance::Advanced;
+pub use bookmark::{Bookmark, TierMark, UnknownBookmark};
+pub use calls::{Dispatcher, Ticket};
 pub use dead_letter::LetterForm;
-pub use effects::Effects;
-pub use failure::Failure;
+pub use effects::{Effects, Written};
+pub use failure::{Blocked, Failure};
+pub use lane::Lane;
+pub use pace::Pace;
 
-use crate::codec::{Catalog, Need};
-use crate::plan::Stage;
+use crate::codec::Catalog;
+use crate::plan::{SourceTopic, Stage};
 use crate::record::{NextOffset, Partition, Record};
-use dead_letter::Letter;
+use crate::state::{State, StoreError};
+use attempt::{Answers, Attempted, Means, Occasion};
+use dedupe::SeenIds;
 use failure::Stop;
+use holds::Holds;
+use input::{Flaw, Input, Packed, Past};
+use settlement::Failed;
+use window::{Seq, Window};
 
 pub struct Task {
-    stage: Arc<Stage>,
-    partition: Partition,
-    /// Its place among the stage's sources.
-    source: usize,
-    /// Everything before this has settled, in effects that may not be committed yet.
-    frontier: NextOffset,
+    /// No other task has it, so that no reply finds a later task on the same partition.
+    serial: u64,
+    home: Home,
+    /// The source, the stage's tiers in order, and then tiers that have left the file.
+    lanes: Vec<Lane>,
+    window: Window,
+    memory: Option<Memory>,
+    /// The place of the stage's last step that calls out.
+    last_call: Option<usize>,
+    /// One past the last flight that has made a call.
+    called_to: Seq,
+    /// It admits nothing more, and only flights before this may call.
+    closing: Option<Seq>,
 }
 
-/// What a task is lent for one record.
+/// Whose records a task has.
+struct Home {
+    stage: Arc<Stage>,
+    /// Its place among the stage's sources.
+    source: usize,
+    partition: Partition,
+    topic_id: String,
+}
+
+impl Home {
+    #[inline]
+    fn topic(&self) -> &SourceTopic {
+        &self.stage.source.topics[self.source]
+    }
+}
+
+struct Memory {
+    state: State,
+    ids: SeenIds,
+    holds: Holds,
+}
+
+/// Where a task starts.
+pub struct Start {
+    pub topic_id: String,
+    pub next: NextOffset,
+    /// The stage's tiers in order, and then any that have left the file and still hold records.
+    pub tiers: Vec<TierMark>,
+    /// Whether nothing is left to read in any of them.
+    pub tiers_are_empty: bool,
+}
+
+/// What a task is lent for one piece of work.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub arena: &'a Bump,
@@ -43,6 +106,25 @@ pub struct Context<'a> {
     pub catalog: &'a Catalog,
     /// One for each of the stage's outputs.
     pub rules: &'a [TopicRules],
+    /// By [`Settled::id`].
+    pub verdicts: Option<&'a BTreeMap<i64, Verdict>>,
+}
+
+impl Context<'_> {
+    #[inline]
+    fn verdict(&self, input: &Input<'_>) -> Option<&Verdict> {
+        self.verdicts?.get(&input.id())
+    }
+}
+
+/// A record has left the task's hands, in the effects that were just appended.
+#[derive(Debug)]
+pub struct Settled {
+    /// Its offset in the source. A foreign record in a tier has the complement of its offset there.
+    pub id: i64,
+    pub outcome: Outcome,
+    /// About how much it has added to the changelog.
+    pub state_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -50,6 +132,10 @@ pub enum Outcome {
     Delivered,
     Filtered,
     DeadLetter(Failure, LetterForm),
+    /// It has moved to this tier, counted from 0.
+    Retry(Failure, usize),
+    /// It waits in its key's queue.
+    Held,
 }
 
 /// What is known against a record before it is tried.
@@ -59,55 +145,202 @@ pub struct Verdict {
     pub failure: Option<Failure>,
     /// Its dead letter takes this form or a smaller one.
     pub form: LetterForm,
+    pub compensation_refused: bool,
+}
+
+/// How far a task has settled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub next: NextOffset,
+    pub bookmark: Bookmark,
 }
 
 impl Task {
+    /// `state` goes with `start`, and is there if the stage has a changelog.
+    ///
     /// # Panics
     /// If the partition is not of one of the stage's sources.
-    pub fn open(stage: Arc<Stage>, partition: Partition, start: NextOffset) -> Task {
+    pub fn open(
+        stage: Arc<Stage>,
+        partition: Partition,
+        start: Start,
+        state: Option<State>,
+        now_ms: i64,
+    ) -> Result<Task, StoreError> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
         let source = stage.source.topics.iter().position(|source| *source.name == *partition.topic);
-        Task { source: source.expect("a task reads one of its stage's sources"), stage, partition, frontier: start }
+        let source = source.expect("a task reads one of its stage's sources");
+        let tiers = start.tiers.into_iter().map(|TierMark { topic, id, next, waiting }| {
+            Lane::new(Partition::new(&topic, partition.number), id, NextOffset(next), waiting)
+        });
+        let lanes = [Lane::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
+        let memory = state.map(|mut state| {
+            let holds = Holds::open(&mut state, start.tiers_are_empty)?;
+            Ok(Memory { state, ids: SeenIds::new(&stage, now_ms), holds })
+        });
+        Ok(Task {
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            lanes: lanes.collect(),
+            window: Window::default(),
+            memory: memory.transpose()?,
+            last_call: stage.calls().map(|(at, _)| at).last(),
+            called_to: 0,
+            closing: None,
+            home: Home { stage, source, partition, topic_id: start.topic_id },
+        })
     }
 
     pub fn partition(&self) -> &Partition {
-        &self.partition
+        &self.home.partition
     }
 
-    pub fn frontier(&self) -> NextOffset {
-        self.frontier
+    pub fn lanes(&self) -> &[Lane] {
+        &self.lanes
     }
 
-    /// Appends all of the record's outputs to `effects`, or else its dead letter alone. If it needs a schema that
-    /// the catalog lacks, nothing has happened, and the record must be offered again.
+    /// Takes the next record of a lane. It settles at once if it can; otherwise it is kept for [`Task::advance`].
+    /// Never blocked by a need.
     #[inline]
-    pub fn settle(
+    pub fn offer(
         &mut self,
-        record: &Record<'_>,
-        verdict: Option<&Verdict>,
+        lane: usize,
+        (record, has_readable_headers): (&Record<'_>, bool),
         context: Context<'_>,
         effects: &mut Effects,
-    ) -> Result<Outcome, Need> {
-        let (stage, topic, before) = (&*self.stage, &self.stage.source.topics[self.source], effects.mark());
-        let attempted = match verdict.and_then(|verdict| verdict.failure.clone()) {
+    ) -> Result<Option<Settled>, Blocked> {
+        // The client has been known to hand a record out twice.
+        if record.offset < self.lanes[lane].read_to().0 {
+            return Ok(None);
+        }
+        let flaw = (!has_readable_headers).then_some(Flaw::UnreadableHeaders);
+        let (mut input, mut due_ms) = (Input { record: *record, past: Past::default(), flaw }, 0);
+        if lane != Lane::SOURCE {
+            input.flaw = Some(Flaw::Foreign(lane));
+            (input, due_ms) = retry::read(record, &self.home)?.unwrap_or((input, 0));
+        } else if self.is_clear() {
+            match self.settle_at_once(&input, context, effects) {
+                Err(Blocked::Need(_)) => {}
+                settled => return settled.map(Some),
+            }
+        }
+        self.lanes[lane].push(record.offset, due_ms, Packed::new(&input));
+        Ok(None)
+    }
+
+    /// Whether nothing stands between a record of the source and the frontier.
+    #[inline]
+    fn is_clear(&self) -> bool {
+        self.last_call.is_none()
+            && self.window.is_empty()
+            && self.lanes[Lane::SOURCE].is_settled()
+            && self.memory.as_ref().is_none_or(|memory| memory.holds.keys == 0)
+    }
+
+    #[inline]
+    fn settle_at_once(
+        &mut self,
+        input: &Input<'_>,
+        context: Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<Settled, Blocked> {
+        static NO_ANSWERS: Answers = Answers::new();
+        let (home, record, before, mut owned) = (&self.home, &input.record, effects.mark(), Vec::new());
+        let occasion = Occasion { home, record, number: 1, now_ms: context.now_ms };
+        let means = Means { answers: &NO_ANSWERS, memory: self.memory.as_mut(), owned: &mut owned, until: None };
+        let attempted = match settlement::prejudice(input, context) {
             Some(failure) => Err(Stop::Failed(failure)),
-            None => attempt::run(stage, &topic.codecs, &self.partition, record, context, effects),
+            None => attempt::run(occasion, means, context, effects),
         };
-        let settled = attempted.or_else(|stop| {
-            effects.roll_back(before);
-            let failure = match stop {
-                Stop::Failed(failure) => failure,
-                Stop::Waits(need) => return Err(need),
-            };
-            let letter = Letter { stage, topic, source: &self.partition, record, failure: &failure, context };
-            let written = letter.write(verdict.map(|verdict| verdict.form).unwrap_or_default(), effects);
-            Ok(Outcome::DeadLetter(failure.clone(), written.inspect_err(|_| effects.roll_back(before))?))
-        })?;
-        self.frontier = NextOffset(record.offset.saturating_add(1));
+        let outcome = match attempted {
+            Ok(Attempted::Delivered) => Ok(Outcome::Delivered),
+            Ok(Attempted::Filtered) => Ok(Outcome::Filtered),
+            Ok(Attempted::Lacks(_)) => unreachable!("the stage makes no calls"),
+            Err(stop) => {
+                effects.roll_back(before);
+                match stop {
+                    Stop::Blocked(blocked) => Err(blocked),
+                    Stop::Failed(failure) => {
+                        Failed { home, lanes: &self.lanes, input, attempts: 1, failure, not_before_ms: 0 }
+                            .write(context, effects)
+                    }
+                }
+            }
+        };
+        match (&mut self.memory, &outcome) {
+            (Some(memory), Ok(outcome)) => memory.settle_ids(input, outcome, &mut owned)?,
+            (Some(memory), Err(_)) => memory.ids.forget(record.offset, &owned),
+            (None, _) => {}
+        }
+        let settled = self.settled(input.id(), outcome?);
+        self.pass_to(Lane::SOURCE, NextOffset(record.offset.saturating_add(1)));
         Ok(settled)
     }
 
+    #[inline]
+    fn settled(&mut self, id: i64, outcome: Outcome) -> Settled {
+        if let Outcome::Retry(_, tier) = outcome {
+            self.lanes[1 + tier].waiting += 1;
+        }
+        Settled { id, outcome, state_bytes: self.memory.as_mut().map_or(0, |memory| memory.state.take_growth()) }
+    }
+
     /// Passes offsets that hold no record for us: transaction markers and aborted writes.
-    pub fn pass_to(&mut self, next: NextOffset) {
-        self.frontier = self.frontier.max(next);
+    #[inline]
+    pub fn pass_to(&mut self, lane: usize, next: NextOffset) {
+        self.lanes[lane].pass_to(next);
+    }
+
+    /// Frees expired state, and says about how much that adds to the changelog.
+    pub fn sweep(&mut self, now_ms: i64) -> Result<usize, StoreError> {
+        let Some(Memory { state, ids, .. }) = &mut self.memory else { return Ok(0) };
+        ids.sweep(state, now_ms).map(|()| state.take_growth())
+    }
+
+    /// When a pause between two attempts in place ends.
+    pub fn rest_ends_ms(&self) -> Option<i64> {
+        self.window.rest_ends_ms()
+    }
+
+    /// When it can next take a record from a tier.
+    pub fn retry_due_ms(&self, pace: &Pace) -> Option<i64> {
+        self.first_retry().filter(|_| self.has_room()).map(|(due_ms, _)| due_ms.max(pace.next_ms()))
+    }
+
+    /// From now on it only finishes what would leave a call unrecorded.
+    pub fn wind_down(&mut self) {
+        self.closing.get_or_insert(self.called_to);
+    }
+
+    /// Whether dropping it now would make its successor repeat a call.
+    pub fn has_unsettled_calls(&self) -> bool {
+        self.window.frontier() < self.called_to
+    }
+
+    pub fn position(&self) -> Position {
+        let mark = |lane: &Lane| TierMark {
+            topic: lane.partition.topic.to_string(),
+            id: lane.topic_id.clone(),
+            next: lane.frontier().0,
+            waiting: lane.waiting,
+        };
+        let memory = self.memory.as_ref();
+        let bookmark = Bookmark {
+            tiers: self.lanes[1..].iter().map(mark).collect(),
+            changelog: memory.map(|memory| memory.state.topic_id().to_owned()),
+            held_keys: memory.map_or(0, |memory| memory.holds.keys),
+            held_records: memory.map_or(0, |memory| memory.holds.records),
+        };
+        Position { next: self.lanes[Lane::SOURCE].frontier(), bookmark }
+    }
+
+    /// Appends its state's changes since the last call, and says whether there were any.
+    pub fn seal(&mut self, effects: &mut Effects) -> bool {
+        let (Some(memory), Some(output)) = (&mut self.memory, self.home.topic().changelog) else { return false };
+        memory.state.seal(|key, value| effects.push_plain(output, self.home.partition.number, key, value))
+    }
+
+    /// What was last sealed has committed.
+    pub fn commit(&mut self, now_ms: i64) -> Result<(), StoreError> {
+        self.memory.as_mut().map_or(Ok(()), |memory| memory.state.commit(now_ms))
     }
 }

@@ -3,9 +3,10 @@
 use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
+use super::Occasion;
 use crate::codec::Decoded;
 use crate::plan::Names;
-use crate::record::{Header, Partition, Record};
+use crate::record::Header;
 use crate::value::{Entry, Timestamp, Value};
 
 #[derive(Clone, Copy)]
@@ -49,15 +50,20 @@ pub fn headers_view<'a>(headers: &'a [Header<'a>], arena: &'a Bump) -> Value<'a>
     Value::map(arena, ArenaVec::from_iter_in(entries, arena).into_bump_slice())
 }
 
-pub fn meta_view<'a>(source: &'a Partition, record: &Record<'_>, arena: &'a Bump) -> Value<'a> {
+pub fn meta_view<'a>(Occasion { home, record, number, .. }: Occasion<'a>, arena: &'a Bump) -> Value<'a> {
+    let source = &home.partition;
     let values = [
         Value::String(&source.topic),
         Value::Int(source.number.into()),
         Value::Int(record.offset),
         record.timestamp.and_then(Timestamp::from_millis).map_or(Value::Null, Value::Timestamp),
-        Value::Int(1),
+        Value::Int(number.into()),
     ];
-    Value::map(arena, arena.alloc_slice_fill_with(values.len(), |at| Entry::field(Names::META_FIELDS[at], values[at])))
+    fields(arena, Names::META_FIELDS, values)
+}
+
+pub fn fields<'a, const N: usize>(arena: &'a Bump, names: [&'a str; N], values: [Value<'a>; N]) -> Value<'a> {
+    Value::map(arena, arena.alloc_slice_fill_with(N, |at| Entry::field(names[at], values[at])))
 }
 
 /// Puts one header of this name where the first stood, or last. `None` removes them all.

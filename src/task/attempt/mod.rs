@@ -1,110 +1,198 @@
 //! One attempt at one record: decode, run the steps, route, encode.
+//!
+//! An attempt never waits for a call. It says which calls it lacks the answers to, and is run again from the start
+//! once they are there.
 
+mod compensation;
+mod draft;
+mod edit;
+mod http;
+mod identity;
+mod output;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::draft::{self, Draft, Part};
-use super::effects::{Address, Effects, Mark, Span};
+pub use compensation::compensate;
+pub use http::decode_body;
+pub use identity::event_id;
+
+use super::digest::{Digest, ElementPath};
+use super::effects::{Effects, Mark};
 use super::failure::{Fault, Stop};
-use super::{Context, Failure, Outcome, edit};
-use crate::codec::{Codec, Codecs, Handling};
+use super::{Context, Failure, Home, Memory};
+use crate::call::{Answer, Request};
+use crate::codec::{Codec, Codecs};
 use crate::expr::{EvalError, Frame, Program};
 use crate::format::Format;
 use crate::limits;
-use crate::plan::{Action, Emit, Path, Stage, Step, Target, Template, Tombstones};
-use crate::record::{Partition, Record};
+use crate::plan::{Action, Path, Stage, Template, Tombstones};
+use crate::record::Record;
 use crate::value::{Entry, Map, Origin, Value};
+use draft::{Draft, Part};
 
-/// After a failure, `effects` may hold some outputs: the caller rolls them back.
+/// By step and element.
+pub type Answers = BTreeMap<(usize, ElementPath), Answer>;
+
+pub struct Call {
+    pub path: ElementPath,
+    pub request: Request,
+}
+
+/// Which attempt this is. Each run of it is given the same.
+#[derive(Clone, Copy)]
+pub struct Occasion<'a> {
+    pub home: &'a Home,
+    pub record: &'a Record<'a>,
+    /// From 1.
+    pub number: u32,
+    /// What expressions and `dedupe` take for the time.
+    pub now_ms: i64,
+}
+
+/// What the steps read and leave besides effects.
+pub struct Means<'a, 'm> {
+    pub answers: &'a Answers,
+    pub memory: Option<&'m mut Memory>,
+    /// The ids that the record has claimed.
+    pub owned: &'m mut Vec<Digest>,
+    /// Only the steps before this one are run, and nothing is routed.
+    pub until: Option<usize>,
+}
+
+pub enum Attempted {
+    Delivered,
+    Filtered,
+    /// In the order in which to make them.
+    Lacks(Vec<Call>),
+}
+
+/// Unless it is delivered or filtered, `effects` may hold some outputs: the caller rolls them back.
 #[inline]
-pub fn run<'a>(
-    stage: &'a Stage,
-    codecs: &'a Codecs,
-    source: &'a Partition,
-    record: &Record<'a>,
+pub fn run<'a, 'e>(
+    occasion: Occasion<'a>,
+    means: Means<'a, 'e>,
     context: Context<'a>,
-    effects: &mut Effects,
-) -> Result<Outcome, Stop> {
-    let tombstones = if record.value.is_none() { stage.source.tombstones } else { Tombstones::Process };
+    effects: &'e mut Effects,
+) -> Result<Attempted, Stop> {
+    let stage = &*occasion.home.stage;
+    let tombstones = if occasion.record.value.is_none() { stage.source.tombstones } else { Tombstones::Process };
     match tombstones {
-        Tombstones::Drop => return Ok(Outcome::Filtered),
+        Tombstones::Drop => return Ok(Attempted::Filtered),
         Tombstones::Invalid(why) => {
             let message = format!("it is a tombstone, and {why}; set `from.tombstones` to pass, drop or process");
             return Err(Fault::Invalid(message).at("from"));
         }
         Tombstones::Pass | Tombstones::Process => {}
     }
-    let read = |bytes: Option<&'a [u8]>, codec: &'a Arc<Codec>| {
-        let decoded =
-            bytes.map(|bytes| codec.decode(bytes, record.headers, context.catalog, context.arena)).transpose();
-        decoded
-            .map(Part)
-            .map_err(|error| Fault::of_codec(error, format_args!("decode the {}", codec.side.name())).at("from"))
-    };
-    let draft = Draft {
-        key: read(record.key, &codecs.key)?,
-        value: read(record.value, &codecs.value)?,
-        headers: record.headers,
-        deleted: false,
-    };
-    let mut attempt = Attempt {
-        stage,
-        codecs,
-        context,
-        frame: Frame::new(context.arena, stage.names.slot_count, context.now_ms),
-        timestamp: record.timestamp,
-        start: effects.mark(),
-        effects,
-        exploded: 0,
-        outcome: Outcome::Filtered,
-    };
+    let mut attempt = Attempt::new(occasion, Some(means), context, effects);
+    let draft = attempt.decode()?;
     if tombstones == Tombstones::Pass {
-        return attempt.send_everywhere(&draft);
+        return attempt.send_everywhere(&draft).map(|()| Attempted::Delivered);
     }
-    if let Some(slot) = stage.names.meta {
-        attempt.frame.set(slot, draft::meta_view(source, record, context.arena));
-    }
-    attempt.show_headers(&draft).map_err(|error| Fault::from(error).at("from"))?;
-    attempt.steps(&stage.steps, draft)?;
-    Ok(attempt.outcome)
+    attempt.show_source(&draft)?;
+    attempt.identify(&draft)?;
+    attempt.steps(0, draft)?;
+    Ok(match attempt.delivered {
+        _ if !attempt.calls.is_empty() => Attempted::Lacks(attempt.calls),
+        true => Attempted::Delivered,
+        false => Attempted::Filtered,
+    })
 }
 
 struct Attempt<'a, 'e> {
+    occasion: Occasion<'a>,
     stage: &'a Stage,
     /// The source's.
     codecs: &'a Codecs,
     context: Context<'a>,
+    /// `None` where no step is run.
+    means: Option<Means<'a, 'e>>,
     frame: Frame<'a>,
-    timestamp: Option<i64>,
     effects: &'e mut Effects,
     start: Mark,
+    timestamp: Option<i64>,
+    event_id: Option<&'a [u8]>,
+    path: ElementPath,
     exploded: usize,
-    outcome: Outcome,
+    calls: Vec<Call>,
+    delivered: bool,
 }
 
 /// What a step does with a record.
 enum Flow<'a> {
     On,
-    Filtered,
+        /// It is filtered out, or waits for a call.
+    Ends,
     Exploded(&'a [Value<'a>]),
 }
 
-impl<'a> Attempt<'a, '_> {
-    fn steps(&mut self, steps: &'a [Step], mut draft: Draft<'a>) -> Result<(), Stop> {
-        for (at, step) in steps.iter().enumerate() {
-            self.show(&draft);
-            match self.step(&step.action, &mut draft).map_err(|fault| fault.at(&step.label))? {
-                Flow::On => {}
-                Flow::Filtered => return Ok(()),
-                Flow::Exploded(items) => return self.each(items, &steps[at + 1..], draft),
-            }
+impl<'a, 'e> Attempt<'a, 'e> {
+    #[inline]
+    fn new(
+        occasion: Occasion<'a>,
+        means: Option<Means<'a, 'e>>,
+        context: Context<'a>,
+        effects: &'e mut Effects,
+    ) -> Self {
+        let stage = &*occasion.home.stage;
+        Attempt {
+            occasion,
+            stage,
+            codecs: &occasion.home.topic().codecs,
+            context,
+            means,
+            frame: Frame::new(context.arena, stage.names.slot_count, occasion.now_ms),
+            start: effects.mark(),
+            effects,
+            timestamp: occasion.record.timestamp,
+            event_id: None,
+            path: ElementPath::new(),
+            exploded: 0,
+            calls: Vec::new(),
+            delivered: false,
         }
-        self.outcome = Outcome::Delivered;
-        self.route(&draft).map_err(|fault| fault.at("to"))
     }
 
-    fn each(&mut self, items: &[Value<'a>], steps: &'a [Step], draft: Draft<'a>) -> Result<(), Stop> {
+    #[inline]
+    fn decode(&self) -> Result<Draft<'a>, Stop> {
+        let (Record { key, value, headers, .. }, context) = (*self.occasion.record, self.context);
+        let read = |bytes: Option<&'a [u8]>, codec: &'a Arc<Codec>| {
+            let decoded = bytes.map(|bytes| codec.decode(bytes, headers, context.catalog, context.arena)).transpose();
+            decoded
+                .map(Part)
+                .map_err(|error| Fault::of_codec(error, format_args!("decode the {}", codec.side.name())).at("from"))
+        };
+        Ok(Draft { key: read(key, &self.codecs.key)?, value: read(value, &self.codecs.value)?, headers, deleted: false })
+    }
+
+    #[inline]
+    fn show_source(&mut self, draft: &Draft<'a>) -> Result<(), Stop> {
+        if let Some(slot) = self.stage.names.meta {
+            self.frame.set(slot, draft::meta_view(self.occasion, self.context.arena));
+        }
+        self.show_headers(draft).map_err(|error| Fault::from(error).at("from"))
+    }
+
+    fn steps(&mut self, first: usize, mut draft: Draft<'a>) -> Result<(), Stop> {
+        let until = self.means.as_ref().and_then(|means| means.until);
+        let steps = &self.stage.steps[first..until.unwrap_or(self.stage.steps.len())];
+        for (at, step) in (first..).zip(steps) {
+            self.show(&draft);
+            match self.step(at, &step.action, &mut draft).map_err(|fault| fault.at(&step.label))? {
+                Flow::On => {}
+                Flow::Ends => return Ok(()),
+                Flow::Exploded(items) => return self.each(items, at + 1, draft),
+            }
+        }
+        self.delivered = true;
+        if until.is_some() { Ok(()) } else { self.route(&draft).map_err(|fault| fault.at("to")) }
+    }
+
+    fn each(&mut self, items: &[Value<'a>], first: usize, draft: Draft<'a>) -> Result<(), Stop> {
+        let depth = self.path.len();
         let headers = self.stage.names.headers.map(|slot| (slot, self.frame.get(slot)));
         for (at, item) in items.iter().enumerate() {
             if let Some((slot, view)) = headers {
@@ -112,23 +200,25 @@ impl<'a> Attempt<'a, '_> {
             }
             let mut element = draft;
             element.value.change(*item);
-            self.steps(steps, element).map_err(|stop| match stop {
+            self.path.extend((at as u32).to_be_bytes());
+self.steps(first, element).map_err(|stop| match stop {
                 Stop::Failed(failure) => {
                     Stop::Failed(Failure::invalid(failure.step(), format!("element {at}: {}", failure.message())))
                 }
-                waits => waits,
-            })?;
+                blocked => blocked,
+})?;
+self.path.truncate(depth);
         }
         Ok(())
     }
 
     #[inline]
-    fn step(&mut self, action: &'a Action, draft: &mut Draft<'a>) -> Result<Flow<'a>, Fault> {
+    fn step(&mut self, at: usize, action: &'a Action, draft: &mut Draft<'a>) -> Result<Flow<'a>, Fault> {
         match action {
             Action::Map(_) | Action::Set(_) | Action::Remove(_) | Action::Explode(_) | Action::Tombstone(_)
                 if draft.deleted => {}
             Action::Filter(condition) => {
-                return Ok(if condition.test(&mut self.frame)? { Flow::On } else { Flow::Filtered });
+                return Ok(if condition.test(&mut self.frame)? { Flow::On } else { Flow::Ends });
             }
             Action::Require { that, message } => {
                 if !that.test(&mut self.frame)? {
@@ -161,7 +251,8 @@ impl<'a> Attempt<'a, '_> {
             Action::Tombstone(condition) => draft.deleted = condition.test(&mut self.frame)?,
             Action::Explode(template) => return self.explode(template).map(Flow::Exploded),
             Action::Emit(emit) => self.emit(emit, *draft)?,
-            Action::Dedupe(_) | Action::Http(_) => unreachable!("the topology refuses these"),
+            Action::Dedupe(dedupe) => return self.dedupe(dedupe),
+Action::Http(http) => return self.http(at, http),
         }
         Ok(Flow::On)
     }
@@ -254,90 +345,5 @@ impl<'a> Attempt<'a, '_> {
             return Err(Fault::Invalid(format!("it makes more than the limit of {} records", limits::FAN_OUT)));
         }
         Ok(items)
-    }
-
-    fn emit(&mut self, emit: &'a Emit, mut draft: Draft<'a>) -> Result<(), Fault> {
-        if !self.holds(emit.when.as_ref())? {
-            return Ok(());
-        }
-        // What an `emit` builds is not of the source's schema.
-        if let Some(key) = &emit.key {
-            draft.key = Part(None);
-            draft.key.change_key(self.build(key)?);
-        }
-        if let Some(value) = &emit.value {
-            (draft.value, draft.deleted) = (Part(None), false);
-            draft.value.change(self.whole_value(value)?);
-        }
-        self.send(&emit.target, &draft)
-    }
-
-    #[inline]
-    fn holds(&mut self, condition: Option<&'a Program>) -> Result<bool, EvalError> {
-        condition.map_or(Ok(true), |condition| condition.test(&mut self.frame))
-    }
-
-    #[inline]
-    fn route(&mut self, draft: &Draft<'a>) -> Result<(), Fault> {
-        self.show(draft);
-        for route in &self.stage.routes {
-            if self.holds(route.when.as_ref())? {
-                return self.send(&route.target, draft);
-            }
-        }
-        if self.stage.routes.is_empty() {
-            return Ok(());
-        }
-        Err(Fault::Invalid("no route's `when` holds; end `to` with a route that has none, or `filter` first".into()))
-    }
-
-    fn send_everywhere(mut self, draft: &Draft<'a>) -> Result<Outcome, Stop> {
-        let routes = &self.stage.routes;
-        for (at, route) in routes.iter().enumerate() {
-            if routes[..at].iter().all(|earlier| earlier.target.output != route.target.output) {
-                self.send(&route.target, draft).map_err(|fault| fault.at("to"))?;
-            }
-        }
-        Ok(Outcome::Delivered)
-    }
-
-    fn send(&mut self, target: &Target, draft: &Draft<'a>) -> Result<(), Fault> {
-        let topic = self.stage.topic(target.output);
-        let (key, stale_key) = self.write(&draft.key, &self.codecs.key, &target.codecs.key)?;
-        let value = if draft.deleted { &Part(None) } else { &draft.value };
-        let (value, stale_value) = self.write(value, &self.codecs.value, &target.codecs.value)?;
-        let headers =
-            draft.headers.iter().copied().filter(|header| ![stale_key, stale_value].contains(&Some(header.name)));
-        let address = Address { output: target.output, partition: None, timestamp: self.timestamp };
-        let written = self.effects.push(address, key, value, headers);
-        self.context.rules[target.output.0]
-            .admit(&written, self.context.now_ms)
-            .map_err(|objection| Fault::Invalid(format!("cannot write to {topic}: {objection}")))?;
-        if self.effects.size_since(self.start) > limits::OUTPUT_BYTES {
-            return Err(Fault::Invalid(format!("its outputs pass the limit of {} MiB", limits::OUTPUT_BYTES >> 20)));
-        }
-        Ok(())
-    }
-
-    /// Also gives the header that must go: readers would trust the schema that it names over the new prefix.
-    #[inline]
-    fn write(
-        &mut self,
-        part: &Part<'a>,
-        source: &Codec,
-        target: &Arc<Codec>,
-    ) -> Result<(Span, Option<&'static [u8]>), Fault> {
-        let Some(decoded) = &part.0 else { return Ok((Span::NULL, None)) };
-        let written = self.effects.encode(|out| {
-            target.encode(decoded, self.context.catalog, out).and_then(|handling| {
-                target.refuse_loss(source, decoded)?;
-                Ok(handling)
-            })
-        });
-        let (span, handling) = written.map_err(|error| {
-            Fault::of_codec(error, format_args!("encode the {} for {}", target.side.name(), target.topic))
-        })?;
-        let stale = handling == Handling::Encoded && (source.layout.is_framed() || target.layout.is_framed());
-        Ok((span, stale.then(|| target.side.schema_header())))
     }
 }

@@ -1,0 +1,27 @@
+//! The stored form of a changelog record: the key as it is, and the value behind a version byte.
+
+const FORMAT_VERSION: u8 = 1;
+const MAX_KEY_BYTES: usize = 32;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it has format version {0}; a newer onceflow wrote it, so upgrade this copy, or another program did")]
+    Version(u8),
+    #[error("it is not a changelog record; nothing but onceflow may write to this topic")]
+    Foreign,
+}
+
+pub fn encode_value(value: &[u8], out: &mut Vec<u8>) {
+    out.push(FORMAT_VERSION);
+    out.extend_from_slice(value);
+}
+
+pub fn decode(key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(Vec<u8>, Option<Vec<u8>>), Unreadable> {
+    let key = key.filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len())).ok_or(Unreadable::Foreign)?;
+    match value {
+        None => Ok((key.to_vec(), None)),
+        Some([FORMAT_VERSION, value @ ..]) => Ok((key.to_vec(), Some(value.to_vec()))),
+        Some([version, ..]) => Err(Unreadable::Version(*version)),
+        Some([]) => Err(Unreadable::Foreign),
+    }
+}

@@ -1,0 +1,164 @@
+//! The way of a record that cannot settle at once: into the window, through its calls, out at the frontier.
+
+use super::attempt::{self, Attempted, Means, Occasion};
+use super::digest::digest;
+use super::failure::{Blocked, Stop};
+use super::input::{Flaw, Packed};
+use super::lane::Lane;
+use super::settlement::{Failed, prejudice};
+use super::window::{Flight, Phase, Seq, Via};
+use super::{Context, Effects, Outcome, Pace, Settled, Task};
+
+/// The window's records for each call that may be in flight. Those that are done wait in it for a slow one.
+const WINDOW_PER_CALL: usize = 8;
+const MIN_WINDOW: usize = 256;
+const WINDOW_BYTES: usize = 8 << 20;
+
+pub enum Advanced {
+    Settled(Settled),
+    /// It has run a record's steps, and may have more to do.
+    Worked,
+    /// Only a record, a reply or the clock can bring it further.
+    Waits,
+}
+
+impl Task {
+    /// Does one record's next piece of work.
+    pub fn advance(&mut self, context: Context<'_>, pace: &mut Pace, effects: &mut Effects) -> Result<Advanced, Blocked> {
+        if let Some(Phase::Answered | Phase::Failed(..) | Phase::Held) = self.window.front().map(Flight::phase) {
+            return self.settle_front(context, effects);
+        }
+        loop {
+            if let Some(seq) = self.window.next_to_start(context.now_ms) {
+                return self.start(seq, context, effects).map(|()| Advanced::Worked);
+            }
+            if !self.admit(context, pace)? {
+                return Ok(Advanced::Waits);
+            }
+        }
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        let most = MIN_WINDOW.max(self.home.stage.concurrency * WINDOW_PER_CALL);
+        self.closing.is_none() && self.window.len() < most && self.window.bytes + self.window.baggage < WINDOW_BYTES
+    }
+
+    /// What has waited comes first. `max_held` stops the source alone, since the rest is what frees held keys.
+    fn admit(&mut self, context: Context<'_>, pace: &mut Pace) -> Result<bool, Blocked> {
+        if !self.has_room() {
+            return Ok(false);
+        }
+        let due = self.first_retry().filter(|(due_ms, _)| *due_ms <= context.now_ms);
+        let (record, via) = match (due.filter(|_| pace.take(context.now_ms)), &mut self.memory) {
+            (Some((_, lane)), _) => (self.lanes[lane].pop(), Via::Lane(lane)),
+            (None, Some(memory)) if memory.holds.can_release() => (memory.holds.release(&memory.state)?, Via::Queue),
+            (None, Some(memory)) if memory.holds.records >= self.home.stage.retry.max_held => return Ok(false),
+            (None, _) => (self.lanes[Lane::SOURCE].pop(), Via::Lane(Lane::SOURCE)),
+        };
+        let Some(record) = record else { return Ok(false) };
+        let is_ours = !matches!(record.flaw, Some(Flaw::Foreign(_)));
+        let key = record.input(context.arena).record.key.filter(|_| is_ours).map(|key| digest(&[key]));
+        self.window.push(record, key, via);
+        Ok(true)
+    }
+
+    /// When it is due, and its lane.
+    pub(super) fn first_retry(&self) -> Option<(i64, usize)> {
+        self.lanes.iter().enumerate().skip(1).filter_map(|(at, lane)| Some((lane.due_ms()?, at))).min()
+    }
+
+    /// Runs the steps as far as the last call. Those after it must run in sequence, and so wait for the frontier.
+    fn start(&mut self, seq: Seq, context: Context<'_>, effects: &mut Effects) -> Result<(), Blocked> {
+        let flight = self.window.get_mut(seq);
+        if flight.began_ms == i64::MIN {
+            flight.began_ms = context.now_ms;
+        }
+        let is_held = match (flight.via, &flight.key, &self.memory) {
+            (Via::Lane(Lane::SOURCE), Some(key), Some(memory)) => memory.holds.is_held(&memory.state, key)?,
+            _ => false,
+        };
+        let phase = match (prejudice(&flight.record.input(context.arena), context), self.last_call) {
+            _ if is_held => Phase::Held,
+            (Some(failure), _) => Phase::Failed(failure, 0),
+            (None, None) => Phase::Answered,
+            (None, Some(last)) => {
+                let before = effects.mark();
+                let outcome = self.run(seq, Some(last + 1), context, effects);
+                effects.roll_back(before);
+                if outcome?.is_none() {
+                    return Ok(());
+                }
+                Phase::Answered
+            }
+        };
+        self.window.set(seq, phase);
+        Ok(())
+    }
+
+    /// Unless it gets through, it leaves no effects, and the flight has moved on to its calls or its failure.
+    fn run(
+        &mut self,
+        seq: Seq,
+        until: Option<usize>,
+        context: Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<Option<Outcome>, Blocked> {
+        let (flight, before) = (self.window.get_mut(seq), effects.mark());
+        let (number, input) = (flight.attempt(), flight.record.input(context.arena));
+        let occasion = Occasion { home: &self.home, record: &input.record, number, now_ms: flight.began_ms };
+        let means = Means { answers: &flight.answers, memory: self.memory.as_mut(), owned: &mut flight.owned, until };
+        let stopped = match attempt::run(occasion, means, context, effects) {
+            Ok(Attempted::Delivered) => return Ok(Some(Outcome::Delivered)),
+            Ok(Attempted::Filtered) => return Ok(Some(Outcome::Filtered)),
+            Ok(Attempted::Lacks(calls)) => Ok(calls),
+            Err(stop) => Err(stop),
+        };
+        effects.roll_back(before);
+        match stopped {
+            Ok(calls) => {
+                flight.more_calls = calls.iter().any(|call| Some(call.request.step) != self.last_call);
+                let stale = std::mem::replace(&mut flight.calls, calls.into());
+                let [gained, lost] =
+                    [&flight.calls, &stale].map(|calls| calls.iter().map(|call| call.request.size()).sum());
+                self.window.weigh(seq, gained, lost);
+                self.window.go_on(seq);
+            }
+            Err(Stop::Failed(failure)) => self.window.set(seq, Phase::Failed(failure, 0)),
+            Err(Stop::Blocked(blocked)) => return Err(blocked),
+        }
+        Ok(None)
+    }
+
+    fn settle_front(&mut self, context: Context<'_>, effects: &mut Effects) -> Result<Advanced, Blocked> {
+        let seq = self.window.frontier();
+        let flight = self.window.get(seq);
+        let outcome = match flight.phase() {
+            Phase::Held => Outcome::Held,
+            Phase::Failed(failure, not_before_ms) => {
+                let (home, lanes, input) = (&self.home, &self.lanes, &flight.record.input(context.arena));
+                let (attempts, failure, not_before_ms) = (flight.attempt(), failure.clone(), *not_before_ms);
+                Failed { home, lanes, input, attempts, failure, not_before_ms }.write(context, effects)?
+            }
+            _ => match self.run(seq, None, context, effects)? {
+                Some(outcome) => outcome,
+                None => return Ok(Advanced::Worked),
+            },
+        };
+        let Flight { record, via, key, owned, .. } = self.window.get_mut(seq);
+        let (record, via): (&Packed, Via) = (record, *via);
+        let input = record.input(context.arena);
+        if let Some(memory) = self.memory.as_mut() {
+            memory.settle_ids(&input, &outcome, owned)?;
+            if let Some(key) = key {
+                let waits = matches!(outcome, Outcome::Retry(..)) && self.home.stage.retry.holds_keys();
+                memory.settle_key(key, (record, input.record.offset, via), &outcome, waits)?;
+            }
+        }
+        let id = input.id();
+        if let Via::Lane(lane) = via {
+            self.lanes[lane].settle_first();
+        }
+        self.window.pop();
+        Ok(Advanced::Settled(self.settled(id, outcome)))
+    }
+}

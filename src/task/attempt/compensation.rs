@@ -1,0 +1,52 @@
+//! The event that tells others to undo their part, when a record fails for good.
+
+use bumpalo::collections::Vec as ArenaVec;
+
+use super::{Attempt, Occasion, draft};
+use crate::plan::Compensation;
+use crate::task::failure::{Fault, Stop};
+use crate::task::{Context, Effects, Failure, report};
+use crate::value::Value;
+
+const STEP: &str = "compensate";
+
+/// Says whether it was due. After an error, `effects` may hold a part of it.
+pub fn compensate<'a>(
+    compensation: &'a Compensation,
+    occasion: Occasion<'a>,
+    failure: &'a Failure,
+    context: Context<'a>,
+    effects: &mut Effects,
+) -> Result<bool, Stop> {
+    if compensation.when.is_none() && !failure.is_transient() {
+        return Ok(false);
+    }
+    let mut attempt = Attempt::new(occasion, None, context, effects);
+    let draft = attempt.decode()?;
+    attempt.show_source(&draft)?;
+    // A record that failed for lack of an id is known by its place.
+    _ = attempt.identify(&draft);
+    attempt.show(&draft);
+    let [class, step, message] = [failure.class(), failure.step(), failure.message()].map(Value::String);
+    let error = [class, step, message, Value::Int(occasion.number.into())];
+    attempt.frame.set(compensation.error, draft::fields(context.arena, Compensation::ERROR_FIELDS, error));
+    attempt.send_compensation(compensation, draft).map_err(|fault| fault.at(STEP))
+}
+
+impl<'a> Attempt<'a, '_> {
+    fn send_compensation(&mut self, it: &'a Compensation, draft: draft::Draft<'a>) -> Result<bool, Fault> {
+        if !self.holds(it.when.as_ref())? {
+            return Ok(false);
+        }
+        let mut draft = self.rebuilt(draft, it.key.as_ref(), it.value.as_ref())?;
+        let arena = self.context.arena;
+        let mut headers = ArenaVec::from_iter_in(draft.headers.iter().copied(), arena);
+        let id = arena.alloc_str(&self.stable_id(STEP, ""));
+        draft::put_header(&mut headers, report::EVENT_ID, Some(id.as_bytes()));
+        draft.headers = headers.into_bump_slice();
+        self.change_headers(&it.headers, &mut draft)?;
+        // It is a new event. With the record's time, retention might delete it at once.
+        self.timestamp = Some(self.context.now_ms);
+        self.send(&it.target, &draft).map(|()| true)
+    }
+}

@@ -1,0 +1,115 @@
+//! The `http` step: a record to a request, and an answer to a value.
+
+use bumpalo::Bump;
+use bumpalo::collections::Vec as ArenaVec;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::{Attempt, Call, Flow, draft};
+use crate::call::{Answer, Request};
+use crate::format::{Format, FormatError};
+use crate::plan::{Http, UrlPart};
+use crate::task::failure::Fault;
+use crate::value::{Entry, Value};
+
+/// All but the characters that mean nothing in any part of a URL.
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const MAX_URL_BYTES: usize = 16 << 10;
+const MAX_HEADER_BYTES: usize = 16 << 10;
+
+impl<'a> Attempt<'a, '_> {
+    pub(super) fn http(&mut self, step: usize, http: &'a Http) -> Result<Flow<'a>, Fault> {
+        let answers = self.means.as_ref().expect("steps run with their means").answers;
+        let Some(answer) = answers.get(&(step, self.path.clone())) else {
+            let request = self.request(step, http)?;
+            self.frame.charge(1, request.size())?;
+            self.calls.push(Call { path: self.path.clone(), request });
+            return Ok(Flow::Ends);
+        };
+        if let Some(slot) = http.into {
+            self.frame.set(slot, view(answer, self.context.arena)?);
+        }
+        Ok(Flow::On)
+    }
+
+    fn request(&mut self, step: usize, http: &'a Http) -> Result<Request, Fault> {
+        let mut headers = vec![("idempotency-key".to_owned(), self.stable_id("http", &http.id).into_bytes())];
+        for (name, program) in &http.headers {
+            let Some(value) = text(program.eval(&mut self.frame)?)? else { continue };
+            if value.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t') || value.len() > MAX_HEADER_BYTES {
+                let limit = MAX_HEADER_BYTES >> 10;
+                return Err(Fault::Invalid(format!("header {name} has a control character, or over {limit} KiB")));
+            }
+            headers.push((name.clone(), value));
+        }
+        let mut body = None;
+        if let Some(template) = &http.body {
+            let (format, content_type, value) = match self.whole_value(template)? {
+                value @ Value::String(_) => (Format::Text, "text/plain; charset=utf-8", value),
+                value @ (Value::Bytes(_) | Value::NotText(_)) => (Format::Bytes, "application/octet-stream", value),
+                value => (Format::Json, "application/json", value),
+            };
+            format.encode(value, body.insert(Vec::new()))?;
+            if headers.iter().all(|(name, _)| name != "content-type") {
+                headers.push(("content-type".to_owned(), content_type.into()));
+            }
+        }
+        Ok(Request { step, url: self.url(&http.url)?, headers, body })
+    }
+
+    fn url(&mut self, parts: &'a [UrlPart]) -> Result<String, Fault> {
+        let (mut url, mut places) = (String::new(), Vec::new());
+        for part in parts {
+            match part {
+                UrlPart::Text(text) => url.push_str(text),
+                UrlPart::Expression(program) => {
+                    let value = text(program.eval(&mut self.frame)?)?;
+                    let value = value.ok_or_else(|| Fault::Invalid("a part of the URL is null".into()))?;
+                    places.push(url.len());
+                    url.extend(percent_encode(&value[..value.len().min(MAX_URL_BYTES)], ENCODED));
+                }
+            }
+            if url.len() > MAX_URL_BYTES {
+                return Err(Fault::Invalid(format!("the URL has over {} KiB", MAX_URL_BYTES >> 10)));
+            }
+        }
+        let path = url.split('?').next().unwrap_or_default();
+        if places.iter().any(|&place| place <= path.len() && names_another_resource(path, place)) {
+            return Err(Fault::Invalid("a segment of the URL's path would be empty, `.` or `..`".into()));
+        }
+        Ok(url)
+    }
+}
+
+/// No encoding hides these segments: parsers take `%2e` for a dot.
+fn names_another_resource(path: &str, place: usize) -> bool {
+    let start = path[..place].rfind(['/', '\\']).map_or(0, |slash| slash + 1);
+    let segment = path[start..].split(['/', '\\']).next().unwrap_or_default();
+    matches!(&*percent_encoding::percent_decode_str(segment).decode_utf8_lossy(), "" | "." | "..")
+}
+
+fn text(value: Value<'_>) -> Result<Option<Vec<u8>>, FormatError> {
+    let Some(value) = value.present().filter(|value| !matches!(value, Value::Null)) else { return Ok(None) };
+    let mut text = Vec::new();
+    Format::Text.encode(value, &mut text).map(|()| Some(text))
+}
+
+fn view<'a>(answer: &'a Answer, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+    let headers = answer.headers.iter().map(|(name, value)| Entry::field(name, Value::text(value)));
+    let headers = Value::map(arena, ArenaVec::from_iter_in(headers, arena).into_bump_slice());
+    let values = [Value::Int(answer.status.into()), headers, decode_body(answer, arena)?];
+    Ok(draft::fields(arena, Http::REPLY_FIELDS, values))
+}
+
+/// JSON if the answer says so, or names no type and is; null if it is empty; and else text.
+pub fn decode_body<'a>(answer: &'a Answer, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+    let is_json = |content_type: &[u8]| {
+        let essence = content_type.split(|&byte| byte == b';').next().unwrap_or_default();
+        essence.trim_ascii().to_ascii_lowercase().ends_with(b"json")
+    };
+    match answer.header("content-type").map(is_json) {
+        _ if answer.body.is_empty() => Ok(Value::Null),
+        Some(true) => Format::Json.decode(&answer.body, arena),
+        Some(false) => Ok(Value::text(&answer.body)),
+        None => Ok(Format::Json.decode(&answer.body, arena).unwrap_or(Value::text(&answer.body))),
+    }
+}

@@ -1,0 +1,109 @@
+//! Writes a record out: to its route, through `emit`, or as a compensation.
+
+use std::sync::Arc;
+
+use super::Attempt;
+use super::draft::{Draft, Part};
+use crate::codec::{Codec, Handling};
+use crate::expr::{EvalError, Program};
+use crate::limits;
+use crate::plan::{Emit, Target, Template};
+use crate::task::effects::{Address, Span};
+use crate::task::failure::{Fault, Stop};
+
+impl<'a> Attempt<'a, '_> {
+    pub(super) fn emit(&mut self, emit: &'a Emit, draft: Draft<'a>) -> Result<(), Fault> {
+        if !self.holds(emit.when.as_ref())? {
+            return Ok(());
+        }
+        let draft = self.rebuilt(draft, emit.key.as_ref(), emit.value.as_ref())?;
+        self.send(&emit.target, &draft)
+    }
+
+    /// What is built here is not of the source's schema.
+    pub(super) fn rebuilt(
+        &mut self,
+        mut draft: Draft<'a>,
+        key: Option<&'a Template>,
+        value: Option<&'a Template>,
+    ) -> Result<Draft<'a>, Fault> {
+        if let Some(key) = key {
+            draft.key = Part(None);
+            draft.key.change_key(self.build(key)?);
+        }
+        if let Some(value) = value {
+            (draft.value, draft.deleted) = (Part(None), false);
+            draft.value.change(self.whole_value(value)?);
+        }
+        Ok(draft)
+    }
+
+    #[inline]
+    pub(super) fn holds(&mut self, condition: Option<&'a Program>) -> Result<bool, EvalError> {
+        condition.map_or(Ok(true), |condition| condition.test(&mut self.frame))
+    }
+
+    #[inline]
+    pub(super) fn route(&mut self, draft: &Draft<'a>) -> Result<(), Fault> {
+        self.show(draft);
+        for route in &self.stage.routes {
+            if self.holds(route.when.as_ref())? {
+                return self.send(&route.target, draft);
+            }
+        }
+        if self.stage.routes.is_empty() {
+            return Ok(());
+        }
+        Err(Fault::Invalid("no route's `when` holds; end `to` with a route that has none, or `filter` first".into()))
+    }
+
+    pub(super) fn send_everywhere(&mut self, draft: &Draft<'a>) -> Result<(), Stop> {
+        let routes = &self.stage.routes;
+        for (at, route) in routes.iter().enumerate() {
+            if routes[..at].iter().all(|earlier| earlier.target.output != route.target.output) {
+                self.send(&route.target, draft).map_err(|fault| fault.at("to"))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn send(&mut self, target: &Target, draft: &Draft<'a>) -> Result<(), Fault> {
+        let topic = self.stage.topic(target.output);
+        let (key, stale_key) = self.write(&draft.key, &self.codecs.key, &target.codecs.key)?;
+        let value = if draft.deleted { &Part(None) } else { &draft.value };
+        let (value, stale_value) = self.write(value, &self.codecs.value, &target.codecs.value)?;
+        let headers =
+            draft.headers.iter().copied().filter(|header| ![stale_key, stale_value].contains(&Some(header.name)));
+        let address = Address { output: target.output, partition: None, timestamp: self.timestamp };
+        let written = self.effects.push(address, key, value, headers);
+        self.context.rules[target.output.0]
+            .admit(&written, self.context.now_ms)
+            .map_err(|objection| Fault::Invalid(format!("cannot write to {topic}: {objection}")))?;
+        if self.effects.size_since(self.start) > limits::OUTPUT_BYTES {
+            return Err(Fault::Invalid(format!("its outputs pass the limit of {} MiB", limits::OUTPUT_BYTES >> 20)));
+        }
+        Ok(())
+    }
+
+    /// Also gives the header that must go: readers would trust the schema that it names over the new prefix.
+    #[inline]
+    fn write(
+        &mut self,
+        part: &Part<'a>,
+        source: &Codec,
+        target: &Arc<Codec>,
+    ) -> Result<(Span, Option<&'static [u8]>), Fault> {
+        let Some(decoded) = &part.0 else { return Ok((Span::NULL, None)) };
+        let written = self.effects.encode(|out| {
+            target.encode(decoded, self.context.catalog, out).and_then(|handling| {
+                target.refuse_loss(source, decoded)?;
+                Ok(handling)
+            })
+        });
+        let (span, handling) = written.map_err(|error| {
+            Fault::of_codec(error, format_args!("encode the {} for {}", target.side.name(), target.topic))
+        })?;
+        let stale = handling == Handling::Encoded && (source.layout.is_framed() || target.layout.is_framed());
+        Ok((span, stale.then(|| target.side.schema_header())))
+    }
+}

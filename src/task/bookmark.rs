@@ -1,0 +1,93 @@
+//! What commits with a source offset, as its metadata: where the task stands in its tiers, and what waits.
+//! A group's own offsets for the tiers would expire, since it does not subscribe to them.
+
+use serde::{Deserialize, Serialize};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bookmark {
+    pub tiers: Vec<TierMark>,
+    /// The topic id of the changelog that goes with this offset.
+    pub changelog: Option<String>,
+    pub held_keys: u64,
+    pub held_records: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TierMark {
+    pub topic: String,
+    pub id: String,
+    pub next: i64,
+    pub waiting: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    onceflow: u32,
+    #[serde(flatten)]
+    body: T,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its metadata has format version {0}, which this onceflow cannot read; upgrade this copy")]
+pub struct UnknownBookmark(u32);
+
+impl Bookmark {
+    /// Kafka's default for `offset.metadata.max.bytes`.
+    pub const MAX_CHARACTERS: usize = 4096;
+
+    /// Records in tiers and in queues.
+    pub fn waiting(&self) -> u64 {
+        self.held_records + self.tiers.iter().map(|tier| tier.waiting).sum::<u64>()
+    }
+
+    /// Empty for a task with no tiers and no state.
+    pub fn encode(&self) -> String {
+        if *self == Bookmark::default() {
+            return String::new();
+        }
+        serde_json::to_string(&Versioned { onceflow: FORMAT_VERSION, body: self }).expect("a bookmark is plain data")
+    }
+
+    /// Another program's metadata says nothing.
+    pub fn decode(metadata: &str) -> Result<Bookmark, UnknownBookmark> {
+        match serde_json::from_str::<Versioned<serde_json::Value>>(metadata) {
+            Ok(Versioned { onceflow, body }) => {
+                serde_json::from_value(body).ok().filter(|_| onceflow <= FORMAT_VERSION).ok_or(UnknownBookmark(onceflow))
+            }
+            Err(_) => Ok(Bookmark::default()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::RetryPolicy;
+
+    #[test]
+    fn version_1_reads_and_writes_as_its_golden_file() {
+        let golden = include_str!("../../tests/golden/offset-metadata-v1.json").trim();
+        let bookmark = Bookmark::decode(golden).unwrap();
+        assert_eq!((bookmark.encode().as_str(), bookmark.waiting()), (golden, 10));
+    }
+
+    #[test]
+    fn foreign_metadata_says_nothing_and_a_newer_version_is_refused() {
+        for foreign in ["", "AgAAAYz/////", "{}", "[1]"] {
+            assert_eq!(Bookmark::decode(foreign).unwrap(), Bookmark::default());
+        }
+        assert!(Bookmark::decode(r#"{"onceflow":2,"tiers":[],"heldKeys":0,"heldRecords":0}"#).is_err());
+    }
+
+    #[test]
+    fn the_most_tiers_fit_with_the_longest_names() {
+        let id = uuid::Uuid::nil().to_string();
+        let tier = TierMark { topic: "t".repeat(249), id: id.clone(), next: i64::MAX, waiting: u64::MAX };
+        let tiers = vec![tier; RetryPolicy::MAX_TIERS];
+        let bookmark = Bookmark { tiers, changelog: Some(id), held_keys: u64::MAX, held_records: u64::MAX };
+        assert!(bookmark.encode().len() <= Bookmark::MAX_CHARACTERS);
+    }
+}

@@ -1,0 +1,192 @@
+//! Decides which of a worker's calls are made when, and what follows from each reply.
+
+mod breaker;
+mod judgement;
+mod replies;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Task;
+use super::window::{Phase, Seq};
+use crate::call::Request;
+use crate::plan::Stage;
+use breaker::Breaker;
+
+const PROBE_INTERVAL_MS: i64 = 1000;
+/// How long a record with no attempt left waits to see whether the breaker opens.
+const GRACE_MS: i64 = 2000;
+/// With this much in requests and answers, only the records at a frontier may call.
+const BAGGAGE_BYTES: usize = 64 << 20;
+
+/// Names a call. Later calls have higher numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(u64);
+
+/// Its methods are given all of the worker's running tasks.
+pub struct Dispatcher {
+    stage: Arc<Stage>,
+    limit: usize,
+    services: Vec<Service>,
+    in_flight: BTreeMap<Ticket, Sent>,
+    last_ticket: u64,
+    turn: usize,
+    random: fastrand::Rng,
+}
+
+/// What one step calls.
+struct Service {
+    step: usize,
+    breaker: Breaker,
+    in_flight: usize,
+    /// Oldest first.
+    doomed: Vec<Doomed>,
+    /// Why the last call failed.
+    cause: String,
+}
+
+#[derive(Clone, Copy)]
+struct Sent {
+    task: u64,
+    seq: Seq,
+    service: usize,
+    is_probe: bool,
+}
+
+struct Doomed {
+    task: u64,
+    seq: Seq,
+    /// The last call that had been made by then.
+    after: u64,
+    until_ms: i64,
+}
+
+impl Dispatcher {
+    /// `seed` is for the jitter.
+    pub fn new(stage: &Arc<Stage>, seed: u64) -> Dispatcher {
+        // Each worker probes for itself.
+        let breaker = || Breaker::new(stage.retry.breaker, PROBE_INTERVAL_MS * stage.workers as i64);
+        let service = |(step, _)| Service { step, breaker: breaker(), in_flight: 0, doomed: Vec::new(), cause: String::new() };
+        Dispatcher {
+            stage: Arc::clone(stage),
+            limit: (stage.concurrency / stage.workers).max(1),
+            services: stage.calls().map(service).collect(),
+            in_flight: BTreeMap::new(),
+            last_ticket: 0,
+            turn: 0,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn has_services(&self) -> bool {
+        !self.services.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    pub fn is_saturated(&self) -> bool {
+        self.in_flight.len() >= self.limit
+    }
+
+    pub fn has_outage(&self) -> bool {
+        self.services.iter().any(|service| service.breaker.is_open())
+    }
+
+    /// When the clock alone may next change something. It is in the past if a probe waits for a record.
+    pub fn wake_ms(&self) -> Option<i64> {
+        let times = |service: &Service| [service.breaker.wake_ms(), service.doomed.first().map(|first| first.until_ms)];
+        self.services.iter().flat_map(times).flatten().min()
+    }
+
+    /// Gives `send` every call that may be made now.
+    pub fn dispatch(&mut self, tasks: &mut [&mut Task], now_ms: i64, mut send: impl FnMut(Ticket, Request)) {
+        let is_laden = tasks.iter().map(|task| task.window.baggage).sum::<usize>() > BAGGAGE_BYTES;
+        // Later steps first, so that records which have begun get done.
+        for at in (0..self.services.len()).rev() {
+            self.review(at, tasks, now_ms);
+            while !self.is_saturated() && self.services[at].in_flight < self.services[at].breaker.allowance(now_ms) {
+                let (step, is_probe) = (self.services[at].step, self.services[at].breaker.is_open());
+                let chosen = if is_probe { choose_probe(tasks, step) } else { self.take_turn(tasks, step, is_laden) };
+                let Some((task, seq)) = chosen else { break };
+                let task = &mut *tasks[task];
+                task.window.set(seq, Phase::Calling);
+                task.called_to = task.called_to.max(seq + 1);
+                let flight = task.window.get_mut(seq);
+                if is_probe {
+                    flight.standing.probes += 1;
+                    self.services[at].breaker.stay_away(now_ms, 0);
+                }
+                self.last_ticket += 1;
+                self.services[at].in_flight += 1;
+                self.in_flight.insert(Ticket(self.last_ticket), Sent { task: task.serial, seq, service: at, is_probe });
+                send(Ticket(self.last_ticket), flight.calls[0].request.clone());
+            }
+        }
+    }
+
+    /// The oldest ready record of the next task that has one.
+    fn take_turn(&mut self, tasks: &[&mut Task], step: usize, is_laden: bool) -> Option<(usize, Seq)> {
+        (0..tasks.len()).find_map(|_| {
+            self.turn = (self.turn + 1) % tasks.len();
+            let task = &*tasks[self.turn];
+            let seq = callable(task, step).next().filter(|&seq| !is_laden || seq == task.window.frontier())?;
+            Some((self.turn, seq))
+        })
+    }
+
+    /// Opens the breaker if it is time to, and decides about the records that have no attempt left.
+    fn review(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) {
+        if self.services[at].breaker.should_open(now_ms) {
+            self.open(at, now_ms);
+        }
+        let Service { breaker, doomed, .. } = &mut self.services[at];
+        let is_decided =
+            |doomed: &Doomed| breaker.is_open() || breaker.has_worked_after(doomed.after) || now_ms >= doomed.until_ms;
+        let decided = doomed.iter().take_while(|doomed| is_decided(doomed)).count();
+        for Doomed { task, seq, .. } in doomed.drain(..decided) {
+            let window = &mut find(tasks, task).window;
+            match window.get(seq).phase() {
+                Phase::Doomed(failure) if !breaker.is_open() => window.set(seq, Phase::Failed(failure.clone(), 0)),
+                _ => window.go_on(seq),
+            }
+        }
+    }
+
+    fn open(&mut self, at: usize, now_ms: i64) {
+        let Service { step, breaker, cause, .. } = &mut self.services[at];
+        if !breaker.is_open() {
+            let (stage, step) = (&self.stage.name, &self.stage.steps[*step].label);
+            tracing::warn!(stage, step, cause, "breaker open: records wait, and one call a second probes the service");
+            breaker.stay_away(now_ms, 0);
+        }
+    }
+
+    /// A task is being dropped. Returns its calls in flight, whose replies will be ignored.
+    pub fn forget(&mut self, task: &Task) -> Vec<Ticket> {
+        self.services.iter_mut().for_each(|service| service.doomed.retain(|doomed| doomed.task != task.serial));
+        let calls = Vec::from_iter(self.in_flight.extract_if(.., |_, sent| sent.task == task.serial));
+        calls.iter().for_each(|(_, sent)| self.services[sent.service].in_flight -= 1);
+        calls.into_iter().map(|(ticket, _)| ticket).collect()
+    }
+}
+
+fn callable(task: &Task, step: usize) -> impl Iterator<Item = Seq> {
+    task.window.ready(step).take_while(|&seq| task.closing.is_none_or(|end| seq < end))
+}
+
+/// Probes rotate, so that a record which always fails cannot keep the breaker open.
+fn choose_probe(tasks: &[&mut Task], step: usize) -> Option<(usize, Seq)> {
+    let ranked = tasks.iter().enumerate().flat_map(|(at, task)| {
+        callable(task, step).map(move |seq| {
+            let standing = task.window.get(seq).standing;
+            (standing.probes, standing.suspect, seq - task.window.frontier(), at, seq)
+        })
+    });
+    ranked.min().map(|(.., at, seq)| (at, seq))
+}
+
+fn find<'t>(tasks: &'t mut [&mut Task], serial: u64) -> &'t mut Task {
+    tasks.iter_mut().find(|task| task.serial == serial).expect("a task is forgotten before it is dropped")
+}

@@ -1,0 +1,126 @@
+//! From a reply to what its record does next: go on, try again in place, wait out an outage, or fail.
+
+use super::judgement::{Judgement, Reach, Trouble, judge};
+use super::{Dispatcher, Doomed, GRACE_MS, Sent, Ticket, callable, find};
+use crate::call::{Answer, Reply};
+use crate::limits;
+use crate::plan::{Action, Backoff, Http};
+use crate::task::failure::Class;
+use crate::task::window::{Phase, Seq, Window};
+use crate::task::{Failure, Lane, Task};
+
+/// A longer `Retry-After` is waited out in a tier, if there is one: a record that waits in place holds up the frontier.
+const MAX_WAIT_IN_PLACE_MS: i64 = 5000;
+
+impl Dispatcher {
+    pub fn take_reply(&mut self, ticket: Ticket, reply: Reply, tasks: &mut [&mut Task], now_ms: i64) {
+        let Some(sent) = self.in_flight.remove(&ticket) else { return };
+        self.services[sent.service].in_flight -= 1;
+        let judgement = judge(self.http(sent), reply, now_ms);
+        let (label, last_ticket) = (&self.stage.steps[self.services[sent.service].step].label, self.last_ticket);
+        let (service, window) = (&mut self.services[sent.service], &mut find(tasks, sent.task).window);
+        match judgement {
+            Judgement::Answer(answer) => take_answer(window, sent.seq, answer, label),
+            Judgement::Invalid(cause) => window.set(sent.seq, Phase::Failed(Failure::invalid(label, cause), 0)),
+            Judgement::Trouble(trouble) => return self.take_trouble(sent, trouble, tasks, now_ms),
+            Judgement::Refused(cause) => {
+                // If other records have got through since, the credentials came with this one.
+                let refused_after = *window.get_mut(sent.seq).standing.refused_after.get_or_insert(last_ticket);
+                if service.breaker.has_worked_after(refused_after) {
+                    return window.set(sent.seq, Phase::Failed(Failure::invalid(label, cause), 0));
+                }
+                window.go_on(sent.seq);
+                service.cause = cause;
+                return self.open(sent.service, now_ms);
+            }
+        }
+        service.breaker.succeed(ticket.0);
+        if sent.is_probe {
+            tracing::info!(stage = self.stage.name, step = label, "breaker closed: the service answers again");
+            service.breaker.close(now_ms);
+        }
+    }
+
+    fn http(&self, sent: Sent) -> &Http {
+        match &self.stage.steps[self.services[sent.service].step].action {
+            Action::Http(http) => http,
+            _ => unreachable!("a service is a step that calls"),
+        }
+    }
+
+    fn take_trouble(&mut self, sent: Sent, trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
+        let in_doubt = trouble.reach == Reach::Unknown && !self.http(sent).idempotent;
+        let to_blame = sent.is_probe && trouble.reach != Reach::Unsent && self.may_pose_as_outage(sent, tasks);
+        let (window, seq) = (&mut find(tasks, sent.task).window, sent.seq);
+        let (flight, service) = (window.get_mut(seq), &mut self.services[sent.service]);
+        service.cause.clone_from(&trouble.cause);
+        if !std::mem::replace(&mut flight.standing.suspect, true) {
+            let key = flight.key.map_or(sent.task << 32 ^ seq, |key| u128::from_le_bytes(key) as u64);
+            service.breaker.fail(key, now_ms);
+        }
+        if service.breaker.should_open(now_ms) {
+            self.open(sent.service, now_ms);
+        }
+        let (policy, service) = (&self.stage.retry, &mut self.services[sent.service]);
+        let label = &self.stage.steps[service.step].label;
+        if sent.is_probe && trouble.wait_ms > 0 {
+            service.breaker.stay_away(now_ms, trouble.wait_ms);
+        }
+        if in_doubt {
+            let message = format!("{}; the call may have taken effect, and is not idempotent", trouble.cause);
+            return window.set(seq, Phase::Failed(Failure::new(Class::InDoubt, label, message), 0));
+        }
+        if service.breaker.is_open() && !to_blame {
+            return window.go_on(seq);
+        }
+
+        let has_tier = (flight.record.past.tiers as usize) < policy.delays.len();
+        let failure = Failure::new(Class::Transient, label, trouble.cause);
+        let phase = if flight.failures + 1 < policy.attempts && !(has_tier && trouble.wait_ms > MAX_WAIT_IN_PLACE_MS) {
+            let pause_ms = backoff_ms(policy.backoff, flight.failures, &mut self.random);
+            flight.failures += 1;
+            Phase::Resting { until_ms: now_ms + pause_ms.max(trouble.wait_ms) }
+        } else if has_tier || to_blame || policy.breaker.is_none() {
+            Phase::Failed(failure, now_ms + trouble.wait_ms)
+        } else {
+            // The first failures of an outage come before the breaker can know of it.
+            service.doomed.push(Doomed { task: sent.task, seq, after: self.last_ticket, until_ms: now_ms + GRACE_MS });
+            Phase::Doomed(failure)
+        };
+        window.set(seq, phase);
+    }
+
+    /// Whether no other record can show that the service works: too few can run to have opened the breaker, or
+    /// all have been tried and none waits behind them.
+    fn may_pose_as_outage(&self, sent: Sent, tasks: &[&mut Task]) -> bool {
+        let Some(policy) = self.stage.retry.breaker else { return false };
+        let step = self.services[sent.service].step;
+        let others = || tasks.iter().flat_map(|task| callable(task, step).map(|seq| task.window.get(seq)));
+        let runnable = 1 + others().count() + tasks.iter().map(|task| task.window.resting()).sum::<usize>();
+        let has_backlog = |task: &&mut Task| {
+            task.window.has_any_behind()
+                || task.lanes[Lane::SOURCE].due_ms().is_some()
+                || task.memory.as_ref().is_some_and(|memory| memory.holds.records > 0)
+        };
+        runnable < policy.min_keys || others().all(|other| other.standing.probes > 0) && !tasks.iter().any(has_backlog)
+    }
+}
+
+fn take_answer(window: &mut Window, seq: Seq, answer: Answer, label: &str) {
+    let call = window.get_mut(seq).calls.pop_front().expect("the call that was made comes first");
+    window.weigh(seq, answer.size(), call.request.size());
+    let flight = window.get_mut(seq);
+    flight.answers.insert((call.request.step, call.path), answer);
+    flight.standing.refused_after = None;
+    if flight.baggage > limits::ANSWER_BYTES {
+        let message = format!("its requests and answers pass the limit of {} MiB", limits::ANSWER_BYTES >> 20);
+        return window.set(seq, Phase::Failed(Failure::invalid(label, message), 0));
+    }
+    window.go_on(seq);
+}
+
+/// Between half of the pause and all of it, so that records which failed together do not return together.
+fn backoff_ms(backoff: Backoff, earlier_failures: u32, random: &mut fastrand::Rng) -> i64 {
+    let pause_ms = backoff.first.saturating_mul(1 << earlier_failures.min(31)).min(backoff.max).as_millis() as i64;
+    random.i64(pause_ms / 2..=pause_ms)
+}

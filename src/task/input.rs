@@ -1,0 +1,92 @@
+//! A source record with its past, and the form in which it waits: in memory, and in a key's queue.
+
+use bumpalo::Bump;
+use bumpalo::collections::Vec as ArenaVec;
+
+use crate::record::{Header, Record};
+
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    /// As its source had it, wherever it has been since.
+    pub record: Record<'a>,
+    pub past: Past,
+    pub flaw: Option<Flaw>,
+}
+
+/// What a record had been through before this delivery.
+#[derive(Clone, Copy, Default)]
+pub struct Past {
+    pub attempts: u32,
+    pub tiers: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flaw {
+    UnreadableHeaders,
+    /// It was found in this lane's tier, and is not one of our retries. Its offset is that topic's.
+    Foreign(usize),
+}
+
+impl Input<'_> {
+    /// Tells it from the other records of its task.
+    pub fn id(&self) -> i64 {
+        if matches!(self.flaw, Some(Flaw::Foreign(_))) { !self.record.offset } else { self.record.offset }
+    }
+}
+
+pub struct Packed {
+    pub bytes: Vec<u8>,
+    pub past: Past,
+    pub flaw: Option<Flaw>,
+}
+
+const NULL: u32 = u32::MAX;
+
+impl Packed {
+    /// Big-endian: a flag for unreadable headers, the offset, the timestamp or -1, and then the key, the value and
+    /// each header's name and value, each behind four bytes of length.
+    pub fn new(Input { record, past, flaw }: &Input<'_>) -> Packed {
+        let headers = record.headers.iter().flat_map(|header| [Some(header.name), header.value]);
+        let parts = [record.key, record.value].into_iter().chain(headers);
+        let size: usize = parts.clone().map(|part| 4 + part.map_or(0, <[u8]>::len)).sum();
+        let mut bytes = Vec::with_capacity(17 + size);
+        bytes.push(u8::from(*flaw == Some(Flaw::UnreadableHeaders)));
+        bytes.extend(record.offset.to_be_bytes());
+        bytes.extend(record.timestamp.unwrap_or(-1).to_be_bytes());
+        for part in parts {
+            bytes.extend(part.map_or(NULL, |part| part.len() as u32).to_be_bytes());
+            bytes.extend_from_slice(part.unwrap_or_default());
+        }
+        Packed { bytes, past: *past, flaw: *flaw }
+    }
+
+    /// Takes back the bytes of a record that has not been tried yet, unless they are damaged.
+    pub fn from_bytes(bytes: Vec<u8>) -> Option<Packed> {
+        let flaw = (*bytes.first()? != 0).then_some(Flaw::UnreadableHeaders);
+        unpack(&bytes, &Bump::new())?;
+        Some(Packed { bytes, past: Past::default(), flaw })
+    }
+
+    pub fn input<'a>(&'a self, arena: &'a Bump) -> Input<'a> {
+        let record = unpack(&self.bytes, arena).expect("the bytes were made or checked here");
+        Input { record, past: self.past, flaw: self.flaw }
+    }
+}
+
+fn unpack<'a>(bytes: &'a [u8], arena: &'a Bump) -> Option<Record<'a>> {
+    let (offset, rest) = bytes.get(1..)?.split_first_chunk()?;
+    let (timestamp, mut rest) = rest.split_first_chunk()?;
+    let (key, value, mut headers) = (part(&mut rest)?, part(&mut rest)?, ArenaVec::new_in(arena));
+    while !rest.is_empty() {
+        headers.push(Header { name: part(&mut rest)??, value: part(&mut rest)? });
+    }
+    let timestamp = Some(i64::from_be_bytes(*timestamp)).filter(|&time| time >= 0);
+    Some(Record { offset: i64::from_be_bytes(*offset), timestamp, key, value, headers: headers.into_bump_slice() })
+}
+
+fn part<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?) {
+        NULL => Some(None),
+        length => rest.split_off(..length as usize).map(Some),
+    }
+}

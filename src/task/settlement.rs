@@ -1,0 +1,139 @@
+//! How a record ends: its outputs, its retry or its dead letter, and what that means for the task's state.
+
+use super::attempt::{self, Occasion};
+use super::dead_letter::Letter;
+use super::digest::Digest;
+use super::failure::{Blocked, Stop};
+use super::input::{Flaw, Input, Packed};
+use super::lane::Lane;
+use super::report::Report;
+use super::window::Via;
+use super::{Context, Effects, Failure, Home, LetterForm, Memory, Outcome, dedupe, retry};
+use crate::state::StoreError;
+
+/// Why a record is not to be tried at all.
+#[inline]
+pub fn prejudice(input: &Input<'_>, context: Context<'_>) -> Option<Failure> {
+    match input.flaw {
+        Some(Flaw::UnreadableHeaders) => Some(Failure::invalid("from", "its headers cannot be read")),
+        Some(Flaw::Foreign(_)) => Some(Failure::invalid("from", "it is in a retry topic, but is no retry of this stage")),
+        None => context.verdict(input)?.failure.clone(),
+    }
+}
+
+/// A record whose last attempt in this delivery has failed.
+pub struct Failed<'a> {
+    pub home: &'a Home,
+    pub lanes: &'a [Lane],
+    pub input: &'a Input<'a>,
+    pub attempts: u32,
+    pub failure: Failure,
+    /// The service does not want it again before this.
+    pub not_before_ms: i64,
+}
+
+impl Failed<'_> {
+    /// Writes it to its next tier, or else as a dead letter. If that is blocked, it leaves nothing.
+    #[cold]
+    pub fn write(self, context: Context<'_>, effects: &mut Effects) -> Result<Outcome, Blocked> {
+        let before = effects.mark();
+        self.retry_or_give_up(context, effects).inspect_err(|_| effects.roll_back(before))
+    }
+
+    fn retry_or_give_up(self, context: Context<'_>, effects: &mut Effects) -> Result<Outcome, Blocked> {
+        let (home, record, now_ms) = (self.home, &self.input.record, context.now_ms);
+        let occasion = Occasion { home, record, number: self.attempts, now_ms };
+        let source = match self.input.flaw {
+            Some(Flaw::Foreign(lane)) => &self.lanes[lane].partition,
+            _ => &home.partition,
+        };
+        let (stage, event_id) = (&*home.stage, attempt::event_id(occasion, context)?);
+        let report = Report { stage, source, record, failure: &self.failure, attempts: self.attempts, event_id, now_ms };
+        let tier = self.input.past.tiers as usize;
+        let (Some(delay), true) = (stage.retry.delays.get(tier), self.failure.is_transient()) else {
+            return self.give_up(occasion, report, context, effects);
+        };
+        let (before, output) = (effects.mark(), home.topic().tiers[tier]);
+        let due_ms = self.not_before_ms.max(now_ms + delay.as_millis() as i64);
+        match retry::write(report, tier as u32 + 1, due_ms, (output, &context.rules[output.0]), effects) {
+            Ok(()) => Ok(Outcome::Retry(self.failure, tier)),
+            Err(objection) => {
+                effects.roll_back(before);
+                let (topic, cause) = (stage.topic(output), self.failure.message());
+                let failure = self.failure.reworded(format!("cannot retry it in {topic}: {objection}; after: {cause}"));
+                self.give_up(occasion, Report { failure: &failure, ..report }, context, effects)
+            }
+        }
+    }
+
+    fn give_up(
+        &self,
+        occasion: Occasion<'_>,
+        report: Report<'_>,
+        context: Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<Outcome, Blocked> {
+        let verdict = context.verdict(self.input).cloned().unwrap_or_default();
+        let before = effects.mark();
+        let compensation = match &self.home.stage.compensation {
+            Some(_) if verdict.compensation_refused => Some("failed: its topic refused it".to_owned()),
+            Some(compensation) if self.input.flaw.is_none() => {
+                match attempt::compensate(compensation, occasion, report.failure, context, effects) {
+                    Ok(due) => due.then(|| "sent".to_owned()),
+                    Err(Stop::Blocked(blocked)) => return Err(blocked),
+                    Err(Stop::Failed(failure)) => {
+                        effects.roll_back(before);
+                        Some(format!("failed: {}", failure.message()))
+                    }
+                }
+            }
+            _ => None,
+        };
+        let is_readable = self.input.flaw != Some(Flaw::UnreadableHeaders);
+        let largest = if is_readable { verdict.form } else { LetterForm::BarePointer };
+        let letter = Letter { home: self.home, record: report.record, report, compensation, context };
+        Ok(Outcome::DeadLetter(report.failure.clone(), letter.write(largest, effects)?))
+    }
+}
+
+impl Memory {
+    /// Stores or frees the ids of a record that has come to `outcome`.
+    #[inline]
+    pub(super) fn settle_ids(
+        &mut self,
+        input: &Input<'_>,
+        outcome: &Outcome,
+        owned: &mut Vec<Digest>,
+    ) -> Result<(), StoreError> {
+        let (state, offset) = (&mut self.state, input.record.offset);
+        if input.past.tiers > 0 {
+            dedupe::unpark(state, offset, owned)?;
+        }
+        match outcome {
+            Outcome::DeadLetter(..) => return self.ids.release(state, offset, owned),
+            Outcome::Retry(..) => dedupe::park(state, offset, owned),
+            Outcome::Delivered | Outcome::Filtered | Outcome::Held => {}
+        }
+        self.ids.keep(state, offset, owned);
+        Ok(())
+    }
+
+    /// Holds or releases the key of a record that has come to `outcome`. `waits` says whether the key's later
+    /// records must now wait for it.
+    pub(super) fn settle_key(
+        &mut self,
+        key: &Digest,
+        (record, offset, via): (&Packed, i64, Via),
+        outcome: &Outcome,
+        waits: bool,
+    ) -> Result<(), StoreError> {
+        let Memory { state, holds, .. } = self;
+        match (via, outcome) {
+            (_, Outcome::Held) => holds.hold(state, key, record),
+            (Via::Queue, _) => holds.leave_queue(state, key, record, waits.then_some(offset)),
+            (Via::Lane(_), _) if waits => holds.wait_for(state, key, offset),
+            (Via::Lane(Lane::SOURCE), _) => Ok(()),
+            (Via::Lane(_), _) => holds.stop_waiting_for(state, key, offset),
+        }
+    }
+}

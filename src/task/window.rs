@@ -1,0 +1,218 @@
+//! The records that a task has admitted and not yet settled. They settle in the sequence of their admission, so what
+//! is committed never has a gap, however their calls overtake each other.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+
+use super::Failure;
+use super::attempt::{Answers, Call};
+use super::digest::Digest;
+use super::input::Packed;
+
+/// A place in a task's sequence.
+pub type Seq = u64;
+
+pub struct Flight {
+    pub record: Packed,
+    pub via: Via,
+    /// `None` for a null key, which is never busy or held.
+    pub key: Option<Digest>,
+    phase: Phase,
+    /// When its first attempt in this delivery began.
+    pub began_ms: i64,
+    /// Attempts in this delivery that have failed and count.
+    pub failures: u32,
+    /// Those that are still to be made, in order.
+    pub calls: VecDeque<Call>,
+    /// Whether their answers lead to further calls.
+    pub more_calls: bool,
+    pub answers: Answers,
+    pub owned: Vec<Digest>,
+    pub standing: Standing,
+    /// The bytes of its requests and answers.
+    pub baggage: usize,
+    successor: Option<Seq>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Via {
+    Lane(usize),
+    /// Its key's queue.
+    Queue,
+}
+
+/// What the breaker knows of a record.
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    /// It has failed before, so failing again says little about the service.
+    pub suspect: bool,
+    pub probes: u32,
+    /// The number of the last call that had been made when its credentials were first refused.
+    pub refused_after: Option<u64>,
+}
+
+pub enum Phase {
+    /// An earlier record of its key has not settled.
+    Behind,
+    /// Its steps must be run, to find its calls.
+    Starting,
+    /// Its next call, of this step, waits for a place.
+    Ready(usize),
+    Calling,
+    Resting { until_ms: i64 },
+    /// It has no attempt left, but an outage may yet turn out to be the cause.
+    Doomed(Failure),
+    /// The rest wait for the frontier. This one has its answers.
+    Answered,
+    /// With the time before which the service does not want it again.
+    Failed(Failure, i64),
+    Held,
+}
+
+#[derive(Default)]
+pub struct Window {
+    flights: VecDeque<Flight>,
+    first: Seq,
+    /// The last flight of each busy key.
+    busy: HashMap<Digest, Seq>,
+    starting: BTreeSet<Seq>,
+    ready: BTreeSet<(usize, Seq)>,
+    resting: BTreeSet<(i64, Seq)>,
+    behind: usize,
+    pub bytes: usize,
+    pub baggage: usize,
+}
+
+impl Flight {
+    pub fn phase(&self) -> &Phase {
+        &self.phase
+    }
+
+    /// Of the attempt that is under way, or that it has ended with.
+    pub fn attempt(&self) -> u32 {
+        self.record.past.attempts + self.failures + 1
+    }
+}
+
+impl Window {
+    pub fn len(&self) -> usize {
+        self.flights.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.flights.is_empty()
+    }
+
+    pub fn frontier(&self) -> Seq {
+        self.first
+    }
+
+    pub fn front(&self) -> Option<&Flight> {
+        self.flights.front()
+    }
+
+    pub fn get(&self, seq: Seq) -> &Flight {
+        &self.flights[(seq - self.first) as usize]
+    }
+
+    pub fn get_mut(&mut self, seq: Seq) -> &mut Flight {
+        &mut self.flights[(seq - self.first) as usize]
+    }
+
+    pub fn push(&mut self, record: Packed, key: Option<Digest>, via: Via) {
+        let seq = self.first + self.flights.len() as Seq;
+        self.bytes += record.bytes.len();
+        self.behind += 1;
+        self.flights.push_back(Flight {
+            standing: Standing { suspect: record.past.attempts > 0, ..Standing::default() },
+            record,
+            via,
+            key,
+            phase: Phase::Behind,
+            began_ms: i64::MIN,
+            failures: 0,
+            calls: VecDeque::new(),
+            more_calls: false,
+            answers: Answers::new(),
+            owned: Vec::new(),
+            baggage: 0,
+            successor: None,
+        });
+        match key.and_then(|key| self.busy.insert(key, seq)) {
+            Some(predecessor) => self.get_mut(predecessor).successor = Some(seq),
+            None => self.set(seq, Phase::Starting),
+        }
+    }
+
+    /// The first has settled. Only now may its key's next record start: until now, it might have become a head.
+    pub fn pop(&mut self) {
+        let flight = self.flights.pop_front().expect("a flight has settled");
+        self.first += 1;
+        self.bytes -= flight.record.bytes.len();
+        self.baggage -= flight.baggage;
+        match (flight.successor, flight.key) {
+            (Some(successor), _) => self.set(successor, Phase::Starting),
+            (None, Some(key)) => drop(self.busy.remove(&key)),
+            (None, None) => {}
+        }
+    }
+
+    pub fn set(&mut self, seq: Seq, phase: Phase) {
+        match self.get(seq).phase {
+            Phase::Behind => self.behind -= 1,
+            Phase::Starting => drop(self.starting.remove(&seq)),
+            Phase::Ready(step) => drop(self.ready.remove(&(step, seq))),
+            Phase::Resting { until_ms } => drop(self.resting.remove(&(until_ms, seq))),
+            _ => {}
+        }
+        match phase {
+            Phase::Starting => drop(self.starting.insert(seq)),
+            Phase::Ready(step) => drop(self.ready.insert((step, seq))),
+            Phase::Resting { until_ms } => drop(self.resting.insert((until_ms, seq))),
+            _ => {}
+        }
+        self.get_mut(seq).phase = phase;
+    }
+
+    /// Moves a flight on to its next call, or past its calls.
+    pub fn go_on(&mut self, seq: Seq) {
+        let flight = self.get(seq);
+        let phase = match flight.calls.front() {
+            Some(call) => Phase::Ready(call.request.step),
+            None if flight.more_calls => Phase::Starting,
+            None => Phase::Answered,
+        };
+        self.set(seq, phase);
+    }
+
+    /// Notes that a flight now carries `gained` bytes more and `lost` bytes less.
+    pub fn weigh(&mut self, seq: Seq, gained: usize, lost: usize) {
+        self.baggage = self.baggage + gained - lost;
+        let flight = self.get_mut(seq);
+        flight.baggage = flight.baggage + gained - lost;
+    }
+
+    /// The first flight whose steps are to be run.
+    pub fn next_to_start(&mut self, now_ms: i64) -> Option<Seq> {
+        while let Some(&(_, seq)) = self.resting.first().filter(|(until_ms, _)| *until_ms <= now_ms) {
+            self.set(seq, Phase::Starting);
+        }
+        self.starting.first().copied()
+    }
+
+    pub fn rest_ends_ms(&self) -> Option<i64> {
+        self.resting.first().map(|(until_ms, _)| *until_ms)
+    }
+
+    pub fn resting(&self) -> usize {
+        self.resting.len()
+    }
+
+    /// Those whose next call is of this step, in sequence.
+    pub fn ready(&self, step: usize) -> impl Iterator<Item = Seq> {
+        self.ready.range((step, 0)..(step + 1, 0)).map(|(_, seq)| *seq)
+    }
+
+    pub fn has_any_behind(&self) -> bool {
+        self.behind > 0
+    }
+}
