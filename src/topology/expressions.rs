@@ -8,6 +8,8 @@ use super::yaml::{Kind, Node, QUOTE_IT};
 use crate::expr::{CompileError, Program, Scope};
 use crate::plan::Template;
 
+const USE_ENV: &str = "variables are not filled into expressions; write `env.NAME`";
+
 pub fn expression(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Program> {
     let (source, style) = match &node.kind {
         _ if node.is_blank() => return reader.refuse(node, "the expression is missing", "write it after the colon"),
@@ -35,7 +37,7 @@ pub fn expression(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Op
     let after = reader.text[node.span.end..].lines().next().unwrap_or_default();
     for CompileError { span, message, help, unknown_name } in errors {
         let fix = if source.contains("${") {
-            "variables are not filled into expressions; write `env.NAME`".to_owned()
+            USE_ENV.to_owned()
         } else if unknown_name.as_deref() == Some(source)
             && (quoted || source.starts_with(char::is_uppercase) || help.is_none())
         {
@@ -50,6 +52,27 @@ pub fn expression(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Op
             help.unwrap_or_else(|| format!("correct the expression; {}", as_text()))
         };
         reader.mistakes.push(Mistake { span: locate(reader.text, node, source, &span), message, fix });
+    }
+    None
+}
+
+/// An expression that is only a `part` of its node's text, as in a URL.
+pub fn embedded(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node, part: Span) -> Option<Program> {
+    let source = &node.key()[part.clone()];
+    let errors = match scope.compile(source) {
+        Ok(program) => return Some(program),
+        Err(errors) => errors,
+    };
+    for CompileError { span, message, help, .. } in errors {
+        let fix = if source.contains("${") {
+            USE_ENV.to_owned()
+        } else if source.starts_with('{') && source.ends_with('}') {
+            "write one pair of braces around an expression".to_owned()
+        } else {
+            help.unwrap_or_else(|| "correct the expression between the braces".to_owned())
+        };
+        let span = locate(reader.text, node, node.key(), &(part.start + span.start..part.start + span.end));
+        reader.mistakes.push(Mistake { span, message, fix });
     }
     None
 }

@@ -13,21 +13,28 @@ pub fn in_flow_order(reader: &mut Reader<'_>, mut waiting: Vec<(&Node, Stage)>) 
         }
     }
     let mut feeders: Vec<usize> =
-        waiting.iter().map(|(_, stage)| waiting.iter().filter(|(_, other)| other.feeds(stage)).count()).collect();
+        waiting.iter().map(|(_, stage)| waiting.iter().filter(|(_, other)| feeds(other, stage)).count()).collect();
     let mut ordered = Vec::new();
     while let Some(ready) = feeders.iter().position(|&count| count == 0) {
         feeders.remove(ready);
         let (_, stage) = waiting.remove(ready);
         for ((_, other), count) in waiting.iter().zip(&mut feeders) {
-            *count -= usize::from(stage.feeds(other));
+            *count -= usize::from(feeds(&stage, other));
         }
         ordered.push(stage);
     }
     // What is left is in a loop or behind one, and only the former feed anything that is left.
-    if let Some((key, stage)) = waiting.iter().find(|(_, stage)| waiting.iter().any(|(_, other)| stage.feeds(other))) {
+    if let Some((key, stage)) = waiting.iter().find(|(_, stage)| waiting.iter().any(|(_, other)| feeds(stage, other))) {
         let message = format!("records would go round in a loop through stage `{}`", stage.name);
         reader.note(key, message, "write to a topic that neither this stage nor one before it reads");
     }
     ordered.extend(waiting.into_iter().map(|(_, stage)| stage));
     ordered
+}
+
+/// Leaves out retry topics and changelogs: reading one is a mistake of its own, and no loop.
+fn feeds(stage: &Stage, other: &Stage) -> bool {
+    let letters = stage.source.topics.iter().map(|source| source.dead_letters);
+    let mut written = stage.targets().map(|target| target.output).chain(letters);
+    written.any(|output| other.source.topics.iter().any(|source| source.name == stage.topic(output)))
 }

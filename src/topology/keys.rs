@@ -2,7 +2,7 @@
 
 use crate::codec::Layout;
 use crate::format::schema::UnknownFields;
-use crate::plan::{AfterDeadLetter, Envelope, OnGap, Tombstones};
+use crate::plan::{AfterDeadLetter, Envelope, LetterHeaders, OnGap, Order, Tombstones};
 
 pub struct Section {
     /// How messages name it.
@@ -53,14 +53,19 @@ pub const ENVELOPES: [(&str, Envelope); 3] =
 pub const UNKNOWN_FIELDS: [(&str, UnknownFields); 2] = [("error", UnknownFields::Error), ("drop", UnknownFields::Drop)];
 pub const THEN: [(&str, AfterDeadLetter); 2] =
     [("continue", AfterDeadLetter::Continue), ("stop", AfterDeadLetter::Stop)];
-pub const LETTER_HEADERS: [(&str, ()); 1] = [("plain", ())];
+pub const LETTER_HEADERS: [(&str, LetterHeaders); 2] =
+    [("plain", LetterHeaders::Plain), ("spring", LetterHeaders::Spring)];
+pub const ORDERS: [(&str, Order); 2] = [("key", Order::Key), ("none", Order::None)];
+pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 pub const FLAGS: [(&str, bool); 2] = [("true", true), ("false", false)];
 /// Choices that are planned, and refused until they work.
-pub const UNSUPPORTED_CHOICES: [&str; 2] = ["hold_key", "spring"];
+pub const UNSUPPORTED_CHOICES: [&str; 1] = ["hold_key"];
 
 const FORMAT: Shape = Shape::Choice(|| names(&Layout::NAMES));
 const TEXTS: Shape = Shape::AnyOf(&[Shape::Text, Shape::List(&Shape::Text)]);
 const SETTINGS: Shape = Shape::ByName(&Shape::Text);
+const CA_FILE: Key =
+    optional("ca_file", Shape::Text, "A PEM file with the certificates to trust, in place of the system's");
 
 pub static FILE: Section = Section {
     name: "the file",
@@ -96,7 +101,7 @@ pub static SCHEMA_REGISTRY: Section = Section {
         optional("username", Shape::Text, "For basic authentication"),
         optional("password", Shape::Text, "For basic authentication"),
         optional("token", Shape::Text, "For bearer authentication"),
-        optional("ca_file", Shape::Text, "A PEM file with the certificates to trust, in place of the system's"),
+        CA_FILE,
     ],
     unsupported: &[],
 };
@@ -122,9 +127,10 @@ pub static STAGE: Section = Section {
         optional("on_error", Shape::Section(&ON_ERROR), "What happens to a record that fails"),
         optional("commit", Shape::Section(&COMMIT), "When a transaction is committed at the latest"),
         optional("workers", Shape::Number, "Threads in each copy, each a member of the group (1)"),
+        optional("concurrency", Shape::Number, "Outside calls in flight in each copy (16)"),
         optional("group", Shape::Text, "The consumer group (<name>.<stage>)"),
     ],
-    unsupported: &["concurrency"],
+    unsupported: &[],
 };
 
 pub static FROM: Section = Section {
@@ -138,11 +144,12 @@ pub static FROM: Section = Section {
         optional("key_schema", Shape::Text, "A file with the schema that keys are read as (each its writer's)"),
         MESSAGE,
         KEY_MESSAGE,
+        optional("event_id", Shape::Expression, "Identifies the event, for `dedupe` and idempotency keys"),
         optional("start", Shape::Text, "Where a new stage starts: earliest (default), latest, committed, or a time"),
         optional("on_gap", Shape::Choice(|| names(&ON_GAP)), "If records were deleted before they were read (stop)"),
         optional("tombstones", Shape::Choice(|| names(&TOMBSTONES)), "What happens to a record with a null value"),
     ],
-    unsupported: &["event_id", "claim_check", "outbox"],
+    unsupported: &["claim_check", "outbox"],
 };
 
 const TARGET_UNSUPPORTED: &[&str] = &["claim_check"];
@@ -192,8 +199,10 @@ pub static STEP: Section = Section {
         optional("tombstone", Shape::Expression, "If true, the output has a null value"),
         optional("explode", Shape::Template, "Makes a record of each element of a list"),
         optional("emit", Shape::Section(&EMIT), "Writes one more record in the same transaction"),
+        optional("dedupe", Shape::Section(&DEDUPE), "Drops a record whose id its partition has seen"),
+        optional("http", Shape::AnyOf(&[Shape::Text, Shape::Section(&HTTP)]), "Calls a service"),
     ],
-    unsupported: &["dedupe", "lookup", "aggregate", "http", "postgres", "use"],
+    unsupported: &["lookup", "aggregate", "postgres", "use"],
 };
 
 pub static REQUIRE: Section = Section {
@@ -225,6 +234,38 @@ pub static EMIT: Section = Section {
     unsupported: TARGET_UNSUPPORTED,
 };
 
+pub static DEDUPE: Section = Section {
+    name: "`dedupe`",
+    keys: &[
+        optional("id", Shape::Template, "What a repeat has in common with the first (the source's `event_id`)"),
+        required("for", Shape::Text, "How long an id is remembered, such as 24h"),
+        optional("name", Shape::Text, "What its ids are stored under (its number among the `dedupe` steps)"),
+    ],
+    unsupported: &[],
+};
+
+pub static HTTP: Section = Section {
+    name: "`http`",
+    keys: &[
+        required("url", Shape::Text, "What to call, with any {expression} in its path or query"),
+        optional("method", Shape::Text, "The request's method (GET, or POST with a body)"),
+        optional("headers", Shape::ByName(&Shape::Expression), "The request's headers"),
+        optional("body", Shape::Template, "The request's body"),
+        optional("into", Shape::Text, "Names the reply for later steps, with its status, headers and body"),
+        optional("timeout", Shape::Text, "The longest that one call takes (10s)"),
+        optional(
+            "accept",
+            Shape::AnyOf(&[Shape::Number, Shape::List(&Shape::Number)]),
+            "Statuses that are answers, besides 2xx",
+        ),
+        optional("idempotent", Shape::Flag, "Whether a call of unknown outcome may be repeated (true)"),
+        optional("id", Shape::Text, "Part of its idempotency keys (its number among the `http` steps)"),
+        optional("max_reply", Shape::Text, "The largest reply (1MiB)"),
+        CA_FILE,
+    ],
+    unsupported: &[],
+};
+
 pub static COMMIT: Section = Section {
     name: "`commit`",
     keys: &[
@@ -235,10 +276,74 @@ pub static COMMIT: Section = Section {
     unsupported: &[],
 };
 
+const DELAY: Shape = Shape::AnyOf(&[Shape::Text, Shape::Section(&TIER)]);
+
 pub static ON_ERROR: Section = Section {
     name: "`on_error`",
-    keys: &[optional("dead_letter", Shape::Section(&DEAD_LETTER), "Where failed records go, and what follows")],
-    unsupported: &["attempts", "backoff", "retry", "retry_rate", "order", "max_held", "breaker", "compensate"],
+    keys: &[
+        optional("attempts", Shape::Number, "Tries in place, on the first delivery and in each tier (3)"),
+        optional("backoff", Shape::AnyOf(&[Shape::Text, Shape::Section(&BACKOFF)]), "The pause between tries in place"),
+        optional("retry", Shape::AnyOf(&[DELAY, Shape::List(&DELAY)]), "A delay for each tier of retries"),
+        optional("retry_rate", Shape::Text, "The most records that a copy takes from its tiers, such as 100/s"),
+        optional("order", Shape::Choice(|| names(&ORDERS)), "Whether a key's later records wait for its retry (key)"),
+        optional("max_held", Shape::Number, "The held records at which a source partition pauses (1000000)"),
+        optional(
+            "breaker",
+            Shape::AnyOf(&[Shape::Choice(|| names(&SWITCH)), Shape::Section(&BREAKER)]),
+            "When failing calls count as an outage (on)",
+        ),
+        optional("dead_letter", Shape::Section(&DEAD_LETTER), "Where failed records go, and what follows"),
+        optional("compensate", Shape::Section(&COMPENSATE), "An event that is written with a dead letter"),
+    ],
+    unsupported: &[],
+};
+
+pub static BACKOFF: Section = Section {
+    name: "`backoff`",
+    keys: &[
+        optional("first", Shape::Text, "The first pause, which then doubles (100ms)"),
+        optional("max", Shape::Text, "The longest pause (5s)"),
+    ],
+    unsupported: &[],
+};
+
+pub static TIER: Section = Section {
+    name: "a retry tier",
+    keys: &[
+        required("delay", Shape::Text, "How long a record waits in it, such as 30s"),
+        optional("topic", Shape::Text, "Its topic (<source>.<name>.<stage>.retry.<n>)"),
+    ],
+    unsupported: &[],
+};
+
+pub static BREAKER: Section = Section {
+    name: "`breaker`",
+    keys: &[
+        optional("share", Shape::Text, "The share of failing calls at which it opens (80%)"),
+        optional("min_keys", Shape::Number, "The fewest distinct keys that must fail (5)"),
+    ],
+    unsupported: &[],
+};
+
+pub static COMPENSATE: Section = Section {
+    name: "`compensate`",
+    keys: &[
+        TARGET_TOPIC,
+        optional("when", Shape::Expression, "Writes it only if true (when the retries have run out)"),
+        optional("key", Shape::Template, "The key (the record's)"),
+        optional("value", Shape::Template, "The value (the record's)"),
+        optional("headers", Shape::ByName(&Shape::Expression), "Sets headers"),
+        TARGET_FORMAT,
+        TARGET_KEY_FORMAT,
+        TARGET_SCHEMA,
+        TARGET_KEY_SCHEMA,
+        MESSAGE,
+        KEY_MESSAGE,
+        SUBJECT,
+        REGISTER,
+        UNKNOWN,
+    ],
+    unsupported: TARGET_UNSUPPORTED,
 };
 
 pub static DEAD_LETTER: Section = Section {

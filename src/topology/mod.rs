@@ -4,10 +4,14 @@ mod codecs;
 mod connection;
 mod expressions;
 mod graph;
+mod http;
 mod keys;
 mod mistake;
+mod on_error;
+mod private_topics;
 mod reader;
 mod registry;
+mod retry;
 mod schema;
 mod schema_files;
 #[cfg(test)]
@@ -18,6 +22,7 @@ mod steps;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod url;
 mod variables;
 mod yaml;
 
@@ -51,15 +56,16 @@ pub type Environment = Arc<BTreeMap<String, String>>;
 /// `path` names the file in messages, and anchors the paths inside it.
 pub fn compile(text: &str, path: &Path, env: Environment, reach: Reach, latest: &Latest) -> Result<Plan, Mistakes> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let mut reader = Reader::new(&text, path.parent().unwrap_or(Path::new("")), env, latest);
-    let plan = yaml::parse(&text, &mut reader.mistakes).and_then(|root| read_plan(&mut reader, &root, reach));
+    let mut reader = Reader::new(&text, path.parent().unwrap_or(Path::new("")), env, reach, latest);
+    let plan = yaml::parse(&text, &mut reader.mistakes).and_then(|root| read_plan(&mut reader, &root));
     match plan {
         Some(plan) if reader.mistakes.is_empty() => Ok(plan),
         _ => Err(Mistakes::new(path, &text, reader.mistakes)),
     }
 }
 
-fn read_plan(reader: &mut Reader<'_>, root: &Node, reach: Reach) -> Option<Plan> {
+fn read_plan(reader: &mut Reader<'_>, root: &Node) -> Option<Plan> {
+    let reach = reader.reach;
     let file = reader.section(root, &keys::FILE)?;
     let name = file.get("name").and_then(|node| reader.name(node)).unwrap_or_default();
     let kafka = match reach {
@@ -80,6 +86,7 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node, reach: Reach) -> Option<Plan>
         listed.iter().filter_map(|(key, body)| Some((key, stage::read(reader, &name, &version, key, body)?))).collect();
     let complete = reader.mistakes.len() == before;
     let stages = graph::in_flow_order(reader, stages);
+    private_topics::check(reader, &stages);
     let (topic_defaults, topics) = topics::read(reader, file.get("topics"), complete.then_some(&stages));
     Some(Plan { name, kafka, registry, topic_defaults, topics, stages: stages.into_iter().map(Arc::new).collect() })
 }

@@ -9,17 +9,21 @@ use bytesize::ByteSize;
 
 use super::keys::{self, Section};
 use super::mistake::{Mistake, closest};
+use super::private_topics::Claim;
 use super::shapes::Latest;
 use super::yaml::{Kind, Node};
-use super::{Environment, variables};
+use super::{Environment, Reach, variables};
 
 pub struct Reader<'f> {
     pub text: &'f str,
     pub folder: &'f Path,
     pub env: Environment,
+    pub reach: Reach,
     pub latest: &'f Latest,
     /// The command needs a `schema_registry` for any format with a schema, and the file has none.
     pub lacks_registry: bool,
+    /// The retry topics and changelogs of the stages so far.
+    pub claims: Vec<Claim>,
     pub mistakes: Vec<Mistake>,
 }
 
@@ -34,8 +38,8 @@ impl<'n> Fields<'n> {
 }
 
 impl<'f> Reader<'f> {
-    pub fn new(text: &'f str, folder: &'f Path, env: Environment, latest: &'f Latest) -> Self {
-        Reader { text, folder, env, latest, lacks_registry: false, mistakes: Vec::new() }
+    pub fn new(text: &'f str, folder: &'f Path, env: Environment, reach: Reach, latest: &'f Latest) -> Self {
+        Reader { text, folder, env, reach, latest, lacks_registry: false, claims: Vec::new(), mistakes: Vec::new() }
     }
 
     pub fn note(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) {
@@ -184,11 +188,19 @@ impl<'f> Reader<'f> {
     }
 
     pub fn duration(&mut self, node: &Node, range: RangeInclusive<Duration>) -> Option<Duration> {
-        let [least, most] = [*range.start(), *range.end()].map(humantime::format_duration);
+        let [least, most] = [*range.start(), *range.end()].map(written);
         let fix = format!("write one from {least} to {most}, with its unit: ms, s, m, h or d");
         // Lower case, or `5M` would be months.
         self.parsed(node, "a duration in range", &fix, |text| {
             humantime::parse_duration(&text.to_ascii_lowercase()).ok().filter(|duration| range.contains(duration))
+        })
+    }
+
+    /// `0.25` or `25%`. `expected` names those that are `allowed`.
+    pub fn share(&mut self, node: &Node, expected: &str, allowed: impl Fn(f64) -> bool) -> Option<f64> {
+        self.parsed(node, expected, "write it as `0.25` or `25%`", |text| {
+            let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent.trim_end(), 100.0));
+            Some(number.parse::<f64>().ok()? / whole).filter(|&share| allowed(share))
         })
     }
 
@@ -198,6 +210,15 @@ impl<'f> Reader<'f> {
             let size = text.parse().ok().filter(|size| range.contains(size) && text.ends_with(char::is_alphabetic))?;
             usize::try_from(size.as_u64()).ok()
         })
+    }
+}
+
+/// In days at most, since months and years are not among the units that we name.
+fn written(duration: Duration) -> String {
+    const DAY: u64 = 24 * 3600;
+    match duration.as_secs() {
+        seconds if seconds >= DAY && seconds % DAY == 0 => format!("{}d", seconds / DAY),
+        _ => humantime::format_duration(duration).to_string(),
     }
 }
 

@@ -38,7 +38,7 @@ fn urls(reader: &mut Reader<'_>, node: &Node) -> Option<Vec<String>> {
     })
 }
 
-fn authorities(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
+pub fn authorities(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
     let (path, fix) = (reader.text(node)?, "name a PEM file with the certificates to trust");
     match text::read_file(&reader.folder.join(&path), MAX_FILE_BYTES) {
         Ok(pem) if reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty()) => {

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::expressions::condition;
+use super::expressions::{condition, expression};
 use super::reader::{Fields, Reader, is_identifier};
 use super::yaml::Node;
-use super::{codecs, keys, shapes, steps};
+use super::{codecs, keys, on_error, private_topics, retry, shapes, steps};
 use crate::codec::{Codec, Codecs};
 use crate::expr::{Scope, Slot};
 use crate::plan::{
-    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Envelope, LetterLimit, Names, OnGap, Output, Route,
-    Source, SourceTopic, Stage, Start, Step, Target, Tombstones,
+    self, Action, CommitPolicy, DeadLetterPolicy, Names, OnGap, Output, Route, Source, SourceTopic, Stage, Start, Step,
+    Target, Tombstones,
 };
 use crate::value::Timestamp;
 use crate::value::shape::Shape;
@@ -23,6 +23,11 @@ pub struct Builder {
     pub scope: Scope,
     pub key: Slot,
     pub value: Slot,
+    pub has_event_id: bool,
+    /// The names of the `dedupe` steps so far.
+    pub dedupe_names: Vec<String>,
+    /// The ids of the `http` steps so far.
+    pub call_ids: Vec<String>,
 
     source: Codecs,
     /// Of the key and the value as they come in.
@@ -47,7 +52,7 @@ impl Builder {
         Some(Target { output: self.output(reader, node, topic), codecs })
     }
 
-    fn output(&mut self, reader: &mut Reader<'_>, node: &Node, topic: String) -> Output {
+    pub fn output(&mut self, reader: &mut Reader<'_>, node: &Node, topic: String) -> Output {
         let output = Output(self.outputs.iter().position(|known| *known == topic).unwrap_or(self.outputs.len()));
         if output == Output::CONTROL {
             reader.note(node, format!("`{topic}` is the topology's control topic"), "write to another topic");
@@ -65,54 +70,73 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     let on_error = reader.optional_section(fields.get("on_error"), &keys::ON_ERROR);
     let letters = reader.optional_section(on_error.get("dead_letter"), &keys::DEAD_LETTER);
 
-    let mut scope = Scope::new(Arc::clone(&reader.env));
-    let [value, key_slot, headers] = ["value", "key", "headers"].map(|name| scope.declare(name));
-    let meta = scope.declare_with_fields("meta", &Names::META_FIELDS);
-    let policy = dead_letter(reader, &letters);
+    let policy = on_error::dead_letter(reader, &letters);
+    let (retry, tiers) = retry::read(reader, &on_error);
     let source_codecs = codecs::source(reader, &from);
     let listed = fields.get("from").map(|node| source_names(reader, node, &from)).unwrap_or_default();
     let source_shapes = source_codecs.both().map(|codec| match &listed[..] {
         [(_, topic)] => shapes::of_codec(&codec.with(|codec| codec.topic.clone_from(topic)), reader.latest),
         _ => shapes::of_codec(codec, reader.latest),
     });
-    scope.set_shape(key_slot, source_shapes[0].clone());
-    scope.set_shape(value, source_shapes[1].clone());
-    scope.schemas_vary = source_codecs.value.reader.is_none();
+    let [(scope, [value, key_slot, headers, meta]), (steps_scope, _)] =
+        [(); 2].map(|()| incoming_scope(reader, &source_codecs, &source_shapes));
     let outputs = vec![plan::control_topic(topology)];
-    let mut builder = Builder { scope, key: key_slot, value, source: source_codecs, source_shapes, outputs };
+    let mut builder = Builder {
+        scope,
+        key: key_slot,
+        value,
+        has_event_id: from.get("event_id").is_some(),
+        dedupe_names: Vec::new(),
+        call_ids: Vec::new(),
+        source: source_codecs,
+        source_shapes,
+        outputs,
+    };
+
+    // The compensation has a scope of its own, so that it sees nothing of the steps, nor they its `error`.
+    let compensation = on_error.get("compensate").and_then(|node| on_error::compensation(reader, &mut builder, node));
+    let compensation_scope = std::mem::replace(&mut builder.scope, steps_scope);
+    let event_id = from.get("event_id").and_then(|node| expression(reader, &mut builder.scope, node));
 
     let mistakes_before = reader.mistakes.len();
     let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
-    let source = Source {
-        topics: sources(reader, &mut builder, listed, &letters, &policy),
-        event_id: None,
+    let calls_out = !builder.call_ids.is_empty();
+    let mut source = Source {
+        topics: sources(reader, &mut builder, &listed, &letters, &policy),
+        event_id,
         start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
         on_gap: from.get("on_gap").and_then(|node| reader.choice(node, &keys::ON_GAP)).unwrap_or(OnGap::Stop),
-        tombstones: tombstones(reader, from.get("tombstones"), &steps, fields.get("to")),
+        tombstones: tombstones(reader, from.get("tombstones"), &steps, fields.get("to"), calls_out),
     };
-    let does_work = |step: &Step| matches!(step.action, Action::Emit(_) | Action::Require { .. });
+    let does_work = |step: &Step| matches!(step.action, Action::Emit(_) | Action::Require { .. } | Action::Http(_));
     if fields.get("to").is_none() && !steps.iter().any(does_work) && reader.mistakes.len() == mistakes_before {
         reader.note(key, format!("stage `{name}` writes nothing"), "add `to` with the topic for its records");
     }
 
     let id = format!("{topology}.{name}");
+    let has_state = retry.holds_keys() || !builder.dedupe_names.is_empty();
+    for (topic, (node, _)) in source.topics.iter_mut().zip(&listed) {
+        topic.tiers = private_topics::tiers(reader, &mut builder, &topic.name, &id, &tiers, listed.len());
+        topic.changelog = has_state.then(|| private_topics::changelog(reader, &mut builder, node, &topic.name, &id));
+    }
+
     let Builder { scope, outputs, .. } = builder;
-    let if_read = |slot| scope.is_read(slot).then_some(slot);
+    let if_read = |slot| (scope.is_read(slot) || compensation_scope.is_read(slot)).then_some(slot);
     Some(Stage {
         group: fields.get("group").and_then(|node| group(reader, node)).unwrap_or_else(|| id.clone()),
         workers: fields.get("workers").and_then(|node| reader.number(node, 1..=256)).unwrap_or(1),
         commit: commit(reader, fields.get("commit")),
-        concurrency: 16,
-        retry: plan::RetryPolicy::default(),
-        compensation: None,
+        concurrency: fields.get("concurrency").and_then(|node| reader.number(node, 1..=10_000)).unwrap_or(16),
+        retry,
+        compensation,
         dead_letter: policy,
         names: Names {
             value,
             key: key_slot,
             headers: if_read(headers),
             meta: if_read(meta),
-            slot_count: scope.slot_count(),
+            slot_count: scope.slot_count().max(compensation_scope.slot_count()),
         },
         version: version.to_owned(),
         name,
@@ -122,6 +146,17 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         routes,
         outputs,
     })
+}
+
+/// A scope that holds the record as it comes in, with the slots of `value`, `key`, `headers` and `meta`.
+fn incoming_scope(reader: &Reader<'_>, codecs: &Codecs, [key_shape, value_shape]: &[Shape; 2]) -> (Scope, [Slot; 4]) {
+    let mut scope = Scope::new(Arc::clone(&reader.env));
+    let [value, key, headers] = ["value", "key", "headers"].map(|name| scope.declare(name));
+    let meta = scope.declare_with_fields("meta", &Names::META_FIELDS);
+    scope.set_shape(key, key_shape.clone());
+    scope.set_shape(value, value_shape.clone());
+    scope.schemas_vary = codecs.value.reader.is_none();
+    (scope, [value, key, headers, meta])
 }
 
 fn source_names<'n>(reader: &mut Reader<'_>, node: &Node, from: &Fields<'n>) -> Vec<(&'n Node, String)> {
@@ -136,14 +171,14 @@ fn source_names<'n>(reader: &mut Reader<'_>, node: &Node, from: &Fields<'n>) -> 
 fn sources(
     reader: &mut Reader<'_>,
     builder: &mut Builder,
-    listed: Vec<(&Node, String)>,
+    listed: &[(&Node, String)],
     letters: &Fields<'_>,
     policy: &DeadLetterPolicy,
 ) -> Vec<SourceTopic> {
     let shared = letters.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
     let targets = builder.outputs.len();
     let mut sources = Vec::<SourceTopic>::new();
-    for (node, name) in listed {
+    for (node, name) in listed.iter().cloned() {
         if sources.iter().any(|source| source.name == name) {
             reader.note(node, format!("`{name}` is listed twice"), "keep one");
         }
@@ -178,13 +213,20 @@ fn start(reader: &mut Reader<'_>, node: &Node) -> Option<Start> {
     })
 }
 
-fn tombstones(reader: &mut Reader<'_>, node: Option<&Node>, steps: &[Step], to: Option<&Node>) -> Tombstones {
+fn tombstones(
+    reader: &mut Reader<'_>,
+    node: Option<&Node>,
+    steps: &[Step],
+    to: Option<&Node>,
+    calls_out: bool,
+) -> Tombstones {
     match node.and_then(|node| Some((node, reader.choice(node, &keys::TOMBSTONES)?))) {
         Some((node, Tombstones::Pass)) if to.is_none() => {
             reader.note(node, "without `to`, a tombstone has nowhere to pass to", "write `drop` or `process`");
             Tombstones::Pass
         }
         Some((_, chosen)) => chosen,
+        None if calls_out => Tombstones::Invalid("the stage calls out"),
         None if to.is_none() => Tombstones::Invalid("the stage has no `to`"),
         None if steps.iter().any(|step| matches!(step.action, Action::Key(_))) => {
             Tombstones::Invalid("the stage changes keys")
@@ -224,45 +266,4 @@ fn commit(reader: &mut Reader<'_>, node: Option<&Node>) -> CommitPolicy {
             .unwrap_or(default.max_records),
         max_bytes: fields.get("max_bytes").and_then(|node| reader.size(node, bytes)).unwrap_or(default.max_bytes),
     }
-}
-
-fn dead_letter(reader: &mut Reader<'_>, fields: &Fields<'_>) -> DeadLetterPolicy {
-    if let Some(node) = fields.get("headers") {
-        reader.choice(node, &keys::LETTER_HEADERS);
-    }
-    let envelope =
-        fields.get("envelope").and_then(|node| reader.choice(node, &keys::ENVELOPES)).unwrap_or(Envelope::Off);
-    if let Some(node) = fields.get("envelope").filter(|_| envelope == Envelope::Avro) {
-        reader.require_registry(node);
-    }
-    DeadLetterPolicy {
-        headers: plan::LetterHeaders::Plain,
-        envelope,
-        redact: fields.get("redact").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(false),
-        then: fields.get("then").and_then(|node| reader.choice(node, &keys::THEN)).unwrap_or(AfterDeadLetter::Continue),
-        limit: limit(reader, fields.get("limit")),
-    }
-}
-
-fn limit(reader: &mut Reader<'_>, node: Option<&Node>) -> Option<LetterLimit> {
-    if let Some(node) = node.filter(|node| node.scalar().is_some()) {
-        let fix = "write `off`, or `share`, `window` and `min_records` below it";
-        return reader
-            .parsed(node, "`off` or a mapping", fix, |text| text.eq_ignore_ascii_case("off").then_some(None))?;
-    }
-    let (fields, default) = (reader.optional_section(node, &keys::LIMIT), LetterLimit::default());
-    let window = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
-    Some(LetterLimit {
-        share: fields.get("share").and_then(|node| share(reader, node)).unwrap_or(default.share),
-        window: fields.get("window").and_then(|node| reader.duration(node, window)).unwrap_or(default.window),
-        min_records: (fields.get("min_records").and_then(|node| reader.number(node, 1..=1_000_000_000)))
-            .unwrap_or(default.min_records),
-    })
-}
-
-fn share(reader: &mut Reader<'_>, node: &Node) -> Option<f64> {
-    reader.parsed(node, "a share below 100%", "write it as `0.25` or `25%`", |text| {
-        let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent.trim_end(), 100.0));
-        Some(number.parse::<f64>().ok()? / whole).filter(|share| (0.0..1.0).contains(share))
-    })
 }

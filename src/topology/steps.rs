@@ -1,12 +1,14 @@
 //! The `steps` of a stage.
 
+use std::time::Duration;
+
 use super::expressions::{condition, every, expression, template};
-use super::reader::Reader;
+use super::reader::{Fields, Reader};
 use super::stage::Builder;
 use super::yaml::{Kind, Node};
-use super::{keys, shapes};
-use crate::expr::Scope;
-use crate::plan::{Action, Emit, Path, Segment, Step, Template};
+use super::{http, keys, shapes};
+use crate::expr::{Program, Scope};
+use crate::plan::{Action, Dedupe, Emit, Path, Segment, Step, Template};
 use crate::value::shape::Shape;
 
 const BUILT_IN_NAMES: [&str; 4] = ["value", "key", "headers", "meta"];
@@ -69,10 +71,12 @@ fn action(reader: &mut Reader<'_>, stage: &mut Builder, kind: &str, body: &Node)
         "set" => assignments(reader, scope, body).map(Action::Set),
         "remove" => every(reader.one_or_more(body).iter().map(|node| path(reader, node))).map(Action::Remove),
         "key" => template(reader, scope, body).map(Action::Key),
-        "headers" => headers(reader, scope, body),
+        "headers" => headers(reader, scope, body).map(Action::Headers),
         "tombstone" => condition(reader, scope, body).map(Action::Tombstone),
         "explode" => template(reader, scope, body).map(Action::Explode),
-        "emit" => emit(reader, stage, body),
+        "emit" => reader.section(body, &keys::EMIT).and_then(|fields| emit(reader, stage, &fields)).map(Action::Emit),
+        "dedupe" => dedupe(reader, stage, body).map(Action::Dedupe),
+        "http" => http::read(reader, stage, body).map(Action::Http),
         _ => unreachable!("`{kind}` is in the table of steps"),
     }
 }
@@ -87,18 +91,26 @@ fn require(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Ac
 
 fn names(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
     let names = reader.filled_mapping(body, "name").iter().map(|(key, value)| {
-        let (name, value) = (key.key(), template(reader, scope, value));
-        if BUILT_IN_NAMES.contains(&name) || !Scope::can_name(name) {
-            let fix = "choose another name, of letters, digits and `_`";
-            return reader.refuse(key, format!("`{name}` is taken, or is not a name"), fix);
-        }
+        let value = template(reader, scope, value);
         // Declared even if its expression is wrong, or every use would be reported too.
-        let slot = scope.declare(name);
+        let slot = scope.declare(new_name(reader, key)?);
         let value = value?;
         scope.set_shape(slot, shapes::of_template(&value));
         Some((slot, value))
     });
     every(names).map(Action::Let)
+}
+
+/// A name that later expressions may use.
+pub fn new_name<'n>(reader: &mut Reader<'_>, node: &'n Node) -> Option<&'n str> {
+    let (name, fix) = (node.key(), "choose another name, of letters, digits and `_`");
+    match name {
+        "" => reader.refuse(node, "expected a name", "write one of letters, digits and `_`"),
+        _ if BUILT_IN_NAMES.contains(&name) || !Scope::can_name(name) => {
+            reader.refuse(node, format!("`{name}` is taken, or is not a name"), fix)
+        }
+        _ => Some(name),
+    }
 }
 
 /// A nested mapping goes on with the path, so it too keeps the fields that it does not name.
@@ -138,17 +150,46 @@ fn path(reader: &mut Reader<'_>, node: &Node) -> Option<Path> {
     Path::parse(text).map_err(|fix| reader.note(node, "this is not a field's path", fix)).ok()
 }
 
-fn headers(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
+pub fn headers(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Vec<(String, Program)>> {
     let changes = reader.filled_mapping(body, "header").iter();
     every(changes.map(|(key, value)| Some((key.key().to_owned(), expression(reader, scope, value)?))))
-        .map(Action::Headers)
 }
 
-fn emit(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Action> {
-    let fields = reader.section(body, &keys::EMIT)?;
+pub fn emit(reader: &mut Reader<'_>, stage: &mut Builder, fields: &Fields<'_>) -> Option<Emit> {
     let when = fields.get("when").and_then(|node| condition(reader, &mut stage.scope, node));
     let [key, value] = ["key", "value"].map(|part| template(reader, &mut stage.scope, fields.get(part)?));
     let own = [("key", &key), ("value", &value)]
         .map(|(part, built)| fields.get(part).map(|_| built.as_ref().map(shapes::of_template).unwrap_or_default()));
-    Some(Action::Emit(Emit { target: stage.target(reader, &fields, own)?, when, key, value }))
+    Some(Emit { target: stage.target(reader, fields, own)?, when, key, value })
+}
+
+fn dedupe(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Dedupe> {
+    let fields = reader.section(body, &keys::DEDUPE)?;
+    let name = identity(reader, &mut stage.dedupe_names, "dedupe", "name", &fields, body);
+    let id = fields.get("id").and_then(|node| template(reader, &mut stage.scope, node));
+    if fields.get("id").is_none() && !stage.has_event_id {
+        let fix = "add `id` with what identifies an event, such as `value.orderId`, or set `from.event_id`";
+        reader.note(body, "`dedupe` needs `id`, since the source has no `event_id`", fix);
+    }
+    let keep = reader.duration(fields.get("for")?, Duration::from_secs(1)..=Duration::from_secs(3650 * 24 * 3600))?;
+    Some(Dedupe { name, id, keep })
+}
+
+/// What tells a step from the `earlier` ones of its `kind`, which it joins: its `key`, or else its number among them.
+pub fn identity(
+    reader: &mut Reader<'_>,
+    earlier: &mut Vec<String>,
+    kind: &str,
+    key: &str,
+    fields: &Fields<'_>,
+    body: &Node,
+) -> String {
+    let given = fields.get(key);
+    let identity = given.and_then(|node| reader.name(node)).unwrap_or_else(|| (earlier.len() + 1).to_string());
+    if earlier.contains(&identity) {
+        let fix = format!("give each its own `{key}`; one without goes by its number among the `{kind}` steps");
+        reader.note(given.unwrap_or(body), format!("two `{kind}` steps have the {key} `{identity}`"), fix);
+    }
+    earlier.push(identity.clone());
+    identity
 }

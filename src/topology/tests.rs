@@ -35,7 +35,7 @@ stages:
       - filter: >-
           \"é\" == key &&
           valu.paid
-      - http: {}
+      - lookup: {}
     to: out
     commit: {interval: 100}
 ";
@@ -43,7 +43,7 @@ stages:
         "1:7: expected a name | use up to 64 letters, digits, `-` and `_`",
         "4:27: `formt` is not a key of `from` | did you mean `format`?",
         "8:11: unknown name `valu` | did you mean `value`?",
-        "9:9: this version does not support `http` | remove it",
+        "9:9: this version does not support `lookup` | remove it",
         "11:24: expected a duration in range | write one from 1ms to 1m, with its unit: ms, s, m, h or d",
     ];
     assert_eq!(mistakes(text), expected);
@@ -91,7 +91,7 @@ fn settings_that_cannot_work_are_refused() {
         ("    To: again\n", "`to` is given twice"),
         ("    workers: 0\n", "from 1 to 256"),
         ("    commit: {max_bytes: 4096}\n", "with its unit"),
-        ("    on_error: {retry: [1s]}\n", "does not support `retry`"),
+        ("    on_error: {dead_letter: {max_replays: 1}}\n", "does not support `max_replays`"),
         ("    on_error: {dead_letter: {then: hold_key}}\n", "does not support `hold_key`"),
         ("    on_error: {dead_letter: {topic: out}}\n", "both outputs and dead letters"),
         ("    on_error: {dead_letter: {limit: {share: 50}}}\n", "`25%`"),

@@ -1,0 +1,108 @@
+//! The topics that a stage keeps for one of its sources, and that nothing else may use: retry tiers and changelogs.
+
+use std::collections::HashMap;
+
+use super::reader::Reader;
+use super::retry::Tier;
+use super::stage::Builder;
+use super::yaml::Node;
+use crate::plan::{Output, Stage};
+
+const MAX_NAME: usize = 249;
+
+pub struct Claim {
+    node: Node,
+    topic: String,
+    role: Role,
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Tier,
+    Changelog,
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Role::Tier => "a retry topic",
+            Role::Changelog => "a changelog",
+        }
+    }
+}
+
+/// `id` is the stage's, and `sources` is how many it has.
+pub fn tiers(
+    reader: &mut Reader<'_>,
+    stage: &mut Builder,
+    source: &str,
+    id: &str,
+    tiers: &[Tier<'_>],
+    sources: usize,
+) -> Vec<Output> {
+    let outputs = tiers.iter().zip(1..).map(|(tier, number)| {
+        match &tier.topic {
+            Some((node, topic)) if sources == 1 => return claim(reader, stage, node, topic.clone(), Role::Tier),
+            Some((node, _)) => {
+                let fix = "remove `topic`, so that each source gets its own, or read each source in its own stage";
+                reader.note(node, "several sources cannot share a retry topic", fix);
+            }
+            None => {}
+        }
+        let topic = format!("{source}.{id}.retry.{number}");
+        if topic.len() > MAX_NAME {
+            let message = format!("this tier's topic would have a name of over {MAX_NAME} characters");
+            let fix = match sources {
+                1 => "name it, as in `{delay: 30s, topic: orders.retry}`",
+                _ => {
+                    "shorten the stage's name, or read the longest source in its own stage and give the tier a `topic`"
+                }
+            };
+            reader.note(tier.node, message, fix);
+        }
+        claim(reader, stage, tier.node, topic, Role::Tier)
+    });
+    outputs.collect()
+}
+
+/// `node` is the source's.
+pub fn changelog(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, source: &str, id: &str) -> Output {
+    let topic = format!("{source}.{id}.changelog");
+    if topic.len() > MAX_NAME {
+        let message = format!("this source's changelog would have a name of over {MAX_NAME} characters");
+        let excess = topic.len() - MAX_NAME;
+        let fix = format!("shorten the names of the topology, the stage or the source by {excess} in all");
+        reader.note(node, message, fix);
+    }
+    claim(reader, stage, node, topic, Role::Changelog)
+}
+
+fn claim(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, topic: String, role: Role) -> Output {
+    reader.claims.push(Claim { node: node.clone(), topic: topic.clone(), role });
+    stage.output(reader, node, topic)
+}
+
+/// Notes each one that has another use anywhere in the file.
+pub fn check(reader: &mut Reader<'_>, stages: &[Stage]) {
+    let mut uses = HashMap::new();
+    for stage in stages {
+        let sources = || stage.source.topics.iter();
+        let read = sources().map(|source| (source.name.as_str(), "a source"));
+        let written = stage.targets().map(|target| (stage.topic(target.output), "a target"));
+        let letters = sources().map(|source| (stage.topic(source.dead_letters), "a dead-letter topic"));
+        for (topic, role) in read.chain(written).chain(letters) {
+            uses.entry(topic.to_owned()).or_insert_with(|| format!("{role} of stage `{}`", stage.name));
+        }
+    }
+    for Claim { node, topic, role } in std::mem::take(&mut reader.claims) {
+        let Some(other) = uses.get(&topic) else {
+            uses.insert(topic, format!("{} already", role.name()));
+            continue;
+        };
+        let fix = match role {
+            Role::Tier => "give the tier a `topic` that nothing else reads or writes",
+            Role::Changelog => "use another topic there: a changelog is for its stage alone",
+        };
+        reader.note(&node, format!("`{topic}` cannot be {}, as it is {other}", role.name()), fix);
+    }
+}
