@@ -7,14 +7,14 @@ use serde_json::json;
 use super::file::FileArgs;
 use super::output;
 use crate::kafka::{Cluster, NewTopic};
-use crate::provision;
+use crate::provision::{self, Growth};
 use crate::topology::Reach;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show which topics exist, and how the others would be created
+    /// Show which topics exist, how the others would be created, and which lack partitions
     Plan(Args),
-    /// Create the topics that are missing; those that exist are never changed
+    /// Create the topics that are missing, and give retry topics and changelogs the partitions that their sources have gained
     Apply(Args),
 }
 
@@ -35,22 +35,25 @@ pub fn run(command: Command) -> anyhow::Result<()> {
     let found = cluster.topics(provision::names(plan.stages()))?;
     let missing = provision::missing(plan, &stages, &found, cluster.brokers);
     let existing: BTreeSet<_> = provision::names(stages).filter(|name| found.contains_key(*name)).collect();
-    let verb = match command {
-        Command::Plan(_) => "create",
-        Command::Apply(_) => cluster.create(&missing).map(|()| "created")?,
+    let (verb, grow) = match command {
+        Command::Plan(_) => ("create", "grow"),
+        Command::Apply(_) => missing.create(&cluster).map(|()| ("created", "grown"))?,
     };
     if args.json {
-        return Ok(output::json_line(&json!({"exists": existing, verb: missing}))?);
+        return Ok(output::json_line(&json!({"exists": existing, verb: missing.topics, grow: missing.partitions}))?);
     }
-    for name in existing {
+    for name in existing.into_iter().filter(|name| missing.partitions.iter().all(|growth| growth.name != *name)) {
         output::line(format_args!(
             "{:8} {name}  partitions={} replication={}",
             "exists", found[name].partitions, found[name].replicas
         ))?;
     }
-    for NewTopic { name, partitions, replication, config } in missing {
+    for NewTopic { name, partitions, replication, config } in missing.topics {
         let config: String = config.iter().map(|(setting, value)| format!(" {setting}={value}")).collect();
         output::line(format_args!("{verb:8} {name}  partitions={partitions} replication={replication}{config}"))?;
+    }
+    for Growth { name, from, to } in missing.partitions {
+        output::line(format_args!("{grow:8} {name}  partitions={to} (from {from})"))?;
     }
     Ok(())
 }

@@ -29,9 +29,12 @@ pub fn topics(plan: &Plan, stages: &[&Stage], cluster: &Cluster, create: bool) -
     if create {
         let missing =
             provision::missing(plan, stages, &cluster.topics(provision::names(plan.stages()))?, cluster.brokers);
-        cluster.create(&missing)?;
-        for topic in missing {
+        missing.create(cluster)?;
+        for topic in missing.topics {
             tracing::info!(topic = topic.name, partitions = topic.partitions, "topic created");
+        }
+        for growth in missing.partitions {
+            tracing::info!(topic = growth.name, from = growth.from, to = growth.to, "partitions added");
         }
     }
     let topics = cluster.topics(provision::names(stages.iter().copied()))?;

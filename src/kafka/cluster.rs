@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{self, AdminClient, AdminOptions, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{self, AdminClient, AdminOptions, NewPartitions, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -170,6 +170,25 @@ impl Cluster {
         while self.topics(topics.iter().map(|topic| topic.name.as_str()))?.len() < topics.len() {
             if Instant::now() > deadline {
                 return Err(ClientError::new(Code::OperationTimedOut, "the new topics did not appear in time"));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    /// Returns once the topic has this many partitions or more. That another copy added them first is no error.
+    pub fn grow(&self, topic: &str, partitions: i32) -> Result<(), ClientError> {
+        let request = NewPartitions::new(topic, partitions as usize);
+        let results = block_on(self.native.client.create_partitions([&request], &Self::options()))??;
+        let mut failures = results.into_iter().filter_map(Result::err);
+        if let Some((_, code)) = failures.find(|(_, code)| *code != Code::InvalidPartitions) {
+            return Err(ClientError::new(code, format!("cannot give {topic} {partitions} partitions: {code}")));
+        }
+        let deadline = Instant::now() + Self::TIMEOUT;
+        while self.existing(topic)?.partitions < partitions {
+            if Instant::now() > deadline {
+                let message = format!("the new partitions of {topic} did not appear in time");
+                return Err(ClientError::new(Code::OperationTimedOut, message));
             }
             std::thread::sleep(Duration::from_millis(20));
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -9,7 +10,7 @@ use super::{Topics, names};
 use crate::kafka::TopicFacts;
 use crate::plan::{Output, Stage};
 
-/// Our headers on a dead letter, at their longest.
+/// Our headers on a dead letter or a retry, at their longest.
 const LETTER_OVERHEAD: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -95,6 +96,14 @@ impl Findings {
             if let Some(letters) = output(topic.dead_letters) {
                 self.dead_letters(source, letters);
             }
+            for (&tier, &delay) in topic.tiers.iter().zip(&stage.retry.delays) {
+                if let Some(tier) = output(tier) {
+                    self.tier(source, tier, delay);
+                }
+            }
+            if let Some(changelog) = topic.changelog.and_then(output) {
+                self.changelog(source, changelog);
+            }
             for (name, target) in stage.targets().filter_map(|target| output(target.output)) {
                 if target.max_bytes() < source_facts.max_bytes() {
                     let message =
@@ -106,6 +115,52 @@ impl Findings {
                     );
                 }
             }
+        }
+    }
+
+    fn tier(&mut self, source: Topic<'_>, topic @ (name, tier): Topic<'_>, delay: Duration) {
+        self.follows(source, topic);
+        if tier.is_compacted() {
+            let message = format!("{name} is compacted, and would keep only the last retry of each key");
+            self.add(Severity::Error, message, "set its cleanup.policy=delete");
+        }
+        match tier.retention_ms() {
+            Some(kept) if (kept as u128) < 2 * delay.as_millis() => {
+                let message = format!("{name} keeps records for less than twice its delay, and would lose retries");
+                self.add(Severity::Error, message, "set its retention.ms=-1");
+            }
+            Some(_) => {
+                let message =
+                    format!("{name} deletes by age, and would lose the retries of a stage that stops for long");
+                self.add(Severity::Warning, message, "set its retention.ms=-1");
+            }
+            None => {}
+        }
+        if tier.number("retention.bytes").is_some_and(|bytes| bytes >= 0) {
+            let message = format!("{name} deletes by size, and would lose retries when many wait");
+            self.add(Severity::Warning, message, "set its retention.bytes=-1");
+        }
+    }
+
+    fn changelog(&mut self, source: Topic<'_>, topic @ (name, changelog): Topic<'_>) {
+        self.follows(source, topic);
+        if changelog.config.get("cleanup.policy").is_some_and(|policy| policy != "compact") {
+            let message = format!("retention would delete the state in {name}");
+            self.add(Severity::Error, message, "set its cleanup.policy=compact");
+        }
+    }
+
+    /// A retry topic or changelog takes a source's records, each in the partition of the same number.
+    fn follows(&mut self, (source_name, source): Topic<'_>, (name, topic): Topic<'_>) {
+        if topic.partitions < source.partitions {
+            let message =
+                format!("{name} has {} of the {} partitions of {source_name}", topic.partitions, source.partitions);
+            let fix = "add the others with `onceflow topics apply FILE`, or run with `--create-topics`";
+            self.add(Severity::Error, message, fix);
+        }
+        if topic.max_bytes() < source.max_bytes() {
+            let fix = format!("set its max.message.bytes={} or more", source.max_bytes() + LETTER_OVERHEAD);
+            self.add(Severity::Warning, format!("{name} takes smaller records than {source_name}"), fix);
         }
     }
 

@@ -1,16 +1,21 @@
 //! The topics that a topology needs: how to create them, and what is wrong with those that exist.
 
 mod audit;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+
 pub use audit::{Finding, Severity, audit};
 
-use crate::kafka::{NewTopic, TopicFacts};
-use crate::plan::{Output, Plan, Stage};
+use crate::kafka::{ClientError, Cluster, NewTopic, TopicFacts};
+use crate::plan::{Output, Plan, SourceTopic, Stage};
 
 const PARTITIONS: i32 = 6;
-const DAY_MS: i64 = 24 * 3600 * 1000;
+const HOUR_MS: i64 = 3600 * 1000;
+const DAY_MS: i64 = 24 * HOUR_MS;
 
 pub type Topics = BTreeMap<String, TopicFacts>;
 
@@ -19,10 +24,32 @@ pub fn names<'p>(stages: impl IntoIterator<Item = &'p Stage>) -> impl Iterator<I
     stages.into_iter().flat_map(Stage::topics)
 }
 
-/// The topics of `stages` that are not among `existing`, as they would be created. `existing` covers
-/// the whole plan, since a topic takes after the source of the stage that writes it.
-pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize) -> Vec<NewTopic> {
-    let mut planner = Planner { plan, brokers, known: existing.clone(), new: Vec::new() };
+/// What a cluster lacks.
+#[derive(Debug, Default)]
+pub struct Missing {
+    pub topics: Vec<NewTopic>,
+    pub partitions: Vec<Growth>,
+}
+
+/// A retry topic or changelog whose source has gained partitions.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Growth {
+    pub name: String,
+    pub from: i32,
+    pub to: i32,
+}
+
+impl Missing {
+    pub fn create(&self, cluster: &Cluster) -> Result<(), ClientError> {
+        cluster.create(&self.topics)?;
+        self.partitions.iter().try_for_each(|growth| cluster.grow(&growth.name, growth.to))
+    }
+}
+
+/// What `stages` need beyond `existing`, as it would be created. `existing` covers the whole plan,
+/// since a topic takes after the source of the stage that writes it.
+pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize) -> Missing {
+    let mut planner = Planner { plan, brokers, known: existing.clone(), missing: Missing::default() };
     planner.control();
     for stage in &plan.stages {
         for source in &stage.source.topics {
@@ -45,9 +72,20 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
         for (output, sources) in letters {
             planner.dead_letters(stage.topic(output), &sources);
         }
+        for source in &stage.source.topics {
+            planner.private(stage, source);
+        }
     }
-    planner.new.retain(|topic| names(stages.iter().copied()).any(|name| name == topic.name));
-    planner.new
+    let is_used = |topic: &str| names(stages.iter().copied()).any(|name| name == topic);
+    planner.missing.topics.retain(|topic| is_used(&topic.name));
+    planner.missing.partitions.retain(|growth| is_used(&growth.name));
+    planner.missing
+}
+
+/// Room for a source's record with our headers, and for an envelope's base64.
+fn larger_limit(sources: &[TopicFacts]) -> (&'static str, String) {
+    let max_bytes = sources.iter().map(|source| source.max_bytes() * 2 + (64 << 10)).max().unwrap_or_default();
+    ("max.message.bytes", max_bytes.min(i32::MAX as usize).to_string())
 }
 
 fn most_partitions(topics: &[TopicFacts]) -> i32 {
@@ -59,7 +97,7 @@ struct Planner<'p> {
     brokers: usize,
     /// Those that exist, and those planned so far.
     known: Topics,
-    new: Vec<NewTopic>,
+    missing: Missing,
 }
 
 impl Planner<'_> {
@@ -72,26 +110,64 @@ impl Planner<'_> {
     }
 
     fn dead_letters(&mut self, name: &str, sources: &[TopicFacts]) {
-        // Room for our headers, and for an envelope's base64.
-        let max_bytes = sources.iter().map(|source| source.max_bytes() * 2 + (64 << 10)).max().unwrap_or_default();
         let retention = sources
             .iter()
             .try_fold(30 * DAY_MS, |most, source| Some(most.max(source.retention_ms()?.saturating_mul(2))));
         let config = [
             ("cleanup.policy", "delete".to_owned()),
-            ("max.message.bytes", max_bytes.min(i32::MAX as usize).to_string()),
+            larger_limit(sources),
             ("retention.ms", retention.unwrap_or(-1).to_string()),
         ];
         self.add(name, most_partitions(sources), config);
     }
 
-    /// What a topic's role needs overrides `topics.defaults`, and its own entry overrides both.
+    /// A source's retry topics and changelog.
+    fn private(&mut self, stage: &Stage, source: &SourceTopic) {
+        let facts = &self.known[&source.name];
+        let (partitions, limit) = (facts.partitions, larger_limit(std::slice::from_ref(facts)));
+        for &tier in &source.tiers {
+            let config = [
+                ("cleanup.policy", "delete".to_owned()),
+                limit.clone(),
+                ("retention.ms", "-1".to_owned()),
+                ("retention.bytes", "-1".to_owned()),
+            ];
+            self.follow(stage.topic(tier), partitions, config);
+        }
+        if let Some(changelog) = source.changelog {
+            // Compaction never touches the segment that is being written, which by default lasts a week or 1 GiB.
+            let config = [
+                ("cleanup.policy", "compact".to_owned()),
+                limit,
+                ("segment.ms", HOUR_MS.to_string()),
+                ("segment.bytes", (64 << 20).to_string()),
+            ];
+            self.follow(stage.topic(changelog), partitions, config);
+        }
+    }
+
+    /// A topic that must have a partition for each of its source's, even if its own entry asks for fewer.
+    fn follow<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
+        if let Some(facts) = self.known.get(name).filter(|facts| facts.partitions < partitions) {
+            self.missing.partitions.push(Growth { name: name.to_owned(), from: facts.partitions, to: partitions });
+        }
+        self.create(name, partitions.max(self.own_partitions(name).unwrap_or_default()), for_role);
+    }
+
     fn add<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
+        self.create(name, self.own_partitions(name).unwrap_or(partitions), for_role);
+    }
+
+    fn own_partitions(&self, name: &str) -> Option<i32> {
+        self.plan.topics.get(name)?.partitions
+    }
+
+    /// What a topic's role needs overrides `topics.defaults`, and its own entry overrides both.
+    fn create<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
         if self.known.contains_key(name) {
             return;
         }
         let (defaults, own) = (&self.plan.topic_defaults, self.plan.topics.get(name).cloned().unwrap_or_default());
-        let partitions = own.partitions.unwrap_or(partitions);
         let replication = own.replication.or(defaults.replication).unwrap_or(self.brokers.min(3) as i32);
         let mut config =
             BTreeMap::from([("min.insync.replicas".to_owned(), if replication >= 3 { "2" } else { "1" }.to_owned())]);
@@ -103,6 +179,6 @@ impl Planner<'_> {
         assumed.extend(config.clone());
         let facts = TopicFacts { id: String::new(), partitions, replicas: replication as usize, config: assumed };
         self.known.insert(name.to_owned(), facts);
-        self.new.push(NewTopic { name: name.to_owned(), partitions, replication, config });
+        self.missing.topics.push(NewTopic { name: name.to_owned(), partitions, replication, config });
     }
 }

@@ -1,0 +1,106 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::{Growth, Severity, Topics, audit, missing};
+use crate::kafka::{NewTopic, TopicFacts};
+use crate::plan::Plan;
+use crate::topology::{self, Reach};
+
+const TIER: &str = "in.t.s.retry.1";
+const CHANGELOG: &str = "in.t.s.changelog";
+
+fn plan(more: &str) -> Plan {
+    let text = format!("name: t\nstages:\n  s: {{from: in, to: out, on_error: {{retry: 1h}}}}\n{more}");
+    topology::compile(&text, Path::new("t.yaml"), Default::default(), Reach::Offline, &Default::default()).unwrap()
+}
+
+fn source(partitions: i32) -> Topics {
+    let config = BTreeMap::from([("max.message.bytes".to_owned(), "1000000".to_owned())]);
+    Topics::from([("in".to_owned(), TopicFacts { id: String::new(), partitions, replicas: 1, config })])
+}
+
+/// A cluster with a source of 4 partitions, after `topics apply`.
+fn applied(plan: &Plan) -> Topics {
+    let mut topics = source(4);
+    for NewTopic { name, partitions, config, .. } in missing(plan, &Vec::from_iter(plan.stages()), &topics, 1).topics {
+        topics.insert(name, TopicFacts { id: String::new(), partitions, replicas: 1, config });
+    }
+    topics
+}
+
+/// Those about the tier and the changelog.
+fn findings(plan: &Plan, topics: &Topics) -> Vec<(Severity, String)> {
+    let all = audit(&[&plan.stages[0]], topics, 1).into_iter();
+    all.filter(|it| it.message.contains("in.t.s.")).map(|it| (it.severity, it.to_string())).collect()
+}
+
+#[test]
+fn tiers_and_changelogs_take_after_their_source_whatever_the_defaults_say() {
+    let plan =
+        plan("topics: {defaults: {partitions: 2, config: {cleanup.policy: 'compact,delete', retention.bytes: 5}}}");
+    let topics = applied(&plan);
+    let settings = |name: &str| Vec::from_iter(topics[name].config.iter().map(|(key, value)| format!("{key}={value}")));
+    assert_eq!(["out", TIER, CHANGELOG].map(|name| topics[name].partitions), [2, 4, 4]);
+    assert_eq!(
+        settings(TIER).join(" "),
+        "cleanup.policy=delete max.message.bytes=2065536 min.insync.replicas=1 retention.bytes=-1 retention.ms=-1"
+    );
+    assert_eq!(
+        settings(CHANGELOG).join(" "),
+        "cleanup.policy=compact max.message.bytes=2065536 min.insync.replicas=1 retention.bytes=5 \
+         segment.bytes=67108864 segment.ms=3600000"
+    );
+    assert_eq!(findings(&plan, &topics), []);
+}
+
+#[test]
+fn their_own_entries_count_but_cannot_take_partitions_away() {
+    let topics = applied(&plan(&format!(
+        "topics:\n  {TIER}: {{partitions: 1}}\n  {CHANGELOG}: {{partitions: 8, config: {{segment.ms: 7}}}}"
+    )));
+    assert_eq!([TIER, CHANGELOG].map(|name| topics[name].partitions), [4, 8]);
+    assert_eq!(topics[CHANGELOG].config["segment.ms"], "7");
+}
+
+#[test]
+fn they_alone_get_the_partitions_that_their_source_has_gained() {
+    let plan = plan("  other: {from: x, to: y}");
+    let mut topics = applied(&plan);
+    assert_eq!(missing(&plan, &[&plan.stages[0]], &topics, 1).partitions, []);
+
+    topics.extend(source(6));
+    let lacking = missing(&plan, &[&plan.stages[0]], &topics, 1);
+    assert!(lacking.topics.is_empty());
+    assert_eq!(lacking.partitions, [TIER, CHANGELOG].map(|name| Growth { name: name.to_owned(), from: 4, to: 6 }));
+    assert_eq!(missing(&plan, &[&plan.stages[1]], &topics, 1).partitions, []);
+
+    let fix = "add the others with `onceflow topics apply FILE`, or run with `--create-topics`";
+    let errors =
+        [CHANGELOG, TIER].map(|name| (Severity::Error, format!("{name} has 4 of the 6 partitions of in; {fix}")));
+    assert_eq!(findings(&plan, &topics), errors);
+}
+
+#[test]
+fn settings_that_would_lose_retries_or_state_are_found() {
+    use Severity::{Error, Warning};
+    let plan = plan("");
+    let lost_state = "retention would delete the state in in.t.s.changelog; set its cleanup.policy=compact";
+    let too_small = "takes smaller records than in; set its max.message.bytes=1002048 or more";
+    for (topic, setting, value, severity, words) in [
+        (TIER, "cleanup.policy", "compact", Error, "only the last retry of each key; set its cleanup.policy=delete"),
+        (TIER, "cleanup.policy", "compact,delete", Error, "is compacted"),
+        (TIER, "retention.ms", "7199999", Error, "twice its delay, and would lose retries; set its retention.ms=-1"),
+        (TIER, "retention.ms", "7200000", Warning, "a stage that stops for long; set its retention.ms=-1"),
+        (TIER, "retention.bytes", "0", Warning, "when many wait; set its retention.bytes=-1"),
+        (TIER, "max.message.bytes", "999999", Warning, too_small),
+        (CHANGELOG, "max.message.bytes", "999999", Warning, too_small),
+        (CHANGELOG, "cleanup.policy", "delete", Error, lost_state),
+        (CHANGELOG, "cleanup.policy", "compact,delete", Error, lost_state),
+    ] {
+        let mut topics = applied(&plan);
+        topics.get_mut(topic).unwrap().config.insert(setting.to_owned(), value.to_owned());
+        let found = findings(&plan, &topics);
+        let is_expected = matches!(&found[..], [(level, text)] if *level == severity && text.contains(words));
+        assert!(is_expected, "{topic} {setting}={value}: {found:?}");
+    }
+}
