@@ -5,6 +5,8 @@ mod connection;
 mod expressions;
 mod graph;
 mod http;
+#[cfg(test)]
+mod http_tests;
 mod keys;
 mod mistake;
 mod on_error;
@@ -12,6 +14,8 @@ mod private_topics;
 mod reader;
 mod registry;
 mod retry;
+#[cfg(test)]
+mod retry_tests;
 mod schema;
 mod schema_files;
 #[cfg(test)]

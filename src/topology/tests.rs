@@ -5,22 +5,22 @@ use std::time::Duration;
 use super::{Mistakes, Reach, compile};
 use crate::plan::{LetterLimit, Plan, Start};
 
-fn load(text: &str) -> Result<Plan, Mistakes> {
+pub fn load(text: &str) -> Result<Plan, Mistakes> {
     let env = [("SET", "a: [b"), ("EMPTY", "")].map(|(name, value)| (name.to_owned(), value.to_owned()));
     compile(text, Path::new("conf/t.yaml"), Arc::new(env.into()), Reach::Cluster, &Default::default())
 }
 
 /// `line:column: message | fix` for each.
-fn mistakes(text: &str) -> Vec<String> {
+pub fn mistakes(text: &str) -> Vec<String> {
     let mistakes = load(text).expect_err(text);
     assert!(mistakes.to_string().contains("conf/t.yaml"));
     mistakes.located().map(|at| format!("{}:{}: {} | {}", at.line, at.column, at.message, at.fix)).collect()
 }
 
-const STAGE: &str = "name: t\nstages:\n  s:\n    from: in\n    to: out\n";
+pub const STAGE: &str = "name: t\nstages:\n  s:\n    from: in\n    to: out\n";
 
 #[track_caller]
-fn assert_one_mistake(text: &str, words: &[&str]) {
+pub fn assert_one_mistake(text: &str, words: &[&str]) {
     let found = mistakes(text);
     assert!(found.len() == 1 && words.iter().all(|word| found[0].contains(word)), "{text}\n{found:#?}");
 }
@@ -201,9 +201,10 @@ fn the_schema_takes_the_short_and_long_forms_and_no_unknown_key() {
     let file = |stage| serde_json::json!({"name": "t", "stages": {"s": stage}});
     let long = serde_json::json!({
         "from": {"topics": ["a", "b"], "format": "text"},
-        "steps": [{"require": {"that": "true"}}, {"map": {"a": {"b": 1}}}],
+        "steps": [{"require": {"that": "true"}}, {"map": {"a": {"b": 1}}}, {"http": "http://a"}, {"http": {"url": "http://a", "method": "PUT", "accept": [404]}}],
         "to": [{"topic": "c", "when": "true"}, "d"],
         "workers": "${WORKERS}",
+        "on_error": {"retry": ["1s", {"delay": "1m", "topic": "r"}], "backoff": "1s", "retry_rate": 5, "breaker": "off"},
     });
     assert!(schema.is_valid(&file(long)) && schema.is_valid(&file(serde_json::json!({"from": "a", "to": "b"}))));
     assert!(!schema.is_valid(&file(serde_json::json!({"from": "a", "too": "b"}))));
