@@ -1,0 +1,116 @@
+//! Makes a worker's calls on a thread of their own.
+
+mod service;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::{AbortHandle, Id, JoinSet};
+
+use self::service::Service;
+use super::{Reply, Request};
+use crate::plan::{Http, Stage};
+
+/// Dropping it drops the calls in flight.
+pub struct Caller<T> {
+    commands: UnboundedSender<Command<T>>,
+    replies: mpsc::Receiver<(T, Reply)>,
+    /// Whether the worker has been woken since it last found no reply.
+    woken: Arc<AtomicBool>,
+}
+
+enum Command<T> {
+    Call(T, Request),
+    Cancel(Box<dyn Fn(&T) -> bool + Send>),
+}
+
+impl<T: Copy + Send + 'static> Caller<T> {
+    /// `wake` is called once for a burst of replies, so wait for it only after [`Caller::reply`] has returned `None`.
+    pub fn start(stage: &Arc<Stage>, wake: impl Fn() + Send + Sync + 'static) -> io::Result<Caller<T>> {
+        Caller::for_steps(stage.calls(), wake)
+    }
+
+    fn for_steps<'a>(
+        steps: impl Iterator<Item = (usize, &'a Http)>,
+        wake: impl Fn() + Send + 'static,
+    ) -> io::Result<Caller<T>> {
+        let services = steps.map(|(at, http)| Ok((at, Arc::new(Service::new(http)?))));
+        let services = services.collect::<io::Result<HashMap<_, _>>>()?;
+        let ((commands, inbox), (outbox, replies)) = (unbounded_channel(), mpsc::channel());
+        let woken = Arc::new(AtomicBool::new(false));
+        let caller = Caller { commands, replies, woken: woken.clone() };
+        if services.is_empty() {
+            return Ok(caller);
+        }
+        let deliver = move |ticket, reply| {
+            if outbox.send((ticket, reply)).is_ok() && !woken.swap(true, SeqCst) {
+                wake();
+            }
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        thread::Builder::new().name("caller".to_owned()).spawn(move || {
+            let call = |request: Request| {
+                let service = services.get(&request.step).cloned();
+                async move { service.expect("only `http` steps make calls").call(request).await }
+            };
+            runtime.block_on(serve(inbox, call, deliver));
+            // A name look-up cannot be interrupted.
+            runtime.shutdown_background();
+        })?;
+        Ok(caller)
+    }
+
+    /// Unless it is cancelled, the call gets exactly one reply.
+    pub fn call(&self, ticket: T, request: Request) {
+        assert!(self.commands.send(Command::Call(ticket, request)).is_ok(), "no thread is there to make the call");
+    }
+
+    /// Never blocks.
+    pub fn reply(&self) -> Option<(T, Reply)> {
+        self.replies.try_recv().ok().or_else(|| {
+            // A reply that came just before this woke nobody, so look again.
+            self.woken.swap(false, SeqCst).then(|| self.replies.try_recv().ok())?
+        })
+    }
+
+    /// Drops the calls made so far whose tickets match. Replies that were already on their way still come.
+    pub fn cancel(&self, which: impl Fn(&T) -> bool + Send + 'static) {
+        // Without a thread there are no calls.
+        let _ = self.commands.send(Command::Cancel(Box::new(which)));
+    }
+}
+
+async fn serve<T, F: Future<Output = Reply> + Send + 'static>(
+    mut commands: UnboundedReceiver<Command<T>>,
+    call: impl Fn(Request) -> F,
+    deliver: impl Fn(T, Reply),
+) {
+    let mut calls = JoinSet::new();
+    let mut tickets: HashMap<Id, (T, AbortHandle)> = HashMap::new();
+    loop {
+        tokio::select! {
+            command = commands.recv() => match command {
+                Some(Command::Call(ticket, request)) => {
+                    let task = calls.spawn(call(request));
+                    tickets.insert(task.id(), (ticket, task));
+                }
+                Some(Command::Cancel(which)) => {
+                    tickets.extract_if(|_, (ticket, _)| which(ticket)).for_each(|(_, (_, task))| task.abort());
+                }
+                None => return,
+            },
+            Some(ended) = calls.join_next_with_id() => {
+                let (id, reply) = ended.unwrap_or_else(|error| (error.id(), Reply::Unknown("the client failed".into())));
+                if let Some((ticket, _)) = tickets.remove(&id) {
+                    deliver(ticket, reply);
+                }
+            }
+        }
+    }
+}

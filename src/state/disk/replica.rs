@@ -1,0 +1,118 @@
+//! One partition's store: its buffer and journal in front of its tables.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::buffer::{self, Buffer};
+use super::checkpoint;
+use super::fault::{self, At};
+use super::journal::Journal;
+use super::tables::{self, Pool, Tables};
+use crate::state::{Changes, Checkpoint, StoreError};
+
+const JOURNAL_FILE: &str = "journal";
+
+pub struct Replica {
+    folder: PathBuf,
+    buffer: Buffer,
+    journal: Journal,
+    pub tables: Tables,
+    /// The bytes in all of the worker's buffers.
+    total: Arc<AtomicUsize>,
+}
+
+impl Replica {
+    pub fn open(folder: &Path, pool: &Pool, total: Arc<AtomicUsize>) -> Result<Replica, StoreError> {
+        let tables = Tables::open(folder, pool)?;
+        let mut buffer = Buffer::default();
+        let journal = Journal::open(&folder.join(JOURNAL_FILE), tables.last_flush(), |batch| buffer.add(batch));
+        let journal = journal.at(folder)?;
+        total.fetch_add(buffer.bytes(), Relaxed);
+        let replica = Replica { folder: folder.to_owned(), buffer, journal, tables, total };
+        // Another version's store must not be read at all.
+        replica.checkpoint()?;
+        Ok(replica)
+    }
+
+    pub fn buffered(&self) -> usize {
+        self.buffer.bytes()
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.tables.health()?;
+        match self.buffer.get(key) {
+            Some((_, value)) => Ok(value.map(<[u8]>::to_vec)),
+            None => self.tables.get(key),
+        }
+    }
+
+    pub fn scan(&self, range: Range<&[u8]>, visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) -> Result<(), StoreError> {
+        self.tables.health()?;
+        if range.is_empty() {
+            return Ok(());
+        }
+        let mut show =
+            |key: &[u8], value: Option<&[u8]>| key == checkpoint::KEY || value.is_none_or(|it| visit(key, it));
+        let mut newer = self.buffer.range(range.clone()).peekable();
+        for stored in self.tables.range(range)? {
+            let (key, value) = stored?;
+            while let Some((key, value)) = newer.next_if(|(own, _)| **own < *key) {
+                if !show(key, value) {
+                    return Ok(());
+                }
+            }
+            let value = newer.next_if(|(own, _)| **own == *key).map_or(Some(&*value), |(_, value)| value);
+            if !show(&key, value) {
+                return Ok(());
+            }
+        }
+        newer.all(|(key, value)| show(key, value));
+        Ok(())
+    }
+
+    pub fn checkpoint(&self) -> Result<Option<Checkpoint>, StoreError> {
+        let stored = self.get(checkpoint::KEY)?;
+        stored.map(|bytes| checkpoint::decode(&bytes).map_err(|cause| fault::damaged(&self.folder, cause))).transpose()
+    }
+
+    pub fn apply(&mut self, changes: Changes, checkpoint: &Checkpoint) -> Result<(), StoreError> {
+        self.tables.health()?;
+        let mut batch = Vec::new();
+        for (key, value) in changes {
+            assert!((1..checkpoint::KEY.len()).contains(&key.len()), "a key of {} bytes", key.len());
+            buffer::write(&mut batch, (&key, value.as_deref()));
+        }
+        buffer::write(&mut batch, (checkpoint::KEY, Some(&checkpoint::encode(checkpoint))));
+        self.journal.append(&batch).at(&self.folder).map_err(|error| self.tables.fail(error))?;
+        let before = self.buffer.bytes();
+        // Copied, since shrinking may keep the spare capacity.
+        self.buffer.add(batch[..].into());
+        self.total.fetch_add(self.buffer.bytes() - before, Relaxed);
+        Ok(())
+    }
+
+    /// Empties the buffer. A failure is kept for this store's own user, who may not be the caller.
+    pub fn flush(&mut self, pool: &Pool) {
+        let buffer = std::mem::take(&mut self.buffer);
+        self.total.fetch_sub(buffer.bytes(), Relaxed);
+        let added = self.tables.add(buffer.entries(), pool);
+        if let Err(error) = added.and_then(|()| self.journal.restart(self.tables.last_flush()).at(&self.folder)) {
+            self.tables.fail(error);
+        }
+    }
+
+    pub fn clear(&mut self, pool: &Pool) -> Result<(), StoreError> {
+        self.tables.close();
+        tables::remove(&self.folder)?;
+        *self = Replica::open(&self.folder, pool, self.total.clone())?;
+        Ok(())
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.buffer.bytes(), Relaxed);
+    }
+}
