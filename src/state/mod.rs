@@ -1,12 +1,14 @@
 //! A task's keys and values. Their truth is a changelog partition; a local store is a copy of it.
 
 mod changelog;
+mod disk;
 mod memory;
 mod restore;
 mod staged;
 mod store;
 
 pub use changelog::Unreadable;
+pub use disk::Disk;
 pub use memory::MemoryStore;
 pub use restore::{Changelog, Restore, RestoreError};
 pub use staged::State;
