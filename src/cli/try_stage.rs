@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use bumpalo::Bump;
 use serde::Serialize;
 use serde_json::json;
 
@@ -16,9 +15,9 @@ use super::tail::Log;
 use super::translator::Translator;
 use crate::codec::Codecs;
 use crate::plan::Stage;
-use crate::record::{NextOffset, Partition, Record, now_ms};
+use crate::record::{Partition, Record, now_ms};
 use crate::registry::Purpose;
-use crate::task::{Context, Effects, Failure, Outcome, Task, TopicRules};
+use crate::task::{Event, Failure, Outcome, Rehearsal, Settled};
 use crate::topology::Reach;
 
 #[derive(clap::Args)]
@@ -87,13 +86,13 @@ impl Trial<'_> {
             headers: &headers,
         };
         self.count += 1;
-        let mut task =
-            Task::open(Arc::clone(stage), Partition::new(&source.name, input.partition.unwrap_or(0)), NextOffset(0));
-        let (arena, rules, mut effects) =
-            (Bump::new(), vec![TopicRules::NONE; stage.outputs.len()], Effects::default());
-        let outcome = self.translator.with_catalog(|catalog| {
-            task.settle(&record, None, Context { arena: &arena, now_ms, catalog, rules: &rules }, &mut effects)
-        })?;
+        let mut rehearsal = Rehearsal::new(stage, Partition::new(&source.name, input.partition.unwrap_or(0)), now_ms);
+        rehearsal.offer(&record, &Default::default());
+        let Some(Event::Settled(Settled { outcome, .. }, effects)) =
+            self.translator.with_catalog(|catalog| rehearsal.next_event(catalog))?
+        else {
+            anyhow::bail!("the stage calls out");
+        };
 
         let failure = if let Outcome::DeadLetter(failure, _) = &outcome { Some(failure) } else { None };
         for written in (0..effects.len()).map(|at| effects.get(at)) {

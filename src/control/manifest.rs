@@ -96,6 +96,11 @@ impl Manifest {
         read.flat_map(|(topic, source)| Partition::all(topic, source.partitions))
     }
 
+    /// Also those of sources that have left the file.
+    pub fn all_partitions(&self) -> impl Iterator<Item = Partition> {
+        self.sources.iter().flat_map(|(topic, source)| Partition::all(topic, source.partitions))
+    }
+
     /// A partition that was added later holds only newer records, and so starts at its beginning.
     pub fn start(&self, partition: &Partition) -> NextOffset {
         NextOffset(self.sources[&*partition.topic].start.get(partition.number as usize).copied().unwrap_or(0))

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 pub use manifest::{Manifest, Misfit};
 pub use records::{Entry, Pause, Started};
 
-use crate::kafka::{Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Outgoing, Producer, Reader};
+use crate::kafka::{Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Outgoing, Producer, Reader};
 use crate::plan::{Connection, Plan};
 use crate::record::{NextOffset, Partition};
 
@@ -134,6 +134,13 @@ impl Control {
         }
     }
 
+    /// Of every stage that the topology has ever had.
+    pub fn manifests(&self) -> Vec<Manifest> {
+        let of_entry =
+            |entry: &Entry| if let Entry::Manifest(manifest) = entry { Some(manifest.clone()) } else { None };
+        self.view().entries.values().filter_map(of_entry).collect()
+    }
+
     /// Why the stage is paused, if it is.
     pub fn pause(&self, stage: &str) -> Option<Pause> {
         match self.view().entries.get(&records::pause_key(stage))? {
@@ -153,7 +160,7 @@ impl Control {
 }
 
 impl View {
-    fn take(&mut self, fetch: Fetch<'_>) -> Result<(), String> {
+    fn take(&mut self, fetch: Fetch<Message<'_>>) -> Result<(), String> {
         let record = match fetch {
             Fetch::Record(message) => message.record(),
             Fetch::End(_, next) => {

@@ -4,20 +4,26 @@ use std::ops::Range;
 use std::time::Instant;
 
 use crate::control::Entry;
-use crate::kafka::Generation;
+use crate::kafka::Committed;
+use crate::plan::Output;
 use crate::record::{NextOffset, Partition};
-use crate::task::{Effects, Failure, LetterForm, Outcome};
+use crate::task::{Effects, Failure, LetterForm, Outcome, Position, Settled, TierMark};
 
 #[derive(Default)]
 pub struct Batch {
     pub effects: Effects,
+    /// About what the tasks' changelog records will add, when it is sealed.
+    pub state_bytes: usize,
     pub tally: Tally,
     /// When it first had something to commit.
     pub opened: Option<Instant>,
     /// Places in `effects` at which the producer waits for the broker. They set a suspect's records
     /// apart, so that a refusal names it alone.
     pub breaks: Vec<usize>,
+    /// The seat and id of each record that had a verdict.
+    pub judged: Vec<(usize, i64)>,
     pub last_letter: Option<(Partition, i64, Failure)>,
+    pub last_retry: Option<(Partition, i64, Failure)>,
     inputs: Vec<Input>,
 }
 
@@ -25,7 +31,8 @@ pub struct Batch {
 pub struct Input {
     /// Its task's place among the worker's.
     pub seat: usize,
-    pub offset: i64,
+    /// [`Settled::id`].
+    pub id: i64,
     /// The form of its dead letter, if it has one.
     pub letter: Option<LetterForm>,
     effects: Range<u32>,
@@ -36,46 +43,89 @@ pub struct Tally {
     pub delivered: u64,
     pub filtered: u64,
     pub dead_letters: u64,
+    /// Moves to a tier.
+    pub retries: u64,
+    pub held: u64,
 }
 
 impl Tally {
     pub fn records(&self) -> u64 {
-        self.delivered + self.filtered + self.dead_letters
+        self.delivered + self.filtered + self.dead_letters + self.retries + self.held
     }
 }
 
 /// A batch with the offsets that it settles, and the standing in the group that they were taken under.
-pub struct Sealed {
+pub struct Sealed<G> {
     pub batch: Batch,
-    pub offsets: Vec<(Partition, NextOffset)>,
-    pub generation: Generation,
+    pub moved: Vec<Moved>,
+    pub generation: G,
+}
+
+/// A task that a transaction touches.
+pub struct Moved {
+    pub seat: usize,
+    partition: Partition,
+    position: Position,
+    /// Those that it has got further in.
+    pub tiers: Vec<TierMark>,
+}
+
+impl Moved {
+    pub fn new(seat: usize, partition: Partition, before: Option<&Position>, position: Position) -> Moved {
+        let known = before.map_or(&[][..], |before| &before.bookmark.tiers);
+        let has_moved = |tier: &&TierMark| !known.iter().any(|old| old.id == tier.id && old.next == tier.next);
+        let tiers = position.bookmark.tiers.iter().filter(has_moved).cloned().collect();
+        Moved { seat, partition, position, tiers }
+    }
+
+    /// The tiers get offsets of their own too, so that other tools see their lag.
+    pub fn offsets(&self) -> impl Iterator<Item = (Partition, Committed)> {
+        let source = Committed { next: self.position.next, metadata: self.position.bookmark.encode() };
+        let tiers = self.tiers.iter().map(|tier| {
+            let committed = Committed { next: NextOffset(tier.next), metadata: String::new() };
+            (Partition::new(&tier.topic, self.partition.number), committed)
+        });
+        [(self.partition.clone(), source)].into_iter().chain(tiers)
+    }
 }
 
 impl Batch {
     /// Notes an input whose effects begin at `first`.
     #[inline]
-    pub fn note(&mut self, seat: usize, partition: &Partition, offset: i64, first: usize, outcome: Outcome) {
+    pub fn note(
+        &mut self,
+        seat: usize,
+        partition: &Partition,
+        first: usize,
+        Settled { id, outcome, state_bytes }: Settled,
+    ) {
+        self.state_bytes += state_bytes;
         let mut letter = None;
         match outcome {
             Outcome::Delivered => self.tally.delivered += 1,
             Outcome::Filtered => self.tally.filtered += 1,
             Outcome::DeadLetter(failure, form) => {
                 self.tally.dead_letters += 1;
-                self.last_letter = Some((partition.clone(), offset, failure));
+                self.last_letter = Some((partition.clone(), id, failure));
                 letter = Some(form);
             }
+            Outcome::Retry(failure, _) => {
+                self.tally.retries += 1;
+                self.last_retry = Some((partition.clone(), id, failure));
+            }
+            Outcome::Held => self.tally.held += 1,
         }
         if self.effects.len() > first {
-            self.inputs.push(Input { seat, offset, letter, effects: first as u32..self.effects.len() as u32 });
+            self.inputs.push(Input { seat, id, letter, effects: first as u32..self.effects.len() as u32 });
         }
     }
 
     pub fn add_control(&mut self, entry: &Entry) {
         let (key, value) = entry.encode();
-        self.effects.push_control(key.as_bytes(), value.as_bytes());
+        self.effects.push_plain(Output::CONTROL, 0, key.as_bytes(), Some(value.as_bytes()));
     }
 
-    /// `None` for a control record.
+    /// `None` for a control or changelog record.
     pub fn input_of(&self, effect: usize) -> Option<&Input> {
         let at = self.inputs.partition_point(|input| input.effects.end as usize <= effect);
         self.inputs.get(at).filter(|input| input.effects.contains(&(effect as u32)))
@@ -90,6 +140,7 @@ impl Batch {
         self.effects.clear(keep_bytes);
         self.breaks.clear();
         self.inputs.clear();
-        (self.tally, self.opened, self.last_letter) = Default::default();
+        self.judged.clear();
+        (self.tally, self.state_bytes, self.opened, self.last_letter, self.last_retry) = Default::default();
     }
 }

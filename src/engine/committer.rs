@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::EngineError;
 use super::batch::Sealed;
-use crate::kafka::{Cluster, CommitError, Outgoing, Producer, Reader};
+use super::transaction::{Outcome, transact};
+use crate::kafka::{Cluster, CommitError, Generation, Producer, Reader};
 use crate::plan::Stage;
 use crate::provision::Topics;
 use crate::task::TopicRules;
@@ -17,17 +18,17 @@ const FENCES_BY_A_TWIN: usize = 5;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Committer {
-    batches: Sender<Sealed>,
-    reports: Receiver<Report>,
+    batches: Sender<Sealed<Generation>>,
+    reports: Receiver<Report<Generation>>,
     id: String,
 }
 
-pub enum Report {
+pub enum Report<G> {
     /// A new producer has ended whatever its predecessor left open. It takes one batch at a time.
     Ready(Vec<TopicRules>),
     /// Unless `ready`, the producer is being replaced and `Ready` will follow.
     Done {
-        sealed: Box<Sealed>,
+        sealed: Box<Sealed<G>>,
         result: Result<(), CommitError>,
         ready: bool,
     },
@@ -62,12 +63,12 @@ impl Committer {
         Ok(Committer { batches, reports, id: id.to_owned() })
     }
 
-    pub fn commit(&self, sealed: Sealed) {
+    pub fn commit(&self, sealed: Sealed<Generation>) {
         // If the thread is gone, the next report says why.
         _ = self.batches.send(sealed);
     }
 
-    pub fn report(&self, wait: Duration) -> Option<Report> {
+    pub fn report(&self, wait: Duration) -> Option<Report<Generation>> {
         match self.reports.recv_timeout(wait) {
             Ok(report) => Some(report),
             Err(RecvTimeoutError::Timeout) => None,
@@ -81,8 +82,8 @@ struct Thread {
     stage: Arc<Stage>,
     cluster: Arc<Cluster>,
     rules: Vec<TopicRules>,
-    inbox: Receiver<Sealed>,
-    outbox: Sender<Report>,
+    inbox: Receiver<Sealed<Generation>>,
+    outbox: Sender<Report<Generation>>,
     waker: Arc<Reader>,
     fences: Vec<Instant>,
 }
@@ -138,7 +139,7 @@ impl Thread {
                 }
             };
             let began = Instant::now();
-            let result = transact(producer, &sealed);
+            let Outcome { result, is_reusable: ready } = transact(producer, &sealed);
             if let Err(CommitError::Failed(error)) = &result {
                 if error.is_permanent() {
                     return Err(error.clone().into());
@@ -147,7 +148,6 @@ impl Thread {
                     self.note_fence()?;
                 }
             }
-            let ready = result.is_ok() && !producer.is_disturbed();
             self.report(Report::Done { sealed: Box::new(sealed), result, ready });
             if !ready {
                 return Ok(true);
@@ -161,25 +161,10 @@ impl Thread {
         if self.fences.len() < FENCES_BY_A_TWIN { Ok(()) } else { Err(EngineError::Displaced(self.id.clone())) }
     }
 
-    fn report(&self, report: Report) {
+    fn report(&self, report: Report<Generation>) {
         _ = self.outbox.send(report);
         self.waker.wake();
     }
-}
-
-fn transact(producer: &mut Producer, Sealed { batch, offsets, generation }: &Sealed) -> Result<(), CommitError> {
-    producer.begin()?;
-    let mut breaks = batch.breaks.iter().peekable();
-    for tag in 0..batch.effects.len() {
-        while breaks.next_if(|&&place| place <= tag).is_some() {
-            producer.flush()?;
-        }
-        let record = batch.effects.get(tag);
-        let (address, key, value) = (record.address, record.key, record.value);
-        let (topic, partition, timestamp) = (address.output.0, address.partition, address.timestamp);
-        producer.send(|| Outgoing { topic, partition, timestamp, key, value, headers: record.headers(), tag })?;
-    }
-    producer.commit(offsets, generation)
 }
 
 /// `None` if one of the stage's topics is missing.

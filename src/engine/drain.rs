@@ -1,13 +1,15 @@
 //! `--drain`: says when the input that was there at the start has settled through every stage.
-//! It asks the groups' committed offsets, so it counts the work of other copies too.
+//! It asks the groups' committed offsets, so it counts the work of other copies too. Retries cannot be told
+//! apart by their age from there, so it waits until none is left.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::EngineError;
 use super::startup::StageRun;
+use super::{EngineError, opening};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::record::{NextOffset, Partition};
+use crate::task::Position;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -82,15 +84,28 @@ impl Watched {
                 self.goal.insert(Goal { partitions, ends })
             }
         };
-        let committed = self.offsets.committed(&goal.partitions, ASK_TIMEOUT)?;
-        let left = goal.partitions.iter().zip(&committed).zip(&goal.ends).map(|((partition, committed), end)| {
-            (end.0 - committed.unwrap_or_else(|| self.run.manifest.start(partition)).0).max(0) as u64
-        });
-        let left: u64 = left.sum();
+        let committed = opening::positions(&goal.partitions, self.offsets.committed(&goal.partitions, ASK_TIMEOUT)?)?;
+        let (mut left, mut is_read) = (0, true);
+        for ((partition, position), end) in goal.partitions.iter().zip(&committed).zip(&goal.ends) {
+            let next = position.as_ref().map(|position| position.next);
+            left += (end.0 - next.unwrap_or_else(|| self.run.manifest.start(partition)).0).max(0) as u64;
+            left += position.as_ref().map_or(0, |position| position.bookmark.waiting());
+            is_read &= next >= Some(*end);
+        }
         self.progress.total = self.progress.total.max(left);
         self.progress.done = self.progress.total - left;
-        self.drained =
-            committed.iter().zip(&goal.ends).all(|(committed, end)| committed.is_some_and(|next| next >= *end));
+        self.drained = is_read && left == 0 && has_read_tiers(&self.offsets, &goal.partitions, &committed)?;
         self.run.paused_error().filter(|_| !self.drained).map_or(Ok(()), Err)
     }
+}
+
+/// The count of waiting records starts again from 0 when someone sets the offsets, so the tiers' ends have the last word.
+fn has_read_tiers(reader: &Reader, sources: &[Partition], committed: &[Option<Position>]) -> Result<bool, EngineError> {
+    let tiers = sources.iter().zip(committed).flat_map(|(source, position)| {
+        let marks = position.iter().flat_map(|position| &position.bookmark.tiers);
+        marks.map(|tier| (Partition::new(&tier.topic, source.number), NextOffset(tier.next)))
+    });
+    let (tiers, positions): (Vec<_>, Vec<_>) = tiers.unzip();
+    let is_behind = |ends: Vec<NextOffset>| ends.iter().zip(&positions).any(|(end, next)| next < end);
+    Ok(tiers.is_empty() || !is_behind(reader.bounds(&tiers, Bound::End, ASK_TIMEOUT)?))
 }

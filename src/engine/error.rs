@@ -3,11 +3,14 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::stranding::Stranding;
 use crate::control::{ControlError, Misfit};
 use crate::kafka::{ClientError, ConnectError};
 use crate::provision::Finding;
 use crate::record::Partition;
 use crate::registry::RegistryError;
+use crate::state::StoreError;
+use crate::task::{Blocked, UnknownBookmark};
 
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
@@ -23,8 +26,18 @@ pub enum EngineError {
     Misfit(#[from] Misfit),
     #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
     Topics(Vec<Finding>),
-    #[error("cannot keep this copy's id in {}: {cause}\nChoose another `--data-dir`, or give `--instance`.", .path.display())]
+    #[error("cannot keep this copy's id and state in {}: {cause}\nChoose another `--data-dir`, or for a stage with no state give `--instance`.", .path.display())]
     DataDir { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Stranding(#[from] Stranding),
+    #[error(
+        "cannot keep the stage's state on disk: {0}\nNothing is lost. Free some space or choose another `--data-dir`, then start again."
+    )]
+    Store(#[from] StoreError),
+    #[error("cannot read offset {offset} of {partition}: {cause}")]
+    Unreadable { partition: Partition, offset: i64, cause: String },
+    #[error("cannot use the group's offset for {partition}: {cause}")]
+    Metadata { partition: Partition, cause: UnknownBookmark },
     #[error("another copy runs as {0}, and has taken over.\nGive each copy its own `--instance` or `--data-dir`.")]
     Displaced(String),
     #[error(
@@ -65,6 +78,19 @@ pub enum EngineError {
 }
 
 impl EngineError {
+    /// What has stopped a task at this offset, other than a schema that can be fetched.
+    #[cold]
+    pub(super) fn of_task(blocked: Blocked, partition: &Partition, offset: i64) -> EngineError {
+        match blocked {
+            Blocked::Store(error) => EngineError::Store(*error),
+            Blocked::NewerRetry(version) => {
+                let cause = format!("it has format version {version}, from a newer onceflow; upgrade this copy");
+                EngineError::Unreadable { partition: partition.clone(), offset, cause }
+            }
+            Blocked::Need(_) => unreachable!("a record that lacks a schema is kept"),
+        }
+    }
+
     /// Whether asking again later may work.
     pub fn is_passing(&self) -> bool {
         match self {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::EngineError;
@@ -12,12 +12,16 @@ const PREDECESSOR_GRACE: Duration = Duration::from_millis(300);
 
 pub struct Instance {
     pub id: String,
+    /// Its own, for as long as it holds the lock.
+    pub folder: PathBuf,
     _lock: Option<File>,
 }
 
 impl Instance {
-    pub fn named(id: &str) -> Instance {
-        Instance { id: id.to_owned(), _lock: None }
+    /// Without `has_state`, it needs no folder, and the disk may be read-only.
+    pub fn named(id: &str, folder: &Path, has_state: bool) -> Result<Instance, EngineError> {
+        let (id, folder) = (id.to_owned(), folder.join(format!("@{id}")));
+        Ok(if has_state { Instance { id, ..Instance::claim(&folder)? } } else { Instance { id, folder, _lock: None } })
     }
 
     /// Takes the first numbered folder in `folder` that no process holds.
@@ -51,7 +55,7 @@ impl Instance {
             id = hex::encode(&uuid::Uuid::new_v4().as_bytes()[..6]);
             writeln!(file, "{id}")?;
         }
-        Ok(Some(Instance { id: id.trim().to_owned(), _lock: Some(file) }))
+        Ok(Some(Instance { id: id.trim().to_owned(), folder: slot.to_owned(), _lock: Some(file) }))
     }
 }
 

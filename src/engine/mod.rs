@@ -4,14 +4,20 @@ mod batch;
 mod committer;
 mod drain;
 mod error;
+mod host;
 mod instance;
 mod letter_limit;
+mod live;
 mod opening;
 mod refusals;
 mod startup;
+mod stranding;
 mod totals;
+mod transaction;
+mod trimmer;
 mod worker;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -28,6 +34,7 @@ use crate::registry::Schemas;
 use committer::Committer;
 use drain::Drain;
 use instance::Instance;
+use live::Live;
 use startup::StageRun;
 use worker::Worker;
 
@@ -52,7 +59,7 @@ pub fn run(
     show: impl Fn(Progress),
 ) -> Result<(), EngineError> {
     let instances = stages.iter().map(|stage| match &options.instance {
-        Some(id) => Ok(Instance::named(id)),
+        Some(id) => Instance::named(id, &options.data_dir.join(&stage.id), stage.has_state()),
         None => Instance::claim(&options.data_dir.join(&stage.id)),
     });
     let instances = instances.collect::<Result<Vec<_>, _>>()?;
@@ -66,37 +73,44 @@ pub fn run(
         for number in 0..stage.workers {
             let id = format!("{}.{}.{number}", stage.id, instance.id);
             let reader = Arc::new(Reader::new(&plan.kafka, &id, &stage.group, Isolation::Committed)?);
-            parts.push((at, Committer::start(&id, stage, &cluster, &topics, &reader)?, reader, id));
+            let committer = Committer::start(&id, stage, &cluster, &topics, &reader)?;
+            parts.push((at, id, (reader, committer), instance.folder.join(format!("state-{number}"))));
         }
     }
     let control = Arc::new(Control::open(plan, &stages[0].group)?);
+    stranding::check_dropped(plan, &control.manifests(), &cluster)?;
     let runs = stages.iter().map(|stage| StageRun::establish(stage, &cluster, &control, &topics).map(Arc::new));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
 
     let (reports, results) = mpsc::channel();
     let mut workers = Vec::new();
-    for (at, committer, reader, id) in parts {
-        let waker = Arc::clone(&reader);
+    for (at, id, clients, state_folder) in parts {
+        let (run, waker) = (&runs[at], Arc::clone(&clients.0));
         let schemas = Schemas::start(plan.registry.as_ref(), move || waker.wake())?;
-        let worker = Worker::new(&id, Arc::clone(&runs[at]), reader, schemas, committer, Arc::clone(stop))?;
+        let host = Live::join(&id, Arc::clone(run), clients, state_folder, Arc::clone(stop))?;
+        let mut worker = Worker::new(host, &id, &run.stage, schemas, run.must_rejoin, fastrand::u64(..));
         let (reports, stop) = (reports.clone(), Arc::clone(stop));
-        let report = move |result| {
-            _ = reports.send(result);
+        workers.push(spawn("worker", move || {
+            let worked = catch_unwind(AssertUnwindSafe(|| worker.work()));
+            // Before the clients close, which can hang.
+            _ = reports.send(worked.unwrap_or(Err(EngineError::Panicked(id))));
             stop.store(true, Ordering::Relaxed);
-        };
-        workers.push(spawn("worker", move || worker.run(report))?);
+            worker.host.leave();
+        })?);
     }
     let watched = watch(&runs, drain, stop, show);
     stop.store(true, Ordering::Relaxed);
     wait_for(&workers);
     runs.iter().for_each(|run| run.totals.log_at_end());
+    if options.drain && watched.is_ok() {
+        runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
+    }
     results.try_iter().chain([watched]).collect()
 }
 
 fn watch(
     runs: &[Arc<StageRun>],
-
     mut drain: Option<Drain>,
     stop: &AtomicBool,
     show: impl Fn(Progress),
@@ -107,7 +121,8 @@ fn watch(
         runs[0].control.refresh()?;
         if checked.elapsed() >= TOPIC_CHECK_INTERVAL {
             checked = Instant::now();
-            runs.iter().try_for_each(|run| run.check_topics())?;
+            runs.iter().try_for_each(|run| run.check_topics(&[]).map(drop))?;
+            runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
         }
         let Some(drain) = &mut drain else { return Ok(false) };
         let done = drain.is_done()?;

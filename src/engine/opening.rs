@@ -1,56 +1,195 @@
 //! Finds where a task starts. It is the same after an assignment, a failed commit and a pause.
 
+use std::collections::BTreeMap;
+
 use super::EngineError;
-use super::startup::StageRun;
-use crate::kafka::{Bound, Cluster, Reader};
-use crate::plan::OnGap;
+use super::stranding::Stranding;
+use crate::control::Entry;
+use crate::kafka::{Bound, Committed};
+use crate::plan::{OnGap, SourceTopic, Stage};
+use crate::provision::Topics;
 use crate::record::{NextOffset, Partition};
+use crate::state::Changelog;
+use crate::task::{Bookmark, Position, Start, TierMark};
+
+/// Kafka's default for `delete.retention.ms`.
+const DELETES_KEPT_MS: i64 = 24 * 3600 * 1000;
+
+/// The questions that [`find`] asks of Kafka.
+pub trait Survey {
+    /// The group's offsets, once no transaction holds one of them open.
+    fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError>;
+    /// The stage's topics, which must be fit for use, and those of `others` that exist. Also catches up with the
+    /// control topic.
+    fn topics(&self, others: &[&str]) -> Result<Topics, EngineError>;
+    /// An end is the log's true one, past any open transaction.
+    fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError>;
+    /// For a partition that has never had an offset of ours: where it starts, and the mark that says it now has.
+    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)>;
+}
 
 pub struct Opening {
-    pub committed: Option<NextOffset>,
-    pub start: NextOffset,
-    /// The control topic does not know yet that this partition has an offset.
-    pub unmarked: bool,
+    pub committed: Option<Position>,
+    pub start: Start,
+    pub changelog: Option<(Partition, Changelog)>,
+    /// For the control topic, with the first offset.
+    pub mark: Option<Entry>,
 }
 
 /// May wait long, for another worker's open transaction, and so runs on a thread of its own.
-pub fn find(run: &StageRun, reader: &Reader, partitions: &[Partition]) -> Result<Vec<Opening>, EngineError> {
-    let committed = reader.committed(partitions, Cluster::TIMEOUT)?;
-    // After the offsets, so that a pause or a mark which committed with them is seen as well.
-    run.control.catch_up()?;
-    run.check_topics()?;
-    let firsts = run.control.probe.bounds(partitions, Bound::Start, Cluster::TIMEOUT)?;
-    let ends = run.control.probe.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
-    let each = partitions.iter().zip(committed).zip(firsts.into_iter().zip(ends));
-    each.map(|((partition, committed), (first, end))| decide(run, partition, committed, first, end)).collect()
+pub fn find(stage: &Stage, survey: &impl Survey, partitions: &[Partition]) -> Result<Vec<Opening>, EngineError> {
+    // First: whatever committed with these offsets, be it state, a retry or a pause, then lies before the ends below.
+    let committed = positions(partitions, survey.committed(partitions)?)?;
+    let marks = |at: usize| committed[at].iter().flat_map(|position| &position.bookmark.tiers);
+    let topics = survey.topics(&Vec::from_iter((0..partitions.len()).flat_map(marks).map(|tier| &*tier.topic)))?;
+
+    let (mut read, mut unmarked) = (partitions.to_vec(), Vec::new());
+    for (at, partition) in partitions.iter().enumerate() {
+        let (source, beside) = (source_of(stage, partition), |topic| Partition::new(topic, partition.number));
+        read.extend(source.changelog.map(|output| beside(stage.topic(output))));
+        let exists =
+            |tier: &&TierMark| topics.get(&tier.topic).is_some_and(|facts| facts.partitions > partition.number);
+        read.extend(marks(at).filter(exists).map(|tier| beside(&tier.topic)));
+        let planned = source.tiers.iter().map(|&output| stage.topic(output));
+        unmarked.extend(planned.filter(|topic| marks(at).all(|tier| tier.topic != *topic)).map(beside));
+    }
+    // Kafka's own tools drop an offset's metadata when they set it.
+    let fallbacks = if unmarked.is_empty() { Vec::new() } else { survey.committed(&unmarked)? };
+    read.extend(unmarked.iter().cloned());
+    let extents = survey.bounds(&read, Bound::Start)?.into_iter().zip(survey.bounds(&read, Bound::End)?);
+    let found = Found {
+        stage,
+        topics: &topics,
+        extents: read.into_iter().zip(extents).collect(),
+        fallbacks: unmarked.into_iter().zip(fallbacks).filter_map(|(at, it)| Some((at, it?.next))).collect(),
+    };
+    let each = partitions.iter().zip(committed.iter().cloned());
+    each.map(|(partition, committed)| found.opening(partition, committed, survey.first_start(partition))).collect()
 }
 
-fn decide(
-    run: &StageRun,
-    partition: &Partition,
-    committed: Option<NextOffset>,
-    first: NextOffset,
-    end: NextOffset,
-) -> Result<Opening, EngineError> {
-    let marked = run.control.has(&run.manifest.started(partition));
-    let (partition, group) = (partition.clone(), run.stage.group.clone());
-    let position = match committed {
-        Some(committed) => committed,
-        None if marked => return Err(EngineError::OffsetExpired { partition, group }),
-        None => run.manifest.start(&partition),
+pub fn positions(
+    partitions: &[Partition],
+    committed: Vec<Option<Committed>>,
+) -> Result<Vec<Option<Position>>, EngineError> {
+    let position = |partition: &Partition, Committed { next, metadata }| match Bookmark::decode(&metadata) {
+        Ok(bookmark) => Ok(Position { next, bookmark }),
+        Err(cause) => Err(EngineError::Metadata { partition: partition.clone(), cause }),
     };
-    if position > end {
-        return Err(EngineError::Truncated { partition, group, committed: position.0, end: end.0 });
+    partitions.iter().zip(committed).map(|(partition, it)| it.map(|it| position(partition, it)).transpose()).collect()
+}
+
+fn source_of<'s>(stage: &'s Stage, partition: &Partition) -> &'s SourceTopic {
+    let source = stage.source.topics.iter().find(|source| *source.name == *partition.topic);
+    source.expect("only the stage's sources are opened")
+}
+
+struct Found<'f> {
+    stage: &'f Stage,
+    topics: &'f Topics,
+    /// The first offset and the end.
+    extents: BTreeMap<Partition, (NextOffset, NextOffset)>,
+    /// The group's offsets for tiers that no bookmark names.
+    fallbacks: BTreeMap<Partition, NextOffset>,
+}
+
+impl Found<'_> {
+    fn opening(
+        &self,
+        partition: &Partition,
+        committed: Option<Position>,
+        first_start: Option<(NextOffset, Entry)>,
+    ) -> Result<Opening, EngineError> {
+        let (first_start, mark) = first_start.unzip();
+        let Some(next) = committed.as_ref().map(|position| position.next).or(first_start) else {
+            return Err(EngineError::OffsetExpired { partition: partition.clone(), group: self.stage.group.clone() });
+        };
+        let bookmark = committed.as_ref().map(|position| position.bookmark.clone()).unwrap_or_default();
+        let tiers = self.tiers(partition, &bookmark)?;
+        let start = Start {
+            topic_id: self.topics[&*partition.topic].id.clone(),
+            next: self.within_log(partition, next)?,
+            tiers_are_empty: tiers.iter().all(|tier| tier.next >= self.extent(&tier.topic, partition).1.0),
+            tiers,
+        };
+        Ok(Opening { committed, start, changelog: self.changelog(partition, &bookmark)?, mark })
     }
-    if position < first {
-        let (from, to) = (position.0, first.0 - 1);
-        if run.stage.source.on_gap == OnGap::Stop {
-            return Err(EngineError::Gap { partition, from, to });
+
+    fn extent(&self, topic: &str, beside: &Partition) -> (NextOffset, NextOffset) {
+        self.extents[&Partition::new(topic, beside.number)]
+    }
+
+    fn within_log(&self, partition: &Partition, position: NextOffset) -> Result<NextOffset, EngineError> {
+        let ((first, end), partition) = (self.extents[partition], partition.clone());
+        if position > end {
+            let group = self.stage.group.clone();
+            return Err(EngineError::Truncated { partition, group, committed: position.0, end: end.0 });
         }
-        tracing::warn!(
-            stage = run.stage.name,
-            "skipping offsets {from} to {to} of {partition}: deleted before they were read"
-        );
+        if position < first {
+            let (from, to) = (position.0, first.0 - 1);
+            if self.stage.source.on_gap == OnGap::Stop {
+                return Err(EngineError::Gap { partition, from, to });
+            }
+            let stage = &self.stage.name;
+            tracing::warn!(stage, "skipping offsets {from} to {to} of {partition}: deleted before they were read");
+        }
+        Ok(position.max(first))
     }
-    Ok(Opening { committed, start: position.max(first), unmarked: !marked })
+
+    /// A tier that has left the file is followed for as long as it holds anything.
+    fn tiers(&self, partition: &Partition, bookmark: &Bookmark) -> Result<Vec<TierMark>, EngineError> {
+        let mut known = Vec::new();
+        for mark in &bookmark.tiers {
+            let tier = Partition::new(&mark.topic, partition.number);
+            if self.topics.get(&mark.topic).is_some_and(|facts| facts.id == mark.id) {
+                let (first, end) = self.extents[&tier];
+                // Retention may take what has settled, and the markers after it.
+                let next = if mark.waiting == 0 { first.max(NextOffset(mark.next)) } else { NextOffset(mark.next) };
+                let next = self.within_log(&tier, next)?;
+                known.push(TierMark {
+                    next: next.0,
+                    waiting: if next == end { 0 } else { mark.waiting },
+                    ..mark.clone()
+                });
+            } else if mark.waiting > 0 {
+                return Err(Stranding::TierLost { tier, waiting: mark.waiting, group: self.stage.group.clone() }.into());
+            }
+        }
+        let mut tiers = Vec::new();
+        for &output in &source_of(self.stage, partition).tiers {
+            let topic = self.stage.topic(output);
+            tiers.push(known.extract_if(.., |mark| mark.topic == topic).next().unwrap_or_else(|| {
+                let (first, end) = self.extent(topic, partition);
+                let fallback = self.fallbacks.get(&Partition::new(topic, partition.number));
+                let next = fallback.copied().filter(|next| (first..=end).contains(next)).unwrap_or(first);
+                TierMark { topic: topic.to_owned(), id: self.topics[topic].id.clone(), next: next.0, waiting: 0 }
+            }));
+        }
+        tiers.extend(known.into_iter().filter(|mark| {
+            let (first, end) = self.extent(&mark.topic, partition);
+            first < end
+        }));
+        if !Bookmark::has_room_for(&tiers) {
+            return Err(Stranding::TooManyTiers { partition: partition.clone() }.into());
+        }
+        Ok(tiers)
+    }
+
+    fn changelog(
+        &self,
+        partition: &Partition,
+        bookmark: &Bookmark,
+    ) -> Result<Option<(Partition, Changelog)>, Stranding> {
+        let Some(output) = source_of(self.stage, partition).changelog else {
+            let stranding = Stranding::HoldsDropped { partition: partition.clone(), keys: bookmark.held_keys };
+            return if bookmark.held_keys == 0 { Ok(None) } else { Err(stranding) };
+        };
+        let topic = self.stage.topic(output);
+        let (facts, (first, end)) = (&self.topics[topic], self.extent(topic, partition));
+        if bookmark.changelog.as_ref().is_some_and(|id| *id != facts.id) {
+            return Err(Stranding::ChangelogLost { topic: topic.to_owned(), group: self.stage.group.clone() });
+        }
+        let deletes_kept_ms = facts.number("delete.retention.ms").unwrap_or(DELETES_KEPT_MS);
+        let changelog = Changelog { topic_id: facts.id.clone(), first, end, deletes_kept_ms };
+        Ok(Some((Partition::new(topic, partition.number), changelog)))
+    }
 }

@@ -9,7 +9,7 @@ use super::EngineError;
 use super::batch::Batch;
 use crate::kafka::ClientError;
 use crate::plan::Stage;
-use crate::record::{NextOffset, Partition};
+use crate::record::Partition;
 use crate::task::{Failure, Verdict};
 
 /// A suspect has an empty verdict.
@@ -18,8 +18,8 @@ pub struct Refusals(HashMap<Partition, BTreeMap<i64, Verdict>>);
 
 impl Refusals {
     #[inline]
-    pub fn verdict(&self, partition: &Partition, offset: i64) -> Option<&Verdict> {
-        if self.0.is_empty() { None } else { self.0.get(partition)?.get(&offset) }
+    pub fn verdicts(&self, partition: &Partition) -> Option<&BTreeMap<i64, Verdict>> {
+        if self.0.is_empty() { None } else { self.0.get(partition) }
     }
 
     /// `refused` are places in the batch's effects, and `partition_of` a seat's partition.
@@ -31,28 +31,35 @@ impl Refusals {
         cause: ClientError,
         partition_of: impl Fn(usize) -> &'p Partition,
     ) -> Result<(), EngineError> {
-        let topic = refused.first().map_or("a topic", |&effect| stage.topic(batch.effects.get(effect).address.output));
+        let output = refused.first().map(|&effect| batch.effects.get(effect).address.output);
+        let topic = output.map_or("a topic", |output| stage.topic(output));
+        let is_compensation = stage.compensation.as_ref().is_some_and(|it| Some(it.target.output) == output);
         let mut inputs: Vec<_> = refused.iter().filter_map(|&effect| batch.input_of(effect)).collect();
-        inputs.dedup_by_key(|input| (input.seat, input.offset));
+        inputs.dedup_by_key(|input| (input.seat, input.id));
         let unwritable = || EngineError::Unwritable { topic: topic.to_owned(), cause: cause.clone() };
         if inputs.is_empty() {
             return Err(unwritable());
         }
         for input in &inputs {
-            let verdict = self.0.entry(partition_of(input.seat).clone()).or_default().entry(input.offset).or_default();
+            let verdict = self.0.entry(partition_of(input.seat).clone()).or_default().entry(input.id).or_default();
             match input.letter {
                 _ if inputs.len() > 1 => {}
                 None => verdict.failure = Some(Failure::invalid("to", format!("{topic} refused the record: {cause}"))),
+                Some(_) if is_compensation => verdict.compensation_refused = true,
                 Some(form) => verdict.form = form.smaller().ok_or_else(unwritable)?,
             }
         }
         Ok(())
     }
 
-    pub fn forget_before(&mut self, partition: &Partition, next: NextOffset) {
-        if let Some(verdicts) = self.0.get_mut(partition) {
-            *verdicts = verdicts.split_off(&next.0);
-            self.0.retain(|_, verdicts| !verdicts.is_empty());
+    /// Its record's effects have committed.
+    pub fn forget(&mut self, partition: &Partition, id: i64) {
+        if self.0.get_mut(partition).is_some_and(|verdicts| verdicts.remove(&id).is_some() && verdicts.is_empty()) {
+            self.forget_all(partition);
         }
+    }
+
+    pub fn forget_all(&mut self, partition: &Partition) {
+        self.0.remove(partition);
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::EngineError;
 use super::totals::Totals;
+use super::trimmer::Trimmer;
 use crate::control::{Control, Entry, Manifest};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::plan::{Plan, Stage, Start};
@@ -22,6 +23,7 @@ pub struct StageRun {
     /// miss those that are new.
     pub must_rejoin: bool,
     pub totals: Totals,
+    pub trimmer: Trimmer,
 }
 
 /// Makes sure that the stages' topics exist and are fit for use.
@@ -73,15 +75,18 @@ impl StageRun {
             paused: control.pause_flag(&stage.name),
             must_rejoin: previous.is_some() && (changed || unread),
             totals: Totals::new(&stage.name),
+            trimmer: Trimmer::default(),
             manifest,
         })
     }
 
-    /// Fails if one of the stage's topics has since been deleted, replaced or made unfit.
-    pub fn check_topics(&self) -> Result<(), EngineError> {
-        let topics = self.cluster.topics(self.stage.topics())?;
+    /// Fails if one of the stage's topics has since been deleted, replaced or made unfit. Returns them, and
+    /// those of `others` that exist.
+    pub fn check_topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
+        let topics = self.cluster.topics(self.stage.topics().chain(others.iter().copied()))?;
         usable(&[&self.stage], &topics, &self.cluster)?;
-        Ok(self.manifest.check(&self.stage, &topics)?)
+        self.manifest.check(&self.stage, &topics)?;
+        Ok(topics)
     }
 
     pub fn paused_error(&self) -> Option<EngineError> {
@@ -104,6 +109,7 @@ fn resolve_start(stage: &Stage, cluster: &Cluster, partitions: &[Partition]) -> 
         Start::Time(time) => Bound::Time(time),
         Start::Committed => {
             let committed = reader.committed(partitions, Cluster::TIMEOUT)?;
+            let committed = Vec::from_iter(committed.into_iter().map(|it| Some(it?.next)));
             let ends = reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
             let has_any = committed.iter().any(Option::is_some);
             let take_over = |((partition, committed), end): ((&Partition, Option<NextOffset>), NextOffset)| {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::batch::{Batch, Tally};
 
-/// The least time between two log lines about dead letters.
+/// The least time between two log lines about dead letters, or about retries.
 const QUIET: Duration = Duration::from_secs(10);
 
 pub struct Totals {
@@ -17,7 +17,8 @@ pub struct Totals {
 #[derive(Default)]
 struct Counts {
     tally: Tally,
-    warned: Option<Instant>,
+    letter_logged: Option<Instant>,
+    retry_logged: Option<Instant>,
 }
 
 impl Totals {
@@ -30,21 +31,33 @@ impl Totals {
     }
 
     pub fn add(&self, committed: &Batch) {
-        let Counts { tally, warned } = &mut *self.counts();
+        let Counts { tally, letter_logged, retry_logged } = &mut *self.counts();
         tally.delivered += committed.tally.delivered;
         tally.filtered += committed.tally.filtered;
         tally.dead_letters += committed.tally.dead_letters;
+        tally.retries += committed.tally.retries;
+        tally.held += committed.tally.held;
         if let Some((partition, offset, failure)) = &committed.last_letter
-            && warned.is_none_or(|when| when.elapsed() >= QUIET)
+            && is_time(letter_logged)
         {
-            *warned = Some(Instant::now());
             let (step, cause, so_far) = (failure.step(), failure.message(), tally.dead_letters);
             tracing::warn!(stage = self.stage, %partition, offset, step, cause, so_far, "record dead-lettered");
+        }
+        if let Some((partition, offset, failure)) = &committed.last_retry
+            && is_time(retry_logged)
+        {
+            let (step, cause, so_far) = (failure.step(), failure.message(), tally.retries);
+            tracing::info!(stage = self.stage, %partition, offset, step, cause, so_far, "record waits for a retry");
         }
     }
 
     pub fn log_at_end(&self) {
-        let Tally { delivered, filtered, dead_letters } = self.counts().tally;
-        tracing::info!(stage = self.stage, delivered, filtered, dead_letters, "stage stopped");
+        let Tally { delivered, filtered, dead_letters, retries, held } = self.counts().tally;
+        tracing::info!(stage = self.stage, delivered, filtered, dead_letters, retries, held, "stage stopped");
     }
+}
+
+fn is_time(last: &mut Option<Instant>) -> bool {
+    last.take_if(|when| when.elapsed() >= QUIET);
+    last.is_none() && last.replace(Instant::now()).is_none()
 }

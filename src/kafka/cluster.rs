@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use rdkafka::Offset;
 use rdkafka::admin::{self, AdminClient, AdminOptions, NewPartitions, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::native::{Content, Layout, Native};
-use super::{ClientError, ConnectError, notices, settings};
+use super::{ClientError, ConnectError, notices, offset_list, settings};
 use crate::plan::Connection;
+use crate::record::{NextOffset, Partition};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -193,6 +195,13 @@ impl Cluster {
             std::thread::sleep(Duration::from_millis(20));
         }
         Ok(())
+    }
+
+    /// Deletes each partition's records before its offset.
+    pub fn delete_before(&self, offsets: &[(Partition, NextOffset)]) -> Result<(), ClientError> {
+        let list = offset_list(offsets.iter().map(|(partition, next)| (partition, Offset::Offset(next.0))))?;
+        let deleted = block_on(self.native.client.delete_records(&list, &Self::options()))??;
+        Ok(deleted.elements().iter().try_for_each(|partition| partition.error())?)
     }
 
     /// The client ids of a group's members, other than those of the stage with this id.

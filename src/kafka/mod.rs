@@ -11,10 +11,10 @@ pub mod settings;
 
 pub use cluster::{Bound, Cluster, NewTopic, TopicFacts};
 pub use error::{ClientError, ConnectError};
-pub use member::{Change, Continuity, Member};
+pub use member::{Change, Member, Place, Standing};
 pub use native::{Generation, Message};
 pub use producer::{CommitError, Outgoing, Producer};
-pub use reader::{Fetch, Isolation, Reader};
+pub use reader::{Committed, Fetch, Isolation, Reader};
 
 use rdkafka::{Offset, TopicPartitionList};
 

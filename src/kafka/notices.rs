@@ -29,6 +29,14 @@ pub fn log(content: &Content<'_>) {
     }
 }
 
+/// Whether a connection or a session was lost. A request from before may then still reach the broker.
+pub fn is_trouble(content: &Content<'_>) -> bool {
+    match content {
+        Content::Log { facility, .. } => matches!(facility.as_str(), "FAIL" | "REQTMOUT" | "SESSTMOUT" | "MAXPOLL"),
+        other => matches!(other, Content::Error(..)),
+    }
+}
+
 fn is_news(code: Code) -> bool {
     let mut warned = WARNED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     warned.retain(|(_, when)| when.elapsed() < QUIET);

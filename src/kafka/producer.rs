@@ -8,9 +8,9 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::native::{Content, Generation, Native};
-use super::{ClientError, notices, offset_list, settings};
+use super::{ClientError, Committed, notices, offset_list, settings};
 use crate::plan::Connection;
-use crate::record::{Header, NextOffset, Partition};
+use crate::record::{Header, Partition};
 
 /// How often a wait for deliveries looks for failures.
 const FLUSH_STEP: Duration = Duration::from_millis(20);
@@ -123,12 +123,17 @@ impl Producer {
     }
 
     /// Commits the records sent since `begin` together with a group's offsets.
-    pub fn commit(&mut self, offsets: &[(Partition, NextOffset)], from: &Generation) -> Result<(), CommitError> {
+    pub fn commit(&mut self, offsets: &[(Partition, Committed)], from: &Generation) -> Result<(), CommitError> {
         assert!(!offsets.is_empty(), "only offsets fence a transaction");
-        let offsets = offset_list(offsets.iter().map(|(partition, next)| (partition, Offset::Offset(next.0))))?;
+        let list = offset_list(offsets.iter().map(|(partition, it)| (partition, Offset::Offset(it.next.0))))?;
+        for (mut element, (_, Committed { metadata, .. })) in list.elements().into_iter().zip(offsets) {
+            if !metadata.is_empty() {
+                element.set_metadata(metadata);
+            }
+        }
         // Flushing first also leaves the wait for the previous transaction's end to the quicker retry.
         self.flush()?;
-        self.native.send_offsets(&offsets, from, self.timeout).map_err(|error| self.explain(error))?;
+        self.native.send_offsets(&list, from, self.timeout).map_err(|error| self.explain(error))?;
         let asked = Instant::now();
         self.native.client.commit_transaction(self.timeout).map_err(|error| self.explain(error.into()))?;
         self.disturbed |= asked.elapsed() > SLOW_COMMIT;
@@ -158,10 +163,7 @@ impl Producer {
                 }
                 Content::Undelivered(cause, _) => return Err(self.native.fatal_error().unwrap_or(cause).into()),
                 other => {
-                    self.disturbed |= match &other {
-                        Content::Log { facility, .. } => facility == "FAIL" || facility == "REQTMOUT",
-                        other => matches!(other, Content::Error(..)),
-                    };
+                    self.disturbed |= notices::is_trouble(&other);
                     notices::log(&other);
                 }
             }

@@ -22,8 +22,15 @@ pub enum Isolation {
     Uncommitted,
 }
 
-pub enum Fetch<'e> {
-    Record(Message<'e>),
+/// A group's offset.
+#[derive(Clone, Debug)]
+pub struct Committed {
+    pub next: NextOffset,
+    pub metadata: String,
+}
+
+pub enum Fetch<M> {
+    Record(M),
     /// Nothing is committed from here on, for now.
     End(Partition, NextOffset),
     /// The position is no longer in the log, and the partition has stopped.
@@ -57,7 +64,7 @@ impl Reader {
 
     /// Lends the next event to `take`. `None` means that none came in time.
     #[inline]
-    pub fn poll<T>(&self, wait: Duration, take: impl FnOnce(Fetch<'_>) -> T) -> Option<T> {
+    pub fn poll<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Message<'_>>) -> T) -> Option<T> {
         let event = self.0.poll(wait)?;
         Some(take(match event.content() {
             Content::Record(message) => Fetch::Record(message),
@@ -75,7 +82,7 @@ impl Reader {
     }
 
     /// The group's offsets. A committed reader waits until no transaction holds one of them open.
-    pub fn committed(&self, partitions: &[Partition], wait: Duration) -> Result<Vec<Option<NextOffset>>, ClientError> {
+    pub fn committed(&self, partitions: &[Partition], wait: Duration) -> Result<Vec<Option<Committed>>, ClientError> {
         let asked = offset_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
         answers(partitions, &self.0.client.committed_offsets(asked, wait)?)
     }
@@ -105,24 +112,25 @@ impl Reader {
                 look_up(Offset::Offset(time))?.into_iter().zip(ends).map(|(found, end)| found.or(end)).collect()
             }
         };
-        found.into_iter().map(|offset| offset.ok_or_else(|| Code::OffsetNotAvailable.into())).collect()
+        found.into_iter().map(|offset| Ok(offset.ok_or(Code::OffsetNotAvailable)?.next)).collect()
     }
 }
 
 fn answers(
     partitions: &[Partition],
     list: &rdkafka::TopicPartitionList,
-) -> Result<Vec<Option<NextOffset>>, ClientError> {
+) -> Result<Vec<Option<Committed>>, ClientError> {
     let answer = |partition: &Partition| {
         let element = list.find_partition(&partition.topic, partition.number).ok_or(Code::UnknownPartition)?;
         element.error()?;
-        Ok(if let Offset::Offset(offset) = element.offset() { Some(NextOffset(offset)) } else { None })
+        let Offset::Offset(offset) = element.offset() else { return Ok(None) };
+        Ok(Some(Committed { next: NextOffset(offset), metadata: element.metadata().to_owned() }))
     };
     partitions.iter().map(answer).collect()
 }
 
 #[cold]
-fn sort(content: Content<'_>) -> Fetch<'_> {
+fn sort(content: Content<'_>) -> Fetch<Message<'_>> {
     match content {
         Content::Error(error, Some((partition, offset))) if error.code == Code::PartitionEOF => {
             Fetch::End(partition, NextOffset(offset))

@@ -55,10 +55,6 @@ impl Schemas {
         Ok(self.catalog.knows(need))
     }
 
-    pub fn has_news(&self) -> bool {
-        self.has_news
-    }
-
     /// Keeps the catalog fresh, and says whether it has learnt anything since the last call.
     pub fn update(&mut self) -> Result<bool, RegistryError> {
         self.take_replies(Duration::ZERO)?;

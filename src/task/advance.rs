@@ -24,7 +24,12 @@ pub enum Advanced {
 
 impl Task {
     /// Does one record's next piece of work.
-    pub fn advance(&mut self, context: Context<'_>, pace: &mut Pace, effects: &mut Effects) -> Result<Advanced, Blocked> {
+    pub fn advance(
+        &mut self,
+        context: Context<'_>,
+        pace: &mut Pace,
+        effects: &mut Effects,
+    ) -> Result<Advanced, Blocked> {
         if let Some(Phase::Answered | Phase::Failed(..) | Phase::Held) = self.window.front().map(Flight::phase) {
             return self.settle_front(context, effects);
         }

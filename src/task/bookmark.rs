@@ -35,8 +35,12 @@ struct Versioned<T> {
 pub struct UnknownBookmark(u32);
 
 impl Bookmark {
-    /// Kafka's default for `offset.metadata.max.bytes`.
-    pub const MAX_CHARACTERS: usize = 4096;
+    /// Whether these tiers fit into Kafka's default for `offset.metadata.max.bytes`, however far they get.
+    pub fn has_room_for(tiers: &[TierMark]) -> bool {
+        let tiers = tiers.iter().map(|tier| TierMark { next: i64::MAX, waiting: u64::MAX, ..tier.clone() }).collect();
+        let changelog = Some(uuid::Uuid::nil().to_string());
+        Bookmark { tiers, changelog, held_keys: u64::MAX, held_records: u64::MAX }.encode().len() <= 4096
+    }
 
     /// Records in tiers and in queues.
     pub fn waiting(&self) -> u64 {
@@ -54,9 +58,10 @@ impl Bookmark {
     /// Another program's metadata says nothing.
     pub fn decode(metadata: &str) -> Result<Bookmark, UnknownBookmark> {
         match serde_json::from_str::<Versioned<serde_json::Value>>(metadata) {
-            Ok(Versioned { onceflow, body }) => {
-                serde_json::from_value(body).ok().filter(|_| onceflow <= FORMAT_VERSION).ok_or(UnknownBookmark(onceflow))
-            }
+            Ok(Versioned { onceflow, body }) => serde_json::from_value(body)
+                .ok()
+                .filter(|_| onceflow <= FORMAT_VERSION)
+                .ok_or(UnknownBookmark(onceflow)),
             Err(_) => Ok(Bookmark::default()),
         }
     }
@@ -84,10 +89,8 @@ mod tests {
 
     #[test]
     fn the_most_tiers_fit_with_the_longest_names() {
-        let id = uuid::Uuid::nil().to_string();
-        let tier = TierMark { topic: "t".repeat(249), id: id.clone(), next: i64::MAX, waiting: u64::MAX };
-        let tiers = vec![tier; RetryPolicy::MAX_TIERS];
-        let bookmark = Bookmark { tiers, changelog: Some(id), held_keys: u64::MAX, held_records: u64::MAX };
-        assert!(bookmark.encode().len() <= Bookmark::MAX_CHARACTERS);
+        let tier = TierMark { topic: "t".repeat(249), id: uuid::Uuid::nil().to_string(), next: 0, waiting: 0 };
+        assert!(Bookmark::has_room_for(&vec![tier.clone(); RetryPolicy::MAX_TIERS]));
+        assert!(!Bookmark::has_room_for(&vec![tier; RetryPolicy::MAX_TIERS * 2]));
     }
 }

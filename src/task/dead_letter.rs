@@ -166,10 +166,14 @@ impl<'a> Letter<'a> {
         let header =
             |header: &Header<'a>| fields(&[("name", Value::Bytes(header.name)), ("value", bytes(header.value))]);
         let (partition, offset) = (Value::Int(self.report.source.number.into()), Value::Int(self.record.offset));
-        let (class, step, message) = (self.report.failure.class(), self.report.failure.step(), self.report.failure.message());
+        let (class, step, message) =
+            (self.report.failure.class(), self.report.failure.step(), self.report.failure.message());
         fields(&[
             ("version", Value::Int(FORMAT_VERSION.into())),
-            ("source", fields(&[("topic", text(&self.report.source.topic)), ("partition", partition), ("offset", offset)])),
+            (
+                "source",
+                fields(&[("topic", text(&self.report.source.topic)), ("partition", partition), ("offset", offset)]),
+            ),
             ("timestamp", self.record.timestamp.map_or(Value::Null, Value::Int)),
             ("key", bytes(kept.key)),
             ("value", bytes(kept.value)),
@@ -183,4 +187,3 @@ impl<'a> Letter<'a> {
         ])
     }
 }
-

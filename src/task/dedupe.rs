@@ -85,11 +85,11 @@ impl SeenIds {
     }
 
     /// Drops the claims of a record that will be tried from the start.
-pub fn forget(&mut self, offset: i64, owned: &[Digest]) {
-    owned.iter().for_each(|id| drop(self.take(id, offset)));
-}
+    pub fn forget(&mut self, offset: i64, owned: &[Digest]) {
+        owned.iter().for_each(|id| drop(self.take(id, offset)));
+    }
 
-/// An id may expire while its owner is in a tier, and pass to another.
+    /// An id may expire while its owner is in a tier, and pass to another.
     fn take(&mut self, id: &Digest, offset: i64) -> Option<Claim> {
         match self.claims.entry(*id) {
             Entry::Occupied(claim) if claim.get().offset == offset => Some(claim.remove()),

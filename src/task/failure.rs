@@ -42,10 +42,10 @@ impl Failure {
     }
 
     pub fn reworded(&self, message: String) -> Self {
-Failure::new(self.0.class, self.step(), message)
-}
+        Failure::new(self.0.class, self.step(), message)
+    }
 
-pub fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.0.class == Class::Transient
     }
 

@@ -15,6 +15,7 @@ mod holds;
 mod input;
 mod lane;
 mod pace;
+mod rehearsal;
 mod report;
 mod retry;
 mod settlement;
@@ -37,6 +38,7 @@ pub use effects::{Effects, Written};
 pub use failure::{Blocked, Failure};
 pub use lane::Lane;
 pub use pace::Pace;
+pub use rehearsal::{Event, Rehearsal};
 
 use crate::codec::Catalog;
 use crate::plan::{SourceTopic, Stage};

@@ -16,7 +16,9 @@ use crate::state::StoreError;
 pub fn prejudice(input: &Input<'_>, context: Context<'_>) -> Option<Failure> {
     match input.flaw {
         Some(Flaw::UnreadableHeaders) => Some(Failure::invalid("from", "its headers cannot be read")),
-        Some(Flaw::Foreign(_)) => Some(Failure::invalid("from", "it is in a retry topic, but is no retry of this stage")),
+        Some(Flaw::Foreign(_)) => {
+            Some(Failure::invalid("from", "it is in a retry topic, but is no retry of this stage"))
+        }
         None => context.verdict(input)?.failure.clone(),
     }
 }
@@ -48,7 +50,8 @@ impl Failed<'_> {
             _ => &home.partition,
         };
         let (stage, event_id) = (&*home.stage, attempt::event_id(occasion, context)?);
-        let report = Report { stage, source, record, failure: &self.failure, attempts: self.attempts, event_id, now_ms };
+        let report =
+            Report { stage, source, record, failure: &self.failure, attempts: self.attempts, event_id, now_ms };
         let tier = self.input.past.tiers as usize;
         let (Some(delay), true) = (stage.retry.delays.get(tier), self.failure.is_transient()) else {
             return self.give_up(occasion, report, context, effects);

@@ -58,7 +58,9 @@ pub enum Phase {
     /// Its next call, of this step, waits for a place.
     Ready(usize),
     Calling,
-    Resting { until_ms: i64 },
+    Resting {
+        until_ms: i64,
+    },
     /// It has no attempt left, but an outage may yet turn out to be the cause.
     Doomed(Failure),
     /// The rest wait for the frontier. This one has its answers.

@@ -5,26 +5,29 @@ use std::time::{Duration, Instant};
 use super::{TICK, Worker};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
-use crate::engine::committer::{Committer, Report};
+use crate::engine::committer::Report;
+use crate::engine::host::Host;
 use crate::kafka::CommitError;
-use crate::plan::CommitPolicy;
 
 /// The least time from one commit's end to the next one's start, when only idleness calls for it.
 /// It keeps a trickle from flooding the coordinator, and lets the last commit's markers land.
 const FLOOR: Duration = Duration::from_millis(2);
 /// A batch this full comes from a backlog, where a lull is only the wait for the next fetch.
 const RECORDS_PER_MILLISECOND_OF_LULL: u64 = 200;
+/// While calls are in flight but not all that may be, a batch is committed after this share of `commit.interval`.
+const INTERVAL_SHARE_BESIDE_CALLS: u32 = 4;
 
+#[derive(Default)]
 pub struct Commits {
-    committer: Committer,
     state: State,
     /// The last batch, whose buffers the next but one takes over.
     spare: Batch,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 enum State {
     /// A failed commit may yet succeed, so the group's offsets cannot be trusted.
+    #[default]
     Settling,
     /// The last commit succeeded, and its producer is being replaced.
     Renewing,
@@ -35,10 +38,6 @@ enum State {
 }
 
 impl Commits {
-    pub fn new(committer: Committer) -> Self {
-        Commits { committer, state: State::Settling, spare: Batch::default() }
-    }
-
     pub fn is_ready(&self) -> bool {
         matches!(self.state, State::Ready { .. })
     }
@@ -46,51 +45,60 @@ impl Commits {
     pub fn is_settled(&self) -> bool {
         !matches!(self.state, State::Settling)
     }
+}
 
+impl<H: Host> Worker<H> {
     /// How long to wait for another record before the input counts as idle.
-    pub fn patience(&self, batch: &Batch, policy: &CommitPolicy) -> Duration {
-        let (State::Ready { since }, Some(opened)) = (self.state, batch.opened) else { return Duration::MAX };
-        let to_ceiling = policy.interval.saturating_sub(opened.elapsed());
-        if !batch.has_work() {
+    pub(super) fn patience(&self) -> Duration {
+        let longest = self.seats.next_timer(self.intake.now_ms).map_or(TICK, |timer| timer.min(TICK));
+        let (batch, now) = (&self.intake.batch, self.host.now());
+        let (State::Ready { since }, Some(opened)) = (self.commits.state, batch.opened) else { return longest };
+        let to_ceiling = self.ceiling().saturating_sub(now - opened).min(longest);
+        if !batch.has_work() || !self.seats.is_at_rest() {
             return to_ceiling;
         }
         let lull = Duration::from_millis(batch.tally.records() / RECORDS_PER_MILLISECOND_OF_LULL);
-        FLOOR.saturating_sub(since.elapsed()).max(lull).min(to_ceiling)
+        FLOOR.saturating_sub(now - since).max(lull).min(to_ceiling)
     }
-}
 
-impl Worker {
+    /// Under a steady trickle some call is always in flight, and the input would never count as idle.
+    fn ceiling(&self) -> Duration {
+        let is_trickle = !self.seats.dispatcher.is_idle() && !self.seats.dispatcher.is_saturated();
+        self.stage.commit.interval / if is_trickle { INTERVAL_SHARE_BESIDE_CALLS } else { 1 }
+    }
+
     pub(super) fn commit_if_due(&mut self, idle: bool) {
         let (State::Ready { since }, Some(opened)) = (self.commits.state, self.intake.batch.opened) else { return };
+        let now = self.host.now();
         let due = self.intake.is_full()
-            || opened.elapsed() >= self.run.stage.commit.interval
-            || idle && self.intake.batch.has_work() && since.elapsed() >= FLOOR;
+            || now - opened >= self.ceiling()
+            || idle && self.intake.batch.has_work() && now - since >= FLOOR;
         if due && !self.seal() {
             // The batch waits for the group to confirm that its partitions are still ours, or take them.
-            std::thread::sleep(Duration::from_millis(5));
+            self.host.sleep(Duration::from_millis(5));
         }
     }
 
     /// Hands the batch to the committer, unless our standing in the group is in doubt. Effects,
     /// offsets and generation are taken together here, between two polls of the group.
     fn seal(&mut self) -> bool {
-        let Some(generation) = self.member.generation() else { return false };
-        let offsets = self.seats.seal();
+        let Some(generation) = self.generation() else { return false };
+        let moved = self.seats.seal(&mut self.intake.batch);
         let batch = std::mem::replace(&mut self.intake.batch, std::mem::take(&mut self.commits.spare));
-        if offsets.is_empty() {
+        if moved.is_empty() {
             assert!(!batch.has_work(), "work without an offset would not be fenced");
         } else {
-            self.commits.committer.commit(Sealed { batch, offsets, generation });
+            self.host.commit(Sealed { batch, moved, generation });
             self.commits.state = State::InFlight;
         }
         true
     }
 
-    /// Waits up to `wait` for the first. Returns whether no commit failed.
+    /// Waits up to `wait` for the first. Returns whether no work had to be dropped.
     pub(super) fn take_reports(&mut self, mut wait: Duration) -> Result<bool, EngineError> {
         let mut succeeded = true;
-        while let Some(report) = self.commits.committer.report(std::mem::take(&mut wait)) {
-            let ready = State::Ready { since: Instant::now() };
+        while let Some(report) = self.host.report(std::mem::take(&mut wait)) {
+            let ready = State::Ready { since: self.host.now() };
             match report {
                 Report::Fatal(error) => return Err(error),
                 Report::Ready(rules) => (self.intake.rules, self.commits.state) = (rules, ready),
@@ -100,8 +108,7 @@ impl Worker {
                         Ok(()) => State::Renewing,
                         Err(_) => State::Settling,
                     };
-                    succeeded &= result.is_ok();
-                    self.after_commit(&sealed, result)?;
+                    succeeded &= self.after_commit(&sealed, result)?;
                     sealed.batch.clear(self.kept_bytes());
                     self.commits.spare = sealed.batch;
                 }
@@ -110,20 +117,33 @@ impl Worker {
         Ok(succeeded)
     }
 
-    fn after_commit(&mut self, sealed: &Sealed, result: Result<(), CommitError>) -> Result<(), EngineError> {
+    fn after_commit(
+        &mut self,
+        sealed: &Sealed<H::Generation>,
+        result: Result<(), CommitError>,
+    ) -> Result<bool, EngineError> {
         self.intake.adapt_to_commit(result.is_ok());
         let Err(error) = result else {
-            self.run.totals.add(&sealed.batch);
-            sealed.offsets.iter().for_each(|(partition, next)| self.intake.refusals.forget_before(partition, *next));
-            return Ok(());
+            let applied = self.apply(sealed);
+            return self.mend(applied);
         };
         tracing::warn!(worker = self.id, cause = %error, "transaction failed; going on from what Kafka has committed");
         if let CommitError::Refused { cause, tags } = error {
-            self.intake
-                .refusals
-                .learn(&self.run.stage, &sealed.batch, &tags, cause, |seat| self.seats.partition(seat))?;
+            self.intake.refusals.learn(&self.stage, &sealed.batch, &tags, cause, |seat| self.seats.partition(seat))?;
         }
-        self.recover()
+        self.recover().map(|()| false)
+    }
+
+    /// Only now that Kafka has the batch may its state reach the local stores, and its retries be deleted.
+    fn apply(&mut self, Sealed { batch, moved, .. }: &Sealed<H::Generation>) -> Result<(), EngineError> {
+        self.host.count_committed(batch);
+        batch.judged.iter().for_each(|&(seat, id)| self.intake.refusals.forget(self.seats.partition(seat), id));
+        for moved in moved {
+            let (running, _) = self.seats.running(moved.seat).expect("no task closes while its batch is in flight");
+            moved.tiers.iter().for_each(|tier| self.host.trim(tier, running.task.partition().number));
+            running.task.commit(self.host.now_ms())?;
+        }
+        Ok(())
     }
 
     /// Drops all uncommitted work and closes every task, so that each opens again as on assignment.
@@ -133,10 +153,10 @@ impl Worker {
     /// memory, since a commit that failed in our eyes may have succeeded in Kafka's.
     pub(super) fn recover(&mut self) -> Result<(), EngineError> {
         self.intake.batch.clear(self.kept_bytes());
-        self.seats.close(|_| true)
+        self.seats.close(&self.host, |_| true)
     }
 
-    /// Returns whether no commit failed.
+    /// Returns whether no work had to be dropped.
     pub(super) fn await_commit(&mut self) -> Result<bool, EngineError> {
         let mut succeeded = true;
         while matches!(self.commits.state, State::InFlight) {
@@ -165,6 +185,6 @@ impl Worker {
     }
 
     fn kept_bytes(&self) -> usize {
-        self.run.stage.commit.max_bytes * 2
+        self.stage.commit.max_bytes * 2
     }
 }

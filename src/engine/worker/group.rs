@@ -1,69 +1,99 @@
 //! Follows rebalances. The group goes on only once a change is acknowledged, and by then no work
 //! from a partition that has left us remains: under the next generation it would commit.
 
-use std::sync::atomic::Ordering;
-use std::time::Duration;
-
 use super::Worker;
-use crate::engine::startup::StageRun;
-use crate::engine::{EngineError, spawn};
-use crate::kafka::{Change, ClientError, Continuity, Member};
-use crate::record::{NextOffset, Partition};
+use crate::engine::EngineError;
+use crate::engine::host::Host;
+use crate::kafka::{Change, Place, Standing};
+use crate::record::Partition;
 
-pub fn join(id: &str, run: &StageRun) -> Result<Member, ClientError> {
-    let sources = run.stage.source.topics.iter().map(|source| source.name.clone()).collect();
-    Member::join(&run.cluster.connection, id, &run.stage.group, sources)
+pub struct Membership {
+    /// As of the last assignment.
+    confirmed: Option<Place>,
+    must_rejoin: bool,
 }
 
-impl Worker {
-    pub(super) fn follow_group(&mut self) -> Result<(), EngineError> {
-        match self.take_changes() {
-            Err(EngineError::Kafka(error)) if error.is_fenced() && self.member.has_timed_out() => {
-                self.drop_everything()?;
-                let finished = std::mem::replace(&mut self.member, join(&self.id, &self.run)?);
-                // Closing can hang.
-                Ok(spawn("closing", move || drop(finished)).map(drop)?)
-            }
-            Err(EngineError::Kafka(error)) if error.is_fenced() => Err(EngineError::Displaced(self.id.clone())),
-            followed => followed,
-        }
+/// Whether the partitions held before were ours all along.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Continuity {
+    Unbroken,
+    /// We missed a generation.
+    Doubtful,
+    /// Nothing vouches for them: the group may have expelled us without the client saying so.
+    Broken,
+}
+
+impl Membership {
+    pub fn new(must_rejoin: bool) -> Self {
+        Membership { confirmed: None, must_rejoin }
     }
 
-    fn take_changes(&mut self) -> Result<(), EngineError> {
-        while let Some(change) = self.member.poll(Duration::ZERO)? {
+    /// A member that joins generation n + 1 claims what it held in n, so nobody else is given that.
+    /// KIP-848's epochs jump, and its client reports every loss.
+    fn continuity(&self, now: Option<&Place>) -> Continuity {
+        match (&self.confirmed, now) {
+            (None, _) => Continuity::Broken,
+            (Some(old), Some(new)) if old.member != new.member => Continuity::Broken,
+            (Some(old), Some(new)) if !new.is_classic || matches!(new.number - old.number, 0 | 1) => {
+                Continuity::Unbroken
+            }
+            _ => Continuity::Doubtful,
+        }
+    }
+}
+
+impl<H: Host> Worker<H> {
+    /// Without a number or an id, the broker would skip its check altogether.
+    fn standing(&self) -> Option<Standing<H::Generation>> {
+        self.host.standing().filter(|standing| standing.place.number > 0 && !standing.place.member.is_empty())
+    }
+
+    /// What offsets may be committed with, unless our partitions may have had another owner since
+    /// the last assignment. The broker checks the generation but not who owns a partition, so a
+    /// zombie that has rejoined in the background would otherwise commit its old work.
+    pub(super) fn generation(&self) -> Option<H::Generation> {
+        let Standing { place, generation } = self.standing()?;
+        (self.membership.continuity(Some(&place)) == Continuity::Unbroken).then_some(generation)
+    }
+
+    pub(super) fn follow_group(&mut self) -> Result<(), EngineError> {
+        while let Some(change) = self.host.group_change()? {
             match &change {
-                Change::Assigned(partitions, continuity) => self.on_assigned(partitions, *continuity)?,
+                Change::Assigned(partitions) => self.on_assigned(partitions)?,
                 Change::Revoked(partitions) => {
+                    self.finish_calls(|partition| partitions.contains(partition))?;
                     self.commit_now()?;
                     self.give_up(partitions, "partitions revoked")?;
                 }
                 Change::Lost(partitions) => {
                     // The group need not wait: the batch in flight has the old generation, and no other is sealed.
-                    self.member.acknowledge()?;
+                    self.membership.confirmed = None;
+                    self.host.acknowledge()?;
                     self.await_commit()?;
                     self.recover()?;
                     self.give_up(partitions, "partitions lost")?;
                 }
             }
-            self.member.acknowledge()?;
-            if matches!(change, Change::Assigned(..)) && std::mem::take(&mut self.must_rejoin) {
-                self.drop_everything()?;
-                self.member.leave(|| self.stop.load(Ordering::Relaxed))?;
-                self.member.subscribe()?;
+            self.host.acknowledge()?;
+            if matches!(change, Change::Assigned(_)) && std::mem::take(&mut self.membership.must_rejoin) {
+                self.rejoin()?;
             }
         }
         Ok(())
     }
 
-    fn on_assigned(&mut self, partitions: &[Partition], continuity: Continuity) -> Result<(), EngineError> {
+    fn on_assigned(&mut self, partitions: &[Partition]) -> Result<(), EngineError> {
+        let place = self.standing().map(|standing| standing.place);
+        let continuity = self.membership.continuity(place.as_ref());
         if continuity != Continuity::Unbroken && !self.seats.is_empty() {
             self.await_commit()?;
             self.recover()?;
             // We claimed partitions that another member may have claimed too.
-            self.must_rejoin |= continuity == Continuity::Broken;
+            self.membership.must_rejoin |= continuity == Continuity::Broken;
         }
-        let sources = &self.run.stage.source.topics;
-        self.must_rejoin |=
+        self.membership.confirmed = place.or(self.membership.confirmed.take());
+        let sources = &self.stage.source.topics;
+        self.membership.must_rejoin |=
             partitions.iter().any(|partition| sources.iter().all(|source| *source.name != *partition.topic));
         self.seats.add(partitions);
         Ok(())
@@ -71,14 +101,33 @@ impl Worker {
 
     fn give_up(&mut self, partitions: &[Partition], what: &str) -> Result<(), EngineError> {
         tracing::info!(worker = self.id, count = partitions.len(), "{what}");
-        partitions.iter().for_each(|partition| self.intake.refusals.forget_before(partition, NextOffset(i64::MAX)));
-        self.seats.remove(|partition| partitions.contains(partition))
+        partitions.iter().for_each(|partition| self.intake.refusals.forget_all(partition));
+        self.seats.remove(&self.host, |partition| partitions.contains(partition))
     }
 
-    fn drop_everything(&mut self) -> Result<(), EngineError> {
+    fn rejoin(&mut self) -> Result<(), EngineError> {
         tracing::info!(worker = self.id, "joining the group again, for a fresh assignment");
         self.await_commit()?;
         self.recover()?;
-        self.seats.remove(|_| true)
+        self.seats.remove(&self.host, |_| true)?;
+        self.membership.confirmed = None;
+        self.host.rejoin()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_member_in_the_same_or_next_generation_is_trusted() {
+        let at = |member: &str, number| Some(Place { member: member.to_owned(), number, is_classic: true });
+        let judge = |confirmed, now: Option<_>| Membership { confirmed, must_rejoin: false }.continuity(now.as_ref());
+        assert_eq!(judge(at("a", 4), at("a", 4)), Continuity::Unbroken);
+        assert_eq!(judge(at("a", 4), at("a", 5)), Continuity::Unbroken);
+        assert_eq!(judge(at("a", 4), at("a", 6)), Continuity::Doubtful);
+        assert_eq!(judge(at("a", 4), at("b", 5)), Continuity::Broken);
+        assert_eq!(judge(at("a", 4), None), Continuity::Doubtful);
+        assert_eq!(judge(None, at("a", 1)), Continuity::Broken);
     }
 }

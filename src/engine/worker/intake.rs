@@ -1,20 +1,20 @@
 //! The record path: from the reader, through a task, into the batch.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bumpalo::Bump;
 
-use super::seats::Seats;
+use super::seats::{Reader, Seats};
 use crate::engine::EngineError;
 use crate::engine::batch::Batch;
+use crate::engine::host::{Clock, Delivery, Host};
 use crate::engine::letter_limit::LetterGauge;
 use crate::engine::refusals::Refusals;
-use crate::kafka::{Fetch, Message, Reader};
+use crate::kafka::Fetch;
 use crate::plan::{AfterDeadLetter, CommitPolicy, Stage};
-use crate::record::{Partition, now_ms};
+use crate::record::Partition;
 use crate::registry::Schemas;
-use crate::task::{Context, Failure, LetterForm, Outcome, TopicRules, Verdict};
+use crate::task::{Advanced, Blocked, Context, Outcome, Settled, TopicRules};
 
 /// Records between two looks at the clock, the group and the committer.
 const SLICE: usize = 256;
@@ -24,7 +24,6 @@ const MAX_BREAKS: usize = 128;
 const ARENA_KEPT: usize = 1 << 20;
 
 pub struct Intake {
-    reader: Arc<Reader>,
     pub batch: Batch,
     pub rules: Vec<TopicRules>,
     pub refusals: Refusals,
@@ -35,6 +34,11 @@ pub struct Intake {
     then: AfterDeadLetter,
     gauge: Option<LetterGauge>,
     arena: Bump,
+    /// The clock, as of the last look.
+    now: Instant,
+    pub now_ms: i64,
+    /// The seat that was advancing when the batch last became full. The one after it goes first.
+    turn: usize,
 }
 
 pub enum Interruption {
@@ -46,10 +50,15 @@ pub enum Interruption {
     Truncated(Partition, i64),
 }
 
+#[derive(Default)]
+pub struct Advance {
+    pub has_more: bool,
+    pub halt: Option<String>,
+}
+
 impl Intake {
-    pub fn new(stage: &Stage, reader: Arc<Reader>, schemas: Schemas) -> Self {
+    pub fn new(stage: &Stage, schemas: Schemas, now: Instant) -> Self {
         Intake {
-            reader,
             batch: Batch::default(),
             rules: Vec::new(),
             refusals: Refusals::default(),
@@ -59,13 +68,16 @@ impl Intake {
             then: stage.dead_letter.then,
             gauge: stage.dead_letter.limit.map(LetterGauge::new),
             arena: Bump::new(),
+            now,
+            now_ms: 0,
+            turn: 0,
         }
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
         self.batch.tally.records() as usize > (self.policy.max_records - 1) >> self.caution
-            || self.batch.effects.size() > self.policy.max_bytes >> self.caution
+            || self.batch.effects.size() + self.batch.state_bytes > self.policy.max_bytes >> self.caution
             || self.batch.breaks.len() >= MAX_BREAKS
     }
 
@@ -77,30 +89,40 @@ impl Intake {
         self.gauge.iter_mut().for_each(LetterGauge::reset);
     }
 
+    pub fn look_at(&mut self, clock: &impl Clock) {
+        (self.now, self.now_ms) = (clock.now(), clock.now_ms());
+        self.gauge.iter_mut().for_each(|gauge| gauge.move_to(self.now));
+    }
+
     /// Reads a slice of records, waiting up to `wait` for the first.
-    pub fn read(&mut self, seats: &mut Seats, mut wait: Duration) -> Result<Option<Interruption>, EngineError> {
-        let reader = Arc::clone(&self.reader);
-        let mut clock = None;
+    pub fn read(
+        &mut self,
+        host: &impl Host,
+        seats: &mut Seats,
+        mut wait: Duration,
+    ) -> Result<Option<Interruption>, EngineError> {
         for _ in 0..SLICE {
-            // Waiting for the registry can make even a slice long.
-            if self.is_full() || self.schemas.has_news() {
+            if self.is_full() {
                 break;
             }
-            let interruption = reader.poll(std::mem::take(&mut wait), |fetch| match fetch {
-                Fetch::Record(message) => {
-                    let now_ms = *clock.get_or_insert_with(|| self.start_slice());
-                    self.take(&message, seats, now_ms)
+            let has_waited = !wait.is_zero();
+            let interruption = host.fetch(std::mem::take(&mut wait), |fetch| {
+                if has_waited {
+                    self.look_at(host);
                 }
-                Fetch::End(partition, next) => {
-                    if seats.pass_to(&partition, next) {
-                        self.batch.opened.get_or_insert_with(Instant::now);
+                match fetch {
+                    Fetch::Record(message) => self.take(&message, seats),
+                    Fetch::End(partition, next) => {
+                        if seats.pass_to(&partition, next) {
+                            self.batch.opened.get_or_insert(self.now);
+                        }
+                        Ok(None)
                     }
-                    Ok(None)
+                    Fetch::OutOfRange(partition) => Ok(Some(Interruption::OutOfRange(partition))),
+                    Fetch::Truncated(partition, offset) => Ok(Some(Interruption::Truncated(partition, offset))),
+                    Fetch::Stuck(error) => Err(error.into()),
+                    Fetch::Notice => Ok(None),
                 }
-                Fetch::OutOfRange(partition) => Ok(Some(Interruption::OutOfRange(partition))),
-                Fetch::Truncated(partition, offset) => Ok(Some(Interruption::Truncated(partition, offset))),
-                Fetch::Stuck(error) => Err(error.into()),
-                Fetch::Notice => Ok(None),
             });
             if let Some(interruption) = interruption.unwrap_or(Ok(Some(Interruption::Idle)))? {
                 return Ok(Some(interruption));
@@ -109,63 +131,98 @@ impl Intake {
         Ok(None)
     }
 
-    fn start_slice(&mut self) -> i64 {
-        let now = Instant::now();
-        self.batch.opened.get_or_insert(now);
-        self.gauge.iter_mut().for_each(|gauge| gauge.move_to(now));
-        now_ms()
+    #[inline]
+    fn take(&mut self, message: &impl Delivery, seats: &mut Seats) -> Result<Option<Interruption>, EngineError> {
+        self.reset_arena();
+        let (record, is_readable) = message.record(&self.arena);
+        let (seat, lane, task) = match seats.reader_of(|partition| message.is_from(partition)) {
+            Some(Reader::Task { seat, lane, running }) => (seat, lane, &mut running.task),
+            Some(Reader::Restore(restoring)) => return restoring.take(&record).map(|()| None),
+            None => return Ok(None),
+        };
+        let (first, verdicts) = (self.batch.effects.len(), self.refusals.verdicts(task.partition()));
+        let (arena, catalog, rules) = (&self.arena, &self.schemas.catalog, &self.rules);
+        let context = Context { arena, now_ms: self.now_ms, catalog, rules, verdicts };
+        match task.offer(lane, (&record, is_readable), context, &mut self.batch.effects) {
+            Ok(Some(settled)) => Ok(self.note(seat, task.partition(), first, settled).map(Interruption::Halt)),
+            Ok(None) => {
+                seats.has_kept = true;
+                Ok(None)
+            }
+            Err(blocked) => Err(EngineError::of_task(blocked, &task.lanes()[lane].partition, record.offset)),
+        }
+    }
+
+    /// Gives each task a slice of work on the records that it has kept.
+    pub fn advance(&mut self, seats: &mut Seats) -> Result<Advance, EngineError> {
+        let (mut advance, count) = (Advance::default(), seats.len());
+        seats.has_kept = false;
+        for seat in (1..=count).map(|step| (self.turn + step) % count).collect::<Vec<_>>() {
+            let Some((running, pace)) = seats.running(seat) else { continue };
+            let mut steps = 0;
+            while !running.lacks_schema && !self.is_full() && steps < SLICE {
+                steps += 1;
+                self.reset_arena();
+                let (first, verdicts) = (self.batch.effects.len(), self.refusals.verdicts(running.task.partition()));
+                let (arena, catalog, rules) = (&self.arena, &self.schemas.catalog, &self.rules);
+                let context = Context { arena, now_ms: self.now_ms, catalog, rules, verdicts };
+                match running.task.advance(context, pace, &mut self.batch.effects) {
+                    Ok(Advanced::Waits) => break,
+                    Ok(Advanced::Worked) => {}
+                    Ok(Advanced::Settled(settled)) => {
+                        advance.halt = self.note(seat, running.task.partition(), first, settled);
+                        if advance.halt.is_some() {
+                            return Ok(advance);
+                        }
+                    }
+                    Err(Blocked::Need(need)) => {
+                        // Waiting for the registry can make even a slice long.
+                        (running.lacks_schema, advance.has_more) = (!self.schemas.fetch(&need)?, true);
+                        break;
+                    }
+                    Err(blocked) => return Err(EngineError::of_task(blocked, running.task.partition(), -1)),
+                }
+            }
+            advance.has_more |= steps == SLICE;
+            if self.is_full() {
+                self.turn = if steps > 0 { seat } else { self.turn };
+                break;
+            }
+            let swept = running.task.sweep(self.now_ms)?;
+            if swept > 0 {
+                self.batch.state_bytes += swept;
+                self.batch.opened.get_or_insert(self.now);
+            }
+        }
+        Ok(advance)
     }
 
     #[inline]
-    fn take(
-        &mut self,
-        message: &Message<'_>,
-        seats: &mut Seats,
-        now_ms: i64,
-    ) -> Result<Option<Interruption>, EngineError> {
-        let mut record = message.record();
-        // The client has been known to hand a record out twice.
-        let Some((seat, task)) = seats.task_for(message).filter(|(_, task)| record.offset >= task.frontier().0) else {
-            return Ok(None);
-        };
+    fn reset_arena(&mut self) {
         if self.arena.allocated_bytes() > ARENA_KEPT {
             self.arena = Bump::new();
         }
         self.arena.reset();
+    }
 
-        let first = self.batch.effects.len();
-        let known = self.refusals.verdict(task.partition(), record.offset);
-        let unreadable;
-        let verdict = match message.headers() {
-            Some(headers) => {
-                record.headers = self.arena.alloc_slice_fill_iter(headers);
-                known
-            }
-            None => {
-                let failure = Some(Failure::invalid("from", "its headers cannot be read"));
-                unreadable = Verdict { failure, form: LetterForm::BarePointer };
-                Some(&unreadable)
-            }
-        };
-        let outcome = loop {
-            let context = Context { arena: &self.arena, now_ms, catalog: &self.schemas.catalog, rules: &self.rules };
-            match task.settle(&record, verdict, context, &mut self.batch.effects) {
-                Ok(outcome) => break outcome,
-                Err(need) if self.schemas.fetch(&need)? => {}
-                Err(_) => return seats.suspend(seat).map(|()| None),
-            }
-        };
-        if known.is_some() {
+    /// Adds a record whose effects begin at `first` to the batch. If the stage must now pause, says why.
+    #[inline]
+    fn note(&mut self, seat: usize, partition: &Partition, first: usize, settled: Settled) -> Option<String> {
+        let id = settled.id;
+        if self.refusals.verdicts(partition).is_some_and(|verdicts| verdicts.contains_key(&id)) {
             self.batch.breaks.extend([first, self.batch.effects.len()]);
+            self.batch.judged.push((seat, id));
         }
-        let dead_letter = matches!(outcome, Outcome::DeadLetter(..));
-        self.batch.note(seat, task.partition(), record.offset, first, outcome);
-
-        if dead_letter && self.then == AfterDeadLetter::Stop {
-            let (offset, partition) = (record.offset, task.partition());
-            let reason = format!("offset {offset} of {partition} was dead-lettered, under `then: stop`");
-            return Ok(Some(Interruption::Halt(reason)));
+        let (is_dead, is_final) = match settled.outcome {
+            Outcome::Delivered | Outcome::Filtered => (false, true),
+            Outcome::DeadLetter(..) => (true, true),
+            Outcome::Retry(..) | Outcome::Held => (false, false),
+        };
+        self.batch.opened.get_or_insert(self.now);
+        self.batch.note(seat, partition, first, settled);
+        if is_dead && self.then == AfterDeadLetter::Stop {
+            return Some(format!("offset {id} of {partition} was dead-lettered, under `then: stop`"));
         }
-        Ok(self.gauge.as_mut().and_then(|gauge| gauge.count(dead_letter)).map(Interruption::Halt))
+        self.gauge.as_mut().filter(|_| is_final)?.count(is_dead)
     }
 }

@@ -1,120 +1,133 @@
 //! A worker: one thread, one member of the group, one task for each of its partitions.
 //!
-//! This file has the loop. `intake` reads records into the batch, `commits` hands batches over and
-//! recovers, `seats` opens and closes tasks, and `group` follows rebalances.
+//! This file has the loop. `intake` gives records to tasks and `progress` moves those that wait, both into the batch.
+//! `commits` hands batches over and recovers, `seats` opens and closes tasks, and `group` follows rebalances.
 
 mod commits;
 mod group;
 mod intake;
+mod progress;
+mod seat;
 mod seats;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::EngineError;
-use super::committer::Committer;
-use super::startup::StageRun;
+use super::host::Host;
 use crate::control::Pause;
-use crate::kafka::{Member, Reader};
-use crate::plan::AfterDeadLetter;
+use crate::plan::{AfterDeadLetter, Stage};
 use crate::record::Partition;
 use crate::registry::Schemas;
+use crate::state::StoreError;
 use commits::Commits;
+use group::Membership;
 use intake::{Intake, Interruption};
 use seats::Seats;
 
 /// The longest that the loop waits before it looks at the group and the stop flag again.
 const TICK: Duration = Duration::from_millis(50);
+/// Stores that are damaged this often in an hour are on a bad disk.
+const REBUILDS: usize = 3;
 
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
-
-pub struct Worker {
+pub struct Worker<H: Host> {
+    pub host: H,
     id: String,
-    run: Arc<StageRun>,
-    stop: Arc<AtomicBool>,
-    member: Member,
-    must_rejoin: bool,
+    stage: Arc<Stage>,
     paused: bool,
+    membership: Membership,
     seats: Seats,
     intake: Intake,
     commits: Commits,
+    rebuilds: Vec<Instant>,
 }
 
-impl Worker {
-    pub fn new(
-        id: &str,
-        run: Arc<StageRun>,
-        reader: Arc<Reader>,
-        schemas: Schemas,
-        committer: Committer,
-        stop: Arc<AtomicBool>,
-    ) -> Result<Worker, EngineError> {
-        Ok(Worker {
+impl<H: Host> Worker<H> {
+    /// `must_rejoin` says that the first assignment may be a stale one. `seed` is for jitter.
+    pub fn new(host: H, id: &str, stage: &Arc<Stage>, schemas: Schemas, must_rejoin: bool, seed: u64) -> Self {
+        Worker {
             id: id.to_owned(),
-            member: group::join(id, &run)?,
-            must_rejoin: run.must_rejoin,
+            stage: Arc::clone(stage),
             paused: false,
-            seats: Seats::new(id, Arc::clone(&run), Arc::clone(&reader)),
-            intake: Intake::new(&run.stage, reader, schemas),
-            commits: Commits::new(committer),
-            run,
-            stop,
-        })
-    }
-
-    /// Gives its result to `report` before it closes its clients, which can hang.
-    pub fn run(mut self, report: impl FnOnce(Result<(), EngineError>)) {
-        let worked = catch_unwind(AssertUnwindSafe(|| self.work()));
-        report(worked.unwrap_or_else(|_| Err(EngineError::Panicked(self.id.clone()))));
-        // Leaving lets the others take over at once. Should it fail, they do when the session ends.
-        let deadline = Instant::now() + LEAVE_TIMEOUT;
-        if let Err(error) = self.member.leave(|| Instant::now() > deadline) {
-            tracing::debug!(worker = self.id, cause = %error, "could not leave the group");
+            membership: Membership::new(must_rejoin),
+            seats: Seats::new(id, stage, seed),
+            intake: Intake::new(stage, schemas, host.now()),
+            commits: Commits::default(),
+            rebuilds: Vec::new(),
+            host,
         }
     }
 
-    fn work(&mut self) -> Result<(), EngineError> {
-        while !self.stop.load(Ordering::Relaxed) {
-            // With a full batch there is nothing to do but wait for the one before it.
-            self.take_reports(if self.intake.is_full() && !self.commits.is_ready() { TICK } else { Duration::ZERO })?;
-            self.follow_group()?;
-            self.follow_pause()?;
-            if !self.paused && self.commits.is_settled() {
-                self.seats.open(&mut self.intake.batch)?;
-            }
-            if self.intake.schemas.update()? {
-                self.seats.resume()?;
-            }
-            let wait = self.commits.patience(&self.intake.batch, &self.run.stage.commit);
-            match self.intake.read(&mut self.seats, wait.min(TICK))? {
-                Some(Interruption::Idle) => self.commit_if_due(true),
-                None => self.commit_if_due(false),
-                Some(Interruption::Halt(reason)) => self.halt(reason)?,
-                Some(Interruption::Truncated(partition, offset)) => {
-                    return Err(self.halt_for_truncation(&partition, offset));
-                }
-                Some(Interruption::OutOfRange(partition)) => {
-                    tracing::warn!(worker = self.id, %partition, "the position is no longer in the log");
-                    self.commit_and_close()?;
-                    self.seats.delay_opening();
-                }
-            }
+    /// Until it is told to stop, and has committed.
+    pub fn work(&mut self) -> Result<(), EngineError> {
+        while !self.host.is_stopping() {
+            self.turn()?;
         }
+        self.finish()
+    }
+
+    pub fn turn(&mut self) -> Result<(), EngineError> {
+        // With a full batch there is nothing to do but wait for the one before it.
+        self.take_reports(if self.intake.is_full() && !self.commits.is_ready() { TICK } else { Duration::ZERO })?;
+        self.follow_group()?;
+        self.follow_pause()?;
+        let stepped = self.step();
+        self.mend(stepped).map(drop)
+    }
+
+    pub fn finish(&mut self) -> Result<(), EngineError> {
+        self.finish_calls(|_| true)?;
         self.commit_now().map(drop)
     }
 
+    fn step(&mut self) -> Result<(), EngineError> {
+        if !self.paused && self.commits.is_settled() {
+            self.seats.open(&mut self.host, &mut self.intake.batch)?;
+        }
+        let has_more = self.progress()?;
+        let wait = if has_more { Duration::ZERO } else { self.patience() };
+        match self.intake.read(&self.host, &mut self.seats, wait)? {
+            Some(Interruption::Idle) => self.commit_if_due(!has_more && self.seats.is_at_rest()),
+            None => self.commit_if_due(false),
+            Some(Interruption::Halt(reason)) => self.halt(reason)?,
+            Some(Interruption::Truncated(partition, offset)) => {
+                return Err(self.halt_for_truncation(&partition, offset));
+            }
+            Some(Interruption::OutOfRange(partition)) => {
+                tracing::warn!(worker = self.id, %partition, "the position is no longer in the log");
+                self.commit_and_close()?;
+                self.seats.delay_opening(self.host.now());
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes on any error but a damaged store, which is built again from Kafka. Returns whether all was well.
+    fn mend(&mut self, result: Result<(), EngineError>) -> Result<bool, EngineError> {
+        let Err(EngineError::Store(StoreError::Damaged(cause))) = result else { return result.map(|()| true) };
+        let now = self.host.now();
+        self.rebuilds.retain(|when| now - *when < Duration::from_secs(3600));
+        self.rebuilds.push(now);
+        if self.rebuilds.len() > REBUILDS {
+            return Err(StoreError::Unusable(format!("it is damaged again and again: {cause}")).into());
+        }
+        tracing::warn!(worker = self.id, cause, "the local state is damaged; rebuilding it from Kafka");
+        self.await_commit()?;
+        self.recover()?;
+        self.host.destroy_stores()?;
+        Ok(false)
+    }
+
     fn follow_pause(&mut self) -> Result<(), EngineError> {
-        if self.run.paused.load(Ordering::Relaxed) == self.paused {
+        if self.host.is_paused() == self.paused {
             return Ok(());
         }
         self.paused = !self.paused;
         if self.paused {
+            self.finish_calls(|_| true)?;
             self.commit_and_close()?;
             self.intake.forget_letters();
-            let reason = self.run.control.pause(&self.run.stage.name).map(|pause| pause.reason);
-            tracing::warn!(worker = self.id, reason, "stage paused until `onceflow resume`");
+            tracing::warn!(worker = self.id, reason = self.host.pause_reason(), "stage paused until `onceflow resume`");
         } else {
             tracing::info!(worker = self.id, "stage resumed");
         }
@@ -124,9 +137,9 @@ impl Worker {
     /// Pauses the stage in the transaction of the dead letter that calls for it. If that fails, the
     /// record comes again and so does this. Otherwise no task opens without seeing the pause.
     fn halt(&mut self, reason: String) -> Result<(), EngineError> {
-        let stage = self.run.stage.name.clone();
+        let stage = self.stage.name.clone();
         self.intake.batch.add_control(&Pause::now(&stage, true, reason.clone()));
-        if self.commit_and_close()? && self.run.stage.dead_letter.then == AfterDeadLetter::Stop {
+        if self.commit_and_close()? && self.stage.dead_letter.then == AfterDeadLetter::Stop {
             return Err(EngineError::Paused { stage, reason });
         }
         Ok(())
@@ -134,13 +147,12 @@ impl Worker {
 
     /// Other records may now stand at offsets that we have passed. A restart would not notice, so it must find a pause.
     fn halt_for_truncation(&self, partition: &Partition, offset: i64) -> EngineError {
-        let stage = self.run.stage.name.clone();
+        let stage = self.stage.name.clone();
         let reason = format!(
             "{partition} lost records below offset {offset} that were already read, and may hold others in their \
              place; to read those, set the group's offset back first"
         );
-        let written = self.run.control.write(&Pause::now(&stage, true, reason.clone()));
-        if let Err(error) = written {
+        if let Err(error) = self.host.write_control(&Pause::now(&stage, true, reason.clone())) {
             tracing::error!(worker = self.id, cause = %error, "could not record the pause");
         }
         EngineError::Paused { stage, reason }

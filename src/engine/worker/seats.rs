@@ -1,68 +1,62 @@
-//! The partitions that a worker holds, and the life of the task on each.
+//! The partitions that a worker holds.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
-use crate::control::Entry;
-use crate::engine::batch::Batch;
-use crate::engine::opening::{self, Opening};
-use crate::engine::startup::StageRun;
-use crate::engine::{EngineError, spawn};
-use crate::kafka::{Message, Reader};
+use super::seat::{Life, Restoring, Running, Seat};
+use crate::engine::EngineError;
+use crate::engine::batch::{Batch, Moved};
+use crate::engine::host::{Host, Inquiry};
+use crate::engine::opening::Opening;
+use crate::plan::Stage;
 use crate::record::{NextOffset, Partition};
-use crate::task::Task;
+use crate::task::{Dispatcher, Pace, Task};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// What may wait in the inboxes of all lanes together, and the bounds of one lane's share.
+const INBOX_BYTES: usize = 32 << 20;
+const LANE_BYTES: (usize, usize) = (128 << 10, 2 << 20);
 
 /// A seat keeps its place for as long as a batch may refer to it.
 pub struct Seats {
     worker: String,
-    run: Arc<StageRun>,
-    reader: Arc<Reader>,
+    stage: Arc<Stage>,
     seats: Vec<Seat>,
-    /// Records come in long runs from one partition.
-    last_used: usize,
-    inquiries: Vec<Inquiry>,
-    not_before: Instant,
+    /// A seat and a lane. Records come in long runs from one partition.
+    last_used: (usize, usize),
+    /// Dropping one drops its answer, which would be stale.
+    inquiries: Vec<(Vec<Partition>, Inquiry)>,
+    not_before: Option<Instant>,
+    pub dispatcher: Dispatcher,
+    pace: Pace,
+    /// A task has kept a record since it last advanced.
+    pub has_kept: bool,
 }
 
-struct Seat {
-    partition: Partition,
-    state: State,
-}
-
-enum State {
-    Closed,
-    Opening,
-    /// `sealed` is the offset that the group has, or will have once the batch in flight commits.
-    Running {
-        task: Task,
-        sealed: Option<NextOffset>,
-        /// False while its next record waits for the registry.
-        reading: bool,
-    },
-}
-
-/// A question to [`opening::find`]. Dropping it drops the answer, which would be stale.
-struct Inquiry {
-    partitions: Vec<Partition>,
-    answer: Receiver<Result<Vec<Opening>, EngineError>>,
+/// Who takes a partition's records.
+pub enum Reader<'s> {
+    Task { seat: usize, lane: usize, running: &'s mut Running },
+    Restore(&'s mut Restoring),
 }
 
 impl Seats {
-    pub fn new(worker: &str, run: Arc<StageRun>, reader: Arc<Reader>) -> Self {
-        let worker = worker.to_owned();
+    pub fn new(worker: &str, stage: &Arc<Stage>, seed: u64) -> Self {
         Seats {
-            worker,
-            run,
-            reader,
+            worker: worker.to_owned(),
+            stage: Arc::clone(stage),
             seats: Vec::new(),
-            last_used: 0,
+            last_used: (0, 0),
             inquiries: Vec::new(),
-            not_before: Instant::now(),
+            not_before: None,
+            dispatcher: Dispatcher::new(stage, seed),
+            pace: Pace::new(stage),
+            has_kept: false,
         }
+    }
+
+    pub fn len(&self) -> usize {
+        self.seats.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,156 +67,192 @@ impl Seats {
         &self.seats[seat].partition
     }
 
+    pub fn running(&mut self, seat: usize) -> Option<(&mut Running, &mut Pace)> {
+        match &mut self.seats[seat].life {
+            Life::Running(running) => Some((running, &mut self.pace)),
+            _ => None,
+        }
+    }
+
+    pub fn each_running(&mut self) -> impl Iterator<Item = (usize, &mut Running)> {
+        each_running(&mut self.seats)
+    }
+
     pub fn add(&mut self, partitions: &[Partition]) {
-        self.seats
-            .extend(partitions.iter().map(|partition| Seat { partition: partition.clone(), state: State::Closed }));
+        self.seats.extend(partitions.iter().map(|partition| Seat { partition: partition.clone(), life: Life::Closed }));
     }
 
     /// No uncommitted work of theirs may be left.
-    pub fn remove(&mut self, chosen: impl Fn(&Partition) -> bool) -> Result<(), EngineError> {
-        self.close(&chosen)?;
+    pub fn remove(&mut self, host: &impl Host, chosen: impl Fn(&Partition) -> bool) -> Result<(), EngineError> {
+        self.close(host, &chosen)?;
         self.seats.retain(|seat| !chosen(&seat.partition));
         Ok(())
     }
 
-    /// Drops these tasks, and every opening under way.
-    pub fn close(&mut self, chosen: impl Fn(&Partition) -> bool) -> Result<(), EngineError> {
+    /// Drops these tasks with their calls, and every inquiry under way.
+    pub fn close(&mut self, host: &impl Host, chosen: impl Fn(&Partition) -> bool) -> Result<(), EngineError> {
         self.inquiries.clear();
         for seat in &mut self.seats {
-            match seat.state {
-                State::Running { .. } if !chosen(&seat.partition) => continue,
-                State::Running { reading: true, .. } => self.reader.stop(&seat.partition)?,
-                _ => {}
+            if chosen(&seat.partition) || matches!(seat.life, Life::Opening) {
+                let calls = seat.close(host)?.map(|task| self.dispatcher.forget(&task));
+                calls.into_iter().filter(|calls| !calls.is_empty()).for_each(|calls| host.cancel(calls));
             }
-            seat.state = State::Closed;
         }
         Ok(())
     }
 
-    pub fn delay_opening(&mut self) {
-        self.not_before = Instant::now() + RETRY_PAUSE;
+    pub fn delay_opening(&mut self, now: Instant) {
+        self.not_before = Some(now + RETRY_PAUSE);
     }
 
     /// Moves closed seats towards running, without waiting.
-    pub fn open(&mut self, batch: &mut Batch) -> Result<(), EngineError> {
-        for inquiry in std::mem::take(&mut self.inquiries) {
-            match inquiry.answer.try_recv() {
+    pub fn open(&mut self, host: &mut impl Host, batch: &mut Batch) -> Result<(), EngineError> {
+        for (partitions, inquiry) in std::mem::take(&mut self.inquiries) {
+            match inquiry.try_recv() {
                 // The inquiry itself may have brought news of a pause.
-                Ok(_) if self.run.paused.load(Ordering::Relaxed) => return self.close(|_| false),
-                Ok(answer) => self.start_tasks(&inquiry.partitions, answer, batch)?,
-                Err(TryRecvError::Empty) => self.inquiries.push(inquiry),
+                Ok(_) if host.is_paused() => return self.close(host, |_| false),
+                Ok(answer) => self.take_answer(&partitions, answer, host, batch)?,
+                Err(TryRecvError::Empty) => self.inquiries.push((partitions, inquiry)),
                 Err(TryRecvError::Disconnected) => return Err(EngineError::Panicked(self.worker.clone())),
             }
         }
         let mut partitions = Vec::new();
         for seat in &mut self.seats {
-            if matches!(seat.state, State::Closed) && Instant::now() >= self.not_before {
-                seat.state = State::Opening;
-                partitions.push(seat.partition.clone());
+            match seat.life {
+                Life::Restoring(_) => seat.follow_restore(&self.stage, host, batch)?,
+                Life::Closed if self.not_before.is_none_or(|time| host.now() >= time) => {
+                    seat.life = Life::Opening;
+                    partitions.push(seat.partition.clone());
+                }
+                _ => {}
             }
         }
         if !partitions.is_empty() {
-            let (sender, answer) = mpsc::channel();
-            let (run, reader, asked) = (Arc::clone(&self.run), Arc::clone(&self.reader), partitions.clone());
-            spawn("opening", move || {
-                _ = sender.send(opening::find(&run, &reader, &asked));
-                reader.wake();
-            })?;
-            self.inquiries.push(Inquiry { partitions, answer });
+            let inquiry = host.inquire(&partitions)?;
+            self.inquiries.push((partitions, inquiry));
         }
         Ok(())
     }
 
-    fn start_tasks(
+    fn take_answer(
         &mut self,
         partitions: &[Partition],
         answer: Result<Vec<Opening>, EngineError>,
+        host: &mut impl Host,
         batch: &mut Batch,
     ) -> Result<(), EngineError> {
         let openings = match answer {
             Ok(openings) => openings,
             Err(error) if error.is_passing() => {
                 tracing::warn!(worker = self.worker, cause = %error, "cannot find where to start; trying again");
-                self.delay_opening();
+                self.delay_opening(host.now());
                 Vec::new()
             }
             Err(error) => return Err(error),
         };
-        let mut openings = openings.into_iter();
+        let (mut openings, held) =
+            (openings.into_iter(), Vec::from_iter(self.seats.iter().map(|it| it.partition.clone())));
         for seat in self.seats.iter_mut().filter(|seat| partitions.contains(&seat.partition)) {
-            assert!(matches!(seat.state, State::Opening), "{} has two inquiries", seat.partition);
-            let Some(Opening { committed, start, unmarked }) = openings.next() else {
-                seat.state = State::Closed;
-                continue;
-            };
-            // A mark commits with its offset, so one is never there without the other.
-            let sealed = committed.filter(|_| !unmarked);
-            if unmarked {
-                batch.add_control(&Entry::Started(self.run.manifest.started(&seat.partition)));
+            match openings.next() {
+                Some(opening) => seat.open(opening, (&self.stage, &held), host, batch)?,
+                None => seat.life = Life::Closed,
             }
-            if sealed != Some(start) {
-                batch.opened.get_or_insert_with(Instant::now);
-            }
-            self.reader.start(&seat.partition, start)?;
-            seat.state = State::Running {
-                task: Task::open(Arc::clone(&self.run.stage), seat.partition.clone(), start),
-                sealed,
-                reading: true,
-            };
-            tracing::info!(worker = self.worker, partition = %seat.partition, offset = start.0, "task started");
         }
         Ok(())
     }
 
     #[inline]
-    pub fn task_for(&mut self, message: &Message<'_>) -> Option<(usize, &mut Task)> {
-        if !self.seats.get(self.last_used).is_some_and(|seat| message.is_from(&seat.partition)) {
-            self.last_used = self.seats.iter().position(|seat| message.is_from(&seat.partition))?;
-        }
-        match &mut self.seats[self.last_used].state {
-            State::Running { task, reading: true, .. } => Some((self.last_used, task)),
+    pub fn reader_of(&mut self, is_it: impl Fn(&Partition) -> bool) -> Option<Reader<'_>> {
+        let reads = |(seat, lane): (usize, usize)| match &self.seats.get(seat)?.life {
+            Life::Running(running) => Some(*running.reading.get(lane)? && is_it(&running.task.lanes()[lane].partition)),
+            Life::Restoring(restoring) if lane == 0 => Some(is_it(&restoring.changelog)),
             _ => None,
+        };
+        if reads(self.last_used) != Some(true) {
+            let lanes = |seat| (0..).map_while(move |lane| Some(((seat, lane), reads((seat, lane))?)));
+            self.last_used = (0..self.seats.len()).flat_map(lanes).find(|(_, reads)| *reads)?.0;
         }
-    }
-
-    /// Stops reading a partition before the record that has just been offered. The others go on.
-    pub fn suspend(&mut self, seat: usize) -> Result<(), EngineError> {
-        let Seat { partition, state } = &mut self.seats[seat];
-        if let State::Running { reading: reading @ true, .. } = state {
-            self.reader.stop(partition)?;
-            *reading = false;
+        let (seat, lane) = self.last_used;
+        match &mut self.seats[seat].life {
+            Life::Running(running) => Some(Reader::Task { seat, lane, running }),
+            Life::Restoring(restoring) => Some(Reader::Restore(restoring)),
+            Life::Closed | Life::Opening => None,
         }
-        Ok(())
-    }
-
-    /// Offers each suspended task its record again.
-    pub fn resume(&mut self) -> Result<(), EngineError> {
-        for Seat { partition, state } in &mut self.seats {
-            if let State::Running { task, reading: reading @ false, .. } = state {
-                self.reader.start(partition, task.frontier())?;
-                *reading = true;
-            }
-        }
-        Ok(())
     }
 
     /// Whether that leaves an offset to commit.
     pub fn pass_to(&mut self, partition: &Partition, next: NextOffset) -> bool {
-        let seat = self.seats.iter_mut().find(|seat| seat.partition == *partition);
-        let Some(Seat { state: State::Running { task, sealed, reading: true }, .. }) = seat else { return false };
-        task.pass_to(next);
-        *sealed != Some(task.frontier())
+        match self.reader_of(|other| other == partition) {
+            Some(Reader::Task { lane, running, .. }) => {
+                running.task.pass_to(lane, next);
+                return running.sealed != Some(running.task.position());
+            }
+            Some(Reader::Restore(restoring)) => restoring.restore.pass_to(next),
+            None => {}
+        }
+        false
     }
 
-    /// The offset of every task that has done anything since the last call.
-    pub fn seal(&mut self) -> Vec<(Partition, NextOffset)> {
-        let moved = self.seats.iter_mut().filter_map(|seat| {
-            let State::Running { task, sealed, .. } = &mut seat.state else { return None };
-            let (partition, next) = (&seat.partition, task.frontier());
-            let before = sealed.replace(next);
-            assert!(before <= Some(next), "{partition}: a commit would move back from {before:?} to {next:?}");
-            (before != Some(next)).then(|| (partition.clone(), next))
+    pub fn steer_reading(&mut self, host: &impl Host) -> Result<(), EngineError> {
+        let lanes: usize = self.each_running().map(|(_, running)| running.reading.len()).sum();
+        let budget = (INBOX_BYTES / lanes.max(1)).clamp(LANE_BYTES.0, LANE_BYTES.1);
+        self.each_running().try_for_each(|(_, running)| running.steer_reading(host, budget))
+    }
+
+    pub fn take_replies(&mut self, host: &impl Host, now_ms: i64) {
+        if !self.dispatcher.is_idle() {
+            let mut tasks = tasks(&mut self.seats);
+            while let Some((ticket, reply)) = host.reply() {
+                self.dispatcher.take_reply(ticket, reply, &mut tasks, now_ms);
+            }
+        }
+    }
+
+    /// Says whether that has left a task something to settle.
+    pub fn make_calls(&mut self, host: &impl Host, now_ms: i64) -> bool {
+        self.dispatcher.has_services()
+            && self
+                .dispatcher
+                .dispatch(&mut tasks(&mut self.seats), now_ms, |ticket, request| host.call(ticket, request))
+    }
+
+    /// Whether, with no new record, nothing is about to settle. A backlog of calls is no lull in the input.
+    pub fn is_at_rest(&self) -> bool {
+        !self.has_kept && self.dispatcher.is_idle()
+    }
+
+    /// How long until the clock gives a task something to do, if that is still to come.
+    pub fn next_timer(&self, now_ms: i64) -> Option<Duration> {
+        let of_tasks = self.seats.iter().flat_map(|seat| match &seat.life {
+            Life::Running(running) => [running.task.rest_ends_ms(), running.task.retry_due_ms(&self.pace)],
+            _ => [None; 2],
+        });
+        let times = of_tasks.chain([self.dispatcher.wake_ms()]).flatten().filter(|&time_ms| time_ms > now_ms);
+        times.min().map(|time_ms| Duration::from_millis((time_ms - now_ms) as u64))
+    }
+
+    /// Appends the tasks' changelog records, and returns the position of every task that has done anything since the
+    /// last call. One that has only changed its state is among them: nothing but its offset fences a zombie.
+    pub fn seal(&mut self, batch: &mut Batch) -> Vec<Moved> {
+        let moved = self.each_running().filter_map(|(seat, Running { task, sealed, .. })| {
+            let (has_changed_state, position) = (task.seal(&mut batch.effects), task.position());
+            let (before, partition) = (sealed.replace(position.clone()), task.partition());
+            let (from, to) = (before.as_ref().map(|before| before.next), position.next);
+            assert!(from <= Some(to), "{partition}: a commit would move back from {from:?} to {to:?}");
+            (has_changed_state || before.as_ref() != Some(&position))
+                .then(|| Moved::new(seat, partition.clone(), before.as_ref(), position))
         });
         moved.collect()
     }
+}
+
+fn each_running(seats: &mut [Seat]) -> impl Iterator<Item = (usize, &mut Running)> {
+    seats.iter_mut().enumerate().filter_map(|(at, seat)| match &mut seat.life {
+        Life::Running(running) => Some((at, &mut **running)),
+        _ => None,
+    })
+}
+
+fn tasks(seats: &mut [Seat]) -> Vec<&mut Task> {
+    each_running(seats).map(|(_, running)| &mut running.task).collect()
 }

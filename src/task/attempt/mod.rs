@@ -124,7 +124,7 @@ struct Attempt<'a, 'e> {
 /// What a step does with a record.
 enum Flow<'a> {
     On,
-        /// It is filtered out, or waits for a call.
+    /// It is filtered out, or waits for a call.
     Ends,
     Exploded(&'a [Value<'a>]),
 }
@@ -165,7 +165,12 @@ impl<'a, 'e> Attempt<'a, 'e> {
                 .map(Part)
                 .map_err(|error| Fault::of_codec(error, format_args!("decode the {}", codec.side.name())).at("from"))
         };
-        Ok(Draft { key: read(key, &self.codecs.key)?, value: read(value, &self.codecs.value)?, headers, deleted: false })
+        Ok(Draft {
+            key: read(key, &self.codecs.key)?,
+            value: read(value, &self.codecs.value)?,
+            headers,
+            deleted: false,
+        })
     }
 
     #[inline]
@@ -201,13 +206,13 @@ impl<'a, 'e> Attempt<'a, 'e> {
             let mut element = draft;
             element.value.change(*item);
             self.path.extend((at as u32).to_be_bytes());
-self.steps(first, element).map_err(|stop| match stop {
+            self.steps(first, element).map_err(|stop| match stop {
                 Stop::Failed(failure) => {
                     Stop::Failed(Failure::invalid(failure.step(), format!("element {at}: {}", failure.message())))
                 }
                 blocked => blocked,
-})?;
-self.path.truncate(depth);
+            })?;
+            self.path.truncate(depth);
         }
         Ok(())
     }
@@ -252,7 +257,7 @@ self.path.truncate(depth);
             Action::Explode(template) => return self.explode(template).map(Flow::Exploded),
             Action::Emit(emit) => self.emit(emit, *draft)?,
             Action::Dedupe(dedupe) => return self.dedupe(dedupe),
-Action::Http(http) => return self.http(at, http),
+            Action::Http(http) => return self.http(at, http),
         }
         Ok(Flow::On)
     }

@@ -66,7 +66,8 @@ impl Dispatcher {
     pub fn new(stage: &Arc<Stage>, seed: u64) -> Dispatcher {
         // Each worker probes for itself.
         let breaker = || Breaker::new(stage.retry.breaker, PROBE_INTERVAL_MS * stage.workers as i64);
-        let service = |(step, _)| Service { step, breaker: breaker(), in_flight: 0, doomed: Vec::new(), cause: String::new() };
+        let service =
+            |(step, _)| Service { step, breaker: breaker(), in_flight: 0, doomed: Vec::new(), cause: String::new() };
         Dispatcher {
             stage: Arc::clone(stage),
             limit: (stage.concurrency / stage.workers).max(1),
@@ -100,12 +101,13 @@ impl Dispatcher {
         self.services.iter().flat_map(times).flatten().min()
     }
 
-    /// Gives `send` every call that may be made now.
-    pub fn dispatch(&mut self, tasks: &mut [&mut Task], now_ms: i64, mut send: impl FnMut(Ticket, Request)) {
+    /// Gives `send` every call that may be made now. Says whether a record has been given up meanwhile.
+    pub fn dispatch(&mut self, tasks: &mut [&mut Task], now_ms: i64, mut send: impl FnMut(Ticket, Request)) -> bool {
+        let mut has_decided = false;
         let is_laden = tasks.iter().map(|task| task.window.baggage).sum::<usize>() > BAGGAGE_BYTES;
         // Later steps first, so that records which have begun get done.
         for at in (0..self.services.len()).rev() {
-            self.review(at, tasks, now_ms);
+            has_decided |= self.review(at, tasks, now_ms);
             while !self.is_saturated() && self.services[at].in_flight < self.services[at].breaker.allowance(now_ms) {
                 let (step, is_probe) = (self.services[at].step, self.services[at].breaker.is_open());
                 let chosen = if is_probe { choose_probe(tasks, step) } else { self.take_turn(tasks, step, is_laden) };
@@ -124,6 +126,7 @@ impl Dispatcher {
                 send(Ticket(self.last_ticket), flight.calls[0].request.clone());
             }
         }
+        has_decided
     }
 
     /// The oldest ready record of the next task that has one.
@@ -137,7 +140,7 @@ impl Dispatcher {
     }
 
     /// Opens the breaker if it is time to, and decides about the records that have no attempt left.
-    fn review(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) {
+    fn review(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) -> bool {
         if self.services[at].breaker.should_open(now_ms) {
             self.open(at, now_ms);
         }
@@ -152,6 +155,7 @@ impl Dispatcher {
                 _ => window.go_on(seq),
             }
         }
+        decided > 0
     }
 
     fn open(&mut self, at: usize, now_ms: i64) {

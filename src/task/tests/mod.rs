@@ -7,9 +7,7 @@ mod steps;
 use std::path::Path;
 use std::sync::Arc;
 
-use bumpalo::Bump;
-
-use super::{Context, Effects, Outcome, Task, TopicRules};
+use super::{Effects, Event, Outcome, Rehearsal};
 use crate::codec::Catalog;
 use crate::plan::Stage;
 use crate::record::{Header, NextOffset, Partition, Record};
@@ -42,23 +40,20 @@ fn header<'a>(name: &'a str, value: &'a [u8]) -> Header<'a> {
 }
 
 fn settle(stage: &Arc<Stage>, record: &Record<'_>) -> (Outcome, Effects) {
-    let (arena, rules, mut effects) = (Bump::new(), vec![TopicRules::NONE; stage.outputs.len()], Effects::default());
-    let mut task = Task::open(Arc::clone(stage), Partition::new("in", 2), NextOffset(0));
+    let mut rehearsal = Rehearsal::new(stage, Partition::new("in", 2), NOW_MS);
     let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::Rehearse));
-    let outcome = loop {
-        match task.settle(
-            record,
-            None,
-            Context { arena: &arena, now_ms: NOW_MS, catalog: &catalog, rules: &rules },
-            &mut effects,
-        ) {
-            Ok(outcome) => break outcome,
+    rehearsal.offer(record, &catalog);
+    loop {
+        match rehearsal.next_event(&catalog) {
+            Ok(Some(Event::Settled(settled, effects))) => {
+                assert_eq!(rehearsal.task().position().next, NextOffset(record.offset + 1));
+                return (settled.outcome, effects);
+            }
+            Ok(_) => panic!("the record has not settled"),
             Err(need) => catalog.learn(&need, resolver.answer(&need).unwrap()),
         }
-        assert_eq!((task.frontier(), effects.size()), (NextOffset(0), 0), "a record that waits leaves no trace");
-    };
-    assert_eq!(task.frontier(), NextOffset(record.offset + 1));
-    (outcome, effects)
+        assert_eq!(rehearsal.task().position().next, NextOffset(record.offset), "a record that waits is not passed");
+    }
 }
 
 /// A line for each record written: its topic, key, value and headers.

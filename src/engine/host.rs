@@ -1,0 +1,96 @@
+//! Everything outside a worker: the clock, Kafka, services and the disk. [`Live`](super::live::Live) is the real
+//! thing, and the simulator has a model of it, so that both run the same worker.
+
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use bumpalo::Bump;
+
+use super::EngineError;
+use super::batch::{Batch, Sealed};
+use super::committer::Report;
+use super::opening::Opening;
+use crate::call::{Reply, Request};
+use crate::control::Entry;
+use crate::kafka::{Change, Fetch, Standing};
+use crate::record::{NextOffset, Partition, Record};
+use crate::state::{Store, StoreError};
+use crate::task::{Ticket, TierMark};
+
+pub trait Host: Clock + Operator + Group + Log + Transactions + Services + Stores {}
+
+impl<H: Clock + Operator + Group + Log + Transactions + Services + Stores> Host for H {}
+
+pub trait Clock {
+    fn now(&self) -> Instant;
+    /// Milliseconds since the epoch.
+    fn now_ms(&self) -> i64;
+    fn sleep(&self, time: Duration);
+}
+
+/// What people ask of the stage, and are told.
+pub trait Operator {
+    fn is_stopping(&self) -> bool;
+    fn is_paused(&self) -> bool;
+    fn pause_reason(&self) -> Option<String>;
+    /// Outside any transaction.
+    fn write_control(&self, entry: &Entry) -> Result<(), EngineError>;
+    fn count_committed(&self, batch: &Batch);
+}
+
+pub trait Group {
+    /// What the broker checks a transaction's offsets against.
+    type Generation;
+
+    /// The group waits for `acknowledge` before it goes on.
+    fn group_change(&mut self) -> Result<Option<Change>, EngineError>;
+    /// Answers the last change, if that has not been done.
+    fn acknowledge(&mut self) -> Result<(), EngineError>;
+    /// As of this instant. It advances in the background.
+    fn standing(&self) -> Option<Standing<Self::Generation>>;
+    /// Gives up every partition, with no further word of them, and joins anew.
+    fn rejoin(&mut self) -> Result<(), EngineError>;
+}
+
+pub type Inquiry = Receiver<Result<Vec<Opening>, EngineError>>;
+
+/// Reads what is committed.
+pub trait Log {
+    type Message<'m>: Delivery;
+
+    /// Runs [`opening::find`](super::opening::find) in the background.
+    fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError>;
+    fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
+    /// Nothing already fetched from it is handed out afterwards.
+    fn stop(&self, partition: &Partition) -> Result<(), EngineError>;
+    /// `None` if nothing came in time, or if a report, a reply or an inquiry's answer has cut the wait short.
+    fn fetch<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Self::Message<'_>>) -> T) -> Option<T>;
+    /// What comes before the mark may be deleted from this partition of the tier.
+    fn trim(&self, tier: &TierMark, partition: i32);
+}
+
+pub trait Delivery {
+    fn is_from(&self, partition: &Partition) -> bool;
+    /// Also says whether its headers could be read.
+    fn record<'a>(&'a self, arena: &'a Bump) -> (Record<'a>, bool);
+}
+
+pub trait Transactions: Group {
+    /// Only after a report that a producer is ready.
+    fn commit(&self, sealed: Sealed<Self::Generation>);
+    fn report(&self, wait: Duration) -> Option<Report<Self::Generation>>;
+}
+
+pub trait Services {
+    fn call(&self, ticket: Ticket, request: Request);
+    fn reply(&self) -> Option<(Ticket, Reply)>;
+    /// Their replies may still come.
+    fn cancel(&self, tickets: Vec<Ticket>);
+}
+
+pub trait Stores {
+    /// `held` are all of the worker's partitions.
+    fn store(&mut self, partition: &Partition, held: &[Partition]) -> Result<Box<dyn Store>, StoreError>;
+    /// None may be in use.
+    fn destroy_stores(&mut self) -> Result<(), StoreError>;
+}

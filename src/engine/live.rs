@@ -1,0 +1,240 @@
+//! A worker's real surroundings.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use bumpalo::Bump;
+
+use super::batch::{Batch, Sealed};
+use super::committer::{Committer, Report};
+use super::host::{Clock, Delivery, Group, Inquiry, Log, Operator, Services, Stores, Transactions};
+use super::opening::{self, Survey};
+use super::startup::StageRun;
+use super::{EngineError, spawn};
+use crate::call::{Caller, Reply, Request};
+use crate::control::Entry;
+use crate::kafka::{Bound, Change, Cluster, Committed, Fetch, Generation, Member, Message, Reader, Standing};
+use crate::provision::Topics;
+use crate::record::{self, NextOffset, Partition, Record};
+use crate::state::{Disk, Store, StoreError};
+use crate::task::{Ticket, TierMark};
+
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the store of a partition that has moved away is kept, in case it comes back.
+const STALE_STORE_MS: i64 = 6 * 3600 * 1000;
+
+pub struct Live {
+    id: String,
+    run: Arc<StageRun>,
+    stop: Arc<AtomicBool>,
+    member: Member,
+    reader: Arc<Reader>,
+    committer: Committer,
+    caller: Caller<Ticket>,
+    state_folder: PathBuf,
+    /// Opened for the first task that has state.
+    disk: Option<Disk>,
+}
+
+impl Live {
+    /// Joins the group.
+    pub fn join(
+        id: &str,
+        run: Arc<StageRun>,
+        (reader, committer): (Arc<Reader>, Committer),
+        state_folder: PathBuf,
+        stop: Arc<AtomicBool>,
+    ) -> Result<Live, EngineError> {
+        let sources = run.stage.source.topics.iter().map(|source| source.name.clone()).collect();
+        let waker = Arc::clone(&reader);
+        Ok(Live {
+            id: id.to_owned(),
+            caller: Caller::start(&run.stage, move || waker.wake())?,
+            member: Member::join(&run.cluster.connection, id, &run.stage.group, sources)?,
+            run,
+            stop,
+            reader,
+            committer,
+            state_folder,
+            disk: None,
+        })
+    }
+
+    /// Lets the others take over at once. Should it fail, they do when the session ends.
+    pub fn leave(&mut self) {
+        let deadline = Instant::now() + LEAVE_TIMEOUT;
+        if let Err(error) = self.member.leave(|| Instant::now() > deadline) {
+            tracing::debug!(worker = self.id, cause = %error, "could not leave the group");
+        }
+    }
+}
+
+impl Clock for Live {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn now_ms(&self) -> i64 {
+        record::now_ms()
+    }
+
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+}
+
+impl Operator for Live {
+    fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    fn is_paused(&self) -> bool {
+        self.run.paused.load(Ordering::Relaxed)
+    }
+
+    fn pause_reason(&self) -> Option<String> {
+        self.run.control.pause(&self.run.stage.name).map(|pause| pause.reason)
+    }
+
+    fn write_control(&self, entry: &Entry) -> Result<(), EngineError> {
+        Ok(self.run.control.write(entry)?)
+    }
+
+    fn count_committed(&self, batch: &Batch) {
+        self.run.totals.add(batch);
+    }
+}
+
+impl Group for Live {
+    type Generation = Generation;
+
+    fn group_change(&mut self) -> Result<Option<Change>, EngineError> {
+        match self.member.next_change() {
+            Err(error) if error.is_fenced() => Err(EngineError::Displaced(self.id.clone())),
+            change => Ok(change?),
+        }
+    }
+
+    fn acknowledge(&mut self) -> Result<(), EngineError> {
+        Ok(self.member.acknowledge()?)
+    }
+
+    fn standing(&self) -> Option<Standing<Generation>> {
+        self.member.standing()
+    }
+
+    fn rejoin(&mut self) -> Result<(), EngineError> {
+        Ok(self.member.rejoin(|| self.stop.load(Ordering::Relaxed))?)
+    }
+}
+
+impl Log for Live {
+    type Message<'m> = Message<'m>;
+
+    fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError> {
+        let (sender, inquiry) = mpsc::channel();
+        let (run, reader, partitions) = (Arc::clone(&self.run), Arc::clone(&self.reader), partitions.to_vec());
+        spawn("opening", move || {
+            _ = sender.send(opening::find(&run.stage, &LiveSurvey { run: &run, reader: &reader }, &partitions));
+            reader.wake();
+        })?;
+        Ok(inquiry)
+    }
+
+    fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
+        Ok(self.reader.start(partition, from)?)
+    }
+
+    fn stop(&self, partition: &Partition) -> Result<(), EngineError> {
+        Ok(self.reader.stop(partition)?)
+    }
+
+    #[inline]
+    fn fetch<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Self::Message<'_>>) -> T) -> Option<T> {
+        self.reader.poll(wait, take)
+    }
+
+    fn trim(&self, tier: &TierMark, partition: i32) {
+        self.run.trimmer.note(tier, partition);
+    }
+}
+
+impl Delivery for Message<'_> {
+    #[inline]
+    fn is_from(&self, partition: &Partition) -> bool {
+        Message::is_from(self, partition)
+    }
+
+    #[inline]
+    fn record<'a>(&'a self, arena: &'a Bump) -> (Record<'a>, bool) {
+        let headers = self.headers().map(|headers| &*arena.alloc_slice_fill_iter(headers));
+        (Record { headers: headers.unwrap_or_default(), ..Message::record(self) }, headers.is_some())
+    }
+}
+
+impl Transactions for Live {
+    fn commit(&self, sealed: Sealed<Generation>) {
+        self.committer.commit(sealed);
+    }
+
+    fn report(&self, wait: Duration) -> Option<Report<Generation>> {
+        self.committer.report(wait)
+    }
+}
+
+impl Services for Live {
+    fn call(&self, ticket: Ticket, request: Request) {
+        self.caller.call(ticket, request);
+    }
+
+    fn reply(&self) -> Option<(Ticket, Reply)> {
+        self.caller.reply()
+    }
+
+    fn cancel(&self, tickets: Vec<Ticket>) {
+        self.caller.cancel(move |ticket| tickets.contains(ticket));
+    }
+}
+
+impl Stores for Live {
+    fn store(&mut self, partition: &Partition, held: &[Partition]) -> Result<Box<dyn Store>, StoreError> {
+        if let Some(disk) = &self.disk {
+            return disk.store(partition);
+        }
+        let disk = self.disk.insert(Disk::open(&self.state_folder)?);
+        disk.discard_stale(record::now_ms() - STALE_STORE_MS, held)?;
+        disk.store(partition)
+    }
+
+    fn destroy_stores(&mut self) -> Result<(), StoreError> {
+        self.disk = None;
+        Disk::destroy(&self.state_folder)
+    }
+}
+
+struct LiveSurvey<'r> {
+    run: &'r StageRun,
+    reader: &'r Reader,
+}
+
+impl Survey for LiveSurvey<'_> {
+    fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError> {
+        Ok(self.reader.committed(partitions, Cluster::TIMEOUT)?)
+    }
+
+    fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
+        self.run.control.catch_up()?;
+        self.run.check_topics(others)
+    }
+
+    fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError> {
+        Ok(self.run.control.probe.bounds(partitions, bound, Cluster::TIMEOUT)?)
+    }
+
+    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)> {
+        let started = self.run.manifest.started(partition);
+        (!self.run.control.has(&started)).then(|| (self.run.manifest.start(partition), Entry::Started(started)))
+    }
+}

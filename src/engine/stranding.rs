@@ -1,0 +1,69 @@
+//! Edits and accidents that would leave waiting records where nothing reads them.
+
+use super::{EngineError, opening};
+use crate::control::Manifest;
+use crate::kafka::{Cluster, Isolation, Reader};
+use crate::plan::Plan;
+use crate::record::Partition;
+
+const ACCEPT: &str = "To accept the loss, stop the stage and set the group's offsets to what they are now, \
+                      with Kafka's own tools";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Stranding {
+    #[error(
+        "{keys} keys of {partition} wait for retries, and this file keeps no state, so their held records would be lost.\n\
+         Put `retry` and `order: key` back, and change them after `run --drain` has emptied the tiers."
+    )]
+    HoldsDropped { partition: Partition, keys: u64 },
+    #[error(
+        "{waiting} records of {topic} wait in the retries of stage `{stage}` (group `{group}`), \
+         and this file would never read them.\n\
+         Put that stage, source and group back, and change them after `run --drain`; \
+         or delete the group's offsets for {topic} to give the records up."
+    )]
+    SourceDropped { stage: String, group: String, topic: String, waiting: u64 },
+    #[error("{tier} was deleted while {waiting} records of group `{group}` waited in it.\n{ACCEPT}.")]
+    TierLost { tier: Partition, waiting: u64, group: String },
+    #[error(
+        "{topic} was deleted and created again, so the held records and seen ids of group `{group}` are gone.\n{ACCEPT}."
+    )]
+    ChangelogLost { topic: String, group: String },
+    #[error(
+        "{partition} has records in more retry topics, old and new, than an offset's metadata can name.\n\
+         Put the old `retry` back, and change it after `run --drain` has emptied the tiers."
+    )]
+    TooManyTiers { partition: Partition },
+}
+
+/// Fails if records wait for a stage, a source or a group that has left the file.
+pub fn check_dropped(plan: &Plan, manifests: &[Manifest], cluster: &Cluster) -> Result<(), EngineError> {
+    for manifest in manifests {
+        let stage = plan.stages().find(|stage| stage.name == manifest.stage && stage.group == manifest.group);
+        let is_read = |topic: &str| stage.is_some_and(|stage| stage.source.topics.iter().any(|it| it.name == topic));
+        let dropped = Vec::from_iter(manifest.all_partitions().filter(|partition| !is_read(&partition.topic)));
+        if dropped.is_empty() {
+            continue;
+        }
+        let reader = Reader::new(&cluster.connection, "onceflow", &manifest.group, Isolation::Uncommitted)?;
+        let committed = match reader.committed(&dropped, Cluster::TIMEOUT) {
+            // The permissions for it may have gone with the stage.
+            Err(error) if error.is_permanent() => {
+                tracing::warn!(group = manifest.group, cause = %error, "cannot tell whether retries wait for this group");
+                continue;
+            }
+            committed => opening::positions(&dropped, committed?)?,
+        };
+        let waiting = |topic: &str| -> u64 {
+            let of_topic = dropped.iter().zip(&committed).filter(|(partition, _)| &*partition.topic == topic);
+            of_topic.filter_map(|(_, position)| Some(position.as_ref()?.bookmark.waiting())).sum()
+        };
+        if let Some(Partition { topic, .. }) = dropped.iter().find(|it| it.number == 0 && waiting(&it.topic) > 0) {
+            let (stage, group) = (manifest.stage.clone(), manifest.group.clone());
+            return Err(
+                Stranding::SourceDropped { stage, group, waiting: waiting(topic), topic: topic.to_string() }.into()
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! The life of the task on one partition: closed, opening, restoring, running.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::engine::EngineError;
+use crate::engine::batch::Batch;
+use crate::engine::host::{Host, Log};
+use crate::engine::opening::Opening;
+use crate::plan::Stage;
+use crate::record::{Partition, Record};
+use crate::state::{Restore, RestoreError, State};
+use crate::task::{Position, Task};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Seat {
+    pub partition: Partition,
+    pub life: Life,
+}
+
+pub enum Life {
+    Closed,
+    Opening,
+    Restoring(Box<Restoring>),
+    Running(Box<Running>),
+}
+
+pub struct Restoring {
+    pub changelog: Partition,
+    pub restore: Restore,
+    opening: Opening,
+    logged: Instant,
+}
+
+pub struct Running {
+    pub task: Task,
+    /// What the group has, or will have once the batch in flight commits.
+    pub sealed: Option<Position>,
+    /// For each lane.
+    pub reading: Vec<bool>,
+    /// Its next record waits for the registry.
+    pub lacks_schema: bool,
+}
+
+impl Seat {
+    /// `held` are all of the worker's partitions.
+    pub fn open(
+        &mut self,
+        mut opening: Opening,
+        (stage, held): (&Arc<Stage>, &[Partition]),
+        host: &mut impl Host,
+        batch: &mut Batch,
+    ) -> Result<(), EngineError> {
+        assert!(matches!(self.life, Life::Opening), "{} has two inquiries", self.partition);
+        let Some((changelog, log)) = opening.changelog.take() else {
+            return self.run(opening, None, stage, host, batch);
+        };
+        let restore = Restore::begin(host.store(&self.partition, held)?, log, host.now_ms())?;
+        if !restore.is_done() {
+            tracing::info!(partition = %changelog, from = restore.from.0, to = restore.end.0, "restoring state");
+            host.start(&changelog, restore.from)?;
+        }
+        self.life = Life::Restoring(Box::new(Restoring { changelog, restore, opening, logged: host.now() }));
+        Ok(())
+    }
+
+    /// Starts the task once its state is whole.
+    pub fn follow_restore(
+        &mut self,
+        stage: &Arc<Stage>,
+        host: &impl Host,
+        batch: &mut Batch,
+    ) -> Result<(), EngineError> {
+        match std::mem::replace(&mut self.life, Life::Closed) {
+            Life::Restoring(restoring) if restoring.restore.is_done() => {
+                if restoring.stop_reading(host)? {
+                    tracing::info!(partition = %restoring.changelog, "state restored");
+                }
+                let state = restoring.restore.finish(host.now_ms())?;
+                return self.run(restoring.opening, Some(state), stage, host, batch);
+            }
+            life => self.life = life,
+        }
+        if let Life::Restoring(restoring) = &mut self.life
+            && host.now() - restoring.logged >= PROGRESS_INTERVAL
+        {
+            let Restoring { changelog, restore, logged, .. } = &mut **restoring;
+            let percent = (restore.position().0 - restore.from.0) * 100 / (restore.end.0 - restore.from.0);
+            tracing::info!(partition = %changelog, offset = restore.position().0, percent, "restoring state");
+            *logged = host.now();
+        }
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        Opening { committed, start, mark, .. }: Opening,
+        state: Option<State>,
+        stage: &Arc<Stage>,
+        host: &impl Host,
+        batch: &mut Batch,
+    ) -> Result<(), EngineError> {
+        let task = Task::open(Arc::clone(stage), self.partition.clone(), start, state, host.now_ms())?;
+        // A mark commits with its offset, so one is never there without the other.
+        let (sealed, position) = (committed.filter(|_| mark.is_none()), task.position());
+        mark.iter().for_each(|mark| batch.add_control(mark));
+        if sealed.as_ref() != Some(&position) {
+            batch.opened.get_or_insert(host.now());
+        }
+        tracing::info!(stage = stage.name, partition = %self.partition, offset = position.next.0, "task started");
+        let reading = vec![false; task.lanes().len()];
+        self.life = Life::Running(Box::new(Running { task, sealed, reading, lacks_schema: false }));
+        Ok(())
+    }
+
+    /// Returns the task, if one was running.
+    pub fn close(&mut self, log: &impl Log) -> Result<Option<Task>, EngineError> {
+        match std::mem::replace(&mut self.life, Life::Closed) {
+            Life::Closed | Life::Opening => Ok(None),
+            Life::Restoring(restoring) => restoring.stop_reading(log).map(|_| None),
+            Life::Running(running) => {
+                let mut read = running.task.lanes().iter().zip(&running.reading).filter(|(_, reading)| **reading);
+                read.try_for_each(|(lane, _)| log.stop(&lane.partition))?;
+                Ok(Some(running.task))
+            }
+        }
+    }
+}
+
+impl Restoring {
+    pub fn take(&mut self, record: &Record<'_>) -> Result<(), EngineError> {
+        self.restore.take(record).map_err(|error| match error {
+            RestoreError::Store(error) => error.into(),
+            RestoreError::Record(cause) => EngineError::Unreadable {
+                partition: self.changelog.clone(),
+                offset: record.offset,
+                cause: cause.to_string(),
+            },
+        })
+    }
+
+    /// Says whether there was anything to read.
+    fn stop_reading(&self, log: &impl Log) -> Result<bool, EngineError> {
+        let was_reading = self.restore.from < self.restore.end;
+        if was_reading {
+            log.stop(&self.changelog)?;
+        }
+        Ok(was_reading)
+    }
+}
+
+impl Running {
+    /// Reads a lane only while less than `budget` bytes of it wait. That is how a full window, a retry that is not
+    /// due, `max_held` and an outage each pause a partition, while the worker keeps polling.
+    pub fn steer_reading(&mut self, log: &impl Log, budget: usize) -> Result<(), EngineError> {
+        for (lane, reading) in self.task.lanes().iter().zip(&mut self.reading) {
+            if *reading && lane.inbox_bytes() >= budget {
+                log.stop(&lane.partition)?;
+                *reading = false;
+            } else if !*reading && lane.inbox_bytes() <= budget / 2 {
+                log.start(&lane.partition, lane.read_to())?;
+                *reading = true;
+            }
+        }
+        Ok(())
+    }
+}

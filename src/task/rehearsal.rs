@@ -1,0 +1,134 @@
+//! Runs one task with no cluster: its effects count as committed at once, its tiers lead straight back to it, and
+//! its clock moves only when told to.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bumpalo::Bump;
+
+use super::{Advanced, Blocked, Context, Dispatcher, Effects, Lane, Outcome, Pace, Settled, Start, Task};
+use super::{Ticket, TierMark, TopicRules};
+use crate::call::{Reply, Request};
+use crate::codec::{Catalog, Need};
+use crate::plan::Stage;
+use crate::record::{NextOffset, Partition, Record};
+use crate::state::{Checkpoint, MemoryStore, State};
+
+pub struct Rehearsal {
+    task: Task,
+    dispatcher: Dispatcher,
+    pace: Pace,
+    rules: Vec<TopicRules>,
+    events: VecDeque<Event>,
+    now_ms: i64,
+}
+
+pub enum Event {
+    /// With all that it wrote, but for its state.
+    Settled(Settled, Effects),
+    /// To be answered with [`Rehearsal::reply`], now or later.
+    Call(Ticket, Request),
+}
+
+impl Rehearsal {
+    pub fn new(stage: &Arc<Stage>, partition: Partition, now_ms: i64) -> Rehearsal {
+        let source = stage.source.topics.iter().find(|source| *source.name == *partition.topic);
+        let (tiers, changelog) = source.map_or((&[][..], None), |source| (&source.tiers, source.changelog));
+        let mark = |&output| TierMark { topic: stage.topic(output).to_owned(), id: String::new(), next: 0, waiting: 0 };
+        let (topic_id, tiers) = (partition.topic.to_string(), tiers.iter().map(mark).collect());
+        let start = Start { topic_id, next: NextOffset(0), tiers, tiers_are_empty: true };
+        let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: now_ms };
+        let state = changelog.map(|_| State::new(Box::<MemoryStore>::default(), checkpoint));
+        Rehearsal {
+            task: Task::open(Arc::clone(stage), partition, start, state, now_ms).expect("an empty store is sound"),
+            dispatcher: Dispatcher::new(stage, 0),
+            pace: Pace::new(stage),
+            rules: vec![TopicRules::NONE; stage.outputs.len()],
+            events: VecDeque::new(),
+            now_ms,
+        }
+    }
+
+    pub fn task(&self) -> &Task {
+        &self.task
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.now_ms
+    }
+
+    pub fn set_clock(&mut self, now_ms: i64) {
+        self.now_ms = now_ms;
+    }
+
+    /// When the next thing is due that a record waits for in place: a pause between attempts, or the breaker's verdict.
+    pub fn next_in_place_ms(&self) -> Option<i64> {
+        let breaker = self.dispatcher.wake_ms().filter(|_| !self.dispatcher.has_outage());
+        [self.task.rest_ends_ms(), breaker].into_iter().flatten().filter(|&time| time > self.now_ms).min()
+    }
+
+    /// When the next thing of any kind is due, which may be a retry from a tier or a probe.
+    pub fn next_timer_ms(&self) -> Option<i64> {
+        let times = [self.task.rest_ends_ms(), self.task.retry_due_ms(&self.pace), self.dispatcher.wake_ms()];
+        times.into_iter().flatten().filter(|&time| time > self.now_ms).min()
+    }
+
+    pub fn has_outage(&self) -> bool {
+        self.dispatcher.has_outage()
+    }
+
+    /// Takes the source's next record. Its offset must be above the last one's.
+    pub fn offer(&mut self, record: &Record<'_>, catalog: &Catalog) {
+        self.feed(Lane::SOURCE, record, catalog);
+    }
+
+    pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
+        self.dispatcher.take_reply(ticket, reply, &mut [&mut self.task], self.now_ms);
+    }
+
+    /// `None` once only a record, a reply or the clock can bring it further. After a need, call it again.
+    pub fn next_event(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
+        while self.events.is_empty() {
+            let (arena, mut effects) = (Bump::new(), Effects::default());
+            let context = Context { arena: &arena, now_ms: self.now_ms, catalog, rules: &self.rules, verdicts: None };
+            match self.task.advance(context, &mut self.pace, &mut effects) {
+                Ok(Advanced::Settled(settled)) => self.commit(settled, effects, catalog),
+                Ok(Advanced::Worked) => {}
+                Ok(Advanced::Waits) => {
+                    let send = |ticket, request| self.events.push_back(Event::Call(ticket, request));
+                    if !self.dispatcher.dispatch(&mut [&mut self.task], self.now_ms, send) {
+                        break;
+                    }
+                }
+                Err(Blocked::Need(need)) => return Err(need),
+                Err(other) => unreachable!("the store is in memory, and the retries are our own: {other:?}"),
+            }
+        }
+        Ok(self.events.pop_front())
+    }
+
+    fn feed(&mut self, lane: usize, record: &Record<'_>, catalog: &Catalog) {
+        let (arena, mut effects) = (Bump::new(), Effects::default());
+        let context = Context { arena: &arena, now_ms: self.now_ms, catalog, rules: &self.rules, verdicts: None };
+        let offered = self.task.offer(lane, (record, true), context, &mut effects);
+        if let Some(settled) = offered.expect("the store is in memory, and the retries are our own") {
+            self.commit(settled, effects, catalog);
+        }
+    }
+
+    fn commit(&mut self, settled: Settled, effects: Effects, catalog: &Catalog) {
+        if let Outcome::Retry(_, tier) = settled.outcome {
+            let (written, offset) = (effects.get(0), self.task.lanes()[1 + tier].read_to().0);
+            let (timestamp, headers) = (written.address.timestamp, &Vec::from_iter(written.headers()));
+            self.feed(
+                1 + tier,
+                &Record { offset, timestamp, key: written.key, value: written.value, headers },
+                catalog,
+            );
+        }
+        self.task.sweep(self.now_ms).expect("the store is in memory");
+        self.task.seal(&mut Effects::default());
+        self.task.commit(self.now_ms).expect("the store is in memory");
+        self.events.push_back(Event::Settled(settled, effects));
+    }
+}
