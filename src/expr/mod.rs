@@ -33,6 +33,7 @@ type Outcome<'a> = Result<Value<'a>, EvalError>;
 #[derive(Debug)]
 pub struct Program {
     root: node::Node,
+    reads_env: bool,
 }
 
 impl Program {
@@ -45,6 +46,11 @@ impl Program {
     #[inline]
     pub fn test<'a>(&'a self, frame: &mut Frame<'a>) -> Result<bool, EvalError> {
         self.root.test(frame)
+    }
+
+    /// Whether it reads `env`, or a name that was made from it. Its result may then be a secret.
+    pub fn reads_env(&self) -> bool {
+        self.reads_env
     }
 
     /// What is known of the result's fields.

@@ -42,6 +42,8 @@ pub struct Scope {
     pub(super) declared: Vec<Declared>,
     /// The most loop variables and bindings that any program has alive at once.
     pub(super) locals: usize,
+    /// How often the programs so far read `env`, or a name that was made from it.
+    pub env_reads: usize,
     /// Older records may have fields that the shapes lack, so asking for one with `?` or `has` is no mistake.
     pub schemas_vary: bool,
 }
@@ -50,16 +52,22 @@ pub(super) struct Declared {
     pub name: String,
     pub shape: Shape,
     pub is_read: bool,
+    pub is_from_env: bool,
 }
 
 impl Scope {
     pub fn new(env: Arc<BTreeMap<String, String>>) -> Scope {
-        Scope { env, declared: Vec::new(), locals: 0, schemas_vary: false }
+        Scope { env, declared: Vec::new(), locals: 0, env_reads: 0, schemas_vary: false }
     }
 
     /// Each call makes a new slot, and hides any earlier one of the same name from later programs.
     pub fn declare(&mut self, name: &str) -> Slot {
-        self.declared.push(Declared { name: name.to_owned(), shape: Shape::Unknown, is_read: false });
+        self.declared.push(Declared {
+            name: name.to_owned(),
+            shape: Shape::Unknown,
+            is_read: false,
+            is_from_env: false,
+        });
         Slot(self.declared.len() - 1)
     }
 
@@ -75,6 +83,10 @@ impl Scope {
         self.declared[slot.0].shape = shape;
     }
 
+    pub fn set_from_env(&mut self, slot: Slot, is_from_env: bool) {
+        self.declared[slot.0].is_from_env = is_from_env;
+    }
+
     pub fn shape(&self, slot: Slot) -> &Shape {
         &self.declared[slot.0].shape
     }
@@ -88,7 +100,8 @@ impl Scope {
 
     /// On failure, gives all of the expression's mistakes in the order that they are written.
     pub fn compile(&mut self, source: &str) -> Result<Program, Vec<CompileError>> {
-        compile::compile(self, source).map(|root| Program { root })
+        let env_reads = self.env_reads;
+        compile::compile(self, source).map(|root| Program { root, reads_env: self.env_reads > env_reads })
     }
 
     /// Whether any program compiled so far reads the slot.

@@ -91,11 +91,13 @@ fn require(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Ac
 
 fn names(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
     let names = reader.filled_mapping(body, "name").iter().map(|(key, value)| {
+        let env_reads = scope.env_reads;
         let value = template(reader, scope, value);
         // Declared even if its expression is wrong, or every use would be reported too.
         let slot = scope.declare(new_name(reader, key)?);
         let value = value?;
         scope.set_shape(slot, shapes::of_template(&value));
+        scope.set_from_env(slot, scope.env_reads > env_reads);
         Some((slot, value))
     });
     every(names).map(Action::Let)

@@ -22,6 +22,7 @@ impl Compiler<'_> {
         let name = name.trim_start_matches('.');
         if let Some(slot) = self.scope.find(name) {
             self.scope.declared[slot.index()].is_read = true;
+            self.scope.env_reads += usize::from(self.scope.declared[slot.index()].is_from_env);
             return Op::Slot(slot);
         }
         let span = self.spans.whole(expr);
@@ -98,6 +99,7 @@ impl Compiler<'_> {
     }
 
     fn env_variable(&mut self, span: Range<usize>, name: &str, presence: Presence) -> Op {
+        self.scope.env_reads += 1;
         match (self.scope.env.get(name).map(|text| Value::String(text)), presence) {
             (found, Presence::Optional) => Op::Constant(Constant::of(Value::Optional(found.as_ref()))),
             (Some(found), Presence::Required) => Op::Constant(Constant::of(found)),
