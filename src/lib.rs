@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 mod call;
+mod cases;
 mod cli;
 mod codec;
 mod control;

@@ -86,9 +86,23 @@ fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {
             if topics.is_empty() { "nothing".to_owned() } else { topics.join(", ") }
         };
         let from = list(stage.source.topics.iter().map(|source| source.name.as_str()).collect());
-        let to = list(stage.targets().map(|target| stage.topic(target.output)).collect());
-        let letters = list(stage.source.topics.iter().map(|source| stage.topic(source.dead_letters)).collect());
+        let (sources, compensation) = (&stage.source.topics, stage.compensation.as_ref());
+        // The compensation's is the last of the targets.
+        let targets = stage.targets().take(stage.targets().count() - usize::from(compensation.is_some()));
+        let to = list(targets.map(|target| stage.topic(target.output)).collect());
+        let letters = list(sources.iter().map(|source| stage.topic(source.dead_letters)).collect());
         output::line(format_args!("  {}: {from} -> {to} (dead letters: {letters})", stage.name))?;
+        for (tier, &delay) in stage.retry.delays.iter().enumerate() {
+            let topics = list(sources.iter().map(|source| stage.topic(source.tiers[tier])).collect());
+            output::line(format_args!("    retry after {}: {topics}", humantime::format_duration(delay)))?;
+        }
+        if stage.has_state() {
+            let changelogs = sources.iter().filter_map(|source| Some(stage.topic(source.changelog?)));
+            output::line(format_args!("    changelog: {}", list(changelogs.collect())))?;
+        }
+        if let Some(compensation) = compensation {
+            output::line(format_args!("    compensation: {}", stage.topic(compensation.target.output)))?;
+        }
     }
     Ok(())
 }

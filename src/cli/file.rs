@@ -1,6 +1,6 @@
 //! The topology file and `--stage`, which nearly every command takes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Usage;
@@ -15,7 +15,7 @@ pub struct FileArgs {
     pub file: PathBuf,
     /// One of its stages
     #[arg(long)]
-    stage: Option<String>,
+    pub stage: Option<String>,
 }
 
 pub struct Loaded {
@@ -30,15 +30,22 @@ pub fn environment() -> Environment {
     Arc::new(variables.collect())
 }
 
+/// A topology, or a file of cases or replies.
+pub fn read(path: &Path) -> Result<String, Usage> {
+    text::read_file(path, topology::MAX_FILE_BYTES)
+        .map_err(|error| Usage(format!("cannot read {}: {error}", path.display())))
+}
+
 impl FileArgs {
     pub fn load(&self, reach: Reach) -> anyhow::Result<Loaded> {
         self.load_knowing(reach, &Latest::new())
     }
 
     pub fn load_knowing(&self, reach: Reach, latest: &Latest) -> anyhow::Result<Loaded> {
-        let text = text::read_file(&self.file, topology::MAX_FILE_BYTES)
-            .map_err(|error| Usage(format!("cannot read {}: {error}", self.file.display())))?;
-        let plan = topology::compile(&text, &self.file, environment(), reach, latest)?;
+        self.choose(topology::compile(&read(&self.file)?, &self.file, environment(), reach, latest)?)
+    }
+
+    pub fn choose(&self, plan: Plan) -> anyhow::Result<Loaded> {
         let wanted = |stage: &&Arc<Stage>| self.stage.as_ref().is_none_or(|name| *name == stage.name);
         let chosen: Vec<_> = plan.stages.iter().filter(wanted).cloned().collect();
         if let (Some(name), []) = (&self.stage, &chosen[..]) {

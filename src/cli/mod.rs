@@ -3,6 +3,7 @@
 mod check;
 mod demo;
 mod dev;
+mod dry_run;
 mod file;
 mod input;
 mod output;
@@ -12,6 +13,7 @@ mod run;
 mod send;
 mod signals;
 mod tail;
+mod test;
 mod topics;
 mod translator;
 mod try_stage;
@@ -38,8 +40,10 @@ enum Command {
     Run(run::Args),
     /// Report every mistake in a topology file
     Check(check::Args),
-    /// Run a stage on sample values, with no broker and no writes
+    /// Run a stage on sample values, with no broker, no writes and no calls
     Try(try_stage::Args),
+    /// Run a topology's test cases, with no broker and scripted replies
+    Test(test::Args),
     /// Write records to a topic, in its format
     Send(send::Args),
     /// Print a topic's committed records, one JSON line each
@@ -53,7 +57,7 @@ enum Command {
     Resume(pause::Args),
     /// Run a private Apache Kafka on this machine
     Dev(dev::Args),
-    /// Run the shop example through a crash
+    /// Run the shop example through a crash and a flaky payment service
     Demo(demo::Args),
     /// Print the topology file's JSON Schema
     Schema,
@@ -73,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Check(args) => check::run(args),
         Command::Try(args) => try_stage::run(args),
+        Command::Test(args) => test::run(args),
         Command::Send(args) => send::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Topics(command) => topics::run(command),

@@ -1,10 +1,12 @@
 //! Data goes to stdout. Logs, errors and progress share stderr.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use regex::{Captures, Regex};
 use serde::Serialize;
 use tracing::Level;
 
@@ -75,5 +77,14 @@ pub fn line(text: impl Display) -> io::Result<()> {
 }
 
 pub fn json_line(data: &impl Serialize) -> io::Result<()> {
-    line(serde_json::to_string(data)?)
+    line(printable(&serde_json::to_string(data)?))
+}
+
+/// Spells as JSON escapes the characters with which a record could drive a terminal or reorder a line.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    static UNSAFE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[\p{Cc}\u{202a}-\u{202e}\u{2066}-\u{2069}--\t]").expect("the pattern is fixed"));
+    UNSAFE.replace_all(text, |found: &Captures<'_>| {
+        found[0].chars().map(|character| format!("\\u{:04x}", u32::from(character))).collect::<String>()
+    })
 }

@@ -33,7 +33,7 @@ pub struct RecordLine {
     headers: Vec<ShownHeader>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct OwnedRecord {
     pub topic: Option<String>,
     pub partition: Option<i32>,

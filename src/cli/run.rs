@@ -17,7 +17,7 @@ pub struct Args {
     /// A name for this copy that stays the same across restarts [default: one kept in the data folder]
     #[arg(long, value_name = "ID", env = "ONCEFLOW_INSTANCE", value_parser = instance)]
     instance: Option<String>,
-    /// Where this copy keeps local files [default: onceflow, in the user's data folder]
+    /// Where this copy keeps its name and its stages' state [default: onceflow, in the user's data folder]
     #[arg(long, value_name = "DIR", env = "ONCEFLOW_DATA_DIR")]
     data_dir: Option<PathBuf>,
     /// Create the topics that are missing, as `topics apply` does

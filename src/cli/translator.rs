@@ -21,6 +21,15 @@ impl Translator {
         Translator { catalog: Catalog::default(), resolver: Resolver::new(plan.registry.as_ref(), purpose) }
     }
 
+    /// Knows only the schemas that the topology names as files.
+    pub fn without_registry() -> Self {
+        Translator { catalog: Catalog::default(), resolver: Resolver::new(None, Purpose::Rehearse) }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
     /// Repeats `work` until the catalog has all that it needs.
     pub fn with_catalog<T>(&mut self, mut work: impl FnMut(&Catalog) -> Result<T, Need>) -> Result<T, RegistryError> {
         loop {

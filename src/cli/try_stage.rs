@@ -1,24 +1,28 @@
-//! `onceflow try`: the task that `run` uses, with its effects printed instead of committed.
+//! `onceflow try`: the task that `run` uses, with its effects and its calls printed instead.
 
-use std::collections::HashMap;
-use std::io;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::slice;
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use super::file::FileArgs;
+use super::dry_run::{Call, DryRun, Happening, Secrets, What};
+use super::file::{self, FileArgs};
 use super::input::{Broken, InputArgs};
 use super::output;
 use super::record_line::{OwnedRecord, RecordLine};
 use super::tail::Log;
 use super::translator::Translator;
-use crate::codec::Codecs;
-use crate::plan::Stage;
-use crate::record::{Partition, Record, now_ms};
+use crate::cases::{self, Data, Script};
+use crate::record::now_ms;
 use crate::registry::Purpose;
-use crate::task::{Event, Failure, Outcome, Rehearsal, Settled};
+use crate::task::Failure;
 use crate::topology::Reach;
+
+/// An outage uses up no attempts, so a script that always fails would keep a record waiting for ever. This is more
+/// than the attempts that a delivery can have.
+const MAX_PROBES: usize = 120;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +36,9 @@ pub struct Args {
     /// How many records `--live` takes from each source
     #[arg(short = 'n', long, default_value_t = 10, requires = "live")]
     limit: usize,
+    /// Replies for the stage's calls, such as {"status":200,"body":{"id":7}}: JSON lines, a JSON array or YAML
+    #[arg(long, value_name = "FILE")]
+    replies: Option<PathBuf>,
     /// Changes nothing: the output is always JSON
     #[arg(long)]
     json: bool,
@@ -42,83 +49,129 @@ struct OutcomeLine {
     outcome: &'static str,
     #[serde(flatten)]
     record: RecordLine,
-    error: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tier: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempt: Option<u32>,
+    error: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct CallLine<'c> {
+    outcome: &'static str,
+    step: &'c str,
+    method: &'c str,
+    url: Box<RawValue>,
+    headers: Box<RawValue>,
+    body: Box<RawValue>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let loaded = args.file.load(if args.live { Reach::Cluster } else { Reach::Offline })?;
     let stage = loaded.one_stage()?;
-    let as_written = |codecs: &Codecs| (codecs.value.topic.clone(), codecs.with(|codec| codec.reader = None));
-    let shown_as = stage.codecs().map(as_written).collect();
-    let mut trial = Trial { stage, shown_as, translator: Translator::new(&loaded.plan, Purpose::Rehearse), count: 0 };
+    let replies = match &args.replies {
+        Some(path) => cases::read_replies(&file::read(path)?, path)?,
+        None => Vec::new(),
+    };
+    let (stages, translator) = (slice::from_ref(stage), Translator::new(&loaded.plan, Purpose::Rehearse));
+    let mut trial = Trial {
+        run: DryRun::new(stages, translator, Script::new(&replies), now_ms()),
+        secrets: Secrets::new(stages, &file::environment()),
+    };
     if args.live {
         for source in &stage.source.topics {
-            Log::open(&loaded, &source.name)?.newest(args.limit)?.iter().try_for_each(|record| trial.settle(record))?;
+            let records = Log::open(&loaded, &source.name)?.newest(args.limit)?;
+            records.into_iter().try_for_each(|record| trial.follow(record))?;
         }
         return Ok(());
     }
     let mut input = args.input.open(&stage.source.topics[0].codecs, Broken::Keep)?;
-    while let Some((_, record)) = input.next(&mut trial.translator)? {
-        trial.settle(&record)?;
+    while let Some((_, record)) = input.next(&mut trial.run.translator)? {
+        trial.follow(record)?;
     }
     Ok(())
 }
 
 struct Trial<'s> {
-    stage: &'s Arc<Stage>,
-    /// By topic.
-    shown_as: HashMap<String, Codecs>,
-    translator: Translator,
-    /// Serves as the offset of a record that has none.
-    count: i64,
+    run: DryRun<'s>,
+    secrets: Secrets,
 }
 
 impl Trial<'_> {
-    fn settle(&mut self, input: &OwnedRecord) -> anyhow::Result<()> {
-        let (stage, sources) = (self.stage, &self.stage.source.topics);
-        let source = sources.iter().find(|source| Some(&source.name) == input.topic.as_ref()).unwrap_or(&sources[0]);
-        let (headers, now_ms) = (Vec::from_iter(input.headers()), now_ms());
-        let record = Record {
-            offset: input.offset.unwrap_or(self.count),
-            timestamp: input.timestamp.or(Some(now_ms)),
-            key: input.key.as_deref(),
-            value: input.value.as_deref(),
-            headers: &headers,
-        };
-        self.count += 1;
-        let mut rehearsal = Rehearsal::new(stage, Partition::new(&source.name, input.partition.unwrap_or(0)), now_ms);
-        rehearsal.offer(&record, &Default::default());
-        let Some(Event::Settled(Settled { outcome, .. }, effects)) =
-            self.translator.with_catalog(|catalog| rehearsal.next_event(catalog))?
-        else {
-            anyhow::bail!("the stage calls out");
-        };
-
-        let failure = if let Outcome::DeadLetter(failure, _) = &outcome { Some(failure) } else { None };
-        for written in (0..effects.len()).map(|at| effects.get(at)) {
-            let (topic, headers) = (stage.topic(written.address.output), Vec::from_iter(written.headers()));
-            let mut line =
-                RecordLine::of(written.key, written.value, &headers, &self.shown_as[topic], &mut self.translator)?;
-            line.topic = Some(topic.to_owned());
-            match failure {
-                // A letter's own headers say no more than its error does.
-                Some(_) => print("dead_letter", line.without_headers(), failure)?,
-                None => print("delivered", line, None)?,
+    /// Takes one record as far as it can go, skipping the clock over whatever it waits for.
+    fn follow(&mut self, mut record: OwnedRecord) -> anyhow::Result<()> {
+        let sources = &self.run.stage(0).source.topics;
+        let source = sources.iter().find(|source| Some(&source.name) == record.topic.as_ref()).unwrap_or(&sources[0]);
+        record.topic = Some(source.name.clone());
+        self.run.set_clock(self.run.now_ms().max(now_ms()));
+        self.run.send(&record);
+        let mut probes = 0;
+        while !self.run.is_settled() {
+            let happenings = self.run.step()?;
+            if happenings.is_empty() {
+                if let Some(outage) = self.run.outage().filter(|_| probes >= MAX_PROBES) {
+                    self.run.abandon();
+                    return self.print(&outage);
+                }
+                self.run.set_clock(self.run.next_timer_ms().expect("a record that has its replies waits for a time"));
+            }
+            for happening in happenings {
+                match happening.what {
+                    What::Unanswered(_) => return self.run.abandon().iter().try_for_each(|call| self.print_call(call)),
+                    What::Call(call) => {
+                        let outage = self.run.outage().map(|outage| outage.what);
+                        let is_probe = matches!(outage, Some(What::Outage { step, .. }) if step == call.request.step);
+                        probes = if is_probe { probes + 1 } else { 0 };
+                    }
+                    What::Outage { .. } => {}
+                    _ => {
+                        probes = 0;
+                        self.print(&happening)?;
+                    }
+                }
             }
         }
-        let unwritten = match outcome {
-            Outcome::Filtered => "filtered",
-            Outcome::Delivered if effects.len() == 0 => "delivered",
-            _ => return Ok(()),
-        };
-        let line =
-            RecordLine::of(record.key, record.value, &headers, &self.shown_as[&source.name], &mut self.translator)?;
-        Ok(print(unwritten, line.without_headers(), None)?)
+        Ok(())
     }
-}
 
-fn print(outcome: &'static str, record: RecordLine, failure: Option<&Failure>) -> io::Result<()> {
-    let error =
-        failure.map(|failure| json!({"class": failure.class(), "step": failure.step(), "message": failure.message()}));
-    output::json_line(&OutcomeLine { outcome, record, error })
+    fn print(&mut self, Happening { input, what, .. }: &Happening) -> anyhow::Result<()> {
+        let error = |class: &str, step: &str, message: &str| json!({"class": class, "step": step, "message": message});
+        let of = |failure: &Failure| Some(error(failure.class(), failure.step(), failure.message()));
+        let (outcome, written, error) = match what {
+            What::Output(written) => ("delivered", Some(written), None),
+            What::Compensation(written) => ("compensation", Some(written), None),
+            What::DeadLetter(failed) => ("dead_letter", Some(&failed.written), of(&failed.failure)),
+            What::Retry(failed, _) => ("retry", Some(&failed.written), of(&failed.failure)),
+            What::Filtered => ("filtered", None, None),
+            What::Delivered => ("delivered", None, None),
+            What::Outage { step, cause } => {
+                ("outage", None, Some(error("outage", &self.run.stage(0).steps[*step].label, cause)))
+            }
+            What::Held | What::Call(_) | What::Unanswered(_) => unreachable!("one record is under way, to its end"),
+        };
+        let retry = if let What::Retry(failed, tier) = what { Some((*tier, failed.attempt)) } else { None };
+        let shown = written.filter(|_| retry.is_none()).unwrap_or(input);
+        let (codecs, headers) = (self.run.codecs(0, shown), Vec::from_iter(shown.headers()));
+        let mut record =
+            RecordLine::of(shown.key.as_deref(), shown.value.as_deref(), &headers, &codecs, &mut self.run.translator)?;
+        record.topic = written.and_then(|written| written.topic.clone());
+        // A letter's own headers say no more than its error does.
+        if written.is_none() || error.is_some() {
+            record = record.without_headers();
+        }
+        let (tier, attempt) = retry.unzip();
+        Ok(output::json_line(&OutcomeLine { outcome, record, tier, attempt, error })?)
+    }
+
+    fn print_call(&self, call: &Call) -> anyhow::Result<()> {
+        let shown = |field, data: Data| RawValue::from_string(self.secrets.hide(field, &data).to_string());
+        Ok(output::json_line(&CallLine {
+            outcome: "call",
+            step: &call.step,
+            method: &call.http(self.run.stage(0)).method,
+            url: shown("url", Data::text(&call.request.url))?,
+            headers: shown("headers", call.headers())?,
+            body: shown("body", call.body())?,
+        })?)
+    }
 }

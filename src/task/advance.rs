@@ -1,5 +1,7 @@
 //! The way of a record that cannot settle at once: into the window, through its calls, out at the frontier.
 
+use bumpalo::Bump;
+
 use super::attempt::{self, Attempted, Means, Occasion};
 use super::digest::digest;
 use super::failure::{Blocked, Stop};
@@ -149,9 +151,14 @@ impl Task {
                 None => return Ok(Advanced::Worked),
             },
         };
-        let Flight { record, via, key, owned, .. } = self.window.get_mut(seq);
+        self.release_front(outcome, context.arena).map(Advanced::Settled)
+    }
+
+    /// Takes the first flight out of the window, with what `outcome` means for its ids and its key.
+    pub(super) fn release_front(&mut self, outcome: Outcome, arena: &Bump) -> Result<Settled, Blocked> {
+        let Flight { record, via, key, owned, .. } = self.window.get_mut(self.window.frontier());
         let (record, via): (&Packed, Via) = (record, *via);
-        let input = record.input(context.arena);
+        let input = record.input(arena);
         if let Some(memory) = self.memory.as_mut() {
             memory.settle_ids(&input, &outcome, owned)?;
             if let Some(key) = key {
@@ -164,6 +171,6 @@ impl Task {
             self.lanes[lane].settle_first();
         }
         self.window.pop();
-        Ok(Advanced::Settled(self.settled(id, outcome)))
+        Ok(self.settled(id, outcome))
     }
 }

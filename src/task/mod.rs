@@ -39,6 +39,7 @@ pub use failure::{Blocked, Failure};
 pub use lane::Lane;
 pub use pace::Pace;
 pub use rehearsal::{Event, Rehearsal};
+pub use report::ATTEMPT as ATTEMPT_HEADER;
 
 use crate::codec::Catalog;
 use crate::plan::{SourceTopic, Stage};

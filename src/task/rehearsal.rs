@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
+use super::window::Phase;
 use super::{Advanced, Blocked, Context, Dispatcher, Effects, Lane, Outcome, Pace, Settled, Start, Task};
 use super::{Ticket, TierMark, TopicRules};
 use crate::call::{Reply, Request};
@@ -63,18 +64,42 @@ impl Rehearsal {
 
     /// When the next thing is due that a record waits for in place: a pause between attempts, or the breaker's verdict.
     pub fn next_in_place_ms(&self) -> Option<i64> {
-        let breaker = self.dispatcher.wake_ms().filter(|_| !self.dispatcher.has_outage());
-        [self.task.rest_ends_ms(), breaker].into_iter().flatten().filter(|&time| time > self.now_ms).min()
+        let verdicts = self.dispatcher.timers().filter_map(|(time, has_outage)| (!has_outage).then_some(time));
+        verdicts.chain(self.task.rest_ends_ms()).filter(|&time| time > self.now_ms).min()
     }
 
     /// When the next thing of any kind is due, which may be a retry from a tier or a probe.
     pub fn next_timer_ms(&self) -> Option<i64> {
-        let times = [self.task.rest_ends_ms(), self.task.retry_due_ms(&self.pace), self.dispatcher.wake_ms()];
-        times.into_iter().flatten().filter(|&time| time > self.now_ms).min()
+        let times = [self.task.rest_ends_ms(), self.task.retry_due_ms(&self.pace)].into_iter().flatten();
+        times.chain(self.dispatcher.timers().map(|(time, _)| time)).filter(|&time| time > self.now_ms).min()
     }
 
     pub fn has_outage(&self) -> bool {
         self.dispatcher.has_outage()
+    }
+
+    /// The place of a step whose service has an outage, and why its last call failed.
+    pub fn outage_cause(&self) -> Option<(usize, &str)> {
+        self.dispatcher.outage_cause()
+    }
+
+    /// The offset of the record that waits for this call's reply.
+    pub fn caller(&self, ticket: Ticket) -> Option<i64> {
+        let flight = self.task.window.get(self.dispatcher.caller(ticket)?);
+        Some(flight.record.input(&Bump::new()).id())
+    }
+
+    /// Lets go of the only record under way as if it had been filtered, so that `dedupe` remembers it. Returns the
+    /// calls that it was still to make.
+    pub fn abandon(&mut self) -> Vec<Request> {
+        let window = &mut self.task.window;
+        assert_eq!(window.len(), 1, "one record is under way");
+        let calls = std::mem::take(&mut window.get_mut(window.frontier()).calls);
+        window.set(window.frontier(), Phase::Answered);
+        self.dispatcher.forget(&self.task);
+        self.task.release_front(Outcome::Filtered, &Bump::new()).expect("the store is in memory");
+        self.commit_state();
+        calls.into_iter().map(|call| call.request).collect()
     }
 
     /// Takes the source's next record. Its offset must be above the last one's.
@@ -126,9 +151,13 @@ impl Rehearsal {
                 catalog,
             );
         }
+        self.commit_state();
+        self.events.push_back(Event::Settled(settled, effects));
+    }
+
+    fn commit_state(&mut self) {
         self.task.sweep(self.now_ms).expect("the store is in memory");
         self.task.seal(&mut Effects::default());
         self.task.commit(self.now_ms).expect("the store is in memory");
-        self.events.push_back(Event::Settled(settled, effects));
     }
 }

@@ -33,11 +33,11 @@ pub enum Shape {
     AnyOf(&'static [Shape]),
 }
 
-const fn optional(name: &'static str, shape: Shape, meaning: &'static str) -> Key {
+pub const fn optional(name: &'static str, shape: Shape, meaning: &'static str) -> Key {
     Key { name, required: false, shape, meaning }
 }
 
-const fn required(name: &'static str, shape: Shape, meaning: &'static str) -> Key {
+pub const fn required(name: &'static str, shape: Shape, meaning: &'static str) -> Key {
     Key { name, required: true, shape, meaning }
 }
 

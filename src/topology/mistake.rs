@@ -1,4 +1,4 @@
-//! Mistakes in a topology file, and how they are shown.
+//! Mistakes in a topology file or a file of cases, and how they are shown.
 
 use std::fmt;
 use std::ops::Range;
@@ -45,7 +45,7 @@ pub struct Located<'a> {
 }
 
 impl Mistakes {
-    pub(super) fn new(path: &Path, text: &str, mut list: Vec<Mistake>) -> Self {
+    pub fn new(path: &Path, text: &str, mut list: Vec<Mistake>) -> Self {
         let text = without_secrets(text);
         for Mistake { span, .. } in &mut list {
             *span = text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end.max(span.start));

@@ -7,11 +7,11 @@ mod graph;
 mod http;
 #[cfg(test)]
 mod http_tests;
-mod keys;
-mod mistake;
+pub mod keys;
+pub mod mistake;
 mod on_error;
 mod private_topics;
-mod reader;
+pub mod reader;
 mod registry;
 mod retry;
 #[cfg(test)]
@@ -28,7 +28,7 @@ mod tests;
 mod topics;
 mod url;
 mod variables;
-mod yaml;
+pub mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -59,9 +59,10 @@ pub type Environment = Arc<BTreeMap<String, String>>;
 
 /// `path` names the file in messages, and anchors the paths inside it.
 pub fn compile(text: &str, path: &Path, env: Environment, reach: Reach, latest: &Latest) -> Result<Plan, Mistakes> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = yaml::with_line_feeds(text);
     let mut reader = Reader::new(&text, path.parent().unwrap_or(Path::new("")), env, reach, latest);
-    let plan = yaml::parse(&text, &mut reader.mistakes).and_then(|root| read_plan(&mut reader, &root));
+    let root = yaml::parse(&text, 0..text.len(), "a topology needs a `name` and `stages`", &mut reader.mistakes);
+    let plan = root.and_then(|root| read_plan(&mut reader, &root));
     match plan {
         Some(plan) if reader.mistakes.is_empty() => Ok(plan),
         _ => Err(Mistakes::new(path, &text, reader.mistakes)),

@@ -54,17 +54,22 @@ impl Node {
     }
 }
 
-pub fn parse(text: &str, mistakes: &mut Vec<Mistake>) -> Option<Node> {
+pub fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// The one document in `part` of `text`. `needs` says what to write if there is none.
+pub fn parse(text: &str, part: Span, needs: &str, mistakes: &mut Vec<Mistake>) -> Option<Node> {
     let mut builder = Builder {
-        text,
-        offsets: text.char_indices().map(|(at, _)| at).collect(),
-        events: Parser::new_from_str(text),
+        text: &text[..part.end],
+        offsets: text[part.clone()].char_indices().map(|(at, _)| part.start + at).collect(),
+        events: Parser::new_from_str(&text[part]),
         anchors: HashMap::new(),
         weight: 0,
         deepest: 0,
         mistakes,
     };
-    builder.document().map_err(|fatal| mistakes.push(fatal)).ok()
+    builder.document(needs).map_err(|fatal| mistakes.push(fatal)).ok()
 }
 
 struct Builder<'t, 'm> {
@@ -85,7 +90,7 @@ struct Anchored {
 }
 
 impl<'t> Builder<'t, '_> {
-    fn document(&mut self) -> Result<Node, Mistake> {
+    fn document(&mut self, needs: &str) -> Result<Node, Mistake> {
         let mut root = None;
         loop {
             match self.next()? {
@@ -94,12 +99,12 @@ impl<'t> Builder<'t, '_> {
                 (event, span) => {
                     let node = self.node(event, span, 0)?;
                     if !node.is_blank() && root.replace(node.clone()).is_some() {
-                        return Err(Mistake::new(&node.span, "a second YAML document", "keep one topology in a file"));
+                        return Err(Mistake::new(&node.span, "a second YAML document", "keep one in a file"));
                     }
                 }
             }
         }
-        root.ok_or_else(|| Mistake::new(&(0..0), "the file is empty", "a topology needs a `name` and `stages`"))
+        root.ok_or_else(|| Mistake::new(&(0..0), "the file is empty", needs))
     }
 
     fn next(&mut self) -> Result<(Event<'t>, Span), Mistake> {
@@ -214,7 +219,7 @@ impl<'t> Builder<'t, '_> {
         let word_start = |&(at, _): &(usize, &str)| before[..at].ends_with([' ', '\n', '[', '{', ',']) || at == 0;
         let tag = before.rmatch_indices('!').find(word_start).map_or(node.start, |(at, _)| at);
         let end = tag + self.text[tag..].lines().next().unwrap_or_default().len();
-        let message = "YAML reads a leading `!` as a tag, and would drop that part of the expression";
+        let message = "YAML reads a leading `!` as a tag, and would drop that part of the value";
         self.mistakes.push(Mistake::new(&(tag..end), message, QUOTE_IT));
     }
 

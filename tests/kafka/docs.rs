@@ -1,5 +1,6 @@
 //! Every example in the README and the docs. Those of `expressions.md` are run beside the evaluator.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
@@ -32,15 +33,27 @@ fn with_examples(project: Project) -> Project {
     project
 }
 
+/// The first word that is no comment.
+fn opening(example: &str) -> &str {
+    example.lines().find(|line| !line.starts_with('#')).unwrap().split([':', ' ']).next().unwrap()
+}
+
+fn holds_cases(example: &str) -> bool {
+    ["cases", "env"].contains(&opening(example))
+}
+
 /// An example is a whole file, some of its sections, some of a stage's keys, or steps.
 fn completed(example: &str) -> String {
-    const FILE: &str = "name: example\nstages:\n  s:\n    from: in\n    to: out\n";
-    let indented = || example.lines().map(|line| format!("    {line}\n")).collect::<String>();
-    match example.split([':', ' ']).next().unwrap() {
+    let lacks = |line: &&str| !example.lines().any(|own| own.split(':').next() == line.split(':').next());
+    let indented = |text: &str| text.lines().map(|line| format!("    {line}\n")).collect::<String>();
+    let ends = Vec::from_iter(["from: in", "to: out"].into_iter().filter(lacks)).join("\n");
+    let file = format!("name: example\nstages:\n  s:\n{}", indented(&ends));
+    match opening(example) {
         "name" => example.to_owned(),
-        "kafka" => format!("{FILE}{example}"),
-        "-" => format!("{FILE}    steps:\n{}", indented()),
-        _ => format!("{FILE}{}", indented()),
+        "stages" => format!("name: example\n{example}"),
+        "kafka" | "topics" | "schema_registry" => format!("{file}{example}"),
+        "-" => format!("{file}    steps:\n{}", indented(example)),
+        _ => format!("{file}{}", indented(example)),
     }
 }
 
@@ -48,22 +61,73 @@ fn completed(example: &str) -> String {
 fn every_topology_example_is_valid_and_writes_what_it_says() {
     let examples: Vec<_> = pages().iter().flat_map(|page| blocks(page, "yaml")).collect();
     assert!(examples.len() >= 9);
-    for example in examples {
-        let project = with_examples(Project::offline(&completed(&example))).with_env("KAFKA_PASSWORD", "open-sesame");
+    for example in examples.iter().filter(|example| !holds_cases(example)) {
+        let project = with_examples(Project::offline(&completed(example)))
+            .with_env("KAFKA_PASSWORD", "open-sesame")
+            .with_env("PAYMENTS_URL", "https://payments.invalid")
+            .with_env("PAYMENTS_TOKEN", "open-sesame");
         project.run("check topology.yaml").succeeded();
         let noted = |mark| Vec::from_iter(example.lines().filter_map(|line| Some(line.strip_prefix(mark)?.trim())));
-        if example.starts_with('-') {
-            let printed = project.run_with_stdin("try topology.yaml", noted("# in:").join("\n")).succeeded().stdout;
-            let lines = printed
-                .lines()
-                .map(|line| serde_json::from_str::<std::collections::HashMap<&str, &RawValue>>(line).unwrap());
-            let values: Vec<_> = lines
-                .inspect(|line| assert_eq!(line["outcome"].get(), "\"delivered\""))
-                .map(|line| line["value"].get())
-                .collect();
-            assert!(!values.is_empty() && values == noted("# out:"), "{example}\n{printed}");
+        if noted("# in:").is_empty() && noted("# out:").is_empty() {
+            continue;
+        }
+        let replies = noted("# reply:").join("\n");
+        project.write("replies.json", &replies);
+        let command = if replies.is_empty() { "try topology.yaml" } else { "try topology.yaml --replies replies.json" };
+        let printed = project.run_with_stdin(command, noted("# in:").join("\n")).succeeded().stdout;
+        let values: Vec<_> = (printed.lines())
+            .map(|line| serde_json::from_str::<HashMap<&str, &RawValue>>(line).unwrap())
+            .inspect(|line| assert_eq!(line["outcome"].get(), "\"delivered\"", "{example}\n{printed}"))
+            .map(|line| line["value"].get())
+            .collect();
+        assert!(!values.is_empty() && values == noted("# out:"), "{example}\n{printed}");
+    }
+}
+
+/// Cases are for the topology example before them on their page, or else for `examples/payments.yaml`.
+/// One that is meant to fail says so, and its page shows what it prints.
+#[test]
+fn every_example_of_cases_does_what_it_says() {
+    let (mut passed, mut failed) = (0, 0);
+    for page in pages() {
+        let project = Project::offline(&read("examples/payments.yaml"));
+        for example in blocks(&page, "yaml") {
+            if !holds_cases(&example) {
+                project.write("topology.yaml", completed(&example));
+                continue;
+            }
+            project.write("topology.test.yaml", &example);
+            let run = project.run("test topology.yaml");
+            if example.contains("# fails") {
+                let printed = run.exited_with(1).stdout;
+                assert!(blocks(&page, "text").contains(&printed), "{page} does not show:\n{printed}");
+                failed += 1;
+            } else {
+                run.succeeded();
+                passed += 1;
+            }
         }
     }
+    assert!(passed >= 3 && failed >= 1);
+}
+
+#[test]
+fn the_payments_example_extends_the_shop_and_passes_its_cases() {
+    assert!(read("examples/payments.yaml").contains(&blocks("README.md", "yaml")[0]));
+    let printed = with_examples(Project::offline("")).run("test examples/payments.yaml").succeeded().stdout;
+    let cases = read("examples/payments.test.yaml").matches("- name:").count();
+    assert!(printed.ends_with(&format!("\n{cases} passed, 0 failed\n")), "{printed}");
+}
+
+#[test]
+fn the_example_replies_can_be_tried() {
+    let project = Project::offline(&read("examples/payments.yaml"));
+    project.write("replies.jsonl", &blocks("docs/commands.md", "jsonl")[0]);
+    let orders = r#"[{"orderId":"a","totalCents":1},{"orderId":"b","totalCents":2}]"#;
+    let printed =
+        project.run_with_stdin("try topology.yaml --stage charge --replies replies.jsonl", orders).succeeded();
+    let outcomes = printed.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["outcome"].take());
+    assert_eq!(Vec::from_iter(outcomes), ["retry", "delivered", "delivered"]);
 }
 
 #[test]

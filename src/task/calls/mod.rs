@@ -97,8 +97,26 @@ impl Dispatcher {
 
     /// When the clock alone may next change something. It is in the past if a probe waits for a record.
     pub fn wake_ms(&self) -> Option<i64> {
-        let times = |service: &Service| [service.breaker.wake_ms(), service.doomed.first().map(|first| first.until_ms)];
-        self.services.iter().flat_map(times).flatten().min()
+        self.timers().map(|(time_ms, _)| time_ms).min()
+    }
+
+    /// Each with whether its service has an outage.
+    pub(super) fn timers(&self) -> impl Iterator<Item = (i64, bool)> {
+        self.services.iter().flat_map(|Service { breaker, doomed, .. }| {
+            let times = [breaker.wake_ms(), doomed.first().map(|first| first.until_ms)];
+            times.into_iter().flatten().map(|time_ms| (time_ms, breaker.is_open()))
+        })
+    }
+
+    /// The flight that waits for a call's reply.
+    pub(super) fn caller(&self, ticket: Ticket) -> Option<Seq> {
+        self.in_flight.get(&ticket).map(|sent| sent.seq)
+    }
+
+    /// Why the last call failed, if its service has an outage.
+    pub(super) fn outage_cause(&self) -> Option<(usize, &str)> {
+        let service = self.services.iter().find(|service| service.breaker.is_open())?;
+        Some((service.step, &service.cause))
     }
 
     /// Gives `send` every call that may be made now. Says whether a record has been given up meanwhile.

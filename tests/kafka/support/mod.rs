@@ -26,7 +26,7 @@ pub use gate::{Fault, Gate};
 pub use kafka::Kafka;
 pub use orders::Orders;
 pub use process::Copy;
-pub use project::Project;
+pub use project::{Finished, Project};
 pub use record::Record;
 pub use registry::{Registry, framed};
 pub use secure::Mechanism;

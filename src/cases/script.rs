@@ -1,0 +1,169 @@
+//! Scripted replies, which stand in for the services that a stage calls.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use super::{Data, keys, literal, record};
+use crate::call::{Answer, Reply};
+use crate::plan::Http;
+use crate::topology::mistake::closest;
+use crate::topology::reader::{Fields, Reader};
+use crate::topology::yaml::{Kind, Node};
+
+pub const EXAMPLE: &str = r#"write a reply as {"status": 200, "body": {…}}, with the service's answer under `body`"#;
+
+pub struct Scripted {
+    pub place: usize,
+    url: Option<String>,
+    method: Option<String>,
+    step: Option<String>,
+    key: Option<Data>,
+    response: Response,
+    delay: Duration,
+    /// `None` is always.
+    times: Option<u32>,
+}
+
+#[derive(Clone)]
+enum Response {
+    Answer(Answer),
+    Timeout,
+    Refused,
+}
+
+/// A call, as replies are matched to it.
+pub struct Asked<'c> {
+    pub http: &'c Http,
+    pub step: &'c str,
+    pub url: &'c str,
+    /// Whether this is the key of the record that calls.
+    pub has_key: &'c dyn Fn(&Data) -> bool,
+}
+
+pub struct Script<'r> {
+    /// Each with the calls that it has answered.
+    replies: Vec<(&'r Scripted, u32)>,
+    /// Those before it are used up.
+    first: usize,
+}
+
+impl<'r> Script<'r> {
+    pub fn new(replies: &'r [Scripted]) -> Self {
+        Script { replies: replies.iter().map(|reply| (reply, 0)).collect(), first: 0 }
+    }
+
+    /// The first reply that fits and is not used up, as the client would report it, and how long it takes.
+    pub fn answer(&mut self, call: &Asked<'_>) -> Option<(Reply, Duration)> {
+        let is_left = |(reply, used): &(&Scripted, u32)| reply.times != Some(*used);
+        self.first += self.replies[self.first..].iter().take_while(|entry| !is_left(entry)).count();
+        let (reply, used) = self.replies[self.first..].iter_mut().find(|entry| is_left(entry) && entry.0.fits(call))?;
+        *used = used.saturating_add(1);
+        let Http { timeout, max_reply, .. } = *call.http;
+        let timed_out = || Reply::Unknown(format!("timed out after {}", humantime::format_duration(timeout)));
+        let outcome = match reply.response.clone() {
+            _ if reply.delay >= timeout => timed_out(),
+            Response::Timeout => timed_out(),
+            Response::Refused => Reply::Unsent("cannot connect: Connection refused".to_owned()),
+            Response::Answer(answer) if answer.body.len() > max_reply => {
+                Reply::Unknown(format!("the reply is larger than {}", ByteSize(max_reply as u64)))
+            }
+            Response::Answer(answer) => Reply::Answered(answer),
+        };
+        Some((outcome, reply.delay.min(timeout)))
+    }
+
+    /// The first that has answered fewer calls than it was meant to, with both numbers.
+    pub fn unused(&self) -> Option<(&'r Scripted, u32, u32)> {
+        self.replies.iter().find_map(|&(reply, used)| Some((reply, used, reply.times.filter(|&times| used < times)?)))
+    }
+}
+
+impl Scripted {
+    fn fits(&self, call: &Asked<'_>) -> bool {
+        self.url.as_ref().is_none_or(|pattern| url_matches(pattern, call.url))
+            && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&call.http.method))
+            && self.step.as_ref().is_none_or(|step| step == call.step)
+            && self.key.as_ref().is_none_or(call.has_key)
+    }
+}
+
+/// Whether `url` ends in `pattern`, where `*` stands for anything. As a mere part, `/1` would match `/10` too.
+pub fn url_matches(pattern: &str, url: &str) -> bool {
+    let mut pieces = pattern.rsplit('*');
+    let before = pieces.next().and_then(|last| url.strip_suffix(last));
+    before.and_then(|before| pieces.try_fold(before, |rest, piece| Some(&rest[..rest.rfind(piece)?]))).is_some()
+}
+
+pub fn read_all(reader: &mut Reader<'_>, node: &Node) -> Vec<Scripted> {
+    reader.one_or_more(node).iter().filter_map(|node| read(reader, node)).collect()
+}
+
+fn read(reader: &mut Reader<'_>, node: &Node) -> Option<Scripted> {
+    if is_no_reply(node) {
+        return reader.refuse(node, "this is not a reply", EXAMPLE);
+    }
+    let fields = reader.section(node, &keys::REPLY)?;
+    let [url, method, step] = ["url", "method", "step"].map(|name| literal(reader, fields.get(name)?));
+    let delays = Duration::ZERO..=Duration::from_secs(3600);
+    let times = fields.get("times").and_then(|node| {
+        reader.parsed(node, "a number of calls", "write one from 1, or `always`", |text| match text.parse() {
+            Ok(times @ 1..) => Some(Some(times)),
+            _ => text.eq_ignore_ascii_case("always").then_some(None),
+        })
+    });
+    Some(Scripted {
+        place: node.span.start,
+        url,
+        method,
+        step,
+        key: fields.get("key").map(|node| Data::read(reader, node)),
+        delay: fields.get("delay").and_then(|node| reader.duration(node, delays)).unwrap_or_default(),
+        times: times.unwrap_or(Some(1)),
+        response: response(reader, &fields)?,
+    })
+}
+
+/// Whether it looks like a service's own answer, with no key that is or nearly is ours.
+fn is_no_reply(node: &Node) -> bool {
+    let Kind::Mapping(entries) = &node.kind else { return true };
+    !entries.iter().any(|(name, value)| match closest(name.key(), keys::REPLY.keys.iter().map(|key| key.name)) {
+        Some("status") => value.key().trim().parse::<u64>().is_ok(),
+        meant => meant.is_some(),
+    })
+}
+
+fn response(reader: &mut Reader<'_>, fields: &Fields<'_>) -> Option<Response> {
+    if let Some(node) = fields.get("fail") {
+        if let Some(name) = ["status", "headers", "body"].into_iter().find(|name| fields.get(name).is_some()) {
+            reader.note(node, format!("a call that fails has no `{name}`"), "keep one, or write two replies");
+        }
+        let times_out = reader.choice(node, &[("timeout", true), ("refused", false)])?;
+        return Some(if times_out { Response::Timeout } else { Response::Refused });
+    }
+    let given = fields.get("headers").map(|node| record::headers(reader, node)).unwrap_or_default();
+    let mut headers: Vec<_> =
+        given.into_iter().map(|(name, value)| (name.to_lowercase(), value.unwrap_or_default().into_bytes())).collect();
+    let body = fields.get("body").map_or(Data::text(""), |node| Data::read(reader, node));
+    if !matches!(body, Data::Text(_)) && headers.iter().all(|(name, _)| name != "content-type") {
+        headers.push(("content-type".to_owned(), "application/json".into()));
+    }
+    let status = fields.get("status").map_or(Some(200), |node| reader.number(node, 200..=599))?;
+    Some(Response::Answer(Answer { status, headers, body: body.spelling().as_bytes().into() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::url_matches;
+
+    #[test]
+    fn a_pattern_is_the_end_of_a_url() {
+        let url = "http://pay/orders/10/capture?at=1";
+        for pattern in [url, "capture?at=1", "/orders/10/*", "/orders/*/capture*", "*"] {
+            assert!(url_matches(pattern, url), "{pattern}");
+        }
+        for pattern in ["/orders/10", "/orders/1/*", "capture*/orders/*", "at=1*at=1"] {
+            assert!(!url_matches(pattern, url), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What a task does, in the terms of its users.
+
+use std::rc::Rc;
+
+use crate::call::Request;
+use crate::cases::Data;
+use crate::cli::record_line::OwnedRecord;
+use crate::format::shown::Shown;
+use crate::plan::{Http, Stage};
+use crate::task::{ATTEMPT_HEADER, Effects, Failure, Outcome};
+
+pub struct Happening {
+    /// Its place among the stages of the dry run.
+    pub stage: usize,
+    /// The record that it happened to, as it came in.
+    pub input: Rc<OwnedRecord>,
+    pub what: What,
+}
+
+pub enum What {
+    Output(OwnedRecord),
+    DeadLetter(Failed),
+    Compensation(OwnedRecord),
+    Filtered,
+    /// It has passed every step, and written nothing.
+    Delivered,
+    Held,
+    /// With the tier, counted from 1.
+    Retry(Failed, u32),
+    Call(Call),
+    /// The script has no reply for it.
+    Unanswered(Call),
+    Outage {
+        step: usize,
+        cause: String,
+    },
+}
+
+pub struct Failed {
+    pub written: OwnedRecord,
+    pub failure: Failure,
+    pub attempt: u32,
+}
+
+pub struct Call {
+    /// Its label.
+    pub step: String,
+    pub request: Request,
+}
+
+impl What {
+    /// The record that it wrote, if other stages may read that.
+    pub fn published(&self) -> Option<&OwnedRecord> {
+        match self {
+            What::Output(written) | What::Compensation(written) | What::DeadLetter(Failed { written, .. }) => {
+                Some(written)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Call {
+    pub fn new(stage: &Stage, request: Request) -> Call {
+        Call { step: stage.steps[request.step].label.clone(), request }
+    }
+
+    pub fn http<'s>(&self, stage: &'s Stage) -> &'s Http {
+        stage.calls().find(|(at, _)| *at == self.request.step).expect("only `http` steps make calls").1
+    }
+
+    pub fn headers(&self) -> Data {
+        let headers = self.request.headers.iter();
+        Data::of_headers(headers.map(|(name, value)| (name.clone(), Data::text(String::from_utf8_lossy(value)))))
+    }
+
+    /// As JSON if it is, and else as text, or in base64 if it is no text.
+    pub fn body(&self) -> Data {
+        let Some(body) = &self.request.body else { return Data::Null };
+        let as_text = || Data::parse(Shown::raw(Some(body)).json?.get().as_bytes());
+        Data::parse(body).or_else(as_text).unwrap_or(Data::Null)
+    }
+}
+
+/// Whether the record has left its stage.
+pub fn is_final(outcome: &Outcome) -> bool {
+    !matches!(outcome, Outcome::Retry(..) | Outcome::Held)
+}
+
+pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<What> {
+    let copy = |at| {
+        let written = effects.get(at);
+        OwnedRecord {
+            topic: Some(stage.topic(written.address.output).to_owned()),
+            timestamp: written.address.timestamp,
+            key: written.key.map(Vec::from),
+            value: written.value.map(Vec::from),
+            headers: written.headers().map(|header| (header.name.into(), header.value.map(Vec::from))).collect(),
+            ..OwnedRecord::default()
+        }
+    };
+    let mut records: Vec<_> = (0..effects.len()).map(copy).collect();
+    let mut failed = |failure| {
+        let written: OwnedRecord = records.pop().expect("a retry or a dead letter is written last");
+        let header = written.headers().filter(|header| header.name == ATTEMPT_HEADER.as_bytes()).last();
+        let attempt = header.and_then(|header| str::from_utf8(header.value?).ok()?.parse().ok());
+        Failed { written, failure, attempt: attempt.expect("it says which attempt failed") }
+    };
+    match outcome {
+        Outcome::DeadLetter(failure, _) => {
+            [What::DeadLetter(failed(failure))].into_iter().chain(records.into_iter().map(What::Compensation)).collect()
+        }
+        Outcome::Retry(failure, tier) => vec![What::Retry(failed(failure), tier as u32 + 1)],
+        Outcome::Held => vec![What::Held],
+        Outcome::Filtered => records.into_iter().map(What::Output).chain([What::Filtered]).collect(),
+        Outcome::Delivered if records.is_empty() => vec![What::Delivered],
+        Outcome::Delivered => records.into_iter().map(What::Output).collect(),
+    }
+}

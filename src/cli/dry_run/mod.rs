@@ -1,0 +1,191 @@
+//! What `try` and `test` share: the tasks that `run` uses, on one clock that moves when told to, with a script in
+//! place of the services that they call.
+
+mod happening;
+mod secrets;
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use happening::{Call, Happening, What};
+pub use secrets::Secrets;
+
+use super::record_line::OwnedRecord;
+use super::translator::Translator;
+use crate::call::{Reply, Request};
+use crate::cases::{Asked, Data, Script};
+use crate::codec::Codecs;
+use crate::plan::Stage;
+use crate::record::{Partition, Record};
+use crate::registry::RegistryError;
+use crate::task::{Event, Rehearsal, Ticket};
+
+pub struct DryRun<'s> {
+    /// In flow order.
+    stages: &'s [Arc<Stage>],
+    pub translator: Translator,
+    pub script: Script<'s>,
+    /// For each stage, by topic. A reader's schema would hide fields, so records are read as they were written.
+    shown_as: Vec<HashMap<String, Codecs>>,
+    seats: BTreeMap<SeatId, Seat>,
+    /// Replies on their way, by the time of their arrival.
+    delayed: BTreeMap<(i64, SeatId, Ticket), Reply>,
+    now_ms: i64,
+}
+
+/// The places of a stage and of one of its sources, and a partition.
+type SeatId = (usize, usize, i32);
+
+struct Seat {
+    rehearsal: Rehearsal,
+    /// By offset.
+    unsettled: BTreeMap<i64, Rc<OwnedRecord>>,
+    has_outage: bool,
+}
+
+impl<'s> DryRun<'s> {
+    pub fn new(stages: &'s [Arc<Stage>], translator: Translator, script: Script<'s>, now_ms: i64) -> Self {
+        let as_written = |codecs: &Codecs| (codecs.value.topic.clone(), codecs.with(|codec| codec.reader = None));
+        let shown_as = stages.iter().map(|stage| stage.codecs().map(as_written).collect()).collect();
+        DryRun { stages, translator, script, shown_as, seats: BTreeMap::new(), delayed: BTreeMap::new(), now_ms }
+    }
+
+    pub fn stage(&self, at: usize) -> &'s Stage {
+        &self.stages[at]
+    }
+
+    /// How to show a record that a stage has read or written.
+    pub fn codecs(&self, stage: usize, record: &OwnedRecord) -> Codecs {
+        self.shown_as[stage][record.topic.as_deref().expect("every record here has its topic")].clone()
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.now_ms
+    }
+
+    /// Gives a record to each stage that reads its topic. An offset that does not rise is replaced, or a task would
+    /// take the record for one that it has had.
+    pub fn send(&mut self, record: &OwnedRecord) {
+        for (at, stage) in self.stages.iter().enumerate() {
+            let sources = &stage.source.topics;
+            let Some(source) = sources.iter().position(|source| Some(&source.name) == record.topic.as_ref()) else {
+                continue;
+            };
+            let partition = record.partition.unwrap_or(0);
+            let seat = self.seats.entry((at, source, partition)).or_insert_with(|| Seat {
+                rehearsal: Rehearsal::new(stage, Partition::new(&sources[source].name, partition), self.now_ms),
+                unsettled: BTreeMap::new(),
+                has_outage: false,
+            });
+            let offset = record.offset.unwrap_or(0).max(seat.rehearsal.task().lanes()[0].read_to().0);
+            let (timestamp, headers) = (record.timestamp.or(Some(self.now_ms)), &Vec::from_iter(record.headers()));
+            let (key, value) = (record.key.as_deref(), record.value.as_deref());
+            seat.rehearsal.offer(&Record { offset, timestamp, key, value, headers }, self.translator.catalog());
+            seat.unsettled.insert(offset, Rc::new(record.clone()));
+        }
+    }
+
+    /// Does the next piece of work that needs no time, and says what came of it. Empty if there is none.
+    pub fn step(&mut self) -> Result<Vec<Happening>, RegistryError> {
+        // Later stages first, so that a record is followed to its end.
+        for id in Vec::from_iter(self.seats.keys().rev().copied()) {
+            let seat = self.seats.get_mut(&id).expect("it was just listed");
+            let event = self.translator.with_catalog(|catalog| seat.rehearsal.next_event(catalog))?;
+            let mut happenings = Vec::from_iter(seat.new_outage(id.0));
+            match event {
+                Some(Event::Settled(settled, effects)) => {
+                    let input = Rc::clone(&seat.unsettled[&settled.id]);
+                    if happening::is_final(&settled.outcome) {
+                        seat.unsettled.remove(&settled.id);
+                    }
+                    for what in happening::of_settlement(self.stage(id.0), settled.outcome, &effects) {
+                        what.published().into_iter().for_each(|record| self.send(record));
+                        happenings.push(Happening { stage: id.0, input: Rc::clone(&input), what });
+                    }
+                }
+                Some(Event::Call(ticket, request)) => happenings.push(self.call(id, ticket, request)?),
+                None => {}
+            }
+            if !happenings.is_empty() {
+                return Ok(happenings);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn call(&mut self, id: SeatId, ticket: Ticket, request: Request) -> Result<Happening, RegistryError> {
+        let (stage, seat) = (self.stage(id.0), &self.seats[&id]);
+        let input = Rc::clone(&seat.unsettled[&seat.rehearsal.caller(ticket).expect("the call is under way")]);
+        let (codec, called_ms) = (self.codecs(id.0, &input).key, seat.rehearsal.now_ms());
+        let key = self.translator.show(&codec, input.key.as_deref(), &Vec::from_iter(input.headers()))?;
+        let key = key.json.and_then(|json| Data::parse(json.get().as_bytes())).unwrap_or(Data::Null);
+        let has_key = |wanted: &Data| wanted.sorted() == key.sorted() || wanted.spelling() == key.spelling();
+        let call = Call::new(stage, request);
+        let asked = Asked { http: call.http(stage), step: &call.step, url: &call.request.url, has_key: &has_key };
+        let what = match self.script.answer(&asked) {
+            Some((reply, delay)) => {
+                self.delayed.insert((called_ms + delay.as_millis() as i64, id, ticket), reply);
+                self.deliver_replies();
+                What::Call(call)
+            }
+            None => What::Unanswered(call),
+        };
+        Ok(Happening { stage: id.0, input, what })
+    }
+
+    fn deliver_replies(&mut self) {
+        while let Some(due) = self.delayed.first_entry().filter(|first| first.key().0 <= self.now_ms) {
+            let ((_, id, ticket), reply) = due.remove_entry();
+            self.seats.get_mut(&id).expect("a seat stays").rehearsal.reply(ticket, reply);
+        }
+    }
+
+    pub fn set_clock(&mut self, now_ms: i64) {
+        self.now_ms = now_ms;
+        self.seats.values_mut().for_each(|seat| seat.rehearsal.set_clock(now_ms));
+        self.deliver_replies();
+    }
+
+    /// When the next thing of any kind is due.
+    pub fn next_timer_ms(&self) -> Option<i64> {
+        let reply = self.delayed.keys().next().map(|(due_ms, ..)| *due_ms);
+        self.seats.values().filter_map(|seat| seat.rehearsal.next_timer_ms()).chain(reply).min()
+    }
+
+    /// Whether a record waits out a pause between attempts, or for the breaker's verdict.
+    pub fn waits_in_place(&self) -> bool {
+        self.seats.values().any(|seat| seat.rehearsal.next_in_place_ms().is_some())
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.seats.values().all(|seat| seat.unsettled.is_empty())
+    }
+
+    /// What keeps the one record that is under way waiting, if it is an outage.
+    pub fn outage(&self) -> Option<Happening> {
+        self.seats.iter().find_map(|(id, seat)| seat.outage(id.0))
+    }
+
+    /// Lets go of the one record that is under way. Returns the calls that it was still to make.
+    pub fn abandon(&mut self) -> Vec<Call> {
+        self.delayed.clear();
+        let Some((id, seat)) = self.seats.iter_mut().find(|(_, seat)| !seat.unsettled.is_empty()) else {
+            return Vec::new();
+        };
+        seat.unsettled.clear();
+        seat.rehearsal.abandon().into_iter().map(|request| Call::new(&self.stages[id.0], request)).collect()
+    }
+}
+
+impl Seat {
+    fn outage(&self, stage: usize) -> Option<Happening> {
+        let ((step, cause), input) = self.rehearsal.outage_cause().zip(self.unsettled.values().next())?;
+        Some(Happening { stage, input: Rc::clone(input), what: What::Outage { step, cause: cause.to_owned() } })
+    }
+
+    fn new_outage(&mut self, stage: usize) -> Option<Happening> {
+        let had_outage = std::mem::replace(&mut self.has_outage, self.rehearsal.has_outage());
+        self.outage(stage).filter(|_| !had_outage)
+    }
+}
