@@ -1,4 +1,4 @@
-# Sums up the paid orders of a shop. `onceflow demo` runs this file; to try it without Kafka:
+# Sums up the paid orders of a shop. To try it without Kafka:
 #
 #   onceflow try examples/shop.yaml examples/orders.jsonl
 

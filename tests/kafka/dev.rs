@@ -86,10 +86,13 @@ fn the_demo_accounts_for_every_order_and_cleans_up() {
     let project = with_own_tmp();
     let said = project.run("demo").succeeded().stdout;
     let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
-    for figure in ["in 100,000", "= delivered 89,600", "+ filtered 10,000", "+ dead-lettered 400", "0 lost, 0 repeated"]
-    {
+    let waiting = ["ord-42 waits", "ord-1039 is held", "1,342 orders of other customers", "ord-42, then ord-1039."];
+    let counts = ["in 6,000", "= delivered 5,376", "+ filtered 600", "+ dead-lettered 24"];
+    let flaws = ["0 lost, 0 repeated", "5,376 charges: 0 missing, 0 too many, 0 out of order"];
+    for figure in waiting.into_iter().chain(counts).chain(flaws) {
         assert!(said.contains(figure), "`{figure}` is not in: {said}");
     }
+    assert!(!said.contains("and 0 repeated an"), "no call put its Idempotency-Key to use: {said}");
     assert!(!said.contains("left 0 uncommitted"), "the kill missed its transaction: {said}");
     assert_eq!(temporary_files(&project), 0);
 }

@@ -1,12 +1,12 @@
 //! Accounts for every order that was sent.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use indicatif::HumanCount;
 
 use super::orders::{Kind, Order};
-use super::shop::{DEAD_LETTERS, PAID, SOURCE};
+use super::shop::{CHARGED, DEAD_LETTERS, SOURCE};
 
 #[derive(Debug, Default)]
 pub struct Audit {
@@ -18,11 +18,15 @@ pub struct Audit {
     repeated: u64,
     misplaced: u64,
     out_of_order: u64,
+    charges: u64,
+    uncharged: u64,
+    overcharged: u64,
+    charged_out_of_order: u64,
 }
 
 impl Audit {
-    /// Orders `0..sent` went in, in that order. The others are in the order read.
-    pub fn of(sent: u64, delivered: &[Order], dead_letters: &[Order]) -> Audit {
+    /// Orders `0..sent` went in, in that order. The others are in the order read, or charged by the service.
+    pub fn of(sent: u64, delivered: &[Order], dead_letters: &[Order], charges: &[Order]) -> Audit {
         let (delivered_count, dead_lettered) = (delivered.len() as u64, dead_letters.len() as u64);
         let mut audit = Audit { sent, delivered: delivered_count, dead_lettered, ..Audit::default() };
 
@@ -41,25 +45,31 @@ impl Audit {
                 None => audit.lost += 1,
             }
         }
-        let mut previous_of = HashMap::new();
-        for order in delivered {
-            let previous = previous_of.insert(order.customer(), order.0);
-            audit.out_of_order += u64::from(previous > Some(order.0));
-        }
+        let mut owed: HashSet<_> = (0..sent).map(Order).filter(|order| order.kind() == Kind::Paid).collect();
+        audit.overcharged = charges.iter().filter(|order| !owed.remove(order)).count() as u64;
+        (audit.charges, audit.uncharged) = (charges.len() as u64, owed.len() as u64);
+        (audit.out_of_order, audit.charged_out_of_order) = (overtaken(delivered), overtaken(charges));
         audit
     }
 
     pub fn is_clean(&self) -> bool {
         self.sent == self.delivered + self.filtered + self.dead_lettered
             && self.lost + self.repeated + self.misplaced + self.out_of_order == 0
+            && self.uncharged + self.overcharged + self.charged_out_of_order == 0
     }
+}
+
+/// How many come after a later order of their customer.
+fn overtaken(orders: &[Order]) -> u64 {
+    let mut previous_of = HashMap::new();
+    orders.iter().filter(|order| previous_of.insert(order.customer(), order.0) > Some(order.0)).count() as u64
 }
 
 impl fmt::Display for Audit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rows = [
             ("  in", self.sent, SOURCE),
-            ("= delivered", self.delivered, PAID),
+            ("= delivered", self.delivered, CHARGED),
             ("+ filtered", self.filtered, "(cancelled)"),
             ("+ dead-lettered", self.dead_lettered, DEAD_LETTERS),
         ];
@@ -67,7 +77,10 @@ impl fmt::Display for Audit {
             writeln!(f, "     {label:<16}{:>8}  {place}", HumanCount(count).to_string())?;
         }
         let Audit { lost, repeated, misplaced, out_of_order, .. } = self;
-        writeln!(f, "\n     {lost} lost, {repeated} repeated, {misplaced} misplaced, {out_of_order} out of order")
+        writeln!(f, "\n     {lost} lost, {repeated} repeated, {misplaced} misplaced, {out_of_order} out of order")?;
+        let Audit { uncharged, overcharged, charged_out_of_order: disordered, .. } = self;
+        let charges = HumanCount(self.charges);
+        writeln!(f, "     {charges} charges: {uncharged} missing, {overcharged} too many, {disordered} out of order")
     }
 }
 
@@ -78,10 +91,27 @@ mod tests {
     const SENT: u64 = 2_000;
 
     fn audit_after(damage: impl FnOnce(&mut Vec<Order>)) -> Audit {
+        audit_of(|delivered, _| damage(delivered))
+    }
+
+    fn audit_of(damage: impl FnOnce(&mut Vec<Order>, &mut Vec<Order>)) -> Audit {
         let kept = (0..SENT).map(Order).filter(|order| order.kind() != Kind::Cancelled);
         let (mut delivered, dead_letters): (Vec<_>, Vec<_>) = kept.partition(|order| order.kind() == Kind::Paid);
-        damage(&mut delivered);
-        Audit::of(SENT, &delivered, &dead_letters)
+        let mut charges = delivered.clone();
+        damage(&mut delivered, &mut charges);
+        Audit::of(SENT, &delivered, &dead_letters, &charges)
+    }
+
+    #[test]
+    fn a_second_charge_does_not_make_up_for_a_missing_one() {
+        let audit = audit_of(|_, charges| charges[1] = charges[0]);
+        assert_eq!((audit.uncharged, audit.overcharged, audit.is_clean()), (1, 1, false));
+    }
+
+    #[test]
+    fn a_charge_that_was_overtaken_is_found() {
+        let audit = audit_of(|_, charges| charges.rotate_left(1));
+        assert_eq!((audit.charged_out_of_order, audit.is_clean()), (1, false));
     }
 
     #[test]

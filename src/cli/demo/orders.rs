@@ -13,7 +13,7 @@ pub enum Kind {
     CutShort,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Order(pub u64);
 
 impl Order {
@@ -36,6 +36,14 @@ impl Order {
         self.0 % CUSTOMERS
     }
 
+    pub const fn customers_next(self) -> Order {
+        Order(self.0 + CUSTOMERS)
+    }
+
+    pub fn id(self) -> String {
+        format!("ord-{}", self.0)
+    }
+
     pub fn key(self) -> String {
         format!("customer-{}", self.customer())
     }
@@ -44,7 +52,7 @@ impl Order {
         let lines = if self.kind() == Kind::WithoutItems { 0 } else { 1 + self.0 % 3 };
         let item = |line| json!({"sku": format!("SKU-{line}"), "qty": line, "priceCents": 199 + self.0 % 5000});
         let mut value = json!({
-            "orderId": format!("ord-{}", self.0),
+            "orderId": self.id(),
             "status": if self.kind() == Kind::Cancelled { "CANCELLED" } else { "PAID" },
             "customer": {"id": self.customer(), "country": COUNTRIES[self.customer() as usize % COUNTRIES.len()]},
             "items": (1..=lines).map(item).collect::<Vec<_>>(),

@@ -9,20 +9,21 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-pub const TOPOLOGY: &str = include_str!("../../../examples/shop.yaml");
-const TOPOLOGY_FILE: &str = "shop.yaml";
+pub const TOPOLOGY: &str = include_str!("../../../examples/payments.yaml");
+const TOPOLOGY_FILE: &str = "payments.yaml";
 
 /// A temporary folder with the topology file and the processor's data.
 pub struct Project {
     folder: TempDir,
     brokers: SocketAddr,
+    payments: SocketAddr,
 }
 
 impl Project {
-    pub fn create(brokers: SocketAddr) -> Result<Project> {
+    pub fn create(brokers: SocketAddr, payments: SocketAddr) -> Result<Project> {
         let folder = TempDir::with_prefix("onceflow-demo-")?;
         fs::write(folder.path().join(TOPOLOGY_FILE), TOPOLOGY)?;
-        Ok(Project { folder, brokers })
+        Ok(Project { folder, brokers, payments })
     }
 
     pub fn run(&self, flag: &str) -> Result<Processor> {
@@ -31,6 +32,8 @@ impl Project {
             .args(["run", TOPOLOGY_FILE, "--data-dir", "data", flag])
             .current_dir(&self.folder)
             .env("KAFKA_BROKERS", self.brokers.to_string())
+            .env("PAYMENTS_URL", format!("http://{}", self.payments))
+            .env("NO_PROXY", self.payments.ip().to_string())
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(File::create(&log)?)

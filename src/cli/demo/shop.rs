@@ -14,6 +14,8 @@ use super::orders::Order;
 
 pub const SOURCE: &str = "orders";
 pub const PAID: &str = "orders.paid";
+pub const CHARGED: &str = "orders.charged";
+const FIRST_TIER: &str = "orders.paid.shop.charge.retry.1";
 pub const DEAD_LETTERS: &str = "orders.DLT";
 const GROUP: &str = "shop.paid";
 const PARTITIONS: i32 = 6;
@@ -74,7 +76,7 @@ impl Shop {
         Ok(self.producer.flush(PATIENCE)?)
     }
 
-    /// How many orders the processor has committed.
+    /// How many orders the first stage has committed.
     pub fn settled(&self) -> Result<u64> {
         let offsets = self.sees_all.committed_offsets(self.partitions(SOURCE)?, PATIENCE)?;
         let settled = offsets.elements().into_iter().map(|partition| match partition.offset() {
@@ -91,15 +93,15 @@ impl Shop {
         Ok(visible < written)
     }
 
+    /// It goes by offsets, since a tier's records are deleted once they have moved on.
+    pub fn has_seen_a_retry(&self) -> Result<bool> {
+        Ok(self.ends(FIRST_TIER)?.iter().any(|&end| end > 0))
+    }
+
     /// The order behind each record, up to the end of the log.
     pub fn read(&self, topic: &str, isolation: Isolation) -> Result<Vec<Order>> {
-        let reader = consumer(&self.config, isolation)?;
-        let partitions = self.partitions(topic)?;
-        let mut ends = Vec::new();
-        for partition in partitions.elements() {
-            ends.push(self.sees_all.fetch_watermarks(topic, partition.partition(), PATIENCE)?.1);
-        }
-        reader.assign(&partitions)?;
+        let (reader, ends) = (consumer(&self.config, isolation)?, self.ends(topic)?);
+        reader.assign(&self.partitions(topic)?)?;
 
         let mut orders = Vec::new();
         let mut unread = ends.iter().filter(|&&end| end > 0).count();
@@ -119,6 +121,11 @@ impl Shop {
             }
         }
         Ok(orders)
+    }
+
+    fn ends(&self, topic: &str) -> Result<Vec<i64>> {
+        let end = |partition| Ok(self.sees_all.fetch_watermarks(topic, partition, PATIENCE)?.1);
+        self.partitions(topic)?.elements().iter().map(|partition| end(partition.partition())).collect()
     }
 
     fn partitions(&self, topic: &str) -> Result<TopicPartitionList> {
