@@ -82,8 +82,11 @@ impl Task {
             (Via::Lane(Lane::SOURCE), Some(key), Some(memory)) => memory.holds.is_held(&memory.state, key)?,
             _ => false,
         };
+        if is_held {
+            self.window.hold(seq);
+            return Ok(());
+        }
         let phase = match (prejudice(&flight.record.input(context.arena), context), self.last_call) {
-            _ if is_held => Phase::Held,
             (Some(failure), _) => Phase::Failed(failure, 0),
             (None, None) => Phase::Answered,
             (None, Some(last)) => {

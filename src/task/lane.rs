@@ -42,6 +42,10 @@ impl Lane {
         self.inbox_bytes
     }
 
+    pub(super) fn inbox_len(&self) -> usize {
+        self.inbox.len()
+    }
+
     pub(super) fn is_settled(&self) -> bool {
         self.unsettled.is_empty()
     }

@@ -147,14 +147,38 @@ impl Window {
 
     /// The first has settled. Only now may its key's next record start: until now, it might have become a head.
     pub fn pop(&mut self) {
+        if !matches!(self.get(self.first).phase, Phase::Held) {
+            self.free_key(self.first);
+        }
         let flight = self.flights.pop_front().expect("a flight has settled");
         self.first += 1;
         self.bytes -= flight.record.bytes.len();
         self.baggage -= flight.baggage;
-        match (flight.successor, flight.key) {
+    }
+
+    /// Nothing can change this flight's fate, so the record that its key waits for need not wait for it in turn.
+    pub fn hold(&mut self, seq: Seq) {
+        self.set(seq, Phase::Held);
+        self.free_key(seq);
+    }
+
+    fn free_key(&mut self, seq: Seq) {
+        match (self.get(seq).successor, self.get(seq).key) {
             (Some(successor), _) => self.set(successor, Phase::Starting),
             (None, Some(key)) => drop(self.busy.remove(&key)),
             (None, None) => {}
+        }
+    }
+
+    /// An outage of this step's service has come to light: the calls that it failed are made again.
+    pub fn excuse(&mut self, step: usize) {
+        for seq in self.first..self.first + self.flights.len() as Seq {
+            let flight = self.get(seq);
+            if matches!(&flight.phase, Phase::Failed(failure, _) if failure.is_transient())
+                && flight.calls.front().is_some_and(|call| call.request.step == step)
+            {
+                self.go_on(seq);
+            }
         }
     }
 

@@ -142,7 +142,7 @@ impl Dispatcher {
     /// Opens the breaker if it is time to, and decides about the records that have no attempt left.
     fn review(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) -> bool {
         if self.services[at].breaker.should_open(now_ms) {
-            self.open(at, now_ms);
+            self.open(at, tasks, now_ms);
         }
         let Service { breaker, doomed, .. } = &mut self.services[at];
         let is_decided =
@@ -158,9 +158,10 @@ impl Dispatcher {
         decided > 0
     }
 
-    fn open(&mut self, at: usize, now_ms: i64) {
+    fn open(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) {
         let Service { step, breaker, cause, .. } = &mut self.services[at];
         if !breaker.is_open() {
+            tasks.iter_mut().for_each(|task| task.window.excuse(*step));
             let (stage, step) = (&self.stage.name, &self.stage.steps[*step].label);
             tracing::warn!(stage, step, cause, "breaker open: records wait, and one call a second probes the service");
             breaker.stay_away(now_ms, 0);

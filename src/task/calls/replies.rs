@@ -31,7 +31,7 @@ impl Dispatcher {
                 }
                 window.go_on(sent.seq);
                 service.cause = cause;
-                return self.open(sent.service, now_ms);
+                return self.open(sent.service, tasks, now_ms);
             }
         }
         service.breaker.succeed(ticket.0);
@@ -59,8 +59,10 @@ impl Dispatcher {
             service.breaker.fail(key, now_ms);
         }
         if service.breaker.should_open(now_ms) {
-            self.open(sent.service, now_ms);
+            self.open(sent.service, tasks, now_ms);
         }
+        let window = &mut find(tasks, sent.task).window;
+        let flight = window.get_mut(seq);
         let (policy, service) = (&self.stage.retry, &mut self.services[sent.service]);
         let label = &self.stage.steps[service.step].label;
         if sent.is_probe && trouble.wait_ms > 0 {
@@ -96,10 +98,14 @@ impl Dispatcher {
         let Some(policy) = self.stage.retry.breaker else { return false };
         let step = self.services[sent.service].step;
         let others = || tasks.iter().flat_map(|task| callable(task, step).map(|seq| task.window.get(seq)));
-        let runnable = 1 + others().count() + tasks.iter().map(|task| task.window.resting()).sum::<usize>();
+        let coming = |task: &&mut Task| {
+            let retries = task.lanes[1..].iter().filter(|_| task.has_room()).map(Lane::inbox_len);
+            task.window.resting() + retries.sum::<usize>()
+        };
+        let runnable = 1 + others().count() + tasks.iter().map(coming).sum::<usize>();
         let has_backlog = |task: &&mut Task| {
             task.window.has_any_behind()
-                || task.lanes[Lane::SOURCE].due_ms().is_some()
+                || task.lanes[Lane::SOURCE].inbox_len() > 0
                 || task.memory.as_ref().is_some_and(|memory| memory.holds.records > 0)
         };
         runnable < policy.min_keys || others().all(|other| other.standing.probes > 0) && !tasks.iter().any(has_backlog)

@@ -1,7 +1,12 @@
 //! Tasks built from topology files, as users write them.
 
+mod breaker;
+mod calls;
+mod dedupe;
 mod letters;
 mod public_data;
+mod retries;
+mod rig;
 mod steps;
 
 use std::path::Path;

@@ -1,0 +1,76 @@
+use super::rig::{CALL, Rig, status};
+use crate::call::Reply;
+
+fn count(outcomes: &[String], ending: &str) -> usize {
+    outcomes.iter().filter(|outcome| outcome.ends_with(ending)).count()
+}
+
+/// Fifty records a second.
+fn load(rig: &mut Rig, keys: usize, seconds: usize) {
+    (0..seconds * 50).for_each(|at| _ = rig.send(&format!("k{}", at % keys), at).wait(20));
+}
+
+#[test]
+fn an_outage_under_load_uses_up_no_record_and_costs_a_call_a_second() {
+    for (on_error, keys) in [("attempts: 1", 500), ("attempts: 1", 5), ("", 40), ("attempts: 1, retry: [1s, 2s]", 7)] {
+        let mut rig = Rig::calling(on_error);
+        load(&mut rig, keys, 1);
+        load(rig.fail(&[""]), keys, 60);
+        let probes = Vec::from_iter(rig.times().into_iter().filter(|&time| time >= 3000));
+        assert!(probes.len() > 50 && probes.windows(2).all(|pair| pair[1] - pair[0] >= 1000), "{on_error}: {probes:?}");
+        let outcomes = rig.fail(&[]).wait(10_000).outcomes();
+        assert_eq!(count(&outcomes, "delivered"), 61 * 50, "{on_error}");
+    }
+}
+
+#[test]
+fn calls_ramp_up_after_an_outage() {
+    let mut rig = Rig::calling("");
+    load(rig.fail(&[""]), 100, 2);
+    rig.serve(|_| None).wait(1000).answer("", status(200));
+    assert_eq!([0, 250, 250, 250, 250].map(|time| rig.wait(time).send("k0", 0).unanswered.len()), [2, 4, 8, 16, 16]);
+}
+
+#[test]
+fn records_that_always_fail_cannot_pose_as_an_outage() {
+    for (on_error, keys) in [("", 1), ("", 4), ("", 30), ("attempts: 1, retry: [1s, 1s]", 30)] {
+        let mut rig = Rig::calling(on_error);
+        rig.fail(&["/0"]);
+        (0..keys).for_each(|key| _ = rig.send(&key.to_string(), 0));
+        assert_eq!(count(&rig.wait(200_000).outcomes(), "answered 503"), keys, "{on_error}");
+        assert_eq!(count(&rig.send("k", 1).wait(1000).outcomes(), "delivered"), 1);
+    }
+}
+
+#[test]
+fn failures_among_successes_leave_it_closed() {
+    let mut rig = Rig::calling("attempts: 1");
+    load(rig.fail(&["0", "2", "4", "6", "8"]), 100, 4);
+    assert_eq!((rig.calls.len(), count(&rig.outcomes(), "answered 503")), (200, 100));
+}
+
+#[test]
+fn a_service_that_cannot_be_reached_is_never_a_records_fault_once_the_breaker_is_open() {
+    let mut rig = Rig::calling("attempts: 1");
+    rig.serve(|_| Some(Reply::Unsent("refused".into())));
+    (0..6).for_each(|key| _ = rig.send(&key.to_string(), 0));
+    rig.wait(600_000).expect(&[]);
+    assert_eq!(count(&rig.fail(&[]).wait(2000).outcomes(), "delivered"), 6);
+}
+
+#[test]
+fn refused_credentials_are_an_outage_unless_they_came_with_the_record() {
+    let mut rig = Rig::calling("attempts: 1, breaker: off");
+    rig.serve(|_| status(401)).send("a", 0).wait(10_000).expect(&[]);
+    assert_eq!(rig.calls.len(), 11);
+    rig.serve(|call| status(if call.url.ends_with("/0") { 401 } else { 200 })).send("b", 1).wait(1000);
+    rig.expect(&["0 invalid: the service answered 401", "1 delivered"]);
+}
+
+#[test]
+fn each_step_has_a_breaker_of_its_own() {
+    let mut rig = Rig::new(&format!("steps: [{CALL}, http: 'http://pay/down']\non_error: {{attempts: 1}}"));
+    load(rig.fail(&["down"]), 500, 4);
+    assert!(rig.expect(&[]).rehearsal.has_outage());
+    assert_eq!(count(&rig.fail(&[]).wait(3000).outcomes(), "delivered"), 200);
+}

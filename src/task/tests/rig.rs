@@ -1,0 +1,145 @@
+//! A task with a scripted service and a clock that the test moves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{NOW_MS, stage, written};
+use crate::call::{Answer, Reply, Request};
+use crate::codec::Catalog;
+use crate::plan::Stage;
+use crate::record::{Partition, Record};
+use crate::task::{Event, Outcome, Rehearsal, Ticket};
+
+pub const CALL: &str = "http: {url: 'http://pay/{key}/{value}', into: reply}";
+
+pub struct Rig {
+    pub stage: Arc<Stage>,
+    pub rehearsal: Rehearsal,
+    /// Each with the milliseconds since the start.
+    pub calls: Vec<(i64, Request)>,
+    /// Every record written.
+    pub lines: Vec<String>,
+    outcomes: Vec<String>,
+    pub unanswered: Vec<(Ticket, Request)>,
+    /// `None` leaves a call unanswered.
+    service: Box<dyn FnMut(&Request) -> Option<Reply>>,
+    offset: i64,
+}
+
+pub fn status(status: u16) -> Option<Reply> {
+    answer(status, &[], "")
+}
+
+pub fn answer(status: u16, headers: &[(&str, &str)], body: &str) -> Option<Reply> {
+    let headers = headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect();
+    Some(Reply::Answered(Answer { status, headers, body: body.into() }))
+}
+
+pub fn header_of<'r>(request: &'r Request, name: &str) -> Option<&'r str> {
+    request.headers.iter().find(|(own, _)| own == name).map(|(_, value)| str::from_utf8(value).unwrap())
+}
+
+impl Rig {
+    pub fn new(body: &str) -> Rig {
+        let stage = stage(body);
+        let rehearsal = Rehearsal::new(&stage, Partition::new("in", 2), NOW_MS);
+        let (calls, lines, outcomes, unanswered) = Default::default();
+        Rig { stage, rehearsal, calls, lines, outcomes, unanswered, service: Box::new(|_| status(200)), offset: 0 }
+    }
+
+    /// With the step `CALL`.
+    pub fn calling(on_error: &str) -> Rig {
+        Rig::new(&format!("steps: [{CALL}]\non_error: {{{on_error}}}"))
+    }
+
+    pub fn serve(&mut self, service: impl FnMut(&Request) -> Option<Reply> + 'static) -> &mut Rig {
+        self.service = Box::new(service);
+        self
+    }
+
+    /// Answers 503 to the URLs with one of these endings, and 200 to others.
+    pub fn fail(&mut self, endings: &'static [&str]) -> &mut Rig {
+        self.serve(|call| status(if endings.iter().any(|end| call.url.ends_with(end)) { 503 } else { 200 }))
+    }
+
+    pub fn send(&mut self, key: &str, value: impl ToString) -> &mut Rig {
+        let key = Some(key.as_bytes()).filter(|key| !key.is_empty());
+        self.offer(Record { key, ..super::record(&value.to_string()) })
+    }
+
+    pub fn offer(&mut self, record: Record<'_>) -> &mut Rig {
+        self.rehearsal.offer(&Record { offset: self.offset, ..record }, &Catalog::default());
+        self.offset += 1;
+        self.run()
+    }
+
+    pub fn answer(&mut self, ending: &str, reply: Option<Reply>) -> &mut Rig {
+        let at = self.unanswered.iter().position(|(_, call)| call.url.ends_with(ending)).expect("it was called");
+        self.rehearsal.reply(self.unanswered.remove(at).0, reply.unwrap());
+        self.run()
+    }
+
+    pub fn wait(&mut self, millis: i64) -> &mut Rig {
+        let end = self.rehearsal.now_ms() + millis;
+        while self.rehearsal.now_ms() < end {
+            self.rehearsal.set_clock(self.rehearsal.next_timer_ms().map_or(end, |next| next.min(end)));
+            self.run();
+        }
+        self
+    }
+
+    fn run(&mut self) -> &mut Rig {
+        while let Some(event) = self.rehearsal.next_event(&Catalog::default()).unwrap() {
+            match event {
+                Event::Call(ticket, request) => {
+                    self.calls.push((self.rehearsal.now_ms() - NOW_MS, request.clone()));
+                    match (self.service)(&request) {
+                        Some(reply) => self.rehearsal.reply(ticket, reply),
+                        None => self.unanswered.push((ticket, request)),
+                    }
+                }
+                Event::Settled(settled, effects) => {
+                    self.lines.extend(written(&self.stage, &effects));
+                    let outcome = match settled.outcome {
+                        Outcome::Delivered => "delivered".to_owned(),
+                        Outcome::Filtered => "filtered".to_owned(),
+                        Outcome::Held => "held".to_owned(),
+                        Outcome::Retry(_, tier) => format!("tier {}", tier + 1),
+                        Outcome::DeadLetter(failure, _) => format!("{}: {}", failure.class(), failure.message()),
+                    };
+                    self.outcomes.push(format!("{} {outcome}", settled.id));
+                }
+            }
+        }
+        self
+    }
+
+    /// The offsets and outcomes since the last look.
+    #[track_caller]
+    pub fn expect(&mut self, outcomes: &[&str]) -> &mut Rig {
+        assert_eq!(self.outcomes(), outcomes);
+        self
+    }
+
+    pub fn outcomes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.outcomes)
+    }
+
+    pub fn urls(&self) -> Vec<&str> {
+        self.calls.iter().map(|(_, call)| call.url.trim_start_matches("http://pay/")).collect()
+    }
+
+    pub fn times(&self) -> Vec<i64> {
+        self.calls.iter().map(|(time, _)| *time).collect()
+    }
+}
+
+impl Rehearsal {
+    /// What its changelog holds once compacted, without the version bytes.
+    pub fn state(&self) -> BTreeMap<Vec<u8>, Vec<u8>> {
+        let (mut entries, state) = (BTreeMap::new(), &self.task().memory.as_ref().unwrap().state);
+        let keep = |key: &[u8], value: &[u8]| entries.insert(key.to_vec(), value.to_vec()).is_none();
+        state.scan(&[0][..]..&[255][..], keep).unwrap();
+        entries
+    }
+}
