@@ -78,7 +78,10 @@ pub fn run(
         }
     }
     let control = Arc::new(Control::open(plan, &stages[0].group)?);
-    stranding::check_dropped(plan, &control.manifests(), &cluster)?;
+    // Looked at again while we run, since in a rolling change the old copies may add to what waits.
+    let manifests = control.manifests();
+    let check_dropped = || stranding::check_dropped(plan, &manifests, &cluster);
+    check_dropped()?;
     let runs = stages.iter().map(|stage| StageRun::establish(stage, &cluster, &control, &topics).map(Arc::new));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
@@ -99,11 +102,11 @@ pub fn run(
             worker.host.leave();
         })?);
     }
-    let watched = watch(&runs, drain, stop, show);
+    let watched = watch(&runs, drain, stop, show, check_dropped);
     stop.store(true, Ordering::Relaxed);
-    wait_for(&workers);
+    let has_stopped = wait_for(&workers);
     runs.iter().for_each(|run| run.totals.log_at_end());
-    if options.drain && watched.is_ok() {
+    if has_stopped {
         runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
     }
     results.try_iter().chain([watched]).collect()
@@ -114,6 +117,7 @@ fn watch(
     mut drain: Option<Drain>,
     stop: &AtomicBool,
     show: impl Fn(Progress),
+    check_dropped: impl Fn() -> Result<(), EngineError>,
 ) -> Result<(), EngineError> {
     let (mut checked, draining) = (Instant::now(), drain.is_some());
     let mut tick = || -> Result<bool, EngineError> {
@@ -123,6 +127,7 @@ fn watch(
             checked = Instant::now();
             runs.iter().try_for_each(|run| run.check_topics(&[]).map(drop))?;
             runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
+            check_dropped()?;
         }
         let Some(drain) = &mut drain else { return Ok(false) };
         let done = drain.is_done()?;
@@ -140,14 +145,16 @@ fn watch(
 }
 
 /// A client can hang while it closes, so stopping has a deadline of its own.
-fn wait_for(workers: &[JoinHandle<()>]) {
+fn wait_for(workers: &[JoinHandle<()>]) -> bool {
     let deadline = Instant::now() + STOP_TIMEOUT;
     while !workers.iter().all(JoinHandle::is_finished) {
         if Instant::now() > deadline {
-            return tracing::warn!("Kafka does not answer; stopping without it. What is not committed is read again");
+            tracing::warn!("Kafka does not answer; stopping without it. What is not committed is read again");
+            return false;
         }
         std::thread::sleep(Duration::from_millis(5));
     }
+    true
 }
 
 fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> std::io::Result<JoinHandle<T>> {

@@ -108,7 +108,7 @@ impl Found<'_> {
         let start = Start {
             topic_id: self.topics[&*partition.topic].id.clone(),
             next: self.within_log(partition, next)?,
-            tiers_are_empty: tiers.iter().all(|tier| tier.next >= self.extent(&tier.topic, partition).1.0),
+            tier_ends: tiers.iter().map(|tier| self.extent(&tier.topic, partition).1).collect(),
             tiers,
         };
         Ok(Opening { committed, start, changelog: self.changelog(partition, &bookmark)?, mark })
@@ -145,11 +145,9 @@ impl Found<'_> {
                 // Retention may take what has settled, and the markers after it.
                 let next = if mark.waiting == 0 { first.max(NextOffset(mark.next)) } else { NextOffset(mark.next) };
                 let next = self.within_log(&tier, next)?;
-                known.push(TierMark {
-                    next: next.0,
-                    waiting: if next == end { 0 } else { mark.waiting },
-                    ..mark.clone()
-                });
+                // After a gap there is no telling how many are left.
+                let waiting = if next == end || next.0 > mark.next { 0 } else { mark.waiting };
+                known.push(TierMark { next: next.0, waiting, ..mark.clone() });
             } else if mark.waiting > 0 {
                 return Err(Stranding::TierLost { tier, waiting: mark.waiting, group: self.stage.group.clone() }.into());
             }

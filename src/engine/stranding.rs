@@ -1,5 +1,6 @@
 //! Edits and accidents that would leave waiting records where nothing reads them.
 
+use super::trimmer::Trimmer;
 use super::{EngineError, opening};
 use crate::control::Manifest;
 use crate::kafka::{Cluster, Isolation, Reader};
@@ -54,6 +55,12 @@ pub fn check_dropped(plan: &Plan, manifests: &[Manifest], cluster: &Cluster) -> 
             }
             committed => opening::positions(&dropped, committed?)?,
         };
+        // Another group on these tiers would take what has settled there for retries of its own.
+        let trimmer = Trimmer::default();
+        for (partition, position) in dropped.iter().zip(&committed) {
+            position.iter().flat_map(|it| &it.bookmark.tiers).for_each(|tier| trimmer.note(tier, partition.number));
+        }
+        trimmer.trim(cluster);
         let waiting = |topic: &str| -> u64 {
             let of_topic = dropped.iter().zip(&committed).filter(|(partition, _)| &*partition.topic == topic);
             of_topic.filter_map(|(_, position)| Some(position.as_ref()?.bookmark.waiting())).sum()

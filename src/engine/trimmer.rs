@@ -33,7 +33,8 @@ impl Trimmer {
             let same = due
                 .iter()
                 .filter(|(partition, (id, _))| topics.get(&*partition.topic).is_some_and(|now| now.id == *id));
-            cluster.delete_before(&Vec::from_iter(same.map(|(partition, (_, next))| (partition.clone(), *next))))
+            let offsets = Vec::from_iter(same.map(|(partition, (_, next))| (partition.clone(), *next)));
+            if offsets.is_empty() { Ok(()) } else { cluster.delete_before(&offsets) }
         };
         if !due.is_empty()
             && let Err(error) = trim()

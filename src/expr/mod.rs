@@ -47,6 +47,11 @@ impl Program {
         self.root.test(frame)
     }
 
+    /// Whether every record gives the same result.
+    pub fn is_constant(&self) -> bool {
+        self.root.constant().is_some()
+    }
+
     /// What is known of the result's fields.
     pub fn shape(&self) -> Shape {
         self.root.shape.clone()

@@ -12,7 +12,18 @@ use super::{Context, Effects, Outcome, Pace, Settled, Task};
 /// The window's records for each call that may be in flight. Those that are done wait in it for a slow one.
 const WINDOW_PER_CALL: usize = 8;
 const MIN_WINDOW: usize = 256;
-const WINDOW_BYTES: usize = 8 << 20;
+
+/// What a window may admit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Room {
+    pub bytes: usize,
+    /// Whether its records are limited in number too.
+    pub is_counted: bool,
+}
+
+impl Room {
+    pub const DEFAULT: Room = Room { bytes: 8 << 20, is_counted: true };
+}
 
 pub enum Advanced {
     Settled(Settled),
@@ -45,7 +56,8 @@ impl Task {
 
     pub(super) fn has_room(&self) -> bool {
         let most = MIN_WINDOW.max(self.home.stage.concurrency * WINDOW_PER_CALL);
-        self.closing.is_none() && self.window.len() < most && self.window.bytes + self.window.baggage < WINDOW_BYTES
+        let is_full = self.room.is_counted && self.window.len() >= most || self.window.size() >= self.room.bytes;
+        self.closing.is_none() && !is_full
     }
 
     /// What has waited comes first. `max_held` stops the source alone, since the rest is what frees held keys.

@@ -30,6 +30,7 @@ pub struct SeenIds {
 pub struct Claim {
     pub expires_ms: i64,
     pub offset: i64,
+    /// Not stored.
     pub path: ElementPath,
 }
 
@@ -53,12 +54,14 @@ impl SeenIds {
         owned: &mut Vec<Digest>,
     ) -> Result<bool, StoreError> {
         let free = match self.claims.entry(id) {
-            Entry::Occupied(other) => return Ok(other.get().has_owner_of(&claim)),
+            Entry::Occupied(other) => return Ok(other.get().offset == claim.offset && other.get().path == claim.path),
             Entry::Vacant(free) => free,
         };
         match stored(state, &id)?.filter(|stored| stored.expires_ms > now_ms) {
-            Some(stored) if !stored.has_owner_of(&claim) => return Ok(false),
-            stored => free.insert(stored.unwrap_or(claim)),
+            Some(stored) if stored.offset != claim.offset => return Ok(false),
+            // Not by its element path: on a retry, `explode` may find the elements in another order.
+            Some(stored) => free.insert(Claim { path: claim.path, ..stored }),
+            None => free.insert(claim),
         };
         owned.push(id);
         Ok(true)
@@ -135,31 +138,22 @@ pub fn park(state: &mut State, offset: i64, owned: &[Digest]) {
     }
 }
 
-/// Takes that note back, and adds its ids to `owned`.
-pub fn unpark(state: &mut State, offset: i64, owned: &mut Vec<Digest>) -> Result<(), StoreError> {
-    if let Some(ids) = state.get_large(&owned_key(offset))? {
-        state.delete_large(&owned_key(offset), ids.len());
-        owned.extend_from_slice(ids.as_chunks().0);
-        owned.sort_unstable();
-        owned.dedup();
-    }
-    Ok(())
+/// Takes that note back, and returns those of its ids that the record has not claimed again.
+pub fn unpark(state: &mut State, offset: i64, owned: &mut [Digest]) -> Result<Vec<Digest>, StoreError> {
+    let Some(ids) = state.get_large(&owned_key(offset))? else { return Ok(Vec::new()) };
+    state.delete_large(&owned_key(offset), ids.len());
+    owned.sort_unstable();
+    Ok(ids.as_chunks().0.iter().filter(|id| owned.binary_search(id).is_err()).copied().collect())
 }
 
 impl Claim {
-    fn has_owner_of(&self, other: &Claim) -> bool {
-        self.offset == other.offset && self.path == other.path
-    }
-
     fn encode(&self) -> Vec<u8> {
-        [&self.expires_ms.to_be_bytes()[..], &self.offset.to_be_bytes(), &self.path].concat()
+        [self.expires_ms.to_be_bytes(), self.offset.to_be_bytes()].concat()
     }
 
     fn decode(value: &[u8]) -> Option<Claim> {
-        let (expires_ms, rest) = value.split_first_chunk()?;
-        let (offset, path) = rest.split_first_chunk()?;
-        let (expires_ms, offset) = (i64::from_be_bytes(*expires_ms), i64::from_be_bytes(*offset));
-        Some(Claim { expires_ms, offset, path: path.to_vec() })
+        let (&[expires_ms, offset], []) = value.as_chunks() else { return None };
+        Some(Claim { expires_ms: i64::from_be_bytes(expires_ms), offset: i64::from_be_bytes(offset), path: Vec::new() })
     }
 }
 

@@ -24,6 +24,8 @@ pub enum Class {
     Invalid,
     /// Another attempt may work. In a dead letter: the retries have run out.
     Transient,
+    /// Transient, but a tier would repeat an earlier call that may not be repeated.
+    Spent,
     /// A call that may not be repeated may have taken effect.
     InDoubt,
 }
@@ -46,6 +48,10 @@ impl Failure {
     }
 
     pub fn is_transient(&self) -> bool {
+        matches!(self.0.class, Class::Transient | Class::Spent)
+    }
+
+    pub fn may_use_tier(&self) -> bool {
         self.0.class == Class::Transient
     }
 

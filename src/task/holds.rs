@@ -4,7 +4,7 @@
 //! A queue without a head is released one record at a time: its key is in `releasable`, or its first record is in
 //! the window. That record leaves the queue only when it settles.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::digest::Digest;
 use super::input::Packed;
@@ -18,6 +18,8 @@ pub struct Holds {
     pub keys: u64,
     pub records: u64,
     releasable: VecDeque<Digest>,
+    /// Keys whose head may no longer be in any tier, and has not been seen since the opening.
+    doubted: BTreeSet<Digest>,
 }
 
 /// The queue has the places `first..next`.
@@ -30,28 +32,32 @@ struct Hold {
 }
 
 impl Holds {
-    /// With `tiers_are_empty`, no head will come back: its record was lost, and an operator has accepted that.
-    pub fn open(state: &mut State, tiers_are_empty: bool) -> Result<Holds, StoreError> {
-        let (mut holds, mut orphans, mut sound) = (Holds::default(), Vec::new(), true);
-        state.scan(&[HOLD][..]..&[HOLD + 1][..], |key, value| {
-            let Some((key, hold)) = Digest::try_from(&key[1..]).ok().zip(Hold::decode(value)) else {
-                sound = false;
-                return false;
-            };
+    /// With more heads than records `waiting` in tiers, some may have been lost, and an operator has accepted that.
+    pub fn open(state: &State, waiting: u64) -> Result<Holds, StoreError> {
+        let mut holds = Holds::default();
+        each_hold(state, |key, hold| {
             holds.keys += 1;
             holds.records += hold.next - hold.first;
-            match hold.head {
-                None => holds.releasable.push_back(key),
-                Some(_) if tiers_are_empty => orphans.push((key, hold)),
-                Some(_) => {}
-            }
-            true
+            holds.releasable.extend(hold.head.is_none().then_some(key));
         })?;
-        if !orphans.is_empty() {
-            tracing::warn!(keys = orphans.len(), "releasing keys whose retries are no longer in any tier");
+        if holds.keys - holds.releasable.len() as u64 > waiting {
+            each_hold(state, |key, hold| holds.doubted.extend(hold.head.map(|_| key)))?;
         }
-        orphans.into_iter().for_each(|(key, hold)| holds.set_head(state, &key, hold, None));
-        if sound { Ok(holds) } else { Err(damaged()) }
+        Ok(holds)
+    }
+
+    pub fn has_doubts(&self) -> bool {
+        !self.doubted.is_empty()
+    }
+
+    /// All that was in the tiers at the opening has settled, so a head that has not been seen will never come.
+    pub fn release_orphans(&mut self, state: &mut State) -> Result<(), StoreError> {
+        tracing::warn!(keys = self.doubted.len(), "releasing keys whose retries are no longer in any tier");
+        for key in std::mem::take(&mut self.doubted) {
+            let hold = self.get(state, &key)?.ok_or_else(damaged)?;
+            self.set_head(state, &key, hold, None);
+        }
+        Ok(())
     }
 
     pub fn is_held(&self, state: &State, key: &Digest) -> Result<bool, StoreError> {
@@ -95,6 +101,7 @@ impl Holds {
 
     /// The record at `offset` has moved to a tier.
     pub fn wait_for(&mut self, state: &mut State, key: &Digest, offset: i64) -> Result<(), StoreError> {
+        self.doubted.remove(key);
         if self.get(state, key)?.is_none() {
             self.keys += 1;
             self.set_head(state, key, Hold { head: None, first: 0, next: 0 }, Some(offset));
@@ -105,6 +112,7 @@ impl Holds {
     /// The record at `offset` has left the tiers for good. One from before the stage kept order is no head.
     pub fn stop_waiting_for(&mut self, state: &mut State, key: &Digest, offset: i64) -> Result<(), StoreError> {
         if let Some(hold) = self.get(state, key)?.filter(|hold| hold.head == Some(offset)) {
+            self.doubted.remove(key);
             self.set_head(state, key, hold, None);
         }
         Ok(())
@@ -138,6 +146,16 @@ impl Hold {
         let (first, next) = (u64::from_be_bytes(first), u64::from_be_bytes(next));
         (first <= next).then(|| Hold { head: Some(i64::from_be_bytes(head)).filter(|&at| at >= 0), first, next })
     }
+}
+
+fn each_hold(state: &State, mut visit: impl FnMut(Digest, Hold)) -> Result<(), StoreError> {
+    let mut is_sound = true;
+    state.scan(&[HOLD][..]..&[HOLD + 1][..], |key, value| {
+        let entry = Digest::try_from(&key[1..]).ok().zip(Hold::decode(value));
+        is_sound = entry.map(|(key, hold)| visit(key, hold)).is_some();
+        is_sound
+    })?;
+    if is_sound { Ok(()) } else { Err(damaged()) }
 }
 
 fn hold_key(key: &Digest) -> Vec<u8> {

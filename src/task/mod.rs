@@ -44,6 +44,7 @@ use crate::codec::Catalog;
 use crate::plan::{SourceTopic, Stage};
 use crate::record::{NextOffset, Partition, Record};
 use crate::state::{State, StoreError};
+use advance::Room;
 use attempt::{Answers, Attempted, Means, Occasion};
 use dedupe::SeenIds;
 use failure::Stop;
@@ -59,6 +60,7 @@ pub struct Task {
     /// The source, the stage's tiers in order, and then tiers that have left the file.
     lanes: Vec<Lane>,
     window: Window,
+    room: Room,
     memory: Option<Memory>,
     /// The place of the stage's last step that calls out.
     last_call: Option<usize>,
@@ -88,6 +90,8 @@ struct Memory {
     state: State,
     ids: SeenIds,
     holds: Holds,
+    /// As of the opening.
+    tier_ends: Vec<NextOffset>,
 }
 
 /// Where a task starts.
@@ -96,8 +100,8 @@ pub struct Start {
     pub next: NextOffset,
     /// The stage's tiers in order, and then any that have left the file and still hold records.
     pub tiers: Vec<TierMark>,
-    /// Whether nothing is left to read in any of them.
-    pub tiers_are_empty: bool,
+    /// Where each of them ended then.
+    pub tier_ends: Vec<NextOffset>,
 }
 
 /// What a task is lent for one piece of work.
@@ -172,18 +176,20 @@ impl Task {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let source = stage.source.topics.iter().position(|source| *source.name == *partition.topic);
         let source = source.expect("a task reads one of its stage's sources");
+        let waiting = start.tiers.iter().map(|tier| tier.waiting).sum();
         let tiers = start.tiers.into_iter().map(|TierMark { topic, id, next, waiting }| {
             Lane::new(Partition::new(&topic, partition.number), id, NextOffset(next), waiting)
         });
         let lanes = [Lane::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
-        let memory = state.map(|mut state| {
-            let holds = Holds::open(&mut state, start.tiers_are_empty)?;
-            Ok(Memory { state, ids: SeenIds::new(&stage, now_ms), holds })
+        let memory = state.map(|state| {
+            let holds = Holds::open(&state, waiting)?;
+            Ok(Memory { state, ids: SeenIds::new(&stage, now_ms), holds, tier_ends: start.tier_ends })
         });
         Ok(Task {
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
             lanes: lanes.collect(),
             window: Window::default(),
+            room: Room::DEFAULT,
             memory: memory.transpose()?,
             last_call: stage.calls().map(|(at, _)| at).last(),
             called_to: 0,
@@ -292,9 +298,12 @@ impl Task {
         self.lanes[lane].pass_to(next);
     }
 
-    /// Frees expired state, and says about how much that adds to the changelog.
+    /// Frees expired ids and keys that wait in vain, and says about how much that adds to the changelog.
     pub fn sweep(&mut self, now_ms: i64) -> Result<usize, StoreError> {
-        let Some(Memory { state, ids, .. }) = &mut self.memory else { return Ok(0) };
+        let Some(Memory { state, ids, holds, tier_ends }) = &mut self.memory else { return Ok(0) };
+        if holds.has_doubts() && self.lanes[1..].iter().zip(tier_ends).all(|(lane, end)| lane.frontier() >= *end) {
+            holds.release_orphans(state)?;
+        }
         ids.sweep(state, now_ms).map(|()| state.take_growth())
     }
 

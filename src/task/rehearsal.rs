@@ -36,7 +36,7 @@ impl Rehearsal {
         let (tiers, changelog) = source.map_or((&[][..], None), |source| (&source.tiers, source.changelog));
         let mark = |&output| TierMark { topic: stage.topic(output).to_owned(), id: String::new(), next: 0, waiting: 0 };
         let (topic_id, tiers) = (partition.topic.to_string(), tiers.iter().map(mark).collect());
-        let start = Start { topic_id, next: NextOffset(0), tiers, tiers_are_empty: true };
+        let start = Start { topic_id, next: NextOffset(0), tiers, tier_ends: Vec::new() };
         let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: now_ms };
         let state = changelog.map(|_| State::new(Box::<MemoryStore>::default(), checkpoint));
         Rehearsal {

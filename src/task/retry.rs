@@ -43,7 +43,7 @@ pub fn read<'a>(stored: &Record<'a>, home: &Home) -> Result<Option<(Input<'a>, i
             && parsed::<i32>(block, report::PARTITION)? == home.partition.number;
         let offset = parsed(block, report::OFFSET).filter(|&offset| is_ours && offset >= 0)?;
         let record = Record { offset, timestamp: parsed(block, report::TIMESTAMP), headers, ..*stored };
-        let count = |name| parsed::<u16>(block, name).map(u32::from);
+        let count = |name| parsed::<u32>(block, name).filter(|&count| count <= u32::MAX / 2);
         let past = Past { attempts: count(report::ATTEMPT)?, tiers: count(report::RETRY_TIER)? };
         let due = Timestamp::parse(text(block, report::RETRY_AT)?)?;
         Some((Input { record, past, flaw: None }, (due.as_nanos() / 1_000_000) as i64))

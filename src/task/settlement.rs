@@ -53,7 +53,7 @@ impl Failed<'_> {
         let report =
             Report { stage, source, record, failure: &self.failure, attempts: self.attempts, event_id, now_ms };
         let tier = self.input.past.tiers as usize;
-        let (Some(delay), true) = (stage.retry.delays.get(tier), self.failure.is_transient()) else {
+        let (Some(delay), true) = (stage.retry.delays.get(tier), self.failure.may_use_tier()) else {
             return self.give_up(occasion, report, context, effects);
         };
         let (before, output) = (effects.mark(), home.topic().tiers[tier]);
@@ -110,7 +110,11 @@ impl Memory {
     ) -> Result<(), StoreError> {
         let (state, offset) = (&mut self.state, input.record.offset);
         if input.past.tiers > 0 {
-            dedupe::unpark(state, offset, owned)?;
+            let earlier = dedupe::unpark(state, offset, owned)?;
+            match outcome {
+                Outcome::Retry(..) => owned.extend(earlier),
+                _ => self.ids.release(state, offset, &earlier)?,
+            }
         }
         match outcome {
             Outcome::DeadLetter(..) => return self.ids.release(state, offset, owned),

@@ -8,6 +8,8 @@ use super::attempt::{Answers, Call};
 use super::digest::Digest;
 use super::input::Packed;
 
+const MAX_PARDONS: u32 = 3;
+
 /// A place in a task's sequence.
 pub type Seq = u64;
 
@@ -21,6 +23,8 @@ pub struct Flight {
     pub began_ms: i64,
     /// Attempts in this delivery that have failed and count.
     pub failures: u32,
+    /// Those of them since its last answer, so that each element of an `explode` has all of `attempts`.
+    pub failures_in_a_row: u32,
     /// Those that are still to be made, in order.
     pub calls: VecDeque<Call>,
     /// Whether their answers lead to further calls.
@@ -46,6 +50,8 @@ pub struct Standing {
     /// It has failed before, so failing again says little about the service.
     pub suspect: bool,
     pub probes: u32,
+    /// How often the end of an outage has cleared it of suspicion.
+    pardons: u32,
     /// The number of the last call that had been made when its credentials were first refused.
     pub refused_after: Option<u64>,
 }
@@ -80,8 +86,7 @@ pub struct Window {
     ready: BTreeSet<(usize, Seq)>,
     resting: BTreeSet<(i64, Seq)>,
     behind: usize,
-    pub bytes: usize,
-    pub baggage: usize,
+    bytes: usize,
 }
 
 impl Flight {
@@ -104,6 +109,11 @@ impl Window {
         self.flights.is_empty()
     }
 
+    /// In bytes, with requests and answers.
+    pub fn size(&self) -> usize {
+        self.bytes
+    }
+
     pub fn frontier(&self) -> Seq {
         self.first
     }
@@ -122,7 +132,7 @@ impl Window {
 
     pub fn push(&mut self, record: Packed, key: Option<Digest>, via: Via) {
         let seq = self.first + self.flights.len() as Seq;
-        self.bytes += record.bytes.len();
+        self.bytes += record.bytes.len() + size_of::<Flight>();
         self.behind += 1;
         self.flights.push_back(Flight {
             standing: Standing { suspect: record.past.attempts > 0, ..Standing::default() },
@@ -132,6 +142,7 @@ impl Window {
             phase: Phase::Behind,
             began_ms: i64::MIN,
             failures: 0,
+            failures_in_a_row: 0,
             calls: VecDeque::new(),
             more_calls: false,
             answers: Answers::new(),
@@ -152,8 +163,8 @@ impl Window {
         }
         let flight = self.flights.pop_front().expect("a flight has settled");
         self.first += 1;
-        self.bytes -= flight.record.bytes.len();
-        self.baggage -= flight.baggage;
+        self.bytes -= flight.record.bytes.len() + size_of::<Flight>();
+        self.bytes -= flight.baggage;
     }
 
     /// Nothing can change this flight's fate, so the record that its key waits for need not wait for it in turn.
@@ -178,6 +189,18 @@ impl Window {
                 && flight.calls.front().is_some_and(|call| call.request.step == step)
             {
                 self.go_on(seq);
+            }
+        }
+    }
+
+    /// An outage is over. If it comes back, the records that it failed must be able to show that; but records that
+    /// always fail must not bring it back for ever.
+    pub fn pardon(&mut self, step: usize) {
+        for seq in Vec::from_iter(self.ready(step)) {
+            let Flight { standing, record, .. } = self.get_mut(seq);
+            standing.probes = 0;
+            if standing.suspect && record.past.attempts == 0 && standing.pardons < MAX_PARDONS {
+                (standing.suspect, standing.pardons) = (false, standing.pardons + 1);
             }
         }
     }
@@ -212,7 +235,7 @@ impl Window {
 
     /// Notes that a flight now carries `gained` bytes more and `lost` bytes less.
     pub fn weigh(&mut self, seq: Seq, gained: usize, lost: usize) {
-        self.baggage = self.baggage + gained - lost;
+        self.bytes = self.bytes + gained - lost;
         let flight = self.get_mut(seq);
         flight.baggage = flight.baggage + gained - lost;
     }

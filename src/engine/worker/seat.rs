@@ -105,6 +105,9 @@ impl Seat {
         // A mark commits with its offset, so one is never there without the other.
         let (sealed, position) = (committed.filter(|_| mark.is_none()), task.position());
         mark.iter().for_each(|mark| batch.add_control(mark));
+        // Its last owner may not have got round to it.
+        let settled = sealed.iter().flat_map(|sealed| &sealed.bookmark.tiers);
+        settled.for_each(|tier| host.trim(tier, self.partition.number));
         if sealed.as_ref() != Some(&position) {
             batch.opened.get_or_insert(host.now());
         }

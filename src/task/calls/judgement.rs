@@ -51,6 +51,7 @@ pub fn judge(http: &Http, reply: Reply, now_ms: i64) -> Judgement {
     }
     let (cause, wait_ms) = (format!("the service answered {}", answer.status), retry_after_ms(&answer, now_ms));
     match answer.status {
+        401 if has_credentials_of_record(http) => Judgement::Invalid(cause),
         401 | 407 => Judgement::Refused(cause),
         // A gateway cannot say what the service behind it did.
         502 | 504 => trouble(cause, Reach::Unknown, wait_ms.unwrap_or(0)),
@@ -59,6 +60,10 @@ pub fn judge(http: &Http, reply: Reply, now_ms: i64) -> Judgement {
         409 if wait_ms.is_some() => trouble(cause, Reach::Declined, wait_ms.unwrap_or(0)),
         _ => Judgement::Invalid(cause),
     }
+}
+
+fn has_credentials_of_record(http: &Http) -> bool {
+    http.headers.iter().any(|(name, value)| name == "authorization" && !value.is_constant())
 }
 
 fn retry_after_ms(answer: &Answer, now_ms: i64) -> Option<i64> {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Task;
+use super::advance::Room;
 use super::window::{Phase, Seq};
 use crate::call::Request;
 use crate::plan::Stage;
@@ -16,8 +17,11 @@ use breaker::Breaker;
 const PROBE_INTERVAL_MS: i64 = 1000;
 /// How long a record with no attempt left waits to see whether the breaker opens.
 const GRACE_MS: i64 = 2000;
-/// With this much in requests and answers, only the records at a frontier may call.
-const BAGGAGE_BYTES: usize = 64 << 20;
+/// What the windows of all tasks admit together, and the bounds of one task's share.
+const WINDOW_BYTES: usize = 48 << 20;
+const SHARE_BYTES: (usize, usize) = (512 << 10, Room::DEFAULT.bytes);
+/// Once answers have taken the windows this far past their shares, only the records at a frontier may call.
+const EXCESS_BYTES: usize = 64 << 20;
 
 /// Names a call. Later calls have higher numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -101,16 +105,21 @@ impl Dispatcher {
         self.services.iter().flat_map(times).flatten().min()
     }
 
-    /// Gives `send` every call that may be made now. Says whether a record has been given up meanwhile.
+    /// Gives `send` every call that may be made now. Says whether that has left a task something to do.
     pub fn dispatch(&mut self, tasks: &mut [&mut Task], now_ms: i64, mut send: impl FnMut(Ticket, Request)) -> bool {
         let mut has_decided = false;
-        let is_laden = tasks.iter().map(|task| task.window.baggage).sum::<usize>() > BAGGAGE_BYTES;
+        let share = (WINDOW_BYTES / tasks.len().max(1)).clamp(SHARE_BYTES.0, SHARE_BYTES.1);
+        let is_laden = tasks.iter().map(|task| task.window.size().saturating_sub(share)).sum::<usize>() > EXCESS_BYTES;
         // Later steps first, so that records which have begun get done.
         for at in (0..self.services.len()).rev() {
             has_decided |= self.review(at, tasks, now_ms);
             while !self.is_saturated() && self.services[at].in_flight < self.services[at].breaker.allowance(now_ms) {
                 let (step, is_probe) = (self.services[at].step, self.services[at].breaker.is_open());
-                let chosen = if is_probe { choose_probe(tasks, step) } else { self.take_turn(tasks, step, is_laden) };
+                let chosen = if is_probe {
+                    choose_probe(tasks, step, &mut self.random)
+                } else {
+                    self.take_turn(tasks, step, is_laden)
+                };
                 let Some((task, seq)) = chosen else { break };
                 let task = &mut *tasks[task];
                 task.window.set(seq, Phase::Calling);
@@ -125,6 +134,11 @@ impl Dispatcher {
                 self.in_flight.insert(Ticket(self.last_ticket), Sent { task: task.serial, seq, service: at, is_probe });
                 send(Ticket(self.last_ticket), flight.calls[0].request.clone());
             }
+        }
+        // In an outage, the more records there are to probe with, the surer that one of them is sound.
+        let room = Room { bytes: share, is_counted: !self.has_outage() };
+        for task in tasks {
+            has_decided |= std::mem::replace(&mut task.room, room) != room;
         }
         has_decided
     }
@@ -144,9 +158,14 @@ impl Dispatcher {
         if self.services[at].breaker.should_open(now_ms) {
             self.open(at, tasks, now_ms);
         }
-        let Service { breaker, doomed, .. } = &mut self.services[at];
-        let is_decided =
-            |doomed: &Doomed| breaker.is_open() || breaker.has_worked_after(doomed.after) || now_ms >= doomed.until_ms;
+        let Service { step, breaker, doomed, in_flight, .. } = &mut self.services[at];
+        if doomed.is_empty() {
+            return false;
+        }
+        let will_know_more = *in_flight > 0 || tasks.iter().any(|task| callable(task, *step).next().is_some());
+        let is_decided = |doomed: &Doomed| {
+            breaker.is_open() || breaker.has_worked_after(doomed.after) || now_ms >= doomed.until_ms && !will_know_more
+        };
         let decided = doomed.iter().take_while(|doomed| is_decided(doomed)).count();
         for Doomed { task, seq, .. } in doomed.drain(..decided) {
             let window = &mut find(tasks, task).window;
@@ -181,15 +200,14 @@ fn callable(task: &Task, step: usize) -> impl Iterator<Item = Seq> {
     task.window.ready(step).take_while(|&seq| task.closing.is_none_or(|end| seq < end))
 }
 
-/// Probes rotate, so that a record which always fails cannot keep the breaker open.
-fn choose_probe(tasks: &[&mut Task], step: usize) -> Option<(usize, Seq)> {
-    let ranked = tasks.iter().enumerate().flat_map(|(at, task)| {
-        callable(task, step).map(move |seq| {
-            let standing = task.window.get(seq).standing;
-            (standing.probes, standing.suspect, seq - task.window.frontier(), at, seq)
-        })
-    });
-    ranked.min().map(|(.., at, seq)| (at, seq))
+/// Probes rotate, and are drawn from all over the windows, so that records which always fail cannot keep the breaker
+/// open, even a run of them.
+fn choose_probe(tasks: &[&mut Task], step: usize, random: &mut fastrand::Rng) -> Option<(usize, Seq)> {
+    let candidates = tasks.iter().enumerate().flat_map(|(at, task)| callable(task, step).map(move |seq| (at, seq)));
+    candidates.min_by_key(|&(at, seq)| {
+        let standing = tasks[at].window.get(seq).standing;
+        (standing.probes, standing.suspect, random.u32(..))
+    })
 }
 
 fn find<'t>(tasks: &'t mut [&mut Task], serial: u64) -> &'t mut Task {

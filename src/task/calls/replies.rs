@@ -22,7 +22,7 @@ impl Dispatcher {
         match judgement {
             Judgement::Answer(answer) => take_answer(window, sent.seq, answer, label),
             Judgement::Invalid(cause) => window.set(sent.seq, Phase::Failed(Failure::invalid(label, cause), 0)),
-            Judgement::Trouble(trouble) => return self.take_trouble(sent, trouble, tasks, now_ms),
+            Judgement::Trouble(trouble) => return self.take_trouble((ticket, sent), trouble, tasks, now_ms),
             Judgement::Refused(cause) => {
                 // If other records have got through since, the credentials came with this one.
                 let refused_after = *window.get_mut(sent.seq).standing.refused_after.get_or_insert(last_ticket);
@@ -38,6 +38,7 @@ impl Dispatcher {
         if sent.is_probe {
             tracing::info!(stage = self.stage.name, step = label, "breaker closed: the service answers again");
             service.breaker.close(now_ms);
+            tasks.iter_mut().for_each(|task| task.window.pardon(service.step));
         }
     }
 
@@ -48,13 +49,14 @@ impl Dispatcher {
         }
     }
 
-    fn take_trouble(&mut self, sent: Sent, trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
+    fn take_trouble(&mut self, (ticket, sent): (Ticket, Sent), trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
         let in_doubt = trouble.reach == Reach::Unknown && !self.http(sent).idempotent;
         let to_blame = sent.is_probe && trouble.reach != Reach::Unsent && self.may_pose_as_outage(sent, tasks);
         let (window, seq) = (&mut find(tasks, sent.task).window, sent.seq);
         let (flight, service) = (window.get_mut(seq), &mut self.services[sent.service]);
         service.cause.clone_from(&trouble.cause);
-        if !std::mem::replace(&mut flight.standing.suspect, true) {
+        // A time-out comes late, and later calls may have shown meanwhile that the service works.
+        if !std::mem::replace(&mut flight.standing.suspect, true) && !service.breaker.has_worked_after(ticket.0) {
             let key = flight.key.map_or(sent.task << 32 ^ seq, |key| u128::from_le_bytes(key) as u64);
             service.breaker.fail(key, now_ms);
         }
@@ -76,11 +78,22 @@ impl Dispatcher {
             return window.go_on(seq);
         }
 
+        let is_repeatable =
+            |&(step, _): &(usize, _)| self.stage.calls().any(|(at, http)| at == step && http.idempotent);
         let has_tier = (flight.record.past.tiers as usize) < policy.delays.len();
-        let failure = Failure::new(Class::Transient, label, trouble.cause);
-        let phase = if flight.failures + 1 < policy.attempts && !(has_tier && trouble.wait_ms > MAX_WAIT_IN_PLACE_MS) {
-            let pause_ms = backoff_ms(policy.backoff, flight.failures, &mut self.random);
+        let (has_tier, failure) = match has_tier && !flight.answers.keys().all(is_repeatable) {
+            false => (has_tier, Failure::new(Class::Transient, label, trouble.cause)),
+            true => {
+                let message = format!("{}; a tier would repeat a call that is not idempotent", trouble.cause);
+                (false, Failure::new(Class::Spent, label, message))
+            }
+        };
+        let stays =
+            flight.failures_in_a_row + 1 < policy.attempts && !(has_tier && trouble.wait_ms > MAX_WAIT_IN_PLACE_MS);
+        let phase = if stays {
+            let pause_ms = backoff_ms(policy.backoff, flight.failures_in_a_row, &mut self.random);
             flight.failures += 1;
+            flight.failures_in_a_row += 1;
             Phase::Resting { until_ms: now_ms + pause_ms.max(trouble.wait_ms) }
         } else if has_tier || to_blame || policy.breaker.is_none() {
             Phase::Failed(failure, now_ms + trouble.wait_ms)
@@ -117,7 +130,7 @@ fn take_answer(window: &mut Window, seq: Seq, answer: Answer, label: &str) {
     window.weigh(seq, answer.size(), call.request.size());
     let flight = window.get_mut(seq);
     flight.answers.insert((call.request.step, call.path), answer);
-    flight.standing.refused_after = None;
+    (flight.failures_in_a_row, flight.standing.refused_after) = (0, None);
     if flight.baggage > limits::ANSWER_BYTES {
         let message = format!("its requests and answers pass the limit of {} MiB", limits::ANSWER_BYTES >> 20);
         return window.set(seq, Phase::Failed(Failure::invalid(label, message), 0));

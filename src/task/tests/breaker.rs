@@ -74,3 +74,38 @@ fn each_step_has_a_breaker_of_its_own() {
     assert!(rig.expect(&[]).rehearsal.has_outage());
     assert_eq!(count(&rig.fail(&[]).wait(3000).outcomes(), "delivered"), 200);
 }
+
+#[test]
+fn time_outs_that_other_calls_have_overtaken_are_no_outage() {
+    let mut rig = Rig::calling("attempts: 1, retry: 1m");
+    rig.serve(|call| status(200).filter(|_| !call.url.contains("slow")));
+    (0..1000).for_each(|at| _ = rig.send(&format!("{}{at}", if at < 8 { "slow" } else { "k" }), 0));
+    (0..8).rev().for_each(|at| _ = rig.wait(1250).answer(&format!("slow{at}/0"), Some(Reply::Unknown("late".into()))));
+    assert_eq!(count(&rig.outcomes(), "delivered"), 992);
+}
+
+#[test]
+fn a_run_of_bad_records_longer_than_the_window_is_got_past() {
+    let mut rig = Rig::calling("attempts: 1");
+    rig.fail(&["/0"]);
+    (0..1000).for_each(|at| _ = rig.send(&at.to_string(), usize::from(at >= 300)));
+    let outcomes = rig.wait(300_000).outcomes();
+    assert_eq!((count(&outcomes, "answered 503"), count(&outcomes, "delivered")), (300, 700));
+}
+
+#[test]
+fn a_service_that_is_back_for_one_call_costs_no_record() {
+    let mut rig = Rig::calling("attempts: 1");
+    load(rig.fail(&[""]), 20, 30);
+    let mut is_up = true;
+    load(rig.serve(move |_| status(if std::mem::take(&mut is_up) { 200 } else { 503 })), 20, 10);
+    assert_eq!(count(&rig.fail(&[]).wait(9000).outcomes(), "delivered"), 2000);
+}
+
+#[test]
+fn slow_failures_one_at_a_time_cost_no_record() {
+    let mut rig = Rig::new(&format!("concurrency: 1\nsteps: [{CALL}]\non_error: {{attempts: 1}}"));
+    load(rig.serve(|_| None), 50, 1);
+    (0..6).for_each(|_| _ = rig.wait(10_000).answer("", Some(Reply::Unknown("late".into()))));
+    assert!(rig.expect(&[]).rehearsal.has_outage());
+}

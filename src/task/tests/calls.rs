@@ -171,3 +171,35 @@ fn retry_after_is_waited_out_in_place_or_else_in_a_tier() {
         assert!((time..time + 51).contains(&second), "{text}: {second}");
     }
 }
+
+#[test]
+fn no_tier_repeats_a_call_that_is_not_idempotent() {
+    let steps = format!("[http: {{url: 'http://pay/once', idempotent: false}}, {CALL}]");
+    let mut rig = Rig::new(&format!("steps: {steps}\non_error: {{attempts: 2, retry: 1s}}"));
+    rig.fail(&["k/1"]).send("k", 1).wait(9000);
+    rig.expect(&["0 transient: the service answered 503; a tier would repeat a call that is not idempotent"]);
+    assert_eq!(rig.urls(), ["once", "k/1", "k/1"]);
+}
+
+#[test]
+fn each_element_has_all_of_its_attempts() {
+    let (mut rig, mut fails) =
+        (Rig::new(&format!("steps: [explode: value, {CALL}]\non_error: {{attempts: 2}}")), false);
+    rig.serve(move |_| {
+        fails = !fails;
+        status(if fails { 503 } else { 200 })
+    });
+    rig.send("k", "[1,2,3]").wait(1000).expect(&["0 delivered"]);
+}
+
+#[test]
+fn credentials_of_the_record_are_its_own_fault() {
+    let send = |token: &str| {
+        call(&format!("url: 'http://pay/', headers: {{authorization: '\"Bearer \" + {token}'}}"))
+            .serve(|_| status(401))
+            .send("k", 1)
+            .outcomes()
+    };
+    assert_eq!(send("key"), ["0 invalid: the service answered 401"]);
+    assert_eq!(send(r#"env.?TOKEN.orValue("t")"#), [""; 0]);
+}

@@ -1,4 +1,5 @@
-use super::rig::{CALL, Rig, status};
+use super::rig::{CALL, Rig, answer, status};
+use crate::call::Request;
 
 const BY_VALUE: &str = "dedupe: {id: value, for: 1h}";
 
@@ -64,4 +65,15 @@ fn elements_are_repeats_by_their_own_id_but_not_by_their_events() {
 
     let mut rig = Rig::new("from: {topic: in, event_id: key}\nsteps: [explode: value, dedupe: {for: 1h}]");
     assert_eq!(rig.send("k", "[1,1]").send("k", "[1,1]").lines, ["out k 1", "out k 1"]);
+}
+
+#[test]
+fn a_retry_keeps_its_ids_though_its_elements_have_changed() {
+    let steps = format!("[http: {{url: 'http://pay/list', into: items}}, explode: items.body, {BY_VALUE}, {CALL}]");
+    let mut rig = Rig::new(&format!("steps: {steps}\non_error: {{attempts: 1, retry: 1s}}"));
+    let list = |items, code| {
+        move |call: &Request| if call.url.ends_with("list") { answer(200, &[], items) } else { status(code) }
+    };
+    rig.serve(list("[1,2,3]", 503)).send("k", 0).serve(list("[2,1]", 200)).wait(1000);
+    assert_eq!(rig.serve(list("[1,3]", 200)).send("k", 0).lines[1..], ["out k 2", "out k 1", "out k 3"]);
 }
