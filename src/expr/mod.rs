@@ -48,6 +48,11 @@ impl Program {
         self.root.test(frame)
     }
 
+    /// Whether every record gives the same result.
+    pub fn is_constant(&self) -> bool {
+        self.root.constant().is_some()
+    }
+
     /// Whether it reads `env`, or a name that was made from it. Its result may then be a secret.
     pub fn reads_env(&self) -> bool {
         self.reads_env
