@@ -38,8 +38,27 @@ pub struct Opening {
 
 /// May wait long, for another worker's open transaction, and so runs on a thread of its own.
 pub fn find(stage: &Stage, survey: &impl Survey, partitions: &[Partition]) -> Result<Vec<Opening>, EngineError> {
-    // First: whatever committed with these offsets, be it state, a retry or a pause, then lies before the ends below.
-    let committed = positions(partitions, survey.committed(partitions)?)?;
+    // First: whatever committed with these offsets, be it state, a retry or a pause, then lies before the ends found.
+    let mut committed = positions(partitions, survey.committed(partitions)?)?;
+    loop {
+        let found = find_from(stage, survey, partitions, &committed);
+        if !matches!(found, Err(EngineError::Gap { .. } | EngineError::OffsetExpired { .. })) {
+            return found;
+        }
+        // If we have lost a partition meanwhile, its new owner's first mark or its trimming only looks like a loss.
+        let before = std::mem::replace(&mut committed, positions(partitions, survey.committed(partitions)?)?);
+        if before == committed {
+            return found;
+        }
+    }
+}
+
+fn find_from(
+    stage: &Stage,
+    survey: &impl Survey,
+    partitions: &[Partition],
+    committed: &[Option<Position>],
+) -> Result<Vec<Opening>, EngineError> {
     let marks = |at: usize| committed[at].iter().flat_map(|position| &position.bookmark.tiers);
     let topics = survey.topics(&Vec::from_iter((0..partitions.len()).flat_map(marks).map(|tier| &*tier.topic)))?;
 
