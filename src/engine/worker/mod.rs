@@ -107,12 +107,17 @@ impl<H: Host> Worker<H> {
         let Err(EngineError::Store(StoreError::Damaged(cause))) = result else { return result.map(|()| true) };
         let now = self.host.now();
         self.rebuilds.retain(|when| now - *when < Duration::from_secs(3600));
+        let known = self.rebuilds.len();
+        self.await_commit()?;
+        if self.rebuilds.len() > known {
+            // The batch in flight has met the same damage, and mended it.
+            return Ok(false);
+        }
         self.rebuilds.push(now);
         if self.rebuilds.len() > REBUILDS {
             return Err(StoreError::Unusable(format!("it is damaged again and again: {cause}")).into());
         }
         tracing::warn!(worker = self.id, cause, "the local state is damaged; rebuilding it from Kafka");
-        self.await_commit()?;
         self.recover()?;
         self.host.destroy_stores()?;
         Ok(false)
