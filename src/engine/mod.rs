@@ -10,6 +10,8 @@ mod letter_limit;
 mod live;
 mod opening;
 mod refusals;
+#[cfg(test)]
+mod simulator;
 mod startup;
 mod stranding;
 mod totals;

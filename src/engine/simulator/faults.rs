@@ -1,0 +1,243 @@
+//! What goes wrong, and when.
+
+use std::collections::BTreeSet;
+
+use super::agenda::{Event, Pid};
+use super::disk::Trouble;
+use super::scenario::SOURCE;
+use super::world::{INSTANCES, World};
+
+/// How long input arrives and faults strike.
+pub const STORM: i64 = 1500;
+
+/// Where a process can be caught.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Point {
+    // The worker's thread.
+    Reading,
+    Rebalancing,
+    Sealing,
+    /// Between a commit's report and the local store.
+    Applying,
+    // The others.
+    Opening,
+    Beginning,
+    Sending,
+    SendingOffsets,
+    Committing,
+    Reporting,
+}
+
+impl Point {
+    const OF_WORKER: [Point; 4] = [Point::Reading, Point::Rebalancing, Point::Sealing, Point::Applying];
+    const OTHERS: [Point; 6] =
+        [Point::Opening, Point::Beginning, Point::Sending, Point::SendingOffsets, Point::Committing, Point::Reporting];
+}
+
+macro_rules! faults {
+    (planned: $($(#[$planned_doc:meta])* $planned:ident),*; incidental: $($(#[$doc:meta])* $incidental:ident),*;) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Fault {
+            Crash(Point),
+            /// The whole process stands still.
+            Freeze(Point),
+            /// One thread does, while heartbeats go on.
+            Stall(Point),
+            $($(#[$planned_doc])* $planned,)*
+            $($(#[$doc])* $incidental,)*
+        }
+
+        const PLANNED: &[Fault] = &[$(Fault::$planned),*];
+        /// These come by chance, or follow from others.
+        const INCIDENTAL: &[Fault] = &[$(Fault::$incidental),*];
+    };
+}
+
+faults! {
+    planned:
+        ScaleUp,
+        CleanStop,
+        Rebalance,
+        Pause,
+        /// Longer than the changelog keeps its tombstones.
+        LongShutdown,
+        Compaction,
+        /// The group does not subscribe to the tiers, so Kafka forgets its offsets for them.
+        TierOffsetsExpire,
+        DamagedDisk,
+        FullDisk,
+        Outage,
+        OpeningTimeout,
+        FailedSend,
+        LostCommitRequest,
+        LostCommitReply,
+        /// The producer gives up on a request that is still on its way.
+        LateCommit,
+        /// A second request succeeds, and the first is still on its way (KAFKA-17754).
+        ResentCommit;
+    incidental:
+        RollingEdit,
+        LostDisk,
+        LostDiskWrites,
+        StoreFromEarlierOwnership,
+        TombstonesRemoved,
+        Trim,
+        LateMarker,
+        UnstableOffsets,
+        TransactionTimeout,
+        OffsetsRefused,
+        RecordRefused,
+        AbortedInput,
+        Redelivery,
+        SlowFetch,
+        SessionTimeout,
+        MissedRebalance,
+        MissedAssignment,
+        UnreportedLoss,
+        LossReportedAsRevoke,
+        StaleClaimWins,
+        StaticRestart,
+        CallTimeout,
+        SlowCall,
+        RepliesOutOfOrder,
+        StaleReply;
+}
+
+impl Fault {
+    fn at_points() -> impl Iterator<Item = Fault> {
+        let points = Point::OF_WORKER.into_iter().chain(Point::OTHERS);
+        points.flat_map(|point| [Fault::Crash(point), Fault::Freeze(point), Fault::Stall(point)])
+    }
+
+    pub fn all() -> impl Iterator<Item = Fault> {
+        Fault::at_points().chain(PLANNED.iter().chain(INCIDENTAL).copied())
+    }
+}
+
+/// All of a run's chance.
+pub struct Dice {
+    pub rng: fastrand::Rng,
+    pub is_calm: bool,
+    /// Each strikes at the next opportunity.
+    traps: Vec<Fault>,
+    pub struck: BTreeSet<Fault>,
+}
+
+impl Dice {
+    pub fn new(seed: u64) -> Dice {
+        Dice { rng: fastrand::Rng::with_seed(seed), is_calm: false, traps: Vec::new(), struck: BTreeSet::new() }
+    }
+
+    pub fn one_in(&mut self, count: u32) -> bool {
+        self.rng.u32(..count) == 0
+    }
+
+    pub fn note(&mut self, fault: Fault) {
+        tracing::debug!("{fault:?}");
+        self.struck.insert(fault);
+    }
+
+    pub fn strikes(&mut self, fault: Fault, one_in: u32) -> bool {
+        let strikes = !self.is_calm && self.one_in(one_in);
+        if strikes {
+            self.note(fault);
+        }
+        strikes
+    }
+
+    pub fn springs(&mut self, fault: Fault) -> bool {
+        let Some(at) = self.traps.iter().position(|&trap| trap == fault) else { return false };
+        self.traps.swap_remove(at);
+        self.strikes(fault, 1)
+    }
+}
+
+impl World<'_> {
+    pub fn plan_faults(&mut self) {
+        let (rng, at_points) = (&mut self.dice.rng, Vec::from_iter(Fault::at_points()));
+        for _ in 0..rng.usize(2..12) {
+            let kinds = if rng.bool() { &at_points } else { PLANNED };
+            self.agenda.add(rng.i64(0..STORM), Event::Fault(kinds[rng.usize(..kinds.len())]));
+        }
+        // Zombies need the most luck to do harm.
+        for _ in 0..rng.usize(..3) {
+            let point = [Point::Rebalancing, Point::Sealing, Point::Opening][rng.usize(..3)];
+            self.agenda.add(rng.i64(0..STORM * 2 / 3), Event::Fault(Fault::Freeze(point)));
+        }
+        if self.scenario.edited.is_some() {
+            self.agenda.add(rng.i64(STORM / 4..STORM), Event::Fault(Fault::RollingEdit));
+        }
+        self.agenda.add(STORM + 500, Event::Calm);
+    }
+
+    pub fn inflict(&mut self, fault: Fault) {
+        let (now, instance) = (self.agenda.now, self.dice.rng.usize(..INSTANCES));
+        match fault {
+            Fault::ScaleUp if self.process_of(instance).is_none() => self.start(instance),
+            Fault::CleanStop if self.process_of(instance).is_some() => self.stop(instance),
+            Fault::ScaleUp | Fault::CleanStop => return,
+            Fault::Rebalance => self.group.shuffle(now),
+            Fault::Pause => self.paused_until = now + self.dice.rng.i64(10..200),
+            Fault::LongShutdown => {
+                self.is_shut_down = true;
+                (0..self.processes.len()).for_each(|pid| self.crash(pid));
+                self.agenda.add(200, Event::DaysPass);
+            }
+            Fault::Compaction => {
+                if self.broker.logs.iter_mut().map(|log| log.compact(false)).sum::<usize>() == 0 {
+                    return;
+                }
+            }
+            Fault::TierOffsetsExpire => {
+                let tiers = self.broker.logs.iter_mut().filter(|log| *log.partition.topic != *SOURCE);
+                if tiers.filter_map(|log| log.offset.take()).count() == 0 {
+                    return;
+                }
+            }
+            // These two count when a worker meets them.
+            Fault::DamagedDisk => return self.disks[instance].spoil(Trouble::Damaged),
+            Fault::FullDisk => return self.disks[instance].spoil(Trouble::Full),
+            Fault::Outage => return self.service.go_down(now, &mut self.dice),
+            Fault::RollingEdit => {
+                self.is_edited = true;
+                for instance in 0..INSTANCES {
+                    self.agenda.add(self.dice.rng.i64(0..300), Event::Stop(instance));
+                }
+            }
+            _ => return self.dice.traps.push(fault),
+        }
+        self.dice.note(fault);
+    }
+
+    /// A thread passes a point. Returns how long it is held up there. The process may be dead afterwards.
+    pub fn pass(&mut self, pid: Pid, point: Point) -> i64 {
+        if self.dice.traps.is_empty() || !self.processes[pid].is_alive {
+            return 0;
+        }
+        if self.dice.springs(Fault::Crash(point)) {
+            self.crash(pid);
+        } else if self.dice.springs(Fault::Freeze(point)) {
+            let time = self.dice.rng.i64(100..700);
+            self.processes[pid].frozen_until = self.agenda.now + time;
+            if self.dice.rng.bool() {
+                self.agenda.add(0, Event::Start(self.dice.rng.usize(..INSTANCES)));
+            }
+            // The other threads may be the first to wake.
+            return time + self.dice.rng.i64(-100..200).max(0);
+        } else if self.dice.springs(Fault::Stall(point)) {
+            return self.dice.rng.i64(50..600);
+        }
+        0
+    }
+
+    pub fn let_days_pass(&mut self) {
+        self.epoch_ms += 2 * 24 * 3600 * 1000;
+        for log in &mut self.broker.logs {
+            if log.compact(false) < log.compact(true) {
+                self.dice.note(Fault::TombstonesRemoved);
+            }
+        }
+        self.is_shut_down = false;
+        self.start_some();
+    }
+}

@@ -1,0 +1,241 @@
+//! The model, as one worker sees it.
+
+use std::cell::{Ref, RefMut};
+use std::rc::Rc;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use super::agenda::{Event, Pid, Step};
+use super::disk::Trouble;
+use super::faults::{Fault, Point};
+use super::process::Process;
+use super::reader::Message;
+use super::simulation::Simulation;
+use super::survey::Questions;
+use super::world::World;
+use crate::call::{Reply, Request};
+use crate::control::Entry;
+use crate::engine::EngineError;
+use crate::engine::batch::{Batch, Sealed};
+use crate::engine::committer::Report;
+use crate::engine::host::{Clock, Group, Inquiry, Log, Operator, Services, Stores, Transactions};
+use crate::kafka::{Change, Fetch, Place, Standing};
+use crate::record::{NextOffset, Partition};
+use crate::state::{Store, StoreError};
+use crate::task::{Ticket, TierMark};
+
+pub struct Model<'s> {
+    pub simulation: Rc<Simulation<'s>>,
+    pub pid: Pid,
+}
+
+fn killed() -> EngineError {
+    EngineError::Panicked("a killed process".to_owned())
+}
+
+fn millis(time: Duration) -> i64 {
+    time.as_micros().div_ceil(1000) as i64
+}
+
+impl<'s> Model<'s> {
+    fn view(&self) -> Ref<'_, World<'s>> {
+        self.simulation.world.borrow()
+    }
+
+    /// The dead cannot change it.
+    fn world(&self) -> Result<RefMut<'_, World<'s>>, EngineError> {
+        let world = self.simulation.world.borrow_mut();
+        if world.processes[self.pid].is_alive { Ok(world) } else { Err(killed()) }
+    }
+
+    fn process(&self) -> Result<RefMut<'_, Process<'s>>, EngineError> {
+        Ok(RefMut::map(self.world()?, |world| &mut world.processes[self.pid]))
+    }
+
+    /// Lets the world go on for a time, and for as long as the process is frozen then.
+    fn block(&self, mut time: i64, is_done: impl Fn(&Process<'s>) -> bool) {
+        while time > 0 {
+            let Ok(mut world) = self.world() else { return };
+            world.check_changed_stores(self.pid);
+            let until = world.agenda.now + time;
+            drop(world);
+            self.simulation.run_until(until, |world| {
+                let process = &world.processes[self.pid];
+                !process.is_alive || process.frozen_until <= world.agenda.now && is_done(process)
+            });
+            time = self.view().frozen_for(self.pid);
+        }
+    }
+
+    fn pass(&self, point: Point) {
+        let delay = self.simulation.world.borrow_mut().pass(self.pid, point);
+        self.block(delay, |_| false);
+    }
+}
+
+impl Clock for Model<'_> {
+    fn now(&self) -> Instant {
+        self.simulation.origin + Duration::from_millis(self.view().agenda.now as u64)
+    }
+
+    fn now_ms(&self) -> i64 {
+        self.view().now_ms()
+    }
+
+    fn sleep(&self, time: Duration) {
+        let overslept = self.simulation.world.borrow_mut().dice.rng.i64(0..20);
+        self.block(millis(time) + overslept, |_| false);
+    }
+}
+
+impl Operator for Model<'_> {
+    fn is_stopping(&self) -> bool {
+        self.view().processes[self.pid].is_stopping
+    }
+
+    fn is_paused(&self) -> bool {
+        let world = self.view();
+        world.agenda.now < world.paused_until
+    }
+
+    fn pause_reason(&self) -> Option<String> {
+        self.is_paused().then(|| "an operator has paused it".to_owned())
+    }
+
+    fn write_control(&self, entry: &Entry) -> Result<(), EngineError> {
+        panic!("no log is truncated here, so nothing calls for {entry:?}")
+    }
+
+    fn count_committed(&self, _: &Batch) {
+        self.pass(Point::Applying);
+    }
+}
+
+impl Group for Model<'_> {
+    type Generation = Place;
+
+    fn group_change(&mut self) -> Result<Option<Change>, EngineError> {
+        let change = self.process()?.client.next_change();
+        Ok(change.inspect(|_| self.pass(Point::Rebalancing)))
+    }
+
+    fn acknowledge(&mut self) -> Result<(), EngineError> {
+        self.process()?.client.awaits_acknowledgement = false;
+        Ok(())
+    }
+
+    fn standing(&self) -> Option<Standing<Place>> {
+        self.pass(Point::Sealing);
+        let place = self.process().ok()?.client.place.clone();
+        Some(Standing { generation: place.clone(), place })
+    }
+
+    fn rejoin(&mut self) -> Result<(), EngineError> {
+        let World { group, processes, agenda, .. } = &mut *self.world()?;
+        group.leave(&mut processes[self.pid].client, agenda.now);
+        Ok(())
+    }
+}
+
+impl Log for Model<'_> {
+    type Message<'m> = Message;
+
+    fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError> {
+        let ((sender, inquiry), mut world) = (mpsc::channel(), self.world()?);
+        let delay = world.dice.rng.i64(0..10);
+        world.agenda.add(delay, Event::In(self.pid, Step::Inquire(Box::new(Questions::new(partitions, sender)))));
+        Ok(inquiry)
+    }
+
+    fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
+        let World { broker, processes, .. } = &mut *self.world()?;
+        processes[self.pid].reader.start(broker.find(&partition.topic, partition.number), from.0);
+        Ok(())
+    }
+
+    fn stop(&self, partition: &Partition) -> Result<(), EngineError> {
+        let World { broker, processes, .. } = &mut *self.world()?;
+        processes[self.pid].reader.stop(broker.find(&partition.topic, partition.number));
+        Ok(())
+    }
+
+    /// The wait comes after the turn, so that an idle worker does not keep those below it on the stack waiting.
+    fn fetch<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Message>) -> T) -> Option<T> {
+        self.pass(Point::Reading);
+        let fetched = {
+            let World { broker, processes, agenda, dice, .. } = &mut *self.world().ok()?;
+            let fetched = processes[self.pid].reader.fetch(broker, agenda.now, dice);
+            processes[self.pid].patience = if fetched.is_some() { 0 } else { millis(wait) };
+            fetched
+        };
+        fetched.map(take)
+    }
+
+    fn trim(&self, tier: &TierMark, partition: i32) {
+        let Ok(mut world) = self.world() else { return };
+        let (log, delay) = (world.broker.find(&tier.topic, partition), world.dice.rng.i64(0..100));
+        world.agenda.add(delay, Event::Trim { log, before: tier.next });
+    }
+}
+
+impl Transactions for Model<'_> {
+    fn commit(&self, sealed: Sealed<Place>) {
+        let Ok(mut world) = self.world() else { return };
+        world.processes[self.pid].producer.take(sealed);
+        world.agenda.add(0, Event::In(self.pid, Step::Produce));
+    }
+
+    fn report(&self, wait: Duration) -> Option<Report<Place>> {
+        self.block(millis(wait), |process| !process.producer.reports.is_empty());
+        self.process().map_or_else(|error| Some(Report::Fatal(error)), |mut it| it.producer.reports.pop_front())
+    }
+}
+
+impl Services for Model<'_> {
+    fn call(&self, ticket: Ticket, request: Request) {
+        if let Ok(mut world) = self.world() {
+            world.call(self.pid, ticket, &request);
+        }
+    }
+
+    fn reply(&self) -> Option<(Ticket, Reply)> {
+        let World { processes, dice, .. } = &mut *self.world().ok()?;
+        let Process { replies, calls, .. } = &mut processes[self.pid];
+        let (ticket, reply) = replies.pop_front()?;
+        if calls.remove(&ticket).is_none() {
+            dice.note(Fault::StaleReply);
+        } else if calls.range(..ticket).next().is_some() {
+            dice.note(Fault::RepliesOutOfOrder);
+        }
+        Some((ticket, reply))
+    }
+
+    fn cancel(&self, tickets: Vec<Ticket>) {
+        if let Ok(mut process) = self.process() {
+            process.calls.retain(|ticket, _| !tickets.contains(ticket));
+        }
+    }
+}
+
+impl Stores for Model<'_> {
+    fn store(&mut self, partition: &Partition, _: &[Partition]) -> Result<Box<dyn Store>, StoreError> {
+        let mut world = self.simulation.world.borrow_mut();
+        let instance = world.processes[self.pid].instance;
+        if world.check_store(instance, partition.number) {
+            world.dice.note(Fault::StoreFromEarlierOwnership);
+        }
+        Ok(world.disks[instance].store(self.pid, partition.number))
+    }
+
+    fn destroy_stores(&mut self) -> Result<(), StoreError> {
+        let Ok(mut world) = self.world() else { return Ok(()) };
+        let World { processes, disks, dice, .. } = &mut *world;
+        let disk = &disks[processes[self.pid].instance];
+        assert!(!disk.is_in_use(), "stores are destroyed while a task has one");
+        assert!(disk.trouble() == Some(Trouble::Damaged), "a sound store was taken for damaged");
+        dice.note(Fault::DamagedDisk);
+        disk.wipe();
+        processes[self.pid].rebuilds += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! The life of one copy of the stage, with one worker.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use super::agenda::{Event, Pid, Step};
+use super::disk::Trouble;
+use super::faults::Fault;
+use super::group::Client;
+use super::producer::Producer;
+use super::reader::Reader;
+use super::world::{INSTANCES, World};
+use crate::call::Reply;
+use crate::engine::EngineError;
+use crate::plan::Stage;
+use crate::state::StoreError;
+use crate::task::Ticket;
+
+pub struct Process<'s> {
+    pub instance: usize,
+    pub stage: &'s Arc<Stage>,
+    /// A worker that is dead in mid-turn runs on to its next error, and touches nothing.
+    pub is_alive: bool,
+    pub is_stopping: bool,
+    pub frozen_until: i64,
+    /// `None` during a turn.
+    next_turn: Option<i64>,
+    /// How long its worker has asked to wait for records in this turn.
+    pub patience: i64,
+    is_woken: bool,
+    pub client: Client,
+    pub reader: Reader,
+    pub producer: Producer,
+    /// Those that are neither answered nor cancelled, each with its input.
+    pub calls: BTreeMap<Ticket, usize>,
+    pub replies: VecDeque<(Ticket, Reply)>,
+    /// How often its disk was damaged.
+    pub rebuilds: usize,
+}
+
+impl World<'_> {
+    pub fn process_of(&self, instance: usize) -> Option<Pid> {
+        self.processes.iter().position(|process| process.is_alive && process.instance == instance)
+    }
+
+    pub fn frozen_for(&self, pid: Pid) -> i64 {
+        (self.processes[pid].frozen_until - self.agenda.now).max(0)
+    }
+
+    pub fn start_some(&mut self) {
+        let first = self.dice.rng.usize(..INSTANCES);
+        for instance in (first..).take([1, 2, 2, 2, 3][self.dice.rng.usize(..5)]) {
+            self.agenda.add(self.dice.rng.i64(0..100), Event::Start(instance % INSTANCES));
+        }
+    }
+
+    pub fn start(&mut self, instance: usize) {
+        if self.is_shut_down || self.is_ending || self.process_of(instance).is_some() {
+            return;
+        }
+        let pid = self.processes.len();
+        tracing::debug!(instance, pid, now = self.agenda.now, "a process starts");
+        self.disks[instance].mount(pid);
+        self.processes.push(Process {
+            instance,
+            stage: self.scenario.edited.as_ref().filter(|_| self.is_edited).unwrap_or(&self.scenario.stage),
+            is_alive: true,
+            is_stopping: false,
+            frozen_until: 0,
+            next_turn: None,
+            patience: 0,
+            is_woken: false,
+            client: self.group.client(instance),
+            reader: Reader::default(),
+            producer: Producer::default(),
+            calls: BTreeMap::new(),
+            replies: VecDeque::new(),
+            rebuilds: 0,
+        });
+        self.agenda.add(self.dice.rng.i64(0..40), Event::In(pid, Step::Produce));
+        self.plan_turn(pid, 0);
+    }
+
+    pub fn stop(&mut self, instance: usize) {
+        if let Some(pid) = self.process_of(instance) {
+            self.processes[pid].is_stopping = true;
+        }
+    }
+
+    pub fn crash(&mut self, pid: Pid) {
+        if self.processes[pid].is_alive {
+            self.end(pid);
+            let disk = &self.disks[self.processes[pid].instance];
+            if self.dice.strikes(Fault::LostDisk, 5) {
+                disk.wipe();
+            } else if self.dice.strikes(Fault::LostDiskWrites, 3) {
+                disk.lose_unsynced();
+            }
+        }
+    }
+
+    /// Its worker has returned.
+    pub fn exit(&mut self, pid: Pid, result: Result<(), EngineError>) {
+        let process = &mut self.processes[pid];
+        if !process.is_alive {
+            return;
+        }
+        match (result, self.disks[process.instance].trouble()) {
+            (Ok(()), _) => {}
+            (Err(EngineError::Store(StoreError::Unusable(_))), Some(Trouble::Full)) => self.dice.note(Fault::FullDisk),
+            (Err(EngineError::Store(StoreError::Unusable(_))), Some(Trouble::Damaged)) if process.rebuilds >= 3 => {}
+            (Err(error), _) => self.findings.push(format!("exit: {error}")),
+        }
+        self.group.leave(&mut process.client, self.agenda.now);
+        self.end(pid);
+    }
+
+    fn end(&mut self, pid: Pid) {
+        let instance = self.processes[pid].instance;
+        tracing::debug!(instance, pid, now = self.agenda.now, "a process ends");
+        self.processes[pid].is_alive = false;
+        self.disks[instance].unmount();
+        if self.processes.iter().all(|process| !process.is_alive) || !self.dice.one_in(4) {
+            let longest = if self.dice.rng.bool() { 50 } else { 600 };
+            self.agenda.add(self.dice.rng.i64(1..longest), Event::Start(instance));
+        }
+    }
+
+    fn plan_turn(&mut self, pid: Pid, delay: i64) {
+        self.processes[pid].next_turn = Some(self.agenda.now + delay);
+        self.agenda.add(delay, Event::In(pid, Step::Turn));
+    }
+
+    /// Cuts its worker's wait for records short.
+    pub fn wake(&mut self, pid: Pid) {
+        self.processes[pid].is_woken = true;
+        if self.processes[pid].next_turn.is_some_and(|time| time > self.agenda.now + 2) {
+            let delay = self.dice.rng.i64(0..=2);
+            self.plan_turn(pid, delay);
+        }
+    }
+
+    pub fn wake_readers(&mut self, log: usize) {
+        for pid in 0..self.processes.len() {
+            if self.processes[pid].is_alive && self.processes[pid].reader.reads(log) {
+                self.wake(pid);
+            }
+        }
+    }
+
+    /// Says whether one is due.
+    pub fn begin_turn(&mut self, pid: Pid) -> bool {
+        if self.processes[pid].next_turn != Some(self.agenda.now) {
+            return false;
+        }
+        if self.frozen_for(pid) > 0 {
+            let delay = self.frozen_for(pid) + self.dice.rng.i64(0..20);
+            self.plan_turn(pid, delay);
+            return false;
+        }
+        let process = &mut self.processes[pid];
+        (process.next_turn, process.patience, process.is_woken) = (None, 0, false);
+        true
+    }
+
+    pub fn end_turn(&mut self, pid: Pid) {
+        let process = &self.processes[pid];
+        let delay = self.dice.rng.i64(0..=1).max(if process.is_woken { 0 } else { process.patience });
+        self.plan_turn(pid, delay);
+    }
+}

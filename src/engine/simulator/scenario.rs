@@ -1,0 +1,117 @@
+//! The topologies that are run. Seeds take them in turn.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::broker::Log;
+use crate::plan::{Action, Stage};
+use crate::record::Partition;
+use crate::topology::{self, Reach};
+
+pub const SOURCE: &str = "in";
+pub const TARGET: &str = "out";
+pub const COMPENSATIONS: &str = "undo";
+
+const FILTER: &str = "filter: value.wanted";
+const DEDUPE: &str = "dedupe: {id: value.event, for: 60d}";
+const BRIEF_DEDUPE: &str = "dedupe: {id: value.event, for: 1s}";
+const REQUIRE: &str = "require: {that: value.valid}";
+const EXPLODE: &str = "explode: value.items";
+const CALL: &str = "http: {url: 'http://service/{value.id}', into: reply}";
+const EARLIER_CALL: &str = "http: {url: 'http://service/{value.id}', id: earlier}";
+const RECEIPT: &str = "map: {id: value.id, receipt: reply.body}";
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub stage: Arc<Stage>,
+    /// What a rolling edit makes of it.
+    pub edited: Option<Arc<Stage>>,
+    pub dedupes: bool,
+    /// Its ids expire within a run.
+    pub forgets_ids: bool,
+    pub explodes: bool,
+}
+
+impl Scenario {
+    pub fn all() -> Vec<Scenario> {
+        let (calls, deduped_calls) = ([FILTER, REQUIRE, CALL, RECEIPT], [FILTER, DEDUPE, REQUIRE, CALL, RECEIPT]);
+        let (small, usual) = ("commit: {max_records: 3}", "commit: {interval: 60ms}");
+        let tiers = "attempts: 1, retry: [40ms, 150ms], breaker: off, compensate: {topic: undo}";
+        let in_place = "attempts: 2, backoff: 10ms, retry: 80ms, compensate: {topic: undo}";
+        let edit = |tiers: &str| format!("attempts: 1, retry: {tiers}, breaker: off");
+        vec![
+            Scenario::new("stateless", &[FILTER, REQUIRE], "attempts: 1", usual),
+            Scenario::new("stateless in small batches", &[FILTER, REQUIRE], "attempts: 1", small),
+            Scenario::new("dedupe", &[FILTER, DEDUPE, REQUIRE], "attempts: 1", usual),
+            Scenario::new("ids that expire", &[FILTER, BRIEF_DEDUPE, REQUIRE], "attempts: 1", small),
+            Scenario::new("calls without tiers", &calls, "attempts: 3, backoff: 10ms", "concurrency: 3"),
+            Scenario::new("ordered tiers", &calls, tiers, usual),
+            Scenario::new("a small max_held", &calls, &format!("{tiers}, max_held: 1"), small),
+            Scenario::new(
+                "a breaker",
+                &calls,
+                &format!("{in_place}, breaker: {{min_keys: 3}}, retry_rate: 50/s"),
+                usual,
+            ),
+            Scenario::new("dedupe, calls and tiers", &deduped_calls, tiers, small),
+            Scenario::new("order: none", &deduped_calls, &format!("{tiers}, order: none"), usual),
+            Scenario::new("tiers without state", &calls, &format!("{in_place}, breaker: off, order: none"), small),
+            Scenario::new(
+                "explode and two calls",
+                &[FILTER, REQUIRE, EXPLODE, EARLIER_CALL, CALL, RECEIPT],
+                tiers,
+                usual,
+            ),
+            Scenario {
+                edited: Some(compile(&calls, &edit("[30ms]"), usual)),
+                ..Scenario::new("an edit that removes a tier", &calls, &edit("[30ms, 400ms]"), usual)
+            },
+        ]
+    }
+
+    fn new(name: &'static str, steps: &[&str], on_error: &str, setting: &str) -> Scenario {
+        let stage = compile(steps, on_error, setting);
+        let dedupes = stage.steps.iter().any(|step| matches!(step.action, Action::Dedupe(_)));
+        let (forgets_ids, explodes) = (steps.contains(&BRIEF_DEDUPE), steps.contains(&EXPLODE));
+        Scenario { name, stage, edited: None, dedupes, forgets_ids, explodes }
+    }
+
+    pub fn makes_calls(&self) -> bool {
+        self.stage.calls().next().is_some()
+    }
+
+    /// How often a call must have failed before its record may be given up.
+    pub fn attempts(&self) -> usize {
+        let retry = &self.edited.as_ref().unwrap_or(&self.stage).retry;
+        retry.attempts as usize * (retry.delays.len() + 1)
+    }
+
+    pub fn changelog(&self) -> Option<&str> {
+        self.stage.source.topics[0].changelog.map(|output| self.stage.topic(output))
+    }
+
+    pub fn dead_letters(&self) -> &str {
+        self.stage.topic(self.stage.source.topics[0].dead_letters)
+    }
+
+    pub fn logs(&self, partitions: i32) -> Vec<Log> {
+        let partitions = self.stage.topics().flat_map(|topic| Partition::all(topic, partitions));
+        partitions.map(|partition| Log::new(partition.clone(), self.changelog() == Some(&*partition.topic))).collect()
+    }
+}
+
+fn compile(steps: &[&str], on_error: &str, setting: &str) -> Arc<Stage> {
+    let steps: String = steps.iter().map(|step| format!("\n      - {step}")).collect();
+    let text = format!(
+        "name: t
+stages:
+  s:
+    from: {SOURCE}
+    steps:{steps}
+    to: {TARGET}
+    on_error: {{{on_error}}}
+    {setting}"
+    );
+    let plan = topology::compile(&text, Path::new("t.yaml"), Arc::default(), Reach::Offline, &Default::default());
+    plan.unwrap_or_else(|mistakes| panic!("{mistakes}")).stages.remove(0)
+}

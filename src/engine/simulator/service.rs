@@ -1,0 +1,68 @@
+//! The service that `http` steps call.
+
+use super::agenda::{Event, Pid, Step};
+use super::checker::Id;
+use super::faults::{Dice, Fault};
+use super::inputs::{Nature, place_of};
+use super::world::World;
+use crate::call::{Answer, Reply, Request};
+use crate::task::Ticket;
+
+pub struct Service {
+    /// In the order in which they were made.
+    pub calls: Vec<Call>,
+    /// For each input, its calls that did not go through.
+    pub failures: Vec<usize>,
+    /// Until when, and whether it still takes connections.
+    outage: (i64, bool),
+}
+
+pub struct Call {
+    pub id: Id,
+    pub step: usize,
+    pub idempotency_key: Vec<u8>,
+}
+
+impl Service {
+    pub fn new(inputs: usize) -> Service {
+        Service { calls: Vec::new(), failures: vec![0; inputs], outage: (0, false) }
+    }
+
+    pub fn go_down(&mut self, now: i64, dice: &mut Dice) {
+        self.outage = (now + dice.rng.i64(50..1500), dice.rng.bool());
+    }
+
+    fn reply(&mut self, id: Id, nature: Nature, now: i64, dice: &mut Dice) -> Reply {
+        let answer = |status, body: String| Reply::Answered(Answer { status, headers: Vec::new(), body: body.into() });
+        let (failures, (down_until, connects)) = (&mut self.failures[place_of(id)], self.outage);
+        let failure = match nature {
+            _ if now < down_until => {
+                dice.note(Fault::Outage);
+                if connects { answer(503, String::new()) } else { Reply::Unsent("connection refused".into()) }
+            }
+            _ if dice.strikes(Fault::CallTimeout, 30) => Reply::Unknown("no reply in time".into()),
+            Nature::Hopeless => answer(503, String::new()),
+            Nature::Flaky(times) if *failures < times => answer(503, String::new()),
+            Nature::Refused if *failures == 0 => answer(503, String::new()),
+            Nature::Rejected => return answer(422, String::new()),
+            _ => return answer(200, id.to_string()),
+        };
+        *failures += 1;
+        failure
+    }
+}
+
+impl World<'_> {
+    pub fn call(&mut self, pid: Pid, ticket: Ticket, request: &Request) {
+        let id = request.url.rsplit('/').next().and_then(|id| id.parse().ok()).expect("the URL ends in an id");
+        let key = request.headers.iter().find(|(name, _)| name == "idempotency-key").expect("every call has a key");
+        self.service.calls.push(Call { id, step: request.step, idempotency_key: key.1.clone() });
+        self.check_key_is_free(pid, place_of(id));
+        self.processes[pid].calls.insert(ticket, place_of(id));
+
+        let reply = self.service.reply(id, self.inputs.all[place_of(id)].nature, self.agenda.now, &mut self.dice);
+        tracing::debug!(id, ?ticket, ?reply, "a call is made");
+        let longest = if self.dice.strikes(Fault::SlowCall, 10) { 300 } else { 20 };
+        self.agenda.add(self.dice.rng.i64(1..longest), Event::In(pid, Step::Reply(ticket, reply)));
+    }
+}

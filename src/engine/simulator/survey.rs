@@ -1,0 +1,124 @@
+//! Answers the questions of a task's opening, with time passing between them.
+//!
+//! As in `producer`, a question that has to wait fails, and [`find`] is run again with the answers so far.
+
+use std::cell::{Cell, RefCell};
+use std::sync::mpsc::Sender;
+
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::agenda::{Event, Pid, Step};
+use super::faults::{Fault, Point};
+use super::world::World;
+use crate::control::{Entry, Started};
+use crate::engine::EngineError;
+use crate::engine::opening::{Opening, Survey, find};
+use crate::kafka::{Bound, Committed, TopicFacts};
+use crate::plan::Output;
+use crate::provision::Topics;
+use crate::record::{NextOffset, Partition};
+
+type Openings = Result<Vec<Opening>, EngineError>;
+/// An offset, or none, for each partition that was asked about.
+type Answer = Vec<Option<Committed>>;
+
+pub struct Questions {
+    partitions: Vec<Partition>,
+    answers: Vec<Answer>,
+    sender: Sender<Openings>,
+}
+
+impl Questions {
+    pub fn new(partitions: &[Partition], sender: Sender<Openings>) -> Questions {
+        Questions { partitions: partitions.to_vec(), answers: Vec::new(), sender }
+    }
+}
+
+impl World<'_> {
+    pub fn inquire(&mut self, pid: Pid, mut questions: Box<Questions>) {
+        let Questions { partitions, answers, sender } = &mut *questions;
+        let (stage, (asked, wait)) = (self.processes[pid].stage, Default::default());
+        let replay = Replay { world: RefCell::new(self), pid, answers: RefCell::new(answers), asked, wait };
+        let openings = find(stage, &replay, partitions);
+        if let Some(wait) = replay.wait.get() {
+            return self.agenda.add(wait, Event::In(pid, Step::Inquire(questions)));
+        }
+        // The worker may have dropped the inquiry.
+        _ = sender.send(openings);
+        self.wake(pid);
+    }
+}
+
+struct Replay<'r, 's> {
+    world: RefCell<&'r mut World<'s>>,
+    pid: Pid,
+    answers: RefCell<&'r mut Vec<Answer>>,
+    asked: Cell<usize>,
+    wait: Cell<Option<i64>>,
+}
+
+impl Replay<'_, '_> {
+    /// `answer` gives `None` if the broker says to ask again.
+    fn ask(&self, answer: impl FnOnce(&mut World<'_>) -> Option<Answer>) -> Result<Answer, EngineError> {
+        let (mut world, mut answers) = (self.world.borrow_mut(), self.answers.borrow_mut());
+        let at = self.asked.replace(self.asked.get() + 1);
+        if at == answers.len() {
+            // Not always at the first question, where a trap would otherwise spring.
+            let is_exposed = world.dice.one_in(3);
+            if is_exposed && world.dice.springs(Fault::OpeningTimeout) {
+                return Err(EngineError::Kafka(Code::OperationTimedOut.into()));
+            }
+            let delay = if is_exposed { world.pass(self.pid, Point::Opening) } else { 0 };
+            let is_prompt = delay == 0 && world.processes[self.pid].is_alive && !world.dice.one_in(6);
+            let Some(answer) = is_prompt.then(|| answer(&mut world)).flatten() else {
+                self.wait.set(Some(delay + world.dice.rng.i64(1..30)));
+                return Err(EngineError::Kafka(Code::InProgress.into()));
+            };
+            answers.push(answer);
+        }
+        Ok(answers[at].clone())
+    }
+}
+
+impl Survey for Replay<'_, '_> {
+    fn committed(&self, partitions: &[Partition]) -> Result<Answer, EngineError> {
+        self.ask(|World { broker, dice, .. }| {
+            if !partitions.iter().all(|partition| broker.log(partition).has_stable_offset()) {
+                dice.note(Fault::UnstableOffsets);
+                return None;
+            }
+            Some(partitions.iter().map(|partition| broker.log(partition).offset.clone()).collect())
+        })
+    }
+
+    fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
+        self.ask(|_| Some(Answer::new()))?;
+        let world = self.world.borrow();
+        let (partitions, names) = (world.partitions, world.processes[self.pid].stage.topics());
+        let facts = |name| TopicFacts { id: format!("id of {name}"), partitions, replicas: 1, config: [].into() };
+        Ok(names.chain(others.iter().copied()).map(|name| (name.to_owned(), facts(name))).collect())
+    }
+
+    fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError> {
+        let answer = self.ask(|world| {
+            let logs = partitions.iter().map(|partition| world.broker.log(partition));
+            let offsets = logs.map(|log| match bound {
+                Bound::Start => log.first,
+                Bound::End => log.end(),
+                Bound::Time(_) => unreachable!("an opening does not search by time"),
+            });
+            Some(offsets.map(|next| Some(Committed { next: NextOffset(next), metadata: String::new() })).collect())
+        })?;
+        Ok(answer.into_iter().flatten().map(|offset| offset.next).collect())
+    }
+
+    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)> {
+        let world = self.world.borrow();
+        let stage = world.processes[self.pid].stage;
+        let (name, group, topic_id) = (stage.name.clone(), stage.group.clone(), "id".to_owned());
+        let suffix = format!("/{topic_id}/{}", partition.number);
+        let mut keys = world.broker.committed(stage.topic(Output::CONTROL)).flat_map(|record| &record.key);
+        let mark = Entry::Started(Started { stage: name, group, topic_id, partition: partition.number });
+        (!keys.any(|key| key.ends_with(suffix.as_bytes()))).then_some((NextOffset(0), mark))
+    }
+}
