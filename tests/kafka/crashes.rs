@@ -3,11 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::support::{Copy, Kafka, Orders, Stage, wait_until};
-
-/// Shorter than the defaults, so that each fault can outlast them.
-const QUICK: &str = "consumer: {session.timeout.ms: 3000, heartbeat.interval.ms: 300}
-producer: {transaction.timeout.ms: 4000}";
+use crate::support::{Copy, Kafka, Orders, QUICK, Stage, wait_until};
 
 /// Small transactions, so that a fault is likely to meet one in progress.
 fn shop<'k>(kafka: &'k Kafka, settings: &str) -> Stage<'k> {

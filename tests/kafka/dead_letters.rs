@@ -1,16 +1,6 @@
 //! Records that fail, and records that the broker refuses.
 
-use crate::support::{Record, Stage, wait_until};
-
-fn now() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}
-
-/// Text that does not compress.
-fn noise(length: usize) -> String {
-    let mut random = fastrand::Rng::with_seed(length as u64);
-    std::iter::repeat_with(|| random.alphanumeric()).take(length).collect()
-}
+use crate::support::{Record, Stage, noise, now, wait_until};
 
 fn offsets(letters: &[Record]) -> Vec<i64> {
     letters.iter().map(|letter| letter.header("x-original-offset").unwrap().parse().unwrap()).collect()

@@ -1,5 +1,6 @@
 //! The built binary, against real Apache Kafka wherever a command needs one.
 
+mod calls;
 mod checker;
 mod commands;
 mod connecting;
@@ -13,4 +14,7 @@ mod offline;
 mod offsets;
 mod records;
 mod registry;
+mod retries;
+mod state;
+mod stranding;
 mod support;

@@ -14,6 +14,7 @@ pub mod reading;
 mod record;
 mod registry;
 mod secure;
+mod service;
 mod stage;
 mod topics;
 mod writing;
@@ -27,13 +28,18 @@ pub use kafka::Kafka;
 pub use orders::Orders;
 pub use process::Copy;
 pub use project::Project;
-pub use record::Record;
+pub use record::{Record, noise, now};
 pub use registry::{Registry, framed};
 pub use secure::Mechanism;
+pub use service::{Call, Service};
 pub use stage::Stage;
 
 /// How long anything may take. Only a failing test waits it out, so it allows for a crowded machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Time-outs shorter than the defaults, so that each fault can outlast them.
+pub const QUICK: &str = "consumer: {session.timeout.ms: 3000, heartbeat.interval.ms: 300}
+producer: {transaction.timeout.ms: 4000}";
 
 pub const ONCEFLOW: &str = env!("CARGO_BIN_EXE_onceflow");
 

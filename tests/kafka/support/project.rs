@@ -73,8 +73,18 @@ impl Project {
         Copy::spawn(&mut self.command(line))
     }
 
+    /// [`Project::start`] from a shell that has run `commands`, which may set limits.
+    pub fn start_after(&self, commands: &str, line: &str) -> Copy {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"{commands}; exec "$@""#), "sh", ONCEFLOW]);
+        Copy::spawn(&mut self.completed(shell, line))
+    }
+
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(ONCEFLOW);
+        self.completed(Command::new(ONCEFLOW), line)
+    }
+
+    fn completed(&self, mut command: Command, line: &str) -> Command {
         command.args(line.split_whitespace()).current_dir(self.path()).env_remove("KAFKA_BROKERS");
         // Whatever a copy keeps by default stays out of the developer's home.
         command.env("XDG_DATA_HOME", self.path().join(".data")).env("XDG_STATE_HOME", self.path().join(".state"));

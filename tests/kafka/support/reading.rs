@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
+use serde_json::Value;
 
 use super::topics::partition_count;
 use super::{Kafka, PATIENCE, Record};
@@ -26,6 +27,10 @@ impl Kafka {
     /// [`Kafka::read_all`] without holding the records. Partitions interleave.
     pub fn scan(&self, topic: &str, visit: impl FnMut(&BorrowedMessage<'_>)) {
         self.read(topic, self.extents(topic, "read_uncommitted"), visit);
+    }
+
+    pub fn start_offsets(&self, topic: &str) -> Vec<i64> {
+        self.extents(topic, "read_uncommitted").iter().map(|extent| extent.start).collect()
     }
 
     /// Where each partition's log ends, counting markers and uncommitted records.
@@ -124,5 +129,23 @@ impl Progress {
     /// The offsets of all partitions, added up.
     pub fn total(&self) -> u64 {
         self.committed().into_iter().flatten().sum::<i64>() as u64
+    }
+
+    /// Of a source with no holes: the records that have been read, less those that wait in a tier or behind one.
+    pub fn settled(&self) -> u64 {
+        let committed = self.consumer.committed_offsets(self.partitions.clone(), PATIENCE).unwrap();
+        let settled = committed.elements().into_iter().map(|partition| {
+            let Offset::Offset(offset) = partition.offset() else { return 0 };
+            let metadata: Value = serde_json::from_str(partition.metadata()).unwrap_or_default();
+            let in_tiers = metadata["tiers"].as_array().into_iter().flatten().map(|tier| &tier["waiting"]);
+            offset as u64 - in_tiers.chain([&metadata["heldRecords"]]).filter_map(Value::as_u64).sum::<u64>()
+        });
+        settled.sum()
+    }
+
+    /// The first partition's.
+    pub fn metadata(&self) -> String {
+        let committed = self.consumer.committed_offsets(self.partitions.clone(), PATIENCE).unwrap();
+        committed.elements()[0].metadata().to_owned()
     }
 }

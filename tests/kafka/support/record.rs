@@ -71,6 +71,17 @@ impl Record {
     }
 }
 
+/// As a record's timestamp.
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// Text that does not compress.
+pub fn noise(length: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(length as u64);
+    std::iter::repeat_with(|| random.alphanumeric()).take(length).collect()
+}
+
 impl From<&BorrowedMessage<'_>> for Record {
     fn from(message: &BorrowedMessage<'_>) -> Record {
         let headers = message.headers().into_iter().flat_map(Headers::iter);

@@ -1,6 +1,9 @@
 //! A topology of one stage, `s`, on topics of its own.
 
+use std::path::PathBuf;
+
 use super::project::Finished;
+use super::reading::Progress;
 use super::{Copy, Kafka, Project, Record, unique};
 
 pub struct Stage<'k> {
@@ -50,13 +53,42 @@ impl<'k> Stage<'k> {
         self.send(numbers.into_iter().map(|number| Record::new(number.to_string(), number.to_string())));
     }
 
+    /// Sends each number as a JSON value, all under one key.
+    pub fn send_under(&self, key: &str, numbers: impl IntoIterator<Item = u32>) {
+        self.send(numbers.into_iter().map(|number| Record::new(key, number.to_string())));
+    }
+
     #[track_caller]
     pub fn drain(&self) -> Finished {
         self.project.run("run topology.yaml --drain --create-topics")
     }
 
+    /// Takes the place of a copy that was killed, without waiting for its session to end.
+    #[track_caller]
+    pub fn drain_as(&self, instance: &str) -> Finished {
+        self.project.run(&format!("run topology.yaml --drain --create-topics --instance {instance}"))
+    }
+
     pub fn start(&self, instance: &str) -> Copy {
         self.project.start(&format!("run topology.yaml --create-topics --instance {instance}"))
+    }
+
+    /// Where that copy keeps its state.
+    pub fn data_folder(&self, instance: &str) -> PathBuf {
+        self.project.path().join(format!(".data/onceflow/{}/@{instance}", self.group))
+    }
+
+    /// Counted from 1.
+    pub fn tier(&self, number: u32) -> String {
+        format!("{}.{}.retry.{number}", self.input, self.group)
+    }
+
+    pub fn changelog(&self) -> String {
+        format!("{}.{}.changelog", self.input, self.group)
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.kafka.progress(&self.group, &self.input)
     }
 
     pub fn outputs(&self) -> Vec<Record> {

@@ -46,6 +46,16 @@ impl Kafka {
         });
     }
 
+    /// Sets the group's offsets to what they are with Kafka's own tool, which drops their metadata.
+    pub fn reset_offsets(&self, group: &str, topic: &str) {
+        let arguments = ["--group", group, "--topic", topic, "--reset-offsets", "--to-current", "--execute"];
+        // The tool does nothing, and succeeds, while the group has a member.
+        wait_until("the offsets are reset", || {
+            self.java_tool("org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", &arguments, "");
+            self.progress(group, topic).metadata().is_empty()
+        });
+    }
+
     /// Grows the topic to `total` partitions.
     pub fn add_partitions(&self, topic: &str, total: i32) {
         let grown = NewPartitions::new(topic, total as usize);

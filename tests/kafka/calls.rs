@@ -1,0 +1,235 @@
+//! Outside calls, while copies crash and stop, and while the service is slow or down.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crate::support::checker::{self, Fate, Id, Input};
+use crate::support::{Call, Kafka, QUICK, Record, Service, Stage, wait_until};
+
+const KEYS: u64 = 200;
+
+fn records(ids: Range<Id>) -> impl Iterator<Item = Record> {
+    ids.map(|id| Record::new(format!("key-{}", id % KEYS), id.to_string()))
+}
+
+fn ids(records: &[Record]) -> Vec<Id> {
+    records.iter().map(|record| record.text().parse().unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_settled(stage: &Stage<'_>, count: u64, fate: impl Fn(Id) -> Fate) {
+    let inputs = Vec::from_iter((0..count).map(|id| Input { id, key: Some(id % KEYS), fate: fate(id) }));
+    let findings = checker::check(&inputs, &ids(&stage.outputs()), &ids(&stage.dead_letters()));
+    assert!(findings.is_empty(), "{} findings, first {:?}", findings.len(), &findings[..findings.len().min(10)]);
+}
+
+/// How the service takes a record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Luck {
+    Fails(u32),
+    AlwaysFails,
+    Rejected,
+}
+
+impl Luck {
+    fn of(id: Id) -> Luck {
+        match fastrand::Rng::with_seed(id).u32(..200) {
+            0 => Luck::AlwaysFails,
+            1 => Luck::Rejected,
+            2..5 => Luck::Fails(3),
+            5..10 => Luck::Fails(2),
+            10..20 => Luck::Fails(1),
+            _ => Luck::Fails(0),
+        }
+    }
+
+    fn status(call: &Call) -> u16 {
+        match Luck::of(call.id) {
+            Luck::Fails(times) if call.earlier >= times => 200,
+            Luck::Fails(_) | Luck::AlwaysFails => 503,
+            Luck::Rejected => 422,
+        }
+    }
+
+    fn fate(id: Id) -> Fate {
+        if matches!(Luck::of(id), Luck::Fails(_)) { Fate::Delivered } else { Fate::DeadLettered }
+    }
+}
+
+#[test]
+fn failing_calls_keep_each_key_in_order_through_kills_a_freeze_and_a_lost_disk() {
+    const COUNT: u64 = 10_000;
+    let service = Service::new(Luck::status);
+    service.set_latency(Duration::from_millis(2));
+    let stage = Stage::new(Kafka::shared(), 6, "");
+    let on_error = "on_error: {attempts: 1, retry: [50ms, 150ms, 400ms], compensate: {topic: '${OUT}.undo'}}";
+    stage.rewrite(QUICK, &format!("{}\n{on_error}", service.steps("value")));
+    stage.project.run("topics apply topology.yaml").succeeded();
+    let (progress, names, mut sent) = (stage.progress(), ["a", "b"], 0);
+    let mut copies = names.map(|name| stage.start(name));
+    // Returns once the copies have begun on them, so that every fault finds work under way.
+    let mut feed = |count| {
+        stage.send(records(sent..sent + count));
+        wait_until("the copies make progress", || progress.total() > sent);
+        sent += count;
+        sent
+    };
+
+    let mut random = fastrand::Rng::with_seed(5);
+    for round in 0..8 {
+        let victim = round % 2;
+        copies[victim].wait_for_log("task started", 1);
+        feed(900);
+        thread::sleep(Duration::from_millis(random.u64(..200)));
+        copies[victim].kill9();
+        if matches!(round, 3 | 6) {
+            fs::remove_dir_all(stage.data_folder(names[victim])).unwrap();
+        }
+        copies[victim] = stage.start(names[victim]);
+    }
+
+    copies[0].wait_for_log("task started", 1);
+    feed(900);
+    copies[0].freeze();
+    // Only the other copy, having taken over all tiers and held records, can settle these.
+    let so_far = feed(400);
+    wait_until("every record so far has settled", || progress.settled() == so_far);
+    let started = copies[0].log().matches("task started").count();
+    let so_far = feed(700);
+    copies[0].thaw();
+    copies[0].wait_for_log("task started", started + 1);
+
+    feed(COUNT - so_far);
+    wait_until("every record has settled", || progress.settled() == COUNT);
+    copies.iter_mut().for_each(|copy| assert!(copy.terminate().success()));
+    assert_settled(&stage, COUNT, Luck::fate);
+
+    let mut compensated = ids(&stage.kafka.read_all(&format!("{}.undo", stage.output)));
+    compensated.sort_unstable();
+    assert_eq!(compensated, Vec::from_iter((0..COUNT).filter(|&id| Luck::of(id) == Luck::AlwaysFails)));
+
+    let calls = service.calls();
+    let (mut keys, mut answered) = (HashMap::new(), HashSet::new());
+    for call in &calls {
+        assert_eq!(*keys.entry(call.id).or_insert(&call.idempotency_key), &call.idempotency_key, "of {}", call.id);
+        if let Some(before) = call.id.checked_sub(KEYS).filter(|&before| Luck::fate(before) == Fate::Delivered) {
+            assert!(answered.contains(&before), "{} was called before {before} had got through", call.id);
+        }
+        answered.extend((Luck::status(call) == 200).then_some(call.id));
+    }
+    assert_eq!(HashSet::<_>::from_iter(keys.values()).len() as u64, COUNT, "records share an idempotency key");
+    println!("{} calls for {COUNT} records, {} dead letters", calls.len(), stage.dead_letters().len());
+}
+
+/// With one attempt and no tier, nothing but the breaker stands between a failed call and a dead letter.
+#[test]
+fn a_minute_of_outage_dead_letters_nothing_and_costs_one_call_a_second() {
+    let seconds = Duration::from_secs;
+    let began = Arc::new(OnceLock::new());
+    let mut service = Service::new({
+        let (began, mut healthy) = (Arc::clone(&began), 0..1_000);
+        move |call| {
+            let is_down = healthy.next().is_none() && call.at < *began.get_or_init(|| call.at) + seconds(60);
+            if is_down { 503 } else { 200 }
+        }
+    });
+    service.set_latency(Duration::from_millis(5));
+    let stage = Stage::new(
+        Kafka::shared(),
+        6,
+        &format!("{}\nconcurrency: 64\non_error: {{attempts: 1}}", service.steps("value")),
+    );
+    let (writer, mut sent) = (stage.kafka.writer(&[]), 3_000);
+    writer.send(&stage.input, records(0..sent));
+    let mut copy = stage.start("a");
+    wait_until("the outage begins", || began.get().is_some());
+    let began: Instant = *began.get().unwrap();
+
+    let mut feed_until = |second| {
+        while began.elapsed() < seconds(second) {
+            writer.send(&stage.input, records(sent..sent + 20));
+            sent += 20;
+            thread::sleep(Duration::from_millis(200));
+        }
+        Instant::now()
+    };
+    let refused_from = feed_until(25);
+    service.refuse_connections();
+    let refused_to = feed_until(45);
+    service.accept_connections();
+    feed_until(60);
+    let progress = stage.progress();
+    wait_until("every record has settled", || progress.total() == sent);
+    let caught_up = began.elapsed() - seconds(60);
+    assert!(copy.terminate().success());
+    assert_settled(&stage, sent, |_| Fate::Delivered);
+
+    let times = Vec::from_iter(service.calls().iter().map(|call| call.at).filter(|&at| at >= began));
+    let burst = times.windows(2).position(|pair| pair[1] - pair[0] > Duration::from_millis(800)).unwrap();
+    println!("the breaker opened after {:.0?} and {} calls", times[burst] - began, burst + 1);
+    for span in [began + seconds(5)..refused_from, refused_to..began + seconds(60)] {
+        let (probes, length) = (times.iter().filter(|at| span.contains(at)).count(), span.end - span.start);
+        println!("{probes} calls in {length:.1?} of the outage");
+        // One at each end of the span, and one that was sent before it and arrived late.
+        assert!((1..=length.as_secs() as usize + 2).contains(&probes), "{probes} calls in {length:?}");
+    }
+    println!("all {sent} records had settled {caught_up:.1?} after its end");
+    assert!(copy.log().contains("breaker open") && copy.log().contains("breaker closed"));
+}
+
+#[test]
+fn neither_a_long_delay_nor_a_slow_call_costs_a_rebalance_or_a_transaction() {
+    const RETRIED: Id = 0;
+    const SLOW: Id = 1;
+    let service = Service::failing(|id| u32::from(id == RETRIED));
+    service.stall(|call| call.id == SLOW);
+    let stage = Stage::new(Kafka::shared(), 2, "");
+    // Sessions and transactions time out after 10 s too.
+    let body = format!("{}\non_error: {{attempts: 1, retry: [20s]}}", service.steps("value"));
+    stage.rewrite("consumer: {max.poll.interval.ms: 10000}", &body);
+    let record = |key, id: Id, partition| Record::new(key, id.to_string()).in_partition(partition);
+    stage.send([record("waits", RETRIED, 0), record("slow", 2, 1), record("slow", SLOW, 1), record("waits", 3, 0)]);
+    let mut copy = stage.start("a");
+    service.wait_for_calls(SLOW, 1);
+    let slow_since = Instant::now();
+
+    stage.send([record("flows", 4, 0)]);
+    wait_until("what need not wait is committed", || stage.committed() == [Some(3), Some(1)]);
+    assert_eq!(HashSet::from_iter(ids(&stage.outputs())), HashSet::from([2, 4]));
+    service.wait_for_calls(RETRIED, 2);
+    thread::sleep(Duration::from_secs(15).saturating_sub(slow_since.elapsed()));
+    service.release();
+    let progress = stage.progress();
+    wait_until("all have settled", || progress.settled() == 5);
+    let log = copy.log();
+    assert!(copy.terminate().success());
+
+    let mut outputs = ids(&stage.outputs());
+    outputs.retain(|id| ![2, SLOW].contains(id));
+    assert_eq!((outputs, stage.outputs().len()), (vec![4, RETRIED, 3], 5));
+    let tries = Vec::from_iter(service.calls().into_iter().filter(|call| call.id == RETRIED));
+    assert!(tries[1].at - tries[0].at >= Duration::from_millis(19_900));
+    assert_eq!((service.calls().len(), log.matches("task started").count()), (6, 2), "{log}");
+}
+
+#[test]
+fn a_clean_stop_records_the_calls_that_it_has_made() {
+    const COUNT: u64 = 2_000;
+    let service = Service::new(|_| 200);
+    service.set_latency(Duration::from_millis(100));
+    let stage = Stage::new(Kafka::shared(), 3, &format!("{}\nconcurrency: 4", service.steps("value")));
+    stage.send(records(0..COUNT));
+    for _ in 0..2 {
+        let (before, mut copy) = (service.calls().len(), stage.start("a"));
+        wait_until("calls are in flight", || service.calls().len() > before + 20);
+        assert!(copy.terminate().success());
+        assert_eq!(stage.progress().total() as usize, service.calls().len());
+    }
+    service.set_latency(Duration::ZERO);
+    stage.drain().succeeded();
+    assert_settled(&stage, COUNT, |_| Fate::Delivered);
+    assert_eq!(service.calls().len() as u64, COUNT);
+}

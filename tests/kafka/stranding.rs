@@ -1,0 +1,126 @@
+//! Edits and accidents that meet records while they wait.
+
+use std::fs;
+
+use crate::support::{Service, Stage, wait_until};
+
+const TWO_TIERS: &str = "retry: [10ms, 10ms]";
+
+struct Waiting {
+    service: Service,
+    stage: Stage<'static>,
+}
+
+impl Waiting {
+    /// A stopped stage, with 0 in its second tier, 1 and 2 held behind it, and 3 delivered. No call fails any more.
+    fn new() -> Waiting {
+        let waiting = Waiting { service: Service::failing(|id| if id == 0 { 2 } else { 0 }), stage: Stage::simple("") };
+        let Waiting { service, stage } = &waiting;
+        waiting.edit("", TWO_TIERS);
+        stage.send_under("k", 0..3);
+        stage.send_under("other", [3]);
+        service.stall(|call| call.id == 0);
+        let mut copy = stage.start("a");
+        service.wait_for_calls(3, 1);
+        service.stall(|call| call.earlier >= 2);
+        service.wait_for_calls(0, 3);
+        let progress = stage.progress();
+        wait_until("they wait in Kafka", || (progress.total(), progress.settled()) == (4, 1));
+        assert!(copy.terminate().success());
+        service.release();
+        waiting
+    }
+
+    fn edit(&self, from: &str, policy: &str) {
+        self.stage
+            .rewrite("", &format!("{}\non_error: {{attempts: 1, {policy}}}\n{from}", self.service.steps("value")));
+    }
+
+    fn rename_the_stage(&self) {
+        let file = fs::read_to_string(self.stage.project.path().join("topology.yaml")).unwrap();
+        self.stage.project.write("topology.yaml", file.replace("\n  s:\n", "\n  renamed:\n"));
+    }
+}
+
+#[test]
+fn a_tier_that_has_left_the_file_is_followed_until_it_is_empty() {
+    let waiting = Waiting::new();
+    let stage = &waiting.stage;
+    waiting.edit("", "retry: [10ms]");
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [3, 0, 1, 2]);
+
+    stage.send_under("k", [4]);
+    stage.drain().succeeded();
+    assert!(!stage.progress().metadata().contains(&stage.tier(2)));
+    stage.kafka.delete_topic(&stage.tier(2));
+    stage.send_under("k", [5]);
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [3, 0, 1, 2, 4, 5]);
+}
+
+#[test]
+fn an_edit_that_would_strand_records_is_refused_until_they_have_drained() {
+    let waiting = Waiting::new();
+    let stage = &waiting.stage;
+    let other_source = format!("from: {}", stage.kafka.topic("other", 1));
+    let unread = format!("3 records of {} wait in the retries of stage `s`", stage.input);
+
+    for policy in ["", &format!("{TWO_TIERS}, order: none")] {
+        waiting.edit("", policy);
+        stage.drain().exited_with(1).saying("held records would be lost").saying("Put `retry` and `order: key` back");
+    }
+    waiting.edit(&other_source, TWO_TIERS);
+    stage.drain().exited_with(1).saying(&unread).saying("Put that stage, source and group back");
+    waiting.edit("", TWO_TIERS);
+    waiting.rename_the_stage();
+    stage.drain().exited_with(1).saying(&unread);
+    assert_eq!(stage.output_numbers(), [3]);
+
+    waiting.edit("", TWO_TIERS);
+    stage.drain().succeeded();
+    waiting.edit("", "");
+    stage.send_under("k", [4]);
+    stage.drain().succeeded();
+    waiting.edit(&other_source, "");
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [3, 0, 1, 2, 4]);
+}
+
+#[test]
+fn deleting_the_groups_offsets_gives_up_the_records_of_a_removed_stage() {
+    let waiting = Waiting::new();
+    let stage = &waiting.stage;
+    waiting.edit("from: {topic: '${IN}', start: latest}", TWO_TIERS);
+    waiting.rename_the_stage();
+    stage.drain().exited_with(1).saying("delete the group's offsets");
+    stage.kafka.delete_group(&stage.group);
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [3]);
+}
+
+/// Deletes the topic, which the next run creates again, and takes the way out. Returns what is then delivered.
+fn accept_the_loss_of(topic: &str, stage: &Stage<'_>, message: &str) -> Vec<u32> {
+    stage.kafka.delete_topic(topic);
+    stage.send_under("k", [4]);
+    stage.drain().exited_with(1).saying(message).saying("set the group's offsets to what they are now");
+    assert_eq!(stage.output_numbers(), [3]);
+    stage.kafka.reset_offsets(&stage.group, &stage.input);
+    stage.drain().succeeded();
+    stage.output_numbers()
+}
+
+#[test]
+fn a_deleted_tier_stops_the_stage_and_accepting_its_loss_frees_the_held_records() {
+    let Waiting { stage, .. } = &Waiting::new();
+    assert_eq!(accept_the_loss_of(&stage.tier(2), stage, "was deleted while 1 records"), [3, 1, 2, 4]);
+}
+
+#[test]
+fn a_deleted_changelog_stops_the_stage_and_accepting_its_loss_keeps_the_retries() {
+    let Waiting { stage, .. } = &Waiting::new();
+    let mut outputs = accept_the_loss_of(&stage.changelog(), stage, "deleted and created again");
+    // What said that 0 comes first went with the changelog.
+    outputs.sort_unstable();
+    assert_eq!(outputs, [0, 3, 4]);
+}
