@@ -200,7 +200,8 @@ impl Seats {
     }
 
     pub fn take_replies(&mut self, host: &impl Host, now_ms: i64) {
-        if !self.dispatcher.is_idle() {
+        // Also with no call in flight: until the host has been asked in vain, it wakes us for no further reply.
+        if self.dispatcher.has_services() {
             let mut tasks = tasks(&mut self.seats);
             while let Some((ticket, reply)) = host.reply() {
                 self.dispatcher.take_reply(ticket, reply, &mut tasks, now_ms);
