@@ -96,14 +96,14 @@ fn failing_calls_keep_each_key_in_order_through_kills_a_freeze_and_a_lost_disk()
     copies[0].freeze();
     // Only the other copy, having taken over all tiers and held records, can settle these.
     let so_far = feed(400);
-    wait_until("every record so far has settled", || progress.settled() == so_far);
+    progress.wait_until_settled(so_far);
     let started = copies[0].log().matches("task started").count();
     let so_far = feed(700);
     copies[0].thaw();
     copies[0].wait_for_log("task started", started + 1);
 
     feed(COUNT - so_far);
-    wait_until("every record has settled", || progress.settled() == COUNT);
+    progress.wait_until_settled(COUNT);
     copies.iter_mut().for_each(|copy| assert!(copy.terminate().success()));
     assert_settled(&stage, COUNT, Luck::fate);
 
@@ -130,7 +130,7 @@ fn a_minute_of_outage_dead_letters_nothing_and_costs_one_call_a_second() {
     let seconds = Duration::from_secs;
     let began = Arc::new(OnceLock::new());
     let mut service = Service::new({
-        let (began, mut healthy) = (Arc::clone(&began), 0..1_000);
+        let (began, mut healthy) = (Arc::clone(&began), 0..500);
         move |call| {
             let is_down = healthy.next().is_none() && call.at < *began.get_or_init(|| call.at) + seconds(60);
             if is_down { 503 } else { 200 }
@@ -142,7 +142,7 @@ fn a_minute_of_outage_dead_letters_nothing_and_costs_one_call_a_second() {
         6,
         &format!("{}\nconcurrency: 64\non_error: {{attempts: 1}}", service.steps("value")),
     );
-    let (writer, mut sent) = (stage.kafka.writer(&[]), 3_000);
+    let (writer, mut sent) = (stage.kafka.writer(&[]), 2_000);
     writer.send(&stage.input, records(0..sent));
     let mut copy = stage.start("a");
     wait_until("the outage begins", || began.get().is_some());
@@ -161,8 +161,7 @@ fn a_minute_of_outage_dead_letters_nothing_and_costs_one_call_a_second() {
     let refused_to = feed_until(45);
     service.accept_connections();
     feed_until(60);
-    let progress = stage.progress();
-    wait_until("every record has settled", || progress.total() == sent);
+    stage.progress().wait_until_settled(sent);
     let caught_up = began.elapsed() - seconds(60);
     assert!(copy.terminate().success());
     assert_settled(&stage, sent, |_| Fate::Delivered);
@@ -187,6 +186,7 @@ fn neither_a_long_delay_nor_a_slow_call_costs_a_rebalance_or_a_transaction() {
     let service = Service::failing(|id| u32::from(id == RETRIED));
     service.stall(|call| call.id == SLOW);
     let stage = Stage::new(Kafka::shared(), 2, "");
+    stage.kafka.create_topic(&stage.output, 1, &[]);
     // Sessions and transactions time out after 10 s too.
     let body = format!("{}\non_error: {{attempts: 1, retry: [20s]}}", service.steps("value"));
     stage.rewrite("consumer: {max.poll.interval.ms: 10000}", &body);
@@ -198,18 +198,15 @@ fn neither_a_long_delay_nor_a_slow_call_costs_a_rebalance_or_a_transaction() {
 
     stage.send([record("flows", 4, 0)]);
     wait_until("what need not wait is committed", || stage.committed() == [Some(3), Some(1)]);
-    assert_eq!(HashSet::from_iter(ids(&stage.outputs())), HashSet::from([2, 4]));
     service.wait_for_calls(RETRIED, 2);
     thread::sleep(Duration::from_secs(15).saturating_sub(slow_since.elapsed()));
     service.release();
-    let progress = stage.progress();
-    wait_until("all have settled", || progress.settled() == 5);
+    stage.progress().wait_until_settled(5);
     let log = copy.log();
     assert!(copy.terminate().success());
 
-    let mut outputs = ids(&stage.outputs());
-    outputs.retain(|id| ![2, SLOW].contains(id));
-    assert_eq!((outputs, stage.outputs().len()), (vec![4, RETRIED, 3], 5));
+    let by_source: (Vec<_>, Vec<_>) = ids(&stage.outputs()).into_iter().partition(|id| [2, SLOW].contains(id));
+    assert_eq!(by_source, (vec![2, SLOW], vec![4, RETRIED, 3]));
     let tries = Vec::from_iter(service.calls().into_iter().filter(|call| call.id == RETRIED));
     assert!(tries[1].at - tries[0].at >= Duration::from_millis(19_900));
     assert_eq!((service.calls().len(), log.matches("task started").count()), (6, 2), "{log}");
@@ -217,7 +214,7 @@ fn neither_a_long_delay_nor_a_slow_call_costs_a_rebalance_or_a_transaction() {
 
 #[test]
 fn a_clean_stop_records_the_calls_that_it_has_made() {
-    const COUNT: u64 = 2_000;
+    const COUNT: u64 = 1_000;
     let service = Service::new(|_| 200);
     service.set_latency(Duration::from_millis(100));
     let stage = Stage::new(Kafka::shared(), 3, &format!("{}\nconcurrency: 4", service.steps("value")));

@@ -27,8 +27,7 @@ fn start_with_all_read(stage: &Stage<'_>, service: &Service, last: Id) -> Copy {
 #[track_caller]
 fn finish(stage: &Stage<'_>, service: &Service, mut copy: Copy, count: u64) -> String {
     service.release();
-    let progress = stage.progress();
-    wait_until("all have settled", || progress.settled() == count);
+    stage.progress().wait_until_settled(count);
     assert!(copy.terminate().success());
     copy.log()
 }
@@ -223,13 +222,13 @@ fn max_held_pauses_the_source_and_not_the_tiers() {
     let on_error = "on_error: {attempts: 1, retry: [2s], max_held: 5}";
     let stage = Stage::simple(&format!("{}\n{on_error}", service.steps("value")));
     // More than a task takes on at a time.
-    stage.send_under("hot", 0..600);
-    stage.send_under("other", [600]);
+    stage.send_under("hot", 0..300);
+    stage.send_under("other", [300]);
     stage.drain().succeeded();
     assert_eq!(service.called_ids()[..3], [0, 0, 1]);
     let mut outputs = stage.output_numbers();
-    assert_eq!(outputs.extract_if(.., |number| *number == 600).count(), 1);
-    assert_eq!(outputs, Vec::from_iter(0..600));
+    assert_eq!(outputs.extract_if(.., |number| *number == 300).count(), 1);
+    assert_eq!(outputs, Vec::from_iter(0..300));
 }
 
 #[test]

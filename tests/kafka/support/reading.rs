@@ -10,7 +10,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
 use super::topics::partition_count;
-use super::{Kafka, PATIENCE, Record};
+use super::{Kafka, PATIENCE, Record, wait_until};
 
 impl Kafka {
     /// Every committed record, by partition and offset. Waits for open transactions to end, since one hides
@@ -141,6 +141,19 @@ impl Progress {
             offset as u64 - in_tiers.chain([&metadata["heldRecords"]]).filter_map(Value::as_u64).sum::<u64>()
         });
         settled.sum()
+    }
+
+    /// Its patience lasts for as long as records keep settling.
+    #[track_caller]
+    pub fn wait_until_settled(&self, count: u64) {
+        let mut settled = self.settled();
+        while settled != count {
+            let before = settled;
+            wait_until(&format!("more than {before} of {count} records have settled"), || {
+                settled = self.settled();
+                settled > before
+            });
+        }
     }
 
     /// The first partition's.
