@@ -7,7 +7,6 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::source::Format;
 use crate::support::ONCEFLOW;
 use crate::support::kafka::java;
 
@@ -32,17 +31,14 @@ impl Contender {
         }
     }
 
+    /// `topology` names a file in `benches/topologies`.
     /// Each learns its topics from the variables that [`crate::job::Job::start`] sets.
-    pub fn command(self, format: Format) -> Command {
+    pub fn command(self, topology: &str) -> Command {
         let mut command;
         match self {
             Contender::Onceflow => {
-                let topology = match format {
-                    Format::Json => "transform.yaml",
-                    Format::Avro => "avro.yaml",
-                };
                 command = Command::new(ONCEFLOW);
-                command.args(["run", &format!("{BENCHES}/topologies/{topology}")]);
+                command.args(["run", &format!("{BENCHES}/topologies/{topology}.yaml")]);
                 command.args(["--create-topics", "--data-dir", "data"]);
             }
             Contender::Bare => {
@@ -56,6 +52,7 @@ impl Contender {
                 // Avro loads generated classes only from the packages that it is told of.
                 command.arg("-Dorg.apache.avro.SERIALIZABLE_PACKAGES=shop");
                 command.args(["-cp", &format!("{built}/classes:{built}/dependency/*"), "onceflow.bench.Transform"]);
+                command.arg(topology);
             }
         }
         command

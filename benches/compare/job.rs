@@ -1,11 +1,12 @@
 //! One run of one contender: its group, its output topics and its folder, all new.
 
+use rdkafka::consumer::Consumer;
 use tempfile::TempDir;
 
 use crate::contender::Contender;
 use crate::source::{Format, Source};
 use crate::support::orders::Encoding;
-use crate::support::{Copy, Kafka, Orders, Registry, unique, wait_until};
+use crate::support::{Copy, Kafka, Orders, PATIENCE, Registry, unique, wait_until};
 
 pub const PARTITIONS: i32 = 6;
 pub const CUSTOMERS: u32 = 100_000;
@@ -28,6 +29,8 @@ pub struct Job<'a> {
     format: Format,
     encoding: Box<dyn Encoding + Sync>,
     batching: Batching,
+    topology: &'static str,
+    service: Option<String>,
     folder: TempDir,
 }
 
@@ -45,6 +48,11 @@ impl<'a> Job<'a> {
             format: source.format,
             encoding: source.encoding(),
             batching,
+            topology: match source.format {
+                Format::Json => "transform",
+                Format::Avro => "avro",
+            },
+            service: None,
             folder: TempDir::with_prefix("onceflow-bench-").unwrap(),
         }
     }
@@ -54,13 +62,23 @@ impl<'a> Job<'a> {
         Job::new(kafka, contender, &Source::create(kafka, Format::Json), Batching::Stock)
     }
 
+    /// Does the work of this file in `benches/topologies`.
+    pub fn running(self, topology: &'static str) -> Self {
+        Job { topology, ..self }
+    }
+
+    pub fn calling(self, url: &str) -> Self {
+        Job { service: Some(url.to_owned()), ..self }
+    }
+
     /// Starting again after a kill is a restart of the same instance.
     pub fn start(&self) -> Copy {
         let batching = match self.batching {
             Batching::Tuned => "tuned",
             Batching::Stock => "stock",
         };
-        let mut command = self.contender.command(self.format);
+        let mut command = self.contender.command(self.topology);
+        command.envs(self.service.iter().map(|url| ("BENCH_SERVICE", url)));
         // The peers speak Avro if they are given a registry.
         match self.format {
             Format::Json => command.env_remove("BENCH_REGISTRY"),
@@ -89,5 +107,14 @@ impl<'a> Job<'a> {
         orders.assert_settled_in(&*self.encoding, self.kafka, &self.source, &self.target);
         self.kafka.delete_topic(&self.target);
         self.kafka.delete_topic(&format!("{}.DLT", self.source));
+        self.delete_own_topics();
+    }
+
+    /// The broker would otherwise compact a changelog during somebody else's run.
+    fn delete_own_topics(&self) {
+        let cluster = self.kafka.reader(&[]).fetch_metadata(None, PATIENCE).unwrap();
+        for topic in cluster.topics().iter().filter(|topic| topic.name().contains(&self.group)) {
+            self.kafka.delete_topic(topic.name());
+        }
     }
 }

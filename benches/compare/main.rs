@@ -1,11 +1,13 @@
 //! Runs onceflow and its peers in turn on one real broker. `docs/benchmarks.md` gives the method.
 
 mod avro_orders;
+mod backlog;
 #[path = "../peers/bare/mod.rs"]
 mod bare;
 mod contender;
 mod job;
 mod report;
+mod service;
 mod source;
 #[path = "../../tests/kafka/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only part of the tests' harness")]
@@ -21,7 +23,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use contender::Contender;
 use report::Report;
 use support::Kafka;
-use workloads::Kind;
+use workloads::{Kind, Sizes};
 
 // The bare loop gets the same allocator as onceflow, for Rust and for librdkafka.
 #[global_allocator]
@@ -39,9 +41,8 @@ struct Args {
     /// Who runs, separated by commas
     #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams")]
     contenders: Vec<Contender>,
-    /// Orders in the backlogs of `transform` and `avro`
-    #[arg(long, default_value_t = 5_000_000, value_parser = value_parser!(u64).range(100_000..1_000_000_000))]
-    records: u64,
+    #[command(flatten)]
+    sizes: Sizes,
     /// How often each contender runs each workload
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
@@ -61,20 +62,24 @@ fn main() -> anyhow::Result<()> {
     if !args.bench {
         return Ok(());
     }
-    for contender in &args.contenders {
+    let admitted = |kind: Kind| args.contenders.iter().copied().filter(move |&contender| kind.admits(contender));
+    let mut kinds = if args.workloads.is_empty() { Kind::value_variants() } else { &args.workloads }.to_vec();
+    kinds.retain(|&kind| admitted(kind).next().is_some());
+    anyhow::ensure!(!kinds.is_empty(), "none of these contenders runs any of these workloads");
+    for contender in args.contenders.iter().filter(|&&contender| kinds.iter().any(|kind| kind.admits(contender))) {
         contender.build()?;
     }
     let kafka = Kafka::start([BROKER_JVM]);
-    let mut report = Report::new(args.records);
-    for kind in if args.workloads.is_empty() { Kind::value_variants() } else { &args.workloads } {
-        let workload = kind.prepare(&kafka, args.records);
-        let mut turns = args.contenders.clone();
-        for round in 1..=args.rounds {
+    let mut report = Report::new(args.sizes);
+    for kind in kinds {
+        let workload = kind.prepare(&kafka, args.sizes);
+        let mut turns: Vec<_> = admitted(kind).collect();
+        for round in 1..=kind.rounds(args.rounds) {
             for &contender in &turns {
                 eprint!("{kind}, round {round}, {contender}: ");
                 let measures = workload.run(contender);
                 eprintln!("{}", measures.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
-                report.add(*kind, contender, &measures);
+                report.add(kind, contender, &measures);
             }
             // Nobody always goes first, when the broker is coldest.
             turns.rotate_left(1);

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::contender::Contender;
-use crate::workloads::Kind;
+use crate::workloads::{Kind, Sizes};
 
 pub struct Measure {
     name: &'static str,
@@ -30,7 +30,7 @@ impl fmt::Display for Measure {
 
 pub struct Report {
     machine: String,
-    records: u64,
+    sizes: Sizes,
     rows: Vec<Row>,
 }
 
@@ -51,11 +51,11 @@ struct Spread {
 }
 
 impl Report {
-    pub fn new(records: u64) -> Report {
+    pub fn new(sizes: Sizes) -> Report {
         let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name\t: ")).unwrap_or("an unknown CPU");
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        Report { machine: format!("{cores} cores of {model}"), records, rows: Vec::new() }
+        Report { machine: format!("{cores} cores of {model}"), sizes, rows: Vec::new() }
     }
 
     pub fn add(&mut self, workload: Kind, contender: Contender, measures: &[Measure]) {
@@ -76,24 +76,21 @@ impl Report {
                 "runs": row.runs,
                 "summary": row.summaries(),
                 "onceflow_over": row.ratios(),
+            "onceflow_over_baseline": self.over_baseline(row),
             })
         });
         json!({
             "machine": self.machine,
-            "records": self.records,
+            "sizes": self.sizes,
             "results": rows.collect::<Vec<_>>(),
-            "onceflow_avro_over_transform": self.avro_over_json().into_iter().collect::<BTreeMap<_, _>>(),
         })
     }
 
-    /// onceflow against itself, by measure. Empty unless it ran both workloads.
-    fn avro_over_json(&self) -> Vec<(&'static str, Spread)> {
-        let ours = |workload: Kind, name: &str| {
-            let row = self.rows.iter().find(|row| row.workload == workload && row.name == name)?;
-            row.runs.get(&Contender::Onceflow)
-        };
-        let ratio = |name| Some((name, Spread::of_ratio(ours(Kind::Avro, name)?, ours(Kind::Transform, name)?)));
-        self.rows.iter().filter(|row| row.workload == Kind::Avro).filter_map(|row| ratio(row.name)).collect()
+    /// onceflow's figure over its own in the workload's baseline, if it ran both.
+    fn over_baseline(&self, row: &Row) -> Option<Spread> {
+        let baseline =
+            self.rows.iter().find(|it| Some(it.workload) == row.workload.baseline() && it.name == row.name)?;
+        Some(Spread::of_ratio(row.runs.get(&Contender::Onceflow)?, baseline.runs.get(&Contender::Onceflow)?))
     }
 }
 
@@ -134,9 +131,12 @@ impl fmt::Display for Report {
             let padded: Vec<_> = cells.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
             writeln!(f, "| {} |", padded.join(" | "))?;
         }
-        let ratios: Vec<_> = self.avro_over_json().iter().map(|(name, ratio)| format!("{name} {ratio}")).collect();
-        if !ratios.is_empty() {
-            writeln!(f, "\nonceflow's avro over its own transform: {}.", ratios.join(", "))?;
+        for rows in self.rows.chunk_by(|a, b| a.workload == b.workload) {
+            let ratio = |row: &Row| Some(format!("{} {}", row.name, self.over_baseline(row)?));
+            let (workload, ratios) = (rows[0].workload, rows.iter().filter_map(ratio).collect::<Vec<_>>());
+            if let Some(baseline) = workload.baseline().filter(|_| !ratios.is_empty()) {
+                writeln!(f, "\nonceflow's {workload} over its own {baseline}: {}.", ratios.join(", "))?;
+            }
         }
         Ok(())
     }

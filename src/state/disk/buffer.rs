@@ -1,25 +1,41 @@
-//! The changes that are not yet in a table. It costs a fraction of the time and memory of the tree's own skip list.
+//! The changes that are not yet in a table.
+//!
+//! A sorted tree would cost each read and write several cache misses, and twice the memory. So reads use a hash
+//! table, and scans use the order that each batch already has.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
 use std::ops::Range;
+
+use hashbrown::HashTable;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// A key's value, or `None` where it was deleted.
 pub type Entry<'a> = (&'a [u8], Option<&'a [u8]>);
 
-/// What the index spends on a key, in nodes that are two thirds full.
-const INDEX_BYTES: usize = 72;
+/// What `latest` and `sorted` spend on an entry, with their spare room.
+const INDEX_BYTES: usize = 26;
 const DELETED: u32 = u32::MAX;
 
 #[derive(Default)]
 pub struct Buffer {
-    /// As they are in the journal.
-    batches: Vec<Box<[u8]>>,
-    /// The batch, and the place in it, of each key's last entry.
-    index: BTreeMap<Key, (u32, u32)>,
-    batch_bytes: usize,
+    /// The batches, end to end.
+    log: Vec<u8>,
+    /// Each key's last entry, tagged with the key's hash.
+    latest: HashTable<Slot>,
+    /// Every entry, tagged with the start of its key, in sorted runs.
+    sorted: Vec<Slot>,
+    /// Each is at least twice as long as the next, so they are few.
+    runs: Vec<Range<usize>>,
 }
 
-/// Appends an entry to a batch.
+/// A place in the log, with a tag that spares most looks at it.
+#[derive(Clone, Copy)]
+struct Slot {
+    tag: u32,
+    at: u32,
+}
+
+/// Appends an entry to a batch. Its key must be greater than the last.
 pub fn write(batch: &mut Vec<u8>, (key, value): Entry) {
     batch.push(key.len() as u8);
     batch.extend_from_slice(key);
@@ -38,48 +54,73 @@ fn read(bytes: &[u8]) -> Option<(Entry<'_>, &[u8])> {
 }
 
 impl Buffer {
-    pub fn add(&mut self, batch: Box<[u8]>) {
-        let mut unread = &batch[..];
+    pub fn add(&mut self, batch: &[u8]) {
+        let Buffer { log, latest, sorted, runs } = self;
+        log.extend_from_slice(batch);
+        let (mut unread, mut start) = (batch, sorted.len());
         while let Some(((key, _), rest)) = read(unread) {
-            self.index.insert(Key::new(key), (self.batches.len() as u32, (batch.len() - unread.len()) as u32));
+            let at = u32::try_from(log.len() - unread.len()).expect("a batch is far smaller than 4 GiB");
+            let slot = Slot { tag: xxh3_64(key) as u32, at };
+            latest.entry(slot.hash(), |own| own.tag == slot.tag && own.entry(log).0 == key, Slot::hash).insert(slot);
+            sorted.push(Slot { tag: prefix(key), at });
             unread = rest;
         }
-        self.batch_bytes += batch.len() + size_of_val(&batch);
-        self.batches.push(batch);
+        while let Some(before) = runs.pop_if(|before| before.len() < 2 * (sorted.len() - start)) {
+            start = before.start;
+        }
+        // This sort merges the runs that it finds.
+        sorted[start..].sort_by(|a, b| a.compare(b, log));
+        runs.push(start..sorted.len());
+    }
+
+    pub fn keys(&self) -> usize {
+        self.latest.len()
     }
 
     pub fn bytes(&self) -> usize {
-        self.batch_bytes + self.index.len() * INDEX_BYTES
+        self.log.len() + self.sorted.len() * INDEX_BYTES
     }
 
     pub fn get(&self, key: &[u8]) -> Option<Entry<'_>> {
-        self.index.get(&Key::new(key)).map(|place| self.entry(place))
+        let wanted = Slot { tag: xxh3_64(key) as u32, at: 0 };
+        let found = self.latest.find(wanted.hash(), |own| own.tag == wanted.tag && own.entry(&self.log).0 == key);
+        found.map(|slot| slot.entry(&self.log))
     }
 
-    pub fn range(&self, range: Range<&[u8]>) -> impl Iterator<Item = Entry<'_>> {
-        self.index.range(Key::new(range.start)..Key::new(range.end)).map(|(_, place)| self.entry(place))
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.index.values().map(|place| self.entry(place))
-    }
-
-    fn entry(&self, &(batch, at): &(u32, u32)) -> Entry<'_> {
-        read(&self.batches[batch as usize][at as usize..]).expect("it was read when it was added").0
+    /// The last entry of each key from `first` on, in order.
+    pub fn from(&self, first: &[u8]) -> impl Iterator<Item = Entry<'_>> + use<'_> {
+        let log = &self.log;
+        let runs = self.runs.iter().map(|run| &self.sorted[run.clone()]);
+        let mut runs: Vec<_> = runs.map(|run| &run[run.partition_point(|slot| slot.entry(log).0 < first)..]).collect();
+        std::iter::from_fn(move || {
+            let mut least = *runs.iter().filter_map(|run| run.first()).min_by(|a, b| a.compare(b, log))?;
+            for run in &mut runs {
+                while let Some((slot, rest)) = run.split_first()
+                    && slot.compare(&least, log).is_eq()
+                {
+                    (least.at, *run) = (least.at.max(slot.at), rest);
+                }
+            }
+            Some(least.entry(log))
+        })
     }
 }
 
-/// A key padded with zeros and ended by its length, which sorts as the key does but compares a word at a time.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Key([u64; 5]);
-
-impl Key {
-    fn new(key: &[u8]) -> Key {
-        // Only the bound of a range can be longer, and no stored key lies between it and its start.
-        let length = key.len().min(39);
-        let mut padded = [[0; 8]; 5];
-        padded.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
-        padded[4][7] = length as u8;
-        Key(padded.map(u64::from_be_bytes))
+impl Slot {
+    fn entry<'a>(&self, log: &'a [u8]) -> Entry<'a> {
+        read(&log[self.at as usize..]).expect("it was read when it was added").0
     }
+
+    /// The table uses both ends of a hash.
+    fn hash(&self) -> u64 {
+        u64::from(self.tag) << 32 | u64::from(self.tag)
+    }
+
+    fn compare(&self, other: &Slot, log: &[u8]) -> Ordering {
+        self.tag.cmp(&other.tag).then_with(|| self.entry(log).0.cmp(other.entry(log).0))
+    }
+}
+
+fn prefix(key: &[u8]) -> u32 {
+    u32::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)))
 }

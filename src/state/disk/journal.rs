@@ -19,7 +19,7 @@ pub struct Journal {
 
 impl Journal {
     /// Hands over each batch up to the first that is torn or damaged, and cuts the file there.
-    pub fn open(path: &Path, last_flush: u64, mut replay: impl FnMut(Box<[u8]>)) -> io::Result<Journal> {
+    pub fn open(path: &Path, last_flush: u64, mut replay: impl FnMut(&[u8])) -> io::Result<Journal> {
         let file = File::options().read(true).append(true).create(true).open(path)?;
         let (size, mut sound, mut seed) = (file.metadata()?.len(), 0, last_flush);
         let mut reader = BufReader::new(&file);
@@ -30,12 +30,12 @@ impl Journal {
             if length > left {
                 break;
             }
-            let mut batch = vec![0; length as usize].into_boxed_slice();
+            let mut batch = vec![0; length as usize];
             reader.read_exact(&mut batch)?;
             if xxh3_64_with_seed(&batch, seed) != checksum {
                 break;
             }
-            replay(batch);
+            replay(&batch);
             (sound, seed) = (sound + size_of::<Header>() as u64 + length, checksum);
         }
         file.set_len(sound)?;

@@ -1,7 +1,7 @@
 //! A worker's stores on disk, each in a folder `<topic>/<partition>`.
 //!
-//! A store is a write buffer and its journal in front of an LSM tree. The stores share one budget for their buffers,
-//! one cache and one compaction thread, so memory depends on neither their number nor their size.
+//! A store is a sieve, and a write buffer with its journal, in front of an LSM tree. The stores share fixed budgets
+//! for sieves, buffers and cache, and one compaction thread, so memory depends on neither their number nor their size.
 
 mod buffer;
 mod checkpoint;
@@ -9,6 +9,7 @@ mod fault;
 mod inspection;
 mod journal;
 mod replica;
+mod sieve;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -28,7 +29,9 @@ use super::{Changes, Checkpoint, Store, StoreError};
 use crate::record::Partition;
 
 /// For all the write buffers together. It also bounds the journals, and so the time to open.
-const BUFFER_BYTES: usize = 36 << 20;
+const BUFFER_BYTES: usize = 20 << 20;
+/// In equal shares. It sifts well up to 25 million keys, and is given up from about 70 million.
+const SIEVE_BYTES: usize = 24 << 20;
 /// No topic can have this name.
 const LOCK_FILE: &str = "@lock";
 
@@ -138,9 +141,13 @@ impl Store for DiskStore {
     }
 
     fn apply(&mut self, changes: Changes, checkpoint: &Checkpoint) -> Result<(), StoreError> {
+        let count = changes.len();
         lock(&self.replica).apply(changes, checkpoint)?;
         self.disk.keep_to_budget();
-        lock(&self.replica).tables.health()
+        let stores = lock(&self.disk.open).values().filter(|replica| replica.strong_count() > 0).count();
+        let mut replica = lock(&self.replica);
+        replica.tables.health()?;
+        replica.tend_sieve(count, SIEVE_BYTES / stores)
     }
 
     fn clear(&mut self) -> Result<(), StoreError> {

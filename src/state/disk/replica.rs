@@ -9,6 +9,7 @@ use super::buffer::{self, Buffer};
 use super::checkpoint;
 use super::fault::{self, At};
 use super::journal::Journal;
+use super::sieve::Sieve;
 use super::tables::{self, Pool, Tables};
 use crate::state::{Changes, Checkpoint, StoreError};
 
@@ -16,6 +17,7 @@ const JOURNAL_FILE: &str = "journal";
 
 pub struct Replica {
     folder: PathBuf,
+    sieve: Sieve,
     buffer: Buffer,
     journal: Journal,
     pub tables: Tables,
@@ -30,7 +32,7 @@ impl Replica {
         let journal = Journal::open(&folder.join(JOURNAL_FILE), tables.last_flush(), |batch| buffer.add(batch));
         let journal = journal.at(folder)?;
         total.fetch_add(buffer.bytes(), Relaxed);
-        let replica = Replica { folder: folder.to_owned(), buffer, journal, tables, total };
+        let replica = Replica { folder: folder.to_owned(), sieve: Sieve::default(), buffer, journal, tables, total };
         // Another version's store must not be read at all.
         replica.checkpoint()?;
         Ok(replica)
@@ -41,6 +43,10 @@ impl Replica {
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        if self.sieve.rules_out(key) { self.tables.health().map(|()| None) } else { self.look_up(key) }
+    }
+
+    fn look_up(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
         self.tables.health()?;
         match self.buffer.get(key) {
             Some((_, value)) => Ok(value.map(<[u8]>::to_vec)),
@@ -55,8 +61,8 @@ impl Replica {
         }
         let mut show =
             |key: &[u8], value: Option<&[u8]>| key == checkpoint::KEY || value.is_none_or(|it| visit(key, it));
-        let mut newer = self.buffer.range(range.clone()).peekable();
-        for stored in self.tables.range(range)? {
+        let mut newer = self.buffer.from(range.start).take_while(|(key, _)| *key < range.end).peekable();
+        for stored in self.tables.range(range.clone())? {
             let (key, value) = stored?;
             while let Some((key, value)) = newer.next_if(|(own, _)| **own < *key) {
                 if !show(key, value) {
@@ -73,7 +79,7 @@ impl Replica {
     }
 
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>, StoreError> {
-        let stored = self.get(checkpoint::KEY)?;
+        let stored = self.look_up(checkpoint::KEY)?;
         stored.map(|bytes| checkpoint::decode(&bytes).map_err(|cause| fault::damaged(&self.folder, cause))).transpose()
     }
 
@@ -83,13 +89,31 @@ impl Replica {
         for (key, value) in changes {
             assert!((1..checkpoint::KEY.len()).contains(&key.len()), "a key of {} bytes", key.len());
             buffer::write(&mut batch, (&key, value.as_deref()));
+            if value.is_some() {
+                self.sieve.add(&key);
+            }
         }
         buffer::write(&mut batch, (checkpoint::KEY, Some(&checkpoint::encode(checkpoint))));
         self.journal.append(&batch).at(&self.folder).map_err(|error| self.tables.fail(error))?;
         let before = self.buffer.bytes();
-        // Copied, since shrinking may keep the spare capacity.
-        self.buffer.add(batch[..].into());
+        self.buffer.add(&batch);
         self.total.fetch_add(self.buffer.bytes() - before, Relaxed);
+        Ok(())
+    }
+
+    /// Takes the sieve as far as `changes` changes have earned.
+    pub fn tend_sieve(&mut self, changes: usize, max_bytes: usize) -> Result<(), StoreError> {
+        self.sieve.fit(max_bytes, || self.tables.entries() + self.buffer.keys());
+        let Some((from, mut left)) = self.sieve.next_step(changes) else { return Ok(()) };
+        let (mut sieve, mut next) = (std::mem::take(&mut self.sieve), None);
+        self.scan(&from..checkpoint::KEY, &mut |key, _| {
+            sieve.add(key);
+            left -= 1;
+            next = (left == 0).then(|| key.to_vec());
+            left > 0
+        })?;
+        sieve.scanned_to(next);
+        self.sieve = sieve;
         Ok(())
     }
 
@@ -97,7 +121,7 @@ impl Replica {
     pub fn flush(&mut self, pool: &Pool) {
         let buffer = std::mem::take(&mut self.buffer);
         self.total.fetch_sub(buffer.bytes(), Relaxed);
-        let added = self.tables.add(buffer.entries(), pool);
+        let added = self.tables.add(buffer.from(&[]), pool);
         if let Err(error) = added.and_then(|()| self.journal.restart(self.tables.last_flush()).at(&self.folder)) {
             self.tables.fail(error);
         }

@@ -9,9 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread;
 
 use lsm_tree::compaction::Leveled;
-use lsm_tree::config::{
-    BlockSizePolicy, BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PartitioningPolicy, PinningPolicy,
-};
+use lsm_tree::config::{BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PartitioningPolicy, PinningPolicy};
 use lsm_tree::{
     AbstractTree, AnyTree, Cache, Config, DescriptorTable, Guard, InternalValue, KvPair, SeqNo, SequenceNumberCounter,
     ValueType,
@@ -22,9 +20,9 @@ use super::fault::{self, At, guarded};
 use super::{inspection, lock};
 use crate::state::StoreError;
 
-const CACHE_BYTES: u64 = 40 << 20;
+const CACHE_BYTES: u64 = 16 << 20;
 const OPEN_FILES: usize = 256;
-const TABLE_BYTES: u64 = 8 << 20;
+const TABLE_BYTES: u64 = 4 << 20;
 /// Fresh tables are merged when there are this many. Each costs every read one look at a filter.
 const MERGE_AT: u8 = 8;
 /// With this many, the writer waits for the merge.
@@ -53,14 +51,14 @@ impl Pool {
     }
 
     fn config(&self, folder: &Path, versions: SequenceNumberCounter) -> Config {
-        let bits = |bits| FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(bits));
         // Merged tables have their filters and indexes in small parts in the cache, so that reads slow down
         // gradually once those no longer fit.
         Config::new(folder, versions, SequenceNumberCounter::default())
             .use_cache(self.cache.clone())
             .use_descriptor_table(Some(self.files.clone()))
-            .data_block_size_policy(BlockSizePolicy::all(4096))
-            .filter_policy(FilterPolicy::new([bits(14.0), bits(10.0)]))
+            // The last level has no filters: what gets past the sieve is mostly there.
+            .expect_point_read_hits(true)
+            .filter_policy(FilterPolicy::all(FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(10.0))))
             .filter_block_pinning_policy(PinningPolicy::new([true, false]))
             .index_block_pinning_policy(PinningPolicy::new([true, false]))
             .filter_block_partitioning_policy(PartitioningPolicy::new([false, true]))
@@ -103,6 +101,11 @@ impl Tables {
     /// They are numbered from 1.
     pub fn last_flush(&self) -> u64 {
         self.last_flush
+    }
+
+    /// Counts old versions and deletes too.
+    pub fn entries(&self) -> usize {
+        self.tree.approximate_len()
     }
 
     /// The first write or merge that failed. Nothing may follow it, or the store would have a hole.

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::fault::{At, guarded};
 use super::journal::Journal;
+use super::sieve::Sieve;
 use super::{Disk, buffer, checkpoint, lock};
 use crate::record::{NextOffset, Partition};
 use crate::state::{Changes, Checkpoint, MemoryStore, Store, StoreError};
@@ -96,6 +97,36 @@ fn stores_behave_as_maps_through_flushes_merges_clearing_and_reopening() {
             }
         }
     }
+}
+
+#[test]
+fn no_key_is_hidden_while_a_sieve_is_filled_or_replaced() {
+    let folder = TempDir::new().unwrap();
+    let key = |id: u32| id.reverse_bits().to_be_bytes();
+    let mut stored = 0;
+    for _ in 0..2 {
+        let mut store = Disk::with_budget(folder.path(), 256 << 10).unwrap().store(&orders(0)).unwrap();
+        for step in 0..130 {
+            let changes = (stored..stored + 100).map(|id| (key(id).to_vec(), Some(Vec::new())));
+            store.apply(changes.collect(), &at(step)).unwrap();
+            stored += 100;
+            assert!((0..stored).rev().step_by(97).all(|id| store.get(&key(id)).unwrap().is_some()));
+        }
+    }
+}
+
+#[test]
+fn a_sieve_rules_out_most_absent_keys_within_its_bytes_or_else_none() {
+    let mut sieve = Sieve::default();
+    let ruled_out = |sieve: &Sieve| (10_000..20_000_u32).filter(|id| sieve.rules_out(&id.to_be_bytes())).count();
+    sieve.fit(12_500, || 10_000);
+    (0..10_000_u32).for_each(|id| sieve.add(&id.to_be_bytes()));
+    assert_eq!(ruled_out(&sieve), 0);
+    sieve.scanned_to(None);
+    assert!(ruled_out(&sieve) > 9_700);
+    sieve.fit(3_000, || 10_000);
+    sieve.scanned_to(None);
+    assert_eq!(ruled_out(&sieve), 0);
 }
 
 #[test]
@@ -289,7 +320,7 @@ fn a_checkpoint_of_another_version_or_cut_short_is_damage() {
         drop(disk.store(&orders(0)).unwrap());
         let mut batch = Vec::new();
         buffer::write(&mut batch, (checkpoint::KEY, Some(stored)));
-        Journal::open(&folder.path().join("orders/0/journal"), 0, drop).unwrap().append(&batch).unwrap();
+        Journal::open(&folder.path().join("orders/0/journal"), 0, |_| {}).unwrap().append(&batch).unwrap();
         assert!(matches!(disk.store(&orders(0)), Err(StoreError::Damaged(_))));
     }
 }

@@ -31,6 +31,10 @@ public final class Order {
     this.items = items;
   }
 
+  String eventId() {
+    return eventId;
+  }
+
   boolean isPaid() {
     return "PAID".equals(status);
   }

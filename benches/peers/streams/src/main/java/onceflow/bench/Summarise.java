@@ -2,7 +2,9 @@ package onceflow.bench;
 
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
+import java.util.function.Function;
 import org.apache.kafka.streams.processor.api.ContextualProcessor;
+import org.apache.kafka.streams.processor.api.ProcessorContext;
 import org.apache.kafka.streams.processor.api.Record;
 import org.apache.kafka.streams.processor.api.RecordMetadata;
 
@@ -11,10 +13,17 @@ final class Summarise extends ContextualProcessor<byte[], byte[], byte[], byte[]
   static final String PAID = "paid";
   static final String BROKEN = "broken";
 
-  private final Summariser format;
+  private final Function<ProcessorContext<?, ?>, Summariser> formatOfTask;
+  private Summariser format;
 
-  Summarise(Summariser format) {
-    this.format = format;
+  Summarise(Function<ProcessorContext<?, ?>, Summariser> formatOfTask) {
+    this.formatOfTask = formatOfTask;
+  }
+
+  @Override
+  public void init(ProcessorContext<byte[], byte[]> context) {
+    super.init(context);
+    format = formatOfTask.apply(context);
   }
 
   @Override

@@ -2,34 +2,44 @@ package onceflow.bench;
 
 import java.nio.file.Path;
 import java.util.Properties;
+import java.util.function.Function;
 import org.apache.kafka.clients.consumer.ConsumerConfig;
 import org.apache.kafka.clients.producer.ProducerConfig;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.Topology;
+import org.apache.kafka.streams.processor.api.ProcessorContext;
 
 /** The workloads on Kafka Streams. The benchmark names its topics in the environment. */
 public final class Transform {
   private Transform() {}
 
-  /** Runs until the process is killed. */
+  /** Does the work of the topology that the argument names, until the process is killed. */
   public static void main(String[] args) {
     String source = System.getenv("BENCH_SOURCE");
     String target = System.getenv("BENCH_TARGET");
+    boolean dedupe = args[0].equals("dedupe");
+    Function<ProcessorContext<?, ?>, Summariser> format =
+        task -> dedupe ? new JsonSummariser(new SeenIds(task)::add) : format(target);
     Topology topology =
         new Topology()
             .addSource("orders", source)
-            .addProcessor("summarise", () -> new Summarise(format(target)), "orders")
+            .addProcessor("summarise", () -> new Summarise(format), "orders")
             .addSink(Summarise.PAID, target, "summarise")
             .addSink(Summarise.BROKEN, source + ".DLT", "summarise");
+    if (dedupe) {
+      topology.addStateStore(SeenIds.store(), "summarise");
+    }
     String group = System.getenv("BENCH_GROUP");
     new KafkaStreams(topology, settings(group), new StableTransactionalId(group)).start();
   }
 
   private static Summariser format(String target) {
     String url = System.getenv("BENCH_REGISTRY");
-    return url == null ? new JsonSummariser() : new AvroSummariser(new Registry(url), target);
+    return url == null
+        ? new JsonSummariser(id -> true)
+        : new AvroSummariser(new Registry(url), target);
   }
 
   private static Properties settings(String group) {
@@ -41,6 +51,7 @@ public final class Transform {
     settings.put(StreamsConfig.COMMIT_INTERVAL_MS_CONFIG, 100);
     settings.put(StreamsConfig.DEFAULT_KEY_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
     settings.put(StreamsConfig.DEFAULT_VALUE_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
+    settings.put(StreamsConfig.ROCKSDB_CONFIG_SETTER_CLASS_CONFIG, PointLookups.class);
     settings.put(StreamsConfig.mainConsumerPrefix(ConsumerConfig.GROUP_INSTANCE_ID_CONFIG), group);
     settings.put(StreamsConfig.producerPrefix(ProducerConfig.COMPRESSION_TYPE_CONFIG), "lz4");
     if ("tuned".equals(System.getenv("BENCH_BATCHING"))) {

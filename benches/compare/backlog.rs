@@ -1,0 +1,103 @@
+//! A source that is filled once, and how fast a processor works through it.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crate::job::Job;
+use crate::report::Measure;
+use crate::source::{Format, Source};
+use crate::support::orders::Order;
+use crate::support::reading::Progress;
+use crate::support::{Copy, Kafka, PATIENCE, Record};
+use crate::workloads::BYTES_PER_MB;
+
+pub struct Backlog {
+    pub source: Source,
+    records: u64,
+}
+
+impl Backlog {
+    pub fn fill(kafka: &Kafka, format: Format, orders: impl Iterator<Item = Order>) -> Backlog {
+        eprintln!("writing the backlog");
+        let (source, mut records) = (Source::create(kafka, format), 0);
+        let (writer, encoding) = (kafka.writer(&[("compression.type", "lz4"), ("linger.ms", "50")]), source.encoding());
+        let orders = orders.inspect(|_| records += 1);
+        writer.send(&source.topic, orders.map(|order| Record::new(order.key(), encoding.order(&order))));
+        Backlog { source, records }
+    }
+
+    /// Starts the job's processor, and returns when it has committed the whole backlog.
+    pub fn work_off(&self, job: &Job) -> (Copy, Pace) {
+        let progress = job.kafka.progress(&job.group, &job.source);
+        let mut processor = job.start();
+        // For attaching a profiler.
+        eprint!("(pid {}) ", processor.pid());
+
+        // The first third is warm-up.
+        let from = Mark::on_reaching(self.records / 3, &progress, &mut processor);
+        let to = Mark::on_reaching(self.records, &progress, &mut processor);
+        assert!(to.committed > from.committed, "the backlog went by too quickly to measure; make it longer");
+        let pace = Pace {
+            records: (to.committed - from.committed) as f64,
+            seconds: (to.at - from.at).as_secs_f64(),
+            cpu_seconds: to.cpu_seconds - from.cpu_seconds,
+            peak_bytes: processor.peak_rss_bytes() as f64,
+        };
+        (processor, pace)
+    }
+}
+
+pub struct Pace {
+    records: f64,
+    seconds: f64,
+    cpu_seconds: f64,
+    peak_bytes: f64,
+}
+
+impl Pace {
+    pub fn rate(&self) -> f64 {
+        self.records / self.seconds
+    }
+
+    pub fn measures(&self) -> Vec<Measure> {
+        vec![
+            Measure::new("rate", "records/s", self.rate()),
+            Measure::new("efficiency", "records/CPU-s", self.records / self.cpu_seconds),
+            Measure::new("CPU", "µs/record", self.cpu_seconds * 1e6 / self.records),
+            Measure::new("peak memory", "MB", self.peak_bytes / BYTES_PER_MB),
+        ]
+    }
+}
+
+/// A moment just after a commit.
+struct Mark {
+    at: Instant,
+    committed: u64,
+    cpu_seconds: f64,
+}
+
+impl Mark {
+    fn on_reaching(records: u64, progress: &Progress, processor: &mut Copy) -> Mark {
+        let mut last_advance = (Instant::now(), 0);
+        loop {
+            assert!(processor.is_running(), "the processor exited");
+            let committed = progress.total();
+            if committed >= records {
+                return Mark { at: Instant::now(), committed, cpu_seconds: cpu_seconds(processor.pid()) };
+            }
+            if committed > last_advance.1 {
+                last_advance = (Instant::now(), committed);
+            }
+            assert!(last_advance.0.elapsed() < PATIENCE, "the processor is stuck at {committed} records");
+            thread::sleep(Duration::from_millis(25));
+        }
+    }
+}
+
+/// User and system time of all its threads: fields 14 and 15 in proc_pid_stat(5).
+fn cpu_seconds(pid: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let (_, from_third_field) = stat.rsplit_once(") ").unwrap();
+    let ticks: u64 = from_third_field.split(' ').skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum();
+    ticks as f64 / rustix::param::clock_ticks_per_second() as f64
+}
