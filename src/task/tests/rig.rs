@@ -12,6 +12,9 @@ use crate::task::{Event, Outcome, Rehearsal, Ticket};
 
 pub const CALL: &str = "http: {url: 'http://pay/{key}/{value}', into: reply}";
 
+/// `None` leaves a call unanswered.
+type Service = Box<dyn FnMut(&Request) -> Option<Reply>>;
+
 pub struct Rig {
     pub stage: Arc<Stage>,
     pub rehearsal: Rehearsal,
@@ -21,8 +24,7 @@ pub struct Rig {
     pub lines: Vec<String>,
     outcomes: Vec<String>,
     pub unanswered: Vec<(Ticket, Request)>,
-    /// `None` leaves a call unanswered.
-    service: Box<dyn FnMut(&Request) -> Option<Reply>>,
+    service: Service,
     offset: i64,
 }
 
