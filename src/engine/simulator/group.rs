@@ -27,6 +27,8 @@ pub struct Group {
 struct Member {
     instance: usize,
     heard: i64,
+    /// It came in with partitions that it had lost, and has not joined again since.
+    has_stale_claim: bool,
     /// It has joined the rebalance with this.
     claim: Option<Holding>,
     assigned: Holding,
@@ -159,6 +161,7 @@ impl Group {
             Phase::Joining => client.take(member.assigned.clone()),
             _ if is_free && (client.phase == Phase::MustJoin || self.deadline.is_some()) => {
                 (member.claim, client.phase) = (Some(client.held.clone()), Phase::Joining);
+                member.has_stale_claim = false;
                 self.rebalance(now);
             }
             _ => {}
@@ -176,7 +179,12 @@ impl Group {
             self.members.extract_if(.., |_, member| self.is_classic && member.instance == client.instance).next();
         let mut member = Member { instance: client.instance, heard: now, ..Member::default() };
         match former {
-            Some((_, former)) if is_stable && former.assigned.generation == self.generation => {
+            // A known gap is left out here. A worker whose stale claim has won leaves at once. Should it die first,
+            // Kafka would hand its successor the partition in the generation in which the true owner, told to
+            // revoke, still commits. Neither of the two can tell.
+            Some((_, former))
+                if is_stable && former.assigned.generation == self.generation && !former.has_stale_claim =>
+            {
                 dice.note(Fault::StaticRestart);
                 member.assigned = former.assigned;
                 client.take(member.assigned.clone());
@@ -185,7 +193,7 @@ impl Group {
                 let mut claim = client.held.clone();
                 // Nothing binds an assignor to prefer the later of two claims.
                 if !claim.partitions.is_empty() && dice.strikes(Fault::StaleClaimWins, 2) {
-                    claim.generation = i32::MAX;
+                    (claim.generation, member.has_stale_claim) = (i32::MAX, true);
                 }
                 (member.claim, client.phase) = (Some(claim), Phase::Joining);
                 self.rebalance(now);
