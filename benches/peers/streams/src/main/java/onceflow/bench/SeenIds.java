@@ -34,10 +34,10 @@ final class SeenIds {
     task.schedule(SWEEP_EVERY, PunctuationType.WALL_CLOCK_TIME, this::sweep);
   }
 
+  /** Without the record cache, which only costs time when each key is written once. */
   static StoreBuilder<KeyValueStore<byte[], Long>> store() {
-    var b = Stores.keyValueStoreBuilder(
+    return Stores.keyValueStoreBuilder(
         Stores.persistentKeyValueStore(STORE), Serdes.ByteArray(), Serdes.Long());
-    return System.getenv("RECORD_CACHE") == null ? b : b.withCachingEnabled();
   }
 
   /** Returns false if the id is a repeat. */
