@@ -24,7 +24,7 @@ pub enum Stranding {
          or delete the group's offsets for {topic} to give the records up."
     )]
     SourceDropped { stage: String, group: String, topic: String, waiting: u64 },
-    #[error("{tier} was deleted while {waiting} records of group `{group}` waited in it.\n{ACCEPT}.")]
+    #[error("{tier} was deleted while records of group `{group}` waited in it ({waiting}).\n{ACCEPT}.")]
     TierLost { tier: Partition, waiting: u64, group: String },
     #[error(
         "{topic} was deleted and created again, so the held records and seen ids of group `{group}` are gone.\n{ACCEPT}."

@@ -113,7 +113,7 @@ fn accept_the_loss_of(topic: &str, stage: &Stage<'_>, message: &str) -> Vec<u32>
 #[test]
 fn a_deleted_tier_stops_the_stage_and_accepting_its_loss_frees_the_held_records() {
     let Waiting { stage, .. } = &Waiting::new();
-    assert_eq!(accept_the_loss_of(&stage.tier(2), stage, "was deleted while 1 records"), [3, 1, 2, 4]);
+    assert_eq!(accept_the_loss_of(&stage.tier(2), stage, "waited in it (1)"), [3, 1, 2, 4]);
 }
 
 #[test]

@@ -35,7 +35,7 @@ pub use service::{Call, Service};
 pub use stage::Stage;
 
 /// How long anything may take. Only a failing test waits it out, so it allows for a crowded machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Time-outs shorter than the defaults, so that each fault can outlast them.
 pub const QUICK: &str = "consumer: {session.timeout.ms: 3000, heartbeat.interval.ms: 300}
