@@ -20,6 +20,8 @@ use crate::plan::{Credentials, RegistrySettings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const TIMEOUT: Duration = Duration::from_secs(10);
+const CONFLICT_RETRIES: usize = 2;
+const CONFLICT_PAUSE: Duration = Duration::from_millis(200);
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 /// The registry's codes for no such subject, version, schema and the like.
 const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40499;
@@ -116,7 +118,15 @@ impl Client {
     }
 
     pub fn register(&self, schema: Submission<'_>) -> Found<RawRegisteredSchema> {
-        self.call(SrCall::PostNew(&escaped(schema.subject), &schema.body()))
+        let post = || self.call(SrCall::PostNew(&escaped(schema.subject), &schema.body()));
+        // Apicurio answers 409 or 500 when another client is adding the same subject or text at that moment.
+        for _ in 0..CONFLICT_RETRIES {
+            match post() {
+                Err(CallError::Denied { status: 409, .. } | CallError::Outage(_)) => std::thread::sleep(CONFLICT_PAUSE),
+                answer => return answer,
+            }
+        }
+        post()
     }
 
     /// Whether the subject's compatibility rule would let it in.

@@ -39,14 +39,15 @@ impl Registry {
             .map(|(name, subject, version)| json!({"name": name, "subject": subject, "version": version}))
             .collect();
         let schema = json!({"schemaType": kind, "schema": text, "references": references});
-        // Its in-memory database answers 500 when two registrations collide.
+        // Its in-memory database answers 500, or that the subject exists, when two registrations collide.
+        let has_collided = |reply: &Reply| reply.status == 500 || reply.body.contains("already exists");
         let post = || self.call("POST", &versions_path(subject), schema.to_string());
         let mut reply = post();
         wait_until("the registry stores the schema", || {
-            if reply.status == 500 {
+            if has_collided(&reply) {
                 reply = post();
             }
-            reply.status != 500
+            !has_collided(&reply)
         });
         accepted::<Registered>(reply).id
     }
