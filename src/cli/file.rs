@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use super::Usage;
 use crate::codec::Codecs;
+use crate::inspect::Log;
+use crate::kafka::Cluster;
 use crate::plan::{Plan, Stage};
 use crate::text;
 use crate::topology::{self, Environment, Latest, Reach};
@@ -65,6 +67,10 @@ impl Loaded {
             [stage] => Ok(stage),
             _ => Err(Usage(format!("choose a stage with `--stage`; the file has {}", names(&self.plan)))),
         }
+    }
+
+    pub fn log(&self, topic: &str) -> anyhow::Result<Log> {
+        Log::open(&Cluster::connect(&self.plan.kafka, topic)?, &self.chosen[0].group, topic)
     }
 
     /// As the chosen stages read or write it, or else the others; JSON if none does. Records are read as

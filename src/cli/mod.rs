@@ -8,14 +8,12 @@ mod file;
 mod input;
 mod output;
 mod pause;
-mod record_line;
 mod run;
 mod send;
 mod signals;
 mod tail;
 mod test;
 mod topics;
-mod translator;
 mod try_stage;
 
 use std::io;

@@ -5,7 +5,7 @@ use anyhow::{Context, anyhow};
 use super::file::FileArgs;
 use super::input::{Broken, InputArgs};
 use super::output;
-use super::translator::Translator;
+use crate::inspect::Translator;
 use crate::kafka::{Cluster, CommitError, Outgoing, Producer};
 use crate::registry::Purpose;
 use crate::topology::Reach;

@@ -11,10 +11,8 @@ use super::dry_run::{Call, DryRun, Happening, Secrets, What};
 use super::file::{self, FileArgs};
 use super::input::{Broken, InputArgs};
 use super::output;
-use super::record_line::{OwnedRecord, RecordLine};
-use super::tail::Log;
-use super::translator::Translator;
 use crate::cases::{self, Data, Script};
+use crate::inspect::{OwnedRecord, RecordLine, Translator};
 use crate::record::now_ms;
 use crate::registry::Purpose;
 use crate::task::Failure;
@@ -80,7 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     if args.live {
         for source in &stage.source.topics {
-            let records = Log::open(&loaded, &source.name)?.newest(args.limit)?;
+            let records = loaded.log(&source.name)?.newest(args.limit)?;
             records.into_iter().try_for_each(|record| trial.follow(record))?;
         }
         return Ok(());

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use crate::call::Request;
 use crate::cases::Data;
-use crate::cli::record_line::OwnedRecord;
 use crate::format::shown::Shown;
+use crate::inspect::OwnedRecord;
 use crate::plan::{Http, Stage};
 use crate::task::{ATTEMPT_HEADER, Effects, Failure, Outcome};
 

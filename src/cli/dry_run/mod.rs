@@ -11,11 +11,10 @@ use std::sync::Arc;
 pub use happening::{Call, Happening, What};
 pub use secrets::Secrets;
 
-use super::record_line::OwnedRecord;
-use super::translator::Translator;
 use crate::call::{Reply, Request};
 use crate::cases::{Asked, Data, Script};
 use crate::codec::Codecs;
+use crate::inspect::{OwnedRecord, Translator};
 use crate::plan::Stage;
 use crate::record::{Partition, Record};
 use crate::registry::RegistryError;

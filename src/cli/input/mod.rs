@@ -9,12 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use bumpalo::Bump;
 
-use super::record_line::{OwnedRecord, RecordLine};
-use super::translator::Translator;
 use super::{Usage, file};
 use crate::codec::{Codecs, Layout};
 use crate::expr::{EvalError, Frame, Program, Scope, Slot};
 use crate::format::Format;
+use crate::inspect::{OwnedRecord, RecordLine, Translator};
 
 use crate::record::now_ms;
 use crate::text;

@@ -5,10 +5,10 @@ use base64::prelude::BASE64_STANDARD;
 
 use crate::cases::{Data, Expectation, Kind, url_matches};
 use crate::cli::dry_run::{DryRun, Happening, What};
-use crate::cli::record_line::OwnedRecord;
 use crate::codec::{Codec, Layout};
 use crate::format::Format;
 use crate::format::shown::{Encoding, Shown};
+use crate::inspect::OwnedRecord;
 use crate::registry::RegistryError;
 use crate::task::Failure;
 

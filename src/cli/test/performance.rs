@@ -9,9 +9,8 @@ use super::diff;
 use super::fact::Fact;
 use crate::cases::{Action, Case, Data, Expectation, Payload, Script, Sent};
 use crate::cli::dry_run::{DryRun, Happening, Secrets, What};
-use crate::cli::record_line::OwnedRecord;
-use crate::cli::translator::Translator;
 use crate::format::json;
+use crate::inspect::{OwnedRecord, Translator};
 use crate::registry::RegistryError;
 
 /// A long `wait` during an outage would otherwise make a probe for each of its seconds.

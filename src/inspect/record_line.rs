@@ -5,7 +5,7 @@ use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::translator::Translator;
+use super::Translator;
 use crate::codec::Codecs;
 use crate::format::shown::{Encoding, Meaning, Shown, ShownHeader};
 use crate::record::{Header, Record};

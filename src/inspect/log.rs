@@ -1,0 +1,129 @@
+//! Reads stretches of a topic, and ends by itself.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+
+use super::OwnedRecord;
+use crate::kafka::{Bound, Cluster, Fetch, Isolation, Reader};
+use crate::record::{NextOffset, Partition, Record};
+
+const SILENCE: Duration = Duration::from_secs(30);
+
+/// What was committed in a topic when it was opened.
+pub struct Log {
+    reader: Reader,
+    pub topic_id: String,
+    pub partitions: Vec<Partition>,
+    pub starts: Vec<NextOffset>,
+    pub ends: Vec<NextOffset>,
+}
+
+impl Log {
+    pub const FOR_EVER: NextOffset = NextOffset(i64::MAX);
+
+    /// `group` is one that this client may describe.
+    pub fn open(cluster: &Cluster, group: &str, topic: &str) -> anyhow::Result<Log> {
+        let facts = cluster.existing(topic)?;
+        let partitions = Partition::all(topic, facts.partitions);
+        let reader = Reader::new(&cluster.connection, "onceflow", group, Isolation::Committed)?;
+        let starts = reader.bounds(&partitions, Bound::Start, Cluster::TIMEOUT)?;
+        let ends = reader.bounds(&partitions, Bound::End, Cluster::TIMEOUT)?;
+        Ok(Log { reader, topic_id: facts.id, partitions, starts, ends })
+    }
+
+    /// Oldest first, and in order within each partition.
+    pub fn newest(&self, count: usize) -> anyhow::Result<Vec<OwnedRecord>> {
+        let mut kept: Vec<VecDeque<OwnedRecord>> = self.partitions.iter().map(|_| VecDeque::new()).collect();
+        let (mut unread, mut reach) = (self.ends.clone(), i64::try_from(count).unwrap_or(i64::MAX).saturating_mul(2));
+        // Markers, aborted writes and compaction leave offsets without records, so look ever further back.
+        loop {
+            let range = |at: usize| {
+                let from = NextOffset(unread[at].0.saturating_sub(reach)).max(self.starts[at]);
+                (if kept[at].len() < count { from } else { unread[at] }, unread[at])
+            };
+            let ranges: Vec<_> = (0..kept.len()).map(range).collect();
+            if ranges.iter().all(|(from, to)| from >= to) {
+                break;
+            }
+            let mut older: Vec<VecDeque<OwnedRecord>> = kept.iter().map(|_| VecDeque::new()).collect();
+            self.read(ranges.iter().copied(), |partition, record| {
+                let records = &mut older[partition.number as usize];
+                records.push_back(OwnedRecord::copy(&partition.topic, partition.number, record));
+                records.drain(..records.len().saturating_sub(count));
+                Ok(ControlFlow::Continue(()))
+            })?;
+            older.iter_mut().zip(&mut kept).for_each(|(older, newer)| older.append(newer));
+            (kept, unread, reach) = (older, ranges.iter().map(|(from, _)| *from).collect(), reach.saturating_mul(8));
+        }
+        let newest_left = |kept: &mut Vec<VecDeque<OwnedRecord>>| {
+            kept.iter_mut().max_by_key(|records| records.back().map(|record| record.timestamp))?.pop_back()
+        };
+        let mut newest: Vec<_> = std::iter::from_fn(|| newest_left(&mut kept)).take(count).collect();
+        newest.reverse();
+        Ok(newest)
+    }
+
+    /// `ranges` has one for each partition. It stops early if `take` breaks.
+    pub fn read(
+        &self,
+        ranges: impl IntoIterator<Item = (NextOffset, NextOffset)>,
+        take: impl FnMut(&Partition, &Record<'_>) -> anyhow::Result<ControlFlow<()>>,
+    ) -> anyhow::Result<()> {
+        let mut ends = Vec::new();
+        for (partition, (from, to)) in self.partitions.iter().zip(ranges) {
+            ends.push((from < to).then_some(to));
+            if from < to {
+                self.reader.start(partition, from)?;
+            }
+        }
+        let read = self.read_to(&mut ends, take);
+        let mut open = self.partitions.iter().zip(ends).filter(|(_, end)| end.is_some());
+        open.try_for_each(|(partition, _)| self.reader.stop(partition))?;
+        read
+    }
+
+    /// Takes each partition out of `ends` as it stops reading it.
+    fn read_to(
+        &self,
+        ends: &mut [Option<NextOffset>],
+        mut take: impl FnMut(&Partition, &Record<'_>) -> anyhow::Result<ControlFlow<()>>,
+    ) -> anyhow::Result<()> {
+        let (mut heard, mut open, mut flow) =
+            (Instant::now(), ends.iter().flatten().count(), ControlFlow::Continue(()));
+        while open > 0 && flow.is_continue() {
+            let reached = self.reader.poll(Duration::from_millis(200), |fetch| match fetch {
+                Fetch::Record(message) => {
+                    let (at, headers) =
+                        (message.partition_number() as usize, Vec::from_iter(message.headers().into_iter().flatten()));
+                    let record = Record { headers: &headers, ..message.record() };
+                    if ends[at].is_some_and(|end| record.offset < end.0) {
+                        flow = take(&self.partitions[at], &record)?;
+                    }
+                    Ok(Some((at, NextOffset(record.offset + 1))))
+                }
+                Fetch::End(partition, next) => Ok(Some((partition.number as usize, next))),
+                Fetch::OutOfRange(partition) | Fetch::Truncated(partition, _) => {
+                    bail!("records of {partition} were deleted while we read it; try again")
+                }
+                Fetch::Stuck(error) => Err(error.into()),
+                Fetch::Notice => Ok(None),
+            });
+            let Some((at, next)) = reached.transpose()?.flatten() else {
+                ensure!(
+                    heard.elapsed() < SILENCE || ends.contains(&Some(Log::FOR_EVER)),
+                    "Kafka has stopped answering"
+                );
+                continue;
+            };
+            heard = Instant::now();
+            if ends[at].take_if(|end| next >= *end).is_some() {
+                self.reader.stop(&self.partitions[at])?;
+                open -= 1;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! Topics as people see them: reading a stretch of one, and its records as JSON.
+
+mod log;
+mod record_line;
+mod translator;
+
+pub use log::Log;
+pub use record_line::{OwnedRecord, RecordLine};
+pub use translator::Translator;
