@@ -1,16 +1,20 @@
 //! The command line: one file for each command, and a few for what they share.
 
 mod check;
+mod confirm;
 mod demo;
 mod dev;
+mod dlt;
 mod dry_run;
 mod file;
 mod input;
+mod moment;
 mod output;
 mod pause;
 mod run;
 mod send;
 mod signals;
+mod table;
 mod tail;
 mod test;
 mod topics;
@@ -53,6 +57,9 @@ enum Command {
     Pause(pause::Args),
     /// Let a paused stage go on
     Resume(pause::Args),
+    /// Find, replay and discard dead letters
+    #[command(subcommand)]
+    Dlt(Box<dlt::Command>),
     /// Run a private Apache Kafka on this machine
     Dev(dev::Args),
     /// Run the shop example through a crash and a flaky payment service
@@ -81,6 +88,7 @@ pub fn main() -> ExitCode {
         Command::Topics(command) => topics::run(command),
         Command::Pause(args) => pause::pause(args),
         Command::Resume(args) => pause::resume(args),
+        Command::Dlt(command) => dlt::run(*command),
         Command::Dev(args) => dev::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Schema => output::line(format_args!("{:#}", topology::json_schema())).map_err(Into::into),
