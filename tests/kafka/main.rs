@@ -14,6 +14,7 @@ mod offline;
 mod offsets;
 mod records;
 mod registry;
+mod replay;
 mod retries;
 mod state;
 mod stranding;

@@ -48,7 +48,14 @@ impl World<'_> {
         let (inputs, outputs) = (&self.inputs.all, || self.broker.committed(TARGET));
         let delivered = Vec::from_iter(outputs().map(id_of));
         // One letter stands for all elements of its record.
-        let letters = self.broker.committed(self.scenario.dead_letters()).map(id_of);
+        let is_mended = |id: &Id| {
+            self.scenario.replays() && inputs.get(place_of(*id)).is_some_and(|input| input.nature == Nature::Invalid)
+        };
+        let letters = || self.broker.committed(self.scenario.dead_letters()).map(id_of);
+        let mended = inputs.iter().map(|input| input.ids.start).filter(is_mended);
+        let miscounted = mended.filter(|&id| letters().filter(|&other| other == id).count() != 2);
+        let miscounted = miscounted.map(|id| format!("replay: {id} did not fail exactly twice"));
+        let letters = letters().filter(|id| !is_mended(id));
         let dead =
             Vec::from_iter(letters.flat_map(|id| inputs.get(place_of(id)).map_or(id..id + 1, |it| it.ids.clone())));
 
@@ -60,7 +67,8 @@ impl World<'_> {
             fates.push(match (input.nature, input.repeats.map(|original| (original, fates[original]))) {
                 (Nature::Unwanted, _) | (_, Some((_, Fate::Delivered))) => Fate::Filtered,
                 (_, Some((at, Fate::DeadLettered))) if may_overlap(at) && !is_delivered && !is_dead => Fate::Filtered,
-                (Nature::Invalid | Nature::Refused | Nature::Rejected | Nature::Hopeless, _) => Fate::DeadLettered,
+                (Nature::Invalid, _) if !self.scenario.replays() => Fate::DeadLettered,
+                (Nature::Refused | Nature::Rejected | Nature::Hopeless, _) => Fate::DeadLettered,
                 _ if is_dead && self.has_run_out(place) => Fate::DeadLettered,
                 _ => Fate::Delivered,
             });
@@ -71,7 +79,7 @@ impl World<'_> {
         let findings = checker::check(&Vec::from_iter(expected), &delivered, &dead);
         let mixed = outputs().filter(|it| self.scenario.makes_calls() && field(it, "receipt") != Some(id_of(it)));
         let mixed = mixed.map(|output| format!("wrong reply: {} has another record's", id_of(output)));
-        findings.iter().map(|finding| format!("{finding:?}")).chain(mixed).collect()
+        findings.iter().map(|finding| format!("{finding:?}")).chain(mixed).chain(miscounted).collect()
     }
 
     fn judge_letters(&self) -> Vec<String> {

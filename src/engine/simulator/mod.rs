@@ -14,6 +14,7 @@ mod faults;
 mod group;
 mod host;
 mod inputs;
+mod operator;
 mod process;
 mod producer;
 mod reader;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::broker::Log;
-use crate::plan::{Action, Stage};
+use crate::plan::{Action, AfterDeadLetter, Stage};
 use crate::record::Partition;
 use crate::topology::{self, Reach};
 
@@ -62,6 +62,8 @@ impl Scenario {
                 tiers,
                 usual,
             ),
+            Scenario::new("hold_key", &[FILTER, REQUIRE], "dead_letter: {then: hold_key}", small),
+            Scenario::new("hold_key and tiers", &calls, &format!("{tiers}, dead_letter: {{then: hold_key}}"), usual),
             Scenario {
                 edited: Some(compile(&calls, &edit("[30ms]"), usual)),
                 ..Scenario::new("an edit that removes a tier", &calls, &edit("[30ms, 400ms]"), usual)
@@ -74,6 +76,11 @@ impl Scenario {
         let dedupes = stage.steps.iter().any(|step| matches!(step.action, Action::Dedupe(_)));
         let (forgets_ids, explodes) = (steps.contains(&BRIEF_DEDUPE), steps.contains(&EXPLODE));
         Scenario { name, stage, edited: None, dedupes, forgets_ids, explodes }
+    }
+
+    /// Whether an operator closes its dead letters.
+    pub fn replays(&self) -> bool {
+        self.stage.dead_letter.then == AfterDeadLetter::HoldKey
     }
 
     pub fn makes_calls(&self) -> bool {

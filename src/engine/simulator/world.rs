@@ -6,6 +6,7 @@ use super::disk::Disk;
 use super::faults::{Dice, Fault};
 use super::group::Group;
 use super::inputs::Inputs;
+use super::operator::Closed;
 use super::process::Process;
 use super::scenario::{SOURCE, Scenario};
 use super::service::Service;
@@ -15,6 +16,7 @@ use crate::task::Bookmark;
 pub const INSTANCES: usize = 3;
 /// The writer of the source topic, after those of the instances.
 pub const UPSTREAM: usize = INSTANCES;
+pub const OPERATOR: usize = UPSTREAM + 1;
 /// Far longer than any backlog takes, even at one probe of the breaker a second.
 const DEADLINE: i64 = 120_000;
 
@@ -29,6 +31,7 @@ pub struct World<'s> {
     pub group: Group,
     pub service: Service,
     pub inputs: Inputs,
+    pub closed: Closed,
     pub disks: [Disk; INSTANCES],
     pub processes: Vec<Process<'s>>,
     pub paused_until: i64,
@@ -49,11 +52,12 @@ impl<'s> World<'s> {
             partitions,
             agenda: Agenda::default(),
             epoch_ms: 1_800_000_000_000 + dice.rng.i64(0..1000),
-            broker: Broker::new(scenario.logs(partitions), UPSTREAM + 1),
+            broker: Broker::new(scenario.logs(partitions), OPERATOR + 1),
             group: Group::new(partitions, !dice.one_in(5)),
             service: Service::new(inputs.all.len()),
             dice,
             inputs,
+            closed: Closed::new(),
             disks: Default::default(),
             processes: Vec::new(),
             paused_until: 0,
@@ -143,6 +147,9 @@ impl<'s> World<'s> {
                 self.end_transaction(writer, false);
             }
         }
+        if self.scenario.replays() && self.dice.one_in(2) {
+            self.close_a_letter();
+        }
         if now > DEADLINE {
             self.findings.push("stuck: the faults have long stopped, and work still waits".to_owned());
         }
@@ -160,7 +167,8 @@ impl<'s> World<'s> {
     fn has_drained(&self) -> bool {
         let sources = || self.broker.logs.iter().filter(|log| *log.partition.topic == *SOURCE);
         self.inputs.are_sent()
-            && (0..=UPSTREAM).all(|writer| self.broker.has_all_markers(writer))
+            && (0..=OPERATOR).all(|writer| self.broker.has_all_markers(writer))
+            && (!self.scenario.replays() || self.has_closed_all())
             && sources().all(|log| log.offset.as_ref().is_some_and(|offset| offset.next.0 == log.end()))
             && (!self.scenario.forgets_ids || self.state_keys().next().is_none())
             && sources().flat_map(|log| &log.offset).all(|offset| {

@@ -1,0 +1,56 @@
+//! An operator who closes every dead letter. An invalid record is replayed as it is, and when it has failed again,
+//! corrected. Any other is discarded.
+
+use std::collections::BTreeSet;
+
+use super::broker::Stored;
+use super::inputs::{Nature, field, place_of};
+use super::scenario::SOURCE;
+use super::world::{OPERATOR, World};
+use crate::record::{Header, Partition, Record};
+use crate::task::report::Stamp;
+use crate::task::{Correction, release_block, replay_block};
+
+/// A log and an offset.
+pub type Closed = BTreeSet<(usize, i64)>;
+
+impl World<'_> {
+    fn open_letter(&self) -> Option<(usize, i64)> {
+        (0..self.partitions).find_map(|number| {
+            let log = self.broker.find(self.scenario.dead_letters(), number);
+            let from = self.closed.range(..(log + 1, 0)).next_back().filter(|last| last.0 == log);
+            Some((log, self.broker.read(log, from.map_or(0, |(_, offset)| offset + 1))?.0))
+        })
+    }
+
+    pub fn has_closed_all(&self) -> bool {
+        let has_read = |log: &super::broker::Log| log.offset.as_ref().map_or(0, |it| it.next.0) == log.end();
+        let replays = self.scenario.stage.topic(self.scenario.stage.source.topics[0].replay);
+        self.open_letter().is_none()
+            && self.broker.logs.iter().filter(|log| *log.partition.topic == *replays).all(has_read)
+    }
+
+    pub fn close_a_letter(&mut self) {
+        let Some((log, offset)) = self.open_letter().filter(|_| self.broker.has_all_markers(OPERATOR)) else { return };
+        let (_, letter) = self.broker.read(log, offset).expect("it was just found");
+        let headers =
+            Vec::from_iter(letter.headers.iter().map(|(name, value)| Header { name, value: value.as_deref() }));
+        let stamp = Stamp::split(&headers).1.expect("a letter has its block");
+        let (stage, (_, number, origin)) = (&self.scenario.stage, stamp.origin().expect("it names its record"));
+        let (source, mut errand) = (Partition::new(SOURCE, number), Stored::default());
+        let block = if self.inputs.all[place_of(field(&letter, "id").unwrap())].nature == Nature::Invalid {
+            let (value, is_second) = (str::from_utf8(letter.value.as_ref().unwrap()).unwrap(), stamp.replays() > 0);
+            let value = if is_second { value.replace(r#""valid":false"#, r#""valid":true"#) } else { value.into() };
+            (errand.key, errand.value) = (letter.key.clone(), Some(value.into()));
+            let record = Record { offset: origin, value: errand.value.as_deref(), ..Record::default() };
+            replay_block(&stage.id, &source, &record, stamp.replays() + 1, is_second.then(|| Correction::of(&record)))
+        } else {
+            release_block(&stage.id, &source, origin)
+        };
+        errand.headers = block.headers().map(|header| (header.name.into(), header.value.map(Vec::from))).collect();
+        let (transaction, commits) = (self.broker.begin(OPERATOR, self.agenda.now), !self.dice.one_in(4));
+        self.broker.append(transaction, self.broker.find(stage.topic(stage.source.topics[0].replay), number), errand);
+        self.closed.extend(commits.then_some((log, offset)));
+        self.end_transaction(OPERATOR, commits);
+    }
+}
