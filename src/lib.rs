@@ -13,6 +13,7 @@ mod dev;
 mod engine;
 mod expr;
 mod format;
+mod graph;
 mod inspect;
 mod kafka;
 mod limits;

@@ -1,10 +1,13 @@
 //! The command line: one file for each command, and a few for what they share.
 
 mod check;
+mod completions;
 mod demo;
 mod dev;
 mod dry_run;
 mod file;
+mod graph;
+mod init;
 mod input;
 mod output;
 mod pause;
@@ -59,6 +62,12 @@ enum Command {
     Demo(demo::Args),
     /// Print the topology file's JSON Schema
     Schema,
+    /// Draw a topology in Mermaid or Graphviz's DOT
+    Graph(graph::Args),
+    /// Write a starter project: a topology, its test cases and sample input
+    Init(init::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 /// The command was called wrongly, as opposed to failing.
@@ -84,6 +93,9 @@ pub fn main() -> ExitCode {
         Command::Dev(args) => dev::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Schema => output::line(format_args!("{:#}", topology::json_schema())).map_err(Into::into),
+        Command::Graph(args) => graph::run(args),
+        Command::Init(args) => init::run(args),
+        Command::Completions(args) => completions::run(args),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     // Whoever read our output, such as `head`, has had enough.

@@ -15,6 +15,7 @@ mod offsets;
 mod records;
 mod registry;
 mod retries;
+mod starting;
 mod state;
 mod stranding;
 mod support;

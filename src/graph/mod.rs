@@ -1,0 +1,130 @@
+//! A topology as nodes and edges, for `onceflow graph` and the console. It holds no secrets.
+
+mod drawing;
+mod service;
+
+use serde::Serialize;
+
+pub use drawing::{Dot, Mermaid};
+
+use crate::plan::{Action, Plan, Stage};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    pub edges: Vec<Edge>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Node {
+    /// `stage:`, `service:` or, for a topic of any kind, `topic:`, and then the label.
+    pub id: String,
+    pub kind: NodeKind,
+    pub label: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NodeKind {
+    Topic,
+    Stage,
+    Retry,
+    DeadLetters,
+    Service,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Edge {
+    pub from: String,
+    pub to: String,
+    pub kind: EdgeKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum EdgeKind {
+    Read,
+    Write,
+    Retry,
+    DeadLetter,
+    Compensate,
+    Call,
+}
+
+/// Leaves out the topics that only keep a stage's books, such as changelogs.
+pub fn of(plan: &Plan) -> Graph {
+    let mut graph = Graph::default();
+    for stage in plan.stages() {
+        let id = graph.add_flow(stage);
+        graph.add_failures(stage, &id);
+    }
+    graph
+}
+
+impl Graph {
+    /// Returns the stage's id.
+    fn add_flow(&mut self, stage: &Stage) -> String {
+        let sources = Vec::from_iter(stage.source.topics.iter().map(|it| self.node(NodeKind::Topic, &it.name)));
+        let id = self.node(NodeKind::Stage, &stage.name);
+        for source in sources {
+            self.edge(&source, &id, EdgeKind::Read, None);
+        }
+        for (_, http) in stage.calls() {
+            let name = service::name(&http.url).unwrap_or_else(|| format!("service of {}", stage.name));
+            let service = self.node(NodeKind::Service, &name);
+            self.edge(&id, &service, EdgeKind::Call, Some(&http.method));
+        }
+        for step in &stage.steps {
+            if let Action::Emit(emit) = &step.action {
+                let topic = self.node(NodeKind::Topic, stage.topic(emit.target.output));
+                self.edge(&id, &topic, EdgeKind::Write, Some("emit"));
+            }
+        }
+        for route in &stage.routes {
+            let topic = self.node(NodeKind::Topic, stage.topic(route.target.output));
+            self.edge(&id, &topic, EdgeKind::Write, None);
+        }
+        id
+    }
+
+    fn add_failures(&mut self, stage: &Stage, id: &str) {
+        for source in &stage.source.topics {
+            for (&tier, &delay) in source.tiers.iter().zip(&stage.retry.delays) {
+                let topic = self.node(NodeKind::Retry, stage.topic(tier));
+                self.edge(id, &topic, EdgeKind::Retry, Some(&humantime::format_duration(delay).to_string()));
+                self.edge(&topic, id, EdgeKind::Read, None);
+            }
+            let letters = self.node(NodeKind::DeadLetters, stage.topic(source.dead_letters));
+            self.edge(id, &letters, EdgeKind::DeadLetter, None);
+        }
+        if let Some(compensation) = &stage.compensation {
+            let topic = self.node(NodeKind::Topic, stage.topic(compensation.target.output));
+            self.edge(id, &topic, EdgeKind::Compensate, Some("compensate"));
+        }
+    }
+
+    /// Adds it unless it is there, and returns its id.
+    fn node(&mut self, kind: NodeKind, label: &str) -> String {
+        let id = match kind {
+            NodeKind::Stage => format!("stage:{label}"),
+            NodeKind::Service => format!("service:{label}"),
+            NodeKind::Topic | NodeKind::Retry | NodeKind::DeadLetters => format!("topic:{label}"),
+        };
+        match self.nodes.iter_mut().find(|node| node.id == id) {
+            // One stage's dead letters may be another's source or target.
+            Some(node) if node.kind == NodeKind::Topic => node.kind = kind,
+            Some(_) => {}
+            None => self.nodes.push(Node { id: id.clone(), kind, label: label.to_owned() }),
+        }
+        id
+    }
+
+    fn edge(&mut self, from: &str, to: &str, kind: EdgeKind, label: Option<&str>) {
+        let edge = Edge { from: from.to_owned(), to: to.to_owned(), kind, label: label.map(str::to_owned) };
+        if !self.edges.contains(&edge) {
+            self.edges.push(edge);
+        }
+    }
+}
