@@ -4,6 +4,7 @@
 
 #![deny(unsafe_code)]
 
+mod admin;
 mod call;
 mod cases;
 mod cli;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::file::FileArgs;
 use super::{output, signals};
+use crate::admin;
 use crate::engine::{self, Options, Progress};
 use crate::topology::Reach;
 
@@ -36,6 +37,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             bar.set_position(done);
         }
     };
+    admin::start(&loaded.plan)?;
     let options = Options { drain, create_topics, instance, data_dir };
     Ok(engine::run(&loaded.plan, &loaded.chosen, &options, &signals::stop_flag()?, show)?)
 }

@@ -5,6 +5,7 @@ mod path;
 mod step;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ pub struct Plan {
     pub name: String,
     pub kafka: Connection,
     pub registry: Option<RegistrySettings>,
+    /// `None` if it is off.
+    pub admin: Option<AdminSettings>,
     pub topic_defaults: TopicSettings,
     pub topics: BTreeMap<String, TopicSettings>,
     /// Each stage comes after those that write what it reads.
@@ -77,6 +80,19 @@ pub enum Credentials {
 impl std::fmt::Debug for Credentials {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("..")
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct AdminSettings {
+    /// `None` leaves the choice to the server.
+    pub listen: Option<SocketAddr>,
+    pub token: Option<String>,
+}
+
+impl std::fmt::Debug for AdminSettings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AdminSettings").field("listen", &self.listen).finish_non_exhaustive()
     }
 }
 

@@ -45,6 +45,10 @@ pub fn names<T>(choices: &[(&'static str, T)]) -> Vec<&'static str> {
     choices.iter().map(|(name, _)| *name).collect()
 }
 
+pub fn switch(text: &str) -> Option<bool> {
+    SWITCH.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, is_on)| *is_on)
+}
+
 pub const ON_GAP: [(&str, OnGap); 2] = [("stop", OnGap::Stop), ("skip", OnGap::Skip)];
 pub const TOMBSTONES: [(&str, Tombstones); 3] =
     [("pass", Tombstones::Pass), ("drop", Tombstones::Drop), ("process", Tombstones::Process)];
@@ -78,9 +82,14 @@ pub static FILE: Section = Section {
             "How to reach the schema registry",
         ),
         optional("topics", Shape::ByName(&Shape::Section(&TOPIC)), "How topics are created, by name or `defaults`"),
+        optional(
+            "admin",
+            Shape::AnyOf(&[Shape::Choice(|| names(&SWITCH)), Shape::Section(&ADMIN)]),
+            "The server of metrics, health checks and the console, or `off`",
+        ),
         required("stages", Shape::ByName(&Shape::Section(&STAGE)), "The stages, by name"),
     ],
-    unsupported: &["databases", "stores", "tables", "admin"],
+    unsupported: &["databases", "stores", "tables"],
 };
 
 pub static KAFKA: Section = Section {
@@ -102,6 +111,15 @@ pub static SCHEMA_REGISTRY: Section = Section {
         optional("password", Shape::Text, "For basic authentication"),
         optional("token", Shape::Text, "For bearer authentication"),
         CA_FILE,
+    ],
+    unsupported: &[],
+};
+
+pub static ADMIN: Section = Section {
+    name: "`admin`",
+    keys: &[
+        optional("listen", Shape::Text, "The IP address and port to listen on (127.0.0.1:9464)"),
+        optional("token", Shape::Text, "Guards the console, and lets it make changes. Needed beyond loopback"),
     ],
     unsupported: &[],
 };

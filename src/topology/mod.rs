@@ -1,5 +1,6 @@
 //! Reads a topology file into a [`Plan`], or into a list of all of its mistakes.
 
+mod admin;
 mod codecs;
 mod connection;
 mod expressions;
@@ -84,6 +85,7 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node) -> Option<Plan> {
         registry = None;
     }
     reader.lacks_registry = reach == Reach::Cluster && file.get("schema_registry").is_none();
+    let admin = admin::read(reader, file.get("admin"));
     let version = hex::encode(&Sha256::digest(reader.text.trim_end())[..6]);
     let listed = file.get("stages").map_or(&[][..], |node| reader.filled_mapping(node, "stage"));
     let before = reader.mistakes.len();
@@ -93,5 +95,6 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node) -> Option<Plan> {
     let stages = graph::in_flow_order(reader, stages);
     private_topics::check(reader, &stages);
     let (topic_defaults, topics) = topics::read(reader, file.get("topics"), complete.then_some(&stages));
-    Some(Plan { name, kafka, registry, topic_defaults, topics, stages: stages.into_iter().map(Arc::new).collect() })
+    let stages = stages.into_iter().map(Arc::new).collect();
+    Some(Plan { name, kafka, registry, admin, topic_defaults, topics, stages })
 }

@@ -87,9 +87,7 @@ fn breaker(reader: &mut Reader<'_>, node: &Node) -> Option<BreakerPolicy> {
     let default = BreakerPolicy::default();
     if node.scalar().is_some() {
         let fix = "write `on`, `off`, or `share` and `min_keys` below it";
-        let is_on = reader.parsed(node, "`on`, `off` or a mapping", fix, |text| {
-            keys::SWITCH.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, is_on)| *is_on)
-        });
+        let is_on = reader.parsed(node, "`on`, `off` or a mapping", fix, keys::switch);
         return is_on?.then_some(default);
     }
     let fields = reader.section(node, &keys::BREAKER)?;

@@ -51,7 +51,7 @@ fn completed(example: &str) -> String {
     match opening(example) {
         "name" => example.to_owned(),
         "stages" => format!("name: example\n{example}"),
-        "kafka" | "topics" | "schema_registry" => format!("{file}{example}"),
+        "admin" | "kafka" | "topics" | "schema_registry" => format!("{file}{example}"),
         "-" => format!("{file}    steps:\n{}", indented(example)),
         _ => format!("{file}{}", indented(example)),
     }
