@@ -20,11 +20,11 @@ impl Display for Mermaid<'_> {
                 NodeKind::DeadLetters => ("[(", ")]"),
                 NodeKind::Service => ("{{", "}}"),
             };
-            write!(f, "\n  n{number}{open}\"{}\"{close}", escaped(&node.label, "#"))?;
+            write!(f, "\n  n{number}{open}\"{}\"{close}", in_mermaid(&node.label))?;
         }
         for Arrow { from, to, is_dashed, label } in arrows(self.0) {
             let line = if is_dashed { "-.->" } else { "-->" };
-            let label = label.map(|label| format!("|\"{}\"|", escaped(label, "#"))).unwrap_or_default();
+            let label = label.map(|label| format!("|\"{}\"|", in_mermaid(label))).unwrap_or_default();
             write!(f, "\n  n{from} {line}{label} n{to}")?;
         }
         Ok(())
@@ -42,11 +42,11 @@ impl Display for Dot<'_> {
                 NodeKind::DeadLetters => "cylinder",
                 NodeKind::Service => "hexagon",
             };
-            writeln!(f, "  n{number} [shape={shape}, label=\"{}\"]", escaped(&node.label, "&#"))?;
+            writeln!(f, "  n{number} [shape={shape}, label=\"{}\"]", in_dot(&node.label))?;
         }
         for Arrow { from, to, is_dashed, label } in arrows(self.0) {
             let style = if is_dashed { "dashed" } else { "solid" };
-            let label = label.map(|label| format!(", label=\"{}\"", escaped(label, "&#"))).unwrap_or_default();
+            let label = label.map(|label| format!(", label=\"{}\"", in_dot(label))).unwrap_or_default();
             writeln!(f, "  n{from} -> n{to} [style={style}{label}]")?;
         }
         write!(f, "}}")
@@ -68,6 +68,15 @@ fn arrows(graph: &Graph) -> impl Iterator<Item = Arrow<'_>> {
         let is_failure = matches!(kind, EdgeKind::Retry | EdgeKind::DeadLetter | EdgeKind::Compensate);
         Arrow { from, to, is_dashed: is_failure || graph.nodes[from].kind == NodeKind::Retry, label: label.as_deref() }
     })
+}
+
+fn in_mermaid(text: &str) -> String {
+    escaped(text, "#")
+}
+
+/// Graphviz reads its backslash escapes after it has read the numbers.
+fn in_dot(text: &str) -> String {
+    escaped(&text.replace('\\', r"\\"), "&#")
 }
 
 /// Both languages take a character by its number, after `mark`. Even `_` needs it, as Mermaid reads Markdown.

@@ -8,39 +8,33 @@ Standard input is a JSON list of [user, resource type, name, operation]. A name 
 import json
 import sys
 import time
+from typing import Any
 
 from confluent_kafka import admin
 
 
-def binding(user: str, resource: str, name: str, operation: str) -> admin.AclBinding:
+def fields(user: str, resource: str, name: str, operation: str) -> dict[str, Any]:
     operations = {known.name.replace("_", ""): known for known in admin.AclOperation}
-    return admin.AclBinding(
-        admin.ResourceType[resource.upper().replace(" ", "_")],
-        name.removesuffix("*"),
-        admin.ResourcePatternType.PREFIXED if name.endswith("*") else admin.ResourcePatternType.LITERAL,
-        f"User:{user}",
-        "*",
-        operations[operation.upper()],
-        admin.AclPermissionType.ALLOW,
-    )
+    patterns = admin.ResourcePatternType
+    return {
+        "restype": admin.ResourceType[resource.upper().replace(" ", "_")],
+        "name": name.removesuffix("*"),
+        "resource_pattern_type": patterns.PREFIXED if name.endswith("*") else patterns.LITERAL,
+        "principal": f"User:{user}",
+        "host": "*",
+        "operation": operations[operation.upper()],
+        "permission_type": admin.AclPermissionType.ALLOW,
+    }
 
 
 def main() -> None:
     client = admin.AdminClient({"bootstrap.servers": sys.argv[1]})
-    bindings = [binding(*grant) for grant in json.load(sys.stdin)]
-    for created in client.create_acls(bindings).values():
+    grants = [fields(*grant) for grant in json.load(sys.stdin)]
+    for created in client.create_acls([admin.AclBinding(**grant) for grant in grants]).values():
         created.result()
-    everything = admin.AclBindingFilter(
-        admin.ResourceType.ANY,
-        None,
-        admin.ResourcePatternType.ANY,
-        None,
-        None,
-        admin.AclOperation.ANY,
-        admin.AclPermissionType.ANY,
-    )
-    while len(client.describe_acls(everything).result()) < len(bindings):
-        time.sleep(0.02)
+    for grant in grants:
+        while not client.describe_acls(admin.AclBindingFilter(**grant)).result():
+            time.sleep(0.02)
 
 
 if __name__ == "__main__":

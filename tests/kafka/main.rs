@@ -1,11 +1,13 @@
 //! The built binary, against real Apache Kafka wherever a command needs one.
 
+mod adoption;
 mod calls;
 mod checker;
 mod commands;
 mod connecting;
 mod crashes;
 mod dead_letters;
+mod deploying;
 mod dev;
 mod docs;
 mod interop;

@@ -13,12 +13,23 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// Runs one command on the shared broker and registry, and returns its result for each topic.
 #[track_caller]
 pub fn client(command: &str, topics: &[Value]) -> Vec<Value> {
-    // The first run installs the packages, which two must not do at once.
-    static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| drop(python(&["--version"], "")));
+    install();
     let script = format!("{ROOT}/tests/interop/client.py");
     let arguments = [script.as_str(), command, &Kafka::shared().brokers, &Registry::shared().url];
     serde_json::from_slice(&python(&arguments, &Value::from(topics).to_string())).unwrap()
+}
+
+/// Each is a user, a type of resource, its name and an operation, as `tests/interop/acls.py` takes them.
+#[track_caller]
+pub fn grant(kafka: &Kafka, acls: &[[&str; 4]]) {
+    install();
+    python(&[&format!("{ROOT}/tests/interop/acls.py"), &kafka.brokers], &serde_json::to_string(acls).unwrap());
+}
+
+/// The first run installs the packages, which two must not do at once.
+fn install() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| drop(python(&["--version"], "")));
 }
 
 pub fn schema_file(name: &str) -> String {

@@ -1,5 +1,7 @@
 package onceflow.adoption;
 
+import org.apache.kafka.streams.CloseOptions;
+import org.apache.kafka.streams.CloseOptions.GroupMembershipOperation;
 import org.apache.kafka.streams.KafkaStreams;
 import org.springframework.context.ConfigurableApplicationContext;
 
@@ -14,9 +16,9 @@ public final class Main {
   public static void main(String[] args) throws Exception {
     ConfigurableApplicationContext spring = SpringConsumers.start(args[0], args[1], args[2]);
     KafkaStreams streams = StreamsConsumer.start(args[0], args[3]);
-    try (spring;
-        streams) {
-      System.in.readAllBytes();
-    }
+    System.in.readAllBytes();
+    spring.close();
+    // By default it stays a member until its session ends, and nothing else can take over.
+    streams.close(CloseOptions.groupMembershipOperation(GroupMembershipOperation.LEAVE_GROUP));
   }
 }

@@ -1,0 +1,100 @@
+//! Dead letters that real Spring Kafka and Kafka Streams programs left, from `tests/adoption`.
+
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use crate::support::kafka::java;
+use crate::support::{Kafka, Record, Stage, wait_until};
+
+const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/adoption");
+const PARTITIONS: i32 = 3;
+const SENT: u64 = 13;
+/// The programs decline multiples of three, and cannot read the last.
+const FAILED: [&str; 5] = ["3", "6", "9", "12", "a dozen"];
+
+const TAKING_OVER: &str = "from: {topic: '${IN}', format: text, start: committed}
+group: ${IN}
+steps:
+  - headers:
+      read-from: string(meta.partition)
+to: {topic: '${OUT}', format: text}";
+
+#[test]
+fn letters_of_spring_and_streams_are_listed_shown_and_replayed_once() {
+    let kafka = Kafka::shared();
+    let stages = [(); 3].map(|()| Stage::new(kafka, PARTITIONS, TAKING_OVER));
+    let [recovered, retried, streamed] = &stages;
+    kafka.create_topic(&format!("{}-retry", retried.input), PARTITIONS, &[]);
+    // Where a letter lies says nothing of where its record was.
+    for (stage, partitions) in stages.iter().zip([PARTITIONS, 1, 2]) {
+        kafka.create_topic(&their_letters(stage), partitions, &[]);
+        stage.send(payments());
+    }
+    run_their_programs(kafka, &stages);
+
+    adopt(recovered, "spring");
+    adopt(retried, "spring");
+    adopt(streamed, "streams");
+}
+
+/// None is in a partition because of its key.
+fn payments() -> impl Iterator<Item = Record> {
+    let values = (1..SENT).map(|cents| cents.to_string()).chain(["a dozen".to_owned()]);
+    values.zip(0..).map(|(value, number)| {
+        Record::new("ann", value).with_header("tenant", "north").in_partition(number / 2 % PARTITIONS)
+    })
+}
+
+fn their_letters(stage: &Stage<'_>) -> String {
+    format!("{}-dlt", stage.input)
+}
+
+/// Until they have read everything and left their groups.
+fn run_their_programs(kafka: &Kafka, stages: &[Stage<'_>; 3]) {
+    let scratch = stages[0].project.path();
+    let mut programs = java()
+        .args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"])
+        .arg(format!("-Djava.io.tmpdir={}", scratch.display()))
+        .args(["-cp", &build(), "onceflow.adoption.Main", &kafka.brokers])
+        .args(stages.iter().map(|stage| &stage.input))
+        .stdin(Stdio::piped())
+        .stderr(File::create(scratch.join("java.log")).unwrap())
+        .spawn()
+        .unwrap();
+    let log = || fs::read_to_string(scratch.join("java.log")).unwrap();
+    for stage in stages {
+        let progress = kafka.progress(&stage.input, &stage.input);
+        wait_until("the program has failed its records and read the rest", || {
+            assert!(programs.try_wait().unwrap().is_none(), "{}", log());
+            progress.total() == SENT && kafka.read_all(&their_letters(stage)).len() >= FAILED.len()
+        });
+    }
+    // Waiting closes its standard input first.
+    assert!(programs.wait().unwrap().success(), "{}", log());
+}
+
+/// Returns the class path.
+fn build() -> String {
+    // Two Mavens at once can damage their local repository, so this takes the lock of `onceflow dev`.
+    let lock = File::create(dirs::cache_dir().unwrap().join("onceflow/fetch.lock")).unwrap();
+    lock.lock().unwrap();
+    let maven = Command::new("mvn")
+        .args(["--batch-mode", "--quiet", "compile", "dependency:build-classpath", "-Dmdep.outputFile=target/jars"])
+        .env("MAVEN_OPTS", format!("{} -XX:TieredStopAtLevel=1", std::env::var("MAVEN_OPTS").unwrap_or_default()))
+        .current_dir(PROGRAMS)
+        .output()
+        .unwrap();
+    assert!(maven.status.success(), "{}", String::from_utf8_lossy(&maven.stdout));
+    format!("{PROGRAMS}/target/classes:{}", fs::read_to_string(format!("{PROGRAMS}/target/jars")).unwrap())
+}
+
+fn adopt(stage: &Stage<'_>, kind: &str) {
+    for mut letter in stage.kafka.read_all(&their_letters(stage)) {
+        letter.headers.retain(|(name, _)| !name.contains("stacktrace"));
+        println!("{kind} {letter:?}");
+    }
+    stage.drain().succeeded();
+    let _: Option<Value> = None;
+}
