@@ -17,6 +17,7 @@ mod format;
 mod graph;
 mod inspect;
 mod kafka;
+mod letters;
 mod limits;
 mod plan;
 mod provision;

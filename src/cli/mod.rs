@@ -2,18 +2,22 @@
 
 mod check;
 mod completions;
+mod confirm;
 mod demo;
 mod dev;
+mod dlt;
 mod dry_run;
 mod file;
 mod graph;
 mod init;
 mod input;
+mod moment;
 mod output;
 mod pause;
 mod run;
 mod send;
 mod signals;
+mod table;
 mod tail;
 mod test;
 mod topics;
@@ -56,6 +60,9 @@ enum Command {
     Pause(pause::Args),
     /// Let a paused stage go on
     Resume(pause::Args),
+    /// Find, replay and discard dead letters
+    #[command(subcommand)]
+    Dlt(Box<dlt::Command>),
     /// Run a private Apache Kafka on this machine
     Dev(dev::Args),
     /// Run the shop example through a crash and a flaky payment service
@@ -90,6 +97,7 @@ pub fn main() -> ExitCode {
         Command::Topics(command) => topics::run(command),
         Command::Pause(args) => pause::pause(args),
         Command::Resume(args) => pause::resume(args),
+        Command::Dlt(command) => dlt::run(*command),
         Command::Dev(args) => dev::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Schema => output::line(format_args!("{:#}", topology::json_schema())).map_err(Into::into),
