@@ -18,3 +18,9 @@ pub fn read_file(path: &Path, max_bytes: usize) -> io::Result<String> {
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as UTF-8"))
 }
+
+/// Our own errors already quote their causes, which are not said twice.
+pub fn with_causes(error: &anyhow::Error) -> String {
+    let join = |all: String, cause: String| if all.contains(&cause) { all } else { format!("{all}: {cause}") };
+    error.chain().map(ToString::to_string).reduce(join).unwrap_or_default()
+}

@@ -1,18 +1,31 @@
 //! The admin server: metrics, health checks, and the console with its API.
 
+mod assets;
+mod changes;
+mod desk;
 mod guard;
+mod jobs;
+mod probes;
+mod reads;
 mod refusal;
+mod sampler;
+mod site;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
+use axum::extract::DefaultBodyLimit;
+use axum::routing::{get, post};
 use axum::{Router, middleware};
 
-use crate::plan::Plan;
+use crate::metrics::Metrics;
+use crate::plan::{Plan, Stage};
 use guard::Guard;
+use site::Site;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
+const MAX_BODY_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
@@ -23,7 +36,7 @@ pub enum AdminError {
 }
 
 /// Serves on a thread of its own until the process ends, unless the topology turns it off.
-pub fn start(plan: &Plan) -> Result<(), AdminError> {
+pub fn start(plan: &Arc<Plan>, stages: &[Arc<Stage>], metrics: &Arc<Metrics>) -> Result<(), AdminError> {
     let Some(settings) = &plan.admin else { return Ok(()) };
     let listener = listen(settings.listen, DEFAULT_ADDRESS)?;
     let address = listener.local_addr()?;
@@ -33,12 +46,31 @@ pub fn start(plan: &Plan) -> Result<(), AdminError> {
         let _entered = runtime.enter();
         tokio::net::TcpListener::from_std(listener)?
     };
-    let guard = Arc::new(Guard::new(settings.token.as_deref()));
-    let routes = Router::new().layer(middleware::from_fn_with_state(guard, guard::every_request));
+    let routes = routes(Site::new(plan, stages, metrics), Guard::new(settings.token.as_deref()));
     let serve = move || runtime.block_on(async { axum::serve(listener, routes).await });
     std::thread::Builder::new().name("admin".into()).spawn(serve)?;
     tracing::info!(%address, "admin server listening");
     Ok(())
+}
+
+fn routes(site: Site, guard: Guard) -> Router {
+    Router::new()
+        .route("/metrics", get(probes::metrics))
+        .route("/healthz", get(probes::health))
+        .route("/readyz", get(probes::readiness))
+        .route("/api/topology", get(reads::topology))
+        .route("/api/overview", get(reads::overview))
+        .route("/api/stages/{stage}/causes", get(reads::causes))
+        .route("/api/stages/{stage}/letters", get(reads::letters))
+        .route("/api/stages/{stage}/letter", get(reads::letter))
+        .route("/api/stages/{stage}/replay", post(changes::replay))
+        .route("/api/stages/{stage}/discard", post(changes::discard))
+        .route("/api/stages/{stage}/pause", post(changes::pause))
+        .route("/api/stages/{stage}/resume", post(changes::resume))
+        .fallback(get(assets::file))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(Arc::new(guard), guard::every_request))
+        .with_state(Arc::new(site))
 }
 
 /// Several copies on one host must all start with no settings, so only an address that was asked for is insisted on.

@@ -54,12 +54,7 @@ impl Write for AboveBars {
 }
 
 pub fn report(error: &anyhow::Error, args: &LogArgs) {
-    // Our own errors already quote their causes.
-    let message = error
-        .chain()
-        .map(ToString::to_string)
-        .reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") });
-    let message = message.unwrap_or_default();
+    let message = crate::text::with_causes(error);
     match args.log_format {
         LogFormat::Json => tracing::error!("{message}"),
         LogFormat::Text => _ = writeln!(AboveBars, "{}{message}", if error.is::<Mistakes>() { "" } else { "error: " }),

@@ -2,7 +2,7 @@
 
 use super::file::FileArgs;
 use super::output;
-use crate::control::{Control, Pause};
+use crate::control::Control;
 use crate::kafka::Cluster;
 use crate::topology::Reach;
 
@@ -28,16 +28,11 @@ fn switch(args: Args, paused: bool, done: &str) -> anyhow::Result<()> {
     let (plan, stage, topic) = (&loaded.plan, loaded.one_stage()?, loaded.plan.control_topic());
     Cluster::connect(&plan.kafka, &topic)?.existing(&topic)?;
     let control = Control::open(plan, &stage.group)?;
-    match control.pause(&stage.name) {
-        Some(pause) if paused => {
-            output::line(format_args!("stage `{}` is already paused: {}", stage.name, pause.reason))?
-        }
-        None if !paused => output::line(format_args!("stage `{}` is not paused", stage.name))?,
-        _ => {
-            let reason = args.reason.unwrap_or_else(|| format!("an operator {done} it"));
-            control.write(&Pause::now(&stage.name, paused, reason))?;
-            output::line(format_args!("stage `{}` {done}", stage.name))?;
-        }
-    }
-    Ok(())
+    let reason = args.reason.unwrap_or_else(|| format!("an operator {done} it"));
+    let outcome = match (control.switch(&stage.name, paused, reason)?, control.pause(&stage.name)) {
+        (true, _) => done.to_owned(),
+        (false, Some(pause)) => format!("is already paused: {}", output::printable(&pause.reason)),
+        (false, None) => "is not paused".to_owned(),
+    };
+    Ok(output::line(format_args!("stage `{}` {outcome}", stage.name))?)
 }

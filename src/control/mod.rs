@@ -127,6 +127,15 @@ impl Control {
         self.catch_up()
     }
 
+    /// Pauses or resumes a stage. Returns `false`, and writes nothing, if it already is as asked.
+    pub fn switch(&self, stage: &str, paused: bool, reason: String) -> Result<bool, ControlError> {
+        let differs = self.pause(stage).is_some() != paused;
+        if differs {
+            self.write(&Pause::now(stage, paused, reason))?;
+        }
+        Ok(differs)
+    }
+
     pub fn manifest(&self, stage: &str) -> Option<Manifest> {
         match self.view().entries.get(&records::manifest_key(stage))? {
             Entry::Manifest(manifest) => Some(manifest.clone()),

@@ -25,7 +25,8 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 
 fn pages() -> Vec<String> {
     let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
-    docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display())).chain(["README.md".to_owned()]).collect()
+    let files = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    files.filter(|path| path.ends_with(".md")).chain(["README.md".to_owned()]).collect()
 }
 
 fn with_examples(project: Project) -> Project {

@@ -1,10 +1,12 @@
 //! The built binary, against real Apache Kafka wherever a command needs one.
 
+mod admin;
 mod adoption;
 mod calls;
 mod checker;
 mod commands;
 mod connecting;
+mod console;
 mod crashes;
 mod dead_letters;
 mod deploying;

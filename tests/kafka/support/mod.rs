@@ -1,5 +1,6 @@
 //! The harness. It shares no code with the product: it runs the built binary and reads Kafka for itself.
 
+mod admin;
 mod certificate;
 pub mod checker;
 mod dev;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use admin::Admin;
 pub use gate::{Fault, Gate};
 pub use kafka::Kafka;
 pub use orders::Orders;

@@ -1,0 +1,42 @@
+// Requests to the server that served the page. The token lasts as long as the tab.
+
+const TOKEN = "onceflow.token";
+const PATIENCE_MS = 300_000;
+
+/** The server wants a token, or another one. */
+export class Locked extends Error {}
+
+export function hasToken() {
+  return sessionStorage.getItem(TOKEN) !== null;
+}
+
+/** @param {string | null} token */
+export function setToken(token) {
+  if (token === null) sessionStorage.removeItem(TOKEN);
+  else sessionStorage.setItem(TOKEN, token);
+}
+
+/**
+ * @template T
+ * @param {string} path Under `api/`.
+ * @param {{change?: object, signal?: AbortSignal}} options With a `change` it is a POST.
+ * @returns {Promise<T>}
+ */
+export async function request(path, { change, signal = AbortSignal.timeout(PATIENCE_MS) } = {}) {
+  const headers = new Headers(change && { "Content-Type": "application/json" });
+  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
+  const sent = change ? { method: "POST", body: JSON.stringify(change) } : {};
+  const response = await fetch(`api/${path}`, { ...sent, headers, signal }).catch(() => {
+    throw new Error(`This copy does not answer.${change ? " The change may or may not have been made." : ""}`);
+  });
+  if (response.ok) return response.json();
+  if (response.status === 401) throw new Locked("The token was not accepted.");
+  const refusal = await response.json().catch(() => ({}));
+  throw new Error(refusal.error ?? `The server answered ${response.status}.`);
+}
+
+/** @param {unknown} error */
+export function explain(error) {
+  const text = error instanceof Error ? error.message : String(error);
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}

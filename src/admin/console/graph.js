@@ -1,0 +1,145 @@
+// Draws the topology, with this copy's rates on its edges and the group's backlog in its nodes.
+
+import { html, svg } from "./dom.js";
+import { rate, roughly } from "./format.js";
+import { total } from "./history.js";
+import { layOut } from "./layout.js";
+import { linkTo } from "./place.js";
+import { stateOf } from "./state.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Box, Link } from "./layout.js" */
+/** @import { Scene } from "./types.js" */
+
+const PADDING = 12;
+const CHARACTER_WIDTH = 7.3;
+
+/** @param {Scene} scene */
+export function graph(scene) {
+  const { boxes, links, width, height } = layOut(scene.topology.graph);
+  const arrow = svg(
+    "marker",
+    { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" },
+    svg("path", { class: "arrow", d: "M0 0L8 4L0 8z" }),
+  );
+  const drawing = svg(
+    "svg",
+    { width, height, role: "group", "aria-label": "Topics and stages" },
+    svg("defs", {}, arrow),
+    ...links.map((link) => (link.isSide ? sideLink(scene, link) : flowLink(scene, link, links))),
+    ...boxes.map((box) => (box.node.kind === "stage" ? stageNode(scene, box) : smallNode(box, box.node.label))),
+  );
+  return html("div", { class: "graph" }, drawing);
+}
+
+/**
+ * @param {Scene} scene
+ * @param {Box} box
+ */
+function stageIn({ overview }, { node }) {
+  return overview.stages.find(({ name }) => node.kind === "stage" && name === node.label);
+}
+
+/**
+ * Rates are counted for a stage, so an edge has one only if it is the stage's sole way in or out.
+ * @param {Scene} scene
+ * @param {Link} link
+ * @param {Link[]} links
+ */
+function flowLink(scene, { edge, from, to }, links) {
+  const stage = edge.kind === "read" ? to : from;
+  const alike = links.filter((it) => !it.isSide && it.edge.kind === edge.kind && [it.from, it.to].includes(stage));
+  const now = scene.history.of(stage.node.label).at(-1);
+  const rates = new Map([
+    ["read", now?.settled],
+    ["write", now?.delivered],
+    ["deadLetter", now?.deadLetters],
+  ]);
+  const flow = alike.length === 1 && !edge.label ? rates.get(edge.kind) : undefined;
+  const [start, end] = [from.x + from.width, to.x - 2];
+  const bend = Math.min(start + 28, end);
+  const d = `M${start} ${from.y}C${bend} ${from.y} ${start} ${to.y} ${bend} ${to.y}H${end}`;
+  const look = ["edge", flow && "flowing", edge.kind !== "read" && edge.kind !== "write" && "dashed"];
+  const label = flow === undefined ? edge.label : rate(flow);
+  const place =
+    from.y === to.y ? { x: (start + end) / 2, "text-anchor": "middle" } : { x: end - 3, "text-anchor": "end" };
+  return svg(
+    "g",
+    {},
+    svg("path", { class: look.filter(Boolean).join(" "), d, "marker-end": "url(#arrow)" }),
+    svg("text", { class: flow ? "note main" : "note", y: to.y - 8, ...place }, label),
+  );
+}
+
+/**
+ * @param {Scene} scene
+ * @param {Link} link
+ */
+function sideLink(scene, { edge, from, to }) {
+  const [rail, way] = [from.x + 16, Math.sign(to.y - from.y)];
+  const d = `M${rail} ${from.y + (way * from.height) / 2}V${to.y - way * 6}q0 ${way * 6} 6 ${way * 6}H${to.x}`;
+  const line = svg("path", { class: "edge", d });
+  const stage = stageIn(scene, from);
+  if (edge.kind === "retry") return svg("g", {}, line, smallNode(to, `retry after ${edge.label}`));
+  if (edge.kind !== "deadLetter" || !stage) return svg("g", {}, line, smallNode(to, to.node.label, edge.label));
+  const hasOneTopic =
+    scene.topology.graph.edges.filter((it) => it.from === edge.from && it.kind === edge.kind).length === 1;
+  const open = hasOneTopic ? total(stage.status, (it) => it.openLetters) : undefined;
+  const node = smallNode(to, to.node.label, open === undefined ? "" : `${roughly(open)} open`, open ? "bad" : "");
+  return svg("g", {}, line, svg("a", { href: linkTo({ view: "letters", stage: stage.name }) }, node));
+}
+
+/**
+ * @param {Scene} scene
+ * @param {Box} box
+ */
+function stageNode(scene, box) {
+  const stage = stageIn(scene, box);
+  const { tone, text } = stage ? stateOf(scene.overview, stage) : { tone: "plain", text: "Not run by this copy" };
+  const [left, right] = [box.x + PADDING, box.x + box.width - PADDING];
+  const lag = total(stage?.status, (it) => it.lag);
+  const node = frame(
+    box,
+    stage === scene.stage ? "stage chosen" : "stage",
+    svg("text", { class: "name", x: left, y: box.y - 4 }, fitted(box.node.label, right - left - 2 * PADDING)),
+    svg("text", { class: `note ${tone}`, x: left, y: box.y + 15 }, text),
+    lag !== undefined &&
+      svg("text", { class: "note", x: right, y: box.y + 15, "text-anchor": "end" }, `lag ${roughly(lag)}`),
+  );
+  return stage ? svg("a", { href: linkTo({ stage: stage.name }) }, node) : node;
+}
+
+/**
+ * @param {Box} box
+ * @param {string} name
+ */
+function smallNode(box, name, note = "", tone = "") {
+  const [left, right, y] = [box.x + PADDING, box.x + box.width - PADDING, box.y + 4];
+  return frame(
+    box,
+    "",
+    svg("text", { class: "name", x: left, y }, fitted(name, right - left - note.length * CHARACTER_WIDTH)),
+    svg("text", { class: `note ${tone}`, x: right, y, "text-anchor": "end" }, note),
+  );
+}
+
+/**
+ * @param {Box} box
+ * @param {string} look
+ * @param {...Child} texts
+ */
+function frame({ node, x, y, width, height }, look, ...texts) {
+  const rect = svg("rect", { x, y: y - height / 2, width, height, rx: node.kind === "topic" ? height / 2 : 7 });
+  return svg("g", { class: `node ${look}` }, svg("title", {}, node.label), rect, ...texts);
+}
+
+/**
+ * Cuts out the middle, since topics' names differ at their ends.
+ * @param {string} text
+ * @param {number} width
+ */
+function fitted(text, width) {
+  const room = Math.floor(width / CHARACTER_WIDTH);
+  const half = Math.floor((room - 1) / 2);
+  return text.length <= room ? text : `${text.slice(0, half)}…${text.slice(-half)}`;
+}

@@ -1,0 +1,123 @@
+// The first view: the graph, and one stage's figures, plots and partitions.
+
+import { pauseButton } from "./changes.js";
+import { html } from "./dom.js";
+import { count, counted, duration, rate, roughly } from "./format.js";
+import { graph } from "./graph.js";
+import { percentiles, total } from "./history.js";
+import { badge, blank, card, loading, THIS_COPY, table, terms, toolbar, WHOLE_GROUP } from "./parts.js";
+import { plot } from "./plot.js";
+import { stateOf } from "./state.js";
+
+/** @import { PartitionStatus, Scene, Stage } from "./types.js" */
+
+/** @param {Scene} scene */
+export function overviewPage(scene) {
+  const { overview, stage } = scene;
+  const { tone, text } = stateOf(overview, stage);
+  const group = stage.status && `Group ${stage.status.group}, with ${counted(stage.status.members, "worker")}`;
+  return [
+    card(
+      { title: "Topology", scope: "Rates are this copy’s. Lag and open letters are the whole group’s." },
+      graph(scene),
+    ),
+    html(
+      "div",
+      { class: "row" },
+      html("h1", {}, stage.name),
+      badge(tone, text),
+      html("span", { class: "aside" }, group),
+      toolbar(pauseButton(scene)),
+    ),
+    html("div", { class: "columns" }, throughput(scene), latency(scene), lag(scene)),
+    card({ title: "Partitions", scope: WHOLE_GROUP }, partitions(stage)),
+  ];
+}
+
+/** @param {Scene} scene */
+function throughput({ history, stage: { name, live } }) {
+  return card(
+    { title: "Throughput", scope: `${THIS_COPY}, since it started` },
+    terms("figures", {
+      Delivered: roughly(live.delivered),
+      Filtered: roughly(live.filtered),
+      Retried: roughly(live.retries),
+      "Dead letters": roughly(live.deadLetters),
+    }),
+    plot(
+      history.of(name),
+      [
+        { name: "Delivered", field: "delivered", colour: "main" },
+        { name: "Retried", field: "retries", colour: "warn" },
+        { name: "Dead", field: "deadLetters", colour: "bad" },
+      ],
+      rate,
+    ),
+  );
+}
+
+/** @param {Scene} scene */
+function latency({ history, stage }) {
+  const overall = percentiles(stage.live.latencyBuckets);
+  return card(
+    { title: "Event to commit", scope: `${THIS_COPY}, since it started` },
+    terms("figures", { Median: duration(overall(0.5)), p95: duration(overall(0.95)), p99: duration(overall(0.99)) }),
+    plot(
+      history.of(stage.name),
+      [
+        { name: "Median", field: "p50", colour: "main" },
+        { name: "p99", field: "p99", colour: "soft" },
+      ],
+      duration,
+    ),
+  );
+}
+
+/** @param {Scene} scene */
+function lag({ history, stage: { name, status } }) {
+  const ages = status?.partitions.flatMap((it) => it.ageMs ?? []) ?? [];
+  return card(
+    { title: "Backlog", scope: WHOLE_GROUP },
+    terms("figures", {
+      "Oldest unread": duration(ages.length > 0 ? Math.max(...ages) : null),
+      Retries: roughly(total(status, (it) => it.waitingRetries)),
+      "Held keys": roughly(total(status, (it) => it.heldKeys)),
+      "Open letters": roughly(total(status, (it) => it.openLetters)),
+    }),
+    plot(history.of(name), [{ name: "Lag", field: "lag", colour: "main" }], roughly),
+  );
+}
+
+/** @param {Stage} stage */
+function partitions({ status, statusError }) {
+  if (!status)
+    return statusError ? blank("Kafka gave no figures", "The console keeps asking.") : loading("Asking Kafka…");
+  const figure = (/** @type {string} */ head, /** @type {(it: PartitionStatus) => string} */ cell) => ({
+    head,
+    cell,
+    class: "number",
+  });
+  return table(status.partitions, [
+    { head: "Partition", cell: (it) => html("code", {}, `${it.topic}/${it.partition}`) },
+    { head: "State", cell: condition },
+    figure("Lag", (it) => count(it.lag)),
+    figure("Oldest unread", (it) => duration(it.ageMs)),
+    figure("Catches up in", (it) =>
+      it.neverCatchesUp ? "Not at this pace" : duration(it.lag > 0 ? it.catchUpMs : null),
+    ),
+    figure("Retries waiting", (it) => count(it.waitingRetries)),
+    figure("Replays waiting", (it) => count(it.waitingReplays)),
+    figure("Held keys", (it) => count(it.heldKeys)),
+    figure("Open letters", (it) => count(it.openLetters)),
+  ]);
+}
+
+/** Records that are this young are on their way, and no backlog. */
+const IN_FLIGHT_MS = 5000;
+
+/** @param {PartitionStatus} partition */
+function condition({ retentionAtRisk, blocked, lag, ageMs }) {
+  if (retentionAtRisk) return badge("bad", "Retention at risk");
+  if (blocked) return badge("warn", "Blocked upstream");
+  return lag > 0 && (ageMs ?? IN_FLIGHT_MS) >= IN_FLIGHT_MS ? badge("warn", "Behind") : badge("good", "Keeping up");
+}

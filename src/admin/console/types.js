@@ -1,0 +1,122 @@
+// What the API answers. Times are milliseconds since the epoch.
+
+/**
+ * @typedef {{id: string, kind: string, label: string}} GraphNode
+ * @typedef {{from: string, to: string, kind: string, label?: string}} GraphEdge
+ * @typedef {{nodes: GraphNode[], edges: GraphEdge[]}} Graph
+ * @typedef {{name: string, version: string, release: string, canChange: boolean, graph: Graph}} Topology
+ */
+
+/**
+ * One copy's totals since it started.
+ * @typedef {object} Live
+ * @property {number} delivered
+ * @property {number} filtered
+ * @property {number} deadLetters
+ * @property {number} retries
+ * @property {boolean} breakerOpen
+ * @property {[number | null, number][]} latencyBuckets
+ */
+
+/**
+ * @typedef {object} PartitionStatus
+ * @property {string} topic
+ * @property {number} partition
+ * @property {number} lag
+ * @property {number | null} [ageMs]
+ * @property {number | null} [catchUpMs]
+ * @property {boolean} neverCatchesUp
+ * @property {boolean} retentionAtRisk
+ * @property {number} waitingRetries
+ * @property {number} waitingReplays
+ * @property {number} heldKeys
+ * @property {number} openLetters
+ * @property {object | null} [blocked]
+ */
+
+/**
+ * @typedef {object} StageStatus
+ * @property {string} group
+ * @property {string | null} paused Why, if it is.
+ * @property {number} members
+ * @property {string[]} problems
+ * @property {PartitionStatus[]} partitions
+ */
+
+/**
+ * @typedef {{name: string, live: Live, status: StageStatus | null, statusError: string | null}} Stage
+ * @typedef {{at: number, notReady: string | null, stages: Stage[], jobs: Job[]}} Overview
+ */
+
+/**
+ * A replay or a discard. It runs until it has a `receipt` or an `error`.
+ * @typedef {object} Job
+ * @property {string} id
+ * @property {string} stage
+ * @property {"replay" | "discard"} action
+ * @property {string} by
+ * @property {number} done
+ * @property {number} total
+ * @property {{closed: number, skipped: Record<string, number>} | null} receipt
+ * @property {string | null} error
+ */
+
+/**
+ * @typedef {object} Cause
+ * @property {string} id
+ * @property {string} kind
+ * @property {string} class
+ * @property {string} step
+ * @property {string} message
+ * @property {number} count
+ * @property {number} firstSeen
+ * @property {number} lastSeen
+ */
+
+/** @typedef {{open: number, replayed: number, discarded: number, causes: Cause[]}} Summary */
+
+/**
+ * @typedef {object} Letter
+ * @property {string} id
+ * @property {string} kind
+ * @property {"open" | "replayed" | "discarded"} state
+ * @property {string} cause
+ * @property {string} class
+ * @property {string} step
+ * @property {string} message
+ * @property {number} attempts
+ * @property {number} replays
+ * @property {number} failedAt
+ * @property {string} [eventId]
+ * @property {string} [topologyVersion]
+ * @property {string} [pointer]
+ * @property {string} [compensation]
+ * @property {{by: string, at: number, reason: string}} [closed]
+ */
+
+/**
+ * @typedef {object} Detail
+ * @property {string | null} topic
+ * @property {number} [partition]
+ * @property {number} [offset]
+ * @property {number} [timestamp]
+ * @property {string} keyJson
+ * @property {string} [keyEncoding]
+ * @property {string} valueJson
+ * @property {string} [valueEncoding]
+ * @property {{name: string, value: string | null, valueEncoding?: string}[]} [headers]
+ * @property {Letter} letter
+ */
+
+/**
+ * What every view is drawn from.
+ * @typedef {object} Scene
+ * @property {Topology} topology
+ * @property {Overview} overview
+ * @property {Stage} stage The chosen one.
+ * @property {import("./history.js").History} history
+ * @property {import("./answers.js").Answers} answers
+ * @property {(path: string, change: object) => Promise<void>} change
+ */
+
+export {};

@@ -1,0 +1,26 @@
+// Asks for the token.
+
+import { hasToken, setToken } from "./api.js";
+import { html } from "./dom.js";
+import { code, notice } from "./parts.js";
+
+/** @param {() => void} tryAgain */
+export function unlock(tryAgain) {
+  const onsubmit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    const form = /** @type {HTMLFormElement} */ (event.currentTarget);
+    setToken(String(new FormData(form).get("token")).trim());
+    form.reset();
+    tryAgain();
+  };
+  const input = html("input", { name: "token", type: "password", required: true, pattern: "[ -~]+", autofocus: true });
+  return html(
+    "form",
+    { class: "card unlock", onsubmit },
+    html("h1", {}, "Unlock the console"),
+    html("p", {}, "Enter the topology’s ", code("admin.token"), ". It is kept in this tab alone."),
+    html("label", {}, "Token", input),
+    html("div", { role: "alert" }, hasToken() && notice("bad", "That token was not accepted.")),
+    html("button", { type: "submit", class: "primary" }, "Unlock"),
+  );
+}

@@ -1,0 +1,63 @@
+//! One stage's way to Kafka. No client is made until someone asks for something.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::control::Control;
+use crate::kafka::Cluster;
+use crate::letters::Office;
+use crate::plan::{Plan, Stage};
+use crate::status::Monitor;
+
+#[derive(Clone)]
+pub struct Desk {
+    pub stage: Arc<Stage>,
+    plan: Arc<Plan>,
+    /// Shared by the desks.
+    cluster: Arc<OnceLock<Arc<Cluster>>>,
+}
+
+impl Desk {
+    pub fn for_each(plan: &Arc<Plan>, stages: &[Arc<Stage>]) -> impl Iterator<Item = Desk> {
+        let cluster = Arc::default();
+        stages.iter().map(move |stage| Desk {
+            stage: Arc::clone(stage),
+            plan: Arc::clone(plan),
+            cluster: Arc::clone(&cluster),
+        })
+    }
+
+    /// Runs `work` off the server's thread, since every other method here blocks.
+    pub async fn work<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Desk) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let desk = self.clone();
+        tokio::task::spawn_blocking(move || {
+            desk.cluster.get().inspect(|cluster| cluster.drain_notices());
+            work(&desk)
+        })
+        .await?
+    }
+
+    pub fn monitor(&self) -> anyhow::Result<Monitor> {
+        Monitor::open(&self.plan, &self.stage, self.cluster()?)
+    }
+
+    pub fn office(&self) -> anyhow::Result<Office> {
+        Office::open(&self.plan, &self.stage, self.cluster()?)
+    }
+
+    pub fn control(&self) -> anyhow::Result<Control> {
+        self.cluster()?.existing(&self.plan.control_topic())?;
+        Ok(Control::open(&self.plan, &self.stage.group)?)
+    }
+
+    /// Several may connect at once, and all but one in vain. With a lock, each would wait out the others' failures.
+    fn cluster(&self) -> anyhow::Result<&Arc<Cluster>> {
+        if let Some(cluster) = self.cluster.get() {
+            return Ok(cluster);
+        }
+        let connected = Cluster::connect(&self.plan.kafka, &self.plan.control_topic())?;
+        Ok(self.cluster.get_or_init(|| Arc::new(connected)))
+    }
+}
