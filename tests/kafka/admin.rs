@@ -152,7 +152,7 @@ fn metrics_are_served_with_the_last_sample_while_kafka_is_frozen() {
 
     kafka.freeze();
     wait_until("the sample is known to be old", || overview()["statusError"].is_string());
-    admin.get("/metrics", &[]).is(200, "LAGNAME{");
+    admin.get("/metrics", &[]).is(200, "onceflow_lag_records{");
     kafka.thaw();
     wait_until("sampling goes on", || overview()["statusError"].is_null());
 }

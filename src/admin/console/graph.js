@@ -3,16 +3,13 @@
 import { html, svg } from "./dom.js";
 import { rate, roughly } from "./format.js";
 import { total } from "./history.js";
-import { layOut } from "./layout.js";
+import { CHARACTER_WIDTH, layOut, PADDING } from "./layout.js";
 import { linkTo } from "./place.js";
 import { stateOf } from "./state.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Box, Link } from "./layout.js" */
 /** @import { Scene } from "./types.js" */
-
-const PADDING = 12;
-const CHARACTER_WIDTH = 7.3;
 
 /** @param {Scene} scene */
 export function graph(scene) {
@@ -76,7 +73,7 @@ function flowLink(scene, { edge, from, to }, links) {
  * @param {Link} link
  */
 function sideLink(scene, { edge, from, to }) {
-  const [rail, way] = [from.x + 16, Math.sign(to.y - from.y)];
+  const [rail, way] = [from.x + 14, Math.sign(to.y - from.y)];
   const d = `M${rail} ${from.y + (way * from.height) / 2}V${to.y - way * 6}q0 ${way * 6} 6 ${way * 6}H${to.x}`;
   const line = svg("path", { class: "edge", d });
   const stage = stageIn(scene, from);

@@ -5,10 +5,14 @@
 /** @typedef {{node: GraphNode, x: number, y: number, width: number, height: number}} Box `y` is its middle. */
 /** @typedef {{edge: GraphEdge, from: Box, to: Box, isSide: boolean}} Link */
 
-const STAGE = { width: 196, height: 54 };
-const TOPIC = { width: 150, height: 34 };
-const SIDE = { indent: 32, height: 26, gap: 6, clearance: 8 };
-const [COLUMN_GAP, ROW_GAP, MARGIN] = [92, 22, 4];
+export const PADDING = 12;
+/** Of the fixed-width type that names are set in. */
+export const CHARACTER_WIDTH = 7.25;
+
+const STAGE = { width: 236, height: 54 };
+const TOPIC = { maxCharacters: 28, height: 34 };
+const SIDE = { indent: 28, height: 26, gap: 6, clearance: 8 };
+const [COLUMN_GAP, ROW_GAP, MARGIN] = [100, 22, 4];
 
 /**
  * A stage's services hang above it, and its tiers and dead letters below, once for each stage that has them.
@@ -25,14 +29,13 @@ export function layOut({ nodes, edges }) {
   let [x, height] = [MARGIN, 0];
 
   for (const column of inColumns(onFlow, flow)) {
-    const sizeOf = (/** @type {GraphNode} */ node) => (node.kind === "stage" ? STAGE : TOPIC);
+    const size = sizeIn(column);
     const levelOf = (/** @type {GraphNode} */ node) =>
       placed.get(flow.find(({ to }) => to === node.id)?.from ?? "")?.y ?? 0;
     let free = Number.NEGATIVE_INFINITY;
     for (const node of column.sort((one, other) => levelOf(one) - levelOf(other))) {
       const hung = edges.filter(({ from, to }) => from === node.id && sides.has(to));
       const [above, below] = [hung.filter(({ kind }) => kind === "call"), hung.filter(({ kind }) => kind !== "call")];
-      const size = sizeOf(node);
       const reach = (/** @type {number} */ rows) =>
         size.height / 2 + (rows && SIDE.clearance) + rows * (SIDE.gap + SIDE.height);
       const box = { node, x, y: Math.max(levelOf(node), free + reach(above.length)), ...size };
@@ -42,7 +45,7 @@ export function layOut({ nodes, edges }) {
           node: sides.get(edge.to) ?? node,
           x: x + SIDE.indent,
           y: box.y + offset - (Math.sign(offset) * SIDE.height) / 2,
-          width: size.width - SIDE.indent + COLUMN_GAP / 2,
+          width: size.width - SIDE.indent,
           height: SIDE.height,
         };
         links.push({ edge, from: box, to, isSide: true });
@@ -50,7 +53,7 @@ export function layOut({ nodes, edges }) {
       placed.set(node.id, box);
       free = box.y + reach(below.length) + ROW_GAP;
     }
-    x += Math.max(...column.map((node) => sizeOf(node).width)) + COLUMN_GAP;
+    x += size.width + COLUMN_GAP;
   }
 
   const boxes = [...placed.values(), ...links.map(({ to }) => to)];
@@ -65,6 +68,13 @@ export function layOut({ nodes, edges }) {
   }
   const width = Math.max(...boxes.map((box) => box.x + box.width)) + MARGIN;
   return { boxes: [...placed.values()], links, width, height };
+}
+
+/** @param {GraphNode[]} column All stages, or all topics. */
+function sizeIn(column) {
+  if (column.some(({ kind }) => kind === "stage")) return STAGE;
+  const characters = Math.min(Math.max(...column.map(({ label }) => label.length)), TOPIC.maxCharacters);
+  return { width: Math.ceil(characters * CHARACTER_WIDTH) + 2 * PADDING, height: TOPIC.height };
 }
 
 /**

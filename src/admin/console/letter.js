@@ -29,7 +29,9 @@ export function letterCards(scene, id) {
     "div",
     { class: "stack" },
     contents("Key", detail.keyJson, detail.keyEncoding),
-    contents("Value", detail.valueJson, detail.valueEncoding),
+    detail.letter.problem
+      ? card({ title: "Value", scope: `Not shown: ${detail.letter.problem}` })
+      : contents("Value", detail.valueJson, detail.valueEncoding),
     headers(detail),
   );
   return [html("div", { class: "columns apart" }, failure, record)];

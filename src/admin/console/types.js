@@ -91,6 +91,7 @@
  * @property {string} [topologyVersion]
  * @property {string} [pointer]
  * @property {string} [compensation]
+ * @property {string} [problem] Why the record's value cannot be had.
  * @property {{by: string, at: number, reason: string}} [closed]
  */
 
