@@ -16,6 +16,7 @@ mod format;
 mod inspect;
 mod kafka;
 mod limits;
+mod metrics;
 mod plan;
 mod provision;
 mod record;

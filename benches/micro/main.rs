@@ -11,6 +11,10 @@ mod bare;
 mod expr;
 #[path = "../../src/format/mod.rs"]
 mod format;
+#[path = "../../src/metrics/histogram.rs"]
+mod histogram;
+#[path = "../../src/metrics/ledger.rs"]
+mod ledger;
 #[path = "../../src/limits.rs"]
 mod limits;
 #[path = "../../tests/kafka/support/mod.rs"]
@@ -18,7 +22,7 @@ mod support;
 #[path = "../../src/value/mod.rs"]
 mod value;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use bumpalo::Bump;
 use divan::counter::ItemsCount;
@@ -30,6 +34,7 @@ use expr::{Frame, Program, Scope, Slot};
 use format::Format;
 use format::avro::{Decoder, Schema};
 use format::schema::UnknownFields;
+use ledger::{Breakdown, EventTimes, Ledger, Tally};
 use support::Orders;
 use support::checker::Fate;
 use support::orders::Order;
@@ -37,6 +42,9 @@ use value::{Entry, Map, Origin, Value};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// As many as one sample has, so that each sample pays for one commit's publishing.
+const BATCH: u32 = 1_000;
 
 const FILTER: &str = r#"value.status == "PAID""#;
 const FIELDS: [(&str, &str); 7] = [
@@ -122,7 +130,7 @@ fn datums() -> impl Iterator<Item = &'static [u8]> {
 }
 
 /// Times `step` on each input in turn, with an arena and an output buffer that are reused as a worker's are.
-fn time_each<T: Copy>(bencher: Bencher, inputs: impl Iterator<Item = T>, step: impl Fn(T, &Bump, &mut Vec<u8>)) {
+fn time_each<T: Copy>(bencher: Bencher, inputs: impl Iterator<Item = T>, mut step: impl FnMut(T, &Bump, &mut Vec<u8>)) {
     let inputs: Vec<T> = inputs.collect();
     let mut inputs = inputs.iter().copied().cycle();
     let (mut arena, mut out) = (Bump::new(), Vec::new());
@@ -159,6 +167,26 @@ fn all_three(bencher: Bencher) {
     time_each(bencher, orders(), |order, arena, out| transform.apply(order, arena, out));
 }
 
+/// The dearest case: no two orders in a row share a timestamp, and their latencies are all over the buckets.
+#[divan::bench]
+fn all_three_with_metrics(bencher: Bencher) {
+    const NOW_MS: i64 = 1 << 40;
+    let (transform, ledger, mut random) =
+        (Transform::compile(), Mutex::new(Ledger::default()), fastrand::Rng::with_seed(1));
+    let (mut tally, mut times) = (Tally::default(), EventTimes::default());
+    let stamped = orders().zip(0..).map(|(order, at)| (order, Some(NOW_MS - (2 << random.u32(..22)) - at % 2)));
+    time_each(bencher, stamped, |(order, timestamp), arena, out| {
+        transform.apply(order, arena, out);
+        tally.delivered += 1;
+        times.note(timestamp);
+        if tally.records() == u64::from(BATCH) {
+            ledger.lock().unwrap().add(&std::mem::take(&mut tally), &Breakdown::default(), &times, black_box(NOW_MS));
+            times.clear();
+        }
+    });
+    black_box(&ledger);
+}
+
 #[divan::bench]
 fn hand_written(bencher: Bencher) {
     time_each(bencher, orders(), |order, _, out| _ = bare::Json.summarise(order.as_bytes(), out).unwrap());
@@ -191,5 +219,5 @@ fn main() {
         avro.encode(transform.evaluate(avro.decode(order, &arena), &arena), &mut out);
         assert_eq!(&out, summary);
     }
-    divan::Divan::default().sample_size(1_000).sample_count(500).config_with_args().main();
+    divan::Divan::default().sample_size(BATCH).sample_count(500).config_with_args().main();
 }

@@ -1,10 +1,12 @@
 //! `onceflow run`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::file::FileArgs;
 use super::{output, signals};
 use crate::engine::{self, Options, Progress};
+use crate::metrics::Metrics;
 use crate::topology::Reach;
 
 #[derive(clap::Args)]
@@ -36,7 +38,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             bar.set_position(done);
         }
     };
-    let options = Options { drain, create_topics, instance, data_dir };
+    let metrics = Arc::new(Metrics::new(&loaded.plan, &loaded.chosen));
+    let options = Options { drain, create_topics, instance, data_dir, metrics };
     Ok(engine::run(&loaded.plan, &loaded.chosen, &options, &signals::stop_flag()?, show)?)
 }
 

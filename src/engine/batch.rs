@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crate::control::Entry;
 use crate::kafka::Committed;
+use crate::metrics::{Breakdown, EventTimes, Tally};
 use crate::plan::Output;
 use crate::record::{NextOffset, Partition};
 use crate::task::{Effects, Failure, LetterForm, Outcome, Position, Settled, TierMark};
@@ -15,6 +16,9 @@ pub struct Batch {
     /// About what the tasks' changelog records will add, when it is sealed.
     pub state_bytes: usize,
     pub tally: Tally,
+    pub breakdown: Breakdown,
+    /// Of the records that come to their end in it.
+    pub event_times: EventTimes,
     /// When it first had something to commit.
     pub opened: Option<Instant>,
     /// Places in `effects` at which the producer waits for the broker. They set a suspect's records
@@ -36,22 +40,6 @@ pub struct Input {
     /// The form of its dead letter, if it has one.
     pub letter: Option<LetterForm>,
     effects: Range<u32>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub delivered: u64,
-    pub filtered: u64,
-    pub dead_letters: u64,
-    /// Moves to a tier.
-    pub retries: u64,
-    pub held: u64,
-}
-
-impl Tally {
-    pub fn records(&self) -> u64 {
-        self.delivered + self.filtered + self.dead_letters + self.retries + self.held
-    }
 }
 
 /// A batch with the offsets that it settles, and the standing in the group that they were taken under.
@@ -97,9 +85,10 @@ impl Batch {
         seat: usize,
         partition: &Partition,
         first: usize,
-        Settled { id, outcome, state_bytes }: Settled,
+        Settled { id, timestamp, outcome, state_bytes }: Settled,
     ) {
         self.state_bytes += state_bytes;
+        self.measure(&outcome, timestamp);
         let mut letter = None;
         match outcome {
             Outcome::Delivered => self.tally.delivered += 1,
@@ -117,6 +106,18 @@ impl Batch {
         }
         if self.effects.len() > first {
             self.inputs.push(Input { seat, id, letter, effects: first as u32..self.effects.len() as u32 });
+        }
+    }
+
+    #[inline]
+    fn measure(&mut self, outcome: &Outcome, timestamp: Option<i64>) {
+        if let Outcome::DeadLetter(failure, ..) | Outcome::Retry(failure, _) = outcome {
+            self.breakdown.count_errors(failure.class(), failure.step(), 1);
+        }
+        match outcome {
+            Outcome::Delivered | Outcome::Filtered | Outcome::DeadLetter(..) => self.event_times.note(timestamp),
+            Outcome::Retry(_, tier) => self.breakdown.count_retries(*tier, 1),
+            _ => {}
         }
     }
 
@@ -141,6 +142,8 @@ impl Batch {
         self.breaks.clear();
         self.inputs.clear();
         self.judged.clear();
+        self.event_times.clear();
+        self.breakdown = Breakdown::default();
         (self.tally, self.state_bytes, self.opened, self.last_letter, self.last_retry) = Default::default();
     }
 }

@@ -9,6 +9,7 @@ use super::EngineError;
 use super::batch::Sealed;
 use super::transaction::{Outcome, transact};
 use crate::kafka::{Cluster, CommitError, Generation, Producer, Reader};
+use crate::metrics::StageMetrics;
 use crate::plan::Stage;
 use crate::provision::Topics;
 use crate::task::TopicRules;
@@ -43,6 +44,7 @@ impl Committer {
         cluster: &Arc<Cluster>,
         topics: &Topics,
         waker: &Arc<Reader>,
+        metrics: &Arc<StageMetrics>,
     ) -> Result<Committer, EngineError> {
         let ((batches, inbox), (outbox, reports)) = (mpsc::channel(), mpsc::channel());
         let mut thread = Thread {
@@ -53,6 +55,7 @@ impl Committer {
             inbox,
             outbox,
             waker: Arc::clone(waker),
+            metrics: Arc::clone(metrics),
             fences: Vec::new(),
         };
         super::spawn("committer", move || {
@@ -85,6 +88,7 @@ struct Thread {
     inbox: Receiver<Sealed<Generation>>,
     outbox: Sender<Report<Generation>>,
     waker: Arc<Reader>,
+    metrics: Arc<StageMetrics>,
     fences: Vec<Instant>,
 }
 
@@ -112,7 +116,9 @@ impl Thread {
         let mut producer = create()?;
         // No batch comes before `Ready`, so this takes none.
         while matches!(self.inbox.try_recv(), Err(TryRecvError::Empty)) {
-            match producer.initialise(Cluster::TIMEOUT) {
+            let initialised = producer.initialise(Cluster::TIMEOUT);
+            self.metrics.count_traffic(producer.take_traffic());
+            match initialised {
                 Ok(true) => return Ok(Some(producer)),
                 Ok(false) => tracing::warn!(worker = self.id, "waiting for Kafka's transaction coordinator"),
                 Err(error) if error.is_permanent() => return Err(error.into()),
@@ -135,11 +141,14 @@ impl Thread {
                 Err(RecvTimeoutError::Timeout) => {
                     // With nothing in flight there are only notices.
                     _ = producer.serve();
+                    self.metrics.count_traffic(producer.take_traffic());
                     continue;
                 }
             };
             let began = Instant::now();
             let Outcome { result, is_reusable: ready } = transact(producer, &sealed);
+            self.metrics.count_transaction(&result, began.elapsed());
+            self.metrics.count_traffic(producer.take_traffic());
             if let Err(CommitError::Failed(error)) = &result {
                 if error.is_permanent() {
                     return Err(error.clone().into());

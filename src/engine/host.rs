@@ -13,9 +13,10 @@ use super::opening::Opening;
 use crate::call::{Reply, Request};
 use crate::control::Entry;
 use crate::kafka::{Change, Fetch, Standing};
+use crate::metrics::Pulse;
 use crate::record::{NextOffset, Partition, Record};
 use crate::state::{Store, StoreError};
-use crate::task::{Ticket, TierMark};
+use crate::task::{EndedCall, Ticket, TierMark};
 
 pub trait Host: Clock + Operator + Group + Log + Transactions + Services + Stores {}
 
@@ -36,6 +37,8 @@ pub trait Operator {
     /// Outside any transaction.
     fn write_control(&self, entry: &Entry) -> Result<(), EngineError>;
     fn count_committed(&self, batch: &Batch);
+    /// Before each poll of the group, with the calls that have ended since the last.
+    fn note_turn(&self, pulse: Pulse, ended: &[EndedCall]);
 }
 
 pub trait Group {

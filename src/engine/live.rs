@@ -16,10 +16,11 @@ use super::{EngineError, spawn};
 use crate::call::{Caller, Reply, Request};
 use crate::control::Entry;
 use crate::kafka::{Bound, Change, Cluster, Committed, Fetch, Generation, Member, Message, Reader, Standing};
+use crate::metrics::Pulse;
 use crate::provision::Topics;
 use crate::record::{self, NextOffset, Partition, Record};
 use crate::state::{Disk, Store, StoreError};
-use crate::task::{Ticket, TierMark};
+use crate::task::{EndedCall, Ticket, TierMark};
 
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the store of a partition that has moved away is kept, in case it comes back.
@@ -27,6 +28,8 @@ const STALE_STORE_MS: i64 = 6 * 3600 * 1000;
 
 pub struct Live {
     id: String,
+    /// Among its stage's workers in this copy.
+    number: usize,
     run: Arc<StageRun>,
     stop: Arc<AtomicBool>,
     member: Member,
@@ -41,7 +44,7 @@ pub struct Live {
 impl Live {
     /// Joins the group.
     pub fn join(
-        id: &str,
+        (id, number): (&str, usize),
         run: Arc<StageRun>,
         (reader, committer): (Arc<Reader>, Committer),
         state_folder: PathBuf,
@@ -53,6 +56,7 @@ impl Live {
             id: id.to_owned(),
             caller: Caller::start(&run.stage, move || waker.wake())?,
             member: Member::join(&run.cluster.connection, id, &run.stage.group, sources)?,
+            number,
             run,
             stop,
             reader,
@@ -103,7 +107,14 @@ impl Operator for Live {
     }
 
     fn count_committed(&self, batch: &Batch) {
-        self.run.totals.add(batch);
+        self.run.metrics.count_committed(&batch.tally, &batch.breakdown, &batch.event_times, record::now_ms());
+        self.run.totals.log_failures(batch);
+    }
+
+    fn note_turn(&self, mut pulse: Pulse, ended: &[EndedCall]) {
+        // Under KIP-848, a member that is given no partition may hear of no assignment.
+        pulse.has_joined = pulse.has_joined || self.member.standing().is_some_and(|it| it.place.has_joined());
+        self.run.metrics.note_turn(self.number, pulse, ended, Instant::now());
     }
 }
 
@@ -113,7 +124,7 @@ impl Group for Live {
     fn group_change(&mut self) -> Result<Option<Change>, EngineError> {
         match self.member.next_change() {
             Err(error) if error.is_fenced() => Err(EngineError::Displaced(self.id.clone())),
-            change => Ok(change?),
+            change => Ok(change?.inspect(|change| self.run.metrics.count_rebalance(change))),
         }
     }
 

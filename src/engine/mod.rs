@@ -31,6 +31,7 @@ pub use error::EngineError;
 
 use crate::control::Control;
 use crate::kafka::{Cluster, Isolation, Reader};
+use crate::metrics::Metrics;
 use crate::plan::{Plan, Stage};
 use crate::registry::Schemas;
 use committer::Committer;
@@ -50,6 +51,7 @@ pub struct Options {
     pub create_topics: bool,
     pub instance: Option<String>,
     pub data_dir: PathBuf,
+    pub metrics: Arc<Metrics>,
 }
 
 /// Runs until `stop` is set, the input has drained, or a worker fails. `stages` are in flow order.
@@ -75,8 +77,8 @@ pub fn run(
         for number in 0..stage.workers {
             let id = format!("{}.{}.{number}", stage.id, instance.id);
             let reader = Arc::new(Reader::new(&plan.kafka, &id, &stage.group, Isolation::Committed)?);
-            let committer = Committer::start(&id, stage, &cluster, &topics, &reader)?;
-            parts.push((at, id, (reader, committer), instance.folder.join(format!("state-{number}"))));
+            let committer = Committer::start(&id, stage, &cluster, &topics, &reader, options.metrics.of(stage))?;
+            parts.push((at, (id, number), (reader, committer), instance.folder.join(format!("state-{number}"))));
         }
     }
     let control = Arc::new(Control::open(plan, &stages[0].group)?);
@@ -84,16 +86,18 @@ pub fn run(
     let manifests = control.manifests();
     let check_dropped = || stranding::check_dropped(plan, &manifests, &cluster);
     check_dropped()?;
-    let runs = stages.iter().map(|stage| StageRun::establish(stage, &cluster, &control, &topics).map(Arc::new));
+    let establish =
+        |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, &control, &topics, options.metrics.of(stage));
+    let runs = stages.iter().map(|stage| establish(stage).map(Arc::new));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
 
     let (reports, results) = mpsc::channel();
     let mut workers = Vec::new();
-    for (at, id, clients, state_folder) in parts {
+    for (at, (id, number), clients, state_folder) in parts {
         let (run, waker) = (&runs[at], Arc::clone(&clients.0));
         let schemas = Schemas::start(plan.registry.as_ref(), move || waker.wake())?;
-        let host = Live::join(&id, Arc::clone(run), clients, state_folder, Arc::clone(stop))?;
+        let host = Live::join((&id, number), Arc::clone(run), clients, state_folder, Arc::clone(stop))?;
         let mut worker = Worker::new(host, &id, &run.stage, schemas, run.must_rejoin, fastrand::u64(..));
         let (reports, stop) = (reports.clone(), Arc::clone(stop));
         workers.push(spawn("worker", move || {

@@ -8,6 +8,7 @@ use super::totals::Totals;
 use super::trimmer::Trimmer;
 use crate::control::{Control, Entry, Manifest};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::metrics::StageMetrics;
 use crate::plan::{Plan, Stage, Start};
 use crate::provision::{self, Severity, Topics};
 use crate::record::{NextOffset, Partition};
@@ -22,6 +23,7 @@ pub struct StageRun {
     /// A static member that restarts is handed its old partitions with no rebalance, and so would
     /// miss those that are new.
     pub must_rejoin: bool,
+    pub metrics: Arc<StageMetrics>,
     pub totals: Totals,
     pub trimmer: Trimmer,
 }
@@ -59,6 +61,7 @@ impl StageRun {
         cluster: &Arc<Cluster>,
         control: &Arc<Control>,
         topics: &Topics,
+        metrics: &Arc<StageMetrics>,
     ) -> Result<StageRun, EngineError> {
         let previous = control.manifest(&stage.name);
         let manifest = Manifest::next(previous.as_ref(), stage, topics, |new| resolve_start(stage, cluster, new))?;
@@ -74,7 +77,8 @@ impl StageRun {
             control: Arc::clone(control),
             paused: control.pause_flag(&stage.name),
             must_rejoin: previous.is_some() && (changed || unread),
-            totals: Totals::new(&stage.name),
+            metrics: Arc::clone(metrics),
+            totals: Totals::new(&stage.name, metrics),
             trimmer: Trimmer::default(),
             manifest,
         })

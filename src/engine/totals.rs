@@ -1,63 +1,51 @@
-//! What a stage has committed in this run, and the log lines about it. Counting before the commit
-//! would count replays too.
+//! The log lines about what a stage has committed in this run.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::batch::{Batch, Tally};
+use super::batch::Batch;
+use crate::metrics::{StageMetrics, Tally};
 
 /// The least time between two log lines about dead letters, or about retries.
 const QUIET: Duration = Duration::from_secs(10);
 
 pub struct Totals {
     stage: String,
-    counts: Mutex<Counts>,
-}
-
-#[derive(Default)]
-struct Counts {
-    tally: Tally,
-    letter_logged: Option<Instant>,
-    retry_logged: Option<Instant>,
+    metrics: Arc<StageMetrics>,
+    letter_logged: Mutex<Option<Instant>>,
+    retry_logged: Mutex<Option<Instant>>,
 }
 
 impl Totals {
-    pub fn new(stage: &str) -> Self {
-        Totals { stage: stage.to_owned(), counts: Mutex::default() }
+    pub fn new(stage: &str, metrics: &Arc<StageMetrics>) -> Self {
+        let (letter_logged, retry_logged) = Default::default();
+        Totals { stage: stage.to_owned(), metrics: Arc::clone(metrics), letter_logged, retry_logged }
     }
 
-    fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn add(&self, committed: &Batch) {
-        let Counts { tally, letter_logged, retry_logged } = &mut *self.counts();
-        tally.delivered += committed.tally.delivered;
-        tally.filtered += committed.tally.filtered;
-        tally.dead_letters += committed.tally.dead_letters;
-        tally.retries += committed.tally.retries;
-        tally.held += committed.tally.held;
+    /// The metrics have counted the batch already.
+    pub fn log_failures(&self, committed: &Batch) {
         if let Some((partition, offset, failure)) = &committed.last_letter
-            && is_time(letter_logged)
+            && is_time(&self.letter_logged)
         {
-            let (step, cause, so_far) = (failure.step(), failure.message(), tally.dead_letters);
+            let (step, cause, so_far) = (failure.step(), failure.message(), self.metrics.tally().dead_letters);
             tracing::warn!(stage = self.stage, %partition, offset, step, cause, so_far, "record dead-lettered");
         }
         if let Some((partition, offset, failure)) = &committed.last_retry
-            && is_time(retry_logged)
+            && is_time(&self.retry_logged)
         {
-            let (step, cause, so_far) = (failure.step(), failure.message(), tally.retries);
+            let (step, cause, so_far) = (failure.step(), failure.message(), self.metrics.tally().retries);
             tracing::info!(stage = self.stage, %partition, offset, step, cause, so_far, "record waits for a retry");
         }
     }
 
     pub fn log_at_end(&self) {
-        let Tally { delivered, filtered, dead_letters, retries, held } = self.counts().tally;
+        let Tally { delivered, filtered, dead_letters, retries, held } = self.metrics.tally();
         tracing::info!(stage = self.stage, delivered, filtered, dead_letters, retries, held, "stage stopped");
     }
 }
 
-fn is_time(last: &mut Option<Instant>) -> bool {
+fn is_time(last: &Mutex<Option<Instant>>) -> bool {
+    let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
     last.take_if(|when| when.elapsed() >= QUIET);
     last.is_none() && last.replace(Instant::now()).is_none()
 }

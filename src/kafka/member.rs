@@ -48,6 +48,12 @@ pub struct Place {
     pub is_classic: bool,
 }
 
+impl Place {
+    pub fn has_joined(&self) -> bool {
+        self.number > 0 && !self.member.is_empty()
+    }
+}
+
 impl Member {
     pub fn join(connection: &Connection, id: &str, group: &str, topics: Vec<String>) -> Result<Member, ClientError> {
         let mut config = settings::consumer(connection, id);

@@ -8,6 +8,7 @@ mod notices;
 mod producer;
 mod reader;
 pub mod settings;
+mod traffic;
 
 pub use cluster::{Bound, Cluster, NewTopic, TopicFacts};
 pub use error::{ClientError, ConnectError};
@@ -15,6 +16,7 @@ pub use member::{Change, Member, Place, Standing};
 pub use native::{Generation, Message};
 pub use producer::{CommitError, Outgoing, Producer};
 pub use reader::{Committed, Fetch, Isolation, Reader};
+pub use traffic::Traffic;
 
 use rdkafka::{Offset, TopicPartitionList};
 

@@ -236,6 +236,8 @@ pub enum Content<'e> {
     Revoke,
     /// The tags of records that failed together.
     Undelivered(ClientError, Vec<usize>),
+    /// In JSON.
+    Statistics(String),
     Other,
 }
 
@@ -272,6 +274,7 @@ impl Event<'_> {
             },
             RD_KAFKA_EVENT_REBALANCE if self.error().code == Code::AssignPartitions => Content::Assign,
             RD_KAFKA_EVENT_REBALANCE => Content::Revoke,
+            RD_KAFKA_EVENT_STATS => Content::Statistics(unsafe { text(rd_kafka_event_stats(event)) }),
             _ => Content::Other,
         }
     }

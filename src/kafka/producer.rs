@@ -8,6 +8,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::native::{Content, Generation, Native};
+use super::traffic::{Meter, Traffic};
 use super::{ClientError, Committed, notices, offset_list, settings};
 use crate::plan::Connection;
 use crate::record::{Header, Partition};
@@ -22,6 +23,7 @@ pub struct Producer {
     native: Native<BaseProducer>,
     timeout: Duration,
     disturbed: bool,
+    meter: Meter,
 }
 
 pub struct Outgoing<'r, H> {
@@ -59,7 +61,7 @@ impl Producer {
         let timeout = config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok()).unwrap_or(10_000);
         let mut native = Native::new(config.create()?, BaseProducer::client);
         topics.iter().try_for_each(|topic| native.add_topic(topic))?;
-        Ok(Producer { native, timeout: Duration::from_millis(timeout), disturbed: false })
+        Ok(Producer { native, timeout: Duration::from_millis(timeout), disturbed: false, meter: Meter::default() })
     }
 
     /// Fences earlier producers with this id and ends their transaction. `false` means: not yet.
@@ -81,6 +83,11 @@ impl Producer {
     /// while the first copy may still arrive and end our *next* transaction (KAFKA-17754).
     pub fn is_disturbed(&self) -> bool {
         self.disturbed
+    }
+
+    /// What it has been through since the last call, as far as its events have been served.
+    pub fn take_traffic(&mut self) -> Traffic {
+        std::mem::take(&mut self.meter.traffic)
     }
 
     pub fn begin(&mut self) -> Result<(), CommitError> {
@@ -157,7 +164,9 @@ impl Producer {
     /// Takes the client's events, up to the first failed delivery.
     pub fn serve(&mut self) -> Result<(), CommitError> {
         while let Some(event) = self.native.poll(Duration::ZERO) {
-            match event.content() {
+            let content = event.content();
+            self.meter.note(&content);
+            match content {
                 Content::Undelivered(cause, tags) if cause.is_refusal() => {
                     return Err(CommitError::Refused { cause, tags });
                 }

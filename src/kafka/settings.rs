@@ -165,6 +165,9 @@ pub(super) fn producer(
     config.set("batch.size", fitting.min(wanted).to_string());
     // One record may pass a topic's limit and still fit once compressed: the broker decides.
     config.set("message.max.bytes", "100000000");
+    if transactional_id.is_some() && config.get("statistics.interval.ms").is_none() {
+        config.set("statistics.interval.ms", "2000");
+    }
     config.extend(transactional_id.map(|id| ("transactional.id".to_owned(), id.to_owned())));
     config
 }

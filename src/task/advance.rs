@@ -181,11 +181,11 @@ impl Task {
                 memory.settle_key(key, (record, input.record.offset, via), &outcome, waits)?;
             }
         }
-        let id = input.id();
+        let (id, timestamp) = (input.id(), input.record.timestamp);
         if let Via::Lane(lane) = via {
             self.lanes[lane].settle_first();
         }
         self.window.pop();
-        Ok(self.settled(id, outcome))
+        Ok(self.settled(id, timestamp, outcome))
     }
 }

@@ -32,7 +32,7 @@ use bumpalo::Bump;
 pub use admission::TopicRules;
 pub use advance::Advanced;
 pub use bookmark::{Bookmark, TierMark, UnknownBookmark};
-pub use calls::{Dispatcher, Ticket};
+pub use calls::{CallResult, Dispatcher, EndedCall, Ticket};
 pub use dead_letter::LetterForm;
 pub use effects::{Effects, Written};
 pub use failure::{Blocked, Failure};
@@ -129,6 +129,8 @@ impl Context<'_> {
 pub struct Settled {
     /// Its offset in the source. A foreign record in a tier has the complement of its offset there.
     pub id: i64,
+    /// As its source had it.
+    pub timestamp: Option<i64>,
     pub outcome: Outcome,
     /// About how much it has added to the changelog.
     pub state_bytes: usize,
@@ -280,17 +282,22 @@ impl Task {
             (Some(memory), Err(_)) => memory.ids.forget(record.offset, &owned),
             (None, _) => {}
         }
-        let settled = self.settled(input.id(), outcome?);
+        let settled = self.settled(input.id(), record.timestamp, outcome?);
         self.pass_to(Lane::SOURCE, NextOffset(record.offset.saturating_add(1)));
         Ok(settled)
     }
 
     #[inline]
-    fn settled(&mut self, id: i64, outcome: Outcome) -> Settled {
+    fn settled(&mut self, id: i64, timestamp: Option<i64>, outcome: Outcome) -> Settled {
         if let Outcome::Retry(_, tier) = outcome {
             self.lanes[1 + tier].waiting += 1;
         }
-        Settled { id, outcome, state_bytes: self.memory.as_mut().map_or(0, |memory| memory.state.take_growth()) }
+        Settled {
+            id,
+            timestamp,
+            outcome,
+            state_bytes: self.memory.as_mut().map_or(0, |memory| memory.state.take_growth()),
+        }
     }
 
     /// Passes offsets that hold no record for us: transaction markers and aborted writes.

@@ -20,9 +20,10 @@ use crate::engine::batch::{Batch, Sealed};
 use crate::engine::committer::Report;
 use crate::engine::host::{Clock, Group, Inquiry, Log, Operator, Services, Stores, Transactions};
 use crate::kafka::{Change, Fetch, Place, Standing};
+use crate::metrics::Pulse;
 use crate::record::{NextOffset, Partition};
 use crate::state::{Store, StoreError};
-use crate::task::{Ticket, TierMark};
+use crate::task::{EndedCall, Ticket, TierMark};
 
 pub struct Model<'s> {
     pub simulation: Rc<Simulation<'s>>,
@@ -109,6 +110,8 @@ impl Operator for Model<'_> {
     fn count_committed(&self, _: &Batch) {
         self.pass(Point::Applying);
     }
+
+    fn note_turn(&self, _: Pulse, _: &[EndedCall]) {}
 }
 
 impl Group for Model<'_> {

@@ -28,6 +28,10 @@ impl Membership {
         Membership { confirmed: None, must_rejoin }
     }
 
+    pub fn is_confirmed(&self) -> bool {
+        self.confirmed.is_some()
+    }
+
     /// A member that joins generation n + 1 claims what it held in n, so nobody else is given that.
     /// KIP-848's epochs jump, and its client reports every loss.
     fn continuity(&self, now: Option<&Place>) -> Continuity {
@@ -45,7 +49,7 @@ impl Membership {
 impl<H: Host> Worker<H> {
     /// Without a number or an id, the broker would skip its check altogether.
     fn standing(&self) -> Option<Standing<H::Generation>> {
-        self.host.standing().filter(|standing| standing.place.number > 0 && !standing.place.member.is_empty())
+        self.host.standing().filter(|standing| standing.place.has_joined())
     }
 
     /// What offsets may be committed with, unless our partitions may have had another owner since

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use super::EngineError;
 use super::host::Host;
 use crate::control::Pause;
+use crate::metrics::Pulse;
 use crate::plan::{AfterDeadLetter, Stage};
 use crate::record::Partition;
 use crate::registry::Schemas;
@@ -69,6 +70,7 @@ impl<H: Host> Worker<H> {
     pub fn turn(&mut self) -> Result<(), EngineError> {
         // With a full batch there is nothing to do but wait for the one before it.
         self.take_reports(if self.intake.is_full() && !self.commits.is_ready() { TICK } else { Duration::ZERO })?;
+        self.note_turn();
         self.follow_group()?;
         self.follow_pause()?;
         let stepped = self.step();
@@ -76,8 +78,20 @@ impl<H: Host> Worker<H> {
     }
 
     pub fn finish(&mut self) -> Result<(), EngineError> {
+        self.note_turn();
         self.finish_calls(|_| true)?;
         self.commit_now().map(drop)
+    }
+
+    fn note_turn(&mut self) {
+        let pulse = Pulse {
+            has_producer: self.commits.is_settled(),
+            has_joined: self.membership.is_confirmed(),
+            is_stopping: self.host.is_stopping(),
+            open_breakers: self.seats.dispatcher.open_breakers().collect(),
+        };
+        self.host.note_turn(pulse, &self.seats.ended_calls);
+        self.seats.ended_calls.clear();
     }
 
     fn step(&mut self) -> Result<(), EngineError> {

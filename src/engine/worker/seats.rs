@@ -11,7 +11,7 @@ use crate::engine::host::{Host, Inquiry};
 use crate::engine::opening::Opening;
 use crate::plan::Stage;
 use crate::record::{NextOffset, Partition};
-use crate::task::{Dispatcher, Pace, Task};
+use crate::task::{Dispatcher, EndedCall, Pace, Task};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// What may wait in the inboxes of all lanes together, and the bounds of one lane's share.
@@ -29,6 +29,8 @@ pub struct Seats {
     inquiries: Vec<(Vec<Partition>, Inquiry)>,
     not_before: Option<Instant>,
     pub dispatcher: Dispatcher,
+    /// Those that the host has not been told of.
+    pub ended_calls: Vec<EndedCall>,
     pace: Pace,
     /// A task has kept a record since it last advanced.
     pub has_kept: bool,
@@ -50,6 +52,7 @@ impl Seats {
             inquiries: Vec::new(),
             not_before: None,
             dispatcher: Dispatcher::new(stage, seed),
+            ended_calls: Vec::new(),
             pace: Pace::new(stage),
             has_kept: false,
         }
@@ -204,7 +207,7 @@ impl Seats {
         if self.dispatcher.has_services() {
             let mut tasks = tasks(&mut self.seats);
             while let Some((ticket, reply)) = host.reply() {
-                self.dispatcher.take_reply(ticket, reply, &mut tasks, now_ms);
+                self.ended_calls.extend(self.dispatcher.take_reply(ticket, reply, &mut tasks, now_ms));
             }
         }
     }

@@ -18,6 +18,39 @@ pub enum Judgement {
     Trouble(Trouble),
 }
 
+/// A judgement without its particulars.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CallResult {
+    Ok,
+    Invalid,
+    Refused,
+    Transient,
+}
+
+impl CallResult {
+    pub const ALL: [CallResult; 4] = [CallResult::Ok, CallResult::Invalid, CallResult::Refused, CallResult::Transient];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            CallResult::Ok => "ok",
+            CallResult::Invalid => "invalid",
+            CallResult::Refused => "refused",
+            CallResult::Transient => "transient",
+        }
+    }
+}
+
+impl Judgement {
+    pub fn result(&self) -> CallResult {
+        match self {
+            Judgement::Answer(_) => CallResult::Ok,
+            Judgement::Invalid(_) => CallResult::Invalid,
+            Judgement::Refused(_) => CallResult::Refused,
+            Judgement::Trouble(_) => CallResult::Transient,
+        }
+    }
+}
+
 pub struct Trouble {
     pub cause: String,
     pub reach: Reach,

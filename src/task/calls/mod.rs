@@ -13,6 +13,7 @@ use super::window::{Phase, Seq};
 use crate::call::Request;
 use crate::plan::Stage;
 use breaker::Breaker;
+pub use judgement::CallResult;
 
 const PROBE_INTERVAL_MS: i64 = 1000;
 /// How long a record with no attempt left waits to see whether the breaker opens.
@@ -26,6 +27,14 @@ const EXCESS_BYTES: usize = 64 << 20;
 /// Names a call. Later calls have higher numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(u64);
+
+/// A call that has had its reply, of whatever kind its step is.
+#[derive(Clone, Copy)]
+pub struct EndedCall {
+    pub step: usize,
+    pub result: CallResult,
+    pub took_ms: i64,
+}
 
 /// Its methods are given all of the worker's running tasks.
 pub struct Dispatcher {
@@ -55,6 +64,7 @@ struct Sent {
     seq: Seq,
     service: usize,
     is_probe: bool,
+    at_ms: i64,
 }
 
 struct Doomed {
@@ -96,7 +106,12 @@ impl Dispatcher {
     }
 
     pub fn has_outage(&self) -> bool {
-        self.services.iter().any(|service| service.breaker.is_open())
+        self.open_breakers().next().is_some()
+    }
+
+    /// The places of their steps.
+    pub fn open_breakers(&self) -> impl Iterator<Item = usize> {
+        self.services.iter().filter(|service| service.breaker.is_open()).map(|service| service.step)
     }
 
     /// When the clock alone may next change something. It is in the past if a probe waits for a record.
@@ -149,7 +164,8 @@ impl Dispatcher {
                 }
                 self.last_ticket += 1;
                 self.services[at].in_flight += 1;
-                self.in_flight.insert(Ticket(self.last_ticket), Sent { task: task.serial, seq, service: at, is_probe });
+                let sent = Sent { task: task.serial, seq, service: at, is_probe, at_ms: now_ms };
+                self.in_flight.insert(Ticket(self.last_ticket), sent);
                 send(Ticket(self.last_ticket), flight.calls[0].request.clone());
             }
         }

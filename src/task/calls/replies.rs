@@ -1,7 +1,7 @@
 //! From a reply to what its record does next: go on, try again in place, wait out an outage, or fail.
 
 use super::judgement::{Judgement, Reach, Trouble, judge};
-use super::{Dispatcher, Doomed, GRACE_MS, Sent, Ticket, callable, find};
+use super::{Dispatcher, Doomed, EndedCall, GRACE_MS, Sent, Ticket, callable, find};
 use crate::call::{Answer, Reply};
 use crate::limits;
 use crate::plan::{Action, Backoff, Http};
@@ -13,10 +13,23 @@ use crate::task::{Failure, Lane, Task};
 const MAX_WAIT_IN_PLACE_MS: i64 = 5000;
 
 impl Dispatcher {
-    pub fn take_reply(&mut self, ticket: Ticket, reply: Reply, tasks: &mut [&mut Task], now_ms: i64) {
-        let Some(sent) = self.in_flight.remove(&ticket) else { return };
+    /// `None` if the call's task is gone.
+    pub fn take_reply(
+        &mut self,
+        ticket: Ticket,
+        reply: Reply,
+        tasks: &mut [&mut Task],
+        now_ms: i64,
+    ) -> Option<EndedCall> {
+        let sent = self.in_flight.remove(&ticket)?;
         self.services[sent.service].in_flight -= 1;
         let judgement = judge(self.http(sent), reply, now_ms);
+        let (step, result) = (self.services[sent.service].step, judgement.result());
+        self.follow((ticket, sent), judgement, tasks, now_ms);
+        Some(EndedCall { step, result, took_ms: now_ms - sent.at_ms })
+    }
+
+    fn follow(&mut self, (ticket, sent): (Ticket, Sent), judgement: Judgement, tasks: &mut [&mut Task], now_ms: i64) {
         let (label, last_ticket) = (&self.stage.steps[self.services[sent.service].step].label, self.last_ticket);
         let (service, window) = (&mut self.services[sent.service], &mut find(tasks, sent.task).window);
         match judgement {

@@ -1,0 +1,62 @@
+//! How one worker is doing, as of the last turn of its loop.
+
+use std::time::{Duration, Instant};
+
+/// Kafka's own default for `max.poll.interval.ms`. A commit that waits out an outage takes far less.
+const STUCK_AFTER: Duration = Duration::from_secs(300);
+/// A gap is shown for at least this long and less than twice, so that no scrape misses it and none resets it.
+const GAP_WINDOW: Duration = Duration::from_secs(60);
+
+/// What a worker says of itself each time that it polls its group.
+#[derive(Clone, Default)]
+pub struct Pulse {
+    pub has_producer: bool,
+    pub has_joined: bool,
+    pub is_stopping: bool,
+    /// The places of the steps whose breakers are open.
+    pub open_breakers: Vec<usize>,
+}
+
+#[derive(Clone, Default)]
+pub struct Vitals {
+    pub pulse: Pulse,
+    polled: Option<Instant>,
+    window_opened: Option<Instant>,
+    /// The longest in this window, and in the one before.
+    gaps: [Duration; 2],
+}
+
+impl Vitals {
+    pub fn note(&mut self, pulse: Pulse, now: Instant) {
+        if self.window_opened.is_none_or(|opened| now - opened >= GAP_WINDOW) {
+            (self.window_opened, self.gaps) = (Some(now), [Duration::ZERO, self.gaps[0]]);
+        }
+        self.gaps[0] = self.gaps[0].max(self.silence(now));
+        (self.pulse, self.polled) = (pulse, Some(now));
+    }
+
+    fn silence(&self, now: Instant) -> Duration {
+        self.polled.map_or(Duration::ZERO, |polled| now - polled)
+    }
+
+    /// The one that is still going on counts too.
+    pub fn longest_gap(&self, now: Instant) -> Duration {
+        self.silence(now).max(self.gaps[0]).max(self.gaps[1])
+    }
+
+    /// A worker that has not begun waits for Kafka, which a restart would not mend.
+    pub fn check_alive(&self, now: Instant) -> Result<(), String> {
+        let silence = self.silence(now);
+        if silence < STUCK_AFTER { Ok(()) } else { Err(format!("has not polled for {} s", silence.as_secs())) }
+    }
+
+    pub fn check_ready(&self) -> Result<(), String> {
+        let lack = match self.pulse {
+            Pulse { is_stopping: true, .. } => "is stopping",
+            Pulse { has_producer: false, .. } => "has no producer",
+            Pulse { has_joined: false, .. } => "has not joined its group",
+            _ => return Ok(()),
+        };
+        Err(lack.to_owned())
+    }
+}
