@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
   - name: lag grows, and is old
+    interval: 1m
     input_series:
       - series: onceflow_lag_records{topology="t", stage="growing", instance="a"}
         values: 1000+100x20
@@ -30,6 +31,7 @@ tests:
           - {labels: '{stage="growing"}', value: 1}
 
   - name: retention is at risk
+    interval: 1m
     input_series:
       - series: onceflow_retention_at_risk{topology="t", stage="at-risk", instance="a", partition="0"}
         values: 1x5
@@ -46,6 +48,7 @@ tests:
           - {labels: '{stage="at-risk"}', value: 1}
 
   - name: a dead letter is new
+    interval: 1m
     input_series:
       - series: onceflow_records_total{topology="t", stage="first-letter", outcome="dead_letter"}
         values: 0x15 1x4
@@ -69,6 +72,7 @@ tests:
           - {labels: '{stage="restarted"}', value: 1}
 
   - name: a dead letter is old
+    interval: 1m
     input_series:
       - series: onceflow_dead_letter_age_seconds{topology="t", stage="old", instance="a"}
         values: 90000x1
@@ -85,6 +89,7 @@ tests:
           - {labels: '{stage="old"}', value: 1}
 
   - name: dead letters are a large share of enough records
+    interval: 1m
     input_series:
       - series: onceflow_records_total{topology="t", stage="tenth", outcome="dead_letter"}
         values: 0+100x15
@@ -105,6 +110,7 @@ tests:
           - {labels: '{stage="tenth"}', value: 1}
 
   - name: the slowest hundredth is late
+    interval: 1m
     input_series:
       - series: onceflow_latency_seconds_bucket{topology="t", stage="slow", le="60"}
         values: 0+950x15
@@ -129,6 +135,7 @@ tests:
           - {labels: '{stage="slow"}', value: 1}
 
   - name: many calls fail, with the breaker closed
+    interval: 1m
     input_series:
       - series: onceflow_call_duration_seconds_count{topology="t", stage="storm", result="transient"}
         values: 0+600x15
@@ -153,6 +160,7 @@ tests:
           - {labels: '{stage="storm"}', value: 1}
 
   - name: a breaker stays open in any copy
+    interval: 1m
     input_series:
       - series: onceflow_breaker_open{topology="t", stage="open", instance="a"}
         values: 1x5
@@ -169,6 +177,7 @@ tests:
           - {labels: '{stage="open"}', value: 1}
 
   - name: input waits, and no other alert says why
+    interval: 1m
     input_series:
       - series: onceflow_commits_total{topology="t", stage="stuck"}
         values: 7x10
@@ -205,6 +214,7 @@ tests:
           - {labels: '{stage="stuck"}', value: 1}
 
   - name: a stage stays paused
+    interval: 1m
     input_series:
       - series: onceflow_paused{topology="t", stage="paused", instance="a"}
         values: 1x5
@@ -219,6 +229,7 @@ tests:
           - {labels: '{stage="paused"}', value: 1}
 
   - name: no copy reports a status
+    interval: 1m
     input_series:
       - series: onceflow_status_up{topology="t", stage="gone"}
         values: 1x3 stale

@@ -10,6 +10,7 @@ mod dev;
 mod docs;
 mod interop;
 mod lifecycle;
+mod metrics;
 mod offline;
 mod offsets;
 mod records;

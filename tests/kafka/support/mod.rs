@@ -9,6 +9,7 @@ pub mod kafka;
 pub mod orders;
 mod process;
 mod project;
+pub mod prometheus;
 pub mod python;
 pub mod reading;
 mod record;
