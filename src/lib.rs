@@ -4,6 +4,7 @@
 
 #![deny(unsafe_code)]
 
+mod admin;
 mod call;
 mod cases;
 mod cli;
@@ -13,6 +14,7 @@ mod dev;
 mod engine;
 mod expr;
 mod format;
+mod graph;
 mod inspect;
 mod kafka;
 mod limits;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::file::FileArgs;
 use super::{output, signals};
+use crate::admin;
 use crate::engine::{self, Options, Progress};
 use crate::metrics::Metrics;
 use crate::topology::Reach;
@@ -39,6 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     let metrics = Arc::new(Metrics::new(&loaded.plan, &loaded.chosen));
+    admin::start(&loaded.plan)?;
     let options = Options { drain, create_topics, instance, data_dir, metrics };
     Ok(engine::run(&loaded.plan, &loaded.chosen, &options, &signals::stop_flag()?, show)?)
 }

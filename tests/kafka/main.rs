@@ -1,11 +1,13 @@
 //! The built binary, against real Apache Kafka wherever a command needs one.
 
+mod adoption;
 mod calls;
 mod checker;
 mod commands;
 mod connecting;
 mod crashes;
 mod dead_letters;
+mod deploying;
 mod dev;
 mod docs;
 mod interop;
@@ -16,6 +18,7 @@ mod offsets;
 mod records;
 mod registry;
 mod retries;
+mod starting;
 mod state;
 mod stranding;
 mod support;
