@@ -19,6 +19,7 @@ mod inspect;
 mod kafka;
 mod letters;
 mod limits;
+mod metrics;
 mod plan;
 mod provision;
 mod record;

@@ -204,11 +204,11 @@ impl Task {
                 memory.settle_key(key, (record, input.record.offset, via), &outcome, &self.home.stage)?;
             }
         }
-        let (id, is_replay) = (input.id(), input.past.replays > 0);
+        let (id, timestamp, is_replay) = (input.id(), input.record.timestamp, input.past.replays > 0);
         if let Via::Lane(lane) | Via::Replay(lane) = via {
             self.lanes[lane].settle_first();
         }
         self.window.pop();
-        Ok(Settled { is_replay, ..self.settled(id, outcome) })
+        Ok(Settled { is_replay, ..self.settled(id, timestamp, outcome) })
     }
 }
