@@ -6,11 +6,13 @@ mod dev;
 mod dry_run;
 mod file;
 mod input;
+mod offsets;
 mod output;
 mod pause;
 mod run;
 mod send;
 mod signals;
+mod status;
 mod tail;
 mod test;
 mod topics;
@@ -49,6 +51,11 @@ enum Command {
     /// Show or create the topics that a topology needs
     #[command(subcommand)]
     Topics(topics::Command),
+    /// Show lag, retries, held keys and dead letters, or where one key is
+    Status(status::Args),
+    /// Show a stage's positions, or move them to process records again
+    #[command(subcommand)]
+    Offsets(offsets::Command),
     /// Pause a stage in every running copy
     Pause(pause::Args),
     /// Let a paused stage go on
@@ -79,6 +86,8 @@ pub fn main() -> ExitCode {
         Command::Send(args) => send::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Topics(command) => topics::run(command),
+        Command::Status(args) => status::run(args),
+        Command::Offsets(command) => offsets::run(command),
         Command::Pause(args) => pause::pause(args),
         Command::Resume(args) => pause::resume(args),
         Command::Dev(args) => dev::run(args),

@@ -88,3 +88,17 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         found[0].chars().map(|character| format!("\\u{:04x}", u32::from(character))).collect::<String>()
     })
 }
+
+/// A line that quotes records, or anything else that we did not write.
+pub fn text_line(text: &str) -> io::Result<()> {
+    line(printable(text))
+}
+
+/// As in `1 key` and `2 retries`.
+pub fn counted(count: u64, noun: &str) -> String {
+    match (count, noun.strip_suffix("ry")) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{count} {stem}ries"),
+        (_, None) => format!("{count} {noun}s"),
+    }
+}

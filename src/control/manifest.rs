@@ -101,6 +101,11 @@ impl Manifest {
         self.sources.iter().flat_map(|(topic, source)| Partition::all(topic, source.partitions))
     }
 
+    /// Whether `from.start` has been resolved for this topic.
+    pub fn knows(&self, topic: &str) -> bool {
+        self.sources.contains_key(topic)
+    }
+
     /// A partition that was added later holds only newer records, and so starts at its beginning.
     pub fn start(&self, partition: &Partition) -> NextOffset {
         NextOffset(self.sources[&*partition.topic].start.get(partition.number as usize).copied().unwrap_or(0))

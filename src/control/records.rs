@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Manifest;
+use crate::plan::Stage;
 use crate::record::now_ms;
 
 const FORMAT_VERSION: u32 = 1;
@@ -39,6 +40,12 @@ pub struct Started {
     pub group: String,
     pub topic_id: String,
     pub partition: i32,
+}
+
+impl Started {
+    pub fn new(stage: &Stage, topic_id: &str, partition: i32) -> Started {
+        Started { stage: stage.name.clone(), group: stage.group.clone(), topic_id: topic_id.to_owned(), partition }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -47,13 +47,16 @@ pub enum EngineError {
     Gap { partition: Partition, from: i64, to: i64 },
     #[error(
         "{partition} ends at offset {end}, before the committed offset {committed}: the log has lost records.\n\
-         Set the offset of group `{group}` with Kafka's own tools, then start again."
+         Stop every copy in group `{group}`. Then for a source, say where to go on with \
+         `onceflow offsets reset FILE --partition {} --to latest`; for a retry or replay topic, \
+         run `onceflow offsets reset FILE --accept-loss`.",
+        .partition.number
     )]
     Truncated { partition: Partition, group: String, committed: i64, end: i64 },
     #[error(
         "group `{group}` had an offset for {partition}, and it has expired or was deleted: \
          starting over would repeat records.\n\
-         Set the group's offset with Kafka's own tools, or rename the stage to start afresh."
+         Say where to go on with `onceflow offsets reset FILE --to`, or rename the stage to start afresh."
     )]
     OffsetExpired { partition: Partition, group: String },
     #[error(

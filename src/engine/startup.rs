@@ -8,7 +8,7 @@ use super::totals::Totals;
 use super::trimmer::Trimmer;
 use crate::control::{Control, Entry, Manifest};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
-use crate::plan::{Plan, Stage, Start};
+use crate::plan::{Plan, Stage};
 use crate::provision::{self, Severity, Topics};
 use crate::record::{NextOffset, Partition};
 
@@ -103,24 +103,19 @@ fn resolve_start(stage: &Stage, cluster: &Cluster, partitions: &[Partition]) -> 
     }
     // Committed, so that `latest` does not pass records whose transaction is still open.
     let reader = Reader::new(&cluster.connection, &stage.id, &stage.group, Isolation::Committed)?;
-    let bound = match stage.source.start {
-        Start::Earliest => Bound::Start,
-        Start::Latest => Bound::End,
-        Start::Time(time) => Bound::Time(time),
-        Start::Committed => {
-            let committed = reader.committed(partitions, Cluster::TIMEOUT)?;
-            let committed = Vec::from_iter(committed.into_iter().map(|it| Some(it?.next)));
-            let ends = reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
-            let has_any = committed.iter().any(Option::is_some);
-            let take_over = |((partition, committed), end): ((&Partition, Option<NextOffset>), NextOffset)| {
-                // Many programs commit nothing for a partition that has never had a record.
-                let untouched = (has_any && end == NextOffset(0)).then_some(end);
-                committed
-                    .or(untouched)
-                    .ok_or_else(|| EngineError::NothingToTakeOver { partition: partition.clone(), group: group() })
-            };
-            return partitions.iter().zip(committed).zip(ends).map(take_over).collect();
-        }
+    if let Some(bound) = Bound::of_start(stage.source.start) {
+        return Ok(reader.bounds(partitions, bound, Cluster::TIMEOUT)?);
+    }
+    let committed = reader.committed(partitions, Cluster::TIMEOUT)?;
+    let committed = Vec::from_iter(committed.into_iter().map(|it| Some(it?.next)));
+    let ends = reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
+    let has_any = committed.iter().any(Option::is_some);
+    let take_over = |((partition, committed), end): ((&Partition, Option<NextOffset>), NextOffset)| {
+        // Many programs commit nothing for a partition that has never had a record.
+        let untouched = (has_any && end == NextOffset(0)).then_some(end);
+        committed
+            .or(untouched)
+            .ok_or_else(|| EngineError::NothingToTakeOver { partition: partition.clone(), group: group() })
     };
-    Ok(reader.bounds(partitions, bound, Cluster::TIMEOUT)?)
+    partitions.iter().zip(committed).zip(ends).map(take_over).collect()
 }

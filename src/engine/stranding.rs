@@ -7,8 +7,7 @@ use crate::kafka::{Cluster, Isolation, Reader};
 use crate::plan::Plan;
 use crate::record::Partition;
 
-const ACCEPT: &str = "To accept the loss, stop the stage and set the group's offsets to what they are now, \
-                      with Kafka's own tools";
+const ACCEPT: &str = "To go on without them, stop the stage and run `onceflow offsets reset FILE --accept-loss`";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Stranding {

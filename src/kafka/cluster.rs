@@ -10,7 +10,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::native::{Content, Layout, Native};
 use super::{ClientError, ConnectError, notices, offset_list, settings};
-use crate::plan::Connection;
+use crate::plan::{Connection, Start};
 use crate::record::{NextOffset, Partition};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +27,18 @@ pub enum Bound {
     End,
     /// The first record at or after this time in milliseconds, or else the end.
     Time(i64),
+}
+
+impl Bound {
+    /// `None` if it is the group's offsets that say.
+    pub fn of_start(start: Start) -> Option<Bound> {
+        match start {
+            Start::Earliest => Some(Bound::Start),
+            Start::Latest => Some(Bound::End),
+            Start::Time(time) => Some(Bound::Time(time)),
+            Start::Committed => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -208,10 +220,14 @@ impl Cluster {
     pub fn strangers(&self, group: &str, stage_id: &str) -> Result<Vec<String>, ClientError> {
         let config = settings::consumer(&self.connection, stage_id);
         let ours = config.get("client.id").unwrap_or(stage_id);
+        Ok(self.members(group)?.into_iter().filter(|client| !client.starts_with(ours)).collect())
+    }
+
+    /// The client ids of a group's members. One that was killed is among them until its session ends.
+    pub fn members(&self, group: &str) -> Result<Vec<String>, ClientError> {
         match self.native.group_clients(group, Self::TIMEOUT) {
-            Ok(clients) => Ok(clients.into_iter().filter(|client| !client.starts_with(ours)).collect()),
             Err(error) if error.code == Code::GroupIdNotFound => Ok(Vec::new()),
-            Err(error) => Err(error),
+            clients => clients,
         }
     }
 

@@ -35,6 +35,11 @@ impl ClientError {
         )
     }
 
+    /// Whether the question ran out of time, or met offsets that an open transaction holds.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self.code, Code::OperationTimedOut | Code::TimedOutQueue | Code::UnstableOffsetCommit)
+    }
+
     /// Whether another client has taken this one's id, or its transaction timed out.
     pub fn is_fenced(&self) -> bool {
         matches!(self.code, Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch | Code::FencedInstanceId)

@@ -12,7 +12,7 @@ pub mod settings;
 pub use cluster::{Bound, Cluster, NewTopic, TopicFacts};
 pub use error::{ClientError, ConnectError};
 pub use member::{Change, Member, Place, Standing};
-pub use native::{Generation, Message};
+pub use native::{Generation, Message, partition_of};
 pub use producer::{CommitError, Outgoing, Producer};
 pub use reader::{Committed, Fetch, Isolation, Reader};
 

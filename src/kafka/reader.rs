@@ -23,7 +23,7 @@ pub enum Isolation {
 }
 
 /// A group's offset.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
     pub next: NextOffset,
     pub metadata: String,

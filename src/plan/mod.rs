@@ -18,7 +18,7 @@ pub use step::{Action, Dedupe, Emit, Http, Step, Template, UrlPart};
 use crate::codec::Codecs;
 use crate::expr::{Program, Slot};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub name: String,
     pub kafka: Connection,

@@ -103,9 +103,10 @@ fn deleting_the_groups_offsets_gives_up_the_records_of_a_removed_stage() {
 fn accept_the_loss_of(topic: &str, stage: &Stage<'_>, message: &str) -> Vec<u32> {
     stage.kafka.delete_topic(topic);
     stage.send_under("k", [4]);
-    stage.drain().exited_with(1).saying(message).saying("set the group's offsets to what they are now");
+    stage.drain().exited_with(1).saying(message).saying("offsets reset FILE --accept-loss");
     assert_eq!(stage.output_numbers(), [3]);
-    stage.kafka.reset_offsets(&stage.group, &stage.input);
+    assert!(stage.project.run("status topology.yaml").succeeded().stdout.contains("what waited is gone"));
+    assert!(stage.reset("--accept-loss").succeeded().stdout.contains(&format!("{topic}/0 was deleted")));
     stage.drain().succeeded();
     stage.output_numbers()
 }
@@ -123,4 +124,29 @@ fn a_deleted_changelog_stops_the_stage_and_accepting_its_loss_keeps_the_retries(
     // What said that 0 comes first went with the changelog.
     outputs.sort_unstable();
     assert_eq!(outputs, [0, 3, 4]);
+}
+
+#[test]
+fn what_waits_outlives_offsets_that_kafkas_own_tool_has_set() {
+    let Waiting { stage, .. } = &Waiting::new();
+    stage.kafka.reset_offsets(&stage.group, &stage.input);
+    stage.reset("--to earliest").exited_with(1).saying("wait in retries");
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [3, 0, 1, 2]);
+}
+
+#[test]
+fn a_reset_keeps_what_waits_and_does_not_go_back_over_it() {
+    let Waiting { stage, .. } = &Waiting::new();
+    let (metadata, shown) = (stage.progress().metadata(), stage.project.run("offsets show topology.yaml").succeeded());
+    assert!(shown.stdout.contains("1 retry, 0 replays and 2 held records under 1 key"), "{}", shown.stdout);
+    stage.reset("--to earliest").exited_with(1).saying("wait in retries").saying("run FILE --drain");
+
+    stage.send_under("k", [4]);
+    let plan = stage.reset("--to latest").succeeded().stdout;
+    assert!(plan.contains("skips 1") && plan.contains("3 records still wait"), "{plan}");
+    assert_eq!((stage.committed(), stage.progress().metadata()), (vec![Some(5)], metadata));
+    stage.send_under("k", [5]);
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [3, 0, 1, 2, 5]);
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::project::Finished;
 use super::reading::Progress;
-use super::{Copy, Kafka, Project, Record, unique};
+use super::{Copy, Kafka, Project, Record, unique, wait_until};
 
 pub struct Stage<'k> {
     pub kafka: &'k Kafka,
@@ -67,6 +67,17 @@ impl<'k> Stage<'k> {
     #[track_caller]
     pub fn drain_as(&self, instance: &str) -> Finished {
         self.project.run(&format!("run topology.yaml --drain --create-topics --instance {instance}"))
+    }
+
+    /// `offsets reset`, once the last copy has left the group.
+    #[track_caller]
+    pub fn reset(&self, flags: &str) -> Finished {
+        let mut last = None;
+        wait_until("the group is empty", || {
+            let run = last.insert(self.project.run(&format!("offsets reset topology.yaml --yes {flags}")));
+            !run.stderr.contains("has live members")
+        });
+        last.unwrap()
     }
 
     pub fn start(&self, instance: &str) -> Copy {

@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
-use rdkafka::ClientContext;
+use rdkafka::consumer::Consumer;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer};
@@ -90,6 +91,14 @@ impl Transaction {
     /// Returns once the records are in the log.
     pub fn send(self, topic: &str, records: impl IntoIterator<Item = impl Borrow<Record>>) -> Transaction {
         self.0.send(topic, records);
+        self
+    }
+
+    /// Holds a group's offset in partition 0 open, as a copy does that crashes just before its commit.
+    pub fn send_offset(self, kafka: &Kafka, group: &str, topic: &str, offset: i64) -> Transaction {
+        let (mut offsets, reader) = (TopicPartitionList::new(), kafka.reader(&[("group.id", group)]));
+        offsets.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
+        self.0.0.send_offsets_to_transaction(&offsets, &reader.group_metadata().unwrap(), PATIENCE).unwrap();
         self
     }
 

@@ -1,0 +1,186 @@
+//! Moves a stopped stage's offsets, keeping what their metadata says of tiers and state.
+
+mod commit;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+
+use crate::kafka::{Bound, Cluster, Committed};
+use crate::letters::OpenCount;
+use crate::record::{NextOffset, Partition};
+use crate::status::{Basis, Place, Survey, Surveyor};
+use crate::task::Bookmark;
+
+/// A crashed copy's transaction stays open for its time-out and the broker's next scan, 20 s by default.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(90);
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    Bound(Bound),
+    Offset(NextOffset),
+    /// Where it is: only the metadata changes.
+    Same,
+}
+
+pub struct Request {
+    pub target: Target,
+    pub topic: Option<String>,
+    pub partition: Option<i32>,
+    /// Whether to forget the tiers and changelogs that Kafka no longer has.
+    pub accept_loss: bool,
+}
+
+pub struct Reset {
+    surveyor: Surveyor,
+    pub survey: Survey,
+    pub moves: Vec<Move>,
+}
+
+pub struct Move {
+    /// Among the survey's places.
+    place: usize,
+    pub to: NextOffset,
+    pub bookmark: Bookmark,
+    /// Records that will still wait: in tiers, as replays, and in queues.
+    pub waiting: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "group `{group}` has live members: {}.\n\
+         Stop every copy of the stage first; a pause is not enough. One that was killed leaves when its session ends.",
+        .members.join(", ")
+    )]
+    Members { group: String, members: Vec<String> },
+    #[error(
+        "records of {0} wait in retries, replays or holds, and going back would read them a second time while they do.\n\
+         Let them settle with `onceflow run FILE --drain`, replay or discard the dead letters that hold keys, \
+         and then reset."
+    )]
+    Waiting(Partition),
+    #[error("the offsets of group `{0}` have moved since the plan was made, so nothing was reset.\nRun this again.")]
+    Moved(String),
+}
+
+impl Reset {
+    /// Changes nothing.
+    pub fn plan(mut surveyor: Surveyor, request: &Request) -> anyhow::Result<Reset> {
+        let mut survey = surveyor.survey()?;
+        let all = Vec::from_iter(survey.places.iter().map(|place| place.partition.clone()));
+        if survey.members.is_empty() && !all.is_empty() && stable_offsets(&surveyor, &all)? != offsets(&survey) {
+            survey = surveyor.survey()?;
+        }
+        if let Some(misfit) = survey.misfit.take() {
+            return Err(misfit.into());
+        }
+        for source in surveyor.stage.source.topics.iter().filter(|source| !survey.topics.contains_key(&source.name)) {
+            surveyor.cluster.existing(&source.name)?;
+        }
+        let is_chosen = |Place { partition, .. }: &Place| {
+            request.topic.as_ref().is_none_or(|topic| **topic == *partition.topic)
+                && request.partition.is_none_or(|number| number == partition.number)
+        };
+        let chosen = Vec::from_iter(survey.places.iter().enumerate().filter(|(_, place)| is_chosen(place)));
+        if let (Some(number), []) = (request.partition, &chosen[..]) {
+            bail!("the source has no partition {number}");
+        }
+        let partitions = Vec::from_iter(chosen.iter().map(|(_, place)| place.partition.clone()));
+        // A committed reader's, so that `latest` does not pass records whose transaction is still open.
+        let bounds = match request.target {
+            Target::Bound(bound) => surveyor.reader.bounds(&partitions, bound, Cluster::TIMEOUT)?,
+            _ => Vec::new(),
+        };
+        let mut moves = Vec::new();
+        for (nth, &(at, place)) in chosen.iter().enumerate() {
+            let to = match (request.target, &place.committed) {
+                (Target::Bound(_), _) => bounds[nth],
+                (Target::Offset(offset), _) => within_log(place, offset)?,
+                (Target::Same, Some(committed)) if place.losses().next().is_some() => committed.next,
+                (Target::Same, _) => continue,
+            };
+            moves.push(Move::new(at, place, to, request.accept_loss));
+        }
+        Ok(Reset { surveyor, survey, moves })
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = (&Place, &Move)> {
+        self.moves.iter().map(|it| (&self.survey.places[it.place], it))
+    }
+
+    /// Of the partitions whose records may be read again.
+    pub fn open_letters(&self) -> anyhow::Result<u64> {
+        let Some(office) = self.surveyor.office(&self.survey)? else { return Ok(0) };
+        let open = OpenCount::new().refresh(&office)?;
+        let reread = self.each().filter(|(place, it)| it.may_reread(place));
+        Ok(reread.filter_map(|(place, _)| Some(open.get(&place.partition)?.count)).sum())
+    }
+
+    pub fn check(&self) -> Result<(), Refusal> {
+        if !self.survey.members.is_empty() {
+            let (group, members) = (self.surveyor.stage.group.clone(), self.survey.members.clone());
+            return Err(Refusal::Members { group, members });
+        }
+        // A task tells its records apart by their offsets: a key's head, and the owner of an id, are no more than that.
+        let waits = |it: &Move| it.waiting + it.bookmark.held_keys > 0;
+        let unsafe_move = self.each().find(|(place, it)| it.rereads(place) && waits(it));
+        unsafe_move.map_or(Ok(()), |(place, _)| Err(Refusal::Waiting(place.partition.clone())))
+    }
+}
+
+impl Move {
+    fn new(at: usize, place: &Place, to: NextOffset, accept_loss: bool) -> Move {
+        let mut bookmark = place.bookmark.clone();
+        let mut waiting = 0;
+        for followed in &place.followed {
+            let mark = bookmark.tiers.iter().position(|mark| *mark.topic == *followed.partition.topic);
+            match (mark.filter(|_| accept_loss && followed.is_lost()), followed.extent) {
+                (Some(mark), None) => drop(bookmark.tiers.remove(mark)),
+                // Without its mark, what has settled in a truncated tier would be read again.
+                (Some(mark), Some(extent)) => (bookmark.tiers[mark].next, bookmark.tiers[mark].waiting) = (extent.end.0, 0),
+                (None, _) => waiting += followed.waiting,
+            }
+        }
+        if accept_loss && place.lost_changelog.is_some() {
+            bookmark = Bookmark { tiers: bookmark.tiers, ..Bookmark::default() };
+        }
+        Move { place: at, to, waiting: waiting + bookmark.held_records, bookmark }
+    }
+
+    /// Whether it is known to go back over records. The end of a truncated log has none after it.
+    fn rereads(&self, place: &Place) -> bool {
+        place.committed.as_ref().is_some_and(|committed| self.to < committed.next.min(place.extent.stable))
+    }
+
+    pub fn may_reread(&self, place: &Place) -> bool {
+        self.rereads(place) || place.basis == Basis::Expired && self.to < place.extent.stable
+    }
+}
+
+fn within_log(place: &Place, offset: NextOffset) -> anyhow::Result<NextOffset> {
+    let (first, end) = (place.extent.first.0, place.extent.end.0);
+    if !(first..=end).contains(&offset.0) {
+        bail!("{} has no offset {}; choose one from {first} to {end}, its end", place.partition, offset.0);
+    }
+    Ok(offset)
+}
+
+fn offsets(survey: &Survey) -> Vec<Option<Committed>> {
+    survey.places.iter().map(|place| place.committed.clone()).collect()
+}
+
+/// The group's offsets, once no transaction holds one of them open.
+fn stable_offsets(surveyor: &Surveyor, partitions: &[Partition]) -> anyhow::Result<Vec<Option<Committed>>> {
+    let (deadline, mut wait) = (Instant::now() + SETTLE_TIMEOUT, Duration::from_secs(2));
+    loop {
+        match surveyor.reader.committed(partitions, wait) {
+            Err(error) if error.is_unanswered() && Instant::now() < deadline => {
+                tracing::info!("waiting for an open transaction that holds the group's offsets to end");
+                std::thread::sleep(Duration::from_millis(500));
+                wait = Cluster::TIMEOUT;
+            }
+            offsets => return offsets.context("cannot get the group's offsets; a transaction may be hanging on them"),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! How a stage is doing, from Kafka alone, so that it can be told with every copy down. Everything here blocks.
+
+mod backlog;
+mod key;
+mod monitor;
+mod place;
+mod report;
+mod scan;
+mod survey;
+mod tally;
+mod trend;
+
+pub use key::{KeyReport, Sighting, find_key};
+pub use monitor::Monitor;
+pub use place::{Basis, Place, Role};
+pub use report::{PartitionStatus, StageStatus};
+pub use survey::{Survey, Surveyor};

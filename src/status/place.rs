@@ -1,0 +1,97 @@
+//! Where a stage stands in one source partition, and in the partitions that go with it.
+
+use serde::Serialize;
+
+use crate::kafka::Committed;
+use crate::record::{NextOffset, Partition};
+use crate::task::Bookmark;
+
+pub struct Place {
+    pub partition: Partition,
+    pub committed: Option<Committed>,
+    pub basis: Basis,
+    /// Where a task would start, if it could.
+    pub next: Option<NextOffset>,
+    pub extent: Extent,
+    pub bookmark: Bookmark,
+    pub followed: Vec<Followed>,
+    /// The changelog, if it is not the one that the offset was committed with.
+    pub lost_changelog: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Basis {
+    Committed,
+    /// It has never had an offset, and `from.start` applies.
+    Start,
+    /// It had an offset, which has expired or was deleted.
+    Expired,
+}
+
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub first: NextOffset,
+    /// Where an open transaction begins, or else the end.
+    pub stable: NextOffset,
+    pub end: NextOffset,
+}
+
+/// A partition of a retry tier or of the replay topic.
+pub struct Followed {
+    pub partition: Partition,
+    pub role: Role,
+    pub next: NextOffset,
+    /// `None` if the topic has been deleted since records went to wait in it.
+    pub extent: Option<Extent>,
+    pub waiting: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Tier,
+    /// A tier that has left the file.
+    Retired,
+    Replay,
+}
+
+impl Place {
+    /// Where reading goes on, once what was deleted has been skipped.
+    pub fn readable(&self) -> Option<NextOffset> {
+        self.next.map(|next| next.max(self.extent.first))
+    }
+
+    pub fn deleted_unread(&self) -> u64 {
+        self.next.map_or(0, |next| (self.extent.first.0 - next.0).max(0) as u64)
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.next > Some(self.extent.end)
+    }
+
+    pub fn waiting_retries(&self) -> u64 {
+        self.followed.iter().filter(|it| it.role != Role::Replay).map(|it| it.waiting).sum()
+    }
+
+    pub fn waiting_replays(&self) -> u64 {
+        self.followed.iter().filter(|it| it.role == Role::Replay).map(|it| it.waiting).sum()
+    }
+
+    /// What the offset's metadata names and Kafka no longer has, in words.
+    pub fn losses(&self) -> impl Iterator<Item = String> {
+        let tiers = self.followed.iter().filter(|it| it.is_lost()).map(|Followed { partition, waiting, .. }| {
+            format!("{partition} was deleted or has lost records; {waiting} waited in it")
+        });
+        let changelog = self.lost_changelog.iter().map(|topic| {
+            let (partition, held) = (Partition::new(topic, self.partition.number), self.bookmark.held_records);
+            format!("{partition} was deleted, with its seen ids and {held} held records")
+        });
+        tiers.chain(changelog)
+    }
+}
+
+impl Followed {
+    pub fn is_lost(&self) -> bool {
+        self.extent.is_none_or(|extent| self.next > extent.end)
+    }
+}

@@ -1,0 +1,235 @@
+//! Asks Kafka where a stage stands. Unlike a task that opens, it waits for no transaction and stops at no damage.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::place::{Basis, Extent, Followed, Place, Role};
+use super::scan::scan;
+use super::tally::Tally;
+use crate::control::{Control, Manifest, Misfit, Pause, Started};
+use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::letters::Office;
+use crate::plan::{Plan, SourceTopic, Stage};
+use crate::provision::Topics;
+use crate::record::{NextOffset, Partition};
+use crate::task::Bookmark;
+
+/// A look at a partition should not fetch megabytes of it.
+const SMALL_FETCHES: [(&str, &str); 4] = [
+    ("max.partition.fetch.bytes", "65536"),
+    ("queued.max.messages.kbytes", "1024"),
+    ("queued.min.messages", "2000"),
+    ("fetch.wait.max.ms", "10"),
+];
+
+pub struct Surveyor {
+    pub plan: Plan,
+    pub stage: Arc<Stage>,
+    pub cluster: Arc<Cluster>,
+    pub reader: Reader,
+    /// Sees past open transactions.
+    pub probe: Reader,
+    control: Option<Control>,
+    tallies: BTreeMap<Partition, Tally>,
+}
+
+pub struct Survey {
+    /// Those of the stage that exist.
+    pub topics: Topics,
+    pub has_run: bool,
+    pub misfit: Option<Misfit>,
+    pub pause: Option<Pause>,
+    /// Their client ids.
+    pub members: Vec<String>,
+    pub places: Vec<Place>,
+}
+
+impl Surveyor {
+    pub fn new(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> anyhow::Result<Surveyor> {
+        let mut connection = plan.kafka.clone();
+        connection.consumer.extend(SMALL_FETCHES.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let reader = |isolation| Reader::new(&connection, "onceflow", &stage.group, isolation);
+        Ok(Surveyor {
+            plan: plan.clone(),
+            stage: Arc::clone(stage),
+            cluster: Arc::clone(cluster),
+            reader: reader(Isolation::Committed)?,
+            probe: reader(Isolation::Uncommitted)?,
+            control: None,
+            tallies: BTreeMap::new(),
+        })
+    }
+
+    pub fn survey(&mut self) -> anyhow::Result<Survey> {
+        self.cluster.drain_notices();
+        self.reader.drain_notices();
+        self.probe.drain_notices();
+        let mut topics = self.cluster.topics(self.stage.topics())?;
+        // Before the offsets: a mark commits with the first of them, which must not look expired.
+        self.follow_control(&topics)?;
+        let manifest = self.control.as_ref().and_then(|control| control.manifest(&self.stage.name));
+        let has_run = manifest.is_some();
+        let misfit = manifest.as_ref().and_then(|manifest| manifest.check(&self.stage, &topics).err());
+        let manifest = manifest.filter(|manifest| manifest.group == self.stage.group && misfit.is_none());
+
+        let (stage, mut places) = (Arc::clone(&self.stage), Vec::new());
+        for source in &stage.source.topics {
+            let mut of_source = self.places(source, manifest.as_ref(), &topics)?;
+            self.add_followed(source, &mut of_source, &mut topics)?;
+            places.append(&mut of_source);
+        }
+        self.count_unmarked(&mut places, &topics)?;
+        let mut members = self.cluster.members(&stage.group)?;
+        members.sort_unstable();
+        let pause = self.control.as_ref().and_then(|control| control.pause(&stage.name));
+        Ok(Survey { topics, has_run, misfit, pause, members, places })
+    }
+
+    /// `None` while there can be no dead letters, for want of a topic.
+    pub fn office(&self, survey: &Survey) -> anyhow::Result<Option<Office>> {
+        let exists = |source: &SourceTopic| survey.topics.contains_key(self.stage.topic(source.dead_letters));
+        let has_any = self.stage.source.topics.iter().any(exists);
+        has_any.then(|| Office::open(&self.plan, &self.stage, &self.cluster)).transpose()
+    }
+
+    /// After a failure, the next call starts afresh.
+    fn follow_control(&mut self, topics: &Topics) -> anyhow::Result<()> {
+        let known = self.control.take();
+        if topics.contains_key(&self.plan.control_topic()) {
+            let control = known.map_or_else(|| Control::unread(&self.plan, &self.stage.group), Ok)?;
+            control.catch_up_to_stable()?;
+            self.control = Some(control);
+        }
+        Ok(())
+    }
+
+    /// Asked after the offsets, so that no healthy position lies past its end.
+    fn extents(&self, partitions: &[Partition]) -> anyhow::Result<Vec<Extent>> {
+        let first = self.probe.bounds(partitions, Bound::Start, Cluster::TIMEOUT)?;
+        let stable = self.reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
+        let end = self.probe.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
+        Ok((0..partitions.len()).map(|at| Extent { first: first[at], stable: stable[at], end: end[at] }).collect())
+    }
+
+    fn places(&self, source: &SourceTopic, manifest: Option<&Manifest>, topics: &Topics) -> anyhow::Result<Vec<Place>> {
+        let Some(facts) = topics.get(&source.name) else { return Ok(Vec::new()) };
+        let partitions = Partition::all(&source.name, facts.partitions);
+        let committed = self.probe.committed(&partitions, Cluster::TIMEOUT)?;
+        let starts = match (manifest.filter(|it| it.knows(&source.name)), Bound::of_start(self.stage.source.start)) {
+            (Some(manifest), _) => partitions.iter().map(|partition| manifest.start(partition)).collect(),
+            (None, Some(bound)) => self.reader.bounds(&partitions, bound, Cluster::TIMEOUT)?,
+            (None, None) => Vec::new(),
+        };
+        let extents = self.extents(&partitions)?;
+        let mut places = Vec::new();
+        for (at, (partition, committed)) in partitions.into_iter().zip(committed).enumerate() {
+            let mark = Started::new(&self.stage, &facts.id, partition.number);
+            let (basis, next) = match &committed {
+                Some(committed) => (Basis::Committed, Some(committed.next)),
+                None if self.control.as_ref().is_some_and(|control| control.has(&mark)) => (Basis::Expired, None),
+                None => (Basis::Start, starts.get(at).copied()),
+            };
+            let bookmark = Bookmark::decode(committed.as_ref().map_or("", |it| &it.metadata))
+                .with_context(|| format!("cannot use the group's offset for {partition}"))?;
+            let (extent, followed) = (extents[at], Vec::new());
+            places.push(Place { partition, committed, basis, next, extent, bookmark, followed, lost_changelog: None });
+        }
+        Ok(places)
+    }
+
+    fn add_followed(&self, source: &SourceTopic, places: &mut [Place], topics: &mut Topics) -> anyhow::Result<()> {
+        let tiers = source.tiers.iter().map(|&output| (output, Role::Tier));
+        let planned = tiers.chain([(source.replay, Role::Replay)]);
+        let mut roles = Vec::from_iter(planned.map(|(output, role)| (self.stage.topic(output).to_owned(), role)));
+        let planned = roles.len();
+        for mark in places.iter().flat_map(|place| &place.bookmark.tiers) {
+            if roles.iter().all(|(topic, _)| *topic != mark.topic) {
+                roles.push((mark.topic.clone(), Role::Retired));
+            }
+        }
+        if roles.len() > planned {
+            topics.append(&mut self.cluster.topics(roles[planned..].iter().map(|(topic, _)| topic.as_str()))?);
+        }
+        let existing = roles.iter().filter_map(|(topic, _)| Some(Partition::all(topic, topics.get(topic)?.partitions)));
+        let existing = Vec::from_iter(existing.flatten());
+        let mut logs = BTreeMap::new();
+        if !existing.is_empty() {
+            let (offsets, extents) = (self.probe.committed(&existing, Cluster::TIMEOUT)?, self.extents(&existing)?);
+            logs.extend(existing.into_iter().zip(extents.into_iter().zip(offsets)));
+        }
+        let is_same = |topic: &str, id: &str| topics.get(topic).is_some_and(|facts| facts.id == id);
+
+        for place in places {
+            for &(ref topic, role) in &roles {
+                let partition = Partition::new(topic, place.partition.number);
+                let mark = place.bookmark.tiers.iter().find(|mark| mark.topic == *topic);
+                let (next, extent, waiting) = match (mark, logs.get(&partition)) {
+                    (Some(mark), Some((extent, _))) if is_same(topic, &mark.id) => {
+                        (extent.first.max(NextOffset(mark.next)), Some(*extent), mark.waiting)
+                    }
+                    (Some(mark), _) if mark.waiting > 0 => (NextOffset(mark.next), None, mark.waiting),
+                    (_, Some((extent, offset))) if role != Role::Retired => {
+                        let next = offset.as_ref().map(|offset| offset.next);
+                        let next = next.filter(|next| (extent.first..=extent.end).contains(next));
+                        (next.unwrap_or(extent.first), Some(*extent), 0)
+                    }
+                    _ => continue,
+                };
+                place.followed.push(Followed { partition, role, next, extent, waiting });
+            }
+            let changelog = source.changelog.map(|output| self.stage.topic(output));
+            let is_lost = |topic: &&str| place.bookmark.changelog.as_ref().is_some_and(|id| !is_same(topic, id));
+            place.lost_changelog = changelog.filter(is_lost).map(str::to_owned);
+        }
+        Ok(())
+    }
+
+    /// No offset's metadata counts replays, and it loses count of retries when it expires or another tool sets it.
+    fn count_unmarked(&mut self, places: &mut [Place], topics: &Topics) -> anyhow::Result<()> {
+        let (mut known, mut counted, mut stretches) = (std::mem::take(&mut self.tallies), Vec::new(), Vec::new());
+        for followed in places.iter_mut().flat_map(|place| &mut place.followed).filter(|it| it.waiting == 0) {
+            let Some(extent) = followed.extent.filter(|extent| followed.next < extent.stable) else { continue };
+            let mut tally = known.remove(&followed.partition).unwrap_or_default();
+            let from = tally.move_to(&topics[&*followed.partition.topic].id, followed.next.0);
+            stretches.push((followed.partition.clone(), from..extent.stable.0));
+            counted.push((followed, tally));
+        }
+        let reached = scan(&self.reader, &stretches, |at, record| {
+            counted[at].1.add(record.offset);
+            ControlFlow::Continue(())
+        })?;
+        for (((followed, mut tally), (partition, offsets)), reached) in counted.into_iter().zip(stretches).zip(reached)
+        {
+            tally.pass_to(reached);
+            followed.waiting = tally.count_to(offsets.end);
+            self.tallies.insert(partition, tally);
+        }
+        Ok(())
+    }
+}
+
+impl Survey {
+    /// What keeps the stage from running, each with its way out.
+    pub fn problems(&self, stage: &Stage) -> Vec<String> {
+        let mut problems = Vec::from_iter(self.misfit.iter().map(|misfit| misfit.to_string().replace('\n', " ")));
+        let mut note = |what: &str, names: Vec<String>, fix: &str| {
+            problems.extend((!names.is_empty()).then(|| format!("{what}: {}. {fix}.", names.join(", "))));
+        };
+        let places = |is_so: fn(&Place) -> bool| {
+            Vec::from_iter(self.places.iter().filter(|place| is_so(place)).map(|place| place.partition.to_string()))
+        };
+        let missing = stage.topics().filter(|topic| !self.topics.contains_key(*topic)).map(str::to_owned);
+        note("these topics do not exist", missing.collect(), "`onceflow topics apply FILE` creates them");
+        let reset = "Say where to go on with `onceflow offsets reset FILE --to`";
+        note("the offsets have expired or were deleted", places(|place| place.basis == Basis::Expired), reset);
+        let unset = places(|place| place.basis == Basis::Start && place.next.is_none());
+        note("`start: committed` finds no offset to take over", unset, reset);
+        note("the log ends before the committed offset", places(Place::is_truncated), reset);
+        let losses = self.places.iter().flat_map(Place::losses).collect();
+        note("what waited is gone", losses, "`onceflow offsets reset FILE --accept-loss` goes on without it");
+        problems
+    }
+}
