@@ -15,6 +15,7 @@ mod expr;
 mod format;
 mod inspect;
 mod kafka;
+mod letters;
 mod limits;
 mod plan;
 mod provision;

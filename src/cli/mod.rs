@@ -1,11 +1,14 @@
 //! The command line: one file for each command, and a few for what they share.
 
 mod check;
+mod confirm;
 mod demo;
 mod dev;
+mod dlt;
 mod dry_run;
 mod file;
 mod input;
+mod moment;
 mod offsets;
 mod output;
 mod pause;
@@ -13,6 +16,7 @@ mod run;
 mod send;
 mod signals;
 mod status;
+mod table;
 mod tail;
 mod test;
 mod topics;
@@ -60,6 +64,9 @@ enum Command {
     Pause(pause::Args),
     /// Let a paused stage go on
     Resume(pause::Args),
+    /// Find, replay and discard dead letters
+    #[command(subcommand)]
+    Dlt(Box<dlt::Command>),
     /// Run a private Apache Kafka on this machine
     Dev(dev::Args),
     /// Run the shop example through a crash and a flaky payment service
@@ -90,6 +97,7 @@ pub fn main() -> ExitCode {
         Command::Offsets(command) => offsets::run(command),
         Command::Pause(args) => pause::pause(args),
         Command::Resume(args) => pause::resume(args),
+        Command::Dlt(command) => dlt::run(*command),
         Command::Dev(args) => dev::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Schema => output::line(format_args!("{:#}", topology::json_schema())).map_err(Into::into),

@@ -76,6 +76,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         run: DryRun::new(stages, translator, Script::new(&replies), now_ms()),
         secrets: Secrets::new(stages, &file::environment()),
     };
+    trial.run.releases_letters = true;
     if args.live {
         for source in &stage.source.topics {
             let records = loaded.log(&source.name)?.newest(args.limit)?;

@@ -1,5 +1,6 @@
 //! The control topic: what the copies of a topology must agree on, kept in one compacted partition.
 
+mod closure;
 mod manifest;
 mod records;
 
@@ -8,10 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+pub use closure::{Action, Closure, Signature};
 pub use manifest::{Manifest, Misfit};
 pub use records::{Entry, Pause, Started};
 
-use crate::kafka::{Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Outgoing, Producer, Reader};
+use crate::kafka::{Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Producer, Reader};
 use crate::plan::{Connection, Plan};
 use crate::record::{NextOffset, Partition};
 
@@ -62,6 +64,12 @@ impl ControlError {
 impl Control {
     /// Reads the topic to its end. `group` is one that this client may describe.
     pub fn open(plan: &Plan, group: &str) -> Result<Control, ControlError> {
+        let control = Control::unread(plan, group)?;
+        control.catch_up().map(|()| control)
+    }
+
+    /// Knows nothing until it catches up.
+    pub fn unread(plan: &Plan, group: &str) -> Result<Control, ControlError> {
         let reader = |isolation| Reader::new(&plan.kafka, "onceflow", group, isolation);
         let control = Control {
             connection: plan.kafka.clone(),
@@ -73,7 +81,6 @@ impl Control {
         let start = control.bound(Bound::Start)?;
         control.view().position = start.0;
         control.reader.start(&control.partition, start)?;
-        control.catch_up()?;
         Ok(control)
     }
 
@@ -87,7 +94,16 @@ impl Control {
 
     /// Takes in everything written before this call.
     pub fn catch_up(&self) -> Result<(), ControlError> {
-        let (end, deadline) = (self.bound(Bound::End)?, Instant::now() + CATCH_UP_TIMEOUT);
+        self.read_to(self.bound(Bound::End)?)
+    }
+
+    /// Takes in what comes before the first open transaction, and so waits for none.
+    pub fn catch_up_to_stable(&self) -> Result<(), ControlError> {
+        self.read_to(self.reader.bounds(std::slice::from_ref(&self.partition), Bound::End, Cluster::TIMEOUT)?[0])
+    }
+
+    fn read_to(&self, end: NextOffset) -> Result<(), ControlError> {
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
         loop {
             self.refresh()?;
             if self.view().position >= end.0 {
@@ -112,17 +128,8 @@ impl Control {
     }
 
     pub fn write(&self, entry: &Entry) -> Result<(), ControlError> {
-        let (key, value) = entry.encode();
         let mut producer = Producer::new(&self.connection, None, &[self.partition.topic.to_string()], MAX_BATCH_BYTES)?;
-        producer.send(|| Outgoing {
-            topic: 0,
-            partition: Some(0),
-            timestamp: None,
-            key: Some(key.as_bytes()),
-            value: Some(value.as_bytes()),
-            headers: std::iter::empty(),
-            tag: 0,
-        })?;
+        entry.send(&mut producer, 0)?;
         producer.flush()?;
         self.catch_up()
     }
@@ -138,6 +145,14 @@ impl Control {
     pub fn manifests(&self) -> Vec<Manifest> {
         let of_entry =
             |entry: &Entry| if let Entry::Manifest(manifest) = entry { Some(manifest.clone()) } else { None };
+        self.view().entries.values().filter_map(of_entry).collect()
+    }
+
+    pub fn closures(&self, stage: &str) -> Vec<Closure> {
+        let of_entry = |entry: &Entry| match entry {
+            Entry::Closure(closure) if closure.stage == stage => Some(closure.clone()),
+            _ => None,
+        };
         self.view().entries.values().filter_map(of_entry).collect()
     }
 

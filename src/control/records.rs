@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Manifest;
+use super::{Closure, Manifest};
+use crate::kafka::{CommitError, Outgoing, Producer};
 use crate::plan::Stage;
 use crate::record::now_ms;
 
@@ -14,6 +15,7 @@ pub enum Entry {
     Manifest(Manifest),
     Pause(Pause),
     Started(Started),
+    Closure(Closure),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,9 +87,26 @@ impl Entry {
             Entry::Manifest(manifest) => manifest_key(&manifest.stage),
             Entry::Pause(pause) => pause_key(&pause.stage),
             Entry::Started(started) => started_key(started),
+            Entry::Closure(closure) => closure.key(),
         };
         let value = serde_json::to_string(&Versioned { version: FORMAT_VERSION, body: self });
         (key, value.expect("control records are plain data"))
+    }
+
+    /// `topic` is the control topic's place among the producer's.
+    pub fn send(&self, producer: &mut Producer, topic: usize) -> Result<(), CommitError> {
+        let (key, value) = self.encode();
+        let (key, value) = (Some(key.as_bytes()), Some(value.as_bytes()));
+        let headers = std::iter::empty;
+        producer.send(|| Outgoing {
+            topic,
+            partition: Some(0),
+            timestamp: None,
+            key,
+            value,
+            headers: headers(),
+            tag: usize::MAX,
+        })
     }
 
     /// `None` for a tombstone, and for a kind of record that a later version has added.
@@ -97,6 +116,7 @@ impl Entry {
             "manifest" => Entry::Manifest(body(value)?),
             "pause" => Entry::Pause(body(value)?),
             "started" => Entry::Started(body(value)?),
+            "closed" => Entry::Closure(body(value)?),
             _ => return Ok(None),
         }))
     }
@@ -116,7 +136,7 @@ mod tests {
     #[test]
     fn version_1_reads_and_writes_as_its_golden_file() {
         let lines: Vec<_> = include_str!("../../tests/golden/control-v1.tsv").lines().collect();
-        assert_eq!(lines.len(), 3);
+        assert_eq!(lines.len(), 4);
         for line in lines {
             let (key, value) = line.split_once('\t').unwrap();
             let entry = Entry::decode(key, Some(value.as_bytes())).unwrap().unwrap();

@@ -97,7 +97,7 @@ impl Batch {
         seat: usize,
         partition: &Partition,
         first: usize,
-        Settled { id, outcome, state_bytes }: Settled,
+        Settled { id, outcome, state_bytes, .. }: Settled,
     ) {
         self.state_bytes += state_bytes;
         let mut letter = None;
@@ -114,6 +114,7 @@ impl Batch {
                 self.last_retry = Some((partition.clone(), id, failure));
             }
             Outcome::Held => self.tally.held += 1,
+            Outcome::Released => {}
         }
         if self.effects.len() > first {
             self.inputs.push(Input { seat, id, letter, effects: first as u32..self.effects.len() as u32 });

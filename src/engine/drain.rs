@@ -86,15 +86,26 @@ impl Watched {
         };
         let committed = opening::positions(&goal.partitions, self.offsets.committed(&goal.partitions, ASK_TIMEOUT)?)?;
         let (mut left, mut is_read) = (0, true);
+        // Whether all that is left waits behind dead letters.
+        let mut is_stuck = true;
         for ((partition, position), end) in goal.partitions.iter().zip(&committed).zip(&goal.ends) {
             let next = position.as_ref().map(|position| position.next);
             left += (end.0 - next.unwrap_or_else(|| self.run.manifest.start(partition)).0).max(0) as u64;
             left += position.as_ref().map_or(0, |position| position.bookmark.waiting());
             is_read &= next >= Some(*end);
+            is_stuck &= position.as_ref().is_some_and(|Position { next, bookmark: it }| {
+                let is_stopped = next >= end || it.held_records >= self.run.stage.retry.max_held;
+                is_stopped && it.held_keys == it.letter_keys && it.waiting() == it.held_records
+            });
         }
         self.progress.total = self.progress.total.max(left);
         self.progress.done = self.progress.total - left;
-        self.drained = is_read && left == 0 && has_read_tiers(&self.offsets, &goal.partitions, &committed)?;
+        if is_stuck && has_read_tiers(&self.offsets, &goal.partitions, &committed)? {
+            if !is_read || left > 0 {
+                return Err(EngineError::HeldByLetters { stage: self.run.stage.name.clone(), records: left });
+            }
+            self.drained = true;
+        }
         self.run.paused_error().filter(|_| !self.drained).map_or(Ok(()), Err)
     }
 }

@@ -72,6 +72,11 @@ pub enum EngineError {
     Unwritable { topic: String, cause: ClientError },
     #[error("stage `{stage}` is paused: {reason}.\nGo on with `onceflow resume FILE --stage {stage}`.")]
     Paused { stage: String, reason: String },
+    #[error(
+        "{records} records of stage `{stage}` wait behind dead letters, under `then: hold_key`.\n\
+         Replay or discard those with `onceflow dlt`."
+    )]
+    HeldByLetters { stage: String, records: u64 },
     #[error("stopped before the input had drained")]
     NotDrained,
     #[error("cannot start a thread: {0}")]

@@ -69,7 +69,7 @@ fn find_from(
         let exists =
             |tier: &&TierMark| topics.get(&tier.topic).is_some_and(|facts| facts.partitions > partition.number);
         read.extend(marks(at).filter(exists).map(|tier| beside(&tier.topic)));
-        let planned = source.tiers.iter().map(|&output| stage.topic(output));
+        let planned = source.tiers.iter().chain([&source.replay]).map(|&output| stage.topic(output));
         unmarked.extend(planned.filter(|topic| marks(at).all(|tier| tier.topic != *topic)).map(beside));
     }
     // Kafka's own tools drop an offset's metadata when they set it.
@@ -156,13 +156,14 @@ impl Found<'_> {
 
     /// A tier that has left the file is followed for as long as it holds anything.
     fn tiers(&self, partition: &Partition, bookmark: &Bookmark) -> Result<Vec<TierMark>, EngineError> {
-        let mut known = Vec::new();
+        let (source, mut known) = (source_of(self.stage, partition), Vec::new());
         for mark in &bookmark.tiers {
             let tier = Partition::new(&mark.topic, partition.number);
             if self.topics.get(&mark.topic).is_some_and(|facts| facts.id == mark.id) {
                 let (first, end) = self.extents[&tier];
-                // Retention may take what has settled, and the markers after it.
-                let next = if mark.waiting == 0 { first.max(NextOffset(mark.next)) } else { NextOffset(mark.next) };
+                // Retention may take what has settled, and the markers after it. Of replays we have no count.
+                let is_empty = mark.waiting == 0 && mark.topic != self.stage.topic(source.replay);
+                let next = if is_empty { first.max(NextOffset(mark.next)) } else { NextOffset(mark.next) };
                 let next = self.within_log(&tier, next)?;
                 // After a gap there is no telling how many are left.
                 let waiting = if next == end || next.0 > mark.next { 0 } else { mark.waiting };
@@ -172,7 +173,7 @@ impl Found<'_> {
             }
         }
         let mut tiers = Vec::new();
-        for &output in &source_of(self.stage, partition).tiers {
+        for &output in source.tiers.iter().chain([&source.replay]) {
             let topic = self.stage.topic(output);
             tiers.push(known.extract_if(.., |mark| mark.topic == topic).next().unwrap_or_else(|| {
                 let (first, end) = self.extent(topic, partition);

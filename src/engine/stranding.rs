@@ -12,8 +12,8 @@ const ACCEPT: &str = "To go on without them, stop the stage and run `onceflow of
 #[derive(Debug, thiserror::Error)]
 pub enum Stranding {
     #[error(
-        "{keys} keys of {partition} wait for retries, and this file keeps no state, so their held records would be lost.\n\
-         Put `retry` and `order: key` back, and change them after `run --drain` has emptied the tiers."
+        "{keys} keys of {partition} wait for retries or dead letters, and this file keeps no state, so their held records would be lost.\n\
+         Put `retry`, `order` and `then` back, and change them once `status` shows no held key."
     )]
     HoldsDropped { partition: Partition, keys: u64 },
     #[error(

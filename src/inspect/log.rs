@@ -15,6 +15,7 @@ const SILENCE: Duration = Duration::from_secs(30);
 /// What was committed in a topic when it was opened.
 pub struct Log {
     reader: Reader,
+    pub topic: String,
     pub topic_id: String,
     pub partitions: Vec<Partition>,
     pub starts: Vec<NextOffset>,
@@ -26,12 +27,21 @@ impl Log {
 
     /// `group` is one that this client may describe.
     pub fn open(cluster: &Cluster, group: &str, topic: &str) -> anyhow::Result<Log> {
-        let facts = cluster.existing(topic)?;
-        let partitions = Partition::all(topic, facts.partitions);
         let reader = Reader::new(&cluster.connection, "onceflow", group, Isolation::Committed)?;
-        let starts = reader.bounds(&partitions, Bound::Start, Cluster::TIMEOUT)?;
-        let ends = reader.bounds(&partitions, Bound::End, Cluster::TIMEOUT)?;
-        Ok(Log { reader, topic_id: facts.id, partitions, starts, ends })
+        let (topic_id, partitions, starts, ends) = Default::default();
+        let mut log = Log { reader, topic: topic.to_owned(), topic_id, partitions, starts, ends };
+        log.reopen(cluster).map(|()| log)
+    }
+
+    /// Takes the topic as it is now.
+    pub fn reopen(&mut self, cluster: &Cluster) -> anyhow::Result<()> {
+        self.reader.drain_notices();
+        let facts = cluster.existing(&self.topic)?;
+        let partitions = Partition::all(&self.topic, facts.partitions);
+        let starts = self.reader.bounds(&partitions, Bound::Start, Cluster::TIMEOUT)?;
+        let ends = self.reader.bounds(&partitions, Bound::End, Cluster::TIMEOUT)?;
+        (self.topic_id, self.partitions, self.starts, self.ends) = (facts.id, partitions, starts, ends);
+        Ok(())
     }
 
     /// Oldest first, and in order within each partition.

@@ -31,6 +31,9 @@ pub struct RecordLine {
     value_encoding: Option<Encoding>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     headers: Vec<ShownHeader>,
+    /// What `dlt export` says of its dead letter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub letter: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Default)]
@@ -47,6 +50,12 @@ pub struct OwnedRecord {
 impl OwnedRecord {
     pub fn headers(&self) -> impl ExactSizeIterator<Item = Header<'_>> {
         self.headers.iter().map(|(name, value)| Header { name, value: value.as_deref() })
+    }
+
+    /// `headers` are its own, borrowed.
+    pub fn borrowed<'a>(&'a self, headers: &'a [Header<'a>]) -> Record<'a> {
+        let (key, value) = (self.key.as_deref(), self.value.as_deref());
+        Record { offset: self.offset.unwrap_or_default(), timestamp: self.timestamp, key, value, headers }
     }
 
     pub fn line(&self, codecs: &Codecs, translator: &mut Translator) -> Result<RecordLine, RegistryError> {
@@ -92,6 +101,23 @@ impl RecordLine {
             headers: headers.iter().map(|header| ShownHeader::new(header.name, header.value)).collect(),
             ..RecordLine::default()
         })
+    }
+
+    /// The key, the value and the headers, each as JSON and then the encoding that it needs, if any.
+    pub fn texts(&self) -> serde_json::Result<[String; 3]> {
+        let text = |json: &Option<Box<RawValue>>, encoding| {
+            let note = match encoding {
+                Some(Encoding::Text) => " (as text)",
+                Some(Encoding::Base64) => " (in base64)",
+                None => "",
+            };
+            format!("{}{note}", json.as_deref().map_or("null", RawValue::get))
+        };
+        Ok([
+            text(&self.key, self.key_encoding),
+            text(&self.value, self.value_encoding),
+            serde_json::to_string(&self.headers)?,
+        ])
     }
 
     #[must_use]

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use crate::codec::{Catalog, Codec, CodecError, Decoded, Need};
+use crate::format::Format;
 use crate::format::shown::Shown;
-use crate::plan::Plan;
-use crate::record::Header;
+use crate::plan::{Plan, RegistrySettings};
+use crate::record::{Header, Record};
 use crate::registry::{Purpose, RegistryError, Resolver};
 use crate::value::Value;
 
@@ -18,12 +19,16 @@ pub struct Translator {
 
 impl Translator {
     pub fn new(plan: &Plan, purpose: Purpose) -> Self {
-        Translator { catalog: Catalog::default(), resolver: Resolver::new(plan.registry.as_ref(), purpose) }
+        Translator::asking(plan.registry.as_ref(), purpose)
+    }
+
+    pub fn asking(registry: Option<&RegistrySettings>, purpose: Purpose) -> Self {
+        Translator { catalog: Catalog::default(), resolver: Resolver::new(registry, purpose) }
     }
 
     /// Knows only the schemas that the topology names as files.
     pub fn without_registry() -> Self {
-        Translator { catalog: Catalog::default(), resolver: Resolver::new(None, Purpose::Rehearse) }
+        Translator::asking(None, Purpose::Rehearse)
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -47,12 +52,38 @@ impl Translator {
         bytes: Option<&[u8]>,
         headers: &[Header<'_>],
     ) -> Result<Shown, RegistryError> {
-        let Some(present) = bytes else { return Ok(Shown::raw(None)) };
-        self.with_catalog(|catalog| match codec.decode(present, headers, catalog, &Bump::new()) {
-            Ok(decoded) => Ok(Shown::new(bytes, Some(decoded.value))),
-            Err(CodecError::Invalid(_)) => Ok(Shown::raw(bytes)),
-            Err(CodecError::Missing(need)) => Err(need),
+        self.decoded([(codec, bytes)], headers, |[value], _| Shown::new(bytes, value))
+    }
+
+    /// Lends `look` the values, each `None` if it is null or cannot be decoded.
+    pub fn decoded<const N: usize, T>(
+        &mut self,
+        parts: [(&Arc<Codec>, Option<&[u8]>); N],
+        headers: &[Header<'_>],
+        mut look: impl for<'a> FnMut([Option<Value<'a>>; N], &'a Bump) -> T,
+    ) -> Result<T, RegistryError> {
+        self.with_catalog(|catalog| {
+            let (arena, mut values) = (Bump::new(), [None; N]);
+            for (value, (codec, bytes)) in values.iter_mut().zip(parts) {
+                match bytes.map(|bytes| codec.decode(bytes, headers, catalog, &arena)) {
+                    Some(Ok(decoded)) => *value = Some(decoded.value),
+                    Some(Err(CodecError::Missing(need))) => return Err(need),
+                    Some(Err(CodecError::Invalid(_))) | None => {}
+                }
+            }
+            Ok(look(values, &arena))
         })
+    }
+
+    /// `typed` is the key's bytes, or what they decode to: as text, or as JSON if that is a map or a list.
+    pub fn has_key(&mut self, codec: &Arc<Codec>, record: &Record<'_>, typed: &str) -> Result<bool, RegistryError> {
+        let is_it = |key: Value<'_>| {
+            let mut text = Vec::new();
+            let format = if matches!(key, Value::Map(_) | Value::List(_)) { Format::Json } else { Format::Text };
+            format.encode(key, &mut text).is_ok() && text == typed.as_bytes()
+        };
+        Ok(record.key == Some(typed.as_bytes())
+            || self.decoded([(codec, record.key)], record.headers, |[key], _| key.is_some_and(is_it))?)
     }
 
     pub fn encode(&mut self, codec: &Arc<Codec>, value: Value<'_>) -> anyhow::Result<Vec<u8>> {

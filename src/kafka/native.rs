@@ -329,7 +329,9 @@ impl<'e> Message<'e> {
 /// Where Java's producer, and ours by default, puts a key.
 pub fn partition_of(key: &[u8], partitions: i32) -> i32 {
     // It does not look at the topic.
-    unsafe { rd_kafka_msg_partitioner_murmur2(null(), key.as_ptr().cast(), key.len(), partitions, null_mut(), null_mut()) }
+    unsafe {
+        rd_kafka_msg_partitioner_murmur2(null(), key.as_ptr().cast(), key.len(), partitions, null_mut(), null_mut())
+    }
 }
 
 fn partition(place: &rd_kafka_topic_partition_t) -> Partition {

@@ -134,6 +134,12 @@ impl Producer {
         // Flushing first also leaves the wait for the previous transaction's end to the quicker retry.
         self.flush()?;
         self.native.send_offsets(&list, from, self.timeout).map_err(|error| self.explain(error))?;
+        self.commit_alone()
+    }
+
+    /// Commits the records sent since `begin`. Nothing but its transactional id fences such a transaction.
+    pub fn commit_alone(&mut self) -> Result<(), CommitError> {
+        self.flush()?;
         let asked = Instant::now();
         self.native.client.commit_transaction(self.timeout).map_err(|error| self.explain(error.into()))?;
         self.disturbed |= asked.elapsed() > SLOW_COMMIT;

@@ -91,6 +91,7 @@ pub struct DeadLetterPolicy {
     pub envelope: Envelope,
     pub redact: bool,
     pub then: AfterDeadLetter,
+    pub max_replays: u32,
     pub limit: Option<LetterLimit>,
 }
 
@@ -111,6 +112,8 @@ pub enum Envelope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AfterDeadLetter {
     Continue,
+    /// The key's later records wait until the letter is replayed or discarded.
+    HoldKey,
     Stop,
 }
 

@@ -105,7 +105,7 @@ pub struct Stage {
     pub retry: RetryPolicy,
     pub dead_letter: DeadLetterPolicy,
     pub compensation: Option<Compensation>,
-    /// Every topic that the stage's transactions write, indexed by [`Output`].
+    /// Every topic that the stage's transactions write, and its replay topics, indexed by [`Output`].
     pub outputs: Vec<String>,
     pub names: Names,
 }
@@ -188,7 +188,9 @@ pub struct SourceTopic {
     pub letters: Codecs,
     /// One for each of [`RetryPolicy::delays`].
     pub tiers: Vec<Output>,
-    /// Only where the stage has a `dedupe` step or [holds keys](RetryPolicy::holds_keys).
+    /// Brings dead letters back, to this stage alone.
+    pub replay: Output,
+    /// Only where the stage has a `dedupe` step or holds keys.
     pub changelog: Option<Output>,
 }
 

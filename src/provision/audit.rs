@@ -98,8 +98,11 @@ impl Findings {
             }
             for (&tier, &delay) in topic.tiers.iter().zip(&stage.retry.delays) {
                 if let Some(tier) = output(tier) {
-                    self.tier(source, tier, delay);
+                    self.tier(source, tier, delay, ["retry", "retries"]);
                 }
+            }
+            if let Some(replays) = output(topic.replay) {
+                self.tier(source, replays, Duration::ZERO, ["replay", "replays"]);
             }
             if let Some(changelog) = topic.changelog.and_then(output) {
                 self.changelog(source, changelog);
@@ -118,26 +121,27 @@ impl Findings {
         }
     }
 
-    fn tier(&mut self, source: Topic<'_>, topic @ (name, tier): Topic<'_>, delay: Duration) {
+    /// `one` and `many` name what waits in it.
+    fn tier(&mut self, source: Topic<'_>, topic @ (name, tier): Topic<'_>, delay: Duration, [one, many]: [&str; 2]) {
         self.follows(source, topic);
         if tier.is_compacted() {
-            let message = format!("{name} is compacted, and would keep only the last retry of each key");
+            let message = format!("{name} is compacted, and would keep only the last {one} of each key");
             self.add(Severity::Error, message, "set its cleanup.policy=delete");
         }
         match tier.retention_ms() {
             Some(kept) if (kept as u128) < 2 * delay.as_millis() => {
-                let message = format!("{name} keeps records for less than twice its delay, and would lose retries");
+                let message = format!("{name} keeps records for less than twice its delay, and would lose {many}");
                 self.add(Severity::Error, message, "set its retention.ms=-1");
             }
             Some(_) => {
                 let message =
-                    format!("{name} deletes by age, and would lose the retries of a stage that stops for long");
+                    format!("{name} deletes by age, and would lose the {many} of a stage that stops for long");
                 self.add(Severity::Warning, message, "set its retention.ms=-1");
             }
             None => {}
         }
         if tier.number("retention.bytes").is_some_and(|bytes| bytes >= 0) {
-            let message = format!("{name} deletes by size, and would lose retries when many wait");
+            let message = format!("{name} deletes by size, and would lose {many} when many wait");
             self.add(Severity::Warning, message, "set its retention.bytes=-1");
         }
     }

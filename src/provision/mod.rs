@@ -121,11 +121,11 @@ impl Planner<'_> {
         self.add(name, most_partitions(sources), config);
     }
 
-    /// A source's retry topics and changelog.
+    /// A source's retry topics, replay topic and changelog.
     fn private(&mut self, stage: &Stage, source: &SourceTopic) {
         let facts = &self.known[&source.name];
         let (partitions, limit) = (facts.partitions, larger_limit(std::slice::from_ref(facts)));
-        for &tier in &source.tiers {
+        for &tier in source.tiers.iter().chain([&source.replay]) {
             let config = [
                 ("cleanup.policy", "delete".to_owned()),
                 limit.clone(),

@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::{Refusal, Reset, offsets, stable_offsets};
 use crate::control::{Entry, Started};
-use crate::kafka::{Change, Committed, Generation, Member, Outgoing, Producer};
+use crate::kafka::{Change, Committed, Generation, Member, Producer};
 use crate::record::Partition;
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -77,16 +77,7 @@ impl Reset {
         for (place, _) in self.each().filter(|_| with_marks) {
             let topic_id = &self.survey.topics[&*place.partition.topic].id;
             let mark = Started::new(&self.surveyor.stage, topic_id, place.partition.number);
-            let (key, value) = Entry::Started(mark).encode();
-            producer.send(|| Outgoing {
-                topic: 0,
-                partition: Some(0),
-                timestamp: None,
-                key: Some(key.as_bytes()),
-                value: Some(value.as_bytes()),
-                headers: std::iter::empty(),
-                tag: 0,
-            })?;
+            Entry::Started(mark).send(producer, 0)?;
         }
         let offsets = self
             .each()

@@ -138,7 +138,9 @@ impl Move {
             match (mark.filter(|_| accept_loss && followed.is_lost()), followed.extent) {
                 (Some(mark), None) => drop(bookmark.tiers.remove(mark)),
                 // Without its mark, what has settled in a truncated tier would be read again.
-                (Some(mark), Some(extent)) => (bookmark.tiers[mark].next, bookmark.tiers[mark].waiting) = (extent.end.0, 0),
+                (Some(mark), Some(extent)) => {
+                    (bookmark.tiers[mark].next, bookmark.tiers[mark].waiting) = (extent.end.0, 0)
+                }
                 (None, _) => waiting += followed.waiting,
             }
         }

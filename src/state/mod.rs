@@ -7,7 +7,7 @@ mod restore;
 mod staged;
 mod store;
 
-pub use changelog::Unreadable;
+pub use changelog::{Unreadable, decode as decode_change};
 pub use disk::Disk;
 pub use memory::MemoryStore;
 pub use restore::{Changelog, Restore, RestoreError};

@@ -3,18 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
+use bumpalo::Bump;
 use serde::Serialize;
 
 use super::place::{Place, Role};
 use super::survey::{Survey, Surveyor};
-use crate::inspect::{KeyMatcher, Log, Translator};
+use crate::codec::Layout;
+use crate::format::Format;
+use crate::inspect::{Log, Translator};
 use crate::kafka::partition_of;
-use crate::letters::{Filter, LetterId};
+use crate::letters::{Detail, Filter, LetterId};
 use crate::plan::SourceTopic;
-use crate::record::{NextOffset, Record};
+use crate::record::{NextOffset, Partition, Record};
 use crate::registry::Purpose;
 use crate::state;
-use crate::task::{KeyHold, Stamp};
+use crate::task::KeyHold;
+use crate::task::report::{self, Stamp};
+use crate::value::{Timestamp, Value};
 
 const LETTERS_LISTED: usize = 20;
 
@@ -34,107 +39,152 @@ pub struct KeyReport {
 #[serde(tag = "place", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Sighting {
     /// `ahead` is how many offsets the stage has to pass first.
-    Unread { topic: String, partition: i32, count: u64, offset: i64, ahead: i64 },
-    Retry { topic: String, partition: i32, count: u64, offset: Option<i64>, due_at: Option<i64> },
-    Replay { topic: String, partition: i32, count: u64, offset: Option<i64> },
+    Unread {
+        topic: String,
+        partition: i32,
+        count: u64,
+        offset: i64,
+        ahead: i64,
+    },
+    Retry {
+        topic: String,
+        partition: i32,
+        count: u64,
+        offset: Option<i64>,
+        due_at: Option<i64>,
+    },
+    Replay {
+        topic: String,
+        partition: i32,
+        count: u64,
+        offset: Option<i64>,
+    },
     /// With nothing `behind`, its queue is being released.
-    Held { topic: String, partition: i32, behind: Option<i64>, behind_letter: bool, queued: u64 },
-    Letter { id: LetterId, message: String },
+    Held {
+        topic: String,
+        partition: i32,
+        behind: Option<i64>,
+        behind_letter: bool,
+        queued: u64,
+    },
+    Letter {
+        id: LetterId,
+        message: String,
+    },
 }
 
 /// The key's records in one partition.
 struct Hits {
     count: u64,
     first: i64,
-    stamp: Stamp,
+    /// What the first one's headers say, in a tier or the replay topic.
+    origin: Option<i64>,
+    due_at: Option<i64>,
 }
 
 struct Search<'s> {
     surveyor: &'s Surveyor,
+    survey: &'s Survey,
+    key: &'s str,
     translator: Translator,
-    /// Told how many offsets have been searched.
+    /// Told how many records have been searched.
     watch: &'s mut dyn FnMut(u64),
     searched: u64,
+    /// The key's records that others may be held behind.
+    heads: BTreeSet<(Partition, i64)>,
     report: KeyReport,
 }
 
 /// `key` is as a person types it.
 pub fn find_key(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64)) -> anyhow::Result<KeyReport> {
-    let (survey, stage) = (surveyor.survey()?, &surveyor.stage);
+    let (survey, stage) = (&surveyor.survey()?, &surveyor.stage);
     let problems = survey.problems(stage);
     let report = KeyReport { stage: stage.name.clone(), belongs_in: BTreeMap::new(), found: Vec::new(), problems };
-    let translator = Translator::new(&surveyor.plan, Purpose::Rehearse);
-    let mut search = Search { surveyor, translator, watch, searched: 0, report };
+    let (translator, heads) = (Translator::new(&surveyor.plan, Purpose::Rehearse), BTreeSet::new());
+    let mut search = Search { surveyor, survey, key, translator, watch, searched: 0, heads, report };
+    search.letters()?;
     for source in stage.source.topics.iter().filter(|source| survey.topics.contains_key(&source.name)) {
-        search.source(source, key, &survey)?;
+        let places = Vec::from_iter(survey.places.iter().filter(|place| *place.partition.topic == *source.name));
+        let bytes = search.bytes(source);
+        let home = bytes.as_ref().map(|bytes| (source.name.clone(), partition_of(bytes, places.len() as i32)));
+        search.report.belongs_in.extend(home);
+        search.waiting(source, &places)?;
+        search.holds(source, &places, bytes.as_deref())?;
+        search.unread(source, &places)?;
     }
-    search.letters(key, &survey)?;
     Ok(search.report)
 }
 
 impl Search<'_> {
-    fn source(&mut self, source: &SourceTopic, key: &str, survey: &Survey) -> anyhow::Result<()> {
-        let places = Vec::from_iter(survey.places.iter().filter(|place| *place.partition.topic == *source.name));
-        let mut matcher = KeyMatcher::new(key, &source.codecs.key, &mut self.translator)?;
-        // The same key has other bytes under another schema id, and a hold goes by the bytes.
-        let mut spellings = BTreeSet::from_iter(matcher.bytes().map(Vec::from));
-        let placed = matcher.bytes().map(|bytes| partition_of(bytes, places.len() as i32));
-        self.report.belongs_in.extend(placed.map(|number| (source.name.clone(), number)));
-        let mut hits = |search: &mut Self, topic: &str, from: &dyn Fn(&Place) -> Option<NextOffset>| {
-            let mut hits = BTreeMap::<i32, Hits>::new();
-            search.read(topic, &places, from, |translator, partition, record| {
-                if matcher.matches(record, translator)? {
-                    spellings.extend(record.key.map(Vec::from));
-                    let first = || Hits { count: 0, first: record.offset, stamp: Stamp::of(record) };
-                    hits.entry(partition).or_insert_with(first).count += 1;
-                }
-                Ok(())
-            })?;
-            anyhow::Ok(hits)
-        };
-
-        let unread = |place: &Place| place.readable().unwrap_or(place.extent.first);
-        for (partition, Hits { count, first, .. }) in hits(self, &source.name, &|place| Some(unread(place)))? {
-            let (topic, ahead) = (source.name.clone(), first - unread(places[partition as usize]).0);
-            self.report.found.push(Sighting::Unread { topic, partition, count, offset: first, ahead });
+    /// As a producer would write it today. The search does not rest on it: under another schema id, the bytes differ.
+    fn bytes(&mut self, source: &SourceTopic) -> Option<Vec<u8>> {
+        let (codec, arena) = (&source.codecs.key, Bump::new());
+        if matches!(codec.layout, Layout::Plain(Format::Text | Format::Bytes)) {
+            return Some(self.key.into());
         }
+        let readings = Format::Json.decode(self.key.as_bytes(), &arena).into_iter().chain([Value::String(self.key)]);
+        readings.filter_map(|key| self.translator.encode(codec, key).ok()).next()
+    }
+
+    fn letters(&mut self) -> anyhow::Result<()> {
+        let Some(office) = self.surveyor.office(self.survey)? else { return Ok(()) };
+        let filter = Filter { key: Some(self.key.to_owned()), ..Filter::default() };
+        office.each_detail(&filter, &mut |_| {}, |id, Detail(line)| {
+            if self.report.found.len() == LETTERS_LISTED {
+                self.report
+                    .problems
+                    .push("the key has more dead letters; `onceflow dlt list --key` counts them".into());
+                return Ok(ControlFlow::Break(()));
+            }
+            let source = line.topic.as_deref().zip(line.partition).map(|(topic, number)| Partition::new(topic, number));
+            self.heads.extend(source.zip(line.offset));
+            let message = line.letter.as_ref().and_then(|letter| letter["message"].as_str()).unwrap_or_default();
+            self.report.found.push(Sighting::Letter { id, message: message.to_owned() });
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    fn waiting(&mut self, source: &SourceTopic, places: &[&Place]) -> anyhow::Result<()> {
         let waiting = places.iter().flat_map(|place| &place.followed).filter(|it| it.waiting > 0 && !it.is_lost());
         for (topic, role) in BTreeMap::from_iter(waiting.map(|it| (&*it.partition.topic, it.role))) {
             let from = |place: &Place| {
-                let followed = place.followed.iter().find(|it| *it.partition.topic == *topic && !it.is_lost())?;
-                Some(followed.next)
+                Some(place.followed.iter().find(|it| *it.partition.topic == *topic && !it.is_lost())?.next)
             };
-            for (partition, Hits { count, stamp, .. }) in hits(self, topic, &from)? {
-                let (topic, offset) = (topic.to_owned(), stamp.offset);
+            for (partition, Hits { count, origin: offset, due_at, .. }) in self.hits(source, topic, places, &from)? {
+                let topic = topic.to_owned();
+                self.heads.extend(offset.map(|offset| (Partition::new(&source.name, partition), offset)));
                 self.report.found.push(match role {
                     Role::Replay => Sighting::Replay { topic, partition, count, offset },
-                    Role::Tier | Role::Retired => Sighting::Retry { topic, partition, count, offset, due_at: stamp.due_ms },
+                    Role::Tier | Role::Retired => Sighting::Retry { topic, partition, count, offset, due_at },
                 });
             }
         }
-        self.holds(source, &places, &spellings, survey)
+        Ok(())
     }
 
-    fn holds(
-        &mut self,
-        source: &SourceTopic,
-        places: &[&Place],
-        spellings: &BTreeSet<Vec<u8>>,
-        survey: &Survey,
-    ) -> anyhow::Result<()> {
+    fn holds(&mut self, source: &SourceTopic, places: &[&Place], bytes: Option<&[u8]>) -> anyhow::Result<()> {
         let changelog = source.changelog.map(|output| self.surveyor.stage.topic(output));
-        let Some(changelog) = changelog.filter(|topic| survey.topics.contains_key(*topic)) else { return Ok(()) };
-        let wanted = BTreeSet::from_iter(spellings.iter().map(|key| KeyHold::state_key(key)));
+        let Some(changelog) = changelog.filter(|topic| self.survey.topics.contains_key(*topic)) else { return Ok(()) };
         // Metadata that names no changelog has been lost, and with it the count of held keys.
         let may_hold = |place: &Place| place.bookmark.held_keys > 0 || place.bookmark.changelog.is_none();
-        let mut latest = BTreeMap::new();
-        self.read(changelog, places, &|place| may_hold(place).then_some(NextOffset(0)), |_, partition, record| {
-            if record.key.is_some_and(|key| wanted.contains(key)) {
-                let (key, value) = state::decode_change(record.key, record.value)?;
-                latest.insert((partition, key), value.and_then(|value| KeyHold::read(&value)));
+        let (own, heads, mut latest) =
+            (bytes.map(KeyHold::state_key), std::mem::take(&mut self.heads), BTreeMap::new());
+        self.read(changelog, places, &|place| may_hold(place).then_some(NextOffset(0)), |_, number, record| {
+            if !record.key.is_some_and(KeyHold::is_state_key) {
+                return Ok(());
+            }
+            let (key, value) = state::decode_change(record.key, record.value)?;
+            let (hold, entry) = (value.and_then(|value| KeyHold::read(&value)), (number, key));
+            let head = hold.as_ref().and_then(|hold| Some((places[number as usize].partition.clone(), hold.head?)));
+            if own.as_ref() == Some(&entry.1)
+                || latest.contains_key(&entry)
+                || head.is_some_and(|it| heads.contains(&it))
+            {
+                latest.insert(entry, hold);
             }
             Ok(())
         })?;
+        self.heads = heads;
         for ((partition, _), hold) in latest {
             self.report.found.extend(hold.map(|KeyHold { head, is_letter, queued }| Sighting::Held {
                 topic: source.name.clone(),
@@ -147,16 +197,31 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn letters(&mut self, key: &str, survey: &Survey) -> anyhow::Result<()> {
-        let Some(office) = self.surveyor.office(survey)? else { return Ok(()) };
-        let mut letters = office.page(&Filter { key: Some(key.to_owned()), ..Filter::default() }, LETTERS_LISTED + 1)?;
-        if letters.len() > LETTERS_LISTED {
-            letters.pop();
-            self.report.problems.push("the key has more open dead letters; `onceflow dlt list --key` counts them".into());
+    fn unread(&mut self, source: &SourceTopic, places: &[&Place]) -> anyhow::Result<()> {
+        let from = |place: &Place| Some(place.readable());
+        for (partition, Hits { count, first, .. }) in self.hits(source, &source.name, places, &from)? {
+            let (topic, ahead) = (source.name.clone(), first - places[partition as usize].readable().0);
+            self.report.found.push(Sighting::Unread { topic, partition, count, offset: first, ahead });
         }
-        let sightings = letters.into_iter().map(|it| Sighting::Letter { id: it.letter.id, message: it.letter.message });
-        self.report.found.extend(sightings);
         Ok(())
+    }
+
+    fn hits(
+        &mut self,
+        source: &SourceTopic,
+        topic: &str,
+        places: &[&Place],
+        from: &dyn Fn(&Place) -> Option<NextOffset>,
+    ) -> anyhow::Result<BTreeMap<i32, Hits>> {
+        // A reader's schema would hide fields of the key.
+        let (key, codec, mut hits) = (self.key, source.codecs.key.with(|codec| codec.reader = None), BTreeMap::new());
+        self.read(topic, places, from, |translator, partition, record| {
+            if translator.has_key(&codec, record, key)? {
+                hits.entry(partition).or_insert_with(|| Hits::before(record)).count += 1;
+            }
+            Ok(())
+        })?;
+        Ok(hits)
     }
 
     /// Reads the partitions of `topic` that go with `places`, up to where they can be read.
@@ -185,5 +250,18 @@ impl Search<'_> {
             }
         }
         Ok(())
+    }
+}
+
+impl Hits {
+    fn before(first: &Record<'_>) -> Hits {
+        let stamp = Stamp::split(first.headers).1;
+        let due = stamp.and_then(|stamp| Timestamp::parse(stamp.text(report::RETRY_AT)?));
+        Hits {
+            count: 0,
+            first: first.offset,
+            origin: stamp.and_then(|stamp| stamp.parsed(report::OFFSET)),
+            due_at: due.map(|due| (due.as_nanos() / 1_000_000) as i64),
+        }
     }
 }

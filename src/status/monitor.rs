@@ -65,7 +65,7 @@ impl Monitor {
     fn partitions(&mut self, survey: &Survey, at: Instant) -> anyhow::Result<Vec<PartitionStatus>> {
         let facts = |place: &Place| &survey.topics[&*place.partition.topic];
         let id = |place: &Place| (facts(place).id.clone(), place.partition.number);
-        let from = |place: &Place| place.readable().unwrap_or(place.extent.first).0;
+        let from = |place: &Place| place.readable().0;
         let unread = survey.places.iter().map(|place| {
             let known = self.watched.get(&id(place)).map(|(backlog, _)| backlog.clone());
             (place.partition.clone(), from(place)..place.extent.stable.0, known)

@@ -56,9 +56,9 @@ pub enum Role {
 }
 
 impl Place {
-    /// Where reading goes on, once what was deleted has been skipped.
-    pub fn readable(&self) -> Option<NextOffset> {
-        self.next.map(|next| next.max(self.extent.first))
+    /// Where reading goes on, once what was deleted has been skipped. With no position, all of the log counts as unread.
+    pub fn readable(&self) -> NextOffset {
+        self.next.map_or(self.extent.first, |next| next.max(self.extent.first))
     }
 
     pub fn deleted_unread(&self) -> u64 {

@@ -91,7 +91,7 @@ impl Surveyor {
     /// `None` while there can be no dead letters, for want of a topic.
     pub fn office(&self, survey: &Survey) -> anyhow::Result<Option<Office>> {
         let exists = |source: &SourceTopic| survey.topics.contains_key(self.stage.topic(source.dead_letters));
-        let has_any = self.stage.source.topics.iter().any(exists);
+        let has_any = self.control.is_some() && self.stage.source.topics.iter().any(exists);
         has_any.then(|| Office::open(&self.plan, &self.stage, &self.cluster)).transpose()
     }
 

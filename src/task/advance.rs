@@ -9,7 +9,8 @@ use super::input::{Flaw, Packed};
 use super::lane::Lane;
 use super::settlement::{Failed, prejudice};
 use super::window::{Flight, Phase, Seq, Via};
-use super::{Context, Effects, Outcome, Pace, Settled, Task};
+use super::{Context, Effects, Memory, Outcome, Pace, Settled, Task};
+use crate::record::Record;
 
 /// The window's records for each call that may be in flight. Those that are done wait in it for a slow one.
 const WINDOW_PER_CALL: usize = 8;
@@ -43,7 +44,9 @@ impl Task {
         pace: &mut Pace,
         effects: &mut Effects,
     ) -> Result<Advanced, Blocked> {
-        if let Some(Phase::Answered | Phase::Failed(..) | Phase::Held) = self.window.front().map(Flight::phase) {
+        if let Some(Phase::Answered | Phase::Failed(..) | Phase::Held | Phase::Released) =
+            self.window.front().map(Flight::phase)
+        {
             return self.settle_front(context, effects);
         }
         loop {
@@ -69,6 +72,7 @@ impl Task {
         }
         let due = self.first_retry().filter(|(due_ms, _)| *due_ms <= context.now_ms);
         let (record, via) = match (due.filter(|_| pace.take(context.now_ms)), &mut self.memory) {
+            (Some((_, lane)), _) if lane == self.home.replay_lane() => (self.lanes[lane].pop(), Via::Replay(lane)),
             (Some((_, lane)), _) => (self.lanes[lane].pop(), Via::Lane(lane)),
             (None, Some(memory)) if memory.holds.can_release() => (memory.holds.release(&memory.state)?, Via::Queue),
             (None, Some(memory)) if memory.holds.records >= self.home.stage.retry.max_held => return Ok(false),
@@ -76,7 +80,16 @@ impl Task {
         };
         let Some(record) = record else { return Ok(false) };
         let is_ours = !matches!(record.flaw, Some(Flaw::Foreign(_)));
-        let key = record.input(context.arena).record.key.filter(|_| is_ours).map(|key| digest(&[key]));
+        let Record { offset, key, .. } = record.input(context.arena).record;
+        let mut key = key.filter(|_| is_ours).map(|key| digest(&[key]));
+        if let (Via::Replay(_), Some(memory), true) = (via, &self.memory, is_ours) {
+            match memory.holds.key_of_letter(&memory.state, offset)? {
+                held if record.is_release => key = held,
+                // A correction has changed the key, and the old one would wait for ever.
+                held @ Some(_) if held != key => self.window.push(Packed::release(offset), held, Via::Aside),
+                _ => {}
+            }
+        }
         self.window.push(record, key, via);
         Ok(true)
     }
@@ -92,8 +105,17 @@ impl Task {
         if flight.began_ms == i64::MIN {
             flight.began_ms = context.now_ms;
         }
+        if flight.record.is_release {
+            self.window.set(seq, Phase::Released);
+            return Ok(());
+        }
         let is_held = match (flight.via, &flight.key, &self.memory) {
             (Via::Lane(Lane::SOURCE), Some(key), Some(memory)) => memory.holds.is_held(&memory.state, key)?,
+            // A hold names its record, and only that record passes it.
+            (Via::Replay(_), Some(key), Some(Memory { holds, state, .. })) => {
+                let offset = flight.record.input(context.arena).record.offset;
+                holds.is_held(state, key)? && holds.key_of_letter(state, offset)? != Some(*key)
+            }
             _ => false,
         };
         if is_held {
@@ -127,7 +149,8 @@ impl Task {
     ) -> Result<Option<Outcome>, Blocked> {
         let (flight, before) = (self.window.get_mut(seq), effects.mark());
         let (number, input) = (flight.attempt(), flight.record.input(context.arena));
-        let occasion = Occasion { home: &self.home, record: &input.record, number, now_ms: flight.began_ms };
+        let (record, correction) = (&input.record, input.past.correction);
+        let occasion = Occasion { home: &self.home, record, number, correction, now_ms: flight.began_ms };
         let means = Means { answers: &flight.answers, memory: self.memory.as_mut(), owned: &mut flight.owned, until };
         let stopped = match attempt::run(occasion, means, context, effects) {
             Ok(Attempted::Delivered) => return Ok(Some(Outcome::Delivered)),
@@ -156,6 +179,7 @@ impl Task {
         let flight = self.window.get(seq);
         let outcome = match flight.phase() {
             Phase::Held => Outcome::Held,
+            Phase::Released => Outcome::Released,
             Phase::Failed(failure, not_before_ms) => {
                 let (home, lanes, input) = (&self.home, &self.lanes, &flight.record.input(context.arena));
                 let (attempts, failure, not_before_ms) = (flight.attempt(), failure.clone(), *not_before_ms);
@@ -177,15 +201,14 @@ impl Task {
         if let Some(memory) = self.memory.as_mut() {
             memory.settle_ids(&input, &outcome, owned)?;
             if let Some(key) = key {
-                let waits = matches!(outcome, Outcome::Retry(..)) && self.home.stage.retry.holds_keys();
-                memory.settle_key(key, (record, input.record.offset, via), &outcome, waits)?;
+                memory.settle_key(key, (record, input.record.offset, via), &outcome, &self.home.stage)?;
             }
         }
-        let id = input.id();
-        if let Via::Lane(lane) = via {
+        let (id, is_replay) = (input.id(), input.past.replays > 0);
+        if let Via::Lane(lane) | Via::Replay(lane) = via {
             self.lanes[lane].settle_first();
         }
         self.window.pop();
-        Ok(self.settled(id, outcome))
+        Ok(Settled { is_replay, ..self.settled(id, outcome) })
     }
 }

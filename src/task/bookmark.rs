@@ -8,11 +8,14 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Bookmark {
+    /// The replay topic is among them, with nothing known to be waiting.
     pub tiers: Vec<TierMark>,
     /// The topic id of the changelog that goes with this offset.
     pub changelog: Option<String>,
     pub held_keys: u64,
     pub held_records: u64,
+    /// Those of the held keys that wait for a dead letter, and so for an operator.
+    pub letter_keys: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +42,8 @@ impl Bookmark {
     pub fn has_room_for(tiers: &[TierMark]) -> bool {
         let tiers = tiers.iter().map(|tier| TierMark { next: i64::MAX, waiting: u64::MAX, ..tier.clone() }).collect();
         let changelog = Some(uuid::Uuid::nil().to_string());
-        Bookmark { tiers, changelog, held_keys: u64::MAX, held_records: u64::MAX }.encode().len() <= 4096
+        let [held_keys, held_records, letter_keys] = [u64::MAX; 3];
+        Bookmark { tiers, changelog, held_keys, held_records, letter_keys }.encode().len() <= 4096
     }
 
     /// Records in tiers and in queues.
@@ -47,11 +51,7 @@ impl Bookmark {
         self.held_records + self.tiers.iter().map(|tier| tier.waiting).sum::<u64>()
     }
 
-    /// Empty for a task with no tiers and no state.
     pub fn encode(&self) -> String {
-        if *self == Bookmark::default() {
-            return String::new();
-        }
         serde_json::to_string(&Versioned { onceflow: FORMAT_VERSION, body: self }).expect("a bookmark is plain data")
     }
 
@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn the_most_tiers_fit_with_the_longest_names() {
         let tier = TierMark { topic: "t".repeat(249), id: uuid::Uuid::nil().to_string(), next: 0, waiting: 0 };
-        assert!(Bookmark::has_room_for(&vec![tier.clone(); RetryPolicy::MAX_TIERS]));
+        assert!(Bookmark::has_room_for(&vec![tier.clone(); RetryPolicy::MAX_TIERS + 1]));
         assert!(!Bookmark::has_room_for(&vec![tier; RetryPolicy::MAX_TIERS * 2]));
     }
 }

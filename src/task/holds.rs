@@ -1,34 +1,74 @@
-//! Keeps a key in order through retries. A record that moves to a tier becomes its key's head, and the key's later
-//! records queue up behind it, in the task's state.
+//! Keeps a key in order through retries. A record that moves to a tier, or under `hold_key` becomes a dead letter, is
+//! then its key's head, and the key's later records queue up behind it, in the task's state.
 //!
 //! A queue without a head is released one record at a time: its key is in `releasable`, or its first record is in
 //! the window. That record leaves the queue only when it settles.
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::digest::Digest;
+use super::digest::{Digest, digest};
 use super::input::Packed;
 use crate::state::{State, StoreError};
 
 const HOLD: u8 = b'h';
 const QUEUED: u8 = b'q';
+/// Leads from a dead letter's offset to the key that waits for it. A discard has no key, and a correction may have another.
+const LETTER: u8 = b'l';
 
 #[derive(Default)]
 pub struct Holds {
     pub keys: u64,
     pub records: u64,
+    /// Those of the keys whose head is a dead letter.
+    pub letters: u64,
     releasable: VecDeque<Digest>,
     /// Keys whose head may no longer be in any tier, and has not been seen since the opening.
     doubted: BTreeSet<Digest>,
 }
 
+/// The record that a key waits for, by its offset in the source.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Head {
+    Retry(i64),
+    Letter(i64),
+}
+
 /// The queue has the places `first..next`.
 #[derive(Clone, Copy)]
 struct Hold {
-    /// Its offset in the source.
-    head: Option<i64>,
+    head: Option<Head>,
     first: u64,
     next: u64,
+}
+
+/// A key's hold, for those who read the changelog.
+pub struct KeyHold {
+    pub head: Option<i64>,
+    pub is_letter: bool,
+    pub queued: u64,
+}
+
+impl KeyHold {
+    pub fn is_state_key(key: &[u8]) -> bool {
+        key.first() == Some(&HOLD)
+    }
+
+    pub fn state_key(key: &[u8]) -> Vec<u8> {
+        hold_key(&digest(&[key]))
+    }
+
+    pub fn read(value: &[u8]) -> Option<KeyHold> {
+        let Hold { head, first, next } = Hold::decode(value)?;
+        let is_letter = matches!(head, Some(Head::Letter(_)));
+        Some(KeyHold { head: head.map(Head::offset), is_letter, queued: next - first })
+    }
+}
+
+impl Head {
+    fn offset(self) -> i64 {
+        let (Head::Retry(offset) | Head::Letter(offset)) = self;
+        offset
+    }
 }
 
 impl Holds {
@@ -38,10 +78,13 @@ impl Holds {
         each_hold(state, |key, hold| {
             holds.keys += 1;
             holds.records += hold.next - hold.first;
+            holds.letters += u64::from(matches!(hold.head, Some(Head::Letter(_))));
             holds.releasable.extend(hold.head.is_none().then_some(key));
         })?;
-        if holds.keys - holds.releasable.len() as u64 > waiting {
-            each_hold(state, |key, hold| holds.doubted.extend(hold.head.map(|_| key)))?;
+        if holds.keys - holds.letters - holds.releasable.len() as u64 > waiting {
+            each_hold(state, |key, hold| {
+                holds.doubted.extend(matches!(hold.head, Some(Head::Retry(_))).then_some(key))
+            })?;
         }
         Ok(holds)
     }
@@ -64,6 +107,12 @@ impl Holds {
         Ok(self.get(state, key)?.is_some())
     }
 
+    /// The key that waits for the dead letter of this offset.
+    pub fn key_of_letter(&self, state: &State, offset: i64) -> Result<Option<Digest>, StoreError> {
+        let key = if self.letters == 0 { None } else { state.get(&letter_key(offset))? };
+        key.map(|key| Digest::try_from(&key[..]).map_err(|_| damaged())).transpose()
+    }
+
     /// Puts a record at the end of a held key's queue.
     pub fn hold(&mut self, state: &mut State, key: &Digest, record: &Packed) -> Result<(), StoreError> {
         let hold = self.get(state, key)?.ok_or_else(damaged)?;
@@ -84,13 +133,13 @@ impl Holds {
         state.get_large(&queued_key(&key, hold.first))?.and_then(Packed::from_bytes).map(Some).ok_or_else(damaged)
     }
 
-    /// A released record has settled. `head` is its offset if the key must now wait for it.
+    /// A released record has settled. `head` is there if the key must now wait for it.
     pub fn leave_queue(
         &mut self,
         state: &mut State,
         key: &Digest,
         record: &Packed,
-        head: Option<i64>,
+        head: Option<Head>,
     ) -> Result<(), StoreError> {
         let hold = self.get(state, key)?.ok_or_else(damaged)?;
         state.delete_large(&queued_key(key, hold.first), record.bytes.len());
@@ -99,26 +148,40 @@ impl Holds {
         Ok(())
     }
 
-    /// The record at `offset` has moved to a tier.
-    pub fn wait_for(&mut self, state: &mut State, key: &Digest, offset: i64) -> Result<(), StoreError> {
+    /// A record has moved to a tier, or become a dead letter. One from before the stage kept order is no head.
+    pub fn wait_for(&mut self, state: &mut State, key: &Digest, head: Head) -> Result<(), StoreError> {
         self.doubted.remove(key);
-        if self.get(state, key)?.is_none() {
-            self.keys += 1;
-            self.set_head(state, key, Hold { head: None, first: 0, next: 0 }, Some(offset));
+        match self.get(state, key)? {
+            None => {
+                self.keys += 1;
+                self.set_head(state, key, Hold { head: None, first: 0, next: 0 }, Some(head));
+            }
+            Some(hold) if hold.head.is_some_and(|old| old != head && old.offset() == head.offset()) => {
+                self.set_head(state, key, hold, Some(head));
+            }
+            Some(_) => {}
         }
         Ok(())
     }
 
-    /// The record at `offset` has left the tiers for good. One from before the stage kept order is no head.
-    pub fn stop_waiting_for(&mut self, state: &mut State, key: &Digest, offset: i64) -> Result<(), StoreError> {
-        if let Some(hold) = self.get(state, key)?.filter(|hold| hold.head == Some(offset)) {
+    /// This record has left the tiers for good, or its dead letter is closed.
+    pub fn stop_waiting_for(&mut self, state: &mut State, key: &Digest, head: Head) -> Result<(), StoreError> {
+        if let Some(hold) = self.get(state, key)?.filter(|hold| hold.head == Some(head)) {
             self.doubted.remove(key);
             self.set_head(state, key, hold, None);
         }
         Ok(())
     }
 
-    fn set_head(&mut self, state: &mut State, key: &Digest, hold: Hold, head: Option<i64>) {
+    fn set_head(&mut self, state: &mut State, key: &Digest, hold: Hold, head: Option<Head>) {
+        if let Some(Head::Letter(offset)) = hold.head {
+            self.letters -= 1;
+            state.set(letter_key(offset), None);
+        }
+        if let Some(Head::Letter(offset)) = head {
+            self.letters += 1;
+            state.set(letter_key(offset), Some(key.to_vec()));
+        }
         let is_over = head.is_none() && hold.first == hold.next;
         state.set(hold_key(key), (!is_over).then(|| Hold { head, ..hold }.encode()));
         if is_over {
@@ -137,14 +200,20 @@ impl Holds {
 }
 
 impl Hold {
+    /// Three numbers, and one more byte if the head is a dead letter.
     fn encode(self) -> Vec<u8> {
-        [self.head.unwrap_or(-1).to_be_bytes(), self.first.to_be_bytes(), self.next.to_be_bytes()].concat()
+        let head = self.head.map_or(-1, Head::offset);
+        let mut value = [head.to_be_bytes(), self.first.to_be_bytes(), self.next.to_be_bytes()].concat();
+        value.extend(matches!(self.head, Some(Head::Letter(_))).then_some(LETTER));
+        value
     }
 
     fn decode(value: &[u8]) -> Option<Hold> {
-        let (&[head, first, next], []) = value.as_chunks() else { return None };
+        let (&[head, first, next], kind @ ([] | [LETTER])) = value.as_chunks() else { return None };
         let (first, next) = (u64::from_be_bytes(first), u64::from_be_bytes(next));
-        (first <= next).then(|| Hold { head: Some(i64::from_be_bytes(head)).filter(|&at| at >= 0), first, next })
+        let head = Some(i64::from_be_bytes(head)).filter(|&offset| offset >= 0);
+        let head = head.map(if kind.is_empty() { Head::Retry } else { Head::Letter });
+        (first <= next).then_some(Hold { head, first, next })
     }
 }
 
@@ -160,6 +229,10 @@ fn each_hold(state: &State, mut visit: impl FnMut(Digest, Hold)) -> Result<(), S
 
 fn hold_key(key: &Digest) -> Vec<u8> {
     [&[HOLD][..], key].concat()
+}
+
+fn letter_key(offset: i64) -> Vec<u8> {
+    [&[LETTER][..], &offset.to_be_bytes()].concat()
 }
 
 fn queued_key(key: &Digest, place: u64) -> Vec<u8> {

@@ -1,8 +1,11 @@
 //! A source record with its past, and the form in which it waits: in memory, and in a key's queue.
 
+use std::num::NonZeroU64;
+
 use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
+use super::replay::Correction;
 use crate::record::{Header, Record};
 
 #[derive(Clone, Copy)]
@@ -18,12 +21,14 @@ pub struct Input<'a> {
 pub struct Past {
     pub attempts: u32,
     pub tiers: u32,
+    pub replays: u32,
+    pub correction: Option<Correction>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flaw {
     UnreadableHeaders,
-    /// It was found in this lane's tier, and is not one of our retries. Its offset is that topic's.
+    /// It was found in this lane, and is not one of our retries or replays. Its offset is that topic's.
     Foreign(usize),
 }
 
@@ -38,33 +43,51 @@ pub struct Packed {
     pub bytes: Vec<u8>,
     pub past: Past,
     pub flaw: Option<Flaw>,
+    /// It is no record, but frees the key that waits for the dead letter of its offset.
+    pub is_release: bool,
 }
 
 const NULL: u32 = u32::MAX;
+const UNREADABLE: u8 = 1;
+const REPLAYED: u8 = 2;
 
 impl Packed {
-    /// Big-endian: a flag for unreadable headers, the offset, the timestamp or -1, and then the key, the value and
-    /// each header's name and value, each behind four bytes of length.
+    /// Big-endian: a byte of flags; for a replay its count and its correction or 0; the offset; the timestamp or -1; and
+    /// then the key, the value and each header's name and value, each behind four bytes of length.
     pub fn new(Input { record, past, flaw }: &Input<'_>) -> Packed {
         let headers = record.headers.iter().flat_map(|header| [Some(header.name), header.value]);
         let parts = [record.key, record.value].into_iter().chain(headers);
         let size: usize = parts.clone().map(|part| 4 + part.map_or(0, <[u8]>::len)).sum();
-        let mut bytes = Vec::with_capacity(17 + size);
-        bytes.push(u8::from(*flaw == Some(Flaw::UnreadableHeaders)));
+        let mut bytes = Vec::with_capacity(29 + size);
+        bytes.push(if *flaw == Some(Flaw::UnreadableHeaders) { UNREADABLE } else { 0 });
+        if past.replays > 0 {
+            bytes[0] |= REPLAYED;
+            bytes.extend(past.replays.to_be_bytes());
+            bytes.extend(past.correction.map_or(0, |correction| correction.0.get()).to_be_bytes());
+        }
         bytes.extend(record.offset.to_be_bytes());
         bytes.extend(record.timestamp.unwrap_or(-1).to_be_bytes());
         for part in parts {
             bytes.extend(part.map_or(NULL, |part| part.len() as u32).to_be_bytes());
             bytes.extend_from_slice(part.unwrap_or_default());
         }
-        Packed { bytes, past: *past, flaw: *flaw }
+        Packed { bytes, past: *past, flaw: *flaw, is_release: false }
+    }
+
+    pub fn release(offset: i64) -> Packed {
+        let input = Input { record: Record { offset, ..Record::default() }, past: Past::default(), flaw: None };
+        Packed { is_release: true, ..Packed::new(&input) }
     }
 
     /// Takes back the bytes of a record that has not been tried yet, unless they are damaged.
     pub fn from_bytes(bytes: Vec<u8>) -> Option<Packed> {
-        let flaw = (*bytes.first()? != 0).then_some(Flaw::UnreadableHeaders);
         unpack(&bytes, &Bump::new())?;
-        Some(Packed { bytes, past: Past::default(), flaw })
+        let (flaw, mut past) = ((bytes[0] & UNREADABLE != 0).then_some(Flaw::UnreadableHeaders), Past::default());
+        if bytes[0] & REPLAYED != 0 {
+            past.replays = u32::from_be_bytes(*bytes[1..].first_chunk()?);
+            past.correction = NonZeroU64::new(u64::from_be_bytes(*bytes[5..].first_chunk()?)).map(Correction);
+        }
+        Some(Packed { bytes, past, flaw, is_release: false })
     }
 
     pub fn input<'a>(&'a self, arena: &'a Bump) -> Input<'a> {
@@ -74,7 +97,7 @@ impl Packed {
 }
 
 fn unpack<'a>(bytes: &'a [u8], arena: &'a Bump) -> Option<Record<'a>> {
-    let (offset, rest) = bytes.get(1..)?.split_first_chunk()?;
+    let (offset, rest) = bytes.get(if bytes.first()? & REPLAYED == 0 { 1 } else { 13 }..)?.split_first_chunk()?;
     let (timestamp, mut rest) = rest.split_first_chunk()?;
     let (key, value, mut headers) = (part(&mut rest)?, part(&mut rest)?, ArenaVec::new_in(arena));
     while !rest.is_empty() {

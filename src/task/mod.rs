@@ -16,7 +16,8 @@ mod input;
 mod lane;
 mod pace;
 mod rehearsal;
-mod report;
+mod replay;
+pub mod report;
 mod retry;
 mod settlement;
 #[cfg(test)]
@@ -36,10 +37,11 @@ pub use calls::{Dispatcher, Ticket};
 pub use dead_letter::LetterForm;
 pub use effects::{Effects, Written};
 pub use failure::{Blocked, Failure};
+pub use holds::KeyHold;
 pub use lane::Lane;
 pub use pace::Pace;
 pub use rehearsal::{Event, Rehearsal};
-pub use report::ATTEMPT as ATTEMPT_HEADER;
+pub use replay::{Correction, release_block, replay_block};
 
 use crate::codec::Catalog;
 use crate::plan::{SourceTopic, Stage};
@@ -51,6 +53,7 @@ use dedupe::SeenIds;
 use failure::Stop;
 use holds::Holds;
 use input::{Flaw, Input, Packed, Past};
+use replay::Errand;
 use settlement::Failed;
 use window::{Seq, Window};
 
@@ -58,7 +61,7 @@ pub struct Task {
     /// No other task has it, so that no reply finds a later task on the same partition.
     serial: u64,
     home: Home,
-    /// The source, the stage's tiers in order, and then tiers that have left the file.
+    /// The source, the stage's tiers in order, the replay topic, and then tiers that have left the file.
     lanes: Vec<Lane>,
     window: Window,
     room: Room,
@@ -85,6 +88,10 @@ impl Home {
     fn topic(&self) -> &SourceTopic {
         &self.stage.source.topics[self.source]
     }
+
+    fn replay_lane(&self) -> usize {
+        1 + self.topic().tiers.len()
+    }
 }
 
 struct Memory {
@@ -99,7 +106,7 @@ struct Memory {
 pub struct Start {
     pub topic_id: String,
     pub next: NextOffset,
-    /// The stage's tiers in order, and then any that have left the file and still hold records.
+    /// The stage's tiers in order, the replay topic, and then any tiers that have left the file and still hold records.
     pub tiers: Vec<TierMark>,
     /// Where each of them ended then.
     pub tier_ends: Vec<NextOffset>,
@@ -132,6 +139,8 @@ pub struct Settled {
     pub outcome: Outcome,
     /// About how much it has added to the changelog.
     pub state_bytes: usize,
+    /// It has been a dead letter before.
+    pub is_replay: bool,
 }
 
 #[derive(Debug)]
@@ -143,6 +152,8 @@ pub enum Outcome {
     Retry(Failure, usize),
     /// It waits in its key's queue.
     Held,
+    /// It was no record, but word that a dead letter will not come back.
+    Released,
 }
 
 /// What is known against a record before it is tried.
@@ -225,7 +236,16 @@ impl Task {
         let (mut input, mut due_ms) = (Input { record: *record, past: Past::default(), flaw }, 0);
         if lane != Lane::SOURCE {
             input.flaw = Some(Flaw::Foreign(lane));
-            (input, due_ms) = retry::read(record, &self.home)?.unwrap_or((input, 0));
+            if lane != self.home.replay_lane() {
+                (input, due_ms) = retry::read(record, &self.home)?.unwrap_or((input, 0));
+            } else if let Some(errand) = replay::read(record, &self.home)? {
+                let packed = match errand {
+                    Errand::Replay(input) => Packed::new(&input),
+                    Errand::Release(offset) => Packed::release(offset),
+                };
+                self.lanes[lane].push(record.offset, 0, packed);
+                return Ok(None);
+            }
         } else if self.is_clear() {
             match self.settle_at_once(&input, context, effects) {
                 Err(Blocked::Need(_)) => {}
@@ -254,7 +274,7 @@ impl Task {
     ) -> Result<Settled, Blocked> {
         static NO_ANSWERS: Answers = Answers::new();
         let (home, record, before, mut owned) = (&self.home, &input.record, effects.mark(), Vec::new());
-        let occasion = Occasion { home, record, number: 1, now_ms: context.now_ms };
+        let occasion = Occasion { home, record, number: 1, correction: None, now_ms: context.now_ms };
         let means = Means { answers: &NO_ANSWERS, memory: self.memory.as_mut(), owned: &mut owned, until: None };
         let attempted = match settlement::prejudice(input, context) {
             Some(failure) => Err(Stop::Failed(failure)),
@@ -276,7 +296,12 @@ impl Task {
             }
         };
         match (&mut self.memory, &outcome) {
-            (Some(memory), Ok(outcome)) => memory.settle_ids(input, outcome, &mut owned)?,
+            (Some(memory), Ok(outcome)) => {
+                memory.settle_ids(input, outcome, &mut owned)?;
+                if let Some((head, key)) = settlement::head(&home.stage, outcome, record.offset).zip(record.key) {
+                    memory.holds.wait_for(&mut memory.state, &digest::digest(&[key]), head)?;
+                }
+            }
             (Some(memory), Err(_)) => memory.ids.forget(record.offset, &owned),
             (None, _) => {}
         }
@@ -290,7 +315,8 @@ impl Task {
         if let Outcome::Retry(_, tier) = outcome {
             self.lanes[1 + tier].waiting += 1;
         }
-        Settled { id, outcome, state_bytes: self.memory.as_mut().map_or(0, |memory| memory.state.take_growth()) }
+        let state_bytes = self.memory.as_mut().map_or(0, |memory| memory.state.take_growth());
+        Settled { id, outcome, state_bytes, is_replay: false }
     }
 
     /// Passes offsets that hold no record for us: transaction markers and aborted writes.
@@ -341,6 +367,7 @@ impl Task {
             changelog: memory.map(|memory| memory.state.topic_id().to_owned()),
             held_keys: memory.map_or(0, |memory| memory.holds.keys),
             held_records: memory.map_or(0, |memory| memory.holds.records),
+            letter_keys: memory.map_or(0, |memory| memory.holds.letters),
         };
         Position { next: self.lanes[Lane::SOURCE].frontier(), bookmark }
     }

@@ -34,9 +34,10 @@ pub enum Event {
 impl Rehearsal {
     pub fn new(stage: &Arc<Stage>, partition: Partition, now_ms: i64) -> Rehearsal {
         let source = stage.source.topics.iter().find(|source| *source.name == *partition.topic);
-        let (tiers, changelog) = source.map_or((&[][..], None), |source| (&source.tiers, source.changelog));
+        let source = source.expect("a task reads one of its stage's sources");
+        let (tiers, changelog) = (source.tiers.iter().chain([&source.replay]), source.changelog);
         let mark = |&output| TierMark { topic: stage.topic(output).to_owned(), id: String::new(), next: 0, waiting: 0 };
-        let (topic_id, tiers) = (partition.topic.to_string(), tiers.iter().map(mark).collect());
+        let (topic_id, tiers) = (partition.topic.to_string(), tiers.map(mark).collect());
         let start = Start { topic_id, next: NextOffset(0), tiers, tier_ends: Vec::new() };
         let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: now_ms };
         let state = changelog.map(|_| State::new(Box::<MemoryStore>::default(), checkpoint));
@@ -105,6 +106,18 @@ impl Rehearsal {
     /// Takes the source's next record. Its offset must be above the last one's.
     pub fn offer(&mut self, record: &Record<'_>, catalog: &Catalog) {
         self.feed(Lane::SOURCE, record, catalog);
+    }
+
+    /// Takes the next record of the replay topic.
+    pub fn offer_errand(&mut self, record: &Record<'_>, catalog: &Catalog) {
+        let lane = self.task.home.replay_lane();
+        self.feed(lane, &Record { offset: self.task.lanes()[lane].read_to().0, ..*record }, catalog);
+    }
+
+    /// Frees the key that waits for the dead letter of this offset, if one does.
+    pub fn release(&mut self, offset: i64, catalog: &Catalog) {
+        let block = super::release_block(&self.task.home.stage.id, self.task.partition(), offset);
+        self.offer_errand(&Record { headers: &Vec::from_iter(block.headers()), ..Record::default() }, catalog);
     }
 
     pub fn reply(&mut self, ticket: Ticket, reply: Reply) {

@@ -1,7 +1,12 @@
-//! The block of headers that says where a retry or a dead letter came from, and why.
+//! The block of headers that says where a retry, a replay or a dead letter came from, and why.
 //! `docs/dead-letters.md` describes it; golden tests hold it.
 
-use super::Failure;
+use std::str::FromStr;
+
+use super::failure::Blocked;
+use super::input::Past;
+use super::replay::Correction;
+use super::{Failure, Home};
 use crate::plan::Stage;
 use crate::record::{Header, Partition, Record};
 use crate::value::Timestamp;
@@ -14,22 +19,25 @@ pub const TOPIC: &str = "x-original-topic";
 pub const PARTITION: &str = "x-original-partition";
 pub const OFFSET: &str = "x-original-offset";
 pub const TIMESTAMP: &str = "x-original-timestamp";
-const CLASS: &str = "x-exception-class";
-const MESSAGE: &str = "x-ex-message";
+pub const CLASS: &str = "x-exception-class";
+pub const MESSAGE: &str = "x-ex-message";
 pub const ATTEMPT: &str = "x-attempt";
 pub const STAGE: &str = "x-stage";
-const STEP: &str = "x-step";
-const FAILED_AT: &str = "x-failed-at";
-const TOPOLOGY_VERSION: &str = "x-topology-version";
+pub const STEP: &str = "x-step";
+pub const FAILED_AT: &str = "x-failed-at";
+pub const TOPOLOGY_VERSION: &str = "x-topology-version";
 pub const EVENT_ID: &str = "x-event-id";
 pub const POINTER: &str = "x-pointer";
 pub const ENVELOPE: &str = "x-envelope";
 pub const COMPENSATION: &str = "x-compensation";
 pub const RETRY_AT: &str = "x-retry-at";
 pub const RETRY_TIER: &str = "x-retry-tier";
-const SPRING_PREFIX: &str = "kafka_dlt-";
+pub const REPLAY_COUNT: &str = "x-replay-count";
+pub const REPLAY_ACTION: &str = "x-replay-action";
+const CORRECTION: &str = "x-correction";
+pub const SPRING_PREFIX: &str = "kafka_dlt-";
 
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 21] = [
     VERSION,
     TOPIC,
     PARTITION,
@@ -48,15 +56,19 @@ const NAMES: [&str; 18] = [
     COMPENSATION,
     RETRY_AT,
     RETRY_TIER,
+    REPLAY_COUNT,
+    REPLAY_ACTION,
+    CORRECTION,
 ];
 
 #[derive(Clone, Copy)]
-pub struct Report<'a> {
+pub(super) struct Report<'a> {
     pub stage: &'a Stage,
     pub source: &'a Partition,
     pub record: &'a Record<'a>,
     pub failure: &'a Failure,
     pub attempts: u32,
+    pub past: Past,
     pub event_id: Option<&'a [u8]>,
     pub now_ms: i64,
 }
@@ -65,6 +77,21 @@ pub struct Report<'a> {
 pub struct Block(Vec<(String, Vec<u8>)>);
 
 impl Block {
+    pub(super) fn of_origin(source: &Partition, record: &Record<'_>) -> Block {
+        let mut block = Block::default();
+        block.add(VERSION, Some(FORMAT_VERSION.to_string()));
+        block.add(TOPIC, Some(&*source.topic));
+        block.add(PARTITION, Some(source.number.to_string()));
+        block.add(OFFSET, Some(record.offset.to_string()));
+        block.add(TIMESTAMP, record.timestamp.map(|timestamp| timestamp.to_string()));
+        block
+    }
+
+    pub(super) fn add_replays(&mut self, past: Past) {
+        self.add(REPLAY_COUNT, (past.replays > 0).then(|| past.replays.to_string()));
+        self.add(CORRECTION, past.correction.map(|correction| correction.to_string()));
+    }
+
     pub fn add(&mut self, name: &str, value: Option<impl Into<Vec<u8>>>) {
         self.0.extend(value.map(|value| (name.to_owned(), value.into())));
     }
@@ -74,18 +101,72 @@ impl Block {
     }
 }
 
+/// A block as it is read back.
+#[derive(Clone, Copy, Default)]
+pub struct Stamp<'a>(&'a [Header<'a>]);
+
+impl<'a> Stamp<'a> {
+    /// The record's own headers, and the last block if there is one.
+    pub fn split(headers: &'a [Header<'a>]) -> (&'a [Header<'a>], Option<Stamp<'a>>) {
+        match headers.iter().rposition(|header| header.name == VERSION.as_bytes()) {
+            Some(opening) => (&headers[..opening], Some(Stamp(&headers[opening..]))),
+            None => (headers, None),
+        }
+    }
+
+    /// The record as its source had it. `None` if the block does not name this task.
+    pub(super) fn take_off(stored: &Record<'a>, home: &Home) -> Result<Option<(Record<'a>, Stamp<'a>)>, Blocked> {
+        let (headers, Some(stamp)) = Stamp::split(stored.headers) else { return Ok(None) };
+        if let Some(version) = stamp.newer_version() {
+            return Err(Blocked::NewerRetry(version));
+        }
+        let is_ours = |(topic, partition, _): &(&str, i32, i64)| {
+            stamp.text(STAGE) == Some(&home.stage.id)
+                && (*topic, *partition) == (&home.partition.topic, home.partition.number)
+        };
+        let record = |offset| Record { offset, timestamp: stamp.parsed(TIMESTAMP), headers, ..*stored };
+        Ok(stamp.origin().filter(is_ours).map(|origin| (record(origin.2), stamp)))
+    }
+
+    pub fn newer_version(&self) -> Option<u32> {
+        self.parsed(VERSION).filter(|&version| version > FORMAT_VERSION)
+    }
+
+    /// The topic, the partition and the offset.
+    pub fn origin(&self) -> Option<(&'a str, i32, i64)> {
+        let origin = (self.text(TOPIC)?, self.parsed(PARTITION)?, self.parsed(OFFSET)?);
+        Some(origin).filter(|(_, partition, offset)| *partition >= 0 && *offset >= 0)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        str::from_utf8(self.0.iter().find(|header| header.name == name.as_bytes())?.value?).ok()
+    }
+
+    pub fn parsed<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.text(name)?.parse().ok()
+    }
+
+    /// Leaves room to count on.
+    pub fn count(&self, name: &str) -> Option<u32> {
+        self.parsed(name).filter(|&count| count <= u32::MAX / 2)
+    }
+
+    pub fn replays(&self) -> u32 {
+        self.count(REPLAY_COUNT).unwrap_or(0)
+    }
+
+    pub fn correction(&self) -> Option<Correction> {
+        Correction::parse(self.text(CORRECTION)?)
+    }
+}
+
 impl Report<'_> {
     pub fn failed_at(&self) -> String {
         rfc_3339(self.now_ms)
     }
 
     pub fn block(&self) -> Block {
-        let mut block = Block::default();
-        block.add(VERSION, Some(FORMAT_VERSION.to_string()));
-        block.add(TOPIC, Some(&*self.source.topic));
-        block.add(PARTITION, Some(self.source.number.to_string()));
-        block.add(OFFSET, Some(self.record.offset.to_string()));
-        block.add(TIMESTAMP, self.record.timestamp.map(|timestamp| timestamp.to_string()));
+        let mut block = Block::of_origin(self.source, self.record);
         block.add(CLASS, Some(self.failure.class()));
         block.add(MESSAGE, Some(self.failure.message()));
         block.add(ATTEMPT, Some(self.attempts.to_string()));
@@ -94,6 +175,7 @@ impl Report<'_> {
         block.add(FAILED_AT, Some(self.failed_at()));
         block.add(TOPOLOGY_VERSION, Some(self.stage.version.as_str()));
         block.add(EVENT_ID, self.event_id.map(|id| str::from_utf8(id).map_or_else(|_| hex::encode(id), str::to_owned)));
+        block.add_replays(self.past);
         block
     }
 

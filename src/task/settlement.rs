@@ -4,11 +4,13 @@ use super::attempt::{self, Occasion};
 use super::dead_letter::Letter;
 use super::digest::Digest;
 use super::failure::{Blocked, Stop};
+use super::holds::Head;
 use super::input::{Flaw, Input, Packed};
 use super::lane::Lane;
 use super::report::Report;
 use super::window::Via;
 use super::{Context, Effects, Failure, Home, LetterForm, Memory, Outcome, dedupe, retry};
+use crate::plan::{AfterDeadLetter, Stage};
 use crate::state::StoreError;
 
 /// Why a record is not to be tried at all.
@@ -17,7 +19,7 @@ pub fn prejudice(input: &Input<'_>, context: Context<'_>) -> Option<Failure> {
     match input.flaw {
         Some(Flaw::UnreadableHeaders) => Some(Failure::invalid("from", "its headers cannot be read")),
         Some(Flaw::Foreign(_)) => {
-            Some(Failure::invalid("from", "it is in a retry topic, but is no retry of this stage"))
+            Some(Failure::invalid("from", "it is in a retry or replay topic, but is no retry or replay of this stage"))
         }
         None => context.verdict(input)?.failure.clone(),
     }
@@ -44,14 +46,15 @@ impl Failed<'_> {
 
     fn retry_or_give_up(self, context: Context<'_>, effects: &mut Effects) -> Result<Outcome, Blocked> {
         let (home, record, now_ms) = (self.home, &self.input.record, context.now_ms);
-        let occasion = Occasion { home, record, number: self.attempts, now_ms };
+        let past = self.input.past;
+        let occasion = Occasion { home, record, number: self.attempts, correction: past.correction, now_ms };
         let source = match self.input.flaw {
             Some(Flaw::Foreign(lane)) => &self.lanes[lane].partition,
             _ => &home.partition,
         };
         let (stage, event_id) = (&*home.stage, attempt::event_id(occasion, context)?);
         let report =
-            Report { stage, source, record, failure: &self.failure, attempts: self.attempts, event_id, now_ms };
+            Report { stage, source, record, failure: &self.failure, attempts: self.attempts, past, event_id, now_ms };
         let tier = self.input.past.tiers as usize;
         let (Some(delay), true) = (stage.retry.delays.get(tier), self.failure.may_use_tier()) else {
             return self.give_up(occasion, report, context, effects);
@@ -119,28 +122,38 @@ impl Memory {
         match outcome {
             Outcome::DeadLetter(..) => return self.ids.release(state, offset, owned),
             Outcome::Retry(..) => dedupe::park(state, offset, owned),
-            Outcome::Delivered | Outcome::Filtered | Outcome::Held => {}
+            Outcome::Delivered | Outcome::Filtered | Outcome::Held | Outcome::Released => {}
         }
         self.ids.keep(state, offset, owned);
         Ok(())
     }
 
-    /// Holds or releases the key of a record that has come to `outcome`. `waits` says whether the key's later
-    /// records must now wait for it.
+    /// Holds or releases the key of the record at `offset`, which has come to `outcome`.
     pub(super) fn settle_key(
         &mut self,
         key: &Digest,
         (record, offset, via): (&Packed, i64, Via),
         outcome: &Outcome,
-        waits: bool,
+        stage: &Stage,
     ) -> Result<(), StoreError> {
         let Memory { state, holds, .. } = self;
-        match (via, outcome) {
-            (_, Outcome::Held) => holds.hold(state, key, record),
-            (Via::Queue, _) => holds.leave_queue(state, key, record, waits.then_some(offset)),
-            (Via::Lane(_), _) if waits => holds.wait_for(state, key, offset),
-            (Via::Lane(Lane::SOURCE), _) => Ok(()),
-            (Via::Lane(_), _) => holds.stop_waiting_for(state, key, offset),
+        match (via, outcome, head(stage, outcome, offset)) {
+            (_, Outcome::Held, _) => holds.hold(state, key, record),
+            (Via::Queue, _, head) => holds.leave_queue(state, key, record, head),
+            (_, _, Some(head)) => holds.wait_for(state, key, head),
+            (Via::Lane(Lane::SOURCE), ..) => Ok(()),
+            (Via::Lane(_), ..) => holds.stop_waiting_for(state, key, Head::Retry(offset)),
+            (Via::Replay(_) | Via::Aside, ..) => holds.stop_waiting_for(state, key, Head::Letter(offset)),
         }
+    }
+}
+
+/// What the record at `offset` has become, if its key's later records must now wait for it.
+#[inline]
+pub fn head(stage: &Stage, outcome: &Outcome, offset: i64) -> Option<Head> {
+    match outcome {
+        Outcome::Retry(..) if stage.retry.holds_keys() => Some(Head::Retry(offset)),
+        Outcome::DeadLetter(..) if stage.dead_letter.then == AfterDeadLetter::HoldKey => Some(Head::Letter(offset)),
+        _ => None,
     }
 }

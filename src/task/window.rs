@@ -39,9 +39,14 @@ pub struct Flight {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Via {
+    /// The source's lane, or a tier's.
     Lane(usize),
+    /// The replay topic's lane.
+    Replay(usize),
     /// Its key's queue.
     Queue,
+    /// It is a release that the task has made up itself.
+    Aside,
 }
 
 /// What the breaker knows of a record.
@@ -74,6 +79,7 @@ pub enum Phase {
     /// With the time before which the service does not want it again.
     Failed(Failure, i64),
     Held,
+    Released,
 }
 
 #[derive(Default)]

@@ -51,15 +51,13 @@ pub const TOMBSTONES: [(&str, Tombstones); 3] =
 pub const ENVELOPES: [(&str, Envelope); 3] =
     [("off", Envelope::Off), ("json", Envelope::Json), ("avro", Envelope::Avro)];
 pub const UNKNOWN_FIELDS: [(&str, UnknownFields); 2] = [("error", UnknownFields::Error), ("drop", UnknownFields::Drop)];
-pub const THEN: [(&str, AfterDeadLetter); 2] =
-    [("continue", AfterDeadLetter::Continue), ("stop", AfterDeadLetter::Stop)];
+pub const THEN: [(&str, AfterDeadLetter); 3] =
+    [("continue", AfterDeadLetter::Continue), ("hold_key", AfterDeadLetter::HoldKey), ("stop", AfterDeadLetter::Stop)];
 pub const LETTER_HEADERS: [(&str, LetterHeaders); 2] =
     [("plain", LetterHeaders::Plain), ("spring", LetterHeaders::Spring)];
 pub const ORDERS: [(&str, Order); 2] = [("key", Order::Key), ("none", Order::None)];
 pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 pub const FLAGS: [(&str, bool); 2] = [("true", true), ("false", false)];
-/// Choices that are planned, and refused until they work.
-pub const UNSUPPORTED_CHOICES: [&str; 1] = ["hold_key"];
 
 const FORMAT: Shape = Shape::Choice(|| names(&Layout::NAMES));
 const TEXTS: Shape = Shape::AnyOf(&[Shape::Text, Shape::List(&Shape::Text)]);
@@ -353,14 +351,15 @@ pub static DEAD_LETTER: Section = Section {
         optional("headers", Shape::Choice(|| names(&LETTER_HEADERS)), "Which headers describe the failure (plain)"),
         optional("envelope", Shape::Choice(|| names(&ENVELOPES)), "Wraps the record and its error in the value (off)"),
         optional("redact", Shape::Flag, "Stores a pointer to the source record in place of its value (false)"),
-        optional("then", Shape::Choice(|| names(&THEN)), "Whether the stage goes on after a dead letter (continue)"),
+        optional("then", Shape::Choice(|| names(&THEN)), "What goes on after a dead letter (continue)"),
+        optional("max_replays", Shape::Number, "How often one record may be replayed (3)"),
         optional(
             "limit",
             Shape::AnyOf(&[Shape::Choice(|| vec!["off"]), Shape::Section(&LIMIT)]),
             "Pauses the stage when too much fails",
         ),
     ],
-    unsupported: &["max_replays"],
+    unsupported: &[],
 };
 
 pub static LIMIT: Section = Section {

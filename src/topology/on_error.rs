@@ -20,6 +20,7 @@ pub fn dead_letter(reader: &mut Reader<'_>, fields: &Fields<'_>) -> DeadLetterPo
         envelope,
         redact: fields.get("redact").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(false),
         then: fields.get("then").and_then(|node| reader.choice(node, &keys::THEN)).unwrap_or(AfterDeadLetter::Continue),
+        max_replays: fields.get("max_replays").and_then(|node| reader.number(node, 0..=1000)).unwrap_or(3),
         limit: limit(reader, fields.get("limit")),
     }
 }

@@ -1,4 +1,5 @@
-//! The topics that a stage keeps for one of its sources, and that nothing else may use: retry tiers and changelogs.
+//! The topics that a stage keeps for one of its sources, and that nothing else may use: retry tiers, the
+//! replay topic and the changelog.
 
 use std::collections::HashMap;
 
@@ -19,6 +20,7 @@ pub struct Claim {
 #[derive(Clone, Copy)]
 enum Role {
     Tier,
+    Replay,
     Changelog,
 }
 
@@ -26,6 +28,7 @@ impl Role {
     fn name(self) -> &'static str {
         match self {
             Role::Tier => "a retry topic",
+            Role::Replay => "a replay topic",
             Role::Changelog => "a changelog",
         }
     }
@@ -66,15 +69,24 @@ pub fn tiers(
 }
 
 /// `node` is the source's.
+pub fn replay(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, source: &str, id: &str) -> Output {
+    with_fixed_name(reader, stage, node, format!("{source}.{id}.replay"), Role::Replay)
+}
+
+/// `node` is the source's.
 pub fn changelog(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, source: &str, id: &str) -> Output {
-    let topic = format!("{source}.{id}.changelog");
+    with_fixed_name(reader, stage, node, format!("{source}.{id}.changelog"), Role::Changelog)
+}
+
+fn with_fixed_name(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, topic: String, role: Role) -> Output {
     if topic.len() > MAX_NAME {
-        let message = format!("this source's changelog would have a name of over {MAX_NAME} characters");
+        let what = role.name().trim_start_matches("a ");
+        let message = format!("this source's {what} would have a name of over {MAX_NAME} characters");
         let excess = topic.len() - MAX_NAME;
         let fix = format!("shorten the names of the topology, the stage or the source by {excess} in all");
         reader.note(node, message, fix);
     }
-    claim(reader, stage, node, topic, Role::Changelog)
+    claim(reader, stage, node, topic, role)
 }
 
 fn claim(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, topic: String, role: Role) -> Output {
@@ -101,6 +113,7 @@ pub fn check(reader: &mut Reader<'_>, stages: &[Stage]) {
         };
         let fix = match role {
             Role::Tier => "give the tier a `topic` that nothing else reads or writes",
+            Role::Replay => "use another topic there: a replay topic is for its stage alone",
             Role::Changelog => "use another topic there: a changelog is for its stage alone",
         };
         reader.note(&node, format!("`{topic}` cannot be {}, as it is {other}", role.name()), fix);

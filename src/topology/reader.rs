@@ -173,9 +173,6 @@ impl<'f> Reader<'f> {
         }
         let names = keys::names(choices);
         let all = format!("write one of {}", listed(names.iter().copied()));
-        if keys::UNSUPPORTED_CHOICES.contains(&text.as_str()) {
-            return self.refuse(node, format!("this version does not support `{text}`"), all);
-        }
         let fix = closest(&text, names).map_or(all, |name| format!("did you mean `{name}`?"));
         self.refuse(node, "this is not one of the choices", fix)
     }

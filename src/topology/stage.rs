@@ -12,8 +12,8 @@ use super::{codecs, keys, on_error, private_topics, retry, shapes, steps};
 use crate::codec::{Codec, Codecs};
 use crate::expr::{Scope, Slot};
 use crate::plan::{
-    self, Action, CommitPolicy, DeadLetterPolicy, Names, OnGap, Output, Route, Source, SourceTopic, Stage, Start, Step,
-    Target, Tombstones,
+    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, OnGap, Order, Output, Route, Source,
+    SourceTopic, Stage, Start, Step, Target, Tombstones,
 };
 use crate::value::Timestamp;
 use crate::value::shape::Shape;
@@ -72,6 +72,10 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
 
     let policy = on_error::dead_letter(reader, &letters);
     let (retry, tiers) = retry::read(reader, &on_error);
+    let holds_letters = policy.then == AfterDeadLetter::HoldKey;
+    if let Some(node) = letters.get("then").filter(|_| holds_letters && retry.order == Order::None) {
+        reader.note(node, "`hold_key` keeps a key in order, and `order: none` gives that up", "remove one of them");
+    }
     let source_codecs = codecs::source(reader, &from);
     let listed = fields.get("from").map(|node| source_names(reader, node, &from)).unwrap_or_default();
     let source_shapes = source_codecs.both().map(|codec| match &listed[..] {
@@ -115,9 +119,10 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     }
 
     let id = format!("{topology}.{name}");
-    let has_state = retry.holds_keys() || !builder.dedupe_names.is_empty();
+    let has_state = retry.holds_keys() || holds_letters || !builder.dedupe_names.is_empty();
     for (topic, (node, _)) in source.topics.iter_mut().zip(&listed) {
         topic.tiers = private_topics::tiers(reader, &mut builder, &topic.name, &id, &tiers, listed.len());
+        topic.replay = private_topics::replay(reader, &mut builder, node, &topic.name, &id);
         topic.changelog = has_state.then(|| private_topics::changelog(reader, &mut builder, node, &topic.name, &id));
     }
 
@@ -197,6 +202,7 @@ fn sources(
             dead_letters: builder.output(reader, node, topic),
             letters,
             tiers: Vec::new(),
+            replay: Output::CONTROL,
             changelog: None,
         });
     }

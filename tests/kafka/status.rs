@@ -78,7 +78,10 @@ fn retention_is_at_risk_near_its_end_and_once_it_has_taken_records() {
     assert_says(&text(&stage, ""), &["AT RISK", &format!("offsets 0 to 1 of {}/0 were deleted", stage.input)]);
     stage.reset("--to earliest").succeeded();
     stage.drain().succeeded();
-    assert_has(&status(&stage, "")["partitions"][0], json!({"offset": 3, "deletedUnread": 0, "retentionAtRisk": false}));
+    assert_has(
+        &status(&stage, "")["partitions"][0],
+        json!({"offset": 3, "deletedUnread": 0, "retentionAtRisk": false}),
+    );
 }
 
 #[test]
@@ -86,9 +89,12 @@ fn open_transactions_are_named_and_never_waited_for() {
     let stage = Stage::simple("");
     stage.send_numbers([0]);
     stage.drain().succeeded();
-    let mut open = stage.kafka.transaction().send(&stage.input, [Record::new("k", "1").with_timestamp(now() - HOUR_MS)]);
+    let mut open =
+        stage.kafka.transaction().send(&stage.input, [Record::new("k", "1").with_timestamp(now() - HOUR_MS)]);
     // What a copy that crashed would leave.
-    for topic in [&stage.letters, &format!("{}.control", stage.name), &format!("{}.{}.replay", stage.input, stage.group)] {
+    for topic in
+        [&stage.letters, &format!("{}.control", stage.name), &format!("{}.{}.replay", stage.input, stage.group)]
+    {
         open = open.send(topic, [Record::new("k", "1")]);
     }
     stage.send_numbers([2, 3]);
@@ -106,7 +112,8 @@ fn open_transactions_are_named_and_never_waited_for() {
     wait_until("it shows the two records that were hidden", || {
         let log = watching.log();
         let last = log.rsplit("\n\n").nth(1).unwrap_or_default();
-        !last.contains("transaction") && last.split_whitespace().skip_while(|word| !word.ends_with("/0")).nth(1) == Some("2")
+        !last.contains("transaction")
+            && last.split_whitespace().skip_while(|word| !word.ends_with("/0")).nth(1) == Some("2")
     });
 }
 
@@ -131,9 +138,12 @@ fn a_key_is_found_wherever_it_waits() {
     wait_until("all have been read", || progress.total() == 6);
     assert!(copy.terminate().success());
     stage.project.run("dlt replay topology.yaml --key again --reason fixed --yes").succeeded();
-    stage.send([Record::new("other", "1"), Record::new("new", "1"), Record::new("new", "2")].map(|it| it.in_partition(1)));
+    stage.send(
+        [Record::new("other", "1"), Record::new("new", "1"), Record::new("new", "2")].map(|it| it.in_partition(1)),
+    );
 
-    let counts = json!({"lag": 0, "waitingRetries": 1, "waitingReplays": 1, "heldKeys": 3, "heldRecords": 3, "openLetters": 1});
+    let counts =
+        json!({"lag": 0, "waitingRetries": 1, "waitingReplays": 1, "heldKeys": 3, "heldRecords": 3, "openLetters": 1});
     assert_has(&status(&stage, "")["partitions"][0], counts);
     let retry = format!("retry: offset 0 in {}/0, due in 5", stage.tier(1));
     assert_says(&text(&stage, "--key slow"), &[&retry, "held: 2 records", "behind the retry of offset 0"]);
@@ -141,7 +151,8 @@ fn a_key_is_found_wherever_it_waits() {
     assert_says(&text(&stage, "--key dead"), &["held: 1 record", "behind the dead letter of offset 3", &letter, "400"]);
     let again = text(&stage, "--key again");
     assert!(again.contains("replay: offset 5 in") && !again.contains("dead letter:"), "{again}");
-    let unread = json!([{"place": "unread", "topic": stage.input, "partition": 1, "count": 2, "offset": 1, "ahead": 1}]);
+    let unread =
+        json!([{"place": "unread", "topic": stage.input, "partition": 1, "count": 2, "offset": 1, "ahead": 1}]);
     assert_has(&status(&stage, "--key new"), json!({"found": unread}));
     assert_says(&text(&stage, "--key \x1b[2J"), &["nowhere", r"\u001b[2J"]);
 }

@@ -7,7 +7,7 @@ use crate::cases::Data;
 use crate::format::shown::Shown;
 use crate::inspect::OwnedRecord;
 use crate::plan::{Http, Stage};
-use crate::task::{ATTEMPT_HEADER, Effects, Failure, Outcome};
+use crate::task::{Effects, Failure, Outcome, report};
 
 pub struct Happening {
     /// Its place among the stages of the dry run.
@@ -102,7 +102,7 @@ pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<
     let mut records: Vec<_> = (0..effects.len()).map(copy).collect();
     let mut failed = |failure| {
         let written: OwnedRecord = records.pop().expect("a retry or a dead letter is written last");
-        let header = written.headers().filter(|header| header.name == ATTEMPT_HEADER.as_bytes()).last();
+        let header = written.headers().filter(|header| header.name == report::ATTEMPT.as_bytes()).last();
         let attempt = header.and_then(|header| str::from_utf8(header.value?).ok()?.parse().ok());
         Failed { written, failure, attempt: attempt.expect("it says which attempt failed") }
     };
@@ -112,6 +112,7 @@ pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<
         }
         Outcome::Retry(failure, tier) => vec![What::Retry(failed(failure), tier as u32 + 1)],
         Outcome::Held => vec![What::Held],
+        Outcome::Released => Vec::new(),
         Outcome::Filtered => records.into_iter().map(What::Output).chain([What::Filtered]).collect(),
         Outcome::Delivered if records.is_empty() => vec![What::Delivered],
         Outcome::Delivered => records.into_iter().map(What::Output).collect(),

@@ -18,13 +18,15 @@ use crate::inspect::{OwnedRecord, Translator};
 use crate::plan::Stage;
 use crate::record::{Partition, Record};
 use crate::registry::RegistryError;
-use crate::task::{Event, Rehearsal, Ticket};
+use crate::task::{Event, Outcome, Rehearsal, Ticket};
 
 pub struct DryRun<'s> {
     /// In flow order.
     stages: &'s [Arc<Stage>],
     pub translator: Translator,
     pub script: Script<'s>,
+    /// Under `hold_key`, no record is to wait behind an earlier one's dead letter.
+    pub releases_letters: bool,
     /// For each stage, by topic. A reader's schema would hide fields, so records are read as they were written.
     shown_as: Vec<HashMap<String, Codecs>>,
     seats: BTreeMap<SeatId, Seat>,
@@ -47,7 +49,8 @@ impl<'s> DryRun<'s> {
     pub fn new(stages: &'s [Arc<Stage>], translator: Translator, script: Script<'s>, now_ms: i64) -> Self {
         let as_written = |codecs: &Codecs| (codecs.value.topic.clone(), codecs.with(|codec| codec.reader = None));
         let shown_as = stages.iter().map(|stage| stage.codecs().map(as_written).collect()).collect();
-        DryRun { stages, translator, script, shown_as, seats: BTreeMap::new(), delayed: BTreeMap::new(), now_ms }
+        let (seats, delayed) = Default::default();
+        DryRun { stages, translator, script, releases_letters: false, shown_as, seats, delayed, now_ms }
     }
 
     pub fn stage(&self, at: usize) -> &'s Stage {
@@ -94,6 +97,10 @@ impl<'s> DryRun<'s> {
             let mut happenings = Vec::from_iter(seat.new_outage(id.0));
             match event {
                 Some(Event::Settled(settled, effects)) => {
+                    if self.releases_letters && matches!(settled.outcome, Outcome::DeadLetter(..)) {
+                        seat.rehearsal.release(settled.id, self.translator.catalog());
+                        self.translator.with_catalog(|catalog| seat.rehearsal.next_event(catalog))?;
+                    }
                     let input = Rc::clone(&seat.unsettled[&settled.id]);
                     if happening::is_final(&settled.outcome) {
                         seat.unsettled.remove(&settled.id);

@@ -14,7 +14,6 @@ use crate::codec::{Codecs, Layout};
 use crate::expr::{EvalError, Frame, Program, Scope, Slot};
 use crate::format::Format;
 use crate::inspect::{OwnedRecord, RecordLine, Translator};
-
 use crate::record::now_ms;
 use crate::text;
 use crate::value::Value;
@@ -51,22 +50,31 @@ impl InputArgs {
 
     pub fn open<'i>(&'i self, codecs: &'i Codecs, broken: Broken) -> anyhow::Result<Input<'i>> {
         let name = self.path().map_or("stdin".into(), Path::to_string_lossy);
-        let source: Box<dyn Read> = match self.path() {
-            Some(path) => Box::new(File::open(path).map_err(|error| Usage(format!("cannot read {name}: {error}")))?),
-            None => Box::new(io::stdin()),
-        };
         if self.path().is_none() && io::stdin().is_terminal() {
             tracing::info!("reading values from the terminal; Ctrl-D ends them");
         }
         let key = self.key.as_deref().map(KeyExpression::compile).transpose()?;
         // Whatever has a schema is typed as JSON.
         let typed_as = if let Layout::Plain(format) = codecs.value.layout { format } else { Format::Json };
-        let documents = Documents::new(
-            BufReader::new(Box::new(text::decoded(source)) as _),
-            self.records || typed_as == Format::Json,
-        );
+        let documents = documents(self.path(), self.records || typed_as == Format::Json)?;
         Ok(Input { name: name.into_owned(), documents, records: self.records, key, typed_as, codecs, broken })
     }
+}
+
+/// Of stdin, without a path.
+fn documents(path: Option<&Path>, is_json: bool) -> Result<Documents<BufReader<Box<dyn Read>>>, Usage> {
+    let source: Box<dyn Read> = match path {
+        Some(path) => {
+            Box::new(File::open(path).map_err(|error| Usage(format!("cannot read {}: {error}", path.display())))?)
+        }
+        None => Box::new(io::stdin()),
+    };
+    Ok(Documents::new(BufReader::new(Box::new(text::decoded(source)) as _), is_json))
+}
+
+/// Each with the line that it starts on.
+pub fn json_documents(path: &Path) -> anyhow::Result<impl Iterator<Item = (usize, anyhow::Result<Vec<u8>>)>> {
+    Ok(documents(Some(path).filter(|path| *path != Path::new("-")), true)?)
 }
 
 pub struct Input<'i> {

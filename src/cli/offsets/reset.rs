@@ -48,9 +48,9 @@ fn bound(text: &str) -> Result<Bound, String> {
         "earliest" => Ok(Bound::Start),
         "latest" => Ok(Bound::End),
         // Kafka takes a negative time for `earliest` or `latest`.
-        _ => moment::parse(text.strip_suffix("-ago").unwrap_or(text))
+        _ => moment::parse(text)
             .map(|time| Bound::Time(time.max(0)))
-            .map_err(|cause| format!("it is not `earliest` or `latest`, and {cause}")),
+            .map_err(|cause| format!("it is not `earliest` or `latest`; {cause}")),
     }
 }
 
@@ -124,7 +124,10 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
         reset.each().any(|(place, it)| place.basis == Basis::Expired && it.waiting > 0),
         "Their positions expired too, so any that had settled but were not yet deleted will be repeated.",
     );
-    note(reset.each().any(|(place, it)| place.readable().is_some_and(|from| from < it.to)), "Skipped records are never processed.");
+    note(
+        reset.each().any(|(place, it)| place.next.is_some() && place.readable() < it.to),
+        "Skipped records are never processed.",
+    );
     if reset.each().any(|(place, it)| it.may_reread(place)) {
         note(true, "Records that are read again are delivered again.");
         note(stage.calls().next().is_some(), "Their calls are made again, with the same idempotency keys.");

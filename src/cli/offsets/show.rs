@@ -45,7 +45,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     for (at, stage) in loaded.chosen.iter().enumerate() {
         let survey = Surveyor::new(&loaded.plan, stage, &cluster)?.survey()?;
         if args.json {
-            let (positions, problems) = (Vec::from_iter(survey.places.iter().flat_map(positions)), survey.problems(stage));
+            let (positions, problems) =
+                (Vec::from_iter(survey.places.iter().flat_map(positions)), survey.problems(stage));
             let line = json!({"stage": stage.name, "group": stage.group, "problems": problems, "positions": positions});
             output::json_line(&line)?;
             continue;

@@ -216,7 +216,7 @@ impl Intake {
         let (is_dead, is_final) = match settled.outcome {
             Outcome::Delivered | Outcome::Filtered => (false, true),
             Outcome::DeadLetter(..) => (true, true),
-            Outcome::Retry(..) | Outcome::Held => (false, false),
+            Outcome::Retry(..) | Outcome::Held | Outcome::Released => (false, false),
         };
         self.batch.opened.get_or_insert(self.now);
         self.batch.note(seat, partition, first, settled);

@@ -4,7 +4,7 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::{Attempt, Call, Flow, draft};
+use super::{Attempt, Call, Flow, draft, trace};
 use crate::call::{Answer, Request};
 use crate::format::{Format, FormatError};
 use crate::plan::{Http, UrlPart};
@@ -32,7 +32,7 @@ impl<'a> Attempt<'a, '_> {
     }
 
     fn request(&mut self, step: usize, http: &'a Http) -> Result<Request, Fault> {
-        let mut headers = vec![("idempotency-key".to_owned(), self.stable_id("http", &http.id).into_bytes())];
+        let mut headers = vec![("idempotency-key".to_owned(), self.idempotency_key(&http.id).into_bytes())];
         for (name, program) in &http.headers {
             let Some(value) = text(program.eval(&mut self.frame)?)? else { continue };
             if value.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t') || value.len() > MAX_HEADER_BYTES {
@@ -40,6 +40,9 @@ impl<'a> Attempt<'a, '_> {
                 return Err(Fault::Invalid(format!("header {name} has a control character, or over {limit} KiB")));
             }
             headers.push((name.clone(), value));
+        }
+        if headers.iter().all(|(name, _)| name != trace::PARENT) {
+            headers.extend(trace::context(self.occasion.record.headers));
         }
         let mut body = None;
         if let Some(template) = &http.body {

@@ -64,6 +64,14 @@ impl<'a> Attempt<'a, '_> {
             .to_string()
     }
 
+    /// A service would answer a corrected record with what it remembers of the one that failed, were their keys the same.
+    pub(super) fn idempotency_key(&self, step_id: &str) -> String {
+        match self.occasion.correction {
+            Some(correction) => self.stable_id(&format!("http {correction}"), step_id),
+            None => self.stable_id("http", step_id),
+        }
+    }
+
     pub(super) fn dedupe(&mut self, dedupe: &'a Dedupe) -> Result<Flow<'a>, Fault> {
         let id = match &dedupe.id {
             Some(template) => {

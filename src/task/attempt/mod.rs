@@ -9,6 +9,7 @@ mod edit;
 mod http;
 mod identity;
 mod output;
+mod trace;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ pub use identity::event_id;
 use super::digest::{Digest, ElementPath};
 use super::effects::{Effects, Mark};
 use super::failure::{Fault, Stop};
-use super::{Context, Failure, Home, Memory};
+use super::{Context, Correction, Failure, Home, Memory};
 use crate::call::{Answer, Request};
 use crate::codec::{Codec, Codecs};
 use crate::expr::{EvalError, Frame, Program};
@@ -48,6 +49,7 @@ pub struct Occasion<'a> {
     pub record: &'a Record<'a>,
     /// From 1.
     pub number: u32,
+    pub correction: Option<Correction>,
     /// What expressions and `dedupe` take for the time.
     pub now_ms: i64,
 }

@@ -5,6 +5,7 @@ mod calls;
 mod dedupe;
 mod letters;
 mod public_data;
+mod replays;
 mod retries;
 mod rig;
 mod steps;

@@ -8,7 +8,7 @@ use crate::call::{Answer, Reply, Request};
 use crate::codec::Catalog;
 use crate::plan::Stage;
 use crate::record::{Partition, Record};
-use crate::task::{Event, Outcome, Rehearsal, Ticket};
+use crate::task::{Correction, Event, Outcome, Rehearsal, Ticket, replay_block};
 
 pub const CALL: &str = "http: {url: 'http://pay/{key}/{value}', into: reply}";
 
@@ -75,6 +75,20 @@ impl Rig {
         self.run()
     }
 
+    /// Sends the record of this offset again, as `dlt replay` does for the first time.
+    pub fn replay(&mut self, offset: i64, record: Record<'_>, is_corrected: bool) -> &mut Rig {
+        let (record, source) = (Record { offset, ..record }, self.rehearsal.task().partition());
+        let block = replay_block(&self.stage.id, source, &record, 1, is_corrected.then(|| Correction::of(&record)));
+        let headers = Vec::from_iter(record.headers.iter().copied().chain(block.headers()));
+        self.rehearsal.offer_errand(&Record { headers: &headers, ..record }, &Catalog::default());
+        self.run()
+    }
+
+    pub fn discard(&mut self, offset: i64) -> &mut Rig {
+        self.rehearsal.release(offset, &Catalog::default());
+        self.run()
+    }
+
     pub fn answer(&mut self, ending: &str, reply: Option<Reply>) -> &mut Rig {
         let at = self.unanswered.iter().position(|(_, call)| call.url.ends_with(ending)).expect("it was called");
         self.rehearsal.reply(self.unanswered.remove(at).0, reply.unwrap());
@@ -106,6 +120,7 @@ impl Rig {
                         Outcome::Delivered => "delivered".to_owned(),
                         Outcome::Filtered => "filtered".to_owned(),
                         Outcome::Held => "held".to_owned(),
+                        Outcome::Released => "released".to_owned(),
                         Outcome::Retry(_, tier) => format!("tier {}", tier + 1),
                         Outcome::DeadLetter(failure, _) => format!("{}: {}", failure.class(), failure.message()),
                     };

@@ -6,10 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::{Kafka, PATIENCE, Record, unique};
 

@@ -1,0 +1,65 @@
+//! `dlt replay --from`: the whole file is checked before anything is replayed.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+
+use super::{Desk, watched};
+use crate::cases::Data;
+use crate::cli::input;
+use crate::inspect::{RecordLine, Translator};
+use crate::letters::{Filter, LetterId, Order};
+use crate::registry::Purpose;
+
+/// Limits the order to the file's letters, and gives it those that differ from what failed.
+pub fn read(path: &Path, desk: &Desk, order: &mut Order) -> anyhow::Result<()> {
+    let at = |line: usize| format!("nothing was replayed: {}, line {line}", path.display());
+    let mut lines = BTreeMap::new();
+    for (number, document) in input::json_documents(path)? {
+        let (id, line) = document.and_then(|bytes| parse(&bytes)).with_context(|| at(number))?;
+        if let Some((first, _)) = lines.insert(id.clone(), (number, line)) {
+            bail!("{}: the letter {id} is on line {first} too", at(number));
+        }
+    }
+    ensure!(!lines.is_empty(), "{} holds no letters", path.display());
+    order.filter.ids = lines.keys().cloned().collect();
+    let named = Filter { ids: order.filter.ids.clone(), all: true, ..Filter::default() };
+    let mut translator = Translator::new(&desk.loaded.plan, Purpose::Write);
+    watched(|watch| {
+        desk.office.each_detail(&named, watch, |id, detail| {
+            let (number, line) = lines.remove(&id).expect("it was asked for");
+            let is_whole = detail.0.letter.as_ref().is_some_and(|letter| letter.get("problem").is_none());
+            // An untouched record keeps its bytes, and its idempotency keys.
+            if !is_whole || contents(&line)? != contents(&detail.0)? {
+                let record = line.into_record(desk.office.codecs(detail.0.topic.as_deref()), &mut translator);
+                order.corrections.insert(id, record.with_context(|| at(number))?);
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+    })?;
+    match lines.into_iter().min_by_key(|(_, (number, _))| *number) {
+        Some((id, (number, _))) => bail!("{}: stage `{}` has no dead letter {id}", at(number), desk.stage.name),
+        None => Ok(()),
+    }
+}
+
+fn parse(document: &[u8]) -> anyhow::Result<(LetterId, RecordLine)> {
+    let line: RecordLine =
+        serde_json::from_slice(document).context("this is not a letter as `dlt export` prints it")?;
+    let letter = line.letter.as_ref();
+    let id = letter
+        .and_then(|letter| letter["id"].as_str())
+        .context("it has no `letter.id`")?
+        .parse()
+        .context("`letter.id`")?;
+    let is_whole = letter.is_some_and(|letter| letter.get("problem").is_none());
+    ensure!(is_whole, "it was exported without its value; fill that in, and remove `letter.problem`");
+    Ok((id, line))
+}
+
+/// Whatever an editor has done to the spacing.
+fn contents(line: &RecordLine) -> anyhow::Result<Vec<Result<Data, String>>> {
+    Ok(line.texts()?.into_iter().map(|text| Data::parse(text.as_bytes()).ok_or(text)).collect())
+}

@@ -1,0 +1,17 @@
+//! Points in time, as people type and read them.
+
+use crate::record::now_ms;
+use crate::value::Timestamp;
+
+/// A time with its zone, or a duration ago. In milliseconds since the epoch.
+pub fn parse(text: &str) -> Result<i64, String> {
+    let ago = || humantime::parse_duration(text.trim().trim_end_matches("ago").trim_end_matches([' ', '-'])).ok();
+    let time = Timestamp::parse(text.trim()).map(|time| (time.as_nanos() / 1_000_000) as i64);
+    time.or_else(|| Some(now_ms().saturating_sub(ago()?.as_millis().try_into().ok()?)))
+        .ok_or_else(|| "write a time with its zone, such as 2026-03-01T10:00:00Z, or how long ago, such as 2h".into())
+}
+
+/// To the second, in UTC.
+pub fn show(time_ms: i64) -> String {
+    Timestamp::from_millis(time_ms - time_ms.rem_euclid(1000)).map(|time| time.to_string()).unwrap_or_default()
+}

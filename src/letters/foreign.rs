@@ -1,0 +1,92 @@
+//! The dead letters of Spring Kafka, Kafka Streams and Kafka Connect.
+
+use std::borrow::Cow;
+
+use super::letter::{Kind, Letter, Origin};
+use crate::record::Header;
+
+const SPRING_DLT: &str = "kafka_dlt-";
+/// What `@RetryableTopic` writes, on its dead letters too.
+const SPRING_RETRY: &str = "kafka_";
+const STREAMS: &str = "__streams.errors.";
+const CONNECT: &str = "__connect.errors.";
+const THEIRS: [&str; 7] =
+    [SPRING_DLT, "kafka_original-", "kafka_exception-", "kafka_key-exception-", "retry_topic-", STREAMS, CONNECT];
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// Whether one of these programs added it to the record.
+pub fn is_theirs(header: &Header<'_>) -> bool {
+    THEIRS.iter().any(|prefix| header.name.starts_with(prefix.as_bytes()))
+}
+
+/// Fills in what another program's headers say.
+pub fn read(letter: Letter<'_>) -> Letter<'_> {
+    let family = |prefix| Family { headers: letter.stored.headers, prefix };
+    let springs = [SPRING_RETRY, SPRING_DLT].map(family).into_iter().find(|it| it.first("original-topic").is_some());
+    let apaches = [(STREAMS, Kind::Streams), (CONNECT, Kind::Connect)].map(|(prefix, kind)| (family(prefix), kind));
+    let (kind, origin, class, step, message) =
+        match (springs, apaches.iter().find(|(it, _)| it.last("topic").is_some())) {
+            (Some(it), _) => {
+                let class = ["exception-cause-fqcn", "exception-fqcn", "key-exception-fqcn"]
+                    .iter()
+                    .find_map(|name| it.text(name));
+                let message = it.last("exception-message").or(it.last("key-exception-message"));
+                (Kind::Spring, it.spring_origin(), class, None, message)
+            }
+            (None, Some((it, kind))) => {
+                let class = it.text("exception").or(it.text("exception.class.name"));
+                let message = it.last("message").or(it.last("exception.message"));
+                (*kind, it.apache_origin(letter.stored.timestamp), class, it.text("stage"), message)
+            }
+            (None, None) => return letter,
+        };
+    let Some(origin) = origin.filter(|origin| origin.partition >= 0 && origin.offset >= 0) else {
+        return letter.damaged(format!("its {} headers do not say where it came from", kind.name()));
+    };
+    let message =
+        message.map_or(Cow::Borrowed(""), |text| String::from_utf8_lossy(&text[..text.len().min(MAX_MESSAGE_BYTES)]));
+    let (group, step) = (family(SPRING_DLT).text("original-consumer-group"), step.unwrap_or_default());
+    Letter { kind, origin: Some(origin), class: class.unwrap_or_default(), step, message, group, ..letter }
+}
+
+struct Family<'a> {
+    headers: &'a [Header<'a>],
+    prefix: &'static str,
+}
+
+impl<'a> Family<'a> {
+    fn all(&self, name: &str) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+        let is_it =
+            move |header: &&Header<'_>| header.name.strip_prefix(self.prefix.as_bytes()) == Some(name.as_bytes());
+        self.headers.iter().filter(is_it).filter_map(|header| header.value)
+    }
+
+    fn first(&self, name: &str) -> Option<&'a [u8]> {
+        self.all(name).next()
+    }
+
+    fn last(&self, name: &str) -> Option<&'a [u8]> {
+        self.all(name).next_back()
+    }
+
+    fn text(&self, name: &str) -> Option<&'a str> {
+        str::from_utf8(self.last(name)?).ok()
+    }
+
+    /// Spring adds a set at each failure, so the first names the source. Its numbers are big-endian.
+    fn spring_origin(&self) -> Option<Origin<'a>> {
+        let long = |name| Some(i64::from_be_bytes(self.first(name)?.try_into().ok()?));
+        Some(Origin {
+            topic: str::from_utf8(self.first("original-topic")?).ok()?,
+            partition: i32::from_be_bytes(self.first("original-partition")?.try_into().ok()?),
+            offset: long("original-offset")?,
+            timestamp: long("original-timestamp").filter(|&time| time >= 0),
+        })
+    }
+
+    /// These letters keep their record's time.
+    fn apache_origin(&self, timestamp: Option<i64>) -> Option<Origin<'a>> {
+        let (partition, offset) = (self.text("partition")?.parse().ok()?, self.text("offset")?.parse().ok()?);
+        Some(Origin { topic: self.text("topic")?, partition, offset, timestamp })
+    }
+}

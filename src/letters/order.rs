@@ -1,0 +1,189 @@
+//! What an operator asks for, and what that means for each letter.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use anyhow::{Context, ensure};
+use serde::Serialize;
+
+use super::letter::{Kind, Letter};
+use super::original::Originals;
+use super::scan::{Progress, Scan};
+use super::{Action, Filter, LetterId, Office};
+use crate::inspect::OwnedRecord;
+use crate::provision::Topics;
+use crate::record::{NextOffset, Partition};
+use crate::task::{Correction, report};
+
+pub struct Order {
+    pub action: Action,
+    pub filter: Filter,
+    pub by: String,
+    pub reason: String,
+    /// Letters a second.
+    pub rate: Option<u32>,
+    /// Takes other programs' letters too.
+    pub adopt: bool,
+    pub include_compensated: bool,
+    pub dropped_headers: Vec<String>,
+    /// The key, value and headers to send in place of a letter's own.
+    pub corrections: BTreeMap<LetterId, OwnedRecord>,
+    /// No letter from here on is touched. For each topic, if there has been a preview.
+    pub(super) ends: Vec<Vec<NextOffset>>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Receipt {
+    pub closed: u64,
+    /// By why they stay open.
+    pub skipped: BTreeMap<String, u64>,
+}
+
+/// What goes to a task, in this partition of its source's replay topic.
+pub enum Errand {
+    Replay {
+        source: Partition,
+        record: OwnedRecord,
+        count: u32,
+        correction: Option<Correction>,
+    },
+    Release {
+        source: Partition,
+        offset: i64,
+    },
+    /// No key can be waiting for this letter.
+    None,
+}
+
+impl Order {
+    pub const DEFAULT_RATE: u32 = 5000;
+    /// They are stored in every mark.
+    const MAX_TEXT_BYTES: usize = 1024;
+
+    pub fn new(action: Action, filter: Filter, by: impl Into<String>, reason: impl Into<String>) -> Order {
+        Order {
+            action,
+            filter,
+            by: by.into(),
+            reason: reason.into(),
+            rate: (action == Action::Replay).then_some(Order::DEFAULT_RATE),
+            adopt: false,
+            include_compensated: false,
+            dropped_headers: Vec::new(),
+            corrections: BTreeMap::new(),
+            ends: Vec::new(),
+        }
+    }
+
+    /// Or else why the letter stays open. `topics` has the stage's sources.
+    pub(super) fn errand(
+        &self,
+        letter: &Letter<'_>,
+        topics: &Topics,
+        originals: &mut Originals<'_>,
+    ) -> anyhow::Result<Result<Errand, &'static str>> {
+        let stage = &originals.office.stage;
+        if letter.kind.is_adoptable() && !self.adopt {
+            return Ok(Err("another program wrote it; `--adopt` takes it"));
+        }
+        let origin = letter.origin.filter(|origin| {
+            originals.office.source(origin.topic).is_some() && origin.partition < topics[origin.topic].partitions
+        });
+        let origin = origin.map(|origin| (Partition::new(origin.topic, origin.partition), origin.offset));
+        let (count, is_compensated) =
+            (letter.stamp.replays() + 1, letter.stamp.text(report::COMPENSATION) == Some("sent"));
+        Ok(match (self.action, origin) {
+            (Action::Discard, Some((source, offset))) if stage.has_state() && letter.kind == Kind::Own => {
+                Ok(Errand::Release { source, offset })
+            }
+            (Action::Discard, _) => Ok(Errand::None),
+            (_, None) if letter.origin.is_none() => Err("it is foreign or damaged"),
+            (_, None) => Err("it is not from one of the stage's sources"),
+            _ if count > stage.dead_letter.max_replays => Err("it has reached `max_replays`"),
+            _ if is_compensated && !self.include_compensated => {
+                Err("its compensation was sent; `--include-compensated` takes it")
+            }
+            (_, Some((source, _))) => self.record(letter, originals)?.map(|(record, correction)| Errand::Replay {
+                source,
+                record,
+                count,
+                correction,
+            }),
+        })
+    }
+
+    fn record(
+        &self,
+        letter: &Letter<'_>,
+        originals: &mut Originals<'_>,
+    ) -> anyhow::Result<Result<(OwnedRecord, Option<Correction>), &'static str>> {
+        let found = match self.corrections.get(&letter.id()).cloned() {
+            Some(OwnedRecord { key, value, headers, .. }) => {
+                let record = OwnedRecord { key, value, headers, ..originals.without_value(letter) };
+                let correction = Correction::of(&record.borrowed(&Vec::from_iter(record.headers())));
+                Ok((record, Some(correction)))
+            }
+            None => originals.of(letter)?.map(|record| (record, letter.stamp.correction())),
+        };
+        Ok(found.map(|(mut record, correction)| {
+            record.headers.retain(|(name, _)| self.dropped_headers.iter().all(|dropped| dropped.as_bytes() != name));
+            (record, correction)
+        }))
+    }
+}
+
+impl Receipt {
+    pub(super) fn skip(&mut self, why: &str) {
+        *self.skipped.entry(why.to_owned()).or_default() += 1;
+    }
+}
+
+impl Office {
+    /// What [`Office::close`] would do now, and it will then touch no newer letter. `look` sees each record that
+    /// would be replayed.
+    pub fn preview(
+        &self,
+        order: &mut Order,
+        watch: &mut dyn FnMut(Progress),
+        mut look: impl FnMut(OwnedRecord) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Receipt> {
+        let ((mut scan, topics), mut receipt) = (self.prepare(order)?, Receipt::default());
+        scan.each(&order.filter, watch, |found, originals| {
+            match order.errand(found.letter, &topics, originals)? {
+                Ok(errand) => {
+                    receipt.closed += 1;
+                    if let Errand::Replay { record, .. } = errand {
+                        look(record)?;
+                    }
+                }
+                Err(why) => receipt.skip(why),
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        order.ends = scan.topics.into_iter().map(|(log, _)| log.ends).collect();
+        Ok(receipt)
+    }
+
+    pub(super) fn prepare(&self, order: &Order) -> anyhow::Result<(Scan<'_>, Topics)> {
+        assert!(!order.filter.all, "a letter is closed only once");
+        let limit = Order::MAX_TEXT_BYTES;
+        ensure!(order.by.len().max(order.reason.len()) <= limit, "a name or a reason may have up to {limit} bytes");
+        let topics = self.cluster.topics(self.stage.topics())?;
+        for source in &self.stage.source.topics {
+            let partitions = |name: &str| {
+                let missing = || format!("the topic {name} does not exist; `onceflow topics apply FILE` creates it");
+                topics.get(name).map(|facts| facts.partitions).with_context(missing)
+            };
+            let replays = self.stage.topic(source.replay);
+            let is_whole = partitions(replays)? >= partitions(&source.name)?;
+            ensure!(is_whole, "{replays} has fewer partitions than its source; `onceflow topics apply FILE` adds them");
+        }
+        let mut scan = Scan::open(self)?;
+        for ((log, _), ends) in scan.topics.iter_mut().zip(&order.ends) {
+            for (at, end) in log.ends.iter_mut().enumerate() {
+                *end = ends.get(at).map_or(NextOffset(0), |seen| *seen.min(end));
+            }
+        }
+        Ok((scan, topics))
+    }
+}

@@ -1,0 +1,153 @@
+//! The record that a letter stands for, out of its envelope or from where its pointer leads.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::letter::{Kind, Letter, Origin};
+use super::{Office, foreign};
+use crate::codec::{self, Codec, Layout, Side};
+use crate::format::shown::{Encoding, Meaning, Shown, ShownHeader};
+use crate::inspect::{Log, OwnedRecord, Translator};
+use crate::record::NextOffset;
+use crate::task::report::{self, Stamp};
+use crate::value::Value;
+
+/// How much is read ahead from a pointer, since the next one usually leads just past it.
+const AHEAD_BYTES: usize = 512 << 10;
+
+/// Why a letter's record cannot be had.
+pub type Problem = &'static str;
+
+pub struct Originals<'o> {
+    pub office: &'o Office,
+    pub translator: Translator,
+    avro_envelope: Arc<Codec>,
+    sources: HashMap<String, Source>,
+}
+
+struct Source {
+    log: Log,
+    /// By partition: offsets that have been read, and their records.
+    ahead: HashMap<i32, (Range<i64>, BTreeMap<i64, OwnedRecord>)>,
+}
+
+type Contents = (Option<Vec<u8>>, Option<Vec<u8>>, Vec<(Vec<u8>, Option<Vec<u8>>)>);
+
+impl<'o> Originals<'o> {
+    pub fn new(office: &'o Office) -> Self {
+        let avro_envelope = Arc::new(Codec::new(Layout::Framed(codec::Kind::Avro), Side::Value, ""));
+        Originals { office, translator: office.translator(), avro_envelope, sources: HashMap::new() }
+    }
+
+    /// With its place in the source. A letter that does not name one is taken as it is.
+    pub fn of(&mut self, letter: &Letter<'_>) -> anyhow::Result<Result<OwnedRecord, Problem>> {
+        let (mut record, stored) = (self.without_value(letter), letter.stored);
+        let (Kind::Own, Some(origin)) = (letter.kind, letter.origin) else {
+            return Ok(Ok(OwnedRecord { value: stored.value.map(Vec::from), ..record }));
+        };
+        let contents = match (letter.stamp.text(report::POINTER), letter.stamp.text(report::ENVELOPE)) {
+            (Some(_), _) if letter.stamp.correction().is_some() => {
+                return Ok(Err("it points to its source, and so has lost its correction"));
+            }
+            (Some(_), _) => {
+                return Ok(self.fetch(origin)?.ok_or("it points to a record that its source no longer has"));
+            }
+            (None, None) => return Ok(Ok(OwnedRecord { value: stored.value.map(Vec::from), ..record })),
+            (None, Some("json")) => stored.value.and_then(from_json),
+            (None, Some(_)) => {
+                self.translator
+                    .decoded([(&self.avro_envelope, stored.value)], &[], |[envelope], _| from_avro(envelope?))?
+            }
+        };
+        let Some(contents) = contents else { return Ok(Err("its envelope cannot be read")) };
+        (record.key, record.value, record.headers) = contents;
+        Ok(Ok(record))
+    }
+
+    /// What the letter's own key and headers say of it.
+    pub fn without_value(&self, letter: &Letter<'_>) -> OwnedRecord {
+        let (stored, origin) = (letter.stored, letter.origin);
+        let headers = if letter.kind == Kind::Own { Stamp::split(stored.headers).0 } else { stored.headers };
+        let own = headers.iter().filter(|header| !(letter.kind.is_adoptable() && foreign::is_theirs(header)));
+        OwnedRecord {
+            topic: origin.map(|origin| origin.topic.to_owned()),
+            partition: origin.map(|origin| origin.partition),
+            offset: origin.map(|origin| origin.offset),
+            timestamp: origin.and_then(|origin| origin.timestamp),
+            key: stored.key.map(Vec::from),
+            value: None,
+            headers: own.map(|header| (header.name.into(), header.value.map(Vec::from))).collect(),
+        }
+    }
+
+    fn fetch(&mut self, Origin { topic, partition, offset, .. }: Origin<'_>) -> anyhow::Result<Option<OwnedRecord>> {
+        // A letter's headers must not make us read a topic that the stage does not.
+        if self.office.source(topic).is_none() {
+            return Ok(None);
+        }
+        let Source { log, ahead } = match self.sources.entry(topic.to_owned()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let log = Log::open(&self.office.cluster, &self.office.stage.group, topic)?;
+                new.insert(Source { log, ahead: HashMap::new() })
+            }
+        };
+        let at = partition as usize;
+        if log.starts.get(at).is_none_or(|start| !(start.0..log.ends[at].0).contains(&offset)) {
+            return Ok(None);
+        }
+        let (read, records) = ahead.entry(partition).or_default();
+        if !read.contains(&offset) {
+            let (mut bytes, wanted) = (0, |other, end| (if other == at { NextOffset(offset) } else { end }, end));
+            (*read, *records) = (offset..log.ends[at].0, BTreeMap::new());
+            log.read(log.ends.iter().enumerate().map(|(other, &end)| wanted(other, end)), |_, record| {
+                records.insert(record.offset, OwnedRecord::copy(topic, partition, record));
+                bytes += size_of::<OwnedRecord>() + record.value.map_or(0, <[u8]>::len);
+                if bytes < AHEAD_BYTES {
+                    return Ok(ControlFlow::Continue(()));
+                }
+                read.end = record.offset + 1;
+                Ok(ControlFlow::Break(()))
+            })?;
+        }
+        Ok(records.get(&offset).cloned())
+    }
+}
+
+fn from_json(envelope: &[u8]) -> Option<Contents> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Envelope {
+        key: Option<Box<RawValue>>,
+        key_encoding: Option<Encoding>,
+        value: Option<Box<RawValue>>,
+        value_encoding: Option<Encoding>,
+        headers: Vec<ShownHeader>,
+    }
+    let bytes = |json, encoding| match (Shown { json, encoding }).meaning(&bumpalo::Bump::new()).ok()? {
+        Meaning::Bytes(bytes) => Some(bytes),
+        Meaning::Value(_) => None,
+    };
+    let it: Envelope = serde_json::from_slice(envelope).ok()?;
+    let headers = it.headers.into_iter().map(ShownHeader::into_bytes).collect::<Result<_, _>>().ok()?;
+    Some((bytes(it.key, it.key_encoding)?, bytes(it.value, it.value_encoding)?, headers))
+}
+
+fn from_avro(envelope: Value<'_>) -> Option<Contents> {
+    fn field<'a>(of: Value<'a>, name: &str) -> Option<Value<'a>> {
+        if let Value::Map(map) = of { map.field(name) } else { None }
+    }
+    let bytes = |of, name| match field(of, name)? {
+        Value::Bytes(bytes) => Some(Some(bytes.to_vec())),
+        Value::Null => Some(None),
+        _ => None,
+    };
+    let Value::List(headers) = field(envelope, "headers")? else { return None };
+    let headers = headers.items.iter().map(|&header| Some((bytes(header, "name")??, bytes(header, "value")?)));
+    Some((bytes(envelope, "key")?, bytes(envelope, "value")?, headers.collect::<Option<_>>()?))
+}
