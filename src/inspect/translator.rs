@@ -5,9 +5,10 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use crate::codec::{Catalog, Codec, CodecError, Decoded, Need};
+use crate::format::Format;
 use crate::format::shown::Shown;
 use crate::plan::{Plan, RegistrySettings};
-use crate::record::Header;
+use crate::record::{Header, Record};
 use crate::registry::{Purpose, RegistryError, Resolver};
 use crate::value::Value;
 
@@ -72,6 +73,17 @@ impl Translator {
             }
             Ok(look(values, &arena))
         })
+    }
+
+    /// `typed` is the key's bytes, or what they decode to: as text, or as JSON if that is a map or a list.
+    pub fn has_key(&mut self, codec: &Arc<Codec>, record: &Record<'_>, typed: &str) -> Result<bool, RegistryError> {
+        let is_it = |key: Value<'_>| {
+            let mut text = Vec::new();
+            let format = if matches!(key, Value::Map(_) | Value::List(_)) { Format::Json } else { Format::Text };
+            format.encode(key, &mut text).is_ok() && text == typed.as_bytes()
+        };
+        Ok(record.key == Some(typed.as_bytes())
+            || self.decoded([(codec, record.key)], record.headers, |[key], _| key.is_some_and(is_it))?)
     }
 
     pub fn encode(&mut self, codec: &Arc<Codec>, value: Value<'_>) -> anyhow::Result<Vec<u8>> {

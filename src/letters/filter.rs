@@ -7,7 +7,6 @@ use super::letter::{Letter, LetterId};
 use super::original::Originals;
 use super::summary::CauseKey;
 use crate::expr::{Frame, Program, Scope, Slot};
-use crate::format::Format;
 use crate::record::now_ms;
 use crate::task::report;
 use crate::value::{Entry, Timestamp, Value};
@@ -98,13 +97,7 @@ fn has_cause(letter: &Letter<'_>, wanted: &str) -> bool {
 
 fn has_key(letter: &Letter<'_>, wanted: &str, originals: &mut Originals<'_>) -> anyhow::Result<bool> {
     let (codec, stored) = (&originals.office.codecs(letter.origin.map(|origin| origin.topic)).key, letter.stored);
-    let is_it = |key: Value<'_>| {
-        let mut text = Vec::new();
-        let format = if matches!(key, Value::Map(_) | Value::List(_)) { Format::Json } else { Format::Text };
-        format.encode(key, &mut text).is_ok() && text == wanted.as_bytes()
-    };
-    Ok(stored.key == Some(wanted.as_bytes())
-        || originals.translator.decoded([(codec, stored.key)], stored.headers, |[key], _| key.is_some_and(is_it))?)
+    Ok(originals.translator.has_key(codec, stored, wanted)?)
 }
 
 fn meets(

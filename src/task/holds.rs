@@ -49,6 +49,10 @@ pub struct KeyHold {
 }
 
 impl KeyHold {
+    pub fn is_state_key(key: &[u8]) -> bool {
+        key.first() == Some(&HOLD)
+    }
+
     pub fn state_key(key: &[u8]) -> Vec<u8> {
         hold_key(&digest(&[key]))
     }
