@@ -40,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     let metrics = Arc::new(Metrics::new(&loaded.plan, &loaded.chosen));
-    admin::start(&loaded.plan, &loaded.chosen, &metrics)?;
+    admin::start(&Arc::new(loaded.plan.clone()), &loaded.chosen, &metrics)?;
     let options = Options { drain, create_topics, instance, data_dir, metrics };
     Ok(engine::run(&loaded.plan, &loaded.chosen, &options, &signals::stop_flag()?, show)?)
 }

@@ -85,10 +85,10 @@ impl Batch {
         seat: usize,
         partition: &Partition,
         first: usize,
-        Settled { id, timestamp, outcome, state_bytes, .. }: Settled,
+        Settled { id, timestamp, outcome, state_bytes, is_replay }: Settled,
     ) {
         self.state_bytes += state_bytes;
-        self.measure(&outcome, timestamp);
+        self.measure(&outcome, timestamp, is_replay);
         let mut letter = None;
         match outcome {
             Outcome::Delivered => self.tally.delivered += 1,
@@ -111,12 +111,15 @@ impl Batch {
     }
 
     #[inline]
-    fn measure(&mut self, outcome: &Outcome, timestamp: Option<i64>) {
+    fn measure(&mut self, outcome: &Outcome, timestamp: Option<i64>, is_replay: bool) {
         if let Outcome::DeadLetter(failure, ..) | Outcome::Retry(failure, _) = outcome {
             self.breakdown.count_errors(failure.class(), failure.step(), 1);
         }
         match outcome {
-            Outcome::Delivered | Outcome::Filtered | Outcome::DeadLetter(..) => self.event_times.note(timestamp),
+            Outcome::Delivered | Outcome::Filtered | Outcome::DeadLetter(..) => {
+                self.event_times.note(timestamp);
+                self.breakdown.replays += u64::from(is_replay);
+            }
             Outcome::Retry(_, tier) => self.breakdown.count_retries(*tier, 1),
             _ => {}
         }

@@ -95,7 +95,9 @@ impl Watched {
             is_read &= next >= Some(*end);
             is_stuck &= position.as_ref().is_some_and(|Position { next, bookmark: it }| {
                 let is_stopped = next >= end || it.held_records >= self.run.stage.retry.max_held;
-                is_stopped && it.held_keys == it.letter_keys && it.waiting() == it.held_records
+                // Metadata that another tool has set says nothing of the tiers, until a task has committed again.
+                let is_ours = it.tiers.len() > self.run.stage.retry.delays.len();
+                is_ours && is_stopped && it.held_keys == it.letter_keys && it.waiting() == it.held_records
             });
         }
         self.progress.total = self.progress.total.max(left);

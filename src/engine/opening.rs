@@ -170,6 +170,8 @@ impl Found<'_> {
                 known.push(TierMark { next: next.0, waiting, ..mark.clone() });
             } else if mark.waiting > 0 {
                 return Err(Stranding::TierLost { tier, waiting: mark.waiting, group: self.stage.group.clone() }.into());
+            } else if mark.topic == self.stage.topic(source.replay) {
+                return Err(Stranding::ReplaysLost(tier).into());
             }
         }
         let mut tiers = Vec::new();

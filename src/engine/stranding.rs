@@ -1,11 +1,14 @@
 //! Edits and accidents that would leave waiting records where nothing reads them.
 
+use std::collections::BTreeMap;
+
 use super::trimmer::Trimmer;
 use super::{EngineError, opening};
 use crate::control::Manifest;
-use crate::kafka::{Cluster, Isolation, Reader};
+use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::plan::Plan;
 use crate::record::Partition;
+use crate::task::{Bookmark, Position};
 
 const ACCEPT: &str = "To go on without them, stop the stage and run `onceflow offsets reset FILE --accept-loss`";
 
@@ -17,7 +20,7 @@ pub enum Stranding {
     )]
     HoldsDropped { partition: Partition, keys: u64 },
     #[error(
-        "{waiting} records of {topic} wait in the retries of stage `{stage}` (group `{group}`), \
+        "{waiting} records of {topic} wait in the retries or replays of stage `{stage}` (group `{group}`), \
          and this file would never read them.\n\
          Put that stage, source and group back, and change them after `run --drain`; \
          or delete the group's offsets for {topic} to give the records up."
@@ -25,6 +28,8 @@ pub enum Stranding {
     SourceDropped { stage: String, group: String, topic: String, waiting: u64 },
     #[error("{tier} was deleted while records of group `{group}` waited in it ({waiting}).\n{ACCEPT}.")]
     TierLost { tier: Partition, waiting: u64, group: String },
+    #[error("{0} was deleted, and with it any replays that had not been read.\n{ACCEPT}.")]
+    ReplaysLost(Partition),
     #[error(
         "{topic} was deleted and created again, so the held records and seen ids of group `{group}` are gone.\n{ACCEPT}."
     )]
@@ -60,16 +65,29 @@ pub fn check_dropped(plan: &Plan, manifests: &[Manifest], cluster: &Cluster) -> 
             position.iter().flat_map(|it| &it.bookmark.tiers).for_each(|tier| trimmer.note(tier, partition.number));
         }
         trimmer.trim(cluster);
-        let waiting = |topic: &str| -> u64 {
-            let of_topic = dropped.iter().zip(&committed).filter(|(partition, _)| &*partition.topic == topic);
-            of_topic.filter_map(|(_, position)| Some(position.as_ref()?.bookmark.waiting())).sum()
-        };
-        if let Some(Partition { topic, .. }) = dropped.iter().find(|it| it.number == 0 && waiting(&it.topic) > 0) {
+        let mut waiting = BTreeMap::<&str, u64>::new();
+        for (partition, position) in dropped.iter().zip(&committed) {
+            let Some(Position { bookmark, .. }) = position else { continue };
+            let replays = uncounted(bookmark, partition.number, &reader, cluster)?;
+            *waiting.entry(&partition.topic).or_default() += bookmark.waiting() + replays;
+        }
+        if let Some((topic, waiting)) = waiting.into_iter().find(|(_, waiting)| *waiting > 0) {
             let (stage, group) = (manifest.stage.clone(), manifest.group.clone());
-            return Err(
-                Stranding::SourceDropped { stage, group, waiting: waiting(topic), topic: topic.to_string() }.into()
-            );
+            return Err(Stranding::SourceDropped { stage, group, waiting, topic: topic.to_owned() }.into());
         }
     }
     Ok(())
+}
+
+/// About how many records lie unread where the bookmark knows of none, as replays always do.
+fn uncounted(bookmark: &Bookmark, number: i32, reader: &Reader, cluster: &Cluster) -> Result<u64, EngineError> {
+    let mut records = 0;
+    for mark in bookmark.tiers.iter().filter(|mark| mark.waiting == 0) {
+        if cluster.topics([mark.topic.as_str()])?.get(&mark.topic).is_some_and(|facts| facts.id == mark.id) {
+            let end = reader.bounds(&[Partition::new(&mark.topic, number)], Bound::End, Cluster::TIMEOUT)?[0];
+            // The last offset is a transaction's marker.
+            records += (end.0 - mark.next - 1).max(0) as u64;
+        }
+    }
+    Ok(records)
 }

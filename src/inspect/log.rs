@@ -103,13 +103,16 @@ impl Log {
     ) -> anyhow::Result<()> {
         let (mut heard, mut open, mut flow) =
             (Instant::now(), ends.iter().flatten().count(), ControlFlow::Continue(()));
+        let mut unread = vec![0; ends.len()];
         while open > 0 && flow.is_continue() {
             let reached = self.reader.poll(Duration::from_millis(200), |fetch| match fetch {
                 Fetch::Record(message) => {
                     let (at, headers) =
                         (message.partition_number() as usize, Vec::from_iter(message.headers().into_iter().flatten()));
                     let record = Record { headers: &headers, ..message.record() };
-                    if ends[at].is_some_and(|end| record.offset < end.0) {
+                    // The client has been known to hand a record out twice.
+                    if ends[at].is_some_and(|end| (unread[at]..end.0).contains(&record.offset)) {
+                        unread[at] = record.offset + 1;
                         flow = take(&self.partitions[at], &record)?;
                     }
                     Ok(Some((at, NextOffset(record.offset + 1))))

@@ -125,6 +125,25 @@ impl RecordLine {
         RecordLine { headers: Vec::new(), ..self }
     }
 
+    /// Whether the keys are the same, and the values, and the headers, however their JSON is spelt.
+    pub fn likeness<T: PartialEq>(&self, other: &RecordLine, parse: impl Fn(&[u8]) -> T) -> [bool; 3] {
+        let parts = |line: &RecordLine| {
+            let side = |json: &Option<Box<RawValue>>| parse(json.as_deref().map_or("null", RawValue::get).as_bytes());
+            let headers = parse(&serde_json::to_vec(&line.headers).expect("headers are plain data"));
+            [(side(&line.key), line.key_encoding), (side(&line.value), line.value_encoding), (headers, None)]
+        };
+        let (own, others) = (parts(self), parts(other));
+        std::array::from_fn(|at| own[at] == others[at])
+    }
+
+    /// With a null key, or a null value, or both.
+    #[must_use]
+    pub fn without(mut self, [key, value]: [bool; 2]) -> Self {
+        self.key.take_if(|_| key);
+        self.value.take_if(|_| value);
+        self
+    }
+
     pub fn into_record(self, codecs: &Codecs, translator: &mut Translator) -> anyhow::Result<OwnedRecord> {
         let mut headers: Vec<_> =
             self.headers.into_iter().map(ShownHeader::into_bytes).collect::<Result<_, _>>().context("a header")?;

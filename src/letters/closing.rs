@@ -59,7 +59,7 @@ impl Office {
                 return Ok(Receipt { closed: ours.map(|closure| closure.letters).sum(), ..receipt });
             };
             clerk.producer.abandon();
-            renewals += 1;
+            renewals = if clerk.has_committed { 0 } else { renewals + 1 };
             if !error.is::<Renew>() || renewals > MAX_RENEWALS {
                 return Err(error.context("stopped part-way; the same command goes on from there, and repeats nothing"));
             }
@@ -132,6 +132,7 @@ struct Clerk<'c> {
     /// The growing mark of each partition, and whether it has grown since the last commit.
     marks: BTreeMap<Partition, (Closure, bool)>,
     full_marks: Vec<Closure>,
+    has_committed: bool,
 }
 
 impl<'c> Clerk<'c> {
@@ -147,6 +148,7 @@ impl<'c> Clerk<'c> {
             bytes: 0,
             marks,
             full_marks,
+            has_committed: false,
         }
     }
 
@@ -182,7 +184,7 @@ impl<'c> Clerk<'c> {
         std::thread::sleep(self.not_before.saturating_duration_since(Instant::now()));
         let share = self.rate.map_or(0.0, |rate| self.errands.len() as f64 / f64::from(rate));
         self.not_before = Instant::now() + Duration::from_secs_f64(share);
-        match self.transact() {
+        match self.transact().inspect(|()| self.has_committed = true) {
             Ok(()) if self.producer.is_disturbed() => Err(Renew("a connection was lost".into()).into()),
             Ok(()) => {
                 (self.errands, self.bytes) = (Vec::new(), 0);

@@ -19,7 +19,7 @@ pub use detail::Detail;
 pub use filter::{Condition, Filter};
 pub use letter::LetterId;
 pub use open_count::{Open, OpenCount};
-pub use order::{Order, Receipt};
+pub use order::{Amendment, Order, Receipt};
 pub use scan::Progress;
 pub use summary::{Summary, cause_text};
 
@@ -61,8 +61,12 @@ impl Office {
     }
 
     /// Looks in another topic than the stage's own.
-    pub fn look_in(&mut self, topic: &str) {
+    pub fn look_in(&mut self, topic: &str) -> anyhow::Result<()> {
+        let mut lanes = self.stage.source.topics.iter().flat_map(|source| source.tiers.iter().chain([&source.replay]));
+        let is_read = lanes.any(|&output| self.stage.topic(output) == topic);
+        anyhow::ensure!(!is_read, "{topic} holds retries or replays, which the stage reads by itself");
         self.topics = vec![topic.to_owned()];
+        Ok(())
     }
 
     /// Each replay and discard with the number of its letters, oldest first.

@@ -6,14 +6,14 @@ use std::ops::ControlFlow;
 use anyhow::{Context, ensure};
 use serde::Serialize;
 
-use super::letter::{Kind, Letter};
+use super::letter::Letter;
 use super::original::Originals;
 use super::scan::{Progress, Scan};
 use super::{Action, Filter, LetterId, Office};
 use crate::inspect::OwnedRecord;
 use crate::provision::Topics;
 use crate::record::{NextOffset, Partition};
-use crate::task::{Correction, report};
+use crate::task::{self, Correction, report};
 
 pub struct Order {
     pub action: Action,
@@ -26,10 +26,17 @@ pub struct Order {
     pub adopt: bool,
     pub include_compensated: bool,
     pub dropped_headers: Vec<String>,
-    /// The key, value and headers to send in place of a letter's own.
-    pub corrections: BTreeMap<LetterId, OwnedRecord>,
+    pub corrections: BTreeMap<LetterId, Amendment>,
     /// No letter from here on is touched. For each topic, if there has been a preview.
     pub(super) ends: Vec<Vec<NextOffset>>,
+}
+
+/// What to send in place of a letter's own record.
+#[derive(Clone)]
+pub struct Amendment {
+    pub record: OwnedRecord,
+    /// Whether the key, and the value, stay the letter's. Encoded again, a key could become another.
+    pub keeps: [bool; 2],
 }
 
 #[derive(Default, Serialize)]
@@ -86,29 +93,35 @@ impl Order {
         if letter.kind.is_adoptable() && !self.adopt {
             return Ok(Err("another program wrote it; `--adopt` takes it"));
         }
-        let origin = letter.origin.filter(|origin| {
-            originals.office.source(origin.topic).is_some() && origin.partition < topics[origin.topic].partitions
-        });
-        let origin = origin.map(|origin| (Partition::new(origin.topic, origin.partition), origin.offset));
+        let in_source = |(topic, partition, offset): (&str, i32, i64)| {
+            let is_read = originals.office.source(topic).is_some() && partition < topics[topic].partitions;
+            is_read.then(|| (Partition::new(topic, partition), offset))
+        };
+        if self.action == Action::Discard {
+            // A key may wait for a damaged letter too.
+            let held = letter.stamp.origin().filter(|_| stage.has_state()).and_then(in_source);
+            return Ok(Ok(held.map_or(Errand::None, |(source, offset)| Errand::Release { source, offset })));
+        }
+        let origin = letter.origin.and_then(|origin| in_source((origin.topic, origin.partition, origin.offset)));
         let (count, is_compensated) =
             (letter.stamp.replays() + 1, letter.stamp.text(report::COMPENSATION) == Some("sent"));
-        Ok(match (self.action, origin) {
-            (Action::Discard, Some((source, offset))) if stage.has_state() && letter.kind == Kind::Own => {
-                Ok(Errand::Release { source, offset })
-            }
-            (Action::Discard, _) => Ok(Errand::None),
-            (_, None) if letter.origin.is_none() => Err("it is foreign or damaged"),
-            (_, None) => Err("it is not from one of the stage's sources"),
+        Ok(match origin {
+            None if letter.origin.is_none() => Err("it is foreign or damaged"),
+            None => Err("it is not from one of the stage's sources"),
             _ if count > stage.dead_letter.max_replays => Err("it has reached `max_replays`"),
             _ if is_compensated && !self.include_compensated => {
                 Err("its compensation was sent; `--include-compensated` takes it")
             }
-            (_, Some((source, _))) => self.record(letter, originals)?.map(|(record, correction)| Errand::Replay {
-                source,
-                record,
-                count,
-                correction,
-            }),
+            Some((source, _)) => {
+                let replays = originals.office.source(&source.topic).map(|source| stage.topic(source.replay));
+                let limit = replays.map_or(0, |topic| topics[topic].max_bytes());
+                self.record(letter, originals)?.and_then(|(record, correction)| {
+                    if !task::fits_replay(&record.borrowed(&Vec::from_iter(record.headers())), limit) {
+                        return Err("it is larger than the replay topic's max.message.bytes");
+                    }
+                    Ok(Errand::Replay { source, record, count, correction })
+                })
+            }
         })
     }
 
@@ -118,10 +131,14 @@ impl Order {
         originals: &mut Originals<'_>,
     ) -> anyhow::Result<Result<(OwnedRecord, Option<Correction>), &'static str>> {
         let found = match self.corrections.get(&letter.id()).cloned() {
-            Some(OwnedRecord { key, value, headers, .. }) => {
-                let record = OwnedRecord { key, value, headers, ..originals.without_value(letter) };
-                let correction = Correction::of(&record.borrowed(&Vec::from_iter(record.headers())));
-                Ok((record, Some(correction)))
+            Some(Amendment { record: OwnedRecord { key, value, headers, .. }, keeps: [keeps_key, keeps_value] }) => {
+                let old = if keeps_value { originals.of(letter)? } else { Ok(originals.without_value(letter)) };
+                old.map(|old| {
+                    let (key, value) = (if keeps_key { old.key } else { key }, if keeps_value { old.value } else { value });
+                    let record = OwnedRecord { key, value, headers, ..old };
+                    let correction = Correction::of(&record.borrowed(&Vec::from_iter(record.headers())));
+                    (record, Some(correction))
+                })
             }
             None => originals.of(letter)?.map(|record| (record, letter.stamp.correction())),
         };

@@ -1,10 +1,13 @@
 //! Whether a topic will take a record. Asking first spares an aborted transaction.
 
 use super::effects::Written;
+use crate::record::{Header, Record};
 
 /// A batch's header and one record's lengths and deltas, at their longest.
 const FRAMING: usize = 61 + 36;
 const HEADER_FRAMING: usize = 10;
+/// Our headers on a replay, at their longest.
+const REPLAY_BLOCK: usize = 768;
 
 #[derive(Clone, Copy, Debug)]
 pub struct TopicRules {
@@ -51,21 +54,35 @@ impl TopicRules {
         if lead.saturating_neg() > self.max_age_ms {
             return Err(Objection::Behind);
         }
-        let length = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len);
-        let headers: usize =
-            record.headers().map(|header| header.name.len() + length(header.value) + HEADER_FRAMING).sum();
-        let size = FRAMING + length(record.key) + length(record.value) + headers;
-        if size > self.max_bytes && FRAMING + compressed_size(record) > self.max_bytes {
-            return Err(Objection::TooLarge { size, limit: self.max_bytes });
-        }
-        Ok(())
+        check_size(record.key, record.value, || record.headers(), self.max_bytes)
     }
+}
+
+/// Whether a topic with this limit takes the record with our headers after its own.
+pub fn fits_replay(record: &Record<'_>, max_bytes: usize) -> bool {
+    check_size(record.key, record.value, || record.headers.iter().copied(), max_bytes.saturating_sub(REPLAY_BLOCK)).is_ok()
+}
+
+#[inline]
+fn check_size<'r, H: Iterator<Item = Header<'r>>>(
+    key: Option<&'r [u8]>,
+    value: Option<&'r [u8]>,
+    headers: impl Fn() -> H,
+    limit: usize,
+) -> Result<(), Objection> {
+    let length = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len);
+    let of_headers: usize = headers().map(|header| header.name.len() + length(header.value) + HEADER_FRAMING).sum();
+    let size = FRAMING + length(key) + length(value) + of_headers;
+    if size > limit && FRAMING + compressed_size([key, value], headers()) > limit {
+        return Err(Objection::TooLarge { size, limit });
+    }
+    Ok(())
 }
 
 /// An estimate. If it proves too low, the broker refuses the record and the engine finds it.
 #[cold]
-fn compressed_size(record: &Written<'_>) -> usize {
-    let headers = record.headers().flat_map(|header| [Some(header.name), header.value]);
-    let parts: Vec<&[u8]> = [record.key, record.value].into_iter().chain(headers).flatten().collect();
+fn compressed_size<'r>(parts: [Option<&'r [u8]>; 2], headers: impl Iterator<Item = Header<'r>>) -> usize {
+    let headers = headers.flat_map(|header| [Some(header.name), header.value]);
+    let parts: Vec<&[u8]> = parts.into_iter().chain(headers).flatten().collect();
     lz4_flex::block::compress(&parts.concat()).len()
 }

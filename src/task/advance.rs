@@ -71,7 +71,8 @@ impl Task {
             return Ok(false);
         }
         let due = self.first_retry().filter(|(due_ms, _)| *due_ms <= context.now_ms);
-        let (record, via) = match (due.filter(|_| pace.take(context.now_ms)), &mut self.memory) {
+        let is_allowed = |&(_, lane): &(i64, usize)| self.lanes[lane].has_release_next() || pace.take(context.now_ms);
+        let (record, via) = match (due.filter(is_allowed), &mut self.memory) {
             (Some((_, lane)), _) if lane == self.home.replay_lane() => (self.lanes[lane].pop(), Via::Replay(lane)),
             (Some((_, lane)), _) => (self.lanes[lane].pop(), Via::Lane(lane)),
             (None, Some(memory)) if memory.holds.can_release() => (memory.holds.release(&memory.state)?, Via::Queue),
@@ -149,8 +150,8 @@ impl Task {
     ) -> Result<Option<Outcome>, Blocked> {
         let (flight, before) = (self.window.get_mut(seq), effects.mark());
         let (number, input) = (flight.attempt(), flight.record.input(context.arena));
-        let (record, correction) = (&input.record, input.past.correction);
-        let occasion = Occasion { home: &self.home, record, number, correction, now_ms: flight.began_ms };
+        let (record, past) = (&input.record, input.past);
+        let occasion = Occasion { home: &self.home, record, number, past, now_ms: flight.began_ms };
         let means = Means { answers: &flight.answers, memory: self.memory.as_mut(), owned: &mut flight.owned, until };
         let stopped = match attempt::run(occasion, means, context, effects) {
             Ok(Attempted::Delivered) => return Ok(Some(Outcome::Delivered)),

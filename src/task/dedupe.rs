@@ -49,7 +49,7 @@ impl SeenIds {
         &mut self,
         state: &State,
         id: Digest,
-        claim: Claim,
+        (claim, may_own_stored): (Claim, bool),
         now_ms: i64,
         owned: &mut Vec<Digest>,
     ) -> Result<bool, StoreError> {
@@ -58,7 +58,7 @@ impl SeenIds {
             Entry::Vacant(free) => free,
         };
         match stored(state, &id)?.filter(|stored| stored.expires_ms > now_ms) {
-            Some(stored) if stored.offset != claim.offset => return Ok(false),
+            Some(stored) if stored.offset != claim.offset || !may_own_stored => return Ok(false),
             // Not by its element path: on a retry, `explode` may find the elements in another order.
             Some(stored) => free.insert(Claim { path: claim.path, ..stored }),
             None => free.insert(claim),

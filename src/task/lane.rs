@@ -66,6 +66,10 @@ impl Lane {
         self.inbox.front().map(|(due_ms, _)| *due_ms)
     }
 
+    pub(super) fn has_release_next(&self) -> bool {
+        self.inbox.front().is_some_and(|(_, record)| record.is_release)
+    }
+
     pub(super) fn pop(&mut self) -> Option<Packed> {
         let (_, record) = self.inbox.pop_front()?;
         self.inbox_bytes -= record.bytes.len() + RECORD_OVERHEAD;

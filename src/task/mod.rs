@@ -30,7 +30,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bumpalo::Bump;
 
-pub use admission::TopicRules;
+pub use admission::{TopicRules, fits_replay};
 pub use advance::Advanced;
 pub use bookmark::{Bookmark, TierMark, UnknownBookmark};
 pub use calls::{CallResult, Dispatcher, EndedCall, Ticket};
@@ -245,7 +245,7 @@ impl Task {
                     Errand::Replay(input) => Packed::new(&input),
                     Errand::Release(offset) => Packed::release(offset),
                 };
-                self.lanes[lane].push(record.offset, 0, packed);
+                self.lanes[lane].push(record.offset, context.now_ms, packed);
                 return Ok(None);
             }
         } else if self.is_clear() {
@@ -276,7 +276,7 @@ impl Task {
     ) -> Result<Settled, Blocked> {
         static NO_ANSWERS: Answers = Answers::new();
         let (home, record, before, mut owned) = (&self.home, &input.record, effects.mark(), Vec::new());
-        let occasion = Occasion { home, record, number: 1, correction: None, now_ms: context.now_ms };
+        let occasion = Occasion { home, record, number: 1, past: input.past, now_ms: context.now_ms };
         let means = Means { answers: &NO_ANSWERS, memory: self.memory.as_mut(), owned: &mut owned, until: None };
         let attempted = match settlement::prejudice(input, context) {
             Some(failure) => Err(Stop::Failed(failure)),

@@ -47,7 +47,7 @@ impl Failed<'_> {
     fn retry_or_give_up(self, context: Context<'_>, effects: &mut Effects) -> Result<Outcome, Blocked> {
         let (home, record, now_ms) = (self.home, &self.input.record, context.now_ms);
         let past = self.input.past;
-        let occasion = Occasion { home, record, number: self.attempts, correction: past.correction, now_ms };
+        let occasion = Occasion { home, record, number: self.attempts, past, now_ms };
         let source = match self.input.flaw {
             Some(Flaw::Foreign(lane)) => &self.lanes[lane].partition,
             _ => &home.partition,

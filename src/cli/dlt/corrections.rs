@@ -5,12 +5,13 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
+use serde::de::IgnoredAny;
 
 use super::{Desk, watched};
 use crate::cases::Data;
 use crate::cli::input;
 use crate::inspect::{RecordLine, Translator};
-use crate::letters::{Filter, LetterId, Order};
+use crate::letters::{Amendment, Filter, LetterId, Order};
 use crate::registry::Purpose;
 
 /// Limits the order to the file's letters, and gives it those that differ from what failed.
@@ -31,10 +32,13 @@ pub fn read(path: &Path, desk: &Desk, order: &mut Order) -> anyhow::Result<()> {
         desk.office.each_detail(&named, watch, |id, detail| {
             let (number, line) = lines.remove(&id).expect("it was asked for");
             let is_whole = detail.0.letter.as_ref().is_some_and(|letter| letter.get("problem").is_none());
-            // An untouched record keeps its bytes, and its idempotency keys.
-            if !is_whole || contents(&line)? != contents(&detail.0)? {
-                let record = line.into_record(desk.office.codecs(detail.0.topic.as_deref()), &mut translator);
-                order.corrections.insert(id, record.with_context(|| at(number))?);
+            let [key, value, headers] = line.likeness(&detail.0, Data::parse);
+            let keeps = [key, value && is_whole];
+            // An untouched record keeps its idempotency keys.
+            if keeps != [true; 2] || !headers {
+                let codecs = desk.office.codecs(detail.0.topic.as_deref());
+                let record = line.without(keeps).into_record(codecs, &mut translator).with_context(|| at(number))?;
+                order.corrections.insert(id, Amendment { record, keeps });
             }
             Ok(ControlFlow::Continue(()))
         })
@@ -46,9 +50,12 @@ pub fn read(path: &Path, desk: &Desk, order: &mut Order) -> anyhow::Result<()> {
 }
 
 fn parse(document: &[u8]) -> anyhow::Result<(LetterId, RecordLine)> {
-    let line: RecordLine =
+    let mut line: RecordLine =
         serde_json::from_slice(document).context("this is not a letter as `dlt export` prints it")?;
-    let letter = line.letter.as_ref();
+    let fields: BTreeMap<String, IgnoredAny> = serde_json::from_slice(document)?;
+    ensure!(fields.contains_key("key"), "it has no `key`; write `null` for none");
+    let letter = line.letter.take();
+    let letter = letter.as_ref();
     let id = letter
         .and_then(|letter| letter["id"].as_str())
         .context("it has no `letter.id`")?
@@ -57,9 +64,4 @@ fn parse(document: &[u8]) -> anyhow::Result<(LetterId, RecordLine)> {
     let is_whole = letter.is_some_and(|letter| letter.get("problem").is_none());
     ensure!(is_whole, "it was exported without its value; fill that in, and remove `letter.problem`");
     Ok((id, line))
-}
-
-/// Whatever an editor has done to the spacing.
-fn contents(line: &RecordLine) -> anyhow::Result<Vec<Result<Data, String>>> {
-    Ok(line.texts()?.into_iter().map(|text| Data::parse(text.as_bytes()).ok_or(text)).collect())
 }

@@ -104,7 +104,7 @@ impl Selection {
             self.condition.as_deref().map(compile).transpose().map_err(|why| Usage(format!("--where: {why}")))?;
         let mut desk = Desk::open(&self.file)?;
         if let Some(topic) = &self.topic {
-            desk.office.look_in(topic);
+            desk.office.look_in(topic)?;
         }
         let (cause, key, ids) = (self.cause.clone(), self.key.clone(), self.ids.clone());
         Ok((desk, Filter { since: self.since, until: self.until, cause, key, condition, ids, all: false }))

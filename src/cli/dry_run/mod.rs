@@ -18,7 +18,7 @@ use crate::inspect::{OwnedRecord, Translator};
 use crate::plan::Stage;
 use crate::record::{Partition, Record};
 use crate::registry::RegistryError;
-use crate::task::{Event, Outcome, Rehearsal, Ticket};
+use crate::task::{Event, Outcome, Rehearsal, Settled, Ticket};
 
 pub struct DryRun<'s> {
     /// In flow order.
@@ -96,6 +96,7 @@ impl<'s> DryRun<'s> {
             let event = self.translator.with_catalog(|catalog| seat.rehearsal.next_event(catalog))?;
             let mut happenings = Vec::from_iter(seat.new_outage(id.0));
             match event {
+                Some(Event::Settled(Settled { outcome: Outcome::Released, .. }, _)) => return self.step(),
                 Some(Event::Settled(settled, effects)) => {
                     if self.releases_letters && matches!(settled.outcome, Outcome::DeadLetter(..)) {
                         seat.rehearsal.release(settled.id, self.translator.catalog());

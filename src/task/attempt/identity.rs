@@ -66,7 +66,7 @@ impl<'a> Attempt<'a, '_> {
 
     /// A service would answer a corrected record with what it remembers of the one that failed, were their keys the same.
     pub(super) fn idempotency_key(&self, step_id: &str) -> String {
-        match self.occasion.correction {
+        match self.occasion.past.correction {
             Some(correction) => self.stable_id(&format!("http {correction}"), step_id),
             None => self.stable_id("http", step_id),
         }
@@ -81,12 +81,14 @@ impl<'a> Attempt<'a, '_> {
             // The elements of one event are no repeats of each other.
             None => digest(&[dedupe.name.as_bytes(), self.event_id.expect("the topology requires it"), &self.path]),
         };
-        let Occasion { record, now_ms, .. } = self.occasion;
+        let Occasion { record, now_ms, past, .. } = self.occasion;
         let expires_ms = now_ms.saturating_add(dedupe.keep.as_millis() as i64);
         let claim = Claim { expires_ms, offset: record.offset, path: self.path.clone() };
         let means = self.means.as_mut().expect("steps run with their means");
         let memory = means.memory.as_mut().expect("a stage with `dedupe` has state");
-        match memory.ids.claim(&memory.state, id, claim, now_ms, means.owned) {
+        // Its dead letter has freed its ids, so one that is stored belongs to a delivery of the same record.
+        let may_own = past.replays == 0 || past.tiers > 0;
+        match memory.ids.claim(&memory.state, id, (claim, may_own), now_ms, means.owned) {
             Ok(true) => Ok(Flow::On),
             Ok(false) => Ok(Flow::Ends),
             Err(error) => Err(Fault::Blocked(error.into())),

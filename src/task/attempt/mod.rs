@@ -23,7 +23,8 @@ pub use identity::event_id;
 use super::digest::{Digest, ElementPath};
 use super::effects::{Effects, Mark};
 use super::failure::{Fault, Stop};
-use super::{Context, Correction, Failure, Home, Memory};
+use super::input::Past;
+use super::{Context, Failure, Home, Memory};
 use crate::call::{Answer, Request};
 use crate::codec::{Codec, Codecs};
 use crate::expr::{EvalError, Frame, Program};
@@ -49,7 +50,7 @@ pub struct Occasion<'a> {
     pub record: &'a Record<'a>,
     /// From 1.
     pub number: u32,
-    pub correction: Option<Correction>,
+    pub past: Past,
     /// What expressions and `dedupe` take for the time.
     pub now_ms: i64,
 }
