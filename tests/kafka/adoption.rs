@@ -91,10 +91,30 @@ fn build() -> String {
 }
 
 fn adopt(stage: &Stage<'_>, kind: &str) {
-    for mut letter in stage.kafka.read_all(&their_letters(stage)) {
-        letter.headers.retain(|(name, _)| !name.contains("stacktrace"));
-        println!("{kind} {letter:?}");
+    stage.drain().succeeded();
+    assert!(stage.outputs().is_empty(), "it goes on where the program stopped");
+    let dlt = |command: &str, flags: &str| -> Value {
+        let line = format!("dlt {command} topology.yaml --topic {} --json {flags}", their_letters(stage));
+        serde_json::from_str(&stage.project.run(&line).succeeded().stdout).unwrap()
+    };
+    let summary = dlt("list", "--adopt");
+    assert_eq!(summary["open"], FAILED.len(), "{summary:#}");
+    assert!(summary["causes"].as_array().unwrap().iter().all(|cause| cause["kind"] == kind), "{summary:#}");
+    assert_eq!(dlt("show", "--adopt --where value=='6'")["topic"], stage.input);
+
+    for (flags, count) in [("", 0), ("--adopt", FAILED.len()), ("--adopt", 0)] {
+        assert_eq!(dlt("replay", &format!("--yes {flags}"))["letters"], count);
     }
     stage.drain().succeeded();
-    let _: Option<Value> = None;
+    let seen = |record: &Record, partition: String| {
+        (record.text().to_owned(), record.key.clone(), record.header("tenant").map(str::to_owned), partition)
+    };
+    let failed = payments().filter(|payment| FAILED.contains(&payment.text()));
+    let mut expected = Vec::from_iter(failed.map(|payment| seen(&payment, payment.partition.unwrap().to_string())));
+    let outputs = stage.outputs();
+    let mut found = Vec::from_iter(outputs.iter().map(|it| seen(it, it.header("read-from").unwrap().to_owned())));
+    expected.sort();
+    found.sort();
+    assert_eq!(found, expected);
+    assert!(outputs.iter().all(|output| output.headers.len() == 2), "their error headers stay behind: {outputs:?}");
 }

@@ -56,7 +56,12 @@ fn a_bad_deploy_comes_back_exactly_once_through_a_kill_and_two_operators() {
     let summary = stage.dlt_json("list");
     assert_eq!((&summary["open"], &summary["replayed"]), (&json!(0), &json!(COUNT)));
     assert!(stage.dlt("history").contains(" first "));
-    // STATUS
+    wait_until("status shows no lag and no open letter", || {
+        let status = stage.project.run("status topology.yaml --json").succeeded().stdout;
+        let status: Value = serde_json::from_str(&status).unwrap();
+        let partitions = status["partitions"].as_array().unwrap();
+        partitions.len() == 3 && partitions.iter().all(|it| it["lag"] == 0 && it["openLetters"] == 0)
+    });
 }
 
 #[test]
@@ -231,4 +236,34 @@ fn scattered_letters_and_those_of_connect_are_closed_once() {
     numbers.sort_unstable();
     assert!(numbers.into_iter().eq(0..=1200));
     assert!(stage.outputs().iter().all(|record| record.headers.is_empty()));
+}
+
+#[test]
+fn replays_that_were_not_read_are_never_lost_silently() {
+    let stage = Stage::simple(BAD);
+    stage.send_numbers([1, 2]);
+    stage.drain().succeeded();
+    stage.dlt("replay --yes");
+    stage.project.run(&format!("dlt list topology.yaml --topic {}", stage.replays())).exited_with(1);
+    stage.rewrite("", "from: ${IN}.other");
+    stage.drain().exited_with(1).saying("2 records");
+    stage.rewrite("", "");
+    stage.kafka.delete_topic(&stage.replays());
+    stage.drain().exited_with(1).saying("any replays that had not been read");
+    stage.reset("--accept-loss").succeeded();
+    stage.drain().succeeded();
+}
+
+#[test]
+fn dedupe_drops_the_second_letter_of_one_record_and_a_correction_keeps_its_key() {
+    let stage = Stage::simple("from: {topic: '${IN}', key_format: json}\nsteps: [dedupe: {id: key.id, for: 1h}, require: value > 0]");
+    stage.send([Record::new(r#"{ "id": 1 }"#, "0")]);
+    stage.drain().succeeded();
+    stage.kafka.send(&stage.letters, stage.dead_letters());
+    let exported = stage.dlt("export");
+    let respaced = exported.lines().map(|line| format!("{}\n", serde_json::from_str::<Value>(line).unwrap()));
+    stage.project.write("fixed.jsonl", String::from_iter(respaced).replace(r#""value":0"#, r#""value":1"#));
+    assert_eq!(stage.dlt_json("replay --from fixed.jsonl --yes")["letters"], 2);
+    stage.drain().succeeded();
+    assert_eq!(Vec::from_iter(stage.outputs().iter().map(Record::key_text)), [r#"{ "id": 1 }"#]);
 }

@@ -19,6 +19,12 @@ const QUICK_CRASHES: [&str; 2] = [
     "--set=transaction.abort.timed.out.transaction.cleanup.interval.ms=1000",
 ];
 
+/// Only a user whom no other test logs in as is bound by them.
+const ACLS: [&str; 2] = [
+    "--set=authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "--set=super.users=User:ANONYMOUS;User:tester",
+];
+
 pub struct Kafka {
     /// The plaintext listener.
     pub brokers: String,
@@ -41,7 +47,7 @@ impl Kafka {
         static SHARED: LazyLock<Kafka> = LazyLock::new(|| {
             let secure = Secure::generate();
             let settings = secure.dev_arguments();
-            let mut kafka = Kafka::start(settings.iter().map(String::as_str).chain(QUICK_CRASHES));
+            let mut kafka = Kafka::start(settings.iter().map(String::as_str).chain(QUICK_CRASHES).chain(ACLS));
             kafka.secure = Some(secure);
             kafka
         });
