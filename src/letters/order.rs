@@ -134,7 +134,8 @@ impl Order {
             Some(Amendment { record: OwnedRecord { key, value, headers, .. }, keeps: [keeps_key, keeps_value] }) => {
                 let old = if keeps_value { originals.of(letter)? } else { Ok(originals.without_value(letter)) };
                 old.map(|old| {
-                    let (key, value) = (if keeps_key { old.key } else { key }, if keeps_value { old.value } else { value });
+                    let (key, value) =
+                        (if keeps_key { old.key } else { key }, if keeps_value { old.value } else { value });
                     let record = OwnedRecord { key, value, headers, ..old };
                     let correction = Correction::of(&record.borrowed(&Vec::from_iter(record.headers())));
                     (record, Some(correction))

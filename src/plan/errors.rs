@@ -21,8 +21,8 @@ pub struct RetryPolicy {
 }
 
 impl RetryPolicy {
-    /// Their positions must fit the 4,096 characters of an offset's metadata.
-    pub const MAX_TIERS: usize = 10;
+    /// Their positions and the replay topic's must fit the 4,096 characters of an offset's metadata.
+    pub const MAX_TIERS: usize = 9;
 
     /// Whether a key's later records wait behind one that is in a tier.
     pub fn holds_keys(&self) -> bool {

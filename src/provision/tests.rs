@@ -71,12 +71,15 @@ fn they_alone_get_the_partitions_that_their_source_has_gained() {
     topics.extend(source(6));
     let lacking = missing(&plan, &[&plan.stages[0]], &topics, 1);
     assert!(lacking.topics.is_empty());
-    assert_eq!(lacking.partitions, [TIER, CHANGELOG].map(|name| Growth { name: name.to_owned(), from: 4, to: 6 }));
+    assert_eq!(
+        lacking.partitions,
+        [TIER, "in.t.s.replay", CHANGELOG].map(|name| Growth { name: name.to_owned(), from: 4, to: 6 })
+    );
     assert_eq!(missing(&plan, &[&plan.stages[1]], &topics, 1).partitions, []);
 
     let fix = "add the others with `onceflow topics apply FILE`, or run with `--create-topics`";
-    let errors =
-        [CHANGELOG, TIER].map(|name| (Severity::Error, format!("{name} has 4 of the 6 partitions of in; {fix}")));
+    let errors = [CHANGELOG, "in.t.s.replay", TIER]
+        .map(|name| (Severity::Error, format!("{name} has 4 of the 6 partitions of in; {fix}")));
     assert_eq!(findings(&plan, &topics), errors);
 }
 

@@ -79,10 +79,11 @@ impl Place {
 
     /// What the offset's metadata names and Kafka no longer has, in words.
     pub fn losses(&self) -> impl Iterator<Item = String> {
-        let tiers = self.followed.iter().filter(|it| it.is_lost()).map(|Followed { partition, waiting, .. }| match waiting {
-            0 => format!("{partition} was deleted or has lost records, with whatever was unread in it"),
-            _ => format!("{partition} was deleted or has lost records; {waiting} waited in it"),
-        });
+        let tiers =
+            self.followed.iter().filter(|it| it.is_lost()).map(|Followed { partition, waiting, .. }| match waiting {
+                0 => format!("{partition} was deleted or has lost records, with whatever was unread in it"),
+                _ => format!("{partition} was deleted or has lost records; {waiting} waited in it"),
+            });
         let changelog = self.lost_changelog.iter().map(|topic| {
             let (partition, held) = (Partition::new(topic, self.partition.number), self.bookmark.held_records);
             format!("{partition} was deleted, with its seen ids and {held} held records")

@@ -170,7 +170,9 @@ impl Surveyor {
                     (Some(mark), Some((extent, _))) if is_same(topic, &mark.id) => {
                         (extent.first.max(NextOffset(mark.next)), Some(*extent), mark.waiting)
                     }
-                    (Some(mark), _) if mark.waiting > 0 || role == Role::Replay => (NextOffset(mark.next), None, mark.waiting),
+                    (Some(mark), _) if mark.waiting > 0 || role == Role::Replay => {
+                        (NextOffset(mark.next), None, mark.waiting)
+                    }
                     (_, Some((extent, offset))) if role != Role::Retired => {
                         let next = offset.as_ref().map(|offset| offset.next);
                         let next = next.filter(|next| (extent.first..=extent.end).contains(next));

@@ -60,7 +60,8 @@ impl TopicRules {
 
 /// Whether a topic with this limit takes the record with our headers after its own.
 pub fn fits_replay(record: &Record<'_>, max_bytes: usize) -> bool {
-    check_size(record.key, record.value, || record.headers.iter().copied(), max_bytes.saturating_sub(REPLAY_BLOCK)).is_ok()
+    check_size(record.key, record.value, || record.headers.iter().copied(), max_bytes.saturating_sub(REPLAY_BLOCK))
+        .is_ok()
 }
 
 #[inline]

@@ -78,7 +78,7 @@ fn a_policy_that_cannot_work_is_refused() {
         ("retry: '1s, 2s'", "expected one delay | put several in brackets"),
         ("retry: []", "the list is empty"),
         ("retry: {topic: r}", "a retry tier needs `delay`"),
-        (&eleven, "at most 10 retry tiers"),
+        (&eleven, "at most 9 retry tiers"),
         ("retry_rate: 0", "from 1/h to 1000000/s"),
         ("retry_rate: nan", "a rate in range"),
         ("retry_rate: 5/0s", "a rate in range"),
@@ -120,9 +120,9 @@ fn a_tier_or_changelog_has_no_other_use() {
 
 #[test]
 fn a_name_that_is_too_long_has_a_way_out() {
-    let file = |policy| format!("name: t\nstages:\n  s: {{from: {}, to: out, on_error: {policy}}}", "x".repeat(240));
+    let file = |policy| format!("name: t\nstages:\n  s: {{from: {}, to: out, on_error: {policy}}}", "x".repeat(238));
     assert_one_mistake(&file("{retry: 1s, order: none}"), &["over 249 characters", "name it, as in"]);
-    assert_one_mistake(&file("{retry: {delay: 1s, topic: r}}"), &["changelog would have", "the source by 5 in all"]);
+    assert_one_mistake(&file("{retry: {delay: 1s, topic: r}}"), &["changelog would have", "the source by 3 in all"]);
     load(&file("{retry: {delay: 1s, topic: r}, order: none}")).unwrap();
 }
 

@@ -256,7 +256,9 @@ fn replays_that_were_not_read_are_never_lost_silently() {
 
 #[test]
 fn dedupe_drops_the_second_letter_of_one_record_and_a_correction_keeps_its_key() {
-    let stage = Stage::simple("from: {topic: '${IN}', key_format: json}\nsteps: [dedupe: {id: key.id, for: 1h}, require: value > 0]");
+    let stage = Stage::simple(
+        "from: {topic: '${IN}', key_format: json}\nsteps: [dedupe: {id: key.id, for: 1h}, require: value > 0]",
+    );
     stage.send([Record::new(r#"{ "id": 1 }"#, "0")]);
     stage.drain().succeeded();
     stage.kafka.send(&stage.letters, stage.dead_letters());

@@ -9,7 +9,7 @@ use super::scenario::SOURCE;
 use super::world::{OPERATOR, World};
 use crate::record::{Header, Partition, Record};
 use crate::task::report::Stamp;
-use crate::task::{Correction, release_block, replay_block};
+use crate::task::{Bookmark, Correction, release_block, replay_block};
 
 /// A log and an offset.
 pub type Closed = BTreeSet<(usize, i64)>;
@@ -24,10 +24,14 @@ impl World<'_> {
     }
 
     pub fn has_closed_all(&self) -> bool {
-        let has_read = |log: &super::broker::Log| log.offset.as_ref().map_or(0, |it| it.next.0) == log.end();
         let replays = self.scenario.stage.topic(self.scenario.stage.source.topics[0].replay);
-        self.open_letter().is_none()
-            && self.broker.logs.iter().filter(|log| *log.partition.topic == *replays).all(has_read)
+        let has_read = |number| {
+            let offset = self.broker.logs[self.broker.find(SOURCE, number)].offset.as_ref();
+            let marks = offset.map(|offset| Bookmark::decode(&offset.metadata).unwrap().tiers).unwrap_or_default();
+            let end = self.broker.logs[self.broker.find(replays, number)].end();
+            marks.iter().any(|mark| mark.topic == replays && mark.next == end)
+        };
+        self.open_letter().is_none() && (0..self.partitions).all(has_read)
     }
 
     pub fn close_a_letter(&mut self) {
