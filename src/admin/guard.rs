@@ -44,7 +44,7 @@ impl Guard {
             return forbidden("changes are not taken from pages of another origin");
         }
         match &self.token_digest {
-            Some(digest) if request.uri().path().starts_with("/api") && !bears(headers, digest) => {
+            Some(digest) if request.uri().path().starts_with("/api/") && !bears(headers, digest) => {
                 Err(Refusal::new(StatusCode::UNAUTHORIZED, "send `admin.token` as `Authorization: Bearer`"))
             }
             // Any site can point a name of its own at 127.0.0.1, and then read the answers as its own.

@@ -102,7 +102,10 @@ impl Watched {
         }
         self.progress.total = self.progress.total.max(left);
         self.progress.done = self.progress.total - left;
-        if is_stuck && has_read_tiers(&self.offsets, &goal.partitions, &committed)? {
+        if is_stuck
+            && are_of_these_topics(&self.run, &committed)?
+            && has_read_tiers(&self.offsets, &goal.partitions, &committed)?
+        {
             if !is_read || left > 0 {
                 return Err(EngineError::HeldByLetters { stage: self.run.stage.name.clone(), records: left });
             }
@@ -121,4 +124,10 @@ fn has_read_tiers(reader: &Reader, sources: &[Partition], committed: &[Option<Po
     let (tiers, positions): (Vec<_>, Vec<_>) = tiers.unzip();
     let is_behind = |ends: Vec<NextOffset>| ends.iter().zip(&positions).any(|(end, next)| next < end);
     Ok(tiers.is_empty() || !is_behind(reader.bounds(&tiers, Bound::End, ASK_TIMEOUT)?))
+}
+
+/// A position in a topic that has been created again says nothing, and the task that opens it will say why.
+fn are_of_these_topics(run: &StageRun, committed: &[Option<Position>]) -> Result<bool, EngineError> {
+    let (topics, mut marks) = (run.check_topics(&[])?, committed.iter().flatten().flat_map(|it| &it.bookmark.tiers));
+    Ok(marks.all(|mark| topics.get(&mark.topic).is_none_or(|facts| facts.id == mark.id)))
 }

@@ -122,7 +122,7 @@ fn a_bad_request_is_told_what_is_wrong() {
     discard(json!({"by": " ", "reason": "b", "cause": "c"})).is(400, "`by` must be one line");
     discard(json!({"by": "a", "reason": "\u{1b}[2J", "cause": "c"})).is(400, "`reason` must be one line");
     discard(json!({"by": "a", "cause": "c"})).is(422, "missing field `reason`");
-    discard(json!({"by": "a", "reason": "b", "letter": "seven"})).is(400, "letter");
+    discard(json!({"by": "a", "reason": "b", "letter": "seven"})).is(400, "TOPIC/PARTITION@OFFSET");
     discard(json!({"by": "a", "reason": "b".repeat(17 << 10)})).is(413, "length limit");
     admin.get("/api/stages/other/causes", &[BEARER]).is(404, "no stage `other`");
     admin.get("/api/stages/s/letter", &[BEARER]).is(400, "missing field `id`");

@@ -19,8 +19,8 @@ fn the_config_map_holds_a_valid_topology_whose_variables_the_pod_sets() {
 #[test]
 fn the_documented_acls_are_enough_to_run_and_operate_a_stage() {
     let (kafka, service) = (Kafka::shared(), Service::failing(|id| u32::from(id == 1)));
-    let body =
-        format!("{}\n  - require: value != 2\non_error: {{attempts: 1, retry: [100ms]}}", service.steps("value"));
+    let steps = service.steps("value").replace("steps: [", "steps: [require: value != 2, ");
+    let body = format!("{steps}\non_error: {{attempts: 1, retry: [100ms]}}");
     let stage = Stage::new(kafka, 1, &body);
     stage.project.run("topics apply topology.yaml").succeeded();
     stage.send_numbers(0..4);

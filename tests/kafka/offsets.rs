@@ -75,7 +75,7 @@ fn latest_is_resolved_once_and_a_new_partition_starts_at_its_beginning() {
     copy.kill9();
     stage.kafka.add_partitions(&stage.input, 2);
     stage.send([Record::keyless("2").in_partition(0), Record::keyless("3").in_partition(1)]);
-    stage.project.run("run topology.yaml --drain --instance a").succeeded().saying("joining the group again");
+    stage.drain_as("a").succeeded().saying("joining the group again");
     let mut numbers = stage.output_numbers();
     numbers.sort_unstable();
     assert_eq!(numbers, [2, 3]);

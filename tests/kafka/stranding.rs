@@ -68,7 +68,11 @@ fn an_edit_that_would_strand_records_is_refused_until_they_have_drained() {
 
     for policy in ["", &format!("{TWO_TIERS}, order: none")] {
         waiting.edit("", policy);
-        stage.drain().exited_with(1).saying("held records would be lost").saying("Put `retry` and `order: key` back");
+        stage
+            .drain()
+            .exited_with(1)
+            .saying("held records would be lost")
+            .saying("Put `retry`, `order` and `then` back");
     }
     waiting.edit(&other_source, TWO_TIERS);
     stage.drain().exited_with(1).saying(&unread).saying("Put that stage, source and group back");

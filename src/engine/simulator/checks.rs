@@ -53,7 +53,13 @@ impl World<'_> {
         };
         let letters = || self.broker.committed(self.scenario.dead_letters()).map(id_of);
         let mended = inputs.iter().map(|input| input.ids.start).filter(is_mended);
-        let miscounted = mended.filter(|&id| letters().filter(|&other| other == id).count() != 2);
+        let miscounted = mended.filter(|&id| {
+            self.broker
+                .committed(self.scenario.dead_letters())
+                .filter(|it| id_of(it) == id && !is_transient(it))
+                .count()
+                != 2
+        });
         let miscounted = miscounted.map(|id| format!("replay: {id} did not fail exactly twice"));
         let letters = letters().filter(|id| !is_mended(id));
         let dead =
