@@ -19,3 +19,5 @@ pub const EXPRESSION_BYTES: usize = 64 << 20;
 pub const EVENT_ID_BYTES: usize = 1024;
 /// Bytes in the answers to all of one input's calls.
 pub const ANSWER_BYTES: usize = 64 << 20;
+/// Bytes in the rows that one `postgres` step returns for one input.
+pub const RESULT_BYTES: usize = 8 << 20;

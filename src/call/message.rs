@@ -1,9 +1,27 @@
-//! An HTTP call as plain data.
+//! A call as plain data.
+
+use bytes::Bytes;
+
+use crate::objects::{self, Claim};
+use crate::postgres::{self, Work};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Request {
-    /// The `http` step's place among the stage's steps. It has the method, the time-out and the limits.
+    /// The place that it is made from. The plan has the rest, such as the time-out.
     pub step: usize,
+    pub ask: Ask,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Ask {
+    Http(HttpRequest),
+    Sql(Work),
+    Fetch(Claim),
+    Store(Claim, Bytes),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct HttpRequest {
     pub url: String,
     /// Valid names in lower case, and values with no control characters.
     pub headers: Vec<(String, Vec<u8>)>,
@@ -12,8 +30,20 @@ pub struct Request {
 
 impl Request {
     pub fn size(&self) -> usize {
-        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-        self.url.len() + headers + self.body.as_ref().map_or(0, Vec::len)
+        match &self.ask {
+            Ask::Http(HttpRequest { url, headers, body }) => {
+                let headers: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+                url.len() + headers + body.as_ref().map_or(0, Vec::len)
+            }
+            Ask::Sql(work) => work.size(),
+            Ask::Fetch(_) => 0,
+            Ask::Store(_, value) => value.len(),
+        }
+    }
+
+    #[cfg(test)]
+    pub fn http(&self) -> &HttpRequest {
+        if let Ask::Http(http) = &self.ask { http } else { panic!("it is no HTTP call") }
     }
 }
 
@@ -25,6 +55,43 @@ pub enum Reply {
     Unsent(String),
     /// It may have acted on it: the reply was late, cut short, malformed or too large.
     Unknown(String),
+    /// It has not acted on it, and may on another attempt.
+    Declined(String),
+    /// It never will.
+    Invalid(String),
+    /// It does not accept our credentials for this.
+    Refused(String),
+    /// It is of no use to any record for now.
+    Outage(String),
+}
+
+impl From<postgres::Failure> for Reply {
+    fn from(failure: postgres::Failure) -> Reply {
+        match failure {
+            postgres::Failure::Invalid(cause) => Reply::Invalid(cause),
+            postgres::Failure::Transient(cause) => Reply::Declined(cause),
+            postgres::Failure::Refused(cause) => Reply::Refused(cause),
+            postgres::Failure::Outage(cause) => Reply::Outage(cause),
+        }
+    }
+}
+
+impl From<objects::Failure> for Reply {
+    fn from(failure: objects::Failure) -> Reply {
+        match failure {
+            objects::Failure::Invalid(cause) => Reply::Invalid(cause),
+            objects::Failure::Outage(cause) => Reply::Outage(cause),
+        }
+    }
+}
+
+impl Reply {
+    /// Of a call that is not HTTP, whose answer is only a body.
+    pub fn of(result: Result<impl Into<Vec<u8>>, impl Into<Reply>>) -> Reply {
+        result.map_or_else(Into::into, |body| {
+            Reply::Answered(Answer { status: 0, headers: Vec::new(), body: body.into() })
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

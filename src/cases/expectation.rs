@@ -84,7 +84,7 @@ fn read(reader: &mut Reader<'_>, node: &Node) -> Option<Expectation> {
 
 fn field(reader: &mut Reader<'_>, kind: Kind, name: &str, node: &Node) -> Option<Data> {
     Some(match name {
-        "key" | "value" | "body" => Data::read(reader, node),
+        "key" | "value" | "body" | "params" => Data::read(reader, node),
         "base64" => Data::Text(BASE64_STANDARD.encode(record::base64(reader, node)?)),
         "timestamp" => Data::number(record::time(reader, node)?),
         "tier" | "attempt" => Data::number(reader.number::<u32>(node, 1..=10_000)?),

@@ -59,6 +59,11 @@ pub static REPLY: Section = section(
         optional("status", Shape::Number, "Its status (200)"),
         HEADERS,
         BODY,
+        optional("rows", Shape::Template, "For `postgres`: the rows that the last statement returns"),
+        optional("count", Shape::Number, "For `postgres`: how many rows the last statement touches"),
+        optional("statements", Shape::List(&Shape::Section(&ROWS)), "For `postgres`: `rows` and `count` of each"),
+        optional("ok", Shape::Flag, "For `postgres`: false if an `expect_rows` does not hold"),
+        optional("sqlstate", Shape::Text, "For `postgres`: the error that it meets, such as 23505"),
         optional("fail", Shape::Text, "`timeout` or `refused`, in place of an answer"),
         optional("delay", Shape::Text, "How long it takes"),
         optional("times", Shape::Text, "How many calls it answers (1), or `always`"),
@@ -66,6 +71,14 @@ pub static REPLY: Section = section(
         METHOD,
         STEP,
         KEY,
+    ],
+);
+
+pub static ROWS: Section = section(
+    "a statement's result",
+    &[
+        optional("rows", Shape::Template, "What it returns"),
+        optional("count", Shape::Number, "How many rows it touches"),
     ],
 );
 
@@ -122,6 +135,18 @@ pub static RETRY: Section = section(
     ],
 );
 
-pub static CALL: Section = section("`call`", &[STAGE, STEP, KEY, METHOD, URL, HEADERS, BODY]);
+pub static CALL: Section = section(
+    "`call`",
+    &[
+        STAGE,
+        STEP,
+        KEY,
+        METHOD,
+        URL,
+        HEADERS,
+        BODY,
+        optional("params", Shape::Template, "For `postgres`: a list for each execution"),
+    ],
+);
 
 pub static OUTAGE: Section = section("`outage`", &[STAGE, STEP, MESSAGE]);

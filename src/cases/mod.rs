@@ -5,6 +5,7 @@ mod data;
 mod expectation;
 mod keys;
 mod record;
+mod result;
 mod script;
 
 use std::path::{Path, PathBuf};

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use super::result::SqlResult;
 use super::{Data, keys, literal, record};
-use crate::call::{Answer, Reply};
-use crate::plan::Http;
+use crate::call::{Answer, Ask, Reply};
+use crate::plan::{Callee, Http};
 use crate::topology::mistake::closest;
 use crate::topology::reader::{Fields, Reader};
 use crate::topology::yaml::{Kind, Node};
@@ -28,15 +29,16 @@ pub struct Scripted {
 #[derive(Clone)]
 enum Response {
     Answer(Answer),
+    Sql(SqlResult),
     Timeout,
     Refused,
 }
 
 /// A call, as replies are matched to it.
 pub struct Asked<'c> {
-    pub http: &'c Http,
+    pub callee: Callee<'c>,
     pub step: &'c str,
-    pub url: &'c str,
+    pub ask: &'c Ask,
     /// Whether this is the key of the record that calls.
     pub has_key: &'c dyn Fn(&Data) -> bool,
 }
@@ -59,16 +61,23 @@ impl<'r> Script<'r> {
         self.first += self.replies[self.first..].iter().take_while(|entry| !is_left(entry)).count();
         let (reply, used) = self.replies[self.first..].iter_mut().find(|entry| is_left(entry) && entry.0.fits(call))?;
         *used = used.saturating_add(1);
-        let Http { timeout, max_reply, .. } = *call.http;
-        let timed_out = || Reply::Unknown(format!("timed out after {}", humantime::format_duration(timeout)));
-        let outcome = match reply.response.clone() {
-            _ if reply.delay >= timeout => timed_out(),
-            Response::Timeout => timed_out(),
-            Response::Refused => Reply::Unsent("cannot connect: Connection refused".to_owned()),
-            Response::Answer(answer) if answer.body.len() > max_reply => {
-                Reply::Unknown(format!("the reply is larger than {}", ByteSize(max_reply as u64)))
-            }
-            Response::Answer(answer) => Reply::Answered(answer),
+        let timed_out = |timeout| format!("timed out after {}", humantime::format_duration(timeout));
+        let refused = || "cannot connect: Connection refused".to_owned();
+        let (outcome, timeout) = match (call.callee, call.ask) {
+            (Callee::Http(&Http { timeout, max_reply, .. }), _) => match reply.response.clone() {
+                Response::Refused if reply.delay < timeout => (Reply::Unsent(refused()), timeout),
+                Response::Answer(answer) if reply.delay < timeout && answer.body.len() > max_reply => {
+                    (Reply::Unknown(format!("the reply is larger than {}", ByteSize(max_reply as u64))), timeout)
+                }
+                Response::Answer(answer) if reply.delay < timeout => (Reply::Answered(answer), timeout),
+                _ => (Reply::Unknown(timed_out(timeout)), timeout),
+            },
+            (Callee::Postgres(step), Ask::Sql(work)) => match &reply.response {
+                Response::Refused if reply.delay < step.timeout => (Reply::Outage(refused()), step.timeout),
+                Response::Sql(result) if reply.delay < step.timeout => (Reply::of(result.of(step, work)), step.timeout),
+                _ => (Reply::Declined(timed_out(step.timeout)), step.timeout),
+            },
+            _ => unreachable!("no reply fits it"),
         };
         Some((outcome, reply.delay.min(timeout)))
     }
@@ -81,8 +90,16 @@ impl<'r> Script<'r> {
 
 impl Scripted {
     fn fits(&self, call: &Asked<'_>) -> bool {
-        self.url.as_ref().is_none_or(|pattern| url_matches(pattern, call.url))
-            && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&call.http.method))
+        let is_of_kind = match (call.callee, call.ask, &self.response) {
+            (Callee::Http(_), _, Response::Sql(_)) | (Callee::Postgres(_), _, Response::Answer(_)) => false,
+            (Callee::Http(http), Ask::Http(request), _) => {
+                self.url.as_ref().is_none_or(|pattern| url_matches(pattern, &request.url))
+                    && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&http.method))
+            }
+            (Callee::Postgres(_), ..) => self.url.is_none() && self.method.is_none(),
+            _ => false,
+        };
+        is_of_kind
             && self.step.as_ref().is_none_or(|step| step == call.step)
             && self.key.as_ref().is_none_or(call.has_key)
     }
@@ -140,6 +157,12 @@ fn response(reader: &mut Reader<'_>, fields: &Fields<'_>) -> Option<Response> {
         }
         let times_out = reader.choice(node, &[("timeout", true), ("refused", false)])?;
         return Some(if times_out { Response::Timeout } else { Response::Refused });
+    }
+    if let Some(node) = SqlResult::KEYS.iter().find_map(|name| fields.get(name)) {
+        if let Some(name) = ["status", "headers", "body"].into_iter().find(|name| fields.get(name).is_some()) {
+            reader.note(node, format!("a result of `postgres` has no `{name}`"), "put a service's answer under `body`");
+        }
+        return Some(Response::Sql(SqlResult::read(reader, fields)));
     }
     let given = fields.get("headers").map(|node| record::headers(reader, node)).unwrap_or_default();
     let mut headers: Vec<_> =

@@ -7,14 +7,14 @@ use super::output;
 use crate::control::Control;
 use crate::kafka::Cluster;
 use crate::provision::{self, Finding, Severity};
-use crate::registry;
 use crate::topology::{Latest, Mistakes, Reach};
+use crate::{objects, postgres, registry};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     file: FileArgs,
-    /// Also check the topics in the cluster: that they exist, their replication, retention and size limits, and the schemas in the registry
+    /// Also check the topics in the cluster: that they exist, their replication, retention and size limits, the schemas in the registry, the statements, and the object stores
     #[arg(long)]
     cluster: bool,
     /// Print the result as JSON
@@ -38,6 +38,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         // The registry's schemas may show mistakes in the file that it does not show alone.
         load(&survey.latest)?;
         findings.extend(survey.refusals.iter().map(|refusal| error_finding(refusal)));
+        findings.extend(crate::runtime::new()?.block_on(against_services(&loaded)));
         findings.extend(against_cluster(&loaded)?);
     }
     let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
@@ -72,6 +73,25 @@ fn against_cluster(loaded: &Loaded) -> anyhow::Result<Vec<Finding>> {
     Ok(findings)
 }
 
+async fn against_services(loaded: &Loaded) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for stage in loaded.stages() {
+        let mut add = |cause: String, fix: &str| {
+            let message = format!("stage `{}`: {cause}", stage.name);
+            findings.push(Finding { severity: Severity::Error, message, fix: fix.to_owned() });
+        };
+        for failure in postgres::inspect(stage).await {
+            add(failure.to_string(), "mend the file or the database");
+        }
+        for store in stage.source.claim_check.iter().chain(&stage.stores) {
+            if let Err(failure) = async { objects::Client::new(store)?.probe().await }.await {
+                add(failure.to_string(), "check its entry under `stores`");
+            }
+        }
+    }
+    findings
+}
+
 /// Of an error whose second line is the way out.
 fn error_finding(text: &str) -> Finding {
     let (message, fix) = text.split_once(".\n").unwrap_or((text, "see the registry's subject"));
@@ -85,11 +105,14 @@ fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {
             topics.dedup();
             if topics.is_empty() { "nothing".to_owned() } else { topics.join(", ") }
         };
-        let from = list(stage.source.topics.iter().map(|source| source.name.as_str()).collect());
+        let mut from = list(stage.source.topics.iter().map(|source| source.name.as_str()).collect());
+        let outbox = stage.source.outbox.as_ref();
+        from.insert_str(0, &outbox.map(|outbox| format!("table {} -> ", outbox.table.name)).unwrap_or_default());
+        let routed = outbox.and_then(|it| Some(format!("{}<{}>", it.topic_prefix.as_ref()?, it.route.name)));
         let (sources, compensation) = (&stage.source.topics, stage.compensation.as_ref());
         // The compensation's is the last of the targets.
         let targets = stage.targets().take(stage.targets().count() - usize::from(compensation.is_some()));
-        let to = list(targets.map(|target| stage.topic(target.output)).collect());
+        let to = list(targets.map(|target| stage.topic(target.output)).chain(routed.as_deref()).collect());
         let letters = list(sources.iter().map(|source| stage.topic(source.dead_letters)).collect());
         output::line(format_args!("  {}: {from} -> {to} (dead letters: {letters})", stage.name))?;
         for (tier, &delay) in stage.retry.delays.iter().enumerate() {

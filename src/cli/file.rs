@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::Usage;
 use crate::codec::Codecs;
-use crate::inspect::Log;
+use crate::inspect::{Locker, Log};
 use crate::kafka::Cluster;
-use crate::plan::{Plan, Stage};
+use crate::plan::{ClaimCheck, Plan, Stage};
 use crate::text;
 use crate::topology::{self, Environment, Latest, Reach};
 
@@ -71,6 +71,16 @@ impl Loaded {
 
     pub fn log(&self, topic: &str) -> anyhow::Result<Log> {
         Log::open(&Cluster::connect(&self.plan.kafka, topic)?, &self.chosen[0].group, topic)
+    }
+
+    /// As a stage that writes the topic has it, or else one that reads it.
+    pub fn locker_of(&self, topic: &str) -> anyhow::Result<Option<Locker>> {
+        let stages = || self.plan.stages();
+        let targets = stages().flat_map(|stage| stage.targets().filter(move |it| stage.topic(it.output) == topic));
+        let readers = stages().filter(|stage| stage.source.topics.iter().any(|source| source.name == topic));
+        let stores = readers.filter_map(|stage| stage.source.claim_check.clone());
+        let read = stores.map(|store| ClaimCheck { store, above: ClaimCheck::DEFAULT_ABOVE });
+        targets.filter_map(|target| target.claim_check.clone()).chain(read).next().map(Locker::new).transpose()
     }
 
     /// As the chosen stages read or write it, or else the others; JSON if none does. Records are read as

@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 mod confirm;
+mod database;
 mod demo;
 mod dev;
 mod dlt;
@@ -58,6 +59,9 @@ enum Command {
     /// Show or create the topics that a topology needs
     #[command(subcommand)]
     Topics(topics::Command),
+    /// Show or make the changes that a topology needs in PostgreSQL, and prune its marks
+    #[command(subcommand)]
+    Database(database::Command),
     /// Show lag, retries, held keys and dead letters, or where one key is
     Status(status::Args),
     /// Show a stage's positions, or move them to process records again
@@ -102,6 +106,7 @@ pub fn main() -> ExitCode {
         Command::Send(args) => send::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Topics(command) => topics::run(command),
+        Command::Database(command) => database::run(command),
         Command::Status(args) => status::run(args),
         Command::Offsets(command) => offsets::run(command),
         Command::Pause(args) => pause::pause(args),

@@ -23,7 +23,7 @@ pub struct Args {
     /// Where this copy keeps its name and its stages' state [default: onceflow, in the user's data folder]
     #[arg(long, value_name = "DIR", env = "ONCEFLOW_DATA_DIR")]
     data_dir: Option<PathBuf>,
-    /// Create the topics that are missing, as `topics apply` does
+    /// Create the topics and tables that are missing, as `topics apply` and `database apply` do
     #[arg(long)]
     create_topics: bool,
 }
@@ -47,7 +47,5 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 fn instance(id: &str) -> Result<String, &'static str> {
     // With the topology's and the stage's names, it must fit Kafka's 249 characters.
-    crate::topology::is_identifier(id, 110)
-        .then(|| id.to_owned())
-        .ok_or("use up to 110 letters, digits, `.`, `-` and `_`")
+    crate::plan::is_identifier(id, 110).then(|| id.to_owned()).ok_or("use up to 110 letters, digits, `.`, `-` and `_`")
 }

@@ -5,7 +5,7 @@ use anyhow::{Context, anyhow};
 use super::file::FileArgs;
 use super::input::{Broken, InputArgs};
 use super::output;
-use crate::inspect::Translator;
+use crate::inspect::{OwnedRecord, Translator};
 use crate::kafka::{Cluster, CommitError, Outgoing, Producer};
 use crate::registry::Purpose;
 use crate::topology::Reach;
@@ -47,9 +47,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let facts = Cluster::connect(&loaded.plan.kafka, &topic)?.existing(&topic)?;
     let mut producer = Producer::new(&loaded.plan.kafka, None, std::slice::from_ref(&topic), facts.max_bytes())?;
 
+    let locker = loaded.locker_of(&topic)?;
     let (mut sent, mut unflushed) = (0u64, 0);
     loop {
-        let (line, record) = match records.next(&mut translator) {
+        let check_in = |mut next: Option<(usize, OwnedRecord)>| {
+            locker.iter().zip(&mut next).try_for_each(|(locker, (_, record))| locker.check_in(record))?;
+            Ok(next)
+        };
+        let (line, record) = match records.next(&mut translator).and_then(check_in) {
             Ok(Some(record)) => record,
             Ok(None) => break,
             Err(error) => {

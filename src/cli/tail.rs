@@ -32,7 +32,11 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let loaded = args.file.load(Reach::Cluster)?;
     let (codecs, mut translator) = (loaded.codecs_of(&args.topic), Translator::new(&loaded.plan, Purpose::Rehearse));
-    let mut print = |record: OwnedRecord| anyhow::Ok(output::json_line(&record.line(&codecs, &mut translator)?)?);
+    let locker = loaded.locker_of(&args.topic)?;
+    let mut print = |mut record: OwnedRecord| {
+        locker.iter().try_for_each(|locker| locker.check_out(&mut record))?;
+        anyhow::Ok(output::json_line(&record.line(&codecs, &mut translator)?)?)
+    };
     let log = loaded.log(&args.topic)?;
     if !args.all {
         log.newest(args.limit)?.into_iter().try_for_each(&mut print)?;

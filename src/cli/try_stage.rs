@@ -11,7 +11,7 @@ use super::dry_run::{Call, DryRun, Happening, Secrets, What};
 use super::file::{self, FileArgs};
 use super::input::{Broken, InputArgs};
 use super::output;
-use crate::cases::{self, Data, Script};
+use crate::cases::{self, Script};
 use crate::inspect::{OwnedRecord, RecordLine, Translator};
 use crate::record::now_ms;
 use crate::registry::Purpose;
@@ -58,10 +58,17 @@ struct OutcomeLine {
 struct CallLine<'c> {
     outcome: &'static str,
     step: &'c str,
-    method: &'c str,
-    url: Box<RawValue>,
-    headers: Box<RawValue>,
-    body: Box<RawValue>,
+    #[serde(flatten)]
+    fields: Fields,
+}
+
+/// In their own order, and with the digits of their numbers.
+struct Fields(Vec<(&'static str, Box<RawValue>)>);
+
+impl Serialize for Fields {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -144,7 +151,7 @@ impl Trial<'_> {
             What::Filtered => ("filtered", None, None),
             What::Delivered => ("delivered", None, None),
             What::Outage { step, cause } => {
-                ("outage", None, Some(error("outage", &self.run.stage(0).steps[*step].label, cause)))
+                ("outage", None, Some(error("outage", &self.run.stage(0).label(*step), cause)))
             }
             What::Held | What::Call(_) | What::Unanswered(_) => unreachable!("one record is under way, to its end"),
         };
@@ -163,14 +170,9 @@ impl Trial<'_> {
     }
 
     fn print_call(&self, call: &Call) -> anyhow::Result<()> {
-        let shown = |field, data: Data| RawValue::from_string(self.secrets.hide(field, &data).to_string());
-        Ok(output::json_line(&CallLine {
-            outcome: "call",
-            step: &call.step,
-            method: &call.http(self.run.stage(0)).method,
-            url: shown("url", Data::text(&call.request.url))?,
-            headers: shown("headers", call.headers())?,
-            body: shown("body", call.body())?,
-        })?)
+        let shown =
+            |(name, data)| RawValue::from_string(self.secrets.hide(name, &data).to_string()).map(|it| (name, it));
+        let fields = Fields(call.fields(self.run.stage(0)).into_iter().map(shown).collect::<Result<_, _>>()?);
+        Ok(output::json_line(&CallLine { outcome: "call", step: &call.step, fields })?)
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::startup::StageRun;
 use super::{EngineError, opening};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::postgres::{Backlog, Gauge};
 use crate::record::{NextOffset, Partition};
 use crate::task::Position;
 
@@ -27,6 +28,8 @@ pub struct Drain {
 struct Watched {
     run: Arc<StageRun>,
     offsets: Reader,
+    /// Until the rows that were there at the start have been relayed: the last one's number, once it is known.
+    outbox: Option<(Gauge, Option<i64>)>,
     /// Taken once the stages before it have drained.
     goal: Option<Goal>,
     progress: Progress,
@@ -44,7 +47,15 @@ impl Drain {
         let watch = |run: &Arc<StageRun>| {
             let offsets =
                 Reader::new(&run.cluster.connection, &run.stage.id, &run.stage.group, Isolation::Uncommitted)?;
-            Ok(Watched { run: Arc::clone(run), offsets, goal: None, progress: Progress::default(), drained: false })
+            let outbox = run.stage.source.outbox.as_ref().map(Gauge::new).transpose()?.map(|gauge| (gauge, None));
+            Ok(Watched {
+                run: Arc::clone(run),
+                offsets,
+                outbox,
+                goal: None,
+                progress: Progress::default(),
+                drained: false,
+            })
         };
         let mut drain = Drain { stages: runs.iter().map(watch).collect::<Result<_, EngineError>>()? };
         // Takes the first stages' ends now. If Kafka does not answer, the next call does.
@@ -75,7 +86,20 @@ impl Drain {
 }
 
 impl Watched {
+    /// A database that does not answer is waited for, and the relay says why.
+    fn has_relayed(&mut self) -> bool {
+        let Some((gauge, last)) = &mut self.outbox else { return true };
+        let Ok(Backlog { span, .. }) = gauge.backlog() else { return false };
+        if span.is_none_or(|(first, newest)| first > *last.get_or_insert(newest)) {
+            self.outbox = None;
+        }
+        self.outbox.is_none()
+    }
+
     fn update(&mut self) -> Result<(), EngineError> {
+        if !self.has_relayed() {
+            return self.run.paused_error().map_or(Ok(()), Err);
+        }
         let goal = match &self.goal {
             Some(goal) => goal,
             None => {

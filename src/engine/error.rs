@@ -77,6 +77,8 @@ pub enum EngineError {
          Replay or discard those with `onceflow dlt`."
     )]
     HeldByLetters { stage: String, records: u64 },
+    #[error("cannot relay the outbox of stage `{stage}`: {cause}")]
+    Relay { stage: String, cause: String },
     #[error("stopped before the input had drained")]
     NotDrained,
     #[error("cannot start a thread: {0}")]

@@ -47,14 +47,14 @@ impl Live {
         (id, number): (&str, usize),
         run: Arc<StageRun>,
         (reader, committer): (Arc<Reader>, Committer),
-        state_folder: PathBuf,
+        (state_folder, may_create): (PathBuf, bool),
         stop: Arc<AtomicBool>,
     ) -> Result<Live, EngineError> {
         let sources = run.stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let waker = Arc::clone(&reader);
         Ok(Live {
             id: id.to_owned(),
-            caller: Caller::start(&run.stage, move || waker.wake())?,
+            caller: Caller::start(&run.stage, may_create, move || waker.wake())?,
             member: Member::join(&run.cluster.connection, id, &run.stage.group, sources)?,
             number,
             run,

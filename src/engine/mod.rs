@@ -10,6 +10,7 @@ mod letter_limit;
 mod live;
 mod opening;
 mod refusals;
+mod relay;
 #[cfg(test)]
 mod simulator;
 mod startup;
@@ -38,6 +39,7 @@ use committer::Committer;
 use drain::Drain;
 use instance::Instance;
 use live::Live;
+use relay::Relay;
 use startup::StageRun;
 use worker::Worker;
 
@@ -97,7 +99,13 @@ pub fn run(
     for (at, (id, number), clients, state_folder) in parts {
         let (run, waker) = (&runs[at], Arc::clone(&clients.0));
         let schemas = Schemas::start(plan.registry.as_ref(), move || waker.wake())?;
-        let host = Live::join((&id, number), Arc::clone(run), clients, state_folder, Arc::clone(stop))?;
+        let host = Live::join(
+            (&id, number),
+            Arc::clone(run),
+            clients,
+            (state_folder, options.create_topics),
+            Arc::clone(stop),
+        )?;
         let mut worker = Worker::new(host, &id, &run.stage, schemas, run.must_rejoin, fastrand::u64(..));
         let (reports, stop) = (reports.clone(), Arc::clone(stop));
         workers.push(spawn("worker", move || {
@@ -106,6 +114,15 @@ pub fn run(
             _ = reports.send(worked.unwrap_or(Err(EngineError::Panicked(id))));
             stop.store(true, Ordering::Relaxed);
             worker.host.leave();
+        })?);
+    }
+    for (run, outbox) in runs.iter().filter_map(|run| Some((Arc::clone(run), run.stage.source.outbox.clone()?))) {
+        let (id, reports) = (format!("{}.relay", run.stage.id), reports.clone());
+        let relay =
+            Relay { plan: plan.clone(), run, outbox, may_create: options.create_topics, stop: Arc::clone(stop) };
+        workers.push(spawn("relay", move || {
+            _ = reports.send(catch_unwind(AssertUnwindSafe(|| relay.work())).unwrap_or(Err(EngineError::Panicked(id))));
+            relay.stop.store(true, Ordering::Relaxed);
         })?);
     }
     let watched = watch(&runs, drain, stop, show, check_dropped);

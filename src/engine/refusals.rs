@@ -32,7 +32,7 @@ impl Refusals {
         partition_of: impl Fn(usize) -> &'p Partition,
     ) -> Result<(), EngineError> {
         let output = refused.first().map(|&effect| batch.effects.get(effect).address.output);
-        let topic = output.map_or("a topic", |output| stage.topic(output));
+        let topic = refused.first().map_or("a topic", |&effect| batch.effects.get(effect).topic(stage));
         let is_compensation = stage.compensation.as_ref().is_some_and(|it| Some(it.target.output) == output);
         let mut inputs: Vec<_> = refused.iter().filter_map(|&effect| batch.input_of(effect)).collect();
         inputs.dedup_by_key(|input| (input.seat, input.id));

@@ -51,7 +51,8 @@ impl Transactional for Producer {
     #[inline]
     fn send(&mut self, record: &Written<'_>, tag: usize) -> Result<(), CommitError> {
         let (address, key, value) = (record.address, record.key, record.value);
-        let (topic, partition, timestamp) = (address.output.0, address.partition, address.timestamp);
+        let topic = record.routed().map_or(Ok(address.output.0), |name| self.topic(name))?;
+        let (partition, timestamp) = (address.partition, address.timestamp);
         Producer::send(self, || Outgoing { topic, partition, timestamp, key, value, headers: record.headers(), tag })
     }
 

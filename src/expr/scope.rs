@@ -71,6 +71,14 @@ impl Scope {
         Slot(self.declared.len() - 1)
     }
 
+    /// Declares a name that only the programs which `compile` adds can see.
+    pub fn with_local<T>(&mut self, name: &str, compile: impl FnOnce(&mut Scope, Slot) -> T) -> T {
+        let slot = self.declare(name);
+        let compiled = compile(self, slot);
+        self.declared[slot.0].name.clear();
+        compiled
+    }
+
     /// Declares a map of which selecting any other field is a compile error.
     pub fn declare_with_fields(&mut self, name: &str, fields: &[&str]) -> Slot {
         let slot = self.declare(name);

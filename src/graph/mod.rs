@@ -7,7 +7,7 @@ use serde::Serialize;
 
 pub use drawing::{Dot, Mermaid};
 
-use crate::plan::{Action, Plan, Stage};
+use crate::plan::{Action, Callee, Plan, Stage};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Graph {
@@ -58,6 +58,7 @@ pub fn of(plan: &Plan) -> Graph {
     let mut graph = Graph::default();
     for stage in plan.stages() {
         let id = graph.add_flow(stage);
+        graph.add_routes(plan, stage, &id);
         graph.add_failures(stage, &id);
     }
     graph
@@ -66,15 +67,27 @@ pub fn of(plan: &Plan) -> Graph {
 impl Graph {
     /// Returns the stage's id.
     fn add_flow(&mut self, stage: &Stage) -> String {
-        let sources = Vec::from_iter(stage.source.topics.iter().map(|it| self.node(NodeKind::Topic, &it.name)));
+        let sources = match &stage.source.outbox {
+            Some(outbox) => {
+                vec![self.node(NodeKind::Service, &format!("{}: {}", outbox.database.name, outbox.table.name))]
+            }
+            None => Vec::from_iter(stage.source.topics.iter().map(|it| self.node(NodeKind::Topic, &it.name))),
+        };
         let id = self.node(NodeKind::Stage, &stage.name);
         for source in sources {
             self.edge(&source, &id, EdgeKind::Read, None);
         }
-        for (_, http) in stage.calls() {
-            let name = service::name(&http.url).unwrap_or_else(|| format!("service of {}", stage.name));
+        for (_, callee) in stage.calls() {
+            let (name, label) = match callee {
+                Callee::Http(http) => {
+                    (service::name(&http.url).unwrap_or_else(|| format!("service of {}", stage.name)), &*http.method)
+                }
+                Callee::Postgres(postgres) => (postgres.database.name.clone(), "SQL"),
+                Callee::Fetch(store) => (store.name.clone(), "fetch"),
+                Callee::Store(store) => (store.name.clone(), "store"),
+            };
             let service = self.node(NodeKind::Service, &name);
-            self.edge(&id, &service, EdgeKind::Call, Some(&http.method));
+            self.edge(&id, &service, EdgeKind::Call, Some(label));
         }
         for step in &stage.steps {
             if let Action::Emit(emit) = &step.action {
@@ -87,6 +100,18 @@ impl Graph {
             self.edge(&id, &topic, EdgeKind::Write, None);
         }
         id
+    }
+
+    /// The topics that an outbox's rows may name, as far as the file reads them.
+    fn add_routes(&mut self, plan: &Plan, stage: &Stage, id: &str) {
+        let Some(prefix) = stage.source.outbox.as_ref().and_then(|outbox| outbox.topic_prefix.as_ref()) else { return };
+        let read = plan.stages().flat_map(|other| &other.source.topics).map(|source| source.name.clone());
+        let mut topics = Vec::from_iter(read.filter(|topic| topic.starts_with(prefix)));
+        topics.extend(topics.is_empty().then(|| format!("{prefix}*")));
+        for topic in topics {
+            let topic = self.node(NodeKind::Topic, &topic);
+            self.edge(id, &topic, EdgeKind::Write, None);
+        }
     }
 
     fn add_failures(&mut self, stage: &Stage, id: &str) {

@@ -1,6 +1,7 @@
 //! A producer of transactions. After any failure it is thrown away: an aborted one numbers its next
 //! records wrongly, and only a new one's higher epoch fences requests that are still on their way.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
@@ -21,6 +22,7 @@ const SLOW_COMMIT: Duration = Duration::from_millis(500);
 
 pub struct Producer {
     native: Native<BaseProducer>,
+    topics: HashMap<String, usize>,
     timeout: Duration,
     disturbed: bool,
     meter: Meter,
@@ -58,10 +60,22 @@ impl Producer {
         max_batch_bytes: usize,
     ) -> Result<Self, ClientError> {
         let config = settings::producer(connection, transactional_id, max_batch_bytes);
-        let timeout = config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok()).unwrap_or(10_000);
-        let mut native = Native::new(config.create()?, BaseProducer::client);
-        topics.iter().try_for_each(|topic| native.add_topic(topic))?;
-        Ok(Producer { native, timeout: Duration::from_millis(timeout), disturbed: false, meter: Meter::default() })
+        let (native, timeout) =
+            (Native::new(config.create()?, BaseProducer::client), settings::transaction_timeout(connection));
+        let mut producer =
+            Producer { native, topics: HashMap::new(), timeout, disturbed: false, meter: Meter::default() };
+        topics.iter().try_for_each(|topic| producer.topic(topic).map(drop))?;
+        Ok(producer)
+    }
+
+    /// Its position in the producer's list of topics, to which it is added if it is new.
+    pub fn topic(&mut self, name: &str) -> Result<usize, ClientError> {
+        if let Some(&known) = self.topics.get(name) {
+            return Ok(known);
+        }
+        self.native.add_topic(name)?;
+        self.topics.insert(name.to_owned(), self.topics.len());
+        Ok(self.topics.len() - 1)
     }
 
     /// Fences earlier producers with this id and ends their transaction. `false` means: not yet.

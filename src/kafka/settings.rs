@@ -1,6 +1,7 @@
 //! librdkafka's settings: our defaults, the user's, and those that the promise rests on.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
@@ -150,6 +151,11 @@ pub(super) fn consumer(connection: &Connection, client_id: &str) -> ClientConfig
 
 pub(super) fn is_classic(config: &ClientConfig) -> bool {
     config.get("group.protocol").is_none_or(|protocol| protocol.eq_ignore_ascii_case("classic"))
+}
+
+pub fn transaction_timeout(connection: &Connection) -> Duration {
+    let config = layered(connection, "", PRODUCER, &connection.producer);
+    Duration::from_millis(config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok()).unwrap_or(10_000))
 }
 
 /// `max_batch_bytes` is what the smallest target topic takes.

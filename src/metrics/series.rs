@@ -6,6 +6,7 @@ use super::ledger::{Errors, Ledger};
 use super::page::Page;
 use super::stage::Counts;
 use crate::plan::Stage;
+use crate::postgres::Backlog;
 use crate::status::{PartitionStatus, StageStatus};
 
 /// What this copy has done.
@@ -37,12 +38,13 @@ fn of_records(page: &mut Page, Ledger { tally, breakdown, latency }: &Ledger) {
 
 fn of_calls(page: &mut Page, stage: &Stage, counts: &Counts) {
     for (&(at, result), times) in &counts.calls {
-        let labels = [("step", stage.steps[at].label.as_str()), ("result", result.name())];
+        let step = stage.label(at);
+        let labels = [("step", step.as_str()), ("result", result.name())];
         page.histogram("call_duration_seconds", "From an outside call to its reply or failure.", &labels, times);
     }
     for (at, _) in stage.calls() {
-        let (labels, is_open) = ([("step", stage.steps[at].label.as_str())], counts.open_breakers().any(|it| it == at));
-        page.gauge("breaker_open", "Whether the step's breaker is open in any worker.", &labels, is_open);
+        let (step, is_open) = (stage.label(at), counts.open_breakers().any(|it| it == at));
+        page.gauge("breaker_open", "Whether the step's breaker is open in any worker.", &[("step", &step)], is_open);
     }
 }
 
@@ -79,6 +81,10 @@ pub fn of_status(page: &mut Page, status: Option<&StageStatus>) {
     let Some(status) = status else { return };
     page.gauge("paused", "Whether the stage is paused.", &[], status.paused.is_some());
     page.gauge("group_members", "Workers in the stage's group, over all copies.", &[], status.members as f64);
+    if let Some(Backlog { rows, age_ms, .. }) = status.outbox {
+        page.gauge("outbox_rows", "Rows of the outbox that have not been relayed.", &[], rows as f64);
+        page.gauge("outbox_age_seconds", "The age of the oldest of them.", &[], age_ms.unwrap_or(0) as f64 / 1000.0);
+    }
     status.partitions.iter().for_each(|partition| of_partition(page, partition));
 }
 

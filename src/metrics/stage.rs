@@ -52,7 +52,9 @@ impl StageMetrics {
             ledger.breakdown.count_errors("invalid", step, 0);
         }
         for (at, _) in stage.calls() {
-            ledger.breakdown.count_errors("transient", &stage.steps[at].label, 0);
+            for class in ["invalid", "transient"] {
+                ledger.breakdown.count_errors(class, &stage.label(at), 0);
+            }
             calls.extend(CallResult::ALL.map(|result| ((at, result), Histogram::new(ROUND_TRIP))));
         }
         ledger.breakdown.retries_by_tier = vec![0; stage.retry.delays.len()];

@@ -1,20 +1,26 @@
 //! A topology after checking and compiling. The engine sees only this.
 
+mod callee;
+mod database;
 mod errors;
 mod path;
 mod step;
+mod store;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use callee::Callee;
+pub use database::{AfterRelay, Database, Marks, OnUnmet, Outbox, Postgres, SqlName, Statement, Verify};
 pub use errors::{
     AfterDeadLetter, Backoff, BreakerPolicy, Compensation, DeadLetterPolicy, Envelope, LetterHeaders, LetterLimit,
     Order, RetryPolicy,
 };
 pub use path::{Path, Segment};
 pub use step::{Action, Dedupe, Emit, Http, Step, Template, UrlPart};
+pub use store::{ClaimCheck, Location, ObjectStore};
 
 use crate::codec::Codecs;
 use crate::expr::{Program, Slot};
@@ -44,6 +50,12 @@ impl Plan {
 
 pub fn control_topic(topology: &str) -> String {
     format!("{topology}.control")
+}
+
+/// Of the characters that Kafka allows in a topic's name.
+pub fn is_identifier(name: &str, max_length: usize) -> bool {
+    (1..=max_length).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
 /// How to reach Kafka. The maps hold librdkafka settings.
@@ -123,6 +135,8 @@ pub struct Stage {
     pub compensation: Option<Compensation>,
     /// Every topic that the stage's transactions write, and its replay topics, indexed by [`Output`].
     pub outputs: Vec<String>,
+    /// Those of its targets' claim checks.
+    pub stores: Vec<Arc<ObjectStore>>,
     pub names: Names,
 }
 
@@ -142,14 +156,6 @@ impl Stage {
             .map(|route| &route.target)
             .chain(emitted)
             .chain(self.compensation.iter().map(|it| &it.target))
-    }
-
-    /// Its outside calls, each with its place among the steps.
-    pub fn calls(&self) -> impl Iterator<Item = (usize, &Http)> {
-        self.steps.iter().enumerate().filter_map(|(at, step)| match &step.action {
-            Action::Http(http) => Some((at, http)),
-            _ => None,
-        })
     }
 
     /// Whether its tasks have a store and a changelog.
@@ -174,7 +180,12 @@ impl Stage {
     }
 
     pub fn feeds(&self, other: &Stage) -> bool {
-        other.source.topics.iter().any(|source| self.outputs.contains(&source.name))
+        other.source.topics.iter().any(|source| self.outputs.contains(&source.name) || self.may_route_to(&source.name))
+    }
+
+    /// Whether its outbox's rows may name this topic.
+    pub fn may_route_to(&self, topic: &str) -> bool {
+        self.source.outbox.as_ref().is_some_and(|outbox| outbox.may_route_to(topic))
     }
 }
 
@@ -184,6 +195,8 @@ pub struct Output(pub usize);
 
 impl Output {
     pub const CONTROL: Output = Output(0);
+    /// None of the stage's: the record names its topic itself.
+    pub const ROUTED: Output = Output(usize::MAX);
 }
 
 #[derive(Debug)]
@@ -193,6 +206,8 @@ pub struct Source {
     pub start: Start,
     pub on_gap: OnGap,
     pub tombstones: Tombstones,
+    pub claim_check: Option<Arc<ObjectStore>>,
+    pub outbox: Option<Arc<Outbox>>,
 }
 
 #[derive(Debug)]
@@ -244,6 +259,7 @@ pub struct Route {
 pub struct Target {
     pub output: Output,
     pub codecs: Codecs,
+    pub claim_check: Option<ClaimCheck>,
 }
 
 #[derive(Clone, Copy, Debug)]

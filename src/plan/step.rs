@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Path, Target};
+use super::{Path, Postgres, Target};
 use crate::expr::{Program, Slot};
 
 #[derive(Debug)]
@@ -27,6 +27,7 @@ pub enum Action {
     Emit(Emit),
     Dedupe(Dedupe),
     Http(Http),
+    Postgres(Postgres),
 }
 
 #[derive(Debug)]

@@ -91,6 +91,9 @@ impl Findings {
             let message = format!("retention would delete the pauses and manifests in {name}");
             self.add(Severity::Error, message, "set its cleanup.policy=compact");
         }
+        if let Some(outbox) = &stage.source.outbox {
+            self.outbox(topics.get_key_value(&stage.source.topics[0].name), output(outbox.receipts));
+        }
         for topic in &stage.source.topics {
             let Some(source @ (source_name, source_facts)) = topics.get_key_value(&topic.name) else { continue };
             if let Some(letters) = output(topic.dead_letters) {
@@ -107,7 +110,8 @@ impl Findings {
             if let Some(changelog) = topic.changelog.and_then(output) {
                 self.changelog(source, changelog);
             }
-            for (name, target) in stage.targets().filter_map(|target| output(target.output)) {
+            let whole = stage.targets().filter(|target| target.claim_check.is_none() && stage.source.outbox.is_none());
+            for (name, target) in whole.filter_map(|target| output(target.output)) {
                 if target.max_bytes() < source_facts.max_bytes() {
                     let message =
                         format!("{name} takes smaller records than {source_name}, and larger ones are dead-lettered");
@@ -118,6 +122,22 @@ impl Findings {
                     );
                 }
             }
+        }
+    }
+
+    fn outbox(&mut self, rows: Option<Topic<'_>>, receipts: Option<Topic<'_>>) {
+        if let Some((name, _)) = rows.filter(|(_, rows)| rows.is_compacted()) {
+            let message = format!("{name} is compacted, and would keep only the last row of each key");
+            self.add(Severity::Error, message, "set its cleanup.policy=delete");
+        }
+        if let Some((name, _)) =
+            receipts.filter(|(_, it)| it.config.get("cleanup.policy").is_some_and(|it| it != "compact"))
+        {
+            self.add(
+                Severity::Error,
+                format!("retention would delete the last receipt in {name}"),
+                "set its cleanup.policy=compact",
+            );
         }
     }
 

@@ -11,6 +11,7 @@ use serde::Serialize;
 pub use audit::{Finding, Severity, audit};
 
 use crate::kafka::{ClientError, Cluster, NewTopic, TopicFacts};
+use crate::limits;
 use crate::plan::{Output, Plan, SourceTopic, Stage};
 
 const PARTITIONS: i32 = 6;
@@ -52,6 +53,9 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
     let mut planner = Planner { plan, brokers, known: existing.clone(), missing: Missing::default() };
     planner.control();
     for stage in &plan.stages {
+        if let Some(outbox) = &stage.source.outbox {
+            planner.outbox(&stage.source.topics[0].name, stage.topic(outbox.receipts));
+        }
         for source in &stage.source.topics {
             planner.data(&source.name, PARTITIONS);
         }
@@ -82,10 +86,24 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
     planner.missing
 }
 
+/// A topic that an outbox's row names, as it would be created.
+pub fn routed(plan: &Plan, name: &str, brokers: usize) -> Missing {
+    let mut planner = Planner { plan, brokers, known: Topics::new(), missing: Missing::default() };
+    planner.data(name, PARTITIONS);
+    planner.missing
+}
+
 /// Room for a source's record with our headers, and for an envelope's base64.
 fn larger_limit(sources: &[TopicFacts]) -> (&'static str, String) {
     let max_bytes = sources.iter().map(|source| source.max_bytes() * 2 + (64 << 10)).max().unwrap_or_default();
     ("max.message.bytes", max_bytes.min(i32::MAX as usize).to_string())
+}
+
+/// Compaction never touches the segment that is being written, which by default lasts a week or 1 GiB.
+fn compacted_soon(limit: (&'static str, String)) -> [(&'static str, String); 4] {
+    let segments = [("segment.ms", HOUR_MS), ("segment.bytes", 64 << 20)].map(|(name, it)| (name, it.to_string()));
+    let [by_age, by_size] = segments;
+    [("cleanup.policy", "compact".to_owned()), limit, by_age, by_size]
 }
 
 fn most_partitions(topics: &[TopicFacts]) -> i32 {
@@ -107,6 +125,12 @@ impl Planner<'_> {
 
     fn data(&mut self, name: &str, partitions: i32) {
         self.add(name, self.plan.topic_defaults.partitions.unwrap_or(partitions), []);
+    }
+
+    fn outbox(&mut self, rows: &str, receipts: &str) {
+        let config = [("cleanup.policy", "delete".to_owned()), ("max.message.bytes", limits::VALUE_BYTES.to_string())];
+        self.add(rows, self.plan.topic_defaults.partitions.unwrap_or(PARTITIONS), config);
+        self.add(receipts, 1, compacted_soon(("max.message.bytes", (1 << 20).to_string())));
     }
 
     fn dead_letters(&mut self, name: &str, sources: &[TopicFacts]) {
@@ -135,14 +159,7 @@ impl Planner<'_> {
             self.follow(stage.topic(tier), partitions, config);
         }
         if let Some(changelog) = source.changelog {
-            // Compaction never touches the segment that is being written, which by default lasts a week or 1 GiB.
-            let config = [
-                ("cleanup.policy", "compact".to_owned()),
-                limit,
-                ("segment.ms", HOUR_MS.to_string()),
-                ("segment.bytes", (64 << 20).to_string()),
-            ];
-            self.follow(stage.topic(changelog), partitions, config);
+            self.follow(stage.topic(changelog), partitions, compacted_soon(limit));
         }
     }
 

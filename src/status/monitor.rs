@@ -14,6 +14,7 @@ use super::trend::{self, CatchUp, Point, Trend};
 use crate::kafka::{Cluster, TopicFacts};
 use crate::letters::{Office, Open, OpenCount};
 use crate::plan::{Plan, Stage};
+use crate::postgres::Gauge;
 use crate::record::{Partition, now_ms};
 
 /// Retention is at risk once the oldest unread record has less than this share of it left.
@@ -24,6 +25,7 @@ pub struct Monitor {
     /// By the id of the topic, so that nothing is remembered of one that was deleted.
     watched: BTreeMap<(String, i32), (Backlog, Trend)>,
     letters: Option<(Office, OpenCount)>,
+    outbox: Option<Gauge>,
 }
 
 impl Monitor {
@@ -31,7 +33,8 @@ impl Monitor {
     pub const SPAN: Duration = trend::SPAN;
 
     pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> anyhow::Result<Monitor> {
-        Ok(Monitor { surveyor: Surveyor::new(plan, stage, cluster)?, watched: BTreeMap::new(), letters: None })
+        let outbox = stage.source.outbox.as_ref().map(Gauge::new).transpose()?;
+        Ok(Monitor { surveyor: Surveyor::new(plan, stage, cluster)?, watched: BTreeMap::new(), letters: None, outbox })
     }
 
     pub fn sample(&mut self) -> anyhow::Result<StageStatus> {
@@ -49,7 +52,12 @@ impl Monitor {
             }
             Err(error) => problems.push(format!("the dead letters cannot be counted: {error:#}")),
         }
+        let outbox = self.outbox.as_mut().map(Gauge::backlog).transpose().unwrap_or_else(|failure| {
+            problems.push(format!("the outbox's backlog cannot be counted: {failure}"));
+            None
+        });
         Ok(StageStatus {
+            outbox,
             stage: stage.name.clone(),
             group: stage.group.clone(),
             has_run: survey.has_run,

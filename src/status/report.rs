@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::postgres::Backlog;
+
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StageStatus {
@@ -15,6 +17,9 @@ pub struct StageStatus {
     pub member_ids: Vec<String>,
     /// What keeps the stage from running, or this report from being whole.
     pub problems: Vec<String>,
+    /// `None` also if its database does not answer, which is among the problems.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outbox: Option<Backlog>,
     pub partitions: Vec<PartitionStatus>,
 }
 

@@ -123,12 +123,14 @@ impl Task {
             self.window.hold(seq);
             return Ok(());
         }
-        let phase = match (prejudice(&flight.record.input(context.arena), context), self.last_call) {
+        let fetches = self.home.stage.source.claim_check.is_some();
+        let ahead = self.last_call.map(|last| last + 1).or(fetches.then_some(0));
+        let phase = match (prejudice(&flight.record.input(context.arena), context), ahead) {
             (Some(failure), _) => Phase::Failed(failure, 0),
             (None, None) => Phase::Answered,
-            (None, Some(last)) => {
+            (None, Some(_)) => {
                 let before = effects.mark();
-                let outcome = self.run(seq, Some(last + 1), context, effects);
+                let outcome = self.run(seq, ahead, context, effects);
                 effects.roll_back(before);
                 if outcome?.is_none() {
                     return Ok(());
@@ -151,8 +153,9 @@ impl Task {
         let (flight, before) = (self.window.get_mut(seq), effects.mark());
         let (number, input) = (flight.attempt(), flight.record.input(context.arena));
         let (record, past) = (&input.record, input.past);
-        let occasion = Occasion { home: &self.home, record, number, past, now_ms: flight.began_ms };
-        let means = Means { answers: &flight.answers, memory: self.memory.as_mut(), owned: &mut flight.owned, until };
+        let occasion =
+            Occasion { home: &self.home, record, number, past, answers: &flight.answers, now_ms: flight.began_ms };
+        let means = Means { memory: self.memory.as_mut(), owned: &mut flight.owned, until };
         let stopped = match attempt::run(occasion, means, context, effects) {
             Ok(Attempted::Delivered) => return Ok(Some(Outcome::Delivered)),
             Ok(Attempted::Filtered) => return Ok(Some(Outcome::Filtered)),
@@ -184,7 +187,8 @@ impl Task {
             Phase::Failed(failure, not_before_ms) => {
                 let (home, lanes, input) = (&self.home, &self.lanes, &flight.record.input(context.arena));
                 let (attempts, failure, not_before_ms) = (flight.attempt(), failure.clone(), *not_before_ms);
-                Failed { home, lanes, input, attempts, failure, not_before_ms }.write(context, effects)?
+                Failed { home, lanes, input, answers: &flight.answers, attempts, failure, not_before_ms }
+                    .write(context, effects)?
             }
             _ => match self.run(seq, None, context, effects)? {
                 Some(outcome) => outcome,

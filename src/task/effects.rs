@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::plan::Output;
+use crate::plan::{Output, Stage};
 use crate::record::Header;
 
 #[derive(Default)]
@@ -28,6 +28,8 @@ struct Packed {
     key: Span,
     value: Span,
     headers: Range<u32>,
+    /// Its topic, if its output is [`Output::ROUTED`].
+    routed: Span,
 }
 
 #[derive(Clone, Copy)]
@@ -52,10 +54,21 @@ pub struct Written<'e> {
     pub key: Option<&'e [u8]>,
     pub value: Option<&'e [u8]>,
     effects: &'e Effects,
+    routed: Span,
     headers: &'e [(Span, Span)],
 }
 
 impl<'e> Written<'e> {
+    /// Its topic, if that is none of the stage's outputs.
+    #[inline]
+    pub fn routed(&self) -> Option<&'e str> {
+        self.effects.read(self.routed).map(|name| str::from_utf8(name).expect("it was a string"))
+    }
+
+    pub fn topic(&self, stage: &'e Stage) -> &'e str {
+        self.routed().unwrap_or_else(|| stage.topic(self.address.output))
+    }
+
     pub fn headers(&self) -> impl ExactSizeIterator<Item = Header<'e>> + use<'e> {
         let effects = self.effects;
         self.headers
@@ -132,8 +145,26 @@ impl Effects {
             let spans = (self.copy(Some(header.name)), self.copy(header.value));
             self.headers.push(spans);
         }
-        self.records.push(Packed { address, key, value, headers: first..self.headers.len() as u32 });
+        self.records.push(Packed {
+            address,
+            key,
+            value,
+            headers: first..self.headers.len() as u32,
+            routed: Span::NULL,
+        });
         self.get(self.records.len() - 1)
+    }
+
+    /// Sends the last record to a topic that is none of the stage's outputs.
+    pub fn route_last(&mut self, topic: &str) {
+        let routed = self.copy(Some(topic.as_bytes()));
+        self.records.last_mut().expect("a record was pushed").routed = routed;
+    }
+
+    /// `last` must be the last bytes that were added.
+    pub fn replace_last(&mut self, last: Span, bytes: &[u8]) -> Span {
+        self.bytes.truncate(last.start as usize);
+        self.copy(Some(bytes))
     }
 
     /// Adds a record of our own, for the control topic or a changelog.
@@ -144,13 +175,20 @@ impl Effects {
 
     #[inline(always)]
     pub fn get(&self, index: usize) -> Written<'_> {
-        let Packed { address, key, value, headers } = &self.records[index];
+        let Packed { address, key, value, headers, routed } = &self.records[index];
         let headers = &self.headers[headers.start as usize..headers.end as usize];
-        Written { address: *address, key: self.read(*key), value: self.read(*value), effects: self, headers }
+        Written {
+            address: *address,
+            key: self.read(*key),
+            value: self.read(*value),
+            effects: self,
+            routed: *routed,
+            headers,
+        }
     }
 
     #[inline]
-    fn read(&self, span: Span) -> Option<&[u8]> {
+    pub fn read(&self, span: Span) -> Option<&[u8]> {
         (span.start != Span::NULL.start).then(|| &self.bytes[span.start as usize..][..span.length as usize])
     }
 }

@@ -115,6 +115,15 @@ impl Fault {
         }
     }
 
+    /// Names the part of a step that has failed.
+    #[cold]
+    pub fn within(self, part: fmt::Arguments<'_>) -> Fault {
+        match self {
+            Fault::Invalid(message) => Fault::Invalid(format!("{part}: {message}")),
+            blocked @ Fault::Blocked(_) => blocked,
+        }
+    }
+
     #[cold]
     pub fn at(self, step: &str) -> Stop {
         match self {

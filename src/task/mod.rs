@@ -205,7 +205,7 @@ impl Task {
             window: Window::default(),
             room: Room::DEFAULT,
             memory: memory.transpose()?,
-            last_call: stage.calls().map(|(at, _)| at).last(),
+            last_call: stage.step_calls().map(|(at, _)| at).last(),
             called_to: 0,
             closing: None,
             home: Home { stage, source, partition, topic_id: start.topic_id },
@@ -250,8 +250,8 @@ impl Task {
             }
         } else if self.is_clear() {
             match self.settle_at_once(&input, context, effects) {
-                Err(Blocked::Need(_)) => {}
-                settled => return settled.map(Some),
+                Ok(None) | Err(Blocked::Need(_)) => {}
+                settled => return settled,
             }
         }
         self.lanes[lane].push(record.offset, due_ms, Packed::new(&input));
@@ -267,17 +267,19 @@ impl Task {
             && self.memory.as_ref().is_none_or(|memory| memory.holds.keys == 0)
     }
 
+    /// `None` if it needs an object store, and has left no trace.
     #[inline]
     fn settle_at_once(
         &mut self,
         input: &Input<'_>,
         context: Context<'_>,
         effects: &mut Effects,
-    ) -> Result<Settled, Blocked> {
+    ) -> Result<Option<Settled>, Blocked> {
         static NO_ANSWERS: Answers = Answers::new();
         let (home, record, before, mut owned) = (&self.home, &input.record, effects.mark(), Vec::new());
-        let occasion = Occasion { home, record, number: 1, past: input.past, now_ms: context.now_ms };
-        let means = Means { answers: &NO_ANSWERS, memory: self.memory.as_mut(), owned: &mut owned, until: None };
+        let occasion =
+            Occasion { home, record, number: 1, past: input.past, answers: &NO_ANSWERS, now_ms: context.now_ms };
+        let means = Means { memory: self.memory.as_mut(), owned: &mut owned, until: None };
         let attempted = match settlement::prejudice(input, context) {
             Some(failure) => Err(Stop::Failed(failure)),
             None => attempt::run(occasion, means, context, effects),
@@ -285,15 +287,25 @@ impl Task {
         let outcome = match attempted {
             Ok(Attempted::Delivered) => Ok(Outcome::Delivered),
             Ok(Attempted::Filtered) => Ok(Outcome::Filtered),
-            Ok(Attempted::Lacks(_)) => unreachable!("the stage makes no calls"),
+            Ok(Attempted::Lacks(_)) => {
+                effects.roll_back(before);
+                self.memory.iter_mut().for_each(|memory| memory.ids.forget(record.offset, &owned));
+                return Ok(None);
+            }
             Err(stop) => {
                 effects.roll_back(before);
                 match stop {
                     Stop::Blocked(blocked) => Err(blocked),
-                    Stop::Failed(failure) => {
-                        Failed { home, lanes: &self.lanes, input, attempts: 1, failure, not_before_ms: 0 }
-                            .write(context, effects)
+                    Stop::Failed(failure) => Failed {
+                        home,
+                        lanes: &self.lanes,
+                        input,
+                        answers: &NO_ANSWERS,
+                        attempts: 1,
+                        failure,
+                        not_before_ms: 0,
                     }
+                    .write(context, effects),
                 }
             }
         };
@@ -309,7 +321,7 @@ impl Task {
         }
         let settled = self.settled(input.id(), record.timestamp, outcome?);
         self.pass_to(Lane::SOURCE, NextOffset(record.offset.saturating_add(1)));
-        Ok(settled)
+        Ok(Some(settled))
     }
 
     #[inline]

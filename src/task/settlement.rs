@@ -1,6 +1,6 @@
 //! How a record ends: its outputs, its retry or its dead letter, and what that means for the task's state.
 
-use super::attempt::{self, Occasion};
+use super::attempt::{self, Answers, Occasion};
 use super::dead_letter::Letter;
 use super::digest::Digest;
 use super::failure::{Blocked, Stop};
@@ -30,6 +30,7 @@ pub struct Failed<'a> {
     pub home: &'a Home,
     pub lanes: &'a [Lane],
     pub input: &'a Input<'a>,
+    pub answers: &'a Answers,
     pub attempts: u32,
     pub failure: Failure,
     /// The service does not want it again before this.
@@ -47,7 +48,7 @@ impl Failed<'_> {
     fn retry_or_give_up(self, context: Context<'_>, effects: &mut Effects) -> Result<Outcome, Blocked> {
         let (home, record, now_ms) = (self.home, &self.input.record, context.now_ms);
         let past = self.input.past;
-        let occasion = Occasion { home, record, number: self.attempts, past, now_ms };
+        let occasion = Occasion { home, record, number: self.attempts, past, answers: self.answers, now_ms };
         let source = match self.input.flaw {
             Some(Flaw::Foreign(lane)) => &self.lanes[lane].partition,
             _ => &home.partition,

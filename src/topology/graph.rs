@@ -37,4 +37,5 @@ fn feeds(stage: &Stage, other: &Stage) -> bool {
     let letters = stage.source.topics.iter().map(|source| source.dead_letters);
     let mut written = stage.targets().map(|target| target.output).chain(letters);
     written.any(|output| other.source.topics.iter().any(|source| source.name == stage.topic(output)))
+        || other.source.outbox.is_none() && other.source.topics.iter().any(|source| stage.may_route_to(&source.name))
 }

@@ -18,7 +18,7 @@ fn with_url(url: &str, reach: Reach) -> Result<Plan, Mistakes> {
 /// With `…` for each expression, and `|` between the parts.
 fn parts(url: &str, reach: Reach) -> String {
     let plan = with_url(url, reach).unwrap();
-    let (_, http) = plan.stages[0].calls().next().unwrap();
+    let (_, http) = calls_of(&plan.stages[0]).next().unwrap();
     let parts = http.url.iter().map(|part| if let UrlPart::Text(text) = part { text } else { "…" });
     Vec::from_iter(parts).join("|")
 }
@@ -44,7 +44,7 @@ stages:
           id: capture
       - http: {url: 'http://a/{reply.body.id}', body: {was: reply.status}, accept: 404}";
     let stage = load(text).unwrap().stages.remove(0);
-    let calls = Vec::from_iter(stage.calls().map(|(_, http)| http));
+    let calls = Vec::from_iter(calls_of(&stage).map(|(_, http)| http));
     let [short, long, last] = calls[..] else { panic!("three calls") };
     let named = [short, long, last].map(|http| (http.id.as_str(), http.method.as_str(), &http.accept[..]));
     assert_eq!(named, [("1", "GET", &[][..]), ("capture", "PATCH", &[404, 409]), ("3", "POST", &[404])]);
@@ -159,5 +159,11 @@ fn an_offline_command_needs_no_variable_or_certificate() {
     }
     let text = format!("{STAGE}    steps: [http: {{url: 'https://a', ca_file: none.pem}}]");
     let plan = compile(&text, Path::new("t.yaml"), Default::default(), Reach::Offline, &Default::default()).unwrap();
-    assert_eq!(plan.stages[0].calls().next().unwrap().1.authorities, None);
+    assert_eq!(calls_of(&plan.stages[0]).next().unwrap().1.authorities, None);
+}
+
+fn calls_of(stage: &crate::plan::Stage) -> impl Iterator<Item = (usize, &crate::plan::Http)> {
+    stage
+        .calls()
+        .filter_map(|(at, callee)| if let crate::plan::Callee::Http(http) = callee { Some((at, http)) } else { None })
 }

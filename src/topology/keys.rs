@@ -2,7 +2,7 @@
 
 use crate::codec::Layout;
 use crate::format::schema::UnknownFields;
-use crate::plan::{AfterDeadLetter, Envelope, LetterHeaders, OnGap, Order, Tombstones};
+use crate::plan::{AfterDeadLetter, AfterRelay, Envelope, LetterHeaders, OnGap, OnUnmet, Order, Tombstones};
 
 pub struct Section {
     /// How messages name it.
@@ -60,6 +60,9 @@ pub const THEN: [(&str, AfterDeadLetter); 3] =
 pub const LETTER_HEADERS: [(&str, LetterHeaders); 2] =
     [("plain", LetterHeaders::Plain), ("spring", LetterHeaders::Spring)];
 pub const ORDERS: [(&str, Order); 2] = [("key", Order::Key), ("none", Order::None)];
+pub const ON_UNMET: [(&str, OnUnmet); 3] =
+    [("dead_letter", OnUnmet::DeadLetter), ("retry", OnUnmet::Retry), ("result", OnUnmet::Result)];
+pub const AFTER_RELAY: [(&str, AfterRelay); 2] = [("delete", AfterRelay::Delete), ("mark", AfterRelay::Mark)];
 pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 pub const FLAGS: [(&str, bool); 2] = [("true", true), ("false", false)];
 
@@ -85,9 +88,19 @@ pub static FILE: Section = Section {
             Shape::AnyOf(&[Shape::Choice(|| names(&SWITCH)), Shape::Section(&ADMIN)]),
             "The server of metrics, health checks and the console, or `off`",
         ),
+        optional(
+            "databases",
+            Shape::ByName(&Shape::AnyOf(&[Shape::Text, Shape::Section(&DATABASE)])),
+            "PostgreSQL databases, by name",
+        ),
+        optional(
+            "stores",
+            Shape::ByName(&Shape::AnyOf(&[Shape::Text, Shape::Section(&STORE)])),
+            "Object stores for claim checks, by name",
+        ),
         required("stages", Shape::ByName(&Shape::Section(&STAGE)), "The stages, by name"),
     ],
-    unsupported: &["databases", "stores", "tables"],
+    unsupported: &["tables"],
 };
 
 pub static KAFKA: Section = Section {
@@ -164,11 +177,18 @@ pub static FROM: Section = Section {
         optional("start", Shape::Text, "Where a new stage starts: earliest (default), latest, committed, or a time"),
         optional("on_gap", Shape::Choice(|| names(&ON_GAP)), "If records were deleted before they were read (stop)"),
         optional("tombstones", Shape::Choice(|| names(&TOMBSTONES)), "What happens to a record with a null value"),
+        optional("claim_check", CLAIM, "The store that has the values which records refer to"),
+        optional(
+            "outbox",
+            Shape::AnyOf(&[Shape::Text, Shape::Section(&OUTBOX)]),
+            "A table to relay, in place of a topic",
+        ),
     ],
-    unsupported: &["claim_check", "outbox"],
+    unsupported: &[],
 };
 
-const TARGET_UNSUPPORTED: &[&str] = &["claim_check"];
+const CLAIM: Shape = Shape::AnyOf(&[Shape::Text, Shape::Section(&CLAIM_CHECK)]);
+const TARGET_CLAIM: Key = optional("claim_check", CLAIM, "The store that takes large values");
 const MESSAGE: Key = optional("message", Shape::Text, "Which message of the values' Protobuf schema");
 const KEY_MESSAGE: Key = optional("key_message", Shape::Text, "Which message of the keys' Protobuf schema");
 const TARGET_SCHEMA: Key =
@@ -197,8 +217,9 @@ pub static TO: Section = Section {
         SUBJECT,
         REGISTER,
         UNKNOWN,
+        TARGET_CLAIM,
     ],
-    unsupported: TARGET_UNSUPPORTED,
+    unsupported: &[],
 };
 
 pub static STEP: Section = Section {
@@ -217,8 +238,9 @@ pub static STEP: Section = Section {
         optional("emit", Shape::Section(&EMIT), "Writes one more record in the same transaction"),
         optional("dedupe", Shape::Section(&DEDUPE), "Drops a record whose id its partition has seen"),
         optional("http", Shape::AnyOf(&[Shape::Text, Shape::Section(&HTTP)]), "Calls a service"),
+        optional("postgres", Shape::Section(&POSTGRES), "Runs statements in one database transaction"),
     ],
-    unsupported: &["lookup", "aggregate", "postgres", "use"],
+    unsupported: &["lookup", "aggregate", "use"],
 };
 
 pub static REQUIRE: Section = Section {
@@ -246,8 +268,9 @@ pub static EMIT: Section = Section {
         SUBJECT,
         REGISTER,
         UNKNOWN,
+        TARGET_CLAIM,
     ],
-    unsupported: TARGET_UNSUPPORTED,
+    unsupported: &[],
 };
 
 pub static DEDUPE: Section = Section {
@@ -359,7 +382,7 @@ pub static COMPENSATE: Section = Section {
         REGISTER,
         UNKNOWN,
     ],
-    unsupported: TARGET_UNSUPPORTED,
+    unsupported: &[],
 };
 
 pub static DEAD_LETTER: Section = Section {
@@ -386,6 +409,109 @@ pub static LIMIT: Section = Section {
         optional("share", Shape::Text, "The share of dead letters above which the stage pauses (50%)"),
         optional("window", Shape::Text, "The time over which the share is taken (1m)"),
         optional("min_records", Shape::Number, "The fewest records in the window that count (1000)"),
+    ],
+    unsupported: &[],
+};
+
+pub static DATABASE: Section = Section {
+    name: "a database",
+    keys: &[
+        required("url", Shape::Text, "postgres://user@host:port/database, with libpq's `sslmode`"),
+        optional("password", Shape::Text, "In place of one in the URL"),
+        optional("connections", Shape::Number, "The most connections of one step in one worker (32)"),
+        CA_FILE,
+    ],
+    unsupported: &[],
+};
+
+const DATABASE_NAME: Key = optional("database", Shape::Text, "One of `databases` (the only one)");
+
+pub static POSTGRES: Section = Section {
+    name: "`postgres`",
+    keys: &[
+        DATABASE_NAME,
+        optional(
+            "once",
+            Shape::AnyOf(&[Shape::Flag, Shape::Section(&ONCE)]),
+            "Whether an event takes effect only once (false)",
+        ),
+        required(
+            "statements",
+            Shape::AnyOf(&[STATEMENT_OR_SQL, Shape::List(&STATEMENT_OR_SQL)]),
+            "They run in order, in one transaction",
+        ),
+        optional("on_unmet", Shape::Choice(|| names(&ON_UNMET)), "If an `expect_rows` does not hold (dead_letter)"),
+        optional("into", Shape::Text, "Names the result for later steps"),
+        optional("timeout", Shape::Text, "The longest that the statements take (10s)"),
+        optional("id", Shape::Text, "Part of its marks (its number among the `postgres` steps)"),
+    ],
+    unsupported: &[],
+};
+
+const STATEMENT_OR_SQL: Shape = Shape::AnyOf(&[Shape::Text, Shape::Section(&STATEMENT)]);
+
+pub static STATEMENT: Section = Section {
+    name: "a statement",
+    keys: &[
+        required("sql", Shape::Text, "One statement, with $1, $2 and so on for its parameters"),
+        optional("params", Shape::Template, "An expression for each parameter"),
+        optional("for_each", Shape::Template, "Runs it for each `item` of a list"),
+        optional("expect_rows", Shape::Text, "How many rows each execution must touch: 1, `1..` or `0..1`"),
+    ],
+    unsupported: &[],
+};
+
+pub static ONCE: Section = Section {
+    name: "`once`",
+    keys: &[
+        optional("table", Shape::Text, "The table of marks (processed_events)"),
+        optional("column", Shape::Text, "In a table of your own: the unique column that takes the event's id"),
+        optional("result", Shape::Text, "In a table of your own: the text or JSON column that takes the result"),
+    ],
+    unsupported: &[],
+};
+
+pub static OUTBOX: Section = Section {
+    name: "`outbox`",
+    keys: &[
+        DATABASE_NAME,
+        optional("table", Shape::Text, "The table (outbox)"),
+        optional("columns", Shape::Section(&COLUMNS), "Its columns, if they are not Debezium's"),
+        optional("after", Shape::Choice(|| names(&AFTER_RELAY)), "What becomes of a relayed row (delete)"),
+        optional("topic_prefix", Shape::Text, "Without `to`: what comes before a row's route (outbox.event.)"),
+    ],
+    unsupported: &[],
+};
+
+pub static COLUMNS: Section = Section {
+    name: "`columns`",
+    keys: &[
+        optional("id", Shape::Text, "Becomes the header `id` (id)"),
+        optional("route", Shape::Text, "Names the topic, and becomes a header (aggregatetype)"),
+        optional("key", Shape::Text, "Becomes the key (aggregateid)"),
+        optional("payload", Shape::Text, "Becomes the value (payload)"),
+        optional("headers", TEXTS, "Further columns that become headers (type)"),
+    ],
+    unsupported: &[],
+};
+
+pub static STORE: Section = Section {
+    name: "a store",
+    keys: &[
+        required("url", Shape::Text, "s3://bucket/prefix, or file:// and a folder"),
+        optional("endpoint", Shape::Text, "The URL of a server other than Amazon's"),
+        optional("region", Shape::Text, "Its region (from the environment, or us-east-1)"),
+        optional("access_key_id", Shape::Text, "With the secret, in place of the environment's credentials"),
+        optional("secret_access_key", Shape::Text, "With the id, in place of the environment's credentials"),
+    ],
+    unsupported: &[],
+};
+
+pub static CLAIM_CHECK: Section = Section {
+    name: "`claim_check`",
+    keys: &[
+        required("store", Shape::Text, "One of `stores`"),
+        optional("above", Shape::Text, "For a target: the size above which a value is stored (512KiB)"),
     ],
     unsupported: &[],
 };

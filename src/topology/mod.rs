@@ -3,6 +3,7 @@
 mod admin;
 mod codecs;
 mod connection;
+mod databases;
 mod expressions;
 mod graph;
 mod http;
@@ -11,6 +12,8 @@ mod http_tests;
 pub mod keys;
 pub mod mistake;
 mod on_error;
+mod outbox;
+mod postgres;
 mod private_topics;
 pub mod reader;
 mod registry;
@@ -24,6 +27,7 @@ mod schema_tests;
 mod shapes;
 mod stage;
 mod steps;
+mod stores;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -38,7 +42,6 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 pub use mistake::Mistakes;
-pub use reader::is_identifier;
 pub use schema::json_schema;
 pub use shapes::Latest;
 
@@ -86,6 +89,8 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node) -> Option<Plan> {
     }
     reader.lacks_registry = reach == Reach::Cluster && file.get("schema_registry").is_none();
     let admin = admin::read(reader, file.get("admin"));
+    reader.databases = reader.declared(file.get("databases"), "database", databases::read);
+    reader.stores = reader.declared(file.get("stores"), "store", stores::read);
     let version = hex::encode(&Sha256::digest(reader.text.trim_end())[..6]);
     let listed = file.get("stages").map_or(&[][..], |node| reader.filled_mapping(node, "stage"));
     let before = reader.mistakes.len();

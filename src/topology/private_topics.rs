@@ -22,6 +22,7 @@ enum Role {
     Tier,
     Replay,
     Changelog,
+    Receipts,
 }
 
 impl Role {
@@ -30,6 +31,7 @@ impl Role {
             Role::Tier => "a retry topic",
             Role::Replay => "a replay topic",
             Role::Changelog => "a changelog",
+            Role::Receipts => "a topic of receipts",
         }
     }
 }
@@ -70,7 +72,13 @@ pub fn tiers(
 
 /// `node` is the source's.
 pub fn replay(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, source: &str, id: &str) -> Output {
-    with_fixed_name(reader, stage, node, format!("{source}.{id}.replay"), Role::Replay)
+    let stem = if *source == format!("{id}.outbox") { source.to_owned() } else { format!("{source}.{id}") };
+    with_fixed_name(reader, stage, node, format!("{stem}.replay"), Role::Replay)
+}
+
+/// `node` is the outbox's.
+pub fn receipts(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, id: &str) -> Output {
+    with_fixed_name(reader, stage, node, format!("{id}.outbox.receipts"), Role::Receipts)
 }
 
 /// `node` is the source's.
@@ -113,8 +121,7 @@ pub fn check(reader: &mut Reader<'_>, stages: &[Stage]) {
         };
         let fix = match role {
             Role::Tier => "give the tier a `topic` that nothing else reads or writes",
-            Role::Replay => "use another topic there: a replay topic is for its stage alone",
-            Role::Changelog => "use another topic there: a changelog is for its stage alone",
+            _ => &format!("use another topic there: {} is for its stage alone", role.name()),
         };
         reader.note(&node, format!("`{topic}` cannot be {}, as it is {other}", role.name()), fix);
     }

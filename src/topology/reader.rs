@@ -3,6 +3,7 @@
 
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -13,6 +14,7 @@ use super::private_topics::Claim;
 use super::shapes::Latest;
 use super::yaml::{Kind, Node};
 use super::{Environment, Reach, variables};
+use crate::plan::{Database, ObjectStore, is_identifier};
 
 pub struct Reader<'f> {
     pub text: &'f str,
@@ -24,8 +26,15 @@ pub struct Reader<'f> {
     pub lacks_registry: bool,
     /// The retry topics and changelogs of the stages so far.
     pub claims: Vec<Claim>,
+    /// What only one step or stage may use in a database.
+    taken: Vec<String>,
+    pub databases: Named<Database>,
+    pub stores: Named<ObjectStore>,
     pub mistakes: Vec<Mistake>,
 }
+
+/// What a section of the file declares, by name. One with a mistake is `None`.
+pub type Named<T> = Vec<(String, Option<Arc<T>>)>;
 
 /// The known keys of one mapping, under their proper spelling.
 #[derive(Default)]
@@ -39,7 +48,8 @@ impl<'n> Fields<'n> {
 
 impl<'f> Reader<'f> {
     pub fn new(text: &'f str, folder: &'f Path, env: Environment, reach: Reach, latest: &'f Latest) -> Self {
-        Reader { text, folder, env, reach, latest, lacks_registry: false, claims: Vec::new(), mistakes: Vec::new() }
+        let (claims, taken, databases, stores, mistakes) = Default::default();
+        Reader { text, folder, env, reach, latest, lacks_registry: false, claims, taken, databases, stores, mistakes }
     }
 
     pub fn note(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) {
@@ -51,6 +61,14 @@ impl<'f> Reader<'f> {
     pub fn refuse<T>(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) -> Option<T> {
         self.note(node, message, fix);
         None
+    }
+
+    /// Notes the `message` if something else has claimed the `thing`.
+    pub fn claim_in_database(&mut self, node: &Node, thing: String, message: &str) {
+        if self.taken.contains(&thing) {
+            self.note(node, message, "give each a table of its own");
+        }
+        self.taken.push(thing);
     }
 
     /// Notes it once.
@@ -160,6 +178,31 @@ impl<'f> Reader<'f> {
         })
     }
 
+    /// Reads a section such as `databases`. `item` says what it holds.
+    pub fn declared<T>(
+        &mut self,
+        node: Option<&Node>,
+        item: &str,
+        read: impl Fn(&mut Self, &str, &Node) -> Option<T>,
+    ) -> Named<T> {
+        let entries = node.map_or(&[][..], |node| self.mapping(node, item)).iter();
+        let read =
+            entries.filter_map(|(key, body)| self.name(key).map(|name| (read(self, &name, body).map(Arc::new), name)));
+        read.map(|(found, name)| (name, found)).collect()
+    }
+
+    /// The one that `node` names, of those that `section` has `declared`.
+    pub fn one_of<T>(&mut self, node: &Node, section: &str, declared: &Named<T>) -> Option<Arc<T>> {
+        let name = self.text(node)?;
+        if let Some((_, found)) = declared.iter().find(|(own, _)| *own == name) {
+            return found.clone();
+        }
+        let meant = closest(&name, declared.iter().map(|(name, _)| name.as_str()));
+        let fix = meant
+            .map_or(format!("add it under `{section}`, at the top of the file"), |it| format!("did you mean `{it}`?"));
+        self.refuse(node, format!("`{section}` has no `{name}`"), fix)
+    }
+
     pub fn topic(&mut self, node: &Node) -> Option<String> {
         self.parsed(node, "a topic's name", "use up to 249 letters, digits, `.`, `-` and `_`", |name| {
             (is_identifier(name, 249) && ![".", "..", "null"].contains(&name)).then(|| name.to_owned())
@@ -217,12 +260,6 @@ fn written(duration: Duration) -> String {
         seconds if seconds >= DAY && seconds % DAY == 0 => format!("{}d", seconds / DAY),
         _ => humantime::format_duration(duration).to_string(),
     }
-}
-
-/// Of the characters that Kafka allows in a topic's name.
-pub fn is_identifier(name: &str, max_length: usize) -> bool {
-    (1..=max_length).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
 pub fn listed<'n>(names: impl Iterator<Item = &'n str>) -> String {

@@ -6,14 +6,14 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::expressions::{condition, expression};
-use super::reader::{Fields, Reader, is_identifier};
+use super::reader::{Fields, Reader};
 use super::yaml::Node;
-use super::{codecs, keys, on_error, private_topics, retry, shapes, steps};
+use super::{codecs, keys, on_error, outbox, private_topics, retry, shapes, steps, stores};
 use crate::codec::{Codec, Codecs};
 use crate::expr::{Scope, Slot};
 use crate::plan::{
-    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, OnGap, Order, Output, Route, Source,
-    SourceTopic, Stage, Start, Step, Target, Tombstones,
+    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, ObjectStore, OnGap, Order, Output, Route,
+    Source, SourceTopic, Stage, Start, Step, Target, Tombstones, is_identifier,
 };
 use crate::value::Timestamp;
 use crate::value::shape::Shape;
@@ -28,11 +28,14 @@ pub struct Builder {
     pub dedupe_names: Vec<String>,
     /// The ids of the `http` steps so far.
     pub call_ids: Vec<String>,
+    /// Those of the `postgres` steps.
+    pub sql_ids: Vec<String>,
 
     source: Codecs,
     /// Of the key and the value as they come in.
     source_shapes: [Shape; 2],
     outputs: Vec<String>,
+    stores: Vec<Arc<ObjectStore>>,
 }
 
 impl Builder {
@@ -49,7 +52,10 @@ impl Builder {
             let written = own.unwrap_or_else(|| self.scope.shape([self.key, self.value][side]).clone());
             shapes::check_output(reader, node, &written, &schema, codec);
         }
-        Some(Target { output: self.output(reader, node, topic), codecs })
+        let claim_check = fields.get("claim_check").and_then(|node| stores::of_target(reader, node));
+        let is_new = |store: &&Arc<ObjectStore>| self.stores.iter().all(|known| known.name != store.name);
+        self.stores.extend(claim_check.as_ref().map(|it| &it.store).filter(is_new).cloned());
+        Some(Target { output: self.output(reader, node, topic), codecs, claim_check })
     }
 
     pub fn output(&mut self, reader: &mut Reader<'_>, node: &Node, topic: String) -> Output {
@@ -77,7 +83,11 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         reader.note(node, "`hold_key` keeps a key in order, and `order: none` gives that up", "remove one of them");
     }
     let source_codecs = codecs::source(reader, &from);
-    let listed = fields.get("from").map(|node| source_names(reader, node, &from)).unwrap_or_default();
+    let id = format!("{topology}.{name}");
+    let listed = match from.get("outbox") {
+        Some(node) => vec![(node, format!("{id}.outbox"))],
+        None => fields.get("from").map(|node| source_names(reader, node, &from)).unwrap_or_default(),
+    };
     let source_shapes = source_codecs.both().map(|codec| match &listed[..] {
         [(_, topic)] => shapes::of_codec(&codec.with(|codec| codec.topic.clone_from(topic)), reader.latest),
         _ => shapes::of_codec(codec, reader.latest),
@@ -92,6 +102,8 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         has_event_id: from.get("event_id").is_some(),
         dedupe_names: Vec::new(),
         call_ids: Vec::new(),
+        sql_ids: Vec::new(),
+        stores: Vec::new(),
         source: source_codecs,
         source_shapes,
         outputs,
@@ -105,20 +117,30 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     let mistakes_before = reader.mistakes.len();
     let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
-    let calls_out = !builder.call_ids.is_empty();
+    let calls_out = !builder.call_ids.is_empty() || !builder.sql_ids.is_empty();
+    let outbox = from.get("outbox").and_then(|node| {
+        outbox::check(reader, [&fields, &from, &on_error], &steps, holds_letters);
+        let receipts = private_topics::receipts(reader, &mut builder, node, &id);
+        outbox::read(reader, node, fields.get("to").is_none(), receipts).map(Arc::new)
+    });
+    // An outbox's rows name their topics.
+    let destination = fields.get("to").or(from.get("outbox"));
+    let usual_letters = from.get("outbox").map(|_| id.as_str());
     let mut source = Source {
-        topics: sources(reader, &mut builder, &listed, &letters, &policy),
+        topics: sources(reader, &mut builder, &listed, (&letters, usual_letters), &policy),
         event_id,
         start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
         on_gap: from.get("on_gap").and_then(|node| reader.choice(node, &keys::ON_GAP)).unwrap_or(OnGap::Stop),
-        tombstones: tombstones(reader, from.get("tombstones"), &steps, fields.get("to"), calls_out),
+        tombstones: tombstones(reader, from.get("tombstones"), &steps, destination, calls_out),
+        claim_check: from.get("claim_check").and_then(|node| stores::of_source(reader, node)),
+        outbox,
     };
-    let does_work = |step: &Step| matches!(step.action, Action::Emit(_) | Action::Require { .. } | Action::Http(_));
-    if fields.get("to").is_none() && !steps.iter().any(does_work) && reader.mistakes.len() == mistakes_before {
+    let does_work =
+        |step: &Step| matches!(step.action, Action::Emit(_) | Action::Require { .. }) || step.action.callee().is_some();
+    if destination.is_none() && !steps.iter().any(does_work) && reader.mistakes.len() == mistakes_before {
         reader.note(key, format!("stage `{name}` writes nothing"), "add `to` with the topic for its records");
     }
 
-    let id = format!("{topology}.{name}");
     let has_state = retry.holds_keys() || holds_letters || !builder.dedupe_names.is_empty();
     for (topic, (node, _)) in source.topics.iter_mut().zip(&listed) {
         topic.tiers = private_topics::tiers(reader, &mut builder, &topic.name, &id, &tiers, listed.len());
@@ -126,7 +148,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         topic.changelog = has_state.then(|| private_topics::changelog(reader, &mut builder, node, &topic.name, &id));
     }
 
-    let Builder { scope, outputs, .. } = builder;
+    let Builder { scope, outputs, stores, .. } = builder;
     let if_read = |slot| (scope.is_read(slot) || compensation_scope.is_read(slot)).then_some(slot);
     Some(Stage {
         group: fields.get("group").and_then(|node| group(reader, node)).unwrap_or_else(|| id.clone()),
@@ -150,6 +172,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         steps,
         routes,
         outputs,
+        stores,
     })
 }
 
@@ -168,16 +191,19 @@ fn source_names<'n>(reader: &mut Reader<'_>, node: &Node, from: &Fields<'n>) -> 
     let listed = match (from.get("topic"), from.get("topics")) {
         (Some(one), None) => std::slice::from_ref(one),
         (None, Some(several)) => reader.one_or_more(several),
-        _ => reader.refuse(node, "`from` needs either `topic` or `topics`", "give one of them").unwrap_or_default(),
+        _ => reader
+            .refuse(node, "`from` needs either `topic`, `topics` or `outbox`", "give one of them")
+            .unwrap_or_default(),
     };
     listed.iter().filter_map(|node| Some((node, reader.topic(node)?))).collect()
 }
 
+/// The dead letters are named after `stem`, or else after their source.
 fn sources(
     reader: &mut Reader<'_>,
     builder: &mut Builder,
     listed: &[(&Node, String)],
-    letters: &Fields<'_>,
+    (letters, stem): (&Fields<'_>, Option<&str>),
     policy: &DeadLetterPolicy,
 ) -> Vec<SourceTopic> {
     let shared = letters.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
@@ -187,7 +213,7 @@ fn sources(
         if sources.iter().any(|source| source.name == name) {
             reader.note(node, format!("`{name}` is listed twice"), "keep one");
         }
-        let (node, topic) = shared.clone().unwrap_or_else(|| (node, format!("{name}.DLT")));
+        let (node, topic) = shared.clone().unwrap_or_else(|| (node, format!("{}.DLT", stem.unwrap_or(&name))));
         if !is_identifier(&topic, 249) {
             reader.note(node, "the name is too long to add `.DLT` to", "set `on_error.dead_letter.topic`");
         } else if builder.outputs[1..targets].contains(&topic) {

@@ -24,7 +24,8 @@ pub fn read(
             continue;
         }
         let name = if name.eq_ignore_ascii_case(DEFAULTS) { DEFAULTS.to_owned() } else { name };
-        if name != DEFAULTS && stages.is_some() && used().all(|topic| topic != name) {
+        let is_routed = stages.into_iter().flatten().any(|stage| stage.may_route_to(&name));
+        if name != DEFAULTS && stages.is_some() && !is_routed && used().all(|topic| topic != name) {
             let meant = closest(&name, used().chain([DEFAULTS]));
             let fix = meant.map_or("remove it".to_owned(), |topic| format!("did you mean `{topic}`?"));
             reader.note(key, format!("no stage reads or writes `{name}`"), fix);

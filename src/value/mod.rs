@@ -108,6 +108,10 @@ impl<'a> Value<'a> {
         Value::Map(arena.alloc(Map::new(arena, entries, Origin::Built)))
     }
 
+    pub fn fields<const N: usize>(arena: &'a Bump, names: [&'a str; N], values: [Value<'a>; N]) -> Self {
+        Value::map(arena, arena.alloc_slice_fill_with(N, |at| Entry::field(names[at], values[at])))
+    }
+
     pub fn text(bytes: &'a [u8]) -> Self {
         simdutf8::basic::from_utf8(bytes).map_or(Value::NotText(bytes), Value::String)
     }

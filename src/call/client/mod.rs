@@ -1,6 +1,7 @@
 //! Makes a worker's calls on a thread of their own.
 
-mod service;
+mod backend;
+mod http;
 #[cfg(test)]
 mod tests;
 
@@ -13,9 +14,9 @@ use std::thread;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{AbortHandle, Id, JoinSet};
 
-use self::service::Service;
+use self::backend::Backend;
 use super::{Reply, Request};
-use crate::plan::{Http, Stage};
+use crate::plan::Stage;
 
 /// Dropping it drops the calls in flight.
 pub struct Caller<T> {
@@ -32,16 +33,12 @@ enum Command<T> {
 
 impl<T: Copy + Send + 'static> Caller<T> {
     /// `wake` is called once for a burst of replies, so wait for it only after [`Caller::reply`] has returned `None`.
-    pub fn start(stage: &Arc<Stage>, wake: impl Fn() + Send + Sync + 'static) -> io::Result<Caller<T>> {
-        Caller::for_steps(stage.calls(), wake)
+    pub fn start(stage: &Arc<Stage>, may_create: bool, wake: impl Fn() + Send + 'static) -> io::Result<Caller<T>> {
+        let backends = stage.calls().map(|(at, _)| Ok((at, Arc::new(Backend::new(stage, at, may_create)?))));
+        Caller::with(backends.collect::<io::Result<_>>()?, wake)
     }
 
-    fn for_steps<'a>(
-        steps: impl Iterator<Item = (usize, &'a Http)>,
-        wake: impl Fn() + Send + 'static,
-    ) -> io::Result<Caller<T>> {
-        let services = steps.map(|(at, http)| Ok((at, Arc::new(Service::new(http)?))));
-        let services = services.collect::<io::Result<HashMap<_, _>>>()?;
+    fn with(services: HashMap<usize, Arc<Backend>>, wake: impl Fn() + Send + 'static) -> io::Result<Caller<T>> {
         let ((commands, inbox), (outbox, replies)) = (unbounded_channel(), mpsc::channel());
         let woken = Arc::new(AtomicBool::new(false));
         let caller = Caller { commands, replies, woken: woken.clone() };
@@ -53,11 +50,11 @@ impl<T: Copy + Send + 'static> Caller<T> {
                 wake();
             }
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = crate::runtime::new()?;
         thread::Builder::new().name("caller".to_owned()).spawn(move || {
             let call = |request: Request| {
                 let service = services.get(&request.step).cloned();
-                async move { service.expect("only `http` steps make calls").call(request).await }
+                async move { service.expect("each place has its backend").call(request.ask).await }
             };
             runtime.block_on(serve(inbox, call, deliver));
             // A name look-up cannot be interrupted.

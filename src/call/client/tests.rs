@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use native_tls::{Identity, TlsAcceptor};
 
-use super::Caller;
-use crate::call::{Answer, Reply, Request};
+use super::{Backend, Caller};
+use crate::call::{Answer, Ask, HttpRequest, Reply, Request};
 use crate::plan::Http;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -36,8 +36,12 @@ fn hasty() -> Http {
     Http { timeout: Duration::from_secs(1), ..step() }
 }
 
-fn request(origin: &str) -> Request {
-    Request { step: STEP, url: format!("{origin}/secret?token=secret"), headers: Vec::new(), body: None }
+fn call(request: HttpRequest) -> Request {
+    Request { step: STEP, ask: Ask::Http(request) }
+}
+
+fn request(origin: &str) -> HttpRequest {
+    HttpRequest { url: format!("{origin}/secret?token=secret"), headers: Vec::new(), body: None }
 }
 
 /// Waits as a worker does: for a wake-up, and only after finding no reply.
@@ -50,7 +54,8 @@ impl Worker {
     fn new(http: &Http) -> Worker {
         let (wake, wakes) = mpsc::channel();
         let wake = move || wake.send(()).unwrap_or(());
-        Worker { caller: Caller::for_steps([(STEP, http)].into_iter(), wake).unwrap(), wakes }
+        let backend = Backend::Http(super::http::Service::new(http).unwrap());
+        Worker { caller: Caller::with([(STEP, backend.into())].into(), wake).unwrap(), wakes }
     }
 
     fn next(&self) -> (u32, Reply) {
@@ -62,8 +67,8 @@ impl Worker {
         }
     }
 
-    fn ask(&self, request: Request) -> Reply {
-        self.caller.call(0, request);
+    fn ask(&self, request: HttpRequest) -> Reply {
+        self.caller.call(0, call(request));
         let reply = self.next().1;
         if let Reply::Unsent(cause) | Reply::Unknown(cause) = &reply {
             assert!(!cause.contains("secret"), "{cause}");
@@ -140,7 +145,7 @@ fn assert_unsent(reply: Reply, part: &str) {
 fn a_request_goes_out_as_given_and_its_connection_is_used_again() {
     let (worker, origin) = (Worker::new(&step()), echo());
     let headers = vec![("idempotency-key".to_owned(), b"k1".to_vec())];
-    let first = answer(worker.ask(Request { headers, body: Some(b"{}".to_vec()), ..request(&origin) }));
+    let first = answer(worker.ask(HttpRequest { headers, body: Some(b"{}".to_vec()), ..request(&origin) }));
     let sent = str::from_utf8(&first.body).unwrap();
     assert_eq!(first.status, 201);
     assert!(sent.starts_with("POST /secret?token=secret HTTP/1.1\r\n") && sent.ends_with("\r\n\r\n{}"), "{sent}");
@@ -148,7 +153,7 @@ fn a_request_goes_out_as_given_and_its_connection_is_used_again() {
     assert!(sent.contains(concat!("user-agent: onceflow/", env!("CARGO_PKG_VERSION"))), "{sent}");
 
     let headers = vec![("user-agent".to_owned(), b"shop".to_vec())];
-    let second = answer(worker.ask(Request { headers, ..request(&origin) }));
+    let second = answer(worker.ask(HttpRequest { headers, ..request(&origin) }));
     let sent = str::from_utf8(&second.body).unwrap();
     assert!(sent.contains("user-agent: shop\r\n") && !sent.contains("onceflow"), "{sent}");
     assert!(sent.contains("content-length: 0\r\n"), "{sent}");
@@ -159,7 +164,7 @@ fn a_request_goes_out_as_given_and_its_connection_is_used_again() {
 fn every_call_of_a_burst_gets_one_reply() {
     let (worker, origin) = (Worker::new(&step()), echo());
     for ticket in 0..100 {
-        worker.caller.call(ticket, Request { body: Some(format!("#{ticket}").into()), ..request(&origin) });
+        worker.caller.call(ticket, call(HttpRequest { body: Some(format!("#{ticket}").into()), ..request(&origin) }));
     }
     let mut tickets: Vec<_> = (0..100)
         .map(|_| {
@@ -263,7 +268,7 @@ fn cancelling_hangs_up_on_those_calls_alone() {
     let origin = server(move |mut stream| receive(&mut stream).map(|_| arrived.send(stream).unwrap()));
     let worker = Worker::new(&step());
     let [mut cancelled, mut kept] = [1, 2].map(|ticket| {
-        worker.caller.call(ticket, request(&origin));
+        worker.caller.call(ticket, call(request(&origin)));
         arrivals.recv_timeout(PATIENCE).unwrap()
     });
     worker.caller.cancel(|&ticket| ticket == 1);
@@ -275,13 +280,14 @@ fn cancelling_hangs_up_on_those_calls_alone() {
 #[test]
 fn a_call_that_panics_is_answered_and_harms_no_other() {
     let (worker, origin) = (Worker::new(&step()), replying(OK));
-    assert_unknown(worker.ask(Request { step: STEP + 1, ..request(&origin) }), "the client failed");
+    worker.caller.call(0, Request { step: STEP + 1, ..call(request(&origin)) });
+    assert_unknown(worker.next().1, "the client failed");
     assert_eq!(answer(worker.ask(request(&origin))).status, 200);
 }
 
 #[test]
 fn a_stage_without_calls_has_no_thread() {
-    let caller = Caller::<u32>::for_steps(std::iter::empty(), || {}).unwrap();
+    let caller = Caller::<u32>::with([].into(), || {}).unwrap();
     caller.cancel(|_| true);
     assert!(caller.commands.is_closed() && caller.reply().is_none());
 }

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use crate::call::Request;
+use crate::call::{Ask, HttpRequest, Request};
 use crate::cases::Data;
 use crate::format::shown::Shown;
 use crate::inspect::OwnedRecord;
-use crate::plan::{Http, Stage};
+use crate::plan::{Callee, Stage};
+use crate::postgres::Datum;
 use crate::task::{Effects, Failure, Outcome, report};
 
 pub struct Happening {
@@ -62,24 +63,43 @@ impl What {
 
 impl Call {
     pub fn new(stage: &Stage, request: Request) -> Call {
-        Call { step: stage.steps[request.step].label.clone(), request }
+        Call { step: stage.label(request.step), request }
     }
 
-    pub fn http<'s>(&self, stage: &'s Stage) -> &'s Http {
-        stage.calls().find(|(at, _)| *at == self.request.step).expect("only `http` steps make calls").1
+    /// What it asks for, by the names that cases use.
+    pub fn fields(&self, stage: &Stage) -> Vec<(&'static str, Data)> {
+        match (stage.callee(self.request.step), &self.request.ask) {
+            (Callee::Http(http), Ask::Http(HttpRequest { url, headers, body })) => {
+                let headers =
+                    headers.iter().map(|(name, value)| (name.clone(), Data::text(String::from_utf8_lossy(value))));
+                let (method, body) = (Data::text(&http.method), body.as_deref().and_then(shown).unwrap_or(Data::Null));
+                vec![
+                    ("method", method),
+                    ("url", Data::text(url)),
+                    ("headers", Data::of_headers(headers)),
+                    ("body", body),
+                ]
+            }
+            (Callee::Postgres(postgres), Ask::Sql(work)) => {
+                let sql = work.executions.iter().map(|it| Data::text(&postgres.statements[it.statement].sql));
+                let bound = work.executions.iter().map(|it| Datum::List(it.parameters.clone()).json());
+                let params = bound.map(|json| Data::parse(json.as_bytes()).unwrap_or(Data::Null));
+                vec![("sql", Data::List(sql.collect())), ("params", Data::List(params.collect()))]
+            }
+            (_, Ask::Fetch(claim) | Ask::Store(claim, _)) => vec![("object", Data::text(claim.name()))],
+            _ => unreachable!("a place makes one kind of call"),
+        }
     }
 
-    pub fn headers(&self) -> Data {
-        let headers = self.request.headers.iter();
-        Data::of_headers(headers.map(|(name, value)| (name.clone(), Data::text(String::from_utf8_lossy(value)))))
+    pub fn has_json_body(&self) -> bool {
+        let is_json = |(name, value): &(String, Vec<u8>)| name == "content-type" && value.ends_with(b"json");
+        matches!(&self.request.ask, Ask::Http(request) if request.headers.iter().any(is_json))
     }
+}
 
-    /// As JSON if it is, and else as text, or in base64 if it is no text.
-    pub fn body(&self) -> Data {
-        let Some(body) = &self.request.body else { return Data::Null };
-        let as_text = || Data::parse(Shown::raw(Some(body)).json?.get().as_bytes());
-        Data::parse(body).or_else(as_text).unwrap_or(Data::Null)
-    }
+/// As JSON if it is, and else as text, or in base64 if it is no text.
+fn shown(body: &[u8]) -> Option<Data> {
+    Data::parse(body).or_else(|| Data::parse(Shown::raw(Some(body)).json?.get().as_bytes()))
 }
 
 /// Whether the record has left its stage.
@@ -91,7 +111,7 @@ pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<
     let copy = |at| {
         let written = effects.get(at);
         OwnedRecord {
-            topic: Some(stage.topic(written.address.output).to_owned()),
+            topic: Some(written.topic(stage).to_owned()),
             timestamp: written.address.timestamp,
             key: written.key.map(Vec::from),
             value: written.value.map(Vec::from),

@@ -2,6 +2,7 @@
 //! place of the services that they call.
 
 mod happening;
+mod keepsakes;
 mod secrets;
 
 use std::collections::{BTreeMap, HashMap};
@@ -19,6 +20,7 @@ use crate::plan::Stage;
 use crate::record::{Partition, Record};
 use crate::registry::RegistryError;
 use crate::task::{Event, Outcome, Rehearsal, Settled, Ticket};
+use keepsakes::Keepsakes;
 
 pub struct DryRun<'s> {
     /// In flow order.
@@ -32,6 +34,7 @@ pub struct DryRun<'s> {
     seats: BTreeMap<SeatId, Seat>,
     /// Replies on their way, by the time of their arrival.
     delayed: BTreeMap<(i64, SeatId, Ticket), Reply>,
+    keepsakes: Keepsakes,
     now_ms: i64,
 }
 
@@ -49,8 +52,8 @@ impl<'s> DryRun<'s> {
     pub fn new(stages: &'s [Arc<Stage>], translator: Translator, script: Script<'s>, now_ms: i64) -> Self {
         let as_written = |codecs: &Codecs| (codecs.value.topic.clone(), codecs.with(|codec| codec.reader = None));
         let shown_as = stages.iter().map(|stage| stage.codecs().map(as_written).collect()).collect();
-        let (seats, delayed) = Default::default();
-        DryRun { stages, translator, script, releases_letters: false, shown_as, seats, delayed, now_ms }
+        let (seats, delayed, keepsakes) = Default::default();
+        DryRun { stages, translator, script, releases_letters: false, shown_as, seats, delayed, keepsakes, now_ms }
     }
 
     pub fn stage(&self, at: usize) -> &'s Stage {
@@ -59,7 +62,9 @@ impl<'s> DryRun<'s> {
 
     /// How to show a record that a stage has read or written.
     pub fn codecs(&self, stage: usize, record: &OwnedRecord) -> Codecs {
-        self.shown_as[stage][record.topic.as_deref().expect("every record here has its topic")].clone()
+        let known = self.shown_as[stage].get(record.topic.as_deref().expect("every record here has its topic"));
+        // An outbox's row has named its topic, and keeps its format.
+        known.unwrap_or(&self.stages[stage].source.topics[0].codecs).clone()
     }
 
     pub fn now_ms(&self) -> i64 {
@@ -108,10 +113,21 @@ impl<'s> DryRun<'s> {
                     }
                     for what in happening::of_settlement(self.stage(id.0), settled.outcome, &effects) {
                         what.published().into_iter().for_each(|record| self.send(record));
+                        let what = if let What::Output(record) = what {
+                            What::Output(self.keepsakes.whole(record))
+                        } else {
+                            what
+                        };
                         happenings.push(Happening { stage: id.0, input: Rc::clone(&input), what });
                     }
                 }
-                Some(Event::Call(ticket, request)) => happenings.push(self.call(id, ticket, request)?),
+                Some(Event::Call(ticket, request)) => match self.keepsakes.reply(&self.stages[id.0], &request) {
+                    Some(reply) => {
+                        seat.rehearsal.reply(ticket, reply);
+                        return Ok(happenings.into_iter().chain(self.step()?).collect());
+                    }
+                    None => happenings.push(self.call(id, ticket, request)?),
+                },
                 None => {}
             }
             if !happenings.is_empty() {
@@ -129,9 +145,15 @@ impl<'s> DryRun<'s> {
         let key = key.json.and_then(|json| Data::parse(json.get().as_bytes())).unwrap_or(Data::Null);
         let has_key = |wanted: &Data| wanted.sorted() == key.sorted() || wanted.spelling() == key.spelling();
         let call = Call::new(stage, request);
-        let asked = Asked { http: call.http(stage), step: &call.step, url: &call.request.url, has_key: &has_key };
+        let asked = Asked {
+            callee: stage.callee(call.request.step),
+            step: &call.step,
+            ask: &call.request.ask,
+            has_key: &has_key,
+        };
         let what = match self.script.answer(&asked) {
             Some((reply, delay)) => {
+                self.keepsakes.note(stage, &call.request, &reply);
                 self.delayed.insert((called_ms + delay.as_millis() as i64, id, ticket), reply);
                 self.deliver_replies();
                 What::Call(call)

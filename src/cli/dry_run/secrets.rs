@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use regex::{Captures, Regex};
 
 use crate::cases::Data;
-use crate::plan::Stage;
+use crate::plan::{Callee, Stage};
 use crate::topology::Environment;
 
 const HIDDEN: &str = "***";
@@ -24,7 +24,10 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn new(stages: &[Arc<Stage>], env: &Environment) -> Secrets {
-        let headers = stages.iter().flat_map(|stage| stage.calls()).flat_map(|(_, http)| &http.headers);
+        let headers = stages
+            .iter()
+            .flat_map(|stage| stage.calls())
+            .flat_map(|(_, callee)| if let Callee::Http(http) = callee { &http.headers[..] } else { &[] });
         let values = env.iter().filter(|(name, value)| is_telling(name) && value.len() >= SHORTEST_VALUE);
         let mut values: Vec<_> = values.map(|(_, value)| value.clone()).collect();
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
@@ -32,7 +35,7 @@ impl Secrets {
         Secrets { headers, values }
     }
 
-    /// A call's `url`, `headers` or `body` as it may be shown. Its other fields stay as they are.
+    /// A call's `url`, `headers`, `body` or `params` as it may be shown. Its other fields stay as they are.
     pub fn hide(&self, field: &str, data: &Data) -> Data {
         match (field, data) {
             ("url", Data::Text(url)) => Data::Text(self.in_url(url)),
@@ -43,7 +46,7 @@ impl Secrets {
                 };
                 Data::Map(headers.iter().map(hide).collect())
             }
-            ("body", _) => self.in_data(data),
+            ("body" | "params", _) => self.in_data(data),
             _ => data.clone(),
         }
     }

@@ -130,7 +130,7 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
     );
     if reset.each().any(|(place, it)| it.may_reread(place)) {
         note(true, "Records that are read again are delivered again.");
-        note(stage.calls().next().is_some(), "Their calls are made again, with the same idempotency keys.");
+        note(stage.step_calls().next().is_some(), "Their calls are made again, with the same idempotency keys.");
         note(
             stage.steps.iter().any(|step| matches!(step.action, Action::Dedupe(_))),
             "`dedupe` lets each id's first record pass again, and drops its repeats.",

@@ -34,6 +34,10 @@ pub fn print(status: &StageStatus) -> io::Result<()> {
     output::text_line(&format!("stage `{}` {state}", status.stage))?;
     let members = if status.members == 0 { String::new() } else { format!(": {}", status.member_ids.join(", ")) };
     output::text_line(&format!("group `{}` has {}{members}", status.group, counted(status.members as u64, "member")))?;
+    if let Some(backlog) = status.outbox {
+        let age = backlog.age_ms.map(|age_ms| format!(", the oldest for {}", span(age_ms))).unwrap_or_default();
+        output::text_line(&format!("its outbox has {} waiting{age}", counted(backlog.rows as u64, "row")))?;
+    }
     if !status.partitions.is_empty() {
         let mut rows = vec![HEADING.map(str::to_owned).to_vec()];
         rows.extend(status.partitions.iter().map(|it| row(name(it), it)));

@@ -60,14 +60,12 @@ impl Fact {
             }
             What::Call(call) | What::Unanswered(call) => {
                 fact.add("step", Data::text(&call.step));
-                fact.add("method", Data::text(&call.http(stage).method));
-                fact.add("url", Data::text(&call.request.url));
-                fact.add("headers", call.headers());
-                let is_json = |(name, value): &(String, Vec<u8>)| name == "content-type" && value.ends_with(b"json");
-                fact.add("body", call.body()).is_untyped = !call.request.headers.iter().any(is_json);
+                for (name, data) in call.fields(stage) {
+                    fact.add(name, data).is_untyped = name == "body" && !call.has_json_body();
+                }
             }
             What::Outage { step, cause } => {
-                fact.add("step", Data::text(&stage.steps[*step].label));
+                fact.add("step", Data::text(stage.label(*step)));
                 fact.add("message", Data::text(cause));
             }
             _ => {}
@@ -128,7 +126,8 @@ impl Fact {
 
     /// What it has in place of `expected`, if that does not hold.
     pub fn difference(&self, name: &str, expected: &Data) -> Option<Data> {
-        let field = self.fields.iter().find(|field| field.name == name).expect("cases name only their kind's fields");
+        // A call of another kind.
+        let Some(field) = self.fields.iter().find(|field| field.name == name) else { return Some(Data::Null) };
         let holds = match (name, expected, &field.data) {
             ("message", Data::Text(part), Data::Text(message)) => message.contains(part),
             ("url", Data::Text(pattern), Data::Text(url)) => url_matches(pattern, url),

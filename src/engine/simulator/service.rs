@@ -54,8 +54,9 @@ impl Service {
 
 impl World<'_> {
     pub fn call(&mut self, pid: Pid, ticket: Ticket, request: &Request) {
-        let id = request.url.rsplit('/').next().and_then(|id| id.parse().ok()).expect("the URL ends in an id");
-        let key = request.headers.iter().find(|(name, _)| name == "idempotency-key").expect("every call has a key");
+        let id = request.http().url.rsplit('/').next().and_then(|id| id.parse().ok()).expect("the URL ends in an id");
+        let key =
+            request.http().headers.iter().find(|(name, _)| name == "idempotency-key").expect("every call has a key");
         self.service.calls.push(Call { id, step: request.step, idempotency_key: key.1.clone() });
         self.check_key_is_free(pid, place_of(id));
         self.processes[pid].calls.insert(ticket, place_of(id));

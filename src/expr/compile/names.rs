@@ -33,7 +33,8 @@ impl Compiler<'_> {
     }
 
     fn unknown_name(&self, span: Range<usize>, name: &str) -> CompileError {
-        let declared = self.scope.declared.iter().map(|declared| declared.name.as_str());
+        let declared =
+            self.scope.declared.iter().map(|declared| declared.name.as_str()).filter(|name| !name.is_empty());
         let mut known: Vec<&str> =
             declared.chain(self.locals.iter().map(|(local, _)| local.as_str())).chain(["env"]).collect();
         known.sort_unstable();

@@ -29,7 +29,7 @@ pub fn compensate<'a>(
     attempt.show(&draft);
     let [class, step, message] = [failure.class(), failure.step(), failure.message()].map(Value::String);
     let error = [class, step, message, Value::Int(occasion.number.into())];
-    attempt.frame.set(compensation.error, draft::fields(context.arena, Compensation::ERROR_FIELDS, error));
+    attempt.frame.set(compensation.error, Value::fields(context.arena, Compensation::ERROR_FIELDS, error));
     attempt.send_compensation(compensation, draft).map_err(|fault| fault.at(STEP))
 }
 

@@ -59,11 +59,7 @@ pub fn meta_view<'a>(Occasion { home, record, number, .. }: Occasion<'a>, arena:
         record.timestamp.and_then(Timestamp::from_millis).map_or(Value::Null, Value::Timestamp),
         Value::Int(number.into()),
     ];
-    fields(arena, Names::META_FIELDS, values)
-}
-
-pub fn fields<'a, const N: usize>(arena: &'a Bump, names: [&'a str; N], values: [Value<'a>; N]) -> Value<'a> {
-    Value::map(arena, arena.alloc_slice_fill_with(N, |at| Entry::field(names[at], values[at])))
+    Value::fields(arena, Names::META_FIELDS, values)
 }
 
 /// Puts one header of this name where the first stood, or last. `None` removes them all.

@@ -4,8 +4,8 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::{Attempt, Call, Flow, draft, trace};
-use crate::call::{Answer, Request};
+use super::{Attempt, Flow, trace};
+use crate::call::{Answer, Ask, HttpRequest};
 use crate::format::{Format, FormatError};
 use crate::plan::{Http, UrlPart};
 use crate::task::failure::Fault;
@@ -18,12 +18,8 @@ const MAX_HEADER_BYTES: usize = 16 << 10;
 
 impl<'a> Attempt<'a, '_> {
     pub(super) fn http(&mut self, step: usize, http: &'a Http) -> Result<Flow<'a>, Fault> {
-        let answers = self.means.as_ref().expect("steps run with their means").answers;
-        let Some(answer) = answers.get(&(step, self.path.clone())) else {
-            let request = self.request(step, http)?;
-            self.frame.charge(1, request.size())?;
-            self.calls.push(Call { path: self.path.clone(), request });
-            return Ok(Flow::Ends);
+        let Some(answer) = self.answer(step) else {
+            return self.request(http).and_then(|request| self.call(step, Ask::Http(request)));
         };
         if let Some(slot) = http.into {
             self.frame.set(slot, view(answer, self.context.arena)?);
@@ -31,7 +27,7 @@ impl<'a> Attempt<'a, '_> {
         Ok(Flow::On)
     }
 
-    fn request(&mut self, step: usize, http: &'a Http) -> Result<Request, Fault> {
+    fn request(&mut self, http: &'a Http) -> Result<HttpRequest, Fault> {
         let mut headers = vec![("idempotency-key".to_owned(), self.idempotency_key(&http.id).into_bytes())];
         for (name, program) in &http.headers {
             let Some(value) = text(program.eval(&mut self.frame)?)? else { continue };
@@ -56,7 +52,7 @@ impl<'a> Attempt<'a, '_> {
                 headers.push(("content-type".to_owned(), content_type.into()));
             }
         }
-        Ok(Request { step, url: self.url(&http.url)?, headers, body })
+        Ok(HttpRequest { url: self.url(&http.url)?, headers, body })
     }
 
     fn url(&mut self, parts: &'a [UrlPart]) -> Result<String, Fault> {
@@ -100,7 +96,7 @@ fn view<'a>(answer: &'a Answer, arena: &'a Bump) -> Result<Value<'a>, FormatErro
     let headers = answer.headers.iter().map(|(name, value)| Entry::field(name, Value::text(value)));
     let headers = Value::map(arena, ArenaVec::from_iter_in(headers, arena).into_bump_slice());
     let values = [Value::Int(answer.status.into()), headers, decode_body(answer, arena)?];
-    Ok(draft::fields(arena, Http::REPLY_FIELDS, values))
+    Ok(Value::fields(arena, Http::REPLY_FIELDS, values))
 }
 
 /// JSON if the answer says so, or names no type and is; null if it is empty; and else text.

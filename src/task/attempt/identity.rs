@@ -64,6 +64,18 @@ impl<'a> Attempt<'a, '_> {
             .to_string()
     }
 
+    /// The event's id as it stands, so that a table which another program has filled still counts. A correction keeps
+    /// it: what the record has done once, it must not do again.
+    pub(super) fn mark_id(&self) -> String {
+        let Occasion { home, record, .. } = self.occasion;
+        let event = match self.event_id.map(|id| (id, str::from_utf8(id))) {
+            Some((_, Ok(text))) if !text.contains('\0') => text.to_owned(),
+            Some((bytes, _)) => format!("\\x{}", hex::encode(bytes)),
+            None => format!("{}/{}@{}", home.topic_id, home.partition.number, record.offset),
+        };
+        self.path.as_chunks().0.iter().fold(event, |id, element| format!("{id}/{}", u32::from_be_bytes(*element)))
+    }
+
     /// A service would answer a corrected record with what it remembers of the one that failed, were their keys the same.
     pub(super) fn idempotency_key(&self, step_id: &str) -> String {
         match self.occasion.past.correction {

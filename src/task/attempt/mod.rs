@@ -3,12 +3,14 @@
 //! An attempt never waits for a call. It says which calls it lacks the answers to, and is run again from the start
 //! once they are there.
 
+mod claim_check;
 mod compensation;
 mod draft;
 mod edit;
 mod http;
 mod identity;
 mod output;
+mod postgres;
 mod trace;
 
 use std::collections::BTreeMap;
@@ -25,7 +27,7 @@ use super::effects::{Effects, Mark};
 use super::failure::{Fault, Stop};
 use super::input::Past;
 use super::{Context, Failure, Home, Memory};
-use crate::call::{Answer, Request};
+use crate::call::{Answer, Ask, Request};
 use crate::codec::{Codec, Codecs};
 use crate::expr::{EvalError, Frame, Program};
 use crate::format::Format;
@@ -35,7 +37,7 @@ use crate::record::Record;
 use crate::value::{Entry, Map, Origin, Value};
 use draft::{Draft, Part};
 
-/// By step and element.
+/// By place, and then by element or by an object's checksum.
 pub type Answers = BTreeMap<(usize, ElementPath), Answer>;
 
 pub struct Call {
@@ -51,13 +53,13 @@ pub struct Occasion<'a> {
     /// From 1.
     pub number: u32,
     pub past: Past,
+    pub answers: &'a Answers,
     /// What expressions and `dedupe` take for the time.
     pub now_ms: i64,
 }
 
 /// What the steps read and leave besides effects.
-pub struct Means<'a, 'm> {
-    pub answers: &'a Answers,
+pub struct Means<'m> {
     pub memory: Option<&'m mut Memory>,
     /// The ids that the record has claimed.
     pub owned: &'m mut Vec<Digest>,
@@ -76,7 +78,7 @@ pub enum Attempted {
 #[inline]
 pub fn run<'a, 'e>(
     occasion: Occasion<'a>,
-    means: Means<'a, 'e>,
+    means: Means<'e>,
     context: Context<'a>,
     effects: &'e mut Effects,
 ) -> Result<Attempted, Stop> {
@@ -91,6 +93,9 @@ pub fn run<'a, 'e>(
         Tombstones::Pass | Tombstones::Process => {}
     }
     let mut attempt = Attempt::new(occasion, Some(means), context, effects);
+    if attempt.lacks_object()? {
+        return Ok(Attempted::Lacks(attempt.calls));
+    }
     let draft = attempt.decode()?;
     if tombstones == Tombstones::Pass {
         return attempt.send_everywhere(&draft).map(|()| Attempted::Delivered);
@@ -112,7 +117,7 @@ struct Attempt<'a, 'e> {
     codecs: &'a Codecs,
     context: Context<'a>,
     /// `None` where no step is run.
-    means: Option<Means<'a, 'e>>,
+    means: Option<Means<'e>>,
     frame: Frame<'a>,
     effects: &'e mut Effects,
     start: Mark,
@@ -134,12 +139,7 @@ enum Flow<'a> {
 
 impl<'a, 'e> Attempt<'a, 'e> {
     #[inline]
-    fn new(
-        occasion: Occasion<'a>,
-        means: Option<Means<'a, 'e>>,
-        context: Context<'a>,
-        effects: &'e mut Effects,
-    ) -> Self {
+    fn new(occasion: Occasion<'a>, means: Option<Means<'e>>, context: Context<'a>, effects: &'e mut Effects) -> Self {
         let stage = &*occasion.home.stage;
         Attempt {
             occasion,
@@ -161,7 +161,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
 
     #[inline]
     fn decode(&self) -> Result<Draft<'a>, Stop> {
-        let (Record { key, value, headers, .. }, context) = (*self.occasion.record, self.context);
+        let (Record { key, value, headers, .. }, context) = (self.whole_record()?, self.context);
         let read = |bytes: Option<&'a [u8]>, codec: &'a Arc<Codec>| {
             let decoded = bytes.map(|bytes| codec.decode(bytes, headers, context.catalog, context.arena)).transpose();
             decoded
@@ -257,12 +257,26 @@ impl<'a, 'e> Attempt<'a, 'e> {
             Action::Key(template) => draft.key.change_key(self.build(template)?),
             Action::Headers(changes) => self.change_headers(changes, draft)?,
             Action::Tombstone(condition) => draft.deleted = condition.test(&mut self.frame)?,
-            Action::Explode(template) => return self.explode(template).map(Flow::Exploded),
+            Action::Explode(template) => return self.elements(template).map(Flow::Exploded),
             Action::Emit(emit) => self.emit(emit, *draft)?,
             Action::Dedupe(dedupe) => return self.dedupe(dedupe),
             Action::Http(http) => return self.http(at, http),
+            Action::Postgres(postgres) => return self.postgres(at, postgres),
         }
         Ok(Flow::On)
+    }
+
+    /// To the call that this element makes at `step`.
+    fn answer(&self, step: usize) -> Option<&'a Answer> {
+        self.occasion.answers.get(&(step, self.path.clone()))
+    }
+
+    /// The element goes no further in this run.
+    fn call(&mut self, step: usize, ask: Ask) -> Result<Flow<'a>, Fault> {
+        let request = Request { step, ask };
+        self.frame.charge(1, request.size())?;
+        self.calls.push(Call { path: self.path.clone(), request });
+        Ok(Flow::Ends)
     }
 
     #[inline]
@@ -342,7 +356,8 @@ impl<'a, 'e> Attempt<'a, 'e> {
         Ok(self.show_headers(draft)?)
     }
 
-    fn explode(&mut self, template: &'a Template) -> Result<&'a [Value<'a>], Fault> {
+    /// Counts towards the record's fan-out.
+    fn elements(&mut self, template: &'a Template) -> Result<&'a [Value<'a>], Fault> {
         let items = match self.build(template)?.present() {
             Some(Value::List(list)) => list.items,
             None => &[],

@@ -7,7 +7,8 @@ use super::draft::{Draft, Part};
 use crate::codec::{Codec, Handling};
 use crate::expr::{EvalError, Program};
 use crate::limits;
-use crate::plan::{Emit, Target, Template};
+use crate::objects::Claim;
+use crate::plan::{Emit, Output, Target, Template};
 use crate::task::effects::{Address, Span};
 use crate::task::failure::{Fault, Stop};
 
@@ -52,7 +53,7 @@ impl<'a> Attempt<'a, '_> {
             }
         }
         if self.stage.routes.is_empty() {
-            return Ok(());
+            return self.send_as_row_says(draft);
         }
         Err(Fault::Invalid("no route's `when` holds; end `to` with a route that has none, or `filter` first".into()))
     }
@@ -64,21 +65,37 @@ impl<'a> Attempt<'a, '_> {
                 self.send(&route.target, draft).map_err(|fault| fault.at("to"))?;
             }
         }
+        if routes.is_empty() { self.send_as_row_says(draft).map_err(|fault| fault.at("to")) } else { Ok(()) }
+    }
+
+    /// What an outbox does without `to`.
+    fn send_as_row_says(&mut self, draft: &Draft<'a>) -> Result<(), Fault> {
+        let Some(outbox) = &self.stage.source.outbox else { return Ok(()) };
+        let column = &outbox.route.name;
+        let route = self.occasion.record.headers.iter().rfind(|header| header.name == column.as_bytes());
+        let Some(topic) = route.and_then(|header| outbox.topic_for(header.value?)) else {
+            return Err(Fault::Invalid(format!("its `{column}` is missing, or is no part of a topic's name")));
+        };
+        self.send(&Target { output: Output::ROUTED, codecs: self.codecs.clone(), claim_check: None }, draft)?;
+        self.effects.route_last(&topic);
         Ok(())
     }
 
     pub(super) fn send(&mut self, target: &Target, draft: &Draft<'a>) -> Result<(), Fault> {
-        let topic = self.stage.topic(target.output);
         let (key, stale_key) = self.write(&draft.key, &self.codecs.key, &target.codecs.key)?;
         let value = if draft.deleted { &Part(None) } else { &draft.value };
-        let (value, stale_value) = self.write(value, &self.codecs.value, &target.codecs.value)?;
+        let (mut value, stale_value) = self.write(value, &self.codecs.value, &target.codecs.value)?;
+        let is_claimed = target.claim_check.as_ref().map_or(Ok(false), |it| self.check_in(it, &mut value))?;
         let headers =
             draft.headers.iter().copied().filter(|header| ![stale_key, stale_value].contains(&Some(header.name)));
         let address = Address { output: target.output, partition: None, timestamp: self.timestamp };
-        let written = self.effects.push(address, key, value, headers);
-        self.context.rules[target.output.0]
-            .admit(&written, self.context.now_ms)
-            .map_err(|objection| Fault::Invalid(format!("cannot write to {topic}: {objection}")))?;
+        let written = self.effects.push(address, key, value, headers.chain(is_claimed.then_some(Claim::HEADER)));
+        // Of a topic that a row names, only the broker knows what it takes.
+        if let Some(rules) = self.context.rules.get(target.output.0) {
+            rules.admit(&written, self.context.now_ms).map_err(|objection| {
+                Fault::Invalid(format!("cannot write to {}: {objection}", self.stage.topic(target.output)))
+            })?;
+        }
         if self.effects.size_since(self.start) > limits::OUTPUT_BYTES {
             return Err(Fault::Invalid(format!("its outputs pass the limit of {} MiB", limits::OUTPUT_BYTES >> 20)));
         }

@@ -30,7 +30,7 @@ enum State {
 }
 
 impl Breaker {
-    /// Without a policy, only refused credentials open it.
+    /// Without a policy, only refused credentials and a plain outage open it.
     pub fn new(policy: Option<BreakerPolicy>, probe_interval_ms: i64) -> Breaker {
         let state = State::Closed { since_ms: 0 };
         Breaker { policy, probe_interval_ms, state, outcomes: VecDeque::new(), streak: None, last_good: 0 }

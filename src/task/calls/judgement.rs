@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 
 use crate::call::{Answer, Reply};
-use crate::plan::Http;
+use crate::plan::{Callee, Http};
 use crate::task::attempt::decode_body;
 
 /// The longest `Retry-After` that is honoured. A record that waits keeps others in its tier or window waiting too.
@@ -15,6 +15,7 @@ pub enum Judgement {
     Invalid(String),
     /// It does not accept our credentials.
     Refused(String),
+    Outage(String),
     Trouble(Trouble),
 }
 
@@ -25,10 +26,12 @@ pub enum CallResult {
     Invalid,
     Refused,
     Transient,
+    Outage,
 }
 
 impl CallResult {
-    pub const ALL: [CallResult; 4] = [CallResult::Ok, CallResult::Invalid, CallResult::Refused, CallResult::Transient];
+    pub const ALL: [CallResult; 5] =
+        [CallResult::Ok, CallResult::Invalid, CallResult::Refused, CallResult::Transient, CallResult::Outage];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -36,6 +39,7 @@ impl CallResult {
             CallResult::Invalid => "invalid",
             CallResult::Refused => "refused",
             CallResult::Transient => "transient",
+            CallResult::Outage => "outage",
         }
     }
 }
@@ -46,6 +50,7 @@ impl Judgement {
             Judgement::Answer(_) => CallResult::Ok,
             Judgement::Invalid(_) => CallResult::Invalid,
             Judgement::Refused(_) => CallResult::Refused,
+            Judgement::Outage(_) => CallResult::Outage,
             Judgement::Trouble(_) => CallResult::Transient,
         }
     }
@@ -66,13 +71,24 @@ pub enum Reach {
     Unknown,
 }
 
-pub fn judge(http: &Http, reply: Reply, now_ms: i64) -> Judgement {
-    let trouble = |cause: String, reach, wait_ms| Judgement::Trouble(Trouble { cause, reach, wait_ms });
-    let answer = match reply {
-        Reply::Answered(answer) => answer,
-        Reply::Unsent(cause) => return trouble(cause, Reach::Unsent, 0),
-        Reply::Unknown(cause) => return trouble(cause, Reach::Unknown, 0),
-    };
+pub fn judge(callee: Callee<'_>, reply: Reply, now_ms: i64) -> Judgement {
+    match (reply, callee) {
+        (Reply::Answered(answer), Callee::Http(http)) => judge_http(http, answer, now_ms),
+        (Reply::Answered(answer), _) => Judgement::Answer(answer),
+        (Reply::Unsent(cause), _) => trouble(cause, Reach::Unsent, 0),
+        (Reply::Unknown(cause), _) => trouble(cause, Reach::Unknown, 0),
+        (Reply::Declined(cause), _) => trouble(cause, Reach::Declined, 0),
+        (Reply::Invalid(cause), _) => Judgement::Invalid(cause),
+        (Reply::Refused(cause), _) => Judgement::Refused(cause),
+        (Reply::Outage(cause), _) => Judgement::Outage(cause),
+    }
+}
+
+fn trouble(cause: String, reach: Reach, wait_ms: i64) -> Judgement {
+    Judgement::Trouble(Trouble { cause, reach, wait_ms })
+}
+
+fn judge_http(http: &Http, answer: Answer, now_ms: i64) -> Judgement {
     if (200..300).contains(&answer.status) || http.accept.contains(&answer.status) {
         if http.into.is_none() {
             return Judgement::Answer(Answer { status: answer.status, headers: Vec::new(), body: Vec::new() });

@@ -50,6 +50,7 @@ pub struct Dispatcher {
 /// What one step calls.
 struct Service {
     step: usize,
+    label: String,
     breaker: Breaker,
     in_flight: usize,
     /// Oldest first.
@@ -80,8 +81,14 @@ impl Dispatcher {
     pub fn new(stage: &Arc<Stage>, seed: u64) -> Dispatcher {
         // Each worker probes for itself.
         let breaker = || Breaker::new(stage.retry.breaker, PROBE_INTERVAL_MS * stage.workers as i64);
-        let service =
-            |(step, _)| Service { step, breaker: breaker(), in_flight: 0, doomed: Vec::new(), cause: String::new() };
+        let service = |(step, _)| Service {
+            step,
+            label: stage.label(step),
+            breaker: breaker(),
+            in_flight: 0,
+            doomed: Vec::new(),
+            cause: String::new(),
+        };
         Dispatcher {
             stage: Arc::clone(stage),
             limit: (stage.concurrency / stage.workers).max(1),
@@ -212,10 +219,10 @@ impl Dispatcher {
     }
 
     fn open(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) {
-        let Service { step, breaker, cause, .. } = &mut self.services[at];
+        let Service { step, label, breaker, cause, .. } = &mut self.services[at];
         if !breaker.is_open() {
             tasks.iter_mut().for_each(|task| task.window.excuse(*step));
-            let (stage, step) = (&self.stage.name, &self.stage.steps[*step].label);
+            let (stage, step) = (&self.stage.name, &*label);
             tracing::warn!(stage, step, cause, "breaker open: records wait, and one call a second probes the service");
             breaker.stay_away(now_ms, 0);
         }

@@ -4,7 +4,7 @@ use super::judgement::{Judgement, Reach, Trouble, judge};
 use super::{Dispatcher, Doomed, EndedCall, GRACE_MS, Sent, Ticket, callable, find};
 use crate::call::{Answer, Reply};
 use crate::limits;
-use crate::plan::{Action, Backoff, Http};
+use crate::plan::{Backoff, Callee};
 use crate::task::failure::Class;
 use crate::task::window::{Phase, Seq, Window};
 use crate::task::{Failure, Lane, Task};
@@ -23,19 +23,24 @@ impl Dispatcher {
     ) -> Option<EndedCall> {
         let sent = self.in_flight.remove(&ticket)?;
         self.services[sent.service].in_flight -= 1;
-        let judgement = judge(self.http(sent), reply, now_ms);
+        let judgement = judge(self.callee(sent), reply, now_ms);
         let (step, result) = (self.services[sent.service].step, judgement.result());
         self.follow((ticket, sent), judgement, tasks, now_ms);
         Some(EndedCall { step, result, took_ms: now_ms - sent.at_ms })
     }
 
     fn follow(&mut self, (ticket, sent): (Ticket, Sent), judgement: Judgement, tasks: &mut [&mut Task], now_ms: i64) {
-        let (label, last_ticket) = (&self.stage.steps[self.services[sent.service].step].label, self.last_ticket);
         let (service, window) = (&mut self.services[sent.service], &mut find(tasks, sent.task).window);
+        let (label, last_ticket) = (&service.label, self.last_ticket);
         match judgement {
             Judgement::Answer(answer) => take_answer(window, sent.seq, answer, label),
             Judgement::Invalid(cause) => window.set(sent.seq, Phase::Failed(Failure::invalid(label, cause), 0)),
             Judgement::Trouble(trouble) => return self.take_trouble((ticket, sent), trouble, tasks, now_ms),
+            Judgement::Outage(cause) => {
+                window.go_on(sent.seq);
+                service.cause = cause;
+                return self.open(sent.service, tasks, now_ms);
+            }
             Judgement::Refused(cause) => {
                 // If other records have got through since, the credentials came with this one.
                 let refused_after = *window.get_mut(sent.seq).standing.refused_after.get_or_insert(last_ticket);
@@ -55,15 +60,12 @@ impl Dispatcher {
         }
     }
 
-    fn http(&self, sent: Sent) -> &Http {
-        match &self.stage.steps[self.services[sent.service].step].action {
-            Action::Http(http) => http,
-            _ => unreachable!("a service is a step that calls"),
-        }
+    fn callee(&self, sent: Sent) -> Callee<'_> {
+        self.stage.callee(self.services[sent.service].step)
     }
 
     fn take_trouble(&mut self, (ticket, sent): (Ticket, Sent), trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
-        let in_doubt = trouble.reach == Reach::Unknown && !self.http(sent).idempotent;
+        let in_doubt = trouble.reach == Reach::Unknown && !self.callee(sent).is_repeatable();
         let to_blame = sent.is_probe && trouble.reach != Reach::Unsent && self.may_pose_as_outage(sent, tasks);
         let (window, seq) = (&mut find(tasks, sent.task).window, sent.seq);
         let (flight, service) = (window.get_mut(seq), &mut self.services[sent.service]);
@@ -79,7 +81,7 @@ impl Dispatcher {
         let window = &mut find(tasks, sent.task).window;
         let flight = window.get_mut(seq);
         let (policy, service) = (&self.stage.retry, &mut self.services[sent.service]);
-        let label = &self.stage.steps[service.step].label;
+        let label = &service.label;
         if sent.is_probe && trouble.wait_ms > 0 {
             service.breaker.stay_away(now_ms, trouble.wait_ms);
         }
@@ -91,8 +93,7 @@ impl Dispatcher {
             return window.go_on(seq);
         }
 
-        let is_repeatable =
-            |&(step, _): &(usize, _)| self.stage.calls().any(|(at, http)| at == step && http.idempotent);
+        let is_repeatable = |&(step, _): &(usize, _)| self.stage.callee(step).is_repeatable();
         let has_tier = (flight.record.past.tiers as usize) < policy.delays.len();
         let (has_tier, failure) = match has_tier && !flight.answers.keys().all(is_repeatable) {
             false => (has_tier, Failure::new(Class::Transient, label, trouble.cause)),

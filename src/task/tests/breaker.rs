@@ -63,7 +63,7 @@ fn refused_credentials_are_an_outage_unless_they_came_with_the_record() {
     let mut rig = Rig::calling("attempts: 1, breaker: off");
     rig.serve(|_| status(401)).send("a", 0).wait(10_000).expect(&[]);
     assert_eq!(rig.calls.len(), 11);
-    rig.serve(|call| status(if call.url.ends_with("/0") { 401 } else { 200 })).send("b", 1).wait(1000);
+    rig.serve(|call| status(if call.http().url.ends_with("/0") { 401 } else { 200 })).send("b", 1).wait(1000);
     rig.expect(&["0 invalid: the service answered 401", "1 delivered"]);
 }
 
@@ -78,7 +78,7 @@ fn each_step_has_a_breaker_of_its_own() {
 #[test]
 fn time_outs_that_other_calls_have_overtaken_are_no_outage() {
     let mut rig = Rig::calling("attempts: 1, retry: 1m");
-    rig.serve(|call| status(200).filter(|_| !call.url.contains("slow")));
+    rig.serve(|call| status(200).filter(|_| !call.http().url.contains("slow")));
     (0..1000).for_each(|at| _ = rig.send(&format!("{}{at}", if at < 8 { "slow" } else { "k" }), 0));
     (0..8).rev().for_each(|at| _ = rig.wait(1250).answer(&format!("slow{at}/0"), Some(Reply::Unknown("late".into()))));
     assert_eq!(count(&rig.outcomes(), "delivered"), 992);

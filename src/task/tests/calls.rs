@@ -105,7 +105,7 @@ fn a_body_is_json_unless_it_is_text_or_bytes() {
         let mut rig = call(&format!("url: 'http://pay/', body: {body}"));
         let call = &rig.send("k", r#"{"p":4.50}"#).calls[0].1;
         assert_eq!(
-            (header_of(call, "content-type"), call.body.as_deref()),
+            (header_of(call, "content-type"), call.http().body.as_deref()),
             (Some(content_type), Some(sent.as_bytes()))
         );
     }
@@ -130,7 +130,7 @@ fn each_step_and_element_has_a_call_and_a_key_of_its_own_and_all_settle_together
     let mut rig = Rig::new(&format!("steps: [explode: value, {CALL}, {second}]\non_error: {{attempts: 2}}"));
     let mut failed = false;
     rig.serve(move |call| {
-        status(if call.url.ends_with("2/200") && !std::mem::replace(&mut failed, true) { 503 } else { 200 })
+        status(if call.http().url.ends_with("2/200") && !std::mem::replace(&mut failed, true) { 503 } else { 200 })
     });
     assert!(rig.send("k", "[1,2]").lines.is_empty());
     assert_eq!(rig.wait(1000).lines, ["out k 1", "out k 2"]);

@@ -43,7 +43,7 @@ fn a_replay_keeps_its_idempotency_key_through_queues_and_tiers_and_a_correction_
         rig.fail(&["k/0"]).wait(10_000).expect(&["1 delivered", "0 tier 1"]).wait(10_000);
         assert!(rig.lines.last().unwrap().contains(" x-replay-count=1"));
         assert_eq!(rig.lines.last().unwrap().contains(" x-correction="), is_corrected);
-        let calls = rig.calls.iter().filter(|(_, call)| call.url.ends_with("k/0"));
+        let calls = rig.calls.iter().filter(|(_, call)| call.http().url.ends_with("k/0"));
         let keys = Vec::from_iter(calls.map(|(_, call)| header_of(call, "idempotency-key")));
         assert_eq!((keys.len(), keys[0] != keys[1], keys[1] == keys[2]), (3, is_corrected, true));
     }

@@ -38,7 +38,7 @@ pub fn answer(status: u16, headers: &[(&str, &str)], body: &str) -> Option<Reply
 }
 
 pub fn header_of<'r>(request: &'r Request, name: &str) -> Option<&'r str> {
-    request.headers.iter().find(|(own, _)| own == name).map(|(_, value)| str::from_utf8(value).unwrap())
+    request.http().headers.iter().find(|(own, _)| own == name).map(|(_, value)| str::from_utf8(value).unwrap())
 }
 
 impl Rig {
@@ -61,7 +61,7 @@ impl Rig {
 
     /// Answers 503 to the URLs with one of these endings, and 200 to others.
     pub fn fail(&mut self, endings: &'static [&str]) -> &mut Rig {
-        self.serve(|call| status(if endings.iter().any(|end| call.url.ends_with(end)) { 503 } else { 200 }))
+        self.serve(|call| status(if endings.iter().any(|end| call.http().url.ends_with(end)) { 503 } else { 200 }))
     }
 
     pub fn send(&mut self, key: &str, value: impl ToString) -> &mut Rig {
@@ -90,7 +90,7 @@ impl Rig {
     }
 
     pub fn answer(&mut self, ending: &str, reply: Option<Reply>) -> &mut Rig {
-        let at = self.unanswered.iter().position(|(_, call)| call.url.ends_with(ending)).expect("it was called");
+        let at = self.unanswered.iter().position(|(_, call)| call.http().url.ends_with(ending)).expect("it was called");
         self.rehearsal.reply(self.unanswered.remove(at).0, reply.unwrap());
         self.run()
     }
@@ -143,7 +143,7 @@ impl Rig {
     }
 
     pub fn urls(&self) -> Vec<&str> {
-        self.calls.iter().map(|(_, call)| call.url.trim_start_matches("http://pay/")).collect()
+        self.calls.iter().map(|(_, call)| call.http().url.trim_start_matches("http://pay/")).collect()
     }
 
     pub fn times(&self) -> Vec<i64> {

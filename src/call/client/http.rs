@@ -9,7 +9,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, Method, Response, Url, redirect, retry};
 use tokio::time::timeout;
 
-use crate::call::{Answer, Reply, Request};
+use crate::call::{Answer, HttpRequest, Reply};
 use crate::plan::Http;
 
 const USER_AGENT: &str = concat!("onceflow/", env!("CARGO_PKG_VERSION"));
@@ -45,7 +45,7 @@ impl Service {
         })
     }
 
-    pub async fn call(&self, request: Request) -> Reply {
+    pub async fn call(&self, request: HttpRequest) -> Reply {
         match timeout(self.timeout, self.exchange(request)).await {
             Ok(Ok(answer)) => Reply::Answered(answer),
             Ok(Err(failure)) => failure,
@@ -53,7 +53,7 @@ impl Service {
         }
     }
 
-    async fn exchange(&self, request: Request) -> Result<Answer, Reply> {
+    async fn exchange(&self, request: HttpRequest) -> Result<Answer, Reply> {
         let url = Url::parse(&request.url).map_err(|error| Reply::Unsent(format!("the URL is invalid: {error}")))?;
         // The builder turns credentials in the URL into a header.
         let mut builder = self.client.request(self.method.clone(), url);

@@ -1,0 +1,40 @@
+//! The client behind each of a stage's calls.
+
+use std::io;
+use std::sync::Arc;
+
+use super::http;
+use crate::call::{Ask, Reply};
+use crate::plan::{Callee, Stage};
+use crate::{objects, postgres};
+
+pub enum Backend {
+    Http(http::Service),
+    Postgres(postgres::Pool),
+    Objects(objects::Client),
+}
+
+impl Backend {
+    /// With `may_create`, a table that it needs is created.
+    pub fn new(stage: &Arc<Stage>, place: usize, may_create: bool) -> io::Result<Backend> {
+        Ok(match stage.callee(place) {
+            Callee::Http(step) => Backend::Http(http::Service::new(step)?),
+            Callee::Postgres(step) => Backend::Postgres(postgres::Pool::new(stage, place, step, may_create)),
+            Callee::Fetch(store) | Callee::Store(store) => {
+                Backend::Objects(objects::Client::new(store).map_err(io::Error::other)?)
+            }
+        })
+    }
+
+    pub async fn call(&self, ask: Ask) -> Reply {
+        match (self, ask) {
+            (Backend::Http(service), Ask::Http(request)) => service.call(request).await,
+            (Backend::Postgres(pool), Ask::Sql(work)) => Reply::of(pool.transact(&work).await),
+            (Backend::Objects(store), Ask::Fetch(claim)) => Reply::of(store.get(&claim).await),
+            (Backend::Objects(store), Ask::Store(claim, value)) => {
+                Reply::of(store.put(&claim, value).await.map(|()| []))
+            }
+            _ => unreachable!("a place makes one kind of call"),
+        }
+    }
+}

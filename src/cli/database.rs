@@ -1,0 +1,79 @@
+//! `onceflow database plan`, `apply` and `prune`.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::file::{FileArgs, Loaded};
+use super::{confirm, output};
+use crate::postgres;
+use crate::topology::Reach;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print the SQL that creates the table of marks and adds an outbox's columns, without connecting
+    Plan(Args),
+    /// Make those of these changes that are missing
+    Apply(Args),
+    /// Delete old marks of `once`
+    Prune {
+        #[command(flatten)]
+        args: Args,
+        /// Such as 60d. An event that comes again after this long takes effect again
+        #[arg(long, value_name = "AGE", value_parser = age)]
+        older_than: Duration,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: FileArgs,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(command: Command) -> anyhow::Result<()> {
+    let (Command::Plan(args) | Command::Apply(args) | Command::Prune { args, .. }) = &command;
+    let loaded = args.file.load(if matches!(command, Command::Plan(_)) { Reach::Offline } else { Reach::Cluster })?;
+    let runtime = crate::runtime::new()?;
+    if let Command::Prune { older_than, yes, .. } = command {
+        return runtime.block_on(prune(&loaded, older_than, yes, args.json));
+    }
+    for change in postgres::changes(loaded.stages()) {
+        if matches!(command, Command::Apply(_)) && !runtime.block_on(change.apply())? {
+            continue;
+        }
+        if args.json {
+            output::json_line(&json!({"database": change.database.name, "sql": change.sql}))?;
+        } else {
+            output::line(format_args!("-- in database {}\n{}", change.database.name, change.sql))?;
+        }
+    }
+    Ok(())
+}
+
+async fn prune(loaded: &Loaded, age: Duration, yes: bool, as_json: bool) -> anyhow::Result<()> {
+    let shown = humantime::format_duration(age);
+    confirm::ask(
+        &format!("Delete the marks older than {shown}? Their events would take effect again if they came again."),
+        yes,
+    )?;
+    let mut deleted = 0;
+    for stage in loaded.stages() {
+        deleted += postgres::prune(stage, age).await?;
+    }
+    if as_json {
+        return Ok(output::json_line(&json!({"deleted": deleted}))?);
+    }
+    Ok(output::line(format_args!("deleted {}", output::counted(deleted, "mark")))?)
+}
+
+/// In lower case, or `5M` would be months.
+fn age(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(&text.to_ascii_lowercase())
+}

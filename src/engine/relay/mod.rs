@@ -1,0 +1,80 @@
+//! Moves an outbox's rows to its stage's source topic, each once. The stage's workers take them from there.
+//!
+//! Every relay of a stage has the same transactional id. Taking it ends the last holder's transaction and fences its next,
+//! so the receipt that is read afterwards is final. Its rows are finished before any others are read. The lock in the
+//! database only keeps the copies from taking turns.
+
+mod receipt;
+mod term;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use super::EngineError;
+use super::startup::StageRun;
+use crate::kafka::{ClientError, CommitError, settings};
+use crate::plan::{Outbox, Plan};
+use crate::postgres::{Change, Table};
+use crate::text;
+use term::Term;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const STANDBY_PAUSE: Duration = Duration::from_millis(250);
+/// The least time between two log lines with the same cause.
+const QUIET: Duration = Duration::from_secs(30);
+
+pub struct Relay {
+    pub plan: Plan,
+    pub run: Arc<StageRun>,
+    pub outbox: Arc<Outbox>,
+    /// Whether it may add its columns to the table, and create the topics that rows name.
+    pub may_create: bool,
+    pub stop: Arc<AtomicBool>,
+}
+
+impl Relay {
+    /// Until it is told to stop. It waits out whatever may pass.
+    pub fn work(&self) -> Result<(), EngineError> {
+        let (runtime, mut logged) = (crate::runtime::new()?, None::<(String, Instant)>);
+        while !self.is_stopping() {
+            let Err(error) = self.serve_a_term(&runtime) else { continue };
+            let (stage, cause) = (self.run.stage.name.clone(), text::with_causes(&error));
+            if is_permanent(&error) {
+                return Err(EngineError::Relay { stage, cause });
+            }
+            if logged.as_ref().is_none_or(|(last, at)| *last != cause || at.elapsed() >= QUIET) {
+                tracing::warn!(stage, cause, "the outbox's rows wait; trying again");
+                logged = Some((cause, Instant::now()));
+            }
+            std::thread::sleep(RETRY_PAUSE);
+        }
+        Ok(())
+    }
+
+    fn serve_a_term(&self, runtime: &tokio::runtime::Runtime) -> anyhow::Result<()> {
+        if self.may_create {
+            runtime.block_on(Change::for_outbox(&self.outbox).apply())?;
+        }
+        let idle_limit = settings::transaction_timeout(&self.plan.kafka);
+        let table = runtime.block_on(Table::open(&self.outbox, Some(idle_limit)))?;
+        while !runtime.block_on(table.try_lock())? {
+            if self.is_stopping() {
+                return Ok(());
+            }
+            std::thread::sleep(STANDBY_PAUSE);
+        }
+        Term::serve(self, runtime, table)
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+}
+
+fn is_permanent(error: &anyhow::Error) -> bool {
+    match (error.downcast_ref::<ClientError>(), error.downcast_ref()) {
+        (Some(error), _) | (_, Some(CommitError::Failed(error))) => error.is_permanent(),
+        _ => error.is::<term::UnknownReceipt>(),
+    }
+}

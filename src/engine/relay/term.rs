@@ -1,0 +1,162 @@
+//! One relay's time with the lock, from taking the transactional id until anything goes wrong.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use tokio::runtime::Runtime;
+
+use super::Relay;
+use super::receipt::Receipt;
+use crate::inspect::Log;
+use crate::kafka::{Bound, Cluster, CommitError, Outgoing, Producer};
+use crate::plan::Outbox;
+use crate::postgres::{Row, Table};
+use crate::provision;
+use crate::record::Header;
+
+const MAX_ROWS: usize = 10_000;
+/// `NOTIFY` would wake us sooner, but makes the application's commits take turns on one lock.
+const BUSY_POLL: Duration = Duration::from_millis(10);
+const IDLE_POLL: Duration = Duration::from_millis(50);
+const BUSY_FOR: Duration = Duration::from_secs(10);
+/// A batch's header, and our own headers' names.
+const FRAMING: usize = 1024;
+/// What a stand-in keeps of each of its row's other columns.
+const STAND_IN_BYTES: usize = 1024;
+const ROWS: usize = 0;
+const RECEIPTS: usize = 1;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the last record of {0} is no receipt that this onceflow can read; upgrade this copy")]
+pub struct UnknownReceipt(String);
+
+pub struct Term<'t> {
+    relay: &'t Relay,
+    runtime: &'t Runtime,
+    table: Table,
+    producer: Producer,
+    max_row_bytes: usize,
+    /// Those whose topics are known to exist.
+    routes: HashSet<Vec<u8>>,
+}
+
+impl<'t> Term<'t> {
+    pub fn serve(relay: &'t Relay, runtime: &'t Runtime, table: Table) -> anyhow::Result<()> {
+        let (stage, cluster) = (&relay.run.stage, &relay.run.cluster);
+        let topics = [&stage.source.topics[0].name, stage.topic(relay.outbox.receipts)].map(str::to_owned);
+        let (id, max_bytes) = (format!("{}.relay", stage.id), cluster.existing(&topics[ROWS])?.max_bytes());
+        let mut producer = Producer::new(&cluster.connection, Some(&id), &topics, max_bytes)?;
+        ensure!(producer.initialise(Cluster::TIMEOUT)?, "Kafka's transaction coordinator does not answer");
+        let max_row_bytes = max_bytes.saturating_sub(FRAMING + max_bytes / 128);
+        let mut term = Term { relay, runtime, table, producer, max_row_bytes, routes: HashSet::new() };
+        let served = term.take_over(&topics[RECEIPTS]).and_then(|()| term.relay_rows());
+        if served.is_err() {
+            term.producer.abandon();
+        }
+        served
+    }
+
+    fn take_over(&self, topic: &str) -> anyhow::Result<()> {
+        let run = &self.relay.run;
+        let mut log = Log::open(&run.cluster, &run.stage.group, topic)?;
+        log.ends = run.control.probe.bounds(&log.partitions, Bound::End, Cluster::TIMEOUT)?;
+        if let Some(last) = log.newest(1)?.pop() {
+            let receipt = last.value.and_then(|value| Receipt::decode(&value));
+            let mut receipt = receipt.ok_or_else(|| UnknownReceipt(topic.to_owned()))?;
+            let pending = self.runtime.block_on(self.table.among(&receipt.numbers().concat()))?;
+            receipt.retain(pending.iter().map(|row| (row.number(), row.id())));
+            self.finish(&receipt)?;
+        }
+        tracing::info!(stage = run.stage.name, "this copy relays the outbox");
+        Ok(())
+    }
+
+    fn relay_rows(&mut self) -> anyhow::Result<()> {
+        let (run, mut last_row) = (&self.relay.run, Instant::now());
+        let (max_rows, max_bytes) = (run.stage.commit.max_records.min(MAX_ROWS), run.stage.commit.max_bytes);
+        // A commit that may have been sent twice could end the next transaction too.
+        while !self.relay.is_stopping() && !self.producer.is_disturbed() {
+            let began = Instant::now();
+            let rows = match run.paused.load(Ordering::Relaxed) {
+                true => self.runtime.block_on(self.table.stay_alive()).map(|()| Vec::new())?,
+                false => self.runtime.block_on(self.table.first(max_rows, max_bytes))?,
+            };
+            if rows.is_empty() {
+                self.producer.serve()?;
+            } else {
+                self.await_topics(&rows)?;
+                let receipt = self.commit(&rows)?;
+                self.finish(&receipt)?;
+                last_row = began;
+            }
+            let pause = if last_row.elapsed() < BUSY_FOR { BUSY_POLL } else { IDLE_POLL };
+            std::thread::sleep(pause.saturating_sub(began.elapsed()));
+        }
+        Ok(())
+    }
+
+    /// Rows wait for a topic that is missing. As dead letters they would leave their keys' order.
+    fn await_topics(&mut self, rows: &[Row]) -> anyhow::Result<()> {
+        let Relay { plan, run, outbox, may_create, .. } = self.relay;
+        let routes = rows.iter().filter_map(Row::route).filter(|_| outbox.topic_prefix.is_some());
+        for route in BTreeSet::from_iter(routes.filter(|route| !self.routes.contains(*route))) {
+            let Some(topic) = outbox.topic_for(route) else { continue };
+            if run.cluster.topics([topic.as_str()])?.is_empty() {
+                ensure!(
+                    *may_create,
+                    "a row is for {topic}, which does not exist; create it, or run with `--create-topics`"
+                );
+                provision::routed(plan, &topic, run.cluster.brokers).create(&run.cluster)?;
+                tracing::info!(topic, "topic created");
+            }
+            self.routes.insert(route.to_vec());
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, rows: &[Row]) -> Result<Receipt, CommitError> {
+        let (mut receipt, outbox) = (Receipt::default(), &self.relay.outbox);
+        self.producer.begin()?;
+        for row in rows {
+            let size = (row.size() > self.max_row_bytes).then(|| row.size().to_string());
+            let names = ["id", &outbox.route.name].into_iter().chain(outbox.headers.iter().map(|it| it.name.as_str()));
+            let values = [row.id(), row.route()].into_iter().chain(row.headers());
+            let limit = if size.is_some() { STAND_IN_BYTES } else { usize::MAX };
+            let values = values.map(|value| value.filter(|value| value.len() <= limit));
+            let oversize = size.as_ref().map(|size| (Outbox::OVERSIZE_HEADER, Some(size.as_bytes())));
+            let headers =
+                names.zip(values).chain(oversize).map(|(name, value)| Header { name: name.as_bytes(), value });
+            let value = if size.is_some() { Some(&[][..]) } else { row.payload() };
+            self.send(ROWS, row.key().filter(|key| key.len() <= limit), value, &Vec::from_iter(headers))?;
+            receipt.add(row.number(), row.id(), size.is_some());
+        }
+        self.send(RECEIPTS, Some(Receipt::KEY), Some(&receipt.encode()), &[])?;
+        self.producer.commit_alone().map(|()| receipt)
+    }
+
+    fn send(
+        &mut self,
+        topic: usize,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[Header<'_>],
+    ) -> Result<(), CommitError> {
+        let partition = (topic == RECEIPTS).then_some(0);
+        self.producer.send(|| Outgoing {
+            topic,
+            partition,
+            timestamp: None,
+            key,
+            value,
+            headers: headers.iter().copied(),
+            tag: 0,
+        })
+    }
+
+    fn finish(&self, receipt: &Receipt) -> anyhow::Result<()> {
+        let [relayed, staying] = receipt.numbers();
+        Ok(self.runtime.block_on(self.table.finish(&relayed, &staying))?)
+    }
+}

@@ -1,0 +1,112 @@
+//! Puts values into S3 or a folder, and gets them back verified.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStoreExt, RetryConfig};
+
+use super::Claim;
+use crate::plan::{Location, ObjectStore};
+
+/// A longer fault is an outage, which the stage waits out itself.
+const RETRIES: usize = 2;
+const RETRY_FOR: Duration = Duration::from_secs(5);
+
+pub struct Client {
+    name: String,
+    store: Box<dyn object_store::ObjectStore>,
+    prefix: Path,
+    folder: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Outage(String),
+}
+
+impl Client {
+    /// Reaches nothing yet.
+    pub fn new(ObjectStore { name, location, .. }: &ObjectStore) -> Result<Client, Failure> {
+        let unusable = |error: &dyn Error| Failure::Outage(format!("cannot use store `{name}`: {error}"));
+        let (store, prefix, folder): (Box<dyn object_store::ObjectStore>, _, _) = match location {
+            Location::Folder(folder) => {
+                let folder = std::path::absolute(folder).map_err(|error| unusable(&error))?;
+                let folder = folder.canonicalize().unwrap_or(folder);
+                (Box::new(LocalFileSystem::new().with_fsync(true)), Path::from_absolute_path(&folder), Some(folder))
+            }
+            Location::S3 { bucket, prefix, settings } => {
+                let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_FOR, ..RetryConfig::default() };
+                let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+                for (key, value) in settings {
+                    builder = builder.with_config(key.parse().map_err(|error| unusable(&error))?, value);
+                }
+                (Box::new(builder.build().map_err(|error| unusable(&error))?), Path::parse(prefix), None)
+            }
+        };
+        Ok(Client { name: name.clone(), store, prefix: prefix.map_err(|error| unusable(&error))?, folder })
+    }
+
+    /// Also if it is there already, so that its time until expiry starts again.
+    pub async fn put(&self, claim: &Claim, value: Bytes) -> Result<(), Failure> {
+        self.check_folder()?;
+        self.store.put(&self.path(claim), value.into()).await.map(drop).map_err(|error| self.outage(&error))
+    }
+
+    pub async fn get(&self, claim: &Claim) -> Result<Vec<u8>, Failure> {
+        let invalid = |what| Failure::Invalid(format!("its object in store `{}` {what}", self.name));
+        let found = match self.store.get(&self.path(claim)).await {
+            Ok(found) => found,
+            // S3 answers 404 for a bucket too.
+            Err(error @ object_store::Error::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => {
+                return self.check_folder().and(Err(invalid("is missing, and may have expired")));
+            }
+            Err(error) => return Err(self.outage(&error)),
+        };
+        if found.meta.size != claim.size as u64 {
+            return Err(invalid("has another size than its reference says"));
+        }
+        let value = found.bytes().await.map_err(|error| self.outage(&error))?;
+        if Claim::of(&value) == *claim { Ok(value.into()) } else { Err(invalid("does not match its checksum")) }
+    }
+
+    /// Whether the store answers, without writing to it.
+    pub async fn probe(&self) -> Result<(), Failure> {
+        match self.get(&Claim::of(&[])).await {
+            Ok(_) | Err(Failure::Invalid(_)) => Ok(()),
+            Err(outage) => Err(outage),
+        }
+    }
+
+    fn path(&self, claim: &Claim) -> Path {
+        self.prefix.clone().join(claim.name())
+    }
+
+    /// A volume that is not mounted must neither be written past, nor make every object look expired.
+    fn check_folder(&self) -> Result<(), Failure> {
+        match &self.folder {
+            Some(folder) if !folder.is_dir() => {
+                Err(Failure::Outage(format!("store `{}`: the folder {} does not exist", self.name, folder.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// An answer's body may quote the request with its session token, so only its code is kept.
+    fn outage(&self, error: &(dyn Error + 'static)) -> Failure {
+        let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string();
+        let code = root.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code);
+        Failure::Outage(format!(
+            "store `{}`: {}{code}",
+            self.name,
+            root.split('<').next().unwrap_or_default().trim_end_matches('\n')
+        ))
+    }
+}

@@ -1,0 +1,129 @@
+//! What a topology does with PostgreSQL: the `postgres` step and the outbox.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Output, Template};
+use crate::expr::Slot;
+
+#[derive(Debug, Default)]
+pub struct Database {
+    pub name: String,
+    /// Its `Debug` leaves the password out. Empty for a command that connects to nothing.
+    pub config: tokio_postgres::Config,
+    pub verify: Verify,
+    /// The certificates to trust in place of the system's, in PEM.
+    pub authorities: Option<String>,
+    /// The most that one step of one worker opens.
+    pub connections: usize,
+}
+
+/// What TLS checks of the server, as libpq's `sslmode` has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verify {
+    #[default]
+    Nothing,
+    Chain,
+    ChainAndName,
+}
+
+/// The name of a table or a column. It displays in quotes, and so can be nothing else.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SqlName {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl SqlName {
+    pub fn new(name: impl Into<String>) -> SqlName {
+        SqlName { schema: None, name: name.into() }
+    }
+}
+
+impl std::fmt::Display for SqlName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let parts = self.schema.iter().chain([&self.name]).map(|part| format!("\"{}\"", part.replace('"', "\"\"")));
+        f.write_str(&Vec::from_iter(parts).join("."))
+    }
+}
+
+#[derive(Debug)]
+pub struct Postgres {
+    /// Part of its marks.
+    pub id: String,
+    pub database: Arc<Database>,
+    pub once: Option<Marks>,
+    pub statements: Vec<Statement>,
+    pub on_unmet: OnUnmet,
+    pub into: Option<Slot>,
+    pub timeout: Duration,
+}
+
+impl Postgres {
+    pub const RESULT_FIELDS: [&str; 5] = ["ok", "unmet", "count", "rows", "statements"];
+}
+
+/// Where `once` notes what it has done.
+#[derive(Debug)]
+pub struct Marks {
+    pub table: SqlName,
+    /// Of a table that is not in our layout: the column of the ids, and any for the results.
+    pub own_columns: Option<(SqlName, Option<SqlName>)>,
+}
+
+#[derive(Debug)]
+pub struct Statement {
+    pub sql: String,
+    pub params: Vec<Template>,
+    /// With the slot of `item`.
+    pub for_each: Option<(Template, Slot)>,
+    /// Of each execution.
+    pub expect_rows: Option<RangeInclusive<u64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnUnmet {
+    DeadLetter,
+    Retry,
+    Result,
+}
+
+/// A table whose rows are relayed to the stage's only source topic.
+#[derive(Debug)]
+pub struct Outbox {
+    pub database: Arc<Database>,
+    pub table: SqlName,
+    pub id: SqlName,
+    /// Also a header, under the column's name.
+    pub route: SqlName,
+    pub key: SqlName,
+    pub payload: SqlName,
+    pub headers: Vec<SqlName>,
+    pub after: AfterRelay,
+    /// Unless the stage has `to`: what comes before the route in a topic's name.
+    pub topic_prefix: Option<String>,
+    /// Says which rows the last transaction held.
+    pub receipts: Output,
+}
+
+impl Outbox {
+    /// On the record that stands in for a row which its topic will not take: the row's size.
+    pub const OVERSIZE_HEADER: &str = "x-outbox-oversize";
+
+    /// `None` if the stage has `to`, or if no topic can have that name.
+    pub fn topic_for(&self, route: &[u8]) -> Option<String> {
+        let topic = format!("{}{}", self.topic_prefix.as_ref()?, str::from_utf8(route).ok()?);
+        (!route.is_empty() && super::is_identifier(&topic, 249)).then_some(topic)
+    }
+
+    pub fn may_route_to(&self, topic: &str) -> bool {
+        self.topic_prefix.as_ref().is_some_and(|prefix| topic.starts_with(prefix))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterRelay {
+    Delete,
+    Mark,
+}

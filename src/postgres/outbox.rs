@@ -1,0 +1,217 @@
+//! An outbox's table. A row is pending until it is deleted or marked, so one that commits late is found like any other.
+
+use std::error::Error;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use serde::Serialize;
+use tokio_postgres::Statement;
+use tokio_postgres::types::{FromSql, Type};
+
+use super::Failure;
+use super::session::{PATIENCE, Session, within};
+use crate::plan::{AfterRelay, Outbox, SqlName};
+
+/// Statistics of a table that is nearly always empty would have the planner sort a backlog for every batch.
+const SETTINGS: &str =
+    "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET statement_timeout = '60s'";
+const STATEMENT_LIMIT: Duration = Duration::from_secs(65);
+const PENDING: &str = "onceflow_relayed_at IS NULL";
+/// The first half of the advisory lock's key. The second is the table's id.
+const LOCK_SPACE: i32 = 0x6F6E_6365;
+
+pub struct Table {
+    session: Session,
+    name: String,
+    first: Statement,
+    among: Statement,
+    finish: Statement,
+    mark: Statement,
+    backlog: Statement,
+}
+
+pub struct Row(tokio_postgres::Row);
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Backlog {
+    pub rows: i64,
+    /// Of the oldest.
+    pub age_ms: Option<i64>,
+    /// The lowest and the highest number.
+    #[serde(skip)]
+    pub span: Option<(i64, i64)>,
+}
+
+impl Table {
+    /// The server ends a session that has been silent for `idle_limit`, and so frees the lock of a frozen relay.
+    pub async fn open(outbox: &Outbox, idle_limit: Option<Duration>) -> Result<Table, Failure> {
+        let limits = idle_limit.map(|limit| limit.as_millis());
+        let limits = limits.map(|it| format!("SET idle_session_timeout = {it}; SET tcp_user_timeout = {it}"));
+        let session = Session::open(&outbox.database, &format!("{SETTINGS}; {}", limits.unwrap_or_default())).await?;
+        within(PATIENCE, Table::prepare(outbox, session)).await
+    }
+
+    async fn prepare(outbox: &Outbox, session: Session) -> Result<Table, Failure> {
+        let Outbox { table, id, route, key, payload, headers, .. } = outbox;
+        let columns = Vec::from_iter([id, route, key, payload].into_iter().chain(headers));
+        let listed = Vec::from_iter(columns.iter().map(ToString::to_string)).join(", ");
+        let described = session.prepare(&format!("SELECT {listed} FROM {table}")).await?;
+        let as_bytes = |(name, column): (&&SqlName, &tokio_postgres::Column)| {
+            format!("{name}{}", if *column.type_() == Type::BYTEA { "" } else { "::text" })
+        };
+        let read = Vec::from_iter(columns.iter().zip(described.columns()).map(as_bytes));
+        let size = format!("coalesce(pg_column_size({payload}), 0)");
+        let first = format!(
+            "SELECT onceflow_seq, {} FROM (
+               SELECT *, sum({size}) OVER (ORDER BY onceflow_seq ROWS UNBOUNDED PRECEDING) - {size} AS onceflow_before
+               FROM (SELECT * FROM {table} WHERE {PENDING} ORDER BY onceflow_seq LIMIT $1) oldest
+             ) weighed WHERE onceflow_before < $2::bigint ORDER BY onceflow_seq",
+            read.join(", ")
+        );
+        let chosen = format!("WHERE onceflow_seq = ANY($1) AND {PENDING}");
+        let mark = format!("UPDATE {table} SET onceflow_relayed_at = now() {chosen}");
+        let delete = format!("DELETE FROM {table} {chosen}");
+        let age = "(extract(epoch FROM greatest(now() - min(onceflow_created_at), '0')) * 1000)::bigint";
+        let backlog =
+            format!("SELECT count(*), {age}, min(onceflow_seq), max(onceflow_seq) FROM {table} WHERE {PENDING}");
+        let lacks_columns = |failure: Failure| failure.within("the outbox needs `onceflow database apply`");
+        Ok(Table {
+            first: session.prepare(&first).await.map_err(lacks_columns)?,
+            among: session.prepare(&format!("SELECT onceflow_seq, {} FROM {table} {chosen}", read[0])).await?,
+            finish: session.prepare(if outbox.after == AfterRelay::Delete { &delete } else { &mark }).await?,
+            mark: session.prepare(&mark).await?,
+            backlog: session.prepare(&backlog).await?,
+            name: table.to_string(),
+            session,
+        })
+    }
+
+    /// Whether this session now holds the table's lock. It keeps it until it ends.
+    pub async fn try_lock(&self) -> Result<bool, Failure> {
+        let sql = "SELECT pg_try_advisory_lock($1, $2::text::regclass::oid::int4)";
+        ask(self.session.client.query_one(sql, &[&LOCK_SPACE, &self.name])).await.map(|row| row.get(0))
+    }
+
+    pub async fn stay_alive(&self) -> Result<(), Failure> {
+        ask(self.session.client.batch_execute("")).await
+    }
+
+    /// The first pending rows: at least one, and no more once they have `max_bytes`.
+    pub async fn first(&self, max_rows: usize, max_bytes: usize) -> Result<Vec<Row>, Failure> {
+        ask(async {
+            let mut found =
+                pin!(self.session.client.query_raw(&self.first, [max_rows as i64, max_bytes as i64]).await?);
+            let (mut rows, mut bytes) = (Vec::new(), 0);
+            // The server has gone by their compressed sizes.
+            while bytes < max_bytes
+                && let Some(row) = found.try_next().await?
+            {
+                bytes += row.raw_size_bytes();
+                rows.push(Row(row));
+            }
+            Ok(rows)
+        })
+        .await
+    }
+
+    /// Those of these rows that are pending, with only their number and id.
+    pub async fn among(&self, numbers: &[i64]) -> Result<Vec<Row>, Failure> {
+        Ok(ask(self.session.client.query(&self.among, &[&numbers])).await?.into_iter().map(Row).collect())
+    }
+
+    /// Deletes or marks these rows, and marks those to be `kept`.
+    pub async fn finish(&self, numbers: &[i64], kept: &[i64]) -> Result<(), Failure> {
+        for (statement, numbers) in [(&self.finish, numbers), (&self.mark, kept)] {
+            if !numbers.is_empty()
+                && ask(self.session.client.execute(statement, &[&numbers])).await? < numbers.len() as u64
+                && !self.among(numbers).await?.is_empty()
+            {
+                return Err(Failure::Outage("a trigger or a row policy keeps relayed rows pending".into()));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn ask<T>(question: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Failure> {
+    within(STATEMENT_LIMIT, async { question.await.map_err(Failure::outage) }).await
+}
+
+impl Row {
+    pub fn number(&self) -> i64 {
+        self.0.get(0)
+    }
+
+    pub fn id(&self) -> Option<&[u8]> {
+        self.bytes(1)
+    }
+
+    pub fn route(&self) -> Option<&[u8]> {
+        self.bytes(2)
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        self.bytes(3)
+    }
+
+    pub fn payload(&self) -> Option<&[u8]> {
+        self.bytes(4)
+    }
+
+    /// One for each of [`Outbox::headers`].
+    pub fn headers(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        (5..self.0.len()).map(|at| self.bytes(at))
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.raw_size_bytes()
+    }
+
+    fn bytes(&self, column: usize) -> Option<&[u8]> {
+        self.0.get::<_, Option<Raw<'_>>>(column).map(|raw| raw.0)
+    }
+}
+
+/// Text or `bytea`.
+struct Raw<'r>(&'r [u8]);
+
+impl<'r> FromSql<'r> for Raw<'r> {
+    fn from_sql(_: &Type, raw: &'r [u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
+        Ok(Raw(raw))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+/// Tells an outbox's backlog, over a connection that it keeps.
+pub struct Gauge {
+    outbox: Arc<Outbox>,
+    table: Option<Table>,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Gauge {
+    pub fn new(outbox: &Arc<Outbox>) -> std::io::Result<Gauge> {
+        Ok(Gauge { outbox: Arc::clone(outbox), table: None, runtime: crate::runtime::new()? })
+    }
+
+    /// Blocks.
+    pub fn backlog(&mut self) -> Result<Backlog, Failure> {
+        self.runtime.block_on(async {
+            let table = match self.table.take() {
+                Some(table) => table,
+                None => Table::open(&self.outbox, None).await?,
+            };
+            let asked = async { table.session.client.query_one(&table.backlog, &[]).await.map_err(Failure::outage) };
+            let row = within(PATIENCE, asked).await?;
+            self.table = Some(table);
+            let span = row.get::<_, Option<i64>>(2).zip(row.get(3));
+            Ok(Backlog { rows: row.get(0), age_ms: span.map(|_| row.get(1)), span })
+        })
+    }
+}

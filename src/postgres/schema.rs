@@ -1,0 +1,130 @@
+//! What onceflow needs of a database, and the upkeep of its marks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_postgres::error::SqlState;
+
+use super::session::{PATIENCE, Session, within};
+use super::step::Prepared;
+use super::{Failure, Table};
+use crate::plan::{Callee, Database, Outbox, Postgres, SqlName, Stage};
+
+/// Two copies that start together would both create the table. An `ALTER` that waits keeps the application waiting too.
+const CAUTION: &str = "SELECT pg_advisory_xact_lock(8029464472961049463); SET LOCAL lock_timeout = '3s'";
+
+pub struct Change {
+    pub database: Arc<Database>,
+    pub sql: String,
+    /// Can be prepared once the change is made.
+    probe: String,
+}
+
+/// Each once.
+pub fn changes<'s>(stages: impl IntoIterator<Item = &'s Stage>) -> Vec<Change> {
+    let mut changes = Vec::<Change>::new();
+    for stage in stages {
+        let of_steps = steps(stage).filter_map(|(_, step)| Change::for_step(step));
+        for change in stage.source.outbox.as_deref().map(Change::for_outbox).into_iter().chain(of_steps) {
+            if changes.iter().all(|known| (&known.database.name, &known.sql) != (&change.database.name, &change.sql)) {
+                changes.push(change);
+            }
+        }
+    }
+    changes
+}
+
+impl Change {
+    pub(super) fn for_step(step: &Postgres) -> Option<Change> {
+        let table = own_marks(step)?;
+        let sql = format!(
+            "CREATE TABLE IF NOT EXISTS {table} (
+  stage text NOT NULL,
+  step text NOT NULL,
+  id text NOT NULL,
+  result jsonb,
+  processed_at timestamptz NOT NULL DEFAULT now(),
+  PRIMARY KEY (stage, step, id)
+);"
+        );
+        Some(Change { database: Arc::clone(&step.database), sql, probe: format!("SELECT FROM {table}") })
+    }
+
+    pub fn for_outbox(Outbox { database, table, .. }: &Outbox) -> Change {
+        let index = SqlName::new(format!("onceflow_{}", table.name));
+        let sql = format!(
+            "ALTER TABLE {table}
+  ADD COLUMN IF NOT EXISTS onceflow_seq bigint GENERATED ALWAYS AS IDENTITY,
+  ADD COLUMN IF NOT EXISTS onceflow_created_at timestamptz NOT NULL DEFAULT now(),
+  ADD COLUMN IF NOT EXISTS onceflow_relayed_at timestamptz;
+CREATE INDEX IF NOT EXISTS {index} ON {table} (onceflow_seq) WHERE onceflow_relayed_at IS NULL;"
+        );
+        let probe = format!("SELECT onceflow_seq, onceflow_created_at, onceflow_relayed_at FROM {table}");
+        Change { database: Arc::clone(database), sql, probe }
+    }
+
+    pub async fn is_missing(&self) -> Result<bool, Failure> {
+        let session = Session::open(&self.database, "").await?;
+        let probed = async {
+            match session.client.prepare(&self.probe).await {
+                Err(error)
+                    if matches!(error.code(), Some(&SqlState::UNDEFINED_TABLE | &SqlState::UNDEFINED_COLUMN)) =>
+                {
+                    Ok(true)
+                }
+                other => other.map(|_| false).map_err(Failure::outage),
+            }
+        };
+        within(PATIENCE, probed).await
+    }
+
+    /// Says whether it was missing.
+    pub async fn apply(&self) -> Result<bool, Failure> {
+        if !self.is_missing().await? {
+            return Ok(false);
+        }
+        Session::open(&self.database, "").await?.run(&format!("BEGIN; {CAUTION}; {} COMMIT", self.sql)).await?;
+        tracing::info!(
+            database = self.database.name,
+            "{}",
+            self.sql.lines().next().unwrap_or_default().trim_end_matches(" (")
+        );
+        Ok(true)
+    }
+}
+
+/// Prepares all that the stage would run, and returns what fails.
+pub async fn inspect(stage: &Stage) -> Vec<Failure> {
+    let mut failures = Vec::new();
+    if let Some(outbox) = &stage.source.outbox {
+        failures.extend(Table::open(outbox, None).await.err().map(|failure| failure.within("from.outbox")));
+    }
+    for (at, step) in steps(stage) {
+        failures.extend(Prepared::open(stage, step).await.err().map(|failure| failure.within(stage.label(at))));
+    }
+    failures
+}
+
+/// Deletes the stage's marks that are older than `age`, and returns their number. A table in another layout has no time.
+pub async fn prune(stage: &Stage, age: Duration) -> Result<u64, Failure> {
+    let mut deleted = 0;
+    for (step, table) in steps(stage).filter_map(|(_, step)| Some((step, own_marks(step)?))) {
+        let sql = format!(
+            "DELETE FROM {table} WHERE stage = $1 AND step = $2 AND processed_at < now() - make_interval(secs => $3)"
+        );
+        let session = Session::open(&step.database, "").await?;
+        deleted +=
+            session.client.execute(&sql, &[&stage.id, &step.id, &age.as_secs_f64()]).await.map_err(Failure::outage)?;
+    }
+    Ok(deleted)
+}
+
+fn steps(stage: &Stage) -> impl Iterator<Item = (usize, &Postgres)> {
+    stage
+        .step_calls()
+        .filter_map(|(at, callee)| if let Callee::Postgres(step) = callee { Some((at, step)) } else { None })
+}
+
+fn own_marks(step: &Postgres) -> Option<&SqlName> {
+    step.once.as_ref().filter(|marks| marks.own_columns.is_none()).map(|marks| &marks.table)
+}

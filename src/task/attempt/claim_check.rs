@@ -1,0 +1,84 @@
+//! Values that lie in an object store. Fetching one and storing one are calls like any other.
+
+use bumpalo::collections::Vec as ArenaVec;
+use bytes::Bytes;
+
+use super::{Attempt, Call};
+use crate::call::{Ask, Request};
+use crate::limits;
+use crate::objects::Claim;
+use crate::plan::{ClaimCheck, Outbox};
+use crate::record::Record;
+use crate::task::effects::Span;
+use crate::task::failure::{Fault, Stop};
+
+impl<'a> Attempt<'a, '_> {
+    /// Asks for the record's object, unless it has none or that has come.
+    #[inline]
+    pub(super) fn lacks_object(&mut self) -> Result<bool, Stop> {
+        if self.stage.source.outbox.is_some() {
+            self.refuse_stand_in()?;
+        }
+        let step = self.stage.fetching_place();
+        let Some(claim) = self.claim()?.filter(|_| self.answer(step).is_none()) else { return Ok(false) };
+        self.calls.push(Call { path: Vec::new(), request: Request { step, ask: Ask::Fetch(claim) } });
+        Ok(true)
+    }
+
+    /// With its object in place of a reference.
+    #[inline]
+    pub(super) fn whole_record(&self) -> Result<Record<'a>, Stop> {
+        let record = *self.occasion.record;
+        if self.claim()?.is_none() {
+            return Ok(record);
+        }
+        let object =
+            self.answer(self.stage.fetching_place()).ok_or_else(|| invalid("its object has not been fetched"))?;
+        let headers = record.headers.iter().copied().filter(|header| header.name != Claim::HEADER.name);
+        let headers = ArenaVec::from_iter_in(headers, self.context.arena).into_bump_slice();
+        Ok(Record { value: Some(&object.body), headers, ..record })
+    }
+
+    #[inline]
+    fn claim(&self) -> Result<Option<Claim>, Stop> {
+        match Claim::carried(self.occasion.record.value, self.occasion.record.headers) {
+            // A filter would judge the reference in place of the value.
+            Some(_) if self.stage.source.claim_check.is_none() => {
+                Err(invalid("its value is in an object store; set `from.claim_check`"))
+            }
+            claim => claim.transpose().map_err(invalid),
+        }
+    }
+
+    fn refuse_stand_in(&self) -> Result<(), Stop> {
+        let mut headers = self.occasion.record.headers.iter();
+        match headers.find(|header| header.name == Outbox::OVERSIZE_HEADER.as_bytes()) {
+            Some(_) => Err(invalid("the row is larger than the outbox's topic takes, and stays in its table")),
+            None => Ok(()),
+        }
+    }
+
+    /// Replaces the value that was last written with a reference, if it is large. Says whether it has.
+    pub(super) fn check_in(&mut self, claim_check: &ClaimCheck, written: &mut Span) -> Result<bool, Fault> {
+        let Some(value) = self.effects.read(*written).filter(|value| value.len() > claim_check.above) else {
+            return Ok(false);
+        };
+        if value.len() > limits::VALUE_BYTES {
+            return Err(Fault::Invalid(format!("the value passes the limit of {} MiB", limits::VALUE_BYTES >> 20)));
+        }
+        let (claim, step) = (Claim::of(value), self.stage.storing_place(&claim_check.store));
+        let path = claim.sha256.to_vec();
+        if !self.occasion.answers.contains_key(&(step, path.clone())) && self.calls.iter().all(|call| call.path != path)
+        {
+            self.frame.charge(1, value.len())?;
+            let request = Request { step, ask: Ask::Store(claim, Bytes::copy_from_slice(value)) };
+            self.calls.push(Call { path, request });
+        }
+        *written = self.effects.replace_last(*written, &claim.reference(&claim_check.store));
+        Ok(true)
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Stop {
+    Fault::Invalid(message.into()).at("from")
+}

@@ -1,0 +1,114 @@
+//! The `postgres` step.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::expressions::{every, template};
+use super::reader::Reader;
+use super::stage::Builder;
+use super::yaml::{Kind, Node};
+use super::{databases, keys, shapes, steps};
+use crate::expr::Scope;
+use crate::plan::{Marks, OnUnmet, Postgres, SqlName, Statement};
+
+/// They would end the step's transaction early, or outlast it on a connection that other records use.
+const FORBIDDEN: [&str; 11] =
+    ["abort", "begin", "commit", "copy", "discard", "end", "prepare", "release", "rollback", "savepoint", "start"];
+
+pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Postgres> {
+    let fields = reader.section(node, &keys::POSTGRES)?;
+    let id = steps::identity(reader, &mut stage.sql_ids, "postgres", "id", &fields, node);
+    let database = databases::chosen(reader, node, &fields);
+    let listed = fields.get("statements").map_or(&[][..], |node| reader.one_or_more(node));
+    let statements = every(listed.iter().map(|node| statement(reader, &mut stage.scope, node)));
+    let into = (fields.get("into").and_then(|node| steps::new_name(reader, node)))
+        .map(|name| stage.scope.declare_with_fields(name, &Postgres::RESULT_FIELDS));
+    let on_unmet = fields.get("on_unmet").and_then(|node| reader.choice(node, &keys::ON_UNMET));
+    if let (Some(node), Some(OnUnmet::Result), None) = (fields.get("on_unmet"), on_unmet, fields.get("into")) {
+        reader.note(node, "no later step could tell that it was rolled back", "add `into`, and look at its `ok`");
+    }
+    let once = fields.get("once").and_then(|node| {
+        let marks = marks(reader, node)?;
+        if let Some((_, None)) = marks.own_columns.as_ref().filter(|_| into.is_some()) {
+            reader.note(node, "a repeat could not return the first result", "name a column for it in `result`");
+        }
+        if let Some((database, (column, _))) = database.as_ref().zip(marks.own_columns.as_ref()) {
+            let purpose = "its marks would look like repeats to another step, which has the same table and column";
+            reader.claim_in_database(node, format!("{}/{}/{column}", database.name, marks.table), purpose);
+        }
+        Some(marks)
+    });
+    let timeouts = Duration::from_millis(10)..=Duration::from_secs(300);
+    let timeout = fields.get("timeout").and_then(|node| reader.duration(node, timeouts));
+    Some(Postgres {
+        database: database?,
+        statements: statements?,
+        on_unmet: on_unmet.unwrap_or(OnUnmet::DeadLetter),
+        timeout: timeout.unwrap_or(Duration::from_secs(10)),
+        id,
+        once,
+        into,
+    })
+}
+
+fn marks(reader: &mut Reader<'_>, node: &Node) -> Option<Marks> {
+    let usual = || SqlName::new("processed_events");
+    if !matches!(node.kind, Kind::Mapping(_)) {
+        return reader.choice(node, &keys::FLAGS)?.then(|| Marks { table: usual(), own_columns: None });
+    }
+    let fields = reader.section(node, &keys::ONCE)?;
+    let [table, column, result] =
+        ["table", "column", "result"].map(|key| databases::sql_name(reader, fields.get(key)?));
+    if let Some(node) = fields.get("result").filter(|_| fields.get("column").is_none()) {
+        reader.note(node, "`result` is for a table of your own", "add `column`, or remove this");
+    }
+    Some(Marks { table: table.unwrap_or_else(usual), own_columns: column.map(|column| (column, result)) })
+}
+
+fn statement(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Statement> {
+    let fields = reader.section_or("sql", node, &keys::STATEMENT)?;
+    let sql = fields.get("sql").and_then(|node| sql(reader, node));
+    let list = fields.get("for_each").map(|node| template(reader, scope, node));
+    let read_params = |reader: &mut Reader<'_>, scope: &mut Scope| {
+        let listed = fields.get("params").map_or(&[][..], |node| match &node.kind {
+            Kind::List(items) => &items[..],
+            _ => std::slice::from_ref(node),
+        });
+        every(listed.iter().map(|node| template(reader, scope, node)))
+    };
+    let (params, for_each) = match list {
+        None => (read_params(reader, scope), None),
+        Some(list) => scope.with_local("item", |scope, item| {
+            scope.set_shape(item, list.as_ref().map(shapes::of_template).unwrap_or_default().item());
+            (read_params(reader, scope), Some(list.map(|list| (list, item))))
+        }),
+    };
+    let expect_rows = fields.get("expect_rows").and_then(|node| {
+        reader.parsed(node, "a number of rows", "write one such as `1`, or a range such as `1..` or `0..1`", row_range)
+    });
+    let for_each = for_each.map_or(Some(None), |read| read.map(Some))?;
+    Some(Statement { sql: sql?, params: params?, for_each, expect_rows })
+}
+
+/// As it stands: a variable in it would be a value that is not bound.
+fn sql(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
+    let Some(sql) = node.scalar().filter(|sql| !sql.trim().is_empty()) else {
+        return reader.refuse(node, "expected one SQL statement", "write it after `|-`, on lines of its own");
+    };
+    if sql.contains("${") {
+        return reader.refuse(node, "variables are not filled into SQL", "write `$1`, and `env.NAME` under `params`");
+    }
+    let code = sql.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("--"));
+    let verb = code.and_then(|line| line.split(|it: char| !it.is_alphabetic()).next()).unwrap_or_default();
+    if FORBIDDEN.iter().any(|forbidden| forbidden.eq_ignore_ascii_case(verb)) {
+        let fix = "remove it: the step runs its statements in one transaction of its own";
+        return reader.refuse(node, format!("a statement cannot be {}", verb.to_uppercase()), fix);
+    }
+    Some(sql.to_owned())
+}
+
+fn row_range(text: &str) -> Option<RangeInclusive<u64>> {
+    let (least, most) = text.split_once("..").unwrap_or((text, text));
+    let range = least.trim().parse().ok()?..=if most.is_empty() { u64::MAX } else { most.trim().parse().ok()? };
+    (!range.is_empty()).then_some(range)
+}
