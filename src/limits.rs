@@ -21,3 +21,7 @@ pub const EVENT_ID_BYTES: usize = 1024;
 pub const ANSWER_BYTES: usize = 64 << 20;
 /// Bytes in the rows that one `postgres` step returns for one input.
 pub const RESULT_BYTES: usize = 8 << 20;
+/// Bytes in the key and the fields of one window. It fits the smallest changelog.
+pub const SUMMARY_BYTES: usize = 60_000;
+/// Sessions of one key that are open at once.
+pub const OPEN_SESSIONS: usize = 3000;

@@ -6,6 +6,7 @@ use super::file::{FileArgs, Loaded};
 use super::output;
 use crate::control::Control;
 use crate::kafka::Cluster;
+use crate::plan::{Action, Stage};
 use crate::provision::{self, Finding, Severity};
 use crate::topology::{Latest, Mistakes, Reach};
 use crate::{objects, postgres, registry};
@@ -118,6 +119,13 @@ fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {
         for (tier, &delay) in stage.retry.delays.iter().enumerate() {
             let topics = list(sources.iter().map(|source| stage.topic(source.tiers[tier])).collect());
             output::line(format_args!("    retry after {}: {topics}", humantime::format_duration(delay)))?;
+        }
+        if let Some((_, aggregate)) = stage.aggregate() {
+            let rekeys =
+                |other: &&Stage| other.feeds(stage) && other.steps.iter().any(|it| matches!(it.action, Action::Key(_)));
+            let keyed =
+                loaded.plan.stages().find(rekeys).map(|other| format!(", by the key that `{}` sets", other.name));
+            output::line(format_args!("    aggregate: {}{}", aggregate.outline(), keyed.unwrap_or_default()))?;
         }
         if stage.has_state() {
             let changelogs = sources.iter().filter_map(|source| Some(stage.topic(source.changelog?)));

@@ -89,13 +89,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let records = loaded.log(&source.name)?.newest(args.limit)?;
             records.into_iter().try_for_each(|record| trial.follow(record))?;
         }
-        return Ok(());
+        return trial.finish();
     }
     let mut input = args.input.open(&stage.source.topics[0].codecs, Broken::Keep)?;
     while let Some((_, record)) = input.next(&mut trial.run.translator)? {
         trial.follow(record)?;
     }
-    Ok(())
+    trial.finish()
 }
 
 struct Trial<'s> {
@@ -137,7 +137,22 @@ impl Trial<'_> {
                 }
             }
         }
-        Ok(())
+        self.print_closed_windows()
+    }
+
+    fn finish(&mut self) -> anyhow::Result<()> {
+        self.run.close_windows();
+        self.print_closed_windows()
+    }
+
+    fn print_closed_windows(&mut self) -> anyhow::Result<()> {
+        loop {
+            let happenings = self.run.step()?;
+            if happenings.is_empty() {
+                return Ok(());
+            }
+            happenings.iter().try_for_each(|happening| self.print(happening))?;
+        }
     }
 
     fn print(&mut self, Happening { input, what, .. }: &Happening) -> anyhow::Result<()> {
@@ -149,6 +164,7 @@ impl Trial<'_> {
             What::DeadLetter(failed) => ("dead_letter", Some(&failed.written), of(&failed.failure)),
             What::Retry(failed, _) => ("retry", Some(&failed.written), of(&failed.failure)),
             What::Filtered => ("filtered", None, None),
+            What::Delivered if self.run.stage(0).aggregate().is_some() => ("aggregated", None, None),
             What::Delivered => ("delivered", None, None),
             What::Outage { step, cause } => {
                 ("outage", None, Some(error("outage", &self.run.stage(0).label(*step), cause)))

@@ -104,6 +104,7 @@ impl Batch {
             }
             Outcome::Held => self.tally.held += 1,
             Outcome::Released => {}
+            Outcome::Closed => self.tally.windows += 1,
         }
         if self.effects.len() > first {
             self.inputs.push(Input { seat, id, letter, effects: first as u32..self.effects.len() as u32 });

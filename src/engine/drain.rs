@@ -121,7 +121,11 @@ impl Watched {
                 let is_stopped = next >= end || it.held_records >= self.run.stage.retry.max_held;
                 // Metadata that another tool has set says nothing of the tiers, until a task has committed again.
                 let is_ours = it.tiers.len() > self.run.stage.retry.delays.len();
-                is_ours && is_stopped && it.held_keys == it.letter_keys && it.waiting() == it.held_records
+                is_ours
+                    && is_stopped
+                    && it.windows.is_none_or(|windows| !windows.due)
+                    && it.held_keys == it.letter_keys
+                    && it.waiting() == it.held_records
             });
         }
         self.progress.total = self.progress.total.max(left);

@@ -90,13 +90,14 @@ pub enum EngineError {
 impl EngineError {
     /// What has stopped a task at this offset, other than a schema that can be fetched.
     #[cold]
-    pub(super) fn of_task(blocked: Blocked, partition: &Partition, offset: i64) -> EngineError {
+    pub(in crate::engine) fn of_task(blocked: Blocked, partition: &Partition, offset: i64) -> EngineError {
         match blocked {
             Blocked::Store(error) => EngineError::Store(*error),
             Blocked::NewerRetry(version) => {
                 let cause = format!("it has format version {version}, from a newer onceflow; upgrade this copy");
                 EngineError::Unreadable { partition: partition.clone(), offset, cause }
             }
+            Blocked::Edited(outline) => Stranding::AggregateEdited { partition: partition.clone(), outline }.into(),
             Blocked::Need(_) => unreachable!("a record that lacks a schema is kept"),
         }
     }

@@ -199,6 +199,9 @@ impl Found<'_> {
         partition: &Partition,
         bookmark: &Bookmark,
     ) -> Result<Option<(Partition, Changelog)>, Stranding> {
+        if bookmark.windows.is_some_and(|windows| windows.open > 0) && self.stage.aggregate().is_none() {
+            return Err(Stranding::AggregateDropped(partition.clone()));
+        }
         let Some(output) = source_of(self.stage, partition).changelog else {
             let stranding = Stranding::HoldsDropped { partition: partition.clone(), keys: bookmark.held_keys };
             return if bookmark.held_keys == 0 { Ok(None) } else { Err(stranding) };

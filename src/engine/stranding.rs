@@ -12,6 +12,9 @@ use crate::task::{Bookmark, Position};
 
 const ACCEPT: &str = "To go on without them, stop the stage and run `onceflow offsets reset FILE --accept-loss`";
 
+const RECOUNT: &str =
+    "Put the step back as it was. To count anew, rename the stage, and give it a `start` before its open windows";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Stranding {
     #[error(
@@ -28,10 +31,16 @@ pub enum Stranding {
     SourceDropped { stage: String, group: String, topic: String, waiting: u64 },
     #[error("{tier} was deleted while records of group `{group}` waited in it ({waiting}).\n{ACCEPT}.")]
     TierLost { tier: Partition, waiting: u64, group: String },
+    #[error(
+        "{partition} has open windows of another `aggregate` ({outline}), which this file cannot carry on.\n{RECOUNT}."
+    )]
+    AggregateEdited { partition: Partition, outline: String },
+    #[error("{0} has open windows, and this file has no `aggregate` that would close them.\n{RECOUNT}.")]
+    AggregateDropped(Partition),
     #[error("{0} was deleted, and with it any replays that had not been read.\n{ACCEPT}.")]
     ReplaysLost(Partition),
     #[error(
-        "{topic} was deleted and created again, so the held records and seen ids of group `{group}` are gone.\n{ACCEPT}."
+        "{topic} was deleted and created again, so the held records, seen ids and windows of group `{group}` are gone.\n{ACCEPT}."
     )]
     ChangelogLost { topic: String, group: String },
     #[error(

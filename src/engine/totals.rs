@@ -39,7 +39,7 @@ impl Totals {
     }
 
     pub fn log_at_end(&self) {
-        let Tally { delivered, filtered, dead_letters, retries, held } = self.metrics.tally();
+        let Tally { delivered, filtered, dead_letters, retries, held, .. } = self.metrics.tally();
         tracing::info!(stage = self.stage, delivered, filtered, dead_letters, retries, held, "stage stopped");
     }
 }

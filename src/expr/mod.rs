@@ -11,6 +11,7 @@ mod constant;
 mod decimal;
 mod error;
 mod eval;
+pub mod fold;
 mod frame;
 mod functions;
 mod node;

@@ -79,6 +79,11 @@ impl Scope {
         compiled
     }
 
+    /// Later programs see none of the names that were declared after this one.
+    pub fn hide_after(&mut self, slot: Slot) {
+        self.declared[slot.0 + 1..].iter_mut().for_each(|declared| declared.name.clear());
+    }
+
     /// Declares a map of which selecting any other field is a compile error.
     pub fn declare_with_fields(&mut self, name: &str, fields: &[&str]) -> Slot {
         let slot = self.declare(name);

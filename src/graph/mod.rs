@@ -95,6 +95,10 @@ impl Graph {
                 self.edge(&id, &topic, EdgeKind::Write, Some("emit"));
             }
         }
+        if let Some(late) = stage.aggregate().and_then(|(_, aggregate)| aggregate.late.as_ref()) {
+            let topic = self.node(NodeKind::Topic, stage.topic(late.output));
+            self.edge(&id, &topic, EdgeKind::Write, Some("late"));
+        }
         for route in &stage.routes {
             let topic = self.node(NodeKind::Topic, stage.topic(route.target.output));
             self.edge(&id, &topic, EdgeKind::Write, None);

@@ -11,11 +11,13 @@ pub struct Tally {
     /// Moves to a tier.
     pub retries: u64,
     pub held: u64,
+    /// Those that have closed.
+    pub windows: u64,
 }
 
 impl Tally {
     pub fn records(&self) -> u64 {
-        self.delivered + self.filtered + self.dead_letters + self.retries + self.held
+        self.delivered + self.filtered + self.dead_letters + self.retries + self.held + self.windows
     }
 }
 
@@ -91,6 +93,7 @@ impl Ledger {
         self.tally.dead_letters += tally.dead_letters;
         self.tally.retries += tally.retries;
         self.tally.held += tally.held;
+        self.tally.windows += tally.windows;
         self.breakdown.replays += breakdown.replays;
         for (tier, &count) in breakdown.retries_by_tier.iter().enumerate() {
             self.breakdown.count_retries(tier, count);

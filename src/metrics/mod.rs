@@ -93,7 +93,7 @@ impl Metrics {
     pub fn live(&self) -> Vec<Live> {
         let live = |metrics: &Arc<StageMetrics>| {
             let counts = metrics.counts();
-            let Tally { delivered, filtered, dead_letters, retries, held } = counts.ledger.tally;
+            let Tally { delivered, filtered, dead_letters, retries, held, .. } = counts.ledger.tally;
             let running_total = |total: &mut u64, (bound, count): (f64, u64)| {
                 *total += count;
                 Some((bound, *total))

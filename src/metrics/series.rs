@@ -14,6 +14,9 @@ pub fn of_copy(page: &mut Page, stage: &Stage, counts: &Counts) {
     let build = [("version", env!("CARGO_PKG_VERSION")), ("topology_version", stage.version.as_str())];
     page.gauge("build_info", "The versions of onceflow and of the topology file.", &build, 1);
     of_records(page, &counts.ledger);
+    if stage.aggregate().is_some() {
+        page.counter("closed_windows", "Windows that have closed.", &[], counts.ledger.tally.windows as f64);
+    }
     of_calls(page, stage, counts);
     of_transactions(page, counts);
     of_clients(page, counts);
@@ -105,6 +108,14 @@ fn of_partition(page: &mut Page, status: &PartitionStatus) {
     gauge("waiting_replays", "Replayed records not yet read.", status.waiting_replays as f64);
     gauge("held_keys", "Keys whose later records must wait.", status.held_keys as f64);
     gauge("held_records", "Records that wait behind their key.", status.held_records as f64);
+    if let Some(windows) = status.windows {
+        gauge("open_windows", "Open windows, or the keys of a running aggregate.", windows.open as f64);
+        gauge(
+            "watermark_timestamp_seconds",
+            "The event time by which windows have closed.",
+            seconds(Some(windows.watermark)),
+        );
+    }
     gauge("open_dead_letters", "Dead letters neither replayed nor discarded.", status.open_letters as f64);
     gauge("dead_letter_age_seconds", "The age of the oldest open dead letter.", seconds(status.oldest_letter_age_ms));
 }

@@ -1,5 +1,6 @@
 //! A topology after checking and compiling. The engine sees only this.
 
+mod aggregate;
 mod callee;
 mod database;
 mod errors;
@@ -12,6 +13,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use aggregate::{Aggregate, Function, Measure, Results, Windowing};
 pub use callee::Callee;
 pub use database::{AfterRelay, Database, Marks, OnUnmet, Outbox, Postgres, SqlName, Statement, Verify};
 pub use errors::{
@@ -145,10 +147,11 @@ impl Stage {
         &self.outputs[output.0]
     }
 
-    /// The targets of the routes, the `emit` steps and the compensation.
+    /// The targets of the routes, the `emit` steps, late records and the compensation.
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         let emitted = self.steps.iter().filter_map(|step| match &step.action {
             Action::Emit(emit) => Some(&emit.target),
+            Action::Aggregate(aggregate) => aggregate.late.as_ref(),
             _ => None,
         });
         self.routes
@@ -221,7 +224,7 @@ pub struct SourceTopic {
     pub tiers: Vec<Output>,
     /// Brings dead letters back, to this stage alone.
     pub replay: Output,
-    /// Only where the stage has a `dedupe` step or holds keys.
+    /// Only where the stage has state.
     pub changelog: Option<Output>,
 }
 

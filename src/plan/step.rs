@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Path, Postgres, Target};
+use super::{Aggregate, Path, Postgres, Target};
 use crate::expr::{Program, Slot};
 
 #[derive(Debug)]
@@ -26,8 +26,15 @@ pub enum Action {
     Explode(Template),
     Emit(Emit),
     Dedupe(Dedupe),
+    Aggregate(Box<Aggregate>),
     Http(Http),
     Postgres(Postgres),
+}
+
+impl Action {
+    pub fn has_state(&self) -> bool {
+        matches!(self, Action::Dedupe(_) | Action::Aggregate(_))
+    }
 }
 
 #[derive(Debug)]

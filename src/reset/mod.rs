@@ -60,6 +60,11 @@ pub enum Refusal {
          and then reset."
     )]
     Waiting(Partition),
+    #[error(
+        "the stage has aggregated the records of {0}, so read again they would be late or count twice.\n\
+         To count anew, rename the stage and give it a `start`."
+    )]
+    Aggregated(Partition),
     #[error("the offsets of group `{0}` have moved since the plan was made, so nothing was reset.\nRun this again.")]
     Moved(String),
 }
@@ -121,6 +126,9 @@ impl Reset {
         if !self.survey.members.is_empty() {
             let (group, members) = (self.surveyor.stage.group.clone(), self.survey.members.clone());
             return Err(Refusal::Members { group, members });
+        }
+        if let Some((place, _)) = self.each().find(|(place, it)| it.rereads(place) && it.bookmark.windows.is_some()) {
+            return Err(Refusal::Aggregated(place.partition.clone()));
         }
         // A task tells its records apart by their offsets: a key's head, and the owner of an id, are no more than that.
         let waits = |it: &Move| it.waiting + it.bookmark.held_keys > 0;

@@ -1,7 +1,7 @@
 //! Writes are visible to their task at once, and reach the local store only after Kafka has committed them.
 //! The store is thus never ahead of the changelog, and survives a crash.
 
-use std::ops::Range;
+use std::ops::{Bound, Range};
 
 use super::{Changes, Checkpoint, Store, StoreError, changelog};
 use crate::record::NextOffset;
@@ -48,6 +48,33 @@ impl State {
     /// Shows the committed entries that have not been changed since, until `visit` returns `false`.
     pub fn scan(&self, range: Range<&[u8]>, mut visit: impl FnMut(&[u8], &[u8]) -> bool) -> Result<(), StoreError> {
         self.store.scan(range, &mut |key, value| self.staged(key).is_some() || visit(key, value))
+    }
+
+    /// Shows the entries as [`State::get`] has them, in order, until `visit` returns `false`.
+    pub fn scan_current(
+        &self,
+        range: Range<&[u8]>,
+        mut visit: impl FnMut(&[u8], &[u8]) -> bool,
+    ) -> Result<(), StoreError> {
+        let bounds = (Bound::Included(range.start), Bound::Excluded(range.end));
+        let [mut open, mut sealed] =
+            [&self.open, &self.sealed].map(|staged| staged.range::<[u8], _>(bounds).peekable());
+        let mut staged = std::iter::from_fn(|| {
+            let older = sealed.next_if(|(key, _)| open.peek().is_none_or(|(newer, _)| key < newer));
+            older.or_else(|| open.next().inspect(|(key, _)| _ = sealed.next_if(|(same, _)| same == key)))
+        })
+        .peekable();
+        let (mut show, mut goes_on) = (|key: &[u8], value: Option<&[u8]>| value.is_none_or(|it| visit(key, it)), true);
+        self.store.scan(range, &mut |key, value| {
+            while goes_on && let Some((key, value)) = staged.next_if(|(own, _)| own.as_slice() < key) {
+                goes_on = show(key, value.as_deref());
+            }
+            let newer = staged.next_if(|(own, _)| own.as_slice() == key);
+            goes_on = goes_on && show(key, newer.map_or(Some(value), |(_, value)| value.as_deref()));
+            goes_on
+        })?;
+        _ = goes_on && staged.all(|(key, value)| show(key, value.as_deref()));
+        Ok(())
     }
 
     /// For a value of any size. It is cut into chunks, of which only the last is short.

@@ -138,6 +138,7 @@ fn describe(place: &Place, topic: &TopicFacts, lag: u64, oldest_ms: Option<i64>,
         waiting_replays: place.waiting_replays(),
         held_keys: place.bookmark.held_keys,
         held_records: place.bookmark.held_records,
+        windows: place.bookmark.windows,
         open_letters: 0,
         oldest_letter_age_ms: None,
         blocked: trend.blocked_for().map(|time| Blocked {

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::postgres::Backlog;
+use crate::task::WindowMark;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,6 +44,8 @@ pub struct PartitionStatus {
     pub waiting_replays: u64,
     pub held_keys: u64,
     pub held_records: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub windows: Option<WindowMark>,
     pub open_letters: u64,
     pub oldest_letter_age_ms: Option<i64>,
     pub blocked: Option<Blocked>,

@@ -44,6 +44,9 @@ impl Task {
         pace: &mut Pace,
         effects: &mut Effects,
     ) -> Result<Advanced, Blocked> {
+        if let Some(settled) = self.close_window(context, effects)? {
+            return Ok(Advanced::Settled(settled));
+        }
         if let Some(Phase::Answered | Phase::Failed(..) | Phase::Held | Phase::Released) =
             self.window.front().map(Flight::phase)
         {

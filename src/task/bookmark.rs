@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::WindowMark;
+
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +18,8 @@ pub struct Bookmark {
     pub held_records: u64,
     /// Those of the held keys that wait for a dead letter, and so for an operator.
     pub letter_keys: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub windows: Option<WindowMark>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +47,8 @@ impl Bookmark {
         let tiers = tiers.iter().map(|tier| TierMark { next: i64::MAX, waiting: u64::MAX, ..tier.clone() }).collect();
         let changelog = Some(uuid::Uuid::nil().to_string());
         let [held_keys, held_records, letter_keys] = [u64::MAX; 3];
-        Bookmark { tiers, changelog, held_keys, held_records, letter_keys }.encode().len() <= 4096
+        let windows = Some(WindowMark { open: u64::MAX, watermark: i64::MAX, due: false });
+        Bookmark { tiers, changelog, held_keys, held_records, letter_keys, windows }.encode().len() <= 4096
     }
 
     /// Records in tiers and in queues.

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::effects::{Address, Effects};
 use super::report::{self, FORMAT_VERSION, Report};
-use super::{Context, Home};
+use super::{Context, Home, attempt};
 use crate::codec::{CodecError, Decoded, Need, Side};
 use crate::format::shown::{Shown, ShownHeader};
 use crate::limits;
@@ -82,6 +82,8 @@ impl<'a> Letter<'a> {
 
     fn kept(&self, form: LetterForm) -> Kept<'a> {
         let pointer = match form {
+            // No source record holds a window's result.
+            LetterForm::Whole if attempt::window_of(&self.home.stage, self.record.headers).is_some() => None,
             LetterForm::Whole if self.home.stage.dead_letter.redact && self.record.value.is_some() => Some("redacted"),
             LetterForm::Whole => None,
             LetterForm::Pointer => Some("value"),

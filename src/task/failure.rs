@@ -79,6 +79,8 @@ pub enum Blocked {
     Store(Box<StoreError>),
     /// A tier holds a record of this later format version. The task is of no further use.
     NewerRetry(u32),
+    /// The state has open windows of an aggregate with this outline, which the stage no longer has.
+    Edited(String),
 }
 
 impl From<Need> for Blocked {

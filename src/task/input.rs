@@ -14,6 +14,8 @@ pub struct Input<'a> {
     pub record: Record<'a>,
     pub past: Past,
     pub flaw: Option<Flaw>,
+    /// It is the result of the window with this id, and has the offset of that window's last record.
+    pub window: Option<i64>,
 }
 
 /// What a record had been through before this delivery.
@@ -35,7 +37,8 @@ pub enum Flaw {
 impl Input<'_> {
     /// Tells it from the other records of its task.
     pub fn id(&self) -> i64 {
-        if matches!(self.flaw, Some(Flaw::Foreign(_))) { !self.record.offset } else { self.record.offset }
+        let is_foreign = matches!(self.flaw, Some(Flaw::Foreign(_)));
+        self.window.unwrap_or(if is_foreign { !self.record.offset } else { self.record.offset })
     }
 }
 
@@ -54,7 +57,7 @@ const REPLAYED: u8 = 2;
 impl Packed {
     /// Big-endian: a byte of flags; for a replay its count and its correction or 0; the offset; the timestamp or -1; and
     /// then the key, the value and each header's name and value, each behind four bytes of length.
-    pub fn new(Input { record, past, flaw }: &Input<'_>) -> Packed {
+    pub fn new(Input { record, past, flaw, .. }: &Input<'_>) -> Packed {
         let headers = record.headers.iter().flat_map(|header| [Some(header.name), header.value]);
         let parts = [record.key, record.value].into_iter().chain(headers);
         let size: usize = parts.clone().map(|part| 4 + part.map_or(0, <[u8]>::len)).sum();
@@ -75,7 +78,8 @@ impl Packed {
     }
 
     pub fn release(offset: i64) -> Packed {
-        let input = Input { record: Record { offset, ..Record::default() }, past: Past::default(), flaw: None };
+        let input =
+            Input { record: Record { offset, ..Record::default() }, past: Past::default(), flaw: None, window: None };
         Packed { is_release: true, ..Packed::new(&input) }
     }
 
@@ -92,7 +96,7 @@ impl Packed {
 
     pub fn input<'a>(&'a self, arena: &'a Bump) -> Input<'a> {
         let record = unpack(&self.bytes, arena).expect("the bytes were made or checked here");
-        Input { record, past: self.past, flaw: self.flaw }
+        Input { record, past: self.past, flaw: self.flaw, window: None }
     }
 }
 

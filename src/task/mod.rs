@@ -3,9 +3,11 @@
 
 mod admission;
 mod advance;
+mod aggregate;
 mod attempt;
 mod bookmark;
 mod calls;
+mod closing;
 mod dead_letter;
 mod dedupe;
 mod digest;
@@ -32,6 +34,7 @@ use bumpalo::Bump;
 
 pub use admission::{TopicRules, fits_replay};
 pub use advance::Advanced;
+pub use aggregate::WindowMark;
 pub use bookmark::{Bookmark, TierMark, UnknownBookmark};
 pub use calls::{CallResult, Dispatcher, EndedCall, Ticket};
 pub use dead_letter::LetterForm;
@@ -48,6 +51,7 @@ use crate::plan::{SourceTopic, Stage};
 use crate::record::{NextOffset, Partition, Record};
 use crate::state::{State, StoreError};
 use advance::Room;
+use aggregate::Windows;
 use attempt::{Answers, Attempted, Means, Occasion};
 use dedupe::SeenIds;
 use failure::Stop;
@@ -98,6 +102,7 @@ struct Memory {
     state: State,
     ids: SeenIds,
     holds: Holds,
+    windows: Option<Windows>,
     /// As of the opening.
     tier_ends: Vec<NextOffset>,
 }
@@ -134,7 +139,7 @@ impl Context<'_> {
 /// A record has left the task's hands, in the effects that were just appended.
 #[derive(Debug)]
 pub struct Settled {
-    /// Its offset in the source. A foreign record in a tier has the complement of its offset there.
+    /// Its offset in the source. A foreign record in a tier has the complement of its offset there, and a window a number below those.
     pub id: i64,
     /// As its source had it.
     pub timestamp: Option<i64>,
@@ -156,6 +161,8 @@ pub enum Outcome {
     Held,
     /// It was no record, but word that a dead letter will not come back.
     Released,
+    /// It was no record, but a window. Any result has gone through the steps after the aggregate.
+    Closed,
 }
 
 /// What is known against a record before it is tried.
@@ -186,7 +193,7 @@ impl Task {
         start: Start,
         state: Option<State>,
         now_ms: i64,
-    ) -> Result<Task, StoreError> {
+    ) -> Result<Task, Blocked> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let source = stage.source.topics.iter().position(|source| *source.name == *partition.topic);
         let source = source.expect("a task reads one of its stage's sources");
@@ -197,7 +204,14 @@ impl Task {
         let lanes = [Lane::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
         let memory = state.map(|state| {
             let holds = Holds::open(&state, waiting)?;
-            Ok(Memory { state, ids: SeenIds::new(&stage, now_ms), holds, tier_ends: start.tier_ends })
+            let windows = stage.aggregate().map(|(_, aggregate)| Windows::open(aggregate, &state)).transpose()?;
+            Ok::<_, Blocked>(Memory {
+                state,
+                ids: SeenIds::new(&stage, now_ms),
+                holds,
+                windows,
+                tier_ends: start.tier_ends,
+            })
         });
         Ok(Task {
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
@@ -235,7 +249,10 @@ impl Task {
             return Ok(None);
         }
         let flaw = (!has_readable_headers).then_some(Flaw::UnreadableHeaders);
-        let (mut input, mut due_ms) = (Input { record: *record, past: Past::default(), flaw }, 0);
+        let (mut input, mut due_ms) = (Input { record: *record, past: Past::default(), flaw, window: None }, 0);
+        if let (Lane::SOURCE, Some(Memory { windows: Some(windows), .. })) = (lane, &mut self.memory) {
+            windows.quiet_since = None;
+        }
         if lane != Lane::SOURCE {
             input.flaw = Some(Flaw::Foreign(lane));
             if lane != self.home.replay_lane() {
@@ -329,6 +346,13 @@ impl Task {
         if let Outcome::Retry(_, tier) = outcome {
             self.lanes[1 + tier].waiting += 1;
         }
+        if let Some(Memory { state, windows: Some(windows), .. }) = &mut self.memory {
+            match outcome {
+                Outcome::Retry(..) | Outcome::Held => windows.waiting.add(state, id, windows.horizon_of(id)),
+                Outcome::Delivered | Outcome::Filtered | Outcome::DeadLetter(..) => windows.waiting.remove(state, id),
+                Outcome::Released | Outcome::Closed => {}
+            }
+        }
         let state_bytes = self.memory.as_mut().map_or(0, |memory| memory.state.take_growth());
         Settled { id, timestamp, outcome, state_bytes, is_replay: false }
     }
@@ -341,11 +365,20 @@ impl Task {
 
     /// Frees expired ids and keys that wait in vain, and says about how much that adds to the changelog.
     pub fn sweep(&mut self, now_ms: i64) -> Result<usize, StoreError> {
-        let Some(Memory { state, ids, holds, tier_ends }) = &mut self.memory else { return Ok(0) };
-        if holds.has_doubts() && self.lanes[1..].iter().zip(tier_ends).all(|(lane, end)| lane.frontier() >= *end) {
+        let Some(Memory { state, ids, holds, windows, tier_ends }) = &mut self.memory else { return Ok(0) };
+        let has_read_tiers = || self.lanes[1..].iter().zip(&*tier_ends).all(|(lane, end)| lane.frontier() >= *end);
+        if holds.has_doubts() && has_read_tiers() {
             holds.release_orphans(state)?;
         }
-        ids.sweep(state, now_ms).map(|()| state.take_growth())
+        if let Some(windows) = windows.as_mut().filter(|windows| !windows.waiting.is_empty())
+            && holds.records == 0
+            && self.lanes.iter().all(|lane| lane.waiting == 0)
+            && has_read_tiers()
+        {
+            windows.waiting.clear(state);
+        }
+        let has_news = windows.as_ref().is_some_and(Windows::has_news);
+        ids.sweep(state, now_ms).map(|()| state.take_growth() + usize::from(has_news))
     }
 
     /// When a pause between two attempts in place ends.
@@ -382,6 +415,7 @@ impl Task {
             held_keys: memory.map_or(0, |memory| memory.holds.keys),
             held_records: memory.map_or(0, |memory| memory.holds.records),
             letter_keys: memory.map_or(0, |memory| memory.holds.letters),
+            windows: memory.and_then(|memory| memory.windows.as_ref()).map(Windows::mark),
         };
         Position { next: self.lanes[Lane::SOURCE].frontier(), bookmark }
     }
@@ -389,6 +423,7 @@ impl Task {
     /// Appends its state's changes since the last call, and says whether there were any.
     pub fn seal(&mut self, effects: &mut Effects) -> bool {
         let (Some(memory), Some(output)) = (&mut self.memory, self.home.topic().changelog) else { return false };
+        memory.windows.iter_mut().for_each(|windows| windows.seal(&mut memory.state));
         memory.state.seal(|key, value| effects.push_plain(output, self.home.partition.number, key, value))
     }
 

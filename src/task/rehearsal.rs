@@ -71,7 +71,9 @@ impl Rehearsal {
 
     /// When the next thing of any kind is due, which may be a retry from a tier or a probe.
     pub fn next_timer_ms(&self) -> Option<i64> {
-        let times = [self.task.rest_ends_ms(), self.task.retry_due_ms(&self.pace)].into_iter().flatten();
+        let times = [self.task.rest_ends_ms(), self.task.retry_due_ms(&self.pace), self.task.idle_close_ms()]
+            .into_iter()
+            .flatten();
         times.chain(self.dispatcher.timers().map(|(time, _)| time)).filter(|&time| time > self.now_ms).min()
     }
 
@@ -106,6 +108,12 @@ impl Rehearsal {
     /// Takes the source's next record. Its offset must be above the last one's.
     pub fn offer(&mut self, record: &Record<'_>, catalog: &Catalog) {
         self.feed(Lane::SOURCE, record, catalog);
+        self.task.note_quiet(self.now_ms);
+    }
+
+    /// No more records will come.
+    pub fn close_windows(&mut self) {
+        self.task.memory.iter_mut().flat_map(|memory| &mut memory.windows).for_each(|it| it.move_horizon(i64::MAX));
     }
 
     /// Takes the next record of the replay topic.

@@ -73,7 +73,7 @@ pub(super) fn read<'a>(stored: &Record<'a>, home: &Home) -> Result<Option<Errand
         Some(RELEASE) => Some(Errand::Release(record.offset)),
         Some(REPLAY) if stamp.replays() > 0 => {
             let past = Past { replays: stamp.replays(), correction: stamp.correction(), ..Past::default() };
-            Some(Errand::Replay(Input { record, past, flaw: None }))
+            Some(Errand::Replay(Input { record, past, flaw: None, window: None }))
         }
         _ => None,
     })

@@ -34,7 +34,7 @@ pub fn read<'a>(stored: &Record<'a>, home: &Home) -> Result<Option<(Input<'a>, i
         let (attempts, tiers) = (stamp.count(report::ATTEMPT)?, stamp.count(report::RETRY_TIER)?);
         let past = Past { attempts, tiers, replays: stamp.replays(), correction: stamp.correction() };
         let due = Timestamp::parse(stamp.text(report::RETRY_AT)?)?;
-        Some((Input { record, past, flaw: None }, (due.as_nanos() / 1_000_000) as i64))
+        Some((Input { record, past, flaw: None, window: None }, (due.as_nanos() / 1_000_000) as i64))
     };
     Ok(Stamp::take_off(stored, home)?.and_then(read))
 }

@@ -57,7 +57,9 @@ impl Failed<'_> {
         let report =
             Report { stage, source, record, failure: &self.failure, attempts: self.attempts, past, event_id, now_ms };
         let tier = self.input.past.tiers as usize;
-        let (Some(delay), true) = (stage.retry.delays.get(tier), self.failure.may_use_tier()) else {
+        let (Some(delay), true) =
+            (stage.retry.delays.get(tier), self.failure.may_use_tier() && self.input.window.is_none())
+        else {
             return self.give_up(occasion, report, context, effects);
         };
         let (before, output) = (effects.mark(), home.topic().tiers[tier]);
@@ -84,7 +86,10 @@ impl Failed<'_> {
         let before = effects.mark();
         let compensation = match &self.home.stage.compensation {
             Some(_) if verdict.compensation_refused => Some("failed: its topic refused it".to_owned()),
-            Some(compensation) if self.input.flaw.is_none() => {
+            Some(compensation)
+                if self.input.flaw.is_none()
+                    && attempt::window_of(&self.home.stage, report.record.headers).is_none() =>
+            {
                 match attempt::compensate(compensation, occasion, report.failure, context, effects) {
                     Ok(due) => due.then(|| "sent".to_owned()),
                     Err(Stop::Blocked(blocked)) => return Err(blocked),
@@ -123,7 +128,7 @@ impl Memory {
         match outcome {
             Outcome::DeadLetter(..) => return self.ids.release(state, offset, owned),
             Outcome::Retry(..) => dedupe::park(state, offset, owned),
-            Outcome::Delivered | Outcome::Filtered | Outcome::Held | Outcome::Released => {}
+            Outcome::Delivered | Outcome::Filtered | Outcome::Held | Outcome::Released | Outcome::Closed => {}
         }
         self.ids.keep(state, offset, owned);
         Ok(())

@@ -2,7 +2,7 @@
 
 use crate::codec::Layout;
 use crate::format::schema::UnknownFields;
-use crate::plan::{AfterDeadLetter, AfterRelay, Envelope, LetterHeaders, OnGap, OnUnmet, Order, Tombstones};
+use crate::plan::{AfterDeadLetter, AfterRelay, Envelope, LetterHeaders, OnGap, OnUnmet, Order, Results, Tombstones};
 
 pub struct Section {
     /// How messages name it.
@@ -63,6 +63,7 @@ pub const ORDERS: [(&str, Order); 2] = [("key", Order::Key), ("none", Order::Non
 pub const ON_UNMET: [(&str, OnUnmet); 3] =
     [("dead_letter", OnUnmet::DeadLetter), ("retry", OnUnmet::Retry), ("result", OnUnmet::Result)];
 pub const AFTER_RELAY: [(&str, AfterRelay); 2] = [("delete", AfterRelay::Delete), ("mark", AfterRelay::Mark)];
+pub const RESULTS: [(&str, Results); 2] = [("final", Results::Final), ("updates", Results::Updates)];
 pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 pub const FLAGS: [(&str, bool); 2] = [("true", true), ("false", false)];
 
@@ -237,10 +238,11 @@ pub static STEP: Section = Section {
         optional("explode", Shape::Template, "Makes a record of each element of a list"),
         optional("emit", Shape::Section(&EMIT), "Writes one more record in the same transaction"),
         optional("dedupe", Shape::Section(&DEDUPE), "Drops a record whose id its partition has seen"),
+        optional("aggregate", Shape::Section(&AGGREGATE), "Sums up each key's records, for ever or in windows"),
         optional("http", Shape::AnyOf(&[Shape::Text, Shape::Section(&HTTP)]), "Calls a service"),
         optional("postgres", Shape::Section(&POSTGRES), "Runs statements in one database transaction"),
     ],
-    unsupported: &["lookup", "aggregate", "use"],
+    unsupported: &["lookup", "use"],
 };
 
 pub static REQUIRE: Section = Section {
@@ -280,6 +282,41 @@ pub static DEDUPE: Section = Section {
         required("for", Shape::Text, "How long an id is remembered, such as 24h"),
         optional("name", Shape::Text, "What its ids are stored under (its number among the `dedupe` steps)"),
     ],
+    unsupported: &[],
+};
+
+pub static AGGREGATE: Section = Section {
+    name: "`aggregate`",
+    keys: &[
+        required(
+            "fields",
+            Shape::ByName(&Shape::Expression),
+            "Each is count, sum, min, max, avg, first or last of something",
+        ),
+        optional("time", Shape::Expression, "When the event happened (the record's timestamp)"),
+        optional("window", Shape::Section(&WINDOW), "Without one, each key has one result that runs on"),
+        optional("grace", Shape::Text, "How long after its end, in event time, a window stays open (0s)"),
+        optional("idle", Shape::Text, "After this long without a record, the clock closes a partition's windows"),
+        optional("late", TARGET, "The topic for records whose window has closed (the dead letters)"),
+        optional("emit", Shape::Choice(|| names(&RESULTS)), "Once for each window, or for each record (final)"),
+        optional("max_ahead", Shape::Text, "How far ahead of the clock an event's time may be (1h)"),
+    ],
+    unsupported: &[],
+};
+
+pub static WINDOW: Section = Section {
+    name: "`window`",
+    keys: &[
+        optional("tumbling", Shape::Text, "The size of windows that follow each other"),
+        optional("hopping", Shape::Section(&HOPPING), "Windows that overlap"),
+        optional("session", Shape::Text, "The longest gap between two events of one session"),
+    ],
+    unsupported: &[],
+};
+
+pub static HOPPING: Section = Section {
+    name: "`hopping`",
+    keys: &[required("size", Shape::Text, "How long each is"), required("every", Shape::Text, "How often one starts")],
     unsupported: &[],
 };
 

@@ -4,7 +4,7 @@ use super::expressions::every;
 use super::reader::{Fields, Reader};
 use super::yaml::{Kind, Node};
 use super::{databases, keys};
-use crate::plan::{Action, AfterRelay, Outbox, Output, SqlName, Step, is_identifier};
+use crate::plan::{AfterRelay, Outbox, Output, SqlName, Step, is_identifier};
 
 const NEXT_STAGE: &str = "write the rows to a topic, and do this in a stage that reads it";
 
@@ -61,7 +61,7 @@ pub fn check(reader: &mut Reader<'_>, [stage, from, on_error]: [&Fields<'_>; 3],
             reader.note(node, format!("`{key}` does not go with `outbox`"), "remove it");
         }
     }
-    for step in steps.iter().filter(|step| step.action.callee().is_some() || matches!(step.action, Action::Dedupe(_))) {
+    for step in steps.iter().filter(|step| step.action.callee().is_some() || step.action.has_state()) {
         let message = format!("{} keeps state or calls out, which a stage with an outbox cannot", step.label);
         reader.note(stage.get("steps").expect("it has steps"), message, NEXT_STAGE);
     }

@@ -8,8 +8,8 @@ use bytesize::ByteSize;
 use super::expressions::{condition, expression};
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
-use super::{codecs, keys, on_error, outbox, private_topics, retry, shapes, steps, stores};
-use crate::codec::{Codec, Codecs};
+use super::{aggregate, codecs, keys, on_error, outbox, private_topics, retry, shapes, steps, stores};
+use crate::codec::{Codec, Codecs, Side};
 use crate::expr::{Scope, Slot};
 use crate::plan::{
     self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, ObjectStore, OnGap, Order, Output, Route,
@@ -34,6 +34,10 @@ pub struct Builder {
     source: Codecs,
     /// Of the key and the value as they come in.
     source_shapes: [Shape; 2],
+    /// The last of the names that every expression sees.
+    meta: Slot,
+    /// The value is no longer of the source's schema.
+    is_rebuilt: bool,
     outputs: Vec<String>,
     stores: Vec<Arc<ObjectStore>>,
 }
@@ -46,7 +50,10 @@ impl Builder {
         let (node, topic) = topic?;
         for (side, own) in own.into_iter().enumerate() {
             let (codec, source) = (codecs.both()[side], self.source.both()[side]);
-            let carried = codec.carries_schema() && codec.layout == source.layout && own.is_none();
+            let carried = codec.carries_schema()
+                && codec.layout == source.layout
+                && own.is_none()
+                && !(self.is_rebuilt && codec.side == Side::Value);
             let schema =
                 if carried { self.source_shapes[side].clone() } else { shapes::of_codec(codec, reader.latest) };
             let written = own.unwrap_or_else(|| self.scope.shape([self.key, self.value][side]).clone());
@@ -56,6 +63,13 @@ impl Builder {
         let is_new = |store: &&Arc<ObjectStore>| self.stores.iter().all(|known| known.name != store.name);
         self.stores.extend(claim_check.as_ref().map(|it| &it.store).filter(is_new).cloned());
         Some(Target { output: self.output(reader, node, topic), codecs, claim_check })
+    }
+
+    /// From here on the value has this shape, and nothing that earlier steps have named is there.
+    pub fn restart_with(&mut self, shape: Shape) {
+        self.scope.hide_after(self.meta);
+        self.scope.set_shape(self.value, shape);
+        self.is_rebuilt = true;
     }
 
     pub fn output(&mut self, reader: &mut Reader<'_>, node: &Node, topic: String) -> Output {
@@ -106,6 +120,8 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         stores: Vec::new(),
         source: source_codecs,
         source_shapes,
+        meta,
+        is_rebuilt: false,
         outputs,
     };
 
@@ -118,6 +134,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
     let calls_out = !builder.call_ids.is_empty() || !builder.sql_ids.is_empty();
+    aggregate::check(reader, &fields, &steps, listed.len(), !builder.stores.is_empty());
     let outbox = from.get("outbox").and_then(|node| {
         outbox::check(reader, [&fields, &from, &on_error], &steps, holds_letters);
         let receipts = private_topics::receipts(reader, &mut builder, node, &id);
@@ -141,7 +158,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         reader.note(key, format!("stage `{name}` writes nothing"), "add `to` with the topic for its records");
     }
 
-    let has_state = retry.holds_keys() || holds_letters || !builder.dedupe_names.is_empty();
+    let has_state = retry.holds_keys() || holds_letters || steps.iter().any(|step| step.action.has_state());
     for (topic, (node, _)) in source.topics.iter_mut().zip(&listed) {
         topic.tiers = private_topics::tiers(reader, &mut builder, &topic.name, &id, &tiers, listed.len());
         topic.replay = private_topics::replay(reader, &mut builder, node, &topic.name, &id);
@@ -259,6 +276,9 @@ fn tombstones(
         }
         Some((_, chosen)) => chosen,
         None if calls_out => Tombstones::Invalid("the stage calls out"),
+        None if steps.iter().any(|step| matches!(step.action, Action::Aggregate(_))) => {
+            Tombstones::Invalid("the stage aggregates")
+        }
         None if to.is_none() => Tombstones::Invalid("the stage has no `to`"),
         None if steps.iter().any(|step| matches!(step.action, Action::Key(_))) => {
             Tombstones::Invalid("the stage changes keys")

@@ -64,7 +64,8 @@ impl Forecast {
     fn follow(&mut self, run: &mut DryRun<'_>, record: &OwnedRecord) -> anyhow::Result<()> {
         run.send(record);
         loop {
-            let happenings = run.step()?.into_iter().map(|happening| happening.what);
+            // The result of a window that it has closed is not its own fate.
+            let happenings = run.step()?.into_iter().filter(|it| it.input.offset.is_some()).map(|it| it.what);
             match happenings.filter(|what| !matches!(what, What::Compensation(_))).next_back() {
                 Some(What::Unanswered(_)) => {
                     run.abandon();

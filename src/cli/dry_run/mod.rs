@@ -14,7 +14,7 @@ pub use secrets::Secrets;
 
 use crate::call::{Reply, Request};
 use crate::cases::{Asked, Data, Script};
-use crate::codec::Codecs;
+use crate::codec::{Catalog, Codecs, Need};
 use crate::inspect::{OwnedRecord, Translator};
 use crate::plan::Stage;
 use crate::record::{Partition, Record};
@@ -98,16 +98,20 @@ impl<'s> DryRun<'s> {
         // Later stages first, so that a record is followed to its end.
         for id in Vec::from_iter(self.seats.keys().rev().copied()) {
             let seat = self.seats.get_mut(&id).expect("it was just listed");
-            let event = self.translator.with_catalog(|catalog| seat.rehearsal.next_event(catalog))?;
+            let event = self.translator.with_catalog(|catalog| seat.next_news(catalog))?;
             let mut happenings = Vec::from_iter(seat.new_outage(id.0));
             match event {
-                Some(Event::Settled(Settled { outcome: Outcome::Released, .. }, _)) => return self.step(),
                 Some(Event::Settled(settled, effects)) => {
-                    if self.releases_letters && matches!(settled.outcome, Outcome::DeadLetter(..)) {
+                    if self.releases_letters && settled.id >= 0 && matches!(settled.outcome, Outcome::DeadLetter(..)) {
                         seat.rehearsal.release(settled.id, self.translator.catalog());
-                        self.translator.with_catalog(|catalog| seat.rehearsal.next_event(catalog))?;
                     }
-                    let input = Rc::clone(&seat.unsettled[&settled.id]);
+                    // A window's result has come from no one record.
+                    let topic = Some(self.stages[id.0].source.topics[id.1].name.clone());
+                    let input = seat
+                        .unsettled
+                        .get(&settled.id)
+                        .cloned()
+                        .unwrap_or_else(|| Rc::new(OwnedRecord { topic, ..OwnedRecord::default() }));
                     if happening::is_final(&settled.outcome) {
                         seat.unsettled.remove(&settled.id);
                     }
@@ -176,6 +180,11 @@ impl<'s> DryRun<'s> {
         self.deliver_replies();
     }
 
+    /// No more records will come.
+    pub fn close_windows(&mut self) {
+        self.seats.values_mut().for_each(|seat| seat.rehearsal.close_windows());
+    }
+
     /// When the next thing of any kind is due.
     pub fn next_timer_ms(&self) -> Option<i64> {
         let reply = self.delayed.keys().next().map(|(due_ms, ..)| *due_ms);
@@ -208,6 +217,17 @@ impl<'s> DryRun<'s> {
 }
 
 impl Seat {
+    /// Passes over what has left nothing to show.
+    fn next_news(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
+        loop {
+            match self.rehearsal.next_event(catalog)? {
+                Some(Event::Settled(Settled { outcome: Outcome::Released | Outcome::Closed, .. }, effects))
+                    if effects.len() == 0 => {}
+                event => return Ok(event),
+            }
+        }
+    }
+
     fn outage(&self, stage: usize) -> Option<Happening> {
         let ((step, cause), input) = self.rehearsal.outage_cause().zip(self.unsettled.values().next())?;
         Some(Happening { stage, input: Rc::clone(input), what: What::Outage { step, cause: cause.to_owned() } })

@@ -4,7 +4,7 @@ use std::io;
 
 use super::span;
 use crate::cli::output::{self, counted};
-use crate::cli::table;
+use crate::cli::{moment, table};
 use crate::record::now_ms;
 use crate::status::{PartitionStatus, StageStatus};
 
@@ -43,6 +43,15 @@ pub fn print(status: &StageStatus) -> io::Result<()> {
         rows.extend(status.partitions.iter().map(|it| row(name(it), it)));
         rows.extend((status.partitions.len() > 1).then(|| row("total".to_owned(), &total(&status.partitions))));
         table::print(&rows)?;
+    }
+    for (partition, windows) in status.partitions.iter().filter_map(|it| Some((name(it), it.windows?))) {
+        let closed =
+            (windows.watermark > 0).then(|| format!("; those up to {} have closed", moment::show(windows.watermark)));
+        output::text_line(&format!(
+            "{partition} has {}{}",
+            counted(windows.open, "open window"),
+            closed.unwrap_or_default()
+        ))?;
     }
     let mut problems = status.problems.iter().cloned().chain(status.partitions.iter().flat_map(warnings));
     problems.try_for_each(|problem| output::text_line(&format!("! {problem}")))

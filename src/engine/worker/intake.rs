@@ -113,7 +113,7 @@ impl Intake {
                 match fetch {
                     Fetch::Record(message) => self.take(&message, seats),
                     Fetch::End(partition, next) => {
-                        if seats.pass_to(&partition, next) {
+                        if seats.pass_to(&partition, next, self.now_ms) {
                             self.batch.opened.get_or_insert(self.now);
                         }
                         Ok(None)
@@ -216,7 +216,7 @@ impl Intake {
         let (is_dead, is_final) = match settled.outcome {
             Outcome::Delivered | Outcome::Filtered => (false, true),
             Outcome::DeadLetter(..) => (true, true),
-            Outcome::Retry(..) | Outcome::Held | Outcome::Released => (false, false),
+            Outcome::Retry(..) | Outcome::Held | Outcome::Released | Outcome::Closed => (false, false),
         };
         self.batch.opened.get_or_insert(self.now);
         self.batch.note(seat, partition, first, settled);

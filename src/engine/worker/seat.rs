@@ -101,7 +101,8 @@ impl Seat {
         host: &impl Host,
         batch: &mut Batch,
     ) -> Result<(), EngineError> {
-        let task = Task::open(Arc::clone(stage), self.partition.clone(), start, state, host.now_ms())?;
+        let task = Task::open(Arc::clone(stage), self.partition.clone(), start, state, host.now_ms())
+            .map_err(|blocked| EngineError::of_task(blocked, &self.partition, -1))?;
         // A mark commits with its offset, so one is never there without the other.
         let (sealed, position) = (committed.filter(|_| mark.is_none()), task.position());
         mark.iter().for_each(|mark| batch.add_control(mark));

@@ -3,6 +3,7 @@
 //! An attempt never waits for a call. It says which calls it lacks the answers to, and is run again from the start
 //! once they are there.
 
+mod aggregate;
 mod claim_check;
 mod compensation;
 mod draft;
@@ -18,10 +19,12 @@ use std::sync::Arc;
 
 use bumpalo::collections::Vec as ArenaVec;
 
+pub use aggregate::{WINDOW_HEADER, WindowResult, finish, window_of};
 pub use compensation::compensate;
 pub use http::decode_body;
 pub use identity::event_id;
 
+use super::aggregate::{Summary, Update};
 use super::digest::{Digest, ElementPath};
 use super::effects::{Effects, Mark};
 use super::failure::{Fault, Stop};
@@ -33,7 +36,7 @@ use crate::expr::{EvalError, Frame, Program};
 use crate::format::Format;
 use crate::limits;
 use crate::plan::{Action, Path, Stage, Template, Tombstones};
-use crate::record::Record;
+use crate::record::{Header, Record};
 use crate::value::{Entry, Map, Origin, Value};
 use draft::{Draft, Part};
 
@@ -82,6 +85,16 @@ pub fn run<'a, 'e>(
     context: Context<'a>,
     effects: &'e mut Effects,
 ) -> Result<Attempted, Stop> {
+    if occasion.past.replays > 0
+        && let Some(result) = aggregate::replayed(occasion, context)
+    {
+        // All of its steps come after the last call.
+        return if means.until.is_some() {
+            Ok(Attempted::Delivered)
+        } else {
+            finish(result?, occasion, means, context, effects)
+        };
+    }
     let stage = &*occasion.home.stage;
     let tombstones = if occasion.record.value.is_none() { stage.source.tombstones } else { Tombstones::Process };
     match tombstones {
@@ -103,11 +116,7 @@ pub fn run<'a, 'e>(
     attempt.show_source(&draft)?;
     attempt.identify(&draft)?;
     attempt.steps(0, draft)?;
-    Ok(match attempt.delivered {
-        _ if !attempt.calls.is_empty() => Attempted::Lacks(attempt.calls),
-        true => Attempted::Delivered,
-        false => Attempted::Filtered,
-    })
+    Ok(attempt.end())
 }
 
 struct Attempt<'a, 'e> {
@@ -127,6 +136,7 @@ struct Attempt<'a, 'e> {
     exploded: usize,
     calls: Vec<Call>,
     delivered: bool,
+    update: Option<Update>,
 }
 
 /// What a step does with a record.
@@ -135,6 +145,8 @@ enum Flow<'a> {
     /// It is filtered out, or waits for a call.
     Ends,
     Exploded(&'a [Value<'a>]),
+    /// It goes on as what its windows now hold.
+    Aggregated(&'a [Summary<'a>]),
 }
 
 impl<'a, 'e> Attempt<'a, 'e> {
@@ -156,24 +168,34 @@ impl<'a, 'e> Attempt<'a, 'e> {
             exploded: 0,
             calls: Vec::new(),
             delivered: false,
+            update: None,
         }
+    }
+
+    /// Every step has run, or some wait for calls. In the first case, what it has staged takes effect.
+    #[inline]
+    fn end(self) -> Attempted {
+        if !self.calls.is_empty() {
+            return Attempted::Lacks(self.calls);
+        }
+        if let Some((update, memory)) = self.update.zip(self.means.and_then(|means| means.memory)) {
+            memory.windows.as_mut().expect("they have made it").apply(&mut memory.state, update);
+        }
+        if self.delivered { Attempted::Delivered } else { Attempted::Filtered }
     }
 
     #[inline]
     fn decode(&self) -> Result<Draft<'a>, Stop> {
-        let (Record { key, value, headers, .. }, context) = (self.whole_record()?, self.context);
-        let read = |bytes: Option<&'a [u8]>, codec: &'a Arc<Codec>| {
-            let decoded = bytes.map(|bytes| codec.decode(bytes, headers, context.catalog, context.arena)).transpose();
-            decoded
-                .map(Part)
-                .map_err(|error| Fault::of_codec(error, format_args!("decode the {}", codec.side.name())).at("from"))
-        };
-        Ok(Draft {
-            key: read(key, &self.codecs.key)?,
-            value: read(value, &self.codecs.value)?,
-            headers,
-            deleted: false,
-        })
+        let Record { key, value, headers, .. } = self.whole_record()?;
+        let (key, value) = (self.read(key, headers, &self.codecs.key)?, self.read(value, headers, &self.codecs.value)?);
+        Ok(Draft { key, value, headers, deleted: false })
+    }
+
+    #[inline]
+    fn read(&self, bytes: Option<&'a [u8]>, headers: &[Header<'a>], codec: &'a Arc<Codec>) -> Result<Part<'a>, Stop> {
+        let decoded = bytes.map(|bytes| codec.decode(bytes, headers, self.context.catalog, self.context.arena));
+        let failed = |error| Fault::of_codec(error, format_args!("decode the {}", codec.side.name())).at("from");
+        decoded.transpose().map(Part).map_err(failed)
     }
 
     #[inline]
@@ -193,6 +215,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
                 Flow::On => {}
                 Flow::Ends => return Ok(()),
                 Flow::Exploded(items) => return self.each(items, at + 1, draft),
+                Flow::Aggregated(summaries) => return self.each_update(at, summaries, draft),
             }
         }
         self.delivered = true;
@@ -259,6 +282,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             Action::Tombstone(condition) => draft.deleted = condition.test(&mut self.frame)?,
             Action::Explode(template) => return self.elements(template).map(Flow::Exploded),
             Action::Emit(emit) => self.emit(emit, *draft)?,
+            Action::Aggregate(aggregate) => return self.aggregate(aggregate, draft),
             Action::Dedupe(dedupe) => return self.dedupe(dedupe),
             Action::Http(http) => return self.http(at, http),
             Action::Postgres(postgres) => return self.postgres(at, postgres),

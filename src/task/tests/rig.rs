@@ -120,6 +120,7 @@ impl Rig {
                         Outcome::Delivered => "delivered".to_owned(),
                         Outcome::Filtered => "filtered".to_owned(),
                         Outcome::Held => "held".to_owned(),
+                        Outcome::Closed => "closed".into(),
                         Outcome::Released => "released".to_owned(),
                         Outcome::Retry(_, tier) => format!("tier {}", tier + 1),
                         Outcome::DeadLetter(failure, _) => format!("{}: {}", failure.class(), failure.message()),

@@ -1,0 +1,64 @@
+//! The arithmetic of `aggregate`. Unlike `+`, it adds JSON's numbers exactly, by their digits.
+
+use bigdecimal::BigDecimal;
+
+use super::arithmetic::Operator;
+use super::compare::{self, Relation};
+use super::decimal::{self, Rounding};
+use super::{EvalError, Frame, Outcome};
+use crate::value::Value;
+
+/// The places that a mean may have beyond those of its sum.
+const MEAN_PLACES: i64 = 12;
+
+#[inline]
+pub fn add<'a>(frame: &mut Frame<'a>, a: Value<'a>, b: Value<'a>) -> Outcome<'a> {
+    let overflow = || EvalError::new("the sum overflows; add up `decimal(…)` instead");
+    match (a, b) {
+        (Value::Int(a), Value::Int(b)) => a.checked_add(b).map(Value::Int).ok_or_else(overflow),
+        (Value::Decimal(_), _) | (_, Value::Decimal(_)) => decimal::apply(frame, Operator::Add, a, b),
+        (Value::Double(_), _) | (_, Value::Double(_)) => {
+            Some(double(a)? + double(b)?).filter(|sum| sum.is_finite()).map(Value::Double).ok_or_else(overflow)
+        }
+        _ => decimal::apply(frame, Operator::Add, a, b).map(as_written),
+    }
+}
+
+/// `count` is above 0.
+pub fn mean<'a>(frame: &mut Frame<'a>, sum: Value<'a>, count: i64) -> Outcome<'a> {
+    if matches!(sum, Value::Int(_) | Value::Double(_)) {
+        return Ok(Value::Double(double(sum)? / count as f64));
+    }
+    let total = decimal::of(frame, sum)?;
+    let scale = total.fractional_digit_count();
+    let quotient =
+        decimal::rounded_quotient(&total, &BigDecimal::from(count), scale + MEAN_PLACES, Rounding::HalfEven)?;
+    let shortest = quotient.normalized();
+    let mean = decimal::store(frame, &shortest.with_scale(shortest.fractional_digit_count().max(scale)))?;
+    Ok(if matches!(sum, Value::Decimal(_)) { mean } else { as_written(mean) })
+}
+
+pub fn is_less<'a>(frame: &mut Frame<'a>, a: Value<'a>, b: Value<'a>) -> Result<bool, EvalError> {
+    match (a, b) {
+        (Value::Number(_), Value::Number(_)) => Ok(decimal::of(frame, a)? < decimal::of(frame, b)?),
+        (Value::Double(number), _) | (_, Value::Double(number)) if number.is_nan() => {
+            Err(EvalError::new("NaN is neither less nor more than a number"))
+        }
+        _ => compare::holds(frame, Relation::Less, a, b),
+    }
+}
+
+/// So that it goes on computing as the numbers that it was made of.
+fn as_written(value: Value<'_>) -> Value<'_> {
+    if let Value::Decimal(digits) = value { Value::Number(digits) } else { value }
+}
+
+fn double(value: Value<'_>) -> Result<f64, EvalError> {
+    match value {
+        Value::Int(number) => Ok(number as f64),
+        Value::UInt(number) => Ok(number as f64),
+        Value::Double(number) => Ok(number),
+        Value::Number(digits) => Ok(digits.parse().unwrap_or(f64::NAN)),
+        other => Err(EvalError::expected("a number", other)),
+    }
+}

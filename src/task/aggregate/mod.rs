@@ -1,0 +1,212 @@
+//! A task's share of its stage's `aggregate`: the open windows, and the time by which they close.
+//!
+//! The **horizon** is the latest event time less the grace. Whether a record is late depends on the horizon as it stood
+//! at its place in the source, and so on nothing but the records before it. Windows close at the **watermark**, which is the
+//! horizon of the oldest record that still waits. They are stored in the order in which they close.
+
+mod keys;
+mod summary;
+mod update;
+mod waiting;
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+pub use summary::Summary;
+pub use update::{Addition, Update};
+
+use super::failure::Blocked;
+use crate::plan::{Aggregate, Windowing};
+use crate::state::{State, StoreError};
+use crate::value::stored;
+use waiting::Waiting;
+
+/// Windows that are read at once when they are due.
+const LOOK_AHEAD: usize = 512;
+const LOOK_AHEAD_BYTES: usize = 256 << 10;
+
+pub struct Windows {
+    head: Head,
+    has_changed: bool,
+    pub waiting: Waiting,
+    /// No window closes sooner, but for those in `due`.
+    next_close: i64,
+    /// No window has a key below it, but for those in `due`.
+    cursor: Vec<u8>,
+    due: VecDeque<(Vec<u8>, Vec<u8>)>,
+    /// Since when the source has had no record to read.
+    pub quiet_since: Option<i64>,
+    /// Whether the last offset that was sealed says that windows are due.
+    said_due: bool,
+}
+
+/// The one entry that is about all of them.
+#[derive(Default)]
+struct Head {
+    open: i64,
+    horizon: i64,
+    /// When the last of them closes, at the latest.
+    last_close: i64,
+    /// When the last one that is gone closed. Reading from there spares a walk over all that were deleted.
+    closed_to: i64,
+    outline: String,
+}
+
+/// What an offset's metadata says of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WindowMark {
+    /// Of a running aggregate: its keys.
+    pub open: u64,
+    /// Windows that end by then have closed. In milliseconds since the epoch, and 0 before any record.
+    pub watermark: i64,
+    /// Some that have closed are still to be written.
+    pub due: bool,
+}
+
+impl Windows {
+    pub fn open(aggregate: &Aggregate, state: &State) -> Result<Windows, Blocked> {
+        let stored = state.get(keys::HEAD)?.map(|value| Head::decode(&value).ok_or_else(damaged)).transpose()?;
+        let (mut head, outline) = (stored.unwrap_or_default(), aggregate.outline());
+        if head.outline != outline && head.open > 0 {
+            return Err(Blocked::Edited(head.outline));
+        }
+        head.outline = outline;
+        let mut windows = Windows {
+            has_changed: false,
+            waiting: Waiting::open(state)?,
+            next_close: head.closed_to,
+            cursor: keys::closing_at(head.closed_to),
+            due: VecDeque::new(),
+            quiet_since: None,
+            said_due: false,
+            head,
+        };
+        windows.next_due(state)?;
+        windows.said_due = windows.is_due();
+        Ok(windows)
+    }
+
+    /// That of the record at this offset in the source.
+    #[inline]
+    pub fn horizon_of(&self, offset: i64) -> i64 {
+        self.waiting.horizon_of(offset).unwrap_or(self.head.horizon)
+    }
+
+    #[inline]
+    fn watermark(&self) -> i64 {
+        self.waiting.lowest().unwrap_or(self.head.horizon)
+    }
+
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        !self.due.is_empty() || self.next_close <= self.watermark()
+    }
+
+    /// The record that made it has settled.
+    pub fn apply(&mut self, state: &mut State, update: Update) {
+        let Update { changes, horizon, opened, closes } = update;
+        changes.into_iter().for_each(|(key, value)| state.set(key, value));
+        self.head.horizon = self.head.horizon.max(horizon);
+        self.head.open += opened;
+        if let Some((first, last)) = closes {
+            (self.next_close, self.head.last_close) = (self.next_close.min(first), self.head.last_close.max(last));
+        }
+        self.has_changed = true;
+    }
+
+    /// The stored summary of the first window that has closed.
+    pub fn next_due(&mut self, state: &State) -> Result<Option<&[u8]>, StoreError> {
+        let watermark = self.watermark();
+        if self.due.is_empty() && self.next_close <= watermark {
+            let (mut next, mut bytes) = (None, 0);
+            state.scan_current(&self.cursor..keys::PAST_WINDOWS, |key, value| {
+                bytes += value.len();
+                let is_taken =
+                    keys::close_of(key) <= watermark && self.due.len() < LOOK_AHEAD && bytes <= LOOK_AHEAD_BYTES;
+                if is_taken {
+                    self.due.push_back((key.to_vec(), value.to_vec()))
+                } else {
+                    next = Some(key.to_vec())
+                }
+                is_taken
+            })?;
+            self.next_close = next.as_deref().map_or(i64::MAX, keys::close_of);
+            self.cursor =
+                next.filter(|_| self.next_close <= watermark).unwrap_or_else(|| keys::closing_at(watermark + 1));
+        }
+        Ok(self.due.front().map(|(_, summary)| summary.as_slice()))
+    }
+
+    /// Frees the state of the window that [`Windows::next_due`] has shown.
+    pub fn free_due(&mut self, aggregate: &Aggregate, state: &mut State) -> Result<(), StoreError> {
+        let (key, _) = self.due.pop_front().expect("a window is due");
+        self.head.closed_to = keys::close_of(&key);
+        if let Windowing::Session { gap } = aggregate.window {
+            update::forget_session(state, &keys::digest_of(&key).ok_or_else(damaged)?, self.head.closed_to - gap - 1)?;
+        }
+        state.set(key, None);
+        (self.head.open, self.has_changed) = (self.head.open - 1, true);
+        Ok(())
+    }
+
+    /// When `idle` closes the next window, if no record comes.
+    pub fn idle_close_ms(&self, aggregate: &Aggregate) -> Option<i64> {
+        let (idle, since) =
+            aggregate.idle.zip(self.quiet_since).filter(|_| self.head.open > 0 && self.waiting.is_empty())?;
+        Some(since.max(self.next_close.saturating_add(aggregate.grace)).saturating_add(idle))
+    }
+
+    /// Takes event time to have followed the clock, `idle` behind. It goes no further than the open windows need, so
+    /// that a backlog which comes after all is not late.
+    pub fn pass_idle_time(&mut self, aggregate: &Aggregate, now_ms: i64) {
+        if let Some(idle) = aggregate.idle.filter(|_| self.idle_close_ms(aggregate).is_some_and(|time| time <= now_ms))
+        {
+            self.move_horizon(now_ms - idle - aggregate.grace);
+        }
+    }
+
+    /// Up to the last open window.
+    pub fn move_horizon(&mut self, to: i64) {
+        (self.head.horizon, self.has_changed) = (self.head.horizon.max(to.min(self.head.last_close)), true);
+    }
+
+    /// Whether the group's offset says that windows are due, and none is.
+    pub fn has_news(&self) -> bool {
+        self.said_due && !self.is_due()
+    }
+
+    /// Before the state is sealed.
+    pub fn seal(&mut self, state: &mut State) {
+        self.said_due = self.is_due();
+        if std::mem::take(&mut self.has_changed) {
+            state.set(keys::HEAD.to_vec(), Some(self.head.encode()));
+        }
+    }
+
+    pub fn mark(&self) -> WindowMark {
+        WindowMark { open: self.head.open as u64, watermark: self.watermark(), due: self.is_due() }
+    }
+}
+
+impl Head {
+    fn encode(&self) -> Vec<u8> {
+        let mut value = Vec::new();
+        for number in [self.open, self.horizon, self.last_close, self.closed_to] {
+            stored::put_int(number, &mut value);
+        }
+        value.extend(self.outline.as_bytes());
+        value
+    }
+
+    fn decode(mut rest: &[u8]) -> Option<Head> {
+        let [open, horizon, last_close, closed_to] = [(); 4].map(|()| stored::take_int(&mut rest));
+        let outline = String::from_utf8(rest.to_vec()).ok()?;
+        Some(Head { open: open?, horizon: horizon?, last_close: last_close?, closed_to: closed_to?, outline })
+    }
+}
+
+pub fn damaged() -> StoreError {
+    StoreError::Damaged("an aggregate's entries do not add up".into())
+}

@@ -1,0 +1,133 @@
+//! What is kept of some records of one key. One record is a summary too, so adding it and merging two sessions are the same.
+
+use bumpalo::Bump;
+
+use crate::expr::{EvalError, Frame, fold};
+use crate::plan::{Aggregate, Function};
+use crate::task::failure::Fault;
+use crate::value::{Entry, Map, Origin, Value, stored};
+
+#[derive(Clone, Copy)]
+pub struct Summary<'a> {
+    /// Of its window. A session's are the times of its first and last events.
+    pub start: i64,
+    pub end: i64,
+    /// The latest of its events' times.
+    pub newest: i64,
+    /// That of its last record in the source.
+    pub offset: i64,
+    pub key: &'a [u8],
+    /// The header that named the key's schema, or empty.
+    pub key_schema: &'a [u8],
+    /// One for each of the aggregate's fields.
+    pub partials: &'a [Partial<'a>],
+}
+
+#[derive(Clone, Copy)]
+pub struct Partial<'a> {
+    /// Null until it has had a value.
+    value: Value<'a>,
+    /// How many values it has had; for `first` and `last`, the time of the one that it holds.
+    number: i64,
+}
+
+impl<'a> Summary<'a> {
+    /// Of one record at `time`. A field takes no notice of a null.
+    pub fn partials_of(aggregate: &'a Aggregate, time: i64, frame: &mut Frame<'a>) -> Result<&'a [Partial<'a>], Fault> {
+        let partials = frame.arena().alloc_slice_try_fill_iter(aggregate.fields.iter().map(|field| {
+            let mut partial = || {
+                let Some(argument) = &field.argument else { return Ok(Partial { value: Value::Null, number: 1 }) };
+                let (value, number) = match (field.function, argument.eval(frame)?.present().unwrap_or(Value::Null)) {
+                    (_, Value::Null) => (Value::Null, 0),
+                    (Function::Count, _) => (Value::Null, 1),
+                    (Function::Sum | Function::Avg, value) => (fold::add(frame, Value::Int(0), value)?, 1),
+                    // One that has no order must fail itself, and not every record after it.
+                    (Function::Min | Function::Max, value) => fold::is_less(frame, value, value).map(|_| (value, 1))?,
+                    (Function::First | Function::Last, value) => (value, time),
+                };
+                Ok::<_, EvalError>(Partial { value, number })
+            };
+            partial().map_err(|error| Fault::from(error).within(format_args!("field {}", field.name)))
+        }));
+        Ok(partials?)
+    }
+
+    /// Of two values with the same time, that of `later` counts as the later.
+    pub fn merged(
+        &self,
+        later: &Summary<'a>,
+        aggregate: &Aggregate,
+        frame: &mut Frame<'a>,
+    ) -> Result<Summary<'a>, Fault> {
+        let pairs = aggregate.fields.iter().zip(self.partials).zip(later.partials);
+        let partials = frame.arena().alloc_slice_try_fill_iter(pairs.map(|((field, &a), &b)| {
+            merge(field.function, a, b, frame)
+                .map_err(|error| Fault::from(error).within(format_args!("field {}", field.name)))
+        }))?;
+        let (start, end, newest) =
+            (self.start.min(later.start), self.end.max(later.end), self.newest.max(later.newest));
+        Ok(Summary { start, end, newest, offset: self.offset.max(later.offset), partials, ..*later })
+    }
+
+    /// Its fields.
+    pub fn value(&self, aggregate: &'a Aggregate, frame: &mut Frame<'a>) -> Result<Value<'a>, EvalError> {
+        let arena = frame.arena();
+        let entries = arena.alloc_slice_try_fill_iter(aggregate.shown.iter().map(|&at| {
+            let (field, Partial { value, number }) = (&aggregate.fields[at], self.partials[at]);
+            let value = match (field.function, number) {
+                (Function::Count, _) => Value::Int(number),
+                (Function::Sum, 0) => Value::Int(0),
+                (Function::Avg, 1..) => fold::mean(frame, value, number)?,
+                _ => value,
+            };
+            Ok::<_, EvalError>(Entry::field(&field.name, value))
+        }))?;
+        Ok(Value::Map(arena.alloc(Map::of_distinct(arena, entries, Origin::Built))))
+    }
+
+    /// `None` if a value nests too deeply.
+    pub fn encode(&self) -> Option<Vec<u8>> {
+        let mut out = Vec::with_capacity(32 + self.key.len() + 8 * self.partials.len());
+        for number in [self.start, self.end - self.start, self.newest - self.start, self.offset] {
+            stored::put_int(number, &mut out);
+        }
+        stored::put_bytes(self.key, &mut out);
+        stored::put_bytes(self.key_schema, &mut out);
+        for Partial { value, number } in self.partials {
+            stored::put_int(*number, &mut out);
+            stored::put(*value, &mut out)?;
+        }
+        Some(out)
+    }
+
+    pub fn decode(mut rest: &'a [u8], aggregate: &Aggregate, arena: &'a Bump) -> Option<Summary<'a>> {
+        let rest = &mut rest;
+        let [start, length, newest, offset] = [(); 4].map(|()| stored::take_int(rest));
+        let (start, key, key_schema) = (start?, stored::take_bytes(rest)?, stored::take_bytes(rest)?);
+        let mut partial = || Some(Partial { number: stored::take_int(rest)?, value: stored::take(rest, arena)? });
+        let partials = arena.alloc_slice_try_fill_with(aggregate.fields.len(), |_| partial().ok_or(())).ok()?;
+        let (end, newest) = (start.checked_add(length?)?, start.checked_add(newest?)?);
+        rest.is_empty().then_some(Summary { start, end, newest, offset: offset?, key, key_schema, partials })
+    }
+}
+
+#[inline]
+fn merge<'a>(
+    function: Function,
+    a: Partial<'a>,
+    b: Partial<'a>,
+    frame: &mut Frame<'a>,
+) -> Result<Partial<'a>, EvalError> {
+    let counted = |value| Partial { value, number: a.number + b.number };
+    Ok(match (function, a.value, b.value) {
+        (Function::Count, ..) => counted(Value::Null),
+        (_, _, Value::Null) => a,
+        (_, Value::Null, _) => b,
+        (Function::Sum | Function::Avg, one, other) => counted(fold::add(frame, one, other)?),
+        (Function::Min, one, other) => counted(if fold::is_less(frame, other, one)? { other } else { one }),
+        (Function::Max, one, other) => counted(if fold::is_less(frame, one, other)? { other } else { one }),
+        (Function::First, ..) if b.number < a.number => b,
+        (Function::Last, ..) if b.number >= a.number => b,
+        (Function::First | Function::Last, ..) => a,
+    })
+}

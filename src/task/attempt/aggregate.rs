@@ -1,0 +1,147 @@
+//! The `aggregate` step, and a window's result on its way through the steps after it.
+
+use super::draft::{Draft, Part};
+use super::{Attempt, Attempted, Flow, Means, Occasion};
+use crate::codec::{Decoded, Side};
+use crate::format::Format;
+use crate::plan::{Aggregate, Results, Stage, Windowing};
+use crate::record::Header;
+use crate::task::aggregate::{Addition, Summary};
+use crate::task::failure::{Fault, Stop};
+use crate::task::{Context, Effects};
+use crate::value::{Timestamp, Value};
+
+/// On the dead letter of a window's result: the stage's id, and the window's start and end in milliseconds.
+pub const WINDOW_HEADER: &str = "x-window";
+
+#[derive(Clone, Copy)]
+pub struct WindowResult<'a> {
+    pub span: [i64; 2],
+    pub value: Value<'a>,
+}
+
+/// Runs the steps after the aggregate. The occasion's record has the window's key.
+pub fn finish<'a, 'e>(
+    result: WindowResult<'a>,
+    occasion: Occasion<'a>,
+    means: Means<'e>,
+    context: Context<'a>,
+    effects: &'e mut Effects,
+) -> Result<Attempted, Stop> {
+    let mut attempt = Attempt::new(occasion, Some(means), context, effects);
+    let (record, (at, aggregate)) = (occasion.record, attempt.stage.aggregate().expect("the stage has made it"));
+    let own = record.headers.iter().position(|header| header.name == WINDOW_HEADER.as_bytes());
+    let headers = &record.headers[..own.unwrap_or(record.headers.len())];
+    let key = attempt.read(record.key, headers, &attempt.codecs.key)?;
+    let draft = Draft { key, value: Part(None), headers, deleted: false };
+    attempt.show_source(&draft)?;
+    attempt.go_on_with(at + 1, aggregate, result, draft)?;
+    Ok(attempt.end())
+}
+
+/// The result that a replayed record is, if it is one.
+pub fn replayed<'a>(occasion: Occasion<'a>, context: Context<'a>) -> Option<Result<WindowResult<'a>, Stop>> {
+    let span = window_of(&occasion.home.stage, occasion.record.headers)?;
+    let invalid = |cause: String| Fault::Invalid(format!("cannot take it for a window's result: {cause}")).at("from");
+    if occasion.home.stage.aggregate().is_none() {
+        return Some(Err(invalid("the stage has no `aggregate`".into())));
+    }
+    let value = Format::Json.decode(occasion.record.value.unwrap_or_default(), context.arena);
+    Some(value.map(|value| WindowResult { span, value }).map_err(|error| invalid(error.to_string())))
+}
+
+pub fn window_of(stage: &Stage, headers: &[Header<'_>]) -> Option<[i64; 2]> {
+    let header = headers.iter().rfind(|header| header.name == WINDOW_HEADER.as_bytes())?;
+    let (start, end) =
+        str::from_utf8(header.value?).ok()?.strip_prefix(&stage.id)?.strip_prefix(' ')?.split_once(' ')?;
+    Some([start.parse().ok()?, end.parse().ok()?])
+}
+
+impl<'a> Attempt<'a, '_> {
+    pub(super) fn aggregate(&mut self, aggregate: &'a Aggregate, draft: &Draft<'a>) -> Result<Flow<'a>, Fault> {
+        let record = self.occasion.record;
+        let Some(key) = record.key else {
+            return Err(Fault::Invalid(
+                "its key is null, and `aggregate` groups by key; set one in a stage before".into(),
+            ));
+        };
+        let time = self.event_time(aggregate)?;
+        let partials = Summary::partials_of(aggregate, time, &mut self.frame)?;
+        let key_schema = record.headers.iter().rfind(|header| header.name == Side::Key.schema_header());
+        let key_schema = key_schema.and_then(|header| header.value).unwrap_or_default();
+        let own = Summary { start: time, end: time, newest: time, offset: record.offset, key, key_schema, partials };
+
+        let memory =
+            self.means.as_ref().and_then(|means| means.memory.as_ref()).expect("a stage with `aggregate` has state");
+        let horizon = memory.windows.as_ref().expect("its task has windows").horizon_of(record.offset);
+        let (state, frame, update) = (&memory.state, &mut self.frame, self.update.get_or_insert_default());
+        match (Addition { aggregate, state, frame, update, horizon }.add(own)?, &aggregate.late) {
+            (Some(summaries), _) if aggregate.emit == Results::Updates => return Ok(Flow::Aggregated(summaries)),
+            (Some(_), _) => {}
+            (None, Some(late)) => self.send(late, draft)?,
+            (None, None) => {
+                return Err(Fault::Invalid(
+                    "it is late: its window has closed; raise `grace`, or name a topic in `late`".into(),
+                ));
+            }
+        }
+        self.delivered = true;
+        Ok(Flow::Ends)
+    }
+
+    fn event_time(&mut self, aggregate: &'a Aggregate) -> Result<i64, Fault> {
+        let invalid = |message: &str| Fault::Invalid(message.to_owned());
+        let Occasion { record, now_ms, .. } = self.occasion;
+        let time = match &aggregate.time {
+            // Records then count in the order in which they come.
+            None if aggregate.window == Windowing::Running => return Ok(0),
+            None => record.timestamp.ok_or_else(|| invalid("it has no timestamp; say what its time is in `time`"))?,
+            Some(time) => {
+                match time.eval(&mut self.frame).map_err(|it| Fault::from(it).within(format_args!("time")))?.present() {
+                    Some(Value::Timestamp(time)) => time.as_millis(),
+                    Some(Value::String(text)) => Timestamp::parse(text)
+                        .ok_or_else(|| invalid("its time is not in RFC 3339, with a zone"))?
+                        .as_millis(),
+                    None | Some(Value::Null) => return Err(invalid("its time is missing")),
+                    Some(_) => {
+                        return Err(invalid("its time is no timestamp; for milliseconds, use `timestampMillis`"));
+                    }
+                }
+            }
+        };
+        if time < 0 {
+            return Err(invalid("its time is before 1970"));
+        }
+        // In an old backlog, even today would close every window.
+        if time - record.timestamp.map_or(now_ms, |written| written.min(now_ms)) > aggregate.max_ahead {
+            return Err(invalid("its time is more than `max_ahead` ahead of the clock, or of the record's timestamp"));
+        }
+        Ok(time)
+    }
+
+    /// Sends what each of these windows now holds through the steps after `at`.
+    pub(super) fn each_update(&mut self, at: usize, summaries: &[Summary<'a>], draft: Draft<'a>) -> Result<(), Stop> {
+        let (_, aggregate) = self.stage.aggregate().expect("it has made them");
+        for summary in summaries {
+            let failed = |error| Fault::from(error).at(&self.stage.steps[at].label);
+            let value = summary.value(aggregate, &mut self.frame).map_err(failed)?;
+            self.show_headers(&draft).map_err(failed)?;
+            self.go_on_with(at + 1, aggregate, WindowResult { span: [summary.start, summary.end], value }, draft)?;
+        }
+        Ok(())
+    }
+
+    fn go_on_with(
+        &mut self,
+        first: usize,
+        aggregate: &Aggregate,
+        result: WindowResult<'a>,
+        draft: Draft<'a>,
+    ) -> Result<(), Stop> {
+        if let Some(slot) = aggregate.slot {
+            let span = result.span.map(|time| Timestamp::from_millis(time).map_or(Value::Null, Value::Timestamp));
+            self.frame.set(slot, Value::fields(self.context.arena, Aggregate::WINDOW_FIELDS, span));
+        }
+        self.steps(first, Draft { value: Part(Some(Decoded::new(result.value))), deleted: false, ..draft })
+    }
+}
