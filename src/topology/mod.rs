@@ -2,6 +2,8 @@
 
 mod admin;
 mod aggregate;
+#[cfg(test)]
+mod aggregate_tests;
 mod codecs;
 mod connection;
 mod databases;

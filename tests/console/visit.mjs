@@ -20,7 +20,10 @@ const page = await browser.newPage();
 page.setDefaultTimeout(PATIENCE_MS);
 const [complaints, requests] = [[], []];
 page.on("pageerror", (error) => complaints.push(error.message));
-page.on("console", (message) => message.text().includes("401") || complaints.push(message.text()));
+page.on("console", (message) => {
+  const isComplaint = ["error", "warning"].includes(message.type()) && !message.text().includes("401");
+  if (isComplaint) complaints.push(message.text());
+});
 page.on("request", (request) => requests.push(request));
 
 const link = (name) => page.getByRole("link", { name });

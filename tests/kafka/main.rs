@@ -27,3 +27,4 @@ mod state;
 mod status;
 mod stranding;
 mod support;
+mod windows;

@@ -64,7 +64,7 @@ fn an_edit_that_would_strand_records_is_refused_until_they_have_drained() {
     let waiting = Waiting::new();
     let stage = &waiting.stage;
     let other_source = format!("from: {}", stage.kafka.topic("other", 1));
-    let unread = format!("3 records of {} wait in the retries of stage `s`", stage.input);
+    let unread = format!("3 records of {} wait in the retries or replays of stage `s`", stage.input);
 
     for policy in ["", &format!("{TWO_TIERS}, order: none")] {
         waiting.edit("", policy);

@@ -13,7 +13,14 @@ export function unlock(tryAgain) {
     form.reset();
     tryAgain();
   };
-  const input = html("input", { name: "token", type: "password", required: true, pattern: "[ -~]+", autofocus: true });
+  const input = html("input", {
+    name: "token",
+    type: "password",
+    autocomplete: "off",
+    required: true,
+    pattern: "[ -~]+",
+    autofocus: true,
+  });
   return html(
     "form",
     { class: "card unlock", onsubmit },

@@ -7,7 +7,7 @@ use super::agenda::Pid;
 use super::broker::{Log, Stored};
 use super::checker::{self, Fate, Id};
 use super::inputs::{Nature, field, place_of};
-use super::scenario::{COMPENSATIONS, TARGET};
+use super::scenario::{COMPENSATIONS, TARGET, WINDOW_MS};
 use super::world::{INSTANCES, World};
 use crate::plan::Order;
 use crate::state::{MemoryStore, Store};
@@ -24,8 +24,9 @@ impl World<'_> {
     pub fn check_outcome(&mut self) {
         let findings = [self.judge_records(), self.judge_letters(), self.judge_calls()];
         self.findings.extend(findings.into_iter().flatten());
-        // All but the ids of `dedupe` belongs to a record that waits.
-        let left = BTreeSet::from_iter(self.state_keys().map(|key| key[0] as char).filter(|&kind| kind != 'd'));
+        // All but the ids of `dedupe` and the open windows belongs to a record that waits.
+        let left =
+            BTreeSet::from_iter(self.state_keys().map(|key| key[0] as char).filter(|&kind| !"daw".contains(kind)));
         if !left.is_empty() {
             self.findings.push(format!("state left: the changelog still has entries of the kinds {left:?}"));
         }
@@ -46,7 +47,13 @@ impl World<'_> {
 
     fn judge_records(&self) -> Vec<String> {
         let (inputs, outputs) = (&self.inputs.all, || self.broker.committed(TARGET));
-        let delivered = Vec::from_iter(outputs().map(id_of));
+        let ids_in = |output: &Stored| match field(output, "bits") {
+            Some(bits) => {
+                Vec::from_iter((0..inputs.len()).filter(|at| bits >> at & 1 == 1).map(|at| inputs[at].ids.start))
+            }
+            None => vec![id_of(output)],
+        };
+        let delivered = Vec::from_iter(outputs().flat_map(ids_in));
         // One letter stands for all elements of its record.
         let is_mended = |id: &Id| {
             self.scenario.replays() && inputs.get(place_of(*id)).is_some_and(|input| input.nature == Nature::Invalid)
@@ -79,13 +86,29 @@ impl World<'_> {
                 _ => Fate::Delivered,
             });
         }
+        if self.scenario.aggregates() {
+            self.leave_out_open_windows(&mut fates);
+        }
         let expected = inputs.iter().zip(fates).enumerate().flat_map(|(place, (input, fate))| {
             input.ids.clone().map(move |id| checker::Input { id, key: self.ordered_key(place), fate })
         });
         let findings = checker::check(&Vec::from_iter(expected), &delivered, &dead);
-        let mixed = outputs().filter(|it| self.scenario.makes_calls() && field(it, "receipt") != Some(id_of(it)));
+        let mixed = outputs().filter(|it| {
+            self.scenario.makes_calls() && !self.scenario.aggregates() && field(it, "receipt") != Some(id_of(it))
+        });
         let mixed = mixed.map(|output| format!("wrong reply: {} has another record's", id_of(output)));
         findings.iter().map(|finding| format!("{finding:?}")).chain(mixed).chain(miscounted).collect()
+    }
+
+    /// Nothing comes to close each partition's last window.
+    fn leave_out_open_windows(&self, fates: &mut [Fate]) {
+        let mut last = BTreeMap::new();
+        for (input, fate) in self.inputs.all.iter().zip(fates).rev().filter(|(_, fate)| **fate == Fate::Delivered) {
+            let window = input.ids.start / WINDOW_MS;
+            if *last.entry(input.partition).or_insert(window) == window {
+                *fate = Fate::Filtered;
+            }
+        }
     }
 
     fn judge_letters(&self) -> Vec<String> {

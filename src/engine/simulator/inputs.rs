@@ -17,7 +17,7 @@ pub struct Input {
     /// Those of its outputs. The first names the input.
     pub ids: Range<Id>,
     pub key: Option<u8>,
-    partition: i32,
+    pub partition: i32,
     /// The earlier input that is the same event.
     pub repeats: Option<usize>,
     pub nature: Nature,
@@ -56,7 +56,8 @@ pub fn field(record: &Stored, name: &str) -> Option<Id> {
 
 impl Inputs {
     pub fn new(scenario: &Scenario, partitions: i32, dice: &mut Dice) -> Inputs {
-        let (keys, has_null_keys, has_refusals) = (dice.rng.u8(1..8), dice.one_in(3), dice.one_in(3));
+        let keys = dice.rng.u8(1..8);
+        let [has_null_keys, has_refusals] = [(); 2].map(|()| dice.one_in(3) && !scenario.aggregates());
         let (mut all, mut unrepeated) = (Vec::<Input>::new(), Vec::new());
         for place in 0..dice.rng.usize(10..26) {
             let nature = match dice.rng.u8(..20) {
@@ -102,7 +103,9 @@ impl Input {
         let event = self.repeats.unwrap_or(place_of(id));
         let (wanted, valid) = (self.nature != Nature::Unwanted, self.nature != Nature::Invalid);
         let items = Vec::from_iter(self.ids.clone().map(|id| format!(r#"{{"id":{id}}}"#))).join(",");
-        let value = format!(r#"{{"id":{id},"event":{event},"wanted":{wanted},"valid":{valid},"items":[{items}]}}"#);
+        let bit = 1u32 << (place_of(id) % 32);
+        let value =
+            format!(r#"{{"id":{id},"bit":{bit},"event":{event},"wanted":{wanted},"valid":{valid},"items":[{items}]}}"#);
         let key = self.key.map(|key| vec![b'a' + key]);
         Stored { timestamp: Some(now_ms), key, value: Some(value.into()), headers: Vec::new() }
     }

@@ -20,6 +20,10 @@ const EXPLODE: &str = "explode: value.items";
 const CALL: &str = "http: {url: 'http://service/{value.id}', into: reply}";
 const EARLIER_CALL: &str = "http: {url: 'http://service/{value.id}', id: earlier}";
 const RECEIPT: &str = "map: {id: value.id, receipt: reply.body}";
+/// An input's time is its id, and each has a bit of its own.
+const WINDOWS: &str =
+    "aggregate: {time: timestampMillis(value.id), window: {tumbling: 40ms}, fields: {bits: sum(value.bit)}}";
+pub const WINDOW_MS: u64 = 40;
 
 pub struct Scenario {
     pub name: &'static str,
@@ -62,6 +66,8 @@ impl Scenario {
                 tiers,
                 usual,
             ),
+            Scenario::new("windows", &[FILTER, REQUIRE, WINDOWS], "attempts: 1", small),
+            Scenario::new("windows after calls and tiers", &[FILTER, REQUIRE, CALL, WINDOWS], tiers, small),
             Scenario::new("hold_key", &[FILTER, REQUIRE], "dead_letter: {then: hold_key}", small),
             Scenario::new("hold_key and tiers", &calls, &format!("{tiers}, dead_letter: {{then: hold_key}}"), usual),
             Scenario {
@@ -81,6 +87,10 @@ impl Scenario {
     /// Whether an operator closes its dead letters.
     pub fn replays(&self) -> bool {
         self.stage.dead_letter.then == AfterDeadLetter::HoldKey
+    }
+
+    pub fn aggregates(&self) -> bool {
+        self.stage.aggregate().is_some()
     }
 
     pub fn makes_calls(&self) -> bool {

@@ -173,7 +173,7 @@ impl<'s> World<'s> {
             && (!self.scenario.forgets_ids || self.state_keys().next().is_none())
             && sources().flat_map(|log| &log.offset).all(|offset| {
                 let bookmark = Bookmark::decode(&offset.metadata).unwrap();
-                bookmark.waiting() == 0 && bookmark.held_keys == 0
+                bookmark.waiting() == 0 && bookmark.held_keys == 0 && bookmark.windows.is_none_or(|it| !it.due)
             })
     }
 }

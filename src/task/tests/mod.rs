@@ -1,10 +1,12 @@
 //! Tasks built from topology files, as users write them.
 
+mod aggregate;
 mod breaker;
 mod calls;
 mod dedupe;
 mod letters;
 mod public_data;
+mod recount;
 mod replays;
 mod retries;
 mod rig;
