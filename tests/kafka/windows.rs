@@ -15,7 +15,7 @@ fn counting(settings: &str) -> String {
       time: timestampMillis(value.at)
       {settings}
       fields: {{n: count(), cents: sum(value.cents)}}
-  - set: {{start: (window.start - timestampMillis(0)).getMilliseconds()}}"
+  - set: {{start: int(window.start) * 1000 + window.start.getMilliseconds()}}"
     )
 }
 

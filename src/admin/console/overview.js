@@ -97,6 +97,10 @@ function partitions({ status, statusError }) {
     cell,
     class: "number",
   });
+  const ofWindows = [
+    figure("Open windows", (it) => count(it.windows?.open ?? 0)),
+    figure("Watermark", (it) => (it.windows?.watermark ? new Date(it.windows.watermark).toISOString() : "–")),
+  ];
   return table(status.partitions, [
     { head: "Partition", cell: (it) => html("code", {}, `${it.topic}/${it.partition}`) },
     { head: "State", cell: condition },
@@ -108,6 +112,7 @@ function partitions({ status, statusError }) {
     figure("Retries waiting", (it) => count(it.waitingRetries)),
     figure("Replays waiting", (it) => count(it.waitingReplays)),
     figure("Held keys", (it) => count(it.heldKeys)),
+    ...(status.partitions.some((it) => it.windows) ? ofWindows : []),
     figure("Open letters", (it) => count(it.openLetters)),
   ]);
 }

@@ -30,6 +30,7 @@
  * @property {number} waitingRetries
  * @property {number} waitingReplays
  * @property {number} heldKeys
+ * @property {{open: number, watermark: number}} [windows]
  * @property {number} openLetters
  * @property {object | null} [blocked]
  */

@@ -116,7 +116,10 @@ impl Performance<'_> {
                 let message = format!("The case makes over {MAX_CALLS} calls. An outage takes one for each second.");
                 return Err(self.failure(message));
             }
-            self.happenings.extend(happenings);
+            // A record that has only been counted shows in its window's result.
+            let is_counted =
+                |it: &Happening| matches!(it.what, What::Delivered) && self.run.stage(it.stage).aggregate().is_some();
+            self.happenings.extend(happenings.into_iter().filter(|happening| !is_counted(happening)));
         }
     }
 

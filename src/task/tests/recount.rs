@@ -89,7 +89,7 @@ fn topology(kind: Kind, grace: i64) -> Arc<Stage> {
         Kind::Hopping(size, every) => Some(format!("hopping: {{size: {size}ms, every: {every}ms}}")),
         Kind::Session(gap) => Some(format!("session: {gap}ms")),
     };
-    let millis = |side| format!("{side}: (window.{side} - timestampMillis(0)).getMilliseconds()");
+    let millis = |side| format!("{side}: int(window.{side}) * 1000 + window.{side}.getMilliseconds()");
     let span = window.as_ref().map(|_| format!(", {}, {}", millis("start"), millis("end"))).unwrap_or_default();
     let window = window.map(|it| format!("window: {{{it}}}, grace: {grace}ms, late: late,")).unwrap_or_default();
     stage(&format!(
