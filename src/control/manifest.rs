@@ -15,6 +15,9 @@ pub struct Manifest {
     pub stage: String,
     pub group: String,
     sources: BTreeMap<String, Source>,
+    /// Its outline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aggregate: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,7 +74,8 @@ impl Manifest {
                 Source { topic_id: id.clone(), start, partitions: *partitions, read: true },
             );
         }
-        Ok(Manifest { stage: stage.name.clone(), group: stage.group.clone(), sources })
+        let aggregate = stage.aggregate().map(|(_, aggregate)| aggregate.outline());
+        Ok(Manifest { stage: stage.name.clone(), group: stage.group.clone(), sources, aggregate })
     }
 
     /// Whether `stage` can go on from here with the topics as they are.

@@ -63,6 +63,8 @@ pub trait Log {
 
     /// Runs [`opening::find`](super::opening::find) in the background.
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError>;
+    /// Finds the log's true end in the background. If Kafka does not say, the sender is dropped.
+    fn ask_end(&self, partition: &Partition) -> Result<Receiver<NextOffset>, EngineError>;
     fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
     /// Nothing already fetched from it is handed out afterwards.
     fn stop(&self, partition: &Partition) -> Result<(), EngineError>;

@@ -154,6 +154,15 @@ impl Log for Live {
         Ok(inquiry)
     }
 
+    fn ask_end(&self, partition: &Partition) -> Result<mpsc::Receiver<NextOffset>, EngineError> {
+        let ((sender, answer), run, partition) = (mpsc::channel(), Arc::clone(&self.run), partition.clone());
+        spawn("log-end", move || {
+            let ends = run.control.probe.bounds(&[partition], Bound::End, Cluster::TIMEOUT);
+            ends.into_iter().flatten().for_each(|end| _ = sender.send(end));
+        })?;
+        Ok(answer)
+    }
+
     fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
         Ok(self.reader.start(partition, from)?)
     }

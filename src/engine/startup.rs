@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::EngineError;
 use super::totals::Totals;
 use super::trimmer::Trimmer;
+use super::{EngineError, stranding};
 use crate::control::{Control, Entry, Manifest};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::metrics::StageMetrics;
@@ -65,6 +65,9 @@ impl StageRun {
     ) -> Result<StageRun, EngineError> {
         let previous = control.manifest(&stage.name);
         let manifest = Manifest::next(previous.as_ref(), stage, topics, |new| resolve_start(stage, cluster, new))?;
+        if let Some(previous) = previous.as_ref().filter(|previous| previous.aggregate != manifest.aggregate) {
+            stranding::check_windows_closed(previous, cluster)?;
+        }
         let changed = previous.as_ref() != Some(&manifest);
         if changed {
             control.write(&Entry::Manifest(manifest.clone()))?;

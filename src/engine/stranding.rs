@@ -31,9 +31,7 @@ pub enum Stranding {
     SourceDropped { stage: String, group: String, topic: String, waiting: u64 },
     #[error("{tier} was deleted while records of group `{group}` waited in it ({waiting}).\n{ACCEPT}.")]
     TierLost { tier: Partition, waiting: u64, group: String },
-    #[error(
-        "{partition} has open windows of another `aggregate` ({outline}), which this file cannot carry on.\n{RECOUNT}."
-    )]
+    #[error("{partition} has open windows of an `aggregate` ({outline}) that this file cannot carry on.\n{RECOUNT}.")]
     AggregateEdited { partition: Partition, outline: String },
     #[error("{0} has open windows, and this file has no `aggregate` that would close them.\n{RECOUNT}.")]
     AggregateDropped(Partition),
@@ -48,6 +46,19 @@ pub enum Stranding {
          Put the old `retry` back, and change it after `run --drain` has emptied the tiers."
     )]
     TooManyTiers { partition: Partition },
+}
+
+/// Each task checks for itself too, but by then others would have opened windows of the new kind.
+pub fn check_windows_closed(previous: &Manifest, cluster: &Cluster) -> Result<(), EngineError> {
+    let Some(outline) = previous.aggregate.clone() else { return Ok(()) };
+    let reader = Reader::new(&cluster.connection, "onceflow", &previous.group, Isolation::Uncommitted)?;
+    let partitions = Vec::from_iter(previous.partitions());
+    let positions = opening::positions(&partitions, reader.committed(&partitions, Cluster::TIMEOUT)?)?;
+    let is_open = |position: &Position| position.bookmark.windows.is_some_and(|windows| windows.open > 0);
+    match partitions.into_iter().zip(positions).find(|(_, position)| position.as_ref().is_some_and(is_open)) {
+        Some((partition, _)) => Err(Stranding::AggregateEdited { partition, outline }.into()),
+        None => Ok(()),
+    }
 }
 
 /// Fails if records wait for a stage, a source or a group that has left the file.

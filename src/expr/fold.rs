@@ -10,6 +10,7 @@ use crate::value::Value;
 
 /// The places that a mean may have beyond those of its sum.
 const MEAN_PLACES: i64 = 12;
+const ADDEND_DIGITS: usize = 100;
 
 #[inline]
 pub fn add<'a>(frame: &mut Frame<'a>, a: Value<'a>, b: Value<'a>) -> Outcome<'a> {
@@ -21,6 +22,17 @@ pub fn add<'a>(frame: &mut Frame<'a>, a: Value<'a>, b: Value<'a>) -> Outcome<'a>
             Some(double(a)? + double(b)?).filter(|sum| sum.is_finite()).map(Value::Double).ok_or_else(overflow)
         }
         _ => decimal::apply(frame, Operator::Add, a, b).map(as_written),
+    }
+}
+
+/// As the first term of a sum. One of great length would leave no room for the others.
+#[inline]
+pub fn addend<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> Outcome<'a> {
+    match add(frame, Value::Int(0), value)? {
+        Value::Number(digits) | Value::Decimal(digits) if digits.len() > ADDEND_DIGITS => {
+            Err(EvalError::composed(format!("the number has more than the limit of {ADDEND_DIGITS} digits")))
+        }
+        addend => Ok(addend),
     }
 }
 

@@ -82,6 +82,7 @@ impl Aggregate {
     /// All that its stored state depends on, in words that are stored with that state.
     pub fn outline(&self) -> String {
         let window = match self.window {
+            Windowing::Running if self.time.is_some() => "running in event time".to_owned(),
             Windowing::Running => "running".to_owned(),
             Windowing::Fixed { size, every } if size == every => format!("tumbling {size}ms"),
             Windowing::Fixed { size, every } => format!("hopping {size}ms every {every}ms"),

@@ -1,6 +1,7 @@
 //! Writes are visible to their task at once, and reach the local store only after Kafka has committed them.
 //! The store is thus never ahead of the changelog, and survives a crash.
 
+use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
 
 use super::{Changes, Checkpoint, Store, StoreError, changelog};
@@ -18,13 +19,15 @@ pub struct State {
     open: Changes,
     /// In the transaction that is in flight.
     sealed: Changes,
+    /// Keys that the changelog has no value for, unless the next transaction gives them one.
+    absent: BTreeSet<Vec<u8>>,
     growth: usize,
 }
 
 impl State {
     /// `store` holds the whole changelog, which ends at the checkpoint.
     pub fn new(store: Box<dyn Store>, checkpoint: Checkpoint) -> State {
-        State { store, checkpoint, open: Changes::new(), sealed: Changes::new(), growth: 0 }
+        State { store, checkpoint, open: Changes::new(), sealed: Changes::new(), absent: BTreeSet::new(), growth: 0 }
     }
 
     pub fn topic_id(&self) -> &str {
@@ -42,7 +45,18 @@ impl State {
     /// `None` deletes.
     pub fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
         self.growth += CHANGE_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len);
-        self.open.insert(key, value);
+        if value.is_none() && self.absent.remove(&key) {
+            self.open.remove(&key);
+        } else {
+            self.open.insert(key, value);
+        }
+    }
+
+    /// The key has no value. If it gets one and loses it again within one transaction, the changelog need not hear of it.
+    pub fn note_absent(&mut self, key: Vec<u8>) {
+        if !self.open.contains_key(&key) {
+            self.absent.insert(key);
+        }
     }
 
     /// Shows the committed entries that have not been changed since, until `visit` returns `false`.
@@ -109,6 +123,7 @@ impl State {
     pub fn seal(&mut self, mut write: impl FnMut(&[u8], Option<&[u8]>)) -> bool {
         assert!(self.sealed.is_empty(), "one transaction is in flight at a time");
         self.sealed = std::mem::take(&mut self.open);
+        self.absent.clear();
         let mut encoded = Vec::new();
         for (key, value) in &self.sealed {
             encoded.clear();

@@ -1,8 +1,9 @@
 //! The way of a window that has closed: through the steps after the aggregate, or else to the dead letters.
 
+use bumpalo::Bump;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::aggregate::{Summary, damaged};
+use super::aggregate::{Summary, Windows, damaged};
 use super::attempt::{self, Answers, Attempted, Means, Occasion, WINDOW_HEADER, WindowResult};
 use super::failure::{Fault, Stop};
 use super::input::{Input, Past};
@@ -12,14 +13,22 @@ use crate::codec::Side;
 use crate::expr::Frame;
 use crate::format::json;
 use crate::plan::Results;
-use crate::record::{Header, Record};
+use crate::record::{Header, NextOffset, Record};
+use crate::value::{Entry, Value};
 
 impl Task {
-    /// The source has no more records for now.
-    pub fn note_quiet(&mut self, now_ms: i64) {
-        if let Some(windows) = self.memory.as_mut().and_then(|memory| memory.windows.as_mut()) {
-            windows.quiet_since.get_or_insert(now_ms);
+    /// The source ended at `end` at that time. Says whether all before it has settled, which lets `idle` take effect.
+    pub fn pass_idle_time(&mut self, end: NextOffset, time_ms: i64) -> bool {
+        let has_settled = self.lanes[Lane::SOURCE].frontier() >= end;
+        let windows = self.memory.as_mut().and_then(|memory| memory.windows.as_mut()).filter(|_| has_settled);
+        if let Some((windows, (_, aggregate))) = windows.zip(self.home.stage.aggregate()) {
+            windows.pass_idle_time(aggregate, time_ms);
         }
+        has_settled
+    }
+
+    pub fn has_windows_due(&self) -> bool {
+        self.memory.as_ref().and_then(|memory| memory.windows.as_ref()).is_some_and(Windows::is_due)
     }
 
     /// When `idle` closes a window, if no record comes.
@@ -33,12 +42,8 @@ impl Task {
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Option<Settled>, Blocked> {
-        let is_at_rest = self.window.is_empty() && self.lanes.iter().all(Lane::is_settled);
         let Some(Memory { state, windows: Some(windows), .. }) = &mut self.memory else { return Ok(None) };
         let (_, aggregate) = self.home.stage.aggregate().expect("it has windows");
-        if is_at_rest {
-            windows.pass_idle_time(aggregate, context.now_ms);
-        }
         let Some(stored) = windows.next_due(state)? else { return Ok(None) };
         let summary =
             Summary::decode(context.arena.alloc_slice_copy(stored), aggregate, context.arena).ok_or_else(damaged)?;
@@ -88,11 +93,23 @@ impl Task {
             Err(Stop::Failed(failure)) => failure,
         };
 
-        let (mut text, window) = (Vec::new(), format!("{} {start} {end}", home.stage.id));
-        let value = value.is_ok_and(|value| json::encode(value, &mut text).is_ok()).then_some(&text[..]);
+        let (text, window) =
+            (value.map(|value| as_json(value, context.arena)), format!("{} {start} {end}", home.stage.id));
+        let value = text.as_deref().ok();
         let headers = &[headers, &[Header { name: WINDOW_HEADER.as_bytes(), value: Some(window.as_bytes()) }]].concat();
         let input = &Input { record: Record { value, headers, ..record }, ..input };
         Failed { home, lanes: &self.lanes, input, answers, attempts: 1, failure, not_before_ms: 0 }
             .write(context, effects)
     }
+}
+
+/// A field that JSON cannot hold, such as NaN, is null, and does not take the others with it.
+fn as_json<'a>(result: Value<'a>, arena: &'a Bump) -> Vec<u8> {
+    let entries = if let Value::Map(fields) = result { fields.entries() } else { &[] };
+    let fit = |entry: &Entry<'_>| json::encode(entry.value, &mut Vec::new()).is_ok();
+    let entries = entries.iter().map(|entry| Entry::new(entry.key, if fit(entry) { entry.value } else { Value::Null }));
+    let mut text = Vec::new();
+    // Nested too deeply, it leaves a letter that says so when it is replayed.
+    _ = json::encode(Value::map(arena, arena.alloc_slice_fill_iter(entries)), &mut text);
+    text
 }

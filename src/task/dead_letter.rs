@@ -83,7 +83,7 @@ impl<'a> Letter<'a> {
     fn kept(&self, form: LetterForm) -> Kept<'a> {
         let pointer = match form {
             // No source record holds a window's result.
-            LetterForm::Whole if attempt::window_of(&self.home.stage, self.record.headers).is_some() => None,
+            _ if attempt::window_of(&self.home.stage, self.record.headers).is_some() => None,
             LetterForm::Whole if self.home.stage.dead_letter.redact && self.record.value.is_some() => Some("redacted"),
             LetterForm::Whole => None,
             LetterForm::Pointer => Some("value"),

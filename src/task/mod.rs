@@ -204,7 +204,8 @@ impl Task {
         let lanes = [Lane::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
         let memory = state.map(|state| {
             let holds = Holds::open(&state, waiting)?;
-            let windows = stage.aggregate().map(|(_, aggregate)| Windows::open(aggregate, &state)).transpose()?;
+            let windows =
+                stage.aggregate().map(|(_, aggregate)| Windows::open(aggregate, &state, now_ms)).transpose()?;
             Ok::<_, Blocked>(Memory {
                 state,
                 ids: SeenIds::new(&stage, now_ms),
@@ -250,9 +251,6 @@ impl Task {
         }
         let flaw = (!has_readable_headers).then_some(Flaw::UnreadableHeaders);
         let (mut input, mut due_ms) = (Input { record: *record, past: Past::default(), flaw, window: None }, 0);
-        if let (Lane::SOURCE, Some(Memory { windows: Some(windows), .. })) = (lane, &mut self.memory) {
-            windows.quiet_since = None;
-        }
         if lane != Lane::SOURCE {
             input.flaw = Some(Flaw::Foreign(lane));
             if lane != self.home.replay_lane() {
@@ -348,7 +346,9 @@ impl Task {
         }
         if let Some(Memory { state, windows: Some(windows), .. }) = &mut self.memory {
             match outcome {
-                Outcome::Retry(..) | Outcome::Held => windows.waiting.add(state, id, windows.horizon_of(id)),
+                Outcome::Retry(..) | Outcome::Held => {
+                    windows.waiting.add(state, id, windows.horizon_of(id), matches!(outcome, Outcome::Held));
+                }
                 Outcome::Delivered | Outcome::Filtered | Outcome::DeadLetter(..) => windows.waiting.remove(state, id),
                 Outcome::Released | Outcome::Closed => {}
             }
@@ -370,12 +370,8 @@ impl Task {
         if holds.has_doubts() && has_read_tiers() {
             holds.release_orphans(state)?;
         }
-        if let Some(windows) = windows.as_mut().filter(|windows| !windows.waiting.is_empty())
-            && holds.records == 0
-            && self.lanes.iter().all(|lane| lane.waiting == 0)
-            && has_read_tiers()
-        {
-            windows.waiting.clear(state);
+        if let Some(windows) = windows.as_mut().filter(|_| has_read_tiers()) {
+            windows.waiting.forget_unseen(state);
         }
         let has_news = windows.as_ref().is_some_and(Windows::has_news);
         ids.sweep(state, now_ms).map(|()| state.take_growth() + usize::from(has_news))

@@ -108,7 +108,6 @@ impl Rehearsal {
     /// Takes the source's next record. Its offset must be above the last one's.
     pub fn offer(&mut self, record: &Record<'_>, catalog: &Catalog) {
         self.feed(Lane::SOURCE, record, catalog);
-        self.task.note_quiet(self.now_ms);
     }
 
     /// No more records will come.
@@ -135,6 +134,7 @@ impl Rehearsal {
     /// `None` once only a record, a reply or the clock can bring it further. After a need, call it again.
     pub fn next_event(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
         while self.events.is_empty() {
+            self.task.pass_idle_time(self.task.lanes()[Lane::SOURCE].read_to(), self.now_ms);
             let (arena, mut effects) = (Bump::new(), Effects::default());
             let context = Context { arena: &arena, now_ms: self.now_ms, catalog, rules: &self.rules, verdicts: None };
             match self.task.advance(context, &mut self.pace, &mut effects) {

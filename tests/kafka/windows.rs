@@ -85,14 +85,18 @@ fn an_edit_or_a_reset_that_the_windows_cannot_carry_is_refused_and_idle_closes_t
         stage.drain().exited_with(1).saying("tumbling 60000ms, final, cents: sum, n: count").saying("rename the stage");
     }
     stage.rewrite("", "");
-    stage.drain().exited_with(1).saying("no `aggregate` that would close them");
+    stage.drain().exited_with(1).saying("this file cannot carry on");
 
     let idle = counting("window: {tumbling: 1m}\n      idle: 200ms");
     stage.rewrite("", &idle.replace("n: count(), cents: sum(value.cents)", "cents: sum(value.cents), n: count()"));
+    let upstream = stage.kafka.transaction().send(&stage.input, [event("k", 63_000, 1)]);
     let mut copy = stage.start("a");
+    wait_until("all but the open transaction is read", || stage.committed() == [Some(2)]);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    upstream.commit();
     wait_until("the window has closed", || !stage.kafka.read_visible(&stage.output).is_empty());
     assert!(copy.terminate().success());
-    assert_eq!(stage.outputs()[0].text(), r#"{"cents":12,"n":2,"start":60000}"#);
+    assert_eq!(stage.outputs()[0].text(), r#"{"cents":13,"n":3,"start":60000}"#);
 
     stage.rewrite("", &counting("window: {session: 1s}"));
     stage.send([event("k", 200_000, 1), event("k", 300_000, 1)]);

@@ -150,6 +150,12 @@ impl Log for Model<'_> {
         Ok(inquiry)
     }
 
+    fn ask_end(&self, partition: &Partition) -> Result<mpsc::Receiver<NextOffset>, EngineError> {
+        let ((sender, answer), broker) = (mpsc::channel(), &self.world()?.broker);
+        _ = sender.send(NextOffset(broker.logs[broker.find(&partition.topic, partition.number)].end()));
+        Ok(answer)
+    }
+
     fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
         let World { broker, processes, .. } = &mut *self.world()?;
         processes[self.pid].reader.start(broker.find(&partition.topic, partition.number), from.0);

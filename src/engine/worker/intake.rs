@@ -113,7 +113,7 @@ impl Intake {
                 match fetch {
                     Fetch::Record(message) => self.take(&message, seats),
                     Fetch::End(partition, next) => {
-                        if seats.pass_to(&partition, next, self.now_ms) {
+                        if seats.pass_to(&partition, next) {
                             self.batch.opened.get_or_insert(self.now);
                         }
                         Ok(None)
@@ -214,9 +214,9 @@ impl Intake {
             self.batch.judged.push((seat, id));
         }
         let (is_dead, is_final) = match settled.outcome {
-            Outcome::Delivered | Outcome::Filtered => (false, true),
+            Outcome::Delivered | Outcome::Filtered | Outcome::Closed => (false, true),
             Outcome::DeadLetter(..) => (true, true),
-            Outcome::Retry(..) | Outcome::Held | Outcome::Released | Outcome::Closed => (false, false),
+            Outcome::Retry(..) | Outcome::Held | Outcome::Released => (false, false),
         };
         self.batch.opened.get_or_insert(self.now);
         self.batch.note(seat, partition, first, settled);

@@ -5,6 +5,7 @@
 
 mod commits;
 mod group;
+mod idleness;
 mod intake;
 mod progress;
 mod seat;
@@ -99,6 +100,11 @@ impl<H: Host> Worker<H> {
             self.seats.open(&mut self.host, &mut self.intake.batch)?;
         }
         let has_more = self.progress()?;
+        // A record can open more windows than a turn closes.
+        if has_more && self.seats.each_running().any(|(_, running)| running.task.has_windows_due()) {
+            self.commit_if_due(false);
+            return Ok(());
+        }
         let wait = if has_more { Duration::ZERO } else { self.patience() };
         match self.intake.read(&self.host, &mut self.seats, wait)? {
             Some(Interruption::Idle) => self.commit_if_due(!has_more && self.seats.is_at_rest()),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Worker;
+use super::seat::Running;
 use crate::engine::EngineError;
 use crate::engine::host::Host;
 use crate::record::Partition;
@@ -19,6 +20,9 @@ impl<H: Host> Worker<H> {
             self.seats.each_running().for_each(|(_, running)| running.lacks_schema = false);
         }
         self.seats.take_replies(&self.host, self.intake.now_ms);
+        for (_, Running { task, idleness, .. }) in self.seats.each_running() {
+            idleness.follow(task, &self.host, self.intake.now_ms)?;
+        }
         let advanced = self.intake.advance(&mut self.seats)?;
         if let Some(reason) = advanced.halt {
             return self.halt(reason).map(|()| false);

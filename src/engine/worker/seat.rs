@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::idleness::Idleness;
 use crate::engine::EngineError;
 use crate::engine::batch::Batch;
 use crate::engine::host::{Host, Log};
@@ -41,6 +42,7 @@ pub struct Running {
     pub reading: Vec<bool>,
     /// Its next record waits for the registry.
     pub lacks_schema: bool,
+    pub idleness: Idleness,
 }
 
 impl Seat {
@@ -114,7 +116,13 @@ impl Seat {
         }
         tracing::info!(stage = stage.name, partition = %self.partition, offset = position.next.0, "task started");
         let reading = vec![false; task.lanes().len()];
-        self.life = Life::Running(Box::new(Running { task, sealed, reading, lacks_schema: false }));
+        self.life = Life::Running(Box::new(Running {
+            task,
+            sealed,
+            reading,
+            lacks_schema: false,
+            idleness: Idleness::Unasked,
+        }));
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use crate::engine::host::{Host, Inquiry};
 use crate::engine::opening::Opening;
 use crate::plan::Stage;
 use crate::record::{NextOffset, Partition};
-use crate::task::{Dispatcher, EndedCall, Lane, Pace, Task};
+use crate::task::{Dispatcher, EndedCall, Pace, Task};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// What may wait in the inboxes of all lanes together, and the bounds of one lane's share.
@@ -184,13 +184,10 @@ impl Seats {
     }
 
     /// Whether that leaves an offset to commit.
-    pub fn pass_to(&mut self, partition: &Partition, next: NextOffset, now_ms: i64) -> bool {
+    pub fn pass_to(&mut self, partition: &Partition, next: NextOffset) -> bool {
         match self.reader_of(|other| other == partition) {
             Some(Reader::Task { lane, running, .. }) => {
                 running.task.pass_to(lane, next);
-                if lane == Lane::SOURCE {
-                    running.task.note_quiet(now_ms);
-                }
                 return running.sealed != Some(running.task.position());
             }
             Some(Reader::Restore(restoring)) => restoring.restore.pass_to(next),

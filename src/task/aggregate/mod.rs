@@ -1,7 +1,7 @@
 //! A task's share of its stage's `aggregate`: the open windows, and the time by which they close.
 //!
 //! The **horizon** is the latest event time less the grace. Whether a record is late depends on the horizon as it stood
-//! at its place in the source, and so on nothing but the records before it. Windows close at the **watermark**, which is the
+//! at its place in the source. Windows close at the **watermark**, which is the
 //! horizon of the oldest record that still waits. They are stored in the order in which they close.
 
 mod keys;
@@ -35,8 +35,8 @@ pub struct Windows {
     /// No window has a key below it, but for those in `due`.
     cursor: Vec<u8>,
     due: VecDeque<(Vec<u8>, Vec<u8>)>,
-    /// Since when the source has had no record to read.
-    pub quiet_since: Option<i64>,
+    /// When a record last counted, or else when the task opened.
+    counted_ms: i64,
     /// Whether the last offset that was sealed says that windows are due.
     said_due: bool,
 }
@@ -66,7 +66,7 @@ pub struct WindowMark {
 }
 
 impl Windows {
-    pub fn open(aggregate: &Aggregate, state: &State) -> Result<Windows, Blocked> {
+    pub fn open(aggregate: &Aggregate, state: &State, now_ms: i64) -> Result<Windows, Blocked> {
         let stored = state.get(keys::HEAD)?.map(|value| Head::decode(&value).ok_or_else(damaged)).transpose()?;
         let (mut head, outline) = (stored.unwrap_or_default(), aggregate.outline());
         if head.outline != outline && head.open > 0 {
@@ -79,7 +79,7 @@ impl Windows {
             next_close: head.closed_to,
             cursor: keys::closing_at(head.closed_to),
             due: VecDeque::new(),
-            quiet_since: None,
+            counted_ms: now_ms,
             said_due: false,
             head,
         };
@@ -105,9 +105,11 @@ impl Windows {
     }
 
     /// The record that made it has settled.
-    pub fn apply(&mut self, state: &mut State, update: Update) {
-        let Update { changes, horizon, opened, closes } = update;
+    pub fn apply(&mut self, state: &mut State, update: Update, now_ms: i64) {
+        let Update { changes, created, horizon, opened, closes } = update;
+        created.into_iter().for_each(|key| state.note_absent(key));
         changes.into_iter().for_each(|(key, value)| state.set(key, value));
+        self.counted_ms = now_ms;
         self.head.horizon = self.head.horizon.max(horizon);
         self.head.open += opened;
         if let Some((first, last)) = closes {
@@ -153,13 +155,12 @@ impl Windows {
 
     /// When `idle` closes the next window, if no record comes.
     pub fn idle_close_ms(&self, aggregate: &Aggregate) -> Option<i64> {
-        let (idle, since) =
-            aggregate.idle.zip(self.quiet_since).filter(|_| self.head.open > 0 && self.waiting.is_empty())?;
-        Some(since.max(self.next_close.saturating_add(aggregate.grace)).saturating_add(idle))
+        let idle = aggregate.idle.filter(|_| self.head.open > 0 && self.waiting.is_empty() && !self.is_due())?;
+        Some(self.counted_ms.max(self.next_close.saturating_add(aggregate.grace)).saturating_add(idle))
     }
 
-    /// Takes event time to have followed the clock, `idle` behind. It goes no further than the open windows need, so
-    /// that a backlog which comes after all is not late.
+    /// All that the source held at `now_ms` has settled. Event time is taken to have followed the clock, `idle` behind,
+    /// but no further than the open windows need: old records that come after all should not be late.
     pub fn pass_idle_time(&mut self, aggregate: &Aggregate, now_ms: i64) {
         if let Some(idle) = aggregate.idle.filter(|_| self.idle_close_ms(aggregate).is_some_and(|time| time <= now_ms))
         {

@@ -40,7 +40,7 @@ impl<'a> Summary<'a> {
                 let (value, number) = match (field.function, argument.eval(frame)?.present().unwrap_or(Value::Null)) {
                     (_, Value::Null) => (Value::Null, 0),
                     (Function::Count, _) => (Value::Null, 1),
-                    (Function::Sum | Function::Avg, value) => (fold::add(frame, Value::Int(0), value)?, 1),
+                    (Function::Sum | Function::Avg, value) => (fold::addend(frame, value)?, 1),
                     // One that has no order must fail itself, and not every record after it.
                     (Function::Min | Function::Max, value) => fold::is_less(frame, value, value).map(|_| (value, 1))?,
                     (Function::First | Function::Last, value) => (value, time),

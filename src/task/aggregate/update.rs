@@ -13,6 +13,8 @@ use crate::task::failure::Fault;
 #[derive(Default)]
 pub struct Update {
     pub(super) changes: Changes,
+    /// Keys among them that the state lacks, and that may well be deleted again at once.
+    pub(super) created: Vec<Vec<u8>>,
     pub(super) horizon: i64,
     /// Less the sessions that it has merged away.
     pub(super) opened: i64,
@@ -98,7 +100,9 @@ impl<'a> Addition<'_, 'a> {
         self.update.changes.insert(keys::sessions(key), encode_sessions(&others));
         self.update.opened += 1;
         self.note_close(close(session.end));
-        self.store(keys::window(close(session.end), key), &session).map(|()| Some(session))
+        let key = keys::window(close(session.end), key);
+        self.update.created.extend((!self.update.changes.contains_key(&key)).then(|| key.clone()));
+        self.store(key, &session).map(|()| Some(session))
     }
 
     fn note_close(&mut self, close: i64) {

@@ -179,7 +179,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             return Attempted::Lacks(self.calls);
         }
         if let Some((update, memory)) = self.update.zip(self.means.and_then(|means| means.memory)) {
-            memory.windows.as_mut().expect("they have made it").apply(&mut memory.state, update);
+            memory.windows.as_mut().expect("they have made it").apply(&mut memory.state, update, self.context.now_ms);
         }
         if self.delivered { Attempted::Delivered } else { Attempted::Filtered }
     }

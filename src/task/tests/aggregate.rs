@@ -37,7 +37,7 @@ fn functions_are_exact_take_no_notice_of_null_and_refuse_what_they_cannot_hold()
     ] {
         assert_eq!(folded(function, values), result, "{function} of {values:?}");
     }
-    for (function, value) in [("sum(value)", r#""7""#), ("min(value)", "{}")] {
+    for (function, value) in [("sum(value)", r#""7""#), ("avg(value)", "1e-990"), ("min(value)", "{}")] {
         assert!(folded(function, &[value]).starts_with("0 invalid: field x:"), "{function}");
     }
     let large = format!("{:?}", "x".repeat(60_000));

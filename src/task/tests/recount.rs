@@ -220,3 +220,18 @@ impl Kafka {
         self.next = next.0;
     }
 }
+
+#[test]
+fn a_session_that_grows_within_one_transaction_reaches_the_changelog_once() {
+    let (stage, arena, catalog) = (topology(Kind::Session(10), 0), Bump::new(), Catalog::default());
+    let (mut task, mut effects) = (open(&stage, &Kafka::default()), Effects::default());
+    let context = Context { arena: &arena, now_ms: NOW_MS, catalog: &catalog, rules: &[], verdicts: None };
+    for offset in 0..100 {
+        let value = json!({"id": offset, "time": offset, "cents": 1}).to_string();
+        let record = Record { offset, key: Some(b"k"), value: Some(value.as_bytes()), ..Record::default() };
+        task.offer(Lane::SOURCE, (&record, true), context, &mut effects).unwrap();
+    }
+    task.seal(&mut effects);
+    let kinds = (0..effects.len()).map(|at| effects.get(at).key.unwrap()[0]).filter(|kind| *kind != b'd');
+    assert_eq!(Vec::from_iter(kinds), b"asw");
+}
