@@ -30,6 +30,7 @@ mod reset;
 mod runtime;
 mod state;
 mod status;
+mod table;
 mod task;
 mod text;
 mod topology;

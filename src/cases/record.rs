@@ -49,9 +49,9 @@ pub fn read(reader: &mut Reader<'_>, stages: &[Arc<Stage>], node: &Node) -> Opti
     Some(Sent { place, topic: topic?, partition, timestamp, key, value, headers })
 }
 
-/// The first source, unless `node` names another.
+/// The first source, unless `node` names another, or a table's topic.
 fn source(reader: &mut Reader<'_>, stages: &[Arc<Stage>], node: Option<&Node>) -> Option<String> {
-    let sources = || stages.iter().flat_map(|stage| &stage.source.topics).map(|source| source.name.as_str());
+    let sources = || stages.iter().flat_map(|stage| stage.inputs()).map(|(topic, _)| topic);
     let Some(node) = node else { return sources().next().map(str::to_owned) };
     let topic = literal(reader, node)?;
     if !stages.is_empty() && !sources().any(|source| source == topic) {

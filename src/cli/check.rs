@@ -115,6 +115,9 @@ fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {
         let to = list(targets.map(|target| stage.topic(target.output)).chain(routed.as_deref()).collect());
         let letters = list(sources.iter().map(|source| stage.topic(source.dead_letters)).collect());
         output::line(format_args!("  {}: {from} -> {to} (dead letters: {letters})", stage.name))?;
+        for table in &stage.tables {
+            output::line(format_args!("    looks up {}: {}", table.name, table.topic))?;
+        }
         for (tier, &delay) in stage.retry.delays.iter().enumerate() {
             let topics = list(sources.iter().map(|source| stage.topic(source.tiers[tier])).collect());
             output::line(format_args!("    retry after {}: {topics}", humantime::format_duration(delay)))?;

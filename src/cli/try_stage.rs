@@ -1,16 +1,17 @@
 //! `onceflow try`: the task that `run` uses, with its effects and its calls printed instead.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::slice;
 
+use anyhow::Context;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::dry_run::{Call, DryRun, Happening, Secrets, What};
 use super::file::{self, FileArgs};
-use super::input::{Broken, InputArgs};
-use super::output;
+use super::input::{self, Broken, InputArgs};
+use super::{Usage, output};
 use crate::cases::{self, Script};
 use crate::inspect::{OwnedRecord, RecordLine, Translator};
 use crate::record::now_ms;
@@ -37,6 +38,9 @@ pub struct Args {
     /// Replies for the stage's calls, such as {"status":200,"body":{"id":7}}: JSON lines, a JSON array or YAML
     #[arg(long, value_name = "FILE")]
     replies: Option<PathBuf>,
+    /// Rows for a table, such as {"key":"c-1","value":{"tier":"gold"}}. With `--live`, other tables are read from the cluster
+    #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]
+    table: Vec<(String, PathBuf)>,
     /// Changes nothing: the output is always JSON
     #[arg(long)]
     json: bool,
@@ -71,6 +75,11 @@ impl Serialize for Fields {
     }
 }
 
+fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, path) = text.split_once('=').ok_or("write the table's name, `=` and a file, as in users=users.jsonl")?;
+    Ok((name.to_owned(), path.into()))
+}
+
 pub fn run(args: Args) -> anyhow::Result<()> {
     let loaded = args.file.load(if args.live { Reach::Cluster } else { Reach::Offline })?;
     let stage = loaded.one_stage()?;
@@ -84,6 +93,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         secrets: Secrets::new(stages, &file::environment()),
     };
     trial.run.releases_letters = true;
+    args.table.iter().try_for_each(|(name, path)| trial.fill(name, path))?;
+    for (at, table) in stage.tables.iter().enumerate() {
+        match &table.name {
+            name if args.table.iter().any(|(given, _)| given == name) => {}
+            _ if args.live => trial.run.load_table(&loaded, at)?,
+            name => tracing::warn!("the table `{name}` is empty; give its rows with `--table {name}=FILE`"),
+        }
+    }
     if args.live {
         for source in &stage.source.topics {
             let records = loaded.log(&source.name)?.newest(args.limit)?;
@@ -104,6 +121,25 @@ struct Trial<'s> {
 }
 
 impl Trial<'_> {
+    /// Gives a table the rows in a file.
+    fn fill(&mut self, name: &str, path: &Path) -> anyhow::Result<()> {
+        let stage = self.run.stage(0);
+        let Some(table) = stage.tables.iter().find(|table| table.name == name) else {
+            return Err(Usage(format!("--table: stage `{}` looks up no table `{name}`", stage.name)).into());
+        };
+        for (line, document) in input::json_documents(path)? {
+            let put = || {
+                let row: RecordLine = serde_json::from_slice(&document?).context("a row needs `key` and `value`")?;
+                let row = row.into_record(&table.codecs, &mut self.run.translator)?;
+                self.run
+                    .put_row(&OwnedRecord { topic: Some(table.topic.clone()), ..row })?
+                    .context("cannot use its key")
+            };
+            put().with_context(|| format!("{}, line {line}", path.display()))?;
+        }
+        Ok(())
+    }
+
     /// Takes one record as far as it can go, skipping the clock over whatever it waits for.
     fn follow(&mut self, mut record: OwnedRecord) -> anyhow::Result<()> {
         let sources = &self.run.stage(0).source.topics;

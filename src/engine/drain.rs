@@ -3,6 +3,7 @@
 //! apart by their age from there, so it waits until none is left.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::startup::StageRun;
@@ -66,6 +67,11 @@ impl Drain {
     }
 
     pub fn is_done(&mut self) -> Result<bool, EngineError> {
+        // A stage loads its tables only once they are whole, or what it finds would depend on which stage is faster.
+        for Watched { run, .. } in &self.stages {
+            let is_writing = |other: &Watched| !other.drained && other.run.stage.writes_table_of(&run.stage).is_some();
+            run.awaits_table_writers.store(self.stages.iter().any(is_writing), Ordering::Relaxed);
+        }
         for at in 0..self.stages.len() {
             let (before, rest) = self.stages.split_at_mut(at);
             let watched = &mut rest[0];

@@ -15,7 +15,7 @@ use crate::control::Entry;
 use crate::kafka::{Change, Fetch, Standing};
 use crate::metrics::Pulse;
 use crate::record::{NextOffset, Partition, Record};
-use crate::state::{Store, StoreError};
+use crate::state::{Changelog, Store, StoreError};
 use crate::task::{EndedCall, Ticket, TierMark};
 
 pub trait Host: Clock + Operator + Group + Log + Transactions + Services + Stores {}
@@ -34,6 +34,8 @@ pub trait Operator {
     fn is_stopping(&self) -> bool;
     fn is_paused(&self) -> bool;
     fn pause_reason(&self) -> Option<String>;
+    /// Under `--drain`: whether a stage that writes one of the tables has yet to drain.
+    fn awaits_table_writers(&self) -> bool;
     /// Outside any transaction.
     fn write_control(&self, entry: &Entry) -> Result<(), EngineError>;
     fn count_committed(&self, batch: &Batch);
@@ -56,6 +58,8 @@ pub trait Group {
 }
 
 pub type Inquiry = Receiver<Result<Vec<Opening>, EngineError>>;
+/// The partitions of each of the stage's tables.
+pub type TableInquiry = Receiver<Result<Vec<Vec<Changelog>>, EngineError>>;
 
 /// Reads what is committed.
 pub trait Log {
@@ -63,6 +67,8 @@ pub trait Log {
 
     /// Runs [`opening::find`](super::opening::find) in the background.
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError>;
+    /// The same for [`opening::find_tables`](super::opening::find_tables).
+    fn inquire_tables(&self) -> Result<TableInquiry, EngineError>;
     fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
     /// Nothing already fetched from it is handed out afterwards.
     fn stop(&self, partition: &Partition) -> Result<(), EngineError>;
@@ -94,6 +100,8 @@ pub trait Services {
 pub trait Stores {
     /// `held` are all of the worker's partitions.
     fn store(&mut self, partition: &Partition, held: &[Partition]) -> Result<Box<dyn Store>, StoreError>;
+    /// For the stage's table at this place.
+    fn table_store(&mut self, table: usize) -> Result<Box<dyn Store>, StoreError>;
     /// None may be in use.
     fn destroy_stores(&mut self) -> Result<(), StoreError>;
 }

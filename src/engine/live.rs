@@ -9,7 +9,7 @@ use bumpalo::Bump;
 
 use super::batch::{Batch, Sealed};
 use super::committer::{Committer, Report};
-use super::host::{Clock, Delivery, Group, Inquiry, Log, Operator, Services, Stores, Transactions};
+use super::host::{Clock, Delivery, Group, Inquiry, Log, Operator, Services, Stores, TableInquiry, Transactions};
 use super::opening::{self, Survey};
 use super::startup::StageRun;
 use super::{EngineError, spawn};
@@ -17,6 +17,7 @@ use crate::call::{Caller, Reply, Request};
 use crate::control::Entry;
 use crate::kafka::{Bound, Change, Cluster, Committed, Fetch, Generation, Member, Message, Reader, Standing};
 use crate::metrics::Pulse;
+use crate::plan::{Stage, Table};
 use crate::provision::Topics;
 use crate::record::{self, NextOffset, Partition, Record};
 use crate::state::{Disk, Store, StoreError};
@@ -37,8 +38,10 @@ pub struct Live {
     committer: Committer,
     caller: Caller<Ticket>,
     state_folder: PathBuf,
-    /// Opened for the first task that has state.
+    /// Opened for the first table, or task that has state.
     disk: Option<Disk>,
+    /// Its stale stores have been discarded.
+    is_swept: bool,
 }
 
 impl Live {
@@ -63,7 +66,34 @@ impl Live {
             committer,
             state_folder,
             disk: None,
+            is_swept: false,
         })
+    }
+
+    /// Asks on a thread of its own, which wakes the worker with the answer.
+    fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Stage, &LiveSurvey<'_>) -> T + Send + 'static,
+    ) -> Result<mpsc::Receiver<T>, EngineError> {
+        let ((sender, inquiry), run, reader) = (mpsc::channel(), Arc::clone(&self.run), Arc::clone(&self.reader));
+        spawn("opening", move || {
+            _ = sender.send(question(&run.stage, &LiveSurvey { run: &run, reader: &reader }));
+            reader.wake();
+        })?;
+        Ok(inquiry)
+    }
+
+    /// `held` are the stores that are worth keeping, if that is known yet.
+    fn open_store(&mut self, name: &Partition, held: Option<&[Partition]>) -> Result<Box<dyn Store>, StoreError> {
+        let disk = match &mut self.disk {
+            Some(disk) => disk,
+            none => none.insert(Disk::open(&self.state_folder)?),
+        };
+        if let Some(held) = held.filter(|_| !self.is_swept) {
+            disk.discard_stale(record::now_ms() - STALE_STORE_MS, held)?;
+            self.is_swept = true;
+        }
+        disk.store(name)
     }
 
     /// Lets the others take over at once. Should it fail, they do when the session ends.
@@ -100,6 +130,10 @@ impl Operator for Live {
 
     fn pause_reason(&self) -> Option<String> {
         self.run.control.pause(&self.run.stage.name).map(|pause| pause.reason)
+    }
+
+    fn awaits_table_writers(&self) -> bool {
+        self.run.awaits_table_writers.load(Ordering::Relaxed)
     }
 
     fn write_control(&self, entry: &Entry) -> Result<(), EngineError> {
@@ -145,13 +179,12 @@ impl Log for Live {
     type Message<'m> = Message<'m>;
 
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError> {
-        let (sender, inquiry) = mpsc::channel();
-        let (run, reader, partitions) = (Arc::clone(&self.run), Arc::clone(&self.reader), partitions.to_vec());
-        spawn("opening", move || {
-            _ = sender.send(opening::find(&run.stage, &LiveSurvey { run: &run, reader: &reader }, &partitions));
-            reader.wake();
-        })?;
-        Ok(inquiry)
+        let partitions = partitions.to_vec();
+        self.ask(move |stage, survey| opening::find(stage, survey, &partitions))
+    }
+
+    fn inquire_tables(&self) -> Result<TableInquiry, EngineError> {
+        self.ask(|stage, survey| opening::find_tables(stage, survey))
     }
 
     fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
@@ -211,12 +244,15 @@ impl Services for Live {
 
 impl Stores for Live {
     fn store(&mut self, partition: &Partition, held: &[Partition]) -> Result<Box<dyn Store>, StoreError> {
-        if let Some(disk) = &self.disk {
-            return disk.store(partition);
-        }
-        let disk = self.disk.insert(Disk::open(&self.state_folder)?);
-        disk.discard_stale(record::now_ms() - STALE_STORE_MS, held)?;
-        disk.store(partition)
+        self.open_store(partition, Some(held))
+    }
+
+    fn table_store(&mut self, table: usize) -> Result<Box<dyn Store>, StoreError> {
+        // No topic can have such a name.
+        let name = |table: &Arc<Table>| Partition::new(&format!("@table.{}", table.name), 0);
+        let names = Vec::from_iter(self.run.stage.tables.iter().map(name));
+        // Tables open before the group has said which tasks' stores are wanted.
+        self.open_store(&names[table], (!self.run.stage.has_state()).then_some(&names))
     }
 
     fn destroy_stores(&mut self) -> Result<(), StoreError> {

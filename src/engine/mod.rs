@@ -65,7 +65,9 @@ pub fn run(
     show: impl Fn(Progress),
 ) -> Result<(), EngineError> {
     let instances = stages.iter().map(|stage| match &options.instance {
-        Some(id) => Instance::named(id, &options.data_dir.join(&stage.id), stage.has_state()),
+        Some(id) => {
+            Instance::named(id, &options.data_dir.join(&stage.id), stage.has_state() || !stage.tables.is_empty())
+        }
         None => Instance::claim(&options.data_dir.join(&stage.id)),
     });
     let instances = instances.collect::<Result<Vec<_>, _>>()?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::EngineError;
 use super::stranding::Stranding;
 use crate::control::Entry;
-use crate::kafka::{Bound, Committed};
+use crate::kafka::{Bound, Committed, TopicFacts};
 use crate::plan::{OnGap, SourceTopic, Stage};
 use crate::provision::Topics;
 use crate::record::{NextOffset, Partition};
@@ -84,6 +84,23 @@ fn find_from(
     };
     let each = partitions.iter().zip(committed.iter().cloned());
     each.map(|(partition, committed)| found.opening(partition, committed, survey.first_start(partition))).collect()
+}
+
+/// The partitions of each of the stage's tables.
+pub fn find_tables(stage: &Stage, survey: &impl Survey) -> Result<Vec<Vec<Changelog>>, EngineError> {
+    let topics = survey.topics(&[])?;
+    let logs_of = |topic: &str| {
+        let partitions = Partition::all(topic, topics[topic].partitions);
+        let extents =
+            survey.bounds(&partitions, Bound::Start)?.into_iter().zip(survey.bounds(&partitions, Bound::End)?);
+        Ok(extents.map(|extent| compacted_log(&topics[topic], extent)).collect())
+    };
+    stage.tables.iter().map(|table| logs_of(&table.topic)).collect()
+}
+
+fn compacted_log(facts: &TopicFacts, (first, end): (NextOffset, NextOffset)) -> Changelog {
+    let deletes_kept_ms = facts.number("delete.retention.ms").unwrap_or(DELETES_KEPT_MS);
+    Changelog { topic_id: facts.id.clone(), first, end, deletes_kept_ms }
 }
 
 pub fn positions(
@@ -204,12 +221,11 @@ impl Found<'_> {
             return if bookmark.held_keys == 0 { Ok(None) } else { Err(stranding) };
         };
         let topic = self.stage.topic(output);
-        let (facts, (first, end)) = (&self.topics[topic], self.extent(topic, partition));
+        let facts = &self.topics[topic];
         if bookmark.changelog.as_ref().is_some_and(|id| *id != facts.id) {
             return Err(Stranding::ChangelogLost { topic: topic.to_owned(), group: self.stage.group.clone() });
         }
-        let deletes_kept_ms = facts.number("delete.retention.ms").unwrap_or(DELETES_KEPT_MS);
-        let changelog = Changelog { topic_id: facts.id.clone(), first, end, deletes_kept_ms };
+        let changelog = compacted_log(facts, self.extent(topic, partition));
         Ok(Some((Partition::new(topic, partition.number), changelog)))
     }
 }

@@ -20,6 +20,8 @@ pub struct StageRun {
     pub control: Arc<Control>,
     pub manifest: Manifest,
     pub paused: Arc<AtomicBool>,
+    /// Only a drain sets it.
+    pub awaits_table_writers: AtomicBool,
     /// A static member that restarts is handed its old partitions with no rebalance, and so would
     /// miss those that are new.
     pub must_rejoin: bool,
@@ -76,6 +78,7 @@ impl StageRun {
             cluster: Arc::clone(cluster),
             control: Arc::clone(control),
             paused: control.pause_flag(&stage.name),
+            awaits_table_writers: AtomicBool::new(false),
             must_rejoin: previous.is_some() && (changed || unread),
             metrics: Arc::clone(metrics),
             totals: Totals::new(&stage.name, metrics),

@@ -46,6 +46,7 @@ pub struct Edge {
 #[serde(rename_all = "camelCase")]
 pub enum EdgeKind {
     Read,
+    Lookup,
     Write,
     Retry,
     DeadLetter,
@@ -77,6 +78,10 @@ impl Graph {
         for source in sources {
             self.edge(&source, &id, EdgeKind::Read, None);
         }
+        for table in &stage.tables {
+            let topic = self.node(NodeKind::Topic, &table.topic);
+            self.edge(&topic, &id, EdgeKind::Lookup, Some("lookup"));
+        }
         for (_, callee) in stage.calls() {
             let (name, label) = match callee {
                 Callee::Http(http) => {
@@ -105,7 +110,7 @@ impl Graph {
     /// The topics that an outbox's rows may name, as far as the file reads them.
     fn add_routes(&mut self, plan: &Plan, stage: &Stage, id: &str) {
         let Some(prefix) = stage.source.outbox.as_ref().and_then(|outbox| outbox.topic_prefix.as_ref()) else { return };
-        let read = plan.stages().flat_map(|other| &other.source.topics).map(|source| source.name.clone());
+        let read = plan.stages().flat_map(Stage::inputs).map(|(topic, _)| topic.to_owned());
         let mut topics = Vec::from_iter(read.filter(|topic| topic.starts_with(prefix)));
         topics.extend(topics.is_empty().then(|| format!("{prefix}*")));
         for topic in topics {

@@ -17,7 +17,7 @@ use serde::Serialize;
 
 pub use ledger::{Breakdown, EventTimes, Tally};
 pub use stage::StageMetrics;
-pub use vitals::Pulse;
+pub use vitals::{Pulse, TablePulse};
 
 use crate::plan::{Plan, Stage};
 use crate::status::StageStatus;
@@ -75,7 +75,7 @@ impl Metrics {
         self.check_workers(|vitals| vitals.check_alive(Instant::now()))
     }
 
-    /// Once every worker has its producer and has joined its group, and until the copy stops.
+    /// Once every worker has its producer, has joined its group and has loaded its tables, and until the copy stops.
     pub fn is_ready(&self) -> Result<(), String> {
         self.check_workers(Vitals::check_ready)
     }

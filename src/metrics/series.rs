@@ -15,6 +15,7 @@ pub fn of_copy(page: &mut Page, stage: &Stage, counts: &Counts) {
     page.gauge("build_info", "The versions of onceflow and of the topology file.", &build, 1);
     of_records(page, &counts.ledger);
     of_calls(page, stage, counts);
+    of_tables(page, stage, counts);
     of_transactions(page, counts);
     of_clients(page, counts);
 }
@@ -45,6 +46,19 @@ fn of_calls(page: &mut Page, stage: &Stage, counts: &Counts) {
     for (at, _) in stage.calls() {
         let (step, is_open) = (stage.label(at), counts.open_breakers().any(|it| it == at));
         page.gauge("breaker_open", "Whether the step's breaker is open in any worker.", &[("step", &step)], is_open);
+    }
+}
+
+/// Each worker has its own copy, and the worst of them counts.
+fn of_tables(page: &mut Page, stage: &Stage, counts: &Counts) {
+    for (at, table) in stage.tables.iter().enumerate() {
+        let pulses = || counts.workers.iter().map(|vitals| vitals.pulse.tables.get(at).copied().unwrap_or_default());
+        let (labels, is_loaded) = ([("table", table.name.as_str())], pulses().all(|it| it.is_loaded));
+        let [lag, skipped] =
+            [pulses().map(|it| it.lag).max(), pulses().map(|it| it.skipped).max()].map(|most| most.unwrap_or(0) as f64);
+        page.gauge("table_loaded", "Whether every worker has loaded the table.", &labels, is_loaded);
+        page.gauge("table_lag_records", "Offsets of the table that a worker has yet to read.", &labels, lag);
+        page.counter("table_skipped_rows", "Rows whose keys could not be read.", &labels, skipped);
     }
 }
 

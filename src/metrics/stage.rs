@@ -8,7 +8,7 @@ use super::histogram::{Histogram, ROUND_TRIP};
 use super::ledger::{Breakdown, EventTimes, Ledger, Tally};
 use super::vitals::{Pulse, Vitals};
 use crate::kafka::{Change, CommitError, Traffic};
-use crate::plan::Stage;
+use crate::plan::{Action, OnMissing, Stage};
 use crate::task::{CallResult, EndedCall};
 
 pub struct StageMetrics {
@@ -56,6 +56,11 @@ impl StageMetrics {
                 ledger.breakdown.count_errors(class, &stage.label(at), 0);
             }
             calls.extend(CallResult::ALL.map(|result| ((at, result), Histogram::new(ROUND_TRIP))));
+        }
+        for step in &stage.steps {
+            if matches!(&step.action, Action::Lookup(lookup) if lookup.missing == OnMissing::Retry) {
+                ledger.breakdown.count_errors("transient", &step.label, 0);
+            }
         }
         ledger.breakdown.retries_by_tier = vec![0; stage.retry.delays.len()];
         let counts = Counts {

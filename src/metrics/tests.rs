@@ -43,7 +43,7 @@ fn only_a_worker_that_has_begun_and_fallen_silent_is_stuck() {
 fn a_worker_is_ready_with_a_producer_and_a_group_until_it_stops() {
     let ready = |has_producer, has_joined, is_stopping| {
         let mut vitals = Vitals::default();
-        vitals.note(Pulse { has_producer, has_joined, is_stopping, open_breakers: Vec::new() }, Instant::now());
+        vitals.note(Pulse { has_producer, has_joined, is_stopping, ..Pulse::default() }, Instant::now());
         vitals.check_ready()
     };
     assert_eq!(ready(false, true, false).unwrap_err(), "has no producer");

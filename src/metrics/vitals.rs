@@ -15,6 +15,17 @@ pub struct Pulse {
     pub is_stopping: bool,
     /// The places of the steps whose breakers are open.
     pub open_breakers: Vec<usize>,
+    /// One for each of the stage's tables.
+    pub tables: Vec<TablePulse>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct TablePulse {
+    pub is_loaded: bool,
+    /// Offsets, up to where its partitions were last seen to end.
+    pub lag: u64,
+    /// Rows whose keys could not be read.
+    pub skipped: u64,
 }
 
 #[derive(Clone, Default)]
@@ -55,6 +66,7 @@ impl Vitals {
             Pulse { is_stopping: true, .. } => "is stopping",
             Pulse { has_producer: false, .. } => "has no producer",
             Pulse { has_joined: false, .. } => "has not joined its group",
+            _ if self.pulse.tables.iter().any(|table| !table.is_loaded) => "is loading its tables",
             _ => return Ok(()),
         };
         Err(lack.to_owned())

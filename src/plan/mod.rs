@@ -6,6 +6,7 @@ mod errors;
 mod path;
 mod step;
 mod store;
+mod table;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -21,6 +22,7 @@ pub use errors::{
 pub use path::{Path, Segment};
 pub use step::{Action, Dedupe, Emit, Http, Step, Template, UrlPart};
 pub use store::{ClaimCheck, Location, ObjectStore};
+pub use table::{Lookup, OnMissing, Table};
 
 use crate::codec::Codecs;
 use crate::expr::{Program, Slot};
@@ -137,6 +139,8 @@ pub struct Stage {
     pub outputs: Vec<String>,
     /// Those of its targets' claim checks.
     pub stores: Vec<Arc<ObjectStore>>,
+    /// Those that its steps look up, each with a topic of its own.
+    pub tables: Vec<Arc<Table>>,
     pub names: Names,
 }
 
@@ -165,7 +169,7 @@ impl Stage {
 
     /// Every topic that it reads or writes.
     pub fn topics(&self) -> impl Iterator<Item = &str> {
-        self.source.topics.iter().map(|source| &source.name).chain(&self.outputs).map(String::as_str)
+        self.inputs().map(|(topic, _)| topic).chain(self.outputs.iter().map(String::as_str))
     }
 
     /// How this stage reads or writes a topic, if it does.
@@ -173,10 +177,10 @@ impl Stage {
         self.codecs().find(|codecs| codecs.value.topic == topic)
     }
 
-    /// Of every topic that holds its records.
+    /// Of every topic that holds its records, or rows that it looks up.
     pub fn codecs(&self) -> impl Iterator<Item = &Codecs> {
         let read = self.source.topics.iter().flat_map(|source| [&source.codecs, &source.letters]);
-        read.chain(self.targets().map(|target| &target.codecs))
+        read.chain(self.targets().map(|target| &target.codecs)).chain(self.tables.iter().map(|table| &table.codecs))
     }
 
     pub fn feeds(&self, other: &Stage) -> bool {

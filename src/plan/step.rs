@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Path, Postgres, Target};
+use super::{Lookup, Path, Postgres, Target};
 use crate::expr::{Program, Slot};
 
 #[derive(Debug)]
@@ -26,6 +26,7 @@ pub enum Action {
     Explode(Template),
     Emit(Emit),
     Dedupe(Dedupe),
+    Lookup(Lookup),
     Http(Http),
     Postgres(Postgres),
 }

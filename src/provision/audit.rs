@@ -94,6 +94,7 @@ impl Findings {
         if let Some(outbox) = &stage.source.outbox {
             self.outbox(topics.get_key_value(&stage.source.topics[0].name), output(outbox.receipts));
         }
+        stage.tables.iter().filter_map(|table| topics.get_key_value(&table.topic)).for_each(|topic| self.table(topic));
         for topic in &stage.source.topics {
             let Some(source @ (source_name, source_facts)) = topics.get_key_value(&topic.name) else { continue };
             if let Some(letters) = output(topic.dead_letters) {
@@ -138,6 +139,21 @@ impl Findings {
                 format!("retention would delete the last receipt in {name}"),
                 "set its cleanup.policy=compact",
             );
+        }
+    }
+
+    fn table(&mut self, (name, table): Topic<'_>) {
+        let fix = "set its cleanup.policy=compact";
+        match table.config.get("cleanup.policy") {
+            Some(_) if !table.is_compacted() => {
+                self.add(Severity::Error, format!("{name} is a table, and is not compacted"), fix);
+            }
+            Some(policy) if policy.contains("delete") => {
+                let message =
+                    format!("retention deletes rows of {name}, which only the copies that had them still find");
+                self.add(Severity::Warning, message, fix);
+            }
+            _ => {}
         }
     }
 

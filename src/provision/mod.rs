@@ -52,6 +52,11 @@ impl Missing {
 pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize) -> Missing {
     let mut planner = Planner { plan, brokers, known: existing.clone(), missing: Missing::default() };
     planner.control();
+    // First, since a table may be one stage's target and another's source.
+    for table in plan.stages().flat_map(|stage| &stage.tables) {
+        let partitions = plan.topic_defaults.partitions.unwrap_or(PARTITIONS);
+        planner.add(&table.topic, partitions, [("cleanup.policy", "compact".to_owned())]);
+    }
     for stage in &plan.stages {
         if let Some(outbox) = &stage.source.outbox {
             planner.outbox(&stage.source.topics[0].name, stage.topic(outbox.receipts));

@@ -107,3 +107,18 @@ fn settings_that_would_lose_retries_or_state_are_found() {
         assert!(is_expected, "{topic} {setting}={value}: {found:?}");
     }
 }
+
+#[test]
+fn a_table_is_created_compacted_whoever_writes_it_and_must_stay_so() {
+    let plan = plan("  t: {from: events, steps: [lookup: {table: rows, into: row}], to: rich}\ntables: {rows: out}");
+    let mut topics = applied(&plan);
+    assert_eq!(topics["out"].config["cleanup.policy"], "compact");
+    for (policy, expected) in
+        [("compact", None), ("compact,delete", Some(Severity::Warning)), ("delete", Some(Severity::Error))]
+    {
+        topics.get_mut("out").unwrap().config.insert("cleanup.policy".into(), policy.into());
+        let findings = audit(&Vec::from_iter(plan.stages()), &topics, 1);
+        let found = findings.iter().find(|finding| finding.fix == "set its cleanup.policy=compact");
+        assert_eq!(found.map(|finding| finding.severity), expected);
+    }
+}

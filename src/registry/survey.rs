@@ -20,6 +20,9 @@ pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<Survey, RegistryError> {
     let mut surveyor =
         Surveyor { resolver: Resolver::new(plan.registry.as_ref(), Purpose::Check), survey: Survey::default() };
     for stage in stages {
+        for codec in stage.tables.iter().flat_map(|table| table.codecs.both()) {
+            surveyor.latest(codec)?;
+        }
         for source in &stage.source.topics {
             for (side, read) in source.codecs.both().into_iter().enumerate() {
                 let incoming = surveyor.latest(read)?;

@@ -17,6 +17,15 @@ pub struct Changelog {
     pub deletes_kept_ms: i64,
 }
 
+impl Changelog {
+    /// Whether reading on from `next` brings a store up to date that has missed no delete from before `at_ms`.
+    pub fn can_follow(&self, next: NextOffset, at_ms: i64, now_ms: i64) -> bool {
+        // Compaction may have removed a delete that an older store has missed.
+        let recent = next == self.end || now_ms - at_ms < self.deletes_kept_ms / 2;
+        (self.first..=self.end).contains(&next) && recent
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {
     #[error(transparent)]
@@ -37,20 +46,15 @@ pub struct Restore {
 impl Restore {
     /// Keeps what the store has, if the changelog can bring that up to date.
     pub fn begin(mut store: Box<dyn Store>, log: Changelog, now_ms: i64) -> Result<Restore, StoreError> {
-        let Changelog { topic_id, first, end, deletes_kept_ms } = log;
-        let usable = |kept: &Checkpoint| {
-            // Compaction may have removed a delete that an older store has missed.
-            let recent = kept.next == end || now_ms - kept.at_ms < deletes_kept_ms / 2;
-            kept.topic_id == topic_id && (first..=end).contains(&kept.next) && recent
-        };
+        let usable = |kept: &Checkpoint| kept.topic_id == log.topic_id && log.can_follow(kept.next, kept.at_ms, now_ms);
         let checkpoint = match store.checkpoint()?.filter(usable) {
             Some(checkpoint) => checkpoint,
             None => {
                 store.clear()?;
-                Checkpoint { topic_id, next: first, at_ms: now_ms }
+                Checkpoint { topic_id: log.topic_id, next: log.first, at_ms: now_ms }
             }
         };
-        Ok(Restore { store, from: checkpoint.next, checkpoint, end, buffer: Changes::new(), buffered: 0 })
+        Ok(Restore { store, from: checkpoint.next, checkpoint, end: log.end, buffer: Changes::new(), buffered: 0 })
     }
 
     pub fn position(&self) -> NextOffset {

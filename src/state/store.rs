@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::record::NextOffset;
 
-/// Values by key. `None` deletes. A key has 1 to 32 bytes, and a value up to 1 MiB.
+/// Values by key. `None` deletes. A key has 1 to 32 bytes, and a value is no larger than a record.
 pub type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 /// How much of the changelog a store holds.

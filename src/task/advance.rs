@@ -155,8 +155,12 @@ impl Task {
         let (record, past) = (&input.record, input.past);
         let occasion =
             Occasion { home: &self.home, record, number, past, answers: &flight.answers, now_ms: flight.began_ms };
-        let means = Means { memory: self.memory.as_mut(), owned: &mut flight.owned, until };
-        let stopped = match attempt::run(occasion, means, context, effects) {
+        let means =
+            Means { memory: self.memory.as_mut(), owned: &mut flight.owned, seen: Some(&mut flight.seen), until };
+        let attempted = attempt::run(occasion, means, context, effects);
+        let rows = flight.seen.take_growth();
+        self.window.weigh(seq, rows, 0);
+        let stopped = match attempted {
             Ok(Attempted::Delivered) => return Ok(Some(Outcome::Delivered)),
             Ok(Attempted::Filtered) => return Ok(Some(Outcome::Filtered)),
             Ok(Attempted::Lacks(calls)) => Ok(calls),
@@ -165,6 +169,7 @@ impl Task {
         effects.roll_back(before);
         match stopped {
             Ok(calls) => {
+                let flight = self.window.get_mut(seq);
                 flight.more_calls = calls.iter().any(|call| Some(call.request.step) != self.last_call);
                 let stale = std::mem::replace(&mut flight.calls, calls.into());
                 let [gained, lost] =

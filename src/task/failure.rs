@@ -102,6 +102,8 @@ pub enum Stop {
 /// The same, before it is known which step to blame.
 pub enum Fault {
     Invalid(String),
+    /// Of any class.
+    Failed(Class, String),
     Blocked(Blocked),
 }
 
@@ -120,6 +122,7 @@ impl Fault {
     pub fn within(self, part: fmt::Arguments<'_>) -> Fault {
         match self {
             Fault::Invalid(message) => Fault::Invalid(format!("{part}: {message}")),
+            Fault::Failed(class, message) => Fault::Failed(class, format!("{part}: {message}")),
             blocked @ Fault::Blocked(_) => blocked,
         }
     }
@@ -128,6 +131,7 @@ impl Fault {
     pub fn at(self, step: &str) -> Stop {
         match self {
             Fault::Invalid(message) => Stop::Failed(Failure::invalid(step, message)),
+            Fault::Failed(class, message) => Stop::Failed(Failure::new(class, step, message)),
             Fault::Blocked(blocked) => Stop::Blocked(blocked),
         }
     }

@@ -47,6 +47,7 @@ use crate::codec::Catalog;
 use crate::plan::{SourceTopic, Stage};
 use crate::record::{NextOffset, Partition, Record};
 use crate::state::{State, StoreError};
+use crate::table::Rows;
 use advance::Room;
 use attempt::{Answers, Attempted, Means, Occasion};
 use dedupe::SeenIds;
@@ -118,6 +119,8 @@ pub struct Context<'a> {
     pub arena: &'a Bump,
     pub now_ms: i64,
     pub catalog: &'a Catalog,
+    /// One for each of the stage's tables.
+    pub tables: &'a [Rows],
     /// One for each of the stage's outputs.
     pub rules: &'a [TopicRules],
     /// By [`Settled::id`].
@@ -279,7 +282,7 @@ impl Task {
         let (home, record, before, mut owned) = (&self.home, &input.record, effects.mark(), Vec::new());
         let occasion =
             Occasion { home, record, number: 1, past: input.past, answers: &NO_ANSWERS, now_ms: context.now_ms };
-        let means = Means { memory: self.memory.as_mut(), owned: &mut owned, until: None };
+        let means = Means { memory: self.memory.as_mut(), owned: &mut owned, seen: None, until: None };
         let attempted = match settlement::prejudice(input, context) {
             Some(failure) => Err(Stop::Failed(failure)),
             None => attempt::run(occasion, means, context, effects),

@@ -1,7 +1,9 @@
 //! Runs one task with no cluster: its effects count as committed at once, its tiers lead straight back to it, and
 //! its clock moves only when told to.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bumpalo::Bump;
@@ -14,8 +16,11 @@ use crate::codec::{Catalog, Need};
 use crate::plan::Stage;
 use crate::record::{NextOffset, Partition, Record};
 use crate::state::{Checkpoint, MemoryStore, State};
+use crate::table::Rows;
 
 pub struct Rehearsal {
+    /// The stage's, empty at first. The rehearsals of several partitions may share them.
+    pub tables: Rc<RefCell<Vec<Rows>>>,
     task: Task,
     dispatcher: Dispatcher,
     pace: Pace,
@@ -42,6 +47,7 @@ impl Rehearsal {
         let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: now_ms };
         let state = changelog.map(|_| State::new(Box::<MemoryStore>::default(), checkpoint));
         Rehearsal {
+            tables: Rc::new(RefCell::new(Rows::in_memory(stage))),
             task: Task::open(Arc::clone(stage), partition, start, state, now_ms).expect("an empty store is sound"),
             dispatcher: Dispatcher::new(stage, 0),
             pace: Pace::new(stage),
@@ -128,8 +134,11 @@ impl Rehearsal {
     pub fn next_event(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
         while self.events.is_empty() {
             let (arena, mut effects) = (Bump::new(), Effects::default());
-            let context = Context { arena: &arena, now_ms: self.now_ms, catalog, rules: &self.rules, verdicts: None };
-            match self.task.advance(context, &mut self.pace, &mut effects) {
+            let (tables, now_ms, rules) = (self.tables.borrow(), self.now_ms, &self.rules);
+            let context = Context { arena: &arena, now_ms, catalog, tables: &tables, rules, verdicts: None };
+            let advanced = self.task.advance(context, &mut self.pace, &mut effects);
+            drop(tables);
+            match advanced {
                 Ok(Advanced::Settled(settled)) => self.commit(settled, effects, catalog),
                 Ok(Advanced::Worked) => {}
                 Ok(Advanced::Waits) => {
@@ -147,8 +156,10 @@ impl Rehearsal {
 
     fn feed(&mut self, lane: usize, record: &Record<'_>, catalog: &Catalog) {
         let (arena, mut effects) = (Bump::new(), Effects::default());
-        let context = Context { arena: &arena, now_ms: self.now_ms, catalog, rules: &self.rules, verdicts: None };
+        let (tables, now_ms, rules) = (self.tables.borrow(), self.now_ms, &self.rules);
+        let context = Context { arena: &arena, now_ms, catalog, tables: &tables, rules, verdicts: None };
         let offered = self.task.offer(lane, (record, true), context, &mut effects);
+        drop(tables);
         if let Some(settled) = offered.expect("the store is in memory, and the retries are our own") {
             self.commit(settled, effects, catalog);
         }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use super::Failure;
-use super::attempt::{Answers, Call};
+use super::attempt::{Answers, Call, SeenRows};
 use super::digest::Digest;
 use super::input::Packed;
 
@@ -30,9 +30,10 @@ pub struct Flight {
     /// Whether their answers lead to further calls.
     pub more_calls: bool,
     pub answers: Answers,
+    pub seen: SeenRows,
     pub owned: Vec<Digest>,
     pub standing: Standing,
-    /// The bytes of its requests and answers.
+    /// The bytes of its requests, answers and rows.
     pub baggage: usize,
     successor: Option<Seq>,
 }
@@ -152,6 +153,7 @@ impl Window {
             calls: VecDeque::new(),
             more_calls: false,
             answers: Answers::new(),
+            seen: SeenRows::default(),
             owned: Vec::new(),
             baggage: 0,
             successor: None,

@@ -2,7 +2,7 @@
 
 use super::reader::Reader;
 use super::yaml::Node;
-use crate::plan::Stage;
+use crate::plan::{Stage, Table};
 
 /// Orders the stages so that each follows those that feed it. Each comes with its name's node.
 pub fn in_flow_order(reader: &mut Reader<'_>, mut waiting: Vec<(&Node, Stage)>) -> Vec<Stage> {
@@ -24,12 +24,29 @@ pub fn in_flow_order(reader: &mut Reader<'_>, mut waiting: Vec<(&Node, Stage)>) 
         ordered.push(stage);
     }
     // What is left is in a loop or behind one, and only the former feed anything that is left.
-    if let Some((key, stage)) = waiting.iter().find(|(_, stage)| waiting.iter().any(|(_, other)| feeds(stage, other))) {
+    if let Some((key, stage, table)) = waiting.iter().find_map(|(key, it)| Some((key, it, own_table(it, &waiting)?))) {
+        let message = format!("stage `{}` looks up `{}`, which its own records lead to", stage.name, table.name);
+        reader.note(key, message, "write the table from a stage before it, or what it finds would depend on timing");
+    } else if let Some((key, stage)) =
+        waiting.iter().find(|(_, stage)| waiting.iter().any(|(_, other)| feeds(stage, other)))
+    {
         let message = format!("records would go round in a loop through stage `{}`", stage.name);
         reader.note(key, message, "write to a topic that neither this stage nor one before it reads");
     }
     ordered.extend(waiting.into_iter().map(|(_, stage)| stage));
     ordered
+}
+
+/// A table of the stage's that it writes itself, or that a stage after it does.
+fn own_table<'s>(stage: &'s Stage, stages: &'s [(&Node, Stage)]) -> Option<&'s Table> {
+    let (mut reached, mut rest) = (vec![stage], Vec::from_iter(stages.iter().map(|(_, other)| other)));
+    while let Some(writer) = reached.pop() {
+        if let Some(table) = writer.writes_table_of(stage) {
+            return Some(table);
+        }
+        reached.extend(rest.extract_if(.., |other| feeds(writer, other)));
+    }
+    None
 }
 
 /// Leaves out retry topics and changelogs: reading one is a mistake of its own, and no loop.
@@ -38,4 +55,5 @@ fn feeds(stage: &Stage, other: &Stage) -> bool {
     let mut written = stage.targets().map(|target| target.output).chain(letters);
     written.any(|output| other.source.topics.iter().any(|source| source.name == stage.topic(output)))
         || other.source.outbox.is_none() && other.source.topics.iter().any(|source| stage.may_route_to(&source.name))
+        || stage.writes_table_of(other).is_some()
 }

@@ -2,7 +2,7 @@
 
 use crate::codec::Layout;
 use crate::format::schema::UnknownFields;
-use crate::plan::{AfterDeadLetter, AfterRelay, Envelope, LetterHeaders, OnGap, OnUnmet, Order, Tombstones};
+use crate::plan::{AfterDeadLetter, AfterRelay, Envelope, LetterHeaders, OnGap, OnMissing, OnUnmet, Order, Tombstones};
 
 pub struct Section {
     /// How messages name it.
@@ -62,6 +62,8 @@ pub const LETTER_HEADERS: [(&str, LetterHeaders); 2] =
 pub const ORDERS: [(&str, Order); 2] = [("key", Order::Key), ("none", Order::None)];
 pub const ON_UNMET: [(&str, OnUnmet); 3] =
     [("dead_letter", OnUnmet::DeadLetter), ("retry", OnUnmet::Retry), ("result", OnUnmet::Result)];
+pub const ON_MISSING: [(&str, OnMissing); 3] =
+    [("dead_letter", OnMissing::DeadLetter), ("null", OnMissing::Null), ("retry", OnMissing::Retry)];
 pub const AFTER_RELAY: [(&str, AfterRelay); 2] = [("delete", AfterRelay::Delete), ("mark", AfterRelay::Mark)];
 pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 pub const FLAGS: [(&str, bool); 2] = [("true", true), ("false", false)];
@@ -98,9 +100,14 @@ pub static FILE: Section = Section {
             Shape::ByName(&Shape::AnyOf(&[Shape::Text, Shape::Section(&STORE)])),
             "Object stores for claim checks, by name",
         ),
+        optional(
+            "tables",
+            Shape::ByName(&Shape::AnyOf(&[Shape::Text, Shape::Section(&TABLE)])),
+            "Compacted topics for `lookup`, by name",
+        ),
         required("stages", Shape::ByName(&Shape::Section(&STAGE)), "The stages, by name"),
     ],
-    unsupported: &["tables"],
+    unsupported: &[],
 };
 
 pub static KAFKA: Section = Section {
@@ -237,10 +244,11 @@ pub static STEP: Section = Section {
         optional("explode", Shape::Template, "Makes a record of each element of a list"),
         optional("emit", Shape::Section(&EMIT), "Writes one more record in the same transaction"),
         optional("dedupe", Shape::Section(&DEDUPE), "Drops a record whose id its partition has seen"),
+        optional("lookup", Shape::Section(&LOOKUP), "Reads a row of a table by its key"),
         optional("http", Shape::AnyOf(&[Shape::Text, Shape::Section(&HTTP)]), "Calls a service"),
         optional("postgres", Shape::Section(&POSTGRES), "Runs statements in one database transaction"),
     ],
-    unsupported: &["lookup", "aggregate", "use"],
+    unsupported: &["aggregate", "use"],
 };
 
 pub static REQUIRE: Section = Section {
@@ -409,6 +417,31 @@ pub static LIMIT: Section = Section {
         optional("share", Shape::Text, "The share of dead letters above which the stage pauses (50%)"),
         optional("window", Shape::Text, "The time over which the share is taken (1m)"),
         optional("min_records", Shape::Number, "The fewest records in the window that count (1000)"),
+    ],
+    unsupported: &[],
+};
+
+pub static TABLE: Section = Section {
+    name: "a table",
+    keys: &[
+        required("topic", Shape::Text, "The compacted topic that holds its rows"),
+        optional("format", FORMAT, "The rows' format (json)"),
+        optional("key_format", FORMAT, "The keys' format (text)"),
+        optional("schema", Shape::Text, "A file with the schema that rows are read as (each its writer's)"),
+        optional("key_schema", Shape::Text, "A file with the schema that keys are read as (each its writer's)"),
+        MESSAGE,
+        KEY_MESSAGE,
+    ],
+    unsupported: &[],
+};
+
+pub static LOOKUP: Section = Section {
+    name: "`lookup`",
+    keys: &[
+        required("table", Shape::Text, "One of `tables`"),
+        optional("key", Shape::Template, "The row's key (the record's)"),
+        required("into", Shape::Text, "Names the row for later steps"),
+        optional("missing", Shape::Choice(|| names(&ON_MISSING)), "If the table has no such row (dead_letter)"),
     ],
     unsupported: &[],
 };

@@ -28,6 +28,7 @@ mod shapes;
 mod stage;
 mod steps;
 mod stores;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -91,6 +92,7 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node) -> Option<Plan> {
     let admin = admin::read(reader, file.get("admin"));
     reader.databases = reader.declared(file.get("databases"), "database", databases::read);
     reader.stores = reader.declared(file.get("stores"), "store", stores::read);
+    reader.tables = reader.declared(file.get("tables"), "table", tables::read);
     let version = hex::encode(&Sha256::digest(reader.text.trim_end())[..6]);
     let listed = file.get("stages").map_or(&[][..], |node| reader.filled_mapping(node, "stage"));
     let before = reader.mistakes.len();

@@ -110,7 +110,8 @@ pub fn check(reader: &mut Reader<'_>, stages: &[Stage]) {
         let read = sources().map(|source| (source.name.as_str(), "a source"));
         let written = stage.targets().map(|target| (stage.topic(target.output), "a target"));
         let letters = sources().map(|source| (stage.topic(source.dead_letters), "a dead-letter topic"));
-        for (topic, role) in read.chain(written).chain(letters) {
+        let tables = stage.tables.iter().map(|table| (table.topic.as_str(), "a table"));
+        for (topic, role) in read.chain(written).chain(letters).chain(tables) {
             uses.entry(topic.to_owned()).or_insert_with(|| format!("{role} of stage `{}`", stage.name));
         }
     }

@@ -14,7 +14,7 @@ use super::private_topics::Claim;
 use super::shapes::Latest;
 use super::yaml::{Kind, Node};
 use super::{Environment, Reach, variables};
-use crate::plan::{Database, ObjectStore, is_identifier};
+use crate::plan::{Database, ObjectStore, Table, is_identifier};
 
 pub struct Reader<'f> {
     pub text: &'f str,
@@ -30,6 +30,7 @@ pub struct Reader<'f> {
     taken: Vec<String>,
     pub databases: Named<Database>,
     pub stores: Named<ObjectStore>,
+    pub tables: Named<Table>,
     pub mistakes: Vec<Mistake>,
 }
 
@@ -48,8 +49,21 @@ impl<'n> Fields<'n> {
 
 impl<'f> Reader<'f> {
     pub fn new(text: &'f str, folder: &'f Path, env: Environment, reach: Reach, latest: &'f Latest) -> Self {
-        let (claims, taken, databases, stores, mistakes) = Default::default();
-        Reader { text, folder, env, reach, latest, lacks_registry: false, claims, taken, databases, stores, mistakes }
+        let (claims, taken, databases, stores, tables, mistakes) = Default::default();
+        Reader {
+            text,
+            folder,
+            env,
+            reach,
+            latest,
+            lacks_registry: false,
+            claims,
+            taken,
+            databases,
+            stores,
+            tables,
+            mistakes,
+        }
     }
 
     pub fn note(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) {

@@ -35,7 +35,11 @@ fn shape(of: &Shape) -> Value {
         Shape::Flag => json!({"anyOf": [{"type": "boolean"}, variable]}),
         Shape::Expression => json!({"type": ["string", "number", "boolean", "null"]}),
         Shape::Template => json!({}),
-        Shape::Choice(names) => json!({"anyOf": [{"enum": names()}, variable]}),
+        Shape::Choice(names) => {
+            // Without quotes, YAML reads this choice as no value.
+            let null = names().contains(&"null").then_some(Value::Null);
+            json!({"anyOf": [{"enum": Vec::from_iter(names().into_iter().map(Value::from).chain(null))}, variable]})
+        }
         Shape::List(item) => json!({"type": "array", "items": shape(item)}),
         Shape::ByName(item) => json!({"type": "object", "additionalProperties": shape(item)}),
         Shape::Section(inner) => section(inner).into(),

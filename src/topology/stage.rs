@@ -13,7 +13,7 @@ use crate::codec::{Codec, Codecs};
 use crate::expr::{Scope, Slot};
 use crate::plan::{
     self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, ObjectStore, OnGap, Order, Output, Route,
-    Source, SourceTopic, Stage, Start, Step, Target, Tombstones, is_identifier,
+    Source, SourceTopic, Stage, Start, Step, Table, Target, Tombstones, is_identifier,
 };
 use crate::value::Timestamp;
 use crate::value::shape::Shape;
@@ -30,6 +30,11 @@ pub struct Builder {
     pub call_ids: Vec<String>,
     /// Those of the `postgres` steps.
     pub sql_ids: Vec<String>,
+    /// Those that the `lookup` steps so far read.
+    pub tables: Vec<Arc<Table>>,
+    /// The names of its source topics.
+    pub sources: Vec<String>,
+    pub has_tiers: bool,
 
     source: Codecs,
     /// Of the key and the value as they come in.
@@ -103,6 +108,9 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         dedupe_names: Vec::new(),
         call_ids: Vec::new(),
         sql_ids: Vec::new(),
+        tables: Vec::new(),
+        sources: listed.iter().map(|(_, topic)| topic.clone()).collect(),
+        has_tiers: on_error.get("retry").is_some(),
         stores: Vec::new(),
         source: source_codecs,
         source_shapes,
@@ -148,7 +156,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         topic.changelog = has_state.then(|| private_topics::changelog(reader, &mut builder, node, &topic.name, &id));
     }
 
-    let Builder { scope, outputs, stores, .. } = builder;
+    let Builder { scope, outputs, stores, tables, .. } = builder;
     let if_read = |slot| (scope.is_read(slot) || compensation_scope.is_read(slot)).then_some(slot);
     Some(Stage {
         group: fields.get("group").and_then(|node| group(reader, node)).unwrap_or_else(|| id.clone()),
@@ -173,6 +181,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         routes,
         outputs,
         stores,
+        tables,
     })
 }
 

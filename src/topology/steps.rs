@@ -6,7 +6,7 @@ use super::expressions::{condition, every, expression, template};
 use super::reader::{Fields, Reader};
 use super::stage::Builder;
 use super::yaml::{Kind, Node};
-use super::{http, keys, postgres, shapes};
+use super::{http, keys, postgres, shapes, tables};
 use crate::expr::{Program, Scope};
 use crate::plan::{Action, Dedupe, Emit, Path, Segment, Step, Template};
 use crate::value::shape::Shape;
@@ -76,6 +76,7 @@ fn action(reader: &mut Reader<'_>, stage: &mut Builder, kind: &str, body: &Node)
         "explode" => template(reader, scope, body).map(Action::Explode),
         "emit" => reader.section(body, &keys::EMIT).and_then(|fields| emit(reader, stage, &fields)).map(Action::Emit),
         "dedupe" => dedupe(reader, stage, body).map(Action::Dedupe),
+        "lookup" => tables::lookup(reader, stage, body).map(Action::Lookup),
         "http" => http::read(reader, stage, body).map(Action::Http),
         "postgres" => postgres::read(reader, stage, body).map(Action::Postgres),
         _ => unreachable!("`{kind}` is in the table of steps"),

@@ -35,7 +35,7 @@ stages:
       - filter: >-
           \"é\" == key &&
           valu.paid
-      - lookup: {}
+      - fliter: {}
     to: out
     commit: {interval: 100}
 ";
@@ -43,7 +43,7 @@ stages:
         "1:7: expected a name | use up to 64 letters, digits, `-` and `_`",
         "4:27: `formt` is not a key of `from` | did you mean `format`?",
         "8:11: unknown name `valu` | did you mean `value`?",
-        "9:9: this version does not support `lookup` | remove it",
+        "9:9: `fliter` is not a key of a step | did you mean `filter`?",
         "11:24: expected a duration in range | write one from 1ms to 1m, with its unit: ms, s, m, h or d",
     ];
     assert_eq!(mistakes(text), expected);

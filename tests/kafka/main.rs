@@ -14,6 +14,7 @@ mod dev;
 mod docs;
 mod interop;
 mod lifecycle;
+mod lookups;
 mod metrics;
 mod offline;
 mod offsets;

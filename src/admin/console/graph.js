@@ -44,7 +44,7 @@ function stageIn({ overview }, { node }) {
  * @param {Link[]} links
  */
 function flowLink(scene, { edge, from, to }, links) {
-  const stage = edge.kind === "read" ? to : from;
+  const stage = to.node.kind === "stage" ? to : from;
   const alike = links.filter((it) => !it.isSide && it.edge.kind === edge.kind && [it.from, it.to].includes(stage));
   const now = scene.history.of(stage.node.label).at(-1);
   const rates = new Map([

@@ -28,6 +28,7 @@ pub fn run(desk: &Desk, order: &mut Order, as_json: bool) -> anyhow::Result<()> 
     let translator = Translator::new(&desk.loaded.plan, Purpose::Rehearse);
     let mut run = DryRun::new(slice::from_ref(&desk.stage), translator, Script::new(&[]), now_ms());
     run.releases_letters = true;
+    (0..desk.stage.tables.len()).try_for_each(|table| run.load_table(&desk.loaded, table))?;
     let mut forecast = Forecast::default();
     let receipt = watched(|watch| desk.office.preview(order, watch, |record| forecast.follow(&mut run, &record)))?;
     let Forecast { pass, filtered, reach_a_call, fail } = forecast;

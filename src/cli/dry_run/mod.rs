@@ -4,7 +4,9 @@
 mod happening;
 mod keepsakes;
 mod secrets;
+mod tables;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use crate::inspect::{OwnedRecord, Translator};
 use crate::plan::Stage;
 use crate::record::{Partition, Record};
 use crate::registry::RegistryError;
+use crate::table::Rows;
 use crate::task::{Event, Outcome, Rehearsal, Settled, Ticket};
 use keepsakes::Keepsakes;
 
@@ -35,6 +38,10 @@ pub struct DryRun<'s> {
     /// Replies on their way, by the time of their arrival.
     delayed: BTreeMap<(i64, SeatId, Ticket), Reply>,
     keepsakes: Keepsakes,
+    /// For each stage. Its seats share them.
+    tables: Vec<Rc<RefCell<Vec<Rows>>>>,
+    /// Those of the tables that are on disk. They go last.
+    folders: Vec<tempfile::TempDir>,
     now_ms: i64,
 }
 
@@ -52,8 +59,21 @@ impl<'s> DryRun<'s> {
     pub fn new(stages: &'s [Arc<Stage>], translator: Translator, script: Script<'s>, now_ms: i64) -> Self {
         let as_written = |codecs: &Codecs| (codecs.value.topic.clone(), codecs.with(|codec| codec.reader = None));
         let shown_as = stages.iter().map(|stage| stage.codecs().map(as_written).collect()).collect();
-        let (seats, delayed, keepsakes) = Default::default();
-        DryRun { stages, translator, script, releases_letters: false, shown_as, seats, delayed, keepsakes, now_ms }
+        let tables = stages.iter().map(|stage| Rc::new(RefCell::new(Rows::in_memory(stage)))).collect();
+        let (seats, delayed, keepsakes, folders) = Default::default();
+        DryRun {
+            stages,
+            translator,
+            script,
+            releases_letters: false,
+            shown_as,
+            seats,
+            delayed,
+            keepsakes,
+            tables,
+            folders,
+            now_ms,
+        }
     }
 
     pub fn stage(&self, at: usize) -> &'s Stage {
@@ -80,10 +100,11 @@ impl<'s> DryRun<'s> {
                 continue;
             };
             let partition = record.partition.unwrap_or(0);
-            let seat = self.seats.entry((at, source, partition)).or_insert_with(|| Seat {
-                rehearsal: Rehearsal::new(stage, Partition::new(&sources[source].name, partition), self.now_ms),
-                unsettled: BTreeMap::new(),
-                has_outage: false,
+            let seat = self.seats.entry((at, source, partition)).or_insert_with(|| {
+                let mut rehearsal =
+                    Rehearsal::new(stage, Partition::new(&sources[source].name, partition), self.now_ms);
+                rehearsal.tables = Rc::clone(&self.tables[at]);
+                Seat { rehearsal, unsettled: BTreeMap::new(), has_outage: false }
             });
             let offset = record.offset.unwrap_or(0).max(seat.rehearsal.task().lanes()[0].read_to().0);
             let (timestamp, headers) = (record.timestamp.or(Some(self.now_ms)), &Vec::from_iter(record.headers()));
@@ -112,7 +133,11 @@ impl<'s> DryRun<'s> {
                         seat.unsettled.remove(&settled.id);
                     }
                     for what in happening::of_settlement(self.stage(id.0), settled.outcome, &effects) {
-                        what.published().into_iter().for_each(|record| self.send(record));
+                        if let Some(record) = what.published() {
+                            // A running stage skips a key that it cannot read too.
+                            _ = self.put_row(record)?;
+                            self.send(record);
+                        }
                         let what = if let What::Output(record) = what {
                             What::Output(self.keepsakes.whole(record))
                         } else {

@@ -58,6 +58,8 @@ impl Performance<'_> {
         for sent in records {
             self.place = sent.place;
             let record = self.encode(sent).map_err(|error| self.unable(&error))?;
+            let taken = self.run.put_row(&record).map_err(|error| self.unable(&error.into()))?;
+            taken.map_err(|cause| self.failure(format!("A table cannot use this row's key: {cause}")))?;
             self.run.send(&record);
             self.work()?;
         }
@@ -65,8 +67,8 @@ impl Performance<'_> {
     }
 
     fn encode(&mut self, sent: &Sent) -> anyhow::Result<OwnedRecord> {
-        let mut sources = self.case.stages.iter().flat_map(|stage| &stage.source.topics);
-        let codecs = &sources.find(|source| source.name == sent.topic).expect("the topic was checked").codecs;
+        let mut inputs = self.case.stages.iter().flat_map(|stage| stage.inputs());
+        let (_, codecs) = inputs.find(|(topic, _)| *topic == sent.topic).expect("the topic was checked");
         let mut encode = |codec, data: &Data| match data {
             Data::Null => Ok(None),
             _ => self.run.translator.encode(codec, json::decode(data.to_string().as_bytes(), &Bump::new())?).map(Some),

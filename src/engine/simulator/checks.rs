@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::agenda::Pid;
 use super::broker::{Log, Stored};
 use super::checker::{self, Fate, Id};
+use super::disk::TABLE_STORE;
 use super::inputs::{Nature, field, place_of};
 use super::scenario::{COMPENSATIONS, TARGET};
 use super::world::{INSTANCES, World};
@@ -83,7 +84,8 @@ impl World<'_> {
             input.ids.clone().map(move |id| checker::Input { id, key: self.ordered_key(place), fate })
         });
         let findings = checker::check(&Vec::from_iter(expected), &delivered, &dead);
-        let mixed = outputs().filter(|it| self.scenario.makes_calls() && field(it, "receipt") != Some(id_of(it)));
+        let has_receipts = self.scenario.makes_calls() || self.scenario.looks_up();
+        let mixed = outputs().filter(|it| has_receipts && field(it, "receipt") != Some(id_of(it)));
         let mixed = mixed.map(|output| format!("wrong reply: {} has another record's", id_of(output)));
         findings.iter().map(|finding| format!("{finding:?}")).chain(mixed).chain(miscounted).collect()
     }
@@ -157,7 +159,7 @@ impl World<'_> {
 
     /// Says whether the store lacks something that has been committed.
     pub fn check_store(&mut self, instance: usize, number: i32) -> bool {
-        let Some(changelog) = self.scenario.changelog() else { return false };
+        let Some(changelog) = self.scenario.changelog().filter(|_| number != TABLE_STORE) else { return false };
         let log = &self.broker.logs[self.broker.find(changelog, number)];
         self.disks[instance].inspect(number, |store| judge_store(store, log)).unwrap_or(Ok(false)).unwrap_or_else(
             |flaw| {

@@ -7,6 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::agenda::Pid;
 use crate::state::{Changes, Checkpoint, MemoryStore, Store, StoreError};
 
+/// In place of a partition's number.
+pub const TABLE_STORE: i32 = -1;
+
 #[derive(Clone, Default)]
 pub struct Disk(Arc<Mutex<Contents>>);
 

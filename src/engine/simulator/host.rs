@@ -6,19 +6,19 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::agenda::{Event, Pid, Step};
-use super::disk::Trouble;
+use super::disk::{TABLE_STORE, Trouble};
 use super::faults::{Fault, Point};
 use super::process::Process;
 use super::reader::Message;
 use super::simulation::Simulation;
-use super::survey::Questions;
+use super::survey::{Asker, Questions};
 use super::world::World;
 use crate::call::{Reply, Request};
 use crate::control::Entry;
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
 use crate::engine::committer::Report;
-use crate::engine::host::{Clock, Group, Inquiry, Log, Operator, Services, Stores, Transactions};
+use crate::engine::host::{Clock, Group, Inquiry, Log, Operator, Services, Stores, TableInquiry, Transactions};
 use crate::kafka::{Change, Fetch, Place, Standing};
 use crate::metrics::Pulse;
 use crate::record::{NextOffset, Partition};
@@ -68,6 +68,13 @@ impl<'s> Model<'s> {
         }
     }
 
+    fn ask(&self, asker: Asker) -> Result<(), EngineError> {
+        let mut world = self.world()?;
+        let delay = world.dice.rng.i64(0..10);
+        world.agenda.add(delay, Event::In(self.pid, Step::Inquire(Box::new(Questions::new(asker)))));
+        Ok(())
+    }
+
     fn pass(&self, point: Point) {
         let delay = self.simulation.world.borrow_mut().pass(self.pid, point);
         self.block(delay, |_| false);
@@ -101,6 +108,10 @@ impl Operator for Model<'_> {
 
     fn pause_reason(&self) -> Option<String> {
         self.is_paused().then(|| "an operator has paused it".to_owned())
+    }
+
+    fn awaits_table_writers(&self) -> bool {
+        false
     }
 
     fn write_control(&self, entry: &Entry) -> Result<(), EngineError> {
@@ -144,10 +155,13 @@ impl Log for Model<'_> {
     type Message<'m> = Message;
 
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError> {
-        let ((sender, inquiry), mut world) = (mpsc::channel(), self.world()?);
-        let delay = world.dice.rng.i64(0..10);
-        world.agenda.add(delay, Event::In(self.pid, Step::Inquire(Box::new(Questions::new(partitions, sender)))));
-        Ok(inquiry)
+        let (sender, inquiry) = mpsc::channel();
+        self.ask(Asker::Tasks(partitions.to_vec(), sender)).map(|()| inquiry)
+    }
+
+    fn inquire_tables(&self) -> Result<TableInquiry, EngineError> {
+        let (sender, inquiry) = mpsc::channel();
+        self.ask(Asker::Tables(sender)).map(|()| inquiry)
     }
 
     fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
@@ -228,6 +242,11 @@ impl Stores for Model<'_> {
             world.dice.note(Fault::StoreFromEarlierOwnership);
         }
         Ok(world.disks[instance].store(self.pid, partition.number))
+    }
+
+    fn table_store(&mut self, _: usize) -> Result<Box<dyn Store>, StoreError> {
+        let world = self.view();
+        Ok(world.disks[world.processes[self.pid].instance].store(self.pid, TABLE_STORE))
     }
 
     fn destroy_stores(&mut self) -> Result<(), StoreError> {

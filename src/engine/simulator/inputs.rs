@@ -123,6 +123,9 @@ impl World<'_> {
         if *sent < all.len() {
             self.agenda.add(self.dice.rng.i64(0..STORM * 5 / all.len() as i64), Event::Feed);
         }
+        if self.scenario.looks_up() {
+            self.stir_table(transaction, commits);
+        }
         self.end_transaction(UPSTREAM, commits);
     }
 }

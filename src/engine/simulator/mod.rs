@@ -22,6 +22,7 @@ mod scenario;
 mod service;
 mod simulation;
 mod survey;
+mod table;
 mod world;
 
 use std::collections::BTreeSet;

@@ -10,6 +10,7 @@ use crate::topology::{self, Reach};
 
 pub const SOURCE: &str = "in";
 pub const TARGET: &str = "out";
+pub const TABLE: &str = "rows";
 pub const COMPENSATIONS: &str = "undo";
 
 const FILTER: &str = "filter: value.wanted";
@@ -19,6 +20,8 @@ const REQUIRE: &str = "require: {that: value.valid}";
 const EXPLODE: &str = "explode: value.items";
 const CALL: &str = "http: {url: 'http://service/{value.id}', into: reply}";
 const EARLIER_CALL: &str = "http: {url: 'http://service/{value.id}', id: earlier}";
+const LOOKUP: &str = "lookup: {table: rows, key: value.id, into: row}";
+const ROW_RECEIPT: &str = "map: {id: value.id, receipt: row.id}";
 const RECEIPT: &str = "map: {id: value.id, receipt: reply.body}";
 
 pub struct Scenario {
@@ -62,6 +65,8 @@ impl Scenario {
                 tiers,
                 usual,
             ),
+            Scenario::new("a lookup", &[FILTER, REQUIRE, LOOKUP, ROW_RECEIPT], "attempts: 1", small),
+            Scenario::new("a lookup, calls and tiers", &[FILTER, REQUIRE, LOOKUP, CALL, ROW_RECEIPT], tiers, usual),
             Scenario::new("hold_key", &[FILTER, REQUIRE], "dead_letter: {then: hold_key}", small),
             Scenario::new("hold_key and tiers", &calls, &format!("{tiers}, dead_letter: {{then: hold_key}}"), usual),
             Scenario {
@@ -81,6 +86,10 @@ impl Scenario {
     /// Whether an operator closes its dead letters.
     pub fn replays(&self) -> bool {
         self.stage.dead_letter.then == AfterDeadLetter::HoldKey
+    }
+
+    pub fn looks_up(&self) -> bool {
+        !self.stage.tables.is_empty()
     }
 
     pub fn makes_calls(&self) -> bool {
@@ -103,7 +112,8 @@ impl Scenario {
 
     pub fn logs(&self, partitions: i32) -> Vec<Log> {
         let partitions = self.stage.topics().flat_map(|topic| Partition::all(topic, partitions));
-        partitions.map(|partition| Log::new(partition.clone(), self.changelog() == Some(&*partition.topic))).collect()
+        let is_compacted = |topic: &str| topic == TABLE || self.changelog() == Some(topic);
+        partitions.map(|partition| Log::new(partition.clone(), is_compacted(&partition.topic))).collect()
     }
 }
 
@@ -111,6 +121,7 @@ fn compile(steps: &[&str], on_error: &str, setting: &str) -> Arc<Stage> {
     let steps: String = steps.iter().map(|step| format!("\n      - {step}")).collect();
     let text = format!(
         "name: t
+tables: {{rows: {TABLE}}}
 stages:
   s:
     from: {SOURCE}

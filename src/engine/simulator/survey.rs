@@ -12,39 +12,46 @@ use super::faults::{Fault, Point};
 use super::world::World;
 use crate::control::{Entry, Started};
 use crate::engine::EngineError;
-use crate::engine::opening::{Opening, Survey, find};
+use crate::engine::opening::{Opening, Survey, find, find_tables};
 use crate::kafka::{Bound, Committed, TopicFacts};
 use crate::plan::Output;
 use crate::provision::Topics;
 use crate::record::{NextOffset, Partition};
+use crate::state::Changelog;
 
 type Openings = Result<Vec<Opening>, EngineError>;
 /// An offset, or none, for each partition that was asked about.
 type Answer = Vec<Option<Committed>>;
 
 pub struct Questions {
-    partitions: Vec<Partition>,
+    asker: Asker,
     answers: Vec<Answer>,
-    sender: Sender<Openings>,
+}
+
+pub enum Asker {
+    Tasks(Vec<Partition>, Sender<Openings>),
+    Tables(Sender<Result<Vec<Vec<Changelog>>, EngineError>>),
 }
 
 impl Questions {
-    pub fn new(partitions: &[Partition], sender: Sender<Openings>) -> Questions {
-        Questions { partitions: partitions.to_vec(), answers: Vec::new(), sender }
+    pub fn new(asker: Asker) -> Questions {
+        Questions { asker, answers: Vec::new() }
     }
 }
 
 impl World<'_> {
     pub fn inquire(&mut self, pid: Pid, mut questions: Box<Questions>) {
-        let Questions { partitions, answers, sender } = &mut *questions;
+        let Questions { asker, answers } = &mut *questions;
         let (stage, (asked, wait)) = (self.processes[pid].stage, Default::default());
         let replay = Replay { world: RefCell::new(self), pid, answers: RefCell::new(answers), asked, wait };
-        let openings = find(stage, &replay, partitions);
+        // The worker may have dropped the inquiry.
+        match asker {
+            Asker::Tasks(partitions, sender) => replay.answer(find(stage, &replay, partitions), sender),
+            Asker::Tables(sender) => replay.answer(find_tables(stage, &replay), sender),
+        }
         if let Some(wait) = replay.wait.get() {
             return self.agenda.add(wait, Event::In(pid, Step::Inquire(questions)));
         }
-        // The worker may have dropped the inquiry.
-        _ = sender.send(openings);
         self.wake(pid);
     }
 }
@@ -58,6 +65,13 @@ struct Replay<'r, 's> {
 }
 
 impl Replay<'_, '_> {
+    /// Unless a question had to wait.
+    fn answer<T>(&self, found: T, sender: &Sender<T>) {
+        if self.wait.get().is_none() {
+            _ = sender.send(found);
+        }
+    }
+
     /// `answer` gives `None` if the broker says to ask again.
     fn ask(&self, answer: impl FnOnce(&mut World<'_>) -> Option<Answer>) -> Result<Answer, EngineError> {
         let (mut world, mut answers) = (self.world.borrow_mut(), self.answers.borrow_mut());

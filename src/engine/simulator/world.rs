@@ -66,6 +66,9 @@ impl<'s> World<'s> {
             is_ending: false,
             findings: Vec::new(),
         };
+        if scenario.looks_up() {
+            world.fill_table();
+        }
         world.agenda.add(0, Event::Tick);
         world.agenda.add(0, Event::Feed);
         world.start_some();

@@ -1,10 +1,12 @@
 //! The record path: from the reader, through a task, into the batch.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bumpalo::Bump;
 
 use super::seats::{Reader, Seats};
+use super::tables::Tables;
 use crate::engine::EngineError;
 use crate::engine::batch::Batch;
 use crate::engine::host::{Clock, Delivery, Host};
@@ -28,6 +30,7 @@ pub struct Intake {
     pub rules: Vec<TopicRules>,
     pub refusals: Refusals,
     pub schemas: Schemas,
+    pub tables: Tables,
     policy: CommitPolicy,
     /// How often the batch's limits are halved: one too large for a slow link would time out for ever.
     caution: u32,
@@ -57,12 +60,13 @@ pub struct Advance {
 }
 
 impl Intake {
-    pub fn new(stage: &Stage, schemas: Schemas, now: Instant) -> Self {
+    pub fn new(stage: &Arc<Stage>, schemas: Schemas, now: Instant) -> Self {
         Intake {
             batch: Batch::default(),
             rules: Vec::new(),
             refusals: Refusals::default(),
             schemas,
+            tables: Tables::new(stage),
             policy: stage.commit,
             caution: 0,
             then: stage.dead_letter.then,
@@ -113,6 +117,7 @@ impl Intake {
                 match fetch {
                     Fetch::Record(message) => self.take(&message, seats),
                     Fetch::End(partition, next) => {
+                        self.tables.pass_to(&partition, next);
                         if seats.pass_to(&partition, next) {
                             self.batch.opened.get_or_insert(self.now);
                         }
@@ -138,11 +143,14 @@ impl Intake {
         let (seat, lane, task) = match seats.reader_of(|partition| message.is_from(partition)) {
             Some(Reader::Task { seat, lane, running }) => (seat, lane, &mut running.task),
             Some(Reader::Restore(restoring)) => return restoring.take(&record).map(|()| None),
-            None => return Ok(None),
+            None => {
+                let is_from = |partition: &_| message.is_from(partition);
+                return self.tables.take(is_from, &record, &mut self.schemas, &self.arena).map(|()| None);
+            }
         };
         let (first, verdicts) = (self.batch.effects.len(), self.refusals.verdicts(task.partition()));
         let (arena, catalog, rules) = (&self.arena, &self.schemas.catalog, &self.rules);
-        let context = Context { arena, now_ms: self.now_ms, catalog, rules, verdicts };
+        let context = Context { arena, now_ms: self.now_ms, catalog, tables: &self.tables.rows, rules, verdicts };
         match task.offer(lane, (&record, is_readable), context, &mut self.batch.effects) {
             Ok(Some(settled)) => Ok(self.note(seat, task.partition(), first, settled).map(Interruption::Halt)),
             Ok(None) => {
@@ -165,7 +173,8 @@ impl Intake {
                 self.reset_arena();
                 let (first, verdicts) = (self.batch.effects.len(), self.refusals.verdicts(running.task.partition()));
                 let (arena, catalog, rules) = (&self.arena, &self.schemas.catalog, &self.rules);
-                let context = Context { arena, now_ms: self.now_ms, catalog, rules, verdicts };
+                let context =
+                    Context { arena, now_ms: self.now_ms, catalog, tables: &self.tables.rows, rules, verdicts };
                 match running.task.advance(context, pace, &mut self.batch.effects) {
                     Ok(Advanced::Waits) => break,
                     Ok(Advanced::Worked) => {}

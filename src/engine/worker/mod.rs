@@ -2,13 +2,16 @@
 //!
 //! This file has the loop. `intake` gives records to tasks and `progress` moves those that wait, both into the batch.
 //! `commits` hands batches over and recovers, `seats` opens and closes tasks, and `group` follows rebalances.
+//! `tables` loads and follows what the stage looks up, with a `follower` for each table.
 
 mod commits;
+mod follower;
 mod group;
 mod intake;
 mod progress;
 mod seat;
 mod seats;
+mod tables;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,6 +24,7 @@ use crate::plan::{AfterDeadLetter, Stage};
 use crate::record::Partition;
 use crate::registry::Schemas;
 use crate::state::StoreError;
+use crate::table::Rows;
 use commits::Commits;
 use group::Membership;
 use intake::{Intake, Interruption};
@@ -88,6 +92,7 @@ impl<H: Host> Worker<H> {
             has_producer: self.commits.is_settled(),
             has_joined: self.membership.is_confirmed(),
             is_stopping: self.host.is_stopping(),
+            tables: self.intake.tables.pulses(),
             open_breakers: self.seats.dispatcher.open_breakers().collect(),
         };
         self.host.note_turn(pulse, &self.seats.ended_calls);
@@ -95,12 +100,21 @@ impl<H: Host> Worker<H> {
     }
 
     fn step(&mut self) -> Result<(), EngineError> {
-        if !self.paused && self.commits.is_settled() {
+        if let Some(table) = self.intake.tables.tend(&mut self.host, &mut self.intake.schemas)? {
+            return self.reload(table);
+        }
+        if !self.paused && self.commits.is_settled() && self.intake.tables.are_loaded() {
             self.seats.open(&mut self.host, &mut self.intake.batch)?;
         }
         let has_more = self.progress()?;
         let wait = if has_more { Duration::ZERO } else { self.patience() };
-        match self.intake.read(&self.host, &mut self.seats, wait)? {
+        let interruption = self.intake.read(&self.host, &mut self.seats, wait)?;
+        if let Some(Interruption::Truncated(partition, _) | Interruption::OutOfRange(partition)) = &interruption
+            && let Some(table) = self.intake.tables.place_of(partition)
+        {
+            return self.reload(table);
+        }
+        match interruption {
             Some(Interruption::Idle) => self.commit_if_due(!has_more && self.seats.is_at_rest()),
             None => self.commit_if_due(false),
             Some(Interruption::Halt(reason)) => self.halt(reason)?,
@@ -114,6 +128,16 @@ impl<H: Host> Worker<H> {
             }
         }
         Ok(())
+    }
+
+    /// No task runs until this table has been read again from its start.
+    fn reload(&mut self, table: usize) -> Result<(), EngineError> {
+        let name = &self.stage.tables[table].name;
+        tracing::warn!(worker = self.id, table = name, "the local copy no longer fits its topic; loading it again");
+        self.finish_calls(|_| true)?;
+        self.commit_and_close()?;
+        let rows = self.intake.tables.close(&self.host)?.into_iter().nth(table);
+        Ok(rows.map_or(Ok(()), Rows::discard)?)
     }
 
     /// Passes on any error but a damaged store, which is built again from Kafka. Returns whether all was well.
@@ -133,6 +157,7 @@ impl<H: Host> Worker<H> {
         }
         tracing::warn!(worker = self.id, cause, "the local state is damaged; rebuilding it from Kafka");
         self.recover()?;
+        self.intake.tables.close(&self.host)?;
         self.host.destroy_stores()?;
         Ok(false)
     }

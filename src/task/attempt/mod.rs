@@ -9,6 +9,7 @@ mod draft;
 mod edit;
 mod http;
 mod identity;
+mod lookup;
 mod output;
 mod postgres;
 mod trace;
@@ -21,12 +22,13 @@ use bumpalo::collections::Vec as ArenaVec;
 pub use compensation::compensate;
 pub use http::decode_body;
 pub use identity::event_id;
+pub use lookup::SeenRows;
 
 use super::digest::{Digest, ElementPath};
 use super::effects::{Effects, Mark};
 use super::failure::{Fault, Stop};
 use super::input::Past;
-use super::{Context, Failure, Home, Memory};
+use super::{Context, Home, Memory};
 use crate::call::{Answer, Ask, Request};
 use crate::codec::{Codec, Codecs};
 use crate::expr::{EvalError, Frame, Program};
@@ -63,6 +65,8 @@ pub struct Means<'m> {
     pub memory: Option<&'m mut Memory>,
     /// The ids that the record has claimed.
     pub owned: &'m mut Vec<Digest>,
+    /// `None` if the attempt is not run again once it has made a call.
+    pub seen: Option<&'m mut SeenRows>,
     /// Only the steps before this one are run, and nothing is routed.
     pub until: Option<usize>,
 }
@@ -210,9 +214,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             element.value.change(*item);
             self.path.extend((at as u32).to_be_bytes());
             self.steps(first, element).map_err(|stop| match stop {
-                Stop::Failed(failure) => {
-                    Stop::Failed(Failure::invalid(failure.step(), format!("element {at}: {}", failure.message())))
-                }
+                Stop::Failed(failure) => Stop::Failed(failure.reworded(format!("element {at}: {}", failure.message()))),
                 blocked => blocked,
             })?;
             self.path.truncate(depth);
@@ -260,6 +262,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             Action::Explode(template) => return self.elements(template).map(Flow::Exploded),
             Action::Emit(emit) => self.emit(emit, *draft)?,
             Action::Dedupe(dedupe) => return self.dedupe(dedupe),
+            Action::Lookup(lookup) => return self.lookup(lookup, draft),
             Action::Http(http) => return self.http(at, http),
             Action::Postgres(postgres) => return self.postgres(at, postgres),
         }

@@ -4,6 +4,7 @@ mod breaker;
 mod calls;
 mod dedupe;
 mod letters;
+mod lookups;
 mod public_data;
 mod replays;
 mod retries;
@@ -28,7 +29,7 @@ fn stage(body: &str) -> Arc<Stage> {
         ["from: in", "to: out"].into_iter().filter(|line| !body.lines().any(|own| own.starts_with(&line[..3])));
     let body: String = defaults.chain(body.lines()).map(|line| format!("    {line}\n")).collect();
     let plan = topology::compile(
-        &format!("name: t\nstages:\n  s:\n{body}"),
+        &format!("name: t\nstages:\n  s:\n{body}tables: {{users: people}}"),
         Path::new("t.yaml"),
         Arc::default(),
         Reach::Offline,

@@ -1,0 +1,145 @@
+//! A worker's copies of its stage's tables. They are loaded before any task opens, and followed from then on.
+//!
+//! They are read on the worker's own thread, between records, so a lookup needs no lock.
+
+use std::sync::Arc;
+use std::sync::mpsc::TryRecvError;
+
+use bumpalo::Bump;
+
+use super::follower::Follower;
+use crate::engine::EngineError;
+use crate::engine::host::{Host, Log, TableInquiry};
+use crate::metrics::TablePulse;
+use crate::plan::Stage;
+use crate::record::{NextOffset, Partition, Record};
+use crate::registry::Schemas;
+use crate::state::Changelog;
+use crate::table::Rows;
+
+/// Between two looks at the topics, for their ends, their ids and new partitions.
+const SURVEY_INTERVAL_MS: i64 = 10_000;
+const RETRY_PAUSE_MS: i64 = 500;
+const SAVE_INTERVAL_MS: i64 = 100;
+
+pub struct Tables {
+    stage: Arc<Stage>,
+    /// One for each of the stage's tables, or none before the first survey.
+    pub rows: Vec<Rows>,
+    followers: Vec<Follower>,
+    /// With the time at which it was made.
+    inquiry: Option<(TableInquiry, i64)>,
+    survey_due_ms: i64,
+    save_due_ms: i64,
+}
+
+impl Tables {
+    pub fn new(stage: &Arc<Stage>) -> Tables {
+        let (rows, followers, inquiry) = Default::default();
+        Tables { stage: Arc::clone(stage), rows, followers, inquiry, survey_due_ms: 0, save_due_ms: 0 }
+    }
+
+    pub fn are_loaded(&self) -> bool {
+        self.followers.iter().filter(|follower| follower.is_loaded).count() == self.stage.tables.len()
+    }
+
+    /// Moves them towards loaded and keeps them so, without waiting. Returns the place of one that must be discarded.
+    pub fn tend(&mut self, host: &mut impl Host, schemas: &mut Schemas) -> Result<Option<usize>, EngineError> {
+        if self.stage.tables.is_empty() {
+            return Ok(None);
+        }
+        let now_ms = host.now_ms();
+        if let Some((surveys, asked_ms)) = self.survey(host, now_ms)? {
+            if self.rows.is_empty() {
+                self.open(host, &surveys, now_ms)?;
+            }
+            for (at, logs) in surveys.iter().enumerate() {
+                if !self.followers[at].take_survey(&mut self.rows[at], logs, asked_ms) {
+                    return Ok(Some(at));
+                }
+                if let TablePulse { is_loaded: false, lag, .. } = self.followers[at].pulse(&self.rows[at]) {
+                    tracing::info!(table = self.stage.tables[at].name, offsets_left = lag, "loading table");
+                }
+            }
+        }
+        for (follower, rows) in self.followers.iter_mut().zip(&mut self.rows) {
+            follower.steer(rows, (host, schemas), now_ms)?;
+        }
+        if now_ms >= self.save_due_ms {
+            self.save_due_ms = now_ms + SAVE_INTERVAL_MS;
+            self.rows.iter_mut().try_for_each(Rows::save)?;
+        }
+        Ok(None)
+    }
+
+    /// Each table's partitions and when they were asked for, if an answer has just come.
+    fn survey(&mut self, host: &impl Host, now_ms: i64) -> Result<Option<(Vec<Vec<Changelog>>, i64)>, EngineError> {
+        let Some((inquiry, asked_ms)) = self.inquiry.take() else {
+            if now_ms >= self.survey_due_ms && !host.awaits_table_writers() {
+                self.inquiry = Some((host.inquire_tables()?, now_ms));
+            }
+            return Ok(None);
+        };
+        match inquiry.try_recv() {
+            Ok(Ok(surveys)) => {
+                self.survey_due_ms = now_ms + SURVEY_INTERVAL_MS;
+                return Ok(Some((surveys, asked_ms)));
+            }
+            Ok(Err(error)) if error.is_passing() => {
+                tracing::warn!(stage = self.stage.name, cause = %error, "cannot find where the tables end; trying again");
+                self.survey_due_ms = now_ms + RETRY_PAUSE_MS;
+            }
+            Ok(Err(error)) => return Err(error),
+            Err(TryRecvError::Empty) => self.inquiry = Some((inquiry, asked_ms)),
+            Err(TryRecvError::Disconnected) => return Err(EngineError::Panicked(self.stage.id.clone())),
+        }
+        Ok(None)
+    }
+
+    fn open(&mut self, host: &mut impl Host, surveys: &[Vec<Changelog>], now_ms: i64) -> Result<(), EngineError> {
+        let stage = &*self.stage;
+        let open = |(at, logs): (usize, &Vec<_>)| Rows::open((stage, at), host.table_store(at)?, logs, now_ms);
+        self.rows = surveys.iter().enumerate().map(open).collect::<Result<_, _>>()?;
+        self.followers = stage.tables.iter().map(Follower::new).collect();
+        Ok(())
+    }
+
+    /// Lets go of their stores, so that they open as at the start. No task may be running.
+    pub fn close(&mut self, log: &impl Log) -> Result<Vec<Rows>, EngineError> {
+        let Tables { rows, mut followers, .. } = std::mem::replace(self, Tables::new(&self.stage));
+        followers.iter_mut().try_for_each(|follower| follower.stop(log))?;
+        Ok(rows)
+    }
+
+    /// The place of the table that this is a partition of.
+    pub fn place_of(&self, partition: &Partition) -> Option<usize> {
+        self.stage.tables.iter().position(|table| *table.topic == *partition.topic)
+    }
+
+    /// Takes a record that no task reads.
+    pub fn take(
+        &mut self,
+        is_from: impl Fn(&Partition) -> bool,
+        record: &Record<'_>,
+        schemas: &mut Schemas,
+        arena: &Bump,
+    ) -> Result<(), EngineError> {
+        let Some((at, number)) = self.find(is_from) else { return Ok(()) };
+        self.followers[at].take(&mut self.rows[at], (number, record), schemas, arena)
+    }
+
+    pub fn pass_to(&mut self, partition: &Partition, next: NextOffset) {
+        if let Some((at, number)) = self.find(|other| other == partition) {
+            self.rows[at].pass_to(number, next);
+        }
+    }
+
+    fn find(&self, is_it: impl Fn(&Partition) -> bool) -> Option<(usize, usize)> {
+        self.followers.iter().enumerate().find_map(|(at, follower)| Some((at, follower.find(&is_it)?)))
+    }
+
+    pub fn pulses(&self) -> Vec<TablePulse> {
+        let pulse = |at: usize| Some(self.followers.get(at)?.pulse(&self.rows[at]));
+        (0..self.stage.tables.len()).map(|at| pulse(at).unwrap_or_default()).collect()
+    }
+}

@@ -1,0 +1,166 @@
+//! One table's rows, and how far each of its partitions has been read into them.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use bumpalo::Bump;
+
+use super::cache::Cache;
+use super::{key, stored};
+use crate::codec::{Catalog, CodecError, Need};
+use crate::format::FormatError;
+use crate::plan::{Stage, Table};
+use crate::record::{NextOffset, Record};
+use crate::state::{Changelog, Changes, Checkpoint, MemoryStore, Store, StoreError};
+
+/// For all of a stage's tables together, in each worker.
+const CACHE_BYTES: usize = 48 << 20;
+const BUFFER_BYTES: usize = 4 << 20;
+const CHANGE_OVERHEAD: usize = 100;
+
+pub struct Rows {
+    table: Arc<Table>,
+    store: Box<dyn Store>,
+    /// Its `next` is not used, since each partition has its own.
+    checkpoint: Checkpoint,
+    /// For each partition. Every committed record before it has been taken.
+    positions: Vec<NextOffset>,
+    /// As the store has them.
+    saved: Vec<NextOffset>,
+    /// What the store lacks.
+    buffer: Changes,
+    buffered: usize,
+    is_changed: bool,
+    cache: RefCell<Cache>,
+}
+
+/// Why a record has not become a row.
+#[derive(Debug)]
+pub enum Untaken {
+    /// Give it again once the catalog has the answer.
+    Need(Need),
+    /// No lookup could find it.
+    Key(FormatError),
+    Store(StoreError),
+}
+
+impl Rows {
+    /// Of the stage's table at this place. Keeps what the store has, if `logs`, which are the topic's partitions, can
+    /// bring that up to date.
+    pub fn open(
+        (stage, at): (&Stage, usize),
+        mut store: Box<dyn Store>,
+        logs: &[Changelog],
+        now_ms: i64,
+    ) -> Result<Rows, StoreError> {
+        let table = Arc::clone(&stage.tables[at]);
+        let identity = stored::identity(logs.first().map_or("", |log| &log.topic_id), &table.codecs.key);
+        let mut kept = store.checkpoint()?.filter(|kept| kept.topic_id == identity);
+        let mut saved = Vec::new();
+        for (number, log) in logs.iter().enumerate() {
+            let next = store.get(&stored::position_key(number))?.and_then(|bytes| stored::read_position(&bytes));
+            let next = next.unwrap_or(log.first);
+            kept = kept.filter(|kept| log.can_follow(next, kept.at_ms, now_ms));
+            saved.push(next);
+        }
+        if kept.is_none() {
+            store.clear()?;
+            saved = logs.iter().map(|log| log.first).collect();
+        }
+        Ok(Rows {
+            table,
+            store,
+            checkpoint: kept.unwrap_or(Checkpoint { topic_id: identity, next: NextOffset(0), at_ms: now_ms }),
+            positions: saved.clone(),
+            saved,
+            buffer: Changes::new(),
+            buffered: 0,
+            is_changed: false,
+            cache: RefCell::new(Cache::new(CACHE_BYTES / stage.tables.len())),
+        })
+    }
+
+    /// Each of the stage's tables, empty, for running without a cluster.
+    pub fn in_memory(stage: &Stage) -> Vec<Rows> {
+        let open = |at| Rows::open((stage, at), Box::<MemoryStore>::default(), &[], 0);
+        (0..stage.tables.len()).map(|at| open(at).expect("an empty store is sound")).collect()
+    }
+
+    /// The row of a key that is [spelt](super::spell_key), for [`Row::read`](super::Row::read). Empty if there is none.
+    #[inline]
+    pub fn get<'a>(&self, key: &[u8], arena: &'a Bump) -> Result<&'a [u8], StoreError> {
+        let fetch = || {
+            let key = stored::row_key(key);
+            let row = self.buffer.get(&key).map_or_else(|| self.store.get(&key), |row| Ok(row.clone()));
+            row.map(Option::unwrap_or_default)
+        };
+        self.cache.borrow_mut().with(key, fetch, |row| &*arena.alloc_slice_copy(row))
+    }
+
+    /// Sets or deletes the row of a record's key. Lookups see that at once.
+    pub fn put(&mut self, record: &Record<'_>, catalog: &Catalog, arena: &Bump) -> Result<(), Untaken> {
+        let codec = &self.table.codecs.key;
+        let key = match record.key.map(|key| codec.decode(key, record.headers, catalog, arena)).transpose() {
+            Ok(key) => key.map_or(Ok(None), |key| key::spell(key.value, codec, arena)).map_err(Untaken::Key)?,
+            Err(CodecError::Missing(need)) => return Err(Untaken::Need(need)),
+            Err(CodecError::Invalid(error)) => return Err(Untaken::Key(error)),
+        };
+        let key = key.ok_or_else(|| Untaken::Key(FormatError::new("it is null")))?;
+        let row = record.value.map(|value| stored::row(value, record.headers));
+        self.buffered += CHANGE_OVERHEAD + row.as_ref().map_or(0, Vec::len);
+        self.buffer.insert(stored::row_key(key), row);
+        self.cache.get_mut().forget(key);
+        self.is_changed = true;
+        if self.buffered >= BUFFER_BYTES { self.save().map_err(Untaken::Store) } else { Ok(()) }
+    }
+
+    pub fn positions(&self) -> &[NextOffset] {
+        &self.positions
+    }
+
+    pub fn pass_to(&mut self, partition: usize, next: NextOffset) {
+        if next > self.positions[partition] {
+            (self.positions[partition], self.is_changed) = (next, true);
+        }
+    }
+
+    /// For one that the topic has gained.
+    pub fn add_partition(&mut self, first: NextOffset) {
+        self.positions.push(first);
+        self.saved.push(first);
+    }
+
+    /// Whether it is a copy of the topic that has this id.
+    pub fn is_of(&self, topic_id: &str) -> bool {
+        self.checkpoint.topic_id == stored::identity(topic_id, &self.table.codecs.key)
+    }
+
+    /// Every delete that it has missed was written after this time.
+    pub fn current_at_ms(&self) -> i64 {
+        self.checkpoint.at_ms
+    }
+
+    pub fn set_current_at(&mut self, time_ms: i64) {
+        (self.checkpoint.at_ms, self.is_changed) = (time_ms, true);
+    }
+
+    /// Rows and positions reach the store together.
+    pub fn save(&mut self) -> Result<(), StoreError> {
+        if !std::mem::take(&mut self.is_changed) {
+            return Ok(());
+        }
+        let mut changes = std::mem::take(&mut self.buffer);
+        for (number, (&next, saved)) in self.positions.iter().zip(&mut self.saved).enumerate() {
+            if std::mem::replace(saved, next) != next {
+                changes.insert(stored::position_key(number), Some(stored::position(next)));
+            }
+        }
+        self.buffered = 0;
+        self.store.apply(changes, &self.checkpoint)
+    }
+
+    /// Empties its store.
+    pub fn discard(mut self) -> Result<(), StoreError> {
+        self.store.clear()
+    }
+}
