@@ -9,13 +9,13 @@ use bumpalo::Bump;
 use super::EngineError;
 use super::batch::{Batch, Sealed};
 use super::committer::Report;
-use super::opening::Opening;
+use super::opening::{Opening, TableLogs};
 use crate::call::{Reply, Request};
 use crate::control::Entry;
 use crate::kafka::{Change, Fetch, Standing};
 use crate::metrics::Pulse;
 use crate::record::{NextOffset, Partition, Record};
-use crate::state::{Changelog, Store, StoreError};
+use crate::state::{Store, StoreError};
 use crate::task::{EndedCall, Ticket, TierMark};
 
 pub trait Host: Clock + Operator + Group + Log + Transactions + Services + Stores {}
@@ -58,8 +58,7 @@ pub trait Group {
 }
 
 pub type Inquiry = Receiver<Result<Vec<Opening>, EngineError>>;
-/// The partitions of each of the stage's tables.
-pub type TableInquiry = Receiver<Result<Vec<Vec<Changelog>>, EngineError>>;
+pub type TableInquiry = Receiver<Result<TableLogs, EngineError>>;
 
 /// Reads what is committed.
 pub trait Log {

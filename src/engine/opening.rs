@@ -87,7 +87,9 @@ fn find_from(
 }
 
 /// The partitions of each of the stage's tables.
-pub fn find_tables(stage: &Stage, survey: &impl Survey) -> Result<Vec<Vec<Changelog>>, EngineError> {
+pub type TableLogs = Vec<Vec<Changelog>>;
+
+pub fn find_tables(stage: &Stage, survey: &impl Survey) -> Result<TableLogs, EngineError> {
     let topics = survey.topics(&[])?;
     let logs_of = |topic: &str| {
         let partitions = Partition::all(topic, topics[topic].partitions);

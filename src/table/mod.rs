@@ -5,7 +5,7 @@ mod key;
 mod rows;
 mod stored;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use key::spell as spell_key;
 pub use rows::{Rows, Untaken};

@@ -11,7 +11,8 @@ use crate::record::{Header, NextOffset, Partition, Record};
 use crate::state::{Changelog, Disk};
 use crate::topology::{self, Reach};
 
-fn stage(key_format: &str) -> Arc<Stage> {
+/// It looks up one table.
+pub fn stage(key_format: &str) -> Arc<Stage> {
     let text = format!(
         "name: t\ntables: {{rows: {{topic: rows, key_format: {key_format}}}}}
 stages: {{s: {{from: in, steps: [lookup: {{table: rows, into: row}}], to: out}}}}"

@@ -1,11 +1,12 @@
 //! Tables and the `lookup` step.
 
 use std::fs;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::support::prometheus::Scraper;
-use crate::support::{Admin, Copy, Fault, Gate, Kafka, Project, Record, Registry, Stage, framed, wait_until};
+use crate::support::{Admin, Fault, Gate, Project, Record, Registry, Stage, framed, wait_until};
 
 const COMPACT: [(&str, &str); 1] = [("cleanup.policy", "compact")];
 /// Writes each input's value with its row.
@@ -27,6 +28,18 @@ fn row(key: u32, value: u32) -> Record {
 
 fn values(stage: &Stage<'_>) -> Value {
     stage.outputs().iter().map(Record::json).collect()
+}
+
+/// The rows that a running stage finds for these keys. `sent` counts all of its input.
+fn look_up(stage: &Stage<'_>, keys: &[u32], sent: &mut u64) -> Value {
+    stage.send_numbers(keys.iter().copied());
+    *sent += keys.len() as u64;
+    stage.progress().wait_until_settled(*sent);
+    last_rows(stage, keys.len())
+}
+
+fn last_rows(stage: &Stage<'_>, count: usize) -> Value {
+    stage.outputs().iter().rev().take(count).rev().map(|pair| pair.json()[1].take()).collect()
 }
 
 fn offsets_to_load(log: &str) -> u32 {
@@ -62,12 +75,7 @@ fn a_table_is_loaded_first_and_followed_then_and_only_what_is_committed_counts()
     kafka.transaction().send(&table, [row(0, 666), row(1, 666), row(5, 666)]).abort();
     kafka.send(&table, [row(0, 20), Record::tombstone("1"), row(5, 25)]);
     let mut sent = 6;
-    wait_until("the changes are seen", || {
-        stage.send_numbers([0, 1, 5]);
-        sent += 3;
-        wait_until("these have settled", || stage.progress().total() == sent as u64);
-        values(&stage).as_array().unwrap()[sent - 3..] == [json!([0, 20]), json!([1, null]), json!([5, 25])]
-    });
+    wait_until("the changes are seen", || look_up(&stage, &[0, 1, 5], &mut sent) == json!([20, null, 25]));
     assert!(copy.terminate().success());
     assert!(!values(&stage).to_string().contains("666"));
 }
@@ -77,16 +85,15 @@ fn a_restart_reads_only_the_tail_unless_the_store_is_damaged_or_of_another_topic
     const ROWS: u32 = 5000;
     let (stage, table) = stage(PAIR, "", "");
     stage.kafka.send(&table, (0..ROWS).map(|key| row(key, key)));
-    let mut copy: Copy = stage.start("a");
+    let mut copy = stage.start("a");
     copy.wait_for_log("task started", 1);
     assert_eq!(offsets_to_load(&copy.log()), ROWS);
     copy.kill9();
     // Looks three rows up in a new process.
     let restart = || {
         stage.send_numbers([1, 2, ROWS - 1]);
-        let (log, all) = (stage.drain_as("a").succeeded().stderr, values(&stage));
-        let last = all.as_array().unwrap().iter().rev().take(3).rev().map(|pair| pair[1].clone());
-        (offsets_to_load(&log), Value::from_iter(last), log.contains("the local state is damaged"))
+        let log = stage.drain_as("a").succeeded().stderr;
+        (offsets_to_load(&log), last_rows(&stage, 3), log.contains("the local state is damaged"))
     };
 
     stage.kafka.send(&table, [row(1, 77), Record::tombstone("2")]);
@@ -102,6 +109,35 @@ fn a_restart_reads_only_the_tail_unless_the_store_is_damaged_or_of_another_topic
     stage.kafka.send(&table, (2..ROWS + 100).map(|key| row(key, 5)));
     assert_eq!(restart(), (ROWS + 98, json!([null, 5, 5]), false));
     assert_eq!(stage.outputs().len(), 12);
+}
+
+#[test]
+fn a_running_worker_loads_again_when_its_position_is_lost_and_follows_a_new_partition() {
+    let (stage, table) = stage(PAIR, "", "");
+    let (kafka, send) = (stage.kafka, |key, partition| stage.kafka.send(&table, [row(key, 1).in_partition(partition)]));
+    kafka.set_config(&table, &[("cleanup.policy", "compact,delete")]);
+    send(1, 0);
+    let mut copy = stage.start("a");
+    copy.wait_for_log("task started", 1);
+
+    // A fetch that is under way can bring the first of these, but not the second.
+    copy.freeze();
+    (2..5).for_each(|key| send(key, 0));
+    kafka.delete_records(&table, 0, 3);
+    copy.thaw();
+    copy.wait_for_log("table loaded", 2);
+    stage.send_numbers(1..5);
+    wait_until("all have settled", || stage.progress().total() == 4);
+    assert_eq!(values(&stage), json!([[1, null], [2, null], [3, null], [4, 1]]));
+
+    kafka.add_partitions(&table, 4);
+    send(9, 3);
+    let mut sent = 4;
+    wait_until("its row is found", || {
+        std::thread::sleep(Duration::from_millis(500));
+        look_up(&stage, &[9], &mut sent) == json!([1])
+    });
+    assert!(copy.terminate().success());
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::broker::{Log, Stored};
 use super::checker::{self, Fate, Id};
 use super::disk::TABLE_STORE;
 use super::inputs::{Nature, field, place_of};
-use super::scenario::{COMPENSATIONS, TARGET};
+use super::scenario::{COMPENSATIONS, TABLE, TARGET};
 use super::world::{INSTANCES, World};
 use crate::plan::Order;
 use crate::state::{MemoryStore, Store};
@@ -140,7 +140,7 @@ impl World<'_> {
 
     /// Those that the committed changelog has a value for.
     pub fn state_keys(&self) -> impl Iterator<Item = &Vec<u8>> {
-        self.broker.logs.iter().flat_map(|log| {
+        self.broker.logs.iter().filter(|log| *log.partition.topic != *TABLE).flat_map(|log| {
             let is_set = |offsets: &BTreeSet<i64>| offsets.last().is_some_and(|&last| log.value_at(last).is_some());
             log.versions.iter().flatten().filter(move |(_, offsets)| is_set(offsets)).map(|(key, _)| key)
         })

@@ -12,12 +12,11 @@ use super::faults::{Fault, Point};
 use super::world::World;
 use crate::control::{Entry, Started};
 use crate::engine::EngineError;
-use crate::engine::opening::{Opening, Survey, find, find_tables};
+use crate::engine::opening::{Opening, Survey, TableLogs, find, find_tables};
 use crate::kafka::{Bound, Committed, TopicFacts};
 use crate::plan::Output;
 use crate::provision::Topics;
 use crate::record::{NextOffset, Partition};
-use crate::state::Changelog;
 
 type Openings = Result<Vec<Opening>, EngineError>;
 /// An offset, or none, for each partition that was asked about.
@@ -30,7 +29,7 @@ pub struct Questions {
 
 pub enum Asker {
     Tasks(Vec<Partition>, Sender<Openings>),
-    Tables(Sender<Result<Vec<Vec<Changelog>>, EngineError>>),
+    Tables(Sender<Result<TableLogs, EngineError>>),
 }
 
 impl Questions {

@@ -152,3 +152,27 @@ impl Cursor {
         if std::mem::take(&mut self.is_reading) { log.stop(&self.partition) } else { Ok(()) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::MemoryStore;
+
+    const HOUR_MS: i64 = 3600 * 1000;
+
+    #[test]
+    fn a_loaded_copy_is_distrusted_if_its_topic_is_another_or_a_delete_may_have_passed() {
+        let stage = crate::table::tests::stage("text");
+        let log = |topic_id: &str, deletes_kept_ms| {
+            [Changelog { topic_id: topic_id.into(), first: NextOffset(0), end: NextOffset(0), deletes_kept_ms }]
+        };
+        let trusts = |topic_id, kept_ms, silence_ms| {
+            let mut rows = Rows::open((&stage, 0), Box::<MemoryStore>::default(), &log("a", kept_ms), 0).unwrap();
+            let mut follower = Follower { is_loaded: true, ..Follower::new(&stage.tables[0]) };
+            follower.take_survey(&mut rows, &log(topic_id, kept_ms), silence_ms)
+        };
+        assert!(trusts("a", 24 * HOUR_MS, 12 * HOUR_MS) && trusts("a", 0, HOUR_MS / 2));
+        assert!(!trusts("a", 24 * HOUR_MS, 12 * HOUR_MS + 1) && !trusts("a", 0, HOUR_MS));
+        assert!(!trusts("b", 24 * HOUR_MS, 0));
+    }
+}

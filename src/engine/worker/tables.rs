@@ -10,6 +10,7 @@ use bumpalo::Bump;
 use super::follower::Follower;
 use crate::engine::EngineError;
 use crate::engine::host::{Host, Log, TableInquiry};
+use crate::engine::opening::TableLogs;
 use crate::metrics::TablePulse;
 use crate::plan::Stage;
 use crate::record::{NextOffset, Partition, Record};
@@ -73,7 +74,7 @@ impl Tables {
     }
 
     /// Each table's partitions and when they were asked for, if an answer has just come.
-    fn survey(&mut self, host: &impl Host, now_ms: i64) -> Result<Option<(Vec<Vec<Changelog>>, i64)>, EngineError> {
+    fn survey(&mut self, host: &impl Host, now_ms: i64) -> Result<Option<(TableLogs, i64)>, EngineError> {
         let Some((inquiry, asked_ms)) = self.inquiry.take() else {
             if now_ms >= self.survey_due_ms && !host.awaits_table_writers() {
                 self.inquiry = Some((host.inquire_tables()?, now_ms));

@@ -88,3 +88,11 @@ fn no_tier_repeats_a_call_that_is_not_idempotent() {
     let mut rig = Rig::new(&format!("steps: [{steps}]\non_error: {{retry: 1s}}"));
     rig.send("a", 0).expect(&[&format!("0 transient: {NO_ROW}; a tier would repeat a call that is not idempotent")]);
 }
+
+#[test]
+fn a_record_that_waits_for_its_row_keeps_its_id() {
+    let steps = "dedupe: {id: value, for: 1h}, lookup: {table: users, into: user, missing: retry}";
+    let mut rig = Rig::new(&format!("steps: [{steps}]\non_error: {{retry: 1s, order: none}}"));
+    rig.send("a", 1).send("a", 1).expect(&["0 tier 1", "1 filtered"]);
+    rig.row("a", Some("7"), &[]).wait(1000).send("a", 1).expect(&["0 delivered", "2 filtered"]);
+}
