@@ -53,6 +53,8 @@ fn a_table_is_loaded_first_and_followed_then_and_only_what_is_committed_counts()
     let kafka = stage.kafka;
     kafka.send(&table, (0..5).map(|key| row(key, 10)).chain([row(1, 11), Record::tombstone("2")]));
     kafka.transaction().send(&table, [row(0, 666), row(2, 666), Record::tombstone("3")]).abort();
+    // Its markers come before the next transaction's record, which is then all that waits.
+    assert_eq!(kafka.read_all(&table).len(), 7);
     let open = kafka.transaction().send(&table, [row(4, 14)]);
     stage.send_numbers(0..6);
 
@@ -120,15 +122,15 @@ fn a_running_worker_loads_again_when_its_position_is_lost_and_follows_a_new_part
     let mut copy = stage.start("a");
     copy.wait_for_log("task started", 1);
 
-    // A fetch that is under way can bring the first of these, but not the second.
+    // A fetch that is under way can bring the first of these, but not those that follow.
     copy.freeze();
-    (2..5).for_each(|key| send(key, 0));
-    kafka.delete_records(&table, 0, 3);
+    (2..9).for_each(|key| send(key, 0));
+    kafka.delete_records(&table, 0, 7);
     copy.thaw();
     copy.wait_for_log("table loaded", 2);
-    stage.send_numbers(1..5);
+    stage.send_numbers([1, 2, 7, 8]);
     wait_until("all have settled", || stage.progress().total() == 4);
-    assert_eq!(values(&stage), json!([[1, null], [2, null], [3, null], [4, 1]]));
+    assert_eq!(values(&stage), json!([[1, null], [2, null], [7, null], [8, 1]]));
 
     kafka.add_partitions(&table, 4);
     send(9, 3);
