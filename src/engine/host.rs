@@ -9,7 +9,7 @@ use bumpalo::Bump;
 use super::EngineError;
 use super::batch::{Batch, Sealed};
 use super::committer::Report;
-use super::opening::Opening;
+use super::opening::{Opening, TableLogs};
 use crate::call::{Reply, Request};
 use crate::control::Entry;
 use crate::kafka::{Change, Fetch, Standing};
@@ -34,6 +34,8 @@ pub trait Operator {
     fn is_stopping(&self) -> bool;
     fn is_paused(&self) -> bool;
     fn pause_reason(&self) -> Option<String>;
+    /// Under `--drain`: whether a stage that writes one of the tables has yet to drain.
+    fn awaits_table_writers(&self) -> bool;
     /// Outside any transaction.
     fn write_control(&self, entry: &Entry) -> Result<(), EngineError>;
     fn count_committed(&self, batch: &Batch);
@@ -56,6 +58,7 @@ pub trait Group {
 }
 
 pub type Inquiry = Receiver<Result<Vec<Opening>, EngineError>>;
+pub type TableInquiry = Receiver<Result<TableLogs, EngineError>>;
 
 /// Reads what is committed.
 pub trait Log {
@@ -65,6 +68,8 @@ pub trait Log {
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError>;
     /// Finds the log's true end in the background. If Kafka does not say, the sender is dropped.
     fn ask_end(&self, partition: &Partition) -> Result<Receiver<NextOffset>, EngineError>;
+    /// The same for [`opening::find_tables`](super::opening::find_tables).
+    fn inquire_tables(&self) -> Result<TableInquiry, EngineError>;
     fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
     /// Nothing already fetched from it is handed out afterwards.
     fn stop(&self, partition: &Partition) -> Result<(), EngineError>;
@@ -96,6 +101,8 @@ pub trait Services {
 pub trait Stores {
     /// `held` are all of the worker's partitions.
     fn store(&mut self, partition: &Partition, held: &[Partition]) -> Result<Box<dyn Store>, StoreError>;
+    /// For the stage's table at this place.
+    fn table_store(&mut self, table: usize) -> Result<Box<dyn Store>, StoreError>;
     /// None may be in use.
     fn destroy_stores(&mut self) -> Result<(), StoreError>;
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Aggregate, Path, Postgres, Target};
+use super::{Aggregate, Lookup, Path, Postgres, Target};
 use crate::expr::{Program, Slot};
 
 #[derive(Debug)]
@@ -27,6 +27,7 @@ pub enum Action {
     Emit(Emit),
     Dedupe(Dedupe),
     Aggregate(Box<Aggregate>),
+    Lookup(Lookup),
     Http(Http),
     Postgres(Postgres),
 }

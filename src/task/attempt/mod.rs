@@ -10,6 +10,7 @@ mod draft;
 mod edit;
 mod http;
 mod identity;
+mod lookup;
 mod output;
 mod postgres;
 mod trace;
@@ -23,13 +24,14 @@ pub use aggregate::{WINDOW_HEADER, WindowResult, finish, window_of};
 pub use compensation::compensate;
 pub use http::decode_body;
 pub use identity::event_id;
+pub use lookup::SeenRows;
 
 use super::aggregate::{Summary, Update};
 use super::digest::{Digest, ElementPath};
 use super::effects::{Effects, Mark};
 use super::failure::{Fault, Stop};
 use super::input::Past;
-use super::{Context, Failure, Home, Memory};
+use super::{Context, Home, Memory};
 use crate::call::{Answer, Ask, Request};
 use crate::codec::{Codec, Codecs};
 use crate::expr::{EvalError, Frame, Program};
@@ -66,6 +68,8 @@ pub struct Means<'m> {
     pub memory: Option<&'m mut Memory>,
     /// The ids that the record has claimed.
     pub owned: &'m mut Vec<Digest>,
+    /// `None` if the attempt is not run again once it has made a call.
+    pub seen: Option<&'m mut SeenRows>,
     /// Only the steps before this one are run, and nothing is routed.
     pub until: Option<usize>,
 }
@@ -233,9 +237,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             element.value.change(*item);
             self.path.extend((at as u32).to_be_bytes());
             self.steps(first, element).map_err(|stop| match stop {
-                Stop::Failed(failure) => {
-                    Stop::Failed(Failure::invalid(failure.step(), format!("element {at}: {}", failure.message())))
-                }
+                Stop::Failed(failure) => Stop::Failed(failure.reworded(format!("element {at}: {}", failure.message()))),
                 blocked => blocked,
             })?;
             self.path.truncate(depth);
@@ -284,6 +286,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             Action::Emit(emit) => self.emit(emit, *draft)?,
             Action::Aggregate(aggregate) => return self.aggregate(aggregate, draft),
             Action::Dedupe(dedupe) => return self.dedupe(dedupe),
+            Action::Lookup(lookup) => return self.lookup(lookup, draft),
             Action::Http(http) => return self.http(at, http),
             Action::Postgres(postgres) => return self.postgres(at, postgres),
         }
