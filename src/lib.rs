@@ -1,8 +1,9 @@
 //! onceflow runs the stages of a topology file against Kafka, exactly once.
 //!
-//! `docs/architecture.md` has a map of the modules.
+//! A binary of your own can add steps that are written in Rust: name them in [`Steps`], and pass those to
+//! [`main_with`]. `docs/library.md` has examples, and `docs/architecture.md` a map of the modules.
 
-#![deny(unsafe_code)]
+#![deny(unsafe_code, missing_docs)]
 
 mod admin;
 mod call;
@@ -18,6 +19,7 @@ mod graph;
 mod inspect;
 mod kafka;
 mod letters;
+mod library;
 mod limits;
 mod metrics;
 mod objects;
@@ -35,4 +37,5 @@ mod text;
 mod topology;
 mod value;
 
-pub use cli::main;
+pub use cli::{main, main_with};
+pub use library::{Error, Record, Steps};

@@ -21,3 +21,5 @@ pub const EVENT_ID_BYTES: usize = 1024;
 pub const ANSWER_BYTES: usize = 64 << 20;
 /// Bytes in the rows that one `postgres` step returns for one input.
 pub const RESULT_BYTES: usize = 8 << 20;
+/// Bytes of JSON that a stateful `use` step keeps for one key.
+pub const STEP_STATE_BYTES: usize = 32 << 10;

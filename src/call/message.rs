@@ -1,7 +1,11 @@
 //! A call as plain data.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Bytes;
 
+use crate::library::{self, Class, Given, Verdict};
 use crate::objects::{self, Claim};
 use crate::postgres::{self, Work};
 
@@ -16,6 +20,7 @@ pub struct Request {
 pub enum Ask {
     Http(HttpRequest),
     Sql(Work),
+    Use(Arc<Given>),
     Fetch(Claim),
     Store(Claim, Bytes),
 }
@@ -36,6 +41,7 @@ impl Request {
                 url.len() + headers + body.as_ref().map_or(0, Vec::len)
             }
             Ask::Sql(work) => work.size(),
+            Ask::Use(given) => given.size(),
             Ask::Fetch(_) => 0,
             Ask::Store(_, value) => value.len(),
         }
@@ -86,6 +92,18 @@ impl From<objects::Failure> for Reply {
 }
 
 impl Reply {
+    pub fn of_step(decided: Result<Verdict, library::Error>) -> Reply {
+        Reply::of(decided.map(|verdict| verdict.encode()).map_err(|error| match error.class {
+            Class::Invalid => Reply::Invalid(error.message),
+            Class::Transient => Reply::Unknown(error.message),
+            Class::Outage => Reply::Outage(error.message),
+        }))
+    }
+
+    pub fn timed_out(timeout: Duration) -> Reply {
+        Reply::Unknown(format!("timed out after {}", humantime::format_duration(timeout)))
+    }
+
     /// Of a call that is not HTTP, whose answer is only a body.
     pub fn of(result: Result<impl Into<Vec<u8>>, impl Into<Reply>>) -> Reply {
         result.map_or_else(Into::into, |body| {

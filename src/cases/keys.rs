@@ -64,7 +64,8 @@ pub static REPLY: Section = section(
         optional("statements", Shape::List(&Shape::Section(&ROWS)), "For `postgres`: `rows` and `count` of each"),
         optional("ok", Shape::Flag, "For `postgres`: false if an `expect_rows` does not hold"),
         optional("sqlstate", Shape::Text, "For `postgres`: the error that it meets, such as 23505"),
-        optional("fail", Shape::Text, "`timeout` or `refused`, in place of an answer"),
+        optional("returns", Shape::Section(&RETURNS), "For `use`: the step's changes, or null to drop the record"),
+        optional("fail", Shape::Text, "In place of an answer: `timeout`, `refused`, or for `use` a class of error"),
         optional("delay", Shape::Text, "How long it takes"),
         optional("times", Shape::Text, "How many calls it answers (1), or `always`"),
         URL,
@@ -72,6 +73,11 @@ pub static REPLY: Section = section(
         STEP,
         KEY,
     ],
+);
+
+pub static RETURNS: Section = section(
+    "`returns`",
+    &[KEY, VALUE, optional("fields", Shape::ByName(&Shape::Template), "Fields that are set, by name"), HEADERS],
 );
 
 pub static ROWS: Section = section(

@@ -7,6 +7,7 @@ mod keys;
 mod record;
 mod result;
 mod script;
+mod verdict;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -1,12 +1,14 @@
 //! Scripted replies, which stand in for the services that a stage calls.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 
 use super::result::SqlResult;
-use super::{Data, keys, literal, record};
+use super::{Data, keys, literal, record, verdict};
 use crate::call::{Answer, Ask, Reply};
+use crate::library::{Class, Error, Verdict};
 use crate::plan::{Callee, Http};
 use crate::topology::mistake::closest;
 use crate::topology::reader::{Fields, Reader};
@@ -30,6 +32,8 @@ pub struct Scripted {
 enum Response {
     Answer(Answer),
     Sql(SqlResult),
+    Returns(Verdict),
+    Error(Class),
     Timeout,
     Refused,
 }
@@ -57,6 +61,9 @@ impl<'r> Script<'r> {
 
     /// The first reply that fits and is not used up, as the client would report it, and how long it takes.
     pub fn answer(&mut self, call: &Asked<'_>) -> Option<(Reply, Duration)> {
+        if let (Callee::Again(step), Ask::Use(given)) = (call.callee, call.ask) {
+            return Some((Reply::of_step(step.code.run(Arc::clone(given))), Duration::ZERO));
+        }
         let is_left = |(reply, used): &(&Scripted, u32)| reply.times != Some(*used);
         self.first += self.replies[self.first..].iter().take_while(|entry| !is_left(entry)).count();
         let (reply, used) = self.replies[self.first..].iter_mut().find(|entry| is_left(entry) && entry.0.fits(call))?;
@@ -70,12 +77,19 @@ impl<'r> Script<'r> {
                     (Reply::Unknown(format!("the reply is larger than {}", ByteSize(max_reply as u64))), timeout)
                 }
                 Response::Answer(answer) if reply.delay < timeout => (Reply::Answered(answer), timeout),
-                _ => (Reply::Unknown(timed_out(timeout)), timeout),
+                _ => (Reply::timed_out(timeout), timeout),
             },
             (Callee::Postgres(step), Ask::Sql(work)) => match &reply.response {
                 Response::Refused if reply.delay < step.timeout => (Reply::Outage(refused()), step.timeout),
                 Response::Sql(result) if reply.delay < step.timeout => (Reply::of(result.of(step, work)), step.timeout),
                 _ => (Reply::Declined(timed_out(step.timeout)), step.timeout),
+            },
+            (Callee::Async(step), _) => match reply.response.clone() {
+                Response::Returns(verdict) if reply.delay < step.timeout => (Reply::of_step(Ok(verdict)), step.timeout),
+                Response::Error(class) if reply.delay < step.timeout => {
+                    (Reply::of_step(Err(Error { class, message: "the scripted reply fails".into() })), step.timeout)
+                }
+                _ => (Reply::timed_out(step.timeout), step.timeout),
             },
             _ => unreachable!("no reply fits it"),
         };
@@ -91,6 +105,10 @@ impl<'r> Script<'r> {
 impl Scripted {
     fn fits(&self, call: &Asked<'_>) -> bool {
         let is_of_kind = match (call.callee, call.ask, &self.response) {
+            (Callee::Async(_), _, Response::Returns(_) | Response::Error(_) | Response::Timeout) => {
+                self.url.is_none() && self.method.is_none()
+            }
+            (.., Response::Returns(_) | Response::Error(_)) => false,
             (Callee::Http(_), _, Response::Sql(_)) | (Callee::Postgres(_), _, Response::Answer(_)) => false,
             (Callee::Http(http), Ask::Http(request), _) => {
                 self.url.as_ref().is_none_or(|pattern| url_matches(pattern, &request.url))
@@ -152,11 +170,25 @@ fn is_no_reply(node: &Node) -> bool {
 
 fn response(reader: &mut Reader<'_>, fields: &Fields<'_>) -> Option<Response> {
     if let Some(node) = fields.get("fail") {
-        if let Some(name) = ["status", "headers", "body"].into_iter().find(|name| fields.get(name).is_some()) {
+        if let Some(name) = ["status", "headers", "body", "returns"].into_iter().find(|name| fields.get(name).is_some())
+        {
             reader.note(node, format!("a call that fails has no `{name}`"), "keep one, or write two replies");
         }
-        let times_out = reader.choice(node, &[("timeout", true), ("refused", false)])?;
-        return Some(if times_out { Response::Timeout } else { Response::Refused });
+        let failures = [
+            ("timeout", &Response::Timeout),
+            ("refused", &Response::Refused),
+            ("invalid", &Response::Error(Class::Invalid)),
+            ("transient", &Response::Error(Class::Transient)),
+            ("outage", &Response::Error(Class::Outage)),
+        ];
+        return reader.choice(node, &failures).cloned();
+    }
+    if let Some(node) = fields.get("returns") {
+        let mut others = ["status", "headers", "body"].into_iter().chain(SqlResult::KEYS);
+        if let Some(name) = others.find(|name| fields.get(name).is_some()) {
+            reader.note(node, format!("a reply for `use` has no `{name}`"), "put all of its changes under `returns`");
+        }
+        return verdict::read(reader, node).map(Response::Returns);
     }
     if let Some(node) = SqlResult::KEYS.iter().find_map(|name| fields.get(name)) {
         if let Some(name) = ["status", "headers", "body"].into_iter().find(|name| fields.get(name).is_some()) {

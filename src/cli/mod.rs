@@ -31,6 +31,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::library::Steps;
 use crate::topology::{self, Mistakes};
 
 #[derive(Parser)]
@@ -92,6 +93,15 @@ enum Command {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Usage(String);
+
+/// Does as [`main`], and lets a topology name these steps in `use`.
+///
+/// # Panics
+/// If the process has called it before.
+pub fn main_with(steps: Steps) -> ExitCode {
+    steps.register();
+    main()
+}
 
 /// Runs the `onceflow` command line with the process's arguments. The exit code is 0 when done,
 /// 1 on failure, and 2 for bad usage or a bad topology.

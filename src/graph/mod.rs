@@ -83,6 +83,8 @@ impl Graph {
                     (service::name(&http.url).unwrap_or_else(|| format!("service of {}", stage.name)), &*http.method)
                 }
                 Callee::Postgres(postgres) => (postgres.database.name.clone(), "SQL"),
+                Callee::Async(step) => (step.name.clone(), "use"),
+                Callee::Again(_) => continue,
                 Callee::Fetch(store) => (store.name.clone(), "fetch"),
                 Callee::Store(store) => (store.name.clone(), "store"),
             };

@@ -1,11 +1,15 @@
 //! What a stage calls. Each has a place: its step's, or one after the steps for an object store.
 
-use super::{Action, Http, ObjectStore, Postgres, Stage};
+use super::{Action, Http, ObjectStore, Postgres, Stage, Use};
+use crate::library::Kind;
 
 #[derive(Clone, Copy)]
 pub enum Callee<'s> {
     Http(&'s Http),
     Postgres(&'s Postgres),
+    Async(&'s Use),
+    /// A synchronous step, which is called only after it has asked for another attempt.
+    Again(&'s Use),
     /// For the source's references.
     Fetch(&'s ObjectStore),
     /// For a target's large values.
@@ -24,6 +28,7 @@ impl Action {
         match self {
             Action::Http(http) => Some(Callee::Http(http)),
             Action::Postgres(postgres) => Some(Callee::Postgres(postgres)),
+            Action::Use(step) if step.kind == Kind::Async => Some(Callee::Async(step)),
             _ => None,
         }
     }
@@ -34,9 +39,14 @@ impl Stage {
     pub fn calls(&self) -> impl Iterator<Item = (usize, Callee<'_>)> {
         let fetch = self.source.claim_check.iter().map(|store| (self.fetching_place(), Callee::Fetch(store)));
         let stores = self.stores.iter().map(|store| (self.storing_place(store), Callee::Store(store)));
-        fetch.chain(self.step_calls()).chain(stores)
+        let steps = self.steps.iter().enumerate().filter_map(|(at, step)| match &step.action {
+            Action::Use(step) if step.kind != Kind::Async => Some((at, Callee::Again(step))),
+            action => Some((at, action.callee()?)),
+        });
+        fetch.chain(steps).chain(stores)
     }
 
+    /// Those that a record makes even if nothing fails.
     pub fn step_calls(&self) -> impl Iterator<Item = (usize, Callee<'_>)> {
         self.steps.iter().enumerate().filter_map(|(at, step)| Some((at, step.action.callee()?)))
     }

@@ -19,7 +19,7 @@ pub use errors::{
     Order, RetryPolicy,
 };
 pub use path::{Path, Segment};
-pub use step::{Action, Dedupe, Emit, Http, Step, Template, UrlPart};
+pub use step::{Action, Dedupe, Emit, Http, Step, Template, UrlPart, Use};
 pub use store::{ClaimCheck, Location, ObjectStore};
 
 use crate::codec::Codecs;

@@ -1,9 +1,11 @@
 //! The steps of a stage, compiled.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Path, Postgres, Target};
 use crate::expr::{Program, Slot};
+use crate::library::{Code, Kind};
 
 #[derive(Debug)]
 pub struct Step {
@@ -14,6 +16,7 @@ pub struct Step {
 
 #[derive(Debug)]
 pub enum Action {
+    Use(Use),
     Filter(Program),
     Require { that: Program, message: String },
     Let(Vec<(Slot, Template)>),
@@ -74,6 +77,24 @@ impl std::fmt::Debug for UrlPart {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         // A URL may hold a secret.
         f.write_str("..")
+    }
+}
+
+/// A step that the binary has registered.
+#[derive(Clone, Debug)]
+pub struct Use {
+    pub name: String,
+    /// Part of its state's keys, or of its idempotency keys.
+    pub id: String,
+    pub kind: Kind,
+    pub code: Arc<Code>,
+    /// Only an async step can meet it.
+    pub timeout: Duration,
+}
+
+impl Action {
+    pub fn is_stateful_use(&self) -> bool {
+        matches!(self, Action::Use(step) if step.kind == Kind::Stateful)
     }
 }
 

@@ -236,11 +236,12 @@ pub static STEP: Section = Section {
         optional("tombstone", Shape::Expression, "If true, the output has a null value"),
         optional("explode", Shape::Template, "Makes a record of each element of a list"),
         optional("emit", Shape::Section(&EMIT), "Writes one more record in the same transaction"),
+        optional("use", Shape::AnyOf(&[Shape::Text, Shape::Section(&USE)]), "Runs a step that is written in Rust"),
         optional("dedupe", Shape::Section(&DEDUPE), "Drops a record whose id its partition has seen"),
         optional("http", Shape::AnyOf(&[Shape::Text, Shape::Section(&HTTP)]), "Calls a service"),
         optional("postgres", Shape::Section(&POSTGRES), "Runs statements in one database transaction"),
     ],
-    unsupported: &["lookup", "aggregate", "use"],
+    unsupported: &["lookup", "aggregate"],
 };
 
 pub static REQUIRE: Section = Section {
@@ -301,6 +302,17 @@ pub static HTTP: Section = Section {
         optional("id", Shape::Text, "Part of its idempotency keys (its number among the `http` steps)"),
         optional("max_reply", Shape::Text, "The largest reply (1MiB)"),
         CA_FILE,
+    ],
+    unsupported: &[],
+};
+
+pub static USE: Section = Section {
+    name: "`use`",
+    keys: &[
+        required("name", Shape::Text, "What the binary has registered the step as"),
+        optional("with", Shape::Template, "The step's settings, which are data and not expressions"),
+        optional("id", Shape::Text, "What its state is stored under, or part of its idempotency keys (its name)"),
+        optional("timeout", Shape::Text, "The longest that one call of an async step takes (10s)"),
     ],
     unsupported: &[],
 };

@@ -10,6 +10,7 @@ mod http;
 #[cfg(test)]
 mod http_tests;
 pub mod keys;
+mod library;
 pub mod mistake;
 mod on_error;
 mod outbox;

@@ -61,7 +61,8 @@ pub fn check(reader: &mut Reader<'_>, [stage, from, on_error]: [&Fields<'_>; 3],
             reader.note(node, format!("`{key}` does not go with `outbox`"), "remove it");
         }
     }
-    for step in steps.iter().filter(|step| step.action.callee().is_some() || matches!(step.action, Action::Dedupe(_))) {
+    let keeps_state = |action: &Action| matches!(action, Action::Dedupe(_)) || action.is_stateful_use();
+    for step in steps.iter().filter(|step| step.action.callee().is_some() || keeps_state(&step.action)) {
         let message = format!("{} keeps state or calls out, which a stage with an outbox cannot", step.label);
         reader.note(stage.get("steps").expect("it has steps"), message, NEXT_STAGE);
     }

@@ -117,7 +117,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     let mistakes_before = reader.mistakes.len();
     let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
-    let calls_out = !builder.call_ids.is_empty() || !builder.sql_ids.is_empty();
+    let calls_out = steps.iter().any(|step| step.action.callee().is_some());
     let outbox = from.get("outbox").and_then(|node| {
         outbox::check(reader, [&fields, &from, &on_error], &steps, holds_letters);
         let receipts = private_topics::receipts(reader, &mut builder, node, &id);
@@ -142,6 +142,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     }
 
     let has_state = retry.holds_keys() || holds_letters || !builder.dedupe_names.is_empty();
+    let has_state = has_state || steps.iter().any(|step| step.action.is_stateful_use());
     for (topic, (node, _)) in source.topics.iter_mut().zip(&listed) {
         topic.tiers = private_topics::tiers(reader, &mut builder, &topic.name, &id, &tiers, listed.len());
         topic.replay = private_topics::replay(reader, &mut builder, node, &topic.name, &id);

@@ -6,7 +6,7 @@ use super::expressions::{condition, every, expression, template};
 use super::reader::{Fields, Reader};
 use super::stage::Builder;
 use super::yaml::{Kind, Node};
-use super::{http, keys, postgres, shapes};
+use super::{http, keys, library, postgres, shapes};
 use crate::expr::{Program, Scope};
 use crate::plan::{Action, Dedupe, Emit, Path, Segment, Step, Template};
 use crate::value::shape::Shape;
@@ -30,7 +30,10 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<St
         }
         for (kind, body) in fields.0 {
             let label = format!("steps[{at}].{kind}");
-            let action = action(reader, stage, kind, body);
+            let action = match kind {
+                "use" => library::read(reader, &steps, body).map(Action::Use),
+                _ => action(reader, stage, kind, body),
+            };
             follow_shapes(stage, kind, action.as_ref());
             steps.extend(action.map(|action| Step { label, action }));
         }
@@ -40,6 +43,9 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<St
 
 /// What a step makes of the key's or value's fields. Past a step with a mistake, that is not known.
 fn follow_shapes(stage: &mut Builder, kind: &str, action: Option<&Action>) {
+    if kind == "use" {
+        return [stage.key, stage.value].into_iter().for_each(|slot| stage.scope.set_shape(slot, Shape::Unknown));
+    }
     let value = stage.scope.shape(stage.value).clone();
     let shape = match action {
         Some(Action::Map(template) | Action::Key(template)) => shapes::of_template(template),

@@ -67,6 +67,7 @@ fn every_topology_example_is_valid_and_writes_what_it_says() {
             .with_env("KAFKA_PASSWORD", "open-sesame")
             .with_env("PAYMENTS_URL", "https://payments.invalid")
             .with_env("PAYMENTS_TOKEN", "open-sesame");
+        let project = if example.contains("- use:") { project.with_steps() } else { project };
         project.run("check topology.yaml").succeeded();
         let noted = |mark| Vec::from_iter(example.lines().filter_map(|line| Some(line.strip_prefix(mark)?.trim())));
         if noted("# in:").is_empty() && noted("# out:").is_empty() {
@@ -92,6 +93,7 @@ fn every_example_of_cases_does_what_it_says() {
     let (mut passed, mut failed) = (0, 0);
     for page in pages() {
         let project = Project::offline(&read("examples/payments.yaml"));
+        let project = if page == "docs/library.md" { project.with_steps() } else { project };
         for example in blocks(&page, "yaml") {
             if !holds_cases(&example) {
                 project.write("topology.yaml", completed(&example));
@@ -118,6 +120,14 @@ fn the_payments_example_extends_the_shop_and_passes_its_cases() {
     let printed = with_examples(Project::offline("")).run("test examples/payments.yaml").succeeded().stdout;
     let cases = read("examples/payments.test.yaml").matches("- name:").count();
     assert!(printed.ends_with(&format!("\n{cases} passed, 0 failed\n")), "{printed}");
+}
+
+#[test]
+fn the_library_page_shows_the_example_that_is_built() {
+    let source = ["main", "card", "budget", "stock"].map(|name| read(&format!("examples/steps/{name}.rs"))).concat();
+    let shown = blocks("docs/library.md", "rust");
+    assert_eq!(shown.len(), 4);
+    shown.iter().for_each(|code| assert!(source.contains(code), "{code}"));
 }
 
 #[test]

@@ -13,6 +13,8 @@ mod deploying;
 mod dev;
 mod docs;
 mod interop;
+mod library;
+mod library_offline;
 mod lifecycle;
 mod metrics;
 mod offline;

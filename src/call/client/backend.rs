@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use super::http;
 use crate::call::{Ask, Reply};
-use crate::plan::{Callee, Stage};
+use crate::plan::{Callee, Stage, Use};
 use crate::{objects, postgres};
 
 pub enum Backend {
     Http(http::Service),
     Postgres(postgres::Pool),
     Objects(objects::Client),
+    Use(Use),
 }
 
 impl Backend {
@@ -20,6 +21,7 @@ impl Backend {
         Ok(match stage.callee(place) {
             Callee::Http(step) => Backend::Http(http::Service::new(step)?),
             Callee::Postgres(step) => Backend::Postgres(postgres::Pool::new(stage, place, step, may_create)),
+            Callee::Async(step) | Callee::Again(step) => Backend::Use(step.clone()),
             Callee::Fetch(store) | Callee::Store(store) => {
                 Backend::Objects(objects::Client::new(store).map_err(io::Error::other)?)
             }
@@ -34,6 +36,9 @@ impl Backend {
             (Backend::Objects(store), Ask::Store(claim, value)) => {
                 Reply::of(store.put(&claim, value).await.map(|()| []))
             }
+            (Backend::Use(step), Ask::Use(given)) => tokio::time::timeout(step.timeout, step.code.call(given))
+                .await
+                .map_or_else(|_| Reply::timed_out(step.timeout), Reply::of_step),
             _ => unreachable!("a place makes one kind of call"),
         }
     }

@@ -86,6 +86,13 @@ impl Call {
                 let params = bound.map(|json| Data::parse(json.as_bytes()).unwrap_or(Data::Null));
                 vec![("sql", Data::List(sql.collect())), ("params", Data::List(params.collect()))]
             }
+            (Callee::Async(step) | Callee::Again(step), Ask::Use(given)) => {
+                let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+                let headers = (given.headers.iter())
+                    .map(|(name, value)| (text(name), value.as_ref().map(text).map_or(Data::Null, Data::Text)));
+                let body = given.value.as_deref().ok().and_then(Data::parse).unwrap_or(Data::Null);
+                vec![("use", Data::text(&step.name)), ("headers", Data::of_headers(headers)), ("body", body)]
+            }
             (_, Ask::Fetch(claim) | Ask::Store(claim, _)) => vec![("object", Data::text(claim.name()))],
             _ => unreachable!("a place makes one kind of call"),
         }
@@ -94,6 +101,7 @@ impl Call {
     pub fn has_json_body(&self) -> bool {
         let is_json = |(name, value): &(String, Vec<u8>)| name == "content-type" && value.ends_with(b"json");
         matches!(&self.request.ask, Ask::Http(request) if request.headers.iter().any(is_json))
+            || matches!(self.request.ask, Ask::Use(_))
     }
 }
 

@@ -135,6 +135,10 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
             stage.steps.iter().any(|step| matches!(step.action, Action::Dedupe(_))),
             "`dedupe` lets each id's first record pass again, and drops its repeats.",
         );
+        note(
+            stage.steps.iter().any(|step| step.action.is_stateful_use()),
+            "The state of `use` steps is not moved back, so they take those records in a second time.",
+        );
         let open = reset.open_letters()?;
         let advice = "discard those whose records are read again, or a replay would deliver them once more";
         note(open > 0, &format!("These partitions have {}: {advice}.", counted(open, "open dead letter")));

@@ -27,6 +27,11 @@ pub fn apply<'a>(value: Value<'a>, path: &'a Path, new: Option<Value<'a>>, frame
     Edit { field: &path.field, new, frame }.descend(value, &path.parents, 0)
 }
 
+/// [`apply`] for one of the value's own fields.
+pub fn set_field<'a>(value: Value<'a>, field: &'a str, new: Value<'a>, frame: &mut Frame<'a>) -> Edited<'a> {
+    Edit { field, new: Some(new), frame }.descend(value, &[], 0)
+}
+
 struct Edit<'a, 'f> {
     field: &'a str,
     new: Option<Value<'a>>,

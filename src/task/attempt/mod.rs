@@ -9,6 +9,7 @@ mod draft;
 mod edit;
 mod http;
 mod identity;
+mod library;
 mod output;
 mod postgres;
 mod trace;
@@ -103,11 +104,11 @@ pub fn run<'a, 'e>(
     attempt.show_source(&draft)?;
     attempt.identify(&draft)?;
     attempt.steps(0, draft)?;
-    Ok(match attempt.delivered {
-        _ if !attempt.calls.is_empty() => Attempted::Lacks(attempt.calls),
-        true => Attempted::Delivered,
-        false => Attempted::Filtered,
-    })
+    if !attempt.calls.is_empty() {
+        return Ok(Attempted::Lacks(attempt.calls));
+    }
+    attempt.keep_written();
+    Ok(if attempt.delivered { Attempted::Delivered } else { Attempted::Filtered })
 }
 
 struct Attempt<'a, 'e> {
@@ -125,6 +126,7 @@ struct Attempt<'a, 'e> {
     event_id: Option<&'a [u8]>,
     path: ElementPath,
     exploded: usize,
+    written: Option<library::Written>,
     calls: Vec<Call>,
     delivered: bool,
 }
@@ -154,6 +156,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             event_id: None,
             path: ElementPath::new(),
             exploded: 0,
+            written: None,
             calls: Vec::new(),
             delivered: false,
         }
@@ -258,6 +261,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             Action::Headers(changes) => self.change_headers(changes, draft)?,
             Action::Tombstone(condition) => draft.deleted = condition.test(&mut self.frame)?,
             Action::Explode(template) => return self.elements(template).map(Flow::Exploded),
+            Action::Use(step) => return self.use_step(at, step, draft),
             Action::Emit(emit) => self.emit(emit, *draft)?,
             Action::Dedupe(dedupe) => return self.dedupe(dedupe),
             Action::Http(http) => return self.http(at, http),

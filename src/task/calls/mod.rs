@@ -11,7 +11,7 @@ use super::Task;
 use super::advance::Room;
 use super::window::{Phase, Seq};
 use crate::call::Request;
-use crate::plan::Stage;
+use crate::plan::{Callee, Stage};
 use breaker::Breaker;
 pub use judgement::CallResult;
 
@@ -52,6 +52,8 @@ struct Service {
     step: usize,
     label: String,
     breaker: Breaker,
+    /// It is a synchronous step. Only records that it has failed call it, so their failures say nothing of an outage.
+    sees_only_failures: bool,
     in_flight: usize,
     /// Oldest first.
     doomed: Vec<Doomed>,
@@ -80,14 +82,18 @@ impl Dispatcher {
     /// `seed` is for the jitter.
     pub fn new(stage: &Arc<Stage>, seed: u64) -> Dispatcher {
         // Each worker probes for itself.
-        let breaker = || Breaker::new(stage.retry.breaker, PROBE_INTERVAL_MS * stage.workers as i64);
-        let service = |(step, _)| Service {
-            step,
-            label: stage.label(step),
-            breaker: breaker(),
-            in_flight: 0,
-            doomed: Vec::new(),
-            cause: String::new(),
+        let breaker = |policy| Breaker::new(policy, PROBE_INTERVAL_MS * stage.workers as i64);
+        let service = |(step, callee)| {
+            let sees_only_failures = matches!(callee, Callee::Again(_));
+            Service {
+                step,
+                label: stage.label(step),
+                breaker: breaker(stage.retry.breaker.filter(|_| !sees_only_failures)),
+                sees_only_failures,
+                in_flight: 0,
+                doomed: Vec::new(),
+                cause: String::new(),
+            }
         };
         Dispatcher {
             stage: Arc::clone(stage),
@@ -199,11 +205,16 @@ impl Dispatcher {
         if self.services[at].breaker.should_open(now_ms) {
             self.open(at, tasks, now_ms);
         }
-        let Service { step, breaker, doomed, in_flight, .. } = &mut self.services[at];
-        if doomed.is_empty() {
+        let Service { step, breaker, doomed, in_flight, sees_only_failures, .. } = &mut self.services[at];
+        let awaits_probe = *sees_only_failures && breaker.is_open();
+        if doomed.is_empty() && !awaits_probe {
             return false;
         }
         let will_know_more = *in_flight > 0 || tasks.iter().any(|task| callable(task, *step).next().is_some());
+        // Records that pass make no call, so none would ever close it.
+        if awaits_probe && !will_know_more {
+            breaker.close(now_ms);
+        }
         let is_decided = |doomed: &Doomed| {
             breaker.is_open() || breaker.has_worked_after(doomed.after) || now_ms >= doomed.until_ms && !will_know_more
         };

@@ -109,7 +109,7 @@ impl Dispatcher {
             flight.failures += 1;
             flight.failures_in_a_row += 1;
             Phase::Resting { until_ms: now_ms + pause_ms.max(trouble.wait_ms) }
-        } else if has_tier || to_blame || policy.breaker.is_none() {
+        } else if has_tier || to_blame || policy.breaker.is_none() || service.sees_only_failures {
             Phase::Failed(failure, now_ms + trouble.wait_ms)
         } else {
             // The first failures of an outage come before the breaker can know of it.
@@ -122,6 +122,9 @@ impl Dispatcher {
     /// Whether no other record can show that the service works: too few can run to have opened the breaker, or
     /// all have been tried and none waits behind them.
     fn may_pose_as_outage(&self, sent: Sent, tasks: &[&mut Task]) -> bool {
+        if self.services[sent.service].sees_only_failures {
+            return true;
+        }
         let Some(policy) = self.stage.retry.breaker else { return false };
         let step = self.services[sent.service].step;
         let others = || tasks.iter().flat_map(|task| callable(task, step).map(|seq| task.window.get(seq)));

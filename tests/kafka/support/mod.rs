@@ -4,6 +4,7 @@ mod admin;
 mod certificate;
 pub mod checker;
 mod dev;
+mod example;
 mod gate;
 mod http;
 pub mod kafka;

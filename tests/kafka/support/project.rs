@@ -11,6 +11,7 @@ use super::{Copy, Kafka, ONCEFLOW};
 
 pub struct Project {
     folder: TempDir,
+    program: &'static Path,
     env: BTreeMap<String, String>,
 }
 
@@ -30,7 +31,8 @@ impl Project {
 
     /// For commands that need no broker.
     pub fn offline(topology: &str) -> Project {
-        let project = Project { folder: TempDir::with_prefix("onceflow-project-").unwrap(), env: BTreeMap::new() };
+        let folder = TempDir::with_prefix("onceflow-project-").unwrap();
+        let project = Project { folder, program: Path::new(ONCEFLOW), env: BTreeMap::new() };
         project.write("topology.yaml", topology);
         project
     }
@@ -38,6 +40,11 @@ impl Project {
     pub fn with_env(mut self, name: &str, value: &str) -> Project {
         self.env.insert(name.to_owned(), value.to_owned());
         self
+    }
+
+    /// Runs the binary of `examples/steps` in place of ours.
+    pub fn with_steps(self) -> Project {
+        Project { program: super::example::steps_binary(), ..self }
     }
 
     pub fn path(&self) -> &Path {
@@ -76,12 +83,12 @@ impl Project {
     /// [`Project::start`] from a shell that has run `commands`, which may set limits.
     pub fn start_after(&self, commands: &str, line: &str) -> Copy {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!(r#"{commands}; exec "$@""#), "sh", ONCEFLOW]);
+        shell.args(["-c", &format!(r#"{commands}; exec "$@""#), "sh"]).arg(self.program);
         Copy::spawn(&mut self.completed(shell, line))
     }
 
     pub fn command(&self, line: &str) -> Command {
-        self.completed(Command::new(ONCEFLOW), line)
+        self.completed(Command::new(self.program), line)
     }
 
     fn completed(&self, mut command: Command, line: &str) -> Command {

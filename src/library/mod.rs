@@ -1,0 +1,16 @@
+//! Steps that users write in Rust: the public types that they see, and their code as the engine holds it.
+
+mod code;
+mod error;
+mod misfit;
+mod panics;
+mod record;
+mod setting;
+mod steps;
+
+pub use code::{Code, Edit, Given, Kind, Verdict};
+pub use error::{Class, Error};
+pub use panics::hide_messages as hide_panic_messages;
+pub use record::Record;
+pub use setting::Setting;
+pub use steps::{Steps, registered};
