@@ -184,9 +184,11 @@ fn an_async_step_that_hangs_times_out() {
 
 #[test]
 fn the_stored_state_keeps_its_format() {
-    let stage = stage(1, "steps: [{use: stateful-fault}]\ncommit: {max_records: 1}");
-    stage.send([r#"{"n": 1}"#, r#"{"n": 1}"#, "null"].map(|value| Record::new("ann", value)));
-    stage.drain().succeeded();
+    let stage = stage(1, "steps: [{use: stateful-fault}]");
+    for value in [r#"{"n": 1}"#, r#"{"n": 1}"#, "null"] {
+        stage.send([Record::new("ann", value)]);
+        stage.drain_as("a").succeeded();
+    }
     let shown = |bytes: Option<Vec<u8>>| bytes.map_or("-".to_owned(), hex::encode);
     let changes = stage.kafka.read_all(&stage.changelog()).into_iter();
     let lines: String = changes.map(|change| format!("{}\t{}\n", shown(change.key), shown(change.value))).collect();

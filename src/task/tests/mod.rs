@@ -4,6 +4,7 @@ mod breaker;
 mod calls;
 mod dedupe;
 mod letters;
+mod library;
 mod public_data;
 mod replays;
 mod retries;
