@@ -25,3 +25,5 @@ pub const RESULT_BYTES: usize = 8 << 20;
 pub const SUMMARY_BYTES: usize = 60_000;
 /// Sessions of one key that are open at once.
 pub const OPEN_SESSIONS: usize = 3000;
+/// Bytes of JSON that a stateful `use` step keeps for one key.
+pub const STEP_STATE_BYTES: usize = 32 << 10;

@@ -141,7 +141,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     let mistakes_before = reader.mistakes.len();
     let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
-    let calls_out = !builder.call_ids.is_empty() || !builder.sql_ids.is_empty();
+    let calls_out = steps.iter().any(|step| step.action.callee().is_some());
     aggregate::check(reader, &fields, &steps, listed.len(), !builder.stores.is_empty());
     let outbox = from.get("outbox").and_then(|node| {
         outbox::check(reader, [&fields, &from, &on_error], &steps, holds_letters);

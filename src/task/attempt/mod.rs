@@ -11,6 +11,7 @@ mod edit;
 mod http;
 mod identity;
 mod lookup;
+mod library;
 mod output;
 mod postgres;
 mod trace;
@@ -138,6 +139,7 @@ struct Attempt<'a, 'e> {
     event_id: Option<&'a [u8]>,
     path: ElementPath,
     exploded: usize,
+    written: Option<library::Written>,
     calls: Vec<Call>,
     delivered: bool,
     update: Option<Update>,
@@ -170,6 +172,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             event_id: None,
             path: ElementPath::new(),
             exploded: 0,
+            written: None,
             calls: Vec::new(),
             delivered: false,
             update: None,
@@ -178,10 +181,11 @@ impl<'a, 'e> Attempt<'a, 'e> {
 
     /// Every step has run, or some wait for calls. In the first case, what it has staged takes effect.
     #[inline]
-    fn end(self) -> Attempted {
+    fn end(mut self) -> Attempted {
         if !self.calls.is_empty() {
             return Attempted::Lacks(self.calls);
         }
+        self.keep_written();
         if let Some((update, memory)) = self.update.zip(self.means.and_then(|means| means.memory)) {
             memory.windows.as_mut().expect("they have made it").apply(&mut memory.state, update, self.context.now_ms);
         }
@@ -283,6 +287,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
             Action::Headers(changes) => self.change_headers(changes, draft)?,
             Action::Tombstone(condition) => draft.deleted = condition.test(&mut self.frame)?,
             Action::Explode(template) => return self.elements(template).map(Flow::Exploded),
+            Action::Use(step) => return self.use_step(at, step, draft),
             Action::Emit(emit) => self.emit(emit, *draft)?,
             Action::Aggregate(aggregate) => return self.aggregate(aggregate, draft),
             Action::Dedupe(dedupe) => return self.dedupe(dedupe),

@@ -6,6 +6,7 @@ mod calls;
 mod dedupe;
 mod letters;
 mod lookups;
+mod library;
 mod public_data;
 mod recount;
 mod replays;
