@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::aggregate::{Summary, Windows, damaged};
 use super::attempt::{self, Answers, Attempted, Means, Occasion, WINDOW_HEADER, WindowResult};
-use super::failure::{Fault, Stop};
+use super::failure::{Class, Failure, Fault, Stop};
 use super::input::{Input, Past};
 use super::settlement::{Failed, prejudice};
 use super::{Blocked, Context, Effects, Lane, Memory, Outcome, Settled, Task};
@@ -78,7 +78,7 @@ impl Task {
 
         let value = summary.value(aggregate, &mut Frame::new(context.arena, 0, context.now_ms));
         let occasion = Occasion { home, record: &record, number: 1, past: input.past, answers, now_ms: context.now_ms };
-        let means = Means { memory: self.memory.as_mut(), owned: &mut Vec::new(), until: None };
+        let means = Means { memory: self.memory.as_mut(), owned: &mut Vec::new(), until: None, seen: None };
         let finished = match (prejudice(&input, context), &value) {
             (Some(failure), _) => Err(Stop::Failed(failure)),
             (None, Err(error)) => Err(Fault::Invalid(error.to_string()).at(&home.stage.steps[at].label)),
@@ -88,7 +88,12 @@ impl Task {
         };
         let failure = match finished.inspect_err(|_| effects.roll_back(before)) {
             Ok(Attempted::Delivered | Attempted::Filtered) => return Ok(Outcome::Closed),
-            Ok(Attempted::Lacks(_)) => unreachable!("no call and no claim check comes after an aggregate"),
+            // Only a synchronous `use` can come after an aggregate and ask for another attempt.
+            Ok(Attempted::Lacks(calls)) => {
+                effects.roll_back(before);
+                let message = "the step wants another attempt, which a window's result gets only by a replay";
+                Failure::new(Class::Spent, &home.stage.label(calls[0].request.step), message)
+            }
             Err(Stop::Blocked(blocked)) => return Err(blocked),
             Err(Stop::Failed(failure)) => failure,
         };

@@ -2,7 +2,9 @@
 
 use crate::codec::Layout;
 use crate::format::schema::UnknownFields;
-use crate::plan::{AfterDeadLetter, AfterRelay, Envelope, LetterHeaders, OnGap, OnMissing, OnUnmet, Order, Results, Tombstones};
+use crate::plan::{
+    AfterDeadLetter, AfterRelay, Envelope, LetterHeaders, OnGap, OnMissing, OnUnmet, Order, Results, Tombstones,
+};
 
 pub struct Section {
     /// How messages name it.
