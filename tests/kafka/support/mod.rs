@@ -8,6 +8,7 @@ mod gate;
 mod http;
 pub mod kafka;
 pub mod orders;
+pub mod postgres;
 mod process;
 mod project;
 pub mod prometheus;
