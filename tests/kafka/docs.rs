@@ -133,7 +133,7 @@ fn the_example_replies_can_be_tried() {
 
 #[test]
 fn the_readme_works_as_written() {
-    let shop = read("examples/shop.yaml");
+    let shop = read("examples/orders.yaml");
     assert!(shop.ends_with(&blocks("README.md", "yaml")[0]));
     let project = with_examples(Project::new(Kafka::shared(), ""));
     let commands = blocks("README.md", "sh").concat();
@@ -144,7 +144,7 @@ fn the_readme_works_as_written() {
 
 #[test]
 fn the_example_record_can_be_tried() {
-    let project = Project::offline(&read("examples/shop.yaml"));
+    let project = Project::offline(&read("examples/orders.yaml"));
     let printed =
         project.run_with_stdin("try topology.yaml --records", &blocks("docs/commands.md", "json")[0]).succeeded();
     assert!(printed.stdout.starts_with(r#"{"outcome":"filtered","topic":null,"key":"c-1""#), "{}", printed.stdout);

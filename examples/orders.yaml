@@ -1,6 +1,6 @@
 # Sums up the paid orders of a shop. To try it without Kafka:
 #
-#   onceflow try examples/shop.yaml examples/orders.jsonl
+#   onceflow try examples/orders.yaml examples/orders.jsonl
 
 name: shop
 kafka:
