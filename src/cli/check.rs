@@ -83,7 +83,8 @@ async fn against_services(loaded: &Loaded) -> Vec<Finding> {
         for failure in postgres::inspect(stage).await {
             add(failure.to_string(), "mend the file or the database");
         }
-        for store in stage.source.claim_check.iter().chain(&stage.stores) {
+        let read = stage.source.claim_check.iter().filter(|read| stage.stores.iter().all(|it| it.name != read.name));
+        for store in read.chain(&stage.stores) {
             if let Err(failure) = async { objects::Client::new(store)?.probe().await }.await {
                 add(failure.to_string(), "check its entry under `stores`");
             }

@@ -86,8 +86,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     trial.run.releases_letters = true;
     if args.live {
         for source in &stage.source.topics {
-            let records = loaded.log(&source.name)?.newest(args.limit)?;
-            records.into_iter().try_for_each(|record| trial.follow(record))?;
+            let locker = if stage.source.claim_check.is_some() { loaded.locker_of(&source.name)? } else { None };
+            for mut record in loaded.log(&source.name)?.newest(args.limit)? {
+                locker.iter().try_for_each(|locker| locker.check_out(&mut record))?;
+                trial.follow(record)?;
+            }
         }
         return Ok(());
     }

@@ -2,16 +2,17 @@
 
 use std::error::Error;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStoreExt, RetryConfig};
+use object_store::{ObjectStoreExt, RetryConfig, StaticCredentialProvider};
 
 use super::Claim;
-use crate::plan::{Location, ObjectStore};
+use crate::plan::{Location, ObjectStore, S3Access};
 
 /// A longer fault is an outage, which the stage waits out itself.
 const RETRIES: usize = 2;
@@ -42,13 +43,8 @@ impl Client {
                 let folder = folder.canonicalize().unwrap_or(folder);
                 (Box::new(LocalFileSystem::new().with_fsync(true)), Path::from_absolute_path(&folder), Some(folder))
             }
-            Location::S3 { bucket, prefix, settings } => {
-                let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_FOR, ..RetryConfig::default() };
-                let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-                for (key, value) in settings {
-                    builder = builder.with_config(key.parse().map_err(|error| unusable(&error))?, value);
-                }
-                (Box::new(builder.build().map_err(|error| unusable(&error))?), Path::parse(prefix), None)
+            Location::S3 { bucket, prefix, access } => {
+                (Box::new(s3(bucket, access).map_err(|error| unusable(&error))?), Path::parse(prefix), None)
             }
         };
         Ok(Client { name: name.clone(), store, prefix: prefix.map_err(|error| unusable(&error))?, folder })
@@ -99,14 +95,53 @@ impl Client {
         }
     }
 
-    /// An answer's body may quote the request with its session token, so only its code is kept.
     fn outage(&self, error: &(dyn Error + 'static)) -> Failure {
-        let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string();
-        let code = root.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code);
-        Failure::Outage(format!(
-            "store `{}`: {}{code}",
-            self.name,
-            root.split('<').next().unwrap_or_default().trim_end_matches('\n')
-        ))
+        let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+        Failure::Outage(format!("store `{}`: {}", self.name, without_body(&root.to_string())))
+    }
+}
+
+fn s3(bucket: &str, S3Access { endpoint, region, key }: &S3Access) -> object_store::Result<AmazonS3> {
+    let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_FOR, ..RetryConfig::default() };
+    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+    if let Some(url) = endpoint {
+        // `with_endpoint` would yield to the environment's AWS_ENDPOINT_URL_S3.
+        builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, url.as_str().trim_end_matches('/'));
+        builder = builder.with_allow_http(url.scheme() == "http");
+    }
+    if let Some(region) = region {
+        builder = builder.with_region(region);
+    }
+    if let Some((key_id, secret_key)) = key.clone() {
+        // Set one by one, they would be sent with the environment's session token, which belongs to another key.
+        let credential = AwsCredential { key_id, secret_key, token: None };
+        builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential)));
+    }
+    builder.build()
+}
+
+/// An answer's body may quote the request with its session token, so only its status and S3's code are kept.
+fn without_body(cause: &str) -> String {
+    let Some((_, answer)) = cause.split_once("status code: ") else {
+        return cause.split('<').next().unwrap_or_default().trim_end().to_owned();
+    };
+    let (status, body) = answer.split_once(':').unwrap_or((answer, ""));
+    match body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')) {
+        Some((code, _)) => format!("it answered {status} ({code})"),
+        None => format!("it answered {status}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_keeps_nothing_of_a_body_but_its_code() {
+        let refusal = "Server returned non-2xx status code: 403 Forbidden";
+        let xml = "<Error><Code>InvalidToken</Code><Token-0>sesame</Token-0></Error>";
+        assert_eq!(without_body(&format!("{refusal}: {xml}")), "it answered 403 Forbidden (InvalidToken)");
+        assert_eq!(without_body(&format!("{refusal}: bad token sesame")), "it answered 403 Forbidden");
+        assert_eq!(without_body("Connection refused"), "Connection refused");
     }
 }

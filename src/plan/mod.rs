@@ -20,7 +20,7 @@ pub use errors::{
 };
 pub use path::{Path, Segment};
 pub use step::{Action, Dedupe, Emit, Http, Step, Template, UrlPart};
-pub use store::{ClaimCheck, Location, ObjectStore};
+pub use store::{ClaimCheck, Location, ObjectStore, S3Access};
 
 use crate::codec::Codecs;
 use crate::expr::{Program, Slot};

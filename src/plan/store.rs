@@ -12,17 +12,21 @@ pub struct ObjectStore {
 
 pub enum Location {
     Folder(PathBuf),
-    /// `settings` go by their names in the `object_store` crate.
-    S3 {
-        bucket: String,
-        prefix: String,
-        settings: Vec<(&'static str, String)>,
-    },
+    S3 { bucket: String, prefix: String, access: S3Access },
+}
+
+/// What is left out comes from the environment.
+#[derive(Clone)]
+pub struct S3Access {
+    pub endpoint: Option<reqwest::Url>,
+    pub region: Option<String>,
+    /// The key's id, and its secret.
+    pub key: Option<(String, String)>,
 }
 
 impl std::fmt::Debug for ObjectStore {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // The settings hold keys.
+        // The location may hold a secret.
         f.debug_struct("ObjectStore").field("url", &self.url).finish_non_exhaustive()
     }
 }

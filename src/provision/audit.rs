@@ -94,6 +94,15 @@ impl Findings {
         if let Some(outbox) = &stage.source.outbox {
             self.outbox(topics.get_key_value(&stage.source.topics[0].name), output(outbox.receipts));
         }
+        for target in stage.targets() {
+            if let Some((claim_check, (name, facts))) = target.claim_check.as_ref().zip(output(target.output))
+                && claim_check.above >= facts.max_bytes()
+            {
+                let message = format!("values that are too large for {name}, but not for `above`, are dead-lettered");
+                let fix = format!("set `claim_check.above` well below its {} bytes", facts.max_bytes());
+                self.add(Severity::Warning, message, fix);
+            }
+        }
         for topic in &stage.source.topics {
             let Some(source @ (source_name, source_facts)) = topics.get_key_value(&topic.name) else { continue };
             if let Some(letters) = output(topic.dead_letters) {

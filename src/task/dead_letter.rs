@@ -8,6 +8,7 @@ use super::{Context, Home};
 use crate::codec::{CodecError, Decoded, Need, Side};
 use crate::format::shown::{Shown, ShownHeader};
 use crate::limits;
+use crate::objects::Claim;
 use crate::plan::{Envelope, LetterHeaders};
 use crate::record::{Header, Record};
 use crate::value::{Entry, Value};
@@ -104,9 +105,10 @@ impl<'a> Letter<'a> {
                 effects.encode(|out| self.home.topic().letters.value.encode(&body, self.context.catalog, out))?.0
             }
         };
-        // That header would have readers take an envelope or a pointer for the record's own value.
+        // These headers would have readers take an envelope or a pointer for the record's own value.
         let is_raw = envelope == Envelope::Off && kept.pointer.is_none();
-        let users = kept.headers.iter().copied().filter(|header| is_raw || header.name != Side::Value.schema_header());
+        let of_value = [Side::Value.schema_header(), Claim::HEADER.name];
+        let users = kept.headers.iter().copied().filter(|header| is_raw || !of_value.contains(&header.name));
         let ours = self.our_headers(kept.pointer);
         let key = effects.copy(kept.key);
         effects.push(address, key, value, users.chain(ours.headers()));

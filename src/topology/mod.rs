@@ -97,6 +97,9 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node) -> Option<Plan> {
     let stages: Vec<_> =
         listed.iter().filter_map(|(key, body)| Some((key, stage::read(reader, &name, &version, key, body)?))).collect();
     let complete = reader.mistakes.len() == before;
+    if complete {
+        stores::check(reader, &stages);
+    }
     let stages = graph::in_flow_order(reader, stages);
     private_topics::check(reader, &stages);
     let (topic_defaults, topics) = topics::read(reader, file.get("topics"), complete.then_some(&stages));

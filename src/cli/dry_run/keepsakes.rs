@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use crate::call::{Answer, Ask, Reply, Request};
 use crate::inspect::OwnedRecord;
-use crate::objects::Claim;
 use crate::plan::{Callee, Stage};
 
 #[derive(Default)]
@@ -37,9 +36,8 @@ impl Keepsakes {
 
     /// With its object in the place of a reference.
     pub fn whole(&self, mut record: OwnedRecord) -> OwnedRecord {
-        let claim = Claim::carried(record.value.as_deref(), &Vec::from_iter(record.headers())).and_then(Result::ok);
-        if let Some(value) = claim.and_then(|claim| self.objects.get(&claim.sha256)) {
-            record.value = Some(value.clone());
+        if let Some(object) = record.claim().and_then(|claim| self.objects.get(&claim.sha256)) {
+            record.redeem(object.clone());
         }
         record
     }

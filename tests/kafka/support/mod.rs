@@ -16,6 +16,7 @@ pub mod python;
 pub mod reading;
 mod record;
 mod registry;
+pub mod s3;
 mod secure;
 mod service;
 mod stage;
