@@ -213,6 +213,32 @@ tests:
         exp_samples:
           - {labels: '{stage="stuck"}', value: 1}
 
+  - name: rows stay in an outbox
+    interval: 1m
+    input_series:
+      - series: onceflow_outbox_age_seconds{topology="t", stage="stuck"}
+        values: 0+60x10
+      - series: onceflow_paused{topology="t", stage="stuck"}
+        values: 0x10
+      - series: onceflow_outbox_age_seconds{topology="t", stage="brisk"}
+        values: 1x10
+      - series: onceflow_paused{topology="t", stage="brisk"}
+        values: 0x10
+      - series: onceflow_outbox_age_seconds{topology="t", stage="paused"}
+        values: 0+60x10
+      - series: onceflow_paused{topology="t", stage="paused"}
+        values: 1x10
+      - series: onceflow_outbox_age_seconds{topology="t", stage="unreachable"}
+        values: 0x2 stale
+      - series: onceflow_paused{topology="t", stage="unreachable"}
+        values: 0x10
+    promql_expr_test:
+      - expr: count by (stage) (ALERTS{alertname="OnceflowOutboxAgeing", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{stage="stuck"}', value: 1}
+          - {labels: '{stage="unreachable"}', value: 1}
+
   - name: a stage stays paused
     interval: 1m
     input_series:

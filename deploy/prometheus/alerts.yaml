@@ -102,6 +102,21 @@ groups:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} has input and commits nothing"
           runbook: docs/runbook.md#onceflownocommits
 
+      # The age is absent while the database does not answer.
+      - alert: OnceflowOutboxAgeing
+        expr: |
+          (
+            group by (topology, stage) (last_over_time(onceflow_outbox_age_seconds[6h]))
+            unless max by (topology, stage) (onceflow_outbox_age_seconds) <= 60
+          )
+          and max by (topology, stage) (onceflow_paused) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.topology }}.{{ $labels.stage }} does not keep up with its outbox"
+          runbook: docs/runbook.md#onceflowoutboxageing
+
       - alert: OnceflowStagePaused
         expr: max by (topology, stage) (onceflow_paused) == 1
         for: 2m

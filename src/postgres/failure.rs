@@ -10,14 +10,14 @@ pub enum Failure {
     /// Nothing has been committed.
     #[error("{0}")]
     Transient(String),
-    /// A privilege is lacking: for every record, or under row security for this one.
+    /// For every record or for this one, as when a privilege is lacking. Only other records can tell which.
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
     Outage(String),
 }
 
-const CONDITIONS: [(&str, &str); 16] = [
+const CONDITIONS: [(&str, &str); 20] = [
     ("22001", "a value is too long"),
     ("22003", "a number is out of range"),
     ("22007", "a time is malformed"),
@@ -31,6 +31,10 @@ const CONDITIONS: [(&str, &str); 16] = [
     ("23514", "a check constraint is violated"),
     ("40001", "a serialization failure"),
     ("40P01", "a deadlock"),
+    ("42601", "a syntax error"),
+    ("42703", "a column does not exist"),
+    ("42883", "a function does not exist"),
+    ("42P01", "a table does not exist"),
     ("55P03", "a lock is not available"),
     ("57014", "timed out"),
     ("P0001", "a function raised an exception"),
@@ -62,7 +66,7 @@ impl Failure {
         let names = String::from_iter(named.into_iter().filter_map(|(kind, name)| Some(format!(", {kind} {}", name?))));
         match Failure::of_state(state) {
             Failure::Invalid(cause) => Failure::Invalid(cause + &names),
-            Failure::Refused(_) => Failure::Refused(Failure::outage(error).to_string()),
+            Failure::Refused(_) if state == "42501" => Failure::Refused(Failure::outage(error).to_string()),
             Failure::Outage(_) if matches!(&state[..2], "08" | "25" | "53" | "57") => Failure::outage(error),
             other => other,
         }
@@ -71,11 +75,13 @@ impl Failure {
     pub fn of_state(state: &str) -> Failure {
         let cause = condition(state);
         match (state.get(..2).unwrap_or_default(), state) {
-            (_, "42501") => Failure::Refused(cause),
+            // The statement has been prepared, so a syntax error lies in a function or in a value, as of `to_tsquery`.
+            (_, "42501" | "42601") => Failure::Refused(cause),
             (_, "40003") => Failure::Outage(cause),
             ("40", _) | (_, "55P03" | "55006" | "57014") => Failure::Transient(cause),
             (
-                "08" | "0A" | "25" | "26" | "28" | "3D" | "3F" | "42" | "53" | "55" | "57" | "58" | "F0" | "HV" | "XX",
+                "08" | "0A" | "25" | "26" | "28" | "2D" | "3D" | "3F" | "42" | "53" | "55" | "57" | "58" | "F0" | "HV"
+                | "XX",
                 _,
             ) => Failure::Outage(cause),
             _ => Failure::Invalid(cause),

@@ -1,6 +1,7 @@
 //! The statements on the table of `once`.
 
 use tokio_postgres::Statement;
+use tokio_postgres::error::SqlState;
 
 use super::parameter::Parameter;
 use super::session::Session;
@@ -40,7 +41,11 @@ impl Ledger {
 
     /// Whether the id is new. It waits for any transaction that has set the same mark and not yet ended.
     pub async fn mark(&self, session: &Session, id: &str) -> Result<bool, Failure> {
-        Ok(session.client.execute_raw(&self.insert, self.parameters([id])).await.map_err(Failure::of)? > 0)
+        match session.client.execute_raw(&self.insert, self.parameters([id])).await {
+            // The table wants a column that no record could fill.
+            Err(error) if error.code() == Some(&SqlState::NOT_NULL_VIOLATION) => Err(Failure::outage(error)),
+            inserted => Ok(inserted.map_err(Failure::of)? > 0),
+        }
     }
 
     pub async fn result(&self, session: &Session, id: &str) -> Result<Option<String>, Failure> {

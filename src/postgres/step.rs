@@ -101,8 +101,12 @@ impl Prepared {
     pub async fn open(stage: &Stage, step: &Postgres) -> Result<Prepared, Failure> {
         // The second frees the locks of a copy that is frozen or cut off.
         let (limit_ms, idle_ms) = (step.timeout.as_millis(), (step.timeout + GRACE).as_millis());
-        let settings =
+        let mut settings =
             format!("SET statement_timeout = {limit_ms}; SET idle_in_transaction_session_timeout = {idle_ms}");
+        if step.once.is_some() {
+            // The mark is sent right behind `BEGIN`. Were that cancelled, the mark would commit without the statements.
+            settings += "; SET default_transaction_read_only = on";
+        }
         let session = Session::open(&step.database, &settings).await?;
         within(PATIENCE, async {
             let (mut ledger, mut statements) = (None, Vec::new());
@@ -127,8 +131,8 @@ impl Prepared {
         let has_savepoint = ledger.is_some() && step.on_unmet == OnUnmet::Result;
         let mark = async { if let Some(ledger) = ledger { ledger.mark(session, &work.id).await } else { Ok(true) } };
         let savepoint = async { if has_savepoint { session.run("SAVEPOINT marked").await } else { Ok(()) } };
-        let ((), is_new, ()) =
-            within(limit, try_join3(session.run("BEGIN"), mark, savepoint)).await.map_err(in_doubt)?;
+        let begin = if ledger.is_some() { "BEGIN READ WRITE" } else { "BEGIN" };
+        let ((), is_new, ()) = within(limit, try_join3(session.run(begin), mark, savepoint)).await.map_err(in_doubt)?;
         if let Some(ledger) = ledger.as_ref().filter(|_| !is_new) {
             let first = within(limit, try_join(ledger.result(session, &work.id), session.run("ROLLBACK")));
             return Ok(first.await.map_err(in_doubt)?.0.unwrap_or_else(|| Outcome::empty(step).encode()));

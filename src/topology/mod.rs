@@ -3,6 +3,8 @@
 mod admin;
 mod codecs;
 mod connection;
+#[cfg(test)]
+mod database_tests;
 mod databases;
 mod expressions;
 mod graph;

@@ -98,13 +98,27 @@ fn sql(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
     if sql.contains("${") {
         return reader.refuse(node, "variables are not filled into SQL", "write `$1`, and `env.NAME` under `params`");
     }
-    let code = sql.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("--"));
-    let verb = code.and_then(|line| line.split(|it: char| !it.is_alphabetic()).next()).unwrap_or_default();
+    let verb = first_word(sql);
     if FORBIDDEN.iter().any(|forbidden| forbidden.eq_ignore_ascii_case(verb)) {
         let fix = "remove it: the step runs its statements in one transaction of its own";
         return reader.refuse(node, format!("a statement cannot be {}", verb.to_uppercase()), fix);
     }
     Some(sql.to_owned())
+}
+
+/// After any comments.
+fn first_word(sql: &str) -> &str {
+    let (mut rest, mut depth) = (sql, 0);
+    while let Some(first) = rest.chars().next() {
+        (rest, depth) = match (rest.split_at_checked(2), depth) {
+            (Some(("/*", after)), _) => (after, depth + 1),
+            (Some(("*/", after)), 1..) => (after, depth - 1),
+            (Some(("--", after)), 0) => (after.split_once('\n').unwrap_or_default().1, 0),
+            (_, 0) if first.is_alphabetic() => break,
+            _ => (&rest[first.len_utf8()..], depth),
+        };
+    }
+    rest.split(|it: char| !it.is_alphabetic()).next().unwrap_or_default()
 }
 
 fn row_range(text: &str) -> Option<RangeInclusive<u64>> {

@@ -17,6 +17,8 @@ mod lifecycle;
 mod metrics;
 mod offline;
 mod offsets;
+mod outbox;
+mod postgres;
 mod records;
 mod registry;
 mod replay;

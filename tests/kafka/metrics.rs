@@ -14,6 +14,8 @@ use crate::support::{Copy, PATIENCE, Record, Service, Stage, now, wait_until};
 const ALERTS: &str = "deploy/prometheus/alerts.yaml";
 const DASHBOARD: &str = "deploy/grafana/dashboard.json";
 const RUNBOOK: &str = "docs/runbook.md";
+/// Only a stage with an outbox serves these, as its own tests show.
+const OF_AN_OUTBOX: &str = "# TYPE onceflow_outbox_rows gauge\n# TYPE onceflow_outbox_age_seconds gauge\n";
 const MINUTE_MS: i64 = 60_000;
 
 const DELIVERED: &str = r#"records_total{outcome="delivered"}"#;
@@ -41,10 +43,11 @@ fn start(stage: &Stage<'_>) -> (Copy, Scraper) {
 /// Every metric that is served is documented, and no other is named anywhere.
 fn assert_named_rightly(scrape: &Scrape) {
     promtool(&["check", "metrics"], &scrape.text);
-    let served = found(r"(?m)^# TYPE (\w+ \w+)", &scrape.text);
+    let text = format!("{}{OF_AN_OUTBOX}", scrape.text);
+    let served = found(r"(?m)^# TYPE (\w+ \w+)", &text);
     let rows = found(r"(?m)^\| `(onceflow_\w+` \| \w+)", &read("docs/metrics.md"));
     assert_eq!(served, rows.iter().map(|row| row.replace("` |", "")).collect());
-    let names = found(r"\b(onceflow_\w+)", &scrape.text);
+    let names = found(r"\b(onceflow_\w+)", &text);
     for file in [ALERTS, DASHBOARD, RUNBOOK, "docs/metrics.md"] {
         let named = found(r"\b(onceflow_\w+)", &read(file));
         assert!(named.is_subset(&names), "{file} names {:?}", named.difference(&names));

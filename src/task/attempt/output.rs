@@ -76,6 +76,11 @@ impl<'a> Attempt<'a, '_> {
         let Some(topic) = route.and_then(|header| outbox.topic_for(header.value?)) else {
             return Err(Fault::Invalid(format!("its `{column}` is missing, or is no part of a topic's name")));
         };
+        let stage = self.stage;
+        let is_target = || stage.targets().any(|target| stage.topic(target.output) == topic);
+        if topic == stage.source.topics[0].name || stage.outputs.contains(&topic) && !is_target() {
+            return Err(Fault::Invalid(format!("its `{column}` names a topic that the stage keeps for itself")));
+        }
         self.send(&Target { output: Output::ROUTED, codecs: self.codecs.clone(), claim_check: None }, draft)?;
         self.effects.route_last(&topic);
         Ok(())

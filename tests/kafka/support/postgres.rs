@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 use super::certificate::Certificate;
-use super::unique;
+use super::{Project, unique};
 
 /// Runs each line of its input and prints the status. The input ends with the test process, however that ends.
 const KEEPER: &str = r#"trap '' PIPE
@@ -153,6 +153,11 @@ pub struct Database {
 }
 
 impl Database {
+    /// Adds it to the project's topology file, as `main`.
+    pub fn declare_in(&self, project: &Project) {
+        project.append(&format!("databases:\n  main: {}\n", self.url));
+    }
+
     pub fn session(&self) -> Session {
         Session::open(&self.url)
     }

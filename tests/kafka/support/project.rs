@@ -50,6 +50,11 @@ impl Project {
         path
     }
 
+    /// Adds lines to the end of `topology.yaml`.
+    pub fn append(&self, lines: &str) {
+        self.write("topology.yaml", fs::read_to_string(self.path().join("topology.yaml")).unwrap() + lines);
+    }
+
     /// Runs to the end. `line` is split at spaces, as in `run topology.yaml --drain`.
     #[track_caller]
     pub fn run(&self, line: &str) -> Finished {

@@ -46,8 +46,7 @@ impl<'k> Stage<'k> {
 
     /// Adds the `admin` section, until the next [`Stage::rewrite`].
     pub fn set_admin(&self, section: &str) {
-        let text = std::fs::read_to_string(self.project.path().join("topology.yaml")).unwrap();
-        self.project.write("topology.yaml", format!("{text}admin: {section}\n"));
+        self.project.append(&format!("admin: {section}\n"));
     }
 
     pub fn send(&self, records: impl IntoIterator<Item = impl std::borrow::Borrow<Record>>) {
