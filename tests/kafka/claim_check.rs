@@ -256,7 +256,6 @@ fn a_reader_waits_for_a_bucket_that_is_missing() {
     let copy = wait_out(&stage, "NoSuchBucket");
     // The object must be there by the time that the bucket is.
     drop(copy);
-    bucket.create();
     bucket.put(&format!("p/{}", name(&value)), &value);
     assert_eq!(finish(&stage, stage.start("a"), 1)[0].text(), value);
 }
@@ -327,7 +326,7 @@ fn send_does_not_store_a_reference() {
     let stage = stage_with_folder("to: {topic: '${OUT}', claim_check: {store: big, above: 0B}}");
     stage.kafka.create_topic(&stage.output, 1, &[]);
     let record = filed(&stage, "k", "7");
-    let line = json!({"value": record.json(), "headers": {HEADER: "1"}}).to_string();
+    let line = json!({"value": record.json(), "headers": [{"name": HEADER, "value": "1"}]}).to_string();
     stage.project.run_with_stdin(&format!("send topology.yaml {} --records", stage.output), line).succeeded();
     assert_eq!(unfiled(&stage, &stage.outputs()), ["7"]);
 }

@@ -151,6 +151,11 @@ fn the_example_record_can_be_tried() {
 }
 
 #[test]
+fn the_example_reference_is_the_golden_one() {
+    assert_eq!(blocks("docs/claim-check.md", "json")[0].trim(), read("tests/golden/claim-check-v1.json").trim());
+}
+
+#[test]
 fn the_file_map_names_every_module() {
     let map = read("docs/architecture.md");
     for entry in fs::read_dir(Path::new(ROOT).join("src")).unwrap() {

@@ -73,7 +73,7 @@ pub struct Bucket {
 impl Bucket {
     pub fn existing() -> Bucket {
         let bucket = Bucket::missing();
-        bucket.create();
+        bucket.put("first", "");
         bucket
     }
 
@@ -90,10 +90,6 @@ impl Bucket {
             }
         });
         bucket
-    }
-
-    pub fn create(&self) {
-        assert_eq!(self.ask("POST", "", "").status, 201);
     }
 
     /// While it is not, new connections are dropped unanswered.
@@ -113,6 +109,7 @@ impl Bucket {
         Some(self.ask("GET", path, "")).filter(|reply| reply.status == 200).map(|reply| reply.body)
     }
 
+    /// Creates the bucket too.
     pub fn put(&self, path: &str, text: &str) {
         assert_eq!(self.ask("PUT", path, text).status, 201);
     }
