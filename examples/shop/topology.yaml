@@ -36,6 +36,10 @@ stages:
           into: reservation
       - set:
           status: 'reservation.ok ? "reserved" : "refused"'
+      - headers: # the outbox's, which describe the first event only
+          id: null
+          type: null
+          aggregatetype: null
     to:
       - topic: orders.reserved
         when: reservation.ok
