@@ -1,7 +1,7 @@
 //! What a topology does with PostgreSQL: the `postgres` step and the outbox.
 
 use std::ops::RangeInclusive;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Output, Template};
@@ -15,8 +15,6 @@ pub struct Database {
     pub verify: Verify,
     /// The certificates to trust in place of the system's, in PEM.
     pub authorities: Option<String>,
-    /// Built by the first connection. That reads all of the system's certificates, and blocks its thread meanwhile.
-    pub tls: OnceLock<native_tls::Result<native_tls::TlsConnector>>,
     /// The most that one step of one worker opens.
     pub connections: usize,
 }
