@@ -1,7 +1,7 @@
 //! What a topology does with PostgreSQL: the `postgres` step and the outbox.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::{Output, Template};
@@ -17,6 +17,8 @@ pub struct Database {
     pub authorities: Option<String>,
     /// The most that one step of one worker opens.
     pub connections: usize,
+    /// Made for the first connection. That reads the system's certificates, which is too slow to do for each.
+    pub tls: OnceLock<native_tls::Result<native_tls::TlsConnector>>,
 }
 
 /// What TLS checks of the server, as libpq's `sslmode` has it.

@@ -26,7 +26,10 @@ pub struct Session {
 impl Session {
     /// `settings` are `SET` commands.
     pub async fn open(database: &Database, settings: &str) -> Result<Session, Failure> {
-        let tls = tls(database).map_err(|error| Failure::Outage(format!("cannot set up TLS: {error}")))?;
+        let tls = match database.tls.get_or_init(|| tls(database)) {
+            Ok(connector) => MakeTlsConnector::new(connector.clone()),
+            Err(error) => return Err(Failure::Outage(format!("cannot set up TLS: {error}"))),
+        };
         let opened = within(PATIENCE, async {
             let (client, connection) = database.config.connect(tls).await.map_err(Failure::outage)?;
             // Its error also fails the client's next request.
@@ -57,7 +60,7 @@ pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Fai
     tokio::time::timeout(limit, work).await.map_err(silence)?
 }
 
-fn tls(Database { verify, authorities, .. }: &Database) -> native_tls::Result<MakeTlsConnector> {
+fn tls(Database { verify, authorities, .. }: &Database) -> native_tls::Result<TlsConnector> {
     let mut builder = TlsConnector::builder();
     builder.danger_accept_invalid_certs(*verify == Verify::Nothing);
     builder.danger_accept_invalid_hostnames(*verify != Verify::ChainAndName);
@@ -65,5 +68,5 @@ fn tls(Database { verify, authorities, .. }: &Database) -> native_tls::Result<Ma
     for certificate in authorities.as_ref().map_or(Ok(Vec::new()), |pem| Certificate::stack_from_pem(pem.as_bytes()))? {
         builder.add_root_certificate(certificate);
     }
-    builder.build().map(MakeTlsConnector::new)
+    builder.build()
 }

@@ -30,7 +30,7 @@ pub fn read(reader: &mut Reader<'_>, name: &str, node: &Node) -> Option<Database
         config.ssl_mode(tokio_postgres::config::SslMode::Require);
     }
     let verify = if verify == Verify::Nothing && authorities.is_some() { Verify::Chain } else { verify };
-    Some(Database { name, config, verify, authorities, connections })
+    Some(Database { name, config, verify, authorities, connections, tls: Default::default() })
 }
 
 /// The client's parser knows only those of libpq's modes that verify nothing.

@@ -151,7 +151,7 @@ steps:
           params: [{}]
   - map: thing.rows[0]",
             list(&|at| format!("${}", at + 1)),
-            list(&|at| format!("'{}'", types[at].1.replace('\'', "''")))
+            list(&|at| format!("'({})'", types[at].1.replace('\'', "''")))
         ),
     );
     let value = r#"{"whole":3.0,"price":12345678901234567890.004500,"sql":"é'); DROP TABLE things; --",
@@ -331,8 +331,9 @@ fn a_missing_table_is_an_outage_and_lost_marks_do_not_come_back_empty() {
     assert_eq!(outputs(&stage), [json!([1, 1]), json!([1, 1]), json!([2, 2])]);
 }
 
-/// Passes everything on, but hangs up on the client that first sends a lone `COMMIT`. Returns its port.
-fn losing_a_commit_reply(port: u16, has_lost: Arc<AtomicBool>) -> u16 {
+/// Passes everything on, but spoils the step's first `BEGIN` and hangs up before the reply to its first `COMMIT`.
+/// `done` says that it has done each. Returns its port.
+fn unreliable_proxy(port: u16, done: Arc<[AtomicBool; 2]>) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let own_port = listener.local_addr().unwrap().port();
     let pass_on = move |mut client: TcpStream| -> io::Result<()> {
@@ -340,7 +341,10 @@ fn losing_a_commit_reply(port: u16, has_lost: Arc<AtomicBool>) -> u16 {
         let (mut replies, mut back) = (server.try_clone()?, client.try_clone()?);
         thread::spawn(move || io::copy(&mut replies, &mut back));
         while let Ok(size @ 1..) = client.read(&mut buffer) {
-            if buffer[..size].ends_with(b"Q\0\0\0\x0bCOMMIT\0") && !has_lost.swap(true, Ordering::Relaxed) {
+            if buffer[..size].starts_with(b"Q\0\0\0\x15BEGIN READ WRITE") && !done[0].swap(true, Ordering::Relaxed) {
+                buffer[5] = b'X';
+            }
+            if buffer[..size].ends_with(b"Q\0\0\0\x0bCOMMIT\0") && !done[1].swap(true, Ordering::Relaxed) {
                 client.shutdown(Shutdown::Both)?;
             }
             server.write_all(&buffer[..size])?;
@@ -357,17 +361,17 @@ fn losing_a_commit_reply(port: u16, has_lost: Arc<AtomicBool>) -> u16 {
 }
 
 #[test]
-fn a_commit_whose_reply_is_lost_is_settled_by_its_mark() {
-    let (server, has_lost) = (Postgres::shared(), Arc::new(AtomicBool::new(false)));
+fn a_failed_begin_leaves_no_mark_and_a_commit_whose_reply_is_lost_is_settled_by_its_mark() {
+    let (server, done) = (Postgres::shared(), Arc::<[AtomicBool; 2]>::default());
     let (stage, database) = (Stage::simple(&format!("{COUNTING}\non_error: {{attempts: 1}}")), server.database());
     // A sequence is not rolled back, so it tells whether the statement ran again.
     database.run(&format!("{TOTALS}; ALTER TABLE totals ADD runs serial"));
-    let port = losing_a_commit_reply(server.port, Arc::clone(&has_lost));
+    let port = unreliable_proxy(server.port, Arc::clone(&done));
     let url = database.url.replace(&format!(":{}/", server.port), &format!(":{port}/"));
     Database { url, ..database.clone() }.declare_in(&stage.project);
     stage.send_under("k", [1, 2]);
     stage.drain().succeeded().saying("breaker open");
-    assert!(has_lost.load(Ordering::Relaxed));
+    assert!(done.iter().all(|done| done.load(Ordering::Relaxed)));
     assert_eq!(outputs(&stage), [json!([1, 1]), json!([2, 2])]);
     assert_eq!(database.rows("SELECT total, last_value FROM totals, totals_runs_seq"), ["2|2"]);
 }
