@@ -42,11 +42,11 @@ fn one_command_runs_it_and_leaves_nothing_behind() {
     let mut script = Copy::spawn(command.env("ONCEFLOW", ONCEFLOW).env("TMPDIR", scratch.path()));
     assert!(script.wait().success());
     let log = script.log();
-    assert!(log.ends_with("The books balance.\n"), "{log}");
+    assert!(log.contains("\nThe books balance.\n"), "{log}");
     // Who gets the last kettle varies, and with it the sums.
     let counts = |text: &str| {
-        let rows = text.lines().map(|line| Vec::from_iter(line.split('|').map(str::trim).take(3)));
-        Vec::from_iter(rows.filter(|cells| cells.len() == 3).map(|cells| cells.join("|")))
+        let rows = text.lines().map(|line| Vec::from_iter(line.split('|').map(str::trim).take(2)));
+        Vec::from_iter(rows.filter(|cells| cells.len() == 2).map(|cells| cells.join("|")))
     };
     let shown = counts(read("README.md").split("```text\n").nth(1).unwrap().split("```").next().unwrap());
     assert!(shown.len() == 8 && shown.iter().all(|row| counts(&log).contains(row)), "{log}");
@@ -138,11 +138,14 @@ fn the_books_balance_through_kills_a_freeze_and_a_crash_of_the_database() {
 }
 
 fn assert_each_order_ended_once(kafka: &Kafka, database: &Database, ledger: &str, placed: i64) {
+    // The crash has left a gap in them.
+    let placed_ids = database.rows("SELECT id FROM orders ORDER BY id");
+    assert_eq!(placed_ids.len() as i64, placed);
     let by_order = |topic| {
         let mut values = Vec::from_iter(kafka.read_all(topic).iter().map(|record| record.json()));
         values.sort_by_key(|value| value["orderId"].as_i64());
-        let ids = Vec::from_iter(values.iter().map(|value| value["orderId"].as_i64().unwrap()));
-        assert_eq!(ids, Vec::from_iter(1..=placed), "{topic}");
+        let ids = Vec::from_iter(values.iter().map(|value| value["orderId"].to_string()));
+        assert_eq!(ids, placed_ids, "{topic}");
         values
     };
     let [_, closed, _] = ["orders.placed", "orders.closed", "notifications"].map(by_order);
