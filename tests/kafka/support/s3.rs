@@ -22,7 +22,7 @@ const SETTINGS: &str = "server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.t
     -master.volumeSizeLimitMB=64 -volume.max=200 -s3 -s3.port.iceberg=0 -s3.config=s3.json";
 
 /// Its input closes with the test process, however that ends. SIGTERM would take the server half a minute.
-const UNTIL_STDIN_CLOSES: &str = r#"trap '' INT; "$@" >log 2>&1 & read -r _; kill -9 $!; wait
+const UNTIL_STDIN_CLOSES: &str = r#"trap '' INT TERM; "$@" >log 2>&1 & read -r _; kill -9 $!; wait
 for port in $PORTS; do rm -f /tmp/seaweedfs-*-"$port".sock; done; rm -rf "$PWD""#;
 
 struct Server {
