@@ -304,7 +304,7 @@ fn rows_wait_for_a_missing_topic_and_through_a_pause_and_their_backlog_shows() {
     assert!(scraper.wait_for(&[("outbox_rows", 3)]).values["outbox_age_seconds"] >= 3600.0);
     assert!(outbox.run("status").stdout.contains("its outbox has 3 rows waiting, the oldest for 1h"));
     Kafka::shared().create_topic(&outbox.topic("out"), 1, &[]);
-    scraper.wait_for(&[("outbox_rows", 0), ("outbox_age_seconds", 0), (r#"records_total{outcome="delivered"}"#, 3)]);
+    scraper.wait_for(&[("outbox_rows", 0), ("outbox_age_seconds", 0)]);
     assert!(copy.terminate().success());
 
     outbox.run("pause");
@@ -315,7 +315,7 @@ fn rows_wait_for_a_missing_topic_and_through_a_pause_and_their_backlog_shows() {
     let status: Value = serde_json::from_str(&outbox.run("status --json").stdout).unwrap();
     assert_eq!(status["outbox"]["rows"], 2);
     outbox.run("resume");
-    Scraper::of(&copy).wait_for(&[(r#"records_total{outcome="delivered"}"#, 2)]);
+    wait_until("the rest is relayed", || outbox.values("out").len() >= 5);
     assert_eq!(outbox.values("out"), ["1", "2", "3", "4", "5"]);
 }
 

@@ -259,7 +259,7 @@ fn a_value_that_is_refused_is_one_dead_letter_that_does_not_show_it() {
     send(&stage, [json!({"name": "secret"})].into_iter().chain(misfits.iter().map(|it| it.0.clone())));
     let mut copy = stage.start("a");
     // Only a record that gets through after it shows that the last one is at fault.
-    copy.wait_for_log("breaker open", 1);
+    copy.wait_for_log("SQLSTATE 42601", 1);
     stage.send([Record::new("other", r#"{"name":"z"}"#)]);
     stage.progress().wait_until_settled(misfits.len() as u64 + 2);
     assert!(copy.terminate().success());
@@ -296,13 +296,14 @@ steps:
     let (gate, rival) = (database.session(), database.session());
     gate.run("SELECT pg_advisory_lock(1)");
     rival.run("SET deadlock_timeout = '1h'; BEGIN; SELECT FROM totals WHERE name = 'b' FOR UPDATE");
-    stage.send_under("k", [1, 2]);
+    stage.send_under("k", [1]);
     let _copy = stage.start("a");
     waiting(1);
     let rival = thread::spawn(move || rival.run("SELECT FROM totals WHERE name = 'a' FOR UPDATE; COMMIT"));
     waiting(2);
     drop(gate);
     rival.join().unwrap();
+    stage.send_under("k", [2]);
     stage.progress().wait_until_settled(2);
     let expected = ["statements[3]: a deadlock (SQLSTATE 40P01)", "statements[5]: timed out (SQLSTATE 57014)"];
     for (cause, expected) in causes(&stage).iter().zip(expected) {
