@@ -23,7 +23,7 @@ pub use errors::{
 };
 pub use path::{Path, Segment};
 pub use step::{Action, Dedupe, Emit, Http, Step, Template, UrlPart, Use};
-pub use store::{ClaimCheck, Location, ObjectStore};
+pub use store::{ClaimCheck, Location, ObjectStore, S3Access};
 pub use table::{Lookup, OnMissing, Table};
 
 use crate::codec::Codecs;
