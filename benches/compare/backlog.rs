@@ -18,26 +18,31 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn fill(kafka: &Kafka, format: Format, orders: impl Iterator<Item = Order>) -> Backlog {
-        eprintln!("writing the backlog");
-        let (source, mut records) = (Source::create(kafka, format), 0);
-        let (writer, encoding) = (kafka.writer(&[("compression.type", "lz4"), ("linger.ms", "50")]), source.encoding());
-        let orders = orders.inspect(|_| records += 1);
-        writer.send(&source.topic, orders.map(|order| Record::new(order.key(), encoding.order(&order))));
+        let source = Source::create(kafka, format);
+        let encoding = source.encoding();
+        let records = write(kafka, &source.topic, orders.map(|order| Record::new(order.key(), encoding.order(&order))));
         Backlog { source, records }
+    }
+
+    pub fn of_json(kafka: &Kafka, records: impl Iterator<Item = Record>) -> Backlog {
+        let source = Source::create(kafka, Format::Json);
+        Backlog { records: write(kafka, &source.topic, records), source }
     }
 
     /// Starts the job's processor, and returns when it has committed the whole backlog.
     pub fn work_off(&self, job: &Job) -> (Copy, Pace) {
         let progress = job.kafka.progress(&job.group, &job.source);
-        let mut processor = job.start();
+        let (started, mut processor) = (Instant::now(), job.start());
         // For attaching a profiler.
         eprint!("(pid {}) ", processor.pid());
 
+        let first = Mark::on_reaching(1, &progress, &mut processor);
         // The first third is warm-up.
         let from = Mark::on_reaching(self.records / 3, &progress, &mut processor);
         let to = Mark::on_reaching(self.records, &progress, &mut processor);
         assert!(to.committed > from.committed, "the backlog went by too quickly to measure; make it longer");
         let pace = Pace {
+            until_first_commit: first.at - started,
             records: (to.committed - from.committed) as f64,
             seconds: (to.at - from.at).as_secs_f64(),
             cpu_seconds: to.cpu_seconds - from.cpu_seconds,
@@ -47,7 +52,16 @@ impl Backlog {
     }
 }
 
+/// Returns how many there were.
+pub fn write(kafka: &Kafka, topic: &str, records: impl Iterator<Item = Record>) -> u64 {
+    eprintln!("filling {topic}");
+    let mut count = 0;
+    kafka.writer(&[("compression.type", "lz4"), ("linger.ms", "50")]).send(topic, records.inspect(|_| count += 1));
+    count
+}
+
 pub struct Pace {
+    pub until_first_commit: Duration,
     records: f64,
     seconds: f64,
     cpu_seconds: f64,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::support::ONCEFLOW;
 use crate::support::kafka::java;
 
-const BENCHES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches");
+pub const BENCHES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches");
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -21,13 +21,17 @@ pub enum Contender {
     Bare,
     /// Kafka Streams with exactly_once_v2
     Streams,
+    /// PostgreSQL's own benchmark, in `postgres`
+    Pgbench,
+    /// PostgreSQL's COPY, in `outbox`
+    Copy,
 }
 
 impl Contender {
     pub fn build(self) -> anyhow::Result<()> {
         match self {
-            Contender::Onceflow | Contender::Bare => Ok(()),
             Contender::Streams => build_with_maven("streams"),
+            _ => Ok(()),
         }
     }
 
@@ -37,8 +41,7 @@ impl Contender {
         let mut command;
         match self {
             Contender::Onceflow => {
-                command = Command::new(ONCEFLOW);
-                command.args(["run", &format!("{BENCHES}/topologies/{topology}.yaml")]);
+                command = onceflow(&["run"], topology);
                 command.args(["--create-topics", "--data-dir", "data"]);
             }
             Contender::Bare => {
@@ -51,9 +54,10 @@ impl Contender {
                 command.args(["-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
                 // Avro loads generated classes only from the packages that it is told of.
                 command.arg("-Dorg.apache.avro.SERIALIZABLE_PACKAGES=shop");
-                command.args(["-cp", &format!("{built}/classes:{built}/dependency/*"), "onceflow.bench.Transform"]);
+                command.args(["-cp", &format!("{built}/classes:{built}/dependency/*"), "onceflow.bench.Main"]);
                 command.arg(topology);
             }
+            Contender::Pgbench | Contender::Copy => unreachable!("{self} reads no topic, so its workload starts it"),
         }
         command
     }
@@ -63,6 +67,13 @@ impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+/// A subcommand on a file in `benches/topologies`.
+pub fn onceflow(subcommand: &[&str], topology: &str) -> Command {
+    let mut command = Command::new(ONCEFLOW);
+    command.args(subcommand).arg(format!("{BENCHES}/topologies/{topology}.yaml"));
+    command
 }
 
 fn build_with_maven(peer: &str) -> anyhow::Result<()> {

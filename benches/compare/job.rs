@@ -1,9 +1,11 @@
 //! One run of one contender: its group, its output topics and its folder, all new.
 
+use std::process::Command;
+
 use rdkafka::consumer::Consumer;
 use tempfile::TempDir;
 
-use crate::contender::Contender;
+use crate::contender::{self, Contender};
 use crate::source::{Format, Source};
 use crate::support::orders::Encoding;
 use crate::support::{Copy, Kafka, Orders, PATIENCE, Registry, unique, wait_until};
@@ -30,7 +32,7 @@ pub struct Job<'a> {
     encoding: Box<dyn Encoding + Sync>,
     batching: Batching,
     topology: &'static str,
-    service: Option<String>,
+    variables: Vec<(&'static str, String)>,
     folder: TempDir,
 }
 
@@ -52,7 +54,7 @@ impl<'a> Job<'a> {
                 Format::Json => "transform",
                 Format::Avro => "avro",
             },
-            service: None,
+            variables: Vec::new(),
             folder: TempDir::with_prefix("onceflow-bench-").unwrap(),
         }
     }
@@ -67,31 +69,42 @@ impl<'a> Job<'a> {
         Job { topology, ..self }
     }
 
-    pub fn calling(self, url: &str) -> Self {
-        Job { service: Some(url.to_owned()), ..self }
+    /// Sets a variable that its topology reads.
+    pub fn with(mut self, variable: &'static str, value: impl ToString) -> Self {
+        self.variables.push((variable, value.to_string()));
+        self
     }
 
     /// Starting again after a kill is a restart of the same instance.
     pub fn start(&self) -> Copy {
+        Copy::spawn(&mut self.completed(self.contender.command(self.topology)))
+    }
+
+    /// Another of onceflow's subcommands, on the job's topology.
+    pub fn onceflow(&self, subcommand: &[&str]) -> Command {
+        self.completed(contender::onceflow(subcommand, self.topology))
+    }
+
+    fn completed(&self, mut command: Command) -> Command {
         let batching = match self.batching {
             Batching::Tuned => "tuned",
             Batching::Stock => "stock",
         };
-        let mut command = self.contender.command(self.topology);
-        command.envs(self.service.iter().map(|url| ("BENCH_SERVICE", url)));
+        command.envs(self.variables.iter().cloned());
         // The peers speak Avro if they are given a registry.
         match self.format {
             Format::Json => command.env_remove("BENCH_REGISTRY"),
             Format::Avro => command.env("BENCH_REGISTRY", &Registry::shared().url),
         };
-        Copy::spawn(command.current_dir(&self.folder).envs([
+        command.current_dir(&self.folder).envs([
             ("KAFKA_BROKERS", self.kafka.brokers.as_str()),
             ("BENCH_NAME", &self.name),
             ("BENCH_GROUP", &self.group),
             ("BENCH_SOURCE", &self.source),
             ("BENCH_TARGET", &self.target),
             ("BENCH_BATCHING", batching),
-        ]))
+        ]);
+        command
     }
 
     pub fn wait_until_committed(&self, records: u64) {
@@ -105,13 +118,13 @@ impl<'a> Job<'a> {
         processor.kill9();
         let orders = Orders { count: records, customers: CUSTOMERS };
         orders.assert_settled_in(&*self.encoding, self.kafka, &self.source, &self.target);
-        self.kafka.delete_topic(&self.target);
-        self.kafka.delete_topic(&format!("{}.DLT", self.source));
-        self.delete_own_topics();
+        self.delete_topics();
     }
 
-    /// The broker would otherwise compact a changelog during somebody else's run.
-    fn delete_own_topics(&self) {
+    /// All but the source. The broker would otherwise compact a changelog during somebody else's run.
+    pub fn delete_topics(self) {
+        self.kafka.delete_topic(&self.target);
+        self.kafka.delete_topic(&format!("{}.DLT", self.source));
         let cluster = self.kafka.reader(&[]).fetch_metadata(None, PATIENCE).unwrap();
         for topic in cluster.topics().iter().filter(|topic| topic.name().contains(&self.group)) {
             self.kafka.delete_topic(topic.name());

@@ -5,6 +5,8 @@ mod backlog;
 #[path = "../peers/bare/mod.rs"]
 mod bare;
 mod contender;
+mod database;
+mod follower;
 mod job;
 mod report;
 mod service;
@@ -39,7 +41,7 @@ struct Args {
     /// [default: all]
     workloads: Vec<Kind>,
     /// Who runs, separated by commas
-    #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams")]
+    #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams,pgbench,copy")]
     contenders: Vec<Contender>,
     #[command(flatten)]
     sizes: Sizes,

@@ -1,14 +1,10 @@
-//! Dead letters that real Spring Kafka and Kafka Streams programs left, from `tests/adoption`.
-
-use std::fs::{self, File};
-use std::process::{Command, Stdio};
+//! Dead letters that real Spring Kafka and Kafka Streams programs left, from `tests/java`.
 
 use serde_json::Value;
 
-use crate::support::kafka::java;
+use crate::support::java::JavaProgram;
 use crate::support::{Kafka, Record, Stage, wait_until};
 
-const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/adoption");
 const PARTITIONS: i32 = 3;
 const SENT: u64 = 13;
 /// The programs decline multiples of three, and cannot read the last.
@@ -53,41 +49,16 @@ fn their_letters(stage: &Stage<'_>) -> String {
 
 /// Until they have read everything and left their groups.
 fn run_their_programs(kafka: &Kafka, stages: &[Stage<'_>; 3]) {
-    let scratch = stages[0].project.path();
-    let mut programs = java()
-        .args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"])
-        .arg(format!("-Djava.io.tmpdir={}", scratch.display()))
-        .args(["-cp", &build(), "onceflow.adoption.Main", &kafka.brokers])
-        .args(stages.iter().map(|stage| &stage.input))
-        .stdin(Stdio::piped())
-        .stderr(File::create(scratch.join("java.log")).unwrap())
-        .spawn()
-        .unwrap();
-    let log = || fs::read_to_string(scratch.join("java.log")).unwrap();
+    let [recovered, retried, streamed] = stages.each_ref().map(|stage| stage.input.as_str());
+    let mut programs = JavaProgram::start("onceflow.adoption.Main", &[&kafka.brokers, recovered, retried, streamed]);
     for stage in stages {
         let progress = kafka.progress(&stage.input, &stage.input);
         wait_until("the program has failed its records and read the rest", || {
-            assert!(programs.try_wait().unwrap().is_none(), "{}", log());
+            programs.assert_running();
             progress.total() == SENT && kafka.read_all(&their_letters(stage)).len() >= FAILED.len()
         });
     }
-    // Waiting closes its standard input first.
-    assert!(programs.wait().unwrap().success(), "{}", log());
-}
-
-/// Returns the class path.
-fn build() -> String {
-    // Two Mavens at once can damage their local repository, so this takes the lock of `onceflow dev`.
-    let lock = File::create(dirs::cache_dir().unwrap().join("onceflow/fetch.lock")).unwrap();
-    lock.lock().unwrap();
-    let maven = Command::new("mvn")
-        .args(["--batch-mode", "--quiet", "compile", "dependency:build-classpath", "-Dmdep.outputFile=target/jars"])
-        .env("MAVEN_OPTS", format!("{} -XX:TieredStopAtLevel=1", std::env::var("MAVEN_OPTS").unwrap_or_default()))
-        .current_dir(PROGRAMS)
-        .output()
-        .unwrap();
-    assert!(maven.status.success(), "{}", String::from_utf8_lossy(&maven.stdout));
-    format!("{PROGRAMS}/target/classes:{}", fs::read_to_string(format!("{PROGRAMS}/target/jars")).unwrap())
+    programs.stop();
 }
 
 fn adopt(stage: &Stage<'_>, kind: &str) {

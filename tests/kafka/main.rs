@@ -26,4 +26,5 @@ mod starting;
 mod state;
 mod status;
 mod stranding;
+mod streams_windows;
 mod support;

@@ -1,21 +1,20 @@
 //! The rate of a stage that calls a slow service for each order, against the most that its concurrency allows.
 
 use std::thread;
-use std::time::{Duration, Instant};
 
-use rdkafka::consumer::Consumer;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::Message;
 
 use super::Workload;
 use crate::backlog::Backlog;
 use crate::contender::Contender;
+use crate::follower::Follower;
 use crate::job::{Batching, CUSTOMERS, Job, PARTITIONS};
 use crate::report::Measure;
 use crate::service::{DELAY, Failures, Service};
 use crate::source::Format;
 use crate::support::checker::{Fate, Id};
 use crate::support::orders::Order;
-use crate::support::{Kafka, Orders, PATIENCE, wait_until};
+use crate::support::{Kafka, Orders, wait_until};
 
 /// As in the topology files.
 const CONCURRENCY: usize = 256;
@@ -44,7 +43,7 @@ impl Workload for Calls<'_> {
         let (kafka, service) = (self.kafka, Service::start(self.failures));
         let topology = if self.failures == Failures::None { "calls" } else { "calls-retry" };
         let job = Job::new(kafka, contender, &self.backlog.source, Batching::Tuned);
-        let job = job.running(topology).calling(&service.url);
+        let job = job.running(topology).with("BENCH_SERVICE", &service.url);
         let called = self.numbers(|fate| fate != Fate::DeadLettered);
         let failing: Vec<_> = called.iter().copied().filter(|&number| self.failures.include(number)).collect();
         let tier = format!("{}.{}.retry.1", job.source, job.group);
@@ -85,20 +84,7 @@ fn read_tier(kafka: &Kafka, tier: &str, count: usize) -> Vec<Id> {
         return numbers;
     }
     wait_until("the tier exists", || kafka.partitions(tier) == PARTITIONS);
-    let mut starts = TopicPartitionList::new();
-    starts.add_partition_range(tier, 0, PARTITIONS - 1);
-    starts.set_all_offsets(Offset::Beginning).unwrap();
-    // Few and large fetches take little from the processor.
-    let reader = kafka.reader(&[("fetch.wait.max.ms", "200"), ("fetch.min.bytes", "1000000")]);
-    reader.assign(&starts).unwrap();
-    let mut last_news = Instant::now();
-    while numbers.len() < count {
-        if let Some(message) = reader.poll(Duration::from_secs(1)).transpose().unwrap() {
-            numbers.push(Order::number_in(message.payload().unwrap_or_default()));
-            last_news = Instant::now();
-        }
-        assert!(last_news.elapsed() < PATIENCE, "only {} of {count} orders came to the tier", numbers.len());
-    }
+    Follower::thrifty(kafka, tier).take(count, |message| numbers.push(Order::number_in(message.payload().unwrap_or_default())));
     numbers.sort_unstable();
     numbers
 }

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use super::Workload;
 use crate::contender::Contender;
 use crate::job::Job;
-use crate::report::{Measure, quantile};
+use crate::report::Measure;
 use crate::support::Kafka;
 use crate::traffic::Traffic;
 use crate::warm_up;
 
-const WARM_UP: Duration = Duration::from_secs(4);
-const MEASURED: Duration = Duration::from_secs(8);
+pub const WARM_UP: Duration = Duration::from_secs(4);
+pub const MEASURED: Duration = Duration::from_secs(8);
 
 pub struct Latency<'a>(&'a Kafka);
 
@@ -37,12 +37,6 @@ impl Workload for Latency<'_> {
             from..from + MEASURED
         });
         job.verify(processor, traffic.orders_sent());
-
-        let trips = traffic.trips().into_iter().filter(|trip| window.contains(&trip.sent));
-        let millis: Vec<f64> = trips.map(|trip| (trip.arrived - trip.sent).as_secs_f64() * 1e3).collect();
-        vec![
-            Measure::new("median", "ms", quantile(&millis, 0.5)),
-            Measure::new("99th percentile", "ms", quantile(&millis, 0.99)),
-        ]
+        traffic.delays(&window)
     }
 }

@@ -3,9 +3,15 @@
 mod calls;
 mod dedupe;
 mod idle;
+mod keys;
 mod latency;
+mod letters;
+mod lookup;
+mod outbox;
+mod postgres;
 mod recovery;
 mod transform;
+mod window;
 
 use std::fmt;
 
@@ -22,7 +28,7 @@ pub const BYTES_PER_MB: f64 = 1e6;
 
 #[derive(Args, Clone, Copy, Serialize)]
 pub struct Sizes {
-    /// Orders in the backlogs of `transform` and `avro`
+    /// Orders in the backlogs of `transform`, `avro` and `lookup`
     #[arg(long, default_value_t = 5_000_000, value_parser = value_parser!(u64).range(100_000..1_000_000_000))]
     records: u64,
     /// Different orders in the backlog of `dedupe`; `dedupe-large` has ten times as many
@@ -31,6 +37,27 @@ pub struct Sizes {
     /// Orders in the backlogs of `calls` and `calls-retry`
     #[arg(long, default_value_t = 300_000, value_parser = value_parser!(u64).range(10_000..1_000_000_000))]
     calls: u64,
+    /// Dead letters in `letters`
+    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1_000..1_000_000_000))]
+    letters: u64,
+    /// Transactions in each run of `postgres`
+    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(5_000..100_000_000))]
+    transactions: u64,
+    /// How many of them run at once
+    #[arg(long, default_value_t = 16, value_parser = value_parser!(u64).range(1..=90))]
+    connections: u64,
+    /// Rows in the table of `outbox`
+    #[arg(long, default_value_t = 500_000, value_parser = value_parser!(u64).range(1_000..100_000_000))]
+    outbox_rows: u64,
+    /// Orders in the backlog of `window`
+    #[arg(long, default_value_t = 2_000_000, value_parser = value_parser!(u64).range(50_000..1_000_000_000))]
+    window_records: u64,
+    /// Rows in the table of `lookup`
+    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..))]
+    table_rows: u32,
+    /// Different keys in `keys`
+    #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(50_000..1_000_000_000))]
+    keys: u64,
 }
 
 pub trait Workload {
@@ -59,20 +86,37 @@ pub enum Kind {
     Recovery,
     /// Memory with nothing to do
     Idle,
+    /// Time and peak memory of `dlt list`; onceflow alone
+    Letters,
+    /// One database transaction for each order, against pgbench
+    Postgres,
+    /// Draining a full outbox table, against reading it with COPY
+    Outbox,
+    /// From a row's insert to a read_committed reader, at 100 rows a second; onceflow alone
+    OutboxLatency,
+    /// Final counts and sums by customer and minute
+    Window,
+    /// `transform` with and without a lookup in a large table; onceflow alone
+    Lookup,
+    /// A running aggregate over many keys, and a restart after kill -9; onceflow alone, and one round
+    Keys,
 }
 
 impl Kind {
     pub fn admits(self, contender: Contender) -> bool {
-        match self {
-            Kind::Dedupe => contender != Contender::Bare,
-            Kind::DedupeLarge | Kind::Calls | Kind::CallsRetry => contender == Contender::Onceflow,
-            _ => true,
-        }
+        let peers: &[Contender] = match self {
+            Kind::Transform | Kind::Avro | Kind::Latency | Kind::Recovery | Kind::Idle => &[Contender::Bare, Contender::Streams],
+            Kind::Dedupe | Kind::Window => &[Contender::Streams],
+            Kind::Postgres => &[Contender::Pgbench],
+            Kind::Outbox => &[Contender::Copy],
+            _ => &[],
+        };
+        contender == Contender::Onceflow || peers.contains(&contender)
     }
 
     pub fn rounds(self, asked: u16) -> u16 {
-        // Its one round is as long as ten of `dedupe`.
-        if self == Kind::DedupeLarge { 1 } else { asked }
+        // One round of these takes minutes.
+        if matches!(self, Kind::DedupeLarge | Kind::Keys) { 1 } else { asked }
     }
 
     /// The workload of which it is a variant, and against which onceflow's figures are set.
@@ -86,7 +130,8 @@ impl Kind {
     }
 
     /// Does the set-up that all rounds share.
-    pub fn prepare(self, kafka: &Kafka, Sizes { records, ids, calls }: Sizes) -> Box<dyn Workload + '_> {
+    pub fn prepare(self, kafka: &Kafka, sizes: Sizes) -> Box<dyn Workload + '_> {
+        let Sizes { records, ids, calls, .. } = sizes;
         match self {
             Kind::Transform => Box::new(transform::Transform::fill(kafka, Format::Json, records)),
             Kind::Avro => Box::new(transform::Transform::fill(kafka, Format::Avro, records)),
@@ -97,6 +142,13 @@ impl Kind {
             Kind::Latency => Box::new(latency::Latency::on_warm(kafka)),
             Kind::Recovery => Box::new(recovery::Recovery(kafka)),
             Kind::Idle => Box::new(idle::Idle(kafka)),
+            Kind::Letters => Box::new(letters::Letters::make(kafka, sizes.letters)),
+            Kind::Postgres => Box::new(postgres::Transactions::fill(kafka, sizes.transactions, sizes.connections)),
+            Kind::Outbox => Box::new(outbox::Drain::fill(kafka, sizes.outbox_rows)),
+            Kind::OutboxLatency => Box::new(outbox::Latency::on_warm(kafka)),
+            Kind::Window => Box::new(window::Window::fill(kafka, sizes.window_records)),
+            Kind::Lookup => Box::new(lookup::Lookup::fill(kafka, records, sizes.table_rows)),
+            Kind::Keys => Box::new(keys::Keys::fill(kafka, sizes.keys)),
         }
     }
 }

@@ -61,6 +61,7 @@ impl Orders {
         let mut random = fastrand::Rng::with_seed(number);
         Order {
             number,
+            after_first_ms: number as i64,
             event_id: uuid::Builder::from_random_bytes(random.u128(..).to_le_bytes()).into_uuid(),
             customer: random.u32(..self.customers),
             paid: random.u8(..10) > 0,
@@ -129,6 +130,8 @@ fn assert_same(found: Option<&[u8]>, expected: &[u8]) {
 
 pub struct Order {
     pub number: Id,
+    /// How long after order 0 it occurred.
+    pub after_first_ms: i64,
     pub event_id: uuid::Uuid,
     pub customer: u32,
     pub paid: bool,
@@ -210,7 +213,7 @@ impl Order {
     }
 
     pub fn occurred_at(&self) -> jiff::Timestamp {
-        jiff::Timestamp::from_millisecond(FIRST_ORDER_AT_MILLIS + self.number as i64).unwrap()
+        jiff::Timestamp::from_millisecond(FIRST_ORDER_AT_MILLIS + self.after_first_ms).unwrap()
     }
 
     pub fn email(&self) -> String {

@@ -80,11 +80,8 @@ impl Copy {
         self.memory("VmHWM:")
     }
 
-    /// A field of `/proc/<pid>/status`, in bytes.
     pub fn memory(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("the process has exited");
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+        memory(self.pid(), field).expect("the process has exited")
     }
 
     /// A copy that crashed by itself must not pass for one that the test killed.
@@ -106,6 +103,13 @@ impl Drop for Copy {
             eprintln!("--- end of the log of process {} ---\n{}", self.pid(), end.join("\n"));
         }
     }
+}
+
+/// A field of `/proc/<pid>/status`, in bytes, while the process runs.
+pub fn memory(pid: u32, field: &str) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024)
 }
 
 pub(super) fn signal(pid: u32, signal: Signal) {

@@ -11,7 +11,7 @@ import java.util.function.Predicate;
 
 /** Typed Jackson, with Blackbird. */
 final class JsonSummariser implements Summariser {
-  private static final ObjectMapper JSON =
+  static final ObjectMapper JSON =
       JsonMapper.builder()
           .addModule(new BlackbirdModule())
           .disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES)

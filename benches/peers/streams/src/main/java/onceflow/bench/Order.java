@@ -40,13 +40,18 @@ public final class Order {
   }
 
   Summary summary() {
-    long totalCents = 0;
-    for (Item item : items) {
-      totalCents += item.qty * item.priceCents;
-    }
+    long totalCents = totalCents(items);
     String country = customer.country.toUpperCase(Locale.ROOT);
     boolean priority = "gold".equals(customer.tier);
     return new Summary(eventId, orderId, customer.id, country, items.size(), totalCents, priority);
+  }
+
+  static long totalCents(List<Item> items) {
+    long total = 0;
+    for (Item item : items) {
+      total += item.qty * item.priceCents;
+    }
+    return total;
   }
 
   /** Who placed the order. */

@@ -3,6 +3,7 @@ package onceflow.bench;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.util.function.Function;
+import org.apache.kafka.common.header.Headers;
 import org.apache.kafka.streams.processor.api.ContextualProcessor;
 import org.apache.kafka.streams.processor.api.ProcessorContext;
 import org.apache.kafka.streams.processor.api.Record;
@@ -34,15 +35,18 @@ final class Summarise extends ContextualProcessor<byte[], byte[], byte[], byte[]
         context().forward(input.withValue(summary), PAID);
       }
     } catch (IOException error) {
-      RecordMetadata origin = context().recordMetadata().orElseThrow();
-      input
-          .headers()
-          .add("x-original-topic", text(origin.topic()))
-          .add("x-original-partition", text(origin.partition()))
-          .add("x-original-offset", text(origin.offset()))
-          .add("x-ex-message", text(error.getMessage()));
+      describe(error, context().recordMetadata().orElseThrow(), input.headers());
       context().forward(input, BROKEN);
     }
+  }
+
+  /** Adds a dead letter's headers. */
+  static void describe(IOException error, RecordMetadata origin, Headers headers) {
+    headers
+        .add("x-original-topic", text(origin.topic()))
+        .add("x-original-partition", text(origin.partition()))
+        .add("x-original-offset", text(origin.offset()))
+        .add("x-ex-message", text(error.getMessage()));
   }
 
   private static byte[] text(Object value) {

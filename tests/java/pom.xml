@@ -2,7 +2,7 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>onceflow</groupId>
-  <artifactId>adoption</artifactId>
+  <artifactId>test-programs</artifactId>
   <version>1</version>
 
   <properties>

@@ -12,14 +12,22 @@ import org.apache.kafka.streams.Topology;
 import org.apache.kafka.streams.processor.api.ProcessorContext;
 
 /** The workloads on Kafka Streams. The benchmark names its topics in the environment. */
-public final class Transform {
-  private Transform() {}
+public final class Main {
+  private Main() {}
 
   /** Does the work of the topology that the argument names, until the process is killed. */
   public static void main(String[] args) {
     String source = System.getenv("BENCH_SOURCE");
     String target = System.getenv("BENCH_TARGET");
-    boolean dedupe = args[0].equals("dedupe");
+    Topology topology =
+        args[0].equals("window")
+            ? Minutes.topology(source, target)
+            : summaries(source, target, args[0].equals("dedupe"));
+    String group = System.getenv("BENCH_GROUP");
+    new KafkaStreams(topology, settings(group), new StableTransactionalId(group)).start();
+  }
+
+  private static Topology summaries(String source, String target, boolean dedupe) {
     Function<ProcessorContext<?, ?>, Summariser> format =
         task -> dedupe ? new JsonSummariser(new SeenIds(task)::add) : format(target);
     Topology topology =
@@ -31,8 +39,7 @@ public final class Transform {
     if (dedupe) {
       topology.addStateStore(SeenIds.store(), "summarise");
     }
-    String group = System.getenv("BENCH_GROUP");
-    new KafkaStreams(topology, settings(group), new StableTransactionalId(group)).start();
+    return topology;
   }
 
   private static Summariser format(String target) {
@@ -52,6 +59,9 @@ public final class Transform {
     settings.put(StreamsConfig.DEFAULT_KEY_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
     settings.put(StreamsConfig.DEFAULT_VALUE_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
     settings.put(StreamsConfig.ROCKSDB_CONFIG_SETTER_CLASS_CONFIG, PointLookups.class);
+    settings.put(StreamsConfig.STATESTORE_CACHE_MAX_BYTES_CONFIG, 64L << 20);
+    // Otherwise a window that the backlog's last record closes may wait for one more record.
+    settings.put(StreamsConfig.InternalConfig.EMIT_INTERVAL_MS_KSTREAMS_WINDOWED_AGGREGATION, 0L);
     settings.put(StreamsConfig.mainConsumerPrefix(ConsumerConfig.GROUP_INSTANCE_ID_CONFIG), group);
     settings.put(StreamsConfig.producerPrefix(ProducerConfig.COMPRESSION_TYPE_CONFIG), "lz4");
     if ("tuned".equals(System.getenv("BENCH_BATCHING"))) {

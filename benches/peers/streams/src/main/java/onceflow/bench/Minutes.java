@@ -1,0 +1,92 @@
+package onceflow.bench;
+
+import com.fasterxml.jackson.databind.ObjectReader;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.common.utils.Bytes;
+import org.apache.kafka.streams.KeyValue;
+import org.apache.kafka.streams.StreamsBuilder;
+import org.apache.kafka.streams.Topology;
+import org.apache.kafka.streams.kstream.EmitStrategy;
+import org.apache.kafka.streams.kstream.KStream;
+import org.apache.kafka.streams.kstream.KTable;
+import org.apache.kafka.streams.kstream.Materialized;
+import org.apache.kafka.streams.kstream.Suppressed;
+import org.apache.kafka.streams.kstream.TimeWindows;
+import org.apache.kafka.streams.kstream.Windowed;
+import org.apache.kafka.streams.processor.api.ContextualFixedKeyProcessor;
+import org.apache.kafka.streams.processor.api.FixedKeyRecord;
+import org.apache.kafka.streams.state.WindowStore;
+
+/** The final count and sum of each customer's orders in each minute of event time. */
+final class Minutes {
+  private static final ObjectReader SALES = JsonSummariser.JSON.readerFor(Sale.class);
+
+  private Minutes() {}
+
+  static Topology topology(String source, String target) {
+    var builder = new StreamsBuilder();
+    KStream<byte[], Parsed> orders =
+        builder.<byte[], byte[]>stream(source).processValues(Parse::new);
+    orders.filter((key, it) -> it.broken != null).mapValues(Parsed::broken).to(source + ".DLT");
+
+    boolean suppress = "suppress".equals(System.getenv("BENCH_FINAL"));
+    // A short retention would open a new RocksDB for every minute of event time.
+    var store =
+        Materialized.<byte[], byte[], WindowStore<Bytes, byte[]>>with(
+                Serdes.ByteArray(), Serdes.ByteArray())
+            .withRetention(Duration.ofSeconds(Long.parseLong(System.getenv().getOrDefault("BENCH_KEEP", "7200"))));
+    KTable<Windowed<byte[]>, byte[]> totals =
+        orders
+            .filter((key, it) -> it.broken == null)
+            .groupByKey()
+            .windowedBy(TimeWindows.ofSizeAndGrace(Duration.ofMinutes(1), Duration.ofSeconds(5)))
+            .emitStrategy(suppress ? EmitStrategy.onWindowUpdate() : EmitStrategy.onWindowClose())
+            .aggregate(() -> new byte[16], (key, it, before) -> add(before, it.cents), store);
+    if (suppress) {
+      totals = totals.suppress(Suppressed.untilWindowCloses(Suppressed.BufferConfig.unbounded()));
+    }
+    totals.toStream().map(Minutes::result).to(target);
+    return builder.build();
+  }
+
+  /** Totals are two longs: the count and the sum. */
+  private static byte[] add(byte[] totals, long cents) {
+    ByteBuffer old = ByteBuffer.wrap(totals);
+    return ByteBuffer.allocate(16).putLong(old.getLong() + 1).putLong(old.getLong() + cents).array();
+  }
+
+  private static KeyValue<byte[], byte[]> result(Windowed<byte[]> key, byte[] totals) {
+    ByteBuffer numbers = ByteBuffer.wrap(totals);
+    String json =
+        "{\"orders\":"
+            + numbers.getLong()
+            + ",\"totalCents\":"
+            + numbers.getLong()
+            + ",\"minute\":\""
+            + key.window().startTime()
+            + "\"}";
+    return KeyValue.pair(key.key(), json.getBytes(StandardCharsets.UTF_8));
+  }
+
+  /** An order's total, or its bytes if it cannot be read. */
+  private record Parsed(long cents, byte[] broken) {}
+
+  /** Sets the event time too, for which a timestamp extractor would parse the order again. */
+  private static final class Parse extends ContextualFixedKeyProcessor<byte[], byte[], Parsed> {
+    @Override
+    public void process(FixedKeyRecord<byte[], byte[]> input) {
+      try {
+        Sale sale = SALES.readValue(input.value());
+        Parsed parsed = new Parsed(sale.totalCents(), null);
+        context().forward(input.withValue(parsed).withTimestamp(sale.millis()));
+      } catch (IOException error) {
+        Summarise.describe(error, context().recordMetadata().orElseThrow(), input.headers());
+        context().forward(input.withValue(new Parsed(0, input.value())));
+      }
+    }
+  }
+}
