@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::Postgres;
+use crate::support::postgres::Postgres;
 
 /// No checkpoint falls within a run, and the tables fit in memory.
 const SETTINGS: &str = "fsync = on

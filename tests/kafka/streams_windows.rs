@@ -9,8 +9,7 @@ const PARTITIONS: i32 = 2;
 const EVENTS: usize = 1500;
 const MINUTE_MS: i64 = 60_000;
 /// As in the Java program. The hop does not divide the size, so an event is in two windows or in three.
-const WINDOWS: [(&str, &str); 3] =
-    [("tumbling", "1m"), ("hopping", "{size: 1m, every: 25s}"), ("session", "10s")];
+const WINDOWS: [(&str, &str); 3] = [("tumbling", "1m"), ("hopping", "{size: 1m, every: 25s}"), ("session", "10s")];
 const SESSION_GAP_MS: i64 = 10_000;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]

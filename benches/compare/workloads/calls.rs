@@ -84,7 +84,8 @@ fn read_tier(kafka: &Kafka, tier: &str, count: usize) -> Vec<Id> {
         return numbers;
     }
     wait_until("the tier exists", || kafka.partitions(tier) == PARTITIONS);
-    Follower::thrifty(kafka, tier).take(count, |message| numbers.push(Order::number_in(message.payload().unwrap_or_default())));
+    Follower::thrifty(kafka, tier)
+        .take(count, |message| numbers.push(Order::number_in(message.payload().unwrap_or_default())));
     numbers.sort_unstable();
     numbers
 }

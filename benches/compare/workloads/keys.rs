@@ -39,7 +39,11 @@ impl<'a> Keys<'a> {
             let account: u64 = key.split_once('-').unwrap().1.parse().unwrap();
             results[account as usize] += 1;
             let payments = u64::from(results[account as usize]);
-            assert_eq!(value, format!(r#"{{"payments":{payments},"totalCents":{}}}"#, payments * cents(account)), "{key}");
+            assert_eq!(
+                value,
+                format!(r#"{{"payments":{payments},"totalCents":{}}}"#, payments * cents(account)),
+                "{key}"
+            );
         });
         let mut expected = vec![1; results.len()];
         self.probes().for_each(|account| expected[account as usize] = 2);

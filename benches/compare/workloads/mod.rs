@@ -105,7 +105,9 @@ pub enum Kind {
 impl Kind {
     pub fn admits(self, contender: Contender) -> bool {
         let peers: &[Contender] = match self {
-            Kind::Transform | Kind::Avro | Kind::Latency | Kind::Recovery | Kind::Idle => &[Contender::Bare, Contender::Streams],
+            Kind::Transform | Kind::Avro | Kind::Latency | Kind::Recovery | Kind::Idle => {
+                &[Contender::Bare, Contender::Streams]
+            }
             Kind::Dedupe | Kind::Window => &[Contender::Streams],
             Kind::Postgres => &[Contender::Pgbench],
             Kind::Outbox => &[Contender::Copy],

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use rdkafka::Message;
 use serde_json::Value;
 
+use super::BYTES_PER_MB;
 use super::Workload;
 use super::latency::{MEASURED, WARM_UP};
 use super::postgres::readable;
-use super::BYTES_PER_MB;
 use crate::contender::Contender;
 use crate::database::{self, figure, output};
 use crate::follower::Follower;
@@ -18,7 +18,8 @@ use crate::job::{CUSTOMERS, Job};
 use crate::report::Measure;
 use crate::support::checker::{self, Fate, Input};
 use crate::support::orders::Order;
-use crate::support::{Copy, Database, Kafka, Orders, Postgres, wait_until};
+use crate::support::postgres::{Database, Postgres};
+use crate::support::{Copy, Kafka, Orders, wait_until};
 use crate::traffic::Traffic;
 use crate::warm_up;
 
@@ -65,7 +66,8 @@ impl<'a> Drain<'a> {
 
     fn copy(&self) -> Vec<Measure> {
         let copy = format!(r"\copy outbox ({COLUMNS}) TO '/dev/null'");
-        let printed = output(Command::new("psql").args(["--no-psqlrc", "-c", r"\timing on", "-c", &copy, &self.shop.url]));
+        let printed =
+            output(Command::new("psql").args(["--no-psqlrc", "-c", r"\timing on", "-c", &copy, &self.shop.url]));
         assert_eq!(figure(&printed, "COPY "), self.rows as f64);
         vec![Measure::new("rate", "rows/s", self.rows as f64 * 1e3 / figure(&printed, "Time: "))]
     }
@@ -131,7 +133,8 @@ fn with_empty_outbox<'a>(kafka: &'a Kafka, shop: &Database) -> Job<'a> {
 }
 
 fn insert(table: &str, orders: impl Iterator<Item = Order>) -> String {
-    let rows = orders.map(|it| format!("('{}', 'order', '{}', 'OrderUpdated', '{}')", it.event_id, it.key(), it.json()));
+    let rows =
+        orders.map(|it| format!("('{}', 'order', '{}', 'OrderUpdated', '{}')", it.event_id, it.key(), it.json()));
     format!("INSERT INTO {table} ({COLUMNS}) VALUES {}", Vec::from_iter(rows).join(", "))
 }
 

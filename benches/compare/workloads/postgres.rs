@@ -12,7 +12,8 @@ use crate::report::Measure;
 use crate::source::Format;
 use crate::support::checker::Fate;
 use crate::support::orders::Order;
-use crate::support::{Database, Kafka, Orders, Postgres};
+use crate::support::postgres::{Database, Postgres};
+use crate::support::{Kafka, Orders};
 
 pub struct Transactions<'a> {
     kafka: &'a Kafka,

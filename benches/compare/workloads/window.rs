@@ -76,6 +76,8 @@ impl Workload for Window<'_> {
 }
 
 fn spread(orders: Orders) -> impl Iterator<Item = Order> {
-    (0..orders.count)
-        .map(move |number| Order { after_first_ms: number as i64 * SPAN_MS / orders.count as i64, ..orders.get(number) })
+    (0..orders.count).map(move |number| Order {
+        after_first_ms: number as i64 * SPAN_MS / orders.count as i64,
+        ..orders.get(number)
+    })
 }

@@ -9,6 +9,7 @@ mod http;
 pub mod java;
 pub mod kafka;
 pub mod orders;
+pub mod postgres;
 pub mod process;
 mod project;
 pub mod prometheus;
