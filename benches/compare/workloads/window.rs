@@ -25,9 +25,9 @@ pub struct Window<'a> {
 impl<'a> Window<'a> {
     pub fn fill(kafka: &'a Kafka, count: u64) -> Self {
         let orders = Orders { count, customers: CUSTOMERS };
-        // One in each partition closes every window but its own.
+        // In each partition the first closes every window but its own. The second is settled after their results.
         let closer = Order { after_first_ms: SPAN_MS + MINUTE_MS, ..orders.get(0) };
-        let closers = (0..PARTITIONS).map(|partition| closer.record().in_partition(partition));
+        let closers = (0..2 * PARTITIONS).map(|place| closer.record().in_partition(place % PARTITIONS));
         let backlog = Backlog::of_json(kafka, spread(orders).map(|order| order.record()).chain(closers));
         Window { kafka, backlog, orders }
     }
