@@ -21,6 +21,8 @@ pub enum Contender {
     Bare,
     /// Kafka Streams with exactly_once_v2
     Streams,
+    /// The same with `suppress` and the record cache, in `window`
+    StreamsSuppress,
     /// PostgreSQL's own benchmark, in `postgres`
     Pgbench,
     /// PostgreSQL's COPY, in `outbox`
@@ -30,7 +32,7 @@ pub enum Contender {
 impl Contender {
     pub fn build(self) -> anyhow::Result<()> {
         match self {
-            Contender::Streams => build_with_maven("streams"),
+            Contender::Streams | Contender::StreamsSuppress => build_with_maven("streams"),
             _ => Ok(()),
         }
     }
@@ -48,14 +50,14 @@ impl Contender {
                 command = Command::new(std::env::current_exe().unwrap());
                 command.arg("--bare-loop");
             }
-            Contender::Streams => {
+            Contender::Streams | Contender::StreamsSuppress => {
                 let built = format!("{BENCHES}/peers/streams/target");
                 command = java();
                 command.args(["-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
                 // Avro loads generated classes only from the packages that it is told of.
                 command.arg("-Dorg.apache.avro.SERIALIZABLE_PACKAGES=shop");
                 command.args(["-cp", &format!("{built}/classes:{built}/dependency/*"), "onceflow.bench.Main"]);
-                command.arg(topology);
+                command.args([topology, &self.to_string()]);
             }
             Contender::Pgbench | Contender::Copy => unreachable!("{self} reads no topic, so its workload starts it"),
         }

@@ -41,7 +41,7 @@ struct Args {
     /// [default: all]
     workloads: Vec<Kind>,
     /// Who runs, separated by commas
-    #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams,pgbench,copy")]
+    #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams,streams-suppress,pgbench,copy")]
     contenders: Vec<Contender>,
     #[command(flatten)]
     sizes: Sizes,

@@ -108,7 +108,8 @@ impl Kind {
             Kind::Transform | Kind::Avro | Kind::Latency | Kind::Recovery | Kind::Idle => {
                 &[Contender::Bare, Contender::Streams]
             }
-            Kind::Dedupe | Kind::Window => &[Contender::Streams],
+            Kind::Dedupe => &[Contender::Streams],
+            Kind::Window => &[Contender::Streams, Contender::StreamsSuppress],
             Kind::Postgres => &[Contender::Pgbench],
             Kind::Outbox => &[Contender::Copy],
             _ => &[],

@@ -15,13 +15,13 @@ import org.apache.kafka.streams.processor.api.ProcessorContext;
 public final class Main {
   private Main() {}
 
-  /** Does the work of the topology that the argument names, until the process is killed. */
+  /** Takes the names of a topology and of a contender, and works until the process is killed. */
   public static void main(String[] args) {
     String source = System.getenv("BENCH_SOURCE");
     String target = System.getenv("BENCH_TARGET");
     Topology topology =
         args[0].equals("window")
-            ? Minutes.topology(source, target)
+            ? Minutes.topology(source, target, args[1].equals("streams-suppress"))
             : summaries(source, target, args[0].equals("dedupe"));
     String group = System.getenv("BENCH_GROUP");
     new KafkaStreams(topology, settings(group), new StableTransactionalId(group)).start();

@@ -27,18 +27,18 @@ final class Minutes {
 
   private Minutes() {}
 
-  static Topology topology(String source, String target) {
+  /** Without {@code suppress}, the store itself emits each window as it closes. */
+  static Topology topology(String source, String target, boolean suppress) {
     var builder = new StreamsBuilder();
     KStream<byte[], Parsed> orders =
         builder.<byte[], byte[]>stream(source).processValues(Parse::new);
     orders.filter((key, it) -> it.broken != null).mapValues(Parsed::broken).to(source + ".DLT");
 
-    boolean suppress = "suppress".equals(System.getenv("BENCH_FINAL"));
     // A short retention would open a new RocksDB for every minute of event time.
     var store =
         Materialized.<byte[], byte[], WindowStore<Bytes, byte[]>>with(
                 Serdes.ByteArray(), Serdes.ByteArray())
-            .withRetention(Duration.ofSeconds(Long.parseLong(System.getenv().getOrDefault("BENCH_KEEP", "7200"))));
+            .withRetention(Duration.ofHours(2));
     KTable<Windowed<byte[]>, byte[]> totals =
         orders
             .filter((key, it) -> it.broken == null)
@@ -56,7 +56,8 @@ final class Minutes {
   /** Totals are two longs: the count and the sum. */
   private static byte[] add(byte[] totals, long cents) {
     ByteBuffer old = ByteBuffer.wrap(totals);
-    return ByteBuffer.allocate(16).putLong(old.getLong() + 1).putLong(old.getLong() + cents).array();
+    ByteBuffer next = ByteBuffer.allocate(16);
+    return next.putLong(old.getLong() + 1).putLong(old.getLong() + cents).array();
   }
 
   private static KeyValue<byte[], byte[]> result(Windowed<byte[]> key, byte[] totals) {
