@@ -33,5 +33,6 @@ mod starting;
 mod state;
 mod status;
 mod stranding;
+mod streams_windows;
 mod support;
 mod windows;
