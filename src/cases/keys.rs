@@ -3,7 +3,7 @@
 use crate::topology::keys::{Key, Section, Shape, optional, required};
 
 const fn section(name: &'static str, keys: &'static [Key]) -> Section {
-    Section { name, keys, unsupported: &[] }
+    Section { name, keys }
 }
 
 const ENV: Key = optional("env", Shape::ByName(&Shape::Text), "Environment variables for the topology");

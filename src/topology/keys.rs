@@ -10,8 +10,6 @@ pub struct Section {
     /// How messages name it.
     pub name: &'static str,
     pub keys: &'static [Key],
-    /// Keys that are planned, and refused until they work.
-    pub unsupported: &'static [&'static str],
 }
 
 pub struct Key {
@@ -110,7 +108,6 @@ pub static FILE: Section = Section {
         ),
         required("stages", Shape::ByName(&Shape::Section(&STAGE)), "The stages, by name"),
     ],
-    unsupported: &[],
 };
 
 pub static KAFKA: Section = Section {
@@ -121,7 +118,6 @@ pub static KAFKA: Section = Section {
         optional("consumer", SETTINGS, "librdkafka settings for consumers"),
         optional("producer", SETTINGS, "librdkafka settings for producers"),
     ],
-    unsupported: &[],
 };
 
 pub static SCHEMA_REGISTRY: Section = Section {
@@ -133,7 +129,6 @@ pub static SCHEMA_REGISTRY: Section = Section {
         optional("token", Shape::Text, "For bearer authentication"),
         CA_FILE,
     ],
-    unsupported: &[],
 };
 
 pub static ADMIN: Section = Section {
@@ -142,7 +137,6 @@ pub static ADMIN: Section = Section {
         optional("listen", Shape::Text, "The IP address and port to listen on (127.0.0.1:9464)"),
         optional("token", Shape::Text, "Guards the console, and lets it make changes. Needed beyond loopback"),
     ],
-    unsupported: &[],
 };
 
 pub static TOPIC: Section = Section {
@@ -152,7 +146,6 @@ pub static TOPIC: Section = Section {
         optional("replication", Shape::Number, "How many replicas it gets (3, or as many as there are brokers)"),
         optional("config", SETTINGS, "Kafka's topic settings, such as retention.ms"),
     ],
-    unsupported: &[],
 };
 
 const TARGET: Shape = Shape::AnyOf(&[Shape::Text, Shape::Section(&TO)]);
@@ -169,7 +162,6 @@ pub static STAGE: Section = Section {
         optional("concurrency", Shape::Number, "Outside calls in flight in each copy (16)"),
         optional("group", Shape::Text, "The consumer group (<name>.<stage>)"),
     ],
-    unsupported: &[],
 };
 
 pub static FROM: Section = Section {
@@ -194,7 +186,6 @@ pub static FROM: Section = Section {
             "A table to relay, in place of a topic",
         ),
     ],
-    unsupported: &[],
 };
 
 const CLAIM: Shape = Shape::AnyOf(&[Shape::Text, Shape::Section(&CLAIM_CHECK)]);
@@ -229,7 +220,6 @@ pub static TO: Section = Section {
         UNKNOWN,
         TARGET_CLAIM,
     ],
-    unsupported: &[],
 };
 
 pub static STEP: Section = Section {
@@ -253,7 +243,6 @@ pub static STEP: Section = Section {
         optional("http", Shape::AnyOf(&[Shape::Text, Shape::Section(&HTTP)]), "Calls a service"),
         optional("postgres", Shape::Section(&POSTGRES), "Runs statements in one database transaction"),
     ],
-    unsupported: &[],
 };
 
 pub static REQUIRE: Section = Section {
@@ -262,7 +251,6 @@ pub static REQUIRE: Section = Section {
         required("that", Shape::Expression, "What must hold"),
         optional("message", Shape::Text, "What the dead letter says if it does not"),
     ],
-    unsupported: &[],
 };
 
 pub static EMIT: Section = Section {
@@ -283,7 +271,6 @@ pub static EMIT: Section = Section {
         UNKNOWN,
         TARGET_CLAIM,
     ],
-    unsupported: &[],
 };
 
 pub static DEDUPE: Section = Section {
@@ -293,7 +280,6 @@ pub static DEDUPE: Section = Section {
         required("for", Shape::Text, "How long an id is remembered, such as 24h"),
         optional("name", Shape::Text, "What its ids are stored under (its number among the `dedupe` steps)"),
     ],
-    unsupported: &[],
 };
 
 pub static AGGREGATE: Section = Section {
@@ -312,7 +298,6 @@ pub static AGGREGATE: Section = Section {
         optional("emit", Shape::Choice(|| names(&RESULTS)), "Once for each window, or for each record (final)"),
         optional("max_ahead", Shape::Text, "How far ahead of the clock an event's time may be (1h)"),
     ],
-    unsupported: &[],
 };
 
 pub static WINDOW: Section = Section {
@@ -322,13 +307,11 @@ pub static WINDOW: Section = Section {
         optional("hopping", Shape::Section(&HOPPING), "Windows that overlap"),
         optional("session", Shape::Text, "The longest gap between two events of one session"),
     ],
-    unsupported: &[],
 };
 
 pub static HOPPING: Section = Section {
     name: "`hopping`",
     keys: &[required("size", Shape::Text, "How long each is"), required("every", Shape::Text, "How often one starts")],
-    unsupported: &[],
 };
 
 pub static HTTP: Section = Section {
@@ -350,7 +333,6 @@ pub static HTTP: Section = Section {
         optional("max_reply", Shape::Text, "The largest reply (1MiB)"),
         CA_FILE,
     ],
-    unsupported: &[],
 };
 
 pub static USE: Section = Section {
@@ -361,7 +343,6 @@ pub static USE: Section = Section {
         optional("id", Shape::Text, "What its state is stored under, or part of its idempotency keys (its name)"),
         optional("timeout", Shape::Text, "The longest that one call of an async step takes (10s)"),
     ],
-    unsupported: &[],
 };
 
 pub static COMMIT: Section = Section {
@@ -371,7 +352,6 @@ pub static COMMIT: Section = Section {
         optional("max_records", Shape::Number, "The most input records in a transaction (100000)"),
         optional("max_bytes", Shape::Text, "The output after which a transaction takes no more input (4MiB)"),
     ],
-    unsupported: &[],
 };
 
 const DELAY: Shape = Shape::AnyOf(&[Shape::Text, Shape::Section(&TIER)]);
@@ -393,7 +373,6 @@ pub static ON_ERROR: Section = Section {
         optional("dead_letter", Shape::Section(&DEAD_LETTER), "Where failed records go, and what follows"),
         optional("compensate", Shape::Section(&COMPENSATE), "An event that is written with a dead letter"),
     ],
-    unsupported: &[],
 };
 
 pub static BACKOFF: Section = Section {
@@ -402,7 +381,6 @@ pub static BACKOFF: Section = Section {
         optional("first", Shape::Text, "The first pause, which then doubles (100ms)"),
         optional("max", Shape::Text, "The longest pause (5s)"),
     ],
-    unsupported: &[],
 };
 
 pub static TIER: Section = Section {
@@ -411,7 +389,6 @@ pub static TIER: Section = Section {
         required("delay", Shape::Text, "How long a record waits in it, such as 30s"),
         optional("topic", Shape::Text, "Its topic (<source>.<name>.<stage>.retry.<n>)"),
     ],
-    unsupported: &[],
 };
 
 pub static BREAKER: Section = Section {
@@ -420,7 +397,6 @@ pub static BREAKER: Section = Section {
         optional("share", Shape::Text, "The share of failing calls at which it opens (80%)"),
         optional("min_keys", Shape::Number, "The fewest distinct keys that must fail (5)"),
     ],
-    unsupported: &[],
 };
 
 pub static COMPENSATE: Section = Section {
@@ -441,7 +417,6 @@ pub static COMPENSATE: Section = Section {
         REGISTER,
         UNKNOWN,
     ],
-    unsupported: &[],
 };
 
 pub static DEAD_LETTER: Section = Section {
@@ -459,7 +434,6 @@ pub static DEAD_LETTER: Section = Section {
             "Pauses the stage when too much fails",
         ),
     ],
-    unsupported: &[],
 };
 
 pub static LIMIT: Section = Section {
@@ -469,7 +443,6 @@ pub static LIMIT: Section = Section {
         optional("window", Shape::Text, "The time over which the share is taken (1m)"),
         optional("min_records", Shape::Number, "The fewest records in the window that count (1000)"),
     ],
-    unsupported: &[],
 };
 
 pub static TABLE: Section = Section {
@@ -483,7 +456,6 @@ pub static TABLE: Section = Section {
         MESSAGE,
         KEY_MESSAGE,
     ],
-    unsupported: &[],
 };
 
 pub static LOOKUP: Section = Section {
@@ -494,7 +466,6 @@ pub static LOOKUP: Section = Section {
         required("into", Shape::Text, "Names the row for later steps"),
         optional("missing", Shape::Choice(|| names(&ON_MISSING)), "If the table has no such row (dead_letter)"),
     ],
-    unsupported: &[],
 };
 
 pub static DATABASE: Section = Section {
@@ -505,7 +476,6 @@ pub static DATABASE: Section = Section {
         optional("connections", Shape::Number, "The most connections of one step in one worker (32)"),
         CA_FILE,
     ],
-    unsupported: &[],
 };
 
 const DATABASE_NAME: Key = optional("database", Shape::Text, "One of `databases` (the only one)");
@@ -529,7 +499,6 @@ pub static POSTGRES: Section = Section {
         optional("timeout", Shape::Text, "The longest that the statements take (10s)"),
         optional("id", Shape::Text, "Part of its marks (its number among the `postgres` steps)"),
     ],
-    unsupported: &[],
 };
 
 const STATEMENT_OR_SQL: Shape = Shape::AnyOf(&[Shape::Text, Shape::Section(&STATEMENT)]);
@@ -542,7 +511,6 @@ pub static STATEMENT: Section = Section {
         optional("for_each", Shape::Template, "Runs it for each `item` of a list"),
         optional("expect_rows", Shape::Text, "How many rows each execution must touch: 1, `1..` or `0..1`"),
     ],
-    unsupported: &[],
 };
 
 pub static ONCE: Section = Section {
@@ -552,7 +520,6 @@ pub static ONCE: Section = Section {
         optional("column", Shape::Text, "In a table of your own: the unique column that takes the event's id"),
         optional("result", Shape::Text, "In a table of your own: the text or JSON column that takes the result"),
     ],
-    unsupported: &[],
 };
 
 pub static OUTBOX: Section = Section {
@@ -564,7 +531,6 @@ pub static OUTBOX: Section = Section {
         optional("after", Shape::Choice(|| names(&AFTER_RELAY)), "What becomes of a relayed row (delete)"),
         optional("topic_prefix", Shape::Text, "Without `to`: what comes before a row's route (outbox.event.)"),
     ],
-    unsupported: &[],
 };
 
 pub static COLUMNS: Section = Section {
@@ -576,7 +542,6 @@ pub static COLUMNS: Section = Section {
         optional("payload", Shape::Text, "Becomes the value (payload)"),
         optional("headers", TEXTS, "Further columns that become headers (type)"),
     ],
-    unsupported: &[],
 };
 
 pub static STORE: Section = Section {
@@ -588,7 +553,6 @@ pub static STORE: Section = Section {
         optional("access_key_id", Shape::Text, "With the secret, in place of the environment's credentials"),
         optional("secret_access_key", Shape::Text, "With the id, in place of the environment's credentials"),
     ],
-    unsupported: &[],
 };
 
 pub static CLAIM_CHECK: Section = Section {
@@ -597,5 +561,4 @@ pub static CLAIM_CHECK: Section = Section {
         required("store", Shape::Text, "One of `stores`"),
         optional("above", Shape::Text, "For a target: the size above which a value is stored (512KiB)"),
     ],
-    unsupported: &[],
 };

@@ -108,9 +108,6 @@ impl<'f> Reader<'f> {
                     self.note(key, format!("`{name}` is given twice"), "keep one")
                 }
                 Some(name) => fields.0.push((name, value)),
-                None if section.unsupported.iter().any(|name| name.eq_ignore_ascii_case(written)) => {
-                    self.note(key, format!("this version does not support `{written}`"), "remove it");
-                }
                 None => {
                     let meant = closest(written, names());
                     misspelt.extend(meant);

@@ -14,8 +14,13 @@ use crate::support::{Copy, PATIENCE, Record, Service, Stage, now, wait_until};
 const ALERTS: &str = "deploy/prometheus/alerts.yaml";
 const DASHBOARD: &str = "deploy/grafana/dashboard.json";
 const RUNBOOK: &str = "docs/runbook.md";
-/// Only a stage with an outbox serves these, as its own tests show.
-const OF_AN_OUTBOX: &str = "# TYPE onceflow_outbox_rows gauge\n# TYPE onceflow_outbox_age_seconds gauge\n";
+/// Only a stage with an outbox or an aggregate serves these, as their own tests show.
+const OF_OTHER_STAGES: &str = "# TYPE onceflow_outbox_rows gauge
+# TYPE onceflow_outbox_age_seconds gauge
+# TYPE onceflow_closed_windows_total counter
+# TYPE onceflow_open_windows gauge
+# TYPE onceflow_watermark_timestamp_seconds gauge
+";
 const MINUTE_MS: i64 = 60_000;
 
 const DELIVERED: &str = r#"records_total{outcome="delivered"}"#;
@@ -43,7 +48,7 @@ fn start(stage: &Stage<'_>) -> (Copy, Scraper) {
 /// Every metric that is served is documented, and no other is named anywhere.
 fn assert_named_rightly(scrape: &Scrape) {
     promtool(&["check", "metrics"], &scrape.text);
-    let text = format!("{}{OF_AN_OUTBOX}", scrape.text);
+    let text = format!("{}{OF_OTHER_STAGES}", scrape.text);
     let served = found(r"(?m)^# TYPE (\w+ \w+)", &text);
     let rows = found(r"(?m)^\| `(onceflow_\w+` \| \w+)", &read("docs/metrics.md"));
     assert_eq!(served, rows.iter().map(|row| row.replace("` |", "")).collect());

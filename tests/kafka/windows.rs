@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::support::{Kafka, Record, Stage, noise, wait_until};
+use crate::support::{Admin, Kafka, Record, Stage, noise, wait_until};
 
 const PARTITIONS: i32 = 2;
 
@@ -95,6 +95,14 @@ fn an_edit_or_a_reset_that_the_windows_cannot_carry_is_refused_and_idle_closes_t
     std::thread::sleep(std::time::Duration::from_secs(1));
     upstream.commit();
     wait_until("the window has closed", || !stage.kafka.read_visible(&stage.output).is_empty());
+    let admin = Admin::of(&copy);
+    wait_until("the metrics say so", || {
+        let text = admin.get("/metrics", &[]).body;
+        let has = |name: &str, value| text.lines().any(|line| line.starts_with(name) && line.ends_with(value));
+        has("onceflow_closed_windows_total{", " 1.0")
+            && has("onceflow_open_windows{", " 0.0")
+            && has("onceflow_watermark_timestamp_seconds{", " 120.0")
+    });
     assert!(copy.terminate().success());
     assert_eq!(stage.outputs()[0].text(), r#"{"cents":13,"n":3,"start":60000}"#);
 
