@@ -58,6 +58,10 @@ impl<'a> Decoded<'a> {
         Decoded { value, untouched: None, provenance: None }
     }
 
+    pub fn is_changed(&self) -> bool {
+        self.untouched.is_none()
+    }
+
     /// Another value in its place, which keeps its schema.
     #[must_use]
     pub fn changed_to(self, value: Value<'a>) -> Self {

@@ -66,8 +66,11 @@ impl Code {
         guarded(|| step(given))?
     }
 
-    pub async fn call(&self, given: Arc<Given>) -> Decided {
-        let Code::Async(step) = self else { return self.run(given) };
+    pub async fn call(self: Arc<Self>, given: Arc<Given>) -> Decided {
+        let Code::Async(step) = &*self else {
+            // Off the runtime's thread, where a step that blocks would panic, or hold up other calls.
+            return tokio::task::spawn_blocking(move || self.run(given)).await.map_err(Error::outage)?;
+        };
         let mut future = guarded(|| step(given))?;
         poll_fn(|waker| guarded(|| future.as_mut().poll(waker)).unwrap_or_else(|error| Poll::Ready(Err(error)))).await
     }

@@ -18,7 +18,9 @@ impl Setting {
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
         serde_path_to_error::deserialize(self).map_err(|error| {
             let message = error.inner().to_string();
-            misfit::at(error.path(), misfit::without_data(&message).unwrap_or(&message)).to_string()
+            // A type's own message may quote a secret.
+            misfit::at(error.path(), misfit::without_data(&message).unwrap_or("the step's type does not take it"))
+                .to_string()
         })
     }
 

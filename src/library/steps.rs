@@ -37,7 +37,7 @@ impl Steps {
         Steps::default()
     }
 
-    /// Adds a step that runs on the worker's thread. It may run more than once for a record, and only the last run
+    /// Adds a synchronous step, which must not block. It may run more than once for a record, and only the last run
     /// counts, so it must not block or have effects of its own.
     pub fn step<S, F>(self, name: &str, step: F) -> Steps
     where

@@ -9,7 +9,7 @@ use super::reader::{Fields, Reader, listed};
 use super::stage::Builder;
 use super::yaml::Node;
 use crate::expr::Scope;
-use crate::plan::{Action, Aggregate, Function, Measure, Results, Step, Target, Windowing};
+use crate::plan::{Action, Aggregate, Function, Measure, OnMissing, Results, Step, Target, Windowing};
 use crate::value::shape::Shape;
 
 const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
@@ -147,9 +147,10 @@ pub fn check(reader: &mut Reader<'_>, stage: &Fields<'_>, steps: &[Step], source
         reader.note(node, message, two_stages("reads the sources"));
     }
     let next_stage = "write the results to a topic, and do this in a stage that reads it";
-    let is_barred = |step: &&Step| {
-        step.action.callee().is_some() || matches!(step.action, Action::Aggregate(_) | Action::Dedupe(_))
-    };
+    let is_final = matches!(&steps[at].action, Action::Aggregate(aggregate) if aggregate.emit == Results::Final);
+    // A final result is no record of the source, and can wait in no tier.
+    let waits = |step: &Step| matches!(&step.action, Action::Lookup(lookup) if lookup.missing == OnMissing::Retry);
+    let is_barred = |step: &&Step| step.action.callee().is_some() || step.action.has_state() || is_final && waits(step);
     for step in steps[at + 1..].iter().filter(is_barred) {
         reader.note(node, format!("{} cannot come after `aggregate` in one stage", step.label), next_stage);
     }

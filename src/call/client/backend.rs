@@ -36,9 +36,11 @@ impl Backend {
             (Backend::Objects(store), Ask::Store(claim, value)) => {
                 Reply::of(store.put(&claim, value).await.map(|()| []))
             }
-            (Backend::Use(step), Ask::Use(given)) => tokio::time::timeout(step.timeout, step.code.call(given))
-                .await
-                .map_or_else(|_| Reply::timed_out(step.timeout), Reply::of_step),
+            (Backend::Use(step), Ask::Use(given)) => {
+                tokio::time::timeout(step.timeout, Arc::clone(&step.code).call(given))
+                    .await
+                    .map_or_else(|_| Reply::timed_out(step.timeout), Reply::of_step)
+            }
             _ => unreachable!("a place makes one kind of call"),
         }
     }

@@ -62,7 +62,9 @@ impl Follower {
                 }
             }
         }
-        self.goal.get_or_insert_with(|| (logs.iter().map(|log| log.end).collect(), asked_ms));
+        let (goal, _) = self.goal.get_or_insert_with(|| (logs.iter().map(|log| log.end).collect(), asked_ms));
+        // An unclean election may have cut a log short.
+        goal.iter_mut().zip(logs).for_each(|(end, log)| *end = log.end.min(*end));
         true
     }
 

@@ -65,6 +65,11 @@ impl<'a> Attempt<'a, '_> {
                 "its key is null, and `aggregate` groups by key; set one in a stage before".into(),
             ));
         };
+        if draft.key.0.is_none_or(|key| key.is_changed()) {
+            return Err(Fault::Invalid(
+                "an earlier step has set its key; write it to a topic, and aggregate that".into(),
+            ));
+        }
         let time = self.event_time(aggregate)?;
         let partials = Summary::partials_of(aggregate, time, &mut self.frame)?;
         let key_schema = record.headers.iter().rfind(|header| header.name == Side::Key.schema_header());
@@ -122,11 +127,14 @@ impl<'a> Attempt<'a, '_> {
     /// Sends what each of these windows now holds through the steps after `at`.
     pub(super) fn each_update(&mut self, at: usize, summaries: &[Summary<'a>], draft: Draft<'a>) -> Result<(), Stop> {
         let (_, aggregate) = self.stage.aggregate().expect("it has made them");
-        for summary in summaries {
+        let depth = self.path.len();
+        for (summary, number) in summaries.iter().zip(0u32..) {
+            self.path.extend(number.to_be_bytes());
             let failed = |error| Fault::from(error).at(&self.stage.steps[at].label);
             let value = summary.value(aggregate, &mut self.frame).map_err(failed)?;
             self.show_headers(&draft).map_err(failed)?;
             self.go_on_with(at + 1, aggregate, WindowResult { span: [summary.start, summary.end], value }, draft)?;
+            self.path.truncate(depth);
         }
         Ok(())
     }

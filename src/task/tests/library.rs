@@ -107,3 +107,19 @@ fn settings_take_the_types_that_the_step_asks_for() {
     rig.send("a", 1);
     assert_eq!(rig.lines, [r#"out a [["fast",{"slow":{"by":1.5}}],{"a":true},null,"007",[7,"7"]]"#]);
 }
+
+#[test]
+fn each_window_of_a_record_gets_its_own_verdict() {
+    let hopping = "time: timestampMillis(value), window: {hopping: {size: 3ms, every: 1ms}}, emit: updates";
+    let steps = "map: 'string(window.start.getMilliseconds())', use: flaky, use: rewrite";
+    let mut rig = rig(&format!("steps: [aggregate: {{{hopping}, fields: {{n: count()}}}}, {steps}]"));
+    FAILURES.set(["no luck"; 4].map(Error::transient).into());
+    rig.send("k", 5).wait(1000).expect(&["0 delivered"]);
+    assert_eq!(Vec::from_iter(rig.lines.iter().map(|line| &line[..5])), ["out 3", "out 4", "out 5"]);
+}
+
+#[test]
+fn a_key_that_a_step_has_set_is_not_aggregated_under_the_old_one() {
+    let mut rig = rig("steps: [use: rewrite, aggregate: {fields: {n: count()}}]");
+    assert!(rig.send("k", r#""other""#).outcomes()[0].contains("an earlier step has set its key"));
+}
