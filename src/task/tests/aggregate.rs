@@ -101,7 +101,7 @@ fn a_window_waits_for_the_records_that_wait() {
     rig.fail(&["k/2"]).send("k", 1).send("k", 2).send("k", 3).send("other", 25).wait(59_000);
     assert!(rig.send("other", 4).outcomes().last().unwrap().contains("it is late"), "it is so whatever waits");
     assert!(rig.lines.iter().all(|line| !line.starts_with("out")));
-    rig.fail(&[]).wait(1000);
+    rig.fail(&[]).wait(2000);
     assert_eq!(rig.lines[rig.lines.len() - 2..], [r#"out k {"n":3}"#, r#"out other {"n":1}"#]);
     assert_eq!(rig.rehearsal.state().len(), 1);
 }
