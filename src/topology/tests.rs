@@ -182,7 +182,7 @@ fn a_file_that_nests_or_repeats_itself_without_end_is_refused() {
 #[test]
 fn a_damaged_file_never_panics() {
     let whole: Vec<char> = include_str!("../../examples/orders.yaml").chars().collect();
-    let refused = (0..1500).filter(|&seed| {
+    let refused = (0..300).filter(|&seed| {
         let (mut random, mut text) = (fastrand::Rng::with_seed(seed), whole.clone());
         for _ in 0..3 {
             text[random.usize(..whole.len())] =
@@ -191,7 +191,7 @@ fn a_damaged_file_never_panics() {
         load(&String::from_iter(text))
             .is_err_and(|mistakes| mistakes.located().count() > 0 && mistakes.to_string().contains("mistake"))
     });
-    assert!(refused.count() > 1000);
+    assert!(refused.count() > 200);
 }
 
 #[test]

@@ -66,8 +66,8 @@ impl Forecast {
         run.send(record);
         loop {
             // The result of a window that it has closed is not its own fate.
-            let happenings = run.step()?.into_iter().filter(|it| it.input.offset.is_some()).map(|it| it.what);
-            match happenings.filter(|what| !matches!(what, What::Compensation(_))).next_back() {
+            let mut happenings = run.step()?.into_iter().filter(|it| it.input.offset.is_some()).map(|it| it.what);
+            match happenings.rfind(|what| !matches!(what, What::Compensation(_))) {
                 Some(What::Unanswered(_)) => {
                     run.abandon();
                     self.reach_a_call += 1;
