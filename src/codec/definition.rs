@@ -3,27 +3,9 @@
 use std::sync::Arc;
 
 use crate::format::schema::{Conversion, Reference, SchemaError};
-use crate::format::{FormatError, avro, json_schema, protobuf};
+use crate::format::{FormatError, Kind, avro, json_schema, protobuf};
 use crate::value::Value;
 use crate::value::shape::Shape;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Avro,
-    Protobuf,
-    JsonSchema,
-}
-
-impl Kind {
-    /// As the registry's `schemaType`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Kind::Avro => "AVRO",
-            Kind::Protobuf => "PROTOBUF",
-            Kind::JsonSchema => "JSON",
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct Definition {

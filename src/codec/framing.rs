@@ -5,7 +5,7 @@ use std::fmt;
 use uuid::Uuid;
 
 use super::{Kind, Side};
-use crate::format::{FormatError, protobuf};
+use crate::format::FormatError;
 use crate::record::Header;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +45,7 @@ pub fn read<'a>(bytes: &'a [u8], headers: &[Header<'a>], side: Side, kind: Kind)
             None => "it does not start with the registry's magic byte and a schema id",
         }));
     };
-    let (indexes, rest) = if kind == Kind::Protobuf { protobuf::read_indexes(rest)? } else { (Vec::new(), rest) };
+    let (indexes, rest) = kind.read_indexes(rest)?;
     Ok(Frame { id, indexes, payload: if header.is_some() { bytes } else { rest } })
 }
 
@@ -53,7 +53,5 @@ pub fn read<'a>(bytes: &'a [u8], headers: &[Header<'a>], side: Side, kind: Kind)
 pub fn write_prefix(id: u32, kind: Kind, indexes: &[i32], out: &mut Vec<u8>) {
     out.push(0);
     out.extend_from_slice(&id.to_be_bytes());
-    if kind == Kind::Protobuf {
-        protobuf::write_indexes(indexes, out);
-    }
+    kind.write_indexes(indexes, out);
 }

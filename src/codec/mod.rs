@@ -12,35 +12,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use catalog::{Answer, Catalog, Need, Question, Writing};
 pub use decode::{Decoded, Provenance, Reading};
-pub use definition::{Definition, Import, Kind, Link};
+pub use definition::{Definition, Import, Link};
 pub use encode::Handling;
 pub use framing::SchemaId;
 
+pub use crate::format::{Kind, Layout};
+
 use crate::format::schema::{Conversion, UnknownFields};
 use crate::format::{Format, FormatError};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    Plain(Format),
-    /// In the registry's wire format.
-    Framed(Kind),
-}
-
-impl Layout {
-    /// Each by its name in a topology file.
-    pub const NAMES: [(&str, Layout); 6] = [
-        ("json", Layout::Plain(Format::Json)),
-        ("text", Layout::Plain(Format::Text)),
-        ("bytes", Layout::Plain(Format::Bytes)),
-        ("avro", Layout::Framed(Kind::Avro)),
-        ("protobuf", Layout::Framed(Kind::Protobuf)),
-        ("json_schema", Layout::Framed(Kind::JsonSchema)),
-    ];
-
-    pub fn is_framed(self) -> bool {
-        matches!(self, Layout::Framed(_))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -135,7 +114,7 @@ impl Codec {
 
     /// Whether decoding skips the fields that only the writer's schema has.
     pub fn hides_fields(&self) -> bool {
-        self.reader.as_ref().is_some_and(|reader| reader.kind() == Kind::Avro)
+        self.reader.as_ref().is_some_and(|reader| reader.kind().traits().resolves)
     }
 
     pub fn topic_subject(&self) -> String {

@@ -4,6 +4,7 @@ pub mod avro;
 mod error;
 pub mod json;
 pub mod json_schema;
+mod layout;
 pub mod protobuf;
 pub mod schema;
 pub mod shown;
@@ -13,6 +14,7 @@ use std::io::Write;
 use bumpalo::Bump;
 
 pub use error::FormatError;
+pub use layout::{Kind, Layout};
 
 use crate::value::Value;
 

@@ -121,7 +121,7 @@ impl Resolver {
             .by_id(SchemaId::Number(*id))?
             .ok_or_else(|| RegistryError::Outage(format!("it has not stored schema {id} yet")))?;
         let unusable = |reason: String| RegistryError::Refused(format!("schema {id} {reason}"));
-        let registered = fetch::definition(client, served, Kind::Protobuf)?.map_err(unusable)?;
+        let registered = fetch::definition(client, served, definition.kind())?.map_err(unusable)?;
         let indexes = registered.indexes_of(definition.record_name(indexes)).map_err(|error| unusable(error.0))?;
         Ok(Writing { id: *id, definition: Arc::new(registered), indexes })
     }

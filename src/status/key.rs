@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::place::{Place, Role};
 use super::survey::{Survey, Surveyor};
-use crate::codec::Layout;
 use crate::format::Format;
 use crate::inspect::{Log, Translator};
 use crate::kafka::partition_of;
@@ -119,7 +118,7 @@ impl Search<'_> {
     /// As a producer would write it today. The search does not rest on it: under another schema id, the bytes differ.
     fn bytes(&mut self, source: &SourceTopic) -> Option<Vec<u8>> {
         let (codec, arena) = (&source.codecs.key, Bump::new());
-        if matches!(codec.layout, Layout::Plain(Format::Text | Format::Bytes)) {
+        if codec.layout.traits().is_scalar {
             return Some(self.key.into());
         }
         let readings = Format::Json.decode(self.key.as_bytes(), &arena).into_iter().chain([Value::String(self.key)]);

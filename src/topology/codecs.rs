@@ -38,17 +38,16 @@ pub fn target(reader: &mut Reader<'_>, fields: &Fields<'_>, source: &Codecs, top
     let [mut key, mut value] = source.both().map(|source| one_side(reader, fields, source.layout, source.side, topic));
     for name in ["subject", "register", "unknown_fields"] {
         let applies = [&key, &value].iter().any(|codec| codec.layout.is_framed())
-            || name == "unknown_fields"
-                && source.both().iter().any(|codec| codec.layout == Layout::Framed(Kind::Protobuf));
+            || name == "unknown_fields" && source.both().iter().any(|codec| codec.layout.traits().keeps_unknown_fields);
         if let Some(node) = fields.get(name).filter(|_| !applies) {
-            reader.note(node, format!("`{name}` is for a format with a schema"), NEEDS_FORMAT);
+            reader.note(node, format!("`{name}` is for a format with a schema"), Layout::NEEDS_FRAMED);
         }
     }
     let subject = fields.get("subject").and_then(|node| subject(reader, node)).unwrap_or(Subject::Topic);
     let register = fields.get("register").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(false);
     let unknown = fields.get("unknown_fields").and_then(|node| reader.choice(node, &keys::UNKNOWN_FIELDS));
     for (codec, source) in [&mut key, &mut value].into_iter().zip(source.both()) {
-        let base64 = !matches!(source.layout, Layout::Framed(Kind::Avro | Kind::Protobuf));
+        let base64 = !source.layout.traits().has_bytes;
         codec.conversion = Conversion { unknown_fields: unknown.unwrap_or(UnknownFields::Error), base64 };
         codec.register = register;
         // A subject that is named outright is the values'.
@@ -83,8 +82,6 @@ pub fn letters(source: &Codecs, policy: &DeadLetterPolicy, topic: &str) -> Codec
     Codecs { key: Arc::new(raw(&source.key)), value: Arc::new(value) }
 }
 
-const NEEDS_FORMAT: &str = "set the format to `avro`, `protobuf` or `json_schema`, or remove this";
-
 fn one_side(reader: &mut Reader<'_>, fields: &Fields<'_>, default: Layout, side: Side, topic: &str) -> Codec {
     let [format, schema, message] = keys_of(side).map(|key| fields.get(key));
     let chosen = format.map(|node| reader.choice(node, &Layout::NAMES));
@@ -94,10 +91,10 @@ fn one_side(reader: &mut Reader<'_>, fields: &Fields<'_>, default: Layout, side:
     }
     match (codec.layout, schema) {
         (Layout::Framed(kind), Some(node)) => codec.schema = schema_files::load(reader, node, kind),
-        (_, Some(node)) if chosen != Some(None) => reader.note(node, "this format has no schema", NEEDS_FORMAT),
+        (_, Some(node)) if chosen != Some(None) => reader.note(node, "this format has no schema", Layout::NEEDS_FRAMED),
         _ => {}
     }
-    if let Some(node) = message.filter(|_| chosen != Some(None) && codec.layout != Layout::Framed(Kind::Protobuf)) {
+    if let Some(node) = message.filter(|_| chosen != Some(None) && !codec.layout.traits().has_messages) {
         reader.note(node, "only Protobuf has messages", "remove this");
     }
     codec.message = message.and_then(|node| reader.text(node));

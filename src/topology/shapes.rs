@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::mistake::closest;
 use super::reader::Reader;
 use super::yaml::Node;
-use crate::codec::{Codec, Definition, Kind, Layout};
-use crate::format::Format;
+use crate::codec::{Codec, Definition, Layout};
 use crate::format::schema::UnknownFields;
 use crate::plan::{Path, Segment, Template};
 use crate::value::shape::{Field, Fields, Shape};
@@ -17,7 +16,7 @@ pub type Latest = BTreeMap<String, Arc<Definition>>;
 
 /// Of a codec's own schema, or else of its subject's latest.
 pub fn of_codec(codec: &Codec, latest: &Latest) -> Shape {
-    if matches!(codec.layout, Layout::Plain(Format::Text | Format::Bytes)) {
+    if codec.layout.traits().is_scalar {
         return Shape::Scalar;
     }
     let registered =
@@ -117,12 +116,7 @@ impl Comparison<'_, '_> {
         }
     }
 
-    /// Protobuf also takes `orderId` for `order_id`.
     fn spelling(&self, name: &str) -> String {
-        if self.codec.layout == Layout::Framed(Kind::Protobuf) {
-            name.replace('_', "").to_lowercase()
-        } else {
-            name.to_owned()
-        }
+        if self.codec.layout.traits().has_loose_names { name.replace('_', "").to_lowercase() } else { name.to_owned() }
     }
 }
