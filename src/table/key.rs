@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
-use crate::codec::{Codec, Layout};
+use crate::codec::Codec;
 use crate::format::{Format, FormatError, json};
 use crate::value::{Entry, Value};
 
@@ -14,7 +14,7 @@ pub fn spell<'a>(key: Value<'a>, codec: &Codec, arena: &'a Bump) -> Result<Optio
         let mut text = Vec::new();
         Format::Text.encode(value, &mut text).map(|()| &*arena.alloc_slice_copy(&text))
     };
-    let has_fields = !matches!(codec.layout, Layout::Plain(Format::Text | Format::Bytes));
+    let has_fields = !codec.layout.traits().is_scalar;
     Ok(Some(match key.present() {
         None | Some(Value::Null) => return Ok(None),
         Some(Value::String(text)) => text.as_bytes(),
