@@ -91,7 +91,7 @@ impl Codec {
             }
         }
         framing::write_prefix(id, kind, indexes, out);
-        definition.encode(indexes, part.value, self.conversion, out)?;
+        definition.parsed.encode(indexes, part.value, self.conversion, out)?;
         Ok(Handling::Encoded)
     }
 

@@ -3,9 +3,10 @@
 pub mod avro;
 mod error;
 pub mod json;
-pub mod json_schema;
+mod json_schema;
 mod layout;
-pub mod protobuf;
+mod parsed;
+mod protobuf;
 pub mod schema;
 pub mod shown;
 
@@ -15,6 +16,7 @@ use bumpalo::Bump;
 
 pub use error::FormatError;
 pub use layout::{Kind, Layout};
+pub use parsed::{Parsed, ReadAs, Resolution};
 
 use crate::value::Value;
 

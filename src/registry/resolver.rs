@@ -92,7 +92,7 @@ impl Resolver {
     /// What a codec writes when a record brings no schema of its own.
     pub fn target(&mut self, codec: &Codec) -> Result<Writing, RegistryError> {
         let indexes = |definition: &Definition| {
-            let indexes = definition.indexes_of(codec.message.as_deref());
+            let indexes = definition.parsed.indexes_of(codec.message.as_deref());
             indexes.map_err(|error| RegistryError::Refused(format!("the schema for {}: {error}", codec.topic)))
         };
         if let Some(definition) = &codec.schema {
@@ -122,7 +122,8 @@ impl Resolver {
             .ok_or_else(|| RegistryError::Outage(format!("it has not stored schema {id} yet")))?;
         let unusable = |reason: String| RegistryError::Refused(format!("schema {id} {reason}"));
         let registered = fetch::definition(client, served, definition.kind())?.map_err(unusable)?;
-        let indexes = registered.indexes_of(definition.record_name(indexes)).map_err(|error| unusable(error.0))?;
+        let indexes =
+            registered.parsed.indexes_of(definition.parsed.record_name(indexes)).map_err(|error| unusable(error.0))?;
         Ok(Writing { id: *id, definition: Arc::new(registered), indexes })
     }
 
@@ -142,7 +143,7 @@ impl Resolver {
         indexes: Vec<i32>,
         source: Option<&Codec>,
     ) -> Result<Writing, RegistryError> {
-        let name = definition.record_name(&indexes);
+        let name = definition.parsed.record_name(&indexes);
         let subject = subject(codec, name)?;
         let id = if self.purpose == Purpose::Rehearse {
             self.local.push(Arc::clone(definition));

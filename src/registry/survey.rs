@@ -34,7 +34,7 @@ pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<Survey, RegistryError> {
                             surveyor.note(|resolver| resolver.target(written))?
                         }
                         (true, Some(schema)) if written.register && written.side == Side::Value => {
-                            let indexes = schema.indexes_of(read.message.as_deref()).unwrap_or_default();
+                            let indexes = schema.parsed.indexes_of(read.message.as_deref()).unwrap_or_default();
                             surveyor.note(|resolver| resolver.writing(written, schema, indexes, None))?
                         }
                         _ => None,

@@ -98,7 +98,7 @@ fn one_side(reader: &mut Reader<'_>, fields: &Fields<'_>, default: Layout, side:
         reader.note(node, "only Protobuf has messages", "remove this");
     }
     codec.message = message.and_then(|node| reader.text(node));
-    if let Some(Err(error)) = codec.schema.as_ref().map(|schema| schema.indexes_of(codec.message.as_deref()))
+    if let Some(Err(error)) = codec.schema.as_ref().map(|schema| schema.parsed.indexes_of(codec.message.as_deref()))
         && let Some(node) = message.or(schema)
     {
         reader.note(node, error.to_string(), "name one of the file's messages");

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::reader::Reader;
 use super::yaml::Node;
 use crate::codec::{Definition, Import, Kind};
+use crate::format::Parsed;
 use crate::format::schema::{MAX_SCHEMA_BYTES, Reference};
 use crate::text;
 
@@ -48,7 +49,7 @@ impl Files<'_> {
 
     /// Returns the names that `text` imports directly.
     fn import_all(&mut self, text: &str) -> Result<Vec<String>, String> {
-        let names = Definition::imports_of(self.kind, text).map_err(|error| error.0)?;
+        let names = Parsed::imports_of(self.kind, text).map_err(|error| error.0)?;
         for name in &names {
             if self.imports.iter().any(|import| import.reference.name == *name) {
                 continue;

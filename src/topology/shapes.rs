@@ -21,7 +21,12 @@ pub fn of_codec(codec: &Codec, latest: &Latest) -> Shape {
     }
     let registered =
         || latest.get(&codec.subject_for(None)?).filter(|found| codec.layout == Layout::Framed(found.kind()));
-    codec.schema.as_ref().or_else(registered).map(|schema| schema.shape(codec.message.as_deref())).unwrap_or_default()
+    codec
+        .schema
+        .as_ref()
+        .or_else(registered)
+        .map(|schema| schema.parsed.shape(codec.message.as_deref()))
+        .unwrap_or_default()
 }
 
 pub fn of_template(template: &Template) -> Shape {
