@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use super::definition::Parsed;
-use super::{Answer, Catalog, Codec, CodecError, Definition, Kind, Layout, Question, SchemaId, framing};
+use super::{Answer, Catalog, Codec, CodecError, Definition, Layout, Question, SchemaId, framing};
 use crate::format::schema::SchemaError;
-use crate::format::{FormatError, avro};
+use crate::format::{FormatError, ReadAs, Resolution};
 use crate::record::Header;
 use crate::value::Value;
 
@@ -15,20 +14,16 @@ use crate::value::Value;
 #[derive(Debug)]
 pub struct Reading {
     pub(super) writer: Arc<Definition>,
-    avro: Option<avro::Decoder>,
+    resolution: Resolution,
 }
 
 impl Reading {
     pub fn new(writer: Arc<Definition>, codec: &Codec) -> Result<Reading, SchemaError> {
         // As one and the same, nothing is resolved, and an edit leaves every other byte alone.
-        let same = codec.reader.as_ref().filter(|reader| reader.kind() == Kind::Avro && reader.same_as(&writer));
+        let same = codec.reader.as_ref().filter(|reader| reader.kind().traits().resolves && reader.same_as(&writer));
         let writer = same.map_or(writer, Arc::clone);
-        let avro = match (&writer.parsed, codec.reader.as_ref().map(|reader| &reader.parsed)) {
-            (Parsed::Avro(writer), Some(Parsed::Avro(reader))) => Some(avro::Decoder::new(writer, Some(reader))?),
-            (Parsed::Avro(writer), _) => Some(avro::Decoder::new(writer, None)?),
-            _ => None,
-        };
-        Ok(Reading { writer, avro })
+        let resolution = writer.parsed.resolve(codec.reader.as_ref().map(|reader| &reader.parsed))?;
+        Ok(Reading { writer, resolution })
     }
 }
 
@@ -86,26 +81,14 @@ impl Codec {
             Layout::Framed(kind) => kind,
         };
         let framing::Frame { id, indexes, payload } = framing::read(bytes, headers, self.side, kind)?;
-        let Reading { writer, avro } = match catalog.answer(self, Question::Writer(id))? {
+        let Reading { writer, resolution } = match catalog.answer(self, Question::Writer(id))? {
             Answer::Reading(reading) => reading,
             Answer::Unreadable(reason) => return Err(FormatError::new(format!("{id} {reason}")).into()),
             Answer::Writing(_) => unreachable!("a question about a writer is answered with a reading"),
         };
         let indexes = &*arena.alloc_slice_copy(&indexes);
-        let mut read_as = indexes;
-        let value = match (avro, &self.reader.as_ref().unwrap_or(writer).parsed) {
-            (Some(decoder), _) => decoder.decode(payload, arena)?,
-            (None, Parsed::Json(schema)) => schema.decode(payload, arena)?,
-            (None, Parsed::Protobuf(schema)) => {
-                if self.reader.is_some() {
-                    let name = self.message.as_deref().or(writer.record_name(indexes));
-                    let found = schema.message_named(Some(name.unwrap_or_default()));
-                    read_as = arena.alloc_slice_copy(&found.map_err(|error| FormatError::new(error.0))?);
-                }
-                schema.decode(read_as, payload, arena)?
-            }
-            (None, Parsed::Avro(_)) => unreachable!("an Avro reading has a decoder"),
-        };
+        let reader = self.reader.as_ref().map(|it| ReadAs { schema: &it.parsed, message: self.message.as_deref() });
+        let (value, read_as) = writer.parsed.decode(resolution, reader, indexes, payload, arena)?;
         let provenance = arena.alloc(Provenance { codec: self, id, writer, indexes, read_as, payload });
         Ok(Decoded { value, untouched, provenance: Some(provenance) })
     }
