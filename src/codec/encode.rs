@@ -7,8 +7,7 @@ use super::{
     framing,
 };
 
-use crate::format::FormatError;
-use crate::format::schema::{UnknownFields, refuse_unknown_fields};
+use crate::format::schema::refuse_unknown_fields;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Handling {
@@ -21,6 +20,20 @@ impl Codec {
     /// Appends to `out`. After an error, `out` may end in a partial value.
     #[inline]
     pub fn encode(
+        self: &Arc<Self>,
+        part: &Decoded<'_>,
+        catalog: &Catalog,
+        out: &mut Vec<u8>,
+    ) -> Result<Handling, CodecError> {
+        let handling = self.write(part, catalog, out)?;
+        if self.refuses_loss {
+            refuse_unknown_fields(part.value)?;
+        }
+        Ok(handling)
+    }
+
+    #[inline]
+    fn write(
         self: &Arc<Self>,
         part: &Decoded<'_>,
         catalog: &Catalog,
@@ -46,17 +59,6 @@ impl Codec {
     #[inline]
     fn copies_untouched(&self) -> bool {
         self.carries_schema() && (!self.register || self.side == Side::Key)
-    }
-
-    /// Follows `encode`: a field that only Protobuf can carry must not vanish in another format.
-    #[inline]
-    pub fn refuse_loss(&self, source: &Codec, part: &Decoded<'_>) -> Result<(), FormatError> {
-        let converts = source.layout == Layout::Framed(Kind::Protobuf) && self.layout != source.layout;
-        if converts && self.conversion.unknown_fields == UnknownFields::Error {
-            refuse_unknown_fields(part.value)
-        } else {
-            Ok(())
-        }
     }
 
     fn encode_framed(

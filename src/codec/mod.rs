@@ -68,6 +68,8 @@ pub struct Codec {
     pub subject: Subject,
     pub register: bool,
     pub conversion: Conversion,
+    /// Values may bring fields that only their source's format can carry, and these must not vanish.
+    pub refuses_loss: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -102,6 +104,7 @@ impl Codec {
             subject: Subject::Topic,
             register: false,
             conversion: UnknownFields::Error.into(),
+            refuses_loss: false,
         }
     }
 

@@ -49,6 +49,9 @@ pub fn target(reader: &mut Reader<'_>, fields: &Fields<'_>, source: &Codecs, top
     for (codec, source) in [&mut key, &mut value].into_iter().zip(source.both()) {
         let base64 = !source.layout.traits().has_bytes;
         codec.conversion = Conversion { unknown_fields: unknown.unwrap_or(UnknownFields::Error), base64 };
+        codec.refuses_loss = source.layout.traits().keeps_unknown_fields
+            && codec.layout != source.layout
+            && codec.conversion.unknown_fields == UnknownFields::Error;
         codec.register = register;
         // A subject that is named outright is the values'.
         let is_named = matches!(subject, Subject::Named(_));

@@ -116,12 +116,7 @@ impl<'a> Attempt<'a, '_> {
         target: &Arc<Codec>,
     ) -> Result<(Span, Option<&'static [u8]>), Fault> {
         let Some(decoded) = &part.0 else { return Ok((Span::NULL, None)) };
-        let written = self.effects.encode(|out| {
-            target.encode(decoded, self.context.catalog, out).and_then(|handling| {
-                target.refuse_loss(source, decoded)?;
-                Ok(handling)
-            })
-        });
+        let written = self.effects.encode(|out| target.encode(decoded, self.context.catalog, out));
         let (span, handling) = written.map_err(|error| {
             Fault::of_codec(error, format_args!("encode the {} for {}", target.side.name(), target.topic))
         })?;
