@@ -1,7 +1,9 @@
 //! The formats of keys and values: bytes to [`Value`] and back.
 
 pub mod avro;
+mod digits;
 mod error;
+mod float;
 pub mod json;
 mod json_schema;
 mod layout;

@@ -4,9 +4,9 @@ use bigdecimal::num_bigint::BigInt;
 use bumpalo::Bump;
 use bumpalo::collections::String as ArenaString;
 
-use super::digits::Digits;
 use super::wire::{self, Cursor, Size};
 use crate::format::FormatError;
+use crate::format::digits::Digits;
 
 /// As many as an expression computes with. Converting takes time that grows with their square.
 const MAX_DIGITS: usize = 1_000;

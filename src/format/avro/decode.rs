@@ -5,12 +5,12 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
+use super::decimal;
 use super::plan::{self, RecordPlan, Step, StepId, Width, WrittenDecimal};
 use super::schema::{DURATION_PARTS, Schema};
 use super::wire::{self, Block, Cursor, Size, malformed};
-use super::{decimal, float};
-use crate::format::FormatError;
 use crate::format::schema::SchemaError;
+use crate::format::{FormatError, float};
 use crate::limits;
 use crate::value::{Entry, List, Map, Member, Origin, Typed, Value};
 

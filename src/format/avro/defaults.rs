@@ -6,10 +6,10 @@ use bumpalo::Bump;
 use serde_json::Value as Json;
 
 use super::decimal;
-use super::digits::Digits;
 use super::prepare::Rigour;
 use super::schema::{FieldDefault, Kind, Type, TypeId};
 use super::wire;
+use crate::format::digits::Digits;
 use crate::format::schema::SchemaError;
 use crate::limits;
 

@@ -6,9 +6,7 @@
 mod decimal;
 mod decode;
 mod defaults;
-mod digits;
 mod encode;
-mod float;
 mod names;
 mod parse;
 mod plan;

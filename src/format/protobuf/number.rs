@@ -6,12 +6,11 @@ use bigdecimal::{BigDecimal, ToPrimitive};
 
 use super::scalar::mismatch;
 use crate::format::FormatError;
+use crate::format::float::{double_of, narrow, widen};
 use crate::value::Value;
 
 /// Longer than any decimal that an expression makes, and short enough to parse quickly.
 const LONGEST_NUMBER: usize = 1_100;
-/// The bits that a double's fraction has and a float's lacks.
-const EXTRA_FRACTION_BITS: u32 = 29;
 
 pub fn integer<T: TryFrom<i128>>(value: Value<'_>) -> Result<T, FormatError> {
     let fraction = || FormatError::new("it is not a whole number, and is never rounded");
@@ -35,11 +34,10 @@ pub fn integer<T: TryFrom<i128>>(value: Value<'_>) -> Result<T, FormatError> {
 
 /// Digits are taken if the nearest double shows as the same number.
 pub fn double(value: Value<'_>) -> Result<f64, FormatError> {
-    let of_integer = |number: i128| Some(number as f64).filter(|&near| near as i128 == number);
     let kept = match value {
         Value::Double(number) => Some(number),
-        Value::Int(number) => of_integer(number.into()),
-        Value::UInt(number) => of_integer(number.into()),
+        Value::Int(number) => double_of(number.into()),
+        Value::UInt(number) => double_of(number.into()),
         Value::String("NaN") => Some(f64::NAN),
         Value::String("Infinity") => Some(f64::INFINITY),
         Value::String("-Infinity") => Some(f64::NEG_INFINITY),
@@ -64,29 +62,15 @@ fn of_digits(digits: &str) -> Result<Option<f64>, FormatError> {
 /// A number is taken if a float holds it exactly, or shows as it.
 pub fn float(value: Value<'_>) -> Result<f32, FormatError> {
     let wide = double(value)?;
-    if wide.is_nan() {
-        let bits = wide.to_bits();
-        let narrow =
-            f32::from_bits((bits >> 32) as u32 & 0xff80_0000 | (bits >> EXTRA_FRACTION_BITS) as u32 & 0x7f_ffff);
-        return Ok(if narrow.is_nan() { narrow } else { f32::NAN });
-    }
-    if f64::from(wide as f32) == wide {
-        return Ok(wide as f32);
+    if (wide.is_nan() || f64::from(wide as f32) == wide)
+        && let Some(exact) = narrow(wide)
+    {
+        return Ok(exact);
     }
     // By way of the digits: a cast would round a second time, and can miss the float that shows as them.
     let near = ryu::Buffer::new().format_finite(wide).parse::<f32>().ok();
-    near.filter(|&near| shown(near) == wide && !matches!(value, Value::Int(_) | Value::UInt(_)))
+    near.filter(|&near| widen(near) == wide && !matches!(value, Value::Int(_) | Value::UInt(_)))
         .ok_or_else(|| FormatError::new("a float cannot hold it unchanged; round it to 6 significant digits"))
-}
-
-/// The double with a float's shortest digits: 0.1, not 0.10000000149011612.
-pub fn shown(number: f32) -> f64 {
-    if number.is_nan() {
-        // A cast may change a NaN's bits.
-        let bits = u64::from(number.to_bits());
-        return f64::from_bits((bits >> 31) << 63 | 0x7ff << 52 | (bits & 0x7f_ffff) << EXTRA_FRACTION_BITS);
-    }
-    ryu::Buffer::new().format(number).parse().unwrap_or(number.into())
 }
 
 /// Without trailing zeros.

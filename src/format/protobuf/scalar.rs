@@ -6,7 +6,7 @@ use prost::encoding::WireType;
 
 use super::number::{self, integer, out_of_range};
 use super::wire::{Raw, put_delimited, put_varint, unzigzag, zigzag};
-use crate::format::FormatError;
+use crate::format::{FormatError, float};
 use crate::value::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +46,7 @@ impl Scalar {
         let narrow = |bits: u64| u32::try_from(bits).map_err(|_| out_of_range());
         Ok(match (self, raw) {
             (Scalar::Double, Raw::Fixed64(bits)) => Value::Double(f64::from_bits(bits)),
-            (Scalar::Float, Raw::Fixed32(bits)) => Value::Double(number::shown(f32::from_bits(bits))),
+            (Scalar::Float, Raw::Fixed32(bits)) => Value::Double(float::widen(f32::from_bits(bits))),
             (Scalar::Int32, Raw::Varint(bits)) => Value::Int(int32(bits)?.into()),
             (Scalar::Int64, Raw::Varint(bits)) | (Scalar::Sfixed64, Raw::Fixed64(bits)) => Value::Int(bits as i64),
             (Scalar::Uint32, Raw::Varint(bits)) => Value::Int(narrow(bits)?.into()),

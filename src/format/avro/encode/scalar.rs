@@ -4,13 +4,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::{Leeway, Writer, Written};
-use crate::format::FormatError;
-use crate::format::avro::digits::Digits;
+use crate::format::avro::decimal;
 use crate::format::avro::schema::{DURATION_PARTS, Kind, Type, TypeId};
 use crate::format::avro::temporal::{MILLIS, Meaning, Temporal};
 use crate::format::avro::wire::{self, Size};
-use crate::format::avro::{decimal, float};
+use crate::format::digits::Digits;
 use crate::format::schema::TEXT_FOR_BYTES;
+use crate::format::{FormatError, float};
 use crate::value::{Map, Value};
 
 /// Ranks below this are exact: the type decodes to the value's own kind.

@@ -1,7 +1,7 @@
 //! The mapping of each type, and what is refused rather than rounded.
 
 use super::*;
-use crate::format::avro::float;
+use crate::format::float;
 use crate::value::{Duration, List, Origin, Timestamp, Typed};
 
 #[test]

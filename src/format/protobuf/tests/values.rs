@@ -1,5 +1,6 @@
 use super::super::number;
 use super::*;
+use crate::format::float;
 use crate::value::Timestamp;
 
 /// One field of this type, from JSON and back.
@@ -80,7 +81,7 @@ fn floats_encode_back_to_the_same_bits() {
     let mut random = fastrand::Rng::with_seed(1);
     let awkward = [0x15ae_43fd, 0x7f80_0001, 0xffc0_1234, 0x8000_0000, 1, 0x7f7f_ffff, 0xff80_0000];
     for bits in awkward.into_iter().chain((0..50_000).map(|_| random.u32(..))) {
-        let shown = Value::Double(number::shown(f32::from_bits(bits)));
+        let shown = Value::Double(float::widen(f32::from_bits(bits)));
         assert_eq!(number::float(shown).unwrap().to_bits(), bits);
     }
 }
