@@ -2,18 +2,12 @@
 
 mod admin;
 mod aggregate;
-#[cfg(test)]
-mod aggregate_tests;
 mod codecs;
 mod connection;
-#[cfg(test)]
-mod database_tests;
 mod databases;
 mod expressions;
 mod graph;
 mod http;
-#[cfg(test)]
-mod http_tests;
 pub mod keys;
 mod library;
 pub mod mistake;
@@ -24,12 +18,8 @@ mod private_topics;
 pub mod reader;
 mod registry;
 mod retry;
-#[cfg(test)]
-mod retry_tests;
 mod schema;
 mod schema_files;
-#[cfg(test)]
-mod schema_tests;
 mod shapes;
 mod stage;
 mod steps;

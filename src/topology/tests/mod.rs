@@ -1,3 +1,9 @@
+mod aggregate;
+mod databases;
+mod http;
+mod retries;
+mod schemas;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -181,7 +187,7 @@ fn a_file_that_nests_or_repeats_itself_without_end_is_refused() {
 
 #[test]
 fn a_damaged_file_never_panics() {
-    let whole: Vec<char> = include_str!("../../examples/orders.yaml").chars().collect();
+    let whole: Vec<char> = include_str!("../../../examples/orders.yaml").chars().collect();
     let refused = (0..300).filter(|&seed| {
         let (mut random, mut text) = (fastrand::Rng::with_seed(seed), whole.clone());
         for _ in 0..3 {

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::tests::{STAGE, assert_one_mistake, load, mistakes};
-use super::{Mistakes, Reach, compile};
+use super::{STAGE, assert_one_mistake, load, mistakes};
 use crate::plan::{Plan, Tombstones, UrlPart};
+use crate::topology::{Mistakes, Reach, compile};
 
 fn with_url(url: &str, reach: Reach) -> Result<Plan, Mistakes> {
     let env = [("BASE", "https://pay:8443"), ("BRACES", "{key}"), ("SECRET", "ftp://hunter2")];

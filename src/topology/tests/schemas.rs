@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Latest, Reach, compile};
+use crate::topology::{Latest, Reach, compile};
 
 const ORDER: &str = r#"{"type": "record", "name": "Order", "fields": [
   {"name": "orderId", "type": "string"},

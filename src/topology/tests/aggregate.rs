@@ -1,4 +1,4 @@
-use super::tests::{assert_one_mistake, load};
+use super::{assert_one_mistake, load};
 
 fn file(from: &str, steps: &str) -> String {
     format!("name: t\nstages:\n  s:\n    from: {from}\n    steps: [{steps}]\n    to: out")

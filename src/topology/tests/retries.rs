@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::tests::{STAGE, assert_one_mistake, load, mistakes};
+use super::{STAGE, assert_one_mistake, load, mistakes};
 use crate::plan::{Action, Backoff, BreakerPolicy, LetterHeaders, Order, Stage};
 
 fn stage(more: &str) -> Arc<Stage> {

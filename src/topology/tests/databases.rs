@@ -2,7 +2,7 @@
 
 use tokio_postgres::config::SslMode;
 
-use super::tests::{STAGE, assert_one_mistake, load};
+use super::{STAGE, assert_one_mistake, load};
 use crate::plan::{Callee, Verify};
 
 const DATABASES: &str = "databases:\n  main: postgres://shop@db/shop\n";
