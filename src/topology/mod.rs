@@ -1,19 +1,15 @@
 //! Reads a topology file into a [`Plan`], or into a list of all of its mistakes.
 
 mod admin;
-mod aggregate;
 mod codecs;
 mod connection;
 mod databases;
 mod expressions;
 mod graph;
-mod http;
 pub mod keys;
-mod library;
 pub mod mistake;
 mod on_error;
 mod outbox;
-mod postgres;
 mod private_topics;
 pub mod reader;
 mod registry;
@@ -28,7 +24,6 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod topics;
-mod url;
 mod variables;
 pub mod yaml;
 

@@ -7,8 +7,9 @@ use bytesize::ByteSize;
 
 use super::expressions::{condition, expression};
 use super::reader::{Fields, Reader};
+use super::steps::aggregate;
 use super::yaml::Node;
-use super::{aggregate, codecs, keys, on_error, outbox, private_topics, retry, shapes, steps, stores};
+use super::{codecs, keys, on_error, outbox, private_topics, retry, shapes, steps, stores};
 use crate::codec::{Codec, Codecs, Side};
 use crate::expr::{Scope, Slot};
 use crate::plan::{

@@ -226,3 +226,11 @@ fn numbers_and_comments_that_mean_what_they_show_are_taken() {
           'http://a'";
     load(&format!("{STAGE}    steps:\n{steps}")).unwrap();
 }
+
+#[test]
+fn every_step_in_the_table_is_read() {
+    for key in super::steps::keys::STEP.keys {
+        // One that nothing reads would panic.
+        _ = load(&format!("{STAGE}    steps:\n      - {}: value\n", key.name));
+    }
+}

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use saphyr_parser::ScalarStyle;
 
-use super::expressions::every;
-use super::mistake::closest;
-use super::reader::{Reader, listed};
-use super::yaml::{Kind as Yaml, Node};
-use super::{Reach, keys, variables};
+use super::keys;
 use crate::library::{Code, Kind, Setting, registered};
 use crate::plan::{Action, Step, Use};
+use crate::topology::expressions::every;
+use crate::topology::mistake::closest;
+use crate::topology::reader::{Reader, listed};
+use crate::topology::yaml::{Kind as Yaml, Node};
+use crate::topology::{Reach, variables};
 
 pub fn read(reader: &mut Reader<'_>, earlier: &[Step], node: &Node) -> Option<Use> {
     let fields = reader.section_or("name", node, &keys::USE)?;

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::expressions::{embedded, every, expression};
 use super::keys;
-use super::mistake::closest;
-use super::reader::{Fields, Reader, listed};
-use super::stage::Builder;
-use super::yaml::Node;
 use crate::expr::Scope;
 use crate::plan::{Action, Aggregate, Function, Measure, OnMissing, Results, Step, Target, Windowing};
+use crate::topology::expressions::{embedded, every, expression};
+use crate::topology::keys::TO;
+use crate::topology::mistake::closest;
+use crate::topology::reader::{Fields, Reader, listed};
+use crate::topology::stage::Builder;
+use crate::topology::yaml::Node;
 use crate::value::shape::Shape;
 
 const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
@@ -94,7 +95,7 @@ fn windowing(reader: &mut Reader<'_>, node: &Node) -> Option<Windowing> {
 }
 
 fn late(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Target> {
-    let fields = reader.section_or("topic", node, &keys::TO)?;
+    let fields = reader.section_or("topic", node, &TO)?;
     if let Some(node) = fields.get("when") {
         reader.note(node, "a late record is never dropped", "remove `when`");
     }

@@ -3,13 +3,15 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::expressions::{every, template};
-use super::reader::Reader;
-use super::stage::Builder;
-use super::yaml::{Kind, Node};
-use super::{databases, keys, shapes, steps};
+use super::{identity, keys, new_name};
 use crate::expr::Scope;
 use crate::plan::{Marks, OnUnmet, Postgres, SqlName, Statement};
+use crate::topology::expressions::{every, template};
+use crate::topology::keys::FLAGS;
+use crate::topology::reader::Reader;
+use crate::topology::stage::Builder;
+use crate::topology::yaml::{Kind, Node};
+use crate::topology::{databases, shapes};
 
 /// They would end the step's transaction early, or outlast it on a connection that other records use.
 const FORBIDDEN: [&str; 11] =
@@ -17,11 +19,11 @@ const FORBIDDEN: [&str; 11] =
 
 pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Postgres> {
     let fields = reader.section(node, &keys::POSTGRES)?;
-    let id = steps::identity(reader, &mut stage.sql_ids, "postgres", "id", &fields, node);
+    let id = identity(reader, &mut stage.sql_ids, "postgres", "id", &fields, node);
     let database = databases::chosen(reader, node, &fields);
     let listed = fields.get("statements").map_or(&[][..], |node| reader.one_or_more(node));
     let statements = every(listed.iter().map(|node| statement(reader, &mut stage.scope, node)));
-    let into = (fields.get("into").and_then(|node| steps::new_name(reader, node)))
+    let into = (fields.get("into").and_then(|node| new_name(reader, node)))
         .map(|name| stage.scope.declare_with_fields(name, &Postgres::RESULT_FIELDS));
     let on_unmet = fields.get("on_unmet").and_then(|node| reader.choice(node, &keys::ON_UNMET));
     if let (Some(node), Some(OnUnmet::Result), None) = (fields.get("on_unmet"), on_unmet, fields.get("into")) {
@@ -54,7 +56,7 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
 fn marks(reader: &mut Reader<'_>, node: &Node) -> Option<Marks> {
     let usual = || SqlName::new("processed_events");
     if !matches!(node.kind, Kind::Mapping(_)) {
-        return reader.choice(node, &keys::FLAGS)?.then(|| Marks { table: usual(), own_columns: None });
+        return reader.choice(node, &FLAGS)?.then(|| Marks { table: usual(), own_columns: None });
     }
     let fields = reader.section(node, &keys::ONCE)?;
     let [table, column, result] =

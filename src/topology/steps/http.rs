@@ -6,25 +6,27 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use reqwest::header::HeaderName;
 
-use super::expressions::{every, expression, template};
-use super::reader::Reader;
-use super::stage::Builder;
-use super::yaml::Node;
-use super::{Reach, keys, registry, steps, url};
+use super::{identity, keys, new_name, url};
 use crate::expr::{Program, Scope};
 use crate::plan::Http;
+use crate::topology::expressions::{every, expression, template};
+use crate::topology::keys::FLAGS;
+use crate::topology::reader::Reader;
+use crate::topology::stage::Builder;
+use crate::topology::yaml::Node;
+use crate::topology::{Reach, registry};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Http> {
     let fields = reader.section_or("url", node, &keys::HTTP)?;
-    let id = steps::identity(reader, &mut stage.call_ids, "http", "id", &fields, node);
+    let id = identity(reader, &mut stage.call_ids, "http", "id", &fields, node);
     let scope = &mut stage.scope;
     let url = fields.get("url").and_then(|node| url::read(reader, scope, node));
     let headers = fields.get("headers").and_then(|node| headers(reader, scope, node)).unwrap_or_default();
     let body = fields.get("body").and_then(|node| template(reader, scope, node));
     // Last, since the request cannot use its own reply.
-    let into = (fields.get("into").and_then(|node| steps::new_name(reader, node)))
+    let into = (fields.get("into").and_then(|node| new_name(reader, node)))
         .map(|name| scope.declare_with_fields(name, &Http::REPLY_FIELDS));
 
     let usual_method = if body.is_some() { "POST" } else { "GET" };
@@ -36,7 +38,7 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
             .unwrap_or(Duration::from_secs(10)),
         max_reply: fields.get("max_reply").and_then(|node| reader.size(node, sizes)).unwrap_or(1 << 20),
         accept: accepted.iter().filter_map(|node| reader.number(node, 100..=599)).collect(),
-        idempotent: fields.get("idempotent").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(true),
+        idempotent: fields.get("idempotent").and_then(|node| reader.choice(node, &FLAGS)).unwrap_or(true),
         authorities: fields.get("ca_file").and_then(|node| authorities(reader, node)),
         url: url?,
         id,

@@ -4,13 +4,13 @@
 
 use reqwest::Url;
 
-use super::expressions::{embedded, every};
-use super::mistake::Span;
-use super::reader::Reader;
-use super::yaml::Node;
-use super::{Reach, variables};
 use crate::expr::Scope;
 use crate::plan::UrlPart;
+use crate::topology::expressions::{embedded, every};
+use crate::topology::mistake::Span;
+use crate::topology::reader::Reader;
+use crate::topology::yaml::Node;
+use crate::topology::{Reach, variables};
 
 enum Piece {
     Text(String),

@@ -1,14 +1,22 @@
 //! The `steps` of a stage.
 
+pub mod aggregate;
+mod http;
+pub mod keys;
+mod library;
+mod lookup;
+mod postgres;
+mod url;
+
 use std::time::Duration;
 
-use super::expressions::{condition, every, expression, template};
-use super::reader::{Fields, Reader};
-use super::stage::Builder;
-use super::yaml::{Kind, Node};
-use super::{aggregate, http, keys, library, postgres, shapes, tables};
 use crate::expr::{Program, Scope};
 use crate::plan::{Action, Dedupe, Emit, Path, Segment, Step, Template};
+use crate::topology::expressions::{condition, every, expression, template};
+use crate::topology::reader::{Fields, Reader};
+use crate::topology::shapes;
+use crate::topology::stage::Builder;
+use crate::topology::yaml::{Kind, Node};
 use crate::value::shape::Shape;
 
 const BUILT_IN_NAMES: [&str; 4] = ["value", "key", "headers", "meta"];
@@ -83,7 +91,7 @@ fn action(reader: &mut Reader<'_>, stage: &mut Builder, kind: &str, body: &Node)
         "emit" => reader.section(body, &keys::EMIT).and_then(|fields| emit(reader, stage, &fields)).map(Action::Emit),
         "dedupe" => dedupe(reader, stage, body).map(Action::Dedupe),
         "aggregate" => aggregate::read(reader, stage, body).map(Action::Aggregate),
-        "lookup" => tables::lookup(reader, stage, body).map(Action::Lookup),
+        "lookup" => lookup::read(reader, stage, body).map(Action::Lookup),
         "http" => http::read(reader, stage, body).map(Action::Http),
         "postgres" => postgres::read(reader, stage, body).map(Action::Postgres),
         _ => unreachable!("`{kind}` is in the table of steps"),
@@ -113,7 +121,7 @@ fn names(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Acti
 }
 
 /// A name that later expressions may use.
-pub fn new_name<'n>(reader: &mut Reader<'_>, node: &'n Node) -> Option<&'n str> {
+fn new_name<'n>(reader: &mut Reader<'_>, node: &'n Node) -> Option<&'n str> {
     let (name, fix) = (node.key(), "choose another name, of letters, digits and `_`");
     match name {
         "" => reader.refuse(node, "expected a name", "write one of letters, digits and `_`"),
@@ -187,7 +195,7 @@ fn dedupe(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<D
 }
 
 /// What tells a step from the `earlier` ones of its `kind`, which it joins: its `key`, or else its number among them.
-pub fn identity(
+fn identity(
     reader: &mut Reader<'_>,
     earlier: &mut Vec<String>,
     kind: &str,
