@@ -63,6 +63,7 @@ struct Service {
 
 #[derive(Clone, Copy)]
 struct Sent {
+    ticket: Ticket,
     task: u64,
     seq: Seq,
     service: usize,
@@ -177,9 +178,10 @@ impl Dispatcher {
                 }
                 self.last_ticket += 1;
                 self.services[at].in_flight += 1;
-                let sent = Sent { task: task.serial, seq, service: at, is_probe, at_ms: now_ms };
-                self.in_flight.insert(Ticket(self.last_ticket), sent);
-                send(Ticket(self.last_ticket), flight.calls[0].request.clone());
+                let ticket = Ticket(self.last_ticket);
+                let sent = Sent { ticket, task: task.serial, seq, service: at, is_probe, at_ms: now_ms };
+                self.in_flight.insert(ticket, sent);
+                send(ticket, flight.calls[0].request.clone());
             }
         }
         // In an outage, the more records there are to probe with, the surer that one of them is sound.

@@ -1,12 +1,12 @@
 //! From a reply to what its record does next: go on, try again in place, wait out an outage, or fail.
 
 use super::judgement::{Judgement, Reach, Trouble, judge};
-use super::{Dispatcher, Doomed, EndedCall, GRACE_MS, Sent, Ticket, callable, find};
+use super::{Dispatcher, Doomed, EndedCall, GRACE_MS, Sent, Service, Ticket, callable, find};
 use crate::call::{Answer, Reply};
 use crate::limits;
 use crate::plan::{Backoff, Callee};
 use crate::task::failure::Class;
-use crate::task::window::{Phase, Seq, Window};
+use crate::task::window::{Flight, Phase, Seq, Window};
 use crate::task::{Failure, Lane, Task};
 
 /// A longer `Retry-After` is waited out in a tier, if there is one: a record that waits in place holds up the frontier.
@@ -25,17 +25,17 @@ impl Dispatcher {
         self.services[sent.service].in_flight -= 1;
         let judgement = judge(self.callee(sent), reply, now_ms);
         let (step, result) = (self.services[sent.service].step, judgement.result());
-        self.follow((ticket, sent), judgement, tasks, now_ms);
+        self.follow(sent, judgement, tasks, now_ms);
         Some(EndedCall { step, result, took_ms: now_ms - sent.at_ms })
     }
 
-    fn follow(&mut self, (ticket, sent): (Ticket, Sent), judgement: Judgement, tasks: &mut [&mut Task], now_ms: i64) {
+    fn follow(&mut self, sent: Sent, judgement: Judgement, tasks: &mut [&mut Task], now_ms: i64) {
         let (service, window) = (&mut self.services[sent.service], &mut find(tasks, sent.task).window);
         let (label, last_ticket) = (&service.label, self.last_ticket);
         match judgement {
             Judgement::Answer(answer) => take_answer(window, sent.seq, answer, label),
             Judgement::Invalid(cause) => window.set(sent.seq, Phase::Failed(Failure::invalid(label, cause), 0)),
-            Judgement::Trouble(trouble) => return self.take_trouble((ticket, sent), trouble, tasks, now_ms),
+            Judgement::Trouble(trouble) => return self.take_trouble(sent, trouble, tasks, now_ms),
             Judgement::Outage(cause) => {
                 window.go_on(sent.seq);
                 service.cause = cause;
@@ -52,7 +52,7 @@ impl Dispatcher {
                 return self.open(sent.service, tasks, now_ms);
             }
         }
-        service.breaker.succeed(ticket.0);
+        service.breaker.succeed(sent.ticket.0);
         if sent.is_probe {
             tracing::info!(stage = self.stage.name, step = label, "breaker closed: the service answers again");
             service.breaker.close(now_ms);
@@ -64,35 +64,51 @@ impl Dispatcher {
         self.stage.callee(self.services[sent.service].step)
     }
 
-    fn take_trouble(&mut self, (ticket, sent): (Ticket, Sent), trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
+    fn take_trouble(&mut self, sent: Sent, trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
         let in_doubt = trouble.reach == Reach::Unknown && !self.callee(sent).is_repeatable();
         let to_blame = sent.is_probe && trouble.reach != Reach::Unsent && self.may_pose_as_outage(sent, tasks);
-        let (window, seq) = (&mut find(tasks, sent.task).window, sent.seq);
-        let (flight, service) = (window.get_mut(seq), &mut self.services[sent.service]);
-        service.cause.clone_from(&trouble.cause);
-        // A time-out comes late, and later calls may have shown meanwhile that the service works.
-        if !std::mem::replace(&mut flight.standing.suspect, true) && !service.breaker.has_worked_after(ticket.0) {
-            let key = flight.key.map_or(sent.task << 32 ^ seq, |key| u128::from_le_bytes(key) as u64);
-            service.breaker.fail(key, now_ms);
-        }
-        if service.breaker.should_open(now_ms) {
-            self.open(sent.service, tasks, now_ms);
-        }
-        let window = &mut find(tasks, sent.task).window;
-        let flight = window.get_mut(seq);
-        let (policy, service) = (&self.stage.retry, &mut self.services[sent.service]);
-        let label = &service.label;
-        if sent.is_probe && trouble.wait_ms > 0 {
-            service.breaker.stay_away(now_ms, trouble.wait_ms);
-        }
+        self.tell_breaker(sent, &trouble, tasks, now_ms);
+        let (service, window) = (&self.services[sent.service], &mut find(tasks, sent.task).window);
         if in_doubt {
             let message = format!("{}; the call may have taken effect, and is not idempotent", trouble.cause);
-            return window.set(seq, Phase::Failed(Failure::new(Class::InDoubt, label, message), 0));
+            return window.set(sent.seq, Phase::Failed(Failure::new(Class::InDoubt, &service.label, message), 0));
         }
         if service.breaker.is_open() && !to_blame {
-            return window.go_on(seq);
+            return window.go_on(sent.seq);
         }
+        let phase = self.spend_attempt(sent, window.get_mut(sent.seq), trouble, to_blame, now_ms);
+        window.set(sent.seq, phase);
+    }
 
+    /// Counts the failure against the service, which may open its breaker.
+    fn tell_breaker(&mut self, sent: Sent, trouble: &Trouble, tasks: &mut [&mut Task], now_ms: i64) {
+        let flight = find(tasks, sent.task).window.get_mut(sent.seq);
+        let Service { breaker, cause, .. } = &mut self.services[sent.service];
+        cause.clone_from(&trouble.cause);
+        // A time-out comes late, and later calls may have shown meanwhile that the service works.
+        if !std::mem::replace(&mut flight.standing.suspect, true) && !breaker.has_worked_after(sent.ticket.0) {
+            let key = flight.key.map_or(sent.task << 32 ^ sent.seq, |key| u128::from_le_bytes(key) as u64);
+            breaker.fail(key, now_ms);
+        }
+        if breaker.should_open(now_ms) {
+            self.open(sent.service, tasks, now_ms);
+        }
+        if sent.is_probe && trouble.wait_ms > 0 {
+            self.services[sent.service].breaker.stay_away(now_ms, trouble.wait_ms);
+        }
+    }
+
+    /// Counts the failure against the record, which rests and tries again, or has no attempt left.
+    fn spend_attempt(
+        &mut self,
+        sent: Sent,
+        flight: &mut Flight,
+        trouble: Trouble,
+        to_blame: bool,
+        now_ms: i64,
+    ) -> Phase {
+        let (policy, service) = (&self.stage.retry, &mut self.services[sent.service]);
+        let label = &service.label;
         let is_repeatable = |&(step, _): &(usize, _)| self.stage.callee(step).is_repeatable();
         let has_tier = (flight.record.past.tiers as usize) < policy.delays.len();
         let (has_tier, failure) = match has_tier && !flight.answers.keys().all(is_repeatable) {
@@ -104,7 +120,7 @@ impl Dispatcher {
         };
         let stays =
             flight.failures_in_a_row + 1 < policy.attempts && !(has_tier && trouble.wait_ms > MAX_WAIT_IN_PLACE_MS);
-        let phase = if stays {
+        if stays {
             let pause_ms = backoff_ms(policy.backoff, flight.failures_in_a_row, &mut self.random);
             flight.failures += 1;
             flight.failures_in_a_row += 1;
@@ -113,10 +129,14 @@ impl Dispatcher {
             Phase::Failed(failure, now_ms + trouble.wait_ms)
         } else {
             // The first failures of an outage come before the breaker can know of it.
-            service.doomed.push(Doomed { task: sent.task, seq, after: self.last_ticket, until_ms: now_ms + GRACE_MS });
+            service.doomed.push(Doomed {
+                task: sent.task,
+                seq: sent.seq,
+                after: self.last_ticket,
+                until_ms: now_ms + GRACE_MS,
+            });
             Phase::Doomed(failure)
-        };
-        window.set(seq, phase);
+        }
     }
 
     /// Whether no other record can show that the service works: too few can run to have opened the breaker, or
