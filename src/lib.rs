@@ -14,6 +14,8 @@ mod control;
 mod dev;
 mod engine;
 mod expr;
+#[cfg(test)]
+mod file_map;
 mod format;
 mod graph;
 mod inspect;

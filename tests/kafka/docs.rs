@@ -166,15 +166,6 @@ fn the_example_reference_is_the_golden_one() {
 }
 
 #[test]
-fn the_file_map_names_every_module() {
-    let map = read("docs/architecture.md");
-    for entry in fs::read_dir(Path::new(ROOT).join("src")).unwrap() {
-        let name = entry.unwrap().file_name().into_string().unwrap();
-        assert!(map.contains(&format!("`{name}`")) || ["lib.rs", "main.rs"].contains(&name.as_str()), "{name}");
-    }
-}
-
-#[test]
 fn the_schema_example_converts_an_order_with_no_registry() {
     let project = with_examples(Project::offline(&blocks("docs/schemas.md", "yaml")[0]));
     let printed = project.run("try topology.yaml examples/orders.jsonl").succeeded().stdout;
