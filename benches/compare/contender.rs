@@ -23,6 +23,8 @@ pub enum Contender {
     Streams,
     /// The same with `suppress` and the record cache, in `window`
     StreamsSuppress,
+    /// Spring Kafka with a batch listener, and a transaction for each poll
+    Spring,
     /// PostgreSQL's own benchmark, in `postgres`
     Pgbench,
     /// PostgreSQL's COPY, in `outbox`
@@ -33,6 +35,7 @@ impl Contender {
     pub fn build(self) -> anyhow::Result<()> {
         match self {
             Contender::Streams | Contender::StreamsSuppress => build_with_maven("streams"),
+            Contender::Spring => build_with_maven("spring"),
             _ => Ok(()),
         }
     }
@@ -51,13 +54,14 @@ impl Contender {
                 command.arg("--bare-loop");
             }
             Contender::Streams | Contender::StreamsSuppress => {
-                let built = format!("{BENCHES}/peers/streams/target");
-                command = java();
-                command.args(["-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
+                command = jvm("streams");
                 // Avro loads generated classes only from the packages that it is told of.
                 command.arg("-Dorg.apache.avro.SERIALIZABLE_PACKAGES=shop");
-                command.args(["-cp", &format!("{built}/classes:{built}/dependency/*"), "onceflow.bench.Main"]);
-                command.args([topology, &self.to_string()]);
+                command.args(["onceflow.bench.StreamsPeer", topology, &self.to_string()]);
+            }
+            Contender::Spring => {
+                command = jvm("spring");
+                command.arg("onceflow.bench.SpringPeer");
             }
             Contender::Pgbench | Contender::Copy => unreachable!("{self} reads no topic, so its workload starts it"),
         }
@@ -78,10 +82,18 @@ pub fn onceflow(subcommand: &[&str], topology: &str) -> Command {
     command
 }
 
+/// `peer` names an execution in the pom, and the folder of jars that it fills.
+fn jvm(peer: &str) -> Command {
+    let (mut command, built) = (java(), format!("{BENCHES}/peers/java/target"));
+    command.args(["-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
+    command.args(["-cp", &format!("{built}/classes:{built}/{peer}/*")]);
+    command
+}
+
 fn build_with_maven(peer: &str) -> anyhow::Result<()> {
     let maven = Command::new("mvn")
-        .args(["--batch-mode", "--quiet", "compile", "dependency:copy-dependencies"])
-        .current_dir(format!("{BENCHES}/peers/{peer}"))
+        .args(["--batch-mode", "--quiet", "compile", &format!("dependency:copy-dependencies@{peer}")])
+        .current_dir(format!("{BENCHES}/peers/java"))
         .output()
         .context("cannot run mvn")?;
     ensure!(maven.status.success(), "cannot build the {peer} peer:\n{}", String::from_utf8_lossy(&maven.stdout));

@@ -12,8 +12,8 @@ import org.apache.kafka.streams.Topology;
 import org.apache.kafka.streams.processor.api.ProcessorContext;
 
 /** The workloads on Kafka Streams. The benchmark names its topics in the environment. */
-public final class Main {
-  private Main() {}
+public final class StreamsPeer {
+  private StreamsPeer() {}
 
   /** Takes the names of a topology and of a contender, and works until the process is killed. */
   public static void main(String[] args) {

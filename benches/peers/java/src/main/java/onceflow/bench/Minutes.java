@@ -85,7 +85,8 @@ final class Minutes {
         Parsed parsed = new Parsed(sale.totalCents(), null);
         context().forward(input.withValue(parsed).withTimestamp(sale.millis()));
       } catch (IOException error) {
-        Summarise.describe(error, context().recordMetadata().orElseThrow(), input.headers());
+        var at = context().recordMetadata().orElseThrow();
+        DeadLetters.describe(error, at.topic(), at.partition(), at.offset(), input.headers());
         context().forward(input.withValue(new Parsed(0, input.value())));
       }
     }

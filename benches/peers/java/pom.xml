@@ -2,12 +2,13 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>onceflow</groupId>
-  <artifactId>streams-peer</artifactId>
+  <artifactId>java-peers</artifactId>
   <version>1</version>
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
+    <kafka.version>4.4.0</kafka.version>
     <avro.version>1.12.2</avro.version>
   </properties>
 
@@ -26,8 +27,13 @@
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-clients</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-streams</artifactId>
-      <version>4.4.0</version>
+      <version>${kafka.version}</version>
     </dependency>
     <dependency>
       <groupId>com.fasterxml.jackson.core</groupId>
@@ -46,6 +52,11 @@
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
       <version>1.7.36</version>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework.kafka</groupId>
+      <artifactId>spring-kafka</artifactId>
+      <version>4.2.0</version>
     </dependency>
   </dependencies>
 
@@ -81,6 +92,24 @@
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
         <version>3.8.1</version>
+        <!-- Each peer gets a folder of its own jars, so that the other's take none of its memory. -->
+        <executions>
+          <execution>
+            <id>streams</id>
+            <configuration>
+              <outputDirectory>${project.build.directory}/streams</outputDirectory>
+              <excludeGroupIds>org.springframework,io.micrometer,commons-logging</excludeGroupIds>
+            </configuration>
+          </execution>
+          <execution>
+            <id>spring</id>
+            <configuration>
+              <outputDirectory>${project.build.directory}/spring</outputDirectory>
+              <excludeGroupIds>org.rocksdb,org.apache.avro,org.apache.commons,commons-io,commons-codec</excludeGroupIds>
+              <excludeArtifactIds>kafka-streams</excludeArtifactIds>
+            </configuration>
+          </execution>
+        </executions>
       </plugin>
       <plugin>
         <artifactId>maven-checkstyle-plugin</artifactId>

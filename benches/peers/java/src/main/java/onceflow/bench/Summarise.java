@@ -1,9 +1,7 @@
 package onceflow.bench;
 
 import java.io.IOException;
-import java.nio.charset.StandardCharsets;
 import java.util.function.Function;
-import org.apache.kafka.common.header.Headers;
 import org.apache.kafka.streams.processor.api.ContextualProcessor;
 import org.apache.kafka.streams.processor.api.ProcessorContext;
 import org.apache.kafka.streams.processor.api.Record;
@@ -35,21 +33,9 @@ final class Summarise extends ContextualProcessor<byte[], byte[], byte[], byte[]
         context().forward(input.withValue(summary), PAID);
       }
     } catch (IOException error) {
-      describe(error, context().recordMetadata().orElseThrow(), input.headers());
+      RecordMetadata at = context().recordMetadata().orElseThrow();
+      DeadLetters.describe(error, at.topic(), at.partition(), at.offset(), input.headers());
       context().forward(input, BROKEN);
     }
-  }
-
-  /** Adds a dead letter's headers. */
-  static void describe(IOException error, RecordMetadata origin, Headers headers) {
-    headers
-        .add("x-original-topic", text(origin.topic()))
-        .add("x-original-partition", text(origin.partition()))
-        .add("x-original-offset", text(origin.offset()))
-        .add("x-ex-message", text(error.getMessage()));
-  }
-
-  private static byte[] text(Object value) {
-    return String.valueOf(value).getBytes(StandardCharsets.UTF_8);
   }
 }
