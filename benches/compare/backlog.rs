@@ -1,7 +1,7 @@
 //! A source that is filled once, and how fast a processor works through it.
 
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, slice, thread};
 
 use crate::job::Job;
 use crate::report::Measure;
@@ -13,12 +13,15 @@ use crate::workloads::BYTES_PER_MB;
 
 pub struct Backlog {
     pub source: Source,
-    records: u64,
+    pub records: u64,
 }
 
 impl Backlog {
     pub fn fill(kafka: &Kafka, format: Format, orders: impl Iterator<Item = Order>) -> Backlog {
-        let source = Source::create(kafka, format);
+        Backlog::fill_source(kafka, Source::create(kafka, format), orders)
+    }
+
+    pub fn fill_source(kafka: &Kafka, source: Source, orders: impl Iterator<Item = Order>) -> Backlog {
         let encoding = source.encoding();
         let records = write(kafka, &source.topic, orders.map(|order| Record::new(order.key(), encoding.order(&order))));
         Backlog { source, records }
@@ -31,25 +34,30 @@ impl Backlog {
 
     /// Starts the job's processor, and returns when it has committed the whole backlog.
     pub fn work_off(&self, job: &Job) -> (Copy, Pace) {
-        let progress = job.kafka.progress(&job.group, &job.source);
-        let (started, mut processor) = (Instant::now(), job.start());
-        // For attaching a profiler.
-        eprint!("(pid {}) ", processor.pid());
-
-        let first = Mark::on_reaching(1, &progress, &mut processor);
-        // The first third is warm-up.
-        let from = Mark::on_reaching(self.records / 3, &progress, &mut processor);
-        let to = Mark::on_reaching(self.records, &progress, &mut processor);
-        assert!(to.committed > from.committed, "the backlog went by too quickly to measure; make it longer");
-        let pace = Pace {
-            until_first_commit: first.at - started,
-            records: (to.committed - from.committed) as f64,
-            seconds: (to.at - from.at).as_secs_f64(),
-            cpu_seconds: to.cpu_seconds - from.cpu_seconds,
-            peak_bytes: processor.peak_rss_bytes() as f64,
-        };
-        (processor, pace)
+        work_off(slice::from_ref(job), self.records)
     }
+}
+
+/// Starts the first job's processor, and returns when it has committed this many records for all the jobs together.
+pub fn work_off(jobs: &[Job], records: u64) -> (Copy, Pace) {
+    let progress = Vec::from_iter(jobs.iter().map(|job| job.kafka.progress(&job.group, &job.source)));
+    let (started, mut processor) = (Instant::now(), jobs[0].start());
+    // For attaching a profiler.
+    eprint!("(pid {}) ", processor.pid());
+
+    let first = Mark::on_reaching(1, &progress, &mut processor);
+    // The first third is warm-up.
+    let from = Mark::on_reaching(records / 3, &progress, &mut processor);
+    let to = Mark::on_reaching(records, &progress, &mut processor);
+    assert!(to.committed > from.committed, "the backlog went by too quickly to measure; make it longer");
+    let pace = Pace {
+        until_first_commit: first.at - started,
+        records: (to.committed - from.committed) as f64,
+        seconds: (to.at - from.at).as_secs_f64(),
+        cpu_seconds: to.cpu_seconds - from.cpu_seconds,
+        peak_bytes: processor.peak_rss_bytes() as f64,
+    };
+    (processor, pace)
 }
 
 /// Returns how many there were.
@@ -74,9 +82,13 @@ impl Pace {
     }
 
     pub fn measures(&self) -> Vec<Measure> {
-        vec![
+        let [rate, cpu, memory] = self.essentials();
+        vec![rate, Measure::new("efficiency", "records/CPU-s", self.records / self.cpu_seconds), cpu, memory]
+    }
+
+    pub fn essentials(&self) -> [Measure; 3] {
+        [
             Measure::new("rate", "records/s", self.rate()),
-            Measure::new("efficiency", "records/CPU-s", self.records / self.cpu_seconds),
             Measure::new("CPU", "µs/record", self.cpu_seconds * 1e6 / self.records),
             Measure::new("peak memory", "MB", self.peak_bytes / BYTES_PER_MB),
         ]
@@ -91,11 +103,11 @@ struct Mark {
 }
 
 impl Mark {
-    fn on_reaching(records: u64, progress: &Progress, processor: &mut Copy) -> Mark {
+    fn on_reaching(records: u64, progress: &[Progress], processor: &mut Copy) -> Mark {
         let mut last_advance = (Instant::now(), 0);
         loop {
             assert!(processor.is_running(), "the processor exited");
-            let committed = progress.total();
+            let committed: u64 = progress.iter().map(Progress::total).sum();
             if committed >= records {
                 return Mark { at: Instant::now(), committed, cpu_seconds: cpu_seconds(processor.pid()) };
             }

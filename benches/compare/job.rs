@@ -32,14 +32,14 @@ pub struct Job<'a> {
     encoding: Box<dyn Encoding + Sync>,
     batching: Batching,
     topology: &'static str,
-    variables: Vec<(&'static str, String)>,
+    variables: Vec<(String, String)>,
     folder: TempDir,
 }
 
 impl<'a> Job<'a> {
     pub fn new(kafka: &'a Kafka, contender: Contender, source: &Source, batching: Batching) -> Self {
         let name = unique(&contender.to_string());
-        kafka.create_topic(&format!("{}.DLT", source.topic), PARTITIONS, &[]);
+        kafka.create_topic(&format!("{}.DLT", source.topic), source.partitions, &[]);
         Job {
             kafka,
             source: source.topic.clone(),
@@ -51,7 +51,7 @@ impl<'a> Job<'a> {
             encoding: source.encoding(),
             batching,
             topology: match source.format {
-                Format::Json => "transform",
+                Format::Json | Format::Large | Format::Poisoned => "transform",
                 Format::Avro => "avro",
             },
             variables: Vec::new(),
@@ -70,8 +70,8 @@ impl<'a> Job<'a> {
     }
 
     /// Sets a variable that its topology reads.
-    pub fn with(mut self, variable: &'static str, value: impl ToString) -> Self {
-        self.variables.push((variable, value.to_string()));
+    pub fn with(mut self, variable: &str, value: impl ToString) -> Self {
+        self.variables.push((variable.to_owned(), value.to_string()));
         self
     }
 
@@ -93,7 +93,7 @@ impl<'a> Job<'a> {
         command.envs(self.variables.iter().cloned());
         // The peers speak Avro if they are given a registry.
         match self.format {
-            Format::Json => command.env_remove("BENCH_REGISTRY"),
+            Format::Json | Format::Large | Format::Poisoned => command.env_remove("BENCH_REGISTRY"),
             Format::Avro => command.env("BENCH_REGISTRY", &Registry::shared().url),
         };
         command.current_dir(&self.folder).envs([
@@ -116,6 +116,12 @@ impl<'a> Job<'a> {
     pub fn verify(self, mut processor: Copy, records: u64) {
         self.wait_until_committed(records);
         processor.kill9();
+        self.verify_ended(records);
+    }
+
+    /// [`Job::verify`], for a processor that is gone already.
+    pub fn verify_ended(self, records: u64) {
+        self.kafka.assert_replicated();
         let orders = Orders { count: records, customers: CUSTOMERS };
         orders.assert_settled_in(&*self.encoding, self.kafka, &self.source, &self.target);
         self.delete_topics();

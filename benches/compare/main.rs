@@ -8,7 +8,9 @@ mod contender;
 mod database;
 mod follower;
 mod job;
+mod odd_orders;
 mod report;
+mod results;
 mod service;
 mod source;
 #[path = "../../tests/kafka/support/mod.rs"]
@@ -18,13 +20,15 @@ mod traffic;
 mod warm_up;
 mod workloads;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{Parser, ValueEnum, value_parser};
 
 use contender::Contender;
 use report::Report;
+use results::Results;
 use support::Kafka;
+use support::cluster::Cluster;
 use workloads::{Kind, Sizes};
 
 // The bare loop gets the same allocator as onceflow, for Rust and for librdkafka.
@@ -32,7 +36,7 @@ use workloads::{Kind, Sizes};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The defaults of `onceflow dev` leave out the optimising compiler, which would make the broker the bottleneck.
-const BROKER_JVM: &str = "--jvm-options=-Xms1g -Xmx1g -XX:+UseParallelGC";
+const BROKER_JVM: &str = "-Xms1g -Xmx1g -XX:+UseParallelGC";
 
 /// Compares onceflow with its peers on real Kafka. `scripts/bench micro` runs the micro-benchmarks instead.
 #[derive(Parser)]
@@ -41,13 +45,16 @@ struct Args {
     /// [default: all]
     workloads: Vec<Kind>,
     /// Who runs, separated by commas
-    #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams,streams-suppress,pgbench,copy")]
+    #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams,streams-suppress,spring,pgbench,copy")]
     contenders: Vec<Contender>,
     #[command(flatten)]
     sizes: Sizes,
     /// How often each contender runs each workload
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
+    /// The JSON file in which these workloads' figures are replaced [default: target/bench.json]
+    #[arg(long, value_name = "FILE")]
+    results: Option<PathBuf>,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
     #[arg(long, hide = true)]
     bench: bool,
@@ -68,13 +75,16 @@ fn main() -> anyhow::Result<()> {
     let mut kinds = if args.workloads.is_empty() { Kind::value_variants() } else { &args.workloads }.to_vec();
     kinds.retain(|&kind| admitted(kind).next().is_some());
     anyhow::ensure!(!kinds.is_empty(), "none of these contenders runs any of these workloads");
+    let file = args.results.unwrap_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench.json"));
+    let mut results = Results::open(&file)?;
     for contender in args.contenders.iter().filter(|&&contender| kinds.iter().any(|kind| kind.admits(contender))) {
         contender.build()?;
     }
-    let kafka = Kafka::start([BROKER_JVM]);
+    let kafka = Kafka::start([format!("--jvm-options={BROKER_JVM}").as_str()]);
     let mut report = Report::new(args.sizes);
     for kind in kinds {
-        let workload = kind.prepare(&kafka, args.sizes);
+        let cluster = (kind == Kind::Replicated).then(|| Cluster::start(&kafka, BROKER_JVM));
+        let workload = kind.prepare(cluster.as_ref().map_or(&kafka, |cluster| &cluster.kafka), args.sizes);
         let mut turns: Vec<_> = admitted(kind).collect();
         for round in 1..=kind.rounds(args.rounds) {
             for &contender in &turns {
@@ -86,10 +96,10 @@ fn main() -> anyhow::Result<()> {
             // Nobody always goes first, when the broker is coldest.
             turns.rotate_left(1);
         }
+        // Now, so that a later workload's failure does not cost this one's figures.
+        results.update(&report)?;
     }
     print!("{report}");
-    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench.json");
-    std::fs::write(&file, format!("{:#}\n", report.to_json()))?;
     println!("\nEvery run's output was verified. All figures are in {}.", file.display());
     Ok(())
 }

@@ -5,12 +5,16 @@ use std::{fmt, fs, thread};
 
 use indicatif::HumanCount;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::contender::Contender;
 use crate::workloads::{Kind, Sizes};
 
+/// The variant of a workload against which its others are set.
+pub const BASE: &str = "base";
+
 pub struct Measure {
+    variant: Option<&'static str>,
     name: &'static str,
     unit: &'static str,
     value: f64,
@@ -18,24 +22,34 @@ pub struct Measure {
 
 impl Measure {
     pub fn new(name: &'static str, unit: &'static str, value: f64) -> Measure {
-        Measure { name, unit, value }
+        Measure { variant: None, name, unit, value }
+    }
+
+    /// For a workload that takes the same measures of several variants.
+    pub fn of_variant(self, variant: &'static str) -> Measure {
+        Measure { variant: Some(variant), ..self }
     }
 }
 
 impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(variant) = self.variant {
+            write!(f, "{variant}: ")?;
+        }
         write!(f, "{} {} {}", self.name, rounded(self.value), self.unit)
     }
 }
 
 pub struct Report {
     machine: String,
+    started: jiff::Timestamp,
     sizes: Sizes,
     rows: Vec<Row>,
 }
 
 struct Row {
     workload: Kind,
+    variant: Option<&'static str>,
     name: &'static str,
     unit: &'static str,
     /// One value a round.
@@ -55,46 +69,75 @@ impl Report {
         let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name\t: ")).unwrap_or("an unknown CPU");
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        Report { machine: format!("{cores} cores of {model}"), sizes, rows: Vec::new() }
+        Report {
+            machine: format!("{cores} cores of {model}"),
+            started: jiff::Timestamp::now(),
+            sizes,
+            rows: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, workload: Kind, contender: Contender, measures: &[Measure]) {
-        for &Measure { name, unit, value } in measures {
-            match self.rows.iter_mut().find(|row| row.workload == workload && row.name == name) {
+        for &Measure { variant, name, unit, value } in measures {
+            match self.rows.iter_mut().find(|row| row.is(workload, variant, name)) {
                 Some(row) => row.runs.entry(contender).or_default().push(value),
-                None => self.rows.push(Row { workload, name, unit, runs: [(contender, vec![value])].into() }),
+                None => self.rows.push(Row { workload, variant, name, unit, runs: [(contender, vec![value])].into() }),
             }
         }
     }
 
-    pub fn to_json(&self) -> serde_json::Value {
-        let rows = self.rows.iter().map(|row| {
+    /// By workload. Each entry stands alone, so that entries of several runs can share a file.
+    pub fn to_json(&self) -> Map<String, Value> {
+        let entry = |rows: &[Row]| {
             json!({
-                "workload": row.workload,
-                "measure": row.name,
-                "unit": row.unit,
-                "runs": row.runs,
-                "summary": row.summaries(),
-                "onceflow_over": row.ratios(),
-            "onceflow_over_baseline": self.over_baseline(row),
+                "run": format!("{:.0}", self.started),
+                "machine": self.machine,
+                "sizes": self.sizes,
+                "results": Vec::from_iter(rows.iter().map(|row| self.row_to_json(row))),
             })
-        });
+        };
+        let workloads = self.rows.chunk_by(|a, b| a.workload == b.workload);
+        workloads.map(|rows| (rows[0].workload.to_string(), entry(rows))).collect()
+    }
+
+    fn row_to_json(&self, row: &Row) -> Value {
         json!({
-            "machine": self.machine,
-            "sizes": self.sizes,
-            "results": rows.collect::<Vec<_>>(),
+            "variant": row.variant,
+            "measure": row.name,
+            "unit": row.unit,
+            "runs": row.runs,
+            "summary": row.summaries(),
+            "onceflow_over": row.ratios(),
+            "onceflow_over_baseline": self.over_baseline(row),
         })
     }
 
-    /// onceflow's figure over its own in the workload's baseline, if it ran both.
+    /// The same measure in the base variant, or else in the workload's baseline.
+    fn baseline(&self, row: &Row) -> Option<&Row> {
+        let (workload, variant) = match row.variant {
+            Some(BASE) => return None,
+            Some(_) => (row.workload, Some(BASE)),
+            None => (row.workload.baseline()?, None),
+        };
+        self.rows.iter().find(|it| it.is(workload, variant, row.name))
+    }
+
+    /// onceflow's figure over its own in the baseline, if it ran both.
     fn over_baseline(&self, row: &Row) -> Option<Spread> {
-        let baseline =
-            self.rows.iter().find(|it| Some(it.workload) == row.workload.baseline() && it.name == row.name)?;
+        let baseline = self.baseline(row)?;
         Some(Spread::of_ratio(row.runs.get(&Contender::Onceflow)?, baseline.runs.get(&Contender::Onceflow)?))
     }
 }
 
 impl Row {
+    fn is(&self, workload: Kind, variant: Option<&str>, name: &str) -> bool {
+        self.workload == workload && self.variant == variant && self.name == name
+    }
+
+    fn label(&self) -> String {
+        self.variant.map_or(self.workload.to_string(), |variant| format!("{}, {variant}", self.workload))
+    }
+
     fn summaries(&self) -> BTreeMap<Contender, Spread> {
         self.runs.iter().map(|(&contender, runs)| (contender, Spread::of(runs))).collect()
     }
@@ -117,7 +160,7 @@ impl fmt::Display for Report {
         let mut table = vec![header];
         for row in &self.rows {
             let cell = |spread: Option<&Spread>| spread.map(Spread::to_string).unwrap_or_default();
-            let mut cells = vec![row.workload.to_string(), format!("{}, {}", row.name, row.unit)];
+            let mut cells = vec![row.label(), format!("{}, {}", row.name, row.unit)];
             cells.extend(contenders.iter().map(|contender| cell(row.summaries().get(contender))));
             cells.extend(peers.iter().map(|peer| cell(row.ratios().get(peer))));
             table.push(cells);
@@ -131,11 +174,12 @@ impl fmt::Display for Report {
             let padded: Vec<_> = cells.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
             writeln!(f, "| {} |", padded.join(" | "))?;
         }
-        for rows in self.rows.chunk_by(|a, b| a.workload == b.workload) {
+        for rows in self.rows.chunk_by(|a, b| a.label() == b.label()) {
             let ratio = |row: &Row| Some(format!("{} {}", row.name, self.over_baseline(row)?));
-            let (workload, ratios) = (rows[0].workload, rows.iter().filter_map(ratio).collect::<Vec<_>>());
-            if let Some(baseline) = workload.baseline().filter(|_| !ratios.is_empty()) {
-                writeln!(f, "\nonceflow's {workload} over its own {baseline}: {}.", ratios.join(", "))?;
+            let ratios = Vec::from_iter(rows.iter().filter_map(ratio));
+            if let Some(baseline) = self.baseline(&rows[0]).filter(|_| !ratios.is_empty()) {
+                let (label, baseline) = (rows[0].label(), baseline.label());
+                writeln!(f, "\nonceflow's {label} over its own {baseline}: {}.", ratios.join(", "))?;
             }
         }
         Ok(())

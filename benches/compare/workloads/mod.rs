@@ -2,6 +2,7 @@
 
 mod calls;
 mod dedupe;
+mod growth;
 mod idle;
 mod keys;
 mod latency;
@@ -28,7 +29,7 @@ pub const BYTES_PER_MB: f64 = 1e6;
 
 #[derive(Args, Clone, Copy, Serialize)]
 pub struct Sizes {
-    /// Orders in the backlogs of `transform`, `avro` and `lookup`
+    /// Orders in the backlogs of `transform`, `avro`, `poison`, `replicated` and `lookup`
     #[arg(long, default_value_t = 5_000_000, value_parser = value_parser!(u64).range(100_000..1_000_000_000))]
     records: u64,
     /// Different orders in the backlog of `dedupe`; `dedupe-large` has ten times as many
@@ -58,6 +59,9 @@ pub struct Sizes {
     /// Different keys in `keys`
     #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(50_000..1_000_000_000))]
     keys: u64,
+    /// Orders in the base of `growth`; each variant has a share or a multiple of them
+    #[arg(long, default_value_t = 1_500_000, value_parser = value_parser!(u64).range(500_000..50_000_000))]
+    growth_records: u64,
 }
 
 pub trait Workload {
@@ -72,6 +76,10 @@ pub enum Kind {
     Transform,
     /// The same, with Avro in and out through a schema registry
     Avro,
+    /// `transform` with one order in ten broken
+    Poison,
+    /// `transform` on three brokers, with replication 3 and min.insync.replicas 2
+    Replicated,
     /// `transform` after dropping repeats, with the ids in durable state
     Dedupe,
     /// The same with ten times the ids; onceflow alone, and one round
@@ -100,14 +108,17 @@ pub enum Kind {
     Lookup,
     /// A running aggregate over many keys, and a restart after kill -9; onceflow alone, and one round
     Keys,
+    /// `transform` with ten times the partitions, size, steps or stages, two workers, or poison; onceflow alone
+    Growth,
 }
 
 impl Kind {
     pub fn admits(self, contender: Contender) -> bool {
         let peers: &[Contender] = match self {
-            Kind::Transform | Kind::Avro | Kind::Latency | Kind::Recovery | Kind::Idle => {
-                &[Contender::Bare, Contender::Streams]
+            Kind::Transform | Kind::Poison | Kind::Replicated => {
+                &[Contender::Bare, Contender::Streams, Contender::Spring]
             }
+            Kind::Avro | Kind::Latency | Kind::Recovery | Kind::Idle => &[Contender::Bare, Contender::Streams],
             Kind::Dedupe => &[Contender::Streams],
             Kind::Window => &[Contender::Streams, Contender::StreamsSuppress],
             Kind::Postgres => &[Contender::Pgbench],
@@ -125,7 +136,7 @@ impl Kind {
     /// The workload of which it is a variant, and against which onceflow's figures are set.
     pub fn baseline(self) -> Option<Kind> {
         match self {
-            Kind::Avro => Some(Kind::Transform),
+            Kind::Avro | Kind::Poison | Kind::Replicated => Some(Kind::Transform),
             Kind::DedupeLarge => Some(Kind::Dedupe),
             Kind::CallsRetry => Some(Kind::Calls),
             _ => None,
@@ -136,8 +147,9 @@ impl Kind {
     pub fn prepare(self, kafka: &Kafka, sizes: Sizes) -> Box<dyn Workload + '_> {
         let Sizes { records, ids, calls, .. } = sizes;
         match self {
-            Kind::Transform => Box::new(transform::Transform::fill(kafka, Format::Json, records)),
+            Kind::Transform | Kind::Replicated => Box::new(transform::Transform::fill(kafka, Format::Json, records)),
             Kind::Avro => Box::new(transform::Transform::fill(kafka, Format::Avro, records)),
+            Kind::Poison => Box::new(transform::Transform::fill(kafka, Format::Poisoned, records)),
             Kind::Dedupe => Box::new(dedupe::Dedupe::fill(kafka, ids)),
             Kind::DedupeLarge => Box::new(dedupe::Dedupe::fill(kafka, ids * 10)),
             Kind::Calls => Box::new(calls::Calls::fill(kafka, calls, Failures::None)),
@@ -152,6 +164,7 @@ impl Kind {
             Kind::Window => Box::new(window::Window::fill(kafka, sizes.window_records)),
             Kind::Lookup => Box::new(lookup::Lookup::fill(kafka, records, sizes.table_rows)),
             Kind::Keys => Box::new(keys::Keys::fill(kafka, sizes.keys)),
+            Kind::Growth => Box::new(growth::Growth::fill(kafka, sizes.growth_records)),
         }
     }
 }

@@ -29,9 +29,11 @@ pub struct Kafka {
     /// The plaintext listener.
     pub brokers: String,
     pub(super) secure: Option<Secure>,
-    pid: u32,
-    jars: PathBuf,
-    _dev: Dev,
+    /// Of each topic that it creates.
+    pub(super) replicas: i32,
+    pub(super) jars: PathBuf,
+    /// With the broker's pid. A cluster has none.
+    pub(super) dev: Option<(Dev, u32)>,
 }
 
 #[derive(Deserialize)]
@@ -61,16 +63,20 @@ impl Kafka {
 
     pub fn start<'a>(dev_arguments: impl IntoIterator<Item = &'a str>) -> Kafka {
         let (dev, Ready { brokers, pid, jars }) = Dev::start(["--port=0"].into_iter().chain(dev_arguments));
-        Kafka { brokers, secure: None, pid, jars, _dev: dev }
+        Kafka { brokers, secure: None, replicas: 1, jars, dev: Some((dev, pid)) }
     }
 
     pub fn freeze(&self) {
         assert!(self.secure.is_none(), "freeze Kafka::private(), not the broker that other tests use");
-        signal(self.pid, Signal::STOP);
+        signal(self.pid(), Signal::STOP);
     }
 
     pub fn thaw(&self) {
-        signal(self.pid, Signal::CONT);
+        signal(self.pid(), Signal::CONT);
+    }
+
+    fn pid(&self) -> u32 {
+        self.dev.as_ref().expect("a cluster is not one process").1
     }
 
     /// Settings for a client of the plaintext listener.

@@ -3,6 +3,8 @@
 mod admin;
 mod certificate;
 pub mod checker;
+#[allow(dead_code, reason = "only the benchmarks start a cluster")]
+pub mod cluster;
 mod dev;
 mod example;
 mod gate;

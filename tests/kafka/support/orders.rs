@@ -20,13 +20,18 @@ const PLACES: [(&str, &str, u32); 5] = [
 const TIERS: [&str; 3] = ["gold", "silver", "bronze"];
 const FIRST_ORDER_AT_MILLIS: i64 = 1_772_359_200_000;
 /// A broken order ends here, after its `orderId`.
-const CUT_AT: usize = 200;
+pub const CUT_AT: usize = 200;
 
 /// How the values of a workload are written, byte for byte.
 pub trait Encoding {
     /// Cut short if it is to be dead-lettered.
     fn order(&self, order: &Order) -> Vec<u8>;
     fn summary(&self, order: &Order) -> Vec<u8>;
+
+    /// An encoding may break more orders than [`Order::fate`] says.
+    fn fate(&self, order: &Order) -> Fate {
+        order.fate()
+    }
 }
 
 pub struct Json;
@@ -117,7 +122,8 @@ impl Orders {
             dead_letters.push(order.number);
         }
         let orders = (0..self.count).map(|number| self.get(number));
-        let inputs = orders.map(|order| Input { id: order.number, key: Some(order.customer), fate: order.fate() });
+        let inputs =
+            orders.map(|order| Input { id: order.number, key: Some(order.customer), fate: encoding.fate(&order) });
         checker::check(&inputs.collect::<Vec<_>>(), &delivered, &dead_letters)
     }
 }

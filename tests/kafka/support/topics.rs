@@ -18,7 +18,8 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32, configs: &[(&str, &str)]) {
-        let new = NewTopic { config: configs.to_vec(), ..NewTopic::new(topic, partitions, TopicReplication::Fixed(1)) };
+        let replication = TopicReplication::Fixed(self.replicas);
+        let new = NewTopic { config: configs.to_vec(), ..NewTopic::new(topic, partitions, replication) };
         block_on(self.admin().create_topics([&new], &patiently())).unwrap().remove(0).unwrap();
         self.wait_for_partitions(topic, partitions);
     }
@@ -84,7 +85,7 @@ impl Kafka {
         });
     }
 
-    fn admin(&self) -> AdminClient<DefaultClientContext> {
+    pub(super) fn admin(&self) -> AdminClient<DefaultClientContext> {
         self.client(&[]).create().unwrap()
     }
 }
@@ -93,6 +94,6 @@ pub(super) fn partition_count(client: &BaseConsumer, topic: &str) -> i32 {
     client.fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions().len() as i32
 }
 
-fn patiently() -> AdminOptions {
+pub(super) fn patiently() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
 }
