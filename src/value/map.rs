@@ -140,21 +140,32 @@ fn same(a: &[u8], b: &[u8]) -> bool {
 /// Compares keys in full only when a one-word filter says that they may be equal.
 #[inline(always)]
 fn has_repeats(entries: &[Entry<'_>]) -> bool {
-    let mut seen = 0u64;
-    entries.iter().enumerate().any(|(at, entry)| {
-        let hash = match entry.key {
-            Value::String(key) => key.len() * 11 + usize::from(key.bytes().next().unwrap_or(0)),
-            _ => 0,
-        };
-        let bit = 1 << (hash % 64);
-        let suspect = seen & bit != 0;
+    let (mut seen, mut suspects) = (0u64, 0);
+    for entry in entries {
+        let bit = 1 << (rough_hash(&entry.key) % 64);
+        suspects |= seen & bit;
         seen |= bit;
-        suspect
-            && entries[..at].iter().any(|earlier| match entry.key {
-                Value::String(name) => earlier.is_named(name),
-                _ => order(&earlier.key, &entry.key).is_eq(),
-            })
+    }
+    suspects != 0 && has_repeats_among(entries, suspects)
+}
+
+#[inline(never)]
+fn has_repeats_among(entries: &[Entry<'_>], suspects: u64) -> bool {
+    let is_suspect = |(_, entry): &(usize, &Entry<'_>)| suspects >> (rough_hash(&entry.key) % 64) & 1 != 0;
+    entries.iter().enumerate().filter(is_suspect).any(|(at, entry)| {
+        entries[..at].iter().any(|earlier| match entry.key {
+            Value::String(name) => earlier.is_named(name),
+            _ => order(&earlier.key, &entry.key).is_eq(),
+        })
     })
+}
+
+#[inline(always)]
+fn rough_hash(key: &Value<'_>) -> usize {
+    match key {
+        Value::String(key) => key.len() * 11 + usize::from(key.bytes().next().unwrap_or(0)),
+        _ => 0,
+    }
 }
 
 fn sorted_positions<'a>(arena: &'a Bump, entries: &[Entry<'_>]) -> &'a [u32] {

@@ -2,7 +2,8 @@
 
 use bumpalo::Bump;
 
-use super::scan::plain_run;
+use super::cursor::{Cursor, Document, Fault, Parsed};
+use super::scan::Specials;
 use crate::format::FormatError;
 use crate::limits;
 use crate::value::{Entry, List, Map, Member, Origin, Value};
@@ -10,55 +11,13 @@ use crate::value::{Entry, List, Map, Member, Origin, Value};
 pub fn decode<'a>(bytes: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
     FormatError::check_size(bytes.len())?;
     let text = simdutf8::basic::from_utf8(bytes).map_err(|_| FormatError::new("not JSON: it is not UTF-8"))?;
-    let mut parser = Parser {
-        text,
-        at: text.len() - text.trim_start_matches('\u{feff}').len(),
-        arena,
-        entries: Vec::with_capacity(16),
-        items: Vec::new(),
-        elements: 0,
-    };
-    parser.document().map_err(|fault| fault.describe(parser.at, text.len()))
-}
-
-#[derive(Clone, Copy)]
-enum Fault {
-    Value,
-    Name,
-    Colon,
-    Comma,
-    Digit,
-    Escape,
-    Control,
-    Trailing,
-    TooDeep,
-    TooMany,
-}
-
-impl Fault {
-    #[cold]
-    fn describe(self, at: usize, length: usize) -> FormatError {
-        let what = match self {
-            Fault::TooDeep => return FormatError::too_deep(),
-            Fault::TooMany => return FormatError::too_many_elements(),
-            _ if length == 0 => return FormatError::new("not JSON: it is empty"),
-            _ if at >= length => return FormatError::new(format!("not JSON: it is cut short at byte {length}")),
-            Fault::Value => "expected a value",
-            Fault::Name => "expected a field name in double quotes",
-            Fault::Colon => "expected `:`",
-            Fault::Comma => "expected `,` or a closing bracket",
-            Fault::Digit => "expected a digit",
-            Fault::Escape => "a string has an invalid escape",
-            Fault::Control => "a string has an unescaped control character",
-            Fault::Trailing => "more follows the value",
-        };
-        FormatError::new(format!("not JSON: {what} at byte {at}"))
-    }
+    let document = &Document { text, specials: Specials::of(bytes, arena) };
+    let cursor = Cursor { document, at: text.len() - text.trim_start_matches('\u{feff}').len() };
+    let mut parser = Parser { arena, entries: Vec::with_capacity(16), items: Vec::new(), elements: 0 };
+    parser.document(cursor).map_err(|(fault, at)| fault.describe(at, text.len()))
 }
 
 struct Parser<'a> {
-    text: &'a str,
-    at: usize,
     arena: &'a Bump,
     /// The members of all objects and arrays that are still open.
     entries: Vec<Entry<'a>>,
@@ -67,214 +26,125 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn document(&mut self) -> Result<Value<'a>, Fault> {
+    fn document(&mut self, mut cursor: Cursor<'_, 'a>) -> Parsed<Value<'a>> {
         let mut document = Value::Null;
-        self.value(0, |_, value| document = value)?;
-        self.next_token();
-        if self.at < self.text.len() { Err(Fault::Trailing) } else { Ok(document) }
+        self.value(&mut cursor, 0, |_, _, value| Ok(document = value))?;
+        cursor.next_token();
+        if cursor.at < cursor.document.text.len() { cursor.fail(Fault::Trailing) } else { Ok(document) }
     }
 
-    /// The byte at the cursor, or 0 at the end: no token starts with that.
+    /// Each arm hands its own value to `put`. One that all of them returned would be copied in pieces, which stalls.
     #[inline(always)]
-    fn peek(&self) -> u8 {
-        self.text.as_bytes().get(self.at).copied().unwrap_or(0)
-    }
-
-    #[inline(always)]
-    fn next_token(&mut self) -> u8 {
-        loop {
-            let byte = self.peek();
-            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
-                return byte;
-            }
-            self.at += 1;
+    fn value<T>(
+        &mut self,
+        cursor: &mut Cursor<'_, 'a>,
+        depth: usize,
+        put: impl FnOnce(&mut Self, &mut Cursor<'_, 'a>, Value<'a>) -> Parsed<T>,
+    ) -> Parsed<T> {
+        if cursor.meets(b'"') {
+            let text = cursor.string(self.arena)?;
+            return put(self, cursor, Value::String(text));
         }
-    }
-
-    #[inline(always)]
-    fn value(&mut self, depth: usize, put: impl FnOnce(&mut Self, Value<'a>)) -> Result<(), Fault> {
-        // Each arm stores its own value. One that all of them returned would be copied in pieces, which stalls.
-        match self.next_token() {
-            b'"' => {
-                let text = self.string()?;
-                put(self, Value::String(text));
-            }
-            b'-' | b'0'..=b'9' => {
-                let start = self.at;
-                if let Some(number) = self.short_integer()? {
-                    put(self, Value::Int(number));
-                } else {
-                    let number = self.long_number(start)?;
-                    put(self, number);
-                }
-            }
+        let (start, rare);
+        match cursor.next_token() {
             b'{' => {
-                let map = self.object(depth + 1)?;
-                put(self, Value::Map(map));
+                let map;
+                (map, cursor.at) = self.object(*cursor, depth + 1)?;
+                return put(self, cursor, Value::Map(map));
             }
             b'[' => {
-                let list = self.array(depth + 1)?;
-                put(self, Value::List(list));
+                let list;
+                (list, cursor.at) = self.array(*cursor, depth + 1)?;
+                return put(self, cursor, Value::List(list));
             }
-            _ => {
-                let word = self.word()?;
-                put(self, word);
+            b'-' | b'0'..=b'9' => {
+                start = cursor.at;
+                if let Some(number) = cursor.short_integer()? {
+                    return put(self, cursor, Value::Int(number));
+                }
+                (rare, cursor.at) = cursor.long_number(start)?;
             }
+            _ => (rare, cursor.at) = cursor.word()?,
         }
-        Ok(())
+        put(self, cursor, rare)
     }
 
-    #[inline(never)]
-    fn word(&mut self) -> Result<Value<'a>, Fault> {
-        let words = [("true", Value::Bool(true)), ("false", Value::Bool(false)), ("null", Value::Null)];
-        let rest = &self.text.as_bytes()[self.at..];
-        let (word, value) =
-            words.into_iter().find(|(word, _)| rest.starts_with(word.as_bytes())).ok_or(Fault::Value)?;
-        self.at += word.len();
-        Ok(value)
-    }
-
-    fn object(&mut self, depth: usize) -> Result<&'a Map<'a>, Fault> {
-        let (open, first) = (self.at, self.entries.len());
+    /// With where it ends.
+    fn object(&mut self, mut cursor: Cursor<'_, 'a>, depth: usize) -> Parsed<(&'a Map<'a>, usize)> {
+        let (open, first) = (cursor.at, self.entries.len());
         let mut start = open + 1;
-        let mut more = self.enter(depth, b'}')?;
+        let mut more = enter(&mut cursor, depth, b'}')?;
         while more {
-            if self.next_token() != b'"' {
-                return Err(Fault::Name);
+            if !cursor.meets(b'"') {
+                return cursor.fail(Fault::Name);
             }
-            let name = self.string()?;
-            if self.next_token() != b':' {
-                return Err(Fault::Colon);
+            let key = Value::String(cursor.string(self.arena)?);
+            if !cursor.meets(b':') {
+                return cursor.fail(Fault::Colon);
             }
-            self.at += 1;
-            self.value(
+            cursor.at += 1;
+            more = self.value(
+                &mut cursor,
                 depth,
                 #[inline(always)]
-                |parser, value| parser.entries.push(Entry::field(name, value)),
+                |parser, cursor, value| {
+                    let more = parser.separator(cursor, b'}')?;
+                    let member = Member::Kept { start: (start - open) as u32, end: (cursor.at - 1 - open) as u32 };
+                    parser.entries.push(Entry { key, value, member });
+                    Ok(more)
+                },
             )?;
-            more = self.separator(b'}')?;
-            if let Some(entry) = self.entries.last_mut() {
-                entry.member = Member::Kept { start: (start - open) as u32, end: (self.at - 1 - open) as u32 };
-            }
-            start = self.at;
+            start = cursor.at;
         }
         let entries = self.arena.alloc_slice_copy(&self.entries[first..]);
         self.entries.truncate(first);
-        Ok(self.arena.alloc(Map::new(self.arena, entries, Origin::Json(&self.text[open..self.at]))))
+        let origin = Origin::Json(&cursor.document.text[open..cursor.at]);
+        Ok((self.arena.alloc(Map::new(self.arena, entries, origin)), cursor.at))
     }
 
-    fn array(&mut self, depth: usize) -> Result<&'a List<'a>, Fault> {
-        let (open, first) = (self.at, self.items.len());
-        let mut more = self.enter(depth, b']')?;
+    fn array(&mut self, mut cursor: Cursor<'_, 'a>, depth: usize) -> Parsed<(&'a List<'a>, usize)> {
+        let (open, first) = (cursor.at, self.items.len());
+        let mut more = enter(&mut cursor, depth, b']')?;
         while more {
-            self.value(
+            more = self.value(
+                &mut cursor,
                 depth,
                 #[inline(always)]
-                |parser, item| parser.items.push(item),
+                |parser, cursor, item| {
+                    parser.items.push(item);
+                    parser.separator(cursor, b']')
+                },
             )?;
-            more = self.separator(b']')?;
         }
         let items = self.arena.alloc_slice_copy(&self.items[first..]);
         self.items.truncate(first);
-        Ok(self.arena.alloc(List { items, origin: Origin::Json(&self.text[open..self.at]) }))
-    }
-
-    /// Passes an opening bracket, and says whether anything is inside.
-    #[inline(always)]
-    fn enter(&mut self, depth: usize, close: u8) -> Result<bool, Fault> {
-        if depth > limits::NESTING {
-            return Err(Fault::TooDeep);
-        }
-        self.at += 1;
-        let empty = self.next_token() == close;
-        self.at += usize::from(empty);
-        Ok(!empty)
+        Ok((self.arena.alloc(List { items, origin: Origin::Json(&cursor.document.text[open..cursor.at]) }), cursor.at))
     }
 
     /// Passes what follows a member, and says whether another comes.
     #[inline(always)]
-    fn separator(&mut self, close: u8) -> Result<bool, Fault> {
+    fn separator(&mut self, cursor: &mut Cursor<'_, 'a>, close: u8) -> Parsed<bool> {
         self.elements += 1;
         if self.elements > limits::ELEMENTS {
-            return Err(Fault::TooMany);
+            return cursor.fail(Fault::TooMany);
         }
-        let token = self.next_token();
-        if token != b',' && token != close {
-            return Err(Fault::Comma);
+        let more = cursor.meets(b',');
+        if !more && !cursor.meets(close) {
+            return cursor.fail(Fault::Comma);
         }
-        self.at += 1;
-        Ok(token == b',')
+        cursor.at += 1;
+        Ok(more)
     }
+}
 
-    #[inline(always)]
-    fn string(&mut self) -> Result<&'a str, Fault> {
-        let start = self.at + 1;
-        self.at = start + plain_run(&self.text.as_bytes()[start..]);
-        if self.peek() != b'"' {
-            return self.escaped_string(start);
-        }
-        self.at += 1;
-        Ok(&self.text[start..self.at - 1])
+/// Passes an opening bracket, and says whether anything is inside.
+#[inline(always)]
+fn enter(cursor: &mut Cursor<'_, '_>, depth: usize, close: u8) -> Parsed<bool> {
+    if depth > limits::NESTING {
+        return cursor.fail(Fault::TooDeep);
     }
-
-    #[cold]
-    fn escaped_string(&mut self, start: usize) -> Result<&'a str, Fault> {
-        while self.peek() == b'\\' {
-            self.at = (self.at + 2).min(self.text.len());
-            self.at += plain_run(&self.text.as_bytes()[self.at..]);
-        }
-        if self.peek() != b'"' {
-            return Err(Fault::Control);
-        }
-        let unescaped: String = serde_json::from_str(&self.text[start - 1..=self.at]).map_err(|_| Fault::Escape)?;
-        self.at += 1;
-        Ok(self.arena.alloc_str(&unescaped))
-    }
-
-    /// Passes a number's whole part, and gives it if that is all and it surely fits.
-    #[inline(always)]
-    fn short_integer(&mut self) -> Result<Option<i64>, Fault> {
-        let start = self.at;
-        let negative = self.peek() == b'-';
-        self.at += usize::from(negative);
-        let magnitude = if self.peek() == b'0' {
-            self.at += 1;
-            0
-        } else {
-            self.digits()?
-        };
-        let short = self.at - start <= 18 && !(negative && magnitude == 0);
-        let whole = !matches!(self.peek(), b'.' | b'e' | b'E');
-        Ok((short && whole).then_some(if negative { magnitude.wrapping_neg() } else { magnitude }))
-    }
-
-    fn long_number(&mut self, start: usize) -> Result<Value<'a>, Fault> {
-        let whole = self.at;
-        if self.peek() == b'.' {
-            self.at += 1;
-            self.digits()?;
-        }
-        if matches!(self.peek(), b'e' | b'E') {
-            self.at += 1;
-            self.at += usize::from(matches!(self.peek(), b'+' | b'-'));
-            self.digits()?;
-        }
-        let digits = &self.text[start..self.at];
-        if self.at > whole || digits == "-0" {
-            return Ok(Value::Number(digits));
-        }
-        Ok(digits.parse().map(Value::Int).or_else(|_| digits.parse().map(Value::UInt)).unwrap_or(Value::Number(digits)))
-    }
-
-    /// Passes one or more digits. Their value is right for up to 18 of them.
-    #[inline(always)]
-    fn digits(&mut self) -> Result<i64, Fault> {
-        let start = self.at;
-        let mut value = 0i64;
-        while let digit @ b'0'..=b'9' = self.peek() {
-            value = value.wrapping_mul(10).wrapping_add(i64::from(digit - b'0'));
-            self.at += 1;
-        }
-        if self.at == start { Err(Fault::Digit) } else { Ok(value) }
-    }
+    cursor.at += 1;
+    let empty = cursor.meets(close);
+    cursor.at += usize::from(empty);
+    Ok(!empty)
 }

@@ -1,5 +1,6 @@
 //! JSON to values and back, copying whatever was not changed.
 
+mod cursor;
 mod decode;
 mod encode;
 mod scan;

@@ -1,5 +1,6 @@
 //! Finds the bytes that cannot stand for themselves inside a JSON string, sixteen at a time.
 
+use bumpalo::Bump;
 use wide::u8x16;
 
 /// A bit for each quote, backslash and control character.
@@ -14,8 +15,40 @@ fn is_special(byte: &u8) -> bool {
     matches!(byte, ..0x20 | b'"' | b'\\')
 }
 
+/// A bit for each byte of a text, set if it is special, and for the places past its end.
+///
+/// Scanning each string as it is met makes every one wait for the scan of the one before.
+pub struct Specials<'a>(&'a [u8]);
+
+impl<'a> Specials<'a> {
+    #[inline]
+    pub fn of(bytes: &[u8], arena: &'a Bump) -> Self {
+        let (chunks, tail) = bytes.as_chunks::<16>();
+        // With room to read a whole word at the end.
+        let bits = arena.alloc_slice_fill_copy(chunks.len() + 5, [0xff; 2]);
+        for (bits, chunk) in bits.iter_mut().zip(chunks) {
+            *bits = (special(*chunk) as u16).to_le_bytes();
+        }
+        let mut last = [0; 16];
+        last[..tail.len()].copy_from_slice(tail);
+        bits[chunks.len()] = (special(last) as u16).to_le_bytes();
+        Specials(bits.as_flattened())
+    }
+
+    /// The first special place from `at` on, which is at most the text's end.
+    #[inline(always)]
+    pub fn next(&self, mut at: usize) -> usize {
+        loop {
+            let word = self.0[at / 8..][..8].try_into().expect("eight bytes");
+            match u64::from_le_bytes(word) >> (at % 8) {
+                0 => at += 56,
+                found => return at + found.trailing_zeros() as usize,
+            }
+        }
+    }
+}
+
 /// How many bytes come before the first special one.
-#[inline(always)]
 pub fn plain_run(bytes: &[u8]) -> usize {
     let (chunks, tail) = bytes.as_chunks::<16>();
     for (at, chunk) in chunks.iter().enumerate() {
@@ -50,12 +83,15 @@ mod tests {
 
     #[test]
     fn a_special_byte_is_found_in_every_place() {
-        for length in 0..50 {
+        let arena = Bump::new();
+        for length in 0..140 {
             assert!(is_plain(&vec![0xc3; length]));
             for (place, byte) in (0..length).flat_map(|place| b"\"\\\x1f\0".map(|byte| (place, byte))) {
                 let mut bytes = vec![b' '; length];
                 bytes[place] = byte;
                 assert_eq!((is_plain(&bytes), plain_run(&bytes)), (false, place));
+                let specials = Specials::of(&bytes, &arena);
+                assert!((0..=length).all(|at| specials.next(at) == if at <= place { place } else { length }));
             }
         }
     }

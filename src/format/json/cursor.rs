@@ -1,0 +1,169 @@
+//! A place in a JSON text, and the tokens that begin there.
+
+use bumpalo::Bump;
+
+use super::scan::Specials;
+use crate::format::FormatError;
+use crate::value::Value;
+
+pub struct Document<'a> {
+    pub text: &'a str,
+    pub specials: Specials<'a>,
+}
+
+/// Passed by value and never lent to a function that is not inlined, so that it stays in registers.
+#[derive(Clone, Copy)]
+pub struct Cursor<'d, 'a> {
+    pub document: &'d Document<'a>,
+    pub at: usize,
+}
+
+/// With the byte at which it was met.
+pub type Parsed<T> = Result<T, (Fault, usize)>;
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    Value,
+    Name,
+    Colon,
+    Comma,
+    Digit,
+    Escape,
+    Control,
+    Trailing,
+    TooDeep,
+    TooMany,
+}
+
+impl Fault {
+    #[cold]
+    pub fn describe(self, at: usize, length: usize) -> FormatError {
+        let what = match self {
+            Fault::TooDeep => return FormatError::too_deep(),
+            Fault::TooMany => return FormatError::too_many_elements(),
+            _ if length == 0 => return FormatError::new("not JSON: it is empty"),
+            _ if at >= length => return FormatError::new(format!("not JSON: it is cut short at byte {length}")),
+            Fault::Value => "expected a value",
+            Fault::Name => "expected a field name in double quotes",
+            Fault::Colon => "expected `:`",
+            Fault::Comma => "expected `,` or a closing bracket",
+            Fault::Digit => "expected a digit",
+            Fault::Escape => "a string has an invalid escape",
+            Fault::Control => "a string has an unescaped control character",
+            Fault::Trailing => "more follows the value",
+        };
+        FormatError::new(format!("not JSON: {what} at byte {at}"))
+    }
+}
+
+impl<'a> Cursor<'_, 'a> {
+    #[inline(always)]
+    pub fn fail<T>(self, fault: Fault) -> Parsed<T> {
+        Err((fault, self.at))
+    }
+
+    /// The byte here, or 0 at the end: no token starts with that.
+    #[inline(always)]
+    fn peek(self) -> u8 {
+        self.document.text.as_bytes().get(self.at).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub fn next_token(&mut self) -> u8 {
+        while matches!(self.peek(), b' ' | b'\n' | b'\r' | b'\t') {
+            self.at += 1;
+        }
+        self.peek()
+    }
+
+    /// Whether this is the next token. It is not passed.
+    #[inline(always)]
+    pub fn meets(&mut self, token: u8) -> bool {
+        self.peek() == token || self.next_token() == token
+    }
+
+    #[inline(always)]
+    pub fn string(&mut self, arena: &'a Bump) -> Parsed<&'a str> {
+        let start = self.at + 1;
+        self.at = self.document.specials.next(start);
+        let text;
+        (text, self.at) = if self.peek() == b'"' {
+            (&self.document.text[start..self.at], self.at + 1)
+        } else {
+            self.unescape(start, arena)?
+        };
+        Ok(text)
+    }
+
+    #[cold]
+    fn unescape(mut self, start: usize, arena: &'a Bump) -> Parsed<(&'a str, usize)> {
+        while self.peek() == b'\\' {
+            self.at = self.document.specials.next((self.at + 2).min(self.document.text.len()));
+        }
+        if self.peek() != b'"' {
+            return self.fail(Fault::Control);
+        }
+        let text: String =
+            serde_json::from_str(&self.document.text[start - 1..=self.at]).or(self.fail(Fault::Escape))?;
+        Ok((arena.alloc_str(&text), self.at + 1))
+    }
+
+    /// Passes a number's whole part, and gives it if that is all and it surely fits.
+    #[inline(always)]
+    pub fn short_integer(&mut self) -> Parsed<Option<i64>> {
+        let start = self.at;
+        let negative = self.peek() == b'-';
+        self.at += usize::from(negative);
+        let magnitude = if self.peek() == b'0' {
+            self.at += 1;
+            0
+        } else {
+            self.digits()?
+        };
+        let short = self.at - start <= 18 && !(negative && magnitude == 0);
+        let whole = !matches!(self.peek(), b'.' | b'e' | b'E');
+        Ok((short && whole).then_some(if negative { magnitude.wrapping_neg() } else { magnitude }))
+    }
+
+    /// The number that began at `start`, and where it ends.
+    #[inline(never)]
+    pub fn long_number(mut self, start: usize) -> Parsed<(Value<'a>, usize)> {
+        let whole = self.at;
+        if self.peek() == b'.' {
+            self.at += 1;
+            self.digits()?;
+        }
+        if matches!(self.peek(), b'e' | b'E') {
+            self.at += 1;
+            self.at += usize::from(matches!(self.peek(), b'+' | b'-'));
+            self.digits()?;
+        }
+        let digits = &self.document.text[start..self.at];
+        if self.at > whole || digits == "-0" {
+            return Ok((Value::Number(digits), self.at));
+        }
+        let number = digits.parse().map(Value::Int).or_else(|_| digits.parse().map(Value::UInt));
+        Ok((number.unwrap_or(Value::Number(digits)), self.at))
+    }
+
+    /// Passes one or more digits. Their value is right for up to 18 of them.
+    #[inline(always)]
+    fn digits(&mut self) -> Parsed<i64> {
+        let start = self.at;
+        let mut value = 0i64;
+        while let digit @ b'0'..=b'9' = self.peek() {
+            value = value.wrapping_mul(10).wrapping_add(i64::from(digit - b'0'));
+            self.at += 1;
+        }
+        if self.at == start { self.fail(Fault::Digit) } else { Ok(value) }
+    }
+
+    /// `true`, `false` or `null`, and where it ends.
+    #[inline(never)]
+    pub fn word(self) -> Parsed<(Value<'a>, usize)> {
+        let words = [("true", Value::Bool(true)), ("false", Value::Bool(false)), ("null", Value::Null)];
+        let rest = &self.document.text.as_bytes()[self.at..];
+        let found = words.into_iter().find(|(word, _)| rest.starts_with(word.as_bytes()));
+        found.map_or(self.fail(Fault::Value), |(word, value)| Ok((value, self.at + word.len())))
+    }
+}
