@@ -1,7 +1,8 @@
 //! The stored form of a changelog record: the key as it is, and the value behind a version byte.
 
+use super::Key;
+
 const FORMAT_VERSION: u8 = 1;
-const MAX_KEY_BYTES: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
@@ -16,11 +17,11 @@ pub fn encode_value(value: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(value);
 }
 
-pub fn decode(key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(Vec<u8>, Option<Vec<u8>>), Unreadable> {
-    let key = key.filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len())).ok_or(Unreadable::Foreign)?;
+pub fn decode(key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(Key, Option<Vec<u8>>), Unreadable> {
+    let key = key.filter(|key| (1..=Key::MAX_BYTES).contains(&key.len())).ok_or(Unreadable::Foreign)?;
     match value {
-        None => Ok((key.to_vec(), None)),
-        Some([FORMAT_VERSION, value @ ..]) => Ok((key.to_vec(), Some(value.to_vec()))),
+        None => Ok((key.into(), None)),
+        Some([FORMAT_VERSION, value @ ..]) => Ok((key.into(), Some(value.to_vec()))),
         Some([version, ..]) => Err(Unreadable::Version(*version)),
         Some([]) => Err(Unreadable::Foreign),
     }

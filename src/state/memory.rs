@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 
-use super::{Changes, Checkpoint, Store, StoreError};
+use super::{Changes, Checkpoint, Key, Store, StoreError};
 
 #[derive(Clone, Default)]
 pub struct MemoryStore {
-    entries: BTreeMap<Vec<u8>, Vec<u8>>,
+    entries: BTreeMap<Key, Vec<u8>>,
     checkpoint: Option<Checkpoint>,
 }
 

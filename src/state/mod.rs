@@ -2,6 +2,7 @@
 
 mod changelog;
 mod disk;
+mod key;
 mod memory;
 mod restore;
 mod staged;
@@ -9,6 +10,7 @@ mod store;
 
 pub use changelog::{Unreadable, decode as decode_change};
 pub use disk::Disk;
+pub use key::Key;
 pub use memory::MemoryStore;
 pub use restore::{Changelog, Restore, RestoreError};
 pub use staged::State;

@@ -105,7 +105,7 @@ mod tests {
     fn begin(topic_id: &str, next: i64, age_ms: i64) -> (i64, bool) {
         let mut store = Box::<MemoryStore>::default();
         let checkpoint = Checkpoint { topic_id: topic_id.into(), next: NextOffset(next), at_ms: 10_000 - age_ms };
-        store.apply(Changes::from([(b"k".to_vec(), Some(Vec::new()))]), &checkpoint).unwrap();
+        store.apply(Changes::from([(b"k"[..].into(), Some(Vec::new()))]), &checkpoint).unwrap();
         let log = Changelog { topic_id: "id".into(), first: NextOffset(2), end: NextOffset(9), deletes_kept_ms: 1000 };
         let restore = Restore::begin(store, log, 10_000).unwrap();
         (restore.from.0, restore.store.get(b"k").unwrap().is_some())

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
 
-use super::{Changes, Checkpoint, Store, StoreError, changelog};
+use super::{Changes, Checkpoint, Key, Store, StoreError, changelog};
 use crate::record::NextOffset;
 
 /// Under the smallest size limit that a changelog is created with.
@@ -20,7 +20,7 @@ pub struct State {
     /// In the transaction that is in flight.
     sealed: Changes,
     /// Keys that the changelog has no value for, unless the next transaction gives them one.
-    absent: BTreeSet<Vec<u8>>,
+    absent: BTreeSet<Key>,
     growth: usize,
 }
 
@@ -35,7 +35,8 @@ impl State {
     }
 
     fn staged(&self, key: &[u8]) -> Option<&Option<Vec<u8>>> {
-        self.open.get(key).or_else(|| self.sealed.get(key))
+        let key = Key::from(key);
+        self.open.get(&key).or_else(|| self.sealed.get(&key))
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
@@ -43,7 +44,7 @@ impl State {
     }
 
     /// `None` deletes.
-    pub fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+    pub fn set(&mut self, key: Key, value: Option<Vec<u8>>) {
         self.growth += CHANGE_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len);
         if value.is_none() && self.absent.remove(&key) {
             self.open.remove(&key);
@@ -53,7 +54,7 @@ impl State {
     }
 
     /// The key has no value. If it gets one and loses it again within one transaction, the changelog need not hear of it.
-    pub fn note_absent(&mut self, key: Vec<u8>) {
+    pub fn note_absent(&mut self, key: Key) {
         if !self.open.contains_key(&key) {
             self.absent.insert(key);
         }
@@ -80,10 +81,10 @@ impl State {
         .peekable();
         let (mut show, mut goes_on) = (|key: &[u8], value: Option<&[u8]>| value.is_none_or(|it| visit(key, it)), true);
         self.store.scan(range, &mut |key, value| {
-            while goes_on && let Some((key, value)) = staged.next_if(|(own, _)| own.as_slice() < key) {
+            while goes_on && let Some((key, value)) = staged.next_if(|(own, _)| ***own < *key) {
                 goes_on = show(key, value.as_deref());
             }
-            let newer = staged.next_if(|(own, _)| own.as_slice() == key);
+            let newer = staged.next_if(|(own, _)| ***own == *key);
             goes_on = goes_on && show(key, newer.map_or(Some(value), |(_, value)| value.as_deref()));
             goes_on
         })?;
@@ -146,8 +147,8 @@ impl State {
     }
 }
 
-fn chunk_key(key: &[u8], at: usize) -> Vec<u8> {
-    [key, &(at as u32).to_be_bytes()].concat()
+fn chunk_key(key: &[u8], at: usize) -> Key {
+    Key::join([key, &(at as u32).to_be_bytes()])
 }
 
 #[cfg(test)]
@@ -162,10 +163,10 @@ mod tests {
     #[test]
     fn a_write_reaches_the_changelog_once_and_the_store_only_after_its_commit() {
         let (mut state, mut written) = (state(), Vec::new());
-        state.set(b"a".to_vec(), Some(b"1".to_vec()));
-        state.set(b"a".to_vec(), Some(b"2".to_vec()));
+        state.set(b"a"[..].into(), Some(b"1".to_vec()));
+        state.set(b"a"[..].into(), Some(b"2".to_vec()));
         assert!(state.seal(|key, value| written.push((key.to_vec(), value.map(<[u8]>::to_vec)))));
-        state.set(b"b".to_vec(), Some(b"3".to_vec()));
+        state.set(b"b"[..].into(), Some(b"3".to_vec()));
         assert_eq!(written, [(b"a".to_vec(), Some(b"\x012".to_vec()))]);
         assert_eq!((state.get(b"a").unwrap(), state.store.get(b"a").unwrap()), (Some(b"2".to_vec()), None));
 

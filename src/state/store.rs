@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::Key;
 use crate::record::NextOffset;
 
-/// Values by key. `None` deletes. A key has 1 to 32 bytes, and a value is no larger than a record.
-pub type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+/// Values by key. `None` deletes. No key is empty, and a value is no larger than a record.
+pub type Changes = BTreeMap<Key, Option<Vec<u8>>>;
 
 /// How much of the changelog a store holds.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -175,7 +175,7 @@ impl Search<'_> {
             let (key, value) = state::decode_change(record.key, record.value)?;
             let (hold, entry) = (value.and_then(|value| KeyHold::read(&value)), (number, key));
             let head = hold.as_ref().and_then(|hold| Some((places[number as usize].partition.clone(), hold.head?)));
-            if own.as_ref() == Some(&entry.1)
+            if own.as_deref() == Some(&*entry.1)
                 || latest.contains_key(&entry)
                 || head.is_some_and(|it| heads.contains(&it))
             {

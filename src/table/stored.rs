@@ -6,10 +6,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::codec::{Codec, Layout, Side};
 use crate::objects::Claim;
 use crate::record::{Header, NextOffset};
+use crate::state::Key;
 
 const VERSION: u8 = 1;
 /// With the byte before it, all that a store takes.
-const KEY_BYTES: usize = 31;
+const KEY_BYTES: usize = Key::MAX_BYTES - 1;
 
 /// The first byte of a row.
 const PLAIN: u8 = 0;
@@ -31,12 +32,12 @@ pub fn identity(topic_id: &str, keys: &Codec) -> String {
     format!("{topic_id}/{VERSION}/{format}/{schema:x}/{}", keys.message.as_deref().unwrap_or_default())
 }
 
-pub fn row_key(key: &[u8]) -> Vec<u8> {
-    if key.len() <= KEY_BYTES { [b"r", key].concat() } else { [b"h", &Sha256::digest(key)[..KEY_BYTES]].concat() }
+pub fn row_key(key: &[u8]) -> Key {
+    if key.len() <= KEY_BYTES { Key::join([b"r", key]) } else { Key::join([b"h", &Sha256::digest(key)[..KEY_BYTES]]) }
 }
 
-pub fn position_key(partition: usize) -> Vec<u8> {
-    [&b"p"[..], &(partition as u32).to_be_bytes()].concat()
+pub fn position_key(partition: usize) -> Key {
+    Key::join([b"p", &(partition as u32).to_be_bytes()])
 }
 
 pub fn position(next: NextOffset) -> Vec<u8> {

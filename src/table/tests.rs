@@ -111,9 +111,9 @@ fn the_stored_form_is_that_of_version_1() {
     let header = Header { name: b"__value_schema_id", value: Some(b"\0id") };
     let parts = [
         stored::identity("id", &stage("json").tables[0].codecs.key).into_bytes(),
-        stored::row_key(&[b'k'; 31]),
-        stored::row_key(&[b'k'; 32]),
-        stored::position_key(2),
+        stored::row_key(&[b'k'; 31]).to_vec(),
+        stored::row_key(&[b'k'; 32]).to_vec(),
+        stored::position_key(2).to_vec(),
         stored::position(NextOffset(258)),
         stored::row(b"v", &[]),
         stored::row(b"v", &[header]),

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use super::digest::{Digest, ElementPath};
 use crate::plan::{Action, Stage};
-use crate::state::{State, StoreError};
+use crate::state::{Key, State, StoreError};
 
 const SEEN: u8 = b'd';
 /// Lists the ids of a record that is in a tier. Its last attempt may fail before it meets them again.
@@ -115,7 +115,7 @@ impl SeenIds {
         self.swept_to = goal.min(lap + LAP);
         state.scan(&key_at(from)..&key_at(self.swept_to), |key, value| {
             if Claim::decode(value).is_some_and(|claim| claim.expires_ms <= now_ms) {
-                expired.push(key.to_vec());
+                expired.push(key.into());
             }
             visited += 1;
             if let Some(place) = key[1..].first_chunk().filter(|_| visited == SWEEP_STEP) {
@@ -166,10 +166,10 @@ fn laps(now_ms: i64, lap_ms: i64) -> u128 {
     ((now_ms.max(0) as u128) << 64) / lap_ms as u128
 }
 
-fn seen_key(id: &Digest) -> Vec<u8> {
-    [&[SEEN][..], id].concat()
+fn seen_key(id: &Digest) -> Key {
+    Key::join([&[SEEN], id])
 }
 
-fn owned_key(offset: i64) -> Vec<u8> {
-    [&[OWNED][..], &offset.to_be_bytes()].concat()
+fn owned_key(offset: i64) -> Key {
+    Key::join([&[OWNED], &offset.to_be_bytes()])
 }

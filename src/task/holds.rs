@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::digest::{Digest, digest};
 use super::input::Packed;
-use crate::state::{State, StoreError};
+use crate::state::{Key, State, StoreError};
 
 const HOLD: u8 = b'h';
 const QUEUED: u8 = b'q';
@@ -54,7 +54,7 @@ impl KeyHold {
     }
 
     pub fn state_key(key: &[u8]) -> Vec<u8> {
-        hold_key(&digest(&[key]))
+        hold_key(&digest(&[key])).to_vec()
     }
 
     pub fn read(value: &[u8]) -> Option<KeyHold> {
@@ -227,16 +227,16 @@ fn each_hold(state: &State, mut visit: impl FnMut(Digest, Hold)) -> Result<(), S
     if is_sound { Ok(()) } else { Err(damaged()) }
 }
 
-fn hold_key(key: &Digest) -> Vec<u8> {
-    [&[HOLD][..], key].concat()
+fn hold_key(key: &Digest) -> Key {
+    Key::join([&[HOLD], key])
 }
 
-fn letter_key(offset: i64) -> Vec<u8> {
-    [&[LETTER][..], &offset.to_be_bytes()].concat()
+fn letter_key(offset: i64) -> Key {
+    Key::join([&[LETTER], &offset.to_be_bytes()])
 }
 
-fn queued_key(key: &Digest, place: u64) -> Vec<u8> {
-    [&[QUEUED][..], key, &place.to_be_bytes()].concat()
+fn queued_key(key: &Digest, place: u64) -> Key {
+    Key::join([&[QUEUED], key, &place.to_be_bytes()])
 }
 
 fn damaged() -> StoreError {

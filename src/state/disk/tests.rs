@@ -37,11 +37,13 @@ fn key(rng: &mut Rng) -> Vec<u8> {
 }
 
 fn changes(rng: &mut Rng) -> Changes {
-    (0..rng.usize(..40)).map(|_| (key(rng), (rng.u8(..4) > 0).then(|| vec![rng.u8(..); rng.usize(..90)]))).collect()
+    (0..rng.usize(..40))
+        .map(|_| (key(rng)[..].into(), (rng.u8(..4) > 0).then(|| vec![rng.u8(..); rng.usize(..90)])))
+        .collect()
 }
 
 fn one(key: &[u8], value: &[u8]) -> Changes {
-    Changes::from([(key.to_vec(), Some(value.to_vec()))])
+    Changes::from([(key.into(), Some(value.to_vec()))])
 }
 
 fn scanned(store: &dyn Store, from: &[u8], to: &[u8], limit: usize) -> Result<Contents, StoreError> {
@@ -107,7 +109,7 @@ fn no_key_is_hidden_while_a_sieve_is_filled_or_replaced() {
     for _ in 0..2 {
         let mut store = Disk::with_budget(folder.path(), 256 << 10).unwrap().store(&orders(0)).unwrap();
         for step in 0..130 {
-            let changes = (stored..stored + 100).map(|id| (key(id).to_vec(), Some(Vec::new())));
+            let changes = (stored..stored + 100).map(|id| (key(id)[..].into(), Some(Vec::new())));
             store.apply(changes.collect(), &at(step)).unwrap();
             stored += 100;
             assert!((0..stored).rev().step_by(97).all(|id| store.get(&key(id)).unwrap().is_some()));
@@ -163,7 +165,7 @@ fn deleting_frees_the_disk() {
     let folder = TempDir::new().unwrap();
     let disk = Disk::with_budget(folder.path(), SMALL_BUDGET).unwrap();
     let mut store = disk.store(&orders(0)).unwrap();
-    let all = |value: Option<Vec<u8>>| (0..2000_u32).map(|id| (id.to_be_bytes().to_vec(), value.clone())).collect();
+    let all = |value: Option<Vec<u8>>| (0..2000_u32).map(|id| (id.to_be_bytes()[..].into(), value.clone())).collect();
     store.apply(all(Some(vec![1; 500])), &at(1)).unwrap();
     store.apply(all(None), &at(2)).unwrap();
     finish_merges(&disk);
@@ -305,7 +307,7 @@ fn version_1_reads_and_writes_as_its_golden_files() {
     assert_eq!(checkpoint::decode(&golden), Ok(at(42)));
 
     let folder = TempDir::new().unwrap();
-    let changes = Changes::from([(b"gone".to_vec(), None), (b"key".to_vec(), Some(b"value".to_vec()))]);
+    let changes = Changes::from([(b"gone"[..].into(), None), (b"key"[..].into(), Some(b"value".to_vec()))]);
     Disk::open(folder.path()).unwrap().store(&orders(0)).unwrap().apply(changes, &at(42)).unwrap();
     let journal = hex::encode(fs::read(folder.path().join("orders/0/journal")).unwrap());
     assert_eq!(journal, include_str!("../../../tests/golden/journal-v1.hex").trim());

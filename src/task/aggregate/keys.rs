@@ -1,5 +1,6 @@
 //! The keys of an aggregate's entries in the task's state. `docs/state.md` describes their values.
 
+use crate::state::Key;
 use crate::task::digest::Digest;
 
 pub const HEAD: &[u8] = b"w";
@@ -10,12 +11,12 @@ const RUNNING: u8 = b'r';
 const SESSIONS: u8 = b's';
 
 /// Times are not negative, so the keys sort by them.
-pub fn window(close: i64, key: &Digest) -> Vec<u8> {
-    [&[WINDOW][..], &close.to_be_bytes(), key].concat()
+pub fn window(close: i64, key: &Digest) -> Key {
+    Key::join([&[WINDOW], &close.to_be_bytes(), key])
 }
 
-pub fn closing_at(close: i64) -> Vec<u8> {
-    [&[WINDOW][..], &close.to_be_bytes()].concat()
+pub fn closing_at(close: i64) -> Key {
+    Key::join([&[WINDOW], &close.to_be_bytes()])
 }
 
 pub fn close_of(window: &[u8]) -> i64 {
@@ -26,14 +27,14 @@ pub fn digest_of(window: &[u8]) -> Option<Digest> {
     window.get(9..)?.try_into().ok()
 }
 
-pub fn running(key: &Digest) -> Vec<u8> {
-    [&[RUNNING][..], key].concat()
+pub fn running(key: &Digest) -> Key {
+    Key::join([&[RUNNING], key])
 }
 
-pub fn sessions(key: &Digest) -> Vec<u8> {
-    [&[SESSIONS][..], key].concat()
+pub fn sessions(key: &Digest) -> Key {
+    Key::join([&[SESSIONS], key])
 }
 
-pub fn waiting(offset: i64) -> Vec<u8> {
-    [&[WAITING][..], &offset.to_be_bytes()].concat()
+pub fn waiting(offset: i64) -> Key {
+    Key::join([&[WAITING], &offset.to_be_bytes()])
 }

@@ -18,7 +18,7 @@ pub use update::{Addition, Update};
 
 use super::failure::Blocked;
 use crate::plan::{Aggregate, Windowing};
-use crate::state::{State, StoreError};
+use crate::state::{Key, State, StoreError};
 use crate::value::stored;
 use waiting::Waiting;
 
@@ -33,8 +33,8 @@ pub struct Windows {
     /// No window closes sooner, but for those in `due`.
     next_close: i64,
     /// No window has a key below it, but for those in `due`.
-    cursor: Vec<u8>,
-    due: VecDeque<(Vec<u8>, Vec<u8>)>,
+    cursor: Key,
+    due: VecDeque<(Key, Vec<u8>)>,
     /// When a record last counted, or else when the task opened.
     counted_ms: i64,
     /// Whether the last offset that was sealed says that windows are due.
@@ -123,14 +123,14 @@ impl Windows {
         let watermark = self.watermark();
         if self.due.is_empty() && self.next_close <= watermark {
             let (mut next, mut bytes) = (None, 0);
-            state.scan_current(&self.cursor..keys::PAST_WINDOWS, |key, value| {
+            state.scan_current(&*self.cursor..keys::PAST_WINDOWS, |key, value| {
                 bytes += value.len();
                 let is_taken =
                     keys::close_of(key) <= watermark && self.due.len() < LOOK_AHEAD && bytes <= LOOK_AHEAD_BYTES;
                 if is_taken {
-                    self.due.push_back((key.to_vec(), value.to_vec()))
+                    self.due.push_back((key.into(), value.to_vec()))
                 } else {
-                    next = Some(key.to_vec())
+                    next = Some(Key::from(key))
                 }
                 is_taken
             })?;
@@ -182,7 +182,7 @@ impl Windows {
     pub fn seal(&mut self, state: &mut State) {
         self.said_due = self.is_due();
         if std::mem::take(&mut self.has_changed) {
-            state.set(keys::HEAD.to_vec(), Some(self.head.encode()));
+            state.set(keys::HEAD.into(), Some(self.head.encode()));
         }
     }
 

@@ -6,7 +6,7 @@ use super::{Summary, damaged, keys};
 use crate::expr::Frame;
 use crate::limits;
 use crate::plan::{Aggregate, Windowing};
-use crate::state::{Changes, State, StoreError};
+use crate::state::{Changes, Key, State, StoreError};
 use crate::task::digest::{Digest, digest};
 use crate::task::failure::Fault;
 
@@ -14,7 +14,7 @@ use crate::task::failure::Fault;
 pub struct Update {
     pub(super) changes: Changes,
     /// Keys among them that the state lacks, and that may well be deleted again at once.
-    pub(super) created: Vec<Vec<u8>>,
+    pub(super) created: Vec<Key>,
     pub(super) horizon: i64,
     /// Less the sessions that it has merged away.
     pub(super) opened: i64,
@@ -63,7 +63,7 @@ impl<'a> Addition<'_, 'a> {
         Ok(Some(summaries.into_bump_slice()))
     }
 
-    fn add_to(&mut self, key: Vec<u8>, own: Summary<'a>) -> Result<Summary<'a>, Fault> {
+    fn add_to(&mut self, key: Key, own: Summary<'a>) -> Result<Summary<'a>, Fault> {
         let summary = match self.summary(&key)? {
             Some(earlier) => earlier.merged(&own, self.aggregate, self.frame)?,
             None => {
@@ -101,7 +101,7 @@ impl<'a> Addition<'_, 'a> {
         self.update.opened += 1;
         self.note_close(close(session.end));
         let key = keys::window(close(session.end), key);
-        self.update.created.extend((!self.update.changes.contains_key(&key)).then(|| key.clone()));
+        self.update.created.extend((!self.update.changes.contains_key(&key)).then_some(key));
         self.store(key, &session).map(|()| Some(session))
     }
 
@@ -110,18 +110,18 @@ impl<'a> Addition<'_, 'a> {
         self.update.closes = Some((first.min(close), last.max(close)));
     }
 
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+    fn get(&self, key: &Key) -> Result<Option<Vec<u8>>, Fault> {
         let found = self.update.changes.get(key).map_or_else(|| self.state.get(key), |own| Ok(own.clone()));
         found.map_err(|error| Fault::Blocked(error.into()))
     }
 
-    fn summary(&self, key: &[u8]) -> Result<Option<Summary<'a>>, Fault> {
+    fn summary(&self, key: &Key) -> Result<Option<Summary<'a>>, Fault> {
         let arena = self.frame.arena();
         let decode = |bytes: Vec<u8>| Summary::decode(arena.alloc_slice_copy(&bytes), self.aggregate, arena);
         self.get(key)?.map(|bytes| decode(bytes).ok_or_else(|| Fault::Blocked(damaged().into()))).transpose()
     }
 
-    fn store(&mut self, key: Vec<u8>, summary: &Summary<'a>) -> Result<(), Fault> {
+    fn store(&mut self, key: Key, summary: &Summary<'a>) -> Result<(), Fault> {
         let Some(value) = summary.encode().filter(|value| value.len() <= limits::SUMMARY_BYTES) else {
             let limit = limits::SUMMARY_BYTES / 1000;
             return Err(Fault::Invalid(format!(

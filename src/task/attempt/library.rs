@@ -1,6 +1,5 @@
 //! The `use` step: a record to what a user's code is given, and its verdict to edits and state.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bumpalo::collections::Vec as ArenaVec;
@@ -11,14 +10,12 @@ use crate::call::Ask;
 use crate::format::json;
 use crate::library::{Class, Edit, Given, Kind, Verdict};
 use crate::plan::Use;
+use crate::state::Key;
 use crate::task::digest::digest;
 use crate::task::failure::Fault;
 use crate::value::Value;
 
 const STATE: u8 = b'u';
-
-/// What this run's steps have written. The task's state gets it only from the run that settles the record.
-pub type Written = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 impl<'a> Attempt<'a, '_> {
     /// A synchronous step that asks for another attempt is called like an async one, so that errors of one class
@@ -64,14 +61,14 @@ impl<'a> Attempt<'a, '_> {
     }
 
     /// By the source's key, whose records alone are sure to meet in one task, and in order.
-    fn state_key(&self, step: &Use) -> Result<Vec<u8>, Fault> {
+    fn state_key(&self, step: &Use) -> Result<Key, Fault> {
         let Some(key) = self.occasion.record.key else {
             return Err(Fault::Invalid(format!("`{}` keeps state by key, and the record has no key", step.name)));
         };
-        Ok([&[STATE][..], &digest(&[step.id.as_bytes(), key])].concat())
+        Ok(Key::join([&[STATE], &digest(&[step.id.as_bytes(), key])]))
     }
 
-    fn read_state(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+    fn read_state(&self, key: &Key) -> Result<Option<Vec<u8>>, Fault> {
         if let Some(own) = self.written.as_ref().and_then(|written| written.get(key)) {
             return Ok(own.clone());
         }

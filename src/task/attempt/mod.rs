@@ -40,6 +40,7 @@ use crate::format::Format;
 use crate::limits;
 use crate::plan::{Action, Path, Stage, Template, Tombstones};
 use crate::record::{Header, Record};
+use crate::state::Changes;
 use crate::value::{Entry, Map, Origin, Value};
 use draft::{Draft, Part};
 
@@ -139,7 +140,8 @@ struct Attempt<'a, 'e> {
     event_id: Option<&'a [u8]>,
     path: ElementPath,
     exploded: usize,
-    written: Option<library::Written>,
+    /// By this run's steps in Rust. The task's state gets it only from the run that settles the record.
+    written: Option<Changes>,
     calls: Vec<Call>,
     delivered: bool,
     update: Option<Update>,

@@ -211,7 +211,7 @@ impl Kafka {
         for record in (0..effects.len()).map(|at| effects.get(at)) {
             if Some(record.address.output) == stage.source.topics[0].changelog {
                 let (key, value) = decode_change(record.key, record.value).unwrap();
-                assert!(changed.insert(key.clone()), "a key reaches the changelog once in a transaction");
+                assert!(changed.insert(key), "a key reaches the changelog once in a transaction");
                 self.changelog.insert(key, value);
             } else {
                 let value = serde_json::from_slice(record.value.unwrap()).unwrap();
