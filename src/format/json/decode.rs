@@ -27,8 +27,7 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn document(&mut self, mut cursor: Cursor<'_, 'a>) -> Parsed<Value<'a>> {
-        let mut document = Value::Null;
-        self.value(&mut cursor, 0, |_, _, value| Ok(document = value))?;
+        let document = self.value(&mut cursor, 0, |_, _, value| Ok(value))?;
         cursor.next_token();
         if cursor.at < cursor.document.text.len() { cursor.fail(Fault::Trailing) } else { Ok(document) }
     }
