@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use super::{Answer, Catalog, Codec, CodecError, Definition, Layout, Question, SchemaId, framing};
+use super::{Answer, Catalog, Codec, CodecError, Definition, Kind, Layout, Question, SchemaId, framing};
 use crate::format::schema::SchemaError;
 use crate::format::{FormatError, ReadAs, Resolution};
 use crate::record::Header;
@@ -65,7 +65,7 @@ impl<'a> Decoded<'a> {
 }
 
 impl Codec {
-    #[inline]
+    #[inline(always)]
     pub fn decode<'a>(
         self: &'a Arc<Self>,
         bytes: &'a [u8],
@@ -73,13 +73,21 @@ impl Codec {
         catalog: &'a Catalog,
         arena: &'a Bump,
     ) -> Result<Decoded<'a>, CodecError> {
-        let untouched = Some((bytes, self.layout));
-        let kind = match self.layout {
-            Layout::Plain(format) => {
-                return Ok(Decoded { value: format.decode(bytes, arena)?, untouched, provenance: None });
-            }
-            Layout::Framed(kind) => kind,
+        let (value, provenance) = match self.layout {
+            Layout::Plain(format) => (format.decode(bytes, arena)?, None),
+            Layout::Framed(kind) => self.decode_framed(kind, bytes, headers, catalog, arena)?,
         };
+        Ok(Decoded { value, untouched: Some((bytes, self.layout)), provenance })
+    }
+
+    fn decode_framed<'a>(
+        self: &'a Arc<Self>,
+        kind: Kind,
+        bytes: &'a [u8],
+        headers: &[Header<'a>],
+        catalog: &'a Catalog,
+        arena: &'a Bump,
+    ) -> Result<(Value<'a>, Option<&'a Provenance<'a>>), CodecError> {
         let framing::Frame { id, indexes, payload } = framing::read(bytes, headers, self.side, kind)?;
         let Reading { writer, resolution } = match catalog.answer(self, Question::Writer(id))? {
             Answer::Reading(reading) => reading,
@@ -90,6 +98,6 @@ impl Codec {
         let reader = self.reader.as_ref().map(|it| ReadAs { schema: &it.parsed, message: self.message.as_deref() });
         let (value, read_as) = writer.parsed.decode(resolution, reader, indexes, payload, arena)?;
         let provenance = arena.alloc(Provenance { codec: self, id, writer, indexes, read_as, payload });
-        Ok(Decoded { value, untouched, provenance: Some(provenance) })
+        Ok((value, Some(provenance)))
     }
 }

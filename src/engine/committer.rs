@@ -119,7 +119,10 @@ impl Thread {
             let initialised = producer.initialise(Cluster::TIMEOUT);
             self.metrics.count_traffic(producer.take_traffic());
             match initialised {
-                Ok(true) => return Ok(Some(producer)),
+                Ok(true) => {
+                    producer.expect_partitions(self.rules.iter().map(|rules| rules.partitions));
+                    return Ok(Some(producer));
+                }
                 Ok(false) => tracing::warn!(worker = self.id, "waiting for Kafka's transaction coordinator"),
                 Err(error) if error.is_permanent() => return Err(error.into()),
                 Err(error) => {

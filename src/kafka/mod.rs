@@ -1,5 +1,6 @@
 //! The Kafka boundary: narrow clients, with librdkafka's errors sorted by what must happen next.
 
+mod batches;
 mod cluster;
 mod error;
 mod member;

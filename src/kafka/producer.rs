@@ -8,6 +8,7 @@ use rdkafka::Offset;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
 
+use super::batches::Batches;
 use super::native::{Content, Generation, Native};
 use super::traffic::{Meter, Traffic};
 use super::{ClientError, Committed, notices, offset_list, settings};
@@ -20,9 +21,12 @@ const FLUSH_STEP: Duration = Duration::from_millis(20);
 /// A commit this slow may have been sent twice, even if no failure was logged.
 const SLOW_COMMIT: Duration = Duration::from_millis(500);
 
+const HEADER_FRAMING: usize = 4;
+
 pub struct Producer {
     native: Native<BaseProducer>,
     topics: HashMap<String, usize>,
+    batches: Batches,
     timeout: Duration,
     disturbed: bool,
     meter: Meter,
@@ -62,8 +66,9 @@ impl Producer {
         let config = settings::producer(connection, transactional_id, max_batch_bytes);
         let (native, timeout) =
             (Native::new(config.create()?, BaseProducer::client), settings::transaction_timeout(connection));
+        let batches = Batches::new(settings::batch_bytes(&config));
         let mut producer =
-            Producer { native, topics: HashMap::new(), timeout, disturbed: false, meter: Meter::default() };
+            Producer { native, topics: HashMap::new(), batches, timeout, disturbed: false, meter: Meter::default() };
         topics.iter().try_for_each(|topic| producer.topic(topic).map(drop))?;
         Ok(producer)
     }
@@ -76,6 +81,11 @@ impl Producer {
         self.native.add_topic(name)?;
         self.topics.insert(name.to_owned(), self.topics.len());
         Ok(self.topics.len() - 1)
+    }
+
+    /// Of its first topics, in order. Knowing them makes large transactions cheaper.
+    pub fn expect_partitions(&mut self, counts: impl Iterator<Item = i32>) {
+        self.batches.follow(counts);
     }
 
     /// Fences earlier producers with this id and ends their transaction. `false` means: not yet.
@@ -113,6 +123,13 @@ impl Producer {
     where
         H: ExactSizeIterator<Item = Header<'r>>,
     {
+        let Outgoing { topic, partition, key, value, headers, .. } = record();
+        let length = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len);
+        let header_bytes = headers.map(|header| HEADER_FRAMING + header.name.len() + length(header.value));
+        let bytes = length(key) + length(value) + header_bytes.sum::<usize>();
+        while !self.batches.add(topic, partition, key, bytes) {
+            self.flush()?;
+        }
         let mut sent = self.native.produce(record());
         if sent == Err(Code::QueueFull) {
             self.flush()?;
@@ -133,6 +150,7 @@ impl Producer {
             let flushed = self.native.flush(FLUSH_STEP);
             self.serve()?;
             if flushed {
+                self.batches.clear();
                 return Ok(());
             }
             if Instant::now() > deadline {

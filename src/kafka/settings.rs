@@ -35,6 +35,7 @@ const PRODUCER: Settings = &[
     ("partitioner", "murmur2_random"),
     // Every transaction ends in a flush, so lingering only fills batches.
     ("linger.ms", "100"),
+    ("batch.num.messages", "1000000"),
     ("transaction.timeout.ms", "10000"),
     ("queue.buffering.max.messages", "0"),
 ];
@@ -158,6 +159,10 @@ pub fn transaction_timeout(connection: &Connection) -> Duration {
     Duration::from_millis(config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok()).unwrap_or(10_000))
 }
 
+pub(super) fn batch_bytes(config: &ClientConfig) -> usize {
+    config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(1_000_000)
+}
+
 /// `max_batch_bytes` is what the smallest target topic takes.
 pub(super) fn producer(
     connection: &Connection,
@@ -167,8 +172,7 @@ pub(super) fn producer(
     let mut config = layered(connection, transactional_id.unwrap_or("onceflow"), PRODUCER, &connection.producer);
     // An eighth is left for the batch's header, and for data that grows when compressed.
     let fitting = (max_batch_bytes - max_batch_bytes / 8).saturating_sub(61).max(1);
-    let wanted = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(1_000_000);
-    config.set("batch.size", fitting.min(wanted).to_string());
+    config.set("batch.size", fitting.min(batch_bytes(&config)).to_string());
     // One record may pass a topic's limit and still fit once compressed: the broker decides.
     config.set("message.max.bytes", "100000000");
     if transactional_id.is_some() && config.get("statistics.interval.ms").is_none() {

@@ -137,35 +137,28 @@ fn same(a: &[u8], b: &[u8]) -> bool {
         }
 }
 
-/// Compares keys in full only when a one-word filter says that they may be equal.
+/// Compares keys in full only when two one-word filters both say that they may be equal.
 #[inline(always)]
 fn has_repeats(entries: &[Entry<'_>]) -> bool {
-    let (mut seen, mut suspects) = (0u64, 0);
+    let (mut seen, mut is_suspect) = ([0u64; 2], false);
     for entry in entries {
-        let bit = 1 << (rough_hash(&entry.key) % 64);
-        suspects |= seen & bit;
-        seen |= bit;
+        let name = if let Value::String(name) = entry.key { name.as_bytes() } else { &[] };
+        let (first, last) = if let [first, ..] = name { (*first, name[name.len() - 1]) } else { (0, 0) };
+        let bits = [name.len() * 11 + usize::from(first), name.len() * 5 + usize::from(last)].map(|it| 1 << (it % 64));
+        is_suspect |= (seen[0] & bits[0] != 0) & (seen[1] & bits[1] != 0);
+        seen = [seen[0] | bits[0], seen[1] | bits[1]];
     }
-    suspects != 0 && has_repeats_among(entries, suspects)
+    is_suspect && has_equal_keys(entries)
 }
 
 #[inline(never)]
-fn has_repeats_among(entries: &[Entry<'_>], suspects: u64) -> bool {
-    let is_suspect = |(_, entry): &(usize, &Entry<'_>)| suspects >> (rough_hash(&entry.key) % 64) & 1 != 0;
-    entries.iter().enumerate().filter(is_suspect).any(|(at, entry)| {
+fn has_equal_keys(entries: &[Entry<'_>]) -> bool {
+    entries.iter().enumerate().any(|(at, entry)| {
         entries[..at].iter().any(|earlier| match entry.key {
             Value::String(name) => earlier.is_named(name),
             _ => order(&earlier.key, &entry.key).is_eq(),
         })
     })
-}
-
-#[inline(always)]
-fn rough_hash(key: &Value<'_>) -> usize {
-    match key {
-        Value::String(key) => key.len() * 11 + usize::from(key.bytes().next().unwrap_or(0)),
-        _ => 0,
-    }
 }
 
 fn sorted_positions<'a>(arena: &'a Bump, entries: &[Entry<'_>]) -> &'a [u32] {

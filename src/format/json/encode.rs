@@ -24,7 +24,20 @@ impl Writer<'_> {
         self.out.extend_from_slice(text.as_bytes());
     }
 
+    /// The commonest values are written without a call.
+    #[inline(always)]
     fn value(&mut self, value: &Value<'_>, depth: usize) -> Result<(), FormatError> {
+        match *value {
+            Value::String(text) => self.string(text),
+            Value::Int(number) => self.short(itoa::Buffer::new().format(number).as_bytes()),
+            _ => self.any_value(value, depth)?,
+        }
+        // Checked on the way, since a small value that repeats its parts can spell a huge text.
+        FormatError::check_size(self.out.len() - self.start)
+    }
+
+    #[inline(never)]
+    fn any_value(&mut self, value: &Value<'_>, depth: usize) -> Result<(), FormatError> {
         match *value {
             Value::Null | Value::Optional(None) => self.raw("null"),
             Value::Optional(Some(_)) => self.value(&value.present().unwrap_or(Value::Null), depth)?,
@@ -43,8 +56,7 @@ impl Writer<'_> {
             Value::List(list) => self.list(list, depth + 1)?,
             Value::Map(map) => self.map(map, depth + 1)?,
         }
-        // Checked on the way, since a small value that repeats its parts can spell a huge text.
-        FormatError::check_size(self.out.len() - self.start)
+        Ok(())
     }
 
     #[inline(always)]
@@ -52,10 +64,28 @@ impl Writer<'_> {
         if !is_plain(text.as_bytes()) {
             return serde_json::to_writer(&mut *self.out, text).expect("writing to a Vec cannot fail");
         }
-        self.out.reserve(text.len() + 2);
         self.out.push(b'"');
-        self.raw(text);
+        self.short(text.as_bytes());
         self.out.push(b'"');
+    }
+
+    /// For a few bytes, writing their two ends over each other is quicker than a call to `memcpy`.
+    #[inline(always)]
+    fn short(&mut self, bytes: &[u8]) {
+        match bytes.len() {
+            2..4 => self.ends::<2>(bytes),
+            4..8 => self.ends::<4>(bytes),
+            8..=16 => self.ends::<8>(bytes),
+            _ => self.out.extend_from_slice(bytes),
+        }
+    }
+
+    #[inline(always)]
+    fn ends<const N: usize>(&mut self, bytes: &[u8]) {
+        let (start, rest) = (self.out.len(), bytes.len() - N);
+        self.out.extend_from_slice(&bytes[..N]);
+        self.out.truncate(start + rest);
+        self.out.extend_from_slice(&bytes[rest..][..N]);
     }
 
     fn list(&mut self, list: &List<'_>, depth: usize) -> Result<(), FormatError> {

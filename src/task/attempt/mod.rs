@@ -194,14 +194,14 @@ impl<'a, 'e> Attempt<'a, 'e> {
         if self.delivered { Attempted::Delivered } else { Attempted::Filtered }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(&self) -> Result<Draft<'a>, Stop> {
         let Record { key, value, headers, .. } = self.whole_record()?;
         let (key, value) = (self.read(key, headers, &self.codecs.key)?, self.read(value, headers, &self.codecs.value)?);
         Ok(Draft { key, value, headers, deleted: false })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, bytes: Option<&'a [u8]>, headers: &[Header<'a>], codec: &'a Arc<Codec>) -> Result<Part<'a>, Stop> {
         let decoded = bytes.map(|bytes| codec.decode(bytes, headers, self.context.catalog, self.context.arena));
         let failed = |error| Fault::of_codec(error, format_args!("decode the {}", codec.side.name())).at("from");

@@ -1,0 +1,77 @@
+//! How full each partition's next batch is.
+//!
+//! librdkafka sends a partition one batch at a time, and its thread spins for as long as a second one waits. So the
+//! producer flushes before there is a second. Only speed depends on this, so it may guess: it assumes the default
+//! partitioner.
+
+use super::native::partition_of;
+
+/// With smaller batches, waiting for each in turn would cost more than the spinning.
+const WORTH_A_WAIT: usize = 256 << 10;
+const REQUEST_FRAMING: usize = 1024;
+const RECORD_FRAMING: usize = 16;
+
+pub struct Batches {
+    room: usize,
+    /// By topic and partition. Topics past the end are not followed.
+    filled: Vec<Vec<usize>>,
+}
+
+impl Batches {
+    pub fn new(batch_bytes: usize) -> Batches {
+        Batches { room: batch_bytes.saturating_sub(REQUEST_FRAMING), filled: Vec::new() }
+    }
+
+    pub fn follow(&mut self, partition_counts: impl Iterator<Item = i32>) {
+        if self.room >= WORTH_A_WAIT {
+            self.filled = partition_counts.map(|count| vec![0; count.max(1) as usize]).collect();
+        }
+    }
+
+    /// Counts a record of `bytes`, unless it would begin a second batch.
+    #[inline]
+    pub fn add(&mut self, topic: usize, partition: Option<i32>, key: Option<&[u8]>, bytes: usize) -> bool {
+        let Some(partitions) = self.filled.get_mut(topic) else { return true };
+        // Records without a key stick to one partition for a while.
+        let partition = partition.unwrap_or_else(|| partition_of(key.unwrap_or_default(), partitions.len() as i32));
+        let Some(filled) = partitions.get_mut(partition as usize) else { return true };
+        let fits = *filled == 0 || *filled + RECORD_FRAMING + bytes <= self.room;
+        *filled += if fits { RECORD_FRAMING + bytes } else { 0 };
+        fits
+    }
+
+    /// The broker has them all.
+    pub fn clear(&mut self) {
+        self.filled.iter_mut().for_each(|partitions| partitions.fill(0));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn batches(batch_bytes: usize) -> Batches {
+        let mut batches = Batches::new(batch_bytes);
+        batches.follow([2].into_iter());
+        batches
+    }
+
+    #[test]
+    fn each_partition_takes_one_batch_between_flushes() {
+        let (mut batches, key) = (batches(1_000_000), Some(&b"a"[..]));
+        let other = Some(1 - partition_of(b"a", 2));
+        assert!(batches.add(0, None, key, 600_000) && batches.add(0, other, key, 600_000));
+        assert!(!batches.add(0, None, key, 600_000));
+        assert!(batches.add(0, None, key, 300_000));
+        batches.clear();
+        assert!(batches.add(0, None, key, 5_000_000), "a record larger than a batch goes alone");
+    }
+
+    #[test]
+    fn small_batches_and_unknown_places_never_wait() {
+        for (batch_bytes, topic, partition) in [(16_384, 0, 0), (1_000_000, 1, 0), (1_000_000, 0, 2)] {
+            let mut batches = batches(batch_bytes);
+            assert!((0..3).all(|_| batches.add(topic, Some(partition), None, 600_000)));
+        }
+    }
+}
