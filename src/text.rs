@@ -1,4 +1,4 @@
-//! Text as people save it: a byte order mark is honoured and removed.
+//! Text as people save, type and read it.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,6 +6,7 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+/// A byte order mark is honoured and removed.
 pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
@@ -23,4 +24,11 @@ pub fn read_file(path: &Path, max_bytes: usize) -> io::Result<String> {
 pub fn with_causes(error: &anyhow::Error) -> String {
     let join = |all: String, cause: String| if all.contains(&cause) { all } else { format!("{all}: {cause}") };
     error.chain().map(ToString::to_string).reduce(join).unwrap_or_default()
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn closest<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
+    let word: String = word.chars().take(300).flat_map(char::to_lowercase).collect();
+    let distances = candidates.into_iter().map(|name| (strsim::osa_distance(&word, &name.to_lowercase()), name));
+    distances.min().filter(|(distance, name)| *distance <= name.len().div_ceil(3)).map(|(_, name)| name)
 }

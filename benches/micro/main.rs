@@ -19,6 +19,8 @@ mod ledger;
 mod limits;
 #[path = "../../tests/kafka/support/mod.rs"]
 mod support;
+#[path = "../../src/text.rs"]
+mod text;
 #[path = "../../src/value/mod.rs"]
 mod value;
 

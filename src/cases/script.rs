@@ -10,7 +10,7 @@ use super::{Data, keys, literal, record, verdict};
 use crate::call::{Answer, Ask, Reply};
 use crate::library::{Class, Error, Verdict};
 use crate::plan::{Callee, Http};
-use crate::topology::mistake::closest;
+use crate::text::closest;
 use crate::topology::reader::{Fields, Reader};
 use crate::topology::yaml::{Kind, Node};
 

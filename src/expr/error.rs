@@ -29,13 +29,9 @@ impl CompileError {
 
     /// Replaces the help if one of `known` is close to what was `written`.
     pub(super) fn suggest<'k>(self, written: &str, known: impl IntoIterator<Item = &'k str>) -> Self {
-        let written = written.to_lowercase();
-        let distances = known.into_iter().map(|name| (strsim::osa_distance(&written, &name.to_lowercase()), name));
-        match distances.min() {
-            Some((distance, name)) if distance <= (written.len() + 1) / 3 => {
-                self.help(format!("did you mean `{name}`?"))
-            }
-            _ => self,
+        match crate::text::closest(written, known) {
+            Some(name) => self.help(format!("did you mean `{name}`?")),
+            None => self,
         }
     }
 }

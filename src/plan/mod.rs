@@ -278,7 +278,7 @@ pub struct CommitPolicy {
 
 impl Default for CommitPolicy {
     fn default() -> Self {
-        CommitPolicy { interval: Duration::from_millis(100), max_records: 100_000, max_bytes: 4 << 20 }
+        CommitPolicy { interval: Duration::from_millis(100), max_records: 100_000, max_bytes: 6 << 20 }
     }
 }
 

@@ -113,10 +113,3 @@ fn without_secrets(text: &str) -> String {
     });
     lines.collect::<Vec<_>>().join("\n")
 }
-
-/// The candidate that `word` is most likely a misspelling of.
-pub fn closest<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
-    let word: String = word.chars().take(300).flat_map(char::to_lowercase).collect();
-    let distances = candidates.into_iter().map(|name| (strsim::osa_distance(&word, &name.to_lowercase()), name));
-    distances.min().filter(|(distance, name)| *distance <= name.len().div_ceil(3)).map(|(_, name)| name)
-}

@@ -9,12 +9,13 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::keys::{self, Section};
-use super::mistake::{Mistake, closest};
+use super::mistake::Mistake;
 use super::private_topics::Claim;
 use super::shapes::Latest;
 use super::yaml::{Kind, Node};
 use super::{Environment, Reach, variables};
 use crate::plan::{Database, ObjectStore, Table, is_identifier};
+use crate::text::closest;
 
 pub struct Reader<'f> {
     pub text: &'f str,

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::mistake::closest;
 use super::reader::Reader;
 use super::yaml::Node;
 use crate::codec::{Codec, Definition, Layout};
 use crate::format::schema::UnknownFields;
 use crate::plan::{Path, Segment, Template};
+use crate::text::closest;
 use crate::value::shape::{Field, Fields, Shape};
 
 /// The latest schema of each subject, where the registry has been asked.

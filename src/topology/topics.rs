@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::keys;
-use super::mistake::closest;
 use super::reader::Reader;
 use super::yaml::Node;
 use crate::plan::{Stage, TopicSettings};
+use crate::text::closest;
 
 /// Returns the defaults and the settings by topic. Names are checked if all `stages` are known.
 pub fn read(

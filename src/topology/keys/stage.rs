@@ -118,6 +118,6 @@ pub static COMMIT: Section = Section {
     keys: &[
         optional("interval", Shape::Text, "The longest that work waits while input keeps coming (100ms)"),
         optional("max_records", Shape::Number, "The most input records in a transaction (100000)"),
-        optional("max_bytes", Shape::Text, "The output after which a transaction takes no more input (4MiB)"),
+        optional("max_bytes", Shape::Text, "The output after which a transaction takes no more input (6MiB)"),
     ],
 };
