@@ -8,6 +8,10 @@ use super::native::partition_of;
 
 /// With smaller batches, waiting for each in turn would cost more than the spinning.
 const WORTH_A_WAIT: usize = 256 << 10;
+/// In one transaction. A huge one must have all partitions in flight together, or it could time out for ever.
+const MAX_WAITS: u32 = 12;
+/// The default of `batch.num.messages`.
+const BATCH_RECORDS: usize = 10_000;
 const REQUEST_FRAMING: usize = 1024;
 const RECORD_FRAMING: usize = 16;
 
@@ -15,11 +19,12 @@ pub struct Batches {
     room: usize,
     /// By topic and partition. Topics past the end are not followed.
     filled: Vec<Vec<usize>>,
+    waits: u32,
 }
 
 impl Batches {
     pub fn new(batch_bytes: usize) -> Batches {
-        Batches { room: batch_bytes.saturating_sub(REQUEST_FRAMING), filled: Vec::new() }
+        Batches { room: batch_bytes.saturating_sub(REQUEST_FRAMING), filled: Vec::new(), waits: 0 }
     }
 
     pub fn follow(&mut self, partition_counts: impl Iterator<Item = i32>) {
@@ -28,16 +33,24 @@ impl Batches {
         }
     }
 
-    /// Counts a record of `bytes`, unless it would begin a second batch.
+    pub fn begin_transaction(&mut self) {
+        self.waits = 0;
+    }
+
+    /// Counts a record of `bytes`, unless it should wait for a flush.
     #[inline]
     pub fn add(&mut self, topic: usize, partition: Option<i32>, key: Option<&[u8]>, bytes: usize) -> bool {
         let Some(partitions) = self.filled.get_mut(topic) else { return true };
         // Records without a key stick to one partition for a while.
         let partition = partition.unwrap_or_else(|| partition_of(key.unwrap_or_default(), partitions.len() as i32));
         let Some(filled) = partitions.get_mut(partition as usize) else { return true };
-        let fits = *filled == 0 || *filled + RECORD_FRAMING + bytes <= self.room;
-        *filled += if fits { RECORD_FRAMING + bytes } else { 0 };
-        fits
+        let share = (RECORD_FRAMING + bytes).max(self.room.div_ceil(BATCH_RECORDS));
+        if *filled > 0 && *filled + share > self.room && self.waits < MAX_WAITS {
+            self.waits += 1;
+            return false;
+        }
+        *filled += share;
+        true
     }
 
     /// The broker has them all.
@@ -65,6 +78,21 @@ mod tests {
         assert!(batches.add(0, None, key, 300_000));
         batches.clear();
         assert!(batches.add(0, None, key, 5_000_000), "a record larger than a batch goes alone");
+    }
+
+    #[test]
+    fn tiny_records_fill_a_batch_by_their_number() {
+        let mut batches = batches(1_000_000);
+        assert_eq!((0..20_000).take_while(|_| batches.add(0, Some(0), None, 1)).count(), 9_989);
+    }
+
+    #[test]
+    fn one_transaction_waits_only_so_often() {
+        let mut batches = batches(1_000_000);
+        for _ in 0..2 {
+            batches.begin_transaction();
+            assert_eq!((0..100).filter(|_| !batches.add(0, Some(0), None, 600_000)).count(), MAX_WAITS as usize);
+        }
     }
 
     #[test]

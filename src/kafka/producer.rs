@@ -115,6 +115,7 @@ impl Producer {
     }
 
     pub fn begin(&mut self) -> Result<(), CommitError> {
+        self.batches.begin_transaction();
         self.native.client.begin_transaction().map_err(|error| self.explain(error.into()))
     }
 

@@ -35,7 +35,6 @@ const PRODUCER: Settings = &[
     ("partitioner", "murmur2_random"),
     // Every transaction ends in a flush, so lingering only fills batches.
     ("linger.ms", "100"),
-    ("batch.num.messages", "1000000"),
     ("transaction.timeout.ms", "10000"),
     ("queue.buffering.max.messages", "0"),
 ];
