@@ -48,7 +48,13 @@ pub fn work_off(jobs: &[Job], records: u64) -> (Copy, Pace) {
     let first = Mark::on_reaching(1, &progress, &mut processor);
     // The first third is warm-up.
     let from = Mark::on_reaching(records / 3, &progress, &mut processor);
-    let to = Mark::on_reaching(records, &progress, &mut processor);
+    let mut to = Mark::on_reaching(records, &progress, &mut processor);
+    // Windows that the last records close can take further transactions.
+    while progress.iter().any(Progress::has_windows_due) {
+        assert!(processor.is_running(), "the processor exited");
+        thread::sleep(Duration::from_millis(5));
+        to = Mark::on_reaching(records, &progress, &mut processor);
+    }
     assert!(to.committed > from.committed, "the backlog went by too quickly to measure; make it longer");
     let pace = Pace {
         until_first_commit: first.at - started,

@@ -25,7 +25,7 @@ pub struct Window<'a> {
 impl<'a> Window<'a> {
     pub fn fill(kafka: &'a Kafka, count: u64) -> Self {
         let orders = Orders { count, customers: CUSTOMERS };
-        // In each partition the first closes every window but its own. The second is settled after their results.
+        // In each partition the first closes every window but its own. Streams commits the second only after their results.
         let closer = Order { after_first_ms: SPAN_MS + MINUTE_MS, ..orders.get(0) };
         let closers = (0..2 * PARTITIONS).map(|place| closer.record().in_partition(place % PARTITIONS));
         let backlog = Backlog::of_json(kafka, spread(orders).map(|order| order.record()).chain(closers));

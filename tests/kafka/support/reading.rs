@@ -143,6 +143,13 @@ impl Progress {
         settled.sum()
     }
 
+    /// Whether windows have closed whose results are still to be committed.
+    pub fn has_windows_due(&self) -> bool {
+        let committed = self.consumer.committed_offsets(self.partitions.clone(), PATIENCE).unwrap();
+        let metadata = |text: &str| serde_json::from_str::<Value>(text).unwrap_or_default();
+        committed.elements().iter().any(|partition| metadata(partition.metadata())["windows"]["due"] == true)
+    }
+
     /// Its patience lasts for as long as records keep settling.
     #[track_caller]
     pub fn wait_until_settled(&self, count: u64) {
