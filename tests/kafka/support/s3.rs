@@ -73,7 +73,8 @@ pub struct Bucket {
 impl Bucket {
     pub fn existing() -> Bucket {
         let bucket = Bucket::missing();
-        bucket.put("first", "");
+        // The server listens long before it has a volume for the bucket, and an empty object would need none.
+        wait_until("SeaweedFS stores an object", || bucket.ask("PUT", "first", "object").status == 201);
         bucket
     }
 
