@@ -144,6 +144,7 @@ impl Progress {
     }
 
     /// Whether windows have closed whose results are still to be committed.
+    #[allow(dead_code, reason = "only the benchmarks ask")]
     pub fn has_windows_due(&self) -> bool {
         let committed = self.consumer.committed_offsets(self.partitions.clone(), PATIENCE).unwrap();
         let metadata = |text: &str| serde_json::from_str::<Value>(text).unwrap_or_default();
