@@ -6,7 +6,7 @@ use super::file::{FileArgs, Loaded};
 use super::output;
 use crate::control::Control;
 use crate::kafka::Cluster;
-use crate::plan::{Action, Stage};
+use crate::plan::Stage;
 use crate::provision::{self, Finding, Severity};
 use crate::topology::{Latest, Mistakes, Reach};
 use crate::{objects, postgres, registry};
@@ -125,8 +125,7 @@ fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {
             output::line(format_args!("    retry after {}: {topics}", humantime::format_duration(delay)))?;
         }
         if let Some((_, aggregate)) = stage.aggregate() {
-            let rekeys =
-                |other: &&Stage| other.feeds(stage) && other.steps.iter().any(|it| matches!(it.action, Action::Key(_)));
+            let rekeys = |other: &&Stage| other.feeds(stage) && other.steps.iter().any(|it| it.action.changes_key());
             let keyed =
                 loaded.plan.stages().find(rekeys).map(|other| format!(", by the key that `{}` sets", other.name));
             output::line(format_args!("    aggregate: {}{}", aggregate.outline(), keyed.unwrap_or_default()))?;

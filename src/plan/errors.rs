@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Target, Template};
+use super::{Operator, Target, Template};
 use crate::expr::{Program, Slot};
 
 #[derive(Debug)]
@@ -78,7 +78,7 @@ pub struct Compensation {
     pub when: Option<Program>,
     pub key: Option<Template>,
     pub value: Option<Template>,
-    pub headers: Vec<(String, Program)>,
+    pub headers: Option<Box<dyn Operator>>,
 }
 
 impl Compensation {

@@ -3,11 +3,15 @@
 mod aggregate;
 mod callee;
 mod database;
+mod draft;
+pub mod edit;
 mod errors;
+mod operator;
 mod path;
 mod step;
 mod store;
 mod table;
+mod template;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -17,14 +21,17 @@ use std::time::Duration;
 pub use aggregate::{Aggregate, Function, Measure, Results, Windowing};
 pub use callee::Callee;
 pub use database::{AfterRelay, Database, Marks, OnUnmet, Outbox, Postgres, SqlName, Statement, Verify};
+pub use draft::{Draft, Part, put_header};
 pub use errors::{
     AfterDeadLetter, Backoff, BreakerPolicy, Compensation, DeadLetterPolicy, Envelope, LetterHeaders, LetterLimit,
     Order, RetryPolicy,
 };
+pub use operator::{Invalid, Next, Operator, Role};
 pub use path::{Path, Segment};
-pub use step::{Action, Dedupe, Emit, Http, Step, Template, UrlPart, Use};
+pub use step::{Action, Dedupe, Emit, Http, Step, UrlPart, Use};
 pub use store::{ClaimCheck, Location, ObjectStore, S3Access};
 pub use table::{Lookup, OnMissing, Table};
+pub use template::Template;
 
 use crate::codec::Codecs;
 use crate::expr::{Program, Slot};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Aggregate, Lookup, Path, Postgres, Target};
+use super::{Aggregate, Lookup, Operator, Postgres, Role, Target, Template};
 use crate::expr::{Program, Slot};
 use crate::library::{Code, Kind};
 
@@ -16,17 +16,8 @@ pub struct Step {
 
 #[derive(Debug)]
 pub enum Action {
+    Operator(Role, Box<dyn Operator>),
     Use(Use),
-    Filter(Program),
-    Require { that: Program, message: String },
-    Let(Vec<(Slot, Template)>),
-    Map(Template),
-    Set(Vec<(Path, Template)>),
-    Remove(Vec<Path>),
-    Key(Template),
-    Headers(Vec<(String, Program)>),
-    Tombstone(Program),
-    Explode(Template),
     Emit(Emit),
     Dedupe(Dedupe),
     Aggregate(Box<Aggregate>),
@@ -36,6 +27,10 @@ pub enum Action {
 }
 
 impl Action {
+    pub fn changes_key(&self) -> bool {
+        matches!(self, Action::Operator(Role::ChangesKey, _))
+    }
+
     pub fn has_state(&self) -> bool {
         matches!(self, Action::Dedupe(_) | Action::Aggregate(_)) || self.is_stateful_use()
     }
@@ -112,13 +107,4 @@ pub struct Emit {
     pub when: Option<Program>,
     pub key: Option<Template>,
     pub value: Option<Template>,
-}
-
-/// A value written as YAML, with an expression at each leaf.
-#[derive(Debug)]
-pub enum Template {
-    Expression(Program),
-    /// The names differ.
-    Fields(Vec<(String, Template)>),
-    Items(Vec<Template>),
 }

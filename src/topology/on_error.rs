@@ -47,7 +47,7 @@ fn limit(reader: &mut Reader<'_>, node: Option<&Node>) -> Option<LetterLimit> {
 pub fn compensation(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Compensation> {
     let fields = reader.section(node, &keys::COMPENSATE)?;
     let error = stage.scope.declare_with_fields("error", &Compensation::ERROR_FIELDS);
-    let headers = fields.get("headers").and_then(|node| steps::headers(reader, &mut stage.scope, node));
+    let headers = fields.get("headers").and_then(|node| steps::headers::read(reader, &mut stage.scope, node));
     let Emit { target, when, key, value } = steps::emit(reader, stage, &fields)?;
-    Some(Compensation { target, error, when, key, value, headers: headers.unwrap_or_default() })
+    Some(Compensation { target, error, when, key, value, headers: headers.map(|it| Box::new(it) as _) })
 }

@@ -13,8 +13,8 @@ use super::{codecs, keys, on_error, outbox, private_topics, retry, shapes, steps
 use crate::codec::{Codec, Codecs, Side};
 use crate::expr::{Scope, Slot};
 use crate::plan::{
-    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, ObjectStore, OnGap, Order, Output, Route,
-    Source, SourceTopic, Stage, Start, Step, Table, Target, Tombstones, is_identifier,
+    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, ObjectStore, OnGap, Order, Output, Role,
+    Route, Source, SourceTopic, Stage, Start, Step, Table, Target, Tombstones, is_identifier,
 };
 use crate::value::Timestamp;
 use crate::value::shape::Shape;
@@ -36,8 +36,8 @@ pub struct Builder {
     /// The names of its source topics.
     pub sources: Vec<String>,
     pub has_tiers: bool,
+    pub source: Codecs,
 
-    source: Codecs,
     /// Of the key and the value as they come in.
     source_shapes: [Shape; 2],
     /// The last of the names that every expression sees.
@@ -161,8 +161,9 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         claim_check: from.get("claim_check").and_then(|node| stores::of_source(reader, node)),
         outbox,
     };
-    let does_work =
-        |step: &Step| matches!(step.action, Action::Emit(_) | Action::Require { .. }) || step.action.callee().is_some();
+    let does_work = |step: &Step| {
+        matches!(step.action, Action::Emit(_) | Action::Operator(Role::Checks, _)) || step.action.callee().is_some()
+    };
     if destination.is_none() && !steps.iter().any(does_work) && reader.mistakes.len() == mistakes_before {
         reader.note(key, format!("stage `{name}` writes nothing"), "add `to` with the topic for its records");
     }
@@ -290,9 +291,7 @@ fn tombstones(
             Tombstones::Invalid("the stage aggregates")
         }
         None if to.is_none() => Tombstones::Invalid("the stage has no `to`"),
-        None if steps.iter().any(|step| matches!(step.action, Action::Key(_))) => {
-            Tombstones::Invalid("the stage changes keys")
-        }
+        None if steps.iter().any(|step| step.action.changes_key()) => Tombstones::Invalid("the stage changes keys"),
         None => Tombstones::Pass,
     }
 }

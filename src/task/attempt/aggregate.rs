@@ -1,10 +1,9 @@
 //! The `aggregate` step, and a window's result on its way through the steps after it.
 
-use super::draft::{Draft, Part};
 use super::{Attempt, Attempted, Flow, Means, Occasion};
 use crate::codec::{Decoded, Side};
 use crate::format::Format;
-use crate::plan::{Aggregate, Results, Stage, Windowing};
+use crate::plan::{Aggregate, Draft, Part, Results, Stage, Windowing};
 use crate::record::Header;
 use crate::task::aggregate::{Addition, Summary};
 use crate::task::failure::{Fault, Stop};

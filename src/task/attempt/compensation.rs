@@ -2,8 +2,8 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::{Attempt, Occasion, draft};
-use crate::plan::Compensation;
+use super::{Attempt, Occasion};
+use crate::plan::{Compensation, Draft, put_header};
 use crate::task::failure::{Fault, Stop};
 use crate::task::{Context, Effects, Failure, report};
 use crate::value::Value;
@@ -34,7 +34,7 @@ pub fn compensate<'a>(
 }
 
 impl<'a> Attempt<'a, '_> {
-    fn send_compensation(&mut self, it: &'a Compensation, draft: draft::Draft<'a>) -> Result<bool, Fault> {
+    fn send_compensation(&mut self, it: &'a Compensation, draft: Draft<'a>) -> Result<bool, Fault> {
         if !self.holds(it.when.as_ref())? {
             return Ok(false);
         }
@@ -42,9 +42,11 @@ impl<'a> Attempt<'a, '_> {
         let arena = self.context.arena;
         let mut headers = ArenaVec::from_iter_in(draft.headers.iter().copied(), arena);
         let id = arena.alloc_str(&self.stable_id(STEP, ""));
-        draft::put_header(&mut headers, report::EVENT_ID, Some(id.as_bytes()));
+        put_header(&mut headers, report::EVENT_ID, Some(id.as_bytes()));
         draft.headers = headers.into_bump_slice();
-        self.change_headers(&it.headers, &mut draft)?;
+        if let Some(changes) = &it.headers {
+            changes.apply(&mut draft, &mut self.frame)?;
+        }
         // It is a new event. With the record's time, retention might delete it at once.
         self.timestamp = Some(self.context.now_ms);
         self.send(&it.target, &draft).map(|()| true)

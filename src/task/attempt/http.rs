@@ -42,7 +42,7 @@ impl<'a> Attempt<'a, '_> {
         }
         let mut body = None;
         if let Some(template) = &http.body {
-            let (format, content_type, value) = match self.whole_value(template)? {
+            let (format, content_type, value) = match template.whole_value(&mut self.frame)? {
                 value @ Value::String(_) => (Format::Text, "text/plain; charset=utf-8", value),
                 value @ (Value::Bytes(_) | Value::NotText(_)) => (Format::Bytes, "application/octet-stream", value),
                 value => (Format::Json, "application/json", value),

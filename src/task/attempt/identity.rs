@@ -1,10 +1,9 @@
 //! Which event a record is, and the `dedupe` step.
 
-use super::draft::Draft;
 use super::{Attempt, Flow, Occasion};
 use crate::format::Format;
 use crate::limits;
-use crate::plan::Dedupe;
+use crate::plan::{Dedupe, Draft};
 use crate::task::dedupe::Claim;
 use crate::task::digest::{digest, stable_id};
 use crate::task::failure::{Blocked, Fault, Stop};
@@ -87,7 +86,7 @@ impl<'a> Attempt<'a, '_> {
     pub(super) fn dedupe(&mut self, dedupe: &'a Dedupe) -> Result<Flow<'a>, Fault> {
         let id = match &dedupe.id {
             Some(template) => {
-                let id = self.build(template)?;
+                let id = template.build(&mut self.frame)?;
                 digest(&[dedupe.name.as_bytes(), self.id_bytes(id)?, &[]])
             }
             // The elements of one event are no repeats of each other.

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::draft::{self, Draft};
-use super::{Attempt, Flow, edit};
+use super::{Attempt, Flow};
 use crate::call::Ask;
 use crate::format::json;
 use crate::library::{Class, Edit, Given, Kind, Verdict};
-use crate::plan::Use;
+use crate::plan::{Draft, Use, edit, put_header};
 use crate::state::Key;
 use crate::task::digest::digest;
 use crate::task::failure::Fault;
@@ -106,7 +105,7 @@ impl<'a> Attempt<'a, '_> {
                 self.frame.charge(draft.headers.len() as u64, bytes)?;
                 let mut headers = ArenaVec::from_iter_in(draft.headers.iter().copied(), arena);
                 let value = value.as_ref().map(|value| &*arena.alloc_slice_copy(value));
-                draft::put_header(&mut headers, arena.alloc_str(name), value);
+                put_header(&mut headers, arena.alloc_str(name), value);
                 draft.headers = headers.into_bump_slice();
                 self.show_headers(draft)?;
             }

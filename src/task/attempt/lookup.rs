@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::draft::Draft;
 use super::{Attempt, Flow};
-use crate::plan::{Lookup, OnMissing};
+use crate::plan::{Draft, Lookup, OnMissing};
 use crate::state::StoreError;
 use crate::table::{Row, spell_key};
 use crate::task::failure::{Class, Fault};
@@ -33,7 +32,7 @@ impl<'a> Attempt<'a, '_> {
     #[inline]
     pub(super) fn lookup(&mut self, lookup: &'a Lookup, draft: &Draft<'a>) -> Result<Flow<'a>, Fault> {
         let (table, context) = (&*self.stage.tables[lookup.table], self.context);
-        let key = lookup.key.as_ref().map_or(Ok(draft.key.value()), |key| self.build(key))?;
+        let key = lookup.key.as_ref().map_or(Ok(draft.key.value()), |key| key.build(&mut self.frame))?;
         let key = spell_key(key, &table.codecs.key, context.arena)
             .map_err(|error| Fault::Invalid(format!("cannot use the key: {error}")))?;
         let stored = match key {

@@ -6,8 +6,6 @@
 mod aggregate;
 mod claim_check;
 mod compensation;
-mod draft;
-mod edit;
 mod http;
 mod identity;
 mod library;
@@ -15,11 +13,10 @@ mod lookup;
 mod output;
 mod postgres;
 mod trace;
+mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use bumpalo::collections::Vec as ArenaVec;
 
 pub use aggregate::{WINDOW_HEADER, WindowResult, finish, window_of};
 pub use compensation::compensate;
@@ -35,14 +32,12 @@ use super::input::Past;
 use super::{Context, Home, Memory};
 use crate::call::{Answer, Ask, Request};
 use crate::codec::{Codec, Codecs};
-use crate::expr::{EvalError, Frame, Program};
-use crate::format::Format;
+use crate::expr::{EvalError, Frame};
 use crate::limits;
-use crate::plan::{Action, Path, Stage, Template, Tombstones};
+use crate::plan::{Action, Draft, Next, Operator, Part, Role, Stage, Tombstones};
 use crate::record::{Header, Record};
 use crate::state::Changes;
-use crate::value::{Entry, Map, Origin, Value};
-use draft::{Draft, Part};
+use crate::value::{Entry, Value};
 
 /// By place, and then by element or by an object's checksum.
 pub type Answers = BTreeMap<(usize, ElementPath), Answer>;
@@ -211,7 +206,7 @@ impl<'a, 'e> Attempt<'a, 'e> {
     #[inline]
     fn show_source(&mut self, draft: &Draft<'a>) -> Result<(), Stop> {
         if let Some(slot) = self.stage.names.meta {
-            self.frame.set(slot, draft::meta_view(self.occasion, self.context.arena));
+            self.frame.set(slot, views::meta(self.occasion, self.context.arena));
         }
         self.show_headers(draft).map_err(|error| Fault::from(error).at("from"))
     }
@@ -254,50 +249,31 @@ impl<'a, 'e> Attempt<'a, 'e> {
     #[inline]
     fn step(&mut self, at: usize, action: &'a Action, draft: &mut Draft<'a>) -> Result<Flow<'a>, Fault> {
         match action {
-            Action::Map(_) | Action::Set(_) | Action::Remove(_) | Action::Explode(_) | Action::Tombstone(_)
-                if draft.deleted => {}
-            Action::Filter(condition) => {
-                return Ok(if condition.test(&mut self.frame)? { Flow::On } else { Flow::Ends });
-            }
-            Action::Require { that, message } => {
-                if !that.test(&mut self.frame)? {
-                    return Err(Fault::Invalid(message.clone()));
-                }
-            }
-            Action::Let(names) => {
-                for (slot, template) in names {
-                    let value = self.build(template)?;
-                    self.frame.set(*slot, value);
-                }
-            }
-            Action::Map(template) => draft.value.change(self.whole_value(template)?),
-            // Expressions see the edits only from the next step on, so that two fields can swap.
-            Action::Set(fields) => {
-                for (path, template) in fields {
-                    let new = self.build(template)?.present();
-                    self.edit(draft, path, new)?;
-                }
-            }
-            Action::Remove(paths) => {
-                // The writer's bytes may hold the field even though the reader's schema does not show it.
-                if self.codecs.value.hides_fields() && draft.value.0.is_some() {
-                    draft.value.change(draft.value.value());
-                }
-                paths.iter().try_for_each(|path| self.edit(draft, path, None))?;
-            }
-            Action::Key(template) => draft.key.change_key(self.build(template)?),
-            Action::Headers(changes) => self.change_headers(changes, draft)?,
-            Action::Tombstone(condition) => draft.deleted = condition.test(&mut self.frame)?,
-            Action::Explode(template) => return self.elements(template).map(Flow::Exploded),
-            Action::Use(step) => return self.use_step(at, step, draft),
-            Action::Emit(emit) => self.emit(emit, *draft)?,
-            Action::Aggregate(aggregate) => return self.aggregate(aggregate, draft),
-            Action::Dedupe(dedupe) => return self.dedupe(dedupe),
-            Action::Lookup(lookup) => return self.lookup(lookup, draft),
-            Action::Http(http) => return self.http(at, http),
-            Action::Postgres(postgres) => return self.postgres(at, postgres),
+            Action::Operator(role, operator) => self.operate(*role, &**operator, draft),
+            Action::Use(step) => self.use_step(at, step, draft),
+            Action::Emit(emit) => self.emit(emit, *draft).map(|()| Flow::On),
+            Action::Aggregate(aggregate) => self.aggregate(aggregate, draft),
+            Action::Dedupe(dedupe) => self.dedupe(dedupe),
+            Action::Lookup(lookup) => self.lookup(lookup, draft),
+            Action::Http(http) => self.http(at, http),
+            Action::Postgres(postgres) => self.postgres(at, postgres),
         }
-        Ok(Flow::On)
+    }
+
+    #[inline]
+    fn operate(&mut self, role: Role, operator: &'a dyn Operator, draft: &mut Draft<'a>) -> Result<Flow<'a>, Fault> {
+        if role == Role::ChangesValue && draft.deleted {
+            return Ok(Flow::On);
+        }
+        let next = operator.apply(draft, &mut self.frame)?;
+        if role == Role::ChangesHeaders {
+            self.show_headers(draft)?;
+        }
+        match next {
+            Next::On => Ok(Flow::On),
+            Next::Filtered => Ok(Flow::Ends),
+            Next::Each(items) => self.counted(items).map(Flow::Exploded),
+        }
     }
 
     /// To the call that this element makes at `step`.
@@ -323,80 +299,13 @@ impl<'a, 'e> Attempt<'a, 'e> {
     fn show_headers(&mut self, draft: &Draft<'a>) -> Result<(), EvalError> {
         if let Some(slot) = self.stage.names.headers {
             self.frame.charge(draft.headers.len() as u64, draft.headers.len() * size_of::<Entry>())?;
-            self.frame.set(slot, draft::headers_view(draft.headers, self.context.arena));
+            self.frame.set(slot, views::headers(draft.headers, self.context.arena));
         }
         Ok(())
-    }
-
-    fn build(&mut self, template: &'a Template) -> Result<Value<'a>, EvalError> {
-        let arena = self.context.arena;
-        match template {
-            Template::Expression(program) => program.eval(&mut self.frame),
-            Template::Fields(fields) => {
-                self.frame.charge(1, fields.len() * size_of::<Entry>())?;
-                let mut entries = ArenaVec::with_capacity_in(fields.len(), arena);
-                for (name, template) in fields {
-                    if let Some(value) = self.build(template)?.present() {
-                        entries.push(Entry::field(name, value));
-                    }
-                }
-                Ok(Value::Map(arena.alloc(Map::of_distinct(arena, entries.into_bump_slice(), Origin::Built))))
-            }
-            Template::Items(templates) => {
-                self.frame.charge(1, templates.len() * size_of::<Value>())?;
-                let mut items = ArenaVec::with_capacity_in(templates.len(), arena);
-                for template in templates {
-                    items.extend(self.build(template)?.present());
-                }
-                Ok(Value::list(arena, items.into_bump_slice()))
-            }
-        }
-    }
-
-    fn whole_value(&mut self, template: &'a Template) -> Result<Value<'a>, Fault> {
-        let value = self.build(template)?.present();
-        value.ok_or_else(|| Fault::Invalid("the value is an empty optional; use `orValue`".into()))
-    }
-
-    fn edit(&mut self, draft: &mut Draft<'a>, path: &'a Path, new: Option<Value<'a>>) -> Result<(), Fault> {
-        let edited = edit::apply(draft.value.value(), path, new, &mut self.frame);
-        if let Some(value) = edited.map_err(|error| Fault::Invalid(format!("cannot change {path}: {error}")))? {
-            draft.value.change(value);
-        }
-        Ok(())
-    }
-
-    fn change_headers(&mut self, changes: &'a [(String, Program)], draft: &mut Draft<'a>) -> Result<(), Fault> {
-        let arena = self.context.arena;
-        self.frame.charge((draft.headers.len() * changes.len()) as u64, size_of_val(draft.headers))?;
-        let mut headers = ArenaVec::with_capacity_in(draft.headers.len() + changes.len(), arena);
-        headers.extend_from_slice_copy(draft.headers);
-        let mut text = Vec::new();
-        for (name, program) in changes {
-            let value = match program.eval(&mut self.frame)?.present() {
-                None | Some(Value::Null) => None,
-                Some(value) => {
-                    text.clear();
-                    Format::Text
-                        .encode(value, &mut text)
-                        .map_err(|error| Fault::Invalid(format!("header {name}: {error}")))?;
-                    self.frame.charge(1, text.len())?;
-                    Some(&*arena.alloc_slice_copy(&text))
-                }
-            };
-            draft::put_header(&mut headers, name, value);
-        }
-        draft.headers = headers.into_bump_slice();
-        Ok(self.show_headers(draft)?)
     }
 
     /// Counts towards the record's fan-out.
-    fn elements(&mut self, template: &'a Template) -> Result<&'a [Value<'a>], Fault> {
-        let items = match self.build(template)?.present() {
-            Some(Value::List(list)) => list.items,
-            None => &[],
-            Some(other) => return Err(Fault::Invalid(format!("expected a list, found {}", other.type_name()))),
-        };
+    fn counted(&mut self, items: &'a [Value<'a>]) -> Result<&'a [Value<'a>], Fault> {
         self.exploded += items.len();
         if self.exploded > limits::FAN_OUT {
             return Err(Fault::Invalid(format!("it makes more than the limit of {} records", limits::FAN_OUT)));

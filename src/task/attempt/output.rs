@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use super::Attempt;
-use super::draft::{Draft, Part};
 use crate::codec::{Codec, Handling};
 use crate::expr::{EvalError, Program};
 use crate::limits;
 use crate::objects::Claim;
-use crate::plan::{Emit, Output, Target, Template};
+use crate::plan::{Draft, Emit, Output, Part, Target, Template};
 use crate::task::effects::{Address, Span};
 use crate::task::failure::{Fault, Stop};
 
@@ -30,11 +29,11 @@ impl<'a> Attempt<'a, '_> {
     ) -> Result<Draft<'a>, Fault> {
         if let Some(key) = key {
             draft.key = Part(None);
-            draft.key.change_key(self.build(key)?);
+            draft.key.change_key(key.build(&mut self.frame)?);
         }
         if let Some(value) = value {
             (draft.value, draft.deleted) = (Part(None), false);
-            draft.value.change(self.whole_value(value)?);
+            draft.value.change(value.whole_value(&mut self.frame)?);
         }
         Ok(draft)
     }

@@ -26,7 +26,8 @@ impl<'a> Attempt<'a, '_> {
         let Some((list, slot)) = &statement.for_each else {
             return self.execution(at, statement).map(|execution| executions.push(execution));
         };
-        for item in self.elements(list)? {
+        let items = list.elements(&mut self.frame)?;
+        for item in self.counted(items)? {
             self.frame.set(*slot, *item);
             executions.push(self.execution(at, statement)?);
         }
@@ -36,7 +37,7 @@ impl<'a> Attempt<'a, '_> {
     fn execution(&mut self, at: usize, statement: &'a Statement) -> Result<Execution, Fault> {
         let parameters = statement.params.iter().zip(1..).map(|(template, number)| {
             let mut datum = || {
-                let datum = Datum::of(self.build(template)?)?;
+                let datum = Datum::of(template.build(&mut self.frame)?)?;
                 self.frame.charge(1, datum.size())?;
                 Ok(datum)
             };

@@ -138,7 +138,7 @@ pub fn check(reader: &mut Reader<'_>, stage: &Fields<'_>, steps: &[Step], source
             "use two stages: the first {first} and has `to: by-key`; the second has `from: by-key` and the `aggregate`"
         )
     };
-    if steps[..at].iter().any(|step| matches!(step.action, Action::Key(_))) {
+    if steps[..at].iter().any(|step| step.action.changes_key()) {
         let message =
             "`aggregate` comes after `key`, and records with one new key would still be in different partitions";
         reader.note(node, message, two_stages("sets the `key`"));

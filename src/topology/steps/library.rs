@@ -29,7 +29,7 @@ pub fn read(reader: &mut Reader<'_>, earlier: &[Step], node: &Node) -> Option<Us
         let message = format!("two `use` steps have the id `{id}`, and would share their {shared}");
         reader.note(fields.get("id").unwrap_or(named), message, "give each its own `id`; one without goes by its name");
     }
-    if kind == Kind::Stateful && earlier.iter().any(|step| matches!(step.action, Action::Key(_))) {
+    if kind == Kind::Stateful && earlier.iter().any(|step| step.action.changes_key()) {
         let message = format!("`{name}` keeps state by the source's key, and not by what a `key` step sets");
         reader.note(named, message, "write the new key to a topic and read that in another stage, or move `key` down");
     }

@@ -1,13 +1,10 @@
-//! A record on its way through the steps, and the views of it that expressions read.
+//! A record on its way through the steps.
 
-use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::Occasion;
 use crate::codec::Decoded;
-use crate::plan::Names;
 use crate::record::Header;
-use crate::value::{Entry, Timestamp, Value};
+use crate::value::Value;
 
 #[derive(Clone, Copy)]
 pub struct Draft<'a> {
@@ -40,26 +37,6 @@ impl<'a> Part<'a> {
             Some(value) => self.change(value),
         }
     }
-}
-
-/// The last header of each name. A name that is not UTF-8 cannot be asked for, and is left out.
-pub fn headers_view<'a>(headers: &'a [Header<'a>], arena: &'a Bump) -> Value<'a> {
-    let entries = headers.iter().filter_map(|header| {
-        Some(Entry::field(str::from_utf8(header.name).ok()?, header.value.map_or(Value::Null, Value::text)))
-    });
-    Value::map(arena, ArenaVec::from_iter_in(entries, arena).into_bump_slice())
-}
-
-pub fn meta_view<'a>(Occasion { home, record, number, .. }: Occasion<'a>, arena: &'a Bump) -> Value<'a> {
-    let source = &home.partition;
-    let values = [
-        Value::String(&source.topic),
-        Value::Int(source.number.into()),
-        Value::Int(record.offset),
-        record.timestamp.and_then(Timestamp::from_millis).map_or(Value::Null, Value::Timestamp),
-        Value::Int(number.into()),
-    ];
-    Value::fields(arena, Names::META_FIELDS, values)
 }
 
 /// Puts one header of this name where the first stood, or last. `None` removes them all.

@@ -2,9 +2,9 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
+use super::{Path, Segment};
 use crate::expr::{EvalError, Frame};
 use crate::limits;
-use crate::plan::{Path, Segment};
 use crate::value::{Entry, List, Map, Origin, Value};
 
 #[derive(Debug, thiserror::Error)]

@@ -1,0 +1,57 @@
+//! A value written as YAML, with an expression at each leaf.
+
+use bumpalo::collections::Vec as ArenaVec;
+
+use super::Invalid;
+use crate::expr::{EvalError, Frame, Program};
+use crate::value::{Entry, Map, Origin, Value};
+
+#[derive(Debug)]
+pub enum Template {
+    Expression(Program),
+    /// The names differ.
+    Fields(Vec<(String, Template)>),
+    Items(Vec<Template>),
+}
+
+impl Template {
+    pub fn build<'a>(&'a self, frame: &mut Frame<'a>) -> Result<Value<'a>, EvalError> {
+        let arena = frame.arena();
+        match self {
+            Template::Expression(program) => program.eval(frame),
+            Template::Fields(fields) => {
+                frame.charge(1, fields.len() * size_of::<Entry>())?;
+                let mut entries = ArenaVec::with_capacity_in(fields.len(), arena);
+                for (name, template) in fields {
+                    if let Some(value) = template.build(frame)?.present() {
+                        entries.push(Entry::field(name, value));
+                    }
+                }
+                Ok(Value::Map(arena.alloc(Map::of_distinct(arena, entries.into_bump_slice(), Origin::Built))))
+            }
+            Template::Items(templates) => {
+                frame.charge(1, templates.len() * size_of::<Value>())?;
+                let mut items = ArenaVec::with_capacity_in(templates.len(), arena);
+                for template in templates {
+                    items.extend(template.build(frame)?.present());
+                }
+                Ok(Value::list(arena, items.into_bump_slice()))
+            }
+        }
+    }
+
+    /// For where a value cannot be left out.
+    pub fn whole_value<'a>(&'a self, frame: &mut Frame<'a>) -> Result<Value<'a>, Invalid> {
+        let value = self.build(frame)?.present();
+        value.ok_or_else(|| Invalid("the value is an empty optional; use `orValue`".into()))
+    }
+
+    /// An empty optional has none.
+    pub fn elements<'a>(&'a self, frame: &mut Frame<'a>) -> Result<&'a [Value<'a>], Invalid> {
+        match self.build(frame)?.present() {
+            Some(Value::List(list)) => Ok(list.items),
+            None => Ok(&[]),
+            Some(other) => Err(Invalid(format!("expected a list, found {}", other.type_name()))),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! `set` and `remove`, which edit fields by their paths.
+
+use crate::expr::{Frame, Scope};
+use crate::plan::{Action, Draft, Invalid, Next, Operator, Path, Role, Segment, Template, edit};
+use crate::topology::expressions::{every, template};
+use crate::topology::reader::Reader;
+use crate::topology::shapes;
+use crate::topology::stage::Builder;
+use crate::topology::yaml::{Kind, Node};
+use crate::value::Value;
+use crate::value::shape::Shape;
+
+#[derive(Debug)]
+struct Set(Vec<(Path, Template)>);
+
+pub fn set(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Action> {
+    let before = shape_with_fields(reader, stage, body);
+    let fields = assignments(reader, &mut stage.scope, body);
+    let with = |shape, (path, new): &(Path, Template)| shapes::edited(&shape, path, Some(&shapes::of_template(new)));
+    let after = fields.as_ref().map(|fields| fields.iter().fold(before, with));
+    stage.scope.set_shape(stage.value, after.unwrap_or(Shape::Unknown));
+    Some(Role::ChangesValue.of(Set(fields?)))
+}
+
+impl Operator for Set {
+    /// Expressions see the edits only from the next step on, so that two fields can swap.
+    fn apply<'a>(&'a self, draft: &mut Draft<'a>, frame: &mut Frame<'a>) -> Result<Next<'a>, Invalid> {
+        for (path, template) in &self.0 {
+            let new = template.build(frame)?.present();
+            change(draft, path, new, frame)?;
+        }
+        Ok(Next::On)
+    }
+}
+
+#[derive(Debug)]
+struct Remove {
+    paths: Vec<Path>,
+    /// The writer's bytes may hold a field even though the reader's schema does not show it.
+    always_encodes: bool,
+}
+
+pub fn remove(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Action> {
+    let before = shape_with_fields(reader, stage, body);
+    let paths = every(reader.one_or_more(body).iter().map(|node| path(reader, node)));
+    let after = paths.as_ref().map(|paths| paths.iter().fold(before, |shape, path| shapes::edited(&shape, path, None)));
+    stage.scope.set_shape(stage.value, after.unwrap_or(Shape::Unknown));
+    Some(Role::ChangesValue.of(Remove { paths: paths?, always_encodes: stage.source.value.hides_fields() }))
+}
+
+impl Operator for Remove {
+    fn apply<'a>(&'a self, draft: &mut Draft<'a>, frame: &mut Frame<'a>) -> Result<Next<'a>, Invalid> {
+        if self.always_encodes && draft.value.0.is_some() {
+            draft.value.change(draft.value.value());
+        }
+        self.paths.iter().try_for_each(|path| change(draft, path, None, frame))?;
+        Ok(Next::On)
+    }
+}
+
+fn change<'a>(
+    draft: &mut Draft<'a>,
+    path: &'a Path,
+    new: Option<Value<'a>>,
+    frame: &mut Frame<'a>,
+) -> Result<(), Invalid> {
+    let edited = edit::apply(draft.value.value(), path, new, frame);
+    if let Some(value) = edited.map_err(|error| Invalid(format!("cannot change {path}: {error}")))? {
+        draft.value.change(value);
+    }
+    Ok(())
+}
+
+fn shape_with_fields(reader: &mut Reader<'_>, stage: &Builder, body: &Node) -> Shape {
+    let shape = stage.scope.shape(stage.value).clone();
+    if matches!(shape, Shape::Scalar) {
+        let fix = "read it as `json`, or `map` it with `parseJson(value)` first";
+        reader.note(body, "the value has no fields here", fix);
+    }
+    shape
+}
+
+/// A nested mapping goes on with the path, so it too keeps the fields that it does not name.
+fn assignments(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Vec<(Path, Template)>> {
+    let groups = reader.filled_mapping(body, "field").iter().map(|(key, value)| {
+        let path = path(reader, key).filter(|path| {
+            let anywhere = path.parents.contains(&Segment::Anywhere);
+            if anywhere {
+                reader.note(key, "`set` cannot use `**`", "name the way to the field");
+            }
+            !anywhere
+        });
+        if matches!(&value.kind, Kind::Mapping(entries) if !entries.is_empty()) {
+            let (inner, parent) = (assignments(reader, scope, value)?, path?);
+            return Some(inner.into_iter().map(|(path, template)| (path.below(&parent), template)).collect());
+        }
+        let template = template(reader, scope, value);
+        Some(vec![(path?, template?)])
+    });
+    Some(every(groups)?.into_iter().flatten().collect())
+}
+
+fn path(reader: &mut Reader<'_>, node: &Node) -> Option<Path> {
+    let Some(text) = node.scalar() else {
+        return reader.refuse(node, "expected a field's path", "put a path with `[*]` or `**` in quotes");
+    };
+    // Left alone, `remove: value.card` would quietly remove nothing.
+    if reader.text[node.span.clone()].trim().contains('\n') {
+        return reader.refuse(node, "these lines are read as one path", "start each path with `- `");
+    }
+    let root =
+        ["value", "$"].into_iter().find_map(|root| text.strip_prefix(root).filter(|rest| rest.starts_with(['.', '['])));
+    if let Some(rest) = root.map(|rest| rest.trim_start_matches('.')) {
+        let fix = format!("write `{rest}`; for a field that is itself named value, write \"`value`.{rest}\"");
+        return reader.refuse(node, "a path starts inside the value", fix);
+    }
+    Path::parse(text).map_err(|fix| reader.note(node, "this is not a field's path", fix)).ok()
+}
