@@ -83,7 +83,7 @@ fn main() -> anyhow::Result<()> {
     let kafka = Kafka::start([format!("--jvm-options={BROKER_JVM}").as_str()]);
     let mut report = Report::new(args.sizes);
     for kind in kinds {
-        let cluster = (kind == Kind::Replicated).then(|| Cluster::start(&kafka, BROKER_JVM));
+        let cluster = (kind == Kind::Replicated).then(|| Cluster::start(&kafka.jars, BROKER_JVM));
         let workload = kind.prepare(cluster.as_ref().map_or(&kafka, |cluster| &cluster.kafka), args.sizes);
         let mut turns: Vec<_> = admitted(kind).collect();
         for round in 1..=kind.rounds(args.rounds) {

@@ -79,7 +79,12 @@ async fn against_services(loaded: &Loaded) -> Vec<Finding> {
     for stage in loaded.stages() {
         let mut add = |cause: String, fix: &str| {
             let message = format!("stage `{}`: {cause}", stage.name);
-            findings.push(Finding { severity: Severity::Error, message, fix: fix.to_owned() });
+            findings.push(Finding {
+                severity: Severity::Error,
+                message,
+                fix: fix.into(),
+                spares_old_partitions: false,
+            });
         };
         for failure in postgres::inspect(stage).await {
             add(failure.to_string(), "mend the file or the database");
@@ -97,7 +102,7 @@ async fn against_services(loaded: &Loaded) -> Vec<Finding> {
 /// Of an error whose second line is the way out.
 fn error_finding(text: &str) -> Finding {
     let (message, fix) = text.split_once(".\n").unwrap_or((text, "see the registry's subject"));
-    Finding { severity: Severity::Error, message: message.into(), fix: fix.into() }
+    Finding { severity: Severity::Error, message: message.into(), fix: fix.into(), spares_old_partitions: false }
 }
 
 fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {

@@ -22,6 +22,9 @@ pub struct Args {
     /// A broker setting; `listeners` adds to the built-in ones
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
+    /// The release of Apache Kafka to run, 3.9.0 or later
+    #[arg(long, value_name = "VERSION", env = "ONCEFLOW_KAFKA_VERSION", default_value = KAFKA_VERSION, value_parser = version)]
+    kafka_version: String,
     /// Options for the broker's JVM
     #[arg(long, value_name = "OPTIONS", default_value = DEFAULT_JVM_OPTIONS, allow_hyphen_values = true)]
     jvm_options: String,
@@ -60,8 +63,8 @@ struct Servers {
 
 impl Servers {
     fn start(args: Args, stop: &AtomicBool) -> Result<Self, DevError> {
-        let Args { port, data_dir, settings, jvm_options, .. } = args;
-        let options = Options { port, data_dir, settings, jvm_options };
+        let Args { port, data_dir, settings, kafka_version: version, jvm_options, .. } = args;
+        let options = Options { port, data_dir, settings, version, jvm_options };
         let mut registry = args.registry.then(|| Registry::launch(args.registry_port)).transpose()?;
         let broker = (!args.no_broker).then(|| Broker::start(&options, stop)).transpose()?;
         registry.iter_mut().try_for_each(|registry| registry.wait_until_ready(stop))?;
@@ -91,13 +94,18 @@ impl Servers {
         let broker = self
             .broker
             .iter()
-            .map(|Broker { address, .. }| format!("Apache Kafka {KAFKA_VERSION} is listening on {address}."));
+            .map(|Broker { address, version, .. }| format!("Apache Kafka {version} is listening on {address}."));
         let registry = self.registry.iter().map(|Registry { url, .. }| {
             format!("Apicurio Registry {APICURIO_VERSION} is at {url} and keeps its schemas in memory, until it stops.")
         });
         let lines: Vec<String> = broker.chain(registry).collect();
         format!("{} Ctrl-C stops {}.", lines.join("\n"), if lines.len() == 1 { "it" } else { "both" })
     }
+}
+
+fn version(text: &str) -> Result<String, &'static str> {
+    let is_release = text.split('.').count() == 3 && text.split('.').all(|part| part.parse::<u8>().is_ok());
+    is_release.then(|| text.to_owned()).ok_or("write it as three numbers, such as 3.9.1")
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {

@@ -94,7 +94,15 @@ impl Manifest {
         })
     }
 
-    /// Those that the stage reads, as they were when this was written.
+    /// Takes in a partition that running copies have begun on since this was written.
+    pub(super) fn include(&mut self, started: &Started) {
+        let is_ours = (&started.stage, &started.group) == (&self.stage, &self.group);
+        for source in self.sources.values_mut().filter(|source| is_ours && source.topic_id == started.topic_id) {
+            source.partitions = source.partitions.max(started.partition + 1);
+        }
+    }
+
+    /// Those that the stage reads.
     pub fn partitions(&self) -> impl Iterator<Item = Partition> {
         let read = self.sources.iter().filter(|(_, source)| source.read);
         read.flat_map(|(topic, source)| Partition::all(topic, source.partitions))

@@ -144,17 +144,14 @@ impl Control {
     }
 
     pub fn manifest(&self, stage: &str) -> Option<Manifest> {
-        match self.view().entries.get(&records::manifest_key(stage))? {
-            Entry::Manifest(manifest) => Some(manifest.clone()),
-            _ => None,
-        }
+        let view = self.view();
+        view.manifest(view.entries.get(&records::manifest_key(stage))?)
     }
 
     /// Of every stage that the topology has ever had.
     pub fn manifests(&self) -> Vec<Manifest> {
-        let of_entry =
-            |entry: &Entry| if let Entry::Manifest(manifest) = entry { Some(manifest.clone()) } else { None };
-        self.view().entries.values().filter_map(of_entry).collect()
+        let view = self.view();
+        view.entries.values().filter_map(|entry| view.manifest(entry)).collect()
     }
 
     pub fn closures(&self, stage: &str) -> Vec<Closure> {
@@ -184,6 +181,17 @@ impl Control {
 }
 
 impl View {
+    fn manifest(&self, entry: &Entry) -> Option<Manifest> {
+        let Entry::Manifest(manifest) = entry else { return None };
+        let mut manifest = manifest.clone();
+        for entry in self.entries.values() {
+            if let Entry::Started(started) = entry {
+                manifest.include(started);
+            }
+        }
+        Some(manifest)
+    }
+
     fn take(&mut self, fetch: Fetch<Message<'_>>) -> Result<(), String> {
         let record = match fetch {
             Fetch::Record(message) => message.record(),

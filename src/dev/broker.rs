@@ -15,7 +15,7 @@ use super::error::{DevError, cannot};
 use super::ports::reserve;
 use super::server::Server;
 use super::supervisor::{Launch, PROBE_LIMIT, Stop, Supervisor, scratch_folder};
-use super::{jars, java, properties};
+use super::{KAFKA_VERSION, jars, java, properties};
 
 /// These favour a quick start and a small footprint over throughput.
 pub const DEFAULT_JVM_OPTIONS: &str = "-Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1";
@@ -28,18 +28,21 @@ pub struct Options {
     /// Where topics are kept between runs. Without it they go with the broker.
     pub data_dir: Option<PathBuf>,
     pub settings: Vec<(String, String)>,
+    pub version: String,
     pub jvm_options: String,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { port: 0, data_dir: None, settings: Vec::new(), jvm_options: DEFAULT_JVM_OPTIONS.to_owned() }
+        let (version, jvm_options) = (KAFKA_VERSION.to_owned(), DEFAULT_JVM_OPTIONS.to_owned());
+        Self { port: 0, data_dir: None, settings: Vec::new(), version, jvm_options }
     }
 }
 
 /// A running broker. It stops when this is dropped or the process dies.
 pub struct Broker {
     pub address: SocketAddr,
+    pub version: String,
     pub pid: u32,
     pub jars: PathBuf,
     supervisor: Supervisor,
@@ -49,7 +52,7 @@ impl Broker {
     /// Returns once the broker is ready, or soon after `stop` is set.
     pub fn start(options: &Options, stop: &AtomicBool) -> Result<Self, DevError> {
         let java = java::find()?;
-        let jars = jars::fetch_once(Server::Kafka)?;
+        let jars = jars::fetch_once(Server::Kafka, &options.version)?;
         let (address, controller) = {
             // Both are held at once, so that they differ.
             let (clients, controller) = (reserve(Server::Kafka, options.port)?, reserve(Server::Kafka, 0)?);
@@ -78,7 +81,7 @@ impl Broker {
             scratch,
             stop: if options.data_dir.is_some() { Stop::Orderly } else { Stop::AtOnce },
         })?;
-        let mut broker = Self { address, pid, jars, supervisor };
+        let mut broker = Self { address, version: options.version.clone(), pid, jars, supervisor };
         broker.warm_up(stop)?;
         Ok(broker)
     }

@@ -21,15 +21,11 @@ pub enum DevError {
     )]
     JavaUnfit { java: PathBuf, says: String },
     #[error(
-        "{0} {version} is fetched once through Maven, but `mvn` was not found; \
-         install it (on Debian: apt-get install maven)",
-        version = .0.version()
+        "{0} is fetched once through Maven, but `mvn` was not found; \
+         install it (on Debian: apt-get install maven)"
     )]
     MavenMissing(Server),
-    #[error(
-        "Maven could not fetch {0} {version}; check the network and ~/.m2/settings.xml. It said:\n{1}",
-        version = .0.version()
-    )]
+    #[error("Maven could not fetch {0}; check the network and ~/.m2/settings.xml. It said:\n{1}")]
     FetchFailed(Server, String),
     #[error("there is no cache folder to keep {0}'s jars in; set HOME or XDG_CACHE_HOME")]
     NoCacheFolder(Server),

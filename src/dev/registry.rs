@@ -22,7 +22,7 @@ impl Registry {
     pub fn launch(port: u16) -> Result<Self, DevError> {
         let java = java::find()?;
         let runner = format!("apicurio-registry-app-{APICURIO_VERSION}.Final-runner.jar");
-        let runner = jars::fetch_once(Server::Registry)?.join(runner);
+        let runner = jars::fetch_once(Server::Registry, APICURIO_VERSION)?.join(runner);
         let (address, _) = ports::reserve(Server::Registry, port)?;
         let scratch = scratch_folder(Server::Registry)?;
         let (supervisor, pid) = Supervisor::spawn(Launch {

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use super::{APICURIO_VERSION, KAFKA_VERSION};
-
 #[derive(Clone, Copy, Debug)]
 pub enum Server {
     Kafka,
@@ -16,13 +14,6 @@ impl Server {
         match self {
             Server::Kafka => "kafka",
             Server::Registry => "apicurio",
-        }
-    }
-
-    pub fn version(self) -> &'static str {
-        match self {
-            Server::Kafka => KAFKA_VERSION,
-            Server::Registry => APICURIO_VERSION,
         }
     }
 

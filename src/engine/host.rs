@@ -9,7 +9,7 @@ use bumpalo::Bump;
 use super::EngineError;
 use super::batch::{Batch, Sealed};
 use super::committer::Report;
-use super::opening::{Opening, TableLogs};
+use super::opening::{Openings, TableLogs};
 use crate::call::{Reply, Request};
 use crate::control::Entry;
 use crate::kafka::{Change, Fetch, Standing};
@@ -57,7 +57,7 @@ pub trait Group {
     fn rejoin(&mut self) -> Result<(), EngineError>;
 }
 
-pub type Inquiry = Receiver<Result<Vec<Opening>, EngineError>>;
+pub type Inquiry = Receiver<Result<Openings, EngineError>>;
 pub type TableInquiry = Receiver<Result<TableLogs, EngineError>>;
 
 /// Reads what is committed.

@@ -72,8 +72,7 @@ pub fn run(
     });
     let instances = instances.collect::<Result<Vec<_>, _>>()?;
     let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
-    let topics =
-        startup::topics(plan, &stages.iter().map(Arc::as_ref).collect::<Vec<_>>(), &cluster, options.create_topics)?;
+    let topics = startup::topics(plan, &stages.iter().map(Arc::as_ref).collect::<Vec<_>>(), &cluster, options)?;
 
     // Producers start first: that ends what a crashed predecessor left open, which reading would wait on.
     let mut parts = Vec::new();
@@ -90,8 +89,7 @@ pub fn run(
     let manifests = control.manifests();
     let check_dropped = || stranding::check_dropped(plan, &manifests, &cluster);
     check_dropped()?;
-    let establish =
-        |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, &control, &topics, options.metrics.of(stage));
+    let establish = |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, &control, &topics, options);
     let runs = stages.iter().map(|stage| establish(stage).map(Arc::new));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
@@ -150,7 +148,7 @@ fn watch(
         runs[0].control.refresh()?;
         if checked.elapsed() >= TOPIC_CHECK_INTERVAL {
             checked = Instant::now();
-            runs.iter().try_for_each(|run| run.check_topics(&[]).map(drop))?;
+            runs.iter().try_for_each(|run| run.follow_growth(&run.check_topics(&[])?))?;
             runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
             check_dropped()?;
         }

@@ -36,8 +36,11 @@ pub struct Opening {
     pub mark: Option<Entry>,
 }
 
+/// A new partition is left out until its tiers and changelog have it too.
+pub type Openings = BTreeMap<Partition, Opening>;
+
 /// May wait long, for another worker's open transaction, and so runs on a thread of its own.
-pub fn find(stage: &Stage, survey: &impl Survey, partitions: &[Partition]) -> Result<Vec<Opening>, EngineError> {
+pub fn find(stage: &Stage, survey: &impl Survey, partitions: &[Partition]) -> Result<Openings, EngineError> {
     // First: whatever committed with these offsets, be it state, a retry or a pause, then lies before the ends found.
     let mut committed = positions(partitions, survey.committed(partitions)?)?;
     loop {
@@ -58,12 +61,23 @@ fn find_from(
     survey: &impl Survey,
     partitions: &[Partition],
     committed: &[Option<Position>],
-) -> Result<Vec<Opening>, EngineError> {
+) -> Result<Openings, EngineError> {
     let marks = |at: usize| committed[at].iter().flat_map(|position| &position.bookmark.tiers);
     let topics = survey.topics(&Vec::from_iter((0..partitions.len()).flat_map(marks).map(|tier| &*tier.topic)))?;
 
-    let (mut read, mut unmarked) = (partitions.to_vec(), Vec::new());
-    for (at, partition) in partitions.iter().enumerate() {
+    let is_whole = |(_, partition): &(usize, &Partition)| {
+        let source = source_of(stage, partition);
+        let mut needed = source.followers().map(|output| stage.topic(output)).chain([&*source.name]);
+        needed.all(|topic| topics[topic].partitions > partition.number)
+    };
+    let whole = Vec::from_iter(partitions.iter().enumerate().filter(is_whole));
+    if whole.is_empty() {
+        return Ok(Openings::new());
+    }
+
+    let (mut read, mut unmarked) = (Vec::new(), Vec::new());
+    for &(at, partition) in &whole {
+        read.push(partition.clone());
         let (source, beside) = (source_of(stage, partition), |topic| Partition::new(topic, partition.number));
         read.extend(source.changelog.map(|output| beside(stage.topic(output))));
         let exists =
@@ -82,8 +96,10 @@ fn find_from(
         extents: read.into_iter().zip(extents).collect(),
         fallbacks: unmarked.into_iter().zip(fallbacks).filter_map(|(at, it)| Some((at, it?.next))).collect(),
     };
-    let each = partitions.iter().zip(committed.iter().cloned());
-    each.map(|(partition, committed)| found.opening(partition, committed, survey.first_start(partition))).collect()
+    let open = |(at, partition): (usize, &Partition)| {
+        Ok((partition.clone(), found.opening(partition, committed[at].clone(), survey.first_start(partition))?))
+    };
+    whole.into_iter().map(open).collect()
 }
 
 /// The partitions of each of the stage's tables.

@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicBool;
 
 use super::totals::Totals;
 use super::trimmer::Trimmer;
-use super::{EngineError, stranding};
+use super::{EngineError, Options, stranding};
 use crate::control::{Control, Entry, Manifest};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::metrics::StageMetrics;
 use crate::plan::{Plan, Stage};
-use crate::provision::{self, Severity, Topics};
+use crate::provision::{self, Finding, Growth, Missing, Severity, Topics};
 use crate::record::{NextOffset, Partition};
 
 /// What the workers of one stage share.
@@ -28,32 +28,39 @@ pub struct StageRun {
     pub metrics: Arc<StageMetrics>,
     pub totals: Totals,
     pub trimmer: Trimmer,
+    may_create: bool,
 }
 
 /// Makes sure that the stages' topics exist and are fit for use.
-pub fn topics(plan: &Plan, stages: &[&Stage], cluster: &Cluster, create: bool) -> Result<Topics, EngineError> {
-    if create {
+pub fn topics(plan: &Plan, stages: &[&Stage], cluster: &Cluster, options: &Options) -> Result<Topics, EngineError> {
+    if options.create_topics {
         let missing =
             provision::missing(plan, stages, &cluster.topics(provision::names(plan.stages()))?, cluster.brokers);
-        missing.create(cluster)?;
-        for topic in missing.topics {
-            tracing::info!(topic = topic.name, partitions = topic.partitions, "topic created");
-        }
-        for growth in missing.partitions {
-            tracing::info!(topic = growth.name, from = growth.from, to = growth.to, "partitions added");
-        }
+        create(&missing, cluster)?;
     }
     let topics = cluster.topics(provision::names(stages.iter().copied()))?;
-    for warning in usable(stages, &topics, cluster)? {
+    for warning in usable(stages, &topics, cluster, options.drain)? {
         tracing::warn!("{warning}");
     }
     Ok(topics)
 }
 
-/// Returns the warnings, if there is nothing worse.
-fn usable(stages: &[&Stage], topics: &Topics, cluster: &Cluster) -> Result<Vec<provision::Finding>, EngineError> {
-    let findings = provision::audit(stages, topics, cluster.brokers).into_iter();
-    let (errors, warnings): (Vec<_>, _) = findings.partition(|finding| finding.severity == Severity::Error);
+fn create(missing: &Missing, cluster: &Cluster) -> Result<(), EngineError> {
+    missing.create(cluster)?;
+    for topic in &missing.topics {
+        tracing::info!(topic = topic.name, partitions = topic.partitions, "topic created");
+    }
+    for growth in &missing.partitions {
+        tracing::info!(topic = growth.name, from = growth.from, to = growth.to, "partitions added");
+    }
+    Ok(())
+}
+
+/// Returns the warnings, if there is nothing worse. New partitions may wait for their topics, unless it `needs_all`.
+fn usable(stages: &[&Stage], topics: &Topics, cluster: &Cluster, needs_all: bool) -> Result<Vec<Finding>, EngineError> {
+    let is_error = |it: &Finding| it.severity == Severity::Error && (needs_all || !it.spares_old_partitions);
+    let (errors, warnings): (Vec<_>, _) =
+        provision::audit(stages, topics, cluster.brokers).into_iter().partition(is_error);
     if errors.is_empty() { Ok(warnings) } else { Err(EngineError::Topics(errors)) }
 }
 
@@ -63,8 +70,9 @@ impl StageRun {
         cluster: &Arc<Cluster>,
         control: &Arc<Control>,
         topics: &Topics,
-        metrics: &Arc<StageMetrics>,
+        options: &Options,
     ) -> Result<StageRun, EngineError> {
+        let metrics = options.metrics.of(stage);
         let previous = control.manifest(&stage.name);
         let manifest = Manifest::next(previous.as_ref(), stage, topics, |new| resolve_start(stage, cluster, new))?;
         if let Some(previous) = previous.as_ref().filter(|previous| previous.aggregate != manifest.aggregate) {
@@ -86,6 +94,7 @@ impl StageRun {
             metrics: Arc::clone(metrics),
             totals: Totals::new(&stage.name, metrics),
             trimmer: Trimmer::default(),
+            may_create: options.create_topics,
             manifest,
         })
     }
@@ -94,9 +103,22 @@ impl StageRun {
     /// those of `others` that exist.
     pub fn check_topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
         let topics = self.cluster.topics(self.stage.topics().chain(others.iter().copied()))?;
-        usable(&[&self.stage], &topics, &self.cluster)?;
+        usable(&[&self.stage], &topics, &self.cluster, false)?;
         self.manifest.check(&self.stage, &topics)?;
         Ok(topics)
+    }
+
+    /// Gives the topics that follow a source the partitions that it has gained, or says that those wait.
+    pub fn follow_growth(&self, topics: &Topics) -> Result<(), EngineError> {
+        let partitions = provision::growth(&self.stage, topics);
+        if self.may_create {
+            return create(&Missing { partitions, ..Missing::default() }, &self.cluster);
+        }
+        if let Some(Growth { name, from, to }) = partitions.first() {
+            let fix = "add them with `onceflow topics apply FILE`";
+            tracing::warn!(stage = self.stage.name, "new partitions wait, since {name} has {from} of {to}; {fix}");
+        }
+        Ok(())
     }
 
     pub fn paused_error(&self) -> Option<EngineError> {

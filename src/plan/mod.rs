@@ -239,6 +239,13 @@ pub struct SourceTopic {
     pub changelog: Option<Output>,
 }
 
+impl SourceTopic {
+    /// The topics that need a partition for each of its own.
+    pub fn followers(&self) -> impl Iterator<Item = Output> {
+        self.tiers.iter().copied().chain([self.replay]).chain(self.changelog)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
     Earliest,

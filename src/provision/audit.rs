@@ -26,6 +26,9 @@ pub struct Finding {
     pub severity: Severity,
     pub message: String,
     pub fix: String,
+    /// It is in the way only of partitions that the source has gained.
+    #[serde(skip)]
+    pub spares_old_partitions: bool,
 }
 
 impl fmt::Display for Finding {
@@ -59,7 +62,7 @@ type Topic<'t> = (&'t String, &'t TopicFacts);
 
 impl Findings {
     fn add(&mut self, severity: Severity, message: String, fix: impl Into<String>) {
-        self.0.insert(Finding { severity, message, fix: fix.into() });
+        self.0.insert(Finding { severity, message, fix: fix.into(), spares_old_partitions: false });
     }
 
     fn durability(&mut self, name: &str, facts: &TopicFacts, brokers: usize) {
@@ -204,8 +207,8 @@ impl Findings {
         if topic.partitions < source.partitions {
             let message =
                 format!("{name} has {} of the {} partitions of {source_name}", topic.partitions, source.partitions);
-            let fix = "add the others with `onceflow topics apply FILE`, or run with `--create-topics`";
-            self.add(Severity::Error, message, fix);
+            let fix = "add the others with `onceflow topics apply FILE`, or run with `--create-topics`".to_owned();
+            self.0.insert(Finding { severity: Severity::Error, message, fix, spares_old_partitions: true });
         }
         if topic.max_bytes() < source.max_bytes() {
             let fix = format!("set its max.message.bytes={} or more", source.max_bytes() + LETTER_OVERHEAD);

@@ -87,8 +87,19 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
     }
     let is_used = |topic: &str| names(stages.iter().copied()).any(|name| name == topic);
     planner.missing.topics.retain(|topic| is_used(&topic.name));
-    planner.missing.partitions.retain(|growth| is_used(&growth.name));
+    planner.missing.partitions.extend(stages.iter().flat_map(|stage| growth(stage, &planner.known)));
     planner.missing
+}
+
+/// What the topics that follow a stage's sources lack, now that those have gained partitions.
+pub fn growth(stage: &Stage, existing: &Topics) -> Vec<Growth> {
+    let of_source = |source: &SourceTopic| {
+        let to = existing.get(&source.name).map_or(0, |facts| facts.partitions);
+        let known = source.followers().filter_map(|output| existing.get_key_value(stage.topic(output)));
+        let short = known.filter(|(_, facts)| facts.partitions < to);
+        Vec::from_iter(short.map(|(name, facts)| Growth { name: name.clone(), from: facts.partitions, to }))
+    };
+    stage.source.topics.iter().flat_map(of_source).collect()
 }
 
 /// A topic that an outbox's row names, as it would be created.
@@ -170,9 +181,6 @@ impl Planner<'_> {
 
     /// A topic that must have a partition for each of its source's, even if its own entry asks for fewer.
     fn follow<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
-        if let Some(facts) = self.known.get(name).filter(|facts| facts.partitions < partitions) {
-            self.missing.partitions.push(Growth { name: name.to_owned(), from: facts.partitions, to: partitions });
-        }
         self.create(name, partitions.max(self.own_partitions(name).unwrap_or_default()), for_role);
     }
 

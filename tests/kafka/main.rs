@@ -3,6 +3,7 @@
 mod admin;
 mod adoption;
 mod calls;
+mod campaign;
 mod checker;
 mod claim_check;
 mod commands;

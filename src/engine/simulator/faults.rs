@@ -77,6 +77,7 @@ faults! {
         ResentCommit;
     incidental:
         RollingEdit,
+        PartitionAdded,
         LostDisk,
         LostDiskWrites,
         StoreFromEarlierOwnership,

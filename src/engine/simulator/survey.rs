@@ -9,16 +9,16 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::agenda::{Event, Pid, Step};
 use super::faults::{Fault, Point};
+use super::scenario::{SOURCE, TABLE};
 use super::world::World;
 use crate::control::{Entry, Started};
 use crate::engine::EngineError;
-use crate::engine::opening::{Opening, Survey, TableLogs, find, find_tables};
+use crate::engine::opening::{Openings, Survey, TableLogs, find, find_tables};
 use crate::kafka::{Bound, Committed, TopicFacts};
 use crate::plan::Output;
 use crate::provision::Topics;
 use crate::record::{NextOffset, Partition};
 
-type Openings = Result<Vec<Opening>, EngineError>;
 /// An offset, or none, for each partition that was asked about.
 type Answer = Vec<Option<Committed>>;
 
@@ -28,7 +28,7 @@ pub struct Questions {
 }
 
 pub enum Asker {
-    Tasks(Vec<Partition>, Sender<Openings>),
+    Tasks(Vec<Partition>, Sender<Result<Openings, EngineError>>),
     Tables(Sender<Result<TableLogs, EngineError>>),
 }
 
@@ -108,7 +108,14 @@ impl Survey for Replay<'_, '_> {
         self.ask(|_| Some(Answer::new()))?;
         let world = self.world.borrow();
         let (partitions, names) = (world.partitions, world.processes[self.pid].stage.topics());
-        let facts = |name| TopicFacts { id: format!("id of {name}"), partitions, replicas: 1, config: [].into() };
+        let lags = |name| name != SOURCE && name != TABLE && world.agenda.now < world.followers_grow_at;
+        let partitions = |name| partitions - i32::from(lags(name));
+        let facts = |name| TopicFacts {
+            id: format!("id of {name}"),
+            partitions: partitions(name),
+            replicas: 1,
+            config: [].into(),
+        };
         Ok(names.chain(others.iter().copied()).map(|name| (name.to_owned(), facts(name))).collect())
     }
 

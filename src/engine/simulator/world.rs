@@ -3,7 +3,7 @@
 use super::agenda::{Agenda, Event, Step};
 use super::broker::Broker;
 use super::disk::Disk;
-use super::faults::{Dice, Fault};
+use super::faults::{Dice, Fault, STORM};
 use super::group::Group;
 use super::inputs::Inputs;
 use super::operator::Closed;
@@ -23,6 +23,8 @@ const DEADLINE: i64 = 120_000;
 pub struct World<'s> {
     pub scenario: &'s Scenario,
     pub partitions: i32,
+    /// Until then, the topics that follow the source lack its last partition.
+    pub followers_grow_at: i64,
     pub agenda: Agenda,
     /// The wall clock at the agenda's time 0.
     pub epoch_ms: i64,
@@ -50,6 +52,7 @@ impl<'s> World<'s> {
         let mut world = World {
             scenario,
             partitions,
+            followers_grow_at: if dice.strikes(Fault::PartitionAdded, 8) { dice.rng.i64(0..STORM) } else { 0 },
             agenda: Agenda::default(),
             epoch_ms: 1_800_000_000_000 + dice.rng.i64(0..1000),
             broker: Broker::new(scenario.logs(partitions), OPERATOR + 1),

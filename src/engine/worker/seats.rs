@@ -8,7 +8,7 @@ use super::seat::{Life, Restoring, Running, Seat};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Moved};
 use crate::engine::host::{Host, Inquiry};
-use crate::engine::opening::Opening;
+use crate::engine::opening::Openings;
 use crate::plan::Stage;
 use crate::record::{NextOffset, Partition};
 use crate::task::{Dispatcher, EndedCall, Pace, Task};
@@ -140,23 +140,24 @@ impl Seats {
     fn take_answer(
         &mut self,
         partitions: &[Partition],
-        answer: Result<Vec<Opening>, EngineError>,
+        answer: Result<Openings, EngineError>,
         host: &mut impl Host,
         batch: &mut Batch,
     ) -> Result<(), EngineError> {
-        let openings = match answer {
+        let mut openings = match answer {
             Ok(openings) => openings,
             Err(error) if error.is_passing() => {
                 tracing::warn!(worker = self.worker, cause = %error, "cannot find where to start; trying again");
-                self.delay_opening(host.now());
-                Vec::new()
+                Openings::new()
             }
             Err(error) => return Err(error),
         };
-        let (mut openings, held) =
-            (openings.into_iter(), Vec::from_iter(self.seats.iter().map(|it| it.partition.clone())));
+        if openings.len() < partitions.len() {
+            self.delay_opening(host.now());
+        }
+        let held = Vec::from_iter(self.seats.iter().map(|it| it.partition.clone()));
         for seat in self.seats.iter_mut().filter(|seat| partitions.contains(&seat.partition)) {
-            match openings.next() {
+            match openings.remove(&seat.partition) {
                 Some(opening) => seat.open(opening, (&self.stage, &held), host, batch)?,
                 None => seat.life = Life::Closed,
             }

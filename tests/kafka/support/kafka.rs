@@ -31,7 +31,7 @@ pub struct Kafka {
     pub(super) secure: Option<Secure>,
     /// Of each topic that it creates.
     pub(super) replicas: i32,
-    pub(super) jars: PathBuf,
+    pub jars: PathBuf,
     /// With the broker's pid. A cluster has none.
     pub(super) dev: Option<(Dev, u32)>,
 }

@@ -3,7 +3,6 @@
 mod admin;
 mod certificate;
 pub mod checker;
-#[allow(dead_code, reason = "only the benchmarks start a cluster")]
 pub mod cluster;
 mod dev;
 mod example;
@@ -11,6 +10,7 @@ mod gate;
 mod http;
 pub mod java;
 pub mod kafka;
+pub mod node;
 pub mod orders;
 pub mod postgres;
 pub mod process;

@@ -11,7 +11,7 @@ use super::{Copy, Kafka, ONCEFLOW};
 
 pub struct Project {
     folder: TempDir,
-    program: &'static Path,
+    program: PathBuf,
     env: BTreeMap<String, String>,
 }
 
@@ -32,7 +32,7 @@ impl Project {
     /// For commands that need no broker.
     pub fn offline(topology: &str) -> Project {
         let folder = TempDir::with_prefix("onceflow-project-").unwrap();
-        let project = Project { folder, program: Path::new(ONCEFLOW), env: BTreeMap::new() };
+        let project = Project { folder, program: ONCEFLOW.into(), env: BTreeMap::new() };
         project.write("topology.yaml", topology);
         project
     }
@@ -44,7 +44,14 @@ impl Project {
 
     /// Runs the binary of `examples/steps` in place of ours.
     pub fn with_steps(self) -> Project {
-        Project { program: super::example::steps_binary(), ..self }
+        Project { program: super::example::steps_binary().into(), ..self }
+    }
+
+    /// Keeps to the binary as it is now, so that a build does not change a long run.
+    pub fn pin_binary(&mut self) {
+        let pinned = self.path().join("onceflow");
+        fs::copy(&self.program, &pinned).unwrap();
+        self.program = pinned;
     }
 
     pub fn path(&self) -> &Path {
@@ -88,12 +95,12 @@ impl Project {
     /// [`Project::start`] from a shell that has run `commands`, which may set limits.
     pub fn start_after(&self, commands: &str, line: &str) -> Copy {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!(r#"{commands}; exec "$@""#), "sh"]).arg(self.program);
+        shell.args(["-c", &format!(r#"{commands}; exec "$@""#), "sh"]).arg(&self.program);
         Copy::spawn(&mut self.completed(shell, line))
     }
 
     pub fn command(&self, line: &str) -> Command {
-        self.completed(Command::new(self.program), line)
+        self.completed(Command::new(&self.program), line)
     }
 
     fn completed(&self, mut command: Command, line: &str) -> Command {

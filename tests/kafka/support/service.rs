@@ -74,7 +74,11 @@ impl Service {
 
     /// The `steps` of a stage that calls it with the number that the expression `id` gives. No call times out.
     pub fn steps(&self, id: &str) -> String {
-        format!("steps: [{{http: {{url: 'http://{}/{{{id}}}', timeout: 5m}}}}]", self.address)
+        format!("steps: [{{http: {{url: '{}/{{{id}}}', timeout: 5m}}}}]", self.url())
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
     }
 
     pub fn set_latency(&self, latency: Duration) {

@@ -1,0 +1,240 @@
+//! What goes wrong. Most faults wait for a request of a transaction, and strike while it is on its way.
+
+use std::fs;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::bank::PAYMENTS;
+use super::site::Site;
+use super::wire::{Caught, Fate, Request, Weather};
+use crate::support::cluster::BROKERS;
+
+pub const COPIES: [&str; 3] = ["a", "b", "c"];
+const EXTRA_COPY: &str = "d";
+const OPERATOR: &str = "bank.book.replay";
+const MOST_PARTITIONS: i32 = 9;
+const OF_A_TRANSACTION: [Request; 4] =
+    [Request::Produce, Request::AddOffsetsToTxn, Request::TxnOffsetCommit, Request::EndTxn];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    CopyKilled,
+    /// It is not started again until the others have taken over.
+    CopyLost,
+    DataFolderLost,
+    CopyFrozen,
+    ScaledUpAndDown,
+    RollingChange,
+    PartitionAdded,
+    LeaderKilled,
+    TransactionCoordinatorKilled,
+    GroupCoordinatorKilled,
+    /// It wakes believing that it still leads.
+    BrokerFrozen,
+    TooFewReplicas,
+    ConnectionsCut,
+    ConnectionsSlow,
+    ConnectionsStalled,
+    CommitLate,
+    /// librdkafka does not log the third failure in a row that is alike.
+    CommitLateAfterFlapping,
+    CommitReplyLost,
+    /// Records, or offsets.
+    WriteLate,
+    WriteReplyLost,
+    ReplayKilled,
+    DatabaseCrashed,
+}
+
+use Fault::*;
+
+pub const ALL: [Fault; 22] = [
+    CopyKilled,
+    CopyLost,
+    DataFolderLost,
+    CopyFrozen,
+    ScaledUpAndDown,
+    RollingChange,
+    PartitionAdded,
+    LeaderKilled,
+    TransactionCoordinatorKilled,
+    GroupCoordinatorKilled,
+    BrokerFrozen,
+    TooFewReplicas,
+    ConnectionsCut,
+    ConnectionsSlow,
+    ConnectionsStalled,
+    CommitLate,
+    CommitLateAfterFlapping,
+    CommitReplyLost,
+    WriteLate,
+    WriteReplyLost,
+    ReplayKilled,
+    DatabaseCrashed,
+];
+
+pub struct Saboteur {
+    pub random: Rng,
+    /// The copies that may be killed or stopped.
+    pub mortal: &'static [&'static str],
+}
+
+impl Saboteur {
+    pub fn can(&self, fault: Fault, site: &Site) -> bool {
+        fault != PartitionAdded || site.customers.as_ref().unwrap().partitions.load(Ordering::Relaxed) < MOST_PARTITIONS
+    }
+
+    /// Returns when the fault is over. A killed broker is then still starting, so the next fault may overlap it.
+    pub fn inflict(&mut self, fault: Fault, site: &mut Site) {
+        let broker = self.random.bool().then(|| self.random.usize(..BROKERS));
+        match fault {
+            CopyKilled | CopyLost | DataFolderLost => {
+                let (name, caught) = self.copy_in_a_transaction(site, self.mortal);
+                site.kill(name);
+                drop(caught);
+                match fault {
+                    CopyLost => site.await_recovery(),
+                    DataFolderLost => fs::remove_dir_all(site.data_folder(name)).unwrap(),
+                    _ => {}
+                }
+                site.launch(name);
+            }
+            CopyFrozen => {
+                // The request arrives when its sender wakes, by when others may have taken over.
+                let (name, _caught) = self.copy_in_a_transaction(site, &COPIES);
+                site.copies.get_mut(name).unwrap().freeze();
+                site.pass(self.millis(2000..9000));
+                site.copies.get_mut(name).unwrap().thaw();
+            }
+            ScaledUpAndDown => {
+                let name = self.mortal[self.random.usize(..self.mortal.len())];
+                site.launch(EXTRA_COPY);
+                site.pass(self.millis(1000..3000));
+                site.stop(name);
+                site.stop(EXTRA_COPY);
+                site.pass(self.millis(0..2000));
+                site.launch(name);
+            }
+            RollingChange => {
+                site.write_next_version();
+                for name in self.mortal {
+                    site.stop(name);
+                    site.launch(name);
+                    site.pass(self.millis(500..2000));
+                }
+            }
+            PartitionAdded => {
+                let partitions = site.customers.as_ref().unwrap().partitions.clone();
+                await_replicas(site);
+                site.kafka().add_partitions(PAYMENTS, partitions.load(Ordering::Relaxed) + 1);
+                // The customers' producer must hear of it first.
+                site.pass(Duration::from_secs(3));
+                partitions.fetch_add(1, Ordering::Relaxed);
+            }
+            LeaderKilled => self.kill_receiver_of(Request::Produce, site),
+            TransactionCoordinatorKilled => self.kill_receiver_of(Request::EndTxn, site),
+            GroupCoordinatorKilled => self.kill_receiver_of(Request::TxnOffsetCommit, site),
+            BrokerFrozen => {
+                await_replicas(site);
+                let caught = site.catch(self.any_request(), "bank.");
+                let broker = caught.broker;
+                site.brokers.cluster.nodes[broker].signal("STOP");
+                drop(caught);
+                site.pass(self.millis(3000..10_000));
+                site.brokers.cluster.nodes[broker].signal("CONT");
+            }
+            TooFewReplicas => {
+                await_replicas(site);
+                let spared = self.random.usize(..BROKERS);
+                let others = || (0..BROKERS).filter(|broker| *broker != spared);
+                others().for_each(|broker| site.brokers.cluster.nodes[broker].signal("KILL"));
+                site.wait_for("one replica is left", |site| site.brokers.replicas_in_sync() == Some(1));
+                site.pass(self.millis(0..3000));
+                others().for_each(|broker| site.brokers.cluster.nodes[broker].start());
+            }
+            ConnectionsCut => self.storm(Weather::Cut, broker, site),
+            ConnectionsSlow => {
+                let delay = self.millis(50..700);
+                self.storm(Weather::Slow(delay), broker, site);
+            }
+            ConnectionsStalled => self.storm(Weather::Stalled, broker, site),
+            CommitLate => deliver_late(site.catch(Request::EndTxn, ".0"), site),
+            CommitLateAfterFlapping => {
+                let first = site.catch(Request::EndTxn, ".0");
+                let traps = [(); 2].map(|()| site.brokers.wire.catch(Request::InitProducerId, &first.client));
+                let client = first.client.clone();
+                first.meets(Fate::ReplyLost);
+                site.sprung(&traps[0]).meets(Fate::ReplyLost);
+                let second = site.sprung(&traps[1]);
+                let commit = site.brokers.wire.catch(Request::EndTxn, &client);
+                second.meets(Fate::ReplyLost);
+                // A rebalance may leave that worker nothing to commit.
+                if let Ok(caught) = commit.recv_timeout(Duration::from_secs(10)) {
+                    deliver_late(caught, site);
+                }
+            }
+            CommitReplyLost => site.catch(Request::EndTxn, "bank.").meets(Fate::ReplyLost),
+            WriteLate => deliver_late(site.catch(self.any_write(), ".0"), site),
+            WriteReplyLost => site.catch(self.any_write(), "bank.").meets(Fate::ReplyLost),
+            ReplayKilled => {
+                let _caught = site.catch(if self.random.bool() { Request::Produce } else { Request::EndTxn }, OPERATOR);
+                site.replay = None;
+            }
+            DatabaseCrashed => {
+                site.postgres.crash();
+                site.pass(self.millis(0..3000));
+                site.postgres.start();
+            }
+        }
+    }
+
+    fn millis(&mut self, range: std::ops::Range<u64>) -> Duration {
+        Duration::from_millis(self.random.u64(range))
+    }
+
+    fn any_request(&mut self) -> Request {
+        self.random.choice(OF_A_TRANSACTION).unwrap()
+    }
+
+    fn any_write(&mut self) -> Request {
+        if self.random.bool() { Request::Produce } else { Request::TxnOffsetCommit }
+    }
+
+    fn copy_in_a_transaction(&mut self, site: &mut Site, among: &[&'static str]) -> (&'static str, Caught) {
+        let (name, request) = (among[self.random.usize(..among.len())], self.any_request());
+        (name, site.catch(request, &format!(".{name}.0")))
+    }
+
+    fn kill_receiver_of(&mut self, request: Request, site: &mut Site) {
+        await_replicas(site);
+        let broker = site.catch(request, "bank.").broker;
+        std::thread::sleep(Duration::from_micros(self.random.u64(..8000)));
+        site.brokers.cluster.nodes[broker].signal("KILL");
+        site.pass(self.millis(0..3000));
+        site.brokers.cluster.nodes[broker].start();
+    }
+
+    fn storm(&mut self, weather: Weather, broker: Option<usize>, site: &mut Site) {
+        let caught = site.catch(self.any_request(), "bank.");
+        site.brokers.wire.set(weather, broker);
+        drop(caught);
+        site.pass(self.millis(500..8000));
+        site.brokers.wire.set(Weather::Clear, None);
+    }
+}
+
+fn deliver_late(caught: Caught, site: &mut Site) {
+    caught.meets(Fate::Late);
+    site.pass(Duration::from_millis(100));
+    site.wait_for("the late request has arrived", |site| !site.brokers.wire.has_strays());
+}
+
+/// Kafka keeps its own promise only while one replica that has every record stays up.
+fn await_replicas(site: &mut Site) {
+    site.wait_for("all replicas are in sync", |site| {
+        std::thread::sleep(Duration::from_millis(200));
+        site.brokers.replicas_in_sync() == Some(BROKERS)
+    });
+}

@@ -1,0 +1,104 @@
+//! Judges the history from the logs and the database alone.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use rdkafka::Message;
+use serde::Deserialize;
+
+use super::bank::{BALANCES, BOOKED, LETTERS, PAYMENTS};
+use super::site::Site;
+use crate::support::checker::{Fate, Id, Input, check};
+
+/// A record of any of the three topics.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    account: String,
+    id: Id,
+    amount: u64,
+    #[serde(alias = "booking")]
+    bookings: u64,
+    balance: u64,
+}
+
+/// Returns a line on what it has read. `sent` different payments were acknowledged.
+pub fn judge(site: &Site, sent: u64) -> String {
+    let [mut payments, booked, balances] = [PAYMENTS, BOOKED, BALANCES].map(|topic| entries(site, topic));
+    let mut known = HashSet::new();
+    payments.retain(|payment| known.insert(payment.id));
+    assert_eq!(payments.len() as u64, sent, "Kafka itself has lost payments");
+
+    let mut findings = discrepancies(&payments, &booked, &balances);
+    let mut books = BTreeMap::<&str, (u64, u64)>::new();
+    for payment in &payments {
+        let (balance, bookings) = books.entry(&payment.account).or_default();
+        (*balance, *bookings) = (*balance + payment.amount, *bookings + 1);
+    }
+    let expected = HashSet::<_>::from_iter(books.iter().map(|(name, (sum, count))| format!("{name}|{sum}|{count}")));
+    let rows = HashSet::from_iter(site.database.rows("SELECT name, balance, bookings FROM accounts"));
+    findings.extend(rows.symmetric_difference(&expected).map(|row| format!("the database differs at {row}")));
+
+    let (letters, mut lettered) = (site.kafka().read_all(LETTERS), HashSet::new());
+    for letter in &letters {
+        let place = ["x-original-partition", "x-original-offset", "x-replay-count"].map(|name| letter.header(name));
+        if !lettered.insert(place) {
+            findings.push(format!("two dead letters for {place:?}"));
+        }
+    }
+    let (calls, mut keys) = (site.service.calls(), HashMap::new());
+    for call in &calls {
+        if *keys.entry(call.id).or_insert(&call.idempotency_key) != &call.idempotency_key {
+            findings.push(format!("payment {} had two idempotency keys", call.id));
+        }
+    }
+    assert!(
+        findings.is_empty(),
+        "{} findings, first:\n{}",
+        findings.len(),
+        findings[..findings.len().min(30)].join("\n")
+    );
+    format!("{sent} payments, {} calls, {} dead letters replayed", calls.len(), letters.len())
+}
+
+fn entries(site: &Site, topic: &str) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    site.kafka().scan(topic, |message| {
+        let account = String::from_utf8_lossy(message.key().unwrap()).into_owned();
+        entries.push(Entry { account, ..serde_json::from_slice(message.payload().unwrap()).unwrap() });
+    });
+    entries
+}
+
+/// Each output holds each payment once and in its account's order, and the count and sum that go with that place.
+fn discrepancies(payments: &[Entry], booked: &[Entry], balances: &[Entry]) -> Vec<String> {
+    let input = |it: &Entry| Input { id: it.id, key: Some(it.account.clone()), fate: Fate::Delivered };
+    let (inputs, mut accounts) = (Vec::from_iter(payments.iter().map(input)), HashMap::<&str, (u64, u64)>::new());
+    let due = HashMap::<_, _>::from_iter(payments.iter().map(|payment| {
+        let (bookings, balance) = accounts.entry(&payment.account).or_default();
+        (*bookings, *balance) = (*bookings + 1, *balance + payment.amount);
+        (payment.id, (*bookings, *balance))
+    }));
+    let mut findings = Vec::new();
+    for (topic, outputs) in [(BOOKED, booked), (BALANCES, balances)] {
+        let ids = Vec::from_iter(outputs.iter().map(|output| output.id));
+        findings.extend(check(&inputs, &ids, &[]).iter().map(|finding| format!("{topic}: {finding:?}")));
+        for (output, (bookings, balance)) in outputs.iter().filter_map(|it| Some((it, *due.get(&it.id)?))) {
+            if output.bookings != bookings || topic == BALANCES && output.balance != balance {
+                findings.push(format!("{topic}: {output:?} should be booking {bookings}, at a balance of {balance}"));
+            }
+        }
+    }
+    findings
+}
+
+#[test]
+fn the_judge_notices_a_loss_a_repeat_a_swap_and_wrong_state() {
+    let entry = |id: Id| Entry { account: "a".into(), id, amount: 5, bookings: id, balance: 5 * id };
+    let sound = [1, 2, 3].map(entry);
+    assert_eq!(discrepancies(&sound, &sound, &sound), [""; 0]);
+    let first_finding = |outputs: &[Entry]| discrepancies(&sound, &sound, outputs).remove(0);
+    assert!(first_finding(&[1, 3].map(entry)).contains("Lost"));
+    assert!(first_finding(&[1, 2, 2, 3].map(entry)).contains("Repeated"));
+    assert!(first_finding(&[2, 1, 3].map(entry)).contains("Overtaken"));
+    assert!(first_finding(&[entry(1), entry(2), Entry { balance: 20, ..entry(3) }]).contains("a balance of 15"));
+}
