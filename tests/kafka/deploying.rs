@@ -1,6 +1,6 @@
 //! What can be run of `deploy/` and `docs/deploy.md` without Docker or Kubernetes.
 
-use crate::support::{Kafka, Mechanism, Project, Service, Stage, python};
+use crate::support::{Kafka, Project, Service, Stage};
 
 #[test]
 fn the_config_map_holds_a_valid_topology_whose_variables_the_pod_sets() {
@@ -21,28 +21,15 @@ fn the_documented_acls_are_enough_to_run_and_operate_a_stage() {
     let (kafka, service) = (Kafka::shared(), Service::failing(|id| u32::from(id == 1)));
     let steps = service.steps("value").replace("steps: [", "steps: [require: value != 2, ");
     let body = format!("{steps}\non_error: {{attempts: 1, retry: [100ms]}}");
-    let stage = Stage::new(kafka, 1, &body);
+    let mut stage = Stage::new(kafka, 1, &body);
     stage.project.run("topics apply topology.yaml").succeeded();
     stage.send_numbers(0..4);
-    let properties = kafka.secure().properties(Mechanism::OAuthBearer).into_iter();
-    let properties = properties.map(|(name, value)| format!("  {name}: '{}'\n", value.replace("=tester", "=bound")));
-    stage.rewrite(&format!("properties:\n{}", String::from_iter(properties)), &body);
-    let project = stage.project.with_env("KAFKA_BROKERS", &kafka.secure().brokers);
+    stage.rewrite(&stage.bound_login(), &body);
+    stage.project = stage.project.with_env("KAFKA_BROKERS", &kafka.secure().brokers);
+    let project = &stage.project;
     project.run("run topology.yaml --drain").exited_with(1).saying("uthoriz");
 
-    let rows = include_str!("../../docs/deploy.md").split_once("| Resource |").unwrap().1.lines().skip(2);
-    let mut grants = Vec::new();
-    for row in rows.take_while(|row| row.starts_with('|')) {
-        let cells = Vec::from_iter(row.split('|').map(|cell| cell.trim_matches([' ', '`'])));
-        let name = cells[2].replace("orders.paid", &stage.output).replace("orders", &stage.input);
-        let name = name.replace("shop", &stage.name);
-        grants.extend(cells[3].split(", ").map(|operation| (cells[1], name.clone(), operation)));
-    }
-    python::grant(
-        kafka,
-        &Vec::from_iter(grants.iter().map(|(kind, name, operation)| ["bound", kind, name, operation])),
-    );
-
+    stage.grant_documented_acls(&[]);
     let log = project.run("run topology.yaml --drain").succeeded().stderr;
     assert!(!log.contains("uthoriz"), "{log}");
     for command in ["status", "dlt list", "pause", "resume", "offsets show"] {

@@ -11,6 +11,9 @@ use std::time::{Duration, Instant};
 /// A late request that has found no worse moment is delivered after this.
 const LATEST: Duration = Duration::from_secs(20);
 
+/// Longer than the copies wait for a transaction.
+const SPOILING: Duration = Duration::from_secs(6);
+
 /// By their numbers in Kafka's protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -64,6 +67,8 @@ struct State {
     weather: (Weather, Option<usize>),
     traps: Vec<(Request, String, Sender<Caught>)>,
     strays: Vec<Stray>,
+    /// A late commit may have ended this client's transaction early. That shows only if the rest of it then fails.
+    spoilt: Option<(String, Instant)>,
 }
 
 struct Stray {
@@ -140,6 +145,9 @@ impl Wire {
                     return Ok(());
                 }
             }
+            if key == Request::AddOffsetsToTxn as i16 && self.is_spoilt(&id) {
+                break;
+            }
             upstream.write_all(&frame)?;
         }
         upstream.shutdown(Shutdown::Write)
@@ -196,9 +204,16 @@ impl Wire {
         overtaken.for_each(|stray| stray.is_overtaken = true);
     }
 
+    fn is_spoilt(&self, client: &str) -> bool {
+        self.state().spoilt.as_ref().is_some_and(|(id, since)| id == client && since.elapsed() < SPOILING)
+    }
+
     fn deliver(&self, is_due: impl Fn(&Stray) -> bool) {
         let due = Vec::from_iter(self.state().strays.extract_if(.., |stray| is_due(stray)));
         for mut stray in due {
+            if stray.is_commit {
+                self.state().spoilt = Some((stray.client, Instant::now()));
+            }
             _ = stray.upstream.write_all(&stray.frame);
             // For the broker to act on it.
             thread::sleep(Duration::from_millis(200));

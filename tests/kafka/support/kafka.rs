@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::dev::Dev;
 use super::process::signal;
 use super::secure::Secure;
+use super::variant::{VARIANT, Variant};
 
 /// Lets a test use short time-outs, and see an abandoned transaction aborted soon after its own.
 const QUICK_CRASHES: [&str; 2] = [
@@ -44,30 +45,32 @@ struct Ready {
 }
 
 impl Kafka {
-    /// The broker of every test that does the broker no harm. It alone has the [`Kafka::secure`] listener.
+    /// The broker of every test that does the broker no harm. It has the [`Kafka::secure`] listener.
     pub fn shared() -> &'static Kafka {
-        static SHARED: LazyLock<Kafka> = LazyLock::new(|| {
-            let secure = Secure::generate();
-            let settings = secure.dev_arguments();
-            let mut kafka = Kafka::start(settings.iter().map(String::as_str).chain(QUICK_CRASHES).chain(ACLS));
-            kafka.secure = Some(secure);
-            kafka
-        });
+        static SHARED: LazyLock<Kafka> = LazyLock::new(Kafka::with_acls);
         &SHARED
     }
 
     /// A broker for one test alone, which may freeze it.
     pub fn private() -> Kafka {
-        Kafka::start(QUICK_CRASHES)
+        if *VARIANT == Variant::Acls { Kafka::with_acls() } else { Kafka::start(QUICK_CRASHES) }
+    }
+
+    fn with_acls() -> Kafka {
+        let secure = Secure::generate();
+        let settings = secure.dev_arguments();
+        let kafka = Kafka::start(settings.iter().map(String::as_str).chain(QUICK_CRASHES).chain(ACLS));
+        Kafka { secure: Some(secure), ..kafka }
     }
 
     pub fn start<'a>(dev_arguments: impl IntoIterator<Item = &'a str>) -> Kafka {
-        let (dev, Ready { brokers, pid, jars }) = Dev::start(["--port=0"].into_iter().chain(dev_arguments));
+        let arguments = ["--port=0"].into_iter().chain(dev_arguments).chain(VARIANT.dev_arguments().iter().copied());
+        let (dev, Ready { brokers, pid, jars }) = Dev::start(arguments);
         Kafka { brokers, secure: None, replicas: 1, jars, dev: Some((dev, pid)) }
     }
 
     pub fn freeze(&self) {
-        assert!(self.secure.is_none(), "freeze Kafka::private(), not the broker that other tests use");
+        assert!(!std::ptr::eq(self, Kafka::shared()), "freeze Kafka::private(), not the broker that other tests use");
         signal(self.pid(), Signal::STOP);
     }
 

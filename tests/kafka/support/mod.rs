@@ -25,6 +25,7 @@ mod secure;
 mod service;
 mod stage;
 mod topics;
+mod variant;
 mod writing;
 
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::project::Finished;
 use super::reading::Progress;
+use super::variant::{VARIANT, Variant};
 use super::{Copy, Kafka, Project, Record, unique, wait_until};
 
 pub struct Stage<'k> {
@@ -23,7 +24,12 @@ impl<'k> Stage<'k> {
         let [group, input, output, letters] = ["s", "in", "out", "in.DLT"].map(|suffix| format!("{name}.{suffix}"));
         kafka.create_topic(&input, partitions, &[]);
         let project = Project::new(kafka, "").with_env("IN", &input).with_env("OUT", &output);
-        let stage = Stage { kafka, project, name, group, input, output, letters };
+        let mut stage = Stage { kafka, project, name, group, input, output, letters };
+        if *VARIANT == Variant::Acls {
+            // These two are what `--create-topics` needs.
+            stage.grant_documented_acls(&["Create", "Alter"]);
+            stage.project = stage.project.with_env("KAFKA_BROKERS", &kafka.secure().brokers);
+        }
         stage.rewrite("", body);
         stage
     }
@@ -39,7 +45,7 @@ impl<'k> Stage<'k> {
         let defaults = ["from: ${IN}", "to: ${OUT}"].into_iter();
         let defaults = defaults.filter(|line| !body.lines().any(|own| own.starts_with(&line[..3])));
         let body: String = defaults.chain(body.lines()).map(|line| format!("    {line}\n")).collect();
-        let kafka: String = kafka.lines().map(|line| format!("  {line}\n")).collect();
+        let kafka: String = self.kafka_section(kafka).lines().map(|line| format!("  {line}\n")).collect();
         let text = format!("name: {}\nkafka:\n  brokers: ${{KAFKA_BROKERS}}\n{kafka}stages:\n  s:\n{body}", self.name);
         self.project.write("topology.yaml", text);
     }
