@@ -1,4 +1,4 @@
-# The cases of payments.yaml. docs/testing.md describes them.
+# The cases of payments.yaml. docs/reference/test-cases.md describes them.
 
 cases:
   - name: a paid order is summed up and charged

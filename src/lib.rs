@@ -1,7 +1,7 @@
 //! onceflow runs the stages of a topology file against Kafka, exactly once.
 //!
 //! A binary of your own can add steps that are written in Rust: name them in [`Steps`], and pass those to
-//! [`main_with`]. `docs/library.md` has examples, and `docs/architecture.md` a map of the modules.
+//! [`main_with`]. `docs/guides/write-steps-in-rust.md` has examples, and `docs/architecture.md` a map of the modules.
 
 #![deny(unsafe_code, missing_docs)]
 

@@ -12,7 +12,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} falls behind by {{ $value | humanize }} records a second"
-          runbook: docs/runbook.md#onceflowlaggrowing
+          runbook: docs/guides/respond-to-alerts.md#onceflowlaggrowing
 
       - alert: OnceflowRetentionAtRisk
         expr: max by (topology, stage, topic) (onceflow_retention_at_risk) == 1
@@ -21,7 +21,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.topic }} may delete records that {{ $labels.topology }}.{{ $labels.stage }} has not read"
-          runbook: docs/runbook.md#onceflowretentionatrisk
+          runbook: docs/guides/respond-to-alerts.md#onceflowretentionatrisk
 
       # The gauge shows the letters of a copy that was not scraped before it wrote them, or after.
       - alert: OnceflowNewDeadLetters
@@ -35,7 +35,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} has new dead letters"
-          runbook: docs/runbook.md#onceflownewdeadletters
+          runbook: docs/guides/respond-to-alerts.md#onceflownewdeadletters
 
       - alert: OnceflowDeadLettersAgeing
         expr: max by (topology, stage) (onceflow_dead_letter_age_seconds) > 24 * 3600
@@ -43,7 +43,7 @@ groups:
           severity: warning
         annotations:
           summary: "A dead letter of {{ $labels.topology }}.{{ $labels.stage }} has been open for {{ $value | humanizeDuration }}"
-          runbook: docs/runbook.md#onceflowdeadlettersageing
+          runbook: docs/guides/respond-to-alerts.md#onceflowdeadlettersageing
 
       - alert: OnceflowDeadLetterShare
         expr: |
@@ -55,7 +55,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} dead-letters {{ $value | humanizePercentage }} of its input"
-          runbook: docs/runbook.md#onceflowdeadlettershare
+          runbook: docs/guides/respond-to-alerts.md#onceflowdeadlettershare
 
       - alert: OnceflowEndToEndDelay
         expr: histogram_quantile(0.99, sum by (topology, stage, le) (rate(onceflow_latency_seconds_bucket[5m]))) > 60
@@ -64,7 +64,7 @@ groups:
           severity: warning
         annotations:
           summary: "Over 1% of the records of {{ $labels.topology }}.{{ $labels.stage }} commit more than a minute late"
-          runbook: docs/runbook.md#onceflowendtoenddelay
+          runbook: docs/guides/respond-to-alerts.md#onceflowendtoenddelay
 
       # Failed calls, since they lie behind tries in place as well as moves to a tier.
       - alert: OnceflowRetryStorm
@@ -78,7 +78,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of the calls of {{ $labels.topology }}.{{ $labels.stage }} {{ $labels.step }} fail"
-          runbook: docs/runbook.md#onceflowretrystorm
+          runbook: docs/guides/respond-to-alerts.md#onceflowretrystorm
 
       - alert: OnceflowBreakerOpen
         expr: max by (topology, stage, step) (onceflow_breaker_open) == 1
@@ -87,7 +87,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} waits for the service of {{ $labels.step }}"
-          runbook: docs/runbook.md#onceflowbreakeropen
+          runbook: docs/guides/respond-to-alerts.md#onceflowbreakeropen
 
       - alert: OnceflowNoCommits
         expr: |
@@ -100,7 +100,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} has input and commits nothing"
-          runbook: docs/runbook.md#onceflownocommits
+          runbook: docs/guides/respond-to-alerts.md#onceflownocommits
 
       # The age is absent while the database does not answer.
       - alert: OnceflowOutboxAgeing
@@ -115,7 +115,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} does not keep up with its outbox"
-          runbook: docs/runbook.md#onceflowoutboxageing
+          runbook: docs/guides/respond-to-alerts.md#onceflowoutboxageing
 
       - alert: OnceflowStagePaused
         expr: max by (topology, stage) (onceflow_paused) == 1
@@ -124,7 +124,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} is paused"
-          runbook: docs/runbook.md#onceflowstagepaused
+          runbook: docs/guides/respond-to-alerts.md#onceflowstagepaused
 
       # Without it, the rules above fall silent just when every copy is down.
       - alert: OnceflowNoStatus
@@ -136,4 +136,4 @@ groups:
           severity: critical
         annotations:
           summary: "No copy of {{ $labels.topology }}.{{ $labels.stage }} is running and reaches Kafka"
-          runbook: docs/runbook.md#onceflownostatus
+          runbook: docs/guides/respond-to-alerts.md#onceflownostatus

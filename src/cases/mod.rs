@@ -1,4 +1,4 @@
-//! Reads users' test cases and scripted replies, with the topology's reader. `docs/testing.md` describes them.
+//! Reads users' test cases and scripted replies, with the topology's reader. `docs/reference/test-cases.md` describes them.
 
 mod case;
 mod data;

@@ -2,7 +2,7 @@
 //!
 //! `syntax` parses, `compile` resolves names and functions into a tree of `node`s, and `eval` walks
 //! that tree. Whatever grows with a record is paid for from its [`Frame`] before it is done.
-//! `docs/expressions.md` describes the language.
+//! `docs/reference/expressions.md` describes the language.
 
 mod arithmetic;
 mod compare;

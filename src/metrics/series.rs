@@ -1,4 +1,4 @@
-//! Every metric's name, meaning and labels, as `docs/metrics.md` lists them.
+//! Every metric's name, meaning and labels, as `docs/reference/monitoring.md` lists them.
 
 use std::time::Instant;
 

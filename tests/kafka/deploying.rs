@@ -1,4 +1,4 @@
-//! What can be run of `deploy/` and `docs/deploy.md` without Docker or Kubernetes.
+//! What can be run of `deploy/` and `docs/guides/deploy.md` without Docker or Kubernetes.
 
 use crate::support::{Kafka, Mechanism, Project, Service, Stage, python};
 
@@ -30,7 +30,7 @@ fn the_documented_acls_are_enough_to_run_and_operate_a_stage() {
     let project = stage.project.with_env("KAFKA_BROKERS", &kafka.secure().brokers);
     project.run("run topology.yaml --drain").exited_with(1).saying("uthoriz");
 
-    let rows = include_str!("../../docs/deploy.md").split_once("| Resource |").unwrap().1.lines().skip(2);
+    let rows = include_str!("../../docs/guides/deploy.md").split_once("| Resource |").unwrap().1.lines().skip(2);
     let mut grants = Vec::new();
     for row in rows.take_while(|row| row.starts_with('|')) {
         let cells = Vec::from_iter(row.split('|').map(|cell| cell.trim_matches([' ', '`'])));

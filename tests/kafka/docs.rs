@@ -93,7 +93,7 @@ fn every_example_of_cases_does_what_it_says() {
     let (mut passed, mut failed) = (0, 0);
     for page in pages() {
         let project = Project::offline(&read("examples/payments.yaml"));
-        let project = if page == "docs/library.md" { project.with_steps() } else { project };
+        let project = if page == "docs/guides/write-steps-in-rust.md" { project.with_steps() } else { project };
         for example in blocks(&page, "yaml") {
             if !holds_cases(&example) {
                 project.write("topology.yaml", completed(&example));
@@ -125,7 +125,7 @@ fn the_payments_example_extends_the_shop_and_passes_its_cases() {
 #[test]
 fn the_library_page_shows_the_example_that_is_built() {
     let source = ["main", "card", "budget", "stock"].map(|name| read(&format!("examples/steps/{name}.rs"))).concat();
-    let shown = blocks("docs/library.md", "rust");
+    let shown = blocks("docs/guides/write-steps-in-rust.md", "rust");
     assert_eq!(shown.len(), 4);
     shown.iter().for_each(|code| assert!(source.contains(code), "{code}"));
 }
@@ -133,7 +133,7 @@ fn the_library_page_shows_the_example_that_is_built() {
 #[test]
 fn the_example_replies_can_be_tried() {
     let project = Project::offline(&read("examples/payments.yaml"));
-    project.write("replies.jsonl", &blocks("docs/commands.md", "jsonl")[0]);
+    project.write("replies.jsonl", &blocks("docs/reference/commands.md", "jsonl")[0]);
     let orders = r#"[{"orderId":"a","totalCents":1},{"orderId":"b","totalCents":2}]"#;
     let printed =
         project.run_with_stdin("try topology.yaml --stage charge --replies replies.jsonl", orders).succeeded();
@@ -155,19 +155,23 @@ fn the_readme_works_as_written() {
 #[test]
 fn the_example_record_can_be_tried() {
     let project = Project::offline(&read("examples/orders.yaml"));
-    let printed =
-        project.run_with_stdin("try topology.yaml --records", &blocks("docs/commands.md", "json")[0]).succeeded();
+    let printed = project
+        .run_with_stdin("try topology.yaml --records", &blocks("docs/reference/commands.md", "json")[0])
+        .succeeded();
     assert!(printed.stdout.starts_with(r#"{"outcome":"filtered","topic":null,"key":"c-1""#), "{}", printed.stdout);
 }
 
 #[test]
 fn the_example_reference_is_the_golden_one() {
-    assert_eq!(blocks("docs/claim-check.md", "json")[0].trim(), read("tests/golden/claim-check-v1.json").trim());
+    assert_eq!(
+        blocks("docs/guides/store-large-values.md", "json")[0].trim(),
+        read("tests/golden/claim-check-v1.json").trim()
+    );
 }
 
 #[test]
 fn the_schema_example_converts_an_order_with_no_registry() {
-    let project = with_examples(Project::offline(&blocks("docs/schemas.md", "yaml")[0]));
+    let project = with_examples(Project::offline(&blocks("docs/guides/use-a-schema-registry.md", "yaml")[0]));
     let printed = project.run("try topology.yaml examples/orders.jsonl").succeeded().stdout;
     assert!(printed.contains(r#""value":{"order_id":"ord-1","total_cents":3800}"#), "{printed}");
 }

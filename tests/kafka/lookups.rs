@@ -230,7 +230,7 @@ fn avro_keys_and_rows_of_any_schema_are_found_and_loading_waits_for_the_registry
 
 #[test]
 fn the_documented_table_is_tried_checked_and_drawn() {
-    let page = include_str!("../../docs/lookup.md");
+    let page = include_str!("../../docs/guides/look-up-rows.md");
     let block = |language| page.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap();
     let project = Project::offline(block("yaml"));
     project.write("customers.jsonl", block("jsonl"));

@@ -13,7 +13,7 @@ use crate::support::{Copy, PATIENCE, Record, Service, Stage, now, wait_until};
 
 const ALERTS: &str = "deploy/prometheus/alerts.yaml";
 const DASHBOARD: &str = "deploy/grafana/dashboard.json";
-const RUNBOOK: &str = "docs/runbook.md";
+const RUNBOOK: &str = "docs/guides/respond-to-alerts.md";
 /// Only a stage with an outbox or an aggregate serves these, as their own tests show.
 const OF_OTHER_STAGES: &str = "# TYPE onceflow_outbox_rows gauge
 # TYPE onceflow_outbox_age_seconds gauge
@@ -50,10 +50,10 @@ fn assert_named_rightly(scrape: &Scrape) {
     promtool(&["check", "metrics"], &scrape.text);
     let text = format!("{}{OF_OTHER_STAGES}", scrape.text);
     let served = found(r"(?m)^# TYPE (\w+ \w+)", &text);
-    let rows = found(r"(?m)^\| `(onceflow_\w+` \| \w+)", &read("docs/metrics.md"));
+    let rows = found(r"(?m)^\| `(onceflow_\w+` \| \w+)", &read("docs/reference/monitoring.md"));
     assert_eq!(served, rows.iter().map(|row| row.replace("` |", "")).collect());
     let names = found(r"\b(onceflow_\w+)", &text);
-    for file in [ALERTS, DASHBOARD, RUNBOOK, "docs/metrics.md"] {
+    for file in [ALERTS, DASHBOARD, RUNBOOK, "docs/reference/monitoring.md"] {
         let named = found(r"\b(onceflow_\w+)", &read(file));
         assert!(named.is_subset(&names), "{file} names {:?}", named.difference(&names));
     }

@@ -195,7 +195,7 @@ fn by_default_a_row_is_routed_as_debezium_does_it() {
     const ID: &str = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
     let (outbox, routes) = (Relayed::new(DEBEZIUM, "{from: {outbox: outbox}}"), [unique("Order"), unique("user")]);
     let planned = outbox.run("database plan").stdout;
-    assert!(include_str!("../../docs/outbox.md").contains(&planned), "{planned}");
+    assert!(include_str!("../../docs/guides/relay-an-outbox.md").contains(&planned), "{planned}");
     outbox.run("topics apply");
     let run = outbox.project.run("check topology.yaml --cluster").exited_with(1);
     assert!((run.stdout + &run.stderr).contains("the outbox needs `onceflow database apply`"));

@@ -450,7 +450,7 @@ fn the_table_of_marks_is_planned_applied_and_pruned() {
     let run = |line: &str| stage.project.run(&format!("database {line} topology.yaml"));
     let planned = run("plan").succeeded().stdout;
     Postgres::shared().database().run(&planned);
-    assert!(include_str!("../../docs/postgres.md").contains(&planned), "{planned}");
+    assert!(include_str!("../../docs/guides/write-to-postgresql.md").contains(&planned), "{planned}");
     assert_eq!(run("apply").succeeded().stdout, planned);
     assert_eq!(run("apply").succeeded().stdout, "");
 

@@ -1,9 +1,9 @@
-//! Runs the examples in `docs/expressions.md`.
+//! Runs the examples in `docs/reference/expressions.md`.
 
 use super::{run, scope};
 use crate::expr::functions;
 
-const PAGE: &str = include_str!("../../../docs/expressions.md");
+const PAGE: &str = include_str!("../../../docs/reference/expressions.md");
 
 /// The first two cells of each row in the tables that have an `Expression` column.
 fn examples() -> Vec<(String, String)> {

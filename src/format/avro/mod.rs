@@ -1,4 +1,4 @@
-//! Avro datums, without any framing. `docs/avro.md` states the mapping and the rules.
+//! Avro datums, without any framing. `docs/reference/formats.md` states the mapping and the rules.
 //!
 //! A [`Schema`] is a flat table of types, and encodes values. A [`Decoder`] is a flat table of
 //! steps, compiled from a writer's schema and a reader's.

@@ -1,4 +1,4 @@
-//! The keys of an aggregate's entries in the task's state. `docs/state.md` describes their values.
+//! The keys of an aggregate's entries in the task's state. `docs/reference/storage.md` describes their values.
 
 use crate::state::Key;
 use crate::task::digest::Digest;
