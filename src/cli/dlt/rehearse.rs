@@ -20,8 +20,8 @@ struct Forecast {
     pass: u64,
     filtered: u64,
     reach_a_call: u64,
-    /// By step and cause.
-    fail: BTreeMap<(String, String), u64>,
+    /// By step and cause: the first message, and how many there are.
+    fail: BTreeMap<(String, String), (String, u64)>,
 }
 
 pub fn run(desk: &Desk, order: &mut Order, as_json: bool) -> anyhow::Result<()> {
@@ -32,10 +32,10 @@ pub fn run(desk: &Desk, order: &mut Order, as_json: bool) -> anyhow::Result<()> 
     let mut forecast = Forecast::default();
     let receipt = watched(|watch| desk.office.preview(order, watch, |record| forecast.follow(&mut run, &record)))?;
     let Forecast { pass, filtered, reach_a_call, fail } = forecast;
-    let failing: u64 = fail.values().sum();
+    let failing: u64 = fail.values().map(|(_, count)| count).sum();
     if as_json {
         let causes =
-            fail.iter().map(|((step, message), count)| json!({"step": step, "message": message, "count": count}));
+            fail.iter().map(|((step, _), (message, count))| json!({"step": step, "message": message, "count": count}));
         return Ok(output::json_line(&json!({
             "letters": receipt.closed, "skipped": receipt.skipped, "pass": pass, "filtered": filtered,
             "reachACall": reach_a_call, "fail": failing, "causes": Vec::from_iter(causes),
@@ -55,7 +55,7 @@ pub fn run(desk: &Desk, order: &mut Order, as_json: bool) -> anyhow::Result<()> 
             .map(|(count, what)| vec![format!("  {count}"), (*what).to_owned()]),
     );
     rows.extend(
-        fail.iter().map(|((step, message), count)| vec![String::new(), format!("  {count} at {step}: {message}")]),
+        fail.iter().map(|((step, _), (message, count))| vec![String::new(), format!("  {count} at {step}: {message}")]),
     );
     table::print(&rows)?;
     print_skipped(&receipt)
@@ -75,8 +75,9 @@ impl Forecast {
                 Some(What::Filtered) => self.filtered += 1,
                 Some(What::Output(_) | What::Delivered) => self.pass += 1,
                 Some(What::DeadLetter(failed)) => {
-                    let cause = (failed.failure.step().to_owned(), cause_text(failed.failure.message()));
-                    *self.fail.entry(cause).or_default() += 1;
+                    let message = failed.failure.message();
+                    let cause = (failed.failure.step().to_owned(), cause_text(message));
+                    self.fail.entry(cause).or_insert_with(|| (message.to_owned(), 0)).1 += 1;
                 }
                 _ => {
                     run.set_clock(run.next_timer_ms().unwrap_or(run.now_ms()));
