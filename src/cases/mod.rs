@@ -1,4 +1,5 @@
-//! Reads users' test cases and scripted replies, with the topology's reader. `docs/reference/test-cases.md` describes them.
+//! Reads users' test cases and scripted replies, with the topology's reader.
+//! `docs/reference/test-cases.md` describes them.
 
 mod case;
 mod data;

@@ -1,4 +1,5 @@
-//! A stage's dead letters: finding them, and closing them by a replay or a discard. `docs/guides/replay-dead-letters.md` has the rules.
+//! A stage's dead letters: finding them, and closing them by a replay or a discard.
+//! `docs/guides/replay-dead-letters.md` has the rules.
 
 mod closed;
 mod closing;

@@ -1,4 +1,4 @@
-//! The stored form of a reference. `docs/guides/store-large-values.md` describes it.
+//! The stored form of a reference. `docs/reference/storage.md` describes it.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};

@@ -1,4 +1,4 @@
-//! What a step's transaction has come to. It is stored in the mark; `docs/guides/write-to-postgresql.md` describes the form.
+//! What a step's transaction has come to. It is stored in the mark; `docs/reference/storage.md` describes the form.
 
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};

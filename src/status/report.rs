@@ -1,4 +1,4 @@
-//! What a sample says. `docs/guides/change-a-running-stage.md` describes each field.
+//! What a sample says. `docs/reference/commands.md` describes each field.
 
 use serde::Serialize;
 

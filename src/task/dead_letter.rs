@@ -1,4 +1,4 @@
-//! The stored form of a dead letter. `docs/guides/replay-dead-letters.md` describes it; golden tests hold it.
+//! The stored form of a dead letter. `docs/reference/storage.md` describes it; golden tests hold it.
 
 use serde_json::json;
 

@@ -1,5 +1,5 @@
 //! The block of headers that says where a retry, a replay or a dead letter came from, and why.
-//! `docs/guides/replay-dead-letters.md` describes it; golden tests hold it.
+//! `docs/reference/storage.md` describes it; golden tests hold it.
 
 use std::str::FromStr;
 

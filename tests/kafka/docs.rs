@@ -1,17 +1,19 @@
-//! Every example in the README and the docs. Those of `expressions.md` are run beside the evaluator.
+//! Every example in the README and the docs. Those of `expressions.md` are run beside the evaluator,
+//! and the tutorial's commands in `tutorial.rs`.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
+use regex::Regex;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::support::{Kafka, Project};
+use crate::support::Project;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-fn read(path: &str) -> String {
+pub fn read(path: &str) -> String {
     fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
 }
 
@@ -23,10 +25,29 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
         .collect()
 }
 
+fn pages_in(folder: &str) -> Vec<String> {
+    let entries = fs::read_dir(Path::new(ROOT).join(folder)).unwrap();
+    let paths = entries.map(|entry| format!("{folder}/{}", entry.unwrap().file_name().display()));
+    let found = paths.flat_map(|path| if Path::new(ROOT).join(&path).is_dir() { pages_in(&path) } else { vec![path] });
+    found.filter(|path| path.ends_with(".md")).collect()
+}
+
 fn pages() -> Vec<String> {
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
-    let files = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
-    files.filter(|path| path.ends_with(".md")).chain(["README.md".to_owned()]).collect()
+    pages_in("docs").into_iter().chain(["README.md".to_owned()]).collect()
+}
+
+/// A page without its blocks of code.
+fn prose(page: &str) -> String {
+    read(page).split("```").step_by(2).collect()
+}
+
+/// Those of its headings, as GitHub spells them.
+fn anchors(page: &str) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    prose(page).lines().filter(|line| line.starts_with('#')).map(anchor).collect()
 }
 
 fn with_examples(project: Project) -> Project {
@@ -143,13 +164,49 @@ fn the_example_replies_can_be_tried() {
 
 #[test]
 fn the_readme_works_as_written() {
-    let shop = read("examples/orders.yaml");
-    assert!(shop.ends_with(&blocks("README.md", "yaml")[0]));
-    let project = with_examples(Project::new(Kafka::shared(), ""));
-    let commands = blocks("README.md", "sh").concat();
-    let printed = commands.lines().map(|line| project.run(line.strip_prefix("onceflow ").unwrap()).succeeded().stdout);
-    let last: Value = serde_json::from_str(printed.collect::<Vec<_>>().last().unwrap()).unwrap();
-    assert_eq!(last["value"], serde_json::json!({"orderId": "ord-1", "country": "FR", "totalCents": 3800}));
+    assert!(read("examples/orders.yaml").ends_with(&blocks("README.md", "yaml")[0]));
+    let (project, installed) = (with_examples(Project::offline("")), read("scripts/install-packages"));
+    let (commands, mut printed) = (blocks("README.md", "sh").concat(), String::new());
+    for line in commands.lines().map(|line| line.split('#').next().unwrap()) {
+        match Vec::from_iter(line.split_whitespace()).as_slice() {
+            // The demo has its test in `dev.rs`.
+            [] | ["cargo", "install", "--locked", "--path", "."] | ["onceflow", "demo"] => {}
+            ["onceflow", arguments @ ..] => printed += &project.run(&arguments.join(" ")).succeeded().stdout,
+            ["sudo", "apt-get", "install", packages @ ..] => {
+                assert!(packages.iter().all(|package| installed.contains(package)), "{line}");
+            }
+            [script] => assert!(Path::new(ROOT).join(script).is_file(), "{line}"),
+            _ => panic!("no test runs `{line}`"),
+        }
+    }
+    assert!(printed.contains(r#""value":{"orderId":"ord-1","country":"FR","totalCents":3800}"#), "{printed}");
+}
+
+#[test]
+fn every_relative_link_resolves() {
+    let (link, mut broken, mut checked) = (Regex::new(r"\]\(([^):\s]+)\)").unwrap(), Vec::new(), 0);
+    for page in pages().into_iter().chain(pages_in("examples/shop")) {
+        for found in link.captures_iter(&prose(&page)) {
+            let (file, anchor) = found[1].split_once('#').unwrap_or((&found[1], ""));
+            let target = if file.is_empty() { page.clone().into() } else { Path::new(&page).with_file_name(file) };
+            let resolves = Path::new(ROOT).join(&target).exists()
+                && (anchor.is_empty() || anchors(target.to_str().unwrap()).iter().any(|it| it == anchor));
+            if !resolves {
+                broken.push(format!("{page}: {}", &found[1]));
+            }
+            checked += 1;
+        }
+    }
+    assert!(broken.is_empty() && checked > 200, "of {checked} links: {broken:#?}");
+}
+
+#[test]
+fn the_readme_lists_every_page() {
+    let readme = read("README.md");
+    let table = readme.split_once("| Page |").unwrap().1;
+    for page in pages_in("docs") {
+        assert!(table.contains(&format!("]({page})")), "{page}");
+    }
 }
 
 #[test]
@@ -163,10 +220,7 @@ fn the_example_record_can_be_tried() {
 
 #[test]
 fn the_example_reference_is_the_golden_one() {
-    assert_eq!(
-        blocks("docs/guides/store-large-values.md", "json")[0].trim(),
-        read("tests/golden/claim-check-v1.json").trim()
-    );
+    assert_eq!(blocks("docs/reference/storage.md", "json")[0].trim(), read("tests/golden/claim-check-v1.json").trim());
 }
 
 #[test]

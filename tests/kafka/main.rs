@@ -35,4 +35,5 @@ mod status;
 mod stranding;
 mod streams_windows;
 mod support;
+mod tutorial;
 mod windows;

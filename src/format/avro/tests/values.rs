@@ -6,8 +6,8 @@ use crate::value::{Duration, List, Origin, Timestamp, Typed};
 
 #[test]
 fn the_manuals_examples_convert_both_ways() {
-    let rows =
-        include_str!("../../../../docs/reference/formats.md").lines().filter(|line| line.starts_with("| ")).skip(1);
+    let rows = include_str!("../../../../docs/reference/formats.md").split_once("| Avro |").unwrap().1.lines().skip(2);
+    let rows = rows.take_while(|line| !line.is_empty());
     let checked = rows.map(|row| {
         let cells: Vec<_> = row.split('|').map(|cell| cell.trim().trim_matches('`')).collect();
         assert_eq!(through(cells[3], cells[4]).as_deref(), Ok(cells[4]), "{row}");
