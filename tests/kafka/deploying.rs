@@ -1,4 +1,4 @@
-//! What can be run of `deploy/` and `docs/deploy.md` without Docker or Kubernetes.
+//! What can be run of `deploy/` and `docs/guides/deploy.md` without Docker or Kubernetes.
 
 use crate::support::{Kafka, Project, Service, Stage};
 

@@ -12,7 +12,7 @@ pub static VARIANT: LazyLock<Variant> = LazyLock::new(|| match std::env::var("ON
     Ok(other) => panic!("ONCEFLOW_TEST_CLUSTER is `consumer-protocol` or `acls`, not `{other}`"),
 });
 
-const ACL_PAGE: &str = include_str!("../../../docs/deploy.md");
+const ACL_PAGE: &str = include_str!("../../../docs/guides/deploy.md");
 const BOUND_USER: &str = "bound";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
