@@ -38,6 +38,9 @@ fn setting(name: &str) -> Option<u64> {
 fn nothing_is_lost_repeated_or_reordered() {
     let seed = setting("ONCEFLOW_CAMPAIGN_SEED").unwrap_or(1);
     let length = setting("ONCEFLOW_CAMPAIGN_MINUTES").map(|minutes| Duration::from_secs(60 * minutes));
+    let part = std::env::var("ONCEFLOW_CAMPAIGN_FAULTS").unwrap_or_default().to_lowercase();
+    let chosen = Vec::from_iter(faults::ALL.into_iter().filter(|it| format!("{it:?}").to_lowercase().contains(&part)));
+    assert!(!chosen.is_empty(), "no fault's name has `{part}`: {:?}", faults::ALL);
     let is_long = length >= Some(LONG);
     let mut saboteur = Saboteur { random: fastrand::Rng::with_seed(seed), mortal: &COPIES[usize::from(is_long)..] };
     let mut site = Site::start(seed, &COPIES);
@@ -50,10 +53,10 @@ fn nothing_is_lost_repeated_or_reordered() {
     let (began, mut vitals, mut recoveries) = (Instant::now(), Vitals::default(), BTreeMap::<_, Vec<_>>::new());
     while length.map_or(!deck.is_empty(), |length| began.elapsed() < length) {
         if deck.is_empty() {
-            deck.extend(faults::ALL.into_iter().filter(|fault| saboteur.can(*fault, &site)));
+            deck.extend(chosen.iter().filter(|fault| saboteur.can(**fault, &site)));
             saboteur.random.shuffle(&mut deck);
         }
-        let fault = deck.pop().unwrap();
+        let fault = deck.pop().expect("no such fault can strike again");
         println!("{:>5} s  {fault:?}", began.elapsed().as_secs());
         saboteur.inflict(fault, &mut site);
         let ended = Instant::now();
