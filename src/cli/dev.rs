@@ -37,7 +37,7 @@ pub struct Args {
     /// Run the registry alone, beside a Kafka of your own
     #[arg(long, requires = "registry", conflicts_with_all = ["port", "data_dir", "settings", "jvm_options"])]
     no_broker: bool,
-    /// Once ready, print one JSON line: brokers, pid and jars of the broker; registry and registry_pid
+    /// Once ready, print one JSON line: brokers, pid and jars of the broker; registry and `registryPid`
     #[arg(long)]
     json: bool,
 }
@@ -85,7 +85,7 @@ impl Servers {
         };
         if let Some(Registry { url, pid, .. }) = &self.registry {
             ready["registry"] = json!(url);
-            ready["registry_pid"] = json!(pid);
+            ready["registryPid"] = json!(pid);
         }
         ready.to_string()
     }

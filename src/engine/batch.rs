@@ -53,7 +53,7 @@ pub struct Sealed<G> {
 pub struct Moved {
     pub seat: usize,
     partition: Partition,
-    position: Position,
+    pub position: Position,
     /// Those that it has got further in.
     pub tiers: Vec<TierMark>,
 }

@@ -54,6 +54,15 @@ pub enum EngineError {
     )]
     Truncated { partition: Partition, group: String, committed: i64, end: i64 },
     #[error(
+        "there is no {0}, though the stage has read that partition of its source.\nAdd it with `onceflow topics apply FILE`."
+    )]
+    MissingPartition(Partition),
+    #[error(
+        "the group's offset for {0} lies before one that this copy has committed: Kafka has lost it.\n\
+         Starting again would repeat records. Say where to go on with `onceflow offsets reset FILE --to`."
+    )]
+    OffsetLost(Partition),
+    #[error(
         "group `{group}` had an offset for {partition}, and it has expired or was deleted: \
          starting over would repeat records.\n\
          Say where to go on with `onceflow offsets reset FILE --to`, or rename the stage to start afresh."
@@ -100,6 +109,14 @@ impl EngineError {
             Blocked::Edited(outline) => Stranding::AggregateEdited { partition: partition.clone(), outline }.into(),
             Blocked::Need(_) => unreachable!("a record that lacks a schema is kept"),
         }
+    }
+
+    /// Whether it rests on one broker's word, which may be out of date.
+    pub fn may_be_stale(&self) -> bool {
+        use EngineError::{MissingPartition, OffsetExpired, OffsetLost, Topics, Truncated};
+        use Stranding::{ChangelogLost, ReplaysLost, TierLost};
+        matches!(self, Topics(_) | Truncated { .. } | MissingPartition(_) | OffsetLost(_) | OffsetExpired { .. })
+            || matches!(self, EngineError::Stranding(TierLost { .. } | ReplaysLost(_) | ChangelogLost { .. }))
     }
 
     /// Whether asking again later may work.

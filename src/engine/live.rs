@@ -15,7 +15,7 @@ use super::startup::StageRun;
 use super::{EngineError, spawn};
 use crate::call::{Caller, Reply, Request};
 use crate::control::Entry;
-use crate::kafka::{Bound, Change, Cluster, Committed, Fetch, Generation, Member, Message, Reader, Standing};
+use crate::kafka::{Bound, Change, Cluster, Committed, Fetch, Generation, Member, Message, Offsets, Reader, Standing};
 use crate::metrics::Pulse;
 use crate::plan::{Stage, Table};
 use crate::provision::Topics;
@@ -76,8 +76,9 @@ impl Live {
         question: impl FnOnce(&Stage, &LiveSurvey<'_>) -> T + Send + 'static,
     ) -> Result<mpsc::Receiver<T>, EngineError> {
         let ((sender, inquiry), run, reader) = (mpsc::channel(), Arc::clone(&self.run), Arc::clone(&self.reader));
+        let offsets = self.member.offsets();
         spawn("opening", move || {
-            _ = sender.send(question(&run.stage, &LiveSurvey { run: &run, reader: &reader }));
+            _ = sender.send(question(&run.stage, &LiveSurvey { run: &run, offsets }));
             reader.wake();
         })?;
         Ok(inquiry)
@@ -272,12 +273,12 @@ impl Stores for Live {
 
 struct LiveSurvey<'r> {
     run: &'r StageRun,
-    reader: &'r Reader,
+    offsets: Offsets,
 }
 
 impl Survey for LiveSurvey<'_> {
     fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError> {
-        Ok(self.reader.committed(partitions, Cluster::TIMEOUT)?)
+        Ok(self.offsets.committed(partitions, Cluster::TIMEOUT)?)
     }
 
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {

@@ -2,6 +2,7 @@
 
 mod batch;
 mod committer;
+mod doubt;
 mod drain;
 mod error;
 mod host;
@@ -36,11 +37,12 @@ use crate::metrics::Metrics;
 use crate::plan::{Plan, Stage};
 use crate::registry::Schemas;
 use committer::Committer;
+use doubt::doubting;
 use drain::Drain;
 use instance::Instance;
 use live::Live;
 use relay::Relay;
-use startup::StageRun;
+use startup::{StageRun, patiently};
 use worker::Worker;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -72,7 +74,8 @@ pub fn run(
     });
     let instances = instances.collect::<Result<Vec<_>, _>>()?;
     let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
-    let topics = startup::topics(plan, &stages.iter().map(Arc::as_ref).collect::<Vec<_>>(), &cluster, options)?;
+    let chosen = Vec::from_iter(stages.iter().map(Arc::as_ref));
+    let topics = patiently(stop, || startup::topics(plan, &chosen, &cluster, options))?;
 
     // Producers start first: that ends what a crashed predecessor left open, which reading would wait on.
     let mut parts = Vec::new();
@@ -84,13 +87,13 @@ pub fn run(
             parts.push((at, (id, number), (reader, committer), instance.folder.join(format!("state-{number}"))));
         }
     }
-    let control = Arc::new(Control::open(plan, &stages[0].group)?);
+    let control = Arc::new(patiently(stop, || Ok(Control::open(plan, &stages[0].group)?))?);
     // Looked at again while we run, since in a rolling change the old copies may add to what waits.
     let manifests = control.manifests();
     let check_dropped = || stranding::check_dropped(plan, &manifests, &cluster);
-    check_dropped()?;
+    patiently(stop, check_dropped)?;
     let establish = |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, &control, &topics, options);
-    let runs = stages.iter().map(|stage| establish(stage).map(Arc::new));
+    let runs = stages.iter().map(|stage| patiently(stop, || establish(stage)).map(Arc::new));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
 
@@ -148,7 +151,9 @@ fn watch(
         runs[0].control.refresh()?;
         if checked.elapsed() >= TOPIC_CHECK_INTERVAL {
             checked = Instant::now();
-            runs.iter().try_for_each(|run| run.follow_growth(&run.check_topics(&[])?))?;
+            for run in runs {
+                run.follow_growth(&doubting(|| run.check_topics(&[]))?);
+            }
             runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
             check_dropped()?;
         }

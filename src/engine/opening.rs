@@ -65,12 +65,17 @@ fn find_from(
     let marks = |at: usize| committed[at].iter().flat_map(|position| &position.bookmark.tiers);
     let topics = survey.topics(&Vec::from_iter((0..partitions.len()).flat_map(marks).map(|tier| &*tier.topic)))?;
 
-    let is_whole = |(_, partition): &(usize, &Partition)| {
+    let mut whole = Vec::new();
+    for (at, partition) in partitions.iter().enumerate() {
         let source = source_of(stage, partition);
-        let mut needed = source.followers().map(|output| stage.topic(output)).chain([&*source.name]);
-        needed.all(|topic| topics[topic].partitions > partition.number)
-    };
-    let whole = Vec::from_iter(partitions.iter().enumerate().filter(is_whole));
+        let planned = source.followers().map(|output| stage.topic(output)).chain([&*source.name]);
+        let followed = marks(at).filter(|tier| topics.get(&tier.topic).is_some_and(|facts| facts.id == tier.id));
+        match planned.chain(followed.map(|tier| &*tier.topic)).find(|it| topics[*it].partitions <= partition.number) {
+            None => whole.push((at, partition)),
+            Some(_) if committed[at].is_none() => {}
+            Some(topic) => return Err(EngineError::MissingPartition(Partition::new(topic, partition.number))),
+        }
+    }
     if whole.is_empty() {
         return Ok(Openings::new());
     }
@@ -201,7 +206,10 @@ impl Found<'_> {
                 let next = if is_empty { first.max(NextOffset(mark.next)) } else { NextOffset(mark.next) };
                 let next = self.within_log(&tier, next)?;
                 // After a gap there is no telling how many are left.
-                let waiting = if next == end || next.0 > mark.next { 0 } else { mark.waiting };
+                let waiting = if next.0 > mark.next { 0 } else { mark.waiting };
+                if waiting > 0 && next == end {
+                    return Err(Stranding::TierLost { tier, waiting, group: self.stage.group.clone() }.into());
+                }
                 known.push(TierMark { next: next.0, waiting, ..mark.clone() });
             } else if mark.waiting > 0 {
                 return Err(Stranding::TierLost { tier, waiting: mark.waiting, group: self.stage.group.clone() }.into());
@@ -243,10 +251,11 @@ impl Found<'_> {
         };
         let topic = self.stage.topic(output);
         let facts = &self.topics[topic];
-        if bookmark.changelog.as_ref().is_some_and(|id| *id != facts.id) {
+        let (first, end) = self.extent(topic, partition);
+        if bookmark.is_past_changelog(end) || bookmark.changelog.as_ref().is_some_and(|id| *id != facts.id) {
             return Err(Stranding::ChangelogLost { topic: topic.to_owned(), group: self.stage.group.clone() });
         }
-        let changelog = compacted_log(facts, self.extent(topic, partition));
+        let changelog = compacted_log(facts, (first, end.max(NextOffset(bookmark.changelog_end.unwrap_or(0)))));
         Ok(Some((Partition::new(topic, partition.number), changelog)))
     }
 }

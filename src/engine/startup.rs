@@ -1,8 +1,10 @@
 //! What is settled once, before a stage's workers start.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
+use super::doubt::doubting;
 use super::totals::Totals;
 use super::trimmer::Trimmer;
 use super::{EngineError, Options, stranding};
@@ -12,6 +14,10 @@ use crate::metrics::StageMetrics;
 use crate::plan::{Plan, Stage};
 use crate::provision::{self, Finding, Growth, Missing, Severity, Topics};
 use crate::record::{NextOffset, Partition};
+
+/// A copy that starts in an outage exits after this, for whatever runs it to see.
+const PATIENCE: Duration = Duration::from_secs(120);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// What the workers of one stage share.
 pub struct StageRun {
@@ -31,15 +37,36 @@ pub struct StageRun {
     may_create: bool,
 }
 
+/// Runs one step of the start through an election, or another fault that passes.
+pub fn patiently<T>(stop: &AtomicBool, step: impl Fn() -> Result<T, EngineError>) -> Result<T, EngineError> {
+    let began = Instant::now();
+    loop {
+        match step() {
+            Err(EngineError::Kafka(error)) if error.is_unfit_topic() => return Err(error.into()),
+            Err(error) if error.is_passing() && began.elapsed() < PATIENCE && !stop.load(Ordering::Relaxed) => {
+                tracing::warn!(cause = %error, "cannot start yet; trying again");
+                std::thread::sleep(RETRY_PAUSE);
+            }
+            result => return result,
+        }
+    }
+}
+
 /// Makes sure that the stages' topics exist and are fit for use.
 pub fn topics(plan: &Plan, stages: &[&Stage], cluster: &Cluster, options: &Options) -> Result<Topics, EngineError> {
+    let mut has_created = false;
     if options.create_topics {
         let missing =
             provision::missing(plan, stages, &cluster.topics(provision::names(plan.stages()))?, cluster.brokers);
         create(&missing, cluster)?;
+        has_created = !missing.topics.is_empty() || !missing.partitions.is_empty();
     }
-    let topics = cluster.topics(provision::names(stages.iter().copied()))?;
-    for warning in usable(stages, &topics, cluster, options.drain)? {
+    let audit = || {
+        let topics = cluster.topics(provision::names(stages.iter().copied()))?;
+        usable(stages, &topics, cluster, options.drain).map(|warnings| (topics, warnings))
+    };
+    let (topics, warnings) = if has_created { doubting(audit) } else { audit() }?;
+    for warning in warnings {
         tracing::warn!("{warning}");
     }
     Ok(topics)
@@ -109,16 +136,15 @@ impl StageRun {
     }
 
     /// Gives the topics that follow a source the partitions that it has gained, or says that those wait.
-    pub fn follow_growth(&self, topics: &Topics) -> Result<(), EngineError> {
-        let partitions = provision::growth(&self.stage, topics);
-        if self.may_create {
-            return create(&Missing { partitions, ..Missing::default() }, &self.cluster);
-        }
-        if let Some(Growth { name, from, to }) = partitions.first() {
-            let fix = "add them with `onceflow topics apply FILE`";
-            tracing::warn!(stage = self.stage.name, "new partitions wait, since {name} has {from} of {to}; {fix}");
-        }
-        Ok(())
+    pub fn follow_growth(&self, topics: &Topics) {
+        let missing = Missing { partitions: provision::growth(&self.stage, topics), ..Missing::default() };
+        let Some(Growth { name, from, to }) = missing.partitions.first() else { return };
+        let why = match self.may_create.then(|| create(&missing, &self.cluster)) {
+            Some(Ok(())) => return,
+            Some(Err(error)) => error.to_string(),
+            None => "add them with `onceflow topics apply FILE`".to_owned(),
+        };
+        tracing::warn!(stage = self.stage.name, "new partitions wait, since {name} has {from} of {to}; {why}");
     }
 
     pub fn paused_error(&self) -> Option<EngineError> {

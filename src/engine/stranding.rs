@@ -29,7 +29,7 @@ pub enum Stranding {
          or delete the group's offsets for {topic} to give the records up."
     )]
     SourceDropped { stage: String, group: String, topic: String, waiting: u64 },
-    #[error("{tier} was deleted while records of group `{group}` waited in it ({waiting}).\n{ACCEPT}.")]
+    #[error("{tier} was deleted or cut short while records of group `{group}` waited in it ({waiting}).\n{ACCEPT}.")]
     TierLost { tier: Partition, waiting: u64, group: String },
     #[error("{partition} has open windows of an `aggregate` ({outline}) that this file cannot carry on.\n{RECOUNT}.")]
     AggregateEdited { partition: Partition, outline: String },
@@ -38,7 +38,7 @@ pub enum Stranding {
     #[error("{0} was deleted, and with it any replays that had not been read.\n{ACCEPT}.")]
     ReplaysLost(Partition),
     #[error(
-        "{topic} was deleted and created again, so the held records, seen ids and windows of group `{group}` are gone.\n{ACCEPT}."
+        "{topic} was deleted and created again, or has lost records, so the held records, seen ids and windows of group `{group}` are gone.\n{ACCEPT}."
     )]
     ChangelogLost { topic: String, group: String },
     #[error(

@@ -35,6 +35,22 @@ impl ClientError {
         )
     }
 
+    /// Whether the cluster will not make a topic as it was asked for.
+    pub fn is_unfit_topic(&self) -> bool {
+        use Code::{
+            InvalidConfig, InvalidPartitions, InvalidReplicationFactor, InvalidRequest, InvalidTopic, PolicyViolation,
+        };
+        matches!(
+            self.code,
+            InvalidConfig
+                | InvalidPartitions
+                | InvalidReplicationFactor
+                | InvalidRequest
+                | InvalidTopic
+                | PolicyViolation
+        )
+    }
+
     /// Whether the question ran out of time, or met offsets that an open transaction holds.
     pub fn is_unanswered(&self) -> bool {
         matches!(self.code, Code::OperationTimedOut | Code::TimedOutQueue | Code::UnstableOffsetCommit)

@@ -2,13 +2,14 @@
 //! [`Reader`](super::Reader) fetches them, which keeps librdkafka from choosing a start offset and
 //! from throwing its prefetch away at every rebalance.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, TopicPartitionList};
 
 use super::native::{Content, Generation, Native};
-use super::{ClientError, notices, settings};
+use super::{ClientError, Committed, notices, reader, settings};
 use crate::plan::Connection;
 use crate::record::Partition;
 
@@ -16,7 +17,7 @@ use crate::record::Partition;
 const ECHO: Duration = Duration::from_secs(30);
 
 pub struct Member {
-    native: Native<BaseConsumer>,
+    native: Arc<Native<BaseConsumer>>,
     config: ClientConfig,
     topics: Vec<String>,
     held: Vec<Partition>,
@@ -24,6 +25,17 @@ pub struct Member {
     unacknowledged: Option<bool>,
     /// When it last lost a connection or its session.
     troubled: Option<Instant>,
+}
+
+/// Asks for the group's offsets, from any thread, of the coordinator that gave the member its partitions. A client
+/// that sends no heartbeats would go on asking a deposed one, which knows nothing of their last owner's commits.
+pub struct Offsets(Arc<Native<BaseConsumer>>);
+
+impl Offsets {
+    /// Waits until no transaction holds one of them open.
+    pub fn committed(&self, partitions: &[Partition], wait: Duration) -> Result<Vec<Option<Committed>>, ClientError> {
+        reader::committed(&self.0.client, partitions, wait)
+    }
 }
 
 /// The group waits for [`Member::acknowledge`] before it goes on.
@@ -61,7 +73,7 @@ impl Member {
         if settings::is_classic(&config) {
             config.set("group.instance.id", id);
         }
-        let native = Native::new(config.set("group.id", group).create()?, BaseConsumer::client);
+        let native = Arc::new(Native::new(config.set("group.id", group).create()?, BaseConsumer::client));
         let member = Member { native, config, topics, held: Vec::new(), unacknowledged: None, troubled: None };
         member.subscribe()?;
         Ok(member)
@@ -75,7 +87,7 @@ impl Member {
     pub fn next_change(&mut self) -> Result<Option<Change>, ClientError> {
         match self.poll(Duration::ZERO) {
             Err(error) if error.is_fenced() && self.may_have_fenced_itself() => {
-                let fresh = Native::new(self.config.create()?, BaseConsumer::client);
+                let fresh = Arc::new(Native::new(self.config.create()?, BaseConsumer::client));
                 let finished = std::mem::replace(&mut self.native, fresh);
                 // Closing can hang.
                 std::thread::spawn(move || drop(finished));
@@ -134,6 +146,10 @@ impl Member {
 
     fn unless_finished(&self, result: Result<(), ClientError>) -> Result<(), ClientError> {
         if self.native.fatal_error().is_some() { Ok(()) } else { result }
+    }
+
+    pub fn offsets(&self) -> Offsets {
+        Offsets(Arc::clone(&self.native))
     }
 
     pub fn standing(&self) -> Option<Standing<Generation>> {

@@ -1,5 +1,6 @@
 //! The Kafka boundary: narrow clients, with librdkafka's errors sorted by what must happen next.
 
+mod aide;
 mod batches;
 mod cluster;
 mod error;
@@ -13,7 +14,7 @@ mod traffic;
 
 pub use cluster::{Bound, Cluster, NewTopic, TopicFacts};
 pub use error::{ClientError, ConnectError};
-pub use member::{Change, Member, Place, Standing};
+pub use member::{Change, Member, Offsets, Place, Standing};
 pub use native::{Generation, Message, partition_of};
 pub use producer::{CommitError, Outgoing, Producer};
 pub use reader::{Committed, Fetch, Isolation, Reader};

@@ -8,6 +8,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
@@ -70,7 +71,7 @@ impl<C> Native<C> {
 
     pub fn generation(&self) -> Option<Generation> {
         let metadata = unsafe { rd_kafka_consumer_group_metadata(self.handle.0) };
-        (!metadata.is_null()).then(|| Generation(Owned(metadata, rd_kafka_consumer_group_metadata_destroy)))
+        (!metadata.is_null()).then(|| Generation(Arc::new(Owned(metadata, rd_kafka_consumer_group_metadata_destroy))))
     }
 
     /// Topics are numbered in the order of these calls.
@@ -209,7 +210,8 @@ pub struct Layout {
 }
 
 /// A member's standing in its group at one instant. The broker fences offsets sent with an old one.
-pub struct Generation(Owned<rd_kafka_consumer_group_metadata_t>);
+#[derive(Clone)]
+pub struct Generation(Arc<Owned<rd_kafka_consumer_group_metadata_t>>);
 
 impl Generation {
     pub(super) fn number(&self) -> i32 {

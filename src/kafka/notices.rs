@@ -37,6 +37,11 @@ pub fn is_trouble(content: &Content<'_>) -> bool {
     }
 }
 
+/// Whether a connection was lost that had been working, as opposed to one that could not be made.
+pub fn is_break(content: &Content<'_>) -> bool {
+    matches!(content, Content::Log { facility, text, .. } if facility == "FAIL" && text.contains("in state UP"))
+}
+
 fn is_news(code: Code) -> bool {
     let mut warned = WARNED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     warned.retain(|(_, when)| when.elapsed() < QUIET);

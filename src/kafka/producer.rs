@@ -2,12 +2,14 @@
 //! records wrongly, and only a new one's higher epoch fences requests that are still on their way.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::Offset;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
+use rdkafka::{Offset, TopicPartitionList};
 
+use super::aide::Aide;
 use super::batches::Batches;
 use super::native::{Content, Generation, Native};
 use super::traffic::{Meter, Traffic};
@@ -24,11 +26,15 @@ const SLOW_COMMIT: Duration = Duration::from_millis(500);
 const HEADER_FRAMING: usize = 4;
 
 pub struct Producer {
-    native: Native<BaseProducer>,
+    /// Shared only with a job of the aide's.
+    native: Arc<Native<BaseProducer>>,
+    /// Started for the first offsets.
+    aide: Option<Aide>,
     topics: HashMap<String, usize>,
     batches: Batches,
     timeout: Duration,
     disturbed: bool,
+    has_lost_a_connection: bool,
     meter: Meter,
 }
 
@@ -65,10 +71,18 @@ impl Producer {
     ) -> Result<Self, ClientError> {
         let config = settings::producer(connection, transactional_id, max_batch_bytes);
         let (native, timeout) =
-            (Native::new(config.create()?, BaseProducer::client), settings::transaction_timeout(connection));
+            (Arc::new(Native::new(config.create()?, BaseProducer::client)), settings::transaction_timeout(connection));
         let batches = Batches::new(settings::batch_bytes(&config));
-        let mut producer =
-            Producer { native, topics: HashMap::new(), batches, timeout, disturbed: false, meter: Meter::default() };
+        let mut producer = Producer {
+            native,
+            aide: None,
+            topics: HashMap::new(),
+            batches,
+            timeout,
+            disturbed: false,
+            has_lost_a_connection: false,
+            meter: Meter::default(),
+        };
         topics.iter().try_for_each(|topic| producer.topic(topic).map(drop))?;
         Ok(producer)
     }
@@ -78,7 +92,7 @@ impl Producer {
         if let Some(&known) = self.topics.get(name) {
             return Ok(known);
         }
-        self.native.add_topic(name)?;
+        Arc::get_mut(&mut self.native).ok_or(Code::State)?.add_topic(name)?;
         self.topics.insert(name.to_owned(), self.topics.len());
         Ok(self.topics.len() - 1)
     }
@@ -92,7 +106,9 @@ impl Producer {
     pub fn initialise(&mut self, wait: Duration) -> Result<bool, ClientError> {
         let result = self.native.client.init_transactions(wait).map_err(ClientError::from);
         self.serve().map_err(|error| ClientError::new(Code::Fail, error.to_string()))?;
-        self.disturbed = false;
+        // No request of a transaction has been sent yet. But librdkafka stops logging a failure that repeats, so
+        // after a working connection has broken, the next break could go unnoticed.
+        self.disturbed = self.has_lost_a_connection;
         match result {
             Err(error) if error.code == Code::OperationTimedOut => Ok(false),
             other => other.map(|()| true),
@@ -173,8 +189,21 @@ impl Producer {
         }
         // Flushing first also leaves the wait for the previous transaction's end to the quicker retry.
         self.flush()?;
-        self.native.send_offsets(&list, from, self.timeout).map_err(|error| self.explain(error))?;
+        self.send_offsets(list, from.clone()).map_err(|error| self.explain(error))?;
         self.commit_alone()
+    }
+
+    /// librdkafka ignores the time-out while it waits for a group coordinator that has left the cluster, until any
+    /// of its connections next opens or closes. The aide keeps the client until then, and a new producer fences it.
+    fn send_offsets(&mut self, list: TopicPartitionList, from: Generation) -> Result<(), ClientError> {
+        let no_thread = |error: std::io::Error| ClientError::new(Code::CriticalSystemResource, error.to_string());
+        let aide = match &self.aide {
+            Some(aide) => aide,
+            None => self.aide.insert(Aide::start().map_err(no_thread)?),
+        };
+        let (native, timeout) = (Arc::clone(&self.native), self.timeout);
+        let sent = aide.run(timeout + SLOW_COMMIT, move || native.send_offsets(&list, &from, timeout));
+        sent.unwrap_or_else(|| Err(ClientError::new(Code::OperationTimedOut, "the group's coordinator did not answer")))
     }
 
     /// Commits the records sent since `begin`. Nothing but its transactional id fences such a transaction.
@@ -212,6 +241,7 @@ impl Producer {
                 Content::Undelivered(cause, _) => return Err(self.native.fatal_error().unwrap_or(cause).into()),
                 other => {
                     self.disturbed |= notices::is_trouble(&other);
+                    self.has_lost_a_connection |= notices::is_break(&other);
                     notices::log(&other);
                 }
             }

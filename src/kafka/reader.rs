@@ -83,8 +83,7 @@ impl Reader {
 
     /// The group's offsets. A committed reader waits until no transaction holds one of them open.
     pub fn committed(&self, partitions: &[Partition], wait: Duration) -> Result<Vec<Option<Committed>>, ClientError> {
-        let asked = offset_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-        answers(partitions, &self.0.client.committed_offsets(asked, wait)?)
+        committed(&self.0.client, partitions, wait)
     }
 
     pub fn bounds(
@@ -114,6 +113,15 @@ impl Reader {
         };
         found.into_iter().map(|offset| Ok(offset.ok_or(Code::OffsetNotAvailable)?.next)).collect()
     }
+}
+
+pub(super) fn committed(
+    client: &BaseConsumer,
+    partitions: &[Partition],
+    wait: Duration,
+) -> Result<Vec<Option<Committed>>, ClientError> {
+    let asked = offset_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+    answers(partitions, &client.committed_offsets(asked, wait)?)
 }
 
 fn answers(

@@ -184,6 +184,7 @@ impl<'c> Clerk<'c> {
         std::thread::sleep(self.not_before.saturating_duration_since(Instant::now()));
         let share = self.rate.map_or(0.0, |rate| self.errands.len() as f64 / f64::from(rate));
         self.not_before = Instant::now() + Duration::from_secs_f64(share);
+        let began = Instant::now();
         match self.transact().inspect(|()| self.has_committed = true) {
             Ok(()) if self.producer.is_disturbed() => Err(Renew("a connection was lost".into()).into()),
             Ok(()) => {
@@ -194,7 +195,10 @@ impl<'c> Clerk<'c> {
                 let suspect = tags.first().and_then(|&tag| self.errands.get(tag)).map(|(id, _)| id.to_string());
                 Err(anyhow!("Kafka refuses {} or a letter just after it: {cause}", suspect.unwrap_or("a mark".into())))
             }
-            Err(CommitError::Failed(error)) if error.is_fenced() => {
+            // A transaction that has timed out is fenced too.
+            Err(CommitError::Failed(error))
+                if error.is_fenced() && began.elapsed() < self.producer.transaction_timeout() =>
+            {
                 Err(anyhow!("another replay or discard of stage `{}` has taken over", self.office.stage.name))
             }
             Err(CommitError::Failed(error)) if error.is_permanent() => Err(error.into()),

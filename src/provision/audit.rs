@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Topics, names};
+use super::{Topics, cluster_size, names};
 use crate::kafka::TopicFacts;
 use crate::plan::{Output, Stage};
 
@@ -39,7 +39,7 @@ impl fmt::Display for Finding {
 
 /// Errors come first.
 pub fn audit(stages: &[&Stage], topics: &Topics, brokers: usize) -> Vec<Finding> {
-    let mut findings = Findings::default();
+    let (mut findings, brokers) = (Findings::default(), cluster_size(topics, brokers));
     let used: BTreeSet<_> = names(stages.iter().copied()).collect();
     let missing: Vec<_> = used.iter().copied().filter(|name| !topics.contains_key(*name)).collect();
     if !missing.is_empty() {

@@ -50,6 +50,7 @@ impl Missing {
 /// What `stages` need beyond `existing`, as it would be created. `existing` covers the whole plan,
 /// since a topic takes after the source of the stage that writes it.
 pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize) -> Missing {
+    let brokers = cluster_size(existing, brokers);
     let mut planner = Planner { plan, brokers, known: existing.clone(), missing: Missing::default() };
     planner.control();
     // First, since a table may be one stage's target and another's source.
@@ -89,6 +90,11 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
     planner.missing.topics.retain(|topic| is_used(&topic.name));
     planner.missing.partitions.extend(stages.iter().flat_map(|stage| growth(stage, &planner.known)));
     planner.missing
+}
+
+/// Kafka lists only the brokers that are up. A topic made while one is down must not get fewer replicas for it.
+pub fn cluster_size(existing: &Topics, brokers_up: usize) -> usize {
+    existing.values().map(|facts| facts.replicas).fold(brokers_up, usize::max)
 }
 
 /// What the topics that follow a stage's sources lack, now that those have gained partitions.

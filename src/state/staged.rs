@@ -134,14 +134,20 @@ impl State {
         !self.sealed.is_empty()
     }
 
+    /// Where the changelog ends, at the least, once the sealed transaction has committed and its marker is written.
+    pub fn changelog_end(&self) -> NextOffset {
+        // No other writer can commit here, so counting our records and their marker never passes one of theirs.
+        // A zombie's aborted records only make the count fall short, and reading a record twice does no harm.
+        let marker = i64::from(!self.sealed.is_empty());
+        NextOffset(self.checkpoint.next.0 + self.sealed.len() as i64 + marker)
+    }
+
     /// The sealed transaction has committed.
     pub fn commit(&mut self, now_ms: i64) -> Result<(), StoreError> {
         if self.sealed.is_empty() {
             return Ok(());
         }
-        // No other writer can commit here, so counting our records and their marker never passes one of theirs.
-        // A zombie's aborted records only make the count fall short, and reading a record twice does no harm.
-        self.checkpoint.next = NextOffset(self.checkpoint.next.0 + self.sealed.len() as i64 + 1);
+        self.checkpoint.next = self.changelog_end();
         self.checkpoint.at_ms = now_ms;
         self.store.apply(std::mem::take(&mut self.sealed), &self.checkpoint)
     }

@@ -15,7 +15,7 @@ pub struct Place {
     pub extent: Extent,
     pub bookmark: Bookmark,
     pub followed: Vec<Followed>,
-    /// The changelog, if it is not the one that the offset was committed with.
+    /// The changelog, if it is not the one that the offset was committed with, or is shorter.
     pub lost_changelog: Option<String>,
 }
 
@@ -86,7 +86,7 @@ impl Place {
             });
         let changelog = self.lost_changelog.iter().map(|topic| {
             let (partition, held) = (Partition::new(topic, self.partition.number), self.bookmark.held_records);
-            format!("{partition} was deleted, with its seen ids and {held} held records")
+            format!("{partition} was deleted or has lost records, with its seen ids and {held} held records")
         });
         tiers.chain(changelog)
     }
@@ -94,6 +94,6 @@ impl Place {
 
 impl Followed {
     pub fn is_lost(&self) -> bool {
-        self.extent.is_none_or(|extent| self.next > extent.end)
+        self.extent.is_none_or(|extent| self.next > extent.end || self.waiting > 0 && self.next == extent.end)
     }
 }

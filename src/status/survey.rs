@@ -153,7 +153,9 @@ impl Surveyor {
         if roles.len() > planned {
             topics.append(&mut self.cluster.topics(roles[planned..].iter().map(|(topic, _)| topic.as_str()))?);
         }
-        let existing = roles.iter().filter_map(|(topic, _)| Some(Partition::all(topic, topics.get(topic)?.partitions)));
+        let changelog = source.changelog.map(|output| self.stage.topic(output));
+        let names = roles.iter().map(|(topic, _)| topic.as_str()).chain(changelog);
+        let existing = names.filter_map(|topic| Some(Partition::all(topic, topics.get(topic)?.partitions)));
         let existing = Vec::from_iter(existing.flatten());
         let mut logs = BTreeMap::new();
         if !existing.is_empty() {
@@ -182,8 +184,11 @@ impl Surveyor {
                 };
                 place.followed.push(Followed { partition, role, next, extent, waiting });
             }
-            let changelog = source.changelog.map(|output| self.stage.topic(output));
-            let is_lost = |topic: &&str| place.bookmark.changelog.as_ref().is_some_and(|id| !is_same(topic, id));
+            let is_lost = |topic: &&str| {
+                let log = logs.get(&Partition::new(topic, place.partition.number));
+                log.is_some_and(|(extent, _)| place.bookmark.is_past_changelog(extent.end))
+                    || place.bookmark.changelog.as_ref().is_some_and(|id| !is_same(topic, id))
+            };
             place.lost_changelog = changelog.filter(is_lost).map(str::to_owned);
         }
         Ok(())

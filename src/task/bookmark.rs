@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::WindowMark;
+use crate::record::NextOffset;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -14,6 +15,9 @@ pub struct Bookmark {
     pub tiers: Vec<TierMark>,
     /// The topic id of the changelog that goes with this offset.
     pub changelog: Option<String>,
+    /// The changelog reaches at least this far. A broker that gives an earlier end is behind, or has lost state.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changelog_end: Option<i64>,
     pub held_keys: u64,
     pub held_records: u64,
     /// Those of the held keys that wait for a dead letter, and so for an operator.
@@ -48,7 +52,15 @@ impl Bookmark {
         let changelog = Some(uuid::Uuid::nil().to_string());
         let [held_keys, held_records, letter_keys] = [u64::MAX; 3];
         let windows = Some(WindowMark { open: u64::MAX, watermark: i64::MAX, due: false });
-        Bookmark { tiers, changelog, held_keys, held_records, letter_keys, windows }.encode().len() <= 4096
+        Bookmark { tiers, changelog, changelog_end: Some(i64::MAX), held_keys, held_records, letter_keys, windows }
+            .encode()
+            .len()
+            <= 4096
+    }
+
+    /// Whether a changelog that ends here lacks state. Only its last marker may still be on its way.
+    pub fn is_past_changelog(&self, end: NextOffset) -> bool {
+        self.changelog_end.is_some_and(|least| end.0 < least.saturating_sub(1))
     }
 
     /// Records in tiers and in queues.

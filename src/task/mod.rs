@@ -185,6 +185,15 @@ pub struct Position {
     pub bookmark: Bookmark,
 }
 
+impl Position {
+    /// Whether it lacks anything that had settled by `other`.
+    pub fn is_behind(&self, other: &Position) -> bool {
+        let (ours, theirs) = (&self.bookmark, &other.bookmark);
+        let has_read_less = |tier: &TierMark| theirs.tiers.iter().any(|it| it.id == tier.id && tier.next < it.next);
+        self.next < other.next || ours.changelog_end < theirs.changelog_end || ours.tiers.iter().any(has_read_less)
+    }
+}
+
 impl Task {
     /// `state` goes with `start`, and is there if the stage has a changelog.
     ///
@@ -411,6 +420,7 @@ impl Task {
         let bookmark = Bookmark {
             tiers: self.lanes[1..].iter().map(mark).collect(),
             changelog: memory.map(|memory| memory.state.topic_id().to_owned()),
+            changelog_end: memory.map(|memory| memory.state.changelog_end().0),
             held_keys: memory.map_or(0, |memory| memory.holds.keys),
             held_records: memory.map_or(0, |memory| memory.holds.records),
             letter_keys: memory.map_or(0, |memory| memory.holds.letters),

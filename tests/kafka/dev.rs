@@ -42,7 +42,7 @@ fn dev_runs_a_registry_beside_the_broker_until_it_is_killed() {
     let url = ready["registry"].as_str().unwrap();
     let address = url.strip_prefix("http://").unwrap().strip_suffix("/apis/ccompat/v6").unwrap();
     assert!(address.starts_with("127.0.0.1:"), "{url}");
-    assert!(ready["registry_pid"].is_u64() && ready["registry_pid"] != ready["pid"], "{ready}");
+    assert!(ready["registryPid"].is_u64() && ready["registryPid"] != ready["pid"], "{ready}");
     assert!(TcpStream::connect(ready["brokers"].as_str().unwrap()).is_ok());
     let registry = Registry { url: url.to_owned() };
     registry.register("names-value", "AVRO", r#""string""#, &[]);

@@ -108,7 +108,8 @@ impl<'t> Term<'t> {
                     *may_create,
                     "a row is for {topic}, which does not exist; create it, or run with `--create-topics`"
                 );
-                provision::routed(plan, &topic, run.cluster.brokers).create(&run.cluster)?;
+                let brokers = provision::cluster_size(&run.check_topics(&[])?, run.cluster.brokers);
+                provision::routed(plan, &topic, brokers).create(&run.cluster)?;
                 tracing::info!(topic, "topic created");
             }
             self.routes.insert(route.to_vec());

@@ -85,6 +85,10 @@ faults! {
         Trim,
         LateMarker,
         UnstableOffsets,
+        /// A deposed leader gives an end from its past.
+        StaleEnd,
+        /// A deposed coordinator has missed a worker's own last commit.
+        StaleOffset,
         TransactionTimeout,
         OffsetsRefused,
         RecordRefused,

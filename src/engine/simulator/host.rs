@@ -130,6 +130,9 @@ impl Group for Model<'_> {
 
     fn group_change(&mut self) -> Result<Option<Change>, EngineError> {
         let change = self.process()?.client.next_change();
+        if change.is_some() {
+            self.process()?.forget_commits();
+        }
         Ok(change.inspect(|_| self.pass(Point::Rebalancing)))
     }
 
@@ -147,6 +150,7 @@ impl Group for Model<'_> {
     fn rejoin(&mut self) -> Result<(), EngineError> {
         let World { group, processes, agenda, .. } = &mut *self.world()?;
         group.leave(&mut processes[self.pid].client, agenda.now);
+        processes[self.pid].forget_commits();
         Ok(())
     }
 }
@@ -210,7 +214,7 @@ impl Transactions for Model<'_> {
 
     fn report(&self, wait: Duration) -> Option<Report<Place>> {
         self.block(millis(wait), |process| !process.producer.reports.is_empty());
-        self.process().map_or_else(|error| Some(Report::Fatal(error)), |mut it| it.producer.reports.pop_front())
+        self.process().map_or_else(|error| Some(Report::Fatal(error)), |mut it| it.take_report())
     }
 }
 

@@ -12,7 +12,10 @@ use super::reader::Reader;
 use super::world::{INSTANCES, World};
 use crate::call::Reply;
 use crate::engine::EngineError;
+use crate::engine::committer::Report;
+use crate::kafka::{Committed, Place};
 use crate::plan::Stage;
+use crate::record::Partition;
 use crate::state::StoreError;
 use crate::task::Ticket;
 
@@ -34,8 +37,28 @@ pub struct Process<'s> {
     /// Those that are neither answered nor cancelled, each with its input.
     pub calls: BTreeMap<Ticket, usize>,
     pub replies: VecDeque<(Ticket, Reply)>,
+    /// For each partition that it has held since, the offset before its last commit that it knows to have succeeded.
+    pub superseded: BTreeMap<Partition, Committed>,
+    confirmed: BTreeMap<Partition, Committed>,
     /// How often its disk was damaged.
     pub rebuilds: usize,
+}
+
+impl Process<'_> {
+    pub fn take_report(&mut self) -> Option<Report<Place>> {
+        let report = self.producer.reports.pop_front()?;
+        if let Report::Done { sealed, result: Ok(()), .. } = &report {
+            for (partition, offset) in sealed.moved.iter().filter_map(|moved| moved.offsets().next()) {
+                let before = self.confirmed.insert(partition.clone(), offset);
+                self.superseded.extend(before.map(|before| (partition, before)));
+            }
+        }
+        Some(report)
+    }
+
+    pub fn forget_commits(&mut self) {
+        (self.superseded, self.confirmed) = Default::default();
+    }
 }
 
 impl World<'_> {
@@ -75,6 +98,8 @@ impl World<'_> {
             producer: Producer::default(),
             calls: BTreeMap::new(),
             replies: VecDeque::new(),
+            superseded: BTreeMap::new(),
+            confirmed: BTreeMap::new(),
             rebuilds: 0,
         });
         self.agenda.add(self.dice.rng.i64(0..40), Event::In(pid, Step::Produce));

@@ -18,6 +18,7 @@ use crate::kafka::{Bound, Committed, TopicFacts};
 use crate::plan::Output;
 use crate::provision::Topics;
 use crate::record::{NextOffset, Partition};
+use crate::task::Bookmark;
 
 /// An offset, or none, for each partition that was asked about.
 type Answer = Vec<Option<Committed>>;
@@ -52,6 +53,23 @@ impl World<'_> {
             return self.agenda.add(wait, Event::In(pid, Step::Inquire(questions)));
         }
         self.wake(pid);
+    }
+
+    /// A stale end lacks what the group's offset counts on. One that lacks only less is a risk that remains.
+    fn told_end(&mut self, partition: &Partition) -> i64 {
+        let source = self.broker.log(&Partition::new(SOURCE, partition.number)).offset.as_ref();
+        let counted_on = source.and_then(|offset| {
+            let bookmark = Bookmark::decode(&offset.metadata).unwrap();
+            match &*partition.topic {
+                SOURCE => Some(offset.next.0),
+                topic if self.scenario.changelog() == Some(topic) => bookmark.changelog_end,
+                topic => bookmark.tiers.iter().find(|it| it.topic == topic && it.waiting > 0).map(|it| it.next + 1),
+            }
+        });
+        match counted_on.filter(|&least| least > 0 && self.dice.strikes(Fault::StaleEnd, 25)) {
+            Some(least) => (least - self.dice.rng.i64(1..6)).max(0),
+            None => self.broker.log(partition).end(),
+        }
     }
 }
 
@@ -95,12 +113,16 @@ impl Replay<'_, '_> {
 
 impl Survey for Replay<'_, '_> {
     fn committed(&self, partitions: &[Partition]) -> Result<Answer, EngineError> {
-        self.ask(|World { broker, dice, .. }| {
+        self.ask(|World { broker, dice, processes, .. }| {
             if !partitions.iter().all(|partition| broker.log(partition).has_stable_offset()) {
                 dice.note(Fault::UnstableOffsets);
                 return None;
             }
-            Some(partitions.iter().map(|partition| broker.log(partition).offset.clone()).collect())
+            let told = partitions.iter().map(|partition| match processes[self.pid].superseded.get(partition) {
+                Some(older) if dice.strikes(Fault::StaleOffset, 10) => Some(older.clone()),
+                _ => broker.log(partition).offset.clone(),
+            });
+            Some(told.collect())
         })
     }
 
@@ -121,10 +143,9 @@ impl Survey for Replay<'_, '_> {
 
     fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError> {
         let answer = self.ask(|world| {
-            let logs = partitions.iter().map(|partition| world.broker.log(partition));
-            let offsets = logs.map(|log| match bound {
-                Bound::Start => log.first,
-                Bound::End => log.end(),
+            let offsets = partitions.iter().map(|partition| match bound {
+                Bound::Start => world.broker.log(partition).first,
+                Bound::End => world.told_end(partition),
                 Bound::Time(_) => unreachable!("an opening does not search by time"),
             });
             Some(offsets.map(|next| Some(Committed { next: NextOffset(next), metadata: String::new() })).collect())

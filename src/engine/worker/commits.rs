@@ -138,6 +138,7 @@ impl<H: Host> Worker<H> {
     fn apply(&mut self, Sealed { batch, moved, .. }: &Sealed<H::Generation>) -> Result<(), EngineError> {
         self.host.count_committed(batch);
         batch.judged.iter().for_each(|&(seat, id)| self.intake.refusals.forget(self.seats.partition(seat), id));
+        moved.iter().for_each(|moved| self.seats.note_committed(moved));
         for moved in moved {
             let (running, _) = self.seats.running(moved.seat).expect("no task closes while its batch is in flight");
             moved.tiers.iter().for_each(|tier| self.host.trim(tier, running.task.partition().number));

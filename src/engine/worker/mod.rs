@@ -198,8 +198,10 @@ impl<H: Host> Worker<H> {
     /// Other records may now stand at offsets that we have passed. A restart would not notice, so it must find a pause.
     fn halt_for_truncation(&self, partition: &Partition, offset: i64) -> EngineError {
         let stage = self.stage.name.clone();
+        // The client does not always know it.
+        let place = if offset < 0 { String::new() } else { format!(" below offset {offset}") };
         let reason = format!(
-            "{partition} lost records below offset {offset} that were already read, and may hold others in their \
+            "{partition} lost records{place} that were already read, and may hold others in their \
              place; to read those, set the group's offset back first"
         );
         if let Err(error) = self.host.write_control(&Pause::now(&stage, true, reason.clone())) {

@@ -18,6 +18,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Seat {
     pub partition: Partition,
     pub life: Life,
+    /// By this worker, since it was given the partition.
+    pub last_committed: Option<Position>,
 }
 
 pub enum Life {
@@ -46,6 +48,12 @@ pub struct Running {
 }
 
 impl Seat {
+    /// Whether the group's offset is older than one that we have committed, as a deposed coordinator's is.
+    pub fn has_passed(&self, opening: &Opening) -> bool {
+        let ours = self.last_committed.as_ref();
+        ours.is_some_and(|ours| opening.committed.as_ref().is_none_or(|told| told.is_behind(ours)))
+    }
+
     /// `held` are all of the worker's partitions.
     pub fn open(
         &mut self,

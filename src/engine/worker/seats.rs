@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::seat::{Life, Restoring, Running, Seat};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Moved};
+use crate::engine::doubt::Doubt;
 use crate::engine::host::{Host, Inquiry};
 use crate::engine::opening::Openings;
 use crate::plan::Stage;
@@ -28,6 +29,7 @@ pub struct Seats {
     /// Dropping one drops its answer, which would be stale.
     inquiries: Vec<(Vec<Partition>, Inquiry)>,
     not_before: Option<Instant>,
+    doubt: Doubt,
     pub dispatcher: Dispatcher,
     /// Those that the host has not been told of.
     pub ended_calls: Vec<EndedCall>,
@@ -51,6 +53,7 @@ impl Seats {
             last_used: (0, 0),
             inquiries: Vec::new(),
             not_before: None,
+            doubt: Doubt::default(),
             dispatcher: Dispatcher::new(stage, seed),
             ended_calls: Vec::new(),
             pace: Pace::new(stage),
@@ -82,7 +85,13 @@ impl Seats {
     }
 
     pub fn add(&mut self, partitions: &[Partition]) {
-        self.seats.extend(partitions.iter().map(|partition| Seat { partition: partition.clone(), life: Life::Closed }));
+        let seat =
+            |partition: &Partition| Seat { partition: partition.clone(), life: Life::Closed, last_committed: None };
+        self.seats.extend(partitions.iter().map(seat));
+    }
+
+    pub fn note_committed(&mut self, moved: &Moved) {
+        self.seats[moved.seat].last_committed = Some(moved.position.clone());
     }
 
     /// No uncommitted work of theirs may be left.
@@ -144,9 +153,14 @@ impl Seats {
         host: &mut impl Host,
         batch: &mut Batch,
     ) -> Result<(), EngineError> {
-        let mut openings = match answer {
+        let answer = answer.and_then(|openings| {
+            let is_stale = |seat: &&Seat| openings.get(&seat.partition).is_some_and(|it| seat.has_passed(it));
+            let stale = self.seats.iter().find(is_stale).map(|seat| seat.partition.clone());
+            stale.map_or(Ok(openings), |partition| Err(EngineError::OffsetLost(partition)))
+        });
+        let mut openings = match answer.inspect(|_| self.doubt.clear()) {
             Ok(openings) => openings,
-            Err(error) if error.is_passing() => {
+            Err(error) if self.doubt.forgives(&error, host.now()) => {
                 tracing::warn!(worker = self.worker, cause = %error, "cannot find where to start; trying again");
                 Openings::new()
             }

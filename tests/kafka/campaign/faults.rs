@@ -31,8 +31,9 @@ pub enum Fault {
     LeaderKilled,
     TransactionCoordinatorKilled,
     GroupCoordinatorKilled,
-    /// It wakes believing that it still leads.
     BrokerFrozen,
+    /// It wakes long after it was replaced, just as tasks open and a copy starts, and believes that it still leads.
+    BrokerDeposed,
     TooFewReplicas,
     ConnectionsCut,
     ConnectionsSlow,
@@ -50,7 +51,7 @@ pub enum Fault {
 
 use Fault::*;
 
-pub const ALL: [Fault; 22] = [
+pub const ALL: [Fault; 23] = [
     CopyKilled,
     CopyLost,
     DataFolderLost,
@@ -62,6 +63,7 @@ pub const ALL: [Fault; 22] = [
     TransactionCoordinatorKilled,
     GroupCoordinatorKilled,
     BrokerFrozen,
+    BrokerDeposed,
     TooFewReplicas,
     ConnectionsCut,
     ConnectionsSlow,
@@ -88,7 +90,6 @@ impl Saboteur {
 
     /// Returns when the fault is over. A killed broker is then still starting, so the next fault may overlap it.
     pub fn inflict(&mut self, fault: Fault, site: &mut Site) {
-        let broker = self.random.bool().then(|| self.random.usize(..BROKERS));
         match fault {
             CopyKilled | CopyLost | DataFolderLost => {
                 let (name, caught) = self.copy_in_a_transaction(site, self.mortal);
@@ -136,13 +137,21 @@ impl Saboteur {
             LeaderKilled => self.kill_receiver_of(Request::Produce, site),
             TransactionCoordinatorKilled => self.kill_receiver_of(Request::EndTxn, site),
             GroupCoordinatorKilled => self.kill_receiver_of(Request::TxnOffsetCommit, site),
-            BrokerFrozen => {
+            BrokerFrozen | BrokerDeposed => {
                 await_replicas(site);
                 let caught = site.catch(self.any_request(), "bank.");
                 let broker = caught.broker;
                 site.brokers.cluster.nodes[broker].signal("STOP");
                 drop(caught);
-                site.pass(self.millis(3000..10_000));
+                if fault == BrokerDeposed {
+                    site.pass(self.millis(7000..12_000));
+                    let name = self.mortal[self.random.usize(..self.mortal.len())];
+                    site.kill(name);
+                    site.launch(name);
+                    site.pass(self.millis(500..5000));
+                } else {
+                    site.pass(self.millis(2000..8000));
+                }
                 site.brokers.cluster.nodes[broker].signal("CONT");
             }
             TooFewReplicas => {
@@ -154,12 +163,12 @@ impl Saboteur {
                 site.pass(self.millis(0..3000));
                 others().for_each(|broker| site.brokers.cluster.nodes[broker].start());
             }
-            ConnectionsCut => self.storm(Weather::Cut, broker, site),
+            ConnectionsCut => self.storm(Weather::Cut, site),
             ConnectionsSlow => {
                 let delay = self.millis(50..700);
-                self.storm(Weather::Slow(delay), broker, site);
+                self.storm(Weather::Slow(delay), site);
             }
-            ConnectionsStalled => self.storm(Weather::Stalled, broker, site),
+            ConnectionsStalled => self.storm(Weather::Stalled, site),
             CommitLate => deliver_late(site.catch(Request::EndTxn, ".0"), site),
             CommitLateAfterFlapping => {
                 let first = site.catch(Request::EndTxn, ".0");
@@ -216,9 +225,9 @@ impl Saboteur {
         site.brokers.cluster.nodes[broker].start();
     }
 
-    fn storm(&mut self, weather: Weather, broker: Option<usize>, site: &mut Site) {
+    fn storm(&mut self, weather: Weather, site: &mut Site) {
         let caught = site.catch(self.any_request(), "bank.");
-        site.brokers.wire.set(weather, broker);
+        site.brokers.wire.set(weather, self.random.bool().then_some(caught.broker));
         drop(caught);
         site.pass(self.millis(500..8000));
         site.brokers.wire.set(Weather::Clear, None);

@@ -51,6 +51,10 @@ pub fn judge(site: &Site, sent: u64) -> String {
             findings.push(format!("payment {} had two idempotency keys", call.id));
         }
     }
+    if HashSet::<_>::from_iter(keys.values()).len() < keys.len() {
+        findings.push("two payments had one idempotency key".to_owned());
+    }
+    assert!(!letters.is_empty(), "no dead letter was replayed, so the run has shown too little");
     assert!(
         findings.is_empty(),
         "{} findings, first:\n{}",

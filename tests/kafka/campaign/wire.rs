@@ -127,7 +127,7 @@ impl Wire {
             _ = wire.pass_replies(broker, &ends.0, &ends.1, &deaf);
             _ = ends.1.shutdown(Shutdown::Both);
         });
-        while let Ok(frame) = read_frame(&mut client).and_then(|frame| self.brave(broker).map(|()| frame)) {
+        while let Ok(frame) = read_frame(&mut client) {
             let (key, id) = (i16::from_be_bytes([frame[4], frame[5]]), client_id(&frame));
             match self.fate(broker, key, &id) {
                 Fate::Delivered => self.deliver_strays_before(key, &id),
@@ -145,7 +145,7 @@ impl Wire {
                     return Ok(());
                 }
             }
-            if key == Request::AddOffsetsToTxn as i16 && self.is_spoilt(&id) {
+            if self.brave(broker).is_err() || key == Request::AddOffsetsToTxn as i16 && self.is_spoilt(&id) {
                 break;
             }
             upstream.write_all(&frame)?;
