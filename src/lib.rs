@@ -10,6 +10,8 @@ mod call;
 mod cases;
 mod cli;
 mod codec;
+#[cfg(test)]
+mod compatibility;
 mod control;
 mod dev;
 mod engine;

@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn version_1_reads_and_writes_as_its_golden_file() {
         let lines: Vec<_> = include_str!("../../tests/golden/control-v1.tsv").lines().collect();
-        assert_eq!(lines.len(), 4);
+        assert_eq!(lines.len(), 7);
         for line in lines {
             let (key, value) = line.split_once('\t').unwrap();
             let entry = Entry::decode(key, Some(value.as_bytes())).unwrap().unwrap();

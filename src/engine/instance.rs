@@ -72,4 +72,13 @@ mod tests {
         drop(second);
         assert_eq!(Instance::claim(folder.path()).unwrap().id, id);
     }
+
+    #[test]
+    fn the_golden_file_gives_its_id_and_a_new_one_has_its_form() {
+        let (folder, golden) = (tempfile::tempdir().unwrap(), include_str!("../../tests/golden/instance-v1.txt"));
+        let (id, file) = (Instance::claim(folder.path()).unwrap().id, folder.path().join("0/instance"));
+        assert_eq!((fs::read_to_string(&file).unwrap(), id.len() + 1), (format!("{id}\n"), golden.len()));
+        fs::write(file, golden).unwrap();
+        assert_eq!(Instance::claim(folder.path()).unwrap().id, "3f9c1a7be204");
+    }
 }

@@ -151,3 +151,64 @@ fn from_avro(envelope: Value<'_>) -> Option<Contents> {
     let headers = headers.items.iter().map(|&header| Some((bytes(header, "name")??, bytes(header, "value")?)));
     Some((bytes(envelope, "key")?, bytes(envelope, "value")?, headers.collect::<Option<_>>()?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::compatibility::plan;
+    use crate::compatibility::stored::Stored;
+    use crate::record::{Header, Partition};
+
+    const GOLDEN: &str = "dead-letter-forms-v1.tsv";
+
+    fn opened(envelope: Option<&str>, stored: &Stored) -> Option<Contents> {
+        match envelope {
+            None => {
+                let headers = stored.headers();
+                let own = Stamp::split(&headers).0.iter().map(|it| (it.name.into(), it.value.map(Vec::from)));
+                Some((stored.key.clone(), stored.value.clone(), own.collect()))
+            }
+            Some("json") => from_json(stored.value.as_ref()?),
+            Some(_) => {
+                let plan = plan("name: t\nstages: {s: {from: in, to: out, on_error: {dead_letter: {envelope: avro}}}}");
+                let (codec, mut translator) =
+                    (&plan.stages[0].source.topics[0].letters.value, Translator::without_registry());
+                // With no registry, the schema gets its id when something is first to be written with it.
+                _ = translator.encode(codec, Value::Null);
+                let parts = [(codec, stored.value.as_deref())];
+                translator.decoded(parts, &[], |[envelope], _| from_avro(envelope?)).unwrap()
+            }
+        }
+    }
+
+    #[test]
+    fn every_form_of_version_1_is_read() {
+        for stored in Stored::all(GOLDEN) {
+            let (partition, headers, label) = (Partition::new("in.DLT", 2), stored.headers(), &stored.label);
+            let record = stored.record(&headers);
+            let letter = Letter::read(&partition, &record);
+            let Origin { topic, partition, offset, .. } = letter.origin.unwrap();
+            assert_eq!((letter.kind, topic, partition, offset), (Kind::Own, "in", 2, 7), "{label}");
+            assert_eq!((letter.class, letter.step, &*letter.message), ("invalid", "steps[0].require", "no"), "{label}");
+            assert_eq!(letter.stamp.replays(), if label.ends_with("replayed") { 2 } else { 0 }, "{label}");
+
+            let is_pointer = label.ends_with("pointer") || label.ends_with("redacted");
+            assert_eq!(letter.stamp.text(report::POINTER).is_some(), is_pointer, "{label}");
+            if !is_pointer {
+                let value = (!label.ends_with("tombstone")).then(|| b"oops".to_vec());
+                let headers = vec![(b"n".to_vec(), Some(b"\0\xff".to_vec())), (b"none".to_vec(), None)];
+                let contents = opened(letter.stamp.text(report::ENVELOPE), &stored);
+                assert_eq!(contents, Some((Some(b"\xff".to_vec()), value, headers)), "{label}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_newer_letter_is_not_taken_for_one_of_ours() {
+        let (partition, stored) = (Partition::new("in.DLT", 2), Stored::all(GOLDEN).remove(0));
+        let headers = [stored.headers(), vec![Header { name: report::VERSION.as_bytes(), value: Some(b"2") }]].concat();
+        let record = stored.record(&headers);
+        let letter = Letter::read(&partition, &record);
+        assert_eq!((letter.kind, &*letter.message), (Kind::Damaged, "it has format version 2, from a newer onceflow"));
+    }
+}

@@ -90,4 +90,11 @@ mod tests {
             assert!(Claim::carried(Some(reference.as_bytes()), &[Claim::HEADER]).unwrap().is_err(), "{reference}");
         }
     }
+
+    #[test]
+    fn a_newer_version_is_refused() {
+        let golden = include_str!("../../tests/golden/claim-check-v1.json").trim().as_bytes();
+        let refusal = Claim::carried(Some(golden), &[Header { value: Some(b"2"), ..Claim::HEADER }]);
+        assert!(refusal.unwrap().unwrap_err().contains("format version"));
+    }
 }

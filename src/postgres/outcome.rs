@@ -91,4 +91,12 @@ mod tests {
         assert_eq!(String::from_utf8(shown).unwrap(), row);
         assert!(Outcome::decode(golden.replace(":1,", ":2,").as_bytes()).is_err());
     }
+
+    #[test]
+    fn an_unmet_result_of_version_1_reads_and_writes_as_its_golden_file() {
+        let golden = include_str!("../../tests/golden/processed-event-unmet-v1.json").trim();
+        let outcome = Outcome { version: FORMAT_VERSION, unmet: Some(0), statements: vec![Rows::default()] };
+        assert_eq!(outcome.encode(), golden);
+        assert_eq!(Outcome::decode(golden.as_bytes()).unwrap(), outcome);
+    }
 }

@@ -5,6 +5,7 @@ use bumpalo::Bump;
 
 use super::{Row, Rows, Untaken, spell_key, stored};
 use crate::codec::Catalog;
+use crate::compatibility::golden;
 use crate::format::json;
 use crate::plan::Stage;
 use crate::record::{Header, NextOffset, Partition, Record};
@@ -122,4 +123,15 @@ fn the_stored_form_is_that_of_version_1() {
     let written = Vec::from_iter(parts.iter().map(hex::encode));
     assert_eq!(written, Vec::from_iter(include_str!("../../tests/golden/table-v1.hex").lines()));
     assert!(matches!(Row::read(&parts[6]), Some(Row::Value(b"v", Some(read))) if read == header));
+}
+
+#[test]
+fn keys_are_spelt_as_in_version_1() {
+    let (stage, arena) = (stage("json"), Bump::new());
+    let keys = [r#""a b""#, "7", "1.50", "true", r#"[1, "a"]"#, r#"{"b": {"d": 1, "c": null}, "a": "x"}"#];
+    let lines = keys.map(|key| {
+        let spelt = spell_key(json::decode(key.as_bytes(), &arena).unwrap(), &stage.tables[0].codecs.key, &arena);
+        format!("{key}\t{}\n", str::from_utf8(spelt.unwrap().unwrap()).unwrap())
+    });
+    golden::hold("table-keys-v1.tsv", &lines.concat());
 }

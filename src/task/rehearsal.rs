@@ -193,3 +193,19 @@ impl Rehearsal {
         self.task.commit(self.now_ms).expect("the store is in memory");
     }
 }
+
+#[cfg(test)]
+impl Rehearsal {
+    /// Puts a task that starts from this in place of its own.
+    pub fn reopen(&mut self, super::Position { next, bookmark }: super::Position, state: State) {
+        let super::Home { stage, partition, topic_id, .. } = &self.task.home;
+        let tier_ends = bookmark.tiers.iter().map(|tier| NextOffset(tier.next + tier.waiting as i64)).collect();
+        let start = Start { topic_id: topic_id.clone(), next, tiers: bookmark.tiers, tier_ends };
+        self.task = Task::open(Arc::clone(stage), partition.clone(), start, Some(state), self.now_ms).unwrap();
+    }
+
+    /// Takes the next record of the first tier.
+    pub fn offer_retry(&mut self, record: &Record<'_>, catalog: &Catalog) {
+        self.feed(1, &Record { offset: self.task.lanes()[1].read_to().0, ..*record }, catalog);
+    }
+}

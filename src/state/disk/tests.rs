@@ -10,6 +10,7 @@ use super::fault::{At, guarded};
 use super::journal::Journal;
 use super::sieve::Sieve;
 use super::{Disk, buffer, checkpoint, lock};
+use crate::compatibility::golden;
 use crate::record::{NextOffset, Partition};
 use crate::state::{Changes, Checkpoint, MemoryStore, Store, StoreError};
 
@@ -324,5 +325,55 @@ fn a_checkpoint_of_another_version_or_cut_short_is_damage() {
         buffer::write(&mut batch, (checkpoint::KEY, Some(stored)));
         Journal::open(&folder.path().join("orders/0/journal"), 0, |_| {}).unwrap().append(&batch).unwrap();
         assert!(matches!(disk.store(&orders(0)), Err(StoreError::Damaged(_))));
+    }
+}
+
+/// Leaves merged tables, a fresh table that overwrites and deletes in them, and a journal that does so again.
+fn write_sample_store(folder: &Path, model: &mut MemoryStore) {
+    let entries = |every: usize, value: Option<u8>| {
+        Changes::from_iter((0..40).step_by(every).map(|key| ([b'k', key][..].into(), value.map(|it| vec![it; 3]))))
+    };
+    let flushed = (1..=10).map(|round| entries(round.into(), Some(round))).chain([entries(5, None)]);
+    let batches =
+        flushed.map(|it| (0, it)).chain([entries(7, Some(9)), entries(11, None)].map(|it| (SMALL_BUDGET, it)));
+    for ((budget, changes), next) in batches.zip(1..) {
+        let disk = Disk::with_budget(folder, budget).unwrap();
+        let mut store = disk.store(&orders(0)).unwrap();
+        store.apply(changes.clone(), &at(next)).unwrap();
+        model.apply(changes, &at(next)).unwrap();
+        finish_merges(&disk);
+    }
+}
+
+fn copy_files(from: &Path, to: &Path) {
+    for file in files_in(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+}
+
+/// Tables hold the time at which they were written, so a new store is compared by what it contains.
+#[test]
+fn a_store_of_version_1_opens_whole_and_takes_more() {
+    let (fresh, copy, mut model) = (TempDir::new().unwrap(), TempDir::new().unwrap(), MemoryStore::default());
+    write_sample_store(fresh.path(), &mut model);
+    let golden = golden::path("store-v1/orders");
+    if !golden.exists() {
+        copy_files(&fresh.path().join("orders"), &golden);
+        panic!("tests/golden/store-v1 was missing, and has been written; commit it");
+    }
+    assert!(files_in(&golden.join("0/tables")).len() > 1 && golden.join("0/journal").metadata().unwrap().len() > 0);
+    copy_files(&golden, &copy.path().join("orders"));
+    for folder in [fresh, copy] {
+        let (disk, mut model) = (Disk::with_budget(folder.path(), 0).unwrap(), model.clone());
+        let mut store = disk.store(&orders(0)).unwrap();
+        assert_eq!(store.checkpoint().unwrap(), Some(at(13)));
+        for key in (0..40).map(|key| [b'k', key]) {
+            assert_eq!(store.get(&key).unwrap(), model.get(&key).unwrap());
+        }
+        store.apply(one(b"more", b"1"), &at(14)).unwrap();
+        model.apply(one(b"more", b"1"), &at(14)).unwrap();
+        assert_eq!(contents(&*store).unwrap(), contents(&model).unwrap());
     }
 }

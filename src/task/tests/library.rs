@@ -26,7 +26,7 @@ enum Mode {
 
 type Settings = (Vec<Mode>, BTreeMap<String, bool>, Option<u8>, String, serde_json::Value);
 
-fn rig(body: &str) -> Rig {
+pub fn register() {
     static REGISTER: Once = Once::new();
     REGISTER.call_once(|| {
         Steps::new()
@@ -47,8 +47,13 @@ fn rig(body: &str) -> Rig {
             .step("settings", |settings: &Settings, mut record: Record| {
                 record.set_value(settings).map(|()| Some(record))
             })
+            .async_step("outside", |_: Arc<()>, record, _| async { Ok(Some(record)) })
             .register();
     });
+}
+
+fn rig(body: &str) -> Rig {
+    register();
     let mut rig = Rig::new(body);
     let stage = Arc::clone(&rig.stage);
     rig.serve(move |request| match (stage.callee(request.step), &request.ask) {

@@ -13,6 +13,7 @@ mod replays;
 mod retries;
 mod rig;
 mod steps;
+mod stored;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use crate::call::{Answer, Reply, Request};
 use crate::codec::Catalog;
 use crate::plan::Stage;
 use crate::record::{Partition, Record};
-use crate::task::{Correction, Event, Outcome, Rehearsal, Ticket, replay_block};
+use crate::task::{Correction, Effects, Event, Outcome, Rehearsal, Ticket, replay_block};
 
 pub const CALL: &str = "http: {url: 'http://pay/{key}/{value}', into: reply}";
 
@@ -22,10 +22,12 @@ pub struct Rig {
     pub calls: Vec<(i64, Request)>,
     /// Every record written.
     pub lines: Vec<String>,
+    pub effects: Vec<Effects>,
     outcomes: Vec<String>,
     pub unanswered: Vec<(Ticket, Request)>,
     service: Service,
-    offset: i64,
+    /// That of the next record.
+    pub offset: i64,
 }
 
 pub fn status(status: u16) -> Option<Reply> {
@@ -43,10 +45,23 @@ pub fn header_of<'r>(request: &'r Request, name: &str) -> Option<&'r str> {
 
 impl Rig {
     pub fn new(body: &str) -> Rig {
-        let stage = stage(body);
+        Rig::of(stage(body))
+    }
+
+    pub fn of(stage: Arc<Stage>) -> Rig {
         let rehearsal = Rehearsal::new(&stage, Partition::new("in", 2), NOW_MS);
-        let (calls, lines, outcomes, unanswered) = Default::default();
-        Rig { stage, rehearsal, calls, lines, outcomes, unanswered, service: Box::new(|_| status(200)), offset: 0 }
+        let (calls, lines, effects, outcomes, unanswered) = Default::default();
+        Rig {
+            stage,
+            rehearsal,
+            calls,
+            lines,
+            effects,
+            outcomes,
+            unanswered,
+            service: Box::new(|_| status(200)),
+            offset: 0,
+        }
     }
 
     /// With the step `CALL`.
@@ -116,6 +131,7 @@ impl Rig {
                 }
                 Event::Settled(settled, effects) => {
                     self.lines.extend(written(&self.stage, &effects));
+                    self.effects.push(effects);
                     let outcome = match settled.outcome {
                         Outcome::Delivered => "delivered".to_owned(),
                         Outcome::Filtered => "filtered".to_owned(),

@@ -1,0 +1,63 @@
+//! Every form of a dead letter, in every envelope. `letters/original.rs` reads them back.
+
+use bumpalo::Bump;
+
+use super::super::{NOW_MS, header, record};
+use super::{line, rig};
+use crate::codec::Catalog;
+use crate::compatibility::golden;
+use crate::record::{Header, Record};
+use crate::registry::{Purpose, Resolver};
+use crate::task::dead_letter::Letter;
+use crate::task::input::Past;
+use crate::task::report::Report;
+use crate::task::{Context, Correction, Effects, Failure, LetterForm, TopicRules};
+
+fn written(envelope: &str, variant: &str) -> String {
+    let (settings, form) = match variant {
+        "redacted" => (", redact: true", LetterForm::Whole),
+        "spring" => (", headers: spring", LetterForm::Whole),
+        "pointer" => ("", LetterForm::Pointer),
+        "bare pointer" => ("", LetterForm::BarePointer),
+        _ => ("", LetterForm::Whole),
+    };
+    let rig = rig(&format!("from: in, on_error: {{dead_letter: {{envelope: {envelope}{settings}}}}}"));
+    let headers = [header("n", b"\0\xff"), Header { name: b"none", value: None }];
+    let whole = Record { key: Some(b"\xff"), headers: &headers, ..record("oops") };
+    let record = &if variant == "tombstone" { Record { value: None, timestamp: None, ..whole } } else { whole };
+    let (home, failure) = (&rig.rehearsal.task().home, &Failure::invalid("steps[0].require", "no"));
+    let mut report = Report {
+        stage: &home.stage,
+        source: &home.partition,
+        record,
+        failure,
+        attempts: 1,
+        past: Past::default(),
+        event_id: None,
+        now_ms: NOW_MS,
+    };
+    let mut compensation = None;
+    if variant == "replayed" {
+        report.past = Past { replays: 2, correction: Some(Correction::of(record)), ..Past::default() };
+        (report.event_id, compensation) = (Some(&b"\xfe\xff"[..]), Some("failed: no such field".to_owned()));
+    }
+
+    let (arena, rules) = (Bump::new(), vec![TopicRules::NONE; home.stage.outputs.len()]);
+    let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::Rehearse));
+    loop {
+        let context =
+            Context { arena: &arena, now_ms: NOW_MS, catalog: &catalog, tables: &[], rules: &rules, verdicts: None };
+        let mut effects = Effects::default();
+        match (Letter { home, record, report, compensation: compensation.clone(), context }).write(form, &mut effects) {
+            Ok(_) => return line(&format!("{envelope} {variant}"), &effects.get(0)),
+            Err(need) => catalog.learn(&need, resolver.answer(&need).unwrap()),
+        }
+    }
+}
+
+#[test]
+fn every_form_is_written_as_the_golden_file() {
+    let variants = ["whole", "tombstone", "replayed", "spring", "redacted", "pointer", "bare pointer"];
+    let lines = ["off", "json", "avro"].map(|envelope| variants.map(|variant| written(envelope, variant)).concat());
+    golden::hold("dead-letter-forms-v1.tsv", &lines.concat());
+}

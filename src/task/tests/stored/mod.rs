@@ -1,0 +1,22 @@
+//! What a task stores, held against golden files in both directions.
+
+mod identities;
+mod letters;
+mod restarts;
+mod versions;
+
+use super::library;
+use super::rig::Rig;
+use crate::compatibility::{plan, stored};
+use crate::task::Written;
+
+/// `stage` has the entries of a flow mapping. The file's hash is in what is stored, so its text must stay as it is.
+fn rig(stage: &str) -> Rig {
+    library::register();
+    let text = format!("name: t\ndatabases: {{main: 'postgres://shop@db/shop'}}\nstages:\n  s: {{{stage}, to: out}}");
+    Rig::of(plan(&text).stages.remove(0))
+}
+
+fn line(label: &str, written: &Written<'_>) -> String {
+    stored::line(label, written.key, written.value, written.headers())
+}
