@@ -32,6 +32,7 @@ mod shop;
 mod starting;
 mod state;
 mod status;
+mod stored;
 mod stranding;
 mod streams_windows;
 mod support;
