@@ -3,7 +3,7 @@
 mod case;
 mod data;
 mod expectation;
-mod keys;
+pub mod keys;
 mod record;
 mod result;
 mod script;

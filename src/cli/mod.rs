@@ -36,7 +36,7 @@ use crate::topology::{self, Mistakes};
 
 #[derive(Parser)]
 #[command(version, about)]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -92,7 +92,7 @@ enum Command {
 /// The command was called wrongly, as opposed to failing.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Usage(String);
+pub struct Usage(pub String);
 
 /// Does as [`main`], and lets a topology name these steps in `use`.
 ///
@@ -129,11 +129,19 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(args),
         Command::Completions(args) => completions::run(args),
     };
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    // Whoever read our output, such as `head`, has had enough.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
+    let code = exit_code(&result);
+    if let (Err(error), 1..) = (&result, code) {
+        output::report(error, &logs);
     }
-    output::report(&error, &logs);
-    ExitCode::from(if error.is::<Mistakes>() || error.is::<Usage>() { 2 } else { 1 })
+    ExitCode::from(code)
+}
+
+pub fn exit_code(result: &anyhow::Result<()>) -> u8 {
+    match result {
+        Ok(()) => 0,
+        // Whoever read our output, such as `head`, has had enough.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) => 0,
+        Err(error) if error.is::<Mistakes>() || error.is::<Usage>() => 2,
+        Err(_) => 1,
+    }
 }

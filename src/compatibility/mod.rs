@@ -1,6 +1,7 @@
 //! Tests of what a release promises: its public interface stays, and what it has stored stays readable.
 
 pub mod golden;
+mod interface;
 mod names;
 pub mod stored;
 

@@ -21,8 +21,12 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+#[cfg(test)]
+pub use compile::macros::MACROS;
 pub use error::{CompileError, EvalError};
 pub use frame::Frame;
+#[cfg(test)]
+pub use functions::{Style, all as all_functions};
 pub use scope::{Scope, Slot};
 
 use crate::value::Value;

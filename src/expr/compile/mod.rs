@@ -1,7 +1,7 @@
 //! Turns a parsed expression into nodes, and gathers its mistakes on the way.
 
 mod calls;
-mod macros;
+pub mod macros;
 mod names;
 mod operators;
 mod shapes;
