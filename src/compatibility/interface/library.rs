@@ -47,7 +47,7 @@ fn item(name: &str, code: &str) -> Vec<String> {
     let [[attributes, body]] = defined[..] else { panic!("`{name}` is neither one function nor one struct") };
     let generics = body.split(['{', '(', ';']).next().unwrap().trim();
     let mut lines = vec![format!("rust struct {name}{generics}")];
-    lines.extend(source::found(r"\bpub ([^,\n]*)", body).iter().map(|[field]| format!("rust {name} has {field}")));
+    lines.extend(source::found(r"(?m)\bpub (.*?),?$", body).iter().map(|[field]| format!("rust {name} has {field}")));
 
     let derived = source::found(r"derive\(([^)]*)", attributes);
     let written = source::found(&format!(r"(?m)^impl\S* (.*) for {name}\b"), code);
