@@ -22,9 +22,9 @@ pub struct Args {
     /// A broker setting; `listeners` adds to the built-in ones
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
-    /// The release of Apache Kafka to run, 3.9.0 or later
-    #[arg(long, value_name = "VERSION", env = "ONCEFLOW_KAFKA_VERSION", default_value = KAFKA_VERSION, value_parser = version)]
-    kafka_version: String,
+    /// The release of Apache Kafka to run, 3.9.0 or later [default: the one that onceflow is tested on]
+    #[arg(long, value_name = "VERSION", env = "ONCEFLOW_KAFKA_VERSION", value_parser = version)]
+    kafka_version: Option<String>,
     /// Options for the broker's JVM
     #[arg(long, value_name = "OPTIONS", default_value = DEFAULT_JVM_OPTIONS, allow_hyphen_values = true)]
     jvm_options: String,
@@ -63,7 +63,8 @@ struct Servers {
 
 impl Servers {
     fn start(args: Args, stop: &AtomicBool) -> Result<Self, DevError> {
-        let Args { port, data_dir, settings, kafka_version: version, jvm_options, .. } = args;
+        let Args { port, data_dir, settings, kafka_version, jvm_options, .. } = args;
+        let version = kafka_version.unwrap_or_else(|| KAFKA_VERSION.to_owned());
         let options = Options { port, data_dir, settings, version, jvm_options };
         let mut registry = args.registry.then(|| Registry::launch(args.registry_port)).transpose()?;
         let broker = (!args.no_broker).then(|| Broker::start(&options, stop)).transpose()?;

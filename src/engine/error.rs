@@ -113,10 +113,12 @@ impl EngineError {
 
     /// Whether it rests on one broker's word, which may be out of date.
     pub fn may_be_stale(&self) -> bool {
-        use EngineError::{MissingPartition, OffsetExpired, OffsetLost, Topics, Truncated};
+        use EngineError::{Gap, MissingPartition, OffsetExpired, OffsetLost, Topics, Truncated};
         use Stranding::{ChangelogLost, ReplaysLost, TierLost};
-        matches!(self, Topics(_) | Truncated { .. } | MissingPartition(_) | OffsetLost(_) | OffsetExpired { .. })
-            || matches!(self, EngineError::Stranding(TierLost { .. } | ReplaysLost(_) | ChangelogLost { .. }))
+        matches!(
+            self,
+            Topics(_) | Gap { .. } | Truncated { .. } | MissingPartition(_) | OffsetLost(_) | OffsetExpired { .. }
+        ) || matches!(self, EngineError::Stranding(TierLost { .. } | ReplaysLost(_) | ChangelogLost { .. }))
     }
 
     /// Whether asking again later may work.
