@@ -3,6 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+/// Past any true count of records, and any time in milliseconds up to the year 9999.
+const MAX_PLAUSIBLE: u64 = 1 << 48;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record<'a> {
     pub offset: i64,
@@ -45,6 +48,12 @@ impl fmt::Display for Partition {
 /// Where reading resumes: one past a record's offset, and the only kind that is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NextOffset(pub i64);
+
+/// Whether a stored count or time can be one that we wrote. Sums of those cannot overflow.
+#[inline]
+pub fn is_plausible(number: impl TryInto<u64>) -> bool {
+    number.try_into().is_ok_and(|number| number <= MAX_PLAUSIBLE)
+}
 
 pub fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()

@@ -10,6 +10,9 @@ use crate::kafka::TopicFacts;
 use crate::plan::{Stage, Start};
 use crate::record::{NextOffset, Partition};
 
+/// The Kafka client takes no topic with more.
+const MAX_PARTITIONS: i32 = 100_000;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub stage: String,
@@ -91,6 +94,12 @@ impl Manifest {
         });
         recreated.map_or(Ok(()), |topic| {
             Err(Misfit::TopicRecreated { stage: stage.name.clone(), topic: topic.name.clone() })
+        })
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        (self.sources.values()).all(|source| {
+            (0..=MAX_PARTITIONS).contains(&source.partitions) && source.start.iter().all(|&next| next >= 0)
         })
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Closure, Manifest};
 use crate::kafka::{CommitError, Outgoing, Producer};
 use crate::plan::Stage;
-use crate::record::now_ms;
+use crate::record::{is_plausible, now_ms};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -54,6 +54,8 @@ impl Started {
 pub enum Unreadable {
     #[error("it has format version {0}, from a newer onceflow; upgrade this copy")]
     Newer(u32),
+    #[error("a number in it is out of range; nothing but onceflow may write to this topic")]
+    OutOfRange,
     #[error("it is not a control record ({0}); nothing but onceflow may write to this topic")]
     Foreign(#[from] serde_json::Error),
 }
@@ -112,13 +114,24 @@ impl Entry {
     /// `None` for a tombstone, and for a kind of record that a later version has added.
     pub fn decode(key: &str, value: Option<&[u8]>) -> Result<Option<Entry>, Unreadable> {
         let (Some((kind, _)), Some(value)) = (key.split_once('/'), value) else { return Ok(None) };
-        Ok(Some(match kind {
+        let entry = match kind {
             "manifest" => Entry::Manifest(body(value)?),
             "pause" => Entry::Pause(body(value)?),
             "started" => Entry::Started(body(value)?),
             "closed" => Entry::Closure(body(value)?),
             _ => return Ok(None),
-        }))
+        };
+        if entry.is_sound() { Ok(Some(entry)) } else { Err(Unreadable::OutOfRange) }
+    }
+
+    fn is_sound(&self) -> bool {
+        match self {
+            Entry::Manifest(manifest) => manifest.is_sound(),
+            Entry::Closure(closure) => {
+                is_plausible(closure.letters) && closure.ranges.iter().all(|&(from, to)| (0..=to).contains(&from))
+            }
+            Entry::Pause(_) | Entry::Started(_) => true,
+        }
     }
 }
 
@@ -141,6 +154,19 @@ mod tests {
             let (key, value) = line.split_once('\t').unwrap();
             let entry = Entry::decode(key, Some(value.as_bytes())).unwrap().unwrap();
             assert_eq!(entry.encode(), (key.to_owned(), value.to_owned()));
+        }
+    }
+
+    #[test]
+    fn a_number_out_of_range_is_refused() {
+        let golden = include_str!("../../tests/golden/control-v1.tsv");
+        for (field, new) in
+            [("partitions\":", "200000000"), ("[0,", "-"), ("letters\":", "1000000000000000"), ("[[", "9")]
+        {
+            let line =
+                golden.lines().find(|line| line.contains(field)).unwrap().replace(field, &format!("{field}{new}"));
+            let (key, value) = line.split_once('\t').unwrap();
+            assert!(matches!(Entry::decode(key, Some(value.as_bytes())), Err(Unreadable::OutOfRange)), "{line}");
         }
     }
 

@@ -61,8 +61,10 @@ impl Datum {
             Datum::Bool(flag) => Value::Bool(*flag),
             Datum::Int(number) => Value::Int(*number),
             Datum::Double(text) => Value::Double(text.parse().map_err(|_| damaged())?),
-            Datum::Decimal(digits) if digits.contains(['e', 'E']) => Value::Number(arena.alloc_str(digits)),
-            Datum::Decimal(digits) => Value::Decimal(arena.alloc_str(digits)),
+            Datum::Decimal(digits) => {
+                let digits = &*arena.alloc_str(digits);
+                Value::decimal(digits).or_else(|| Value::number(digits)).ok_or_else(damaged)?
+            }
             Datum::Text(text) => Value::String(arena.alloc_str(text)),
             Datum::Bytes(text) => {
                 Value::Bytes(arena.alloc_slice_copy(&BASE64_STANDARD.decode(text).map_err(|_| damaged())?))

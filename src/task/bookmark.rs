@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::WindowMark;
+use crate::record::is_plausible;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -38,8 +39,12 @@ struct Versioned<T> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("its metadata has format version {0}, which this onceflow cannot read; upgrade this copy")]
-pub struct UnknownBookmark(u32);
+pub enum UnknownBookmark {
+    #[error("its metadata has format version {0}, which this onceflow cannot read; upgrade this copy")]
+    Newer(u32),
+    #[error("its metadata is damaged; nothing but onceflow may commit offsets for this group")]
+    Damaged,
+}
 
 impl Bookmark {
     /// Whether these tiers fit into Kafka's default for `offset.metadata.max.bytes`, however far they get.
@@ -63,12 +68,18 @@ impl Bookmark {
     /// Another program's metadata says nothing.
     pub fn decode(metadata: &str) -> Result<Bookmark, UnknownBookmark> {
         match serde_json::from_str::<Versioned<serde_json::Value>>(metadata) {
-            Ok(Versioned { onceflow, body }) => serde_json::from_value(body)
-                .ok()
-                .filter(|_| onceflow <= FORMAT_VERSION)
-                .ok_or(UnknownBookmark(onceflow)),
+            Ok(Versioned { onceflow: ..=FORMAT_VERSION, body }) => {
+                serde_json::from_value(body).ok().filter(Bookmark::is_sound).ok_or(UnknownBookmark::Damaged)
+            }
+            Ok(Versioned { onceflow, .. }) => Err(UnknownBookmark::Newer(onceflow)),
             Err(_) => Ok(Bookmark::default()),
         }
+    }
+
+    fn is_sound(&self) -> bool {
+        [self.held_keys, self.held_records, self.letter_keys].into_iter().all(is_plausible)
+            && self.tiers.iter().all(|tier| tier.next >= 0 && is_plausible(tier.waiting))
+            && self.windows.is_none_or(|windows| is_plausible(windows.open) && is_plausible(windows.watermark))
     }
 }
 
@@ -90,6 +101,15 @@ mod tests {
             assert_eq!(Bookmark::decode(foreign).unwrap(), Bookmark::default());
         }
         assert!(Bookmark::decode(r#"{"onceflow":2,"tiers":[],"heldKeys":0,"heldRecords":0}"#).is_err());
+    }
+
+    #[test]
+    fn a_missing_field_or_a_number_out_of_range_is_damage() {
+        let golden = include_str!("../../tests/golden/offset-metadata-v1.json");
+        let most = &format!(":{}", u64::MAX);
+        for (sound, damaged) in [(":3", most.as_str()), (":7", most), (":12", ":-1"), ("heldKeys", "held")] {
+            assert!(matches!(Bookmark::decode(&golden.replace(sound, damaged)), Err(UnknownBookmark::Damaged)));
+        }
     }
 
     #[test]

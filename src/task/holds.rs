@@ -6,8 +6,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use bumpalo::Bump;
+
 use super::digest::{Digest, digest};
 use super::input::Packed;
+use crate::record::is_plausible;
 use crate::state::{Key, State, StoreError};
 
 const HOLD: u8 = b'h';
@@ -77,10 +80,13 @@ impl Holds {
         let mut holds = Holds::default();
         each_hold(state, |key, hold| {
             holds.keys += 1;
-            holds.records += hold.next - hold.first;
+            holds.records = holds.records.saturating_add(hold.next - hold.first);
             holds.letters += u64::from(matches!(hold.head, Some(Head::Letter(_))));
             holds.releasable.extend(hold.head.is_none().then_some(key));
         })?;
+        if !is_plausible(holds.records) {
+            return Err(damaged());
+        }
         if holds.keys - holds.letters - holds.releasable.len() as u64 > waiting {
             each_hold(state, |key, hold| {
                 holds.doubted.extend(matches!(hold.head, Some(Head::Retry(_))).then_some(key))
@@ -130,7 +136,10 @@ impl Holds {
     pub fn release(&mut self, state: &State) -> Result<Option<Packed>, StoreError> {
         let Some(key) = self.releasable.pop_front() else { return Ok(None) };
         let hold = self.get(state, &key)?.ok_or_else(damaged)?;
-        state.get_large(&queued_key(&key, hold.first))?.and_then(Packed::from_bytes).map(Some).ok_or_else(damaged)
+        let record = state.get_large(&queued_key(&key, hold.first))?.and_then(Packed::from_bytes);
+        // It leaves the queue of its own key, and from any other would be released for ever.
+        let is_its = |record: &Packed| record.input(&Bump::new()).record.key.is_some_and(|own| digest(&[own]) == key);
+        record.filter(is_its).map(Some).ok_or_else(damaged)
     }
 
     /// A released record has settled. `head` is there if the key must now wait for it.
@@ -213,7 +222,8 @@ impl Hold {
         let (first, next) = (u64::from_be_bytes(first), u64::from_be_bytes(next));
         let head = Some(i64::from_be_bytes(head)).filter(|&offset| offset >= 0);
         let head = head.map(if kind.is_empty() { Head::Retry } else { Head::Letter });
-        (first <= next).then_some(Hold { head, first, next })
+        let holds_something = first < next || first == next && head.is_some();
+        (holds_something && is_plausible(next)).then_some(Hold { head, first, next })
     }
 }
 

@@ -85,7 +85,7 @@ impl Packed {
 
     /// Takes back the bytes of a record that has not been tried yet, unless they are damaged.
     pub fn from_bytes(bytes: Vec<u8>) -> Option<Packed> {
-        unpack(&bytes, &Bump::new())?;
+        unpack(&bytes, &Bump::new()).filter(|record| record.offset >= 0)?;
         let (flaw, mut past) = ((bytes[0] & UNREADABLE != 0).then_some(Flaw::UnreadableHeaders), Past::default());
         if bytes[0] & REPLAYED != 0 {
             past.replays = u32::from_be_bytes(*bytes[1..].first_chunk()?);

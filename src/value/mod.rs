@@ -113,6 +113,21 @@ impl<'a> Value<'a> {
         Value::map(arena, arena.alloc_slice_fill_with(N, |at| Entry::field(names[at], values[at])))
     }
 
+    /// A `Number`, if these are the digits of one. Encoders copy them unread.
+    pub fn number(digits: &'a str) -> Option<Self> {
+        let (plain, exponent) = digits.split_once(['e', 'E']).unwrap_or((digits, "0"));
+        let exponent = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
+        (Value::decimal(plain).is_some() && is_digits(exponent)).then_some(Value::Number(digits))
+    }
+
+    /// The same for a `Decimal`.
+    pub fn decimal(digits: &'a str) -> Option<Self> {
+        let unsigned = digits.strip_prefix('-').unwrap_or(digits);
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
+        let is_padded = whole.len() > 1 && whole.starts_with('0');
+        (is_digits(whole) && is_digits(fraction) && !is_padded).then_some(Value::Decimal(digits))
+    }
+
     pub fn text(bytes: &'a [u8]) -> Self {
         simdutf8::basic::from_utf8(bytes).map_or(Value::NotText(bytes), Value::String)
     }
@@ -158,6 +173,10 @@ impl<'a> Value<'a> {
             other => other,
         }
     }
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn is_long_integer(digits: &str) -> bool {

@@ -75,8 +75,8 @@ fn take_within<'a>(rest: &mut &'a [u8], arena: &'a Bump, depth: usize) -> Option
         b'i' => Value::Int(take_int(rest)?),
         b'u' => Value::UInt(take_int(rest)? as u64),
         b'f' => Value::Double(f64::from_bits(take_int(rest)? as u64)),
-        b'n' => Value::Number(str::from_utf8(take_bytes(rest)?).ok()?),
-        b'd' => Value::Decimal(str::from_utf8(take_bytes(rest)?).ok()?),
+        b'n' => Value::number(str::from_utf8(take_bytes(rest)?).ok()?)?,
+        b'd' => Value::decimal(str::from_utf8(take_bytes(rest)?).ok()?)?,
         b's' => Value::text(take_bytes(rest)?),
         b'y' => Value::Bytes(take_bytes(rest)?),
         b't' => Value::Timestamp(Timestamp::from_nanos(
@@ -85,10 +85,31 @@ fn take_within<'a>(rest: &mut &'a [u8], arena: &'a Bump, depth: usize) -> Option
         b'p' => Value::Duration(Duration { nanos: take_int(rest)? }),
         b'l' => Value::list(arena, arena.alloc_slice_try_fill_with(count(rest)?, |_| inner(rest)).ok()?),
         b'm' => {
-            let entries =
-                arena.alloc_slice_try_fill_with(count(rest)?, |_| Ok::<_, ()>(Entry::new(inner(rest)?, inner(rest)?)));
+            let entries = arena.alloc_slice_try_fill_with(count(rest)?, |_| match inner(rest)? {
+                key @ (Value::String(_) | Value::NotText(_) | Value::Int(_) | Value::UInt(_) | Value::Bool(_)) => {
+                    Ok(Entry::new(key, inner(rest)?))
+                }
+                _ => Err(()),
+            });
             Value::map(arena, entries.ok()?)
         }
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn digits_that_are_no_number_and_keys_that_no_map_has_are_not_taken() {
+        let is_taken = |bytes: &[u8]| take(&mut &*bytes, &Bump::new()).is_some();
+        let spelt = |tag: u8, digits: &str| is_taken(&[&[tag, digits.len() as u8], digits.as_bytes()].concat());
+        assert!(["-0", "4.50", "1E+2", "0.5e-7"].iter().all(|digits| spelt(b'n', digits)));
+        for digits in ["", "-", "1.", ".5", "01", "1e", "1,\"a\":2", "NaN"] {
+            assert!(!spelt(b'n', digits) && !spelt(b'd', digits), "{digits}");
+        }
+        assert!(spelt(b'd', "-4.50") && !spelt(b'd', "1e2"));
+        assert!(is_taken(b"m\x02i\x020") && !is_taken(b"m\x0200"));
+    }
 }

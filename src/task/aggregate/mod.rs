@@ -18,6 +18,7 @@ pub use update::{Addition, Update};
 
 use super::failure::Blocked;
 use crate::plan::{Aggregate, Windowing};
+use crate::record::is_plausible;
 use crate::state::{Key, State, StoreError};
 use crate::value::stored;
 use waiting::Waiting;
@@ -111,7 +112,7 @@ impl Windows {
         changes.into_iter().for_each(|(key, value)| state.set(key, value));
         self.counted_ms = now_ms;
         self.head.horizon = self.head.horizon.max(horizon);
-        self.head.open += opened;
+        self.head.open = (self.head.open + opened).max(0);
         if let Some((first, last)) = closes {
             (self.next_close, self.head.last_close) = (self.next_close.min(first), self.head.last_close.max(last));
         }
@@ -125,8 +126,8 @@ impl Windows {
             let (mut next, mut bytes) = (None, 0);
             state.scan_current(&*self.cursor..keys::PAST_WINDOWS, |key, value| {
                 bytes += value.len();
-                let is_taken =
-                    keys::close_of(key) <= watermark && self.due.len() < LOOK_AHEAD && bytes <= LOOK_AHEAD_BYTES;
+                let has_room = self.due.is_empty() || self.due.len() < LOOK_AHEAD && bytes <= LOOK_AHEAD_BYTES;
+                let is_taken = keys::close_of(key) <= watermark && has_room;
                 if is_taken {
                     self.due.push_back((key.into(), value.to_vec()))
                 } else {
@@ -144,9 +145,11 @@ impl Windows {
     /// Frees the state of the window that [`Windows::next_due`] has shown.
     pub fn free_due(&mut self, aggregate: &Aggregate, state: &mut State) -> Result<(), StoreError> {
         let (key, _) = self.due.pop_front().expect("a window is due");
+        let digest = keys::digest_of(&key).filter(|_| self.head.open > 0 && is_plausible(keys::close_of(&key)));
+        let digest = digest.ok_or_else(damaged)?;
         self.head.closed_to = keys::close_of(&key);
         if let Windowing::Session { gap } = aggregate.window {
-            update::forget_session(state, &keys::digest_of(&key).ok_or_else(damaged)?, self.head.closed_to - gap - 1)?;
+            update::forget_session(state, &digest, self.head.closed_to - gap - 1)?;
         }
         state.set(key, None);
         (self.head.open, self.has_changed) = (self.head.open - 1, true);
@@ -202,7 +205,8 @@ impl Head {
     }
 
     fn decode(mut rest: &[u8]) -> Option<Head> {
-        let [open, horizon, last_close, closed_to] = [(); 4].map(|()| stored::take_int(&mut rest));
+        let [open, horizon, last_close, closed_to] =
+            [(); 4].map(|()| stored::take_int(&mut rest).filter(|&number| is_plausible(number)));
         let outline = String::from_utf8(rest.to_vec()).ok()?;
         Some(Head { open: open?, horizon: horizon?, last_close: last_close?, closed_to: closed_to?, outline })
     }

@@ -3,7 +3,9 @@
 use bumpalo::Bump;
 
 use crate::expr::{EvalError, Frame, fold};
+use crate::limits;
 use crate::plan::{Aggregate, Function};
+use crate::record::is_plausible;
 use crate::task::failure::Fault;
 use crate::value::{Entry, Map, Origin, Value, stored};
 
@@ -101,13 +103,25 @@ impl<'a> Summary<'a> {
     }
 
     pub fn decode(mut rest: &'a [u8], aggregate: &Aggregate, arena: &'a Bump) -> Option<Summary<'a>> {
+        if rest.len() > limits::SUMMARY_BYTES {
+            return None;
+        }
         let rest = &mut rest;
         let [start, length, newest, offset] = [(); 4].map(|()| stored::take_int(rest));
         let (start, key, key_schema) = (start?, stored::take_bytes(rest)?, stored::take_bytes(rest)?);
         let mut partial = || Some(Partial { number: stored::take_int(rest)?, value: stored::take(rest, arena)? });
         let partials = arena.alloc_slice_try_fill_with(aggregate.fields.len(), |_| partial().ok_or(())).ok()?;
         let (end, newest) = (start.checked_add(length?)?, start.checked_add(newest?)?);
-        rest.is_empty().then_some(Summary { start, end, newest, offset: offset?, key, key_schema, partials })
+        let mut numbers = [start, end, newest].into_iter().chain(partials.iter().map(|partial| partial.number));
+        (rest.is_empty() && numbers.all(is_plausible)).then_some(Summary {
+            start,
+            end,
+            newest,
+            offset: offset?,
+            key,
+            key_schema,
+            partials,
+        })
     }
 }
 

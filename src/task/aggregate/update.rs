@@ -6,6 +6,7 @@ use super::{Summary, damaged, keys};
 use crate::expr::Frame;
 use crate::limits;
 use crate::plan::{Aggregate, Windowing};
+use crate::record::is_plausible;
 use crate::state::{Changes, Key, State, StoreError};
 use crate::task::digest::{Digest, digest};
 use crate::task::failure::Fault;
@@ -144,8 +145,11 @@ pub fn forget_session(state: &mut State, key: &Digest, end: i64) -> Result<(), S
 
 /// Each as its start and its end.
 fn decode_sessions(bytes: Option<&[u8]>) -> Result<Vec<[i64; 2]>, Fault> {
-    let (times, []) = bytes.unwrap_or_default().as_chunks() else { return Err(Fault::Blocked(damaged().into())) };
-    Ok(times.as_chunks().0.iter().map(|session: &[[u8; 8]; 2]| session.map(i64::from_be_bytes)).collect())
+    let bytes = bytes.unwrap_or_default();
+    let sessions = bytes.as_chunks().0.as_chunks().0.iter();
+    let sessions = Vec::from_iter(sessions.map(|session: &[[u8; 8]; 2]| session.map(i64::from_be_bytes)));
+    let is_sound = size_of_val(&sessions[..]) == bytes.len() && sessions.iter().flatten().copied().all(is_plausible);
+    if is_sound { Ok(sessions) } else { Err(Fault::Blocked(damaged().into())) }
 }
 
 fn encode_sessions(sessions: &[[i64; 2]]) -> Option<Vec<u8>> {

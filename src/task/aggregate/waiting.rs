@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{damaged, keys};
+use crate::record::is_plausible;
 use crate::state::{State, StoreError};
 
 /// Follows the horizon of a record that is in its key's queue.
@@ -20,13 +21,14 @@ impl Waiting {
     pub(super) fn open(state: &State) -> Result<Waiting, StoreError> {
         let (mut waiting, mut is_sound) = (Waiting::default(), true);
         state.scan(&[keys::WAITING][..]..&[keys::WAITING + 1][..], |key, value| {
-            let Some((offset, (horizon, kind))) =
-                key[1..].try_into().ok().map(i64::from_be_bytes).zip(value.split_first_chunk())
+            let offset = key[1..].try_into().ok().map(i64::from_be_bytes);
+            let value = value.split_first_chunk().map(|(horizon, kind)| (i64::from_be_bytes(*horizon), kind));
+            let Some((offset, (horizon, kind))) = offset.zip(value.filter(|&(horizon, _)| is_plausible(horizon)))
             else {
                 is_sound = false;
                 return false;
             };
-            waiting.note(offset, i64::from_be_bytes(*horizon));
+            waiting.note(offset, horizon);
             waiting.unseen.extend(kind.is_empty().then_some(offset));
             true
         })?;
