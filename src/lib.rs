@@ -4,6 +4,8 @@
 //! [`main_with`]. `docs/library.md` has examples, and `docs/architecture.md` a map of the modules.
 
 #![deny(unsafe_code, missing_docs)]
+// libFuzzer brings its own.
+#![cfg_attr(all(test, fuzzing), no_main)]
 
 mod admin;
 mod call;
@@ -17,6 +19,8 @@ mod expr;
 #[cfg(test)]
 mod file_map;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod graph;
 mod inspect;
 mod kafka;

@@ -19,7 +19,7 @@ mod pattern;
 mod scope;
 mod syntax;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use error::{CompileError, EvalError};
 pub use frame::Frame;

@@ -22,6 +22,8 @@ pub use open_count::{Open, OpenCount};
 pub use order::{Amendment, Order, Receipt};
 pub use scan::Progress;
 pub use summary::{Summary, cause_text};
+#[cfg(test)]
+pub use {closed::Closed, letter::Letter, original::from_json as envelope_from_json};
 
 use crate::codec::Codecs;
 use crate::control::{Control, Signature};

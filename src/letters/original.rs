@@ -119,7 +119,7 @@ impl<'o> Originals<'o> {
     }
 }
 
-fn from_json(envelope: &[u8]) -> Option<Contents> {
+pub fn from_json(envelope: &[u8]) -> Option<Contents> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Envelope {

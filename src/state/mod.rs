@@ -10,6 +10,8 @@ mod store;
 
 pub use changelog::{Unreadable, decode as decode_change};
 pub use disk::Disk;
+#[cfg(test)]
+pub use disk::{buffer::Buffer, checkpoint, journal::Journal};
 pub use key::Key;
 pub use memory::MemoryStore;
 pub use restore::{Changelog, Restore, RestoreError};

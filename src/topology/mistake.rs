@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use regex::{Captures, Regex};
@@ -88,10 +89,13 @@ impl fmt::Display for Mistakes {
 
 /// Stars out passwords written into the file, byte for byte, since excerpts end up in logs.
 fn without_secrets(text: &str) -> String {
-    let pattern = |pattern| Regex::new(pattern).expect("the pattern is fixed");
-    let setting =
-        pattern(r#"(?i)(?:\b(?:sasl|ssl)\.[\w.]*(?:pas|secret|pem|config|key)|passw|\btoken\b)[\w.]*["']?[ \t]*[:=]"#);
-    let (in_address, variable) = (pattern(r"([\w.-]+:)([^\s/]\S*)@"), pattern(r"^\s*\$\{[\w:/.]+\}\s*$"));
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        let setting =
+            r#"(?i)(?:\b(?:sasl|ssl)\.[\w.]*(?:pas|secret|pem|config|key)|passw|\btoken\b)[\w.]*["']?[ \t]*[:=]"#;
+        [setting, r"([\w.-]+:)([^\s/]\S*)@", r"^\s*\$\{[\w:/.]+\}\s*$"]
+            .map(|it| Regex::new(it).expect("the pattern is fixed"))
+    });
+    let [setting, in_address, variable] = &*PATTERNS;
     let stars = |secret: &str| "*".repeat(secret.len());
     // The indentation of a secret's key, for as long as its value may go on.
     let mut open = None;

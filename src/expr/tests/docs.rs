@@ -6,7 +6,7 @@ use crate::expr::functions;
 const PAGE: &str = include_str!("../../../docs/expressions.md");
 
 /// The first two cells of each row in the tables that have an `Expression` column.
-fn examples() -> Vec<(String, String)> {
+pub fn examples() -> Vec<(String, String)> {
     let tables = PAGE.split("\n\n").filter(|block| block.starts_with("| Expression |"));
     let rows = tables.flat_map(|table| table.lines().skip(2));
     let code = |cell: &str| cell.trim_end_matches(" |").trim_matches('`').trim().replace(r"\|", "|");
@@ -17,14 +17,18 @@ fn examples() -> Vec<(String, String)> {
     .collect()
 }
 
+/// The `value` of the examples.
+pub fn record() -> &'static str {
+    PAGE.split("```json").nth(1).and_then(|rest| rest.split("```").next()).unwrap()
+}
+
 #[test]
 fn every_example_gives_its_result() {
-    let record = PAGE.split("```json").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
     let examples = examples();
     assert!(examples.len() > 50, "the tables were not found");
     for (source, expected) in examples {
         let found = match scope().compile(&source) {
-            Ok(_) => run(&source, record).unwrap_or_else(|message| message),
+            Ok(_) => run(&source, record()).unwrap_or_else(|message| message),
             Err(mistakes) => mistakes[0].message.clone(),
         };
         let plain = |text: &str| text.replace([' ', '`'], "");

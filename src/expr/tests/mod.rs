@@ -1,7 +1,7 @@
 mod additions;
 mod conformance;
 mod decimals;
-mod docs;
+pub mod docs;
 mod limits;
 mod messages;
 mod oracle;

@@ -3,11 +3,11 @@
 //! A store is a sieve, and a write buffer with its journal, in front of an LSM tree. The stores share fixed budgets
 //! for sieves, buffers and cache, and one compaction thread, so memory depends on neither their number nor their size.
 
-mod buffer;
-mod checkpoint;
+pub mod buffer;
+pub mod checkpoint;
 mod fault;
 mod inspection;
-mod journal;
+pub mod journal;
 mod replica;
 mod sieve;
 mod tables;
