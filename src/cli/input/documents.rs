@@ -1,10 +1,10 @@
 //! Cuts input into values as it streams in. A line that is not JSON is passed on as it is, since
 //! people try a stage on broken records on purpose.
 
-use std::collections::VecDeque;
 use std::io::{BufRead, Read};
 
 use anyhow::{Context, ensure};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// For one line, and for one array or pretty-printed value. One value a line has no limit in all.
@@ -16,8 +16,30 @@ pub struct Documents<R> {
     lines_read: usize,
     /// The next line that is not blank, once it has been looked at.
     ahead: Option<(usize, Vec<u8>)>,
-    ready: VecDeque<(usize, Vec<u8>)>,
+    ready: Values,
     is_first: bool,
+}
+
+/// Checked JSON values, one after another or in an array. They are copied out in turn, since small ones would
+/// together take fifty times the memory of their text.
+#[derive(Default)]
+struct Values {
+    text: Vec<u8>,
+    at: usize,
+    line: usize,
+}
+
+impl Values {
+    fn next(&mut self) -> Option<(usize, Vec<u8>)> {
+        let rest = &self.text[self.at..];
+        let gap = rest.iter().position(|byte| !byte.is_ascii_whitespace() && !b",]".contains(byte))?;
+        let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(&rest[gap..]));
+        let value = value.expect("the text was checked").get().as_bytes();
+        let breaks = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
+        let line = self.line + breaks(&rest[..gap]);
+        (self.at, self.line) = (self.at + gap + value.len(), line + breaks(value));
+        Some((line, value.to_vec()))
+    }
 }
 
 impl<R: BufRead> Iterator for Documents<R> {
@@ -25,22 +47,24 @@ impl<R: BufRead> Iterator for Documents<R> {
     type Item = (usize, anyhow::Result<Vec<u8>>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.ready.is_empty() {
+        loop {
+            if let Some((line, value)) = self.ready.next() {
+                return Some((line, Ok(value)));
+            }
             let (number, line) = match self.line() {
                 Ok(line) => line?,
                 Err(error) => return Some((self.lines_read, Err(error))),
             };
-            if let Err(error) = self.split(number, line) {
-                return Some((number, Err(error)));
+            if let Some(unsplit) = self.split(number, line).transpose() {
+                return Some((number, unsplit));
             }
         }
-        self.ready.pop_front().map(|(line, bytes)| (line, Ok(bytes)))
     }
 }
 
 impl<R: BufRead> Documents<R> {
     pub fn new(source: R, is_json: bool) -> Self {
-        Documents { source, is_json, lines_read: 0, ahead: None, ready: VecDeque::new(), is_first: true }
+        Documents { source, is_json, lines_read: 0, ahead: None, ready: Values::default(), is_first: true }
     }
 
     fn line(&mut self) -> anyhow::Result<Option<(usize, Vec<u8>)>> {
@@ -63,28 +87,25 @@ impl<R: BufRead> Documents<R> {
         Ok(self.ahead.as_ref().map(|(_, line)| &line[..]))
     }
 
-    fn split(&mut self, number: usize, mut text: Vec<u8>) -> anyhow::Result<()> {
+    /// Gives back a line that is not JSON.
+    fn split(&mut self, number: usize, mut text: Vec<u8>) -> anyhow::Result<Option<Vec<u8>>> {
         let is_first = std::mem::take(&mut self.is_first);
-        if self.is_json && values(&text).is_err() && self.goes_on(&text)? {
-            self.gather(number, &mut text)?;
-            values(&text).context("the value that starts here is not JSON (counting lines from here)")?;
-        }
-        let Some(mut values) = self.is_json.then(|| values(&text).ok()).flatten() else {
-            self.ready.push_back((number, text));
-            return Ok(());
+        let count = match self.is_json.then(|| count_values(&text)) {
+            Some(Ok(count)) => count,
+            Some(Err(_)) if self.goes_on(&text)? => {
+                self.gather(number, &mut text)?;
+                count_values(&text).context("the value that starts here is not JSON (counting lines from here)")?
+            }
+            _ => return Ok(Some(text)),
         };
         // An array that is all of the input holds the values. Among others, it is one of them.
-        if is_first && values.len() == 1 && values[0].get().starts_with('[') && self.peek()?.is_none() {
-            values = serde_json::from_str(values[0].get())?;
-        }
-        let (mut line, mut counted) = (number, 0);
-        for value in values {
-            let start = value.get().as_ptr().addr() - text.as_ptr().addr();
-            line += text[counted..start].iter().filter(|&&byte| byte == b'\n').count();
-            counted = start;
-            self.ready.push_back((line, value.get().into()));
-        }
-        Ok(())
+        let inside = text.trim_ascii_start().strip_prefix(b"[").filter(|_| is_first && count == 1);
+        let at = match inside {
+            Some(inside) if self.peek()?.is_none() => text.len() - inside.len(),
+            _ => 0,
+        };
+        self.ready = Values { text, at, line: number };
+        Ok(None)
     }
 
     /// Whether a line opens a value of several lines, rather than being one that was cut short.
@@ -117,8 +138,8 @@ fn check_size(text: &[u8]) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn values(text: &[u8]) -> serde_json::Result<Vec<&RawValue>> {
-    serde_json::Deserializer::from_slice(text).into_iter().collect()
+fn count_values(text: &[u8]) -> serde_json::Result<usize> {
+    serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>().map(|value| value.map(|_| 1)).sum()
 }
 
 /// Brackets opened less brackets closed, outside strings.
