@@ -29,10 +29,13 @@ impl Pattern {
             match Pattern::within(&source, size) {
                 Ok(pattern) => return Ok(pattern),
                 Err(regex::Error::CompiledTooBig(_)) if size < MAX_CONSTANT_SIZE => size *= 2,
+                Err(error) if nests_too_deeply(&error) => {
+                    return Err(format!("it nests deeper than the limit of {MAX_NESTING} levels"));
+                }
                 Err(regex::Error::Syntax(report)) => {
                     return Err(report.rsplit_once("\nerror: ").map_or("bad syntax", |(_, reason)| reason).to_owned());
                 }
-                Err(_) => return Err("it is too large".to_owned()),
+                Err(_) => return Err(format!("compiled, it passes the limit of {} MiB", MAX_CONSTANT_SIZE >> 20)),
             }
         }
     }
@@ -50,7 +53,17 @@ impl Pattern {
             match Pattern::within(&source, size) {
                 Ok(pattern) => return Ok(pattern),
                 Err(regex::Error::CompiledTooBig(_)) if size < MAX_DYNAMIC_SIZE => size *= 8,
-                Err(regex::Error::CompiledTooBig(_)) => return Err(EvalError::new("the pattern is too large")),
+                Err(regex::Error::CompiledTooBig(_)) => {
+                    let limit = MAX_DYNAMIC_SIZE >> 10;
+                    return Err(EvalError::composed(format!(
+                        "the pattern is too large: compiled, it passes the limit of {limit} KiB"
+                    )));
+                }
+                Err(error) if nests_too_deeply(&error) => {
+                    return Err(EvalError::composed(format!(
+                        "the pattern nests deeper than the limit of {MAX_NESTING} levels"
+                    )));
+                }
                 Err(_) => return Err(EvalError::new("the pattern is not a valid regular expression")),
             }
         }
@@ -75,6 +88,11 @@ pub fn is_dynamic_match(frame: &mut Frame<'_>, text: &str, source: &str) -> Resu
     let found = compiled.1.is_match(frame, text);
     frame.last_pattern = Some(compiled);
     found
+}
+
+/// The crate tells its kinds of syntax error apart only in words.
+fn nests_too_deeply(error: &regex::Error) -> bool {
+    matches!(error, regex::Error::Syntax(report) if report.ends_with(&format!("parentheses/brackets ({MAX_NESTING})")))
 }
 
 /// The size limit does not cover parsing, where ignoring case can visit all of Unicode for each class.

@@ -42,6 +42,14 @@ pub const TEXT_FOR_BYTES: &str = "expected bytes, found string; convert it with 
 /// Bytes of one schema together with its references.
 pub const MAX_SCHEMA_BYTES: usize = 8 << 20;
 
+/// The error goes on a sentence that has named the schema.
+pub fn read_json(text: &str) -> Result<serde_json::Value, String> {
+    serde_json::from_str(text).map_err(|error| match error.to_string() {
+        cause if cause.starts_with("recursion limit") => "nests deeper than the limit of 127 levels of JSON".to_owned(),
+        cause => format!("is not JSON: {cause}"),
+    })
+}
+
 /// Fields that a decoder could only keep as bytes have no form in another format. The value must be one that
 /// was just encoded, which bounds its size and depth.
 pub fn refuse_unknown_fields(value: Value<'_>) -> Result<(), FormatError> {

@@ -42,6 +42,8 @@ use reader::Reader;
 use yaml::Node;
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
+/// Each is checked against all the others.
+const MAX_STAGES: usize = 500;
 
 /// Whether a command talks to Kafka. One that does not needs none of its variables or secrets,
 /// and uses the registry only if its settings happen to be complete.
@@ -86,6 +88,9 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node) -> Option<Plan> {
     reader.tables = reader.declared(file.get("tables"), "table", tables::read);
     let version = hex::encode(&Sha256::digest(reader.text.trim_end())[..6]);
     let listed = file.get("stages").map_or(&[][..], |node| reader.filled_mapping(node, "stage"));
+    if let Some((extra, _)) = listed.get(MAX_STAGES) {
+        return reader.refuse(extra, format!("a topology has at most {MAX_STAGES} stages"), "split the file in two");
+    }
     let before = reader.mistakes.len();
     let stages: Vec<_> =
         listed.iter().filter_map(|(key, body)| Some((key, stage::read(reader, &name, &version, key, body)?))).collect();

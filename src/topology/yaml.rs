@@ -156,10 +156,13 @@ impl<'t> Builder<'t, '_> {
         self.weight += weight;
         self.deepest = self.deepest.max(depth);
         if depth > MAX_DEPTH {
-            return Err(Mistake::new(span, format!("the file nests deeper than {MAX_DEPTH} levels"), "flatten it"));
+            return Err(too_deep(span));
         }
         if self.weight > MAX_WEIGHT {
-            return Err(Mistake::new(span, "the file holds too much, counting its aliases", "split it in two"));
+            let limit = MAX_WEIGHT >> 20;
+            let message =
+                format!("the file holds too much: read, with its aliases, it passes the limit of {limit} MiB");
+            return Err(Mistake::new(span, message, "split it in two"));
         }
         Ok(())
     }
@@ -225,6 +228,10 @@ impl<'t> Builder<'t, '_> {
 
     fn syntax(&self, error: &ScanError) -> Mistake {
         let at = self.offset(error.marker().index());
+        // The parser reads ahead in brackets, and so may meet its own limit first.
+        if error.info() == "recursion limit exceeded" {
+            return too_deep(&(at..at + 1));
+        }
         let line = self.text[self.text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
         let value = line.split_once(": ").map_or("", |(_, value)| value.trim_start());
         let fix = if value.contains('?') && value.contains(": ") {
@@ -238,4 +245,8 @@ impl<'t> Builder<'t, '_> {
         };
         Mistake::new(&(at..at + 1), format!("not valid YAML: {}", error.info()), fix)
     }
+}
+
+fn too_deep(span: &Span) -> Mistake {
+    Mistake::new(span, format!("the file nests deeper than {MAX_DEPTH} levels"), "flatten it")
 }

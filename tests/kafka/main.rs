@@ -17,6 +17,7 @@ mod interop;
 mod library;
 mod library_offline;
 mod lifecycle;
+mod limits;
 mod lookups;
 mod metrics;
 mod offline;

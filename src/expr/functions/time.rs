@@ -57,8 +57,9 @@ fn timestamp<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     frame.work(2)?;
     match args[0] {
         Value::Timestamp(_) => Ok(args[0]),
-        Value::Int(seconds) => arithmetic::timestamp(i128::from(seconds) * i128::from(SECOND))
-            .map_err(|_| EvalError::new("it is out of range as seconds; for milliseconds, use timestampMillis()")),
+        Value::Int(seconds) => arithmetic::timestamp(i128::from(seconds) * i128::from(SECOND)).map_err(|_| {
+            EvalError::new("as seconds it lies outside the years 1 to 9999; for milliseconds, use timestampMillis()")
+        }),
         Value::String(text) => Timestamp::parse(text).map(Value::Timestamp).ok_or_else(|| {
             EvalError::new("the text is not an RFC 3339 timestamp with an offset, such as 2030-01-31T12:00:00Z")
         }),

@@ -138,7 +138,7 @@ fn errors_cost_work_and_a_spent_budget_is_never_absorbed() {
 fn patterns_and_precisions_from_a_record_are_limited() {
     assert_fails(r#""(a{1000}){1000}""#, &[("''.matches(value)", "the pattern is too large")]);
     assert_fails(&format!("{:?}", "a".repeat(2000)), &[("''.matches(value)", "at most 1024 bytes")]);
-    assert_fails(&format!("{:?}", "(".repeat(400) + &")".repeat(400)), &[("''.matches(value)", "not a valid regular")]);
+    assert_fails(&format!("{:?}", "(".repeat(400) + &")".repeat(400)), &[("''.matches(value)", "limit of 32 levels")]);
     assert_fails(r#""%.999999999f""#, &[("value.format([1.5])", "a precision must be a number from 0 to 100")]);
 }
 

@@ -110,7 +110,9 @@ pub fn compile(writer: &Schema, reader: Option<&Schema>) -> Result<Vec<Step>, Sc
             Task::Resolve(written, read) => compiler.resolve(written, read),
         });
         if compiler.work > MAX_WORK {
-            return Err(SchemaError("the two schemas are too large to resolve against each other".into()));
+            return Err(SchemaError(format!(
+                "the two schemas are too large to resolve within the limit of {MAX_WORK} steps"
+            )));
         }
     }
     certain_failure(&steps).map_or(Ok(()), |error| Err(SchemaError(error.to_string())))?;

@@ -14,7 +14,7 @@ use serde_json::{Map, Value as Json, json};
 use super::decimal::Places;
 use super::names::{absolute, legal_name, legal_word, qualified};
 use super::schema::Name;
-use crate::format::schema::{MAX_SCHEMA_BYTES, Reference, SchemaError};
+use crate::format::schema::{MAX_SCHEMA_BYTES, Reference, SchemaError, read_json};
 
 const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
 const MAX_NAME_BYTES: usize = 512;
@@ -97,12 +97,14 @@ impl Walk {
 
     fn count_part(&mut self) -> Result<(), SchemaError> {
         self.parts += 1 + self.path.len();
-        if self.parts > MAX_PARTS { Err(SchemaError("the schema has too many types".into())) } else { Ok(()) }
+        if self.parts > MAX_PARTS {
+            return Err(SchemaError(format!("the schema has more than the limit of {MAX_PARTS} types and symbols")));
+        }
+        Ok(())
     }
 
     fn document(&mut self, text: &str) -> Result<Json, SchemaError> {
-        let json =
-            serde_json::from_str(text).map_err(|error| self.error(format!("the schema is not JSON: {error}")))?;
+        let json = read_json(text).map_err(|cause| self.error(format!("the schema {cause}")))?;
         self.any_type(&json, "", 0)
     }
 

@@ -29,7 +29,8 @@ pub fn with_units<T>(units: usize, validate: impl FnOnce() -> T) -> Result<T, Fo
     STACK_START.set(stack_position());
     let verdict = validate();
     if UNITS_LEFT.get() == 0 {
-        return Err(FormatError::new("checking it against its schema takes more than the limit of work"));
+        let limits = format!("{units} units of work, or of {} KiB of stack", STACK_BYTES >> 10);
+        return Err(FormatError::new(format!("checking it against its schema takes more than the limit of {limits}")));
     }
     Ok(verdict)
 }

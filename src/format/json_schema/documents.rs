@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jsonschema::{Draft, Retrieve, Uri, uri};
 use serde_json::Value as Json;
 
-use crate::format::schema::{MAX_SCHEMA_BYTES, Reference, SchemaError};
+use crate::format::schema::{MAX_SCHEMA_BYTES, Reference, SchemaError, read_json};
 
 /// The place of a root without an absolute `$id`. Nothing can be fetched from it.
 const NOWHERE: &str = "registry:///";
@@ -28,12 +28,12 @@ impl Documents {
         if text.len() + references.iter().map(|reference| reference.text.len()).sum::<usize>() > MAX_SCHEMA_BYTES {
             return Err(SchemaError(format!("the schema is larger than the limit of {} MiB", MAX_SCHEMA_BYTES >> 20)));
         }
-        let read = |text: &str| serde_json::from_str::<Json>(text.trim_start_matches('\u{feff}'));
-        let root = read(text).map_err(|error| SchemaError(format!("it is not JSON: {error}")))?;
+        let read = |text: &str| read_json(text.trim_start_matches('\u{feff}'));
+        let root = read(text).map_err(|cause| SchemaError(format!("it {cause}")))?;
         let mut links = Links::default();
         let mut parsed = Vec::new();
         for Reference { name, text } in references {
-            let document = read(text).map_err(|error| SchemaError(format!("{name} is not JSON: {error}")))?;
+            let document = read(text).map_err(|cause| SchemaError(format!("{name} {cause}")))?;
             links.gather(&document, NOWHERE);
             parsed.push((without_fragment(name).to_owned(), document));
         }

@@ -10,6 +10,7 @@ use prost_reflect::{FileDescriptor, MessageDescriptor};
 use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
+use super::nesting;
 use crate::format::schema::{MAX_SCHEMA_BYTES, Reference, SchemaError};
 
 /// A registry gives the root file no name. This one is unlikely to be an import's.
@@ -84,6 +85,12 @@ impl FileResolver for Files {
 fn read(name: &str, text: &str) -> Result<File, protox::Error> {
     // Source that defines anything has a brace or a semicolon, so it is never base64.
     let Some(bytes) = BASE64_STANDARD.decode(text.trim()).ok().filter(|bytes| !bytes.is_empty()) else {
+        if nesting::is_too_deep(text) {
+            let limit = nesting::MAX_LEVELS;
+            return Err(protox::Error::new(format!(
+                "{name}: a name or an option nests deeper than the limit of {limit} levels"
+            )));
+        }
         return File::from_source(name, text.trim_start_matches('\u{feff}'));
     };
     let mut file = FileDescriptorProto::decode(bytes.as_slice())

@@ -5,6 +5,7 @@ mod compile;
 mod decode;
 mod encode;
 mod indexes;
+mod nesting;
 mod number;
 mod scalar;
 mod shape;

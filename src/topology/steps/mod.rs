@@ -24,6 +24,8 @@ use crate::topology::stage::Builder;
 use crate::topology::yaml::{Kind, Node};
 use crate::value::shape::Shape;
 
+/// Each `explode` among them takes stack.
+const MAX_STEPS: usize = 200;
 const BUILT_IN_NAMES: [&str; 4] = ["value", "key", "headers", "meta"];
 
 pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<Step> {
@@ -32,6 +34,10 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<St
         _ if node.is_blank() => &[],
         _ => reader.refuse(node, "`steps` must be a list", "start each step with `- `").unwrap_or_default(),
     };
+    if let Some(extra) = items.get(MAX_STEPS) {
+        reader.note(extra, format!("a stage has at most {MAX_STEPS} steps"), "join some, or split the stage in two");
+        return Vec::new();
+    }
     let mut steps = Vec::new();
     for (at, item) in items.iter().enumerate() {
         let Some(fields) = reader.section(item, &keys::STEP) else { continue };

@@ -99,7 +99,7 @@ fn deep_schemas_stay_within_the_stack() {
     let arrays = |depth| (0..depth).fold(r#""int""#.to_owned(), |items, _| array(&items));
     assert_eq!(through(&arrays(64), "[[]]").unwrap(), "[[]]");
     assert_fails(parse(&arrays(65), &[]), "nest deeper");
-    assert_fails(parse(&"[".repeat(100_000), &[]), "not JSON");
+    assert_fails(parse(&"[".repeat(100_000), &[]), "limit of 127 levels");
     let records = (0..42).fold(r#""int""#.to_owned(), |inner, at| record(&format!("R{at}"), &[("x", &inner)]));
     assert!(to_json(&records, &[2]).unwrap().contains(r#"{"x":1}"#));
 
