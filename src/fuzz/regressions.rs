@@ -1,6 +1,9 @@
-//! Stored state that once overflowed, or kept a task busy for ever. Each must be refused as damage.
+//! Stored state that could overflow, keep a task busy for ever, or spoil an output. Each must be refused as damage.
+
+use bumpalo::Bump;
 
 use super::state::{STAGES, work_on};
+use crate::postgres::Outcome;
 use crate::state::{Changes, StoreError};
 use crate::task::Blocked;
 
@@ -41,4 +44,11 @@ fn state_that_does_not_add_up_is_damage() {
             "{what}: {outcome:?}"
         );
     }
+}
+
+#[test]
+fn a_mark_whose_decimal_is_no_number_is_damage() {
+    let mark = include_str!("../../tests/golden/processed-event-v1.json").replace("4.50", "4,50");
+    let error = Outcome::decode(mark.as_bytes()).unwrap().value(&Bump::new()).unwrap_err();
+    assert!(error.to_string().contains("damaged"), "{error}");
 }
