@@ -10,6 +10,9 @@ use crate::kafka::TopicFacts;
 use crate::plan::{Stage, Start};
 use crate::record::{NextOffset, Partition};
 
+/// The Kafka client takes no topic with more.
+const MAX_PARTITIONS: i32 = 100_000;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub stage: String,
@@ -98,8 +101,14 @@ impl Manifest {
     pub(super) fn include(&mut self, started: &Started) {
         let is_ours = (&started.stage, &started.group) == (&self.stage, &self.group);
         for source in self.sources.values_mut().filter(|source| is_ours && source.topic_id == started.topic_id) {
-            source.partitions = source.partitions.max(started.partition + 1);
+            source.partitions = source.partitions.max(started.partition.saturating_add(1).min(MAX_PARTITIONS));
         }
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        (self.sources.values()).all(|source| {
+            (0..=MAX_PARTITIONS).contains(&source.partitions) && source.start.iter().all(|&next| next >= 0)
+        })
     }
 
     /// Those that the stage reads.

@@ -19,7 +19,7 @@ mod pattern;
 mod scope;
 mod syntax;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 #[cfg(test)]
 pub use compile::macros::MACROS;

@@ -21,7 +21,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 pub struct Args {
     #[command(flatten)]
     file: FileArgs,
-    /// Say where the records with this key are. It is in the source's key format
+    /// Say where the records with this key are. It is text, or JSON for a key with fields
     #[arg(long, allow_hyphen_values = true)]
     key: Option<String>,
     /// Refresh every two seconds, until Ctrl-C
