@@ -90,6 +90,8 @@ pub enum EngineError {
     Relay { stage: String, cause: String },
     #[error("stopped before the input had drained")]
     NotDrained,
+    #[error("stopped before it had started")]
+    NotStarted,
     #[error("cannot start a thread: {0}")]
     Thread(#[from] io::Error),
     #[error("{0} failed on a bug in onceflow. Nothing is lost, and it is safe to start again.")]

@@ -66,6 +66,19 @@ pub fn run(
     stop: &Arc<AtomicBool>,
     show: impl Fn(Progress),
 ) -> Result<(), EngineError> {
+    match start_and_watch(plan, stages, options, stop, show) {
+        Err(EngineError::NotStarted) if !options.drain => Ok(()),
+        ended => ended,
+    }
+}
+
+fn start_and_watch(
+    plan: &Plan,
+    stages: &[Arc<Stage>],
+    options: &Options,
+    stop: &Arc<AtomicBool>,
+    show: impl Fn(Progress),
+) -> Result<(), EngineError> {
     let instances = stages.iter().map(|stage| match &options.instance {
         Some(id) => {
             Instance::named(id, &options.data_dir.join(&stage.id), stage.has_state() || !stage.tables.is_empty())

@@ -43,7 +43,8 @@ pub fn patiently<T>(stop: &AtomicBool, step: impl Fn() -> Result<T, EngineError>
     loop {
         match step() {
             Err(EngineError::Kafka(error)) if error.is_unfit_topic() => return Err(error.into()),
-            Err(error) if error.is_passing() && began.elapsed() < PATIENCE && !stop.load(Ordering::Relaxed) => {
+            Err(error) if error.is_passing() && stop.load(Ordering::Relaxed) => return Err(EngineError::NotStarted),
+            Err(error) if error.is_passing() && began.elapsed() < PATIENCE => {
                 tracing::warn!(cause = %error, "cannot start yet; trying again");
                 std::thread::sleep(RETRY_PAUSE);
             }

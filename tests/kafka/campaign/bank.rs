@@ -21,11 +21,11 @@ pub const FIRST_PROBE: Id = 1_000_000_000;
 pub const SCHEMA: &str =
     "CREATE TABLE accounts (name text PRIMARY KEY, balance bigint NOT NULL, bookings bigint NOT NULL)";
 
-const ACCOUNTS_IN_A_PARTITION: u64 = 40;
+const ACCOUNTS_IN_A_PARTITION: u64 = 16;
 const BURST: usize = 30;
 const BURST_EVERY: Duration = Duration::from_millis(500);
-/// Each update of a balance stores it, so that a long run fills and flushes the local store many times.
-const MEMO_BYTES: usize = 8000;
+/// Held payments and balances store it, so that the local stores' buffers and caches are full early in a long run.
+const MEMO_BYTES: usize = 16_000;
 
 /// A rolling change goes from one to the next.
 const TIERS: [&str; 3] = ["[300ms, 1s]", "[500ms]", "[200ms, 400ms, 1s]"];
@@ -73,9 +73,10 @@ stages:
           fields:
             id: last(value.id)
             memo: last(value.memo)
+            firstMemo: first(value.memo)
             bookings: count()
             balance: sum(value.amount)
-      - remove: memo
+      - remove: [memo, firstMemo]
     to: {BALANCES}
 "
     )

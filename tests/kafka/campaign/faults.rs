@@ -14,7 +14,6 @@ use crate::support::cluster::BROKERS;
 pub const COPIES: [&str; 3] = ["a", "b", "c"];
 const EXTRA_COPY: &str = "d";
 const OPERATOR: &str = "bank.book.replay";
-const MOST_PARTITIONS: i32 = 9;
 const OF_A_TRANSACTION: [Request; 4] =
     [Request::Produce, Request::AddOffsetsToTxn, Request::TxnOffsetCommit, Request::EndTxn];
 
@@ -84,10 +83,6 @@ pub struct Saboteur {
 }
 
 impl Saboteur {
-    pub fn can(&self, fault: Fault, site: &Site) -> bool {
-        fault != PartitionAdded || site.customers.as_ref().unwrap().partitions.load(Ordering::Relaxed) < MOST_PARTITIONS
-    }
-
     /// Returns when the fault is over. A killed broker is then still starting, so the next fault may overlap it.
     pub fn inflict(&mut self, fault: Fault, site: &mut Site) {
         match fault {
@@ -127,12 +122,11 @@ impl Saboteur {
                 }
             }
             PartitionAdded => {
-                let partitions = site.customers.as_ref().unwrap().partitions.clone();
                 await_replicas(site);
-                site.kafka().add_partitions(PAYMENTS, partitions.load(Ordering::Relaxed) + 1);
+                site.kafka().add_partitions(PAYMENTS, site.partitions() + 1);
                 // The customers' producer must hear of it first.
                 site.pass(Duration::from_secs(3));
-                partitions.fetch_add(1, Ordering::Relaxed);
+                site.customers.as_ref().unwrap().partitions.fetch_add(1, Ordering::Relaxed);
             }
             LeaderKilled => self.kill_receiver_of(Request::Produce, site),
             TransactionCoordinatorKilled => self.kill_receiver_of(Request::EndTxn, site),

@@ -42,6 +42,8 @@ fn nothing_is_lost_repeated_or_reordered() {
     let chosen = Vec::from_iter(faults::ALL.into_iter().filter(|it| format!("{it:?}").to_lowercase().contains(&part)));
     assert!(!chosen.is_empty(), "no fault's name has `{part}`: {:?}", faults::ALL);
     let is_long = length >= Some(LONG);
+    // What a copy uses can be compared over time only while its work stays the same.
+    let most_partitions = bank::FIRST_PARTITIONS + if is_long { 1 } else { 5 };
     let mut saboteur = Saboteur { random: fastrand::Rng::with_seed(seed), mortal: &COPIES[usize::from(is_long)..] };
     let mut site = Site::start(seed, &COPIES);
     if length.is_some() {
@@ -53,7 +55,9 @@ fn nothing_is_lost_repeated_or_reordered() {
     let (began, mut vitals, mut recoveries) = (Instant::now(), Vitals::default(), BTreeMap::<_, Vec<_>>::new());
     while length.map_or(!deck.is_empty(), |length| began.elapsed() < length) {
         if deck.is_empty() {
-            deck.extend(chosen.iter().filter(|fault| saboteur.can(**fault, &site)));
+            deck.extend(
+                chosen.iter().filter(|fault| **fault != Fault::PartitionAdded || site.partitions() < most_partitions),
+            );
             saboteur.random.shuffle(&mut deck);
         }
         let fault = deck.pop().expect("no such fault can strike again");

@@ -77,6 +77,10 @@ impl Site {
         &self.brokers.cluster.kafka
     }
 
+    pub fn partitions(&self) -> i32 {
+        self.customers.as_ref().unwrap().partitions.load(Ordering::Relaxed)
+    }
+
     pub fn launch(&mut self, name: &'static str) {
         let line = format!("run topology.yaml --create-topics --instance {name} --data-dir data/{name}");
         self.copies.insert(name, self.project.start(&line));
@@ -121,7 +125,7 @@ impl Site {
 
     /// Returns once a new payment in each partition has passed through both stages.
     pub fn await_recovery(&mut self) {
-        let partitions = self.customers.as_ref().unwrap().partitions.load(Ordering::Relaxed);
+        let partitions = self.partitions();
         let probes = FIRST_PROBE + self.probes..FIRST_PROBE + self.probes + partitions as Id;
         self.probes += partitions as Id;
         self.kafka().send(PAYMENTS, probes.clone().zip(0..).map(|(id, at)| bank::payment(id, at, "probe")));

@@ -59,13 +59,13 @@ impl Stage<'_> {
         format!("properties:\n{}", String::from_iter(lines))
     }
 
-    /// Those in the manual's table, and `more` operations on each of its topics.
+    /// Those in the manual's table, and `more` operations on each of its topics. Every target's name starts with the output's.
     pub fn grant_documented_acls(&self, more: &[&str]) {
         let rows = ACL_PAGE.split_once("| Resource |").unwrap().1.lines().skip(2);
         let mut grants = Vec::new();
         for row in rows.take_while(|row| row.starts_with('|')) {
             let cells = Vec::from_iter(row.split('|').map(|cell| cell.trim_matches([' ', '`'])));
-            let name = cells[2].replace("orders.paid", &self.output).replace("orders", &self.input);
+            let name = cells[2].replace("orders.paid", &format!("{}*", self.output)).replace("orders", &self.input);
             let name = name.replace("shop", &self.name);
             let operations = cells[3].split(", ").chain(more.iter().copied().filter(|_| cells[1] == "Topic"));
             grants.extend(operations.map(|operation| (cells[1], name.clone(), operation)));
