@@ -58,8 +58,7 @@ pub enum EngineError {
     )]
     MissingPartition(Partition),
     #[error(
-        "the group's offset for {0} lies before one that this copy has committed: Kafka has lost it.\n\
-         Starting again would repeat records. Say where to go on with `onceflow offsets reset FILE --to`."
+        "Kafka has lost commits of the group's offset for {0}; to repeat no record, set it with `onceflow offsets reset` first"
     )]
     OffsetLost(Partition),
     #[error(

@@ -72,7 +72,8 @@ fn find_from(
         let followed = marks(at).filter(|tier| topics.get(&tier.topic).is_some_and(|facts| facts.id == tier.id));
         match planned.chain(followed.map(|tier| &*tier.topic)).find(|it| topics[*it].partitions <= partition.number) {
             None => whole.push((at, partition)),
-            Some(_) if committed[at].is_none() => {}
+            // A reset may have given it an offset, but only a task's own commit names the replay topic.
+            Some(_) if marks(at).next().is_none() => {}
             Some(topic) => return Err(EngineError::MissingPartition(Partition::new(topic, partition.number))),
         }
     }

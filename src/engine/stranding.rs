@@ -38,7 +38,8 @@ pub enum Stranding {
     #[error("{0} was deleted, and with it any replays that had not been read.\n{ACCEPT}.")]
     ReplaysLost(Partition),
     #[error(
-        "{topic} was deleted and created again, or has lost records, so the held records, seen ids and windows of group `{group}` are gone.\n{ACCEPT}."
+        "{topic} was deleted and created again, or has lost records, so held records, seen ids and windows of group `{group}` are gone.\n\
+         {ACCEPT}. If the topic has only lost its end, delete it and run `topics apply` first, or older state comes back and records repeat."
     )]
     ChangelogLost { topic: String, group: String },
     #[error(

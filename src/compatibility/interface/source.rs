@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-const ONLY_TESTS: [&str; 3] = ["tests", "simulator", "compatibility"];
+const ONLY_TESTS: [&str; 4] = ["tests", "simulator", "compatibility", "fuzz"];
 
 fn src() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src")

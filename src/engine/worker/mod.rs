@@ -105,7 +105,10 @@ impl<H: Host> Worker<H> {
             return self.reload(table);
         }
         if !self.paused && self.commits.is_settled() && self.intake.tables.are_loaded() {
-            self.seats.open(&mut self.host, &mut self.intake.batch)?;
+            match self.seats.open(&mut self.host, &mut self.intake.batch) {
+                Err(lost @ EngineError::OffsetLost(_)) => return Err(self.halt_for_loss(lost.to_string())),
+                opened => opened?,
+            }
         }
         let has_more = self.progress()?;
         // A record can open more windows than a turn closes.
@@ -195,15 +198,19 @@ impl<H: Host> Worker<H> {
         Ok(())
     }
 
-    /// Other records may now stand at offsets that we have passed. A restart would not notice, so it must find a pause.
+    /// Other records may now stand at offsets that we have passed.
     fn halt_for_truncation(&self, partition: &Partition, offset: i64) -> EngineError {
-        let stage = self.stage.name.clone();
         // The client does not always know it.
         let place = if offset < 0 { String::new() } else { format!(" below offset {offset}") };
-        let reason = format!(
+        self.halt_for_loss(format!(
             "{partition} lost records{place} that were already read, and may hold others in their \
              place; to read those, set the group's offset back first"
-        );
+        ))
+    }
+
+    /// A restart or another copy would not notice the loss, so it must find a pause.
+    fn halt_for_loss(&self, reason: String) -> EngineError {
+        let stage = self.stage.name.clone();
         if let Err(error) = self.host.write_control(&Pause::now(&stage, true, reason.clone())) {
             tracing::error!(worker = self.id, cause = %error, "could not record the pause");
         }
