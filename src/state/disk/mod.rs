@@ -117,6 +117,16 @@ impl Shared {
             let largest = open.values().filter_map(Weak::upgrade).max_by_key(|replica| lock(replica).buffered());
             let Some(largest) = largest else { break };
             lock(&largest).flush(&self.pool);
+            self.flush_closed(|partition| open.get(partition).is_some_and(|replica| replica.strong_count() > 0));
+        }
+    }
+
+    /// The journals of partitions that have moved away would add up. A store's trouble shows when it is next opened.
+    fn flush_closed(&self, is_open: impl Fn(&Partition) -> bool) {
+        let closed = partitions_in(&self.folder).into_iter().flatten().filter(|partition| !is_open(partition));
+        let journalled = closed.filter(|partition| Replica::has_journal(&folder_of(&self.folder, partition)));
+        for mut replica in journalled.flat_map(|partition| self.read(&partition)).filter(|it| it.buffered() > 0) {
+            replica.flush(&self.pool);
         }
     }
 }

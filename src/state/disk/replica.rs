@@ -38,6 +38,11 @@ impl Replica {
         Ok(replica)
     }
 
+    /// Without opening it.
+    pub fn has_journal(folder: &Path) -> bool {
+        folder.join(JOURNAL_FILE).metadata().is_ok_and(|journal| journal.len() > 0)
+    }
+
     pub fn buffered(&self) -> usize {
         self.buffer.bytes()
     }

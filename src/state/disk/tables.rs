@@ -70,6 +70,7 @@ pub struct Tables {
     tree: AnyTree,
     last_flush: u64,
     upkeep: Arc<Upkeep>,
+    files: Arc<DescriptorTable>,
 }
 
 /// The part that the compaction thread sees.
@@ -95,7 +96,7 @@ impl Tables {
         let last_flush = tree.get_highest_persisted_seqno().unwrap_or(0);
         let (folder, failure) = (folder.to_owned(), OnceLock::new());
         let upkeep = Arc::new(Upkeep { folder, tree: Mutex::new(Some(tree.clone())), versions, failure });
-        Ok(Tables { tree, last_flush, upkeep })
+        Ok(Tables { tree, last_flush, upkeep, files: Arc::clone(&pool.files) })
     }
 
     /// They are numbered from 1.
@@ -159,6 +160,10 @@ impl Tables {
     pub fn close(&self) {
         self.fail(fault::unusable(&self.upkeep.folder, "it could not be cleared"));
         lock(&self.upkeep.tree).take();
+        // The tree leaves its files open in the shared table, and has another id when it is next opened.
+        for table in self.tree.current_version().iter_tables() {
+            self.files.remove_for_table(&(self.tree.id(), table.id()).into());
+        }
     }
 }
 

@@ -162,6 +162,27 @@ fn the_journals_of_all_partitions_share_one_budget() {
 }
 
 #[test]
+fn a_closed_store_keeps_no_file_open_and_soon_no_journal() {
+    let (folder, mut rng) = (TempDir::new().unwrap(), Rng::with_seed(9));
+    let disk = Disk::with_budget(folder.path(), SMALL_BUDGET).unwrap();
+    let mut kept = Vec::new();
+    for number in 0..3 {
+        let mut store = disk.store(&orders(number)).unwrap();
+        (0..60).for_each(|next| store.apply(changes(&mut rng), &at(next)).unwrap());
+        kept.push(contents(&*store).unwrap());
+    }
+    let targets = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|file| fs::read_link(file.path()));
+    assert_eq!(
+        Vec::from_iter(targets.filter(|path| path.starts_with(folder.path().join("orders")))),
+        [Path::new(""); 0]
+    );
+    for number in 0..2 {
+        assert_eq!(fs::metadata(folder.path().join(format!("orders/{number}/journal"))).unwrap().len(), 0);
+        assert_eq!(contents(&*disk.store(&orders(number)).unwrap()).unwrap(), kept[number as usize]);
+    }
+}
+
+#[test]
 fn deleting_frees_the_disk() {
     let folder = TempDir::new().unwrap();
     let disk = Disk::with_budget(folder.path(), SMALL_BUDGET).unwrap();

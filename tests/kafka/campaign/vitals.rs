@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use crate::support::Copy;
 
-/// Each with the growth that chance may explain: a copy's share of the partitions and connections varies.
-const MEASURES: [(&str, u64); 4] = [("memory, MB", 15), ("descriptors", 30), ("threads", 10), ("disk, MB", 15)];
+const MEASURES: [&str; 4] = ["memory, MB", "descriptors", "threads", "disk, MB"];
+/// From the second quarter to the last. A copy's share of the partitions varies.
+const CHANCE_PERCENT: u64 = 25;
 const PARTS: u32 = 4;
 
 #[derive(Default)]
@@ -19,17 +20,19 @@ impl Vitals {
         self.0.push((time, [copy.memory("RssAnon:") >> 20, count("fd"), count("task"), size(data_folder) >> 20]));
     }
 
-    /// Prints each quarter's peaks. The first is for buffers to fill, and the last may not be far above the second.
+    /// The first quarter is for buffers to fill. They empty and fill again all the time, so medians are compared.
     pub fn assert_flat(&self) {
         let quarter = self.0.last().unwrap().0 / PARTS;
         let mut growing = Vec::new();
-        for (at, (name, slack)) in MEASURES.into_iter().enumerate() {
-            let peaks = Vec::from_iter((0..PARTS).map(|part| {
+        for (at, name) in MEASURES.into_iter().enumerate() {
+            let (medians, peaks): (Vec<_>, Vec<_>) = Iterator::unzip((0..PARTS).map(|part| {
                 let samples = self.0.iter().filter(|(time, _)| (quarter * part..=quarter * (part + 1)).contains(time));
-                samples.map(|(_, sample)| sample[at]).max().unwrap()
+                let mut values = Vec::from_iter(samples.map(|(_, sample)| sample[at]));
+                values.sort_unstable();
+                (values[values.len() / 2], values[values.len() - 1])
             }));
-            println!("peak {name} by quarter: {peaks:?}");
-            growing.extend((peaks[3] > peaks[1] + slack).then_some(name));
+            println!("{name} by quarter: medians {medians:?}, peaks {peaks:?}");
+            growing.extend((medians[3] * 100 > medians[1] * (100 + CHANCE_PERCENT)).then_some(name));
         }
         assert!(growing.is_empty(), "these grow: {growing:?}");
     }
