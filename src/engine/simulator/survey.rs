@@ -127,10 +127,11 @@ impl Survey for Replay<'_, '_> {
     }
 
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
-        self.ask(|_| Some(Answer::new()))?;
+        // The answer has an entry for each partition that the followers lack.
+        let lacking = self.ask(|world| Some(vec![None; usize::from(world.agenda.now < world.followers_grow_at)]))?;
         let world = self.world.borrow();
         let (partitions, names) = (world.partitions, world.processes[self.pid].stage.topics());
-        let lags = |name| name != SOURCE && name != TABLE && world.agenda.now < world.followers_grow_at;
+        let lags = |name| name != SOURCE && name != TABLE && !lacking.is_empty();
         let partitions = |name| partitions - i32::from(lags(name));
         let facts = |name| TopicFacts {
             id: format!("id of {name}"),
