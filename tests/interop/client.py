@@ -73,7 +73,8 @@ class Topic:
 def main() -> None:
     command, brokers, url = sys.argv[1:]
     action = {"register": Topic.register, "write": Topic.write, "read": Topic.read}[command]
-    registry = SchemaRegistryClient({"url": url})
+    # After a time-out the client registers again, which Apicurio refuses while the first is still under way.
+    registry = SchemaRegistryClient({"url": url, "timeout": 180})
     topics = [Topic(description, brokers, registry) for description in tagged.loads(sys.stdin.read())]
     print(tagged.dumps([action(topic) for topic in topics]))
 
