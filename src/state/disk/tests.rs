@@ -174,7 +174,7 @@ fn a_closed_store_keeps_no_file_open_and_soon_no_journal() {
     let targets = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|file| fs::read_link(file.path()));
     assert_eq!(
         Vec::from_iter(targets.filter(|path| path.starts_with(folder.path().join("orders")))),
-        [Path::new(""); 0]
+        Vec::<PathBuf>::new()
     );
     for number in 0..2 {
         assert_eq!(fs::metadata(folder.path().join(format!("orders/{number}/journal"))).unwrap().len(), 0);
