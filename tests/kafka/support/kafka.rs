@@ -20,6 +20,9 @@ const QUICK_CRASHES: [&str; 2] = [
     "--set=transaction.abort.timed.out.transaction.cleanup.interval.ms=1000",
 ];
 
+/// Retention would otherwise delete, at a moment of its own, the results of tests whose events are from 1970.
+const NO_RETENTION_CHECK: &str = "--set=log.initial.task.delay.ms=86400000";
+
 /// Only a user whom no other test logs in as is bound by them.
 const ACLS: [&str; 2] = [
     "--set=authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -59,7 +62,9 @@ impl Kafka {
     fn with_acls() -> Kafka {
         let secure = Secure::generate();
         let settings = secure.dev_arguments();
-        let kafka = Kafka::start(settings.iter().map(String::as_str).chain(QUICK_CRASHES).chain(ACLS));
+        let kafka = Kafka::start(
+            settings.iter().map(String::as_str).chain(QUICK_CRASHES).chain(ACLS).chain([NO_RETENTION_CHECK]),
+        );
         Kafka { secure: Some(secure), ..kafka }
     }
 
