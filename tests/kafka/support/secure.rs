@@ -1,7 +1,6 @@
 //! The shared broker's SASL_SSL listener.
 
 use std::fs;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Once;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::certificate::Certificate;
+use super::node::lasting_address;
 use super::{Kafka, wait_until};
 
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +47,7 @@ impl Secure {
         let Certificate { file: ca_file, pem, key } = Certificate::generate();
         let keystore = ca_file.with_file_name("broker.pem");
         fs::write(&keystore, [key, pem].concat()).unwrap();
-        let brokers = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let brokers = lasting_address().to_string();
         Secure { brokers, ca_file, username: "tester", password: "open-sesame", keystore, scram_user: Once::new() }
     }
 
