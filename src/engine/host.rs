@@ -53,10 +53,13 @@ pub trait Group {
     fn acknowledge(&mut self) -> Result<(), EngineError>;
     /// As of this instant. It advances in the background.
     fn standing(&self) -> Option<Standing<Self::Generation>>;
+    /// Finds in the background whether the group is at rest with a source partition that no member holds.
+    fn ask_orphans(&self) -> Result<OrphanInquiry, EngineError>;
     /// Gives up every partition, with no further word of them, and joins anew.
     fn rejoin(&mut self) -> Result<(), EngineError>;
 }
 
+pub type OrphanInquiry = Receiver<Result<bool, EngineError>>;
 pub type Inquiry = Receiver<Result<Openings, EngineError>>;
 pub type TableInquiry = Receiver<Result<TableLogs, EngineError>>;
 
@@ -66,10 +69,10 @@ pub trait Log {
 
     /// Runs [`opening::find`](super::opening::find) in the background.
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError>;
-    /// Finds the log's true end in the background. If Kafka does not say, the sender is dropped.
-    fn ask_end(&self, partition: &Partition) -> Result<Receiver<NextOffset>, EngineError>;
     /// The same for [`opening::find_tables`](super::opening::find_tables).
     fn inquire_tables(&self) -> Result<TableInquiry, EngineError>;
+    /// Finds the log's true end in the background. If Kafka does not say, the sender is dropped.
+    fn ask_end(&self, partition: &Partition) -> Result<Receiver<NextOffset>, EngineError>;
     fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
     /// Nothing already fetched from it is handed out afterwards.
     fn stop(&self, partition: &Partition) -> Result<(), EngineError>;

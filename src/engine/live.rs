@@ -9,7 +9,9 @@ use bumpalo::Bump;
 
 use super::batch::{Batch, Sealed};
 use super::committer::{Committer, Report};
-use super::host::{Clock, Delivery, Group, Inquiry, Log, Operator, Services, Stores, TableInquiry, Transactions};
+use super::host::{
+    Clock, Delivery, Group, Inquiry, Log, Operator, OrphanInquiry, Services, Stores, TableInquiry, Transactions,
+};
 use super::opening::{self, Survey};
 use super::startup::StageRun;
 use super::{EngineError, spawn};
@@ -169,6 +171,13 @@ impl Group for Live {
 
     fn standing(&self) -> Option<Standing<Generation>> {
         self.member.standing()
+    }
+
+    fn ask_orphans(&self) -> Result<OrphanInquiry, EngineError> {
+        self.ask(|stage, survey| {
+            let sources = stage.source.topics.iter().map(|source| &*source.name);
+            Ok(survey.run.cluster.has_orphans(&stage.group, sources)?)
+        })
     }
 
     fn rejoin(&mut self) -> Result<(), EngineError> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
-use rdkafka::admin::{self, AdminClient, AdminOptions, NewPartitions, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{self, AdminClient, AdminOptions, NewPartitions, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -146,10 +146,13 @@ impl Cluster {
         if topics.is_empty() {
             return Ok(topics);
         }
-        let resources: Vec<_> = topics.keys().map(|name| ResourceSpecifier::Topic(name)).collect();
-        let configs = block_on(self.native.client.describe_configs(&resources, &Self::options()))??;
-        for (facts, config) in topics.values_mut().zip(configs) {
-            facts.config = config?.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect();
+        let configs =
+            self.native.describe_configs(&Vec::from_iter(topics.keys().map(String::as_str)), Self::TIMEOUT)?;
+        for ((name, facts), config) in topics.iter_mut().zip(configs) {
+            let explain = |error: ClientError| {
+                ClientError::new(error.code, format!("cannot read the settings of {name} (DescribeConfigs): {error}"))
+            };
+            facts.config = config.map_err(explain)?;
         }
         Ok(topics)
     }
@@ -181,13 +184,21 @@ impl Cluster {
             ));
         }
         let deadline = Instant::now() + Self::TIMEOUT;
-        while self.topics(topics.iter().map(|topic| topic.name.as_str()))?.len() < topics.len() {
+        while !self.have_appeared(topics)? {
             if Instant::now() > deadline {
                 return Err(ClientError::new(Code::OperationTimedOut, "the new topics did not appear in time"));
             }
             std::thread::sleep(Duration::from_millis(20));
         }
         Ok(())
+    }
+
+    fn have_appeared(&self, topics: &[NewTopic]) -> Result<bool, ClientError> {
+        match self.topics(topics.iter().map(|topic| topic.name.as_str())) {
+            // One broker has heard of them, and the one that was asked for their settings has not.
+            Err(error) if error.code == Code::UnknownTopicOrPartition => Ok(false),
+            found => Ok(found?.len() == topics.len()),
+        }
     }
 
     /// Returns once the topic has this many partitions or more. That another copy added them first is no error.
@@ -225,10 +236,17 @@ impl Cluster {
 
     /// The client ids of a group's members. One that was killed is among them until its session ends.
     pub fn members(&self, group: &str) -> Result<Vec<String>, ClientError> {
-        match self.native.group_clients(group, Self::TIMEOUT) {
+        match self.native.describe_group(group, Self::TIMEOUT) {
             Err(error) if error.code == Code::GroupIdNotFound => Ok(Vec::new()),
-            clients => clients,
+            roll => Ok(roll?.clients),
         }
+    }
+
+    /// Whether no rebalance is under way, and yet a partition of these topics is assigned to no member.
+    pub fn has_orphans<'n>(&self, group: &str, topics: impl Iterator<Item = &'n str>) -> Result<bool, ClientError> {
+        let (topics, roll) = (self.topics(topics)?, self.native.describe_group(group, Self::TIMEOUT)?);
+        let mut all = topics.iter().flat_map(|(name, facts)| Partition::all(name, facts.partitions));
+        Ok(roll.is_stable && all.any(|partition| !roll.assigned.contains(&partition)))
     }
 
     fn options() -> AdminOptions {

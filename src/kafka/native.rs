@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr::{null, null_mut};
@@ -166,10 +167,37 @@ impl<C> Native<C> {
         }
     }
 
-    /// The client id of each member, under either group protocol.
-    pub fn group_clients(&self, group: &str, wait: Duration) -> Result<Vec<String>, ClientError> {
-        let group = c_string(group)?;
-        let mut clients = Vec::new();
+    /// Topics' settings, in the order of `names`. The crate's own call takes a failure for an empty list.
+    pub fn describe_configs(
+        &self,
+        names: &[&str],
+        wait: Duration,
+    ) -> Result<Vec<Result<BTreeMap<String, String>, ClientError>>, ClientError> {
+        let resource = |name: &&str| {
+            let (kind, name) = (rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, c_string(name)?);
+            Ok(Owned(unsafe { rd_kafka_ConfigResource_new(kind, name.as_ptr()) }, rd_kafka_ConfigResource_destroy))
+        };
+        let resources = names.iter().map(resource).collect::<Result<Vec<_>, Code>>()?;
+        let mut pointers: Vec<_> = resources.iter().map(|resource| resource.0).collect();
+        unsafe {
+            let reply = self.ask(wait, |options, queue| {
+                rd_kafka_DescribeConfigs(self.handle.0, pointers.as_mut_ptr(), pointers.len(), options, queue);
+            })?;
+            let result = rd_kafka_event_DescribeConfigs_result(reply.0.0);
+            let config = |&resource: &*const rd_kafka_ConfigResource_t| {
+                let code = Code::from(rd_kafka_ConfigResource_error(resource));
+                let entries = array(|count| rd_kafka_ConfigResource_configs(resource, count)).iter();
+                let entries = entries.map(|&it| (rd_kafka_ConfigEntry_name(it), rd_kafka_ConfigEntry_value(it)));
+                let set = entries.filter(|(_, value)| !value.is_null()).map(|(name, value)| (text(name), text(value)));
+                if code == Code::NoError { Ok(set.collect()) } else { Err(code.into()) }
+            };
+            Ok(array(|count| rd_kafka_DescribeConfigs_result_resources(result, count)).iter().map(config).collect())
+        }
+    }
+
+    /// Under either group protocol.
+    pub fn describe_group(&self, group: &str, wait: Duration) -> Result<Roll, ClientError> {
+        let (group, mut roll) = (c_string(group)?, Roll::default());
         unsafe {
             let reply = self.ask(wait, |options, queue| {
                 rd_kafka_DescribeConsumerGroups(self.handle.0, &mut group.as_ptr(), 1, options, queue);
@@ -177,14 +205,17 @@ impl<C> Native<C> {
             let result = rd_kafka_event_DescribeConsumerGroups_result(reply.0.0);
             for &group in array(|count| rd_kafka_DescribeConsumerGroups_result_groups(result, count)) {
                 checked(rd_kafka_ConsumerGroupDescription_error(group))?;
+                roll.is_stable = rd_kafka_ConsumerGroupDescription_state(group)
+                    == rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE;
                 for at in 0..rd_kafka_ConsumerGroupDescription_member_count(group) {
-                    clients.push(text(rd_kafka_MemberDescription_client_id(rd_kafka_ConsumerGroupDescription_member(
-                        group, at,
-                    ))));
+                    let member = rd_kafka_ConsumerGroupDescription_member(group, at);
+                    roll.clients.push(text(rd_kafka_MemberDescription_client_id(member)));
+                    let assignment = rd_kafka_MemberDescription_assignment(member);
+                    roll.assigned.extend(partitions(rd_kafka_MemberAssignment_partitions(assignment)));
                 }
             }
         }
-        Ok(clients)
+        Ok(roll)
     }
 
     fn ask(
@@ -201,6 +232,16 @@ impl<C> Native<C> {
         let error = reply.error();
         if error.code == Code::NoError { Ok(reply) } else { Err(error) }
     }
+}
+
+/// A group's members.
+#[derive(Default)]
+pub struct Roll {
+    /// No rebalance is under way.
+    pub is_stable: bool,
+    pub clients: Vec<String>,
+    /// To any of them.
+    pub assigned: BTreeSet<Partition>,
 }
 
 pub struct Layout {
@@ -283,9 +324,7 @@ impl Event<'_> {
 
     /// Those that are assigned or revoked.
     pub fn partitions(&self) -> Vec<Partition> {
-        let list = unsafe { rd_kafka_event_topic_partition_list(self.0.0).as_ref() };
-        let all = |list: &rd_kafka_topic_partition_list_t| unsafe { slice(list.elems, list.cnt as usize) };
-        list.and_then(all).unwrap_or_default().iter().map(partition).collect()
+        unsafe { partitions(rd_kafka_event_topic_partition_list(self.0.0)) }
     }
 }
 
@@ -341,6 +380,11 @@ pub fn partition_of(key: &[u8], partitions: i32) -> i32 {
 
 fn partition(place: &rd_kafka_topic_partition_t) -> Partition {
     Partition::new(&unsafe { text(place.topic) }, place.partition)
+}
+
+unsafe fn partitions(list: *const rd_kafka_topic_partition_list_t) -> Vec<Partition> {
+    let all = unsafe { list.as_ref().and_then(|list| slice(list.elems, list.cnt as usize)) };
+    all.unwrap_or_default().iter().map(partition).collect()
 }
 
 fn millis(wait: Duration) -> c_int {

@@ -3,7 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::support::{Copy, Kafka, Orders, QUICK, Stage, wait_until};
+use crate::support::prometheus::Scraper;
+use crate::support::{Copy, Kafka, Orders, QUICK, Record, Service, Stage, wait_until};
 
 /// Small transactions, so that a fault is likely to meet one in progress.
 fn shop<'k>(kafka: &'k Kafka, settings: &str) -> Stage<'k> {
@@ -111,6 +112,32 @@ fn copies_come_and_go_under_load() {
 #[test]
 fn copies_come_and_go_under_the_consumer_protocol() {
     scale_up_and_down("consumer: {group.protocol: consumer}");
+}
+
+#[test]
+fn a_partition_finds_an_owner_when_its_last_one_restarts_between_the_rounds_of_a_rebalance() {
+    let (stage, service) = (Stage::new(Kafka::shared(), 2, ""), Service::new(|_| 200));
+    stage.rewrite("", &service.steps("value"));
+    stage.set_admin("{listen: '127.0.0.1:0'}");
+    service.stall(|_| true);
+    stage.send([0, 1].map(|number| Record::new("k", number.to_string()).in_partition(number)));
+    let mut first = stage.start("a");
+    // A restart that finds a partition unread would join anew for that reason.
+    wait_until("both partitions have an offset", || stage.committed() == [Some(0); 2]);
+    wait_until("both have a call in flight", || service.calls().len() == 2);
+
+    // The first copy now waits some seconds for its calls, before it lets a partition go and joins the second round.
+    let mut second = stage.start("b");
+    let scraper = Scraper::of(&second);
+    wait_until("the first round is over", || scraper.status_of("/readyz") == 200);
+    first.kill9();
+    service.release();
+    stage.drain_as("a").succeeded();
+
+    assert!(second.terminate().success());
+    let mut numbers = stage.output_numbers();
+    numbers.sort_unstable();
+    assert_eq!(numbers, [0, 1]);
 }
 
 #[test]

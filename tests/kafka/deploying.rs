@@ -1,6 +1,7 @@
 //! What can be run of `deploy/` and `docs/guides/deploy.md` without Docker or Kubernetes.
 
-use crate::support::{Kafka, Project, Service, Stage};
+use crate::support::variant::BOUND_USER;
+use crate::support::{Kafka, Project, Service, Stage, python};
 
 #[test]
 fn the_config_map_holds_a_valid_topology_whose_variables_the_pod_sets() {
@@ -28,6 +29,10 @@ fn the_documented_acls_are_enough_to_run_and_operate_a_stage() {
     stage.project = stage.project.with_env("KAFKA_BROKERS", &kafka.secure().brokers);
     let project = &stage.project;
     project.run("run topology.yaml --drain").exited_with(1).saying("uthoriz");
+
+    // Without its settings, a topic could not be checked.
+    python::grant(kafka, &[[BOUND_USER, "Topic", &format!("{}.*", stage.name), "Describe"]]);
+    project.run("run topology.yaml --drain").exited_with(1).saying("cannot read the settings of");
 
     stage.grant_documented_acls(&[]);
     let log = project.run("run topology.yaml --drain").succeeded().stderr;

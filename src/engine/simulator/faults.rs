@@ -102,6 +102,8 @@ faults! {
         LossReportedAsRevoke,
         StaleClaimWins,
         StaticRestart,
+        /// A static member comes back between the two rounds of a rebalance.
+        RestartInAHandover,
         CallTimeout,
         SlowCall,
         RepliesOutOfOrder,

@@ -115,6 +115,11 @@ impl Group {
             || place.number == self.generation && self.members.contains_key(&place.member)
     }
 
+    pub fn has_orphans(&self) -> bool {
+        let assigned: usize = self.members.values().map(|member| member.assigned.partitions.len()).sum();
+        self.deadline.is_none() && assigned < self.partitions as usize
+    }
+
     pub fn shuffle(&mut self, now: i64) {
         self.shuffles = true;
         self.rebalance(now);
@@ -173,8 +178,7 @@ impl Group {
             self.names += 1;
             client.place.member = format!("member-{}", self.names);
         }
-        let assigned: usize = self.members.values().map(|member| member.assigned.partitions.len()).sum();
-        let is_stable = self.deadline.is_none() && assigned == self.partitions as usize;
+        let (is_stable, has_orphans) = (self.deadline.is_none(), self.has_orphans());
         let former =
             self.members.extract_if(.., |_, member| self.is_classic && member.instance == client.instance).next();
         let mut member = Member { instance: client.instance, heard: now, ..Member::default() };
@@ -185,7 +189,7 @@ impl Group {
             Some((_, former))
                 if is_stable && former.assigned.generation == self.generation && !former.has_stale_claim =>
             {
-                dice.note(Fault::StaticRestart);
+                dice.note(if has_orphans { Fault::RestartInAHandover } else { Fault::StaticRestart });
                 member.assigned = former.assigned;
                 client.take(member.assigned.clone());
             }

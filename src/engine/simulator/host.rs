@@ -18,7 +18,9 @@ use crate::control::Entry;
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
 use crate::engine::committer::Report;
-use crate::engine::host::{Clock, Group, Inquiry, Log, Operator, Services, Stores, TableInquiry, Transactions};
+use crate::engine::host::{
+    Clock, Group, Inquiry, Log, Operator, OrphanInquiry, Services, Stores, TableInquiry, Transactions,
+};
 use crate::kafka::{Change, Fetch, Place, Standing};
 use crate::metrics::Pulse;
 use crate::record::{NextOffset, Partition};
@@ -145,6 +147,12 @@ impl Group for Model<'_> {
         self.pass(Point::Sealing);
         let place = self.process().ok()?.client.place.clone();
         Some(Standing { generation: place.clone(), place })
+    }
+
+    fn ask_orphans(&self) -> Result<OrphanInquiry, EngineError> {
+        let (sender, answer) = mpsc::channel();
+        _ = sender.send(Ok(self.world()?.group.has_orphans()));
+        Ok(answer)
     }
 
     fn rejoin(&mut self) -> Result<(), EngineError> {

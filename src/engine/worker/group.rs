@@ -2,6 +2,7 @@
 //! from a partition that has left us remains: under the next generation it would commit.
 
 use super::Worker;
+use super::orphans::OrphanWatch;
 use crate::engine::EngineError;
 use crate::engine::host::Host;
 use crate::kafka::{Change, Place, Standing};
@@ -11,6 +12,7 @@ pub struct Membership {
     /// As of the last assignment.
     confirmed: Option<Place>,
     must_rejoin: bool,
+    orphans: OrphanWatch,
 }
 
 /// Whether the partitions held before were ours all along.
@@ -25,7 +27,7 @@ enum Continuity {
 
 impl Membership {
     pub fn new(must_rejoin: bool) -> Self {
-        Membership { confirmed: None, must_rejoin }
+        Membership { confirmed: None, must_rejoin, orphans: OrphanWatch::Off }
     }
 
     pub fn is_confirmed(&self) -> bool {
@@ -62,6 +64,7 @@ impl<H: Host> Worker<H> {
 
     pub(super) fn follow_group(&mut self) -> Result<(), EngineError> {
         while let Some(change) = self.host.group_change()? {
+            self.membership.orphans = OrphanWatch::Off;
             match &change {
                 Change::Assigned(partitions) => self.on_assigned(partitions)?,
                 Change::Revoked(partitions) => {
@@ -83,6 +86,12 @@ impl<H: Host> Worker<H> {
                 self.rejoin()?;
             }
         }
+        if self.membership.orphans.has_found_any(&self.host)? {
+            tracing::warn!(worker = self.id, "a rebalance was left half done, and a partition has no owner");
+            self.finish_calls(|_| true)?;
+            self.commit_now()?;
+            self.rejoin()?;
+        }
         Ok(())
     }
 
@@ -94,6 +103,9 @@ impl<H: Host> Worker<H> {
             self.recover()?;
             // We claimed partitions that another member may have claimed too.
             self.membership.must_rejoin |= continuity == Continuity::Broken;
+        }
+        if continuity == Continuity::Broken && place.as_ref().is_none_or(|place| place.is_classic) {
+            self.membership.orphans = OrphanWatch::start(self.host.now());
         }
         self.membership.confirmed = place.or(self.membership.confirmed.take());
         let sources = &self.stage.source.topics;
@@ -114,7 +126,7 @@ impl<H: Host> Worker<H> {
         self.await_commit()?;
         self.recover()?;
         self.seats.remove(&self.host, |_| true)?;
-        self.membership.confirmed = None;
+        self.membership = Membership::new(false);
         self.host.rejoin()
     }
 }
@@ -126,7 +138,8 @@ mod tests {
     #[test]
     fn only_the_same_member_in_the_same_or_next_generation_is_trusted() {
         let at = |member: &str, number| Some(Place { member: member.to_owned(), number, is_classic: true });
-        let judge = |confirmed, now: Option<_>| Membership { confirmed, must_rejoin: false }.continuity(now.as_ref());
+        let judge =
+            |confirmed, now: Option<_>| Membership { confirmed, ..Membership::new(false) }.continuity(now.as_ref());
         assert_eq!(judge(at("a", 4), at("a", 4)), Continuity::Unbroken);
         assert_eq!(judge(at("a", 4), at("a", 5)), Continuity::Unbroken);
         assert_eq!(judge(at("a", 4), at("a", 6)), Continuity::Doubtful);

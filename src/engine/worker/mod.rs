@@ -1,7 +1,8 @@
 //! A worker: one thread, one member of the group, one task for each of its partitions.
 //!
 //! This file has the loop. `intake` gives records to tasks and `progress` moves those that wait, both into the batch.
-//! `commits` hands batches over and recovers, `seats` opens and closes tasks, and `group` follows rebalances.
+//! `commits` hands batches over and recovers, `seats` opens and closes tasks, and `group` follows rebalances,
+//! with `orphans` for those that are left half done.
 //! `tables` loads and follows what the stage looks up, with a `follower` for each table.
 
 mod commits;
@@ -9,6 +10,7 @@ mod follower;
 mod group;
 mod idleness;
 mod intake;
+mod orphans;
 mod progress;
 mod seat;
 mod seats;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
@@ -17,11 +17,21 @@ const OPERATOR: &str = "bank.book.replay";
 const OF_A_TRANSACTION: [Request; 4] =
     [Request::Produce, Request::AddOffsetsToTxn, Request::TxnOffsetCommit, Request::EndTxn];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
+macro_rules! faults {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Fault { $($(#[$doc])* $name,)* }
+
+        pub const ALL: &[Fault] = &[$(Fault::$name),*];
+    };
+}
+
+faults! {
     CopyKilled,
     /// It is not started again until the others have taken over.
     CopyLost,
+    /// It has let partitions go to a new copy, and is started again before the group hears of that.
+    CopyKilledInAHandover,
     DataFolderLost,
     CopyFrozen,
     ScaledUpAndDown,
@@ -50,32 +60,6 @@ pub enum Fault {
 
 use Fault::*;
 
-pub const ALL: [Fault; 23] = [
-    CopyKilled,
-    CopyLost,
-    DataFolderLost,
-    CopyFrozen,
-    ScaledUpAndDown,
-    RollingChange,
-    PartitionAdded,
-    LeaderKilled,
-    TransactionCoordinatorKilled,
-    GroupCoordinatorKilled,
-    BrokerFrozen,
-    BrokerDeposed,
-    TooFewReplicas,
-    ConnectionsCut,
-    ConnectionsSlow,
-    ConnectionsStalled,
-    CommitLate,
-    CommitLateAfterFlapping,
-    CommitReplyLost,
-    WriteLate,
-    WriteReplyLost,
-    ReplayKilled,
-    DatabaseCrashed,
-];
-
 pub struct Saboteur {
     pub random: Rng,
     /// The copies that may be killed or stopped.
@@ -97,6 +81,7 @@ impl Saboteur {
                 }
                 site.launch(name);
             }
+            CopyKilledInAHandover => self.kill_in_a_handover(site),
             CopyFrozen => {
                 // The request arrives when its sender wakes, by when others may have taken over.
                 let (name, _caught) = self.copy_in_a_transaction(site, &COPIES);
@@ -208,6 +193,29 @@ impl Saboteur {
     fn copy_in_a_transaction(&mut self, site: &mut Site, among: &[&'static str]) -> (&'static str, Caught) {
         let (name, request) = (among[self.random.usize(..among.len())], self.any_request());
         (name, site.catch(request, &format!(".{name}.0")))
+    }
+
+    fn kill_in_a_handover(&mut self, site: &mut Site) {
+        let second_join = |name: &&'static str| {
+            let [_, second] = [(); 2].map(|()| site.brokers.wire.catch(Request::JoinGroup, &format!("book.{name}.0")));
+            (*name, second)
+        };
+        let (traps, began, mut sprung) = (Vec::from_iter(self.mortal.iter().map(second_join)), Instant::now(), None);
+        site.launch(EXTRA_COPY);
+        // There is no second round if nobody has a partition to spare.
+        site.wait_for("a copy joins the second round", |_| {
+            sprung = traps.iter().find_map(|(name, trap)| Some((*name, trap.try_recv().ok()?)));
+            sprung.is_some() || began.elapsed() > Duration::from_secs(15)
+        });
+        drop(traps);
+        if let Some((name, caught)) = sprung {
+            site.kill(name);
+            caught.meets(Fate::Lost);
+            site.launch(name);
+        }
+        // Before the next rebalance, which would mend anything.
+        site.await_recovery();
+        site.stop(EXTRA_COPY);
     }
 
     fn kill_receiver_of(&mut self, request: Request, site: &mut Site) {

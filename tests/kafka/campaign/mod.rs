@@ -39,7 +39,8 @@ fn nothing_is_lost_repeated_or_reordered() {
     let seed = setting("ONCEFLOW_CAMPAIGN_SEED").unwrap_or(1);
     let length = setting("ONCEFLOW_CAMPAIGN_MINUTES").map(|minutes| Duration::from_secs(60 * minutes));
     let part = std::env::var("ONCEFLOW_CAMPAIGN_FAULTS").unwrap_or_default().to_lowercase();
-    let chosen = Vec::from_iter(faults::ALL.into_iter().filter(|it| format!("{it:?}").to_lowercase().contains(&part)));
+    let chosen =
+        Vec::from_iter(faults::ALL.iter().copied().filter(|it| format!("{it:?}").to_lowercase().contains(&part)));
     assert!(!chosen.is_empty(), "no fault's name has `{part}`: {:?}", faults::ALL);
     let is_long = length >= Some(LONG);
     // What a copy uses can be compared over time only while its work stays the same.

@@ -18,6 +18,7 @@ const SPOILING: Duration = Duration::from_secs(6);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     Produce = 0,
+    JoinGroup = 11,
     InitProducerId = 22,
     AddOffsetsToTxn = 25,
     EndTxn = 26,
@@ -27,6 +28,8 @@ pub enum Request {
 #[derive(Clone, Copy)]
 pub enum Fate {
     Delivered,
+    /// The connection is cut, and the broker never gets it.
+    Lost,
     /// The broker acts on it, and the connection is cut before the reply.
     ReplyLost,
     /// The connection is cut, and the broker gets it in the middle of that client's next transaction.
@@ -131,6 +134,7 @@ impl Wire {
             let (key, id) = (i16::from_be_bytes([frame[4], frame[5]]), client_id(&frame));
             match self.fate(broker, key, &id) {
                 Fate::Delivered => self.deliver_strays_before(key, &id),
+                Fate::Lost => break,
                 Fate::ReplyLost => is_deaf.store(true, Ordering::SeqCst),
                 Fate::Late => {
                     let (is_commit, since) = (key == Request::EndTxn as i16, Instant::now());

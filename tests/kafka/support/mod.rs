@@ -25,7 +25,7 @@ mod secure;
 mod service;
 mod stage;
 mod topics;
-mod variant;
+pub mod variant;
 mod writing;
 
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -13,7 +13,7 @@ pub static VARIANT: LazyLock<Variant> = LazyLock::new(|| match std::env::var("ON
 });
 
 const ACL_PAGE: &str = include_str!("../../../docs/guides/deploy.md");
-const BOUND_USER: &str = "bound";
+pub const BOUND_USER: &str = "bound";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Variant {
