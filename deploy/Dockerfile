@@ -17,6 +17,7 @@ RUN apt-get update \
     && useradd --uid 10001 --user-group --home-dir /var/lib/onceflow --shell /usr/sbin/nologin onceflow \
     && install -d -o 10001 -g 10001 /var/lib/onceflow
 COPY --from=build /source/target/release/onceflow /usr/local/bin/onceflow
+COPY LICENSE /usr/share/doc/onceflow/
 # By number, or Kubernetes cannot tell that it is not root.
 USER 10001:10001
 ENV ONCEFLOW_DATA_DIR=/var/lib/onceflow
