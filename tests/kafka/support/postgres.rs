@@ -78,9 +78,8 @@ impl Postgres {
             quoted(&access)
         );
         fs::write(server.folder.join("data/postgresql.conf"), configuration).unwrap();
-        // Below the ports that the kernel hands out, so that none takes it while the server is down.
         let started = (0..20).any(|_| {
-            server.port = fastrand::u16(20_000..30_000);
+            server.port = super::node::lasting_address().port();
             server.run(&server.start_command())
         });
         assert!(started, "PostgreSQL did not start:\n{}", server.log());
