@@ -13,7 +13,9 @@ pub use closure::{Action, Closure, Signature};
 pub use manifest::{Manifest, Misfit};
 pub use records::{Entry, Pause, Started};
 
-use crate::kafka::{Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Producer, Reader};
+use crate::kafka::{
+    Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Producer, Reader, write_barrier,
+};
 use crate::plan::{Connection, Plan};
 use crate::record::{NextOffset, Partition};
 
@@ -95,6 +97,11 @@ impl Control {
     /// Takes in everything written before this call.
     pub fn catch_up(&self) -> Result<(), ControlError> {
         self.read_to(self.bound(Bound::End)?)
+    }
+
+    /// The same, even if a broker that was deposed answers from its past. It needs the right to write.
+    pub fn catch_up_for_certain(&self) -> Result<(), ControlError> {
+        self.read_to(write_barrier(&self.connection, &self.partition)?)
     }
 
     /// Takes in what comes before the first open transaction, and so waits for none.

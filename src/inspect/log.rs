@@ -46,6 +46,10 @@ impl Log {
 
     /// Oldest first, and in order within each partition.
     pub fn newest(&self, count: usize) -> anyhow::Result<Vec<OwnedRecord>> {
+        self.newest_where(count, |_| true)
+    }
+
+    pub fn newest_where(&self, count: usize, counts: impl Fn(&Record<'_>) -> bool) -> anyhow::Result<Vec<OwnedRecord>> {
         let mut kept: Vec<VecDeque<OwnedRecord>> = self.partitions.iter().map(|_| VecDeque::new()).collect();
         let (mut unread, mut reach) = (self.ends.clone(), i64::try_from(count).unwrap_or(i64::MAX).saturating_mul(2));
         // Markers, aborted writes and compaction leave offsets without records, so look ever further back.
@@ -61,7 +65,7 @@ impl Log {
             let mut older: Vec<VecDeque<OwnedRecord>> = kept.iter().map(|_| VecDeque::new()).collect();
             self.read(ranges.iter().copied(), |partition, record| {
                 let records = &mut older[partition.number as usize];
-                records.push_back(OwnedRecord::copy(&partition.topic, partition.number, record));
+                records.extend(counts(record).then(|| OwnedRecord::copy(&partition.topic, partition.number, record)));
                 records.drain(..records.len().saturating_sub(count));
                 Ok(ControlFlow::Continue(()))
             })?;

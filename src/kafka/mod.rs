@@ -1,6 +1,7 @@
 //! The Kafka boundary: narrow clients, with librdkafka's errors sorted by what must happen next.
 
 mod aide;
+mod barrier;
 mod batches;
 mod cluster;
 mod error;
@@ -12,6 +13,7 @@ mod reader;
 pub mod settings;
 mod traffic;
 
+pub use barrier::write_barrier;
 pub use cluster::{Bound, Cluster, NewTopic, TopicFacts};
 pub use error::{ClientError, ConnectError};
 pub use member::{Change, Member, Offsets, Place, Standing};

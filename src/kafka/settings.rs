@@ -135,6 +135,13 @@ pub(super) fn admin(connection: &Connection) -> ClientConfig {
     config
 }
 
+/// For one record that may be written twice, and whose offset is wanted.
+pub(super) fn barrier(connection: &Connection) -> ClientConfig {
+    let mut config = admin(connection);
+    config.set("delivery.report.only.error", "false").set("linger.ms", "0").set("message.timeout.ms", "30000");
+    config
+}
+
 pub(super) fn consumer(connection: &Connection, client_id: &str) -> ClientConfig {
     let mut config = layered(connection, client_id, CONSUMER, &connection.consumer);
     if is_classic(&config) {

@@ -42,7 +42,7 @@ impl Office {
         let mut renewals = 0;
         loop {
             let mut clerk = Clerk::new(self, order, &signature, self.producer(&topics, true)?);
-            self.control.catch_up()?;
+            self.control.catch_up_for_certain()?;
             scan.take_closures();
             let mut receipt = Receipt::default();
             let passed = scan.each(&order.filter, watch, |found, originals| {

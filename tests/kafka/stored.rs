@@ -81,7 +81,9 @@ fn the_rows_of_an_outbox_are_copied_as_the_golden_file() {
     stage.drain_as("a").succeeded();
     let lines = String::from_iter(stage.kafka.read_all(&topic).iter().map(line));
     assert!(lines == RELAYED, "\n{lines}");
-    assert_eq!(stage.kafka.read_all(&format!("{topic}.receipts"))[0].key_text(), "last");
+    let receipts = stage.kafka.read_all(&format!("{topic}.receipts"));
+    assert_eq!((receipts[0].key_text(), &receipts[0].value), ("barrier", &None));
+    assert_eq!(receipts.last().unwrap().key_text(), "last");
 }
 
 #[test]

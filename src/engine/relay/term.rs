@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 use super::Relay;
 use super::receipt::Receipt;
 use crate::inspect::Log;
-use crate::kafka::{Bound, Cluster, CommitError, Outgoing, Producer};
+use crate::kafka::{Cluster, CommitError, Outgoing, Producer, write_barrier};
 use crate::plan::Outbox;
 use crate::postgres::{Row, Table};
 use crate::provision;
@@ -61,8 +61,8 @@ impl<'t> Term<'t> {
     fn take_over(&self, topic: &str) -> anyhow::Result<()> {
         let run = &self.relay.run;
         let mut log = Log::open(&run.cluster, &run.stage.group, topic)?;
-        log.ends = run.control.probe.bounds(&log.partitions, Bound::End, Cluster::TIMEOUT)?;
-        if let Some(last) = log.newest(1)?.pop() {
+        log.ends[0] = write_barrier(&run.cluster.connection, &log.partitions[0])?;
+        if let Some(last) = log.newest_where(1, |record| record.value.is_some())?.pop() {
             let receipt = last.value.and_then(|value| Receipt::decode(&value));
             let mut receipt = receipt.ok_or_else(|| UnknownReceipt(topic.to_owned()))?;
             let pending = self.runtime.block_on(self.table.among(&receipt.numbers().concat()))?;
