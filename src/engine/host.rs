@@ -12,7 +12,7 @@ use super::committer::Report;
 use super::opening::{Openings, TableLogs};
 use crate::call::{Reply, Request};
 use crate::control::Entry;
-use crate::kafka::{Change, Fetch, Standing};
+use crate::kafka::{Change, Coverage, Fetch, Standing};
 use crate::metrics::Pulse;
 use crate::record::{NextOffset, Partition, Record};
 use crate::state::{Store, StoreError};
@@ -53,13 +53,13 @@ pub trait Group {
     fn acknowledge(&mut self) -> Result<(), EngineError>;
     /// As of this instant. It advances in the background.
     fn standing(&self) -> Option<Standing<Self::Generation>>;
-    /// Finds in the background whether the group is at rest with a source partition that no member holds.
-    fn ask_orphans(&self) -> Result<OrphanInquiry, EngineError>;
+    /// Finds in the background whether every source partition has an owner.
+    fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError>;
     /// Gives up every partition, with no further word of them, and joins anew.
     fn rejoin(&mut self) -> Result<(), EngineError>;
 }
 
-pub type OrphanInquiry = Receiver<Result<bool, EngineError>>;
+pub type CoverageInquiry = Receiver<Result<Coverage, EngineError>>;
 pub type Inquiry = Receiver<Result<Openings, EngineError>>;
 pub type TableInquiry = Receiver<Result<TableLogs, EngineError>>;
 

@@ -10,7 +10,7 @@ use bumpalo::Bump;
 use super::batch::{Batch, Sealed};
 use super::committer::{Committer, Report};
 use super::host::{
-    Clock, Delivery, Group, Inquiry, Log, Operator, OrphanInquiry, Services, Stores, TableInquiry, Transactions,
+    Clock, CoverageInquiry, Delivery, Group, Inquiry, Log, Operator, Services, Stores, TableInquiry, Transactions,
 };
 use super::opening::{self, Survey};
 use super::startup::StageRun;
@@ -173,10 +173,10 @@ impl Group for Live {
         self.member.standing()
     }
 
-    fn ask_orphans(&self) -> Result<OrphanInquiry, EngineError> {
+    fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError> {
         self.ask(|stage, survey| {
             let sources = stage.source.topics.iter().map(|source| &*source.name);
-            Ok(survey.run.cluster.has_orphans(&stage.group, sources)?)
+            Ok(survey.run.cluster.coverage(&stage.group, sources)?)
         })
     }
 

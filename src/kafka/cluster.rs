@@ -8,7 +8,7 @@ use rdkafka::admin::{self, AdminClient, AdminOptions, NewPartitions, TopicReplic
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::native::{Content, Layout, Native};
+use super::native::{Content, Layout, Native, Roll};
 use super::{ClientError, ConnectError, notices, offset_list, settings};
 use crate::plan::{Connection, Start};
 use crate::record::{NextOffset, Partition};
@@ -39,6 +39,14 @@ impl Bound {
             Start::Committed => None,
         }
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Coverage {
+    Rebalancing,
+    Whole,
+    /// The group is at rest, and no member holds some partition.
+    Orphans,
 }
 
 #[derive(Clone, Debug)]
@@ -148,13 +156,19 @@ impl Cluster {
         }
         let configs =
             self.native.describe_configs(&Vec::from_iter(topics.keys().map(String::as_str)), Self::TIMEOUT)?;
-        for ((name, facts), config) in topics.iter_mut().zip(configs) {
-            let explain = |error: ClientError| {
-                ClientError::new(error.code, format!("cannot read the settings of {name} (DescribeConfigs): {error}"))
-            };
-            facts.config = config.map_err(explain)?;
+        let mut configured = BTreeMap::new();
+        for ((name, facts), config) in topics.into_iter().zip(configs) {
+            match config {
+                Ok(config) => _ = configured.insert(name, TopicFacts { config, ..facts }),
+                // Another broker may answer this, and have heard less or more.
+                Err(error) if error.code == Code::UnknownTopicOrPartition => {}
+                Err(error) => {
+                    let message = format!("cannot read the settings of {name} (DescribeConfigs): {error}");
+                    return Err(ClientError::new(error.code, message));
+                }
+            }
         }
-        Ok(topics)
+        Ok(configured)
     }
 
     pub fn existing(&self, topic: &str) -> Result<TopicFacts, ClientError> {
@@ -184,21 +198,13 @@ impl Cluster {
             ));
         }
         let deadline = Instant::now() + Self::TIMEOUT;
-        while !self.have_appeared(topics)? {
+        while self.topics(topics.iter().map(|topic| topic.name.as_str()))?.len() < topics.len() {
             if Instant::now() > deadline {
                 return Err(ClientError::new(Code::OperationTimedOut, "the new topics did not appear in time"));
             }
             std::thread::sleep(Duration::from_millis(20));
         }
         Ok(())
-    }
-
-    fn have_appeared(&self, topics: &[NewTopic]) -> Result<bool, ClientError> {
-        match self.topics(topics.iter().map(|topic| topic.name.as_str())) {
-            // One broker has heard of them, and the one that was asked for their settings has not.
-            Err(error) if error.code == Code::UnknownTopicOrPartition => Ok(false),
-            found => Ok(found?.len() == topics.len()),
-        }
     }
 
     /// Returns once the topic has this many partitions or more. That another copy added them first is no error.
@@ -236,17 +242,25 @@ impl Cluster {
 
     /// The client ids of a group's members. One that was killed is among them until its session ends.
     pub fn members(&self, group: &str) -> Result<Vec<String>, ClientError> {
-        match self.native.describe_group(group, Self::TIMEOUT) {
-            Err(error) if error.code == Code::GroupIdNotFound => Ok(Vec::new()),
-            roll => Ok(roll?.clients),
-        }
+        Ok(self.roll(group)?.clients)
     }
 
-    /// Whether no rebalance is under way, and yet a partition of these topics is assigned to no member.
-    pub fn has_orphans<'n>(&self, group: &str, topics: impl Iterator<Item = &'n str>) -> Result<bool, ClientError> {
-        let (topics, roll) = (self.topics(topics)?, self.native.describe_group(group, Self::TIMEOUT)?);
+    /// How the group covers the partitions of these topics.
+    pub fn coverage<'n>(&self, group: &str, topics: impl Iterator<Item = &'n str>) -> Result<Coverage, ClientError> {
+        let (topics, roll) = (self.topics(topics)?, self.roll(group)?);
         let mut all = topics.iter().flat_map(|(name, facts)| Partition::all(name, facts.partitions));
-        Ok(roll.is_stable && all.any(|partition| !roll.assigned.contains(&partition)))
+        Ok(match all.all(|partition| roll.assigned.contains(&partition)) {
+            _ if roll.is_rebalancing => Coverage::Rebalancing,
+            true => Coverage::Whole,
+            false => Coverage::Orphans,
+        })
+    }
+
+    fn roll(&self, group: &str) -> Result<Roll, ClientError> {
+        match self.native.describe_group(group, Self::TIMEOUT) {
+            Err(error) if error.code == Code::GroupIdNotFound => Ok(Roll::default()),
+            roll => roll,
+        }
     }
 
     fn options() -> AdminOptions {

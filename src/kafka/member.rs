@@ -15,16 +15,31 @@ use crate::record::Partition;
 
 /// How long after a lost connection or session a request from before it may still turn up.
 const ECHO: Duration = Duration::from_secs(30);
+/// Leaving waits for a rebalance that is under way. A client that takes longer is stuck.
+const LEAVING: Duration = Duration::from_secs(30);
 
 pub struct Member {
     native: Arc<Native<BaseConsumer>>,
     config: ClientConfig,
     topics: Vec<String>,
     held: Vec<Partition>,
-    /// Whether the change that the group waits on is an assignment.
-    unacknowledged: Option<bool>,
+    turn: Turn,
     /// When it last lost a connection or its session.
     troubled: Option<Instant>,
+}
+
+/// Where the exchange with the client stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    Free,
+    Assigning,
+    Unassigning,
+    /// A classic rebalance takes partitions away. The client waits, and queues its assignment as we acknowledge.
+    HandingOver,
+    AssignmentDue,
+    /// If a source gains partitions during a handover, librdkafka joins again without waiting for us. It then counts
+    /// that handover as under way for ever, and ignores every later rebalance.
+    Derailed,
 }
 
 /// Asks for the group's offsets, from any thread, of the coordinator that gave the member its partitions. A client
@@ -74,7 +89,7 @@ impl Member {
             config.set("group.instance.id", id);
         }
         let native = Arc::new(Native::new(config.set("group.id", group).create()?, BaseConsumer::client));
-        let member = Member { native, config, topics, held: Vec::new(), unacknowledged: None, troubled: None };
+        let member = Member { native, config, topics, held: Vec::new(), turn: Turn::Free, troubled: None };
         member.subscribe()?;
         Ok(member)
     }
@@ -85,18 +100,33 @@ impl Member {
 
     /// An error means that this member is finished. If it is fenced, another copy has its id.
     pub fn next_change(&mut self) -> Result<Option<Change>, ClientError> {
-        match self.poll(Duration::ZERO) {
-            Err(error) if error.is_fenced() && self.may_have_fenced_itself() => {
-                let fresh = Arc::new(Native::new(self.config.create()?, BaseConsumer::client));
-                let finished = std::mem::replace(&mut self.native, fresh);
-                // Closing can hang.
-                std::thread::spawn(move || drop(finished));
-                self.unacknowledged = None;
-                self.subscribe()?;
-                Ok(Some(Change::Lost(std::mem::take(&mut self.held))))
+        let lost = match (self.poll(Duration::ZERO), self.turn) {
+            (Err(error), _) if error.is_fenced() && self.may_have_fenced_itself() => self.replace_client()?,
+            (Ok(_), Turn::Derailed) | (Ok(None | Some(Change::Revoked(_) | Change::Lost(_))), Turn::AssignmentDue) => {
+                self.replace_stuck_client()?
             }
-            polled => polled,
-        }
+            (polled, _) => return Ok(polled?.inspect(|change| self.note(change))),
+        };
+        Ok(Some(Change::Lost(lost)))
+    }
+
+    /// Returns what the old one held.
+    fn replace_client(&mut self) -> Result<Vec<Partition>, ClientError> {
+        let fresh = Arc::new(Native::new(self.config.create()?, BaseConsumer::client));
+        let finished = std::mem::replace(&mut self.native, fresh);
+        // Closing can hang.
+        std::thread::spawn(move || drop(finished));
+        self.turn = Turn::Free;
+        self.subscribe().map(|()| std::mem::take(&mut self.held))
+    }
+
+    fn replace_stuck_client(&mut self) -> Result<Vec<Partition>, ClientError> {
+        tracing::warn!(
+            group = self.config.get("group.id"),
+            "the group's client has lost its way; joining with a new one"
+        );
+        self.troubled = Some(Instant::now());
+        self.replace_client()
     }
 
     /// After its session times out, the client forgets its member id but may still send a heartbeat. And a broker that
@@ -110,18 +140,12 @@ impl Member {
     fn poll(&mut self, wait: Duration) -> Result<Option<Change>, ClientError> {
         while let Some(event) = self.native.poll(wait) {
             match event.content() {
-                Content::Assign => {
-                    self.held.extend(event.partitions());
-                    self.unacknowledged = Some(true);
-                    return Ok(Some(Change::Assigned(event.partitions())));
+                Content::Assign => return Ok(Some(Change::Assigned(event.partitions()))),
+                Content::Revoke if self.native.client.assignment_lost() => {
+                    self.troubled = Some(Instant::now());
+                    return Ok(Some(Change::Lost(event.partitions())));
                 }
-                Content::Revoke => {
-                    let (partitions, lost) = (event.partitions(), self.native.client.assignment_lost());
-                    self.held.retain(|partition| !partitions.contains(partition));
-                    self.unacknowledged = Some(false);
-                    self.troubled = lost.then(Instant::now).or(self.troubled);
-                    return Ok(Some(if lost { Change::Lost(partitions) } else { Change::Revoked(partitions) }));
-                }
+                Content::Revoke => return Ok(Some(Change::Revoked(event.partitions()))),
                 Content::Error(error, _) if error.is_permanent() => return Err(error),
                 Content::Error(..) if self.native.fatal_error().is_some() => {}
                 other => {
@@ -133,15 +157,34 @@ impl Member {
         self.native.fatal_error().map_or(Ok(None), Err)
     }
 
+    fn note(&mut self, change: &Change) {
+        match change {
+            Change::Assigned(partitions) => self.held.extend_from_slice(partitions),
+            Change::Revoked(gone) | Change::Lost(gone) => self.held.retain(|partition| !gone.contains(partition)),
+        }
+        self.turn = match change {
+            Change::Assigned(_) => Turn::Assigning,
+            Change::Revoked(_) if settings::is_classic(&self.config) => Turn::HandingOver,
+            Change::Revoked(_) | Change::Lost(_) => Turn::Unassigning,
+        };
+    }
+
     /// Answers the last change, if that has not been done. A fatal error is left for the next poll to report.
     pub fn acknowledge(&mut self) -> Result<(), ClientError> {
-        let (client, none) = (&self.native.client, TopicPartitionList::new());
-        let answered = match self.unacknowledged.take() {
-            Some(true) => client.incremental_assign(&none),
-            Some(false) => client.incremental_unassign(&none),
-            None => Ok(()),
+        let answered = self.answer();
+        self.unless_finished(answered)
+    }
+
+    fn answer(&mut self) -> Result<(), ClientError> {
+        let (turn, none) = (self.turn, TopicPartitionList::new());
+        self.turn = match turn {
+            Turn::Free | Turn::AssignmentDue | Turn::Derailed => return Ok(()),
+            Turn::HandingOver if self.poll(Duration::ZERO)?.is_some() => Turn::Derailed,
+            Turn::HandingOver => Turn::AssignmentDue,
+            Turn::Assigning | Turn::Unassigning => Turn::Free,
         };
-        self.unless_finished(answered.map_err(ClientError::from))
+        let client = &self.native.client;
+        Ok(if turn == Turn::Assigning { client.incremental_assign(&none) } else { client.incremental_unassign(&none) }?)
     }
 
     fn unless_finished(&self, result: Result<(), ClientError>) -> Result<(), ClientError> {
@@ -159,19 +202,34 @@ impl Member {
         Some(Standing { place: Place { member, number, is_classic }, generation })
     }
 
-    /// Gives up all partitions. Merely closing would keep a static member's idle until it times out.
-    pub fn leave(&mut self, give_up: impl Fn() -> bool) -> Result<(), ClientError> {
+    /// Gives up all partitions, and says whether it could. Merely closing would keep a static member's idle until it
+    /// times out.
+    pub fn leave(&mut self, give_up: impl Fn() -> bool) -> Result<bool, ClientError> {
         self.acknowledge()?;
         self.native.fatal_error().map_or(Ok(()), Err)?;
         self.native.client.unsubscribe();
-        while !give_up() && (self.poll(Duration::from_millis(20))?.is_some() || !self.held.is_empty()) {
+        while !give_up() && self.turn != Turn::Derailed {
+            self.turn = Turn::Free;
+            match self.poll(Duration::from_millis(20))? {
+                Some(change) => self.note(&change),
+                None if self.held.is_empty() => return Ok(true),
+                None => {}
+            }
             self.acknowledge()?;
         }
-        Ok(())
+        Ok(false)
     }
 
-    pub fn rejoin(&mut self, give_up: impl Fn() -> bool) -> Result<(), ClientError> {
-        let rejoined = self.leave(give_up).and_then(|()| self.subscribe());
+    /// A client that is left outside the group after a race with a rebalance never subscribes again, so one that has no
+    /// place to give up is replaced.
+    pub fn rejoin(&mut self, is_stopping: impl Fn() -> bool) -> Result<(), ClientError> {
+        let (began, is_outside) = (Instant::now(), self.standing().is_none_or(|it| it.place.member.is_empty()));
+        let rejoined = match self.leave(|| is_outside || is_stopping() || began.elapsed() > LEAVING) {
+            Ok(true) => self.subscribe(),
+            Ok(false) if is_stopping() => Ok(()),
+            Ok(false) => self.replace_stuck_client().map(drop),
+            Err(error) => Err(error),
+        };
         self.unless_finished(rejoined)
     }
 }

@@ -14,7 +14,7 @@ pub mod settings;
 mod traffic;
 
 pub use barrier::write_barrier;
-pub use cluster::{Bound, Cluster, NewTopic, TopicFacts};
+pub use cluster::{Bound, Cluster, Coverage, NewTopic, TopicFacts};
 pub use error::{ClientError, ConnectError};
 pub use member::{Change, Member, Offsets, Place, Standing};
 pub use native::{Generation, Message, partition_of};

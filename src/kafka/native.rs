@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
-use rdkafka::bindings::{rd_kafka_vtype_t::*, *};
+use rdkafka::bindings::{rd_kafka_consumer_group_state_t::*, rd_kafka_vtype_t::*, *};
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -185,6 +185,8 @@ impl<C> Native<C> {
             })?;
             let result = rd_kafka_event_DescribeConfigs_result(reply.0.0);
             let config = |&resource: &*const rd_kafka_ConfigResource_t| {
+                // Null if the reply leaves it out.
+                let resource = resource.as_ref().ok_or(Code::BadMessage)?;
                 let code = Code::from(rd_kafka_ConfigResource_error(resource));
                 let entries = array(|count| rd_kafka_ConfigResource_configs(resource, count)).iter();
                 let entries = entries.map(|&it| (rd_kafka_ConfigEntry_name(it), rd_kafka_ConfigEntry_value(it)));
@@ -197,6 +199,11 @@ impl<C> Native<C> {
 
     /// Under either group protocol.
     pub fn describe_group(&self, group: &str, wait: Duration) -> Result<Roll, ClientError> {
+        const AT_REST: [rd_kafka_consumer_group_state_t; 3] = [
+            RD_KAFKA_CONSUMER_GROUP_STATE_STABLE,
+            RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY,
+            RD_KAFKA_CONSUMER_GROUP_STATE_DEAD,
+        ];
         let (group, mut roll) = (c_string(group)?, Roll::default());
         unsafe {
             let reply = self.ask(wait, |options, queue| {
@@ -205,8 +212,7 @@ impl<C> Native<C> {
             let result = rd_kafka_event_DescribeConsumerGroups_result(reply.0.0);
             for &group in array(|count| rd_kafka_DescribeConsumerGroups_result_groups(result, count)) {
                 checked(rd_kafka_ConsumerGroupDescription_error(group))?;
-                roll.is_stable = rd_kafka_ConsumerGroupDescription_state(group)
-                    == rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE;
+                roll.is_rebalancing = !AT_REST.contains(&rd_kafka_ConsumerGroupDescription_state(group));
                 for at in 0..rd_kafka_ConsumerGroupDescription_member_count(group) {
                     let member = rd_kafka_ConsumerGroupDescription_member(group, at);
                     roll.clients.push(text(rd_kafka_MemberDescription_client_id(member)));
@@ -237,8 +243,7 @@ impl<C> Native<C> {
 /// A group's members.
 #[derive(Default)]
 pub struct Roll {
-    /// No rebalance is under way.
-    pub is_stable: bool,
+    pub is_rebalancing: bool,
     pub clients: Vec<String>,
     /// To any of them.
     pub assigned: BTreeSet<Partition>,

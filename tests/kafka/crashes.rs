@@ -114,30 +114,55 @@ fn copies_come_and_go_under_the_consumer_protocol() {
     scale_up_and_down("consumer: {group.protocol: consumer}");
 }
 
-#[test]
-fn a_partition_finds_an_owner_when_its_last_one_restarts_between_the_rounds_of_a_rebalance() {
+/// Returns between the two rounds of a rebalance. The first copy waits there for some seconds, for the call that it has
+/// made for the partition that it is to let go.
+fn handing_over(settings: &str) -> (Stage<'static>, Service, [Copy; 2]) {
     let (stage, service) = (Stage::new(Kafka::shared(), 2, ""), Service::new(|_| 200));
-    stage.rewrite("", &service.steps("value"));
+    stage.rewrite(settings, &service.steps("value"));
     stage.set_admin("{listen: '127.0.0.1:0'}");
     service.stall(|_| true);
-    stage.send([0, 1].map(|number| Record::new("k", number.to_string()).in_partition(number)));
-    let mut first = stage.start("a");
+    stage.send(one_in_each_partition(0));
+    let first = stage.start("a");
     // A restart that finds a partition unread would join anew for that reason.
     wait_until("both partitions have an offset", || stage.committed() == [Some(0); 2]);
-    wait_until("both have a call in flight", || service.calls().len() == 2);
-
-    // The first copy now waits some seconds for its calls, before it lets a partition go and joins the second round.
-    let mut second = stage.start("b");
+    wait_until("both have a call in flight", || service.calls().len() >= 2);
+    let second = stage.start("b");
     let scraper = Scraper::of(&second);
     wait_until("the first round is over", || scraper.status_of("/readyz") == 200);
+    (stage, service, [first, second])
+}
+
+fn one_in_each_partition(first: i32) -> [Record; 2] {
+    [0, 1].map(|partition| Record::new("k", (first + partition).to_string()).in_partition(partition))
+}
+
+fn sorted_outputs(stage: &Stage<'_>) -> Vec<u32> {
+    let mut numbers = stage.output_numbers();
+    numbers.sort_unstable();
+    numbers
+}
+
+#[test]
+fn a_partition_finds_an_owner_when_its_last_one_restarts_in_a_handover() {
+    let (stage, service, [mut first, _second]) = handing_over("");
     first.kill9();
     service.release();
     stage.drain_as("a").succeeded();
+    assert_eq!(sorted_outputs(&stage), [0, 1]);
+}
+
+#[test]
+fn a_copy_whose_source_grows_in_a_handover_follows_later_rebalances() {
+    let (stage, service, [first, mut second]) = handing_over("consumer: {topic.metadata.refresh.interval.ms: 100}");
+    stage.kafka.add_partitions(&stage.input, 3);
+    first.wait_for_log("partitions revoked", 1);
+    service.release();
+    wait_until("the first records have settled", || stage.committed()[..2] == [Some(1); 2]);
 
     assert!(second.terminate().success());
-    let mut numbers = stage.output_numbers();
-    numbers.sort_unstable();
-    assert_eq!(numbers, [0, 1]);
+    stage.send(one_in_each_partition(2));
+    wait_until("the first copy has taken over", || stage.committed()[..2] == [Some(2); 2]);
+    assert_eq!(sorted_outputs(&stage), [0, 1, 2, 3]);
 }
 
 #[test]

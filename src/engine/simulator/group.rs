@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::faults::{Dice, Fault};
 use super::scenario::SOURCE;
-use crate::kafka::{Change, Place};
+use crate::kafka::{Change, Coverage, Place};
 use crate::record::Partition;
 
 const SESSION_TIMEOUT: i64 = 300;
@@ -115,9 +115,13 @@ impl Group {
             || place.number == self.generation && self.members.contains_key(&place.member)
     }
 
-    pub fn has_orphans(&self) -> bool {
+    pub fn coverage(&self) -> Coverage {
         let assigned: usize = self.members.values().map(|member| member.assigned.partitions.len()).sum();
-        self.deadline.is_none() && assigned < self.partitions as usize
+        match self.deadline {
+            Some(_) => Coverage::Rebalancing,
+            None if assigned < self.partitions as usize => Coverage::Orphans,
+            None => Coverage::Whole,
+        }
     }
 
     pub fn shuffle(&mut self, now: i64) {
@@ -178,7 +182,7 @@ impl Group {
             self.names += 1;
             client.place.member = format!("member-{}", self.names);
         }
-        let (is_stable, has_orphans) = (self.deadline.is_none(), self.has_orphans());
+        let (is_stable, has_orphans) = (self.deadline.is_none(), self.coverage() == Coverage::Orphans);
         let former =
             self.members.extract_if(.., |_, member| self.is_classic && member.instance == client.instance).next();
         let mut member = Member { instance: client.instance, heard: now, ..Member::default() };

@@ -19,7 +19,7 @@ use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
 use crate::engine::committer::Report;
 use crate::engine::host::{
-    Clock, Group, Inquiry, Log, Operator, OrphanInquiry, Services, Stores, TableInquiry, Transactions,
+    Clock, CoverageInquiry, Group, Inquiry, Log, Operator, Services, Stores, TableInquiry, Transactions,
 };
 use crate::kafka::{Change, Fetch, Place, Standing};
 use crate::metrics::Pulse;
@@ -149,9 +149,9 @@ impl Group for Model<'_> {
         Some(Standing { generation: place.clone(), place })
     }
 
-    fn ask_orphans(&self) -> Result<OrphanInquiry, EngineError> {
+    fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError> {
         let (sender, answer) = mpsc::channel();
-        _ = sender.send(Ok(self.world()?.group.has_orphans()));
+        _ = sender.send(Ok(self.world()?.group.coverage()));
         Ok(answer)
     }
 

@@ -2,7 +2,7 @@
 //! from a partition that has left us remains: under the next generation it would commit.
 
 use super::Worker;
-use super::orphans::OrphanWatch;
+use super::watch::Watch;
 use crate::engine::EngineError;
 use crate::engine::host::Host;
 use crate::kafka::{Change, Place, Standing};
@@ -12,7 +12,7 @@ pub struct Membership {
     /// As of the last assignment.
     confirmed: Option<Place>,
     must_rejoin: bool,
-    orphans: OrphanWatch,
+    watch: Watch,
 }
 
 /// Whether the partitions held before were ours all along.
@@ -27,7 +27,7 @@ enum Continuity {
 
 impl Membership {
     pub fn new(must_rejoin: bool) -> Self {
-        Membership { confirmed: None, must_rejoin, orphans: OrphanWatch::Off }
+        Membership { confirmed: None, must_rejoin, watch: Watch::default() }
     }
 
     pub fn is_confirmed(&self) -> bool {
@@ -64,7 +64,7 @@ impl<H: Host> Worker<H> {
 
     pub(super) fn follow_group(&mut self) -> Result<(), EngineError> {
         while let Some(change) = self.host.group_change()? {
-            self.membership.orphans = OrphanWatch::Off;
+            self.membership.watch = Watch::after_change(!self.membership.is_confirmed());
             match &change {
                 Change::Assigned(partitions) => self.on_assigned(partitions)?,
                 Change::Revoked(partitions) => {
@@ -86,8 +86,8 @@ impl<H: Host> Worker<H> {
                 self.rejoin()?;
             }
         }
-        if self.membership.orphans.has_found_any(&self.host)? {
-            tracing::warn!(worker = self.id, "a rebalance was left half done, and a partition has no owner");
+        if self.membership.watch.calls_for_rejoin(&self.host)? {
+            tracing::warn!(worker = self.id, "the group is at rest, but has left out a partition or this worker");
             self.finish_calls(|_| true)?;
             self.commit_now()?;
             self.rejoin()?;
@@ -103,9 +103,6 @@ impl<H: Host> Worker<H> {
             self.recover()?;
             // We claimed partitions that another member may have claimed too.
             self.membership.must_rejoin |= continuity == Continuity::Broken;
-        }
-        if continuity == Continuity::Broken && place.as_ref().is_none_or(|place| place.is_classic) {
-            self.membership.orphans = OrphanWatch::start(self.host.now());
         }
         self.membership.confirmed = place.or(self.membership.confirmed.take());
         let sources = &self.stage.source.topics;

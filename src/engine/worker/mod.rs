@@ -2,7 +2,7 @@
 //!
 //! This file has the loop. `intake` gives records to tasks and `progress` moves those that wait, both into the batch.
 //! `commits` hands batches over and recovers, `seats` opens and closes tasks, and `group` follows rebalances,
-//! with `orphans` for those that are left half done.
+//! with `watch` for those that are left half done.
 //! `tables` loads and follows what the stage looks up, with a `follower` for each table.
 
 mod commits;
@@ -10,11 +10,11 @@ mod follower;
 mod group;
 mod idleness;
 mod intake;
-mod orphans;
 mod progress;
 mod seat;
 mod seats;
 mod tables;
+mod watch;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

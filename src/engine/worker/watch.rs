@@ -1,0 +1,57 @@
+//! Looks for a classic group that has come to rest with a partition unowned, or without this worker. Nothing else would
+//! mend either until the next rebalance.
+//!
+//! A rebalance takes a partition from its owner in one round, and gives it to another in a second, for which the old
+//! owner must ask. If that one is restarted in between, it gets its static place back and never asks. An assignor may
+//! also not have heard of a new partition.
+
+use std::sync::mpsc::TryRecvError;
+use std::time::{Duration, Instant};
+
+use crate::engine::EngineError;
+use crate::engine::host::{Clock, CoverageInquiry, Group};
+use crate::kafka::Coverage;
+
+/// For a newcomer, which may be such a restart. Two of these outlast the time that an owner takes to let go.
+const SOON: Duration = Duration::from_secs(3);
+const ROUTINE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Watch {
+    /// Of the last change or answer.
+    since: Option<Instant>,
+    is_eager: bool,
+    inquiry: Option<CoverageInquiry>,
+    /// The last answer showed a fault.
+    suspects: bool,
+}
+
+impl Watch {
+    pub fn after_change(is_newcomer: bool) -> Watch {
+        Watch { is_eager: is_newcomer, ..Watch::default() }
+    }
+
+    /// Once two answers in a row have shown a fault.
+    pub fn calls_for_rejoin(&mut self, host: &(impl Clock + Group)) -> Result<bool, EngineError> {
+        let Some(inquiry) = &self.inquiry else {
+            let (now, pause) = (host.now(), if self.is_eager { SOON } else { ROUTINE });
+            if now >= *self.since.get_or_insert(now) + pause {
+                self.inquiry = Some(host.ask_coverage()?);
+            }
+            return Ok(false);
+        };
+        let coverage = match inquiry.try_recv() {
+            Err(TryRecvError::Empty) => return Ok(false),
+            answer => answer.ok().and_then(Result::ok),
+        };
+        let place = host.standing().map(|standing| standing.place).filter(|place| place.is_classic);
+        let is_faulty = place.is_some_and(|place| match coverage {
+            Some(Coverage::Orphans) => true,
+            Some(Coverage::Whole) => !place.has_joined(),
+            Some(Coverage::Rebalancing) | None => false,
+        });
+        let is_proven = is_faulty && self.suspects;
+        *self = Watch { is_eager: self.is_eager && is_faulty, suspects: is_faulty, ..Watch::default() };
+        Ok(is_proven)
+    }
+}
