@@ -92,8 +92,7 @@ impl Cluster {
 
     /// `topic` is one that we may ask about. It need not exist.
     pub fn connect(connection: &Connection, topic: &str) -> Result<Cluster, ConnectError> {
-        let client = settings::admin(connection).create().map_err(|error| ConnectError::Settings(error.into()))?;
-        let native = Native::new(client, AdminClient::inner);
+        let native = admin(connection).map_err(ConnectError::Settings)?;
         let (deadline, brokers) = (Instant::now() + CONNECT_TIMEOUT, connection.brokers.clone());
         let mut cause = ClientError::new(Code::OperationTimedOut, "no answer");
         for wait in (1..).map(|round| Duration::from_millis(250 * round)).take_while(|_| Instant::now() < deadline) {
@@ -257,7 +256,14 @@ impl Cluster {
     }
 
     fn roll(&self, group: &str) -> Result<Roll, ClientError> {
-        match self.native.describe_group(group, Self::TIMEOUT) {
+        let roll = match self.native.describe_group(group, Self::TIMEOUT) {
+            // A client that is asked often enough never forgets the old one.
+            Err(error) if error.code == Code::NotCoordinator => {
+                admin(&self.connection)?.describe_group(group, Self::TIMEOUT)
+            }
+            roll => roll,
+        };
+        match roll {
             Err(error) if error.code == Code::GroupIdNotFound => Ok(Roll::default()),
             roll => roll,
         }
@@ -266,6 +272,10 @@ impl Cluster {
     fn options() -> AdminOptions {
         AdminOptions::new().request_timeout(Some(Self::TIMEOUT)).operation_timeout(Some(Self::TIMEOUT))
     }
+}
+
+fn admin(connection: &Connection) -> Result<Native<AdminClient<DefaultClientContext>>, ClientError> {
+    Ok(Native::new(settings::admin(connection).create()?, AdminClient::inner))
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> Result<T, ClientError> {

@@ -101,6 +101,7 @@ faults! {
         UnreportedLoss,
         LossReportedAsRevoke,
         StaleClaimWins,
+        LostLeave,
         StaticRestart,
         /// A static member comes back between the two rounds of a rebalance.
         RestartInAHandover,

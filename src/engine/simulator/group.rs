@@ -47,6 +47,8 @@ pub struct Client {
     held: Holding,
     changes: VecDeque<Change>,
     pub awaits_acknowledgement: bool,
+    /// Its worker has been in the group before, and knows what happened there.
+    remembers: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,7 +108,15 @@ impl Group {
     pub fn client(&self, instance: usize) -> Client {
         let place = Place { member: String::new(), number: -1, is_classic: self.is_classic };
         let (held, changes) = Default::default();
-        Client { instance, place, phase: Phase::Outside, held, changes, awaits_acknowledgement: false }
+        Client {
+            instance,
+            place,
+            phase: Phase::Outside,
+            held,
+            changes,
+            awaits_acknowledgement: false,
+            remembers: false,
+        }
     }
 
     /// The whole of the broker's check on a transaction's offsets. It does not ask who owns a partition.
@@ -139,6 +149,14 @@ impl Group {
             self.rebalance(now);
         }
         *client = self.client(client.instance);
+    }
+
+    pub fn leave_to_rejoin(&mut self, client: &mut Client, now: i64, dice: &mut Dice) {
+        if self.is_classic && dice.strikes(Fault::LostLeave, 2) {
+            *client = Client { remembers: true, ..self.client(client.instance) };
+        } else {
+            self.leave(client, now);
+        }
     }
 
     /// One exchange between a client and the coordinator. The worker has no part in it.
@@ -191,10 +209,12 @@ impl Group {
             // Kafka would hand its successor the partition in the generation in which the true owner, told to
             // revoke, still commits. Neither of the two can tell.
             Some((_, former))
-                if is_stable && former.assigned.generation == self.generation && !former.has_stale_claim =>
+                if is_stable
+                    && former.assigned.generation == self.generation
+                    && (client.remembers || !former.has_stale_claim) =>
             {
                 dice.note(if has_orphans { Fault::RestartInAHandover } else { Fault::StaticRestart });
-                member.assigned = former.assigned;
+                (member.assigned, member.has_stale_claim) = (former.assigned, former.has_stale_claim);
                 client.take(member.assigned.clone());
             }
             _ => {

@@ -156,8 +156,8 @@ impl Group for Model<'_> {
     }
 
     fn rejoin(&mut self) -> Result<(), EngineError> {
-        let World { group, processes, agenda, .. } = &mut *self.world()?;
-        group.leave(&mut processes[self.pid].client, agenda.now);
+        let World { group, processes, agenda, dice, .. } = &mut *self.world()?;
+        group.leave_to_rejoin(&mut processes[self.pid].client, agenda.now, dice);
         processes[self.pid].forget_commits();
         Ok(())
     }

@@ -12,6 +12,8 @@ pub struct Membership {
     /// As of the last assignment.
     confirmed: Option<Place>,
     must_rejoin: bool,
+    /// A generation in which another member may hold what we were given. If our leaving gets lost, we come back to it.
+    disputed: Option<i32>,
     watch: Watch,
 }
 
@@ -26,12 +28,20 @@ enum Continuity {
 }
 
 impl Membership {
-    pub fn new(must_rejoin: bool) -> Self {
-        Membership { confirmed: None, must_rejoin, watch: Watch::default() }
+    pub fn new(must_rejoin: bool, seed: u64) -> Self {
+        Membership { confirmed: None, must_rejoin, disputed: None, watch: Watch::new(seed) }
     }
 
     pub fn is_confirmed(&self) -> bool {
         self.confirmed.is_some()
+    }
+
+    /// The generation after a revocation gives those partitions to others. The client may have been in this one already
+    /// when we took the last assignment.
+    fn note_revocation(&mut self, now: Option<&Place>) {
+        if let (Some(confirmed), Some(now)) = (&mut self.confirmed, now) {
+            confirmed.number = confirmed.number.min(now.number - 1);
+        }
     }
 
     /// A member that joins generation n + 1 claims what it held in n, so nobody else is given that.
@@ -64,10 +74,12 @@ impl<H: Host> Worker<H> {
 
     pub(super) fn follow_group(&mut self) -> Result<(), EngineError> {
         while let Some(change) = self.host.group_change()? {
-            self.membership.watch = Watch::after_change(!self.membership.is_confirmed());
+            self.membership.watch.restart(!self.membership.is_confirmed());
             match &change {
                 Change::Assigned(partitions) => self.on_assigned(partitions)?,
                 Change::Revoked(partitions) => {
+                    let place = self.standing().map(|standing| standing.place);
+                    self.membership.note_revocation(place.as_ref());
                     self.finish_calls(|partition| partitions.contains(partition))?;
                     self.commit_now()?;
                     self.give_up(partitions, "partitions revoked")?;
@@ -83,7 +95,7 @@ impl<H: Host> Worker<H> {
             }
             self.host.acknowledge()?;
             if matches!(change, Change::Assigned(_)) && std::mem::take(&mut self.membership.must_rejoin) {
-                self.rejoin()?;
+                return self.rejoin();
             }
         }
         if self.membership.watch.calls_for_rejoin(&self.host)? {
@@ -102,8 +114,11 @@ impl<H: Host> Worker<H> {
             self.await_commit()?;
             self.recover()?;
             // We claimed partitions that another member may have claimed too.
-            self.membership.must_rejoin |= continuity == Continuity::Broken;
+            if continuity == Continuity::Broken {
+                (self.membership.must_rejoin, self.membership.disputed) = (true, place.as_ref().map(|it| it.number));
+            }
         }
+        self.membership.must_rejoin |= place.as_ref().is_some_and(|it| Some(it.number) == self.membership.disputed);
         self.membership.confirmed = place.or(self.membership.confirmed.take());
         let sources = &self.stage.source.topics;
         self.membership.must_rejoin |=
@@ -123,7 +138,7 @@ impl<H: Host> Worker<H> {
         self.await_commit()?;
         self.recover()?;
         self.seats.remove(&self.host, |_| true)?;
-        self.membership = Membership::new(false);
+        self.membership.confirmed = None;
         self.host.rejoin()
     }
 }
@@ -136,12 +151,17 @@ mod tests {
     fn only_the_same_member_in_the_same_or_next_generation_is_trusted() {
         let at = |member: &str, number| Some(Place { member: member.to_owned(), number, is_classic: true });
         let judge =
-            |confirmed, now: Option<_>| Membership { confirmed, ..Membership::new(false) }.continuity(now.as_ref());
+            |confirmed, now: Option<_>| Membership { confirmed, ..Membership::new(false, 0) }.continuity(now.as_ref());
         assert_eq!(judge(at("a", 4), at("a", 4)), Continuity::Unbroken);
         assert_eq!(judge(at("a", 4), at("a", 5)), Continuity::Unbroken);
         assert_eq!(judge(at("a", 4), at("a", 6)), Continuity::Doubtful);
         assert_eq!(judge(at("a", 4), at("b", 5)), Continuity::Broken);
         assert_eq!(judge(at("a", 4), None), Continuity::Doubtful);
         assert_eq!(judge(None, at("a", 1)), Continuity::Broken);
+
+        let mut revoked = Membership { confirmed: at("a", 4), ..Membership::new(false, 0) };
+        revoked.note_revocation(at("a", 4).as_ref());
+        assert_eq!(revoked.continuity(at("a", 4).as_ref()), Continuity::Unbroken);
+        assert_eq!(revoked.continuity(at("a", 5).as_ref()), Continuity::Doubtful);
     }
 }

@@ -57,7 +57,7 @@ impl<H: Host> Worker<H> {
             id: id.to_owned(),
             stage: Arc::clone(stage),
             paused: false,
-            membership: Membership::new(must_rejoin),
+            membership: Membership::new(must_rejoin, seed),
             seats: Seats::new(id, stage, seed),
             intake: Intake::new(stage, schemas, host.now()),
             commits: Commits::default(),

@@ -15,26 +15,36 @@ use crate::kafka::Coverage;
 /// For a newcomer, which may be such a restart. Two of these outlast the time that an owner takes to let go.
 const SOON: Duration = Duration::from_secs(3);
 const ROUTINE: Duration = Duration::from_secs(30);
+/// So that one worker acts, and its rebalance spares the others.
+const JITTER_MS: u64 = 15_000;
 
-#[derive(Default)]
 pub struct Watch {
+    routine: Duration,
     /// Of the last change or answer.
     since: Option<Instant>,
     is_eager: bool,
     inquiry: Option<CoverageInquiry>,
     /// The last answer showed a fault.
     suspects: bool,
+    /// It has called for a rejoin, and had no good answer since.
+    has_acted: bool,
 }
 
 impl Watch {
-    pub fn after_change(is_newcomer: bool) -> Watch {
-        Watch { is_eager: is_newcomer, ..Watch::default() }
+    pub fn new(seed: u64) -> Watch {
+        let routine = ROUTINE + Duration::from_millis(seed % JITTER_MS);
+        Watch { routine, since: None, is_eager: false, inquiry: None, suspects: false, has_acted: false }
+    }
+
+    /// After a change in the group.
+    pub fn restart(&mut self, is_newcomer: bool) {
+        (self.since, self.inquiry, self.suspects, self.is_eager) = (None, None, false, is_newcomer && !self.has_acted);
     }
 
     /// Once two answers in a row have shown a fault.
     pub fn calls_for_rejoin(&mut self, host: &(impl Clock + Group)) -> Result<bool, EngineError> {
         let Some(inquiry) = &self.inquiry else {
-            let (now, pause) = (host.now(), if self.is_eager { SOON } else { ROUTINE });
+            let (now, pause) = (host.now(), if self.is_eager { SOON } else { self.routine });
             if now >= *self.since.get_or_insert(now) + pause {
                 self.inquiry = Some(host.ask_coverage()?);
             }
@@ -42,7 +52,8 @@ impl Watch {
         };
         let coverage = match inquiry.try_recv() {
             Err(TryRecvError::Empty) => return Ok(false),
-            answer => answer.ok().and_then(Result::ok),
+            Err(TryRecvError::Disconnected) => None,
+            Ok(answer) => answer.inspect_err(|error| tracing::debug!(cause = %error, "cannot describe the group")).ok(),
         };
         let place = host.standing().map(|standing| standing.place).filter(|place| place.is_classic);
         let is_faulty = place.is_some_and(|place| match coverage {
@@ -51,7 +62,9 @@ impl Watch {
             Some(Coverage::Rebalancing) | None => false,
         });
         let is_proven = is_faulty && self.suspects;
-        *self = Watch { is_eager: self.is_eager && is_faulty, suspects: is_faulty, ..Watch::default() };
+        (self.since, self.inquiry, self.suspects) = (None, None, is_faulty && !is_proven);
+        self.is_eager &= self.suspects;
+        self.has_acted = is_proven || self.has_acted && is_faulty;
         Ok(is_proven)
     }
 }
