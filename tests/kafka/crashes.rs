@@ -121,7 +121,7 @@ fn handing_over(settings: &str) -> (Stage<'static>, Service, [Copy; 2]) {
     stage.rewrite(settings, &service.steps("value"));
     stage.set_admin("{listen: '127.0.0.1:0'}");
     service.stall(|_| true);
-    stage.send(one_in_each_partition(0));
+    stage.send(one_in_each_partition(0, 2));
     let first = stage.start("a");
     // A restart that finds a partition unread would join anew for that reason.
     wait_until("both partitions have an offset", || stage.committed() == [Some(0); 2]);
@@ -132,8 +132,8 @@ fn handing_over(settings: &str) -> (Stage<'static>, Service, [Copy; 2]) {
     (stage, service, [first, second])
 }
 
-fn one_in_each_partition(first: i32) -> [Record; 2] {
-    [0, 1].map(|partition| Record::new("k", (first + partition).to_string()).in_partition(partition))
+fn one_in_each_partition(first: i32, partitions: i32) -> impl Iterator<Item = Record> {
+    (0..partitions).map(move |partition| Record::new("k", (first + partition).to_string()).in_partition(partition))
 }
 
 fn sorted_outputs(stage: &Stage<'_>) -> Vec<u32> {
@@ -157,12 +157,13 @@ fn a_copy_whose_source_grows_in_a_handover_follows_later_rebalances() {
     stage.kafka.add_partitions(&stage.input, 3);
     first.wait_for_log("partitions revoked", 1);
     service.release();
+    stage.project.run("topics apply topology.yaml").succeeded();
     wait_until("the first records have settled", || stage.committed()[..2] == [Some(1); 2]);
 
     assert!(second.terminate().success());
-    stage.send(one_in_each_partition(2));
-    wait_until("the first copy has taken over", || stage.committed()[..2] == [Some(2); 2]);
-    assert_eq!(sorted_outputs(&stage), [0, 1, 2, 3]);
+    stage.send(one_in_each_partition(2, 3));
+    wait_until("the first copy has taken over", || stage.committed() == [Some(2), Some(2), Some(1)]);
+    assert_eq!(sorted_outputs(&stage), [0, 1, 2, 3, 4]);
 }
 
 #[test]
