@@ -139,12 +139,7 @@ impl<C> Native<C> {
         unsafe { checked(Owned(error, rd_kafka_error_destroy).0) }
     }
 
-    /// In the order of `names`.
-    pub fn describe_topics(
-        &self,
-        names: &[&str],
-        wait: Duration,
-    ) -> Result<Vec<Result<Layout, ClientError>>, ClientError> {
+    pub fn describe_topics(&self, names: &[&str], wait: Duration) -> ForEachTopic<Layout> {
         let names = names.iter().map(|name| c_string(name)).collect::<Result<Vec<_>, _>>()?;
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         unsafe {
@@ -167,12 +162,8 @@ impl<C> Native<C> {
         }
     }
 
-    /// Topics' settings, in the order of `names`. The crate's own call takes a failure for an empty list.
-    pub fn describe_configs(
-        &self,
-        names: &[&str],
-        wait: Duration,
-    ) -> Result<Vec<Result<BTreeMap<String, String>, ClientError>>, ClientError> {
+    /// The crate's own call takes a failure for an empty list.
+    pub fn describe_configs(&self, names: &[&str], wait: Duration) -> ForEachTopic<BTreeMap<String, String>> {
         let resource = |name: &&str| {
             let (kind, name) = (rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, c_string(name)?);
             Ok(Owned(unsafe { rd_kafka_ConfigResource_new(kind, name.as_ptr()) }, rd_kafka_ConfigResource_destroy))
@@ -239,6 +230,9 @@ impl<C> Native<C> {
         if error.code == Code::NoError { Ok(reply) } else { Err(error) }
     }
 }
+
+/// In the order in which they were named.
+type ForEachTopic<T> = Result<Vec<Result<T, ClientError>>, ClientError>;
 
 /// A group's members.
 #[derive(Default)]
