@@ -8,7 +8,8 @@ use rdkafka::admin::{self, AdminClient, AdminOptions, NewPartitions, TopicReplic
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::native::{Content, Layout, Native, Roll};
+use super::describer::Describer;
+use super::native::{Content, Layout, Native};
 use super::{ClientError, ConnectError, notices, offset_list, settings};
 use crate::plan::{Connection, Start};
 use crate::record::{NextOffset, Partition};
@@ -17,6 +18,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Cluster {
     native: Native<AdminClient<DefaultClientContext>>,
+    describer: Describer,
     pub connection: Connection,
     pub brokers: usize,
 }
@@ -92,12 +94,14 @@ impl Cluster {
 
     /// `topic` is one that we may ask about. It need not exist.
     pub fn connect(connection: &Connection, topic: &str) -> Result<Cluster, ConnectError> {
-        let native = admin(connection).map_err(ConnectError::Settings)?;
+        let client = settings::admin(connection).create().map_err(|error| ConnectError::Settings(error.into()))?;
+        let native = Native::new(client, AdminClient::inner);
         let (deadline, brokers) = (Instant::now() + CONNECT_TIMEOUT, connection.brokers.clone());
         let mut cause = ClientError::new(Code::OperationTimedOut, "no answer");
         for wait in (1..).map(|round| Duration::from_millis(250 * round)).take_while(|_| Instant::now() < deadline) {
             if let Ok(metadata) = native.client.inner().fetch_metadata(Some(topic), wait) {
-                return Ok(Cluster { brokers: metadata.brokers().len(), native, connection: connection.clone() });
+                let (describer, connection) = (Describer::new(connection), connection.clone());
+                return Ok(Cluster { brokers: metadata.brokers().len(), native, describer, connection });
             }
             while let Some(event) = native.poll(Duration::ZERO) {
                 match event.content() {
@@ -241,12 +245,12 @@ impl Cluster {
 
     /// The client ids of a group's members. One that was killed is among them until its session ends.
     pub fn members(&self, group: &str) -> Result<Vec<String>, ClientError> {
-        Ok(self.roll(group)?.clients)
+        Ok(self.describer.roll(group, Self::TIMEOUT)?.clients)
     }
 
     /// How the group covers the partitions of these topics.
     pub fn coverage<'n>(&self, group: &str, topics: impl Iterator<Item = &'n str>) -> Result<Coverage, ClientError> {
-        let (topics, roll) = (self.topics(topics)?, self.roll(group)?);
+        let (topics, roll) = (self.topics(topics)?, self.describer.roll(group, Self::TIMEOUT)?);
         let mut all = topics.iter().flat_map(|(name, facts)| Partition::all(name, facts.partitions));
         Ok(match all.all(|partition| roll.assigned.contains(&partition)) {
             _ if roll.is_rebalancing => Coverage::Rebalancing,
@@ -255,27 +259,9 @@ impl Cluster {
         })
     }
 
-    fn roll(&self, group: &str) -> Result<Roll, ClientError> {
-        let roll = match self.native.describe_group(group, Self::TIMEOUT) {
-            // A client that is asked often enough never forgets the old one.
-            Err(error) if error.code == Code::NotCoordinator => {
-                admin(&self.connection)?.describe_group(group, Self::TIMEOUT)
-            }
-            roll => roll,
-        };
-        match roll {
-            Err(error) if error.code == Code::GroupIdNotFound => Ok(Roll::default()),
-            roll => roll,
-        }
-    }
-
     fn options() -> AdminOptions {
         AdminOptions::new().request_timeout(Some(Self::TIMEOUT)).operation_timeout(Some(Self::TIMEOUT))
     }
-}
-
-fn admin(connection: &Connection) -> Result<Native<AdminClient<DefaultClientContext>>, ClientError> {
-    Ok(Native::new(settings::admin(connection).create()?, AdminClient::inner))
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> Result<T, ClientError> {

@@ -4,6 +4,7 @@ mod aide;
 mod barrier;
 mod batches;
 mod cluster;
+mod describer;
 mod error;
 mod member;
 mod native;

@@ -20,6 +20,9 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::ClientError;
 use crate::record::{Header, Partition};
 
+/// The most that librdkafka takes for an admin request.
+const LONGEST_REQUEST: Duration = Duration::from_secs(3600);
+
 struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
 
 impl<T> Drop for Owned<T> {
@@ -145,8 +148,9 @@ impl<C> Native<C> {
         unsafe {
             let topics = rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
             let topics = Owned(topics, rd_kafka_TopicCollection_destroy);
-            let reply =
-                self.ask(wait, |options, queue| rd_kafka_DescribeTopics(self.handle.0, topics.0, options, queue))?;
+            let reply = self.ask(wait, wait * 2, |options, queue| {
+                rd_kafka_DescribeTopics(self.handle.0, topics.0, options, queue)
+            })?;
             let result = rd_kafka_event_DescribeTopics_result(reply.0.0);
             let layout = |&topic: &*const rd_kafka_TopicDescription_t| {
                 checked(rd_kafka_TopicDescription_error(topic))?;
@@ -171,7 +175,7 @@ impl<C> Native<C> {
         let resources = names.iter().map(resource).collect::<Result<Vec<_>, Code>>()?;
         let mut pointers: Vec<_> = resources.iter().map(|resource| resource.0).collect();
         unsafe {
-            let reply = self.ask(wait, |options, queue| {
+            let reply = self.ask(wait, wait * 2, |options, queue| {
                 rd_kafka_DescribeConfigs(self.handle.0, pointers.as_mut_ptr(), pointers.len(), options, queue);
             })?;
             let result = rd_kafka_event_DescribeConfigs_result(reply.0.0);
@@ -188,7 +192,8 @@ impl<C> Native<C> {
         }
     }
 
-    /// Under either group protocol.
+    /// Under either group protocol. After an error the client must be dropped: librdkafka keeps looking for the
+    /// coordinator of a request that has timed out, and frees that request twice when it finds it.
     pub fn describe_group(&self, group: &str, wait: Duration) -> Result<Roll, ClientError> {
         const AT_REST: [rd_kafka_consumer_group_state_t; 3] = [
             RD_KAFKA_CONSUMER_GROUP_STATE_STABLE,
@@ -197,7 +202,7 @@ impl<C> Native<C> {
         ];
         let (group, mut roll) = (c_string(group)?, Roll::default());
         unsafe {
-            let reply = self.ask(wait, |options, queue| {
+            let reply = self.ask(LONGEST_REQUEST, wait, |options, queue| {
                 rd_kafka_DescribeConsumerGroups(self.handle.0, &mut group.as_ptr(), 1, options, queue);
             })?;
             let result = rd_kafka_event_DescribeConsumerGroups_result(reply.0.0);
@@ -215,17 +220,19 @@ impl<C> Native<C> {
         Ok(roll)
     }
 
+    /// The client gives up after `limit`, and we after `wait`.
     fn ask(
         &self,
+        limit: Duration,
         wait: Duration,
         send: impl FnOnce(*const rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
     ) -> Result<Event<'_>, ClientError> {
         let queue = Owned(unsafe { rd_kafka_queue_new(self.handle.0) }, rd_kafka_queue_destroy);
         let options = unsafe { rd_kafka_AdminOptions_new(self.handle.0, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY) };
         let options = Owned(options, rd_kafka_AdminOptions_destroy);
-        unsafe { rd_kafka_AdminOptions_set_request_timeout(options.0, millis(wait), null_mut(), 0) };
+        unsafe { rd_kafka_AdminOptions_set_request_timeout(options.0, millis(limit), null_mut(), 0) };
         send(options.0, queue.0);
-        let reply = Event::next(&queue, wait * 2).ok_or(Code::OperationTimedOut)?;
+        let reply = Event::next(&queue, wait).ok_or(Code::OperationTimedOut)?;
         let error = reply.error();
         if error.code == Code::NoError { Ok(reply) } else { Err(error) }
     }
