@@ -46,3 +46,27 @@ impl Describer {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::mocking::{MockCluster, MockCoordinator};
+
+    use super::*;
+
+    /// With a client that is kept past its own time-out, this aborts.
+    #[test]
+    fn a_coordinator_that_comes_back_finds_no_question_left() {
+        let cluster = MockCluster::new(2).unwrap();
+        cluster.coordinator(MockCoordinator::Group("g".to_owned()), 2).unwrap();
+        cluster.broker_down(2).unwrap();
+        let (common, consumer, producer) = Default::default();
+        let describer =
+            Describer::new(&Connection { brokers: cluster.bootstrap_servers(), common, consumer, producer });
+        for millis in [0, 1, 5, 20, 300] {
+            assert!(describer.roll("g", Duration::from_millis(millis)).is_err_and(|error| error.is_unanswered()));
+        }
+        cluster.broker_up(2).unwrap();
+        std::thread::sleep(Duration::from_millis(1500));
+        assert!(describer.idle().is_none());
+    }
+}
