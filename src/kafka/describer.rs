@@ -36,10 +36,16 @@ impl Describer {
         while let Some(event) = client.poll(Duration::ZERO) {
             notices::log(&event.content());
         }
-        match client.describe_group(group, wait) {
+        let roll = match client.describe_group(group, wait) {
             Err(error) if error.code == Code::GroupIdNotFound => Ok(Roll::default()),
-            roll => roll.inspect(|_| *self.idle() = Some(client)),
+            roll => roll,
+        };
+        let spare = if roll.is_ok() { self.idle().replace(client) } else { Some(client) };
+        if let Some(client) = spare {
+            // Closing hangs if it was told again and again that there is no coordinator.
+            std::thread::spawn(move || drop(client));
         }
+        roll
     }
 
     fn idle(&self) -> MutexGuard<'_, Option<Native<BaseProducer>>> {
@@ -59,9 +65,7 @@ mod tests {
         let cluster = MockCluster::new(2).unwrap();
         cluster.coordinator(MockCoordinator::Group("g".to_owned()), 2).unwrap();
         cluster.broker_down(2).unwrap();
-        let (common, consumer, producer) = Default::default();
-        let describer =
-            Describer::new(&Connection { brokers: cluster.bootstrap_servers(), common, consumer, producer });
+        let describer = Describer::new(&Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() });
         for millis in [0, 1, 5, 20, 300] {
             assert!(describer.roll("g", Duration::from_millis(millis)).is_err_and(|error| error.is_unanswered()));
         }

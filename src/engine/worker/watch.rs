@@ -55,14 +55,19 @@ impl Watch {
             Err(TryRecvError::Disconnected) => None,
             Ok(answer) => answer.inspect_err(|error| tracing::debug!(cause = %error, "cannot describe the group")).ok(),
         };
+        (self.since, self.inquiry) = (None, None);
         let place = host.standing().map(|standing| standing.place).filter(|place| place.is_classic);
-        let is_faulty = place.is_some_and(|place| match coverage {
-            Some(Coverage::Orphans) => true,
-            Some(Coverage::Whole) => !place.has_joined(),
-            Some(Coverage::Rebalancing) | None => false,
-        });
+        let is_faulty = match (coverage, place) {
+            (_, None) => false,
+            (Some(Coverage::Orphans), _) => true,
+            (Some(Coverage::Whole), Some(place)) => !place.has_joined(),
+            (Some(Coverage::Rebalancing) | None, _) => {
+                self.suspects = false;
+                return Ok(false);
+            }
+        };
         let is_proven = is_faulty && self.suspects;
-        (self.since, self.inquiry, self.suspects) = (None, None, is_faulty && !is_proven);
+        self.suspects = is_faulty && !is_proven;
         self.is_eager &= self.suspects;
         self.has_acted = is_proven || self.has_acted && is_faulty;
         Ok(is_proven)
