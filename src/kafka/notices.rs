@@ -37,9 +37,11 @@ pub fn is_trouble(content: &Content<'_>) -> bool {
     }
 }
 
-/// Whether a connection was lost that had been working, as opposed to one that could not be made.
+/// Whether a connection that was made has failed, be it at once, as behind a proxy whose broker is down.
 pub fn is_break(content: &Content<'_>) -> bool {
-    matches!(content, Content::Log { facility, text, .. } if facility == "FAIL" && text.contains("in state UP"))
+    const NEVER_MADE: [&str; 3] = ["Connect to ", "Failed to connect to ", "Failed to resolve "];
+    let was_made = |text: &str| !NEVER_MADE.iter().any(|words| text.contains(words));
+    matches!(content, Content::Log { facility, text, .. } if facility == "FAIL" && was_made(text))
 }
 
 fn is_news(code: Code) -> bool {

@@ -107,7 +107,7 @@ impl Producer {
         let result = self.native.client.init_transactions(wait).map_err(ClientError::from);
         self.serve().map_err(|error| ClientError::new(Code::Fail, error.to_string()))?;
         // No request of a transaction has been sent yet. But librdkafka stops logging a failure that repeats, so
-        // after a working connection has broken, the next break could go unnoticed.
+        // after a connection has broken, the next break could go unnoticed.
         self.disturbed = self.has_lost_a_connection;
         match result {
             Err(error) if error.code == Code::OperationTimedOut => Ok(false),
@@ -122,7 +122,7 @@ impl Producer {
     /// Whether a connection has failed. librdkafka then resends a commit and reports plain success,
     /// while the first copy may still arrive and end our *next* transaction (KAFKA-17754).
     pub fn is_disturbed(&self) -> bool {
-        self.disturbed
+        self.disturbed || self.meter.has_lost_coordinator
     }
 
     /// What it has been through since the last call, as far as its events have been served.
@@ -252,5 +252,46 @@ impl Producer {
     /// A call that fails only says that the transaction is spoilt. What spoilt it came earlier.
     fn explain(&mut self, error: ClientError) -> CommitError {
         self.serve().err().unwrap_or_else(|| self.native.fatal_error().unwrap_or(error).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::{RDKafkaApiKey as Api, RDKafkaRespErr as Answer};
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(180);
+
+    fn initialised(brokers: String) -> Producer {
+        let producer = [("statistics.interval.ms".to_owned(), "20".to_owned())].into();
+        let connection = Connection { brokers, producer, ..Connection::default() };
+        let mut producer = Producer::new(&connection, Some("t"), &[], 1000).unwrap();
+        assert!(producer.initialise(PATIENCE).unwrap());
+        producer
+    }
+
+    #[test]
+    fn a_connection_that_was_closed_at_once_disturbs_and_one_that_was_never_made_does_not() {
+        let cluster = MockCluster::new(1).unwrap();
+        assert!(!initialised(cluster.bootstrap_servers()).is_disturbed());
+        cluster.request_errors(Api::ApiVersion, &[Answer::RD_KAFKA_RESP_ERR__TRANSPORT]);
+        assert!(initialised(cluster.bootstrap_servers()).is_disturbed());
+
+        let text = "b:1/1: Connect to ipv4#127.0.0.1:1 failed: Connection refused (after 0ms in state CONNECT)";
+        assert!(!notices::is_break(&Content::Log { level: 3, facility: "FAIL".to_owned(), text: text.to_owned() }));
+    }
+
+    #[test]
+    fn the_statistics_show_that_the_coordinator_was_lost() {
+        let cluster = MockCluster::new(1).unwrap();
+        let (mut producer, began) = (initialised(cluster.bootstrap_servers()), Instant::now());
+        cluster.broker_down(1).unwrap();
+        while !producer.meter.has_lost_coordinator {
+            assert!(began.elapsed() < PATIENCE);
+            std::thread::sleep(Duration::from_millis(10));
+            producer.serve().unwrap();
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::sync::atomic::Ordering;
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -50,6 +51,8 @@ faults! {
     CommitLate,
     /// librdkafka does not log the third failure in a row that is alike.
     CommitLateAfterFlapping,
+    /// The same, with connections that are closed as soon as they are made.
+    CommitLateAfterRefusals,
     CommitReplyLost,
     /// Records, or offsets.
     WriteLate,
@@ -158,10 +161,18 @@ impl Saboteur {
                 let second = site.sprung(&traps[1]);
                 let commit = site.brokers.wire.catch(Request::EndTxn, &client);
                 second.meets(Fate::ReplyLost);
-                // A rebalance may leave that worker nothing to commit.
-                if let Ok(caught) = commit.recv_timeout(Duration::from_secs(10)) {
-                    deliver_late(caught, site);
-                }
+                deliver_late_if_sent(&commit, site);
+            }
+            CommitLateAfterRefusals => {
+                let first = site.catch(Request::EndTxn, ".0");
+                let client = first.client.clone();
+                site.brokers.wire.set(Weather::Cut, Some(first.broker));
+                drop(first);
+                // The worker gives up that commit, and its new producer meets the refusals.
+                site.pass(self.millis(7000..9000));
+                let commit = site.brokers.wire.catch(Request::EndTxn, &client);
+                site.brokers.wire.set(Weather::Clear, None);
+                deliver_late_if_sent(&commit, site);
             }
             CommitReplyLost => site.catch(Request::EndTxn, "bank.").meets(Fate::ReplyLost),
             WriteLate => deliver_late(site.catch(self.any_write(), ".0"), site),
@@ -240,6 +251,13 @@ fn deliver_late(caught: Caught, site: &mut Site) {
     caught.meets(Fate::Late);
     site.pass(Duration::from_millis(100));
     site.wait_for("the late request has arrived", |site| !site.brokers.wire.has_strays());
+}
+
+/// A rebalance may leave that worker nothing to commit.
+fn deliver_late_if_sent(commit: &Receiver<Caught>, site: &mut Site) {
+    if let Ok(caught) = commit.recv_timeout(Duration::from_secs(10)) {
+        deliver_late(caught, site);
+    }
 }
 
 /// Kafka keeps its own promise only while one replica that has every record stays up.

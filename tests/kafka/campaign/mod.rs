@@ -18,8 +18,9 @@ use site::Site;
 use vitals::Vitals;
 
 /// In the ordinary run of the tests.
-const SHORT_RUN: [Fault; 6] = [
+const SHORT_RUN: [Fault; 7] = [
     Fault::CommitLateAfterFlapping,
+    Fault::CommitLateAfterRefusals,
     Fault::DataFolderLost,
     Fault::CommitReplyLost,
     Fault::PartitionAdded,
