@@ -9,6 +9,7 @@ use super::native::Content;
 
 const QUIET: Duration = Duration::from_secs(30);
 const SYSLOG_WARNING: i32 = 4;
+const SYSLOG_DEBUG: i32 = 7;
 
 /// Log lines of these kinds come again as errors, or are about our own choice of settings.
 const REPEATS: [&str; 5] = ["FAIL", "ERROR", "TXNERR", "FATAL", "CONFWARN"];
@@ -32,16 +33,11 @@ pub fn log(content: &Content<'_>) {
 /// Whether a connection or a session was lost. A request from before may then still reach the broker.
 pub fn is_trouble(content: &Content<'_>) -> bool {
     match content {
+        // It closes these as a matter of course, and they carry no request of a transaction.
+        Content::Log { level: SYSLOG_DEBUG, text, .. } if text.contains("/bootstrap") => false,
         Content::Log { facility, .. } => matches!(facility.as_str(), "FAIL" | "REQTMOUT" | "SESSTMOUT" | "MAXPOLL"),
         other => matches!(other, Content::Error(..)),
     }
-}
-
-/// Whether a connection that was made has failed, be it at once, as behind a proxy whose broker is down.
-pub fn is_break(content: &Content<'_>) -> bool {
-    const NEVER_MADE: [&str; 3] = ["Connect to ", "Failed to connect to ", "Failed to resolve "];
-    let was_made = |text: &str| !NEVER_MADE.iter().any(|words| text.contains(words));
-    matches!(content, Content::Log { facility, text, .. } if facility == "FAIL" && was_made(text))
 }
 
 fn is_news(code: Code) -> bool {

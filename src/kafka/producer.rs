@@ -34,7 +34,6 @@ pub struct Producer {
     batches: Batches,
     timeout: Duration,
     disturbed: bool,
-    has_lost_a_connection: bool,
     meter: Meter,
 }
 
@@ -80,7 +79,6 @@ impl Producer {
             batches,
             timeout,
             disturbed: false,
-            has_lost_a_connection: false,
             meter: Meter::default(),
         };
         topics.iter().try_for_each(|topic| producer.topic(topic).map(drop))?;
@@ -106,9 +104,8 @@ impl Producer {
     pub fn initialise(&mut self, wait: Duration) -> Result<bool, ClientError> {
         let result = self.native.client.init_transactions(wait).map_err(ClientError::from);
         self.serve().map_err(|error| ClientError::new(Code::Fail, error.to_string()))?;
-        // No request of a transaction has been sent yet. But librdkafka stops logging a failure that repeats, so
-        // after a connection has broken, the next break could go unnoticed.
-        self.disturbed = self.has_lost_a_connection;
+        // No request of a transaction has been sent yet.
+        self.disturbed = false;
         match result {
             Err(error) if error.code == Code::OperationTimedOut => Ok(false),
             other => other.map(|()| true),
@@ -119,10 +116,10 @@ impl Producer {
         self.timeout
     }
 
-    /// Whether a connection has failed. librdkafka then resends a commit and reports plain success,
+    /// Whether a connection has closed. librdkafka then resends a commit and reports plain success,
     /// while the first copy may still arrive and end our *next* transaction (KAFKA-17754).
     pub fn is_disturbed(&self) -> bool {
-        self.disturbed || self.meter.has_lost_coordinator
+        self.disturbed
     }
 
     /// What it has been through since the last call, as far as its events have been served.
@@ -241,7 +238,6 @@ impl Producer {
                 Content::Undelivered(cause, _) => return Err(self.native.fatal_error().unwrap_or(cause).into()),
                 other => {
                     self.disturbed |= notices::is_trouble(&other);
-                    self.has_lost_a_connection |= notices::is_break(&other);
                     notices::log(&other);
                 }
             }
@@ -264,34 +260,32 @@ mod tests {
 
     const PATIENCE: Duration = Duration::from_secs(180);
 
-    fn initialised(brokers: String) -> Producer {
-        let producer = [("statistics.interval.ms".to_owned(), "20".to_owned())].into();
-        let connection = Connection { brokers, producer, ..Connection::default() };
-        let mut producer = Producer::new(&connection, Some("t"), &[], 1000).unwrap();
+    #[test]
+    fn every_break_disturbs_however_often_it_repeats() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("out", 1, 1).unwrap();
+        let connection = Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() };
+        let mut producer = Producer::new(&connection, Some("t"), &["out".to_owned()], 1000).unwrap();
         assert!(producer.initialise(PATIENCE).unwrap());
-        producer
-    }
-
-    #[test]
-    fn a_connection_that_was_closed_at_once_disturbs_and_one_that_was_never_made_does_not() {
-        let cluster = MockCluster::new(1).unwrap();
-        assert!(!initialised(cluster.bootstrap_servers()).is_disturbed());
-        cluster.request_errors(Api::ApiVersion, &[Answer::RD_KAFKA_RESP_ERR__TRANSPORT]);
-        assert!(initialised(cluster.bootstrap_servers()).is_disturbed());
-
-        let text = "b:1/1: Connect to ipv4#127.0.0.1:1 failed: Connection refused (after 0ms in state CONNECT)";
-        assert!(!notices::is_break(&Content::Log { level: 3, facility: "FAIL".to_owned(), text: text.to_owned() }));
-    }
-
-    #[test]
-    fn the_statistics_show_that_the_coordinator_was_lost() {
-        let cluster = MockCluster::new(1).unwrap();
-        let (mut producer, began) = (initialised(cluster.bootstrap_servers()), Instant::now());
-        cluster.broker_down(1).unwrap();
-        while !producer.meter.has_lost_coordinator {
-            assert!(began.elapsed() < PATIENCE);
-            std::thread::sleep(Duration::from_millis(10));
-            producer.serve().unwrap();
+        producer.begin().unwrap();
+        let send = |producer: &mut Producer| {
+            let (partition, headers) = (Some(0), std::iter::empty);
+            let record = || Outgoing {
+                topic: 0,
+                partition,
+                timestamp: None,
+                key: None,
+                value: None,
+                headers: headers(),
+                tag: 0,
+            };
+            producer.send(record).and_then(|()| producer.flush()).unwrap();
+            std::mem::take(&mut producer.disturbed)
+        };
+        assert!(!send(&mut producer));
+        for _ in 0..4 {
+            cluster.request_errors(Api::Produce, &[Answer::RD_KAFKA_RESP_ERR__TRANSPORT]);
+            assert!(send(&mut producer));
         }
     }
 }

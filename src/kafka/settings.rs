@@ -181,9 +181,11 @@ pub(super) fn producer(
     config.set("batch.size", fitting.min(batch_bytes(&config)).to_string());
     // One record may pass a topic's limit and still fit once compressed: the broker decides.
     config.set("message.max.bytes", "100000000");
-    if transactional_id.is_some() && config.get("statistics.interval.ms").is_none() {
-        config.set("statistics.interval.ms", "2000");
+    if let Some(id) = transactional_id {
+        let statistics = config.get("statistics.interval.ms").unwrap_or("2000").to_owned();
+        config.set("transactional.id", id).set("statistics.interval.ms", statistics);
+        // Only this reports every closed connection, and so every resend. The usual log leaves out repeats.
+        config.set("debug", "broker").set_log_level(RDKafkaLogLevel::Debug);
     }
-    config.extend(transactional_id.map(|id| ("transactional.id".to_owned(), id.to_owned())));
     config
 }

@@ -34,8 +34,6 @@ impl AddAssign for Traffic {
 pub struct Meter {
     /// Since it was last taken.
     pub traffic: Traffic,
-    /// The closing of an idle connection is not logged, and yet can silence the log of the next failure as a repeat.
-    pub has_lost_coordinator: bool,
     /// Over the client's life, as the statistics have them.
     retries: u64,
     resent_records: u64,
@@ -50,7 +48,6 @@ struct Statistics {
 #[derive(Deserialize)]
 struct Broker {
     txretries: u64,
-    disconnects: u64,
     rtt: Window,
 }
 
@@ -91,8 +88,6 @@ impl Meter {
             self.traffic.requests += rtt.cnt;
             self.traffic.waited += Duration::from_micros(rtt.sum);
         }
-        self.has_lost_coordinator |=
-            brokers.iter().any(|(name, it)| name.starts_with("TxnCoordinator") && it.disconnects > 0);
         // A broker that is forgotten takes its count along.
         let retries: u64 = brokers.values().map(|broker| broker.txretries).sum();
         self.traffic.retries += retries.saturating_sub(std::mem::replace(&mut self.retries, retries));
