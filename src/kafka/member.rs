@@ -24,6 +24,8 @@ pub struct Member {
     topics: Vec<String>,
     held: Vec<Partition>,
     turn: Turn,
+    /// Its id at the last assignment.
+    assigned_as: Option<String>,
     /// When it last lost a connection or its session.
     troubled: Option<Instant>,
 }
@@ -89,7 +91,8 @@ impl Member {
             config.set("group.instance.id", id);
         }
         let native = Arc::new(Native::new(config.set("group.id", group).create()?, BaseConsumer::client));
-        let member = Member { native, config, topics, held: Vec::new(), turn: Turn::Free, troubled: None };
+        let member =
+            Member { native, config, topics, held: Vec::new(), turn: Turn::Free, assigned_as: None, troubled: None };
         member.subscribe()?;
         Ok(member)
     }
@@ -129,12 +132,16 @@ impl Member {
         self.replace_client()
     }
 
-    /// After its session times out, the client forgets its member id but may still send a heartbeat. And a broker that
-    /// was stalled may take a request to join that the client gave up, after the one that replaced it. Either way the
-    /// broker fences the member as if a twin had come. A real twin goes on doing so once the trouble is past.
+    /// After its session times out, the client forgets its member id but may still send a heartbeat. A broker that was
+    /// stalled may take a request to join that the client gave up, after the one that replaced it. And one that was deposed
+    /// hands out ids that its successor never hears of. Each time the member is fenced as if a twin had come. A real twin
+    /// goes on doing so once the trouble is past.
     fn may_have_fenced_itself(&self) -> bool {
-        self.troubled.is_some_and(|when| when.elapsed() < ECHO)
-            || self.standing().is_some_and(|standing| standing.place.member.is_empty())
+        self.troubled.is_some_and(|when| when.elapsed() < ECHO) || self.id().is_none() || self.id() != self.assigned_as
+    }
+
+    fn id(&self) -> Option<String> {
+        self.standing().map(|standing| standing.place.member).filter(|id| !id.is_empty())
     }
 
     fn poll(&mut self, wait: Duration) -> Result<Option<Change>, ClientError> {
@@ -159,7 +166,10 @@ impl Member {
 
     fn note(&mut self, change: &Change) {
         match change {
-            Change::Assigned(partitions) => self.held.extend_from_slice(partitions),
+            Change::Assigned(partitions) => {
+                self.held.extend_from_slice(partitions);
+                self.assigned_as = self.id();
+            }
             Change::Revoked(gone) | Change::Lost(gone) => self.held.retain(|partition| !gone.contains(partition)),
         }
         self.turn = match change {
@@ -223,7 +233,7 @@ impl Member {
     /// A client that is left outside the group after a race with a rebalance never subscribes again, so one that has no
     /// place to give up is replaced.
     pub fn rejoin(&mut self, is_stopping: impl Fn() -> bool) -> Result<(), ClientError> {
-        let (began, is_outside) = (Instant::now(), self.standing().is_none_or(|it| it.place.member.is_empty()));
+        let (began, is_outside) = (Instant::now(), self.id().is_none());
         let rejoined = match self.leave(|| is_outside || is_stopping() || began.elapsed() > LEAVING) {
             Ok(true) => self.subscribe(),
             Ok(false) if is_stopping() => Ok(()),
