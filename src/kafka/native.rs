@@ -15,6 +15,7 @@ use std::time::Duration;
 use rdkafka::TopicPartitionList;
 use rdkafka::bindings::{rd_kafka_consumer_group_state_t::*, rd_kafka_vtype_t::*, *};
 use rdkafka::client::{Client, ClientContext};
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::ClientError;
@@ -64,6 +65,10 @@ impl<C> Native<C> {
     /// Ends a `poll` that is waiting, or else the next one.
     pub fn wake(&self) {
         unsafe { rd_kafka_queue_yield(self.queue.0) }
+    }
+
+    pub fn end_debug_log(&self) {
+        unsafe { rd_kafka_set_log_level(self.handle.0, RDKafkaLogLevel::Info as c_int) }
     }
 
     /// The error that has finished this client, if one has.

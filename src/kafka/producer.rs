@@ -251,6 +251,13 @@ impl Producer {
     }
 }
 
+impl Drop for Producer {
+    fn drop(&mut self) {
+        // The threads of a closing client log in a tight loop, into a queue that nobody reads any more.
+        self.native.end_debug_log();
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use rdkafka::mocking::MockCluster;
