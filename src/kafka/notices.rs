@@ -34,7 +34,7 @@ pub fn log(content: &Content<'_>) {
 pub fn is_trouble(content: &Content<'_>) -> bool {
     match content {
         // It closes these as a matter of course, and they carry no request of a transaction.
-        Content::Log { level: SYSLOG_DEBUG, text, .. } if text.contains("/bootstrap") => false,
+        Content::Log { level: SYSLOG_DEBUG, text, .. } if text.contains("/bootstrap: ") => false,
         Content::Log { facility, .. } => matches!(facility.as_str(), "FAIL" | "REQTMOUT" | "SESSTMOUT" | "MAXPOLL"),
         other => matches!(other, Content::Error(..)),
     }
@@ -48,4 +48,23 @@ fn is_news(code: Code) -> bool {
         warned.push((code, Instant::now()));
     }
     news
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn closing_is_trouble(broker: &str) -> bool {
+        let text = format!("[thrd:{broker}]: {broker}: Disconnected (after 3ms in state UP)");
+        is_trouble(&Content::Log { level: SYSLOG_DEBUG, facility: "FAIL".to_owned(), text })
+    }
+
+    #[test]
+    fn only_a_bootstrap_connection_closes_without_trouble() {
+        assert!(!closing_is_trouble("ssl://kafka:9093/bootstrap"));
+        for broker in ["TxnCoordinator/1", "kafka:9092/1", "ssl://bootstrap:9093/1", "ssl://bootstrap.internal:9093/2"]
+        {
+            assert!(closing_is_trouble(broker), "{broker}");
+        }
+    }
 }
