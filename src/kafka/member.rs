@@ -104,7 +104,13 @@ impl Member {
     /// An error means that this member is finished. If it is fenced, another copy has its id.
     pub fn next_change(&mut self) -> Result<Option<Change>, ClientError> {
         let lost = match (self.poll(Duration::ZERO), self.turn) {
-            (Err(error), _) if error.is_fenced() && self.may_have_fenced_itself() => self.replace_client()?,
+            (Err(error), _) if error.is_fenced() && self.may_have_fenced_itself() => {
+                tracing::warn!(
+                    instance = self.config.get("group.instance.id"),
+                    "fenced from the group; joining again. If this goes on, two copies have one --instance"
+                );
+                self.replace_client()?
+            }
             (Ok(_), Turn::Derailed) | (Ok(None | Some(Change::Revoked(_) | Change::Lost(_))), Turn::AssignmentDue) => {
                 self.replace_stuck_client()?
             }
@@ -241,5 +247,44 @@ impl Member {
             Err(error) => Err(error),
         };
         self.unless_finished(rejoined)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::RDKafkaApiKey;
+    use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_FENCED_INSTANCE_ID as FENCED;
+
+    use super::*;
+
+    fn await_change(member: &mut Member) -> Result<Change, ClientError> {
+        let began = Instant::now();
+        loop {
+            // Leaves the member's id as the only ground for doubting a fence.
+            member.troubled = None;
+            if let Some(change) = member.next_change()? {
+                return Ok(change);
+            }
+            assert!(began.elapsed() < Duration::from_secs(60), "the group did not change");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    #[test]
+    fn a_fence_means_a_twin_only_once_the_id_is_confirmed() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("t", 1, 1).unwrap();
+        let connection = Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() };
+        let join = |group| Member::join(&connection, "a", group, vec!["t".to_owned()]).unwrap();
+
+        cluster.request_errors(RDKafkaApiKey::SyncGroup, &[FENCED]);
+        assert!(matches!(await_change(&mut join("joining")), Ok(Change::Lost(held)) if held.is_empty()));
+
+        let mut member = join("settled");
+        assert!(matches!(await_change(&mut member), Ok(Change::Assigned(_))));
+        member.acknowledge().unwrap();
+        cluster.request_errors(RDKafkaApiKey::Heartbeat, &[FENCED]);
+        assert!(await_change(&mut member).is_err_and(|error| error.is_fenced()));
     }
 }

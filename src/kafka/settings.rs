@@ -51,7 +51,7 @@ const FIXED: [(&str, &str, &str); 16] = [
     ("acks", "all", "a committed record could be lost"),
     ("queuing.strategy", "fifo", "records would be reordered"),
     ("delivery.report.only.error", "true", "the engine reads failures alone"),
-    ("log.connection.close", "true", "a commit that was sent twice would go unnoticed"),
+    ("log.connection.close", "true", "a lost connection to the group would go unnoticed"),
     ("partition.assignment.strategy", "cooperative-sticky", "the engine hands partitions over one by one"),
     ("bootstrap.servers", "", "it comes from `kafka.brokers`"),
     ("group.id", "", "it comes from the stage's `group`"),
