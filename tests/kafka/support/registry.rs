@@ -1,6 +1,8 @@
 //! A real schema registry, started by `onceflow dev`.
 
-use std::sync::LazyLock;
+use std::net::TcpListener;
+use std::sync::{LazyLock, Mutex};
+use std::thread;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -9,7 +11,6 @@ use serde_json::{Value, json};
 
 use super::dev::Dev;
 use super::http::{Reply, Request};
-use super::wait_until;
 
 #[derive(Deserialize)]
 pub struct Registry {
@@ -26,8 +27,10 @@ struct Registered {
 impl Registry {
     /// Started by the first test that asks. Tests keep apart by their subjects; equal texts share an id.
     pub fn shared() -> &'static Registry {
-        static SHARED: LazyLock<(Dev, Registry)> =
-            LazyLock::new(|| Dev::start(["--registry", "--registry-port=0", "--no-broker"]));
+        static SHARED: LazyLock<(Dev, Registry)> = LazyLock::new(|| {
+            let (dev, Registry { url }) = Dev::start(["--registry", "--registry-port=0", "--no-broker"]);
+            (dev, Registry { url: one_at_a_time(&url) })
+        });
         &SHARED.1
     }
 
@@ -39,17 +42,7 @@ impl Registry {
             .map(|(name, subject, version)| json!({"name": name, "subject": subject, "version": version}))
             .collect();
         let schema = json!({"schemaType": kind, "schema": text, "references": references});
-        // Its in-memory database answers 500, or that the subject exists, when two registrations collide.
-        let has_collided = |reply: &Reply| reply.status == 500 || reply.body.contains("already exists");
-        let post = || self.call("POST", &versions_path(subject), schema.to_string());
-        let mut reply = post();
-        wait_until("the registry stores the schema", || {
-            if has_collided(&reply) {
-                reply = post();
-            }
-            !has_collided(&reply)
-        });
-        accepted::<Registered>(reply).id
+        accepted::<Registered>(self.call("POST", &versions_path(subject), schema.to_string())).id
     }
 
     /// Empty if there is no such subject.
@@ -78,6 +71,25 @@ impl Registry {
 /// A datum in the registry's wire format.
 pub fn framed(id: u32, datum: &[u8]) -> Vec<u8> {
     [&[0], id.to_be_bytes().as_slice(), datum].concat()
+}
+
+/// The URL of a proxy at which requests take turns: Apicurio answers 409 or 500 when two registrations collide.
+fn one_at_a_time(url: &str) -> String {
+    static TURN: Mutex<()> = Mutex::new(());
+    let upstream = reqwest::Url::parse(url).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}{}", listener.local_addr().unwrap(), upstream.path());
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let origin = upstream.origin().ascii_serialization();
+            thread::spawn(move || {
+                let request = Request::read(&mut stream)?;
+                let _turn = TURN.lock();
+                request.send(&origin).write(stream).ok()
+            });
+        }
+    });
+    url
 }
 
 fn versions_path(subject: &str) -> String {
