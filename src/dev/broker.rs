@@ -7,15 +7,16 @@ use std::sync::atomic::AtomicBool;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, Producer};
-use rdkafka::{ClientConfig, TopicPartitionList};
 
 use super::error::{DevError, cannot};
 use super::ports::reserve;
 use super::server::Server;
 use super::supervisor::{Launch, PROBE_LIMIT, Stop, Supervisor, scratch_folder};
 use super::{KAFKA_VERSION, jars, java, properties};
+use crate::kafka::settings;
 
 /// These favour a quick start and a small footprint over throughput.
 pub const DEFAULT_JVM_OPTIONS: &str = "-Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1";
@@ -92,7 +93,7 @@ impl Broker {
 
     /// Each coordinator creates its topic on first use, which would otherwise delay the first transaction.
     fn warm_up(&mut self, stop: &AtomicBool) -> Result<(), DevError> {
-        let mut config = ClientConfig::new();
+        let mut config = settings::blank();
         config.set("bootstrap.servers", self.address.to_string()).set("reconnect.backoff.max.ms", "100");
         let consumer: BaseConsumer =
             config.clone().set("group.id", WARM_UP_NAME).create().map_err(DevError::not_ready(Server::Kafka))?;

@@ -427,3 +427,35 @@ unsafe fn checked(error: *const rd_kafka_error_t) -> Result<(), ClientError> {
     }
     Err(unsafe { ClientError::new(rd_kafka_error_code(error).into(), text(rd_kafka_error_string(error))) })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use rdkafka::producer::BaseProducer;
+
+    use super::*;
+    use crate::kafka::settings;
+    use crate::plan::Connection;
+
+    /// Runs itself again, as only a fresh process shows who starts OpenSSL first.
+    #[test]
+    fn openssl_serves_open_clients_while_the_process_exits() {
+        const IS_INNER: &str = "ONCEFLOW_TEST_EXITING";
+        unsafe extern "C" {
+            fn atexit(handler: extern "C" fn()) -> c_int;
+        }
+        extern "C" fn draw_as_a_connecting_client_does() {
+            assert_eq!(unsafe { openssl_sys::RAND_bytes(&mut 0, 1) }, 1);
+        }
+        if std::env::var_os(IS_INNER).is_some() {
+            // The first to be registered runs last.
+            assert_eq!(unsafe { atexit(draw_as_a_connecting_client_does) }, 0);
+            settings::admin(&Connection::default()).create::<BaseProducer>().unwrap();
+            return;
+        }
+        let (program, this) = (std::env::current_exe().unwrap(), std::thread::current());
+        let inner = Command::new(program).args(["--exact", this.name().unwrap()]).env(IS_INNER, "1").output().unwrap();
+        assert!(inner.status.success() && String::from_utf8_lossy(&inner.stdout).contains("1 passed"), "{inner:?}");
+    }
+}

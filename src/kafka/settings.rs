@@ -99,7 +99,7 @@ pub fn check(name: &str, value: &str) -> Result<(), Refusal> {
     if name == "partitioner" && value == "random" {
         return refuse("`random` would spread a key over partitions, and so reorder it".into(), "remove it");
     }
-    match ClientConfig::new().set(name, value).create_native_config() {
+    match blank().set(name, value).create_native_config() {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(_, reason, ..)) => {
             let reason = reason.replace(&format!("\"{value}\""), "given");
@@ -109,6 +109,13 @@ pub fn check(name: &str, value: &str) -> Result<(), Refusal> {
     }
 }
 
+/// Where every client's settings start. Closing a client can hang, so some are still open as the process exits.
+pub fn blank() -> ClientConfig {
+    // Were librdkafka the first to start OpenSSL, `exit` would free it under those clients' threads, which then crash.
+    openssl_sys::init();
+    ClientConfig::new()
+}
+
 /// `defaults` are for this kind of client, and yield to the user's settings.
 fn layered(
     connection: &Connection,
@@ -116,7 +123,7 @@ fn layered(
     defaults: &[(&str, &str)],
     users: &BTreeMap<String, String>,
 ) -> ClientConfig {
-    let mut config = ClientConfig::new();
+    let mut config = blank();
     config.set("client.id", client_id);
     for (name, value) in COMMON.iter().chain(defaults) {
         config.set(*name, *value);

@@ -11,6 +11,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::PATIENCE;
 use super::orders::Order;
+use crate::kafka::settings;
 
 pub const SOURCE: &str = "orders";
 pub const PAID: &str = "orders.paid";
@@ -36,7 +37,7 @@ pub struct Shop {
 
 impl Shop {
     pub fn open(brokers: SocketAddr) -> Result<Shop> {
-        let mut config = ClientConfig::new();
+        let mut config = settings::blank();
         config.set("bootstrap.servers", brokers.to_string());
 
         let admin: AdminClient<_> = config.create()?;

@@ -98,7 +98,8 @@ impl Site {
         // One that has only just been started may not yet handle the signal.
         self.wait_for("the copy has started", |site| site.copies[name].log().contains("task started"));
         let mut copy = self.copies.remove(name).unwrap();
-        assert!(copy.terminate().success(), "copy {name} failed as it stopped");
+        let ended = copy.terminate();
+        assert!(ended.success(), "copy {name} failed as it stopped: {ended}");
     }
 
     pub fn write_next_version(&mut self) {

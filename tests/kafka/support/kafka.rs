@@ -89,6 +89,8 @@ impl Kafka {
 
     /// Settings for a client of the plaintext listener.
     pub fn client(&self, properties: &[(&str, &str)]) -> ClientConfig {
+        // Keeps `exit` from freeing OpenSSL under a client that is still open.
+        openssl_sys::init();
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("retry.backoff.ms", "10");
         for (key, value) in properties {
