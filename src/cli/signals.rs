@@ -17,12 +17,13 @@ pub fn stop_flag() -> io::Result<Arc<AtomicBool>> {
     let flag = Arc::clone(&stop);
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         runtime.block_on(async {
-            loop {
-                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-                if flag.swap(true, Ordering::Relaxed) {
-                    std::process::exit(1);
-                }
-            }
+            let mut next_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+            next_signal().await;
+            // It may be set already, by a command that is ending and has yet to say why.
+            flag.store(true, Ordering::Relaxed);
+            next_signal().await;
+            tracing::warn!("signalled again; stopping at once");
+            std::process::exit(1);
         })
     })?;
     Ok(stop)
