@@ -230,3 +230,18 @@ fn a_clean_stop_records_the_calls_that_it_has_made() {
     assert_settled(&stage, COUNT, |_| Fate::Delivered);
     assert_eq!(service.calls().len() as u64, COUNT);
 }
+
+#[test]
+fn a_second_signal_waits_for_no_call_and_loses_nothing() {
+    let service = Service::new(|_| 200);
+    service.stall(|_| true);
+    let stage = Stage::new(Kafka::shared(), 1, &service.steps("value"));
+    stage.send(records(0..1));
+    let mut copy = stage.start("a");
+    service.wait_for_calls(0, 1);
+    assert_eq!(copy.terminate_and_interrupt().code(), Some(1));
+    assert!(copy.log().contains("stopping at once"), "{}", copy.log());
+    service.release();
+    stage.drain().succeeded();
+    assert_settled(&stage, 1, |_| Fate::Delivered);
+}

@@ -60,6 +60,14 @@ impl Copy {
         self.wait()
     }
 
+    /// Sends two signals and waits. Two of one kind could be merged.
+    #[track_caller]
+    pub fn terminate_and_interrupt(&mut self) -> ExitStatus {
+        self.send(Signal::TERM);
+        self.send(Signal::INT);
+        self.wait()
+    }
+
     #[track_caller]
     pub fn kill9(&mut self) {
         self.send(Signal::KILL);
