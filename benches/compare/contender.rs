@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::support::ONCEFLOW;
+use crate::support::binary;
 use crate::support::kafka::java;
 
 pub const BENCHES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches");
@@ -77,7 +77,7 @@ impl fmt::Display for Contender {
 
 /// A subcommand on a file in `benches/topologies`.
 pub fn onceflow(subcommand: &[&str], topology: &str) -> Command {
-    let mut command = Command::new(ONCEFLOW);
+    let mut command = Command::new(binary());
     command.args(subcommand).arg(format!("{BENCHES}/topologies/{topology}.yaml"));
     command
 }

@@ -28,6 +28,7 @@ mod topics;
 pub mod variant;
 mod writing;
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -52,6 +53,11 @@ pub const QUICK: &str = "consumer: {session.timeout.ms: 3000, heartbeat.interval
 producer: {transaction.timeout.ms: 4000}";
 
 pub const ONCEFLOW: &str = env!("CARGO_BIN_EXE_onceflow");
+
+/// The binary under test. `ONCEFLOW_BINARY` names another build, such as a release to compare with.
+pub fn binary() -> PathBuf {
+    std::env::var_os("ONCEFLOW_BINARY").map_or_else(|| ONCEFLOW.into(), PathBuf::from)
+}
 
 /// A name for a topic, group or topology that no other test has.
 pub fn unique(prefix: &str) -> String {

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Copy, Kafka, ONCEFLOW};
+use super::{Copy, Kafka, binary};
 
 pub struct Project {
     folder: TempDir,
@@ -32,7 +32,7 @@ impl Project {
     /// For commands that need no broker.
     pub fn offline(topology: &str) -> Project {
         let folder = TempDir::with_prefix("onceflow-project-").unwrap();
-        let project = Project { folder, program: ONCEFLOW.into(), env: BTreeMap::new() };
+        let project = Project { folder, program: binary(), env: BTreeMap::new() };
         project.write("topology.yaml", topology);
         project
     }
