@@ -96,7 +96,7 @@ async fn switch(site: &Site, stage: &str, paused: bool, change: Change) -> Answe
         return Err(Refusal::bad_request("a pause is of a whole stage, and takes no `cause` or `letter`"));
     }
     let (sampler, reason) = (site.sampler(stage)?, format!("{} ({})", change.reason, change.by));
-    let switched = sampler.desk.work(move |desk| Ok(desk.control()?.switch(&desk.stage.name, paused, reason)?)).await?;
+    let switched = sampler.desk.work(move |desk| Ok(desk.control()?.switch(&desk.stage, paused, reason)?)).await?;
     sampler.expire();
     if !switched {
         let state = if paused { "already paused" } else { "not paused" };

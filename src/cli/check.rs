@@ -4,12 +4,12 @@ use serde_json::json;
 
 use super::file::{FileArgs, Loaded};
 use super::output;
-use crate::control::Control;
+use crate::engine::preflight;
 use crate::kafka::Cluster;
 use crate::plan::Stage;
-use crate::provision::{self, Finding, Severity};
+use crate::provision::{Finding, Severity};
+use crate::registry;
 use crate::topology::{Latest, Mistakes, Reach};
-use crate::{objects, postgres, registry};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,9 +38,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let survey = registry::survey(&loaded.plan, &loaded.stages())?;
         // The registry's schemas may show mistakes in the file that it does not show alone.
         load(&survey.latest)?;
-        findings.extend(survey.refusals.iter().map(|refusal| error_finding(refusal)));
-        findings.extend(crate::runtime::new()?.block_on(against_services(&loaded)));
-        findings.extend(against_cluster(&loaded)?);
+        findings.extend(survey.refusals.iter().map(|refusal| Finding::of_error(refusal, "see the registry's subject")));
+        let (plan, stages) = (&loaded.plan, loaded.stages());
+        findings.extend(crate::runtime::new()?.block_on(preflight::check_services(&stages)));
+        let cluster = Cluster::connect(&plan.kafka, &plan.control_topic())?;
+        findings.extend(preflight::check(plan, &stages, &cluster)?.findings);
     }
     let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
     if args.json {
@@ -58,51 +60,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     anyhow::ensure!(ok, "the topology cannot run on this cluster as it is");
     Ok(())
-}
-
-fn against_cluster(loaded: &Loaded) -> anyhow::Result<Vec<Finding>> {
-    let (plan, stages) = (&loaded.plan, loaded.stages());
-    let cluster = Cluster::connect(&plan.kafka, &plan.control_topic())?;
-    let topics = cluster.topics(provision::names(stages.iter().copied()))?;
-    let mut findings = provision::audit(&stages, &topics, cluster.brokers);
-    if topics.contains_key(&plan.control_topic()) {
-        let control = Control::open(plan, &stages[0].group)?;
-        for misfit in stages.iter().filter_map(|stage| control.manifest(&stage.name)?.check(stage, &topics).err()) {
-            findings.insert(0, error_finding(&misfit.to_string()));
-        }
-    }
-    Ok(findings)
-}
-
-async fn against_services(loaded: &Loaded) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for stage in loaded.stages() {
-        let mut add = |cause: String, fix: &str| {
-            let message = format!("stage `{}`: {cause}", stage.name);
-            findings.push(Finding {
-                severity: Severity::Error,
-                message,
-                fix: fix.into(),
-                spares_old_partitions: false,
-            });
-        };
-        for failure in postgres::inspect(stage).await {
-            add(failure.to_string(), "mend the file or the database");
-        }
-        let read = stage.source.claim_check.iter().filter(|read| stage.stores.iter().all(|it| it.name != read.name));
-        for store in read.chain(&stage.stores) {
-            if let Err(failure) = async { objects::Client::new(store)?.probe().await }.await {
-                add(failure.to_string(), "check its entry under `stores`");
-            }
-        }
-    }
-    findings
-}
-
-/// Of an error whose second line is the way out.
-fn error_finding(text: &str) -> Finding {
-    let (message, fix) = text.split_once(".\n").unwrap_or((text, "see the registry's subject"));
-    Finding { severity: Severity::Error, message: message.into(), fix: fix.into(), spares_old_partitions: false }
 }
 
 fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {

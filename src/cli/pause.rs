@@ -29,7 +29,7 @@ fn switch(args: Args, paused: bool, done: &str) -> anyhow::Result<()> {
     Cluster::connect(&plan.kafka, &topic)?.existing(&topic)?;
     let control = Control::open(plan, &stage.group)?;
     let reason = args.reason.unwrap_or_else(|| format!("an operator {done} it"));
-    let outcome = match (control.switch(&stage.name, paused, reason)?, control.pause(&stage.name)) {
+    let outcome = match (control.switch(stage, paused, reason)?, control.pause(stage)) {
         (true, _) => done.to_owned(),
         (false, Some(pause)) => format!("is already paused: {}", output::printable(&pause.reason)),
         (false, None) => "is not paused".to_owned(),

@@ -32,7 +32,7 @@ pub enum Question {
 #[derive(Debug)]
 pub enum Answer {
     Reading(Reading),
-    /// Records with this id are invalid, for this reason.
+    /// Records with this id are invalid, or a compensation cannot be written, for this reason.
     Unreadable(String),
     Writing(Writing),
 }

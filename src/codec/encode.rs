@@ -7,6 +7,7 @@ use super::{
     framing,
 };
 
+use crate::format::FormatError;
 use crate::format::schema::refuse_unknown_fields;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -121,7 +122,8 @@ impl Codec {
     fn writing<'c>(self: &Arc<Self>, question: Question, catalog: &'c Catalog) -> Result<&'c Writing, CodecError> {
         match catalog.answer(self, question)? {
             Answer::Writing(writing) => Ok(writing),
-            _ => unreachable!("a question about a target is answered with a writing"),
+            Answer::Unreadable(reason) => Err(FormatError::new(reason.replace('\n', " ")).into()),
+            Answer::Reading(_) => unreachable!("a question about a target is answered with a writing"),
         }
     }
 }

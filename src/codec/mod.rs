@@ -70,6 +70,8 @@ pub struct Codec {
     pub conversion: Conversion,
     /// Values may bring fields that only their source's format can carry, and these must not vanish.
     pub refuses_loss: bool,
+    /// It writes compensations, so a schema that the registry lacks or refuses fails only those, and stops no stage.
+    pub compensates: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -105,6 +107,7 @@ impl Codec {
             register: false,
             conversion: UnknownFields::Error.into(),
             refuses_loss: false,
+            compensates: false,
         }
     }
 

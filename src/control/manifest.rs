@@ -15,6 +15,7 @@ const MAX_PARTITIONS: i32 = 100_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
+    /// Its id within the topology.
     pub stage: String,
     pub group: String,
     sources: BTreeMap<String, Source>,
@@ -78,7 +79,7 @@ impl Manifest {
             );
         }
         let aggregate = stage.aggregate().map(|(_, aggregate)| aggregate.outline());
-        Ok(Manifest { stage: stage.name.clone(), group: stage.group.clone(), sources, aggregate })
+        Ok(Manifest { stage: stage.own_id.clone(), group: stage.group.clone(), sources, aggregate })
     }
 
     /// Whether `stage` can go on from here with the topics as they are.

@@ -16,7 +16,7 @@ pub use records::{Entry, Pause, Started};
 use crate::kafka::{
     Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Producer, Reader, write_barrier,
 };
-use crate::plan::{Connection, Plan};
+use crate::plan::{Connection, Plan, Stage};
 use crate::record::{NextOffset, Partition};
 
 /// A crashed copy's open transaction can hide the topic's end for its time-out and the broker's next scan.
@@ -142,7 +142,7 @@ impl Control {
     }
 
     /// Pauses or resumes a stage. Returns `false`, and writes nothing, if it already is as asked.
-    pub fn switch(&self, stage: &str, paused: bool, reason: String) -> Result<bool, ControlError> {
+    pub fn switch(&self, stage: &Stage, paused: bool, reason: String) -> Result<bool, ControlError> {
         let differs = self.pause(stage).is_some() != paused;
         if differs {
             self.write(&Pause::now(stage, paused, reason))?;
@@ -150,9 +150,9 @@ impl Control {
         Ok(differs)
     }
 
-    pub fn manifest(&self, stage: &str) -> Option<Manifest> {
+    pub fn manifest(&self, stage: &Stage) -> Option<Manifest> {
         let view = self.view();
-        view.manifest(view.entries.get(&records::manifest_key(stage))?)
+        view.manifest(view.entries.get(&records::manifest_key(&stage.own_id))?)
     }
 
     /// Of every stage that the topology has ever had.
@@ -161,25 +161,31 @@ impl Control {
         view.entries.values().filter_map(|entry| view.manifest(entry)).collect()
     }
 
-    pub fn closures(&self, stage: &str) -> Vec<Closure> {
+    pub fn closures(&self, stage: &Stage) -> Vec<Closure> {
         let of_entry = |entry: &Entry| match entry {
-            Entry::Closure(closure) if closure.stage == stage => Some(closure.clone()),
+            Entry::Closure(closure) if closure.stage == stage.own_id => Some(closure.clone()),
             _ => None,
         };
         self.view().entries.values().filter_map(of_entry).collect()
     }
 
     /// Why the stage is paused, if it is.
-    pub fn pause(&self, stage: &str) -> Option<Pause> {
-        match self.view().entries.get(&records::pause_key(stage))? {
+    pub fn pause(&self, stage: &Stage) -> Option<Pause> {
+        match self.view().entries.get(&records::pause_key(&stage.own_id))? {
             Entry::Pause(pause) if pause.paused => Some(pause.clone()),
             _ => None,
         }
     }
 
     /// Follows [`Control::pause`], and costs no lock to read.
-    pub fn pause_flag(&self, stage: &str) -> Arc<AtomicBool> {
-        Arc::clone(self.view().paused.entry(stage.to_owned()).or_default())
+    pub fn pause_flag(&self, stage: &Stage) -> Arc<AtomicBool> {
+        Arc::clone(self.view().paused.entry(stage.own_id.clone()).or_default())
+    }
+
+    /// For a partition that has never had an offset of ours: where it starts, and the mark that says it now has.
+    pub fn first_start(&self, manifest: &Manifest, partition: &Partition) -> Option<(NextOffset, Entry)> {
+        let started = manifest.started(partition);
+        (!self.has(&started)).then(|| (manifest.start(partition), Entry::Started(started)))
     }
 
     pub fn has(&self, started: &Started) -> bool {

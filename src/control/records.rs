@@ -28,8 +28,8 @@ pub struct Pause {
 }
 
 impl Pause {
-    pub fn now(stage: &str, paused: bool, reason: String) -> Entry {
-        Entry::Pause(Pause { stage: stage.to_owned(), paused, reason, at: now_ms() })
+    pub fn now(stage: &Stage, paused: bool, reason: String) -> Entry {
+        Entry::Pause(Pause { stage: stage.own_id.clone(), paused, reason, at: now_ms() })
     }
 }
 
@@ -46,7 +46,7 @@ pub struct Started {
 
 impl Started {
     pub fn new(stage: &Stage, topic_id: &str, partition: i32) -> Started {
-        Started { stage: stage.name.clone(), group: stage.group.clone(), topic_id: topic_id.to_owned(), partition }
+        Started { stage: stage.own_id.clone(), group: stage.group.clone(), topic_id: topic_id.to_owned(), partition }
     }
 }
 

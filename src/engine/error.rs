@@ -26,6 +26,8 @@ pub enum EngineError {
     Misfit(#[from] Misfit),
     #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
     Topics(Vec<Finding>),
+    #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
+    Refused(Vec<Finding>),
     #[error("cannot keep this copy's id and state in {}: {cause}\nChoose another `--data-dir`, or for a stage with no state give `--instance`.", .path.display())]
     DataDir { path: PathBuf, cause: io::Error },
     #[error(transparent)]

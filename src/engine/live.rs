@@ -132,7 +132,7 @@ impl Operator for Live {
     }
 
     fn pause_reason(&self) -> Option<String> {
-        self.run.control.pause(&self.run.stage.name).map(|pause| pause.reason)
+        self.run.control.pause(&self.run.stage).map(|pause| pause.reason)
     }
 
     fn awaits_table_writers(&self) -> bool {
@@ -300,7 +300,6 @@ impl Survey for LiveSurvey<'_> {
     }
 
     fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)> {
-        let started = self.run.manifest.started(partition);
-        (!self.run.control.has(&started)).then(|| (self.run.manifest.start(partition), Entry::Started(started)))
+        self.run.control.first_start(&self.run.manifest, partition)
     }
 }

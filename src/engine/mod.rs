@@ -10,6 +10,7 @@ mod instance;
 mod letter_limit;
 mod live;
 mod opening;
+pub mod preflight;
 mod refusals;
 mod relay;
 #[cfg(test)]
@@ -31,7 +32,6 @@ use std::time::{Duration, Instant};
 pub use drain::Progress;
 pub use error::EngineError;
 
-use crate::control::Control;
 use crate::kafka::{Cluster, Isolation, Reader};
 use crate::metrics::Metrics;
 use crate::plan::{Plan, Stage};
@@ -43,6 +43,7 @@ use instance::Instance;
 use live::Live;
 use relay::Relay;
 use startup::{StageRun, patiently};
+use trimmer::Trimmer;
 use worker::Worker;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -88,7 +89,7 @@ fn start_and_watch(
     let instances = instances.collect::<Result<Vec<_>, _>>()?;
     let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
     let chosen = Vec::from_iter(stages.iter().map(Arc::as_ref));
-    let topics = patiently(stop, || startup::topics(plan, &chosen, &cluster, options))?;
+    let (topics, control) = patiently(stop, || startup::check(plan, &chosen, &cluster, options))?;
 
     // Producers start first: that ends what a crashed predecessor left open, which reading would wait on.
     let mut parts = Vec::new();
@@ -100,10 +101,16 @@ fn start_and_watch(
             parts.push((at, (id, number), (reader, committer), instance.folder.join(format!("state-{number}"))));
         }
     }
-    let control = Arc::new(patiently(stop, || Ok(Control::open(plan, &stages[0].group)?))?);
+    patiently(stop, || Ok(control.catch_up()?))?;
+    let control = Arc::new(control);
     // Looked at again while we run, since in a rolling change the old copies may add to what waits.
     let manifests = control.manifests();
-    let check_dropped = || stranding::check_dropped(plan, &manifests, &cluster);
+    let check_dropped = || {
+        let trimmer = Trimmer::default();
+        let checked = stranding::check_dropped(plan, &manifests, &cluster, &trimmer);
+        trimmer.trim(&cluster);
+        checked
+    };
     patiently(stop, check_dropped)?;
     let establish = |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, &control, &topics, options);
     let runs = stages.iter().map(|stage| patiently(stop, || establish(stage)).map(Arc::new));

@@ -45,12 +45,13 @@ pub fn find(stage: &Stage, survey: &impl Survey, partitions: &[Partition]) -> Re
     let mut committed = positions(partitions, survey.committed(partitions)?)?;
     loop {
         let found = find_from(stage, survey, partitions, &committed);
-        if !matches!(found, Err(EngineError::Gap { .. } | EngineError::OffsetExpired { .. })) {
+        let Err(EngineError::Gap { partition: lost, .. } | EngineError::OffsetExpired { partition: lost, .. }) = &found
+        else {
             return found;
-        }
+        };
         // If we have lost a partition meanwhile, its new owner's first mark or its trimming only looks like a loss.
         let before = std::mem::replace(&mut committed, positions(partitions, survey.committed(partitions)?)?);
-        if before == committed {
+        if (0..partitions.len()).all(|at| partitions[at].number != lost.number || before[at] == committed[at]) {
             return found;
         }
     }

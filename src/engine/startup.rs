@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::doubt::doubting;
+use super::preflight::{self, Checked};
 use super::totals::Totals;
 use super::trimmer::Trimmer;
 use super::{EngineError, Options, stranding};
@@ -53,8 +54,13 @@ pub fn patiently<T>(stop: &AtomicBool, step: impl Fn() -> Result<T, EngineError>
     }
 }
 
-/// Makes sure that the stages' topics exist and are fit for use.
-pub fn topics(plan: &Plan, stages: &[&Stage], cluster: &Cluster, options: &Options) -> Result<Topics, EngineError> {
+/// Creates what is missing if it may, and refuses to start unless the start-up check passes.
+pub fn check(
+    plan: &Plan,
+    stages: &[&Stage],
+    cluster: &Cluster,
+    options: &Options,
+) -> Result<(Topics, Control), EngineError> {
     let mut has_created = false;
     if options.create_topics {
         let missing =
@@ -62,15 +68,21 @@ pub fn topics(plan: &Plan, stages: &[&Stage], cluster: &Cluster, options: &Optio
         create(&missing, cluster)?;
         has_created = !missing.topics.is_empty() || !missing.partitions.is_empty();
     }
-    let audit = || {
-        let topics = cluster.topics(provision::names(stages.iter().copied()))?;
-        usable(stages, &topics, cluster, options.drain).map(|warnings| (topics, warnings))
+    let check = || {
+        let Checked { findings, topics, are_topics_fit, control } = preflight::check(plan, stages, cluster)?;
+        // A drain would never end while a partition waits.
+        let is_error = |it: &Finding| it.stops_start() || options.drain && it.severity == Severity::Error;
+        match (findings.into_iter().partition::<Vec<_>, _>(is_error), control) {
+            ((errors, warnings), Some(control)) if errors.is_empty() => Ok((topics, control, warnings)),
+            ((errors, _), _) if are_topics_fit => Err(EngineError::Refused(errors)),
+            ((errors, _), _) => Err(EngineError::Topics(errors)),
+        }
     };
-    let (topics, warnings) = if has_created { doubting(audit) } else { audit() }?;
+    let (topics, control, warnings) = if has_created { doubting(check) } else { check() }?;
     for warning in warnings {
         tracing::warn!("{warning}");
     }
-    Ok(topics)
+    Ok((topics, control))
 }
 
 fn create(missing: &Missing, cluster: &Cluster) -> Result<(), EngineError> {
@@ -84,12 +96,35 @@ fn create(missing: &Missing, cluster: &Cluster) -> Result<(), EngineError> {
     Ok(())
 }
 
-/// Returns the warnings, if there is nothing worse. New partitions may wait for their topics, unless it `needs_all`.
-fn usable(stages: &[&Stage], topics: &Topics, cluster: &Cluster, needs_all: bool) -> Result<Vec<Finding>, EngineError> {
-    let is_error = |it: &Finding| it.severity == Severity::Error && (needs_all || !it.spares_old_partitions);
-    let (errors, warnings): (Vec<_>, _) =
-        provision::audit(stages, topics, cluster.brokers).into_iter().partition(is_error);
-    if errors.is_empty() { Ok(warnings) } else { Err(EngineError::Topics(errors)) }
+/// Fails if one of the stage's topics is missing, replaced or unfit. Returns them, and those of `others` that exist.
+pub fn fit_topics(
+    stage: &Stage,
+    manifest: &Manifest,
+    cluster: &Cluster,
+    others: &[&str],
+) -> Result<Topics, EngineError> {
+    let topics = cluster.topics(stage.topics().chain(others.iter().copied()))?;
+    let mut errors = provision::audit(&[stage], &topics, cluster.brokers);
+    errors.retain(Finding::stops_start);
+    if !errors.is_empty() {
+        return Err(EngineError::Topics(errors));
+    }
+    manifest.check(stage, &topics)?;
+    Ok(topics)
+}
+
+/// The manifest for running the stage as the file has it, unless that cannot go on from `previous`.
+pub fn next_manifest(
+    stage: &Stage,
+    previous: Option<&Manifest>,
+    cluster: &Cluster,
+    topics: &Topics,
+) -> Result<Manifest, EngineError> {
+    let manifest = Manifest::next(previous, stage, topics, |new| resolve_start(stage, cluster, new))?;
+    if let Some(previous) = previous.filter(|previous| previous.aggregate != manifest.aggregate) {
+        stranding::check_windows_closed(previous, cluster)?;
+    }
+    Ok(manifest)
 }
 
 impl StageRun {
@@ -101,11 +136,8 @@ impl StageRun {
         options: &Options,
     ) -> Result<StageRun, EngineError> {
         let metrics = options.metrics.of(stage);
-        let previous = control.manifest(&stage.name);
-        let manifest = Manifest::next(previous.as_ref(), stage, topics, |new| resolve_start(stage, cluster, new))?;
-        if let Some(previous) = previous.as_ref().filter(|previous| previous.aggregate != manifest.aggregate) {
-            stranding::check_windows_closed(previous, cluster)?;
-        }
+        let previous = control.manifest(stage);
+        let manifest = next_manifest(stage, previous.as_ref(), cluster, topics)?;
         let changed = previous.as_ref() != Some(&manifest);
         if changed {
             control.write(&Entry::Manifest(manifest.clone()))?;
@@ -116,7 +148,7 @@ impl StageRun {
             stage: Arc::clone(stage),
             cluster: Arc::clone(cluster),
             control: Arc::clone(control),
-            paused: control.pause_flag(&stage.name),
+            paused: control.pause_flag(stage),
             awaits_table_writers: AtomicBool::new(false),
             must_rejoin: previous.is_some() && (changed || unread),
             metrics: Arc::clone(metrics),
@@ -127,13 +159,8 @@ impl StageRun {
         })
     }
 
-    /// Fails if one of the stage's topics has since been deleted, replaced or made unfit. Returns them, and
-    /// those of `others` that exist.
     pub fn check_topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
-        let topics = self.cluster.topics(self.stage.topics().chain(others.iter().copied()))?;
-        usable(&[&self.stage], &topics, &self.cluster, false)?;
-        self.manifest.check(&self.stage, &topics)?;
-        Ok(topics)
+        fit_topics(&self.stage, &self.manifest, &self.cluster, others)
     }
 
     /// Gives the topics that follow a source the partitions that it has gained, or says that those wait.
@@ -149,9 +176,8 @@ impl StageRun {
     }
 
     pub fn paused_error(&self) -> Option<EngineError> {
-        self.control
-            .pause(&self.stage.name)
-            .map(|pause| EngineError::Paused { stage: pause.stage, reason: pause.reason })
+        let pause = self.control.pause(&self.stage)?;
+        Some(EngineError::Paused { stage: self.stage.name.clone(), reason: pause.reason })
     }
 }
 

@@ -62,10 +62,16 @@ pub fn check_windows_closed(previous: &Manifest, cluster: &Cluster) -> Result<()
     }
 }
 
-/// Fails if records wait for a stage, a source or a group that has left the file.
-pub fn check_dropped(plan: &Plan, manifests: &[Manifest], cluster: &Cluster) -> Result<(), EngineError> {
+/// Fails if records wait for a stage, a source or a group that has left the file. `trimmer` is told what has
+/// settled in their tiers.
+pub fn check_dropped(
+    plan: &Plan,
+    manifests: &[Manifest],
+    cluster: &Cluster,
+    trimmer: &Trimmer,
+) -> Result<(), EngineError> {
     for manifest in manifests {
-        let stage = plan.stages().find(|stage| stage.name == manifest.stage && stage.group == manifest.group);
+        let stage = plan.stages().find(|stage| stage.own_id == manifest.stage && stage.group == manifest.group);
         let is_read = |topic: &str| stage.is_some_and(|stage| stage.source.topics.iter().any(|it| it.name == topic));
         let dropped = Vec::from_iter(manifest.all_partitions().filter(|partition| !is_read(&partition.topic)));
         if dropped.is_empty() {
@@ -81,11 +87,9 @@ pub fn check_dropped(plan: &Plan, manifests: &[Manifest], cluster: &Cluster) -> 
             committed => opening::positions(&dropped, committed?)?,
         };
         // Another group on these tiers would take what has settled there for retries of its own.
-        let trimmer = Trimmer::default();
         for (partition, position) in dropped.iter().zip(&committed) {
             position.iter().flat_map(|it| &it.bookmark.tiers).for_each(|tier| trimmer.note(tier, partition.number));
         }
-        trimmer.trim(cluster);
         let mut waiting = BTreeMap::<&str, u64>::new();
         for (partition, position) in dropped.iter().zip(&committed) {
             let Some(Position { bookmark, .. }) = position else { continue };

@@ -55,7 +55,7 @@ impl Office {
             let Err(error) = passed.and_then(|()| clerk.commit()) else {
                 // From the marks, since a commit that failed in our eyes may have succeeded.
                 self.control.catch_up()?;
-                let ours = self.control.closures(&self.stage.name).into_iter().filter(|it| it.signature == signature);
+                let ours = self.control.closures(&self.stage).into_iter().filter(|it| it.signature == signature);
                 return Ok(Receipt { closed: ours.map(|closure| closure.letters).sum(), ..receipt });
             };
             clerk.producer.abandon();
@@ -154,7 +154,7 @@ impl<'c> Clerk<'c> {
 
     fn add(&mut self, Found { letter, topic_id, clear_from, .. }: &Found<'_>, errand: Errand) -> anyhow::Result<()> {
         let (mark, has_grown) = self.marks.entry(letter.partition.clone()).or_insert_with(|| {
-            let (stage, topic) = (self.office.stage.name.clone(), letter.partition.topic.to_string());
+            let (stage, topic) = (self.office.stage.own_id.clone(), letter.partition.topic.to_string());
             let (topic_id, partition, signature) =
                 ((*topic_id).to_owned(), letter.partition.number, self.signature.clone());
             (Closure { stage, topic, topic_id, partition, ranges: Vec::new(), letters: 0, signature }, false)

@@ -76,7 +76,7 @@ impl Office {
     pub fn history(&self) -> anyhow::Result<Vec<(Signature, u64)>> {
         self.control.catch_up_to_stable()?;
         let mut actions = std::collections::BTreeMap::new();
-        for closure in self.control.closures(&self.stage.name) {
+        for closure in self.control.closures(&self.stage) {
             *actions.entry((closure.signature.at, closure.signature)).or_default() += closure.letters;
         }
         Ok(actions.into_iter().map(|((_, signature), letters)| (signature, letters)).collect())

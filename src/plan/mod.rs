@@ -128,8 +128,11 @@ pub struct TopicSettings {
 
 #[derive(Debug)]
 pub struct Stage {
+    /// What people call it. Nothing is stored under it.
     pub name: String,
-    /// `<topology>.<stage>`.
+    /// Its `id` in the file, or else its name. Its control records go under it.
+    pub own_id: String,
+    /// `<topology>.<own id>`.
     pub id: String,
     /// A hash of the file that this stage came from.
     pub version: String,
@@ -160,16 +163,23 @@ impl Stage {
 
     /// The targets of the routes, the `emit` steps, late records and the compensation.
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
-        let emitted = self.steps.iter().filter_map(|step| match &step.action {
-            Action::Emit(emit) => Some(&emit.target),
-            Action::Aggregate(aggregate) => aggregate.late.as_ref(),
-            _ => None,
+        self.writes().map(|(target, _)| target)
+    }
+
+    /// Each target, and whether the key and the value for it are built anew rather than the record's own.
+    pub fn writes(&self) -> impl Iterator<Item = (&Target, [bool; 2])> {
+        let of_steps = self.steps.iter().filter_map(|step| match &step.action {
+            Action::Emit(emit) => Some((&emit.target, [emit.key.is_some(), emit.value.is_some()])),
+            Action::Aggregate(aggregate) => Some((aggregate.late.as_ref()?, [false; 2])),
+            Action::Operator(..)
+            | Action::Use(_)
+            | Action::Dedupe(_)
+            | Action::Lookup(_)
+            | Action::Http(_)
+            | Action::Postgres(_) => None,
         });
-        self.routes
-            .iter()
-            .map(|route| &route.target)
-            .chain(emitted)
-            .chain(self.compensation.iter().map(|it| &it.target))
+        let compensation = self.compensation.iter().map(|it| (&it.target, [it.key.is_some(), it.value.is_some()]));
+        self.routes.iter().map(|route| (&route.target, [false; 2])).chain(of_steps).chain(compensation)
     }
 
     /// Whether its tasks have a store and a changelog.

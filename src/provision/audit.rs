@@ -31,6 +31,22 @@ pub struct Finding {
     pub spares_old_partitions: bool,
 }
 
+impl Finding {
+    pub fn error(message: String, fix: &str) -> Finding {
+        Finding { severity: Severity::Error, message, fix: fix.to_owned(), spares_old_partitions: false }
+    }
+
+    /// Of an error whose second line is the way out. One that has none gets `usual_fix`.
+    pub fn of_error(text: &str, usual_fix: &str) -> Finding {
+        let (message, fix) = text.split_once(".\n").unwrap_or((text, usual_fix));
+        Finding::error(message.to_owned(), fix)
+    }
+
+    pub fn stops_start(&self) -> bool {
+        self.severity == Severity::Error && !self.spares_old_partitions
+    }
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}; {}", self.message, self.fix)

@@ -63,12 +63,16 @@ impl Resolver {
     }
 
     pub fn answer(&mut self, need: &Need) -> Result<Answer, RegistryError> {
-        match need.question() {
+        let answer = match need.question() {
             Question::Writer(id) => self.reading(need.codec(), *id),
             Question::Target => self.target(need.codec()).map(Answer::Writing),
             Question::Carried { definition, indexes, source } => {
                 self.writing(need.codec(), definition, indexes.clone(), Some(source)).map(Answer::Writing)
             }
+        };
+        match answer {
+            Err(RegistryError::Refused(why)) if need.codec().compensates => Ok(Answer::Unreadable(why)),
+            answer => answer,
         }
     }
 

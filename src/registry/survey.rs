@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Purpose, RegistryError, Resolver};
 use crate::codec::{Codec, Definition, Layout, Side};
-use crate::plan::{Action, Envelope, Plan, Stage};
+use crate::plan::{Envelope, Plan, Stage};
 
 #[derive(Default)]
 pub struct Survey {
@@ -26,7 +26,8 @@ pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<Survey, RegistryError> {
         for source in &stage.source.topics {
             for (side, read) in source.codecs.both().into_iter().enumerate() {
                 let incoming = surveyor.latest(read)?;
-                for (written, is_own) in targets(stage, side) {
+                for (target, builds) in stage.writes() {
+                    let (written, is_own) = (target.codecs.both()[side], builds[side]);
                     surveyor.latest(written)?;
                     let carried = written.carries_schema() && written.layout == read.layout && !is_own;
                     match (carried, &incoming) {
@@ -47,15 +48,6 @@ pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<Survey, RegistryError> {
         }
     }
     Ok(surveyor.survey)
-}
-
-/// The key's or the value's codec of each target, and whether an `emit` builds that part itself.
-fn targets(stage: &Stage, side: usize) -> impl Iterator<Item = (&Arc<Codec>, bool)> {
-    let emitted = stage.steps.iter().filter_map(move |step| match &step.action {
-        Action::Emit(emit) => Some((emit.target.codecs.both()[side], [&emit.key, &emit.value][side].is_some())),
-        _ => None,
-    });
-    stage.routes.iter().map(move |route| (route.target.codecs.both()[side], false)).chain(emitted)
 }
 
 struct Surveyor {

@@ -70,7 +70,7 @@ impl Surveyor {
         let mut topics = self.cluster.topics(self.stage.topics())?;
         // Before the offsets: a mark commits with the first of them, which must not look expired.
         self.follow_control(&topics)?;
-        let manifest = self.control.as_ref().and_then(|control| control.manifest(&self.stage.name));
+        let manifest = self.control.as_ref().and_then(|control| control.manifest(&self.stage));
         let has_run = manifest.is_some();
         let misfit = manifest.as_ref().and_then(|manifest| manifest.check(&self.stage, &topics).err());
         let manifest = manifest.filter(|manifest| manifest.group == self.stage.group && misfit.is_none());
@@ -84,7 +84,7 @@ impl Surveyor {
         self.count_unmarked(&mut places, &topics)?;
         let mut members = self.cluster.members(&stage.group)?;
         members.sort_unstable();
-        let pause = self.control.as_ref().and_then(|control| control.pause(&stage.name));
+        let pause = self.control.as_ref().and_then(|control| control.pause(&stage));
         Ok(Survey { topics, has_run, misfit, pause, members, places })
     }
 

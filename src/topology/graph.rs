@@ -7,7 +7,10 @@ use crate::plan::{Stage, Table};
 /// Orders the stages so that each follows those that feed it. Each comes with its name's node.
 pub fn in_flow_order(reader: &mut Reader<'_>, mut waiting: Vec<(&Node, Stage)>) -> Vec<Stage> {
     for (at, (key, stage)) in waiting.iter().enumerate() {
-        if let Some((_, other)) = waiting[..at].iter().find(|(_, other)| other.group == stage.group) {
+        if let Some((_, other)) = waiting[..at].iter().find(|(_, other)| other.id == stage.id) {
+            let message = format!("stages `{}` and `{}` have the id `{}`", other.name, stage.name, stage.own_id);
+            reader.note(key, message, "give each its own `id`; one without goes by its name");
+        } else if let Some((_, other)) = waiting[..at].iter().find(|(_, other)| other.group == stage.group) {
             let message = format!("stages `{}` and `{}` share the group `{}`", other.name, stage.name, stage.group);
             reader.note(key, message, "give each stage its own group, or they would split the records between them");
         }

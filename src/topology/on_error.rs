@@ -48,6 +48,7 @@ pub fn compensation(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -
     let fields = reader.section(node, &keys::COMPENSATE)?;
     let error = stage.scope.declare_with_fields("error", &Compensation::ERROR_FIELDS);
     let headers = fields.get("headers").and_then(|node| steps::headers::read(reader, &mut stage.scope, node));
-    let Emit { target, when, key, value } = steps::emit(reader, stage, &fields)?;
+    let Emit { mut target, when, key, value } = steps::emit(reader, stage, &fields)?;
+    target.codecs = target.codecs.with(|codec| codec.compensates = true);
     Some(Compensation { target, error, when, key, value, headers: headers.map(|it| Box::new(it) as _) })
 }

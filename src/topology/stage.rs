@@ -103,7 +103,8 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         reader.note(node, "`hold_key` keeps a key in order, and `order: none` gives that up", "remove one of them");
     }
     let source_codecs = codecs::source(reader, &from);
-    let id = format!("{topology}.{name}");
+    let own_id = fields.get("id").and_then(|node| reader.name(node)).unwrap_or_else(|| name.clone());
+    let id = format!("{topology}.{own_id}");
     let listed = match from.get("outbox") {
         Some(node) => vec![(node, format!("{id}.outbox"))],
         None => fields.get("from").map(|node| source_names(reader, node, &from)).unwrap_or_default(),
@@ -194,6 +195,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         },
         version: version.to_owned(),
         name,
+        own_id,
         id,
         source,
         steps,

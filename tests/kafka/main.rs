@@ -14,6 +14,7 @@ mod dead_letters;
 mod deploying;
 mod dev;
 mod docs;
+mod edits;
 mod interop;
 mod library;
 mod library_offline;

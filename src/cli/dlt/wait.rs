@@ -38,7 +38,7 @@ pub fn until_taken(Desk { loaded, stage, cluster, .. }: &Desk) -> anyhow::Result
             return Ok(());
         }
         control.catch_up_to_stable()?;
-        if let Some(pause) = control.pause(&stage.name) {
+        if let Some(pause) = control.pause(stage) {
             bail!(
                 "the letters are sent, and wait for `onceflow resume`: the stage is paused: {}",
                 output::printable(&pause.reason)

@@ -157,7 +157,7 @@ impl Survey for Replay<'_, '_> {
     fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)> {
         let world = self.world.borrow();
         let stage = world.processes[self.pid].stage;
-        let (name, group, topic_id) = (stage.name.clone(), stage.group.clone(), "id".to_owned());
+        let (name, group, topic_id) = (stage.own_id.clone(), stage.group.clone(), "id".to_owned());
         let suffix = format!("/{topic_id}/{}", partition.number);
         let mut keys = world.broker.committed(stage.topic(Output::CONTROL)).flat_map(|record| &record.key);
         let mark = Entry::Started(Started { stage: name, group, topic_id, partition: partition.number });

@@ -193,7 +193,7 @@ impl<H: Host> Worker<H> {
     /// record comes again and so does this. Otherwise no task opens without seeing the pause.
     fn halt(&mut self, reason: String) -> Result<(), EngineError> {
         let stage = self.stage.name.clone();
-        self.intake.batch.add_control(&Pause::now(&stage, true, reason.clone()));
+        self.intake.batch.add_control(&Pause::now(&self.stage, true, reason.clone()));
         if self.commit_and_close()? && self.stage.dead_letter.then == AfterDeadLetter::Stop {
             return Err(EngineError::Paused { stage, reason });
         }
@@ -213,7 +213,7 @@ impl<H: Host> Worker<H> {
     /// A restart or another copy would not notice the loss, so it must find a pause.
     fn halt_for_loss(&self, reason: String) -> EngineError {
         let stage = self.stage.name.clone();
-        if let Err(error) = self.host.write_control(&Pause::now(&stage, true, reason.clone())) {
+        if let Err(error) = self.host.write_control(&Pause::now(&self.stage, true, reason.clone())) {
             tracing::error!(worker = self.id, cause = %error, "could not record the pause");
         }
         EngineError::Paused { stage, reason }

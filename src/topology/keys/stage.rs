@@ -25,6 +25,7 @@ pub static STAGE: Section = Section {
         optional("workers", Shape::Number, "Threads in each copy, each a member of the group (1)"),
         optional("concurrency", Shape::Number, "Outside calls in flight in each copy (16)"),
         optional("group", Shape::Text, "The consumer group (<name>.<stage>)"),
+        optional("id", Shape::Text, "What its offsets, state, topics, marks and idempotency keys go under (its name)"),
     ],
 };
 

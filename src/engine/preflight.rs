@@ -1,0 +1,127 @@
+//! The start-up check. `run` and `check --cluster` both call [`check`], so a reason to refuse a start belongs there and
+//! nowhere else. It changes nothing, and waits for no open transaction.
+
+use super::doubt::doubting;
+use super::opening::{self, Survey};
+use super::trimmer::Trimmer;
+use super::{EngineError, startup, stranding};
+use crate::control::{Control, Entry, Manifest};
+use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
+use crate::plan::{Plan, Stage};
+use crate::provision::{self, Finding, Topics};
+use crate::record::{NextOffset, Partition};
+use crate::{objects, postgres};
+
+pub struct Checked {
+    /// Errors come first.
+    pub findings: Vec<Finding>,
+    pub(super) topics: Topics,
+    pub(super) are_topics_fit: bool,
+    /// `None` if its topic is missing, which is among the findings.
+    pub(super) control: Option<Control>,
+}
+
+/// Whether these stages can start on the cluster as it is. An error means that Kafka could not be asked.
+pub fn check(plan: &Plan, stages: &[&Stage], cluster: &Cluster) -> Result<Checked, EngineError> {
+    let topics = cluster.topics(provision::names(stages.iter().copied()))?;
+    let audit = provision::audit(stages, &topics, cluster.brokers);
+    let are_topics_fit = !audit.iter().any(Finding::stops_start);
+    let control = topics.contains_key(&plan.control_topic()).then(|| Control::unread(plan, &stages[0].group));
+    let control = control.transpose()?;
+    let mut findings = Vec::new();
+    if let Some(control) = &control {
+        control.catch_up_to_stable()?;
+        let check = StageCheck { cluster, control, topics: &topics, are_topics_fit };
+        for stage in stages {
+            findings.extend(refusal(check.stage(stage))?);
+        }
+        findings.extend(refusal(stranding::check_dropped(plan, &control.manifests(), cluster, &Trimmer::default()))?);
+    }
+    findings.extend(audit);
+    findings.sort_by_key(|finding| finding.severity);
+    Ok(Checked { findings, topics, are_topics_fit, control })
+}
+
+/// What the stages' databases and object stores would keep records waiting for. A start does not depend on those, since
+/// a running stage waits for them, so only `check --cluster` asks.
+pub async fn check_services(stages: &[&Stage]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for stage in stages {
+        let mut add = |cause: String, fix: &str| {
+            findings.push(Finding::error(format!("stage `{}`: {cause}", stage.name), fix));
+        };
+        for failure in postgres::inspect(stage).await {
+            add(failure.to_string(), "mend the file or the database");
+        }
+        let read = stage.source.claim_check.iter().filter(|read| stage.stores.iter().all(|it| it.name != read.name));
+        for store in read.chain(&stage.stores) {
+            if let Err(failure) = async { objects::Client::new(store)?.probe().await }.await {
+                add(failure.to_string(), "check its entry under `stores`");
+            }
+        }
+    }
+    findings
+}
+
+/// Tells a reason to refuse from a failure to ask.
+fn refusal(result: Result<(), EngineError>) -> Result<Option<Finding>, EngineError> {
+    match result {
+        Ok(()) => Ok(None),
+        Err(error @ (EngineError::Kafka(_) | EngineError::Control(_))) => Err(error),
+        Err(error) => Ok(Some(Finding::of_error(&error.to_string(), "see `onceflow status FILE`"))),
+    }
+}
+
+struct StageCheck<'c> {
+    cluster: &'c Cluster,
+    control: &'c Control,
+    topics: &'c Topics,
+    are_topics_fit: bool,
+}
+
+impl StageCheck<'_> {
+    /// Fails with the first reason why the stage cannot go on from what it has done so far.
+    fn stage(&self, stage: &Stage) -> Result<(), EngineError> {
+        let StageCheck { cluster, control, topics, .. } = *self;
+        if !stage.source.topics.iter().all(|source| topics.contains_key(&source.name)) {
+            return Ok(());
+        }
+        let manifest = startup::next_manifest(stage, control.manifest(stage).as_ref(), cluster, topics)?;
+        // A paused stage opens no task, and may be paused for the very loss that this would find.
+        if !self.are_topics_fit || control.pause(stage).is_some() {
+            return Ok(());
+        }
+        let offsets = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
+        let survey = Bystander { stage, cluster, control, manifest: &manifest, offsets };
+        let partitions = Vec::from_iter(manifest.partitions());
+        doubting(|| opening::find(stage, &survey, &partitions)).map(drop)
+    }
+}
+
+/// Answers what a task asks as it opens, from outside the group.
+struct Bystander<'b> {
+    stage: &'b Stage,
+    cluster: &'b Cluster,
+    control: &'b Control,
+    manifest: &'b Manifest,
+    offsets: Reader,
+}
+
+impl Survey for Bystander<'_> {
+    fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError> {
+        Ok(self.offsets.committed(partitions, Cluster::TIMEOUT)?)
+    }
+
+    fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
+        self.control.catch_up_to_stable()?;
+        startup::fit_topics(self.stage, self.manifest, self.cluster, others)
+    }
+
+    fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError> {
+        Ok(self.control.probe.bounds(partitions, bound, Cluster::TIMEOUT)?)
+    }
+
+    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)> {
+        self.control.first_start(self.manifest, partition)
+    }
+}
