@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -18,6 +19,29 @@ pub fn read_file(path: &Path, max_bytes: usize) -> io::Result<String> {
         return Err(io::Error::other(format!("it is larger than the limit of {} MiB", max_bytes >> 20)));
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as UTF-8"))
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DurationError {
+    #[error("months and years have no fixed length; write days, such as `30d`")]
+    NoFixedLength,
+    #[error("`M` could mean minutes or months; write `m` for minutes, or days, such as `30d`")]
+    Ambiguous,
+    #[error("write a number with its unit: ms, s, m, h or d")]
+    Unreadable,
+}
+
+/// Every duration that a user types, in a file or as an argument, is read here.
+pub fn duration(text: &str) -> Result<Duration, DurationError> {
+    let lower = text.to_ascii_lowercase();
+    let duration = humantime::parse_duration(&lower).map_err(|_| DurationError::Unreadable)?;
+    if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(DurationError::Ambiguous);
+    }
+    if lower.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit.starts_with("mo") || unit.starts_with('y')) {
+        return Err(DurationError::NoFixedLength);
+    }
+    Ok(duration)
 }
 
 /// Our own errors already quote their causes, which are not said twice.

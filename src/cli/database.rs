@@ -20,7 +20,7 @@ pub enum Command {
         #[command(flatten)]
         args: Args,
         /// Such as 60d. An event that comes again after this long takes effect again
-        #[arg(long, value_name = "AGE", value_parser = age)]
+        #[arg(long, value_name = "AGE", value_parser = crate::text::duration)]
         older_than: Duration,
         /// Do not ask first
         #[arg(long, short)]
@@ -71,9 +71,4 @@ async fn prune(loaded: &Loaded, age: Duration, yes: bool, as_json: bool) -> anyh
         return Ok(output::json_line(&json!({"deleted": deleted}))?);
     }
     Ok(output::line(format_args!("deleted {}", output::counted(deleted, "mark")))?)
-}
-
-/// In lower case, or `5M` would be months.
-fn age(text: &str) -> Result<Duration, humantime::DurationError> {
-    humantime::parse_duration(&text.to_ascii_lowercase())
 }

@@ -27,6 +27,7 @@ pub use error::{CompileError, EvalError};
 pub use frame::Frame;
 #[cfg(test)]
 pub use functions::{Style, all as all_functions};
+pub use pattern::PatternBudget;
 pub use scope::{Scope, Slot};
 
 use crate::value::Value;

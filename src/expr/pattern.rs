@@ -1,11 +1,15 @@
 //! Regular expressions for `matches`, with a price that follows their size.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use regex::{Regex, RegexBuilder};
 
 use super::{EvalError, Frame};
 
 const SMALLEST_SIZE: usize = 1 << 10;
 const MAX_CONSTANT_SIZE: usize = 4 << 20;
+const MAX_TOTAL_SIZE: usize = 64 << 20;
 const MAX_DYNAMIC_SIZE: usize = 256 << 10;
 const MAX_DYNAMIC_LENGTH: usize = 1024;
 const MAX_NESTING: u32 = 32;
@@ -19,16 +23,36 @@ pub struct Pattern {
     size: usize,
 }
 
+/// What the constant patterns of one file have cost so far. Its clones share the count.
+#[derive(Clone, Default)]
+pub struct PatternBudget(Arc<AtomicUsize>);
+
+impl PatternBudget {
+    fn spend(&self, cost: usize) -> Result<(), String> {
+        if self.0.fetch_add(cost, Ordering::Relaxed) + cost > MAX_TOTAL_SIZE {
+            return Err(format!(
+                "compiled, the file's patterns together pass the limit of {} MiB",
+                MAX_TOTAL_SIZE >> 20
+            ));
+        }
+        Ok(())
+    }
+}
+
 impl Pattern {
     /// For a pattern that is known while compiling. The error is a reason that quotes none of it,
     /// since it may come from `env`.
-    pub fn constant(source: &str) -> Result<Pattern, String> {
+    pub fn constant(source: &str, budget: &PatternBudget) -> Result<Pattern, String> {
+        budget.spend(SMALLEST_SIZE + parse_cost(source))?;
         let source = with_ascii_classes(source);
         let mut size = SMALLEST_SIZE;
         loop {
             match Pattern::within(&source, size) {
                 Ok(pattern) => return Ok(pattern),
-                Err(regex::Error::CompiledTooBig(_)) if size < MAX_CONSTANT_SIZE => size *= 2,
+                Err(regex::Error::CompiledTooBig(_)) if size < MAX_CONSTANT_SIZE => {
+                    budget.spend(size)?;
+                    size *= 2;
+                }
                 Err(error) if nests_too_deeply(&error) => {
                     return Err(format!("it nests deeper than the limit of {MAX_NESTING} levels"));
                 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{CompileError, Program, compile};
+use super::{CompileError, PatternBudget, Program, compile};
 use crate::value::shape::Shape;
 
 #[rustfmt::skip]
@@ -46,6 +46,7 @@ pub struct Scope {
     pub env_reads: usize,
     /// Older records may have fields that the shapes lack, so asking for one with `?` or `has` is no mistake.
     pub schemas_vary: bool,
+    pub patterns: PatternBudget,
 }
 
 pub(super) struct Declared {
@@ -57,7 +58,14 @@ pub(super) struct Declared {
 
 impl Scope {
     pub fn new(env: Arc<BTreeMap<String, String>>) -> Scope {
-        Scope { env, declared: Vec::new(), locals: 0, env_reads: 0, schemas_vary: false }
+        Scope {
+            env,
+            declared: Vec::new(),
+            locals: 0,
+            env_reads: 0,
+            schemas_vary: false,
+            patterns: PatternBudget::default(),
+        }
     }
 
     /// Each call makes a new slot, and hides any earlier one of the same name from later programs.

@@ -24,6 +24,8 @@ pub struct Traits {
     pub is_scalar: bool,
     /// Its values hold bytes as such, so none of its strings stands for bytes in base64.
     pub has_bytes: bool,
+    /// A schema says which numbers are integers, whereas in JSON their spelling does.
+    pub has_number_types: bool,
     /// A schema defines several types, and each record names one of them.
     pub has_messages: bool,
     /// Decoding keeps fields that the schema lacks, in a form that no other format can write.
@@ -38,6 +40,7 @@ impl Traits {
     const JSON: Traits = Traits {
         is_scalar: false,
         has_bytes: false,
+        has_number_types: false,
         has_messages: false,
         keeps_unknown_fields: false,
         resolves: false,
@@ -86,9 +89,10 @@ impl Kind {
     #[inline]
     pub fn traits(self) -> Traits {
         match self {
-            Kind::Avro => Traits { has_bytes: true, resolves: true, ..Traits::JSON },
+            Kind::Avro => Traits { has_bytes: true, has_number_types: true, resolves: true, ..Traits::JSON },
             Kind::Protobuf => Traits {
                 has_bytes: true,
+                has_number_types: true,
                 has_messages: true,
                 keeps_unknown_fields: true,
                 has_loose_names: true,

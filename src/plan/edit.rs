@@ -19,55 +19,118 @@ pub enum EditError {
     Budget(#[from] EvalError),
 }
 
+/// One field to set, or with no `new` value, to remove.
+#[derive(Clone, Copy)]
+pub struct Change<'a> {
+    parents: &'a [Segment],
+    field: &'a str,
+    new: Option<Value<'a>>,
+}
+
+impl<'a> Change<'a> {
+    pub fn at(path: &'a Path, new: Option<Value<'a>>) -> Change<'a> {
+        Change { parents: &path.parents, field: &path.field, new }
+    }
+
+    /// Sets one of the value's own fields.
+    pub fn of_field(field: &'a str, new: Value<'a>) -> Change<'a> {
+        Change { parents: &[], field, new: Some(new) }
+    }
+
+    /// The field that it ends in or passes through at this level, unless it takes an item or a wildcard there.
+    fn name(&self, level: usize) -> Option<&'a str> {
+        match self.parents.get(level) {
+            None => Some(self.field),
+            Some(Segment::Field(name)) => Some(name),
+            Some(_) => None,
+        }
+    }
+}
+
 /// `None` if nothing changed.
 type Edited<'a> = Result<Option<Value<'a>>, EditError>;
 
-/// Sets the fields that `path` leads to, making maps on the way; or with no `new` value, removes them.
-pub fn apply<'a>(value: Value<'a>, path: &'a Path, new: Option<Value<'a>>, frame: &mut Frame<'a>) -> Edited<'a> {
-    Edit { field: &path.field, new, frame }.descend(value, &path.parents, 0)
-}
-
-/// [`apply`] for one of the value's own fields.
-pub fn set_field<'a>(value: Value<'a>, field: &'a str, new: Value<'a>, frame: &mut Frame<'a>) -> Edited<'a> {
-    Edit { field, new: Some(new), frame }.descend(value, &[], 0)
+/// Makes the changes in order, and maps on the way to a field that is set. Neighbours that take the same way share
+/// one copy of what lies on it. An error comes with the place of its change.
+pub fn apply<'a>(
+    value: Value<'a>,
+    changes: &[Change<'a>],
+    frame: &mut Frame<'a>,
+) -> Result<Option<Value<'a>>, (usize, EditError)> {
+    let mut edit = Edit { changes, current: 0, frame };
+    edit.descend(value, Group { from: 0, to: changes.len(), level: 0 }, 0).map_err(|error| (edit.current, error))
 }
 
 struct Edit<'a, 'f> {
-    field: &'a str,
-    new: Option<Value<'a>>,
+    changes: &'f [Change<'a>],
+    /// The change that an error would belong to.
+    current: usize,
     frame: &'f mut Frame<'a>,
 }
 
+/// Neighbouring changes whose first `level` segments are the same.
+#[derive(Clone, Copy)]
+struct Group {
+    from: usize,
+    to: usize,
+    level: usize,
+}
+
+impl Group {
+    fn deeper(self) -> Group {
+        Group { level: self.level + 1, ..self }
+    }
+
+    fn split<'c, 'a>(
+        self,
+        changes: &'c [Change<'a>],
+        belong_together: impl Fn(&Change<'a>, &Change<'a>) -> bool,
+    ) -> impl Iterator<Item = Group> {
+        changes[self.from..self.to].chunk_by(move |a, b| belong_together(a, b)).scan(self.from, move |next, chunk| {
+            let from = std::mem::replace(next, *next + chunk.len());
+            Some(Group { from, to: *next, ..self })
+        })
+    }
+}
+
 impl<'a> Edit<'a, '_> {
-    fn descend(&mut self, value: Value<'a>, path: &'a [Segment], depth: usize) -> Edited<'a> {
-        self.frame.charge(1, 0)?;
+    fn descend(&mut self, value: Value<'a>, all: Group, depth: usize) -> Edited<'a> {
+        let (level, mut edited) = (all.level, None);
+        let go_the_same_way = |a: &Change<'a>, b: &Change<'a>| {
+            a.name(level).and(b.name(level)).is_some() || a.parents.get(level) == b.parents.get(level)
+        };
+        for group in all.split(self.changes, go_the_same_way) {
+            edited = self.follow(edited.unwrap_or(value), group, depth)?.or(edited);
+        }
+        Ok(edited)
+    }
+
+    /// The changes of the `group` either all name a field next, or all have the same other segment.
+    fn follow(&mut self, value: Value<'a>, group: Group, depth: usize) -> Edited<'a> {
+        let sets = self.enter(group);
+        self.frame.charge((group.to - group.from) as u64, 0)?;
         let value = value.present().unwrap_or(Value::Null);
         if depth >= limits::NESTING && matches!(value, Value::List(_) | Value::Map(_)) {
             return Err(EditError::TooDeep);
         }
-        let (segment, rest) = path.split_first().map_or((None, path), |(first, rest)| (Some(first), rest));
-        match (segment, value) {
+        match (self.changes[group.from].parents.get(group.level), value) {
             (Some(Segment::Anywhere), _) => {
-                let here = self.descend(value, rest, depth)?;
-                Ok(self.children(here.unwrap_or(value), path, depth)?.or(here))
+                let here = self.descend(value, group.deeper(), depth)?;
+                Ok(self.children(here.unwrap_or(value), group, depth)?.or(here))
             }
-            (None | Some(Segment::Field(_)), Value::Null) if self.new.is_some() => {
-                self.descend(Value::map(self.frame.arena(), &[]), path, depth)
+            (None | Some(Segment::Field(_)), Value::Null) if sets => {
+                self.follow(Value::map(self.frame.arena(), &[]), group, depth)
             }
-            (None, Value::Map(map)) => self.put(map, self.field, self.new),
-            (Some(Segment::Field(name)), Value::Map(map)) => {
-                let child = self.descend(map.field(name).unwrap_or(Value::Null), rest, depth + 1)?;
-                if child.is_some() { self.put(map, name, child) } else { Ok(None) }
-            }
+            (None | Some(Segment::Field(_)), Value::Map(map)) => self.fields(map, group, depth),
             (Some(Segment::EveryField), Value::Map(_)) | (Some(Segment::EveryItem), Value::List(_)) => {
-                self.children(value, rest, depth)
+                self.children(value, group.deeper(), depth)
             }
             (Some(&Segment::Item(at)), Value::List(list)) if at < list.items.len() => {
-                self.items(list, at..at + 1, rest, depth)
+                self.items(list, at..at + 1, group.deeper(), depth)
             }
             // Doing nothing about a forgotten `[*]` would let out what was to be removed.
-            (None | Some(Segment::Field(_)), Value::List(_)) if self.new.is_none() => self.children(value, path, depth),
-            _ if self.new.is_none() => Ok(None),
+            (None | Some(Segment::Field(_)), Value::List(_)) if !sets => self.children(value, group, depth),
+            _ if !sets => Ok(None),
             (Some(&Segment::Item(at)), Value::List(_)) => Err(EditError::NoItem(at)),
             (Some(Segment::Item(_) | Segment::EveryItem), _) => {
                 Err(EditError::InTheWay { expected: "list", found: value.type_name() })
@@ -76,56 +139,71 @@ impl<'a> Edit<'a, '_> {
         }
     }
 
-    fn children(&mut self, value: Value<'a>, path: &'a [Segment], depth: usize) -> Edited<'a> {
-        let map = match value {
-            Value::List(list) => return self.items(list, 0..list.items.len(), path, depth),
-            Value::Map(map) => map,
-            _ => return Ok(None),
-        };
-        let mut copy = None;
-        for (at, entry) in map.entries().iter().enumerate() {
-            if let Some(edited) = self.descend(entry.value, path, depth + 1)? {
-                self.copy_once(&mut copy, map.entries())?[at].change(edited);
+    /// Returns whether any of the changes sets a field. Only such a change can find something in its way.
+    fn enter(&mut self, group: Group) -> bool {
+        let setting = (group.from..group.to).find(|&at| self.changes[at].new.is_some());
+        self.current = setting.unwrap_or(group.from);
+        setting.is_some()
+    }
+
+    fn fields(&mut self, map: &'a Map<'a>, all: Group, depth: usize) -> Edited<'a> {
+        let (level, mut copy) = (all.level, None);
+        let share_a_parent =
+            |a: &Change<'a>, b: &Change<'a>| a.parents.get(level).is_some_and(|it| b.parents.get(level) == Some(it));
+        for group in all.split(self.changes, share_a_parent) {
+            let (change, entries) = (self.changes[group.from], copy.as_deref().unwrap_or(map.entries()));
+            let name = change.name(level).unwrap_or(change.field);
+            self.frame.charge(entries.len() as u64 / 8, 0)?;
+            let place = entries.iter().position(|entry| entry.is_named(name));
+            let new = if level < change.parents.len() {
+                let child = place.map_or(Value::Null, |at| entries[at].value);
+                let Some(edited) = self.descend(child, group.deeper(), depth + 1)? else { continue };
+                Some(edited)
+            } else {
+                change.new
+            };
+            if place.is_none() && new.is_none() {
+                continue;
+            }
+            let entries = self.copy_once(&mut copy, map.entries(), all.to - group.from)?;
+            match (place, new) {
+                (Some(at), Some(value)) => entries[at].change(value),
+                (Some(at), None) => _ = entries.remove(at),
+                (None, _) => entries.extend(new.map(|value| Entry::field(name, value))),
             }
         }
         Ok(copy.map(|entries| self.map(entries.into_bump_slice(), map.origin)))
     }
 
-    fn items(
-        &mut self,
-        list: &'a List<'a>,
-        range: std::ops::Range<usize>,
-        path: &'a [Segment],
-        depth: usize,
-    ) -> Edited<'a> {
+    fn children(&mut self, value: Value<'a>, group: Group, depth: usize) -> Edited<'a> {
+        let map = match value {
+            Value::List(list) => return self.items(list, 0..list.items.len(), group, depth),
+            Value::Map(map) => map,
+            _ => return Ok(None),
+        };
+        let mut copy = None;
+        for (at, entry) in map.entries().iter().enumerate() {
+            if let Some(edited) = self.descend(entry.value, group, depth + 1)? {
+                self.copy_once(&mut copy, map.entries(), 0)?[at].change(edited);
+            }
+        }
+        Ok(copy.map(|entries| self.map(entries.into_bump_slice(), map.origin)))
+    }
+
+    fn items(&mut self, list: &'a List<'a>, range: std::ops::Range<usize>, group: Group, depth: usize) -> Edited<'a> {
         let mut copy = None;
         for at in range {
             let item = list.items[at];
             // An edited list holds only edits of its own items, so a null one does not become a map.
-            if self.new.is_some() && matches!(item, Value::Null) {
+            if matches!(item, Value::Null) && self.enter(group) {
                 return Err(EditError::InTheWay { expected: "map", found: item.type_name() });
             }
-            if let Some(edited) = self.descend(item, path, depth + 1)? {
-                self.copy_once(&mut copy, list.items)?[at] = edited;
+            if let Some(edited) = self.descend(item, group, depth + 1)? {
+                self.copy_once(&mut copy, list.items, 0)?[at] = edited;
             }
         }
         let origin = list.origin.edited();
         Ok(copy.map(|items| Value::List(self.frame.arena().alloc(List { items: items.into_bump_slice(), origin }))))
-    }
-
-    fn put(&mut self, map: &'a Map<'a>, name: &'a str, new: Option<Value<'a>>) -> Edited<'a> {
-        self.frame.charge(map.entries().len() as u64 / 8, 0)?;
-        let place = map.entries().iter().position(|entry| entry.is_named(name));
-        if place.is_none() && new.is_none() {
-            return Ok(None);
-        }
-        let mut entries = self.copy(map.entries())?;
-        match (place, new) {
-            (Some(at), Some(value)) => entries[at].change(value),
-            (Some(at), None) => _ = entries.remove(at),
-            (None, _) => entries.extend(new.map(|value| Entry::field(name, value))),
-        }
-        Ok(Some(self.map(entries.into_bump_slice(), map.origin)))
     }
 
     fn map(&self, entries: &'a [Entry<'a>], origin: Origin<'a>) -> Value<'a> {
@@ -133,22 +211,20 @@ impl<'a> Edit<'a, '_> {
         Value::Map(arena.alloc(Map::of_distinct(arena, entries, origin.edited())))
     }
 
-    /// With room for one more.
-    fn copy<T: Copy>(&mut self, original: &[T]) -> Result<ArenaVec<'a, T>, EvalError> {
-        self.frame.charge(original.len() as u64, size_of_val(original) + size_of::<T>() + size_of::<Map>())?;
-        let mut copy = ArenaVec::with_capacity_in(original.len() + 1, self.frame.arena());
-        copy.extend_from_slice_copy(original);
-        Ok(copy)
-    }
-
+    /// The copy has `room` for that many more.
     fn copy_once<'c, T: Copy>(
         &mut self,
         copy: &'c mut Option<ArenaVec<'a, T>>,
         original: &[T],
-    ) -> Result<&'c mut [T], EvalError> {
-        Ok(match copy {
-            Some(copy) => copy,
-            None => copy.insert(self.copy(original)?),
-        })
+        room: usize,
+    ) -> Result<&'c mut ArenaVec<'a, T>, EvalError> {
+        if let Some(copy) = copy {
+            return Ok(copy);
+        }
+        let capacity = original.len() + room;
+        self.frame.charge(original.len() as u64, capacity * size_of::<T>() + size_of::<Map>())?;
+        let copy = copy.insert(ArenaVec::with_capacity_in(capacity, self.frame.arena()));
+        copy.extend_from_slice_copy(original);
+        Ok(copy)
     }
 }

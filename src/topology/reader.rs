@@ -14,8 +14,9 @@ use super::private_topics::Claim;
 use super::shapes::Latest;
 use super::yaml::{Kind, Node};
 use super::{Environment, Reach, variables};
+use crate::expr::PatternBudget;
 use crate::plan::{Database, ObjectStore, Table, is_identifier};
-use crate::text::closest;
+use crate::text::{self, DurationError, closest};
 
 pub struct Reader<'f> {
     pub text: &'f str,
@@ -32,6 +33,7 @@ pub struct Reader<'f> {
     pub databases: Named<Database>,
     pub stores: Named<ObjectStore>,
     pub tables: Named<Table>,
+    pub patterns: PatternBudget,
     pub mistakes: Vec<Mistake>,
 }
 
@@ -63,6 +65,7 @@ impl<'f> Reader<'f> {
             databases,
             stores,
             tables,
+            patterns: PatternBudget::default(),
             mistakes,
         }
     }
@@ -242,10 +245,11 @@ impl<'f> Reader<'f> {
     pub fn duration(&mut self, node: &Node, range: RangeInclusive<Duration>) -> Option<Duration> {
         let [least, most] = [*range.start(), *range.end()].map(written);
         let fix = format!("write one from {least} to {most}, with its unit: ms, s, m, h or d");
-        // Lower case, or `5M` would be months.
-        self.parsed(node, "a duration in range", &fix, |text| {
-            humantime::parse_duration(&text.to_ascii_lowercase()).ok().filter(|duration| range.contains(duration))
-        })
+        match text::duration(self.text(node)?.trim()) {
+            Ok(duration) if range.contains(&duration) => Some(duration),
+            Ok(_) | Err(DurationError::Unreadable) => self.refuse(node, "expected a duration in range", fix),
+            Err(unit) => self.refuse(node, "a duration cannot have this unit", unit.to_string()),
+        }
     }
 
     /// `0.25` or `25%`. `expected` names those that are `allowed`.

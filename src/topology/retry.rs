@@ -76,8 +76,8 @@ fn rate(reader: &mut Reader<'_>, node: &Node) -> Option<f64> {
     let fix = "write one from 1/h to 1000000/s, such as `100/s` or `600/m`";
     reader.parsed(node, "a rate in range", fix, |text| {
         let (count, unit) = text.split_once('/').unwrap_or((text, "s"));
-        let unit = Some(unit.trim().to_ascii_lowercase()).filter(|unit| unit.chars().all(char::is_alphabetic))?;
-        let period = humantime::parse_duration(&format!("1{unit}")).ok()?;
+        let unit = Some(unit.trim()).filter(|unit| unit.chars().all(char::is_alphabetic))?;
+        let period = crate::text::duration(&format!("1{unit}")).ok()?;
         let rate = count.trim().replace('_', "").parse::<f64>().ok()? / period.as_secs_f64();
         (1.0 / 3600.0..=1e6).contains(&rate).then_some(rate)
     })

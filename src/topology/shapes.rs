@@ -26,7 +26,7 @@ pub fn of_codec(codec: &Codec, latest: &Latest) -> Shape {
         .as_ref()
         .or_else(registered)
         .map(|schema| schema.parsed.shape(codec.message.as_deref()))
-        .unwrap_or_default()
+        .unwrap_or_else(|| if codec.layout.traits().has_number_types { Shape::Unknown } else { Shape::json() })
 }
 
 pub fn of_template(template: &Template) -> Shape {
@@ -35,32 +35,47 @@ pub fn of_template(template: &Template) -> Shape {
         Template::Fields(fields) => {
             Shape::built(fields.iter().map(|(name, template)| (name.clone(), of_template(template))))
         }
-        Template::Items(_) => Shape::List(Arc::default()),
+        Template::Items(items) => {
+            Shape::List(Arc::new(Shape::made_from(&Vec::from_iter(items.iter().map(of_template)))))
+        }
     }
 }
 
 /// After `set`, or with no `new` shape, after `remove`.
-pub fn edited(shape: &Shape, path: &Path, new: Option<&Shape>) -> Shape {
+pub fn edited(shape: Shape, path: &Path, new: Option<&Shape>) -> Shape {
     descend(shape, &path.parents, &path.field, new)
 }
 
-fn descend(shape: &Shape, parents: &[Segment], last: &str, new: Option<&Shape>) -> Shape {
-    let (name, rest) = match (parents.split_first(), shape) {
+fn descend(shape: Shape, parents: &[Segment], last: &str, new: Option<&Shape>) -> Shape {
+    let not_followed = |shape: &Shape| Shape::made_from(new.into_iter().chain([shape]));
+    let (name, rest) = match (parents.split_first(), &shape) {
         (None, _) => (last, None),
         (Some((Segment::Field(name), rest)), _) => (name.as_str(), Some(rest)),
-        (Some((Segment::EveryItem, rest)), Shape::List(item)) => {
-            return Shape::List(Arc::new(descend(item, rest, last, new)));
+        (Some((Segment::EveryItem, rest)), Shape::List(_) | Shape::Json(_)) => {
+            return Shape::List(Arc::new(descend(shape.item(), rest, last, new)));
+        }
+        // Removing a field changes no other.
+        (_, Shape::Json(_)) if new.is_none() => return shape,
+        _ => return not_followed(&shape),
+    };
+    let mut fields = match shape {
+        Shape::Record(fields) => Arc::unwrap_or_clone(fields),
+        Shape::Json(mut set) => {
+            let Some(new) = new else { return Shape::Json(set) };
+            let fields = Arc::make_mut(&mut set);
+            let old = fields.remove(name).unwrap_or_else(Shape::json);
+            fields
+                .insert(name.to_owned(), rest.map_or_else(|| new.clone(), |rest| descend(old, rest, last, Some(new))));
+            return Shape::Json(set);
         }
         _ => return Shape::Unknown,
     };
-    let Shape::Record(fields) = shape else { return Shape::Unknown };
-    let mut fields = Fields::clone(fields);
     let old = fields.known.iter().position(|field| field.name == name).map(|at| fields.known.remove(at).shape);
     let child = match rest {
         None => new.cloned(),
         Some(rest) if old.is_some() || new.is_some() => {
-            let made = || if fields.open { Shape::Unknown } else { Shape::built([]) };
-            Some(descend(&old.unwrap_or_else(made), rest, last, new))
+            let made = || if fields.open { Shape::json() } else { Shape::built([]) };
+            Some(descend(old.unwrap_or_else(made), rest, last, new))
         }
         Some(_) => None,
     };

@@ -213,6 +213,7 @@ fn incoming_scope(reader: &Reader<'_>, codecs: &Codecs, [key_shape, value_shape]
     let meta = scope.declare_with_fields("meta", &Names::META_FIELDS);
     scope.set_shape(key, key_shape.clone());
     scope.set_shape(value, value_shape.clone());
+    scope.patterns = reader.patterns.clone();
     scope.schemas_vary = codecs.value.reader.is_none();
     (scope, [value, key, headers, meta])
 }

@@ -1,5 +1,6 @@
 //! What a schema says about the fields of a value, so that mistakes show before any record does.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Default)]
@@ -9,6 +10,10 @@ pub enum Shape {
     Unknown,
     /// It has neither fields nor items.
     Scalar,
+    /// A double or a decimal that an expression has made.
+    Fractional,
+    /// Anything that JSON can spell, so a number in it may come as `10` or as `10.0`. Steps have set these fields.
+    Json(Arc<BTreeMap<String, Shape>>),
     List(Arc<Shape>),
     /// Any keys, with values of one shape.
     Map(Arc<Shape>),
@@ -41,20 +46,40 @@ impl Shape {
         Shape::Record(Arc::new(Fields { known, open: false }))
     }
 
+    pub fn json() -> Shape {
+        Shape::Json(Arc::default())
+    }
+
     pub fn field(&self, name: &str) -> Shape {
         match self {
-            Shape::Record(fields) => fields
-                .known
-                .iter()
-                .find(|field| field.name == name)
-                .map(|field| field.shape.clone())
-                .unwrap_or_default(),
+            Shape::Record(fields) => match fields.known.iter().find(|field| field.name == name) {
+                Some(field) => field.shape.clone(),
+                None if fields.open => Shape::json(),
+                None => Shape::Unknown,
+            },
+            Shape::Json(set) => set.get(name).cloned().unwrap_or_else(Shape::json),
             Shape::Map(values) => Shape::clone(values),
             _ => Shape::Unknown,
         }
     }
 
     pub fn item(&self) -> Shape {
-        if let Shape::List(item) = self { Shape::clone(item) } else { Shape::Unknown }
+        if let Shape::List(item) = self { Shape::clone(item) } else { Shape::made_from([self]) }
+    }
+
+    /// Of a value that is made from these in a way that is not followed. All that stays known is whether its numbers
+    /// may be as JSON spelt them.
+    pub fn made_from<'s>(parts: impl IntoIterator<Item = &'s Shape>) -> Shape {
+        let holds_json = |part: &Shape| match part.innermost() {
+            Shape::Record(fields) => {
+                fields.open || fields.known.iter().any(|field| matches!(field.shape.innermost(), Shape::Json(_)))
+            }
+            other => matches!(other, Shape::Json(_)),
+        };
+        if parts.into_iter().any(holds_json) { Shape::json() } else { Shape::Unknown }
+    }
+
+    fn innermost(&self) -> &Shape {
+        if let Shape::List(inner) | Shape::Map(inner) = self { inner.innermost() } else { self }
     }
 }

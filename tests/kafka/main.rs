@@ -2,6 +2,7 @@
 
 mod admin;
 mod adoption;
+mod ambiguity;
 mod calls;
 mod campaign;
 mod checker;

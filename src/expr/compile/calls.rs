@@ -57,7 +57,7 @@ impl Compiler<'_> {
     }
 
     fn matches(&mut self, function: &'static Function, mut args: Vec<Node>, pattern: &IdedExpr) -> Op {
-        match args[1].constant_text().map(Pattern::constant) {
+        match args[1].constant_text().map(|source| Pattern::constant(source, &self.scope.patterns)) {
             None => Op::Call(function, args.into()),
             Some(Ok(pattern)) => Op::Matches(Box::new(args.swap_remove(0)), Box::new(pattern)),
             Some(Err(reason)) => self.refuse_if_reachable(CompileError::new(

@@ -34,7 +34,11 @@ impl Compiler<'_> {
             (operators::ADD, [a, b]) => Op::Arithmetic(Operator::Add, self.pair(a, b)),
             (operators::SUBSTRACT, [a, b]) => Op::Arithmetic(Operator::Subtract, self.pair(a, b)),
             (operators::MULTIPLY, [a, b]) => Op::Arithmetic(Operator::Multiply, self.pair(a, b)),
-            (operators::DIVIDE, [a, b]) => Op::Arithmetic(Operator::Divide, self.pair(a, b)),
+            (operators::DIVIDE, [a, b]) => {
+                let pair = self.pair(a, b);
+                self.check_division(&pair, &call.args, self.spans.whole(expr));
+                Op::Arithmetic(Operator::Divide, pair)
+            }
             (operators::MODULO, [a, b]) => Op::Arithmetic(Operator::Remainder, self.pair(a, b)),
             _ => return None,
         })

@@ -1,10 +1,13 @@
-//! Carries what schemas say through an expression, to catch a misspelt field.
+//! Carries what schemas say through an expression, to catch a misspelt field or an unclear division.
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use cel::IdedExpr;
+
 use super::Compiler;
 use crate::expr::CompileError;
+use crate::expr::error::Site;
 use crate::expr::node::{BindKind, LoopKind, Node, Op, Presence};
 use crate::value::shape::Shape;
 
@@ -26,16 +29,59 @@ impl Compiler<'_> {
                 (LoopKind::Map, _) => list(&each.body),
                 (LoopKind::Filter(Some(result)), _) => list(result),
                 (LoopKind::Filter(None) | LoopKind::SortBy, kept @ Shape::List(_)) => kept.clone(),
+                (LoopKind::Filter(None) | LoopKind::SortBy, kept) => Shape::made_from([kept]),
                 _ => Shape::Unknown,
             },
-            Op::Bind(bind) if !matches!(bind.kind, BindKind::OptFlatMap) => bind.body.shape.clone(),
+            Op::Bind(bind) if matches!(bind.kind, BindKind::OptFlatMap) => Shape::made_from([&bind.body.shape]),
+            Op::Bind(bind) => bind.body.shape.clone(),
             Op::Map(entries) => {
                 let fields =
                     entries.iter().map(|(key, value, _)| Some((key.constant_text()?.to_owned(), value.shape.clone())));
-                fields.collect::<Option<Vec<_>>>().map(Shape::built).unwrap_or_default()
+                let unnamed = || made_from(entries.iter().map(|(_, value, _)| value));
+                fields.collect::<Option<Vec<_>>>().map_or_else(unnamed, Shape::built)
             }
+            Op::List(items) => made_from(items.iter().map(|(item, _)| item)),
+            Op::Negate(operand) => one_of(std::slice::from_ref(operand)),
+            Op::Conditional(parts) => one_of(&parts[1..]),
+            Op::OrOptional(pair) | Op::OrValue(pair) => one_of(&pair[..]),
+            Op::Arithmetic(_, pair) if pair.iter().any(is_fractional) => Shape::Fractional,
+            Op::Arithmetic(_, pair) => made_from(&pair[..]),
+            Op::Call(function, args) => match (function.name, function.result) {
+                ("parseJson", _) => Shape::json(),
+                ("math.ceil" | "math.floor" | "math.round" | "math.trunc", _) | (_, Some("double" | "decimal")) => {
+                    Shape::Fractional
+                }
+                ("sum", _) if args.iter().any(|list| matches!(list.shape.item(), Shape::Fractional)) => {
+                    Shape::Fractional
+                }
+                ("lists.range", _) => Shape::Unknown,
+                (_, None | Some("list")) => one_of(args),
+                _ => Shape::Unknown,
+            },
+            Op::Constant(constant) if matches!(constant.known_type(), Some("double" | "decimal")) => Shape::Fractional,
             _ => Shape::Unknown,
         }
+    }
+
+    /// Two integers divide without a fraction, and JavaScript writes 10.0 as `10`. The result must not depend on that.
+    pub(super) fn check_division(&mut self, pair: &[Node; 2], written: &[IdedExpr], span: Range<usize>) {
+        let is_json = |node: &Node| matches!(node.shape, Shape::Json(_));
+        let Some(unclear) = pair.iter().find(|node| is_json(node)).filter(|_| !pair.iter().any(is_fractional)) else {
+            return;
+        };
+        let spelling = |convert: &str| {
+            let [a, b] = [0, 1].map(|at| match &self.source[self.spans.whole(&written[at])] {
+                operand if is_json(&pair[at]) => format!("{convert}({operand})"),
+                operand if matches!(pair[at].op, Op::Arithmetic(..) | Op::Conditional(_)) => format!("({operand})"),
+                operand => operand.to_owned(),
+            });
+            Site::new(&format!("{a} / {b}"))
+        };
+        let message =
+            format!("no schema says whether {} is an integer, and `10 / 4` is 2 where `10.0 / 4` is 2.5", unclear.site);
+        let [double, decimal, int] = ["double", "decimal", "int"].map(spelling);
+        let help = format!("to keep the fraction, write {double}, or for money {decimal}; to drop it, write {int}");
+        self.refuse_if_reachable(CompileError::new(span, message).help(help));
     }
 
     pub(super) fn check_field(&mut self, operand: &Node, field: &str, presence: Presence, span: Range<usize>) {
@@ -58,6 +104,18 @@ impl Compiler<'_> {
     }
 }
 
+fn is_fractional(node: &Node) -> bool {
+    matches!(node.shape, Shape::Fractional)
+}
+
+fn made_from<'n>(parts: impl IntoIterator<Item = &'n Node>) -> Shape {
+    Shape::made_from(parts.into_iter().map(|part| &part.shape))
+}
+
+fn one_of(choices: &[Node]) -> Shape {
+    if !choices.is_empty() && choices.iter().all(is_fractional) { Shape::Fractional } else { made_from(choices) }
+}
+
 /// The shape of what comes from a name. That of a literal is not held against an expression, since
 /// CEL defines what selecting a field that it lacks gives.
 pub fn known_shape(node: &Node) -> Shape {
@@ -68,7 +126,8 @@ pub fn known_shape(node: &Node) -> Shape {
             Op::Select(select) => &select.operand,
             Op::Index(pair, _) => &pair[0],
             Op::Loop(each) => &each.range,
-            _ => return Shape::Unknown,
+            _ if is_fractional(node) => return Shape::Fractional,
+            _ => return Shape::made_from([&node.shape]),
         }
     }
 }

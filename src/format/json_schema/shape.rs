@@ -36,11 +36,11 @@ impl<'d> Shapes<'d> {
         // An `$id` inside a document changes what the `$ref`s below it mean.
         let starts_a_scope = !std::ptr::eq(schema, scope.document) && own_uri(schema, scope.uri).is_some();
         if depth >= limits::NESTING || starts_a_scope {
-            return Shape::Unknown;
+            return Shape::json();
         }
         // This is what a schema finds when it is inside itself.
-        self.made.insert(address, Shape::Unknown);
-        let shape = self.work_out(schema, scope, depth + 1).unwrap_or_default();
+        self.made.insert(address, Shape::json());
+        let shape = self.work_out(schema, scope, depth + 1).unwrap_or_else(Shape::json);
         self.made.insert(address, shape.clone());
         shape
     }
@@ -60,8 +60,9 @@ impl<'d> Shapes<'d> {
             ["array"] if schema["items"].is_object() && schema.get("prefixItems").is_none() => {
                 Some(Shape::List(Arc::new(self.of(&schema["items"], scope, depth))))
             }
-            ["array"] => Some(Shape::List(Arc::default())),
-            _ if types.contains(&"object") || types.contains(&"array") => None,
+            ["array"] => Some(Shape::List(Arc::new(Shape::json()))),
+            // A `number` may be spelt as an integer or not.
+            _ if types.iter().any(|name| ["object", "array", "number"].contains(name)) => None,
             _ => Some(Shape::Scalar),
         }
     }
@@ -98,7 +99,7 @@ impl<'d> Shapes<'d> {
         let undescribed = required.iter().filter(|&&name| schema["properties"].get(name).is_none());
         known.extend(undescribed.map(|&name| Field {
             name: name.to_owned(),
-            shape: Shape::Unknown,
+            shape: Shape::json(),
             required: true,
             always: true,
         }));

@@ -205,8 +205,8 @@ fn bad_schemas_are_refused() {
 
 fn outline(shape: &Shape) -> String {
     match shape {
-        Shape::Unknown => "?".into(),
-        Shape::Scalar => "scalar".into(),
+        Shape::Unknown | Shape::Json(_) => "?".into(),
+        Shape::Scalar | Shape::Fractional => "scalar".into(),
         Shape::List(item) => format!("[{}]", outline(item)),
         Shape::Map(value) => format!("<{}>", outline(value)),
         Shape::Record(fields) => {
@@ -221,7 +221,7 @@ fn outline(shape: &Shape) -> String {
 fn the_shape_holds_only_what_is_certain() {
     assert_eq!(
         outline(&schema(order()).shape()),
-        "{id!:scalar price:scalar status:? at:scalar items:[{qty:scalar}] gift:{qty:scalar} tags:<scalar> parent:?}"
+        "{id!:scalar price:? status:? at:scalar items:[{qty:scalar}] gift:{qty:scalar} tags:<scalar> parent:?}"
     );
     let patterned = json!({"type": "object", "patternProperties": {"^x": {}}, "additionalProperties": false});
     assert_eq!(outline(&schema(patterned).shape()), "{..}");

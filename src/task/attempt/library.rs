@@ -96,8 +96,9 @@ impl<'a> Attempt<'a, '_> {
             Edit::Value(value) => draft.value.change(self.parsed(value)?),
             Edit::Field(name, new) => {
                 let (name, new) = (&*arena.alloc_str(name), self.parsed(new)?);
-                let edited = edit::set_field(draft.value.value(), name, new, &mut self.frame);
-                let edited = edited.map_err(|error| Fault::from(error).within(format_args!("cannot set a field")))?;
+                let edited = edit::apply(draft.value.value(), &[edit::Change::of_field(name, new)], &mut self.frame);
+                let edited =
+                    edited.map_err(|(_, error)| Fault::from(error).within(format_args!("cannot set a field")))?;
                 edited.into_iter().for_each(|value| draft.value.change(value));
             }
             Edit::Header(name, value) => {

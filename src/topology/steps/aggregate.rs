@@ -42,7 +42,8 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
         reader.note(key, message, "remove or shorten some");
     }
     let measures = every(entries.iter().map(|(key, value)| measure(reader, &mut stage.scope, key.key(), value)));
-    stage.restart_with(Shape::built(entries.iter().map(|(key, _)| (key.key().to_owned(), Shape::Unknown))));
+    let shape_at = |at: usize| measures.as_ref().map(|measures| shape_of(&measures[at])).unwrap_or_default();
+    stage.restart_with(Shape::built((0..).zip(entries).map(|(at, (key, _))| (key.key().to_owned(), shape_at(at)))));
     let slot = (!is_running).then(|| stage.scope.declare_with_fields("window", &Aggregate::WINDOW_FIELDS));
 
     let mut measures = measures?;
@@ -60,6 +61,14 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
         shown,
         slot,
     }))
+}
+
+fn shape_of(measure: &Measure) -> Shape {
+    match (measure.function, measure.argument.as_ref().map(|argument| argument.shape())) {
+        (Function::Count, _) | (_, None) => Shape::Unknown,
+        (Function::Avg, _) | (_, Some(Shape::Fractional)) => Shape::Fractional,
+        (_, Some(shape)) => Shape::made_from([&shape]),
+    }
 }
 
 fn windowing(reader: &mut Reader<'_>, node: &Node) -> Option<Windowing> {

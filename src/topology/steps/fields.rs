@@ -1,13 +1,15 @@
 //! `set` and `remove`, which edit fields by their paths.
 
+use bumpalo::collections::Vec as ArenaVec;
+
 use crate::expr::{Frame, Scope};
-use crate::plan::{Action, Draft, Invalid, Next, Operator, Path, Role, Segment, Template, edit};
+use crate::plan::edit::{self, Change};
+use crate::plan::{Action, Draft, Invalid, Next, Operator, Path, Role, Segment, Template};
 use crate::topology::expressions::{every, template};
 use crate::topology::reader::Reader;
 use crate::topology::shapes;
 use crate::topology::stage::Builder;
 use crate::topology::yaml::{Kind, Node};
-use crate::value::Value;
 use crate::value::shape::Shape;
 
 #[derive(Debug)]
@@ -16,7 +18,7 @@ struct Set(Vec<(Path, Template)>);
 pub fn set(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Action> {
     let before = shape_with_fields(reader, stage, body);
     let fields = assignments(reader, &mut stage.scope, body);
-    let with = |shape, (path, new): &(Path, Template)| shapes::edited(&shape, path, Some(&shapes::of_template(new)));
+    let with = |shape, (path, new): &(Path, Template)| shapes::edited(shape, path, Some(&shapes::of_template(new)));
     let after = fields.as_ref().map(|fields| fields.iter().fold(before, with));
     stage.scope.set_shape(stage.value, after.unwrap_or(Shape::Unknown));
     Some(Role::ChangesValue.of(Set(fields?)))
@@ -25,10 +27,12 @@ pub fn set(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<
 impl Operator for Set {
     /// Expressions see the edits only from the next step on, so that two fields can swap.
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, frame: &mut Frame<'a>) -> Result<Next<'a>, Invalid> {
+        let mut changes = ArenaVec::with_capacity_in(self.0.len(), frame.arena());
+        frame.charge(0, self.0.len() * size_of::<Change>())?;
         for (path, template) in &self.0 {
-            let new = template.build(frame)?.present();
-            change(draft, path, new, frame)?;
+            changes.push(Change::at(path, template.build(frame)?.present()));
         }
+        change(draft, &changes, |at| &self.0[at].0, frame)?;
         Ok(Next::On)
     }
 }
@@ -43,7 +47,7 @@ struct Remove {
 pub fn remove(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Action> {
     let before = shape_with_fields(reader, stage, body);
     let paths = every(reader.one_or_more(body).iter().map(|node| path(reader, node)));
-    let after = paths.as_ref().map(|paths| paths.iter().fold(before, |shape, path| shapes::edited(&shape, path, None)));
+    let after = paths.as_ref().map(|paths| paths.iter().fold(before, |shape, path| shapes::edited(shape, path, None)));
     stage.scope.set_shape(stage.value, after.unwrap_or(Shape::Unknown));
     Some(Role::ChangesValue.of(Remove { paths: paths?, always_encodes: stage.source.value.hides_fields() }))
 }
@@ -53,19 +57,21 @@ impl Operator for Remove {
         if self.always_encodes && draft.value.0.is_some() {
             draft.value.change(draft.value.value());
         }
-        self.paths.iter().try_for_each(|path| change(draft, path, None, frame))?;
+        frame.charge(0, self.paths.len() * size_of::<Change>())?;
+        let changes = ArenaVec::from_iter_in(self.paths.iter().map(|path| Change::at(path, None)), frame.arena());
+        change(draft, &changes, |at| &self.paths[at], frame)?;
         Ok(Next::On)
     }
 }
 
 fn change<'a>(
     draft: &mut Draft<'a>,
-    path: &'a Path,
-    new: Option<Value<'a>>,
+    changes: &[Change<'a>],
+    path_of: impl Fn(usize) -> &'a Path,
     frame: &mut Frame<'a>,
 ) -> Result<(), Invalid> {
-    let edited = edit::apply(draft.value.value(), path, new, frame);
-    if let Some(value) = edited.map_err(|error| Invalid(format!("cannot change {path}: {error}")))? {
+    let edited = edit::apply(draft.value.value(), changes, frame);
+    if let Some(value) = edited.map_err(|(at, error)| Invalid(format!("cannot change {}: {error}", path_of(at))))? {
         draft.value.change(value);
     }
     Ok(())

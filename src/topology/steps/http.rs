@@ -15,6 +15,7 @@ use crate::topology::reader::Reader;
 use crate::topology::stage::Builder;
 use crate::topology::yaml::Node;
 use crate::topology::{Reach, registry};
+use crate::value::shape::Shape;
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -26,8 +27,10 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
     let headers = fields.get("headers").and_then(|node| headers(reader, scope, node)).unwrap_or_default();
     let body = fields.get("body").and_then(|node| template(reader, scope, node));
     // Last, since the request cannot use its own reply.
-    let into = (fields.get("into").and_then(|node| new_name(reader, node)))
-        .map(|name| scope.declare_with_fields(name, &Http::REPLY_FIELDS));
+    let into = (fields.get("into").and_then(|node| new_name(reader, node))).map(|name| scope.declare(name));
+    let reply =
+        Http::REPLY_FIELDS.map(|name| (name.into(), if name == "body" { Shape::json() } else { Shape::Unknown }));
+    into.inspect(|&slot| scope.set_shape(slot, Shape::built(reply)));
 
     let usual_method = if body.is_some() { "POST" } else { "GET" };
     let (timeouts, sizes) = (Duration::from_millis(1)..=Duration::from_secs(300), ByteSize::b(1)..=ByteSize::mib(32));

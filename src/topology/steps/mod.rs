@@ -51,7 +51,9 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<St
             let label = format!("steps[{at}].{kind}");
             let action = match kind {
                 "use" => {
-                    [stage.key, stage.value].into_iter().for_each(|slot| stage.scope.set_shape(slot, Shape::Unknown));
+                    for slot in [stage.key, stage.value] {
+                        stage.scope.set_shape(slot, Shape::made_from([stage.scope.shape(slot)]));
+                    }
                     library::read(reader, &steps, body).map(Action::Use)
                 }
                 _ => action(reader, stage, kind, body),
