@@ -41,4 +41,5 @@ mod stranding;
 mod streams_windows;
 mod support;
 mod tutorial;
+mod upgrade;
 mod windows;

@@ -47,6 +47,10 @@ impl Project {
         Project { program: super::example::steps_binary().into(), ..self }
     }
 
+    pub fn set_binary(&mut self, program: PathBuf) {
+        self.program = program;
+    }
+
     /// Keeps to the binary as it is now, so that a build does not change a long run.
     pub fn pin_binary(&mut self) {
         let pinned = self.path().join("onceflow");
