@@ -117,7 +117,7 @@ fn exploded_records_and_emits_settle_together_or_not_at_all() {
   - emit: {topic: audit, value: size(value)}
   - explode: value
   - filter: value != 1
-  - headers: {n: 'headers.?n.orValue(\"\") + string(6 / value)'}";
+  - headers: {n: 'headers.?n.orValue(\"\") + string(6 / int(value))'}";
     assert_eq!(outcome(body, &record("[1,2,3]")).unwrap(), ["audit k 3", "out k 2 n=3", "out k 3 n=2"]);
     assert_eq!(outcome(body, &record("[]")).unwrap(), ["audit k 0"]);
     assert!(failure(body, "[2,0]").starts_with("steps[3].headers: element 1: "));

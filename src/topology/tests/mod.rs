@@ -163,7 +163,7 @@ stages:
     from: {topic: in, format: JSON, start: '2026-03-01 11:00:00+01:00'}
     to: out
     commit: &quick {interval: 1S, max_bytes: 2 mb, max_records: 1_000}
-    on_error: {dead_letter: {limit: {share: 25 %, window: 5M}}}
+    on_error: {dead_letter: {limit: {share: 25 %, window: 5MIN}}}
   b: {from: [x, y], to: in, commit: *quick, on_error: {dead_letter: {limit: Off}}}";
     let plan = load(text).unwrap();
     let [b, a] = &plan.stages[..] else { panic!("two stages") };

@@ -22,7 +22,7 @@ fn the_whole_policy_is_read() {
         "on_error:
       attempts: 1
       backoff: {first: 1s, max: 1m}
-      retry: [10ms, {delay: 30d, topic: slow}, {delay: 1M}]
+      retry: [10ms, {delay: 30d, topic: slow}, {delay: 1MIN}]
       retry_rate: 600/m
       max_held: 5_000
       breaker: {share: 100%, min_keys: 2}
