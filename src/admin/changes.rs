@@ -96,6 +96,9 @@ async fn switch(site: &Site, stage: &str, paused: bool, change: Change) -> Answe
         return Err(Refusal::bad_request("a pause is of a whole stage, and takes no `cause` or `letter`"));
     }
     let (sampler, reason) = (site.sampler(stage)?, format!("{} ({})", change.reason, change.by));
+    if !paused && let Some(moved) = sampler.desk.work(|desk| desk.moved_keys()).await? {
+        return Err(Refusal::new(StatusCode::CONFLICT, moved.to_string().replace('\n', " ")));
+    }
     let switched = sampler.desk.work(move |desk| Ok(desk.control()?.switch(&desk.stage, paused, reason)?)).await?;
     sampler.expire();
     if !switched {

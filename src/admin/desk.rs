@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::control::Control;
+use crate::control::{Control, MovedKeys, partition_counts};
 use crate::kafka::Cluster;
 use crate::letters::Office;
 use crate::plan::{Plan, Stage};
@@ -50,6 +50,12 @@ impl Desk {
     pub fn control(&self) -> anyhow::Result<Control> {
         self.cluster()?.existing(&self.plan.control_topic())?;
         Ok(Control::open(&self.plan, &self.stage.group)?)
+    }
+
+    /// Those that keep the stage paused, whatever an operator has asked for.
+    pub fn moved_keys(&self) -> anyhow::Result<Option<MovedKeys>> {
+        let counts = partition_counts(&self.stage, &self.cluster()?.topics(self.stage.topics())?);
+        Ok(self.control()?.moved_keys(&self.stage, &counts).filter(|moved| !moved.is_only_order))
     }
 
     /// Several may connect at once, and all but one in vain. With a lock, each would wait out the others' failures.

@@ -71,7 +71,7 @@ enum Command {
     /// Pause a stage in every running copy
     Pause(pause::Args),
     /// Let a paused stage go on
-    Resume(pause::Args),
+    Resume(pause::ResumeArgs),
     /// Find, replay and discard dead letters
     #[command(subcommand)]
     Dlt(Box<dlt::Command>),

@@ -1,14 +1,14 @@
-//! What a stage has been reading, so that an edit or a recreated topic cannot silently repeat or
-//! skip records.
+//! What a stage has been reading and doing, so that an edit or a recreated topic cannot silently repeat or skip records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::Started;
+use super::steps::{self, KnownStep};
 use crate::kafka::TopicFacts;
 use crate::plan::{Stage, Start};
-use crate::record::{NextOffset, Partition};
+use crate::record::{NextOffset, Partition, now_ms};
 
 /// The Kafka client takes no topic with more.
 const MAX_PARTITIONS: i32 = 100_000;
@@ -22,6 +22,19 @@ pub struct Manifest {
     /// Its outline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aggregate: Option<String>,
+    /// When it first ran, in milliseconds since the epoch. The first release wrote nothing from here on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<i64>,
+    /// Its `from.start`, if the file has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<String>,
+    /// The database's name and the table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    outbox: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    targets: Option<BTreeSet<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    steps: Vec<KnownStep>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,15 +53,21 @@ pub enum Misfit {
     #[error(
         "stage `{stage}` has been reading as group `{old}`, and as `{new}` it would repeat or skip records.\n\
          Set `group: {old}`; or set `start: committed` to take over the offsets of `{new}`; \
-         or rename the stage to start afresh."
+         or give the stage a new `id` and a `start`, to start afresh."
     )]
     GroupChanged { stage: String, old: String, new: String },
     #[error(
         "topic {topic} was deleted and created again since stage `{stage}` began to read it, \
          so its offsets mean nothing now.\n\
-         Rename the stage, and its `group` if it has one, to read the new topic from `start`."
+         Give the stage a new `id`, and a new `group` if it has one, to read the new topic from `start`."
     )]
     TopicRecreated { stage: String, topic: String },
+    #[error(
+        "steps of stage `{stage}` would not keep their ids, and with them their marks, idempotency keys and state, \
+         so events could be skipped or done twice.\nWrite {}.",
+        .needs.join("; ")
+    )]
+    StepsMoved { stage: String, needs: Vec<String> },
 }
 
 impl Manifest {
@@ -66,6 +85,8 @@ impl Manifest {
                 sources.clone_from(&previous.sources);
             }
         }
+        let steps = steps::follow(previous.map_or(&[], |previous| &previous.steps), stage)
+            .map_err(|needs| Misfit::StepsMoved { stage: stage.name.clone(), needs })?;
         sources.values_mut().for_each(|source| source.read = false);
         for topic in &stage.source.topics {
             let TopicFacts { id, partitions, .. } = &topics[&topic.name];
@@ -78,8 +99,17 @@ impl Manifest {
                 Source { topic_id: id.clone(), start, partitions: *partitions, read: true },
             );
         }
-        let aggregate = stage.aggregate().map(|(_, aggregate)| aggregate.outline());
-        Ok(Manifest { stage: stage.own_id.clone(), group: stage.group.clone(), sources, aggregate })
+        Ok(Manifest {
+            stage: stage.own_id.clone(),
+            group: stage.group.clone(),
+            sources,
+            aggregate: stage.aggregate().map(|(_, aggregate)| aggregate.outline()),
+            since: previous.map_or(Some(now_ms()), |previous| previous.since),
+            start: stage.source.written_start(),
+            outbox: outbox_of(stage),
+            targets: Some(stage.targets().map(|target| stage.topic(target.output).to_owned()).collect()),
+            steps,
+        })
     }
 
     /// Whether `stage` can go on from here with the topics as they are.
@@ -128,6 +158,32 @@ impl Manifest {
         self.sources.contains_key(topic)
     }
 
+    /// Whether it has ever read this very topic, rather than an earlier one of that name.
+    pub fn has_read(&self, topic: &str, id: &str) -> bool {
+        self.sources.get(topic).is_some_and(|source| source.topic_id == id)
+    }
+
+    pub(super) fn partition_count(&self, topic: &str) -> Option<i32> {
+        Some(self.sources.get(topic)?.partitions)
+    }
+
+    /// Whether `other` writes a topic that this stage has written. `None` if the manifest does not say.
+    pub fn shares_target(&self, other: &Stage) -> Option<bool> {
+        let targets = self.targets.as_ref()?;
+        Some(other.targets().any(|target| targets.contains(other.topic(target.output))))
+    }
+
+    /// Whether `other` may make calls that this stage has made, or keep the same state.
+    pub fn shares_step(&self, other: &Stage) -> bool {
+        let mut theirs = other.steps.iter().filter_map(|step| step.fingerprint.as_ref());
+        theirs.any(|step| self.steps.iter().any(|known| known.resembles(step)))
+    }
+
+    /// Whether nothing says that this stage has relayed another table than `other` does.
+    pub fn may_relay_as(&self, other: &Stage) -> bool {
+        self.outbox.is_none() || self.outbox == outbox_of(other)
+    }
+
     /// A partition that was added later holds only newer records, and so starts at its beginning.
     pub fn start(&self, partition: &Partition) -> NextOffset {
         NextOffset(self.sources[&*partition.topic].start.get(partition.number as usize).copied().unwrap_or(0))
@@ -136,5 +192,52 @@ impl Manifest {
     pub fn started(&self, partition: &Partition) -> Started {
         let topic_id = self.sources[&*partition.topic].topic_id.clone();
         Started { stage: self.stage.clone(), group: self.group.clone(), topic_id, partition: partition.number }
+    }
+}
+
+fn outbox_of(stage: &Stage) -> Option<String> {
+    stage.source.outbox.as_ref().map(|outbox| format!("{}/{}", outbox.database.name, outbox.table))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::compatibility::{golden, plan};
+    use crate::control::Entry;
+
+    const TOPOLOGY: &str = "name: shop
+databases: {main: 'postgres://shop@db/shop'}
+stages:
+  paid:
+    from: {topic: orders, start: latest}
+    steps:
+      - dedupe: {id: key, for: 1h}
+      - http: 'http://pay/{key}'
+      - postgres: {statements: [SELECT 1, {sql: SELECT $1, params: [key]}], id: book}
+    to: charged";
+
+    fn first_manifest(file: &str) -> Manifest {
+        let lines = golden::read(file);
+        let (key, value) = lines.lines().next().unwrap().split_once('\t').unwrap();
+        let Ok(Some(Entry::Manifest(manifest))) = Entry::decode(key, Some(value.as_bytes())) else { panic!("{value}") };
+        manifest
+    }
+
+    fn next(previous: &Manifest, topology: &str) -> Result<Manifest, Misfit> {
+        let id = "0c8f2a4e-5b1d-4c7a-9e36-7d20b1f4a9c3".to_owned();
+        let topics = [("orders".to_owned(), TopicFacts { id, partitions: 3, replicas: 1, config: [].into() })].into();
+        Manifest::next(Some(previous), &plan(topology).stages[0], &topics, |_| unreachable!("it knows its source"))
+    }
+
+    #[test]
+    fn one_without_steps_takes_them_as_they_are_and_hashes_them_as_the_golden_file() {
+        let (old, new) = (first_manifest("control-v1.tsv"), first_manifest("control-steps-v1.tsv"));
+        assert_eq!(next(&old, TOPOLOGY).unwrap(), Manifest { since: None, ..new.clone() });
+        assert_eq!(next(&new, TOPOLOGY).unwrap(), new);
+
+        let edited = TOPOLOGY.replace("- dedupe:", "- dedupe: {id: value, for: 1h}\n      - dedupe:");
+        assert!(next(&old, &edited).is_ok());
+        let refusal = next(&new, &edited).unwrap_err().to_string();
+        assert!(refusal.ends_with("Write `name: 2` on steps[0].dedupe, which is new; `name: 1` on steps[1].dedupe."));
     }
 }

@@ -1,8 +1,10 @@
 //! The control topic: what the copies of a topology must agree on, kept in one compacted partition.
 
 mod closure;
+mod key_partitions;
 mod manifest;
 mod records;
+mod steps;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use closure::{Action, Closure, Signature};
+pub use key_partitions::{MovedKeys, PartitionCounts, partition_counts};
 pub use manifest::{Manifest, Misfit};
 pub use records::{Entry, Pause, Started};
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::key_partitions::KeyPartitions;
 use super::{Closure, Manifest};
 use crate::kafka::{CommitError, Outgoing, Producer};
 use crate::plan::Stage;
@@ -13,6 +14,7 @@ const FORMAT_VERSION: u32 = 1;
 #[serde(untagged)]
 pub enum Entry {
     Manifest(Manifest),
+    KeyPartitions(KeyPartitions),
     Pause(Pause),
     Started(Started),
     Closure(Closure),
@@ -71,6 +73,10 @@ pub fn manifest_key(stage: &str) -> String {
     format!("manifest/{stage}")
 }
 
+pub fn partitions_key(stage: &str) -> String {
+    format!("partitions/{stage}")
+}
+
 pub fn pause_key(stage: &str) -> String {
     format!("pause/{stage}")
 }
@@ -87,6 +93,7 @@ impl Entry {
     pub fn encode(&self) -> (String, String) {
         let key = match self {
             Entry::Manifest(manifest) => manifest_key(&manifest.stage),
+            Entry::KeyPartitions(partitions) => partitions_key(&partitions.stage),
             Entry::Pause(pause) => pause_key(&pause.stage),
             Entry::Started(started) => started_key(started),
             Entry::Closure(closure) => closure.key(),
@@ -116,6 +123,7 @@ impl Entry {
         let (Some((kind, _)), Some(value)) = (key.split_once('/'), value) else { return Ok(None) };
         let entry = match kind {
             "manifest" => Entry::Manifest(body(value)?),
+            "partitions" => Entry::KeyPartitions(body(value)?),
             "pause" => Entry::Pause(body(value)?),
             "started" => Entry::Started(body(value)?),
             "closed" => Entry::Closure(body(value)?),
@@ -130,7 +138,7 @@ impl Entry {
             Entry::Closure(closure) => {
                 is_plausible(closure.letters) && closure.ranges.iter().all(|&(from, to)| (0..=to).contains(&from))
             }
-            Entry::Pause(_) | Entry::Started(_) => true,
+            Entry::KeyPartitions(_) | Entry::Pause(_) | Entry::Started(_) => true,
         }
     }
 }
@@ -148,8 +156,12 @@ mod tests {
 
     #[test]
     fn version_1_reads_and_writes_as_its_golden_file() {
-        let lines: Vec<_> = include_str!("../../tests/golden/control-v1.tsv").lines().collect();
-        assert_eq!(lines.len(), 7);
+        let files = [
+            include_str!("../../tests/golden/control-v1.tsv"),
+            include_str!("../../tests/golden/control-steps-v1.tsv"),
+        ];
+        let lines: Vec<_> = files.into_iter().flat_map(str::lines).collect();
+        assert_eq!(lines.len(), 10);
         for line in lines {
             let (key, value) = line.split_once('\t').unwrap();
             let entry = Entry::decode(key, Some(value.as_bytes())).unwrap().unwrap();

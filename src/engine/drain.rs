@@ -118,15 +118,18 @@ impl Watched {
         let (mut left, mut is_read) = (0, true);
         // Whether all that is left waits behind dead letters.
         let mut is_stuck = true;
+        let waits_for_letters =
+            self.run.growth.have_keys_moved() && committed.iter().flatten().any(|it| it.bookmark.letter_keys > 0);
         for ((partition, position), end) in goal.partitions.iter().zip(&committed).zip(&goal.ends) {
             let next = position.as_ref().map(|position| position.next);
             left += (end.0 - next.unwrap_or_else(|| self.run.manifest.start(partition)).0).max(0) as u64;
             left += position.as_ref().map_or(0, |position| position.bookmark.waiting());
             is_read &= next >= Some(*end);
             is_stuck &= position.as_ref().is_some_and(|Position { next, bookmark: it }| {
-                let is_stopped = next >= end || it.held_records >= self.run.stage.retry.max_held;
+                let is_stopped = next >= end || waits_for_letters || it.held_records >= self.run.stage.retry.max_held;
                 // Metadata that another tool has set says nothing of the tiers, until a task has committed again.
-                let is_ours = it.tiers.len() > self.run.stage.retry.delays.len();
+                let is_ours = it.tiers.len() > self.run.stage.retry.delays.len()
+                    || !self.run.growth.has_replay_partition(partition);
                 is_ours
                     && is_stopped
                     && it.windows.is_none_or(|windows| !windows.due)

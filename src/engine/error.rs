@@ -3,8 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::renaming::Renamed;
 use super::stranding::Stranding;
-use crate::control::{ControlError, Misfit};
+use crate::control::{ControlError, Misfit, MovedKeys};
 use crate::kafka::{ClientError, ConnectError};
 use crate::provision::Finding;
 use crate::record::Partition;
@@ -24,6 +25,10 @@ pub enum EngineError {
     Registry(#[from] RegistryError),
     #[error(transparent)]
     Misfit(#[from] Misfit),
+    #[error(transparent)]
+    Renamed(#[from] Renamed),
+    #[error(transparent)]
+    MovedKeys(#[from] MovedKeys),
     #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
     Topics(Vec<Finding>),
     #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
@@ -66,7 +71,7 @@ pub enum EngineError {
     #[error(
         "group `{group}` had an offset for {partition}, and it has expired or was deleted: \
          starting over would repeat records.\n\
-         Say where to go on with `onceflow offsets reset FILE --to`, or rename the stage to start afresh."
+         Say where to go on with `onceflow offsets reset FILE --to`, or give the stage a new `id` and a `start`, to start afresh."
     )]
     OffsetExpired { partition: Partition, group: String },
     #[error(

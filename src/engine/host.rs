@@ -78,6 +78,12 @@ pub trait Log {
     fn stop(&self, partition: &Partition) -> Result<(), EngineError>;
     /// `None` if nothing came in time, or if a report, a reply or an inquiry's answer has cut the wait short.
     fn fetch<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Self::Message<'_>>) -> T) -> Option<T>;
+    /// Whether a source has gained partitions that move keys away from the stage's state, as far as is known.
+    fn have_keys_moved(&self) -> bool;
+    /// Asks Kafka, and waits. `true` says that no record read so far is of such a key.
+    fn confirm_partitions(&self) -> bool;
+    /// For this partition of a source.
+    fn has_replay_partition(&self, partition: &Partition) -> bool;
     /// What comes before the mark may be deleted from this partition of the tier.
     fn trim(&self, tier: &TierMark, partition: i32);
 }

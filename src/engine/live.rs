@@ -128,11 +128,12 @@ impl Operator for Live {
     }
 
     fn is_paused(&self) -> bool {
-        self.run.paused.load(Ordering::Relaxed)
+        self.run.paused.load(Ordering::Relaxed) || self.run.growth.is_paused()
     }
 
     fn pause_reason(&self) -> Option<String> {
-        self.run.control.pause(&self.run.stage).map(|pause| pause.reason)
+        let pause = self.run.control.pause(&self.run.stage);
+        pause.map(|pause| pause.reason).or_else(|| Some(self.run.growth.pause()?.cause()))
     }
 
     fn awaits_table_writers(&self) -> bool {
@@ -217,6 +218,18 @@ impl Log for Live {
     #[inline]
     fn fetch<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Self::Message<'_>>) -> T) -> Option<T> {
         self.reader.poll(wait, take)
+    }
+
+    fn have_keys_moved(&self) -> bool {
+        self.run.growth.have_keys_moved()
+    }
+
+    fn confirm_partitions(&self) -> bool {
+        self.run.growth.confirm_partitions()
+    }
+
+    fn has_replay_partition(&self, partition: &Partition) -> bool {
+        self.run.growth.has_replay_partition(partition)
     }
 
     fn trim(&self, tier: &TierMark, partition: i32) {

@@ -5,6 +5,7 @@ mod committer;
 mod doubt;
 mod drain;
 mod error;
+mod growth;
 mod host;
 mod instance;
 mod letter_limit;
@@ -13,6 +14,7 @@ mod opening;
 pub mod preflight;
 mod refusals;
 mod relay;
+mod renaming;
 #[cfg(test)]
 mod simulator;
 mod startup;
@@ -169,10 +171,11 @@ fn watch(
     let mut tick = || -> Result<bool, EngineError> {
         runs[0].cluster.drain_notices();
         runs[0].control.refresh()?;
+        runs.iter().try_for_each(|run| run.growth.tick())?;
         if checked.elapsed() >= TOPIC_CHECK_INTERVAL {
             checked = Instant::now();
             for run in runs {
-                run.follow_growth(&doubting(|| run.check_topics(&[]))?);
+                run.growth.follow(doubting(|| run.check_topics(&[]))?)?;
             }
             runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
             check_dropped()?;

@@ -36,7 +36,8 @@ pub struct Opening {
     pub mark: Option<Entry>,
 }
 
-/// A new partition is left out until its tiers and changelog have it too.
+/// A new partition is left out until its tiers and changelog have it too. With neither, it does not wait for its replay
+/// topic.
 pub type Openings = BTreeMap<Partition, Opening>;
 
 /// May wait long, for another worker's open transaction, and so runs on a thread of its own.
@@ -73,6 +74,9 @@ fn find_from(
         let followed = marks(at).filter(|tier| topics.get(&tier.topic).is_some_and(|facts| facts.id == tier.id));
         match planned.chain(followed.map(|tier| &*tier.topic)).find(|it| topics[*it].partitions <= partition.number) {
             None => whole.push((at, partition)),
+            Some(topic) if topic != source.name && source.has_only_replays() && marks(at).next().is_none() => {
+                whole.push((at, partition));
+            }
             // A reset may have given it an offset, but only a task's own commit names the replay topic.
             Some(_) if marks(at).next().is_none() => {}
             Some(topic) => return Err(EngineError::MissingPartition(Partition::new(topic, partition.number))),
@@ -91,6 +95,7 @@ fn find_from(
             |tier: &&TierMark| topics.get(&tier.topic).is_some_and(|facts| facts.partitions > partition.number);
         read.extend(marks(at).filter(exists).map(|tier| beside(&tier.topic)));
         let planned = source.tiers.iter().chain([&source.replay]).map(|&output| stage.topic(output));
+        let planned = planned.filter(|topic| topics[*topic].partitions > partition.number);
         unmarked.extend(planned.filter(|topic| marks(at).all(|tier| tier.topic != *topic)).map(beside));
     }
     // Kafka's own tools drop an offset's metadata when they set it.
@@ -222,6 +227,9 @@ impl Found<'_> {
         let mut tiers = Vec::new();
         for &output in source.tiers.iter().chain([&source.replay]) {
             let topic = self.stage.topic(output);
+            if self.topics[topic].partitions <= partition.number {
+                continue;
+            }
             tiers.push(known.extract_if(.., |mark| mark.topic == topic).next().unwrap_or_else(|| {
                 let (first, end) = self.extent(topic, partition);
                 let fallback = self.fallbacks.get(&Partition::new(topic, partition.number));

@@ -4,11 +4,11 @@
 use super::doubt::doubting;
 use super::opening::{self, Survey};
 use super::trimmer::Trimmer;
-use super::{EngineError, startup, stranding};
-use crate::control::{Control, Entry, Manifest};
+use super::{EngineError, growth, renaming, startup, stranding};
+use crate::control::{Control, Entry, Manifest, partition_counts};
 use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
 use crate::plan::{Plan, Stage};
-use crate::provision::{self, Finding, Topics};
+use crate::provision::{self, Finding, Severity, Topics};
 use crate::record::{NextOffset, Partition};
 use crate::{objects, postgres};
 
@@ -31,9 +31,10 @@ pub fn check(plan: &Plan, stages: &[&Stage], cluster: &Cluster) -> Result<Checke
     let mut findings = Vec::new();
     if let Some(control) = &control {
         control.catch_up_to_stable()?;
-        let check = StageCheck { cluster, control, topics: &topics, are_topics_fit };
+        let check = StageCheck { plan, cluster, control, topics: &topics, are_topics_fit };
         for stage in stages {
             findings.extend(refusal(check.stage(stage))?);
+            findings.extend(check.moved_keys(stage)?);
         }
         findings.extend(refusal(stranding::check_dropped(plan, &control.manifests(), cluster, &Trimmer::default()))?);
     }
@@ -73,6 +74,7 @@ fn refusal(result: Result<(), EngineError>) -> Result<Option<Finding>, EngineErr
 }
 
 struct StageCheck<'c> {
+    plan: &'c Plan,
     cluster: &'c Cluster,
     control: &'c Control,
     topics: &'c Topics,
@@ -82,10 +84,11 @@ struct StageCheck<'c> {
 impl StageCheck<'_> {
     /// Fails with the first reason why the stage cannot go on from what it has done so far.
     fn stage(&self, stage: &Stage) -> Result<(), EngineError> {
-        let StageCheck { cluster, control, topics, .. } = *self;
+        let StageCheck { plan, cluster, control, topics, .. } = *self;
         if !stage.source.topics.iter().all(|source| topics.contains_key(&source.name)) {
             return Ok(());
         }
+        renaming::check(plan, stage, control, cluster, topics)?;
         let manifest = startup::next_manifest(stage, control.manifest(stage).as_ref(), cluster, topics)?;
         // A paused stage opens no task, and may be paused for the very loss that this would find.
         if !self.are_topics_fit || control.pause(stage).is_some() {
@@ -95,6 +98,18 @@ impl StageCheck<'_> {
         let survey = Bystander { stage, cluster, control, manifest: &manifest, offsets };
         let partitions = Vec::from_iter(manifest.partitions());
         doubting(|| opening::find(stage, &survey, &partitions)).map(drop)
+    }
+
+    /// The stage starts all the same, and waits.
+    fn moved_keys(&self, stage: &Stage) -> Result<Option<Finding>, EngineError> {
+        let counts = partition_counts(stage, self.topics);
+        let Some(moved) = self.control.moved_keys(stage, &counts) else { return Ok(None) };
+        let finding = Finding { is_awaited: true, ..Finding::of_error(&moved.to_string(), "") };
+        if !moved.is_only_order {
+            return Ok(Some(finding));
+        }
+        let offsets = Reader::new(&self.cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
+        Ok(growth::holds_keys(&offsets, &counts)?.then_some(Finding { severity: Severity::Warning, ..finding }))
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::doubt::doubting;
+use super::growth::{self, GrowthWatch};
 use super::preflight::{self, Checked};
 use super::totals::Totals;
 use super::trimmer::Trimmer;
@@ -13,7 +14,7 @@ use crate::control::{Control, Entry, Manifest};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::metrics::StageMetrics;
 use crate::plan::{Plan, Stage};
-use crate::provision::{self, Finding, Growth, Missing, Severity, Topics};
+use crate::provision::{self, Finding, Missing, Severity, Topics};
 use crate::record::{NextOffset, Partition};
 
 /// A copy that starts in an outage exits after this, for whatever runs it to see.
@@ -35,7 +36,7 @@ pub struct StageRun {
     pub metrics: Arc<StageMetrics>,
     pub totals: Totals,
     pub trimmer: Trimmer,
-    may_create: bool,
+    pub growth: GrowthWatch,
 }
 
 /// Runs one step of the start through an election, or another fault that passes.
@@ -67,6 +68,12 @@ pub fn check(
             provision::missing(plan, stages, &cluster.topics(provision::names(plan.stages()))?, cluster.brokers);
         create(&missing, cluster)?;
         has_created = !missing.topics.is_empty() || !missing.partitions.is_empty();
+    } else {
+        // A stage's own topics follow its sources unasked. Where that is not allowed, the check says so.
+        let topics = cluster.topics(provision::names(stages.iter().copied()))?;
+        for stage in stages.iter().filter(|stage| !provision::growth(stage, &topics).is_empty()) {
+            has_created |= growth::grow(stage, &topics, cluster).is_ok();
+        }
     }
     let check = || {
         let Checked { findings, topics, are_topics_fit, control } = preflight::check(plan, stages, cluster)?;
@@ -138,10 +145,12 @@ impl StageRun {
         let metrics = options.metrics.of(stage);
         let previous = control.manifest(stage);
         let manifest = next_manifest(stage, previous.as_ref(), cluster, topics)?;
-        let changed = previous.as_ref() != Some(&manifest);
-        if changed {
+        let growth = GrowthWatch::start(stage, cluster, control, topics)?;
+        if previous.as_ref() != Some(&manifest) {
             control.write(&Entry::Manifest(manifest.clone()))?;
         }
+        let differs =
+            |previous: Manifest| previous.group != manifest.group || previous.partitions().ne(manifest.partitions());
         // The marks tell even if the copy that changed the manifest died before it could rejoin.
         let unread = manifest.partitions().any(|partition| !control.has(&manifest.started(&partition)));
         Ok(StageRun {
@@ -150,11 +159,11 @@ impl StageRun {
             control: Arc::clone(control),
             paused: control.pause_flag(stage),
             awaits_table_writers: AtomicBool::new(false),
-            must_rejoin: previous.is_some() && (changed || unread),
+            must_rejoin: previous.is_some_and(|previous| differs(previous) || unread),
             metrics: Arc::clone(metrics),
             totals: Totals::new(&stage.name, metrics),
             trimmer: Trimmer::default(),
-            may_create: options.create_topics,
+            growth,
             manifest,
         })
     }
@@ -163,20 +172,8 @@ impl StageRun {
         fit_topics(&self.stage, &self.manifest, &self.cluster, others)
     }
 
-    /// Gives the topics that follow a source the partitions that it has gained, or says that those wait.
-    pub fn follow_growth(&self, topics: &Topics) {
-        let missing = Missing { partitions: provision::growth(&self.stage, topics), ..Missing::default() };
-        let Some(Growth { name, from, to }) = missing.partitions.first() else { return };
-        let why = match self.may_create.then(|| create(&missing, &self.cluster)) {
-            Some(Ok(())) => return,
-            Some(Err(error)) => error.to_string(),
-            None => "add them with `onceflow topics apply FILE`".to_owned(),
-        };
-        tracing::warn!(stage = self.stage.name, "new partitions wait, since {name} has {from} of {to}; {why}");
-    }
-
     pub fn paused_error(&self) -> Option<EngineError> {
-        let pause = self.control.pause(&self.stage)?;
+        let Some(pause) = self.control.pause(&self.stage) else { return self.growth.pause().map(EngineError::from) };
         Some(EngineError::Paused { stage: self.stage.name.clone(), reason: pause.reason })
     }
 }

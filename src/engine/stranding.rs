@@ -13,7 +13,7 @@ use crate::task::{Bookmark, Position};
 const ACCEPT: &str = "To go on without them, stop the stage and run `onceflow offsets reset FILE --accept-loss`";
 
 const RECOUNT: &str =
-    "Put the step back as it was. To count anew, rename the stage, and give it a `start` before its open windows";
+    "Put the step back as it was. To count anew, give the stage a new `id`, and a `start` before its open windows";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Stranding {

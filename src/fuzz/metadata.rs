@@ -19,7 +19,9 @@ static STAGE: LazyLock<Arc<Stage>> =
 fn seeds() -> Vec<Vec<u8>> {
     let golden = include_str!("../../tests/golden/offset-metadata-v1.json").trim();
     let with_windows = golden.replace("1}", r#"1,"windows":{"open":1,"watermark":1772359206007,"due":false}}"#);
-    include_str!("../../tests/golden/control-v1.tsv").lines().chain([golden, &with_windows]).map(Vec::from).collect()
+    let control =
+        [include_str!("../../tests/golden/control-v1.tsv"), include_str!("../../tests/golden/control-steps-v1.tsv")];
+    control.into_iter().flat_map(str::lines).chain([golden, &with_windows]).map(Vec::from).collect()
 }
 
 fn check(input: &[u8]) -> bool {
@@ -50,7 +52,7 @@ fn check_control(key: &str, value: &str) -> bool {
             assert!(closed.count(closure.signature.action) >= closure.letters);
             assert!(closure.ranges.iter().all(|&(from, _)| closed.skip(closure.partition, NextOffset(from)).0 >= from));
         }
-        Entry::Pause(_) | Entry::Started(_) => {}
+        Entry::KeyPartitions(_) | Entry::Pause(_) | Entry::Started(_) => {}
     }
     true
 }

@@ -174,6 +174,12 @@ impl Cluster {
         Ok(configured)
     }
 
+    /// Of all that this client may describe.
+    pub fn topic_names(&self) -> Result<Vec<String>, ClientError> {
+        let metadata = self.native.client.inner().fetch_metadata(None, Self::TIMEOUT)?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
     pub fn existing(&self, topic: &str) -> Result<TopicFacts, ClientError> {
         self.topics([topic])?.remove(topic).ok_or_else(|| {
             let message =

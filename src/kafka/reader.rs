@@ -86,6 +86,13 @@ impl Reader {
         committed(&self.0.client, partitions, wait)
     }
 
+    /// As one broker has it now.
+    pub fn partition_count(&self, topic: &str, wait: Duration) -> Result<i32, ClientError> {
+        let metadata = self.0.client.fetch_metadata(Some(topic), wait)?;
+        let topic = metadata.topics().first().ok_or(Code::UnknownTopic)?;
+        topic.error().map_or(Ok(topic.partitions().len() as i32), |error| Err(Code::from(error).into()))
+    }
+
     pub fn bounds(
         &self,
         partitions: &[Partition],

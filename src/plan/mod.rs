@@ -28,7 +28,7 @@ pub use errors::{
 };
 pub use operator::{Invalid, Next, Operator, Role};
 pub use path::{Path, Segment};
-pub use step::{Action, Dedupe, Emit, Http, Step, UrlPart, Use};
+pub use step::{Action, Dedupe, Emit, Fingerprint, Http, Step, UrlPart, Use};
 pub use store::{ClaimCheck, Location, ObjectStore, S3Access};
 pub use table::{Lookup, OnMissing, Table};
 pub use template::Template;
@@ -228,10 +228,23 @@ pub struct Source {
     pub topics: Vec<SourceTopic>,
     pub event_id: Option<Program>,
     pub start: Start,
+    pub is_start_written: bool,
     pub on_gap: OnGap,
     pub tombstones: Tombstones,
     pub claim_check: Option<Arc<ObjectStore>>,
     pub outbox: Option<Arc<Outbox>>,
+}
+
+impl Source {
+    /// `start` as a manifest has it, if the file gives one.
+    pub fn written_start(&self) -> Option<String> {
+        self.is_start_written.then(|| match self.start {
+            Start::Earliest => "earliest".to_owned(),
+            Start::Latest => "latest".to_owned(),
+            Start::Time(millis) => millis.to_string(),
+            Start::Committed => "committed".to_owned(),
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -253,6 +266,11 @@ impl SourceTopic {
     /// The topics that need a partition for each of its own.
     pub fn followers(&self) -> impl Iterator<Item = Output> {
         self.tiers.iter().copied().chain([self.replay]).chain(self.changelog)
+    }
+
+    /// Whether no follower is written as its records settle, so that a new partition can be read before they have it.
+    pub fn has_only_replays(&self) -> bool {
+        self.tiers.is_empty() && self.changelog.is_none()
     }
 }
 

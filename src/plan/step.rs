@@ -12,6 +12,20 @@ pub struct Step {
     /// How dead letters name it, such as `steps[1].require`.
     pub label: String,
     pub action: Action,
+    /// Only a step whose id is part of what it stores or sends has one.
+    pub fingerprint: Option<Fingerprint>,
+}
+
+/// Tells a step from the others of its kind, wherever an edit has put it.
+#[derive(Debug)]
+pub struct Fingerprint {
+    pub kind: &'static str,
+    /// The key that sets `id` in the file.
+    pub id_key: &'static str,
+    pub id: String,
+    pub is_id_written: bool,
+    /// Of all its other settings, and of the main one alone, such as its URL.
+    pub hashes: [String; 2],
 }
 
 #[derive(Debug)]

@@ -26,14 +26,14 @@ pub struct Finding {
     pub severity: Severity,
     pub message: String,
     pub fix: String,
-    /// It is in the way only of partitions that the source has gained.
+    /// A stage starts in spite of it, and holds back the records that it is in the way of.
     #[serde(skip)]
-    pub spares_old_partitions: bool,
+    pub is_awaited: bool,
 }
 
 impl Finding {
     pub fn error(message: String, fix: &str) -> Finding {
-        Finding { severity: Severity::Error, message, fix: fix.to_owned(), spares_old_partitions: false }
+        Finding { severity: Severity::Error, message, fix: fix.to_owned(), is_awaited: false }
     }
 
     /// Of an error whose second line is the way out. One that has none gets `usual_fix`.
@@ -43,7 +43,7 @@ impl Finding {
     }
 
     pub fn stops_start(&self) -> bool {
-        self.severity == Severity::Error && !self.spares_old_partitions
+        self.severity == Severity::Error && !self.is_awaited
     }
 }
 
@@ -78,7 +78,7 @@ type Topic<'t> = (&'t String, &'t TopicFacts);
 
 impl Findings {
     fn add(&mut self, severity: Severity, message: String, fix: impl Into<String>) {
-        self.0.insert(Finding { severity, message, fix: fix.into(), spares_old_partitions: false });
+        self.0.insert(Finding { severity, message, fix: fix.into(), is_awaited: false });
     }
 
     fn durability(&mut self, name: &str, facts: &TopicFacts, brokers: usize) {
@@ -132,6 +132,9 @@ impl Findings {
                 if let Some(tier) = output(tier) {
                     self.tier(source, tier, delay, ["retry", "retries"]);
                 }
+            }
+            for follower in topic.followers().filter_map(output) {
+                self.partitions(source, follower, topic.has_only_replays());
             }
             if let Some(replays) = output(topic.replay) {
                 self.tier(source, replays, Duration::ZERO, ["replay", "replays"]);
@@ -219,13 +222,18 @@ impl Findings {
     }
 
     /// A retry topic or changelog takes a source's records, each in the partition of the same number.
-    fn follows(&mut self, (source_name, source): Topic<'_>, (name, topic): Topic<'_>) {
+    fn partitions(&mut self, (source_name, source): Topic<'_>, (name, topic): Topic<'_>, has_only_replays: bool) {
         if topic.partitions < source.partitions {
             let message =
                 format!("{name} has {} of the {} partitions of {source_name}", topic.partitions, source.partitions);
-            let fix = "add the others with `onceflow topics apply FILE`, or run with `--create-topics`".to_owned();
-            self.0.insert(Finding { severity: Severity::Error, message, fix, spares_old_partitions: true });
+            let fix =
+                "add the others with `onceflow topics apply FILE`, as `run` does if it may alter the topic".into();
+            let severity = if has_only_replays { Severity::Warning } else { Severity::Error };
+            self.0.insert(Finding { severity, message, fix, is_awaited: true });
         }
+    }
+
+    fn follows(&mut self, (source_name, source): Topic<'_>, (name, topic): Topic<'_>) {
         if topic.max_bytes() < source.max_bytes() {
             let fix = format!("set its max.message.bytes={} or more", source.max_bytes() + LETTER_OVERHEAD);
             self.add(Severity::Warning, format!("{name} takes smaller records than {source_name}"), fix);

@@ -77,7 +77,7 @@ fn they_alone_get_the_partitions_that_their_source_has_gained() {
     );
     assert_eq!(missing(&plan, &[&plan.stages[1]], &topics, 1).partitions, []);
 
-    let fix = "add the others with `onceflow topics apply FILE`, or run with `--create-topics`";
+    let fix = "add the others with `onceflow topics apply FILE`, as `run` does if it may alter the topic";
     let errors = [CHANGELOG, "in.t.s.replay", TIER]
         .map(|name| (Severity::Error, format!("{name} has 4 of the 6 partitions of in; {fix}")));
     assert_eq!(findings(&plan, &topics), errors);

@@ -62,7 +62,7 @@ pub enum Refusal {
     Waiting(Partition),
     #[error(
         "the stage has aggregated the records of {0}, so read again they would be late or count twice.\n\
-         To count anew, rename the stage and give it a `start`."
+         To count anew, give the stage a new `id` and a `start`."
     )]
     Aggregated(Partition),
     #[error("the offsets of group `{0}` have moved since the plan was made, so nothing was reset.\nRun this again.")]

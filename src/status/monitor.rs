@@ -62,7 +62,8 @@ impl Monitor {
             group: stage.group.clone(),
             has_run: survey.has_run,
             paused_at: survey.pause.as_ref().map(|pause| pause.at),
-            paused: survey.pause.map(|pause| pause.reason),
+            paused: (survey.pause.map(|pause| pause.reason))
+                .or_else(|| survey.moved_keys.filter(|moved| !moved.is_only_order).map(|moved| moved.cause())),
             members: survey.members.len(),
             member_ids: survey.members,
             problems,

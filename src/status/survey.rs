@@ -9,11 +9,11 @@ use anyhow::Context;
 use super::place::{Basis, Extent, Followed, Place, Role};
 use super::scan::scan;
 use super::tally::Tally;
-use crate::control::{Control, Manifest, Misfit, Pause, Started};
+use crate::control::{Control, Manifest, Misfit, MovedKeys, Pause, Started, partition_counts};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::letters::Office;
 use crate::plan::{Plan, SourceTopic, Stage};
-use crate::provision::Topics;
+use crate::provision::{self, Topics};
 use crate::record::{NextOffset, Partition};
 use crate::task::Bookmark;
 
@@ -42,6 +42,8 @@ pub struct Survey {
     pub has_run: bool,
     pub misfit: Option<Misfit>,
     pub pause: Option<Pause>,
+    /// If they hold the stage back.
+    pub moved_keys: Option<MovedKeys>,
     /// Their client ids.
     pub members: Vec<String>,
     pub places: Vec<Place>,
@@ -85,7 +87,9 @@ impl Surveyor {
         let mut members = self.cluster.members(&stage.group)?;
         members.sort_unstable();
         let pause = self.control.as_ref().and_then(|control| control.pause(&stage));
-        Ok(Survey { topics, has_run, misfit, pause, members, places })
+        let moved_keys = self.control.as_ref().and_then(|it| it.moved_keys(&stage, &partition_counts(&stage, &topics)));
+        let moved_keys = moved_keys.filter(|it| !it.is_only_order || places.iter().any(|it| it.bookmark.held_keys > 0));
+        Ok(Survey { topics, has_run, misfit, pause, moved_keys, members, places })
     }
 
     /// `None` while there can be no dead letters, for want of a topic.
@@ -222,6 +226,7 @@ impl Survey {
     /// What keeps the stage from running, each with its way out.
     pub fn problems(&self, stage: &Stage) -> Vec<String> {
         let mut problems = Vec::from_iter(self.misfit.iter().map(|misfit| misfit.to_string().replace('\n', " ")));
+        problems.extend(self.moved_keys.iter().map(|moved| moved.to_string().replace('\n', " ")));
         let mut note = |what: &str, names: Vec<String>, fix: &str| {
             problems.extend((!names.is_empty()).then(|| format!("{what}: {}. {fix}.", names.join(", "))));
         };
@@ -230,6 +235,10 @@ impl Survey {
         };
         let missing = stage.topics().filter(|topic| !self.topics.contains_key(*topic)).map(str::to_owned);
         note("these topics do not exist", missing.collect(), "`onceflow topics apply FILE` creates them");
+        let short = provision::growth(stage, &self.topics).into_iter().map(|growth| growth.name).collect();
+        let what = if stage.source.topics[0].has_only_replays() { "replays for new" } else { "new" };
+        let fix = "A running stage adds them if it may alter those topics; otherwise run `onceflow topics apply FILE`";
+        note(&format!("{what} partitions of the source wait until these topics have them too"), short, fix);
         let reset = "Say where to go on with `onceflow offsets reset FILE --to`";
         note("the offsets have expired or were deleted", places(|place| place.basis == Basis::Expired), reset);
         let unset = places(|place| place.basis == Basis::Start && place.next.is_none());

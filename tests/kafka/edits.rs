@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::support::postgres::Postgres;
 use crate::support::{Record, Registry, Service, Stage};
 
 /// Both commands refuse the file, in the same words, which hold each of these.
@@ -83,4 +84,89 @@ fn a_stage_that_is_renamed_under_its_id_keeps_everything() {
         (2, &calls[1].idempotency_key),
         "the event has the idempotency key that it had"
     );
+}
+
+#[test]
+fn a_step_that_is_put_before_another_is_refused_until_both_have_the_ids_that_the_message_gives() {
+    let database = Postgres::shared().database();
+    database.run("CREATE TABLE booked (n int); CREATE TABLE audited (n int)");
+    let step = |table, more| format!("postgres: {{statements: INSERT INTO {table} VALUES (1), once: true, {more}}}");
+    let stage = Stage::simple("");
+    let edit = |steps: &[String]| {
+        stage.rewrite("", &format!("from: {{topic: '${{IN}}', event_id: key}}\nsteps: [{}]", steps.join(", ")));
+        database.declare_in(&stage.project);
+    };
+    edit(&[step("public.booked", "")]);
+    stage.send_numbers([1]);
+    stage.drain().succeeded();
+    edit(&[step("booked", "")]);
+    stage.send_numbers([1]);
+    stage.drain().succeeded();
+
+    edit(&[step("audited", ""), step("booked", "")]);
+    stage.send_numbers([1]);
+    assert_refused(&stage, &["Write `id: 2` on steps[0].postgres, which is new; `id: 1` on steps[1].postgres."]);
+    edit(&[step("audited", "id: 2"), step("booked", "id: 1")]);
+    stage.drain().succeeded();
+    assert_eq!(["booked", "audited"].map(|table| database.number(&format!("SELECT count(*) FROM {table}"))), [1, 1]);
+}
+
+#[test]
+fn a_step_in_rust_cannot_take_over_the_state_of_another() {
+    let stage = Stage::simple("");
+    let stage = Stage { project: stage.project.with_steps(), ..stage };
+    let budget = |cents, id| format!("use: {{name: budget, with: {{limit_cents: {cents}}}, {id}}}");
+    stage.rewrite("", &format!("steps: [{}]", budget(100, "")));
+    stage.drain().succeeded();
+    stage.rewrite("", &format!("steps: [{}, {}]", budget(5, ""), budget(100, "id: second")));
+    assert_refused(&stage, &["on steps[0].use, which is new"]);
+    stage.rewrite("", &format!("steps: [{}]", budget(5, "")));
+    stage.project.run("check topology.yaml --cluster").succeeded();
+}
+
+#[test]
+fn a_renamed_stage_is_refused_unless_it_says_where_to_start_and_a_new_one_beside_it_is_not() {
+    let stage = Stage::simple("");
+    stage.send_numbers([1]);
+    stage.drain().succeeded();
+    stage.project.append("  beside:\n    from: ${IN}\n    to: ${OUT}.beside\n");
+    stage.drain().succeeded();
+    assert_eq!(stage.kafka.read_all(&format!("{}.beside", stage.output)).len(), 1);
+
+    replace(&stage, "\n  s:\n", "\n  second:\n");
+    assert_refused(&stage, &["give it `id: s`", "say where with `from.start`"]);
+    replace(&stage, "from: ${IN}", "from: {topic: '${IN}', start: latest}");
+    stage.drain().succeeded();
+
+    // That `start` was meant for the last rename, and would skip this record.
+    stage.send_numbers([2]);
+    replace(&stage, "\n  second:\n", "\n  third:\n");
+    assert_refused(&stage, &["give it `id: second`", "not as that stage did"]);
+    replace(&stage, "\n  third:\n", "\n  third:\n    id: second\n");
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [1, 2]);
+}
+
+#[test]
+fn a_renamed_relay_is_refused() {
+    let (stage, database) = (Stage::simple("from: {outbox: {table: outbox}}"), Postgres::shared().database());
+    database.run("CREATE TABLE outbox (id text, aggregatetype text, aggregateid text, type text, payload text)");
+    database.declare_in(&stage.project);
+    stage.drain().succeeded();
+    replace(&stage, "\n  s:\n", "\n  renamed:\n");
+    stage.drain().exited_with(1).saying("give it `id: s`").saying(&format!("delete {}.outbox", stage.group));
+    stage.kafka.delete_topic(&format!("{}.outbox", stage.group));
+    stage.drain().succeeded();
+}
+
+#[test]
+fn a_renamed_topology_is_refused_and_another_one_on_the_same_source_is_not() {
+    let stage = Stage::simple("");
+    stage.send_numbers([1]);
+    stage.drain().succeeded();
+    replace(&stage, &format!("name: {}", stage.name), &format!("name: {}-new", stage.name));
+    stage.drain().exited_with(1).saying(&format!("put `name: {}` back", stage.name));
+    replace(&stage, "to: ${OUT}", "to: ${OUT}.other");
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [1]);
 }

@@ -16,6 +16,7 @@ mod deploying;
 mod dev;
 mod docs;
 mod edits;
+mod growth;
 mod interop;
 mod library;
 mod library_offline;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Record, Service, Stage, wait_until};
+use crate::support::{Service, Stage, wait_until};
 
 const TWO_TIERS: &str = "retry: [10ms, 10ms]";
 
@@ -153,23 +153,4 @@ fn a_reset_keeps_what_waits_and_does_not_go_back_over_it() {
     stage.send_under("k", [5]);
     stage.drain().succeeded();
     assert_eq!(stage.output_numbers(), [3, 0, 1, 2, 5]);
-}
-
-#[test]
-fn a_new_partition_waits_for_its_topics_while_the_old_ones_run() {
-    let stage = Stage::simple("");
-    stage.rewrite("consumer: {topic.metadata.refresh.interval.ms: 500}", "steps: [dedupe: {id: value, for: 1h}]");
-    stage.project.run("topics apply topology.yaml").succeeded();
-    let mut copy = stage.project.start("run topology.yaml --instance a");
-    copy.wait_for_log("task started", 1);
-    stage.kafka.add_partitions(&stage.input, 2);
-    copy.wait_for_log("new partitions wait", 1);
-    stage.send([Record::keyless("1").in_partition(0), Record::keyless("2").in_partition(1)]);
-    wait_until("the old partition has gone on", || stage.committed() == [Some(1), None]);
-    stage.project.run("run topology.yaml --drain").exited_with(1).saying("has 1 of the 2 partitions");
-
-    stage.project.run("topics apply topology.yaml").succeeded();
-    wait_until("the new partition has run", || stage.committed() == [Some(1), Some(1)]);
-    assert!(copy.terminate().success());
-    assert_eq!(stage.output_numbers(), [1, 2]);
 }

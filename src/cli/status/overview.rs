@@ -24,9 +24,10 @@ const HEADING: [&str; 11] = [
 
 pub fn print(status: &StageStatus) -> io::Result<()> {
     let state = match (&status.paused, status.has_run, status.members) {
-        (Some(reason), ..) => {
-            format!("has been paused for {}: {reason}", span(now_ms() - status.paused_at.unwrap_or_default()))
-        }
+        (Some(reason), ..) => match status.paused_at {
+            Some(at) => format!("has been paused for {}: {reason}", span(now_ms() - at)),
+            None => format!("is paused: {reason}"),
+        },
         (None, false, _) => "has never run".to_owned(),
         (None, true, 0) => "is not running".to_owned(),
         (None, true, _) => "is running".to_owned(),

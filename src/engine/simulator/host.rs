@@ -206,6 +206,19 @@ impl Log for Model<'_> {
         fetched.map(take)
     }
 
+    fn have_keys_moved(&self) -> bool {
+        false
+    }
+
+    fn confirm_partitions(&self) -> bool {
+        true
+    }
+
+    fn has_replay_partition(&self, partition: &Partition) -> bool {
+        let world = self.view();
+        partition.number < world.partitions - 1 || world.agenda.now >= world.followers_grow_at
+    }
+
     fn trim(&self, tier: &TierMark, partition: i32) {
         let Ok(mut world) = self.world() else { return };
         let (log, delay) = (world.broker.find(&tier.topic, partition), world.dice.rng.i64(0..100));

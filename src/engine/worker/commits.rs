@@ -79,9 +79,12 @@ impl<H: Host> Worker<H> {
         }
     }
 
-    /// Hands the batch to the committer, unless our standing in the group is in doubt. Effects,
-    /// offsets and generation are taken together here, between two polls of the group.
+    /// Hands the batch to the committer, unless keys may have moved or our standing in the group is in doubt.
+    /// Effects, offsets and generation are taken together here, between two polls of the group.
     fn seal(&mut self) -> bool {
+        if !self.are_keys_in_place() {
+            return false;
+        }
         let Some(generation) = self.generation() else { return false };
         let moved = self.seats.seal(&mut self.intake.batch);
         let batch = std::mem::replace(&mut self.intake.batch, std::mem::take(&mut self.commits.spare));

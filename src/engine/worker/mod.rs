@@ -3,11 +3,13 @@
 //! This file has the loop. `intake` gives records to tasks and `progress` moves those that wait, both into the batch.
 //! `commits` hands batches over and recovers, `seats` opens and closes tasks, and `group` follows rebalances,
 //! with `watch` for those that are left half done.
-//! `tables` loads and follows what the stage looks up, with a `follower` for each table.
+//! `tables` loads and follows what the stage looks up, with a `follower` for each table. `growth` follows sources that
+//! gain partitions.
 
 mod commits;
 mod follower;
 mod group;
+mod growth;
 mod idleness;
 mod intake;
 mod progress;
@@ -43,6 +45,8 @@ pub struct Worker<H: Host> {
     id: String,
     stage: Arc<Stage>,
     paused: bool,
+    /// A task has kept a record since Kafka last said that no keys have moved.
+    has_unconfirmed: bool,
     membership: Membership,
     seats: Seats,
     intake: Intake,
@@ -57,6 +61,7 @@ impl<H: Host> Worker<H> {
             id: id.to_owned(),
             stage: Arc::clone(stage),
             paused: false,
+            has_unconfirmed: false,
             membership: Membership::new(must_rejoin, seed),
             seats: Seats::new(id, stage, seed),
             intake: Intake::new(stage, schemas, host.now()),
@@ -78,6 +83,7 @@ impl<H: Host> Worker<H> {
         // With a full batch there is nothing to do but wait for the one before it.
         self.take_reports(if self.intake.is_full() && !self.commits.is_ready() { TICK } else { Duration::ZERO })?;
         self.note_turn();
+        self.follow_growth()?;
         self.follow_group()?;
         self.follow_pause()?;
         let stepped = self.step();

@@ -23,11 +23,12 @@ impl<H: Host> Worker<H> {
         for (_, Running { task, idleness, .. }) in self.seats.each_running() {
             idleness.follow(task, &self.host, self.intake.now_ms)?;
         }
+        self.has_unconfirmed |= self.seats.has_kept;
         let advanced = self.intake.advance(&mut self.seats)?;
         if let Some(reason) = advanced.halt {
             return self.halt(reason).map(|()| false);
         }
-        let decided = self.seats.make_calls(&self.host, self.intake.now_ms);
+        let decided = self.may_call() && self.seats.make_calls(&self.host, self.intake.now_ms);
         self.seats.steer_reading(&self.host)?;
         Ok(advanced.has_more || decided)
     }

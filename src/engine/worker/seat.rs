@@ -173,8 +173,9 @@ impl Restoring {
 impl Running {
     /// Reads a lane only while less than `budget` bytes of it wait. That is how a full window, a retry that is not
     /// due, `max_held` and an outage each pause a partition, while the worker keeps polling.
-    pub fn steer_reading(&mut self, log: &impl Log, budget: usize) -> Result<(), EngineError> {
-        for (lane, reading) in self.task.lanes().iter().zip(&mut self.reading) {
+    pub fn steer_reading(&mut self, log: &impl Log, budget: usize, reads_source: bool) -> Result<(), EngineError> {
+        // The source is the first lane.
+        for (lane, reading) in self.task.lanes().iter().zip(&mut self.reading).skip(usize::from(!reads_source)) {
             if *reading && lane.inbox_bytes() >= budget {
                 log.stop(&lane.partition)?;
                 *reading = false;

@@ -36,6 +36,8 @@ pub struct Seats {
     pace: Pace,
     /// A task has kept a record since it last advanced.
     pub has_kept: bool,
+    /// Otherwise its tasks take only retries and replays.
+    pub reads_sources: bool,
 }
 
 /// Who takes a partition's records.
@@ -58,6 +60,7 @@ impl Seats {
             ended_calls: Vec::new(),
             pace: Pace::new(stage),
             has_kept: false,
+            reads_sources: true,
         }
     }
 
@@ -214,7 +217,7 @@ impl Seats {
     pub fn steer_reading(&mut self, host: &impl Host) -> Result<(), EngineError> {
         let lanes: usize = self.each_running().map(|(_, running)| running.reading.len()).sum();
         let budget = (INBOX_BYTES / lanes.max(1)).clamp(LANE_BYTES.0, LANE_BYTES.1);
-        self.each_running().try_for_each(|(_, running)| running.steer_reading(host, budget))
+        each_running(&mut self.seats).try_for_each(|(_, it)| it.steer_reading(host, budget, self.reads_sources))
     }
 
     pub fn take_replies(&mut self, host: &impl Host, now_ms: i64) {

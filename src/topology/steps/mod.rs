@@ -3,6 +3,7 @@
 pub mod aggregate;
 mod conditions;
 mod fields;
+mod fingerprint;
 pub mod headers;
 mod http;
 pub mod keys;
@@ -58,7 +59,7 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<St
                 }
                 _ => action(reader, stage, kind, body),
             };
-            steps.extend(action.map(|action| Step { label, action }));
+            steps.extend(action.map(|action| Step { label, fingerprint: fingerprint::of(&action, body), action }));
         }
     }
     steps

@@ -1,0 +1,154 @@
+//! Follows sources that gain partitions: gives those to the stage's own topics, and finds out whether keys have moved
+//! away from its state.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::{EngineError, opening};
+use crate::control::{Control, MovedKeys, PartitionCounts, partition_counts};
+use crate::kafka::{Cluster, Isolation, Reader};
+use crate::plan::Stage;
+use crate::provision::{self, Growth, Topics};
+use crate::record::Partition;
+
+/// A broker that stands still must not hold a commit up for long, nor a slow link prevent it.
+const ASK_TIMEOUTS_MS: [u64; 4] = [500, 1000, 2000, 4000];
+const HOLDS_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct GrowthWatch {
+    stage: Arc<Stage>,
+    cluster: Arc<Cluster>,
+    control: Arc<Control>,
+    /// Only for a stage with state. It fetches nothing, so no question waits behind a fetch.
+    probe: Option<Reader>,
+    /// Follows `moved`, and costs no lock to read.
+    have_keys_moved: AtomicBool,
+    /// The most partitions that any broker has given each source, and what follows from that.
+    moved: Mutex<(PartitionCounts, Option<MovedKeys>)>,
+    /// As of the last look, with the last complaint about them.
+    topics: Mutex<(Topics, String)>,
+    ticked: Mutex<Instant>,
+}
+
+impl GrowthWatch {
+    /// Comes before the stage's manifest is written.
+    pub fn start(
+        stage: &Arc<Stage>,
+        cluster: &Arc<Cluster>,
+        control: &Arc<Control>,
+        topics: &Topics,
+    ) -> Result<GrowthWatch, EngineError> {
+        let probe = || Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Committed);
+        let watch = GrowthWatch {
+            stage: Arc::clone(stage),
+            cluster: Arc::clone(cluster),
+            control: Arc::clone(control),
+            probe: stage.has_state().then(probe).transpose()?,
+            have_keys_moved: AtomicBool::new(false),
+            moved: Mutex::default(),
+            topics: Mutex::new((topics.clone(), String::new())),
+            ticked: Mutex::new(Instant::now()),
+        };
+        control.keep_key_partitions(stage, &partition_counts(stage, topics))?;
+        watch.judge(partition_counts(stage, topics)).map(|()| watch)
+    }
+
+    pub fn have_keys_moved(&self) -> bool {
+        self.have_keys_moved.load(Ordering::Relaxed)
+    }
+
+    /// Whether not even retries may go on.
+    pub fn is_paused(&self) -> bool {
+        self.have_keys_moved() && self.stage.steps.iter().any(|step| step.action.has_state())
+    }
+
+    pub fn pause(&self) -> Option<MovedKeys> {
+        self.is_paused().then(|| locked(&self.moved).1.clone()).flatten()
+    }
+
+    /// Asks Kafka. `true` vouches for every record that was read before the call: a producer can move a key only once
+    /// the cluster has told it of the new partitions.
+    pub fn confirm_partitions(&self) -> bool {
+        let Some(probe) = &self.probe else { return true };
+        let count = |topic: &String| {
+            let ask = |millis| probe.partition_count(topic, Duration::from_millis(millis)).ok();
+            Some((topic.clone(), ASK_TIMEOUTS_MS.into_iter().find_map(ask)?))
+        };
+        let counts = self.stage.source.topics.iter().map(|source| count(&source.name)).collect::<Option<_>>();
+        counts.is_some_and(|counts| self.judge(counts).is_ok()) && !self.have_keys_moved()
+    }
+
+    /// Notices when the stage may go on. It must be called often.
+    pub fn tick(&self) -> Result<(), EngineError> {
+        self.probe.iter().for_each(Reader::drain_notices);
+        let mut ticked = locked(&self.ticked);
+        if !self.have_keys_moved() || ticked.elapsed() < HOLDS_CHECK_INTERVAL {
+            return Ok(());
+        }
+        *ticked = Instant::now();
+        self.judge(PartitionCounts::new())
+    }
+
+    fn judge(&self, counts: PartitionCounts) -> Result<(), EngineError> {
+        let Some(probe) = &self.probe else { return Ok(()) };
+        let (most, known) = &mut *locked(&self.moved);
+        for (topic, count) in counts {
+            most.entry(topic).and_modify(|most| *most = count.max(*most)).or_insert(count);
+        }
+        let mut moved = self.control.moved_keys(&self.stage, most);
+        if moved.as_ref().is_some_and(|moved| moved.is_only_order) && !holds_keys(probe, most)? {
+            self.control.accept_moved_keys(&self.stage, most)?;
+            moved = None;
+        }
+        match (&known, &moved) {
+            (None, Some(moved)) => tracing::warn!("{}", moved.to_string().replace('\n', " ")),
+            (Some(_), None) => tracing::info!(stage = self.stage.name, "going on with the new partitions"),
+            _ => {}
+        }
+        self.have_keys_moved.store(moved.is_some(), Ordering::Relaxed);
+        *known = moved;
+        Ok(())
+    }
+
+    /// Takes in the stage's topics as they are now.
+    pub fn follow(&self, topics: Topics) -> Result<(), EngineError> {
+        let (counts, trouble) =
+            (partition_counts(&self.stage, &topics), grow(&self.stage, &topics, &self.cluster).err());
+        let before = std::mem::replace(&mut *locked(&self.topics), (topics, trouble.clone().unwrap_or_default()));
+        if let Some(trouble) = trouble.filter(|trouble| *trouble != before.1) {
+            tracing::warn!(stage = self.stage.name, "{trouble}");
+        }
+        self.judge(counts)
+    }
+
+    /// Whether the replay topic had a partition for this one of a source, at the last look.
+    pub fn has_replay_partition(&self, partition: &Partition) -> bool {
+        let source = self.stage.source.topics.iter().find(|source| *source.name == *partition.topic);
+        let topics = &locked(&self.topics).0;
+        source.and_then(|it| topics.get(self.stage.topic(it.replay))).is_some_and(|it| partition.number < it.partitions)
+    }
+}
+
+/// Gives the stage's own topics the partitions that their sources have gained. Otherwise says what waits for that.
+pub fn grow(stage: &Stage, topics: &Topics, cluster: &Cluster) -> Result<(), String> {
+    for Growth { name, from, to } in provision::growth(stage, topics) {
+        if let Err(error) = cluster.grow(&name, to) {
+            let what = if stage.source.topics[0].has_only_replays() { "replays for new" } else { "new" };
+            return Err(format!("{what} partitions wait: {error}; add them with `onceflow topics apply FILE`"));
+        }
+        tracing::info!(topic = name, from, to, "partitions added");
+    }
+    Ok(())
+}
+
+/// By the offsets of the reader's group in these topics.
+pub fn holds_keys(reader: &Reader, sources: &PartitionCounts) -> Result<bool, EngineError> {
+    let partitions = Vec::from_iter(sources.iter().flat_map(|(topic, &count)| Partition::all(topic, count)));
+    let positions = opening::positions(&partitions, reader.committed(&partitions, Cluster::TIMEOUT)?)?;
+    Ok(positions.iter().flatten().any(|position| position.bookmark.held_keys > 0))
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

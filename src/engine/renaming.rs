@@ -1,0 +1,99 @@
+//! Recognises a stage or a topology that was renamed. Under its new name it has no offsets, state or idempotency keys,
+//! and would do all of its work again.
+
+use super::EngineError;
+use crate::control::{Control, Manifest};
+use crate::kafka::Cluster;
+use crate::plan::{Plan, Stage, control_topic};
+use crate::provision::Topics;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Renamed {
+    #[error(
+        "stage `{stage}` is new to {topic}, and takes the place of stage `{old}`, so it would repeat or skip records.\n\
+         If it is that stage renamed, give it `id: {old}`, which keeps its offsets, state, topics and idempotency keys. \
+         To start afresh, say where with `from.start`{}.",
+        .inherited.as_ref().map_or("", |_| ", and not as that stage did: give a time, say")
+    )]
+    Stage { stage: String, old: String, topic: String, inherited: Option<String> },
+    #[error(
+        "stage `{stage}` is new, and relays the outbox that stage `{old}` did, so it could repeat or lose rows.\n\
+         If it is that stage renamed, give it `id: {old}`. Otherwise run that stage with `--drain`, and delete {topic}."
+    )]
+    Relay { stage: String, old: String, topic: String },
+    #[error(
+        "stage `{stage}` is new to {topic}, and does what a stage of topology `{old}` has done, so it would repeat records.\n\
+         If this is that topology renamed, put `name: {old}` back. To start afresh, say where with `from.start`."
+    )]
+    Topology { stage: String, old: String, topic: String },
+}
+
+/// Fails if the stage meets a source for the first time, in place of another stage, with no word on where to start.
+pub fn check(
+    plan: &Plan,
+    stage: &Stage,
+    control: &Control,
+    cluster: &Cluster,
+    topics: &Topics,
+) -> Result<(), EngineError> {
+    let (own, mut others) = (control.manifest(stage), control.manifests());
+    others.retain(|other| other.stage != stage.own_id);
+    others.sort_by_key(|other| std::cmp::Reverse(other.since));
+    for topic in stage.source.topics.iter().map(|source| &source.name) {
+        if own.as_ref().is_some_and(|own| own.knows(topic)) {
+            continue;
+        }
+        if stage.source.outbox.is_some() {
+            return check_relay(plan, stage, &others, cluster);
+        }
+        let has_left = |other: &Manifest| {
+            !plan.stages().any(|it| it.own_id == other.stage && it.source.topics.iter().any(|it| it.name == *topic))
+        };
+        let is_alike = |other: &Manifest| other.shares_target(stage).is_none_or(|it| it || other.shares_step(stage));
+        let old = others.iter().find(|it| it.has_read(topic, &topics[topic].id) && has_left(it) && is_alike(it));
+        let (name, start) = (stage.name.clone(), stage.source.written_start());
+        // A `start` that the file has had all along says nothing about this change.
+        if let Some(old) = old.filter(|old| start.is_none() || start == old.start) {
+            return Err(
+                Renamed::Stage { stage: name, old: old.stage.clone(), topic: topic.clone(), inherited: start }.into()
+            );
+        }
+        if start.is_none()
+            && let Some(old) = former_topology(plan, stage, (topic, &topics[topic].id), cluster)
+        {
+            return Err(Renamed::Topology { stage: name, old, topic: topic.clone() }.into());
+        }
+    }
+    Ok(())
+}
+
+/// A stage with an outbox reads a topic that is named after it, so the table is what it shares with its former self.
+fn check_relay(plan: &Plan, stage: &Stage, others: &[Manifest], cluster: &Cluster) -> Result<(), EngineError> {
+    for old in others.iter().filter(|old| plan.stages().all(|it| it.own_id != old.stage) && old.may_relay_as(stage)) {
+        let topic = format!("{}.{}.outbox", plan.name, old.stage);
+        if old.knows(&topic) && cluster.topics([&*topic])?.get(&topic).is_some_and(|it| old.has_read(&topic, &it.id)) {
+            return Err(Renamed::Relay { stage: stage.name.clone(), old: old.stage.clone(), topic }.into());
+        }
+    }
+    Ok(())
+}
+
+/// Every stage leaves a replay topic that is named after its source, its topology and itself. That leads to the control
+/// topic, if this client may see both.
+fn former_topology(plan: &Plan, stage: &Stage, (topic, id): (&str, &str), cluster: &Cluster) -> Option<String> {
+    let (names, prefix, suffix) =
+        (cluster.topic_names().ok()?, format!("{topic}."), format!(".{}.replay", stage.own_id));
+    let topologies = names.iter().filter_map(|name| name.strip_prefix(&prefix)?.strip_suffix(&suffix));
+    let did_the_same = |name: &str| {
+        let control = Control::unread(&Plan { name: name.to_owned(), ..plan.clone() }, &stage.group).ok()?;
+        control.catch_up_to_stable().ok()?;
+        let old = control.manifest(stage).filter(|old| old.has_read(topic, id))?;
+        match old.shares_target(stage) {
+            // Its manifest does not say what it writes, so only that it no longer runs speaks for a rename.
+            None => Some(cluster.members(&old.group).ok()?.is_empty()),
+            Some(is_shared) => Some(is_shared || stage.routes.is_empty() && old.shares_step(stage)),
+        }
+    };
+    let mut others = topologies.filter(|name| *name != plan.name && names.contains(&control_topic(name)));
+    others.find(|name| did_the_same(name) == Some(true)).map(str::to_owned)
+}

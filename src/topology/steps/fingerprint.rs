@@ -1,0 +1,48 @@
+//! What a step is recognised by after an edit of its file.
+
+use sha2::{Digest, Sha256};
+
+use crate::library::Kind as UseKind;
+use crate::plan::{Action, Fingerprint};
+use crate::topology::yaml::{Kind, Node};
+
+/// `None` if nothing is stored under the step's id. It hashes the file's own text, so a variable's value plays no part.
+pub fn of(action: &Action, body: &Node) -> Option<Fingerprint> {
+    let (kind, id_key, id, main_key) = match action {
+        Action::Dedupe(step) => ("dedupe", "name", &step.name, "id"),
+        Action::Http(step) => ("http", "id", &step.id, "url"),
+        Action::Postgres(step) => ("postgres", "id", &step.id, "statements"),
+        Action::Use(step) if step.kind != UseKind::Stateless => ("use", "id", &step.id, "name"),
+        Action::Use(_) | Action::Operator(..) | Action::Emit(_) | Action::Aggregate(_) | Action::Lookup(_) => {
+            return None;
+        }
+    };
+    let mut settings = match &body.kind {
+        Kind::Mapping(entries) => Vec::from_iter(entries.iter().map(|(key, it)| (key.key().to_lowercase(), text(it)))),
+        _ => vec![(main_key.to_owned(), text(body))],
+    };
+    let is_id_written = settings.extract_if(.., |(key, _)| key == id_key).count() > 0;
+    settings.sort();
+    let main = settings.iter().filter(|(key, _)| key == main_key);
+    Some(Fingerprint { kind, id_key, id: id.clone(), is_id_written, hashes: [hash(settings.iter()), hash(main)] })
+}
+
+/// Without its layout, its quotes and the order of its keys.
+fn text(node: &Node) -> String {
+    match &node.kind {
+        Kind::Scalar(text, _) => Vec::from_iter(text.split_whitespace()).join(" "),
+        Kind::List(items) => Vec::from_iter(items.iter().map(text)).join(","),
+        Kind::Mapping(entries) => {
+            let mut entries = Vec::from_iter(entries.iter().map(|(key, it)| format!("{}:{}", key.key(), text(it))));
+            entries.sort();
+            format!("{{{}}}", entries.join(","))
+        }
+        Kind::Broken => String::new(),
+    }
+}
+
+/// It is short, so that it says little of a secret that is written in the step.
+fn hash<'s>(settings: impl Iterator<Item = &'s (String, String)>) -> String {
+    let text = String::from_iter(settings.map(|(key, value)| format!("{key}:{value}\n")));
+    hex::encode(&Sha256::digest(text)[..4])
+}
