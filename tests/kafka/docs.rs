@@ -165,16 +165,13 @@ fn the_example_replies_can_be_tried() {
 #[test]
 fn the_readme_works_as_written() {
     assert!(read("examples/orders.yaml").ends_with(&blocks("README.md", "yaml")[0]));
-    let (project, installed) = (with_examples(Project::offline("")), read("scripts/install-packages"));
+    let project = with_examples(Project::offline(""));
     let (commands, mut printed) = (blocks("README.md", "sh").concat(), String::new());
     for line in commands.lines().map(|line| line.split('#').next().unwrap()) {
         match Vec::from_iter(line.split_whitespace()).as_slice() {
-            // The demo has its test in `dev.rs`.
-            [] | ["cargo", "install", "--locked", "--path", "."] | ["onceflow", "demo"] => {}
+            [] | ["cargo", "install", "--locked", "--path", "."] => {}
             ["onceflow", arguments @ ..] => printed += &project.run(&arguments.join(" ")).succeeded().stdout,
-            ["sudo", "apt-get", "install", packages @ ..] => {
-                assert!(packages.iter().all(|package| installed.contains(package)), "{line}");
-            }
+            // The demo has its test in `dev.rs`.
             [script] => assert!(Path::new(ROOT).join(script).is_file(), "{line}"),
             _ => panic!("no test runs `{line}`"),
         }

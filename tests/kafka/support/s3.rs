@@ -1,66 +1,51 @@
-//! A real S3 server, SeaweedFS. Tests reach its objects through its file API, past the client under test.
+//! A real S3 server, s3s-fs, which checks signatures. Tests reach its objects as files, past the client under test.
 
 use std::io;
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 use std::{fs, thread};
 
-use serde_json::json;
 use tempfile::TempDir;
 
 use super::http::{Reply, Request};
+use super::node::lasting_address;
 use super::{unique, wait_until};
 
 pub const KEY_ID: &str = "tester";
 pub const SECRET: &str = "open-sesame-s3";
 
-const WEED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/seaweedfs");
-const SERVICES: [&str; 4] = ["s3", "filer", "master", "volume"];
-const SETTINGS: &str = "server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false \
-    -master.volumeSizeLimitMB=64 -volume.max=200 -s3 -s3.port.iceberg=0 -s3.config=s3.json";
+const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/s3-server");
 
-/// Its input closes with the test process, however that ends. SIGTERM would take the server half a minute.
-const UNTIL_STDIN_CLOSES: &str = r#"trap '' INT TERM; "$@" >log 2>&1 & read -r _; kill -9 $!; wait
-for port in $PORTS; do rm -f /tmp/seaweedfs-*-"$port".sock; done; rm -rf "$PWD""#;
+/// Its input closes with the test process, however that ends.
+const UNTIL_STDIN_CLOSES: &str = r#"trap '' INT TERM; "$@" >.log 2>&1 & read -r _; kill -9 $!; wait; rm -rf "$PWD""#;
 
 struct Server {
-    s3_port: u16,
-    files_port: u16,
+    address: SocketAddr,
+    /// Has a folder for each bucket.
+    folder: PathBuf,
     _tether: Child,
 }
 
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
-    let installed = Command::new(WEED).arg("version").output().unwrap();
+    let installed = Command::new(PROGRAM).arg("--version").output().unwrap();
     assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
-    let folder = TempDir::with_prefix("onceflow-s3-").unwrap().keep();
-    // With `Admin`, writing to a missing bucket would create it.
-    let credentials = [json!({"accessKey": KEY_ID, "secretKey": SECRET})];
-    let identity = json!({"name": KEY_ID, "credentials": credentials, "actions": ["Read", "Write", "List"]});
-    fs::write(folder.join("s3.json"), json!({"identities": [identity]}).to_string()).unwrap();
-
-    // Below those that the kernel hands out, so that none is taken before the server binds it.
-    let free = (fastrand::u16(10_000..19_000)..).filter(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok());
-    let ports = Vec::from_iter(free.take(2 * SERVICES.len()));
-    let flags = ["port", "port.grpc"].into_iter().flat_map(|kind| SERVICES.map(|name| format!("-{name}.{kind}")));
+    let (address, folder) = (lasting_address(), TempDir::with_prefix("onceflow-s3-").unwrap().keep());
     let tether = Command::new("sh")
-        .args(["-c", UNTIL_STDIN_CLOSES, "sh", WEED])
-        .args(SETTINGS.split_whitespace())
-        .args(flags.zip(&ports).map(|(flag, port)| format!("{flag}={port}")))
-        .env("PORTS", Vec::from_iter(ports.iter().map(u16::to_string)).join(" "))
-        .env("TMPDIR", &folder)
+        .args(["-c", UNTIL_STDIN_CLOSES, "sh", PROGRAM, "--access-key", KEY_ID, "--secret-key", SECRET])
+        .args(["--host", &address.ip().to_string(), "--port", &address.port().to_string(), "."])
         .current_dir(&folder)
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    let server = Server { s3_port: ports[0], files_port: ports[1], _tether: tether };
-    wait_until(&format!("SeaweedFS listens; its log is in {}", folder.display()), || {
-        [server.s3_port, server.files_port].iter().all(|&port| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok())
+    wait_until(&format!("s3s-fs listens; its log is {}/.log", folder.display()), || {
+        TcpStream::connect(address).is_ok()
     });
-    server
+    Server { address, folder, _tether: tether }
 });
 
 /// A bucket that no other test has, behind an endpoint of its own.
@@ -73,19 +58,18 @@ pub struct Bucket {
 impl Bucket {
     pub fn existing() -> Bucket {
         let bucket = Bucket::missing();
-        // The server listens long before it has a volume for the bucket, and an empty object would need none.
-        wait_until("SeaweedFS stores an object", || bucket.ask("PUT", "first", "object").status == 201);
+        fs::create_dir(bucket.file("")).unwrap();
         bucket
     }
 
     pub fn missing() -> Bucket {
-        let (listener, port) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), SERVER.s3_port);
+        let (listener, address) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), SERVER.address);
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let bucket = Bucket { name: unique("bucket"), endpoint, is_reachable: Arc::new(AtomicBool::new(true)) };
         let is_reachable = Arc::clone(&bucket.is_reachable);
         thread::spawn(move || {
             for client in listener.incoming().flatten().filter(|_| is_reachable.load(SeqCst)) {
-                let server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+                let server = TcpStream::connect(address).unwrap();
                 forward(client.try_clone().unwrap(), server.try_clone().unwrap());
                 forward(server, client);
             }
@@ -107,18 +91,31 @@ impl Bucket {
     }
 
     pub fn get(&self, path: &str) -> Option<String> {
-        Some(self.ask("GET", path, "")).filter(|reply| reply.status == 200).map(|reply| reply.body)
+        fs::read_to_string(self.file(path)).ok()
     }
 
     /// Creates the bucket too.
     pub fn put(&self, path: &str, text: &str) {
-        assert_eq!(self.ask("PUT", path, text).status, 201);
+        fs::create_dir_all(self.file(path).parent().unwrap()).unwrap();
+        fs::write(self.file(path), text).unwrap();
     }
 
-    fn ask(&self, method: &str, path: &str, body: &str) -> Reply {
-        let request = Request::new(method, &format!("/buckets/{}/{path}", self.name), body);
-        request.send(&format!("http://127.0.0.1:{}", SERVER.files_port))
+    fn file(&self, path: &str) -> PathBuf {
+        SERVER.folder.join(&self.name).join(path)
     }
+}
+
+/// The URL of a server that is not S3, and gives every request the same page with this status.
+pub fn web_server(status: u16) -> String {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let page = Reply { status, content_type: "text/html", body: "<html></html>".to_owned() };
+    thread::spawn(move || {
+        for client in listener.incoming().flatten().filter(|client| Request::read(client).is_some()) {
+            let _ = page.write(client);
+        }
+    });
+    url
 }
 
 fn forward(mut from: TcpStream, mut to: TcpStream) {
