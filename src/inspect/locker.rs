@@ -25,6 +25,7 @@ impl Locker {
             return Err(Failure::Invalid(format!("a value passes the limit of {} MiB", limits::VALUE_BYTES >> 20)));
         }
         let claim = Claim::of(&value);
+        self.client.adopt_folder();
         self.runtime.block_on(self.client.put(&claim, value.into()))?;
         record.value = Some(claim.reference(&self.settings.store));
         record.headers.push((Claim::HEADER.name.into(), Claim::HEADER.value.map(Vec::from)));

@@ -1,11 +1,14 @@
 //! Puts values into S3 or a folder, and gets them back verified.
 
 use std::error::Error;
+use std::fs::DirEntry;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -17,6 +20,10 @@ use crate::plan::{Location, ObjectStore, S3Access};
 /// A longer fault is an outage, which the stage waits out itself.
 const RETRIES: usize = 2;
 const RETRY_FOR: Duration = Duration::from_secs(5);
+/// Tells a store whose objects have all expired from a bare mount point. As a folder, it outlasts the deletion of old files.
+const MARKER: &str = ".onceflow";
+/// No value has this checksum.
+const NO_OBJECT: Claim = Claim { sha256: [0; 32], size: 0 };
 
 pub struct Client {
     name: String,
@@ -50,20 +57,50 @@ impl Client {
         Ok(Client { name: name.clone(), store, prefix: prefix.map_err(|error| unusable(&error))?, folder })
     }
 
+    /// Takes a folder that is there for the store's, even if it is empty. This is for a store's first use.
+    pub fn adopt_folder(&self) -> bool {
+        self.folder.as_ref().is_some_and(|folder| {
+            // Another instance may have made it.
+            _ = std::fs::create_dir(folder.join(MARKER));
+            folder.join(MARKER).is_dir()
+        })
+    }
+
     /// Also if it is there already, so that its time until expiry starts again.
     pub async fn put(&self, claim: &Claim, value: Bytes) -> Result<(), Failure> {
         self.check_folder()?;
         self.store.put(&self.path(claim), value.into()).await.map(drop).map_err(|error| self.outage(&error))
     }
 
+    /// An object is blamed only if it is still missing or wrong after the store has shown that it works.
     pub async fn get(&self, claim: &Claim) -> Result<Vec<u8>, Failure> {
+        match self.fetch(claim).await {
+            Err(Failure::Invalid(_)) => self.probe().await?,
+            other => return other,
+        }
+        self.fetch(claim).await
+    }
+
+    /// Whether the store is there, without writing to it.
+    pub async fn probe(&self) -> Result<(), Failure> {
+        if self.folder.is_some() {
+            return self.check_folder();
+        }
+        let path = self.path(&NO_OBJECT);
+        match self.store.get(&path).await {
+            Err(error) if self.is_no_such_object(&error) => {}
+            Err(error) => return Err(self.outage(&error)),
+            Ok(_) => return Err(Failure::Outage(format!("store `{}`: its endpoint is no S3 server", self.name))),
+        }
+        // Some servers say `NoSuchKey` of a bucket that is missing, and all do if the endpoint has a path too many.
+        self.store.list(Some(&path)).next().await.transpose().map(drop).map_err(|error| self.outage(&error))
+    }
+
+    async fn fetch(&self, claim: &Claim) -> Result<Vec<u8>, Failure> {
         let invalid = |what| Failure::Invalid(format!("its object in store `{}` {what}", self.name));
         let found = match self.store.get(&self.path(claim)).await {
             Ok(found) => found,
-            // S3 answers 404 for a bucket too.
-            Err(error @ object_store::Error::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => {
-                return self.check_folder().and(Err(invalid("is missing, and may have expired")));
-            }
+            Err(error) if self.is_no_such_object(&error) => return Err(invalid("is missing, and may have expired")),
             Err(error) => return Err(self.outage(&error)),
         };
         if found.meta.size != claim.size as u64 {
@@ -73,12 +110,10 @@ impl Client {
         if Claim::of(&value) == *claim { Ok(value.into()) } else { Err(invalid("does not match its checksum")) }
     }
 
-    /// Whether the store answers, without writing to it.
-    pub async fn probe(&self) -> Result<(), Failure> {
-        match self.get(&Claim::of(&[])).await {
-            Ok(_) | Err(Failure::Invalid(_)) => Ok(()),
-            Err(outage) => Err(outage),
-        }
+    /// A missing bucket gives 404 too, as does any web server that is not S3.
+    fn is_no_such_object(&self, error: &object_store::Error) -> bool {
+        matches!(error, object_store::Error::NotFound { .. })
+            && (self.folder.is_some() || error.to_string().contains("<Code>NoSuchKey</Code>"))
     }
 
     fn path(&self, claim: &Claim) -> Path {
@@ -87,12 +122,18 @@ impl Client {
 
     /// A volume that is not mounted must neither be written past, nor make every object look expired.
     fn check_folder(&self) -> Result<(), Failure> {
-        match &self.folder {
-            Some(folder) if !folder.is_dir() => {
-                Err(Failure::Outage(format!("store `{}`: the folder {} does not exist", self.name, folder.display())))
-            }
-            _ => Ok(()),
-        }
+        let Some(folder) = self.folder.as_ref().filter(|folder| !folder.join(MARKER).exists()) else { return Ok(()) };
+        let is_object =
+            |entry: DirEntry| hex::decode(entry.file_name().as_encoded_bytes()).is_ok_and(|it| it.len() == 32);
+        let problem = match folder.read_dir().map(|entries| entries.flatten().any(is_object)) {
+            Ok(true) => return Ok(()),
+            Ok(false) => format!(
+                "has neither objects nor `{MARKER}`, so its volume may not be mounted; if it is, run `mkdir {MARKER}` there"
+            ),
+            Err(error) if error.kind() == ErrorKind::NotFound => "does not exist".to_owned(),
+            Err(error) => format!("cannot be read: {error}"),
+        };
+        Err(Failure::Outage(format!("store `{}`: the folder {} {problem}", self.name, folder.display())))
     }
 
     fn outage(&self, error: &(dyn Error + 'static)) -> Failure {

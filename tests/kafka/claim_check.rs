@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::s3::{Bucket, SECRET};
+use crate::support::s3::{Bucket, SECRET, web_server};
 use crate::support::{Copy, Kafka, Project, QUICK, Record, Service, Stage, noise, wait_until};
 
 const HEADER: &str = "x-claim-check";
@@ -254,6 +254,7 @@ fn a_reader_waits_for_a_bucket_that_is_missing() {
     let stage = stage(&bucket.store("p"), FROM);
     stage.send([reference("k", &value)]);
     let copy = wait_out(&stage, "NoSuchBucket");
+    assert!(stage.project.run("check topology.yaml --cluster").exited_with(1).stdout.contains("NoSuchBucket"));
     // The object must be there by the time that the bucket is.
     drop(copy);
     bucket.put(&format!("p/{}", name(&value)), &value);
@@ -271,6 +272,50 @@ fn readers_and_writers_wait_for_a_folder_that_is_missing() {
         stage.send([record]);
         let copy = wait_out(&stage, "does not exist");
         fs::rename(&unmounted, &folder).unwrap();
+        assert_eq!(unfiled(&stage, &finish(&stage, copy, 1)), [value.as_str()]);
+    }
+}
+
+#[test]
+fn an_endpoint_that_is_not_the_stores_is_an_outage() {
+    let (bucket, value) = (Bucket::existing(), document(1, 200));
+    bucket.put(&format!("p/{}", name(&value)), &value);
+    let stage = stage(&bucket.store("p"), FROM);
+    stage.project.run("topics apply topology.yaml").succeeded();
+    stage.send([reference("k", &value)]);
+    let path_too_many = format!("{}/{}", bucket.endpoint, bucket.name);
+    for (endpoint, cause) in [(web_server(404), "404"), (web_server(200), "no S3 server"), (path_too_many, "404")] {
+        let (right, wrong) = (format!("'{}'", bucket.endpoint), format!("'{endpoint}'"));
+        edit(&stage, |text| text.replace(&right, &wrong));
+        let refused = stage.project.run("check topology.yaml --cluster").exited_with(1).stdout;
+        assert!(refused.contains("store `big`") && refused.contains(cause), "{refused}");
+        assert!(wait_out(&stage, cause).terminate().success());
+        edit(&stage, |text| text.replace(&wrong, &right));
+    }
+    assert_eq!(finish(&stage, stage.start("a"), 1)[0].text(), value);
+}
+
+#[test]
+fn readers_and_writers_wait_at_a_mount_point_without_its_volume() {
+    let value = document(1, 200);
+    for (body, record) in [(FROM, reference("k", &value)), (TO, Record::new("k", &value))] {
+        let stage = stage_with_folder(body);
+        let [folder, volume] = ["my objects", "volume"].map(|name| stage.project.path().join(name));
+        if body == FROM {
+            filed(&stage, "k", &value);
+        }
+        stage.project.run("topics apply topology.yaml").succeeded();
+        stage.project.run("check topology.yaml --cluster").succeeded();
+        stage.drain_as("a").succeeded();
+        fs::rename(&folder, &volume).unwrap();
+        fs::create_dir(&folder).unwrap();
+        stage.send([record]);
+        assert!(
+            stage.project.run("check topology.yaml --cluster").exited_with(1).stdout.contains("may not be mounted")
+        );
+        let copy = wait_out(&stage, "may not be mounted");
+        // This fails if anything was written to the mount point.
+        fs::rename(&volume, &folder).unwrap();
         assert_eq!(unfiled(&stage, &finish(&stage, copy, 1)), [value.as_str()]);
     }
 }
