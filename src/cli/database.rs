@@ -11,7 +11,7 @@ use crate::topology::Reach;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Print the SQL that creates the table of marks and adds an outbox's columns, without connecting
+    /// Print the SQL that creates the table of marks and prepares an outbox's table, without connecting
     Plan(Args),
     /// Make those of these changes that are missing
     Apply(Args),

@@ -37,5 +37,7 @@ fn derived_names_are_those_of_the_golden_file() {
 #[test]
 fn the_tables_are_those_of_the_golden_file() {
     let changes = postgres::changes(plan(TOPOLOGY).stages());
-    golden::hold("database-v1.sql", &String::from_iter(changes.into_iter().map(|change| change.sql + "\n")));
+    let sql = String::from_iter(changes.into_iter().map(|change| change.sql + "\n"));
+    golden::hold("database-v2.sql", &sql);
+    assert!(sql.starts_with(&golden::read("database-v1.sql")), "version 2 only adds to version 1");
 }

@@ -1,14 +1,16 @@
 //! The one owner of a worker's transactions: a thread that turns each sealed batch into one, while
 //! the worker fills the next.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::time::{Duration, Instant};
 
 use super::EngineError;
 use super::batch::Sealed;
+use super::routed_topics::RoutedTopics;
 use super::transaction::{Outcome, transact};
-use crate::kafka::{Cluster, CommitError, Generation, Producer, Reader};
+use crate::kafka::{ClientError, Cluster, CommitError, Generation, Producer, Reader};
 use crate::metrics::StageMetrics;
 use crate::plan::Stage;
 use crate::provision::Topics;
@@ -33,6 +35,8 @@ pub enum Report<G> {
         result: Result<(), CommitError>,
         ready: bool,
     },
+    /// Of those that an outbox's rows name. A failed batch follows, so that all later work knows of them.
+    MissingTopics(BTreeSet<String>),
     Fatal(EngineError),
 }
 
@@ -57,6 +61,7 @@ impl Committer {
             waker: Arc::clone(waker),
             metrics: Arc::clone(metrics),
             fences: Vec::new(),
+            routed: RoutedTopics::default(),
         };
         super::spawn("committer", move || {
             if let Err(error) = thread.run() {
@@ -90,6 +95,7 @@ struct Thread {
     waker: Arc<Reader>,
     metrics: Arc<StageMetrics>,
     fences: Vec<Instant>,
+    routed: RoutedTopics,
 }
 
 impl Thread {
@@ -100,6 +106,7 @@ impl Thread {
                 break;
             }
             producer.abandon();
+            self.routed.forget_existing();
             // A topic's limits may have changed under us.
             let topics = self.cluster.topics(self.stage.outputs.iter().map(String::as_str));
             if let Some(fresh) = topics.ok().and_then(|topics| rules(&self.stage, &topics)) {
@@ -148,8 +155,12 @@ impl Thread {
                     continue;
                 }
             };
+            let confirmed = self.confirm_routes(&sealed);
             let began = Instant::now();
-            let Outcome { result, is_reusable: ready } = transact(producer, &sealed);
+            let Outcome { result, is_reusable: ready } = match confirmed {
+                Ok(()) => transact(producer, &sealed),
+                Err(error) => Outcome { result: Err(error.into()), is_reusable: false },
+            };
             self.metrics.count_transaction(&result, began.elapsed());
             self.metrics.count_traffic(producer.take_traffic());
             if let Err(CommitError::Failed(error)) = &result {
@@ -165,6 +176,14 @@ impl Thread {
                 return Ok(true);
             }
         }
+    }
+
+    fn confirm_routes(&mut self, sealed: &Sealed<Generation>) -> Result<(), ClientError> {
+        if self.stage.source.outbox.is_none() || self.routed.confirm(&sealed.batch, |it| self.cluster.absent(it))? {
+            return Ok(());
+        }
+        self.report(Report::MissingTopics(self.routed.missing()));
+        Err(ClientError::outdated("a topic that an outbox's row names is missing, or has appeared"))
     }
 
     fn note_fence(&mut self) -> Result<(), EngineError> {

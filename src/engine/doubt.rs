@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::EngineError;
 
-const LASTING: Duration = Duration::from_secs(5);
-const PAUSE: Duration = Duration::from_millis(500);
+pub const LASTING: Duration = Duration::from_secs(5);
+pub const PAUSE: Duration = Duration::from_millis(500);
 /// Errors further apart than this are not the same trouble.
 const FORGOTTEN: Duration = Duration::from_secs(60);
 

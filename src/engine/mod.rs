@@ -15,6 +15,7 @@ pub mod preflight;
 mod refusals;
 mod relay;
 mod renaming;
+mod routed_topics;
 #[cfg(test)]
 mod simulator;
 mod startup;
@@ -145,6 +146,7 @@ fn start_and_watch(
         let (id, reports) = (format!("{}.relay", run.stage.id), reports.clone());
         let relay =
             Relay { plan: plan.clone(), run, outbox, may_create: options.create_topics, stop: Arc::clone(stop) };
+        let relay = Arc::new(relay);
         workers.push(spawn("relay", move || {
             _ = reports.send(catch_unwind(AssertUnwindSafe(|| relay.work())).unwrap_or(Err(EngineError::Panicked(id))));
             relay.stop.store(true, Ordering::Relaxed);

@@ -79,7 +79,8 @@ impl Run {
     pub fn offer(&mut self, lane: usize, record: Record<'_>) -> Result<(), Blocked> {
         let record = Record { offset: self.task.lanes()[lane].read_to().0, ..record };
         let (arena, catalog, tables, rules) = (&Bump::new(), &Catalog::default(), &self.tables, &self.rules);
-        let context = Context { arena, now_ms: self.now_ms, catalog, tables, rules, verdicts: None };
+        let context =
+            Context { arena, now_ms: self.now_ms, catalog, tables, rules, missing_topics: &[], verdicts: None };
         self.task.offer(lane, (&record, true), context, &mut Effects::default())?;
         self.wait(0)
     }
@@ -91,7 +92,8 @@ impl Run {
         self.task.pass_idle_time(self.task.lanes()[Lane::SOURCE].read_to(), now_ms);
         self.task.sweep(now_ms)?;
         for _ in 0..MAX_TURNS {
-            let context = Context { arena: &Bump::new(), now_ms, catalog, tables, rules, verdicts: None };
+            let context =
+                Context { arena: &Bump::new(), now_ms, catalog, tables, rules, missing_topics: &[], verdicts: None };
             if !matches!(self.task.advance(context, &mut self.pace, &mut Effects::default())?, Advanced::Waits) {
                 continue;
             }

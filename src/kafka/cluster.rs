@@ -1,6 +1,6 @@
 //! Questions about topics and groups, and creating topics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
@@ -178,6 +178,24 @@ impl Cluster {
     pub fn topic_names(&self) -> Result<Vec<String>, ClientError> {
         let metadata = self.native.client.inner().fetch_metadata(None, Self::TIMEOUT)?;
         Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
+    /// Those of the topics that one broker does not know. Under ACLs, it says of most such names that they are forbidden.
+    pub fn absent(&self, names: &BTreeSet<String>) -> Result<BTreeSet<String>, ClientError> {
+        let mut absent = BTreeSet::new();
+        if names.is_empty() {
+            return Ok(absent);
+        }
+        let layouts = self.native.describe_topics(&Vec::from_iter(names.iter().map(String::as_str)), Self::TIMEOUT)?;
+        for (name, error) in names.iter().zip(layouts).filter_map(|(name, layout)| Some((name, layout.err()?))) {
+            match error.code {
+                Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed | Code::InvalidTopic => {
+                    absent.insert(name.clone());
+                }
+                _ => return Err(error),
+            }
+        }
+        Ok(absent)
     }
 
     pub fn existing(&self, topic: &str) -> Result<TopicFacts, ClientError> {

@@ -14,6 +14,11 @@ impl ClientError {
         ClientError { code, text: text.into() }
     }
 
+    /// For work that rests on what was known of the topics, and must be done again.
+    pub fn outdated(text: &str) -> Self {
+        ClientError::new(Code::Outdated, text)
+    }
+
     /// Whether only a person can mend it. Anything else is waited out.
     pub fn is_permanent(&self) -> bool {
         matches!(

@@ -103,6 +103,8 @@ pub struct Outbox {
     pub payload: SqlName,
     pub headers: Vec<SqlName>,
     pub after: AfterRelay,
+    /// How long the stage's topic keeps a row that has settled, from when it was relayed.
+    pub keep: Duration,
     /// Unless the stage has `to`: what comes before the route in a topic's name.
     pub topic_prefix: Option<String>,
     /// Says which rows the last transaction held.

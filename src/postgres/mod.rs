@@ -5,6 +5,7 @@ mod datum;
 mod failure;
 mod marks;
 mod outbox;
+mod outbox_setup;
 mod outcome;
 mod parameter;
 mod schema;

@@ -1,4 +1,5 @@
 //! An outbox's table. A row is pending until it is deleted or marked, so one that commits late is found like any other.
+//! One that the application deletes while it is pending moves to a side table with its number, and is read from there.
 
 use std::error::Error;
 use std::pin::pin;
@@ -11,6 +12,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::{FromSql, Type};
 
 use super::Failure;
+use super::outbox_setup::{LOCK_SPACE, SideTables, literal};
 use super::session::{PATIENCE, Session, within};
 use crate::plan::{AfterRelay, Outbox, SqlName};
 
@@ -19,16 +21,17 @@ const SETTINGS: &str =
     "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET statement_timeout = '60s'";
 const STATEMENT_LIMIT: Duration = Duration::from_secs(65);
 const PENDING: &str = "onceflow_relayed_at IS NULL";
-/// The first half of the advisory lock's key. The second is the table's id.
-const LOCK_SPACE: i32 = 0x6F6E_6365;
 
 pub struct Table {
     session: Session,
-    name: String,
+    name: SqlName,
+    /// The table that says which stage relays this one.
+    relay: SqlName,
     first: Statement,
     among: Statement,
-    finish: Statement,
-    mark: Statement,
+    /// For the table, and then for its deleted rows.
+    finish: [Statement; 2],
+    mark: [Statement; 2],
     backlog: Statement,
 }
 
@@ -59,40 +62,94 @@ impl Table {
         let columns = Vec::from_iter([id, route, key, payload].into_iter().chain(headers));
         let listed = Vec::from_iter(columns.iter().map(ToString::to_string)).join(", ");
         let described = session.prepare(&format!("SELECT {listed} FROM {table}")).await?;
-        let as_bytes = |(name, column): (&&SqlName, &tokio_postgres::Column)| {
-            format!("{name}{}", if *column.type_() == Type::BYTEA { "" } else { "::text" })
+        let SideTables { deleted, relay } = SideTables::find(&session, table).await?;
+        // A row has either its `column_N`, or `fields` if it was deleted.
+        let as_bytes = |(at, (name, column)): (usize, (&&SqlName, &tokio_postgres::Column))| {
+            let kind = if *column.type_() == Type::BYTEA { "bytea" } else { "text" };
+            format!("coalesce(column_{at}::{kind}, (fields ->> {})::{kind})", literal(&name.name))
         };
-        let read = Vec::from_iter(columns.iter().zip(described.columns()).map(as_bytes));
-        let size = format!("coalesce(pg_column_size({payload}), 0)");
+        let read = Vec::from_iter(columns.iter().zip(described.columns()).enumerate().map(as_bytes));
+        let aliases = String::from_iter((0..columns.len()).map(|at| format!("column_{at}, ")));
+        let nulls = "NULL, ".repeat(columns.len());
+        // One statement reads both, so that a row which moves between them meanwhile is seen exactly once.
+        let of_both = |clauses: &str| {
+            format!(
+                "((SELECT onceflow_seq, onceflow_created_at, {listed}, NULL::jsonb FROM {table} {clauses})
+                  UNION ALL (SELECT onceflow_seq, onceflow_created_at, {nulls}fields FROM {deleted} {clauses})
+                 ) pending (onceflow_seq, created_at, {aliases}fields)"
+            )
+        };
+        let size = "coalesce(pg_column_size(column_3), pg_column_size(fields), 0)";
         let first = format!(
             "SELECT onceflow_seq, {} FROM (
                SELECT *, sum({size}) OVER (ORDER BY onceflow_seq ROWS UNBOUNDED PRECEDING) - {size} AS onceflow_before
-               FROM (SELECT * FROM {table} WHERE {PENDING} ORDER BY onceflow_seq LIMIT $1) oldest
+               FROM (SELECT * FROM {} ORDER BY onceflow_seq LIMIT $1) oldest
              ) weighed WHERE onceflow_before < $2::bigint ORDER BY onceflow_seq",
-            read.join(", ")
+            read.join(", "),
+            of_both(&format!("WHERE {PENDING} ORDER BY onceflow_seq LIMIT $1"))
         );
         let chosen = format!("WHERE onceflow_seq = ANY($1) AND {PENDING}");
-        let mark = format!("UPDATE {table} SET onceflow_relayed_at = now() {chosen}");
-        let delete = format!("DELETE FROM {table} {chosen}");
-        let age = "(extract(epoch FROM greatest(now() - min(onceflow_created_at), '0')) * 1000)::bigint";
-        let backlog =
-            format!("SELECT count(*), {age}, min(onceflow_seq), max(onceflow_seq) FROM {table} WHERE {PENDING}");
-        let lacks_columns = |failure: Failure| failure.within("the outbox needs `onceflow database apply`");
+        let mark = |table| format!("UPDATE {table} SET onceflow_relayed_at = now() {chosen}");
+        let delete = |table| format!("DELETE FROM {table} {chosen}");
+        let finish = if outbox.after == AfterRelay::Delete { delete(table) } else { mark(table) };
+        let age = "(extract(epoch FROM greatest(now() - min(created_at), '0')) * 1000)::bigint";
+        let pending = of_both(&format!("WHERE {PENDING}"));
+        let backlog = format!("SELECT count(*), {age}, min(onceflow_seq), max(onceflow_seq) FROM {pending}");
         Ok(Table {
-            first: session.prepare(&first).await.map_err(lacks_columns)?,
-            among: session.prepare(&format!("SELECT onceflow_seq, {} FROM {table} {chosen}", read[0])).await?,
-            finish: session.prepare(if outbox.after == AfterRelay::Delete { &delete } else { &mark }).await?,
-            mark: session.prepare(&mark).await?,
+            first: session.prepare(&first).await?,
+            among: session.prepare(&format!("SELECT onceflow_seq, {} FROM {}", read[0], of_both(&chosen))).await?,
+            finish: [session.prepare(&finish).await?, session.prepare(&delete(&deleted)).await?],
+            mark: [session.prepare(&mark(table)).await?, session.prepare(&mark(&deleted)).await?],
             backlog: session.prepare(&backlog).await?,
-            name: table.to_string(),
+            name: table.clone(),
+            relay,
             session,
         })
+    }
+
+    /// Fails as invalid unless the table has its trigger and no other stage relays it. Returns the id of the topic of
+    /// receipts, if a relay is at work or did not stop in order.
+    pub async fn check(&self, stage: &str) -> Result<Option<String>, Failure> {
+        let Table { session, name, relay, .. } = self;
+        within(PATIENCE, SideTables::find(session, name)).await?;
+        let Some(row) = ask(session.client.query_opt(&format!("SELECT stage, receipts FROM {relay}"), &[])).await?
+        else {
+            return Ok(None);
+        };
+        match row.get::<_, &str>(0) {
+            other if other != stage => Err(Failure::Invalid(format!(
+                "stage `{other}` relays {name}, and each row goes to one stage only. To hand the table to `{stage}`, \
+                 let `run --drain` of `{other}` end, and then run `DELETE FROM {relay}`"
+            ))),
+            _ => Ok(row.get(1)),
+        }
+    }
+
+    /// Notes, under the lock, that this stage relays the table with its receipts in the topic that has this id.
+    pub async fn claim(&self, stage: &str, receipts: &str) -> Result<(), Failure> {
+        let Table { session, name, relay, .. } = self;
+        if self.check(stage).await?.is_some_and(|last| last != receipts) && !self.first(1, 1).await?.is_empty() {
+            return Err(Failure::Invalid(format!(
+                "the last relay of {name} did not stop in order, and its topic of receipts was deleted or is in \
+                 another cluster, so the oldest rows may have been relayed already. Set `onceflow_relayed_at` of \
+                 those that have, and then run `DELETE FROM {relay}`"
+            )));
+        }
+        let sql = format!(
+            "INSERT INTO {relay} (stage, receipts) VALUES ($1, $2) ON CONFLICT (only_row) DO UPDATE SET receipts = $2"
+        );
+        ask(session.client.execute(&sql, &[&stage, &receipts])).await.map(drop)
+    }
+
+    /// Notes that every relayed row is finished, so that the next relay needs no receipt.
+    pub async fn release(&self) -> Result<(), Failure> {
+        ask(self.session.client.batch_execute(&format!("UPDATE {} SET receipts = NULL", self.relay))).await
     }
 
     /// Whether this session now holds the table's lock. It keeps it until it ends.
     pub async fn try_lock(&self) -> Result<bool, Failure> {
         let sql = "SELECT pg_try_advisory_lock($1, $2::text::regclass::oid::int4)";
-        ask(self.session.client.query_one(sql, &[&LOCK_SPACE, &self.name])).await.map(|row| row.get(0))
+        ask(self.session.client.query_one(sql, &[&LOCK_SPACE, &self.name.to_string()])).await.map(|row| row.get(0))
     }
 
     pub async fn stay_alive(&self) -> Result<(), Failure> {
@@ -124,11 +181,15 @@ impl Table {
 
     /// Deletes or marks these rows, and marks those to be `kept`.
     pub async fn finish(&self, numbers: &[i64], kept: &[i64]) -> Result<(), Failure> {
-        for (statement, numbers) in [(&self.finish, numbers), (&self.mark, kept)] {
-            if !numbers.is_empty()
-                && ask(self.session.client.execute(statement, &[&numbers])).await? < numbers.len() as u64
-                && !self.among(numbers).await?.is_empty()
-            {
+        for (statements, numbers) in [(&self.finish, numbers), (&self.mark, kept)] {
+            let mut left = numbers.len() as u64;
+            // The first waits for any transaction that is deleting one of the rows, and the second then finds that row.
+            for statement in statements {
+                if left > 0 {
+                    left = left.saturating_sub(ask(self.session.client.execute(statement, &[&numbers])).await?);
+                }
+            }
+            if left > 0 && !self.among(numbers).await?.is_empty() {
                 return Err(Failure::Outage("a trigger or a row policy keeps relayed rows pending".into()));
             }
         }

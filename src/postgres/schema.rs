@@ -7,7 +7,7 @@ use tokio_postgres::error::SqlState;
 
 use super::session::{PATIENCE, Session, within};
 use super::step::Prepared;
-use super::{Failure, Table};
+use super::{Failure, Table, outbox_setup};
 use crate::plan::{Callee, Database, Outbox, Postgres, SqlName, Stage};
 
 /// Two copies that start together would both create the table. An `ALTER` that waits keeps the application waiting too.
@@ -18,6 +18,7 @@ pub struct Change {
     pub sql: String,
     /// Can be prepared once the change is made.
     probe: String,
+    must_find_row: bool,
 }
 
 /// Each once.
@@ -47,20 +48,17 @@ impl Change {
   PRIMARY KEY (stage, step, id)
 );"
         );
-        Some(Change { database: Arc::clone(&step.database), sql, probe: format!("SELECT FROM {table}") })
+        Some(Change {
+            database: Arc::clone(&step.database),
+            sql,
+            probe: format!("SELECT FROM {table}"),
+            must_find_row: false,
+        })
     }
 
     pub fn for_outbox(Outbox { database, table, .. }: &Outbox) -> Change {
-        let index = SqlName::new(format!("onceflow_{}", table.name));
-        let sql = format!(
-            "ALTER TABLE {table}
-  ADD COLUMN IF NOT EXISTS onceflow_seq bigint GENERATED ALWAYS AS IDENTITY,
-  ADD COLUMN IF NOT EXISTS onceflow_created_at timestamptz NOT NULL DEFAULT now(),
-  ADD COLUMN IF NOT EXISTS onceflow_relayed_at timestamptz;
-CREATE INDEX IF NOT EXISTS {index} ON {table} (onceflow_seq) WHERE onceflow_relayed_at IS NULL;"
-        );
-        let probe = format!("SELECT onceflow_seq, onceflow_created_at, onceflow_relayed_at FROM {table}");
-        Change { database: Arc::clone(database), sql, probe }
+        let (sql, probe) = (outbox_setup::sql(table), outbox_setup::probe(table));
+        Change { database: Arc::clone(database), sql, probe, must_find_row: true }
     }
 
     pub async fn is_missing(&self) -> Result<bool, Failure> {
@@ -71,6 +69,9 @@ CREATE INDEX IF NOT EXISTS {index} ON {table} (onceflow_seq) WHERE onceflow_rela
                     if matches!(error.code(), Some(&SqlState::UNDEFINED_TABLE | &SqlState::UNDEFINED_COLUMN)) =>
                 {
                     Ok(true)
+                }
+                Ok(probe) if self.must_find_row => {
+                    session.client.query(&probe, &[]).await.map(|rows| rows.is_empty()).map_err(Failure::outage)
                 }
                 other => other.map(|_| false).map_err(Failure::outage),
             }
@@ -97,7 +98,8 @@ CREATE INDEX IF NOT EXISTS {index} ON {table} (onceflow_seq) WHERE onceflow_rela
 pub async fn inspect(stage: &Stage) -> Vec<Failure> {
     let mut failures = Vec::new();
     if let Some(outbox) = &stage.source.outbox {
-        failures.extend(Table::open(outbox, None).await.err().map(|failure| failure.within("from.outbox")));
+        let checked = async { Table::open(outbox, None).await?.check(&stage.id).await };
+        failures.extend(checked.await.err().map(|failure| failure.within("from.outbox")));
     }
     for (at, step) in steps(stage) {
         failures.extend(Prepared::open(stage, step).await.err().map(|failure| failure.within(stage.label(at))));

@@ -123,8 +123,10 @@ impl Findings {
                 self.add(Severity::Warning, message, fix);
             }
         }
+        let mut trimmed = topics.clone();
+        super::note_trimming(stage, &mut trimmed);
         for topic in &stage.source.topics {
-            let Some(source @ (source_name, source_facts)) = topics.get_key_value(&topic.name) else { continue };
+            let Some(source @ (source_name, source_facts)) = trimmed.get_key_value(&topic.name) else { continue };
             if let Some(letters) = output(topic.dead_letters) {
                 self.dead_letters(source, letters);
             }
@@ -161,6 +163,12 @@ impl Findings {
         if let Some((name, _)) = rows.filter(|(_, rows)| rows.is_compacted()) {
             let message = format!("{name} is compacted, and would keep only the last row of each key");
             self.add(Severity::Error, message, "set its cleanup.policy=delete");
+        }
+        if let Some((name, rows)) = rows
+            && (rows.retention_ms().is_some() || rows.number("retention.bytes").is_some_and(|bytes| bytes >= 0))
+        {
+            let message = format!("{name} deletes by age or size, and would lose the rows of a stage that lags");
+            self.add(Severity::Warning, message, "set its retention.ms=-1 and retention.bytes=-1");
         }
         if let Some((name, _)) =
             receipts.filter(|(_, it)| it.config.get("cleanup.policy").is_some_and(|it| it != "compact"))

@@ -61,6 +61,7 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
     for stage in &plan.stages {
         if let Some(outbox) = &stage.source.outbox {
             planner.outbox(&stage.source.topics[0].name, stage.topic(outbox.receipts));
+            note_trimming(stage, &mut planner.known);
         }
         for source in &stage.source.topics {
             planner.data(&source.name, PARTITIONS);
@@ -115,6 +116,15 @@ pub fn routed(plan: &Plan, name: &str, brokers: usize) -> Missing {
     planner.missing
 }
 
+/// The relay trims an outbox's topic that has no retention, so the topics that follow it need not keep records for ever.
+fn note_trimming(stage: &Stage, topics: &mut Topics) {
+    if let Some((outbox, facts)) = stage.source.outbox.as_ref().zip(topics.get_mut(&stage.source.topics[0].name))
+        && facts.retention_ms().is_none()
+    {
+        facts.config.insert("retention.ms".to_owned(), outbox.keep.as_millis().to_string());
+    }
+}
+
 /// Room for a source's record with our headers, and for an envelope's base64.
 fn larger_limit(sources: &[TopicFacts]) -> (&'static str, String) {
     let max_bytes = sources.iter().map(|source| source.max_bytes() * 2 + (64 << 10)).max().unwrap_or_default();
@@ -150,7 +160,12 @@ impl Planner<'_> {
     }
 
     fn outbox(&mut self, rows: &str, receipts: &str) {
-        let config = [("cleanup.policy", "delete".to_owned()), ("max.message.bytes", limits::VALUE_BYTES.to_string())];
+        let config = [
+            ("cleanup.policy", "delete".to_owned()),
+            ("max.message.bytes", limits::VALUE_BYTES.to_string()),
+            ("retention.ms", "-1".to_owned()),
+            ("retention.bytes", "-1".to_owned()),
+        ];
         self.add(rows, self.plan.topic_defaults.partitions.unwrap_or(PARTITIONS), config);
         self.add(receipts, 1, compacted_soon(("max.message.bytes", (1 << 20).to_string())));
     }

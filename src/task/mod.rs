@@ -128,6 +128,8 @@ pub struct Context<'a> {
     pub tables: &'a [Rows],
     /// One for each of the stage's outputs.
     pub rules: &'a [TopicRules],
+    /// Of those that an outbox's rows name, sorted.
+    pub missing_topics: &'a [String],
     /// By [`Settled::id`].
     pub verdicts: Option<&'a BTreeMap<i64, Verdict>>,
 }

@@ -143,7 +143,8 @@ impl Rehearsal {
             self.task.pass_idle_time(self.task.lanes()[Lane::SOURCE].read_to(), self.now_ms);
             let (arena, mut effects) = (Bump::new(), Effects::default());
             let (tables, now_ms, rules) = (self.tables.borrow(), self.now_ms, &self.rules);
-            let context = Context { arena: &arena, now_ms, catalog, tables: &tables, rules, verdicts: None };
+            let context =
+                Context { arena: &arena, now_ms, catalog, tables: &tables, rules, missing_topics: &[], verdicts: None };
             let advanced = self.task.advance(context, &mut self.pace, &mut effects);
             drop(tables);
             match advanced {
@@ -165,7 +166,8 @@ impl Rehearsal {
     fn feed(&mut self, lane: usize, record: &Record<'_>, catalog: &Catalog) {
         let (arena, mut effects) = (Bump::new(), Effects::default());
         let (tables, now_ms, rules) = (self.tables.borrow(), self.now_ms, &self.rules);
-        let context = Context { arena: &arena, now_ms, catalog, tables: &tables, rules, verdicts: None };
+        let context =
+            Context { arena: &arena, now_ms, catalog, tables: &tables, rules, missing_topics: &[], verdicts: None };
         let offered = self.task.offer(lane, (record, true), context, &mut effects);
         drop(tables);
         if let Some(settled) = offered.expect("the store is in memory, and the retries are our own") {

@@ -1,11 +1,14 @@
 //! `from.outbox`.
 
+use std::time::Duration;
+
 use super::expressions::every;
 use super::reader::{Fields, Reader};
 use super::yaml::{Kind, Node};
 use super::{databases, keys};
 use crate::plan::{AfterRelay, Outbox, Output, SqlName, Step, is_identifier};
 
+const DAY: Duration = Duration::from_secs(24 * 3600);
 const NEXT_STAGE: &str = "write the rows to a topic, and do this in a stage that reads it";
 
 /// `routes` says that the stage has no `to`.
@@ -34,6 +37,7 @@ pub fn read(reader: &mut Reader<'_>, node: &Node, routes: bool, receipts: Output
             .parsed(node, "the start of a topic's name", fix, |text| is_identifier(text, 200).then(|| text.to_owned()))
     });
     let after = fields.get("after").and_then(|node| reader.choice(node, &keys::AFTER_RELAY));
+    let keep = fields.get("keep").and_then(|node| reader.duration(node, Duration::ZERO..=36_500 * DAY));
     let database = database?;
     reader.claim_in_database(
         node,
@@ -43,6 +47,7 @@ pub fn read(reader: &mut Reader<'_>, node: &Node, routes: bool, receipts: Output
     Some(Outbox {
         headers: headers?,
         after: after.unwrap_or(AfterRelay::Delete),
+        keep: keep.unwrap_or(7 * DAY),
         topic_prefix: routes.then(|| prefix.unwrap_or_else(|| "outbox.event.".to_owned())),
         database,
         table,

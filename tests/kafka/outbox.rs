@@ -9,13 +9,16 @@ use serde_json::{Value, json};
 
 use crate::support::postgres::{Database, Postgres};
 use crate::support::prometheus::Scraper;
-use crate::support::{Copy, Finished, Kafka, Project, QUICK, Record, noise, unique, wait_until};
+use crate::support::{Copy, Finished, Kafka, Project, QUICK, Record, noise, now, unique, wait_until};
 
 const DEBEZIUM: &str = "CREATE TABLE outbox (id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     aggregatetype varchar(255) NOT NULL, aggregateid varchar(255) NOT NULL, type varchar(255) NOT NULL, payload jsonb)";
 const INSERT: &str = "INSERT INTO outbox (aggregatetype, aggregateid, type, payload)";
 /// Routes to `<name>.<route>`.
 const ROUTING: &str = "{from: {outbox: {topic_prefix: '${NAME}.'}}}";
+const BOTH_TABLES: &str =
+    "(SELECT onceflow_seq FROM outbox UNION ALL SELECT onceflow_seq FROM onceflow_deleted_outbox) pending";
+const DAY_MS: i64 = 24 * 3600 * 1000;
 const LEADS: &str = "this copy relays the outbox";
 
 /// A topology whose one stage, `s`, relays a table.
@@ -31,14 +34,19 @@ impl Relayed {
     }
 
     fn on(server: &Postgres, schema: &str, stage: &str) -> Relayed {
-        let (name, database) = (unique("t"), server.database());
+        let database = server.database();
+        database.run(schema);
+        Relayed::of(database, stage)
+    }
+
+    fn of(database: Database, stage: &str) -> Relayed {
+        let name = unique("t");
         let kafka = QUICK.replace('\n', "\n  ");
         let topology = format!(
             "name: {name}\nkafka:\n  brokers: ${{KAFKA_BROKERS}}\n  {kafka}\nadmin: {{listen: '127.0.0.1:0'}}
 topics: {{defaults: {{partitions: 2}}}}\nstages:\n  s: {stage}\n"
         );
         let project = Project::new(Kafka::shared(), &topology).with_env("NAME", &name);
-        database.run(schema);
         database.declare_in(&project);
         Relayed { name, project, database }
     }
@@ -76,7 +84,7 @@ topics: {{defaults: {{partitions: 2}}}}\nstages:\n  s: {stage}\n"
     }
 
     fn rows_left(&self) -> i64 {
-        self.database.number("SELECT count(*) FROM outbox")
+        self.database.number(&format!("SELECT count(*) FROM {BOTH_TABLES}"))
     }
 }
 
@@ -99,6 +107,11 @@ fn write_until(stop: &AtomicBool, database: &Database, seed: u64) {
              {INSERT} SELECT 'out', key, 'Changed', to_jsonb(n)
              FROM aggregates, generate_series(version - {count} + 1, version) n WHERE key = {key} ORDER BY n"
         ));
+        // Some delete their events at once, as for Debezium, and with them those that the relay may be reading.
+        if seed % 2 == 0 {
+            let unlocked = format!("SELECT id FROM outbox WHERE aggregateid = '{key}' FOR UPDATE SKIP LOCKED");
+            session.run(&format!("DELETE FROM outbox WHERE id IN ({unlocked})"));
+        }
         thread::sleep(Duration::from_millis(if random.u32(..20) == 0 { 400 } else { 15 }));
         session.run(if random.u32(..6) == 0 { "ROLLBACK" } else { "COMMIT" });
     }
@@ -124,7 +137,7 @@ fn every_committed_row_goes_once_and_in_order_while_relays_are_killed_and_frozen
         let relay_more = || {
             let newest = || session.number("SELECT last_value FROM outbox_onceflow_seq_seq");
             let mark = newest() + 30;
-            let pending = format!("SELECT count(*) FROM outbox WHERE onceflow_seq <= {mark}");
+            let pending = format!("SELECT count(*) FROM {BOTH_TABLES} WHERE onceflow_seq <= {mark}");
             wait_until("more rows are relayed", || newest() > mark && session.number(&pending) == 0);
         };
         // The copy that has last said that it relays.
@@ -195,7 +208,8 @@ fn by_default_a_row_is_routed_as_debezium_does_it() {
     const ID: &str = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
     let (outbox, routes) = (Relayed::new(DEBEZIUM, "{from: {outbox: outbox}}"), [unique("Order"), unique("user")]);
     let planned = outbox.run("database plan").stdout;
-    assert!(include_str!("../../docs/guides/relay-an-outbox.md").contains(&planned), "{planned}");
+    let (columns, _trigger) = planned.split_once("DO $").unwrap();
+    assert!(include_str!("../../docs/guides/relay-an-outbox.md").contains(columns), "{planned}");
     outbox.run("topics apply");
     let run = outbox.project.run("check topology.yaml --cluster").exited_with(1);
     assert!((run.stdout + &run.stderr).contains("the outbox needs `onceflow database apply`"));
@@ -292,18 +306,167 @@ fn a_bad_row_is_one_dead_letter_and_can_be_replayed() {
 }
 
 #[test]
-fn rows_wait_for_a_missing_topic_and_through_a_pause_and_their_backlog_shows() {
+fn rows_that_are_deleted_as_for_debezium_go_once_and_in_order() {
+    let (server, [owner, app, relay]) = (Postgres::shared(), ["o", "a", "r"].map(|it| unique(it).replace('-', "_")));
+    let database = server.database();
+    database.run(&format!(
+        "CREATE ROLE {owner}; CREATE ROLE {app}; CREATE ROLE {relay}; GRANT CREATE ON SCHEMA public TO {owner};
+         SET ROLE {owner};
+         CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype text, aggregateid text, payload json,
+           type bytea GENERATED ALWAYS AS ('\\x00ff') STORED);
+         GRANT INSERT, DELETE ON outbox TO {app}; GRANT SELECT, UPDATE, DELETE ON outbox TO {relay}"
+    ));
+    let outbox = Relayed::of(database, ROUTING);
+    outbox.run("database apply");
+    assert_eq!(outbox.run("database apply").stdout, "");
+    outbox.database.run(&format!("ALTER ROLE test IN DATABASE {} SET role = {relay}", outbox.database.name));
+
+    let session = outbox.database.session();
+    let insert = |id, payload| format!("INSERT INTO outbox VALUES ({id}, 'out', 'k', {payload})");
+    let at_once = |id, payload| format!("{}; DELETE FROM outbox", insert(id, payload));
+    session.run(&format!("SET ROLE {app}"));
+    session.run(&format!("BEGIN; {}; {}; COMMIT", at_once(1, r#"'{"b":  1, "a": 2}'"#), at_once(1, "'null'")));
+    session.run(&format!("BEGIN; {}; ROLLBACK", at_once(2, "'0'")));
+    session.run(&insert(3, "NULL"));
+    // An ORM checks this count.
+    assert_eq!(session.number("WITH gone AS (DELETE FROM outbox RETURNING 1) SELECT count(*) FROM gone"), 1);
+    session.run(&format!("{}; SET ROLE {owner}", insert(4, "'4'")));
+    session.run(&format!("BEGIN; {}; DELETE FROM outbox WHERE id = 5; {}; COMMIT", insert(5, "'5'"), insert(6, "'6'")));
+    outbox.drain();
+    outbox.drain();
+
+    let records = outbox.read("out");
+    let found = records.iter().map(|it| (it.header("id").unwrap(), it.value.as_ref().map(|_| it.text())));
+    let payloads = [Some(r#"{"b":  1, "a": 2}"#), Some("null"), None, Some("4"), Some("5"), Some("6")];
+    assert_eq!(Vec::from_iter(found), Vec::from_iter(["1", "1", "3", "4", "5", "6"].into_iter().zip(payloads)));
+    assert!(records.iter().all(|it| it.headers.contains(&("type".to_owned(), Some(vec![0, 255])))));
+    assert_eq!(outbox.rows_left(), 0);
+}
+
+#[test]
+fn a_table_of_version_1_is_refused_until_it_has_its_trigger_and_then_carries_on() {
+    let schema = format!("{DEBEZIUM}; {}", include_str!("../golden/database-v1.sql"));
+    let (outbox, kafka) = (
+        Relayed::new(&schema.replace("id uuid PRIMARY KEY DEFAULT gen_random_uuid()", "id text"), ROUTING),
+        Kafka::shared(),
+    );
+    outbox.run("topics apply");
+    kafka.create_topic(&outbox.topic("out"), 1, &[]);
+    // The golden receipt says that these three are in Kafka, and that the second stays in its table.
+    outbox.database.run(
+        "ALTER TABLE outbox ALTER onceflow_seq RESTART 7;
+         INSERT INTO outbox VALUES ('a', 'out', 'k', 'Made', '7'), ('b', 'out', 'k', 'Made', '8'), (NULL, 'out', 'k', 'Made', '9')",
+    );
+    let receipt = hex::decode(include_str!("../golden/outbox-receipt-v1.hex").trim()).unwrap();
+    kafka.send(&outbox.topic("s.outbox.receipts"), [Record { value: Some(receipt), ..Record::new("last", "") }]);
+    outbox.insert("out", 10, 10);
+
+    let needs_apply = "the outbox needs `onceflow database apply`";
+    assert!(outbox.project.run("check topology.yaml --cluster").exited_with(1).stdout.contains(needs_apply));
+    outbox.project.run("run topology.yaml --drain --instance a").exited_with(1).saying(needs_apply);
+    outbox.run("database apply");
+    outbox.database.run("DELETE FROM outbox WHERE id = 'a'");
+    outbox.insert("out", 11, 11);
+    let mut copy = outbox.project.start("run topology.yaml --instance a");
+    wait_until("the rest is relayed", || outbox.values("out").len() >= 2 && outbox.rows_left() == 1);
+    assert_eq!(outbox.values("out"), ["10", "11"]);
+    assert_eq!(outbox.database.rows("SELECT id FROM outbox WHERE onceflow_relayed_at IS NOT NULL"), ["b"]);
+
+    outbox.database.run("ALTER TABLE outbox DISABLE TRIGGER USER");
+    assert!(copy.wait().code() == Some(1) && copy.log().contains(needs_apply), "{}", copy.log());
+}
+
+#[test]
+fn a_second_stage_and_lost_receipts_are_refused_until_the_table_is_handed_over() {
+    let first = Relayed::new(DEBEZIUM, ROUTING);
+    first.insert("out", 1, 1);
+    first.drain();
+    first.insert("out", 2, 2);
+    let (second, drain) =
+        (Relayed::of(first.database.clone(), ROUTING), "run topology.yaml --drain --create-topics --instance a");
+    let (refusal, way_out) =
+        (format!("stage `{}.s` relays", first.name), r#"DELETE FROM "public"."onceflow_relay_outbox""#);
+    second.project.run(drain).exited_with(1).saying(&refusal).saying(way_out);
+    assert!(second.project.run("check topology.yaml --cluster").exited_with(1).stdout.contains(&refusal));
+    first.database.run(way_out);
+
+    let mut copy = second.start("a");
+    wait_until("the row is relayed", || second.rows_left() == 0);
+    copy.kill9();
+    second.insert("out", 3, 3);
+    Kafka::shared().delete_topic(&second.topic("s.outbox.receipts"));
+    second.project.run(drain).exited_with(1).saying("may have been relayed already").saying(way_out);
+    first.database.run(way_out);
+    second.drain();
+    assert_eq!([first.values("out"), second.values("out")], [&["1"][..], &["2", "3"]]);
+}
+
+#[test]
+fn a_row_for_a_missing_topic_is_a_dead_letter_and_the_others_flow() {
+    let (outbox, kafka) = (Relayed::new(DEBEZIUM, ROUTING), Kafka::shared());
+    outbox.run("database apply");
+    outbox.run("topics apply");
+    kafka.create_topic(&outbox.topic("out"), 1, &[]);
+    outbox.insert("out", 1, 1);
+    outbox.insert("new", 1, 200);
+    outbox.insert("out", 2, 2);
+    let mut copy = outbox.project.start("run topology.yaml --instance a");
+    wait_until("the other rows are delivered", || outbox.values("out").len() >= 2);
+    let (letters, cause) = (outbox.read("s.DLT"), format!("its topic {} does not exist", outbox.topic("new")));
+    assert_eq!(letters.len(), 200);
+    assert!(letters.iter().all(|letter| letter.header("x-ex-message").unwrap().contains(&cause)));
+
+    kafka.create_topic(&outbox.topic("new"), 1, &[]);
+    outbox.run("dlt replay --yes --wait");
+    assert!(copy.terminate().success());
+    assert_eq!(outbox.values("new"), Vec::from_iter((1..=200).map(|number| number.to_string())));
+    assert_eq!((outbox.values("out"), outbox.read("s.DLT").len()), (vec!["1".to_owned(), "2".to_owned()], 200));
+}
+
+#[test]
+fn the_stages_topic_keeps_a_row_until_it_has_settled_and_is_old() {
+    let stage = "{from: {outbox: {keep: '${KEEP:-7d}', topic_prefix: '${NAME}.'}}}";
+    let (mut outbox, kafka) = (Relayed::new(DEBEZIUM, stage), Kafka::shared());
+    let planned: Value = serde_json::from_str(&outbox.run("topics plan --json").stdout).unwrap();
+    let topics = planned["create"].as_array().unwrap();
+    let config = |suffix| &topics.iter().find(|topic| topic["name"] == outbox.topic(suffix)).unwrap()["config"];
+    assert_eq!([&config("s.outbox")["retention.ms"], &config("s.outbox")["retention.bytes"]], ["-1", "-1"]);
+    assert_eq!(config("s.DLT")["retention.ms"], (30 * DAY_MS).to_string());
+    outbox.insert("out", 1, 2);
+    outbox.drain();
+    outbox.drain();
+    assert_eq!(outbox.values("s.outbox"), ["1", "2"]);
+
+    // As if the workers lagged behind the relay.
+    outbox.run("pause");
+    let row = Record { timestamp: Some(now() - 10 * DAY_MS), ..Record::new("k", "3") };
+    kafka.send(&outbox.topic("s.outbox"), [row.with_header("aggregatetype", "out")]);
+    outbox.project = outbox.project.with_env("KEEP", "0s");
+    let mut copy = outbox.start("a");
+    wait_until("the topic is trimmed", || kafka.start_offsets(&outbox.topic("s.outbox")).iter().sum::<i64>() > 0);
+    assert!(copy.terminate().success());
+    assert_eq!(outbox.values("s.outbox"), ["3"]);
+    outbox.run("resume");
+    outbox.drain();
+    assert!(outbox.read("out")[2].timestamp > Some(now() - DAY_MS), "it would expire on arrival");
+}
+
+#[test]
+fn rows_wait_through_a_pause_and_their_backlog_shows() {
     let outbox = Relayed::new(DEBEZIUM, ROUTING);
     outbox.run("database apply");
     outbox.run("topics apply");
+    Kafka::shared().create_topic(&outbox.topic("out"), 1, &[]);
+    outbox.run("pause");
     outbox.insert("out", 1, 3);
     outbox.database.run("UPDATE outbox SET onceflow_created_at = now() - interval '1 hour'");
+    outbox.database.run("DELETE FROM outbox WHERE payload = '2'");
     let mut copy = outbox.project.start("run topology.yaml --instance a");
-    copy.wait_for_log(&format!("a row is for {}, which does not exist", outbox.topic("out")), 1);
+    copy.wait_for_log(LEADS, 1);
     let scraper = Scraper::of(&copy);
     assert!(scraper.wait_for(&[("outbox_rows", 3)]).values["outbox_age_seconds"] >= 3600.0);
     assert!(outbox.run("status").stdout.contains("its outbox has 3 rows waiting, the oldest for 1h"));
-    Kafka::shared().create_topic(&outbox.topic("out"), 1, &[]);
+    outbox.run("resume");
     scraper.wait_for(&[("outbox_rows", 0), ("outbox_age_seconds", 0)]);
     assert!(copy.terminate().success());
 
@@ -327,5 +490,5 @@ fn topics_that_would_lose_rows_or_receipts_are_refused() {
     outbox.insert("out", 1, 1);
     let run = outbox.project.run("run topology.yaml --drain --create-topics").exited_with(1);
     run.saying("only the last row of each key").saying("would delete the last receipt");
-    assert_eq!(outbox.rows_left(), 1);
+    assert_eq!(outbox.database.number("SELECT count(*) FROM outbox"), 1);
 }

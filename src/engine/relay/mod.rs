@@ -5,6 +5,7 @@
 //! database only keeps the copies from taking turns.
 
 mod receipt;
+mod retention;
 mod term;
 
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use super::EngineError;
 use super::startup::StageRun;
 use crate::kafka::{ClientError, CommitError, settings};
 use crate::plan::{Outbox, Plan};
-use crate::postgres::{Change, Table};
+use crate::postgres::{Change, Failure, Table};
 use crate::text;
 use term::Term;
 
@@ -28,14 +29,21 @@ pub struct Relay {
     pub plan: Plan,
     pub run: Arc<StageRun>,
     pub outbox: Arc<Outbox>,
-    /// Whether it may add its columns to the table, and create the topics that rows name.
+    /// Whether it may prepare the table, and create the topics that rows name.
     pub may_create: bool,
     pub stop: Arc<AtomicBool>,
 }
 
 impl Relay {
     /// Until it is told to stop. It waits out whatever may pass.
-    pub fn work(&self) -> Result<(), EngineError> {
+    pub fn work(self: &Arc<Self>) -> Result<(), EngineError> {
+        let relay = Arc::clone(self);
+        let trimming = super::spawn("outbox-trimmer", move || relay.keep_trimming())?;
+        self.serve_terms()?;
+        trimming.join().map_err(|_| EngineError::Panicked(format!("{}.relay", self.run.stage.id)))
+    }
+
+    fn serve_terms(&self) -> Result<(), EngineError> {
         let (runtime, mut logged) = (crate::runtime::new()?, None::<(String, Instant)>);
         while !self.is_stopping() {
             let Err(error) = self.serve_a_term(&runtime) else { continue };
@@ -54,10 +62,12 @@ impl Relay {
 
     fn serve_a_term(&self, runtime: &tokio::runtime::Runtime) -> anyhow::Result<()> {
         if self.may_create {
-            runtime.block_on(Change::for_outbox(&self.outbox).apply())?;
+            let applied = runtime.block_on(Change::for_outbox(&self.outbox).apply());
+            applied.map_err(|failure| failure.within("cannot do what `onceflow database apply` does"))?;
         }
         let idle_limit = settings::transaction_timeout(&self.plan.kafka);
         let table = runtime.block_on(Table::open(&self.outbox, Some(idle_limit)))?;
+        runtime.block_on(table.check(&self.run.stage.id))?;
         while !runtime.block_on(table.try_lock())? {
             if self.is_stopping() {
                 return Ok(());
@@ -75,6 +85,6 @@ impl Relay {
 fn is_permanent(error: &anyhow::Error) -> bool {
     match (error.downcast_ref::<ClientError>(), error.downcast_ref()) {
         (Some(error), _) | (_, Some(CommitError::Failed(error))) => error.is_permanent(),
-        _ => error.is::<term::UnknownReceipt>(),
+        _ => error.is::<term::UnknownReceipt>() || matches!(error.downcast_ref(), Some(Failure::Invalid(_))),
     }
 }

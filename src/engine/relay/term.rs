@@ -21,6 +21,8 @@ const MAX_ROWS: usize = 10_000;
 const BUSY_POLL: Duration = Duration::from_millis(10);
 const IDLE_POLL: Duration = Duration::from_millis(50);
 const BUSY_FOR: Duration = Duration::from_secs(10);
+/// How often it makes sure that the table still has its trigger.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// A batch's header, and our own headers' names.
 const FRAMING: usize = 1024;
 /// What a stand-in keeps of each of its row's other columns.
@@ -38,7 +40,7 @@ pub struct Term<'t> {
     table: Table,
     producer: Producer,
     max_row_bytes: usize,
-    /// Those whose topics are known to exist.
+    /// Those whose topics it has seen to.
     routes: HashSet<Vec<u8>>,
 }
 
@@ -61,6 +63,7 @@ impl<'t> Term<'t> {
     fn take_over(&self, topic: &str) -> anyhow::Result<()> {
         let run = &self.relay.run;
         let mut log = Log::open(&run.cluster, &run.stage.group, topic)?;
+        self.runtime.block_on(self.table.claim(&run.stage.id, &log.topic_id))?;
         log.ends[0] = write_barrier(&run.cluster.connection, &log.partitions[0])?;
         if let Some(last) = log.newest_where(1, |record| record.value.is_some())?.pop() {
             let receipt = last.value.and_then(|value| Receipt::decode(&value));
@@ -74,11 +77,15 @@ impl<'t> Term<'t> {
     }
 
     fn relay_rows(&mut self) -> anyhow::Result<()> {
-        let (run, mut last_row) = (&self.relay.run, Instant::now());
+        let (run, mut last_row, mut checked) = (&self.relay.run, Instant::now(), Instant::now());
         let (max_rows, max_bytes) = (run.stage.commit.max_records.min(MAX_ROWS), run.stage.commit.max_bytes);
         // A commit that may have been sent twice could end the next transaction too.
         while !self.relay.is_stopping() && !self.producer.is_disturbed() {
             let began = Instant::now();
+            if checked.elapsed() >= CHECK_INTERVAL {
+                self.runtime.block_on(self.table.check(&run.stage.id))?;
+                checked = began;
+            }
             let rows = match run.paused.load(Ordering::Relaxed) {
                 true => self.runtime.block_on(self.table.stay_alive()).map(|()| Vec::new())?,
                 false => self.runtime.block_on(self.table.first(max_rows, max_bytes))?,
@@ -86,7 +93,7 @@ impl<'t> Term<'t> {
             if rows.is_empty() {
                 self.producer.serve()?;
             } else {
-                self.await_topics(&rows)?;
+                self.create_topics(&rows)?;
                 let receipt = self.commit(&rows)?;
                 self.finish(&receipt)?;
                 last_row = began;
@@ -94,23 +101,22 @@ impl<'t> Term<'t> {
             let pause = if last_row.elapsed() < BUSY_FOR { BUSY_POLL } else { IDLE_POLL };
             std::thread::sleep(pause.saturating_sub(began.elapsed()));
         }
-        Ok(())
+        Ok(self.runtime.block_on(self.table.release())?)
     }
 
-    /// Rows wait for a topic that is missing. As dead letters they would leave their keys' order.
-    fn await_topics(&mut self, rows: &[Row]) -> anyhow::Result<()> {
+    /// If it may. A row whose topic stays missing is dead-lettered by the workers.
+    fn create_topics(&mut self, rows: &[Row]) -> anyhow::Result<()> {
         let Relay { plan, run, outbox, may_create, .. } = self.relay;
-        let routes = rows.iter().filter_map(Row::route).filter(|_| outbox.topic_prefix.is_some());
+        let routes = rows.iter().filter_map(Row::route).filter(|_| *may_create && outbox.topic_prefix.is_some());
         for route in BTreeSet::from_iter(routes.filter(|route| !self.routes.contains(*route))) {
             let Some(topic) = outbox.topic_for(route) else { continue };
-            if run.cluster.topics([topic.as_str()])?.is_empty() {
-                ensure!(
-                    *may_create,
-                    "a row is for {topic}, which does not exist; create it, or run with `--create-topics`"
-                );
+            if !run.cluster.absent(&BTreeSet::from([topic.clone()]))?.is_empty() {
                 let brokers = provision::cluster_size(&run.check_topics(&[])?, run.cluster.brokers);
-                provision::routed(plan, &topic, brokers).create(&run.cluster)?;
-                tracing::info!(topic, "topic created");
+                match provision::routed(plan, &topic, brokers).create(&run.cluster) {
+                    Ok(()) => tracing::info!(topic, "topic created"),
+                    Err(error) if error.is_unfit_topic() || error.is_permanent() => tracing::warn!("{error}"),
+                    Err(error) => return Err(error.into()),
+                }
             }
             self.routes.insert(route.to_vec());
         }

@@ -105,6 +105,7 @@ impl<H: Host> Worker<H> {
             match report {
                 Report::Fatal(error) => return Err(error),
                 Report::Ready(rules) => (self.intake.rules, self.commits.state) = (rules, ready),
+                Report::MissingTopics(topics) => self.intake.missing_topics = topics.into_iter().collect(),
                 Report::Done { mut sealed, result, ready: reusable } => {
                     self.commits.state = match result {
                         Ok(()) if reusable => ready,

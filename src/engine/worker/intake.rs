@@ -28,6 +28,7 @@ const ARENA_KEPT: usize = 1 << 20;
 pub struct Intake {
     pub batch: Batch,
     pub rules: Vec<TopicRules>,
+    pub missing_topics: Vec<String>,
     pub refusals: Refusals,
     pub schemas: Schemas,
     pub tables: Tables,
@@ -64,6 +65,7 @@ impl Intake {
         Intake {
             batch: Batch::default(),
             rules: Vec::new(),
+            missing_topics: Vec::new(),
             refusals: Refusals::default(),
             schemas,
             tables: Tables::new(stage),
@@ -150,7 +152,8 @@ impl Intake {
         };
         let (first, verdicts) = (self.batch.effects.len(), self.refusals.verdicts(task.partition()));
         let (arena, catalog, rules) = (&self.arena, &self.schemas.catalog, &self.rules);
-        let context = Context { arena, now_ms: self.now_ms, catalog, tables: &self.tables.rows, rules, verdicts };
+        let (tables, missing_topics) = (&self.tables.rows, &self.missing_topics);
+        let context = Context { arena, now_ms: self.now_ms, catalog, tables, rules, missing_topics, verdicts };
         match task.offer(lane, (&record, is_readable), context, &mut self.batch.effects) {
             Ok(Some(settled)) => Ok(self.note(seat, task.partition(), first, settled).map(Interruption::Halt)),
             Ok(None) => {
@@ -173,8 +176,8 @@ impl Intake {
                 self.reset_arena();
                 let (first, verdicts) = (self.batch.effects.len(), self.refusals.verdicts(running.task.partition()));
                 let (arena, catalog, rules) = (&self.arena, &self.schemas.catalog, &self.rules);
-                let context =
-                    Context { arena, now_ms: self.now_ms, catalog, tables: &self.tables.rows, rules, verdicts };
+                let (tables, missing_topics) = (&self.tables.rows, &self.missing_topics);
+                let context = Context { arena, now_ms: self.now_ms, catalog, tables, rules, missing_topics, verdicts };
                 match running.task.advance(context, pace, &mut self.batch.effects) {
                     Ok(Advanced::Waits) => break,
                     Ok(Advanced::Worked) => {}

@@ -11,6 +11,9 @@ use crate::plan::{Draft, Emit, Output, Part, Target, Template};
 use crate::task::effects::{Address, Span};
 use crate::task::failure::{Fault, Stop};
 
+/// A row can wait for longer than the topic that it names keeps records, and with its own time it would expire on arrival.
+const ROUTED_MAX_AGE_MS: i64 = 3600 * 1000;
+
 impl<'a> Attempt<'a, '_> {
     pub(super) fn emit(&mut self, emit: &'a Emit, draft: Draft<'a>) -> Result<(), Fault> {
         if !self.holds(emit.when.as_ref())? {
@@ -80,6 +83,12 @@ impl<'a> Attempt<'a, '_> {
         if topic == stage.source.topics[0].name || stage.outputs.contains(&topic) && !is_target() {
             return Err(Fault::Invalid(format!("its `{column}` names a topic that the stage keeps for itself")));
         }
+        if self.context.missing_topics.binary_search(&topic).is_ok() {
+            let message =
+                format!("its topic {topic} does not exist, or the stage may not see it; create it, then replay");
+            return Err(Fault::Invalid(message));
+        }
+        self.timestamp = self.timestamp.map(|time| time.max(self.context.now_ms - ROUTED_MAX_AGE_MS));
         self.send(&Target { output: Output::ROUTED, codecs: self.codecs.clone(), claim_check: None }, draft)?;
         self.effects.route_last(&topic);
         Ok(())

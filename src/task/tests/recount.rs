@@ -165,8 +165,15 @@ fn run(stage: &Arc<Stage>, events: &[Event], rng: &mut Rng) -> Kafka {
     let (mut task, mut effects, mut in_flight) = (open(stage, &kafka), Effects::default(), None);
     loop {
         let arena = Bump::new();
-        let context =
-            Context { arena: &arena, now_ms: NOW_MS, catalog: &catalog, rules: &rules, verdicts: None, tables: &[] };
+        let context = Context {
+            arena: &arena,
+            now_ms: NOW_MS,
+            catalog: &catalog,
+            rules: &rules,
+            missing_topics: &[],
+            verdicts: None,
+            tables: &[],
+        };
         let offset = task.lanes()[Lane::SOURCE].read_to().0;
         match (rng.u8(..100), events.get(offset as usize)) {
             (0, _) => (task, effects, in_flight) = (open(stage, &kafka), Effects::default(), None),
@@ -226,7 +233,15 @@ impl Kafka {
 fn a_session_that_grows_within_one_transaction_reaches_the_changelog_once() {
     let (stage, arena, catalog) = (topology(Kind::Session(10), 0), Bump::new(), Catalog::default());
     let (mut task, mut effects) = (open(&stage, &Kafka::default()), Effects::default());
-    let context = Context { arena: &arena, now_ms: NOW_MS, catalog: &catalog, rules: &[], verdicts: None, tables: &[] };
+    let context = Context {
+        arena: &arena,
+        now_ms: NOW_MS,
+        catalog: &catalog,
+        rules: &[],
+        missing_topics: &[],
+        verdicts: None,
+        tables: &[],
+    };
     for offset in 0..100 {
         let value = json!({"id": offset, "time": offset, "cents": 1}).to_string();
         let record = Record { offset, key: Some(b"k"), value: Some(value.as_bytes()), ..Record::default() };

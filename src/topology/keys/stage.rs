@@ -60,6 +60,7 @@ pub static OUTBOX: Section = Section {
         optional("table", Shape::Text, "The table (outbox)"),
         optional("columns", Shape::Section(&COLUMNS), "Its columns, if they are not Debezium's"),
         optional("after", Shape::Choice(|| names(&AFTER_RELAY)), "What becomes of a relayed row (delete)"),
+        optional("keep", Shape::Text, "How long the stage's own topic keeps a row that has settled (7d)"),
         optional("topic_prefix", Shape::Text, "Without `to`: what comes before a row's route (outbox.event.)"),
     ],
 };

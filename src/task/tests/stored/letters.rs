@@ -45,8 +45,15 @@ fn written(envelope: &str, variant: &str) -> String {
     let (arena, rules) = (Bump::new(), vec![TopicRules::NONE; home.stage.outputs.len()]);
     let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::Rehearse));
     loop {
-        let context =
-            Context { arena: &arena, now_ms: NOW_MS, catalog: &catalog, tables: &[], rules: &rules, verdicts: None };
+        let context = Context {
+            arena: &arena,
+            now_ms: NOW_MS,
+            catalog: &catalog,
+            tables: &[],
+            rules: &rules,
+            missing_topics: &[],
+            verdicts: None,
+        };
         let mut effects = Effects::default();
         match (Letter { home, record, report, compensation: compensation.clone(), context }).write(form, &mut effects) {
             Ok(_) => return line(&format!("{envelope} {variant}"), &effects.get(0)),

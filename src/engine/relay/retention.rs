@@ -1,0 +1,47 @@
+//! A relayed row is in the stage's topic alone, so Kafka must not delete it by age. This deletes the old rows that have
+//! settled.
+
+use std::time::{Duration, Instant};
+
+use super::{Relay, STANDBY_PAUSE};
+use crate::kafka::{Bound, ClientError, Cluster, Isolation, Reader};
+use crate::record::{self, Partition};
+
+const INTERVAL: Duration = Duration::from_secs(600);
+
+impl Relay {
+    /// At once, and then now and again until it is told to stop.
+    pub(super) fn keep_trimming(&self) {
+        loop {
+            if let Err(error) = self.trim() {
+                let stage = &self.run.stage.name;
+                tracing::warn!(stage, cause = %error, "cannot delete settled rows from the outbox's topic for now");
+            }
+            let trimmed = Instant::now();
+            while trimmed.elapsed() < INTERVAL {
+                if self.is_stopping() {
+                    return;
+                }
+                std::thread::sleep(STANDBY_PAUSE);
+            }
+        }
+    }
+
+    fn trim(&self) -> Result<(), ClientError> {
+        let (stage, cluster) = (&self.run.stage, &self.run.cluster);
+        let topic = &stage.source.topics[0].name;
+        let facts = cluster.existing(topic)?;
+        if facts.retention_ms().is_some() {
+            return Ok(());
+        }
+        let partitions = Partition::all(topic, facts.partitions);
+        let reader = Reader::new(&cluster.connection, &stage.id, &stage.group, Isolation::Uncommitted)?;
+        let oldest_kept = Bound::Time(record::now_ms() - self.outbox.keep.as_millis() as i64);
+        let recent = reader.bounds(&partitions, oldest_kept, Cluster::TIMEOUT)?;
+        let settled = reader.committed(&partitions, Cluster::TIMEOUT)?;
+        let limits = recent.into_iter().zip(settled).map(|(recent, settled)| Some(recent.min(settled?.next)));
+        let offsets = partitions.into_iter().zip(limits).filter_map(|(partition, limit)| Some((partition, limit?)));
+        let offsets = Vec::from_iter(offsets.filter(|(_, limit)| limit.0 > 0));
+        if offsets.is_empty() { Ok(()) } else { cluster.delete_before(&offsets) }
+    }
+}
