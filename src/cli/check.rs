@@ -40,9 +40,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         load(&survey.latest)?;
         findings.extend(survey.refusals.iter().map(|refusal| Finding::of_error(refusal, "see the registry's subject")));
         let (plan, stages) = (&loaded.plan, loaded.stages());
-        findings.extend(crate::runtime::new()?.block_on(preflight::check_services(&stages)));
         let cluster = Cluster::connect(&plan.kafka, &plan.control_topic())?;
-        findings.extend(preflight::check(plan, &stages, &cluster)?.findings);
+        let checked = preflight::check(plan, &stages, &cluster)?;
+        findings.extend(crate::runtime::new()?.block_on(preflight::check_services(&stages, &checked)));
+        findings.extend(checked.findings);
     }
     let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
     if args.json {

@@ -19,6 +19,9 @@ pub struct Manifest {
     pub stage: String,
     pub group: String,
     sources: BTreeMap<String, Source>,
+    /// The URLs of the stores that it writes and that are folders, once it has found those in place.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub folders: BTreeSet<String>,
     /// Its outline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aggregate: Option<String>,
@@ -103,6 +106,7 @@ impl Manifest {
             stage: stage.own_id.clone(),
             group: stage.group.clone(),
             sources,
+            folders: BTreeSet::new(),
             aggregate: stage.aggregate().map(|(_, aggregate)| aggregate.outline()),
             since: previous.map_or(Some(now_ms()), |previous| previous.since),
             start: stage.source.written_start(),

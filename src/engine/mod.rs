@@ -5,6 +5,7 @@ mod committer;
 mod doubt;
 mod drain;
 mod error;
+mod folders;
 mod growth;
 mod host;
 mod instance;

@@ -4,7 +4,7 @@
 use super::doubt::doubting;
 use super::opening::{self, Survey};
 use super::trimmer::Trimmer;
-use super::{EngineError, growth, renaming, startup, stranding};
+use super::{EngineError, folders, growth, renaming, startup, stranding};
 use crate::control::{Control, Entry, Manifest, partition_counts};
 use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
 use crate::plan::{Plan, Stage};
@@ -45,18 +45,21 @@ pub fn check(plan: &Plan, stages: &[&Stage], cluster: &Cluster) -> Result<Checke
 
 /// What the stages' databases and object stores would keep records waiting for. A start does not depend on those, since
 /// a running stage waits for them, so only `check --cluster` asks.
-pub async fn check_services(stages: &[&Stage]) -> Vec<Finding> {
+pub async fn check_services(stages: &[&Stage], Checked { topics, control, .. }: &Checked) -> Vec<Finding> {
+    let manifests = control.as_ref().map(Control::manifests).unwrap_or_default();
     let mut findings = Vec::new();
     for stage in stages {
         let mut add = |cause: String, fix: &str| {
             findings.push(Finding::error(format!("stage `{}`: {cause}", stage.name), fix));
         };
-        for failure in postgres::inspect(stage).await {
+        let receipts = stage.source.outbox.as_ref().and_then(|outbox| topics.get(stage.topic(outbox.receipts)));
+        for failure in postgres::inspect(stage, receipts.map(|facts| facts.id.as_str())).await {
             add(failure.to_string(), "mend the file or the database");
         }
         let read = stage.source.claim_check.iter().filter(|read| stage.stores.iter().all(|it| it.name != read.name));
         for store in read.chain(&stage.stores) {
-            if let Err(failure) = async { objects::Client::new(store)?.probe().await }.await {
+            let may_be_empty = folders::is_new(store, stages, &manifests);
+            if let Err(failure) = async { objects::Client::new(store)?.probe(may_be_empty).await }.await {
                 add(failure.to_string(), "check its entry under `stores`");
             }
         }

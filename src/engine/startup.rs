@@ -9,7 +9,7 @@ use super::growth::{self, GrowthWatch};
 use super::preflight::{self, Checked};
 use super::totals::Totals;
 use super::trimmer::Trimmer;
-use super::{EngineError, Options, stranding};
+use super::{EngineError, Options, folders, stranding};
 use crate::control::{Control, Entry, Manifest};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::metrics::StageMetrics;
@@ -144,7 +144,8 @@ impl StageRun {
     ) -> Result<StageRun, EngineError> {
         let metrics = options.metrics.of(stage);
         let previous = control.manifest(stage);
-        let manifest = next_manifest(stage, previous.as_ref(), cluster, topics)?;
+        let mut manifest = next_manifest(stage, previous.as_ref(), cluster, topics)?;
+        manifest.folders = folders::adopt(stage, &control.manifests());
         let growth = GrowthWatch::start(stage, cluster, control, topics)?;
         if previous.as_ref() != Some(&manifest) {
             control.write(&Entry::Manifest(manifest.clone()))?;

@@ -75,16 +75,16 @@ impl Client {
     /// An object is blamed only if it is still missing or wrong after the store has shown that it works.
     pub async fn get(&self, claim: &Claim) -> Result<Vec<u8>, Failure> {
         match self.fetch(claim).await {
-            Err(Failure::Invalid(_)) => self.probe().await?,
+            Err(Failure::Invalid(_)) => self.probe(false).await?,
             other => return other,
         }
         self.fetch(claim).await
     }
 
-    /// Whether the store is there, without writing to it.
-    pub async fn probe(&self) -> Result<(), Failure> {
-        if self.folder.is_some() {
-            return self.check_folder();
+    /// Whether the store is there, without writing to it. A folder that is yet to be adopted `may_be_empty`.
+    pub async fn probe(&self, may_be_empty: bool) -> Result<(), Failure> {
+        if let Some(folder) = &self.folder {
+            return if may_be_empty && folder.is_dir() { Ok(()) } else { self.check_folder() };
         }
         let path = self.path(&NO_OBJECT);
         match self.store.get(&path).await {

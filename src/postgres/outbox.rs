@@ -107,34 +107,34 @@ impl Table {
         })
     }
 
-    /// Fails as invalid unless the table has its trigger and no other stage relays it. Returns the id of the topic of
-    /// receipts, if a relay is at work or did not stop in order.
-    pub async fn check(&self, stage: &str) -> Result<Option<String>, Failure> {
+    /// Fails as invalid unless the table has its trigger, no other stage relays it, and any receipt that is needed
+    /// lies in the topic with the id `receipts`.
+    pub async fn check(&self, stage: &str, receipts: Option<&str>) -> Result<(), Failure> {
         let Table { session, name, relay, .. } = self;
         within(PATIENCE, SideTables::find(session, name)).await?;
-        let Some(row) = ask(session.client.query_opt(&format!("SELECT stage, receipts FROM {relay}"), &[])).await?
-        else {
-            return Ok(None);
-        };
-        match row.get::<_, &str>(0) {
-            other if other != stage => Err(Failure::Invalid(format!(
+        let last = ask(session.client.query_opt(&format!("SELECT stage, receipts FROM {relay}"), &[])).await?;
+        let Some(last) = last else { return Ok(()) };
+        let (other, needed): (&str, Option<&str>) = (last.get(0), last.get(1));
+        if other != stage {
+            return Err(Failure::Invalid(format!(
                 "stage `{other}` relays {name}, and each row goes to one stage only. To hand the table to `{stage}`, \
                  let `run --drain` of `{other}` end, and then run `DELETE FROM {relay}`"
-            ))),
-            _ => Ok(row.get(1)),
+            )));
         }
-    }
-
-    /// Notes, under the lock, that this stage relays the table with its receipts in the topic that has this id.
-    pub async fn claim(&self, stage: &str, receipts: &str) -> Result<(), Failure> {
-        let Table { session, name, relay, .. } = self;
-        if self.check(stage).await?.is_some_and(|last| last != receipts) && !self.first(1, 1).await?.is_empty() {
+        if needed.zip(receipts).is_some_and(|(needed, found)| needed != found) && !self.first(1, 1).await?.is_empty() {
             return Err(Failure::Invalid(format!(
                 "the last relay of {name} did not stop in order, and its topic of receipts was deleted or is in \
                  another cluster, so the oldest rows may have been relayed already. Set `onceflow_relayed_at` of \
                  those that have, and then run `DELETE FROM {relay}`"
             )));
         }
+        Ok(())
+    }
+
+    /// Notes, under the lock, that this stage relays the table with its receipts in the topic that has this id.
+    pub async fn claim(&self, stage: &str, receipts: &str) -> Result<(), Failure> {
+        let Table { session, relay, .. } = self;
+        self.check(stage, Some(receipts)).await?;
         let sql = format!(
             "INSERT INTO {relay} (stage, receipts) VALUES ($1, $2) ON CONFLICT (only_row) DO UPDATE SET receipts = $2"
         );

@@ -94,11 +94,11 @@ impl Change {
     }
 }
 
-/// Prepares all that the stage would run, and returns what fails.
-pub async fn inspect(stage: &Stage) -> Vec<Failure> {
+/// Prepares all that the stage would run, and returns what fails. `receipts` is the id of an outbox's topic of those.
+pub async fn inspect(stage: &Stage, receipts: Option<&str>) -> Vec<Failure> {
     let mut failures = Vec::new();
     if let Some(outbox) = &stage.source.outbox {
-        let checked = async { Table::open(outbox, None).await?.check(&stage.id).await };
+        let checked = async { Table::open(outbox, None).await?.check(&stage.id, receipts).await };
         failures.extend(checked.await.err().map(|failure| failure.within("from.outbox")));
     }
     for (at, step) in steps(stage) {

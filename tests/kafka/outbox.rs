@@ -396,6 +396,7 @@ fn a_second_stage_and_lost_receipts_are_refused_until_the_table_is_handed_over()
     second.insert("out", 3, 3);
     Kafka::shared().delete_topic(&second.topic("s.outbox.receipts"));
     second.project.run(drain).exited_with(1).saying("may have been relayed already").saying(way_out);
+    assert!(second.project.run("check topology.yaml --cluster").exited_with(1).stdout.contains("relayed already"));
     first.database.run(way_out);
     second.drain();
     assert_eq!([first.values("out"), second.values("out")], [&["1"][..], &["2", "3"]]);

@@ -83,7 +83,7 @@ impl<'t> Term<'t> {
         while !self.relay.is_stopping() && !self.producer.is_disturbed() {
             let began = Instant::now();
             if checked.elapsed() >= CHECK_INTERVAL {
-                self.runtime.block_on(self.table.check(&run.stage.id))?;
+                self.runtime.block_on(self.table.check(&run.stage.id, None))?;
                 checked = began;
             }
             let rows = match run.paused.load(Ordering::Relaxed) {

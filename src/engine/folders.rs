@@ -1,0 +1,23 @@
+//! An empty folder is either a new store or a mount point without its volume. The manifests tell which.
+
+use std::collections::BTreeSet;
+
+use crate::control::Manifest;
+use crate::objects::Client;
+use crate::plan::{ObjectStore, Stage};
+
+/// Adopts the folders that the stage writes and that none has adopted before. Returns all that its manifest must name.
+pub fn adopt(stage: &Stage, manifests: &[Manifest]) -> BTreeSet<String> {
+    let is_adopted =
+        |store: &ObjectStore| is_known(store, manifests) || Client::new(store).is_ok_and(|it| it.adopt_folder());
+    stage.stores.iter().filter(|store| is_adopted(store)).map(|store| store.url.clone()).collect()
+}
+
+/// Whether one of the stages would adopt the store as it starts.
+pub fn is_new(store: &ObjectStore, stages: &[&Stage], manifests: &[Manifest]) -> bool {
+    stages.iter().flat_map(|stage| &stage.stores).any(|written| written.url == store.url) && !is_known(store, manifests)
+}
+
+fn is_known(store: &ObjectStore, manifests: &[Manifest]) -> bool {
+    manifests.iter().any(|manifest| manifest.folders.contains(&store.url))
+}
