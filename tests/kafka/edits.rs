@@ -152,11 +152,16 @@ fn a_renamed_relay_is_refused() {
     let (stage, database) = (Stage::simple("from: {outbox: {table: outbox}}"), Postgres::shared().database());
     database.run("CREATE TABLE outbox (id text, aggregatetype text, aggregateid text, type text, payload text)");
     database.declare_in(&stage.project);
+    database.run("INSERT INTO outbox (payload) VALUES ('1')");
     stage.drain().succeeded();
     replace(&stage, "\n  s:\n", "\n  renamed:\n");
     stage.drain().exited_with(1).saying("give it `id: s`").saying(&format!("delete {}.outbox", stage.group));
     stage.kafka.delete_topic(&format!("{}.outbox", stage.group));
+    database.run("INSERT INTO outbox (payload) VALUES ('2')");
+    stage.drain().exited_with(1).saying("onceflow_relay_outbox");
+    database.run("DELETE FROM onceflow_relay_outbox");
     stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [1, 2]);
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn write_until(stop: &AtomicBool, database: &Database, seed: u64) {
              FROM aggregates, generate_series(version - {count} + 1, version) n WHERE key = {key} ORDER BY n"
         ));
         // Some delete their events at once, as for Debezium, and with them those that the relay may be reading.
-        if seed % 2 == 0 {
+        if seed.is_multiple_of(2) {
             let unlocked = format!("SELECT id FROM outbox WHERE aggregateid = '{key}' FOR UPDATE SKIP LOCKED");
             session.run(&format!("DELETE FROM outbox WHERE id IN ({unlocked})"));
         }
