@@ -115,7 +115,7 @@ stages:
   notify:
     from: orders.closed
     steps:
-      - postgres: # needs no `once`: doing it twice changes nothing
+      - postgres: # with `once` left out, each record takes effect once
           statements:
             - sql: UPDATE orders SET status = $2 WHERE id = $1
               params: [value.orderId, value.status]

@@ -45,8 +45,13 @@ pub fn run(command: Command) -> anyhow::Result<()> {
         return runtime.block_on(prune(&loaded, older_than, yes, args.json));
     }
     for change in postgres::changes(loaded.stages()) {
-        if matches!(command, Command::Apply(_)) && !runtime.block_on(change.apply())? {
-            continue;
+        match matches!(command, Command::Apply(_)).then(|| runtime.block_on(change.apply())) {
+            Some(Ok(false)) => continue,
+            Some(Err(cause)) if change.is_optional => {
+                tracing::warn!(%cause, "cannot create the table of marks, which is needed only if a step writes");
+                continue;
+            }
+            applied => _ = applied.transpose()?,
         }
         if args.json {
             output::json_line(&json!({"database": change.database.name, "sql": change.sql}))?;

@@ -13,6 +13,7 @@ mod letter_limit;
 mod live;
 mod opening;
 pub mod preflight;
+mod pruner;
 mod refusals;
 mod relay;
 mod renaming;
@@ -45,6 +46,7 @@ use doubt::doubting;
 use drain::Drain;
 use instance::Instance;
 use live::Live;
+use pruner::Pruner;
 use relay::Relay;
 use startup::{StageRun, patiently};
 use trimmer::Trimmer;
@@ -121,6 +123,7 @@ fn start_and_watch(
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
 
+    let pruner = Pruner::start(&runs)?;
     let (reports, results) = mpsc::channel();
     let mut workers = Vec::new();
     for (at, (id, number), clients, state_folder) in parts {
@@ -159,6 +162,7 @@ fn start_and_watch(
     runs.iter().for_each(|run| run.totals.log_at_end());
     if has_stopped {
         runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
+        pruner.finish();
     }
     results.try_iter().chain([watched]).collect()
 }

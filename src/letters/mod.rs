@@ -18,13 +18,13 @@ use std::sync::Arc;
 pub use crate::control::Action;
 pub use detail::Detail;
 pub use filter::{Condition, Filter};
-pub use letter::LetterId;
+pub use letter::{Letter, LetterId};
 pub use open_count::{Open, OpenCount};
 pub use order::{Amendment, Order, Receipt};
 pub use scan::Progress;
 pub use summary::{Summary, cause_text};
 #[cfg(test)]
-pub use {closed::Closed, letter::Letter, original::from_json as envelope_from_json};
+pub use {closed::Closed, original::from_json as envelope_from_json};
 
 use crate::codec::Codecs;
 use crate::control::{Control, Signature};

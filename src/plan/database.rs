@@ -1,6 +1,7 @@
 //! What a topology does with PostgreSQL: the `postgres` step and the outbox.
 
 use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,15 +11,29 @@ use crate::expr::Slot;
 #[derive(Debug, Default)]
 pub struct Database {
     pub name: String,
-    /// Its `Debug` leaves the password out. Empty for a command that connects to nothing.
-    pub config: tokio_postgres::Config,
+    /// One for each host, whose `Debug` leaves the password out. Empty for a command that connects to nothing.
+    pub hosts: Vec<tokio_postgres::Config>,
+    /// The one that was last connected to.
+    pub last_host: AtomicUsize,
+    /// Of the server that steps use.
+    pub role: ServerRole,
+    /// For each host.
+    pub connect_timeout: Option<Duration>,
     pub verify: Verify,
     /// The certificates to trust in place of the system's, in PEM.
     pub authorities: Option<String>,
-    /// The most that one step of one worker opens.
+    /// The most that the steps of one process share.
     pub connections: usize,
     /// Made for the first connection. That reads the system's certificates, which is too slow to do for each.
     pub tls: OnceLock<native_tls::Result<native_tls::TlsConnector>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ServerRole {
+    #[default]
+    Any,
+    Primary,
+    Standby,
 }
 
 /// What TLS checks of the server, as libpq's `sslmode` has it.
@@ -64,6 +79,15 @@ pub struct Postgres {
 
 impl Postgres {
     pub const RESULT_FIELDS: [&str; 5] = ["ok", "unmet", "count", "rows", "statements"];
+
+    pub fn automatic_marks(&self) -> Option<&Marks> {
+        self.once.as_ref().filter(|marks| marks.is_automatic)
+    }
+
+    /// Whether it is certain to set marks. Of any other step with automatic marks, only the server can tell.
+    pub fn needs_marks(&self) -> bool {
+        self.once.as_ref().is_some_and(|marks| !marks.is_automatic || self.statements.iter().any(|it| it.writes))
+    }
 }
 
 /// Where `once` notes what it has done.
@@ -72,11 +96,15 @@ pub struct Marks {
     pub table: SqlName,
     /// Of a table that is not in our layout: the column of the ids, and any for the results.
     pub own_columns: Option<(SqlName, Option<SqlName>)>,
+    /// `once` is left out. A mark goes by its record's coordinates, is set only if the step writes, and is pruned.
+    pub is_automatic: bool,
 }
 
 #[derive(Debug)]
 pub struct Statement {
     pub sql: String,
+    /// By its first word. Any other may write too.
+    pub writes: bool,
     pub params: Vec<Template>,
     /// With the slot of `item`.
     pub for_each: Option<(Template, Slot)>,

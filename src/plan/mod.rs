@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub use aggregate::{Aggregate, Function, Measure, Results, Windowing};
 pub use callee::Callee;
-pub use database::{AfterRelay, Database, Marks, OnUnmet, Outbox, Postgres, SqlName, Statement, Verify};
+pub use database::{AfterRelay, Database, Marks, OnUnmet, Outbox, Postgres, ServerRole, SqlName, Statement, Verify};
 pub use draft::{Draft, Part, put_header};
 pub use errors::{
     AfterDeadLetter, Backoff, BreakerPolicy, Compensation, DeadLetterPolicy, Envelope, LetterHeaders, LetterLimit,

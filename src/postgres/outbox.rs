@@ -14,7 +14,7 @@ use tokio_postgres::types::{FromSql, Type};
 use super::Failure;
 use super::outbox_setup::{LOCK_SPACE, SideTables, literal};
 use super::session::{PATIENCE, Session, within};
-use crate::plan::{AfterRelay, Outbox, SqlName};
+use crate::plan::{AfterRelay, Outbox, ServerRole, SqlName};
 
 /// Statistics of a table that is nearly always empty would have the planner sort a backlog for every batch.
 const SETTINGS: &str =
@@ -32,7 +32,7 @@ pub struct Table {
     /// For the table, and then for its deleted rows.
     finish: [Statement; 2],
     mark: [Statement; 2],
-    backlog: Statement,
+    backlog: String,
 }
 
 pub struct Row(tokio_postgres::Row);
@@ -52,7 +52,8 @@ impl Table {
     /// The server ends a session that has been silent for `idle_limit`, and so frees the lock of a frozen relay.
     pub async fn open(outbox: &Outbox, idle_limit: Option<Duration>) -> Result<Table, Failure> {
         let limits = idle_limit.map(|limit| limit.as_millis());
-        let limits = limits.map(|it| format!("SET idle_session_timeout = {it}; SET tcp_user_timeout = {it}"));
+        let names = ["idle_session_timeout", "idle_in_transaction_session_timeout", "tcp_user_timeout"];
+        let limits = limits.map(|it| names.map(|name| format!("SET {name} = {it}")).join("; "));
         let session = Session::open(&outbox.database, &format!("{SETTINGS}; {}", limits.unwrap_or_default())).await?;
         within(PATIENCE, Table::prepare(outbox, session)).await
     }
@@ -100,7 +101,7 @@ impl Table {
             among: session.prepare(&format!("SELECT onceflow_seq, {} FROM {}", read[0], of_both(&chosen))).await?,
             finish: [session.prepare(&finish).await?, session.prepare(&delete(&deleted)).await?],
             mark: [session.prepare(&mark(table)).await?, session.prepare(&mark(&deleted)).await?],
-            backlog: session.prepare(&backlog).await?,
+            backlog,
             name: table.clone(),
             relay,
             session,
@@ -112,7 +113,7 @@ impl Table {
     pub async fn check(&self, stage: &str, receipts: Option<&str>) -> Result<(), Failure> {
         let Table { session, name, relay, .. } = self;
         within(PATIENCE, SideTables::find(session, name)).await?;
-        let last = ask(session.client.query_opt(&format!("SELECT stage, receipts FROM {relay}"), &[])).await?;
+        let last = self.ask(session.client.query_opt(&format!("SELECT stage, receipts FROM {relay}"), &[])).await?;
         let Some(last) = last else { return Ok(()) };
         let (other, needed): (&str, Option<&str>) = (last.get(0), last.get(1));
         if other != stage {
@@ -138,27 +139,27 @@ impl Table {
         let sql = format!(
             "INSERT INTO {relay} (stage, receipts) VALUES ($1, $2) ON CONFLICT (only_row) DO UPDATE SET receipts = $2"
         );
-        ask(session.client.execute(&sql, &[&stage, &receipts])).await.map(drop)
+        self.ask(session.client.execute(&sql, &[&stage, &receipts])).await.map(drop)
     }
 
     /// Notes that every relayed row is finished, so that the next relay needs no receipt.
     pub async fn release(&self) -> Result<(), Failure> {
-        ask(self.session.client.batch_execute(&format!("UPDATE {} SET receipts = NULL", self.relay))).await
+        self.ask(self.session.client.batch_execute(&format!("UPDATE {} SET receipts = NULL", self.relay))).await
     }
 
     /// Whether this session now holds the table's lock. It keeps it until it ends.
     pub async fn try_lock(&self) -> Result<bool, Failure> {
         let sql = "SELECT pg_try_advisory_lock($1, $2::text::regclass::oid::int4)";
-        ask(self.session.client.query_one(sql, &[&LOCK_SPACE, &self.name.to_string()])).await.map(|row| row.get(0))
+        self.ask(self.session.client.query_one(sql, &[&LOCK_SPACE, &self.name.to_string()])).await.map(|row| row.get(0))
     }
 
     pub async fn stay_alive(&self) -> Result<(), Failure> {
-        ask(self.session.client.batch_execute("")).await
+        self.ask(self.session.client.batch_execute("")).await
     }
 
     /// The first pending rows: at least one, and no more once they have `max_bytes`.
     pub async fn first(&self, max_rows: usize, max_bytes: usize) -> Result<Vec<Row>, Failure> {
-        ask(async {
+        self.ask(async {
             let mut found =
                 pin!(self.session.client.query_raw(&self.first, [max_rows as i64, max_bytes as i64]).await?);
             let (mut rows, mut bytes) = (Vec::new(), 0);
@@ -176,7 +177,7 @@ impl Table {
 
     /// Those of these rows that are pending, with only their number and id.
     pub async fn among(&self, numbers: &[i64]) -> Result<Vec<Row>, Failure> {
-        Ok(ask(self.session.client.query(&self.among, &[&numbers])).await?.into_iter().map(Row).collect())
+        Ok(self.ask(self.session.client.query(&self.among, &[&numbers])).await?.into_iter().map(Row).collect())
     }
 
     /// Deletes or marks these rows, and marks those to be `kept`.
@@ -186,7 +187,7 @@ impl Table {
             // The first waits for any transaction that is deleting one of the rows, and the second then finds that row.
             for statement in statements {
                 if left > 0 {
-                    left = left.saturating_sub(ask(self.session.client.execute(statement, &[&numbers])).await?);
+                    left = left.saturating_sub(self.ask(self.session.client.execute(statement, &[&numbers])).await?);
                 }
             }
             if left > 0 && !self.among(numbers).await?.is_empty() {
@@ -195,10 +196,34 @@ impl Table {
         }
         Ok(())
     }
-}
 
-async fn ask<T>(question: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Failure> {
-    within(STATEMENT_LIMIT, async { question.await.map_err(Failure::outage) }).await
+    /// Behind a pooler, the relay keeps one of its sessions for good. Fails as invalid if that leaves none for others.
+    pub async fn check_spare_session(&self, outbox: &Outbox) -> Result<(), Failure> {
+        if !self.session.is_shared {
+            return Ok(());
+        }
+        let mut another = pin!(Session::connect(&outbox.database, ServerRole::Any));
+        loop {
+            let ended = tokio::time::timeout(Duration::from_millis(250), &mut another).await;
+            self.stay_alive().await?;
+            if let Ok(connected) = ended {
+                return connected.map(Session::close).map_err(|failure| {
+                    Failure::Invalid(format!(
+                        "each copy's relay keeps a session of the pooler, which then has no session to spare ({failure}). \
+                         Raise its `pool_size`, or connect the outbox to PostgreSQL itself"
+                    ))
+                });
+            }
+        }
+    }
+
+    async fn ask<T>(&self, question: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Failure> {
+        within(STATEMENT_LIMIT, async {
+            let answer = question.await.map_err(Failure::outage)?;
+            self.session.commit().await.map(|()| answer)
+        })
+        .await
+    }
 }
 
 impl Row {
@@ -252,25 +277,34 @@ impl<'r> FromSql<'r> for Raw<'r> {
 /// Tells an outbox's backlog, over a connection that it keeps.
 pub struct Gauge {
     outbox: Arc<Outbox>,
-    table: Option<Table>,
+    /// With the query.
+    session: Option<(Session, String)>,
     runtime: tokio::runtime::Runtime,
 }
 
 impl Gauge {
     pub fn new(outbox: &Arc<Outbox>) -> std::io::Result<Gauge> {
-        Ok(Gauge { outbox: Arc::clone(outbox), table: None, runtime: crate::runtime::new()? })
+        Ok(Gauge { outbox: Arc::clone(outbox), session: None, runtime: crate::runtime::new()? })
     }
 
     /// Blocks.
     pub fn backlog(&mut self) -> Result<Backlog, Failure> {
         self.runtime.block_on(async {
-            let table = match self.table.take() {
-                Some(table) => table,
-                None => Table::open(&self.outbox, None).await?,
+            let (session, sql) = match self.session.take() {
+                Some(kept) => kept,
+                None => match Table::open(&self.outbox, None).await? {
+                    Table { session, backlog, .. } if !session.is_shared => (session, backlog),
+                    // One query needs no session of the pooler to itself.
+                    table => {
+                        let backlog = table.backlog.clone();
+                        drop(table);
+                        (Session::connect(&self.outbox.database, ServerRole::Primary).await?, backlog)
+                    }
+                },
             };
-            let asked = async { table.session.client.query_one(&table.backlog, &[]).await.map_err(Failure::outage) };
+            let asked = async { session.client.query_typed_one(&sql, &[]).await.map_err(Failure::outage) };
             let row = within(PATIENCE, asked).await?;
-            self.table = Some(table);
+            self.session = Some((session, sql));
             let span = row.get::<_, Option<i64>>(2).zip(row.get(3));
             Ok(Backlog { rows: row.get(0), age_ms: span.map(|_| row.get(1)), span })
         })

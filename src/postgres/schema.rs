@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio_postgres::error::SqlState;
 
 use super::session::{PATIENCE, Session, within};
-use super::step::Prepared;
-use super::{Failure, Table, outbox_setup};
+use super::step::{self, Prepared};
+use super::{Failure, Table, marks, outbox_setup};
 use crate::plan::{Callee, Database, Outbox, Postgres, SqlName, Stage};
 
 /// Two copies that start together would both create the table. An `ALTER` that waits keeps the application waiting too.
@@ -19,6 +19,8 @@ pub struct Change {
     /// Can be prepared once the change is made.
     probe: String,
     must_find_row: bool,
+    /// It is a table of marks for steps that may never write.
+    pub is_optional: bool,
 }
 
 /// Each once.
@@ -27,8 +29,9 @@ pub fn changes<'s>(stages: impl IntoIterator<Item = &'s Stage>) -> Vec<Change> {
     for stage in stages {
         let of_steps = steps(stage).filter_map(|(_, step)| Change::for_step(step));
         for change in stage.source.outbox.as_deref().map(Change::for_outbox).into_iter().chain(of_steps) {
-            if changes.iter().all(|known| (&known.database.name, &known.sql) != (&change.database.name, &change.sql)) {
-                changes.push(change);
+            match changes.iter_mut().find(|it| (&it.database.name, &it.sql) == (&change.database.name, &change.sql)) {
+                Some(known) => known.is_optional &= change.is_optional,
+                None => changes.push(change),
             }
         }
     }
@@ -53,12 +56,13 @@ impl Change {
             sql,
             probe: format!("SELECT FROM {table}"),
             must_find_row: false,
+            is_optional: !step.needs_marks(),
         })
     }
 
     pub fn for_outbox(Outbox { database, table, .. }: &Outbox) -> Change {
         let (sql, probe) = (outbox_setup::sql(table), outbox_setup::probe(table));
-        Change { database: Arc::clone(database), sql, probe, must_find_row: true }
+        Change { database: Arc::clone(database), sql, probe, must_find_row: true, is_optional: false }
     }
 
     pub async fn is_missing(&self) -> Result<bool, Failure> {
@@ -84,7 +88,10 @@ impl Change {
         if !self.is_missing().await? {
             return Ok(false);
         }
-        Session::open(&self.database, "").await?.run(&format!("BEGIN; {CAUTION}; {} COMMIT", self.sql)).await?;
+        let session = Session::open(&self.database, "").await?;
+        // The commands of one request are one transaction.
+        session.run(&format!("{CAUTION}; {}", self.sql)).await?;
+        session.commit().await?;
         tracing::info!(
             database = self.database.name,
             "{}",
@@ -102,26 +109,41 @@ pub async fn inspect(stage: &Stage, receipts: Option<&str>) -> Vec<Failure> {
         failures.extend(checked.await.err().map(|failure| failure.within("from.outbox")));
     }
     for (at, step) in steps(stage) {
-        failures.extend(Prepared::open(stage, step).await.err().map(|failure| failure.within(stage.label(at))));
+        failures.extend(inspect_step(stage, step).await.err().map(|failure| failure.within(stage.label(at))));
     }
     failures
 }
 
-/// Deletes the stage's marks that are older than `age`, and returns their number. A table in another layout has no time.
+async fn inspect_step(stage: &Stage, step: &Postgres) -> Result<(), Failure> {
+    let mut session = Session::connect(&step.database, step.database.role).await?;
+    session.configure(0, step::settings(step, false)).await?;
+    if let Some(marks) = step.automatic_marks() {
+        let writes = Prepared::open(&mut session, stage, step, false).await?.would_write || step.needs_marks();
+        // The step creates the table when it needs it.
+        if !writes || within(PATIENCE, marks::can_be_created(&session, marks)).await? {
+            return Ok(());
+        }
+    }
+    Prepared::open(&mut session, stage, step, step.once.is_some()).await.map(drop)
+}
+
+/// Deletes the marks of the stage's `once` that are older than `age`, and returns their number. A table in another layout has no time.
 pub async fn prune(stage: &Stage, age: Duration) -> Result<u64, Failure> {
     let mut deleted = 0;
-    for (step, table) in steps(stage).filter_map(|(_, step)| Some((step, own_marks(step)?))) {
+    let with_once = steps(stage).filter(|(_, step)| step.automatic_marks().is_none());
+    for (step, table) in with_once.filter_map(|(_, step)| Some((step, own_marks(step)?))) {
         let sql = format!(
             "DELETE FROM {table} WHERE stage = $1 AND step = $2 AND processed_at < now() - make_interval(secs => $3)"
         );
         let session = Session::open(&step.database, "").await?;
         deleted +=
             session.client.execute(&sql, &[&stage.id, &step.id, &age.as_secs_f64()]).await.map_err(Failure::outage)?;
+        session.commit().await?;
     }
     Ok(deleted)
 }
 
-fn steps(stage: &Stage) -> impl Iterator<Item = (usize, &Postgres)> {
+pub(super) fn steps(stage: &Stage) -> impl Iterator<Item = (usize, &Postgres)> {
     stage
         .step_calls()
         .filter_map(|(at, callee)| if let Callee::Postgres(step) = callee { Some((at, step)) } else { None })

@@ -1,34 +1,36 @@
 //! The `postgres` step: one record's statements and its mark, in one transaction.
 
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use futures_util::future::{try_join, try_join3};
+use futures_util::future::try_join;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use tokio_postgres::Statement;
 use tokio_postgres::types::FromSql;
 
-use super::marks::Ledger;
+use super::marks::{self, Ledger, Lookout, Sign};
 use super::parameter::Parameter;
+use super::query::{Preparer, Query};
 use super::session::{PATIENCE, Session, within};
-use super::{Change, Datum, Failure, Outcome, Rows};
+use super::{Datum, Failure, Outcome, Rows};
 use crate::limits;
-use crate::plan::{Callee, OnUnmet, Postgres, Stage};
+use crate::plan::{OnUnmet, Postgres, Stage};
 
 /// Executions that are sent without waiting for the ones before.
 const PIPELINE: usize = 64;
 /// The server's own time-out comes first, and leaves the connection fit for use.
-const GRACE: Duration = Duration::from_secs(1);
+pub(super) const GRACE: Duration = Duration::from_secs(1);
+/// Preparing a statement locks the tables that it would change, also from within a `WITH`.
+const WOULD_WRITE: &str = "SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock'";
+/// A transaction gets its id at its first write. Running it read-only would not tell, since a function can catch that error.
+const HAS_WRITTEN: &str = "SELECT WHERE pg_current_xact_id_if_assigned() IS NOT NULL";
 
 /// What one record asks for.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Work {
     /// What its mark is known by.
     pub id: String,
+    pub is_replay: bool,
     pub executions: Vec<Execution>,
 }
 
@@ -38,20 +40,21 @@ pub struct Execution {
     pub parameters: Vec<Datum>,
 }
 
-/// One step's connections. One is put back only between transactions, so a call that is cancelled takes its own along.
-pub struct Pool {
-    stage: Arc<Stage>,
-    place: usize,
-    idle: Mutex<Vec<Prepared>>,
-    room: Semaphore,
-    /// Only at the start: a table of marks that vanishes later must not quietly come back empty.
-    may_create: AtomicBool,
+/// A step on one connection.
+pub(super) struct Prepared {
+    /// With a lookout, [`HAS_WRITTEN`] follows the step's own.
+    statements: Vec<Query>,
+    ledger: Option<Ledger>,
+    /// In place of the ledger, for as long as a step with automatic marks is not known to write.
+    lookout: Option<Lookout>,
+    pub would_write: bool,
 }
 
-pub(super) struct Prepared {
-    session: Session,
-    ledger: Option<Ledger>,
-    statements: Vec<Statement>,
+pub(super) enum Ended {
+    /// With the encoded [`Outcome`].
+    Done(String),
+    /// The transaction is still open. It must be rolled back, and the step prepared anew.
+    Stopped(Sign),
 }
 
 impl Work {
@@ -62,84 +65,84 @@ impl Work {
     }
 }
 
-impl Pool {
-    pub fn new(stage: &Arc<Stage>, place: usize, step: &Postgres, may_create: bool) -> Pool {
-        let (room, may_create) = (Semaphore::new(step.database.connections), may_create.into());
-        Pool { stage: Arc::clone(stage), place, idle: Mutex::default(), room, may_create }
-    }
-
-    /// Returns the encoded [`Outcome`].
-    pub async fn transact(&self, work: &Work) -> Result<String, Failure> {
-        let Callee::Postgres(step) = self.stage.callee(self.place) else { unreachable!("it was made for this step") };
-        let _room = self.room.acquire().await;
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = std::iter::from_fn(|| idle().pop()).find(|kept| !kept.session.client.is_closed());
-        let prepared = match kept {
-            Some(prepared) => prepared,
-            None => self.connect(step).await?,
-        };
-        let result = prepared.transact(step, work).await;
-        let is_clean = match &result {
-            Ok(_) => true,
-            Err(Failure::Outage(_)) => false,
-            Err(_) => within(GRACE, prepared.session.run("ROLLBACK")).await.is_ok(),
-        };
-        idle().extend(is_clean.then_some(prepared));
-        result
-    }
-
-    async fn connect(&self, step: &Postgres) -> Result<Prepared, Failure> {
-        if let Some(change) = Change::for_step(step).filter(|_| self.may_create.load(Ordering::Relaxed)) {
-            change.apply().await?;
-            self.may_create.store(false, Ordering::Relaxed);
-        }
-        Prepared::open(&self.stage, step).await
-    }
+pub(super) fn settings(step: &Postgres, is_marked: bool) -> String {
+    // The second frees the locks of a copy that is frozen or cut off.
+    let (limit_ms, idle_ms) = (step.timeout.as_millis(), (step.timeout + GRACE).as_millis());
+    // The mark is sent right behind `BEGIN`. Were that cancelled, the mark would commit without the statements.
+    let guard = if is_marked { "; SET default_transaction_read_only = on" } else { "" };
+    format!("SET statement_timeout = {limit_ms}; SET idle_in_transaction_session_timeout = {idle_ms}{guard}")
 }
 
 impl Prepared {
-    pub async fn open(stage: &Stage, step: &Postgres) -> Result<Prepared, Failure> {
-        // The second frees the locks of a copy that is frozen or cut off.
-        let (limit_ms, idle_ms) = (step.timeout.as_millis(), (step.timeout + GRACE).as_millis());
-        let mut settings =
-            format!("SET statement_timeout = {limit_ms}; SET idle_in_transaction_session_timeout = {idle_ms}");
-        if step.once.is_some() {
-            // The mark is sent right behind `BEGIN`. Were that cancelled, the mark would commit without the statements.
-            settings += "; SET default_transaction_read_only = on";
-        }
-        let session = Session::open(&step.database, &settings).await?;
+    /// After a failure, the session must be dropped.
+    pub async fn open(
+        session: &mut Session,
+        stage: &Stage,
+        step: &Postgres,
+        is_marked: bool,
+    ) -> Result<Prepared, Failure> {
         within(PATIENCE, async {
-            let (mut ledger, mut statements) = (None, Vec::new());
-            if let Some(marks) = &step.once {
-                let prepared = Ledger::prepare(&session, marks, [&stage.id, &step.id]).await;
-                let hint =
-                    if marks.own_columns.is_none() { ", whose table `onceflow database apply` creates" } else { "" };
-                ledger = Some(prepared.map_err(|failure| failure.within(format_args!("`once`{hint}")))?);
+            let (preparer, scope) = (Preparer::begin(session).await?, [stage.id.as_str(), &step.id]);
+            let mut prepared = Prepared { statements: Vec::new(), ledger: None, lookout: None, would_write: false };
+            if let Some(marks) = step.once.as_ref().filter(|_| is_marked) {
+                let ledger = Ledger::prepare(&preparer, marks, scope).await;
+                prepared.ledger = Some(ledger.map_err(|failure| marks::unusable(marks, failure))?);
             }
             for (at, statement) in step.statements.iter().enumerate() {
-                let prepared =
-                    session.prepare(&statement.sql).await.and_then(|it| usable(it, statement.params.len(), step));
-                statements.push(prepared.map_err(|failure| failure.within(format_args!("statements[{at}]")))?);
+                let query =
+                    preparer.query(&statement.sql).await.and_then(|it| usable(it, statement.params.len(), step));
+                prepared.statements.push(query.map_err(|failure| failure.within(format_args!("statements[{at}]")))?);
             }
-            Ok(Prepared { session, ledger, statements })
+            if let Some(marks) = step.automatic_marks().filter(|_| !is_marked) {
+                prepared.would_write = !preparer.session.rows::<0>(WOULD_WRITE).await?.is_empty();
+                prepared.statements.push(preparer.query(HAS_WRITTEN).await?);
+                prepared.lookout = Some(Lookout::prepare(&preparer, marks, scope).await?);
+            }
+            preparer.end().await.map(|()| prepared)
         })
         .await
     }
 
-    async fn transact(&self, step: &Postgres, work: &Work) -> Result<String, Failure> {
-        let (Prepared { session, ledger, .. }, limit) = (self, step.timeout + GRACE);
+    pub fn is_marked(&self) -> bool {
+        self.ledger.is_some()
+    }
+
+    pub async fn transact(&self, session: &Session, step: &Postgres, work: &Work) -> Result<Ended, Failure> {
+        let (Prepared { ledger, lookout, .. }, limit) = (self, step.timeout + GRACE);
+        if self.would_write {
+            return Ok(Ended::Stopped(Sign::Writes));
+        }
         let has_savepoint = ledger.is_some() && step.on_unmet == OnUnmet::Result;
-        let mark = async { if let Some(ledger) = ledger { ledger.mark(session, &work.id).await } else { Ok(true) } };
+        let mark = async {
+            match (ledger, lookout) {
+                (Some(ledger), _) => Ok((ledger.mark(session, work).await?, None)),
+                (_, Some(lookout)) => Ok((true, lookout.look(session, &work.id).await?)),
+                (None, None) => Ok((true, None)),
+            }
+        };
         let savepoint = async { if has_savepoint { session.run("SAVEPOINT marked").await } else { Ok(()) } };
-        let begin = if ledger.is_some() { "BEGIN READ WRITE" } else { "BEGIN" };
-        let ((), is_new, ()) = within(limit, try_join3(session.run(begin), mark, savepoint)).await.map_err(in_doubt)?;
+        let begun = async {
+            let begin = session.begin(if ledger.is_some() { "BEGIN READ WRITE" } else { "BEGIN" });
+            // A shared session cannot be read-only by default, so nothing may be sent behind its `BEGIN`.
+            if session.is_shared {
+                begin.await?;
+                return try_join(mark, savepoint).await;
+            }
+            Ok(try_join(begin, try_join(mark, savepoint)).await?.1)
+        };
+        let ((is_new, sign), ()) = within(limit, begun).await.map_err(in_doubt)?;
+        if let Some(sign) = sign {
+            return Ok(Ended::Stopped(sign));
+        }
         if let Some(ledger) = ledger.as_ref().filter(|_| !is_new) {
             let first = within(limit, try_join(ledger.result(session, &work.id), session.run("ROLLBACK")));
-            return Ok(first.await.map_err(in_doubt)?.0.unwrap_or_else(|| Outcome::empty(step).encode()));
+            return Ok(Ended::Done(first.await.map_err(in_doubt)?.0.unwrap_or_else(|| Outcome::empty(step).encode())));
         }
 
         let timed_out = |_| Failure::Transient(format!("timed out after {}", humantime::format_duration(step.timeout)));
-        let outcome = timeout(limit, self.execute(step, work)).await.map_err(timed_out)??;
+        let Some(outcome) = timeout(limit, self.execute(session, step, work)).await.map_err(timed_out)?? else {
+            return Ok(Ended::Stopped(Sign::Writes));
+        };
         let end = async {
             if outcome.unmet.is_some() {
                 // The mark stays, so that a repeat gets this answer too.
@@ -151,42 +154,52 @@ impl Prepared {
             // If the first fails, the second rolls back.
             try_join(keep, async { session.client.batch_execute("COMMIT").await.map_err(Failure::of) }).await
         };
-        within(limit, end).await.map(|_| outcome.encode())
+        within(limit, end).await.map(|_| Ended::Done(outcome.encode()))
     }
 
-    async fn execute(&self, step: &Postgres, work: &Work) -> Result<Outcome, Failure> {
+    /// `None` if it has written without the mark that it should have.
+    async fn execute(&self, session: &Session, step: &Postgres, work: &Work) -> Result<Option<Outcome>, Failure> {
         let (mut outcome, mut bytes) = (Outcome::empty(step), 0);
+        let has_written =
+            self.lookout.as_ref().map(|_| Execution { statement: step.statements.len(), parameters: Vec::new() });
+        let executions = work.executions.iter().chain(&has_written);
         let executions =
-            Vec::from_iter(work.executions.iter().map(|execution| self.query(execution, step.into.is_some())));
+            Vec::from_iter(executions.map(|execution| self.query(session, execution, step.into.is_some())));
         let mut results = pin!(stream::iter(executions).buffered(PIPELINE));
         for &Execution { statement: at, .. } in &work.executions {
             let result = results.next().await.expect("there is one for each");
-            let (count, rows, size) = result.map_err(|failure| failure.within(format_args!("statements[{at}]")))?;
+            let (Rows { count, columns, rows }, size) =
+                result.map_err(|failure| failure.within(format_args!("statements[{at}]")))?;
             if step.statements[at].expect_rows.as_ref().is_some_and(|expected| !expected.contains(&count)) {
-                return Outcome::unmet(step, at, count);
+                return Outcome::unmet(step, at, count).map(Some);
             }
             bytes += size;
             check_size(bytes)?;
             let all: &mut Rows = &mut outcome.statements[at];
-            if all.rows.is_empty() && !rows.is_empty() {
-                all.columns = self.statements[at].columns().iter().map(|column| column.name().to_owned()).collect();
+            if all.rows.is_empty() {
+                all.columns = columns;
             }
             all.count += count;
             all.rows.extend(rows);
         }
-        Ok(outcome)
+        Ok(results.try_next().await?.is_none_or(|(written, _)| written.count == 0).then_some(outcome))
     }
 
-    /// The number of rows that it has touched, those that it returns, and their size.
-    async fn query(&self, execution: &Execution, keeps_rows: bool) -> Result<(u64, Vec<Vec<Datum>>, usize), Failure> {
+    /// With the size of its rows.
+    async fn query(
+        &self,
+        session: &Session,
+        execution: &Execution,
+        keeps_rows: bool,
+    ) -> Result<(Rows, usize), Failure> {
         let statement = &self.statements[execution.statement];
         let parameters =
-            execution.parameters.iter().zip(statement.params()).zip(1..).map(|((datum, wanted), number)| {
+            execution.parameters.iter().zip(&statement.params).zip(1..).map(|((datum, wanted), number)| {
                 Parameter::new(datum, wanted).map_err(|cause| Failure::Invalid(format!("parameter ${number}: {cause}")))
             });
         let parameters = parameters.collect::<Result<Vec<_>, _>>()?;
-        let mut found = pin!(self.session.client.query_raw(statement, parameters).await.map_err(Failure::of)?);
-        let (mut rows, mut size) = (Vec::new(), 0);
+        let mut found = pin!(statement.send(session, parameters).await.map_err(Failure::of)?);
+        let (mut columns, mut rows, mut size) = (Vec::new(), Vec::new(), 0);
         while let Some(row) = found.try_next().await.map_err(Failure::of)? {
             if keeps_rows {
                 let unreadable =
@@ -195,10 +208,13 @@ impl Prepared {
                 let data = data.collect::<Result<Vec<Datum>, _>>()?;
                 size += size_of_val(&data) + data.iter().map(Datum::size).sum::<usize>();
                 check_size(size)?;
+                if rows.is_empty() {
+                    columns = row.columns().iter().map(|column| column.name().to_owned()).collect();
+                }
                 rows.push(data);
             }
         }
-        Ok((found.rows_affected().unwrap_or(0), rows, size))
+        Ok((Rows { count: found.rows_affected().unwrap_or(0), columns, rows }, size))
     }
 }
 
@@ -219,13 +235,13 @@ fn check_size(bytes: usize) -> Result<(), Failure> {
     }
 }
 
-fn usable(statement: Statement, given: usize, step: &Postgres) -> Result<Statement, Failure> {
-    let (taken, mut columns) = (statement.params().len(), statement.columns().iter());
+fn usable(statement: Query, given: usize, step: &Postgres) -> Result<Query, Failure> {
+    let (taken, mut columns) = (statement.params.len(), statement.columns.iter());
     if taken != given {
         return Err(Failure::Outage(format!("it takes {taken} parameters, and `params` has {given}")));
     }
-    match columns.find(|column| step.into.is_some() && !Datum::accepts(column.type_())) {
-        Some(it) => Err(Failure::Outage(format!("column {} has the type {}; cast it to text", it.name(), it.type_()))),
+    match columns.find(|(_, kind)| step.into.is_some() && !Datum::accepts(kind)) {
+        Some((name, kind)) => Err(Failure::Outage(format!("column {name} has the type {kind}; cast it to text"))),
         None => Ok(statement),
     }
 }

@@ -29,6 +29,7 @@ impl Reset {
         let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let mut member = Member::join(connection, &id, &stage.group, sources)?;
         let result = self.take_partitions(&mut member).and_then(|generation| {
+            self.forget_marks()?;
             let committed = self.commit(&mut producer, marks.is_some(), &generation);
             committed.inspect_err(|_| producer.abandon())
         });

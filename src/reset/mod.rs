@@ -1,6 +1,7 @@
 //! Moves a stopped stage's offsets, keeping what their metadata says of tiers and state.
 
 mod commit;
+mod marks;
 
 use std::time::{Duration, Instant};
 

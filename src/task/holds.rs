@@ -67,6 +67,23 @@ impl KeyHold {
     }
 }
 
+/// A record in a key's queue, for those who read the changelog.
+pub struct HeldRecord {
+    pub offset: i64,
+    pub is_replay: bool,
+}
+
+impl HeldRecord {
+    /// That of its first chunk.
+    pub fn is_state_key(key: &[u8]) -> bool {
+        key.first() == Some(&QUEUED) && key.ends_with(&[0; 4])
+    }
+
+    pub fn read(first_chunk: &[u8]) -> Option<HeldRecord> {
+        Packed::origin(first_chunk).map(|(offset, is_replay)| HeldRecord { offset, is_replay })
+    }
+}
+
 impl Head {
     fn offset(self) -> i64 {
         let (Head::Retry(offset) | Head::Letter(offset)) = self;

@@ -94,14 +94,23 @@ impl Packed {
         Some(Packed { bytes, past, flaw, is_release: false })
     }
 
+    /// The offset of the record whose bytes begin so, and whether it is a replay.
+    pub fn origin(bytes: &[u8]) -> Option<(i64, bool)> {
+        Some((i64::from_be_bytes(*after_past(bytes)?.first_chunk()?), bytes[0] & REPLAYED != 0))
+    }
+
     pub fn input<'a>(&'a self, arena: &'a Bump) -> Input<'a> {
         let record = unpack(&self.bytes, arena).expect("the bytes were made or checked here");
         Input { record, past: self.past, flaw: self.flaw, window: None }
     }
 }
 
+fn after_past(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.get(if bytes.first()? & REPLAYED == 0 { 1 } else { 13 }..)
+}
+
 fn unpack<'a>(bytes: &'a [u8], arena: &'a Bump) -> Option<Record<'a>> {
-    let (offset, rest) = bytes.get(if bytes.first()? & REPLAYED == 0 { 1 } else { 13 }..)?.split_first_chunk()?;
+    let (offset, rest) = after_past(bytes)?.split_first_chunk()?;
     let (timestamp, mut rest) = rest.split_first_chunk()?;
     let (key, value, mut headers) = (part(&mut rest)?, part(&mut rest)?, ArenaVec::new_in(arena));
     while !rest.is_empty() {

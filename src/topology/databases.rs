@@ -1,14 +1,15 @@
 //! The `databases` section, and the names of things in them.
 
-use tokio_postgres::Config;
+use tokio_postgres::config::SslMode;
 
+use super::database_url::{self, Flaw, Url};
 use super::reader::{Fields, Reader};
 use super::yaml::Node;
 use super::{Reach, keys, registry};
 use crate::plan::{Database, SqlName, Verify};
 
-const URL_FIX: &str =
-    "write postgres://user@host:5432/database?sslmode=verify-full; `password` and `ca_file` have their own keys";
+/// Several copies, and the application, then fit into PostgreSQL's default of 100.
+const CONNECTIONS: usize = 16;
 
 pub fn read(reader: &mut Reader<'_>, name: &str, node: &Node) -> Option<Database> {
     let fields = reader.section_or("url", node, &keys::DATABASE)?;
@@ -16,37 +17,36 @@ pub fn read(reader: &mut Reader<'_>, name: &str, node: &Node) -> Option<Database
     if reader.reach == Reach::Offline {
         return Some(Database { name, ..Database::default() });
     }
-    let authorities = fields.get("ca_file").and_then(|node| registry::authorities(reader, node));
-    let connections = fields.get("connections").and_then(|node| reader.number(node, 1..=1000)).unwrap_or(32);
+    let authorities = fields.get("ca_file").map(|node| registry::authorities(reader, node));
+    let connections = fields.get("connections").and_then(|node| reader.number(node, 1..=1000)).unwrap_or(CONNECTIONS);
     let password = fields.get("password").and_then(|node| reader.text(node));
-    let (mut config, verify) = reader.parsed(fields.get("url")?, "a PostgreSQL URL", URL_FIX, parse)?;
-    if let Some(password) = password {
-        config.password(password);
-    }
-    if config.get_application_name().is_none() {
-        config.application_name("onceflow");
-    }
-    if authorities.is_some() {
-        config.ssl_mode(tokio_postgres::config::SslMode::Require);
+    let node = fields.get("url")?;
+    let Url { mut hosts, role, connect_timeout, verify, root_file } =
+        match database_url::parse(reader.text(node)?.trim()) {
+            Ok(url) => url,
+            Err(Flaw { message, fix }) => return reader.refuse(node, message, fix),
+        };
+    let authorities = match (authorities, root_file) {
+        (Some(_), Some(_)) => return reader.refuse(node, "`sslrootcert` does not go with `ca_file`", "remove one"),
+        (Some(read), None) => Some(read?),
+        (None, Some(path)) => Some(registry::authorities_in(reader, node, &path)?),
+        (None, None) if verify == Verify::Chain => {
+            let message = "with no `ca_file`, `sslmode=verify-ca` would take any publicly issued certificate";
+            let fix = "name the server's authority in `ca_file`, or write `sslmode=verify-full`";
+            return reader.refuse(node, message, fix);
+        }
+        (None, None) => None,
+    };
+    for host in &mut hosts {
+        if let Some(password) = &password {
+            host.password(password);
+        }
+        if authorities.is_some() {
+            host.ssl_mode(SslMode::Require);
+        }
     }
     let verify = if verify == Verify::Nothing && authorities.is_some() { Verify::Chain } else { verify };
-    Some(Database { name, config, verify, authorities, connections, tls: Default::default() })
-}
-
-/// The client's parser knows only those of libpq's modes that verify nothing.
-fn parse(url: &str) -> Option<(Config, Verify)> {
-    let (start, query) = url.split_once('?').unwrap_or((url, ""));
-    let mut verify = Verify::Nothing;
-    let options = Vec::from_iter(query.split('&').map(|option| {
-        verify = match option {
-            "sslmode=verify-ca" => Verify::Chain,
-            "sslmode=verify-full" => Verify::ChainAndName,
-            other => return other,
-        };
-        "sslmode=require"
-    }));
-    let config: Config = format!("{start}?{}", options.join("&")).parse().ok().filter(|_| start.contains("://"))?;
-    (!config.get_hosts().is_empty()).then_some((config, verify))
+    Some(Database { name, hosts, role, connect_timeout, verify, authorities, connections, ..Database::default() })
 }
 
 /// The one that `database` names, or else the file's only one. `node` has the `fields`.

@@ -3,6 +3,7 @@
 mod admin;
 mod codecs;
 mod connection;
+mod database_url;
 mod databases;
 mod expressions;
 mod graph;

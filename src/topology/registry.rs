@@ -39,8 +39,13 @@ fn urls(reader: &mut Reader<'_>, node: &Node) -> Option<Vec<String>> {
 }
 
 pub fn authorities(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
-    let (path, fix) = (reader.text(node)?, "name a PEM file with the certificates to trust");
-    match text::read_file(&reader.folder.join(&path), MAX_FILE_BYTES) {
+    let path = reader.text(node)?;
+    authorities_in(reader, node, &path)
+}
+
+pub fn authorities_in(reader: &mut Reader<'_>, node: &Node, path: &str) -> Option<String> {
+    let fix = "name a PEM file with the certificates to trust";
+    match text::read_file(&reader.folder.join(path), MAX_FILE_BYTES) {
         Ok(pem) if reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty()) => {
             Some(pem)
         }

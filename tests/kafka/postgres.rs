@@ -207,7 +207,7 @@ fn an_unmet_expectation_rolls_back_and_is_an_answer_a_retry_or_a_dead_letter() {
     assert_eq!(outputs(&stage)[6..], [json!(["e", false, 1, 0, 0, []])]);
     assert_eq!(database.rows("SELECT * FROM totals ORDER BY 1"), ["mug|3", "tea|4"]);
     assert_eq!(database.rows("SELECT * FROM orders ORDER BY 1"), ["a", "c", "d"]);
-    assert_eq!(database.rows("SELECT id FROM processed_events ORDER BY 1"), ["a", "b", "c", "d"]);
+    assert_eq!(database.rows("SELECT id FROM processed_events WHERE id !~ '/' ORDER BY 1"), ["a", "b", "c", "d"]);
 }
 
 #[test]
@@ -400,6 +400,7 @@ fn tls_is_verified_and_no_password_is_shown() {
     for (login, mode, rest, code, said) in [
         (":open%2Fsesame", "require", "", 0, ""),
         (":open%2Fsesame", "verify-full", "", 1, "certificate verify failed"),
+        (":open%2Fsesame", &format!("verify-full&sslrootcert={}", server.authority.display()), "", 0, ""),
         (":open%2Fsesame", "disable", "", 1, "no encryption"),
         (":open%2Fsesame", "sometimes", "", 2, "expected a PostgreSQL URL"),
         (":shut-sesame", "verify-ca", &trusting, 1, "password authentication failed"),

@@ -10,7 +10,7 @@ const BAD: &str =
 impl Stage<'_> {
     /// `dlt` with this command and its flags, which must succeed.
     #[track_caller]
-    fn dlt(&self, line: &str) -> String {
+    pub fn dlt(&self, line: &str) -> String {
         let (command, flags) = line.split_once(' ').unwrap_or((line, ""));
         self.project.run(&format!("dlt {command} topology.yaml {flags}")).succeeded().stdout
     }

@@ -10,7 +10,7 @@ use crate::{objects, postgres};
 
 pub enum Backend {
     Http(http::Service),
-    Postgres(postgres::Pool),
+    Postgres(Arc<postgres::Client>),
     Objects(objects::Client),
     Use(Use),
 }
@@ -20,7 +20,7 @@ impl Backend {
     pub fn new(stage: &Arc<Stage>, place: usize, may_create: bool) -> io::Result<Backend> {
         Ok(match stage.callee(place) {
             Callee::Http(step) => Backend::Http(http::Service::new(step)?),
-            Callee::Postgres(step) => Backend::Postgres(postgres::Pool::new(stage, place, step, may_create)),
+            Callee::Postgres(_) => Backend::Postgres(Arc::new(postgres::Client::new(stage, place, may_create)?)),
             Callee::Async(step) | Callee::Again(step) => Backend::Use(step.clone()),
             Callee::Fetch(store) | Callee::Store(store) => {
                 Backend::Objects(objects::Client::new(store).map_err(io::Error::other)?)
@@ -31,7 +31,7 @@ impl Backend {
     pub async fn call(&self, ask: Ask) -> Reply {
         match (self, ask) {
             (Backend::Http(service), Ask::Http(request)) => service.call(request).await,
-            (Backend::Postgres(pool), Ask::Sql(work)) => Reply::of(pool.transact(&work).await),
+            (Backend::Postgres(client), Ask::Sql(work)) => Reply::of(client.transact(work).await),
             (Backend::Objects(store), Ask::Fetch(claim)) => Reply::of(store.get(&claim).await),
             (Backend::Objects(store), Ask::Store(claim, value)) => {
                 Reply::of(store.put(&claim, value).await.map(|()| []))

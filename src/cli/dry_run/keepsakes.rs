@@ -45,7 +45,7 @@ impl Keepsakes {
 
 fn mark(stage: &Stage, Request { step, ask }: &Request) -> Option<(String, usize, String)> {
     match (stage.callee(*step), ask) {
-        (Callee::Postgres(postgres), Ask::Sql(work)) if postgres.once.is_some() => {
+        (Callee::Postgres(postgres), Ask::Sql(work)) if postgres.needs_marks() => {
             Some((stage.name.clone(), *step, work.id.clone()))
         }
         _ => None,

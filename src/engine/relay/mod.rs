@@ -68,6 +68,7 @@ impl Relay {
         let idle_limit = settings::transaction_timeout(&self.plan.kafka);
         let table = runtime.block_on(Table::open(&self.outbox, Some(idle_limit)))?;
         runtime.block_on(table.check(&self.run.stage.id, None))?;
+        runtime.block_on(table.check_spare_session(&self.outbox))?;
         while !runtime.block_on(table.try_lock())? {
             if self.is_stopping() {
                 return Ok(());

@@ -23,6 +23,11 @@ pub fn event_id<'a>(occasion: Occasion<'a>, context: Context<'a>) -> Result<Opti
     }
 }
 
+/// What the marks of a partition's records begin with, if they go by coordinates.
+pub fn partition_in_marks(topic_id: &str, partition: i32) -> String {
+    format!("{topic_id}/{partition}")
+}
+
 impl<'a> Attempt<'a, '_> {
     #[inline]
     pub(super) fn identify(&mut self, draft: &Draft<'a>) -> Result<(), Stop> {
@@ -65,12 +70,12 @@ impl<'a> Attempt<'a, '_> {
 
     /// The event's id as it stands, so that a table which another program has filled still counts. A correction keeps
     /// it: what the record has done once, it must not do again.
-    pub(super) fn mark_id(&self) -> String {
+    pub(super) fn mark_id(&self, event_id: Option<&[u8]>) -> String {
         let Occasion { home, record, .. } = self.occasion;
-        let event = match self.event_id.map(|id| (id, str::from_utf8(id))) {
+        let event = match event_id.map(|id| (id, str::from_utf8(id))) {
             Some((_, Ok(text))) if !text.contains('\0') => text.to_owned(),
             Some((bytes, _)) => format!("\\x{}", hex::encode(bytes)),
-            None => format!("{}/{}@{}", home.topic_id, home.partition.number, record.offset),
+            None => format!("{}@{}", partition_in_marks(&home.topic_id, home.partition.number), record.offset),
         };
         self.path.as_chunks().0.iter().fold(event, |id, element| format!("{id}/{}", u32::from_be_bytes(*element)))
     }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use aggregate::{WINDOW_HEADER, WindowResult, finish, window_of};
 pub use compensation::compensate;
 pub use http::decode_body;
-pub use identity::event_id;
+pub use identity::{event_id, partition_in_marks};
 pub use lookup::SeenRows;
 
 use super::aggregate::{Summary, Update};

@@ -14,7 +14,8 @@ impl<'a> Attempt<'a, '_> {
                 self.bind(at, statement, &mut executions)
                     .map_err(|fault| fault.within(format_args!("statements[{at}]")))?;
             }
-            return self.call(step, Ask::Sql(Work { id: self.mark_id(), executions }));
+            let id = self.mark_id(self.event_id.filter(|_| postgres.automatic_marks().is_none()));
+            return self.call(step, Ask::Sql(Work { id, is_replay: self.occasion.past.replays > 0, executions }));
         };
         if let Some(slot) = postgres.into {
             self.frame.set(slot, Outcome::decode(&answer.body)?.value(self.context.arena)?);

@@ -80,9 +80,9 @@ pub static TOPIC: Section = Section {
 pub static DATABASE: Section = Section {
     name: "a database",
     keys: &[
-        required("url", Shape::Text, "postgres://user@host:port/database, with libpq's `sslmode`"),
+        required("url", Shape::Text, "postgres://user@host:port/database, with libpq's parameters"),
         optional("password", Shape::Text, "In place of one in the URL"),
-        optional("connections", Shape::Number, "The most connections of one step in one worker (32)"),
+        optional("connections", Shape::Number, "The most connections that the steps of one process share (16)"),
         CA_FILE,
     ],
 };

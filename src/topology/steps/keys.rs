@@ -153,7 +153,7 @@ pub static POSTGRES: Section = Section {
         optional(
             "once",
             Shape::AnyOf(&[Shape::Flag, Shape::Section(&ONCE)]),
-            "Whether an event takes effect only once (false)",
+            "Whether an event takes effect only once. Left out, each record does",
         ),
         required(
             "statements",

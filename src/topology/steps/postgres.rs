@@ -16,6 +16,8 @@ use crate::topology::{databases, shapes};
 /// They would end the step's transaction early, or outlast it on a connection that other records use.
 const FORBIDDEN: [&str; 11] =
     ["abort", "begin", "commit", "copy", "discard", "end", "prepare", "release", "rollback", "savepoint", "start"];
+const WRITING: [&str; 6] = ["delete", "insert", "merge", "notify", "truncate", "update"];
+const MARKS: &str = "processed_events";
 
 pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Postgres> {
     let fields = reader.section(node, &keys::POSTGRES)?;
@@ -40,6 +42,8 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
         }
         Some(marks)
     });
+    let automatic = || Marks { table: SqlName::new(MARKS), own_columns: None, is_automatic: true };
+    let once = if fields.get("once").is_some() { once } else { Some(automatic()) };
     let timeouts = Duration::from_millis(10)..=Duration::from_secs(300);
     let timeout = fields.get("timeout").and_then(|node| reader.duration(node, timeouts));
     Some(Postgres {
@@ -54,9 +58,9 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
 }
 
 fn marks(reader: &mut Reader<'_>, node: &Node) -> Option<Marks> {
-    let usual = || SqlName::new("processed_events");
+    let usual = || SqlName::new(MARKS);
     if !matches!(node.kind, Kind::Mapping(_)) {
-        return reader.choice(node, &FLAGS)?.then(|| Marks { table: usual(), own_columns: None });
+        return reader.choice(node, &FLAGS)?.then(|| Marks { table: usual(), own_columns: None, is_automatic: false });
     }
     let fields = reader.section(node, &keys::ONCE)?;
     let [table, column, result] =
@@ -64,7 +68,8 @@ fn marks(reader: &mut Reader<'_>, node: &Node) -> Option<Marks> {
     if let Some(node) = fields.get("result").filter(|_| fields.get("column").is_none()) {
         reader.note(node, "`result` is for a table of your own", "add `column`, or remove this");
     }
-    Some(Marks { table: table.unwrap_or_else(usual), own_columns: column.map(|column| (column, result)) })
+    let own_columns = column.map(|column| (column, result));
+    Some(Marks { table: table.unwrap_or_else(usual), own_columns, is_automatic: false })
 }
 
 fn statement(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Statement> {
@@ -89,7 +94,8 @@ fn statement(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<
         reader.parsed(node, "a number of rows", "write one such as `1`, or a range such as `1..` or `0..1`", row_range)
     });
     let for_each = for_each.map_or(Some(None), |read| read.map(Some))?;
-    Some(Statement { sql: sql?, params: params?, for_each, expect_rows })
+    let writes = WRITING.iter().any(|verb| sql.as_ref().is_some_and(|sql| verb.eq_ignore_ascii_case(first_word(sql))));
+    Some(Statement { sql: sql?, writes, params: params?, for_each, expect_rows })
 }
 
 /// As it stands: a variable in it would be a value that is not bound.

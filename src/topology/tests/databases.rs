@@ -1,9 +1,9 @@
 //! `databases`, the `postgres` step and the outbox.
 
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{Host, SslMode};
 
 use super::{STAGE, assert_one_mistake, load};
-use crate::plan::{Callee, Verify};
+use crate::plan::{Callee, ServerRole, Verify};
 
 const DATABASES: &str = "databases:\n  main: postgres://shop@db/shop\n";
 
@@ -51,14 +51,40 @@ fn the_url_says_what_tls_verifies_and_no_password_is_shown() {
     for (query, mode, verify) in [
         ("", SslMode::Prefer, Verify::Nothing),
         ("?sslmode=require", SslMode::Require, Verify::Nothing),
-        ("?sslmode=verify-ca", SslMode::Require, Verify::Chain),
+        ("?sslrootcert=system", SslMode::Require, Verify::ChainAndName),
         ("?connect_timeout=3&sslmode=verify-full", SslMode::Require, Verify::ChainAndName),
     ] {
         let text = with_step("{statements: SELECT 1}").replace("shop@db/shop", &format!("u:hunter2@db/shop{query}"));
         let plan = load(&text).unwrap();
         let Callee::Postgres(step) = plan.stages[0].callee(0) else { panic!("it is a `postgres` step") };
-        assert_eq!((step.database.config.get_ssl_mode(), step.database.verify), (mode, verify));
+        assert_eq!((step.database.hosts[0].get_ssl_mode(), step.database.verify), (mode, verify));
         assert!(!format!("{step:?}").contains("hunter2"));
+    }
+}
+
+#[test]
+fn the_url_is_read_as_libpq_reads_it() {
+    for (url, hosts, user, role) in [
+        ("u:a/b?c@db/shop", "db:5432", "u", ServerRole::Any),
+        ("db/shop?user=u@cloud&port=6432", "db:6432", "u@cloud", ServerRole::Any),
+        ("u@a:1,[::1]:2/shop", "a:1 ::1:2", "u", ServerRole::Primary),
+        ("u@/shop?host=a,b&port=7&keepalives_count=3", "a:7 b:7", "u", ServerRole::Primary),
+        ("u@a,b/shop?target_session_attrs=standby", "a:5432 b:5432", "u", ServerRole::Standby),
+        ("u@a,b/shop?target_session_attrs=any", "a:5432 b:5432", "u", ServerRole::Any),
+        ("u@/shop?host=%2Frun%2Fpg&client_encoding=UTF8&gssencmode=disable", "/run/pg:5432", "u", ServerRole::Any),
+        ("u@/shop?hostaddr=127.0.0.1", "127.0.0.1:5432", "u", ServerRole::Any),
+    ] {
+        let text =
+            with_step("{statements: SELECT 1}").replace("postgres://shop@db/shop", &format!("'postgres://{url}'"));
+        let plan = load(&text).unwrap();
+        let Callee::Postgres(step) = plan.stages[0].callee(0) else { panic!("it is a `postgres` step") };
+        let shown = step.database.hosts.iter().map(|it| match (it.get_hosts(), it.get_ports()) {
+            ([Host::Tcp(name)], [port]) => format!("{name}:{port}"),
+            ([Host::Unix(folder)], [port]) => format!("{}:{port}", folder.display()),
+            _ => panic!("each has one host"),
+        });
+        assert_eq!((Vec::from_iter(shown).join(" ").as_str(), step.database.role), (hosts, role), "{url}");
+        assert!(step.database.hosts.iter().all(|it| (it.get_user(), it.get_dbname()) == (Some(user), Some("shop"))));
     }
 }
 

@@ -1,7 +1,8 @@
-//! A real PostgreSQL server from Debian's package, and databases in it.
+//! A real PostgreSQL server from Debian's package, databases in it, its standby, and PgBouncer.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -13,16 +14,17 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 use super::certificate::Certificate;
-use super::{Project, unique};
+use super::{Project, unique, wait_until};
 
 /// Runs each line of its input and prints the status. The input ends with the test process, however that ends.
 const KEEPER: &str = r#"trap '' PIPE
 while read -r line; do eval "$line" </dev/null >>log 2>&1; echo $?; done
+kill -9 $poolers >/dev/null 2>&1
 pg_ctl stop -m immediate >/dev/null 2>&1
 rm -rf "$PWD""#;
 
 /// `test` is trusted. Any other user needs TLS and a password.
-const ACCESS: &str = "host all test 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n";
+const ACCESS: &str = "host all,replication test 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n";
 
 pub struct Postgres {
     pub port: u16,
@@ -46,6 +48,17 @@ impl Postgres {
 
     /// `settings` are lines of `postgresql.conf`.
     pub fn with_settings(settings: &str) -> Postgres {
+        Postgres::create("initdb -U test -A trust -E UTF8 --no-locale --no-sync", settings)
+    }
+
+    /// A copy of the server as it is now, which follows it by streaming replication.
+    pub fn standby(&self, settings: &str) -> Postgres {
+        let copy = format!("pg_basebackup -d '{}' -D data -R -c fast --no-sync", self.url("postgres"));
+        Postgres::create(&copy, &format!("fsync = off\n{settings}"))
+    }
+
+    /// `command` fills the data folder.
+    fn create(command: &str, settings: &str) -> Postgres {
         // Not under `target`, which the server's user may be unable to reach.
         let folder = TempDir::with_prefix("onceflow-postgres-").unwrap().keep();
         let certificate = Certificate::generate();
@@ -69,7 +82,7 @@ impl Postgres {
         let keeper = Mutex::new(keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
         let mut server = Postgres { port: 0, authority: certificate.file, folder, keeper };
 
-        server.must("initdb -U test -A trust -E UTF8 --no-locale --no-sync");
+        server.must(command);
         let configuration = format!(
             "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\nmax_connections = 300\ntimezone = 'UTC'\n\
              ssl = on\nssl_cert_file = {}\nssl_key_file = {}\nhba_file = {}\n{settings}\n",
@@ -91,6 +104,31 @@ impl Postgres {
         let name = unique("db").replace('-', "_");
         Session::open(&self.url("postgres")).run(&format!("CREATE DATABASE {name}"));
         Database { url: self.url(&name), name }
+    }
+
+    /// The database behind a new PgBouncer, which opens this many sessions at most and hands them out in turn.
+    pub fn pgbouncer(&self, database: &Database, mode: &str, sessions: u32) -> Database {
+        let port = super::node::lasting_address().port();
+        let configuration = format!(
+            "[databases]\n* = host=127.0.0.1 port={} user=test\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+             unix_socket_dir =\nauth_type = any\npool_mode = {mode}\ndefault_pool_size = {sessions}\nserver_round_robin = 1\n",
+            self.port
+        );
+        fs::write(self.folder.join(format!("{port}.ini")), configuration).unwrap();
+        // It refuses to run as root too, and the server's user may be unable to reach `target`.
+        let unpacked = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/pgbouncer/pgbouncer");
+        let own = self.folder.join("pgbouncer");
+        if unpacked.exists() && !own.exists() {
+            // Not in this process, whose other children would inherit the open file and keep it from being run.
+            assert!(Command::new("cp").args([&unpacked, &own]).status().unwrap().success());
+        }
+        let on_path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = [self.folder.clone(), "/usr/sbin".into()].into_iter().chain(std::env::split_paths(&on_path));
+        let program = folders.map(|folder| folder.join("pgbouncer")).find(|program| program.exists());
+        let program = quoted(&program.expect("the tests need PgBouncer; run scripts/install-packages"));
+        self.must(&format!(r#"{program} {port}.ini & poolers="$poolers $!""#));
+        wait_until("PgBouncer listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        Database { url: database.url.replace(&format!(":{}/", self.port), &format!(":{port}/")), ..database.clone() }
     }
 
     /// Stops it without a checkpoint, so that the next start has to recover.

@@ -1,0 +1,106 @@
+//! Deletes the automatic marks of `postgres` steps, once their records cannot come again.
+
+mod settled;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use super::startup::StageRun;
+use crate::kafka::{Cluster, Committed, Isolation, Reader};
+use crate::postgres::AutomaticMarks;
+use crate::record::Partition;
+use crate::text;
+
+const INTERVAL: Duration = Duration::from_secs(30);
+/// It rests this many times as long as it has worked, since it reads all the dead letters each time.
+const REST: u32 = 20;
+/// Dead letters expire, and free their marks, even while no offset moves.
+const IDLE_INTERVAL: Duration = Duration::from_secs(300);
+/// What is left goes at the next start.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Pruner {
+    stop: Sender<()>,
+    /// Closes when its thread ends.
+    ended: Receiver<()>,
+}
+
+struct Watched<'r> {
+    run: &'r StageRun,
+    steps: Vec<AutomaticMarks>,
+    /// The group's offsets at the last look, and when that was.
+    last: Option<(Vec<Option<Committed>>, Instant)>,
+    last_cause: Option<String>,
+}
+
+impl Pruner {
+    pub fn start(runs: &[Arc<StageRun>]) -> io::Result<Pruner> {
+        let ((stop, stopping), (ending, ended)) = (mpsc::channel(), mpsc::channel());
+        let runs = runs.iter().map(|run| Ok((Arc::clone(run), AutomaticMarks::of(&run.stage)?)));
+        let (runs, steps): (Vec<_>, Vec<_>) = runs.collect::<io::Result<_>>()?;
+        if steps.iter().any(|steps| !steps.is_empty()) {
+            super::spawn("pruner", move || {
+                let _ending = ending;
+                let watched = runs.iter().zip(steps).filter(|(_, steps)| !steps.is_empty());
+                let watched = watched.map(|(run, steps)| Watched { run, steps, last: None, last_cause: None });
+                work(&mut Vec::from_iter(watched), &stopping);
+            })?;
+        }
+        Ok(Pruner { stop, ended })
+    }
+
+    /// Prunes once more, after the workers' last commits.
+    pub fn finish(self) {
+        _ = self.stop.send(());
+        _ = self.ended.recv_timeout(STOP_TIMEOUT);
+    }
+}
+
+fn work(stages: &mut [Watched<'_>], stopping: &Receiver<()>) {
+    loop {
+        let began = Instant::now();
+        stages.iter_mut().for_each(Watched::prune);
+        // Waiting for a service that is away is no work.
+        let has_failed = stages.iter().any(|stage| stage.last_cause.is_some());
+        match stopping.recv_timeout(if has_failed { INTERVAL } else { INTERVAL.max(began.elapsed() * REST) }) {
+            Ok(()) => return stages.iter_mut().for_each(Watched::prune),
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+    }
+}
+
+impl Watched<'_> {
+    fn prune(&mut self) {
+        let cause = self.try_to_prune().err().map(|error| text::with_causes(&error));
+        if cause.is_some() && cause != self.last_cause {
+            tracing::warn!(stage = self.run.stage.name, cause, "cannot prune the table of marks; trying again later");
+        }
+        self.last_cause = cause;
+    }
+
+    fn try_to_prune(&mut self) -> anyhow::Result<()> {
+        let StageRun { stage, cluster, .. } = self.run;
+        let topics = cluster.topics(stage.topics())?;
+        let sources = stage.source.topics.iter().filter_map(|it| Some((&it.name, topics.get(&it.name)?.partitions)));
+        let partitions = Vec::from_iter(sources.flat_map(|(topic, count)| Partition::all(topic, count)));
+        let probe = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
+        let offsets = || probe.committed(&partitions, Cluster::TIMEOUT);
+        let seen = offsets()?;
+        if self.last.as_ref().is_some_and(|(last, at)| *last == seen && at.elapsed() < IDLE_INTERVAL) {
+            return Ok(());
+        }
+        let mut marked = Vec::new();
+        for step in &self.steps {
+            marked.extend(step.now_if_any()?.map(|now| (step, now)));
+        }
+        if !marked.is_empty() {
+            let settled = settled::find(self.run, &topics, &probe, partitions.iter().cloned().zip(offsets()?))?;
+            marked.into_iter().try_for_each(|(step, asked_at)| step.prune(&settled, asked_at))?;
+        }
+        self.last = Some((seen, Instant::now()));
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Finds which of a stage's records have settled for good, from Kafka alone.
+//!
+//! A record moves from the source or a replay to its key's queue, through the tiers, and to a dead letter. They are read in
+//! that order, each up to where it ends by then, so a record that moves meanwhile is found further on.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::ControlFlow;
+
+use crate::engine::startup::StageRun;
+use crate::inspect::Log;
+use crate::kafka::{Bound, Cluster, Committed, Reader};
+use crate::letters::Letter;
+use crate::plan::SourceTopic;
+use crate::postgres::Settled;
+use crate::provision::Topics;
+use crate::record::{NextOffset, Partition, Record};
+use crate::state;
+use crate::task::{Bookmark, HeldRecord, partition_in_marks};
+
+/// For a stage. A partition with more than its share keeps the marks from there on.
+const MAX_EXCEPTIONS: usize = 500_000;
+
+struct Search<'s> {
+    run: &'s StageRun,
+    topics: &'s Topics,
+    probe: &'s Reader,
+    bookmarks: BTreeMap<Partition, Bookmark>,
+}
+
+struct Found {
+    /// The first offset that may still come in its turn, and those before it that may come as replays.
+    partitions: BTreeMap<Partition, (i64, BTreeSet<i64>)>,
+}
+
+/// `probe` sees past open transactions.
+pub fn find(
+    run: &StageRun,
+    topics: &Topics,
+    probe: &Reader,
+    offsets: impl Iterator<Item = (Partition, Option<Committed>)>,
+) -> anyhow::Result<Settled> {
+    let mut search = Search { run, topics, probe, bookmarks: BTreeMap::new() };
+    let mut found = Found { partitions: BTreeMap::new() };
+    for (partition, committed) in offsets {
+        let (next, metadata) = committed.map_or((0, String::new()), |it| (it.next.0, it.metadata));
+        search.bookmarks.insert(partition.clone(), Bookmark::decode(&metadata)?);
+        found.partitions.insert(partition, (next, BTreeSet::new()));
+    }
+    for source in &run.stage.source.topics {
+        search.follow(source, &mut found)?;
+    }
+    let mut settled = Settled::default();
+    for (partition, (before, replays)) in found.partitions {
+        let name = partition_in_marks(&topics[&*partition.topic].id, partition.number);
+        settled.except.extend(replays.range(..before).map(|&offset| (name.clone(), offset)));
+        settled.before.insert(name, before);
+    }
+    Ok(settled)
+}
+
+impl Search<'_> {
+    fn follow(&self, source: &SourceTopic, found: &mut Found) -> anyhow::Result<()> {
+        let stage = &self.run.stage;
+        let replays = stage.topic(source.replay);
+        self.follow_topic(source, replays, true, found)?;
+        self.follow_queues(source, found)?;
+
+        let tiers = Vec::from_iter(source.tiers.iter().map(|&tier| stage.topic(tier)));
+        let own = self.bookmarks.iter().filter(|(partition, _)| *partition.topic == *source.name);
+        let marks = own.flat_map(|(_, bookmark)| &bookmark.tiers).map(|mark| mark.topic.as_str());
+        let retired = BTreeSet::from_iter(marks.filter(|topic| *topic != replays && !tiers.contains(topic)));
+        retired.into_iter().chain(tiers).try_for_each(|tier| self.follow_topic(source, tier, false, found))?;
+
+        // Closed ones too, since one may have been replayed just now.
+        self.follow_topic(source, stage.topic(source.dead_letters), true, found)
+    }
+
+    /// From the task's position there, if it has one.
+    fn follow_topic(
+        &self,
+        source: &SourceTopic,
+        topic: &str,
+        as_replays: bool,
+        found: &mut Found,
+    ) -> anyhow::Result<()> {
+        let from = |log: &Log, number| {
+            let mut marks = self.bookmark(source, number).into_iter().flat_map(|bookmark| &bookmark.tiers);
+            Some(marks.find(|mark| mark.topic == topic && mark.id == log.topic_id).map_or(0, |mark| mark.next))
+        };
+        self.read(topic, from, |partition, record| {
+            let letter = Letter::read(partition, record);
+            let origin = letter.stamp.origin().filter(|_| letter.stage() == Some(&self.run.stage.id));
+            if let Some((topic, number, offset)) = origin {
+                found.note(&Partition::new(topic, number), offset, as_replays || letter.stamp.replays() > 0);
+            }
+            Ok(())
+        })
+    }
+
+    fn follow_queues(&self, source: &SourceTopic, found: &mut Found) -> anyhow::Result<()> {
+        // An offset that another tool has set does not say whether any are held.
+        let may_hold =
+            |number| self.bookmark(source, number).is_some_and(|it| it.held_records > 0 || it.changelog.is_none());
+        let mut numbers = 0..self.topics.get(&source.name).map_or(0, |facts| facts.partitions);
+        let Some(changelog) = source.changelog.filter(|_| numbers.any(may_hold)) else { return Ok(()) };
+        let (from, mut held) = (|_: &Log, number| may_hold(number).then_some(0), HashMap::new());
+        self.read(self.run.stage.topic(changelog), from, |partition, record| {
+            if record.key.is_some_and(HeldRecord::is_state_key) {
+                let (key, value) = state::decode_change(record.key, record.value)?;
+                match value.as_deref().and_then(HeldRecord::read) {
+                    Some(record) => held.insert((partition.number, key.to_vec()), record),
+                    None => held.remove(&(partition.number, key.to_vec())),
+                };
+            }
+            Ok(())
+        })?;
+        for ((number, _), HeldRecord { offset, is_replay }) in held {
+            found.note(&Partition::new(&source.name, number), offset, is_replay);
+        }
+        Ok(())
+    }
+
+    fn bookmark(&self, source: &SourceTopic, partition: i32) -> Option<&Bookmark> {
+        self.bookmarks.get(&Partition::new(&source.name, partition))
+    }
+
+    /// The partitions for which `from` has an offset, to their true ends.
+    fn read(
+        &self,
+        topic: &str,
+        from: impl Fn(&Log, i32) -> Option<i64>,
+        mut take: impl FnMut(&Partition, &Record<'_>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        // Only a tier that has left the file may be missing.
+        if !self.run.stage.topics().any(|own| own == topic) && self.run.cluster.topics([topic])?.is_empty() {
+            return Ok(());
+        }
+        let log = Log::open(&self.run.cluster, &self.run.stage.group, topic)?;
+        let ends = self.probe.bounds(&log.partitions, Bound::End, Cluster::TIMEOUT)?;
+        let ranges = (0..).zip(&log.starts).zip(ends);
+        let ranges = ranges.map(|((number, &start), end)| (from(&log, number).map_or(end, NextOffset).max(start), end));
+        log.read(ranges, |partition, record| take(partition, record).map(ControlFlow::Continue))
+    }
+}
+
+impl Found {
+    fn note(&mut self, partition: &Partition, offset: i64, is_replay: bool) {
+        let share = MAX_EXCEPTIONS / self.partitions.len().max(1);
+        let Some((before, replays)) = self.partitions.get_mut(partition) else { return };
+        if !is_replay {
+            *before = offset.min(*before);
+        } else if replays.insert(offset) && replays.len() > share {
+            *before = replays.pop_last().unwrap_or(offset).min(*before);
+        }
+    }
+}
