@@ -175,3 +175,25 @@ fn a_renamed_topology_is_refused_and_another_one_on_the_same_source_is_not() {
     stage.drain().succeeded();
     assert_eq!(stage.output_numbers(), [1]);
 }
+
+#[test]
+fn a_manifest_of_the_first_release_is_enough_to_notice_a_rename_and_new_partitions() {
+    let stage = Stage::simple("steps: [dedupe: {id: value, for: 1h}]");
+    stage.send_numbers([1]);
+    stage.drain().succeeded();
+    let control = format!("{}.control", stage.name);
+    let written = stage.kafka.read_all(&control).into_iter().rfind(|record| record.key_text() == "manifest/s");
+    let mut manifest = written.unwrap().json();
+    manifest.as_object_mut().unwrap().retain(|key, _| ["version", "stage", "group", "sources"].contains(&&**key));
+    stage.kafka.send(&control, [Record::new("manifest/s", manifest.to_string()), Record::tombstone("partitions/s")]);
+
+    replace(&stage, "\n  s:\n", "\n  renamed:\n");
+    assert_refused(&stage, &["give it `id: s`"]);
+    replace(&stage, "\n  renamed:\n", "\n  s:\n");
+    stage.kafka.add_partitions(&stage.input, 2);
+    stage.drain().exited_with(1).saying("has grown from 1 to 2 partitions");
+    stage.project.run("resume topology.yaml --accept-moved-keys").succeeded();
+    stage.send([1, 2].map(|number| Record::new("k", number.to_string()).in_partition(0)));
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [1, 2]);
+}

@@ -82,7 +82,11 @@ fn an_edit_or_a_reset_that_the_windows_cannot_carry_is_refused_and_idle_closes_t
     stage.send([event("k", 62_000, 7)]);
     for edit in [minutes.replace("1m", "2m"), minutes.replace("sum(", "max(")] {
         stage.rewrite("", &edit);
-        stage.drain().exited_with(1).saying("tumbling 60000ms, final, cents: sum, n: count").saying("rename the stage");
+        stage
+            .drain()
+            .exited_with(1)
+            .saying("tumbling 60000ms, final, cents: sum, n: count")
+            .saying("give the stage a new `id`");
     }
     stage.rewrite("", "");
     stage.drain().exited_with(1).saying("this file cannot carry on");
