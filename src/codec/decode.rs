@@ -6,7 +6,7 @@ use bumpalo::Bump;
 
 use super::{Answer, Catalog, Codec, CodecError, Definition, Kind, Layout, Question, SchemaId, framing};
 use crate::format::schema::SchemaError;
-use crate::format::{FormatError, ReadAs, Resolution};
+use crate::format::{FormatError, ReadAs, Resolution, json};
 use crate::record::Header;
 use crate::value::Value;
 
@@ -77,6 +77,10 @@ impl Codec {
             Layout::Plain(format) => (format.decode(bytes, arena)?, None),
             Layout::Framed(kind) => self.decode_framed(kind, bytes, headers, catalog, arena)?,
         };
+        let (bytes, provenance) = match json::rewritten(&value, bytes) {
+            None => (bytes, provenance),
+            Some(text) => with_payload(text, bytes, provenance, arena),
+        };
         Ok(Decoded { value, untouched: Some((bytes, self.layout)), provenance })
     }
 
@@ -100,4 +104,17 @@ impl Codec {
         let provenance = arena.alloc(Provenance { codec: self, id, writer, indexes, read_as, payload });
         Ok((value, Some(provenance)))
     }
+}
+
+/// What to copy in place of `bytes`, with any prefix that they have.
+#[cold]
+fn with_payload<'a>(
+    payload: &'a [u8],
+    bytes: &[u8],
+    provenance: Option<&'a Provenance<'a>>,
+    arena: &'a Bump,
+) -> (&'a [u8], Option<&'a Provenance<'a>>) {
+    let Some(source) = provenance else { return (payload, None) };
+    let prefix = &bytes[..bytes.len() - source.payload.len()];
+    (arena.alloc_slice_copy(&[prefix, payload].concat()), Some(arena.alloc(Provenance { payload, ..*source })))
 }

@@ -52,7 +52,12 @@ fn parse_json<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     let elements = containers + separators;
     let built = elements * size_of::<Value>() + fields * size_of::<Entry>() + containers * size_of::<Map>();
     frame.charge(4 + elements as u64, text.len() + built)?;
-    json::decode(text, frame.arena()).map_err(|error| EvalError::composed(error.to_string()))
+    let value = json::decode(text, frame.arena()).map_err(|error| EvalError::composed(error.to_string()))?;
+    // The text itself may go on, and its next reader may take another of the members.
+    match json::rewritten(&value, text) {
+        Some(_) => Err(EvalError::new("an object in it repeats a key")),
+        None => Ok(value),
+    }
 }
 
 fn sha256<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {

@@ -3,18 +3,22 @@
 use bumpalo::Bump;
 
 use super::cursor::{Cursor, Document, Fault, Parsed};
+use super::repeats;
 use super::scan::Specials;
 use crate::format::FormatError;
 use crate::limits;
 use crate::value::{Entry, List, Map, Member, Origin, Value};
 
+/// Of members with the same name, it keeps the last one's value, also in the text that lists and maps remember.
 pub fn decode<'a>(bytes: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
     FormatError::check_size(bytes.len())?;
     let text = simdutf8::basic::from_utf8(bytes).map_err(|_| FormatError::new("not JSON: it is not UTF-8"))?;
     let document = &Document { text, specials: Specials::of(bytes, arena) };
     let cursor = Cursor { document, at: text.len() - text.trim_start_matches('\u{feff}').len() };
-    let mut parser = Parser { arena, entries: Vec::with_capacity(16), items: Vec::new(), elements: 0 };
-    parser.document(cursor).map_err(|(fault, at)| fault.describe(at, text.len()))
+    let mut parser =
+        Parser { arena, entries: Vec::with_capacity(16), items: Vec::new(), elements: 0, has_repeats: false };
+    let document = parser.document(cursor).map_err(|(fault, at)| fault.describe(at, text.len()))?;
+    if parser.has_repeats { decode(repeats::without(document, arena)?, arena) } else { Ok(document) }
 }
 
 struct Parser<'a> {
@@ -23,6 +27,7 @@ struct Parser<'a> {
     entries: Vec<Entry<'a>>,
     items: Vec<Value<'a>>,
     elements: usize,
+    has_repeats: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -98,7 +103,9 @@ impl<'a> Parser<'a> {
         let entries = self.arena.alloc_slice_copy(&self.entries[first..]);
         self.entries.truncate(first);
         let origin = Origin::Json(&cursor.document.text[open..cursor.at]);
-        Ok((self.arena.alloc(Map::new(self.arena, entries, origin)), cursor.at))
+        let map = self.arena.alloc(Map::new(self.arena, entries, origin));
+        self.has_repeats |= map.entries().len() != entries.len();
+        Ok((map, cursor.at))
     }
 
     fn array(&mut self, mut cursor: Cursor<'_, 'a>, depth: usize) -> Parsed<(&'a List<'a>, usize)> {

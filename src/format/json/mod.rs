@@ -3,9 +3,11 @@
 mod cursor;
 mod decode;
 mod encode;
+mod repeats;
 mod scan;
 #[cfg(test)]
 mod tests;
 
 pub use decode::decode;
 pub use encode::encode;
+pub use repeats::rewritten;

@@ -83,7 +83,10 @@ fn agrees_with_serde_json_on_whole_and_damaged_documents() {
             (Ok(value), Ok(expected)) => {
                 let again: Json = serde_json::from_str(&text(rebuilt(value, &arena))).unwrap();
                 assert_eq!(again.to_string(), expected.to_string(), "seed {seed}");
-                if matches!(value, Value::List(_) | Value::Map(_)) {
+                if let Some(rewritten) = super::rewritten(&value, &bytes) {
+                    assert_eq!(serde_json::from_slice::<Json>(rewritten).unwrap().to_string(), expected.to_string());
+                    assert!(rewritten.len() < bytes.trim_ascii().len(), "seed {seed}");
+                } else if matches!(value, Value::List(_) | Value::Map(_)) {
                     assert_eq!(text(value).as_bytes(), bytes.trim_ascii(), "seed {seed}");
                 }
                 accepted += 1;
