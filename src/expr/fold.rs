@@ -60,6 +60,12 @@ pub fn is_less<'a>(frame: &mut Frame<'a>, a: Value<'a>, b: Value<'a>) -> Result<
     }
 }
 
+/// What [`is_less`] has said of a value and the earlier ones, with the way out.
+pub fn mixed_types(error: &EvalError) -> EvalError {
+    let fix = "say the type with `decimal(…)`, `string(…)` or `timestamp(…)`";
+    EvalError::composed(format!("{error}; if the earlier values are the wrong ones, {fix}"))
+}
+
 /// So that it goes on computing as the numbers that it was made of.
 fn as_written(value: Value<'_>) -> Value<'_> {
     if let Value::Decimal(digits) = value { Value::Number(digits) } else { value }

@@ -4,10 +4,10 @@ use bumpalo::Bump;
 
 use crate::expr::{EvalError, Frame, fold};
 use crate::limits;
-use crate::plan::{Aggregate, Function};
+use crate::plan::{Aggregate, Function, Measure};
 use crate::record::is_plausible;
 use crate::task::failure::Fault;
-use crate::value::{Entry, Map, Origin, Value, stored};
+use crate::value::{Entry, Map, Origin, Timestamp, Value, stored};
 
 #[derive(Clone, Copy)]
 pub struct Summary<'a> {
@@ -63,8 +63,7 @@ impl<'a> Summary<'a> {
     ) -> Result<Summary<'a>, Fault> {
         let pairs = aggregate.fields.iter().zip(self.partials).zip(later.partials);
         let partials = frame.arena().alloc_slice_try_fill_iter(pairs.map(|((field, &a), &b)| {
-            merge(field.function, a, b, frame)
-                .map_err(|error| Fault::from(error).within(format_args!("field {}", field.name)))
+            merge(field, a, b, frame).map_err(|error| Fault::from(error).within(format_args!("field {}", field.name)))
         }))?;
         let (start, end, newest) =
             (self.start.min(later.start), self.end.max(later.end), self.newest.max(later.newest));
@@ -126,22 +125,59 @@ impl<'a> Summary<'a> {
 }
 
 #[inline]
-fn merge<'a>(
-    function: Function,
-    a: Partial<'a>,
-    b: Partial<'a>,
-    frame: &mut Frame<'a>,
-) -> Result<Partial<'a>, EvalError> {
+fn merge<'a>(field: &Measure, a: Partial<'a>, b: Partial<'a>, frame: &mut Frame<'a>) -> Result<Partial<'a>, EvalError> {
     let counted = |value| Partial { value, number: a.number + b.number };
-    Ok(match (function, a.value, b.value) {
+    Ok(match (field.function, a.value, b.value) {
         (Function::Count, ..) => counted(Value::Null),
         (_, _, Value::Null) => a,
         (_, Value::Null, _) => b,
         (Function::Sum | Function::Avg, one, other) => counted(fold::add(frame, one, other)?),
-        (Function::Min, one, other) => counted(if fold::is_less(frame, other, one)? { other } else { one }),
-        (Function::Max, one, other) => counted(if fold::is_less(frame, one, other)? { other } else { one }),
+        (Function::Min | Function::Max, one, other) => match extreme(field.function, one, other, frame) {
+            Ok(value) => counted(value),
+            Err(error) => counted(of_mixed_types(field, a, other, error, frame)?),
+        },
         (Function::First, ..) if b.number < a.number => b,
         (Function::Last, ..) if b.number >= a.number => b,
         (Function::First | Function::Last, ..) => a,
     })
+}
+
+#[inline]
+fn extreme<'a>(
+    function: Function,
+    held: Value<'a>,
+    new: Value<'a>,
+    frame: &mut Frame<'a>,
+) -> Result<Value<'a>, EvalError> {
+    let (low, high) = if function == Function::Min { (new, held) } else { (held, new) };
+    Ok(if fold::is_less(frame, low, high)? { new } else { held })
+}
+
+/// The value that is held could be the stray one, and would then fail every later record of its key. It gives way to a
+/// number if it is the only one so far, and to whatever the field's expression is sure to give.
+#[cold]
+fn of_mixed_types<'a>(
+    field: &Measure,
+    held: Partial<'a>,
+    new: Value<'a>,
+    error: EvalError,
+    frame: &mut Frame<'a>,
+) -> Result<Value<'a>, EvalError> {
+    let is_number = |value| {
+        matches!(value, Value::Int(_) | Value::UInt(_) | Value::Double(_) | Value::Number(_) | Value::Decimal(_))
+    };
+    if held.value.type_name() == new.type_name() || is_number(held.value) && is_number(new) {
+        return Err(error);
+    }
+    let has_one_type = field.argument.as_ref().is_some_and(|argument| argument.known_type().is_some());
+    if !(has_one_type || held.number == 1 && is_number(new)) {
+        return Err(fold::mixed_types(&error));
+    }
+    // A number or a time that came as text still counts.
+    let converted = match (held.value, new) {
+        (Value::String(text), Value::Timestamp(_)) => Timestamp::parse(text).map(Value::Timestamp),
+        (Value::String(text), _) if is_number(new) => Value::number(text),
+        _ => None,
+    };
+    converted.map_or(Ok(new), |held| extreme(field.function, held, new, frame))
 }
