@@ -47,6 +47,26 @@ tests:
         exp_samples:
           - {labels: '{stage="at-risk"}', value: 1}
 
+  - name: a record is late
+    interval: 1m
+    input_series:
+      - series: onceflow_records_total{topology="t", stage="first-late", outcome="late"}
+        values: 0x15 1x4
+      - series: onceflow_records_total{topology="t", stage="late-from-the-start", outcome="late"}
+        values: _x17 1207x3
+      - series: onceflow_records_total{topology="t", stage="late-long-ago", outcome="late"}
+        values: 7x20
+      - series: onceflow_records_total{topology="t", stage="on-time", outcome="late"}
+        values: _x17 0x3
+      - series: onceflow_records_total{topology="t", stage="on-time", outcome="delivered"}
+        values: 0+100x20
+    promql_expr_test:
+      - expr: count by (stage) (ALERTS{alertname="OnceflowLateRecords", alertstate="firing"})
+        eval_time: 19m
+        exp_samples:
+          - {labels: '{stage="first-late"}', value: 1}
+          - {labels: '{stage="late-from-the-start"}', value: 1}
+
   - name: a dead letter is new
     interval: 1m
     input_series:

@@ -57,6 +57,19 @@ groups:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} dead-letters {{ $value | humanizePercentage }} of its input"
           runbook: docs/guides/respond-to-alerts.md#onceflowdeadlettershare
 
+      # The second part shows the records of a copy that was not scraped before it met them.
+      - alert: OnceflowLateRecords
+        expr: |
+          sum by (topology, stage) (increase(onceflow_records_total{outcome="late"}[10m])) > 0
+          or sum by (topology, stage) (
+            onceflow_records_total{outcome="late"} unless onceflow_records_total{outcome="late"} offset 10m
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The results of {{ $labels.topology }}.{{ $labels.stage }} lack records that came late"
+          runbook: docs/guides/respond-to-alerts.md#onceflowlaterecords
+
       - alert: OnceflowEndToEndDelay
         expr: histogram_quantile(0.99, sum by (topology, stage, le) (rate(onceflow_latency_seconds_bucket[5m]))) > 60
         for: 10m

@@ -14,6 +14,7 @@ use super::input::{self, Broken, InputArgs};
 use super::{Usage, output};
 use crate::cases::{self, Script};
 use crate::inspect::{OwnedRecord, RecordLine, Translator};
+use crate::plan::Target;
 use crate::record::now_ms;
 use crate::registry::Purpose;
 use crate::task::Failure;
@@ -198,6 +199,7 @@ impl Trial<'_> {
         let error = |class: &str, step: &str, message: &str| json!({"class": class, "step": step, "message": message});
         let of = |failure: &Failure| Some(error(failure.class(), failure.step(), failure.message()));
         let (outcome, written, error) = match what {
+            What::Output(written) if self.is_late(written) => ("late", Some(written), None),
             What::Output(written) => ("delivered", Some(written), None),
             What::Compensation(written) => ("compensation", Some(written), None),
             What::DeadLetter(failed) => ("dead_letter", Some(&failed.written), of(&failed.failure)),
@@ -222,6 +224,13 @@ impl Trial<'_> {
         }
         let (tier, attempt) = retry.unzip();
         Ok(output::json_line(&OutcomeLine { outcome, record, tier, attempt, error })?)
+    }
+
+    fn is_late(&self, written: &OwnedRecord) -> bool {
+        let stage = self.run.stage(0);
+        let goes_to = |target: &Target| written.topic.as_deref() == Some(stage.topic(target.output));
+        let late = stage.aggregate().and_then(|(_, aggregate)| aggregate.late.as_ref());
+        late.is_some_and(goes_to) && stage.targets().filter(|target| goes_to(target)).count() == 1
     }
 
     fn print_call(&self, call: &Call) -> anyhow::Result<()> {

@@ -28,6 +28,7 @@ pub struct Batch {
     pub judged: Vec<(usize, i64)>,
     pub last_letter: Option<(Partition, i64, Failure)>,
     pub last_retry: Option<(Partition, i64, Failure)>,
+    pub last_late: Option<(Partition, i64)>,
     inputs: Vec<Input>,
 }
 
@@ -93,6 +94,10 @@ impl Batch {
         match outcome {
             Outcome::Delivered => self.tally.delivered += 1,
             Outcome::Filtered => self.tally.filtered += 1,
+            Outcome::Late => {
+                self.tally.late += 1;
+                self.last_late = Some((partition.clone(), id));
+            }
             Outcome::DeadLetter(failure, form) => {
                 self.tally.dead_letters += 1;
                 self.last_letter = Some((partition.clone(), id, failure));
@@ -117,7 +122,7 @@ impl Batch {
             self.breakdown.count_errors(failure.class(), failure.step(), 1);
         }
         match outcome {
-            Outcome::Delivered | Outcome::Filtered | Outcome::DeadLetter(..) => {
+            Outcome::Delivered | Outcome::Filtered | Outcome::Late | Outcome::DeadLetter(..) => {
                 self.event_times.note(timestamp);
                 self.breakdown.replays += u64::from(is_replay);
             }
@@ -149,6 +154,7 @@ impl Batch {
         self.judged.clear();
         self.event_times.clear();
         self.breakdown = Breakdown::default();
-        (self.tally, self.state_bytes, self.opened, self.last_letter, self.last_retry) = Default::default();
+        (self.tally, self.state_bytes, self.opened, self.last_letter, self.last_retry, self.last_late) =
+            Default::default();
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::batch::Batch;
 use crate::metrics::{StageMetrics, Tally};
 
-/// The least time between two log lines about dead letters, or about retries.
+/// The least time between two log lines about dead letters, about retries, or about late records.
 const QUIET: Duration = Duration::from_secs(10);
 
 pub struct Totals {
@@ -14,12 +14,13 @@ pub struct Totals {
     metrics: Arc<StageMetrics>,
     letter_logged: Mutex<Option<Instant>>,
     retry_logged: Mutex<Option<Instant>>,
+    late_logged: Mutex<Option<Instant>>,
 }
 
 impl Totals {
     pub fn new(stage: &str, metrics: &Arc<StageMetrics>) -> Self {
-        let (letter_logged, retry_logged) = Default::default();
-        Totals { stage: stage.to_owned(), metrics: Arc::clone(metrics), letter_logged, retry_logged }
+        let (letter_logged, retry_logged, late_logged) = Default::default();
+        Totals { stage: stage.to_owned(), metrics: Arc::clone(metrics), letter_logged, retry_logged, late_logged }
     }
 
     /// The metrics have counted the batch already.
@@ -36,11 +37,18 @@ impl Totals {
             let (step, cause, so_far) = (failure.step(), failure.message(), self.metrics.tally().retries);
             tracing::info!(stage = self.stage, %partition, offset, step, cause, so_far, "record waits for a retry");
         }
+        if let Some((partition, offset)) = &committed.last_late
+            && is_time(&self.late_logged)
+        {
+            let so_far = self.metrics.tally().late;
+            tracing::warn!(stage = self.stage, %partition, offset, so_far, "record is late, and counts in no window");
+        }
     }
 
     pub fn log_at_end(&self) {
-        let Tally { delivered, filtered, dead_letters, retries, held, .. } = self.metrics.tally();
-        tracing::info!(stage = self.stage, delivered, filtered, dead_letters, retries, held, "stage stopped");
+        let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = self.metrics.tally();
+        let late = (late > 0).then_some(late);
+        tracing::info!(stage = self.stage, delivered, filtered, late, dead_letters, retries, held, "stage stopped");
     }
 }
 

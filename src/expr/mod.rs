@@ -15,6 +15,7 @@ pub mod fold;
 mod frame;
 mod functions;
 mod node;
+mod partial;
 mod pattern;
 mod scope;
 mod syntax;
@@ -27,6 +28,7 @@ pub use error::{CompileError, EvalError};
 pub use frame::Frame;
 #[cfg(test)]
 pub use functions::{Style, all as all_functions};
+pub use partial::Known;
 pub use pattern::PatternBudget;
 pub use scope::{Scope, Slot};
 

@@ -11,7 +11,6 @@ use crate::plan::Stage;
 use crate::record::{Header, Partition, Record};
 use crate::state::Changes;
 use crate::task::Blocked;
-use crate::task::report::{self, Stamp};
 
 pub const TARGET: Target = Target { name: "headers", seeds, check, rounds: 100 };
 
@@ -50,7 +49,6 @@ fn check(input: &[u8]) -> bool {
     let headers = &Vec::from_iter(lines.map(|line| halves(line, b'=')).map(|(name, value)| Header { name, value }));
     let record = Record { value, headers, ..task::record("k", "") };
 
-    assert!(Stamp::split(&report::without_any_block(headers)).1.is_none());
     value.and_then(envelope_from_json);
     Claim::carried(value, headers);
     let outcome = (0..3).try_for_each(|lane| {

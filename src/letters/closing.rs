@@ -19,7 +19,7 @@ use crate::kafka::{CommitError, Outgoing, Producer};
 use crate::plan::Output;
 use crate::provision::Topics;
 use crate::record::{Partition, now_ms};
-use crate::task::{release_block, replay_block};
+use crate::task::{release_block, replay_block, report};
 
 const BATCH_LETTERS: usize = 5000;
 const BATCH_BYTES: usize = 4 << 20;
@@ -76,7 +76,7 @@ impl Office {
             .is_some_and(|it| partition.number < it.partitions);
         anyhow::ensure!(is_read, "stage `{}` does not read {partition}", self.stage.name);
         let mut producer = self.producer(&topics, false)?;
-        self.send(&mut producer, &Errand::Release { source: partition.clone(), offset: *offset }, 0)?;
+        self.send(&mut producer, &Errand::Release { source: partition.clone(), offset: *offset, window: None }, 0)?;
         Ok(producer.flush()?)
     }
 
@@ -96,12 +96,17 @@ impl Office {
     }
 
     fn send(&self, producer: &mut Producer, errand: &Errand, tag: usize) -> Result<(), CommitError> {
-        let nothing = OwnedRecord::default();
+        let mut release = OwnedRecord::default();
         let (source, record, block) = match errand {
-            Errand::Replay { source, record, count, correction } => {
-                (source, record, replay_block(&self.stage.id, source, &record.borrowed(&[]), *count, *correction))
+            Errand::Replay { source, record, count, correction, is_window } => {
+                let headers = Vec::from_iter(record.headers());
+                let replayed = record.borrowed(&headers);
+                (source, record, replay_block(&self.stage.id, source, &replayed, *count, *correction, *is_window))
             }
-            Errand::Release { source, offset } => (source, &nothing, release_block(&self.stage.id, source, *offset)),
+            Errand::Release { source, offset, window } => {
+                release.headers.extend(window.clone().map(|window| (report::WINDOW.into(), Some(window))));
+                (source, &release, release_block(&self.stage.id, source, *offset))
+            }
             Errand::None => return Ok(()),
         };
         let topic = self.source(&source.topic).expect("an errand is for one of the sources").replay.0;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::letter::{Kind, Letter, Origin};
 use crate::record::Header;
+use crate::task::report::{SPRING_CLASS_PREFIX, Stamp};
 
 const SPRING_DLT: &str = "kafka_dlt-";
 /// What `@RetryableTopic` writes, on its dead letters too.
@@ -17,6 +18,14 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 /// Whether one of these programs added it to the record.
 pub fn is_theirs(header: &Header<'_>) -> bool {
     THEIRS.iter().any(|prefix| header.name.starts_with(prefix.as_bytes()))
+}
+
+/// Whether one of them has added its headers after this block, which has then come with its record.
+pub fn has_failed_after(stamp: &Stamp<'_>) -> bool {
+    let class = Family { headers: stamp.headers(), prefix: SPRING_DLT }.text("exception-fqcn");
+    let springs_are_ours = class.is_some_and(|class| class.starts_with(SPRING_CLASS_PREFIX));
+    let is_ours = |header: &Header<'_>| springs_are_ours && header.name.starts_with(SPRING_DLT.as_bytes());
+    stamp.headers().iter().any(|header| is_theirs(header) && !is_ours(header))
 }
 
 /// Fills in what another program's headers say.

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use super::foreign;
-use crate::record::{Partition, Record};
+use crate::record::{Header, Partition, Record};
 use crate::task::report::{self, Stamp};
 
 /// A place in a topic, written as `orders.DLT/3@17`.
@@ -64,7 +64,8 @@ impl<'a> Letter<'a> {
             group: None,
             stamp: Stamp::default(),
         };
-        let (_, Some(stamp)) = Stamp::split(stored.headers) else { return foreign::read(unknown) };
+        let stamp = Stamp::split(stored.headers).1.filter(|stamp| !foreign::has_failed_after(stamp));
+        let Some(stamp) = stamp else { return foreign::read(unknown) };
         let letter = Letter { stamp, ..unknown };
         if let Some(version) = stamp.newer_version() {
             return letter.damaged(format!("it has format version {version}, from a newer onceflow"));
@@ -94,6 +95,17 @@ impl<'a> Letter<'a> {
     /// Milliseconds since the epoch.
     pub fn failed_at(&self) -> i64 {
         self.stored.timestamp.unwrap_or_default()
+    }
+
+    /// The header that names its window, if it says that it is a window's result.
+    pub fn window(&self) -> Option<Header<'a>> {
+        let own = Stamp::split(self.stored.headers).0;
+        report::window_header(own).filter(|_| self.stamp.is_of_window(own))
+    }
+
+    /// Whether it stands for a window's result that its task keeps.
+    pub fn is_redacted_window(&self) -> bool {
+        self.stamp.text(report::POINTER).is_some() && self.window().is_some()
     }
 
     /// `<topology>.<stage>`, if onceflow wrote it.

@@ -53,10 +53,13 @@ pub enum Errand {
         record: OwnedRecord,
         count: u32,
         correction: Option<Correction>,
+        is_window: bool,
     },
     Release {
         source: Partition,
         offset: i64,
+        /// The `x-window` of a window's letter.
+        window: Option<Vec<u8>>,
     },
     /// No key can be waiting for this letter.
     None,
@@ -100,7 +103,8 @@ impl Order {
         if self.action == Action::Discard {
             // A key may wait for a damaged letter too.
             let held = letter.stamp.origin().filter(|_| stage.has_state()).and_then(in_source);
-            return Ok(Ok(held.map_or(Errand::None, |(source, offset)| Errand::Release { source, offset })));
+            let window = letter.window().and_then(|header| header.value.map(Vec::from));
+            return Ok(Ok(held.map_or(Errand::None, |(source, offset)| Errand::Release { source, offset, window })));
         }
         let origin = letter.origin.and_then(|origin| in_source((origin.topic, origin.partition, origin.offset)));
         let (count, is_compensated) =
@@ -115,11 +119,17 @@ impl Order {
             Some((source, _)) => {
                 let replays = originals.office.source(&source.topic).map(|source| stage.topic(source.replay));
                 let limit = replays.map_or(0, |topic| topics[topic].max_bytes());
-                self.record(letter, originals)?.and_then(|(record, correction)| {
+                let window = originals.window(letter)?;
+                self.record(letter, originals)?.and_then(|(mut record, correction)| {
+                    // Whatever has become of its headers, a result must not be counted as a record.
+                    if let Some(window) = window {
+                        record.headers.retain(|(name, _)| name != window.name);
+                        record.headers.push((window.name.into(), window.value.map(Vec::from)));
+                    }
                     if !task::fits_replay(&record.borrowed(&Vec::from_iter(record.headers())), limit) {
                         return Err("it is larger than the replay topic's max.message.bytes");
                     }
-                    Ok(Errand::Replay { source, record, count, correction })
+                    Ok(Errand::Replay { source, record, count, correction, is_window: window.is_some() })
                 })
             }
         })
@@ -141,6 +151,7 @@ impl Order {
                     (record, Some(correction))
                 })
             }
+            None if letter.is_redacted_window() => Ok((originals.without_value(letter), letter.stamp.correction())),
             None => originals.of(letter)?.map(|record| (record, letter.stamp.correction())),
         };
         Ok(found.map(|(mut record, correction)| {
@@ -158,20 +169,20 @@ impl Receipt {
 
 impl Office {
     /// What [`Office::close`] would do now, and it will then touch no newer letter. `look` sees each record that
-    /// would be replayed.
+    /// would be replayed, and whether it is a window's result.
     pub fn preview(
         &self,
         order: &mut Order,
         watch: &mut dyn FnMut(Progress),
-        mut look: impl FnMut(OwnedRecord) -> anyhow::Result<()>,
+        mut look: impl FnMut(OwnedRecord, bool) -> anyhow::Result<()>,
     ) -> anyhow::Result<Receipt> {
         let ((mut scan, topics), mut receipt) = (self.prepare(order)?, Receipt::default());
         scan.each(&order.filter, watch, |found, originals| {
             match order.errand(found.letter, &topics, originals)? {
                 Ok(errand) => {
                     receipt.closed += 1;
-                    if let Errand::Replay { record, .. } = errand {
-                        look(record)?;
+                    if let Errand::Replay { record, is_window, .. } = errand {
+                        look(record, is_window)?;
                     }
                 }
                 Err(why) => receipt.skip(why),

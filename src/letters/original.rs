@@ -13,7 +13,7 @@ use super::{Office, foreign};
 use crate::codec::{self, Codec, Layout, Side};
 use crate::format::shown::{Encoding, Meaning, Shown, ShownHeader};
 use crate::inspect::{Log, OwnedRecord, Translator};
-use crate::record::NextOffset;
+use crate::record::{Header, NextOffset};
 use crate::task::report::{self, Stamp};
 use crate::value::Value;
 
@@ -51,6 +51,7 @@ impl<'o> Originals<'o> {
             return Ok(Ok(OwnedRecord { value: stored.value.map(Vec::from), ..record }));
         };
         let contents = match (letter.stamp.text(report::POINTER), letter.stamp.text(report::ENVELOPE)) {
+            _ if letter.is_redacted_window() => return Ok(Err("it is a window's result, which only the stage has")),
             (Some(_), _) if letter.stamp.correction().is_some() => {
                 return Ok(Err("it points to its source, and so has lost its correction"));
             }
@@ -67,6 +68,15 @@ impl<'o> Originals<'o> {
         let Some(contents) = contents else { return Ok(Err("its envelope cannot be read")) };
         (record.key, record.value, record.headers) = contents;
         Ok(Ok(record))
+    }
+
+    /// The header that names its window, if it is a window's result. The first release wrote the same letter for a
+    /// record that came with such a header, so for its letters the source is asked.
+    pub fn window<'l>(&mut self, letter: &Letter<'l>) -> anyhow::Result<Option<Header<'l>>> {
+        let Some((window, origin)) = letter.window().zip(letter.origin) else { return Ok(None) };
+        let is_own = letter.stamp.text(report::KIND).is_none()
+            && self.fetch(origin)?.is_some_and(|record| record.headers().any(|header| header == window));
+        Ok((!is_own).then_some(window))
     }
 
     /// What the letter's own key and headers say of it.
@@ -157,7 +167,7 @@ mod tests {
     use super::*;
     use crate::compatibility::plan;
     use crate::compatibility::stored::Stored;
-    use crate::record::{Header, Partition};
+    use crate::record::Partition;
 
     const GOLDEN: &str = "dead-letter-forms-v1.tsv";
 

@@ -7,6 +7,7 @@ use super::histogram::{Histogram, LATENCY};
 pub struct Tally {
     pub delivered: u64,
     pub filtered: u64,
+    pub late: u64,
     pub dead_letters: u64,
     /// Moves to a tier.
     pub retries: u64,
@@ -17,7 +18,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn records(&self) -> u64 {
-        self.delivered + self.filtered + self.dead_letters + self.retries + self.held + self.windows
+        self.delivered + self.filtered + self.late + self.dead_letters + self.retries + self.held + self.windows
     }
 }
 
@@ -90,6 +91,7 @@ impl Ledger {
     pub fn add(&mut self, tally: &Tally, breakdown: &Breakdown, times: &EventTimes, committed_ms: i64) {
         self.tally.delivered += tally.delivered;
         self.tally.filtered += tally.filtered;
+        self.tally.late += tally.late;
         self.tally.dead_letters += tally.dead_letters;
         self.tally.retries += tally.retries;
         self.tally.held += tally.held;

@@ -37,6 +37,7 @@ pub struct Live {
     pub stage: String,
     pub delivered: u64,
     pub filtered: u64,
+    pub late: u64,
     pub dead_letters: u64,
     pub retries: u64,
     pub held: u64,
@@ -93,14 +94,14 @@ impl Metrics {
     pub fn live(&self) -> Vec<Live> {
         let live = |metrics: &Arc<StageMetrics>| {
             let counts = metrics.counts();
-            let Tally { delivered, filtered, dead_letters, retries, held, .. } = counts.ledger.tally;
+            let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = counts.ledger.tally;
             let running_total = |total: &mut u64, (bound, count): (f64, u64)| {
                 *total += count;
                 Some((bound, *total))
             };
             let latency_buckets = counts.ledger.latency.buckets().scan(0, running_total).collect();
             let (stage, breaker_open) = (metrics.stage.name.clone(), counts.open_breakers().next().is_some());
-            Live { stage, delivered, filtered, dead_letters, retries, held, breaker_open, latency_buckets }
+            Live { stage, delivered, filtered, late, dead_letters, retries, held, breaker_open, latency_buckets }
         };
         self.stages.iter().map(live).collect()
     }

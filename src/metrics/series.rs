@@ -24,7 +24,12 @@ pub fn of_copy(page: &mut Page, stage: &Stage, counts: &Counts) {
 }
 
 fn of_records(page: &mut Page, Ledger { tally, breakdown, latency }: &Ledger) {
-    let outcomes = [("delivered", tally.delivered), ("filtered", tally.filtered), ("dead_letter", tally.dead_letters)];
+    let outcomes = [
+        ("delivered", tally.delivered),
+        ("filtered", tally.filtered),
+        ("late", tally.late),
+        ("dead_letter", tally.dead_letters),
+    ];
     for (outcome, count) in outcomes {
         page.counter("records", "Records that have come to their end.", &[("outcome", outcome)], count as f64);
     }

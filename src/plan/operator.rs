@@ -3,12 +3,22 @@
 use std::fmt::Debug;
 
 use super::{Action, Draft};
-use crate::expr::{EvalError, Frame};
+use crate::expr::{EvalError, Frame, Known};
 use crate::value::Value;
 
 pub trait Operator: Debug + Send + Sync {
     /// It may run several times for one record. Whatever it allocates or loops over, it charges to `frame`.
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, frame: &mut Frame<'a>) -> Result<Next<'a>, Invalid>;
+
+    /// Does what it can with the names that a tombstone has. `None` if it leaves something undone.
+    fn apply_to_tombstone<'a>(
+        &'a self,
+        _: &mut Draft<'a>,
+        _: &mut Frame<'a>,
+        _: &mut Known,
+    ) -> Result<Option<Next<'a>>, Invalid> {
+        Ok(None)
+    }
 }
 
 /// All that the rest of the product knows about an operator.

@@ -3,7 +3,7 @@
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::Invalid;
-use crate::expr::{EvalError, Frame, Program};
+use crate::expr::{EvalError, Frame, Known, Program};
 use crate::value::{Entry, Map, Origin, Value};
 
 #[derive(Debug)]
@@ -37,6 +37,16 @@ impl Template {
                 }
                 Ok(Value::list(arena, items.into_bump_slice()))
             }
+        }
+    }
+
+    /// Whether it reads no other name than these.
+    pub fn is_covered(&self, known: &Known) -> Result<bool, EvalError> {
+        let and = |all, part: &Template| Ok(all && part.is_covered(known)?);
+        match self {
+            Template::Expression(program) => known.covers(program),
+            Template::Fields(fields) => fields.iter().map(|(_, field)| field).try_fold(true, and),
+            Template::Items(items) => items.iter().try_fold(true, and),
         }
     }
 

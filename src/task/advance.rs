@@ -9,7 +9,7 @@ use super::input::{Flaw, Packed};
 use super::lane::Lane;
 use super::settlement::{Failed, prejudice};
 use super::window::{Flight, Phase, Seq, Via};
-use super::{Context, Effects, Memory, Outcome, Pace, Settled, Task};
+use super::{Context, Effects, Memory, Outcome, Pace, Settled, Task, redacted};
 use crate::record::Record;
 
 /// The window's records for each call that may be in flight. Those that are done wait in it for a slow one.
@@ -166,6 +166,7 @@ impl Task {
         let stopped = match attempted {
             Ok(Attempted::Delivered) => return Ok(Some(Outcome::Delivered)),
             Ok(Attempted::Filtered) => return Ok(Some(Outcome::Filtered)),
+            Ok(Attempted::Late) => return Ok(Some(Outcome::Late)),
             Ok(Attempted::Lacks(calls)) => Ok(calls),
             Err(stop) => Err(stop),
         };
@@ -213,6 +214,7 @@ impl Task {
         let input = record.input(arena);
         if let Some(memory) = self.memory.as_mut() {
             memory.settle_ids(&input, &outcome, owned)?;
+            redacted::settle(&mut memory.state, &self.home.stage, &input, &outcome)?;
             if let Some(key) = key {
                 memory.settle_key(key, (record, input.record.offset, via), &outcome, &self.home.stage)?;
             }

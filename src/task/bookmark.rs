@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::WindowMark;
+use super::{LateMark, WindowMark};
 use crate::record::{NextOffset, is_plausible};
 
 const FORMAT_VERSION: u32 = 1;
@@ -55,7 +55,8 @@ impl Bookmark {
         let tiers = tiers.iter().map(|tier| TierMark { next: i64::MAX, waiting: u64::MAX, ..tier.clone() }).collect();
         let changelog = Some(uuid::Uuid::nil().to_string());
         let [held_keys, held_records, letter_keys] = [u64::MAX; 3];
-        let windows = Some(WindowMark { open: u64::MAX, watermark: i64::MAX, due: false });
+        let late = Some(LateMark { records: i64::MAX, last_at: i64::MAX });
+        let windows = Some(WindowMark { open: u64::MAX, watermark: i64::MAX, due: false, late });
         Bookmark { tiers, changelog, changelog_end: Some(i64::MAX), held_keys, held_records, letter_keys, windows }
             .encode()
             .len()
@@ -92,6 +93,7 @@ impl Bookmark {
             && self.changelog_end.is_none_or(|end| end >= 0)
             && self.tiers.iter().all(|tier| tier.next >= 0 && is_plausible(tier.waiting))
             && self.windows.is_none_or(|windows| is_plausible(windows.open) && is_plausible(windows.watermark))
+            && self.windows.and_then(|windows| windows.late).is_none_or(LateMark::is_sound)
     }
 }
 

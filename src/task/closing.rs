@@ -4,11 +4,11 @@ use bumpalo::Bump;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::aggregate::{Summary, Windows, damaged};
-use super::attempt::{self, Answers, Attempted, Means, Occasion, WINDOW_HEADER, WindowResult};
+use super::attempt::{self, Answers, Attempted, Means, Occasion, WindowResult};
 use super::failure::{Class, Failure, Fault, Stop};
 use super::input::{Input, Past};
 use super::settlement::{Failed, prejudice};
-use super::{Blocked, Context, Effects, Lane, Memory, Outcome, Settled, Task};
+use super::{Blocked, Context, Effects, Lane, Memory, Outcome, Settled, Task, redacted, report};
 use crate::codec::Side;
 use crate::expr::Frame;
 use crate::format::json;
@@ -74,7 +74,7 @@ impl Task {
         let schema = [Header { name: Side::Key.schema_header(), value: Some(key_schema) }];
         let headers = &schema[..usize::from(!key_schema.is_empty())];
         let record = Record { offset, timestamp: Some(newest), key: Some(key), value: None, headers };
-        let input = Input { record, past: Past::default(), flaw: None, window: Some(id) };
+        let input = Input { record, past: Past { is_window: true, ..Past::default() }, flaw: None, window: Some(id) };
 
         let value = summary.value(aggregate, &mut Frame::new(context.arena, 0, context.now_ms));
         let occasion = Occasion { home, record: &record, number: 1, past: input.past, answers, now_ms: context.now_ms };
@@ -87,7 +87,7 @@ impl Task {
             }
         };
         let failure = match finished.inspect_err(|_| effects.roll_back(before)) {
-            Ok(Attempted::Delivered | Attempted::Filtered) => return Ok(Outcome::Closed),
+            Ok(Attempted::Delivered | Attempted::Filtered | Attempted::Late) => return Ok(Outcome::Closed),
             // Only a synchronous `use` can come after an aggregate and ask for another attempt.
             Ok(Attempted::Lacks(calls)) => {
                 effects.roll_back(before);
@@ -101,10 +101,13 @@ impl Task {
         let (text, window) =
             (value.map(|value| as_json(value, context.arena)), format!("{} {start} {end}", home.stage.id));
         let value = text.as_deref().ok();
-        let headers = &[headers, &[Header { name: WINDOW_HEADER.as_bytes(), value: Some(window.as_bytes()) }]].concat();
+        let headers =
+            &[headers, &[Header { name: report::WINDOW.as_bytes(), value: Some(window.as_bytes()) }]].concat();
         let input = &Input { record: Record { value, headers, ..record }, ..input };
-        Failed { home, lanes: &self.lanes, input, answers, attempts: 1, failure, not_before_ms: 0 }
-            .write(context, effects)
+        let outcome = Failed { home, lanes: &self.lanes, input, answers, attempts: 1, failure, not_before_ms: 0 }
+            .write(context, effects)?;
+        redacted::settle(&mut self.memory.as_mut().expect("it has windows").state, &home.stage, input, &outcome)?;
+        Ok(outcome)
     }
 }
 

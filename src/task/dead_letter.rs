@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::effects::{Address, Effects};
 use super::report::{self, FORMAT_VERSION, Report};
-use super::{Context, Home, attempt};
+use super::{Context, Home};
 use crate::codec::{CodecError, Decoded, Need, Side};
 use crate::format::shown::{Shown, ShownHeader};
 use crate::limits;
@@ -47,7 +47,7 @@ pub struct Letter<'a> {
 struct Kept<'a> {
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
-    headers: Vec<Header<'a>>,
+    headers: &'a [Header<'a>],
     pointer: Option<&'static str>,
 }
 
@@ -83,17 +83,19 @@ impl<'a> Letter<'a> {
 
     fn kept(&self, form: LetterForm) -> Kept<'a> {
         let pointer = match form {
-            // No source record holds a window's result.
-            _ if attempt::window_of(&self.home.stage, self.record.headers).is_some() => None,
+            // No source record holds a window's result. The task's state does, if it is redacted.
+            _ if self.report.past.window(&self.home.stage, self.record).is_some() => {
+                self.home.stage.dead_letter.redact.then_some("redacted")
+            }
             LetterForm::Whole if self.home.stage.dead_letter.redact && self.record.value.is_some() => Some("redacted"),
             LetterForm::Whole => None,
             LetterForm::Pointer => Some("value"),
             LetterForm::BarePointer => {
-                return Kept { key: None, value: None, headers: Vec::new(), pointer: Some("record") };
+                return Kept { key: None, value: None, headers: &[], pointer: Some("record") };
             }
         };
         let value = self.record.value.filter(|_| pointer.is_none());
-        Kept { key: self.record.key, value, headers: report::without_any_block(self.record.headers), pointer }
+        Kept { key: self.record.key, value, headers: self.record.headers, pointer }
     }
 
     fn push(&self, kept: &Kept<'a>, address: Address, effects: &mut Effects) -> Result<(), CodecError> {

@@ -6,6 +6,8 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::replay::Correction;
+use super::report;
+use crate::plan::Stage;
 use crate::record::{Header, Record};
 
 #[derive(Clone, Copy)]
@@ -25,6 +27,15 @@ pub struct Past {
     pub tiers: u32,
     pub replays: u32,
     pub correction: Option<Correction>,
+    /// It has never been in the source: its `x-window` header is ours, and names the window whose result it is.
+    pub is_window: bool,
+}
+
+impl Past {
+    /// The start and the end of the window whose result the record is, if it is one.
+    pub fn window(&self, stage: &Stage, record: &Record<'_>) -> Option<[i64; 2]> {
+        self.is_window.then(|| report::window_span(&stage.id, record.headers))?
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +64,8 @@ pub struct Packed {
 const NULL: u32 = u32::MAX;
 const UNREADABLE: u8 = 1;
 const REPLAYED: u8 = 2;
+/// The replay has an `x-window` header, and is no window's result.
+const OWN_WINDOW_HEADER: u8 = 4;
 
 impl Packed {
     /// Big-endian: a byte of flags; for a replay its count and its correction or 0; the offset; the timestamp or -1; and
@@ -64,7 +77,8 @@ impl Packed {
         let mut bytes = Vec::with_capacity(29 + size);
         bytes.push(if *flaw == Some(Flaw::UnreadableHeaders) { UNREADABLE } else { 0 });
         if past.replays > 0 {
-            bytes[0] |= REPLAYED;
+            let is_own = !past.is_window && report::window_header(record.headers).is_some();
+            bytes[0] |= REPLAYED | if is_own { OWN_WINDOW_HEADER } else { 0 };
             bytes.extend(past.replays.to_be_bytes());
             bytes.extend(past.correction.map_or(0, |correction| correction.0.get()).to_be_bytes());
         }
@@ -85,11 +99,13 @@ impl Packed {
 
     /// Takes back the bytes of a record that has not been tried yet, unless they are damaged.
     pub fn from_bytes(bytes: Vec<u8>) -> Option<Packed> {
-        unpack(&bytes, &Bump::new()).filter(|record| record.offset >= 0)?;
+        let arena = Bump::new();
+        let record = unpack(&bytes, &arena).filter(|record| record.offset >= 0)?;
         let (flaw, mut past) = ((bytes[0] & UNREADABLE != 0).then_some(Flaw::UnreadableHeaders), Past::default());
         if bytes[0] & REPLAYED != 0 {
             past.replays = u32::from_be_bytes(*bytes[1..].first_chunk()?);
             past.correction = NonZeroU64::new(u64::from_be_bytes(*bytes[5..].first_chunk()?)).map(Correction);
+            past.is_window = bytes[0] & OWN_WINDOW_HEADER == 0 && report::window_header(record.headers).is_some();
         }
         Some(Packed { bytes, past, flaw, is_release: false })
     }

@@ -17,6 +17,7 @@ mod holds;
 mod input;
 mod lane;
 mod pace;
+mod redacted;
 mod rehearsal;
 mod replay;
 pub mod report;
@@ -34,7 +35,7 @@ use bumpalo::Bump;
 
 pub use admission::{TopicRules, fits_replay};
 pub use advance::Advanced;
-pub use aggregate::WindowMark;
+pub use aggregate::{LateMark, WindowMark};
 pub use attempt::partition_in_marks;
 pub use bookmark::{Bookmark, TierMark, UnknownBookmark};
 pub use calls::{CallResult, Dispatcher, EndedCall, Ticket};
@@ -107,6 +108,8 @@ struct Memory {
     windows: Option<Windows>,
     /// As of the opening.
     tier_ends: Vec<NextOffset>,
+    /// A step has looked at it. A dry run asks, since its state is not the stage's.
+    was_read: bool,
 }
 
 /// Where a task starts.
@@ -160,6 +163,8 @@ pub struct Settled {
 pub enum Outcome {
     Delivered,
     Filtered,
+    /// Its window had closed, and it has gone to the aggregate's `late`.
+    Late,
     DeadLetter(Failure, LetterForm),
     /// It has moved to this tier, counted from 0.
     Retry(Failure, usize),
@@ -227,6 +232,7 @@ impl Task {
                 holds,
                 windows,
                 tier_ends: start.tier_ends,
+                was_read: false,
             })
         });
         Ok(Task {
@@ -273,7 +279,7 @@ impl Task {
             } else if let Some(errand) = replay::read(record, &self.home)? {
                 let packed = match errand {
                     Errand::Replay(input) => Packed::new(&input),
-                    Errand::Release(offset) => Packed::release(offset),
+                    Errand::Release(input) => Packed { is_release: true, ..Packed::new(&input) },
                 };
                 self.lanes[lane].push(record.offset, context.now_ms, packed);
                 return Ok(None);
@@ -317,6 +323,7 @@ impl Task {
         let outcome = match attempted {
             Ok(Attempted::Delivered) => Ok(Outcome::Delivered),
             Ok(Attempted::Filtered) => Ok(Outcome::Filtered),
+            Ok(Attempted::Late) => Ok(Outcome::Late),
             Ok(Attempted::Lacks(_)) => {
                 effects.roll_back(before);
                 self.memory.iter_mut().for_each(|memory| memory.ids.forget(record.offset, &owned));
@@ -364,7 +371,9 @@ impl Task {
                 Outcome::Retry(..) | Outcome::Held => {
                     windows.waiting.add(state, id, windows.horizon_of(id), matches!(outcome, Outcome::Held));
                 }
-                Outcome::Delivered | Outcome::Filtered | Outcome::DeadLetter(..) => windows.waiting.remove(state, id),
+                Outcome::Delivered | Outcome::Filtered | Outcome::Late | Outcome::DeadLetter(..) => {
+                    windows.waiting.remove(state, id)
+                }
                 Outcome::Released | Outcome::Closed => {}
             }
         }
@@ -380,7 +389,7 @@ impl Task {
 
     /// Frees expired ids and keys that wait in vain, and says about how much that adds to the changelog.
     pub fn sweep(&mut self, now_ms: i64) -> Result<usize, StoreError> {
-        let Some(Memory { state, ids, holds, windows, tier_ends }) = &mut self.memory else { return Ok(0) };
+        let Some(Memory { state, ids, holds, windows, tier_ends, .. }) = &mut self.memory else { return Ok(0) };
         let has_read_tiers = || self.lanes[1..].iter().zip(&*tier_ends).all(|(lane, end)| lane.frontier() >= *end);
         if holds.has_doubts() && has_read_tiers() {
             holds.release_orphans(state)?;

@@ -116,6 +116,11 @@ impl Rehearsal {
         self.feed(Lane::SOURCE, record, catalog);
     }
 
+    /// Whether a step has looked at the task's state since the last call.
+    pub fn take_state_reads(&mut self) -> bool {
+        self.task.memory.as_mut().is_some_and(|memory| std::mem::take(&mut memory.was_read))
+    }
+
     /// No more records will come.
     pub fn close_windows(&mut self) {
         self.task.memory.iter_mut().flat_map(|memory| &mut memory.windows).for_each(|it| it.move_horizon(i64::MAX));

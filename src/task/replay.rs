@@ -44,15 +44,17 @@ pub fn replay_block(
     record: &Record<'_>,
     count: u32,
     correction: Option<Correction>,
+    is_window: bool,
 ) -> Block {
     let mut block = Block::of_origin(source, record);
     block.add(report::STAGE, Some(stage_id));
     block.add(report::REPLAY_ACTION, Some(REPLAY));
-    block.add_replays(Past { replays: count, correction, ..Past::default() });
+    block.add_past(record, Past { replays: count, correction, is_window, ..Past::default() });
     block
 }
 
-/// All the headers of a record with no key and no value, which frees the key that waits for a dead letter.
+/// The headers of a record with no key and no value, which frees the key that waits for a dead letter. After the
+/// `x-window` of a window's letter, they also free the result that the task has kept for it.
 pub fn release_block(stage_id: &str, source: &Partition, offset: i64) -> Block {
     let mut block = Block::of_origin(source, &Record { offset, ..Record::default() });
     block.add(report::STAGE, Some(stage_id));
@@ -62,19 +64,20 @@ pub fn release_block(stage_id: &str, source: &Partition, offset: i64) -> Block {
 
 pub(super) enum Errand<'a> {
     Replay(Input<'a>),
-    /// With the dead letter's offset in the source.
-    Release(i64),
+    /// It has the dead letter's offset in the source.
+    Release(Input<'a>),
 }
 
 /// `None` if it is not meant for this task.
 pub(super) fn read<'a>(stored: &Record<'a>, home: &Home) -> Result<Option<Errand<'a>>, Blocked> {
     let Some((record, stamp)) = Stamp::take_off(stored, home)? else { return Ok(None) };
+    let input = |record, past| Input { record, past, flaw: None, window: None };
     Ok(match stamp.text(report::REPLAY_ACTION) {
-        Some(RELEASE) => Some(Errand::Release(record.offset)),
-        Some(REPLAY) if stamp.replays() > 0 => {
-            let past = Past { replays: stamp.replays(), correction: stamp.correction(), ..Past::default() };
-            Some(Errand::Replay(Input { record, past, flaw: None, window: None }))
+        Some(RELEASE) => {
+            let past = Past { is_window: stamp.is_of_window(record.headers), ..Past::default() };
+            Some(Errand::Release(input(Record { key: None, value: None, ..record }, past)))
         }
+        Some(REPLAY) if stamp.replays() > 0 => Some(Errand::Replay(input(record, stamp.past(&record)))),
         _ => None,
     })
 }

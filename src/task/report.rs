@@ -13,7 +13,7 @@ use crate::value::Timestamp;
 
 pub const FORMAT_VERSION: u32 = 1;
 
-/// Opens the block. Headers of our names before it are the user's own.
+/// Opens the block. Headers of our names before the last block are the record's own, as is a whole earlier block.
 pub const VERSION: &str = "x-letter-version";
 pub const TOPIC: &str = "x-original-topic";
 pub const PARTITION: &str = "x-original-partition";
@@ -36,30 +36,14 @@ pub const REPLAY_COUNT: &str = "x-replay-count";
 pub const REPLAY_ACTION: &str = "x-replay-action";
 const CORRECTION: &str = "x-correction";
 pub const SPRING_PREFIX: &str = "kafka_dlt-";
+pub const SPRING_CLASS_PREFIX: &str = "onceflow.";
 
-const NAMES: [&str; 21] = [
-    VERSION,
-    TOPIC,
-    PARTITION,
-    OFFSET,
-    TIMESTAMP,
-    CLASS,
-    MESSAGE,
-    ATTEMPT,
-    STAGE,
-    STEP,
-    FAILED_AT,
-    TOPOLOGY_VERSION,
-    EVENT_ID,
-    POINTER,
-    ENVELOPE,
-    COMPENSATION,
-    RETRY_AT,
-    RETRY_TIER,
-    REPLAY_COUNT,
-    REPLAY_ACTION,
-    CORRECTION,
-];
+/// Comes before the block of a window's result: the stage's id, and the window's start and end in milliseconds.
+pub const WINDOW: &str = "x-window";
+/// Says whose the `x-window` before the block is, since a record of the source may have one too.
+pub const KIND: &str = "x-original-kind";
+const OF_WINDOW: &str = "window";
+const OF_RECORD: &str = "record";
 
 #[derive(Clone, Copy)]
 pub(super) struct Report<'a> {
@@ -87,7 +71,8 @@ impl Block {
         block
     }
 
-    pub(super) fn add_replays(&mut self, past: Past) {
+    pub(super) fn add_past(&mut self, record: &Record<'_>, past: Past) {
+        self.add(KIND, window_header(record.headers).map(|_| if past.is_window { OF_WINDOW } else { OF_RECORD }));
         self.add(REPLAY_COUNT, (past.replays > 0).then(|| past.replays.to_string()));
         self.add(CORRECTION, past.correction.map(|correction| correction.to_string()));
     }
@@ -158,6 +143,22 @@ impl<'a> Stamp<'a> {
     pub fn correction(&self) -> Option<Correction> {
         Correction::parse(self.text(CORRECTION)?)
     }
+
+    /// Whether what has these `own` headers is a window's result. The first release did not say which kind it wrote.
+    pub fn is_of_window(&self, own: &[Header<'_>]) -> bool {
+        self.text(KIND) != Some(OF_RECORD) && self.text(STAGE).and_then(|stage| window_span(stage, own)).is_some()
+    }
+
+    /// All of the headers from its opening on.
+    pub fn headers(&self) -> &'a [Header<'a>] {
+        self.0
+    }
+
+    /// What the record had been through when it was last replayed.
+    pub(super) fn past(&self, record: &Record<'_>) -> Past {
+        let is_window = self.replays() > 0 && self.is_of_window(record.headers);
+        Past { replays: self.replays(), correction: self.correction(), is_window, ..Past::default() }
+    }
 }
 
 impl Report<'_> {
@@ -175,7 +176,7 @@ impl Report<'_> {
         block.add(FAILED_AT, Some(self.failed_at()));
         block.add(TOPOLOGY_VERSION, Some(self.stage.version.as_str()));
         block.add(EVENT_ID, self.event_id.map(|id| str::from_utf8(id).map_or_else(|_| hex::encode(id), str::to_owned)));
-        block.add_replays(self.past);
+        block.add_past(self.record, self.past);
         block
     }
 
@@ -188,7 +189,7 @@ impl Report<'_> {
         add("original-timestamp", Some(&self.record.timestamp.unwrap_or(-1).to_be_bytes()));
         add("original-timestamp-type", Some(b"CreateTime"));
         add("original-consumer-group", Some(self.stage.group.as_bytes()));
-        add("exception-fqcn", Some(format!("onceflow.{}", self.failure.class()).as_bytes()));
+        add("exception-fqcn", Some(format!("{SPRING_CLASS_PREFIX}{}", self.failure.class()).as_bytes()));
         add("exception-message", Some(self.failure.message().as_bytes()));
     }
 }
@@ -197,11 +198,13 @@ pub fn rfc_3339(time_ms: i64) -> String {
     Timestamp::from_millis(time_ms).map(|instant| instant.to_string()).unwrap_or_default()
 }
 
-/// Leaves out the block of an earlier failure, so that a letter never gathers more than one.
-pub fn without_any_block<'a>(headers: &[Header<'a>]) -> Vec<Header<'a>> {
-    let block = headers.iter().position(|header| header.name == VERSION.as_bytes()).unwrap_or(headers.len());
-    let is_ours = |header: &&Header<'_>| {
-        NAMES.iter().any(|name| name.as_bytes() == header.name) || header.name.starts_with(SPRING_PREFIX.as_bytes())
-    };
-    headers[..block].iter().chain(headers[block..].iter().filter(|header| !is_ours(header))).copied().collect()
+pub fn window_header<'a>(headers: &[Header<'a>]) -> Option<Header<'a>> {
+    headers.iter().rfind(|header| header.name == WINDOW.as_bytes()).copied()
+}
+
+/// The start and the end of the stage's window that these headers name.
+pub(super) fn window_span(stage_id: &str, headers: &[Header<'_>]) -> Option<[i64; 2]> {
+    let text = str::from_utf8(window_header(headers)?.value?).ok()?;
+    let (start, end) = text.strip_prefix(stage_id)?.strip_prefix(' ')?.split_once(' ')?;
+    Some([start.parse().ok()?, end.parse().ok()?])
 }

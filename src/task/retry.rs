@@ -32,7 +32,7 @@ pub fn write(
 pub fn read<'a>(stored: &Record<'a>, home: &Home) -> Result<Option<(Input<'a>, i64)>, Blocked> {
     let read = |(record, stamp): (Record<'a>, Stamp<'a>)| {
         let (attempts, tiers) = (stamp.count(report::ATTEMPT)?, stamp.count(report::RETRY_TIER)?);
-        let past = Past { attempts, tiers, replays: stamp.replays(), correction: stamp.correction() };
+        let past = Past { attempts, tiers, ..stamp.past(&record) };
         let due = Timestamp::parse(stamp.text(report::RETRY_AT)?)?;
         Some((Input { record, past, flaw: None, window: None }, (due.as_nanos() / 1_000_000) as i64))
     };

@@ -87,8 +87,7 @@ impl Failed<'_> {
         let compensation = match &self.home.stage.compensation {
             Some(_) if verdict.compensation_refused => Some("failed: its topic refused it".to_owned()),
             Some(compensation)
-                if self.input.flaw.is_none()
-                    && attempt::window_of(&self.home.stage, report.record.headers).is_none() =>
+                if self.input.flaw.is_none() && report.past.window(&self.home.stage, report.record).is_none() =>
             {
                 match attempt::compensate(compensation, occasion, report.failure, context, effects) {
                     Ok(due) => due.then(|| "sent".to_owned()),
@@ -128,7 +127,12 @@ impl Memory {
         match outcome {
             Outcome::DeadLetter(..) => return self.ids.release(state, offset, owned),
             Outcome::Retry(..) => dedupe::park(state, offset, owned),
-            Outcome::Delivered | Outcome::Filtered | Outcome::Held | Outcome::Released | Outcome::Closed => {}
+            Outcome::Delivered
+            | Outcome::Filtered
+            | Outcome::Late
+            | Outcome::Held
+            | Outcome::Released
+            | Outcome::Closed => {}
         }
         self.ids.keep(state, offset, owned);
         Ok(())

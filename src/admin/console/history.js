@@ -9,6 +9,7 @@
  * @property {number} [settled]
  * @property {number} [delivered]
  * @property {number} [filtered]
+ * @property {number} [late]
  * @property {number} [retries]
  * @property {number} [deadLetters]
  * @property {number} [p50]
@@ -54,11 +55,12 @@ export function total(status, figure) {
  * @param {number} seconds
  */
 function between(before, after, seconds) {
-  /** @param {"delivered" | "filtered" | "retries" | "deadLetters"} name */
+  /** @param {"delivered" | "filtered" | "late" | "retries" | "deadLetters"} name */
   const rate = (name) => (after[name] - before[name]) / seconds;
   const rates = {
     delivered: rate("delivered"),
     filtered: rate("filtered"),
+    late: rate("late"),
     retries: rate("retries"),
     deadLetters: rate("deadLetters"),
   };
@@ -67,7 +69,7 @@ function between(before, after, seconds) {
   const recent = percentiles(
     after.latencyBuckets.map(([bound, count], at) => [bound, count - (before.latencyBuckets[at]?.[1] ?? 0)]),
   );
-  const settled = rates.delivered + rates.filtered + rates.deadLetters;
+  const settled = rates.delivered + rates.filtered + rates.late + rates.deadLetters;
   return { ...rates, settled, p50: recent(0.5), p99: recent(0.99) };
 }
 

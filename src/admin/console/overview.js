@@ -41,6 +41,7 @@ function throughput({ history, stage: { name, live } }) {
     terms("figures", {
       Delivered: roughly(live.delivered),
       Filtered: roughly(live.filtered),
+      ...(live.late > 0 && { Late: roughly(live.late) }),
       Retried: roughly(live.retries),
       "Dead letters": roughly(live.deadLetters),
     }),
@@ -100,6 +101,7 @@ function partitions({ status, statusError }) {
   const ofWindows = [
     figure("Open windows", (it) => count(it.windows?.open ?? 0)),
     figure("Watermark", (it) => (it.windows?.watermark ? new Date(it.windows.watermark).toISOString() : "–")),
+    figure("Late records", (it) => count(it.windows?.late?.records ?? 0)),
   ];
   return table(status.partitions, [
     { head: "Partition", cell: (it) => html("code", {}, `${it.topic}/${it.partition}`) },
@@ -119,10 +121,13 @@ function partitions({ status, statusError }) {
 
 /** Records that are this young are on their way, and no backlog. */
 const IN_FLIGHT_MS = 5000;
+/** For how long a late record needs a person, as in `status`. */
+const LATE_NEWS_MS = 24 * 3_600_000;
 
 /** @param {PartitionStatus} partition */
-function condition({ retentionAtRisk, blocked, lag, ageMs }) {
+function condition({ retentionAtRisk, blocked, windows, lag, ageMs }) {
   if (retentionAtRisk) return badge("bad", "Retention at risk");
   if (blocked) return badge("warn", "Blocked upstream");
+  if (windows?.late && Date.now() - windows.late.lastAt < LATE_NEWS_MS) return badge("warn", "Late records");
   return lag > 0 && (ageMs ?? IN_FLIGHT_MS) >= IN_FLIGHT_MS ? badge("warn", "Behind") : badge("good", "Keeping up");
 }

@@ -12,6 +12,7 @@
  * @typedef {object} Live
  * @property {number} delivered
  * @property {number} filtered
+ * @property {number} late
  * @property {number} deadLetters
  * @property {number} retries
  * @property {boolean} breakerOpen
@@ -30,7 +31,7 @@
  * @property {number} waitingRetries
  * @property {number} waitingReplays
  * @property {number} heldKeys
- * @property {{open: number, watermark: number}} [windows]
+ * @property {{open: number, watermark: number, late?: {records: number, lastAt: number}}} [windows]
  * @property {number} openLetters
  * @property {object | null} [blocked]
  */

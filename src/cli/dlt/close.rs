@@ -80,7 +80,7 @@ pub fn replay(args: &ReplayArgs) -> anyhow::Result<()> {
 pub fn discard(args: &CloseArgs) -> anyhow::Result<()> {
     let (desk, mut order) = args.order(Action::Discard)?;
     if args.dry_run {
-        return args.report("would discard", &watched(|watch| desk.office.preview(&mut order, watch, |_| Ok(())))?);
+        return args.report("would discard", &watched(|watch| desk.office.preview(&mut order, watch, |_, _| Ok(())))?);
     }
     args.report("discarded", &args.carry_out(&desk, &mut order)?)
 }
@@ -102,7 +102,7 @@ impl CloseArgs {
 
     fn carry_out(&self, desk: &Desk, order: &mut Order) -> anyhow::Result<Receipt> {
         if !self.yes {
-            let preview = watched(|watch| desk.office.preview(order, watch, |_| Ok(())))?;
+            let preview = watched(|watch| desk.office.preview(order, watch, |_, _| Ok(())))?;
             if preview.closed == 0 {
                 return Ok(preview);
             }

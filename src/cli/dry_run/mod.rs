@@ -22,7 +22,7 @@ use crate::plan::Stage;
 use crate::record::{Partition, Record};
 use crate::registry::RegistryError;
 use crate::table::Rows;
-use crate::task::{Event, Outcome, Rehearsal, Settled, Ticket};
+use crate::task::{Event, Outcome, Rehearsal, Settled, Ticket, replay_block};
 use keepsakes::Keepsakes;
 
 pub struct DryRun<'s> {
@@ -94,6 +94,20 @@ impl<'s> DryRun<'s> {
     /// Gives a record to each stage that reads its topic. An offset that does not rise is replaced, or a task would
     /// take the record for one that it has had.
     pub fn send(&mut self, record: &OwnedRecord) {
+        self.offer(record, false);
+    }
+
+    /// Replays the result of the window that its headers name.
+    pub fn replay_window(&mut self, result: &OwnedRecord) {
+        self.offer(result, true);
+    }
+
+    /// Whether a step has looked at its state since the last call.
+    pub fn take_state_reads(&mut self) -> bool {
+        self.seats.values_mut().fold(false, |any, seat| any | seat.rehearsal.take_state_reads())
+    }
+
+    fn offer(&mut self, record: &OwnedRecord, is_window: bool) {
         for (at, stage) in self.stages.iter().enumerate() {
             let sources = &stage.source.topics;
             let Some(source) = sources.iter().position(|source| Some(&source.name) == record.topic.as_ref()) else {
@@ -109,7 +123,14 @@ impl<'s> DryRun<'s> {
             let offset = record.offset.unwrap_or(0).max(seat.rehearsal.task().lanes()[0].read_to().0);
             let (timestamp, headers) = (record.timestamp.or(Some(self.now_ms)), &Vec::from_iter(record.headers()));
             let (key, value) = (record.key.as_deref(), record.value.as_deref());
-            seat.rehearsal.offer(&Record { offset, timestamp, key, value, headers }, self.translator.catalog());
+            let (offered, catalog) = (Record { offset, timestamp, key, value, headers }, self.translator.catalog());
+            if is_window {
+                let block = replay_block(&stage.id, seat.rehearsal.task().partition(), &offered, 1, None, true);
+                let headers = &Vec::from_iter(record.headers().chain(block.headers()));
+                seat.rehearsal.offer_errand(&Record { headers, ..offered }, catalog);
+            } else {
+                seat.rehearsal.offer(&offered, catalog);
+            }
             seat.unsettled.insert(offset, Rc::new(record.clone()));
         }
     }

@@ -8,6 +8,9 @@ use crate::cli::{moment, table};
 use crate::record::now_ms;
 use crate::status::{PartitionStatus, StageStatus};
 
+/// For how long a late record needs a person.
+const LATE_NEWS_MS: i64 = 24 * 3600 * 1000;
+
 const HEADING: [&str; 11] = [
     "PARTITION",
     "LAG",
@@ -123,5 +126,13 @@ fn warnings(status: &PartitionStatus) -> impl Iterator<Item = String> {
             counted(blocked.hidden, "record")
         )
     });
-    retention.into_iter().chain(blocked)
+    let late = status.windows.and_then(|windows| windows.late).filter(|late| now_ms() - late.last_at < LATE_NEWS_MS);
+    let late = late.map(|late| {
+        format!(
+            "{name} has sent {} to `late`, the last {} ago; they count in no window, so consider a longer `grace`",
+            counted(late.records as u64, "late record"),
+            span((now_ms() - late.last_at).max(0))
+        )
+    });
+    retention.into_iter().chain(blocked).chain(late)
 }

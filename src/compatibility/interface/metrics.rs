@@ -20,7 +20,7 @@ stages:
 const WITH_FIXED_VALUES: [&str; 5] = ["cause", "change", "class", "outcome", "result"];
 
 fn scrape() -> String {
-    let (plan, windows) = (plan(TOPOLOGY), Some(WindowMark { open: 0, watermark: 0, due: false }));
+    let (plan, windows) = (plan(TOPOLOGY), Some(WindowMark { open: 0, watermark: 0, due: false, late: None }));
     let partitions = vec![PartitionStatus { retention_left_ms: Some(0), windows, ..Default::default() }];
     let outbox = Some(Backlog { rows: 0, age_ms: None, span: None });
     Metrics::new(&plan, &plan.stages).render(&[StageStatus {

@@ -47,7 +47,14 @@ impl World<'_> {
             let value = if is_second { value.replace(r#""valid":false"#, r#""valid":true"#) } else { value.into() };
             (errand.key, errand.value) = (letter.key.clone(), Some(value.into()));
             let record = Record { offset: origin, value: errand.value.as_deref(), ..Record::default() };
-            replay_block(&stage.id, &source, &record, stamp.replays() + 1, is_second.then(|| Correction::of(&record)))
+            replay_block(
+                &stage.id,
+                &source,
+                &record,
+                stamp.replays() + 1,
+                is_second.then(|| Correction::of(&record)),
+                false,
+            )
         } else {
             release_block(&stage.id, &source, origin)
         };

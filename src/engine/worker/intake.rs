@@ -226,7 +226,7 @@ impl Intake {
             self.batch.judged.push((seat, id));
         }
         let (is_dead, is_final) = match settled.outcome {
-            Outcome::Delivered | Outcome::Filtered | Outcome::Closed => (false, true),
+            Outcome::Delivered | Outcome::Filtered | Outcome::Late | Outcome::Closed => (false, true),
             Outcome::DeadLetter(..) => (true, true),
             Outcome::Retry(..) | Outcome::Held | Outcome::Released => (false, false),
         };

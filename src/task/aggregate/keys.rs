@@ -4,11 +4,13 @@ use crate::state::Key;
 use crate::task::digest::Digest;
 
 pub const HEAD: &[u8] = b"w";
+pub const LATE: &[u8] = b"t";
 pub const PAST_WINDOWS: &[u8] = &[WINDOW + 1];
 pub const WAITING: u8 = b'v';
 const WINDOW: u8 = b'a';
 const RUNNING: u8 = b'r';
 const SESSIONS: u8 = b's';
+const REDACTED: u8 = b'f';
 
 /// Times are not negative, so the keys sort by them.
 pub fn window(close: i64, key: &Digest) -> Key {
@@ -37,4 +39,9 @@ pub fn sessions(key: &Digest) -> Key {
 
 pub fn waiting(offset: i64) -> Key {
     Key::join([&[WAITING], &offset.to_be_bytes()])
+}
+
+/// A window is known by the offset of its last record, and its end.
+pub fn redacted(offset: i64, end: i64) -> Key {
+    Key::join([&[REDACTED], &offset.to_be_bytes(), &end.to_be_bytes()])
 }

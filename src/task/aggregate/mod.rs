@@ -13,6 +13,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+pub use keys::redacted as redacted_key;
 pub use summary::Summary;
 pub use update::{Addition, Update};
 
@@ -30,6 +31,7 @@ const LOOK_AHEAD_BYTES: usize = 256 << 10;
 pub struct Windows {
     head: Head,
     has_changed: bool,
+    late: Option<LateMark>,
     pub waiting: Waiting,
     /// No window closes sooner, but for those in `due`.
     next_close: i64,
@@ -64,6 +66,17 @@ pub struct WindowMark {
     pub watermark: i64,
     /// Some that have closed are still to be written.
     pub due: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late: Option<LateMark>,
+}
+
+/// The partition's records that have gone to `late`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LateMark {
+    pub records: i64,
+    /// When the last one did, in milliseconds since the epoch.
+    pub last_at: i64,
 }
 
 impl Windows {
@@ -76,6 +89,7 @@ impl Windows {
         head.outline = outline;
         let mut windows = Windows {
             has_changed: false,
+            late: state.get(keys::LATE)?.map(|value| LateMark::decode(&value).ok_or_else(damaged)).transpose()?,
             waiting: Waiting::open(state)?,
             next_close: head.closed_to,
             cursor: keys::closing_at(head.closed_to),
@@ -107,7 +121,12 @@ impl Windows {
 
     /// The record that made it has settled.
     pub fn apply(&mut self, state: &mut State, update: Update, now_ms: i64) {
-        let Update { changes, created, horizon, opened, closes } = update;
+        let Update { changes, created, horizon, opened, closes, is_late } = update;
+        if is_late {
+            let late = LateMark { records: self.late.map_or(0, |late| late.records) + 1, last_at: now_ms };
+            state.set(keys::LATE.into(), Some(late.encode()));
+            self.late = Some(late);
+        }
         created.into_iter().for_each(|key| state.note_absent(key));
         changes.into_iter().for_each(|(key, value)| state.set(key, value));
         self.counted_ms = now_ms;
@@ -190,7 +209,23 @@ impl Windows {
     }
 
     pub fn mark(&self) -> WindowMark {
-        WindowMark { open: self.head.open as u64, watermark: self.watermark(), due: self.is_due() }
+        WindowMark { open: self.head.open as u64, watermark: self.watermark(), due: self.is_due(), late: self.late }
+    }
+}
+
+impl LateMark {
+    fn encode(self) -> Vec<u8> {
+        [self.records, self.last_at].map(i64::to_be_bytes).concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<LateMark> {
+        let (&[records, last_at], []) = bytes.as_chunks() else { return None };
+        let late = LateMark { records: i64::from_be_bytes(records), last_at: i64::from_be_bytes(last_at) };
+        late.is_sound().then_some(late)
+    }
+
+    pub fn is_sound(self) -> bool {
+        is_plausible(self.records) && is_plausible(self.last_at)
     }
 }
 

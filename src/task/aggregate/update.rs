@@ -21,6 +21,8 @@ pub struct Update {
     pub(super) opened: i64,
     /// When the first and the last of the windows that it has touched close.
     pub(super) closes: Option<(i64, i64)>,
+    /// The record, or an element of it, has gone to `late`.
+    pub is_late: bool,
 }
 
 /// One record, or one element of it, on its way into its windows.

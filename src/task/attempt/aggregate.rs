@@ -1,17 +1,21 @@
 //! The `aggregate` step, and a window's result on its way through the steps after it.
 
+use std::ops::Range;
+
 use super::{Attempt, Attempted, Flow, Means, Occasion};
 use crate::codec::{Decoded, Side};
 use crate::format::Format;
-use crate::plan::{Aggregate, Draft, Part, Results, Stage, Windowing};
-use crate::record::Header;
+use crate::plan::{Aggregate, Draft, Part, Results, Windowing};
 use crate::task::aggregate::{Addition, Summary};
 use crate::task::failure::{Fault, Stop};
-use crate::task::{Context, Effects};
+use crate::task::{Context, Effects, redacted, report};
 use crate::value::{Timestamp, Value};
 
-/// On the dead letter of a window's result: the stage's id, and the window's start and end in milliseconds.
-pub const WINDOW_HEADER: &str = "x-window";
+/// Where a time lands whose seconds were taken for milliseconds: in 1970, after its first day. Times of that day are
+/// too small for a date in any unit, and count from some start of the user's own.
+const MISREAD_MS: Range<i64> = DAY_MS..365 * DAY_MS;
+const DAY_MS: i64 = 24 * 3600 * 1000;
+const UNITS: &str = "write `timestamp(…)` for seconds since 1970, or `timestampMillis(…)` for milliseconds";
 
 #[derive(Clone, Copy)]
 pub struct WindowResult<'a> {
@@ -29,7 +33,7 @@ pub fn finish<'a, 'e>(
 ) -> Result<Attempted, Stop> {
     let mut attempt = Attempt::new(occasion, Some(means), context, effects);
     let (record, (at, aggregate)) = (occasion.record, attempt.stage.aggregate().expect("the stage has made it"));
-    let own = record.headers.iter().position(|header| header.name == WINDOW_HEADER.as_bytes());
+    let own = record.headers.iter().rposition(|header| header.name == report::WINDOW.as_bytes());
     let headers = &record.headers[..own.unwrap_or(record.headers.len())];
     let key = attempt.read(record.key, headers, &attempt.codecs.key)?;
     let draft = Draft { key, value: Part(None), headers, deleted: false };
@@ -38,22 +42,27 @@ pub fn finish<'a, 'e>(
     Ok(attempt.end())
 }
 
-/// The result that a replayed record is, if it is one.
-pub fn replayed<'a>(occasion: Occasion<'a>, context: Context<'a>) -> Option<Result<WindowResult<'a>, Stop>> {
-    let span = window_of(&occasion.home.stage, occasion.record.headers)?;
-    let invalid = |cause: String| Fault::Invalid(format!("cannot take it for a window's result: {cause}")).at("from");
-    if occasion.home.stage.aggregate().is_none() {
-        return Some(Err(invalid("the stage has no `aggregate`".into())));
-    }
-    let value = Format::Json.decode(occasion.record.value.unwrap_or_default(), context.arena);
-    Some(value.map(|value| WindowResult { span, value }).map_err(|error| invalid(error.to_string())))
-}
-
-pub fn window_of(stage: &Stage, headers: &[Header<'_>]) -> Option<[i64; 2]> {
-    let header = headers.iter().rfind(|header| header.name == WINDOW_HEADER.as_bytes())?;
-    let (start, end) =
-        str::from_utf8(header.value?).ok()?.strip_prefix(&stage.id)?.strip_prefix(' ')?.split_once(' ')?;
-    Some([start.parse().ok()?, end.parse().ok()?])
+/// The result of the window with this span, which comes back from its dead letter.
+pub fn replayed<'a>(
+    span: [i64; 2],
+    occasion: Occasion<'a>,
+    means: &mut Means<'_>,
+    context: Context<'a>,
+) -> Result<WindowResult<'a>, Stop> {
+    let invalid = |cause: &str| Fault::Invalid(format!("cannot take it for a window's result: {cause}")).at("from");
+    let Some((_, memory)) = occasion.home.stage.aggregate().zip(means.memory.as_mut()) else {
+        return Err(invalid("the stage has no `aggregate`"));
+    };
+    let text = match occasion.record.value {
+        Some(text) => text,
+        None => {
+            let kept = redacted::result(&memory.state, occasion.record.offset, span);
+            let kept = kept.map_err(|error| Stop::Blocked(error.into()))?;
+            context.arena.alloc_slice_copy(&kept.ok_or_else(|| invalid("neither it nor the stage's state has one"))?)
+        }
+    };
+    let value = Format::Json.decode(text, context.arena).map_err(|error| invalid(&error.to_string()))?;
+    Ok(WindowResult { span, value })
 }
 
 impl<'a> Attempt<'a, '_> {
@@ -76,13 +85,17 @@ impl<'a> Attempt<'a, '_> {
         let own = Summary { start: time, end: time, newest: time, offset: record.offset, key, key_schema, partials };
 
         let memory =
-            self.means.as_ref().and_then(|means| means.memory.as_ref()).expect("a stage with `aggregate` has state");
+            self.means.as_mut().and_then(|means| means.memory.as_mut()).expect("a stage with `aggregate` has state");
+        memory.was_read = true;
         let horizon = memory.windows.as_ref().expect("its task has windows").horizon_of(record.offset);
         let (state, frame, update) = (&memory.state, &mut self.frame, self.update.get_or_insert_default());
         match (Addition { aggregate, state, frame, update, horizon }.add(own)?, &aggregate.late) {
             (Some(summaries), _) if aggregate.emit == Results::Updates => return Ok(Flow::Aggregated(summaries)),
             (Some(_), _) => {}
-            (None, Some(late)) => self.send(late, draft)?,
+            (None, Some(late)) => {
+                self.update.get_or_insert_default().is_late = true;
+                self.send(late, draft)?;
+            }
             (None, None) => {
                 return Err(Fault::Invalid(
                     "it is late: its window has closed; raise `grace`, or name a topic in `late`".into(),
@@ -107,17 +120,19 @@ impl<'a> Attempt<'a, '_> {
                         .ok_or_else(|| invalid("its time is not in RFC 3339, with a zone"))?
                         .as_millis(),
                     None | Some(Value::Null) => return Err(invalid("its time is missing")),
-                    Some(_) => {
-                        return Err(invalid("its time is no timestamp; for milliseconds, use `timestampMillis`"));
-                    }
+                    Some(_) => return Err(invalid(&format!("its time is no timestamp; {UNITS}"))),
                 }
             }
         };
         if time < 0 {
             return Err(invalid("its time is before 1970"));
         }
+        let written = record.timestamp.map_or(now_ms, |written| written.min(now_ms));
+        if MISREAD_MS.contains(&time) && written >= MISREAD_MS.end {
+            return Err(invalid(&format!("its time is in 1970, and the record is not; check the unit: {UNITS}")));
+        }
         // In an old backlog, even today would close every window.
-        if time - record.timestamp.map_or(now_ms, |written| written.min(now_ms)) > aggregate.max_ahead {
+        if time - written > aggregate.max_ahead {
             return Err(invalid("its time is more than `max_ahead` ahead of the clock, or of the record's timestamp"));
         }
         Ok(time)

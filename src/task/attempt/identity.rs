@@ -102,6 +102,7 @@ impl<'a> Attempt<'a, '_> {
         let claim = Claim { expires_ms, offset: record.offset, path: self.path.clone() };
         let means = self.means.as_mut().expect("steps run with their means");
         let memory = means.memory.as_mut().expect("a stage with `dedupe` has state");
+        memory.was_read = true;
         // Its dead letter has freed its ids, so one that is stored belongs to a delivery of the same record.
         let may_own = past.replays == 0 || past.tiers > 0;
         match memory.ids.claim(&memory.state, id, (claim, may_own), now_ms, means.owned) {

@@ -67,12 +67,13 @@ impl<'a> Attempt<'a, '_> {
         Ok(Key::join([&[STATE], &digest(&[step.id.as_bytes(), key])]))
     }
 
-    fn read_state(&self, key: &Key) -> Result<Option<Vec<u8>>, Fault> {
+    fn read_state(&mut self, key: &Key) -> Result<Option<Vec<u8>>, Fault> {
         if let Some(own) = self.written.as_ref().and_then(|written| written.get(key)) {
             return Ok(own.clone());
         }
-        let memory = self.means.as_ref().and_then(|means| means.memory.as_ref());
+        let memory = self.means.as_mut().and_then(|means| means.memory.as_mut());
         let memory = memory.expect("a stage with a stateful step has state");
+        memory.was_read = true;
         memory.state.get(key).map_err(|error| Fault::Blocked(error.into()))
     }
 

@@ -12,13 +12,14 @@ mod library;
 mod lookup;
 mod output;
 mod postgres;
+mod tombstone;
 mod trace;
 mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use aggregate::{WINDOW_HEADER, WindowResult, finish, window_of};
+pub use aggregate::{WindowResult, finish};
 pub use compensation::compensate;
 pub use http::decode_body;
 pub use identity::{event_id, partition_in_marks};
@@ -74,46 +75,40 @@ pub struct Means<'m> {
 pub enum Attempted {
     Delivered,
     Filtered,
+    Late,
     /// In the order in which to make them.
     Lacks(Vec<Call>),
 }
 
-/// Unless it is delivered or filtered, `effects` may hold some outputs: the caller rolls them back.
+/// Unless it is delivered, filtered or late, `effects` may hold some outputs: the caller rolls them back.
 #[inline]
 pub fn run<'a, 'e>(
     occasion: Occasion<'a>,
-    means: Means<'e>,
+    mut means: Means<'e>,
     context: Context<'a>,
     effects: &'e mut Effects,
 ) -> Result<Attempted, Stop> {
-    if occasion.past.replays > 0
-        && let Some(result) = aggregate::replayed(occasion, context)
-    {
+    if let Some(span) = occasion.past.window(&occasion.home.stage, occasion.record) {
         // All of its steps come after the last call.
         return if means.until.is_some() {
             Ok(Attempted::Delivered)
         } else {
-            finish(result?, occasion, means, context, effects)
+            finish(aggregate::replayed(span, occasion, &mut means, context)?, occasion, means, context, effects)
         };
     }
     let stage = &*occasion.home.stage;
     let tombstones = if occasion.record.value.is_none() { stage.source.tombstones } else { Tombstones::Process };
-    match tombstones {
-        Tombstones::Drop => return Ok(Attempted::Filtered),
-        Tombstones::Invalid(why) => {
-            let message = format!("it is a tombstone, and {why}; set `from.tombstones` to pass, drop or process");
-            return Err(Fault::Invalid(message).at("from"));
-        }
-        Tombstones::Pass | Tombstones::Process => {}
+    if tombstones == Tombstones::Drop {
+        return Ok(Attempted::Filtered);
     }
     let mut attempt = Attempt::new(occasion, Some(means), context, effects);
     if attempt.lacks_object()? {
         return Ok(Attempted::Lacks(attempt.calls));
     }
-    let draft = attempt.decode()?;
-    if tombstones == Tombstones::Pass {
-        return attempt.send_everywhere(&draft).map(|()| Attempted::Delivered);
+    if tombstones != Tombstones::Process {
+        return attempt.tombstone(tombstones);
     }
+    let draft = attempt.decode()?;
     attempt.show_source(&draft)?;
     attempt.identify(&draft)?;
     attempt.steps(0, draft)?;
@@ -184,7 +179,11 @@ impl<'a, 'e> Attempt<'a, 'e> {
         }
         self.keep_written();
         if let Some((update, memory)) = self.update.zip(self.means.and_then(|means| means.memory)) {
+            let is_late = update.is_late;
             memory.windows.as_mut().expect("they have made it").apply(&mut memory.state, update, self.context.now_ms);
+            if is_late {
+                return Attempted::Late;
+            }
         }
         if self.delivered { Attempted::Delivered } else { Attempted::Filtered }
     }

@@ -9,7 +9,9 @@ use crate::limits;
 use crate::objects::Claim;
 use crate::plan::{Draft, Emit, Output, Part, Target, Template};
 use crate::task::effects::{Address, Span};
-use crate::task::failure::{Fault, Stop};
+use crate::task::failure::Fault;
+
+pub(super) const NO_ROUTE: &str = "no route's `when` holds; end `to` with a route that has none, or `filter` first";
 
 /// A row can wait for longer than the topic that it names keeps records, and with its own time it would expire on arrival.
 const ROUTED_MAX_AGE_MS: i64 = 3600 * 1000;
@@ -57,21 +59,11 @@ impl<'a> Attempt<'a, '_> {
         if self.stage.routes.is_empty() {
             return self.send_as_row_says(draft);
         }
-        Err(Fault::Invalid("no route's `when` holds; end `to` with a route that has none, or `filter` first".into()))
-    }
-
-    pub(super) fn send_everywhere(&mut self, draft: &Draft<'a>) -> Result<(), Stop> {
-        let routes = &self.stage.routes;
-        for (at, route) in routes.iter().enumerate() {
-            if routes[..at].iter().all(|earlier| earlier.target.output != route.target.output) {
-                self.send(&route.target, draft).map_err(|fault| fault.at("to"))?;
-            }
-        }
-        if routes.is_empty() { self.send_as_row_says(draft).map_err(|fault| fault.at("to")) } else { Ok(()) }
+        Err(Fault::Invalid(NO_ROUTE.into()))
     }
 
     /// What an outbox does without `to`.
-    fn send_as_row_says(&mut self, draft: &Draft<'a>) -> Result<(), Fault> {
+    pub(super) fn send_as_row_says(&mut self, draft: &Draft<'a>) -> Result<(), Fault> {
         let Some(outbox) = &self.stage.source.outbox else { return Ok(()) };
         let column = &outbox.route.name;
         let route = self.occasion.record.headers.iter().rfind(|header| header.name == column.as_bytes());

@@ -73,7 +73,7 @@ fn a_late_record_is_a_dead_letter_unless_it_has_a_topic() {
     assert!(rig.send("k", 3).outcomes()[0].contains("it is late"));
     assert_eq!(rig.lines[0], r#"out k {"n":2}"#);
     let mut rig = counting(", late: late", "");
-    assert_eq!(rig.send("k", 10).send("k", 9).lines, ["late k 9"]);
+    assert_eq!(rig.send("k", 10).send("k", 9).expect(&["0 delivered", "1 late"]).lines, ["late k 9"]);
 }
 
 #[test]
@@ -120,11 +120,11 @@ fn idle_closes_old_windows_at_once_and_the_present_one_by_the_clock() {
 
 #[test]
 fn a_result_that_fails_is_a_dead_letter_that_can_be_replayed() {
-    let rest = "  - require: value.n > 1\n  - set: {end: window.end}\non_error: {dead_letter: {redact: true}}";
+    let rest = "  - require: value.n > 1\n  - set: {end: window.end}";
     let mut rig = counting("", rest);
     rig.send("k", 1).send("k", 10);
     assert!(rig.lines[0].starts_with(r#"in.DLT k {"n":1} x-window=t.s 0 10000 x-letter-version=1"#), "{:?}", rig.lines);
-    rig.replay(0, Record { headers: &[header("x-window", b"t.s 0 10000")], ..record(r#"{"n":2}"#) }, true);
+    rig.replay_window(0, Record { headers: &[header("x-window", b"t.s 0 10000")], ..record(r#"{"n":2}"#) });
     assert_eq!(rig.lines[1], r#"out k {"n":2,"end":"1970-01-01T00:00:10Z"}"#);
 }
 

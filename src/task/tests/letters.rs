@@ -1,5 +1,7 @@
+use super::rig::Rig;
 use super::{header, record, settle, stage, written};
 use crate::record::{Header, Record};
+use crate::task::report::Stamp;
 
 const POLICIES: [&str; 4] = ["{}", "{redact: true}", "{envelope: json}", "{envelope: json, redact: true}"];
 
@@ -26,15 +28,15 @@ fn envelopes_follow_their_schema() {
 
 #[test]
 fn a_record_that_fails_50_times_has_one_set_of_our_headers() {
-    let stage = stage("");
-    let (_, mut effects) = settle(&stage, &Record { headers: &[header("x-step", b"mine")], ..record("oops") });
-    let first = written(&stage, &effects);
+    let mut rig = Rig::new("");
+    rig.offer(Record { headers: &[header("x-step", b"mine")], ..record("oops") });
     for _ in 1..50 {
-        let headers: Vec<_> = effects.get(0).headers().collect();
-        effects = settle(&stage, &Record { headers: &headers, ..record("oops") }).1;
+        let letter = rig.effects.pop().unwrap();
+        let headers = Vec::from_iter(letter.get(0).headers());
+        rig.replay(0, Record { headers: Stamp::split(&headers).0, ..record("oops") }, false);
     }
-    assert_eq!(written(&stage, &effects), first);
-    assert!(first[0].contains("oops x-step=mine x-letter-version=1"));
+    assert_eq!(rig.lines[49], rig.lines[0].clone() + " x-replay-count=1");
+    assert!(rig.lines[0].contains("oops x-step=mine x-letter-version=1"));
 }
 
 #[test]

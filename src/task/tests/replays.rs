@@ -90,7 +90,7 @@ fn a_sound_trace_context_is_sent_on_every_attempt() {
 fn version_1_of_errands_and_of_a_letters_hold_is_written_as_the_golden_file() {
     let (source, corrected) = (Partition::new("in", 2), record("5"));
     let blocks = [
-        replay_block("t.s", &source, &corrected, 2, Some(Correction::of(&corrected))),
+        replay_block("t.s", &source, &corrected, 2, Some(Correction::of(&corrected)), false),
         release_block("t.s", &source, 7),
     ];
     let header =

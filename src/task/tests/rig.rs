@@ -92,8 +92,18 @@ impl Rig {
 
     /// Sends the record of this offset again, as `dlt replay` does for the first time.
     pub fn replay(&mut self, offset: i64, record: Record<'_>, is_corrected: bool) -> &mut Rig {
+        self.replay_as(offset, record, is_corrected, false)
+    }
+
+    /// The same for the result of the window that its headers name.
+    pub fn replay_window(&mut self, offset: i64, record: Record<'_>) -> &mut Rig {
+        self.replay_as(offset, record, true, true)
+    }
+
+    fn replay_as(&mut self, offset: i64, record: Record<'_>, is_corrected: bool, is_window: bool) -> &mut Rig {
         let (record, source) = (Record { offset, ..record }, self.rehearsal.task().partition());
-        let block = replay_block(&self.stage.id, source, &record, 1, is_corrected.then(|| Correction::of(&record)));
+        let block =
+            replay_block(&self.stage.id, source, &record, 1, is_corrected.then(|| Correction::of(&record)), is_window);
         let headers = Vec::from_iter(record.headers.iter().copied().chain(block.headers()));
         self.rehearsal.offer_errand(&Record { headers: &headers, ..record }, &Catalog::default());
         self.run()
@@ -135,6 +145,7 @@ impl Rig {
                     let outcome = match settled.outcome {
                         Outcome::Delivered => "delivered".to_owned(),
                         Outcome::Filtered => "filtered".to_owned(),
+                        Outcome::Late => "late".to_owned(),
                         Outcome::Held => "held".to_owned(),
                         Outcome::Closed => "closed".into(),
                         Outcome::Released => "released".to_owned(),

@@ -142,7 +142,7 @@ fn fan_out_and_output_are_bounded() {
 fn a_delete_event_and_its_tombstone_are_no_errors() {
     let tombstone = Record { value: None, ..record("") };
     let body =
-        "steps: [filter: value.?after.id == 1]\nto: [{topic: a, when: 'true == true'}, {topic: a, when: 1 > 2}, b]";
+        "steps: [filter: value.?after.id == 1]\nto: [{topic: a, when: value.n == 1}, {topic: a, when: value.n > 2}, b]";
     assert_eq!(outcome(body, &record(r#"{"op":"d","before":{"id":1},"after":null}"#)).unwrap(), [""; 0]);
     assert_eq!(outcome(body, &tombstone).unwrap(), ["a k -", "b k -"]);
     assert_eq!(outcome("from: {topic: in, tombstones: drop}", &tombstone).unwrap(), [""; 0]);

@@ -1,7 +1,7 @@
 //! `filter`, `require` and `tombstone`, which act on a condition.
 
 use super::keys;
-use crate::expr::{Frame, Program, Scope};
+use crate::expr::{Frame, Known, Program, Scope};
 use crate::plan::{Action, Draft, Invalid, Next, Operator, Role};
 use crate::topology::expressions::condition;
 use crate::topology::reader::Reader;
@@ -17,6 +17,15 @@ pub fn filter(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option
 impl Operator for Filter {
     fn apply<'a>(&'a self, _: &mut Draft<'a>, frame: &mut Frame<'a>) -> Result<Next<'a>, Invalid> {
         Ok(if self.0.test(frame)? { Next::On } else { Next::Filtered })
+    }
+
+    fn apply_to_tombstone<'a>(
+        &'a self,
+        _: &mut Draft<'a>,
+        frame: &mut Frame<'a>,
+        known: &mut Known,
+    ) -> Result<Option<Next<'a>>, Invalid> {
+        Ok(known.test(&self.0, frame)?.map(|holds| if holds { Next::On } else { Next::Filtered }))
     }
 }
 
@@ -37,6 +46,18 @@ pub fn require(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Optio
 impl Operator for Require {
     fn apply<'a>(&'a self, _: &mut Draft<'a>, frame: &mut Frame<'a>) -> Result<Next<'a>, Invalid> {
         if self.that.test(frame)? { Ok(Next::On) } else { Err(Invalid(self.message.clone())) }
+    }
+
+    fn apply_to_tombstone<'a>(
+        &'a self,
+        _: &mut Draft<'a>,
+        frame: &mut Frame<'a>,
+        known: &mut Known,
+    ) -> Result<Option<Next<'a>>, Invalid> {
+        match known.test(&self.that, frame)? {
+            Some(false) => Err(Invalid(self.message.clone())),
+            holds => Ok(holds.map(|_| Next::On)),
+        }
     }
 }
 

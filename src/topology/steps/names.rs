@@ -1,7 +1,7 @@
 //! `let`, which names values for later steps.
 
 use super::new_name;
-use crate::expr::{Frame, Scope, Slot};
+use crate::expr::{Frame, Known, Scope, Slot};
 use crate::plan::{Action, Draft, Invalid, Next, Operator, Role, Template};
 use crate::topology::expressions::{every, template};
 use crate::topology::reader::Reader;
@@ -32,5 +32,27 @@ impl Operator for Let {
             frame.set(*slot, value);
         }
         Ok(Next::On)
+    }
+
+    fn apply_to_tombstone<'a>(
+        &'a self,
+        _: &mut Draft<'a>,
+        frame: &mut Frame<'a>,
+        known: &mut Known,
+    ) -> Result<Option<Next<'a>>, Invalid> {
+        for (slot, template) in &self.0 {
+            match template
+                .is_covered(known)
+                .and_then(|is_covered| is_covered.then(|| template.build(frame)).transpose())
+            {
+                Ok(Some(value)) => {
+                    frame.set(*slot, value);
+                    known.add(*slot);
+                }
+                Ok(None) => {}
+                Err(error) => known.add_failure(*slot, &error),
+            }
+        }
+        Ok(Some(Next::On))
     }
 }

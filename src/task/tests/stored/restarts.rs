@@ -9,6 +9,7 @@ use crate::compatibility::golden;
 use crate::compatibility::stored::{self, Stored};
 use crate::record::{Header, NextOffset, Record};
 use crate::state::{Changes, Checkpoint, MemoryStore, State, Store, decode_change};
+use crate::task::report::Stamp;
 use crate::task::{Bookmark, Position};
 
 const CALL: &str = "http: 'http://pay/{value}'";
@@ -202,14 +203,56 @@ fn the_dead_letter_of_a_window() {
     let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, fields: {{n: count()}}}}");
     let rest = "require: {that: value.n > 1, message: no}, set: {end: window.end}";
     Restart {
-        name: "window-letter",
+        name: "window-letter-with-kind",
         stage: &format!("from: in, steps: [{aggregate}, {rest}]"),
         before: |rig| rig.send("k", 1).send("k", 10),
         after: |rig| {
-            let letter = Stored::all("task-v1/window-letter.tsv").pop().unwrap();
-            rig.replay(0, Record { headers: &letter.headers()[..1], ..record(r#"{"n":2}"#) }, true)
+            for file in ["task-v1/window-letter.tsv", "task-v1/window-letter-with-kind.tsv"] {
+                let letter = Stored::all(file).pop().unwrap();
+                let headers = letter.headers();
+                let (own, stamp) = Stamp::split(&headers);
+                assert!(stamp.unwrap().is_of_window(own));
+                rig.replay_window(0, Record { headers: own, ..record(r#"{"n":2}"#) });
+            }
+            rig
         },
-        written: &[r#"out k {"n":2,"end":"1970-01-01T00:00:10Z"}"#],
+        written: &[r#"out k {"n":2,"end":"1970-01-01T00:00:10Z"}"#; 2],
+    }
+    .check();
+}
+
+#[test]
+fn a_redacted_result_and_a_late_record() {
+    let aggregate =
+        format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, late: late, fields: {{n: count()}}}}");
+    let rest = "require: {that: now() > timestamp(1772359208), message: no}";
+    Restart {
+        name: "redacted-window",
+        stage: &format!("from: in, steps: [{aggregate}, {rest}], on_error: {{dead_letter: {{redact: true}}}}"),
+        before: |rig| rig.send("k", 1).send("k", 10).send("k", 2),
+        after: |rig| {
+            let headers = &[header("x-window", b"t.s 0 10000")];
+            rig.wait(1000).replay_window(0, Record { headers, value: None, ..record("") }).send("k", 3)
+        },
+        written: &[r#"out k {"n":1}"#, "late k 3"],
+    }
+    .check();
+}
+
+#[test]
+fn replays_with_the_header_of_a_window_that_wait_in_a_tier_and_behind_their_key() {
+    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, fields: {{n: count()}}}}");
+    Restart {
+        name: "window-header",
+        stage: &format!("from: in, steps: [{CALL}, {aggregate}], {TIER}"),
+        before: |rig| {
+            let headers = &[header("x-window", b"t.s 0 10000")];
+            rig.fail(&["/1"]).replay(5, Record { headers, ..record("1") }, false);
+            rig.replay(6, Record { headers, ..record("2") }, false)
+                .replay_window(7, Record { headers, ..record("[3]") })
+        },
+        after: |rig| rig.wait(10_000).send("j", 15),
+        written: &["out k [3]", r#"out k {"n":2}"#],
     }
     .check();
 }

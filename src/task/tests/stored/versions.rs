@@ -6,6 +6,7 @@ use crate::compatibility::golden;
 use crate::compatibility::stored::Stored;
 use crate::record::Record;
 use crate::state::decode_change;
+use crate::task::input::Input;
 use crate::task::replay::{self, Errand};
 use crate::task::{Blocked, Correction, retry};
 
@@ -20,7 +21,7 @@ fn the_errands_of_version_1_are_read() {
     let Some(Errand::Replay(input)) = replay else { panic!("it is not read as a replay") };
     assert_eq!((input.record.offset, input.record.timestamp), (7, record("5").timestamp));
     assert_eq!((input.past.replays, input.past.correction), (2, Some(Correction::of(&record("5")))));
-    assert!(matches!(release, Some(Errand::Release(7))));
+    assert!(matches!(release, Some(Errand::Release(Input { record: Record { offset: 7, .. }, .. }))));
 }
 
 #[test]

@@ -1,0 +1,95 @@
+//! Evaluation where only some names have values, as for a tombstone.
+
+use super::node::{LoopKind, Node, Op};
+use super::{EvalError, Frame, Program, Slot};
+
+/// The names that can be read.
+pub struct Known {
+    slots: Vec<Slot>,
+    /// Those that could not be computed, with why. That matters only to what reads them.
+    failures: Vec<(Slot, String)>,
+}
+
+impl Known {
+    pub fn of(slots: impl IntoIterator<Item = Slot>) -> Known {
+        Known { slots: slots.into_iter().collect(), failures: Vec::new() }
+    }
+
+    pub fn add(&mut self, slot: Slot) {
+        self.slots.push(slot);
+    }
+
+    pub fn add_failure(&mut self, slot: Slot, error: &EvalError) {
+        self.slots.push(slot);
+        self.failures.push((slot, error.to_string()));
+    }
+
+    pub fn forget(&mut self, slot: Slot) {
+        self.slots.retain(|known| *known != slot);
+    }
+
+    /// Whether the program reads no other name.
+    pub fn covers(&self, program: &Program) -> Result<bool, EvalError> {
+        self.covers_node(&program.root)
+    }
+
+    /// `None` if the answer depends on another name. One side of `&&` or `||` can give it alone.
+    pub fn test<'a>(&self, condition: &'a Program, frame: &mut Frame<'a>) -> Result<Option<bool>, EvalError> {
+        self.test_node(&condition.root, frame)
+    }
+
+    fn covers_node(&self, node: &Node) -> Result<bool, EvalError> {
+        if node.reads(&|slot| !self.slots.contains(&slot)) {
+            return Ok(false);
+        }
+        match self.failures.iter().find(|(failed, _)| node.reads(&|slot| slot == *failed)) {
+            Some((_, message)) => Err(EvalError::composed(message.clone())),
+            None => Ok(true),
+        }
+    }
+
+    fn test_node<'a>(&self, node: &'a Node, frame: &mut Frame<'a>) -> Result<Option<bool>, EvalError> {
+        match &node.op {
+            Op::Not(operand) => Ok(self.test_node(operand, frame)?.map(|holds| !holds)),
+            Op::And(sides) | Op::Or(sides) => {
+                let decisive = matches!(node.op, Op::Or(_));
+                match sides.each_ref().map(|side| self.test_node(side, frame)) {
+                    [Ok(Some(answer)), _] | [_, Ok(Some(answer))] if answer == decisive => Ok(Some(decisive)),
+                    [Ok(None), _] | [_, Ok(None)] => Ok(None),
+                    [left, right] => left.and(right),
+                }
+            }
+            _ => self.covers_node(node)?.then(|| node.test(frame)).transpose(),
+        }
+    }
+}
+
+impl Node {
+    fn reads(&self, is_it: &dyn Fn(Slot) -> bool) -> bool {
+        let reads = |node: &Node| node.reads(is_it);
+        match &self.op {
+            Op::Constant(_) | Op::Local(_) => false,
+            Op::Slot(slot) => is_it(*slot),
+            Op::Select(select) => reads(&select.operand),
+            Op::Has(operand, _) | Op::Not(operand) | Op::Negate(operand) | Op::Matches(operand, _) => reads(operand),
+            Op::Index(pair, _)
+            | Op::And(pair)
+            | Op::Or(pair)
+            | Op::Compare(_, pair)
+            | Op::In(pair)
+            | Op::Arithmetic(_, pair)
+            | Op::OrOptional(pair)
+            | Op::OrValue(pair) => pair.iter().any(reads),
+            Op::Conditional(parts) => parts.iter().any(reads),
+            Op::Call(_, args) => args.iter().any(reads),
+            Op::List(items) => items.iter().any(|(item, _)| reads(item)),
+            Op::Map(entries) => entries.iter().any(|(key, value, _)| reads(key) || reads(value)),
+            Op::Loop(each) => {
+                reads(&each.range)
+                    || reads(&each.body)
+                    || matches!(&each.kind, LoopKind::Filter(Some(made)) if reads(made))
+            }
+            Op::Bind(bind) => reads(&bind.value) || reads(&bind.body),
+        }
+    }
+}
