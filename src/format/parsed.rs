@@ -57,6 +57,11 @@ impl Parsed {
         }
     }
 
+    /// Whether one of those is known here and to registries, should no file of its name be at hand.
+    pub fn knows_import(kind: Kind, name: &str) -> bool {
+        kind == Kind::Protobuf && protobuf::Schema::is_assumed(name)
+    }
+
     pub fn kind(&self) -> Kind {
         match self.0 {
             Schema::Avro(_) => Kind::Avro,

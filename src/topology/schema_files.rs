@@ -64,6 +64,9 @@ impl Files<'_> {
                 ));
             }
             let path = self.roots.iter().map(|root| root.join(name)).find(|path| path.is_file());
+            if path.is_none() && Parsed::knows_import(self.kind, name) {
+                continue;
+            }
             let path =
                 path.ok_or_else(|| format!("it imports {name}, which is beside neither it nor the topology file"))?;
             let text = self.read(&path).map_err(|error| format!("cannot read {name}: {error}"))?;

@@ -91,17 +91,24 @@ fn read(name: &str, text: &str) -> Result<File, protox::Error> {
                 "{name}: a name or an option nests deeper than the limit of {limit} levels"
             )));
         }
-        return File::from_source(name, text.trim_start_matches('\u{feff}'));
+        return File::from_source(name, text.trim_start_matches('\u{feff}')).map_err(|error| {
+            // The parser takes the keyword for a stray word.
+            if error.to_string().ends_with("found 'edition'") { unsupported(name) } else { error }
+        });
     };
     let mut file = FileDescriptorProto::decode(bytes.as_slice())
         .map_err(|_| protox::Error::new(format!("{name}: it is neither .proto source nor a descriptor in base64")))?;
     // The descriptor pool panics on any other.
     if !matches!(file.syntax.as_deref(), None | Some("proto2" | "proto3")) {
-        return Err(protox::Error::new(format!("{name}: only proto2 and proto3 are supported")));
+        return Err(unsupported(name));
     }
     file.name = Some(name.to_owned());
     file.source_code_info = None;
     Ok(File::from_file_descriptor_proto(file))
+}
+
+fn unsupported(name: &str) -> protox::Error {
+    protox::Error::new(format!("{name}: only proto2 and proto3 are supported, and no editions"))
 }
 
 fn describe(error: protox::Error) -> SchemaError {

@@ -46,6 +46,11 @@ impl Schema {
         compile::imports(text)
     }
 
+    /// Whether an import of this name needs neither a file nor a reference.
+    pub fn is_assumed(import: &str) -> bool {
+        assumed::source(import).is_some()
+    }
+
     /// The indexes of the message with this full or short name, or else of the first message.
     pub fn message_named(&self, name: Option<&str>) -> Result<Vec<i32>, SchemaError> {
         let first = self.indexes.first().ok_or_else(|| SchemaError("the schema defines no message".into()))?;

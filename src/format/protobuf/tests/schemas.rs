@@ -71,8 +71,8 @@ fn schema_errors_give_their_place() {
     assert!(error(ORDER, &[reference("pay/money.proto", "\n?")]).starts_with("pay/money.proto: line 2, column 1: "));
     assert_eq!(error("////", &[]), "it is neither .proto source nor a descriptor in base64");
     let editions = BASE64_STANDARD.encode(delimited(12, b"editions"));
-    assert_eq!(error(&editions, &[]), "only proto2 and proto3 are supported");
-    assert!(error("edition = '2023'; message M {}", &[]).starts_with("line 1, column 1: "));
+    assert_eq!(error(&editions, &[]), "only proto2 and proto3 are supported, and no editions");
+    assert_eq!(error("// A comment.\nedition = '2023'; message M {}", &[]), error(&editions, &[]));
 }
 
 #[test]
