@@ -22,6 +22,7 @@ mod syntax;
 #[cfg(test)]
 pub mod tests;
 
+pub use compile::ENUM_MISTAKE;
 #[cfg(test)]
 pub use compile::macros::MACROS;
 pub use error::{CompileError, EvalError};

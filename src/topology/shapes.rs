@@ -36,7 +36,9 @@ pub fn of_template(template: &Template) -> Shape {
             Shape::built(fields.iter().map(|(name, template)| (name.clone(), of_template(template))))
         }
         Template::Items(items) => {
-            Shape::List(Arc::new(Shape::made_from(&Vec::from_iter(items.iter().map(of_template)))))
+            let items = Vec::from_iter(items.iter().map(of_template));
+            Shape::list_of_texts(items.iter().cloned())
+                .unwrap_or_else(|| Shape::List(Arc::new(Shape::made_from(&items))))
         }
     }
 }
@@ -81,6 +83,18 @@ fn descend(shape: Shape, parents: &[Segment], last: &str, new: Option<&Shape>) -
     };
     fields.known.extend(child.map(|shape| Field { name: name.to_owned(), shape, required: false, always: true }));
     Shape::Record(Arc::new(fields))
+}
+
+/// Whether a path could lead to a field that the shape does not list.
+pub fn may_lack(shape: &Shape, parents: &[Segment], last: &str) -> bool {
+    let lacks = |name| matches!(shape, Shape::Record(fields) if fields.known.iter().all(|field| field.name != name));
+    match (parents.split_first(), shape) {
+        (None, _) => lacks(last),
+        (Some((Segment::Field(name), rest)), _) => lacks(name) || may_lack(&shape.field(name), rest, last),
+        (Some((Segment::Anywhere, _)), _) | (Some((Segment::EveryField, _)), Shape::Record(_)) => true,
+        (Some((_, rest)), Shape::List(inner) | Shape::Map(inner)) => may_lack(inner, rest, last),
+        (Some(_), _) => false,
+    }
 }
 
 /// Notes, at `node`, the ways in which every record of this shape would fail to be written.

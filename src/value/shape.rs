@@ -18,6 +18,19 @@ pub enum Shape {
     /// Any keys, with values of one shape.
     Map(Arc<Shape>),
     Record(Arc<Fields>),
+    Enum(Arc<Enum>),
+    /// One of these strings, which the topology itself spells out.
+    Texts(Arc<[String]>),
+}
+
+/// The values that a schema allows a field.
+#[derive(Clone, Debug, Default)]
+pub struct Enum {
+    pub names: Vec<String>,
+    /// Only JSON Schema has enums that show as numbers.
+    pub numbers: Vec<f64>,
+    /// Numbers and aliases, each with the name that it shows as.
+    pub synonyms: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -48,6 +61,12 @@ impl Shape {
 
     pub fn json() -> Shape {
         Shape::Json(Arc::default())
+    }
+
+    /// `None` unless every item is text that the topology spells out.
+    pub fn list_of_texts(items: impl Iterator<Item = Shape>) -> Option<Shape> {
+        let texts = items.map(|item| if let Shape::Texts(texts) = item { Some(texts) } else { None });
+        Some(Shape::List(Arc::new(Shape::Texts(texts.collect::<Option<Vec<_>>>()?.concat().into()))))
     }
 
     pub fn field(&self, name: &str) -> Shape {

@@ -1,6 +1,7 @@
 //! Turns a parsed expression into nodes, and gathers its mistakes on the way.
 
 mod calls;
+mod enums;
 pub mod macros;
 mod names;
 mod operators;
@@ -11,6 +12,8 @@ use std::thread;
 use bumpalo::Bump;
 use cel::IdedExpr;
 use cel::common::ast::{EntryExpr, Expr, ListExpr, LiteralValue, MapExpr};
+
+pub use enums::ENUM_MISTAKE;
 
 use super::constant::Constant;
 use super::error::Site;
@@ -73,6 +76,7 @@ impl Compiler<'_> {
         let op =
             if self.depth > syntax::MAX_DEPTH { self.refuse(syntax::too_deep(self.source)) } else { self.op(expr) };
         self.depth -= 1;
+        self.check_enums(expr, &op);
         let mut node = Node { shape: self.shape_of(&op), op, site: Site::new(&self.source[self.spans.whole(expr)]) };
         if node.is_foldable() {
             self.fold(expr, &mut node);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cel::IdedExpr;
 
-use super::Compiler;
+use super::{Compiler, enums};
 use crate::expr::CompileError;
 use crate::expr::error::Site;
 use crate::expr::node::{BindKind, LoopKind, Node, Op, Presence};
@@ -16,6 +16,9 @@ const FIELDS_LISTED: usize = 20;
 impl Compiler<'_> {
     /// An optional has the shape of its content.
     pub(super) fn shape_of(&self, op: &Op) -> Shape {
+        if let Some(names) = enums::shape_of(op) {
+            return names;
+        }
         let list = |item: &Node| Shape::List(Arc::new(item.shape.clone()));
         match op {
             Op::Slot(slot) => self.scope.declared[slot.index()].shape.clone(),
@@ -126,6 +129,7 @@ pub fn known_shape(node: &Node) -> Shape {
             Op::Select(select) => &select.operand,
             Op::Index(pair, _) => &pair[0],
             Op::Loop(each) => &each.range,
+            _ if enums::is_of_names(&node.shape) => return node.shape.clone(),
             _ if is_fractional(node) => return Shape::Fractional,
             _ => return Shape::made_from([&node.shape]),
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::schema::{DURATION_PARTS, Kind, Schema, TypeId};
 use crate::limits;
-use crate::value::shape::{Field, Fields, Shape};
+use crate::value::shape::{Enum, Field, Fields, Shape};
 
 impl Schema {
     pub fn shape(&self) -> Shape {
@@ -52,6 +52,11 @@ impl Shapes<'_> {
                     .map(|name| Field { name: name.into(), shape: Shape::Scalar, required: true, always: true })
                     .into(),
             ),
+            Kind::Enum(of) => {
+                let names = Vec::from_iter(of.symbols.iter().map(|symbol| symbol.to_string()));
+                let synonyms = names.iter().enumerate().map(|(at, name)| (at.to_string(), name.clone())).collect();
+                Shape::Enum(Arc::new(Enum { names, synonyms, ..Enum::default() }))
+            }
             _ => Shape::Scalar,
         };
         self.known[id].insert((shape, height)).clone()

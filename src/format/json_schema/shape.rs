@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::documents::{Documents, own_uri, resolve};
 use crate::limits;
-use crate::value::shape::{Field, Fields, Shape};
+use crate::value::shape::{Enum, Field, Fields, Shape};
 
 pub fn of_root(documents: &Documents) -> Shape {
     let scope = Scope { document: documents.root(), uri: documents.root_uri() };
@@ -48,6 +48,13 @@ impl<'d> Shapes<'d> {
     fn work_out(&mut self, schema: &'d Json, scope: Scope<'d, '_>, depth: usize) -> Option<Shape> {
         if let Some(link) = schema["$ref"].as_str() {
             return self.follow(link, scope, depth);
+        }
+        if let Some(members) = schema["enum"].as_array()
+            && members.iter().all(|member| member.is_string() || member.is_null() || schema["type"] == "integer")
+        {
+            let names = members.iter().filter_map(Json::as_str).map(str::to_owned).collect();
+            let numbers = members.iter().filter_map(Json::as_f64).collect();
+            return Some(Shape::Enum(Arc::new(Enum { names, numbers, ..Enum::default() })));
         }
         let mut types = match &schema["type"] {
             Json::String(only) => vec![only.as_str()],

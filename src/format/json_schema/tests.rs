@@ -206,7 +206,7 @@ fn bad_schemas_are_refused() {
 fn outline(shape: &Shape) -> String {
     match shape {
         Shape::Unknown | Shape::Json(_) => "?".into(),
-        Shape::Scalar | Shape::Fractional => "scalar".into(),
+        Shape::Scalar | Shape::Fractional | Shape::Enum(_) | Shape::Texts(_) => "scalar".into(),
         Shape::List(item) => format!("[{}]", outline(item)),
         Shape::Map(value) => format!("<{}>", outline(value)),
         Shape::Record(fields) => {

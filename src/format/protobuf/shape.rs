@@ -2,17 +2,27 @@
 
 use std::sync::Arc;
 
-use super::types::{Field, Kind, Label, Types};
+use super::types::{Enum, Field, Kind, Label, Types};
 use super::well_known::WellKnown;
 use crate::limits;
 use crate::value::shape::{self, Fields, Shape};
 
 pub fn of_message(types: &Types, message: usize) -> Shape {
-    Shapes { types, made: vec![None; types.messages.len()] }.message(message, 0)
+    Shapes { types, enums: types.enums.iter().map(of_enum).collect(), made: vec![None; types.messages.len()] }
+        .message(message, 0)
+}
+
+fn of_enum(definition: &Enum) -> Shape {
+    let spellings =
+        definition.numbers.iter().flat_map(|(name, number)| [(name.clone(), number), (number.to_string(), number)]);
+    let synonyms = spellings.map(|(spelling, number)| (spelling, definition.names[number].clone())).collect();
+    let names = definition.names.values().cloned().collect();
+    Shape::Enum(Arc::new(shape::Enum { names, synonyms, ..shape::Enum::default() }))
 }
 
 struct Shapes<'t> {
     types: &'t Types,
+    enums: Vec<Shape>,
     made: Vec<Option<Shape>>,
 }
 
@@ -39,7 +49,8 @@ impl Shapes<'_> {
 
     fn field(&mut self, field: &Field, depth: usize) -> shape::Field {
         let one = match field.kind {
-            Kind::Scalar(_) | Kind::Enum(_) => Shape::Scalar,
+            Kind::Scalar(_) => Shape::Scalar,
+            Kind::Enum(at) => self.enums[at].clone(),
             Kind::Message(message) | Kind::Group(message) => self.message(message, depth),
         };
         let shape = match field.label {

@@ -46,7 +46,17 @@ struct Remove {
 
 pub fn remove(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Action> {
     let before = shape_with_fields(reader, stage, body);
-    let paths = every(reader.one_or_more(body).iter().map(|node| path(reader, node)));
+    let source = &stage.source.value;
+    let keeps_hidden_fields = source.reader.is_some() && source.layout.traits().keeps_unknown_fields;
+    let paths = every(reader.one_or_more(body).iter().map(|node| {
+        let path = path(reader, node)?;
+        if keeps_hidden_fields && shapes::may_lack(&before, &path.parents, &path.field) {
+            let message = "a field that `from.schema` lacks cannot be removed, and would go out with the record";
+            let fix = "name the whole way to a field of that file, or leave `from.schema` out";
+            return reader.refuse(node, message, fix);
+        }
+        Some(path)
+    }));
     let after = paths.as_ref().map(|paths| paths.iter().fold(before, |shape, path| shapes::edited(shape, path, None)));
     stage.scope.set_shape(stage.value, after.unwrap_or(Shape::Unknown));
     Some(Role::ChangesValue.of(Remove { paths: paths?, always_encodes: stage.source.value.hides_fields() }))
@@ -79,7 +89,7 @@ fn change<'a>(
 
 fn shape_with_fields(reader: &mut Reader<'_>, stage: &Builder, body: &Node) -> Shape {
     let shape = stage.scope.shape(stage.value).clone();
-    if matches!(shape, Shape::Scalar) {
+    if matches!(shape, Shape::Scalar | Shape::Enum(_)) {
         let fix = "read it as `json`, or `map` it with `parseJson(value)` first";
         reader.note(body, "the value has no fields here", fix);
     }
