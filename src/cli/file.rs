@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::Usage;
 use crate::codec::Codecs;
+use crate::expr::ENUM_MISTAKE;
 use crate::inspect::{Locker, Log};
 use crate::kafka::Cluster;
 use crate::plan::{ClaimCheck, Plan, Stage};
-use crate::text;
 use crate::topology::{self, Environment, Latest, Reach};
+use crate::{registry, text};
 
 #[derive(clap::Args)]
 pub struct FileArgs {
@@ -45,6 +46,17 @@ impl FileArgs {
 
     pub fn load_knowing(&self, reach: Reach, latest: &Latest) -> anyhow::Result<Loaded> {
         self.choose(topology::compile(&read(&self.file)?, &self.file, environment(), reach, latest)?)
+    }
+
+    /// Holds the comparisons with enums against the schemas of the sources' subjects. Any other mistake that those
+    /// show fails a record in the open, and may not apply to records of earlier versions.
+    pub fn check_enums(&self, loaded: &Loaded) -> anyhow::Result<()> {
+        let latest = registry::source_schemas(&loaded.plan, &loaded.stages());
+        if latest.is_empty() {
+            return Ok(());
+        }
+        let compiled = topology::compile(&read(&self.file)?, &self.file, environment(), Reach::Cluster, &latest);
+        compiled.err().and_then(|mistakes| mistakes.beginning_with(ENUM_MISTAKE)).map_or(Ok(()), |it| Err(it.into()))
     }
 
     pub fn choose(&self, plan: Plan) -> anyhow::Result<Loaded> {

@@ -5,6 +5,7 @@ use anyhow::{Context, anyhow};
 use super::file::FileArgs;
 use super::input::{Broken, InputArgs};
 use super::output;
+use crate::codec::Register;
 use crate::inspect::{OwnedRecord, Translator};
 use crate::kafka::{Cluster, CommitError, Outgoing, Producer};
 use crate::registry::Purpose;
@@ -30,7 +31,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { file, topic, input, register } = args;
     let loaded = file.load(Reach::Cluster)?;
     let codecs = loaded.codecs_of(&topic).with(|codec| {
-        codec.register |= register;
+        if register {
+            codec.register = Register::Always;
+        }
         codec.conversion.base64 = true;
     });
     let mut translator = Translator::new(&loaded.plan, Purpose::Write);

@@ -7,6 +7,7 @@ use super::output;
 use crate::inspect::{Log, OwnedRecord, Translator};
 use crate::record::{Partition, Record};
 use crate::registry::Purpose;
+use crate::task::report;
 use crate::topology::Reach;
 
 #[derive(clap::Args)]
@@ -33,9 +34,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let loaded = args.file.load(Reach::Cluster)?;
     let (codecs, mut translator) = (loaded.codecs_of(&args.topic), Translator::new(&loaded.plan, Purpose::Rehearse));
     let locker = loaded.locker_of(&args.topic)?;
+    let sources = loaded.plan.stages().flat_map(|stage| &stage.source.topics);
+    let failed_from = Vec::from_iter(sources.filter(|source| source.letters.value.topic == args.topic));
     let mut print = |mut record: OwnedRecord| {
+        // Sources that share a dead-letter topic may have their schemas in different contexts.
+        let origin = record.headers().filter(|header| header.name == report::TOPIC.as_bytes()).last();
+        let source =
+            failed_from.iter().find(|source| origin.is_some_and(|it| it.value == Some(source.name.as_bytes())));
+        let codecs = source.filter(|_| failed_from.len() > 1).map_or(&codecs, |source| &source.letters);
         locker.iter().try_for_each(|locker| locker.check_out(&mut record))?;
-        anyhow::Ok(output::json_line(&record.line(&codecs, &mut translator)?)?)
+        anyhow::Ok(output::json_line(&record.line(codecs, &mut translator)?)?)
     };
     let log = loaded.log(&args.topic)?;
     if !args.all {

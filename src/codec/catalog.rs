@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::{Codec, CodecError, Definition, Reading, SchemaId};
+use super::{Codec, CodecError, Definition, Provenance, Reading, SchemaId};
 
 /// Far more than one record needs, so the answers for it are never pushed out by one another.
 const MAX_ANSWERS: usize = 2048;
@@ -25,8 +25,28 @@ pub enum Question {
     Writer(SchemaId),
     /// What is written: the codec's own schema, or else its subject's latest?
     Target,
-    /// What id has this schema, in which a record came from `source`, in the codec's subject?
-    Carried { definition: Arc<Definition>, indexes: Vec<i32>, source: Arc<Codec> },
+    /// Under which id does a record go out that keeps its schema?
+    Carried(Carried),
+}
+
+#[derive(Clone, Debug)]
+pub struct Carried {
+    pub source: Arc<Codec>,
+    /// The id that the record came with.
+    pub id: SchemaId,
+    pub definition: Arc<Definition>,
+    pub indexes: Vec<i32>,
+    pub handover: Handover,
+}
+
+/// How a record goes out that keeps its schema.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Handover {
+    Untouched,
+    /// Encoded again with its writer's schema.
+    Edited,
+    /// Encoded again with the `from.schema` that it was read as.
+    AsReader,
 }
 
 #[derive(Debug)]
@@ -35,6 +55,8 @@ pub enum Answer {
     /// Records with this id are invalid, or a compensation cannot be written, for this reason.
     Unreadable(String),
     Writing(Writing),
+    /// The id that the record came with holds for the target too.
+    SameId,
 }
 
 #[derive(Debug)]
@@ -42,13 +64,15 @@ pub struct Writing {
     pub id: u32,
     pub definition: Arc<Definition>,
     pub indexes: Vec<i32>,
+    /// Of the registry's copy. Two schemas may have one id, each in its own context.
+    pub fingerprint: u128,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
     Writer(usize, SchemaId),
     Target(usize),
-    Carried(usize, usize, Vec<i32>),
+    Carried { codec: usize, source: usize, id: SchemaId, handover: Handover, indexes: Vec<i32> },
 }
 
 impl Key {
@@ -57,8 +81,9 @@ impl Key {
         match question {
             Question::Writer(id) => Key::Writer(codec.serial, *id),
             Question::Target => Key::Target(codec.serial),
-            Question::Carried { definition, indexes, .. } => {
-                Key::Carried(codec.serial, definition.serial, indexes.clone())
+            Question::Carried(Carried { source, id, handover, indexes, .. }) => {
+                let (id, handover, indexes) = (*id, *handover, indexes.clone());
+                Key::Carried { codec: codec.serial, source: source.serial, id, handover, indexes }
             }
         }
     }
@@ -90,6 +115,7 @@ impl Answer {
             Answer::Reading(reading) => reading.writer.size(),
             Answer::Unreadable(reason) => reason.len(),
             Answer::Writing(writing) => writing.definition.size(),
+            Answer::SameId => 0,
         }
     }
 }
@@ -99,6 +125,25 @@ impl Catalog {
     pub(super) fn answer(&self, codec: &Arc<Codec>, question: Question) -> Result<&Answer, CodecError> {
         let known = self.answers.get(&Key::of(codec, &question));
         known.ok_or_else(|| CodecError::Missing(Need(Arc::new((Arc::clone(codec), question)))))
+    }
+
+    /// The question is built only if its answer is missing, since workers would contend for its `Arc`s.
+    #[inline]
+    pub(super) fn carried(
+        &self,
+        codec: &Arc<Codec>,
+        from: &Provenance<'_>,
+        handover: Handover,
+        (definition, indexes): (&Arc<Definition>, &[i32]),
+    ) -> Result<&Answer, CodecError> {
+        let id = from.id;
+        let key =
+            Key::Carried { codec: codec.serial, source: from.codec.serial, id, handover, indexes: indexes.into() };
+        if let Some(known) = self.answers.get(&key) {
+            return Ok(known);
+        }
+        let (source, definition) = (Arc::clone(from.codec), Arc::clone(definition));
+        self.answer(codec, Question::Carried(Carried { source, id, definition, indexes: indexes.into(), handover }))
     }
 
     pub fn knows(&self, need: &Need) -> bool {

@@ -13,17 +13,18 @@ use crate::value::Value;
 /// How records of one writer's schema are read.
 #[derive(Debug)]
 pub struct Reading {
-    pub(super) writer: Arc<Definition>,
+    pub writer: Arc<Definition>,
+    fingerprint: u128,
     resolution: Resolution,
 }
 
 impl Reading {
-    pub fn new(writer: Arc<Definition>, codec: &Codec) -> Result<Reading, SchemaError> {
+    pub fn new(writer: Arc<Definition>, fingerprint: u128, codec: &Codec) -> Result<Reading, SchemaError> {
         // As one and the same, nothing is resolved, and an edit leaves every other byte alone.
         let same = codec.reader.as_ref().filter(|reader| reader.kind().traits().resolves && reader.same_as(&writer));
         let writer = same.map_or(writer, Arc::clone);
         let resolution = writer.parsed.resolve(codec.reader.as_ref().map(|reader| &reader.parsed))?;
-        Ok(Reading { writer, resolution })
+        Ok(Reading { writer, fingerprint, resolution })
     }
 }
 
@@ -41,6 +42,7 @@ pub struct Provenance<'a> {
     pub(super) codec: &'a Arc<Codec>,
     pub(super) id: SchemaId,
     pub(super) writer: &'a Arc<Definition>,
+    pub(super) fingerprint: &'a u128,
     pub(super) indexes: &'a [i32],
     /// The message that it was read as, in the reader's schema if there is one.
     pub(super) read_as: &'a [i32],
@@ -93,15 +95,15 @@ impl Codec {
         arena: &'a Bump,
     ) -> Result<(Value<'a>, Option<&'a Provenance<'a>>), CodecError> {
         let framing::Frame { id, indexes, payload } = framing::read(bytes, headers, self.side, kind)?;
-        let Reading { writer, resolution } = match catalog.answer(self, Question::Writer(id))? {
+        let Reading { writer, fingerprint, resolution } = match catalog.answer(self, Question::Writer(id))? {
             Answer::Reading(reading) => reading,
             Answer::Unreadable(reason) => return Err(FormatError::new(format!("{id} {reason}")).into()),
-            Answer::Writing(_) => unreachable!("a question about a writer is answered with a reading"),
+            _ => unreachable!("a question about a writer is answered with a reading"),
         };
         let indexes = &*arena.alloc_slice_copy(&indexes);
         let reader = self.reader.as_ref().map(|it| ReadAs { schema: &it.parsed, message: self.message.as_deref() });
         let (value, read_as) = writer.parsed.decode(resolution, reader, indexes, payload, arena)?;
-        let provenance = arena.alloc(Provenance { codec: self, id, writer, indexes, read_as, payload });
+        let provenance = arena.alloc(Provenance { codec: self, id, writer, fingerprint, indexes, read_as, payload });
         Ok((value, Some(provenance)))
     }
 }

@@ -5,7 +5,6 @@ use crate::format::{Kind, Parsed};
 
 #[derive(Debug)]
 pub struct Definition {
-    pub(super) serial: usize,
     pub parsed: Parsed,
     pub text: String,
     /// Of a registered schema: the versions that it refers to.
@@ -17,7 +16,7 @@ pub struct Definition {
     references: Vec<Reference>,
 }
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Link {
     pub name: String,
     pub subject: String,
@@ -49,8 +48,7 @@ impl Definition {
     }
 
     fn new(parsed: Parsed, text: String, references: Vec<Reference>) -> Self {
-        let serial = super::next_serial();
-        Definition { serial, parsed, text, links: Vec::new(), imports: Vec::new(), imported: Vec::new(), references }
+        Definition { parsed, text, links: Vec::new(), imports: Vec::new(), imported: Vec::new(), references }
     }
 
     fn texts(&self) -> impl Iterator<Item = &String> {
@@ -63,6 +61,10 @@ impl Definition {
 
     pub fn kind(&self) -> Kind {
         self.parsed.kind()
+    }
+
+    pub fn has_references_of(&self, other: &Definition) -> bool {
+        other.references.iter().all(|reference| self.references.contains(reference))
     }
 
     /// Whether two texts differ only in how they are spelled.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Answer, Catalog, Codec, CodecError, Decoded, Kind, Layout, Provenance, Question, SchemaId, Side, Subject, Writing,
-    framing,
+    Answer, Catalog, Codec, CodecError, Decoded, Handover, Kind, Layout, Provenance, Question, Register, SchemaId,
+    Subject, framing,
 };
 
 use crate::format::FormatError;
@@ -43,7 +43,6 @@ impl Codec {
         let untouched = part.untouched.filter(|(_, layout)| *layout == self.layout).map(|(bytes, _)| bytes);
         match (self.layout, untouched) {
             (Layout::Plain(format), None) => format.encode(part.value, out)?,
-            (_, Some(bytes)) if self.copies_untouched() => return Ok(copy(bytes, out)),
             (Layout::Plain(_), Some(bytes)) => return Ok(copy(bytes, out)),
             (Layout::Framed(kind), _) => return self.encode_framed(kind, part, untouched, catalog, out),
         }
@@ -52,14 +51,8 @@ impl Codec {
 
     /// Whether a record in the same format keeps the schema that it came in.
     pub fn carries_schema(&self) -> bool {
-        let names_a_subject = matches!(self.subject, Subject::Named(_)) && !self.register;
+        let names_a_subject = matches!(self.subject, Subject::Named(_)) && self.register != Register::Always;
         self.schema.is_none() && self.message.is_none() && !names_a_subject
-    }
-
-    /// A key with another prefix could go to another partition, so not even `register` touches it.
-    #[inline]
-    fn copies_untouched(&self) -> bool {
-        self.carries_schema() && (!self.register || self.side == Side::Key)
     }
 
     fn encode_framed(
@@ -71,61 +64,64 @@ impl Codec {
         out: &mut Vec<u8>,
     ) -> Result<Handling, CodecError> {
         let source = part.provenance.filter(|source| source.codec.layout == self.layout);
-        let (id, mut definition, indexes) = match source.filter(|_| self.carries_schema()) {
-            Some(source) => self.carry_over(source, untouched.is_some(), catalog)?,
-            None => {
-                let Writing { id, definition, indexes } = self.writing(Question::Target, catalog)?;
-                (*id, definition, &indexes[..])
-            }
-        };
-        if let Some(source) = source {
-            let same_id = source.id == SchemaId::Number(id) && source.indexes == indexes;
-            match untouched {
-                Some(bytes) if same_id => return Ok(copy(bytes, out)),
-                // The same schema under another id.
-                Some(_) if self.carries_schema() => {
-                    framing::write_prefix(id, kind, indexes, out);
-                    out.extend_from_slice(source.payload);
-                    return Ok(Handling::Encoded);
-                }
-                // The encoder copies unchanged fields only for the very schema that decoded them.
-                _ if same_id => definition = source.writer,
-                _ => {}
-            }
+        if let Some(source) = source.filter(|_| self.carries_schema()) {
+            return self.carry_over(kind, part, source, untouched, catalog, out);
         }
-        framing::write_prefix(id, kind, indexes, out);
-        definition.parsed.encode(indexes, part.value, self.conversion, out)?;
+        let writing = match catalog.answer(self, Question::Target)? {
+            Answer::Writing(writing) => writing,
+            Answer::Unreadable(reason) => return Err(refused(reason)),
+            Answer::Reading(_) | Answer::SameId => unreachable!("a question about a target is answered with a writing"),
+        };
+        let same = source.filter(|source| {
+            (source.id, *source.fingerprint, source.indexes)
+                == (SchemaId::Number(writing.id), writing.fingerprint, &writing.indexes)
+        });
+        if let Some(bytes) = untouched.filter(|_| same.is_some()) {
+            return Ok(copy(bytes, out));
+        }
+        // The encoder copies unchanged fields only for the very schema that decoded them.
+        let definition = same.map_or(&writing.definition, |source| source.writer);
+        framing::write_prefix(writing.id, kind, &writing.indexes, out);
+        definition.parsed.encode(&writing.indexes, part.value, self.conversion, out)?;
         Ok(Handling::Encoded)
     }
 
-    /// The source record's schema: the writer's, unless the steps changed what a reader's made of it.
-    fn carry_over<'c>(
+    /// Writes with the source record's schema: the writer's, unless the steps changed what a reader's made of it.
+    fn carry_over(
         self: &Arc<Self>,
-        source: &'c Provenance<'c>,
-        untouched: bool,
+        kind: Kind,
+        part: &Decoded<'_>,
+        source: &Provenance<'_>,
+        untouched: Option<&[u8]>,
         catalog: &Catalog,
-    ) -> Result<(u32, &'c Arc<super::Definition>, &'c [i32]), CodecError> {
-        let (definition, indexes) = match (&source.codec.reader, source.id) {
-            (Some(reader), _) if !untouched && !Arc::ptr_eq(reader, source.writer) => (reader, source.read_as),
-            // An id holds in every subject.
-            (_, SchemaId::Number(id)) if !self.register => return Ok((id, source.writer, source.indexes)),
-            _ => (source.writer, source.indexes),
+        out: &mut Vec<u8>,
+    ) -> Result<Handling, CodecError> {
+        let (handover, definition, indexes) = match &source.codec.reader {
+            _ if untouched.is_some() => (Handover::Untouched, source.writer, source.indexes),
+            Some(reader) if !Arc::ptr_eq(reader, source.writer) => (Handover::AsReader, reader, source.read_as),
+            _ => (Handover::Edited, source.writer, source.indexes),
         };
-        let question = Question::Carried {
-            definition: Arc::clone(definition),
-            indexes: indexes.into(),
-            source: Arc::clone(source.codec),
+        let (id, registered_indexes) = match catalog.carried(self, source, handover, (definition, indexes))? {
+            Answer::Writing(writing) => (SchemaId::Number(writing.id), &writing.indexes[..]),
+            Answer::SameId => (source.id, indexes),
+            Answer::Unreadable(reason) => return Err(refused(reason)),
+            Answer::Reading(_) => unreachable!("only a question about a writer is answered with a reading"),
         };
-        Ok((self.writing(question, catalog)?.id, definition, indexes))
-    }
-
-    fn writing<'c>(self: &Arc<Self>, question: Question, catalog: &'c Catalog) -> Result<&'c Writing, CodecError> {
-        match catalog.answer(self, question)? {
-            Answer::Writing(writing) => Ok(writing),
-            Answer::Unreadable(reason) => Err(FormatError::new(reason.replace('\n', " ")).into()),
-            Answer::Reading(_) => unreachable!("a question about a target is answered with a writing"),
+        if let Some(bytes) = untouched.filter(|_| id == source.id && registered_indexes == indexes) {
+            return Ok(copy(bytes, out));
         }
+        let SchemaId::Number(id) = id else { unreachable!("only an untouched record keeps a GUID") };
+        framing::write_prefix(id, kind, registered_indexes, out);
+        match untouched {
+            Some(_) => out.extend_from_slice(source.payload),
+            None => definition.parsed.encode(indexes, part.value, self.conversion, out)?,
+        }
+        Ok(Handling::Encoded)
     }
+}
+
+fn refused(reason: &str) -> CodecError {
+    FormatError::new(reason.replace('\n', " ")).into()
 }
 
 fn copy(bytes: &[u8], out: &mut Vec<u8>) -> Handling {

@@ -10,7 +10,7 @@ mod framing;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-pub use catalog::{Answer, Catalog, Need, Question, Writing};
+pub use catalog::{Answer, Carried, Catalog, Handover, Need, Question, Writing};
 pub use decode::{Decoded, Provenance, Reading};
 pub use definition::{Definition, Import, Link};
 pub use encode::Handling;
@@ -52,6 +52,16 @@ pub enum Subject {
     Named(String),
 }
 
+/// Which schemas may be added to their subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Register {
+    Never,
+    /// Those that records came in. If the registry refuses, they keep their source's id.
+    Carried,
+    /// A `schema` file too, and a refusal stops the stage.
+    Always,
+}
+
 #[derive(Clone, Debug)]
 pub struct Codec {
     /// Tells this codec's answers from others' in a catalog.
@@ -66,7 +76,7 @@ pub struct Codec {
     /// For Protobuf: which of a schema's messages.
     pub message: Option<String>,
     pub subject: Subject,
-    pub register: bool,
+    pub register: Register,
     pub conversion: Conversion,
     /// Values may bring fields that only their source's format can carry, and these must not vanish.
     pub refuses_loss: bool,
@@ -104,7 +114,7 @@ impl Codec {
             schema: None,
             message: None,
             subject: Subject::Topic,
-            register: false,
+            register: Register::Never,
             conversion: UnknownFields::Error.into(),
             refuses_loss: false,
             compensates: false,

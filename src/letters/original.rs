@@ -26,7 +26,8 @@ pub type Problem = &'static str;
 pub struct Originals<'o> {
     pub office: &'o Office,
     pub translator: Translator,
-    avro_envelope: Arc<Codec>,
+    /// By dead-letter topic, whose subject selects the context of their ids.
+    avro_envelopes: HashMap<String, Arc<Codec>>,
     sources: HashMap<String, Source>,
 }
 
@@ -40,8 +41,7 @@ type Contents = (Option<Vec<u8>>, Option<Vec<u8>>, Vec<(Vec<u8>, Option<Vec<u8>>
 
 impl<'o> Originals<'o> {
     pub fn new(office: &'o Office) -> Self {
-        let avro_envelope = Arc::new(Codec::new(Layout::Framed(codec::Kind::Avro), Side::Value, ""));
-        Originals { office, translator: office.translator(), avro_envelope, sources: HashMap::new() }
+        Originals { office, translator: office.translator(), avro_envelopes: HashMap::new(), sources: HashMap::new() }
     }
 
     /// With its place in the source. A letter that does not name one is taken as it is.
@@ -61,8 +61,10 @@ impl<'o> Originals<'o> {
             (None, None) => return Ok(Ok(OwnedRecord { value: stored.value.map(Vec::from), ..record })),
             (None, Some("json")) => stored.value.and_then(from_json),
             (None, Some(_)) => {
-                self.translator
-                    .decoded([(&self.avro_envelope, stored.value)], &[], |[envelope], _| from_avro(envelope?))?
+                let topic = &*letter.partition.topic;
+                let new = || Arc::new(Codec::new(Layout::Framed(codec::Kind::Avro), Side::Value, topic));
+                let codec = self.avro_envelopes.entry(topic.to_owned()).or_insert_with(new);
+                self.translator.decoded([(codec, stored.value)], &[], |[envelope], _| from_avro(envelope?))?
             }
         };
         let Some(contents) = contents else { return Ok(Err("its envelope cannot be read")) };

@@ -15,7 +15,8 @@ use crate::plan::RegistrySettings;
 const BRIEF_WAIT: Duration = Duration::from_millis(100);
 /// Short, since a replica may be behind, and the id may yet be given out.
 const UNREADABLE_FOR: Duration = Duration::from_secs(10);
-const LATEST_FOR: Duration = Duration::from_secs(60);
+/// A subject may gain a version or a rule, and a registration that was refused may be allowed.
+const WRITING_FOR: Duration = Duration::from_secs(60);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -29,7 +30,7 @@ pub struct Schemas {
     /// When each is forgotten, soonest first.
     unreadable: VecDeque<(Instant, Need)>,
     /// When each is asked again, soonest first. The old answer serves meanwhile.
-    latest: VecDeque<(Instant, Need)>,
+    writing: VecDeque<(Instant, Need)>,
     has_news: bool,
 }
 
@@ -43,8 +44,8 @@ impl Schemas {
             thread::Builder::new().name("registry".into()).spawn(serve).map(|_| (questions, replies))
         };
         let thread = settings.map(start).transpose()?;
-        let (unreadable, latest) = Default::default();
-        Ok(Schemas { catalog: Catalog::default(), thread, asked: Vec::new(), unreadable, latest, has_news: false })
+        let (unreadable, writing) = Default::default();
+        Ok(Schemas { catalog: Catalog::default(), thread, asked: Vec::new(), unreadable, writing, has_news: false })
     }
 
     /// Asks, and says whether the answer came quickly enough to go on with the same record.
@@ -64,8 +65,10 @@ impl Schemas {
         while let Some((_, need)) = due(&mut self.unreadable) {
             self.catalog.forget(&need);
         }
-        while let Some((_, need)) = due(&mut self.latest) {
-            self.ask(&need);
+        while let Some((_, need)) = due(&mut self.writing) {
+            if self.catalog.knows(&need) {
+                self.ask(&need);
+            }
         }
         Ok(std::mem::take(&mut self.has_news))
     }
@@ -83,10 +86,10 @@ impl Schemas {
         let Some((_, replies)) = self.thread.as_ref().filter(|_| !self.asked.is_empty()) else { return Ok(()) };
         loop {
             let (need, answer) = match replies.recv_timeout(std::mem::take(&mut wait)) {
-                Ok((need, Err(error))) if self.catalog.knows(&need) => {
-                    tracing::warn!(topic = need.codec().topic, "going on with the schema that was the latest: {error}");
+                Ok((need, Err(RegistryError::Refused(why)))) if self.catalog.knows(&need) => {
+                    tracing::warn!(topic = need.codec().topic, "going on with the same schema as before: {why}");
                     self.asked.retain(|other| *other != need);
-                    self.latest.push_back((Instant::now() + LATEST_FOR, need));
+                    self.writing.push_back((Instant::now() + WRITING_FOR, need));
                     continue;
                 }
                 Ok((need, answer)) => (need, answer?),
@@ -97,9 +100,9 @@ impl Schemas {
             };
             if matches!(answer, Answer::Unreadable(_)) {
                 self.unreadable.push_back((Instant::now() + UNREADABLE_FOR, need.clone()));
-            } else if matches!(need.question(), Question::Target) && need.codec().schema.is_none() {
-                self.latest.retain(|(_, other)| *other != need);
-                self.latest.push_back((Instant::now() + LATEST_FOR, need.clone()));
+            } else if !matches!(need.question(), Question::Writer(_)) {
+                self.writing.retain(|(_, other)| *other != need);
+                self.writing.push_back((Instant::now() + WRITING_FOR, need.clone()));
             }
             self.asked.retain(|other| *other != need);
             self.catalog.learn(&need, answer);
@@ -121,7 +124,7 @@ fn serve(mut resolver: Resolver, inbox: &Receiver<Need>, outbox: &Sender<Reply>,
             },
         };
         match resolver.answer(&need) {
-            Err(outage @ RegistryError::Outage(_)) => {
+            Err(outage @ (RegistryError::Outage(_) | RegistryError::Forbidden(_))) => {
                 if warned.is_none_or(|when| when.elapsed() >= WARNING_INTERVAL) {
                     warned = Some(Instant::now());
                     tracing::warn!(topic = need.codec().topic, "{outage}. Records that need it wait");

@@ -1,5 +1,5 @@
 //! The registry's REST calls, over any of its URLs, with each failure sorted by its HTTP status.
-//! The converter's own classes would call a 500 or a 401 as final as a corrupt record.
+//! They are plain HTTP, since `schema_registry_converter` can neither name a subject with an id nor show a schema's rules.
 
 use std::cell::Cell;
 use std::error::Error;
@@ -8,13 +8,14 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use schema_registry_converter::async_impl::schema_registry::{self as rest, SrSettings};
-use schema_registry_converter::error::SRCError;
-use schema_registry_converter::schema_registry_common::{RawError, RawRegisteredSchema, SrCall};
-use serde::de::DeserializeOwned;
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value as Json, json};
 use tokio::runtime::Runtime;
 
+use super::rules::RuleSet;
+use super::served::Served;
 use crate::codec::{Kind, Link, SchemaId};
 use crate::plan::{Credentials, RegistrySettings};
 
@@ -22,14 +23,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const CONFLICT_RETRIES: usize = 2;
 const CONFLICT_PAUSE: Duration = Duration::from_millis(200);
-const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
+const IN_A_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 /// The registry's codes for no such subject, version, schema and the like.
 const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40499;
 
 pub struct Client {
     runtime: Runtime,
-    settings: RegistrySettings,
-    endpoints: Vec<SrSettings>,
+    http: reqwest::Client,
+    urls: Vec<String>,
     /// The URL that answered last.
     preferred: Cell<usize>,
 }
@@ -37,6 +39,8 @@ pub struct Client {
 #[derive(Debug)]
 pub enum CallError {
     Outage(String),
+    /// The credentials do not allow it, or the registry is read-only.
+    Forbidden(String),
     /// The registry itself has said no.
     Denied {
         status: u16,
@@ -51,6 +55,12 @@ enum Reply {
     Error(CallError),
 }
 
+#[derive(Deserialize)]
+struct ErrorBody {
+    error_code: u32,
+    message: String,
+}
+
 /// `None` if the registry has no such thing.
 pub type Found<T> = Result<Option<T>, CallError>;
 
@@ -61,64 +71,74 @@ pub struct Submission<'s> {
     pub kind: Kind,
     pub text: &'s str,
     pub links: &'s [Link],
+    /// The registered schema that this is a copy of, whose rules must go with it.
+    pub original: Option<&'s Served>,
+}
+
+/// A subject's settings, or else the registry's.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Config {
+    compatibility_level: Option<String>,
+    /// The registry adds both to each new version.
+    pub default_rule_set: RuleSet,
+    pub override_rule_set: RuleSet,
 }
 
 impl Client {
     pub fn new(settings: &RegistrySettings) -> Result<Client, String> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
-        let endpoint = |url: &String| {
-            SrSettings::new_builder(url.clone())
-                .set_timeout(TIMEOUT)
-                .build_with(http(settings)?)
-                .map_err(|error| causes(&error))
-        };
-        let endpoints = settings.urls.iter().map(endpoint).collect::<Result<_, String>>()?;
-        Ok(Client { runtime, settings: settings.clone(), endpoints, preferred: Cell::new(0) })
+        // The runtime stands still between calls, so it would not notice that an idle connection has closed.
+        let http = http(settings)?.pool_max_idle_per_host(0).build().map_err(|error| causes(&error))?;
+        Ok(Client { runtime, http, urls: settings.urls.clone(), preferred: Cell::new(0) })
     }
 
-    pub fn by_id(&self, id: SchemaId) -> Found<RawRegisteredSchema> {
-        let found = match id {
-            SchemaId::Number(number) => self.call(SrCall::GetById(number)),
-            SchemaId::Guid(guid) => self.anywhere(async |at| {
-                let (endpoint, guid) = (&self.endpoints[at], guid.to_string());
-                let ask = async || rest::perform_sr_call(endpoint, SrCall::GetByGuid(&guid)).await.map_err(sort);
-                match ask().await {
-                    // A registry from before GUIDs has no such path. Asking again, once it has shown
-                    // that it is up, tells that from a proxy that had lost its backend.
-                    Err(Reply::NoSuchPath) if rest::get_all_subjects(endpoint).await.is_ok() => ask()
-                        .await
-                        .map_err(|error| if matches!(error, Reply::NoSuchPath) { Reply::NotFound } else { error }),
-                    answer => answer,
-                }
-            }),
+    /// Each context counts its own ids. The registry looks in the one whose `subject` has this id, and
+    /// otherwise in the default context.
+    pub fn by_id(&self, id: SchemaId, subject: Option<&str>) -> Found<Served> {
+        let subject = subject.map(|subject| format!("&subject={}", escaped(subject))).unwrap_or_default();
+        let number = match id {
+            SchemaId::Number(number) => number,
+            SchemaId::Guid(guid) => {
+                return or_not_found(self.if_supported(&format!("schemas/guids/{guid}?deleted=true"), None));
+            }
         };
-        or_not_found(found)
+        let found: Option<Served> = or_not_found(self.get(&format!("schemas/ids/{number}?deleted=true{subject}")))?;
+        let Some(mut served) = found else { return Ok(None) };
+        // An older registry does not say where it found the schema, and its references are relative to that.
+        if served.subject.is_none() && !served.links().is_empty() {
+            let uses = self.if_allowed(&format!("schemas/ids/{number}/versions?deleted=true{subject}"), None)?;
+            served.subject = uses.and_then(|uses: Vec<Served>| uses.into_iter().next()?.subject);
+        }
+        Ok(Some(served))
     }
 
-    pub fn latest(&self, subject: &str) -> Found<RawRegisteredSchema> {
-        self.call(SrCall::GetLatest(&escaped(subject)))
+    pub fn latest(&self, subject: &str) -> Found<Served> {
+        self.get(&format!("subjects/{}/versions/latest", escaped(subject)))
     }
 
     /// Finds a soft-deleted version too, which other schemas may still refer to.
-    pub fn version(&self, subject: &str, version: u32) -> Found<RawRegisteredSchema> {
-        let subject = escaped(subject);
-        match or_not_found(self.call(SrCall::GetBySubjectAndVersion(&subject, version)))? {
-            None => or_not_found(self.direct(&format!("subjects/{subject}/versions/{version}?deleted=true"), None)),
-            found => Ok(found),
-        }
+    pub fn version(&self, subject: &str, version: u32) -> Found<Served> {
+        or_not_found(self.get(&format!("subjects/{}/versions/{version}?deleted=true", escaped(subject))))
     }
 
     pub fn versions(&self, subject: &str) -> Found<Vec<u32>> {
-        self.anywhere(async |at| rest::get_all_versions(&self.endpoints[at], escaped(subject)).await.map_err(sort))
+        self.get(&format!("subjects/{}/versions", escaped(subject)))
     }
 
-    pub fn look_up(&self, schema: Submission<'_>) -> Found<RawRegisteredSchema> {
-        self.call(SrCall::PostForVersion(&escaped(schema.subject), &schema.body()))
+    /// Empty where the registry does not show it.
+    pub fn config(&self, subject: &str) -> Result<Config, CallError> {
+        let own = self.if_allowed(&format!("config/{}?defaultToGlobal=true", escaped(subject)), None)?;
+        Ok(if own.is_some() { own } else { self.if_allowed("config", None)? }.unwrap_or_default())
     }
 
-    pub fn register(&self, schema: Submission<'_>) -> Found<RawRegisteredSchema> {
-        let post = || self.call(SrCall::PostNew(&escaped(schema.subject), &schema.body()));
+    pub fn look_up(&self, schema: Submission<'_>) -> Found<Served> {
+        self.post(&format!("subjects/{}?deleted=false", escaped(schema.subject)), schema)
+    }
+
+    pub fn register(&self, schema: Submission<'_>) -> Found<Served> {
+        let post = || self.post(&format!("subjects/{}/versions", escaped(schema.subject)), schema);
         // Apicurio answers 409 or 500 when another client is adding the same subject or text at that moment.
         for _ in 0..CONFLICT_RETRIES {
             match post() {
@@ -129,46 +149,81 @@ impl Client {
         post()
     }
 
-    /// Whether the subject's compatibility rule would let it in.
+    /// Whether the subject's compatibility level would let it in.
     pub fn would_accept(&self, schema: Submission<'_>) -> Result<bool, CallError> {
-        let path = format!("compatibility/subjects/{}/versions/latest", escaped(schema.subject));
-        let verdict: Option<serde_json::Value> = self.direct(&path, Some(schema.body()))?;
-        Ok(verdict.is_none_or(|verdict| verdict["is_compatible"] != false))
-    }
-
-    fn call(&self, call: SrCall<'_>) -> Found<RawRegisteredSchema> {
-        self.anywhere(async |at| rest::perform_sr_call(&self.endpoints[at], call).await.map_err(sort))
-    }
-
-    /// For the two calls that the converter lacks.
-    fn direct<T: DeserializeOwned>(&self, path: &str, body: Option<String>) -> Found<T> {
-        let client =
-            http(&self.settings).and_then(|builder| builder.timeout(TIMEOUT).build().map_err(|error| causes(&error)));
-        let (client, outage) = (client.map_err(CallError::Outage)?, |error: reqwest::Error| outage(causes(&error)));
-        self.anywhere(async |at| {
-            let url = format!("{}/{path}", self.settings.urls[at]);
-            let request = match body.clone() {
-                Some(body) => {
-                    client.post(url).header(CONTENT_TYPE, "application/vnd.schemaregistry.v1+json").body(body)
-                }
-                None => client.get(url),
-            };
-            let response = request.send().await.map_err(outage)?;
-            match response.status() {
-                status if status.is_success() => response.json().await.map_err(outage),
-                status => Err(by_status(status.as_u16(), response.json().await.ok().as_ref())),
+        let path = format!("compatibility/subjects/{}/versions", escaped(schema.subject));
+        let accepts = |verdict: Option<Json>| verdict.is_none_or(|verdict| verdict["is_compatible"] != false);
+        // Without a version, the registry compares with as many as the level demands. Not all have that call.
+        if let verdict @ Some(_) = self.if_allowed(&path, Some(schema))? {
+            return Ok(accepts(verdict));
+        }
+        let level = self.config(schema.subject)?.compatibility_level.unwrap_or_default();
+        let earlier = if level.ends_with("_TRANSITIVE") { self.versions(schema.subject)? } else { None };
+        for version in earlier.iter().flatten().map(u32::to_string).chain(["latest".to_owned()]) {
+            if !accepts(self.post(&format!("{path}/{version}"), schema)?) {
+                return Ok(false);
             }
+        }
+        Ok(true)
+    }
+
+    fn get<T: DeserializeOwned>(&self, path: &str) -> Found<T> {
+        self.anywhere(|url| self.request(url, path, None))
+    }
+
+    fn post<T: DeserializeOwned>(&self, path: &str, schema: Submission<'_>) -> Found<T> {
+        self.anywhere(|url| self.request(url, path, Some(schema)))
+    }
+
+    /// For a call that some registries lack. Asking again, once the registry has shown that it is up,
+    /// tells that from a proxy that had lost its backend.
+    fn if_supported<T: DeserializeOwned>(&self, path: &str, schema: Option<Submission<'_>>) -> Found<T> {
+        self.anywhere(|url| match self.request(url, path, schema) {
+            Err(Reply::NoSuchPath) if self.request::<IgnoredAny>(url, "subjects", None).is_ok() => self
+                .request(url, path, schema)
+                .map_err(|reply| if matches!(reply, Reply::NoSuchPath) { Reply::NotFound } else { reply }),
+            answer => answer,
         })
     }
 
+    /// For a call that we can do without, and that the credentials need not allow.
+    fn if_allowed<T: DeserializeOwned>(&self, path: &str, schema: Option<Submission<'_>>) -> Found<T> {
+        match self.if_supported(path, schema) {
+            Err(CallError::Forbidden(_)) => Ok(None),
+            answer => answer,
+        }
+    }
+
+    fn request<T: DeserializeOwned>(&self, url: &str, path: &str, schema: Option<Submission<'_>>) -> Result<T, Reply> {
+        let request = match schema {
+            Some(schema) => {
+                self.http.post(format!("{url}/{path}")).header(CONTENT_TYPE, MEDIA_TYPE).body(schema.body())
+            }
+            None => self.http.get(format!("{url}/{path}")),
+        };
+        let exchange = async {
+            let response = request.header(ACCEPT, format!("{MEDIA_TYPE}, application/json")).send().await?;
+            Ok((response.status(), response.bytes().await?))
+        };
+        let (status, body) = self.runtime.block_on(exchange).map_err(|error: reqwest::Error| outage(causes(&error)))?;
+        if !status.is_success() {
+            return Err(by_status(status.as_u16(), serde_json::from_slice(&body).ok()));
+        }
+        serde_json::from_slice(&body).map_err(|_| outage("it answered as no registry would".into()))
+    }
+
     /// Asks each URL in turn. One that lacks something may only be behind the others.
-    fn anywhere<T>(&self, ask: impl AsyncFn(usize) -> Result<T, Reply>) -> Found<T> {
-        let (mut outages, first) = (Vec::new(), self.preferred.get());
-        for at in (0..self.endpoints.len()).map(|turn| (first + turn) % self.endpoints.len()) {
-            let url = &self.settings.urls[at];
-            match self.runtime.block_on(ask(at)) {
-                Err(Reply::Error(CallError::Outage(cause))) => outages.push(format!("{url}: {cause}")),
-                Err(Reply::NoSuchPath) => outages.push(format!("{url}: HTTP 404; check the URL and its path")),
+    fn anywhere<T>(&self, ask: impl Fn(&str) -> Result<T, Reply>) -> Found<T> {
+        let (mut failures, mut is_forbidden, first) = (Vec::new(), false, self.preferred.get());
+        for at in (0..self.urls.len()).map(|turn| (first + turn) % self.urls.len()) {
+            let url = &self.urls[at];
+            match ask(url) {
+                Err(Reply::Error(CallError::Outage(cause))) => failures.push(format!("{url}: {cause}")),
+                Err(Reply::Error(CallError::Forbidden(cause))) => {
+                    is_forbidden = true;
+                    failures.push(format!("{url}: {cause}"));
+                }
+                Err(Reply::NoSuchPath) => failures.push(format!("{url}: HTTP 404; check the URL and its path")),
                 Err(Reply::NotFound) => self.preferred.set(at),
                 Err(Reply::Error(denied)) => return Err(denied),
                 Ok(found) => {
@@ -177,7 +232,11 @@ impl Client {
                 }
             }
         }
-        if outages.len() < self.endpoints.len() { Ok(None) } else { Err(CallError::Outage(outages.join("; "))) }
+        match failures.join("; ") {
+            _ if failures.len() < self.urls.len() => Ok(None),
+            causes if is_forbidden => Err(CallError::Forbidden(causes)),
+            causes => Err(CallError::Outage(causes)),
+        }
     }
 }
 
@@ -188,7 +247,16 @@ fn or_not_found<T>(found: Found<T>) -> Found<T> {
 
 impl Submission<'_> {
     fn body(&self) -> String {
-        serde_json::json!({"schemaType": self.kind.name(), "schema": self.text, "references": self.links}).to_string()
+        let mut body = json!({"schemaType": self.kind.name(), "schema": self.text, "references": self.links});
+        if let Some(original) = self.original.filter(|original| !original.rule_set.is_empty()) {
+            // The metadata has the tags that rules go by. Its version number is that in the original's subject.
+            let mut metadata = original.metadata.clone();
+            if let Some(Json::Object(properties)) = metadata.get_mut("properties") {
+                properties.remove("confluent:version");
+            }
+            (body["ruleSet"], body["metadata"]) = (json!(original.rule_set), metadata);
+        }
+        body.to_string()
     }
 }
 
@@ -206,7 +274,7 @@ fn http(settings: &RegistrySettings) -> Result<reqwest::ClientBuilder, String> {
         value.set_sensitive(true);
         headers.insert(AUTHORIZATION, value);
     }
-    let builder = reqwest::Client::builder().default_headers(headers).connect_timeout(CONNECT_TIMEOUT);
+    let builder = reqwest::Client::builder().default_headers(headers).connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
     let Some(pem) = &settings.authorities else { return Ok(builder) };
     let certificates = reqwest::Certificate::from_pem_bundle(pem.as_bytes())
         .map_err(|error| format!("`ca_file`: {}", causes(&error)))?;
@@ -214,28 +282,18 @@ fn http(settings: &RegistrySettings) -> Result<reqwest::ClientBuilder, String> {
 }
 
 fn escaped(subject: &str) -> String {
-    utf8_percent_encode(subject, IN_A_PATH).to_string()
-}
-
-/// The converter gives the status only inside its message.
-fn sort(error: SRCError) -> Reply {
-    match error.error.split_once("with status ").and_then(|(_, rest)| rest.get(..3)?.parse().ok()) {
-        Some(status) => by_status(status, error.source().and_then(|source| source.downcast_ref())),
-        None => outage(error.source().map_or_else(|| error.error.clone(), causes)),
-    }
+    utf8_percent_encode(subject, IN_A_URL).to_string()
 }
 
 /// Only the registry's own error body makes a no final: a proxy sends the same statuses while it is down.
-fn by_status(status: u16, body: Option<&RawError>) -> Reply {
-    // The converter makes up a body for one that is not JSON.
-    let body = body.filter(|body| !body.message.starts_with("couldn't parse schema registry error"));
+fn by_status(status: u16, body: Option<ErrorBody>) -> Reply {
+    let forbidden = |advice| Reply::Error(CallError::Forbidden(format!("HTTP {status}{advice}")));
     match (status, body) {
         (404, Some(body)) if NOT_FOUND.contains(&body.error_code) => Reply::NotFound,
         (404, _) => Reply::NoSuchPath,
-        (400 | 409 | 413 | 422, Some(body)) => {
-            Reply::Error(CallError::Denied { status, message: body.message.clone() })
-        }
-        (401 | 403, _) => outage(format!("HTTP {status}; check the credentials under `schema_registry`")),
+        (400 | 409 | 413 | 422, Some(body)) => Reply::Error(CallError::Denied { status, message: body.message }),
+        (401 | 403, _) => forbidden("; check the credentials under `schema_registry`"),
+        (405, _) => forbidden(""),
         _ => outage(format!("HTTP {status}")),
     }
 }

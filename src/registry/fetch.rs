@@ -2,34 +2,36 @@
 
 use std::collections::HashSet;
 
-use schema_registry_converter::schema_registry_common::RawRegisteredSchema;
-
 use super::client::{CallError, Client};
+use super::served::Served;
 use crate::codec::{Definition, Kind, Link};
-use crate::format::schema::{MAX_SCHEMA_BYTES, Reference};
+use crate::format::schema::{MAX_SCHEMA_BYTES, Reference, SchemaError};
 
 const MAX_REFERENCES: usize = 1000;
 
-/// The inner error completes "schema 7 …": it is there, but of no use.
-pub fn definition(
-    client: &Client,
-    served: RawRegisteredSchema,
-    kind: Kind,
-) -> Result<Result<Definition, String>, CallError> {
+/// Why a schema that is there is of no use. It completes "schema 7 …".
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("{0}")]
+    Unfit(String),
+    /// The registry and a producer took it, so the shortcoming is ours and no record's.
+    #[error("cannot be parsed: {0}")]
+    Unparsed(SchemaError),
+}
+
+pub fn definition(client: &Client, served: &Served, kind: Kind) -> Result<Result<Definition, Unusable>, CallError> {
+    let unfit = |reason| Ok(Err(Unusable::Unfit(reason)));
     let served_kind = served.schema_type.clone().unwrap_or_else(|| Kind::Avro.name().to_owned());
     let (text, links) = parts(served)?;
     if served_kind != kind.name() {
-        return Ok(Err(format!("is of type {served_kind}, not {}", kind.name())));
+        return unfit(format!("is of type {served_kind}, not {}", kind.name()));
     }
     // Depth first, each after its own references. One that is met again, in a cycle too, is passed over.
     let mut open = vec![(None, links.clone().into_iter())];
     let (mut references, mut seen, mut size) = (Vec::new(), HashSet::new(), text.len());
     while let Some((_, unvisited)) = open.last_mut() {
         if size > MAX_SCHEMA_BYTES || seen.len() > MAX_REFERENCES {
-            return Ok(Err(format!(
-                "passes the limit of {} MiB or {MAX_REFERENCES} references",
-                MAX_SCHEMA_BYTES >> 20
-            )));
+            return unfit(format!("passes the limit of {} MiB or {MAX_REFERENCES} references", MAX_SCHEMA_BYTES >> 20));
         }
         let Some(Link { name, subject, version }) = unvisited.next() else {
             references.extend(open.pop().and_then(|(reference, _)| reference));
@@ -37,18 +39,17 @@ pub fn definition(
         };
         if seen.insert(name.clone()) {
             let Some(served) = client.version(&subject, version)? else {
-                return Ok(Err(format!("refers to version {version} of {subject}, which the registry does not have")));
+                return unfit(format!("refers to version {version} of {subject}, which the registry does not have"));
             };
-            let (text, links) = parts(served)?;
+            let (text, links) = parts(&served)?;
             size += text.len();
             open.push((Some(Reference { name, text }), links.into_iter()));
         }
     }
-    Ok(Definition::registered(kind, text, links, &references).map_err(|error| format!("cannot be parsed: {error}")))
+    Ok(Definition::registered(kind, text, links, &references).map_err(Unusable::Unparsed))
 }
 
-fn parts(served: RawRegisteredSchema) -> Result<(String, Vec<Link>), CallError> {
-    let text = served.schema.ok_or_else(|| CallError::Outage("it answered without a schema".into()))?;
-    let references = served.references.unwrap_or_default().into_iter();
-    Ok((text, references.map(|link| Link { name: link.name, subject: link.subject, version: link.version }).collect()))
+fn parts(served: &Served) -> Result<(String, Vec<Link>), CallError> {
+    let text = served.schema.clone().ok_or_else(|| CallError::Outage("it answered without a schema".into()))?;
+    Ok((text, served.links()))
 }

@@ -6,10 +6,10 @@ use super::keys;
 use super::reader::{Fields, Reader};
 use super::schema_files;
 use super::yaml::Node;
-use crate::codec::{Codec, Codecs, Definition, Kind, Layout, Side, Subject};
+use crate::codec::{Codec, Codecs, Definition, Kind, Layout, Register, Side, Subject};
 use crate::format::Format;
 use crate::format::schema::{Conversion, UnknownFields};
-use crate::plan::{DeadLetterPolicy, Envelope};
+use crate::plan::{DeadLetterPolicy, Envelope, Stage};
 
 static AVRO_ENVELOPE: LazyLock<Arc<Definition>> = LazyLock::new(|| {
     let text = include_str!("../../schemas/dead-letter.avsc").to_owned();
@@ -44,7 +44,11 @@ pub fn target(reader: &mut Reader<'_>, fields: &Fields<'_>, source: &Codecs, top
         }
     }
     let subject = fields.get("subject").and_then(|node| subject(reader, node)).unwrap_or(Subject::Topic);
-    let register = fields.get("register").and_then(|node| reader.choice(node, &keys::FLAGS)).unwrap_or(false);
+    let register = match fields.get("register").and_then(|node| reader.choice(node, &keys::FLAGS)) {
+        Some(true) => Register::Always,
+        Some(false) => Register::Never,
+        None => Register::Carried,
+    };
     let unknown = fields.get("unknown_fields").and_then(|node| reader.choice(node, &keys::UNKNOWN_FIELDS));
     for (codec, source) in [&mut key, &mut value].into_iter().zip(source.both()) {
         let base64 = !source.layout.traits().has_bytes;
@@ -72,17 +76,36 @@ pub fn target(reader: &mut Reader<'_>, fields: &Fields<'_>, source: &Codecs, top
 
 /// How a source's dead letters are read, and for an Avro envelope, written.
 pub fn letters(source: &Codecs, policy: &DeadLetterPolicy, topic: &str) -> Codecs {
-    let raw = |source: &Codec| Codec::new(source.layout, source.side, topic);
+    let raw = |source: &Codec| {
+        let mut codec = Codec::new(source.layout, source.side, topic);
+        // The ids are those of the source, and so of its context.
+        codec.subject = Subject::Named(source.topic_subject());
+        codec
+    };
     let mut value = raw(&source.value);
     match policy.envelope {
         Envelope::Off if !policy.redact => {}
         Envelope::Off | Envelope::Json => value.layout = Layout::Plain(Format::Json),
         Envelope::Avro => {
             (value.layout, value.schema) = (Layout::Framed(Kind::Avro), Some(Arc::clone(&AVRO_ENVELOPE)));
-            value.register = true;
+            (value.subject, value.register) = (Subject::Topic, Register::Always);
         }
     }
     Codecs { key: Arc::new(raw(&source.key)), value: Arc::new(value) }
+}
+
+/// A stage that reads another's dead letters asks for their ids as those of that stage's source.
+pub fn follow_letters(in_flow_order: &mut [Stage]) {
+    let mut earlier = Vec::<Codecs>::new();
+    for source in in_flow_order.iter_mut().flat_map(|stage| &mut stage.source.topics) {
+        if let Some(written) = earlier.iter().find(|written| written.value.topic == source.name) {
+            let follow = |codec: &mut Codec| {
+                codec.subject.clone_from(&if codec.side == Side::Key { &written.key } else { &written.value }.subject);
+            };
+            source.codecs = source.codecs.with(follow);
+        }
+        earlier.push(source.letters.clone());
+    }
 }
 
 fn one_side(reader: &mut Reader<'_>, fields: &Fields<'_>, default: Layout, side: Side, topic: &str) -> Codec {

@@ -99,7 +99,8 @@ fn read_plan(reader: &mut Reader<'_>, root: &Node) -> Option<Plan> {
     if complete {
         stores::check(reader, &stages);
     }
-    let stages = graph::in_flow_order(reader, stages);
+    let mut stages = graph::in_flow_order(reader, stages);
+    codecs::follow_letters(&mut stages);
     private_topics::check(reader, &stages);
     let (topic_defaults, topics) = topics::read(reader, file.get("topics"), complete.then_some(&stages));
     let stages = stages.into_iter().map(Arc::new).collect();

@@ -4,28 +4,28 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::{Fault, Gate, Kafka, Record, Registry, Stage, framed, unique, wait_until};
+use crate::support::{Fault, Finished, Gate, Kafka, Project, Record, Registry, Stage, framed, unique, wait_until};
 
-const FROM_AVRO: &str = "from: {topic: '${IN}', format: avro}";
-const TO_JSON: &str = "to: {topic: '${OUT}', format: json}";
+pub const FROM_AVRO: &str = "from: {topic: '${IN}', format: avro}";
+pub const TO_JSON: &str = "to: {topic: '${OUT}', format: json}";
 
 /// A record of `long` fields, with a name of its own so that it gets an id of its own.
-fn longs(name: &str, fields: &[&str]) -> String {
+pub fn longs(name: &str, fields: &[&str]) -> String {
     let fields: Vec<_> = fields.iter().map(|name| json!({"name": name, "type": "long"})).collect();
     json!({"type": "record", "name": name.replace(['-', '.'], "_"), "fields": fields}).to_string()
 }
 
 /// Of numbers below 64, which Avro writes in one byte each.
-fn datum(numbers: &[u8]) -> Vec<u8> {
+pub fn datum(numbers: &[u8]) -> Vec<u8> {
     numbers.iter().map(|number| number * 2).collect()
 }
 
-fn avro(id: u32, numbers: &[u8]) -> Record {
+pub fn avro(id: u32, numbers: &[u8]) -> Record {
     Record::new("k", framed(id, &datum(numbers)))
 }
 
 /// `registry` is that section of the file.
-fn configure(stage: &Stage<'_>, registry: &str, body: &str) {
+pub fn configure(stage: &Stage<'_>, registry: &str, body: &str) {
     stage.rewrite("", body);
     let text = std::fs::read_to_string(stage.project.path().join("topology.yaml")).unwrap();
     stage.project.write("topology.yaml", format!("{text}schema_registry: {registry}\n"));
@@ -39,15 +39,22 @@ fn stage(partitions: i32, registry: &str, body: &str) -> (Stage<'static>, u32) {
     (stage, id)
 }
 
+/// `check --cluster`, with the topics in place.
+#[track_caller]
+pub fn check(stage: &Stage<'_>) -> Finished {
+    stage.project.run("topics apply topology.yaml").succeeded();
+    stage.project.run("check topology.yaml --cluster")
+}
+
 fn register(subject: &str, schema: &str) -> u32 {
     Registry::shared().register(subject, "AVRO", schema, &[])
 }
 
-fn texts(records: &[Record]) -> Vec<&str> {
+pub fn texts(records: &[Record]) -> Vec<&str> {
     records.iter().map(Record::text).collect()
 }
 
-fn values(records: Vec<Record>) -> Vec<Vec<u8>> {
+pub fn values(records: Vec<Record>) -> Vec<Vec<u8>> {
     records.into_iter().map(|record| record.value.unwrap()).collect()
 }
 
@@ -55,7 +62,7 @@ fn causes(stage: &Stage<'_>) -> Vec<String> {
     stage.dead_letters().iter().map(|letter| letter.header("x-ex-message").unwrap().to_owned()).collect()
 }
 
-fn lines(text: &str) -> Vec<Value> {
+pub fn lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
@@ -66,7 +73,79 @@ fn each_record_is_read_and_written_with_its_own_schema() {
     stage.send([avro(first, &[1]), avro(second, &[7, 2]), avro(first, &[3])]);
     stage.drain().succeeded();
     assert_eq!(values(stage.outputs()), values(vec![avro(first, &[2]), avro(second, &[7, 3]), avro(first, &[4])]));
+    assert_eq!(Registry::shared().versions(&format!("{}-value", stage.output)), [1, 2]);
+}
+
+#[test]
+fn the_schema_that_a_record_keeps_is_registered_for_the_target_unless_that_is_turned_off() {
+    let body = "from: {topic: '${IN}', format: avro, key_format: avro}
+steps: [filter: value.n > 1, emit: {topic: '${OUT}.off', register: false}]";
+    let (stage, id) = stage(1, &Registry::shared().url, body);
+    let key_id = register(&format!("{}-key", stage.input), &longs(&format!("{}_key", stage.name), &["k"]));
+    let record = Record::new(framed(key_id, &[2]), framed(id, &datum(&[2])));
+    stage.send([&record]);
+    check(&stage).succeeded();
     assert_eq!(Registry::shared().versions(&format!("{}-value", stage.output)), [0; 0]);
+    stage.drain().succeeded();
+
+    for (side, id) in [("key", key_id), ("value", id)] {
+        assert_eq!(Registry::shared().latest_id(&format!("{}-{side}", stage.output)), id);
+        assert_eq!(Registry::shared().versions(&format!("{}.off-{side}", stage.output)), [0; 0]);
+    }
+    for output in [stage.outputs(), stage.kafka.read_all(&format!("{}.off", stage.output))].concat() {
+        assert_eq!((&output.key, &output.value), (&record.key, &record.value));
+    }
+}
+
+#[test]
+fn a_kept_schema_that_the_target_refuses_is_said_once_and_its_records_keep_their_id() {
+    let gate = Gate::new(Registry::shared());
+    let (stage, first) = stage(2, &gate.url, &format!("{FROM_AVRO}\nworkers: 2"));
+    let second = register(&format!("{}-value", stage.input), &longs(&stage.name, &["n", "m"]));
+    let subject = format!("{}-value", stage.output);
+    register(&subject, r#""string""#);
+    Registry::shared().set_compatibility(&subject, "BACKWARD");
+    // First the schemas are incompatible, and then the credentials only allow reading.
+    for (why, total) in [("HTTP 409", 4), ("HTTP 403", 8)] {
+        let records = [avro(first, &[1]), avro(second, &[1, 2])];
+        stage.send([0, 1].into_iter().flat_map(|partition| records.clone().map(|it| it.in_partition(partition))));
+        let log = stage.drain().succeeded().saying(why).saying("register: false").stderr;
+        assert_eq!(log.matches(&format!("cannot register the records' schema under {subject}")).count(), 1, "{log}");
+        let outputs = values(stage.outputs());
+        assert!(outputs.len() == total && outputs.iter().all(|it| values(records.to_vec()).contains(it)));
+        gate.answer(&format!("/subjects/{subject}/versions"), 403, r#"{"error_code":40301,"message":"denied"}"#);
+    }
+    assert_eq!((Registry::shared().versions(&subject), stage.dead_letters()), (vec![1], vec![]));
+}
+
+#[test]
+fn check_cluster_holds_a_schema_against_every_version_under_a_transitive_level() {
+    let to = "to: {topic: '${OUT}', format: avro, schema: out.avsc, register: true}";
+    let (stage, _) = stage(1, &Registry::shared().url, to);
+    let subject = format!("{}-value", stage.output);
+    register(&subject, &longs(&stage.name, &["a"]));
+    register(&subject, &longs(&stage.name, &["a", "b"]));
+    // It reads the second version, and not the first.
+    stage.project.write("out.avsc", longs(&stage.name, &["b"]));
+    Registry::shared().set_compatibility(&subject, "BACKWARD");
+    check(&stage).succeeded();
+    Registry::shared().set_compatibility(&subject, "BACKWARD_TRANSITIVE");
+    assert!(check(&stage).exited_with(1).stdout.contains("not compatible"));
+}
+
+#[test]
+fn a_proto_file_may_import_googles_types_and_confluents_with_no_file_at_hand() {
+    let to = "to: {topic: '${OUT}', format: protobuf, schema: out.proto, register: true}";
+    let (stage, _) = stage(1, &Registry::shared().url, to);
+    let text = "syntax = \"proto3\";
+import \"google/type/datetime.proto\";
+import \"confluent/type/decimal.proto\";
+message Paid { google.type.DateTime at = 1; confluent.type.Decimal total = 2; }";
+    stage.project.write("out.proto", text);
+    stage.send([Record::new("k", r#"{"at":{"day":5,"time_zone":{"id":"UTC"}},"total":{"scale":2}}"#)]);
+    stage.drain().succeeded();
+    let id = Registry::shared().latest_id(&format!("{}-value", stage.output));
+    assert_eq!(values(stage.outputs()), [framed(id, b"\0\x0a\x09\x18\x05\x4a\x05\x0a\x03UTC\x12\x02\x18\x02")]);
 }
 
 #[test]
@@ -498,4 +577,24 @@ fn a_named_subject_gives_the_schema_and_an_untouched_key_keeps_its_bytes() {
     stage.drain().succeeded();
     assert!(stage.outputs().iter().all(|record| record.key.as_ref() == Some(&key)));
     assert_eq!(values(stage.outputs()), values(vec![avro(id, &[1]), avro(named_id, &[1])]));
+}
+
+#[test]
+fn a_protobuf_field_that_the_readers_schema_hides_cannot_slip_past_remove() {
+    let project = Project::offline("");
+    project.write(
+        "in.proto",
+        "syntax = \"proto3\"; message A { string card_no = 1; repeated B all = 2; } message B { int32 n = 1; }",
+    );
+    for (path, is_known) in
+        [("card_no", true), ("all[*].n", true), ("ssn", false), ("all[*].ssn", false), ("**.n", false)]
+    {
+        let stage = format!("from: {{topic: a, format: protobuf, schema: in.proto}}, steps: [remove: '{path}'], to: b");
+        project.write(
+            "topology.yaml",
+            format!("name: t\nschema_registry: http://localhost:1\nstages: {{s: {{{stage}}}}}"),
+        );
+        let checked = project.run("check topology.yaml").exited_with(if is_known { 0 } else { 2 });
+        assert_eq!(checked.stderr.contains("would go out with the record"), !is_known, "{path}");
+    }
 }

@@ -42,7 +42,7 @@ const NOT_PUBLIC: [&str; 15] = [
     "objects/claim.rs",
     "postgres/datum.rs",
     "postgres/outcome.rs",
-    "registry/client.rs",
+    "registry/",
     "task/bookmark.rs",
     "task/dead_letter.rs",
     "topology/schema.rs",

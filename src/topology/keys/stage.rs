@@ -84,7 +84,8 @@ pub const TARGET_SCHEMA: Key =
 pub const TARGET_KEY_SCHEMA: Key = optional("key_schema", Shape::Text, "A file with the keys' schema");
 pub const SUBJECT: Key =
     optional("subject", Shape::Text, "topic (default), record, topic_record, or the values' subject itself");
-pub const REGISTER: Key = optional("register", Shape::Flag, "Whether a schema may be added to its subject (false)");
+pub const REGISTER: Key =
+    optional("register", Shape::Flag, "Whether a schema may be added to its subject (only one that records came in)");
 pub const UNKNOWN: Key =
     optional("unknown_fields", Shape::Choice(|| names(&UNKNOWN_FIELDS)), "A field that the schema lacks (error)");
 pub const TARGET_CLAIM: Key = optional("claim_check", CLAIM, "The store that takes large values");

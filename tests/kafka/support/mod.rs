@@ -4,6 +4,7 @@ mod admin;
 mod certificate;
 pub mod checker;
 pub mod cluster;
+mod confluent;
 mod dev;
 mod example;
 mod gate;
@@ -34,6 +35,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use admin::Admin;
+pub use confluent::Confluent;
 pub use gate::{Fault, Gate};
 pub use kafka::Kafka;
 pub use orders::Orders;
