@@ -224,6 +224,6 @@ impl Task {
             self.lanes[lane].settle_first();
         }
         self.window.pop();
-        Ok(Settled { is_replay, ..self.settled(id, timestamp, outcome) })
+        Ok(Settled { is_replay, ..self.settled(id, timestamp, outcome)? })
     }
 }

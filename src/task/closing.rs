@@ -58,7 +58,7 @@ impl Task {
         {
             windows.free_due(aggregate, state)?;
         }
-        Ok(Some(self.settled(id, None, outcome)))
+        Ok(Some(self.settled(id, None, outcome)?))
     }
 
     fn write_result(

@@ -224,8 +224,10 @@ impl Task {
         let lanes = [Lane::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
         let memory = state.map(|state| {
             let holds = Holds::open(&state, waiting)?;
-            let windows =
-                stage.aggregate().map(|(_, aggregate)| Windows::open(aggregate, &state, now_ms)).transpose()?;
+            let windows = stage
+                .aggregate()
+                .map(|(_, aggregate)| Windows::open(aggregate, &state, waiting, now_ms))
+                .transpose()?;
             Ok::<_, Blocked>(Memory {
                 state,
                 ids: SeenIds::new(&stage, now_ms),
@@ -356,29 +358,27 @@ impl Task {
             (Some(memory), Err(_)) => memory.ids.forget(record.offset, &owned),
             (None, _) => {}
         }
-        let settled = self.settled(input.id(), record.timestamp, outcome?);
+        let settled = self.settled(input.id(), record.timestamp, outcome?)?;
         self.pass_to(Lane::SOURCE, NextOffset(record.offset.saturating_add(1)));
         Ok(Some(settled))
     }
 
     #[inline]
-    fn settled(&mut self, id: i64, timestamp: Option<i64>, outcome: Outcome) -> Settled {
+    fn settled(&mut self, id: i64, timestamp: Option<i64>, outcome: Outcome) -> Result<Settled, StoreError> {
         if let Outcome::Retry(_, tier) = outcome {
             self.lanes[1 + tier].waiting += 1;
         }
         if let Some(Memory { state, windows: Some(windows), .. }) = &mut self.memory {
             match outcome {
-                Outcome::Retry(..) | Outcome::Held => {
-                    windows.waiting.add(state, id, windows.horizon_of(id), matches!(outcome, Outcome::Held));
-                }
+                Outcome::Retry(..) | Outcome::Held => windows.wait_for(state, id, matches!(outcome, Outcome::Held))?,
                 Outcome::Delivered | Outcome::Filtered | Outcome::Late | Outcome::DeadLetter(..) => {
-                    windows.waiting.remove(state, id)
+                    windows.waiting.remove(state, id)?
                 }
                 Outcome::Released | Outcome::Closed => {}
             }
         }
         let state_bytes = self.memory.as_mut().map_or(0, |memory| memory.state.take_growth());
-        Settled { id, timestamp, outcome, state_bytes, is_replay: false }
+        Ok(Settled { id, timestamp, outcome, state_bytes, is_replay: false })
     }
 
     /// Passes offsets that hold no record for us: transaction markers and aborted writes.
@@ -395,7 +395,7 @@ impl Task {
             holds.release_orphans(state)?;
         }
         if let Some(windows) = windows.as_mut().filter(|_| has_read_tiers()) {
-            windows.waiting.forget_unseen(state);
+            windows.waiting.forget_unseen(state)?;
         }
         let has_news = windows.as_ref().is_some_and(Windows::has_news);
         ids.sweep(state, now_ms).map(|()| state.take_growth() + usize::from(has_news))

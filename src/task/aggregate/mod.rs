@@ -4,6 +4,7 @@
 //! at its place in the source. Windows close at the **watermark**, which is the
 //! horizon of the oldest record that still waits. They are stored in the order in which they close.
 
+mod horizons;
 mod keys;
 mod summary;
 mod update;
@@ -80,7 +81,8 @@ pub struct LateMark {
 }
 
 impl Windows {
-    pub fn open(aggregate: &Aggregate, state: &State, now_ms: i64) -> Result<Windows, Blocked> {
+    /// `in_tiers` is how many records the tiers are known to hold.
+    pub fn open(aggregate: &Aggregate, state: &State, in_tiers: u64, now_ms: i64) -> Result<Windows, Blocked> {
         let stored = state.get(keys::HEAD)?.map(|value| Head::decode(&value).ok_or_else(damaged)).transpose()?;
         let (mut head, outline) = (stored.unwrap_or_default(), aggregate.outline());
         if head.outline != outline && head.open > 0 {
@@ -90,7 +92,7 @@ impl Windows {
         let mut windows = Windows {
             has_changed: false,
             late: state.get(keys::LATE)?.map(|value| LateMark::decode(&value).ok_or_else(damaged)).transpose()?,
-            waiting: Waiting::open(state)?,
+            waiting: Waiting::open(state, in_tiers)?,
             next_close: head.closed_to,
             cursor: keys::closing_at(head.closed_to),
             due: VecDeque::new(),
@@ -105,8 +107,13 @@ impl Windows {
 
     /// That of the record at this offset in the source.
     #[inline]
-    pub fn horizon_of(&self, offset: i64) -> i64 {
-        self.waiting.horizon_of(offset).unwrap_or(self.head.horizon)
+    pub fn horizon_of(&self, state: &State, offset: i64) -> Result<i64, StoreError> {
+        Ok(self.waiting.horizon_of(state, offset)?.unwrap_or(self.head.horizon))
+    }
+
+    /// The record at this offset has gone to a tier, or else into its key's queue.
+    pub fn wait_for(&mut self, state: &mut State, offset: i64, is_held: bool) -> Result<(), StoreError> {
+        self.waiting.add(state, offset, self.head.horizon, is_held)
     }
 
     #[inline]

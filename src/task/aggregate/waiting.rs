@@ -1,7 +1,9 @@
-//! The records that wait in a tier or behind their key, each with the horizon that it would have met.
+//! The records that wait in a tier or behind their key, each with the horizon that it would have met. There may be
+//! millions, so they are looked up in the state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use super::horizons::Horizons;
 use super::{damaged, keys};
 use crate::record::is_plausible;
 use crate::state::{State, StoreError};
@@ -11,69 +13,99 @@ const HELD: u8 = b'q';
 
 #[derive(Default)]
 pub struct Waiting {
-    by_offset: BTreeMap<i64, i64>,
-    by_horizon: BTreeSet<(i64, i64)>,
-    /// Those that were in a tier at the opening, and have not been seen since.
+    horizons: Horizons,
+    /// None has a higher offset, which spares each new record of the source a look-up.
+    last_offset: i64,
+    /// Only if the tiers had lost some at the opening: those that should be there, and have not been seen since.
     unseen: BTreeSet<i64>,
 }
 
 impl Waiting {
-    pub(super) fn open(state: &State) -> Result<Waiting, StoreError> {
-        let (mut waiting, mut is_sound) = (Waiting::default(), true);
-        state.scan(&[keys::WAITING][..]..&[keys::WAITING + 1][..], |key, value| {
-            let offset = key[1..].try_into().ok().map(i64::from_be_bytes);
-            let value = value.split_first_chunk().map(|(horizon, kind)| (i64::from_be_bytes(*horizon), kind));
-            let Some((offset, (horizon, kind))) = offset.zip(value.filter(|&(horizon, _)| is_plausible(horizon)))
-            else {
-                is_sound = false;
-                return false;
-            };
+    /// `in_tiers` is how many records the tiers are known to hold.
+    pub(super) fn open(state: &State, in_tiers: u64) -> Result<Waiting, StoreError> {
+        let (mut waiting, mut retries) = (Waiting::default(), 0);
+        each_waiting(state, |offset, horizon, is_held| {
             waiting.note(offset, horizon);
-            waiting.unseen.extend(kind.is_empty().then_some(offset));
-            true
+            retries += u64::from(!is_held);
         })?;
-        if is_sound { Ok(waiting) } else { Err(damaged()) }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.by_offset.is_empty()
+        if retries > in_tiers {
+            each_waiting(state, |offset, _, is_held| waiting.unseen.extend((!is_held).then_some(offset)))?;
+        }
+        Ok(waiting)
     }
 
     #[inline]
-    pub(super) fn horizon_of(&self, offset: i64) -> Option<i64> {
-        self.by_offset.get(&offset).copied()
+    pub fn is_empty(&self) -> bool {
+        self.lowest().is_none()
+    }
+
+    #[inline]
+    pub(super) fn horizon_of(&self, state: &State, offset: i64) -> Result<Option<i64>, StoreError> {
+        if offset > self.last_offset || self.is_empty() {
+            return Ok(None);
+        }
+        let value = state.get(&keys::waiting(offset))?;
+        value.map(|value| decode(&value).map(|(horizon, _)| horizon).ok_or_else(damaged)).transpose()
     }
 
     #[inline]
     pub(super) fn lowest(&self) -> Option<i64> {
-        self.by_horizon.first().map(|(horizon, _)| *horizon)
+        self.horizons.lowest()
     }
 
-    pub fn add(&mut self, state: &mut State, offset: i64, horizon: i64, is_held: bool) {
-        self.note(offset, horizon);
+    /// One that has been waiting keeps its horizon, and any other gets `current`.
+    pub(super) fn add(
+        &mut self,
+        state: &mut State,
+        offset: i64,
+        current: i64,
+        is_held: bool,
+    ) -> Result<(), StoreError> {
+        let known = self.horizon_of(state, offset)?;
+        if known.is_none() {
+            self.note(offset, current);
+        }
         self.unseen.remove(&offset);
-        state.set(
-            keys::waiting(offset),
-            Some(horizon.to_be_bytes().into_iter().chain(is_held.then_some(HELD)).collect()),
-        );
+        let value = known.unwrap_or(current).to_be_bytes().into_iter().chain(is_held.then_some(HELD));
+        state.set(keys::waiting(offset), Some(value.collect()));
+        Ok(())
     }
 
     #[inline]
-    pub fn remove(&mut self, state: &mut State, offset: i64) {
-        if let Some(horizon) = self.by_offset.remove(&offset) {
-            self.by_horizon.remove(&(horizon, offset));
+    pub fn remove(&mut self, state: &mut State, offset: i64) -> Result<(), StoreError> {
+        if let Some(horizon) = self.horizon_of(state, offset)? {
+            self.horizons.remove(horizon);
             self.unseen.remove(&offset);
             state.set(keys::waiting(offset), None);
         }
+        Ok(())
     }
 
     /// All that the tiers held at the opening has settled. So these were lost with a tier, and an operator has accepted that.
-    pub fn forget_unseen(&mut self, state: &mut State) {
-        std::mem::take(&mut self.unseen).into_iter().for_each(|offset| self.remove(state, offset));
+    pub fn forget_unseen(&mut self, state: &mut State) -> Result<(), StoreError> {
+        std::mem::take(&mut self.unseen).into_iter().try_for_each(|offset| self.remove(state, offset))
     }
 
     fn note(&mut self, offset: i64, horizon: i64) {
-        self.by_offset.insert(offset, horizon);
-        self.by_horizon.insert((horizon, offset));
+        self.horizons.add(horizon);
+        self.last_offset = self.last_offset.max(offset);
     }
+}
+
+/// Shows each one's offset, its horizon and whether it is held.
+fn each_waiting(state: &State, mut visit: impl FnMut(i64, i64, bool)) -> Result<(), StoreError> {
+    let mut is_sound = true;
+    state.scan(&[keys::WAITING][..]..&[keys::WAITING + 1][..], |key, value| {
+        match key[1..].try_into().ok().map(i64::from_be_bytes).zip(decode(value)) {
+            Some((offset, (horizon, is_held))) => visit(offset, horizon, is_held),
+            None => is_sound = false,
+        }
+        is_sound
+    })?;
+    if is_sound { Ok(()) } else { Err(damaged()) }
+}
+
+fn decode(value: &[u8]) -> Option<(i64, bool)> {
+    let (horizon, kind) = value.split_first_chunk()?;
+    Some((i64::from_be_bytes(*horizon), !kind.is_empty())).filter(|&(horizon, _)| is_plausible(horizon))
 }

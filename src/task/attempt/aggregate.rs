@@ -87,7 +87,8 @@ impl<'a> Attempt<'a, '_> {
         let memory =
             self.means.as_mut().and_then(|means| means.memory.as_mut()).expect("a stage with `aggregate` has state");
         memory.was_read = true;
-        let horizon = memory.windows.as_ref().expect("its task has windows").horizon_of(record.offset);
+        let horizon = memory.windows.as_ref().expect("its task has windows").horizon_of(&memory.state, record.offset);
+        let horizon = horizon.map_err(|error| Fault::Blocked(error.into()))?;
         let (state, frame, update) = (&memory.state, &mut self.frame, self.update.get_or_insert_default());
         match (Addition { aggregate, state, frame, update, horizon }.add(own)?, &aggregate.late) {
             (Some(summaries), _) if aggregate.emit == Results::Updates => return Ok(Flow::Aggregated(summaries)),
