@@ -76,9 +76,10 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
             .iter()
             .map(|source| (source.dead_letters, sources(Some(source.dead_letters))))
             .collect();
-        let partitions = most_partitions(&sources(None));
+        let all = sources(None);
         for target in stage.targets() {
-            planner.data(stage.topic(target.output), partitions);
+            planner.data(stage.topic(target.output), most_partitions(&all));
+            planner.keep_as_long(stage.topic(target.output), &all);
         }
         for (output, sources) in letters {
             planner.dead_letters(stage.topic(output), &sources);
@@ -152,11 +153,24 @@ struct Planner<'p> {
 
 impl Planner<'_> {
     fn control(&mut self) {
-        self.add(&self.plan.control_topic(), 1, [("cleanup.policy", "compact".to_owned())]);
+        self.add(&self.plan.control_topic(), 1, compacted_soon(("max.message.bytes", (1 << 20).to_string())));
     }
 
     fn data(&mut self, name: &str, partitions: i32) {
         self.add(name, self.plan.topic_defaults.partitions.unwrap_or(partitions), []);
+    }
+
+    /// Outputs keep their source's timestamp, so a target that keeps less would delete a backlog as it arrives.
+    fn keep_as_long(&mut self, name: &str, sources: &[TopicFacts]) {
+        const SETTING: &str = "retention.ms";
+        let is_chosen = self.plan.topics.get(name).is_some_and(|own| own.config.contains_key(SETTING));
+        let Some(new) = self.missing.topics.iter_mut().find(|new| new.name == name && !is_chosen) else { return };
+        let Some(facts) = self.known.get_mut(name) else { return };
+        let Some(planned) = facts.retention_ms() else { return };
+        let longest = sources.iter().try_fold(planned, |most, source| Some(most.max(source.retention_ms()?)));
+        for config in [&mut new.config, &mut facts.config] {
+            config.insert(SETTING.to_owned(), longest.unwrap_or(-1).to_string());
+        }
     }
 
     fn outbox(&mut self, rows: &str, receipts: &str) {

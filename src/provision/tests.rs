@@ -122,3 +122,25 @@ fn a_table_is_created_compacted_whoever_writes_it_and_must_stay_so() {
         assert_eq!(found.map(|finding| finding.severity), expected);
     }
 }
+
+#[test]
+fn a_new_target_keeps_records_as_long_as_any_source_that_leads_to_it() {
+    let kept = |more: &str, setting: &str, value: &str| {
+        let plan = plan(&format!("  u: {{from: other, to: out}}\n  v: {{from: out, to: last}}\n{more}"));
+        let mut topics = source(1);
+        topics
+            .get_mut("in")
+            .unwrap()
+            .config
+            .extend([("retention.ms".into(), "1".into()), (setting.into(), value.into())]);
+        let new = missing(&plan, &Vec::from_iter(plan.stages()), &topics, 1).topics;
+        ["out", "last"].map(|name| new.iter().find(|it| it.name == name).unwrap().config["retention.ms"].clone())
+    };
+    let (week, month) = ("604800000", "2592000000");
+    assert_eq!(kept("", "retention.ms", "-1"), ["-1"; 2]);
+    assert_eq!(kept("", "cleanup.policy", "compact"), ["-1"; 2]);
+    assert_eq!(kept("", "retention.ms", month), [month; 2]);
+    assert_eq!(kept("", "retention.ms", "1000"), [week; 2]);
+    assert_eq!(kept("topics: {defaults: {config: {retention.ms: 5}}}", "retention.ms", month), [month; 2]);
+    assert_eq!(kept("topics: {out: {config: {retention.ms: 5}}}", "retention.ms", month), ["5", week]);
+}
