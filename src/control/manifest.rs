@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Started;
 use super::steps::{self, KnownStep};
-use crate::kafka::TopicFacts;
+use crate::kafka::{TopicFacts, topic_id};
 use crate::plan::{Stage, Start};
 use crate::record::{NextOffset, Partition, now_ms};
 
@@ -91,8 +91,12 @@ impl Manifest {
         let steps = steps::follow(previous.map_or(&[], |previous| &previous.steps), stage)
             .map_err(|needs| Misfit::StepsMoved { stage: stage.name.clone(), needs })?;
         sources.values_mut().for_each(|source| source.read = false);
+        // The first release gave every source of a broker without topic ids the same one, and with it the same keys.
+        let is_nil_shared = sources.values().filter(|source| source.topic_id == topic_id::NIL).count() > 1;
         for topic in &stage.source.topics {
             let TopicFacts { id, partitions, .. } = &topics[&topic.name];
+            let known_id = sources.get(&topic.name).map(|known| known.topic_id.clone());
+            let id = &known_id.filter(|id| !is_nil_shared || id != topic_id::NIL).unwrap_or(id.clone());
             let start = match sources.remove(&topic.name) {
                 Some(known) => known.start,
                 None => resolve(&Partition::all(&topic.name, *partitions))?.iter().map(|next| next.0).collect(),
@@ -125,11 +129,19 @@ impl Manifest {
         }
         let recreated = stage.source.topics.iter().find(|topic| {
             (self.sources.get(&topic.name).zip(topics.get(&topic.name)))
-                .is_some_and(|(known, now)| known.topic_id != now.id)
+                .is_some_and(|(known, now)| !now.is(&known.topic_id))
         });
         recreated.map_or(Ok(()), |topic| {
             Err(Misfit::TopicRecreated { stage: stage.name.clone(), topic: topic.name.clone() })
         })
+    }
+
+    /// Gives the sources the ids by which the stage knows them, and from which its marks and idempotency keys are made.
+    /// They differ only if the stage began on brokers without topic ids. `topics` have passed [`Manifest::check`].
+    pub fn keep_source_ids(&self, topics: &mut BTreeMap<String, TopicFacts>) {
+        for (name, source) in self.sources.iter().filter(|(_, source)| source.read) {
+            topics.get_mut(name).into_iter().for_each(|facts| facts.id.clone_from(&source.topic_id));
+        }
     }
 
     /// Takes in a partition that running copies have begun on since this was written.
@@ -164,7 +176,7 @@ impl Manifest {
 
     /// Whether it has ever read this very topic, rather than an earlier one of that name.
     pub fn has_read(&self, topic: &str, id: &str) -> bool {
-        self.sources.get(topic).is_some_and(|source| source.topic_id == id)
+        self.sources.get(topic).is_some_and(|source| topic_id::is_same(&source.topic_id, id))
     }
 
     pub(super) fn partition_count(&self, topic: &str) -> Option<i32> {
@@ -243,5 +255,24 @@ stages:
         assert!(next(&old, &edited).is_ok());
         let refusal = next(&new, &edited).unwrap_err().to_string();
         assert!(refusal.ends_with("Write `name: 2` on steps[0].dedupe, which is new; `name: 1` on steps[1].dedupe."));
+    }
+
+    #[test]
+    fn a_source_without_an_id_keeps_its_keys_unless_another_had_the_same() {
+        let ids_after = |sources: &[&str]| {
+            let topology = format!("name: t\nstages: {{s: {{from: {{topics: {sources:?}}}, to: out}}}}");
+            let stage = &plan(&topology).stages[0];
+            let topics = |id: fn(&str) -> &str| {
+                let facts = |name| TopicFacts { id: id(name).into(), partitions: 1, replicas: 1, config: [].into() };
+                BTreeMap::from_iter(sources.iter().map(|&name| (name.to_owned(), facts(name))))
+            };
+            let start = |_: &[Partition]| Ok::<_, Misfit>(vec![NextOffset(0)]);
+            let released = Manifest::next(None, stage, &topics(|_| topic_id::NIL), start).unwrap();
+            let mut now = topics(|name| name);
+            Manifest::next(Some(&released), stage, &now, start).unwrap().keep_source_ids(&mut now);
+            Vec::from_iter(now.into_values().map(|facts| facts.id))
+        };
+        assert_eq!(ids_after(&["a"]), [topic_id::NIL]);
+        assert_eq!(ids_after(&["a", "b"]), ["a", "b"]);
     }
 }

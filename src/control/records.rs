@@ -105,17 +105,12 @@ impl Entry {
     /// `topic` is the control topic's place among the producer's.
     pub fn send(&self, producer: &mut Producer, topic: usize) -> Result<(), CommitError> {
         let (key, value) = self.encode();
-        let (key, value) = (Some(key.as_bytes()), Some(value.as_bytes()));
-        let headers = std::iter::empty;
-        producer.send(|| Outgoing {
-            topic,
-            partition: Some(0),
-            timestamp: None,
-            key,
-            value,
-            headers: headers(),
-            tag: usize::MAX,
-        })
+        write(producer, topic, &key, Some(&value))
+    }
+
+    /// Sends a tombstone for its key.
+    pub fn delete(&self, producer: &mut Producer, topic: usize) -> Result<(), CommitError> {
+        write(producer, topic, &self.encode().0, None)
     }
 
     /// `None` for a tombstone, and for a kind of record that a later version has added.
@@ -141,6 +136,19 @@ impl Entry {
             Entry::KeyPartitions(_) | Entry::Pause(_) | Entry::Started(_) => true,
         }
     }
+}
+
+fn write(producer: &mut Producer, topic: usize, key: &str, value: Option<&str>) -> Result<(), CommitError> {
+    let (key, value, headers) = (Some(key.as_bytes()), value.map(str::as_bytes), std::iter::empty);
+    producer.send(|| Outgoing {
+        topic,
+        partition: Some(0),
+        timestamp: None,
+        key,
+        value,
+        headers: headers(),
+        tag: usize::MAX,
+    })
 }
 
 fn body<T: serde::de::DeserializeOwned>(value: &[u8]) -> Result<T, Unreadable> {

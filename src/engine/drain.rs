@@ -166,5 +166,5 @@ fn has_read_tiers(reader: &Reader, sources: &[Partition], committed: &[Option<Po
 /// A position in a topic that has been created again says nothing, and the task that opens it will say why.
 fn are_of_these_topics(run: &StageRun, committed: &[Option<Position>]) -> Result<bool, EngineError> {
     let (topics, mut marks) = (run.check_topics(&[])?, committed.iter().flatten().flat_map(|it| &it.bookmark.tiers));
-    Ok(marks.all(|mark| topics.get(&mark.topic).is_none_or(|facts| facts.id == mark.id)))
+    Ok(marks.all(|mark| topics.get(&mark.topic).is_none_or(|facts| facts.is(&mark.id))))
 }

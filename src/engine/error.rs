@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::renaming::Renamed;
+use super::retention::ShortRetention;
 use super::stranding::Stranding;
 use crate::control::{ControlError, Misfit, MovedKeys};
 use crate::kafka::{ClientError, ConnectError};
@@ -37,6 +38,8 @@ pub enum EngineError {
     DataDir { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Stranding(#[from] Stranding),
+    #[error(transparent)]
+    Retention(#[from] ShortRetention),
     #[error(
         "cannot keep the stage's state on disk: {0}\nNothing is lost. Free some space or choose another `--data-dir`, then start again."
     )]
@@ -127,6 +130,7 @@ impl EngineError {
             self,
             Topics(_) | Gap { .. } | Truncated { .. } | MissingPartition(_) | OffsetLost(_) | OffsetExpired { .. }
         ) || matches!(self, EngineError::Stranding(TierLost { .. } | ReplaysLost(_) | ChangelogLost { .. }))
+            || matches!(self, EngineError::Misfit(Misfit::TopicRecreated { .. }))
     }
 
     /// Whether asking again later may work.

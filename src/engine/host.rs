@@ -73,7 +73,8 @@ pub trait Log {
     fn inquire_tables(&self) -> Result<TableInquiry, EngineError>;
     /// Finds the log's true end in the background. If Kafka does not say, the sender is dropped.
     fn ask_end(&self, partition: &Partition) -> Result<Receiver<NextOffset>, EngineError>;
-    fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
+    /// If the topic of that name turns out to have another id, the position is out of range.
+    fn start(&self, topic_id: &str, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
     /// Nothing already fetched from it is handed out afterwards.
     fn stop(&self, partition: &Partition) -> Result<(), EngineError>;
     /// `None` if nothing came in time, or if a report, a reply or an inquiry's answer has cut the wait short.

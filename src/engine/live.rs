@@ -207,8 +207,8 @@ impl Log for Live {
         Ok(answer)
     }
 
-    fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
-        Ok(self.reader.start(partition, from)?)
+    fn start(&self, topic_id: &str, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
+        Ok(self.reader.start_in(topic_id, partition, from)?)
     }
 
     fn stop(&self, partition: &Partition) -> Result<(), EngineError> {

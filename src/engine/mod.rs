@@ -17,6 +17,7 @@ mod pruner;
 mod refusals;
 mod relay;
 mod renaming;
+mod retention;
 mod routed_topics;
 #[cfg(test)]
 mod simulator;
@@ -37,7 +38,7 @@ use std::time::{Duration, Instant};
 pub use drain::Progress;
 pub use error::EngineError;
 
-use crate::kafka::{Cluster, Isolation, Reader};
+use crate::kafka::{Cluster, Reader};
 use crate::metrics::Metrics;
 use crate::plan::{Plan, Stage};
 use crate::registry::Schemas;
@@ -102,7 +103,7 @@ fn start_and_watch(
     for (at, (stage, instance)) in stages.iter().zip(&instances).enumerate() {
         for number in 0..stage.workers {
             let id = format!("{}.{}.{number}", stage.id, instance.id);
-            let reader = Arc::new(Reader::new(&plan.kafka, &id, &stage.group, Isolation::Committed)?);
+            let reader = Arc::new(Reader::of_worker(&plan.kafka, &id, &stage.group)?);
             let committer = Committer::start(&id, stage, &cluster, &topics, &reader, options.metrics.of(stage))?;
             parts.push((at, (id, number), (reader, committer), instance.folder.join(format!("state-{number}"))));
         }

@@ -71,7 +71,7 @@ fn find_from(
     for (at, partition) in partitions.iter().enumerate() {
         let source = source_of(stage, partition);
         let planned = source.followers().map(|output| stage.topic(output)).chain([&*source.name]);
-        let followed = marks(at).filter(|tier| topics.get(&tier.topic).is_some_and(|facts| facts.id == tier.id));
+        let followed = marks(at).filter(|tier| topics.get(&tier.topic).is_some_and(|facts| facts.is(&tier.id)));
         match planned.chain(followed.map(|tier| &*tier.topic)).find(|it| topics[*it].partitions <= partition.number) {
             None => whole.push((at, partition)),
             Some(topic) if topic != source.name && source.has_only_replays() && marks(at).next().is_none() => {
@@ -170,6 +170,9 @@ impl Found<'_> {
             return Err(EngineError::OffsetExpired { partition: partition.clone(), group: self.stage.group.clone() });
         };
         let bookmark = committed.as_ref().map(|position| position.bookmark.clone()).unwrap_or_default();
+        if mark.is_none() && bookmark.tiers.is_empty() {
+            self.check_tier_offsets(partition)?;
+        }
         let tiers = self.tiers(partition, &bookmark)?;
         let start = Start {
             topic_id: self.topics[&*partition.topic].id.clone(),
@@ -201,12 +204,26 @@ impl Found<'_> {
         Ok(position.max(first))
     }
 
+    /// For a partition that has run, and whose offset another program has set. Its tiers may hold what has settled.
+    fn check_tier_offsets(&self, partition: &Partition) -> Result<(), Stranding> {
+        let source = source_of(self.stage, partition);
+        for &output in source.tiers.iter().chain([&source.replay]) {
+            let tier = Partition::new(self.stage.topic(output), partition.number);
+            let Some(&(first, end)) = self.extents.get(&tier) else { continue };
+            // The last offset is a transaction's marker.
+            if end.0 - first.0 > 1 && !self.fallbacks.get(&tier).is_some_and(|next| (first..=end).contains(next)) {
+                return Err(Stranding::TierOffsetExpired { tier, group: self.stage.group.clone() });
+            }
+        }
+        Ok(())
+    }
+
     /// A tier that has left the file is followed for as long as it holds anything.
     fn tiers(&self, partition: &Partition, bookmark: &Bookmark) -> Result<Vec<TierMark>, EngineError> {
         let (source, mut known) = (source_of(self.stage, partition), Vec::new());
         for mark in &bookmark.tiers {
             let tier = Partition::new(&mark.topic, partition.number);
-            if self.topics.get(&mark.topic).is_some_and(|facts| facts.id == mark.id) {
+            if let Some(facts) = self.topics.get(&mark.topic).filter(|facts| facts.is(&mark.id)) {
                 let (first, end) = self.extents[&tier];
                 // Retention may take what has settled, and the markers after it. Of replays we have no count.
                 let is_empty = mark.waiting == 0 && mark.topic != self.stage.topic(source.replay);
@@ -217,7 +234,7 @@ impl Found<'_> {
                 if waiting > 0 && next == end {
                     return Err(Stranding::TierLost { tier, waiting, group: self.stage.group.clone() }.into());
                 }
-                known.push(TierMark { next: next.0, waiting, ..mark.clone() });
+                known.push(TierMark { topic: mark.topic.clone(), id: facts.id.clone(), next: next.0, waiting });
             } else if mark.waiting > 0 {
                 return Err(Stranding::TierLost { tier, waiting: mark.waiting, group: self.stage.group.clone() }.into());
             } else if mark.topic == self.stage.topic(source.replay) {
@@ -262,7 +279,7 @@ impl Found<'_> {
         let topic = self.stage.topic(output);
         let facts = &self.topics[topic];
         let (first, end) = self.extent(topic, partition);
-        if bookmark.is_past_changelog(end) || bookmark.changelog.as_ref().is_some_and(|id| *id != facts.id) {
+        if bookmark.is_past_changelog(end) || bookmark.changelog.as_ref().is_some_and(|id| !facts.is(id)) {
             return Err(Stranding::ChangelogLost { topic: topic.to_owned(), group: self.stage.group.clone() });
         }
         let changelog = compacted_log(facts, (first, end.max(NextOffset(bookmark.changelog_end.unwrap_or(0)))));

@@ -4,7 +4,7 @@
 use super::doubt::doubting;
 use super::opening::{self, Survey};
 use super::trimmer::Trimmer;
-use super::{EngineError, folders, growth, renaming, startup, stranding};
+use super::{EngineError, folders, growth, renaming, retention, startup, stranding};
 use crate::control::{Control, Entry, Manifest, partition_counts};
 use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
 use crate::plan::{Plan, Stage};
@@ -100,7 +100,8 @@ impl StageCheck<'_> {
         let offsets = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
         let survey = Bystander { stage, cluster, control, manifest: &manifest, offsets };
         let partitions = Vec::from_iter(manifest.partitions());
-        doubting(|| opening::find(stage, &survey, &partitions)).map(drop)
+        let openings = doubting(|| opening::find(stage, &survey, &partitions))?;
+        retention::check(stage, cluster, topics, &openings)
     }
 
     /// The stage starts all the same, and waits.

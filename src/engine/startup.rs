@@ -62,17 +62,15 @@ pub fn check(
     cluster: &Cluster,
     options: &Options,
 ) -> Result<(Topics, Control), EngineError> {
-    let mut has_created = false;
     if options.create_topics {
         let missing =
             provision::missing(plan, stages, &cluster.topics(provision::names(plan.stages()))?, cluster.brokers);
         create(&missing, cluster)?;
-        has_created = !missing.topics.is_empty() || !missing.partitions.is_empty();
     } else {
         // A stage's own topics follow its sources unasked. Where that is not allowed, the check says so.
         let topics = cluster.topics(provision::names(stages.iter().copied()))?;
         for stage in stages.iter().filter(|stage| !provision::growth(stage, &topics).is_empty()) {
-            has_created |= growth::grow(stage, &topics, cluster).is_ok();
+            _ = growth::grow(stage, &topics, cluster);
         }
     }
     let check = || {
@@ -85,7 +83,7 @@ pub fn check(
             ((errors, _), _) => Err(EngineError::Topics(errors)),
         }
     };
-    let (topics, control, warnings) = if has_created { doubting(check) } else { check() }?;
+    let (topics, control, warnings) = doubting(check)?;
     for warning in warnings {
         tracing::warn!("{warning}");
     }
@@ -110,13 +108,14 @@ pub fn fit_topics(
     cluster: &Cluster,
     others: &[&str],
 ) -> Result<Topics, EngineError> {
-    let topics = cluster.topics(stage.topics().chain(others.iter().copied()))?;
+    let mut topics = cluster.topics(stage.topics().chain(others.iter().copied()))?;
     let mut errors = provision::audit(&[stage], &topics, cluster.brokers);
     errors.retain(Finding::stops_start);
     if !errors.is_empty() {
         return Err(EngineError::Topics(errors));
     }
     manifest.check(stage, &topics)?;
+    manifest.keep_source_ids(&mut topics);
     Ok(topics)
 }
 

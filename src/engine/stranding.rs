@@ -31,6 +31,13 @@ pub enum Stranding {
     SourceDropped { stage: String, group: String, topic: String, waiting: u64 },
     #[error("{tier} was deleted or cut short while records of group `{group}` waited in it ({waiting}).\n{ACCEPT}.")]
     TierLost { tier: Partition, waiting: u64, group: String },
+    #[error(
+        "records are left in {tier}, and the offset of group `{group}` there has expired or was deleted: \
+         the first of them may have settled, and would be delivered again.\n\
+         Stop the stage, and delete those that have settled with `kafka-delete-records`. \
+         Then `onceflow offsets reset FILE --accept-repeats` runs whatever is left."
+    )]
+    TierOffsetExpired { tier: Partition, group: String },
     #[error("{partition} has open windows of an `aggregate` ({outline}) that this file cannot carry on.\n{RECOUNT}.")]
     AggregateEdited { partition: Partition, outline: String },
     #[error("{0} has open windows, and this file has no `aggregate` that would close them.\n{RECOUNT}.")]
@@ -108,7 +115,7 @@ pub fn check_dropped(
 fn uncounted(bookmark: &Bookmark, number: i32, reader: &Reader, cluster: &Cluster) -> Result<u64, EngineError> {
     let mut records = 0;
     for mark in bookmark.tiers.iter().filter(|mark| mark.waiting == 0) {
-        if cluster.topics([mark.topic.as_str()])?.get(&mark.topic).is_some_and(|facts| facts.id == mark.id) {
+        if cluster.topics([mark.topic.as_str()])?.get(&mark.topic).is_some_and(|facts| facts.is(&mark.id)) {
             let end = reader.bounds(&[Partition::new(&mark.topic, number)], Bound::End, Cluster::TIMEOUT)?[0];
             // The last offset is a transaction's marker.
             records += (end.0 - mark.next - 1).max(0) as u64;

@@ -30,9 +30,8 @@ impl Trimmer {
         let trim = || -> Result<(), ClientError> {
             let topics = cluster.topics(due.keys().map(|partition| &*partition.topic))?;
             // In a topic that was created again, those offsets hold other records.
-            let same = due
-                .iter()
-                .filter(|(partition, (id, _))| topics.get(&*partition.topic).is_some_and(|now| now.id == *id));
+            let same =
+                due.iter().filter(|(partition, (id, _))| topics.get(&*partition.topic).is_some_and(|now| now.is(id)));
             let offsets = Vec::from_iter(same.map(|(partition, (_, next))| (partition.clone(), *next)));
             if offsets.is_empty() { Ok(()) } else { cluster.delete_before(&offsets) }
         };

@@ -48,7 +48,7 @@ fn check_control(key: &str, value: &str) -> bool {
             assert!(manifest.all_partitions().take(10).all(|partition| manifest.start(&partition).0 >= 0));
         }
         Entry::Closure(closure) => {
-            let closed = Closed::of(&closure.topic_id, vec![closure.clone(); 2]);
+            let closed = Closed::of(&closure.topic, &closure.topic_id, vec![closure.clone(); 2]);
             assert!(closed.count(closure.signature.action) >= closure.letters);
             assert!(closure.ranges.iter().all(|&(from, _)| closed.skip(closure.partition, NextOffset(from)).0 >= from));
         }

@@ -10,7 +10,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::describer::Describer;
 use super::native::{Content, Layout, Native};
-use super::{ClientError, ConnectError, notices, offset_list, settings};
+use super::{ClientError, ConnectError, notices, offset_list, settings, topic_id};
 use crate::plan::{Connection, Start};
 use crate::record::{NextOffset, Partition};
 
@@ -53,7 +53,7 @@ pub enum Coverage {
 
 #[derive(Clone, Debug)]
 pub struct TopicFacts {
-    /// Differs once the topic has been deleted and created again.
+    /// Differs once the topic has been deleted and created again, unless the brokers give topics no ids.
     pub id: String,
     pub partitions: i32,
     pub replicas: usize,
@@ -61,6 +61,11 @@ pub struct TopicFacts {
 }
 
 impl TopicFacts {
+    /// Whether it is the topic that had its name and this id.
+    pub fn is(&self, id: &str) -> bool {
+        topic_id::is_same(id, &self.id)
+    }
+
     pub fn number(&self, setting: &str) -> Option<i64> {
         self.config.get(setting)?.parse().ok()
     }
@@ -148,6 +153,7 @@ impl Cluster {
         for (name, layout) in names.iter().zip(self.native.describe_topics(&names, Self::TIMEOUT)?) {
             match layout {
                 Ok(Layout { id, partitions, replicas }) => {
+                    let id = topic_id::of(name, id);
                     topics.insert((*name).to_owned(), TopicFacts { id, partitions, replicas, config: BTreeMap::new() });
                 }
                 Err(error) if error.code == Code::UnknownTopicOrPartition => {}

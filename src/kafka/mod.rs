@@ -6,12 +6,14 @@ mod batches;
 mod cluster;
 mod describer;
 mod error;
+mod fetch_size;
 mod member;
 mod native;
 mod notices;
 mod producer;
 mod reader;
 pub mod settings;
+pub mod topic_id;
 mod traffic;
 
 pub use barrier::write_barrier;

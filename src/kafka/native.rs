@@ -67,6 +67,22 @@ impl<C> Native<C> {
         unsafe { rd_kafka_queue_yield(self.queue.0) }
     }
 
+    /// Events that wait for `poll`, which for a reader are nearly all records.
+    pub fn queued(&self) -> usize {
+        unsafe { rd_kafka_queue_length(self.queue.0) }
+    }
+
+    /// librdkafka offers no way to change a running client, and calls these settings read-only. But this one is a plain
+    /// `int` that it only reads, anew for each fetch, and either value does for a fetch that races with us.
+    pub fn set_fetch_max_bytes(&self, bytes: usize) {
+        let (name, value) = (c"fetch.max.bytes", CString::new(bytes.to_string()).unwrap_or_default());
+        let mut reason = [0; 128];
+        unsafe {
+            let settings = rd_kafka_conf(self.handle.0).cast_mut();
+            rd_kafka_conf_set(settings, name.as_ptr(), value.as_ptr(), reason.as_mut_ptr(), reason.len());
+        }
+    }
+
     pub fn end_debug_log(&self) {
         unsafe { rd_kafka_set_log_level(self.handle.0, RDKafkaLogLevel::Info as c_int) }
     }
@@ -346,6 +362,12 @@ impl<'e> Message<'e> {
     pub fn is_from(&self, partition: &Partition) -> bool {
         let topic = || unsafe { CStr::from_ptr(rd_kafka_topic_name(self.0.rkt)) };
         self.0.partition == partition.number && topic().to_bytes() == partition.topic.as_bytes()
+    }
+
+    /// Of its key and value.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.0.key_len + self.0.len
     }
 
     pub fn partition_number(&self) -> i32 {

@@ -28,6 +28,8 @@ const CONSUMER: Settings = &[
     ("fetch.max.bytes", "1048576"),
     ("queued.max.messages.kbytes", "8192"),
     ("queued.min.messages", "20000"),
+    // It also caps the buffer for a zstd batch, which librdkafka triples until the batch fits: 256 MiB always does.
+    ("receive.message.max.bytes", "805306368"),
 ];
 
 const PRODUCER: Settings = &[
@@ -161,6 +163,12 @@ pub(super) fn consumer(connection: &Connection, client_id: &str) -> ClientConfig
         config.remove("partition.assignment.strategy");
     }
     config
+}
+
+/// Of a consumer: the bytes in its largest fetch, and those that it queues.
+pub(super) fn fetch_limits(config: &ClientConfig) -> (usize, usize) {
+    let number = |name, default| config.get(name).and_then(|value| value.parse().ok()).unwrap_or(default);
+    (number("fetch.max.bytes", 1 << 20), number("queued.max.messages.kbytes", 8192) * 1000)
 }
 
 pub(super) fn is_classic(config: &ClientConfig) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::control::{Action, Closure, Signature};
+use crate::kafka::topic_id;
 use crate::record::NextOffset;
 
 #[derive(Default, PartialEq)]
@@ -13,8 +14,8 @@ pub struct Closed {
 }
 
 impl Closed {
-    pub fn of(topic_id: &str, mut closures: Vec<Closure>) -> Closed {
-        closures.retain(|closure| closure.topic_id == topic_id);
+    pub fn of(topic: &str, id: &str, mut closures: Vec<Closure>) -> Closed {
+        closures.retain(|closure| closure.topic == topic && topic_id::is_same(&closure.topic_id, id));
         closures.sort_by_key(|closure| (closure.partition, closure.ranges.first().copied()));
         let mut closed = Closed::default();
         for (at, Closure { partition, ranges, letters, signature, .. }) in closures.into_iter().enumerate() {

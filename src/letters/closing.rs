@@ -4,28 +4,25 @@
 //! and reads the marks only after taking it. That has ended the last holder's transaction and fenced its next, so no
 //! mark can appear behind our back.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 
+use super::marks::Marks;
 use super::order::Errand;
 use super::scan::{Found, Progress};
 use super::{LetterId, Office, Order, Receipt};
-use crate::control::{Closure, Entry, Signature};
+use crate::control::Signature;
 use crate::inspect::OwnedRecord;
 use crate::kafka::{CommitError, Outgoing, Producer};
-use crate::plan::Output;
 use crate::provision::Topics;
-use crate::record::{Partition, now_ms};
+use crate::record::now_ms;
 use crate::task::{release_block, replay_block, report};
 
 const BATCH_LETTERS: usize = 5000;
 const BATCH_BYTES: usize = 4 << 20;
 const BATCHES_A_SECOND: u32 = 4;
-/// Past this a new mark is begun, so that each stays small.
-const RANGES_A_MARK: usize = 256;
 const TAKE_OVER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_RENEWALS: usize = 5;
 
@@ -41,10 +38,11 @@ impl Office {
             Signature { action: order.action, by: order.by.clone(), at: now_ms(), reason: order.reason.clone() };
         let mut renewals = 0;
         loop {
-            let mut clerk = Clerk::new(self, order, &signature, self.producer(&topics, true)?);
+            let producer = self.producer(&topics, true)?;
             self.control.catch_up_for_certain()?;
             scan.take_closures();
-            let mut receipt = Receipt::default();
+            let marks = Marks::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
+            let (mut clerk, mut receipt) = (Clerk::new(self, order, marks, producer), Receipt::default());
             let passed = scan.each(&order.filter, watch, |found, originals| {
                 match order.errand(found.letter, &topics, originals)? {
                     Ok(errand) => clerk.add(&found, errand)?,
@@ -80,8 +78,13 @@ impl Office {
         Ok(producer.flush()?)
     }
 
+    /// The one that all of the stage's operators share.
+    pub fn transactional_id(&self) -> String {
+        format!("{}.replay", self.stage.id)
+    }
+
     fn producer(&self, topics: &Topics, is_transactional: bool) -> anyhow::Result<Producer> {
-        let (id, outputs) = (format!("{}.replay", self.stage.id), &self.stage.outputs);
+        let (id, outputs) = (self.transactional_id(), &self.stage.outputs);
         let smallest =
             outputs.iter().filter_map(|name| Some(topics.get(name)?.max_bytes())).min().unwrap_or(usize::MAX);
         let mut producer = Producer::new(&self.cluster.connection, is_transactional.then_some(&id), outputs, smallest)?;
@@ -95,7 +98,7 @@ impl Office {
         Ok(producer)
     }
 
-    fn send(&self, producer: &mut Producer, errand: &Errand, tag: usize) -> Result<(), CommitError> {
+    pub(super) fn send(&self, producer: &mut Producer, errand: &Errand, tag: usize) -> Result<(), CommitError> {
         let mut release = OwnedRecord::default();
         let (source, record, block) = match errand {
             Errand::Replay { source, record, count, correction, is_window } => {
@@ -127,57 +130,38 @@ impl Office {
 /// Gathers letters into transactions.
 struct Clerk<'c> {
     office: &'c Office,
-    signature: &'c Signature,
     producer: Producer,
     rate: Option<u32>,
     /// The next transaction does not begin before this.
     not_before: Instant,
     errands: Vec<(LetterId, Errand)>,
     bytes: usize,
-    /// The growing mark of each partition, and whether it has grown since the last commit.
-    marks: BTreeMap<Partition, (Closure, bool)>,
-    full_marks: Vec<Closure>,
+    marks: Marks,
     has_committed: bool,
 }
 
 impl<'c> Clerk<'c> {
-    fn new(office: &'c Office, order: &Order, signature: &'c Signature, producer: Producer) -> Self {
-        let (errands, marks, full_marks) = Default::default();
+    fn new(office: &'c Office, order: &Order, marks: Marks, producer: Producer) -> Self {
         Clerk {
             office,
-            signature,
             producer,
             rate: order.rate,
             not_before: Instant::now(),
-            errands,
+            errands: Vec::new(),
             bytes: 0,
             marks,
-            full_marks,
             has_committed: false,
         }
     }
 
-    fn add(&mut self, Found { letter, topic_id, clear_from, .. }: &Found<'_>, errand: Errand) -> anyhow::Result<()> {
-        let (mark, has_grown) = self.marks.entry(letter.partition.clone()).or_insert_with(|| {
-            let (stage, topic) = (self.office.stage.own_id.clone(), letter.partition.topic.to_string());
-            let (topic_id, partition, signature) =
-                ((*topic_id).to_owned(), letter.partition.number, self.signature.clone());
-            (Closure { stage, topic, topic_id, partition, ranges: Vec::new(), letters: 0, signature }, false)
-        });
-        match mark.ranges.last_mut() {
-            Some((_, to)) if to == clear_from => *to = letter.stored.offset + 1,
-            _ => mark.ranges.push((*clear_from, letter.stored.offset + 1)),
-        }
-        (mark.letters, *has_grown) = (mark.letters + 1, true);
-        if mark.ranges.len() >= RANGES_A_MARK {
-            self.full_marks.extend(self.marks.remove(letter.partition).map(|(mark, _)| mark));
-        }
+    fn add(&mut self, found: &Found<'_>, errand: Errand) -> anyhow::Result<()> {
+        self.marks.add(found);
         if let Errand::Replay { record, .. } = &errand {
             let headers = record.headers.iter().map(|(_, value)| value);
             self.bytes +=
                 [&record.key, &record.value].into_iter().chain(headers).flatten().map(Vec::len).sum::<usize>();
         }
-        self.errands.push((letter.id(), errand));
+        self.errands.push((found.letter.id(), errand));
         let most = self.rate.map_or(BATCH_LETTERS, |rate| BATCH_LETTERS.min((rate / BATCHES_A_SECOND) as usize));
         if self.errands.len() >= most || self.bytes >= BATCH_BYTES { self.commit() } else { Ok(()) }
     }
@@ -216,11 +200,7 @@ impl<'c> Clerk<'c> {
         for (tag, (_, errand)) in self.errands.iter().enumerate() {
             self.office.send(&mut self.producer, errand, tag)?;
         }
-        let grown =
-            self.marks.values_mut().filter_map(|(mark, has_grown)| std::mem::take(has_grown).then(|| mark.clone()));
-        for mark in self.full_marks.drain(..).chain(grown) {
-            Entry::Closure(mark).send(&mut self.producer, Output::CONTROL.0)?;
-        }
+        self.marks.send(&mut self.producer)?;
         self.producer.commit_alone()
     }
 }

@@ -7,9 +7,11 @@ mod detail;
 mod filter;
 mod foreign;
 mod letter;
+mod marks;
 mod open_count;
 mod order;
 mod original;
+mod reread;
 mod scan;
 mod summary;
 
@@ -21,6 +23,7 @@ pub use filter::{Condition, Filter};
 pub use letter::{Letter, LetterId};
 pub use open_count::{Open, OpenCount};
 pub use order::{Amendment, Order, Receipt};
+pub use reread::Reread;
 pub use scan::Progress;
 pub use summary::{Summary, cause_text};
 #[cfg(test)]
@@ -72,7 +75,7 @@ impl Office {
         Ok(())
     }
 
-    /// Each replay and discard with the number of its letters, oldest first.
+    /// Each replay and discard with the number of its letters, oldest first, for as long as their marks last.
     pub fn history(&self) -> anyhow::Result<Vec<(Signature, u64)>> {
         self.control.catch_up_to_stable()?;
         let mut actions = std::collections::BTreeMap::new();

@@ -49,7 +49,7 @@ impl Counted {
     fn refresh(&mut self, office: &Office) -> anyhow::Result<()> {
         self.log.reopen(&office.cluster)?;
         let Counted { log, basis, read_to, open } = self;
-        let closed = Closed::of(&log.topic_id, office.control.closures(&office.stage));
+        let closed = Closed::of(&log.topic, &log.topic_id, office.control.closures(&office.stage));
         let now = (log.topic_id.clone(), log.starts.clone(), closed);
         if *basis != now {
             *read_to = (0..).zip(&log.starts).map(|(partition, &start)| now.2.skip(partition, start)).collect();

@@ -49,7 +49,7 @@ impl<'o> Scan<'o> {
     /// As far as the control topic has been read.
     pub fn take_closures(&mut self) {
         for (log, closed) in &mut self.topics {
-            *closed = Closed::of(&log.topic_id, self.office.control.closures(&self.office.stage));
+            *closed = Closed::of(&log.topic, &log.topic_id, self.office.control.closures(&self.office.stage));
         }
     }
 

@@ -17,7 +17,7 @@ const MAX_CAUSES: usize = 1000;
 pub struct Summary {
     /// Those that pass the filter.
     pub open: u64,
-    /// These two are over all time, whatever the filter.
+    /// These two are over all marks, whatever the filter.
     pub replayed: u64,
     pub discarded: u64,
     pub of_other_stages: u64,

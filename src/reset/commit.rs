@@ -9,8 +9,11 @@ use anyhow::{Context, bail, ensure};
 
 use super::{Refusal, Reset, offsets, stable_offsets};
 use crate::control::{Entry, Started};
-use crate::kafka::{Change, Committed, Generation, Member, Producer};
+use crate::kafka::{Bound, Change, Cluster, Committed, Generation, Member, Producer, TopicFacts};
+use crate::letters::{Office, Reread};
+use crate::plan::Output;
 use crate::record::Partition;
+use crate::status::Role;
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -19,18 +22,23 @@ impl Reset {
     pub fn apply(&self) -> anyhow::Result<()> {
         let (connection, stage) = (&self.surveyor.plan.kafka, &self.surveyor.stage);
         // No worker has this id: theirs end in a number.
-        let (id, control) = (format!("{}.reset", stage.id), self.surveyor.plan.control_topic());
+        let id = format!("{}.reset", stage.id);
         self.ensure_members(0)?;
-        let marks = self.survey.topics.get(&control);
-        let (topics, max_bytes) = marks.map_or((Vec::new(), usize::MAX), |facts| (vec![control], facts.max_bytes()));
-        let mut producer = Producer::new(connection, Some(&id), &topics, max_bytes)?;
+        // Under the operators' id, no replay can take the letters that we discard.
+        let office = self.office_with_letters()?.map(|(office, _)| office);
+        let transactional_id = office.as_ref().map_or(id.clone(), Office::transactional_id);
+        let with_marks = self.survey.topics.contains_key(&self.surveyor.plan.control_topic());
+        let outputs = stage.outputs.iter().filter_map(|name| self.survey.topics.get(name));
+        let max_bytes = outputs.map(TopicFacts::max_bytes).min().unwrap_or(usize::MAX);
+        let mut producer = Producer::new(connection, Some(&transactional_id), &stage.outputs, max_bytes)?;
         ensure!(producer.initialise(JOIN_TIMEOUT)?, "Kafka did not let a transaction begin in time");
+        let letters = office.as_ref().map(|office| office.reread(&self.reread_from(), true)).transpose()?;
 
         let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let mut member = Member::join(connection, &id, &stage.group, sources)?;
         let result = self.take_partitions(&mut member).and_then(|generation| {
             self.forget_marks()?;
-            let committed = self.commit(&mut producer, marks.is_some(), &generation);
+            let committed = self.commit(&mut producer, with_marks, letters, &generation);
             committed.inspect_err(|_| producer.abandon())
         });
         let deadline = Instant::now() + LEAVE_TIMEOUT;
@@ -66,19 +74,38 @@ impl Reset {
         let standing = member.standing().filter(|it| it.place.number > 0 && !it.place.member.is_empty());
         let Some(standing) = standing else { bail!("the group expelled us, so nothing was reset; run this again") };
         // A transaction that had sent its offsets before we joined can still commit. No other can.
-        if stable_offsets(&self.surveyor, &all)? != offsets(&self.survey) {
+        if stable_offsets(&self.surveyor, &all)? != offsets(&self.survey) || self.has_new_replays()? {
             return Err(Refusal::Moved(self.surveyor.stage.group.clone()).into());
         }
         Ok(standing.generation)
     }
 
+    /// Since the plan was made, in the partitions that go back.
+    fn has_new_replays(&self) -> anyhow::Result<bool> {
+        let followed = self.each().filter(|(place, it)| it.may_reread(place)).flat_map(|(place, _)| &place.followed);
+        let replays = followed.filter(|it| it.role == Role::Replay);
+        let (partitions, ends): (Vec<_>, Vec<_>) =
+            replays.filter_map(|it| Some((it.partition.clone(), it.extent?.stable))).unzip();
+        Ok(!partitions.is_empty() && self.surveyor.reader.bounds(&partitions, Bound::End, Cluster::TIMEOUT)? != ends)
+    }
+
     /// With a mark, an offset that expires before the stage's first run is missed, and `from.start` does not apply.
-    fn commit(&self, producer: &mut Producer, with_marks: bool, generation: &Generation) -> anyhow::Result<()> {
+    fn commit(
+        &self,
+        producer: &mut Producer,
+        with_marks: bool,
+        letters: Option<Reread<'_>>,
+        generation: &Generation,
+    ) -> anyhow::Result<()> {
         producer.begin()?;
+        // Where the offset is known, a held key has kept it from going back.
+        let may_hold =
+            |source: &Partition| self.each().any(|(it, _)| it.partition == *source && it.committed.is_none());
+        letters.map_or(Ok(()), |letters| letters.discard(producer, may_hold))?;
         for (place, _) in self.each().filter(|_| with_marks) {
             let topic_id = &self.survey.topics[&*place.partition.topic].id;
             let mark = Started::new(&self.surveyor.stage, topic_id, place.partition.number);
-            Entry::Started(mark).send(producer, 0)?;
+            Entry::Started(mark).send(producer, Output::CONTROL.0)?;
         }
         let offsets = self
             .each()

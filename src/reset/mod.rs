@@ -3,15 +3,16 @@
 mod commit;
 mod marks;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 
 use crate::kafka::{Bound, Cluster, Committed};
-use crate::letters::OpenCount;
+use crate::letters::Office;
 use crate::record::{NextOffset, Partition};
 use crate::status::{Basis, Place, Survey, Surveyor};
-use crate::task::Bookmark;
+use crate::task::{Bookmark, TierMark};
 
 /// A crashed copy's transaction stays open for its time-out and the broker's next scan, 20 s by default.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -30,12 +31,15 @@ pub struct Request {
     pub partition: Option<i32>,
     /// Whether to forget the tiers and changelogs that Kafka no longer has.
     pub accept_loss: bool,
+    /// Whether to read what is left in tiers whose positions have expired.
+    pub accept_repeats: bool,
 }
 
 pub struct Reset {
     surveyor: Surveyor,
     pub survey: Survey,
     pub moves: Vec<Move>,
+    accept_repeats: bool,
 }
 
 pub struct Move {
@@ -66,7 +70,16 @@ pub enum Refusal {
          To count anew, give the stage a new `id` and a `start`."
     )]
     Aggregated(Partition),
-    #[error("the offsets of group `{0}` have moved since the plan was made, so nothing was reset.\nRun this again.")]
+    #[error(
+        "{records} records are left in {tier}, and the stage's position there has expired: \
+         the first of them may have settled, and would be delivered again.\n\
+         Look at them with `onceflow tail`, and delete those that have settled with `kafka-delete-records`. \
+         Then add `--accept-repeats` to run whatever is left."
+    )]
+    PositionExpired { tier: Partition, records: u64 },
+    #[error(
+        "the offsets or replays of group `{0}` have moved since the plan was made, so nothing was reset.\nRun this again."
+    )]
     Moved(String),
 }
 
@@ -100,27 +113,44 @@ impl Reset {
         };
         let mut moves = Vec::new();
         for (nth, &(at, place)) in chosen.iter().enumerate() {
+            let needs_mending = place.losses().next().is_some() || place.expired_tiers().next().is_some();
             let to = match (request.target, &place.committed) {
                 (Target::Bound(_), _) => bounds[nth],
                 (Target::Offset(offset), _) => within_log(place, offset)?,
-                (Target::Same, Some(committed)) if place.losses().next().is_some() => committed.next,
+                (Target::Same, Some(committed)) if needs_mending => committed.next,
                 (Target::Same, _) => continue,
             };
-            moves.push(Move::new(at, place, to, request.accept_loss));
+            let mut planned = Move::new(at, place, to, request.accept_loss);
+            planned.bookmark.tiers.extend(place.expired_tiers().map(|it| {
+                let topic = it.partition.topic.to_string();
+                TierMark { id: survey.topics[&topic].id.clone(), topic, next: it.next.0, waiting: 0 }
+            }));
+            moves.push(planned);
         }
-        Ok(Reset { surveyor, survey, moves })
+        Ok(Reset { surveyor, survey, moves, accept_repeats: request.accept_repeats })
     }
 
     pub fn each(&self) -> impl Iterator<Item = (&Place, &Move)> {
         self.moves.iter().map(|it| (&self.survey.places[it.place], it))
     }
 
-    /// Of the partitions whose records may be read again.
-    pub fn open_letters(&self) -> anyhow::Result<u64> {
-        let Some(office) = self.surveyor.office(&self.survey)? else { return Ok(0) };
-        let open = OpenCount::new().refresh(&office)?;
+    /// Where reading goes on, in the partitions whose records may be read again.
+    fn reread_from(&self) -> BTreeMap<Partition, NextOffset> {
         let reread = self.each().filter(|(place, it)| it.may_reread(place));
-        Ok(reread.filter_map(|(place, _)| Some(open.get(&place.partition)?.count)).sum())
+        reread.map(|(place, it)| (place.partition.clone(), it.to)).collect()
+    }
+
+    /// How many open dead letters it discards, since their records are read again.
+    pub fn reread_letters(&self) -> anyhow::Result<u64> {
+        Ok(self.office_with_letters()?.map_or(0, |(_, letters)| letters))
+    }
+
+    fn office_with_letters(&self) -> anyhow::Result<Option<(Office, u64)>> {
+        let from = self.reread_from();
+        let office = if from.is_empty() { None } else { self.surveyor.office(&self.survey)? };
+        let Some(office) = office else { return Ok(None) };
+        let letters = office.reread(&from, false)?.letters;
+        Ok((letters > 0).then_some((office, letters)))
     }
 
     pub fn check(&self) -> Result<(), Refusal> {
@@ -130,6 +160,11 @@ impl Reset {
         }
         if let Some((place, _)) = self.each().find(|(place, it)| it.rereads(place) && it.bookmark.windows.is_some()) {
             return Err(Refusal::Aggregated(place.partition.clone()));
+        }
+        // What has settled there is deleted only some seconds later, and not at all by a copy that is killed first.
+        let mut expired = self.each().flat_map(|(place, _)| place.expired_tiers());
+        if let Some(left) = expired.find(|it| it.waiting > 0 && !self.accept_repeats) {
+            return Err(Refusal::PositionExpired { tier: left.partition.clone(), records: left.waiting });
         }
         // A task tells its records apart by their offsets: a key's head, and the owner of an id, are no more than that.
         let waits = |it: &Move| it.waiting + it.bookmark.held_keys > 0;

@@ -14,4 +14,5 @@ pub use key::{KeyReport, Sighting, find_key};
 pub use monitor::Monitor;
 pub use place::{Basis, Place, Role};
 pub use report::{PartitionStatus, StageStatus};
+pub use scan::scan;
 pub use survey::{Survey, Surveyor};

@@ -45,6 +45,8 @@ pub struct Followed {
     /// `None` if the topic has been deleted since records went to wait in it.
     pub extent: Option<Extent>,
     pub waiting: u64,
+    /// Whether `next` is a committed position, and not just the log's start.
+    pub is_committed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,6 +77,14 @@ impl Place {
 
     pub fn waiting_replays(&self) -> u64 {
         self.followed.iter().filter(|it| it.role == Role::Replay).map(|it| it.waiting).sum()
+    }
+
+    /// The tiers of which no offset says any more how far the stage has read them. Beside a source offset, an empty
+    /// one needs none.
+    pub fn expired_tiers(&self) -> impl Iterator<Item = &Followed> {
+        let has_expired = self.basis != Basis::Start && self.bookmark.tiers.is_empty();
+        let is_empty = move |it: &Followed| self.committed.is_some() && it.extent.is_none_or(|it| it.first == it.end);
+        self.followed.iter().filter(move |it| has_expired && !it.is_committed && !is_empty(it))
     }
 
     /// What the offset's metadata names and Kafka no longer has, in words.

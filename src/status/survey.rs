@@ -76,6 +76,7 @@ impl Surveyor {
         let has_run = manifest.is_some();
         let misfit = manifest.as_ref().and_then(|manifest| manifest.check(&self.stage, &topics).err());
         let manifest = manifest.filter(|manifest| manifest.group == self.stage.group && misfit.is_none());
+        manifest.iter().for_each(|manifest| manifest.keep_source_ids(&mut topics));
 
         let (stage, mut places) = (Arc::clone(&self.stage), Vec::new());
         for source in &stage.source.topics {
@@ -166,12 +167,13 @@ impl Surveyor {
             let (offsets, extents) = (self.probe.committed(&existing, Cluster::TIMEOUT)?, self.extents(&existing)?);
             logs.extend(existing.into_iter().zip(extents.into_iter().zip(offsets)));
         }
-        let is_same = |topic: &str, id: &str| topics.get(topic).is_some_and(|facts| facts.id == id);
+        let is_same = |topic: &str, id: &str| topics.get(topic).is_some_and(|facts| facts.is(id));
 
         for place in places {
             for &(ref topic, role) in &roles {
                 let partition = Partition::new(topic, place.partition.number);
                 let mark = place.bookmark.tiers.iter().find(|mark| mark.topic == *topic);
+                let mut is_committed = true;
                 let (next, extent, waiting) = match (mark, logs.get(&partition)) {
                     (Some(mark), Some((extent, _))) if is_same(topic, &mark.id) => {
                         (extent.first.max(NextOffset(mark.next)), Some(*extent), mark.waiting)
@@ -182,11 +184,12 @@ impl Surveyor {
                     (_, Some((extent, offset))) if role != Role::Retired => {
                         let next = offset.as_ref().map(|offset| offset.next);
                         let next = next.filter(|next| (extent.first..=extent.end).contains(next));
+                        is_committed = next.is_some();
                         (next.unwrap_or(extent.first), Some(*extent), 0)
                     }
                     _ => continue,
                 };
-                place.followed.push(Followed { partition, role, next, extent, waiting });
+                place.followed.push(Followed { partition, role, next, extent, waiting, is_committed });
             }
             let is_lost = |topic: &&str| {
                 let log = logs.get(&Partition::new(topic, place.partition.number));
@@ -244,6 +247,9 @@ impl Survey {
         let unset = places(|place| place.basis == Basis::Start && place.next.is_none());
         note("`start: committed` finds no offset to take over", unset, reset);
         note("the log ends before the committed offset", places(Place::is_truncated), reset);
+        let tiers = self.places.iter().flat_map(Place::expired_tiers).filter(|it| it.waiting > 0);
+        let again = "`onceflow offsets reset FILE --accept-repeats` runs what is left, which may have settled";
+        note("the stage's position has expired", tiers.map(|it| it.partition.to_string()).collect(), again);
         let losses = self.places.iter().flat_map(Place::losses).collect();
         note("what waited is gone", losses, "`onceflow offsets reset FILE --accept-loss` goes on without it");
         problems

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::cache::Cache;
+use super::stored::Version;
 use super::{key, stored};
 use crate::codec::{Catalog, CodecError, Need};
 use crate::format::FormatError;
 use crate::plan::{Stage, Table};
 use crate::record::{NextOffset, Record};
-use crate::state::{Changelog, Changes, Checkpoint, MemoryStore, Store, StoreError};
+use crate::state::{Changelog, Changes, Checkpoint, Key, MemoryStore, Store, StoreError};
 
 /// For all of a stage's tables together, in each worker.
 const CACHE_BYTES: usize = 48 << 20;
@@ -31,6 +32,8 @@ pub struct Rows {
     buffer: Changes,
     buffered: usize,
     is_changed: bool,
+    /// Whether an older row may yet come from another partition, which a delete must then outlast.
+    keeps_deletes: bool,
     cache: RefCell<Cache>,
 }
 
@@ -76,6 +79,7 @@ impl Rows {
             buffer: Changes::new(),
             buffered: 0,
             is_changed: false,
+            keeps_deletes: true,
             cache: RefCell::new(Cache::new(CACHE_BYTES / stage.tables.len())),
         })
     }
@@ -90,15 +94,25 @@ impl Rows {
     #[inline]
     pub fn get<'a>(&self, key: &[u8], arena: &'a Bump) -> Result<&'a [u8], StoreError> {
         let fetch = || {
-            let key = stored::row_key(key);
-            let row = self.buffer.get(&key).map_or_else(|| self.store.get(&key), |row| Ok(row.clone()));
-            row.map(Option::unwrap_or_default)
+            let mut row = self.stored(&stored::row_key(key))?.unwrap_or_default();
+            row.drain(..Version::BYTES.min(row.len()));
+            Ok(row)
         };
         self.cache.borrow_mut().with(key, fetch, |row| &*arena.alloc_slice_copy(row))
     }
 
-    /// Sets or deletes the row of a record's key. Lookups see that at once.
-    pub fn put(&mut self, record: &Record<'_>, catalog: &Catalog, arena: &Bump) -> Result<(), Untaken> {
+    #[inline]
+    fn stored(&self, key: &Key) -> Result<Option<Vec<u8>>, StoreError> {
+        self.buffer.get(key).map_or_else(|| self.store.get(key), |row| Ok(row.clone()))
+    }
+
+    /// Sets or deletes the row of a record's key, unless another partition has a newer one. Lookups see that at once.
+    pub fn put(
+        &mut self,
+        (partition, record): (i32, &Record<'_>),
+        catalog: &Catalog,
+        arena: &Bump,
+    ) -> Result<(), Untaken> {
         let codec = &self.table.codecs.key;
         let key = match record.key.map(|key| codec.decode(key, record.headers, catalog, arena)).transpose() {
             Ok(key) => key.map_or(Ok(None), |key| key::spell(key.value, codec, arena)).map_err(Untaken::Key)?,
@@ -106,9 +120,18 @@ impl Rows {
             Err(CodecError::Invalid(error)) => return Err(Untaken::Key(error)),
         };
         let key = key.ok_or_else(|| Untaken::Key(FormatError::new("it is null")))?;
+        let (row_key, version) =
+            (stored::row_key(key), Version { timestamp: record.timestamp.unwrap_or(-1), partition });
+        // A key's records lie in two partitions once the topic has grown.
+        let has_others = self.positions.len() != 1;
+        let known = if has_others { self.stored(&row_key).map_err(Untaken::Store)? } else { None };
+        if known.as_deref().and_then(Version::read).is_some_and(|known| !version.replaces(known)) {
+            return Ok(());
+        }
         let row = record.value.map(|value| stored::row(value, record.headers));
+        let row = row.or((has_others && self.keeps_deletes).then(Vec::new)).map(|row| version.before(&row));
         self.buffered += CHANGE_OVERHEAD + row.as_ref().map_or(0, Vec::len);
-        self.buffer.insert(stored::row_key(key), row);
+        self.buffer.insert(row_key, row);
         self.cache.get_mut().forget(key);
         self.is_changed = true;
         if self.buffered >= BUFFER_BYTES { self.save().map_err(Untaken::Store) } else { Ok(()) }
@@ -128,6 +151,12 @@ impl Rows {
     pub fn add_partition(&mut self, first: NextOffset) {
         self.positions.push(first);
         self.saved.push(first);
+        self.keeps_deletes = true;
+    }
+
+    /// All partitions have been read to their ends, so until keys move again, a deleted row need leave no trace.
+    pub fn note_loaded(&mut self) {
+        self.keeps_deletes = false;
     }
 
     /// Whether it is a copy of the topic that has this id.

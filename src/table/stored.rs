@@ -8,7 +8,7 @@ use crate::objects::Claim;
 use crate::record::{Header, NextOffset};
 use crate::state::Key;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// With the byte before it, all that a store takes.
 const KEY_BYTES: usize = Key::MAX_BYTES - 1;
 
@@ -46,6 +46,31 @@ pub fn position(next: NextOffset) -> Vec<u8> {
 
 pub fn read_position(bytes: &[u8]) -> Option<NextOffset> {
     Some(NextOffset(i64::from_be_bytes(bytes.try_into().ok()?)))
+}
+
+/// Where and when a key's last record was written. It stands before the row, and alone for a row that was deleted.
+#[derive(Clone, Copy)]
+pub struct Version {
+    pub timestamp: i64,
+    pub partition: i32,
+}
+
+impl Version {
+    pub const BYTES: usize = 12;
+
+    pub fn read(stored: &[u8]) -> Option<Version> {
+        let (timestamp, rest) = stored.split_first_chunk()?;
+        Some(Version { timestamp: i64::from_be_bytes(*timestamp), partition: i32::from_be_bytes(*rest.first_chunk()?) })
+    }
+
+    pub fn before(self, row: &[u8]) -> Vec<u8> {
+        [&self.timestamp.to_be_bytes()[..], &self.partition.to_be_bytes(), row].concat()
+    }
+
+    /// Within a partition the later offset is the newer. Across partitions only the timestamps can tell.
+    pub fn replaces(self, known: Version) -> bool {
+        self.partition == known.partition || (self.timestamp, self.partition) > (known.timestamp, known.partition)
+    }
 }
 
 pub fn row(value: &[u8], headers: &[Header<'_>]) -> Vec<u8> {

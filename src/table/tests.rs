@@ -9,7 +9,7 @@ use crate::compatibility::golden;
 use crate::format::json;
 use crate::plan::Stage;
 use crate::record::{Header, NextOffset, Partition, Record};
-use crate::state::{Changelog, Disk};
+use crate::state::{Changelog, Checkpoint, Disk, MemoryStore, Store};
 use crate::topology::{self, Reach};
 
 /// It looks up one table.
@@ -24,7 +24,7 @@ stages: {{s: {{from: in, steps: [lookup: {{table: rows, into: row}}], to: out}}}
 
 fn put(rows: &mut Rows, key: &str, value: Option<&str>) -> Result<(), Untaken> {
     let record = Record { key: Some(key.as_bytes()), value: value.map(str::as_bytes), ..Record::default() };
-    rows.put(&record, &Catalog::default(), &Bump::new())
+    rows.put((0, &record), &Catalog::default(), &Bump::new())
 }
 
 /// `key` is JSON.
@@ -108,7 +108,40 @@ fn only_the_tail_is_read_unless_the_store_cannot_be_trusted() {
 }
 
 #[test]
-fn the_stored_form_is_that_of_version_1() {
+fn the_newest_record_of_a_key_wins_whichever_partition_is_read_first() {
+    let stage = stage("text");
+    let after = |records: &[(i32, i64, Option<&str>)]| {
+        let mut rows = Rows::in_memory(&stage).remove(0);
+        for &(partition, timestamp, value) in records {
+            let (timestamp, value) = (Some(timestamp), value.map(str::as_bytes));
+            let record = Record { key: Some(b"7"), value, timestamp, ..Record::default() };
+            rows.put((partition, &record), &Catalog::default(), &Bump::new()).unwrap();
+        }
+        get(&stage, &rows, "7")
+    };
+    for (newest, newest_ms) in [(Some("new"), 20), (None, 20), (Some("new"), 10)] {
+        let (old, new) = ((0, 10, Some("old")), (1, newest_ms, newest));
+        assert_eq!([after(&[old, new]).as_deref(), after(&[new, old]).as_deref()], [newest; 2]);
+    }
+    assert_eq!(after(&[(0, 20, Some("first")), (0, 10, Some("second"))]).unwrap(), "second");
+}
+
+#[test]
+fn a_store_of_version_1_is_built_again_from_its_topic() {
+    let golden = include_str!("../../tests/golden/table-v1.hex").lines();
+    let parts = Vec::from_iter(golden.map(|line| hex::decode(line).unwrap()));
+    let (stage, mut store) = (stage("json"), Box::<MemoryStore>::default());
+    let entries = [(1, 5), (3, 4)].map(|(key, value)| (parts[key][..].into(), Some(parts[value].clone())));
+    let topic_id = String::from_utf8(parts[0].clone()).unwrap();
+    store.apply(entries.into(), &Checkpoint { topic_id, next: NextOffset(0), at_ms: 0 }).unwrap();
+    let log = Changelog { topic_id: "id".into(), first: NextOffset(0), end: NextOffset(258), deletes_kept_ms: 1000 };
+    let rows = Rows::open((&stage, 0), store, &vec![log; 3], 0).unwrap();
+    assert_eq!(rows.positions(), [NextOffset(0); 3]);
+    assert_eq!(rows.get(&[b'k'; 31], &Bump::new()).unwrap(), b"");
+}
+
+#[test]
+fn the_stored_form_is_that_of_version_2() {
     let header = Header { name: b"__value_schema_id", value: Some(b"\0id") };
     let parts = [
         stored::identity("id", &stage("json").tables[0].codecs.key).into_bytes(),
@@ -119,9 +152,10 @@ fn the_stored_form_is_that_of_version_1() {
         stored::row(b"v", &[]),
         stored::row(b"v", &[header]),
         stored::row(b"v", &[crate::objects::Claim::HEADER]),
+        stored::Version { timestamp: 258, partition: 3 }.before(&stored::row(b"v", &[])),
     ];
     let written = Vec::from_iter(parts.iter().map(hex::encode));
-    assert_eq!(written, Vec::from_iter(include_str!("../../tests/golden/table-v1.hex").lines()));
+    assert_eq!(written, Vec::from_iter(include_str!("../../tests/golden/table-v2.hex").lines()));
     assert!(matches!(Row::read(&parts[6]), Some(Row::Value(b"v", Some(read))) if read == header));
 }
 

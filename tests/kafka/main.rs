@@ -47,6 +47,7 @@ mod stored;
 mod stranding;
 mod streams_windows;
 mod support;
+mod topics;
 mod tutorial;
 mod upgrade;
 mod windows;

@@ -97,3 +97,31 @@ fn one_partition_moves_alone_and_a_place_that_does_not_exist_is_named() {
     stage.drain().succeeded();
     assert_eq!(stage.output_numbers(), [0]);
 }
+
+#[test]
+fn going_back_discards_the_letters_of_the_records_that_are_read_again() {
+    let stage = Stage::simple("steps: [require: value % 2 == 0]");
+    stage.send_numbers(1..5);
+    stage.drain().succeeded();
+    stage.rewrite("", "");
+    let plan = stage.reset("--partition 0 --offset 2").succeeded().stdout;
+    stage.drain().succeeded();
+    stage.project.run("dlt replay topology.yaml --yes").succeeded();
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [2, 4, 3, 4, 1]);
+    assert!(plan.contains("It discards 1 open dead letter"), "{plan}");
+}
+
+#[test]
+fn a_key_that_waits_for_a_discarded_letter_is_freed_though_the_offsets_have_expired() {
+    let policy = "on_error: {dead_letter: {then: hold_key}}";
+    let stage = Stage::simple(&format!("steps: [require: value > 0]\n{policy}"));
+    stage.send_under("k", [0]);
+    stage.drain().succeeded();
+    stage.kafka.delete_group(&stage.group);
+    stage.send_under("k", [1]);
+    stage.rewrite("", policy);
+    stage.reset("--to earliest").succeeded();
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [0, 1]);
+}

@@ -51,7 +51,7 @@ fn transactional_ids_and_the_data_folder_keep_their_names() {
     stage.drain_as("a").succeeded();
     stage.project.run("dlt replay topology.yaml --yes").succeeded();
     stage.drain_as("a").succeeded();
-    stage.reset("--to earliest").succeeded();
+    stage.reset("--to latest").succeeded();
     let (relaying, database) = with_database("from: {outbox: {table: outbox}}", OUTBOX);
     database.run("INSERT INTO outbox VALUES ('e-1', 'Order', 'k', 'Made', '1')");
     relaying.drain_as("a").succeeded();

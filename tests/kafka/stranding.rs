@@ -154,3 +154,18 @@ fn a_reset_keeps_what_waits_and_does_not_go_back_over_it() {
     stage.drain().succeeded();
     assert_eq!(stage.output_numbers(), [3, 0, 1, 2, 5]);
 }
+
+#[test]
+fn what_is_left_in_a_tier_runs_only_on_request_once_its_position_has_expired() {
+    let Waiting { stage, .. } = &Waiting::new();
+    stage.kafka.delete_group(&stage.group);
+    let left = format!("left in {}/0", stage.tier(2));
+    stage.reset("--to latest").exited_with(1).saying(&left).saying("--accept-repeats");
+
+    // Nor does an offset from Kafka's own tool say where the stage was in its tiers.
+    stage.kafka.set_offset(&stage.group, &stage.input, 4);
+    stage.drain().exited_with(1).saying(&stage.tier(2)).saying("--accept-repeats");
+    stage.reset("--accept-repeats").succeeded();
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [3, 0, 1, 2]);
+}

@@ -20,7 +20,7 @@ impl DryRun<'_> {
         let (headers, mut taken) = (Vec::from_iter(record.headers()), Ok(()));
         for (stage, rows) in self.stages.iter().zip(&self.tables) {
             if let Some(at) = stage.tables.iter().position(|table| Some(&table.topic) == record.topic.as_ref()) {
-                taken = match put(&mut rows.borrow_mut()[at], &record.borrowed(&headers), &mut self.translator)? {
+                taken = match put(&mut rows.borrow_mut()[at], (0, &record.borrowed(&headers)), &mut self.translator)? {
                     Ok(()) => taken,
                     Err(Untaken::Key(error)) => Err(error),
                     Err(other) => unreachable!("the store is in memory: {other:?}"),
@@ -37,8 +37,8 @@ impl DryRun<'_> {
         let log = loaded.log(&stage.tables[at].topic)?;
         let store = Disk::open(folder.path())?.store(&Partition::new(&log.topic, 0))?;
         let mut rows = Rows::open((stage, at), store, &[], 0)?;
-        log.read(log.starts.iter().copied().zip(log.ends.iter().copied()), |_, record| {
-            match put(&mut rows, record, &mut self.translator)? {
+        log.read(log.starts.iter().copied().zip(log.ends.iter().copied()), |partition, record| {
+            match put(&mut rows, (partition.number, record), &mut self.translator)? {
                 Err(Untaken::Store(error)) => Err(error.into()),
                 // A running stage skips a key that it cannot read too.
                 _ => Ok(ControlFlow::Continue(())),
@@ -52,7 +52,7 @@ impl DryRun<'_> {
 
 fn put(
     rows: &mut Rows,
-    record: &Record<'_>,
+    record: (i32, &Record<'_>),
     translator: &mut Translator,
 ) -> Result<Result<(), Untaken>, RegistryError> {
     translator.with_catalog(|catalog| match rows.put(record, catalog, &Bump::new()) {

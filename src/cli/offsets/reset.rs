@@ -12,7 +12,7 @@ use crate::kafka::{Bound, Cluster};
 use crate::plan::{Action, Stage};
 use crate::record::NextOffset;
 use crate::reset::{Request, Reset, Target};
-use crate::status::{Basis, Surveyor};
+use crate::status::Surveyor;
 use crate::topology::Reach;
 
 #[derive(clap::Args)]
@@ -29,6 +29,9 @@ pub struct Args {
     /// Go on without the retry topics and changelogs that were deleted
     #[arg(long, group = "change")]
     accept_loss: bool,
+    /// Run what is left in retry topics whose positions have expired, though some of it may have settled
+    #[arg(long, group = "change")]
+    accept_repeats: bool,
     /// Only this source
     #[arg(long)]
     topic: Option<String>,
@@ -90,6 +93,7 @@ impl Args {
             topic: self.topic.clone(),
             partition: self.partition,
             accept_loss: self.accept_loss,
+            accept_repeats: self.accept_repeats,
         })
     }
 }
@@ -121,8 +125,8 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
         count => note(true, &format!("{count} records still wait in retries, replays or holds, and are kept.")),
     }
     note(
-        reset.each().any(|(place, it)| place.basis == Basis::Expired && it.waiting > 0),
-        "Their positions expired too, so any that had settled but were not yet deleted will be repeated.",
+        reset.each().flat_map(|(place, _)| place.expired_tiers()).any(|tier| tier.waiting > 0),
+        "Their positions have expired, so any that had settled but were not yet deleted will be repeated.",
     );
     note(
         reset.each().any(|(place, it)| place.next.is_some() && place.readable() < it.to),
@@ -139,9 +143,8 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
             stage.steps.iter().any(|step| step.action.is_stateful_use()),
             "The state of `use` steps is not moved back, so they take those records in a second time.",
         );
-        let open = reset.open_letters()?;
-        let advice = "discard those whose records are read again, or a replay would deliver them once more";
-        note(open > 0, &format!("These partitions have {}: {advice}.", counted(open, "open dead letter")));
+        let open = reset.reread_letters()?;
+        note(open > 0, &format!("It discards {} of those records.", counted(open, "open dead letter")));
     }
     Ok(notes)
 }

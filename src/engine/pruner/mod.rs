@@ -83,7 +83,7 @@ impl Watched<'_> {
 
     fn try_to_prune(&mut self) -> anyhow::Result<()> {
         let StageRun { stage, cluster, .. } = self.run;
-        let topics = cluster.topics(stage.topics())?;
+        let topics = self.run.check_topics(&[])?;
         let sources = stage.source.topics.iter().filter_map(|it| Some((&it.name, topics.get(&it.name)?.partitions)));
         let partitions = Vec::from_iter(sources.flat_map(|(topic, count)| Partition::all(topic, count)));
         let probe = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;

@@ -182,7 +182,7 @@ impl Log for Model<'_> {
         Ok(answer)
     }
 
-    fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
+    fn start(&self, _: &str, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
         let World { broker, processes, .. } = &mut *self.world()?;
         processes[self.pid].reader.start(broker.find(&partition.topic, partition.number), from.0);
         Ok(())

@@ -30,6 +30,7 @@ pub struct Follower {
 }
 
 struct Cursor {
+    topic_id: String,
     partition: Partition,
     /// As of the last survey.
     end: NextOffset,
@@ -58,7 +59,8 @@ impl Follower {
                 Some(cursor) => cursor.end = log.end,
                 None => {
                     let partition = Partition::new(&self.table.topic, number as i32);
-                    self.cursors.push(Cursor { partition, end: log.end, is_reading: false, lacks: None });
+                    let (topic_id, end) = (log.topic_id.clone(), log.end);
+                    self.cursors.push(Cursor { topic_id, partition, end, is_reading: false, lacks: None });
                 }
             }
         }
@@ -84,7 +86,7 @@ impl Follower {
                 cursor.lacks = None;
             }
             if !cursor.is_reading {
-                log.start(&cursor.partition, next)?;
+                log.start(&cursor.topic_id, &cursor.partition, next)?;
                 cursor.is_reading = true;
             }
         }
@@ -92,6 +94,7 @@ impl Follower {
         let Some((_, asked_ms)) = self.goal.take_if(is_reached) else { return Ok(()) };
         rows.set_current_at(if self.is_loaded { asked_ms } else { now_ms });
         if !std::mem::replace(&mut self.is_loaded, true) {
+            rows.note_loaded();
             rows.save()?;
             tracing::info!(table = self.table.name, "table loaded");
         }
@@ -119,7 +122,7 @@ impl Follower {
             return Ok(());
         }
         loop {
-            match rows.put(record, &schemas.catalog, arena) {
+            match rows.put((number as i32, record), &schemas.catalog, arena) {
                 Ok(()) => break,
                 Err(Untaken::Need(need)) if schemas.fetch(&need)? => {}
                 Err(Untaken::Need(need)) => {

@@ -66,10 +66,11 @@ impl Seat {
         let Some((changelog, log)) = opening.changelog.take() else {
             return self.run(opening, None, stage, host, batch);
         };
+        let topic_id = log.topic_id.clone();
         let restore = Restore::begin(host.store(&self.partition, held)?, log, host.now_ms())?;
         if !restore.is_done() {
             tracing::info!(partition = %changelog, from = restore.from.0, to = restore.end.0, "restoring state");
-            host.start(&changelog, restore.from)?;
+            host.start(&topic_id, &changelog, restore.from)?;
         }
         self.life = Life::Restoring(Box::new(Restoring { changelog, restore, opening, logged: host.now() }));
         Ok(())
@@ -180,7 +181,7 @@ impl Running {
                 log.stop(&lane.partition)?;
                 *reading = false;
             } else if !*reading && lane.inbox_bytes() <= budget / 2 {
-                log.start(&lane.partition, lane.read_to())?;
+                log.start(&lane.topic_id, &lane.partition, lane.read_to())?;
                 *reading = true;
             }
         }

@@ -9,6 +9,7 @@ use bumpalo::Bump;
 
 use super::follower::Follower;
 use crate::engine::EngineError;
+use crate::engine::doubt::Doubt;
 use crate::engine::host::{Host, Log, TableInquiry};
 use crate::engine::opening::TableLogs;
 use crate::metrics::TablePulse;
@@ -30,14 +31,15 @@ pub struct Tables {
     followers: Vec<Follower>,
     /// With the time at which it was made.
     inquiry: Option<(TableInquiry, i64)>,
+    doubt: Doubt,
     survey_due_ms: i64,
     save_due_ms: i64,
 }
 
 impl Tables {
     pub fn new(stage: &Arc<Stage>) -> Tables {
-        let (rows, followers, inquiry) = Default::default();
-        Tables { stage: Arc::clone(stage), rows, followers, inquiry, survey_due_ms: 0, save_due_ms: 0 }
+        let (rows, followers, inquiry, doubt) = Default::default();
+        Tables { stage: Arc::clone(stage), rows, followers, inquiry, doubt, survey_due_ms: 0, save_due_ms: 0 }
     }
 
     pub fn are_loaded(&self) -> bool {
@@ -83,10 +85,11 @@ impl Tables {
         };
         match inquiry.try_recv() {
             Ok(Ok(surveys)) => {
+                self.doubt.clear();
                 self.survey_due_ms = now_ms + SURVEY_INTERVAL_MS;
                 return Ok(Some((surveys, asked_ms)));
             }
-            Ok(Err(error)) if error.is_passing() => {
+            Ok(Err(error)) if self.doubt.forgives(&error, host.now()) => {
                 tracing::warn!(stage = self.stage.name, cause = %error, "cannot find where the tables end; trying again");
                 self.survey_due_ms = now_ms + RETRY_PAUSE_MS;
             }

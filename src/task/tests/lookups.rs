@@ -20,7 +20,7 @@ impl Rig {
     fn row(&mut self, key: &str, value: Option<&str>, headers: &[Header<'_>]) -> &mut Rig {
         let record =
             Record { key: Some(key.as_bytes()), value: value.map(str::as_bytes), headers, ..Record::default() };
-        self.rehearsal.tables.borrow_mut()[0].put(&record, &Catalog::default(), &Bump::new()).unwrap();
+        self.rehearsal.tables.borrow_mut()[0].put((0, &record), &Catalog::default(), &Bump::new()).unwrap();
         self
     }
 

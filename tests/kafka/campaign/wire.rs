@@ -1,12 +1,14 @@
 //! A proxy in front of each broker. It cuts and delays connections, and catches a chosen request on its way.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use crate::support::read_frame;
 
 /// A late request that has found no worse moment is delivered after this.
 const LATEST: Duration = Duration::from_secs(20);
@@ -224,15 +226,6 @@ impl Wire {
             _ = stray.upstream.shutdown(Shutdown::Write);
         }
     }
-}
-
-/// With its length.
-fn read_frame(stream: &mut impl Read) -> io::Result<Vec<u8>> {
-    let mut length = [0; 4];
-    stream.read_exact(&mut length)?;
-    let mut frame = vec![0; 4 + u32::from_be_bytes(length) as usize];
-    frame[..4].copy_from_slice(&length);
-    stream.read_exact(&mut frame[4..]).map(|()| frame)
 }
 
 /// It follows the length, the request's number and version, and the correlation id.

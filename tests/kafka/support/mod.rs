@@ -1,6 +1,7 @@
 //! The harness. It shares no code with the product: it runs the built binary and reads Kafka for itself.
 
 mod admin;
+mod broker_proxy;
 mod certificate;
 pub mod checker;
 pub mod cluster;
@@ -35,6 +36,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use admin::Admin;
+pub use broker_proxy::{BrokerProxy, read_frame};
 pub use confluent::Confluent;
 pub use gate::{Fault, Gate};
 pub use kafka::Kafka;

@@ -35,9 +35,13 @@ impl Kafka {
         let change = AlterConfig { specifier, entries: configs.iter().copied().collect() };
         block_on(self.admin().alter_configs([&change], &patiently())).unwrap().remove(0).unwrap();
         wait_until("the broker has the new settings", || {
-            let now = block_on(self.admin().describe_configs([&specifier], &patiently())).unwrap().remove(0).unwrap();
-            configs.iter().all(|(name, value)| now.get(name).unwrap().value.as_deref() == Some(value))
+            configs.iter().all(|(name, value)| self.setting(topic, name) == *value)
         });
+    }
+
+    pub fn setting(&self, topic: &str, name: &str) -> String {
+        let settings = block_on(self.admin().describe_configs([&ResourceSpecifier::Topic(topic)], &patiently()));
+        settings.unwrap().remove(0).unwrap().get(name).unwrap().value.clone().unwrap()
     }
 
     /// Deletes its offsets too, as their expiry would.
@@ -55,6 +59,12 @@ impl Kafka {
             self.java_tool("org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", &arguments, "");
             self.progress(group, topic).metadata().is_empty()
         });
+    }
+
+    /// Commits an offset for partition 0 with no metadata, as any other program would.
+    pub fn set_offset(&self, group: &str, topic: &str, offset: i64) {
+        self.transaction().send_offset(self, group, topic, offset).commit();
+        wait_until("the offset is committed", || self.committed(group, topic)[0] == Some(offset));
     }
 
     /// Grows the topic to `total` partitions.
