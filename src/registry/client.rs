@@ -1,5 +1,5 @@
 //! The registry's REST calls, over any of its URLs, with each failure sorted by its HTTP status.
-//! They are plain HTTP, since `schema_registry_converter` can neither name a subject with an id nor show a schema's rules.
+//! Those that carry a schema are plain HTTP, since the converter can neither name a subject with an id nor show rules.
 
 use std::cell::Cell;
 use std::error::Error;
@@ -9,8 +9,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use schema_registry_converter::async_impl::schema_registry::{self as rest, SrSettings};
+use schema_registry_converter::error::SRCError;
+use schema_registry_converter::schema_registry_common::RawError;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use tokio::runtime::Runtime;
 
@@ -31,9 +34,14 @@ const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40499;
 pub struct Client {
     runtime: Runtime,
     http: reqwest::Client,
-    urls: Vec<String>,
+    endpoints: Vec<Endpoint>,
     /// The URL that answered last.
     preferred: Cell<usize>,
+}
+
+struct Endpoint {
+    url: String,
+    converter: SrSettings,
 }
 
 #[derive(Debug)]
@@ -53,12 +61,6 @@ enum Reply {
     NotFound,
     NoSuchPath,
     Error(CallError),
-}
-
-#[derive(Deserialize)]
-struct ErrorBody {
-    error_code: u32,
-    message: String,
 }
 
 /// `None` if the registry has no such thing.
@@ -87,11 +89,14 @@ pub struct Config {
 
 impl Client {
     pub fn new(settings: &RegistrySettings) -> Result<Client, String> {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
-        // The runtime stands still between calls, so it would not notice that an idle connection has closed.
-        let http = http(settings)?.pool_max_idle_per_host(0).build().map_err(|error| causes(&error))?;
-        Ok(Client { runtime, http, urls: settings.urls.clone(), preferred: Cell::new(0) })
+        let runtime = crate::runtime::new().map_err(|error| error.to_string())?;
+        let endpoint = |url: &String| {
+            let converter = SrSettings::new_builder(url.clone()).set_timeout(TIMEOUT).build_with(http(settings)?);
+            Ok(Endpoint { url: url.clone(), converter: converter.map_err(|error| causes(&error))? })
+        };
+        let endpoints = settings.urls.iter().map(endpoint).collect::<Result<_, String>>()?;
+        let http = http(settings)?.build().map_err(|error| causes(&error))?;
+        Ok(Client { runtime, http, endpoints, preferred: Cell::new(0) })
     }
 
     /// Each context counts its own ids. The registry looks in the one whose `subject` has this id, and
@@ -124,7 +129,7 @@ impl Client {
     }
 
     pub fn versions(&self, subject: &str) -> Found<Vec<u32>> {
-        self.get(&format!("subjects/{}/versions", escaped(subject)))
+        self.anywhere(|at| self.runtime.block_on(rest::get_all_versions(&at.converter, escaped(subject))).map_err(sort))
     }
 
     /// Empty where the registry does not show it.
@@ -168,19 +173,19 @@ impl Client {
     }
 
     fn get<T: DeserializeOwned>(&self, path: &str) -> Found<T> {
-        self.anywhere(|url| self.request(url, path, None))
+        self.anywhere(|at| self.request(at, path, None))
     }
 
     fn post<T: DeserializeOwned>(&self, path: &str, schema: Submission<'_>) -> Found<T> {
-        self.anywhere(|url| self.request(url, path, Some(schema)))
+        self.anywhere(|at| self.request(at, path, Some(schema)))
     }
 
     /// For a call that some registries lack. Asking again, once the registry has shown that it is up,
     /// tells that from a proxy that had lost its backend.
     fn if_supported<T: DeserializeOwned>(&self, path: &str, schema: Option<Submission<'_>>) -> Found<T> {
-        self.anywhere(|url| match self.request(url, path, schema) {
-            Err(Reply::NoSuchPath) if self.request::<IgnoredAny>(url, "subjects", None).is_ok() => self
-                .request(url, path, schema)
+        self.anywhere(|at| match self.request(at, path, schema) {
+            Err(Reply::NoSuchPath) if self.runtime.block_on(rest::get_all_subjects(&at.converter)).is_ok() => self
+                .request(at, path, schema)
                 .map_err(|reply| if matches!(reply, Reply::NoSuchPath) { Reply::NotFound } else { reply }),
             answer => answer,
         })
@@ -194,7 +199,13 @@ impl Client {
         }
     }
 
-    fn request<T: DeserializeOwned>(&self, url: &str, path: &str, schema: Option<Submission<'_>>) -> Result<T, Reply> {
+    fn request<T: DeserializeOwned>(
+        &self,
+        at: &Endpoint,
+        path: &str,
+        schema: Option<Submission<'_>>,
+    ) -> Result<T, Reply> {
+        let url = &at.url;
         let request = match schema {
             Some(schema) => {
                 self.http.post(format!("{url}/{path}")).header(CONTENT_TYPE, MEDIA_TYPE).body(schema.body())
@@ -207,17 +218,17 @@ impl Client {
         };
         let (status, body) = self.runtime.block_on(exchange).map_err(|error: reqwest::Error| outage(causes(&error)))?;
         if !status.is_success() {
-            return Err(by_status(status.as_u16(), serde_json::from_slice(&body).ok()));
+            return Err(by_status(status.as_u16(), serde_json::from_slice(&body).ok().as_ref()));
         }
         serde_json::from_slice(&body).map_err(|_| outage("it answered as no registry would".into()))
     }
 
     /// Asks each URL in turn. One that lacks something may only be behind the others.
-    fn anywhere<T>(&self, ask: impl Fn(&str) -> Result<T, Reply>) -> Found<T> {
+    fn anywhere<T>(&self, ask: impl Fn(&Endpoint) -> Result<T, Reply>) -> Found<T> {
         let (mut failures, mut is_forbidden, first) = (Vec::new(), false, self.preferred.get());
-        for at in (0..self.urls.len()).map(|turn| (first + turn) % self.urls.len()) {
-            let url = &self.urls[at];
-            match ask(url) {
+        for at in (0..self.endpoints.len()).map(|turn| (first + turn) % self.endpoints.len()) {
+            let url = &self.endpoints[at].url;
+            match ask(&self.endpoints[at]) {
                 Err(Reply::Error(CallError::Outage(cause))) => failures.push(format!("{url}: {cause}")),
                 Err(Reply::Error(CallError::Forbidden(cause))) => {
                     is_forbidden = true;
@@ -233,7 +244,7 @@ impl Client {
             }
         }
         match failures.join("; ") {
-            _ if failures.len() < self.urls.len() => Ok(None),
+            _ if failures.len() < self.endpoints.len() => Ok(None),
             causes if is_forbidden => Err(CallError::Forbidden(causes)),
             causes => Err(CallError::Outage(causes)),
         }
@@ -275,6 +286,8 @@ fn http(settings: &RegistrySettings) -> Result<reqwest::ClientBuilder, String> {
         headers.insert(AUTHORIZATION, value);
     }
     let builder = reqwest::Client::builder().default_headers(headers).connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
+    // The runtime stands still between calls, so it would not notice that an idle connection has closed.
+    let builder = builder.pool_max_idle_per_host(0);
     let Some(pem) = &settings.authorities else { return Ok(builder) };
     let certificates = reqwest::Certificate::from_pem_bundle(pem.as_bytes())
         .map_err(|error| format!("`ca_file`: {}", causes(&error)))?;
@@ -285,13 +298,23 @@ fn escaped(subject: &str) -> String {
     utf8_percent_encode(subject, IN_A_URL).to_string()
 }
 
+/// The converter gives the status only inside its message.
+fn sort(error: SRCError) -> Reply {
+    match error.error.split_once("with status ").and_then(|(_, rest)| rest.get(..3)?.parse().ok()) {
+        Some(status) => by_status(status, error.source().and_then(|source| source.downcast_ref())),
+        None => outage(error.source().map_or_else(|| error.error.clone(), causes)),
+    }
+}
+
 /// Only the registry's own error body makes a no final: a proxy sends the same statuses while it is down.
-fn by_status(status: u16, body: Option<ErrorBody>) -> Reply {
+fn by_status(status: u16, body: Option<&RawError>) -> Reply {
     let forbidden = |advice| Reply::Error(CallError::Forbidden(format!("HTTP {status}{advice}")));
     match (status, body) {
         (404, Some(body)) if NOT_FOUND.contains(&body.error_code) => Reply::NotFound,
         (404, _) => Reply::NoSuchPath,
-        (400 | 409 | 413 | 422, Some(body)) => Reply::Error(CallError::Denied { status, message: body.message }),
+        (400 | 409 | 413 | 422, Some(body)) => {
+            Reply::Error(CallError::Denied { status, message: body.message.clone() })
+        }
         (401 | 403, _) => forbidden("; check the credentials under `schema_registry`"),
         (405, _) => forbidden(""),
         _ => outage(format!("HTTP {status}")),
