@@ -102,7 +102,9 @@ impl Control {
     }
 
     fn write_key_partitions(&self, stage: &Stage, sources: PartitionCounts) -> Result<(), ControlError> {
-        if !stage.has_state() || sources == self.key_partitions(stage) {
+        // Counts that outlasted the state would later be held against a new one.
+        let sources = if stage.has_state() { sources } else { PartitionCounts::new() };
+        if sources == self.key_partitions(stage) {
             return Ok(());
         }
         self.write(&Entry::KeyPartitions(KeyPartitions { stage: stage.own_id.clone(), sources }))

@@ -78,7 +78,7 @@ fn recognise<'k>(known: &'k [KnownStep], steps: &[&Fingerprint]) -> Vec<Past<'k>
         |old, new| new.is_id_written && old.id == new.id,
         |old, new| old.hashes[1] == new.hashes[1] && !old.removed,
         |old, new| old.hashes[0] == new.hashes[0],
-        |old, new| old.hashes[1] == new.hashes[1] && old.id == new.id,
+        |old, new| old.hashes[1] == new.hashes[1] && old.id == new.id && old.removed,
     ];
     let (mut olds, mut news) = (Vec::from_iter(known), Vec::from_iter(steps.iter().copied().enumerate()));
     let mut pasts = Vec::from_iter(steps.iter().map(|_| Past::New));
@@ -168,6 +168,11 @@ mod tests {
             (&["a b", "b+ a+"], "`id: 2` on steps[0].http; `id: 1` on steps[1].http"),
             (&["a=pay", "a"], "`id: pay` on steps[0].http"),
             (&["a b", "a", "a x"], "`id: 3` on steps[1].http, which is new"),
+            (
+                &["a", "a+ a+"],
+                "on steps[0].http the `id` that it had (1), or `id: 2` if it is new; \
+                 on steps[1].http the `id` that it had (1), or `id: 3` if it is new",
+            ),
             (&["a b", "x"], "on steps[0].http the `id` that it had (1 or 2), or `id: 3` if it is new"),
             (&["a", "x=new y"], "on steps[1].http the `id` that it had (1), or `id: 2` if it is new"),
         ] {

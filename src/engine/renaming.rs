@@ -4,7 +4,7 @@
 use super::EngineError;
 use crate::control::{Control, Manifest};
 use crate::kafka::Cluster;
-use crate::plan::{Plan, Stage, control_topic};
+use crate::plan::{Plan, Stage, Start, control_topic};
 use crate::provision::Topics;
 
 #[derive(Debug, thiserror::Error)]
@@ -12,10 +12,9 @@ pub enum Renamed {
     #[error(
         "stage `{stage}` is new to {topic}, and takes the place of stage `{old}`, so it would repeat or skip records.\n\
          If it is that stage renamed, give it `id: {old}`, which keeps its offsets, state, topics and idempotency keys. \
-         To start afresh, say where with `from.start`{}.",
-        .inherited.as_ref().map_or("", |_| ", and not as that stage did: give a time, say")
+         To start afresh, say where with `from.start`, and not as that stage did: give a time, say."
     )]
-    Stage { stage: String, old: String, topic: String, inherited: Option<String> },
+    Stage { stage: String, old: String, topic: String },
     #[error(
         "stage `{stage}` is new, and relays the outbox that stage `{old}` did, so it could repeat or lose rows.\n\
          If it is that stage renamed, give it `id: {old}`. Otherwise run that stage with `--drain`, and delete {topic}."
@@ -23,7 +22,8 @@ pub enum Renamed {
     Relay { stage: String, old: String, topic: String },
     #[error(
         "stage `{stage}` is new to {topic}, and does what a stage of topology `{old}` has done, so it would repeat records.\n\
-         If this is that topology renamed, put `name: {old}` back. To start afresh, say where with `from.start`."
+         If this is that topology renamed, put `name: {old}` back. \
+         To start afresh, say where with `from.start`, and not as that stage did: give a time, say."
     )]
     Topology { stage: String, old: String, topic: String },
 }
@@ -51,20 +51,22 @@ pub fn check(
         };
         let is_alike = |other: &Manifest| other.shares_target(stage).is_none_or(|it| it || other.shares_step(stage));
         let old = others.iter().find(|it| it.has_read(topic, &topics[topic].id) && has_left(it) && is_alike(it));
-        let (name, start) = (stage.name.clone(), stage.source.written_start());
-        // A `start` that the file has had all along says nothing about this change.
-        if let Some(old) = old.filter(|old| start.is_none() || start == old.start) {
-            return Err(
-                Renamed::Stage { stage: name, old: old.stage.clone(), topic: topic.clone(), inherited: start }.into()
-            );
+        let name = stage.name.clone();
+        if let Some(old) = old.filter(|old| !has_new_start(stage, old)) {
+            return Err(Renamed::Stage { stage: name, old: old.stage.clone(), topic: topic.clone() }.into());
         }
-        if start.is_none()
-            && let Some(old) = former_topology(plan, stage, (topic, &topics[topic].id), cluster)
-        {
+        if let Some(old) = former_topology(plan, stage, (topic, &topics[topic].id), cluster) {
             return Err(Renamed::Topology { stage: name, old, topic: topic.clone() }.into());
         }
     }
     Ok(())
+}
+
+/// A `start` that the file has had all along says nothing about this change. A manifest without targets does not tell
+/// which it had either, so then only a time counts.
+fn has_new_start(stage: &Stage, old: &Manifest) -> bool {
+    let can_tell = old.shares_target(stage).is_some() || matches!(stage.source.start, Start::Time(_));
+    can_tell && stage.source.written_start().is_some_and(|start| Some(start) != old.start)
 }
 
 /// A stage with an outbox reads a topic that is named after it, so the table is what it shares with its former self.
@@ -87,7 +89,7 @@ fn former_topology(plan: &Plan, stage: &Stage, (topic, id): (&str, &str), cluste
     let did_the_same = |name: &str| {
         let control = Control::unread(&Plan { name: name.to_owned(), ..plan.clone() }, &stage.group).ok()?;
         control.catch_up_to_stable().ok()?;
-        let old = control.manifest(stage).filter(|old| old.has_read(topic, id))?;
+        let old = control.manifest(stage).filter(|old| old.has_read(topic, id) && !has_new_start(stage, old))?;
         match old.shares_target(stage) {
             // Its manifest does not say what it writes, so only that it no longer runs speaks for a rename.
             None => Some(cluster.members(&old.group).ok()?.is_empty()),

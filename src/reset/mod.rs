@@ -10,6 +10,8 @@ use anyhow::{Context, bail};
 
 use crate::kafka::{Bound, Cluster, Committed};
 use crate::letters::Office;
+use crate::library::Kind;
+use crate::plan::{Action, Step};
 use crate::record::{NextOffset, Partition};
 use crate::status::{Basis, Place, Survey, Surveyor};
 use crate::task::{Bookmark, TierMark};
@@ -70,6 +72,11 @@ pub enum Refusal {
          To count anew, give the stage a new `id` and a `start`."
     )]
     Aggregated(Partition),
+    #[error(
+        "the state of {step} holds the records of {partition}, so read again they would count twice.\n\
+         To build it anew, give the stage a new `id` and a `start`."
+    )]
+    InState { step: String, partition: Partition },
     #[error(
         "{records} records are left in {tier}, and the stage's position there has expired: \
          the first of them may have settled, and would be delivered again.\n\
@@ -160,6 +167,12 @@ impl Reset {
         }
         if let Some((place, _)) = self.each().find(|(place, it)| it.rereads(place) && it.bookmark.windows.is_some()) {
             return Err(Refusal::Aggregated(place.partition.clone()));
+        }
+        let is_stateful = |step: &&Step| matches!(&step.action, Action::Use(step) if step.kind == Kind::Stateful);
+        if let Some(step) = self.surveyor.stage.steps.iter().find(is_stateful)
+            && let Some((place, _)) = self.each().find(|(place, it)| it.rereads(place))
+        {
+            return Err(Refusal::InState { step: step.label.clone(), partition: place.partition.clone() });
         }
         // What has settled there is deleted only some seconds later, and not at all by a copy that is killed first.
         let mut expired = self.each().flat_map(|(place, _)| place.expired_tiers());

@@ -114,7 +114,7 @@ fn many_fields_are_set_and_removed_in_one_copy_of_a_large_object() {
     }
     let result = outcome(&project, &json!({"large": large}).to_string());
     assert_eq!(result["error"], Value::Null);
-    assert!(result["value"]["large"].to_string() == expected.to_string());
+    assert!(result["value"]["large"].as_object().unwrap().iter().eq(expected.as_object().unwrap()));
 }
 
 #[test]

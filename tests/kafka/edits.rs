@@ -166,7 +166,7 @@ fn a_renamed_relay_is_refused() {
 
 #[test]
 fn a_renamed_topology_is_refused_and_another_one_on_the_same_source_is_not() {
-    let stage = Stage::simple("");
+    let stage = Stage::simple("from: {topic: '${IN}', start: earliest}");
     stage.send_numbers([1]);
     stage.drain().succeeded();
     replace(&stage, &format!("name: {}", stage.name), &format!("name: {}-new", stage.name));
@@ -178,7 +178,7 @@ fn a_renamed_topology_is_refused_and_another_one_on_the_same_source_is_not() {
 
 #[test]
 fn a_manifest_of_the_first_release_is_enough_to_notice_a_rename_and_new_partitions() {
-    let stage = Stage::simple("steps: [dedupe: {id: value, for: 1h}]");
+    let stage = Stage::simple("from: {topic: '${IN}', start: earliest}\nsteps: [dedupe: {id: value, for: 1h}]");
     stage.send_numbers([1]);
     stage.drain().succeeded();
     let control = format!("{}.control", stage.name);

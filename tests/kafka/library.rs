@@ -183,6 +183,15 @@ fn an_async_step_that_hangs_times_out() {
 }
 
 #[test]
+fn a_reset_does_not_go_back_over_records_that_the_state_holds() {
+    let stage = stage(1, "steps: [{use: {name: budget, with: {limit_cents: 99}}}]");
+    stage.send([Record::new("k", r#"{"cents":5}"#)]);
+    stage.drain().succeeded();
+    stage.reset("--to earliest").exited_with(1).saying("steps[0].use").saying("count twice");
+    assert_eq!(stage.committed(), [Some(1)]);
+}
+
+#[test]
 fn the_stored_state_keeps_its_format() {
     let stage = stage(1, "steps: [{use: stateful-fault}]");
     for value in [r#"{"n": 1}"#, r#"{"n": 1}"#, "null"] {

@@ -153,8 +153,8 @@ fn extreme<'a>(
     Ok(if fold::is_less(frame, low, high)? { new } else { held })
 }
 
-/// The value that is held could be the stray one, and would then fail every later record of its key. It gives way to a
-/// number if it is the only one so far, and to whatever the field's expression is sure to give.
+/// The value that is held could be the stray one, and would then fail every later record of its key. It gives way to
+/// whatever the field's expression is sure to give. A first number that came as text is converted, which loses nothing.
 #[cold]
 fn of_mixed_types<'a>(
     field: &Measure,
@@ -170,14 +170,14 @@ fn of_mixed_types<'a>(
         return Err(error);
     }
     let has_one_type = field.argument.as_ref().is_some_and(|argument| argument.known_type().is_some());
-    if !(has_one_type || held.number == 1 && is_number(new)) {
-        return Err(fold::mixed_types(&error));
-    }
     // A number or a time that came as text still counts.
     let converted = match (held.value, new) {
         (Value::String(text), Value::Timestamp(_)) => Timestamp::parse(text).map(Value::Timestamp),
         (Value::String(text), _) if is_number(new) => Value::number(text),
         _ => None,
     };
+    if !(has_one_type || held.number == 1 && converted.is_some()) {
+        return Err(fold::mixed_types(&error));
+    }
     converted.map_or(Ok(new), |held| extreme(field.function, held, new, frame))
 }
