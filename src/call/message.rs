@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use bytesize::ByteSize;
 
 use crate::library::{self, Class, Given, Verdict};
 use crate::objects::{self, Claim};
@@ -59,14 +60,16 @@ pub enum Reply {
     Answered(Answer),
     /// The service cannot have seen the request.
     Unsent(String),
-    /// It may have acted on it: the reply was late, cut short, malformed or too large.
+    /// It may have acted on it: the reply was late, cut short or malformed.
     Unknown(String),
-    /// It has not acted on it, and may on another attempt.
-    Declined(String),
-    /// It never will.
+    /// It has replied, and may have acted. Another attempt may go better.
+    Failed(String),
+    /// It will never act on it.
     Invalid(String),
-    /// It does not accept our credentials for this.
+    /// It lacks something, such as valid credentials. Only other records can tell whether this one is the cause.
     Refused(String),
+    /// The same, where the record is the likelier cause.
+    Rejected(String),
     /// It is of no use to any record for now.
     Outage(String),
 }
@@ -75,7 +78,9 @@ impl From<postgres::Failure> for Reply {
     fn from(failure: postgres::Failure) -> Reply {
         match failure {
             postgres::Failure::Invalid(cause) => Reply::Invalid(cause),
-            postgres::Failure::Transient(cause) => Reply::Declined(cause),
+            postgres::Failure::Transient(cause) => Reply::Failed(cause),
+            postgres::Failure::Busy(cause) => Reply::Unknown(cause),
+            postgres::Failure::Rejected(cause) => Reply::Rejected(cause),
             postgres::Failure::Refused(cause) => Reply::Refused(cause),
             postgres::Failure::Outage(cause) => Reply::Outage(cause),
         }
@@ -86,6 +91,7 @@ impl From<objects::Failure> for Reply {
     fn from(failure: objects::Failure) -> Reply {
         match failure {
             objects::Failure::Invalid(cause) => Reply::Invalid(cause),
+            objects::Failure::Refused(cause) => Reply::Refused(cause),
             objects::Failure::Outage(cause) => Reply::Outage(cause),
         }
     }
@@ -95,13 +101,17 @@ impl Reply {
     pub fn of_step(decided: Result<Verdict, library::Error>) -> Reply {
         Reply::of(decided.map(|verdict| verdict.encode()).map_err(|error| match error.class {
             Class::Invalid => Reply::Invalid(error.message),
-            Class::Transient => Reply::Unknown(error.message),
+            Class::Transient => Reply::Failed(error.message),
             Class::Outage => Reply::Outage(error.message),
         }))
     }
 
     pub fn timed_out(timeout: Duration) -> Reply {
         Reply::Unknown(format!("timed out after {}", humantime::format_duration(timeout)))
+    }
+
+    pub fn too_large(limit: usize) -> Reply {
+        Reply::Failed(format!("the reply is larger than {}", ByteSize(limit as u64)))
     }
 
     /// Of a call that is not HTTP, whose answer is only a body.

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytesize::ByteSize;
-
 use super::result::SqlResult;
 use super::{Data, keys, literal, record, verdict};
 use crate::call::{Answer, Ask, Reply};
@@ -68,13 +66,14 @@ impl<'r> Script<'r> {
         self.first += self.replies[self.first..].iter().take_while(|entry| !is_left(entry)).count();
         let (reply, used) = self.replies[self.first..].iter_mut().find(|entry| is_left(entry) && entry.0.fits(call))?;
         *used = used.saturating_add(1);
-        let timed_out = |timeout| format!("timed out after {}", humantime::format_duration(timeout));
         let refused = || "cannot connect: Connection refused".to_owned();
         let (outcome, timeout) = match (call.callee, call.ask) {
-            (Callee::Http(&Http { timeout, max_reply, .. }), _) => match reply.response.clone() {
+            (Callee::Http(http @ &Http { timeout, max_reply, .. }), _) => match reply.response.clone() {
                 Response::Refused if reply.delay < timeout => (Reply::Unsent(refused()), timeout),
-                Response::Answer(answer) if reply.delay < timeout && answer.body.len() > max_reply => {
-                    (Reply::Unknown(format!("the reply is larger than {}", ByteSize(max_reply as u64))), timeout)
+                Response::Answer(Answer { status, body, .. })
+                    if reply.delay < timeout && http.reads_body(status) && body.len() > max_reply =>
+                {
+                    (Reply::too_large(max_reply), timeout)
                 }
                 Response::Answer(answer) if reply.delay < timeout => (Reply::Answered(answer), timeout),
                 _ => (Reply::timed_out(timeout), timeout),
@@ -82,7 +81,7 @@ impl<'r> Script<'r> {
             (Callee::Postgres(step), Ask::Sql(work)) => match &reply.response {
                 Response::Refused if reply.delay < step.timeout => (Reply::Outage(refused()), step.timeout),
                 Response::Sql(result) if reply.delay < step.timeout => (Reply::of(result.of(step, work)), step.timeout),
-                _ => (Reply::Declined(timed_out(step.timeout)), step.timeout),
+                _ => (Reply::timed_out(step.timeout), step.timeout),
             },
             (Callee::Async(step), _) => match reply.response.clone() {
                 Response::Returns(verdict) if reply.delay < step.timeout => (Reply::of_step(Ok(verdict)), step.timeout),

@@ -89,7 +89,9 @@ impl Batch {
         Settled { id, timestamp, outcome, state_bytes, is_replay }: Settled,
     ) {
         self.state_bytes += state_bytes;
-        self.measure(&outcome, timestamp, is_replay);
+        if !matches!(&outcome, Outcome::Retry(failure, _) if failure.is_postponement()) {
+            self.measure(&outcome, timestamp, is_replay);
+        }
         let mut letter = None;
         match outcome {
             Outcome::Delivered => self.tally.delivered += 1,

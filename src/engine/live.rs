@@ -59,7 +59,7 @@ impl Live {
         let waker = Arc::clone(&reader);
         Ok(Live {
             id: id.to_owned(),
-            caller: Caller::start(&run.stage, may_create, move || waker.wake())?,
+            caller: Caller::start(&run.stage, may_create, Arc::clone(&run.calls), move || waker.wake())?,
             member: Member::join(&run.cluster.connection, id, &run.stage.group, sources)?,
             number,
             run,

@@ -37,6 +37,8 @@ pub struct StageRun {
     pub totals: Totals,
     pub trimmer: Trimmer,
     pub growth: GrowthWatch,
+    /// A permit for each call that may be in flight.
+    pub calls: Arc<tokio::sync::Semaphore>,
 }
 
 /// Runs one step of the start through an election, or another fault that passes.
@@ -160,6 +162,7 @@ impl StageRun {
             paused: control.pause_flag(stage),
             awaits_table_writers: AtomicBool::new(false),
             must_rejoin: previous.is_some_and(|previous| differs(previous) || unread),
+            calls: Arc::new(tokio::sync::Semaphore::new(stage.concurrency)),
             metrics: Arc::clone(metrics),
             totals: Totals::new(&stage.name, metrics),
             trimmer: Trimmer::default(),

@@ -36,6 +36,9 @@ pub struct Client {
 pub enum Failure {
     #[error("{0}")]
     Invalid(String),
+    /// For every object or for this one, as with a 403. Only other objects can tell which.
+    #[error("{0}")]
+    Refused(String),
     #[error("{0}")]
     Outage(String),
 }
@@ -138,7 +141,14 @@ impl Client {
 
     fn outage(&self, error: &(dyn Error + 'static)) -> Failure {
         let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-        Failure::Outage(format!("store `{}`: {}", self.name, without_body(&root.to_string())))
+        let cause = without_body(&root.to_string());
+        let is_denied =
+            root.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied);
+        // 400 is for an object whose encryption key is disabled, among others.
+        let is_refused =
+            is_denied || ["400", "403"].iter().any(|status| cause.starts_with(&format!("it answered {status}")));
+        let cause = format!("store `{}`: {cause}", self.name);
+        if is_refused { Failure::Refused(cause) } else { Failure::Outage(cause) }
     }
 }
 

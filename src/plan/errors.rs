@@ -61,11 +61,15 @@ pub enum Order {
 pub struct BreakerPolicy {
     pub share: f64,
     pub min_keys: usize,
+    /// How long records wait with no answer at all, before any is given up.
+    pub max_outage: Duration,
+    /// Whether one key is enough for an outage, if the service is away or busy.
+    pub is_patient: bool,
 }
 
 impl Default for BreakerPolicy {
     fn default() -> Self {
-        BreakerPolicy { share: 0.8, min_keys: 5 }
+        BreakerPolicy { share: 0.8, min_keys: 5, max_outage: Duration::from_secs(15 * 60), is_patient: true }
     }
 }
 

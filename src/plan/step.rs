@@ -82,6 +82,17 @@ pub struct Http {
 
 impl Http {
     pub const REPLY_FIELDS: [&str; 3] = ["status", "headers", "body"];
+
+    /// Whether the service has done what was asked. After a write, 303 says so, and where to find the result.
+    pub fn is_answer(&self, status: u16) -> bool {
+        (200..300).contains(&status)
+            || self.accept.contains(&status)
+            || status == 303 && !matches!(&*self.method, "GET" | "HEAD")
+    }
+
+    pub fn reads_body(&self, status: u16) -> bool {
+        self.into.is_some() && self.is_answer(status)
+    }
 }
 
 pub enum UrlPart {

@@ -67,7 +67,8 @@ impl Client {
             };
             let is_clean = match &result {
                 Ok(_) => true,
-                Err(Failure::Outage(_)) => false,
+                // A refusal may come of this connection alone, as after a failover or a changed table.
+                Err(Failure::Outage(_) | Failure::Refused(_)) => false,
                 Err(_) => within(GRACE, session.run("ROLLBACK")).await.is_ok(),
             };
             if is_clean {

@@ -3,6 +3,8 @@
 
 use std::error::Error;
 
+use tokio_postgres::error::Severity;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
     #[error("{0}")]
@@ -10,14 +12,21 @@ pub enum Failure {
     /// Nothing has been committed.
     #[error("{0}")]
     Transient(String),
+    /// The same, because the statement or a lock took too long.
+    #[error("{0}")]
+    Busy(String),
     /// For every record or for this one, as when a privilege is lacking. Only other records can tell which.
     #[error("{0}")]
     Refused(String),
+    /// The same, where a record's values are the likelier cause.
+    #[error("{0}")]
+    Rejected(String),
     #[error("{0}")]
     Outage(String),
 }
 
-const CONDITIONS: [(&str, &str); 20] = [
+const CONDITIONS: [(&str, &str); 21] = [
+    ("0A000", "a feature is not supported"),
     ("22001", "a value is too long"),
     ("22003", "a number is out of range"),
     ("22007", "a time is malformed"),
@@ -64,10 +73,20 @@ impl Failure {
         }
         let named = [("constraint", server.constraint()), ("column", server.column()), ("table", server.table())];
         let names = String::from_iter(named.into_iter().filter_map(|(kind, name)| Some(format!(", {kind} {}", name?))));
+        // A function can raise any SQLSTATE, with any message.
+        let is_raised = server.routine() == Some("exec_stmt_raise");
+        let ends_session = matches!(server.parsed_severity(), Some(Severity::Fatal | Severity::Panic));
         match Failure::of_state(state) {
             Failure::Invalid(cause) => Failure::Invalid(cause + &names),
-            Failure::Refused(_) if state == "42501" => Failure::Refused(Failure::outage(error).to_string()),
-            Failure::Outage(_) if matches!(&state[..2], "08" | "25" | "53" | "57") => Failure::outage(error),
+            Failure::Outage(cause) | Failure::Refused(cause) if is_raised => Failure::Rejected(cause),
+            other if is_raised => other,
+            // A table has changed under the prepared statement, which a new connection mends.
+            Failure::Rejected(_) if server.routine() == Some("RevalidateCachedQuery") => Failure::outage(error),
+            Failure::Refused(_) | Failure::Rejected(_) if ends_session => Failure::outage(error),
+            Failure::Refused(_) if state == "42501" || matches!(&state[..2], "25" | "53") => {
+                Failure::Refused(Failure::outage(error).to_string())
+            }
+            Failure::Outage(_) if state != "40003" => Failure::outage(error),
             other => other,
         }
     }
@@ -75,15 +94,16 @@ impl Failure {
     pub fn of_state(state: &str) -> Failure {
         let cause = condition(state);
         match (state.get(..2).unwrap_or_default(), state) {
-            // The statement has been prepared, so a syntax error lies in a function or in a value, as of `to_tsquery`.
-            (_, "42501" | "42601") => Failure::Refused(cause),
-            (_, "40003") => Failure::Outage(cause),
-            ("40", _) | (_, "55P03" | "55006" | "57014") => Failure::Transient(cause),
-            (
-                "08" | "0A" | "25" | "26" | "28" | "2D" | "3D" | "3F" | "42" | "53" | "55" | "57" | "58" | "F0" | "HV"
-                | "XX",
-                _,
-            ) => Failure::Outage(cause),
+            (_, "55P03" | "55006" | "57014") => Failure::Busy(cause),
+            // The connection is lost, and with it the outcome.
+            ("08" | "57", _) | (_, "40003") => Failure::Outage(cause),
+            ("40", _) => Failure::Transient(cause),
+            // The statement has been prepared, so even a syntax error may lie in a value, as of `to_tsquery`.
+            // Extensions such as PostGIS report bad values as internal errors.
+            ("0A", _) | (_, "42601" | "XX000") => Failure::Rejected(cause),
+            ("25" | "26" | "28" | "2D" | "3D" | "3F" | "42" | "53" | "55" | "58" | "F0" | "HV" | "XX", _) => {
+                Failure::Refused(cause)
+            }
             _ => Failure::Invalid(cause),
         }
     }
@@ -94,7 +114,9 @@ impl Failure {
         match self {
             Failure::Invalid(_) => Failure::Invalid(cause),
             Failure::Transient(_) => Failure::Transient(cause),
+            Failure::Busy(_) => Failure::Busy(cause),
             Failure::Refused(_) => Failure::Refused(cause),
+            Failure::Rejected(_) => Failure::Rejected(cause),
             Failure::Outage(_) => Failure::Outage(cause),
         }
     }

@@ -139,7 +139,7 @@ impl Prepared {
             return Ok(Ended::Done(first.await.map_err(in_doubt)?.0.unwrap_or_else(|| Outcome::empty(step).encode())));
         }
 
-        let timed_out = |_| Failure::Transient(format!("timed out after {}", humantime::format_duration(step.timeout)));
+        let timed_out = |_| Failure::Busy(format!("timed out after {}", humantime::format_duration(step.timeout)));
         let Some(outcome) = timeout(limit, self.execute(session, step, work)).await.map_err(timed_out)?? else {
             return Ok(Ended::Stopped(Sign::Writes));
         };
@@ -221,8 +221,8 @@ impl Prepared {
 /// While the mark cannot be asked, an earlier try may be committing. The record must not be given up on.
 fn in_doubt(failure: Failure) -> Failure {
     match failure.within("`once`") {
-        Failure::Transient(cause) | Failure::Refused(cause) => Failure::Outage(cause),
-        other => other,
+        invalid @ Failure::Invalid(_) => invalid,
+        other => Failure::Outage(other.to_string()),
     }
 }
 

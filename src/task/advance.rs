@@ -4,7 +4,7 @@ use bumpalo::Bump;
 
 use super::attempt::{self, Attempted, Means, Occasion};
 use super::digest::digest;
-use super::failure::{Blocked, Stop};
+use super::failure::{Blocked, Class, Failure, Stop};
 use super::input::{Flaw, Packed};
 use super::lane::Lane;
 use super::settlement::{Failed, prejudice};
@@ -20,12 +20,12 @@ const MIN_WINDOW: usize = 256;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Room {
     pub bytes: usize,
-    /// Whether its records are limited in number too.
-    pub is_counted: bool,
+    /// How many, if that is more than usual.
+    pub records: usize,
 }
 
 impl Room {
-    pub const DEFAULT: Room = Room { bytes: 8 << 20, is_counted: true };
+    pub const DEFAULT: Room = Room { bytes: 8 << 20, records: 0 };
 }
 
 pub enum Advanced {
@@ -63,8 +63,8 @@ impl Task {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        let most = MIN_WINDOW.max(self.home.stage.concurrency * WINDOW_PER_CALL);
-        let is_full = self.room.is_counted && self.window.len() >= most || self.window.size() >= self.room.bytes;
+        let most = MIN_WINDOW.max(self.home.stage.concurrency * WINDOW_PER_CALL).max(self.room.records);
+        let is_full = self.window.len() >= most || self.window.size() >= self.room.bytes;
         self.closing.is_none() && !is_full
     }
 
@@ -130,6 +130,10 @@ impl Task {
         let ahead = self.last_call.map(|last| last + 1).or(fetches.then_some(0));
         let phase = match (prejudice(&flight.record.input(context.arena), context), ahead) {
             (Some(failure), _) => Phase::Failed(failure, 0),
+            _ if flight.record.due_ms > flight.began_ms => {
+                let failure = Failure::new(Class::Postponed, "on_error.retry", "its `Retry-After` has not passed");
+                Phase::Failed(failure, flight.record.due_ms)
+            }
             (None, None) => Phase::Answered,
             (None, Some(_)) => {
                 let before = effects.mark();

@@ -28,6 +28,8 @@ pub enum Class {
     Spent,
     /// A call that may not be repeated may have taken effect.
     InDoubt,
+    /// It has not been tried, and goes to the end of its tier so that others can pass.
+    Postponed,
 }
 
 impl Failure {
@@ -51,8 +53,16 @@ impl Failure {
         matches!(self.0.class, Class::Transient | Class::Spent)
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        self.0.class == Class::InDoubt
+    }
+
     pub fn may_use_tier(&self) -> bool {
-        self.0.class == Class::Transient
+        matches!(self.0.class, Class::Transient | Class::Postponed)
+    }
+
+    pub fn is_postponement(&self) -> bool {
+        self.0.class == Class::Postponed
     }
 
     /// As users see it.

@@ -59,6 +59,8 @@ pub struct Packed {
     pub flaw: Option<Flaw>,
     /// It is no record, but frees the key that waits for the dead letter of its offset.
     pub is_release: bool,
+    /// Of a retry: when it may be tried. It is not stored.
+    pub due_ms: i64,
 }
 
 const NULL: u32 = u32::MAX;
@@ -88,7 +90,7 @@ impl Packed {
             bytes.extend(part.map_or(NULL, |part| part.len() as u32).to_be_bytes());
             bytes.extend_from_slice(part.unwrap_or_default());
         }
-        Packed { bytes, past: *past, flaw: *flaw, is_release: false }
+        Packed { bytes, past: *past, flaw: *flaw, is_release: false, due_ms: 0 }
     }
 
     pub fn release(offset: i64) -> Packed {
@@ -107,7 +109,7 @@ impl Packed {
             past.correction = NonZeroU64::new(u64::from_be_bytes(*bytes[5..].first_chunk()?)).map(Correction);
             past.is_window = bytes[0] & OWN_WINDOW_HEADER == 0 && report::window_header(record.headers).is_some();
         }
-        Some(Packed { bytes, past, flaw, is_release: false })
+        Some(Packed { bytes, past, flaw, is_release: false, due_ms: 0 })
     }
 
     /// The offset of the record whose bytes begin so, and whether it is a replay.

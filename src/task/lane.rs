@@ -6,6 +6,16 @@ use super::input::Packed;
 use crate::record::{NextOffset, Partition};
 
 const RECORD_OVERHEAD: usize = 96;
+/// A retry makes way only for one that is due this much sooner, and at most this often.
+const MAKE_WAY_MS: i64 = 1000;
+
+/// When a record of a lane may be taken.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Due {
+    pub at_ms: i64,
+    /// When it was written, if it can be written to the end of its tier again.
+    pub written_ms: Option<i64>,
+}
 
 pub struct Lane {
     pub partition: Partition,
@@ -16,7 +26,9 @@ pub struct Lane {
     /// The offsets that were read and have not settled. They settle in this order.
     unsettled: VecDeque<i64>,
     /// Those of them that are not in the window yet, each with the time at which it is due.
-    inbox: VecDeque<(i64, Packed)>,
+    inbox: VecDeque<(Due, Packed)>,
+    /// The times of those that none after them precedes. The first is the earliest of all.
+    soonest: VecDeque<i64>,
     inbox_bytes: usize,
 }
 
@@ -24,8 +36,8 @@ impl Lane {
     pub const SOURCE: usize = 0;
 
     pub fn new(partition: Partition, topic_id: String, start: NextOffset, waiting: u64) -> Lane {
-        let (unsettled, inbox) = Default::default();
-        Lane { partition, topic_id, waiting, read_to: start, unsettled, inbox, inbox_bytes: 0 }
+        let (unsettled, inbox, soonest) = Default::default();
+        Lane { partition, topic_id, waiting, read_to: start, unsettled, inbox, soonest, inbox_bytes: 0 }
     }
 
     /// Where reading goes on.
@@ -54,16 +66,24 @@ impl Lane {
         self.read_to = self.read_to.max(next);
     }
 
-    pub(super) fn push(&mut self, offset: i64, due_ms: i64, record: Packed) {
+    pub(super) fn push(&mut self, offset: i64, due: Due, record: Packed) {
         self.pass_to(NextOffset(offset.saturating_add(1)));
         self.unsettled.push_back(offset);
         self.inbox_bytes += record.bytes.len() + RECORD_OVERHEAD;
-        self.inbox.push_back((due_ms, record));
+        self.inbox.push_back((due, record));
+        while self.soonest.back().is_some_and(|&last_ms| last_ms > due.at_ms) {
+            self.soonest.pop_back();
+        }
+        self.soonest.push_back(due.at_ms);
     }
 
-    /// A tier has one delay, so its first record is the first that is due.
+    /// When its first record is to be taken. A tier has one delay, so that is the first that is due, unless a
+    /// `Retry-After` has lengthened its wait. It is then taken early, to make way.
     pub(super) fn due_ms(&self) -> Option<i64> {
-        self.inbox.front().map(|(due_ms, _)| *due_ms)
+        let (&(Due { at_ms, written_ms }, _), &soonest_ms) = (self.inbox.front()?, self.soonest.front()?);
+        let is_in_the_way = soonest_ms.saturating_add(MAKE_WAY_MS) < at_ms;
+        let early_ms = written_ms.filter(|_| is_in_the_way).map(|it| soonest_ms.max(it.saturating_add(MAKE_WAY_MS)));
+        Some(at_ms.min(early_ms.unwrap_or(at_ms)))
     }
 
     pub(super) fn has_release_next(&self) -> bool {
@@ -71,7 +91,11 @@ impl Lane {
     }
 
     pub(super) fn pop(&mut self) -> Option<Packed> {
-        let (_, record) = self.inbox.pop_front()?;
+        let (due, mut record) = self.inbox.pop_front()?;
+        if self.soonest.front() == Some(&due.at_ms) {
+            self.soonest.pop_front();
+        }
+        record.due_ms = due.written_ms.map_or(0, |_| due.at_ms);
         self.inbox_bytes -= record.bytes.len() + RECORD_OVERHEAD;
         Some(record)
     }

@@ -60,6 +60,7 @@ use dedupe::SeenIds;
 use failure::Stop;
 use holds::Holds;
 use input::{Flaw, Input, Packed, Past};
+use lane::Due;
 use replay::Errand;
 use settlement::Failed;
 use window::{Seq, Window};
@@ -283,7 +284,7 @@ impl Task {
                     Errand::Replay(input) => Packed::new(&input),
                     Errand::Release(input) => Packed { is_release: true, ..Packed::new(&input) },
                 };
-                self.lanes[lane].push(record.offset, context.now_ms, packed);
+                self.lanes[lane].push(record.offset, Due { at_ms: context.now_ms, written_ms: None }, packed);
                 return Ok(None);
             }
         } else if self.is_clear() {
@@ -292,7 +293,9 @@ impl Task {
                 settled => return settled,
             }
         }
-        self.lanes[lane].push(record.offset, due_ms, Packed::new(&input));
+        let is_in_its_tier = (1..self.home.replay_lane()).contains(&lane) && input.past.tiers as usize == lane;
+        let due = Due { at_ms: due_ms, written_ms: record.timestamp.filter(|_| is_in_its_tier) };
+        self.lanes[lane].push(record.offset, due, Packed::new(&input));
         Ok(None)
     }
 

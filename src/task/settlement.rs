@@ -54,16 +54,16 @@ impl Failed<'_> {
             _ => &home.partition,
         };
         let (stage, event_id) = (&*home.stage, attempt::event_id(occasion, context)?);
-        let report =
-            Report { stage, source, record, failure: &self.failure, attempts: self.attempts, past, event_id, now_ms };
-        let tier = self.input.past.tiers as usize;
+        let stays = self.failure.is_postponement();
+        let (attempts, tier) = (self.attempts - u32::from(stays), past.tiers as usize - usize::from(stays));
+        let report = Report { stage, source, record, failure: &self.failure, attempts, past, event_id, now_ms };
         let (Some(delay), true) =
             (stage.retry.delays.get(tier), self.failure.may_use_tier() && self.input.window.is_none())
         else {
             return self.give_up(occasion, report, context, effects);
         };
         let (before, output) = (effects.mark(), home.topic().tiers[tier]);
-        let due_ms = self.not_before_ms.max(now_ms + delay.as_millis() as i64);
+        let due_ms = self.not_before_ms.max(if stays { 0 } else { now_ms + delay.as_millis() as i64 });
         match retry::write(report, tier as u32 + 1, due_ms, (output, &context.rules[output.0]), effects) {
             Ok(()) => Ok(Outcome::Retry(self.failure, tier)),
             Err(objection) => {

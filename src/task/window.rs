@@ -3,12 +3,10 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use super::Failure;
 use super::attempt::{Answers, Call, SeenRows};
 use super::digest::Digest;
 use super::input::Packed;
-
-const MAX_PARDONS: u32 = 3;
+use super::{Failure, Ticket};
 
 /// A place in a task's sequence.
 pub type Seq = u64;
@@ -50,16 +48,23 @@ pub enum Via {
     Aside,
 }
 
-/// What the breaker knows of a record.
+/// What is known of the call that a record is trying to make.
 #[derive(Clone, Copy, Default)]
 pub struct Standing {
-    /// It has failed before, so failing again says little about the service.
-    pub suspect: bool,
+    /// Its first try that failed, and the last call of any record that had been made by then.
+    pub failed: Option<(Ticket, Ticket)>,
+    /// Those that have failed, whether or not they cost an attempt.
+    pub tries: u32,
+    /// A bit for each kind of error that it has met.
+    pub errors: u8,
+    /// A try has had no known outcome.
+    pub may_have_acted: bool,
+    /// Since the breaker opened.
     pub probes: u32,
-    /// How often the end of an outage has cleared it of suspicion.
-    pardons: u32,
-    /// The number of the last call that had been made when its credentials were first refused.
-    pub refused_after: Option<u64>,
+    /// It has had its attempts back.
+    pub is_spared: bool,
+    /// The run of bad records that it was found in.
+    pub run: Option<Ticket>,
 }
 
 pub enum Phase {
@@ -105,6 +110,14 @@ impl Flight {
     pub fn attempt(&self) -> u32 {
         self.record.past.attempts + self.failures + 1
     }
+
+    /// An outage has used them up. They come back once, and but for the first, which keeps the calls within twice as many.
+    pub fn refund_attempts(&mut self) {
+        if !std::mem::replace(&mut self.standing.is_spared, true) {
+            let refund = self.failures_in_a_row.saturating_sub(1);
+            (self.failures, self.failures_in_a_row) = (self.failures - refund, self.failures_in_a_row - refund);
+        }
+    }
 }
 
 impl Window {
@@ -125,6 +138,10 @@ impl Window {
         self.first
     }
 
+    pub fn end(&self) -> Seq {
+        self.first + self.flights.len() as Seq
+    }
+
     pub fn front(&self) -> Option<&Flight> {
         self.flights.front()
     }
@@ -138,11 +155,11 @@ impl Window {
     }
 
     pub fn push(&mut self, record: Packed, key: Option<Digest>, via: Via) {
-        let seq = self.first + self.flights.len() as Seq;
+        let seq = self.end();
         self.bytes += record.bytes.len() + size_of::<Flight>();
         self.behind += 1;
         self.flights.push_back(Flight {
-            standing: Standing { suspect: record.past.attempts > 0, ..Standing::default() },
+            standing: Standing::default(),
             record,
             via,
             key,
@@ -189,28 +206,9 @@ impl Window {
         }
     }
 
-    /// An outage of this step's service has come to light: the calls that it failed are made again.
-    pub fn excuse(&mut self, step: usize) {
-        for seq in self.first..self.first + self.flights.len() as Seq {
-            let flight = self.get(seq);
-            if matches!(&flight.phase, Phase::Failed(failure, _) if failure.is_transient())
-                && flight.calls.front().is_some_and(|call| call.request.step == step)
-            {
-                self.go_on(seq);
-            }
-        }
-    }
-
-    /// An outage is over. If it comes back, the records that it failed must be able to show that; but records that
-    /// always fail must not bring it back for ever.
-    pub fn pardon(&mut self, step: usize) {
-        for seq in Vec::from_iter(self.ready(step)) {
-            let Flight { standing, record, .. } = self.get_mut(seq);
-            standing.probes = 0;
-            if standing.suspect && record.past.attempts == 0 && standing.pardons < MAX_PARDONS {
-                (standing.suspect, standing.pardons) = (false, standing.pardons + 1);
-            }
-        }
+    /// Those that have not failed for good.
+    pub fn unfinished(&mut self) -> impl Iterator<Item = &mut Flight> {
+        self.flights.iter_mut().filter(|flight| !matches!(flight.phase, Phase::Failed(..)))
     }
 
     pub fn set(&mut self, seq: Seq, phase: Phase) {
@@ -239,6 +237,10 @@ impl Window {
             None => Phase::Answered,
         };
         self.set(seq, phase);
+    }
+
+    pub fn go_on_at(&mut self, seq: Seq, until_ms: i64, now_ms: i64) {
+        if until_ms > now_ms { self.set(seq, Phase::Resting { until_ms }) } else { self.go_on(seq) }
     }
 
     /// Notes that a flight now carries `gained` bytes more and `lost` bytes less.

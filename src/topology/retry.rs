@@ -18,6 +18,9 @@ pub struct Tier<'n> {
 /// There is a tier for each of the policy's delays.
 pub fn read<'n>(reader: &mut Reader<'_>, fields: &Fields<'n>) -> (RetryPolicy, Vec<Tier<'n>>) {
     let default = RetryPolicy::default();
+    // A stage that says how often to try is taken at its word.
+    let is_patient = fields.get("attempts").is_none() && fields.get("retry").is_none();
+    let usual_breaker = BreakerPolicy { is_patient, ..BreakerPolicy::default() };
     let (delays, tiers) = fields.get("retry").map(|node| tiers(reader, node)).unwrap_or_default();
     let policy = RetryPolicy {
         attempts: fields.get("attempts").and_then(|node| reader.number(node, 1..=100)).unwrap_or(default.attempts),
@@ -30,7 +33,7 @@ pub fn read<'n>(reader: &mut Reader<'_>, fields: &Fields<'n>) -> (RetryPolicy, V
         order: fields.get("order").and_then(|node| reader.choice(node, &keys::ORDERS)).unwrap_or(default.order),
         max_held: (fields.get("max_held").and_then(|node| reader.number(node, 1..=1_000_000_000_000)))
             .unwrap_or(default.max_held),
-        breaker: fields.get("breaker").map_or(default.breaker, |node| breaker(reader, node)),
+        breaker: fields.get("breaker").map_or(Some(usual_breaker), |node| breaker(reader, node, usual_breaker)),
     };
     (policy, tiers)
 }
@@ -83,17 +86,19 @@ fn rate(reader: &mut Reader<'_>, node: &Node) -> Option<f64> {
     })
 }
 
-fn breaker(reader: &mut Reader<'_>, node: &Node) -> Option<BreakerPolicy> {
-    let default = BreakerPolicy::default();
+fn breaker(reader: &mut Reader<'_>, node: &Node, default: BreakerPolicy) -> Option<BreakerPolicy> {
     if node.scalar().is_some() {
-        let fix = "write `on`, `off`, or `share` and `min_keys` below it";
+        let fix = "write `on`, `off`, or `share`, `min_keys` and `max_outage` below it";
         let is_on = reader.parsed(node, "`on`, `off` or a mapping", fix, keys::switch);
         return is_on?.then_some(default);
     }
     let fields = reader.section(node, &keys::BREAKER)?;
     let share = (fields.get("share"))
         .and_then(|node| reader.share(node, "a share above 0% and up to 100%", |share| share > 0.0 && share <= 1.0));
+    let max_outage = fields.get("max_outage").and_then(|node| reader.duration(node, Duration::from_secs(1)..=30 * DAY));
     Some(BreakerPolicy {
+        max_outage: max_outage.unwrap_or(default.max_outage),
+        is_patient: default.is_patient || max_outage.is_some(),
         share: share.unwrap_or(default.share),
         min_keys: fields.get("min_keys").and_then(|node| reader.number(node, 2..=1000)).unwrap_or(default.min_keys),
     })

@@ -1,12 +1,15 @@
 //! Large values, in S3 and in a folder.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::support::http::Request;
 use crate::support::s3::{Bucket, SECRET, web_server};
 use crate::support::{Copy, Kafka, Project, QUICK, Record, Service, Stage, noise, wait_until};
 
@@ -259,6 +262,33 @@ fn a_reader_waits_for_a_bucket_that_is_missing() {
     drop(copy);
     bucket.put(&format!("p/{}", name(&value)), &value);
     assert_eq!(finish(&stage, stage.start("a"), 1)[0].text(), value);
+}
+
+/// The tests' S3 server has no rights for single objects, so this one is scripted.
+#[test]
+fn one_objects_403_is_its_records_own() {
+    let values = [1, 2, 3].map(|number| document(number, 200));
+    let (listener, known) = (TcpListener::bind("127.0.0.1:0").unwrap(), values.clone());
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let Some(request) = Request::read(&stream) else { continue };
+            let (status, body) = match known.iter().position(|value| request.path().ends_with(&name(value))) {
+                Some(1) => (403, "<Error><Code>AccessDenied</Code></Error>"),
+                Some(at) => (200, known[at].as_str()),
+                None if request.target.contains("list-type") => (200, "<ListBucketResult></ListBucketResult>"),
+                None => (404, "<Error><Code>NoSuchKey</Code></Error>"),
+            };
+            let head = "Connection: close\r\nETag: \"1\"\r\nLast-Modified: Thu, 01 Jan 2026 00:00:00 GMT";
+            _ = write!(stream, "HTTP/1.1 {status} \r\n{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        }
+    });
+    let stage =
+        stage(&format!("{{url: 's3://b', endpoint: '{endpoint}', access_key_id: a, secret_access_key: s}}"), FROM);
+    stage.send(["a", "b", "c"].iter().zip(&values).map(|(key, value)| reference(key, value)));
+    stage.drain().succeeded();
+    assert_eq!(Vec::from_iter(stage.outputs().iter().map(Record::text)), [&values[0], &values[2]]);
+    assert_eq!(causes(&stage), ["store `big`: it answered 403 Forbidden (AccessDenied)"]);
 }
 
 #[test]

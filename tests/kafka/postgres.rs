@@ -258,8 +258,7 @@ fn a_value_that_is_refused_is_one_dead_letter_that_does_not_show_it() {
     ];
     send(&stage, [json!({"name": "secret"})].into_iter().chain(misfits.iter().map(|it| it.0.clone())));
     let mut copy = stage.start("a");
-    // Only a record that gets through after it shows that the last one is at fault.
-    copy.wait_for_log("SQLSTATE 42601", 1);
+    stage.progress().wait_until_settled(misfits.len() as u64 + 1);
     stage.send([Record::new("other", r#"{"name":"z"}"#)]);
     stage.progress().wait_until_settled(misfits.len() as u64 + 2);
     assert!(copy.terminate().success());
@@ -310,6 +309,30 @@ steps:
         assert!(cause.starts_with(&format!("transient: {expected}")), "{cause}");
     }
     assert_eq!((stage.dead_letters().len(), database.number("SELECT sum(total) FROM totals")), (2, 0));
+}
+
+#[test]
+fn an_error_that_other_records_do_not_meet_is_invalid_whatever_its_class() {
+    let schema = "CREATE FUNCTION fail(state text) RETURNS int LANGUAGE plpgsql AS $$
+        BEGIN IF state <> 'day' THEN RAISE 'no' USING ERRCODE = state; END IF; RETURN 1; END $$;
+        CREATE TABLE day ()";
+    // A missing table passes for one record's fault only once a record of another key has got through after it.
+    for (sql, bad, state, keys) in [
+        ("date_trunc($1, now())", "timezone", "0A000", ["k"; 3]),
+        ("fail($1)", "08006", "08006", ["k"; 3]),
+        ("$1::text::regclass", "night", "42P01", ["a", "b", "c"]),
+    ] {
+        let body = format!("steps: [postgres: {{statements: {{sql: 'SELECT {sql}', params: [value]}}}}]");
+        let (stage, _database) = stage_with(schema, &body);
+        stage
+            .send(keys.iter().zip(["day", bad, "day"]).map(|(key, value)| Record::new(*key, json!(value).to_string())));
+        stage.drain().succeeded();
+        assert_eq!(outputs(&stage), ["day", "day"]);
+        assert!(
+            matches!(&causes(&stage)[..], [cause] if cause.starts_with("invalid") && cause.contains(state)),
+            "{sql}"
+        );
+    }
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! One `http` step's connections, and a call over them.
 
 use std::error::Error;
-use std::io;
+use std::io::{self, Read};
 use std::time::Duration;
 
-use bytesize::ByteSize;
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, Method, Response, Url, redirect, retry};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::call::{Answer, HttpRequest, Reply};
 use crate::plan::Http;
@@ -15,12 +15,16 @@ use crate::plan::Http;
 const USER_AGENT: &str = concat!("onceflow/", env!("CARGO_PKG_VERSION"));
 /// Many servers close an idle connection after 5 s, and a request sent at that moment has an unknown outcome.
 const IDLE: Duration = Duration::from_secs(4);
+/// How long a body that nobody reads may take.
+const DRAIN: Duration = Duration::from_millis(250);
 
 pub struct Service {
     client: Client,
     method: Method,
     timeout: Duration,
     max_reply: usize,
+    /// The statuses whose bodies the step reads.
+    read: Vec<u16>,
 }
 
 impl Service {
@@ -42,25 +46,59 @@ impl Service {
             method,
             timeout: http.timeout,
             max_reply: http.max_reply,
+            read: (100..1000).filter(|&status| http.reads_body(status)).collect(),
         })
     }
 
     pub async fn call(&self, request: HttpRequest) -> Reply {
-        match timeout(self.timeout, self.exchange(request)).await {
-            Ok(Ok(answer)) => Reply::Answered(answer),
-            Ok(Err(failure)) => failure,
-            Err(_) => Reply::Unknown(format!("timed out after {}", humantime::format_duration(self.timeout))),
-        }
+        self.exchange(request).await.map_or_else(|failure| failure, Reply::Answered)
     }
 
     async fn exchange(&self, request: HttpRequest) -> Result<Answer, Reply> {
-        let url = Url::parse(&request.url).map_err(|error| Reply::Unsent(format!("the URL is invalid: {error}")))?;
+        let (deadline, late) = (Instant::now() + self.timeout, |_| Reply::timed_out(self.timeout));
+        let mut response = timeout_at(deadline, self.send(request)).await.map_err(late)??;
+        let status = response.status().as_u16();
+        let headers = response.headers().iter().map(|(name, value)| (name.as_str().into(), value.as_bytes().into()));
+        let mut answer = Answer { status, headers: headers.collect(), body: Vec::new() };
+        if !self.read.contains(&status) {
+            // The status says it all. The body is read only so that the connection can be used again.
+            _ = timeout_at(deadline.min(Instant::now() + DRAIN), self.body(&mut response)).await;
+            return Ok(answer);
+        }
+        answer.body = timeout_at(deadline, self.body(&mut response)).await.map_err(late)??;
+        self.decompress(answer)
+    }
+
+    /// We ask for no compression, but a step's headers may, and some services use it unasked.
+    fn decompress(&self, answer: Answer) -> Result<Answer, Reply> {
+        let (encoding, packed) = (answer.header("content-encoding").unwrap_or_default(), &answer.body[..]);
+        let decoder: Box<dyn Read> = match &encoding.trim_ascii().to_ascii_lowercase()[..] {
+            _ if packed.is_empty() => return Ok(answer),
+            b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(packed)),
+            // Some servers leave out the zlib header, whose low bits name the method.
+            b"deflate" if packed[0] & 0x0f == 8 => Box::new(ZlibDecoder::new(packed)),
+            b"deflate" => Box::new(DeflateDecoder::new(packed)),
+            b"br" | b"zstd" | b"compress" => {
+                return Err(Reply::Failed("the reply is compressed, but not with gzip or deflate".to_owned()));
+            }
+            _ => return Ok(answer),
+        };
+        let mut body = Vec::new();
+        let unpacked = decoder.take(self.max_reply as u64 + 1).read_to_end(&mut body);
+        match unpacked.map_err(|error| Reply::Failed(format!("cannot decompress the reply: {error}")))? {
+            size if size > self.max_reply => Err(Reply::too_large(self.max_reply)),
+            _ => Ok(Answer { body, ..answer }),
+        }
+    }
+
+    async fn send(&self, request: HttpRequest) -> Result<Response, Reply> {
+        let url = Url::parse(&request.url).map_err(|error| Reply::Invalid(format!("the URL is invalid: {error}")))?;
         // The builder turns credentials in the URL into a header.
         let mut builder = self.client.request(self.method.clone(), url);
         let has_length = request.headers.iter().any(|(name, _)| name == "content-length");
         for (name, value) in request.headers {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, value) = header.ok_or_else(|| Reply::Unsent("a header is invalid".to_owned()))?;
+            let (name, value) = header.ok_or_else(|| Reply::Invalid("a header is invalid".to_owned()))?;
             builder = builder.header(name, value);
         }
         match request.body {
@@ -71,14 +109,11 @@ impl Service {
             }
             _ => {}
         }
-        let mut response = builder.send().await.map_err(sort)?;
-        let body = self.body(&mut response).await?;
-        let headers = response.headers().iter().map(|(name, value)| (name.as_str().into(), value.as_bytes().into()));
-        Ok(Answer { status: response.status().as_u16(), headers: headers.collect(), body })
+        builder.send().await.map_err(sort)
     }
 
     async fn body(&self, response: &mut Response) -> Result<Vec<u8>, Reply> {
-        let too_large = || Reply::Unknown(format!("the reply is larger than {}", ByteSize(self.max_reply as u64)));
+        let too_large = || Reply::too_large(self.max_reply);
         let announced = response.content_length().unwrap_or(0);
         if announced > self.max_reply as u64 {
             return Err(too_large());
@@ -101,7 +136,7 @@ fn sort(error: reqwest::Error) -> Reply {
     } else if error.is_connect() {
         Reply::Unsent(format!("cannot connect: {}", root_cause(error)))
     } else if error.is_builder() {
-        Reply::Unsent(format!("the request is invalid: {}", root_cause(error)))
+        Reply::Invalid(format!("the request is invalid: {}", root_cause(error)))
     } else {
         Reply::Unknown(format!("no valid reply: {}", root_cause(error)))
     }

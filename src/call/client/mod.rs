@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{AbortHandle, Id, JoinSet};
 
@@ -33,12 +34,22 @@ enum Command<T> {
 
 impl<T: Copy + Send + 'static> Caller<T> {
     /// `wake` is called once for a burst of replies, so wait for it only after [`Caller::reply`] has returned `None`.
-    pub fn start(stage: &Arc<Stage>, may_create: bool, wake: impl Fn() + Send + 'static) -> io::Result<Caller<T>> {
+    /// A call holds one of `room`, which the stage's workers share.
+    pub fn start(
+        stage: &Arc<Stage>,
+        may_create: bool,
+        room: Arc<Semaphore>,
+        wake: impl Fn() + Send + 'static,
+    ) -> io::Result<Caller<T>> {
         let backends = stage.calls().map(|(at, _)| Ok((at, Arc::new(Backend::new(stage, at, may_create)?))));
-        Caller::with(backends.collect::<io::Result<_>>()?, wake)
+        Caller::with(backends.collect::<io::Result<_>>()?, room, wake)
     }
 
-    fn with(services: HashMap<usize, Arc<Backend>>, wake: impl Fn() + Send + 'static) -> io::Result<Caller<T>> {
+    fn with(
+        services: HashMap<usize, Arc<Backend>>,
+        room: Arc<Semaphore>,
+        wake: impl Fn() + Send + 'static,
+    ) -> io::Result<Caller<T>> {
         let ((commands, inbox), (outbox, replies)) = (unbounded_channel(), mpsc::channel());
         let woken = Arc::new(AtomicBool::new(false));
         let caller = Caller { commands, replies, woken: woken.clone() };
@@ -53,8 +64,11 @@ impl<T: Copy + Send + 'static> Caller<T> {
         let runtime = crate::runtime::new()?;
         thread::Builder::new().name("caller".to_owned()).spawn(move || {
             let call = |request: Request| {
-                let service = services.get(&request.step).cloned();
-                async move { service.expect("each place has its backend").call(request.ask).await }
+                let (service, room) = (services.get(&request.step).cloned(), Arc::clone(&room));
+                async move {
+                    let _place = room.acquire().await;
+                    service.expect("each place has its backend").call(request.ask).await
+                }
             };
             runtime.block_on(serve(inbox, call, deliver));
             // A name look-up cannot be interrupted.
@@ -103,7 +117,7 @@ async fn serve<T, F: Future<Output = Reply> + Send + 'static>(
                 None => return,
             },
             Some(ended) = calls.join_next_with_id() => {
-                let (id, reply) = ended.unwrap_or_else(|error| (error.id(), Reply::Unknown("the client failed".into())));
+                let (id, reply) = ended.unwrap_or_else(|error| (error.id(), Reply::Failed("the client failed".into())));
                 if let Some((ticket, _)) = tickets.remove(&id) {
                     deliver(ticket, reply);
                 }

@@ -5,10 +5,14 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
+use flate2::Compression;
+use flate2::read::{DeflateEncoder, GzEncoder, ZlibEncoder};
 use native_tls::{Identity, TlsAcceptor};
+use tokio::sync::Semaphore;
 
 use super::{Backend, Caller};
 use crate::call::{Answer, Ask, HttpRequest, Reply, Request};
+use crate::expr::Scope;
 use crate::plan::Http;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -23,7 +27,7 @@ fn step() -> Http {
         url: Vec::new(),
         headers: Vec::new(),
         body: None,
-        into: None,
+        into: Some(Scope::new(Default::default()).declare("reply")),
         timeout: PATIENCE,
         max_reply: 1024,
         accept: Vec::new(),
@@ -55,7 +59,10 @@ impl Worker {
         let (wake, wakes) = mpsc::channel();
         let wake = move || wake.send(()).unwrap_or(());
         let backend = Backend::Http(super::http::Service::new(http).unwrap());
-        Worker { caller: Caller::with([(STEP, backend.into())].into(), wake).unwrap(), wakes }
+        Worker {
+            caller: Caller::with([(STEP, backend.into())].into(), Semaphore::new(1000).into(), wake).unwrap(),
+            wakes,
+        }
     }
 
     fn next(&self) -> (u32, Reply) {
@@ -70,7 +77,7 @@ impl Worker {
     fn ask(&self, request: HttpRequest) -> Reply {
         self.caller.call(0, call(request));
         let reply = self.next().1;
-        if let Reply::Unsent(cause) | Reply::Unknown(cause) = &reply {
+        if let Reply::Unsent(cause) | Reply::Unknown(cause) | Reply::Failed(cause) = &reply {
             assert!(!cause.contains("secret"), "{cause}");
         }
         reply
@@ -197,10 +204,41 @@ fn a_reply_that_never_starts_or_never_ends_times_out() {
 fn a_reply_over_the_limit_is_refused_without_waiting_for_its_end() {
     let worker = Worker::new(&step());
     let announced = replying("HTTP/1.1 200 OK\r\nContent-Length: 1025\r\n\r\n");
-    assert_unknown(worker.ask(request(&announced)), "larger than 1.0 KiB");
+    let too_large = Reply::Failed("the reply is larger than 1.0 KiB".into());
+    assert_eq!(worker.ask(request(&announced)), too_large);
     let full = format!("{CHUNKED}400\r\n{}\r\n", "x".repeat(1024));
-    assert_unknown(worker.ask(request(&replying(&format!("{full}1\r\nx\r\n")))), "larger than 1.0 KiB");
+    assert_eq!(worker.ask(request(&replying(&format!("{full}1\r\nx\r\n")))), too_large);
     assert_eq!(answer(worker.ask(request(&replying(&format!("{full}0\r\n\r\n"))))).body.len(), 1024);
+}
+
+#[test]
+fn a_body_that_nobody_reads_may_be_large_broken_or_endless() {
+    let bodies = ["Content-Length: 1025\r\n\r\n", "Transfer-Encoding: chunked\r\n\r\nzz\r\n", "\r\nand so on"];
+    for (http, status) in [(Http { into: None, ..step() }, 200), (step(), 422)] {
+        let worker = Worker::new(&http);
+        for body in bodies {
+            let origin = replying(&format!("HTTP/1.1 {status} \r\n{body}"));
+            assert_eq!(answer(worker.ask(request(&origin))).status, status, "{body}");
+        }
+    }
+}
+
+#[test]
+fn a_compressed_reply_is_unpacked_up_to_the_limit() {
+    let ask = |encoding: &str, mut packed: Box<dyn Read>| {
+        let mut reply = format!("HTTP/1.1 200 OK\r\nContent-Encoding: {encoding}\r\n\r\n").into_bytes();
+        packed.read_to_end(&mut reply).unwrap();
+        let origin = server(move |mut stream| receive(&mut stream).and_then(|_| stream.write_all(&reply)));
+        Worker::new(&step()).ask(request(&origin))
+    };
+    let (text, level) = (|size| io::repeat(b'x').take(size), Compression::fast());
+    assert_eq!(answer(ask("GZIP", Box::new(GzEncoder::new(text(1024), level)))).body, [b'x'; 1024]);
+    assert_eq!(answer(ask("deflate", Box::new(ZlibEncoder::new(text(9), level)))).body, [b'x'; 9]);
+    assert_eq!(answer(ask("deflate", Box::new(DeflateEncoder::new(text(9), level)))).body, [b'x'; 9]);
+    assert_eq!(ask("gzip", Box::new(GzEncoder::new(text(50_000), level))), Reply::too_large(1024));
+    for (encoding, part) in [("gzip", "cannot decompress"), ("br", "not with gzip")] {
+        assert!(matches!(ask(encoding, Box::new(text(20))), Reply::Failed(cause) if cause.contains(part)));
+    }
 }
 
 #[test]
@@ -281,13 +319,13 @@ fn cancelling_hangs_up_on_those_calls_alone() {
 fn a_call_that_panics_is_answered_and_harms_no_other() {
     let (worker, origin) = (Worker::new(&step()), replying(OK));
     worker.caller.call(0, Request { step: STEP + 1, ..call(request(&origin)) });
-    assert_unknown(worker.next().1, "the client failed");
+    assert_eq!(worker.next().1, Reply::Failed("the client failed".into()));
     assert_eq!(answer(worker.ask(request(&origin))).status, 200);
 }
 
 #[test]
 fn a_stage_without_calls_has_no_thread() {
-    let caller = Caller::<u32>::with([].into(), || {}).unwrap();
+    let caller = Caller::<u32>::with([].into(), Semaphore::new(1).into(), || {}).unwrap();
     caller.cancel(|_| true);
     assert!(caller.commands.is_closed() && caller.reply().is_none());
 }

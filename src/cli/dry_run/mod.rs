@@ -269,6 +269,7 @@ impl Seat {
             match self.rehearsal.next_event(catalog)? {
                 Some(Event::Settled(Settled { outcome: Outcome::Released | Outcome::Closed, .. }, effects))
                     if effects.len() == 0 => {}
+                Some(Event::Settled(Settled { outcome: Outcome::Retry(why, _), .. }, _)) if why.is_postponement() => {}
                 event => return Ok(event),
             }
         }

@@ -60,16 +60,13 @@ impl Inputs {
         let [has_null_keys, has_refusals] = [(); 2].map(|()| dice.one_in(3) && !scenario.aggregates());
         let (mut all, mut unrepeated) = (Vec::<Input>::new(), Vec::new());
         for place in 0..dice.rng.usize(10..26) {
-            // `min_keys` records that always fail, with others held behind them, pause a stage as an outage does.
-            let hopeless = all.iter().filter(|input| input.nature == Nature::Hopeless).count();
-            let may_be_hopeless = scenario.stage.retry.breaker.is_none_or(|breaker| hopeless + 1 < breaker.min_keys);
             let nature = match dice.rng.u8(..20) {
                 0 => Nature::Unwanted,
                 1 => Nature::Invalid,
                 2 if has_refusals => Nature::Refused,
                 _ if !scenario.makes_calls() => Nature::Sound,
                 3 => Nature::Rejected,
-                4 if may_be_hopeless => Nature::Hopeless,
+                4 => Nature::Hopeless,
                 5..10 => Nature::Flaky(dice.rng.usize(1..=2)),
                 _ => Nature::Sound,
             };

@@ -1,107 +1,257 @@
-//! Tells a service that is down from records that fail. While it is open, the only call is a probe.
+//! Opening and closing the breaker, and the probes between. The numbers are those of the rules in
+//! `docs/reference/retries.md`.
 
-use std::collections::{BTreeSet, VecDeque};
+use super::judgement::{Kind, Reach, Trouble};
+use super::{Dispatcher, Sent, callable, find};
+use crate::task::window::{Flight, Seq};
+use crate::task::{Lane, Task};
 
-use crate::plan::BreakerPolicy;
-
-/// The share is taken over this many outcomes for each of `min_keys`.
-const OUTCOMES_PER_KEY: usize = 4;
-/// With few keys, too few records can fail to make the share. Then this long without a success opens it.
-const SILENCE_MS: i64 = 1000;
+const PROBE_INTERVAL_MS: i64 = 1000;
 /// After it closes, the calls allowed in flight double this often.
 const RAMP_STEP_MS: i64 = 250;
+/// An overloaded service answers one of this many probes. If none is, flaky records among bad ones had looked like it.
+const OVERLOAD_PROBES: u64 = 30;
 
-pub struct Breaker {
-    policy: Option<BreakerPolicy>,
-    probe_interval_ms: i64,
-    state: State,
-    /// For each failure its key, oldest first.
-    outcomes: VecDeque<Option<u64>>,
-    /// Since when there have been only failures, and of which keys.
-    streak: Option<(i64, BTreeSet<u64>)>,
-    /// The number of the latest call that the service has dealt with.
-    last_good: u64,
+pub enum Breaker {
+    Closed { since_ms: i64 },
+    Open(Outage),
 }
 
+#[derive(Default)]
+pub struct Outage {
+    /// `None` while no record waits.
+    since_ms: Option<i64>,
+    pub next_probe_ms: i64,
+    probes: u64,
+    last_probe: Option<Probe>,
+    /// The last failure was one that no record can cause.
+    pub is_certain: bool,
+    /// It has opened beside answers, and there has been none since.
+    pub is_overload: bool,
+    witness: Option<Witness>,
+}
+
+/// Whom a probe is made for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Probe {
+    /// The record that has been failing for longest.
+    Oldest,
+    Other,
+}
+
+/// A record that has been answered while the oldest goes on failing.
 #[derive(Clone, Copy)]
-enum State {
-    Closed { since_ms: i64 },
-    Open { next_probe_ms: i64 },
+struct Witness {
+    task: u64,
+    seq: Seq,
+    at_ms: i64,
+    /// No other record has failed since.
+    is_unopposed: bool,
+}
+
+/// What a failed probe costs its record.
+pub enum Cost {
+    Nothing,
+    OneAttempt,
+    AllAttempts,
 }
 
 impl Breaker {
-    /// Without a policy, only refused credentials and a plain outage open it.
-    pub fn new(policy: Option<BreakerPolicy>, probe_interval_ms: i64) -> Breaker {
-        let state = State::Closed { since_ms: 0 };
-        Breaker { policy, probe_interval_ms, state, outcomes: VecDeque::new(), streak: None, last_good: 0 }
-    }
-
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::Open { .. })
+        matches!(self, Breaker::Open(_))
     }
 
     /// How many calls may be in flight.
     pub fn allowance(&self, now_ms: i64) -> usize {
-        match self.state {
-            State::Closed { since_ms } => 2 << ((now_ms - since_ms).abs() / RAMP_STEP_MS).min(20),
-            State::Open { next_probe_ms } => usize::from(now_ms >= next_probe_ms),
+        match self {
+            Breaker::Closed { since_ms } => 2 << ((now_ms - since_ms).abs() / RAMP_STEP_MS).min(20),
+            Breaker::Open(outage) => usize::from(now_ms >= outage.next_probe_ms),
         }
     }
 
-    /// When the clock alone changes something.
-    pub fn wake_ms(&self) -> Option<i64> {
-        match (self.state, &self.streak, self.policy) {
-            (State::Open { next_probe_ms }, ..) => Some(next_probe_ms),
-            (_, Some((since_ms, keys)), Some(policy)) if keys.len() >= policy.min_keys => Some(since_ms + SILENCE_MS),
-            _ => None,
+    /// Rule 5 counts only the time in which records wait.
+    pub fn follow_waiting(&mut self, tasks: &[&mut Task], now_ms: i64) {
+        if let Breaker::Open(Outage { since_ms, .. }) = self {
+            let waits = |task: &&mut Task| !task.window.is_empty() || task.lanes.iter().any(|lane| lane.waiting > 0);
+            *since_ms = tasks.iter().any(waits).then(|| since_ms.unwrap_or(now_ms));
+        }
+    }
+}
+
+impl Dispatcher {
+    /// Each worker probes for itself.
+    fn probe_interval_ms(&self) -> i64 {
+        PROBE_INTERVAL_MS * self.stage.workers as i64
+    }
+
+    /// Rule 1: whether enough keys have failed, and for long enough with no answer.
+    pub(super) fn is_silent(&self, at: usize, now_ms: i64) -> bool {
+        // A service may answer more slowly than it fails.
+        let has_heard = |latest| self.in_flight.range(..=latest).all(|(_, sent)| sent.service != at);
+        self.services[at].evidence.silence().is_some_and(|(until_ms, latest)| now_ms >= until_ms && has_heard(latest))
+    }
+
+    /// `wait_ms` is how long the service has asked to be left alone.
+    pub(super) fn open(&mut self, at: usize, wait_ms: i64, now_ms: i64) -> &mut Outage {
+        let next_probe_ms = now_ms + wait_ms.max(self.probe_interval_ms());
+        let service = &mut self.services[at];
+        if !service.breaker.is_open() {
+            let (stage, step, cause) = (&self.stage.name, &service.label, &service.cause);
+            tracing::warn!(stage, step, cause, "breaker open: records wait, and one call a second probes the service");
+            service.breaker = Breaker::Open(Outage { since_ms: Some(now_ms), next_probe_ms, ..Outage::default() });
+        }
+        let Breaker::Open(outage) = &mut service.breaker else { unreachable!("it is open") };
+        outage
+    }
+
+    /// Rule 2: probes go in turn to the oldest failing record and to the one that has been tried least.
+    pub(super) fn choose_probe(&mut self, at: usize, tasks: &[&mut Task], now_ms: i64) -> Option<(usize, Seq, Probe)> {
+        let (interval_ms, step) = (self.probe_interval_ms(), self.services[at].step);
+        let Breaker::Open(outage) = &mut self.services[at].breaker else { return None };
+        let standing = |&(task, seq): &(usize, Seq)| tasks[task].window.get(seq).standing;
+        let all = || tasks.iter().enumerate().flat_map(|(at, task)| callable(task, step).map(move |seq| (at, seq)));
+        let oldest = all().filter(|it| standing(it).failed.is_some()).min_by_key(|it| standing(it).failed);
+        // Bad records come in runs, so a sound one is most likely beside another, or at the far end.
+        let mut distance = |&(task, seq): &(usize, Seq)| match outage.witness {
+            Some(witness) if witness.task == tasks[task].serial => witness.seq.abs_diff(seq),
+            Some(_) => u64::MAX,
+            None if outage.probes % 4 < 2 => tasks[task].window.end() - seq,
+            None => self.random.u64(..),
+        };
+        let others = all().filter(|&it| Some(it) != oldest);
+        let other = others.min_by_key(|it| (standing(it).probes, standing(it).failed.is_some(), distance(it)));
+        let (oldest, other) = (oldest.map(|it| (it, Probe::Oldest)), other.map(|it| (it, Probe::Other)));
+        let ((task, seq), probe) =
+            if outage.last_probe == Some(Probe::Oldest) { other.or(oldest) } else { oldest.or(other) }?;
+        (outage.probes, outage.last_probe, outage.next_probe_ms) =
+            (outage.probes + 1, Some(probe), now_ms + interval_ms);
+        Some((task, seq, probe))
+    }
+
+    /// Rule 3: an answer to the oldest record shows that it was the service. Two in a row to others show that it is not.
+    pub(super) fn follow_answered_probe(&mut self, sent: Sent, tasks: &mut [&mut Task], now_ms: i64) {
+        let service = &mut self.services[sent.service];
+        let Breaker::Open(outage) = &mut service.breaker else { return };
+        // With no failed record at hand, there is nothing to hold the answer against.
+        let is_moot = waiting(tasks, service.step).next().is_none()
+            || waiting(tasks, service.step).all(is_untried) && tasks.iter().any(|task| task.window.resting() > 0);
+        if sent.probe == Some(Probe::Oldest) || outage.is_certain || is_moot {
+            self.close(sent.service, false, tasks, now_ms);
+        } else if outage.witness.is_some_and(|witness| witness.is_unopposed) {
+            self.close(sent.service, true, tasks, now_ms);
+        } else {
+            outage.witness = Some(Witness { task: sent.task, seq: sent.seq, at_ms: now_ms, is_unopposed: true });
+            (outage.next_probe_ms, outage.is_overload) = (now_ms, false);
         }
     }
 
-    /// Whether a call made after call `number` has gone well. What went wrong before it was then no outage.
-    pub fn has_worked_after(&self, number: u64) -> bool {
-        self.last_good > number
-    }
-
-    pub fn succeed(&mut self, number: u64) {
-        self.last_good = self.last_good.max(number);
-        self.streak = None;
-        self.note(None);
-    }
-
-    /// Only a record's first failure counts, or a few records that always fail would open it.
-    pub fn fail(&mut self, key: u64, now_ms: i64) {
-        let Some(policy) = self.policy else { return };
-        let (_, keys) = self.streak.get_or_insert((now_ms, BTreeSet::new()));
-        if keys.len() < policy.min_keys {
-            keys.insert(key);
+    /// Rule 3: one answer is enough where no second can be had. The failed record is not among those that wait.
+    pub(super) fn follow_failed_probe(
+        &mut self,
+        sent: Sent,
+        trouble: &Trouble,
+        tasks: &mut [&mut Task],
+        now_ms: i64,
+    ) -> Cost {
+        let (interval_ms, step) = (self.probe_interval_ms(), self.services[sent.service].step);
+        let Breaker::Open(outage) = &mut self.services[sent.service].breaker else { return Cost::Nothing };
+        let is_alone = waiting(tasks, step).next().is_none();
+        let has_tried_all = !waiting(tasks, step).any(is_untried) && !has_backlog(tasks);
+        outage.is_certain = false;
+        match &mut outage.witness {
+            Some(witness) if sent.probe == Some(Probe::Other) => witness.is_unopposed = false,
+            Some(witness) if sent.at_ms < witness.at_ms + interval_ms && witness.is_unopposed && !is_alone => {
+                outage.next_probe_ms = now_ms;
+            }
+            Some(witness) => {
+                let is_last = |task: &&mut Task| {
+                    (task.serial, task.window.end(), task.lanes[Lane::SOURCE].inbox_len())
+                        == (witness.task, witness.seq + 1, 0)
+                };
+                if is_alone || has_tried_all || tasks.iter().any(is_last) {
+                    self.close(sent.service, true, tasks, now_ms);
+                    return Cost::Nothing;
+                }
+                outage.witness = None;
+            }
+            None if outage.is_overload && outage.probes >= OVERLOAD_PROBES && (has_tried_all || is_alone) => {
+                self.close(sent.service, true, tasks, now_ms);
+                return Cost::Nothing;
+            }
+            None => {}
         }
-        self.note(Some(key));
-    }
-
-    fn note(&mut self, outcome: Option<u64>) {
-        let Some(policy) = self.policy else { return };
-        if self.outcomes.len() == policy.min_keys * OUTCOMES_PER_KEY {
-            self.outcomes.pop_front();
+        if trouble.wait_ms > 0 {
+            outage.next_probe_ms = outage.next_probe_ms.max(now_ms + trouble.wait_ms);
         }
-        self.outcomes.push_back(outcome);
+        let since_ms = outage.since_ms.unwrap_or(now_ms);
+        if has_tried_all {
+            self.blame_suspects(sent.service, tasks, now_ms);
+        }
+        self.cost(sent, trouble, now_ms - since_ms, tasks)
     }
 
-    pub fn should_open(&self, now_ms: i64) -> bool {
-        let (Some(policy), false, Some(_)) = (self.policy, self.is_open(), &self.streak) else { return false };
-        let failed = || self.outcomes.iter().flatten();
-        let has_share = failed().count() as f64 >= policy.share * (policy.min_keys * OUTCOMES_PER_KEY) as f64;
-        has_share && BTreeSet::from_iter(failed()).len() >= policy.min_keys
-            || self.wake_ms().is_some_and(|wake_ms| now_ms >= wake_ms)
+    /// Rule 5: with no answer at all, records that always fail look like an outage, and must not wait for ever.
+    fn cost(&self, sent: Sent, trouble: &Trouble, lasted_ms: i64, tasks: &mut [&mut Task]) -> Cost {
+        let has_had_attempts = find(tasks, sent.task).window.get(sent.seq).standing.tries >= self.stage.retry.attempts;
+        let service = &self.services[sent.service];
+        let (policy, others) = (service.evidence.policy, || waiting(tasks, service.step));
+        let coming = |task: &&mut Task| {
+            let retries = task.lanes[1..].iter().filter(|_| task.has_room()).map(Lane::inbox_len);
+            task.window.resting() + retries.sum::<usize>()
+        };
+        let are_few = 1 + others().count() + tasks.iter().map(coming).sum::<usize>() < policy.min_keys;
+        let has_lasted = lasted_ms >= policy.max_outage.as_millis() as i64 && sent.probe == Some(Probe::Oldest);
+        let holds_up = has_backlog(tasks) || tasks.iter().any(|task| task.window.len() > 1);
+        let gives_up = match trouble.kind {
+            Kind::Refused => holds_up && service.evidence.failing_keys() <= 1,
+            Kind::Rejected => holds_up && !others().any(is_untried),
+            _ if !service.is_on => return Cost::OneAttempt,
+            _ if trouble.reach == Reach::Unsent => policy.is_patient && are_few,
+            Kind::Unavailable if policy.is_patient => !others().any(is_untried),
+            _ if has_lasted && (trouble.kind == Kind::Error || !others().any(is_untried)) => true,
+            _ if are_few || others().all(|other| other.standing.probes > 0) && !has_backlog(tasks) => {
+                return Cost::OneAttempt;
+            }
+            _ => false,
+        };
+        if has_lasted && gives_up && has_had_attempts { Cost::AllAttempts } else { Cost::Nothing }
     }
 
-    /// Opens it, or puts the next probe off.
-    pub fn stay_away(&mut self, now_ms: i64, wait_ms: i64) {
-        self.state = State::Open { next_probe_ms: now_ms + wait_ms.max(self.probe_interval_ms) };
+    /// With `is_run`, the service works, and the records that wait now cannot open the breaker again.
+    pub(super) fn close(&mut self, at: usize, is_run: bool, tasks: &mut [&mut Task], now_ms: i64) {
+        let service = &mut self.services[at];
+        tracing::info!(stage = self.stage.name, step = service.label, "breaker closed: the service answers again");
+        service.breaker = Breaker::Closed { since_ms: now_ms };
+        service.evidence.conclude(is_run, self.last_ticket);
+        if !is_run {
+            service.doomed.drain(..).for_each(|doomed| doomed.spare(&mut find(tasks, doomed.task).window, now_ms));
+        }
+        for flight in tasks.iter_mut().flat_map(|task| task.window.unfinished()) {
+            flight.standing.probes = 0;
+            if is_run {
+                flight.standing.run = Some(self.last_ticket);
+            } else if flight.standing.failed.is_some()
+                && flight.calls.front().is_some_and(|it| it.request.step == service.step)
+            {
+                flight.refund_attempts();
+            }
+        }
     }
+}
 
-    pub fn close(&mut self, now_ms: i64) {
-        self.state = State::Closed { since_ms: now_ms };
-        self.outcomes.clear();
-        self.streak = None;
-    }
+fn waiting<'t>(tasks: &'t [&mut Task], step: usize) -> impl Iterator<Item = &'t Flight> {
+    tasks.iter().flat_map(move |task| callable(task, step).map(|seq| task.window.get(seq)))
+}
+
+fn is_untried(flight: &Flight) -> bool {
+    flight.standing.failed.is_none()
+}
+
+/// Whether records wait that cannot be tried until others have settled.
+fn has_backlog(tasks: &[&mut Task]) -> bool {
+    tasks.iter().any(|task| {
+        task.window.has_any_behind()
+            || task.lanes[Lane::SOURCE].inbox_len() > 0
+            || task.memory.as_ref().is_some_and(|memory| memory.holds.records > 0)
+    })
 }

@@ -2,19 +2,18 @@
 
 use bumpalo::Bump;
 
+use super::replies::MAX_WAIT_IN_PLACE_MS;
 use crate::call::{Answer, Reply};
 use crate::plan::{Callee, Http};
 use crate::task::attempt::decode_body;
 
-/// The longest `Retry-After` that is honoured. A record that waits keeps others in its tier or window waiting too.
+/// The longest `Retry-After` that is honoured. A record that waits keeps its key, or its window, waiting too.
 const MAX_RETRY_AFTER_MS: i64 = 5 * 60 * 1000;
 
 pub enum Judgement {
     Answer(Answer),
     /// The service works, and will never take this request.
     Invalid(String),
-    /// It does not accept our credentials.
-    Refused(String),
     Outage(String),
     Trouble(Trouble),
 }
@@ -49,7 +48,8 @@ impl Judgement {
         match self {
             Judgement::Answer(_) => CallResult::Ok,
             Judgement::Invalid(_) => CallResult::Invalid,
-            Judgement::Refused(_) => CallResult::Refused,
+            Judgement::Trouble(Trouble { kind: Kind::Refused, .. }) => CallResult::Refused,
+            Judgement::Trouble(Trouble { kind: Kind::Rejected, .. }) => CallResult::Invalid,
             Judgement::Outage(_) => CallResult::Outage,
             Judgement::Trouble(_) => CallResult::Transient,
         }
@@ -58,9 +58,29 @@ impl Judgement {
 
 pub struct Trouble {
     pub cause: String,
+    pub kind: Kind,
     pub reach: Reach,
     /// From `Retry-After`, or 0.
     pub wait_ms: i64,
+}
+
+/// The service or the record may be behind any of these. They differ in which is likelier, and in the record's class.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// The service is away or busy. `transient`.
+    Unavailable,
+    /// It has gone wrong in some other way, as with a 500. `transient`.
+    Error,
+    /// It lacks something, such as valid credentials, a privilege or a table. `invalid`.
+    Refused,
+    /// It does not support what was asked. `invalid`.
+    Rejected,
+}
+
+impl Kind {
+    pub fn is_invalid(self) -> bool {
+        matches!(self, Kind::Refused | Kind::Rejected)
+    }
 }
 
 /// How far the request got.
@@ -71,44 +91,50 @@ pub enum Reach {
     Unknown,
 }
 
-pub fn judge(callee: Callee<'_>, reply: Reply, now_ms: i64) -> Judgement {
-    match (reply, callee) {
-        (Reply::Answered(answer), Callee::Http(http)) => judge_http(http, answer, now_ms),
-        (Reply::Answered(answer), _) => Judgement::Answer(answer),
-        (Reply::Unsent(cause), _) => trouble(cause, Reach::Unsent, 0),
-        (Reply::Unknown(cause), _) => trouble(cause, Reach::Unknown, 0),
-        (Reply::Declined(cause), _) => trouble(cause, Reach::Declined, 0),
-        (Reply::Invalid(cause), _) => Judgement::Invalid(cause),
-        (Reply::Refused(cause), _) => Judgement::Refused(cause),
-        (Reply::Outage(cause), _) => Judgement::Outage(cause),
-    }
+/// `may_have_acted` says that an earlier call with the same idempotency key had no known outcome.
+pub fn judge(callee: Callee<'_>, reply: Reply, may_have_acted: bool, now_ms: i64) -> Judgement {
+    let (cause, kind, reach) = match (reply, callee) {
+        (Reply::Answered(answer), Callee::Http(http)) => return judge_http(http, answer, may_have_acted, now_ms),
+        (Reply::Answered(answer), _) => return Judgement::Answer(answer),
+        (Reply::Invalid(cause), _) => return Judgement::Invalid(cause),
+        (Reply::Outage(cause), _) => return Judgement::Outage(cause),
+        (Reply::Unsent(cause), _) => (cause, Kind::Unavailable, Reach::Unsent),
+        (Reply::Unknown(cause), _) => (cause, Kind::Unavailable, Reach::Unknown),
+        (Reply::Failed(cause), _) => (cause, Kind::Error, Reach::Unknown),
+        (Reply::Refused(cause), _) => (cause, Kind::Refused, Reach::Declined),
+        (Reply::Rejected(cause), _) => (cause, Kind::Rejected, Reach::Declined),
+    };
+    Judgement::Trouble(Trouble { cause, kind, reach, wait_ms: 0 })
 }
 
-fn trouble(cause: String, reach: Reach, wait_ms: i64) -> Judgement {
-    Judgement::Trouble(Trouble { cause, reach, wait_ms })
-}
-
-fn judge_http(http: &Http, answer: Answer, now_ms: i64) -> Judgement {
-    if (200..300).contains(&answer.status) || http.accept.contains(&answer.status) {
+fn judge_http(http: &Http, answer: Answer, may_have_acted: bool, now_ms: i64) -> Judgement {
+    if http.is_answer(answer.status) {
         if http.into.is_none() {
             return Judgement::Answer(Answer { status: answer.status, headers: Vec::new(), body: Vec::new() });
         }
-        return match decode_body(&answer, &Bump::new()).err() {
-            None => Judgement::Answer(answer),
-            Some(error) => trouble(format!("cannot decode the reply: {error}"), Reach::Unknown, 0),
-        };
+        let Some(error) = decode_body(&answer, &Bump::new()).err() else { return Judgement::Answer(answer) };
+        let cause = format!("cannot decode the reply: {error}");
+        return Judgement::Trouble(Trouble { cause, kind: Kind::Error, reach: Reach::Unknown, wait_ms: 0 });
     }
-    let (cause, wait_ms) = (format!("the service answered {}", answer.status), retry_after_ms(&answer, now_ms));
-    match answer.status {
-        401 if has_credentials_of_record(http) => Judgement::Invalid(cause),
-        401 | 407 => Judgement::Refused(cause),
+    let (cause, mut wait_ms) = (format!("the service answered {}", answer.status), retry_after_ms(&answer, now_ms));
+    let (kind, reach) = match answer.status {
+        401 if has_credentials_of_record(http) => return Judgement::Invalid(cause),
+        401 | 407 => (Kind::Refused, Reach::Declined),
+        408 | 429 | 503 => (Kind::Unavailable, Reach::Declined),
+        425 => (Kind::Error, Reach::Declined),
         // A gateway cannot say what the service behind it did.
-        502 | 504 => trouble(cause, Reach::Unknown, wait_ms.unwrap_or(0)),
-        408 | 425 | 429 | 500.. => trouble(cause, Reach::Declined, wait_ms.unwrap_or(0)),
-        // Some services answer so while an earlier call with the same idempotency key is still running.
-        409 if wait_ms.is_some() => trouble(cause, Reach::Declined, wait_ms.unwrap_or(0)),
-        _ => Judgement::Invalid(cause),
-    }
+        502 | 504 => (Kind::Unavailable, Reach::Unknown),
+        500.. => (Kind::Error, Reach::Unknown),
+        // Some rate limits answer 403, and 409 is for a call whose idempotency key is still being worked on.
+        403 | 409 | 413 | 423 if wait_ms.is_some() => (Kind::Unavailable, Reach::Declined),
+        409 if may_have_acted && http.idempotent => {
+            // A call that has outlasted its time-out will hardly end within the usual pause.
+            wait_ms = Some(MAX_WAIT_IN_PLACE_MS.min(http.timeout.as_millis() as i64));
+            (Kind::Unavailable, Reach::Declined)
+        }
+        _ => return Judgement::Invalid(cause),
+    };
+    Judgement::Trouble(Trouble { cause, kind, reach, wait_ms: wait_ms.unwrap_or(0) })
 }
 
 fn has_credentials_of_record(http: &Http) -> bool {
@@ -117,9 +143,14 @@ fn has_credentials_of_record(http: &Http) -> bool {
 
 fn retry_after_ms(answer: &Answer, now_ms: i64) -> Option<i64> {
     let text = str::from_utf8(answer.header("retry-after")?).ok()?.trim();
-    let wait_ms = match text.parse::<u64>() {
-        Ok(seconds) => seconds.saturating_mul(1000).try_into().unwrap_or(i64::MAX),
-        Err(_) => jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?.as_millisecond() - now_ms,
+    let date = || {
+        // The second also reads the dates of mail, with a zone in digits.
+        let strict = httpdate::parse_http_date(text).ok().and_then(|time| jiff::Timestamp::try_from(time).ok());
+        strict.or_else(|| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok())
+    };
+    let wait_ms = match text.parse::<f64>() {
+        Ok(seconds) => (seconds * 1000.0).ceil() as i64,
+        Err(_) => date()?.as_millisecond() - now_ms,
     };
     Some(wait_ms.clamp(0, MAX_RETRY_AFTER_MS))
 }

@@ -1,10 +1,12 @@
 //! Decides which of a worker's calls are made when, and what follows from each reply.
 
 mod breaker;
+mod evidence;
 mod judgement;
 mod replies;
+mod verdicts;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::Task;
@@ -12,12 +14,12 @@ use super::advance::Room;
 use super::window::{Phase, Seq};
 use crate::call::Request;
 use crate::plan::{Callee, Stage};
-use breaker::Breaker;
+use breaker::{Breaker, Probe};
+use evidence::{Evidence, Suspicion};
 pub use judgement::CallResult;
+use judgement::Kind;
+use verdicts::Doomed;
 
-const PROBE_INTERVAL_MS: i64 = 1000;
-/// How long a record with no attempt left waits to see whether the breaker opens.
-const GRACE_MS: i64 = 2000;
 /// What the windows of all tasks admit together, and the bounds of one task's share.
 const WINDOW_BYTES: usize = 48 << 20;
 const SHARE_BYTES: (usize, usize) = (512 << 10, Room::DEFAULT.bytes);
@@ -42,7 +44,7 @@ pub struct Dispatcher {
     limit: usize,
     services: Vec<Service>,
     in_flight: BTreeMap<Ticket, Sent>,
-    last_ticket: u64,
+    last_ticket: Ticket,
     turn: usize,
     random: fastrand::Rng,
 }
@@ -52,11 +54,14 @@ struct Service {
     step: usize,
     label: String,
     breaker: Breaker,
+    evidence: Evidence,
+    /// Otherwise a transient failure always costs an attempt, and only refusals and plain outages open the breaker.
+    is_on: bool,
     /// It is a synchronous step. Only records that it has failed call it, so their failures say nothing of an outage.
     sees_only_failures: bool,
     in_flight: usize,
     /// Oldest first.
-    doomed: Vec<Doomed>,
+    doomed: VecDeque<Doomed>,
     /// Why the last call failed.
     cause: String,
 }
@@ -67,41 +72,35 @@ struct Sent {
     task: u64,
     seq: Seq,
     service: usize,
-    is_probe: bool,
+    probe: Option<Probe>,
+    suspicion: Suspicion,
     at_ms: i64,
-}
-
-struct Doomed {
-    task: u64,
-    seq: Seq,
-    /// The last call that had been made by then.
-    after: u64,
-    until_ms: i64,
 }
 
 impl Dispatcher {
     /// `seed` is for the jitter.
     pub fn new(stage: &Arc<Stage>, seed: u64) -> Dispatcher {
-        // Each worker probes for itself.
-        let breaker = |policy| Breaker::new(policy, PROBE_INTERVAL_MS * stage.workers as i64);
         let service = |(step, callee)| {
             let sees_only_failures = matches!(callee, Callee::Again(_));
             Service {
                 step,
                 label: stage.label(step),
-                breaker: breaker(stage.retry.breaker.filter(|_| !sees_only_failures)),
+                breaker: Breaker::Closed { since_ms: 0 },
+                evidence: Evidence::new(stage.retry.breaker.unwrap_or_default()),
+                is_on: stage.retry.breaker.is_some() && !sees_only_failures,
                 sees_only_failures,
                 in_flight: 0,
-                doomed: Vec::new(),
+                doomed: VecDeque::new(),
                 cause: String::new(),
             }
         };
         Dispatcher {
             stage: Arc::clone(stage),
-            limit: (stage.concurrency / stage.workers).max(1),
+            // The client holds the workers together to `concurrency`.
+            limit: stage.concurrency.div_ceil(stage.workers),
             services: stage.calls().map(service).collect(),
             in_flight: BTreeMap::new(),
-            last_ticket: 0,
+            last_ticket: Ticket(0),
             turn: 0,
             random: fastrand::Rng::with_seed(seed),
         }
@@ -135,8 +134,12 @@ impl Dispatcher {
 
     /// Each with whether its service has an outage.
     pub(super) fn timers(&self) -> impl Iterator<Item = (i64, bool)> {
-        self.services.iter().flat_map(|Service { breaker, doomed, .. }| {
-            let times = [breaker.wake_ms(), doomed.first().map(|first| first.until_ms)];
+        self.services.iter().flat_map(|Service { breaker, evidence, doomed, .. }| {
+            let times = match (breaker, doomed.front()) {
+                (Breaker::Open(outage), _) => [Some(outage.next_probe_ms), None],
+                (_, Some(first)) => [Some(first.until_ms), evidence.silence().map(|(until_ms, _)| until_ms)],
+                (_, None) => [None; 2],
+            };
             times.into_iter().flatten().map(|time_ms| (time_ms, breaker.is_open()))
         })
     }
@@ -160,36 +163,53 @@ impl Dispatcher {
         // Later steps first, so that records which have begun get done.
         for at in (0..self.services.len()).rev() {
             has_decided |= self.review(at, tasks, now_ms);
+            self.services[at].breaker.follow_waiting(tasks, now_ms);
+            // Records that pass a synchronous step make no call, so none would ever close it.
+            let Service { sees_only_failures, breaker, .. } = &self.services[at];
+            if *sees_only_failures && breaker.is_open() && !self.will_know_more(at, tasks) {
+                self.close(at, false, tasks, now_ms);
+            }
             while !self.is_saturated() && self.services[at].in_flight < self.services[at].breaker.allowance(now_ms) {
-                let (step, is_probe) = (self.services[at].step, self.services[at].breaker.is_open());
-                let chosen = if is_probe {
-                    choose_probe(tasks, step, &mut self.random)
+                let chosen = if self.services[at].breaker.is_open() {
+                    self.choose_probe(at, tasks, now_ms).map(|(task, seq, probe)| (task, seq, Some(probe)))
                 } else {
-                    self.take_turn(tasks, step, is_laden)
+                    self.take_turn(tasks, self.services[at].step, is_laden).map(|(task, seq)| (task, seq, None))
                 };
-                let Some((task, seq)) = chosen else { break };
+                let Some((task, seq, probe)) = chosen else { break };
                 let task = &mut *tasks[task];
                 task.window.set(seq, Phase::Calling);
                 task.called_to = task.called_to.max(seq + 1);
                 let flight = task.window.get_mut(seq);
-                if is_probe {
-                    flight.standing.probes += 1;
-                    self.services[at].breaker.stay_away(now_ms, 0);
-                }
-                self.last_ticket += 1;
+                flight.standing.probes += u32::from(probe.is_some());
+                self.last_ticket.0 += 1;
                 self.services[at].in_flight += 1;
-                let ticket = Ticket(self.last_ticket);
-                let sent = Sent { ticket, task: task.serial, seq, service: at, is_probe, at_ms: now_ms };
+                let suspicion = self.services[at].evidence.suspicion(flight, &self.stage.retry);
+                let ticket = self.last_ticket;
+                let sent = Sent { ticket, task: task.serial, seq, service: at, probe, suspicion, at_ms: now_ms };
                 self.in_flight.insert(ticket, sent);
                 send(ticket, flight.calls[0].request.clone());
             }
         }
-        // In an outage, the more records there are to probe with, the surer that one of them is sound.
-        let room = Room { bytes: share, is_counted: !self.has_outage() };
+        // Only another record can show that the service works, so the windows grow until they have one.
+        let (has_outage, lacks_witness) =
+            (self.has_outage(), (0..self.services.len()).any(|at| self.lacks_witness(at, tasks)));
         for task in tasks {
+            let records = match (has_outage, lacks_witness) {
+                (true, _) => usize::MAX,
+                (_, true) => task.window.len() + self.limit,
+                _ => 0,
+            };
+            let room = Room { bytes: share, records };
             has_decided |= std::mem::replace(&mut task.room, room) != room;
         }
         has_decided
+    }
+
+    /// A service that turns many keys away is left alone, and the records behind them are kept for its probes.
+    fn lacks_witness(&self, at: usize, tasks: &[&mut Task]) -> bool {
+        let Service { doomed, evidence, .. } = &self.services[at];
+        doomed.back().is_some_and(|last| last.kind == Kind::Error || evidence.silence().is_none())
+            && !self.will_know_more(at, tasks)
     }
 
     /// The oldest ready record of the next task that has one.
@@ -200,45 +220,6 @@ impl Dispatcher {
             let seq = callable(task, step).next().filter(|&seq| !is_laden || seq == task.window.frontier())?;
             Some((self.turn, seq))
         })
-    }
-
-    /// Opens the breaker if it is time to, and decides about the records that have no attempt left.
-    fn review(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) -> bool {
-        if self.services[at].breaker.should_open(now_ms) {
-            self.open(at, tasks, now_ms);
-        }
-        let Service { step, breaker, doomed, in_flight, sees_only_failures, .. } = &mut self.services[at];
-        let awaits_probe = *sees_only_failures && breaker.is_open();
-        if doomed.is_empty() && !awaits_probe {
-            return false;
-        }
-        let will_know_more = *in_flight > 0 || tasks.iter().any(|task| callable(task, *step).next().is_some());
-        // Records that pass make no call, so none would ever close it.
-        if awaits_probe && !will_know_more {
-            breaker.close(now_ms);
-        }
-        let is_decided = |doomed: &Doomed| {
-            breaker.is_open() || breaker.has_worked_after(doomed.after) || now_ms >= doomed.until_ms && !will_know_more
-        };
-        let decided = doomed.iter().take_while(|doomed| is_decided(doomed)).count();
-        for Doomed { task, seq, .. } in doomed.drain(..decided) {
-            let window = &mut find(tasks, task).window;
-            match window.get(seq).phase() {
-                Phase::Doomed(failure) if !breaker.is_open() => window.set(seq, Phase::Failed(failure.clone(), 0)),
-                _ => window.go_on(seq),
-            }
-        }
-        decided > 0
-    }
-
-    fn open(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) {
-        let Service { step, label, breaker, cause, .. } = &mut self.services[at];
-        if !breaker.is_open() {
-            tasks.iter_mut().for_each(|task| task.window.excuse(*step));
-            let (stage, step) = (&self.stage.name, &*label);
-            tracing::warn!(stage, step, cause, "breaker open: records wait, and one call a second probes the service");
-            breaker.stay_away(now_ms, 0);
-        }
     }
 
     /// A task is being dropped. Returns its calls in flight, whose replies will be ignored.
@@ -252,16 +233,6 @@ impl Dispatcher {
 
 fn callable(task: &Task, step: usize) -> impl Iterator<Item = Seq> {
     task.window.ready(step).take_while(|&seq| task.closing.is_none_or(|end| seq < end))
-}
-
-/// Probes rotate, and are drawn from all over the windows, so that records which always fail cannot keep the breaker
-/// open, even a run of them.
-fn choose_probe(tasks: &[&mut Task], step: usize, random: &mut fastrand::Rng) -> Option<(usize, Seq)> {
-    let candidates = tasks.iter().enumerate().flat_map(|(at, task)| callable(task, step).map(move |seq| (at, seq)));
-    candidates.min_by_key(|&(at, seq)| {
-        let standing = tasks[at].window.get(seq).standing;
-        (standing.probes, standing.suspect, random.u32(..))
-    })
 }
 
 fn find<'t>(tasks: &'t mut [&mut Task], serial: u64) -> &'t mut Task {

@@ -1,16 +1,19 @@
 //! From a reply to what its record does next: go on, try again in place, wait out an outage, or fail.
 
-use super::judgement::{Judgement, Reach, Trouble, judge};
-use super::{Dispatcher, Doomed, EndedCall, GRACE_MS, Sent, Service, Ticket, callable, find};
+use super::breaker::Cost;
+use super::evidence::{Suspicion, key_of};
+use super::judgement::{Judgement, Kind, Reach, Trouble, judge};
+use super::verdicts::{Doomed, GRACE_MS};
+use super::{Dispatcher, EndedCall, Sent, Ticket, find};
 use crate::call::{Answer, Reply};
 use crate::limits;
 use crate::plan::{Backoff, Callee};
 use crate::task::failure::Class;
-use crate::task::window::{Flight, Phase, Seq, Window};
-use crate::task::{Failure, Lane, Task};
+use crate::task::window::{Flight, Phase, Seq, Standing, Window};
+use crate::task::{Failure, Task};
 
 /// A longer `Retry-After` is waited out in a tier, if there is one: a record that waits in place holds up the frontier.
-const MAX_WAIT_IN_PLACE_MS: i64 = 5000;
+pub const MAX_WAIT_IN_PLACE_MS: i64 = 5000;
 
 impl Dispatcher {
     /// `None` if the call's task is gone.
@@ -23,7 +26,10 @@ impl Dispatcher {
     ) -> Option<EndedCall> {
         let sent = self.in_flight.remove(&ticket)?;
         self.services[sent.service].in_flight -= 1;
-        let judgement = judge(self.callee(sent), reply, now_ms);
+        let flight = find(tasks, sent.task).window.get(sent.seq);
+        // A retry does not say how far the calls of its earlier deliveries got.
+        let may_have_acted = flight.standing.may_have_acted || flight.record.past.tiers > 0;
+        let judgement = judge(self.callee(sent), reply, may_have_acted, now_ms);
         let (step, result) = (self.services[sent.service].step, judgement.result());
         self.follow(sent, judgement, tasks, now_ms);
         Some(EndedCall { step, result, took_ms: now_ms - sent.at_ms })
@@ -31,32 +37,25 @@ impl Dispatcher {
 
     fn follow(&mut self, sent: Sent, judgement: Judgement, tasks: &mut [&mut Task], now_ms: i64) {
         let (service, window) = (&mut self.services[sent.service], &mut find(tasks, sent.task).window);
-        let (label, last_ticket) = (&service.label, self.last_ticket);
-        match judgement {
-            Judgement::Answer(answer) => take_answer(window, sent.seq, answer, label),
-            Judgement::Invalid(cause) => window.set(sent.seq, Phase::Failed(Failure::invalid(label, cause), 0)),
+        let answer = match judgement {
+            Judgement::Answer(answer) => Ok(answer),
+            Judgement::Invalid(cause) => Err(cause),
             Judgement::Trouble(trouble) => return self.take_trouble(sent, trouble, tasks, now_ms),
             Judgement::Outage(cause) => {
+                window.get_mut(sent.seq).standing.failed.get_or_insert((sent.ticket, self.last_ticket));
                 window.go_on(sent.seq);
                 service.cause = cause;
-                return self.open(sent.service, tasks, now_ms);
+                self.open(sent.service, 0, now_ms).is_certain = true;
+                return;
             }
-            Judgement::Refused(cause) => {
-                // If other records have got through since, the credentials came with this one.
-                let refused_after = *window.get_mut(sent.seq).standing.refused_after.get_or_insert(last_ticket);
-                if service.breaker.has_worked_after(refused_after) {
-                    return window.set(sent.seq, Phase::Failed(Failure::invalid(label, cause), 0));
-                }
-                window.go_on(sent.seq);
-                service.cause = cause;
-                return self.open(sent.service, tasks, now_ms);
-            }
+        };
+        service.evidence.note_answer(sent.ticket, window.get(sent.seq), now_ms);
+        match answer {
+            Ok(answer) => take_answer(window, sent.seq, answer, &service.label),
+            Err(cause) => window.set(sent.seq, Phase::Failed(Failure::invalid(&service.label, cause), 0)),
         }
-        service.breaker.succeed(sent.ticket.0);
-        if sent.is_probe {
-            tracing::info!(stage = self.stage.name, step = label, "breaker closed: the service answers again");
-            service.breaker.close(now_ms);
-            tasks.iter_mut().for_each(|task| task.window.pardon(service.step));
+        if sent.probe.is_some() {
+            self.follow_answered_probe(sent, tasks, now_ms);
         }
     }
 
@@ -64,101 +63,120 @@ impl Dispatcher {
         self.stage.callee(self.services[sent.service].step)
     }
 
-    fn take_trouble(&mut self, sent: Sent, trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
-        let in_doubt = trouble.reach == Reach::Unknown && !self.callee(sent).is_repeatable();
-        let to_blame = sent.is_probe && trouble.reach != Reach::Unsent && self.may_pose_as_outage(sent, tasks);
-        self.tell_breaker(sent, &trouble, tasks, now_ms);
-        let (service, window) = (&self.services[sent.service], &mut find(tasks, sent.task).window);
-        if in_doubt {
-            let message = format!("{}; the call may have taken effect, and is not idempotent", trouble.cause);
-            return window.set(sent.seq, Phase::Failed(Failure::new(Class::InDoubt, &service.label, message), 0));
+    fn take_trouble(&mut self, mut sent: Sent, trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
+        self.services[sent.service].cause.clone_from(&trouble.cause);
+        find(tasks, sent.task).window.get_mut(sent.seq).standing.tries += 1;
+        let cost = if sent.probe.is_some() {
+            self.follow_failed_probe(sent, &trouble, tasks, now_ms)
+        } else {
+            Cost::OneAttempt
+        };
+        let task = find(tasks, sent.task);
+        let (has_backlog, window) = (!task.has_room(), &mut task.window);
+        let (flight, not_before_ms) = (window.get_mut(sent.seq), now_ms + trouble.wait_ms);
+        let (failure, has_tier) = self.failure(sent, flight, &trouble);
+        let is_last = matches!(cost, Cost::AllAttempts)
+            || !failure.is_transient()
+            || flight.failures_in_a_row + 1 >= self.stage.retry.attempts
+            || has_tier && trouble.wait_ms > MAX_WAIT_IN_PLACE_MS;
+
+        // That it has failed beside answers says nothing of an error of another kind.
+        let errors = flight.standing.errors;
+        flight.standing.errors = errors | 1 << trouble.kind as u8;
+        if errors != 0 && errors != flight.standing.errors {
+            (flight.standing.failed, flight.standing.run, sent.suspicion) = (None, None, Suspicion::None);
         }
-        if service.breaker.is_open() && !to_blame {
-            return window.go_on(sent.seq);
+        // A default that promises to outlast any such error cannot take an earlier record's word for it.
+        let evidence = &self.services[sent.service].evidence;
+        let is_patient = trouble.kind == Kind::Unavailable && evidence.policy.is_patient && !evidence.is_in_run(flight);
+        let has_bad_key = !is_patient && evidence.has_bad_key(flight, failure.message());
+        if has_bad_key {
+            sent.suspicion = sent.suspicion.max(Suspicion::Slight);
         }
-        let phase = self.spend_attempt(sent, window.get_mut(sent.seq), trouble, to_blame, now_ms);
+        if evidence.is_recovering(trouble.kind) {
+            sent.suspicion = sent.suspicion.min(Suspicion::Slight);
+        }
+        let is_judged = self.services[sent.service].is_on || trouble.kind.is_invalid();
+        if is_judged {
+            self.tell_breaker(sent, flight, &trouble, (is_last, has_bad_key), now_ms);
+        }
+        flight.standing.may_have_acted |= trouble.reach == Reach::Unknown;
+        let service = &mut self.services[sent.service];
+        if !service.evidence.has_failed(flight) {
+            flight.standing.failed = Some((sent.ticket, self.last_ticket));
+        }
+
+        // A tier loses nothing, so it waits for no verdict unless a backlog is about to pour into it.
+        let awaits_verdict = service.breaker.is_open()
+            || match has_tier {
+                true => has_backlog && sent.suspicion == Suspicion::None && service.evidence.has_share(),
+                false => !has_bad_key || service.evidence.failing_keys() > 0,
+            };
+        let phase = match cost {
+            _ if failure.is_in_doubt() => Phase::Failed(failure, 0),
+            Cost::Nothing => return window.go_on_at(sent.seq, not_before_ms, now_ms),
+            _ if !is_last => {
+                let pause_ms = backoff_ms(self.stage.retry.backoff, flight.failures_in_a_row, &mut self.random);
+                flight.failures += 1;
+                flight.failures_in_a_row += 1;
+                Phase::Resting { until_ms: not_before_ms.max(now_ms + pause_ms) }
+            }
+            _ if is_judged && awaits_verdict && sent.probe.is_none() => {
+                let Sent { task, seq, suspicion, ticket: call, .. } = sent;
+                let (kind, after, until_ms) = (trouble.kind, self.last_ticket, now_ms + GRACE_MS);
+                service.doomed.push_back(Doomed { task, seq, kind, suspicion, call, after, until_ms, not_before_ms });
+                Phase::Doomed(failure)
+            }
+            _ => Phase::Failed(failure, not_before_ms),
+        };
         window.set(sent.seq, phase);
     }
 
-    /// Counts the failure against the service, which may open its breaker.
-    fn tell_breaker(&mut self, sent: Sent, trouble: &Trouble, tasks: &mut [&mut Task], now_ms: i64) {
-        let flight = find(tasks, sent.task).window.get_mut(sent.seq);
-        let Service { breaker, cause, .. } = &mut self.services[sent.service];
-        cause.clone_from(&trouble.cause);
-        // A time-out comes late, and later calls may have shown meanwhile that the service works.
-        if !std::mem::replace(&mut flight.standing.suspect, true) && !breaker.has_worked_after(sent.ticket.0) {
-            let key = flight.key.map_or(sent.task << 32 ^ sent.seq, |key| u128::from_le_bytes(key) as u64);
-            breaker.fail(key, now_ms);
-        }
-        if breaker.should_open(now_ms) {
-            self.open(sent.service, tasks, now_ms);
-        }
-        if sent.is_probe && trouble.wait_ms > 0 {
-            self.services[sent.service].breaker.stay_away(now_ms, trouble.wait_ms);
-        }
+    /// What the record ends with if this was its last attempt in place, and whether it then has a tier to go to.
+    fn failure(&self, sent: Sent, flight: &Flight, Trouble { cause, kind, reach, .. }: &Trouble) -> (Failure, bool) {
+        let has_tier = (flight.record.past.tiers as usize) < self.stage.retry.delays.len();
+        let is_repeatable = |&(step, _): &(usize, _)| self.stage.callee(step).is_repeatable();
+        let (class, remark) = match kind {
+            _ if kind.is_invalid() => (Class::Invalid, ""),
+            _ if *reach == Reach::Unknown && !self.callee(sent).is_repeatable() => {
+                (Class::InDoubt, "; the call may have taken effect, and is not idempotent")
+            }
+            _ if has_tier && !flight.answers.keys().all(is_repeatable) => {
+                (Class::Spent, "; a tier would repeat a call that is not idempotent")
+            }
+            _ => (Class::Transient, ""),
+        };
+        let failure = Failure::new(class, &self.services[sent.service].label, format_args!("{cause}{remark}"));
+        (failure, has_tier && class == Class::Transient)
     }
 
-    /// Counts the failure against the record, which rests and tries again, or has no attempt left.
-    fn spend_attempt(
+    /// Rule 1 of the breaker: counts the failure against the service, unless something explains it.
+    fn tell_breaker(
         &mut self,
         sent: Sent,
-        flight: &mut Flight,
-        trouble: Trouble,
-        to_blame: bool,
+        flight: &Flight,
+        trouble: &Trouble,
+        (is_last, has_bad_key): (bool, bool),
         now_ms: i64,
-    ) -> Phase {
-        let (policy, service) = (&self.stage.retry, &mut self.services[sent.service]);
-        let label = &service.label;
-        let is_repeatable = |&(step, _): &(usize, _)| self.stage.callee(step).is_repeatable();
-        let has_tier = (flight.record.past.tiers as usize) < policy.delays.len();
-        let (has_tier, failure) = match has_tier && !flight.answers.keys().all(is_repeatable) {
-            false => (has_tier, Failure::new(Class::Transient, label, trouble.cause)),
-            true => {
-                let message = format!("{}; a tier would repeat a call that is not idempotent", trouble.cause);
-                (false, Failure::new(Class::Spent, label, message))
-            }
-        };
-        let stays =
-            flight.failures_in_a_row + 1 < policy.attempts && !(has_tier && trouble.wait_ms > MAX_WAIT_IN_PLACE_MS);
-        if stays {
-            let pause_ms = backoff_ms(policy.backoff, flight.failures_in_a_row, &mut self.random);
-            flight.failures += 1;
-            flight.failures_in_a_row += 1;
-            Phase::Resting { until_ms: now_ms + pause_ms.max(trouble.wait_ms) }
-        } else if has_tier || to_blame || policy.breaker.is_none() || service.sees_only_failures {
-            Phase::Failed(failure, now_ms + trouble.wait_ms)
-        } else {
-            // The first failures of an outage come before the breaker can know of it.
-            service.doomed.push(Doomed {
-                task: sent.task,
-                seq: sent.seq,
-                after: self.last_ticket,
-                until_ms: now_ms + GRACE_MS,
-            });
-            Phase::Doomed(failure)
+    ) {
+        let is_in_doubt = trouble.reach == Reach::Unknown && !self.callee(sent).is_repeatable();
+        let evidence = &mut self.services[sent.service].evidence;
+        // A refusal is a record's own only if no other meets it, even one of its key.
+        let key = key_of(flight).filter(|_| !trouble.kind.is_invalid()).unwrap_or(sent.task << 32 ^ sent.seq);
+        let is_repeat = evidence.has_failed(flight);
+        // A time-out comes late, and later calls may have shown meanwhile that the service works.
+        let is_unexplained = sent.suspicion == Suspicion::None && !evidence.has_answer_after(sent.ticket);
+        if is_unexplained && !is_repeat || evidence.is_recovering(trouble.kind) {
+            evidence.note_first_call(sent.ticket, Some(key));
         }
-    }
-
-    /// Whether no other record can show that the service works: too few can run to have opened the breaker, or
-    /// all have been tried and none waits behind them.
-    fn may_pose_as_outage(&self, sent: Sent, tasks: &[&mut Task]) -> bool {
-        if self.services[sent.service].sees_only_failures {
-            return true;
+        evidence.note_failure((is_unexplained && (is_repeat || is_last)).then_some(key), self.last_ticket, now_ms);
+        let is_overloaded = is_repeat && !has_bad_key && evidence.is_overloaded(trouble.kind)
+            || evidence.is_recovering(trouble.kind) && evidence.has_share();
+        // Each call in doubt costs a record, so those cannot wait for a second of silence.
+        let is_urgent = is_overloaded || is_in_doubt && evidence.has_share();
+        if !self.services[sent.service].breaker.is_open() && (is_urgent || self.is_silent(sent.service, now_ms)) {
+            self.open(sent.service, trouble.wait_ms, now_ms).is_overload = is_overloaded;
         }
-        let Some(policy) = self.stage.retry.breaker else { return false };
-        let step = self.services[sent.service].step;
-        let others = || tasks.iter().flat_map(|task| callable(task, step).map(|seq| task.window.get(seq)));
-        let coming = |task: &&mut Task| {
-            let retries = task.lanes[1..].iter().filter(|_| task.has_room()).map(Lane::inbox_len);
-            task.window.resting() + retries.sum::<usize>()
-        };
-        let runnable = 1 + others().count() + tasks.iter().map(coming).sum::<usize>();
-        let has_backlog = |task: &&mut Task| {
-            task.window.has_any_behind()
-                || task.lanes[Lane::SOURCE].inbox_len() > 0
-                || task.memory.as_ref().is_some_and(|memory| memory.holds.records > 0)
-        };
-        runnable < policy.min_keys || others().all(|other| other.standing.probes > 0) && !tasks.iter().any(has_backlog)
     }
 }
 
@@ -167,7 +185,7 @@ fn take_answer(window: &mut Window, seq: Seq, answer: Answer, label: &str) {
     window.weigh(seq, answer.size(), call.request.size());
     let flight = window.get_mut(seq);
     flight.answers.insert((call.request.step, call.path), answer);
-    (flight.failures_in_a_row, flight.standing.refused_after) = (0, None);
+    (flight.failures_in_a_row, flight.standing) = (0, Standing { run: flight.standing.run, ..Standing::default() });
     if flight.baggage > limits::ANSWER_BYTES {
         let message = format!("its requests and answers pass the limit of {} MiB", limits::ANSWER_BYTES >> 20);
         return window.set(seq, Phase::Failed(Failure::invalid(label, message), 0));

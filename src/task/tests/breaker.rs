@@ -1,4 +1,4 @@
-use super::rig::{CALL, Rig, status};
+use super::rig::{CALL, Rig, answer, status};
 use crate::call::Reply;
 
 fn count(outcomes: &[String], ending: &str) -> usize {
@@ -33,13 +33,82 @@ fn calls_ramp_up_after_an_outage() {
 
 #[test]
 fn records_that_always_fail_cannot_pose_as_an_outage() {
-    for (on_error, keys) in [("", 1), ("", 4), ("", 30), ("attempts: 1, retry: [1s, 1s]", 30)] {
+    let tiers = "attempts: 1, retry: [1s, 1s]";
+    for (on_error, keys, code) in
+        [("", 1, 500), ("", 4, 500), ("", 30, 500), ("attempts: 3", 30, 503), (tiers, 30, 503)]
+    {
         let mut rig = Rig::calling(on_error);
-        rig.fail(&["/0"]);
+        rig.serve(move |call| status(if call.http().url.ends_with("/0") { code } else { 200 }));
         (0..keys).for_each(|key| _ = rig.send(&key.to_string(), 0));
-        assert_eq!(count(&rig.wait(200_000).outcomes(), "answered 503"), keys, "{on_error}");
+        assert_eq!(count(&rig.wait(200_000).outcomes(), &format!("answered {code}")), keys, "{on_error}");
         assert_eq!(count(&rig.send("k", 1).wait(1000).outcomes(), "delivered"), 1);
     }
+}
+
+#[test]
+fn by_default_one_record_waits_out_a_service_that_is_away_for_15_minutes() {
+    let away = [429, 502, 503, 504].map(status).into_iter();
+    for reply in away.chain([Some(Reply::Unsent("refused".into())), Some(Reply::Unknown("late".into()))]) {
+        for (on_error, seconds) in [("", 900), ("attempts: 2, breaker: {max_outage: 1m}", 60)] {
+            let (mut rig, reply) = (Rig::calling(on_error), reply.clone());
+            rig.serve(move |_| reply.clone()).send("a", 0).send("b", 1).wait(seconds * 1000).expect(&[]);
+            assert_eq!(rig.wait(10_000).outcomes().len(), 2);
+            // The time in which nothing waits is no part of the next outage.
+            rig.wait(3_600_000).send("c", 2).wait(50_000).expect(&[]).fail(&[]).wait(1000).expect(&["2 delivered"]);
+        }
+    }
+}
+
+#[test]
+fn a_long_outage_gives_up_no_record_while_others_are_still_to_be_tried() {
+    let mut rig = Rig::calling("breaker: {max_outage: 10s}");
+    load(rig.fail(&[""]), 1000, 10);
+    assert_eq!(count(&rig.wait(600_000).expect(&[]).fail(&[]).wait(5000).outcomes(), "delivered"), 500);
+}
+
+#[test]
+fn bad_records_at_the_head_of_every_key_are_given_up_in_the_end() {
+    let mut rig = Rig::calling("");
+    rig.serve(|call| status(if call.http().url.ends_with("/0") { 500 } else { 200 }));
+    (0..20).for_each(|at| _ = rig.send(&(at % 10).to_string(), at / 10));
+    let outcomes = rig.wait(900_000).expect(&[]).wait(30_000).outcomes();
+    assert_eq!((count(&outcomes, "answered 500"), count(&outcomes, "delivered")), (10, 10));
+}
+
+#[test]
+fn a_rate_limit_costs_no_record() {
+    for (on_error, per_second) in [("", 1), ("", 10), ("attempts: 1", 10), ("", 50)] {
+        let (mut rig, mut tokens) = (Rig::calling(on_error), 0);
+        rig.serve(|_| None);
+        (0..100).for_each(|at| _ = rig.send(&at.to_string(), 0));
+        // Calls take 20 ms.
+        for _ in 0..250 * 50 {
+            tokens = (tokens + per_second).min(50 * per_second);
+            for (ticket, _) in std::mem::take(&mut rig.unanswered) {
+                let is_allowed = tokens >= 50;
+                tokens -= if is_allowed { 50 } else { 0 };
+                rig.rehearsal.reply(ticket, status(if is_allowed { 200 } else { 429 }).unwrap());
+            }
+            rig.wait(20);
+        }
+        assert_eq!(count(&rig.outcomes(), "delivered"), 100, "{on_error}, {per_second} a second");
+    }
+}
+
+#[test]
+fn an_outage_keeps_to_retry_after() {
+    let mut rig = Rig::calling("");
+    rig.serve(|_| answer(503, &[("retry-after", "30")], "")).send("a", 0).wait(300_000).expect(&[]);
+    assert!(rig.times().windows(2).all(|pair| pair[1] - pair[0] == 30_000), "{:?}", rig.times());
+}
+
+#[test]
+fn calls_that_may_not_be_repeated_stop_at_once() {
+    let mut rig = Rig::new("steps: [http: {url: 'http://pay/{key}', idempotent: false}]");
+    rig.serve(|_| status(500));
+    (0..1000).for_each(|at| _ = rig.send(&at.to_string(), 0));
+    assert_eq!(rig.calls.len(), 16);
+    assert_eq!(count(&rig.fail(&[]).wait(5000).outcomes(), "delivered"), 984);
 }
 
 #[test]
@@ -62,8 +131,8 @@ fn a_service_that_cannot_be_reached_is_never_a_records_fault_once_the_breaker_is
 fn refused_credentials_are_an_outage_unless_they_came_with_the_record() {
     let mut rig = Rig::calling("attempts: 1, breaker: off");
     rig.serve(|_| status(401)).send("a", 0).wait(10_000).expect(&[]);
-    assert_eq!(rig.calls.len(), 11);
-    rig.serve(|call| status(if call.http().url.ends_with("/0") { 401 } else { 200 })).send("b", 1).wait(1000);
+    assert_eq!(rig.times(), [0, 3000, 4000, 5000, 6000, 7000, 8000, 9000, 10_000]);
+    rig.serve(|call| status(if call.http().url.ends_with("/0") { 401 } else { 200 })).send("b", 1).wait(5000);
     rig.expect(&["0 invalid: the service answered 401", "1 delivered"]);
 }
 
@@ -95,11 +164,17 @@ fn a_run_of_bad_records_longer_than_the_window_is_got_past() {
 
 #[test]
 fn a_service_that_is_back_for_one_call_costs_no_record() {
-    let mut rig = Rig::calling("attempts: 1");
-    load(rig.fail(&[""]), 20, 30);
-    let mut is_up = true;
-    load(rig.serve(move |_| status(if std::mem::take(&mut is_up) { 200 } else { 503 })), 20, 10);
-    assert_eq!(count(&rig.fail(&[]).wait(9000).outcomes(), "delivered"), 2000);
+    for (code, keys, seconds) in [(503, 20, 30), (503, 20, 31), (500, 20, 31), (500, 5000, 30), (500, 5000, 31)] {
+        let mut rig = Rig::calling("attempts: 1");
+        load(rig.serve(move |_| status(code)), keys, seconds);
+        let mut is_up = true;
+        load(rig.serve(move |_| status(if std::mem::take(&mut is_up) { 200 } else { code })), keys, 10);
+        assert_eq!(
+            count(&rig.fail(&[]).wait(9000).outcomes(), "delivered"),
+            (seconds + 10) * 50,
+            "{code}, {keys} keys"
+        );
+    }
 }
 
 #[test]

@@ -60,7 +60,9 @@ fn a_reply_decides_the_class() {
     {
         assert_eq!(outcome("", reply), ["0 tier 1"]);
     }
-    for code in [302, 400, 403, 404, 409, 422] {
+    assert_eq!(outcome("", answer(403, &[("retry-after", "1")], "")), ["0 tier 1"]);
+    assert_eq!(outcome("method: POST", status(303)), ["0 delivered"]);
+    for code in [302, 303, 400, 403, 404, 409, 422] {
         assert_eq!(outcome("", status(code)), [format!("0 invalid: the service answered {code}")]);
     }
     assert_eq!(outcome("accept: [503]", status(503)), ["0 delivered"]);
@@ -68,7 +70,26 @@ fn a_reply_decides_the_class() {
     let in_doubt = "0 transient: late; the call may have taken effect, and is not idempotent";
     assert_eq!(outcome("idempotent: false", late), [in_doubt]);
     assert_eq!(outcome("idempotent: false", refused), ["0 tier 1"]);
-    assert_eq!(outcome("idempotent: false", status(503)), ["0 tier 1"]);
+    for code in [408, 425, 429, 503] {
+        assert_eq!(outcome("idempotent: false", status(code)), ["0 tier 1"]);
+    }
+    for code in [500, 502, 504, 507, 599] {
+        assert!(outcome("idempotent: false", status(code))[0].ends_with("is not idempotent"), "{code}");
+    }
+}
+
+#[test]
+fn a_409_is_transient_only_after_an_unknown_outcome() {
+    let late = Some(Reply::Unknown("late".into()));
+    for (on_error, first, last) in [
+        ("", late.clone(), "0 delivered"),
+        ("", status(500), "0 delivered"),
+        ("attempts: 1, retry: [1s, 1s]", late, "0 delivered"),
+        ("", status(429), "0 invalid: the service answered 409"),
+    ] {
+        let (mut rig, mut replies) = (Rig::calling(on_error), [first, status(409), status(200)].into_iter());
+        assert_eq!(rig.serve(move |_| replies.next().unwrap()).send("k", 1).wait(9000).outcomes().pop().unwrap(), last);
+    }
 }
 
 #[test]
@@ -162,7 +183,11 @@ fn retry_after_is_waited_out_in_place_or_else_in_a_tier() {
         ("3", 3000, &[][..]),
         ("60", 60_000, &["0 tier 1"]),
         ("Sun, 01 Mar 2026 10:01:00 GMT", 52_993, &["0 tier 1"]),
-        ("99999999999999999999", 50, &[]),
+        ("Sunday, 01-Mar-26 10:01:00 GMT", 52_993, &["0 tier 1"]),
+        ("Sun Mar  1 10:01:00 2026", 52_993, &["0 tier 1"]),
+        ("1.5", 1500, &[]),
+        ("soon", 50, &[]),
+        ("99999999999999999999", 300_000, &["0 tier 1"]),
         ("999999999999", 300_000, &["0 tier 1"]),
     ] {
         let mut rig = Rig::calling("retry: 1s");

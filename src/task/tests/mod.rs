@@ -7,6 +7,7 @@ mod dedupe;
 mod letters;
 mod library;
 mod lookups;
+mod mixes;
 mod public_data;
 mod recount;
 mod replays;

@@ -1,4 +1,4 @@
-use super::rig::{CALL, Rig, status};
+use super::rig::{CALL, Rig, answer, status};
 use super::{NOW_MS, header, record};
 use crate::record::{Header, Record};
 
@@ -42,6 +42,18 @@ fn max_held_stops_the_source_but_not_the_tiers() {
     let mut rig = Rig::calling(&format!("{TIERS}, max_held: 1"));
     rig.fail(&["0"]).send("a", 0).send("a", 1).send("b", 2).expect(&["0 tier 1", "1 held"]);
     rig.fail(&[]).wait(10_000).expect(&["0 delivered", "1 delivered", "2 delivered"]);
+}
+
+#[test]
+fn a_long_retry_after_keeps_only_its_own_key_waiting() {
+    let mut rig = Rig::new(&format!("steps: [dedupe: {{id: value, for: 1h}}, {CALL}]\non_error: {{{TIERS}}}"));
+    rig.serve(|_| answer(429, &[("retry-after", "15")], "")).send("a", 0).fail(&[""]).send("b", 1).send("a", 2);
+    rig.expect(&["0 tier 1", "1 tier 1", "2 held"]).fail(&[]);
+    // It goes to the end of its tier with no call, and keeps its time, its attempts and its id.
+    rig.wait(10_000).expect(&["0 tier 1", "1 delivered"]).send("c", 0).expect(&["3 filtered"]);
+    assert!(rig.lines[2].contains("x-attempt=1 "), "{}", rig.lines[2]);
+    rig.wait(5000).expect(&["0 delivered", "2 delivered"]);
+    assert_eq!(rig.times(), [0, 0, 10_000, 15_000, 15_000]);
 }
 
 #[test]

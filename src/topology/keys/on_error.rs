@@ -53,8 +53,9 @@ pub static TIER: Section = Section {
 pub static BREAKER: Section = Section {
     name: "`breaker`",
     keys: &[
-        optional("share", Shape::Text, "The share of failing calls at which it opens (80%)"),
+        optional("share", Shape::Text, "The share of failing records that counts as an overload (80%)"),
         optional("min_keys", Shape::Number, "The fewest distinct keys that must fail (5)"),
+        optional("max_outage", Shape::Text, "How long records wait with no answer before any is given up (15m)"),
     ],
 };
 

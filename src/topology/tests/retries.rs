@@ -25,14 +25,15 @@ fn the_whole_policy_is_read() {
       retry: [10ms, {delay: 30d, topic: slow}, {delay: 1MIN}]
       retry_rate: 600/m
       max_held: 5_000
-      breaker: {share: 100%, min_keys: 2}
+      breaker: {share: 100%, min_keys: 2, max_outage: 1h}
       dead_letter: {headers: Spring}",
     );
     let retry = &stage.retry;
     assert_eq!((retry.attempts, retry.rate, retry.order, retry.max_held), (1, Some(10.0), Order::Key, 5000));
     assert_eq!(retry.backoff, Backoff { first: Duration::from_secs(1), max: Duration::from_secs(60) });
     assert_eq!(retry.delays, [10, 30 * 86_400_000, 60_000].map(Duration::from_millis));
-    assert_eq!(retry.breaker, Some(BreakerPolicy { share: 1.0, min_keys: 2 }));
+    let max_outage = Duration::from_secs(3600);
+    assert_eq!(retry.breaker, Some(BreakerPolicy { share: 1.0, min_keys: 2, max_outage, is_patient: true }));
     assert_eq!(stage.dead_letter.headers, LetterHeaders::Spring);
     assert_eq!(private_topics(&stage), ["in.t.s.retry.1", "slow", "in.t.s.retry.3", "in.t.s.changelog"]);
 }
@@ -85,7 +86,7 @@ fn a_policy_that_cannot_work_is_refused() {
         ("retry_rate: 5/", "a rate in range"),
         ("order: keys", "did you mean `key`?"),
         ("max_held: 0", "from 1 to"),
-        ("breaker: 50%", "write `on`, `off`, or `share` and `min_keys` below it"),
+        ("breaker: 50%", "write `on`, `off`, or `share`, `min_keys` and `max_outage` below it"),
         ("breaker: {share: 101%}", "a share above 0% and up to 100%"),
         ("breaker: {share: 0}", "a share above 0% and up to 100%"),
         ("breaker: {min_keys: 1}", "from 2 to 1000"),

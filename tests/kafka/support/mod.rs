@@ -9,7 +9,7 @@ mod confluent;
 mod dev;
 mod example;
 mod gate;
-mod http;
+pub mod http;
 pub mod java;
 pub mod kafka;
 pub mod node;
