@@ -126,6 +126,7 @@ fn this_build_finishes_exactly_what_a_killed_one_left() {
 
     project.set_binary(std::env::var_os("ONCEFLOW_RELEASE").map_or_else(binary, Into::into));
     let mut old = project.start("run topology.yaml --create-topics --instance a");
+    old.wait_for_log("task started", 1);
     send(&ROUNDS[0]);
     let [book, tally, audit] = [("book", &input), ("tally", &booked), ("audit", &input)]
         .map(|(stage, source)| kafka.progress(&format!("{name}.{stage}"), source));
