@@ -6,8 +6,10 @@ use super::file::FileArgs;
 use super::input::{Broken, InputArgs};
 use super::output;
 use crate::codec::Register;
+use crate::control::Control;
 use crate::inspect::{OwnedRecord, Translator};
 use crate::kafka::{Cluster, CommitError, Outgoing, Producer};
+use crate::plan::{ObjectStore, Plan};
 use crate::registry::Purpose;
 use crate::topology::Reach;
 
@@ -47,14 +49,19 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         bar.set_length(count);
     }
     let mut records = input.open(&codecs, Broken::Refuse)?;
-    let facts = Cluster::connect(&loaded.plan.kafka, &topic)?.existing(&topic)?;
+    let cluster = Cluster::connect(&loaded.plan.kafka, &topic)?;
+    let facts = cluster.existing(&topic)?;
     let mut producer = Producer::new(&loaded.plan.kafka, None, std::slice::from_ref(&topic), facts.max_bytes())?;
 
     let locker = loaded.locker_of(&topic)?;
+    let is_new = |store: &ObjectStore| {
+        let known = is_known(store, &loaded.plan, &cluster);
+        !known.inspect_err(|cause| tracing::warn!(%cause, "cannot tell whether the store is new")).unwrap_or(true)
+    };
     let (mut sent, mut unflushed) = (0u64, 0);
     loop {
         let check_in = |mut next: Option<(usize, OwnedRecord)>| {
-            locker.iter().zip(&mut next).try_for_each(|(locker, (_, record))| locker.check_in(record))?;
+            locker.iter().zip(&mut next).try_for_each(|(locker, (_, record))| locker.check_in(record, is_new))?;
             Ok(next)
         };
         let (line, record) = match records.next(&mut translator).and_then(check_in) {
@@ -88,6 +95,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     drop(bar);
     tracing::info!(topic, records = sent, "sent");
     Ok(())
+}
+
+/// Whether a stage has found the store's folder in place.
+fn is_known(store: &ObjectStore, plan: &Plan, cluster: &Cluster) -> anyhow::Result<bool> {
+    let has_control = !cluster.topics([plan.control_topic().as_str()])?.is_empty();
+    let Some(stage) = plan.stages().next().filter(|_| has_control) else { return Ok(false) };
+    Ok(Control::open(plan, &stage.group)?.manifests().iter().any(|manifest| manifest.folders.contains(&store.url)))
 }
 
 fn explain(error: CommitError) -> anyhow::Error {

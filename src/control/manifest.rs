@@ -19,7 +19,7 @@ pub struct Manifest {
     pub stage: String,
     pub group: String,
     sources: BTreeMap<String, Source>,
-    /// The URLs of the stores that it writes and that are folders, once it has found those in place.
+    /// The URLs of the stores that it uses and that are folders, once it has found those in place.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub folders: BTreeSet<String>,
     /// Its outline.
@@ -36,6 +36,9 @@ pub struct Manifest {
     outbox: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     targets: Option<BTreeSet<String>>,
+    /// Every dead-letter topic that it has had, since a letter can be replayed from any of them.
+    #[serde(default, rename = "deadLetters", skip_serializing_if = "BTreeSet::is_empty")]
+    pub dead_letters: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     steps: Vec<KnownStep>,
 }
@@ -106,6 +109,8 @@ impl Manifest {
                 Source { topic_id: id.clone(), start, partitions: *partitions, read: true },
             );
         }
+        let mut dead_letters = previous.map(|previous| previous.dead_letters.clone()).unwrap_or_default();
+        dead_letters.extend(stage.source.topics.iter().map(|source| stage.topic(source.dead_letters).to_owned()));
         Ok(Manifest {
             stage: stage.own_id.clone(),
             group: stage.group.clone(),
@@ -116,6 +121,7 @@ impl Manifest {
             start: stage.source.written_start(),
             outbox: outbox_of(stage),
             targets: Some(stage.targets().map(|target| stage.topic(target.output).to_owned()).collect()),
+            dead_letters,
             steps,
         })
     }

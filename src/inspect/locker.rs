@@ -1,23 +1,28 @@
 //! Claim checks for the commands that read and write records themselves.
 
+use std::sync::Once;
+
 use super::OwnedRecord;
 use crate::limits;
 use crate::objects::{Claim, Client, Failure};
-use crate::plan::ClaimCheck;
+use crate::plan::{ClaimCheck, ObjectStore};
 
 pub struct Locker {
     settings: ClaimCheck,
     client: Client,
     runtime: tokio::runtime::Runtime,
+    adoption: Once,
 }
 
 impl Locker {
     pub fn new(settings: ClaimCheck) -> anyhow::Result<Locker> {
-        Ok(Locker { client: Client::new(&settings.store)?, settings, runtime: crate::runtime::new()? })
+        let client = Client::new(&settings.store)?;
+        Ok(Locker { client, settings, runtime: crate::runtime::new()?, adoption: Once::new() })
     }
 
     /// Stores a large value, and leaves a reference in its place. A record that is a reference already stays one.
-    pub fn check_in(&self, record: &mut OwnedRecord) -> Result<(), Failure> {
+    /// An empty folder is adopted only if it `is_new`, since any other may be a mount point without its volume.
+    pub fn check_in(&self, record: &mut OwnedRecord, is_new: impl Fn(&ObjectStore) -> bool) -> Result<(), Failure> {
         let is_reference = record.headers().any(|header| header.name == Claim::HEADER.name);
         let is_large = |value: &mut Vec<u8>| value.len() > self.settings.above && !is_reference;
         let Some(value) = record.value.take_if(is_large) else { return Ok(()) };
@@ -25,7 +30,11 @@ impl Locker {
             return Err(Failure::Invalid(format!("a value passes the limit of {} MiB", limits::VALUE_BYTES >> 20)));
         }
         let claim = Claim::of(&value);
-        self.client.adopt_folder();
+        self.adoption.call_once(|| {
+            if self.client.is_folder_in_place().is_some_and(|is_in_place| is_in_place || is_new(&self.settings.store)) {
+                self.client.adopt_folder();
+            }
+        });
         self.runtime.block_on(self.client.put(&claim, value.into()))?;
         record.value = Some(claim.reference(&self.settings.store));
         record.headers.push((Claim::HEADER.name.into(), Claim::HEADER.value.map(Vec::from)));

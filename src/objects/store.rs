@@ -69,6 +69,11 @@ impl Client {
         })
     }
 
+    /// Whether a folder shows that it is the store's. `None` for a bucket.
+    pub fn is_folder_in_place(&self) -> Option<bool> {
+        self.folder.as_ref().map(|_| self.check_folder().is_ok())
+    }
+
     /// Also if it is there already, so that its time until expiry starts again.
     pub async fn put(&self, claim: &Claim, value: Bytes) -> Result<(), Failure> {
         self.check_folder()?;

@@ -105,6 +105,8 @@ pub struct Statement {
     pub sql: String,
     /// By its first word. Any other may write too.
     pub writes: bool,
+    /// It is a `SET TRANSACTION` before the step's first query, and so must come before any query of ours.
+    pub sets_transaction: bool,
     pub params: Vec<Template>,
     /// With the slot of `item`.
     pub for_each: Option<(Template, Slot)>,
@@ -131,8 +133,8 @@ pub struct Outbox {
     pub payload: SqlName,
     pub headers: Vec<SqlName>,
     pub after: AfterRelay,
-    /// How long the stage's topic keeps a row that has settled, from when it was relayed.
-    pub keep: Duration,
+    /// How long the stage's topic keeps a row that has settled, from when it was relayed, if the file says.
+    pub keep: Option<Duration>,
     /// Unless the stage has `to`: what comes before the route in a topic's name.
     pub topic_prefix: Option<String>,
     /// Says which rows the last transaction held.
@@ -140,6 +142,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    pub const DEFAULT_KEEP: Duration = Duration::from_secs(7 * 24 * 3600);
     /// On the record that stands in for a row which its topic will not take: the row's size.
     pub const OVERSIZE_HEADER: &str = "x-outbox-oversize";
 

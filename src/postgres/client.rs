@@ -16,6 +16,8 @@ use crate::plan::{Callee, Postgres, Stage};
 
 /// A table of automatic marks is often nearly empty, and a plan from then would read all of it for each record of a backlog.
 const PLAN_LIFE: u64 = 256;
+/// In serializable transactions, the automatic marks of unrelated records conflict. That must not use up their attempts.
+const SERIALIZATION_RETRIES: u32 = 100;
 
 pub struct Client {
     stage: Arc<Stage>,
@@ -52,6 +54,7 @@ impl Client {
     async fn take_turn(&self, work: &Work) -> Result<String, Failure> {
         let (step, turn) = (step_at(&self.stage, self.place), self.share.turn().await);
         let mut connection = turn.connection().await?;
+        let mut retries = if step.automatic_marks().is_some() { SERIALIZATION_RETRIES } else { 0 };
         loop {
             self.prepare(&mut connection, step).await?;
             let Connection { session, prepared, .. } = &mut connection;
@@ -61,6 +64,11 @@ impl Client {
                     within(PATIENCE, session.run("ROLLBACK")).await?;
                     self.is_marked.fetch_or(sign == Sign::Writes, Ordering::Relaxed);
                     prepared.remove(&self.share.user);
+                    continue;
+                }
+                Err(failure) if retries > 0 && failure.is_of_serialization() => {
+                    within(PATIENCE, session.run("ROLLBACK")).await?;
+                    retries -= 1;
                     continue;
                 }
                 Err(failure) => Err(failure),

@@ -108,6 +108,10 @@ impl Failure {
         }
     }
 
+    pub(super) fn is_of_serialization(&self) -> bool {
+        self.to_string().contains(&condition("40001"))
+    }
+
     #[must_use]
     pub fn within(self, what: impl std::fmt::Display) -> Failure {
         let cause = format!("{what}: {self}");

@@ -4,7 +4,7 @@
 use std::error::Error;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -197,18 +197,22 @@ impl Table {
         Ok(())
     }
 
-    /// Behind a pooler, the relay keeps one of its sessions for good. Fails as invalid if that leaves none for others.
-    pub async fn check_spare_session(&self, outbox: &Outbox) -> Result<(), Failure> {
+    /// Behind a pooler, the relay keeps one of its sessions for good. Fails if that leaves none for others: as invalid
+    /// only if the pooler keeps a copy that `is_starting` waiting, since any other failure may pass.
+    pub async fn check_spare_session(&self, outbox: &Outbox, is_starting: bool) -> Result<(), Failure> {
         if !self.session.is_shared {
             return Ok(());
         }
+        let deadline = Instant::now() + outbox.database.connect_timeout.unwrap_or(PATIENCE);
         let mut another = pin!(Session::connect(&outbox.database, ServerRole::Any));
         loop {
             let ended = tokio::time::timeout(Duration::from_millis(250), &mut another).await;
             self.stay_alive().await?;
             if let Ok(connected) = ended {
                 return connected.map(Session::close).map_err(|failure| {
-                    Failure::Invalid(format!(
+                    let is_lasting = is_starting && Instant::now() >= deadline;
+                    let kind = if is_lasting { Failure::Invalid } else { Failure::Outage };
+                    kind(format!(
                         "each copy's relay keeps a session of the pooler, which then has no session to spare ({failure}). \
                          Raise its `pool_size`, or connect the outbox to PostgreSQL itself"
                     ))

@@ -61,14 +61,16 @@ impl AutomaticMarks {
     /// `settled` must have been found after `asked_at`. A later mark may be of a replay or a reset that it knows nothing of.
     pub fn prune(&self, settled: &Settled, asked_at: SystemTime) -> Result<(), Failure> {
         let (table, before) = (&self.table, as_json(&settled.before));
-        // It follows the offsets back too, so that no record is kept out after another tool has moved them.
+        // It follows the offsets back too, so that no record is kept out after another tool has moved them. But a note
+        // from after `asked_at` knows better: this copy may have been frozen while another pruned further.
         let note = format!(
             "INSERT INTO {table} AS known (stage, step, id, result)
              SELECT $1, $2, key, jsonb_build_object('version', 1, 'settledBefore', value) FROM jsonb_each($3::jsonb)
-             ON CONFLICT (stage, step, id) DO UPDATE SET result = excluded.result, processed_at = now()
-             WHERE known.result <> excluded.result"
+             ON CONFLICT (stage, step, id) DO UPDATE SET result = excluded.result, processed_at = clock_timestamp()
+             WHERE known.result <> excluded.result
+             AND (known.processed_at < $4 OR known.result->'settledBefore' < excluded.result->'settledBefore')"
         );
-        self.change(&note, &[(&before, Type::TEXT)])?;
+        self.change(&note, &[(&before, Type::TEXT), (&asked_at, Type::TIMESTAMPTZ)])?;
 
         let (partition, offset) = (partition_in("id"), offset_in("id"));
         let delete = format!(
@@ -84,11 +86,16 @@ impl AutomaticMarks {
         Ok(())
     }
 
+    /// Whether the step has any. Fails if they could not be deleted.
+    pub fn has_any_to_forget(&self) -> Result<bool, Failure> {
+        if self.now_if_any()?.is_none() {
+            return Ok(false);
+        }
+        self.change(&format!("DELETE FROM {} WHERE stage = $1 AND step = $2 AND false", self.table), &[]).map(|_| true)
+    }
+
     /// Lets the records from these offsets on take effect again.
     pub fn forget(&self, from: &BTreeMap<String, i64>) -> Result<(), Failure> {
-        if from.is_empty() || self.now_if_any()?.is_none() {
-            return Ok(());
-        }
         let delete = format!(
             "DELETE FROM {} WHERE stage = $1 AND step = $2
              AND coalesce({}, {SETTLED_BEFORE} - 1) >= ((SELECT $3::jsonb)->>{})::bigint",

@@ -48,6 +48,7 @@ pub(super) struct Prepared {
     /// In place of the ledger, for as long as a step with automatic marks is not known to write.
     lookout: Option<Lookout>,
     pub would_write: bool,
+    begin: String,
 }
 
 pub(super) enum Ended {
@@ -73,6 +74,16 @@ pub(super) fn settings(step: &Postgres, is_marked: bool) -> String {
     format!("SET statement_timeout = {limit_ms}; SET idle_in_transaction_session_timeout = {idle_ms}{guard}")
 }
 
+/// With the step's own `SET TRANSACTION`, which may end in a comment.
+fn begin(step: &Postgres, is_marked: bool) -> String {
+    let own = step.statements.iter().filter(|it| it.sets_transaction).map(|it| format!("; {}\n", it.sql));
+    match (String::from_iter(own), is_marked) {
+        (own, false) => format!("BEGIN{own}"),
+        (own, true) if own.is_empty() => "BEGIN READ WRITE".to_owned(),
+        (own, true) => format!("BEGIN{own}; SET TRANSACTION READ WRITE"),
+    }
+}
+
 impl Prepared {
     /// After a failure, the session must be dropped.
     pub async fn open(
@@ -83,7 +94,9 @@ impl Prepared {
     ) -> Result<Prepared, Failure> {
         within(PATIENCE, async {
             let (preparer, scope) = (Preparer::begin(session).await?, [stage.id.as_str(), &step.id]);
-            let mut prepared = Prepared { statements: Vec::new(), ledger: None, lookout: None, would_write: false };
+            let begin = begin(step, is_marked && step.once.is_some());
+            let mut prepared =
+                Prepared { statements: Vec::new(), ledger: None, lookout: None, would_write: false, begin };
             if let Some(marks) = step.once.as_ref().filter(|_| is_marked) {
                 let ledger = Ledger::prepare(&preparer, marks, scope).await;
                 prepared.ledger = Some(ledger.map_err(|failure| marks::unusable(marks, failure))?);
@@ -122,7 +135,7 @@ impl Prepared {
         };
         let savepoint = async { if has_savepoint { session.run("SAVEPOINT marked").await } else { Ok(()) } };
         let begun = async {
-            let begin = session.begin(if ledger.is_some() { "BEGIN READ WRITE" } else { "BEGIN" });
+            let begin = session.begin(&self.begin);
             // A shared session cannot be read-only by default, so nothing may be sent behind its `BEGIN`.
             if session.is_shared {
                 begin.await?;
@@ -163,8 +176,7 @@ impl Prepared {
         let has_written =
             self.lookout.as_ref().map(|_| Execution { statement: step.statements.len(), parameters: Vec::new() });
         let executions = work.executions.iter().chain(&has_written);
-        let executions =
-            Vec::from_iter(executions.map(|execution| self.query(session, execution, step.into.is_some())));
+        let executions = Vec::from_iter(executions.map(|execution| self.query(session, step, execution)));
         let mut results = pin!(stream::iter(executions).buffered(PIPELINE));
         for &Execution { statement: at, .. } in &work.executions {
             let result = results.next().await.expect("there is one for each");
@@ -186,13 +198,12 @@ impl Prepared {
     }
 
     /// With the size of its rows.
-    async fn query(
-        &self,
-        session: &Session,
-        execution: &Execution,
-        keeps_rows: bool,
-    ) -> Result<(Rows, usize), Failure> {
-        let statement = &self.statements[execution.statement];
+    async fn query(&self, session: &Session, step: &Postgres, execution: &Execution) -> Result<(Rows, usize), Failure> {
+        // It has gone with `BEGIN`.
+        if step.statements.get(execution.statement).is_some_and(|it| it.sets_transaction) {
+            return Ok((Rows { count: 0, columns: Vec::new(), rows: Vec::new() }, 0));
+        }
+        let (statement, keeps_rows) = (&self.statements[execution.statement], step.into.is_some());
         let parameters =
             execution.parameters.iter().zip(&statement.params).zip(1..).map(|((datum, wanted), number)| {
                 Parameter::new(datum, wanted).map_err(|cause| Failure::Invalid(format!("parameter ${number}: {cause}")))

@@ -12,7 +12,7 @@ pub use audit::{Finding, Severity, audit};
 
 use crate::kafka::{ClientError, Cluster, NewTopic, TopicFacts};
 use crate::limits;
-use crate::plan::{Output, Plan, SourceTopic, Stage};
+use crate::plan::{Outbox, Output, Plan, SourceTopic, Stage};
 
 const PARTITIONS: i32 = 6;
 const HOUR_MS: i64 = 3600 * 1000;
@@ -122,7 +122,8 @@ fn note_trimming(stage: &Stage, topics: &mut Topics) {
     if let Some((outbox, facts)) = stage.source.outbox.as_ref().zip(topics.get_mut(&stage.source.topics[0].name))
         && facts.retention_ms().is_none()
     {
-        facts.config.insert("retention.ms".to_owned(), outbox.keep.as_millis().to_string());
+        let keep = outbox.keep.unwrap_or(Outbox::DEFAULT_KEEP);
+        facts.config.insert("retention.ms".to_owned(), keep.as_millis().to_string());
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 
-use super::{Refusal, Reset, offsets, stable_offsets};
+use super::{Refusal, Reset, marks, offsets, stable_offsets};
 use crate::control::{Entry, Started};
 use crate::kafka::{Bound, Change, Cluster, Committed, Generation, Member, Producer, TopicFacts};
 use crate::letters::{Office, Reread};
@@ -37,9 +37,10 @@ impl Reset {
         let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let mut member = Member::join(connection, &id, &stage.group, sources)?;
         let result = self.take_partitions(&mut member).and_then(|generation| {
-            self.forget_marks()?;
+            let has_forgotten = self.forget_marks()?;
             let committed = self.commit(&mut producer, with_marks, letters, &generation);
-            committed.inspect_err(|_| producer.abandon())
+            let committed = committed.inspect_err(|_| producer.abandon());
+            if has_forgotten { committed.context(marks::UNFINISHED) } else { committed }
         });
         let deadline = Instant::now() + LEAVE_TIMEOUT;
         if let Err(error) = member.leave(|| Instant::now() > deadline) {

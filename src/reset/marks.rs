@@ -8,16 +8,28 @@ use super::Reset;
 use crate::postgres::AutomaticMarks;
 use crate::task::partition_in_marks;
 
+pub(super) const UNFINISHED: &str = "the reset did not finish, and marks may have been deleted already; \
+    run it again before you start the stage, or records may take effect twice";
+
 impl Reset {
     /// Before the offsets move: with a mark that is left, a record would be passed over in silence. A log that was
-    /// truncated counts too, since new records get its lost offsets.
-    pub(super) fn forget_marks(&self) -> anyhow::Result<()> {
+    /// truncated counts too, since new records get its lost offsets. Says whether any may have been deleted.
+    pub(super) fn forget_marks(&self) -> anyhow::Result<bool> {
         let back = self.each().filter(|(place, it)| place.committed.as_ref().is_none_or(|now| it.to < now.next));
         let from = BTreeMap::from_iter(back.filter(|_| self.survey.has_run).map(|(place, it)| {
             let topic_id = &self.survey.topics[&*place.partition.topic].id;
             (partition_in_marks(topic_id, place.partition.number), it.to.0)
         }));
-        let forgotten = AutomaticMarks::of(&self.surveyor.stage)?.iter().try_for_each(|step| step.forget(&from));
-        forgotten.context("cannot delete the marks of the records that would be read again, so no offset was reset")
+        if from.is_empty() {
+            return Ok(false);
+        }
+        // Each step's marks go in a transaction of its own, so all are tried before any is deleted.
+        let untouched = "cannot delete the marks of the records that would be read again, so no offset was reset";
+        let mut marked = Vec::new();
+        for step in AutomaticMarks::of(&self.surveyor.stage)? {
+            marked.extend(step.has_any_to_forget().context(untouched)?.then_some(step));
+        }
+        marked.iter().try_for_each(|step| step.forget(&from)).context(UNFINISHED)?;
+        Ok(!marked.is_empty())
     }
 }

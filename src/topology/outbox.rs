@@ -47,7 +47,7 @@ pub fn read(reader: &mut Reader<'_>, node: &Node, routes: bool, receipts: Output
     Some(Outbox {
         headers: headers?,
         after: after.unwrap_or(AfterRelay::Delete),
-        keep: keep.unwrap_or(7 * DAY),
+        keep,
         topic_prefix: routes.then(|| prefix.unwrap_or_else(|| "outbox.event.".to_owned())),
         database,
         table,

@@ -343,6 +343,8 @@ fn readers_and_writers_wait_at_a_mount_point_without_its_volume() {
         assert!(
             stage.project.run("check topology.yaml --cluster").exited_with(1).stdout.contains("may not be mounted")
         );
+        let send = format!("send topology.yaml {}", if body == FROM { &stage.input } else { &stage.output });
+        stage.project.run_with_stdin(&send, document(1, 600_000)).exited_with(1).saying("may not be mounted");
         let copy = wait_out(&stage, "may not be mounted");
         // This fails if anything was written to the mount point.
         fs::rename(&volume, &folder).unwrap();

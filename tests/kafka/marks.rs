@@ -22,7 +22,7 @@ fn total(database: &Database) -> i64 {
 }
 
 fn marked_offsets(database: &Database) -> Vec<String> {
-    database.rows("SELECT split_part(id, '@', 2) FROM processed_events WHERE id LIKE '%@%' ORDER BY 1")
+    database.rows("SELECT split_part(id, '@', 2) FROM onceflow_marks WHERE id LIKE '%@%' ORDER BY 1")
 }
 
 /// A copy that stops waits only so long for its last pruning.
@@ -95,7 +95,7 @@ fn marks_are_stored_as_the_golden_file_and_a_reset_deletes_those_that_are_left()
     stage.progress().wait_until_settled(2);
     assert!(copy.terminate().success());
     let mut copy = stage.start("a");
-    let stored = "SELECT step, regexp_replace(id, '^[^/]*', '<topic id>'), result FROM processed_events ORDER BY id";
+    let stored = "SELECT step, regexp_replace(id, '^[^/]*', '<topic id>'), result FROM onceflow_marks ORDER BY id";
     let golden = include_str!("../golden/automatic-marks-v1.tsv").replace('\t', "|");
     wait_until("they are as the golden file has them", || database.rows(stored) == Vec::from_iter(golden.lines()));
     copy.wait_for_log("task started", 1);
@@ -172,12 +172,16 @@ fn the_server_says_whether_a_step_writes_and_only_then_is_a_table_needed() {
     copy.wait_for_log("the step writes, so it needs a table of marks", 1);
     assert_eq!(total(&database), 1);
     database.run(&run("database plan topology.yaml").succeeded().stdout);
-    database.run(&format!("GRANT SELECT, INSERT, UPDATE ON processed_events TO {user}"));
+    database.run(&format!("GRANT SELECT, INSERT, UPDATE ON onceflow_marks TO {user}"));
     stage.progress().wait_until_settled(3);
     assert!(copy.terminate().success());
     assert_eq!((total(&database), marked_offsets(&database)), (2, vec!["2".to_owned()]));
     assert_eq!(stage.output_numbers(), [0, 0, 1, 2]);
-    stage.start("a").wait_for_log("cannot prune the table of marks", 1);
+    let mut copy = stage.start("a");
+    copy.wait_for_log("cannot prune the table of marks", 1);
+    copy.wait_for_log("task started", 1);
+    assert!(copy.terminate().success());
+    stage.reset("--to earliest").exited_with(1).saying("so no offset was reset");
 }
 
 #[test]
@@ -199,4 +203,58 @@ fn a_copy_that_has_not_seen_its_step_write_goes_by_the_marks_of_one_that_has() {
     stage.dlt("replay --from fixed.jsonl --yes");
     stage.drain_as("a").succeeded();
     assert_eq!(Vec::from_iter(stage.outputs().iter().map(Record::json)), [json!(true)]);
+}
+
+#[test]
+fn a_pruner_lowers_only_a_note_that_is_older_than_its_question() {
+    let stage = Stage::simple("");
+    let database = with_counts(&stage, &format!("steps: [{COUNTING}]"));
+    stage.send_numbers([0]);
+    stage.drain_as("a").succeeded();
+    prune_to(&stage, &database, &[]);
+    // The first is what a frozen copy finds when it wakes, and the second what Kafka's own tool leaves.
+    for (written, expected) in [("1 hour", 200), ("-1 hour", 1)] {
+        database.run(&format!(
+            "UPDATE onceflow_marks
+             SET result = jsonb_set(result, '{{settledBefore}}', '200'), processed_at = now() + interval '{written}';
+             INSERT INTO onceflow_marks SELECT stage, step, id || '@0' FROM onceflow_marks"
+        ));
+        prune_to(&stage, &database, &[]);
+        assert_eq!(database.number("SELECT (result->>'settledBefore')::bigint FROM onceflow_marks"), expected);
+    }
+}
+
+#[test]
+fn a_letter_keeps_its_mark_after_the_dead_letter_topic_has_changed() {
+    let (stage, steps) = (Stage::simple(""), format!("steps: [{COUNTING}, require: value > 0]"));
+    let database = with_counts(&stage, &steps);
+    stage.send_numbers([0]);
+    stage.drain_as("a").succeeded();
+    stage.rewrite(QUICK, &format!("on_error: {{dead_letter: {{topic: {}}}}}\n{steps}", unique("dead")));
+    database.declare_in(&stage.project);
+    stage.send_numbers([1]);
+    stage.drain_as("a").succeeded();
+    prune_to(&stage, &database, &["0"]);
+}
+
+#[test]
+fn a_step_sets_its_isolation_level_and_leaves_the_applications_processed_events_alone() {
+    let stage = Stage::simple("");
+    let steps = "steps:
+  - postgres:
+      statements:
+        - SET TRANSACTION ISOLATION LEVEL SERIALIZABLE -- first
+        - {sql: 'UPDATE counts SET n = n + 1 WHERE name = $1 RETURNING current_setting(''transaction_isolation'') AS level', params: key}
+      into: written
+  - postgres:
+      statements: [SET LOCAL transaction_isolation = 'repeatable read', SHOW transaction_isolation]
+      into: read
+  - map: '[written.rows[0].level, read.rows[0].transaction_isolation]'";
+    let database = with_counts(&stage, steps);
+    database.run("CREATE TABLE processed_events (event_id text PRIMARY KEY)");
+    stage.send_numbers(0..30);
+    stage.drain_as("a").succeeded();
+    let levels = Vec::from_iter(stage.outputs().iter().map(Record::json));
+    assert_eq!(levels, vec![json!(["serializable", "repeatable read"]); 30]);
+    assert_eq!((total(&database), database.number("SELECT count(*) FROM processed_events")), (30, 0));
 }

@@ -453,6 +453,30 @@ fn the_stages_topic_keeps_a_row_until_it_has_settled_and_is_old() {
 }
 
 #[test]
+fn a_stage_that_began_under_the_first_release_keeps_its_old_rows() {
+    let (outbox, kafka) = (Relayed::new(DEBEZIUM, ROUTING), Kafka::shared());
+    outbox.run("topics apply");
+    kafka.create_topic(&outbox.topic("out"), 1, &[]);
+    let row = Record { timestamp: Some(now() - 10 * DAY_MS), ..Record::new("k", "1") };
+    kafka.send(&outbox.topic("s.outbox"), [row.with_header("aggregatetype", "out")]);
+    let manifest = json!({"version": 1, "stage": "s", "group": outbox.topic("s"), "sources": {}});
+    kafka.send(&outbox.topic("control"), [Record::new("manifest/s", manifest.to_string())]);
+    outbox.drain();
+    let mut copy = outbox.start("a");
+    copy.wait_for_log("the outbox's topic keeps every row", 1);
+    assert!(copy.terminate().success());
+    assert_eq!([outbox.values("s.outbox"), outbox.values("out")], [["1"], ["1"]]);
+
+    // Any other stage deletes them.
+    let entries = outbox.read("control");
+    let mut manifest = entries.iter().rfind(|it| it.key.as_deref() == Some(b"manifest/s")).unwrap().json();
+    manifest["since"] = now().into();
+    kafka.send(&outbox.topic("control"), [Record::new("manifest/s", manifest.to_string())]);
+    let _copy = outbox.start("a");
+    wait_until("the topic is trimmed", || kafka.start_offsets(&outbox.topic("s.outbox")).iter().sum::<i64>() > 0);
+}
+
+#[test]
 fn rows_wait_through_a_pause_and_their_backlog_shows() {
     let outbox = Relayed::new(DEBEZIUM, ROUTING);
     outbox.run("database apply");

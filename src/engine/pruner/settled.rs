@@ -49,6 +49,7 @@ pub fn find(
     for source in &run.stage.source.topics {
         search.follow(source, &mut found)?;
     }
+    search.follow_dead_letters(&mut found)?;
     let mut settled = Settled::default();
     for (partition, (before, replays)) in found.partitions {
         let name = partition_in_marks(&topics[&*partition.topic].id, partition.number);
@@ -62,29 +63,37 @@ impl Search<'_> {
     fn follow(&self, source: &SourceTopic, found: &mut Found) -> anyhow::Result<()> {
         let stage = &self.run.stage;
         let replays = stage.topic(source.replay);
-        self.follow_topic(source, replays, true, found)?;
+        self.follow_topic(Some(source), replays, true, found)?;
         self.follow_queues(source, found)?;
 
         let tiers = Vec::from_iter(source.tiers.iter().map(|&tier| stage.topic(tier)));
         let own = self.bookmarks.iter().filter(|(partition, _)| *partition.topic == *source.name);
         let marks = own.flat_map(|(_, bookmark)| &bookmark.tiers).map(|mark| mark.topic.as_str());
         let retired = BTreeSet::from_iter(marks.filter(|topic| *topic != replays && !tiers.contains(topic)));
-        retired.into_iter().chain(tiers).try_for_each(|tier| self.follow_topic(source, tier, false, found))?;
+        retired.into_iter().chain(tiers).try_for_each(|tier| self.follow_topic(Some(source), tier, false, found))
+    }
 
-        // Closed ones too, since one may have been replayed just now.
-        self.follow_topic(source, stage.topic(source.dead_letters), true, found)
+    /// Closed ones too, since one may have been replayed just now.
+    fn follow_dead_letters(&self, found: &mut Found) -> anyhow::Result<()> {
+        let StageRun { stage, control, manifest, .. } = self.run;
+        // A copy with a newer file names its topic in the manifest before it writes a letter.
+        control.catch_up()?;
+        let mut topics = control.manifest(stage).map(|latest| latest.dead_letters).unwrap_or_default();
+        topics.extend(manifest.dead_letters.iter().cloned());
+        topics.iter().try_for_each(|topic| self.follow_topic(None, topic, true, found))
     }
 
     /// From the task's position there, if it has one.
     fn follow_topic(
         &self,
-        source: &SourceTopic,
+        source: Option<&SourceTopic>,
         topic: &str,
         as_replays: bool,
         found: &mut Found,
     ) -> anyhow::Result<()> {
         let from = |log: &Log, number| {
-            let mut marks = self.bookmark(source, number).into_iter().flat_map(|bookmark| &bookmark.tiers);
+            let mut marks =
+                source.and_then(|it| self.bookmark(it, number)).into_iter().flat_map(|bookmark| &bookmark.tiers);
             Some(marks.find(|mark| mark.topic == topic && mark.id == log.topic_id).map_or(0, |mark| mark.next))
         };
         self.read(topic, from, |partition, record| {
@@ -131,7 +140,7 @@ impl Search<'_> {
         from: impl Fn(&Log, i32) -> Option<i64>,
         mut take: impl FnMut(&Partition, &Record<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        // Only a tier that has left the file may be missing.
+        // Only a topic that has left the file may be missing.
         if !self.run.stage.topics().any(|own| own == topic) && self.run.cluster.topics([topic])?.is_empty() {
             return Ok(());
         }

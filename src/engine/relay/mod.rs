@@ -45,8 +45,9 @@ impl Relay {
 
     fn serve_terms(&self) -> Result<(), EngineError> {
         let (runtime, mut logged) = (crate::runtime::new()?, None::<(String, Instant)>);
+        let mut is_starting = true;
         while !self.is_stopping() {
-            let Err(error) = self.serve_a_term(&runtime) else { continue };
+            let Err(error) = self.serve_a_term(&runtime, std::mem::take(&mut is_starting)) else { continue };
             let (stage, cause) = (self.run.stage.name.clone(), text::with_causes(&error));
             if is_permanent(&error) {
                 return Err(EngineError::Relay { stage, cause });
@@ -60,7 +61,7 @@ impl Relay {
         Ok(())
     }
 
-    fn serve_a_term(&self, runtime: &tokio::runtime::Runtime) -> anyhow::Result<()> {
+    fn serve_a_term(&self, runtime: &tokio::runtime::Runtime, is_starting: bool) -> anyhow::Result<()> {
         if self.may_create {
             let applied = runtime.block_on(Change::for_outbox(&self.outbox).apply());
             applied.map_err(|failure| failure.within("cannot do what `onceflow database apply` does"))?;
@@ -68,7 +69,7 @@ impl Relay {
         let idle_limit = settings::transaction_timeout(&self.plan.kafka);
         let table = runtime.block_on(Table::open(&self.outbox, Some(idle_limit)))?;
         runtime.block_on(table.check(&self.run.stage.id, None))?;
-        runtime.block_on(table.check_spare_session(&self.outbox))?;
+        runtime.block_on(table.check_spare_session(&self.outbox, is_starting))?;
         while !runtime.block_on(table.try_lock())? {
             if self.is_stopping() {
                 return Ok(());

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Relay, STANDBY_PAUSE};
 use crate::kafka::{Bound, ClientError, Cluster, Isolation, Reader};
+use crate::plan::Outbox;
 use crate::record::{self, Partition};
 
 const INTERVAL: Duration = Duration::from_secs(600);
@@ -34,9 +35,14 @@ impl Relay {
         if facts.retention_ms().is_some() {
             return Ok(());
         }
+        // The first release deleted no rows, so a stage that began under it may be keeping its history on purpose.
+        let Some(keep) = self.outbox.keep.or(self.run.manifest.since.map(|_| Outbox::DEFAULT_KEEP)) else {
+            tracing::warn!(stage = stage.name, topic, "the outbox's topic keeps every row; set `from.outbox.keep`");
+            return Ok(());
+        };
         let partitions = Partition::all(topic, facts.partitions);
         let reader = Reader::new(&cluster.connection, &stage.id, &stage.group, Isolation::Uncommitted)?;
-        let oldest_kept = Bound::Time(record::now_ms() - self.outbox.keep.as_millis() as i64);
+        let oldest_kept = Bound::Time(record::now_ms() - keep.as_millis() as i64);
         let recent = reader.bounds(&partitions, oldest_kept, Cluster::TIMEOUT)?;
         let settled = reader.committed(&partitions, Cluster::TIMEOUT)?;
         let limits = recent.into_iter().zip(settled).map(|(recent, settled)| Some(recent.min(settled?.next)));

@@ -18,13 +18,19 @@ const FORBIDDEN: [&str; 11] =
     ["abort", "begin", "commit", "copy", "discard", "end", "prepare", "release", "rollback", "savepoint", "start"];
 const WRITING: [&str; 6] = ["delete", "insert", "merge", "notify", "truncate", "update"];
 const MARKS: &str = "processed_events";
+/// Nobody has asked for automatic marks, so their table must not be one that the application may have.
+const AUTOMATIC_MARKS: &str = "onceflow_marks";
 
 pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Postgres> {
     let fields = reader.section(node, &keys::POSTGRES)?;
     let id = identity(reader, &mut stage.sql_ids, "postgres", "id", &fields, node);
     let database = databases::chosen(reader, node, &fields);
     let listed = fields.get("statements").map_or(&[][..], |node| reader.one_or_more(node));
-    let statements = every(listed.iter().map(|node| statement(reader, &mut stage.scope, node)));
+    let mut statements: Option<Vec<_>> = every(listed.iter().map(|node| statement(reader, &mut stage.scope, node)));
+    let is_no_query = |sql: &str| ["set", "lock"].iter().any(|verb| verb.eq_ignore_ascii_case(first_word(sql)));
+    for statement in statements.iter_mut().flatten().take_while(|it| is_no_query(&it.sql)) {
+        statement.sets_transaction = sets_transaction(&statement.sql);
+    }
     let into = (fields.get("into").and_then(|node| new_name(reader, node)))
         .map(|name| stage.scope.declare_with_fields(name, &Postgres::RESULT_FIELDS));
     let on_unmet = fields.get("on_unmet").and_then(|node| reader.choice(node, &keys::ON_UNMET));
@@ -42,7 +48,7 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
         }
         Some(marks)
     });
-    let automatic = || Marks { table: SqlName::new(MARKS), own_columns: None, is_automatic: true };
+    let automatic = || Marks { table: SqlName::new(AUTOMATIC_MARKS), own_columns: None, is_automatic: true };
     let once = if fields.get("once").is_some() { once } else { Some(automatic()) };
     let timeouts = Duration::from_millis(10)..=Duration::from_secs(300);
     let timeout = fields.get("timeout").and_then(|node| reader.duration(node, timeouts));
@@ -95,7 +101,7 @@ fn statement(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<
     });
     let for_each = for_each.map_or(Some(None), |read| read.map(Some))?;
     let writes = WRITING.iter().any(|verb| sql.as_ref().is_some_and(|sql| verb.eq_ignore_ascii_case(first_word(sql))));
-    Some(Statement { sql: sql?, writes, params: params?, for_each, expect_rows })
+    Some(Statement { sql: sql?, writes, sets_transaction: false, params: params?, for_each, expect_rows })
 }
 
 /// As it stands: a variable in it would be a value that is not bound.
@@ -114,8 +120,20 @@ fn sql(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
     Some(sql.to_owned())
 }
 
-/// After any comments.
+/// Also in a form such as `SET LOCAL transaction_isolation`.
+fn sets_transaction(sql: &str) -> bool {
+    let words = std::iter::successors(Some(split_word(sql)), |(_, rest)| Some(split_word(rest)));
+    let words = Vec::from_iter(words.take(3).map(|(word, _)| word.to_ascii_lowercase()));
+    let words = Vec::from_iter(words.iter().map(String::as_str));
+    matches!(words[..], ["set", "transaction", _] | ["set", "local" | "session", "transaction"])
+}
+
 fn first_word(sql: &str) -> &str {
+    split_word(sql).0
+}
+
+/// The first word after any comments, and what follows it.
+fn split_word(sql: &str) -> (&str, &str) {
     let (mut rest, mut depth) = (sql, 0);
     while let Some(first) = rest.chars().next() {
         (rest, depth) = match (rest.split_at_checked(2), depth) {
@@ -126,7 +144,7 @@ fn first_word(sql: &str) -> &str {
             _ => (&rest[first.len_utf8()..], depth),
         };
     }
-    rest.split(|it: char| !it.is_alphabetic()).next().unwrap_or_default()
+    rest.split_at(rest.find(|it: char| !it.is_alphabetic()).unwrap_or(rest.len()))
 }
 
 fn row_range(text: &str) -> Option<RangeInclusive<u64>> {
