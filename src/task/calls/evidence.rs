@@ -41,6 +41,8 @@ pub struct Evidence {
     first_calls: VecDeque<(Ticket, Option<u64>)>,
     /// While `share` of those fail: the call that it began with, and how many failed records have been answered since.
     overload: Option<(Ticket, usize)>,
+    /// The last failure was a 429.
+    pub is_rate_limited: bool,
     /// The call that revealed a run of bad records, and the answers that will end it.
     run: Option<(Ticket, u32)>,
     /// The answers that a service still owes, after most calls have failed, before it can get a record blamed for being busy.
@@ -70,6 +72,7 @@ impl Evidence {
             pardoned_to: Ticket(0),
             first_calls: VecDeque::new(),
             overload: None,
+            is_rate_limited: false,
             run: None,
             recovery: 0,
             bad_keys: HashMap::new(),
@@ -100,8 +103,9 @@ impl Evidence {
     }
 
     /// Whether most records fail and some then get through, as under a rate limit. Bad records would not.
+    /// A 429 needs no such proof, for which records with one attempt could not wait.
     pub fn is_overloaded(&self, kind: Kind) -> bool {
-        let needed = if kind == Kind::Unavailable { 1 } else { self.policy.min_keys };
+        let needed = if kind == Kind::Unavailable { usize::from(!self.is_rate_limited) } else { self.policy.min_keys };
         self.overload.is_some_and(|(_, recoveries)| recoveries >= needed)
     }
 

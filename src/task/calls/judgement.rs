@@ -62,6 +62,8 @@ pub struct Trouble {
     pub reach: Reach,
     /// From `Retry-After`, or 0.
     pub wait_ms: i64,
+    /// The service has said that it gets too many requests.
+    pub is_rate_limit: bool,
 }
 
 /// The service or the record may be behind any of these. They differ in which is likelier, and in the record's class.
@@ -104,7 +106,7 @@ pub fn judge(callee: Callee<'_>, reply: Reply, may_have_acted: bool, now_ms: i64
         (Reply::Refused(cause), _) => (cause, Kind::Refused, Reach::Declined),
         (Reply::Rejected(cause), _) => (cause, Kind::Rejected, Reach::Declined),
     };
-    Judgement::Trouble(Trouble { cause, kind, reach, wait_ms: 0 })
+    Judgement::Trouble(Trouble { cause, kind, reach, wait_ms: 0, is_rate_limit: false })
 }
 
 fn judge_http(http: &Http, answer: Answer, may_have_acted: bool, now_ms: i64) -> Judgement {
@@ -114,7 +116,13 @@ fn judge_http(http: &Http, answer: Answer, may_have_acted: bool, now_ms: i64) ->
         }
         let Some(error) = decode_body(&answer, &Bump::new()).err() else { return Judgement::Answer(answer) };
         let cause = format!("cannot decode the reply: {error}");
-        return Judgement::Trouble(Trouble { cause, kind: Kind::Error, reach: Reach::Unknown, wait_ms: 0 });
+        return Judgement::Trouble(Trouble {
+            cause,
+            kind: Kind::Error,
+            reach: Reach::Unknown,
+            wait_ms: 0,
+            is_rate_limit: false,
+        });
     }
     let (cause, mut wait_ms) = (format!("the service answered {}", answer.status), retry_after_ms(&answer, now_ms));
     let (kind, reach) = match answer.status {
@@ -134,7 +142,13 @@ fn judge_http(http: &Http, answer: Answer, may_have_acted: bool, now_ms: i64) ->
         }
         _ => return Judgement::Invalid(cause),
     };
-    Judgement::Trouble(Trouble { cause, kind, reach, wait_ms: wait_ms.unwrap_or(0) })
+    Judgement::Trouble(Trouble {
+        cause,
+        kind,
+        reach,
+        wait_ms: wait_ms.unwrap_or(0),
+        is_rate_limit: answer.status == 429,
+    })
 }
 
 fn has_credentials_of_record(http: &Http) -> bool {

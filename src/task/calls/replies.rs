@@ -65,6 +65,7 @@ impl Dispatcher {
 
     fn take_trouble(&mut self, mut sent: Sent, trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
         self.services[sent.service].cause.clone_from(&trouble.cause);
+        self.services[sent.service].evidence.is_rate_limited = trouble.is_rate_limit;
         find(tasks, sent.task).window.get_mut(sent.seq).standing.tries += 1;
         let cost = if sent.probe.is_some() {
             self.follow_failed_probe(sent, &trouble, tasks, now_ms)

@@ -76,8 +76,8 @@ fn bad_records_at_the_head_of_every_key_are_given_up_in_the_end() {
 }
 
 #[test]
-fn by_default_a_rate_limit_costs_no_record() {
-    for (on_error, per_second) in [("", 1), ("", 10)] {
+fn a_rate_limit_costs_no_record() {
+    for (on_error, per_second) in [("", 1), ("", 10), ("attempts: 1", 10), ("", 50), ("attempts: 1", 50)] {
         let (mut rig, mut tokens) = (Rig::calling(on_error), 0);
         rig.serve(|_| None);
         (0..100).for_each(|at| _ = rig.send(&at.to_string(), 0));
