@@ -47,6 +47,9 @@ pub struct Manifest {
 #[serde(rename_all = "camelCase")]
 struct Source {
     topic_id: String,
+    /// The id that the brokers have given it since, if they had none when the stage began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    later_id: Option<String>,
     /// `from.start`, resolved when the stage first met the topic.
     start: Vec<i64>,
     partitions: i32,
@@ -99,14 +102,17 @@ impl Manifest {
         for topic in &stage.source.topics {
             let TopicFacts { id, partitions, .. } = &topics[&topic.name];
             let known_id = sources.get(&topic.name).map(|known| known.topic_id.clone());
+            let later_id = sources.get(&topic.name).and_then(|known| known.later_id.clone());
+            let given_id = Some(id.clone()).filter(|id| topic_id::is_given(id));
             let id = &known_id.filter(|id| !is_nil_shared || id != topic_id::NIL).unwrap_or(id.clone());
+            let later_id = later_id.or(given_id.filter(|given| given != id));
             let start = match sources.remove(&topic.name) {
                 Some(known) => known.start,
                 None => resolve(&Partition::all(&topic.name, *partitions))?.iter().map(|next| next.0).collect(),
             };
             sources.insert(
                 topic.name.clone(),
-                Source { topic_id: id.clone(), start, partitions: *partitions, read: true },
+                Source { topic_id: id.clone(), later_id, start, partitions: *partitions, read: true },
             );
         }
         let mut dead_letters = previous.map(|previous| previous.dead_letters.clone()).unwrap_or_default();
@@ -134,8 +140,9 @@ impl Manifest {
             return if stage.source.start == Start::Committed { Ok(()) } else { Err(misfit) };
         }
         let recreated = stage.source.topics.iter().find(|topic| {
-            (self.sources.get(&topic.name).zip(topics.get(&topic.name)))
-                .is_some_and(|(known, now)| !now.is(&known.topic_id))
+            (self.sources.get(&topic.name).zip(topics.get(&topic.name))).is_some_and(|(known, now)| {
+                !now.is(known.later_id.as_ref().filter(|_| topic_id::is_given(&now.id)).unwrap_or(&known.topic_id))
+            })
         });
         recreated.map_or(Ok(()), |topic| {
             Err(Misfit::TopicRecreated { stage: stage.name.clone(), topic: topic.name.clone() })
@@ -275,7 +282,10 @@ stages:
             let start = |_: &[Partition]| Ok::<_, Misfit>(vec![NextOffset(0)]);
             let released = Manifest::next(None, stage, &topics(|_| topic_id::NIL), start).unwrap();
             let mut now = topics(|name| name);
-            Manifest::next(Some(&released), stage, &now, start).unwrap().keep_source_ids(&mut now);
+            let upgraded = Manifest::next(Some(&released), stage, &now, start).unwrap();
+            assert!(matches!(upgraded.check(stage, &topics(|_| "again")), Err(Misfit::TopicRecreated { .. })));
+            upgraded.keep_source_ids(&mut now);
+            upgraded.check(stage, &now).unwrap();
             Vec::from_iter(now.into_values().map(|facts| facts.id))
         };
         assert_eq!(ids_after(&["a"]), [topic_id::NIL]);

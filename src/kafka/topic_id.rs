@@ -20,7 +20,12 @@ pub(super) fn of(name: &str, id: String) -> String {
 
 /// Whether a topic that had the id `before` is the one that has its name `now`. If it had none, there is no telling.
 pub fn is_same(before: &str, now: &str) -> bool {
-    before == now || before == NIL || before.starts_with(NAMED)
+    before == now || !is_given(before)
+}
+
+/// Whether it comes from the brokers.
+pub fn is_given(id: &str) -> bool {
+    id != NIL && !id.starts_with(NAMED)
 }
 
 /// The ids by which a client fetches, against those that its positions belong to.

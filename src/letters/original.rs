@@ -81,6 +81,12 @@ impl<'o> Originals<'o> {
         Ok((!is_own).then_some(window))
     }
 
+    /// Whether its record is still at its offset. Compaction may have taken it, and a log that was cut may have grown back.
+    pub fn is_in_source(&mut self, letter: &Letter<'_>) -> anyhow::Result<bool> {
+        let Some(origin) = letter.origin else { return Ok(false) };
+        Ok(self.fetch(origin)?.is_some_and(|record| origin.timestamp.is_none() || origin.timestamp == record.timestamp))
+    }
+
     /// What the letter's own key and headers say of it.
     pub fn without_value(&self, letter: &Letter<'_>) -> OwnedRecord {
         let (stored, origin) = (letter.stored, letter.origin);

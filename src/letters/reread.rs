@@ -32,12 +32,13 @@ impl Office {
         let signature = Signature { action: Action::Discard, by, at: now_ms(), reason };
         let marks = Marks::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
         let mut reread = Reread { office: self, letters: 0, marks, releases: Vec::new() };
-        scan.each(&Filter::default(), &mut |_| {}, |found, _| {
+        scan.each(&Filter::default(), &mut |_| {}, |found, originals| {
             // A window that has closed is not written again.
             let is_window = found.letter.window().is_some();
             let origin = found.letter.origin.map(|it| (Partition::new(it.topic, it.partition), it.offset));
             if let Some((source, offset)) = origin.filter(|_| !is_window)
                 && from.get(&source).is_some_and(|from| offset >= from.0)
+                && originals.is_in_source(&found.letter)?
             {
                 reread.letters += 1;
                 reread.marks.add(&found);

@@ -103,12 +103,16 @@ fn going_back_discards_the_letters_of_the_records_that_are_read_again() {
     let stage = Stage::simple("steps: [require: value % 2 == 0]");
     stage.send_numbers(1..5);
     stage.drain().succeeded();
+    // This one is of a record that had the same offset before the log was cut.
+    let mut lost = Record { value: Some(b"9".to_vec()), ..stage.dead_letters().pop().unwrap() };
+    lost.headers.iter_mut().find(|(name, _)| name == "x-original-timestamp").unwrap().1 = Some(b"1000".to_vec());
+    stage.kafka.send(&stage.letters, [lost]);
     stage.rewrite("", "");
     let plan = stage.reset("--partition 0 --offset 2").succeeded().stdout;
     stage.drain().succeeded();
     stage.project.run("dlt replay topology.yaml --yes").succeeded();
     stage.drain().succeeded();
-    assert_eq!(stage.output_numbers(), [2, 4, 3, 4, 1]);
+    assert_eq!(stage.output_numbers(), [2, 4, 3, 4, 1, 9]);
     assert!(plan.contains("It discards 1 open dead letter"), "{plan}");
 }
 

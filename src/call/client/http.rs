@@ -74,7 +74,7 @@ impl Service {
         let (encoding, packed) = (answer.header("content-encoding").unwrap_or_default(), &answer.body[..]);
         let decoder: Box<dyn Read> = match &encoding.trim_ascii().to_ascii_lowercase()[..] {
             _ if packed.is_empty() => return Ok(answer),
-            b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(packed)),
+            name if name.ends_with(b"gzip") => Box::new(MultiGzDecoder::new(packed)),
             // Some servers leave out the zlib header, whose low bits name the method.
             b"deflate" if packed[0] & 0x0f == 8 => Box::new(ZlibDecoder::new(packed)),
             b"deflate" => Box::new(DeflateDecoder::new(packed)),

@@ -2,6 +2,7 @@
 //! `docs/reference/retries.md`.
 
 use super::judgement::{Kind, Reach, Trouble};
+use super::replies::MAX_WAIT_IN_PLACE_MS;
 use super::{Dispatcher, Sent, callable, find};
 use crate::task::window::{Flight, Seq};
 use crate::task::{Lane, Task};
@@ -91,9 +92,9 @@ impl Dispatcher {
         self.services[at].evidence.silence().is_some_and(|(until_ms, latest)| now_ms >= until_ms && has_heard(latest))
     }
 
-    /// `wait_ms` is how long the service has asked to be left alone.
+    /// `wait_ms` is from `Retry-After`. It may be meant for one record's tenant alone, so another is tried sooner.
     pub(super) fn open(&mut self, at: usize, wait_ms: i64, now_ms: i64) -> &mut Outage {
-        let next_probe_ms = now_ms + wait_ms.max(self.probe_interval_ms());
+        let next_probe_ms = now_ms + wait_ms.min(MAX_WAIT_IN_PLACE_MS).max(self.probe_interval_ms());
         let service = &mut self.services[at];
         if !service.breaker.is_open() {
             let (stage, step, cause) = (&self.stage.name, &service.label, &service.cause);
@@ -180,7 +181,8 @@ impl Dispatcher {
             }
             None => {}
         }
-        if trouble.wait_ms > 0 {
+        // A second record that is asked to wait, with no answer to any, shows that the whole service means it.
+        if trouble.wait_ms > 0 && sent.probe == Some(Probe::Other) && outage.witness.is_none() {
             outage.next_probe_ms = outage.next_probe_ms.max(now_ms + trouble.wait_ms);
         }
         let since_ms = outage.since_ms.unwrap_or(now_ms);

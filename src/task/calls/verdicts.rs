@@ -84,6 +84,8 @@ impl Dispatcher {
     fn decide(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) -> bool {
         let mut is_quiet = !self.will_know_more(at, tasks);
         let service = &mut self.services[at];
+        // The last record that doubts the service is looked for once, and counts until it has been decided about.
+        let mut last_doubter = None;
         while let Some(&doomed) = service.doomed.front() {
             let (evidence, window) = (&service.evidence, &mut find(tasks, doomed.task).window);
             let doubts_service = |it: &Doomed, cause| {
@@ -103,13 +105,17 @@ impl Dispatcher {
                 // Its call may have been the first of the outage that a later record has met.
                 || !is_answered
                     && doomed.suspicion == Suspicion::Slight
-                    && service.doomed.iter().any(|it| it.kind == Kind::Unavailable && doubts_service(it, ""))
+                    && last_doubter.get_or_insert_with(|| {
+let doubter = service.doomed.iter().rfind(|it| it.kind == Kind::Unavailable && doubts_service(it, ""));
+doubter.map(|it| it.call)
+}).is_some()
             {
                 return true;
             } else {
                 service.blame(doomed, window, now_ms);
             }
             service.doomed.pop_front();
+            last_doubter.iter_mut().for_each(|call| _ = call.take_if(|call| *call == doomed.call));
         }
         false
     }

@@ -96,6 +96,15 @@ fn a_rate_limit_costs_no_record() {
 }
 
 #[test]
+fn one_records_long_retry_after_does_not_put_off_the_others() {
+    let mut rig = Rig::calling("");
+    rig.serve(|_| answer(429, &[("retry-after", "300")], "")).send("a", 0).wait(910_000).expect(&[]);
+    let calls = rig.calls.len();
+    rig.fail(&[]).send("b", 0).wait(6000);
+    assert_eq!(rig.calls.len(), calls + 1, "only the second record is due");
+}
+
+#[test]
 fn an_outage_keeps_to_retry_after() {
     let mut rig = Rig::calling("");
     rig.serve(|_| answer(503, &[("retry-after", "30")], "")).send("a", 0).wait(300_000).expect(&[]);
