@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::{Kafka, Project, Record, Service, Stage};
+use crate::support::{Call, Kafka, Project, Record, Service, Stage};
 
 /// Each call's URL ends in its record's value.
 fn play(step: &str, on_error: &str, replies: Value, steps: Value) {
@@ -161,6 +161,8 @@ fn concurrency_holds_across_workers() {
     stage.send((0..60).map(|id| Record::new(id.to_string(), id.to_string())));
     stage.progress().wait_until_settled(60);
     assert!(copy.terminate().success());
-    let overlaps = service.calls().windows(2).filter(|pair| pair[1].at - pair[0].at < latency).count();
-    assert_eq!(overlaps, 0);
+    // A call that a rebalance has cancelled frees its place early, and is made again later.
+    let (calls, was_answered) = (service.calls(), |call: &Call| call.earlier + 1 == service.times_called(call.id));
+    let overlaps = calls.windows(2).filter(|pair| was_answered(&pair[0]) && pair[1].at - pair[0].at < latency);
+    assert_eq!(overlaps.count(), 0);
 }
