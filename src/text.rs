@@ -21,6 +21,8 @@ pub fn read_file(path: &Path, max_bytes: usize) -> io::Result<String> {
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8; save it as UTF-8"))
 }
 
+const CALENDAR_UNITS: [&str; 9] = ["mo", "mon", "month", "months", "y", "yr", "yrs", "year", "years"];
+
 #[derive(Debug, thiserror::Error)]
 pub enum DurationError {
     #[error("months and years have no fixed length; write days, such as `30d`")]
@@ -34,14 +36,13 @@ pub enum DurationError {
 /// Every duration that a user types, in a file or as an argument, is read here.
 pub fn duration(text: &str) -> Result<Duration, DurationError> {
     let lower = text.to_ascii_lowercase();
-    let duration = humantime::parse_duration(&lower).map_err(|_| DurationError::Unreadable)?;
     if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
         return Err(DurationError::Ambiguous);
     }
-    if lower.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit.starts_with("mo") || unit.starts_with('y')) {
+    if lower.split(|letter: char| !letter.is_alphabetic()).any(|unit| CALENDAR_UNITS.contains(&unit)) {
         return Err(DurationError::NoFixedLength);
     }
-    Ok(duration)
+    humantime::parse_duration(&lower).map_err(|_| DurationError::Unreadable)
 }
 
 /// Our own errors already quote their causes, which are not said twice.

@@ -12,7 +12,7 @@ pub enum Renamed {
     #[error(
         "stage `{stage}` is new to {topic}, and takes the place of stage `{old}`, so it would repeat or skip records.\n\
          If it is that stage renamed, give it `id: {old}`, which keeps its offsets, state, topics and idempotency keys. \
-         To start afresh, say where with `from.start`, and not as that stage did: give a time, say."
+         To start afresh, write a `from.start` that its file did not have, such as a time."
     )]
     Stage { stage: String, old: String, topic: String },
     #[error(
@@ -23,7 +23,7 @@ pub enum Renamed {
     #[error(
         "stage `{stage}` is new to {topic}, and does what a stage of topology `{old}` has done, so it would repeat records.\n\
          If this is that topology renamed, put `name: {old}` back. \
-         To start afresh, say where with `from.start`, and not as that stage did: give a time, say."
+         To start afresh, write a `from.start` that its file did not have, such as a time."
     )]
     Topology { stage: String, old: String, topic: String },
 }

@@ -38,7 +38,7 @@ impl Office {
             let origin = found.letter.origin.map(|it| (Partition::new(it.topic, it.partition), it.offset));
             if let Some((source, offset)) = origin.filter(|_| !is_window)
                 && from.get(&source).is_some_and(|from| offset >= from.0)
-                && originals.is_in_source(&found.letter)?
+                && originals.is_in_source(found.letter)?
             {
                 reread.letters += 1;
                 reread.marks.add(&found);

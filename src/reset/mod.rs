@@ -10,8 +10,6 @@ use anyhow::{Context, bail};
 
 use crate::kafka::{Bound, Cluster, Committed};
 use crate::letters::Office;
-use crate::library::Kind;
-use crate::plan::{Action, Step};
 use crate::record::{NextOffset, Partition};
 use crate::status::{Basis, Place, Survey, Surveyor};
 use crate::task::{Bookmark, TierMark};
@@ -168,8 +166,7 @@ impl Reset {
         if let Some((place, _)) = self.each().find(|(place, it)| it.rereads(place) && it.bookmark.windows.is_some()) {
             return Err(Refusal::Aggregated(place.partition.clone()));
         }
-        let is_stateful = |step: &&Step| matches!(&step.action, Action::Use(step) if step.kind == Kind::Stateful);
-        if let Some(step) = self.surveyor.stage.steps.iter().find(is_stateful)
+        if let Some(step) = self.surveyor.stage.steps.iter().find(|step| step.action.is_stateful_use())
             && let Some((place, _)) = self.each().find(|(place, it)| it.rereads(place))
         {
             return Err(Refusal::InState { step: step.label.clone(), partition: place.partition.clone() });

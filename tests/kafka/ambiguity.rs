@@ -17,8 +17,9 @@ fn outcome(project: &Project, input: &str) -> Value {
 fn a_division_that_the_spelling_of_a_number_would_decide_is_refused() {
     let refused = stage("in", "- map: value.price / 4").run("check topology.yaml").exited_with(2);
     refused.saying("`double(value.price) / 4`").saying("`int(value.price) / 4`");
-    let refused = stage("in", "- map: (value.a + 1) / (size(key) * 2)").run("check topology.yaml").exited_with(2);
-    refused.saying("`double(value.a + 1) / (size(key) * 2)`");
+    let refused =
+        stage("in", "- map: (value.a * value.b + 1) / (size(key) * 2)").run("check topology.yaml").exited_with(2);
+    refused.saying("`(decimal(value.a) * decimal(value.b) + 1) / (size(key) * 2)`");
     for steps in [
         "- map: 100 / value.qty",
         "- map: value.?price.orValue(0) / 4",

@@ -141,7 +141,7 @@ fn a_renamed_stage_is_refused_unless_it_says_where_to_start_and_a_new_one_beside
     // That `start` was meant for the last rename, and would skip this record.
     stage.send_numbers([2]);
     replace(&stage, "\n  second:\n", "\n  third:\n");
-    assert_refused(&stage, &["give it `id: second`", "not as that stage did"]);
+    assert_refused(&stage, &["give it `id: second`", "that its file did not have"]);
     replace(&stage, "\n  third:\n", "\n  third:\n    id: second\n");
     stage.drain().succeeded();
     assert_eq!(stage.output_numbers(), [1, 2]);

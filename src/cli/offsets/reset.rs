@@ -9,7 +9,7 @@ use crate::cli::file::FileArgs;
 use crate::cli::output::{self, counted};
 use crate::cli::{Usage, confirm, moment, table};
 use crate::kafka::{Bound, Cluster};
-use crate::plan::{Action, Stage};
+use crate::plan::{Action, Postgres, Stage};
 use crate::record::NextOffset;
 use crate::reset::{Request, Reset, Target};
 use crate::status::Surveyor;
@@ -139,9 +139,10 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
             stage.steps.iter().any(|step| matches!(step.action, Action::Dedupe(_))),
             "`dedupe` lets each id's first record pass again, and drops its repeats.",
         );
+        let runs_again = |step: &Postgres| step.once.is_none() || step.automatic_marks().is_some();
         note(
-            stage.steps.iter().any(|step| step.action.is_stateful_use()),
-            "The state of `use` steps is not moved back, so they take those records in a second time.",
+            stage.steps.iter().any(|step| matches!(&step.action, Action::Postgres(step) if runs_again(step))),
+            "The statements of `postgres` steps take effect again, unless they have `once: true`.",
         );
         let open = reset.reread_letters()?;
         note(open > 0, &format!("It discards {} of those records.", counted(open, "open dead letter")));

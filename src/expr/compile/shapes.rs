@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cel::IdedExpr;
+use cel::common::ast::Expr;
 
 use super::{Compiler, enums};
 use crate::expr::CompileError;
@@ -68,17 +69,18 @@ impl Compiler<'_> {
 
     /// Two integers divide without a fraction, and JavaScript writes 10.0 as `10`. The result must not depend on that.
     pub(super) fn check_division(&mut self, pair: &[Node; 2], written: &[IdedExpr], span: Range<usize>) {
-        let is_json = |node: &Node| matches!(node.shape, Shape::Json(_));
-        let Some(unclear) = pair.iter().find(|node| is_json(node)).filter(|_| !pair.iter().any(is_fractional)) else {
+        if pair.iter().any(is_fractional) {
             return;
-        };
+        }
+        let operands = json_operands(pair, written);
+        let Some((unclear, _)) = operands.first() else { return };
         let spelling = |convert: &str| {
-            let [a, b] = [0, 1].map(|at| match &self.source[self.spans.whole(&written[at])] {
-                operand if is_json(&pair[at]) => format!("{convert}({operand})"),
-                operand if matches!(pair[at].op, Op::Arithmetic(..) | Op::Conditional(_)) => format!("({operand})"),
-                operand => operand.to_owned(),
-            });
-            Site::new(&format!("{a} / {b}"))
+            let mut text = self.source[span.clone()].to_owned();
+            for operand in operands.iter().rev().map(|(_, written)| self.spans.whole(written)) {
+                text.insert(operand.end - span.start, ')');
+                text.insert_str(operand.start - span.start, &format!("{convert}("));
+            }
+            Site::new(&text)
         };
         let message =
             format!("no schema says whether {} is an integer, and `10 / 4` is 2 where `10.0 / 4` is 2.5", unclear.site);
@@ -105,6 +107,17 @@ impl Compiler<'_> {
             );
         }
     }
+}
+
+/// From left to right, and from inside other arithmetic: a product that has been made as a double is no longer exact.
+fn json_operands<'n>(pair: &'n [Node; 2], written: &'n [IdedExpr]) -> Vec<(&'n Node, &'n IdedExpr)> {
+    let from_json = pair.iter().zip(written).filter(|(node, _)| matches!(node.shape, Shape::Json(_)));
+    let innermost = from_json.flat_map(|(node, written)| match (&node.op, &written.expr) {
+        // A conditional that a constant decides has three arguments, and compiles to one of them.
+        (Op::Arithmetic(_, pair), Expr::Call(call)) if call.args.len() == 2 => json_operands(pair, &call.args),
+        _ => vec![(node, written)],
+    });
+    innermost.collect()
 }
 
 fn is_fractional(node: &Node) -> bool {
