@@ -43,7 +43,7 @@ pub type Openings = BTreeMap<Partition, Opening>;
 /// May wait long, for another worker's open transaction, and so runs on a thread of its own.
 pub fn find(stage: &Stage, survey: &impl Survey, partitions: &[Partition]) -> Result<Openings, EngineError> {
     // First: whatever committed with these offsets, be it state, a retry or a pause, then lies before the ends found.
-    let mut committed = positions(partitions, survey.committed(partitions)?)?;
+    let mut committed = survey.committed(partitions)?;
     loop {
         let found = find_from(stage, survey, partitions, &committed);
         let Err(EngineError::Gap { partition: lost, .. } | EngineError::OffsetExpired { partition: lost, .. }) = &found
@@ -51,7 +51,7 @@ pub fn find(stage: &Stage, survey: &impl Survey, partitions: &[Partition]) -> Re
             return found;
         };
         // If we have lost a partition meanwhile, its new owner's first mark or its trimming only looks like a loss.
-        let before = std::mem::replace(&mut committed, positions(partitions, survey.committed(partitions)?)?);
+        let before = std::mem::replace(&mut committed, survey.committed(partitions)?);
         if (0..partitions.len()).all(|at| partitions[at].number != lost.number || before[at] == committed[at]) {
             return found;
         }
@@ -62,8 +62,9 @@ fn find_from(
     stage: &Stage,
     survey: &impl Survey,
     partitions: &[Partition],
-    committed: &[Option<Position>],
+    offsets: &[Option<Committed>],
 ) -> Result<Openings, EngineError> {
+    let committed = positions(partitions, offsets.to_vec())?;
     let marks = |at: usize| committed[at].iter().flat_map(|position| &position.bookmark.tiers);
     let topics = survey.topics(&Vec::from_iter((0..partitions.len()).flat_map(marks).map(|tier| &*tier.topic)))?;
 
@@ -109,7 +110,11 @@ fn find_from(
         fallbacks: unmarked.into_iter().zip(fallbacks).filter_map(|(at, it)| Some((at, it?.next))).collect(),
     };
     let open = |(at, partition): (usize, &Partition)| {
-        Ok((partition.clone(), found.opening(partition, committed[at].clone(), survey.first_start(partition))?))
+        let first_start = survey.first_start(partition);
+        if first_start.is_none() && offsets[at].as_ref().is_some_and(|offset| !Bookmark::is_in(&offset.metadata)) {
+            found.check_tier_offsets(partition)?;
+        }
+        Ok((partition.clone(), found.opening(partition, committed[at].clone(), first_start)?))
     };
     whole.into_iter().map(open).collect()
 }
@@ -170,9 +175,6 @@ impl Found<'_> {
             return Err(EngineError::OffsetExpired { partition: partition.clone(), group: self.stage.group.clone() });
         };
         let bookmark = committed.as_ref().map(|position| position.bookmark.clone()).unwrap_or_default();
-        if mark.is_none() && bookmark.tiers.is_empty() {
-            self.check_tier_offsets(partition)?;
-        }
         let tiers = self.tiers(partition, &bookmark)?;
         let start = Start {
             topic_id: self.topics[&*partition.topic].id.clone(),

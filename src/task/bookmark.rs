@@ -88,6 +88,10 @@ impl Bookmark {
         }
     }
 
+    pub fn is_in(metadata: &str) -> bool {
+        serde_json::from_str::<Versioned<serde_json::Value>>(metadata).is_ok()
+    }
+
     fn is_sound(&self) -> bool {
         [self.held_keys, self.held_records, self.letter_keys].into_iter().all(is_plausible)
             && self.changelog_end.is_none_or(|end| end >= 0)
