@@ -114,8 +114,9 @@ impl Saboteur {
                 site.kafka().add_partitions(PAYMENTS, site.partitions() + 1);
                 // The customers' producer must hear of it first.
                 site.pass(Duration::from_secs(3));
-                // Each account keeps to its partition, so no key moves.
-                site.project.run("resume topology.yaml --stage book --accept-moved-keys").succeeded();
+                // Each account keeps to its partition, so no key moves. A broker that is behind shows nothing to accept.
+                let accept = "resume topology.yaml --stage book --accept-moved-keys";
+                site.wait_for("the growth is accepted", |site| site.project.run(accept).stdout.contains("resumed"));
                 site.customers.as_ref().unwrap().partitions.fetch_add(1, Ordering::Relaxed);
             }
             LeaderKilled => self.kill_receiver_of(Request::Produce, site),
