@@ -134,7 +134,7 @@ fn a_renamed_stage_is_refused_unless_it_says_where_to_start_and_a_new_one_beside
     assert_eq!(stage.kafka.read_all(&format!("{}.beside", stage.output)).len(), 1);
 
     replace(&stage, "\n  s:\n", "\n  second:\n");
-    assert_refused(&stage, &["give it `id: s`", "say where with `from.start`"]);
+    assert_refused(&stage, &["give it `id: s`", "write a `from.start`"]);
     replace(&stage, "from: ${IN}", "from: {topic: '${IN}', start: latest}");
     stage.drain().succeeded();
 
@@ -152,12 +152,12 @@ fn a_renamed_relay_is_refused() {
     let (stage, database) = (Stage::simple("from: {outbox: {table: outbox}}"), Postgres::shared().database());
     database.run("CREATE TABLE outbox (id text, aggregatetype text, aggregateid text, type text, payload text)");
     database.declare_in(&stage.project);
-    database.run("INSERT INTO outbox (payload) VALUES ('1')");
+    database.run("INSERT INTO outbox (aggregateid, payload) VALUES ('k', '1')");
     stage.drain().succeeded();
     replace(&stage, "\n  s:\n", "\n  renamed:\n");
     stage.drain().exited_with(1).saying("give it `id: s`").saying(&format!("delete {}.outbox", stage.group));
     stage.kafka.delete_topic(&format!("{}.outbox", stage.group));
-    database.run("INSERT INTO outbox (payload) VALUES ('2')");
+    database.run("INSERT INTO outbox (aggregateid, payload) VALUES ('k', '2')");
     stage.drain().exited_with(1).saying("onceflow_relay_outbox");
     database.run("DELETE FROM onceflow_relay_outbox");
     stage.drain().succeeded();
