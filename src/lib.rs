@@ -7,44 +7,23 @@
 // libFuzzer brings its own.
 #![cfg_attr(all(test, fuzzing), no_main)]
 
-mod admin;
+mod app;
+mod base;
 mod call;
-mod cases;
-mod cli;
-mod codec;
-#[cfg(test)]
-mod compatibility;
-mod control;
-mod dev;
 mod engine;
 mod expr;
-#[cfg(test)]
-mod file_map;
 mod format;
-#[cfg(test)]
-mod fuzz;
-mod graph;
-mod inspect;
 mod kafka;
-mod letters;
 mod library;
-mod limits;
-mod metrics;
-mod objects;
+mod ops;
 mod plan;
 mod postgres;
-mod provision;
-mod record;
-mod registry;
-mod reset;
-mod runtime;
-mod state;
-mod status;
-mod table;
+mod store;
+mod stored;
 mod task;
-mod text;
+#[cfg(test)]
+mod tests;
 mod topology;
-mod value;
 
-pub use cli::{main, main_with};
+pub use app::{main, main_with};
 pub use library::{Error, Record, Steps};

@@ -7,22 +7,18 @@
 mod avro_orders;
 #[path = "../peers/bare/mod.rs"]
 mod bare;
+#[path = "../../src/base/mod.rs"]
+mod base;
 #[path = "../../src/expr/mod.rs"]
 mod expr;
 #[path = "../../src/format/mod.rs"]
 mod format;
-#[path = "../../src/metrics/histogram.rs"]
+#[path = "../../src/engine/metrics/histogram.rs"]
 mod histogram;
-#[path = "../../src/metrics/ledger.rs"]
+#[path = "../../src/engine/metrics/ledger.rs"]
 mod ledger;
-#[path = "../../src/limits.rs"]
-mod limits;
 #[path = "../../tests/kafka/support/mod.rs"]
 mod support;
-#[path = "../../src/text.rs"]
-mod text;
-#[path = "../../src/value/mod.rs"]
-mod value;
 
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -32,15 +28,15 @@ use divan::{Bencher, black_box};
 
 use avro_orders::{ORDER_SCHEMA, SUMMARY_SCHEMA, order_datum, summary_datum};
 use bare::Summarise;
+use base::value::{Entry, Map, Origin, Value};
 use expr::{Frame, Program, Scope, Slot};
 use format::Format;
-use format::avro::{Decoder, Schema};
+use format::avro::{AvroDecoder, AvroSchema};
 use format::schema::UnknownFields;
 use ledger::{Breakdown, EventTimes, Ledger, Tally};
 use support::Orders;
 use support::checker::Fate;
 use support::orders::Order;
-use value::{Entry, Map, Origin, Value};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -108,14 +104,14 @@ fn orders() -> impl Iterator<Item = &'static str> {
 }
 
 struct Avro {
-    orders: Decoder,
-    summaries: Schema,
+    orders: AvroDecoder,
+    summaries: AvroSchema,
 }
 
 impl Avro {
     fn compile() -> Avro {
-        let [orders, summaries] = [ORDER_SCHEMA, SUMMARY_SCHEMA].map(|text| Schema::parse(text, &[]).unwrap());
-        Avro { orders: Decoder::new(&Arc::new(orders), None).unwrap(), summaries }
+        let [orders, summaries] = [ORDER_SCHEMA, SUMMARY_SCHEMA].map(|text| AvroSchema::parse(text, &[]).unwrap());
+        Avro { orders: AvroDecoder::new(&Arc::new(orders), None).unwrap(), summaries }
     }
 
     fn decode<'a>(&'a self, order: &'a [u8], arena: &'a Bump) -> Value<'a> {

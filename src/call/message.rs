@@ -6,12 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 
-use crate::library::{self, Class, Given, Verdict};
-use crate::objects::{self, Claim};
+use crate::library::{self, ErrorKind, Given, StepVerdict};
 use crate::postgres::{self, Work};
+use crate::store::objects::{self};
+use crate::stored::claim::Claim;
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct Request {
+pub struct CallRequest {
     /// The place that it is made from. The plan has the rest, such as the time-out.
     pub step: usize,
     pub ask: Ask,
@@ -34,7 +35,7 @@ pub struct HttpRequest {
     pub body: Option<Vec<u8>>,
 }
 
-impl Request {
+impl CallRequest {
     pub fn size(&self) -> usize {
         match &self.ask {
             Ask::Http(HttpRequest { url, headers, body }) => {
@@ -57,7 +58,7 @@ impl Request {
 /// A cause goes into logs and dead letters, and so quotes neither the request nor the reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
-    Answered(Answer),
+    Answered(HttpResponse),
     /// The service cannot have seen the request.
     Unsent(String),
     /// It may have acted on it: the reply was late, cut short or malformed.
@@ -74,35 +75,35 @@ pub enum Reply {
     Outage(String),
 }
 
-impl From<postgres::Failure> for Reply {
-    fn from(failure: postgres::Failure) -> Reply {
+impl From<postgres::PostgresError> for Reply {
+    fn from(failure: postgres::PostgresError) -> Reply {
         match failure {
-            postgres::Failure::Invalid(cause) => Reply::Invalid(cause),
-            postgres::Failure::Transient(cause) => Reply::Failed(cause),
-            postgres::Failure::Busy(cause) => Reply::Unknown(cause),
-            postgres::Failure::Rejected(cause) => Reply::Rejected(cause),
-            postgres::Failure::Refused(cause) => Reply::Refused(cause),
-            postgres::Failure::Outage(cause) => Reply::Outage(cause),
+            postgres::PostgresError::Invalid(cause) => Reply::Invalid(cause),
+            postgres::PostgresError::Transient(cause) => Reply::Failed(cause),
+            postgres::PostgresError::Busy(cause) => Reply::Unknown(cause),
+            postgres::PostgresError::Rejected(cause) => Reply::Rejected(cause),
+            postgres::PostgresError::Refused(cause) => Reply::Refused(cause),
+            postgres::PostgresError::Outage(cause) => Reply::Outage(cause),
         }
     }
 }
 
-impl From<objects::Failure> for Reply {
-    fn from(failure: objects::Failure) -> Reply {
+impl From<objects::ObjectError> for Reply {
+    fn from(failure: objects::ObjectError) -> Reply {
         match failure {
-            objects::Failure::Invalid(cause) => Reply::Invalid(cause),
-            objects::Failure::Refused(cause) => Reply::Refused(cause),
-            objects::Failure::Outage(cause) => Reply::Outage(cause),
+            objects::ObjectError::Invalid(cause) => Reply::Invalid(cause),
+            objects::ObjectError::Refused(cause) => Reply::Refused(cause),
+            objects::ObjectError::Outage(cause) => Reply::Outage(cause),
         }
     }
 }
 
 impl Reply {
-    pub fn of_step(decided: Result<Verdict, library::Error>) -> Reply {
+    pub fn of_step(decided: Result<StepVerdict, library::Error>) -> Reply {
         Reply::of(decided.map(|verdict| verdict.encode()).map_err(|error| match error.class {
-            Class::Invalid => Reply::Invalid(error.message),
-            Class::Transient => Reply::Failed(error.message),
-            Class::Outage => Reply::Outage(error.message),
+            ErrorKind::Invalid => Reply::Invalid(error.message),
+            ErrorKind::Transient => Reply::Failed(error.message),
+            ErrorKind::Outage => Reply::Outage(error.message),
         }))
     }
 
@@ -117,20 +118,20 @@ impl Reply {
     /// Of a call that is not HTTP, whose answer is only a body.
     pub fn of(result: Result<impl Into<Vec<u8>>, impl Into<Reply>>) -> Reply {
         result.map_or_else(Into::into, |body| {
-            Reply::Answered(Answer { status: 0, headers: Vec::new(), body: body.into() })
+            Reply::Answered(HttpResponse { status: 0, headers: Vec::new(), body: body.into() })
         })
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Answer {
+pub struct HttpResponse {
     pub status: u16,
     /// The names are in lower case.
     pub headers: Vec<(String, Vec<u8>)>,
     pub body: Vec<u8>,
 }
 
-impl Answer {
+impl HttpResponse {
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.headers.iter().rev().find(|(own, _)| own == name).map(|(_, value)| value.as_slice())
     }

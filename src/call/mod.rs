@@ -4,4 +4,4 @@ mod client;
 mod message;
 
 pub use client::Caller;
-pub use message::{Answer, Ask, HttpRequest, Reply, Request};
+pub use message::{Ask, CallRequest, HttpRequest, HttpResponse, Reply};

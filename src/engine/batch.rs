@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use crate::control::Entry;
+use crate::base::record::{NextOffset, Partition};
+use crate::engine::metrics::{Breakdown, EventTimes, Tally};
 use crate::kafka::Committed;
-use crate::metrics::{Breakdown, EventTimes, Tally};
+use crate::ops::control::ControlRecord;
 use crate::plan::Output;
-use crate::record::{NextOffset, Partition};
-use crate::task::{Effects, Failure, LetterForm, Outcome, Position, Settled, TierMark};
+use crate::stored::offset_metadata::TierPosition;
+use crate::task::{DeadLetterForm, Effects, Failure, Outcome, Position, Settled};
 
 #[derive(Default)]
 pub struct Batch {
@@ -29,17 +30,17 @@ pub struct Batch {
     pub last_letter: Option<(Partition, i64, Failure)>,
     pub last_retry: Option<(Partition, i64, Failure)>,
     pub last_late: Option<(Partition, i64)>,
-    inputs: Vec<Input>,
+    inputs: Vec<BatchInput>,
 }
 
 /// An input record that has effects.
-pub struct Input {
+pub struct BatchInput {
     /// Its task's place among the worker's.
     pub seat: usize,
     /// [`Settled::id`].
     pub id: i64,
     /// The form of its dead letter, if it has one.
-    pub letter: Option<LetterForm>,
+    pub letter: Option<DeadLetterForm>,
     effects: Range<u32>,
 }
 
@@ -56,20 +57,20 @@ pub struct Moved {
     partition: Partition,
     pub position: Position,
     /// Those that it has got further in.
-    pub tiers: Vec<TierMark>,
+    pub tiers: Vec<TierPosition>,
 }
 
 impl Moved {
     pub fn new(seat: usize, partition: Partition, before: Option<&Position>, position: Position) -> Moved {
-        let known = before.map_or(&[][..], |before| &before.bookmark.tiers);
-        let has_moved = |tier: &&TierMark| !known.iter().any(|old| old.id == tier.id && old.next == tier.next);
-        let tiers = position.bookmark.tiers.iter().filter(has_moved).cloned().collect();
+        let known = before.map_or(&[][..], |before| &before.offset_metadata.tiers);
+        let has_moved = |tier: &&TierPosition| !known.iter().any(|old| old.id == tier.id && old.next == tier.next);
+        let tiers = position.offset_metadata.tiers.iter().filter(has_moved).cloned().collect();
         Moved { seat, partition, position, tiers }
     }
 
     /// The tiers get offsets of their own too, so that other tools see their lag.
     pub fn offsets(&self) -> impl Iterator<Item = (Partition, Committed)> {
-        let source = Committed { next: self.position.next, metadata: self.position.bookmark.encode() };
+        let source = Committed { next: self.position.next, metadata: self.position.offset_metadata.encode() };
         let tiers = self.tiers.iter().map(|tier| {
             let committed = Committed { next: NextOffset(tier.next), metadata: String::new() };
             (Partition::new(&tier.topic, self.partition.number), committed)
@@ -114,7 +115,7 @@ impl Batch {
             Outcome::Closed => self.tally.windows += 1,
         }
         if self.effects.len() > first {
-            self.inputs.push(Input { seat, id, letter, effects: first as u32..self.effects.len() as u32 });
+            self.inputs.push(BatchInput { seat, id, letter, effects: first as u32..self.effects.len() as u32 });
         }
     }
 
@@ -133,13 +134,13 @@ impl Batch {
         }
     }
 
-    pub fn add_control(&mut self, entry: &Entry) {
+    pub fn add_control(&mut self, entry: &ControlRecord) {
         let (key, value) = entry.encode();
         self.effects.push_plain(Output::CONTROL, 0, key.as_bytes(), Some(value.as_bytes()));
     }
 
     /// `None` for a control or changelog record.
-    pub fn input_of(&self, effect: usize) -> Option<&Input> {
+    pub fn input_of(&self, effect: usize) -> Option<&BatchInput> {
         let at = self.inputs.partition_point(|input| input.effects.end as usize <= effect);
         self.inputs.get(at).filter(|input| input.effects.contains(&(effect as u32)))
     }

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use super::EngineError;
 use super::batch::Sealed;
 use super::routed_topics::RoutedTopics;
-use super::transaction::{Outcome, transact};
+use super::transaction::{TransactionOutcome, transact};
+use crate::engine::metrics::StageMetrics;
 use crate::kafka::{ClientError, Cluster, CommitError, Generation, Producer, Reader};
-use crate::metrics::StageMetrics;
+use crate::ops::topics::Topics;
 use crate::plan::Stage;
-use crate::provision::Topics;
 use crate::task::TopicRules;
 
 /// Being fenced this often in a minute, with no time-out to explain it, means a twin.
@@ -22,11 +22,11 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Committer {
     batches: Sender<Sealed<Generation>>,
-    reports: Receiver<Report<Generation>>,
+    reports: Receiver<CommitterReport<Generation>>,
     id: String,
 }
 
-pub enum Report<G> {
+pub enum CommitterReport<G> {
     /// A new producer has ended whatever its predecessor left open. It takes one batch at a time.
     Ready(Vec<TopicRules>),
     /// Unless `ready`, the producer is being replaced and `Ready` will follow.
@@ -65,7 +65,7 @@ impl Committer {
         };
         super::spawn("committer", move || {
             if let Err(error) = thread.run() {
-                thread.report(Report::Fatal(error));
+                thread.report(CommitterReport::Fatal(error));
             }
         })?;
         Ok(Committer { batches, reports, id: id.to_owned() })
@@ -76,11 +76,11 @@ impl Committer {
         _ = self.batches.send(sealed);
     }
 
-    pub fn report(&self, wait: Duration) -> Option<Report<Generation>> {
+    pub fn report(&self, wait: Duration) -> Option<CommitterReport<Generation>> {
         match self.reports.recv_timeout(wait) {
             Ok(report) => Some(report),
             Err(RecvTimeoutError::Timeout) => None,
-            Err(RecvTimeoutError::Disconnected) => Some(Report::Fatal(EngineError::Panicked(self.id.clone()))),
+            Err(RecvTimeoutError::Disconnected) => Some(CommitterReport::Fatal(EngineError::Panicked(self.id.clone()))),
         }
     }
 }
@@ -91,7 +91,7 @@ struct Thread {
     cluster: Arc<Cluster>,
     rules: Vec<TopicRules>,
     inbox: Receiver<Sealed<Generation>>,
-    outbox: Sender<Report<Generation>>,
+    outbox: Sender<CommitterReport<Generation>>,
     waker: Arc<Reader>,
     metrics: Arc<StageMetrics>,
     fences: Vec<Instant>,
@@ -101,7 +101,7 @@ struct Thread {
 impl Thread {
     fn run(&mut self) -> Result<(), EngineError> {
         while let Some(mut producer) = self.new_producer()? {
-            self.report(Report::Ready(self.rules.clone()));
+            self.report(CommitterReport::Ready(self.rules.clone()));
             if !self.serve(&mut producer)? {
                 break;
             }
@@ -157,9 +157,9 @@ impl Thread {
             };
             let confirmed = self.confirm_routes(&sealed);
             let began = Instant::now();
-            let Outcome { result, is_reusable: ready } = match confirmed {
+            let TransactionOutcome { result, is_reusable: ready } = match confirmed {
                 Ok(()) => transact(producer, &sealed),
-                Err(error) => Outcome { result: Err(error.into()), is_reusable: false },
+                Err(error) => TransactionOutcome { result: Err(error.into()), is_reusable: false },
             };
             self.metrics.count_transaction(&result, began.elapsed());
             self.metrics.count_traffic(producer.take_traffic());
@@ -171,7 +171,7 @@ impl Thread {
                     self.note_fence()?;
                 }
             }
-            self.report(Report::Done { sealed: Box::new(sealed), result, ready });
+            self.report(CommitterReport::Done { sealed: Box::new(sealed), result, ready });
             if !ready {
                 return Ok(true);
             }
@@ -182,7 +182,7 @@ impl Thread {
         if self.stage.source.outbox.is_none() || self.routed.confirm(&sealed.batch, |it| self.cluster.absent(it))? {
             return Ok(());
         }
-        self.report(Report::MissingTopics(self.routed.missing()));
+        self.report(CommitterReport::MissingTopics(self.routed.missing()));
         Err(ClientError::outdated("a topic that an outbox's row names is missing, or has appeared"))
     }
 
@@ -192,7 +192,7 @@ impl Thread {
         if self.fences.len() < FENCES_BY_A_TWIN { Ok(()) } else { Err(EngineError::Displaced(self.id.clone())) }
     }
 
-    fn report(&self, report: Report<Generation>) {
+    fn report(&self, report: CommitterReport<Generation>) {
         _ = self.outbox.send(report);
         self.waker.wake();
     }

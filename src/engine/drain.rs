@@ -8,32 +8,32 @@ use std::time::Duration;
 
 use super::startup::StageRun;
 use super::{EngineError, opening};
+use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
-use crate::postgres::{Backlog, Gauge};
-use crate::record::{NextOffset, Partition};
+use crate::postgres::{Gauge, OutboxBacklog};
 use crate::task::Position;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// In offsets, over the stages whose end is known so far.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct DrainProgress {
     pub done: u64,
     pub total: u64,
 }
 
 pub struct Drain {
-    stages: Vec<Watched>,
+    stages: Vec<DrainingStage>,
 }
 
-struct Watched {
+struct DrainingStage {
     run: Arc<StageRun>,
     offsets: Reader,
     /// Until the rows that were there at the start have been relayed: the last one's number, once it is known.
     outbox: Option<(Gauge, Option<i64>)>,
     /// Taken once the stages before it have drained.
     goal: Option<Goal>,
-    progress: Progress,
+    progress: DrainProgress,
     drained: bool,
 }
 
@@ -49,12 +49,12 @@ impl Drain {
             let offsets =
                 Reader::new(&run.cluster.connection, &run.stage.id, &run.stage.group, Isolation::Uncommitted)?;
             let outbox = run.stage.source.outbox.as_ref().map(Gauge::new).transpose()?.map(|gauge| (gauge, None));
-            Ok(Watched {
+            Ok(DrainingStage {
                 run: Arc::clone(run),
                 offsets,
                 outbox,
                 goal: None,
-                progress: Progress::default(),
+                progress: DrainProgress::default(),
                 drained: false,
             })
         };
@@ -68,8 +68,9 @@ impl Drain {
 
     pub fn is_done(&mut self) -> Result<bool, EngineError> {
         // A stage loads its tables only once they are whole, or what it finds would depend on which stage is faster.
-        for Watched { run, .. } in &self.stages {
-            let is_writing = |other: &Watched| !other.drained && other.run.stage.writes_table_of(&run.stage).is_some();
+        for DrainingStage { run, .. } in &self.stages {
+            let is_writing =
+                |other: &DrainingStage| !other.drained && other.run.stage.writes_table_of(&run.stage).is_some();
             run.awaits_table_writers.store(self.stages.iter().any(is_writing), Ordering::Relaxed);
         }
         for at in 0..self.stages.len() {
@@ -85,17 +86,17 @@ impl Drain {
         Ok(self.stages.iter().all(|watched| watched.drained))
     }
 
-    pub fn progress(&self) -> Progress {
-        let sum = |part: fn(&Progress) -> u64| self.stages.iter().map(|watched| part(&watched.progress)).sum();
-        Progress { done: sum(|progress| progress.done), total: sum(|progress| progress.total) }
+    pub fn progress(&self) -> DrainProgress {
+        let sum = |part: fn(&DrainProgress) -> u64| self.stages.iter().map(|watched| part(&watched.progress)).sum();
+        DrainProgress { done: sum(|progress| progress.done), total: sum(|progress| progress.total) }
     }
 }
 
-impl Watched {
+impl DrainingStage {
     /// A database that does not answer is waited for, and the relay says why.
     fn has_relayed(&mut self) -> bool {
         let Some((gauge, last)) = &mut self.outbox else { return true };
-        let Ok(Backlog { span, .. }) = gauge.backlog() else { return false };
+        let Ok(OutboxBacklog { span, .. }) = gauge.backlog() else { return false };
         if span.is_none_or(|(first, newest)| first > *last.get_or_insert(newest)) {
             self.outbox = None;
         }
@@ -118,14 +119,14 @@ impl Watched {
         let (mut left, mut is_read) = (0, true);
         // Whether all that is left waits behind dead letters.
         let mut is_stuck = true;
-        let waits_for_letters =
-            self.run.growth.have_keys_moved() && committed.iter().flatten().any(|it| it.bookmark.letter_keys > 0);
+        let waits_for_letters = self.run.growth.have_keys_moved()
+            && committed.iter().flatten().any(|it| it.offset_metadata.letter_keys > 0);
         for ((partition, position), end) in goal.partitions.iter().zip(&committed).zip(&goal.ends) {
             let next = position.as_ref().map(|position| position.next);
             left += (end.0 - next.unwrap_or_else(|| self.run.manifest.start(partition)).0).max(0) as u64;
-            left += position.as_ref().map_or(0, |position| position.bookmark.waiting());
+            left += position.as_ref().map_or(0, |position| position.offset_metadata.waiting());
             is_read &= next >= Some(*end);
-            is_stuck &= position.as_ref().is_some_and(|Position { next, bookmark: it }| {
+            is_stuck &= position.as_ref().is_some_and(|Position { next, offset_metadata: it }| {
                 let is_stopped = next >= end || waits_for_letters || it.held_records >= self.run.stage.retry.max_held;
                 // Metadata that another tool has set says nothing of the tiers, until a task has committed again.
                 let is_ours = it.tiers.len() > self.run.stage.retry.delays.len()
@@ -155,7 +156,7 @@ impl Watched {
 /// The count of waiting records starts again from 0 when someone sets the offsets, so the tiers' ends have the last word.
 fn has_read_tiers(reader: &Reader, sources: &[Partition], committed: &[Option<Position>]) -> Result<bool, EngineError> {
     let tiers = sources.iter().zip(committed).flat_map(|(source, position)| {
-        let marks = position.iter().flat_map(|position| &position.bookmark.tiers);
+        let marks = position.iter().flat_map(|position| &position.offset_metadata.tiers);
         marks.map(|tier| (Partition::new(&tier.topic, source.number), NextOffset(tier.next)))
     });
     let (tiers, positions): (Vec<_>, Vec<_>) = tiers.unzip();
@@ -165,6 +166,7 @@ fn has_read_tiers(reader: &Reader, sources: &[Partition], committed: &[Option<Po
 
 /// A position in a topic that has been created again says nothing, and the task that opens it will say why.
 fn are_of_these_topics(run: &StageRun, committed: &[Option<Position>]) -> Result<bool, EngineError> {
-    let (topics, mut marks) = (run.check_topics(&[])?, committed.iter().flatten().flat_map(|it| &it.bookmark.tiers));
+    let (topics, mut marks) =
+        (run.check_topics(&[])?, committed.iter().flatten().flat_map(|it| &it.offset_metadata.tiers));
     Ok(marks.all(|mark| topics.get(&mark.topic).is_none_or(|facts| facts.is(&mark.id))))
 }

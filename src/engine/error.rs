@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use super::renaming::Renamed;
 use super::retention::ShortRetention;
 use super::stranding::Stranding;
-use crate::control::{ControlError, Misfit, MovedKeys};
+use crate::base::record::Partition;
+use crate::format::registry::RegistryError;
 use crate::kafka::{ClientError, ConnectError};
-use crate::provision::Finding;
-use crate::record::Partition;
-use crate::registry::RegistryError;
-use crate::state::StoreError;
-use crate::task::{Blocked, UnknownBookmark};
+use crate::ops::control::{ControlError, Misfit, MovedKeys};
+use crate::ops::topics::Finding;
+use crate::store::StoreError;
+use crate::stored::offset_metadata::UnreadableMetadata;
+use crate::task::Blocked;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
@@ -47,7 +48,7 @@ pub enum EngineError {
     #[error("cannot read offset {offset} of {partition}: {cause}")]
     Unreadable { partition: Partition, offset: i64, cause: String },
     #[error("cannot use the group's offset for {partition}: {cause}")]
-    Metadata { partition: Partition, cause: UnknownBookmark },
+    Metadata { partition: Partition, cause: UnreadableMetadata },
     #[error("another copy runs as {0}, and has taken over.\nGive each copy its own `--instance` or `--data-dir`.")]
     Displaced(String),
     #[error(

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use crate::control::Manifest;
-use crate::objects::Client;
-use crate::plan::{ObjectStore, Stage};
+use crate::ops::control::Manifest;
+use crate::plan::Stage;
+use crate::store::objects::ObjectClient;
+use crate::store::objects::ObjectStore;
 
 /// Adopts the folders that the stage writes and that none has adopted before. Returns all that its manifest must name.
 pub fn adopt(stage: &Stage, manifests: &[Manifest]) -> BTreeSet<String> {
-    let is_in_place = |store: &ObjectStore| Client::new(store).is_ok_and(|it| it.is_folder_in_place() == Some(true));
+    let is_in_place =
+        |store: &ObjectStore| ObjectClient::new(store).is_ok_and(|it| it.is_folder_in_place() == Some(true));
     let is_adopted = |store: &ObjectStore| {
         let is_known = is_known(store, manifests);
         // One that only its objects vouch for would look bare once they have expired.
         let may_adopt = !is_known || is_in_place(store);
-        (may_adopt && Client::new(store).is_ok_and(|it| it.adopt_folder())) || is_known
+        (may_adopt && ObjectClient::new(store).is_ok_and(|it| it.adopt_folder())) || is_known
     };
     let written = stage.stores.iter().filter(|store| is_adopted(store)).map(|store| store.url.clone());
     let read = stage.source.claim_check.iter().filter(|store| is_known(store, manifests) || is_in_place(store));

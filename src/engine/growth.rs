@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::{EngineError, opening};
-use crate::control::{Control, MovedKeys, PartitionCounts, partition_counts};
+use crate::base::record::Partition;
 use crate::kafka::{Cluster, Isolation, Reader};
+use crate::ops::control::{Control, MovedKeys, PartitionCounts, partition_counts};
+use crate::ops::topics::{self, Growth, Topics};
 use crate::plan::Stage;
-use crate::provision::{self, Growth, Topics};
-use crate::record::Partition;
 
 /// A broker that stands still must not hold a commit up for long, nor a slow link prevent it.
 const ASK_TIMEOUTS_MS: [u64; 4] = [500, 1000, 2000, 4000];
@@ -132,7 +132,7 @@ impl GrowthWatch {
 
 /// Gives the stage's own topics the partitions that their sources have gained. Otherwise says what waits for that.
 pub fn grow(stage: &Stage, topics: &Topics, cluster: &Cluster) -> Result<(), String> {
-    for Growth { name, from, to } in provision::growth(stage, topics) {
+    for Growth { name, from, to } in topics::growth(stage, topics) {
         if let Err(error) = cluster.grow(&name, to) {
             let what = if stage.source.topics[0].has_only_replays() { "replays for new" } else { "new" };
             return Err(format!("{what} partitions wait: {error}; add them with `onceflow topics apply FILE`"));
@@ -146,7 +146,7 @@ pub fn grow(stage: &Stage, topics: &Topics, cluster: &Cluster) -> Result<(), Str
 pub fn holds_keys(reader: &Reader, sources: &PartitionCounts) -> Result<bool, EngineError> {
     let partitions = Vec::from_iter(sources.iter().flat_map(|(topic, &count)| Partition::all(topic, count)));
     let positions = opening::positions(&partitions, reader.committed(&partitions, Cluster::TIMEOUT)?)?;
-    Ok(positions.iter().flatten().any(|position| position.bookmark.held_keys > 0))
+    Ok(positions.iter().flatten().any(|position| position.offset_metadata.held_keys > 0))
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -8,19 +8,20 @@ use bumpalo::Bump;
 
 use super::EngineError;
 use super::batch::{Batch, Sealed};
-use super::committer::Report;
+use super::committer::CommitterReport;
 use super::opening::{Openings, TableLogs};
-use crate::call::{Reply, Request};
-use crate::control::Entry;
-use crate::kafka::{Change, Coverage, Fetch, Standing};
-use crate::metrics::Pulse;
-use crate::record::{NextOffset, Partition, Record};
-use crate::state::{Store, StoreError};
-use crate::task::{EndedCall, Ticket, TierMark};
+use crate::base::record::{NextOffset, Partition, Record};
+use crate::call::{CallRequest, Reply};
+use crate::engine::metrics::Pulse;
+use crate::kafka::{Coverage, Fetch, MemberMetadata, Rebalance};
+use crate::ops::control::ControlRecord;
+use crate::store::{Store, StoreError};
+use crate::stored::offset_metadata::TierPosition;
+use crate::task::{EndedCall, Ticket};
 
-pub trait Host: Clock + Operator + Group + Log + Transactions + Services + Stores {}
+pub trait Host: Clock + Controls + GroupClient + LogReader + Transactions + Services + Stores {}
 
-impl<H: Clock + Operator + Group + Log + Transactions + Services + Stores> Host for H {}
+impl<H: Clock + Controls + GroupClient + LogReader + Transactions + Services + Stores> Host for H {}
 
 pub trait Clock {
     fn now(&self) -> Instant;
@@ -30,29 +31,29 @@ pub trait Clock {
 }
 
 /// What people ask of the stage, and are told.
-pub trait Operator {
+pub trait Controls {
     fn is_stopping(&self) -> bool;
     fn is_paused(&self) -> bool;
     fn pause_reason(&self) -> Option<String>;
     /// Under `--drain`: whether a stage that writes one of the tables has yet to drain.
     fn awaits_table_writers(&self) -> bool;
     /// Outside any transaction.
-    fn write_control(&self, entry: &Entry) -> Result<(), EngineError>;
+    fn write_control(&self, entry: &ControlRecord) -> Result<(), EngineError>;
     fn count_committed(&self, batch: &Batch);
     /// Before each poll of the group, with the calls that have ended since the last.
     fn note_turn(&self, pulse: Pulse, ended: &[EndedCall]);
 }
 
-pub trait Group {
+pub trait GroupClient {
     /// What the broker checks a transaction's offsets against.
     type Generation;
 
     /// The group waits for `acknowledge` before it goes on.
-    fn group_change(&mut self) -> Result<Option<Change>, EngineError>;
+    fn group_change(&mut self) -> Result<Option<Rebalance>, EngineError>;
     /// Answers the last change, if that has not been done.
     fn acknowledge(&mut self) -> Result<(), EngineError>;
     /// As of this instant. It advances in the background.
-    fn standing(&self) -> Option<Standing<Self::Generation>>;
+    fn standing(&self) -> Option<MemberMetadata<Self::Generation>>;
     /// Finds in the background whether every source partition has an owner.
     fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError>;
     /// Gives up every partition, with no further word of them, and joins anew.
@@ -64,7 +65,7 @@ pub type Inquiry = Receiver<Result<Openings, EngineError>>;
 pub type TableInquiry = Receiver<Result<TableLogs, EngineError>>;
 
 /// Reads what is committed.
-pub trait Log {
+pub trait LogReader {
     type Message<'m>: Delivery;
 
     /// Runs [`opening::find`](super::opening::find) in the background.
@@ -86,7 +87,7 @@ pub trait Log {
     /// For this partition of a source.
     fn has_replay_partition(&self, partition: &Partition) -> bool;
     /// What comes before the mark may be deleted from this partition of the tier.
-    fn trim(&self, tier: &TierMark, partition: i32);
+    fn trim(&self, tier: &TierPosition, partition: i32);
 }
 
 pub trait Delivery {
@@ -95,14 +96,14 @@ pub trait Delivery {
     fn record<'a>(&'a self, arena: &'a Bump) -> (Record<'a>, bool);
 }
 
-pub trait Transactions: Group {
+pub trait Transactions: GroupClient {
     /// Only after a report that a producer is ready.
     fn commit(&self, sealed: Sealed<Self::Generation>);
-    fn report(&self, wait: Duration) -> Option<Report<Self::Generation>>;
+    fn report(&self, wait: Duration) -> Option<CommitterReport<Self::Generation>>;
 }
 
 pub trait Services {
-    fn call(&self, ticket: Ticket, request: Request);
+    fn call(&self, ticket: Ticket, request: CallRequest);
     fn reply(&self) -> Option<(Ticket, Reply)>;
     /// Their replies may still come.
     fn cancel(&self, tickets: Vec<Ticket>);

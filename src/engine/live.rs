@@ -8,28 +8,33 @@ use std::time::{Duration, Instant};
 use bumpalo::Bump;
 
 use super::batch::{Batch, Sealed};
-use super::committer::{Committer, Report};
+use super::committer::{Committer, CommitterReport};
 use super::host::{
-    Clock, CoverageInquiry, Delivery, Group, Inquiry, Log, Operator, Services, Stores, TableInquiry, Transactions,
+    Clock, Controls, CoverageInquiry, Delivery, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry,
+    Transactions,
 };
-use super::opening::{self, Survey};
+use super::opening::{self, OpeningQueries};
 use super::startup::StageRun;
 use super::{EngineError, spawn};
-use crate::call::{Caller, Reply, Request};
-use crate::control::Entry;
-use crate::kafka::{Bound, Change, Cluster, Committed, Fetch, Generation, Member, Message, Offsets, Reader, Standing};
-use crate::metrics::Pulse;
-use crate::plan::{Stage, Table};
-use crate::provision::Topics;
-use crate::record::{self, NextOffset, Partition, Record};
-use crate::state::{Disk, Store, StoreError};
-use crate::task::{EndedCall, Ticket, TierMark};
+use crate::base::record::{self, NextOffset, Partition, Record};
+use crate::call::{CallRequest, Caller, Reply};
+use crate::engine::metrics::Pulse;
+use crate::kafka::{
+    Bound, Cluster, Committed, Fetch, Generation, Member, MemberMetadata, Message, Offsets, Reader, Rebalance,
+};
+use crate::ops::control::ControlRecord;
+use crate::ops::topics::Topics;
+use crate::plan::Stage;
+use crate::store::table::Table;
+use crate::store::{Disk, Store, StoreError};
+use crate::stored::offset_metadata::TierPosition;
+use crate::task::{EndedCall, Ticket};
 
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the store of a partition that has moved away is kept, in case it comes back.
 const STALE_STORE_MS: i64 = 6 * 3600 * 1000;
 
-pub struct Live {
+pub struct KafkaHost {
     id: String,
     /// Among its stage's workers in this copy.
     number: usize,
@@ -46,7 +51,7 @@ pub struct Live {
     is_swept: bool,
 }
 
-impl Live {
+impl KafkaHost {
     /// Joins the group.
     pub fn join(
         (id, number): (&str, usize),
@@ -54,10 +59,10 @@ impl Live {
         (reader, committer): (Arc<Reader>, Committer),
         (state_folder, may_create): (PathBuf, bool),
         stop: Arc<AtomicBool>,
-    ) -> Result<Live, EngineError> {
+    ) -> Result<KafkaHost, EngineError> {
         let sources = run.stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let waker = Arc::clone(&reader);
-        Ok(Live {
+        Ok(KafkaHost {
             id: id.to_owned(),
             caller: Caller::start(&run.stage, may_create, Arc::clone(&run.calls), move || waker.wake())?,
             member: Member::join(&run.cluster.connection, id, &run.stage.group, sources)?,
@@ -108,7 +113,7 @@ impl Live {
     }
 }
 
-impl Clock for Live {
+impl Clock for KafkaHost {
     fn now(&self) -> Instant {
         Instant::now()
     }
@@ -122,7 +127,7 @@ impl Clock for Live {
     }
 }
 
-impl Operator for Live {
+impl Controls for KafkaHost {
     fn is_stopping(&self) -> bool {
         self.stop.load(Ordering::Relaxed)
     }
@@ -140,7 +145,7 @@ impl Operator for Live {
         self.run.awaits_table_writers.load(Ordering::Relaxed)
     }
 
-    fn write_control(&self, entry: &Entry) -> Result<(), EngineError> {
+    fn write_control(&self, entry: &ControlRecord) -> Result<(), EngineError> {
         Ok(self.run.control.write(entry)?)
     }
 
@@ -156,10 +161,10 @@ impl Operator for Live {
     }
 }
 
-impl Group for Live {
+impl GroupClient for KafkaHost {
     type Generation = Generation;
 
-    fn group_change(&mut self) -> Result<Option<Change>, EngineError> {
+    fn group_change(&mut self) -> Result<Option<Rebalance>, EngineError> {
         match self.member.next_change() {
             Err(error) if error.is_fenced() => Err(EngineError::Displaced(self.id.clone())),
             change => Ok(change?.inspect(|change| self.run.metrics.count_rebalance(change))),
@@ -170,7 +175,7 @@ impl Group for Live {
         Ok(self.member.acknowledge()?)
     }
 
-    fn standing(&self) -> Option<Standing<Generation>> {
+    fn standing(&self) -> Option<MemberMetadata<Generation>> {
         self.member.standing()
     }
 
@@ -186,7 +191,7 @@ impl Group for Live {
     }
 }
 
-impl Log for Live {
+impl LogReader for KafkaHost {
     type Message<'m> = Message<'m>;
 
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError> {
@@ -232,7 +237,7 @@ impl Log for Live {
         self.run.growth.has_replay_partition(partition)
     }
 
-    fn trim(&self, tier: &TierMark, partition: i32) {
+    fn trim(&self, tier: &TierPosition, partition: i32) {
         self.run.trimmer.note(tier, partition);
     }
 }
@@ -250,18 +255,18 @@ impl Delivery for Message<'_> {
     }
 }
 
-impl Transactions for Live {
+impl Transactions for KafkaHost {
     fn commit(&self, sealed: Sealed<Generation>) {
         self.committer.commit(sealed);
     }
 
-    fn report(&self, wait: Duration) -> Option<Report<Generation>> {
+    fn report(&self, wait: Duration) -> Option<CommitterReport<Generation>> {
         self.committer.report(wait)
     }
 }
 
-impl Services for Live {
-    fn call(&self, ticket: Ticket, request: Request) {
+impl Services for KafkaHost {
+    fn call(&self, ticket: Ticket, request: CallRequest) {
         self.caller.call(ticket, request);
     }
 
@@ -274,7 +279,7 @@ impl Services for Live {
     }
 }
 
-impl Stores for Live {
+impl Stores for KafkaHost {
     fn store(&mut self, partition: &Partition, held: &[Partition]) -> Result<Box<dyn Store>, StoreError> {
         self.open_store(partition, Some(held))
     }
@@ -298,7 +303,7 @@ struct LiveSurvey<'r> {
     offsets: Offsets,
 }
 
-impl Survey for LiveSurvey<'_> {
+impl OpeningQueries for LiveSurvey<'_> {
     fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError> {
         Ok(self.offsets.committed(partitions, Cluster::TIMEOUT)?)
     }
@@ -312,7 +317,7 @@ impl Survey for LiveSurvey<'_> {
         Ok(self.run.control.probe.bounds(partitions, bound, Cluster::TIMEOUT)?)
     }
 
-    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)> {
+    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {
         self.run.control.first_start(&self.run.manifest, partition)
     }
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod committer;
+mod dead_letter_limit;
 mod doubt;
 mod drain;
 mod error;
@@ -9,8 +10,8 @@ mod folders;
 mod growth;
 mod host;
 mod instance;
-mod letter_limit;
 mod live;
+pub mod metrics;
 mod opening;
 pub mod preflight;
 mod pruner;
@@ -35,18 +36,18 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-pub use drain::Progress;
+pub use drain::DrainProgress;
 pub use error::EngineError;
 
+use crate::engine::metrics::Metrics;
+use crate::format::registry::Schemas;
 use crate::kafka::{Cluster, Reader};
-use crate::metrics::Metrics;
 use crate::plan::{Plan, Stage};
-use crate::registry::Schemas;
 use committer::Committer;
 use doubt::doubting;
 use drain::Drain;
 use instance::Instance;
-use live::Live;
+use live::KafkaHost;
 use pruner::Pruner;
 use relay::Relay;
 use startup::{StageRun, patiently};
@@ -72,7 +73,7 @@ pub fn run(
     stages: &[Arc<Stage>],
     options: &Options,
     stop: &Arc<AtomicBool>,
-    show: impl Fn(Progress),
+    show: impl Fn(DrainProgress),
 ) -> Result<(), EngineError> {
     match start_and_watch(plan, stages, options, stop, show) {
         Err(EngineError::NotStarted) if !options.drain => Ok(()),
@@ -85,7 +86,7 @@ fn start_and_watch(
     stages: &[Arc<Stage>],
     options: &Options,
     stop: &Arc<AtomicBool>,
-    show: impl Fn(Progress),
+    show: impl Fn(DrainProgress),
 ) -> Result<(), EngineError> {
     let instances = stages.iter().map(|stage| match &options.instance {
         Some(id) => {
@@ -130,7 +131,7 @@ fn start_and_watch(
     for (at, (id, number), clients, state_folder) in parts {
         let (run, waker) = (&runs[at], Arc::clone(&clients.0));
         let schemas = Schemas::start(plan.registry.as_ref(), move || waker.wake())?;
-        let host = Live::join(
+        let host = KafkaHost::join(
             (&id, number),
             Arc::clone(run),
             clients,
@@ -172,7 +173,7 @@ fn watch(
     runs: &[Arc<StageRun>],
     mut drain: Option<Drain>,
     stop: &AtomicBool,
-    show: impl Fn(Progress),
+    show: impl Fn(DrainProgress),
     check_dropped: impl Fn() -> Result<(), EngineError>,
 ) -> Result<(), EngineError> {
     let (mut checked, draining) = (Instant::now(), drain.is_some());

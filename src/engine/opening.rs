@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 
 use super::EngineError;
 use super::stranding::Stranding;
-use crate::control::Entry;
+use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Committed, TopicFacts};
+use crate::ops::control::ControlRecord;
+use crate::ops::topics::Topics;
 use crate::plan::{OnGap, SourceTopic, Stage};
-use crate::provision::Topics;
-use crate::record::{NextOffset, Partition};
-use crate::state::Changelog;
-use crate::task::{Bookmark, Position, Start, TierMark};
+use crate::store::Changelog;
+use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
+use crate::task::{Position, TaskStart};
 
 /// Kafka's default for `delete.retention.ms`.
 const DELETES_KEPT_MS: i64 = 24 * 3600 * 1000;
 
 /// The questions that [`find`] asks of Kafka.
-pub trait Survey {
+pub trait OpeningQueries {
     /// The group's offsets, once no transaction holds one of them open.
     fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError>;
     /// The stage's topics, which must be fit for use, and those of `others` that exist. Also catches up with the
@@ -25,15 +26,15 @@ pub trait Survey {
     /// An end is the log's true one, past any open transaction.
     fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError>;
     /// For a partition that has never had an offset of ours: where it starts, and the mark that says it now has.
-    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)>;
+    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)>;
 }
 
 pub struct Opening {
     pub committed: Option<Position>,
-    pub start: Start,
+    pub start: TaskStart,
     pub changelog: Option<(Partition, Changelog)>,
     /// For the control topic, with the first offset.
-    pub mark: Option<Entry>,
+    pub mark: Option<ControlRecord>,
 }
 
 /// A new partition is left out until its tiers and changelog have it too. With neither, it does not wait for its replay
@@ -41,7 +42,7 @@ pub struct Opening {
 pub type Openings = BTreeMap<Partition, Opening>;
 
 /// May wait long, for another worker's open transaction, and so runs on a thread of its own.
-pub fn find(stage: &Stage, survey: &impl Survey, partitions: &[Partition]) -> Result<Openings, EngineError> {
+pub fn find(stage: &Stage, survey: &impl OpeningQueries, partitions: &[Partition]) -> Result<Openings, EngineError> {
     // First: whatever committed with these offsets, be it state, a retry or a pause, then lies before the ends found.
     let mut committed = survey.committed(partitions)?;
     loop {
@@ -60,12 +61,12 @@ pub fn find(stage: &Stage, survey: &impl Survey, partitions: &[Partition]) -> Re
 
 fn find_from(
     stage: &Stage,
-    survey: &impl Survey,
+    survey: &impl OpeningQueries,
     partitions: &[Partition],
     offsets: &[Option<Committed>],
 ) -> Result<Openings, EngineError> {
     let committed = positions(partitions, offsets.to_vec())?;
-    let marks = |at: usize| committed[at].iter().flat_map(|position| &position.bookmark.tiers);
+    let marks = |at: usize| committed[at].iter().flat_map(|position| &position.offset_metadata.tiers);
     let topics = survey.topics(&Vec::from_iter((0..partitions.len()).flat_map(marks).map(|tier| &*tier.topic)))?;
 
     let mut whole = Vec::new();
@@ -93,7 +94,7 @@ fn find_from(
         let (source, beside) = (source_of(stage, partition), |topic| Partition::new(topic, partition.number));
         read.extend(source.changelog.map(|output| beside(stage.topic(output))));
         let exists =
-            |tier: &&TierMark| topics.get(&tier.topic).is_some_and(|facts| facts.partitions > partition.number);
+            |tier: &&TierPosition| topics.get(&tier.topic).is_some_and(|facts| facts.partitions > partition.number);
         read.extend(marks(at).filter(exists).map(|tier| beside(&tier.topic)));
         let planned = source.tiers.iter().chain([&source.replay]).map(|&output| stage.topic(output));
         let planned = planned.filter(|topic| topics[*topic].partitions > partition.number);
@@ -103,7 +104,7 @@ fn find_from(
     let fallbacks = if unmarked.is_empty() { Vec::new() } else { survey.committed(&unmarked)? };
     read.extend(unmarked.iter().cloned());
     let extents = survey.bounds(&read, Bound::Start)?.into_iter().zip(survey.bounds(&read, Bound::End)?);
-    let found = Found {
+    let found = FoundOffsets {
         stage,
         topics: &topics,
         extents: read.into_iter().zip(extents).collect(),
@@ -111,7 +112,8 @@ fn find_from(
     };
     let open = |(at, partition): (usize, &Partition)| {
         let first_start = survey.first_start(partition);
-        if first_start.is_none() && offsets[at].as_ref().is_some_and(|offset| !Bookmark::is_in(&offset.metadata)) {
+        if first_start.is_none() && offsets[at].as_ref().is_some_and(|offset| !OffsetMetadata::is_in(&offset.metadata))
+        {
             found.check_tier_offsets(partition)?;
         }
         Ok((partition.clone(), found.opening(partition, committed[at].clone(), first_start)?))
@@ -122,7 +124,7 @@ fn find_from(
 /// The partitions of each of the stage's tables.
 pub type TableLogs = Vec<Vec<Changelog>>;
 
-pub fn find_tables(stage: &Stage, survey: &impl Survey) -> Result<TableLogs, EngineError> {
+pub fn find_tables(stage: &Stage, survey: &impl OpeningQueries) -> Result<TableLogs, EngineError> {
     let topics = survey.topics(&[])?;
     let logs_of = |topic: &str| {
         let partitions = Partition::all(topic, topics[topic].partitions);
@@ -142,8 +144,8 @@ pub fn positions(
     partitions: &[Partition],
     committed: Vec<Option<Committed>>,
 ) -> Result<Vec<Option<Position>>, EngineError> {
-    let position = |partition: &Partition, Committed { next, metadata }| match Bookmark::decode(&metadata) {
-        Ok(bookmark) => Ok(Position { next, bookmark }),
+    let position = |partition: &Partition, Committed { next, metadata }| match OffsetMetadata::decode(&metadata) {
+        Ok(offset_metadata) => Ok(Position { next, offset_metadata }),
         Err(cause) => Err(EngineError::Metadata { partition: partition.clone(), cause }),
     };
     partitions.iter().zip(committed).map(|(partition, it)| it.map(|it| position(partition, it)).transpose()).collect()
@@ -154,7 +156,7 @@ fn source_of<'s>(stage: &'s Stage, partition: &Partition) -> &'s SourceTopic {
     source.expect("only the stage's sources are opened")
 }
 
-struct Found<'f> {
+struct FoundOffsets<'f> {
     stage: &'f Stage,
     topics: &'f Topics,
     /// The first offset and the end.
@@ -163,26 +165,26 @@ struct Found<'f> {
     fallbacks: BTreeMap<Partition, NextOffset>,
 }
 
-impl Found<'_> {
+impl FoundOffsets<'_> {
     fn opening(
         &self,
         partition: &Partition,
         committed: Option<Position>,
-        first_start: Option<(NextOffset, Entry)>,
+        first_start: Option<(NextOffset, ControlRecord)>,
     ) -> Result<Opening, EngineError> {
         let (first_start, mark) = first_start.unzip();
         let Some(next) = committed.as_ref().map(|position| position.next).or(first_start) else {
             return Err(EngineError::OffsetExpired { partition: partition.clone(), group: self.stage.group.clone() });
         };
-        let bookmark = committed.as_ref().map(|position| position.bookmark.clone()).unwrap_or_default();
-        let tiers = self.tiers(partition, &bookmark)?;
-        let start = Start {
+        let offset_metadata = committed.as_ref().map(|position| position.offset_metadata.clone()).unwrap_or_default();
+        let tiers = self.tiers(partition, &offset_metadata)?;
+        let start = TaskStart {
             topic_id: self.topics[&*partition.topic].id.clone(),
             next: self.within_log(partition, next)?,
             tier_ends: tiers.iter().map(|tier| self.extent(&tier.topic, partition).1).collect(),
             tiers,
         };
-        Ok(Opening { committed, start, changelog: self.changelog(partition, &bookmark)?, mark })
+        Ok(Opening { committed, start, changelog: self.changelog(partition, &offset_metadata)?, mark })
     }
 
     fn extent(&self, topic: &str, beside: &Partition) -> (NextOffset, NextOffset) {
@@ -221,9 +223,9 @@ impl Found<'_> {
     }
 
     /// A tier that has left the file is followed for as long as it holds anything.
-    fn tiers(&self, partition: &Partition, bookmark: &Bookmark) -> Result<Vec<TierMark>, EngineError> {
+    fn tiers(&self, partition: &Partition, offset_metadata: &OffsetMetadata) -> Result<Vec<TierPosition>, EngineError> {
         let (source, mut known) = (source_of(self.stage, partition), Vec::new());
-        for mark in &bookmark.tiers {
+        for mark in &offset_metadata.tiers {
             let tier = Partition::new(&mark.topic, partition.number);
             if let Some(facts) = self.topics.get(&mark.topic).filter(|facts| facts.is(&mark.id)) {
                 let (first, end) = self.extents[&tier];
@@ -236,7 +238,7 @@ impl Found<'_> {
                 if waiting > 0 && next == end {
                     return Err(Stranding::TierLost { tier, waiting, group: self.stage.group.clone() }.into());
                 }
-                known.push(TierMark { topic: mark.topic.clone(), id: facts.id.clone(), next: next.0, waiting });
+                known.push(TierPosition { topic: mark.topic.clone(), id: facts.id.clone(), next: next.0, waiting });
             } else if mark.waiting > 0 {
                 return Err(Stranding::TierLost { tier, waiting: mark.waiting, group: self.stage.group.clone() }.into());
             } else if mark.topic == self.stage.topic(source.replay) {
@@ -253,14 +255,14 @@ impl Found<'_> {
                 let (first, end) = self.extent(topic, partition);
                 let fallback = self.fallbacks.get(&Partition::new(topic, partition.number));
                 let next = fallback.copied().filter(|next| (first..=end).contains(next)).unwrap_or(first);
-                TierMark { topic: topic.to_owned(), id: self.topics[topic].id.clone(), next: next.0, waiting: 0 }
+                TierPosition { topic: topic.to_owned(), id: self.topics[topic].id.clone(), next: next.0, waiting: 0 }
             }));
         }
         tiers.extend(known.into_iter().filter(|mark| {
             let (first, end) = self.extent(&mark.topic, partition);
             first < end
         }));
-        if !Bookmark::has_room_for(&tiers) {
+        if !OffsetMetadata::has_room_for(&tiers) {
             return Err(Stranding::TooManyTiers { partition: partition.clone() }.into());
         }
         Ok(tiers)
@@ -269,22 +271,23 @@ impl Found<'_> {
     fn changelog(
         &self,
         partition: &Partition,
-        bookmark: &Bookmark,
+        offset_metadata: &OffsetMetadata,
     ) -> Result<Option<(Partition, Changelog)>, Stranding> {
-        if bookmark.windows.is_some_and(|windows| windows.open > 0) && self.stage.aggregate().is_none() {
+        if offset_metadata.windows.is_some_and(|windows| windows.open > 0) && self.stage.aggregate().is_none() {
             return Err(Stranding::AggregateDropped(partition.clone()));
         }
         let Some(output) = source_of(self.stage, partition).changelog else {
-            let stranding = Stranding::HoldsDropped { partition: partition.clone(), keys: bookmark.held_keys };
-            return if bookmark.held_keys == 0 { Ok(None) } else { Err(stranding) };
+            let stranding = Stranding::HoldsDropped { partition: partition.clone(), keys: offset_metadata.held_keys };
+            return if offset_metadata.held_keys == 0 { Ok(None) } else { Err(stranding) };
         };
         let topic = self.stage.topic(output);
         let facts = &self.topics[topic];
         let (first, end) = self.extent(topic, partition);
-        if bookmark.is_past_changelog(end) || bookmark.changelog.as_ref().is_some_and(|id| !facts.is(id)) {
+        if offset_metadata.is_past_changelog(end) || offset_metadata.changelog.as_ref().is_some_and(|id| !facts.is(id))
+        {
             return Err(Stranding::ChangelogLost { topic: topic.to_owned(), group: self.stage.group.clone() });
         }
-        let changelog = compacted_log(facts, (first, end.max(NextOffset(bookmark.changelog_end.unwrap_or(0)))));
+        let changelog = compacted_log(facts, (first, end.max(NextOffset(offset_metadata.changelog_end.unwrap_or(0)))));
         Ok(Some((Partition::new(topic, partition.number), changelog)))
     }
 }

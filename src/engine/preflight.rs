@@ -2,15 +2,16 @@
 //! nowhere else. It changes nothing, and waits for no open transaction.
 
 use super::doubt::doubting;
-use super::opening::{self, Survey};
+use super::opening::{self, OpeningQueries};
 use super::trimmer::Trimmer;
 use super::{EngineError, folders, growth, renaming, retention, startup, stranding};
-use crate::control::{Control, Entry, Manifest, partition_counts};
+use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
+use crate::ops::control::{Control, ControlRecord, Manifest, partition_counts};
+use crate::ops::topics::{self, Finding, Severity, Topics};
 use crate::plan::{Plan, Stage};
-use crate::provision::{self, Finding, Severity, Topics};
-use crate::record::{NextOffset, Partition};
-use crate::{objects, postgres};
+use crate::postgres;
+use crate::store::objects;
 
 pub struct Checked {
     /// Errors come first.
@@ -23,8 +24,8 @@ pub struct Checked {
 
 /// Whether these stages can start on the cluster as it is. An error means that Kafka could not be asked.
 pub fn check(plan: &Plan, stages: &[&Stage], cluster: &Cluster) -> Result<Checked, EngineError> {
-    let topics = cluster.topics(provision::names(stages.iter().copied()))?;
-    let audit = provision::audit(stages, &topics, cluster.brokers);
+    let topics = cluster.topics(topics::names(stages.iter().copied()))?;
+    let audit = topics::audit(stages, &topics, cluster.brokers);
     let are_topics_fit = !audit.iter().any(Finding::stops_start);
     let control = topics.contains_key(&plan.control_topic()).then(|| Control::unread(plan, &stages[0].group));
     let control = control.transpose()?;
@@ -59,7 +60,7 @@ pub async fn check_services(stages: &[&Stage], Checked { topics, control, .. }: 
         let read = stage.source.claim_check.iter().filter(|read| stage.stores.iter().all(|it| it.name != read.name));
         for store in read.chain(&stage.stores) {
             let may_be_empty = folders::is_new(store, stages, &manifests);
-            if let Err(failure) = async { objects::Client::new(store)?.probe(may_be_empty).await }.await {
+            if let Err(failure) = async { objects::ObjectClient::new(store)?.probe(may_be_empty).await }.await {
                 add(failure.to_string(), "check its entry under `stores`");
             }
         }
@@ -126,7 +127,7 @@ struct Bystander<'b> {
     offsets: Reader,
 }
 
-impl Survey for Bystander<'_> {
+impl OpeningQueries for Bystander<'_> {
     fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError> {
         Ok(self.offsets.committed(partitions, Cluster::TIMEOUT)?)
     }
@@ -140,7 +141,7 @@ impl Survey for Bystander<'_> {
         Ok(self.control.probe.bounds(partitions, bound, Cluster::TIMEOUT)?)
     }
 
-    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)> {
+    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {
         self.control.first_start(self.manifest, partition)
     }
 }

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::EngineError;
 use super::batch::Batch;
+use crate::base::record::Partition;
 use crate::kafka::ClientError;
 use crate::plan::Stage;
-use crate::record::Partition;
 use crate::task::{Failure, Verdict};
 
 /// A suspect has an empty verdict.

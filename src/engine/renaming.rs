@@ -2,10 +2,11 @@
 //! and would do all of its work again.
 
 use super::EngineError;
-use crate::control::{Control, Manifest};
 use crate::kafka::Cluster;
-use crate::plan::{Plan, Stage, Start, control_topic};
-use crate::provision::Topics;
+use crate::kafka::Start;
+use crate::ops::control::{Control, Manifest};
+use crate::ops::topics::Topics;
+use crate::plan::{Plan, Stage, control_topic};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Renamed {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::EngineError;
 use super::opening::Openings;
+use crate::base::record::{Partition, now_ms};
 use crate::kafka::{Bound, Cluster, Isolation, Reader, TopicFacts};
+use crate::ops::status::scan;
+use crate::ops::topics::Topics;
 use crate::plan::Stage;
-use crate::provision::Topics;
-use crate::record::{Partition, now_ms};
-use crate::status::scan;
 
 #[derive(Debug, thiserror::Error)]
 #[error(

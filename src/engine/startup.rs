@@ -10,12 +10,12 @@ use super::preflight::{self, Checked};
 use super::totals::Totals;
 use super::trimmer::Trimmer;
 use super::{EngineError, Options, folders, stranding};
-use crate::control::{Control, Entry, Manifest};
+use crate::base::record::{NextOffset, Partition};
+use crate::engine::metrics::StageMetrics;
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
-use crate::metrics::StageMetrics;
+use crate::ops::control::{Control, ControlRecord, Manifest};
+use crate::ops::topics::{self, Finding, Missing, Severity, Topics};
 use crate::plan::{Plan, Stage};
-use crate::provision::{self, Finding, Missing, Severity, Topics};
-use crate::record::{NextOffset, Partition};
 
 /// A copy that starts in an outage exits after this, for whatever runs it to see.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -65,13 +65,12 @@ pub fn check(
     options: &Options,
 ) -> Result<(Topics, Control), EngineError> {
     if options.create_topics {
-        let missing =
-            provision::missing(plan, stages, &cluster.topics(provision::names(plan.stages()))?, cluster.brokers);
+        let missing = topics::missing(plan, stages, &cluster.topics(topics::names(plan.stages()))?, cluster.brokers);
         create(&missing, cluster)?;
     } else {
         // A stage's own topics follow its sources unasked. Where that is not allowed, the check says so.
-        let topics = cluster.topics(provision::names(stages.iter().copied()))?;
-        for stage in stages.iter().filter(|stage| !provision::growth(stage, &topics).is_empty()) {
+        let topics = cluster.topics(topics::names(stages.iter().copied()))?;
+        for stage in stages.iter().filter(|stage| !topics::growth(stage, &topics).is_empty()) {
             _ = growth::grow(stage, &topics, cluster);
         }
     }
@@ -111,7 +110,7 @@ pub fn fit_topics(
     others: &[&str],
 ) -> Result<Topics, EngineError> {
     let mut topics = cluster.topics(stage.topics().chain(others.iter().copied()))?;
-    let mut errors = provision::audit(&[stage], &topics, cluster.brokers);
+    let mut errors = topics::audit(&[stage], &topics, cluster.brokers);
     errors.retain(Finding::stops_start);
     if !errors.is_empty() {
         return Err(EngineError::Topics(errors));
@@ -149,7 +148,7 @@ impl StageRun {
         manifest.folders = folders::adopt(stage, &control.manifests());
         let growth = GrowthWatch::start(stage, cluster, control, topics)?;
         if previous.as_ref() != Some(&manifest) {
-            control.write(&Entry::Manifest(manifest.clone()))?;
+            control.write(&ControlRecord::Manifest(manifest.clone()))?;
         }
         let differs =
             |previous: Manifest| previous.group != manifest.group || previous.partitions().ne(manifest.partitions());

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use super::trimmer::Trimmer;
 use super::{EngineError, opening};
-use crate::control::Manifest;
+use crate::base::record::Partition;
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::ops::control::Manifest;
 use crate::plan::Plan;
-use crate::record::Partition;
-use crate::task::{Bookmark, Position};
+use crate::stored::offset_metadata::OffsetMetadata;
+use crate::task::Position;
 
 const ACCEPT: &str = "To go on without them, stop the stage and run `onceflow offsets reset FILE --accept-loss`";
 
@@ -62,7 +63,7 @@ pub fn check_windows_closed(previous: &Manifest, cluster: &Cluster) -> Result<()
     let reader = Reader::new(&cluster.connection, "onceflow", &previous.group, Isolation::Uncommitted)?;
     let partitions = Vec::from_iter(previous.partitions());
     let positions = opening::positions(&partitions, reader.committed(&partitions, Cluster::TIMEOUT)?)?;
-    let is_open = |position: &Position| position.bookmark.windows.is_some_and(|windows| windows.open > 0);
+    let is_open = |position: &Position| position.offset_metadata.windows.is_some_and(|windows| windows.open > 0);
     match partitions.into_iter().zip(positions).find(|(_, position)| position.as_ref().is_some_and(is_open)) {
         Some((partition, _)) => Err(Stranding::AggregateEdited { partition, outline }.into()),
         None => Ok(()),
@@ -95,13 +96,16 @@ pub fn check_dropped(
         };
         // Another group on these tiers would take what has settled there for retries of its own.
         for (partition, position) in dropped.iter().zip(&committed) {
-            position.iter().flat_map(|it| &it.bookmark.tiers).for_each(|tier| trimmer.note(tier, partition.number));
+            position
+                .iter()
+                .flat_map(|it| &it.offset_metadata.tiers)
+                .for_each(|tier| trimmer.note(tier, partition.number));
         }
         let mut waiting = BTreeMap::<&str, u64>::new();
         for (partition, position) in dropped.iter().zip(&committed) {
-            let Some(Position { bookmark, .. }) = position else { continue };
-            let replays = uncounted(bookmark, partition.number, &reader, cluster)?;
-            *waiting.entry(&partition.topic).or_default() += bookmark.waiting() + replays;
+            let Some(Position { offset_metadata, .. }) = position else { continue };
+            let replays = uncounted(offset_metadata, partition.number, &reader, cluster)?;
+            *waiting.entry(&partition.topic).or_default() += offset_metadata.waiting() + replays;
         }
         if let Some((topic, waiting)) = waiting.into_iter().find(|(_, waiting)| *waiting > 0) {
             let (stage, group) = (manifest.stage.clone(), manifest.group.clone());
@@ -112,9 +116,14 @@ pub fn check_dropped(
 }
 
 /// About how many records lie unread where the bookmark knows of none, as replays always do.
-fn uncounted(bookmark: &Bookmark, number: i32, reader: &Reader, cluster: &Cluster) -> Result<u64, EngineError> {
+fn uncounted(
+    offset_metadata: &OffsetMetadata,
+    number: i32,
+    reader: &Reader,
+    cluster: &Cluster,
+) -> Result<u64, EngineError> {
     let mut records = 0;
-    for mark in bookmark.tiers.iter().filter(|mark| mark.waiting == 0) {
+    for mark in offset_metadata.tiers.iter().filter(|mark| mark.waiting == 0) {
         if cluster.topics([mark.topic.as_str()])?.get(&mark.topic).is_some_and(|facts| facts.is(&mark.id)) {
             let end = reader.bounds(&[Partition::new(&mark.topic, number)], Bound::End, Cluster::TIMEOUT)?[0];
             // The last offset is a transaction's marker.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::batch::Batch;
-use crate::metrics::{StageMetrics, Tally};
+use crate::engine::metrics::{StageMetrics, Tally};
 
 /// The least time between two log lines about dead letters, about retries, or about late records.
 const QUIET: Duration = Duration::from_secs(10);

@@ -1,8 +1,8 @@
 //! One sealed batch as one transaction.
 
 use super::batch::{Moved, Sealed};
+use crate::base::record::Partition;
 use crate::kafka::{CommitError, Committed, Generation, Outgoing, Producer};
-use crate::record::Partition;
 use crate::task::Written;
 
 /// A producer that has been initialised.
@@ -18,13 +18,13 @@ pub trait Transactional {
     fn is_disturbed(&self) -> bool;
 }
 
-pub struct Outcome {
+pub struct TransactionOutcome {
     pub result: Result<(), CommitError>,
     /// Otherwise only a new producer with the same id settles the transaction, and fences what is still on its way.
     pub is_reusable: bool,
 }
 
-pub fn transact<P: Transactional>(producer: &mut P, sealed: &Sealed<P::Generation>) -> Outcome {
+pub fn transact<P: Transactional>(producer: &mut P, sealed: &Sealed<P::Generation>) -> TransactionOutcome {
     let Sealed { batch, moved, generation } = sealed;
     let mut run = || {
         producer.begin()?;
@@ -38,7 +38,7 @@ pub fn transact<P: Transactional>(producer: &mut P, sealed: &Sealed<P::Generatio
         producer.commit(&Vec::from_iter(moved.iter().flat_map(Moved::offsets)), generation)
     };
     let result = run();
-    Outcome { is_reusable: result.is_ok() && !producer.is_disturbed(), result }
+    TransactionOutcome { is_reusable: result.is_ok() && !producer.is_disturbed(), result }
 }
 
 impl Transactional for Producer {

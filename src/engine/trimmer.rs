@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{ClientError, Cluster};
-use crate::record::{NextOffset, Partition};
-use crate::task::TierMark;
+use crate::stored::offset_metadata::TierPosition;
 
 #[derive(Default)]
 pub struct Trimmer {
@@ -20,7 +20,7 @@ impl Trimmer {
         self.due.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn note(&self, tier: &TierMark, partition: i32) {
+    pub fn note(&self, tier: &TierPosition, partition: i32) {
         self.due().insert(Partition::new(&tier.topic, partition), (tier.id.clone(), NextOffset(tier.next)));
     }
 

@@ -1,11 +1,11 @@
 //! `+`, `-`, `*`, `/` and `%`.
 
 use super::compare::{is_number, nearest_double};
-use super::{EvalError, Frame, Outcome, decimal};
-use crate::value::{Duration, Timestamp, Value};
+use super::{EvalError, EvalResult, Frame, decimal};
+use crate::base::value::{Duration, Timestamp, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operator {
+pub enum ArithmeticOperator {
     Add,
     Subtract,
     Multiply,
@@ -17,26 +17,26 @@ pub enum Operator {
 macro_rules! checked {
     ($operator:expr, $a:expr, $b:expr) => {
         match $operator {
-            Operator::Add => $a.checked_add($b),
-            Operator::Subtract => $a.checked_sub($b),
-            Operator::Multiply => $a.checked_mul($b),
-            Operator::Divide => $a.checked_div($b),
-            Operator::Remainder => $a.checked_rem($b),
+            ArithmeticOperator::Add => $a.checked_add($b),
+            ArithmeticOperator::Subtract => $a.checked_sub($b),
+            ArithmeticOperator::Multiply => $a.checked_mul($b),
+            ArithmeticOperator::Divide => $a.checked_div($b),
+            ArithmeticOperator::Remainder => $a.checked_rem($b),
         }
         .ok_or_else(|| if $b == 0 { EvalError::division_by_zero() } else { EvalError::overflow() })
     };
 }
 
 #[inline]
-pub fn apply<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Value<'a>) -> Outcome<'a> {
+pub fn apply<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
     match (a, b) {
         (Value::Int(a), Value::Int(b)) => checked!(operator, a, b).map(Value::Int),
         _ => apply_any(frame, operator, a, b),
     }
 }
 
-fn apply_any<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Value<'a>) -> Outcome<'a> {
-    use Operator::{Add, Subtract};
+fn apply_any<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
+    use ArithmeticOperator::{Add, Subtract};
     match (a, operator, b) {
         (Value::UInt(a), _, Value::UInt(b)) => checked!(operator, a, b).map(Value::UInt),
         _ if is_number(&a) && is_number(&b) => fractional(frame, operator, a, b),
@@ -59,7 +59,7 @@ fn apply_any<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Val
     }
 }
 
-fn fractional<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Value<'a>) -> Outcome<'a> {
+fn fractional<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
     frame.read(&a)?;
     frame.read(&b)?;
     let computable = [a.computable(), b.computable()];
@@ -69,31 +69,31 @@ fn fractional<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Va
     let has_double = computable.iter().any(|number| matches!(number, Value::Double(_)));
     match (computable.map(nearest_double), operator) {
         _ if !has_double => Err(EvalError::mismatch(&[a, b])),
-        ([Some(a), Some(b)], Operator::Add) => Ok(Value::Double(a + b)),
-        ([Some(a), Some(b)], Operator::Subtract) => Ok(Value::Double(a - b)),
-        ([Some(a), Some(b)], Operator::Multiply) => Ok(Value::Double(a * b)),
-        ([Some(a), Some(b)], Operator::Divide) => Ok(Value::Double(a / b)),
+        ([Some(a), Some(b)], ArithmeticOperator::Add) => Ok(Value::Double(a + b)),
+        ([Some(a), Some(b)], ArithmeticOperator::Subtract) => Ok(Value::Double(a - b)),
+        ([Some(a), Some(b)], ArithmeticOperator::Multiply) => Ok(Value::Double(a * b)),
+        ([Some(a), Some(b)], ArithmeticOperator::Divide) => Ok(Value::Double(a / b)),
         _ => Err(EvalError::mismatch(&[a, b])),
     }
 }
 
-pub fn negate<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> Outcome<'a> {
+pub fn negate<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> EvalResult<'a> {
     frame.read(&value)?;
     match value.computable() {
         Value::Int(number) => number.checked_neg().map(Value::Int).ok_or_else(EvalError::overflow),
         Value::Double(number) => Ok(Value::Double(-number)),
-        Value::Decimal(_) => decimal::apply(frame, Operator::Subtract, Value::Int(0), value),
+        Value::Decimal(_) => decimal::apply(frame, ArithmeticOperator::Subtract, Value::Int(0), value),
         Value::Duration(span) => duration(-i128::from(span.nanos)),
         other => Err(EvalError::mismatch(&[other])),
     }
 }
 
-pub fn timestamp<'a>(nanos: i128) -> Outcome<'a> {
+pub fn timestamp<'a>(nanos: i128) -> EvalResult<'a> {
     let instant = Timestamp::from_nanos(nanos);
     instant.map(Value::Timestamp).ok_or_else(|| EvalError::new("the timestamp is outside the years 1 to 9999"))
 }
 
-pub fn duration<'a>(nanos: i128) -> Outcome<'a> {
+pub fn duration<'a>(nanos: i128) -> EvalResult<'a> {
     let nanos = i64::try_from(nanos).map_err(|_| EvalError::new("the duration is longer than 292 years"))?;
     Ok(Value::Duration(Duration { nanos }))
 }

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::{EvalError, Frame, Outcome, decimal, eval};
-use crate::limits;
-use crate::value::Value;
+use super::{EvalError, EvalResult, Frame, decimal, eval};
+use crate::base::limits;
+use crate::base::value::Value;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Relation {
@@ -156,7 +156,7 @@ pub fn total_order(frame: &mut Frame<'_>, a: Value<'_>, b: Value<'_>) -> Result<
 
 /// A stable merge sort. The standard sorts cannot stop at an error or a spent budget, and may panic
 /// on an order that is not transitive, as that of mixed decimals and doubles can be.
-pub fn sorted_by<'a>(frame: &mut Frame<'a>, items: &[Value<'a>], keys: &[Value<'a>]) -> Outcome<'a> {
+pub fn sorted_by<'a>(frame: &mut Frame<'a>, items: &[Value<'a>], keys: &[Value<'a>]) -> EvalResult<'a> {
     if let [only] = *keys {
         total_order(frame, only, only)?;
     }

@@ -1,7 +1,7 @@
 //! Values that a program owns: its literals, and what was computed from them while compiling.
 
-use super::{EvalError, Frame, Outcome};
-use crate::value::{Entry, Map, Origin, Value};
+use super::{EvalError, EvalResult, Frame};
+use crate::base::value::{Entry, Map, Origin, Value};
 
 #[derive(Debug)]
 pub enum Constant {
@@ -41,7 +41,7 @@ impl Constant {
     }
 
     #[inline]
-    pub fn value<'a>(&'a self, frame: &mut Frame<'a>) -> Outcome<'a> {
+    pub fn value<'a>(&'a self, frame: &mut Frame<'a>) -> EvalResult<'a> {
         match self {
             Constant::Plain(value) => Ok(*value),
             Constant::String(text) => Ok(Value::String(text)),
@@ -68,18 +68,18 @@ impl Constant {
     }
 }
 
-fn optional<'a>(content: &'a Constant, frame: &mut Frame<'a>) -> Outcome<'a> {
+fn optional<'a>(content: &'a Constant, frame: &mut Frame<'a>) -> EvalResult<'a> {
     let content = content.value(frame)?;
     frame.optional(Some(content))
 }
 
-fn list<'a>(items: &'a [Constant], frame: &mut Frame<'a>) -> Outcome<'a> {
+fn list<'a>(items: &'a [Constant], frame: &mut Frame<'a>) -> EvalResult<'a> {
     frame.reserve_list(items.len())?;
     let arena = frame.arena();
     Ok(Value::list(arena, arena.alloc_slice_try_fill_iter(items.iter().map(|item| item.value(frame)))?))
 }
 
-fn map<'a>(entries: &'a [(Constant, Constant)], frame: &mut Frame<'a>) -> Outcome<'a> {
+fn map<'a>(entries: &'a [(Constant, Constant)], frame: &mut Frame<'a>) -> EvalResult<'a> {
     frame.reserve_map(entries.len())?;
     let arena = frame.arena();
     let entries =

@@ -3,9 +3,9 @@
 use bigdecimal::num_bigint::BigInt;
 use bigdecimal::{BigDecimal, One, Signed, Zero};
 
-use super::arithmetic::Operator;
-use super::{EvalError, Frame, Outcome};
-use crate::value::Value;
+use super::arithmetic::ArithmeticOperator;
+use super::{EvalError, EvalResult, Frame};
+use crate::base::value::Value;
 
 /// Digits before and after the point together, written without an exponent.
 pub const MAX_DIGITS: i64 = 1000;
@@ -103,23 +103,25 @@ fn checked_scale(scale: i64) -> Result<i64, EvalError> {
     if (-MAX_DIGITS..=MAX_DIGITS).contains(&scale) { Ok(scale) } else { Err(too_long()) }
 }
 
-pub fn store<'a>(frame: &mut Frame<'a>, number: &BigDecimal) -> Outcome<'a> {
+pub fn store<'a>(frame: &mut Frame<'a>, number: &BigDecimal) -> EvalResult<'a> {
     let scale = number.fractional_digit_count();
     admit(frame, number.digits() as i64, scale)?;
     Ok(Value::Decimal(frame.copy_text(&number.with_scale(scale.max(0)).to_plain_string())?))
 }
 
-pub fn apply<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Value<'a>) -> Outcome<'a> {
+pub fn apply<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
     let (a, b) = (operand(frame, a)?, operand(frame, b)?);
     let (a_scale, b_scale) = (a.fractional_digit_count(), b.fractional_digit_count());
     // `BigDecimal` takes shortcuts for 0 and 1 that lose the scale, so each result is given its own.
     let result = match operator {
-        Operator::Add => (a + b).with_scale(a_scale.max(b_scale)),
-        Operator::Subtract => (a - b).with_scale(a_scale.max(b_scale)),
-        Operator::Multiply => (a * b).with_scale(a_scale + b_scale),
-        Operator::Divide | Operator::Remainder if b.is_zero() => return Err(EvalError::division_by_zero()),
-        Operator::Divide => exact_quotient(frame, &a, &b)?,
-        Operator::Remainder => (a % b).with_scale(a_scale.max(b_scale)),
+        ArithmeticOperator::Add => (a + b).with_scale(a_scale.max(b_scale)),
+        ArithmeticOperator::Subtract => (a - b).with_scale(a_scale.max(b_scale)),
+        ArithmeticOperator::Multiply => (a * b).with_scale(a_scale + b_scale),
+        ArithmeticOperator::Divide | ArithmeticOperator::Remainder if b.is_zero() => {
+            return Err(EvalError::division_by_zero());
+        }
+        ArithmeticOperator::Divide => exact_quotient(frame, &a, &b)?,
+        ArithmeticOperator::Remainder => (a % b).with_scale(a_scale.max(b_scale)),
     };
     store(frame, &result)
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::limits;
-use crate::value::Value;
+use crate::base::limits;
+use crate::base::value::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CompileError {
@@ -29,7 +29,7 @@ impl CompileError {
 
     /// Replaces the help if one of `known` is close to what was `written`.
     pub(super) fn suggest<'k>(self, written: &str, known: impl IntoIterator<Item = &'k str>) -> Self {
-        match crate::text::closest(written, known) {
+        match crate::base::text::closest(written, known) {
             Some(name) => self.help(format!("did you mean `{name}`?")),
             None => self,
         }
@@ -38,9 +38,9 @@ impl CompileError {
 
 /// A part of an expression as it was written, on one line and short enough for a header.
 #[derive(Clone, Debug)]
-pub(super) struct Site(Arc<str>);
+pub(super) struct SourceSite(Arc<str>);
 
-impl Site {
+impl SourceSite {
     const SHOWN_AT_EACH_END: usize = 60;
 
     pub fn new(source: &str) -> Self {
@@ -48,13 +48,15 @@ impl Site {
         let head = line.char_indices().nth(Self::SHOWN_AT_EACH_END);
         let tail = line.char_indices().nth_back(Self::SHOWN_AT_EACH_END);
         match head.zip(tail) {
-            Some(((head, _), (tail, _))) if head < tail => Site(format!("{}…{}", &line[..head], &line[tail..]).into()),
-            _ => Site(line.into()),
+            Some(((head, _), (tail, _))) if head < tail => {
+                SourceSite(format!("{}…{}", &line[..head], &line[tail..]).into())
+            }
+            _ => SourceSite(line.into()),
         }
     }
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for SourceSite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.0)
     }
@@ -62,11 +64,11 @@ impl fmt::Display for Site {
 
 /// Names the part of the expression and the cause, never a record's contents or a value from `env`.
 #[derive(Debug, thiserror::Error)]
-pub struct EvalError(Box<Detail>);
+pub struct EvalError(Box<EvalErrorDetail>);
 
 #[derive(Debug)]
-struct Detail {
-    site: Option<Site>,
+struct EvalErrorDetail {
+    site: Option<SourceSite>,
     cause: Cow<'static, str>,
     over_budget: bool,
 }
@@ -75,13 +77,13 @@ impl EvalError {
     /// A literal cannot hold data, so most causes are made here.
     #[cold]
     pub(super) fn new(cause: &'static str) -> Self {
-        EvalError(Box::new(Detail { site: None, cause: cause.into(), over_budget: false }))
+        EvalError(Box::new(EvalErrorDetail { site: None, cause: cause.into(), over_budget: false }))
     }
 
     /// `cause` may be built from the expression's source, type names and limits, and nothing else.
     #[cold]
     pub(super) fn composed(cause: String) -> Self {
-        EvalError(Box::new(Detail { site: None, cause: cause.into(), over_budget: false }))
+        EvalError(Box::new(EvalErrorDetail { site: None, cause: cause.into(), over_budget: false }))
     }
 
     #[cold]
@@ -95,7 +97,7 @@ impl EvalError {
     }
 
     fn over_budget(cause: String) -> Self {
-        EvalError(Box::new(Detail { site: None, cause: cause.into(), over_budget: true }))
+        EvalError(Box::new(EvalErrorDetail { site: None, cause: cause.into(), over_budget: true }))
     }
 
     pub(super) fn too_deep() -> Self {
@@ -138,7 +140,7 @@ impl EvalError {
 
     /// The innermost part to claim an error is the one that it names.
     #[cold]
-    pub(super) fn at(mut self, site: &Site) -> Self {
+    pub(super) fn at(mut self, site: &SourceSite) -> Self {
         self.0.site.get_or_insert_with(|| site.clone());
         self
     }

@@ -2,32 +2,32 @@
 
 use bigdecimal::BigDecimal;
 
-use super::arithmetic::Operator;
+use super::arithmetic::ArithmeticOperator;
 use super::compare::{self, Relation};
 use super::decimal::{self, Rounding};
-use super::{EvalError, Frame, Outcome};
-use crate::value::Value;
+use super::{EvalError, EvalResult, Frame};
+use crate::base::value::Value;
 
 /// The places that a mean may have beyond those of its sum.
 const MEAN_PLACES: i64 = 12;
 const ADDEND_DIGITS: usize = 100;
 
 #[inline]
-pub fn add<'a>(frame: &mut Frame<'a>, a: Value<'a>, b: Value<'a>) -> Outcome<'a> {
+pub fn add<'a>(frame: &mut Frame<'a>, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
     let overflow = || EvalError::new("the sum overflows; add up `decimal(…)` instead");
     match (a, b) {
         (Value::Int(a), Value::Int(b)) => a.checked_add(b).map(Value::Int).ok_or_else(overflow),
-        (Value::Decimal(_), _) | (_, Value::Decimal(_)) => decimal::apply(frame, Operator::Add, a, b),
+        (Value::Decimal(_), _) | (_, Value::Decimal(_)) => decimal::apply(frame, ArithmeticOperator::Add, a, b),
         (Value::Double(_), _) | (_, Value::Double(_)) => {
             Some(double(a)? + double(b)?).filter(|sum| sum.is_finite()).map(Value::Double).ok_or_else(overflow)
         }
-        _ => decimal::apply(frame, Operator::Add, a, b).map(as_written),
+        _ => decimal::apply(frame, ArithmeticOperator::Add, a, b).map(as_written),
     }
 }
 
 /// As the first term of a sum. One of great length would leave no room for the others.
 #[inline]
-pub fn addend<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> Outcome<'a> {
+pub fn addend<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> EvalResult<'a> {
     match add(frame, Value::Int(0), value)? {
         Value::Number(digits) | Value::Decimal(digits) if digits.len() > ADDEND_DIGITS => {
             Err(EvalError::composed(format!("the number has more than the limit of {ADDEND_DIGITS} digits")))
@@ -37,7 +37,7 @@ pub fn addend<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> Outcome<'a> {
 }
 
 /// `count` is above 0.
-pub fn mean<'a>(frame: &mut Frame<'a>, sum: Value<'a>, count: i64) -> Outcome<'a> {
+pub fn mean<'a>(frame: &mut Frame<'a>, sum: Value<'a>, count: i64) -> EvalResult<'a> {
     if matches!(sum, Value::Int(_) | Value::Double(_)) {
         return Ok(Value::Double(double(sum)? / count as f64));
     }

@@ -3,9 +3,9 @@
 use bumpalo::Bump;
 
 use super::pattern::Pattern;
-use super::{EvalError, Outcome, Slot};
-use crate::limits;
-use crate::value::{Entry, List, Map, Value};
+use super::{EvalError, EvalResult, Slot};
+use crate::base::limits;
+use crate::base::value::{Entry, List, Map, Value};
 
 const BYTES_PER_UNIT: usize = 32;
 
@@ -114,12 +114,12 @@ impl<'a> Frame<'a> {
         Ok(self.arena.alloc_str(text))
     }
 
-    pub(super) fn string(&mut self, text: &str) -> Outcome<'a> {
+    pub(super) fn string(&mut self, text: &str) -> EvalResult<'a> {
         Ok(Value::String(self.copy_text(text)?))
     }
 
     /// Pays for `length` bytes, then joins `parts`, which must add up to that.
-    pub(super) fn concat<'p>(&mut self, length: usize, parts: impl IntoIterator<Item = &'p str>) -> Outcome<'a> {
+    pub(super) fn concat<'p>(&mut self, length: usize, parts: impl IntoIterator<Item = &'p str>) -> EvalResult<'a> {
         self.reserve_bytes(length)?;
         let mut text = bumpalo::collections::String::with_capacity_in(length, self.arena);
         text.extend(parts);
@@ -128,7 +128,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Pays for `length` items, then gathers `items`, which must be no more than that.
-    pub(super) fn list(&mut self, length: usize, items: impl IntoIterator<Item = Value<'a>>) -> Outcome<'a> {
+    pub(super) fn list(&mut self, length: usize, items: impl IntoIterator<Item = Value<'a>>) -> EvalResult<'a> {
         self.reserve_list(length)?;
         let mut list = bumpalo::collections::Vec::with_capacity_in(length, self.arena);
         list.extend(items);
@@ -137,7 +137,7 @@ impl<'a> Frame<'a> {
     }
 
     #[inline]
-    pub(super) fn optional(&mut self, content: Option<Value<'a>>) -> Outcome<'a> {
+    pub(super) fn optional(&mut self, content: Option<Value<'a>>) -> EvalResult<'a> {
         let Some(content) = content else { return Ok(Value::Optional(None)) };
         self.reserve_bytes(size_of::<Value>())?;
         Ok(Value::Optional(Some(self.arena.alloc(content))))

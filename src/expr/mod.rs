@@ -33,15 +33,15 @@ pub use partial::Known;
 pub use pattern::PatternBudget;
 pub use scope::{Scope, Slot};
 
-use crate::value::Value;
-use crate::value::shape::Shape;
+use crate::base::value::Value;
+use crate::base::value::shape::Shape;
 
-type Outcome<'a> = Result<Value<'a>, EvalError>;
+type EvalResult<'a> = Result<Value<'a>, EvalError>;
 
 /// A compiled expression. It runs in a [`Frame`] with the slots of the [`Scope`] that compiled it.
 #[derive(Debug)]
 pub struct Program {
-    root: node::Node,
+    root: node::ExprNode,
     reads_env: bool,
 }
 

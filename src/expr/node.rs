@@ -1,18 +1,18 @@
 //! The tree that an expression compiles to.
 
 use super::Slot;
-use super::arithmetic::Operator;
+use super::arithmetic::ArithmeticOperator;
 use super::compare::Relation;
 use super::constant::Constant;
-use super::error::Site;
+use super::error::SourceSite;
 use super::functions::Function;
 use super::pattern::Pattern;
-use crate::value::shape::Shape;
+use crate::base::value::shape::Shape;
 
 #[derive(Debug)]
-pub struct Node {
+pub struct ExprNode {
     pub op: Op,
-    pub site: Site,
+    pub site: SourceSite,
     /// What a schema, or the expression itself, says of its result.
     pub shape: Shape,
 }
@@ -24,27 +24,27 @@ pub enum Op {
     /// A loop variable or binding, by how many others enclose it.
     Local(usize),
     Select(Box<Select>),
-    Has(Box<Node>, Box<str>),
-    Index(Box<[Node; 2]>, Presence),
-    Not(Box<Node>),
-    And(Box<[Node; 2]>),
-    Or(Box<[Node; 2]>),
-    Conditional(Box<[Node; 3]>),
-    Compare(Relation, Box<[Node; 2]>),
-    In(Box<[Node; 2]>),
-    Negate(Box<Node>),
-    Arithmetic(Operator, Box<[Node; 2]>),
+    Has(Box<ExprNode>, Box<str>),
+    Index(Box<[ExprNode; 2]>, Presence),
+    Not(Box<ExprNode>),
+    And(Box<[ExprNode; 2]>),
+    Or(Box<[ExprNode; 2]>),
+    Conditional(Box<[ExprNode; 3]>),
+    Compare(Relation, Box<[ExprNode; 2]>),
+    In(Box<[ExprNode; 2]>),
+    Negate(Box<ExprNode>),
+    Arithmetic(ArithmeticOperator, Box<[ExprNode; 2]>),
     /// A method's receiver is its first argument.
-    Call(&'static Function, Box<[Node]>),
-    Matches(Box<Node>, Box<Pattern>),
-    List(Box<[(Node, Presence)]>),
-    Map(Box<[(Node, Node, Presence)]>),
+    Call(&'static Function, Box<[ExprNode]>),
+    Matches(Box<ExprNode>, Box<Pattern>),
+    List(Box<[(ExprNode, Presence)]>),
+    Map(Box<[(ExprNode, ExprNode, Presence)]>),
     Loop(Box<Loop>),
     Bind(Box<Bind>),
     /// `a.or(b)`, which evaluates `b` only if `a` is empty.
-    OrOptional(Box<[Node; 2]>),
+    OrOptional(Box<[ExprNode; 2]>),
     /// `a.orValue(b)`, likewise.
-    OrValue(Box<[Node; 2]>),
+    OrValue(Box<[ExprNode; 2]>),
 }
 
 /// Whether a selection, index, item or entry is written with `?`.
@@ -56,19 +56,19 @@ pub enum Presence {
 
 #[derive(Debug)]
 pub struct Select {
-    pub operand: Node,
+    pub operand: ExprNode,
     pub field: Box<str>,
     pub presence: Presence,
     /// The same selection spelled with `.?`, for the error to suggest.
-    pub as_optional: Site,
+    pub as_optional: SourceSite,
 }
 
 #[derive(Debug)]
 pub struct Loop {
     pub kind: LoopKind,
-    pub range: Node,
+    pub range: ExprNode,
     pub local: usize,
-    pub body: Node,
+    pub body: ExprNode,
     /// The work of one turn, which grows with the body.
     pub turn_cost: usize,
 }
@@ -80,16 +80,16 @@ pub enum LoopKind {
     ExistsOne,
     Map,
     /// Keeps the items for which the body holds, or what the given node makes of them.
-    Filter(Option<Node>),
+    Filter(Option<ExprNode>),
     SortBy,
 }
 
 #[derive(Debug)]
 pub struct Bind {
     pub kind: BindKind,
-    pub value: Node,
+    pub value: ExprNode,
     pub local: usize,
-    pub body: Node,
+    pub body: ExprNode,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +99,7 @@ pub enum BindKind {
     OptFlatMap,
 }
 
-impl Node {
+impl ExprNode {
     pub fn constant(&self) -> Option<&Constant> {
         match &self.op {
             Op::Constant(constant) => Some(constant),
@@ -116,7 +116,7 @@ impl Node {
 
     /// Whether it can be replaced by its result, given that its operands already have been.
     pub fn is_foldable(&self) -> bool {
-        let fixed = |node: &Node| node.constant().is_some();
+        let fixed = |node: &ExprNode| node.constant().is_some();
         match &self.op {
             Op::Constant(_) | Op::Slot(_) | Op::Local(_) | Op::Loop(_) | Op::Bind(_) => false,
             Op::Select(select) => fixed(&select.operand),

@@ -1,6 +1,6 @@
 //! Evaluation where only some names have values, as for a tombstone.
 
-use super::node::{LoopKind, Node, Op};
+use super::node::{ExprNode, LoopKind, Op};
 use super::{EvalError, Frame, Program, Slot};
 
 /// The names that can be read.
@@ -38,7 +38,7 @@ impl Known {
         self.test_node(&condition.root, frame)
     }
 
-    fn covers_node(&self, node: &Node) -> Result<bool, EvalError> {
+    fn covers_node(&self, node: &ExprNode) -> Result<bool, EvalError> {
         if node.reads(&|slot| !self.slots.contains(&slot)) {
             return Ok(false);
         }
@@ -48,7 +48,7 @@ impl Known {
         }
     }
 
-    fn test_node<'a>(&self, node: &'a Node, frame: &mut Frame<'a>) -> Result<Option<bool>, EvalError> {
+    fn test_node<'a>(&self, node: &'a ExprNode, frame: &mut Frame<'a>) -> Result<Option<bool>, EvalError> {
         match &node.op {
             Op::Not(operand) => Ok(self.test_node(operand, frame)?.map(|holds| !holds)),
             Op::And(sides) | Op::Or(sides) => {
@@ -64,9 +64,9 @@ impl Known {
     }
 }
 
-impl Node {
+impl ExprNode {
     fn reads(&self, is_it: &dyn Fn(Slot) -> bool) -> bool {
-        let reads = |node: &Node| node.reads(is_it);
+        let reads = |node: &ExprNode| node.reads(is_it);
         match &self.op {
             Op::Constant(_) | Op::Local(_) => false,
             Op::Slot(slot) => is_it(*slot),

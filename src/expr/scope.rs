@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{CompileError, PatternBudget, Program, compile};
-use crate::value::shape::Shape;
+use crate::base::value::shape::Shape;
 
 #[rustfmt::skip]
 const RESERVED: [&str; 21] = [

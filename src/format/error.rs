@@ -2,15 +2,15 @@
 
 use std::fmt;
 
-use crate::limits;
-use crate::value::Value;
+use crate::base::limits;
+use crate::base::value::Value;
 
 /// Names the field and the cause, never a field's contents.
 #[derive(Debug, thiserror::Error)]
-pub struct FormatError(Box<Detail>);
+pub struct FormatError(Box<FormatErrorDetail>);
 
 #[derive(Debug)]
-struct Detail {
+struct FormatErrorDetail {
     /// Innermost first, as an error gathers them on its way out.
     path: Vec<String>,
     cause: String,
@@ -22,7 +22,7 @@ const SHOWN_SEGMENTS: usize = 12;
 impl FormatError {
     #[cold]
     pub fn new(cause: impl Into<String>) -> Self {
-        FormatError(Box::new(Detail { path: Vec::new(), cause: cause.into() }))
+        FormatError(Box::new(FormatErrorDetail { path: Vec::new(), cause: cause.into() }))
     }
 
     pub fn too_deep() -> Self {
@@ -68,7 +68,7 @@ fn is_field_name(name: &str) -> bool {
 
 impl fmt::Display for FormatError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Detail { path, cause } = &*self.0;
+        let FormatErrorDetail { path, cause } = &*self.0;
         if !path.is_empty() {
             let shown: String = path.iter().rev().take(SHOWN_SEGMENTS).map(String::as_str).collect();
             let more = if path.len() > SHOWN_SEGMENTS { "…" } else { "" };

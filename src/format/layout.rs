@@ -6,12 +6,12 @@ use super::{Format, FormatError, protobuf};
 pub enum Layout {
     Plain(Format),
     /// In the registry's wire format.
-    Framed(Kind),
+    Framed(SchemaKind),
 }
 
 /// A format with schemas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum SchemaKind {
     Avro,
     Protobuf,
     JsonSchema,
@@ -54,9 +54,9 @@ impl Layout {
         ("json", Layout::Plain(Format::Json)),
         ("text", Layout::Plain(Format::Text)),
         ("bytes", Layout::Plain(Format::Bytes)),
-        ("avro", Layout::Framed(Kind::Avro)),
-        ("protobuf", Layout::Framed(Kind::Protobuf)),
-        ("json_schema", Layout::Framed(Kind::JsonSchema)),
+        ("avro", Layout::Framed(SchemaKind::Avro)),
+        ("protobuf", Layout::Framed(SchemaKind::Protobuf)),
+        ("json_schema", Layout::Framed(SchemaKind::JsonSchema)),
     ];
 
     /// What to do about a setting that needs a format with schemas.
@@ -76,21 +76,21 @@ impl Layout {
     }
 }
 
-impl Kind {
+impl SchemaKind {
     /// As the registry's `schemaType`.
     pub fn name(self) -> &'static str {
         match self {
-            Kind::Avro => "AVRO",
-            Kind::Protobuf => "PROTOBUF",
-            Kind::JsonSchema => "JSON",
+            SchemaKind::Avro => "AVRO",
+            SchemaKind::Protobuf => "PROTOBUF",
+            SchemaKind::JsonSchema => "JSON",
         }
     }
 
     #[inline]
     pub fn traits(self) -> Traits {
         match self {
-            Kind::Avro => Traits { has_bytes: true, has_number_types: true, resolves: true, ..Traits::JSON },
-            Kind::Protobuf => Traits {
+            SchemaKind::Avro => Traits { has_bytes: true, has_number_types: true, resolves: true, ..Traits::JSON },
+            SchemaKind::Protobuf => Traits {
                 has_bytes: true,
                 has_number_types: true,
                 has_messages: true,
@@ -98,7 +98,7 @@ impl Kind {
                 has_loose_names: true,
                 ..Traits::JSON
             },
-            Kind::JsonSchema => Traits::JSON,
+            SchemaKind::JsonSchema => Traits::JSON,
         }
     }
 
@@ -106,16 +106,16 @@ impl Kind {
     #[inline]
     pub fn read_indexes(self, bytes: &[u8]) -> Result<(Vec<i32>, &[u8]), FormatError> {
         match self {
-            Kind::Protobuf => protobuf::read_indexes(bytes),
-            Kind::Avro | Kind::JsonSchema => Ok((Vec::new(), bytes)),
+            SchemaKind::Protobuf => protobuf::read_indexes(bytes),
+            SchemaKind::Avro | SchemaKind::JsonSchema => Ok((Vec::new(), bytes)),
         }
     }
 
     #[inline]
     pub fn write_indexes(self, indexes: &[i32], out: &mut Vec<u8>) {
         match self {
-            Kind::Protobuf => protobuf::write_indexes(indexes, out),
-            Kind::Avro | Kind::JsonSchema => {}
+            SchemaKind::Protobuf => protobuf::write_indexes(indexes, out),
+            SchemaKind::Avro | SchemaKind::JsonSchema => {}
         }
     }
 }

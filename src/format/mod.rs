@@ -1,6 +1,7 @@
 //! The formats of keys and values: bytes to [`Value`] and back.
 
 pub mod avro;
+pub mod codec;
 mod digits;
 mod error;
 mod float;
@@ -9,6 +10,7 @@ mod json_schema;
 mod layout;
 mod parsed;
 mod protobuf;
+pub mod registry;
 pub mod schema;
 pub mod shown;
 
@@ -17,10 +19,10 @@ use std::io::Write;
 use bumpalo::Bump;
 
 pub use error::FormatError;
-pub use layout::{Kind, Layout};
+pub use layout::{Layout, SchemaKind};
 pub use parsed::{Parsed, ReadAs, Resolution};
 
-use crate::value::Value;
+use crate::base::value::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

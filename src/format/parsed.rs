@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use super::schema::{Conversion, Reference, SchemaError};
-use super::{FormatError, Kind, avro, json_schema, protobuf};
-use crate::value::Value;
-use crate::value::shape::Shape;
+use super::schema::{Conversion, SchemaError, SchemaReference};
+use super::{FormatError, SchemaKind, avro, json_schema, protobuf};
+use crate::base::value::Value;
+use crate::base::value::shape::Shape;
 
 #[derive(Debug)]
 pub struct Parsed(Schema);
 
 #[derive(Debug)]
 enum Schema {
-    Avro(Arc<avro::Schema>),
-    Protobuf(protobuf::Schema),
-    Json(json_schema::Schema),
+    Avro(Arc<avro::AvroSchema>),
+    Protobuf(protobuf::ProtobufSchema),
+    Json(json_schema::JsonSchema),
 }
 
 /// What is worked out once for a writer's schema and a reader's.
 #[derive(Debug)]
-pub struct Resolution(Option<avro::Decoder>);
+pub struct Resolution(Option<avro::AvroDecoder>);
 
 /// The schema that records are read as in place of their writer's.
 #[derive(Clone, Copy)]
@@ -32,41 +32,41 @@ pub struct ReadAs<'a> {
 }
 
 impl Parsed {
-    pub fn registered(kind: Kind, text: &str, references: &[Reference]) -> Result<Parsed, SchemaError> {
+    pub fn registered(kind: SchemaKind, text: &str, references: &[SchemaReference]) -> Result<Parsed, SchemaError> {
         Ok(Parsed(match kind {
-            Kind::Avro => Schema::Avro(Arc::new(avro::Schema::parse(text, references)?)),
-            Kind::Protobuf => Schema::Protobuf(protobuf::Schema::parse(text, references)?),
-            Kind::JsonSchema => Schema::Json(json_schema::Schema::parse(text, references)?),
+            SchemaKind::Avro => Schema::Avro(Arc::new(avro::AvroSchema::parse(text, references)?)),
+            SchemaKind::Protobuf => Schema::Protobuf(protobuf::ProtobufSchema::parse(text, references)?),
+            SchemaKind::JsonSchema => Schema::Json(json_schema::JsonSchema::parse(text, references)?),
         }))
     }
 
     /// A file can still be corrected, so it may be held to stricter rules.
-    pub fn of_file(kind: Kind, text: &str, references: &[Reference]) -> Result<Parsed, SchemaError> {
+    pub fn of_file(kind: SchemaKind, text: &str, references: &[SchemaReference]) -> Result<Parsed, SchemaError> {
         match kind {
-            Kind::Avro => Ok(Parsed(Schema::Avro(Arc::new(avro::Schema::parse_strictly(text, references)?)))),
-            Kind::Protobuf | Kind::JsonSchema => Parsed::registered(kind, text, references),
+            SchemaKind::Avro => Ok(Parsed(Schema::Avro(Arc::new(avro::AvroSchema::parse_strictly(text, references)?)))),
+            SchemaKind::Protobuf | SchemaKind::JsonSchema => Parsed::registered(kind, text, references),
         }
     }
 
     /// The other files that a schema's text names.
-    pub fn imports_of(kind: Kind, text: &str) -> Result<Vec<String>, SchemaError> {
+    pub fn imports_of(kind: SchemaKind, text: &str) -> Result<Vec<String>, SchemaError> {
         match kind {
-            Kind::Avro => Ok(Vec::new()),
-            Kind::Protobuf => protobuf::Schema::imports(text),
-            Kind::JsonSchema => json_schema::Schema::external_refs(text),
+            SchemaKind::Avro => Ok(Vec::new()),
+            SchemaKind::Protobuf => protobuf::ProtobufSchema::imports(text),
+            SchemaKind::JsonSchema => json_schema::JsonSchema::external_refs(text),
         }
     }
 
     /// Whether one of those is known here and to registries, should no file of its name be at hand.
-    pub fn knows_import(kind: Kind, name: &str) -> bool {
-        kind == Kind::Protobuf && protobuf::Schema::is_assumed(name)
+    pub fn knows_import(kind: SchemaKind, name: &str) -> bool {
+        kind == SchemaKind::Protobuf && protobuf::ProtobufSchema::is_assumed(name)
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> SchemaKind {
         match self.0 {
-            Schema::Avro(_) => Kind::Avro,
-            Schema::Protobuf(_) => Kind::Protobuf,
-            Schema::Json(_) => Kind::JsonSchema,
+            Schema::Avro(_) => SchemaKind::Avro,
+            Schema::Protobuf(_) => SchemaKind::Protobuf,
+            Schema::Json(_) => SchemaKind::JsonSchema,
         }
     }
 
@@ -115,9 +115,9 @@ impl Parsed {
     pub fn resolve(&self, reader: Option<&Parsed>) -> Result<Resolution, SchemaError> {
         Ok(Resolution(match (&self.0, reader) {
             (Schema::Avro(writer), Some(Parsed(Schema::Avro(reader)))) => {
-                Some(avro::Decoder::new(writer, Some(reader))?)
+                Some(avro::AvroDecoder::new(writer, Some(reader))?)
             }
-            (Schema::Avro(writer), _) => Some(avro::Decoder::new(writer, None)?),
+            (Schema::Avro(writer), _) => Some(avro::AvroDecoder::new(writer, None)?),
             (Schema::Protobuf(_) | Schema::Json(_), _) => None,
         }))
     }

@@ -1,11 +1,11 @@
 //! What the formats with a schema have in common.
 
 use super::FormatError;
-use crate::value::{Origin, Value};
+use crate::base::value::{Origin, Value};
 
 /// Another schema that a schema names. In a list, each comes after those that it names itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reference {
+pub struct SchemaReference {
     /// An Avro type's full name, a Protobuf import's path, or a JSON Schema's `$ref`.
     pub name: String,
     pub text: String,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{Format, FormatError, json};
-use crate::value::Value;
+use crate::base::value::Value;
 
 /// How a string stands for bytes that are not shown in their topic's format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,14 +4,14 @@ use std::io;
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
-type Job = Box<dyn FnOnce() + Send>;
+type BlockingJob = Box<dyn FnOnce() + Send>;
 
 /// Its thread ends once this is dropped and the last job has returned.
-pub struct Aide(Sender<Job>);
+pub struct Aide(Sender<BlockingJob>);
 
 impl Aide {
     pub fn start() -> io::Result<Aide> {
-        let (jobs, inbox) = mpsc::channel::<Job>();
+        let (jobs, inbox) = mpsc::channel::<BlockingJob>();
         std::thread::Builder::new().name("aide".to_owned()).spawn(move || inbox.into_iter().for_each(|job| job()))?;
         Ok(Aide(jobs))
     }

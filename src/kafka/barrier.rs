@@ -8,14 +8,15 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _,
 use rdkafka::{ClientContext, Message as _};
 
 use super::{ClientError, settings};
-use crate::plan::Connection;
-use crate::record::{NextOffset, Partition};
+use crate::base::record::{NextOffset, Partition};
+use crate::kafka::Connection;
 
 const KEY: &str = "barrier";
 
 /// Appends a tombstone to a compacted partition. Whatever was written before this call lies before the offset returned.
 pub fn write_barrier(connection: &Connection, partition: &Partition) -> Result<NextOffset, ClientError> {
-    let producer: BaseProducer<Delivery> = settings::barrier(connection).create_with_context(Delivery::default())?;
+    let producer: BaseProducer<BarrierDelivery> =
+        settings::barrier(connection).create_with_context(BarrierDelivery::default())?;
     let tombstone = BaseRecord::<str, ()>::to(&partition.topic).partition(partition.number).key(KEY);
     producer.send(tombstone).map_err(|(error, _)| error)?;
     // Its time-out is reported too.
@@ -28,11 +29,11 @@ pub fn write_barrier(connection: &Connection, partition: &Partition) -> Result<N
 }
 
 #[derive(Default)]
-struct Delivery(OnceLock<Result<NextOffset, ClientError>>);
+struct BarrierDelivery(OnceLock<Result<NextOffset, ClientError>>);
 
-impl ClientContext for Delivery {}
+impl ClientContext for BarrierDelivery {}
 
-impl ProducerContext for Delivery {
+impl ProducerContext for BarrierDelivery {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {

@@ -9,10 +9,10 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::describer::Describer;
-use super::native::{Content, Layout, Native};
+use super::native::{Content, Native, TopicDescription};
 use super::{ClientError, ConnectError, notices, offset_list, settings, topic_id};
-use crate::plan::{Connection, Start};
-use crate::record::{NextOffset, Partition};
+use crate::base::record::{NextOffset, Partition};
+use crate::kafka::{Connection, Start};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -152,7 +152,7 @@ impl Cluster {
         let mut topics = BTreeMap::new();
         for (name, layout) in names.iter().zip(self.native.describe_topics(&names, Self::TIMEOUT)?) {
             match layout {
-                Ok(Layout { id, partitions, replicas }) => {
+                Ok(TopicDescription { id, partitions, replicas }) => {
                     let id = topic_id::of(name, id);
                     topics.insert((*name).to_owned(), TopicFacts { id, partitions, replicas, config: BTreeMap::new() });
                 }

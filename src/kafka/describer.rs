@@ -10,7 +10,7 @@ use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::native::{Native, Roll};
 use super::{ClientError, notices, settings};
-use crate::plan::Connection;
+use crate::kafka::Connection;
 
 pub struct Describer {
     config: ClientConfig,

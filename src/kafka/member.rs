@@ -1,4 +1,4 @@
-//! Membership of a consumer group. The member only learns which partitions are ours: a
+//! MemberMetadata of a consumer group. The member only learns which partitions are ours: a
 //! [`Reader`](super::Reader) fetches them, which keeps librdkafka from choosing a start offset and
 //! from throwing its prefetch away at every rebalance.
 
@@ -10,8 +10,8 @@ use rdkafka::{ClientConfig, TopicPartitionList};
 
 use super::native::{Content, Generation, Native};
 use super::{ClientError, Committed, notices, reader, settings};
-use crate::plan::Connection;
-use crate::record::Partition;
+use crate::base::record::Partition;
+use crate::kafka::Connection;
 
 /// How long after a lost connection or session a request from before it may still turn up.
 const ECHO: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ pub struct Member {
     config: ClientConfig,
     topics: Vec<String>,
     held: Vec<Partition>,
-    turn: Turn,
+    turn: RebalanceTurn,
     /// Its id at the last assignment.
     assigned_as: Option<String>,
     /// When it last lost a connection or its session.
@@ -32,7 +32,7 @@ pub struct Member {
 
 /// Where the exchange with the client stands.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Turn {
+enum RebalanceTurn {
     Free,
     Assigning,
     Unassigning,
@@ -56,28 +56,28 @@ impl Offsets {
 }
 
 /// The group waits for [`Member::acknowledge`] before it goes on.
-pub enum Change {
+pub enum Rebalance {
     Assigned(Vec<Partition>),
     Revoked(Vec<Partition>),
     /// Others may own them already.
     Lost(Vec<Partition>),
 }
 
-pub struct Standing<G> {
-    pub place: Place,
+pub struct MemberMetadata<G> {
+    pub place: MemberIdentity,
     pub generation: G,
 }
 
 /// Before it has joined, and after some errors, the id is empty or the number negative.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct MemberIdentity {
     pub member: String,
     pub number: i32,
     /// As opposed to KIP-848's protocol.
     pub is_classic: bool,
 }
 
-impl Place {
+impl MemberIdentity {
     pub fn has_joined(&self) -> bool {
         self.number > 0 && !self.member.is_empty()
     }
@@ -91,8 +91,15 @@ impl Member {
             config.set("group.instance.id", id);
         }
         let native = Arc::new(Native::new(config.set("group.id", group).create()?, BaseConsumer::client));
-        let member =
-            Member { native, config, topics, held: Vec::new(), turn: Turn::Free, assigned_as: None, troubled: None };
+        let member = Member {
+            native,
+            config,
+            topics,
+            held: Vec::new(),
+            turn: RebalanceTurn::Free,
+            assigned_as: None,
+            troubled: None,
+        };
         member.subscribe()?;
         Ok(member)
     }
@@ -102,7 +109,7 @@ impl Member {
     }
 
     /// An error means that this member is finished. If it is fenced, another copy has its id.
-    pub fn next_change(&mut self) -> Result<Option<Change>, ClientError> {
+    pub fn next_change(&mut self) -> Result<Option<Rebalance>, ClientError> {
         let lost = match (self.poll(Duration::ZERO), self.turn) {
             (Err(error), _) if error.is_fenced() && self.may_have_fenced_itself() => {
                 tracing::warn!(
@@ -111,12 +118,13 @@ impl Member {
                 );
                 self.replace_client()?
             }
-            (Ok(_), Turn::Derailed) | (Ok(None | Some(Change::Revoked(_) | Change::Lost(_))), Turn::AssignmentDue) => {
+            (Ok(_), RebalanceTurn::Derailed)
+            | (Ok(None | Some(Rebalance::Revoked(_) | Rebalance::Lost(_))), RebalanceTurn::AssignmentDue) => {
                 self.replace_stuck_client()?
             }
             (polled, _) => return Ok(polled?.inspect(|change| self.note(change))),
         };
-        Ok(Some(Change::Lost(lost)))
+        Ok(Some(Rebalance::Lost(lost)))
     }
 
     /// Returns what the old one held.
@@ -125,7 +133,7 @@ impl Member {
         let finished = std::mem::replace(&mut self.native, fresh);
         // Closing can hang.
         std::thread::spawn(move || drop(finished));
-        self.turn = Turn::Free;
+        self.turn = RebalanceTurn::Free;
         self.subscribe().map(|()| std::mem::take(&mut self.held))
     }
 
@@ -150,15 +158,15 @@ impl Member {
         self.standing().map(|standing| standing.place.member).filter(|id| !id.is_empty())
     }
 
-    fn poll(&mut self, wait: Duration) -> Result<Option<Change>, ClientError> {
+    fn poll(&mut self, wait: Duration) -> Result<Option<Rebalance>, ClientError> {
         while let Some(event) = self.native.poll(wait) {
             match event.content() {
-                Content::Assign => return Ok(Some(Change::Assigned(event.partitions()))),
+                Content::Assign => return Ok(Some(Rebalance::Assigned(event.partitions()))),
                 Content::Revoke if self.native.client.assignment_lost() => {
                     self.troubled = Some(Instant::now());
-                    return Ok(Some(Change::Lost(event.partitions())));
+                    return Ok(Some(Rebalance::Lost(event.partitions())));
                 }
-                Content::Revoke => return Ok(Some(Change::Revoked(event.partitions()))),
+                Content::Revoke => return Ok(Some(Rebalance::Revoked(event.partitions()))),
                 Content::Error(error, _) if error.is_permanent() => return Err(error),
                 Content::Error(..) if self.native.fatal_error().is_some() => {}
                 other => {
@@ -170,18 +178,18 @@ impl Member {
         self.native.fatal_error().map_or(Ok(None), Err)
     }
 
-    fn note(&mut self, change: &Change) {
+    fn note(&mut self, change: &Rebalance) {
         match change {
-            Change::Assigned(partitions) => {
+            Rebalance::Assigned(partitions) => {
                 self.held.extend_from_slice(partitions);
                 self.assigned_as = self.id();
             }
-            Change::Revoked(gone) | Change::Lost(gone) => self.held.retain(|partition| !gone.contains(partition)),
+            Rebalance::Revoked(gone) | Rebalance::Lost(gone) => self.held.retain(|partition| !gone.contains(partition)),
         }
         self.turn = match change {
-            Change::Assigned(_) => Turn::Assigning,
-            Change::Revoked(_) if settings::is_classic(&self.config) => Turn::HandingOver,
-            Change::Revoked(_) | Change::Lost(_) => Turn::Unassigning,
+            Rebalance::Assigned(_) => RebalanceTurn::Assigning,
+            Rebalance::Revoked(_) if settings::is_classic(&self.config) => RebalanceTurn::HandingOver,
+            Rebalance::Revoked(_) | Rebalance::Lost(_) => RebalanceTurn::Unassigning,
         };
     }
 
@@ -194,13 +202,17 @@ impl Member {
     fn answer(&mut self) -> Result<(), ClientError> {
         let (turn, none) = (self.turn, TopicPartitionList::new());
         self.turn = match turn {
-            Turn::Free | Turn::AssignmentDue | Turn::Derailed => return Ok(()),
-            Turn::HandingOver if self.poll(Duration::ZERO)?.is_some() => Turn::Derailed,
-            Turn::HandingOver => Turn::AssignmentDue,
-            Turn::Assigning | Turn::Unassigning => Turn::Free,
+            RebalanceTurn::Free | RebalanceTurn::AssignmentDue | RebalanceTurn::Derailed => return Ok(()),
+            RebalanceTurn::HandingOver if self.poll(Duration::ZERO)?.is_some() => RebalanceTurn::Derailed,
+            RebalanceTurn::HandingOver => RebalanceTurn::AssignmentDue,
+            RebalanceTurn::Assigning | RebalanceTurn::Unassigning => RebalanceTurn::Free,
         };
         let client = &self.native.client;
-        Ok(if turn == Turn::Assigning { client.incremental_assign(&none) } else { client.incremental_unassign(&none) }?)
+        Ok(if turn == RebalanceTurn::Assigning {
+            client.incremental_assign(&none)
+        } else {
+            client.incremental_unassign(&none)
+        }?)
     }
 
     fn unless_finished(&self, result: Result<(), ClientError>) -> Result<(), ClientError> {
@@ -211,11 +223,11 @@ impl Member {
         Offsets(Arc::clone(&self.native))
     }
 
-    pub fn standing(&self) -> Option<Standing<Generation>> {
+    pub fn standing(&self) -> Option<MemberMetadata<Generation>> {
         let generation = self.native.generation()?;
         let (member, number, is_classic) =
             (generation.member_id(), generation.number(), settings::is_classic(&self.config));
-        Some(Standing { place: Place { member, number, is_classic }, generation })
+        Some(MemberMetadata { place: MemberIdentity { member, number, is_classic }, generation })
     }
 
     /// Gives up all partitions, and says whether it could. Merely closing would keep a static member's idle until it
@@ -224,8 +236,8 @@ impl Member {
         self.acknowledge()?;
         self.native.fatal_error().map_or(Ok(()), Err)?;
         self.native.client.unsubscribe();
-        while !give_up() && self.turn != Turn::Derailed {
-            self.turn = Turn::Free;
+        while !give_up() && self.turn != RebalanceTurn::Derailed {
+            self.turn = RebalanceTurn::Free;
             match self.poll(Duration::from_millis(20))? {
                 Some(change) => self.note(&change),
                 None if self.held.is_empty() => return Ok(true),
@@ -258,7 +270,7 @@ mod tests {
 
     use super::*;
 
-    fn await_change(member: &mut Member) -> Result<Change, ClientError> {
+    fn await_change(member: &mut Member) -> Result<Rebalance, ClientError> {
         let began = Instant::now();
         loop {
             // Leaves the member's id as the only ground for doubting a fence.
@@ -279,10 +291,10 @@ mod tests {
         let join = |group| Member::join(&connection, "a", group, vec!["t".to_owned()]).unwrap();
 
         cluster.request_errors(RDKafkaApiKey::SyncGroup, &[FENCED]);
-        assert!(matches!(await_change(&mut join("joining")), Ok(Change::Lost(held)) if held.is_empty()));
+        assert!(matches!(await_change(&mut join("joining")), Ok(Rebalance::Lost(held)) if held.is_empty()));
 
         let mut member = join("settled");
-        assert!(matches!(await_change(&mut member), Ok(Change::Assigned(_))));
+        assert!(matches!(await_change(&mut member), Ok(Rebalance::Assigned(_))));
         member.acknowledge().unwrap();
         cluster.request_errors(RDKafkaApiKey::Heartbeat, &[FENCED]);
         assert!(await_change(&mut member).is_err_and(|error| error.is_fenced()));

@@ -19,15 +19,26 @@ mod traffic;
 pub use barrier::write_barrier;
 pub use cluster::{Bound, Cluster, Coverage, NewTopic, TopicFacts};
 pub use error::{ClientError, ConnectError};
-pub use member::{Change, Member, Offsets, Place, Standing};
+pub use member::{Member, MemberIdentity, MemberMetadata, Offsets, Rebalance};
 pub use native::{Generation, Message, partition_of};
 pub use producer::{CommitError, Outgoing, Producer};
 pub use reader::{Committed, Fetch, Isolation, Reader};
+pub use settings::Connection;
 pub use traffic::Traffic;
 
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::record::Partition;
+use crate::base::record::Partition;
+
+/// Where a group begins to read a partition for which it has no offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    /// Milliseconds since the epoch.
+    Time(i64),
+    Committed,
+}
 
 fn offset_list<'p>(
     offsets: impl IntoIterator<Item = (&'p Partition, Offset)>,

@@ -19,7 +19,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::ClientError;
-use crate::record::{Header, Partition};
+use crate::base::record::{Header, Partition};
 
 /// The most that librdkafka takes for an admin request.
 const LONGEST_REQUEST: Duration = Duration::from_secs(3600);
@@ -58,8 +58,8 @@ impl<C> Native<C> {
     }
 
     #[inline]
-    pub fn poll(&self, wait: Duration) -> Option<Event<'_>> {
-        Event::next(&self.queue, wait)
+    pub fn poll(&self, wait: Duration) -> Option<NativeEvent<'_>> {
+        NativeEvent::next(&self.queue, wait)
     }
 
     /// Ends a `poll` that is waiting, or else the next one.
@@ -163,7 +163,7 @@ impl<C> Native<C> {
         unsafe { checked(Owned(error, rd_kafka_error_destroy).0) }
     }
 
-    pub fn describe_topics(&self, names: &[&str], wait: Duration) -> ForEachTopic<Layout> {
+    pub fn describe_topics(&self, names: &[&str], wait: Duration) -> ForEachTopic<TopicDescription> {
         let names = names.iter().map(|name| c_string(name)).collect::<Result<Vec<_>, _>>()?;
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         unsafe {
@@ -181,7 +181,7 @@ impl<C> Native<C> {
                 let replicas =
                     partitions.iter().map(|&one| array(|count| rd_kafka_TopicPartitionInfo_replicas(one, count)).len());
                 let id = uuid::Uuid::from_u64_pair(high as u64, low as u64).to_string();
-                Ok(Layout { id, partitions: partitions.len() as i32, replicas: replicas.min().unwrap_or(0) })
+                Ok(TopicDescription { id, partitions: partitions.len() as i32, replicas: replicas.min().unwrap_or(0) })
             };
             Ok(array(|count| rd_kafka_DescribeTopics_result_topics(result, count)).iter().map(layout).collect())
         }
@@ -247,13 +247,13 @@ impl<C> Native<C> {
         limit: Duration,
         wait: Duration,
         send: impl FnOnce(*const rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
-    ) -> Result<Event<'_>, ClientError> {
+    ) -> Result<NativeEvent<'_>, ClientError> {
         let queue = Owned(unsafe { rd_kafka_queue_new(self.handle.0) }, rd_kafka_queue_destroy);
         let options = unsafe { rd_kafka_AdminOptions_new(self.handle.0, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY) };
         let options = Owned(options, rd_kafka_AdminOptions_destroy);
         unsafe { rd_kafka_AdminOptions_set_request_timeout(options.0, millis(limit), null_mut(), 0) };
         send(options.0, queue.0);
-        let reply = Event::next(&queue, wait).ok_or(Code::OperationTimedOut)?;
+        let reply = NativeEvent::next(&queue, wait).ok_or(Code::OperationTimedOut)?;
         let error = reply.error();
         if error.code == Code::NoError { Ok(reply) } else { Err(error) }
     }
@@ -271,7 +271,7 @@ pub struct Roll {
     pub assigned: BTreeSet<Partition>,
 }
 
-pub struct Layout {
+pub struct TopicDescription {
     pub id: String,
     pub partitions: i32,
     pub replicas: usize,
@@ -291,7 +291,7 @@ impl Generation {
     }
 }
 
-pub struct Event<'c>(Owned<rd_kafka_event_t>, PhantomData<&'c ()>);
+pub struct NativeEvent<'c>(Owned<rd_kafka_event_t>, PhantomData<&'c ()>);
 
 pub enum Content<'e> {
     Record(Message<'e>),
@@ -311,11 +311,11 @@ pub enum Content<'e> {
     Other,
 }
 
-impl Event<'_> {
+impl NativeEvent<'_> {
     #[inline]
     fn next(queue: &Owned<rd_kafka_queue_t>, wait: Duration) -> Option<Self> {
         let event = unsafe { rd_kafka_queue_poll(queue.0, millis(wait)) };
-        (!event.is_null()).then(|| Event(Owned(event, rd_kafka_event_destroy), PhantomData))
+        (!event.is_null()).then(|| NativeEvent(Owned(event, rd_kafka_event_destroy), PhantomData))
     }
 
     fn error(&self) -> ClientError {
@@ -376,8 +376,8 @@ impl<'e> Message<'e> {
 
     /// Without its headers.
     #[inline]
-    pub fn record(&self) -> crate::record::Record<'e> {
-        crate::record::Record {
+    pub fn record(&self) -> crate::base::record::Record<'e> {
+        crate::base::record::Record {
             offset: self.0.offset,
             timestamp: Some(unsafe { rd_kafka_message_timestamp(self.0, null_mut()) }).filter(|&time| time >= 0),
             key: unsafe { slice(self.0.key.cast(), self.0.key_len) },
@@ -457,8 +457,8 @@ mod tests {
     use rdkafka::producer::BaseProducer;
 
     use super::*;
+    use crate::kafka::Connection;
     use crate::kafka::settings;
-    use crate::plan::Connection;
 
     /// Runs itself again, as only a fresh process shows who starts OpenSSL first.
     #[test]

@@ -14,8 +14,8 @@ use super::batches::Batches;
 use super::native::{Content, Generation, Native};
 use super::traffic::{Meter, Traffic};
 use super::{ClientError, Committed, notices, offset_list, settings};
-use crate::plan::Connection;
-use crate::record::{Header, Partition};
+use crate::base::record::{Header, Partition};
+use crate::kafka::Connection;
 
 /// How often a wait for deliveries looks for failures.
 const FLUSH_STEP: Duration = Duration::from_millis(20);

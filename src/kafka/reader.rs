@@ -14,8 +14,8 @@ use super::fetch_size::FetchSize;
 use super::native::{Content, Message, Native};
 use super::topic_id::FetchedIds;
 use super::{Bound, ClientError, notices, offset_list, settings, topic_id};
-use crate::plan::Connection;
-use crate::record::{NextOffset, Partition};
+use crate::base::record::{NextOffset, Partition};
+use crate::kafka::Connection;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 

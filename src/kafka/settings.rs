@@ -7,7 +7,21 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
-use crate::plan::Connection;
+/// How to reach Kafka. The maps hold librdkafka settings.
+#[derive(Clone, Default)]
+pub struct Connection {
+    pub brokers: String,
+    pub common: BTreeMap<String, String>,
+    pub consumer: BTreeMap<String, String>,
+    pub producer: BTreeMap<String, String>,
+}
+
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The settings hold passwords.
+        f.debug_struct("Connection").field("brokers", &self.brokers).finish_non_exhaustive()
+    }
+}
 
 type Settings = &'static [(&'static str, &'static str)];
 
@@ -86,14 +100,14 @@ pub fn is_path(name: &str, value: &str) -> bool {
     (name.ends_with(".location") || name.ends_with(".file")) && value != "probe"
 }
 
-pub struct Refusal {
+pub struct RefusedSetting {
     pub message: String,
     pub fix: String,
 }
 
 /// Checks one of the user's settings, by its canonical name, without connecting.
-pub fn check(name: &str, value: &str) -> Result<(), Refusal> {
-    let refuse = |message: String, fix: &str| Err(Refusal { message, fix: fix.to_owned() });
+pub fn check(name: &str, value: &str) -> Result<(), RefusedSetting> {
+    let refuse = |message: String, fix: &str| Err(RefusedSetting { message, fix: fix.to_owned() });
     if let Some((_, ours, why)) = FIXED.iter().find(|(fixed, ..)| *fixed == name) {
         let same = !ours.is_empty() && value.eq_ignore_ascii_case(ours) || (name, value) == ("acks", "-1");
         return if same { Ok(()) } else { refuse(format!("`{name}` cannot be set: {why}"), "remove it") };

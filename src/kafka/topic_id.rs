@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::record::Partition;
+use crate::base::record::Partition;
 
 /// What a broker without topic ids gives every topic.
 pub const NIL: &str = "00000000-0000-0000-0000-000000000000";

@@ -41,25 +41,25 @@ pub struct Meter {
 
 #[derive(Deserialize)]
 struct Statistics {
-    brokers: HashMap<String, Broker>,
-    topics: HashMap<String, Topic>,
+    brokers: HashMap<String, BrokerStatistics>,
+    topics: HashMap<String, TopicStatistics>,
 }
 
 #[derive(Deserialize)]
-struct Broker {
+struct BrokerStatistics {
     txretries: u64,
-    rtt: Window,
+    rtt: RollingStatistics,
 }
 
 /// Since the last statistics, in microseconds.
 #[derive(Deserialize)]
-struct Window {
+struct RollingStatistics {
     sum: u64,
     cnt: u64,
 }
 
 #[derive(Deserialize)]
-struct Topic {
+struct TopicStatistics {
     partitions: HashMap<String, Queue>,
 }
 
@@ -84,7 +84,7 @@ impl Meter {
     }
 
     fn read(&mut self, Statistics { brokers, topics }: &Statistics) {
-        for Broker { rtt, .. } in brokers.values() {
+        for BrokerStatistics { rtt, .. } in brokers.values() {
             self.traffic.requests += rtt.cnt;
             self.traffic.waited += Duration::from_micros(rtt.sum);
         }
@@ -106,8 +106,8 @@ mod tests {
     use rdkafka::types::{RDKafkaApiKey as Api, RDKafkaRespErr as Answer};
 
     use super::*;
+    use crate::kafka::Connection;
     use crate::kafka::{Outgoing, Producer};
-    use crate::plan::Connection;
 
     const PATIENCE: Duration = Duration::from_secs(180);
 

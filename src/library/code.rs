@@ -12,7 +12,7 @@ use super::Error;
 use super::panics::guarded;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum CodeKind {
     Stateless,
     Stateful,
     Async,
@@ -33,23 +33,23 @@ pub struct Given {
 
 /// What a step has decided. It has had no effect yet, so a step that fails or panics leaves none.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct StepVerdict {
     /// `None` drops the record.
-    pub edits: Option<Vec<Edit>>,
+    pub edits: Option<Vec<JsonEdit>>,
     /// As a stateful step has left it, in JSON.
     pub state: Option<String>,
 }
 
 /// Keys, values and fields are in JSON.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Edit {
+pub enum JsonEdit {
     Key(String),
     Value(String),
     Field(String, String),
     Header(String, Option<Vec<u8>>),
 }
 
-type Decided = Result<Verdict, Error>;
+type Decided = Result<StepVerdict, Error>;
 
 pub enum Code {
     Sync(Box<dyn Fn(Arc<Given>) -> Decided + Send + Sync>),
@@ -91,12 +91,12 @@ impl Given {
 }
 
 /// As the body of an answer, which never leaves the process.
-impl Verdict {
+impl StepVerdict {
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("it holds only text and bytes")
     }
 
-    pub fn decode(body: &[u8]) -> Verdict {
+    pub fn decode(body: &[u8]) -> StepVerdict {
         serde_json::from_slice(body).expect("`encode` wrote it")
     }
 }

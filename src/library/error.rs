@@ -8,12 +8,12 @@ use std::fmt::Display;
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
-    pub(crate) class: Class,
+    pub(crate) class: ErrorKind,
     pub(crate) message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum ErrorKind {
     Invalid,
     Transient,
     Outage,
@@ -22,16 +22,16 @@ pub enum Class {
 impl Error {
     /// The record will never pass. It is dead-lettered at once.
     pub fn invalid(message: impl Display) -> Error {
-        Error { class: Class::Invalid, message: message.to_string() }
+        Error { class: ErrorKind::Invalid, message: message.to_string() }
     }
 
     /// Another attempt may work. The record gets the stage's `attempts` and `retry` tiers, and is then dead-lettered.
     pub fn transient(message: impl Display) -> Error {
-        Error { class: Class::Transient, message: message.to_string() }
+        Error { class: ErrorKind::Transient, message: message.to_string() }
     }
 
     /// No record can pass for now. The stage waits and tries once a second, and no attempt is used up.
     pub fn outage(message: impl Display) -> Error {
-        Error { class: Class::Outage, message: message.to_string() }
+        Error { class: ErrorKind::Outage, message: message.to_string() }
     }
 }

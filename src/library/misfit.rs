@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde_path_to_error::{Path, Segment};
 
 use super::Error;
+use crate::base::value::Value;
 use crate::format::FormatError;
-use crate::value::Value;
 
 const QUOTING: [&str; 4] = ["invalid type: ", "invalid value: ", "invalid length ", "unknown variant `"];
 

@@ -8,8 +8,8 @@ mod record;
 mod setting;
 mod steps;
 
-pub use code::{Code, Edit, Given, Kind, Verdict};
-pub use error::{Class, Error};
+pub use code::{Code, CodeKind, Given, JsonEdit, StepVerdict};
+pub use error::{Error, ErrorKind};
 pub use panics::hide_messages as hide_panic_messages;
 pub use record::Record;
 pub use setting::Setting;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Edit, Error, Given, Verdict, misfit};
+use super::{Error, Given, JsonEdit, StepVerdict, misfit};
 
 /// One record, as the steps before have left it.
 ///
@@ -13,7 +13,7 @@ use super::{Edit, Error, Given, Verdict, misfit};
 /// when the step returns the record: until then it reads as it came. What is not changed keeps its bytes.
 pub struct Record {
     given: Arc<Given>,
-    edits: Vec<Edit>,
+    edits: Vec<JsonEdit>,
 }
 
 impl Record {
@@ -39,25 +39,25 @@ impl Record {
 
     /// Replaces the key. Null means no key.
     pub fn set_key(&mut self, key: impl Serialize) -> Result<(), Error> {
-        self.edits.push(Edit::Key(write("key", &key)?));
+        self.edits.push(JsonEdit::Key(write("key", &key)?));
         Ok(())
     }
 
     /// Replaces the whole value.
     pub fn set_value(&mut self, value: impl Serialize) -> Result<(), Error> {
-        self.edits.push(Edit::Value(write("value", &value)?));
+        self.edits.push(JsonEdit::Value(write("value", &value)?));
         Ok(())
     }
 
     /// Sets one of the value's own fields, and keeps the others. `name` is not a path.
     pub fn set_field(&mut self, name: &str, value: impl Serialize) -> Result<(), Error> {
-        self.edits.push(Edit::Field(name.to_owned(), write("field", &value)?));
+        self.edits.push(JsonEdit::Field(name.to_owned(), write("field", &value)?));
         Ok(())
     }
 
     /// Puts one header in place of all of this name. `None` removes them.
     pub fn set_header(&mut self, name: &str, value: Option<&[u8]>) {
-        self.edits.push(Edit::Header(name.to_owned(), value.map(Vec::from)));
+        self.edits.push(JsonEdit::Header(name.to_owned(), value.map(Vec::from)));
     }
 
     pub(super) fn new(given: Arc<Given>) -> Record {
@@ -65,8 +65,8 @@ impl Record {
     }
 }
 
-pub fn verdict(returned: Option<Record>) -> Verdict {
-    Verdict { edits: returned.map(|record| record.edits), state: None }
+pub fn verdict(returned: Option<Record>) -> StepVerdict {
+    StepVerdict { edits: returned.map(|record| record.edits), state: None }
 }
 
 fn read<T: DeserializeOwned>(what: &str, json: &Result<Vec<u8>, String>) -> Result<T, Error> {

@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::record::{verdict, write};
-use super::{Code, Error, Kind, Record, Setting, Verdict, misfit};
-use crate::limits;
+use super::{Code, CodeKind, Error, Record, Setting, StepVerdict, misfit};
+use crate::base::limits;
 
 static REGISTERED: OnceLock<Steps> = OnceLock::new();
 
@@ -24,7 +24,7 @@ static REGISTERED: OnceLock<Steps> = OnceLock::new();
 pub struct Steps(BTreeMap<String, Registered>);
 
 pub struct Registered {
-    pub kind: Kind,
+    pub kind: CodeKind,
     pub build: Box<Build>,
 }
 
@@ -44,7 +44,7 @@ impl Steps {
         S: DeserializeOwned + Send + Sync + 'static,
         F: Fn(&S, Record) -> Result<Option<Record>, Error> + Send + Sync + 'static,
     {
-        self.add(name, Kind::Stateless, step, |step, settings: S| {
+        self.add(name, CodeKind::Stateless, step, |step, settings: S| {
             Code::Sync(Box::new(move |given| step(&settings, Record::new(given)).map(verdict)))
         })
     }
@@ -59,11 +59,11 @@ impl Steps {
         T: Serialize + DeserializeOwned,
         F: Fn(&S, Record, &mut Option<T>) -> Result<Option<Record>, Error> + Send + Sync + 'static,
     {
-        self.add(name, Kind::Stateful, step, |step, settings: S| {
+        self.add(name, CodeKind::Stateful, step, |step, settings: S| {
             Code::Sync(Box::new(move |given| {
                 let mut state = given.state.as_ref().map(|json| misfit::read("state", json)).transpose()?;
                 let returned = step(&settings, Record::new(given), &mut state)?;
-                Ok(Verdict { state: state.as_ref().map(stored).transpose()?, ..verdict(returned) })
+                Ok(StepVerdict { state: state.as_ref().map(stored).transpose()?, ..verdict(returned) })
             }))
         })
     }
@@ -78,7 +78,7 @@ impl Steps {
         F: Fn(Arc<S>, Record, String) -> R + Send + Sync + 'static,
         R: Future<Output = Result<Option<Record>, Error>> + Send + 'static,
     {
-        self.add(name, Kind::Async, step, |step, settings: S| {
+        self.add(name, CodeKind::Async, step, |step, settings: S| {
             let settings = Arc::new(settings);
             Code::Async(Box::new(move |given| {
                 let idempotency_key = given.idempotency_key.clone();
@@ -91,7 +91,7 @@ impl Steps {
     fn add<S: DeserializeOwned, F: Send + Sync + 'static>(
         mut self,
         name: &str,
-        kind: Kind,
+        kind: CodeKind,
         step: F,
         erase: impl Fn(Arc<F>, S) -> Code + Send + Sync + 'static,
     ) -> Steps {

@@ -48,13 +48,13 @@ pub enum Results {
 #[derive(Debug)]
 pub struct Measure {
     pub name: String,
-    pub function: Function,
+    pub function: AggregateFunction,
     /// Only `count` can do without.
     pub argument: Option<Program>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Function {
+pub enum AggregateFunction {
     Count,
     Sum,
     Min,
@@ -64,15 +64,15 @@ pub enum Function {
     Last,
 }
 
-impl Function {
-    pub const NAMES: [(&str, Function); 7] = [
-        ("count", Function::Count),
-        ("sum", Function::Sum),
-        ("min", Function::Min),
-        ("max", Function::Max),
-        ("avg", Function::Avg),
-        ("first", Function::First),
-        ("last", Function::Last),
+impl AggregateFunction {
+    pub const NAMES: [(&str, AggregateFunction); 7] = [
+        ("count", AggregateFunction::Count),
+        ("sum", AggregateFunction::Sum),
+        ("min", AggregateFunction::Min),
+        ("max", AggregateFunction::Max),
+        ("avg", AggregateFunction::Avg),
+        ("first", AggregateFunction::First),
+        ("last", AggregateFunction::Last),
     ];
 }
 
@@ -88,7 +88,8 @@ impl Aggregate {
             Windowing::Fixed { size, every } => format!("hopping {size}ms every {every}ms"),
             Windowing::Session { gap } => format!("session {gap}ms"),
         };
-        let fields = self.fields.iter().map(|it| format!(", {}: {}", it.name, Function::NAMES[it.function as usize].0));
+        let fields =
+            self.fields.iter().map(|it| format!(", {}: {}", it.name, AggregateFunction::NAMES[it.function as usize].0));
         let emit = if self.emit == Results::Final { "final" } else { "updates" };
         format!("{window}, {emit}{}", String::from_iter(fields))
     }

@@ -1,7 +1,7 @@
 //! What a stage calls. Each has a place: its step's, or one after the steps for an object store.
 
 use super::{Action, Http, ObjectStore, Postgres, Stage, Use};
-use crate::library::Kind;
+use crate::library::CodeKind;
 
 #[derive(Clone, Copy)]
 pub enum Callee<'s> {
@@ -28,7 +28,7 @@ impl Action {
         match self {
             Action::Http(http) => Some(Callee::Http(http)),
             Action::Postgres(postgres) => Some(Callee::Postgres(postgres)),
-            Action::Use(step) if step.kind == Kind::Async => Some(Callee::Async(step)),
+            Action::Use(step) if step.kind == CodeKind::Async => Some(Callee::Async(step)),
             _ => None,
         }
     }
@@ -40,7 +40,7 @@ impl Stage {
         let fetch = self.source.claim_check.iter().map(|store| (self.fetching_place(), Callee::Fetch(store)));
         let stores = self.stores.iter().map(|store| (self.storing_place(store), Callee::Store(store)));
         let steps = self.steps.iter().enumerate().filter_map(|(at, step)| match &step.action {
-            Action::Use(step) if step.kind != Kind::Async => Some((at, Callee::Again(step))),
+            Action::Use(step) if step.kind != CodeKind::Async => Some((at, Callee::Again(step))),
             action => Some((at, action.callee()?)),
         });
         fetch.chain(steps).chain(stores)

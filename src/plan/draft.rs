@@ -2,9 +2,9 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use crate::codec::Decoded;
-use crate::record::Header;
-use crate::value::Value;
+use crate::base::record::Header;
+use crate::base::value::Value;
+use crate::format::codec::Decoded;
 
 #[derive(Clone, Copy)]
 pub struct Draft<'a> {

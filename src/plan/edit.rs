@@ -3,9 +3,9 @@
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::{Path, Segment};
+use crate::base::limits;
+use crate::base::value::{Entry, List, Map, Origin, Value};
 use crate::expr::{EvalError, Frame};
-use crate::limits;
-use crate::value::{Entry, List, Map, Origin, Value};
 
 #[derive(Debug, thiserror::Error)]
 pub enum EditError {
@@ -21,20 +21,20 @@ pub enum EditError {
 
 /// One field to set, or with no `new` value, to remove.
 #[derive(Clone, Copy)]
-pub struct Change<'a> {
+pub struct FieldChange<'a> {
     parents: &'a [Segment],
     field: &'a str,
     new: Option<Value<'a>>,
 }
 
-impl<'a> Change<'a> {
-    pub fn at(path: &'a Path, new: Option<Value<'a>>) -> Change<'a> {
-        Change { parents: &path.parents, field: &path.field, new }
+impl<'a> FieldChange<'a> {
+    pub fn at(path: &'a Path, new: Option<Value<'a>>) -> FieldChange<'a> {
+        FieldChange { parents: &path.parents, field: &path.field, new }
     }
 
     /// Sets one of the value's own fields.
-    pub fn of_field(field: &'a str, new: Value<'a>) -> Change<'a> {
-        Change { parents: &[], field, new: Some(new) }
+    pub fn of_field(field: &'a str, new: Value<'a>) -> FieldChange<'a> {
+        FieldChange { parents: &[], field, new: Some(new) }
     }
 
     /// The field that it ends in or passes through at this level, unless it takes an item or a wildcard there.
@@ -54,15 +54,15 @@ type Edited<'a> = Result<Option<Value<'a>>, EditError>;
 /// one copy of what lies on it. An error comes with the place of its change.
 pub fn apply<'a>(
     value: Value<'a>,
-    changes: &[Change<'a>],
+    changes: &[FieldChange<'a>],
     frame: &mut Frame<'a>,
 ) -> Result<Option<Value<'a>>, (usize, EditError)> {
     let mut edit = Edit { changes, current: 0, frame };
-    edit.descend(value, Group { from: 0, to: changes.len(), level: 0 }, 0).map_err(|error| (edit.current, error))
+    edit.descend(value, ChangeGroup { from: 0, to: changes.len(), level: 0 }, 0).map_err(|error| (edit.current, error))
 }
 
 struct Edit<'a, 'f> {
-    changes: &'f [Change<'a>],
+    changes: &'f [FieldChange<'a>],
     /// The change that an error would belong to.
     current: usize,
     frame: &'f mut Frame<'a>,
@@ -70,33 +70,33 @@ struct Edit<'a, 'f> {
 
 /// Neighbouring changes whose first `level` segments are the same.
 #[derive(Clone, Copy)]
-struct Group {
+struct ChangeGroup {
     from: usize,
     to: usize,
     level: usize,
 }
 
-impl Group {
-    fn deeper(self) -> Group {
-        Group { level: self.level + 1, ..self }
+impl ChangeGroup {
+    fn deeper(self) -> ChangeGroup {
+        ChangeGroup { level: self.level + 1, ..self }
     }
 
     fn split<'c, 'a>(
         self,
-        changes: &'c [Change<'a>],
-        belong_together: impl Fn(&Change<'a>, &Change<'a>) -> bool,
-    ) -> impl Iterator<Item = Group> {
+        changes: &'c [FieldChange<'a>],
+        belong_together: impl Fn(&FieldChange<'a>, &FieldChange<'a>) -> bool,
+    ) -> impl Iterator<Item = ChangeGroup> {
         changes[self.from..self.to].chunk_by(move |a, b| belong_together(a, b)).scan(self.from, move |next, chunk| {
             let from = std::mem::replace(next, *next + chunk.len());
-            Some(Group { from, to: *next, ..self })
+            Some(ChangeGroup { from, to: *next, ..self })
         })
     }
 }
 
 impl<'a> Edit<'a, '_> {
-    fn descend(&mut self, value: Value<'a>, all: Group, depth: usize) -> Edited<'a> {
+    fn descend(&mut self, value: Value<'a>, all: ChangeGroup, depth: usize) -> Edited<'a> {
         let (level, mut edited) = (all.level, None);
-        let go_the_same_way = |a: &Change<'a>, b: &Change<'a>| {
+        let go_the_same_way = |a: &FieldChange<'a>, b: &FieldChange<'a>| {
             a.name(level).and(b.name(level)).is_some() || a.parents.get(level) == b.parents.get(level)
         };
         for group in all.split(self.changes, go_the_same_way) {
@@ -106,7 +106,7 @@ impl<'a> Edit<'a, '_> {
     }
 
     /// The changes of the `group` either all name a field next, or all have the same other segment.
-    fn follow(&mut self, value: Value<'a>, group: Group, depth: usize) -> Edited<'a> {
+    fn follow(&mut self, value: Value<'a>, group: ChangeGroup, depth: usize) -> Edited<'a> {
         let sets = self.enter(group);
         self.frame.charge((group.to - group.from) as u64, 0)?;
         let value = value.present().unwrap_or(Value::Null);
@@ -140,16 +140,17 @@ impl<'a> Edit<'a, '_> {
     }
 
     /// Returns whether any of the changes sets a field. Only such a change can find something in its way.
-    fn enter(&mut self, group: Group) -> bool {
+    fn enter(&mut self, group: ChangeGroup) -> bool {
         let setting = (group.from..group.to).find(|&at| self.changes[at].new.is_some());
         self.current = setting.unwrap_or(group.from);
         setting.is_some()
     }
 
-    fn fields(&mut self, map: &'a Map<'a>, all: Group, depth: usize) -> Edited<'a> {
+    fn fields(&mut self, map: &'a Map<'a>, all: ChangeGroup, depth: usize) -> Edited<'a> {
         let (level, mut copy) = (all.level, None);
-        let share_a_parent =
-            |a: &Change<'a>, b: &Change<'a>| a.parents.get(level).is_some_and(|it| b.parents.get(level) == Some(it));
+        let share_a_parent = |a: &FieldChange<'a>, b: &FieldChange<'a>| {
+            a.parents.get(level).is_some_and(|it| b.parents.get(level) == Some(it))
+        };
         for group in all.split(self.changes, share_a_parent) {
             let (change, entries) = (self.changes[group.from], copy.as_deref().unwrap_or(map.entries()));
             let name = change.name(level).unwrap_or(change.field);
@@ -175,7 +176,7 @@ impl<'a> Edit<'a, '_> {
         Ok(copy.map(|entries| self.map(entries.into_bump_slice(), map.origin)))
     }
 
-    fn children(&mut self, value: Value<'a>, group: Group, depth: usize) -> Edited<'a> {
+    fn children(&mut self, value: Value<'a>, group: ChangeGroup, depth: usize) -> Edited<'a> {
         let map = match value {
             Value::List(list) => return self.items(list, 0..list.items.len(), group, depth),
             Value::Map(map) => map,
@@ -190,7 +191,13 @@ impl<'a> Edit<'a, '_> {
         Ok(copy.map(|entries| self.map(entries.into_bump_slice(), map.origin)))
     }
 
-    fn items(&mut self, list: &'a List<'a>, range: std::ops::Range<usize>, group: Group, depth: usize) -> Edited<'a> {
+    fn items(
+        &mut self,
+        list: &'a List<'a>,
+        range: std::ops::Range<usize>,
+        group: ChangeGroup,
+        depth: usize,
+    ) -> Edited<'a> {
         let mut copy = None;
         for at in range {
             let item = list.items[at];

@@ -91,16 +91,16 @@ impl Compensation {
 
 #[derive(Clone, Copy, Debug)]
 pub struct DeadLetterPolicy {
-    pub headers: LetterHeaders,
+    pub headers: DeadLetterHeaders,
     pub envelope: Envelope,
     pub redact: bool,
     pub then: AfterDeadLetter,
     pub max_replays: u32,
-    pub limit: Option<LetterLimit>,
+    pub limit: Option<DeadLetterLimit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LetterHeaders {
+pub enum DeadLetterHeaders {
     Plain,
     /// Ours, and those of Spring Kafka's `DeadLetterPublishingRecoverer`.
     Spring,
@@ -122,14 +122,14 @@ pub enum AfterDeadLetter {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct LetterLimit {
+pub struct DeadLetterLimit {
     pub share: f64,
     pub window: Duration,
     pub min_records: u64,
 }
 
-impl Default for LetterLimit {
+impl Default for DeadLetterLimit {
     fn default() -> Self {
-        LetterLimit { share: 0.5, window: Duration::from_secs(60), min_records: 1000 }
+        DeadLetterLimit { share: 0.5, window: Duration::from_secs(60), min_records: 1000 }
     }
 }

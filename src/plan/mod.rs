@@ -9,7 +9,6 @@ mod errors;
 mod operator;
 mod path;
 mod step;
-mod store;
 mod table;
 mod template;
 
@@ -18,23 +17,26 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use aggregate::{Aggregate, Function, Measure, Results, Windowing};
+pub use aggregate::{Aggregate, AggregateFunction, Measure, Results, Windowing};
 pub use callee::Callee;
 pub use database::{AfterRelay, Database, Marks, OnUnmet, Outbox, Postgres, ServerRole, SqlName, Statement, Verify};
 pub use draft::{Draft, Part, put_header};
 pub use errors::{
-    AfterDeadLetter, Backoff, BreakerPolicy, Compensation, DeadLetterPolicy, Envelope, LetterHeaders, LetterLimit,
-    Order, RetryPolicy,
+    AfterDeadLetter, Backoff, BreakerPolicy, Compensation, DeadLetterHeaders, DeadLetterLimit, DeadLetterPolicy,
+    Envelope, Order, RetryPolicy,
 };
 pub use operator::{Invalid, Next, Operator, Role};
 pub use path::{Path, Segment};
 pub use step::{Action, Dedupe, Emit, Fingerprint, Http, Step, UrlPart, Use};
-pub use store::{ClaimCheck, Location, ObjectStore, S3Access};
-pub use table::{Lookup, OnMissing, Table};
+pub use table::{Lookup, OnMissing};
 pub use template::Template;
 
-use crate::codec::Codecs;
 use crate::expr::{Program, Slot};
+use crate::format::codec::Codecs;
+use crate::format::registry::RegistrySettings;
+use crate::kafka::{Connection, Start};
+use crate::store::objects::{ClaimCheck, ObjectStore};
+use crate::store::table::Table;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -67,43 +69,6 @@ pub fn control_topic(topology: &str) -> String {
 pub fn is_identifier(name: &str, max_length: usize) -> bool {
     (1..=max_length).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-}
-
-/// How to reach Kafka. The maps hold librdkafka settings.
-#[derive(Clone, Default)]
-pub struct Connection {
-    pub brokers: String,
-    pub common: BTreeMap<String, String>,
-    pub consumer: BTreeMap<String, String>,
-    pub producer: BTreeMap<String, String>,
-}
-
-impl std::fmt::Debug for Connection {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // The settings hold passwords.
-        f.debug_struct("Connection").field("brokers", &self.brokers).finish_non_exhaustive()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct RegistrySettings {
-    /// Without a slash at the end.
-    pub urls: Vec<String>,
-    pub credentials: Option<Credentials>,
-    /// The certificates to trust in place of the system's, in PEM.
-    pub authorities: Option<String>,
-}
-
-#[derive(Clone)]
-pub enum Credentials {
-    Basic { username: String, password: String },
-    Bearer(String),
-}
-
-impl std::fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("..")
-    }
 }
 
 #[derive(Clone, Default)]
@@ -272,15 +237,6 @@ impl SourceTopic {
     pub fn has_only_replays(&self) -> bool {
         self.tiers.is_empty() && self.changelog.is_none()
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    Earliest,
-    Latest,
-    /// Milliseconds since the epoch.
-    Time(i64),
-    Committed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 
 use super::{Action, Draft};
+use crate::base::value::Value;
 use crate::expr::{EvalError, Frame, Known};
-use crate::value::Value;
 
 pub trait Operator: Debug + Send + Sync {
     /// It may run several times for one record. Whatever it allocates or loops over, it charges to `frame`.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::limits;
+use crate::base::limits;
 
 /// Always ends in a field, so an edit never changes the length of a list.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Aggregate, Lookup, Operator, Postgres, Role, Target, Template};
 use crate::expr::{Program, Slot};
-use crate::library::{Code, Kind};
+use crate::library::{Code, CodeKind};
 
 #[derive(Debug)]
 pub struct Step {
@@ -114,7 +114,7 @@ pub struct Use {
     pub name: String,
     /// Part of its state's keys, or of its idempotency keys.
     pub id: String,
-    pub kind: Kind,
+    pub kind: CodeKind,
     pub code: Arc<Code>,
     /// Only an async step can meet it.
     pub timeout: Duration,
@@ -122,7 +122,7 @@ pub struct Use {
 
 impl Action {
     pub fn is_stateful_use(&self) -> bool {
-        matches!(self, Action::Use(step) if step.kind == Kind::Stateful)
+        matches!(self, Action::Use(step) if step.kind == CodeKind::Stateful)
     }
 }
 

@@ -1,15 +1,9 @@
 //! Compacted topics that are read by key, and the step that does.
 
 use super::{Stage, Template};
-use crate::codec::Codecs;
 use crate::expr::Slot;
-
-#[derive(Debug)]
-pub struct Table {
-    pub name: String,
-    pub topic: String,
-    pub codecs: Codecs,
-}
+use crate::format::codec::Codecs;
+use crate::store::table::Table;
 
 #[derive(Debug)]
 pub struct Lookup {

@@ -3,8 +3,8 @@
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::Invalid;
+use crate::base::value::{Entry, Map, Origin, Value};
 use crate::expr::{EvalError, Frame, Known, Program};
-use crate::value::{Entry, Map, Origin, Value};
 
 #[derive(Debug)]
 pub enum Template {

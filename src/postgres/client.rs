@@ -8,10 +8,10 @@ use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 
 use super::marks::{self, Sign};
-use super::pool::{Connection, Share};
+use super::pool::{PooledConnection, Share};
 use super::session::{PATIENCE, within};
-use super::step::{self, Ended, GRACE, Prepared};
-use super::{Change, Failure, Work};
+use super::step::{self, Ended, GRACE, PreparedStep};
+use super::{PostgresError, SchemaChange, Work};
 use crate::plan::{Callee, Postgres, Stage};
 
 /// A table of automatic marks is often nearly empty, and a plan from then would read all of it for each record of a backlog.
@@ -19,7 +19,7 @@ const PLAN_LIFE: u64 = 256;
 /// In serializable transactions, the automatic marks of unrelated records conflict. That must not use up their attempts.
 const SERIALIZATION_RETRIES: u32 = 100;
 
-pub struct Client {
+pub struct PostgresClient {
     stage: Arc<Stage>,
     place: usize,
     share: Share,
@@ -29,11 +29,11 @@ pub struct Client {
     created: OnceCell<()>,
 }
 
-impl Client {
+impl PostgresClient {
     /// A step with automatic marks creates their table even without `may_create`, since nobody has asked for them.
-    pub fn new(stage: &Arc<Stage>, place: usize, may_create: bool) -> io::Result<Client> {
+    pub fn new(stage: &Arc<Stage>, place: usize, may_create: bool) -> io::Result<PostgresClient> {
         let step = step_at(stage, place);
-        Ok(Client {
+        Ok(PostgresClient {
             stage: Arc::clone(stage),
             place,
             share: Share::new(&step.database, stage, place)?,
@@ -44,20 +44,20 @@ impl Client {
     }
 
     /// Returns the encoded [`Outcome`](super::Outcome).
-    pub async fn transact(self: &Arc<Client>, work: Work) -> Result<String, Failure> {
+    pub async fn transact(self: &Arc<PostgresClient>, work: Work) -> Result<String, PostgresError> {
         // Dropping the set cancels the transaction.
         let (mut task, client) = (JoinSet::new(), Arc::clone(self));
         task.spawn_on(async move { client.take_turn(&work).await }, self.share.runtime());
         task.join_all().await.remove(0)
     }
 
-    async fn take_turn(&self, work: &Work) -> Result<String, Failure> {
+    async fn take_turn(&self, work: &Work) -> Result<String, PostgresError> {
         let (step, turn) = (step_at(&self.stage, self.place), self.share.turn().await);
         let mut connection = turn.connection().await?;
         let mut retries = if step.automatic_marks().is_some() { SERIALIZATION_RETRIES } else { 0 };
         loop {
             self.prepare(&mut connection, step).await?;
-            let Connection { session, prepared, .. } = &mut connection;
+            let PooledConnection { session, prepared, .. } = &mut connection;
             let result = match prepared[&self.share.user].transact(session, step, work).await {
                 Ok(Ended::Done(outcome)) => Ok(outcome),
                 Ok(Ended::Stopped(sign)) => {
@@ -76,7 +76,7 @@ impl Client {
             let is_clean = match &result {
                 Ok(_) => true,
                 // A refusal may come of this connection alone, as after a failover or a changed table.
-                Err(Failure::Outage(_) | Failure::Refused(_)) => false,
+                Err(PostgresError::Outage(_) | PostgresError::Refused(_)) => false,
                 Err(_) => within(GRACE, session.run("ROLLBACK")).await.is_ok(),
             };
             if is_clean {
@@ -86,17 +86,17 @@ impl Client {
         }
     }
 
-    async fn prepare(&self, connection: &mut Connection, step: &Postgres) -> Result<(), Failure> {
-        let Connection { session, prepared, transactions } = connection;
+    async fn prepare(&self, connection: &mut PooledConnection, step: &Postgres) -> Result<(), PostgresError> {
+        let PooledConnection { session, prepared, transactions } = connection;
         let (user, is_marked) = (self.share.user, self.is_marked.load(Ordering::Relaxed));
         // Another worker may have learnt it first.
-        let is_marked = is_marked || prepared.get(&user).is_some_and(Prepared::is_marked);
+        let is_marked = is_marked || prepared.get(&user).is_some_and(PreparedStep::is_marked);
         session.configure(user, step::settings(step, is_marked)).await?;
         if prepared.get(&user).is_none_or(|prepared| prepared.is_marked() != is_marked) {
             if is_marked && self.may_create {
                 self.created.get_or_try_init(|| create_table(step)).await?;
             }
-            prepared.insert(user, Prepared::open(session, &self.stage, step, is_marked).await?);
+            prepared.insert(user, PreparedStep::open(session, &self.stage, step, is_marked).await?);
         }
         if step.automatic_marks().is_some() && !session.is_shared {
             *transactions += 1;
@@ -108,8 +108,8 @@ impl Client {
     }
 }
 
-async fn create_table(step: &Postgres) -> Result<(), Failure> {
-    let Some((change, marks)) = Change::for_step(step).zip(step.once.as_ref()) else { return Ok(()) };
+async fn create_table(step: &Postgres) -> Result<(), PostgresError> {
+    let Some((change, marks)) = SchemaChange::for_step(step).zip(step.once.as_ref()) else { return Ok(()) };
     change.apply().await.map(drop).map_err(|failure| marks::unusable(marks, failure))
 }
 
@@ -133,7 +133,7 @@ mod tests {
         let stages = "{s: {from: in, to: out, steps: [postgres: {statements: SELECT 1}]}}";
         let text = format!("name: t\ndatabases: {{main: {{url: '{url}', connections: 1}}}}\nstages: {stages}");
         let plan = topology::compile(&text, "t.yaml".as_ref(), Default::default(), Reach::Cluster, &Default::default());
-        let client = Arc::new(Client::new(&plan.unwrap().stages[0], 0, false).unwrap());
+        let client = Arc::new(PostgresClient::new(&plan.unwrap().stages[0], 0, false).unwrap());
         let call = || {
             let (own, work) =
                 (Arc::clone(&client), Work { id: String::new(), is_replay: false, executions: Vec::new() });

@@ -6,9 +6,9 @@ use std::fmt::Write;
 use tokio_postgres::types::{FromSql, Kind, Type};
 
 use super::Datum;
-use crate::value::Timestamp;
+use crate::base::value::Timestamp;
 
-type Fault = Box<dyn Error + Sync + Send>;
+type ColumnError = Box<dyn Error + Sync + Send>;
 
 /// PostgreSQL counts time from the year 2000.
 const EPOCH_MICROS: i128 = 946_684_800_000_000;
@@ -32,7 +32,7 @@ const KNOWN: [Type; 15] = [
 ];
 
 impl<'r> FromSql<'r> for Datum {
-    fn from_sql(own: &Type, raw: &'r [u8]) -> Result<Datum, Fault> {
+    fn from_sql(own: &Type, raw: &'r [u8]) -> Result<Datum, ColumnError> {
         let instant = |micros: i128| {
             Timestamp::from_nanos((micros + EPOCH_MICROS) * 1000).ok_or("it lies outside the years 1 to 9999")
         };
@@ -62,7 +62,7 @@ impl<'r> FromSql<'r> for Datum {
         })
     }
 
-    fn from_sql_null(_: &Type) -> Result<Datum, Fault> {
+    fn from_sql_null(_: &Type) -> Result<Datum, ColumnError> {
         Ok(Datum::Null)
     }
 

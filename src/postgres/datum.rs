@@ -7,8 +7,8 @@ use base64::prelude::BASE64_STANDARD;
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 
+use crate::base::value::{Timestamp, Value};
 use crate::format::{FormatError, json};
-use crate::value::{Timestamp, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

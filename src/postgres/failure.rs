@@ -6,7 +6,7 @@ use std::error::Error;
 use tokio_postgres::error::Severity;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
+pub enum PostgresError {
     #[error("{0}")]
     Invalid(String),
     /// Nothing has been committed.
@@ -49,10 +49,10 @@ const CONDITIONS: [(&str, &str); 21] = [
     ("P0001", "a function raised an exception"),
 ];
 
-impl Failure {
+impl PostgresError {
     /// Of something that has no record's values in it.
-    pub fn outage(error: tokio_postgres::Error) -> Failure {
-        Failure::Outage(match error.as_db_error() {
+    pub fn outage(error: tokio_postgres::Error) -> PostgresError {
+        PostgresError::Outage(match error.as_db_error() {
             Some(error) => format!("{} (SQLSTATE {})", error.message(), error.code().code()),
             None => Vec::from_iter(
                 std::iter::successors(Some(&error as &dyn Error), |&it| it.source()).map(ToString::to_string),
@@ -62,49 +62,51 @@ impl Failure {
     }
 
     /// Of a statement with a record's values, or of its commit.
-    pub fn of(error: tokio_postgres::Error) -> Failure {
-        let Some(server) = error.as_db_error() else { return Failure::outage(error) };
+    pub fn of(error: tokio_postgres::Error) -> PostgresError {
+        let Some(server) = error.as_db_error() else { return PostgresError::outage(error) };
         let state = server.code().code();
         let context = server.where_().and_then(|context| context.split_once("unnamed portal parameter $"));
         if let Some(number) = context.and_then(|(_, rest)| rest.split(|it: char| !it.is_ascii_digit()).next())
             && !state.starts_with('5')
         {
-            return Failure::Invalid(format!("parameter ${number}: {}", condition(state)));
+            return PostgresError::Invalid(format!("parameter ${number}: {}", condition(state)));
         }
         let named = [("constraint", server.constraint()), ("column", server.column()), ("table", server.table())];
         let names = String::from_iter(named.into_iter().filter_map(|(kind, name)| Some(format!(", {kind} {}", name?))));
         // A function can raise any SQLSTATE, with any message.
         let is_raised = server.routine() == Some("exec_stmt_raise");
         let ends_session = matches!(server.parsed_severity(), Some(Severity::Fatal | Severity::Panic));
-        match Failure::of_state(state) {
-            Failure::Invalid(cause) => Failure::Invalid(cause + &names),
-            Failure::Outage(cause) | Failure::Refused(cause) if is_raised => Failure::Rejected(cause),
+        match PostgresError::of_state(state) {
+            PostgresError::Invalid(cause) => PostgresError::Invalid(cause + &names),
+            PostgresError::Outage(cause) | PostgresError::Refused(cause) if is_raised => PostgresError::Rejected(cause),
             other if is_raised => other,
             // A table has changed under the prepared statement, which a new connection mends.
-            Failure::Rejected(_) if server.routine() == Some("RevalidateCachedQuery") => Failure::outage(error),
-            Failure::Refused(_) | Failure::Rejected(_) if ends_session => Failure::outage(error),
-            Failure::Refused(_) if state == "42501" || matches!(&state[..2], "25" | "53") => {
-                Failure::Refused(Failure::outage(error).to_string())
+            PostgresError::Rejected(_) if server.routine() == Some("RevalidateCachedQuery") => {
+                PostgresError::outage(error)
             }
-            Failure::Outage(_) if state != "40003" => Failure::outage(error),
+            PostgresError::Refused(_) | PostgresError::Rejected(_) if ends_session => PostgresError::outage(error),
+            PostgresError::Refused(_) if state == "42501" || matches!(&state[..2], "25" | "53") => {
+                PostgresError::Refused(PostgresError::outage(error).to_string())
+            }
+            PostgresError::Outage(_) if state != "40003" => PostgresError::outage(error),
             other => other,
         }
     }
 
-    pub fn of_state(state: &str) -> Failure {
+    pub fn of_state(state: &str) -> PostgresError {
         let cause = condition(state);
         match (state.get(..2).unwrap_or_default(), state) {
-            (_, "55P03" | "55006" | "57014") => Failure::Busy(cause),
+            (_, "55P03" | "55006" | "57014") => PostgresError::Busy(cause),
             // The connection is lost, and with it the outcome.
-            ("08" | "57", _) | (_, "40003") => Failure::Outage(cause),
-            ("40", _) => Failure::Transient(cause),
+            ("08" | "57", _) | (_, "40003") => PostgresError::Outage(cause),
+            ("40", _) => PostgresError::Transient(cause),
             // The statement has been prepared, so even a syntax error may lie in a value, as of `to_tsquery`.
             // Extensions such as PostGIS report bad values as internal errors.
-            ("0A", _) | (_, "42601" | "XX000") => Failure::Rejected(cause),
+            ("0A", _) | (_, "42601" | "XX000") => PostgresError::Rejected(cause),
             ("25" | "26" | "28" | "2D" | "3D" | "3F" | "42" | "53" | "55" | "58" | "F0" | "HV" | "XX", _) => {
-                Failure::Refused(cause)
+                PostgresError::Refused(cause)
             }
-            _ => Failure::Invalid(cause),
+            _ => PostgresError::Invalid(cause),
         }
     }
 
@@ -113,15 +115,15 @@ impl Failure {
     }
 
     #[must_use]
-    pub fn within(self, what: impl std::fmt::Display) -> Failure {
+    pub fn within(self, what: impl std::fmt::Display) -> PostgresError {
         let cause = format!("{what}: {self}");
         match self {
-            Failure::Invalid(_) => Failure::Invalid(cause),
-            Failure::Transient(_) => Failure::Transient(cause),
-            Failure::Busy(_) => Failure::Busy(cause),
-            Failure::Refused(_) => Failure::Refused(cause),
-            Failure::Rejected(_) => Failure::Rejected(cause),
-            Failure::Outage(_) => Failure::Outage(cause),
+            PostgresError::Invalid(_) => PostgresError::Invalid(cause),
+            PostgresError::Transient(_) => PostgresError::Transient(cause),
+            PostgresError::Busy(_) => PostgresError::Busy(cause),
+            PostgresError::Refused(_) => PostgresError::Refused(cause),
+            PostgresError::Rejected(_) => PostgresError::Rejected(cause),
+            PostgresError::Outage(_) => PostgresError::Outage(cause),
         }
     }
 }

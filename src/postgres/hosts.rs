@@ -8,16 +8,16 @@ use futures_util::future::select_all;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, LoadBalanceHosts};
 
-use super::Failure;
+use super::PostgresError;
 use crate::plan::Database;
 
 /// How long a host has before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
 
 /// The first that `connect` succeeds with. The last one that did is tried first, so a silent host delays us only once.
-pub async fn first_fit<'d, T, F>(database: &'d Database, connect: impl Fn(&'d Config) -> F) -> Result<T, Failure>
+pub async fn first_fit<'d, T, F>(database: &'d Database, connect: impl Fn(&'d Config) -> F) -> Result<T, PostgresError>
 where
-    F: Future<Output = Result<T, Failure>>,
+    F: Future<Output = Result<T, PostgresError>>,
 {
     let hosts = &database.hosts;
     if let [only] = &hosts[..] {
@@ -32,7 +32,7 @@ where
     loop {
         trying.extend(untried.next().map(|at| Box::pin(connect(&hosts[at]).map(move |result| (at, result)))));
         if trying.is_empty() {
-            return Err(Failure::Outage(causes.join("; ")));
+            return Err(PostgresError::Outage(causes.join("; ")));
         }
         let Ok(((at, result), place, _)) = tokio::time::timeout(HEAD_START, select_all(&mut trying)).await else {
             continue;

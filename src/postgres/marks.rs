@@ -9,7 +9,7 @@ use tokio_postgres::types::Type;
 use super::parameter::Parameter;
 use super::query::{Preparer, Query};
 use super::session::Session;
-use super::{Failure, Outcome, Work};
+use super::{PostgresError, StatementResults, Work};
 use crate::plan::{Marks, SqlName};
 
 /// Has a row if the table `$1` is there, in our layout, and ours to use.
@@ -20,7 +20,7 @@ const IS_USABLE: &str = "SELECT FROM pg_attribute WHERE attrelid = to_regclass($
 /// Of a partition's own row: the offset before which its records have settled, and their marks may be gone.
 pub const SETTLED_BEFORE: &str = "(result->>'settledBefore')::bigint";
 
-pub struct Ledger {
+pub struct MarkWriter {
     /// The stage and the step, if the table has columns for them.
     scope: Vec<String>,
     is_automatic: bool,
@@ -44,8 +44,12 @@ pub enum Sign {
     HasTable,
 }
 
-impl Ledger {
-    pub async fn prepare(preparer: &Preparer<'_>, marks: &Marks, scope: [&str; 2]) -> Result<Ledger, Failure> {
+impl MarkWriter {
+    pub async fn prepare(
+        preparer: &Preparer<'_>,
+        marks: &Marks,
+        scope: [&str; 2],
+    ) -> Result<MarkWriter, PostgresError> {
         let Marks { table, own_columns, is_automatic } = marks;
         let (columns, values, result, scope) = match own_columns {
             None => ("stage, step, id".to_owned(), "$1, $2, $3", Some("result".to_owned()), &scope[..]),
@@ -65,29 +69,34 @@ impl Ledger {
         }
         let insert = preparer.query(&if *is_automatic { insert_automatic(table) } else { insert(values) }).await?;
         let scope = scope.iter().map(|&part| part.to_owned()).collect();
-        Ok(Ledger { scope, is_automatic: *is_automatic, insert, results })
+        Ok(MarkWriter { scope, is_automatic: *is_automatic, insert, results })
     }
 
     /// Whether the id is new. It waits for any transaction that has set the same mark and not yet ended.
-    pub async fn mark(&self, session: &Session, work: &Work) -> Result<bool, Failure> {
+    pub async fn mark(&self, session: &Session, work: &Work) -> Result<bool, PostgresError> {
         let is_replay = self.is_automatic.then_some(if work.is_replay { "true" } else { "false" });
         match self.insert.count(session, parameters(&self.scope, [&*work.id].into_iter().chain(is_replay))).await {
             // The table wants a column that no record could fill.
-            Err(error) if error.code() == Some(&SqlState::NOT_NULL_VIOLATION) => Err(Failure::outage(error)),
-            inserted => Ok(inserted.map_err(Failure::of)? > 0),
+            Err(error) if error.code() == Some(&SqlState::NOT_NULL_VIOLATION) => Err(PostgresError::outage(error)),
+            inserted => Ok(inserted.map_err(PostgresError::of)? > 0),
         }
     }
 
-    pub async fn result(&self, session: &Session, id: &str) -> Result<Option<String>, Failure> {
+    pub async fn result(&self, session: &Session, id: &str) -> Result<Option<String>, PostgresError> {
         let Some([read, _]) = &self.results else { return Ok(None) };
-        let mut rows = pin!(read.send(session, parameters(&self.scope, [id])).await.map_err(Failure::of)?);
-        let pruned = || Failure::Outage("the record's mark has been pruned, as another copy has settled it".into());
-        rows.try_next().await.map_err(Failure::of)?.ok_or_else(pruned)?.try_get(0).map_err(Failure::of)
+        let mut rows = pin!(read.send(session, parameters(&self.scope, [id])).await.map_err(PostgresError::of)?);
+        let pruned =
+            || PostgresError::Outage("the record's mark has been pruned, as another copy has settled it".into());
+        rows.try_next().await.map_err(PostgresError::of)?.ok_or_else(pruned)?.try_get(0).map_err(PostgresError::of)
     }
 
-    pub async fn keep(&self, session: &Session, id: &str, outcome: &Outcome) -> Result<(), Failure> {
+    pub async fn keep(&self, session: &Session, id: &str, outcome: &StatementResults) -> Result<(), PostgresError> {
         let Some([_, write]) = &self.results else { return Ok(()) };
-        write.count(session, parameters(&self.scope, [id, &outcome.encode()])).await.map(drop).map_err(Failure::of)
+        write
+            .count(session, parameters(&self.scope, [id, &outcome.encode()]))
+            .await
+            .map(drop)
+            .map_err(PostgresError::of)
     }
 }
 
@@ -115,7 +124,7 @@ pub fn offset_in(id: &str) -> String {
 }
 
 impl Lookout {
-    pub async fn prepare(preparer: &Preparer<'_>, marks: &Marks, scope: [&str; 2]) -> Result<Lookout, Failure> {
+    pub async fn prepare(preparer: &Preparer<'_>, marks: &Marks, scope: [&str; 2]) -> Result<Lookout, PostgresError> {
         let table = &marks.table;
         if !is_usable(preparer.session, table).await? {
             let query = preparer.query(IS_USABLE).await?;
@@ -127,31 +136,31 @@ impl Lookout {
         Ok(Lookout { query, parameters: scope.map(str::to_owned).into(), sign: Sign::Writes })
     }
 
-    pub async fn look(&self, session: &Session, id: &str) -> Result<Option<Sign>, Failure> {
+    pub async fn look(&self, session: &Session, id: &str) -> Result<Option<Sign>, PostgresError> {
         let parameters = parameters(&self.parameters, (self.sign == Sign::Writes).then_some(id));
-        Ok((self.query.count(session, parameters).await.map_err(Failure::outage)? > 0).then_some(self.sign))
+        Ok((self.query.count(session, parameters).await.map_err(PostgresError::outage)? > 0).then_some(self.sign))
     }
 }
 
-pub async fn is_usable(session: &Session, table: &SqlName) -> Result<bool, Failure> {
+pub async fn is_usable(session: &Session, table: &SqlName) -> Result<bool, PostgresError> {
     holds(session, IS_USABLE, table).await
 }
 
-pub async fn can_be_created(session: &Session, marks: &Marks) -> Result<bool, Failure> {
+pub async fn can_be_created(session: &Session, marks: &Marks) -> Result<bool, PostgresError> {
     let sql = "SELECT WHERE to_regclass($1) IS NULL AND has_schema_privilege(current_schema(), 'CREATE') \
         AND NOT pg_is_in_recovery()";
     holds(session, sql, &marks.table).await
 }
 
-async fn holds(session: &Session, sql: &str, table: &SqlName) -> Result<bool, Failure> {
+async fn holds(session: &Session, sql: &str, table: &SqlName) -> Result<bool, PostgresError> {
     let rows = session.client.query_typed(sql, &[(&table.to_string(), Type::TEXT)]).await;
-    Ok(!rows.map_err(Failure::outage)?.is_empty())
+    Ok(!rows.map_err(PostgresError::outage)?.is_empty())
 }
 
 /// Adds the way out.
-pub fn unusable(marks: &Marks, failure: Failure) -> Failure {
+pub fn unusable(marks: &Marks, failure: PostgresError) -> PostgresError {
     match marks {
-        Marks { is_automatic: true, table, .. } => Failure::Outage(format!(
+        Marks { is_automatic: true, table, .. } => PostgresError::Outage(format!(
             "the step writes, so it needs a table of marks: {failure}. Create it with `onceflow database apply`, and \
              grant SELECT, INSERT, UPDATE and DELETE on {table}; or write `once: false` if the statements bear repeating"
         )),

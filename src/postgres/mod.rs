@@ -17,11 +17,11 @@ mod schema;
 mod session;
 mod step;
 
-pub use client::Client;
+pub use client::PostgresClient;
 pub use datum::Datum;
-pub use failure::Failure;
-pub use outbox::{Backlog, Gauge, Row, Table};
-pub use outcome::{Outcome, Rows};
-pub use pruning::{AutomaticMarks, Settled};
-pub use schema::{Change, changes, inspect, prune};
+pub use failure::PostgresError;
+pub use outbox::{Gauge, OutboxBacklog, OutboxRow, OutboxTable};
+pub use outcome::{AffectedRows, StatementResults};
+pub use pruning::{AutomaticMarks, SettledOffsets};
+pub use schema::{SchemaChange, changes, inspect, prune};
 pub use step::{Execution, Work};

@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio_postgres::Statement;
 use tokio_postgres::types::{FromSql, Type};
 
-use super::Failure;
+use super::PostgresError;
 use super::outbox_setup::{LOCK_SPACE, SideTables, literal};
 use super::session::{PATIENCE, Session, within};
 use crate::plan::{AfterRelay, Outbox, ServerRole, SqlName};
@@ -22,7 +22,7 @@ const SETTINGS: &str =
 const STATEMENT_LIMIT: Duration = Duration::from_secs(65);
 const PENDING: &str = "onceflow_relayed_at IS NULL";
 
-pub struct Table {
+pub struct OutboxTable {
     session: Session,
     name: SqlName,
     /// The table that says which stage relays this one.
@@ -35,11 +35,11 @@ pub struct Table {
     backlog: String,
 }
 
-pub struct Row(tokio_postgres::Row);
+pub struct OutboxRow(tokio_postgres::Row);
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Backlog {
+pub struct OutboxBacklog {
     pub rows: i64,
     /// Of the oldest.
     pub age_ms: Option<i64>,
@@ -48,17 +48,17 @@ pub struct Backlog {
     pub span: Option<(i64, i64)>,
 }
 
-impl Table {
+impl OutboxTable {
     /// The server ends a session that has been silent for `idle_limit`, and so frees the lock of a frozen relay.
-    pub async fn open(outbox: &Outbox, idle_limit: Option<Duration>) -> Result<Table, Failure> {
+    pub async fn open(outbox: &Outbox, idle_limit: Option<Duration>) -> Result<OutboxTable, PostgresError> {
         let limits = idle_limit.map(|limit| limit.as_millis());
         let names = ["idle_session_timeout", "idle_in_transaction_session_timeout", "tcp_user_timeout"];
         let limits = limits.map(|it| names.map(|name| format!("SET {name} = {it}")).join("; "));
         let session = Session::open(&outbox.database, &format!("{SETTINGS}; {}", limits.unwrap_or_default())).await?;
-        within(PATIENCE, Table::prepare(outbox, session)).await
+        within(PATIENCE, OutboxTable::prepare(outbox, session)).await
     }
 
-    async fn prepare(outbox: &Outbox, session: Session) -> Result<Table, Failure> {
+    async fn prepare(outbox: &Outbox, session: Session) -> Result<OutboxTable, PostgresError> {
         let Outbox { table, id, route, key, payload, headers, .. } = outbox;
         let columns = Vec::from_iter([id, route, key, payload].into_iter().chain(headers));
         let listed = Vec::from_iter(columns.iter().map(ToString::to_string)).join(", ");
@@ -96,7 +96,7 @@ impl Table {
         let age = "(extract(epoch FROM greatest(now() - min(created_at), '0')) * 1000)::bigint";
         let pending = of_both(&format!("WHERE {PENDING}"));
         let backlog = format!("SELECT count(*), {age}, min(onceflow_seq), max(onceflow_seq) FROM {pending}");
-        Ok(Table {
+        Ok(OutboxTable {
             first: session.prepare(&first).await?,
             among: session.prepare(&format!("SELECT onceflow_seq, {} FROM {}", read[0], of_both(&chosen))).await?,
             finish: [session.prepare(&finish).await?, session.prepare(&delete(&deleted)).await?],
@@ -110,20 +110,20 @@ impl Table {
 
     /// Fails as invalid unless the table has its trigger, no other stage relays it, and any receipt that is needed
     /// lies in the topic with the id `receipts`.
-    pub async fn check(&self, stage: &str, receipts: Option<&str>) -> Result<(), Failure> {
-        let Table { session, name, relay, .. } = self;
+    pub async fn check(&self, stage: &str, receipts: Option<&str>) -> Result<(), PostgresError> {
+        let OutboxTable { session, name, relay, .. } = self;
         within(PATIENCE, SideTables::find(session, name)).await?;
         let last = self.ask(session.client.query_opt(&format!("SELECT stage, receipts FROM {relay}"), &[])).await?;
         let Some(last) = last else { return Ok(()) };
         let (other, needed): (&str, Option<&str>) = (last.get(0), last.get(1));
         if other != stage {
-            return Err(Failure::Invalid(format!(
+            return Err(PostgresError::Invalid(format!(
                 "stage `{other}` relays {name}, and each row goes to one stage only. To hand the table to `{stage}`, \
                  let `run --drain` of `{other}` end, and then run `DELETE FROM {relay}`"
             )));
         }
         if needed.zip(receipts).is_some_and(|(needed, found)| needed != found) && !self.first(1, 1).await?.is_empty() {
-            return Err(Failure::Invalid(format!(
+            return Err(PostgresError::Invalid(format!(
                 "the last relay of {name} did not stop in order, and its topic of receipts was deleted or is in \
                  another cluster, so the oldest rows may have been relayed already. Set `onceflow_relayed_at` of \
                  those that have, and then run `DELETE FROM {relay}`"
@@ -133,8 +133,8 @@ impl Table {
     }
 
     /// Notes, under the lock, that this stage relays the table with its receipts in the topic that has this id.
-    pub async fn claim(&self, stage: &str, receipts: &str) -> Result<(), Failure> {
-        let Table { session, relay, .. } = self;
+    pub async fn claim(&self, stage: &str, receipts: &str) -> Result<(), PostgresError> {
+        let OutboxTable { session, relay, .. } = self;
         self.check(stage, Some(receipts)).await?;
         let sql = format!(
             "INSERT INTO {relay} (stage, receipts) VALUES ($1, $2) ON CONFLICT (only_row) DO UPDATE SET receipts = $2"
@@ -143,22 +143,22 @@ impl Table {
     }
 
     /// Notes that every relayed row is finished, so that the next relay needs no receipt.
-    pub async fn release(&self) -> Result<(), Failure> {
+    pub async fn release(&self) -> Result<(), PostgresError> {
         self.ask(self.session.client.batch_execute(&format!("UPDATE {} SET receipts = NULL", self.relay))).await
     }
 
     /// Whether this session now holds the table's lock. It keeps it until it ends.
-    pub async fn try_lock(&self) -> Result<bool, Failure> {
+    pub async fn try_lock(&self) -> Result<bool, PostgresError> {
         let sql = "SELECT pg_try_advisory_lock($1, $2::text::regclass::oid::int4)";
         self.ask(self.session.client.query_one(sql, &[&LOCK_SPACE, &self.name.to_string()])).await.map(|row| row.get(0))
     }
 
-    pub async fn stay_alive(&self) -> Result<(), Failure> {
+    pub async fn stay_alive(&self) -> Result<(), PostgresError> {
         self.ask(self.session.client.batch_execute("")).await
     }
 
     /// The first pending rows: at least one, and no more once they have `max_bytes`.
-    pub async fn first(&self, max_rows: usize, max_bytes: usize) -> Result<Vec<Row>, Failure> {
+    pub async fn first(&self, max_rows: usize, max_bytes: usize) -> Result<Vec<OutboxRow>, PostgresError> {
         self.ask(async {
             let mut found =
                 pin!(self.session.client.query_raw(&self.first, [max_rows as i64, max_bytes as i64]).await?);
@@ -168,7 +168,7 @@ impl Table {
                 && let Some(row) = found.try_next().await?
             {
                 bytes += row.raw_size_bytes();
-                rows.push(Row(row));
+                rows.push(OutboxRow(row));
             }
             Ok(rows)
         })
@@ -176,12 +176,12 @@ impl Table {
     }
 
     /// Those of these rows that are pending, with only their number and id.
-    pub async fn among(&self, numbers: &[i64]) -> Result<Vec<Row>, Failure> {
-        Ok(self.ask(self.session.client.query(&self.among, &[&numbers])).await?.into_iter().map(Row).collect())
+    pub async fn among(&self, numbers: &[i64]) -> Result<Vec<OutboxRow>, PostgresError> {
+        Ok(self.ask(self.session.client.query(&self.among, &[&numbers])).await?.into_iter().map(OutboxRow).collect())
     }
 
     /// Deletes or marks these rows, and marks those to be `kept`.
-    pub async fn finish(&self, numbers: &[i64], kept: &[i64]) -> Result<(), Failure> {
+    pub async fn finish(&self, numbers: &[i64], kept: &[i64]) -> Result<(), PostgresError> {
         for (statements, numbers) in [(&self.finish, numbers), (&self.mark, kept)] {
             let mut left = numbers.len() as u64;
             // The first waits for any transaction that is deleting one of the rows, and the second then finds that row.
@@ -191,7 +191,7 @@ impl Table {
                 }
             }
             if left > 0 && !self.among(numbers).await?.is_empty() {
-                return Err(Failure::Outage("a trigger or a row policy keeps relayed rows pending".into()));
+                return Err(PostgresError::Outage("a trigger or a row policy keeps relayed rows pending".into()));
             }
         }
         Ok(())
@@ -199,7 +199,7 @@ impl Table {
 
     /// Behind a pooler, the relay keeps one of its sessions for good. Fails if that leaves none for others: as invalid
     /// only if the pooler keeps a copy that `is_starting` waiting, since any other failure may pass.
-    pub async fn check_spare_session(&self, outbox: &Outbox, is_starting: bool) -> Result<(), Failure> {
+    pub async fn check_spare_session(&self, outbox: &Outbox, is_starting: bool) -> Result<(), PostgresError> {
         if !self.session.is_shared {
             return Ok(());
         }
@@ -211,7 +211,7 @@ impl Table {
             if let Ok(connected) = ended {
                 return connected.map(Session::close).map_err(|failure| {
                     let is_lasting = is_starting && Instant::now() >= deadline;
-                    let kind = if is_lasting { Failure::Invalid } else { Failure::Outage };
+                    let kind = if is_lasting { PostgresError::Invalid } else { PostgresError::Outage };
                     kind(format!(
                         "each copy's relay keeps a session of the pooler, which then has no session to spare ({failure}). \
                          Raise its `pool_size`, or connect the outbox to PostgreSQL itself"
@@ -221,16 +221,19 @@ impl Table {
         }
     }
 
-    async fn ask<T>(&self, question: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Failure> {
+    async fn ask<T>(
+        &self,
+        question: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, PostgresError> {
         within(STATEMENT_LIMIT, async {
-            let answer = question.await.map_err(Failure::outage)?;
+            let answer = question.await.map_err(PostgresError::outage)?;
             self.session.commit().await.map(|()| answer)
         })
         .await
     }
 }
 
-impl Row {
+impl OutboxRow {
     pub fn number(&self) -> i64 {
         self.0.get(0)
     }
@@ -261,16 +264,16 @@ impl Row {
     }
 
     fn bytes(&self, column: usize) -> Option<&[u8]> {
-        self.0.get::<_, Option<Raw<'_>>>(column).map(|raw| raw.0)
+        self.0.get::<_, Option<TextOrBytes<'_>>>(column).map(|raw| raw.0)
     }
 }
 
 /// Text or `bytea`.
-struct Raw<'r>(&'r [u8]);
+struct TextOrBytes<'r>(&'r [u8]);
 
-impl<'r> FromSql<'r> for Raw<'r> {
+impl<'r> FromSql<'r> for TextOrBytes<'r> {
     fn from_sql(_: &Type, raw: &'r [u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
-        Ok(Raw(raw))
+        Ok(TextOrBytes(raw))
     }
 
     fn accepts(_: &Type) -> bool {
@@ -288,16 +291,16 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn new(outbox: &Arc<Outbox>) -> std::io::Result<Gauge> {
-        Ok(Gauge { outbox: Arc::clone(outbox), session: None, runtime: crate::runtime::new()? })
+        Ok(Gauge { outbox: Arc::clone(outbox), session: None, runtime: crate::base::runtime::new()? })
     }
 
     /// Blocks.
-    pub fn backlog(&mut self) -> Result<Backlog, Failure> {
+    pub fn backlog(&mut self) -> Result<OutboxBacklog, PostgresError> {
         self.runtime.block_on(async {
             let (session, sql) = match self.session.take() {
                 Some(kept) => kept,
-                None => match Table::open(&self.outbox, None).await? {
-                    Table { session, backlog, .. } if !session.is_shared => (session, backlog),
+                None => match OutboxTable::open(&self.outbox, None).await? {
+                    OutboxTable { session, backlog, .. } if !session.is_shared => (session, backlog),
                     // One query needs no session of the pooler to itself.
                     table => {
                         let backlog = table.backlog.clone();
@@ -306,11 +309,11 @@ impl Gauge {
                     }
                 },
             };
-            let asked = async { session.client.query_typed_one(&sql, &[]).await.map_err(Failure::outage) };
+            let asked = async { session.client.query_typed_one(&sql, &[]).await.map_err(PostgresError::outage) };
             let row = within(PATIENCE, asked).await?;
             self.session = Some((session, sql));
             let span = row.get::<_, Option<i64>>(2).zip(row.get(3));
-            Ok(Backlog { rows: row.get(0), age_ms: span.map(|_| row.get(1)), span })
+            Ok(OutboxBacklog { rows: row.get(0), age_ms: span.map(|_| row.get(1)), span })
         })
     }
 }

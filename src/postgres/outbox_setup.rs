@@ -6,7 +6,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Failure;
+use super::PostgresError;
 use super::session::Session;
 use crate::plan::SqlName;
 
@@ -52,15 +52,15 @@ pub struct SideTables {
 
 impl SideTables {
     /// The trigger names them, so they are found after the outbox has been renamed too.
-    pub async fn find(session: &Session, table: &SqlName) -> Result<SideTables, Failure> {
-        let found = session.client.query_opt(&probe(table), &[]).await.map_err(Failure::outage)?;
+    pub async fn find(session: &Session, table: &SqlName) -> Result<SideTables, PostgresError> {
+        let found = session.client.query_opt(&probe(table), &[]).await.map_err(PostgresError::outage)?;
         let tables = found.and_then(|row| {
             let names = str::from_utf8(row.get(1)).ok()?.split('\0');
             let mut tables = names.map(|name| SqlName { schema: Some(row.get(0)), name: name.to_owned() });
             Some(SideTables { deleted: tables.next()?, relay: tables.next()? })
         });
         tables.ok_or_else(|| {
-            Failure::Invalid(format!(
+            PostgresError::Invalid(format!(
                 "the outbox needs `onceflow database apply`: {table} has no enabled trigger `onceflow_keep_deleted`, \
                  so a row that is deleted before it is relayed would be lost"
             ))

@@ -3,41 +3,45 @@
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 
-use super::{Datum, Failure};
+use super::{Datum, PostgresError};
+use crate::base::value::{Entry, Value};
 use crate::format::FormatError;
 use crate::plan::{OnUnmet, Postgres};
-use crate::value::{Entry, Value};
 
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct StatementResults {
     version: u32,
     /// The statement whose `expect_rows` did not hold.
     pub unmet: Option<usize>,
-    pub statements: Vec<Rows>,
+    pub statements: Vec<AffectedRows>,
 }
 
 /// Of all of one statement's executions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rows {
+pub struct AffectedRows {
     pub count: u64,
     pub columns: Vec<String>,
     pub rows: Vec<Vec<Datum>>,
 }
 
-impl Outcome {
-    pub fn empty(step: &Postgres) -> Outcome {
-        Outcome { version: FORMAT_VERSION, unmet: None, statements: vec![Rows::default(); step.statements.len()] }
+impl StatementResults {
+    pub fn empty(step: &Postgres) -> StatementResults {
+        StatementResults {
+            version: FORMAT_VERSION,
+            unmet: None,
+            statements: vec![AffectedRows::default(); step.statements.len()],
+        }
     }
 
     /// An answer if the step takes it as one.
-    pub fn unmet(step: &Postgres, statement: usize, count: u64) -> Result<Outcome, Failure> {
+    pub fn unmet(step: &Postgres, statement: usize, count: u64) -> Result<StatementResults, PostgresError> {
         let cause = format!("statements[{statement}]: `expect_rows` does not hold for {count} rows");
         match step.on_unmet {
-            OnUnmet::DeadLetter => Err(Failure::Invalid(cause)),
-            OnUnmet::Retry => Err(Failure::Transient(cause)),
-            OnUnmet::Result => Ok(Outcome { unmet: Some(statement), ..Outcome::empty(step) }),
+            OnUnmet::DeadLetter => Err(PostgresError::Invalid(cause)),
+            OnUnmet::Retry => Err(PostgresError::Transient(cause)),
+            OnUnmet::Result => Ok(StatementResults { unmet: Some(statement), ..StatementResults::empty(step) }),
         }
     }
 
@@ -45,8 +49,8 @@ impl Outcome {
         serde_json::to_string(self).expect("an outcome is plain data")
     }
 
-    pub fn decode(text: &[u8]) -> Result<Outcome, FormatError> {
-        let outcome = serde_json::from_slice(text).ok().filter(|it: &Outcome| it.version <= FORMAT_VERSION);
+    pub fn decode(text: &[u8]) -> Result<StatementResults, FormatError> {
+        let outcome = serde_json::from_slice(text).ok().filter(|it: &StatementResults| it.version <= FORMAT_VERSION);
         outcome.ok_or_else(|| FormatError::new("its mark holds a result that this onceflow cannot read"))
     }
 
@@ -63,7 +67,7 @@ impl Outcome {
     }
 }
 
-impl Rows {
+impl AffectedRows {
     fn value<'a>(&self, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
         let names = Vec::from_iter(self.columns.iter().map(|name| &*arena.alloc_str(name)));
         let rows = self.rows.iter().map(|row| {
@@ -83,20 +87,22 @@ mod tests {
     #[test]
     fn version_1_reads_and_writes_as_its_golden_file() {
         let golden = include_str!("../../tests/golden/processed-event-v1.json").trim();
-        let (outcome, arena, mut shown) = (Outcome::decode(golden.as_bytes()).unwrap(), Bump::new(), Vec::new());
+        let (outcome, arena, mut shown) =
+            (StatementResults::decode(golden.as_bytes()).unwrap(), Bump::new(), Vec::new());
         assert_eq!(outcome.encode(), golden);
         let Value::Map(result) = outcome.value(&arena).unwrap() else { panic!("a result is a map") };
         json::encode(result.field("rows").unwrap(), &mut shown).unwrap();
         let row = r#"[{"a":null,"b":true,"c":7,"d":0.5,"e":4.50,"f":"x","g":"AP8=","h":"2026-03-01T10:00:00Z","i":{"n":1},"j":[1]}]"#;
         assert_eq!(String::from_utf8(shown).unwrap(), row);
-        assert!(Outcome::decode(golden.replace(":1,", ":2,").as_bytes()).is_err());
+        assert!(StatementResults::decode(golden.replace(":1,", ":2,").as_bytes()).is_err());
     }
 
     #[test]
     fn an_unmet_result_of_version_1_reads_and_writes_as_its_golden_file() {
         let golden = include_str!("../../tests/golden/processed-event-unmet-v1.json").trim();
-        let outcome = Outcome { version: FORMAT_VERSION, unmet: Some(0), statements: vec![Rows::default()] };
+        let outcome =
+            StatementResults { version: FORMAT_VERSION, unmet: Some(0), statements: vec![AffectedRows::default()] };
         assert_eq!(outcome.encode(), golden);
-        assert_eq!(Outcome::decode(golden.as_bytes()).unwrap(), outcome);
+        assert_eq!(StatementResults::decode(golden.as_bytes()).unwrap(), outcome);
     }
 }

@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 
 use super::Datum;
-use crate::value::Timestamp;
+use crate::base::value::Timestamp;
 
 #[derive(Debug)]
 pub struct Parameter(pub Option<String>);

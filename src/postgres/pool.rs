@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::Failure;
+use super::PostgresError;
 use super::session::Session;
-use super::step::Prepared;
+use super::step::PreparedStep;
 use crate::plan::{Database, Stage};
 
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
@@ -20,11 +20,11 @@ struct Pool {
     database: Arc<Database>,
     /// Of the pool's own thread, since a connection outlasts the worker that has opened it.
     runtime: Handle,
-    state: Mutex<State>,
+    state: Mutex<PoolState>,
 }
 
 #[derive(Default)]
-struct State {
+struct PoolState {
     users: Vec<User>,
     /// The longest unused come first.
     idle: Vec<Idle>,
@@ -36,19 +36,19 @@ struct User {
     stage: String,
     place: usize,
     turns: usize,
-    waiting: VecDeque<(u64, oneshot::Sender<Turn>)>,
+    waiting: VecDeque<(u64, oneshot::Sender<ConnectionPermit>)>,
 }
 
 struct Idle {
-    connection: Connection,
+    connection: PooledConnection,
     user: usize,
     since: Instant,
 }
 
-pub struct Connection {
+pub struct PooledConnection {
     pub session: Session,
     /// By [`Share::user`].
-    pub prepared: HashMap<usize, Prepared>,
+    pub prepared: HashMap<usize, PreparedStep>,
     pub transactions: u64,
 }
 
@@ -60,7 +60,7 @@ pub struct Share {
 }
 
 /// The right to one connection.
-pub struct Turn(Share);
+pub struct ConnectionPermit(Share);
 
 impl Share {
     pub fn new(database: &Arc<Database>, stage: &Stage, place: usize) -> io::Result<Share> {
@@ -80,7 +80,7 @@ impl Share {
         &self.pool.runtime
     }
 
-    pub async fn turn(&self) -> Turn {
+    pub async fn turn(&self) -> ConnectionPermit {
         let (sender, granted) = oneshot::channel();
         {
             let state = &mut *self.pool.state();
@@ -92,8 +92,8 @@ impl Share {
     }
 }
 
-impl Turn {
-    pub async fn connection(&self) -> Result<Connection, Failure> {
+impl ConnectionPermit {
+    pub async fn connection(&self) -> Result<PooledConnection, PostgresError> {
         let Share { pool, user } = &self.0;
         let kept = {
             let idle = &mut pool.state().idle;
@@ -106,16 +106,16 @@ impl Turn {
             return Ok(connection);
         }
         let session = Session::connect(&pool.database, pool.database.role).await?;
-        Ok(Connection { session, prepared: HashMap::new(), transactions: 0 })
+        Ok(PooledConnection { session, prepared: HashMap::new(), transactions: 0 })
     }
 
     /// Only between transactions, so a call that is cancelled takes its connection along.
-    pub fn put_back(self, connection: Connection) {
+    pub fn put_back(self, connection: PooledConnection) {
         self.0.pool.state().idle.push(Idle { connection, user: self.0.user, since: Instant::now() });
     }
 }
 
-impl Drop for Turn {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.0.pool.state().users[self.0.user].turns -= 1;
         self.0.pool.grant();
@@ -129,7 +129,7 @@ impl Pool {
         if let Some(pool) = pools.iter().find(|pool| Arc::ptr_eq(&pool.database, database)) {
             return Ok(Arc::clone(pool));
         }
-        let runtime = crate::runtime::new()?;
+        let runtime = crate::base::runtime::new()?;
         let pool = Arc::new(Pool {
             database: Arc::clone(database),
             runtime: runtime.handle().clone(),
@@ -141,7 +141,7 @@ impl Pool {
         Ok(pool)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, PoolState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -149,7 +149,7 @@ impl Pool {
         loop {
             let Some((user, waiter)) = self.state().next_turn(self.database.connections) else { return };
             // If it has just been cancelled, the turn is dropped and passes on.
-            _ = waiter.send(Turn(Share { pool: Arc::clone(self), user }));
+            _ = waiter.send(ConnectionPermit(Share { pool: Arc::clone(self), user }));
         }
     }
 
@@ -162,10 +162,10 @@ impl Pool {
     }
 }
 
-impl State {
+impl PoolState {
     /// It goes to the step that has the fewest. The last connections are kept for steps that have none, so that one
     /// whose statements hang cannot take them all.
-    fn next_turn(&mut self, limit: usize) -> Option<(usize, oneshot::Sender<Turn>)> {
+    fn next_turn(&mut self, limit: usize) -> Option<(usize, oneshot::Sender<ConnectionPermit>)> {
         let free = limit - self.users.iter().map(|user| user.turns).sum::<usize>();
         let reserved = self.users.iter().filter(|user| user.turns == 0).count().min(limit.div_ceil(4));
         let waiting = self.users.iter_mut().enumerate().filter_map(|(at, user)| {

@@ -9,7 +9,7 @@ use tokio_postgres::types::{ToSql, Type};
 use super::marks::{self, SETTLED_BEFORE, offset_in, partition_in};
 use super::pool::Share;
 use super::session::{Session, within};
-use super::{Failure, schema};
+use super::{PostgresError, schema};
 use crate::plan::{SqlName, Stage};
 
 const SETTINGS: &str = "SET statement_timeout = '60s'; SET idle_in_transaction_session_timeout = '10s'; SET jit = off";
@@ -28,7 +28,7 @@ pub struct AutomaticMarks {
 
 /// Which records cannot come again. A partition has the name that its marks' ids begin with.
 #[derive(Default)]
-pub struct Settled {
+pub struct SettledOffsets {
     pub before: BTreeMap<String, i64>,
     /// Those that a replay may bring back.
     pub except: Vec<(String, i64)>,
@@ -47,19 +47,19 @@ impl AutomaticMarks {
     }
 
     /// The server's time, unless the step has never set a mark.
-    pub fn now_if_any(&self) -> Result<Option<SystemTime>, Failure> {
+    pub fn now_if_any(&self) -> Result<Option<SystemTime>, PostgresError> {
         self.in_transaction("BEGIN", async |session| {
             if !marks::is_usable(session, &self.table).await? {
                 return Ok(None);
             }
             let sql = format!("SELECT now() FROM {} WHERE stage = $1 AND step = $2 LIMIT 1", self.table);
-            let rows = session.client.query_typed(&sql, &self.arguments(&[])).await.map_err(Failure::outage)?;
+            let rows = session.client.query_typed(&sql, &self.arguments(&[])).await.map_err(PostgresError::outage)?;
             Ok(rows.first().map(|row| row.get(0)))
         })
     }
 
     /// `settled` must have been found after `asked_at`. A later mark may be of a replay or a reset that it knows nothing of.
-    pub fn prune(&self, settled: &Settled, asked_at: SystemTime) -> Result<(), Failure> {
+    pub fn prune(&self, settled: &SettledOffsets, asked_at: SystemTime) -> Result<(), PostgresError> {
         let (table, before) = (&self.table, as_json(&settled.before));
         // It follows the offsets back too, so that no record is kept out after another tool has moved them. But a note
         // from after `asked_at` knows better: this copy may have been frozen while another pruned further.
@@ -87,7 +87,7 @@ impl AutomaticMarks {
     }
 
     /// Whether the step has any. Fails if they could not be deleted.
-    pub fn has_any_to_forget(&self) -> Result<bool, Failure> {
+    pub fn has_any_to_forget(&self) -> Result<bool, PostgresError> {
         if self.now_if_any()?.is_none() {
             return Ok(false);
         }
@@ -95,7 +95,7 @@ impl AutomaticMarks {
     }
 
     /// Lets the records from these offsets on take effect again.
-    pub fn forget(&self, from: &BTreeMap<String, i64>) -> Result<(), Failure> {
+    pub fn forget(&self, from: &BTreeMap<String, i64>) -> Result<(), PostgresError> {
         let delete = format!(
             "DELETE FROM {} WHERE stage = $1 AND step = $2
              AND coalesce({}, {SETTLED_BEFORE} - 1) >= ((SELECT $3::jsonb)->>{})::bigint",
@@ -107,10 +107,10 @@ impl AutomaticMarks {
     }
 
     /// `$1` and `$2` are the stage and the step.
-    fn change(&self, sql: &str, rest: &[Argument<'_>]) -> Result<u64, Failure> {
+    fn change(&self, sql: &str, rest: &[Argument<'_>]) -> Result<u64, PostgresError> {
         self.in_transaction("BEGIN ISOLATION LEVEL READ COMMITTED", async |session| {
-            session.client.execute_typed(TAKE_TURNS, &self.arguments(&[])).await.map_err(Failure::outage)?;
-            session.client.execute_typed(sql, &self.arguments(rest)).await.map_err(Failure::outage)
+            session.client.execute_typed(TAKE_TURNS, &self.arguments(&[])).await.map_err(PostgresError::outage)?;
+            session.client.execute_typed(sql, &self.arguments(rest)).await.map_err(PostgresError::outage)
         })
     }
 
@@ -121,8 +121,8 @@ impl AutomaticMarks {
     fn in_transaction<T>(
         &self,
         begin: &str,
-        work: impl AsyncFnOnce(&Session) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+        work: impl AsyncFnOnce(&Session) -> Result<T, PostgresError>,
+    ) -> Result<T, PostgresError> {
         self.share.runtime().block_on(async {
             let turn = self.share.turn().await;
             let mut connection = turn.connection().await?;

@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Error, RowStream, Statement};
 
-use super::Failure;
+use super::PostgresError;
 use super::parameter::Parameter;
 use super::session::Session;
 
@@ -31,7 +31,7 @@ pub struct Preparer<'s> {
 }
 
 impl<'s> Preparer<'s> {
-    pub async fn begin(session: &'s mut Session) -> Result<Preparer<'s>, Failure> {
+    pub async fn begin(session: &'s mut Session) -> Result<Preparer<'s>, PostgresError> {
         session.begin("BEGIN").await?;
         // The client still counts on them.
         for [name, sql] in &session.type_queries {
@@ -40,7 +40,7 @@ impl<'s> Preparer<'s> {
         Ok(Preparer { session })
     }
 
-    pub async fn query(&self, sql: &str) -> Result<Query, Failure> {
+    pub async fn query(&self, sql: &str) -> Result<Query, PostgresError> {
         let statement = self.session.prepare(sql).await?;
         let params = statement.params().to_vec();
         let columns = statement.columns().iter().map(|it| (it.name().to_owned(), it.type_().clone())).collect();
@@ -48,7 +48,7 @@ impl<'s> Preparer<'s> {
         Ok(Query { params, columns, form })
     }
 
-    pub async fn end(self) -> Result<(), Failure> {
+    pub async fn end(self) -> Result<(), PostgresError> {
         let (session, mut end) = (self.session, String::new());
         if session.is_shared {
             for [name, sql] in session.rows(LEFT_OVER).await? {

@@ -6,14 +6,14 @@ use std::time::Duration;
 use tokio_postgres::error::SqlState;
 
 use super::session::{PATIENCE, Session, within};
-use super::step::{self, Prepared};
-use super::{Failure, Table, marks, outbox_setup};
+use super::step::{self, PreparedStep};
+use super::{OutboxTable, PostgresError, marks, outbox_setup};
 use crate::plan::{Callee, Database, Outbox, Postgres, SqlName, Stage};
 
 /// Two copies that start together would both create the table. An `ALTER` that waits keeps the application waiting too.
 const CAUTION: &str = "SELECT pg_advisory_xact_lock(8029464472961049463); SET LOCAL lock_timeout = '3s'";
 
-pub struct Change {
+pub struct SchemaChange {
     pub database: Arc<Database>,
     pub sql: String,
     /// Can be prepared once the change is made.
@@ -24,11 +24,11 @@ pub struct Change {
 }
 
 /// Each once.
-pub fn changes<'s>(stages: impl IntoIterator<Item = &'s Stage>) -> Vec<Change> {
-    let mut changes = Vec::<Change>::new();
+pub fn changes<'s>(stages: impl IntoIterator<Item = &'s Stage>) -> Vec<SchemaChange> {
+    let mut changes = Vec::<SchemaChange>::new();
     for stage in stages {
-        let of_steps = steps(stage).filter_map(|(_, step)| Change::for_step(step));
-        for change in stage.source.outbox.as_deref().map(Change::for_outbox).into_iter().chain(of_steps) {
+        let of_steps = steps(stage).filter_map(|(_, step)| SchemaChange::for_step(step));
+        for change in stage.source.outbox.as_deref().map(SchemaChange::for_outbox).into_iter().chain(of_steps) {
             match changes.iter_mut().find(|it| (&it.database.name, &it.sql) == (&change.database.name, &change.sql)) {
                 Some(known) => known.is_optional &= change.is_optional,
                 None => changes.push(change),
@@ -38,8 +38,8 @@ pub fn changes<'s>(stages: impl IntoIterator<Item = &'s Stage>) -> Vec<Change> {
     changes
 }
 
-impl Change {
-    pub(super) fn for_step(step: &Postgres) -> Option<Change> {
+impl SchemaChange {
+    pub(super) fn for_step(step: &Postgres) -> Option<SchemaChange> {
         let table = own_marks(step)?;
         let sql = format!(
             "CREATE TABLE IF NOT EXISTS {table} (
@@ -51,7 +51,7 @@ impl Change {
   PRIMARY KEY (stage, step, id)
 );"
         );
-        Some(Change {
+        Some(SchemaChange {
             database: Arc::clone(&step.database),
             sql,
             probe: format!("SELECT FROM {table}"),
@@ -60,12 +60,12 @@ impl Change {
         })
     }
 
-    pub fn for_outbox(Outbox { database, table, .. }: &Outbox) -> Change {
+    pub fn for_outbox(Outbox { database, table, .. }: &Outbox) -> SchemaChange {
         let (sql, probe) = (outbox_setup::sql(table), outbox_setup::probe(table));
-        Change { database: Arc::clone(database), sql, probe, must_find_row: true, is_optional: false }
+        SchemaChange { database: Arc::clone(database), sql, probe, must_find_row: true, is_optional: false }
     }
 
-    pub async fn is_missing(&self) -> Result<bool, Failure> {
+    pub async fn is_missing(&self) -> Result<bool, PostgresError> {
         let session = Session::open(&self.database, "").await?;
         let probed = async {
             match session.client.prepare(&self.probe).await {
@@ -75,16 +75,16 @@ impl Change {
                     Ok(true)
                 }
                 Ok(probe) if self.must_find_row => {
-                    session.client.query(&probe, &[]).await.map(|rows| rows.is_empty()).map_err(Failure::outage)
+                    session.client.query(&probe, &[]).await.map(|rows| rows.is_empty()).map_err(PostgresError::outage)
                 }
-                other => other.map(|_| false).map_err(Failure::outage),
+                other => other.map(|_| false).map_err(PostgresError::outage),
             }
         };
         within(PATIENCE, probed).await
     }
 
     /// Says whether it was missing.
-    pub async fn apply(&self) -> Result<bool, Failure> {
+    pub async fn apply(&self) -> Result<bool, PostgresError> {
         if !self.is_missing().await? {
             return Ok(false);
         }
@@ -102,10 +102,10 @@ impl Change {
 }
 
 /// Prepares all that the stage would run, and returns what fails. `receipts` is the id of an outbox's topic of those.
-pub async fn inspect(stage: &Stage, receipts: Option<&str>) -> Vec<Failure> {
+pub async fn inspect(stage: &Stage, receipts: Option<&str>) -> Vec<PostgresError> {
     let mut failures = Vec::new();
     if let Some(outbox) = &stage.source.outbox {
-        let checked = async { Table::open(outbox, None).await?.check(&stage.id, receipts).await };
+        let checked = async { OutboxTable::open(outbox, None).await?.check(&stage.id, receipts).await };
         failures.extend(checked.await.err().map(|failure| failure.within("from.outbox")));
     }
     for (at, step) in steps(stage) {
@@ -114,21 +114,21 @@ pub async fn inspect(stage: &Stage, receipts: Option<&str>) -> Vec<Failure> {
     failures
 }
 
-async fn inspect_step(stage: &Stage, step: &Postgres) -> Result<(), Failure> {
+async fn inspect_step(stage: &Stage, step: &Postgres) -> Result<(), PostgresError> {
     let mut session = Session::connect(&step.database, step.database.role).await?;
     session.configure(0, step::settings(step, false)).await?;
     if let Some(marks) = step.automatic_marks() {
-        let writes = Prepared::open(&mut session, stage, step, false).await?.would_write || step.needs_marks();
+        let writes = PreparedStep::open(&mut session, stage, step, false).await?.would_write || step.needs_marks();
         // The step creates the table when it needs it.
         if !writes || within(PATIENCE, marks::can_be_created(&session, marks)).await? {
             return Ok(());
         }
     }
-    Prepared::open(&mut session, stage, step, step.once.is_some()).await.map(drop)
+    PreparedStep::open(&mut session, stage, step, step.once.is_some()).await.map(drop)
 }
 
 /// Deletes the marks of the stage's `once` that are older than `age`, and returns their number. A table in another layout has no time.
-pub async fn prune(stage: &Stage, age: Duration) -> Result<u64, Failure> {
+pub async fn prune(stage: &Stage, age: Duration) -> Result<u64, PostgresError> {
     let mut deleted = 0;
     let with_once = steps(stage).filter(|(_, step)| step.automatic_marks().is_none());
     for (step, table) in with_once.filter_map(|(_, step)| Some((step, own_marks(step)?))) {
@@ -136,8 +136,11 @@ pub async fn prune(stage: &Stage, age: Duration) -> Result<u64, Failure> {
             "DELETE FROM {table} WHERE stage = $1 AND step = $2 AND processed_at < now() - make_interval(secs => $3)"
         );
         let session = Session::open(&step.database, "").await?;
-        deleted +=
-            session.client.execute(&sql, &[&stage.id, &step.id, &age.as_secs_f64()]).await.map_err(Failure::outage)?;
+        deleted += session
+            .client
+            .execute(&sql, &[&stage.id, &step.id, &age.as_secs_f64()])
+            .await
+            .map_err(PostgresError::outage)?;
         session.commit().await?;
     }
     Ok(deleted)

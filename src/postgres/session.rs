@@ -7,7 +7,7 @@ use postgres_native_tls::MakeTlsConnector;
 use tokio::task::AbortHandle;
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 
-use super::{Failure, hosts};
+use super::{PostgresError, hosts};
 use crate::plan::{Database, ServerRole, Verify};
 
 /// For a question of our own.
@@ -33,29 +33,29 @@ pub struct Session {
 
 impl Session {
     /// With nothing set.
-    pub async fn connect(database: &Database, role: ServerRole) -> Result<Session, Failure> {
+    pub async fn connect(database: &Database, role: ServerRole) -> Result<Session, PostgresError> {
         let tls = match database.tls.get_or_init(|| tls(database)) {
             Ok(connector) => MakeTlsConnector::new(connector.clone()),
-            Err(error) => return Err(Failure::Outage(format!("cannot set up TLS: {error}"))),
+            Err(error) => return Err(PostgresError::Outage(format!("cannot set up TLS: {error}"))),
         };
         let limit = database.connect_timeout.unwrap_or(PATIENCE);
         let connected = hosts::first_fit(database, |host| within(limit, Session::connect_to(host, tls.clone(), role)));
         connected.await.map_err(|it| it.within(format_args!("cannot connect to database `{}`", database.name)))
     }
 
-    async fn connect_to(host: &Config, tls: MakeTlsConnector, role: ServerRole) -> Result<Session, Failure> {
-        let (client, connection) = host.connect(tls).await.map_err(Failure::outage)?;
+    async fn connect_to(host: &Config, tls: MakeTlsConnector, role: ServerRole) -> Result<Session, PostgresError> {
+        let (client, connection) = host.connect(tls).await.map_err(PostgresError::outage)?;
         // Its error also fails the client's next request.
         let connection = Some(tokio::spawn(connection).abort_handle());
         let (configured, local_settings, type_queries) = Default::default();
         let mut session = Session { client, is_shared: true, configured, local_settings, type_queries, connection };
         let [[in_recovery, is_shared]] = &session.rows(INTRODUCTION).await?[..] else {
-            return Err(Failure::Outage("it does not answer as PostgreSQL does".into()));
+            return Err(PostgresError::Outage("it does not answer as PostgreSQL does".into()));
         };
         session.is_shared = is_shared == "t";
         match (role, in_recovery == "t") {
-            (ServerRole::Primary, true) => Err(Failure::Outage("it is a standby, and not the primary".into())),
-            (ServerRole::Standby, false) => Err(Failure::Outage("it is not a standby".into())),
+            (ServerRole::Primary, true) => Err(PostgresError::Outage("it is a standby, and not the primary".into())),
+            (ServerRole::Standby, false) => Err(PostgresError::Outage("it is not a standby".into())),
             _ => Ok(session),
         }
     }
@@ -63,7 +63,7 @@ impl Session {
     /// A session of the primary that is ours alone, and so can keep `settings`, locks and prepared statements. Behind
     /// a pooler that takes a transaction which never ends: the pooler closes such a session when its client goes.
     /// Call [`Session::commit`] after each piece of work, and drop it after any failure.
-    pub async fn open(database: &Database, settings: &str) -> Result<Session, Failure> {
+    pub async fn open(database: &Database, settings: &str) -> Result<Session, PostgresError> {
         let session = Session::connect(database, ServerRole::Primary).await?;
         let begin = if session.is_shared { "BEGIN ISOLATION LEVEL READ COMMITTED;" } else { "" };
         within(PATIENCE, session.run(&format!("{begin} {}", all_settings(settings, false)))).await?;
@@ -71,13 +71,13 @@ impl Session {
     }
 
     /// Of a session from [`Session::open`]. A direct one has committed by itself.
-    pub async fn commit(&self) -> Result<(), Failure> {
+    pub async fn commit(&self) -> Result<(), PostgresError> {
         // A constraint that failed in the commit itself would end the transaction, and give our session away.
         if self.is_shared { self.run("SET CONSTRAINTS ALL IMMEDIATE; COMMIT AND CHAIN").await } else { Ok(()) }
     }
 
     /// Makes these `SET` commands hold in the transactions from [`Session::begin`], and undoes another user's.
-    pub async fn configure(&mut self, user: usize, settings: String) -> Result<(), Failure> {
+    pub async fn configure(&mut self, user: usize, settings: String) -> Result<(), PostgresError> {
         let wanted = (user, settings);
         if self.configured.as_ref() == Some(&wanted) {
             return Ok(());
@@ -92,26 +92,26 @@ impl Session {
         Ok(())
     }
 
-    pub async fn begin(&self, command: &str) -> Result<(), Failure> {
+    pub async fn begin(&self, command: &str) -> Result<(), PostgresError> {
         self.run(&format!("{command}{}", self.local_settings)).await
     }
 
     /// Commands with none of a record's values.
-    pub async fn run(&self, sql: &str) -> Result<(), Failure> {
-        self.client.batch_execute(sql).await.map_err(Failure::outage)
+    pub async fn run(&self, sql: &str) -> Result<(), PostgresError> {
+        self.client.batch_execute(sql).await.map_err(PostgresError::outage)
     }
 
     /// As text, and with no prepared statement.
-    pub async fn rows<const N: usize>(&self, sql: &str) -> Result<Vec<[String; N]>, Failure> {
+    pub async fn rows<const N: usize>(&self, sql: &str) -> Result<Vec<[String; N]>, PostgresError> {
         let texts = |message| match message {
             SimpleQueryMessage::Row(row) => Some(std::array::from_fn(|at| row.get(at).unwrap_or_default().to_owned())),
             _ => None,
         };
-        Ok(self.client.simple_query(sql).await.map_err(Failure::outage)?.into_iter().filter_map(texts).collect())
+        Ok(self.client.simple_query(sql).await.map_err(PostgresError::outage)?.into_iter().filter_map(texts).collect())
     }
 
-    pub async fn prepare(&self, sql: &str) -> Result<tokio_postgres::Statement, Failure> {
-        self.client.prepare(sql).await.map_err(Failure::outage)
+    pub async fn prepare(&self, sql: &str) -> Result<tokio_postgres::Statement, PostgresError> {
+        self.client.prepare(sql).await.map_err(PostgresError::outage)
     }
 
     /// Says goodbye, so that the server logs no broken connection.
@@ -135,8 +135,11 @@ fn all_settings(own: &str, is_local: bool) -> String {
     if is_local { all.replace("SET ", "SET LOCAL ") } else { all }
 }
 
-pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let silence = |_| Failure::Outage(format!("no answer in {}", humantime::format_duration(limit)));
+pub async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, PostgresError>>,
+) -> Result<T, PostgresError> {
+    let silence = |_| PostgresError::Outage(format!("no answer in {}", humantime::format_duration(limit)));
     tokio::time::timeout(limit, work).await.map_err(silence)?
 }
 

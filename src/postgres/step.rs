@@ -8,12 +8,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 use tokio_postgres::types::FromSql;
 
-use super::marks::{self, Ledger, Lookout, Sign};
+use super::marks::{self, Lookout, MarkWriter, Sign};
 use super::parameter::Parameter;
 use super::query::{Preparer, Query};
 use super::session::{PATIENCE, Session, within};
-use super::{Datum, Failure, Outcome, Rows};
-use crate::limits;
+use super::{AffectedRows, Datum, PostgresError, StatementResults};
+use crate::base::limits;
 use crate::plan::{OnUnmet, Postgres, Stage};
 
 /// Executions that are sent without waiting for the ones before.
@@ -41,10 +41,10 @@ pub struct Execution {
 }
 
 /// A step on one connection.
-pub(super) struct Prepared {
+pub(super) struct PreparedStep {
     /// With a lookout, [`HAS_WRITTEN`] follows the step's own.
     statements: Vec<Query>,
-    ledger: Option<Ledger>,
+    ledger: Option<MarkWriter>,
     /// In place of the ledger, for as long as a step with automatic marks is not known to write.
     lookout: Option<Lookout>,
     pub would_write: bool,
@@ -52,7 +52,7 @@ pub(super) struct Prepared {
 }
 
 pub(super) enum Ended {
-    /// With the encoded [`Outcome`].
+    /// With the encoded [`StatementResults`].
     Done(String),
     /// The transaction is still open. It must be rolled back, and the step prepared anew.
     Stopped(Sign),
@@ -84,21 +84,21 @@ fn begin(step: &Postgres, is_marked: bool) -> String {
     }
 }
 
-impl Prepared {
+impl PreparedStep {
     /// After a failure, the session must be dropped.
     pub async fn open(
         session: &mut Session,
         stage: &Stage,
         step: &Postgres,
         is_marked: bool,
-    ) -> Result<Prepared, Failure> {
+    ) -> Result<PreparedStep, PostgresError> {
         within(PATIENCE, async {
             let (preparer, scope) = (Preparer::begin(session).await?, [stage.id.as_str(), &step.id]);
             let begin = begin(step, is_marked && step.once.is_some());
             let mut prepared =
-                Prepared { statements: Vec::new(), ledger: None, lookout: None, would_write: false, begin };
+                PreparedStep { statements: Vec::new(), ledger: None, lookout: None, would_write: false, begin };
             if let Some(marks) = step.once.as_ref().filter(|_| is_marked) {
-                let ledger = Ledger::prepare(&preparer, marks, scope).await;
+                let ledger = MarkWriter::prepare(&preparer, marks, scope).await;
                 prepared.ledger = Some(ledger.map_err(|failure| marks::unusable(marks, failure))?);
             }
             for (at, statement) in step.statements.iter().enumerate() {
@@ -120,8 +120,8 @@ impl Prepared {
         self.ledger.is_some()
     }
 
-    pub async fn transact(&self, session: &Session, step: &Postgres, work: &Work) -> Result<Ended, Failure> {
-        let (Prepared { ledger, lookout, .. }, limit) = (self, step.timeout + GRACE);
+    pub async fn transact(&self, session: &Session, step: &Postgres, work: &Work) -> Result<Ended, PostgresError> {
+        let (PreparedStep { ledger, lookout, .. }, limit) = (self, step.timeout + GRACE);
         if self.would_write {
             return Ok(Ended::Stopped(Sign::Writes));
         }
@@ -149,10 +149,13 @@ impl Prepared {
         }
         if let Some(ledger) = ledger.as_ref().filter(|_| !is_new) {
             let first = within(limit, try_join(ledger.result(session, &work.id), session.run("ROLLBACK")));
-            return Ok(Ended::Done(first.await.map_err(in_doubt)?.0.unwrap_or_else(|| Outcome::empty(step).encode())));
+            return Ok(Ended::Done(
+                first.await.map_err(in_doubt)?.0.unwrap_or_else(|| StatementResults::empty(step).encode()),
+            ));
         }
 
-        let timed_out = |_| Failure::Busy(format!("timed out after {}", humantime::format_duration(step.timeout)));
+        let timed_out =
+            |_| PostgresError::Busy(format!("timed out after {}", humantime::format_duration(step.timeout)));
         let Some(outcome) = timeout(limit, self.execute(session, step, work)).await.map_err(timed_out)?? else {
             return Ok(Ended::Stopped(Sign::Writes));
         };
@@ -165,14 +168,19 @@ impl Prepared {
             let keep =
                 async { if let Some(ledger) = kept { ledger.keep(session, &work.id, &outcome).await } else { Ok(()) } };
             // If the first fails, the second rolls back.
-            try_join(keep, async { session.client.batch_execute("COMMIT").await.map_err(Failure::of) }).await
+            try_join(keep, async { session.client.batch_execute("COMMIT").await.map_err(PostgresError::of) }).await
         };
         within(limit, end).await.map(|_| Ended::Done(outcome.encode()))
     }
 
     /// `None` if it has written without the mark that it should have.
-    async fn execute(&self, session: &Session, step: &Postgres, work: &Work) -> Result<Option<Outcome>, Failure> {
-        let (mut outcome, mut bytes) = (Outcome::empty(step), 0);
+    async fn execute(
+        &self,
+        session: &Session,
+        step: &Postgres,
+        work: &Work,
+    ) -> Result<Option<StatementResults>, PostgresError> {
+        let (mut outcome, mut bytes) = (StatementResults::empty(step), 0);
         let has_written =
             self.lookout.as_ref().map(|_| Execution { statement: step.statements.len(), parameters: Vec::new() });
         let executions = work.executions.iter().chain(&has_written);
@@ -180,14 +188,14 @@ impl Prepared {
         let mut results = pin!(stream::iter(executions).buffered(PIPELINE));
         for &Execution { statement: at, .. } in &work.executions {
             let result = results.next().await.expect("there is one for each");
-            let (Rows { count, columns, rows }, size) =
+            let (AffectedRows { count, columns, rows }, size) =
                 result.map_err(|failure| failure.within(format_args!("statements[{at}]")))?;
             if step.statements[at].expect_rows.as_ref().is_some_and(|expected| !expected.contains(&count)) {
-                return Outcome::unmet(step, at, count).map(Some);
+                return StatementResults::unmet(step, at, count).map(Some);
             }
             bytes += size;
             check_size(bytes)?;
-            let all: &mut Rows = &mut outcome.statements[at];
+            let all: &mut AffectedRows = &mut outcome.statements[at];
             if all.rows.is_empty() {
                 all.columns = columns;
             }
@@ -198,23 +206,29 @@ impl Prepared {
     }
 
     /// With the size of its rows.
-    async fn query(&self, session: &Session, step: &Postgres, execution: &Execution) -> Result<(Rows, usize), Failure> {
+    async fn query(
+        &self,
+        session: &Session,
+        step: &Postgres,
+        execution: &Execution,
+    ) -> Result<(AffectedRows, usize), PostgresError> {
         // It has gone with `BEGIN`.
         if step.statements.get(execution.statement).is_some_and(|it| it.sets_transaction) {
-            return Ok((Rows { count: 0, columns: Vec::new(), rows: Vec::new() }, 0));
+            return Ok((AffectedRows { count: 0, columns: Vec::new(), rows: Vec::new() }, 0));
         }
         let (statement, keeps_rows) = (&self.statements[execution.statement], step.into.is_some());
         let parameters =
             execution.parameters.iter().zip(&statement.params).zip(1..).map(|((datum, wanted), number)| {
-                Parameter::new(datum, wanted).map_err(|cause| Failure::Invalid(format!("parameter ${number}: {cause}")))
+                Parameter::new(datum, wanted)
+                    .map_err(|cause| PostgresError::Invalid(format!("parameter ${number}: {cause}")))
             });
         let parameters = parameters.collect::<Result<Vec<_>, _>>()?;
-        let mut found = pin!(statement.send(session, parameters).await.map_err(Failure::of)?);
+        let mut found = pin!(statement.send(session, parameters).await.map_err(PostgresError::of)?);
         let (mut columns, mut rows, mut size) = (Vec::new(), Vec::new(), 0);
-        while let Some(row) = found.try_next().await.map_err(Failure::of)? {
+        while let Some(row) = found.try_next().await.map_err(PostgresError::of)? {
             if keeps_rows {
                 let unreadable =
-                    |at: usize| Failure::Invalid(format!("cannot read column {}", row.columns()[at].name()));
+                    |at: usize| PostgresError::Invalid(format!("cannot read column {}", row.columns()[at].name()));
                 let data = (0..row.len()).map(|at| row.try_get(at).map_err(|_| unreadable(at)));
                 let data = data.collect::<Result<Vec<Datum>, _>>()?;
                 size += size_of_val(&data) + data.iter().map(Datum::size).sum::<usize>();
@@ -225,34 +239,34 @@ impl Prepared {
                 rows.push(data);
             }
         }
-        Ok((Rows { count: found.rows_affected().unwrap_or(0), columns, rows }, size))
+        Ok((AffectedRows { count: found.rows_affected().unwrap_or(0), columns, rows }, size))
     }
 }
 
 /// While the mark cannot be asked, an earlier try may be committing. The record must not be given up on.
-fn in_doubt(failure: Failure) -> Failure {
+fn in_doubt(failure: PostgresError) -> PostgresError {
     match failure.within("`once`") {
-        invalid @ Failure::Invalid(_) => invalid,
-        other => Failure::Outage(other.to_string()),
+        invalid @ PostgresError::Invalid(_) => invalid,
+        other => PostgresError::Outage(other.to_string()),
     }
 }
 
-fn check_size(bytes: usize) -> Result<(), Failure> {
+fn check_size(bytes: usize) -> Result<(), PostgresError> {
     let limit = limits::RESULT_BYTES;
     if bytes <= limit {
         Ok(())
     } else {
-        Err(Failure::Invalid(format!("its rows pass the limit of {} MiB", limit >> 20)))
+        Err(PostgresError::Invalid(format!("its rows pass the limit of {} MiB", limit >> 20)))
     }
 }
 
-fn usable(statement: Query, given: usize, step: &Postgres) -> Result<Query, Failure> {
+fn usable(statement: Query, given: usize, step: &Postgres) -> Result<Query, PostgresError> {
     let (taken, mut columns) = (statement.params.len(), statement.columns.iter());
     if taken != given {
-        return Err(Failure::Outage(format!("it takes {taken} parameters, and `params` has {given}")));
+        return Err(PostgresError::Outage(format!("it takes {taken} parameters, and `params` has {given}")));
     }
     match columns.find(|(_, kind)| step.into.is_some() && !Datum::accepts(kind)) {
-        Some((name, kind)) => Err(Failure::Outage(format!("column {name} has the type {kind}; cast it to text"))),
+        Some((name, kind)) => Err(PostgresError::Outage(format!("column {name} has the type {kind}; cast it to text"))),
         None => Ok(statement),
     }
 }

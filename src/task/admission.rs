@@ -1,7 +1,7 @@
 //! Whether a topic will take a record. Asking first spares an aborted transaction.
 
 use super::effects::Written;
-use crate::record::{Header, Record};
+use crate::base::record::{Header, Record};
 
 /// A batch's header and one record's lengths and deltas, at their longest.
 const FRAMING: usize = 61 + 36;

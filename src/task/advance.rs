@@ -3,14 +3,14 @@
 use bumpalo::Bump;
 
 use super::attempt::{self, Attempted, Means, Occasion};
-use super::digest::digest;
 use super::failure::{Blocked, Class, Failure, Stop};
-use super::input::{Flaw, Packed};
-use super::lane::Lane;
+use super::in_flight::{InFlightRecord, Phase, Seq, Via};
+use super::input::Input;
+use super::input_record::{Flaw, PackedInput};
 use super::settlement::{Failed, prejudice};
-use super::window::{Flight, Phase, Seq, Via};
 use super::{Context, Effects, Memory, Outcome, Pace, Settled, Task, redacted};
-use crate::record::Record;
+use crate::base::record::Record;
+use crate::stored::digest::digest;
 
 /// The window's records for each call that may be in flight. Those that are done wait in it for a slow one.
 const WINDOW_PER_CALL: usize = 8;
@@ -48,7 +48,7 @@ impl Task {
             return Ok(Advanced::Settled(settled));
         }
         if let Some(Phase::Answered | Phase::Failed(..) | Phase::Held | Phase::Released) =
-            self.window.front().map(Flight::phase)
+            self.window.front().map(InFlightRecord::phase)
         {
             return self.settle_front(context, effects);
         }
@@ -80,7 +80,7 @@ impl Task {
             (Some((_, lane)), _) => (self.lanes[lane].pop(), Via::Lane(lane)),
             (None, Some(memory)) if memory.holds.can_release() => (memory.holds.release(&memory.state)?, Via::Queue),
             (None, Some(memory)) if memory.holds.records >= self.home.stage.retry.max_held => return Ok(false),
-            (None, _) => (self.lanes[Lane::SOURCE].pop(), Via::Lane(Lane::SOURCE)),
+            (None, _) => (self.lanes[Input::SOURCE].pop(), Via::Lane(Input::SOURCE)),
         };
         let Some(record) = record else { return Ok(false) };
         let is_ours = !matches!(record.flaw, Some(Flaw::Foreign(_)));
@@ -90,7 +90,7 @@ impl Task {
             match memory.holds.key_of_letter(&memory.state, offset)? {
                 held if record.is_release => key = held,
                 // A correction has changed the key, and the old one would wait for ever.
-                held @ Some(_) if held != key => self.window.push(Packed::release(offset), held, Via::Aside),
+                held @ Some(_) if held != key => self.window.push(PackedInput::release(offset), held, Via::Aside),
                 _ => {}
             }
         }
@@ -114,7 +114,7 @@ impl Task {
             return Ok(());
         }
         let is_held = match (flight.via, &flight.key, &self.memory) {
-            (Via::Lane(Lane::SOURCE), Some(key), Some(memory)) => memory.holds.is_held(&memory.state, key)?,
+            (Via::Lane(Input::SOURCE), Some(key), Some(memory)) => memory.holds.is_held(&memory.state, key)?,
             // A hold names its record, and only that record passes it.
             (Via::Replay(_), Some(key), Some(Memory { holds, state, .. })) => {
                 let offset = flight.record.input(context.arena).record.offset;
@@ -213,8 +213,8 @@ impl Task {
 
     /// Takes the first flight out of the window, with what `outcome` means for its ids and its key.
     pub(super) fn release_front(&mut self, outcome: Outcome, arena: &Bump) -> Result<Settled, Blocked> {
-        let Flight { record, via, key, owned, .. } = self.window.get_mut(self.window.frontier());
-        let (record, via): (&Packed, Via) = (record, *via);
+        let InFlightRecord { record, via, key, owned, .. } = self.window.get_mut(self.window.frontier());
+        let (record, via): (&PackedInput, Via) = (record, *via);
         let input = record.input(arena);
         if let Some(memory) = self.memory.as_mut() {
             memory.settle_ids(&input, &outcome, owned)?;

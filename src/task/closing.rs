@@ -3,23 +3,25 @@
 use bumpalo::Bump;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::aggregate::{Summary, Windows, damaged};
+use super::aggregate::{WindowSummary, Windows, damaged};
 use super::attempt::{self, Answers, Attempted, Means, Occasion, WindowResult};
 use super::failure::{Class, Failure, Fault, Stop};
-use super::input::{Input, Past};
+use super::input_record::InputRecord;
 use super::settlement::{Failed, prejudice};
-use super::{Blocked, Context, Effects, Lane, Memory, Outcome, Settled, Task, redacted, report};
-use crate::codec::Side;
+use super::{Blocked, Context, Effects, Input, Memory, Outcome, Settled, Task, redacted};
+use crate::base::record::{Header, NextOffset, Record};
+use crate::base::value::{Entry, Value};
 use crate::expr::Frame;
+use crate::format::codec::Side;
 use crate::format::json;
 use crate::plan::Results;
-use crate::record::{Header, NextOffset, Record};
-use crate::value::{Entry, Value};
+use crate::stored::headers;
+use crate::stored::headers::Past;
 
 impl Task {
     /// The source ended at `end` at that time. Says whether all before it has settled, which lets `idle` take effect.
     pub fn pass_idle_time(&mut self, end: NextOffset, time_ms: i64) -> bool {
-        let has_settled = self.lanes[Lane::SOURCE].frontier() >= end;
+        let has_settled = self.lanes[Input::SOURCE].frontier() >= end;
         let windows = self.memory.as_mut().and_then(|memory| memory.windows.as_mut()).filter(|_| has_settled);
         if let Some((windows, (_, aggregate))) = windows.zip(self.home.stage.aggregate()) {
             windows.pass_idle_time(aggregate, time_ms);
@@ -45,8 +47,8 @@ impl Task {
         let Some(Memory { state, windows: Some(windows), .. }) = &mut self.memory else { return Ok(None) };
         let (_, aggregate) = self.home.stage.aggregate().expect("it has windows");
         let Some(stored) = windows.next_due(state)? else { return Ok(None) };
-        let summary =
-            Summary::decode(context.arena.alloc_slice_copy(stored), aggregate, context.arena).ok_or_else(damaged)?;
+        let summary = WindowSummary::decode(context.arena.alloc_slice_copy(stored), aggregate, context.arena)
+            .ok_or_else(damaged)?;
         // Far below the complement of any offset.
         let id = i64::MIN + (xxh3_64_with_seed(summary.key, summary.end as u64) >> 2) as i64;
         let outcome = match aggregate.emit {
@@ -64,17 +66,18 @@ impl Task {
     fn write_result(
         &mut self,
         id: i64,
-        summary: &Summary<'_>,
+        summary: &WindowSummary<'_>,
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Outcome, Blocked> {
         let (home, answers, before) = (&self.home, &Answers::new(), effects.mark());
-        let ((at, aggregate), &Summary { start, end, newest, offset, key, key_schema, .. }) =
+        let ((at, aggregate), &WindowSummary { start, end, newest, offset, key, key_schema, .. }) =
             (home.stage.aggregate().expect("it has windows"), summary);
         let schema = [Header { name: Side::Key.schema_header(), value: Some(key_schema) }];
         let headers = &schema[..usize::from(!key_schema.is_empty())];
         let record = Record { offset, timestamp: Some(newest), key: Some(key), value: None, headers };
-        let input = Input { record, past: Past { is_window: true, ..Past::default() }, flaw: None, window: Some(id) };
+        let input =
+            InputRecord { record, past: Past { is_window: true, ..Past::default() }, flaw: None, window: Some(id) };
 
         let value = summary.value(aggregate, &mut Frame::new(context.arena, 0, context.now_ms));
         let occasion = Occasion { home, record: &record, number: 1, past: input.past, answers, now_ms: context.now_ms };
@@ -102,8 +105,8 @@ impl Task {
             (value.map(|value| as_json(value, context.arena)), format!("{} {start} {end}", home.stage.id));
         let value = text.as_deref().ok();
         let headers =
-            &[headers, &[Header { name: report::WINDOW.as_bytes(), value: Some(window.as_bytes()) }]].concat();
-        let input = &Input { record: Record { value, headers, ..record }, ..input };
+            &[headers, &[Header { name: headers::WINDOW.as_bytes(), value: Some(window.as_bytes()) }]].concat();
+        let input = &InputRecord { record: Record { value, headers, ..record }, ..input };
         let outcome = Failed { home, lanes: &self.lanes, input, answers, attempts: 1, failure, not_before_ms: 0 }
             .write(context, effects)?;
         redacted::settle(&mut self.memory.as_mut().expect("it has windows").state, &home.stage, input, &outcome)?;

@@ -3,19 +3,21 @@
 use serde_json::json;
 
 use super::effects::{Address, Effects};
-use super::report::{self, FORMAT_VERSION, Report};
-use super::{Context, Home};
-use crate::codec::{CodecError, Decoded, Need, Side};
+use super::report::FailureReport;
+use super::{Context, TaskId};
+use crate::base::limits;
+use crate::base::record::{Header, Record};
+use crate::base::value::{Entry, Value};
+use crate::format::codec::{CodecError, Decoded, Need, Side};
 use crate::format::shown::{Shown, ShownHeader};
-use crate::limits;
-use crate::objects::Claim;
-use crate::plan::{Envelope, LetterHeaders};
-use crate::record::{Header, Record};
-use crate::value::{Entry, Value};
+use crate::plan::{DeadLetterHeaders, Envelope};
+use crate::stored::claim::Claim;
+use crate::stored::headers;
+use crate::stored::headers::FORMAT_VERSION;
 
 /// How much of the record a letter holds, largest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LetterForm {
+pub enum DeadLetterForm {
     #[default]
     Whole,
     /// The key and headers, and a pointer to the source record in place of the value.
@@ -24,20 +26,20 @@ pub enum LetterForm {
     BarePointer,
 }
 
-impl LetterForm {
-    pub fn smaller(self) -> Option<LetterForm> {
+impl DeadLetterForm {
+    pub fn smaller(self) -> Option<DeadLetterForm> {
         match self {
-            LetterForm::Whole => Some(LetterForm::Pointer),
-            LetterForm::Pointer => Some(LetterForm::BarePointer),
-            LetterForm::BarePointer => None,
+            DeadLetterForm::Whole => Some(DeadLetterForm::Pointer),
+            DeadLetterForm::Pointer => Some(DeadLetterForm::BarePointer),
+            DeadLetterForm::BarePointer => None,
         }
     }
 }
 
-pub struct Letter<'a> {
-    pub home: &'a Home,
+pub struct DeadLetterWriter<'a> {
+    pub home: &'a TaskId,
     pub record: &'a Record<'a>,
-    pub report: Report<'a>,
+    pub report: FailureReport<'a>,
     /// What became of the stage's compensation, if it was due.
     pub compensation: Option<String>,
     pub context: Context<'a>,
@@ -51,9 +53,9 @@ struct Kept<'a> {
     pointer: Option<&'static str>,
 }
 
-impl<'a> Letter<'a> {
+impl<'a> DeadLetterWriter<'a> {
     /// Writes the largest form that the topic takes, and says which.
-    pub fn write(&self, largest: LetterForm, effects: &mut Effects) -> Result<LetterForm, Need> {
+    pub fn write(&self, largest: DeadLetterForm, effects: &mut Effects) -> Result<DeadLetterForm, Need> {
         let (output, now_ms) = (self.home.topic().dead_letters, self.context.now_ms);
         let rules = &self.context.rules[output.0];
         let partition = Some(self.report.source.number % rules.partitions);
@@ -81,16 +83,18 @@ impl<'a> Letter<'a> {
         }
     }
 
-    fn kept(&self, form: LetterForm) -> Kept<'a> {
+    fn kept(&self, form: DeadLetterForm) -> Kept<'a> {
         let pointer = match form {
             // No source record holds a window's result. The task's state does, if it is redacted.
-            _ if self.report.past.window(&self.home.stage, self.record).is_some() => {
+            _ if self.report.past.window(&self.home.stage.id, self.record).is_some() => {
                 self.home.stage.dead_letter.redact.then_some("redacted")
             }
-            LetterForm::Whole if self.home.stage.dead_letter.redact && self.record.value.is_some() => Some("redacted"),
-            LetterForm::Whole => None,
-            LetterForm::Pointer => Some("value"),
-            LetterForm::BarePointer => {
+            DeadLetterForm::Whole if self.home.stage.dead_letter.redact && self.record.value.is_some() => {
+                Some("redacted")
+            }
+            DeadLetterForm::Whole => None,
+            DeadLetterForm::Pointer => Some("value"),
+            DeadLetterForm::BarePointer => {
                 return Kept { key: None, value: None, headers: &[], pointer: Some("record") };
             }
         };
@@ -119,7 +123,7 @@ impl<'a> Letter<'a> {
         Ok(())
     }
 
-    fn our_headers(&self, pointer: Option<&str>) -> report::Block {
+    fn our_headers(&self, pointer: Option<&str>) -> headers::HeaderBlock {
         let policy = &self.home.stage.dead_letter;
         let envelope = match policy.envelope {
             Envelope::Off => None,
@@ -127,10 +131,10 @@ impl<'a> Letter<'a> {
             Envelope::Avro => Some("avro"),
         };
         let mut block = self.report.block();
-        block.add(report::POINTER, pointer);
-        block.add(report::ENVELOPE, envelope);
-        block.add(report::COMPENSATION, self.compensation.as_deref());
-        if policy.headers == LetterHeaders::Spring {
+        block.add(headers::POINTER, pointer);
+        block.add(headers::ENVELOPE, envelope);
+        block.add(headers::COMPENSATION, self.compensation.as_deref());
+        if policy.headers == DeadLetterHeaders::Spring {
             self.report.add_springs(&mut block);
         }
         block

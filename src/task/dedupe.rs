@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::digest::{Digest, ElementPath};
 use crate::plan::{Action, Stage};
-use crate::state::{Key, State, StoreError};
+use crate::store::{Key, State, StoreError};
+use crate::stored::digest::{Digest, ElementPath};
 
 const SEEN: u8 = b'd';
 /// Lists the ids of a record that is in a tier. Its last attempt may fail before it meets them again.
@@ -18,7 +18,7 @@ const SWEEP_STEP: usize = 2048;
 
 pub struct SeenIds {
     /// Those of records that have not settled. They count at once, but are stored only with their owner's effects.
-    claims: HashMap<Digest, Claim>,
+    claims: HashMap<Digest, SeenId>,
     /// The time in which the sweep passes every id once.
     lap_ms: i64,
     /// In laps since the epoch, with 64 bits of fraction. Ids are hashes, so the fraction is a place among them.
@@ -27,7 +27,7 @@ pub struct SeenIds {
     next_sweep_ms: i64,
 }
 
-pub struct Claim {
+pub struct SeenId {
     pub expires_ms: i64,
     pub offset: i64,
     /// Not stored.
@@ -49,7 +49,7 @@ impl SeenIds {
         &mut self,
         state: &State,
         id: Digest,
-        (claim, may_own_stored): (Claim, bool),
+        (claim, may_own_stored): (SeenId, bool),
         now_ms: i64,
         owned: &mut Vec<Digest>,
     ) -> Result<bool, StoreError> {
@@ -60,7 +60,7 @@ impl SeenIds {
         match stored(state, &id)?.filter(|stored| stored.expires_ms > now_ms) {
             Some(stored) if stored.offset != claim.offset || !may_own_stored => return Ok(false),
             // Not by its element path: on a retry, `explode` may find the elements in another order.
-            Some(stored) => free.insert(Claim { path: claim.path, ..stored }),
+            Some(stored) => free.insert(SeenId { path: claim.path, ..stored }),
             None => free.insert(claim),
         };
         owned.push(id);
@@ -93,7 +93,7 @@ impl SeenIds {
     }
 
     /// An id may expire while its owner is in a tier, and pass to another.
-    fn take(&mut self, id: &Digest, offset: i64) -> Option<Claim> {
+    fn take(&mut self, id: &Digest, offset: i64) -> Option<SeenId> {
         match self.claims.entry(*id) {
             Entry::Occupied(claim) if claim.get().offset == offset => Some(claim.remove()),
             _ => None,
@@ -114,7 +114,7 @@ impl SeenIds {
         };
         self.swept_to = goal.min(lap + LAP);
         state.scan(&key_at(from)..&key_at(self.swept_to), |key, value| {
-            if Claim::decode(value).is_some_and(|claim| claim.expires_ms <= now_ms) {
+            if SeenId::decode(value).is_some_and(|claim| claim.expires_ms <= now_ms) {
                 expired.push(key.into());
             }
             visited += 1;
@@ -146,20 +146,24 @@ pub fn unpark(state: &mut State, offset: i64, owned: &mut [Digest]) -> Result<Ve
     Ok(ids.as_chunks().0.iter().filter(|id| owned.binary_search(id).is_err()).copied().collect())
 }
 
-impl Claim {
+impl SeenId {
     fn encode(&self) -> Vec<u8> {
         [self.expires_ms.to_be_bytes(), self.offset.to_be_bytes()].concat()
     }
 
-    fn decode(value: &[u8]) -> Option<Claim> {
+    fn decode(value: &[u8]) -> Option<SeenId> {
         let (&[expires_ms, offset], []) = value.as_chunks() else { return None };
-        Some(Claim { expires_ms: i64::from_be_bytes(expires_ms), offset: i64::from_be_bytes(offset), path: Vec::new() })
+        Some(SeenId {
+            expires_ms: i64::from_be_bytes(expires_ms),
+            offset: i64::from_be_bytes(offset),
+            path: Vec::new(),
+        })
     }
 }
 
-fn stored(state: &State, id: &Digest) -> Result<Option<Claim>, StoreError> {
+fn stored(state: &State, id: &Digest) -> Result<Option<SeenId>, StoreError> {
     let damaged = || StoreError::Damaged("an id's entry is cut short".into());
-    state.get(&seen_key(id))?.map(|value| Claim::decode(&value).ok_or_else(damaged)).transpose()
+    state.get(&seen_key(id))?.map(|value| SeenId::decode(&value).ok_or_else(damaged)).transpose()
 }
 
 fn laps(now_ms: i64, lap_ms: i64) -> u128 {

@@ -2,34 +2,34 @@
 
 use std::ops::Range;
 
+use crate::base::record::Header;
 use crate::plan::{Output, Stage};
-use crate::record::Header;
 
 #[derive(Default)]
 pub struct Effects {
     bytes: Vec<u8>,
-    headers: Vec<(Span, Span)>,
-    records: Vec<Packed>,
+    headers: Vec<(ByteSpan, ByteSpan)>,
+    records: Vec<PackedEffect>,
 }
 
 /// A stretch of an [`Effects`]' bytes, or null.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct ByteSpan {
     start: u32,
     length: u32,
 }
 
-impl Span {
-    pub const NULL: Span = Span { start: u32::MAX, length: 0 };
+impl ByteSpan {
+    pub const NULL: ByteSpan = ByteSpan { start: u32::MAX, length: 0 };
 }
 
-struct Packed {
+struct PackedEffect {
     address: Address,
-    key: Span,
-    value: Span,
+    key: ByteSpan,
+    value: ByteSpan,
     headers: Range<u32>,
     /// Its topic, if its output is [`Output::ROUTED`].
-    routed: Span,
+    routed: ByteSpan,
 }
 
 #[derive(Clone, Copy)]
@@ -54,8 +54,8 @@ pub struct Written<'e> {
     pub key: Option<&'e [u8]>,
     pub value: Option<&'e [u8]>,
     effects: &'e Effects,
-    routed: Span,
-    headers: &'e [(Span, Span)],
+    routed: ByteSpan,
+    headers: &'e [(ByteSpan, ByteSpan)],
 }
 
 impl<'e> Written<'e> {
@@ -92,7 +92,7 @@ impl Effects {
     }
 
     fn size_at(mark: Mark) -> usize {
-        mark.bytes + mark.headers * size_of::<(Span, Span)>() + mark.records * size_of::<Packed>()
+        mark.bytes + mark.headers * size_of::<(ByteSpan, ByteSpan)>() + mark.records * size_of::<PackedEffect>()
     }
 
     pub fn mark(&self) -> Mark {
@@ -112,32 +112,32 @@ impl Effects {
     }
 
     #[inline]
-    pub fn copy(&mut self, bytes: Option<&[u8]>) -> Span {
-        let Some(bytes) = bytes else { return Span::NULL };
+    pub fn copy(&mut self, bytes: Option<&[u8]>) -> ByteSpan {
+        let Some(bytes) = bytes else { return ByteSpan::NULL };
         let start = self.bytes.len();
         self.bytes.extend_from_slice(bytes);
         self.span_from(start)
     }
 
     #[inline]
-    pub fn encode<T, E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<T, E>) -> Result<(Span, T), E> {
+    pub fn encode<T, E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<T, E>) -> Result<(ByteSpan, T), E> {
         let start = self.bytes.len();
         let result = write(&mut self.bytes)?;
         Ok((self.span_from(start), result))
     }
 
     #[inline]
-    fn span_from(&self, start: usize) -> Span {
+    fn span_from(&self, start: usize) -> ByteSpan {
         let end = u32::try_from(self.bytes.len()).expect("the limits on a batch and a record keep it under 4 GiB");
-        Span { start: start as u32, length: end - start as u32 }
+        ByteSpan { start: start as u32, length: end - start as u32 }
     }
 
     #[inline]
     pub fn push<'h>(
         &mut self,
         address: Address,
-        key: Span,
-        value: Span,
+        key: ByteSpan,
+        value: ByteSpan,
         headers: impl IntoIterator<Item = Header<'h>>,
     ) -> Written<'_> {
         let first = self.headers.len() as u32;
@@ -145,12 +145,12 @@ impl Effects {
             let spans = (self.copy(Some(header.name)), self.copy(header.value));
             self.headers.push(spans);
         }
-        self.records.push(Packed {
+        self.records.push(PackedEffect {
             address,
             key,
             value,
             headers: first..self.headers.len() as u32,
-            routed: Span::NULL,
+            routed: ByteSpan::NULL,
         });
         self.get(self.records.len() - 1)
     }
@@ -162,7 +162,7 @@ impl Effects {
     }
 
     /// `last` must be the last bytes that were added.
-    pub fn replace_last(&mut self, last: Span, bytes: &[u8]) -> Span {
+    pub fn replace_last(&mut self, last: ByteSpan, bytes: &[u8]) -> ByteSpan {
         self.bytes.truncate(last.start as usize);
         self.copy(Some(bytes))
     }
@@ -175,7 +175,7 @@ impl Effects {
 
     #[inline(always)]
     pub fn get(&self, index: usize) -> Written<'_> {
-        let Packed { address, key, value, headers, routed } = &self.records[index];
+        let PackedEffect { address, key, value, headers, routed } = &self.records[index];
         let headers = &self.headers[headers.start as usize..headers.end as usize];
         Written {
             address: *address,
@@ -188,7 +188,7 @@ impl Effects {
     }
 
     #[inline]
-    pub fn read(&self, span: Span) -> Option<&[u8]> {
-        (span.start != Span::NULL.start).then(|| &self.bytes[span.start as usize..][..span.length as usize])
+    pub fn read(&self, span: ByteSpan) -> Option<&[u8]> {
+        (span.start != ByteSpan::NULL.start).then(|| &self.bytes[span.start as usize..][..span.length as usize])
     }
 }

@@ -2,17 +2,17 @@
 
 use std::fmt;
 
-use crate::codec::{CodecError, Need};
-use crate::state::StoreError;
+use crate::format::codec::{CodecError, Need};
+use crate::store::StoreError;
 
 /// Keeps a dead letter's headers bounded, whatever an expression or a broker says.
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Debug)]
-pub struct Failure(Box<Detail>);
+pub struct Failure(Box<FailureDetail>);
 
 #[derive(Clone, Debug)]
-struct Detail {
+struct FailureDetail {
     class: Class,
     step: String,
     message: String,
@@ -38,7 +38,7 @@ impl Failure {
     pub fn new(class: Class, step: &str, message: impl fmt::Display) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
-        Failure(Box::new(Detail { class, step: step.to_owned(), message }))
+        Failure(Box::new(FailureDetail { class, step: step.to_owned(), message }))
     }
 
     pub fn invalid(step: &str, message: impl fmt::Display) -> Self {

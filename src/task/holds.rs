@@ -8,10 +8,10 @@ use std::collections::{BTreeSet, VecDeque};
 
 use bumpalo::Bump;
 
-use super::digest::{Digest, digest};
-use super::input::Packed;
-use crate::record::is_plausible;
-use crate::state::{Key, State, StoreError};
+use super::input_record::PackedInput;
+use crate::base::record::is_plausible;
+use crate::store::{Key, State, StoreError};
+use crate::stored::digest::{Digest, digest};
 
 const HOLD: u8 = b'h';
 const QUEUED: u8 = b'q';
@@ -31,7 +31,7 @@ pub struct Holds {
 
 /// The record that a key waits for, by its offset in the source.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Head {
+pub enum QueueHead {
     Retry(i64),
     Letter(i64),
 }
@@ -39,7 +39,7 @@ pub enum Head {
 /// The queue has the places `first..next`.
 #[derive(Clone, Copy)]
 struct Hold {
-    head: Option<Head>,
+    head: Option<QueueHead>,
     first: u64,
     next: u64,
 }
@@ -62,8 +62,8 @@ impl KeyHold {
 
     pub fn read(value: &[u8]) -> Option<KeyHold> {
         let Hold { head, first, next } = Hold::decode(value)?;
-        let is_letter = matches!(head, Some(Head::Letter(_)));
-        Some(KeyHold { head: head.map(Head::offset), is_letter, queued: next - first })
+        let is_letter = matches!(head, Some(QueueHead::Letter(_)));
+        Some(KeyHold { head: head.map(QueueHead::offset), is_letter, queued: next - first })
     }
 }
 
@@ -80,13 +80,13 @@ impl HeldRecord {
     }
 
     pub fn read(first_chunk: &[u8]) -> Option<HeldRecord> {
-        Packed::origin(first_chunk).map(|(offset, is_replay)| HeldRecord { offset, is_replay })
+        PackedInput::origin(first_chunk).map(|(offset, is_replay)| HeldRecord { offset, is_replay })
     }
 }
 
-impl Head {
+impl QueueHead {
     fn offset(self) -> i64 {
-        let (Head::Retry(offset) | Head::Letter(offset)) = self;
+        let (QueueHead::Retry(offset) | QueueHead::Letter(offset)) = self;
         offset
     }
 }
@@ -98,7 +98,7 @@ impl Holds {
         each_hold(state, |key, hold| {
             holds.keys += 1;
             holds.records = holds.records.saturating_add(hold.next - hold.first);
-            holds.letters += u64::from(matches!(hold.head, Some(Head::Letter(_))));
+            holds.letters += u64::from(matches!(hold.head, Some(QueueHead::Letter(_))));
             holds.releasable.extend(hold.head.is_none().then_some(key));
         })?;
         if !is_plausible(holds.records) {
@@ -106,7 +106,7 @@ impl Holds {
         }
         if holds.keys - holds.letters - holds.releasable.len() as u64 > waiting {
             each_hold(state, |key, hold| {
-                holds.doubted.extend(matches!(hold.head, Some(Head::Retry(_))).then_some(key))
+                holds.doubted.extend(matches!(hold.head, Some(QueueHead::Retry(_))).then_some(key))
             })?;
         }
         Ok(holds)
@@ -137,7 +137,7 @@ impl Holds {
     }
 
     /// Puts a record at the end of a held key's queue.
-    pub fn hold(&mut self, state: &mut State, key: &Digest, record: &Packed) -> Result<(), StoreError> {
+    pub fn hold(&mut self, state: &mut State, key: &Digest, record: &PackedInput) -> Result<(), StoreError> {
         let hold = self.get(state, key)?.ok_or_else(damaged)?;
         state.set_large(&queued_key(key, hold.next), &record.bytes);
         state.set(hold_key(key), Some(Hold { next: hold.next + 1, ..hold }.encode()));
@@ -150,12 +150,13 @@ impl Holds {
     }
 
     /// The first record of a queue that has no head.
-    pub fn release(&mut self, state: &State) -> Result<Option<Packed>, StoreError> {
+    pub fn release(&mut self, state: &State) -> Result<Option<PackedInput>, StoreError> {
         let Some(key) = self.releasable.pop_front() else { return Ok(None) };
         let hold = self.get(state, &key)?.ok_or_else(damaged)?;
-        let record = state.get_large(&queued_key(&key, hold.first))?.and_then(Packed::from_bytes);
+        let record = state.get_large(&queued_key(&key, hold.first))?.and_then(PackedInput::from_bytes);
         // It leaves the queue of its own key, and from any other would be released for ever.
-        let is_its = |record: &Packed| record.input(&Bump::new()).record.key.is_some_and(|own| digest(&[own]) == key);
+        let is_its =
+            |record: &PackedInput| record.input(&Bump::new()).record.key.is_some_and(|own| digest(&[own]) == key);
         record.filter(is_its).map(Some).ok_or_else(damaged)
     }
 
@@ -164,8 +165,8 @@ impl Holds {
         &mut self,
         state: &mut State,
         key: &Digest,
-        record: &Packed,
-        head: Option<Head>,
+        record: &PackedInput,
+        head: Option<QueueHead>,
     ) -> Result<(), StoreError> {
         let hold = self.get(state, key)?.ok_or_else(damaged)?;
         state.delete_large(&queued_key(key, hold.first), record.bytes.len());
@@ -175,7 +176,7 @@ impl Holds {
     }
 
     /// A record has moved to a tier, or become a dead letter. One from before the stage kept order is no head.
-    pub fn wait_for(&mut self, state: &mut State, key: &Digest, head: Head) -> Result<(), StoreError> {
+    pub fn wait_for(&mut self, state: &mut State, key: &Digest, head: QueueHead) -> Result<(), StoreError> {
         self.doubted.remove(key);
         match self.get(state, key)? {
             None => {
@@ -191,7 +192,7 @@ impl Holds {
     }
 
     /// This record has left the tiers for good, or its dead letter is closed.
-    pub fn stop_waiting_for(&mut self, state: &mut State, key: &Digest, head: Head) -> Result<(), StoreError> {
+    pub fn stop_waiting_for(&mut self, state: &mut State, key: &Digest, head: QueueHead) -> Result<(), StoreError> {
         if let Some(hold) = self.get(state, key)?.filter(|hold| hold.head == Some(head)) {
             self.doubted.remove(key);
             self.set_head(state, key, hold, None);
@@ -199,12 +200,12 @@ impl Holds {
         Ok(())
     }
 
-    fn set_head(&mut self, state: &mut State, key: &Digest, hold: Hold, head: Option<Head>) {
-        if let Some(Head::Letter(offset)) = hold.head {
+    fn set_head(&mut self, state: &mut State, key: &Digest, hold: Hold, head: Option<QueueHead>) {
+        if let Some(QueueHead::Letter(offset)) = hold.head {
             self.letters -= 1;
             state.set(letter_key(offset), None);
         }
-        if let Some(Head::Letter(offset)) = head {
+        if let Some(QueueHead::Letter(offset)) = head {
             self.letters += 1;
             state.set(letter_key(offset), Some(key.to_vec()));
         }
@@ -228,9 +229,9 @@ impl Holds {
 impl Hold {
     /// Three numbers, and one more byte if the head is a dead letter.
     fn encode(self) -> Vec<u8> {
-        let head = self.head.map_or(-1, Head::offset);
+        let head = self.head.map_or(-1, QueueHead::offset);
         let mut value = [head.to_be_bytes(), self.first.to_be_bytes(), self.next.to_be_bytes()].concat();
-        value.extend(matches!(self.head, Some(Head::Letter(_))).then_some(LETTER));
+        value.extend(matches!(self.head, Some(QueueHead::Letter(_))).then_some(LETTER));
         value
     }
 
@@ -238,7 +239,7 @@ impl Hold {
         let (&[head, first, next], kind @ ([] | [LETTER])) = value.as_chunks() else { return None };
         let (first, next) = (u64::from_be_bytes(first), u64::from_be_bytes(next));
         let head = Some(i64::from_be_bytes(head)).filter(|&offset| offset >= 0);
-        let head = head.map(if kind.is_empty() { Head::Retry } else { Head::Letter });
+        let head = head.map(if kind.is_empty() { QueueHead::Retry } else { QueueHead::Letter });
         let holds_something = first < next || first == next && head.is_some();
         (holds_something && is_plausible(next)).then_some(Hold { head, first, next })
     }

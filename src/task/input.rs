@@ -1,146 +1,107 @@
-//! A source record with its past, and the form in which it waits: in memory, and in a key's queue.
+//! One partition that a task reads: its source, or a retry tier.
 
-use std::num::NonZeroU64;
+use std::collections::VecDeque;
 
-use bumpalo::Bump;
-use bumpalo::collections::Vec as ArenaVec;
+use super::input_record::PackedInput;
+use crate::base::record::{NextOffset, Partition};
 
-use super::replay::Correction;
-use super::report;
-use crate::plan::Stage;
-use crate::record::{Header, Record};
+const RECORD_OVERHEAD: usize = 96;
+/// A retry makes way only for one that is due this much sooner, and at most this often.
+const MAKE_WAY_MS: i64 = 1000;
 
-#[derive(Clone, Copy)]
-pub struct Input<'a> {
-    /// As its source had it, wherever it has been since.
-    pub record: Record<'a>,
-    pub past: Past,
-    pub flaw: Option<Flaw>,
-    /// It is the result of the window with this id, and has the offset of that window's last record.
-    pub window: Option<i64>,
-}
-
-/// What a record had been through before this delivery.
+/// When a record of a lane may be taken.
 #[derive(Clone, Copy, Default)]
-pub struct Past {
-    pub attempts: u32,
-    pub tiers: u32,
-    pub replays: u32,
-    pub correction: Option<Correction>,
-    /// It has never been in the source: its `x-window` header is ours, and names the window whose result it is.
-    pub is_window: bool,
+pub(super) struct Due {
+    pub at_ms: i64,
+    /// When it was written, if it can be written to the end of its tier again.
+    pub written_ms: Option<i64>,
 }
 
-impl Past {
-    /// The start and the end of the window whose result the record is, if it is one.
-    pub fn window(&self, stage: &Stage, record: &Record<'_>) -> Option<[i64; 2]> {
-        self.is_window.then(|| report::window_span(&stage.id, record.headers))?
+pub struct Input {
+    pub partition: Partition,
+    pub topic_id: String,
+    /// Of a tier: the records written to it that have not settled.
+    pub waiting: u64,
+    read_to: NextOffset,
+    /// The offsets that were read and have not settled. They settle in this order.
+    unsettled: VecDeque<i64>,
+    /// Those of them that are not in the window yet, each with the time at which it is due.
+    inbox: VecDeque<(Due, PackedInput)>,
+    /// The times of those that none after them precedes. The first is the earliest of all.
+    soonest: VecDeque<i64>,
+    inbox_bytes: usize,
+}
+
+impl Input {
+    pub const SOURCE: usize = 0;
+
+    pub fn new(partition: Partition, topic_id: String, start: NextOffset, waiting: u64) -> Input {
+        let (unsettled, inbox, soonest) = Default::default();
+        Input { partition, topic_id, waiting, read_to: start, unsettled, inbox, soonest, inbox_bytes: 0 }
     }
-}
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flaw {
-    UnreadableHeaders,
-    /// It was found in this lane, and is not one of our retries or replays. Its offset is that topic's.
-    Foreign(usize),
-}
-
-impl Input<'_> {
-    /// Tells it from the other records of its task.
-    pub fn id(&self) -> i64 {
-        let is_foreign = matches!(self.flaw, Some(Flaw::Foreign(_)));
-        self.window.unwrap_or(if is_foreign { !self.record.offset } else { self.record.offset })
+    /// Where reading goes on.
+    pub fn read_to(&self) -> NextOffset {
+        self.read_to
     }
-}
 
-pub struct Packed {
-    pub bytes: Vec<u8>,
-    pub past: Past,
-    pub flaw: Option<Flaw>,
-    /// It is no record, but frees the key that waits for the dead letter of its offset.
-    pub is_release: bool,
-    /// Of a retry: when it may be tried. It is not stored.
-    pub due_ms: i64,
-}
+    /// Everything before this has settled, in effects that may not be committed yet.
+    pub fn frontier(&self) -> NextOffset {
+        self.unsettled.front().map_or(self.read_to, |&offset| NextOffset(offset))
+    }
 
-const NULL: u32 = u32::MAX;
-const UNREADABLE: u8 = 1;
-const REPLAYED: u8 = 2;
-/// The replay has an `x-window` header, and is no window's result.
-const OWN_WINDOW_HEADER: u8 = 4;
+    pub fn inbox_bytes(&self) -> usize {
+        self.inbox_bytes
+    }
 
-impl Packed {
-    /// Big-endian: a byte of flags; for a replay its count and its correction or 0; the offset; the timestamp or -1; and
-    /// then the key, the value and each header's name and value, each behind four bytes of length.
-    pub fn new(Input { record, past, flaw, .. }: &Input<'_>) -> Packed {
-        let headers = record.headers.iter().flat_map(|header| [Some(header.name), header.value]);
-        let parts = [record.key, record.value].into_iter().chain(headers);
-        let size: usize = parts.clone().map(|part| 4 + part.map_or(0, <[u8]>::len)).sum();
-        let mut bytes = Vec::with_capacity(29 + size);
-        bytes.push(if *flaw == Some(Flaw::UnreadableHeaders) { UNREADABLE } else { 0 });
-        if past.replays > 0 {
-            let is_own = !past.is_window && report::window_header(record.headers).is_some();
-            bytes[0] |= REPLAYED | if is_own { OWN_WINDOW_HEADER } else { 0 };
-            bytes.extend(past.replays.to_be_bytes());
-            bytes.extend(past.correction.map_or(0, |correction| correction.0.get()).to_be_bytes());
+    pub(super) fn inbox_len(&self) -> usize {
+        self.inbox.len()
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.unsettled.is_empty()
+    }
+
+    pub(super) fn pass_to(&mut self, next: NextOffset) {
+        self.read_to = self.read_to.max(next);
+    }
+
+    pub(super) fn push(&mut self, offset: i64, due: Due, record: PackedInput) {
+        self.pass_to(NextOffset(offset.saturating_add(1)));
+        self.unsettled.push_back(offset);
+        self.inbox_bytes += record.bytes.len() + RECORD_OVERHEAD;
+        self.inbox.push_back((due, record));
+        while self.soonest.back().is_some_and(|&last_ms| last_ms > due.at_ms) {
+            self.soonest.pop_back();
         }
-        bytes.extend(record.offset.to_be_bytes());
-        bytes.extend(record.timestamp.unwrap_or(-1).to_be_bytes());
-        for part in parts {
-            bytes.extend(part.map_or(NULL, |part| part.len() as u32).to_be_bytes());
-            bytes.extend_from_slice(part.unwrap_or_default());
+        self.soonest.push_back(due.at_ms);
+    }
+
+    /// When its first record is to be taken. A tier has one delay, so that is the first that is due, unless a
+    /// `Retry-After` has lengthened its wait. It is then taken early, to make way.
+    pub(super) fn due_ms(&self) -> Option<i64> {
+        let (&(Due { at_ms, written_ms }, _), &soonest_ms) = (self.inbox.front()?, self.soonest.front()?);
+        let is_in_the_way = soonest_ms.saturating_add(MAKE_WAY_MS) < at_ms;
+        let early_ms = written_ms.filter(|_| is_in_the_way).map(|it| soonest_ms.max(it.saturating_add(MAKE_WAY_MS)));
+        Some(at_ms.min(early_ms.unwrap_or(at_ms)))
+    }
+
+    pub(super) fn has_release_next(&self) -> bool {
+        self.inbox.front().is_some_and(|(_, record)| record.is_release)
+    }
+
+    pub(super) fn pop(&mut self) -> Option<PackedInput> {
+        let (due, mut record) = self.inbox.pop_front()?;
+        if self.soonest.front() == Some(&due.at_ms) {
+            self.soonest.pop_front();
         }
-        Packed { bytes, past: *past, flaw: *flaw, is_release: false, due_ms: 0 }
+        record.due_ms = due.written_ms.map_or(0, |_| due.at_ms);
+        self.inbox_bytes -= record.bytes.len() + RECORD_OVERHEAD;
+        Some(record)
     }
 
-    pub fn release(offset: i64) -> Packed {
-        let input =
-            Input { record: Record { offset, ..Record::default() }, past: Past::default(), flaw: None, window: None };
-        Packed { is_release: true, ..Packed::new(&input) }
-    }
-
-    /// Takes back the bytes of a record that has not been tried yet, unless they are damaged.
-    pub fn from_bytes(bytes: Vec<u8>) -> Option<Packed> {
-        let arena = Bump::new();
-        let record = unpack(&bytes, &arena).filter(|record| record.offset >= 0)?;
-        let (flaw, mut past) = ((bytes[0] & UNREADABLE != 0).then_some(Flaw::UnreadableHeaders), Past::default());
-        if bytes[0] & REPLAYED != 0 {
-            past.replays = u32::from_be_bytes(*bytes[1..].first_chunk()?);
-            past.correction = NonZeroU64::new(u64::from_be_bytes(*bytes[5..].first_chunk()?)).map(Correction);
-            past.is_window = bytes[0] & OWN_WINDOW_HEADER == 0 && report::window_header(record.headers).is_some();
-        }
-        Some(Packed { bytes, past, flaw, is_release: false, due_ms: 0 })
-    }
-
-    /// The offset of the record whose bytes begin so, and whether it is a replay.
-    pub fn origin(bytes: &[u8]) -> Option<(i64, bool)> {
-        Some((i64::from_be_bytes(*after_past(bytes)?.first_chunk()?), bytes[0] & REPLAYED != 0))
-    }
-
-    pub fn input<'a>(&'a self, arena: &'a Bump) -> Input<'a> {
-        let record = unpack(&self.bytes, arena).expect("the bytes were made or checked here");
-        Input { record, past: self.past, flaw: self.flaw, window: None }
-    }
-}
-
-fn after_past(bytes: &[u8]) -> Option<&[u8]> {
-    bytes.get(if bytes.first()? & REPLAYED == 0 { 1 } else { 13 }..)
-}
-
-fn unpack<'a>(bytes: &'a [u8], arena: &'a Bump) -> Option<Record<'a>> {
-    let (offset, rest) = after_past(bytes)?.split_first_chunk()?;
-    let (timestamp, mut rest) = rest.split_first_chunk()?;
-    let (key, value, mut headers) = (part(&mut rest)?, part(&mut rest)?, ArenaVec::new_in(arena));
-    while !rest.is_empty() {
-        headers.push(Header { name: part(&mut rest)??, value: part(&mut rest)? });
-    }
-    let timestamp = Some(i64::from_be_bytes(*timestamp)).filter(|&time| time >= 0);
-    Some(Record { offset: i64::from_be_bytes(*offset), timestamp, key, value, headers: headers.into_bump_slice() })
-}
-
-fn part<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?) {
-        NULL => Some(None),
-        length => rest.split_off(..length as usize).map(Some),
+    pub(super) fn settle_first(&mut self) {
+        self.unsettled.pop_front();
+        self.waiting = self.waiting.saturating_sub(1);
     }
 }

@@ -5,27 +5,25 @@ mod admission;
 mod advance;
 mod aggregate;
 mod attempt;
-mod bookmark;
 mod calls;
 mod closing;
 mod dead_letter;
 mod dedupe;
-mod digest;
 mod effects;
 mod failure;
 mod holds;
+mod in_flight;
 mod input;
-mod lane;
+mod input_record;
 mod pace;
 mod redacted;
-mod rehearsal;
 mod replay;
-pub mod report;
+mod report;
 mod retry;
 mod settlement;
+mod test_driver;
 #[cfg(test)]
 mod tests;
-mod window;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,43 +33,42 @@ use bumpalo::Bump;
 
 pub use admission::{TopicRules, fits_replay};
 pub use advance::Advanced;
-pub use aggregate::{LateMark, WindowMark};
 pub use attempt::partition_in_marks;
-pub use bookmark::{Bookmark, TierMark, UnknownBookmark};
 pub use calls::{CallResult, Dispatcher, EndedCall, Ticket};
-pub use dead_letter::LetterForm;
+pub use dead_letter::DeadLetterForm;
 pub use effects::{Effects, Written};
 pub use failure::{Blocked, Failure};
 pub use holds::{HeldRecord, KeyHold};
-pub use lane::Lane;
+pub use input::Input;
 pub use pace::Pace;
-pub use rehearsal::{Event, Rehearsal};
-pub use replay::{Correction, release_block, replay_block};
+pub use test_driver::{Event, TestDriver};
 
-use crate::codec::Catalog;
+use crate::base::record::{NextOffset, Partition, Record};
+use crate::format::codec::Catalog;
 use crate::plan::{SourceTopic, Stage};
-use crate::record::{NextOffset, Partition, Record};
-use crate::state::{State, StoreError};
-use crate::table::Rows;
+use crate::store::table::Rows;
+use crate::store::{State, StoreError};
+use crate::stored::headers::Past;
+use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
 use advance::Room;
 use aggregate::Windows;
 use attempt::{Answers, Attempted, Means, Occasion};
 use dedupe::SeenIds;
 use failure::Stop;
 use holds::Holds;
-use input::{Flaw, Input, Packed, Past};
-use lane::Due;
-use replay::Errand;
+use in_flight::{InFlightQueue, Seq};
+use input::Due;
+use input_record::{Flaw, InputRecord, PackedInput};
+use replay::ReplayCommand;
 use settlement::Failed;
-use window::{Seq, Window};
 
 pub struct Task {
     /// No other task has it, so that no reply finds a later task on the same partition.
     serial: u64,
-    home: Home,
+    home: TaskId,
     /// The source, the stage's tiers in order, the replay topic, and then tiers that have left the file.
-    lanes: Vec<Lane>,
-    window: Window,
+    lanes: Vec<Input>,
+    window: InFlightQueue,
     room: Room,
     memory: Option<Memory>,
     /// The place of the stage's last step that calls out.
@@ -83,7 +80,7 @@ pub struct Task {
 }
 
 /// Whose records a task has.
-struct Home {
+struct TaskId {
     stage: Arc<Stage>,
     /// Its place among the stage's sources.
     source: usize,
@@ -91,7 +88,7 @@ struct Home {
     topic_id: String,
 }
 
-impl Home {
+impl TaskId {
     #[inline]
     fn topic(&self) -> &SourceTopic {
         &self.stage.source.topics[self.source]
@@ -114,11 +111,11 @@ struct Memory {
 }
 
 /// Where a task starts.
-pub struct Start {
+pub struct TaskStart {
     pub topic_id: String,
     pub next: NextOffset,
     /// The stage's tiers in order, the replay topic, and then any tiers that have left the file and still hold records.
-    pub tiers: Vec<TierMark>,
+    pub tiers: Vec<TierPosition>,
     /// Where each of them ended then.
     pub tier_ends: Vec<NextOffset>,
 }
@@ -141,7 +138,7 @@ pub struct Context<'a> {
 
 impl Context<'_> {
     #[inline]
-    fn verdict(&self, input: &Input<'_>) -> Option<&Verdict> {
+    fn verdict(&self, input: &InputRecord<'_>) -> Option<&Verdict> {
         self.verdicts?.get(&input.id())
     }
 }
@@ -166,7 +163,7 @@ pub enum Outcome {
     Filtered,
     /// Its window had closed, and it has gone to the aggregate's `late`.
     Late,
-    DeadLetter(Failure, LetterForm),
+    DeadLetter(Failure, DeadLetterForm),
     /// It has moved to this tier, counted from 0.
     Retry(Failure, usize),
     /// It waits in its key's queue.
@@ -183,7 +180,7 @@ pub struct Verdict {
     /// It is not tried again, but dead-lettered with this.
     pub failure: Option<Failure>,
     /// Its dead letter takes this form or a smaller one.
-    pub form: LetterForm,
+    pub form: DeadLetterForm,
     pub compensation_refused: bool,
 }
 
@@ -191,14 +188,14 @@ pub struct Verdict {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
     pub next: NextOffset,
-    pub bookmark: Bookmark,
+    pub offset_metadata: OffsetMetadata,
 }
 
 impl Position {
     /// Whether it lacks anything that had settled by `other`.
     pub fn is_behind(&self, other: &Position) -> bool {
-        let (ours, theirs) = (&self.bookmark, &other.bookmark);
-        let has_read_less = |tier: &TierMark| theirs.tiers.iter().any(|it| it.id == tier.id && tier.next < it.next);
+        let (ours, theirs) = (&self.offset_metadata, &other.offset_metadata);
+        let has_read_less = |tier: &TierPosition| theirs.tiers.iter().any(|it| it.id == tier.id && tier.next < it.next);
         self.next < other.next || ours.changelog_end < theirs.changelog_end || ours.tiers.iter().any(has_read_less)
     }
 }
@@ -211,7 +208,7 @@ impl Task {
     pub fn open(
         stage: Arc<Stage>,
         partition: Partition,
-        start: Start,
+        start: TaskStart,
         state: Option<State>,
         now_ms: i64,
     ) -> Result<Task, Blocked> {
@@ -219,10 +216,10 @@ impl Task {
         let source = stage.source.topics.iter().position(|source| *source.name == *partition.topic);
         let source = source.expect("a task reads one of its stage's sources");
         let waiting = start.tiers.iter().map(|tier| tier.waiting).sum();
-        let tiers = start.tiers.into_iter().map(|TierMark { topic, id, next, waiting }| {
-            Lane::new(Partition::new(&topic, partition.number), id, NextOffset(next), waiting)
+        let tiers = start.tiers.into_iter().map(|TierPosition { topic, id, next, waiting }| {
+            Input::new(Partition::new(&topic, partition.number), id, NextOffset(next), waiting)
         });
-        let lanes = [Lane::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
+        let lanes = [Input::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
         let memory = state.map(|state| {
             let holds = Holds::open(&state, waiting)?;
             let windows = stage
@@ -241,13 +238,13 @@ impl Task {
         Ok(Task {
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
             lanes: lanes.collect(),
-            window: Window::default(),
+            window: InFlightQueue::default(),
             room: Room::DEFAULT,
             memory: memory.transpose()?,
             last_call: stage.step_calls().map(|(at, _)| at).last(),
             called_to: 0,
             closing: None,
-            home: Home { stage, source, partition, topic_id: start.topic_id },
+            home: TaskId { stage, source, partition, topic_id: start.topic_id },
         })
     }
 
@@ -255,7 +252,7 @@ impl Task {
         &self.home.partition
     }
 
-    pub fn lanes(&self) -> &[Lane] {
+    pub fn lanes(&self) -> &[Input] {
         &self.lanes
     }
 
@@ -274,15 +271,15 @@ impl Task {
             return Ok(None);
         }
         let flaw = (!has_readable_headers).then_some(Flaw::UnreadableHeaders);
-        let (mut input, mut due_ms) = (Input { record: *record, past: Past::default(), flaw, window: None }, 0);
-        if lane != Lane::SOURCE {
+        let (mut input, mut due_ms) = (InputRecord { record: *record, past: Past::default(), flaw, window: None }, 0);
+        if lane != Input::SOURCE {
             input.flaw = Some(Flaw::Foreign(lane));
             if lane != self.home.replay_lane() {
                 (input, due_ms) = retry::read(record, &self.home)?.unwrap_or((input, 0));
             } else if let Some(errand) = replay::read(record, &self.home)? {
                 let packed = match errand {
-                    Errand::Replay(input) => Packed::new(&input),
-                    Errand::Release(input) => Packed { is_release: true, ..Packed::new(&input) },
+                    ReplayCommand::Replay(input) => PackedInput::new(&input),
+                    ReplayCommand::Release(input) => PackedInput { is_release: true, ..PackedInput::new(&input) },
                 };
                 self.lanes[lane].push(record.offset, Due { at_ms: context.now_ms, written_ms: None }, packed);
                 return Ok(None);
@@ -295,7 +292,7 @@ impl Task {
         }
         let is_in_its_tier = (1..self.home.replay_lane()).contains(&lane) && input.past.tiers as usize == lane;
         let due = Due { at_ms: due_ms, written_ms: record.timestamp.filter(|_| is_in_its_tier) };
-        self.lanes[lane].push(record.offset, due, Packed::new(&input));
+        self.lanes[lane].push(record.offset, due, PackedInput::new(&input));
         Ok(None)
     }
 
@@ -304,7 +301,7 @@ impl Task {
     fn is_clear(&self) -> bool {
         self.last_call.is_none()
             && self.window.is_empty()
-            && self.lanes[Lane::SOURCE].is_settled()
+            && self.lanes[Input::SOURCE].is_settled()
             && self.memory.as_ref().is_none_or(|memory| memory.holds.keys == 0)
     }
 
@@ -312,7 +309,7 @@ impl Task {
     #[inline]
     fn settle_at_once(
         &mut self,
-        input: &Input<'_>,
+        input: &InputRecord<'_>,
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Option<Settled>, Blocked> {
@@ -355,14 +352,14 @@ impl Task {
             (Some(memory), Ok(outcome)) => {
                 memory.settle_ids(input, outcome, &mut owned)?;
                 if let Some((head, key)) = settlement::head(&home.stage, outcome, record.offset).zip(record.key) {
-                    memory.holds.wait_for(&mut memory.state, &digest::digest(&[key]), head)?;
+                    memory.holds.wait_for(&mut memory.state, &crate::stored::digest::digest(&[key]), head)?;
                 }
             }
             (Some(memory), Err(_)) => memory.ids.forget(record.offset, &owned),
             (None, _) => {}
         }
         let settled = self.settled(input.id(), record.timestamp, outcome?)?;
-        self.pass_to(Lane::SOURCE, NextOffset(record.offset.saturating_add(1)));
+        self.pass_to(Input::SOURCE, NextOffset(record.offset.saturating_add(1)));
         Ok(Some(settled))
     }
 
@@ -425,14 +422,14 @@ impl Task {
     }
 
     pub fn position(&self) -> Position {
-        let mark = |lane: &Lane| TierMark {
+        let mark = |lane: &Input| TierPosition {
             topic: lane.partition.topic.to_string(),
             id: lane.topic_id.clone(),
             next: lane.frontier().0,
             waiting: lane.waiting,
         };
         let memory = self.memory.as_ref();
-        let bookmark = Bookmark {
+        let offset_metadata = OffsetMetadata {
             tiers: self.lanes[1..].iter().map(mark).collect(),
             changelog: memory.map(|memory| memory.state.topic_id().to_owned()),
             changelog_end: memory.map(|memory| memory.state.changelog_end().0),
@@ -441,7 +438,7 @@ impl Task {
             letter_keys: memory.map_or(0, |memory| memory.holds.letters),
             windows: memory.and_then(|memory| memory.windows.as_ref()).map(Windows::mark),
         };
-        Position { next: self.lanes[Lane::SOURCE].frontier(), bookmark }
+        Position { next: self.lanes[Input::SOURCE].frontier(), offset_metadata }
     }
 
     /// Appends its state's changes since the last call, and says whether there were any.

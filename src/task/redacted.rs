@@ -3,9 +3,9 @@
 
 use super::Outcome;
 use super::aggregate::redacted_key;
-use super::input::Input;
+use super::input_record::InputRecord;
 use crate::plan::Stage;
-use crate::state::{State, StoreError};
+use crate::store::{State, StoreError};
 
 /// In JSON. `offset` is that of the window's last record.
 pub fn result(state: &State, offset: i64, [_, end]: [i64; 2]) -> Result<Option<Vec<u8>>, StoreError> {
@@ -14,8 +14,8 @@ pub fn result(state: &State, offset: i64, [_, end]: [i64; 2]) -> Result<Option<V
 
 /// Keeps or frees the result that `input` is or names, if any, now that it has come to `outcome`.
 #[inline]
-pub fn settle(state: &mut State, stage: &Stage, input: &Input<'_>, outcome: &Outcome) -> Result<(), StoreError> {
-    let Some([_, end]) = input.past.window(stage, &input.record) else { return Ok(()) };
+pub fn settle(state: &mut State, stage: &Stage, input: &InputRecord<'_>, outcome: &Outcome) -> Result<(), StoreError> {
+    let Some([_, end]) = input.past.window(&stage.id, &input.record) else { return Ok(()) };
     let kept = match (outcome, input.record.value) {
         (Outcome::Retry(..) | Outcome::Held, _) | (Outcome::DeadLetter(..), None) => return Ok(()),
         (Outcome::DeadLetter(..), value) => value.filter(|_| stage.dead_letter.redact),

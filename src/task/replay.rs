@@ -1,83 +1,28 @@
-//! The stored form of what an operator sends to a task: a dead letter's record to try again, or word that it will not
-//! come. Like a retry, it is the record whole and then our block of headers.
+//! Reads what an operator has sent to a task through its replay topic.
 
-use std::num::NonZeroU64;
-
-use super::Home;
-use super::digest::digest;
 use super::failure::Blocked;
-use super::input::{Input, Past};
-use super::report::{self, Block, Stamp};
-use crate::record::{Partition, Record};
+use super::input_record::InputRecord;
+use super::{TaskId, report};
+use crate::base::record::Record;
+use crate::stored::headers::{self, Past};
+use crate::stored::replay::{RELEASE, REPLAY};
 
-const REPLAY: &str = "replay";
-const RELEASE: &str = "release";
-
-/// Tells a corrected record's content from what failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Correction(pub(super) NonZeroU64);
-
-impl Correction {
-    pub fn of(record: &Record<'_>) -> Correction {
-        let headers = record.headers.iter().flat_map(|header| [Some(header.name), header.value]);
-        let parts = [record.key, record.value].into_iter().chain(headers);
-        let parts = parts.flat_map(|part| part.map_or([&b"null"[..], &[]], |bytes| [&[], bytes]));
-        let hash = u64::from_be_bytes(*digest(&Vec::from_iter(parts)).first_chunk().expect("a digest has 16 bytes"));
-        Correction(NonZeroU64::new(hash).unwrap_or(NonZeroU64::MIN))
-    }
-
-    pub(super) fn parse(text: &str) -> Option<Correction> {
-        NonZeroU64::new(u64::from_str_radix(text, 16).ok()?).map(Correction)
-    }
-}
-
-impl std::fmt::Display for Correction {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-/// What follows the headers of a record that is replayed for the `count`th time.
-pub fn replay_block(
-    stage_id: &str,
-    source: &Partition,
-    record: &Record<'_>,
-    count: u32,
-    correction: Option<Correction>,
-    is_window: bool,
-) -> Block {
-    let mut block = Block::of_origin(source, record);
-    block.add(report::STAGE, Some(stage_id));
-    block.add(report::REPLAY_ACTION, Some(REPLAY));
-    block.add_past(record, Past { replays: count, correction, is_window, ..Past::default() });
-    block
-}
-
-/// The headers of a record with no key and no value, which frees the key that waits for a dead letter. After the
-/// `x-window` of a window's letter, they also free the result that the task has kept for it.
-pub fn release_block(stage_id: &str, source: &Partition, offset: i64) -> Block {
-    let mut block = Block::of_origin(source, &Record { offset, ..Record::default() });
-    block.add(report::STAGE, Some(stage_id));
-    block.add(report::REPLAY_ACTION, Some(RELEASE));
-    block
-}
-
-pub(super) enum Errand<'a> {
-    Replay(Input<'a>),
+pub(super) enum ReplayCommand<'a> {
+    Replay(InputRecord<'a>),
     /// It has the dead letter's offset in the source.
-    Release(Input<'a>),
+    Release(InputRecord<'a>),
 }
 
 /// `None` if it is not meant for this task.
-pub(super) fn read<'a>(stored: &Record<'a>, home: &Home) -> Result<Option<Errand<'a>>, Blocked> {
-    let Some((record, stamp)) = Stamp::take_off(stored, home)? else { return Ok(None) };
-    let input = |record, past| Input { record, past, flaw: None, window: None };
-    Ok(match stamp.text(report::REPLAY_ACTION) {
+pub(super) fn read<'a>(stored: &Record<'a>, home: &TaskId) -> Result<Option<ReplayCommand<'a>>, Blocked> {
+    let Some((record, stamp)) = report::take_off(stored, home)? else { return Ok(None) };
+    let input = |record, past| InputRecord { record, past, flaw: None, window: None };
+    Ok(match stamp.text(headers::REPLAY_ACTION) {
         Some(RELEASE) => {
             let past = Past { is_window: stamp.is_of_window(record.headers), ..Past::default() };
-            Some(Errand::Release(input(Record { key: None, value: None, ..record }, past)))
+            Some(ReplayCommand::Release(input(Record { key: None, value: None, ..record }, past)))
         }
-        Some(REPLAY) if stamp.replays() > 0 => Some(Errand::Replay(input(record, stamp.past(&record)))),
+        Some(REPLAY) if stamp.replays() > 0 => Some(ReplayCommand::Replay(input(record, stamp.past(&record)))),
         _ => None,
     })
 }

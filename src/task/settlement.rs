@@ -1,21 +1,21 @@
 //! How a record ends: its outputs, its retry or its dead letter, and what that means for the task's state.
 
 use super::attempt::{self, Answers, Occasion};
-use super::dead_letter::Letter;
-use super::digest::Digest;
+use super::dead_letter::DeadLetterWriter;
 use super::failure::{Blocked, Stop};
-use super::holds::Head;
-use super::input::{Flaw, Input, Packed};
-use super::lane::Lane;
-use super::report::Report;
-use super::window::Via;
-use super::{Context, Effects, Failure, Home, LetterForm, Memory, Outcome, dedupe, retry};
+use super::holds::QueueHead;
+use super::in_flight::Via;
+use super::input::Input;
+use super::input_record::{Flaw, InputRecord, PackedInput};
+use super::report::FailureReport;
+use super::{Context, DeadLetterForm, Effects, Failure, Memory, Outcome, TaskId, dedupe, retry};
 use crate::plan::{AfterDeadLetter, Stage};
-use crate::state::StoreError;
+use crate::store::StoreError;
+use crate::stored::digest::Digest;
 
 /// Why a record is not to be tried at all.
 #[inline]
-pub fn prejudice(input: &Input<'_>, context: Context<'_>) -> Option<Failure> {
+pub fn prejudice(input: &InputRecord<'_>, context: Context<'_>) -> Option<Failure> {
     match input.flaw {
         Some(Flaw::UnreadableHeaders) => Some(Failure::invalid("from", "its headers cannot be read")),
         Some(Flaw::Foreign(_)) => {
@@ -27,9 +27,9 @@ pub fn prejudice(input: &Input<'_>, context: Context<'_>) -> Option<Failure> {
 
 /// A record whose last attempt in this delivery has failed.
 pub struct Failed<'a> {
-    pub home: &'a Home,
-    pub lanes: &'a [Lane],
-    pub input: &'a Input<'a>,
+    pub home: &'a TaskId,
+    pub lanes: &'a [Input],
+    pub input: &'a InputRecord<'a>,
     pub answers: &'a Answers,
     pub attempts: u32,
     pub failure: Failure,
@@ -56,7 +56,7 @@ impl Failed<'_> {
         let (stage, event_id) = (&*home.stage, attempt::event_id(occasion, context)?);
         let stays = self.failure.is_postponement();
         let (attempts, tier) = (self.attempts - u32::from(stays), past.tiers as usize - usize::from(stays));
-        let report = Report { stage, source, record, failure: &self.failure, attempts, past, event_id, now_ms };
+        let report = FailureReport { stage, source, record, failure: &self.failure, attempts, past, event_id, now_ms };
         let (Some(delay), true) =
             (stage.retry.delays.get(tier), self.failure.may_use_tier() && self.input.window.is_none())
         else {
@@ -70,7 +70,7 @@ impl Failed<'_> {
                 effects.roll_back(before);
                 let (topic, cause) = (stage.topic(output), self.failure.message());
                 let failure = self.failure.reworded(format!("cannot retry it in {topic}: {objection}; after: {cause}"));
-                self.give_up(occasion, Report { failure: &failure, ..report }, context, effects)
+                self.give_up(occasion, FailureReport { failure: &failure, ..report }, context, effects)
             }
         }
     }
@@ -78,7 +78,7 @@ impl Failed<'_> {
     fn give_up(
         &self,
         occasion: Occasion<'_>,
-        report: Report<'_>,
+        report: FailureReport<'_>,
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Outcome, Blocked> {
@@ -87,7 +87,7 @@ impl Failed<'_> {
         let compensation = match &self.home.stage.compensation {
             Some(_) if verdict.compensation_refused => Some("failed: its topic refused it".to_owned()),
             Some(compensation)
-                if self.input.flaw.is_none() && report.past.window(&self.home.stage, report.record).is_none() =>
+                if self.input.flaw.is_none() && report.past.window(&self.home.stage.id, report.record).is_none() =>
             {
                 match attempt::compensate(compensation, occasion, report.failure, context, effects) {
                     Ok(due) => due.then(|| "sent".to_owned()),
@@ -101,8 +101,8 @@ impl Failed<'_> {
             _ => None,
         };
         let is_readable = self.input.flaw != Some(Flaw::UnreadableHeaders);
-        let largest = if is_readable { verdict.form } else { LetterForm::BarePointer };
-        let letter = Letter { home: self.home, record: report.record, report, compensation, context };
+        let largest = if is_readable { verdict.form } else { DeadLetterForm::BarePointer };
+        let letter = DeadLetterWriter { home: self.home, record: report.record, report, compensation, context };
         Ok(Outcome::DeadLetter(report.failure.clone(), letter.write(largest, effects)?))
     }
 }
@@ -112,7 +112,7 @@ impl Memory {
     #[inline]
     pub(super) fn settle_ids(
         &mut self,
-        input: &Input<'_>,
+        input: &InputRecord<'_>,
         outcome: &Outcome,
         owned: &mut Vec<Digest>,
     ) -> Result<(), StoreError> {
@@ -142,7 +142,7 @@ impl Memory {
     pub(super) fn settle_key(
         &mut self,
         key: &Digest,
-        (record, offset, via): (&Packed, i64, Via),
+        (record, offset, via): (&PackedInput, i64, Via),
         outcome: &Outcome,
         stage: &Stage,
     ) -> Result<(), StoreError> {
@@ -151,19 +151,21 @@ impl Memory {
             (_, Outcome::Held, _) => holds.hold(state, key, record),
             (Via::Queue, _, head) => holds.leave_queue(state, key, record, head),
             (_, _, Some(head)) => holds.wait_for(state, key, head),
-            (Via::Lane(Lane::SOURCE), ..) => Ok(()),
-            (Via::Lane(_), ..) => holds.stop_waiting_for(state, key, Head::Retry(offset)),
-            (Via::Replay(_) | Via::Aside, ..) => holds.stop_waiting_for(state, key, Head::Letter(offset)),
+            (Via::Lane(Input::SOURCE), ..) => Ok(()),
+            (Via::Lane(_), ..) => holds.stop_waiting_for(state, key, QueueHead::Retry(offset)),
+            (Via::Replay(_) | Via::Aside, ..) => holds.stop_waiting_for(state, key, QueueHead::Letter(offset)),
         }
     }
 }
 
 /// What the record at `offset` has become, if its key's later records must now wait for it.
 #[inline]
-pub fn head(stage: &Stage, outcome: &Outcome, offset: i64) -> Option<Head> {
+pub fn head(stage: &Stage, outcome: &Outcome, offset: i64) -> Option<QueueHead> {
     match outcome {
-        Outcome::Retry(..) if stage.retry.holds_keys() => Some(Head::Retry(offset)),
-        Outcome::DeadLetter(..) if stage.dead_letter.then == AfterDeadLetter::HoldKey => Some(Head::Letter(offset)),
+        Outcome::Retry(..) if stage.retry.holds_keys() => Some(QueueHead::Retry(offset)),
+        Outcome::DeadLetter(..) if stage.dead_letter.then == AfterDeadLetter::HoldKey => {
+            Some(QueueHead::Letter(offset))
+        }
         _ => None,
     }
 }

@@ -2,18 +2,18 @@
 
 use std::net::SocketAddr;
 
-use super::reader::Reader;
-use super::yaml::{Kind, Node};
+use super::reader::YamlReader;
+use super::yaml::{Node, NodeContent};
 use super::{Reach, keys};
 use crate::plan::AdminSettings;
 
 const MIN_TOKEN_LENGTH: usize = 8;
 
-pub fn read(reader: &mut Reader<'_>, node: Option<&Node>) -> Option<AdminSettings> {
+pub fn read(reader: &mut YamlReader<'_>, node: Option<&Node>) -> Option<AdminSettings> {
     if reader.reach == Reach::Offline {
         return None;
     }
-    if let Some(node) = node.filter(|node| !node.is_blank() && !matches!(node.kind, Kind::Mapping(_))) {
+    if let Some(node) = node.filter(|node| !node.is_blank() && !matches!(node.kind, NodeContent::Mapping(_))) {
         let is_on = reader.parsed(node, "`on`, `off` or a mapping", "an address goes under `listen`", keys::switch)?;
         return is_on.then(AdminSettings::default);
     }
@@ -30,7 +30,7 @@ pub fn read(reader: &mut Reader<'_>, node: Option<&Node>) -> Option<AdminSetting
     Some(AdminSettings { listen, token: token? })
 }
 
-fn address(reader: &mut Reader<'_>, node: &Node) -> Option<SocketAddr> {
+fn address(reader: &mut YamlReader<'_>, node: &Node) -> Option<SocketAddr> {
     let fix = "write it as `127.0.0.1:9464`, `0.0.0.0:9464` or `'[::1]:9464'`";
     reader.parsed(node, "an IP address and a port", fix, |text| {
         text.to_ascii_lowercase().replace("localhost:", "127.0.0.1:").parse().ok()
@@ -38,7 +38,7 @@ fn address(reader: &mut Reader<'_>, node: &Node) -> Option<SocketAddr> {
 }
 
 /// An empty one is none, so that `${NAME:-}` can make it optional.
-fn token(reader: &mut Reader<'_>, node: &Node) -> Option<Option<String>> {
+fn token(reader: &mut YamlReader<'_>, node: &Node) -> Option<Option<String>> {
     let expected = format!("a token of {MIN_TOKEN_LENGTH} or more ASCII characters, without spaces");
     reader.parsed(node, &expected, "make one with `openssl rand -hex 32`", |text| match text.len() {
         0 => Some(None),

@@ -3,17 +3,17 @@
 use std::sync::{Arc, LazyLock};
 
 use super::keys;
-use super::reader::{Fields, Reader};
+use super::reader::{Fields, YamlReader};
 use super::schema_files;
 use super::yaml::Node;
-use crate::codec::{Codec, Codecs, Definition, Kind, Layout, Register, Side, Subject};
 use crate::format::Format;
+use crate::format::codec::{Codec, Codecs, Definition, Layout, Register, SchemaKind, Side, Subject};
 use crate::format::schema::{Conversion, UnknownFields};
 use crate::plan::{DeadLetterPolicy, Envelope, Stage};
 
 static AVRO_ENVELOPE: LazyLock<Arc<Definition>> = LazyLock::new(|| {
     let text = include_str!("../../schemas/dead-letter.avsc").to_owned();
-    Arc::new(Definition::of_file(Kind::Avro, text, Vec::new()).expect("a test holds the envelope's schema"))
+    Arc::new(Definition::of_file(SchemaKind::Avro, text, Vec::new()).expect("a test holds the envelope's schema"))
 });
 
 /// The keys of one side: its format, schema and message.
@@ -25,7 +25,7 @@ fn keys_of(side: Side) -> [&'static str; 3] {
 }
 
 /// Without a topic, since a stage may read several.
-pub fn source(reader: &mut Reader<'_>, fields: &Fields<'_>) -> Codecs {
+pub fn source(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> Codecs {
     let [key, value] = Codecs::default_for("").both().map(|default| {
         let mut codec = one_side(reader, fields, default.layout, default.side, "");
         codec.reader.clone_from(&codec.schema);
@@ -34,7 +34,7 @@ pub fn source(reader: &mut Reader<'_>, fields: &Fields<'_>) -> Codecs {
     Codecs { key, value }
 }
 
-pub fn target(reader: &mut Reader<'_>, fields: &Fields<'_>, source: &Codecs, topic: &str) -> Codecs {
+pub fn target(reader: &mut YamlReader<'_>, fields: &Fields<'_>, source: &Codecs, topic: &str) -> Codecs {
     let [mut key, mut value] = source.both().map(|source| one_side(reader, fields, source.layout, source.side, topic));
     for name in ["subject", "register", "unknown_fields"] {
         let applies = [&key, &value].iter().any(|codec| codec.layout.is_framed())
@@ -87,7 +87,7 @@ pub fn letters(source: &Codecs, policy: &DeadLetterPolicy, topic: &str) -> Codec
         Envelope::Off if !policy.redact => {}
         Envelope::Off | Envelope::Json => value.layout = Layout::Plain(Format::Json),
         Envelope::Avro => {
-            (value.layout, value.schema) = (Layout::Framed(Kind::Avro), Some(Arc::clone(&AVRO_ENVELOPE)));
+            (value.layout, value.schema) = (Layout::Framed(SchemaKind::Avro), Some(Arc::clone(&AVRO_ENVELOPE)));
             (value.subject, value.register) = (Subject::Topic, Register::Always);
         }
     }
@@ -108,7 +108,7 @@ pub fn follow_letters(in_flow_order: &mut [Stage]) {
     }
 }
 
-fn one_side(reader: &mut Reader<'_>, fields: &Fields<'_>, default: Layout, side: Side, topic: &str) -> Codec {
+fn one_side(reader: &mut YamlReader<'_>, fields: &Fields<'_>, default: Layout, side: Side, topic: &str) -> Codec {
     let [format, schema, message] = keys_of(side).map(|key| fields.get(key));
     let chosen = format.map(|node| reader.choice(node, &Layout::NAMES));
     let mut codec = Codec::new(chosen.flatten().unwrap_or(default), side, topic);
@@ -132,7 +132,7 @@ fn one_side(reader: &mut Reader<'_>, fields: &Fields<'_>, default: Layout, side:
     codec
 }
 
-fn subject(reader: &mut Reader<'_>, node: &Node) -> Option<Subject> {
+fn subject(reader: &mut YamlReader<'_>, node: &Node) -> Option<Subject> {
     let fix = "write `topic`, `record`, `topic_record`, or the subject's own name";
     reader.parsed(node, "a subject", fix, |text| match text.to_ascii_lowercase().replace(['_', '-'], "").as_str() {
         "topic" | "topicnamestrategy" => Some(Subject::Topic),

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::keys;
-use super::reader::Reader;
+use super::reader::YamlReader;
 use super::yaml::Node;
+use crate::kafka::Connection;
 use crate::kafka::settings;
-use crate::plan::Connection;
 
-pub fn read(reader: &mut Reader<'_>, node: Option<&Node>) -> Connection {
+pub fn read(reader: &mut YamlReader<'_>, node: Option<&Node>) -> Connection {
     let kafka = reader.optional_section(node, &keys::KAFKA);
     let brokers = kafka.get("brokers").map_or_else(|| "localhost:9092".to_owned(), |node| brokers(reader, node));
     let [common, consumer, producer] =
@@ -21,7 +21,7 @@ pub fn read(reader: &mut Reader<'_>, node: Option<&Node>) -> Connection {
     }
 }
 
-fn brokers(reader: &mut Reader<'_>, node: &Node) -> String {
+fn brokers(reader: &mut YamlReader<'_>, node: &Node) -> String {
     let lists = reader.one_or_more(node).iter().filter_map(|node| {
         reader.parsed(node, "a broker's address", "write host:port, with commas between several", |list| {
             let addresses: Vec<_> = list.split(',').map(str::trim).collect();
@@ -37,7 +37,7 @@ fn brokers(reader: &mut Reader<'_>, node: &Node) -> String {
     lists.collect::<Vec<_>>().join(",")
 }
 
-fn properties(reader: &mut Reader<'_>, node: &Node) -> BTreeMap<String, String> {
+fn properties(reader: &mut YamlReader<'_>, node: &Node) -> BTreeMap<String, String> {
     let mut properties = BTreeMap::new();
     for (key, value) in reader.mapping(node, "setting") {
         if key.key().contains(['=', ' ']) {

@@ -54,14 +54,14 @@ pub struct Url {
 }
 
 /// It quotes no value, since any part of a malformed URL may be a password.
-pub struct Flaw {
+pub struct DatabaseUrlError {
     pub message: String,
     pub fix: &'static str,
 }
 
 type Parameters = BTreeMap<String, String>;
 
-pub fn parse(url: &str) -> Result<Url, Flaw> {
+pub fn parse(url: &str) -> Result<Url, DatabaseUrlError> {
     let (login, addresses, path, mut parameters) = split(url).ok_or_else(malformed)?;
     let addresses = hosts(addresses, &mut parameters)?;
     let (verify, root_file) = tls(&mut parameters)?;
@@ -112,7 +112,10 @@ fn split(url: &str) -> Option<(&str, &str, &str, Parameters)> {
 }
 
 /// Each with any address to use in place of its name's, and its port. Parameters replace what stands before the path.
-fn hosts(addresses: &str, parameters: &mut Parameters) -> Result<Vec<(Host, Option<std::net::IpAddr>, u16)>, Flaw> {
+fn hosts(
+    addresses: &str,
+    parameters: &mut Parameters,
+) -> Result<Vec<(Host, Option<std::net::IpAddr>, u16)>, DatabaseUrlError> {
     let written: Config = format!("postgres://{addresses}").parse().map_err(|_| malformed())?;
     let mut given = |name: &str| match parameters.remove(name) {
         Some(list) => format!("{name}='{}'", list.replace('\\', "\\\\").replace('\'', "\\'"))
@@ -139,7 +142,7 @@ fn hosts(addresses: &str, parameters: &mut Parameters) -> Result<Vec<(Host, Opti
 }
 
 /// Leaves a mode that the client knows, which are those that verify nothing.
-fn tls(parameters: &mut Parameters) -> Result<(Verify, Option<String>), Flaw> {
+fn tls(parameters: &mut Parameters) -> Result<(Verify, Option<String>), DatabaseUrlError> {
     let root_file = parameters.remove("sslrootcert").filter(|path| !path.is_empty());
     let is_system = root_file.as_deref() == Some("system");
     let mode =
@@ -148,7 +151,7 @@ fn tls(parameters: &mut Parameters) -> Result<(Verify, Option<String>), Flaw> {
         "verify-full" => (Verify::ChainAndName, "require"),
         _ if is_system => {
             let message = "`sslrootcert=system` would take any publicly issued certificate".to_owned();
-            return Err(Flaw { message, fix: "write `sslmode=verify-full`" });
+            return Err(DatabaseUrlError { message, fix: "write `sslmode=verify-full`" });
         }
         "verify-ca" => (Verify::Chain, "require"),
         "allow" => (Verify::Nothing, "prefer"),
@@ -171,21 +174,21 @@ fn role(parameters: &mut Parameters, hosts: usize) -> ServerRole {
     role
 }
 
-fn malformed() -> Flaw {
-    Flaw { message: "expected a PostgreSQL URL".to_owned(), fix: URL_FIX }
+fn malformed() -> DatabaseUrlError {
+    DatabaseUrlError { message: "expected a PostgreSQL URL".to_owned(), fix: URL_FIX }
 }
 
-fn unfit(name: &str) -> Flaw {
+fn unfit(name: &str) -> DatabaseUrlError {
     let message = format!("expected a PostgreSQL URL, but its `{name}` has a value that is not supported");
-    Flaw { message, fix: "correct the parameter, or remove it" }
+    DatabaseUrlError { message, fix: "correct the parameter, or remove it" }
 }
 
-fn unsupported(name: &str) -> Flaw {
+fn unsupported(name: &str) -> DatabaseUrlError {
     let fix = match name {
         "passfile" => "remove it, and write `password: ${file:PATH}`",
         "sslcert" | "sslkey" | "sslpassword" => "remove it, and log in with a password",
         _ if name.len() <= 32 && name.chars().all(|it| it.is_ascii_alphabetic() || it == '_') => "remove it",
         _ => return malformed(),
     };
-    Flaw { message: format!("the URL's parameter `{name}` is not supported"), fix }
+    DatabaseUrlError { message: format!("the URL's parameter `{name}` is not supported"), fix }
 }

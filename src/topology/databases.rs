@@ -2,8 +2,8 @@
 
 use tokio_postgres::config::SslMode;
 
-use super::database_url::{self, Flaw, Url};
-use super::reader::{Fields, Reader};
+use super::database_url::{self, DatabaseUrlError, Url};
+use super::reader::{Fields, YamlReader};
 use super::yaml::Node;
 use super::{Reach, keys, registry};
 use crate::plan::{Database, SqlName, Verify};
@@ -11,7 +11,7 @@ use crate::plan::{Database, SqlName, Verify};
 /// Several copies, and the application, then fit into PostgreSQL's default of 100.
 const CONNECTIONS: usize = 16;
 
-pub fn read(reader: &mut Reader<'_>, name: &str, node: &Node) -> Option<Database> {
+pub fn read(reader: &mut YamlReader<'_>, name: &str, node: &Node) -> Option<Database> {
     let fields = reader.section_or("url", node, &keys::DATABASE)?;
     let name = name.to_owned();
     if reader.reach == Reach::Offline {
@@ -24,7 +24,7 @@ pub fn read(reader: &mut Reader<'_>, name: &str, node: &Node) -> Option<Database
     let Url { mut hosts, role, connect_timeout, verify, root_file } =
         match database_url::parse(reader.text(node)?.trim()) {
             Ok(url) => url,
-            Err(Flaw { message, fix }) => return reader.refuse(node, message, fix),
+            Err(DatabaseUrlError { message, fix }) => return reader.refuse(node, message, fix),
         };
     let authorities = match (authorities, root_file) {
         (Some(_), Some(_)) => return reader.refuse(node, "`sslrootcert` does not go with `ca_file`", "remove one"),
@@ -50,7 +50,7 @@ pub fn read(reader: &mut Reader<'_>, name: &str, node: &Node) -> Option<Database
 }
 
 /// The one that `database` names, or else the file's only one. `node` has the `fields`.
-pub fn chosen(reader: &mut Reader<'_>, node: &Node, fields: &Fields<'_>) -> Option<std::sync::Arc<Database>> {
+pub fn chosen(reader: &mut YamlReader<'_>, node: &Node, fields: &Fields<'_>) -> Option<std::sync::Arc<Database>> {
     match (fields.get("database"), &reader.databases.clone()) {
         (Some(name), declared) => reader.one_of(name, "databases", declared),
         (None, declared) => match &declared[..] {
@@ -62,7 +62,7 @@ pub fn chosen(reader: &mut Reader<'_>, node: &Node, fields: &Fields<'_>) -> Opti
 }
 
 /// As SQL reads it: in lower case, unless it is in double quotes.
-pub fn sql_name(reader: &mut Reader<'_>, node: &Node) -> Option<SqlName> {
+pub fn sql_name(reader: &mut YamlReader<'_>, node: &Node) -> Option<SqlName> {
     let part = |text: &str| match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(quoted) => (!quoted.is_empty() && !quoted.contains(char::is_control)).then(|| quoted.to_owned()),
         None => (!text.is_empty() && text.chars().all(|it| it.is_alphanumeric() || it == '_'))

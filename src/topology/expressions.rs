@@ -3,17 +3,17 @@
 use saphyr_parser::ScalarStyle;
 
 use super::mistake::{Mistake, Span};
-use super::reader::Reader;
-use super::yaml::{Kind, Node, QUOTE_IT};
+use super::reader::YamlReader;
+use super::yaml::{Node, NodeContent, QUOTE_IT};
 use crate::expr::{CompileError, Program, Scope};
 use crate::plan::Template;
 
 const USE_ENV: &str = "variables are not filled into expressions; write `env.NAME`";
 
-pub fn expression(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Program> {
+pub fn expression(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<Program> {
     let (source, style) = match &node.kind {
         _ if node.is_blank() => return reader.refuse(node, "the expression is missing", "write it after the colon"),
-        Kind::Scalar(source, style) => (source.as_str(), *style),
+        NodeContent::Scalar(source, style) => (source.as_str(), *style),
         _ => return reader.refuse(node, "expected one expression, not a list or a mapping", QUOTE_IT),
     };
     let quoted = matches!(style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted);
@@ -57,7 +57,7 @@ pub fn expression(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Op
 }
 
 /// An expression that is only a `part` of its node's text, as in a URL.
-pub fn embedded(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node, part: Span) -> Option<Program> {
+pub fn embedded(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node, part: Span) -> Option<Program> {
     let source = &node.key()[part.clone()];
     let errors = match scope.compile(source) {
         Ok(program) => return Some(program),
@@ -115,7 +115,7 @@ fn locate(text: &str, node: &Node, source: &str, part: &Span) -> Span {
     located.unwrap_or_else(|| node.span.clone())
 }
 
-pub fn condition(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Program> {
+pub fn condition(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<Program> {
     let program = expression(reader, scope, node)?;
     match program.known_type() {
         None | Some("bool" | "optional_type") => Some(program),
@@ -125,14 +125,14 @@ pub fn condition(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Opt
     }
 }
 
-pub fn template(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Template> {
+pub fn template(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<Template> {
     match &node.kind {
-        Kind::Mapping(entries) => {
+        NodeContent::Mapping(entries) => {
             let fields =
                 entries.iter().map(|(key, value)| Some((key.key().to_owned(), template(reader, scope, value)?)));
             every(fields).map(Template::Fields)
         }
-        Kind::List(items) => every(items.iter().map(|item| template(reader, scope, item))).map(Template::Items),
+        NodeContent::List(items) => every(items.iter().map(|item| template(reader, scope, item))).map(Template::Items),
         _ => expression(reader, scope, node).map(Template::Expression),
     }
 }

@@ -1,11 +1,12 @@
 //! What must hold between stages.
 
-use super::reader::Reader;
+use super::reader::YamlReader;
 use super::yaml::Node;
-use crate::plan::{Stage, Table};
+use crate::plan::Stage;
+use crate::store::table::Table;
 
 /// Orders the stages so that each follows those that feed it. Each comes with its name's node.
-pub fn in_flow_order(reader: &mut Reader<'_>, mut waiting: Vec<(&Node, Stage)>) -> Vec<Stage> {
+pub fn in_flow_order(reader: &mut YamlReader<'_>, mut waiting: Vec<(&Node, Stage)>) -> Vec<Stage> {
     for (at, (key, stage)) in waiting.iter().enumerate() {
         if let Some((_, other)) = waiting[..at].iter().find(|(_, other)| other.id == stage.id) {
             let message = format!("stages `{}` and `{}` have the id `{}`", other.name, stage.name, stage.own_id);

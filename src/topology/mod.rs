@@ -36,10 +36,11 @@ use sha2::{Digest, Sha256};
 
 pub use mistake::Mistakes;
 pub use schema::json_schema;
-pub use shapes::Latest;
+pub use shapes::LatestSchemas;
 
-use crate::plan::{Connection, Plan};
-use reader::Reader;
+use crate::kafka::Connection;
+use crate::plan::Plan;
+use reader::YamlReader;
 use yaml::Node;
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
@@ -57,9 +58,15 @@ pub enum Reach {
 pub type Environment = Arc<BTreeMap<String, String>>;
 
 /// `path` names the file in messages, and anchors the paths inside it.
-pub fn compile(text: &str, path: &Path, env: Environment, reach: Reach, latest: &Latest) -> Result<Plan, Mistakes> {
+pub fn compile(
+    text: &str,
+    path: &Path,
+    env: Environment,
+    reach: Reach,
+    latest: &LatestSchemas,
+) -> Result<Plan, Mistakes> {
     let text = yaml::with_line_feeds(text);
-    let mut reader = Reader::new(&text, path.parent().unwrap_or(Path::new("")), env, reach, latest);
+    let mut reader = YamlReader::new(&text, path.parent().unwrap_or(Path::new("")), env, reach, latest);
     let root = yaml::parse(&text, 0..text.len(), "a topology needs a `name` and `stages`", &mut reader.mistakes);
     let plan = root.and_then(|root| read_plan(&mut reader, &root));
     match plan {
@@ -68,7 +75,7 @@ pub fn compile(text: &str, path: &Path, env: Environment, reach: Reach, latest: 
     }
 }
 
-fn read_plan(reader: &mut Reader<'_>, root: &Node) -> Option<Plan> {
+fn read_plan(reader: &mut YamlReader<'_>, root: &Node) -> Option<Plan> {
     let reach = reader.reach;
     let file = reader.section(root, &keys::FILE)?;
     let name = file.get("name").and_then(|node| reader.name(node)).unwrap_or_default();

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::expressions::every;
-use super::reader::{Fields, Reader};
-use super::yaml::{Kind, Node};
+use super::reader::{Fields, YamlReader};
+use super::yaml::{Node, NodeContent};
 use super::{databases, keys};
 use crate::plan::{AfterRelay, Outbox, Output, SqlName, Step, is_identifier};
 
@@ -12,7 +12,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 const NEXT_STAGE: &str = "write the rows to a topic, and do this in a stage that reads it";
 
 /// `routes` says that the stage has no `to`.
-pub fn read(reader: &mut Reader<'_>, node: &Node, routes: bool, receipts: Output) -> Option<Outbox> {
+pub fn read(reader: &mut YamlReader<'_>, node: &Node, routes: bool, receipts: Output) -> Option<Outbox> {
     let fields = if node.is_blank() { Fields::default() } else { reader.section_or("table", node, &keys::OUTBOX)? };
     let database = databases::chosen(reader, node, &fields);
     let columns = reader.optional_section(fields.get("columns"), &keys::COLUMNS);
@@ -25,7 +25,9 @@ pub fn read(reader: &mut Reader<'_>, node: &Node, routes: bool, receipts: Output
             .map(|(key, usual)| name(&columns, key, usual));
     let headers = match columns.get("headers") {
         None => Some(vec![SqlName::new("type")]),
-        Some(Node { kind: Kind::List(items), .. }) => every(items.iter().map(|item| databases::sql_name(reader, item))),
+        Some(Node { kind: NodeContent::List(items), .. }) => {
+            every(items.iter().map(|item| databases::sql_name(reader, item)))
+        }
         Some(one) => databases::sql_name(reader, one).map(|name| vec![name]),
     };
     let prefix = fields.get("topic_prefix").and_then(|node| {
@@ -60,7 +62,12 @@ pub fn read(reader: &mut Reader<'_>, node: &Node, routes: bool, receipts: Output
 }
 
 /// Notes all that a stage with an outbox may not have.
-pub fn check(reader: &mut Reader<'_>, [stage, from, on_error]: [&Fields<'_>; 3], steps: &[Step], holds_letters: bool) {
+pub fn check(
+    reader: &mut YamlReader<'_>,
+    [stage, from, on_error]: [&Fields<'_>; 3],
+    steps: &[Step],
+    holds_letters: bool,
+) {
     for key in ["topic", "topics", "start", "claim_check"] {
         if let Some(node) = from.get(key) {
             reader.note(node, format!("`{key}` does not go with `outbox`"), "remove it");

@@ -3,43 +3,43 @@
 
 use std::collections::HashMap;
 
-use super::reader::Reader;
+use super::reader::YamlReader;
 use super::retry::Tier;
-use super::stage::Builder;
+use super::stage::StageBuilder;
 use super::yaml::Node;
 use crate::plan::{Output, Stage};
 
 const MAX_NAME: usize = 249;
 
-pub struct Claim {
+pub struct PrivateTopic {
     node: Node,
     topic: String,
-    role: Role,
+    role: PrivateRole,
 }
 
 #[derive(Clone, Copy)]
-enum Role {
+enum PrivateRole {
     Tier,
     Replay,
     Changelog,
     Receipts,
 }
 
-impl Role {
+impl PrivateRole {
     fn name(self) -> &'static str {
         match self {
-            Role::Tier => "a retry topic",
-            Role::Replay => "a replay topic",
-            Role::Changelog => "a changelog",
-            Role::Receipts => "a topic of receipts",
+            PrivateRole::Tier => "a retry topic",
+            PrivateRole::Replay => "a replay topic",
+            PrivateRole::Changelog => "a changelog",
+            PrivateRole::Receipts => "a topic of receipts",
         }
     }
 }
 
 /// `id` is the stage's, and `sources` is how many it has.
 pub fn tiers(
-    reader: &mut Reader<'_>,
-    stage: &mut Builder,
+    reader: &mut YamlReader<'_>,
+    stage: &mut StageBuilder,
     source: &str,
     id: &str,
     tiers: &[Tier<'_>],
@@ -47,7 +47,7 @@ pub fn tiers(
 ) -> Vec<Output> {
     let outputs = tiers.iter().zip(1..).map(|(tier, number)| {
         match &tier.topic {
-            Some((node, topic)) if sources == 1 => return claim(reader, stage, node, topic.clone(), Role::Tier),
+            Some((node, topic)) if sources == 1 => return claim(reader, stage, node, topic.clone(), PrivateRole::Tier),
             Some((node, _)) => {
                 let fix = "remove `topic`, so that each source gets its own, or read each source in its own stage";
                 reader.note(node, "several sources cannot share a retry topic", fix);
@@ -65,28 +65,34 @@ pub fn tiers(
             };
             reader.note(tier.node, message, fix);
         }
-        claim(reader, stage, tier.node, topic, Role::Tier)
+        claim(reader, stage, tier.node, topic, PrivateRole::Tier)
     });
     outputs.collect()
 }
 
 /// `node` is the source's.
-pub fn replay(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, source: &str, id: &str) -> Output {
+pub fn replay(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node, source: &str, id: &str) -> Output {
     let stem = if *source == format!("{id}.outbox") { source.to_owned() } else { format!("{source}.{id}") };
-    with_fixed_name(reader, stage, node, format!("{stem}.replay"), Role::Replay)
+    with_fixed_name(reader, stage, node, format!("{stem}.replay"), PrivateRole::Replay)
 }
 
 /// `node` is the outbox's.
-pub fn receipts(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, id: &str) -> Output {
-    with_fixed_name(reader, stage, node, format!("{id}.outbox.receipts"), Role::Receipts)
+pub fn receipts(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node, id: &str) -> Output {
+    with_fixed_name(reader, stage, node, format!("{id}.outbox.receipts"), PrivateRole::Receipts)
 }
 
 /// `node` is the source's.
-pub fn changelog(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, source: &str, id: &str) -> Output {
-    with_fixed_name(reader, stage, node, format!("{source}.{id}.changelog"), Role::Changelog)
+pub fn changelog(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node, source: &str, id: &str) -> Output {
+    with_fixed_name(reader, stage, node, format!("{source}.{id}.changelog"), PrivateRole::Changelog)
 }
 
-fn with_fixed_name(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, topic: String, role: Role) -> Output {
+fn with_fixed_name(
+    reader: &mut YamlReader<'_>,
+    stage: &mut StageBuilder,
+    node: &Node,
+    topic: String,
+    role: PrivateRole,
+) -> Output {
     if topic.len() > MAX_NAME {
         let what = role.name().trim_start_matches("a ");
         let message = format!("this source's {what} would have a name of over {MAX_NAME} characters");
@@ -97,13 +103,19 @@ fn with_fixed_name(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, to
     claim(reader, stage, node, topic, role)
 }
 
-fn claim(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, topic: String, role: Role) -> Output {
-    reader.claims.push(Claim { node: node.clone(), topic: topic.clone(), role });
+fn claim(
+    reader: &mut YamlReader<'_>,
+    stage: &mut StageBuilder,
+    node: &Node,
+    topic: String,
+    role: PrivateRole,
+) -> Output {
+    reader.claims.push(PrivateTopic { node: node.clone(), topic: topic.clone(), role });
     stage.output(reader, node, topic)
 }
 
 /// Notes each one that has another use anywhere in the file.
-pub fn check(reader: &mut Reader<'_>, stages: &[Stage]) {
+pub fn check(reader: &mut YamlReader<'_>, stages: &[Stage]) {
     let mut uses = HashMap::new();
     for stage in stages {
         let sources = || stage.source.topics.iter();
@@ -115,13 +127,13 @@ pub fn check(reader: &mut Reader<'_>, stages: &[Stage]) {
             uses.entry(topic.to_owned()).or_insert_with(|| format!("{role} of stage `{}`", stage.name));
         }
     }
-    for Claim { node, topic, role } in std::mem::take(&mut reader.claims) {
+    for PrivateTopic { node, topic, role } in std::mem::take(&mut reader.claims) {
         let Some(other) = uses.get(&topic) else {
             uses.insert(topic, format!("{} already", role.name()));
             continue;
         };
         let fix = match role {
-            Role::Tier => "give the tier a `topic` that nothing else reads or writes",
+            PrivateRole::Tier => "give the tier a `topic` that nothing else reads or writes",
             _ => &format!("use another topic there: {} is for its stage alone", role.name()),
         };
         reader.note(&node, format!("`{topic}` cannot be {}, as it is {other}", role.name()), fix);

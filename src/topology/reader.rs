@@ -10,24 +10,26 @@ use bytesize::ByteSize;
 
 use super::keys::{self, Section};
 use super::mistake::Mistake;
-use super::private_topics::Claim;
-use super::shapes::Latest;
-use super::yaml::{Kind, Node};
+use super::private_topics::PrivateTopic;
+use super::shapes::LatestSchemas;
+use super::yaml::{Node, NodeContent};
 use super::{Environment, Reach, variables};
+use crate::base::text::{self, DurationError, closest};
 use crate::expr::PatternBudget;
-use crate::plan::{Database, ObjectStore, Table, is_identifier};
-use crate::text::{self, DurationError, closest};
+use crate::plan::{Database, is_identifier};
+use crate::store::objects::ObjectStore;
+use crate::store::table::Table;
 
-pub struct Reader<'f> {
+pub struct YamlReader<'f> {
     pub text: &'f str,
     pub folder: &'f Path,
     pub env: Environment,
     pub reach: Reach,
-    pub latest: &'f Latest,
+    pub latest: &'f LatestSchemas,
     /// The command needs a `schema_registry` for any format with a schema, and the file has none.
     pub lacks_registry: bool,
     /// The retry topics and changelogs of the stages so far.
-    pub claims: Vec<Claim>,
+    pub claims: Vec<PrivateTopic>,
     /// What only one step or stage may use in a database.
     taken: Vec<String>,
     pub databases: Named<Database>,
@@ -50,10 +52,10 @@ impl<'n> Fields<'n> {
     }
 }
 
-impl<'f> Reader<'f> {
-    pub fn new(text: &'f str, folder: &'f Path, env: Environment, reach: Reach, latest: &'f Latest) -> Self {
+impl<'f> YamlReader<'f> {
+    pub fn new(text: &'f str, folder: &'f Path, env: Environment, reach: Reach, latest: &'f LatestSchemas) -> Self {
         let (claims, taken, databases, stores, tables, mistakes) = Default::default();
-        Reader {
+        YamlReader {
             text,
             folder,
             env,
@@ -71,7 +73,7 @@ impl<'f> Reader<'f> {
     }
 
     pub fn note(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) {
-        if !matches!(node.kind, Kind::Broken) {
+        if !matches!(node.kind, NodeContent::Broken) {
             self.mistakes.push(Mistake::new(&node.span, message, fix));
         }
     }
@@ -100,7 +102,7 @@ impl<'f> Reader<'f> {
         let names = || section.keys.iter().map(|key| key.name);
         let takes = || format!("{} takes {}", section.name, listed(names()));
         let entries = match &node.kind {
-            Kind::Mapping(entries) => &entries[..],
+            NodeContent::Mapping(entries) => &entries[..],
             _ if node.is_blank() => &[],
             _ => return self.refuse(node, format!("{} must be a mapping of keys", section.name), takes()),
         };
@@ -136,13 +138,17 @@ impl<'f> Reader<'f> {
 
     /// A section that a single value may stand for, as the value of `key`.
     pub fn section_or<'n>(&mut self, key: &'static str, node: &'n Node, of: &'static Section) -> Option<Fields<'n>> {
-        if matches!(node.kind, Kind::Mapping(_)) { self.section(node, of) } else { Some(Fields(vec![(key, node)])) }
+        if matches!(node.kind, NodeContent::Mapping(_)) {
+            self.section(node, of)
+        } else {
+            Some(Fields(vec![(key, node)]))
+        }
     }
 
     /// A mapping whose keys the user chooses.
     pub fn mapping<'n>(&mut self, node: &'n Node, item: &str) -> &'n [(Node, Node)] {
         match &node.kind {
-            Kind::Mapping(entries) => return entries,
+            NodeContent::Mapping(entries) => return entries,
             _ if node.is_blank() => {}
             _ => self.note(node, "expected a mapping", format!("write each {item} as `name: …`, with no dash")),
         }
@@ -150,14 +156,14 @@ impl<'f> Reader<'f> {
     }
 
     pub fn filled_mapping<'n>(&mut self, node: &'n Node, item: &str) -> &'n [(Node, Node)] {
-        if node.is_blank() || matches!(&node.kind, Kind::Mapping(entries) if entries.is_empty()) {
+        if node.is_blank() || matches!(&node.kind, NodeContent::Mapping(entries) if entries.is_empty()) {
             self.note(node, format!("there is no {item} here"), format!("add a {item}, indented below this line"));
         }
         self.mapping(node, item)
     }
 
     pub fn one_or_more<'n>(&mut self, node: &'n Node) -> &'n [Node] {
-        let Kind::List(items) = &node.kind else { return std::slice::from_ref(node) };
+        let NodeContent::List(items) = &node.kind else { return std::slice::from_ref(node) };
         if items.is_empty() {
             self.note(node, "the list is empty", "add an item");
         }

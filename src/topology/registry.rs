@@ -3,13 +3,13 @@
 use reqwest::Url;
 
 use super::expressions::every;
-use super::reader::Reader;
+use super::reader::YamlReader;
 use super::yaml::Node;
 use super::{MAX_FILE_BYTES, keys};
-use crate::plan::{Credentials, RegistrySettings};
-use crate::text;
+use crate::base::text;
+use crate::format::registry::{Credentials, RegistrySettings};
 
-pub fn read(reader: &mut Reader<'_>, node: &Node) -> Option<RegistrySettings> {
+pub fn read(reader: &mut YamlReader<'_>, node: &Node) -> Option<RegistrySettings> {
     let fields = reader.section_or("url", node, &keys::SCHEMA_REGISTRY)?;
     let urls = fields.get("url").and_then(|node| every(reader.one_or_more(node).iter().map(|node| urls(reader, node))));
     let [username, password, token] = ["username", "password", "token"].map(|key| reader.text(fields.get(key)?));
@@ -26,7 +26,7 @@ pub fn read(reader: &mut Reader<'_>, node: &Node) -> Option<RegistrySettings> {
 }
 
 /// Java's clients take several in one string, with commas between them.
-fn urls(reader: &mut Reader<'_>, node: &Node) -> Option<Vec<String>> {
+fn urls(reader: &mut YamlReader<'_>, node: &Node) -> Option<Vec<String>> {
     let fix = "write http://host:port or https://host:port, with a path if it has one; credentials have their own keys";
     reader.parsed(node, "a URL", fix, |list| {
         let plain = |url: &Url| {
@@ -38,12 +38,12 @@ fn urls(reader: &mut Reader<'_>, node: &Node) -> Option<Vec<String>> {
     })
 }
 
-pub fn authorities(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
+pub fn authorities(reader: &mut YamlReader<'_>, node: &Node) -> Option<String> {
     let path = reader.text(node)?;
     authorities_in(reader, node, &path)
 }
 
-pub fn authorities_in(reader: &mut Reader<'_>, node: &Node, path: &str) -> Option<String> {
+pub fn authorities_in(reader: &mut YamlReader<'_>, node: &Node, path: &str) -> Option<String> {
     let fix = "name a PEM file with the certificates to trust";
     match text::read_file(&reader.folder.join(path), MAX_FILE_BYTES) {
         Ok(pem) if reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty()) => {

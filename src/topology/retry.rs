@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::keys;
-use super::reader::{Fields, Reader};
+use super::reader::{Fields, YamlReader};
 use super::yaml::Node;
 use crate::plan::{Backoff, BreakerPolicy, RetryPolicy};
 
@@ -16,7 +16,7 @@ pub struct Tier<'n> {
 }
 
 /// There is a tier for each of the policy's delays.
-pub fn read<'n>(reader: &mut Reader<'_>, fields: &Fields<'n>) -> (RetryPolicy, Vec<Tier<'n>>) {
+pub fn read<'n>(reader: &mut YamlReader<'_>, fields: &Fields<'n>) -> (RetryPolicy, Vec<Tier<'n>>) {
     let default = RetryPolicy::default();
     // A stage that says how often to try is taken at its word.
     let is_patient = fields.get("attempts").is_none() && fields.get("retry").is_none();
@@ -38,7 +38,7 @@ pub fn read<'n>(reader: &mut Reader<'_>, fields: &Fields<'n>) -> (RetryPolicy, V
     (policy, tiers)
 }
 
-fn tiers<'n>(reader: &mut Reader<'_>, node: &'n Node) -> (Vec<Duration>, Vec<Tier<'n>>) {
+fn tiers<'n>(reader: &mut YamlReader<'_>, node: &'n Node) -> (Vec<Duration>, Vec<Tier<'n>>) {
     let listed = reader.one_or_more(node);
     if let Some(extra) = listed.get(RetryPolicy::MAX_TIERS) {
         let message = format!("a stage has at most {} retry tiers", RetryPolicy::MAX_TIERS);
@@ -54,7 +54,7 @@ fn tiers<'n>(reader: &mut Reader<'_>, node: &'n Node) -> (Vec<Duration>, Vec<Tie
     tiers.unzip()
 }
 
-fn delay(reader: &mut Reader<'_>, node: &Node) -> Option<Duration> {
+fn delay(reader: &mut YamlReader<'_>, node: &Node) -> Option<Duration> {
     if node.key().contains(',') {
         return reader.refuse(node, "expected one delay", "put several in brackets, as in `[10s, 1m]`");
     }
@@ -62,7 +62,7 @@ fn delay(reader: &mut Reader<'_>, node: &Node) -> Option<Duration> {
 }
 
 /// The default of the end that is left out gives way to the end that is given.
-fn backoff(reader: &mut Reader<'_>, node: &Node, default: Backoff) -> Option<Backoff> {
+fn backoff(reader: &mut YamlReader<'_>, node: &Node, default: Backoff) -> Option<Backoff> {
     let fields = reader.section_or("first", node, &keys::BACKOFF)?;
     let [first, max] = ["first", "max"]
         .map(|key| reader.duration(fields.get(key)?, Duration::from_millis(1)..=Duration::from_secs(300)));
@@ -75,18 +75,18 @@ fn backoff(reader: &mut Reader<'_>, node: &Node, default: Backoff) -> Option<Bac
 }
 
 /// In records a second.
-fn rate(reader: &mut Reader<'_>, node: &Node) -> Option<f64> {
+fn rate(reader: &mut YamlReader<'_>, node: &Node) -> Option<f64> {
     let fix = "write one from 1/h to 1000000/s, such as `100/s` or `600/m`";
     reader.parsed(node, "a rate in range", fix, |text| {
         let (count, unit) = text.split_once('/').unwrap_or((text, "s"));
         let unit = Some(unit.trim()).filter(|unit| unit.chars().all(char::is_alphabetic))?;
-        let period = crate::text::duration(&format!("1{unit}")).ok()?;
+        let period = crate::base::text::duration(&format!("1{unit}")).ok()?;
         let rate = count.trim().replace('_', "").parse::<f64>().ok()? / period.as_secs_f64();
         (1.0 / 3600.0..=1e6).contains(&rate).then_some(rate)
     })
 }
 
-fn breaker(reader: &mut Reader<'_>, node: &Node, default: BreakerPolicy) -> Option<BreakerPolicy> {
+fn breaker(reader: &mut YamlReader<'_>, node: &Node, default: BreakerPolicy) -> Option<BreakerPolicy> {
     if node.scalar().is_some() {
         let fix = "write `on`, `off`, or `share`, `min_keys` and `max_outage` below it";
         let is_on = reader.parsed(node, "`on`, `off` or a mapping", fix, keys::switch);

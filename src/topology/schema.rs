@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::keys::{self, Section, Shape};
+use super::keys::{self, KeyShape, Section};
 
 pub fn json_schema() -> Value {
     let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "onceflow topology"});
@@ -27,22 +27,22 @@ fn section(section: &Section) -> Map<String, Value> {
     ])
 }
 
-fn shape(of: &Shape) -> Value {
+fn shape(of: &KeyShape) -> Value {
     let variable = json!({"type": "string", "pattern": "\\$\\{"});
     match of {
-        Shape::Text => json!({"type": ["string", "number", "boolean"]}),
-        Shape::Number => json!({"anyOf": [{"type": "integer", "minimum": 1}, variable]}),
-        Shape::Flag => json!({"anyOf": [{"type": "boolean"}, variable]}),
-        Shape::Expression => json!({"type": ["string", "number", "boolean", "null"]}),
-        Shape::Template => json!({}),
-        Shape::Choice(names) => {
+        KeyShape::Text => json!({"type": ["string", "number", "boolean"]}),
+        KeyShape::Number => json!({"anyOf": [{"type": "integer", "minimum": 1}, variable]}),
+        KeyShape::Flag => json!({"anyOf": [{"type": "boolean"}, variable]}),
+        KeyShape::Expression => json!({"type": ["string", "number", "boolean", "null"]}),
+        KeyShape::Template => json!({}),
+        KeyShape::Choice(names) => {
             // Without quotes, YAML reads this choice as no value.
             let null = names().contains(&"null").then_some(Value::Null);
             json!({"anyOf": [{"enum": Vec::from_iter(names().into_iter().map(Value::from).chain(null))}, variable]})
         }
-        Shape::List(item) => json!({"type": "array", "items": shape(item)}),
-        Shape::ByName(item) => json!({"type": "object", "additionalProperties": shape(item)}),
-        Shape::Section(inner) => section(inner).into(),
-        Shape::AnyOf(shapes) => json!({"anyOf": shapes.iter().map(shape).collect::<Vec<_>>()}),
+        KeyShape::List(item) => json!({"type": "array", "items": shape(item)}),
+        KeyShape::ByName(item) => json!({"type": "object", "additionalProperties": shape(item)}),
+        KeyShape::Section(inner) => section(inner).into(),
+        KeyShape::AnyOf(shapes) => json!({"anyOf": shapes.iter().map(shape).collect::<Vec<_>>()}),
     }
 }

@@ -3,20 +3,20 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::reader::Reader;
+use super::reader::YamlReader;
 use super::yaml::Node;
-use crate::codec::{Definition, Import, Kind};
+use crate::base::text;
 use crate::format::Parsed;
-use crate::format::schema::{MAX_SCHEMA_BYTES, Reference};
-use crate::text;
+use crate::format::codec::{Definition, Import, SchemaKind};
+use crate::format::schema::{MAX_SCHEMA_BYTES, SchemaReference};
 
 const MAX_IMPORTS: usize = 200;
 
-pub fn load(reader: &mut Reader<'_>, node: &Node, kind: Kind) -> Option<Arc<Definition>> {
+pub fn load(reader: &mut YamlReader<'_>, node: &Node, kind: SchemaKind) -> Option<Arc<Definition>> {
     let written = reader.text(node)?;
     let path = reader.folder.join(&written);
     let mut files =
-        Files { kind, roots: [path.parent()?, reader.folder], open: Vec::new(), imports: Vec::new(), size: 0 };
+        SchemaFiles { kind, roots: [path.parent()?, reader.folder], open: Vec::new(), imports: Vec::new(), size: 0 };
     let text = match files.read(&path) {
         Ok(text) => text,
         Err(error) => {
@@ -29,8 +29,8 @@ pub fn load(reader: &mut Reader<'_>, node: &Node, kind: Kind) -> Option<Arc<Defi
     loaded.map(Arc::new).map_err(|cause| reader.note(node, format!("{written}: {cause}"), "correct the schema")).ok()
 }
 
-struct Files<'p> {
-    kind: Kind,
+struct SchemaFiles<'p> {
+    kind: SchemaKind,
     /// Where imports are looked for: beside the schema, then beside the topology file.
     roots: [&'p Path; 2],
     /// Those that are being read, outermost first.
@@ -39,7 +39,7 @@ struct Files<'p> {
     size: usize,
 }
 
-impl Files<'_> {
+impl SchemaFiles<'_> {
     /// The same text however the file was saved, or the registry would take it for a new version.
     fn read(&mut self, path: &Path) -> std::io::Result<String> {
         let text = text::read_file(path, MAX_SCHEMA_BYTES)?;
@@ -73,7 +73,7 @@ impl Files<'_> {
             self.open.push(name.clone());
             let imported = self.import_all(&text).map_err(|cause| format!("{name}: {cause}"))?;
             self.open.pop();
-            self.imports.push(Import { reference: Reference { name: name.clone(), text }, imported });
+            self.imports.push(Import { reference: SchemaReference { name: name.clone(), text }, imported });
         }
         Ok(names)
     }

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::reader::Reader;
+use super::reader::YamlReader;
 use super::yaml::Node;
-use crate::codec::{Codec, Definition, Layout};
+use crate::base::text::closest;
+use crate::base::value::shape::{FieldShape, FieldShapes, Shape};
+use crate::format::codec::{Codec, Definition, Layout};
 use crate::format::schema::UnknownFields;
 use crate::plan::{Path, Segment, Template};
-use crate::text::closest;
-use crate::value::shape::{Field, Fields, Shape};
 
 /// The latest schema of each subject, where the registry has been asked.
-pub type Latest = BTreeMap<String, Arc<Definition>>;
+pub type LatestSchemas = BTreeMap<String, Arc<Definition>>;
 
 /// Of a codec's own schema, or else of its subject's latest.
-pub fn of_codec(codec: &Codec, latest: &Latest) -> Shape {
+pub fn of_codec(codec: &Codec, latest: &LatestSchemas) -> Shape {
     if codec.layout.traits().is_scalar {
         return Shape::Scalar;
     }
@@ -81,7 +81,7 @@ fn descend(shape: Shape, parents: &[Segment], last: &str, new: Option<&Shape>) -
         }
         Some(_) => None,
     };
-    fields.known.extend(child.map(|shape| Field { name: name.to_owned(), shape, required: false, always: true }));
+    fields.known.extend(child.map(|shape| FieldShape { name: name.to_owned(), shape, required: false, always: true }));
     Shape::Record(Arc::new(fields))
 }
 
@@ -98,16 +98,16 @@ pub fn may_lack(shape: &Shape, parents: &[Segment], last: &str) -> bool {
 }
 
 /// Notes, at `node`, the ways in which every record of this shape would fail to be written.
-pub fn check_output(reader: &mut Reader<'_>, node: &Node, written: &Shape, schema: &Shape, codec: &Codec) {
+pub fn check_output(reader: &mut YamlReader<'_>, node: &Node, written: &Shape, schema: &Shape, codec: &Codec) {
     Comparison { reader, node, codec, seen: HashSet::new() }.compare(written, schema, "");
 }
 
 struct Comparison<'c, 'f> {
-    reader: &'c mut Reader<'f>,
+    reader: &'c mut YamlReader<'f>,
     node: &'c Node,
     codec: &'c Codec,
     /// A type that is used in many places is compared once.
-    seen: HashSet<(*const Fields, *const Fields)>,
+    seen: HashSet<(*const FieldShapes, *const FieldShapes)>,
 }
 
 impl Comparison<'_, '_> {
@@ -125,7 +125,7 @@ impl Comparison<'_, '_> {
         }
     }
 
-    fn records(&mut self, written: &Fields, schema: &Fields, path: &str) {
+    fn records(&mut self, written: &FieldShapes, schema: &FieldShapes, path: &str) {
         let whose = format!("the {} schema of {}", self.codec.side.name(), self.codec.topic);
         let expected: BTreeMap<_, _> = schema.known.iter().map(|field| (self.spelling(&field.name), field)).collect();
         let mut given: HashSet<_> = written.known.iter().map(|field| self.spelling(&field.name)).collect();

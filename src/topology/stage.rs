@@ -6,21 +6,24 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::expressions::{condition, expression};
-use super::reader::{Fields, Reader};
+use super::reader::{Fields, YamlReader};
 use super::steps::aggregate;
 use super::yaml::Node;
 use super::{codecs, keys, on_error, outbox, private_topics, retry, shapes, steps, stores};
-use crate::codec::{Codec, Codecs, Side};
+use crate::base::value::Timestamp;
+use crate::base::value::shape::Shape;
 use crate::expr::{Scope, Slot};
+use crate::format::codec::{Codec, Codecs, Side};
+use crate::kafka::Start;
 use crate::plan::{
-    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, ObjectStore, OnGap, Order, Output, Role,
-    Route, Source, SourceTopic, Stage, Start, Step, Table, Target, Tombstones, is_identifier,
+    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, OnGap, Order, Output, Role, Route, Source,
+    SourceTopic, Stage, Step, Target, Tombstones, is_identifier,
 };
-use crate::value::Timestamp;
-use crate::value::shape::Shape;
+use crate::store::objects::ObjectStore;
+use crate::store::table::Table;
 
 /// What a stage's steps and routes add to while they are read.
-pub struct Builder {
+pub struct StageBuilder {
     pub scope: Scope,
     pub key: Slot,
     pub value: Slot,
@@ -48,9 +51,14 @@ pub struct Builder {
     stores: Vec<Arc<ObjectStore>>,
 }
 
-impl Builder {
+impl StageBuilder {
     /// `own` has the shapes of the key and the value that an `emit` builds itself.
-    pub fn target(&mut self, reader: &mut Reader<'_>, fields: &Fields<'_>, own: [Option<Shape>; 2]) -> Option<Target> {
+    pub fn target(
+        &mut self,
+        reader: &mut YamlReader<'_>,
+        fields: &Fields<'_>,
+        own: [Option<Shape>; 2],
+    ) -> Option<Target> {
         let topic = fields.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
         let codecs = codecs::target(reader, fields, &self.source, topic.as_ref().map_or("", |(_, topic)| topic));
         let (node, topic) = topic?;
@@ -78,7 +86,7 @@ impl Builder {
         self.is_rebuilt = true;
     }
 
-    pub fn output(&mut self, reader: &mut Reader<'_>, node: &Node, topic: String) -> Output {
+    pub fn output(&mut self, reader: &mut YamlReader<'_>, node: &Node, topic: String) -> Output {
         let output = Output(self.outputs.iter().position(|known| *known == topic).unwrap_or(self.outputs.len()));
         if output == Output::CONTROL {
             reader.note(node, format!("`{topic}` is the topology's control topic"), "write to another topic");
@@ -89,7 +97,7 @@ impl Builder {
     }
 }
 
-pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, body: &Node) -> Option<Stage> {
+pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &Node, body: &Node) -> Option<Stage> {
     let name = reader.name(key).unwrap_or_default();
     let fields = reader.section(body, &keys::STAGE)?;
     let from = fields.get("from").and_then(|node| reader.section_or("topics", node, &keys::FROM)).unwrap_or_default();
@@ -116,7 +124,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
     let [(scope, [value, key_slot, headers, meta]), (steps_scope, _)] =
         [(); 2].map(|()| incoming_scope(reader, &source_codecs, &source_shapes));
     let outputs = vec![plan::control_topic(topology)];
-    let mut builder = Builder {
+    let mut builder = StageBuilder {
         scope,
         key: key_slot,
         value,
@@ -177,7 +185,7 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
         topic.changelog = has_state.then(|| private_topics::changelog(reader, &mut builder, node, &topic.name, &id));
     }
 
-    let Builder { scope, outputs, stores, tables, .. } = builder;
+    let StageBuilder { scope, outputs, stores, tables, .. } = builder;
     let if_read = |slot| (scope.is_read(slot) || compensation_scope.is_read(slot)).then_some(slot);
     Some(Stage {
         group: fields.get("group").and_then(|node| group(reader, node)).unwrap_or_else(|| id.clone()),
@@ -208,7 +216,11 @@ pub fn read(reader: &mut Reader<'_>, topology: &str, version: &str, key: &Node, 
 }
 
 /// A scope that holds the record as it comes in, with the slots of `value`, `key`, `headers` and `meta`.
-fn incoming_scope(reader: &Reader<'_>, codecs: &Codecs, [key_shape, value_shape]: &[Shape; 2]) -> (Scope, [Slot; 4]) {
+fn incoming_scope(
+    reader: &YamlReader<'_>,
+    codecs: &Codecs,
+    [key_shape, value_shape]: &[Shape; 2],
+) -> (Scope, [Slot; 4]) {
     let mut scope = Scope::new(Arc::clone(&reader.env));
     let [value, key, headers] = ["value", "key", "headers"].map(|name| scope.declare(name));
     let meta = scope.declare_with_fields("meta", &Names::META_FIELDS);
@@ -219,7 +231,7 @@ fn incoming_scope(reader: &Reader<'_>, codecs: &Codecs, [key_shape, value_shape]
     (scope, [value, key, headers, meta])
 }
 
-fn source_names<'n>(reader: &mut Reader<'_>, node: &Node, from: &Fields<'n>) -> Vec<(&'n Node, String)> {
+fn source_names<'n>(reader: &mut YamlReader<'_>, node: &Node, from: &Fields<'n>) -> Vec<(&'n Node, String)> {
     let listed = match (from.get("topic"), from.get("topics")) {
         (Some(one), None) => std::slice::from_ref(one),
         (None, Some(several)) => reader.one_or_more(several),
@@ -232,8 +244,8 @@ fn source_names<'n>(reader: &mut Reader<'_>, node: &Node, from: &Fields<'n>) -> 
 
 /// The dead letters are named after `stem`, or else after their source.
 fn sources(
-    reader: &mut Reader<'_>,
-    builder: &mut Builder,
+    reader: &mut YamlReader<'_>,
+    builder: &mut StageBuilder,
     listed: &[(&Node, String)],
     (letters, stem): (&Fields<'_>, Option<&str>),
     policy: &DeadLetterPolicy,
@@ -267,7 +279,7 @@ fn sources(
     sources
 }
 
-fn start(reader: &mut Reader<'_>, node: &Node) -> Option<Start> {
+fn start(reader: &mut YamlReader<'_>, node: &Node) -> Option<Start> {
     let fix = "write `earliest`, `latest`, `committed`, or a time with its zone, such as `2026-03-01T10:00:00Z`";
     reader.parsed(node, "a place to start", fix, |text| match text.to_ascii_lowercase().as_str() {
         "earliest" => Some(Start::Earliest),
@@ -278,7 +290,7 @@ fn start(reader: &mut Reader<'_>, node: &Node) -> Option<Start> {
 }
 
 fn tombstones(
-    reader: &mut Reader<'_>,
+    reader: &mut YamlReader<'_>,
     node: Option<&Node>,
     steps: &[Step],
     to: Option<&Node>,
@@ -300,7 +312,7 @@ fn tombstones(
     }
 }
 
-fn routes(reader: &mut Reader<'_>, builder: &mut Builder, node: &Node) -> Vec<Route> {
+fn routes(reader: &mut YamlReader<'_>, builder: &mut StageBuilder, node: &Node) -> Vec<Route> {
     let (mut routes, mut all_taken) = (Vec::new(), false);
     for item in reader.one_or_more(node) {
         let Some(fields) = reader.section_or("topic", item, &keys::TO) else { continue };
@@ -315,13 +327,13 @@ fn routes(reader: &mut Reader<'_>, builder: &mut Builder, node: &Node) -> Vec<Ro
     routes
 }
 
-fn group(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
+fn group(reader: &mut YamlReader<'_>, node: &Node) -> Option<String> {
     reader.parsed(node, "a group's name", "use up to 255 printable characters", |name| {
         ((1..=255).contains(&name.len()) && !name.contains(char::is_control)).then(|| name.to_owned())
     })
 }
 
-fn commit(reader: &mut Reader<'_>, node: Option<&Node>) -> CommitPolicy {
+fn commit(reader: &mut YamlReader<'_>, node: Option<&Node>) -> CommitPolicy {
     let (fields, default) = (reader.optional_section(node, &keys::COMMIT), CommitPolicy::default());
     let interval = Duration::from_millis(1)..=Duration::from_secs(60);
     let bytes = ByteSize::kib(1)..=ByteSize::mib(512);

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use reqwest::Url;
 
-use super::reader::Reader;
+use super::reader::YamlReader;
 use super::yaml::Node;
 use super::{Reach, keys};
-use crate::limits;
-use crate::plan::{ClaimCheck, Location, ObjectStore, S3Access, Stage, is_identifier};
+use crate::base::limits;
+use crate::plan::{Stage, is_identifier};
+use crate::store::objects::{ClaimCheck, Location, ObjectStore, S3Access};
 
-pub fn read(reader: &mut Reader<'_>, name: &str, node: &Node) -> Option<ObjectStore> {
+pub fn read(reader: &mut YamlReader<'_>, name: &str, node: &Node) -> Option<ObjectStore> {
     let fields = reader.section_or("url", node, &keys::STORE)?;
     let name = name.to_owned();
     if reader.reach == Reach::Offline {
@@ -47,7 +48,7 @@ pub fn read(reader: &mut Reader<'_>, name: &str, node: &Node) -> Option<ObjectSt
 }
 
 /// The client panics on whatever it cannot put into a request.
-fn access(reader: &mut Reader<'_>, [endpoint, region, id, secret]: [Option<&Node>; 4]) -> S3Access {
+fn access(reader: &mut YamlReader<'_>, [endpoint, region, id, secret]: [Option<&Node>; 4]) -> S3Access {
     if let (Some(half), None) | (None, Some(half)) = (id, secret) {
         reader.note(half, "this is half of the credentials", "give both `access_key_id` and `secret_access_key`");
     }
@@ -69,7 +70,7 @@ fn access(reader: &mut Reader<'_>, [endpoint, region, id, secret]: [Option<&Node
     S3Access { endpoint, region, key: id.zip(secret) }
 }
 
-pub fn of_target(reader: &mut Reader<'_>, node: &Node) -> Option<ClaimCheck> {
+pub fn of_target(reader: &mut YamlReader<'_>, node: &Node) -> Option<ClaimCheck> {
     let fields = reader.section_or("store", node, &keys::CLAIM_CHECK)?;
     let sizes = ByteSize::b(0)..=ByteSize::b(limits::VALUE_BYTES as u64);
     let above = fields.get("above").and_then(|node| reader.size(node, sizes)).unwrap_or(ClaimCheck::DEFAULT_ABOVE);
@@ -77,12 +78,12 @@ pub fn of_target(reader: &mut Reader<'_>, node: &Node) -> Option<ClaimCheck> {
 }
 
 /// It takes `above` too, so that one mapping serves the writer and the reader.
-pub fn of_source(reader: &mut Reader<'_>, node: &Node) -> Option<Arc<ObjectStore>> {
+pub fn of_source(reader: &mut YamlReader<'_>, node: &Node) -> Option<Arc<ObjectStore>> {
     of_target(reader, node).map(|claim_check| claim_check.store)
 }
 
 /// Notes what would work until the first large value comes. Each stage comes with its name's node.
-pub fn check(reader: &mut Reader<'_>, stages: &[(&Node, Stage)]) {
+pub fn check(reader: &mut YamlReader<'_>, stages: &[(&Node, Stage)]) {
     for (key, stage) in stages {
         let name = &stage.name;
         if stage.source.claim_check.is_some() {

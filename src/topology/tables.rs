@@ -1,11 +1,11 @@
 //! The `tables` section.
 
-use super::reader::Reader;
+use super::reader::YamlReader;
 use super::yaml::Node;
 use super::{codecs, keys};
-use crate::plan::Table;
+use crate::store::table::Table;
 
-pub fn read(reader: &mut Reader<'_>, name: &str, node: &Node) -> Option<Table> {
+pub fn read(reader: &mut YamlReader<'_>, name: &str, node: &Node) -> Option<Table> {
     let fields = reader.section_or("topic", node, &keys::TABLE)?;
     let codecs = codecs::source(reader, &fields);
     let topic = reader.topic(fields.get("topic")?)?;

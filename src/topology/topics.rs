@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::keys;
-use super::reader::Reader;
+use super::reader::YamlReader;
 use super::yaml::Node;
+use crate::base::text::closest;
 use crate::plan::{Stage, TopicSettings};
-use crate::text::closest;
 
 /// Returns the defaults and the settings by topic. Names are checked if all `stages` are known.
 pub fn read(
-    reader: &mut Reader<'_>,
+    reader: &mut YamlReader<'_>,
     node: Option<&Node>,
     stages: Option<&Vec<Stage>>,
 ) -> (TopicSettings, BTreeMap<String, TopicSettings>) {
@@ -37,7 +37,7 @@ pub fn read(
 
 const DEFAULTS: &str = "defaults";
 
-fn settings(reader: &mut Reader<'_>, node: &Node) -> TopicSettings {
+fn settings(reader: &mut YamlReader<'_>, node: &Node) -> TopicSettings {
     let topic = reader.optional_section(Some(node), &keys::TOPIC);
     let config = topic.get("config").map_or(&[][..], |node| reader.mapping(node, "setting"));
     TopicSettings {

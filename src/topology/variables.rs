@@ -33,11 +33,12 @@ pub fn expand(text: &str, env: &Environment, folder: &Path) -> Result<String, Un
 
 fn look_up(inside: &str, env: &Environment, folder: &Path) -> Result<String, Unfilled> {
     if let Some(path) = inside.strip_prefix("file:") {
-        let text = crate::text::read_file(&folder.join(path), super::MAX_FILE_BYTES).map_err(|error| Unfilled {
-            message: format!("cannot read {path}: {error}"),
-            fix: "a path that is not absolute starts from the topology file's folder".into(),
-            is_absent: true,
-        })?;
+        let text =
+            crate::base::text::read_file(&folder.join(path), super::MAX_FILE_BYTES).map_err(|error| Unfilled {
+                message: format!("cannot read {path}: {error}"),
+                fix: "a path that is not absolute starts from the topology file's folder".into(),
+                is_absent: true,
+            })?;
         return Ok(text.trim_end_matches(['\r', '\n']).to_owned());
     }
     let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));

@@ -17,11 +17,11 @@ pub const QUOTE_IT: &str = "put the whole value in single quotes, or on its own 
 #[derive(Clone, Debug)]
 pub struct Node {
     pub span: Span,
-    pub kind: Kind,
+    pub kind: NodeContent,
 }
 
 #[derive(Clone, Debug)]
-pub enum Kind {
+pub enum NodeContent {
     Scalar(String, ScalarStyle),
     List(Vec<Node>),
     /// Keys are scalars, and differ.
@@ -33,7 +33,7 @@ pub enum Kind {
 impl Node {
     pub fn scalar(&self) -> Option<&str> {
         match &self.kind {
-            Kind::Scalar(text, _) => Some(text),
+            NodeContent::Scalar(text, _) => Some(text),
             _ => None,
         }
     }
@@ -45,12 +45,12 @@ impl Node {
 
     /// How many keys it has, known or not.
     pub fn entry_count(&self) -> usize {
-        if let Kind::Mapping(entries) = &self.kind { entries.len() } else { 0 }
+        if let NodeContent::Mapping(entries) = &self.kind { entries.len() } else { 0 }
     }
 
     /// Nothing follows the colon.
     pub fn is_blank(&self) -> bool {
-        matches!(&self.kind, Kind::Scalar(text, ScalarStyle::Plain) if text.is_empty())
+        matches!(&self.kind, NodeContent::Scalar(text, ScalarStyle::Plain) if text.is_empty())
     }
 }
 
@@ -60,7 +60,7 @@ pub fn with_line_feeds(text: &str) -> String {
 
 /// The one document in `part` of `text`. `needs` says what to write if there is none.
 pub fn parse(text: &str, part: Span, needs: &str, mistakes: &mut Vec<Mistake>) -> Option<Node> {
-    let mut builder = Builder {
+    let mut builder = NodeBuilder {
         text: &text[..part.end],
         offsets: text[part.clone()].char_indices().map(|(at, _)| part.start + at).collect(),
         events: Parser::new_from_str(&text[part]),
@@ -72,7 +72,7 @@ pub fn parse(text: &str, part: Span, needs: &str, mistakes: &mut Vec<Mistake>) -
     builder.document(needs).map_err(|fatal| mistakes.push(fatal)).ok()
 }
 
-struct Builder<'t, 'm> {
+struct NodeBuilder<'t, 'm> {
     text: &'t str,
     /// The parser counts characters, and we count bytes.
     offsets: Vec<usize>,
@@ -89,7 +89,7 @@ struct Anchored {
     height: usize,
 }
 
-impl<'t> Builder<'t, '_> {
+impl<'t> NodeBuilder<'t, '_> {
     fn document(&mut self, needs: &str) -> Result<Node, Mistake> {
         let mut root = None;
         loop {
@@ -125,9 +125,9 @@ impl<'t> Builder<'t, '_> {
         let (mut kind, anchor, tag) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 self.spend(text.len(), depth, &span)?;
-                (Kind::Scalar(text.into_owned(), style), anchor, tag)
+                (NodeContent::Scalar(text.into_owned(), style), anchor, tag)
             }
-            Event::SequenceStart(anchor, tag) => (Kind::List(self.children(&mut span, depth)?), anchor, tag),
+            Event::SequenceStart(anchor, tag) => (NodeContent::List(self.children(&mut span, depth)?), anchor, tag),
             Event::MappingStart(anchor, tag) => {
                 let in_braces = self.text[span.start..].starts_with('{');
                 let children = self.children(&mut span, depth)?;
@@ -141,7 +141,7 @@ impl<'t> Builder<'t, '_> {
         };
         if tag.is_some() {
             self.refuse_tag(&span);
-            kind = Kind::Broken;
+            kind = NodeContent::Broken;
         }
         let node = Node { span, kind };
         if anchor != 0 {
@@ -180,16 +180,16 @@ impl<'t> Builder<'t, '_> {
         Ok(children)
     }
 
-    fn mapping(&mut self, children: Vec<Node>, in_braces: bool) -> Kind {
+    fn mapping(&mut self, children: Vec<Node>, in_braces: bool) -> NodeContent {
         let (mut entries, mut seen) = (Vec::new(), HashSet::new());
         let mut children = children.into_iter();
         while let (Some(key), Some(mut value)) = (children.next(), children.next()) {
             if in_braces && value.is_blank() {
                 let fix = "write one field a line without the braces, or put the expression in single quotes";
                 self.mistakes.push(Mistake::new(&key.span, "inside `{…}`, YAML ends a value at a comma", fix));
-                return Kind::Broken;
+                return NodeContent::Broken;
             }
-            if let Kind::Scalar(name, ScalarStyle::Plain) = &key.kind
+            if let NodeContent::Scalar(name, ScalarStyle::Plain) = &key.kind
                 && (name.contains(" ? ") || name == "<<")
             {
                 let (message, fix) = match name.as_str() {
@@ -199,7 +199,7 @@ impl<'t> Builder<'t, '_> {
                     _ => ("this expression is read as a key and its value", TERNARY),
                 };
                 self.mistakes.push(Mistake::new(&key.span, message, fix));
-                return Kind::Broken;
+                return NodeContent::Broken;
             }
             if value.is_blank() {
                 value.span = key.span.clone();
@@ -209,11 +209,11 @@ impl<'t> Builder<'t, '_> {
                 Some(name) => {
                     self.mistakes.push(Mistake::new(&key.span, format!("`{name}` is given twice"), "keep one"))
                 }
-                None if matches!(key.kind, Kind::Broken) => {}
+                None if matches!(key.kind, NodeContent::Broken) => {}
                 None => self.mistakes.push(Mistake::new(&key.span, "a key must be plain text", QUOTE_IT)),
             }
         }
-        Kind::Mapping(entries)
+        NodeContent::Mapping(entries)
     }
 
     /// `filter: !has(value.x) && value.y` is a tag, an anchor and `value.y`.

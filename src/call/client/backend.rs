@@ -6,12 +6,13 @@ use std::sync::Arc;
 use super::http;
 use crate::call::{Ask, Reply};
 use crate::plan::{Callee, Stage, Use};
-use crate::{objects, postgres};
+use crate::postgres;
+use crate::store::objects;
 
 pub enum Backend {
-    Http(http::Service),
-    Postgres(Arc<postgres::Client>),
-    Objects(objects::Client),
+    Http(http::HttpService),
+    Postgres(Arc<postgres::PostgresClient>),
+    Objects(objects::ObjectClient),
     Use(Use),
 }
 
@@ -19,11 +20,13 @@ impl Backend {
     /// With `may_create`, a table that it needs is created.
     pub fn new(stage: &Arc<Stage>, place: usize, may_create: bool) -> io::Result<Backend> {
         Ok(match stage.callee(place) {
-            Callee::Http(step) => Backend::Http(http::Service::new(step)?),
-            Callee::Postgres(_) => Backend::Postgres(Arc::new(postgres::Client::new(stage, place, may_create)?)),
+            Callee::Http(step) => Backend::Http(http::HttpService::new(step)?),
+            Callee::Postgres(_) => {
+                Backend::Postgres(Arc::new(postgres::PostgresClient::new(stage, place, may_create)?))
+            }
             Callee::Async(step) | Callee::Again(step) => Backend::Use(step.clone()),
             Callee::Fetch(store) | Callee::Store(store) => {
-                Backend::Objects(objects::Client::new(store).map_err(io::Error::other)?)
+                Backend::Objects(objects::ObjectClient::new(store).map_err(io::Error::other)?)
             }
         })
     }

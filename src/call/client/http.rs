@@ -9,7 +9,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, Method, Response, Url, redirect, retry};
 use tokio::time::{Instant, timeout_at};
 
-use crate::call::{Answer, HttpRequest, Reply};
+use crate::call::{HttpRequest, HttpResponse, Reply};
 use crate::plan::Http;
 
 const USER_AGENT: &str = concat!("onceflow/", env!("CARGO_PKG_VERSION"));
@@ -18,7 +18,7 @@ const IDLE: Duration = Duration::from_secs(4);
 /// How long a body that nobody reads may take.
 const DRAIN: Duration = Duration::from_millis(250);
 
-pub struct Service {
+pub struct HttpService {
     client: Client,
     method: Method,
     timeout: Duration,
@@ -27,8 +27,8 @@ pub struct Service {
     read: Vec<u16>,
 }
 
-impl Service {
-    pub fn new(http: &Http) -> io::Result<Service> {
+impl HttpService {
+    pub fn new(http: &Http) -> io::Result<HttpService> {
         let failed = |error: reqwest::Error| io::Error::other(format!("cannot set up HTTP: {}", root_cause(error)));
         let mut builder = Client::builder()
             .user_agent(USER_AGENT)
@@ -41,7 +41,7 @@ impl Service {
             builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes()).map_err(failed)?);
         }
         let method = Method::from_bytes(http.method.as_bytes()).map_err(io::Error::other)?;
-        Ok(Service {
+        Ok(HttpService {
             client: builder.build().map_err(failed)?,
             method,
             timeout: http.timeout,
@@ -54,12 +54,12 @@ impl Service {
         self.exchange(request).await.map_or_else(|failure| failure, Reply::Answered)
     }
 
-    async fn exchange(&self, request: HttpRequest) -> Result<Answer, Reply> {
+    async fn exchange(&self, request: HttpRequest) -> Result<HttpResponse, Reply> {
         let (deadline, late) = (Instant::now() + self.timeout, |_| Reply::timed_out(self.timeout));
         let mut response = timeout_at(deadline, self.send(request)).await.map_err(late)??;
         let status = response.status().as_u16();
         let headers = response.headers().iter().map(|(name, value)| (name.as_str().into(), value.as_bytes().into()));
-        let mut answer = Answer { status, headers: headers.collect(), body: Vec::new() };
+        let mut answer = HttpResponse { status, headers: headers.collect(), body: Vec::new() };
         if !self.read.contains(&status) {
             // The status says it all. The body is read only so that the connection can be used again.
             _ = timeout_at(deadline.min(Instant::now() + DRAIN), self.body(&mut response)).await;
@@ -70,7 +70,7 @@ impl Service {
     }
 
     /// We ask for no compression, but a step's headers may, and some services use it unasked.
-    fn decompress(&self, answer: Answer) -> Result<Answer, Reply> {
+    fn decompress(&self, answer: HttpResponse) -> Result<HttpResponse, Reply> {
         let (encoding, packed) = (answer.header("content-encoding").unwrap_or_default(), &answer.body[..]);
         let decoder: Box<dyn Read> = match &encoding.trim_ascii().to_ascii_lowercase()[..] {
             _ if packed.is_empty() => return Ok(answer),
@@ -87,7 +87,7 @@ impl Service {
         let unpacked = decoder.take(self.max_reply as u64 + 1).read_to_end(&mut body);
         match unpacked.map_err(|error| Reply::Failed(format!("cannot decompress the reply: {error}")))? {
             size if size > self.max_reply => Err(Reply::too_large(self.max_reply)),
-            _ => Ok(Answer { body, ..answer }),
+            _ => Ok(HttpResponse { body, ..answer }),
         }
     }
 

@@ -16,19 +16,19 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{AbortHandle, Id, JoinSet};
 
 use self::backend::Backend;
-use super::{Reply, Request};
+use super::{CallRequest, Reply};
 use crate::plan::Stage;
 
 /// Dropping it drops the calls in flight.
 pub struct Caller<T> {
-    commands: UnboundedSender<Command<T>>,
+    commands: UnboundedSender<CallerCommand<T>>,
     replies: mpsc::Receiver<(T, Reply)>,
     /// Whether the worker has been woken since it last found no reply.
     woken: Arc<AtomicBool>,
 }
 
-enum Command<T> {
-    Call(T, Request),
+enum CallerCommand<T> {
+    Call(T, CallRequest),
     Cancel(Box<dyn Fn(&T) -> bool + Send>),
 }
 
@@ -61,9 +61,9 @@ impl<T: Copy + Send + 'static> Caller<T> {
                 wake();
             }
         };
-        let runtime = crate::runtime::new()?;
+        let runtime = crate::base::runtime::new()?;
         thread::Builder::new().name("caller".to_owned()).spawn(move || {
-            let call = |request: Request| {
+            let call = |request: CallRequest| {
                 let (service, room) = (services.get(&request.step).cloned(), Arc::clone(&room));
                 async move {
                     let _place = room.acquire().await;
@@ -78,8 +78,11 @@ impl<T: Copy + Send + 'static> Caller<T> {
     }
 
     /// Unless it is cancelled, the call gets exactly one reply.
-    pub fn call(&self, ticket: T, request: Request) {
-        assert!(self.commands.send(Command::Call(ticket, request)).is_ok(), "no thread is there to make the call");
+    pub fn call(&self, ticket: T, request: CallRequest) {
+        assert!(
+            self.commands.send(CallerCommand::Call(ticket, request)).is_ok(),
+            "no thread is there to make the call"
+        );
     }
 
     /// Never blocks.
@@ -93,13 +96,13 @@ impl<T: Copy + Send + 'static> Caller<T> {
     /// Drops the calls made so far whose tickets match. Replies that were already on their way still come.
     pub fn cancel(&self, which: impl Fn(&T) -> bool + Send + 'static) {
         // Without a thread there are no calls.
-        let _ = self.commands.send(Command::Cancel(Box::new(which)));
+        let _ = self.commands.send(CallerCommand::Cancel(Box::new(which)));
     }
 }
 
 async fn serve<T, F: Future<Output = Reply> + Send + 'static>(
-    mut commands: UnboundedReceiver<Command<T>>,
-    call: impl Fn(Request) -> F,
+    mut commands: UnboundedReceiver<CallerCommand<T>>,
+    call: impl Fn(CallRequest) -> F,
     deliver: impl Fn(T, Reply),
 ) {
     let mut calls = JoinSet::new();
@@ -107,11 +110,11 @@ async fn serve<T, F: Future<Output = Reply> + Send + 'static>(
     loop {
         tokio::select! {
             command = commands.recv() => match command {
-                Some(Command::Call(ticket, request)) => {
+                Some(CallerCommand::Call(ticket, request)) => {
                     let task = calls.spawn(call(request));
                     tickets.insert(task.id(), (ticket, task));
                 }
-                Some(Command::Cancel(which)) => {
+                Some(CallerCommand::Cancel(which)) => {
                     tickets.extract_if(|_, (ticket, _)| which(ticket)).for_each(|(_, (_, task))| task.abort());
                 }
                 None => return,

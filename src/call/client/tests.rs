@@ -11,7 +11,7 @@ use native_tls::{Identity, TlsAcceptor};
 use tokio::sync::Semaphore;
 
 use super::{Backend, Caller};
-use crate::call::{Answer, Ask, HttpRequest, Reply, Request};
+use crate::call::{Ask, CallRequest, HttpRequest, HttpResponse, Reply};
 use crate::expr::Scope;
 use crate::plan::Http;
 
@@ -40,8 +40,8 @@ fn hasty() -> Http {
     Http { timeout: Duration::from_secs(1), ..step() }
 }
 
-fn call(request: HttpRequest) -> Request {
-    Request { step: STEP, ask: Ask::Http(request) }
+fn call(request: HttpRequest) -> CallRequest {
+    CallRequest { step: STEP, ask: Ask::Http(request) }
 }
 
 fn request(origin: &str) -> HttpRequest {
@@ -58,7 +58,7 @@ impl Worker {
     fn new(http: &Http) -> Worker {
         let (wake, wakes) = mpsc::channel();
         let wake = move || wake.send(()).unwrap_or(());
-        let backend = Backend::Http(super::http::Service::new(http).unwrap());
+        let backend = Backend::Http(super::http::HttpService::new(http).unwrap());
         Worker {
             caller: Caller::with([(STEP, backend.into())].into(), Semaphore::new(1000).into(), wake).unwrap(),
             wakes,
@@ -133,7 +133,7 @@ fn echo() -> String {
 }
 
 #[track_caller]
-fn answer(reply: Reply) -> Answer {
+fn answer(reply: Reply) -> HttpResponse {
     let Reply::Answered(answer) = reply else { panic!("{reply:?}") };
     answer
 }
@@ -318,7 +318,7 @@ fn cancelling_hangs_up_on_those_calls_alone() {
 #[test]
 fn a_call_that_panics_is_answered_and_harms_no_other() {
     let (worker, origin) = (Worker::new(&step()), replying(OK));
-    worker.caller.call(0, Request { step: STEP + 1, ..call(request(&origin)) });
+    worker.caller.call(0, CallRequest { step: STEP + 1, ..call(request(&origin)) });
     assert_eq!(worker.next().1, Reply::Failed("the client failed".into()));
     assert_eq!(answer(worker.ask(request(&origin))).status, 200);
 }

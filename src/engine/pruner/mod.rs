@@ -8,10 +8,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::startup::StageRun;
+use crate::base::record::Partition;
+use crate::base::text;
 use crate::kafka::{Cluster, Committed, Isolation, Reader};
 use crate::postgres::AutomaticMarks;
-use crate::record::Partition;
-use crate::text;
 
 const INTERVAL: Duration = Duration::from_secs(30);
 /// It rests this many times as long as it has worked, since it reads all the dead letters each time.
@@ -27,7 +27,7 @@ pub struct Pruner {
     ended: Receiver<()>,
 }
 
-struct Watched<'r> {
+struct PrunedStage<'r> {
     run: &'r StageRun,
     steps: Vec<AutomaticMarks>,
     /// The group's offsets at the last look, and when that was.
@@ -44,7 +44,7 @@ impl Pruner {
             super::spawn("pruner", move || {
                 let _ending = ending;
                 let watched = runs.iter().zip(steps).filter(|(_, steps)| !steps.is_empty());
-                let watched = watched.map(|(run, steps)| Watched { run, steps, last: None, last_cause: None });
+                let watched = watched.map(|(run, steps)| PrunedStage { run, steps, last: None, last_cause: None });
                 work(&mut Vec::from_iter(watched), &stopping);
             })?;
         }
@@ -58,21 +58,21 @@ impl Pruner {
     }
 }
 
-fn work(stages: &mut [Watched<'_>], stopping: &Receiver<()>) {
+fn work(stages: &mut [PrunedStage<'_>], stopping: &Receiver<()>) {
     loop {
         let began = Instant::now();
-        stages.iter_mut().for_each(Watched::prune);
+        stages.iter_mut().for_each(PrunedStage::prune);
         // Waiting for a service that is away is no work.
         let has_failed = stages.iter().any(|stage| stage.last_cause.is_some());
         match stopping.recv_timeout(if has_failed { INTERVAL } else { INTERVAL.max(began.elapsed() * REST) }) {
-            Ok(()) => return stages.iter_mut().for_each(Watched::prune),
+            Ok(()) => return stages.iter_mut().for_each(PrunedStage::prune),
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {}
         }
     }
 }
 
-impl Watched<'_> {
+impl PrunedStage<'_> {
     fn prune(&mut self) {
         let cause = self.try_to_prune().err().map(|error| text::with_causes(&error));
         if cause.is_some() && cause != self.last_cause {

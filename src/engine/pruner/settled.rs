@@ -6,28 +6,29 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
+use crate::base::record::{NextOffset, Partition, Record};
 use crate::engine::startup::StageRun;
-use crate::inspect::Log;
 use crate::kafka::{Bound, Cluster, Committed, Reader};
-use crate::letters::Letter;
+use crate::ops::dead_letters::DeadLetter;
+use crate::ops::inspect::TopicLog;
+use crate::ops::topics::Topics;
 use crate::plan::SourceTopic;
-use crate::postgres::Settled;
-use crate::provision::Topics;
-use crate::record::{NextOffset, Partition, Record};
-use crate::state;
-use crate::task::{Bookmark, HeldRecord, partition_in_marks};
+use crate::postgres::SettledOffsets;
+use crate::store;
+use crate::stored::offset_metadata::OffsetMetadata;
+use crate::task::{HeldRecord, partition_in_marks};
 
 /// For a stage. A partition with more than its share keeps the marks from there on.
 const MAX_EXCEPTIONS: usize = 500_000;
 
-struct Search<'s> {
+struct UnsettledSearch<'s> {
     run: &'s StageRun,
     topics: &'s Topics,
     probe: &'s Reader,
-    bookmarks: BTreeMap<Partition, Bookmark>,
+    offset_metadata: BTreeMap<Partition, OffsetMetadata>,
 }
 
-struct Found {
+struct UnsettledOffsets {
     /// The first offset that may still come in its turn, and those before it that may come as replays.
     partitions: BTreeMap<Partition, (i64, BTreeSet<i64>)>,
 }
@@ -38,19 +39,19 @@ pub fn find(
     topics: &Topics,
     probe: &Reader,
     offsets: impl Iterator<Item = (Partition, Option<Committed>)>,
-) -> anyhow::Result<Settled> {
-    let mut search = Search { run, topics, probe, bookmarks: BTreeMap::new() };
-    let mut found = Found { partitions: BTreeMap::new() };
+) -> anyhow::Result<SettledOffsets> {
+    let mut search = UnsettledSearch { run, topics, probe, offset_metadata: BTreeMap::new() };
+    let mut found = UnsettledOffsets { partitions: BTreeMap::new() };
     for (partition, committed) in offsets {
         let (next, metadata) = committed.map_or((0, String::new()), |it| (it.next.0, it.metadata));
-        search.bookmarks.insert(partition.clone(), Bookmark::decode(&metadata)?);
+        search.offset_metadata.insert(partition.clone(), OffsetMetadata::decode(&metadata)?);
         found.partitions.insert(partition, (next, BTreeSet::new()));
     }
     for source in &run.stage.source.topics {
         search.follow(source, &mut found)?;
     }
     search.follow_dead_letters(&mut found)?;
-    let mut settled = Settled::default();
+    let mut settled = SettledOffsets::default();
     for (partition, (before, replays)) in found.partitions {
         let name = partition_in_marks(&topics[&*partition.topic].id, partition.number);
         settled.except.extend(replays.range(..before).map(|&offset| (name.clone(), offset)));
@@ -59,22 +60,22 @@ pub fn find(
     Ok(settled)
 }
 
-impl Search<'_> {
-    fn follow(&self, source: &SourceTopic, found: &mut Found) -> anyhow::Result<()> {
+impl UnsettledSearch<'_> {
+    fn follow(&self, source: &SourceTopic, found: &mut UnsettledOffsets) -> anyhow::Result<()> {
         let stage = &self.run.stage;
         let replays = stage.topic(source.replay);
         self.follow_topic(Some(source), replays, true, found)?;
         self.follow_queues(source, found)?;
 
         let tiers = Vec::from_iter(source.tiers.iter().map(|&tier| stage.topic(tier)));
-        let own = self.bookmarks.iter().filter(|(partition, _)| *partition.topic == *source.name);
-        let marks = own.flat_map(|(_, bookmark)| &bookmark.tiers).map(|mark| mark.topic.as_str());
+        let own = self.offset_metadata.iter().filter(|(partition, _)| *partition.topic == *source.name);
+        let marks = own.flat_map(|(_, offset_metadata)| &offset_metadata.tiers).map(|mark| mark.topic.as_str());
         let retired = BTreeSet::from_iter(marks.filter(|topic| *topic != replays && !tiers.contains(topic)));
         retired.into_iter().chain(tiers).try_for_each(|tier| self.follow_topic(Some(source), tier, false, found))
     }
 
     /// Closed ones too, since one may have been replayed just now.
-    fn follow_dead_letters(&self, found: &mut Found) -> anyhow::Result<()> {
+    fn follow_dead_letters(&self, found: &mut UnsettledOffsets) -> anyhow::Result<()> {
         let StageRun { stage, control, manifest, .. } = self.run;
         // A copy with a newer file names its topic in the manifest before it writes a letter.
         control.catch_up()?;
@@ -89,15 +90,17 @@ impl Search<'_> {
         source: Option<&SourceTopic>,
         topic: &str,
         as_replays: bool,
-        found: &mut Found,
+        found: &mut UnsettledOffsets,
     ) -> anyhow::Result<()> {
-        let from = |log: &Log, number| {
-            let mut marks =
-                source.and_then(|it| self.bookmark(it, number)).into_iter().flat_map(|bookmark| &bookmark.tiers);
+        let from = |log: &TopicLog, number| {
+            let mut marks = source
+                .and_then(|it| self.offset_metadata(it, number))
+                .into_iter()
+                .flat_map(|offset_metadata| &offset_metadata.tiers);
             Some(marks.find(|mark| mark.topic == topic && mark.id == log.topic_id).map_or(0, |mark| mark.next))
         };
         self.read(topic, from, |partition, record| {
-            let letter = Letter::read(partition, record);
+            let letter = DeadLetter::read(partition, record);
             let origin = letter.stamp.origin().filter(|_| letter.stage() == Some(&self.run.stage.id));
             if let Some((topic, number, offset)) = origin {
                 found.note(&Partition::new(topic, number), offset, as_replays || letter.stamp.replays() > 0);
@@ -106,16 +109,17 @@ impl Search<'_> {
         })
     }
 
-    fn follow_queues(&self, source: &SourceTopic, found: &mut Found) -> anyhow::Result<()> {
+    fn follow_queues(&self, source: &SourceTopic, found: &mut UnsettledOffsets) -> anyhow::Result<()> {
         // An offset that another tool has set does not say whether any are held.
-        let may_hold =
-            |number| self.bookmark(source, number).is_some_and(|it| it.held_records > 0 || it.changelog.is_none());
+        let may_hold = |number| {
+            self.offset_metadata(source, number).is_some_and(|it| it.held_records > 0 || it.changelog.is_none())
+        };
         let mut numbers = 0..self.topics.get(&source.name).map_or(0, |facts| facts.partitions);
         let Some(changelog) = source.changelog.filter(|_| numbers.any(may_hold)) else { return Ok(()) };
-        let (from, mut held) = (|_: &Log, number| may_hold(number).then_some(0), HashMap::new());
+        let (from, mut held) = (|_: &TopicLog, number| may_hold(number).then_some(0), HashMap::new());
         self.read(self.run.stage.topic(changelog), from, |partition, record| {
             if record.key.is_some_and(HeldRecord::is_state_key) {
-                let (key, value) = state::decode_change(record.key, record.value)?;
+                let (key, value) = store::decode_change(record.key, record.value)?;
                 match value.as_deref().and_then(HeldRecord::read) {
                     Some(record) => held.insert((partition.number, key.to_vec()), record),
                     None => held.remove(&(partition.number, key.to_vec())),
@@ -129,22 +133,22 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn bookmark(&self, source: &SourceTopic, partition: i32) -> Option<&Bookmark> {
-        self.bookmarks.get(&Partition::new(&source.name, partition))
+    fn offset_metadata(&self, source: &SourceTopic, partition: i32) -> Option<&OffsetMetadata> {
+        self.offset_metadata.get(&Partition::new(&source.name, partition))
     }
 
     /// The partitions for which `from` has an offset, to their true ends.
     fn read(
         &self,
         topic: &str,
-        from: impl Fn(&Log, i32) -> Option<i64>,
+        from: impl Fn(&TopicLog, i32) -> Option<i64>,
         mut take: impl FnMut(&Partition, &Record<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         // Only a topic that has left the file may be missing.
         if !self.run.stage.topics().any(|own| own == topic) && self.run.cluster.topics([topic])?.is_empty() {
             return Ok(());
         }
-        let log = Log::open(&self.run.cluster, &self.run.stage.group, topic)?;
+        let log = TopicLog::open(&self.run.cluster, &self.run.stage.group, topic)?;
         let ends = self.probe.bounds(&log.partitions, Bound::End, Cluster::TIMEOUT)?;
         let ranges = (0..).zip(&log.starts).zip(ends);
         let ranges = ranges.map(|((number, &start), end)| (from(&log, number).map_or(end, NextOffset).max(start), end));
@@ -152,7 +156,7 @@ impl Search<'_> {
     }
 }
 
-impl Found {
+impl UnsettledOffsets {
     fn note(&mut self, partition: &Partition, offset: i64, is_replay: bool) {
         let share = MAX_EXCEPTIONS / self.partitions.len().max(1);
         let Some((before, replays)) = self.partitions.get_mut(partition) else { return };

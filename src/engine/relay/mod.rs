@@ -14,10 +14,10 @@ use std::time::{Duration, Instant};
 
 use super::EngineError;
 use super::startup::StageRun;
+use crate::base::text;
 use crate::kafka::{ClientError, CommitError, settings};
 use crate::plan::{Outbox, Plan};
-use crate::postgres::{Change, Failure, Table};
-use crate::text;
+use crate::postgres::{OutboxTable, PostgresError, SchemaChange};
 use term::Term;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -44,7 +44,7 @@ impl Relay {
     }
 
     fn serve_terms(&self) -> Result<(), EngineError> {
-        let (runtime, mut logged) = (crate::runtime::new()?, None::<(String, Instant)>);
+        let (runtime, mut logged) = (crate::base::runtime::new()?, None::<(String, Instant)>);
         let mut is_starting = true;
         while !self.is_stopping() {
             let Err(error) = self.serve_a_term(&runtime, std::mem::take(&mut is_starting)) else { continue };
@@ -63,11 +63,11 @@ impl Relay {
 
     fn serve_a_term(&self, runtime: &tokio::runtime::Runtime, is_starting: bool) -> anyhow::Result<()> {
         if self.may_create {
-            let applied = runtime.block_on(Change::for_outbox(&self.outbox).apply());
+            let applied = runtime.block_on(SchemaChange::for_outbox(&self.outbox).apply());
             applied.map_err(|failure| failure.within("cannot do what `onceflow database apply` does"))?;
         }
         let idle_limit = settings::transaction_timeout(&self.plan.kafka);
-        let table = runtime.block_on(Table::open(&self.outbox, Some(idle_limit)))?;
+        let table = runtime.block_on(OutboxTable::open(&self.outbox, Some(idle_limit)))?;
         runtime.block_on(table.check(&self.run.stage.id, None))?;
         runtime.block_on(table.check_spare_session(&self.outbox, is_starting))?;
         while !runtime.block_on(table.try_lock())? {
@@ -87,6 +87,6 @@ impl Relay {
 fn is_permanent(error: &anyhow::Error) -> bool {
     match (error.downcast_ref::<ClientError>(), error.downcast_ref()) {
         (Some(error), _) | (_, Some(CommitError::Failed(error))) => error.is_permanent(),
-        _ => error.is::<term::UnknownReceipt>() || matches!(error.downcast_ref(), Some(Failure::Invalid(_))),
+        _ => error.is::<term::UnknownReceipt>() || matches!(error.downcast_ref(), Some(PostgresError::Invalid(_))),
     }
 }

@@ -4,9 +4,9 @@
 use std::time::{Duration, Instant};
 
 use super::{Relay, STANDBY_PAUSE};
+use crate::base::record::{self, Partition};
 use crate::kafka::{Bound, ClientError, Cluster, Isolation, Reader};
 use crate::plan::Outbox;
-use crate::record::{self, Partition};
 
 const INTERVAL: Duration = Duration::from_secs(600);
 

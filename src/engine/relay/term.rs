@@ -9,12 +9,12 @@ use tokio::runtime::Runtime;
 
 use super::Relay;
 use super::receipt::Receipt;
-use crate::inspect::Log;
+use crate::base::record::Header;
 use crate::kafka::{Cluster, CommitError, Outgoing, Producer, write_barrier};
+use crate::ops::inspect::TopicLog;
+use crate::ops::topics;
 use crate::plan::Outbox;
-use crate::postgres::{Row, Table};
-use crate::provision;
-use crate::record::Header;
+use crate::postgres::{OutboxRow, OutboxTable};
 
 const MAX_ROWS: usize = 10_000;
 /// `NOTIFY` would wake us sooner, but makes the application's commits take turns on one lock.
@@ -37,7 +37,7 @@ pub struct UnknownReceipt(String);
 pub struct Term<'t> {
     relay: &'t Relay,
     runtime: &'t Runtime,
-    table: Table,
+    table: OutboxTable,
     producer: Producer,
     max_row_bytes: usize,
     /// Those whose topics it has seen to.
@@ -45,7 +45,7 @@ pub struct Term<'t> {
 }
 
 impl<'t> Term<'t> {
-    pub fn serve(relay: &'t Relay, runtime: &'t Runtime, table: Table) -> anyhow::Result<()> {
+    pub fn serve(relay: &'t Relay, runtime: &'t Runtime, table: OutboxTable) -> anyhow::Result<()> {
         let (stage, cluster) = (&relay.run.stage, &relay.run.cluster);
         let topics = [&stage.source.topics[0].name, stage.topic(relay.outbox.receipts)].map(str::to_owned);
         let (id, max_bytes) = (format!("{}.relay", stage.id), cluster.existing(&topics[ROWS])?.max_bytes());
@@ -62,7 +62,7 @@ impl<'t> Term<'t> {
 
     fn take_over(&self, topic: &str) -> anyhow::Result<()> {
         let run = &self.relay.run;
-        let mut log = Log::open(&run.cluster, &run.stage.group, topic)?;
+        let mut log = TopicLog::open(&run.cluster, &run.stage.group, topic)?;
         self.runtime.block_on(self.table.claim(&run.stage.id, &log.topic_id))?;
         log.ends[0] = write_barrier(&run.cluster.connection, &log.partitions[0])?;
         if let Some(last) = log.newest_where(1, |record| record.value.is_some())?.pop() {
@@ -105,14 +105,14 @@ impl<'t> Term<'t> {
     }
 
     /// If it may. A row whose topic stays missing is dead-lettered by the workers.
-    fn create_topics(&mut self, rows: &[Row]) -> anyhow::Result<()> {
+    fn create_topics(&mut self, rows: &[OutboxRow]) -> anyhow::Result<()> {
         let Relay { plan, run, outbox, may_create, .. } = self.relay;
-        let routes = rows.iter().filter_map(Row::route).filter(|_| *may_create && outbox.topic_prefix.is_some());
+        let routes = rows.iter().filter_map(OutboxRow::route).filter(|_| *may_create && outbox.topic_prefix.is_some());
         for route in BTreeSet::from_iter(routes.filter(|route| !self.routes.contains(*route))) {
             let Some(topic) = outbox.topic_for(route) else { continue };
             if !run.cluster.absent(&BTreeSet::from([topic.clone()]))?.is_empty() {
-                let brokers = provision::cluster_size(&run.check_topics(&[])?, run.cluster.brokers);
-                match provision::routed(plan, &topic, brokers).create(&run.cluster) {
+                let brokers = topics::cluster_size(&run.check_topics(&[])?, run.cluster.brokers);
+                match topics::routed(plan, &topic, brokers).create(&run.cluster) {
                     Ok(()) => tracing::info!(topic, "topic created"),
                     Err(error) if error.is_unfit_topic() || error.is_permanent() => tracing::warn!("{error}"),
                     Err(error) => return Err(error.into()),
@@ -123,7 +123,7 @@ impl<'t> Term<'t> {
         Ok(())
     }
 
-    fn commit(&mut self, rows: &[Row]) -> Result<Receipt, CommitError> {
+    fn commit(&mut self, rows: &[OutboxRow]) -> Result<Receipt, CommitError> {
         let (mut receipt, outbox) = (Receipt::default(), &self.relay.outbox);
         self.producer.begin()?;
         for row in rows {

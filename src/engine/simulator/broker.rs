@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use crate::base::record::Partition;
 use crate::kafka::Committed;
-use crate::record::Partition;
 
 const TRANSACTION_TIMEOUT: i64 = 400;
 

@@ -11,7 +11,7 @@ use super::inputs::{Nature, field, place_of};
 use super::scenario::{COMPENSATIONS, TABLE, TARGET, WINDOW_MS};
 use super::world::{INSTANCES, World};
 use crate::plan::Order;
-use crate::state::{MemoryStore, Store};
+use crate::store::{MemoryStore, Store};
 
 fn id_of(record: &Stored) -> Id {
     field(record, "id").expect("every record names its input")

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::agenda::Pid;
-use crate::state::{Changes, Checkpoint, MemoryStore, Store, StoreError};
+use crate::store::{Changes, Checkpoint, MemoryStore, Store, StoreError};
 
 /// In place of a partition's number.
 pub const TABLE_STORE: i32 = -1;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::faults::{Dice, Fault};
 use super::scenario::SOURCE;
-use crate::kafka::{Change, Coverage, Place};
-use crate::record::Partition;
+use crate::base::record::Partition;
+use crate::kafka::{Coverage, MemberIdentity, Rebalance};
 
 const SESSION_TIMEOUT: i64 = 300;
 const REBALANCE_TIMEOUT: i64 = 130;
@@ -42,10 +42,10 @@ struct Holding {
 
 pub struct Client {
     instance: usize,
-    pub place: Place,
+    pub place: MemberIdentity,
     phase: Phase,
     held: Holding,
-    changes: VecDeque<Change>,
+    changes: VecDeque<Rebalance>,
     pub awaits_acknowledgement: bool,
     /// Its worker has been in the group before, and knows what happened there.
     remembers: bool,
@@ -60,12 +60,12 @@ enum Phase {
 }
 
 impl Client {
-    pub fn next_change(&mut self) -> Option<Change> {
+    pub fn next_change(&mut self) -> Option<Rebalance> {
         assert!(!self.awaits_acknowledgement, "a change was not acknowledged");
         self.changes.pop_front().inspect(|_| self.awaits_acknowledgement = true)
     }
 
-    fn tell(&mut self, change: fn(Vec<Partition>) -> Change, numbers: BTreeSet<i32>) {
+    fn tell(&mut self, change: fn(Vec<Partition>) -> Rebalance, numbers: BTreeSet<i32>) {
         tracing::debug!(instance = self.instance, ?self.place, ?numbers, "the client queues a change");
         self.changes.push_back(change(numbers.into_iter().map(|number| Partition::new(SOURCE, number)).collect()));
     }
@@ -76,9 +76,9 @@ impl Client {
         self.phase = if revoked.is_empty() { Phase::Steady } else { Phase::MustJoin };
         (self.place.number, self.held) = (assigned.generation, assigned);
         if !revoked.is_empty() {
-            self.tell(Change::Revoked, revoked);
+            self.tell(Rebalance::Revoked, revoked);
         }
-        self.tell(Change::Assigned, added);
+        self.tell(Rebalance::Assigned, added);
     }
 
     fn lose(&mut self, phase: Phase, dice: &mut Dice) {
@@ -88,7 +88,7 @@ impl Client {
         }
         let is_disguised = self.place.is_classic && dice.strikes(Fault::LossReportedAsRevoke, 3);
         let lost = std::mem::take(&mut self.held.partitions);
-        self.tell(if is_disguised { Change::Revoked } else { Change::Lost }, lost);
+        self.tell(if is_disguised { Rebalance::Revoked } else { Rebalance::Lost }, lost);
     }
 }
 
@@ -106,7 +106,7 @@ impl Group {
     }
 
     pub fn client(&self, instance: usize) -> Client {
-        let place = Place { member: String::new(), number: -1, is_classic: self.is_classic };
+        let place = MemberIdentity { member: String::new(), number: -1, is_classic: self.is_classic };
         let (held, changes) = Default::default();
         Client {
             instance,
@@ -120,7 +120,7 @@ impl Group {
     }
 
     /// The whole of the broker's check on a transaction's offsets. It does not ask who owns a partition.
-    pub fn accepts(&self, place: &Place) -> bool {
+    pub fn accepts(&self, place: &MemberIdentity) -> bool {
         place.number < 0 && (place.member.is_empty() || self.members.is_empty())
             || place.number == self.generation && self.members.contains_key(&place.member)
     }

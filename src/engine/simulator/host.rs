@@ -13,19 +13,20 @@ use super::reader::Message;
 use super::simulation::Simulation;
 use super::survey::{Asker, Questions};
 use super::world::World;
-use crate::call::{Reply, Request};
-use crate::control::Entry;
+use crate::base::record::{NextOffset, Partition};
+use crate::call::{CallRequest, Reply};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
-use crate::engine::committer::Report;
+use crate::engine::committer::CommitterReport;
 use crate::engine::host::{
-    Clock, CoverageInquiry, Group, Inquiry, Log, Operator, Services, Stores, TableInquiry, Transactions,
+    Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, Transactions,
 };
-use crate::kafka::{Change, Fetch, Place, Standing};
-use crate::metrics::Pulse;
-use crate::record::{NextOffset, Partition};
-use crate::state::{Store, StoreError};
-use crate::task::{EndedCall, Ticket, TierMark};
+use crate::engine::metrics::Pulse;
+use crate::kafka::{Fetch, MemberIdentity, MemberMetadata, Rebalance};
+use crate::ops::control::ControlRecord;
+use crate::store::{Store, StoreError};
+use crate::stored::offset_metadata::TierPosition;
+use crate::task::{EndedCall, Ticket};
 
 pub struct Model<'s> {
     pub simulation: Rc<Simulation<'s>>,
@@ -98,7 +99,7 @@ impl Clock for Model<'_> {
     }
 }
 
-impl Operator for Model<'_> {
+impl Controls for Model<'_> {
     fn is_stopping(&self) -> bool {
         self.view().processes[self.pid].is_stopping
     }
@@ -116,7 +117,7 @@ impl Operator for Model<'_> {
         false
     }
 
-    fn write_control(&self, entry: &Entry) -> Result<(), EngineError> {
+    fn write_control(&self, entry: &ControlRecord) -> Result<(), EngineError> {
         panic!("no log is truncated here, so nothing calls for {entry:?}")
     }
 
@@ -127,10 +128,10 @@ impl Operator for Model<'_> {
     fn note_turn(&self, _: Pulse, _: &[EndedCall]) {}
 }
 
-impl Group for Model<'_> {
-    type Generation = Place;
+impl GroupClient for Model<'_> {
+    type Generation = MemberIdentity;
 
-    fn group_change(&mut self) -> Result<Option<Change>, EngineError> {
+    fn group_change(&mut self) -> Result<Option<Rebalance>, EngineError> {
         let change = self.process()?.client.next_change();
         if change.is_some() {
             self.process()?.forget_commits();
@@ -143,10 +144,10 @@ impl Group for Model<'_> {
         Ok(())
     }
 
-    fn standing(&self) -> Option<Standing<Place>> {
+    fn standing(&self) -> Option<MemberMetadata<MemberIdentity>> {
         self.pass(Point::Sealing);
         let place = self.process().ok()?.client.place.clone();
-        Some(Standing { generation: place.clone(), place })
+        Some(MemberMetadata { generation: place.clone(), place })
     }
 
     fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError> {
@@ -163,7 +164,7 @@ impl Group for Model<'_> {
     }
 }
 
-impl Log for Model<'_> {
+impl LogReader for Model<'_> {
     type Message<'m> = Message;
 
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError> {
@@ -219,7 +220,7 @@ impl Log for Model<'_> {
         partition.number < world.partitions - 1 || world.agenda.now >= world.followers_grow_at
     }
 
-    fn trim(&self, tier: &TierMark, partition: i32) {
+    fn trim(&self, tier: &TierPosition, partition: i32) {
         let Ok(mut world) = self.world() else { return };
         let (log, delay) = (world.broker.find(&tier.topic, partition), world.dice.rng.i64(0..100));
         world.agenda.add(delay, Event::Trim { log, before: tier.next });
@@ -227,20 +228,20 @@ impl Log for Model<'_> {
 }
 
 impl Transactions for Model<'_> {
-    fn commit(&self, sealed: Sealed<Place>) {
+    fn commit(&self, sealed: Sealed<MemberIdentity>) {
         let Ok(mut world) = self.world() else { return };
         world.processes[self.pid].producer.take(sealed);
         world.agenda.add(0, Event::In(self.pid, Step::Produce));
     }
 
-    fn report(&self, wait: Duration) -> Option<Report<Place>> {
+    fn report(&self, wait: Duration) -> Option<CommitterReport<MemberIdentity>> {
         self.block(millis(wait), |process| !process.producer.reports.is_empty());
-        self.process().map_or_else(|error| Some(Report::Fatal(error)), |mut it| it.take_report())
+        self.process().map_or_else(|error| Some(CommitterReport::Fatal(error)), |mut it| it.take_report())
     }
 }
 
 impl Services for Model<'_> {
-    fn call(&self, ticket: Ticket, request: Request) {
+    fn call(&self, ticket: Ticket, request: CallRequest) {
         if let Ok(mut world) = self.world() {
             world.call(self.pid, ticket, &request);
         }

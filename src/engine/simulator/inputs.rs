@@ -8,7 +8,7 @@ use super::checker::Id;
 use super::faults::{Dice, Fault, STORM};
 use super::scenario::{SOURCE, Scenario, TARGET};
 use super::world::{UPSTREAM, World};
-use crate::record::Partition;
+use crate::base::record::Partition;
 
 /// An input has room for this many elements, each with an id of its own.
 const IDS_PER_INPUT: Id = 10;

@@ -7,9 +7,10 @@ use super::broker::Stored;
 use super::inputs::{Nature, field, place_of};
 use super::scenario::SOURCE;
 use super::world::{OPERATOR, World};
-use crate::record::{Header, Partition, Record};
-use crate::task::report::Stamp;
-use crate::task::{Bookmark, Correction, release_block, replay_block};
+use crate::base::record::{Header, Partition, Record};
+use crate::stored::headers::StoredBlock;
+use crate::stored::offset_metadata::OffsetMetadata;
+use crate::stored::replay::{Correction, release_block, replay_block};
 
 /// A log and an offset.
 pub type Closed = BTreeSet<(usize, i64)>;
@@ -27,7 +28,8 @@ impl World<'_> {
         let replays = self.scenario.stage.topic(self.scenario.stage.source.topics[0].replay);
         let has_read = |number| {
             let offset = self.broker.logs[self.broker.find(SOURCE, number)].offset.as_ref();
-            let marks = offset.map(|offset| Bookmark::decode(&offset.metadata).unwrap().tiers).unwrap_or_default();
+            let marks =
+                offset.map(|offset| OffsetMetadata::decode(&offset.metadata).unwrap().tiers).unwrap_or_default();
             let end = self.broker.logs[self.broker.find(replays, number)].end();
             marks.iter().any(|mark| mark.topic == replays && mark.next == end)
         };
@@ -39,7 +41,7 @@ impl World<'_> {
         let (_, letter) = self.broker.read(log, offset).expect("it was just found");
         let headers =
             Vec::from_iter(letter.headers.iter().map(|(name, value)| Header { name, value: value.as_deref() }));
-        let stamp = Stamp::split(&headers).1.expect("a letter has its block");
+        let stamp = StoredBlock::split(&headers).1.expect("a letter has its block");
         let (stage, (_, number, origin)) = (&self.scenario.stage, stamp.origin().expect("it names its record"));
         let (source, mut errand) = (Partition::new(SOURCE, number), Stored::default());
         let block = if self.inputs.all[place_of(field(&letter, "id").unwrap())].nature == Nature::Invalid {

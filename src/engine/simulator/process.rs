@@ -10,13 +10,13 @@ use super::group::Client;
 use super::producer::Producer;
 use super::reader::Reader;
 use super::world::{INSTANCES, World};
+use crate::base::record::Partition;
 use crate::call::Reply;
 use crate::engine::EngineError;
-use crate::engine::committer::Report;
-use crate::kafka::{Committed, Place};
+use crate::engine::committer::CommitterReport;
+use crate::kafka::{Committed, MemberIdentity};
 use crate::plan::Stage;
-use crate::record::Partition;
-use crate::state::StoreError;
+use crate::store::StoreError;
 use crate::task::Ticket;
 
 pub struct Process<'s> {
@@ -45,9 +45,9 @@ pub struct Process<'s> {
 }
 
 impl Process<'_> {
-    pub fn take_report(&mut self) -> Option<Report<Place>> {
+    pub fn take_report(&mut self) -> Option<CommitterReport<MemberIdentity>> {
         let report = self.producer.reports.pop_front()?;
-        if let Report::Done { sealed, result: Ok(()), .. } = &report {
+        if let CommitterReport::Done { sealed, result: Ok(()), .. } = &report {
             for (partition, offset) in sealed.moved.iter().filter_map(|moved| moved.offsets().next()) {
                 let before = self.confirmed.insert(partition.clone(), offset);
                 self.superseded.extend(before.map(|before| (partition, before)));

@@ -11,11 +11,11 @@ use super::agenda::{Event, Pid, Step};
 use super::broker::Stored;
 use super::faults::{Fault, Point};
 use super::world::World;
+use crate::base::record::Partition;
 use crate::engine::batch::Sealed;
-use crate::engine::committer::Report;
-use crate::engine::transaction::{Outcome, Transactional, transact};
-use crate::kafka::{CommitError, Committed, Place};
-use crate::record::Partition;
+use crate::engine::committer::CommitterReport;
+use crate::engine::transaction::{TransactionOutcome, Transactional, transact};
+use crate::kafka::{CommitError, Committed, MemberIdentity};
 use crate::task::{TopicRules, Written};
 
 #[derive(Default)]
@@ -27,11 +27,11 @@ pub struct Producer {
     /// The first copy of a request to commit waits for the worst moment.
     has_stray_commit: bool,
     job: Option<Box<Job>>,
-    pub reports: VecDeque<Report<Place>>,
+    pub reports: VecDeque<CommitterReport<MemberIdentity>>,
 }
 
 struct Job {
-    sealed: Sealed<Place>,
+    sealed: Sealed<MemberIdentity>,
     progress: Progress,
 }
 
@@ -44,7 +44,7 @@ struct Progress {
 }
 
 impl Producer {
-    pub fn take(&mut self, sealed: Sealed<Place>) {
+    pub fn take(&mut self, sealed: Sealed<MemberIdentity>) {
         assert!(self.epoch.is_some() && self.job.is_none(), "a batch is handed to a producer that is not ready");
         self.job = Some(Box::new(Job { sealed, progress: Progress::default() }));
     }
@@ -55,14 +55,14 @@ impl World<'_> {
         let Some(mut job) = self.processes[pid].producer.job.take() else { return self.initialise(pid) };
         let instance = self.processes[pid].instance;
         let mut replay = Replay { world: self, pid, instance, progress: &mut job.progress, calls: 0, wait: None };
-        let Outcome { result, is_reusable } = transact(&mut replay, &job.sealed);
+        let TransactionOutcome { result, is_reusable } = transact(&mut replay, &job.sealed);
         if let Some(wait) = replay.wait {
             self.processes[pid].producer.job = Some(job);
             return self.agenda.add(wait, Event::In(pid, Step::Produce));
         }
         let producer = &mut self.processes[pid].producer;
         producer.has_failed = result.is_err();
-        producer.reports.push_back(Report::Done { sealed: Box::new(job.sealed), result, ready: is_reusable });
+        producer.reports.push_back(CommitterReport::Done { sealed: Box::new(job.sealed), result, ready: is_reusable });
         if !is_reusable {
             *producer = Producer { reports: std::mem::take(&mut producer.reports), ..Producer::default() };
             self.agenda.add(self.dice.rng.i64(1..80), Event::In(pid, Step::Produce));
@@ -80,7 +80,7 @@ impl World<'_> {
         let process = &mut self.processes[pid];
         let rules = vec![TopicRules { partitions: self.partitions, ..TopicRules::NONE }; process.stage.outputs.len()];
         process.producer.epoch = Some(self.broker.writers[instance].epoch);
-        process.producer.reports.push_back(Report::Ready(rules));
+        process.producer.reports.push_back(CommitterReport::Ready(rules));
         self.wake(pid);
     }
 }
@@ -160,7 +160,7 @@ impl Replay<'_, '_> {
         Ok(())
     }
 
-    fn send_offsets(&mut self, offsets: &[(Partition, Committed)], from: &Place) -> Done {
+    fn send_offsets(&mut self, offsets: &[(Partition, Committed)], from: &MemberIdentity) -> Done {
         self.pass(Point::SendingOffsets)?;
         let transaction = self.transaction()?;
         tracing::debug!(pid = self.pid, transaction, ?from, ?offsets, "offsets are sent");
@@ -198,7 +198,7 @@ impl Replay<'_, '_> {
 }
 
 impl Transactional for Replay<'_, '_> {
-    type Generation = Place;
+    type Generation = MemberIdentity;
 
     fn begin(&mut self) -> Done {
         self.once(|replay| if replay.producer().has_failed { fail(Code::State) } else { replay.pass(Point::Beginning) })
@@ -229,7 +229,7 @@ impl Transactional for Replay<'_, '_> {
         })
     }
 
-    fn commit(&mut self, offsets: &[(Partition, Committed)], from: &Place) -> Done {
+    fn commit(&mut self, offsets: &[(Partition, Committed)], from: &MemberIdentity) -> Done {
         self.flush()?;
         self.once(|replay| replay.send_offsets(offsets, from))?;
         self.once(Replay::send_commit)?;

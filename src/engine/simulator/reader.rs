@@ -6,9 +6,9 @@ use bumpalo::Bump;
 
 use super::broker::{Broker, Stored};
 use super::faults::{Dice, Fault};
+use crate::base::record::{Header, NextOffset, Partition, Record};
 use crate::engine::host::Delivery;
 use crate::kafka::Fetch;
-use crate::record::{Header, NextOffset, Partition, Record};
 
 #[derive(Default)]
 pub struct Reader(Vec<Cursor>);

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::broker::Log;
+use crate::base::record::Partition;
 use crate::plan::{Action, AfterDeadLetter, Stage};
-use crate::record::Partition;
 use crate::topology::{self, Reach};
 
 pub const SOURCE: &str = "in";

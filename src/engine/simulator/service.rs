@@ -5,7 +5,7 @@ use super::checker::Id;
 use super::faults::{Dice, Fault};
 use super::inputs::{Nature, place_of};
 use super::world::World;
-use crate::call::{Answer, Reply, Request};
+use crate::call::{CallRequest, HttpResponse, Reply};
 use crate::task::Ticket;
 
 pub struct Service {
@@ -33,7 +33,8 @@ impl Service {
     }
 
     fn reply(&mut self, id: Id, nature: Nature, now: i64, dice: &mut Dice) -> Reply {
-        let answer = |status, body: String| Reply::Answered(Answer { status, headers: Vec::new(), body: body.into() });
+        let answer =
+            |status, body: String| Reply::Answered(HttpResponse { status, headers: Vec::new(), body: body.into() });
         let (failures, (down_until, connects)) = (&mut self.failures[place_of(id)], self.outage);
         let failure = match nature {
             _ if now < down_until => {
@@ -53,7 +54,7 @@ impl Service {
 }
 
 impl World<'_> {
-    pub fn call(&mut self, pid: Pid, ticket: Ticket, request: &Request) {
+    pub fn call(&mut self, pid: Pid, ticket: Ticket, request: &CallRequest) {
         let id = request.http().url.rsplit('/').next().and_then(|id| id.parse().ok()).expect("the URL ends in an id");
         let key =
             request.http().headers.iter().find(|(name, _)| name == "idempotency-key").expect("every call has a key");

@@ -15,7 +15,7 @@ use super::host::Model;
 use super::scenario::Scenario;
 use super::world::World;
 use crate::engine::worker::Worker;
-use crate::registry::Schemas;
+use crate::format::registry::Schemas;
 
 #[derive(Debug, PartialEq)]
 pub struct Run {

@@ -11,14 +11,14 @@ use super::agenda::{Event, Pid, Step};
 use super::faults::{Fault, Point};
 use super::scenario::{SOURCE, TABLE};
 use super::world::World;
-use crate::control::{Entry, Started};
+use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
-use crate::engine::opening::{Openings, Survey, TableLogs, find, find_tables};
+use crate::engine::opening::{OpeningQueries, Openings, TableLogs, find, find_tables};
 use crate::kafka::{Bound, Committed, TopicFacts};
+use crate::ops::control::{ControlRecord, Started};
+use crate::ops::topics::Topics;
 use crate::plan::Output;
-use crate::provision::Topics;
-use crate::record::{NextOffset, Partition};
-use crate::task::Bookmark;
+use crate::stored::offset_metadata::OffsetMetadata;
 
 /// An offset, or none, for each partition that was asked about.
 type Answer = Vec<Option<Committed>>;
@@ -59,11 +59,13 @@ impl World<'_> {
     fn told_end(&mut self, partition: &Partition) -> i64 {
         let source = self.broker.log(&Partition::new(SOURCE, partition.number)).offset.as_ref();
         let counted_on = source.and_then(|offset| {
-            let bookmark = Bookmark::decode(&offset.metadata).unwrap();
+            let offset_metadata = OffsetMetadata::decode(&offset.metadata).unwrap();
             match &*partition.topic {
                 SOURCE => Some(offset.next.0),
-                topic if self.scenario.changelog() == Some(topic) => bookmark.changelog_end,
-                topic => bookmark.tiers.iter().find(|it| it.topic == topic && it.waiting > 0).map(|it| it.next + 1),
+                topic if self.scenario.changelog() == Some(topic) => offset_metadata.changelog_end,
+                topic => {
+                    offset_metadata.tiers.iter().find(|it| it.topic == topic && it.waiting > 0).map(|it| it.next + 1)
+                }
             }
         });
         match counted_on.filter(|&least| least > 0 && self.dice.strikes(Fault::StaleEnd, 25)) {
@@ -111,7 +113,7 @@ impl Replay<'_, '_> {
     }
 }
 
-impl Survey for Replay<'_, '_> {
+impl OpeningQueries for Replay<'_, '_> {
     fn committed(&self, partitions: &[Partition]) -> Result<Answer, EngineError> {
         self.ask(|World { broker, dice, processes, .. }| {
             if !partitions.iter().all(|partition| broker.log(partition).has_stable_offset()) {
@@ -154,13 +156,13 @@ impl Survey for Replay<'_, '_> {
         Ok(answer.into_iter().flatten().map(|offset| offset.next).collect())
     }
 
-    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, Entry)> {
+    fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {
         let world = self.world.borrow();
         let stage = world.processes[self.pid].stage;
         let (name, group, topic_id) = (stage.own_id.clone(), stage.group.clone(), "id".to_owned());
         let suffix = format!("/{topic_id}/{}", partition.number);
         let mut keys = world.broker.committed(stage.topic(Output::CONTROL)).flat_map(|record| &record.key);
-        let mark = Entry::Started(Started { stage: name, group, topic_id, partition: partition.number });
+        let mark = ControlRecord::Started(Started { stage: name, group, topic_id, partition: partition.number });
         (!keys.any(|key| key.ends_with(suffix.as_bytes()))).then_some((NextOffset(0), mark))
     }
 }

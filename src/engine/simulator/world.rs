@@ -10,7 +10,7 @@ use super::operator::Closed;
 use super::process::Process;
 use super::scenario::{SOURCE, Scenario};
 use super::service::Service;
-use crate::task::Bookmark;
+use crate::stored::offset_metadata::OffsetMetadata;
 
 /// Each has a disk, a `transactional.id` and a `group.instance.id`, and runs one process at a time.
 pub const INSTANCES: usize = 3;
@@ -178,8 +178,10 @@ impl<'s> World<'s> {
             && sources().all(|log| log.offset.as_ref().is_some_and(|offset| offset.next.0 == log.end()))
             && (!self.scenario.forgets_ids || self.state_keys().next().is_none())
             && sources().flat_map(|log| &log.offset).all(|offset| {
-                let bookmark = Bookmark::decode(&offset.metadata).unwrap();
-                bookmark.waiting() == 0 && bookmark.held_keys == 0 && bookmark.windows.is_none_or(|it| !it.due)
+                let offset_metadata = OffsetMetadata::decode(&offset.metadata).unwrap();
+                offset_metadata.waiting() == 0
+                    && offset_metadata.held_keys == 0
+                    && offset_metadata.windows.is_none_or(|it| !it.due)
             })
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{TICK, Worker};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
-use crate::engine::committer::Report;
+use crate::engine::committer::CommitterReport;
 use crate::engine::host::Host;
 use crate::kafka::CommitError;
 
@@ -19,13 +19,13 @@ const INTERVAL_SHARE_BESIDE_CALLS: u32 = 4;
 
 #[derive(Default)]
 pub struct Commits {
-    state: State,
+    state: CommitState,
     /// The last batch, whose buffers the next but one takes over.
     spare: Batch,
 }
 
 #[derive(Clone, Copy, Default)]
-enum State {
+enum CommitState {
     /// A failed commit may yet succeed, so the group's offsets cannot be trusted.
     #[default]
     Settling,
@@ -39,11 +39,11 @@ enum State {
 
 impl Commits {
     pub fn is_ready(&self) -> bool {
-        matches!(self.state, State::Ready { .. })
+        matches!(self.state, CommitState::Ready { .. })
     }
 
     pub fn is_settled(&self) -> bool {
-        !matches!(self.state, State::Settling)
+        !matches!(self.state, CommitState::Settling)
     }
 }
 
@@ -52,7 +52,7 @@ impl<H: Host> Worker<H> {
     pub(super) fn patience(&self) -> Duration {
         let longest = self.seats.next_timer(self.intake.now_ms).map_or(TICK, |timer| timer.min(TICK));
         let (batch, now) = (&self.intake.batch, self.host.now());
-        let (State::Ready { since }, Some(opened)) = (self.commits.state, batch.opened) else { return longest };
+        let (CommitState::Ready { since }, Some(opened)) = (self.commits.state, batch.opened) else { return longest };
         let to_ceiling = self.ceiling().saturating_sub(now - opened).min(longest);
         if !batch.has_work() || !self.seats.is_at_rest() {
             return to_ceiling;
@@ -68,7 +68,9 @@ impl<H: Host> Worker<H> {
     }
 
     pub(super) fn commit_if_due(&mut self, idle: bool) {
-        let (State::Ready { since }, Some(opened)) = (self.commits.state, self.intake.batch.opened) else { return };
+        let (CommitState::Ready { since }, Some(opened)) = (self.commits.state, self.intake.batch.opened) else {
+            return;
+        };
         let now = self.host.now();
         let due = self.intake.is_full()
             || now - opened >= self.ceiling()
@@ -92,7 +94,7 @@ impl<H: Host> Worker<H> {
             assert!(!batch.has_work(), "work without an offset would not be fenced");
         } else {
             self.host.commit(Sealed { batch, moved, generation });
-            self.commits.state = State::InFlight;
+            self.commits.state = CommitState::InFlight;
         }
         true
     }
@@ -101,16 +103,16 @@ impl<H: Host> Worker<H> {
     pub(super) fn take_reports(&mut self, mut wait: Duration) -> Result<bool, EngineError> {
         let mut succeeded = true;
         while let Some(report) = self.host.report(std::mem::take(&mut wait)) {
-            let ready = State::Ready { since: self.host.now() };
+            let ready = CommitState::Ready { since: self.host.now() };
             match report {
-                Report::Fatal(error) => return Err(error),
-                Report::Ready(rules) => (self.intake.rules, self.commits.state) = (rules, ready),
-                Report::MissingTopics(topics) => self.intake.missing_topics = topics.into_iter().collect(),
-                Report::Done { mut sealed, result, ready: reusable } => {
+                CommitterReport::Fatal(error) => return Err(error),
+                CommitterReport::Ready(rules) => (self.intake.rules, self.commits.state) = (rules, ready),
+                CommitterReport::MissingTopics(topics) => self.intake.missing_topics = topics.into_iter().collect(),
+                CommitterReport::Done { mut sealed, result, ready: reusable } => {
                     self.commits.state = match result {
                         Ok(()) if reusable => ready,
-                        Ok(()) => State::Renewing,
-                        Err(_) => State::Settling,
+                        Ok(()) => CommitState::Renewing,
+                        Err(_) => CommitState::Settling,
                     };
                     succeeded &= self.after_commit(&sealed, result)?;
                     sealed.batch.clear(self.kept_bytes());
@@ -164,7 +166,7 @@ impl<H: Host> Worker<H> {
     /// Returns whether no work had to be dropped.
     pub(super) fn await_commit(&mut self) -> Result<bool, EngineError> {
         let mut succeeded = true;
-        while matches!(self.commits.state, State::InFlight) {
+        while matches!(self.commits.state, CommitState::InFlight) {
             succeeded &= self.take_reports(TICK)?;
         }
         Ok(succeeded)

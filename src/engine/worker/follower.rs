@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use crate::codec::Need;
+use crate::base::record::{NextOffset, Partition, Record};
 use crate::engine::EngineError;
-use crate::engine::host::Log;
-use crate::metrics::TablePulse;
-use crate::plan::Table;
-use crate::record::{NextOffset, Partition, Record};
-use crate::registry::Schemas;
-use crate::state::Changelog;
-use crate::table::{Rows, Untaken};
+use crate::engine::host::LogReader;
+use crate::engine::metrics::TablePulse;
+use crate::format::codec::Need;
+use crate::format::registry::Schemas;
+use crate::store::Changelog;
+use crate::store::table::Table;
+use crate::store::table::{Rows, Untaken};
 
 /// However briefly a topic keeps its tombstones, a shorter silence than this is no reason to load it again: an open
 /// transaction can last half as long.
@@ -21,7 +21,7 @@ const SHORTEST_SILENCE_MS: i64 = 30 * 60 * 1000;
 pub struct Follower {
     table: Arc<Table>,
     /// By partition.
-    cursors: Vec<Cursor>,
+    cursors: Vec<TableCursor>,
     /// Where the partitions ended at a time. It is kept until it is reached.
     goal: Option<(Vec<NextOffset>, i64)>,
     /// It has reached its first goal.
@@ -29,7 +29,7 @@ pub struct Follower {
     skipped: u64,
 }
 
-struct Cursor {
+struct TableCursor {
     topic_id: String,
     partition: Partition,
     /// As of the last survey.
@@ -60,7 +60,7 @@ impl Follower {
                 None => {
                     let partition = Partition::new(&self.table.topic, number as i32);
                     let (topic_id, end) = (log.topic_id.clone(), log.end);
-                    self.cursors.push(Cursor { topic_id, partition, end, is_reading: false, lacks: None });
+                    self.cursors.push(TableCursor { topic_id, partition, end, is_reading: false, lacks: None });
                 }
             }
         }
@@ -74,7 +74,7 @@ impl Follower {
     pub fn steer(
         &mut self,
         rows: &mut Rows,
-        (log, schemas): (&impl Log, &mut Schemas),
+        (log, schemas): (&impl LogReader, &mut Schemas),
         now_ms: i64,
     ) -> Result<(), EngineError> {
         for (cursor, &next) in self.cursors.iter_mut().zip(rows.positions()) {
@@ -101,7 +101,7 @@ impl Follower {
         Ok(())
     }
 
-    pub fn stop(&mut self, log: &impl Log) -> Result<(), EngineError> {
+    pub fn stop(&mut self, log: &impl LogReader) -> Result<(), EngineError> {
         self.cursors.iter_mut().try_for_each(|cursor| cursor.stop(log))
     }
 
@@ -152,8 +152,8 @@ impl Follower {
     }
 }
 
-impl Cursor {
-    fn stop(&mut self, log: &impl Log) -> Result<(), EngineError> {
+impl TableCursor {
+    fn stop(&mut self, log: &impl LogReader) -> Result<(), EngineError> {
         if std::mem::take(&mut self.is_reading) { log.stop(&self.partition) } else { Ok(()) }
     }
 }
@@ -161,18 +161,19 @@ impl Cursor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::MemoryStore;
+    use crate::store::MemoryStore;
 
     const HOUR_MS: i64 = 3600 * 1000;
 
     #[test]
     fn a_loaded_copy_is_distrusted_if_its_topic_is_another_or_a_delete_may_have_passed() {
-        let stage = crate::table::tests::stage("text");
+        let stage = crate::store::table::tests::stage("text");
         let log = |topic_id: &str, deletes_kept_ms| {
             [Changelog { topic_id: topic_id.into(), first: NextOffset(0), end: NextOffset(0), deletes_kept_ms }]
         };
         let trusts = |topic_id, kept_ms, silence_ms| {
-            let mut rows = Rows::open((&stage, 0), Box::<MemoryStore>::default(), &log("a", kept_ms), 0).unwrap();
+            let mut rows =
+                Rows::open((&stage.tables, 0), Box::<MemoryStore>::default(), &log("a", kept_ms), 0).unwrap();
             let mut follower = Follower { is_loaded: true, ..Follower::new(&stage.tables[0]) };
             follower.take_survey(&mut rows, &log(topic_id, kept_ms), silence_ms)
         };

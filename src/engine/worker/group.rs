@@ -3,14 +3,14 @@
 
 use super::Worker;
 use super::watch::Watch;
+use crate::base::record::Partition;
 use crate::engine::EngineError;
 use crate::engine::host::Host;
-use crate::kafka::{Change, Place, Standing};
-use crate::record::Partition;
+use crate::kafka::{MemberIdentity, MemberMetadata, Rebalance};
 
 pub struct Membership {
     /// As of the last assignment.
-    confirmed: Option<Place>,
+    confirmed: Option<MemberIdentity>,
     must_rejoin: bool,
     /// A generation in which another member may hold what we were given. If our leaving gets lost, we come back to it.
     disputed: Option<i32>,
@@ -38,7 +38,7 @@ impl Membership {
 
     /// The generation after a revocation gives those partitions to others. The client may have been in this one already
     /// when we took the last assignment.
-    fn note_revocation(&mut self, now: Option<&Place>) {
+    fn note_revocation(&mut self, now: Option<&MemberIdentity>) {
         if let (Some(confirmed), Some(now)) = (&mut self.confirmed, now) {
             confirmed.number = confirmed.number.min(now.number - 1);
         }
@@ -46,7 +46,7 @@ impl Membership {
 
     /// A member that joins generation n + 1 claims what it held in n, so nobody else is given that.
     /// KIP-848's epochs jump, and its client reports every loss.
-    fn continuity(&self, now: Option<&Place>) -> Continuity {
+    fn continuity(&self, now: Option<&MemberIdentity>) -> Continuity {
         match (&self.confirmed, now) {
             (None, _) => Continuity::Broken,
             (Some(old), Some(new)) if old.member != new.member => Continuity::Broken,
@@ -60,7 +60,7 @@ impl Membership {
 
 impl<H: Host> Worker<H> {
     /// Without a number or an id, the broker would skip its check altogether.
-    fn standing(&self) -> Option<Standing<H::Generation>> {
+    fn standing(&self) -> Option<MemberMetadata<H::Generation>> {
         self.host.standing().filter(|standing| standing.place.has_joined())
     }
 
@@ -68,7 +68,7 @@ impl<H: Host> Worker<H> {
     /// the last assignment. The broker checks the generation but not who owns a partition, so a
     /// zombie that has rejoined in the background would otherwise commit its old work.
     pub(super) fn generation(&self) -> Option<H::Generation> {
-        let Standing { place, generation } = self.standing()?;
+        let MemberMetadata { place, generation } = self.standing()?;
         (self.membership.continuity(Some(&place)) == Continuity::Unbroken).then_some(generation)
     }
 
@@ -76,15 +76,15 @@ impl<H: Host> Worker<H> {
         while let Some(change) = self.host.group_change()? {
             self.membership.watch.restart(!self.membership.is_confirmed());
             match &change {
-                Change::Assigned(partitions) => self.on_assigned(partitions)?,
-                Change::Revoked(partitions) => {
+                Rebalance::Assigned(partitions) => self.on_assigned(partitions)?,
+                Rebalance::Revoked(partitions) => {
                     let place = self.standing().map(|standing| standing.place);
                     self.membership.note_revocation(place.as_ref());
                     self.finish_calls(|partition| partitions.contains(partition))?;
                     self.commit_now()?;
                     self.give_up(partitions, "partitions revoked")?;
                 }
-                Change::Lost(partitions) => {
+                Rebalance::Lost(partitions) => {
                     // The group need not wait: the batch in flight has the old generation, and no other is sealed.
                     self.membership.confirmed = None;
                     self.host.acknowledge()?;
@@ -94,7 +94,7 @@ impl<H: Host> Worker<H> {
                 }
             }
             self.host.acknowledge()?;
-            if matches!(change, Change::Assigned(_)) && std::mem::take(&mut self.membership.must_rejoin) {
+            if matches!(change, Rebalance::Assigned(_)) && std::mem::take(&mut self.membership.must_rejoin) {
                 return self.rejoin();
             }
         }
@@ -149,7 +149,7 @@ mod tests {
 
     #[test]
     fn only_the_same_member_in_the_same_or_next_generation_is_trusted() {
-        let at = |member: &str, number| Some(Place { member: member.to_owned(), number, is_classic: true });
+        let at = |member: &str, number| Some(MemberIdentity { member: member.to_owned(), number, is_classic: true });
         let judge =
             |confirmed, now: Option<_>| Membership { confirmed, ..Membership::new(false, 0) }.continuity(now.as_ref());
         assert_eq!(judge(at("a", 4), at("a", 4)), Continuity::Unbroken);

@@ -3,9 +3,9 @@
 
 use std::sync::mpsc::{Receiver, TryRecvError};
 
+use crate::base::record::NextOffset;
 use crate::engine::EngineError;
-use crate::engine::host::Log;
-use crate::record::NextOffset;
+use crate::engine::host::LogReader;
 use crate::task::Task;
 
 /// Each with the time at which the question was asked.
@@ -18,7 +18,7 @@ pub enum Idleness {
 }
 
 impl Idleness {
-    pub fn follow(&mut self, task: &mut Task, log: &impl Log, now_ms: i64) -> Result<(), EngineError> {
+    pub fn follow(&mut self, task: &mut Task, log: &impl LogReader, now_ms: i64) -> Result<(), EngineError> {
         *self = match std::mem::take(self) {
             Idleness::Unasked if task.idle_close_ms().is_some_and(|time_ms| time_ms <= now_ms) => {
                 Idleness::Asked(now_ms, log.ask_end(task.partition())?)

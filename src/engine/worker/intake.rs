@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 
 use bumpalo::Bump;
 
-use super::seats::{Reader, Seats};
-use super::tables::Tables;
+use super::seats::{PartitionOwner, Seats};
+use super::tables::StageTables;
+use crate::base::record::Partition;
 use crate::engine::EngineError;
 use crate::engine::batch::Batch;
+use crate::engine::dead_letter_limit::DeadLetterGauge;
 use crate::engine::host::{Clock, Delivery, Host};
-use crate::engine::letter_limit::LetterGauge;
 use crate::engine::refusals::Refusals;
+use crate::format::registry::Schemas;
 use crate::kafka::Fetch;
 use crate::plan::{AfterDeadLetter, CommitPolicy, Stage};
-use crate::record::Partition;
-use crate::registry::Schemas;
 use crate::task::{Advanced, Blocked, Context, Outcome, Settled, TopicRules};
 
 /// Records between two looks at the clock, the group and the committer.
@@ -31,12 +31,12 @@ pub struct Intake {
     pub missing_topics: Vec<String>,
     pub refusals: Refusals,
     pub schemas: Schemas,
-    pub tables: Tables,
+    pub tables: StageTables,
     policy: CommitPolicy,
     /// How often the batch's limits are halved: one too large for a slow link would time out for ever.
     caution: u32,
     then: AfterDeadLetter,
-    gauge: Option<LetterGauge>,
+    gauge: Option<DeadLetterGauge>,
     arena: Bump,
     /// The clock, as of the last look.
     now: Instant,
@@ -68,11 +68,11 @@ impl Intake {
             missing_topics: Vec::new(),
             refusals: Refusals::default(),
             schemas,
-            tables: Tables::new(stage),
+            tables: StageTables::new(stage),
             policy: stage.commit,
             caution: 0,
             then: stage.dead_letter.then,
-            gauge: stage.dead_letter.limit.map(LetterGauge::new),
+            gauge: stage.dead_letter.limit.map(DeadLetterGauge::new),
             arena: Bump::new(),
             now,
             now_ms: 0,
@@ -92,7 +92,7 @@ impl Intake {
     }
 
     pub fn forget_letters(&mut self) {
-        self.gauge.iter_mut().for_each(LetterGauge::reset);
+        self.gauge.iter_mut().for_each(DeadLetterGauge::reset);
     }
 
     pub fn look_at(&mut self, clock: &impl Clock) {
@@ -143,8 +143,8 @@ impl Intake {
         self.reset_arena();
         let (record, is_readable) = message.record(&self.arena);
         let (seat, lane, task) = match seats.reader_of(|partition| message.is_from(partition)) {
-            Some(Reader::Task { seat, lane, running }) => (seat, lane, &mut running.task),
-            Some(Reader::Restore(restoring)) => return restoring.take(&record).map(|()| None),
+            Some(PartitionOwner::Task { seat, lane, running }) => (seat, lane, &mut running.task),
+            Some(PartitionOwner::Restore(restoring)) => return restoring.take(&record).map(|()| None),
             None => {
                 let is_from = |partition: &_| message.is_from(partition);
                 return self.tables.take(is_from, &record, &mut self.schemas, &self.arena).map(|()| None);

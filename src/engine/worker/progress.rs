@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::Worker;
 use super::seat::Running;
+use crate::base::record::Partition;
 use crate::engine::EngineError;
 use crate::engine::host::Host;
-use crate::record::Partition;
 
 /// How long a task that is about to close may take to record the calls that it has made.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(3);

@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::idleness::Idleness;
+use crate::base::record::{Partition, Record};
 use crate::engine::EngineError;
 use crate::engine::batch::Batch;
-use crate::engine::host::{Host, Log};
+use crate::engine::host::{Host, LogReader};
 use crate::engine::opening::Opening;
 use crate::plan::Stage;
-use crate::record::{Partition, Record};
-use crate::state::{Restore, RestoreError, State};
+use crate::store::{Restore, RestoreError, State};
 use crate::task::{Position, Task};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Seat {
+pub struct TaskSlot {
     pub partition: Partition,
     pub life: Life,
     /// By this worker, since it was given the partition.
@@ -47,7 +47,7 @@ pub struct Running {
     pub idleness: Idleness,
 }
 
-impl Seat {
+impl TaskSlot {
     /// Whether the group's offset is older than one that we have committed, as a deposed coordinator's is.
     pub fn has_passed(&self, opening: &Opening) -> bool {
         let ours = self.last_committed.as_ref();
@@ -118,7 +118,7 @@ impl Seat {
         let (sealed, position) = (committed.filter(|_| mark.is_none()), task.position());
         mark.iter().for_each(|mark| batch.add_control(mark));
         // Its last owner may not have got round to it.
-        let settled = sealed.iter().flat_map(|sealed| &sealed.bookmark.tiers);
+        let settled = sealed.iter().flat_map(|sealed| &sealed.offset_metadata.tiers);
         settled.for_each(|tier| host.trim(tier, self.partition.number));
         if sealed.as_ref() != Some(&position) {
             batch.opened.get_or_insert(host.now());
@@ -136,7 +136,7 @@ impl Seat {
     }
 
     /// Returns the task, if one was running.
-    pub fn close(&mut self, log: &impl Log) -> Result<Option<Task>, EngineError> {
+    pub fn close(&mut self, log: &impl LogReader) -> Result<Option<Task>, EngineError> {
         match std::mem::replace(&mut self.life, Life::Closed) {
             Life::Closed | Life::Opening => Ok(None),
             Life::Restoring(restoring) => restoring.stop_reading(log).map(|_| None),
@@ -162,7 +162,7 @@ impl Restoring {
     }
 
     /// Says whether there was anything to read.
-    fn stop_reading(&self, log: &impl Log) -> Result<bool, EngineError> {
+    fn stop_reading(&self, log: &impl LogReader) -> Result<bool, EngineError> {
         let was_reading = self.restore.from < self.restore.end;
         if was_reading {
             log.stop(&self.changelog)?;
@@ -174,7 +174,12 @@ impl Restoring {
 impl Running {
     /// Reads a lane only while less than `budget` bytes of it wait. That is how a full window, a retry that is not
     /// due, `max_held` and an outage each pause a partition, while the worker keeps polling.
-    pub fn steer_reading(&mut self, log: &impl Log, budget: usize, reads_source: bool) -> Result<(), EngineError> {
+    pub fn steer_reading(
+        &mut self,
+        log: &impl LogReader,
+        budget: usize,
+        reads_source: bool,
+    ) -> Result<(), EngineError> {
         // The source is the first lane.
         for (lane, reading) in self.task.lanes().iter().zip(&mut self.reading).skip(usize::from(!reads_source)) {
             if *reading && lane.inbox_bytes() >= budget {

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
-use super::seat::{Life, Restoring, Running, Seat};
+use super::seat::{Life, Restoring, Running, TaskSlot};
+use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Moved};
 use crate::engine::doubt::Doubt;
 use crate::engine::host::{Host, Inquiry};
 use crate::engine::opening::Openings;
 use crate::plan::Stage;
-use crate::record::{NextOffset, Partition};
 use crate::task::{Dispatcher, EndedCall, Pace, Task};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -23,7 +23,7 @@ const LANE_BYTES: (usize, usize) = (128 << 10, 2 << 20);
 pub struct Seats {
     worker: String,
     stage: Arc<Stage>,
-    seats: Vec<Seat>,
+    seats: Vec<TaskSlot>,
     /// A seat and a lane. Records come in long runs from one partition.
     last_used: (usize, usize),
     /// Dropping one drops its answer, which would be stale.
@@ -41,7 +41,7 @@ pub struct Seats {
 }
 
 /// Who takes a partition's records.
-pub enum Reader<'s> {
+pub enum PartitionOwner<'s> {
     Task { seat: usize, lane: usize, running: &'s mut Running },
     Restore(&'s mut Restoring),
 }
@@ -89,7 +89,7 @@ impl Seats {
 
     pub fn add(&mut self, partitions: &[Partition]) {
         let seat =
-            |partition: &Partition| Seat { partition: partition.clone(), life: Life::Closed, last_committed: None };
+            |partition: &Partition| TaskSlot { partition: partition.clone(), life: Life::Closed, last_committed: None };
         self.seats.extend(partitions.iter().map(seat));
     }
 
@@ -157,7 +157,7 @@ impl Seats {
         batch: &mut Batch,
     ) -> Result<(), EngineError> {
         let answer = answer.and_then(|openings| {
-            let is_stale = |seat: &&Seat| openings.get(&seat.partition).is_some_and(|it| seat.has_passed(it));
+            let is_stale = |seat: &&TaskSlot| openings.get(&seat.partition).is_some_and(|it| seat.has_passed(it));
             let stale = self.seats.iter().find(is_stale).map(|seat| seat.partition.clone());
             stale.map_or(Ok(openings), |partition| Err(EngineError::OffsetLost(partition)))
         });
@@ -183,7 +183,7 @@ impl Seats {
     }
 
     #[inline]
-    pub fn reader_of(&mut self, is_it: impl Fn(&Partition) -> bool) -> Option<Reader<'_>> {
+    pub fn reader_of(&mut self, is_it: impl Fn(&Partition) -> bool) -> Option<PartitionOwner<'_>> {
         let reads = |(seat, lane): (usize, usize)| match &self.seats.get(seat)?.life {
             Life::Running(running) => Some(*running.reading.get(lane)? && is_it(&running.task.lanes()[lane].partition)),
             Life::Restoring(restoring) if lane == 0 => Some(is_it(&restoring.changelog)),
@@ -195,8 +195,8 @@ impl Seats {
         }
         let (seat, lane) = self.last_used;
         match &mut self.seats[seat].life {
-            Life::Running(running) => Some(Reader::Task { seat, lane, running }),
-            Life::Restoring(restoring) => Some(Reader::Restore(restoring)),
+            Life::Running(running) => Some(PartitionOwner::Task { seat, lane, running }),
+            Life::Restoring(restoring) => Some(PartitionOwner::Restore(restoring)),
             Life::Closed | Life::Opening => None,
         }
     }
@@ -204,11 +204,11 @@ impl Seats {
     /// Whether that leaves an offset to commit.
     pub fn pass_to(&mut self, partition: &Partition, next: NextOffset) -> bool {
         match self.reader_of(|other| other == partition) {
-            Some(Reader::Task { lane, running, .. }) => {
+            Some(PartitionOwner::Task { lane, running, .. }) => {
                 running.task.pass_to(lane, next);
                 return running.sealed != Some(running.task.position());
             }
-            Some(Reader::Restore(restoring)) => restoring.restore.pass_to(next),
+            Some(PartitionOwner::Restore(restoring)) => restoring.restore.pass_to(next),
             None => {}
         }
         false
@@ -268,13 +268,13 @@ impl Seats {
     }
 }
 
-fn each_running(seats: &mut [Seat]) -> impl Iterator<Item = (usize, &mut Running)> {
+fn each_running(seats: &mut [TaskSlot]) -> impl Iterator<Item = (usize, &mut Running)> {
     seats.iter_mut().enumerate().filter_map(|(at, seat)| match &mut seat.life {
         Life::Running(running) => Some((at, &mut **running)),
         _ => None,
     })
 }
 
-fn tasks(seats: &mut [Seat]) -> Vec<&mut Task> {
+fn tasks(seats: &mut [TaskSlot]) -> Vec<&mut Task> {
     each_running(seats).map(|(_, running)| &mut running.task).collect()
 }

@@ -8,23 +8,23 @@ use std::sync::mpsc::TryRecvError;
 use bumpalo::Bump;
 
 use super::follower::Follower;
+use crate::base::record::{NextOffset, Partition, Record};
 use crate::engine::EngineError;
 use crate::engine::doubt::Doubt;
-use crate::engine::host::{Host, Log, TableInquiry};
+use crate::engine::host::{Host, LogReader, TableInquiry};
+use crate::engine::metrics::TablePulse;
 use crate::engine::opening::TableLogs;
-use crate::metrics::TablePulse;
+use crate::format::registry::Schemas;
 use crate::plan::Stage;
-use crate::record::{NextOffset, Partition, Record};
-use crate::registry::Schemas;
-use crate::state::Changelog;
-use crate::table::Rows;
+use crate::store::Changelog;
+use crate::store::table::Rows;
 
 /// Between two looks at the topics, for their ends, their ids and new partitions.
 const SURVEY_INTERVAL_MS: i64 = 10_000;
 const RETRY_PAUSE_MS: i64 = 500;
 const SAVE_INTERVAL_MS: i64 = 100;
 
-pub struct Tables {
+pub struct StageTables {
     stage: Arc<Stage>,
     /// One for each of the stage's tables, or none before the first survey.
     pub rows: Vec<Rows>,
@@ -36,10 +36,10 @@ pub struct Tables {
     save_due_ms: i64,
 }
 
-impl Tables {
-    pub fn new(stage: &Arc<Stage>) -> Tables {
+impl StageTables {
+    pub fn new(stage: &Arc<Stage>) -> StageTables {
         let (rows, followers, inquiry, doubt) = Default::default();
-        Tables { stage: Arc::clone(stage), rows, followers, inquiry, doubt, survey_due_ms: 0, save_due_ms: 0 }
+        StageTables { stage: Arc::clone(stage), rows, followers, inquiry, doubt, survey_due_ms: 0, save_due_ms: 0 }
     }
 
     pub fn are_loaded(&self) -> bool {
@@ -102,15 +102,15 @@ impl Tables {
 
     fn open(&mut self, host: &mut impl Host, surveys: &[Vec<Changelog>], now_ms: i64) -> Result<(), EngineError> {
         let stage = &*self.stage;
-        let open = |(at, logs): (usize, &Vec<_>)| Rows::open((stage, at), host.table_store(at)?, logs, now_ms);
+        let open = |(at, logs): (usize, &Vec<_>)| Rows::open((&stage.tables, at), host.table_store(at)?, logs, now_ms);
         self.rows = surveys.iter().enumerate().map(open).collect::<Result<_, _>>()?;
         self.followers = stage.tables.iter().map(Follower::new).collect();
         Ok(())
     }
 
     /// Lets go of their stores, so that they open as at the start. No task may be running.
-    pub fn close(&mut self, log: &impl Log) -> Result<Vec<Rows>, EngineError> {
-        let Tables { rows, mut followers, .. } = std::mem::replace(self, Tables::new(&self.stage));
+    pub fn close(&mut self, log: &impl LogReader) -> Result<Vec<Rows>, EngineError> {
+        let StageTables { rows, mut followers, .. } = std::mem::replace(self, StageTables::new(&self.stage));
         followers.iter_mut().try_for_each(|follower| follower.stop(log))?;
         Ok(rows)
     }

@@ -9,7 +9,7 @@ use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
 use crate::engine::EngineError;
-use crate::engine::host::{Clock, CoverageInquiry, Group};
+use crate::engine::host::{Clock, CoverageInquiry, GroupClient};
 use crate::kafka::Coverage;
 
 /// For a newcomer, which may be such a restart. Two of these outlast the time that an owner takes to let go.
@@ -42,7 +42,7 @@ impl Watch {
     }
 
     /// Once two answers in a row have shown a fault.
-    pub fn calls_for_rejoin(&mut self, host: &(impl Clock + Group)) -> Result<bool, EngineError> {
+    pub fn calls_for_rejoin(&mut self, host: &(impl Clock + GroupClient)) -> Result<bool, EngineError> {
         let Some(inquiry) = &self.inquiry else {
             let (now, pause) = (host.now(), if self.is_eager { SOON } else { self.routine });
             if now >= *self.since.get_or_insert(now) + pause {

@@ -9,7 +9,7 @@ use super::Compiler;
 use super::macros::MACROS;
 use crate::expr::CompileError;
 use crate::expr::functions::{self, Function, Style};
-use crate::expr::node::{Node, Op};
+use crate::expr::node::{ExprNode, Op};
 use crate::expr::pattern::Pattern;
 use crate::expr::scope::NAMESPACES;
 
@@ -32,12 +32,12 @@ impl Compiler<'_> {
             }
             return self.refuse(unknown_function(span, &name));
         };
-        let args: Vec<Node> = written.iter().map(|arg| self.node(arg)).collect();
+        let args: Vec<ExprNode> = written.iter().map(|arg| self.node(arg)).collect();
         if let Some(error) = misuse(span, function, target.is_some(), args.len()) {
             return self.refuse(error);
         }
         if let Some((at, check)) = function.text_check
-            && let Some(Err(error)) = args.get(at).and_then(Node::constant_text).map(check)
+            && let Some(Err(error)) = args.get(at).and_then(ExprNode::constant_text).map(check)
         {
             return self.refuse_if_reachable(CompileError::new(self.spans.whole(written[at]), error.cause()));
         }
@@ -56,7 +56,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn matches(&mut self, function: &'static Function, mut args: Vec<Node>, pattern: &IdedExpr) -> Op {
+    fn matches(&mut self, function: &'static Function, mut args: Vec<ExprNode>, pattern: &IdedExpr) -> Op {
         match args[1].constant_text().map(|source| Pattern::constant(source, &self.scope.patterns)) {
             None => Op::Call(function, args.into()),
             Some(Ok(pattern)) => Op::Matches(Box::new(args.swap_remove(0)), Box::new(pattern)),

@@ -6,13 +6,13 @@ use cel::IdedExpr;
 use cel::common::ast::Expr;
 
 use super::Compiler;
+use crate::base::text::closest;
+use crate::base::value::Value;
+use crate::base::value::shape::{EnumShape, Shape};
 use crate::expr::CompileError;
 use crate::expr::compare::Relation;
 use crate::expr::constant::Constant;
-use crate::expr::node::{Node, Op};
-use crate::text::closest;
-use crate::value::Value;
-use crate::value::shape::{Enum, Shape};
+use crate::expr::node::{ExprNode, Op};
 
 /// How each message of this check begins.
 pub const ENUM_MISTAKE: &str = "the enum in";
@@ -53,7 +53,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn check_against(&mut self, subject: &Node, shape: &Shape, others: Vec<Other<'_>>, written: &IdedExpr) {
+    fn check_against(&mut self, subject: &ExprNode, shape: &Shape, others: Vec<Other<'_>>, written: &IdedExpr) {
         let Shape::Enum(definition) = shape else { return };
         for other in others {
             if let Some(error) = self.mismatch(subject, definition, &other, self.spans.whole(written)) {
@@ -62,7 +62,13 @@ impl Compiler<'_> {
         }
     }
 
-    fn mismatch(&self, subject: &Node, of: &Enum, other: &Other<'_>, span: Range<usize>) -> Option<CompileError> {
+    fn mismatch(
+        &self,
+        subject: &ExprNode,
+        of: &EnumShape,
+        other: &Other<'_>,
+        span: Range<usize>,
+    ) -> Option<CompileError> {
         let (spelling, message) = match *other {
             Other::Text(name) if of.names.iter().any(|known| known == name) => return None,
             // The text may have come from `env`, whose values are never quoted.
@@ -99,7 +105,7 @@ impl Compiler<'_> {
     }
 }
 
-fn values_of(node: &Node) -> Vec<Other<'_>> {
+fn values_of(node: &ExprNode) -> Vec<Other<'_>> {
     match (&node.op, &node.shape) {
         (Op::Constant(constant), _) => of_constant(constant).into_iter().collect(),
         (Op::Conditional(parts), _) => parts[1..].iter().flat_map(values_of).collect(),
@@ -110,7 +116,7 @@ fn values_of(node: &Node) -> Vec<Other<'_>> {
 }
 
 /// A list's items or a map's keys.
-fn members_of(node: &Node) -> Vec<Other<'_>> {
+fn members_of(node: &ExprNode) -> Vec<Other<'_>> {
     match (&node.op, &node.shape) {
         (Op::Constant(Constant::List(items)), _) => items.iter().filter_map(of_constant).collect(),
         (Op::Constant(Constant::Map(entries)), _) => entries.iter().filter_map(|(key, _)| of_constant(key)).collect(),
@@ -143,7 +149,7 @@ pub fn shape_of(op: &Op) -> Option<Shape> {
         Op::List(items) => Shape::list_of_texts(items.iter().map(|(item, _)| item.shape.clone())),
         Op::OrValue(pair) => match (&pair[0].shape, &pair[1].shape) {
             (Shape::Enum(definition), Shape::Texts(defaults)) => {
-                let mut definition = Enum::clone(definition);
+                let mut definition = EnumShape::clone(definition);
                 let new = Vec::from_iter(defaults.iter().filter(|it| !definition.names.contains(it)).cloned());
                 definition.names.extend(new);
                 Some(Shape::Enum(definition.into()))

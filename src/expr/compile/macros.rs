@@ -5,10 +5,10 @@ use cel::common::ast::Expr;
 
 use super::Compiler;
 use super::shapes::known_shape;
+use crate::base::value::shape::Shape;
 use crate::expr::CompileError;
 use crate::expr::constant::Constant;
-use crate::expr::node::{Bind, BindKind, Loop, LoopKind, Node, Op};
-use crate::value::shape::Shape;
+use crate::expr::node::{Bind, BindKind, ExprNode, Loop, LoopKind, Op};
 
 /// Each macro's name, and how it is written.
 pub const MACROS: [(&str, &str); 12] = [
@@ -103,7 +103,7 @@ impl Compiler<'_> {
         (self.locals.len(), result)
     }
 
-    fn fallback(&mut self, optional: &IdedExpr, fallback: &IdedExpr, op: fn(Box<[Node; 2]>) -> Op) -> Op {
+    fn fallback(&mut self, optional: &IdedExpr, fallback: &IdedExpr, op: fn(Box<[ExprNode; 2]>) -> Op) -> Op {
         let optional = self.node(optional);
         let is_present = matches!(optional.constant(), Some(Constant::Optional(_)));
         op(Box::new([optional, self.node_if(!is_present, fallback)]))

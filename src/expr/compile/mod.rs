@@ -16,18 +16,18 @@ use cel::common::ast::{EntryExpr, Expr, ListExpr, LiteralValue, MapExpr};
 pub use enums::ENUM_MISTAKE;
 
 use super::constant::Constant;
-use super::error::Site;
-use super::node::{Node, Op, Presence};
+use super::error::SourceSite;
+use super::node::{ExprNode, Op, Presence};
 use super::syntax::{self, Spans};
 use super::{CompileError, Frame, Scope};
-use crate::value::Value;
-use crate::value::shape::Shape;
+use crate::base::value::Value;
+use crate::base::value::shape::Shape;
 
 /// The parser's frames are so large in a debug build that the deepest expression allowed would
 /// overflow an ordinary thread. Only the pages that it touches are ever mapped.
 const STACK_BYTES: usize = 128 << 20;
 
-pub fn compile(scope: &mut Scope, source: &str) -> Result<Node, Vec<CompileError>> {
+pub fn compile(scope: &mut Scope, source: &str) -> Result<ExprNode, Vec<CompileError>> {
     let failed = |message: String| vec![CompileError::new(0..source.len(), message)];
     thread::scope(|threads| {
         let builder = thread::Builder::new().name("compile".to_owned()).stack_size(STACK_BYTES);
@@ -51,7 +51,7 @@ struct Compiler<'c> {
 }
 
 impl Compiler<'_> {
-    fn run(scope: &mut Scope, source: &str) -> Result<Node, Vec<CompileError>> {
+    fn run(scope: &mut Scope, source: &str) -> Result<ExprNode, Vec<CompileError>> {
         let (tree, spans) = syntax::parse(source)?;
         let mut compiler = Compiler {
             scope,
@@ -70,21 +70,22 @@ impl Compiler<'_> {
         if errors.is_empty() { Ok(root) } else { Err(errors) }
     }
 
-    fn node(&mut self, expr: &IdedExpr) -> Node {
+    fn node(&mut self, expr: &IdedExpr) -> ExprNode {
         self.nodes_made += 1;
         self.depth += 1;
         let op =
             if self.depth > syntax::MAX_DEPTH { self.refuse(syntax::too_deep(self.source)) } else { self.op(expr) };
         self.depth -= 1;
         self.check_enums(expr, &op);
-        let mut node = Node { shape: self.shape_of(&op), op, site: Site::new(&self.source[self.spans.whole(expr)]) };
+        let mut node =
+            ExprNode { shape: self.shape_of(&op), op, site: SourceSite::new(&self.source[self.spans.whole(expr)]) };
         if node.is_foldable() {
             self.fold(expr, &mut node);
         }
         node
     }
 
-    fn node_if(&mut self, reachable: bool, expr: &IdedExpr) -> Node {
+    fn node_if(&mut self, reachable: bool, expr: &IdedExpr) -> ExprNode {
         let outer = self.reachable;
         self.reachable &= reachable;
         let node = self.node(expr);
@@ -122,7 +123,7 @@ impl Compiler<'_> {
         Op::Map(entries.collect())
     }
 
-    fn fold(&mut self, expr: &IdedExpr, node: &mut Node) {
+    fn fold(&mut self, expr: &IdedExpr, node: &mut ExprNode) {
         let arena = Bump::new();
         let result = node.eval(&mut Frame::for_constants(&arena)).map(Constant::of);
         match result {

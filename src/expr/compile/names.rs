@@ -6,12 +6,12 @@ use cel::IdedExpr;
 use cel::common::ast::Expr;
 
 use super::Compiler;
+use crate::base::value::Value;
 use crate::expr::CompileError;
 use crate::expr::constant::Constant;
-use crate::expr::error::Site;
+use crate::expr::error::SourceSite;
 use crate::expr::node::{Op, Presence, Select};
 use crate::expr::scope::TYPES;
-use crate::value::Value;
 
 impl Compiler<'_> {
     pub(super) fn identifier(&mut self, expr: &IdedExpr, name: &str) -> Op {
@@ -63,7 +63,7 @@ impl Compiler<'_> {
         }
         let operand = self.node(operand);
         self.check_field(&operand, field, presence, name.clone());
-        let as_optional = Site::new(&format!("{}?{}", &self.source[whole.start..name.start], &self.source[name]));
+        let as_optional = SourceSite::new(&format!("{}?{}", &self.source[whole.start..name.start], &self.source[name]));
         Op::Select(Box::new(Select { operand, field: field.into(), presence, as_optional }))
     }
 

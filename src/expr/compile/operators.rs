@@ -4,11 +4,11 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
 
 use super::Compiler;
-use crate::expr::arithmetic::Operator;
+use crate::base::value::Value;
+use crate::expr::arithmetic::ArithmeticOperator;
 use crate::expr::compare::Relation;
 use crate::expr::constant::Constant;
-use crate::expr::node::{Node, Op, Presence};
-use crate::value::Value;
+use crate::expr::node::{ExprNode, Op, Presence};
 
 impl Compiler<'_> {
     /// `None` if the call is not an operator.
@@ -31,24 +31,24 @@ impl Compiler<'_> {
             (operators::LESS_EQUALS, [a, b]) => Op::Compare(Relation::LessOrEqual, self.pair(a, b)),
             (operators::GREATER, [a, b]) => Op::Compare(Relation::Greater, self.pair(a, b)),
             (operators::GREATER_EQUALS, [a, b]) => Op::Compare(Relation::GreaterOrEqual, self.pair(a, b)),
-            (operators::ADD, [a, b]) => Op::Arithmetic(Operator::Add, self.pair(a, b)),
-            (operators::SUBSTRACT, [a, b]) => Op::Arithmetic(Operator::Subtract, self.pair(a, b)),
-            (operators::MULTIPLY, [a, b]) => Op::Arithmetic(Operator::Multiply, self.pair(a, b)),
+            (operators::ADD, [a, b]) => Op::Arithmetic(ArithmeticOperator::Add, self.pair(a, b)),
+            (operators::SUBSTRACT, [a, b]) => Op::Arithmetic(ArithmeticOperator::Subtract, self.pair(a, b)),
+            (operators::MULTIPLY, [a, b]) => Op::Arithmetic(ArithmeticOperator::Multiply, self.pair(a, b)),
             (operators::DIVIDE, [a, b]) => {
                 let pair = self.pair(a, b);
                 self.check_division(&pair, &call.args, self.spans.whole(expr));
-                Op::Arithmetic(Operator::Divide, pair)
+                Op::Arithmetic(ArithmeticOperator::Divide, pair)
             }
-            (operators::MODULO, [a, b]) => Op::Arithmetic(Operator::Remainder, self.pair(a, b)),
+            (operators::MODULO, [a, b]) => Op::Arithmetic(ArithmeticOperator::Remainder, self.pair(a, b)),
             _ => return None,
         })
     }
 
-    fn pair(&mut self, a: &IdedExpr, b: &IdedExpr) -> Box<[Node; 2]> {
+    fn pair(&mut self, a: &IdedExpr, b: &IdedExpr) -> Box<[ExprNode; 2]> {
         Box::new([self.node(a), self.node(b)])
     }
 
-    fn logic(&mut self, a: &IdedExpr, b: &IdedExpr, decisive: bool, op: fn(Box<[Node; 2]>) -> Op) -> Op {
+    fn logic(&mut self, a: &IdedExpr, b: &IdedExpr, decisive: bool, op: fn(Box<[ExprNode; 2]>) -> Op) -> Op {
         let a = self.node(a);
         let is_settled = constant_bool(&a) == Some(decisive);
         let b = self.node_if(!is_settled, b);
@@ -71,7 +71,7 @@ impl Compiler<'_> {
     }
 }
 
-fn constant_bool(node: &Node) -> Option<bool> {
+fn constant_bool(node: &ExprNode) -> Option<bool> {
     match node.constant()? {
         Constant::Plain(Value::Bool(flag)) => Some(*flag),
         _ => None,

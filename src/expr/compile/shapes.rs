@@ -7,10 +7,10 @@ use cel::IdedExpr;
 use cel::common::ast::Expr;
 
 use super::{Compiler, enums};
+use crate::base::value::shape::Shape;
 use crate::expr::CompileError;
-use crate::expr::error::Site;
-use crate::expr::node::{BindKind, LoopKind, Node, Op, Presence};
-use crate::value::shape::Shape;
+use crate::expr::error::SourceSite;
+use crate::expr::node::{BindKind, ExprNode, LoopKind, Op, Presence};
 
 const FIELDS_LISTED: usize = 20;
 
@@ -20,7 +20,7 @@ impl Compiler<'_> {
         if let Some(names) = enums::shape_of(op) {
             return names;
         }
-        let list = |item: &Node| Shape::List(Arc::new(item.shape.clone()));
+        let list = |item: &ExprNode| Shape::List(Arc::new(item.shape.clone()));
         match op {
             Op::Slot(slot) => self.scope.declared[slot.index()].shape.clone(),
 
@@ -68,7 +68,7 @@ impl Compiler<'_> {
     }
 
     /// Two integers divide without a fraction, and JavaScript writes 10.0 as `10`. The result must not depend on that.
-    pub(super) fn check_division(&mut self, pair: &[Node; 2], written: &[IdedExpr], span: Range<usize>) {
+    pub(super) fn check_division(&mut self, pair: &[ExprNode; 2], written: &[IdedExpr], span: Range<usize>) {
         if pair.iter().any(is_fractional) {
             return;
         }
@@ -80,7 +80,7 @@ impl Compiler<'_> {
                 text.insert(operand.end - span.start, ')');
                 text.insert_str(operand.start - span.start, &format!("{convert}("));
             }
-            Site::new(&text)
+            SourceSite::new(&text)
         };
         let message =
             format!("no schema says whether {} is an integer, and `10 / 4` is 2 where `10.0 / 4` is 2.5", unclear.site);
@@ -89,7 +89,7 @@ impl Compiler<'_> {
         self.refuse_if_reachable(CompileError::new(span, message).help(help));
     }
 
-    pub(super) fn check_field(&mut self, operand: &Node, field: &str, presence: Presence, span: Range<usize>) {
+    pub(super) fn check_field(&mut self, operand: &ExprNode, field: &str, presence: Presence, span: Range<usize>) {
         let Shape::Record(fields) = &known_shape(operand) else { return };
         let names = || fields.known.iter().map(|known| known.name.as_str());
         let may_be_absent = presence == Presence::Optional && (fields.open || self.scope.schemas_vary);
@@ -110,7 +110,7 @@ impl Compiler<'_> {
 }
 
 /// From left to right, and from inside other arithmetic: a product that has been made as a double is no longer exact.
-fn json_operands<'n>(pair: &'n [Node; 2], written: &'n [IdedExpr]) -> Vec<(&'n Node, &'n IdedExpr)> {
+fn json_operands<'n>(pair: &'n [ExprNode; 2], written: &'n [IdedExpr]) -> Vec<(&'n ExprNode, &'n IdedExpr)> {
     let from_json = pair.iter().zip(written).filter(|(node, _)| matches!(node.shape, Shape::Json(_)));
     let innermost = from_json.flat_map(|(node, written)| match (&node.op, &written.expr) {
         // A conditional that a constant decides has three arguments, and compiles to one of them.
@@ -120,21 +120,21 @@ fn json_operands<'n>(pair: &'n [Node; 2], written: &'n [IdedExpr]) -> Vec<(&'n N
     innermost.collect()
 }
 
-fn is_fractional(node: &Node) -> bool {
+fn is_fractional(node: &ExprNode) -> bool {
     matches!(node.shape, Shape::Fractional)
 }
 
-fn made_from<'n>(parts: impl IntoIterator<Item = &'n Node>) -> Shape {
+fn made_from<'n>(parts: impl IntoIterator<Item = &'n ExprNode>) -> Shape {
     Shape::made_from(parts.into_iter().map(|part| &part.shape))
 }
 
-fn one_of(choices: &[Node]) -> Shape {
+fn one_of(choices: &[ExprNode]) -> Shape {
     if !choices.is_empty() && choices.iter().all(is_fractional) { Shape::Fractional } else { made_from(choices) }
 }
 
 /// The shape of what comes from a name. That of a literal is not held against an expression, since
 /// CEL defines what selecting a field that it lacks gives.
-pub fn known_shape(node: &Node) -> Shape {
+pub fn known_shape(node: &ExprNode) -> Shape {
     let mut root = node;
     loop {
         root = match &root.op {

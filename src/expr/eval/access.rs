@@ -1,14 +1,14 @@
 //! Looks inside maps and lists: `a.b`, `a[b]`, their forms with `?`, `has` and `in`.
 
+use crate::base::value::{Map, Value};
 use crate::expr::compare::{self, content};
 use crate::expr::constant::Constant;
-use crate::expr::error::Site;
-use crate::expr::node::{Node, Op, Presence, Select};
-use crate::expr::{EvalError, Frame, Outcome};
-use crate::value::{Map, Value};
+use crate::expr::error::SourceSite;
+use crate::expr::node::{ExprNode, Op, Presence, Select};
+use crate::expr::{EvalError, EvalResult, Frame};
 
 #[inline(always)]
-pub fn select<'a>(select: &'a Select, site: &Site, frame: &mut Frame<'a>) -> Outcome<'a> {
+pub fn select<'a>(select: &'a Select, site: &SourceSite, frame: &mut Frame<'a>) -> EvalResult<'a> {
     match reach(select, frame) {
         Some(found) => Ok(*found),
         None => select_from_any(select, site, frame),
@@ -29,7 +29,7 @@ fn reach<'a>(select: &Select, frame: &Frame<'a>) -> Option<&'a Value<'a>> {
 }
 
 #[inline(never)]
-fn select_from_any<'a>(select: &'a Select, site: &Site, frame: &mut Frame<'a>) -> Outcome<'a> {
+fn select_from_any<'a>(select: &'a Select, site: &SourceSite, frame: &mut Frame<'a>) -> EvalResult<'a> {
     let operand = select.operand.eval(frame)?;
     if let (Value::Map(map), Presence::Required) = (operand, select.presence)
         && let Some(found) = map.field(&select.field)
@@ -40,7 +40,7 @@ fn select_from_any<'a>(select: &'a Select, site: &Site, frame: &mut Frame<'a>) -
 }
 
 #[inline(never)]
-fn select_leniently<'a>(select: &Select, operand: Value<'a>, frame: &mut Frame<'a>) -> Outcome<'a> {
+fn select_leniently<'a>(select: &Select, operand: Value<'a>, frame: &mut Frame<'a>) -> EvalResult<'a> {
     let absent = |cause| EvalError::composed(format!("{cause}; if it may be absent, write {}", select.as_optional));
     match (operand.present(), presence_after(operand, select.presence)) {
         (Some(Value::Map(map)), Presence::Optional) => unless_null(frame, map.field(&select.field)),
@@ -56,13 +56,13 @@ fn presence_after(operand: Value<'_>, written: Presence) -> Presence {
     if matches!(operand, Value::Optional(_)) { Presence::Optional } else { written }
 }
 
-fn unless_null<'a>(frame: &mut Frame<'a>, found: Option<Value<'a>>) -> Outcome<'a> {
+fn unless_null<'a>(frame: &mut Frame<'a>, found: Option<Value<'a>>) -> EvalResult<'a> {
     // A map that an earlier step built can hold optionals, which must not end up doubly wrapped.
     frame.optional(found.and_then(Value::present).filter(|found| !matches!(found, Value::Null)))
 }
 
 #[inline(never)]
-pub fn has<'a>(operand: &'a Node, field: &str, frame: &mut Frame<'a>) -> Outcome<'a> {
+pub fn has<'a>(operand: &'a ExprNode, field: &str, frame: &mut Frame<'a>) -> EvalResult<'a> {
     match operand.eval(frame)?.present() {
         Some(Value::Map(map)) => Ok(Value::Bool(map.field(field).is_some())),
         Some(Value::Null) | None => Ok(Value::Bool(false)),
@@ -71,7 +71,7 @@ pub fn has<'a>(operand: &'a Node, field: &str, frame: &mut Frame<'a>) -> Outcome
 }
 
 #[inline(never)]
-pub fn index<'a>([operand, key]: &'a [Node; 2], presence: Presence, frame: &mut Frame<'a>) -> Outcome<'a> {
+pub fn index<'a>([operand, key]: &'a [ExprNode; 2], presence: Presence, frame: &mut Frame<'a>) -> EvalResult<'a> {
     const NO_KEY: &str = "no such key; if it may be absent, index with `[?…]`";
     let (found, presence, cause) = if let Some(Constant::Map(table)) = operand.constant() {
         let key = key.eval(frame)?;
@@ -98,7 +98,7 @@ pub fn index<'a>([operand, key]: &'a [Node; 2], presence: Presence, frame: &mut 
 }
 
 #[inline(never)]
-pub fn contains<'a>([item, collection]: &'a [Node; 2], frame: &mut Frame<'a>) -> Outcome<'a> {
+pub fn contains<'a>([item, collection]: &'a [ExprNode; 2], frame: &mut Frame<'a>) -> EvalResult<'a> {
     let item = item.eval(frame)?;
     let key = content(item)?;
     let found = match (collection.constant(), key) {
@@ -119,7 +119,7 @@ fn any_equal<'a, T>(
     frame: &mut Frame<'a>,
     item: Value<'a>,
     candidates: &'a [T],
-    value_of: impl Fn(&'a T, &mut Frame<'a>) -> Outcome<'a>,
+    value_of: impl Fn(&'a T, &mut Frame<'a>) -> EvalResult<'a>,
 ) -> Result<bool, EvalError> {
     for candidate in candidates {
         frame.work(1)?;

@@ -2,12 +2,12 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use crate::expr::node::{Node, Presence};
-use crate::expr::{EvalError, Frame, Outcome};
-use crate::value::{Entry, Map, Origin, Value};
+use crate::base::value::{Entry, Map, Origin, Value};
+use crate::expr::node::{ExprNode, Presence};
+use crate::expr::{EvalError, EvalResult, Frame};
 
 #[inline(never)]
-pub fn list<'a>(items: &'a [(Node, Presence)], frame: &mut Frame<'a>) -> Outcome<'a> {
+pub fn list<'a>(items: &'a [(ExprNode, Presence)], frame: &mut Frame<'a>) -> EvalResult<'a> {
     frame.reserve_list(items.len())?;
     let mut built = ArenaVec::with_capacity_in(items.len(), frame.arena());
     for (item, presence) in items {
@@ -17,7 +17,7 @@ pub fn list<'a>(items: &'a [(Node, Presence)], frame: &mut Frame<'a>) -> Outcome
 }
 
 #[inline(never)]
-pub fn map<'a>(entries: &'a [(Node, Node, Presence)], frame: &mut Frame<'a>) -> Outcome<'a> {
+pub fn map<'a>(entries: &'a [(ExprNode, ExprNode, Presence)], frame: &mut Frame<'a>) -> EvalResult<'a> {
     frame.reserve_map(entries.len())?;
     let arena = frame.arena();
     let mut built = ArenaVec::with_capacity_in(entries.len(), arena);
@@ -41,7 +41,7 @@ pub fn map<'a>(entries: &'a [(Node, Node, Presence)], frame: &mut Frame<'a>) -> 
     Ok(Value::Map(arena.alloc(map)))
 }
 
-fn element<'a>(node: &'a Node, presence: Presence, frame: &mut Frame<'a>) -> Result<Option<Value<'a>>, EvalError> {
+fn element<'a>(node: &'a ExprNode, presence: Presence, frame: &mut Frame<'a>) -> Result<Option<Value<'a>>, EvalError> {
     match presence {
         Presence::Required => node.eval(frame).map(Some),
         Presence::Optional => node.optional_content(frame),

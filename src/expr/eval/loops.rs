@@ -1,9 +1,9 @@
 //! The macros that visit each item of a list, or each key of a map.
 
-use super::Verdict;
-use crate::expr::node::{Loop, LoopKind, Node};
-use crate::expr::{EvalError, Frame, Outcome, compare};
-use crate::value::{Entry, Value};
+use super::LogicalVerdict;
+use crate::base::value::{Entry, Value};
+use crate::expr::node::{ExprNode, Loop, LoopKind};
+use crate::expr::{EvalError, EvalResult, Frame, compare};
 
 #[derive(Clone, Copy)]
 enum Range<'a> {
@@ -26,7 +26,7 @@ impl<'a> Range<'a> {
 }
 
 #[inline(never)]
-pub fn run<'a>(each: &'a Loop, frame: &mut Frame<'a>) -> Outcome<'a> {
+pub fn run<'a>(each: &'a Loop, frame: &mut Frame<'a>) -> EvalResult<'a> {
     let range = match each.range.eval(frame)? {
         Value::List(list) => Range::Items(list.items),
         Value::Map(map) => Range::Keys(map.entries()),
@@ -49,8 +49,8 @@ impl Loop {
         frame.work(self.turn_cost)
     }
 
-    fn quantify<'a>(&'a self, range: Range<'a>, decisive: bool, frame: &mut Frame<'a>) -> Outcome<'a> {
-        let mut verdict = Verdict::new(decisive);
+    fn quantify<'a>(&'a self, range: Range<'a>, decisive: bool, frame: &mut Frame<'a>) -> EvalResult<'a> {
+        let mut verdict = LogicalVerdict::new(decisive);
         for item in range.iter() {
             self.start_turn(item, frame)?;
             if verdict.is_settled_by(&self.body, frame)? {
@@ -60,7 +60,7 @@ impl Loop {
         verdict.unsettled()
     }
 
-    fn exists_one<'a>(&'a self, range: Range<'a>, frame: &mut Frame<'a>) -> Outcome<'a> {
+    fn exists_one<'a>(&'a self, range: Range<'a>, frame: &mut Frame<'a>) -> EvalResult<'a> {
         let mut count = 0;
         for item in range.iter() {
             self.start_turn(item, frame)?;
@@ -80,7 +80,12 @@ impl Loop {
         Ok(results)
     }
 
-    fn filter<'a>(&'a self, range: Range<'a>, transform: Option<&'a Node>, frame: &mut Frame<'a>) -> Outcome<'a> {
+    fn filter<'a>(
+        &'a self,
+        range: Range<'a>,
+        transform: Option<&'a ExprNode>,
+        frame: &mut Frame<'a>,
+    ) -> EvalResult<'a> {
         // Gathered outside the arena, so that a filter which keeps little is charged for little.
         let mut kept = Vec::new();
         frame.reserve_list(0)?;
@@ -94,7 +99,7 @@ impl Loop {
         Ok(Value::list(frame.arena(), frame.arena().alloc_slice_copy(&kept)))
     }
 
-    fn sort_by<'a>(&'a self, range: Range<'a>, frame: &mut Frame<'a>) -> Outcome<'a> {
+    fn sort_by<'a>(&'a self, range: Range<'a>, frame: &mut Frame<'a>) -> EvalResult<'a> {
         let Range::Items(items) = range else {
             return Err(EvalError::new("expected a list, found map").at(&self.range.site));
         };

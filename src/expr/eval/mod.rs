@@ -9,22 +9,22 @@ mod loops;
 
 pub use access::entry;
 
-use super::arithmetic::{self, Operator};
+use super::arithmetic::{self, ArithmeticOperator};
 use super::compare::{self, Relation};
 use super::constant::Constant;
 use super::functions::Function;
-use super::node::{Bind, BindKind, Node, Op};
+use super::node::{Bind, BindKind, ExprNode, Op};
 use super::pattern::Pattern;
-use super::{EvalError, Frame, Outcome};
-use crate::value::Value;
+use super::{EvalError, EvalResult, Frame};
+use crate::base::value::Value;
 
 /// Making an error takes about as long as visiting this many elements.
 const ERROR_COST: usize = 8;
 
-impl Node {
+impl ExprNode {
     /// Leaves and selections are most of any tree, so they are told apart in the caller.
     #[inline(always)]
-    pub fn eval<'a>(&'a self, frame: &mut Frame<'a>) -> Outcome<'a> {
+    pub fn eval<'a>(&'a self, frame: &mut Frame<'a>) -> EvalResult<'a> {
         match &self.op {
             Op::Slot(slot) => Ok(frame.get(*slot)),
             Op::Local(depth) => Ok(frame.local(*depth)),
@@ -45,7 +45,7 @@ impl Node {
     }
 
     #[inline(never)]
-    fn dispatch<'a>(&'a self, frame: &mut Frame<'a>) -> Outcome<'a> {
+    fn dispatch<'a>(&'a self, frame: &mut Frame<'a>) -> EvalResult<'a> {
         let outcome = match &self.op {
             Op::Constant(constant) => constant.value(frame),
             Op::Slot(slot) => Ok(frame.get(*slot)),
@@ -82,18 +82,18 @@ impl Node {
 }
 
 /// In `&&`, `||`, `all` and `exists`, one decisive operand settles the result even if others fail.
-struct Verdict {
+struct LogicalVerdict {
     decisive: bool,
     first_error: Option<EvalError>,
 }
 
-impl Verdict {
+impl LogicalVerdict {
     fn new(decisive: bool) -> Self {
-        Verdict { decisive, first_error: None }
+        LogicalVerdict { decisive, first_error: None }
     }
 
     #[inline]
-    fn is_settled_by<'a>(&mut self, operand: &'a Node, frame: &mut Frame<'a>) -> Result<bool, EvalError> {
+    fn is_settled_by<'a>(&mut self, operand: &'a ExprNode, frame: &mut Frame<'a>) -> Result<bool, EvalError> {
         match operand.test(frame) {
             Ok(holds) => Ok(holds == self.decisive),
             Err(error) if error.is_over_budget() => Err(error),
@@ -105,14 +105,14 @@ impl Verdict {
     }
 
     #[inline]
-    fn unsettled<'a>(self) -> Outcome<'a> {
+    fn unsettled<'a>(self) -> EvalResult<'a> {
         self.first_error.map_or(Ok(Value::Bool(!self.decisive)), Err)
     }
 }
 
 #[inline(never)]
-fn logic<'a>([left, right]: &'a [Node; 2], decisive: bool, frame: &mut Frame<'a>) -> Outcome<'a> {
-    let mut verdict = Verdict::new(decisive);
+fn logic<'a>([left, right]: &'a [ExprNode; 2], decisive: bool, frame: &mut Frame<'a>) -> EvalResult<'a> {
+    let mut verdict = LogicalVerdict::new(decisive);
     if verdict.is_settled_by(left, frame)? || verdict.is_settled_by(right, frame)? {
         return Ok(Value::Bool(decisive));
     }
@@ -120,37 +120,41 @@ fn logic<'a>([left, right]: &'a [Node; 2], decisive: bool, frame: &mut Frame<'a>
 }
 
 #[inline(never)]
-fn not<'a>(operand: &'a Node, frame: &mut Frame<'a>) -> Outcome<'a> {
+fn not<'a>(operand: &'a ExprNode, frame: &mut Frame<'a>) -> EvalResult<'a> {
     Ok(Value::Bool(!operand.test(frame)?))
 }
 
 #[inline(never)]
-fn conditional<'a>([condition, then, otherwise]: &'a [Node; 3], frame: &mut Frame<'a>) -> Outcome<'a> {
+fn conditional<'a>([condition, then, otherwise]: &'a [ExprNode; 3], frame: &mut Frame<'a>) -> EvalResult<'a> {
     let branch = if condition.test(frame)? { then } else { otherwise };
     branch.eval(frame)
 }
 
 #[inline(never)]
-fn relate<'a>(relation: Relation, [left, right]: &'a [Node; 2], frame: &mut Frame<'a>) -> Outcome<'a> {
+fn relate<'a>(relation: Relation, [left, right]: &'a [ExprNode; 2], frame: &mut Frame<'a>) -> EvalResult<'a> {
     let (left, right) = (left.eval(frame)?, right.eval(frame)?);
     compare::holds(frame, relation, left, right).map(Value::Bool)
 }
 
 #[inline(never)]
-fn negate<'a>(operand: &'a Node, frame: &mut Frame<'a>) -> Outcome<'a> {
+fn negate<'a>(operand: &'a ExprNode, frame: &mut Frame<'a>) -> EvalResult<'a> {
     let operand = operand.eval(frame)?;
     arithmetic::negate(frame, operand)
 }
 
 #[inline(never)]
-fn calculate<'a>(operator: Operator, [left, right]: &'a [Node; 2], frame: &mut Frame<'a>) -> Outcome<'a> {
+fn calculate<'a>(
+    operator: ArithmeticOperator,
+    [left, right]: &'a [ExprNode; 2],
+    frame: &mut Frame<'a>,
+) -> EvalResult<'a> {
     let (left, right) = (left.eval(frame)?, right.eval(frame)?);
     arithmetic::apply(frame, operator, left, right)
 }
 
 /// Pays for one pass over each argument's text, so a function charges only for what it does beyond that.
 #[inline(never)]
-fn call<'a>(function: &Function, args: &'a [Node], frame: &mut Frame<'a>) -> Outcome<'a> {
+fn call<'a>(function: &Function, args: &'a [ExprNode], frame: &mut Frame<'a>) -> EvalResult<'a> {
     let mut few = [Value::Null; 4];
     let mut many;
     let values = match few.get_mut(..args.len()) {
@@ -168,7 +172,7 @@ fn call<'a>(function: &Function, args: &'a [Node], frame: &mut Frame<'a>) -> Out
 }
 
 #[inline(never)]
-fn matches<'a>(text: &'a Node, pattern: &Pattern, frame: &mut Frame<'a>) -> Outcome<'a> {
+fn matches<'a>(text: &'a ExprNode, pattern: &Pattern, frame: &mut Frame<'a>) -> EvalResult<'a> {
     match text.eval(frame)? {
         Value::String(text) => pattern.is_match(frame, text).map(Value::Bool),
         other => Err(EvalError::expected("a string", other)),
@@ -176,7 +180,7 @@ fn matches<'a>(text: &'a Node, pattern: &Pattern, frame: &mut Frame<'a>) -> Outc
 }
 
 #[inline(never)]
-fn bind<'a>(binding: &'a Bind, frame: &mut Frame<'a>) -> Outcome<'a> {
+fn bind<'a>(binding: &'a Bind, frame: &mut Frame<'a>) -> EvalResult<'a> {
     let value = match binding.kind {
         BindKind::Plain => Some(binding.value.eval(frame)?),
         BindKind::OptMap | BindKind::OptFlatMap => binding.value.optional_content(frame)?,
@@ -192,7 +196,7 @@ fn bind<'a>(binding: &'a Bind, frame: &mut Frame<'a>) -> Outcome<'a> {
 }
 
 #[inline(never)]
-fn or_optional<'a>([first, second]: &'a [Node; 2], frame: &mut Frame<'a>) -> Outcome<'a> {
+fn or_optional<'a>([first, second]: &'a [ExprNode; 2], frame: &mut Frame<'a>) -> EvalResult<'a> {
     let content = match first.optional_content(frame)? {
         None => second.optional_content(frame)?,
         present => present,
@@ -201,6 +205,6 @@ fn or_optional<'a>([first, second]: &'a [Node; 2], frame: &mut Frame<'a>) -> Out
 }
 
 #[inline(never)]
-fn or_value<'a>([optional, default]: &'a [Node; 2], frame: &mut Frame<'a>) -> Outcome<'a> {
+fn or_value<'a>([optional, default]: &'a [ExprNode; 2], frame: &mut Frame<'a>) -> EvalResult<'a> {
     optional.optional_content(frame)?.map_or_else(|| default.eval(frame), Ok)
 }

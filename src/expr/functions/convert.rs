@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use bigdecimal::ToPrimitive;
 
 use super::{Function, global, mismatch};
+use crate::base::value::Value;
 use crate::expr::compare::{integer, nearest_double};
-use crate::expr::{EvalError, Frame, Outcome, decimal};
-use crate::value::Value;
+use crate::expr::{EvalError, EvalResult, Frame, decimal};
 
 pub const FUNCTIONS: &[Function] = &[
     global("bool", 1..=1, to_bool).gives("bool"),
@@ -21,7 +21,7 @@ pub const FUNCTIONS: &[Function] = &[
     global("uint", 1..=1, to_uint).gives("uint"),
 ];
 
-fn to_bool<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn to_bool<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0] {
         Value::Bool(_) => Ok(args[0]),
         Value::String("1" | "t" | "T" | "true" | "TRUE" | "True") => Ok(Value::Bool(true)),
@@ -31,7 +31,7 @@ fn to_bool<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     }
 }
 
-fn to_bytes<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn to_bytes<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0] {
         Value::Bytes(bytes) | Value::NotText(bytes) => Ok(Value::Bytes(bytes)),
         Value::String(text) => Ok(Value::Bytes(text.as_bytes())),
@@ -39,7 +39,7 @@ fn to_bytes<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     }
 }
 
-fn to_decimal<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn to_decimal<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let number = match *args {
         [Value::String(text)] => decimal::parse(frame, text)?,
         [Value::Bytes(bytes), Value::Int(scale)] => {
@@ -57,14 +57,14 @@ fn to_decimal<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     decimal::store(frame, &number)
 }
 
-fn to_double<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn to_double<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0] {
         Value::String(text) => text.parse().map(Value::Double).map_err(|_| EvalError::new("the text is not a number")),
         other => nearest_double(other).map_or_else(|| mismatch(args), |number| Ok(Value::Double(number))),
     }
 }
 
-fn to_int<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn to_int<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let number = match args[0].computable() {
         Value::Timestamp(instant) => Some(instant.as_seconds()),
         // CEL leaves out both ends of the range, since either may have been rounded from beyond it.
@@ -74,7 +74,7 @@ fn to_int<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     number.map(Value::Int).ok_or_else(|| EvalError::new("the number is out of range for an int"))
 }
 
-fn to_uint<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn to_uint<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let number = match args[0].computable() {
         Value::Double(number) if number < 0.0 => None,
         other => whole_number(frame, other)?.and_then(|number| number.try_into().ok()),
@@ -96,7 +96,7 @@ fn whole_number(frame: &mut Frame<'_>, value: Value<'_>) -> Result<Option<i128>,
     }
 }
 
-fn to_string<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn to_string<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0] {
         Value::Int(number) => frame.string(itoa::Buffer::new().format(number)),
         Value::Null | Value::Type(_) => mismatch(args),
@@ -126,7 +126,7 @@ pub fn spell<'a>(frame: &mut Frame<'_>, value: Value<'a>) -> Result<Cow<'a, str>
     })
 }
 
-fn type_of<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn type_of<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0] {
         Value::NotText(_) => mismatch(args),
         other => Ok(Value::Type(other.type_name())),

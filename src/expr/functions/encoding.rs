@@ -6,9 +6,9 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::{Function, either, global, mismatch};
-use crate::expr::{EvalError, Frame, Outcome};
+use crate::base::value::{Entry, Map, Value};
+use crate::expr::{EvalError, EvalResult, Frame};
 use crate::format::json;
-use crate::value::{Entry, Map, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     global("base64.decode", 1..=1, base64_decode).gives("bytes"),
@@ -29,7 +29,7 @@ fn bytes_of(value: Value<'_>) -> Result<&[u8], EvalError> {
     }
 }
 
-fn base64_decode<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn base64_decode<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::String(text)] = *args else { return mismatch(args) };
     frame.reserve_bytes(base64::decoded_len_estimate(text.len()))?;
     let engine = if text.ends_with('=') { &BASE64_STANDARD } else { &BASE64_STANDARD_NO_PAD };
@@ -37,13 +37,13 @@ fn base64_decode<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     Ok(Value::Bytes(frame.arena().alloc_slice_copy(&bytes)))
 }
 
-fn base64_encode<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn base64_encode<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::Bytes(bytes)] = *args else { return mismatch(args) };
     frame.reserve_bytes(bytes.len().div_ceil(3) * 4)?;
     Ok(Value::String(frame.arena().alloc_str(&BASE64_STANDARD.encode(bytes))))
 }
 
-fn parse_json<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn parse_json<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let text = bytes_of(args[0])?;
     frame.scan(3 * text.len())?;
     // Each element comes with one of these marks, so they bound what the decoder will build.
@@ -60,12 +60,12 @@ fn parse_json<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     }
 }
 
-fn sha256<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn sha256<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     frame.work(HASH_COST)?;
     frame.string(&hex::encode(Sha256::digest(bytes_of(args[0])?)))
 }
 
-fn uuid5<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn uuid5<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::String(space), name] = *args else { return mismatch(args) };
     frame.work(HASH_COST)?;
     let id = Uuid::new_v5(&namespace(space)?, bytes_of(name)?);

@@ -2,21 +2,21 @@
 
 use super::convert::spell;
 use super::{Function, method, mismatch};
+use crate::base::limits;
+use crate::base::value::{Map, Value};
 use crate::expr::compare::{integer, is_number, nearest_double};
 use crate::expr::decimal::{self, Rounding};
-use crate::expr::{EvalError, Frame, Outcome};
-use crate::limits;
-use crate::value::{Map, Value};
+use crate::expr::{EvalError, EvalResult, Frame};
 
 pub const FUNCTIONS: &[Function] = &[method("format", 2..=2, format).gives("string")];
 
 const DEFAULT_PRECISION: usize = 6;
 const MAX_PRECISION: usize = 100;
 
-fn format<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn format<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::String(mut rest), Value::List(list)] = *args else { return mismatch(args) };
     let mut values = list.items.iter();
-    let mut writer = Writer { frame, text: String::new() };
+    let mut writer = TextWriter { frame, text: String::new() };
     while let Some((plain, clause)) = rest.split_once('%') {
         writer.push(plain)?;
         if let Some(after) = clause.strip_prefix('%') {
@@ -44,12 +44,12 @@ fn split_precision(clause: &str) -> Result<(usize, &str), EvalError> {
     }
 }
 
-struct Writer<'f, 'a> {
+struct TextWriter<'f, 'a> {
     frame: &'f mut Frame<'a>,
     text: String,
 }
 
-impl Writer<'_, '_> {
+impl TextWriter<'_, '_> {
     fn push(&mut self, text: &str) -> Result<(), EvalError> {
         self.frame.charge(1, text.len())?;
         self.text.push_str(text);

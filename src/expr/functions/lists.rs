@@ -6,10 +6,10 @@ use std::hash::{BuildHasher, RandomState};
 use bigdecimal::{BigDecimal, Zero};
 
 use super::{Function, either, global, method, mismatch};
-use crate::expr::arithmetic::{self, Operator};
-use crate::expr::{EvalError, Frame, Outcome, compare, decimal};
-use crate::limits;
-use crate::value::Value;
+use crate::base::limits;
+use crate::base::value::Value;
+use crate::expr::arithmetic::{self, ArithmeticOperator};
+use crate::expr::{EvalError, EvalResult, Frame, compare, decimal};
 
 pub const FUNCTIONS: &[Function] = &[
     method("distinct", 1..=1, distinct).gives("list"),
@@ -31,7 +31,7 @@ pub fn items<'a>(value: Value<'a>) -> Result<&'a [Value<'a>], EvalError> {
     }
 }
 
-fn size<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn size<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let size = match args[0] {
         Value::List(list) => list.items.len(),
         Value::Map(map) => map.entries().len(),
@@ -42,7 +42,7 @@ fn size<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     Ok(Value::Int(size as i64))
 }
 
-fn sum<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn sum<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let items = items(args[0])?;
     frame.work(items.len())?;
     let of_ints = items.iter().try_fold(0i64, |total, item| match item {
@@ -52,7 +52,7 @@ fn sum<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     of_ints.map_or_else(|| mixed_sum(frame, items), |total| Ok(Value::Int(total)))
 }
 
-fn mixed_sum<'a>(frame: &mut Frame<'a>, items: &[Value<'a>]) -> Outcome<'a> {
+fn mixed_sum<'a>(frame: &mut Frame<'a>, items: &[Value<'a>]) -> EvalResult<'a> {
     // One decimal anywhere makes the whole sum exact, so that the order of the items does not matter.
     let mut is_exact = false;
     for item in items {
@@ -64,7 +64,10 @@ fn mixed_sum<'a>(frame: &mut Frame<'a>, items: &[Value<'a>]) -> Outcome<'a> {
     }
     if !is_exact {
         let zero = if let [Value::UInt(_), ..] = items { Value::UInt(0) } else { Value::Int(0) };
-        return match items.iter().try_fold(zero, |total, item| arithmetic::apply(frame, Operator::Add, total, *item))? {
+        return match items
+            .iter()
+            .try_fold(zero, |total, item| arithmetic::apply(frame, ArithmeticOperator::Add, total, *item))?
+        {
             Value::Double(total) if total.is_infinite() => Err(EvalError::new("the result overflows a double")),
             total => Ok(total),
         };
@@ -79,13 +82,13 @@ fn mixed_sum<'a>(frame: &mut Frame<'a>, items: &[Value<'a>]) -> Outcome<'a> {
     decimal::store(frame, &total.with_scale(scale))
 }
 
-fn range<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn range<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::Int(end)] = *args else { return mismatch(args) };
     let length = usize::try_from(end).map_err(|_| EvalError::new("the length is negative"))?;
     frame.list(length, (0..end).map(Value::Int))
 }
 
-fn reverse<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn reverse<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0] {
         Value::List(list) => frame.list(list.items.len(), list.items.iter().rev().copied()),
         Value::String(text) => frame.concat(text.len(), text.rmatches(|_| true)),
@@ -93,7 +96,7 @@ fn reverse<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     }
 }
 
-fn slice<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn slice<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::List(list), Value::Int(start), Value::Int(end)] = *args else { return mismatch(args) };
     let bounds = usize::try_from(start).ok().zip(usize::try_from(end).ok());
     let part = bounds.and_then(|(start, end)| list.items.get(start..end));
@@ -101,7 +104,7 @@ fn slice<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     Ok(Value::list(frame.arena(), part.ok_or_else(|| EvalError::new("the range is not within the list"))?))
 }
 
-fn flatten<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn flatten<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let (list, levels) = match *args {
         [Value::List(list)] => (list, 1),
         [Value::List(list), Value::Int(levels @ 0..)] => (list, levels),
@@ -122,7 +125,7 @@ fn flatten<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     Ok(Value::list(frame.arena(), frame.arena().alloc_slice_copy(&flat)))
 }
 
-fn distinct<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn distinct<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let hasher = RandomState::new();
     let mut kept = Vec::new();
     // Items with one fingerprint are told apart by the order in which they were kept.

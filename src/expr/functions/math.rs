@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 
 use super::{Function, global, method, mismatch};
+use crate::base::value::Value;
 use crate::expr::decimal::{self, Rounding};
-use crate::expr::{EvalError, Frame, Outcome, compare};
-use crate::value::Value;
+use crate::expr::{EvalError, EvalResult, Frame, compare};
 
 pub const FUNCTIONS: &[Function] = &[
     global("math.greatest", 1..=usize::MAX, |frame, args| extreme(frame, args, Ordering::Greater)),
@@ -30,7 +30,7 @@ pub const FUNCTIONS: &[Function] = &[
     method("divide", 4..=4, divide).gives("decimal").checking(3, |name| Rounding::named(name).map(drop)),
 ];
 
-fn extreme<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], wanted: Ordering) -> Outcome<'a> {
+fn extreme<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], wanted: Ordering) -> EvalResult<'a> {
     let numbers = if let [Value::List(list)] = args { list.items } else { args };
     let mut best = *numbers.first().ok_or_else(|| EvalError::new("the list is empty"))?;
     for &number in numbers {
@@ -49,7 +49,7 @@ fn to_whole<'a>(
     args: &[Value<'a>],
     of_double: fn(f64) -> f64,
     rounding: Rounding,
-) -> Outcome<'a> {
+) -> EvalResult<'a> {
     match args[0].computable() {
         Value::Double(number) => Ok(Value::Double(of_double(number))),
         Value::Decimal(_) => {
@@ -63,7 +63,7 @@ fn to_whole<'a>(
     }
 }
 
-fn abs<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn abs<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0].computable() {
         Value::Int(number) => number.checked_abs().map(Value::Int).ok_or_else(EvalError::overflow),
         Value::UInt(number) => Ok(Value::UInt(number)),
@@ -73,7 +73,7 @@ fn abs<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     }
 }
 
-fn sign<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn sign<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0].computable() {
         Value::Int(number) => Ok(Value::Int(number.signum())),
         Value::UInt(number) => Ok(Value::UInt(number.min(1))),
@@ -85,20 +85,20 @@ fn sign<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     }
 }
 
-fn sqrt<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn sqrt<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match (args[0], compare::nearest_double(args[0])) {
         (Value::Decimal(_), _) | (_, None) => mismatch(args),
         (_, Some(number)) => Ok(Value::Double(number.sqrt())),
     }
 }
 
-fn classify<'a>(args: &[Value<'a>], test: fn(f64) -> bool) -> Outcome<'a> {
+fn classify<'a>(args: &[Value<'a>], test: fn(f64) -> bool) -> EvalResult<'a> {
     let Value::Double(number) = args[0].computable() else { return mismatch(args) };
     Ok(Value::Bool(test(number)))
 }
 
 /// Changes the bits of the first argument and keeps its type.
-fn with_bits<'a>(args: &[Value<'a>], change: impl Fn(u64) -> u64) -> Outcome<'a> {
+fn with_bits<'a>(args: &[Value<'a>], change: impl Fn(u64) -> u64) -> EvalResult<'a> {
     match args[0] {
         Value::Int(number) => Ok(Value::Int(change(number.cast_unsigned()).cast_signed())),
         Value::UInt(number) => Ok(Value::UInt(change(number))),
@@ -106,7 +106,7 @@ fn with_bits<'a>(args: &[Value<'a>], change: impl Fn(u64) -> u64) -> Outcome<'a>
     }
 }
 
-fn bitwise<'a>(args: &[Value<'a>], combine: fn(u64, u64) -> u64) -> Outcome<'a> {
+fn bitwise<'a>(args: &[Value<'a>], combine: fn(u64, u64) -> u64) -> EvalResult<'a> {
     match *args {
         [Value::Int(_), Value::Int(other)] => with_bits(args, |bits| combine(bits, other.cast_unsigned())),
         [Value::UInt(_), Value::UInt(other)] => with_bits(args, |bits| combine(bits, other)),
@@ -114,7 +114,7 @@ fn bitwise<'a>(args: &[Value<'a>], combine: fn(u64, u64) -> u64) -> Outcome<'a> 
     }
 }
 
-fn shift<'a>(args: &[Value<'a>], shift: fn(u64, u32) -> u64) -> Outcome<'a> {
+fn shift<'a>(args: &[Value<'a>], shift: fn(u64, u32) -> u64) -> EvalResult<'a> {
     match args[1] {
         Value::Int(places @ 0..) => with_bits(args, |bits| shift(bits, places.min(64) as u32)),
         Value::Int(_) => Err(EvalError::new("the shift is negative")),
@@ -122,12 +122,12 @@ fn shift<'a>(args: &[Value<'a>], shift: fn(u64, u32) -> u64) -> Outcome<'a> {
     }
 }
 
-fn round<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn round<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [number, scale @ Value::Int(_), rounding @ Value::String(_)] = *args else { return mismatch(args) };
     divide(frame, &[number, Value::Int(1), scale, rounding])
 }
 
-fn divide<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn divide<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [a, b, Value::Int(scale), Value::String(rounding)] = *args else { return mismatch(args) };
     let (a, b) = (decimal::of(frame, a)?, decimal::of(frame, b)?);
     frame.work(scale.unsigned_abs().min(decimal::MAX_DIGITS as u64) as usize)?;

@@ -11,10 +11,10 @@ mod time;
 
 use std::ops::RangeInclusive;
 
-use super::{EvalError, Frame, Outcome};
-use crate::value::Value;
+use super::{EvalError, EvalResult, Frame};
+use crate::base::value::Value;
 
-type Run = for<'a> fn(&mut Frame<'a>, &[Value<'a>]) -> Outcome<'a>;
+type Run = for<'a> fn(&mut Frame<'a>, &[Value<'a>]) -> EvalResult<'a>;
 type TextCheck = fn(&str) -> Result<(), EvalError>;
 
 #[derive(Debug)]

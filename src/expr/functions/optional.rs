@@ -2,8 +2,8 @@
 
 use super::lists::items;
 use super::{Function, global, method};
-use crate::expr::{EvalError, Frame, Outcome, compare};
-use crate::value::Value;
+use crate::base::value::Value;
+use crate::expr::{EvalError, EvalResult, Frame, compare};
 
 pub const FUNCTIONS: &[Function] = &[
     global("optional.none", 0..=0, |frame, _| frame.optional(None)),
@@ -22,7 +22,7 @@ fn content(value: Value<'_>) -> Result<Option<Value<'_>>, EvalError> {
     }
 }
 
-fn of_non_zero<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn of_non_zero<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let is_zero = match args[0] {
         Value::Null => true,
         Value::Bool(flag) => !flag,
@@ -37,7 +37,7 @@ fn of_non_zero<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     frame.optional((!is_zero).then_some(args[0]))
 }
 
-fn unwrap<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn unwrap<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let optionals = items(args[0])?;
     frame.reserve_list(optionals.len())?;
     let present: Vec<_> = optionals.iter().filter_map(|item| content(*item).transpose()).collect::<Result<_, _>>()?;

@@ -2,8 +2,8 @@
 
 use super::lists::items;
 use super::{Function, either, global, method, mismatch};
-use crate::expr::{EvalError, Frame, Outcome, pattern};
-use crate::value::Value;
+use crate::base::value::Value;
+use crate::expr::{EvalError, EvalResult, Frame, pattern};
 
 pub const FUNCTIONS: &[Function] = &[
     method("charAt", 2..=2, char_at).gives("string"),
@@ -39,34 +39,34 @@ fn limit(count: i64) -> usize {
     usize::try_from(count).unwrap_or(usize::MAX)
 }
 
-fn search<'a>(args: &[Value<'a>], test: impl Fn(&str, &str) -> bool) -> Outcome<'a> {
+fn search<'a>(args: &[Value<'a>], test: impl Fn(&str, &str) -> bool) -> EvalResult<'a> {
     let [Value::String(text), Value::String(part)] = *args else { return mismatch(args) };
     Ok(Value::Bool(test(text, part)))
 }
 
-fn matches<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn matches<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::String(text), Value::String(source)] = *args else { return mismatch(args) };
     pattern::is_dynamic_match(frame, text, source).map(Value::Bool)
 }
 
-fn recase<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], change: impl Fn(&mut str)) -> Outcome<'a> {
+fn recase<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], change: impl Fn(&mut str)) -> EvalResult<'a> {
     let [Value::String(text)] = *args else { return mismatch(args) };
     let copy = frame.copy_text(text)?;
     change(copy);
     Ok(Value::String(copy))
 }
 
-fn trim<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn trim<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::String(text)] = *args else { return mismatch(args) };
     Ok(Value::String(text.trim()))
 }
 
-fn char_at<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn char_at<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::String(text), Value::Int(at)] = *args else { return mismatch(args) };
     Ok(Value::String(text[offset(text, at)?..].matches(|_| true).next().unwrap_or("")))
 }
 
-fn substring<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn substring<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let part = match *args {
         [Value::String(text), Value::Int(start)] => text.get(offset(text, start)?..),
         [Value::String(text), Value::Int(start), Value::Int(end)] => text.get(offset(text, start)?..offset(text, end)?),
@@ -75,7 +75,7 @@ fn substring<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     part.map(Value::String).ok_or_else(|| EvalError::new("the range ends before it starts"))
 }
 
-fn index_of<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn index_of<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let (text, part, start) = match *args {
         [Value::String(text), Value::String(part)] => (text, part, 0),
         [Value::String(text), Value::String(part), Value::Int(from)] => (text, part, offset(text, from)?),
@@ -84,7 +84,7 @@ fn index_of<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     Ok(position(text, text[start..].find(part).map(|found| start + found)))
 }
 
-fn last_index_of<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn last_index_of<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let (text, part, latest_start) = match *args {
         [Value::String(text), Value::String(part)] => (text, part, text.len()),
         [Value::String(text), Value::String(part), Value::Int(from)] => (text, part, offset(text, from)?),
@@ -94,7 +94,7 @@ fn last_index_of<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     Ok(position(text, text[..end].rfind(part)))
 }
 
-fn replace<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn replace<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let (text, old, new, most) = match *args {
         [Value::String(text), Value::String(old), Value::String(new)] => (text, old, new, usize::MAX),
         [Value::String(text), Value::String(old), Value::String(new), Value::Int(most)] => {
@@ -108,7 +108,7 @@ fn replace<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     frame.concat(length, text.splitn(count + 1, old).flat_map(|kept| [new, kept]).skip(1))
 }
 
-fn split<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn split<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let (text, separator, most) = match *args {
         [Value::String(text), Value::String(separator)] => (text, separator, usize::MAX),
         [Value::String(text), Value::String(separator), Value::Int(most)] => (text, separator, limit(most)),
@@ -123,7 +123,7 @@ fn split<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     frame.list(parts.clone().count(), parts.map(Value::String))
 }
 
-fn join<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn join<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let (items, separator) = match *args {
         [list] => (items(list)?, ""),
         [list, Value::String(separator)] => (items(list)?, separator),
@@ -140,7 +140,7 @@ fn join<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     frame.concat(length, parts.flatten().flat_map(|part| [separator, part]).skip(1))
 }
 
-fn quote<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn quote<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::String(text)] = *args else { return mismatch(args) };
     let escaped = text.matches(|_| true).map(|character| match character {
         "\x07" => r"\a",

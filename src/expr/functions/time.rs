@@ -5,8 +5,8 @@ use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
 use super::{Function, Run, global, method, mismatch};
-use crate::expr::{EvalError, Frame, Outcome, arithmetic};
-use crate::value::{Timestamp, Value};
+use crate::base::value::{Timestamp, Value};
+use crate::expr::{EvalError, EvalResult, Frame, arithmetic};
 
 const TIMESTAMP: &str = "google.protobuf.Timestamp";
 const MILLISECOND: i64 = 1_000_000;
@@ -38,7 +38,7 @@ const fn getter(name: &'static str, run: Run) -> Function {
     method(name, 1..=2, run).gives("int").checking(1, |name| zone(name).map(drop))
 }
 
-fn duration<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn duration<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     frame.work(2)?;
     match args[0] {
         Value::Duration(_) => Ok(args[0]),
@@ -53,7 +53,7 @@ fn duration<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     }
 }
 
-fn timestamp<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn timestamp<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     frame.work(2)?;
     match args[0] {
         Value::Timestamp(_) => Ok(args[0]),
@@ -67,16 +67,16 @@ fn timestamp<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
     }
 }
 
-fn timestamp_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn timestamp_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::Int(millis)] = *args else { return mismatch(args) };
     arithmetic::timestamp(i128::from(millis) * i128::from(MILLISECOND))
 }
 
-fn now<'a>(frame: &mut Frame<'a>, _: &[Value<'a>]) -> Outcome<'a> {
+fn now<'a>(frame: &mut Frame<'a>, _: &[Value<'a>]) -> EvalResult<'a> {
     timestamp_millis(frame, &[Value::Int(frame.now_ms)])
 }
 
-fn to_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> Outcome<'a> {
+fn to_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0] {
         Value::Timestamp(instant) => Ok(Value::Int(instant.as_nanos().div_euclid(MILLISECOND.into()) as i64)),
         Value::Duration(span) => Ok(Value::Int(span.nanos / MILLISECOND)),
@@ -90,14 +90,14 @@ fn clock<'a>(
     args: &[Value<'a>],
     of_time: fn(DateTime) -> i64,
     of_nanos: fn(i64) -> i64,
-) -> Outcome<'a> {
+) -> EvalResult<'a> {
     match *args {
         [Value::Duration(span)] => Ok(Value::Int(of_nanos(span.nanos))),
         _ => field(frame, args, of_time),
     }
 }
 
-fn field<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], read: fn(DateTime) -> i64) -> Outcome<'a> {
+fn field<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], read: fn(DateTime) -> i64) -> EvalResult<'a> {
     let local = match *args {
         [Value::Timestamp(instant)] => instant.in_utc(),
         [Value::Timestamp(instant), Value::String(name)] => {

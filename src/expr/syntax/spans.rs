@@ -9,10 +9,10 @@ use cel::common::ast::{EntryExpr, Expr, SourceInfo, operators};
 use super::tokens::{self, Token};
 
 #[derive(Default)]
-pub struct Spans(HashMap<u64, Place>);
+pub struct Spans(HashMap<u64, NodeSpans>);
 
 #[derive(Default)]
-struct Place {
+struct NodeSpans {
     whole: Range<usize>,
     name: Range<usize>,
 }
@@ -56,7 +56,7 @@ impl Spans {
             (first, last) = (first.min(partner), last.max(partner));
         }
         let whole = tokens[first].span.start..tokens[last].span.end;
-        self.0.insert(expr.id, Place { whole, name: tokens[name].span.clone() });
+        self.0.insert(expr.id, NodeSpans { whole, name: tokens[name].span.clone() });
         (first, last)
     }
 }

@@ -8,9 +8,9 @@ use std::{env, fs};
 use bumpalo::Bump;
 
 use super::textproto::Item;
+use crate::base::value::{Duration, Entry, Value};
 use crate::expr::scope::TYPES;
 use crate::expr::{Frame, Scope};
-use crate::value::{Duration, Entry, Value};
 
 /// Cases that we fail on purpose, as `file/section/test`.
 const DEPARTURES: &[(&str, &[&str])] = &[

@@ -5,10 +5,10 @@ use std::thread;
 use bumpalo::Bump;
 
 use super::{VALUE, assert_fails, assert_gives, mistakes, run, scope};
+use crate::base::limits::{EXPRESSION_BYTES, EXPRESSION_COST, NESTING};
+use crate::base::value::Value;
 use crate::expr::Frame;
 use crate::format::json;
-use crate::limits::{EXPRESSION_BYTES, EXPRESSION_COST, NESTING};
-use crate::value::Value;
 
 const TOO_COSTLY: &str = "needs more than the limit of 10000000 units of work";
 const TOO_LARGE: &str = "builds more than the limit of 64 MiB";

@@ -3,9 +3,9 @@
 use bumpalo::Bump;
 
 use super::{mistakes, run, scope};
+use crate::base::value::{Duration, Timestamp, Value};
 use crate::expr::{Frame, functions};
 use crate::format::json;
-use crate::value::{Duration, Timestamp, Value};
 
 /// Each mistake as `[what it points at] message; help`.
 fn shown(source: &str) -> Vec<String> {

@@ -14,8 +14,8 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::{CompileError, Frame, Scope, Slot};
+use crate::base::value::Value;
 use crate::format::json;
-use crate::value::Value;
 
 /// 2030-01-31T12:00:00Z.
 const NOW_MS: i64 = 1_896_091_200_000;

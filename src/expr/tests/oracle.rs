@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use fastrand::Rng;
 
+use crate::base::value::Value;
 use crate::expr::{Frame, Scope};
 use crate::format::json;
-use crate::value::Value;
 
 /// Ways to write each type. A capital after `$` stands for an expression of the type with that letter.
 /// `orValue` gets only a literal, since the crate evaluates its argument even when it is not needed.

@@ -3,8 +3,8 @@
 use bumpalo::Bump;
 
 use super::{KEY, VALUE, scope};
+use crate::base::value::Value;
 use crate::expr::{EvalError, Frame, Program, Scope, Slot};
-use crate::value::Value;
 
 #[test]
 fn a_later_name_shadows_an_earlier_one_for_later_programs_only() {

@@ -4,7 +4,7 @@ use bigdecimal::num_bigint::BigInt;
 use bumpalo::Bump;
 use bumpalo::collections::String as ArenaString;
 
-use super::wire::{self, Cursor, Size};
+use super::wire::{self, AvroCursor, Size};
 use crate::format::FormatError;
 use crate::format::digits::Digits;
 
@@ -86,7 +86,7 @@ pub fn read<'a>(unscaled: &[u8], scale: i64, arena: &'a Bump) -> Result<&'a str,
 
 /// From the contents of a `big-decimal`, which carries its own scale.
 pub fn read_big<'a>(contents: &[u8], arena: &'a Bump) -> Result<&'a str, FormatError> {
-    let mut cursor = Cursor { rest: contents };
+    let mut cursor = AvroCursor { rest: contents };
     let (unscaled, scale) = (cursor.bytes(Size::Prefixed)?, cursor.long()?);
     if !cursor.rest.is_empty() {
         return Err(wire::malformed("more follows a big-decimal's scale"));
@@ -98,7 +98,7 @@ pub fn read_big<'a>(contents: &[u8], arena: &'a Bump) -> Result<&'a str, FormatE
 pub fn rescale<'a>(text: &str, places: Places, arena: &'a Bump) -> Result<&'a str, FormatError> {
     let mut unscaled = Vec::new();
     write(&mut unscaled, &digits_of(text)?, Size::Prefixed, places)?;
-    read(Cursor { rest: &unscaled }.bytes(Size::Prefixed)?, places.scale as i64, arena)
+    read(AvroCursor { rest: &unscaled }.bytes(Size::Prefixed)?, places.scale as i64, arena)
 }
 
 fn plain<'a>(unscaled: &str, scale: i64, arena: &'a Bump) -> Result<&'a str, FormatError> {

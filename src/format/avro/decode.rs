@@ -6,33 +6,39 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::decimal;
-use super::plan::{self, RecordPlan, Step, StepId, Width, WrittenDecimal};
-use super::schema::{DURATION_PARTS, Schema};
-use super::wire::{self, Block, Cursor, Size, malformed};
+use super::plan::{self, ReadStep, RecordPlan, StepId, Width, WrittenDecimal};
+use super::schema::{AvroSchema, DURATION_PARTS};
+use super::wire::{self, AvroCursor, ItemBlock, Size, malformed};
+use crate::base::limits;
+use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Typed, Value};
 use crate::format::schema::SchemaError;
 use crate::format::{FormatError, float};
-use crate::limits;
-use crate::value::{Entry, List, Map, Member, Origin, Typed, Value};
 
 /// The compiled plan for one writer's schema and one reader's.
 #[derive(Debug)]
-pub struct Decoder {
-    steps: Vec<Step>,
+pub struct AvroDecoder {
+    steps: Vec<ReadStep>,
     raw: bool,
 }
 
-impl Decoder {
+impl AvroDecoder {
     /// Fails if the reader cannot take something that lies outside the writer's unions and enums.
-    pub fn new(writer: &Arc<Schema>, reader: Option<&Arc<Schema>>) -> Result<Decoder, SchemaError> {
+    pub fn new(writer: &Arc<AvroSchema>, reader: Option<&Arc<AvroSchema>>) -> Result<AvroDecoder, SchemaError> {
         let reader = reader.filter(|reader| !Arc::ptr_eq(reader, writer)).map(Arc::as_ref);
-        Ok(Decoder { steps: plan::compile(writer, reader)?, raw: writer.is_raw() })
+        Ok(AvroDecoder { steps: plan::compile(writer, reader)?, raw: writer.is_raw() })
     }
 
     pub fn decode<'a>(&'a self, datum: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
         FormatError::check_size(datum.len())?;
-        let cursor = Cursor { rest: if self.raw { with_length(datum, arena) } else { datum } };
-        let mut reader =
-            Reader { steps: &self.steps, cursor, arena, depth: 0, elements_left: limits::ELEMENTS, decimal_bytes: 0 };
+        let cursor = AvroCursor { rest: if self.raw { with_length(datum, arena) } else { datum } };
+        let mut reader = DatumReader {
+            steps: &self.steps,
+            cursor,
+            arena,
+            depth: 0,
+            elements_left: limits::ELEMENTS,
+            decimal_bytes: 0,
+        };
         let mut value = Value::Null;
         reader.value(0, &mut value)?;
         if reader.cursor.rest.is_empty() { Ok(value) } else { Err(malformed("more follows the value")) }
@@ -45,9 +51,9 @@ fn with_length<'a>(bytes: &[u8], arena: &'a Bump) -> &'a [u8] {
     arena.alloc_slice_copy(&prefixed)
 }
 
-struct Reader<'a> {
-    steps: &'a [Step],
-    cursor: Cursor<'a>,
+struct DatumReader<'a> {
+    steps: &'a [ReadStep],
+    cursor: AvroCursor<'a>,
     arena: &'a Bump,
     depth: usize,
     elements_left: usize,
@@ -55,73 +61,73 @@ struct Reader<'a> {
     decimal_bytes: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> DatumReader<'a> {
     /// Each arm stores its own value. One that all of them returned would be copied in pieces, which stalls.
     #[inline(always)]
     fn value(&mut self, id: StepId, slot: &mut Value<'a>) -> Result<(), FormatError> {
         match &self.steps[id] {
-            Step::String => *slot = Value::String(self.cursor.string()?),
-            Step::Integer(width) => *slot = Value::Int(self.integer(*width)?),
+            ReadStep::String => *slot = Value::String(self.cursor.string()?),
+            ReadStep::Integer(width) => *slot = Value::Int(self.integer(*width)?),
             step => return self.other(step, slot),
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn other(&mut self, mut step: &'a Step, slot: &mut Value<'a>) -> Result<(), FormatError> {
-        if let Step::Union(branches) = step {
+    fn other(&mut self, mut step: &'a ReadStep, slot: &mut Value<'a>) -> Result<(), FormatError> {
+        if let ReadStep::Union(branches) = step {
             step = &self.steps[*self.cursor.choose(branches, "the union has no such branch")?];
         }
         match step {
-            Step::Record(record) => *slot = Value::Map(self.record(record)?),
-            Step::Array { items, identity } => *slot = Value::List(self.array(*items, *identity)?),
-            Step::Map { values, identity } => *slot = Value::Map(self.map(*values, *identity)?),
+            ReadStep::Record(record) => *slot = Value::Map(self.record(record)?),
+            ReadStep::Array { items, identity } => *slot = Value::List(self.array(*items, *identity)?),
+            ReadStep::Map { values, identity } => *slot = Value::Map(self.map(*values, *identity)?),
             scalar => return self.scalar(scalar, slot),
         }
         Ok(())
     }
 
     #[inline]
-    fn scalar(&mut self, step: &'a Step, slot: &mut Value<'a>) -> Result<(), FormatError> {
+    fn scalar(&mut self, step: &'a ReadStep, slot: &mut Value<'a>) -> Result<(), FormatError> {
         let inexact = |name| FormatError::new(format!("the reader's {name} cannot hold it exactly"));
         match *step {
-            Step::Null => *slot = Value::Null,
-            Step::Boolean => match self.cursor.array()? {
+            ReadStep::Null => *slot = Value::Null,
+            ReadStep::Boolean => match self.cursor.array()? {
                 [byte @ (0 | 1)] => *slot = Value::Bool(byte == 1),
                 _ => return Err(malformed("a boolean is neither 0 nor 1")),
             },
-            Step::Integer(width) => *slot = Value::Int(self.integer(width)?),
-            Step::Float => *slot = Value::Double(float::widen(f32::from_le_bytes(self.cursor.array()?))),
-            Step::Double => *slot = Value::Double(f64::from_le_bytes(self.cursor.array()?)),
-            Step::String => *slot = Value::String(self.cursor.string()?),
-            Step::Bytes(size) => *slot = Value::Bytes(self.cursor.bytes(size)?),
-            Step::IntegerAsFloat(width) => {
+            ReadStep::Integer(width) => *slot = Value::Int(self.integer(width)?),
+            ReadStep::Float => *slot = Value::Double(float::widen(f32::from_le_bytes(self.cursor.array()?))),
+            ReadStep::Double => *slot = Value::Double(f64::from_le_bytes(self.cursor.array()?)),
+            ReadStep::String => *slot = Value::String(self.cursor.string()?),
+            ReadStep::Bytes(size) => *slot = Value::Bytes(self.cursor.bytes(size)?),
+            ReadStep::IntegerAsFloat(width) => {
                 let number = float::float_of(self.integer(width)?.into()).ok_or_else(|| inexact("float"))?;
                 *slot = Value::Double(number.into());
             }
-            Step::IntegerAsDouble(width) => {
+            ReadStep::IntegerAsDouble(width) => {
                 *slot = Value::Double(float::double_of(self.integer(width)?.into()).ok_or_else(|| inexact("double"))?);
             }
-            Step::FloatAsDouble => *slot = Value::Double(f32::from_le_bytes(self.cursor.array()?).into()),
-            Step::Decimal { written, rescaled } => *slot = Value::Decimal(self.decimal(written, rescaled)?),
-            Step::Uuid => {
+            ReadStep::FloatAsDouble => *slot = Value::Double(f32::from_le_bytes(self.cursor.array()?).into()),
+            ReadStep::Decimal { written, rescaled } => *slot = Value::Decimal(self.decimal(written, rescaled)?),
+            ReadStep::Uuid => {
                 let uuid = uuid::Uuid::from_bytes(self.cursor.array()?).hyphenated();
                 *slot = Value::String(uuid.encode_lower(self.arena.alloc(uuid::Uuid::encode_buffer())));
             }
-            Step::Duration { identity } => *slot = Value::Map(self.duration(identity)?),
-            Step::Temporal { width, written_unit_nanos, read } => {
+            ReadStep::Duration { identity } => *slot = Value::Map(self.duration(identity)?),
+            ReadStep::Temporal { width, written_unit_nanos, read } => {
                 let mut count = self.integer(width)?;
                 if written_unit_nanos != read.unit_nanos {
                     count = read.count_of_nanos(i128::from(count) * i128::from(written_unit_nanos))?;
                 }
                 read.read(count, self.arena, slot);
             }
-            Step::Enum(ref symbols) => match self.cursor.choose(symbols, "the enum has no such symbol")? {
+            ReadStep::Enum(ref symbols) => match self.cursor.choose(symbols, "the enum has no such symbol")? {
                 Some(symbol) => *slot = Value::String(symbol),
                 None => return Err(FormatError::new("the reader's enum lacks its symbol, and has no default")),
             },
-            Step::Fail(ref cause) => return Err(FormatError::new(cause)),
-            Step::Record(_) | Step::Array { .. } | Step::Map { .. } | Step::Union(_) => {
+            ReadStep::Fail(ref cause) => return Err(FormatError::new(cause)),
+            ReadStep::Record(_) | ReadStep::Array { .. } | ReadStep::Map { .. } | ReadStep::Union(_) => {
                 unreachable!("`other` takes these, and a union's branch is never a union")
             }
         }
@@ -178,7 +184,7 @@ impl<'a> Reader<'a> {
         }
         for default in &plan.defaults {
             let entry = &mut entries[default.slot];
-            let datum = std::mem::replace(&mut self.cursor, Cursor { rest: &default.bytes });
+            let datum = std::mem::replace(&mut self.cursor, AvroCursor { rest: &default.bytes });
             self.other(&self.steps[default.step], &mut entry.value).map_err(|error| error.at_key(entry.key))?;
             self.cursor = datum;
             // A long default in each of many records is read each time.
@@ -220,7 +226,7 @@ impl<'a> Reader<'a> {
 
     /// Makes room for the next block, but for no more items than there are bytes: its count may be a lie.
     #[inline(always)]
-    fn block<T>(&mut self, items: &mut ArenaVec<'a, T>) -> Result<Option<Block>, FormatError> {
+    fn block<T>(&mut self, items: &mut ArenaVec<'a, T>) -> Result<Option<ItemBlock>, FormatError> {
         let block = self.cursor.block()?;
         self.count(block.count)?;
         items.reserve(block.count.min(self.cursor.rest.len()));
@@ -228,7 +234,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline(always)]
-    fn check_stated_size(&self, block: &Block, first: Cursor<'a>) -> Result<(), FormatError> {
+    fn check_stated_size(&self, block: &ItemBlock, first: AvroCursor<'a>) -> Result<(), FormatError> {
         match block.size {
             Some(size) if size != self.cursor.since(first).len() => Err(malformed("a block is not of its stated size")),
             _ => Ok(()),
@@ -236,9 +242,9 @@ impl<'a> Reader<'a> {
     }
 
     #[inline(always)]
-    fn member(&self, owner: Cursor<'a>, before: Cursor<'a>) -> Member {
-        let offset = |cursor: Cursor<'_>| (owner.rest.len() - cursor.rest.len()) as u32;
-        Member::Kept { start: offset(before), end: offset(self.cursor) }
+    fn member(&self, owner: AvroCursor<'a>, before: AvroCursor<'a>) -> MemberSpan {
+        let offset = |cursor: AvroCursor<'_>| (owner.rest.len() - cursor.rest.len()) as u32;
+        MemberSpan::Kept { start: offset(before), end: offset(self.cursor) }
     }
 
     #[inline(always)]
@@ -248,13 +254,13 @@ impl<'a> Reader<'a> {
     }
 
     #[inline(always)]
-    fn enter(&mut self) -> Result<Cursor<'a>, FormatError> {
+    fn enter(&mut self) -> Result<AvroCursor<'a>, FormatError> {
         self.depth += 1;
         if self.depth > limits::NESTING { Err(FormatError::too_deep()) } else { Ok(self.cursor) }
     }
 
     #[inline(always)]
-    fn leave(&mut self, start: Cursor<'a>, name: &'a str, identity: u64) -> Origin<'a> {
+    fn leave(&mut self, start: AvroCursor<'a>, name: &'a str, identity: u64) -> Origin<'a> {
         self.depth -= 1;
         Origin::Typed(self.arena.alloc(Typed { name, identity, bytes: self.cursor.since(start), unknown: &[] }))
     }

@@ -7,11 +7,11 @@ use serde_json::Value as Json;
 
 use super::decimal;
 use super::prepare::Rigour;
-use super::schema::{FieldDefault, Kind, Type, TypeId};
+use super::schema::{AvroKind, FieldDefault, Type, TypeId};
 use super::wire;
+use crate::base::limits;
 use crate::format::digits::Digits;
 use crate::format::schema::SchemaError;
-use crate::limits;
 
 /// A default as the schema states it.
 pub struct Stated<'j> {
@@ -22,7 +22,7 @@ pub struct Stated<'j> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fault {
+enum DefaultFault {
     Mismatch,
     TooLarge,
 }
@@ -32,7 +32,7 @@ pub fn fill_in(types: &mut [Type], stated: &[Stated<'_>]) -> Result<(), SchemaEr
     // One allowance for the whole schema, since a few lines of defaults can double each other.
     let mut work_left = limits::ELEMENTS;
     for &Stated { record, position, json, rigour } in stated {
-        let Type { kind: Kind::Record(owner), name: Some(name) } = &types[record] else { continue };
+        let Type { kind: AvroKind::Record(owner), name: Some(name) } = &types[record] else { continue };
         let field = &owner.fields[position];
         if rigour == Rigour::Strict && is_decimal_in_digits(types, field.of, json) {
             return Err(SchemaError(format!(
@@ -40,16 +40,17 @@ pub fn fill_in(types: &mut [Type], stated: &[Stated<'_>]) -> Result<(), SchemaEr
                 field.name, name.full
             )));
         }
-        let mut writer = Writer { types, by_field: &by_field, out: Vec::new(), elements: 0, work_left: &mut work_left };
+        let mut writer =
+            DefaultWriter { types, by_field: &by_field, out: Vec::new(), elements: 0, work_left: &mut work_left };
         let default = match writer.value(field.of, json, 0) {
             Ok(()) => FieldDefault::Encoded { elements: writer.elements, bytes: writer.out.into() },
-            Err(Fault::Mismatch) => FieldDefault::Wrong("its default does not fit its type"),
-            Err(Fault::TooLarge) => FieldDefault::Wrong("its default is too large, or contains itself"),
+            Err(DefaultFault::Mismatch) => FieldDefault::Wrong("its default does not fit its type"),
+            Err(DefaultFault::TooLarge) => FieldDefault::Wrong("its default is too large, or contains itself"),
         };
         if let (FieldDefault::Wrong(cause), Rigour::Strict) = (&default, rigour) {
             return Err(SchemaError(format!("field {} of {}: {cause} ({})", field.name, name.full, types[field.of])));
         }
-        if let Kind::Record(owner) = &mut types[record].kind {
+        if let AvroKind::Record(owner) = &mut types[record].kind {
             owner.fields[position].default = default;
         }
     }
@@ -59,13 +60,15 @@ pub fn fill_in(types: &mut [Type], stated: &[Stated<'_>]) -> Result<(), SchemaEr
 /// Registries accept "0.00", which then means 8083333.60.
 fn is_decimal_in_digits(types: &[Type], id: TypeId, default: &Json) -> bool {
     match &types[id].kind {
-        Kind::Decimal(..) => default.as_str().and_then(Digits::parse).is_some(),
-        Kind::Union(union) => union.sole.is_some_and(|sole| is_decimal_in_digits(types, union.branches[sole], default)),
+        AvroKind::Decimal(..) => default.as_str().and_then(Digits::parse).is_some(),
+        AvroKind::Union(union) => {
+            union.sole.is_some_and(|sole| is_decimal_in_digits(types, union.branches[sole], default))
+        }
         _ => false,
     }
 }
 
-struct Writer<'w> {
+struct DefaultWriter<'w> {
     types: &'w [Type],
     by_field: &'w HashMap<(TypeId, usize), &'w Json>,
     out: Vec<u8>,
@@ -73,30 +76,30 @@ struct Writer<'w> {
     work_left: &'w mut usize,
 }
 
-fn fitting<T>(found: Option<T>) -> Result<T, Fault> {
-    found.ok_or(Fault::Mismatch)
+fn fitting<T>(found: Option<T>) -> Result<T, DefaultFault> {
+    found.ok_or(DefaultFault::Mismatch)
 }
 
-impl Writer<'_> {
-    fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
-        *self.work_left = self.work_left.checked_sub(1 + bytes / 16).ok_or(Fault::TooLarge)?;
+impl DefaultWriter<'_> {
+    fn charge(&mut self, bytes: usize) -> Result<(), DefaultFault> {
+        *self.work_left = self.work_left.checked_sub(1 + bytes / 16).ok_or(DefaultFault::TooLarge)?;
         Ok(())
     }
 
-    fn child(&mut self, id: TypeId, json: &Json, depth: usize) -> Result<(), Fault> {
+    fn child(&mut self, id: TypeId, json: &Json, depth: usize) -> Result<(), DefaultFault> {
         self.elements += 1;
-        if depth >= limits::NESTING { Err(Fault::TooLarge) } else { self.value(id, json, depth + 1) }
+        if depth >= limits::NESTING { Err(DefaultFault::TooLarge) } else { self.value(id, json, depth + 1) }
     }
 
-    fn value(&mut self, id: TypeId, json: &Json, depth: usize) -> Result<(), Fault> {
+    fn value(&mut self, id: TypeId, json: &Json, depth: usize) -> Result<(), DefaultFault> {
         self.charge(json.as_str().map_or(0, str::len))?;
         match (&self.types[id].kind, json) {
-            (Kind::Array(of), Json::Array(items)) => {
+            (AvroKind::Array(of), Json::Array(items)) => {
                 wire::put_count(&mut self.out, items.len());
                 items.iter().try_for_each(|item| self.child(*of, item, depth))?;
                 self.out.extend((!items.is_empty()).then_some(0));
             }
-            (Kind::Map(of), Json::Object(entries)) => {
+            (AvroKind::Map(of), Json::Object(entries)) => {
                 wire::put_count(&mut self.out, entries.len());
                 for (key, value) in entries {
                     self.charge(key.len())?;
@@ -105,23 +108,23 @@ impl Writer<'_> {
                 }
                 self.out.extend((!entries.is_empty()).then_some(0));
             }
-            (Kind::Record(record), Json::Object(entries)) => {
+            (AvroKind::Record(record), Json::Object(entries)) => {
                 for (position, field) in record.fields.iter().enumerate() {
                     let value = entries.get(&*field.name).or_else(|| self.by_field.get(&(id, position)).copied());
                     self.child(field.of, fitting(value)?, depth)?;
                 }
             }
-            (Kind::Union(union), _) => {
+            (AvroKind::Union(union), _) => {
                 let (start, elements) = (self.out.len(), self.elements);
                 for (index, &branch) in union.branches.iter().enumerate() {
                     wire::put_count(&mut self.out, index);
                     match self.value(branch, json, depth) {
-                        Err(Fault::Mismatch) => self.out.truncate(start),
+                        Err(DefaultFault::Mismatch) => self.out.truncate(start),
                         settled => return settled,
                     }
                     self.elements = elements;
                 }
-                return Err(Fault::Mismatch);
+                return Err(DefaultFault::Mismatch);
             }
             (kind, _) => fitting(scalar(kind, json, &mut self.out))?,
         }
@@ -129,33 +132,33 @@ impl Writer<'_> {
     }
 }
 
-fn scalar(kind: &Kind, json: &Json, out: &mut Vec<u8>) -> Option<()> {
+fn scalar(kind: &AvroKind, json: &Json, out: &mut Vec<u8>) -> Option<()> {
     let int = || json.as_i64().filter(|&number| i32::try_from(number).is_ok());
     let real = || match json.as_str() {
         Some(word @ ("NaN" | "Infinity" | "-Infinity")) => word.parse().ok(),
         _ => json.as_f64(),
     };
     match kind {
-        Kind::Null => json.as_null()?,
-        Kind::Boolean => out.push(json.as_bool()?.into()),
-        Kind::Int => wire::put_long(out, int()?),
-        Kind::Temporal(temporal) if temporal.is_int() => wire::put_long(out, int()?),
-        Kind::Long | Kind::Temporal(_) => wire::put_long(out, json.as_i64()?),
-        Kind::Float => out.extend((real()? as f32).to_le_bytes()),
-        Kind::Double => out.extend(real()?.to_le_bytes()),
-        Kind::String => wire::put_bytes(out, json.as_str()?.as_bytes()),
-        Kind::Enum(symbols) => wire::put_count(out, *symbols.positions.get(json.as_str()?)?),
+        AvroKind::Null => json.as_null()?,
+        AvroKind::Boolean => out.push(json.as_bool()?.into()),
+        AvroKind::Int => wire::put_long(out, int()?),
+        AvroKind::Temporal(temporal) if temporal.is_int() => wire::put_long(out, int()?),
+        AvroKind::Long | AvroKind::Temporal(_) => wire::put_long(out, json.as_i64()?),
+        AvroKind::Float => out.extend((real()? as f32).to_le_bytes()),
+        AvroKind::Double => out.extend(real()?.to_le_bytes()),
+        AvroKind::String => wire::put_bytes(out, json.as_str()?.as_bytes()),
+        AvroKind::Enum(symbols) => wire::put_count(out, *symbols.positions.get(json.as_str()?)?),
         _ => {
             let size = kind.size()?;
             // Each character stands for one byte.
             let bytes: Vec<u8> = json.as_str()?.chars().map(|letter| letter.try_into().ok()).collect::<Option<_>>()?;
             match *kind {
-                Kind::Decimal(_, places) => {
+                AvroKind::Decimal(_, places) => {
                     let arena = Bump::new();
                     let unscaled = decimal::read(&bytes, 0, &arena).ok()?;
                     (unscaled.trim_start_matches('-').len() <= places.precision).then_some(())?;
                 }
-                Kind::BigDecimal => _ = decimal::read_big(&bytes, &Bump::new()).ok()?,
+                AvroKind::BigDecimal => _ = decimal::read_big(&bytes, &Bump::new()).ok()?,
                 _ => {}
             }
             wire::put_sized(out, size, &bytes).ok()?;

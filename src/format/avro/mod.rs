@@ -1,6 +1,6 @@
 //! Avro datums, without any framing. `docs/reference/formats.md` states the mapping and the rules.
 //!
-//! A [`Schema`] is a flat table of types, and encodes values. A [`Decoder`] is a flat table of
+//! A [`AvroSchema`] is a flat table of types, and encodes values. A [`AvroDecoder`] is a flat table of
 //! steps, compiled from a writer's schema and a reader's.
 
 mod decimal;
@@ -18,5 +18,5 @@ mod temporal;
 mod tests;
 mod wire;
 
-pub use decode::Decoder;
-pub use schema::Schema;
+pub use decode::AvroDecoder;
+pub use schema::AvroSchema;

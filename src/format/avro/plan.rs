@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::decimal::Places;
-use super::schema::{FieldDefault, Kind, NameMatch, Record, Schema, Type, TypeId};
+use super::schema::{AvroKind, AvroRecord, AvroSchema, FieldDefault, NameMatch, Type, TypeId};
 use super::temporal::Temporal;
 use super::wire::Size;
+use crate::base::value::{Typed, Value};
 use crate::format::FormatError;
 use crate::format::schema::SchemaError;
-use crate::value::{Typed, Value};
 
 /// Fields, symbols and branches compared. Two wide schemas can pair up in very many ways.
 const MAX_WORK: usize = 2_000_000;
@@ -17,7 +17,7 @@ const MAX_WORK: usize = 2_000_000;
 pub type StepId = usize;
 
 #[derive(Debug)]
-pub enum Step {
+pub enum ReadStep {
     Null,
     Boolean,
     Integer(Width),
@@ -97,17 +97,19 @@ pub struct DefaultedField {
 }
 
 /// The first step reads the whole datum.
-pub fn compile(writer: &Schema, reader: Option<&Schema>) -> Result<Vec<Step>, SchemaError> {
+pub fn compile(writer: &AvroSchema, reader: Option<&AvroSchema>) -> Result<Vec<ReadStep>, SchemaError> {
     let mut compiler =
-        Compiler { writer, reader: reader.unwrap_or(writer), tasks: Vec::new(), ids: HashMap::new(), work: 0 };
-    compiler.step_for(reader.map_or(Task::Written(writer.root), |reader| Task::Resolve(writer.root, reader.root)));
+        PlanCompiler { writer, reader: reader.unwrap_or(writer), tasks: Vec::new(), ids: HashMap::new(), work: 0 };
+    compiler.step_for(
+        reader.map_or(CompileJob::Written(writer.root), |reader| CompileJob::Resolve(writer.root, reader.root)),
+    );
     // A queue, since types can chain further than the stack goes.
     let mut steps = Vec::new();
     while let Some(&task) = compiler.tasks.get(steps.len()) {
         steps.push(match task {
-            Task::Written(id) => compiler.as_it_is(writer, id, Task::Written),
-            Task::Default(id) => compiler.as_it_is(compiler.reader, id, Task::Default),
-            Task::Resolve(written, read) => compiler.resolve(written, read),
+            CompileJob::Written(id) => compiler.as_it_is(writer, id, CompileJob::Written),
+            CompileJob::Default(id) => compiler.as_it_is(compiler.reader, id, CompileJob::Default),
+            CompileJob::Resolve(written, read) => compiler.resolve(written, read),
         });
         if compiler.work > MAX_WORK {
             return Err(SchemaError(format!(
@@ -120,14 +122,14 @@ pub fn compile(writer: &Schema, reader: Option<&Schema>) -> Result<Vec<Step>, Sc
 }
 
 /// A failure that does not depend on which branch of a union a record takes.
-fn certain_failure(steps: &[Step]) -> Option<FormatError> {
+fn certain_failure(steps: &[ReadStep]) -> Option<FormatError> {
     let mut parents: HashMap<StepId, (StepId, Option<&str>)> = HashMap::new();
     let mut pending = vec![0];
     while let Some(mut id) = pending.pop() {
         let children = match &steps[id] {
-            Step::Array { items: inner, .. } | Step::Map { values: inner, .. } => vec![(*inner, None)],
-            Step::Record(record) => record.written.iter().map(|field| (field.step, Some(&*field.name))).collect(),
-            Step::Fail(cause) => {
+            ReadStep::Array { items: inner, .. } | ReadStep::Map { values: inner, .. } => vec![(*inner, None)],
+            ReadStep::Record(record) => record.written.iter().map(|field| (field.step, Some(&*field.name))).collect(),
+            ReadStep::Fail(cause) => {
                 let mut error = FormatError::new(cause);
                 while let Some(&(parent, name)) = parents.get(&id) {
                     (id, error) = (parent, error.at_key(name.map_or(Value::Null, Value::String)));
@@ -147,7 +149,7 @@ fn certain_failure(steps: &[Step]) -> Option<FormatError> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Task {
+enum CompileJob {
     /// One of the writer's types, as it is.
     Written(TypeId),
     /// One of the reader's types, as it is.
@@ -155,17 +157,17 @@ enum Task {
     Resolve(TypeId, TypeId),
 }
 
-struct Compiler<'s> {
-    writer: &'s Schema,
-    reader: &'s Schema,
+struct PlanCompiler<'s> {
+    writer: &'s AvroSchema,
+    reader: &'s AvroSchema,
     /// One for each step, in the same order.
-    tasks: Vec<Task>,
-    ids: HashMap<Task, StepId>,
+    tasks: Vec<CompileJob>,
+    ids: HashMap<CompileJob, StepId>,
     work: usize,
 }
 
-impl Compiler<'_> {
-    fn step_for(&mut self, task: Task) -> StepId {
+impl PlanCompiler<'_> {
+    fn step_for(&mut self, task: CompileJob) -> StepId {
         self.work += 1;
         *self.ids.entry(task).or_insert_with(|| {
             self.tasks.push(task);
@@ -173,63 +175,67 @@ impl Compiler<'_> {
         })
     }
 
-    fn as_it_is(&mut self, schema: &Schema, id: TypeId, task: fn(TypeId) -> Task) -> Step {
+    fn as_it_is(&mut self, schema: &AvroSchema, id: TypeId, task: fn(TypeId) -> CompileJob) -> ReadStep {
         let identity = schema.identity(id);
         match schema.kind(id) {
-            Kind::Duration => Step::Duration { identity },
-            Kind::Enum(of) => Step::Enum(of.symbols.iter().cloned().map(Some).collect()),
-            Kind::Array(items) => Step::Array { items: self.step_for(task(*items)), identity },
-            Kind::Map(values) => Step::Map { values: self.step_for(task(*values)), identity },
-            Kind::Union(union) => Step::Union(union.branches.iter().map(|&of| self.step_for(task(of))).collect()),
-            Kind::Record(record) => {
+            AvroKind::Duration => ReadStep::Duration { identity },
+            AvroKind::Enum(of) => ReadStep::Enum(of.symbols.iter().cloned().map(Some).collect()),
+            AvroKind::Array(items) => ReadStep::Array { items: self.step_for(task(*items)), identity },
+            AvroKind::Map(values) => ReadStep::Map { values: self.step_for(task(*values)), identity },
+            AvroKind::Union(union) => {
+                ReadStep::Union(union.branches.iter().map(|&of| self.step_for(task(of))).collect())
+            }
+            AvroKind::Record(record) => {
                 let mut plan = RecordPlan::empty(&schema.types[id], record, identity);
                 plan.written.extend(record.fields.iter().enumerate().map(|(slot, field)| WrittenField {
                     name: field.name.clone(),
                     step: self.step_for(task(field.of)),
                     slot: Some(slot),
                 }));
-                Step::Record(plan)
+                ReadStep::Record(plan)
             }
             kind => scalar(kind, kind).expect("a scalar reads as itself"),
         }
     }
 
-    fn resolve(&mut self, written_id: TypeId, read_id: TypeId) -> Step {
+    fn resolve(&mut self, written_id: TypeId, read_id: TypeId) -> ReadStep {
         let (written, wanted) = (&self.writer.types[written_id], &self.reader.types[read_id]);
         let candidates = match (&written.kind, &wanted.kind) {
-            (Kind::Union(union), _) => {
-                return Step::Union(
-                    union.branches.iter().map(|&of| self.step_for(Task::Resolve(of, read_id))).collect(),
+            (AvroKind::Union(union), _) => {
+                return ReadStep::Union(
+                    union.branches.iter().map(|&of| self.step_for(CompileJob::Resolve(of, read_id))).collect(),
                 );
             }
-            (_, Kind::Union(union)) => &union.branches[..],
+            (_, AvroKind::Union(union)) => &union.branches[..],
             _ => &[read_id],
         };
         self.work += candidates.len();
         let types = &self.reader.types;
         let matches = candidates.iter().filter_map(|&id| Some((distance(written, &types[id])?, &types[id])));
         let Some((_, read)) = matches.min_by_key(|&(distance, _)| distance) else {
-            return Step::Fail(format!("it was written as {written}, which the reader's {wanted} cannot take"));
+            return ReadStep::Fail(format!("it was written as {written}, which the reader's {wanted} cannot take"));
         };
         let identity = Typed::NO_IDENTITY;
         match (&written.kind, &read.kind) {
-            (Kind::Array(from), Kind::Array(to)) => {
-                Step::Array { items: self.step_for(Task::Resolve(*from, *to)), identity }
+            (AvroKind::Array(from), AvroKind::Array(to)) => {
+                ReadStep::Array { items: self.step_for(CompileJob::Resolve(*from, *to)), identity }
             }
-            (Kind::Map(from), Kind::Map(to)) => {
-                Step::Map { values: self.step_for(Task::Resolve(*from, *to)), identity }
+            (AvroKind::Map(from), AvroKind::Map(to)) => {
+                ReadStep::Map { values: self.step_for(CompileJob::Resolve(*from, *to)), identity }
             }
-            (Kind::Record(from), Kind::Record(to)) => self.record(from, to, RecordPlan::empty(read, to, identity)),
-            (Kind::Enum(from), Kind::Enum(to)) => {
+            (AvroKind::Record(from), AvroKind::Record(to)) => {
+                self.record(from, to, RecordPlan::empty(read, to, identity))
+            }
+            (AvroKind::Enum(from), AvroKind::Enum(to)) => {
                 self.work += from.symbols.len();
                 let known = |symbol: &Arc<str>| to.positions.contains_key(symbol).then(|| symbol.clone());
-                Step::Enum(from.symbols.iter().map(|symbol| known(symbol).or(to.default.clone())).collect())
+                ReadStep::Enum(from.symbols.iter().map(|symbol| known(symbol).or(to.default.clone())).collect())
             }
             (from, to) => scalar(from, to).expect("`distance` found that they match"),
         }
     }
 
-    fn record(&mut self, written: &Record, read: &Record, mut plan: Box<RecordPlan>) -> Step {
+    fn record(&mut self, written: &AvroRecord, read: &AvroRecord, mut plan: Box<RecordPlan>) -> ReadStep {
         self.work += written.fields.len() + read.fields.iter().map(|field| 1 + field.aliases.len()).sum::<usize>();
         // Names are settled first, so that an alias never takes a field from its namesake.
         let mut slots: Vec<_> = written.fields.iter().map(|field| read.positions.get(&field.name).copied()).collect();
@@ -244,32 +250,32 @@ impl Compiler<'_> {
                     continue;
                 }
                 (None, FieldDefault::Encoded { bytes, .. }) => {
-                    let step = self.step_for(Task::Default(field.of));
+                    let step = self.step_for(CompileJob::Default(field.of));
                     plan.defaults.push(DefaultedField { slot, step, bytes: bytes.clone() });
                     continue;
                 }
                 (None, FieldDefault::None) => "it has no default",
                 (None, FieldDefault::Wrong(cause)) => cause,
             };
-            return Step::Fail(format!(
+            return ReadStep::Fail(format!(
                 "the writer's schema lacks the field {} of {}, and {cause}",
                 field.name, plan.name
             ));
         }
         for (field, slot) in written.fields.iter().zip(slots) {
             let (name, task) = match slot {
-                Some(slot) => (&read.fields[slot].name, Task::Resolve(field.of, read.fields[slot].of)),
-                None => (&field.name, Task::Written(field.of)),
+                Some(slot) => (&read.fields[slot].name, CompileJob::Resolve(field.of, read.fields[slot].of)),
+                None => (&field.name, CompileJob::Written(field.of)),
             };
             plan.elements += usize::from(slot.is_none());
             plan.written.push(WrittenField { name: name.clone(), step: self.step_for(task), slot });
         }
-        Step::Record(plan)
+        ReadStep::Record(plan)
     }
 }
 
 impl RecordPlan {
-    fn empty(of: &Type, record: &Record, identity: u64) -> Box<Self> {
+    fn empty(of: &Type, record: &AvroRecord, identity: u64) -> Box<Self> {
         Box::new(RecordPlan {
             name: of.name.as_ref().map(|name| name.full.clone()).unwrap_or_default(),
             identity,
@@ -289,10 +295,10 @@ fn distance(written: &Type, read: &Type) -> Option<(NameMatch, bool)> {
         _ => return None,
     };
     let promoted = match (&written.kind, &read.kind) {
-        (Kind::Array(_), Kind::Array(_))
-        | (Kind::Map(_), Kind::Map(_))
-        | (Kind::Record(_), Kind::Record(_))
-        | (Kind::Enum(_), Kind::Enum(_)) => false,
+        (AvroKind::Array(_), AvroKind::Array(_))
+        | (AvroKind::Map(_), AvroKind::Map(_))
+        | (AvroKind::Record(_), AvroKind::Record(_))
+        | (AvroKind::Enum(_), AvroKind::Enum(_)) => false,
         (from, to) => {
             scalar(from, to)?;
             match (width(from), from.size()) {
@@ -305,57 +311,59 @@ fn distance(written: &Type, read: &Type) -> Option<(NameMatch, bool)> {
 }
 
 /// Of a type that is an integer underneath.
-fn width(kind: &Kind) -> Option<Width> {
+fn width(kind: &AvroKind) -> Option<Width> {
     match kind {
-        Kind::Int => Some(Width::Int),
-        Kind::Temporal(temporal) if temporal.is_int() => Some(Width::Int),
-        Kind::Long | Kind::Temporal(_) => Some(Width::Long),
+        AvroKind::Int => Some(Width::Int),
+        AvroKind::Temporal(temporal) if temporal.is_int() => Some(Width::Int),
+        AvroKind::Long | AvroKind::Temporal(_) => Some(Width::Long),
         _ => None,
     }
 }
 
-fn scalar(written: &Kind, read: &Kind) -> Option<Step> {
+fn scalar(written: &AvroKind, read: &AvroKind) -> Option<ReadStep> {
     if let Some(width) = width(written) {
         return integer(written, width, read);
     }
     Some(match (written, read) {
-        (Kind::Null, Kind::Null) => Step::Null,
-        (Kind::Boolean, Kind::Boolean) => Step::Boolean,
-        (Kind::Float, Kind::Float) => Step::Float,
-        (Kind::Float, Kind::Double) => Step::FloatAsDouble,
-        (Kind::Double, Kind::Double) => Step::Double,
-        (Kind::String | Kind::Bytes(Size::Prefixed), Kind::String) => Step::String,
-        (Kind::String, Kind::Bytes(Size::Prefixed)) => Step::Bytes(Size::Prefixed),
+        (AvroKind::Null, AvroKind::Null) => ReadStep::Null,
+        (AvroKind::Boolean, AvroKind::Boolean) => ReadStep::Boolean,
+        (AvroKind::Float, AvroKind::Float) => ReadStep::Float,
+        (AvroKind::Float, AvroKind::Double) => ReadStep::FloatAsDouble,
+        (AvroKind::Double, AvroKind::Double) => ReadStep::Double,
+        (AvroKind::String | AvroKind::Bytes(Size::Prefixed), AvroKind::String) => ReadStep::String,
+        (AvroKind::String, AvroKind::Bytes(Size::Prefixed)) => ReadStep::Bytes(Size::Prefixed),
         _ if written.size()? != read.size()? => return None,
-        (_, Kind::Bytes(size)) => Step::Bytes(*size),
-        (Kind::Uuid | Kind::Bytes(_), Kind::Uuid) => Step::Uuid,
-        (Kind::Duration | Kind::Bytes(_), Kind::Duration) => Step::Duration { identity: Typed::NO_IDENTITY },
+        (_, AvroKind::Bytes(size)) => ReadStep::Bytes(*size),
+        (AvroKind::Uuid | AvroKind::Bytes(_), AvroKind::Uuid) => ReadStep::Uuid,
+        (AvroKind::Duration | AvroKind::Bytes(_), AvroKind::Duration) => {
+            ReadStep::Duration { identity: Typed::NO_IDENTITY }
+        }
         _ => {
             // Plain bytes state no scale, so they never become a decimal.
-            let places = |kind: &Kind| match *kind {
-                Kind::Decimal(_, places) => Some(Some(places)),
-                Kind::BigDecimal => Some(None),
+            let places = |kind: &AvroKind| match *kind {
+                AvroKind::Decimal(_, places) => Some(Some(places)),
+                AvroKind::BigDecimal => Some(None),
                 _ => None,
             };
             let (from, to, size) = (places(written)?, places(read)?, written.size()?);
             let written = from.map_or(WrittenDecimal::Big, |places| WrittenDecimal::Scaled(size, places.scale));
-            Step::Decimal { written, rescaled: to.filter(|_| to != from) }
+            ReadStep::Decimal { written, rescaled: to.filter(|_| to != from) }
         }
     })
 }
 
-fn integer(written: &Kind, written_width: Width, read: &Kind) -> Option<Step> {
+fn integer(written: &AvroKind, written_width: Width, read: &AvroKind) -> Option<ReadStep> {
     Some(match (written, read) {
-        (_, Kind::Float) => Step::IntegerAsFloat(written_width),
-        (_, Kind::Double) => Step::IntegerAsDouble(written_width),
+        (_, AvroKind::Float) => ReadStep::IntegerAsFloat(written_width),
+        (_, AvroKind::Double) => ReadStep::IntegerAsDouble(written_width),
         _ if written_width > width(read)? => return None,
-        (Kind::Temporal(from), Kind::Temporal(to)) if from.meaning != to.meaning => return None,
-        (Kind::Temporal(from), &Kind::Temporal(read)) => {
-            Step::Temporal { width: written_width, written_unit_nanos: from.unit_nanos, read }
+        (AvroKind::Temporal(from), AvroKind::Temporal(to)) if from.meaning != to.meaning => return None,
+        (AvroKind::Temporal(from), &AvroKind::Temporal(read)) => {
+            ReadStep::Temporal { width: written_width, written_unit_nanos: from.unit_nanos, read }
         }
-        (_, &Kind::Temporal(read)) => {
-            Step::Temporal { width: written_width, written_unit_nanos: read.unit_nanos, read }
+        (_, &AvroKind::Temporal(read)) => {
+            ReadStep::Temporal { width: written_width, written_unit_nanos: read.unit_nanos, read }
         }
-        _ => Step::Integer(written_width),
+        _ => ReadStep::Integer(written_width),
     })
 }

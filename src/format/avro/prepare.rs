@@ -14,7 +14,7 @@ use serde_json::{Map, Value as Json, json};
 use super::decimal::Places;
 use super::names::{absolute, legal_name, legal_word, qualified};
 use super::schema::Name;
-use crate::format::schema::{MAX_SCHEMA_BYTES, Reference, SchemaError, read_json};
+use crate::format::schema::{MAX_SCHEMA_BYTES, SchemaError, SchemaReference, read_json};
 
 const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
 const MAX_NAME_BYTES: usize = 512;
@@ -30,7 +30,7 @@ pub enum Rigour {
     Strict,
 }
 
-pub struct Prepared {
+pub struct PreparedSchema {
     /// A record with a field for each reference, and a last one for the schema itself.
     pub document: Json,
     /// By the name that the document uses.
@@ -56,13 +56,13 @@ pub struct MemberNotes {
     pub default: Option<Json>,
 }
 
-pub fn prepare(text: &str, references: &[Reference], rigour: Rigour) -> Result<Prepared, SchemaError> {
+pub fn prepare(text: &str, references: &[SchemaReference], rigour: Rigour) -> Result<PreparedSchema, SchemaError> {
     if references.iter().map(|reference| reference.text.len()).sum::<usize>() + text.len() > MAX_SCHEMA_BYTES {
         return Err(SchemaError(format!("the schema is larger than the limit of {} MiB", MAX_SCHEMA_BYTES >> 20)));
     }
     let mut walk = Walk { notes: HashMap::new(), rigour: Rigour::Served, path: Vec::new(), parts: 0 };
     let mut types = Vec::new();
-    for Reference { name, text } in references {
+    for SchemaReference { name, text } in references {
         types.push(walk.document(text).map_err(|error| SchemaError(format!("reference {name}: {error}")))?);
     }
     walk.rigour = rigour;
@@ -70,7 +70,7 @@ pub fn prepare(text: &str, references: &[Reference], rigour: Rigour) -> Result<P
     let fields = types.into_iter().enumerate().map(|(at, of)| field(format!("f{at}"), of)).collect();
     let mut document = json!({"type": "record", "name": "__documents"});
     document["fields"] = Json::Array(fields);
-    Ok(Prepared { document, notes: walk.notes })
+    Ok(PreparedSchema { document, notes: walk.notes })
 }
 
 struct Walk {

@@ -8,7 +8,7 @@ use super::temporal::Temporal;
 use super::wire::Size;
 
 #[derive(Debug)]
-pub struct Schema {
+pub struct AvroSchema {
     pub(super) types: Vec<Type>,
     pub(super) root: TypeId,
     pub(super) first_identity: u64,
@@ -18,7 +18,7 @@ pub(super) type TypeId = usize;
 
 #[derive(Debug)]
 pub(super) struct Type {
-    pub kind: Kind,
+    pub kind: AvroKind,
     /// Of a record, an enum or a fixed.
     pub name: Option<Name>,
 }
@@ -31,7 +31,7 @@ pub(super) struct Name {
 }
 
 #[derive(Debug)]
-pub(super) enum Kind {
+pub(super) enum AvroKind {
     Null,
     Boolean,
     Int,
@@ -46,10 +46,10 @@ pub(super) enum Kind {
     Uuid,
     Duration,
     Temporal(Temporal),
-    Enum(Enum),
+    Enum(AvroEnum),
     Array(TypeId),
     Map(TypeId),
-    Record(Record),
+    Record(AvroRecord),
     Union(Union),
 }
 
@@ -57,20 +57,20 @@ pub(super) enum Kind {
 pub(super) const DURATION_PARTS: [&str; 3] = ["months", "days", "milliseconds"];
 
 #[derive(Debug)]
-pub(super) struct Enum {
+pub(super) struct AvroEnum {
     pub symbols: Vec<Arc<str>>,
     pub positions: HashMap<Arc<str>, usize>,
     pub default: Option<Arc<str>>,
 }
 
 #[derive(Debug)]
-pub(super) struct Record {
-    pub fields: Vec<Field>,
+pub(super) struct AvroRecord {
+    pub fields: Vec<AvroField>,
     pub positions: HashMap<Arc<str>, usize>,
 }
 
 #[derive(Debug)]
-pub(super) struct Field {
+pub(super) struct AvroField {
     pub name: Arc<str>,
     pub aliases: Vec<String>,
     pub of: TypeId,
@@ -104,14 +104,14 @@ pub(super) enum NameMatch {
     Unqualified,
 }
 
-impl Schema {
+impl AvroSchema {
     /// The full name of the top-level type, if it has one.
     pub fn record_name(&self) -> Option<&str> {
         self.types[self.root].name.as_ref().map(|name| &*name.full)
     }
 
     #[inline]
-    pub(super) fn kind(&self, id: TypeId) -> &Kind {
+    pub(super) fn kind(&self, id: TypeId) -> &AvroKind {
         &self.types[id].kind
     }
 
@@ -126,9 +126,11 @@ impl Schema {
     }
 
     /// Whether a record cannot be encoded without this field.
-    pub(super) fn requires(&self, field: &Field) -> bool {
+    pub(super) fn requires(&self, field: &AvroField) -> bool {
         match field.default {
-            FieldDefault::None => !matches!(self.kind(field.of), Kind::Null | Kind::Union(Union { null: Some(_), .. })),
+            FieldDefault::None => {
+                !matches!(self.kind(field.of), AvroKind::Null | AvroKind::Union(Union { null: Some(_), .. }))
+            }
             FieldDefault::Encoded { .. } => false,
             FieldDefault::Wrong(_) => true,
         }
@@ -147,14 +149,14 @@ impl Name {
     }
 }
 
-impl Kind {
+impl AvroKind {
     /// Of a type that is `bytes` or `fixed` underneath.
     pub fn size(&self) -> Option<Size> {
         match *self {
-            Kind::Bytes(size) | Kind::Decimal(size, _) => Some(size),
-            Kind::BigDecimal => Some(Size::Prefixed),
-            Kind::Uuid => Some(Size::Fixed(16)),
-            Kind::Duration => Some(Size::Fixed(12)),
+            AvroKind::Bytes(size) | AvroKind::Decimal(size, _) => Some(size),
+            AvroKind::BigDecimal => Some(Size::Prefixed),
+            AvroKind::Uuid => Some(Size::Fixed(16)),
+            AvroKind::Duration => Some(Size::Fixed(12)),
             _ => None,
         }
     }
@@ -163,25 +165,25 @@ impl Kind {
 impl std::fmt::Display for Type {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.kind {
-            Kind::Null => f.write_str("null"),
-            Kind::Boolean => f.write_str("boolean"),
-            Kind::Int => f.write_str("int"),
-            Kind::Long => f.write_str("long"),
-            Kind::Float => f.write_str("float"),
-            Kind::Double => f.write_str("double"),
-            Kind::String => f.write_str("string"),
-            Kind::Bytes(Size::Prefixed) => f.write_str("bytes"),
-            Kind::Bytes(Size::Fixed(size)) => write!(f, "fixed({size})"),
-            Kind::Decimal(_, Places { precision, scale }) => write!(f, "decimal({precision},{scale})"),
-            Kind::BigDecimal => f.write_str("big-decimal"),
-            Kind::Uuid => f.write_str("uuid"),
-            Kind::Duration => f.write_str("duration"),
-            Kind::Temporal(temporal) => write!(f, "{temporal}"),
-            Kind::Enum(_) => f.write_str("enum"),
-            Kind::Array(_) => f.write_str("array"),
-            Kind::Map(_) => f.write_str("map"),
-            Kind::Record(_) => f.write_str("record"),
-            Kind::Union(_) => f.write_str("union"),
+            AvroKind::Null => f.write_str("null"),
+            AvroKind::Boolean => f.write_str("boolean"),
+            AvroKind::Int => f.write_str("int"),
+            AvroKind::Long => f.write_str("long"),
+            AvroKind::Float => f.write_str("float"),
+            AvroKind::Double => f.write_str("double"),
+            AvroKind::String => f.write_str("string"),
+            AvroKind::Bytes(Size::Prefixed) => f.write_str("bytes"),
+            AvroKind::Bytes(Size::Fixed(size)) => write!(f, "fixed({size})"),
+            AvroKind::Decimal(_, Places { precision, scale }) => write!(f, "decimal({precision},{scale})"),
+            AvroKind::BigDecimal => f.write_str("big-decimal"),
+            AvroKind::Uuid => f.write_str("uuid"),
+            AvroKind::Duration => f.write_str("duration"),
+            AvroKind::Temporal(temporal) => write!(f, "{temporal}"),
+            AvroKind::Enum(_) => f.write_str("enum"),
+            AvroKind::Array(_) => f.write_str("array"),
+            AvroKind::Map(_) => f.write_str("map"),
+            AvroKind::Record(_) => f.write_str("record"),
+            AvroKind::Union(_) => f.write_str("union"),
         }?;
         self.name.as_ref().map_or(Ok(()), |name| write!(f, " {}", name.full))
     }

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use super::schema::{DURATION_PARTS, Kind, Schema, TypeId};
-use crate::limits;
-use crate::value::shape::{Enum, Field, Fields, Shape};
+use super::schema::{AvroKind, AvroSchema, DURATION_PARTS, TypeId};
+use crate::base::limits;
+use crate::base::value::shape::{EnumShape, FieldShape, FieldShapes, Shape};
 
-impl Schema {
+impl AvroSchema {
     pub fn shape(&self) -> Shape {
-        Shapes { schema: self, known: vec![None; self.types.len()] }.of(self.root, 0).0
+        AvroShapes { schema: self, known: vec![None; self.types.len()] }.of(self.root, 0).0
     }
 }
 
-struct Shapes<'s> {
-    schema: &'s Schema,
+struct AvroShapes<'s> {
+    schema: &'s AvroSchema,
     /// Each with its height, which is bounded because dropping a shape recurses through it.
     known: Vec<Option<(Shape, usize)>>,
 }
 
-impl Shapes<'_> {
+impl AvroShapes<'_> {
     fn of(&mut self, id: TypeId, depth: usize) -> (Shape, usize) {
         const UNKNOWN: (Shape, usize) = (Shape::Unknown, 0);
         if let Some(known) = &self.known[id] {
@@ -36,26 +36,26 @@ impl Shapes<'_> {
             height = height.max(below + 1);
             shape
         };
-        let record = |known| Shape::Record(Arc::new(Fields { known, open: false }));
+        let record = |known| Shape::Record(Arc::new(FieldShapes { known, open: false }));
         let shape = match schema.kind(id) {
-            Kind::Array(items) => Shape::List(Arc::new(inner(*items))),
-            Kind::Map(values) => Shape::Map(Arc::new(inner(*values))),
-            Kind::Union(union) => union.sole.map_or(Shape::Unknown, |sole| inner(union.branches[sole])),
-            Kind::Record(of) => record(Vec::from_iter(of.fields.iter().map(|field| Field {
+            AvroKind::Array(items) => Shape::List(Arc::new(inner(*items))),
+            AvroKind::Map(values) => Shape::Map(Arc::new(inner(*values))),
+            AvroKind::Union(union) => union.sole.map_or(Shape::Unknown, |sole| inner(union.branches[sole])),
+            AvroKind::Record(of) => record(Vec::from_iter(of.fields.iter().map(|field| FieldShape {
                 name: field.name.to_string(),
                 shape: inner(field.of),
                 required: schema.requires(field),
                 always: true,
             }))),
-            Kind::Duration => record(
+            AvroKind::Duration => record(
                 DURATION_PARTS
-                    .map(|name| Field { name: name.into(), shape: Shape::Scalar, required: true, always: true })
+                    .map(|name| FieldShape { name: name.into(), shape: Shape::Scalar, required: true, always: true })
                     .into(),
             ),
-            Kind::Enum(of) => {
+            AvroKind::Enum(of) => {
                 let names = Vec::from_iter(of.symbols.iter().map(|symbol| symbol.to_string()));
                 let synonyms = names.iter().enumerate().map(|(at, name)| (at.to_string(), name.clone())).collect();
-                Shape::Enum(Arc::new(Enum { names, synonyms, ..Enum::default() }))
+                Shape::Enum(Arc::new(EnumShape { names, synonyms, ..EnumShape::default() }))
             }
             _ => Shape::Scalar,
         };

@@ -5,8 +5,8 @@ use std::fmt;
 use bumpalo::Bump;
 use jiff::civil::{self, Date, Time};
 
+use crate::base::value::{Timestamp, Value};
 use crate::format::FormatError;
-use crate::value::{Timestamp, Value};
 
 pub const NANOS: i64 = 1;
 pub const MICROS: i64 = 1_000;
@@ -15,12 +15,12 @@ pub const DAYS: i64 = 86_400_000 * MILLIS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Temporal {
-    pub meaning: Meaning,
+    pub meaning: TemporalKind,
     pub unit_nanos: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
+pub enum TemporalKind {
     Date,
     TimeOfDay,
     Instant,
@@ -30,20 +30,21 @@ pub enum Meaning {
 impl Temporal {
     /// Whether it is an `int` underneath, and not a `long`.
     pub fn is_int(self) -> bool {
-        matches!((self.meaning, self.unit_nanos), (Meaning::Date, _) | (Meaning::TimeOfDay, MILLIS))
+        matches!((self.meaning, self.unit_nanos), (TemporalKind::Date, _) | (TemporalKind::TimeOfDay, MILLIS))
     }
 
     /// `None` for a count that is outside the calendar.
     #[inline]
     pub fn instant(self, count: i64) -> Option<Timestamp> {
         let nanos = i128::from(count) * i128::from(self.unit_nanos);
-        Timestamp::from_nanos(nanos).filter(|_| self.meaning != Meaning::TimeOfDay || (0..DAYS.into()).contains(&nanos))
+        Timestamp::from_nanos(nanos)
+            .filter(|_| self.meaning != TemporalKind::TimeOfDay || (0..DAYS.into()).contains(&nanos))
     }
 
     #[inline(always)]
     pub fn read<'a>(self, count: i64, arena: &'a Bump, slot: &mut Value<'a>) {
         match self.instant(count) {
-            Some(instant) if self.meaning == Meaning::Instant => *slot = Value::Timestamp(instant),
+            Some(instant) if self.meaning == TemporalKind::Instant => *slot = Value::Timestamp(instant),
             Some(instant) => *slot = Value::String(self.spell(instant, arena)),
             // As a bare number, another type would take it in its own unit.
             None => *slot = Value::String(bumpalo::format!(in arena, "{} {}", count, self).into_bump_str()),
@@ -53,9 +54,9 @@ impl Temporal {
     fn spell(self, instant: Timestamp, arena: &Bump) -> &str {
         let civil = instant.in_utc();
         let text = match self.meaning {
-            Meaning::Date => bumpalo::format!(in arena, "{}", civil.date()),
-            Meaning::TimeOfDay => bumpalo::format!(in arena, "{}", civil.time()),
-            Meaning::Instant | Meaning::Local => bumpalo::format!(in arena, "{}", civil),
+            TemporalKind::Date => bumpalo::format!(in arena, "{}", civil.date()),
+            TemporalKind::TimeOfDay => bumpalo::format!(in arena, "{}", civil.time()),
+            TemporalKind::Instant | TemporalKind::Local => bumpalo::format!(in arena, "{}", civil),
         };
         text.into_bump_str()
     }
@@ -77,10 +78,10 @@ impl Temporal {
             return Ok(count);
         }
         let (nanos, example) = match self.meaning {
-            Meaning::Date => (date(text), "2022-01-08"),
-            Meaning::TimeOfDay => (time(text), "10:30:00"),
-            Meaning::Instant => (Timestamp::parse(text).map(Timestamp::as_nanos), "2022-01-08T10:30:00Z"),
-            Meaning::Local => {
+            TemporalKind::Date => (date(text), "2022-01-08"),
+            TemporalKind::TimeOfDay => (time(text), "10:30:00"),
+            TemporalKind::Instant => (Timestamp::parse(text).map(Timestamp::as_nanos), "2022-01-08T10:30:00Z"),
+            TemporalKind::Local => {
                 (text.split_once('T').and_then(|(day, hour)| Some(date(day)? + time(hour)?)), "2022-01-08T10:30:00")
             }
         };
@@ -112,10 +113,10 @@ impl fmt::Display for Temporal {
             _ => "nanos",
         };
         match self.meaning {
-            Meaning::Date => f.write_str("date"),
-            Meaning::TimeOfDay => write!(f, "time-{unit}"),
-            Meaning::Instant => write!(f, "timestamp-{unit}"),
-            Meaning::Local => write!(f, "local-timestamp-{unit}"),
+            TemporalKind::Date => f.write_str("date"),
+            TemporalKind::TimeOfDay => write!(f, "time-{unit}"),
+            TemporalKind::Instant => write!(f, "timestamp-{unit}"),
+            TemporalKind::Local => write!(f, "local-timestamp-{unit}"),
         }
     }
 }

@@ -10,14 +10,14 @@ pub enum Size {
 }
 
 /// The head of a run of items in an array or a map. One with no items ends it.
-pub struct Block {
+pub struct ItemBlock {
     pub count: usize,
     /// The items' bytes, if the writer stated them.
     pub size: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Cursor<'a> {
+pub struct AvroCursor<'a> {
     pub rest: &'a [u8],
 }
 
@@ -31,10 +31,10 @@ pub fn malformed(what: &str) -> FormatError {
     FormatError::new(format!("not Avro of this schema: {what}"))
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> AvroCursor<'a> {
     /// What has been read since `earlier`.
     #[inline]
-    pub fn since(self, earlier: Cursor<'a>) -> &'a [u8] {
+    pub fn since(self, earlier: AvroCursor<'a>) -> &'a [u8] {
         &earlier.rest[..earlier.rest.len() - self.rest.len()]
     }
 
@@ -104,10 +104,10 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(always)]
-    pub fn block(&mut self) -> Result<Block, FormatError> {
+    pub fn block(&mut self) -> Result<ItemBlock, FormatError> {
         let count = self.long()?;
         let size = if count < 0 { Some(self.length()?) } else { None };
-        Ok(Block { count: usize::try_from(count.unsigned_abs()).unwrap_or(usize::MAX), size })
+        Ok(ItemBlock { count: usize::try_from(count.unsigned_abs()).unwrap_or(usize::MAX), size })
     }
 }
 

@@ -3,8 +3,8 @@
 use bumpalo::Bump;
 
 use super::scan::Specials;
+use crate::base::value::Value;
 use crate::format::FormatError;
-use crate::value::Value;
 
 pub struct Document<'a> {
     pub text: &'a str,
@@ -13,16 +13,16 @@ pub struct Document<'a> {
 
 /// Passed by value and never lent to a function that is not inlined, so that it stays in registers.
 #[derive(Clone, Copy)]
-pub struct Cursor<'d, 'a> {
+pub struct JsonCursor<'d, 'a> {
     pub document: &'d Document<'a>,
     pub at: usize,
 }
 
 /// With the byte at which it was met.
-pub type Parsed<T> = Result<T, (Fault, usize)>;
+pub type Scanned<T> = Result<T, (SyntaxFault, usize)>;
 
 #[derive(Clone, Copy)]
-pub enum Fault {
+pub enum SyntaxFault {
     Value,
     Name,
     Colon,
@@ -35,30 +35,30 @@ pub enum Fault {
     TooMany,
 }
 
-impl Fault {
+impl SyntaxFault {
     #[cold]
     pub fn describe(self, at: usize, length: usize) -> FormatError {
         let what = match self {
-            Fault::TooDeep => return FormatError::too_deep(),
-            Fault::TooMany => return FormatError::too_many_elements(),
+            SyntaxFault::TooDeep => return FormatError::too_deep(),
+            SyntaxFault::TooMany => return FormatError::too_many_elements(),
             _ if length == 0 => return FormatError::new("not JSON: it is empty"),
             _ if at >= length => return FormatError::new(format!("not JSON: it is cut short at byte {length}")),
-            Fault::Value => "expected a value",
-            Fault::Name => "expected a field name in double quotes",
-            Fault::Colon => "expected `:`",
-            Fault::Comma => "expected `,` or a closing bracket",
-            Fault::Digit => "expected a digit",
-            Fault::Escape => "a string has an invalid escape",
-            Fault::Control => "a string has an unescaped control character",
-            Fault::Trailing => "more follows the value",
+            SyntaxFault::Value => "expected a value",
+            SyntaxFault::Name => "expected a field name in double quotes",
+            SyntaxFault::Colon => "expected `:`",
+            SyntaxFault::Comma => "expected `,` or a closing bracket",
+            SyntaxFault::Digit => "expected a digit",
+            SyntaxFault::Escape => "a string has an invalid escape",
+            SyntaxFault::Control => "a string has an unescaped control character",
+            SyntaxFault::Trailing => "more follows the value",
         };
         FormatError::new(format!("not JSON: {what} at byte {at}"))
     }
 }
 
-impl<'a> Cursor<'_, 'a> {
+impl<'a> JsonCursor<'_, 'a> {
     #[inline(always)]
-    pub fn fail<T>(self, fault: Fault) -> Parsed<T> {
+    pub fn fail<T>(self, fault: SyntaxFault) -> Scanned<T> {
         Err((fault, self.at))
     }
 
@@ -83,7 +83,7 @@ impl<'a> Cursor<'_, 'a> {
     }
 
     #[inline(always)]
-    pub fn string(&mut self, arena: &'a Bump) -> Parsed<&'a str> {
+    pub fn string(&mut self, arena: &'a Bump) -> Scanned<&'a str> {
         let start = self.at + 1;
         self.at = self.document.specials.next(start);
         let text;
@@ -96,21 +96,21 @@ impl<'a> Cursor<'_, 'a> {
     }
 
     #[cold]
-    fn unescape(mut self, start: usize, arena: &'a Bump) -> Parsed<(&'a str, usize)> {
+    fn unescape(mut self, start: usize, arena: &'a Bump) -> Scanned<(&'a str, usize)> {
         while self.peek() == b'\\' {
             self.at = self.document.specials.next((self.at + 2).min(self.document.text.len()));
         }
         if self.peek() != b'"' {
-            return self.fail(Fault::Control);
+            return self.fail(SyntaxFault::Control);
         }
         let text: String =
-            serde_json::from_str(&self.document.text[start - 1..=self.at]).or(self.fail(Fault::Escape))?;
+            serde_json::from_str(&self.document.text[start - 1..=self.at]).or(self.fail(SyntaxFault::Escape))?;
         Ok((arena.alloc_str(&text), self.at + 1))
     }
 
     /// Passes a number's whole part, and gives it if that is all and it surely fits.
     #[inline(always)]
-    pub fn short_integer(&mut self) -> Parsed<Option<i64>> {
+    pub fn short_integer(&mut self) -> Scanned<Option<i64>> {
         let start = self.at;
         let negative = self.peek() == b'-';
         self.at += usize::from(negative);
@@ -127,7 +127,7 @@ impl<'a> Cursor<'_, 'a> {
 
     /// The number that began at `start`, and where it ends.
     #[inline(never)]
-    pub fn long_number(mut self, start: usize) -> Parsed<(Value<'a>, usize)> {
+    pub fn long_number(mut self, start: usize) -> Scanned<(Value<'a>, usize)> {
         let whole = self.at;
         if self.peek() == b'.' {
             self.at += 1;
@@ -148,22 +148,22 @@ impl<'a> Cursor<'_, 'a> {
 
     /// Passes one or more digits. Their value is right for up to 18 of them.
     #[inline(always)]
-    fn digits(&mut self) -> Parsed<i64> {
+    fn digits(&mut self) -> Scanned<i64> {
         let start = self.at;
         let mut value = 0i64;
         while let digit @ b'0'..=b'9' = self.peek() {
             value = value.wrapping_mul(10).wrapping_add(i64::from(digit - b'0'));
             self.at += 1;
         }
-        if self.at == start { self.fail(Fault::Digit) } else { Ok(value) }
+        if self.at == start { self.fail(SyntaxFault::Digit) } else { Ok(value) }
     }
 
     /// `true`, `false` or `null`, and where it ends.
     #[inline(never)]
-    pub fn word(self) -> Parsed<(Value<'a>, usize)> {
+    pub fn word(self) -> Scanned<(Value<'a>, usize)> {
         let words = [("true", Value::Bool(true)), ("false", Value::Bool(false)), ("null", Value::Null)];
         let rest = &self.document.text.as_bytes()[self.at..];
         let found = words.into_iter().find(|(word, _)| rest.starts_with(word.as_bytes()));
-        found.map_or(self.fail(Fault::Value), |(word, value)| Ok((value, self.at + word.len())))
+        found.map_or(self.fail(SyntaxFault::Value), |(word, value)| Ok((value, self.at + word.len())))
     }
 }

@@ -2,19 +2,19 @@
 
 use bumpalo::Bump;
 
-use super::cursor::{Cursor, Document, Fault, Parsed};
+use super::cursor::{Document, JsonCursor, Scanned, SyntaxFault};
 use super::repeats;
 use super::scan::Specials;
+use crate::base::limits;
+use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Value};
 use crate::format::FormatError;
-use crate::limits;
-use crate::value::{Entry, List, Map, Member, Origin, Value};
 
 /// Of members with the same name, it keeps the last one's value, also in the text that lists and maps remember.
 pub fn decode<'a>(bytes: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
     FormatError::check_size(bytes.len())?;
     let text = simdutf8::basic::from_utf8(bytes).map_err(|_| FormatError::new("not JSON: it is not UTF-8"))?;
     let document = &Document { text, specials: Specials::of(bytes, arena) };
-    let cursor = Cursor { document, at: text.len() - text.trim_start_matches('\u{feff}').len() };
+    let cursor = JsonCursor { document, at: text.len() - text.trim_start_matches('\u{feff}').len() };
     let mut parser =
         Parser { arena, entries: Vec::with_capacity(16), items: Vec::new(), elements: 0, has_repeats: false };
     let document = parser.document(cursor).map_err(|(fault, at)| fault.describe(at, text.len()))?;
@@ -31,20 +31,20 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn document(&mut self, mut cursor: Cursor<'_, 'a>) -> Parsed<Value<'a>> {
+    fn document(&mut self, mut cursor: JsonCursor<'_, 'a>) -> Scanned<Value<'a>> {
         let document = self.value(&mut cursor, 0, |_, _, value| Ok(value))?;
         cursor.next_token();
-        if cursor.at < cursor.document.text.len() { cursor.fail(Fault::Trailing) } else { Ok(document) }
+        if cursor.at < cursor.document.text.len() { cursor.fail(SyntaxFault::Trailing) } else { Ok(document) }
     }
 
     /// Each arm hands its own value to `put`. One that all of them returned would be copied in pieces, which stalls.
     #[inline(always)]
     fn value<T>(
         &mut self,
-        cursor: &mut Cursor<'_, 'a>,
+        cursor: &mut JsonCursor<'_, 'a>,
         depth: usize,
-        put: impl FnOnce(&mut Self, &mut Cursor<'_, 'a>, Value<'a>) -> Parsed<T>,
-    ) -> Parsed<T> {
+        put: impl FnOnce(&mut Self, &mut JsonCursor<'_, 'a>, Value<'a>) -> Scanned<T>,
+    ) -> Scanned<T> {
         if cursor.meets(b'"') {
             let text = cursor.string(self.arena)?;
             return put(self, cursor, Value::String(text));
@@ -74,17 +74,17 @@ impl<'a> Parser<'a> {
     }
 
     /// With where it ends.
-    fn object(&mut self, mut cursor: Cursor<'_, 'a>, depth: usize) -> Parsed<(&'a Map<'a>, usize)> {
+    fn object(&mut self, mut cursor: JsonCursor<'_, 'a>, depth: usize) -> Scanned<(&'a Map<'a>, usize)> {
         let (open, first) = (cursor.at, self.entries.len());
         let mut start = open + 1;
         let mut more = enter(&mut cursor, depth, b'}')?;
         while more {
             if !cursor.meets(b'"') {
-                return cursor.fail(Fault::Name);
+                return cursor.fail(SyntaxFault::Name);
             }
             let key = Value::String(cursor.string(self.arena)?);
             if !cursor.meets(b':') {
-                return cursor.fail(Fault::Colon);
+                return cursor.fail(SyntaxFault::Colon);
             }
             cursor.at += 1;
             more = self.value(
@@ -93,7 +93,7 @@ impl<'a> Parser<'a> {
                 #[inline(always)]
                 |parser, cursor, value| {
                     let more = parser.separator(cursor, b'}')?;
-                    let member = Member::Kept { start: (start - open) as u32, end: (cursor.at - 1 - open) as u32 };
+                    let member = MemberSpan::Kept { start: (start - open) as u32, end: (cursor.at - 1 - open) as u32 };
                     parser.entries.push(Entry { key, value, member });
                     Ok(more)
                 },
@@ -108,7 +108,7 @@ impl<'a> Parser<'a> {
         Ok((map, cursor.at))
     }
 
-    fn array(&mut self, mut cursor: Cursor<'_, 'a>, depth: usize) -> Parsed<(&'a List<'a>, usize)> {
+    fn array(&mut self, mut cursor: JsonCursor<'_, 'a>, depth: usize) -> Scanned<(&'a List<'a>, usize)> {
         let (open, first) = (cursor.at, self.items.len());
         let mut more = enter(&mut cursor, depth, b']')?;
         while more {
@@ -129,14 +129,14 @@ impl<'a> Parser<'a> {
 
     /// Passes what follows a member, and says whether another comes.
     #[inline(always)]
-    fn separator(&mut self, cursor: &mut Cursor<'_, 'a>, close: u8) -> Parsed<bool> {
+    fn separator(&mut self, cursor: &mut JsonCursor<'_, 'a>, close: u8) -> Scanned<bool> {
         self.elements += 1;
         if self.elements > limits::ELEMENTS {
-            return cursor.fail(Fault::TooMany);
+            return cursor.fail(SyntaxFault::TooMany);
         }
         let more = cursor.meets(b',');
         if !more && !cursor.meets(close) {
-            return cursor.fail(Fault::Comma);
+            return cursor.fail(SyntaxFault::Comma);
         }
         cursor.at += 1;
         Ok(more)
@@ -145,9 +145,9 @@ impl<'a> Parser<'a> {
 
 /// Passes an opening bracket, and says whether anything is inside.
 #[inline(always)]
-fn enter(cursor: &mut Cursor<'_, '_>, depth: usize, close: u8) -> Parsed<bool> {
+fn enter(cursor: &mut JsonCursor<'_, '_>, depth: usize, close: u8) -> Scanned<bool> {
     if depth > limits::NESTING {
-        return cursor.fail(Fault::TooDeep);
+        return cursor.fail(SyntaxFault::TooDeep);
     }
     cursor.at += 1;
     let empty = cursor.meets(close);

@@ -4,21 +4,21 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::scan::{is_plain, plain_run};
+use crate::base::limits;
+use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Value};
 use crate::format::FormatError;
-use crate::limits;
-use crate::value::{Entry, List, Map, Member, Origin, Value};
 
 /// Appends to `out`. After an error, `out` ends in a partial value.
 pub fn encode(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), FormatError> {
-    Writer { start: out.len(), out }.value(&value, 0)
+    JsonWriter { start: out.len(), out }.value(&value, 0)
 }
 
-struct Writer<'o> {
+struct JsonWriter<'o> {
     out: &'o mut Vec<u8>,
     start: usize,
 }
 
-impl Writer<'_> {
+impl JsonWriter<'_> {
     #[inline]
     fn raw(&mut self, text: &str) {
         self.out.extend_from_slice(text.as_bytes());
@@ -147,8 +147,8 @@ impl Writer<'_> {
     #[inline]
     fn member(&mut self, entry: &Entry<'_>, text: Option<&str>, depth: usize) -> Result<(), FormatError> {
         match (entry.member, text) {
-            (Member::Kept { start, end }, Some(text)) => self.raw(&text[start as usize..end as usize]),
-            (Member::Changed { start, end }, Some(text)) => {
+            (MemberSpan::Kept { start, end }, Some(text)) => self.raw(&text[start as usize..end as usize]),
+            (MemberSpan::Changed { start, end }, Some(text)) => {
                 let member = &text[start as usize..end as usize];
                 self.raw(before_value(member));
                 self.value(&entry.value, depth)?;

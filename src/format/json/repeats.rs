@@ -4,8 +4,8 @@
 use bumpalo::Bump;
 
 use super::encode;
+use crate::base::value::{List, Map, Origin, Value};
 use crate::format::FormatError;
-use crate::value::{List, Map, Origin, Value};
 
 /// The document's text with only the members that its maps have kept.
 #[cold]

@@ -3,8 +3,8 @@ use fastrand::Rng;
 use serde_json::Value as Json;
 
 use super::{decode, encode};
-use crate::limits;
-use crate::value::{Entry, Value};
+use crate::base::limits;
+use crate::base::value::{Entry, Value};
 
 /// Forgets where each part came from, so that the encoder must spell it anew.
 fn rebuilt<'a>(value: Value<'a>, arena: &'a Bump) -> Value<'a> {

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use jsonschema::{Draft, Retrieve, Uri, uri};
 use serde_json::Value as Json;
 
-use crate::format::schema::{MAX_SCHEMA_BYTES, Reference, SchemaError, read_json};
+use crate::format::schema::{MAX_SCHEMA_BYTES, SchemaError, SchemaReference, read_json};
 
 /// The place of a root without an absolute `$id`. Nothing can be fetched from it.
 const NOWHERE: &str = "registry:///";
 
 #[derive(Clone)]
-pub struct Documents(Arc<Parsed>);
+pub struct SchemaDocuments(Arc<ParsedDocuments>);
 
-struct Parsed {
+struct ParsedDocuments {
     root: Json,
     root_uri: String,
     references: Vec<(String, Json)>,
@@ -23,8 +23,8 @@ struct Parsed {
     named_by_references: HashSet<String>,
 }
 
-impl Documents {
-    pub fn parse(text: &str, references: &[Reference]) -> Result<Documents, SchemaError> {
+impl SchemaDocuments {
+    pub fn parse(text: &str, references: &[SchemaReference]) -> Result<SchemaDocuments, SchemaError> {
         if text.len() + references.iter().map(|reference| reference.text.len()).sum::<usize>() > MAX_SCHEMA_BYTES {
             return Err(SchemaError(format!("the schema is larger than the limit of {} MiB", MAX_SCHEMA_BYTES >> 20)));
         }
@@ -32,14 +32,14 @@ impl Documents {
         let root = read(text).map_err(|cause| SchemaError(format!("it {cause}")))?;
         let mut links = Links::default();
         let mut parsed = Vec::new();
-        for Reference { name, text } in references {
+        for SchemaReference { name, text } in references {
             let document = read(text).map_err(|cause| SchemaError(format!("{name} {cause}")))?;
             links.gather(&document, NOWHERE);
             parsed.push((without_fragment(name).to_owned(), document));
         }
         let root_uri = own_uri(&root, NOWHERE).unwrap_or_else(|| NOWHERE.to_owned());
         let named_by_references = links.refs.into_iter().map(|(spelt, _)| spelt).collect();
-        Ok(Documents(Arc::new(Parsed { root, root_uri, references: parsed, named_by_references })))
+        Ok(SchemaDocuments(Arc::new(ParsedDocuments { root, root_uri, references: parsed, named_by_references })))
     }
 
     pub fn root(&self) -> &Json {
@@ -69,7 +69,7 @@ impl Documents {
 
     /// The reference at an absolute address.
     pub fn find(&self, address: &str) -> Option<&Json> {
-        let Parsed { root_uri, references, named_by_references, .. } = &*self.0;
+        let ParsedDocuments { root_uri, references, named_by_references, .. } = &*self.0;
         let by_name = references.iter().find(|(name, _)| resolve(root_uri, name).as_deref() == Some(address));
         let by_id = || references.iter().find(|(_, document)| own_uri(document, root_uri).as_deref() == Some(address));
         // A reference's own references are named relative to it, not to the root.
@@ -82,7 +82,7 @@ impl Documents {
     }
 }
 
-impl Retrieve for Documents {
+impl Retrieve for SchemaDocuments {
     fn retrieve(&self, address: &Uri<String>) -> Result<Json, Box<dyn Error + Send + Sync>> {
         Ok(self.find(address.as_str()).ok_or("it is not among the schema's references")?.clone())
     }

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use jsonschema::ValidationError;
 use jsonschema::error::{TypeKind, ValidationErrorKind as Kind};
 
+use crate::base::value::Value;
 use crate::format::FormatError;
-use crate::value::Value;
 
 /// `hint` follows the cause if that is a field which the schema lacks.
 pub fn explain(error: &ValidationError<'_>, root: Value<'_>, hint: &str) -> FormatError {

@@ -9,9 +9,9 @@ use jsonschema::JsonType;
 use jsonschema::json::{Array, Json, JsonNumber, Node, NodeIdentity, Object};
 
 use super::budget::{spend, spend_on};
-use super::digits::Digits;
+use super::digits::ExactNumber;
+use crate::base::value::{Entry, Map, Value};
 use crate::format::json;
-use crate::value::{Entry, Map, Value};
 
 /// About the bytes that the validator keeps for one error, apart from its path.
 const ERROR_UNITS: usize = 400;
@@ -19,10 +19,10 @@ const ERROR_UNITS: usize = 400;
 const COPY_UNITS: usize = 8;
 
 #[derive(Debug)]
-pub struct Values;
+pub struct BorrowedJson;
 
-impl Json for Values {
-    type Node<'a> = Instance<'a>;
+impl Json for BorrowedJson {
+    type Node<'a> = JsonInstance<'a>;
     type PreparedKey = String;
     type StringBuffer = ();
 
@@ -30,34 +30,34 @@ impl Json for Values {
         key.to_owned()
     }
 
-    fn with_string_node<T>((): &mut (), string: &str, look: impl FnOnce(Instance<'_>) -> T) -> T {
-        look(Instance::root(&Value::String(string)))
+    fn with_string_node<T>((): &mut (), string: &str, look: impl FnOnce(JsonInstance<'_>) -> T) -> T {
+        look(JsonInstance::root(&Value::String(string)))
     }
 }
 
 /// A part of a value from the JSON decoder.
-pub type Instance<'a> = At<&'a Value<'a>>;
+pub type JsonInstance<'a> = AtPath<&'a Value<'a>>;
 
 #[derive(Clone, Copy)]
-pub struct At<T> {
+pub struct AtPath<T> {
     pub part: T,
     /// The length of the path to it, which every error here holds a copy of.
     path_bytes: usize,
 }
 
-impl<T> At<T> {
-    fn with<U>(&self, part: U) -> At<U> {
-        At { part, path_bytes: self.path_bytes }
+impl<T> AtPath<T> {
+    fn with<U>(&self, part: U) -> AtPath<U> {
+        AtPath { part, path_bytes: self.path_bytes }
     }
 
-    fn child<'a>(&self, part: &'a Value<'a>, name: &str) -> Instance<'a> {
-        At { part, path_bytes: self.path_bytes + name.len() + 8 }
+    fn child<'a>(&self, part: &'a Value<'a>, name: &str) -> JsonInstance<'a> {
+        AtPath { part, path_bytes: self.path_bytes + name.len() + 8 }
     }
 }
 
-impl<'a> Instance<'a> {
+impl<'a> JsonInstance<'a> {
     pub fn root(part: &'a Value<'a>) -> Self {
-        At { part, path_bytes: 0 }
+        AtPath { part, path_bytes: 0 }
     }
 
     fn look(&self) -> Value<'a> {
@@ -66,9 +66,9 @@ impl<'a> Instance<'a> {
     }
 }
 
-impl<'a> Node<'a, Values> for Instance<'a> {
-    type Object = At<&'a Map<'a>>;
-    type Array = At<&'a [Value<'a>]>;
+impl<'a> Node<'a, BorrowedJson> for JsonInstance<'a> {
+    type Object = AtPath<&'a Map<'a>>;
+    type Array = AtPath<&'a [Value<'a>]>;
     type Number = Number<'a>;
 
     fn as_object(&self) -> Option<Self::Object> {
@@ -122,16 +122,16 @@ impl<'a> Node<'a, Values> for Instance<'a> {
     }
 }
 
-impl<'a> Object<'a, Values> for At<&'a Map<'a>> {
-    type Node = Instance<'a>;
+impl<'a> Object<'a, BorrowedJson> for AtPath<&'a Map<'a>> {
+    type Node = JsonInstance<'a>;
     type MemberName = &'a str;
-    type MembersIter = At<slice::Iter<'a, Entry<'a>>>;
+    type MembersIter = AtPath<slice::Iter<'a, Entry<'a>>>;
 
     fn len(&self) -> usize {
         self.part.entries().len()
     }
 
-    fn get(&self, key: &String) -> Option<Instance<'a>> {
+    fn get(&self, key: &String) -> Option<JsonInstance<'a>> {
         self.part.field_ref(key).filter(|_| spend(1)).map(|value| self.child(value, key))
     }
 
@@ -140,8 +140,8 @@ impl<'a> Object<'a, Values> for At<&'a Map<'a>> {
     }
 }
 
-impl<'a> Iterator for At<slice::Iter<'a, Entry<'a>>> {
-    type Item = (&'a str, Instance<'a>);
+impl<'a> Iterator for AtPath<slice::Iter<'a, Entry<'a>>> {
+    type Item = (&'a str, JsonInstance<'a>);
 
     fn next(&mut self) -> Option<Self::Item> {
         let Entry { key: Value::String(name), value, .. } = self.part.next()? else { return None };
@@ -150,9 +150,9 @@ impl<'a> Iterator for At<slice::Iter<'a, Entry<'a>>> {
     }
 }
 
-impl<'a> Array<'a, Values> for At<&'a [Value<'a>]> {
-    type Node = Instance<'a>;
-    type ElementsIter = At<slice::Iter<'a, Value<'a>>>;
+impl<'a> Array<'a, BorrowedJson> for AtPath<&'a [Value<'a>]> {
+    type Node = JsonInstance<'a>;
+    type ElementsIter = AtPath<slice::Iter<'a, Value<'a>>>;
 
     fn len(&self) -> usize {
         self.part.len()
@@ -168,10 +168,10 @@ impl<'a> Array<'a, Values> for At<&'a [Value<'a>]> {
     }
 }
 
-impl<'a> Iterator for At<slice::Iter<'a, Value<'a>>> {
-    type Item = Instance<'a>;
+impl<'a> Iterator for AtPath<slice::Iter<'a, Value<'a>>> {
+    type Item = JsonInstance<'a>;
 
-    fn next(&mut self) -> Option<Instance<'a>> {
+    fn next(&mut self) -> Option<JsonInstance<'a>> {
         self.part.next().filter(|_| spend(1)).map(|item| self.child(item, ""))
     }
 }
@@ -192,8 +192,8 @@ impl<'a> Number<'a> {
         }
     }
 
-    pub fn digits(self) -> Digits {
-        Digits::parse(&self.as_str())
+    pub fn digits(self) -> ExactNumber {
+        ExactNumber::parse(&self.as_str())
     }
 }
 
@@ -262,7 +262,7 @@ fn write_fingerprint(value: Value<'_>, out: &mut Vec<u8>) {
             }
         }
         _ => match Number::of(value).map(Number::digits) {
-            Some(Digits { sign, exponent, digits }) => {
+            Some(ExactNumber { sign, exponent, digits }) => {
                 sized(if sign < 0 { b'-' } else { b'+' }, digits.len(), &digits);
                 out.extend(exponent.to_le_bytes());
             }

@@ -10,16 +10,16 @@ use jsonschema::{Draft, Keyword, PatternOptions, Retrieve, ValidationError, Vali
 use serde_json::{Map, Value as Json, json};
 
 use super::budget::{self, spend};
-use super::digits::Digits;
-use super::instance::{Instance, Values, fingerprint, fingerprint_of_constant};
-use crate::value::Value;
+use super::digits::ExactNumber;
+use super::instance::{BorrowedJson, JsonInstance, fingerprint, fingerprint_of_constant};
+use crate::base::value::Value;
 
-type Options = ValidationOptions<'static, Arc<dyn Retrieve>, Values>;
-type Compiled<'a> = Result<Box<dyn for<'i> Keyword<'i, Values>>, ValidationError<'a>>;
+type ValidatorOptions = ValidationOptions<'static, Arc<dyn Retrieve>, BorrowedJson>;
+type CompiledKeyword<'a> = Result<Box<dyn for<'i> Keyword<'i, BorrowedJson>>, ValidationError<'a>>;
 
 const BACKTRACKING_STEPS: usize = 10_000;
 
-pub fn add_to(options: Options, draft: Draft) -> Options {
+pub fn add_to(options: ValidatorOptions, draft: Draft) -> ValidatorOptions {
     let options = options
         .with_keyword("minimum", |parent, limit, _| bound(limit, Ordering::Greater, is(parent, "exclusiveMinimum")))
         .with_keyword("maximum", |parent, limit, _| bound(limit, Ordering::Less, is(parent, "exclusiveMaximum")))
@@ -43,17 +43,17 @@ struct Rule<F> {
     cause: String,
 }
 
-impl<'i, F: Fn(Instance<'_>) -> bool + Send + Sync> Keyword<'i, Values> for Rule<F> {
-    fn validate(&self, instance: Instance<'i>) -> Result<(), ValidationError<'i>> {
+impl<'i, F: Fn(JsonInstance<'_>) -> bool + Send + Sync> Keyword<'i, BorrowedJson> for Rule<F> {
+    fn validate(&self, instance: JsonInstance<'i>) -> Result<(), ValidationError<'i>> {
         if self.is_valid(instance) { Ok(()) } else { Err(ValidationError::custom(&self.cause)) }
     }
 
-    fn is_valid(&self, instance: Instance<'i>) -> bool {
+    fn is_valid(&self, instance: JsonInstance<'i>) -> bool {
         !spend(1) || (self.holds)(instance)
     }
 }
 
-fn rule<'a>(cause: String, holds: impl Fn(Instance<'_>) -> bool + Send + Sync + 'static) -> Compiled<'a> {
+fn rule<'a>(cause: String, holds: impl Fn(JsonInstance<'_>) -> bool + Send + Sync + 'static) -> CompiledKeyword<'a> {
     Ok(Box::new(Rule { holds, cause }))
 }
 
@@ -68,7 +68,7 @@ fn is(parent: &Map<String, Json>, flag: &str) -> Ends {
     if parent.get(flag) == Some(&Json::Bool(true)) { Ends::Excluded } else { Ends::Included }
 }
 
-fn bound(limit: &Json, side: Ordering, ends: Ends) -> Compiled<'_> {
+fn bound(limit: &Json, side: Ordering, ends: Ends) -> CompiledKeyword<'_> {
     let relation = match (limit, side, ends) {
         (Json::Bool(_), ..) => return rule(String::new(), |_| true),
         (Json::Number(_), Ordering::Greater, Ends::Included) => "at least",
@@ -77,22 +77,23 @@ fn bound(limit: &Json, side: Ordering, ends: Ends) -> Compiled<'_> {
         (Json::Number(_), _, Ends::Excluded) => "less than",
         _ => return Err(ValidationError::schema("a bound must be a number")),
     };
-    let exact = Digits::parse(&limit.to_string());
+    let exact = ExactNumber::parse(&limit.to_string());
     rule(format!("it must be {relation} {limit}"), move |instance| {
         let order = instance.as_number().map(|number| number.digits().compare(&exact));
         order.is_none_or(|order| order == side || (order.is_eq() && ends == Ends::Included))
     })
 }
 
-fn multiple_of(divisor: &Json) -> Compiled<'_> {
-    let exact = divisor.as_number().map(|number| Digits::parse(&number.to_string())).filter(|exact| exact.sign > 0);
+fn multiple_of(divisor: &Json) -> CompiledKeyword<'_> {
+    let exact =
+        divisor.as_number().map(|number| ExactNumber::parse(&number.to_string())).filter(|exact| exact.sign > 0);
     let exact = exact.ok_or_else(|| ValidationError::schema("`multipleOf` must be a number above zero"))?;
     rule(format!("it must be a multiple of {divisor}"), move |instance| {
         instance.as_number().is_none_or(|number| number.digits().is_multiple_of(&exact))
     })
 }
 
-fn one_of<'a>(choices: &[Json], cause: &str) -> Compiled<'a> {
+fn one_of<'a>(choices: &[Json], cause: &str) -> CompiledKeyword<'a> {
     let has_containers = choices.iter().any(|choice| choice.is_array() || choice.is_object());
     let allowed = budget::with_units(usize::MAX, || choices.iter().map(fingerprint_of_constant).collect());
     let allowed: HashSet<_> =
@@ -104,9 +105,9 @@ fn one_of<'a>(choices: &[Json], cause: &str) -> Compiled<'a> {
 }
 
 /// Matches in linear time if it can. Look-around and back-references need back-tracking, at a price.
-fn pattern(source: &Json) -> Compiled<'_> {
+fn pattern(source: &Json) -> CompiledKeyword<'_> {
     let (schema, cause) = (json!({"pattern": source}), format!("it does not match the pattern {source}"));
-    let options = jsonschema::options_for::<Values>;
+    let options = jsonschema::options_for::<BorrowedJson>;
     if let Ok(linear) = options().with_pattern_options(PatternOptions::regex()).build(&schema) {
         return rule(cause, move |instance| linear.is_valid(instance));
     }

@@ -14,26 +14,26 @@ mod tests;
 use bumpalo::Bump;
 use jsonschema::{PatternOptions, Validator};
 
-use crate::format::schema::{Reference, SchemaError, UnknownFields, refuse_unknown_fields};
+use crate::base::value::Value;
+use crate::base::value::shape::Shape;
+use crate::format::schema::{SchemaError, SchemaReference, UnknownFields, refuse_unknown_fields};
 use crate::format::{FormatError, json};
-use crate::value::Value;
-use crate::value::shape::Shape;
-use documents::Documents;
-use instance::{Instance, Values};
+use documents::SchemaDocuments;
+use instance::{BorrowedJson, JsonInstance};
 
 #[derive(Debug)]
-pub struct Schema {
-    validator: Validator<Values>,
+pub struct JsonSchema {
+    validator: Validator<BorrowedJson>,
     title: Option<String>,
     shape: Shape,
 }
 
-impl Schema {
+impl JsonSchema {
     /// A `$ref` reaches only this text and `references`: nothing is fetched.
-    pub fn parse(text: &str, references: &[Reference]) -> Result<Schema, SchemaError> {
-        let documents = Documents::parse(text, references)?;
+    pub fn parse(text: &str, references: &[SchemaReference]) -> Result<JsonSchema, SchemaError> {
+        let documents = SchemaDocuments::parse(text, references)?;
         let (root, draft) = (documents.root(), documents.draft()?);
-        let options = jsonschema::options_for::<Values>()
+        let options = jsonschema::options_for::<BorrowedJson>()
             .with_draft(draft)
             .with_base_uri(documents.root_uri())
             .with_retriever(documents.clone())
@@ -45,12 +45,16 @@ impl Schema {
             let place = error.instance_path();
             SchemaError(if place.is_empty() { error.to_string() } else { format!("at {place}: {error}") })
         })?;
-        Ok(Schema { validator, title: root["title"].as_str().map(str::to_owned), shape: shape::of_root(&documents) })
+        Ok(JsonSchema {
+            validator,
+            title: root["title"].as_str().map(str::to_owned),
+            shape: shape::of_root(&documents),
+        })
     }
 
     /// The other documents that it names, as it spells them but without fragments.
     pub fn external_refs(text: &str) -> Result<Vec<String>, SchemaError> {
-        Ok(Documents::parse(text, &[])?.external_refs())
+        Ok(SchemaDocuments::parse(text, &[])?.external_refs())
     }
 
     pub fn record_name(&self) -> Option<&str> {
@@ -82,7 +86,8 @@ impl Schema {
         if unknown == UnknownFields::Error {
             return Err(self.fault(&written, size, DROP_HINT));
         }
-        let errors = budget::within(size, || self.validator.iter_errors(Instance::root(&written)).collect::<Vec<_>>())?;
+        let errors =
+            budget::within(size, || self.validator.iter_errors(JsonInstance::root(&written)).collect::<Vec<_>>())?;
         let pruned = prune::without_unknown_fields(written, &errors, &arena);
         if !self.accepts(&pruned, size)? {
             return Err(self.fault(&pruned, size, ""));
@@ -96,12 +101,12 @@ impl Schema {
     }
 
     fn accepts(&self, value: &Value<'_>, size: usize) -> Result<bool, FormatError> {
-        budget::within(size, || self.validator.is_valid(Instance::root(value)))
+        budget::within(size, || self.validator.is_valid(JsonInstance::root(value)))
     }
 
     #[cold]
     fn fault(&self, value: &Value<'_>, size: usize, hint: &str) -> FormatError {
-        match budget::within(size, || self.validator.validate(Instance::root(value))) {
+        match budget::within(size, || self.validator.validate(JsonInstance::root(value))) {
             Ok(Err(error)) => explain::explain(&error, *value, hint),
             _ => FormatError::new("it does not match its schema, in too many ways to name one"),
         }

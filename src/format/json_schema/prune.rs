@@ -8,7 +8,7 @@ use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
 
 use super::explain::{plausible_branches, segments};
-use crate::value::{Entry, List, Map, Value};
+use crate::base::value::{Entry, List, Map, Value};
 
 /// Removes from decoded JSON the fields that `errors` blame on `additionalProperties: false`.
 pub fn without_unknown_fields<'a>(value: Value<'a>, errors: &[ValidationError<'_>], arena: &'a Bump) -> Value<'a> {

@@ -6,29 +6,29 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::documents::{Documents, own_uri, resolve};
-use crate::limits;
-use crate::value::shape::{Enum, Field, Fields, Shape};
+use super::documents::{SchemaDocuments, own_uri, resolve};
+use crate::base::limits;
+use crate::base::value::shape::{EnumShape, FieldShape, FieldShapes, Shape};
 
-pub fn of_root(documents: &Documents) -> Shape {
-    let scope = Scope { document: documents.root(), uri: documents.root_uri() };
-    Shapes { documents, made: HashMap::new() }.of(documents.root(), scope, 0)
+pub fn of_root(documents: &SchemaDocuments) -> Shape {
+    let scope = RefBase { document: documents.root(), uri: documents.root_uri() };
+    JsonShapes { documents, made: HashMap::new() }.of(documents.root(), scope, 0)
 }
 
 /// What a `$ref` is relative to.
 #[derive(Clone, Copy)]
-struct Scope<'d, 'u> {
+struct RefBase<'d, 'u> {
     document: &'d Json,
     uri: &'u str,
 }
 
-struct Shapes<'d> {
-    documents: &'d Documents,
+struct JsonShapes<'d> {
+    documents: &'d SchemaDocuments,
     made: HashMap<*const Json, Shape>,
 }
 
-impl<'d> Shapes<'d> {
-    fn of(&mut self, schema: &'d Json, scope: Scope<'d, '_>, depth: usize) -> Shape {
+impl<'d> JsonShapes<'d> {
+    fn of(&mut self, schema: &'d Json, scope: RefBase<'d, '_>, depth: usize) -> Shape {
         let address = std::ptr::from_ref(schema);
         if let Some(shape) = self.made.get(&address) {
             return shape.clone();
@@ -45,7 +45,7 @@ impl<'d> Shapes<'d> {
         shape
     }
 
-    fn work_out(&mut self, schema: &'d Json, scope: Scope<'d, '_>, depth: usize) -> Option<Shape> {
+    fn work_out(&mut self, schema: &'d Json, scope: RefBase<'d, '_>, depth: usize) -> Option<Shape> {
         if let Some(link) = schema["$ref"].as_str() {
             return self.follow(link, scope, depth);
         }
@@ -54,7 +54,7 @@ impl<'d> Shapes<'d> {
         {
             let names = members.iter().filter_map(Json::as_str).map(str::to_owned).collect();
             let numbers = members.iter().filter_map(Json::as_f64).collect();
-            return Some(Shape::Enum(Arc::new(Enum { names, numbers, ..Enum::default() })));
+            return Some(Shape::Enum(Arc::new(EnumShape { names, numbers, ..EnumShape::default() })));
         }
         let mut types = match &schema["type"] {
             Json::String(only) => vec![only.as_str()],
@@ -74,7 +74,7 @@ impl<'d> Shapes<'d> {
         }
     }
 
-    fn follow(&mut self, link: &str, scope: Scope<'d, '_>, depth: usize) -> Option<Shape> {
+    fn follow(&mut self, link: &str, scope: RefBase<'d, '_>, depth: usize) -> Option<Shape> {
         let (name, pointer) = link.split_once('#').unwrap_or((link, ""));
         if name.is_empty() {
             return Some(self.of(scope.document.pointer(pointer)?, scope, depth));
@@ -82,18 +82,18 @@ impl<'d> Shapes<'d> {
         let address = resolve(scope.uri, name)?;
         let document = self.documents.find(&address)?;
         let uri = &own_uri(document, &address).unwrap_or(address);
-        Some(self.of(document.pointer(pointer)?, Scope { document, uri }, depth))
+        Some(self.of(document.pointer(pointer)?, RefBase { document, uri }, depth))
     }
 
     /// Sees through a choice between null and one other schema.
-    fn only_alternative(&mut self, schema: &'d Json, scope: Scope<'d, '_>, depth: usize) -> Option<Shape> {
+    fn only_alternative(&mut self, schema: &'d Json, scope: RefBase<'d, '_>, depth: usize) -> Option<Shape> {
         let choices = ["oneOf", "anyOf", "allOf"].iter().find_map(|&keyword| schema[keyword].as_array())?;
         let mut others = choices.iter().filter(|choice| choice["type"] != "null" || choice.get("$ref").is_some());
         let only = others.next().filter(|_| others.next().is_none())?;
         Some(self.of(only, scope, depth))
     }
 
-    fn object(&mut self, schema: &'d Json, scope: Scope<'d, '_>, depth: usize) -> Shape {
+    fn object(&mut self, schema: &'d Json, scope: RefBase<'d, '_>, depth: usize) -> Shape {
         let (others, has_patterns) = (&schema["additionalProperties"], schema.get("patternProperties").is_some());
         let required: Vec<&str> =
             schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
@@ -101,10 +101,10 @@ impl<'d> Shapes<'d> {
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
             let shape = self.of(property, scope, depth);
             let required = required.contains(&name.as_str());
-            known.push(Field { name: name.clone(), shape, required, always: required });
+            known.push(FieldShape { name: name.clone(), shape, required, always: required });
         }
         let undescribed = required.iter().filter(|&&name| schema["properties"].get(name).is_none());
-        known.extend(undescribed.map(|&name| Field {
+        known.extend(undescribed.map(|&name| FieldShape {
             name: name.to_owned(),
             shape: Shape::json(),
             required: true,
@@ -113,6 +113,6 @@ impl<'d> Shapes<'d> {
         if known.is_empty() && others.is_object() && !has_patterns {
             return Shape::Map(Arc::new(self.of(others, scope, depth)));
         }
-        Shape::Record(Arc::new(Fields { known, open: has_patterns || *others != false }))
+        Shape::Record(Arc::new(FieldShapes { known, open: has_patterns || *others != false }))
     }
 }

@@ -1,22 +1,22 @@
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::value::{Entry, Map, Origin, Timestamp, Typed};
+use crate::base::value::{Entry, Map, Origin, Timestamp, Typed};
 
-fn schema(schema: Json) -> Schema {
-    Schema::parse(&schema.to_string(), &[]).unwrap()
+fn schema(schema: Json) -> JsonSchema {
+    JsonSchema::parse(&schema.to_string(), &[]).unwrap()
 }
 
-fn reference(name: &str, schema: Json) -> Reference {
-    Reference { name: name.into(), text: schema.to_string() }
+fn reference(name: &str, schema: Json) -> SchemaReference {
+    SchemaReference { name: name.into(), text: schema.to_string() }
 }
 
 /// The error, or nothing.
-fn fault(schema: &Schema, text: &str) -> String {
+fn fault(schema: &JsonSchema, text: &str) -> String {
     schema.decode(text.as_bytes(), &Bump::new()).err().map(|error| error.to_string()).unwrap_or_default()
 }
 
-fn rewrite(schema: &Schema, text: &str, unknown: UnknownFields) -> Result<String, String> {
+fn rewrite(schema: &JsonSchema, text: &str, unknown: UnknownFields) -> Result<String, String> {
     let (arena, mut out) = (Bump::new(), b"prefix".to_vec());
     schema.encode(json::decode(text.as_bytes(), &arena).unwrap(), unknown, &mut out).map_err(|e| e.to_string())?;
     Ok(String::from_utf8(out).unwrap().strip_prefix("prefix").unwrap().to_owned())
@@ -158,14 +158,14 @@ fn refs_reach_the_given_references_and_nothing_else() {
     for id in [json!({}), json!({"$id": "order.json"}), json!({"$id": "https://shop.invalid/s/order.json"})] {
         let mut root = json!({"type": "array", "items": {"$ref": "parts/line.json"}});
         root.as_object_mut().unwrap().extend(id.as_object().unwrap().clone());
-        let schema = Schema::parse(&root.to_string(), &references).unwrap();
+        let schema = JsonSchema::parse(&root.to_string(), &references).unwrap();
         assert_eq!(fault(&schema, r#"[{"cents":1.5}]"#), "field [0].cents: it must be of type integer");
         assert_eq!(outline(&schema.shape()), "[{cents:scalar ..}]");
     }
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "{}").unwrap();
     for link in [format!("file://{}", file.path().display()), "other.json".into()] {
-        let error = Schema::parse(&json!({"$ref": link}).to_string(), &references).unwrap_err();
+        let error = JsonSchema::parse(&json!({"$ref": link}).to_string(), &references).unwrap_err();
         assert!(error.0.contains("not among the schema's references"), "{error}");
     }
 }
@@ -177,7 +177,7 @@ fn external_refs_are_the_other_documents() {
         "allOf": [{"$ref": "a.json"}, {"$ref": "inner.json"}, {"$ref": "http://json-schema.org/draft-07/schema#"}],
         "definitions": {"d": {"$id": "inner.json", "default": {"$ref": "data.json"}}}
     });
-    assert_eq!(Schema::external_refs(&root.to_string()).unwrap(), ["a.json", "urn:b"]);
+    assert_eq!(JsonSchema::external_refs(&root.to_string()).unwrap(), ["a.json", "urn:b"]);
 }
 
 #[test]
@@ -198,7 +198,7 @@ fn bad_schemas_are_refused() {
         (r#"{"patternProperties":{"^(?!x)":{"type":"null"}}}"#, "patternProperties"),
         (r#"{"$schema":"urn:mine"}"#, "must name draft"),
     ] {
-        let error = Schema::parse(text, &[]).unwrap_err();
+        let error = JsonSchema::parse(text, &[]).unwrap_err();
         assert!(error.0.contains(expected), "{error}");
     }
 }
@@ -272,7 +272,8 @@ fn errors_under_a_long_key_cannot_fill_memory() {
 fn a_budget_may_run_out_anywhere() {
     let (schema, arena) = (schema(order()), Bump::new());
     let value = json::decode(ORDER.as_bytes(), &arena).unwrap();
-    let run = |units| budget::with_units(units, || schema.validator.iter_errors(Instance::root(&value)).count()).ok();
+    let run =
+        |units| budget::with_units(units, || schema.validator.iter_errors(JsonInstance::root(&value)).count()).ok();
     let verdicts: Vec<_> = (0..2_000).map(run).collect();
     assert!(verdicts.iter().all(|verdict| matches!(verdict, None | Some(0))));
     assert_eq!((verdicts[0], verdicts[1_999]), (None, Some(0)));

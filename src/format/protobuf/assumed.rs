@@ -100,7 +100,7 @@ mod tests {
     use bumpalo::Bump;
 
     use crate::format::json;
-    use crate::format::protobuf::Schema;
+    use crate::format::protobuf::ProtobufSchema;
 
     #[test]
     fn a_registered_schema_may_import_them_without_a_reference() {
@@ -114,7 +114,7 @@ mod tests {
             }}"#,
             google.concat()
         );
-        let (schema, arena, mut out) = (Schema::parse(&text, &[]).unwrap(), Bump::new(), Vec::new());
+        let (schema, arena, mut out) = (ProtobufSchema::parse(&text, &[]).unwrap(), Bump::new(), Vec::new());
         json::encode(schema.decode(&[0], b"\x0a\x07\x0a\x03EUR\x10\x04", &arena).unwrap(), &mut out).unwrap();
         assert!(out.starts_with(br#"{"total":{"currency_code":"EUR","units":4,"nanos":0}"#));
     }

@@ -11,28 +11,28 @@ use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
 use super::nesting;
-use crate::format::schema::{MAX_SCHEMA_BYTES, Reference, SchemaError};
+use crate::format::schema::{MAX_SCHEMA_BYTES, SchemaError, SchemaReference};
 
 /// A registry gives the root file no name. This one is unlikely to be an import's.
 const ROOT: &str = "(schema)";
 
-pub struct Compiled {
+pub struct CompiledFile {
     pub file: FileDescriptor,
     /// The file's own messages, sorted by their indexes.
     pub messages: Vec<(Vec<i32>, MessageDescriptor)>,
 }
 
-pub fn compile(text: &str, references: &[Reference]) -> Result<Compiled, SchemaError> {
+pub fn compile(text: &str, references: &[SchemaReference]) -> Result<CompiledFile, SchemaError> {
     check_size(text.len() + references.iter().map(|reference| reference.text.len()).sum::<usize>())?;
     let root = read(ROOT, text).map_err(describe)?;
     let texts = references.iter().map(|reference| (reference.name.clone(), reference.text.clone())).collect();
-    let mut compiler = Compiler::with_file_resolver(Files { root: root.clone(), texts });
+    let mut compiler = Compiler::with_file_resolver(ProtoFiles { root: root.clone(), texts });
     compiler.open_file(ROOT).map_err(describe)?;
     let file = compiler.descriptor_pool().get_file_by_name(ROOT).expect("the file was just compiled");
     let mut messages = Vec::new();
     let written = &root.file_descriptor_proto().message_type;
     list_messages(file.messages().collect(), written, root.source().is_some(), &[], &mut messages);
-    Ok(Compiled { file, messages })
+    Ok(CompiledFile { file, messages })
 }
 
 pub fn imports(text: &str) -> Result<Vec<String>, SchemaError> {
@@ -67,12 +67,12 @@ fn list_messages(
     }
 }
 
-struct Files {
+struct ProtoFiles {
     root: File,
     texts: HashMap<String, String>,
 }
 
-impl FileResolver for Files {
+impl FileResolver for ProtoFiles {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         if name == ROOT {
             return Ok(self.root.clone());

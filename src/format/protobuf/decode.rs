@@ -4,11 +4,11 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::scalar::{Scalar, int32, wrong_wire_type};
-use super::types::{Field, Kind, Label, Message, Types};
-use super::wire::{Raw, malformed, take_field, take_raw, take_tag};
+use super::types::{FieldLabel, ProtoField, ProtoKind, ProtoMessage, Types};
+use super::wire::{WireValue, malformed, take_field, take_raw, take_tag};
+use crate::base::limits;
+use crate::base::value::{Entry, Map, Origin, Typed, Value};
 use crate::format::FormatError;
-use crate::limits;
-use crate::value::{Entry, Map, Origin, Typed, Value};
 
 /// Groups, and messages that come in several parts, are gone over again at every level.
 const REREAD_BYTES: usize = 2 * limits::VALUE_BYTES;
@@ -20,13 +20,13 @@ pub fn decode<'a>(
     arena: &'a Bump,
 ) -> Result<Value<'a>, FormatError> {
     FormatError::check_size(payload.len())?;
-    Decoder::new(types, arena).message(message, payload, 0)
+    ProtobufDecoder::new(types, arena).message(message, payload, 0)
 }
 
 /// Checks that one occurrence of a field would decode.
-pub fn check_field(types: &Types, field: &Field, raw: Raw<'_>, depth: usize) -> Result<(), FormatError> {
+pub fn check_field(types: &Types, field: &ProtoField, raw: WireValue<'_>, depth: usize) -> Result<(), FormatError> {
     let arena = Bump::new();
-    Decoder::new(types, &arena).field(field, &[Occurrence { place: 0, raw: Some(raw) }], depth).map(|_| ())
+    ProtobufDecoder::new(types, &arena).field(field, &[Occurrence { place: 0, raw: Some(raw) }], depth).map(|_| ())
 }
 
 #[derive(Clone, Copy)]
@@ -34,10 +34,10 @@ struct Occurrence<'a> {
     /// In its message's fields.
     place: usize,
     /// `None` stands in for a field that shows even if it was left out.
-    raw: Option<Raw<'a>>,
+    raw: Option<WireValue<'a>>,
 }
 
-struct Decoder<'a> {
+struct ProtobufDecoder<'a> {
     types: &'a Types,
     arena: &'a Bump,
     elements: usize,
@@ -46,9 +46,9 @@ struct Decoder<'a> {
     reread: usize,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> ProtobufDecoder<'a> {
     fn new(types: &'a Types, arena: &'a Bump) -> Self {
-        Decoder { types, arena, elements: 0, held: 0, reread: 0 }
+        ProtobufDecoder { types, arena, elements: 0, held: 0, reread: 0 }
     }
 
     fn message(&mut self, at: usize, bytes: &'a [u8], depth: usize) -> Result<Value<'a>, FormatError> {
@@ -80,7 +80,7 @@ impl<'a> Decoder<'a> {
     /// Fields may come in any order and more than once. Gives the known ones by place, and the rest as they are.
     fn sort_out(
         &mut self,
-        message: &Message,
+        message: &ProtoMessage,
         mut bytes: &'a [u8],
     ) -> Result<(Vec<Occurrence<'a>>, &'a [u8]), FormatError> {
         let mut known = Vec::with_capacity(message.defaulted.len() * 2 + 4);
@@ -105,29 +105,31 @@ impl<'a> Decoder<'a> {
         Ok((known, self.arena.alloc_slice_copy(&unknown)))
     }
 
-    fn field(&mut self, field: &Field, run: &[Occurrence<'a>], depth: usize) -> Result<Value<'a>, FormatError> {
+    fn field(&mut self, field: &ProtoField, run: &[Occurrence<'a>], depth: usize) -> Result<Value<'a>, FormatError> {
         let raws = run.iter().filter_map(|occurrence| occurrence.raw);
         match field.label {
-            Label::Implicit | Label::Optional | Label::Required => self.singular(field.kind, raws, depth),
+            FieldLabel::Implicit | FieldLabel::Optional | FieldLabel::Required => {
+                self.singular(field.kind, raws, depth)
+            }
             _ if depth >= limits::NESTING => Err(FormatError::too_deep()),
-            Label::Repeated | Label::Packed => self.list(field.kind, raws, depth + 1),
-            Label::Map(key) => self.map(key, field.kind, raws, depth + 1),
+            FieldLabel::Repeated | FieldLabel::Packed => self.list(field.kind, raws, depth + 1),
+            FieldLabel::Map(key) => self.map(key, field.kind, raws, depth + 1),
         }
     }
 
     /// Of several occurrences, a scalar is the last and a message is all of them merged.
     fn singular(
         &mut self,
-        kind: Kind,
-        raws: impl Iterator<Item = Raw<'a>> + Clone,
+        kind: ProtoKind,
+        raws: impl Iterator<Item = WireValue<'a>> + Clone,
         depth: usize,
     ) -> Result<Value<'a>, FormatError> {
-        let (Kind::Message(message) | Kind::Group(message), 2..) = (kind, raws.clone().count()) else {
+        let (ProtoKind::Message(message) | ProtoKind::Group(message), 2..) = (kind, raws.clone().count()) else {
             let mut last = None;
             for raw in raws {
                 last = Some(self.one(kind, raw, depth)?);
             }
-            return last.map_or_else(|| self.one(kind, Raw::zero(kind.wire_type()), depth), Ok);
+            return last.map_or_else(|| self.one(kind, WireValue::zero(kind.wire_type()), depth), Ok);
         };
         let mut merged = Vec::new();
         for raw in raws {
@@ -144,18 +146,18 @@ impl<'a> Decoder<'a> {
         self.message(message, bytes, depth)
     }
 
-    fn one(&mut self, kind: Kind, raw: Raw<'a>, depth: usize) -> Result<Value<'a>, FormatError> {
+    fn one(&mut self, kind: ProtoKind, raw: WireValue<'a>, depth: usize) -> Result<Value<'a>, FormatError> {
         match (kind, raw) {
-            (Kind::Scalar(scalar), _) => scalar.read(raw),
-            (Kind::Enum(at), Raw::Varint(bits)) => {
+            (ProtoKind::Scalar(scalar), _) => scalar.read(raw),
+            (ProtoKind::Enum(at), WireValue::Varint(bits)) => {
                 let number = int32(bits)?;
                 Ok(self.types.enums[at]
                     .names
                     .get(&number)
                     .map_or(Value::Int(number.into()), |name| Value::String(name)))
             }
-            (Kind::Message(message), Raw::Delimited(bytes)) => self.message(message, bytes, depth),
-            (Kind::Group(message), Raw::Group(bytes)) => {
+            (ProtoKind::Message(message), WireValue::Delimited(bytes)) => self.message(message, bytes, depth),
+            (ProtoKind::Group(message), WireValue::Group(bytes)) => {
                 self.reread(bytes)?;
                 self.message(message, bytes, depth)
             }
@@ -165,12 +167,12 @@ impl<'a> Decoder<'a> {
 
     fn list(
         &mut self,
-        kind: Kind,
-        raws: impl Iterator<Item = Raw<'a>>,
+        kind: ProtoKind,
+        raws: impl Iterator<Item = WireValue<'a>>,
         depth: usize,
     ) -> Result<Value<'a>, FormatError> {
         let mut items = Vec::new();
-        let mut add = |raw: Result<Raw<'a>, FormatError>| {
+        let mut add = |raw: Result<WireValue<'a>, FormatError>| {
             self.count(1)?;
             let item = raw.and_then(|raw| self.one(kind, raw, depth));
             items.push(item.map_err(|error| error.at_index(items.len()))?);
@@ -179,7 +181,7 @@ impl<'a> Decoder<'a> {
         for raw in raws {
             match raw {
                 // Either form is valid, whichever the schema prefers.
-                Raw::Delimited(mut packed) if kind.can_be_packed() => {
+                WireValue::Delimited(mut packed) if kind.can_be_packed() => {
                     while !packed.is_empty() {
                         add(take_raw(&mut packed, 0, kind.wire_type()))?;
                     }
@@ -193,8 +195,8 @@ impl<'a> Decoder<'a> {
     fn map(
         &mut self,
         key: Scalar,
-        kind: Kind,
-        raws: impl Iterator<Item = Raw<'a>>,
+        kind: ProtoKind,
+        raws: impl Iterator<Item = WireValue<'a>>,
         depth: usize,
     ) -> Result<Value<'a>, FormatError> {
         let mut entries = Vec::new();
@@ -206,9 +208,15 @@ impl<'a> Decoder<'a> {
         Ok(Value::map(self.arena, self.arena.alloc_slice_copy(&entries)))
     }
 
-    fn entry(&mut self, key_type: Scalar, kind: Kind, raw: Raw<'a>, depth: usize) -> Result<Entry<'a>, FormatError> {
-        let Raw::Delimited(mut bytes) = raw else { return Err(wrong_wire_type()) };
-        let mut key = key_type.read(Raw::zero(key_type.wire_type()))?;
+    fn entry(
+        &mut self,
+        key_type: Scalar,
+        kind: ProtoKind,
+        raw: WireValue<'a>,
+        depth: usize,
+    ) -> Result<Entry<'a>, FormatError> {
+        let WireValue::Delimited(mut bytes) = raw else { return Err(wrong_wire_type()) };
+        let mut key = key_type.read(WireValue::zero(key_type.wire_type()))?;
         let mut value = None;
         while !bytes.is_empty() {
             match take_field(&mut bytes)? {
@@ -217,7 +225,7 @@ impl<'a> Decoder<'a> {
                 _ => return Err(malformed("a map's entry holds more than a key and a value")),
             }
         }
-        Ok(Entry::new(key, self.one(kind, value.unwrap_or(Raw::zero(kind.wire_type())), depth)?))
+        Ok(Entry::new(key, self.one(kind, value.unwrap_or(WireValue::zero(kind.wire_type())), depth)?))
     }
 
     fn count(&mut self, elements: usize) -> Result<(), FormatError> {
@@ -235,9 +243,11 @@ impl<'a> Decoder<'a> {
     }
 }
 
-fn body(kind: Kind, raw: Raw<'_>) -> Result<&[u8], FormatError> {
+fn body(kind: ProtoKind, raw: WireValue<'_>) -> Result<&[u8], FormatError> {
     match (kind, raw) {
-        (Kind::Message(_), Raw::Delimited(bytes)) | (Kind::Group(_), Raw::Group(bytes)) => Ok(bytes),
+        (ProtoKind::Message(_), WireValue::Delimited(bytes)) | (ProtoKind::Group(_), WireValue::Group(bytes)) => {
+            Ok(bytes)
+        }
         _ => Err(wrong_wire_type()),
     }
 }

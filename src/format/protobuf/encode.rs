@@ -6,13 +6,13 @@ use prost::encoding::WireType;
 
 use super::decode::check_field;
 use super::scalar::{Scalar, mismatch};
-use super::types::{Enum, Field, Kind, Label, Message, Types};
+use super::types::{FieldLabel, ProtoEnum, ProtoField, ProtoKind, ProtoMessage, Types};
 use super::well_known::WellKnown;
 use super::wire::{OpenLength, put_tag, take_field};
+use crate::base::limits;
+use crate::base::value::{Map, Origin, Typed, Value};
 use crate::format::FormatError;
 use crate::format::schema::{Conversion, TEXT_FOR_BYTES, UnknownFields};
-use crate::limits;
-use crate::value::{Map, Origin, Typed, Value};
 
 pub fn encode(
     types: &Types,
@@ -84,7 +84,7 @@ impl Encoder<'_> {
     }
 
     /// In the order of their numbers, so that equal keys get equal bytes.
-    fn set_fields<'a>(&mut self, message: &Message, map: &Map<'a>) -> Result<Vec<SetField<'a>>, FormatError> {
+    fn set_fields<'a>(&mut self, message: &ProtoMessage, map: &Map<'a>) -> Result<Vec<SetField<'a>>, FormatError> {
         self.count(map.entries().len())?;
         let mut set = Vec::with_capacity(map.entries().len());
         for entry in map.entries() {
@@ -105,15 +105,15 @@ impl Encoder<'_> {
         }
     }
 
-    fn holds_null(&self, field: &Field) -> bool {
-        matches!((field.label, field.kind), (Label::Optional | Label::Required, Kind::Message(at))
+    fn holds_null(&self, field: &ProtoField) -> bool {
+        matches!((field.label, field.kind), (FieldLabel::Optional | FieldLabel::Required, ProtoKind::Message(at))
             if self.types.messages[at].well_known == Some(WellKnown::Value))
     }
 
     /// Writes what the decoder's schema did not know. Gives the places of those that this one knows.
     fn unknown_fields(
         &mut self,
-        message: &Message,
+        message: &ProtoMessage,
         map: &Map<'_>,
         set: &[SetField<'_>],
         depth: usize,
@@ -161,9 +161,9 @@ impl Encoder<'_> {
         }
     }
 
-    fn field(&mut self, field: &Field, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
+    fn field(&mut self, field: &ProtoField, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
         match (field.label, value) {
-            (Label::Implicit, _) => {
+            (FieldLabel::Implicit, _) => {
                 let tag = self.out.len();
                 put_tag(field.number, field.kind.wire_type(), self.out);
                 let contents = self.out.len();
@@ -174,18 +174,18 @@ impl Encoder<'_> {
                 }
                 Ok(())
             }
-            (Label::Optional | Label::Required, _) => self.tagged(field.number, field.kind, value, depth),
+            (FieldLabel::Optional | FieldLabel::Required, _) => self.tagged(field.number, field.kind, value, depth),
             _ if depth >= limits::NESTING => Err(FormatError::too_deep()),
-            (Label::Map(key), Value::Map(map)) => self.map(field, key, map, depth + 1),
-            (Label::Map(_), other) => Err(mismatch("a map", other)),
+            (FieldLabel::Map(key), Value::Map(map)) => self.map(field, key, map, depth + 1),
+            (FieldLabel::Map(_), other) => Err(mismatch("a map", other)),
             (_, Value::List(list)) => self.list(field, list.items, depth + 1),
             (_, other) => Err(mismatch("a list", other)),
         }
     }
 
-    fn list(&mut self, field: &Field, items: &[Value<'_>], depth: usize) -> Result<(), FormatError> {
+    fn list(&mut self, field: &ProtoField, items: &[Value<'_>], depth: usize) -> Result<(), FormatError> {
         self.count(items.len())?;
-        let packed = (field.label == Label::Packed && !items.is_empty()).then(|| {
+        let packed = (field.label == FieldLabel::Packed && !items.is_empty()).then(|| {
             put_tag(field.number, WireType::LengthDelimited, self.out);
             OpenLength::new(self.out)
         });
@@ -202,7 +202,7 @@ impl Encoder<'_> {
         self.check_size(0)
     }
 
-    fn map(&mut self, field: &Field, key_type: Scalar, map: &Map<'_>, depth: usize) -> Result<(), FormatError> {
+    fn map(&mut self, field: &ProtoField, key_type: Scalar, map: &Map<'_>, depth: usize) -> Result<(), FormatError> {
         self.count(map.entries().len())?;
         self.leave_unknown_fields(map)?;
         // Keys that differ as values, such as 1 and "1", can be the same once converted.
@@ -226,24 +226,24 @@ impl Encoder<'_> {
         self.check_size(0)
     }
 
-    fn tagged(&mut self, number: u32, kind: Kind, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
+    fn tagged(&mut self, number: u32, kind: ProtoKind, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
         put_tag(number, kind.wire_type(), self.out);
         self.one(kind, value, depth)?;
-        if let Kind::Group(_) = kind {
+        if let ProtoKind::Group(_) = kind {
             put_tag(number, WireType::EndGroup, self.out);
         }
         self.check_size(0)
     }
 
-    fn one(&mut self, kind: Kind, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
+    fn one(&mut self, kind: ProtoKind, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
         match kind {
-            Kind::Scalar(Scalar::Bytes) if !self.conversion.base64 && matches!(value, Value::String(_)) => {
+            ProtoKind::Scalar(Scalar::Bytes) if !self.conversion.base64 && matches!(value, Value::String(_)) => {
                 return Err(FormatError::new(TEXT_FOR_BYTES));
             }
-            Kind::Scalar(scalar) => scalar.write(value, self.out)?,
-            Kind::Enum(at) => Scalar::Int32.write(enum_number(&self.types.enums[at], value)?, self.out)?,
-            Kind::Group(message) => self.message(message, value, depth)?,
-            Kind::Message(message) => {
+            ProtoKind::Scalar(scalar) => scalar.write(value, self.out)?,
+            ProtoKind::Enum(at) => Scalar::Int32.write(enum_number(&self.types.enums[at], value)?, self.out)?,
+            ProtoKind::Group(message) => self.message(message, value, depth)?,
+            ProtoKind::Message(message) => {
                 let length = OpenLength::new(self.out);
                 self.message(message, value, depth)?;
                 length.close(self.out);
@@ -268,7 +268,7 @@ impl Encoder<'_> {
     }
 }
 
-fn enum_number<'a>(definition: &Enum, value: Value<'a>) -> Result<Value<'a>, FormatError> {
+fn enum_number<'a>(definition: &ProtoEnum, value: Value<'a>) -> Result<Value<'a>, FormatError> {
     let Value::String(name) = value else { return Ok(value) };
     let number = definition.numbers.get(name).map(|&number| Value::Int(number.into()));
     number.ok_or_else(|| FormatError::new(format!("enum `{}` has no such value", definition.name)))

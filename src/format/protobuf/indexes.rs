@@ -1,8 +1,8 @@
 //! The message indexes that say which message of a schema a payload holds.
 
 use super::wire::{put_varint, take_varint, unzigzag, zigzag};
+use crate::base::limits;
 use crate::format::FormatError;
-use crate::limits;
 
 /// Gives the indexes and what follows them.
 pub fn read_indexes(mut bytes: &[u8]) -> Result<(Vec<i32>, &[u8]), FormatError> {

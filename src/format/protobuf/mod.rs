@@ -19,26 +19,26 @@ use bumpalo::Bump;
 
 pub use indexes::{read_indexes, write_indexes};
 
+use crate::base::value::Value;
+use crate::base::value::shape::Shape;
 use crate::format::FormatError;
-use crate::format::schema::{Conversion, Reference, SchemaError};
-use crate::value::Value;
-use crate::value::shape::Shape;
+use crate::format::schema::{Conversion, SchemaError, SchemaReference};
 use types::Types;
 
 /// One `.proto` file, with what it imports.
 #[derive(Debug)]
-pub struct Schema {
+pub struct ProtobufSchema {
     types: Types,
     /// The message indexes of the file's own messages, which come first in `types`.
     indexes: Vec<Vec<i32>>,
 }
 
-impl Schema {
+impl ProtobufSchema {
     /// Each text is `.proto` source or a `FileDescriptorProto` in base64.
-    pub fn parse(text: &str, references: &[Reference]) -> Result<Schema, SchemaError> {
+    pub fn parse(text: &str, references: &[SchemaReference]) -> Result<ProtobufSchema, SchemaError> {
         let compiled = compile::compile(text, references)?;
         let (indexes, messages) = compiled.messages.into_iter().unzip();
-        Ok(Schema { types: Types::new(&compiled.file, messages)?, indexes })
+        Ok(ProtobufSchema { types: Types::new(&compiled.file, messages)?, indexes })
     }
 
     /// The files that it imports, apart from those that are built in.
@@ -75,7 +75,7 @@ impl Schema {
     }
 
     /// Whether both define the same messages and enums. Options that change no record are ignored.
-    pub fn same_as(&self, other: &Schema) -> bool {
+    pub fn same_as(&self, other: &ProtobufSchema) -> bool {
         self.indexes.len() == other.indexes.len()
             && self.types.messages == other.types.messages
             && self.types.enums == other.types.enums

@@ -5,9 +5,9 @@ use std::str::FromStr;
 use bigdecimal::{BigDecimal, ToPrimitive};
 
 use super::scalar::mismatch;
+use crate::base::value::Value;
 use crate::format::FormatError;
 use crate::format::float::{double_of, narrow, widen};
-use crate::value::Value;
 
 /// Longer than any decimal that an expression makes, and short enough to parse quickly.
 const LONGEST_NUMBER: usize = 1_100;

@@ -5,9 +5,9 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use prost::encoding::WireType;
 
 use super::number::{self, integer, out_of_range};
-use super::wire::{Raw, put_delimited, put_varint, unzigzag, zigzag};
+use super::wire::{WireValue, put_delimited, put_varint, unzigzag, zigzag};
+use crate::base::value::Value;
 use crate::format::{FormatError, float};
-use crate::value::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar {
@@ -42,27 +42,29 @@ impl Scalar {
         !matches!(self, Scalar::Double | Scalar::Float | Scalar::Bytes)
     }
 
-    pub fn read(self, raw: Raw<'_>) -> Result<Value<'_>, FormatError> {
+    pub fn read(self, raw: WireValue<'_>) -> Result<Value<'_>, FormatError> {
         let narrow = |bits: u64| u32::try_from(bits).map_err(|_| out_of_range());
         Ok(match (self, raw) {
-            (Scalar::Double, Raw::Fixed64(bits)) => Value::Double(f64::from_bits(bits)),
-            (Scalar::Float, Raw::Fixed32(bits)) => Value::Double(float::widen(f32::from_bits(bits))),
-            (Scalar::Int32, Raw::Varint(bits)) => Value::Int(int32(bits)?.into()),
-            (Scalar::Int64, Raw::Varint(bits)) | (Scalar::Sfixed64, Raw::Fixed64(bits)) => Value::Int(bits as i64),
-            (Scalar::Uint32, Raw::Varint(bits)) => Value::Int(narrow(bits)?.into()),
+            (Scalar::Double, WireValue::Fixed64(bits)) => Value::Double(f64::from_bits(bits)),
+            (Scalar::Float, WireValue::Fixed32(bits)) => Value::Double(float::widen(f32::from_bits(bits))),
+            (Scalar::Int32, WireValue::Varint(bits)) => Value::Int(int32(bits)?.into()),
+            (Scalar::Int64, WireValue::Varint(bits)) | (Scalar::Sfixed64, WireValue::Fixed64(bits)) => {
+                Value::Int(bits as i64)
+            }
+            (Scalar::Uint32, WireValue::Varint(bits)) => Value::Int(narrow(bits)?.into()),
             // As from JSON, so that `value.count + 1` works whatever the format.
-            (Scalar::Uint64, Raw::Varint(bits)) | (Scalar::Fixed64, Raw::Fixed64(bits)) => {
+            (Scalar::Uint64, WireValue::Varint(bits)) | (Scalar::Fixed64, WireValue::Fixed64(bits)) => {
                 i64::try_from(bits).map_or(Value::UInt(bits), Value::Int)
             }
-            (Scalar::Sint32, Raw::Varint(bits)) => Value::Int(unzigzag(narrow(bits)?.into())),
-            (Scalar::Sint64, Raw::Varint(bits)) => Value::Int(unzigzag(bits)),
-            (Scalar::Fixed32, Raw::Fixed32(bits)) => Value::Int(bits.into()),
-            (Scalar::Sfixed32, Raw::Fixed32(bits)) => Value::Int((bits as i32).into()),
-            (Scalar::Bool, Raw::Varint(bits)) => Value::Bool(bits != 0),
-            (Scalar::String, Raw::Delimited(bytes)) => {
+            (Scalar::Sint32, WireValue::Varint(bits)) => Value::Int(unzigzag(narrow(bits)?.into())),
+            (Scalar::Sint64, WireValue::Varint(bits)) => Value::Int(unzigzag(bits)),
+            (Scalar::Fixed32, WireValue::Fixed32(bits)) => Value::Int(bits.into()),
+            (Scalar::Sfixed32, WireValue::Fixed32(bits)) => Value::Int((bits as i32).into()),
+            (Scalar::Bool, WireValue::Varint(bits)) => Value::Bool(bits != 0),
+            (Scalar::String, WireValue::Delimited(bytes)) => {
                 Value::String(simdutf8::basic::from_utf8(bytes).map_err(|_| not_utf8())?)
             }
-            (Scalar::Bytes, Raw::Delimited(bytes)) => Value::Bytes(bytes),
+            (Scalar::Bytes, WireValue::Delimited(bytes)) => Value::Bytes(bytes),
             _ => return Err(wrong_wire_type()),
         })
     }

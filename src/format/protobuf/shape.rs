@@ -2,31 +2,31 @@
 
 use std::sync::Arc;
 
-use super::types::{Enum, Field, Kind, Label, Types};
+use super::types::{FieldLabel, ProtoEnum, ProtoField, ProtoKind, Types};
 use super::well_known::WellKnown;
-use crate::limits;
-use crate::value::shape::{self, Fields, Shape};
+use crate::base::limits;
+use crate::base::value::shape::{self, FieldShapes, Shape};
 
 pub fn of_message(types: &Types, message: usize) -> Shape {
-    Shapes { types, enums: types.enums.iter().map(of_enum).collect(), made: vec![None; types.messages.len()] }
+    ProtoShapes { types, enums: types.enums.iter().map(of_enum).collect(), made: vec![None; types.messages.len()] }
         .message(message, 0)
 }
 
-fn of_enum(definition: &Enum) -> Shape {
+fn of_enum(definition: &ProtoEnum) -> Shape {
     let spellings =
         definition.numbers.iter().flat_map(|(name, number)| [(name.clone(), number), (number.to_string(), number)]);
     let synonyms = spellings.map(|(spelling, number)| (spelling, definition.names[number].clone())).collect();
     let names = definition.names.values().cloned().collect();
-    Shape::Enum(Arc::new(shape::Enum { names, synonyms, ..shape::Enum::default() }))
+    Shape::Enum(Arc::new(shape::EnumShape { names, synonyms, ..shape::EnumShape::default() }))
 }
 
-struct Shapes<'t> {
+struct ProtoShapes<'t> {
     types: &'t Types,
     enums: Vec<Shape>,
     made: Vec<Option<Shape>>,
 }
 
-impl Shapes<'_> {
+impl ProtoShapes<'_> {
     fn message(&mut self, at: usize, depth: usize) -> Shape {
         if let Some(shape) = &self.made[at] {
             return shape.clone();
@@ -40,29 +40,29 @@ impl Shapes<'_> {
             Some(WellKnown::ListValue) => Shape::List(Arc::default()),
             None if depth < limits::NESTING => {
                 let known = message.fields.iter().map(|field| self.field(field, depth + 1)).collect();
-                Shape::Record(Arc::new(Fields { known, open: false }))
+                Shape::Record(Arc::new(FieldShapes { known, open: false }))
             }
             Some(WellKnown::Value) | None => Shape::Unknown,
         };
         self.made[at].insert(shape).clone()
     }
 
-    fn field(&mut self, field: &Field, depth: usize) -> shape::Field {
+    fn field(&mut self, field: &ProtoField, depth: usize) -> shape::FieldShape {
         let one = match field.kind {
-            Kind::Scalar(_) => Shape::Scalar,
-            Kind::Enum(at) => self.enums[at].clone(),
-            Kind::Message(message) | Kind::Group(message) => self.message(message, depth),
+            ProtoKind::Scalar(_) => Shape::Scalar,
+            ProtoKind::Enum(at) => self.enums[at].clone(),
+            ProtoKind::Message(message) | ProtoKind::Group(message) => self.message(message, depth),
         };
         let shape = match field.label {
-            Label::Implicit | Label::Optional | Label::Required => one,
-            Label::Repeated | Label::Packed => Shape::List(Arc::new(one)),
-            Label::Map(_) => Shape::Map(Arc::new(one)),
+            FieldLabel::Implicit | FieldLabel::Optional | FieldLabel::Required => one,
+            FieldLabel::Repeated | FieldLabel::Packed => Shape::List(Arc::new(one)),
+            FieldLabel::Map(_) => Shape::Map(Arc::new(one)),
         };
-        shape::Field {
+        shape::FieldShape {
             name: field.name.clone(),
             shape,
-            required: field.label == Label::Required,
-            always: field.label != Label::Optional,
+            required: field.label == FieldLabel::Required,
+            always: field.label != FieldLabel::Optional,
         }
     }
 }

@@ -7,22 +7,22 @@ use prost_reflect::{EnumDescriptor, FieldDescriptor, FileDescriptor, MessageDesc
 
 use super::scalar::Scalar;
 use super::well_known::WellKnown;
+use crate::base::value::{Typed, Value};
 use crate::format::FormatError;
 use crate::format::schema::SchemaError;
-use crate::value::{Typed, Value};
 
 #[derive(Debug)]
 pub struct Types {
-    pub messages: Vec<Message>,
-    pub enums: Vec<Enum>,
+    pub messages: Vec<ProtoMessage>,
+    pub enums: Vec<ProtoEnum>,
     first_identity: u64,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Message {
+pub struct ProtoMessage {
     pub name: String,
     /// Sorted by number.
-    pub fields: Vec<Field>,
+    pub fields: Vec<ProtoField>,
     /// Places in `fields`, by `.proto` name and by JSON name.
     pub by_name: BTreeMap<String, usize>,
     /// The places of the fields that show a default when they are left out.
@@ -33,11 +33,11 @@ pub struct Message {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Field {
+pub struct ProtoField {
     pub name: String,
     pub number: u32,
-    pub kind: Kind,
-    pub label: Label,
+    pub kind: ProtoKind,
+    pub label: FieldLabel,
     /// A place in its message's `oneofs`.
     pub oneof: Option<usize>,
     /// A proto2 `default`. It is never filled in, but it tells two schemas apart.
@@ -46,7 +46,7 @@ pub struct Field {
 
 /// Each number is a place in [`Types`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum ProtoKind {
     Scalar(Scalar),
     Enum(usize),
     Message(usize),
@@ -54,7 +54,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Label {
+pub enum FieldLabel {
     /// Unset and the default are one and the same.
     Implicit,
     Optional,
@@ -66,7 +66,7 @@ pub enum Label {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Enum {
+pub struct ProtoEnum {
     pub name: String,
     /// Of aliases, the first.
     pub names: BTreeMap<i32, String>,
@@ -76,7 +76,7 @@ pub struct Enum {
 impl Types {
     /// Holds `own` first and in order, then every type that they use.
     pub fn new(file: &FileDescriptor, own: Vec<MessageDescriptor>) -> Result<Types, SchemaError> {
-        let mut found = Found::default();
+        let mut found = TypeQueue::default();
         for message in &own {
             found.message(message.clone());
         }
@@ -87,7 +87,7 @@ impl Types {
         }
         let mut messages = Vec::new();
         while let Some(next) = found.messages.get(messages.len()).cloned() {
-            messages.push(Message::new(&next, &mut found)?);
+            messages.push(ProtoMessage::new(&next, &mut found)?);
         }
         Ok(Types { first_identity: Typed::new_identities(messages.len()), messages, enums: found.enums })
     }
@@ -97,23 +97,24 @@ impl Types {
     }
 }
 
-impl Message {
-    fn new(message: &MessageDescriptor, found: &mut Found) -> Result<Message, SchemaError> {
+impl ProtoMessage {
+    fn new(message: &MessageDescriptor, found: &mut TypeQueue) -> Result<ProtoMessage, SchemaError> {
         let mut described: Vec<_> = message.fields().collect();
         described.sort_by_key(FieldDescriptor::number);
         let mut oneofs = Vec::new();
         let fields: Vec<_> =
-            described.iter().map(|field| Field::new(field, &mut oneofs, found)).collect::<Result<_, _>>()?;
-        let places = |wanted: fn(Label) -> bool| (0..fields.len()).filter(|&at| wanted(fields[at].label)).collect();
+            described.iter().map(|field| ProtoField::new(field, &mut oneofs, found)).collect::<Result<_, _>>()?;
+        let places =
+            |wanted: fn(FieldLabel) -> bool| (0..fields.len()).filter(|&at| wanted(fields[at].label)).collect();
         // Where one field's JSON name is another's own name, the latter wins.
         let json_names = described.iter().map(|field| field.json_name().to_owned()).zip(0..);
         let mut by_name: BTreeMap<_, _> = json_names.collect();
         by_name.extend(fields.iter().map(|field| field.name.clone()).zip(0..));
-        Ok(Message {
+        Ok(ProtoMessage {
             name: message.full_name().to_owned(),
             by_name,
-            defaulted: places(|label| !matches!(label, Label::Optional | Label::Required)),
-            required: places(|label| label == Label::Required),
+            defaulted: places(|label| !matches!(label, FieldLabel::Optional | FieldLabel::Required)),
+            required: places(|label| label == FieldLabel::Required),
             fields,
             oneofs,
             well_known: WellKnown::of(message),
@@ -145,27 +146,33 @@ impl Message {
     }
 }
 
-impl Field {
+impl ProtoField {
     /// Adds this field to an error's path.
     pub fn blame(&self, error: FormatError) -> FormatError {
         error.at_key(Value::String(&self.name))
     }
 
-    fn new(field: &FieldDescriptor, oneofs: &mut Vec<String>, found: &mut Found) -> Result<Field, SchemaError> {
+    fn new(
+        field: &FieldDescriptor,
+        oneofs: &mut Vec<String>,
+        found: &mut TypeQueue,
+    ) -> Result<ProtoField, SchemaError> {
         let invalid = |what: &str| SchemaError(format!("field `{}` {what}", field.full_name()));
         if !(1..1 << 29).contains(&field.number()) {
             return Err(invalid("has a number out of range"));
         }
         let (label, kind) = match field.kind().as_message().filter(|_| field.is_map()) {
             Some(entry) => match (entry.get_field(1).map(|key| found.kind(&key)), entry.get_field(2)) {
-                (Some(Kind::Scalar(key)), Some(value)) if key.can_be_a_key() => (Label::Map(key), found.kind(&value)),
+                (Some(ProtoKind::Scalar(key)), Some(value)) if key.can_be_a_key() => {
+                    (FieldLabel::Map(key), found.kind(&value))
+                }
                 _ => return Err(invalid("is a map without a valid key and value")),
             },
-            None if is_packed(field) && found.kind(field).can_be_packed() => (Label::Packed, found.kind(field)),
-            None if field.is_list() => (Label::Repeated, found.kind(field)),
-            None if field.is_required() => (Label::Required, found.kind(field)),
-            None if field.supports_presence() => (Label::Optional, found.kind(field)),
-            None => (Label::Implicit, found.kind(field)),
+            None if is_packed(field) && found.kind(field).can_be_packed() => (FieldLabel::Packed, found.kind(field)),
+            None if field.is_list() => (FieldLabel::Repeated, found.kind(field)),
+            None if field.is_required() => (FieldLabel::Required, found.kind(field)),
+            None if field.supports_presence() => (FieldLabel::Optional, found.kind(field)),
+            None => (FieldLabel::Implicit, found.kind(field)),
         };
         let declared = field.field_descriptor_proto();
         let oneof = field.containing_oneof().filter(|_| !declared.proto3_optional()).map(|oneof| {
@@ -175,7 +182,7 @@ impl Field {
             })
         });
         let declared_default = declared.default_value.as_ref().map(|_| format!("{:?}", field.default_value()));
-        Ok(Field { name: field.name().to_owned(), number: field.number(), kind, label, oneof, declared_default })
+        Ok(ProtoField { name: field.name().to_owned(), number: field.number(), kind, label, oneof, declared_default })
     }
 }
 
@@ -185,13 +192,13 @@ fn is_packed(field: &FieldDescriptor) -> bool {
     field.is_list() && declared.unwrap_or(field.is_packed())
 }
 
-impl Kind {
+impl ProtoKind {
     pub fn wire_type(self) -> WireType {
         match self {
-            Kind::Scalar(scalar) => scalar.wire_type(),
-            Kind::Enum(_) => WireType::Varint,
-            Kind::Message(_) => WireType::LengthDelimited,
-            Kind::Group(_) => WireType::StartGroup,
+            ProtoKind::Scalar(scalar) => scalar.wire_type(),
+            ProtoKind::Enum(_) => WireType::Varint,
+            ProtoKind::Message(_) => WireType::LengthDelimited,
+            ProtoKind::Group(_) => WireType::StartGroup,
         }
     }
 
@@ -202,13 +209,13 @@ impl Kind {
 
 /// Gives each type its place when it is first met. A queue, since a chain of types can be long.
 #[derive(Default)]
-struct Found {
+struct TypeQueue {
     places: HashMap<String, usize>,
     messages: Vec<MessageDescriptor>,
-    enums: Vec<Enum>,
+    enums: Vec<ProtoEnum>,
 }
 
-impl Found {
+impl TypeQueue {
     fn message(&mut self, message: MessageDescriptor) -> usize {
         *self.places.entry(message.full_name().to_owned()).or_insert_with(|| {
             self.messages.push(message);
@@ -223,17 +230,17 @@ impl Found {
                 names.entry(value.number()).or_insert_with(|| value.name().to_owned());
                 numbers.insert(value.name().to_owned(), value.number());
             }
-            self.enums.push(Enum { name: definition.full_name().to_owned(), names, numbers });
+            self.enums.push(ProtoEnum { name: definition.full_name().to_owned(), names, numbers });
             self.enums.len() - 1
         })
     }
 
-    fn kind(&mut self, field: &FieldDescriptor) -> Kind {
+    fn kind(&mut self, field: &FieldDescriptor) -> ProtoKind {
         use prost_reflect::Kind as Declared;
-        Kind::Scalar(match field.kind() {
-            Declared::Message(message) if field.is_group() => return Kind::Group(self.message(message)),
-            Declared::Message(message) => return Kind::Message(self.message(message)),
-            Declared::Enum(definition) => return Kind::Enum(self.enumeration(&definition)),
+        ProtoKind::Scalar(match field.kind() {
+            Declared::Message(message) if field.is_group() => return ProtoKind::Group(self.message(message)),
+            Declared::Message(message) => return ProtoKind::Message(self.message(message)),
+            Declared::Enum(definition) => return ProtoKind::Enum(self.enumeration(&definition)),
             Declared::Double => Scalar::Double,
             Declared::Float => Scalar::Float,
             Declared::Int32 => Scalar::Int32,

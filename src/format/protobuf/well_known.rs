@@ -4,8 +4,8 @@ use prost_reflect::{DescriptorPool, MessageDescriptor};
 
 use super::number::out_of_range;
 use super::scalar::mismatch;
+use crate::base::value::{Duration, Entry, Timestamp, Value};
 use crate::format::FormatError;
-use crate::value::{Duration, Entry, Timestamp, Value};
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 /// Ten thousand years.

@@ -2,12 +2,12 @@
 
 use prost::encoding::{self, WireType};
 
+use crate::base::limits;
 use crate::format::FormatError;
-use crate::limits;
 
 /// A field's contents, before its type gives them a meaning.
 #[derive(Clone, Copy, Debug)]
-pub enum Raw<'a> {
+pub enum WireValue<'a> {
     Varint(u64),
     Fixed32(u32),
     Fixed64(u64),
@@ -16,15 +16,15 @@ pub enum Raw<'a> {
     Group(&'a [u8]),
 }
 
-impl Raw<'_> {
+impl WireValue<'_> {
     /// What a field without presence holds when it is left out.
     pub fn zero(wire_type: WireType) -> Self {
         match wire_type {
-            WireType::Varint => Raw::Varint(0),
-            WireType::ThirtyTwoBit => Raw::Fixed32(0),
-            WireType::SixtyFourBit => Raw::Fixed64(0),
-            WireType::LengthDelimited => Raw::Delimited(&[]),
-            WireType::StartGroup | WireType::EndGroup => Raw::Group(&[]),
+            WireType::Varint => WireValue::Varint(0),
+            WireType::ThirtyTwoBit => WireValue::Fixed32(0),
+            WireType::SixtyFourBit => WireValue::Fixed64(0),
+            WireType::LengthDelimited => WireValue::Delimited(&[]),
+            WireType::StartGroup | WireType::EndGroup => WireValue::Group(&[]),
         }
     }
 }
@@ -43,22 +43,22 @@ pub fn take_tag(bytes: &mut &[u8]) -> Result<(u32, WireType), FormatError> {
 }
 
 /// Takes what follows the tag of field `number`.
-pub fn take_raw<'a>(bytes: &mut &'a [u8], number: u32, wire_type: WireType) -> Result<Raw<'a>, FormatError> {
+pub fn take_raw<'a>(bytes: &mut &'a [u8], number: u32, wire_type: WireType) -> Result<WireValue<'a>, FormatError> {
     Ok(match wire_type {
-        WireType::Varint => Raw::Varint(take_varint(bytes)?),
-        WireType::ThirtyTwoBit => Raw::Fixed32(u32::from_le_bytes(take_array(bytes)?)),
-        WireType::SixtyFourBit => Raw::Fixed64(u64::from_le_bytes(take_array(bytes)?)),
+        WireType::Varint => WireValue::Varint(take_varint(bytes)?),
+        WireType::ThirtyTwoBit => WireValue::Fixed32(u32::from_le_bytes(take_array(bytes)?)),
+        WireType::SixtyFourBit => WireValue::Fixed64(u64::from_le_bytes(take_array(bytes)?)),
         WireType::LengthDelimited => {
             let length = usize::try_from(take_varint(bytes)?).unwrap_or(usize::MAX);
-            Raw::Delimited(bytes.split_off(..length).ok_or_else(|| malformed("a length runs past the end"))?)
+            WireValue::Delimited(bytes.split_off(..length).ok_or_else(|| malformed("a length runs past the end"))?)
         }
-        WireType::StartGroup => Raw::Group(take_group(bytes, number)?),
+        WireType::StartGroup => WireValue::Group(take_group(bytes, number)?),
         WireType::EndGroup => return Err(malformed("a group ends that did not start")),
     })
 }
 
 /// Takes a field whole, and gives its number and contents.
-pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Result<(u32, Raw<'a>), FormatError> {
+pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Result<(u32, WireValue<'a>), FormatError> {
     let (number, wire_type) = take_tag(bytes)?;
     Ok((number, take_raw(bytes, number, wire_type)?))
 }

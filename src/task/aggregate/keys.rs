@@ -1,7 +1,7 @@
 //! The keys of an aggregate's entries in the task's state. `docs/reference/storage.md` describes their values.
 
-use crate::state::Key;
-use crate::task::digest::Digest;
+use crate::store::Key;
+use crate::stored::digest::Digest;
 
 pub const HEAD: &[u8] = b"w";
 pub const LATE: &[u8] = b"t";

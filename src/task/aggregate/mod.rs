@@ -12,17 +12,16 @@ mod waiting;
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
-
 pub use keys::redacted as redacted_key;
-pub use summary::Summary;
+pub use summary::WindowSummary;
 pub use update::{Addition, Update};
 
 use super::failure::Blocked;
+use crate::base::record::is_plausible;
+use crate::base::value::stored;
 use crate::plan::{Aggregate, Windowing};
-use crate::record::is_plausible;
-use crate::state::{Key, State, StoreError};
-use crate::value::stored;
+use crate::store::{Key, State, StoreError};
+use crate::stored::windows::{LateRecords, WindowProgress};
 use waiting::Waiting;
 
 /// Windows that are read at once when they are due.
@@ -30,9 +29,9 @@ const LOOK_AHEAD: usize = 512;
 const LOOK_AHEAD_BYTES: usize = 256 << 10;
 
 pub struct Windows {
-    head: Head,
+    head: WindowsHead,
     has_changed: bool,
-    late: Option<LateMark>,
+    late: Option<LateRecords>,
     pub waiting: Waiting,
     /// No window closes sooner, but for those in `due`.
     next_close: i64,
@@ -47,7 +46,7 @@ pub struct Windows {
 
 /// The one entry that is about all of them.
 #[derive(Default)]
-struct Head {
+struct WindowsHead {
     open: i64,
     horizon: i64,
     /// When the last of them closes, at the latest.
@@ -57,33 +56,10 @@ struct Head {
     outline: String,
 }
 
-/// What an offset's metadata says of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct WindowMark {
-    /// Of a running aggregate: its keys.
-    pub open: u64,
-    /// Windows that end by then have closed. In milliseconds since the epoch, and 0 before any record.
-    pub watermark: i64,
-    /// Some that have closed are still to be written.
-    pub due: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub late: Option<LateMark>,
-}
-
-/// The partition's records that have gone to `late`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct LateMark {
-    pub records: i64,
-    /// When the last one did, in milliseconds since the epoch.
-    pub last_at: i64,
-}
-
 impl Windows {
     /// `in_tiers` is how many records the tiers are known to hold.
     pub fn open(aggregate: &Aggregate, state: &State, in_tiers: u64, now_ms: i64) -> Result<Windows, Blocked> {
-        let stored = state.get(keys::HEAD)?.map(|value| Head::decode(&value).ok_or_else(damaged)).transpose()?;
+        let stored = state.get(keys::HEAD)?.map(|value| WindowsHead::decode(&value).ok_or_else(damaged)).transpose()?;
         let (mut head, outline) = (stored.unwrap_or_default(), aggregate.outline());
         if head.outline != outline && head.open > 0 {
             return Err(Blocked::Edited(head.outline));
@@ -91,7 +67,7 @@ impl Windows {
         head.outline = outline;
         let mut windows = Windows {
             has_changed: false,
-            late: state.get(keys::LATE)?.map(|value| LateMark::decode(&value).ok_or_else(damaged)).transpose()?,
+            late: state.get(keys::LATE)?.map(|value| LateRecords::decode(&value).ok_or_else(damaged)).transpose()?,
             waiting: Waiting::open(state, in_tiers)?,
             next_close: head.closed_to,
             cursor: keys::closing_at(head.closed_to),
@@ -130,7 +106,7 @@ impl Windows {
     pub fn apply(&mut self, state: &mut State, update: Update, now_ms: i64) {
         let Update { changes, created, horizon, opened, closes, is_late } = update;
         if is_late {
-            let late = LateMark { records: self.late.map_or(0, |late| late.records) + 1, last_at: now_ms };
+            let late = LateRecords { records: self.late.map_or(0, |late| late.records) + 1, last_at: now_ms };
             state.set(keys::LATE.into(), Some(late.encode()));
             self.late = Some(late);
         }
@@ -215,28 +191,12 @@ impl Windows {
         }
     }
 
-    pub fn mark(&self) -> WindowMark {
-        WindowMark { open: self.head.open as u64, watermark: self.watermark(), due: self.is_due(), late: self.late }
+    pub fn mark(&self) -> WindowProgress {
+        WindowProgress { open: self.head.open as u64, watermark: self.watermark(), due: self.is_due(), late: self.late }
     }
 }
 
-impl LateMark {
-    fn encode(self) -> Vec<u8> {
-        [self.records, self.last_at].map(i64::to_be_bytes).concat()
-    }
-
-    fn decode(bytes: &[u8]) -> Option<LateMark> {
-        let (&[records, last_at], []) = bytes.as_chunks() else { return None };
-        let late = LateMark { records: i64::from_be_bytes(records), last_at: i64::from_be_bytes(last_at) };
-        late.is_sound().then_some(late)
-    }
-
-    pub fn is_sound(self) -> bool {
-        is_plausible(self.records) && is_plausible(self.last_at)
-    }
-}
-
-impl Head {
+impl WindowsHead {
     fn encode(&self) -> Vec<u8> {
         let mut value = Vec::new();
         for number in [self.open, self.horizon, self.last_close, self.closed_to] {
@@ -246,11 +206,11 @@ impl Head {
         value
     }
 
-    fn decode(mut rest: &[u8]) -> Option<Head> {
+    fn decode(mut rest: &[u8]) -> Option<WindowsHead> {
         let [open, horizon, last_close, closed_to] =
             [(); 4].map(|()| stored::take_int(&mut rest).filter(|&number| is_plausible(number)));
         let outline = String::from_utf8(rest.to_vec()).ok()?;
-        Some(Head { open: open?, horizon: horizon?, last_close: last_close?, closed_to: closed_to?, outline })
+        Some(WindowsHead { open: open?, horizon: horizon?, last_close: last_close?, closed_to: closed_to?, outline })
     }
 }
 

@@ -2,15 +2,15 @@
 
 use bumpalo::Bump;
 
+use crate::base::limits;
+use crate::base::record::is_plausible;
+use crate::base::value::{Entry, Map, Origin, Timestamp, Value, stored};
 use crate::expr::{EvalError, Frame, fold};
-use crate::limits;
-use crate::plan::{Aggregate, Function, Measure};
-use crate::record::is_plausible;
+use crate::plan::{Aggregate, AggregateFunction, Measure};
 use crate::task::failure::Fault;
-use crate::value::{Entry, Map, Origin, Timestamp, Value, stored};
 
 #[derive(Clone, Copy)]
-pub struct Summary<'a> {
+pub struct WindowSummary<'a> {
     /// Of its window. A session's are the times of its first and last events.
     pub start: i64,
     pub end: i64,
@@ -33,7 +33,7 @@ pub struct Partial<'a> {
     number: i64,
 }
 
-impl<'a> Summary<'a> {
+impl<'a> WindowSummary<'a> {
     /// Of one record at `time`. A field takes no notice of a null.
     pub fn partials_of(aggregate: &'a Aggregate, time: i64, frame: &mut Frame<'a>) -> Result<&'a [Partial<'a>], Fault> {
         let partials = frame.arena().alloc_slice_try_fill_iter(aggregate.fields.iter().map(|field| {
@@ -41,11 +41,13 @@ impl<'a> Summary<'a> {
                 let Some(argument) = &field.argument else { return Ok(Partial { value: Value::Null, number: 1 }) };
                 let (value, number) = match (field.function, argument.eval(frame)?.present().unwrap_or(Value::Null)) {
                     (_, Value::Null) => (Value::Null, 0),
-                    (Function::Count, _) => (Value::Null, 1),
-                    (Function::Sum | Function::Avg, value) => (fold::addend(frame, value)?, 1),
+                    (AggregateFunction::Count, _) => (Value::Null, 1),
+                    (AggregateFunction::Sum | AggregateFunction::Avg, value) => (fold::addend(frame, value)?, 1),
                     // One that has no order must fail itself, and not every record after it.
-                    (Function::Min | Function::Max, value) => fold::is_less(frame, value, value).map(|_| (value, 1))?,
-                    (Function::First | Function::Last, value) => (value, time),
+                    (AggregateFunction::Min | AggregateFunction::Max, value) => {
+                        fold::is_less(frame, value, value).map(|_| (value, 1))?
+                    }
+                    (AggregateFunction::First | AggregateFunction::Last, value) => (value, time),
                 };
                 Ok::<_, EvalError>(Partial { value, number })
             };
@@ -57,17 +59,17 @@ impl<'a> Summary<'a> {
     /// Of two values with the same time, that of `later` counts as the later.
     pub fn merged(
         &self,
-        later: &Summary<'a>,
+        later: &WindowSummary<'a>,
         aggregate: &Aggregate,
         frame: &mut Frame<'a>,
-    ) -> Result<Summary<'a>, Fault> {
+    ) -> Result<WindowSummary<'a>, Fault> {
         let pairs = aggregate.fields.iter().zip(self.partials).zip(later.partials);
         let partials = frame.arena().alloc_slice_try_fill_iter(pairs.map(|((field, &a), &b)| {
             merge(field, a, b, frame).map_err(|error| Fault::from(error).within(format_args!("field {}", field.name)))
         }))?;
         let (start, end, newest) =
             (self.start.min(later.start), self.end.max(later.end), self.newest.max(later.newest));
-        Ok(Summary { start, end, newest, offset: self.offset.max(later.offset), partials, ..*later })
+        Ok(WindowSummary { start, end, newest, offset: self.offset.max(later.offset), partials, ..*later })
     }
 
     /// Its fields.
@@ -76,9 +78,9 @@ impl<'a> Summary<'a> {
         let entries = arena.alloc_slice_try_fill_iter(aggregate.shown.iter().map(|&at| {
             let (field, Partial { value, number }) = (&aggregate.fields[at], self.partials[at]);
             let value = match (field.function, number) {
-                (Function::Count, _) => Value::Int(number),
-                (Function::Sum, 0) => Value::Int(0),
-                (Function::Avg, 1..) => fold::mean(frame, value, number)?,
+                (AggregateFunction::Count, _) => Value::Int(number),
+                (AggregateFunction::Sum, 0) => Value::Int(0),
+                (AggregateFunction::Avg, 1..) => fold::mean(frame, value, number)?,
                 _ => value,
             };
             Ok::<_, EvalError>(Entry::field(&field.name, value))
@@ -101,7 +103,7 @@ impl<'a> Summary<'a> {
         Some(out)
     }
 
-    pub fn decode(mut rest: &'a [u8], aggregate: &Aggregate, arena: &'a Bump) -> Option<Summary<'a>> {
+    pub fn decode(mut rest: &'a [u8], aggregate: &Aggregate, arena: &'a Bump) -> Option<WindowSummary<'a>> {
         if rest.len() > limits::SUMMARY_BYTES {
             return None;
         }
@@ -112,7 +114,7 @@ impl<'a> Summary<'a> {
         let partials = arena.alloc_slice_try_fill_with(aggregate.fields.len(), |_| partial().ok_or(())).ok()?;
         let (end, newest) = (start.checked_add(length?)?, start.checked_add(newest?)?);
         let mut numbers = [start, end, newest].into_iter().chain(partials.iter().map(|partial| partial.number));
-        (rest.is_empty() && numbers.all(is_plausible)).then_some(Summary {
+        (rest.is_empty() && numbers.all(is_plausible)).then_some(WindowSummary {
             start,
             end,
             newest,
@@ -128,28 +130,30 @@ impl<'a> Summary<'a> {
 fn merge<'a>(field: &Measure, a: Partial<'a>, b: Partial<'a>, frame: &mut Frame<'a>) -> Result<Partial<'a>, EvalError> {
     let counted = |value| Partial { value, number: a.number + b.number };
     Ok(match (field.function, a.value, b.value) {
-        (Function::Count, ..) => counted(Value::Null),
+        (AggregateFunction::Count, ..) => counted(Value::Null),
         (_, _, Value::Null) => a,
         (_, Value::Null, _) => b,
-        (Function::Sum | Function::Avg, one, other) => counted(fold::add(frame, one, other)?),
-        (Function::Min | Function::Max, one, other) => match extreme(field.function, one, other, frame) {
-            Ok(value) => counted(value),
-            Err(error) => counted(of_mixed_types(field, a, other, error, frame)?),
-        },
-        (Function::First, ..) if b.number < a.number => b,
-        (Function::Last, ..) if b.number >= a.number => b,
-        (Function::First | Function::Last, ..) => a,
+        (AggregateFunction::Sum | AggregateFunction::Avg, one, other) => counted(fold::add(frame, one, other)?),
+        (AggregateFunction::Min | AggregateFunction::Max, one, other) => {
+            match extreme(field.function, one, other, frame) {
+                Ok(value) => counted(value),
+                Err(error) => counted(of_mixed_types(field, a, other, error, frame)?),
+            }
+        }
+        (AggregateFunction::First, ..) if b.number < a.number => b,
+        (AggregateFunction::Last, ..) if b.number >= a.number => b,
+        (AggregateFunction::First | AggregateFunction::Last, ..) => a,
     })
 }
 
 #[inline]
 fn extreme<'a>(
-    function: Function,
+    function: AggregateFunction,
     held: Value<'a>,
     new: Value<'a>,
     frame: &mut Frame<'a>,
 ) -> Result<Value<'a>, EvalError> {
-    let (low, high) = if function == Function::Min { (new, held) } else { (held, new) };
+    let (low, high) = if function == AggregateFunction::Min { (new, held) } else { (held, new) };
     Ok(if fold::is_less(frame, low, high)? { new } else { held })
 }
 

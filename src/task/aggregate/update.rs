@@ -2,13 +2,13 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::{Summary, damaged, keys};
+use super::{WindowSummary, damaged, keys};
+use crate::base::limits;
+use crate::base::record::is_plausible;
 use crate::expr::Frame;
-use crate::limits;
 use crate::plan::{Aggregate, Windowing};
-use crate::record::is_plausible;
-use crate::state::{Changes, Key, State, StoreError};
-use crate::task::digest::{Digest, digest};
+use crate::store::{Changes, Key, State, StoreError};
+use crate::stored::digest::{Digest, digest};
 use crate::task::failure::Fault;
 
 #[derive(Default)]
@@ -37,12 +37,12 @@ pub struct Addition<'s, 'a> {
 
 impl<'a> Addition<'_, 'a> {
     /// Returns what its windows now hold, or `None` if it is late. It counts in all of them or in none.
-    pub fn add(mut self, own: Summary<'a>) -> Result<Option<&'a [Summary<'a>]>, Fault> {
+    pub fn add(mut self, own: WindowSummary<'a>) -> Result<Option<&'a [WindowSummary<'a>]>, Fault> {
         let (key, time) = (digest(&[own.key]), own.newest);
         let mut summaries = ArenaVec::new_in(self.frame.arena());
         match self.aggregate.window {
             Windowing::Running => {
-                summaries.push(self.add_to(keys::running(&key), Summary { start: 0, end: 0, ..own })?)
+                summaries.push(self.add_to(keys::running(&key), WindowSummary { start: 0, end: 0, ..own })?)
             }
             Windowing::Fixed { size, every } => {
                 let first = (time - size + every).max(0) / every * every;
@@ -51,7 +51,7 @@ impl<'a> Addition<'_, 'a> {
                 }
                 for start in (first..=time).step_by(every as usize) {
                     let end = start + size;
-                    summaries.push(self.add_to(keys::window(end, &key), Summary { start, end, ..own })?);
+                    summaries.push(self.add_to(keys::window(end, &key), WindowSummary { start, end, ..own })?);
                     self.note_close(end);
                 }
             }
@@ -66,7 +66,7 @@ impl<'a> Addition<'_, 'a> {
         Ok(Some(summaries.into_bump_slice()))
     }
 
-    fn add_to(&mut self, key: Key, own: Summary<'a>) -> Result<Summary<'a>, Fault> {
+    fn add_to(&mut self, key: Key, own: WindowSummary<'a>) -> Result<WindowSummary<'a>, Fault> {
         let summary = match self.summary(&key)? {
             Some(earlier) => earlier.merged(&own, self.aggregate, self.frame)?,
             None => {
@@ -78,7 +78,12 @@ impl<'a> Addition<'_, 'a> {
     }
 
     /// It joins every open session that comes within `gap` of it.
-    fn add_to_session(&mut self, key: &Digest, gap: i64, own: Summary<'a>) -> Result<Option<Summary<'a>>, Fault> {
+    fn add_to_session(
+        &mut self,
+        key: &Digest,
+        gap: i64,
+        own: WindowSummary<'a>,
+    ) -> Result<Option<WindowSummary<'a>>, Fault> {
         let (time, horizon, close) = (own.newest, self.horizon, |end: i64| end + gap + 1);
         let known = decode_sessions(self.get(&keys::sessions(key))?.as_deref())?;
         let (joined, mut others): (Vec<_>, _) = known
@@ -87,7 +92,7 @@ impl<'a> Addition<'_, 'a> {
         if joined.is_empty() && close(time) <= horizon {
             return Ok(None);
         }
-        let mut earlier = None::<Summary<'a>>;
+        let mut earlier = None::<WindowSummary<'a>>;
         for [_, end] in joined {
             let key = keys::window(close(end), key);
             let found = self.summary(&key)?.ok_or_else(|| Fault::Blocked(damaged().into()))?;
@@ -118,13 +123,13 @@ impl<'a> Addition<'_, 'a> {
         found.map_err(|error| Fault::Blocked(error.into()))
     }
 
-    fn summary(&self, key: &Key) -> Result<Option<Summary<'a>>, Fault> {
+    fn summary(&self, key: &Key) -> Result<Option<WindowSummary<'a>>, Fault> {
         let arena = self.frame.arena();
-        let decode = |bytes: Vec<u8>| Summary::decode(arena.alloc_slice_copy(&bytes), self.aggregate, arena);
+        let decode = |bytes: Vec<u8>| WindowSummary::decode(arena.alloc_slice_copy(&bytes), self.aggregate, arena);
         self.get(key)?.map(|bytes| decode(bytes).ok_or_else(|| Fault::Blocked(damaged().into()))).transpose()
     }
 
-    fn store(&mut self, key: Key, summary: &Summary<'a>) -> Result<(), Fault> {
+    fn store(&mut self, key: Key, summary: &WindowSummary<'a>) -> Result<(), Fault> {
         let Some(value) = summary.encode().filter(|value| value.len() <= limits::SUMMARY_BYTES) else {
             let limit = limits::SUMMARY_BYTES / 1000;
             return Err(Fault::Invalid(format!(

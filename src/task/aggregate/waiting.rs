@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use super::horizons::Horizons;
 use super::{damaged, keys};
-use crate::record::is_plausible;
-use crate::state::{State, StoreError};
+use crate::base::record::is_plausible;
+use crate::store::{State, StoreError};
 
 /// Follows the horizon of a record that is in its key's queue.
 const HELD: u8 = b'q';

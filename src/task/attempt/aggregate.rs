@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use super::{Attempt, Attempted, Flow, Means, Occasion};
-use crate::codec::{Decoded, Side};
+use crate::base::value::{Timestamp, Value};
 use crate::format::Format;
+use crate::format::codec::{Decoded, Side};
 use crate::plan::{Aggregate, Draft, Part, Results, Windowing};
-use crate::task::aggregate::{Addition, Summary};
+use crate::stored::headers;
+use crate::task::aggregate::{Addition, WindowSummary};
 use crate::task::failure::{Fault, Stop};
-use crate::task::{Context, Effects, redacted, report};
-use crate::value::{Timestamp, Value};
+use crate::task::{Context, Effects, redacted};
 
 /// Where a time lands whose seconds were taken for milliseconds: in 1970, after its first day. Times of that day are
 /// too small for a date in any unit, and count from some start of the user's own.
@@ -33,7 +34,7 @@ pub fn finish<'a, 'e>(
 ) -> Result<Attempted, Stop> {
     let mut attempt = Attempt::new(occasion, Some(means), context, effects);
     let (record, (at, aggregate)) = (occasion.record, attempt.stage.aggregate().expect("the stage has made it"));
-    let own = record.headers.iter().rposition(|header| header.name == report::WINDOW.as_bytes());
+    let own = record.headers.iter().rposition(|header| header.name == headers::WINDOW.as_bytes());
     let headers = &record.headers[..own.unwrap_or(record.headers.len())];
     let key = attempt.read(record.key, headers, &attempt.codecs.key)?;
     let draft = Draft { key, value: Part(None), headers, deleted: false };
@@ -79,10 +80,11 @@ impl<'a> Attempt<'a, '_> {
             ));
         }
         let time = self.event_time(aggregate)?;
-        let partials = Summary::partials_of(aggregate, time, &mut self.frame)?;
+        let partials = WindowSummary::partials_of(aggregate, time, &mut self.frame)?;
         let key_schema = record.headers.iter().rfind(|header| header.name == Side::Key.schema_header());
         let key_schema = key_schema.and_then(|header| header.value).unwrap_or_default();
-        let own = Summary { start: time, end: time, newest: time, offset: record.offset, key, key_schema, partials };
+        let own =
+            WindowSummary { start: time, end: time, newest: time, offset: record.offset, key, key_schema, partials };
 
         let memory =
             self.means.as_mut().and_then(|means| means.memory.as_mut()).expect("a stage with `aggregate` has state");
@@ -140,7 +142,12 @@ impl<'a> Attempt<'a, '_> {
     }
 
     /// Sends what each of these windows now holds through the steps after `at`.
-    pub(super) fn each_update(&mut self, at: usize, summaries: &[Summary<'a>], draft: Draft<'a>) -> Result<(), Stop> {
+    pub(super) fn each_update(
+        &mut self,
+        at: usize,
+        summaries: &[WindowSummary<'a>],
+        draft: Draft<'a>,
+    ) -> Result<(), Stop> {
         let (_, aggregate) = self.stage.aggregate().expect("it has made them");
         let depth = self.path.len();
         for (summary, number) in summaries.iter().zip(0u32..) {

@@ -4,12 +4,13 @@ use bumpalo::collections::Vec as ArenaVec;
 use bytes::Bytes;
 
 use super::{Attempt, Call};
-use crate::call::{Ask, Request};
-use crate::limits;
-use crate::objects::Claim;
-use crate::plan::{ClaimCheck, Outbox};
-use crate::record::Record;
-use crate::task::effects::Span;
+use crate::base::limits;
+use crate::base::record::Record;
+use crate::call::{Ask, CallRequest};
+use crate::plan::Outbox;
+use crate::store::objects::ClaimCheck;
+use crate::stored::claim::Claim;
+use crate::task::effects::ByteSpan;
 use crate::task::failure::{Fault, Stop};
 
 impl<'a> Attempt<'a, '_> {
@@ -21,7 +22,7 @@ impl<'a> Attempt<'a, '_> {
         }
         let step = self.stage.fetching_place();
         let Some(claim) = self.claim()?.filter(|_| self.answer(step).is_none()) else { return Ok(false) };
-        self.calls.push(Call { path: Vec::new(), request: Request { step, ask: Ask::Fetch(claim) } });
+        self.calls.push(Call { path: Vec::new(), request: CallRequest { step, ask: Ask::Fetch(claim) } });
         Ok(true)
     }
 
@@ -59,7 +60,7 @@ impl<'a> Attempt<'a, '_> {
     }
 
     /// Replaces the value that was last written with a reference, if it is large. Says whether it has.
-    pub(super) fn check_in(&mut self, claim_check: &ClaimCheck, written: &mut Span) -> Result<bool, Fault> {
+    pub(super) fn check_in(&mut self, claim_check: &ClaimCheck, written: &mut ByteSpan) -> Result<bool, Fault> {
         let Some(value) = self.effects.read(*written).filter(|value| value.len() > claim_check.above) else {
             return Ok(false);
         };
@@ -71,10 +72,10 @@ impl<'a> Attempt<'a, '_> {
         if !self.occasion.answers.contains_key(&(step, path.clone())) && self.calls.iter().all(|call| call.path != path)
         {
             self.frame.charge(1, value.len())?;
-            let request = Request { step, ask: Ask::Store(claim, Bytes::copy_from_slice(value)) };
+            let request = CallRequest { step, ask: Ask::Store(claim, Bytes::copy_from_slice(value)) };
             self.calls.push(Call { path, request });
         }
-        *written = self.effects.replace_last(*written, &claim.reference(&claim_check.store));
+        *written = self.effects.replace_last(*written, &claim.reference(&claim_check.store.url));
         Ok(true)
     }
 }

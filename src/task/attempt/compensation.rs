@@ -3,10 +3,11 @@
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::{Attempt, Occasion};
+use crate::base::value::Value;
 use crate::plan::{Compensation, Draft, put_header};
+use crate::stored::headers;
 use crate::task::failure::{Fault, Stop};
-use crate::task::{Context, Effects, Failure, report};
-use crate::value::Value;
+use crate::task::{Context, Effects, Failure};
 
 const STEP: &str = "compensate";
 
@@ -42,7 +43,7 @@ impl<'a> Attempt<'a, '_> {
         let arena = self.context.arena;
         let mut headers = ArenaVec::from_iter_in(draft.headers.iter().copied(), arena);
         let id = arena.alloc_str(&self.stable_id(STEP, ""));
-        put_header(&mut headers, report::EVENT_ID, Some(id.as_bytes()));
+        put_header(&mut headers, headers::EVENT_ID, Some(id.as_bytes()));
         draft.headers = headers.into_bump_slice();
         if let Some(changes) = &it.headers {
             changes.apply(&mut draft, &mut self.frame)?;

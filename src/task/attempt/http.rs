@@ -5,11 +5,11 @@ use bumpalo::collections::Vec as ArenaVec;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::{Attempt, Flow, trace};
-use crate::call::{Answer, Ask, HttpRequest};
+use crate::base::value::{Entry, Value};
+use crate::call::{Ask, HttpRequest, HttpResponse};
 use crate::format::{Format, FormatError};
 use crate::plan::{Http, UrlPart};
 use crate::task::failure::Fault;
-use crate::value::{Entry, Value};
 
 /// All but the characters that mean nothing in any part of a URL.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -92,7 +92,7 @@ fn text(value: Value<'_>) -> Result<Option<Vec<u8>>, FormatError> {
     Format::Text.encode(value, &mut text).map(|()| Some(text))
 }
 
-fn view<'a>(answer: &'a Answer, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+fn view<'a>(answer: &'a HttpResponse, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
     let headers = answer.headers.iter().map(|(name, value)| Entry::field(name, Value::text(value)));
     let headers = Value::map(arena, ArenaVec::from_iter_in(headers, arena).into_bump_slice());
     let values = [Value::Int(answer.status.into()), headers, decode_body(answer, arena)?];
@@ -100,7 +100,7 @@ fn view<'a>(answer: &'a Answer, arena: &'a Bump) -> Result<Value<'a>, FormatErro
 }
 
 /// JSON if the answer says so, or names no type and is; null if it is empty; and else text.
-pub fn decode_body<'a>(answer: &'a Answer, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+pub fn decode_body<'a>(answer: &'a HttpResponse, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
     let is_json = |content_type: &[u8]| {
         let essence = content_type.split(|&byte| byte == b';').next().unwrap_or_default();
         essence.trim_ascii().to_ascii_lowercase().ends_with(b"json")

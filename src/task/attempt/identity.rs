@@ -1,14 +1,14 @@
 //! Which event a record is, and the `dedupe` step.
 
 use super::{Attempt, Flow, Occasion};
+use crate::base::limits;
+use crate::base::value::Value;
 use crate::format::Format;
-use crate::limits;
 use crate::plan::{Dedupe, Draft};
-use crate::task::dedupe::Claim;
-use crate::task::digest::{digest, stable_id};
+use crate::stored::digest::{digest, stable_id};
+use crate::task::dedupe::SeenId;
 use crate::task::failure::{Blocked, Fault, Stop};
 use crate::task::{Context, Effects};
-use crate::value::Value;
 
 /// `None` if the stage names none, or this record has none.
 pub fn event_id<'a>(occasion: Occasion<'a>, context: Context<'a>) -> Result<Option<&'a [u8]>, Blocked> {
@@ -99,7 +99,7 @@ impl<'a> Attempt<'a, '_> {
         };
         let Occasion { record, now_ms, past, .. } = self.occasion;
         let expires_ms = now_ms.saturating_add(dedupe.keep.as_millis() as i64);
-        let claim = Claim { expires_ms, offset: record.offset, path: self.path.clone() };
+        let claim = SeenId { expires_ms, offset: record.offset, path: self.path.clone() };
         let means = self.means.as_mut().expect("steps run with their means");
         let memory = means.memory.as_mut().expect("a stage with `dedupe` has state");
         memory.was_read = true;

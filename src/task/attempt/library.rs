@@ -5,14 +5,14 @@ use std::sync::Arc;
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::{Attempt, Flow};
+use crate::base::value::Value;
 use crate::call::Ask;
 use crate::format::json;
-use crate::library::{Class, Edit, Given, Kind, Verdict};
+use crate::library::{CodeKind, ErrorKind, Given, JsonEdit, StepVerdict};
 use crate::plan::{Draft, Use, edit, put_header};
-use crate::state::Key;
-use crate::task::digest::digest;
+use crate::store::Key;
+use crate::stored::digest::digest;
 use crate::task::failure::Fault;
-use crate::value::Value;
 
 const STATE: u8 = b'u';
 
@@ -21,19 +21,19 @@ impl<'a> Attempt<'a, '_> {
     /// mean the same in both. The state that such a call takes along stays current, since its key is busy.
     #[inline(never)]
     pub(super) fn use_step(&mut self, at: usize, step: &'a Use, draft: &mut Draft<'a>) -> Result<Flow<'a>, Fault> {
-        let state_key = (step.kind == Kind::Stateful).then(|| self.state_key(step)).transpose()?;
+        let state_key = (step.kind == CodeKind::Stateful).then(|| self.state_key(step)).transpose()?;
         // An earlier element is still to come this way, and this one must see what that one writes.
         if state_key.is_some() && self.calls.iter().any(|call| call.request.step <= at) {
             return Ok(Flow::Ends);
         }
         let state = state_key.as_ref().map(|key| self.read_state(key)).transpose()?.flatten();
         let verdict = match self.answer(at) {
-            Some(answer) => Verdict::decode(&answer.body),
+            Some(answer) => StepVerdict::decode(&answer.body),
             None => {
                 let given = Arc::new(self.given(step, draft, state.clone()));
-                match (step.kind != Kind::Async).then(|| step.code.run(Arc::clone(&given))) {
+                match (step.kind != CodeKind::Async).then(|| step.code.run(Arc::clone(&given))) {
                     Some(Ok(verdict)) => verdict,
-                    Some(Err(error)) if error.class == Class::Invalid => return Err(error.into()),
+                    Some(Err(error)) if error.class == ErrorKind::Invalid => return Err(error.into()),
                     _ => return self.call(at, Ask::Use(given)),
                 }
             }
@@ -84,25 +84,29 @@ impl<'a> Attempt<'a, '_> {
         });
         let headers = draft.headers.iter().map(|header| (header.name.into(), header.value.map(Vec::from))).collect();
         // No `http` step's id has a space.
-        let idempotency_key =
-            if step.kind == Kind::Async { self.idempotency_key(&format!("use {}", step.id)) } else { String::new() };
+        let idempotency_key = if step.kind == CodeKind::Async {
+            self.idempotency_key(&format!("use {}", step.id))
+        } else {
+            String::new()
+        };
         Given { key, value, headers, timestamp: self.timestamp, state, idempotency_key }
     }
 
-    fn follow(&mut self, edit: &Edit, draft: &mut Draft<'a>) -> Result<(), Fault> {
+    fn follow(&mut self, edit: &JsonEdit, draft: &mut Draft<'a>) -> Result<(), Fault> {
         let arena = self.context.arena;
         match edit {
-            Edit::Value(_) | Edit::Field(..) if draft.deleted => {}
-            Edit::Key(key) => draft.key.change_key(self.parsed(key)?),
-            Edit::Value(value) => draft.value.change(self.parsed(value)?),
-            Edit::Field(name, new) => {
+            JsonEdit::Value(_) | JsonEdit::Field(..) if draft.deleted => {}
+            JsonEdit::Key(key) => draft.key.change_key(self.parsed(key)?),
+            JsonEdit::Value(value) => draft.value.change(self.parsed(value)?),
+            JsonEdit::Field(name, new) => {
                 let (name, new) = (&*arena.alloc_str(name), self.parsed(new)?);
-                let edited = edit::apply(draft.value.value(), &[edit::Change::of_field(name, new)], &mut self.frame);
+                let edited =
+                    edit::apply(draft.value.value(), &[edit::FieldChange::of_field(name, new)], &mut self.frame);
                 let edited =
                     edited.map_err(|(_, error)| Fault::from(error).within(format_args!("cannot set a field")))?;
                 edited.into_iter().for_each(|value| draft.value.change(value));
             }
-            Edit::Header(name, value) => {
+            JsonEdit::Header(name, value) => {
                 let bytes = size_of_val(draft.headers) + name.len() + value.as_ref().map_or(0, Vec::len);
                 self.frame.charge(draft.headers.len() as u64, bytes)?;
                 let mut headers = ArenaVec::from_iter_in(draft.headers.iter().copied(), arena);

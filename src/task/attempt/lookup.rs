@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Attempt, Flow};
+use crate::base::value::Value;
 use crate::plan::{Draft, Lookup, OnMissing};
-use crate::state::StoreError;
-use crate::table::{Row, spell_key};
+use crate::store::StoreError;
+use crate::store::table::{Row, spell_key};
 use crate::task::failure::{Class, Fault};
-use crate::value::Value;
 
 /// What an entry takes besides its key and its row.
 const ENTRY_BYTES: usize = 64;

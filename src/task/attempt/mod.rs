@@ -25,33 +25,33 @@ pub use http::decode_body;
 pub use identity::{event_id, partition_in_marks};
 pub use lookup::SeenRows;
 
-use super::aggregate::{Summary, Update};
-use super::digest::{Digest, ElementPath};
+use super::aggregate::{Update, WindowSummary};
 use super::effects::{Effects, Mark};
 use super::failure::{Fault, Stop};
-use super::input::Past;
-use super::{Context, Home, Memory};
-use crate::call::{Answer, Ask, Request};
-use crate::codec::{Codec, Codecs};
+use super::{Context, Memory, TaskId};
+use crate::base::limits;
+use crate::base::record::{Header, Record};
+use crate::base::value::{Entry, Value};
+use crate::call::{Ask, CallRequest, HttpResponse};
 use crate::expr::{EvalError, Frame};
-use crate::limits;
+use crate::format::codec::{Codec, Codecs};
 use crate::plan::{Action, Draft, Next, Operator, Part, Role, Stage, Tombstones};
-use crate::record::{Header, Record};
-use crate::state::Changes;
-use crate::value::{Entry, Value};
+use crate::store::Changes;
+use crate::stored::digest::{Digest, ElementPath};
+use crate::stored::headers::Past;
 
 /// By place, and then by element or by an object's checksum.
-pub type Answers = BTreeMap<(usize, ElementPath), Answer>;
+pub type Answers = BTreeMap<(usize, ElementPath), HttpResponse>;
 
 pub struct Call {
     pub path: ElementPath,
-    pub request: Request,
+    pub request: CallRequest,
 }
 
 /// Which attempt this is. Each run of it is given the same.
 #[derive(Clone, Copy)]
 pub struct Occasion<'a> {
-    pub home: &'a Home,
+    pub home: &'a TaskId,
     pub record: &'a Record<'a>,
     /// From 1.
     pub number: u32,
@@ -88,7 +88,7 @@ pub fn run<'a, 'e>(
     context: Context<'a>,
     effects: &'e mut Effects,
 ) -> Result<Attempted, Stop> {
-    if let Some(span) = occasion.past.window(&occasion.home.stage, occasion.record) {
+    if let Some(span) = occasion.past.window(&occasion.home.stage.id, occasion.record) {
         // All of its steps come after the last call.
         return if means.until.is_some() {
             Ok(Attempted::Delivered)
@@ -144,7 +144,7 @@ enum Flow<'a> {
     Ends,
     Exploded(&'a [Value<'a>]),
     /// It goes on as what its windows now hold.
-    Aggregated(&'a [Summary<'a>]),
+    Aggregated(&'a [WindowSummary<'a>]),
 }
 
 impl<'a, 'e> Attempt<'a, 'e> {
@@ -276,13 +276,13 @@ impl<'a, 'e> Attempt<'a, 'e> {
     }
 
     /// To the call that this element makes at `step`.
-    fn answer(&self, step: usize) -> Option<&'a Answer> {
+    fn answer(&self, step: usize) -> Option<&'a HttpResponse> {
         self.occasion.answers.get(&(step, self.path.clone()))
     }
 
     /// The element goes no further in this run.
     fn call(&mut self, step: usize, ask: Ask) -> Result<Flow<'a>, Fault> {
-        let request = Request { step, ask };
+        let request = CallRequest { step, ask };
         self.frame.charge(1, request.size())?;
         self.calls.push(Call { path: self.path.clone(), request });
         Ok(Flow::Ends)

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::Attempt;
-use crate::codec::{Codec, Handling};
+use crate::base::limits;
 use crate::expr::{EvalError, Program};
-use crate::limits;
-use crate::objects::Claim;
+use crate::format::codec::{Codec, Handling};
 use crate::plan::{Draft, Emit, Output, Part, Target, Template};
-use crate::task::effects::{Address, Span};
+use crate::stored::claim::Claim;
+use crate::task::effects::{Address, ByteSpan};
 use crate::task::failure::Fault;
 
 pub(super) const NO_ROUTE: &str = "no route's `when` holds; end `to` with a route that has none, or `filter` first";
@@ -114,8 +114,8 @@ impl<'a> Attempt<'a, '_> {
         part: &Part<'a>,
         source: &Codec,
         target: &Arc<Codec>,
-    ) -> Result<(Span, Option<&'static [u8]>), Fault> {
-        let Some(decoded) = &part.0 else { return Ok((Span::NULL, None)) };
+    ) -> Result<(ByteSpan, Option<&'static [u8]>), Fault> {
+        let Some(decoded) = &part.0 else { return Ok((ByteSpan::NULL, None)) };
         let written = self.effects.encode(|out| target.encode(decoded, self.context.catalog, out));
         let (span, handling) = written.map_err(|error| {
             Fault::of_codec(error, format_args!("encode the {} for {}", target.side.name(), target.topic))

@@ -3,7 +3,7 @@
 use super::{Attempt, Flow};
 use crate::call::Ask;
 use crate::plan::{Postgres, Statement};
-use crate::postgres::{Datum, Execution, Outcome, Work};
+use crate::postgres::{Datum, Execution, StatementResults, Work};
 use crate::task::failure::Fault;
 
 impl<'a> Attempt<'a, '_> {
@@ -18,7 +18,7 @@ impl<'a> Attempt<'a, '_> {
             return self.call(step, Ask::Sql(Work { id, is_replay: self.occasion.past.replays > 0, executions }));
         };
         if let Some(slot) = postgres.into {
-            self.frame.set(slot, Outcome::decode(&answer.body)?.value(self.context.arena)?);
+            self.frame.set(slot, StatementResults::decode(&answer.body)?.value(self.context.arena)?);
         }
         Ok(Flow::On)
     }

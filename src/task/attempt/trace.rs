@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use crate::record::Header;
+use crate::base::record::Header;
 
 pub const PARENT: &str = "traceparent";
 const STATE: &str = "tracestate";

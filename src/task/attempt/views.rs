@@ -4,9 +4,9 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::Occasion;
+use crate::base::record::Header;
+use crate::base::value::{Entry, Timestamp, Value};
 use crate::plan::Names;
-use crate::record::Header;
-use crate::value::{Entry, Timestamp, Value};
 
 /// The last header of each name. A name that is not UTF-8 cannot be asked for, and is left out.
 pub fn headers<'a>(headers: &'a [Header<'a>], arena: &'a Bump) -> Value<'a> {

@@ -1,11 +1,11 @@
 //! Opening and closing the breaker, and the probes between. The numbers are those of the rules in
 //! `docs/reference/retries.md`.
 
-use super::judgement::{Kind, Reach, Trouble};
+use super::judgement::{FailureKind, RequestReach, Trouble};
 use super::replies::MAX_WAIT_IN_PLACE_MS;
-use super::{Dispatcher, Sent, callable, find};
-use crate::task::window::{Flight, Seq};
-use crate::task::{Lane, Task};
+use super::{Dispatcher, SentCall, callable, find};
+use crate::task::in_flight::{InFlightRecord, Seq};
+use crate::task::{Input, Task};
 
 const PROBE_INTERVAL_MS: i64 = 1000;
 /// After it closes, the calls allowed in flight double this often.
@@ -130,7 +130,7 @@ impl Dispatcher {
     }
 
     /// Rule 3: an answer to the oldest record shows that it was the service. Two in a row to others show that it is not.
-    pub(super) fn follow_answered_probe(&mut self, sent: Sent, tasks: &mut [&mut Task], now_ms: i64) {
+    pub(super) fn follow_answered_probe(&mut self, sent: SentCall, tasks: &mut [&mut Task], now_ms: i64) {
         let service = &mut self.services[sent.service];
         let Breaker::Open(outage) = &mut service.breaker else { return };
         // With no failed record at hand, there is nothing to hold the answer against.
@@ -149,7 +149,7 @@ impl Dispatcher {
     /// Rule 3: one answer is enough where no second can be had. The failed record is not among those that wait.
     pub(super) fn follow_failed_probe(
         &mut self,
-        sent: Sent,
+        sent: SentCall,
         trouble: &Trouble,
         tasks: &mut [&mut Task],
         now_ms: i64,
@@ -166,7 +166,7 @@ impl Dispatcher {
             }
             Some(witness) => {
                 let is_last = |task: &&mut Task| {
-                    (task.serial, task.window.end(), task.lanes[Lane::SOURCE].inbox_len())
+                    (task.serial, task.window.end(), task.lanes[Input::SOURCE].inbox_len())
                         == (witness.task, witness.seq + 1, 0)
                 };
                 if is_alone || has_tried_all || tasks.iter().any(is_last) {
@@ -193,24 +193,24 @@ impl Dispatcher {
     }
 
     /// Rule 5: with no answer at all, records that always fail look like an outage, and must not wait for ever.
-    fn cost(&self, sent: Sent, trouble: &Trouble, lasted_ms: i64, tasks: &mut [&mut Task]) -> Cost {
+    fn cost(&self, sent: SentCall, trouble: &Trouble, lasted_ms: i64, tasks: &mut [&mut Task]) -> Cost {
         let has_had_attempts = find(tasks, sent.task).window.get(sent.seq).standing.tries >= self.stage.retry.attempts;
         let service = &self.services[sent.service];
         let (policy, others) = (service.evidence.policy, || waiting(tasks, service.step));
         let coming = |task: &&mut Task| {
-            let retries = task.lanes[1..].iter().filter(|_| task.has_room()).map(Lane::inbox_len);
+            let retries = task.lanes[1..].iter().filter(|_| task.has_room()).map(Input::inbox_len);
             task.window.resting() + retries.sum::<usize>()
         };
         let are_few = 1 + others().count() + tasks.iter().map(coming).sum::<usize>() < policy.min_keys;
         let has_lasted = lasted_ms >= policy.max_outage.as_millis() as i64 && sent.probe == Some(Probe::Oldest);
         let holds_up = has_backlog(tasks) || tasks.iter().any(|task| task.window.len() > 1);
         let gives_up = match trouble.kind {
-            Kind::Refused => holds_up && service.evidence.failing_keys() <= 1,
-            Kind::Rejected => holds_up && !others().any(is_untried),
+            FailureKind::Refused => holds_up && service.evidence.failing_keys() <= 1,
+            FailureKind::Rejected => holds_up && !others().any(is_untried),
             _ if !service.is_on => return Cost::OneAttempt,
-            _ if trouble.reach == Reach::Unsent => policy.is_patient && are_few,
-            Kind::Unavailable if policy.is_patient => !others().any(is_untried),
-            _ if has_lasted && (trouble.kind == Kind::Error || !others().any(is_untried)) => true,
+            _ if trouble.reach == RequestReach::Unsent => policy.is_patient && are_few,
+            FailureKind::Unavailable if policy.is_patient => !others().any(is_untried),
+            _ if has_lasted && (trouble.kind == FailureKind::Error || !others().any(is_untried)) => true,
             _ if are_few || others().all(|other| other.standing.probes > 0) && !has_backlog(tasks) => {
                 return Cost::OneAttempt;
             }
@@ -241,11 +241,11 @@ impl Dispatcher {
     }
 }
 
-fn waiting<'t>(tasks: &'t [&mut Task], step: usize) -> impl Iterator<Item = &'t Flight> {
+fn waiting<'t>(tasks: &'t [&mut Task], step: usize) -> impl Iterator<Item = &'t InFlightRecord> {
     tasks.iter().flat_map(move |task| callable(task, step).map(|seq| task.window.get(seq)))
 }
 
-fn is_untried(flight: &Flight) -> bool {
+fn is_untried(flight: &InFlightRecord) -> bool {
     flight.standing.failed.is_none()
 }
 
@@ -253,7 +253,7 @@ fn is_untried(flight: &Flight) -> bool {
 fn has_backlog(tasks: &[&mut Task]) -> bool {
     tasks.iter().any(|task| {
         task.window.has_any_behind()
-            || task.lanes[Lane::SOURCE].inbox_len() > 0
+            || task.lanes[Input::SOURCE].inbox_len() > 0
             || task.memory.as_ref().is_some_and(|memory| memory.holds.records > 0)
     })
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::Ticket;
-use super::judgement::Kind;
+use super::judgement::FailureKind;
 use crate::plan::{BreakerPolicy, RetryPolicy};
-use crate::task::window::Flight;
+use crate::task::in_flight::InFlightRecord;
 
 /// Keys must fail for this long with no answer. A burst of failures among answers is over sooner.
 const SILENCE_MS: i64 = 1000;
@@ -104,28 +104,29 @@ impl Evidence {
 
     /// Whether most records fail and some then get through, as under a rate limit. Bad records would not.
     /// A 429 needs no such proof, for which records with one attempt could not wait.
-    pub fn is_overloaded(&self, kind: Kind) -> bool {
-        let needed = if kind == Kind::Unavailable { usize::from(!self.is_rate_limited) } else { self.policy.min_keys };
+    pub fn is_overloaded(&self, kind: FailureKind) -> bool {
+        let needed =
+            if kind == FailureKind::Unavailable { usize::from(!self.is_rate_limited) } else { self.policy.min_keys };
         self.overload.is_some_and(|(_, recoveries)| recoveries >= needed)
     }
 
-    pub fn is_recovering(&self, kind: Kind) -> bool {
-        kind == Kind::Unavailable && self.recovery > 0
+    pub fn is_recovering(&self, kind: FailureKind) -> bool {
+        kind == FailureKind::Unavailable && self.recovery > 0
     }
 
     /// Whether one such failure is enough to doubt the service.
-    pub fn points_at_service(&self, kind: Kind, cause: &str, now_ms: i64) -> bool {
+    pub fn points_at_service(&self, kind: FailureKind, cause: &str, now_ms: i64) -> bool {
         match kind {
-            Kind::Unavailable => self.policy.is_patient,
-            Kind::Refused => {
+            FailureKind::Unavailable => self.policy.is_patient,
+            FailureKind::Refused => {
                 !self.own_refusal.is_some_and(|(own, at_ms)| own == hash(cause) && now_ms - at_ms < REFUSAL_MEMORY_MS)
             }
-            Kind::Error | Kind::Rejected => false,
+            FailureKind::Error | FailureKind::Rejected => false,
         }
     }
 
     /// It is asked before a call, since an answer that comes during a slow failure may be the end of an outage.
-    pub fn suspicion(&self, flight: &Flight, retry: &RetryPolicy) -> Suspicion {
+    pub fn suspicion(&self, flight: &InFlightRecord, retry: &RetryPolicy) -> Suspicion {
         let was_in_tier_ms = || Some(retry.delays.get(flight.record.past.tiers.checked_sub(1)? as usize)?.as_millis());
         match flight.standing.failed {
             _ if self.is_in_run(flight) => Suspicion::Strong,
@@ -139,21 +140,21 @@ impl Evidence {
         }
     }
 
-    pub fn is_in_run(&self, flight: &Flight) -> bool {
+    pub fn is_in_run(&self, flight: &InFlightRecord) -> bool {
         self.run.is_some_and(|(run, _)| flight.standing.run == Some(run))
     }
 
     /// Whether the key's last record was to blame for this very error.
-    pub fn has_bad_key(&self, flight: &Flight, cause: &str) -> bool {
+    pub fn has_bad_key(&self, flight: &InFlightRecord, cause: &str) -> bool {
         key_of(flight).is_some_and(|key| self.bad_keys.get(&key) == Some(&hash(cause)))
     }
 
     /// Whether it has failed in this delivery, other than in an outage that is over.
-    pub fn has_failed(&self, flight: &Flight) -> bool {
+    pub fn has_failed(&self, flight: &InFlightRecord) -> bool {
         flight.standing.failed.is_some_and(|(call, _)| call > self.pardoned_to)
     }
 
-    pub fn note_answer(&mut self, call: Ticket, flight: &Flight, now_ms: i64) {
+    pub fn note_answer(&mut self, call: Ticket, flight: &InFlightRecord, now_ms: i64) {
         self.last_answer = (self.last_answer.0.max(call), now_ms);
         self.streak = Streak::default();
         self.run = self.run.and_then(|(run, answers)| Some((run, answers.checked_sub(1)?)));
@@ -198,12 +199,12 @@ impl Evidence {
     }
 
     /// Other records have got through while this one failed.
-    pub fn note_blame(&mut self, flight: &Flight, kind: Kind, cause: &str, now_ms: i64) {
+    pub fn note_blame(&mut self, flight: &InFlightRecord, kind: FailureKind, cause: &str, now_ms: i64) {
         if self.bad_keys.len() >= MAX_BAD_KEYS {
             self.bad_keys.clear();
         }
         self.bad_keys.extend(key_of(flight).map(|key| (key, hash(cause))));
-        if kind == Kind::Refused {
+        if kind == FailureKind::Refused {
             self.own_refusal = Some((hash(cause), now_ms));
         }
     }
@@ -220,7 +221,7 @@ impl Evidence {
     }
 }
 
-pub fn key_of(flight: &Flight) -> Option<u64> {
+pub fn key_of(flight: &InFlightRecord) -> Option<u64> {
     flight.key.map(|key| u128::from_le_bytes(key) as u64)
 }
 

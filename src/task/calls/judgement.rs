@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 
 use super::replies::MAX_WAIT_IN_PLACE_MS;
-use crate::call::{Answer, Reply};
+use crate::call::{HttpResponse, Reply};
 use crate::plan::{Callee, Http};
 use crate::task::attempt::decode_body;
 
@@ -11,7 +11,7 @@ use crate::task::attempt::decode_body;
 const MAX_RETRY_AFTER_MS: i64 = 5 * 60 * 1000;
 
 pub enum Judgement {
-    Answer(Answer),
+    Answer(HttpResponse),
     /// The service works, and will never take this request.
     Invalid(String),
     Outage(String),
@@ -48,8 +48,8 @@ impl Judgement {
         match self {
             Judgement::Answer(_) => CallResult::Ok,
             Judgement::Invalid(_) => CallResult::Invalid,
-            Judgement::Trouble(Trouble { kind: Kind::Refused, .. }) => CallResult::Refused,
-            Judgement::Trouble(Trouble { kind: Kind::Rejected, .. }) => CallResult::Invalid,
+            Judgement::Trouble(Trouble { kind: FailureKind::Refused, .. }) => CallResult::Refused,
+            Judgement::Trouble(Trouble { kind: FailureKind::Rejected, .. }) => CallResult::Invalid,
             Judgement::Outage(_) => CallResult::Outage,
             Judgement::Trouble(_) => CallResult::Transient,
         }
@@ -58,8 +58,8 @@ impl Judgement {
 
 pub struct Trouble {
     pub cause: String,
-    pub kind: Kind,
-    pub reach: Reach,
+    pub kind: FailureKind,
+    pub reach: RequestReach,
     /// From `Retry-After`, or 0.
     pub wait_ms: i64,
     /// The service has said that it gets too many requests.
@@ -68,7 +68,7 @@ pub struct Trouble {
 
 /// The service or the record may be behind any of these. They differ in which is likelier, and in the record's class.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum FailureKind {
     /// The service is away or busy. `transient`.
     Unavailable,
     /// It has gone wrong in some other way, as with a 500. `transient`.
@@ -79,15 +79,15 @@ pub enum Kind {
     Rejected,
 }
 
-impl Kind {
+impl FailureKind {
     pub fn is_invalid(self) -> bool {
-        matches!(self, Kind::Refused | Kind::Rejected)
+        matches!(self, FailureKind::Refused | FailureKind::Rejected)
     }
 }
 
 /// How far the request got.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum RequestReach {
     Unsent,
     Declined,
     Unknown,
@@ -100,26 +100,26 @@ pub fn judge(callee: Callee<'_>, reply: Reply, may_have_acted: bool, now_ms: i64
         (Reply::Answered(answer), _) => return Judgement::Answer(answer),
         (Reply::Invalid(cause), _) => return Judgement::Invalid(cause),
         (Reply::Outage(cause), _) => return Judgement::Outage(cause),
-        (Reply::Unsent(cause), _) => (cause, Kind::Unavailable, Reach::Unsent),
-        (Reply::Unknown(cause), _) => (cause, Kind::Unavailable, Reach::Unknown),
-        (Reply::Failed(cause), _) => (cause, Kind::Error, Reach::Unknown),
-        (Reply::Refused(cause), _) => (cause, Kind::Refused, Reach::Declined),
-        (Reply::Rejected(cause), _) => (cause, Kind::Rejected, Reach::Declined),
+        (Reply::Unsent(cause), _) => (cause, FailureKind::Unavailable, RequestReach::Unsent),
+        (Reply::Unknown(cause), _) => (cause, FailureKind::Unavailable, RequestReach::Unknown),
+        (Reply::Failed(cause), _) => (cause, FailureKind::Error, RequestReach::Unknown),
+        (Reply::Refused(cause), _) => (cause, FailureKind::Refused, RequestReach::Declined),
+        (Reply::Rejected(cause), _) => (cause, FailureKind::Rejected, RequestReach::Declined),
     };
     Judgement::Trouble(Trouble { cause, kind, reach, wait_ms: 0, is_rate_limit: false })
 }
 
-fn judge_http(http: &Http, answer: Answer, may_have_acted: bool, now_ms: i64) -> Judgement {
+fn judge_http(http: &Http, answer: HttpResponse, may_have_acted: bool, now_ms: i64) -> Judgement {
     if http.is_answer(answer.status) {
         if http.into.is_none() {
-            return Judgement::Answer(Answer { status: answer.status, headers: Vec::new(), body: Vec::new() });
+            return Judgement::Answer(HttpResponse { status: answer.status, headers: Vec::new(), body: Vec::new() });
         }
         let Some(error) = decode_body(&answer, &Bump::new()).err() else { return Judgement::Answer(answer) };
         let cause = format!("cannot decode the reply: {error}");
         return Judgement::Trouble(Trouble {
             cause,
-            kind: Kind::Error,
-            reach: Reach::Unknown,
+            kind: FailureKind::Error,
+            reach: RequestReach::Unknown,
             wait_ms: 0,
             is_rate_limit: false,
         });
@@ -127,18 +127,18 @@ fn judge_http(http: &Http, answer: Answer, may_have_acted: bool, now_ms: i64) ->
     let (cause, mut wait_ms) = (format!("the service answered {}", answer.status), retry_after_ms(&answer, now_ms));
     let (kind, reach) = match answer.status {
         401 if has_credentials_of_record(http) => return Judgement::Invalid(cause),
-        401 | 407 => (Kind::Refused, Reach::Declined),
-        408 | 429 | 503 => (Kind::Unavailable, Reach::Declined),
-        425 => (Kind::Error, Reach::Declined),
+        401 | 407 => (FailureKind::Refused, RequestReach::Declined),
+        408 | 429 | 503 => (FailureKind::Unavailable, RequestReach::Declined),
+        425 => (FailureKind::Error, RequestReach::Declined),
         // A gateway cannot say what the service behind it did.
-        502 | 504 => (Kind::Unavailable, Reach::Unknown),
-        500.. => (Kind::Error, Reach::Unknown),
+        502 | 504 => (FailureKind::Unavailable, RequestReach::Unknown),
+        500.. => (FailureKind::Error, RequestReach::Unknown),
         // Some rate limits answer 403, and 409 is for a call whose idempotency key is still being worked on.
-        403 | 409 | 413 | 423 if wait_ms.is_some() => (Kind::Unavailable, Reach::Declined),
+        403 | 409 | 413 | 423 if wait_ms.is_some() => (FailureKind::Unavailable, RequestReach::Declined),
         409 if may_have_acted && http.idempotent => {
             // A call that has outlasted its time-out will hardly end within the usual pause.
             wait_ms = Some(MAX_WAIT_IN_PLACE_MS.min(http.timeout.as_millis() as i64));
-            (Kind::Unavailable, Reach::Declined)
+            (FailureKind::Unavailable, RequestReach::Declined)
         }
         _ => return Judgement::Invalid(cause),
     };
@@ -155,7 +155,7 @@ fn has_credentials_of_record(http: &Http) -> bool {
     http.headers.iter().any(|(name, value)| name == "authorization" && !value.is_constant())
 }
 
-fn retry_after_ms(answer: &Answer, now_ms: i64) -> Option<i64> {
+fn retry_after_ms(answer: &HttpResponse, now_ms: i64) -> Option<i64> {
     let text = str::from_utf8(answer.header("retry-after")?).ok()?.trim();
     let date = || {
         // The second also reads the dates of mail, with a zone in digits.

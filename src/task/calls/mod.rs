@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use super::Task;
 use super::advance::Room;
-use super::window::{Phase, Seq};
-use crate::call::Request;
+use super::in_flight::{Phase, Seq};
+use crate::call::CallRequest;
 use crate::plan::{Callee, Stage};
 use breaker::{Breaker, Probe};
 use evidence::{Evidence, Suspicion};
 pub use judgement::CallResult;
-use judgement::Kind;
+use judgement::FailureKind;
 use verdicts::Doomed;
 
 /// What the windows of all tasks admit together, and the bounds of one task's share.
@@ -43,7 +43,7 @@ pub struct Dispatcher {
     stage: Arc<Stage>,
     limit: usize,
     services: Vec<Service>,
-    in_flight: BTreeMap<Ticket, Sent>,
+    in_flight: BTreeMap<Ticket, SentCall>,
     last_ticket: Ticket,
     turn: usize,
     random: fastrand::Rng,
@@ -67,7 +67,7 @@ struct Service {
 }
 
 #[derive(Clone, Copy)]
-struct Sent {
+struct SentCall {
     ticket: Ticket,
     task: u64,
     seq: Seq,
@@ -156,7 +156,12 @@ impl Dispatcher {
     }
 
     /// Gives `send` every call that may be made now. Says whether that has left a task something to do.
-    pub fn dispatch(&mut self, tasks: &mut [&mut Task], now_ms: i64, mut send: impl FnMut(Ticket, Request)) -> bool {
+    pub fn dispatch(
+        &mut self,
+        tasks: &mut [&mut Task],
+        now_ms: i64,
+        mut send: impl FnMut(Ticket, CallRequest),
+    ) -> bool {
         let mut has_decided = false;
         let share = (WINDOW_BYTES / tasks.len().max(1)).clamp(SHARE_BYTES.0, SHARE_BYTES.1);
         let is_laden = tasks.iter().map(|task| task.window.size().saturating_sub(share)).sum::<usize>() > EXCESS_BYTES;
@@ -185,7 +190,7 @@ impl Dispatcher {
                 self.services[at].in_flight += 1;
                 let suspicion = self.services[at].evidence.suspicion(flight, &self.stage.retry);
                 let ticket = self.last_ticket;
-                let sent = Sent { ticket, task: task.serial, seq, service: at, probe, suspicion, at_ms: now_ms };
+                let sent = SentCall { ticket, task: task.serial, seq, service: at, probe, suspicion, at_ms: now_ms };
                 self.in_flight.insert(ticket, sent);
                 send(ticket, flight.calls[0].request.clone());
             }
@@ -208,7 +213,7 @@ impl Dispatcher {
     /// A service that turns many keys away is left alone, and the records behind them are kept for its probes.
     fn lacks_witness(&self, at: usize, tasks: &[&mut Task]) -> bool {
         let Service { doomed, evidence, .. } = &self.services[at];
-        doomed.back().is_some_and(|last| last.kind == Kind::Error || evidence.silence().is_none())
+        doomed.back().is_some_and(|last| last.kind == FailureKind::Error || evidence.silence().is_none())
             && !self.will_know_more(at, tasks)
     }
 

@@ -2,14 +2,14 @@
 
 use super::breaker::Cost;
 use super::evidence::{Suspicion, key_of};
-use super::judgement::{Judgement, Kind, Reach, Trouble, judge};
+use super::judgement::{FailureKind, Judgement, RequestReach, Trouble, judge};
 use super::verdicts::{Doomed, GRACE_MS};
-use super::{Dispatcher, EndedCall, Sent, Ticket, find};
-use crate::call::{Answer, Reply};
-use crate::limits;
+use super::{Dispatcher, EndedCall, SentCall, Ticket, find};
+use crate::base::limits;
+use crate::call::{HttpResponse, Reply};
 use crate::plan::{Backoff, Callee};
 use crate::task::failure::Class;
-use crate::task::window::{Flight, Phase, Seq, Standing, Window};
+use crate::task::in_flight::{CallStanding, InFlightQueue, InFlightRecord, Phase, Seq};
 use crate::task::{Failure, Task};
 
 /// A longer `Retry-After` is waited out in a tier, if there is one: a record that waits in place holds up the frontier.
@@ -35,7 +35,7 @@ impl Dispatcher {
         Some(EndedCall { step, result, took_ms: now_ms - sent.at_ms })
     }
 
-    fn follow(&mut self, sent: Sent, judgement: Judgement, tasks: &mut [&mut Task], now_ms: i64) {
+    fn follow(&mut self, sent: SentCall, judgement: Judgement, tasks: &mut [&mut Task], now_ms: i64) {
         let (service, window) = (&mut self.services[sent.service], &mut find(tasks, sent.task).window);
         let answer = match judgement {
             Judgement::Answer(answer) => Ok(answer),
@@ -59,11 +59,11 @@ impl Dispatcher {
         }
     }
 
-    fn callee(&self, sent: Sent) -> Callee<'_> {
+    fn callee(&self, sent: SentCall) -> Callee<'_> {
         self.stage.callee(self.services[sent.service].step)
     }
 
-    fn take_trouble(&mut self, mut sent: Sent, trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
+    fn take_trouble(&mut self, mut sent: SentCall, trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
         self.services[sent.service].cause.clone_from(&trouble.cause);
         self.services[sent.service].evidence.is_rate_limited = trouble.is_rate_limit;
         find(tasks, sent.task).window.get_mut(sent.seq).standing.tries += 1;
@@ -89,7 +89,8 @@ impl Dispatcher {
         }
         // A default that promises to outlast any such error cannot take an earlier record's word for it.
         let evidence = &self.services[sent.service].evidence;
-        let is_patient = trouble.kind == Kind::Unavailable && evidence.policy.is_patient && !evidence.is_in_run(flight);
+        let is_patient =
+            trouble.kind == FailureKind::Unavailable && evidence.policy.is_patient && !evidence.is_in_run(flight);
         let has_bad_key = !is_patient && evidence.has_bad_key(flight, failure.message());
         if has_bad_key {
             sent.suspicion = sent.suspicion.max(Suspicion::Slight);
@@ -101,7 +102,7 @@ impl Dispatcher {
         if is_judged {
             self.tell_breaker(sent, flight, &trouble, (is_last, has_bad_key), now_ms);
         }
-        flight.standing.may_have_acted |= trouble.reach == Reach::Unknown;
+        flight.standing.may_have_acted |= trouble.reach == RequestReach::Unknown;
         let service = &mut self.services[sent.service];
         if !service.evidence.has_failed(flight) {
             flight.standing.failed = Some((sent.ticket, self.last_ticket));
@@ -123,7 +124,7 @@ impl Dispatcher {
                 Phase::Resting { until_ms: not_before_ms.max(now_ms + pause_ms) }
             }
             _ if is_judged && awaits_verdict && sent.probe.is_none() => {
-                let Sent { task, seq, suspicion, ticket: call, .. } = sent;
+                let SentCall { task, seq, suspicion, ticket: call, .. } = sent;
                 let (kind, after, until_ms) = (trouble.kind, self.last_ticket, now_ms + GRACE_MS);
                 service.doomed.push_back(Doomed { task, seq, kind, suspicion, call, after, until_ms, not_before_ms });
                 Phase::Doomed(failure)
@@ -134,12 +135,17 @@ impl Dispatcher {
     }
 
     /// What the record ends with if this was its last attempt in place, and whether it then has a tier to go to.
-    fn failure(&self, sent: Sent, flight: &Flight, Trouble { cause, kind, reach, .. }: &Trouble) -> (Failure, bool) {
+    fn failure(
+        &self,
+        sent: SentCall,
+        flight: &InFlightRecord,
+        Trouble { cause, kind, reach, .. }: &Trouble,
+    ) -> (Failure, bool) {
         let has_tier = (flight.record.past.tiers as usize) < self.stage.retry.delays.len();
         let is_repeatable = |&(step, _): &(usize, _)| self.stage.callee(step).is_repeatable();
         let (class, remark) = match kind {
             _ if kind.is_invalid() => (Class::Invalid, ""),
-            _ if *reach == Reach::Unknown && !self.callee(sent).is_repeatable() => {
+            _ if *reach == RequestReach::Unknown && !self.callee(sent).is_repeatable() => {
                 (Class::InDoubt, "; the call may have taken effect, and is not idempotent")
             }
             _ if has_tier && !flight.answers.keys().all(is_repeatable) => {
@@ -154,13 +160,13 @@ impl Dispatcher {
     /// Rule 1 of the breaker: counts the failure against the service, unless something explains it.
     fn tell_breaker(
         &mut self,
-        sent: Sent,
-        flight: &Flight,
+        sent: SentCall,
+        flight: &InFlightRecord,
         trouble: &Trouble,
         (is_last, has_bad_key): (bool, bool),
         now_ms: i64,
     ) {
-        let is_in_doubt = trouble.reach == Reach::Unknown && !self.callee(sent).is_repeatable();
+        let is_in_doubt = trouble.reach == RequestReach::Unknown && !self.callee(sent).is_repeatable();
         let evidence = &mut self.services[sent.service].evidence;
         // A refusal is a record's own only if no other meets it, even one of its key.
         let key = key_of(flight).filter(|_| !trouble.kind.is_invalid()).unwrap_or(sent.task << 32 ^ sent.seq);
@@ -181,12 +187,13 @@ impl Dispatcher {
     }
 }
 
-fn take_answer(window: &mut Window, seq: Seq, answer: Answer, label: &str) {
+fn take_answer(window: &mut InFlightQueue, seq: Seq, answer: HttpResponse, label: &str) {
     let call = window.get_mut(seq).calls.pop_front().expect("the call that was made comes first");
     window.weigh(seq, answer.size(), call.request.size());
     let flight = window.get_mut(seq);
     flight.answers.insert((call.request.step, call.path), answer);
-    (flight.failures_in_a_row, flight.standing) = (0, Standing { run: flight.standing.run, ..Standing::default() });
+    (flight.failures_in_a_row, flight.standing) =
+        (0, CallStanding { run: flight.standing.run, ..CallStanding::default() });
     if flight.baggage > limits::ANSWER_BYTES {
         let message = format!("its requests and answers pass the limit of {} MiB", limits::ANSWER_BYTES >> 20);
         return window.set(seq, Phase::Failed(Failure::invalid(label, message), 0));

@@ -2,10 +2,10 @@
 
 use super::breaker::{Breaker, Outage};
 use super::evidence::Suspicion;
-use super::judgement::Kind;
+use super::judgement::FailureKind;
 use super::{Dispatcher, Service, Ticket, callable, find};
 use crate::task::Task;
-use crate::task::window::{Phase, Seq, Window};
+use crate::task::in_flight::{InFlightQueue, Phase, Seq};
 
 /// How long it waits with no other call to learn from.
 pub const GRACE_MS: i64 = 2000;
@@ -14,7 +14,7 @@ pub const GRACE_MS: i64 = 2000;
 pub struct Doomed {
     pub task: u64,
     pub seq: Seq,
-    pub kind: Kind,
+    pub kind: FailureKind,
     pub suspicion: Suspicion,
     /// Its last call, and the last of any record that had been made when that failed.
     pub call: Ticket,
@@ -25,19 +25,19 @@ pub struct Doomed {
 }
 
 impl Doomed {
-    pub fn spare(self, window: &mut Window, now_ms: i64) {
+    pub fn spare(self, window: &mut InFlightQueue, now_ms: i64) {
         window.get_mut(self.seq).refund_attempts();
         window.go_on_at(self.seq, self.not_before_ms, now_ms);
     }
 
-    fn cause(self, window: &Window) -> &str {
+    fn cause(self, window: &InFlightQueue) -> &str {
         let Phase::Doomed(failure) = window.get(self.seq).phase() else { unreachable!("it waits for its verdict") };
         failure.message()
     }
 }
 
 impl Service {
-    fn blame(&mut self, doomed: Doomed, window: &mut Window, now_ms: i64) {
+    fn blame(&mut self, doomed: Doomed, window: &mut InFlightQueue, now_ms: i64) {
         let flight = window.get(doomed.seq);
         let Phase::Doomed(failure) = flight.phase() else { unreachable!("it waits for its verdict") };
         if doomed.suspicion > Suspicion::None || self.evidence.has_answer_after(doomed.after) {
@@ -106,7 +106,7 @@ impl Dispatcher {
                 || !is_answered
                     && doomed.suspicion == Suspicion::Slight
                     && last_doubter.get_or_insert_with(|| {
-let doubter = service.doomed.iter().rfind(|it| it.kind == Kind::Unavailable && doubts_service(it, ""));
+let doubter = service.doomed.iter().rfind(|it| it.kind == FailureKind::Unavailable && doubts_service(it, ""));
 doubter.map(|it| it.call)
 }).is_some()
             {

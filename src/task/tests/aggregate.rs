@@ -1,6 +1,6 @@
 use super::rig::{CALL, Rig};
 use super::{NOW_MS, header, outcome, record};
-use crate::record::Record;
+use crate::base::record::Record;
 
 const BY_SECONDS: &str = "time: timestampMillis(value * 1000), window: {tumbling: 10s}";
 
@@ -63,7 +63,7 @@ fn a_bad_time_or_key_is_one_dead_letter_and_closes_nothing() {
     assert!(outcome(step, &Record { timestamp: Some(1000), ..today }).unwrap_err().contains("`max_ahead`"));
     assert!(outcome(step, &Record { key: None, ..today }).unwrap_err().contains("its key is null"));
     assert!(outcome(step, &Record { value: None, ..today }).unwrap_err().contains("the stage aggregates"));
-    assert_eq!(rig.rehearsal.task().position().bookmark.windows.unwrap().open, 1);
+    assert_eq!(rig.driver.task().position().offset_metadata.windows.unwrap().open, 1);
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn updates_go_out_for_each_window_and_closing_only_frees_them() {
     let mut rig = Rig::new(&format!("steps: [{step}, map: [window.start.getMilliseconds(), value.n]]"));
     rig.send("k", 3).send("k", 4).send("k", 40);
     assert_eq!(rig.lines, ["[0,1]", "[2,1]", "[2,2]", "[4,1]", "[38,1]", "[40,1]"].map(|it| format!("out k {it}")));
-    assert_eq!(rig.rehearsal.state().len(), 3);
+    assert_eq!(rig.driver.state().len(), 3);
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_window_waits_for_the_records_that_wait() {
     assert!(rig.lines.iter().all(|line| !line.starts_with("out")));
     rig.fail(&[]).wait(2000);
     assert_eq!(rig.lines[rig.lines.len() - 2..], [r#"out k {"n":3}"#, r#"out other {"n":1}"#]);
-    assert_eq!(rig.rehearsal.state().len(), 1);
+    assert_eq!(rig.driver.state().len(), 1);
 }
 
 #[test]
@@ -137,9 +137,9 @@ fn version_1_of_its_state_is_written_as_the_golden_file() {
         let retry = "on_error: {attempts: 1, retry: [1m], breaker: off}";
         let mut rig = Rig::new(&format!("steps: [{CALL}, aggregate: {{{window} {fields}}}]\n{retry}"));
         rig.fail(&["/2"]).send("k", "1.50").send("j", 2);
-        let entries = rig.rehearsal.state().into_iter();
+        let entries = rig.driver.state().into_iter();
         lines.extend(entries.map(|(key, value)| format!("{}\t{}\n", hex::encode(key), hex::encode(value))));
-        lines += &format!("{}\n", serde_json::json!(rig.rehearsal.task().position().bookmark.windows));
+        lines += &format!("{}\n", serde_json::json!(rig.driver.task().position().offset_metadata.windows));
     }
     assert!(lines == include_str!("../../../tests/golden/aggregate-v1.tsv"), "\n{lines}");
 }

@@ -87,7 +87,7 @@ fn a_rate_limit_costs_no_record() {
             for (ticket, _) in std::mem::take(&mut rig.unanswered) {
                 let is_allowed = tokens >= 50;
                 tokens -= if is_allowed { 50 } else { 0 };
-                rig.rehearsal.reply(ticket, status(if is_allowed { 200 } else { 429 }).unwrap());
+                rig.driver.reply(ticket, status(if is_allowed { 200 } else { 429 }).unwrap());
             }
             rig.wait(20);
         }
@@ -149,7 +149,7 @@ fn refused_credentials_are_an_outage_unless_they_came_with_the_record() {
 fn each_step_has_a_breaker_of_its_own() {
     let mut rig = Rig::new(&format!("steps: [{CALL}, http: 'http://pay/down']\non_error: {{attempts: 1}}"));
     load(rig.fail(&["down"]), 500, 4);
-    assert!(rig.expect(&[]).rehearsal.has_outage());
+    assert!(rig.expect(&[]).driver.has_outage());
     assert_eq!(count(&rig.fail(&[]).wait(3000).outcomes(), "delivered"), 200);
 }
 
@@ -191,5 +191,5 @@ fn slow_failures_one_at_a_time_cost_no_record() {
     let mut rig = Rig::new(&format!("concurrency: 1\nsteps: [{CALL}]\non_error: {{attempts: 1}}"));
     load(rig.serve(|_| None), 50, 1);
     (0..6).for_each(|_| _ = rig.wait(10_000).answer("", Some(Reply::Unknown("late".into()))));
-    assert!(rig.expect(&[]).rehearsal.has_outage());
+    assert!(rig.expect(&[]).driver.has_outage());
 }

@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
 use super::rig::{CALL, Rig, answer, header_of, status};
+use crate::base::record::NextOffset;
 use crate::call::Reply;
-use crate::record::NextOffset;
 
 fn call(settings: &str) -> Rig {
     Rig::new(&format!("steps:\n  - http: {{{settings}}}\non_error: {{attempts: 1, retry: 1s}}"))
@@ -14,7 +14,7 @@ fn calls_overtake_each_other_but_records_settle_in_sequence() {
     rig.serve(|_| None).send("a", 0).send("b", 1).send("a", 2).send("", 3);
     assert_eq!(rig.urls(), ["a/0", "b/1"], "a key has one call at a time");
     rig.answer("b/1", status(200)).expect(&[]);
-    assert_eq!(rig.rehearsal.task().position().next, NextOffset(0));
+    assert_eq!(rig.driver.task().position().next, NextOffset(0));
     rig.answer("a/0", status(200)).expect(&["0 delivered", "1 delivered"]);
     rig.answer("a/2", status(200)).expect(&["2 delivered", "3 invalid: a part of the URL is null"]);
 }
@@ -96,7 +96,8 @@ fn a_409_is_transient_only_after_an_unknown_outcome() {
 fn record_data_stays_inside_its_part_of_the_url() {
     let url = |key: &str| {
         let mut rig = call("url: 'http://pay/a/{key}/b?q={key}'");
-        let outcome = rig.offer(crate::record::Record { key: Some(key.as_bytes()), ..super::record("1") }).outcomes();
+        let outcome =
+            rig.offer(crate::base::record::Record { key: Some(key.as_bytes()), ..super::record("1") }).outcomes();
         rig.urls().first().map_or(outcome.concat(), |url| url.to_string())
     };
     assert_eq!(url("../x?y#z@\\ é"), "a/..%2Fx%3Fy%23z%40%5C%20%C3%A9/b?q=..%2Fx%3Fy%23z%40%5C%20%C3%A9");

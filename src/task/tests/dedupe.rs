@@ -1,5 +1,5 @@
 use super::rig::{CALL, Rig, answer, status};
-use crate::call::Request;
+use crate::call::CallRequest;
 
 const BY_VALUE: &str = "dedupe: {id: value, for: 1h}";
 
@@ -17,7 +17,7 @@ fn expired_ids_are_swept_within_a_quarter_of_their_time() {
     (0..3000).for_each(|id| _ = rig.send("k", id));
     let mut after = |minutes| {
         (0..minutes).for_each(|_| _ = rig.wait(60_000).send("k", "oops"));
-        rig.rehearsal.state().len()
+        rig.driver.state().len()
     };
     assert_eq!(after(59), 3000);
     assert!((1000..2000).contains(&after(8)));
@@ -72,7 +72,7 @@ fn a_retry_keeps_its_ids_though_its_elements_have_changed() {
     let steps = format!("[http: {{url: 'http://pay/list', into: items}}, explode: items.body, {BY_VALUE}, {CALL}]");
     let mut rig = Rig::new(&format!("steps: {steps}\non_error: {{attempts: 1, retry: 1s}}"));
     let list = |items, code| {
-        move |call: &Request| if call.http().url.ends_with("list") { answer(200, &[], items) } else { status(code) }
+        move |call: &CallRequest| if call.http().url.ends_with("list") { answer(200, &[], items) } else { status(code) }
     };
     rig.serve(list("[1,2,3]", 503)).send("k", 0).serve(list("[2,1]", 200)).wait(1000);
     assert_eq!(rig.serve(list("[1,3]", 200)).send("k", 0).lines[1..], ["out k 2", "out k 1", "out k 3"]);

@@ -1,7 +1,7 @@
 use super::rig::Rig;
 use super::{header, record, settle, stage, written};
-use crate::record::{Header, Record};
-use crate::task::report::Stamp;
+use crate::base::record::{Header, Record};
+use crate::stored::headers::StoredBlock;
 
 const POLICIES: [&str; 4] = ["{}", "{redact: true}", "{envelope: json}", "{envelope: json, redact: true}"];
 
@@ -33,7 +33,7 @@ fn a_record_that_fails_50_times_has_one_set_of_our_headers() {
     for _ in 1..50 {
         let letter = rig.effects.pop().unwrap();
         let headers = Vec::from_iter(letter.get(0).headers());
-        rig.replay(0, Record { headers: Stamp::split(&headers).0, ..record("oops") }, false);
+        rig.replay(0, Record { headers: StoredBlock::split(&headers).0, ..record("oops") }, false);
     }
     assert_eq!(rig.lines[49], rig.lines[0].clone() + " x-replay-count=1");
     assert!(rig.lines[0].contains("oops x-step=mine x-letter-version=1"));

@@ -69,9 +69,9 @@ fn a_synchronous_steps_outage_ends_when_no_record_waits_for_it() {
     // It runs as the record comes in and again at the frontier, before it is first called.
     FAILURES.set(["away"; 3].map(Error::outage).into_iter().chain([Error::transient("no luck")]).collect());
     rig.send("a", 1).send("b", 2).expect(&[]);
-    assert!(rig.rehearsal.has_outage());
+    assert!(rig.driver.has_outage());
     rig.wait(1000).expect(&["0 transient: no luck", "1 delivered"]);
-    assert!(!rig.rehearsal.has_outage());
+    assert!(!rig.driver.has_outage());
 }
 
 #[test]
@@ -97,8 +97,8 @@ fn a_state_that_could_not_be_read_back_is_not_stored() {
 fn changes_take_effect_in_order_and_later_steps_see_them() {
     let mut rig = rig("steps: [{use: rewrite}, {set: {headers: size(headers)}}]");
     let headers = [super::header("gone", b"1"), super::header("kept", b"2")];
-    rig.offer(crate::record::Record { headers: &headers, timestamp: Some(5), ..super::record(r#""new""#) });
-    rig.offer(crate::record::Record { timestamp: Some(6), ..super::record("null") });
+    rig.offer(crate::base::record::Record { headers: &headers, timestamp: Some(5), ..super::record(r#""new""#) });
+    rig.offer(crate::base::record::Record { timestamp: Some(6), ..super::record("null") });
     assert_eq!(
         rig.lines,
         [r#"out new {"key":"k","at":5,"headers":1} kept=2"#, r#"out - {"key":"k","at":6,"headers":0}"#]

@@ -3,9 +3,9 @@
 use bumpalo::Bump;
 
 use super::rig::{Rig, status};
-use crate::codec::Catalog;
-use crate::objects::Claim;
-use crate::record::{Header, Record};
+use crate::base::record::{Header, Record};
+use crate::format::codec::Catalog;
+use crate::stored::claim::Claim;
 
 const USE_IT: &str = "map: user";
 const NO_ROW: &str = "`users` has no row for the key";
@@ -20,7 +20,7 @@ impl Rig {
     fn row(&mut self, key: &str, value: Option<&str>, headers: &[Header<'_>]) -> &mut Rig {
         let record =
             Record { key: Some(key.as_bytes()), value: value.map(str::as_bytes), headers, ..Record::default() };
-        self.rehearsal.tables.borrow_mut()[0].put((0, &record), &Catalog::default(), &Bump::new()).unwrap();
+        self.driver.tables.borrow_mut()[0].put((0, &record), &Catalog::default(), &Bump::new()).unwrap();
         self
     }
 

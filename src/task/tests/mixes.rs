@@ -9,10 +9,10 @@ use fastrand::Rng;
 
 use super::rig::status;
 use super::{NOW_MS, record, stage};
+use crate::base::record::{Partition, Record};
 use crate::call::Reply;
-use crate::codec::Catalog;
-use crate::record::{Partition, Record};
-use crate::task::{Event, Outcome, Rehearsal};
+use crate::format::codec::Catalog;
+use crate::task::{Event, Outcome, TestDriver};
 
 const SEEDS: u64 = 30;
 const MINUTE_MS: i64 = 60_000;
@@ -96,7 +96,7 @@ impl Mix {
 
     fn play(&self, random: &mut Rng) -> Run {
         let stage = stage(&format!("steps: [http: 'http://pay/{{value}}']\non_error: {{{}}}", self.policy.0));
-        let (mut rehearsal, catalog) = (Rehearsal::new(&stage, Partition::new("in", 2), NOW_MS), Catalog::default());
+        let (mut driver, catalog) = (TestDriver::new(&stage, Partition::new("in", 2), NOW_MS), Catalog::default());
         let (natures, mut replies) = (self.natures(random), BTreeMap::new());
         let (mut run, mut tries) = (Run { unsettled: natures.len(), ..Run::default() }, vec![0; natures.len()]);
         let (mut sent, mut now_ms) = (0, 0);
@@ -104,18 +104,18 @@ impl Mix {
             while sent < natures.len() && sent as i64 * self.gap_ms <= now_ms {
                 let key = if sent + self.newcomers < natures.len() { sent % self.keys } else { sent + 1000 };
                 let (key, value) = (key.to_string(), sent.to_string());
-                rehearsal.offer(&Record { offset: sent as i64, key: Some(key.as_bytes()), ..record(&value) }, &catalog);
+                driver.offer(&Record { offset: sent as i64, key: Some(key.as_bytes()), ..record(&value) }, &catalog);
                 sent += 1;
             }
             while let Some(due) = replies.first_entry().filter(|first| matches!(first.key(), (at, _) if *at <= now_ms))
             {
                 let ((_, ticket), reply) = due.remove_entry();
-                rehearsal.reply(ticket, reply);
+                driver.reply(ticket, reply);
             }
-            while let Some(event) = rehearsal.next_event(&catalog).unwrap() {
+            while let Some(event) = driver.next_event(&catalog).unwrap() {
                 match event {
                     Event::Call(ticket, _) => {
-                        let at = rehearsal.caller(ticket).unwrap() as usize;
+                        let at = driver.caller(ticket).unwrap() as usize;
                         // Calls overtake each other on their way, so an outage begins and ends amid them.
                         let arrives_ms = now_ms + random.i64(0..=self.latency_ms);
                         let (reply, took_ms) = self.reply(natures[at], tries[at], arrives_ms);
@@ -135,14 +135,14 @@ impl Mix {
                 }
             }
             let times = [
-                rehearsal.next_timer_ms().map(|time_ms| time_ms - NOW_MS),
+                driver.next_timer_ms().map(|time_ms| time_ms - NOW_MS),
                 replies.keys().next().map(|(at_ms, _)| *at_ms),
                 (sent < natures.len()).then_some(sent as i64 * self.gap_ms),
             ];
             let Some(next_ms) = times.into_iter().flatten().min() else { break };
-            run.open_ms += if rehearsal.has_outage() { next_ms - now_ms } else { 0 };
+            run.open_ms += if driver.has_outage() { next_ms - now_ms } else { 0 };
             now_ms = next_ms;
-            rehearsal.set_clock(NOW_MS + now_ms);
+            driver.set_clock(NOW_MS + now_ms);
             // An error that every record meets is waited out for ever.
             if self.bad == Fault::Status(401) && run.open_ms > 20 * MINUTE_MS {
                 break;

@@ -19,11 +19,11 @@ mod stored;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Effects, Event, Outcome, Rehearsal};
-use crate::codec::Catalog;
+use super::{Effects, Event, Outcome, TestDriver};
+use crate::base::record::{Header, NextOffset, Partition, Record};
+use crate::format::codec::Catalog;
+use crate::format::registry::{Purpose, Resolver};
 use crate::plan::Stage;
-use crate::record::{Header, NextOffset, Partition, Record};
-use crate::registry::{Purpose, Resolver};
 use crate::topology::{self, Reach};
 
 const NOW_MS: i64 = 1_772_359_207_007;
@@ -52,19 +52,19 @@ fn header<'a>(name: &'a str, value: &'a [u8]) -> Header<'a> {
 }
 
 fn settle(stage: &Arc<Stage>, record: &Record<'_>) -> (Outcome, Effects) {
-    let mut rehearsal = Rehearsal::new(stage, Partition::new("in", 2), NOW_MS);
+    let mut driver = TestDriver::new(stage, Partition::new("in", 2), NOW_MS);
     let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::Rehearse));
-    rehearsal.offer(record, &catalog);
+    driver.offer(record, &catalog);
     loop {
-        match rehearsal.next_event(&catalog) {
+        match driver.next_event(&catalog) {
             Ok(Some(Event::Settled(settled, effects))) => {
-                assert_eq!(rehearsal.task().position().next, NextOffset(record.offset + 1));
+                assert_eq!(driver.task().position().next, NextOffset(record.offset + 1));
                 return (settled.outcome, effects);
             }
             Ok(_) => panic!("the record has not settled"),
             Err(need) => catalog.learn(&need, resolver.answer(&need).unwrap()),
         }
-        assert_eq!(rehearsal.task().position().next, NextOffset(record.offset), "a record that waits is not passed");
+        assert_eq!(driver.task().position().next, NextOffset(record.offset), "a record that waits is not passed");
     }
 }
 

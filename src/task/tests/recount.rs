@@ -8,11 +8,12 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{NOW_MS, stage};
-use crate::codec::Catalog;
+use crate::base::record::{NextOffset, Partition, Record};
+use crate::format::codec::Catalog;
 use crate::plan::Stage;
-use crate::record::{NextOffset, Partition, Record};
-use crate::state::{Changes, Checkpoint, MemoryStore, State, Store, decode_change};
-use crate::task::{Advanced, Context, Effects, Lane, Pace, Start, Task, TierMark, TopicRules};
+use crate::store::{Changes, Checkpoint, MemoryStore, State, Store, decode_change};
+use crate::stored::offset_metadata::TierPosition;
+use crate::task::{Advanced, Context, Effects, Input, Pace, Task, TaskStart, TopicRules};
 
 const SEEDS: u64 = 60;
 const FIELDS: &str = "{n: count(), sum: sum(value.cents), min: min(value.cents), max: max(value.cents), \
@@ -174,13 +175,13 @@ fn run(stage: &Arc<Stage>, events: &[Event], rng: &mut Rng) -> Kafka {
             verdicts: None,
             tables: &[],
         };
-        let offset = task.lanes()[Lane::SOURCE].read_to().0;
+        let offset = task.lanes()[Input::SOURCE].read_to().0;
         match (rng.u8(..100), events.get(offset as usize)) {
             (0, _) => (task, effects, in_flight) = (open(stage, &kafka), Effects::default(), None),
             (1..45, Some(Event { id, key, time, cents })) => {
                 let value = json!({"id": id, "time": time, "cents": cents}).to_string();
                 let record = Record { offset, key: Some(&[*key]), value: Some(value.as_bytes()), ..Record::default() };
-                assert!(task.offer(Lane::SOURCE, (&record, true), context, &mut effects).unwrap().is_some());
+                assert!(task.offer(Input::SOURCE, (&record, true), context, &mut effects).unwrap().is_some());
             }
             (45..60, _) if in_flight.is_none() => {
                 task.seal(&mut effects);
@@ -190,7 +191,7 @@ fn run(stage: &Arc<Stage>, events: &[Event], rng: &mut Rng) -> Kafka {
                 let (committed, position) = in_flight.take().unwrap();
                 kafka.commit(stage, &committed, position.next);
                 task.commit(NOW_MS).unwrap();
-                if position.next.0 == events.len() as i64 && !position.bookmark.windows.unwrap().due {
+                if position.next.0 == events.len() as i64 && !position.offset_metadata.windows.unwrap().due {
                     return kafka;
                 }
             }
@@ -206,9 +207,13 @@ fn open(stage: &Arc<Stage>, kafka: &Kafka) -> Task {
     let (mut store, checkpoint) =
         (Box::<MemoryStore>::default(), Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: 0 });
     store.apply(kafka.changelog.clone(), &checkpoint).unwrap();
-    let replays = TierMark { topic: "replay".into(), id: String::new(), next: 0, waiting: 0 };
-    let start =
-        Start { topic_id: String::new(), next: NextOffset(kafka.next), tiers: vec![replays], tier_ends: Vec::new() };
+    let replays = TierPosition { topic: "replay".into(), id: String::new(), next: 0, waiting: 0 };
+    let start = TaskStart {
+        topic_id: String::new(),
+        next: NextOffset(kafka.next),
+        tiers: vec![replays],
+        tier_ends: Vec::new(),
+    };
     Task::open(Arc::clone(stage), Partition::new("in", 0), start, Some(State::new(store, checkpoint)), NOW_MS).unwrap()
 }
 
@@ -245,7 +250,7 @@ fn a_session_that_grows_within_one_transaction_reaches_the_changelog_once() {
     for offset in 0..100 {
         let value = json!({"id": offset, "time": offset, "cents": 1}).to_string();
         let record = Record { offset, key: Some(b"k"), value: Some(value.as_bytes()), ..Record::default() };
-        task.offer(Lane::SOURCE, (&record, true), context, &mut effects).unwrap();
+        task.offer(Input::SOURCE, (&record, true), context, &mut effects).unwrap();
     }
     task.seal(&mut effects);
     let kinds = (0..effects.len()).map(|at| effects.get(at).key.unwrap()[0]).filter(|kind| *kind != b'd');

@@ -1,8 +1,8 @@
 use super::rig::{CALL, Rig, header_of, status};
 use super::{header, record};
-use crate::codec::Catalog;
-use crate::record::{Partition, Record};
-use crate::task::{Correction, release_block, replay_block};
+use crate::base::record::{Partition, Record};
+use crate::format::codec::Catalog;
+use crate::stored::replay::{Correction, release_block, replay_block};
 
 const POSITIVE: &str = "steps: [require: {that: value > 0, message: no}]\non_error: {dead_letter: {then: hold_key}}";
 
@@ -10,11 +10,11 @@ const POSITIVE: &str = "steps: [require: {that: value > 0, message: no}]\non_err
 fn a_key_waits_behind_its_letter_until_a_replay_gets_through() {
     let mut rig = Rig::new(POSITIVE);
     rig.send("k", 0).send("k", 1).send("other", 2).expect(&["0 invalid: no", "1 held", "2 delivered"]);
-    assert_eq!(rig.rehearsal.task().position().bookmark.letter_keys, 1);
+    assert_eq!(rig.driver.task().position().offset_metadata.letter_keys, 1);
     rig.replay(0, record("0"), false).expect(&["0 invalid: no"]);
     assert!(rig.lines.last().unwrap().ends_with(" x-replay-count=1"));
     rig.replay(0, record("5"), true).expect(&["0 delivered", "1 delivered"]);
-    assert_eq!(rig.rehearsal.state(), Default::default());
+    assert_eq!(rig.driver.state(), Default::default());
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn a_discard_frees_only_the_key_that_waits_for_it() {
     rig.send("k", 0).send("k", -1).send("k", 2).expect(&["0 invalid: no", "1 held", "2 held"]);
     rig.discard(7).expect(&["7 released"]).discard(0).expect(&["0 released", "1 invalid: no"]);
     rig.discard(0).expect(&["0 released"]).discard(1).expect(&["1 released", "2 delivered"]);
-    assert_eq!(rig.rehearsal.state(), Default::default());
+    assert_eq!(rig.driver.state(), Default::default());
 }
 
 #[test]
@@ -56,13 +56,13 @@ fn a_hold_passes_from_a_retry_to_its_letter_and_back() {
     rig.expect(&["0 tier 1", "1 held", "0 transient: the service answered 503", "2 held"]);
     rig.replay(0, record("0"), false).discard(0).expect(&["0 tier 1", "0 released"]);
     rig.fail(&[]).wait(10_000).expect(&["0 delivered", "1 delivered", "2 delivered"]);
-    assert_eq!(rig.rehearsal.state(), Default::default());
+    assert_eq!(rig.driver.state(), Default::default());
 }
 
 #[test]
 fn a_stranger_in_the_replay_topic_is_a_dead_letter_and_holds_no_key() {
     let mut rig = Rig::new(POSITIVE);
-    rig.rehearsal.offer_errand(&record("1"), &Catalog::default());
+    rig.driver.offer_errand(&record("1"), &Catalog::default());
     let outcomes = rig.send("k", 1).outcomes();
     assert!(outcomes.contains(&"0 delivered".into()) && outcomes.iter().any(|it| it.contains("no retry or replay")));
 }
@@ -93,14 +93,15 @@ fn version_1_of_errands_and_of_a_letters_hold_is_written_as_the_golden_file() {
         replay_block("t.s", &source, &corrected, 2, Some(Correction::of(&corrected)), false),
         release_block("t.s", &source, 7),
     ];
-    let header =
-        |it: crate::record::Header<'_>| format!("{}={}", it.name.escape_ascii(), it.value.unwrap().escape_ascii());
+    let header = |it: crate::base::record::Header<'_>| {
+        format!("{}={}", it.name.escape_ascii(), it.value.unwrap().escape_ascii())
+    };
     let mut lines: String =
         blocks.iter().map(|block| Vec::from_iter(block.headers().map(header)).join(" ") + "\n").collect();
     let mut rig = Rig::new(POSITIVE);
     rig.send("k", 0).replay(9, corrected, true);
     lines.extend(
-        rig.rehearsal.state().iter().map(|(key, value)| format!("{}\t{}\n", hex::encode(key), hex::encode(value))),
+        rig.driver.state().iter().map(|(key, value)| format!("{}\t{}\n", hex::encode(key), hex::encode(value))),
     );
     assert!(lines == include_str!("../../../tests/golden/replay-v1.txt"), "\n{lines}");
 }

@@ -1,6 +1,6 @@
 use super::rig::{CALL, Rig, answer, status};
 use super::{NOW_MS, header, record};
-use crate::record::{Header, Record};
+use crate::base::record::{Header, Record};
 
 const TIERS: &str = "attempts: 1, retry: [10s, 30s]";
 
@@ -9,14 +9,14 @@ fn a_key_waits_behind_its_retry_while_others_pass() {
     let mut rig = Rig::calling(TIERS);
     rig.fail(&["a/0", "a/2"]).send("a", 0).send("b", 1).send("a", 2).send("a", 3);
     rig.expect(&["0 tier 1", "1 delivered", "2 held", "3 held"]);
-    assert_eq!(rig.rehearsal.task().position().bookmark.waiting(), 3);
+    assert_eq!(rig.driver.task().position().offset_metadata.waiting(), 3);
     rig.wait(9999).expect(&[]).wait(1).expect(&["0 tier 2"]);
     // A released record that fails is the new head.
     rig.fail(&["a/2"]).wait(30_000).expect(&["0 delivered", "2 tier 1"]).send("a", 4).expect(&["4 held"]);
     rig.fail(&[]).wait(10_000).expect(&["2 delivered", "3 delivered", "4 delivered"]);
     rig.send("a", 5).expect(&["5 delivered"]);
-    let bookmark = rig.rehearsal.task().position().bookmark;
-    assert_eq!((bookmark.waiting(), bookmark.held_keys), (0, 0));
+    let offset_metadata = rig.driver.task().position().offset_metadata;
+    assert_eq!((offset_metadata.waiting(), offset_metadata.held_keys), (0, 0));
 }
 
 #[test]
@@ -95,12 +95,12 @@ fn version_1_of_the_changelog_is_written_as_the_golden_file() {
     let headers = [header("n", b"\xff"), Header { name: b"a", value: None }];
     rig.fail(&[""]).send("k", 7).offer(Record { headers: &headers, ..record("8") });
     let line = |(key, value): (&Vec<u8>, &Vec<u8>)| format!("{}\t{}\n", hex::encode(key), hex::encode(value));
-    let lines: String = rig.rehearsal.state().iter().map(line).collect();
+    let lines: String = rig.driver.state().iter().map(line).collect();
     assert!(lines == include_str!("../../../tests/golden/changelog-v1.tsv"), "\n{lines}");
 
-    rig.fail(&[]).wait(10_000).rehearsal.set_clock(NOW_MS + 2 * 3_600_000);
+    rig.fail(&[]).wait(10_000).driver.set_clock(NOW_MS + 2 * 3_600_000);
     rig.send("k", "oops");
-    assert_eq!(rig.rehearsal.state(), Default::default(), "nothing is left once all has settled and expired");
+    assert_eq!(rig.driver.state(), Default::default(), "nothing is left once all has settled and expired");
 }
 
 #[test]

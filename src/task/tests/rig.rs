@@ -4,27 +4,28 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{NOW_MS, stage, written};
-use crate::call::{Answer, Reply, Request};
-use crate::codec::Catalog;
+use crate::base::record::{Partition, Record};
+use crate::call::{CallRequest, HttpResponse, Reply};
+use crate::format::codec::Catalog;
 use crate::plan::Stage;
-use crate::record::{Partition, Record};
-use crate::task::{Correction, Effects, Event, Outcome, Rehearsal, Ticket, replay_block};
+use crate::stored::replay::{Correction, replay_block};
+use crate::task::{Effects, Event, Outcome, TestDriver, Ticket};
 
 pub const CALL: &str = "http: {url: 'http://pay/{key}/{value}', into: reply}";
 
 /// `None` leaves a call unanswered.
-type Service = Box<dyn FnMut(&Request) -> Option<Reply>>;
+type Service = Box<dyn FnMut(&CallRequest) -> Option<Reply>>;
 
 pub struct Rig {
     pub stage: Arc<Stage>,
-    pub rehearsal: Rehearsal,
+    pub driver: TestDriver,
     /// Each with the milliseconds since the start.
-    pub calls: Vec<(i64, Request)>,
+    pub calls: Vec<(i64, CallRequest)>,
     /// Every record written.
     pub lines: Vec<String>,
     pub effects: Vec<Effects>,
     outcomes: Vec<String>,
-    pub unanswered: Vec<(Ticket, Request)>,
+    pub unanswered: Vec<(Ticket, CallRequest)>,
     service: Service,
     /// That of the next record.
     pub offset: i64,
@@ -36,10 +37,10 @@ pub fn status(status: u16) -> Option<Reply> {
 
 pub fn answer(status: u16, headers: &[(&str, &str)], body: &str) -> Option<Reply> {
     let headers = headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect();
-    Some(Reply::Answered(Answer { status, headers, body: body.into() }))
+    Some(Reply::Answered(HttpResponse { status, headers, body: body.into() }))
 }
 
-pub fn header_of<'r>(request: &'r Request, name: &str) -> Option<&'r str> {
+pub fn header_of<'r>(request: &'r CallRequest, name: &str) -> Option<&'r str> {
     request.http().headers.iter().find(|(own, _)| own == name).map(|(_, value)| str::from_utf8(value).unwrap())
 }
 
@@ -49,11 +50,11 @@ impl Rig {
     }
 
     pub fn of(stage: Arc<Stage>) -> Rig {
-        let rehearsal = Rehearsal::new(&stage, Partition::new("in", 2), NOW_MS);
+        let driver = TestDriver::new(&stage, Partition::new("in", 2), NOW_MS);
         let (calls, lines, effects, outcomes, unanswered) = Default::default();
         Rig {
             stage,
-            rehearsal,
+            driver,
             calls,
             lines,
             effects,
@@ -69,7 +70,7 @@ impl Rig {
         Rig::new(&format!("steps: [{CALL}]\non_error: {{{on_error}}}"))
     }
 
-    pub fn serve(&mut self, service: impl FnMut(&Request) -> Option<Reply> + 'static) -> &mut Rig {
+    pub fn serve(&mut self, service: impl FnMut(&CallRequest) -> Option<Reply> + 'static) -> &mut Rig {
         self.service = Box::new(service);
         self
     }
@@ -85,7 +86,7 @@ impl Rig {
     }
 
     pub fn offer(&mut self, record: Record<'_>) -> &mut Rig {
-        self.rehearsal.offer(&Record { offset: self.offset, ..record }, &Catalog::default());
+        self.driver.offer(&Record { offset: self.offset, ..record }, &Catalog::default());
         self.offset += 1;
         self.run()
     }
@@ -101,41 +102,41 @@ impl Rig {
     }
 
     fn replay_as(&mut self, offset: i64, record: Record<'_>, is_corrected: bool, is_window: bool) -> &mut Rig {
-        let (record, source) = (Record { offset, ..record }, self.rehearsal.task().partition());
+        let (record, source) = (Record { offset, ..record }, self.driver.task().partition());
         let block =
             replay_block(&self.stage.id, source, &record, 1, is_corrected.then(|| Correction::of(&record)), is_window);
         let headers = Vec::from_iter(record.headers.iter().copied().chain(block.headers()));
-        self.rehearsal.offer_errand(&Record { headers: &headers, ..record }, &Catalog::default());
+        self.driver.offer_errand(&Record { headers: &headers, ..record }, &Catalog::default());
         self.run()
     }
 
     pub fn discard(&mut self, offset: i64) -> &mut Rig {
-        self.rehearsal.release(offset, &Catalog::default());
+        self.driver.release(offset, &Catalog::default());
         self.run()
     }
 
     pub fn answer(&mut self, ending: &str, reply: Option<Reply>) -> &mut Rig {
         let at = self.unanswered.iter().position(|(_, call)| call.http().url.ends_with(ending)).expect("it was called");
-        self.rehearsal.reply(self.unanswered.remove(at).0, reply.unwrap());
+        self.driver.reply(self.unanswered.remove(at).0, reply.unwrap());
         self.run()
     }
 
     pub fn wait(&mut self, millis: i64) -> &mut Rig {
-        let end = self.rehearsal.now_ms() + millis;
-        while self.rehearsal.now_ms() < end {
-            self.rehearsal.set_clock(self.rehearsal.next_timer_ms().map_or(end, |next| next.min(end)));
+        let end = self.driver.now_ms() + millis;
+        while self.driver.now_ms() < end {
+            self.driver.set_clock(self.driver.next_timer_ms().map_or(end, |next| next.min(end)));
             self.run();
         }
         self
     }
 
     fn run(&mut self) -> &mut Rig {
-        while let Some(event) = self.rehearsal.next_event(&Catalog::default()).unwrap() {
+        while let Some(event) = self.driver.next_event(&Catalog::default()).unwrap() {
             match event {
                 Event::Call(ticket, request) => {
-                    self.calls.push((self.rehearsal.now_ms() - NOW_MS, request.clone()));
+                    self.calls.push((self.driver.now_ms() - NOW_MS, request.clone()));
                     match (self.service)(&request) {
-                        Some(reply) => self.rehearsal.reply(ticket, reply),
+                        Some(reply) => self.driver.reply(ticket, reply),
                         None => self.unanswered.push((ticket, request)),
                     }
                 }
@@ -179,7 +180,7 @@ impl Rig {
     }
 }
 
-impl Rehearsal {
+impl TestDriver {
     /// What its changelog holds once compacted, without the version bytes.
     pub fn state(&self) -> BTreeMap<Vec<u8>, Vec<u8>> {
         let (mut entries, state) = (BTreeMap::new(), &self.task().memory.as_ref().unwrap().state);

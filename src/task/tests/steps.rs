@@ -1,5 +1,5 @@
 use super::{header, outcome, record};
-use crate::record::{Header, Record};
+use crate::base::record::{Header, Record};
 
 #[track_caller]
 fn value_after(steps: &str, value: &str) -> String {

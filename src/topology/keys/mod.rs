@@ -14,17 +14,17 @@ use crate::format::Layout;
 pub struct Section {
     /// How messages name it.
     pub name: &'static str,
-    pub keys: &'static [Key],
+    pub keys: &'static [YamlKey],
 }
 
-pub struct Key {
+pub struct YamlKey {
     pub name: &'static str,
     pub required: bool,
-    pub shape: Shape,
+    pub shape: KeyShape,
     pub meaning: &'static str,
 }
 
-pub enum Shape {
+pub enum KeyShape {
     Text,
     Number,
     Flag,
@@ -32,18 +32,18 @@ pub enum Shape {
     /// An expression, or mappings and lists of them.
     Template,
     Choice(fn() -> Vec<&'static str>),
-    List(&'static Shape),
-    ByName(&'static Shape),
+    List(&'static KeyShape),
+    ByName(&'static KeyShape),
     Section(&'static Section),
-    AnyOf(&'static [Shape]),
+    AnyOf(&'static [KeyShape]),
 }
 
-pub const fn optional(name: &'static str, shape: Shape, meaning: &'static str) -> Key {
-    Key { name, required: false, shape, meaning }
+pub const fn optional(name: &'static str, shape: KeyShape, meaning: &'static str) -> YamlKey {
+    YamlKey { name, required: false, shape, meaning }
 }
 
-pub const fn required(name: &'static str, shape: Shape, meaning: &'static str) -> Key {
-    Key { name, required: true, shape, meaning }
+pub const fn required(name: &'static str, shape: KeyShape, meaning: &'static str) -> YamlKey {
+    YamlKey { name, required: true, shape, meaning }
 }
 
 pub fn names<T>(choices: &[(&'static str, T)]) -> Vec<&'static str> {
@@ -56,9 +56,9 @@ pub fn switch(text: &str) -> Option<bool> {
 
 pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 pub const FLAGS: [(&str, bool); 2] = [("true", true), ("false", false)];
-pub const FORMAT: Shape = Shape::Choice(|| names(&Layout::NAMES));
-pub const TEXTS: Shape = Shape::AnyOf(&[Shape::Text, Shape::List(&Shape::Text)]);
-pub const CA_FILE: Key =
-    optional("ca_file", Shape::Text, "A PEM file with the certificates to trust, in place of the system's");
-pub const MESSAGE: Key = optional("message", Shape::Text, "Which message of the values' Protobuf schema");
-pub const KEY_MESSAGE: Key = optional("key_message", Shape::Text, "Which message of the keys' Protobuf schema");
+pub const FORMAT: KeyShape = KeyShape::Choice(|| names(&Layout::NAMES));
+pub const TEXTS: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::List(&KeyShape::Text)]);
+pub const CA_FILE: YamlKey =
+    optional("ca_file", KeyShape::Text, "A PEM file with the certificates to trust, in place of the system's");
+pub const MESSAGE: YamlKey = optional("message", KeyShape::Text, "Which message of the values' Protobuf schema");
+pub const KEY_MESSAGE: YamlKey = optional("key_message", KeyShape::Text, "Which message of the keys' Protobuf schema");

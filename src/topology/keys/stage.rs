@@ -1,6 +1,6 @@
 //! A stage, its source and its targets.
 
-use super::{FORMAT, KEY_MESSAGE, Key, MESSAGE, ON_ERROR, Section, Shape, TEXTS, names, optional, required};
+use super::{FORMAT, KEY_MESSAGE, KeyShape, MESSAGE, ON_ERROR, Section, TEXTS, YamlKey, names, optional, required};
 use crate::format::schema::UnknownFields;
 use crate::plan::{AfterRelay, OnGap, Tombstones};
 use crate::topology::steps::keys::STEP;
@@ -10,44 +10,48 @@ pub const TOMBSTONES: [(&str, Tombstones); 3] =
     [("pass", Tombstones::Pass), ("drop", Tombstones::Drop), ("process", Tombstones::Process)];
 pub const UNKNOWN_FIELDS: [(&str, UnknownFields); 2] = [("error", UnknownFields::Error), ("drop", UnknownFields::Drop)];
 pub const AFTER_RELAY: [(&str, AfterRelay); 2] = [("delete", AfterRelay::Delete), ("mark", AfterRelay::Mark)];
-pub const TARGET: Shape = Shape::AnyOf(&[Shape::Text, Shape::Section(&TO)]);
-const CLAIM: Shape = Shape::AnyOf(&[Shape::Text, Shape::Section(&CLAIM_CHECK)]);
-pub const DATABASE_NAME: Key = optional("database", Shape::Text, "One of `databases` (the only one)");
+pub const TARGET: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&TO)]);
+const CLAIM: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&CLAIM_CHECK)]);
+pub const DATABASE_NAME: YamlKey = optional("database", KeyShape::Text, "One of `databases` (the only one)");
 
 pub static STAGE: Section = Section {
     name: "a stage",
     keys: &[
-        required("from", Shape::AnyOf(&[TEXTS, Shape::Section(&FROM)]), "The topic to read"),
-        optional("steps", Shape::List(&Shape::Section(&STEP)), "What is done to each record, in order"),
-        optional("to", Shape::AnyOf(&[TARGET, Shape::List(&TARGET)]), "The topic to write, or a list of routes"),
-        optional("on_error", Shape::Section(&ON_ERROR), "What happens to a record that fails"),
-        optional("commit", Shape::Section(&COMMIT), "When a transaction is committed at the latest"),
-        optional("workers", Shape::Number, "Threads in each copy, each a member of the group (1)"),
-        optional("concurrency", Shape::Number, "Outside calls in flight in each copy (16)"),
-        optional("group", Shape::Text, "The consumer group (<name>.<stage>)"),
-        optional("id", Shape::Text, "What its offsets, state, topics, marks and idempotency keys go under (its name)"),
+        required("from", KeyShape::AnyOf(&[TEXTS, KeyShape::Section(&FROM)]), "The topic to read"),
+        optional("steps", KeyShape::List(&KeyShape::Section(&STEP)), "What is done to each record, in order"),
+        optional("to", KeyShape::AnyOf(&[TARGET, KeyShape::List(&TARGET)]), "The topic to write, or a list of routes"),
+        optional("on_error", KeyShape::Section(&ON_ERROR), "What happens to a record that fails"),
+        optional("commit", KeyShape::Section(&COMMIT), "When a transaction is committed at the latest"),
+        optional("workers", KeyShape::Number, "Threads in each copy, each a member of the group (1)"),
+        optional("concurrency", KeyShape::Number, "Outside calls in flight in each copy (16)"),
+        optional("group", KeyShape::Text, "The consumer group (<name>.<stage>)"),
+        optional(
+            "id",
+            KeyShape::Text,
+            "What its offsets, state, topics, marks and idempotency keys go under (its name)",
+        ),
     ],
 };
 
 pub static FROM: Section = Section {
     name: "`from`",
     keys: &[
-        optional("topic", Shape::Text, "The topic to read"),
+        optional("topic", KeyShape::Text, "The topic to read"),
         optional("topics", TEXTS, "Several topics to read"),
         optional("format", FORMAT, "The values' format (json)"),
         optional("key_format", FORMAT, "The keys' format (text)"),
-        optional("schema", Shape::Text, "A file with the schema that values are read as (each its writer's)"),
-        optional("key_schema", Shape::Text, "A file with the schema that keys are read as (each its writer's)"),
+        optional("schema", KeyShape::Text, "A file with the schema that values are read as (each its writer's)"),
+        optional("key_schema", KeyShape::Text, "A file with the schema that keys are read as (each its writer's)"),
         MESSAGE,
         KEY_MESSAGE,
-        optional("event_id", Shape::Expression, "Identifies the event, for `dedupe` and idempotency keys"),
-        optional("start", Shape::Text, "Where a new stage starts: earliest (default), latest, committed, or a time"),
-        optional("on_gap", Shape::Choice(|| names(&ON_GAP)), "If records were deleted before they were read (stop)"),
-        optional("tombstones", Shape::Choice(|| names(&TOMBSTONES)), "What happens to a record with a null value"),
+        optional("event_id", KeyShape::Expression, "Identifies the event, for `dedupe` and idempotency keys"),
+        optional("start", KeyShape::Text, "Where a new stage starts: earliest (default), latest, committed, or a time"),
+        optional("on_gap", KeyShape::Choice(|| names(&ON_GAP)), "If records were deleted before they were read (stop)"),
+        optional("tombstones", KeyShape::Choice(|| names(&TOMBSTONES)), "What happens to a record with a null value"),
         optional("claim_check", CLAIM, "The store that has the values which records refer to"),
         optional(
             "outbox",
-            Shape::AnyOf(&[Shape::Text, Shape::Section(&OUTBOX)]),
+            KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&OUTBOX)]),
             "A table to relay, in place of a topic",
         ),
     ],
@@ -57,44 +61,47 @@ pub static OUTBOX: Section = Section {
     name: "`outbox`",
     keys: &[
         DATABASE_NAME,
-        optional("table", Shape::Text, "The table (outbox)"),
-        optional("columns", Shape::Section(&COLUMNS), "Its columns, if they are not Debezium's"),
-        optional("after", Shape::Choice(|| names(&AFTER_RELAY)), "What becomes of a relayed row (delete)"),
-        optional("keep", Shape::Text, "How long the stage's own topic keeps a row that has settled (7d)"),
-        optional("topic_prefix", Shape::Text, "Without `to`: what comes before a row's route (outbox.event.)"),
+        optional("table", KeyShape::Text, "The table (outbox)"),
+        optional("columns", KeyShape::Section(&COLUMNS), "Its columns, if they are not Debezium's"),
+        optional("after", KeyShape::Choice(|| names(&AFTER_RELAY)), "What becomes of a relayed row (delete)"),
+        optional("keep", KeyShape::Text, "How long the stage's own topic keeps a row that has settled (7d)"),
+        optional("topic_prefix", KeyShape::Text, "Without `to`: what comes before a row's route (outbox.event.)"),
     ],
 };
 
 pub static COLUMNS: Section = Section {
     name: "`columns`",
     keys: &[
-        optional("id", Shape::Text, "Becomes the header `id` (id)"),
-        optional("route", Shape::Text, "Names the topic, and becomes a header (aggregatetype)"),
-        optional("key", Shape::Text, "Becomes the key (aggregateid)"),
-        optional("payload", Shape::Text, "Becomes the value (payload)"),
+        optional("id", KeyShape::Text, "Becomes the header `id` (id)"),
+        optional("route", KeyShape::Text, "Names the topic, and becomes a header (aggregatetype)"),
+        optional("key", KeyShape::Text, "Becomes the key (aggregateid)"),
+        optional("payload", KeyShape::Text, "Becomes the value (payload)"),
         optional("headers", TEXTS, "Further columns that become headers (type)"),
     ],
 };
 
-pub const TARGET_TOPIC: Key = required("topic", Shape::Text, "The topic to write");
-pub const TARGET_FORMAT: Key = optional("format", FORMAT, "The values' format (the source's)");
-pub const TARGET_KEY_FORMAT: Key = optional("key_format", FORMAT, "The keys' format (the source's)");
-pub const TARGET_SCHEMA: Key =
-    optional("schema", Shape::Text, "A file with the values' schema (the source record's, or the latest)");
-pub const TARGET_KEY_SCHEMA: Key = optional("key_schema", Shape::Text, "A file with the keys' schema");
-pub const SUBJECT: Key =
-    optional("subject", Shape::Text, "topic (default), record, topic_record, or the values' subject itself");
-pub const REGISTER: Key =
-    optional("register", Shape::Flag, "Whether a schema may be added to its subject (only one that records came in)");
-pub const UNKNOWN: Key =
-    optional("unknown_fields", Shape::Choice(|| names(&UNKNOWN_FIELDS)), "A field that the schema lacks (error)");
-pub const TARGET_CLAIM: Key = optional("claim_check", CLAIM, "The store that takes large values");
+pub const TARGET_TOPIC: YamlKey = required("topic", KeyShape::Text, "The topic to write");
+pub const TARGET_FORMAT: YamlKey = optional("format", FORMAT, "The values' format (the source's)");
+pub const TARGET_KEY_FORMAT: YamlKey = optional("key_format", FORMAT, "The keys' format (the source's)");
+pub const TARGET_SCHEMA: YamlKey =
+    optional("schema", KeyShape::Text, "A file with the values' schema (the source record's, or the latest)");
+pub const TARGET_KEY_SCHEMA: YamlKey = optional("key_schema", KeyShape::Text, "A file with the keys' schema");
+pub const SUBJECT: YamlKey =
+    optional("subject", KeyShape::Text, "topic (default), record, topic_record, or the values' subject itself");
+pub const REGISTER: YamlKey = optional(
+    "register",
+    KeyShape::Flag,
+    "Whether a schema may be added to its subject (only one that records came in)",
+);
+pub const UNKNOWN: YamlKey =
+    optional("unknown_fields", KeyShape::Choice(|| names(&UNKNOWN_FIELDS)), "A field that the schema lacks (error)");
+pub const TARGET_CLAIM: YamlKey = optional("claim_check", CLAIM, "The store that takes large values");
 
 pub static TO: Section = Section {
     name: "`to`",
     keys: &[
         TARGET_TOPIC,
-        optional("when", Shape::Expression, "The first route whose condition holds takes the record"),
+        optional("when", KeyShape::Expression, "The first route whose condition holds takes the record"),
         TARGET_FORMAT,
         TARGET_KEY_FORMAT,
         TARGET_SCHEMA,
@@ -111,16 +118,16 @@ pub static TO: Section = Section {
 pub static CLAIM_CHECK: Section = Section {
     name: "`claim_check`",
     keys: &[
-        required("store", Shape::Text, "One of `stores`"),
-        optional("above", Shape::Text, "For a target: the size above which a value is stored (512KiB)"),
+        required("store", KeyShape::Text, "One of `stores`"),
+        optional("above", KeyShape::Text, "For a target: the size above which a value is stored (512KiB)"),
     ],
 };
 
 pub static COMMIT: Section = Section {
     name: "`commit`",
     keys: &[
-        optional("interval", Shape::Text, "The longest that work waits while input keeps coming (100ms)"),
-        optional("max_records", Shape::Number, "The most input records in a transaction (100000)"),
-        optional("max_bytes", Shape::Text, "The output after which a transaction takes no more input (6MiB)"),
+        optional("interval", KeyShape::Text, "The longest that work waits while input keeps coming (100ms)"),
+        optional("max_records", KeyShape::Number, "The most input records in a transaction (100000)"),
+        optional("max_bytes", KeyShape::Text, "The output after which a transaction takes no more input (6MiB)"),
     ],
 };

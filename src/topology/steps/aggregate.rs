@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use super::keys;
+use crate::base::text::closest;
+use crate::base::value::shape::Shape;
 use crate::expr::Scope;
-use crate::plan::{Action, Aggregate, Function, Measure, OnMissing, Results, Step, Target, Windowing};
-use crate::text::closest;
+use crate::plan::{Action, Aggregate, AggregateFunction, Measure, OnMissing, Results, Step, Target, Windowing};
 use crate::topology::expressions::{embedded, every, expression};
 use crate::topology::keys::TO;
-use crate::topology::reader::{Fields, Reader, listed};
-use crate::topology::stage::Builder;
+use crate::topology::reader::{Fields, YamlReader, listed};
+use crate::topology::stage::StageBuilder;
 use crate::topology::yaml::Node;
-use crate::value::shape::Shape;
 
 const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
 const MAX_WINDOWS_OF_A_RECORD: i64 = 1500;
@@ -19,7 +19,7 @@ const MAX_WINDOWS_OF_A_RECORD: i64 = 1500;
 const MAX_FIELDS: usize = 200;
 const MAX_NAME_BYTES: usize = 200;
 
-pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Box<Aggregate>> {
+pub fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Box<Aggregate>> {
     let fields = reader.section(node, &keys::AGGREGATE)?;
     let time = fields.get("time").and_then(|node| expression(reader, &mut stage.scope, node));
     let window = fields.get("window").map_or(Some(Windowing::Running), |node| windowing(reader, node));
@@ -65,14 +65,14 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
 
 fn shape_of(measure: &Measure) -> Shape {
     match (measure.function, measure.argument.as_ref().map(|argument| argument.shape())) {
-        (Function::Count, _) | (_, None) => Shape::Unknown,
-        (Function::Avg, _) | (_, Some(Shape::Fractional)) => Shape::Fractional,
+        (AggregateFunction::Count, _) | (_, None) => Shape::Unknown,
+        (AggregateFunction::Avg, _) | (_, Some(Shape::Fractional)) => Shape::Fractional,
         (_, Some(shape)) => Shape::made_from([&shape]),
     }
 }
 
-fn windowing(reader: &mut Reader<'_>, node: &Node) -> Option<Windowing> {
-    let span = |reader: &mut Reader<'_>, node| {
+fn windowing(reader: &mut YamlReader<'_>, node: &Node) -> Option<Windowing> {
+    let span = |reader: &mut YamlReader<'_>, node| {
         reader.duration(node, Duration::from_millis(1)..=LONGEST).map(Aggregate::millis)
     };
     match reader.section(node, &keys::WINDOW)?.0[..] {
@@ -103,7 +103,7 @@ fn windowing(reader: &mut Reader<'_>, node: &Node) -> Option<Windowing> {
     }
 }
 
-fn late(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Target> {
+fn late(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Target> {
     let fields = reader.section_or("topic", node, &TO)?;
     if let Some(node) = fields.get("when") {
         reader.note(node, "a late record is never dropped", "remove `when`");
@@ -111,19 +111,20 @@ fn late(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Tar
     stage.target(reader, &fields, [None, None])
 }
 
-fn measure(reader: &mut Reader<'_>, scope: &mut Scope, name: &str, node: &Node) -> Option<Measure> {
-    let (text, names) = (node.key().trim_end(), || Function::NAMES.iter().map(|(name, _)| *name));
+fn measure(reader: &mut YamlReader<'_>, scope: &mut Scope, name: &str, node: &Node) -> Option<Measure> {
+    let (text, names) = (node.key().trim_end(), || AggregateFunction::NAMES.iter().map(|(name, _)| *name));
     let usage =
         format!("write one of {}, as in `sum(value.cents)`; a later `set` can compute with them", listed(names()));
     let Some((called, argument)) = text.strip_suffix(')').and_then(|text| text.split_once('(')) else {
         return reader.refuse(node, "a field of an aggregate is one function", usage);
     };
-    let Some(&(_, function)) = Function::NAMES.iter().find(|(own, _)| own.eq_ignore_ascii_case(called.trim())) else {
+    let Some(&(_, function)) = AggregateFunction::NAMES.iter().find(|(own, _)| own.eq_ignore_ascii_case(called.trim()))
+    else {
         let fix = closest(called.trim(), names()).map_or(usage, |meant| format!("did you mean `{meant}`?"));
         return reader.refuse(node, format!("`{}` is not a function of an aggregate", called.trim()), fix);
     };
     let argument = match (argument.trim(), function) {
-        ("" | "*", Function::Count) => None,
+        ("" | "*", AggregateFunction::Count) => None,
         ("", _) => return reader.refuse(node, "this function needs a value", usage),
         (inner, _)
             if inner.split('(').next().is_some_and(|start| start.contains(')') && !start.contains(['"', '\''])) =>
@@ -136,7 +137,7 @@ fn measure(reader: &mut Reader<'_>, scope: &mut Scope, name: &str, node: &Node) 
 }
 
 /// Notes what may not stand before or after an aggregate. `stage` has the stage's own keys.
-pub fn check(reader: &mut Reader<'_>, stage: &Fields<'_>, steps: &[Step], sources: usize, has_claim_checks: bool) {
+pub fn check(reader: &mut YamlReader<'_>, stage: &Fields<'_>, steps: &[Step], sources: usize, has_claim_checks: bool) {
     let (Some(at), Some(node)) =
         (steps.iter().position(|it| matches!(it.action, Action::Aggregate(_))), stage.get("steps"))
     else {

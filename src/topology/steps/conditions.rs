@@ -4,13 +4,13 @@ use super::keys;
 use crate::expr::{Frame, Known, Program, Scope};
 use crate::plan::{Action, Draft, Invalid, Next, Operator, Role};
 use crate::topology::expressions::condition;
-use crate::topology::reader::Reader;
+use crate::topology::reader::YamlReader;
 use crate::topology::yaml::Node;
 
 #[derive(Debug)]
 struct Filter(Program);
 
-pub fn filter(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
+pub fn filter(reader: &mut YamlReader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
     Some(Role::Reads.of(Filter(condition(reader, scope, body)?)))
 }
 
@@ -35,7 +35,7 @@ struct Require {
     message: String,
 }
 
-pub fn require(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
+pub fn require(reader: &mut YamlReader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
     let fields = reader.section_or("that", body, &keys::REQUIRE)?;
     let message = fields.get("message").and_then(|node| reader.text(node));
     let that = fields.get("that")?;
@@ -64,7 +64,7 @@ impl Operator for Require {
 #[derive(Debug)]
 struct Tombstone(Program);
 
-pub fn tombstone(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
+pub fn tombstone(reader: &mut YamlReader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
     Some(Role::ChangesValue.of(Tombstone(condition(reader, scope, body)?)))
 }
 

@@ -2,20 +2,20 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
+use crate::base::value::shape::Shape;
 use crate::expr::{Frame, Scope};
-use crate::plan::edit::{self, Change};
+use crate::plan::edit::{self, FieldChange};
 use crate::plan::{Action, Draft, Invalid, Next, Operator, Path, Role, Segment, Template};
 use crate::topology::expressions::{every, template};
-use crate::topology::reader::Reader;
+use crate::topology::reader::YamlReader;
 use crate::topology::shapes;
-use crate::topology::stage::Builder;
-use crate::topology::yaml::{Kind, Node};
-use crate::value::shape::Shape;
+use crate::topology::stage::StageBuilder;
+use crate::topology::yaml::{Node, NodeContent};
 
 #[derive(Debug)]
 struct Set(Vec<(Path, Template)>);
 
-pub fn set(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Action> {
+pub fn set(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Option<Action> {
     let before = shape_with_fields(reader, stage, body);
     let fields = assignments(reader, &mut stage.scope, body);
     let with = |shape, (path, new): &(Path, Template)| shapes::edited(shape, path, Some(&shapes::of_template(new)));
@@ -28,9 +28,9 @@ impl Operator for Set {
     /// Expressions see the edits only from the next step on, so that two fields can swap.
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, frame: &mut Frame<'a>) -> Result<Next<'a>, Invalid> {
         let mut changes = ArenaVec::with_capacity_in(self.0.len(), frame.arena());
-        frame.charge(0, self.0.len() * size_of::<Change>())?;
+        frame.charge(0, self.0.len() * size_of::<FieldChange>())?;
         for (path, template) in &self.0 {
-            changes.push(Change::at(path, template.build(frame)?.present()));
+            changes.push(FieldChange::at(path, template.build(frame)?.present()));
         }
         change(draft, &changes, |at| &self.0[at].0, frame)?;
         Ok(Next::On)
@@ -44,7 +44,7 @@ struct Remove {
     always_encodes: bool,
 }
 
-pub fn remove(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Action> {
+pub fn remove(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Option<Action> {
     let before = shape_with_fields(reader, stage, body);
     let source = &stage.source.value;
     let keeps_hidden_fields = source.reader.is_some() && source.layout.traits().keeps_unknown_fields;
@@ -67,8 +67,8 @@ impl Operator for Remove {
         if self.always_encodes && draft.value.0.is_some() {
             draft.value.change(draft.value.value());
         }
-        frame.charge(0, self.paths.len() * size_of::<Change>())?;
-        let changes = ArenaVec::from_iter_in(self.paths.iter().map(|path| Change::at(path, None)), frame.arena());
+        frame.charge(0, self.paths.len() * size_of::<FieldChange>())?;
+        let changes = ArenaVec::from_iter_in(self.paths.iter().map(|path| FieldChange::at(path, None)), frame.arena());
         change(draft, &changes, |at| &self.paths[at], frame)?;
         Ok(Next::On)
     }
@@ -76,7 +76,7 @@ impl Operator for Remove {
 
 fn change<'a>(
     draft: &mut Draft<'a>,
-    changes: &[Change<'a>],
+    changes: &[FieldChange<'a>],
     path_of: impl Fn(usize) -> &'a Path,
     frame: &mut Frame<'a>,
 ) -> Result<(), Invalid> {
@@ -87,7 +87,7 @@ fn change<'a>(
     Ok(())
 }
 
-fn shape_with_fields(reader: &mut Reader<'_>, stage: &Builder, body: &Node) -> Shape {
+fn shape_with_fields(reader: &mut YamlReader<'_>, stage: &StageBuilder, body: &Node) -> Shape {
     let shape = stage.scope.shape(stage.value).clone();
     if matches!(shape, Shape::Scalar | Shape::Enum(_)) {
         let fix = "read it as `json`, or `map` it with `parseJson(value)` first";
@@ -97,7 +97,7 @@ fn shape_with_fields(reader: &mut Reader<'_>, stage: &Builder, body: &Node) -> S
 }
 
 /// A nested mapping goes on with the path, so it too keeps the fields that it does not name.
-fn assignments(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Vec<(Path, Template)>> {
+fn assignments(reader: &mut YamlReader<'_>, scope: &mut Scope, body: &Node) -> Option<Vec<(Path, Template)>> {
     let groups = reader.filled_mapping(body, "field").iter().map(|(key, value)| {
         let path = path(reader, key).filter(|path| {
             let anywhere = path.parents.contains(&Segment::Anywhere);
@@ -106,7 +106,7 @@ fn assignments(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Optio
             }
             !anywhere
         });
-        if matches!(&value.kind, Kind::Mapping(entries) if !entries.is_empty()) {
+        if matches!(&value.kind, NodeContent::Mapping(entries) if !entries.is_empty()) {
             let (inner, parent) = (assignments(reader, scope, value)?, path?);
             return Some(inner.into_iter().map(|(path, template)| (path.below(&parent), template)).collect());
         }
@@ -116,7 +116,7 @@ fn assignments(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Optio
     Some(every(groups)?.into_iter().flatten().collect())
 }
 
-fn path(reader: &mut Reader<'_>, node: &Node) -> Option<Path> {
+fn path(reader: &mut YamlReader<'_>, node: &Node) -> Option<Path> {
     let Some(text) = node.scalar() else {
         return reader.refuse(node, "expected a field's path", "put a path with `[*]` or `**` in quotes");
     };

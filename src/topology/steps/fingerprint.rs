@@ -2,9 +2,9 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::library::Kind as UseKind;
+use crate::library::CodeKind as UseKind;
 use crate::plan::{Action, Fingerprint};
-use crate::topology::yaml::{Kind, Node};
+use crate::topology::yaml::{Node, NodeContent};
 
 /// `None` if nothing is stored under the step's id. It hashes the file's own text, so a variable's value plays no part.
 pub fn of(action: &Action, body: &Node) -> Option<Fingerprint> {
@@ -18,7 +18,9 @@ pub fn of(action: &Action, body: &Node) -> Option<Fingerprint> {
         }
     };
     let mut settings = match &body.kind {
-        Kind::Mapping(entries) => Vec::from_iter(entries.iter().map(|(key, it)| (key.key().to_lowercase(), text(it)))),
+        NodeContent::Mapping(entries) => {
+            Vec::from_iter(entries.iter().map(|(key, it)| (key.key().to_lowercase(), text(it))))
+        }
         _ => vec![(main_key.to_owned(), text(body))],
     };
     let is_id_written = settings.extract_if(.., |(key, _)| key == id_key).count() > 0;
@@ -30,14 +32,14 @@ pub fn of(action: &Action, body: &Node) -> Option<Fingerprint> {
 /// Without its layout, its quotes and the order of its keys.
 fn text(node: &Node) -> String {
     match &node.kind {
-        Kind::Scalar(text, _) => Vec::from_iter(text.split_whitespace()).join(" "),
-        Kind::List(items) => Vec::from_iter(items.iter().map(text)).join(","),
-        Kind::Mapping(entries) => {
+        NodeContent::Scalar(text, _) => Vec::from_iter(text.split_whitespace()).join(" "),
+        NodeContent::List(items) => Vec::from_iter(items.iter().map(text)).join(","),
+        NodeContent::Mapping(entries) => {
             let mut entries = Vec::from_iter(entries.iter().map(|(key, it)| format!("{}:{}", key.key(), text(it))));
             entries.sort();
             format!("{{{}}}", entries.join(","))
         }
-        Kind::Broken => String::new(),
+        NodeContent::Broken => String::new(),
     }
 }
 

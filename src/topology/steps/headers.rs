@@ -2,18 +2,18 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
+use crate::base::value::Value;
 use crate::expr::{Frame, Known, Program, Scope};
 use crate::format::Format;
 use crate::plan::{Draft, Invalid, Next, Operator, put_header};
 use crate::topology::expressions::{every, expression};
-use crate::topology::reader::Reader;
+use crate::topology::reader::YamlReader;
 use crate::topology::yaml::Node;
-use crate::value::Value;
 
 #[derive(Debug)]
 pub struct Headers(Vec<(String, Program)>);
 
-pub fn read(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Headers> {
+pub fn read(reader: &mut YamlReader<'_>, scope: &mut Scope, body: &Node) -> Option<Headers> {
     let changes = reader.filled_mapping(body, "header").iter();
     every(changes.map(|(key, value)| Some((key.key().to_owned(), expression(reader, scope, value)?)))).map(Headers)
 }

@@ -7,19 +7,19 @@ use bytesize::ByteSize;
 use reqwest::header::HeaderName;
 
 use super::{identity, keys, new_name, url};
+use crate::base::value::shape::Shape;
 use crate::expr::{Program, Scope};
 use crate::plan::Http;
 use crate::topology::expressions::{every, expression, template};
 use crate::topology::keys::FLAGS;
-use crate::topology::reader::Reader;
-use crate::topology::stage::Builder;
+use crate::topology::reader::YamlReader;
+use crate::topology::stage::StageBuilder;
 use crate::topology::yaml::Node;
 use crate::topology::{Reach, registry};
-use crate::value::shape::Shape;
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
-pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Http> {
+pub fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Http> {
     let fields = reader.section_or("url", node, &keys::HTTP)?;
     let id = identity(reader, &mut stage.call_ids, "http", "id", &fields, node);
     let scope = &mut stage.scope;
@@ -51,12 +51,12 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
     })
 }
 
-fn method(reader: &mut Reader<'_>, node: &Node) -> Option<&'static str> {
+fn method(reader: &mut YamlReader<'_>, node: &Node) -> Option<&'static str> {
     let fix = format!("write one of {}", METHODS.join(", "));
     reader.parsed(node, "a method", &fix, |text| METHODS.into_iter().find(|method| method.eq_ignore_ascii_case(text)))
 }
 
-fn headers(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Vec<(String, Program)>> {
+fn headers(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<Vec<(String, Program)>> {
     let mut seen = HashSet::new();
     every(reader.filled_mapping(node, "header").iter().map(|(key, value)| {
         let (name, value) = (header_name(reader, key), expression(reader, scope, value));
@@ -68,7 +68,7 @@ fn headers(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Ve
     }))
 }
 
-fn header_name(reader: &mut Reader<'_>, key: &Node) -> Option<String> {
+fn header_name(reader: &mut YamlReader<'_>, key: &Node) -> Option<String> {
     let Ok(name) = HeaderName::from_bytes(key.key().as_bytes()) else {
         return reader.refuse(key, "this is not a header's name", "use letters, digits and `-`, with no spaces");
     };
@@ -82,7 +82,7 @@ fn header_name(reader: &mut Reader<'_>, key: &Node) -> Option<String> {
 }
 
 /// A command that makes no calls needs no certificates.
-fn authorities(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
+fn authorities(reader: &mut YamlReader<'_>, node: &Node) -> Option<String> {
     let noted = reader.mistakes.len();
     let authorities = registry::authorities(reader, node);
     if reader.reach == Reach::Offline {

@@ -6,15 +6,15 @@ use std::time::Duration;
 use saphyr_parser::ScalarStyle;
 
 use super::keys;
-use crate::library::{Code, Kind, Setting, registered};
+use crate::base::text::closest;
+use crate::library::{Code, CodeKind, Setting, registered};
 use crate::plan::{Action, Step, Use};
-use crate::text::closest;
 use crate::topology::expressions::every;
-use crate::topology::reader::{Reader, listed};
-use crate::topology::yaml::{Kind as Yaml, Node};
+use crate::topology::reader::{YamlReader, listed};
+use crate::topology::yaml::{Node, NodeContent as Yaml};
 use crate::topology::{Reach, variables};
 
-pub fn read(reader: &mut Reader<'_>, earlier: &[Step], node: &Node) -> Option<Use> {
+pub fn read(reader: &mut YamlReader<'_>, earlier: &[Step], node: &Node) -> Option<Use> {
     let fields = reader.section_or("name", node, &keys::USE)?;
     let named = fields.get("name")?;
     let name = reader.text(named)?;
@@ -24,22 +24,22 @@ pub fn read(reader: &mut Reader<'_>, earlier: &[Step], node: &Node) -> Option<Us
     let kind = step.kind;
     let id = fields.get("id").and_then(|node| reader.name(node)).unwrap_or_else(|| name.clone());
     let has_same_id = |step: &Step| matches!(&step.action, Action::Use(it) if it.kind == kind && it.id == id);
-    if kind != Kind::Stateless && earlier.iter().any(has_same_id) {
-        let shared = if kind == Kind::Stateful { "state" } else { "idempotency keys" };
+    if kind != CodeKind::Stateless && earlier.iter().any(has_same_id) {
+        let shared = if kind == CodeKind::Stateful { "state" } else { "idempotency keys" };
         let message = format!("two `use` steps have the id `{id}`, and would share their {shared}");
         reader.note(fields.get("id").unwrap_or(named), message, "give each its own `id`; one without goes by its name");
     }
-    if kind == Kind::Stateful && earlier.iter().any(|step| step.action.changes_key()) {
+    if kind == CodeKind::Stateful && earlier.iter().any(|step| step.action.changes_key()) {
         let message = format!("`{name}` keeps state by the source's key, and not by what a `key` step sets");
         reader.note(named, message, "write the new key to a topic and read that in another stage, or move `key` down");
     }
-    if let Some(node) = fields.get("timeout").filter(|_| kind != Kind::Async) {
+    if let Some(node) = fields.get("timeout").filter(|_| kind != CodeKind::Async) {
         reader.note(node, format!("`{name}` is synchronous, and so cannot time out"), "remove it");
     }
     let timeouts = Duration::from_millis(1)..=Duration::from_secs(300);
     let timeout = fields.get("timeout").and_then(|node| reader.duration(node, timeouts));
     let code = match fields.get("with") {
-        Some(with) if kind == Kind::Async && reader.reach == Reach::Offline && lacks_variable(reader, with) => {
+        Some(with) if kind == CodeKind::Async && reader.reach == Reach::Offline && lacks_variable(reader, with) => {
             Code::Unset
         }
         with => (step.build)(&with.map_or(Some(Setting::Null), |with| setting(reader, with))?)
@@ -61,7 +61,7 @@ fn known_steps(written: &str) -> String {
     }
 }
 
-fn setting(reader: &mut Reader<'_>, node: &Node) -> Option<Setting> {
+fn setting(reader: &mut YamlReader<'_>, node: &Node) -> Option<Setting> {
     match &node.kind {
         Yaml::Scalar(text, ScalarStyle::Plain) if matches!(&*text.to_ascii_lowercase(), "" | "~" | "null") => {
             Some(Setting::Null)
@@ -78,7 +78,7 @@ fn setting(reader: &mut Reader<'_>, node: &Node) -> Option<Setting> {
     }
 }
 
-fn lacks_variable(reader: &Reader<'_>, node: &Node) -> bool {
+fn lacks_variable(reader: &YamlReader<'_>, node: &Node) -> bool {
     match &node.kind {
         Yaml::Scalar(text, _) => variables::expand(text, &reader.env, reader.folder).is_err_and(|it| it.is_absent),
         Yaml::List(items) => items.iter().any(|item| lacks_variable(reader, item)),

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use super::{keys, new_name};
-use crate::plan::{Lookup, OnMissing, Table};
+use crate::plan::{Lookup, OnMissing};
+use crate::store::table::Table;
 use crate::topology::expressions::template;
-use crate::topology::reader::Reader;
-use crate::topology::stage::Builder;
+use crate::topology::reader::YamlReader;
+use crate::topology::stage::StageBuilder;
 use crate::topology::yaml::Node;
-use crate::topology::{Latest, shapes};
+use crate::topology::{LatestSchemas, shapes};
 
-pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Lookup> {
+pub fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Option<Lookup> {
     let fields = reader.section(body, &keys::LOOKUP)?;
     let table = fields.get("table").and_then(|node| {
         let table = reader.one_of(node, "tables", &reader.tables.clone())?;
@@ -21,12 +22,12 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option
     let into = stage.scope.declare(new_name(reader, fields.get("into")?)?);
     let table = table?;
     // Only by the file's own schema: rows are old, and may have fields that their subject's latest lacks.
-    stage.scope.set_shape(into, shapes::of_codec(&stage.tables[table].codecs.value, &Latest::new()));
+    stage.scope.set_shape(into, shapes::of_codec(&stage.tables[table].codecs.value, &LatestSchemas::new()));
     Some(Lookup { table, key: key.map_or(Some(None), |key| key.map(Some))?, into, missing: missing? })
 }
 
 /// Among the stage's tables, which it joins. A worker can read a topic for one purpose only.
-fn place_of(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, table: Arc<Table>) -> Option<usize> {
+fn place_of(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node, table: Arc<Table>) -> Option<usize> {
     let topic = &table.topic;
     if stage.sources.contains(topic) {
         let fix = "look it up in a stage that reads another topic";
@@ -45,7 +46,7 @@ fn place_of(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node, table: Ar
     }
 }
 
-fn missing(reader: &mut Reader<'_>, stage: &Builder, node: &Node) -> Option<OnMissing> {
+fn missing(reader: &mut YamlReader<'_>, stage: &StageBuilder, node: &Node) -> Option<OnMissing> {
     match if node.scalar() == Some("~") { OnMissing::Null } else { reader.choice(node, &keys::ON_MISSING)? } {
         OnMissing::Retry if !stage.has_tiers => {
             let fix = "add `on_error.retry` with the delays after which to look again, such as `[5s, 1m]`";

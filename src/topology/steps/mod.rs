@@ -16,22 +16,22 @@ mod url;
 
 use std::time::Duration;
 
+use crate::base::value::shape::Shape;
 use crate::expr::Scope;
 use crate::plan::{Action, Dedupe, Emit, Role, Step};
 use crate::topology::expressions::{condition, template};
-use crate::topology::reader::{Fields, Reader};
+use crate::topology::reader::{Fields, YamlReader};
 use crate::topology::shapes;
-use crate::topology::stage::Builder;
-use crate::topology::yaml::{Kind, Node};
-use crate::value::shape::Shape;
+use crate::topology::stage::StageBuilder;
+use crate::topology::yaml::{Node, NodeContent};
 
 /// Each `explode` among them takes stack.
 const MAX_STEPS: usize = 200;
 const BUILT_IN_NAMES: [&str; 4] = ["value", "key", "headers", "meta"];
 
-pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<Step> {
+pub fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Vec<Step> {
     let items = match &node.kind {
-        Kind::List(items) => &items[..],
+        NodeContent::List(items) => &items[..],
         _ if node.is_blank() => &[],
         _ => reader.refuse(node, "`steps` must be a list", "start each step with `- `").unwrap_or_default(),
     };
@@ -45,7 +45,7 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<St
         if fields.0.len() > 1 {
             let message = format!("`{}` and `{}` are in one step", fields.0[0].0, fields.0[1].0);
             reader.note(item, message, "start each step with its own `- `, and indent what belongs to one below it");
-        } else if item.is_blank() || matches!(&item.kind, Kind::Mapping(entries) if entries.is_empty()) {
+        } else if item.is_blank() || matches!(&item.kind, NodeContent::Mapping(entries) if entries.is_empty()) {
             reader.note(item, "the step is empty", "remove it");
         }
         for (kind, body) in fields.0 {
@@ -65,7 +65,7 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Vec<St
     steps
 }
 
-fn action(reader: &mut Reader<'_>, stage: &mut Builder, kind: &str, body: &Node) -> Option<Action> {
+fn action(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, kind: &str, body: &Node) -> Option<Action> {
     let scope = &mut stage.scope;
     match kind {
         "filter" => conditions::filter(reader, scope, body),
@@ -89,7 +89,7 @@ fn action(reader: &mut Reader<'_>, stage: &mut Builder, kind: &str, body: &Node)
 }
 
 /// A name that later expressions may use.
-fn new_name<'n>(reader: &mut Reader<'_>, node: &'n Node) -> Option<&'n str> {
+fn new_name<'n>(reader: &mut YamlReader<'_>, node: &'n Node) -> Option<&'n str> {
     let (name, fix) = (node.key(), "choose another name, of letters, digits and `_`");
     match name {
         "" => reader.refuse(node, "expected a name", "write one of letters, digits and `_`"),
@@ -100,7 +100,7 @@ fn new_name<'n>(reader: &mut Reader<'_>, node: &'n Node) -> Option<&'n str> {
     }
 }
 
-pub fn emit(reader: &mut Reader<'_>, stage: &mut Builder, fields: &Fields<'_>) -> Option<Emit> {
+pub fn emit(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, fields: &Fields<'_>) -> Option<Emit> {
     let when = fields.get("when").and_then(|node| condition(reader, &mut stage.scope, node));
     let [key, value] = ["key", "value"].map(|part| template(reader, &mut stage.scope, fields.get(part)?));
     let own = [("key", &key), ("value", &value)]
@@ -108,7 +108,7 @@ pub fn emit(reader: &mut Reader<'_>, stage: &mut Builder, fields: &Fields<'_>) -
     Some(Emit { target: stage.target(reader, fields, own)?, when, key, value })
 }
 
-fn dedupe(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<Dedupe> {
+fn dedupe(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Option<Dedupe> {
     let fields = reader.section(body, &keys::DEDUPE)?;
     let name = identity(reader, &mut stage.dedupe_names, "dedupe", "name", &fields, body);
     let id = fields.get("id").and_then(|node| template(reader, &mut stage.scope, node));
@@ -122,7 +122,7 @@ fn dedupe(reader: &mut Reader<'_>, stage: &mut Builder, body: &Node) -> Option<D
 
 /// What tells a step from the `earlier` ones of its `kind`, which it joins: its `key`, or else its number among them.
 fn identity(
-    reader: &mut Reader<'_>,
+    reader: &mut YamlReader<'_>,
     earlier: &mut Vec<String>,
     kind: &str,
     key: &str,

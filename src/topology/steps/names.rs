@@ -4,14 +4,14 @@ use super::new_name;
 use crate::expr::{Frame, Known, Scope, Slot};
 use crate::plan::{Action, Draft, Invalid, Next, Operator, Role, Template};
 use crate::topology::expressions::{every, template};
-use crate::topology::reader::Reader;
+use crate::topology::reader::YamlReader;
 use crate::topology::shapes;
 use crate::topology::yaml::Node;
 
 #[derive(Debug)]
 struct Let(Vec<(Slot, Template)>);
 
-pub fn read(reader: &mut Reader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
+pub fn read(reader: &mut YamlReader<'_>, scope: &mut Scope, body: &Node) -> Option<Action> {
     let names = reader.filled_mapping(body, "name").iter().map(|(key, value)| {
         let env_reads = scope.env_reads;
         let value = template(reader, scope, value);

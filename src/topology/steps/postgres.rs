@@ -8,9 +8,9 @@ use crate::expr::Scope;
 use crate::plan::{Marks, OnUnmet, Postgres, SqlName, Statement};
 use crate::topology::expressions::{every, template};
 use crate::topology::keys::FLAGS;
-use crate::topology::reader::Reader;
-use crate::topology::stage::Builder;
-use crate::topology::yaml::{Kind, Node};
+use crate::topology::reader::YamlReader;
+use crate::topology::stage::StageBuilder;
+use crate::topology::yaml::{Node, NodeContent};
 use crate::topology::{databases, shapes};
 
 /// They would end the step's transaction early, or outlast it on a connection that other records use.
@@ -21,7 +21,7 @@ const MARKS: &str = "processed_events";
 /// Nobody has asked for automatic marks, so their table must not be one that the application may have.
 const AUTOMATIC_MARKS: &str = "onceflow_marks";
 
-pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option<Postgres> {
+pub fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Postgres> {
     let fields = reader.section(node, &keys::POSTGRES)?;
     let id = identity(reader, &mut stage.sql_ids, "postgres", "id", &fields, node);
     let database = databases::chosen(reader, node, &fields);
@@ -63,9 +63,9 @@ pub fn read(reader: &mut Reader<'_>, stage: &mut Builder, node: &Node) -> Option
     })
 }
 
-fn marks(reader: &mut Reader<'_>, node: &Node) -> Option<Marks> {
+fn marks(reader: &mut YamlReader<'_>, node: &Node) -> Option<Marks> {
     let usual = || SqlName::new(MARKS);
-    if !matches!(node.kind, Kind::Mapping(_)) {
+    if !matches!(node.kind, NodeContent::Mapping(_)) {
         return reader.choice(node, &FLAGS)?.then(|| Marks { table: usual(), own_columns: None, is_automatic: false });
     }
     let fields = reader.section(node, &keys::ONCE)?;
@@ -78,13 +78,13 @@ fn marks(reader: &mut Reader<'_>, node: &Node) -> Option<Marks> {
     Some(Marks { table: table.unwrap_or_else(usual), own_columns, is_automatic: false })
 }
 
-fn statement(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Statement> {
+fn statement(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<Statement> {
     let fields = reader.section_or("sql", node, &keys::STATEMENT)?;
     let sql = fields.get("sql").and_then(|node| sql(reader, node));
     let list = fields.get("for_each").map(|node| template(reader, scope, node));
-    let read_params = |reader: &mut Reader<'_>, scope: &mut Scope| {
+    let read_params = |reader: &mut YamlReader<'_>, scope: &mut Scope| {
         let listed = fields.get("params").map_or(&[][..], |node| match &node.kind {
-            Kind::List(items) => &items[..],
+            NodeContent::List(items) => &items[..],
             _ => std::slice::from_ref(node),
         });
         every(listed.iter().map(|node| template(reader, scope, node)))
@@ -105,7 +105,7 @@ fn statement(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<
 }
 
 /// As it stands: a variable in it would be a value that is not bound.
-fn sql(reader: &mut Reader<'_>, node: &Node) -> Option<String> {
+fn sql(reader: &mut YamlReader<'_>, node: &Node) -> Option<String> {
     let Some(sql) = node.scalar().filter(|sql| !sql.trim().is_empty()) else {
         return reader.refuse(node, "expected one SQL statement", "write it after `|-`, on lines of its own");
     };

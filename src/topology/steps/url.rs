@@ -8,7 +8,7 @@ use crate::expr::Scope;
 use crate::plan::UrlPart;
 use crate::topology::expressions::{embedded, every};
 use crate::topology::mistake::Span;
-use crate::topology::reader::Reader;
+use crate::topology::reader::YamlReader;
 use crate::topology::yaml::Node;
 use crate::topology::{Reach, variables};
 
@@ -21,12 +21,12 @@ enum Piece {
 }
 
 /// A message and its fix.
-type Flaw = (&'static str, &'static str);
+type UrlError = (&'static str, &'static str);
 
-const NOT_A_URL: Flaw =
+const NOT_A_URL: UrlError =
     ("expected an http or https URL", "write http://host:port/path or https://host:port/path, or check its variables");
 
-pub fn read(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<Vec<UrlPart>> {
+pub fn read(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<Vec<UrlPart>> {
     if node.key().trim().is_empty() {
         return reader.refuse(node, NOT_A_URL.0, NOT_A_URL.1);
     }
@@ -50,7 +50,7 @@ pub fn read(reader: &mut Reader<'_>, scope: &mut Scope, node: &Node) -> Option<V
 }
 
 /// Only the file's own text is searched for braces, never what a variable brings in.
-fn split(reader: &mut Reader<'_>, node: &Node) -> Option<Vec<Piece>> {
+fn split(reader: &mut YamlReader<'_>, node: &Node) -> Option<Vec<Piece>> {
     let written = node.key().trim_end();
     let (mut pieces, mut at) = (Vec::new(), written.len() - written.trim_start().len());
     while at < written.len() {
@@ -87,7 +87,7 @@ fn split(reader: &mut Reader<'_>, node: &Node) -> Option<Vec<Piece>> {
     Some(pieces)
 }
 
-fn variable(reader: &mut Reader<'_>, node: &Node, written: &str) -> Piece {
+fn variable(reader: &mut YamlReader<'_>, node: &Node, written: &str) -> Piece {
     variables::expand(written, &reader.env, reader.folder).map(Piece::Text).unwrap_or_else(|unfilled| {
         if !(unfilled.is_absent && reader.reach == Reach::Offline) {
             reader.note(node, unfilled.message, unfilled.fix);
@@ -121,7 +121,7 @@ fn closing_brace(text: &[u8]) -> Option<usize> {
 }
 
 /// The first that shows without knowing the missing variables.
-fn flaw(pieces: &[Piece]) -> Option<Flaw> {
+fn flaw(pieces: &[Piece]) -> Option<UrlError> {
     let (mut sample, mut is_known, mut in_fragment) = (String::new(), true, false);
     for piece in pieces {
         match piece {
@@ -151,7 +151,7 @@ fn flaw(pieces: &[Piece]) -> Option<Flaw> {
 }
 
 /// Of an expression that follows `before`.
-fn misplaced(before: &str, is_known: bool, in_fragment: bool) -> Option<Flaw> {
+fn misplaced(before: &str, is_known: bool, in_fragment: bool) -> Option<UrlError> {
     if in_fragment {
         let fix = "move it to the path or the query, or write `%23` for the character itself";
         return Some(("an expression cannot stand after `#`, since that part is never sent", fix));

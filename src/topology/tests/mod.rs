@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Mistakes, Reach, compile};
-use crate::plan::{LetterLimit, Plan, Start};
+use crate::kafka::Start;
+use crate::plan::{DeadLetterLimit, Plan};
 
 pub fn load(text: &str) -> Result<Plan, Mistakes> {
     let env = [("SET", "a: [b"), ("EMPTY", "")].map(|(name, value)| (name.to_owned(), value.to_owned()));
@@ -172,7 +173,7 @@ stages:
         (b.commit.interval, b.commit.max_bytes, b.commit.max_records),
         (Duration::from_secs(1), 2_000_000, 1000)
     );
-    let limit = LetterLimit { share: 0.25, window: Duration::from_secs(300), min_records: 1000 };
+    let limit = DeadLetterLimit { share: 0.25, window: Duration::from_secs(300), min_records: 1000 };
     assert_eq!((a.dead_letter.limit, b.dead_letter.limit), (Some(limit), None));
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::topology::{Latest, Reach, compile};
+use crate::topology::{LatestSchemas, Reach, compile};
 
 const ORDER: &str = r#"{"type": "record", "name": "Order", "fields": [
   {"name": "orderId", "type": "string"},
@@ -25,7 +25,7 @@ fn mistakes(registry: &str, stage: &str) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();
     FILES.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
     let text = format!("name: t\n{registry}\nstages:\n  s: {{{stage}}}\n");
-    match compile(&text, &folder.path().join("t.yaml"), Arc::default(), Reach::Cluster, &Latest::new()) {
+    match compile(&text, &folder.path().join("t.yaml"), Arc::default(), Reach::Cluster, &LatestSchemas::new()) {
         Ok(_) => Vec::new(),
         Err(mistakes) => {
             assert!(!mistakes.to_string().contains("hunter2"), "{mistakes}");

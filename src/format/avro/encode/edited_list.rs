@@ -1,16 +1,16 @@
 //! Writes an array with some items edited. Items keep no spans, so the original bytes are walked again.
 
-use super::{Writer, Written};
+use super::{AvroWriter, WriteResult};
+use crate::base::value::{List, Map, Origin, Value};
 use crate::format::FormatError;
-use crate::format::avro::schema::{Kind, TypeId};
-use crate::format::avro::wire::{self, Block, Cursor, Size};
-use crate::value::{List, Map, Origin, Value};
+use crate::format::avro::schema::{AvroKind, TypeId};
+use crate::format::avro::wire::{self, AvroCursor, ItemBlock, Size};
 
-impl Writer<'_> {
-    pub(super) fn edited_list(&mut self, of: TypeId, list: &List<'_>, original: &[u8]) -> Written {
+impl AvroWriter<'_> {
+    pub(super) fn edited_list(&mut self, of: TypeId, list: &List<'_>, original: &[u8]) -> WriteResult {
         self.enter(list.items.len())?;
-        let (mut cursor, mut items) = (Cursor { rest: original }, list.items.iter().enumerate());
-        while let Block { count: count @ 1.., size } = cursor.block()? {
+        let (mut cursor, mut items) = (AvroCursor { rest: original }, list.items.iter().enumerate());
+        while let ItemBlock { count: count @ 1.., size } = cursor.block()? {
             wire::put_long(self.out, if size.is_some() { -(count as i64) } else { count as i64 });
             let first = self.out.len();
             for (at, item) in items.by_ref().take(count) {
@@ -34,18 +34,20 @@ impl Writer<'_> {
     }
 
     /// The decoder has read these bytes, so they nest within the limit.
-    fn skip(&mut self, id: TypeId, cursor: &mut Cursor<'_>) -> Written {
+    fn skip(&mut self, id: TypeId, cursor: &mut AvroCursor<'_>) -> WriteResult {
         self.detour(1)?;
         let size = match self.schema.kind(id) {
-            Kind::Null => Size::Fixed(0),
-            Kind::Boolean => Size::Fixed(1),
-            Kind::Float => Size::Fixed(4),
-            Kind::Double => Size::Fixed(8),
-            Kind::Int | Kind::Long | Kind::Temporal(_) | Kind::Enum(_) => return cursor.long().map(drop),
-            Kind::Record(record) => return record.fields.iter().try_for_each(|field| self.skip(field.of, cursor)),
-            Kind::Union(union) => return self.skip(*cursor.choose(&union.branches, "no such branch")?, cursor),
-            Kind::Array(items) => return skip_blocks(cursor, |cursor| self.skip(*items, cursor)),
-            Kind::Map(values) => {
+            AvroKind::Null => Size::Fixed(0),
+            AvroKind::Boolean => Size::Fixed(1),
+            AvroKind::Float => Size::Fixed(4),
+            AvroKind::Double => Size::Fixed(8),
+            AvroKind::Int | AvroKind::Long | AvroKind::Temporal(_) | AvroKind::Enum(_) => {
+                return cursor.long().map(drop);
+            }
+            AvroKind::Record(record) => return record.fields.iter().try_for_each(|field| self.skip(field.of, cursor)),
+            AvroKind::Union(union) => return self.skip(*cursor.choose(&union.branches, "no such branch")?, cursor),
+            AvroKind::Array(items) => return skip_blocks(cursor, |cursor| self.skip(*items, cursor)),
+            AvroKind::Map(values) => {
                 return skip_blocks(cursor, |cursor| {
                     cursor.bytes(Size::Prefixed).and_then(|_| self.skip(*values, cursor))
                 });
@@ -57,8 +59,8 @@ impl Writer<'_> {
 }
 
 fn skip_blocks<'b>(
-    cursor: &mut Cursor<'b>,
-    mut skip_item: impl FnMut(&mut Cursor<'b>) -> Written,
+    cursor: &mut AvroCursor<'b>,
+    mut skip_item: impl FnMut(&mut AvroCursor<'b>) -> WriteResult,
 ) -> Result<(), FormatError> {
     while let count @ 1.. = cursor.block()?.count {
         (0..count).try_for_each(|_| skip_item(cursor))?;

@@ -6,17 +6,17 @@ mod union;
 
 use std::collections::HashSet;
 
-use super::schema::{Field, FieldDefault, Kind, Record, Schema, TypeId, Union};
-use super::wire::{self, Cursor};
+use super::schema::{AvroField, AvroKind, AvroRecord, AvroSchema, FieldDefault, TypeId, Union};
+use super::wire::{self, AvroCursor};
+use crate::base::limits;
+use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Value};
 use crate::format::FormatError;
 use crate::format::schema::{Conversion, UnknownFields};
-use crate::limits;
-use crate::value::{Entry, List, Map, Member, Origin, Value};
 
 /// Elements looked at besides those that end up written: in branches that did not fit, for the most part.
 const MAX_DETOURS: usize = 10 * limits::ELEMENTS;
 
-impl Schema {
+impl AvroSchema {
     /// Appends the bare datum. After an error, `out` may end in a partial one.
     pub fn encode(
         &self,
@@ -30,7 +30,7 @@ impl Schema {
             UnknownFields::Error => Leeway::Convert,
             UnknownFields::Drop => Leeway::Drop,
         };
-        let mut writer = Writer {
+        let mut writer = AvroWriter {
             schema: self,
             out,
             start,
@@ -44,7 +44,7 @@ impl Schema {
         };
         writer.value(self.root, &value)?;
         if self.is_raw() {
-            let mut cursor = Cursor { rest: &out[start..] };
+            let mut cursor = AvroCursor { rest: &out[start..] };
             cursor.long()?;
             out.drain(start..out.len() - cursor.rest.len());
         }
@@ -62,8 +62,8 @@ enum Leeway {
     Drop,
 }
 
-struct Writer<'w> {
-    schema: &'w Schema,
+struct AvroWriter<'w> {
+    schema: &'w AvroSchema,
     out: &'w mut Vec<u8>,
     start: usize,
     leeway: Leeway,
@@ -77,16 +77,16 @@ struct Writer<'w> {
     past_limit: bool,
 }
 
-type Written = Result<(), FormatError>;
+type WriteResult = Result<(), FormatError>;
 
-impl Writer<'_> {
+impl AvroWriter<'_> {
     #[inline(always)]
-    fn value(&mut self, id: TypeId, value: &Value<'_>) -> Written {
+    fn value(&mut self, id: TypeId, value: &Value<'_>) -> WriteResult {
         match (self.schema.kind(id), value) {
-            (Kind::String, Value::String(text)) => wire::put_bytes(self.out, text.as_bytes()),
-            (Kind::Long, &Value::Int(number)) => wire::put_long(self.out, number),
-            (Kind::Int, &Value::Int(number)) if i32::try_from(number).is_ok() => wire::put_long(self.out, number),
-            (Kind::Boolean, &Value::Bool(flag)) => self.out.push(flag.into()),
+            (AvroKind::String, Value::String(text)) => wire::put_bytes(self.out, text.as_bytes()),
+            (AvroKind::Long, &Value::Int(number)) => wire::put_long(self.out, number),
+            (AvroKind::Int, &Value::Int(number)) if i32::try_from(number).is_ok() => wire::put_long(self.out, number),
+            (AvroKind::Boolean, &Value::Bool(flag)) => self.out.push(flag.into()),
             _ => self.other(id, value)?,
         }
         // Checked on the way, since a small value that repeats its parts can spell a huge datum.
@@ -94,7 +94,7 @@ impl Writer<'_> {
     }
 
     #[inline(never)]
-    fn other(&mut self, id: TypeId, value: &Value<'_>) -> Written {
+    fn other(&mut self, id: TypeId, value: &Value<'_>) -> WriteResult {
         match (self.schema.kind(id), value) {
             (_, Value::Optional(_)) => self.other(id, &value.present().unwrap_or(Value::Null)),
             (
@@ -105,13 +105,13 @@ impl Writer<'_> {
                 self.out.extend_from_slice(typed.bytes);
                 Ok(())
             }
-            (Kind::Record(record), Value::Map(map)) => self.record(record, map, self.original(id, map.origin)),
-            (Kind::Map(values), Value::Map(map)) => self.map(*values, map, self.original(id, map.origin)),
-            (Kind::Array(items), Value::List(list)) => match self.original(id, list.origin) {
+            (AvroKind::Record(record), Value::Map(map)) => self.record(record, map, self.original(id, map.origin)),
+            (AvroKind::Map(values), Value::Map(map)) => self.map(*values, map, self.original(id, map.origin)),
+            (AvroKind::Array(items), Value::List(list)) => match self.original(id, list.origin) {
                 Some(bytes) => self.edited_list(*items, list, bytes),
                 None => self.list(*items, list),
             },
-            (Kind::Union(union), _) => self.union(union, value),
+            (AvroKind::Union(union), _) => self.union(union, value),
             _ => self.scalar(id, value),
         }
     }
@@ -125,7 +125,7 @@ impl Writer<'_> {
         }
     }
 
-    fn record(&mut self, record: &Record, map: &Map<'_>, original: Option<&[u8]>) -> Written {
+    fn record(&mut self, record: &AvroRecord, map: &Map<'_>, original: Option<&[u8]>) -> WriteResult {
         self.enter(record.fields.len())?;
         let (mut in_order, mut known) = (map.entries(), 0);
         for field in &record.fields {
@@ -150,11 +150,11 @@ impl Writer<'_> {
         self.leave(map.origin)
     }
 
-    fn absent(&mut self, field: &Field) -> Written {
+    fn absent(&mut self, field: &AvroField) -> WriteResult {
         match (&field.default, self.schema.kind(field.of)) {
             (FieldDefault::Encoded { bytes, elements }, _) => self.count(*elements).and_then(|()| self.copy(bytes)),
             (FieldDefault::Wrong(cause), _) => Err(FormatError::new(format!("it is missing, and {cause}"))),
-            (FieldDefault::None, Kind::Null | Kind::Union(Union { null: Some(_), .. })) => {
+            (FieldDefault::None, AvroKind::Null | AvroKind::Union(Union { null: Some(_), .. })) => {
                 self.other(field.of, &Value::Null)
             }
             (FieldDefault::None, _) => Err(FormatError::new("it is missing, and the schema gives it no default")),
@@ -162,7 +162,7 @@ impl Writer<'_> {
     }
 
     #[cold]
-    fn refuse_unknown(&mut self, map: &Map<'_>, is_known: impl Fn(&str) -> bool) -> Written {
+    fn refuse_unknown(&mut self, map: &Map<'_>, is_known: impl Fn(&str) -> bool) -> WriteResult {
         if self.leeway == Leeway::Drop {
             return Ok(());
         }
@@ -177,7 +177,7 @@ impl Writer<'_> {
         }
     }
 
-    fn map(&mut self, values: TypeId, map: &Map<'_>, original: Option<&[u8]>) -> Written {
+    fn map(&mut self, values: TypeId, map: &Map<'_>, original: Option<&[u8]>) -> WriteResult {
         self.enter(map.entries().len())?;
         let present = || map.entries().iter().filter(|entry| is_present(&entry.value));
         let count = present().count();
@@ -195,7 +195,7 @@ impl Writer<'_> {
     }
 
     /// A number or a bool is spelt as in JSON.
-    fn key(&mut self, map: &Map<'_>, key: Value<'_>) -> Written {
+    fn key(&mut self, map: &Map<'_>, key: Value<'_>) -> WriteResult {
         let spelt = match key {
             Value::String(text) => {
                 wire::put_bytes(self.out, text.as_bytes());
@@ -213,7 +213,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn list(&mut self, items: TypeId, list: &List<'_>) -> Written {
+    fn list(&mut self, items: TypeId, list: &List<'_>) -> WriteResult {
         self.enter(list.items.len())?;
         wire::put_count(self.out, list.items.len());
         for (at, item) in list.items.iter().enumerate() {
@@ -224,19 +224,19 @@ impl Writer<'_> {
     }
 
     #[inline]
-    fn copy(&mut self, bytes: &[u8]) -> Written {
+    fn copy(&mut self, bytes: &[u8]) -> WriteResult {
         self.out.extend_from_slice(bytes);
         FormatError::check_size(self.out.len() - self.start).inspect_err(|_| self.past_limit = true)
     }
 
     #[inline]
-    fn enter(&mut self, elements: usize) -> Written {
+    fn enter(&mut self, elements: usize) -> WriteResult {
         self.depth += 1;
         if self.depth > limits::NESTING { self.stop(FormatError::too_deep()) } else { self.count(elements) }
     }
 
     #[inline]
-    fn leave(&mut self, origin: Origin<'_>) -> Written {
+    fn leave(&mut self, origin: Origin<'_>) -> WriteResult {
         self.depth -= 1;
         match origin {
             Origin::Typed(typed) | Origin::EditedTyped(typed)
@@ -251,12 +251,12 @@ impl Writer<'_> {
     }
 
     #[inline]
-    fn count(&mut self, elements: usize) -> Written {
+    fn count(&mut self, elements: usize) -> WriteResult {
         self.elements += elements;
         if self.elements > limits::ELEMENTS { self.stop(FormatError::too_many_elements()) } else { Ok(()) }
     }
 
-    fn detour(&mut self, elements: usize) -> Written {
+    fn detour(&mut self, elements: usize) -> WriteResult {
         self.detours += elements;
         if self.detours > MAX_DETOURS {
             return self.stop(FormatError::new("fitting it to the schema takes too much work"));
@@ -265,7 +265,7 @@ impl Writer<'_> {
     }
 
     #[cold]
-    fn stop(&mut self, error: FormatError) -> Written {
+    fn stop(&mut self, error: FormatError) -> WriteResult {
         self.past_limit = true;
         Err(error)
     }
@@ -280,7 +280,7 @@ fn is_present(value: &Value<'_>) -> bool {
 #[inline(always)]
 fn kept<'v>(entry: &Entry<'_>, original: Option<&'v [u8]>) -> Option<&'v [u8]> {
     match (original?, entry.member) {
-        (bytes, Member::Kept { start, end }) => bytes.get(start as usize..end as usize),
+        (bytes, MemberSpan::Kept { start, end }) => bytes.get(start as usize..end as usize),
         _ => None,
     }
 }

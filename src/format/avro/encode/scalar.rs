@@ -3,68 +3,70 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::{Leeway, Writer, Written};
+use super::{AvroWriter, Leeway, WriteResult};
+use crate::base::value::{Map, Value};
 use crate::format::avro::decimal;
-use crate::format::avro::schema::{DURATION_PARTS, Kind, Type, TypeId};
-use crate::format::avro::temporal::{MILLIS, Meaning, Temporal};
+use crate::format::avro::schema::{AvroKind, DURATION_PARTS, Type, TypeId};
+use crate::format::avro::temporal::{MILLIS, Temporal, TemporalKind};
 use crate::format::avro::wire::{self, Size};
 use crate::format::digits::Digits;
 use crate::format::schema::TEXT_FOR_BYTES;
 use crate::format::{FormatError, float};
-use crate::value::{Map, Value};
 
 /// Ranks below this are exact: the type decodes to the value's own kind.
 const CONVERTED: u8 = 2;
 pub const RANKS: u8 = 7;
 
 /// How well a type suits a value's kind, lowest first. The value itself may still not fit.
-pub fn rank(kind: &Kind, value: &Value<'_>) -> Option<u8> {
-    let is_instant = matches!(kind, Kind::Temporal(Temporal { meaning: Meaning::Instant, .. }));
+pub fn rank(kind: &AvroKind, value: &Value<'_>) -> Option<u8> {
+    let is_instant = matches!(kind, AvroKind::Temporal(Temporal { meaning: TemporalKind::Instant, .. }));
     Some(match (value, kind) {
-        (Value::Null, Kind::Null) | (Value::Bool(_), Kind::Boolean) => 0,
+        (Value::Null, AvroKind::Null) | (Value::Bool(_), AvroKind::Boolean) => 0,
         (Value::Int(_) | Value::UInt(_), _) => match kind {
-            Kind::Int => 0,
-            Kind::Long => 1,
-            Kind::Temporal(temporal) if matches!(*value, Value::Int(count) if temporal.instant(count).is_none()) => 2,
-            Kind::Decimal(..) | Kind::BigDecimal => 3,
-            Kind::Double => 4,
-            Kind::Float => 5,
-            Kind::Temporal(_) => 6,
+            AvroKind::Int => 0,
+            AvroKind::Long => 1,
+            AvroKind::Temporal(temporal) if matches!(*value, Value::Int(count) if temporal.instant(count).is_none()) => {
+                2
+            }
+            AvroKind::Decimal(..) | AvroKind::BigDecimal => 3,
+            AvroKind::Double => 4,
+            AvroKind::Float => 5,
+            AvroKind::Temporal(_) => 6,
             _ => return None,
         },
         (Value::Double(_) | Value::Number(_), _) => match kind {
-            Kind::Double => 0,
-            Kind::Float => 1,
-            Kind::Decimal(..) | Kind::BigDecimal => 2,
-            Kind::Int | Kind::Long => 3,
+            AvroKind::Double => 0,
+            AvroKind::Float => 1,
+            AvroKind::Decimal(..) | AvroKind::BigDecimal => 2,
+            AvroKind::Int | AvroKind::Long => 3,
             _ => return None,
         },
         (Value::Decimal(_), _) => match kind {
-            Kind::Decimal(..) | Kind::BigDecimal => 0,
-            Kind::Int | Kind::Long => 2,
-            Kind::Double => 3,
-            Kind::Float => 4,
+            AvroKind::Decimal(..) | AvroKind::BigDecimal => 0,
+            AvroKind::Int | AvroKind::Long => 2,
+            AvroKind::Double => 3,
+            AvroKind::Float => 4,
             _ => return None,
         },
         (Value::String(_), _) => match kind {
-            Kind::String | Kind::Enum(_) => 0,
-            Kind::Temporal(_) if is_instant => 2,
-            Kind::Uuid | Kind::Temporal(_) => 1,
-            Kind::Decimal(..) | Kind::BigDecimal => 3,
-            Kind::Bytes(_) => 4,
+            AvroKind::String | AvroKind::Enum(_) => 0,
+            AvroKind::Temporal(_) if is_instant => 2,
+            AvroKind::Uuid | AvroKind::Temporal(_) => 1,
+            AvroKind::Decimal(..) | AvroKind::BigDecimal => 3,
+            AvroKind::Bytes(_) => 4,
             _ => return None,
         },
-        (Value::Bytes(_) | Value::NotText(_), Kind::Bytes(_)) | (Value::Map(_), Kind::Duration) => 0,
+        (Value::Bytes(_) | Value::NotText(_), AvroKind::Bytes(_)) | (Value::Map(_), AvroKind::Duration) => 0,
         (Value::Timestamp(_), _) if is_instant => 0,
-        (Value::Bytes(_), Kind::Uuid) | (Value::Duration(_), Kind::Duration) => 2,
-        (Value::Timestamp(_) | Value::Duration(_) | Value::Type(_), Kind::String) => 3,
+        (Value::Bytes(_), AvroKind::Uuid) | (Value::Duration(_), AvroKind::Duration) => 2,
+        (Value::Timestamp(_) | Value::Duration(_) | Value::Type(_), AvroKind::String) => 3,
         _ => return None,
     })
 }
 
-impl Writer<'_> {
+impl AvroWriter<'_> {
     #[inline(never)]
-    pub(super) fn scalar(&mut self, id: TypeId, value: &Value<'_>) -> Written {
+    pub(super) fn scalar(&mut self, id: TypeId, value: &Value<'_>) -> WriteResult {
         let of = &self.schema.types[id];
         if !rank(&of.kind, value).is_some_and(|rank| rank < CONVERTED || self.leeway > Leeway::Exact) {
             return Err(mismatch(of, value));
@@ -76,54 +78,55 @@ impl Writer<'_> {
         let inexact = || FormatError::new(format!("{of} cannot hold it exactly"));
         let out = &mut *self.out;
         match (&of.kind, *value) {
-            (Kind::Null, _) => {}
-            (Kind::Boolean, Value::Bool(flag)) => out.push(flag.into()),
-            (Kind::String, Value::String(text) | Value::Type(text)) => wire::put_bytes(out, text.as_bytes()),
-            (Kind::String, Value::Timestamp(instant)) => wire::put_bytes(out, instant.to_string().as_bytes()),
-            (Kind::String, Value::Duration(span)) => wire::put_bytes(out, span.to_string().as_bytes()),
-            (Kind::Enum(symbols), Value::String(text)) => {
+            (AvroKind::Null, _) => {}
+            (AvroKind::Boolean, Value::Bool(flag)) => out.push(flag.into()),
+            (AvroKind::String, Value::String(text) | Value::Type(text)) => wire::put_bytes(out, text.as_bytes()),
+            (AvroKind::String, Value::Timestamp(instant)) => wire::put_bytes(out, instant.to_string().as_bytes()),
+            (AvroKind::String, Value::Duration(span)) => wire::put_bytes(out, span.to_string().as_bytes()),
+            (AvroKind::Enum(symbols), Value::String(text)) => {
                 // Most enums are short, and then a scan is quicker than a hash.
                 let early = symbols.symbols.iter().take(8).position(|symbol| &**symbol == text);
                 let position = early.or_else(|| symbols.positions.get(text).copied());
                 wire::put_count(out, position.ok_or_else(|| FormatError::new(format!("it is not a symbol of {of}")))?);
             }
-            (Kind::Temporal(temporal), Value::Timestamp(instant)) => {
+            (AvroKind::Temporal(temporal), Value::Timestamp(instant)) => {
                 wire::put_long(out, temporal.count_of_nanos(instant.as_nanos())?);
             }
-            (Kind::Temporal(temporal), Value::String(text)) => wire::put_long(out, temporal.count_of_text(text)?),
-            (Kind::Int | Kind::Long | Kind::Temporal(_), _) => {
-                let is_int = matches!(of.kind, Kind::Int) || matches!(of.kind, Kind::Temporal(of) if of.is_int());
+            (AvroKind::Temporal(temporal), Value::String(text)) => wire::put_long(out, temporal.count_of_text(text)?),
+            (AvroKind::Int | AvroKind::Long | AvroKind::Temporal(_), _) => {
+                let is_int =
+                    matches!(of.kind, AvroKind::Int) || matches!(of.kind, AvroKind::Temporal(of) if of.is_int());
                 let number = integer(value).filter(|&number| !is_int || i32::try_from(number).is_ok());
                 wire::put_long(out, number.ok_or_else(inexact)?);
             }
-            (Kind::Float, _) => out.extend(single(value).ok_or_else(inexact)?.to_le_bytes()),
-            (Kind::Double, _) => out.extend(double(value).ok_or_else(inexact)?.to_le_bytes()),
-            (&Kind::Decimal(size, places), _) => {
+            (AvroKind::Float, _) => out.extend(single(value).ok_or_else(inexact)?.to_le_bytes()),
+            (AvroKind::Double, _) => out.extend(double(value).ok_or_else(inexact)?.to_le_bytes()),
+            (&AvroKind::Decimal(size, places), _) => {
                 with_digits(value, |digits| decimal::write(out, digits, size, places))?
             }
-            (Kind::BigDecimal, _) => with_digits(value, |digits| decimal::write_big(out, digits))?,
-            (Kind::Bytes(size), Value::Bytes(bytes) | Value::NotText(bytes)) => wire::put_sized(out, *size, bytes)?,
-            (Kind::Bytes(_), Value::String(_)) if !self.base64 => return Err(FormatError::new(TEXT_FOR_BYTES)),
-            (Kind::Bytes(size), Value::String(text)) => {
+            (AvroKind::BigDecimal, _) => with_digits(value, |digits| decimal::write_big(out, digits))?,
+            (AvroKind::Bytes(size), Value::Bytes(bytes) | Value::NotText(bytes)) => wire::put_sized(out, *size, bytes)?,
+            (AvroKind::Bytes(_), Value::String(_)) if !self.base64 => return Err(FormatError::new(TEXT_FOR_BYTES)),
+            (AvroKind::Bytes(size), Value::String(text)) => {
                 let bytes = BASE64_STANDARD.decode(text);
                 let bytes = bytes.map_err(|_| FormatError::new("it is not base64; convert text with bytes()"))?;
                 wire::put_sized(out, *size, &bytes)?;
             }
-            (Kind::Uuid, Value::Bytes(bytes)) => wire::put_sized(out, Size::Fixed(16), bytes)?,
-            (Kind::Uuid, Value::String(text)) => {
+            (AvroKind::Uuid, Value::Bytes(bytes)) => wire::put_sized(out, Size::Fixed(16), bytes)?,
+            (AvroKind::Uuid, Value::String(text)) => {
                 out.extend(uuid::Uuid::try_parse(text).map_err(|_| FormatError::new("it is not a UUID"))?.as_bytes());
             }
-            (Kind::Duration, Value::Duration(span)) => {
+            (AvroKind::Duration, Value::Duration(span)) => {
                 let millis = u32::try_from(span.nanos / MILLIS).ok().filter(|_| span.nanos % MILLIS == 0);
                 out.extend([0, 0, millis.ok_or_else(inexact)?].into_iter().flat_map(u32::to_le_bytes));
             }
-            (Kind::Duration, Value::Map(map)) => self.duration(map)?,
+            (AvroKind::Duration, Value::Map(map)) => self.duration(map)?,
             _ => return Err(mismatch(of, value)),
         }
         Ok(())
     }
 
-    fn duration(&mut self, map: &Map<'_>) -> Written {
+    fn duration(&mut self, map: &Map<'_>) -> WriteResult {
         self.enter(DURATION_PARTS.len())?;
         for name in DURATION_PARTS {
             let part = map.field(name).and_then(|part| u32::try_from(integer(&part.present()?)?).ok());
@@ -150,7 +153,7 @@ pub fn kind_of(value: &Value<'_>) -> &'static str {
 }
 
 /// A double goes by its shortest digits.
-fn with_digits(value: &Value<'_>, write: impl FnOnce(&Digits<'_>) -> Written) -> Written {
+fn with_digits(value: &Value<'_>, write: impl FnOnce(&Digits<'_>) -> WriteResult) -> WriteResult {
     let (mut integer, mut real) = (itoa::Buffer::new(), ryu::Buffer::new());
     write(&decimal::digits_of(match *value {
         Value::Int(number) => integer.format(number),

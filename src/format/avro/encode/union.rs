@@ -1,11 +1,11 @@
 //! Chooses the branch of a union that a plain value goes into.
 
 use super::scalar::{RANKS, kind_of, rank};
-use super::{Leeway, Writer, Written, is_present};
+use super::{AvroWriter, Leeway, WriteResult, is_present};
+use crate::base::value::{Map, Origin, Value};
 use crate::format::FormatError;
-use crate::format::avro::schema::{Kind, Record, Union};
+use crate::format::avro::schema::{AvroKind, AvroRecord, Union};
 use crate::format::avro::wire;
-use crate::value::{Map, Origin, Value};
 
 /// How far a map is from a branch, going by its keys alone. The least is tried first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,8 +16,8 @@ struct Distance {
     absent_fields: usize,
 }
 
-impl Writer<'_> {
-    pub(super) fn union(&mut self, union: &Union, value: &Value<'_>) -> Written {
+impl AvroWriter<'_> {
+    pub(super) fn union(&mut self, union: &Union, value: &Value<'_>) -> WriteResult {
         let certain = if matches!(value, Value::Null) { union.null } else { union.sole };
         if let Some(index) = certain {
             return self.branch(union, index, value);
@@ -29,7 +29,7 @@ impl Writer<'_> {
                 None => self.closest_to_map(union, map),
             },
             Value::List(_) => {
-                match union.branches.iter().position(|&id| matches!(self.schema.kind(id), Kind::Array(_))) {
+                match union.branches.iter().position(|&id| matches!(self.schema.kind(id), AvroKind::Array(_))) {
                     Some(index) => self.branch(union, index, value),
                     None => Err(no_branch(value)),
                 }
@@ -38,13 +38,13 @@ impl Writer<'_> {
         }
     }
 
-    fn branch(&mut self, union: &Union, index: usize, value: &Value<'_>) -> Written {
+    fn branch(&mut self, union: &Union, index: usize, value: &Value<'_>) -> WriteResult {
         wire::put_count(self.out, index);
         self.value(union.branches[index], value)
     }
 
     /// Writes the branch, or else takes back what it wrote and gives the reason. A limit ends the search.
-    fn attempt(&mut self, union: &Union, index: usize, value: &Value<'_>) -> Result<Written, FormatError> {
+    fn attempt(&mut self, union: &Union, index: usize, value: &Value<'_>) -> Result<WriteResult, FormatError> {
         let (length, depth, elements) = (self.out.len(), self.depth, self.elements);
         match self.branch(union, index, value) {
             Ok(()) => Ok(Ok(())),
@@ -59,7 +59,7 @@ impl Writer<'_> {
         }
     }
 
-    fn closest_to_scalar(&mut self, union: &Union, value: &Value<'_>) -> Written {
+    fn closest_to_scalar(&mut self, union: &Union, value: &Value<'_>) -> WriteResult {
         let mut first_misfit = None;
         for wanted in 0..RANKS {
             for (index, &id) in union.branches.iter().enumerate() {
@@ -78,14 +78,14 @@ impl Writer<'_> {
         union.branches.iter().position(|&id| self.schema.identity(id) == typed.identity).or_else(|| {
             let records = union.branches.iter().enumerate().filter_map(|(index, &id)| {
                 let of = &self.schema.types[id];
-                let name = of.name.as_ref().filter(|_| matches!(of.kind, Kind::Record(_)))?;
+                let name = of.name.as_ref().filter(|_| matches!(of.kind, AvroKind::Record(_)))?;
                 Some((name.answers_to(typed.name)?, index))
             });
             records.min().map(|(_, index)| index)
         })
     }
 
-    fn closest_to_map(&mut self, union: &Union, map: &Map<'_>) -> Written {
+    fn closest_to_map(&mut self, union: &Union, map: &Map<'_>) -> WriteResult {
         let mut candidates = Vec::new();
         let present = map.entries().iter().filter(|entry| is_present(&entry.value)).count();
         self.detour(map.entries().len() / 8)?;
@@ -95,13 +95,13 @@ impl Writer<'_> {
         };
         for (index, &id) in union.branches.iter().enumerate() {
             let distance = match self.schema.kind(id) {
-                Kind::Record(record) => {
+                AvroKind::Record(record) => {
                     self.detour(record.fields.len() / 4)?;
                     Distance { other_kind: looks_like_map, ..distance(record, map, present) }
                 }
-                Kind::Duration => Distance::default(),
+                AvroKind::Duration => Distance::default(),
                 // It loses a tie with a duration, which names its keys.
-                Kind::Map(_) => Distance { dropped_fields: 0, other_kind: !looks_like_map, absent_fields: 1 },
+                AvroKind::Map(_) => Distance { dropped_fields: 0, other_kind: !looks_like_map, absent_fields: 1 },
                 _ => continue,
             };
             candidates.push((distance, index));
@@ -123,7 +123,7 @@ impl Writer<'_> {
         map: &Map<'_>,
         candidates: &[(Distance, usize)],
         allowed: Leeway,
-    ) -> Written {
+    ) -> WriteResult {
         let (value, mut closest_misfit) = (Value::Map(map), None);
         for leeway in [Leeway::Exact, Leeway::Convert, Leeway::Drop].into_iter().filter(|&leeway| leeway <= allowed) {
             self.leeway = leeway;
@@ -149,7 +149,7 @@ impl Writer<'_> {
     }
 }
 
-fn distance(record: &Record, map: &Map<'_>, present: usize) -> Distance {
+fn distance(record: &AvroRecord, map: &Map<'_>, present: usize) -> Distance {
     let known = record.fields.iter().filter(|field| map.field_ref(&field.name).is_some_and(is_present)).count();
     Distance { dropped_fields: present - known, other_kind: false, absent_fields: record.fields.len() - known }
 }

@@ -1,7 +1,7 @@
 //! Data that is broken, or that costs far more than its size.
 
 use super::*;
-use crate::limits;
+use crate::base::limits;
 
 #[test]
 fn broken_data_names_its_field() {
@@ -36,7 +36,7 @@ fn broken_data_names_its_field() {
 
 #[test]
 fn a_false_count_reserves_no_memory() {
-    let (decoder, arena) = (Decoder::new(&schema(&array(r#""int""#)), None).unwrap(), Bump::new());
+    let (decoder, arena) = (AvroDecoder::new(&schema(&array(r#""int""#)), None).unwrap(), Bump::new());
     let error = decoder.decode(&longs(&[999_999, 1]), &arena).unwrap_err();
     assert_eq!(error.to_string(), "field [1]: the Avro data is cut short");
     assert!(arena.allocated_bytes() < 4096);

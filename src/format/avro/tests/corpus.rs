@@ -8,9 +8,9 @@ use apache_avro::reader::datum::GenericDatumReader;
 use fastrand::Rng;
 
 use super::*;
-use crate::format::avro::wire::{Cursor, Size};
-use crate::format::schema::Reference;
-use crate::value::Member;
+use crate::base::value::MemberSpan;
+use crate::format::avro::wire::{AvroCursor, Size};
+use crate::format::schema::SchemaReference;
 
 fn folder() -> PathBuf {
     Path::new(&std::env::var_os("ONCEFLOW_TEST_DATA").expect("set ONCEFLOW_TEST_DATA")).join("avro")
@@ -27,15 +27,17 @@ fn files(folder: &Path, endings: &[&str]) -> Vec<PathBuf> {
 }
 
 /// Sets each field in turn to its value in a random datum, and checks that nothing else moves.
-fn round_trip_with_edits(of: &Arc<Schema>, datum: &[u8], rng: &mut Rng) {
-    let (decoder, arena, donor) = (Decoder::new(of, None).unwrap(), Bump::new(), random::datum(rng, of));
+fn round_trip_with_edits(of: &Arc<AvroSchema>, datum: &[u8], rng: &mut Rng) {
+    let (decoder, arena, donor) = (AvroDecoder::new(of, None).unwrap(), Bump::new(), random::datum(rng, of));
     let value = decoder.decode(datum, &arena).unwrap();
     assert_eq!(encode(of, value).unwrap(), datum);
     let afresh = encode(of, rebuilt(&arena, value)).unwrap();
     assert_eq!(as_json(decoder.decode(&afresh, &arena).unwrap()), as_json(value));
     let (Value::Map(map), Value::Map(donor)) = (value, decoder.decode(&donor, &arena).unwrap()) else { return };
     for (entry, new) in map.entries().iter().zip(donor.entries()) {
-        let (Value::String(name), Member::Kept { start, end }) = (entry.key, entry.member) else { panic!("no span") };
+        let (Value::String(name), MemberSpan::Kept { start, end }) = (entry.key, entry.member) else {
+            panic!("no span")
+        };
         let edited = set(&arena, value, name, rebuilt(&arena, new.value));
         let written = encode(of, edited).unwrap();
         assert!(written.starts_with(&datum[..start as usize]) && written.ends_with(&datum[end as usize..]), "{name}");
@@ -48,12 +50,13 @@ fn round_trip_with_edits(of: &Arc<Schema>, datum: &[u8], rng: &mut Rng) {
 fn every_schema_round_trips_with_a_field_edited() {
     let (mut waiting, mut rng) = (files(&folder(), &[".avsc", "schema.json"]), Rng::with_seed(1));
     assert!(waiting.len() >= 39);
-    let mut parsed: Vec<Reference> = Vec::new();
+    let mut parsed: Vec<SchemaReference> = Vec::new();
     // Some name types from other files, which an earlier round has parsed.
     for _ in 0..4 {
         waiting.retain(|path| {
             let text = std::fs::read_to_string(path).unwrap();
-            let Ok(of) = Schema::parse(&text, &[]).or_else(|_| Schema::parse(&text, &parsed)).map(Arc::new) else {
+            let Ok(of) = AvroSchema::parse(&text, &[]).or_else(|_| AvroSchema::parse(&text, &parsed)).map(Arc::new)
+            else {
                 return true;
             };
             println!("{}", path.display());
@@ -61,7 +64,7 @@ fn every_schema_round_trips_with_a_field_edited() {
                 round_trip_with_edits(&of, &random::datum(&mut rng, &of), &mut rng);
             }
             if path.starts_with(folder().join("radar")) {
-                parsed.push(Reference { name: of.record_name().unwrap().into(), text });
+                parsed.push(SchemaReference { name: of.record_name().unwrap().into(), text });
             }
             false
         });
@@ -80,8 +83,8 @@ fn every_datum_agrees_with_the_library_and_round_trips_with_a_field_edited() {
         let (text, count, data) = unpack(&std::fs::read(path).unwrap());
         let (ours, theirs) = (schema(&text), apache_avro::Schema::parse_str(&text).unwrap());
         let (decoder, reader) =
-            (Decoder::new(&ours, None).unwrap(), GenericDatumReader::builder(&theirs).build().unwrap());
-        let mut cursor = Cursor { rest: &data };
+            (AvroDecoder::new(&ours, None).unwrap(), GenericDatumReader::builder(&theirs).build().unwrap());
+        let mut cursor = AvroCursor { rest: &data };
         for _ in 0..count {
             let before = cursor;
             let expected = reader.read_value(&mut cursor.rest).unwrap();
@@ -98,7 +101,7 @@ fn every_datum_agrees_with_the_library_and_round_trips_with_a_field_edited() {
 
 /// A container file's schema, its number of datums, and their bytes as they were written.
 fn unpack(file: &[u8]) -> (String, i64, Vec<u8>) {
-    let (mut cursor, mut header) = (Cursor { rest: &file[4..] }, HashMap::new());
+    let (mut cursor, mut header) = (AvroCursor { rest: &file[4..] }, HashMap::new());
     while let count @ 1.. = cursor.block().unwrap().count {
         header.extend((0..count).map(|_| (cursor.string().unwrap(), cursor.string().unwrap())));
     }

@@ -44,7 +44,7 @@ fn mutate_json(rng: &mut Rng, json: &mut Json, odd: &[Json]) {
 }
 
 /// Whatever decodes must encode back, and whatever is encoded afresh must decode.
-fn check_datum(of: &Schema, decoder: &Decoder, datum: &[u8]) {
+fn check_datum(of: &AvroSchema, decoder: &AvroDecoder, datum: &[u8]) {
     let arena = Bump::new();
     let Ok(value) = decoder.decode(datum, &arena) else { return };
     if matches!(value, Value::Map(_) | Value::List(_)) {
@@ -59,7 +59,7 @@ fn check_datum(of: &Schema, decoder: &Decoder, datum: &[u8]) {
 fn mutated_datums_fail_or_round_trip() {
     for_each_seed(|rng| {
         let of = schema(&random::any_schema(rng).to_string());
-        let (decoder, datum) = (Decoder::new(&of, None).unwrap(), random::datum(rng, &of));
+        let (decoder, datum) = (AvroDecoder::new(&of, None).unwrap(), random::datum(rng, &of));
         (0..40).for_each(|_| check_datum(&of, &decoder, &mutated(rng, &datum)));
     });
 }
@@ -69,7 +69,7 @@ fn mutated_values_fail_or_give_a_datum() {
     let odd = json!([null, true, -1, u64::MAX, i64::MIN, 0.1, 1e300, "", "A", "-.e", "1e999", "aGk=", "2022-01-08", "24:00:00", "9999-12-31T23:59:59-23:59", "éé:é", [], [null], {}, {"f0": 1}]);
     for_each_seed(|rng| {
         let (of, arena) = (schema(&random::any_schema(rng).to_string()), Bump::new());
-        let (decoder, datum) = (Decoder::new(&of, None).unwrap(), random::datum(rng, &of));
+        let (decoder, datum) = (AvroDecoder::new(&of, None).unwrap(), random::datum(rng, &of));
         let Ok(text) = as_json(decoder.decode(&datum, &arena).unwrap()) else { return };
         for _ in 0..20 {
             let mut changed = serde_json::from_str(&text).unwrap();
@@ -96,17 +96,17 @@ fn mutated_schemas_fail_or_work() {
             let mut changed = original.clone();
             (0..rng.u8(1..3)).for_each(|_| mutate_json(rng, &mut changed, odd.as_array().unwrap()));
             let text = changed.to_string();
-            let strict = Schema::parse_strictly(&text, &[]);
-            let Ok(of) = Schema::parse(&text, &[]).map(Arc::new) else {
+            let strict = AvroSchema::parse_strictly(&text, &[]);
+            let Ok(of) = AvroSchema::parse(&text, &[]).map(Arc::new) else {
                 assert!(strict.is_err(), "{text}");
                 continue;
             };
             of.shape();
-            check_datum(&of, &Decoder::new(&of, None).unwrap(), &datum);
+            check_datum(&of, &AvroDecoder::new(&of, None).unwrap(), &datum);
             for (writer, reader) in [(&writer, &of), (&of, &writer)] {
-                let (Ok(decoder), arena) = (Decoder::new(writer, Some(reader)), Bump::new()) else { continue };
+                let (Ok(decoder), arena) = (AvroDecoder::new(writer, Some(reader)), Bump::new()) else { continue };
                 if let Ok(Ok(written)) = decoder.decode(&datum, &arena).map(|value| encode(reader, value)) {
-                    Decoder::new(reader, None).unwrap().decode(&written, &arena).unwrap();
+                    AvroDecoder::new(reader, None).unwrap().decode(&written, &arena).unwrap();
                 }
             }
         }

@@ -12,15 +12,15 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use super::{Decoder, Schema, wire};
+use super::{AvroDecoder, AvroSchema, wire};
+use crate::base::value::{Entry, Map, Value};
 use crate::format::json;
 use crate::format::schema::UnknownFields;
-use crate::value::{Entry, Map, Value};
 
 type Outcome<T> = Result<T, String>;
 
-fn schema(text: &str) -> Arc<Schema> {
-    Arc::new(Schema::parse(text, &[]).unwrap_or_else(|error| panic!("{error}: {text}")))
+fn schema(text: &str) -> Arc<AvroSchema> {
+    Arc::new(AvroSchema::parse(text, &[]).unwrap_or_else(|error| panic!("{error}: {text}")))
 }
 
 /// A record's schema, from each field's name and the rest of its definition, beginning with its type.
@@ -47,13 +47,13 @@ fn longs(numbers: &[i64]) -> Vec<u8> {
     out
 }
 
-fn encode_with(schema: &Schema, value: Value<'_>, unknown: UnknownFields) -> Outcome<Vec<u8>> {
+fn encode_with(schema: &AvroSchema, value: Value<'_>, unknown: UnknownFields) -> Outcome<Vec<u8>> {
     let mut out = b"prefix".to_vec();
     schema.encode(value, unknown, &mut out).map_err(|error| error.to_string())?;
     Ok(out.strip_prefix(b"prefix").expect("encoding appends").to_vec())
 }
 
-fn encode(schema: &Schema, value: Value<'_>) -> Outcome<Vec<u8>> {
+fn encode(schema: &AvroSchema, value: Value<'_>) -> Outcome<Vec<u8>> {
     encode_with(schema, value, UnknownFields::Error)
 }
 
@@ -69,7 +69,7 @@ fn as_json(value: Value<'_>) -> Outcome<String> {
 
 fn read(writer: &str, reader: Option<&str>, datum: &[u8]) -> Outcome<String> {
     let decoder =
-        Decoder::new(&schema(writer), reader.map(schema).as_ref()).map_err(|error| format!("pair: {error}"))?;
+        AvroDecoder::new(&schema(writer), reader.map(schema).as_ref()).map_err(|error| format!("pair: {error}"))?;
     as_json(decoder.decode(datum, &Bump::new()).map_err(|error| error.to_string())?)
 }
 
@@ -112,7 +112,7 @@ fn rebuilt<'a>(arena: &'a Bump, value: Value<'a>) -> Value<'a> {
 #[test]
 fn schemas_and_decoders_can_be_shared_between_threads() {
     let writer = schema(r#""int""#);
-    let decoder = Arc::new(Decoder::new(&writer, None).unwrap());
+    let decoder = Arc::new(AvroDecoder::new(&writer, None).unwrap());
     let copy = std::thread::spawn({
         let (writer, decoder) = (writer.clone(), decoder.clone());
         move || encode(&writer, decoder.decode(&[14], &Bump::new()).unwrap())

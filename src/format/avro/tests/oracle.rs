@@ -10,7 +10,7 @@ use bigdecimal::num_bigint::BigInt;
 use fastrand::Rng;
 
 use super::*;
-use crate::value::Timestamp;
+use crate::base::value::Timestamp;
 
 /// The library's limits hold for the whole process, from their first use.
 pub fn set_limits() {
@@ -95,7 +95,7 @@ fn random_datums_decode_and_encode_as_the_library_does() {
         let (mut rng, arena) = (Rng::with_seed(seed), Bump::new());
         let text = random::any_schema(&mut rng).to_string();
         let (ours, theirs, twin) = (schema(&text), their_schema(&text), parse_strictly(&text));
-        let (decoder, datum) = (Decoder::new(&ours, None).unwrap(), random::datum(&mut rng, &ours));
+        let (decoder, datum) = (AvroDecoder::new(&ours, None).unwrap(), random::datum(&mut rng, &ours));
         let value = decoder.decode(&datum, &arena).unwrap();
         assert!(agree(value, &their_value(&theirs, &datum)), "seed {seed}");
         assert_eq!(encode(&ours, value).unwrap(), datum, "seed {seed}");
@@ -103,7 +103,7 @@ fn random_datums_decode_and_encode_as_the_library_does() {
         let afresh = encode(&twin, value).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         assert!(agree(decoder.decode(&afresh, &arena).unwrap(), &their_value(&theirs, &afresh)), "seed {seed}");
         assert_eq!(numbers_by_value(decoder.decode(&afresh, &arena).unwrap()), numbers_by_value(value), "seed {seed}");
-        let resolving = Decoder::new(&ours, Some(&twin)).unwrap();
+        let resolving = AvroDecoder::new(&ours, Some(&twin)).unwrap();
         assert_eq!(as_json(resolving.decode(&datum, &arena).unwrap()), as_json(value), "seed {seed}");
         for length in 0..datum.len().min(40) {
             assert!(decoder.decode(&datum[..length], &arena).is_err(), "seed {seed}");
@@ -111,8 +111,8 @@ fn random_datums_decode_and_encode_as_the_library_does() {
     }
 }
 
-fn parse_strictly(text: &str) -> Arc<Schema> {
-    Arc::new(Schema::parse_strictly(text, &[]).unwrap())
+fn parse_strictly(text: &str) -> Arc<AvroSchema> {
+    Arc::new(AvroSchema::parse_strictly(text, &[]).unwrap())
 }
 
 /// A value's text, the same whichever numeric branch of a union each number took.
@@ -136,7 +136,7 @@ fn random_datums_come_back_from_json() {
     for seed in 0..600 {
         let (mut rng, arena) = (Rng::with_seed(seed), Bump::new());
         let of = schema(&random::any_schema(&mut rng).to_string());
-        let (decoder, datum) = (Decoder::new(&of, None).unwrap(), random::datum(&mut rng, &of));
+        let (decoder, datum) = (AvroDecoder::new(&of, None).unwrap(), random::datum(&mut rng, &of));
         let value = decoder.decode(&datum, &arena).unwrap();
         let Ok(text) = as_json(value) else { continue };
         let back = encode(&of, json::decode(text.as_bytes(), &arena).unwrap())
@@ -154,7 +154,7 @@ fn random_pairs_resolve_as_in_the_library() {
         let (mut rng, arena) = (Rng::with_seed(seed), Bump::new());
         let written = random::plain_schema(&mut rng);
         let (writer, reader) = (written.to_string(), random::evolved(&mut rng, &written).to_string());
-        let decoder = Decoder::new(&schema(&writer), Some(&schema(&reader))).unwrap();
+        let decoder = AvroDecoder::new(&schema(&writer), Some(&schema(&reader))).unwrap();
         let datum = random::datum(&mut rng, &schema(&writer));
         let theirs = their_value(&their_schema(&writer), &datum).resolve(&their_schema(&reader)).unwrap();
         match decoder.decode(&datum, &arena) {

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
-use crate::format::avro::schema::{Kind, Schema, TypeId};
+use crate::format::avro::schema::{AvroKind, AvroSchema, TypeId};
 use crate::format::avro::wire::{self, Size};
 
 pub struct Schemas<'r> {
@@ -120,29 +120,29 @@ pub fn evolved(rng: &mut Rng, schema: &Json) -> Json {
     next
 }
 
-pub fn datum(rng: &mut Rng, schema: &Schema) -> Vec<u8> {
+pub fn datum(rng: &mut Rng, schema: &AvroSchema) -> Vec<u8> {
     let mut out = Vec::new();
     write(rng, schema, schema.root, 0, &mut out);
     out
 }
 
-fn write(rng: &mut Rng, schema: &Schema, id: TypeId, depth: usize, out: &mut Vec<u8>) {
+fn write(rng: &mut Rng, schema: &AvroSchema, id: TypeId, depth: usize, out: &mut Vec<u8>) {
     let bytes = |rng: &mut Rng, count| (0..count).map(|_| rng.u8(..)).collect::<Vec<_>>();
     let winding_up = depth > 6;
     match schema.kind(id) {
-        Kind::Null => {}
-        Kind::Boolean => out.push(rng.u8(..2)),
-        Kind::Int => wire::put_long(out, (rng.i32(..) >> rng.u8(..32)).into()),
-        Kind::Temporal(of) if of.is_int() => wire::put_long(out, (rng.i32(..) >> rng.u8(..32)).into()),
-        Kind::Long | Kind::Temporal(_) => wire::put_long(out, rng.i64(..) >> rng.u8(..64)),
-        Kind::Float => out.extend(bytes(rng, 4)),
-        Kind::Double => out.extend(bytes(rng, 8)),
-        Kind::String => {
+        AvroKind::Null => {}
+        AvroKind::Boolean => out.push(rng.u8(..2)),
+        AvroKind::Int => wire::put_long(out, (rng.i32(..) >> rng.u8(..32)).into()),
+        AvroKind::Temporal(of) if of.is_int() => wire::put_long(out, (rng.i32(..) >> rng.u8(..32)).into()),
+        AvroKind::Long | AvroKind::Temporal(_) => wire::put_long(out, rng.i64(..) >> rng.u8(..64)),
+        AvroKind::Float => out.extend(bytes(rng, 4)),
+        AvroKind::Double => out.extend(bytes(rng, 8)),
+        AvroKind::String => {
             let text: String =
                 (0..rng.u8(..6)).map(|_| if rng.bool() { rng.alphanumeric() } else { rng.char(..) }).collect();
             wire::put_bytes(out, text.as_bytes());
         }
-        Kind::Decimal(size, places) => {
+        AvroKind::Decimal(size, places) => {
             let length = rng.usize(1..=(places.precision * 2 / 5).max(1));
             let unscaled = if places.precision < 3 { vec![rng.u8(..10)] } else { bytes(rng, length) };
             match size {
@@ -151,13 +151,13 @@ fn write(rng: &mut Rng, schema: &Schema, id: TypeId, depth: usize, out: &mut Vec
             }
             out.extend(unscaled);
         }
-        Kind::BigDecimal => wire::put_bytes(out, &[vec![6], bytes(rng, 3), vec![rng.u8(..40)]].concat()),
-        Kind::Enum(of) => wire::put_count(out, rng.usize(..of.symbols.len())),
-        kind @ (Kind::Array(inner) | Kind::Map(inner)) => {
+        AvroKind::BigDecimal => wire::put_bytes(out, &[vec![6], bytes(rng, 3), vec![rng.u8(..40)]].concat()),
+        AvroKind::Enum(of) => wire::put_count(out, rng.usize(..of.symbols.len())),
+        kind @ (AvroKind::Array(inner) | AvroKind::Map(inner)) => {
             for block in 0..if winding_up { 0 } else { rng.u8(..3) } {
                 let (count, mut items) = (rng.i64(1..3), Vec::new());
                 for at in 0..count {
-                    if matches!(kind, Kind::Map(_)) {
+                    if matches!(kind, AvroKind::Map(_)) {
                         wire::put_bytes(&mut items, format!("k{block}{at}").as_bytes());
                     }
                     write(rng, schema, *inner, depth + 1, &mut items);
@@ -171,13 +171,13 @@ fn write(rng: &mut Rng, schema: &Schema, id: TypeId, depth: usize, out: &mut Vec
             }
             out.push(0);
         }
-        Kind::Record(record) => record.fields.iter().for_each(|field| write(rng, schema, field.of, depth + 1, out)),
-        Kind::Union(union) => {
+        AvroKind::Record(record) => record.fields.iter().for_each(|field| write(rng, schema, field.of, depth + 1, out)),
+        AvroKind::Union(union) => {
             let index = union.null.filter(|_| winding_up).unwrap_or_else(|| rng.usize(..union.branches.len()));
             wire::put_count(out, index);
             write(rng, schema, union.branches[index], depth, out);
         }
-        kind @ (Kind::Bytes(_) | Kind::Uuid | Kind::Duration) => {
+        kind @ (AvroKind::Bytes(_) | AvroKind::Uuid | AvroKind::Duration) => {
             let size = kind.size().unwrap();
             let length = if let Size::Fixed(length) = size { length } else { rng.usize(..6) };
             wire::put_sized(out, size, &bytes(rng, length)).unwrap();

@@ -1,13 +1,13 @@
 //! Parsing: what registries serve, what files may not say, and schemas built to do harm.
 
 use super::*;
-use crate::format::schema::Reference;
-use crate::value::shape::Shape;
+use crate::base::value::shape::Shape;
+use crate::format::schema::SchemaReference;
 
-fn parse(text: &str, references: &[&str]) -> Outcome<Schema> {
+fn parse(text: &str, references: &[&str]) -> Outcome<AvroSchema> {
     let references: Vec<_> =
-        references.iter().map(|&text| Reference { name: "other".into(), text: text.into() }).collect();
-    Schema::parse_strictly(text, &references).map_err(|error| error.to_string())
+        references.iter().map(|&text| SchemaReference { name: "other".into(), text: text.into() }).collect();
+    AvroSchema::parse_strictly(text, &references).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn types_and_defaults_that_double_are_cut_off() {
     let (of, arena) = (schema(&doubling), Bump::new());
     assert!(matches!(of.shape(), Shape::Record(_)));
     assert_fails(encode(&of, Value::map(&arena, &[])), "its default is too large");
-    let error = Decoder::new(&of, None).unwrap().decode(&[0], &arena).unwrap_err();
+    let error = AvroDecoder::new(&of, None).unwrap().decode(&[0], &arena).unwrap_err();
     assert!(error.to_string().contains("more than the limit"));
 }
 

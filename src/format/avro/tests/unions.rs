@@ -21,7 +21,7 @@ fn a_scalar_takes_the_closest_branch_that_holds_it() {
 fn a_record_from_avro_keeps_its_branch_by_name() {
     let [opened, closed] = ["Opened", "Closed"].map(|name| record(name, &[("id", r#""int""#)]));
     let (source, arena) = (schema(&format!("[{opened},{closed}]")), Bump::new());
-    let decoder = Decoder::new(&source, None).unwrap();
+    let decoder = AvroDecoder::new(&source, None).unwrap();
     let value = decoder.decode(&[2, 14], &arena).unwrap();
     let edited = set(&arena, value, "id", Value::Int(1));
     assert_eq!(encode(&source, value).unwrap(), [2, 14]);
@@ -78,6 +78,6 @@ fn an_empty_map_or_an_avro_map_stays_a_map() {
     let ints = r#"{"type":"map","values":"int"}"#;
     let union = format!("[{},{ints}]", record("R", &[("a", r#"["null","int"]"#)]));
     assert_eq!(["{}", r#"{"a":1}"#].map(|text| branch(&union, text)), [1, 0]);
-    let (decoder, datum) = (Decoder::new(&schema(ints), None).unwrap(), [2, 2, b'a', 2, 0]);
+    let (decoder, datum) = (AvroDecoder::new(&schema(ints), None).unwrap(), [2, 2, b'a', 2, 0]);
     assert_eq!(encode(&schema(&union), decoder.decode(&datum, &Bump::new()).unwrap()).unwrap()[0], 2);
 }

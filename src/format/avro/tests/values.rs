@@ -1,8 +1,8 @@
 //! The mapping of each type, and what is refused rather than rounded.
 
 use super::*;
+use crate::base::value::{Duration, List, Origin, Timestamp, Typed};
 use crate::format::float;
-use crate::value::{Duration, List, Origin, Timestamp, Typed};
 
 #[test]
 fn the_manuals_examples_convert_both_ways() {
@@ -197,7 +197,7 @@ fn an_edit_leaves_every_other_byte() {
         let items = longs(&[-2, size, 1, 5, 2, n, 1, 5, 1, 1, 7, 0]);
         [&[4, 0, 65][..], &0x7ff0_0000_0000_0123u64.to_le_bytes(), &items].concat()
     };
-    let (decoder, arena, original) = (Decoder::new(&of, Some(&of)).unwrap(), Bump::new(), datum(6, 1));
+    let (decoder, arena, original) = (AvroDecoder::new(&of, Some(&of)).unwrap(), Bump::new(), datum(6, 1));
     let value = decoder.decode(&original, &arena).unwrap();
     let Value::Map(map) = value else { panic!("not a map") };
     assert!(matches!(map.field("price"), Some(Value::Decimal("0.65"))));
@@ -211,7 +211,7 @@ fn an_edit_leaves_every_other_byte() {
 fn bytes_are_not_copied_into_another_schema() {
     let writer = schema(&record("R", &[("a", r#""int""#), ("b", r#""int""#)]));
     let (reader, arena) = (schema(&record("R", &[("b", r#""int""#), ("a", r#""int""#)])), Bump::new());
-    for decoder in [None, Some(&reader)].map(|reader| Decoder::new(&writer, reader).unwrap()).iter() {
+    for decoder in [None, Some(&reader)].map(|reader| AvroDecoder::new(&writer, reader).unwrap()).iter() {
         let value = decoder.decode(&[2, 4], &arena).unwrap();
         assert_eq!(encode(&reader, value).unwrap(), [4, 2]);
         assert_eq!(encode(&reader, set(&arena, value, "a", Value::Int(3))).unwrap(), [4, 6]);

@@ -1,5 +1,5 @@
 use super::*;
-use crate::limits;
+use crate::base::limits;
 
 #[test]
 fn broken_payloads_name_the_field() {

@@ -5,10 +5,10 @@ mod values;
 
 use bumpalo::Bump;
 
-use super::Schema;
+use super::ProtobufSchema;
+use crate::base::value::{Entry, Map, Value};
 use crate::format::json;
 use crate::format::schema::UnknownFields;
-use crate::value::{Entry, Map, Value};
 
 const PROTO3: &str = r#"
 syntax = "proto3";
@@ -47,27 +47,27 @@ message Old {
 extend Old { optional int32 bonus = 100; }
 "#;
 
-fn parse(text: &str) -> Schema {
-    Schema::parse(text, &[]).unwrap()
+fn parse(text: &str) -> ProtobufSchema {
+    ProtobufSchema::parse(text, &[]).unwrap()
 }
 
 /// A schema whose first message is `M`, with these fields.
-fn message(fields: &str) -> Schema {
+fn message(fields: &str) -> ProtobufSchema {
     let (imports, _) = PROTO3.split_once("message All").unwrap();
     parse(&format!("{imports} message M {{ {fields} }}"))
 }
 
-fn encode(schema: &Schema, value: Value<'_>, unknown: UnknownFields) -> Result<Vec<u8>, String> {
+fn encode(schema: &ProtobufSchema, value: Value<'_>, unknown: UnknownFields) -> Result<Vec<u8>, String> {
     let mut out = vec![0xff];
     schema.encode(&[0], value, unknown, &mut out).map_err(|error| error.to_string())?;
     Ok(out.split_off(1))
 }
 
-fn from_json(schema: &Schema, text: &str) -> Result<Vec<u8>, String> {
+fn from_json(schema: &ProtobufSchema, text: &str) -> Result<Vec<u8>, String> {
     encode(schema, json::decode(text.as_bytes(), &Bump::new()).unwrap(), UnknownFields::Error)
 }
 
-fn to_json(schema: &Schema, payload: &[u8]) -> Result<String, String> {
+fn to_json(schema: &ProtobufSchema, payload: &[u8]) -> Result<String, String> {
     let (arena, mut out) = (Bump::new(), Vec::new());
     let written = schema.decode(&[0], payload, &arena).and_then(|value| json::encode(value, &mut out));
     written.map(|()| String::from_utf8(out).unwrap()).map_err(|error| error.to_string())
@@ -87,7 +87,12 @@ fn touched<'a>(value: Value<'a>, arena: &'a Bump) -> Value<'a> {
     }
 }
 
-fn rewrite(from: &Schema, payload: &[u8], to: &Schema, unknown: UnknownFields) -> Result<Vec<u8>, String> {
+fn rewrite(
+    from: &ProtobufSchema,
+    payload: &[u8],
+    to: &ProtobufSchema,
+    unknown: UnknownFields,
+) -> Result<Vec<u8>, String> {
     let arena = Bump::new();
     encode(to, touched(from.decode(&[0], payload, &arena).map_err(|error| error.to_string())?, &arena), unknown)
 }

@@ -7,7 +7,7 @@ use prost_reflect::{DynamicMessage, Kind, MessageDescriptor, ReflectMessage, Val
 use super::super::{compile, read_indexes};
 use super::*;
 
-fn subjects() -> [(Schema, MessageDescriptor); 2] {
+fn subjects() -> [(ProtobufSchema, MessageDescriptor); 2] {
     [PROTO3, PROTO2].map(|text| (parse(text), compile::compile(text, &[]).unwrap().messages.remove(0).1))
 }
 

@@ -4,8 +4,8 @@ use prost::Message;
 
 use super::super::{compile, read_indexes, write_indexes};
 use super::*;
-use crate::format::schema::Reference;
-use crate::value::shape::Shape;
+use crate::base::value::shape::Shape;
+use crate::format::schema::SchemaReference;
 
 const MONEY: &str = "syntax = 'proto3'; package pay; message Money { int64 cents = 1; optional string unit = 2; }";
 const ORDER: &str = "syntax = 'proto3'; package shop;
@@ -14,16 +14,16 @@ const ORDER: &str = "syntax = 'proto3'; package shop;
       message Line {} }
     message Refund { message Line {} message Reason {} }";
 
-fn reference(name: &str, text: &str) -> Reference {
-    Reference { name: name.into(), text: text.into() }
+fn reference(name: &str, text: &str) -> SchemaReference {
+    SchemaReference { name: name.into(), text: text.into() }
 }
 
-fn money() -> [Reference; 1] {
+fn money() -> [SchemaReference; 1] {
     [reference("pay/money.proto", MONEY)]
 }
 
 /// As Python registers it: under the writer's file name, and without JSON names.
-fn as_descriptor(text: &str, references: &[Reference]) -> String {
+fn as_descriptor(text: &str, references: &[SchemaReference]) -> String {
     let mut file = compile::compile(text, references).unwrap().file.file_descriptor_proto().clone();
     (file.name, file.source_code_info) = (Some("theirs.proto".into()), None);
     file.message_type.iter_mut().flat_map(|message| &mut message.field).for_each(|field| field.json_name = None);
@@ -33,22 +33,22 @@ fn as_descriptor(text: &str, references: &[Reference]) -> String {
 #[test]
 fn source_and_descriptors_are_the_same_schema() {
     fn shareable(_: &(impl Send + Sync + std::fmt::Debug)) {}
-    let source = Schema::parse(ORDER, &money()).unwrap();
+    let source = ProtobufSchema::parse(ORDER, &money()).unwrap();
     shareable(&source);
     let references = [
         reference("google/protobuf/timestamp.proto", "ignored"),
         reference("pay/money.proto", &as_descriptor(MONEY, &[])),
     ];
     for text in [as_descriptor(ORDER, &money()), format!("// A comment.\n{}", ORDER.replace(' ', "  "))] {
-        assert!(Schema::parse(&text, &references).unwrap().same_as(&source));
-        assert_eq!(Schema::imports(&text).unwrap(), ["pay/money.proto"]);
+        assert!(ProtobufSchema::parse(&text, &references).unwrap().same_as(&source));
+        assert_eq!(ProtobufSchema::imports(&text).unwrap(), ["pay/money.proto"]);
     }
     for text in [PROTO2, PROTO3] {
         assert!(parse(&as_descriptor(text, &[])).same_as(&parse(text)));
     }
     for (old, new) in [("int64", "sint64"), ("= 1", "= 9"), ("optional", ""), ("cents", "units")] {
         let changed = [reference("pay/money.proto", &MONEY.replace(old, new))];
-        assert!(!Schema::parse(ORDER, &changed).unwrap().same_as(&source), "{old}");
+        assert!(!ProtobufSchema::parse(ORDER, &changed).unwrap().same_as(&source), "{old}");
     }
 }
 
@@ -64,7 +64,7 @@ fn a_map_may_be_spelt_as_its_entry_type() {
 
 #[test]
 fn schema_errors_give_their_place() {
-    let error = |text: &str, references: &[Reference]| Schema::parse(text, references).unwrap_err().0;
+    let error = |text: &str, references: &[SchemaReference]| ProtobufSchema::parse(text, references).unwrap_err().0;
     assert!(error("syntax = 'proto3';\nmessage M { int32 a = ; }", &[]).starts_with("line 2, column 23: expected"));
     assert_eq!(error("syntax = 'proto3';\nmessage M { N a = 1; }", &[]), "line 2, column 13: name 'N' is not defined");
     assert_eq!(error(ORDER, &[]), "line 2, column 5: import 'pay/money.proto' not found");
@@ -87,7 +87,7 @@ fn a_damaged_descriptor_is_refused_or_usable() {
         let mut bytes = random.choice(&sound).unwrap().clone();
         let at = random.usize(..bytes.len());
         bytes[at] ^= 1 << random.u8(..7);
-        match Schema::parse(&BASE64_STANDARD.encode(bytes), &[]) {
+        match ProtobufSchema::parse(&BASE64_STANDARD.encode(bytes), &[]) {
             Ok(schema) if to_json(&schema, &[]).is_ok() => assert!(from_json(&schema, "{}").is_ok(), "seed {seed}"),
             _ => refused += 1,
         }
@@ -97,7 +97,7 @@ fn a_damaged_descriptor_is_refused_or_usable() {
 
 #[test]
 fn messages_are_found_by_name_and_by_indexes() {
-    let schema = Schema::parse(ORDER, &money()).unwrap();
+    let schema = ProtobufSchema::parse(ORDER, &money()).unwrap();
     let named = |name| schema.message_named(name).map_err(|error| error.0);
     assert_eq!(named(None).unwrap(), [0]);
     assert_eq!(named(Some("shop.Refund")).unwrap(), [1]);
@@ -110,7 +110,7 @@ fn messages_are_found_by_name_and_by_indexes() {
         assert_eq!(schema.message_name(indexes), None);
         assert!(schema.decode(indexes, &[], &Bump::new()).is_err());
     }
-    let descriptor = Schema::parse(&as_descriptor(ORDER, &money()), &money()).unwrap();
+    let descriptor = ProtobufSchema::parse(&as_descriptor(ORDER, &money()), &money()).unwrap();
     assert_eq!(descriptor.message_named(Some("Order.Line")).unwrap(), [0, 1]);
 }
 

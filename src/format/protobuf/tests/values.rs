@@ -1,7 +1,7 @@
 use super::super::number;
 use super::*;
+use crate::base::value::Timestamp;
 use crate::format::float;
-use crate::value::Timestamp;
 
 /// One field of this type, from JSON and back.
 fn through(kind: &str, text: &str) -> Result<String, String> {

@@ -3,9 +3,9 @@
 use super::super::rig::{header_of, status};
 use super::super::{header, record};
 use super::rig;
+use crate::base::record::Record;
 use crate::call::Ask;
-use crate::compatibility::golden;
-use crate::record::Record;
+use crate::tests::compatibility::golden;
 
 const STEPS: [(&str, &str); 9] = [
     ("idempotency key", "steps: [http: 'http://pay/', http: 'http://pay/']"),
@@ -43,7 +43,7 @@ fn ids(from: &str, steps: &str, is_corrected: bool) -> String {
     let compensations = rig.lines.iter().filter(|line| line.starts_with("undo "));
     ids.extend(compensations.map(|line| line.split_once("x-event-id=").unwrap().1.to_owned()));
     if rig.stage.has_state() {
-        ids.extend(rig.rehearsal.state().keys().map(hex::encode));
+        ids.extend(rig.driver.state().keys().map(hex::encode));
     }
     assert!(!ids.is_empty(), "{from}, {steps}: {:?}", rig.lines);
     ids.join(" ")

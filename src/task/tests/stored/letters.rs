@@ -4,29 +4,30 @@ use bumpalo::Bump;
 
 use super::super::{NOW_MS, header, record};
 use super::{line, rig};
-use crate::codec::Catalog;
-use crate::compatibility::golden;
-use crate::record::{Header, Record};
-use crate::registry::{Purpose, Resolver};
-use crate::task::dead_letter::Letter;
-use crate::task::input::Past;
-use crate::task::report::Report;
-use crate::task::{Context, Correction, Effects, Failure, LetterForm, TopicRules};
+use crate::base::record::{Header, Record};
+use crate::format::codec::Catalog;
+use crate::format::registry::{Purpose, Resolver};
+use crate::stored::headers::Past;
+use crate::stored::replay::Correction;
+use crate::task::dead_letter::DeadLetterWriter;
+use crate::task::report::FailureReport;
+use crate::task::{Context, DeadLetterForm, Effects, Failure, TopicRules};
+use crate::tests::compatibility::golden;
 
 fn written(envelope: &str, variant: &str) -> String {
     let (settings, form) = match variant {
-        "redacted" => (", redact: true", LetterForm::Whole),
-        "spring" => (", headers: spring", LetterForm::Whole),
-        "pointer" => ("", LetterForm::Pointer),
-        "bare pointer" => ("", LetterForm::BarePointer),
-        _ => ("", LetterForm::Whole),
+        "redacted" => (", redact: true", DeadLetterForm::Whole),
+        "spring" => (", headers: spring", DeadLetterForm::Whole),
+        "pointer" => ("", DeadLetterForm::Pointer),
+        "bare pointer" => ("", DeadLetterForm::BarePointer),
+        _ => ("", DeadLetterForm::Whole),
     };
     let rig = rig(&format!("from: in, on_error: {{dead_letter: {{envelope: {envelope}{settings}}}}}"));
     let headers = [header("n", b"\0\xff"), Header { name: b"none", value: None }];
     let whole = Record { key: Some(b"\xff"), headers: &headers, ..record("oops") };
     let record = &if variant == "tombstone" { Record { value: None, timestamp: None, ..whole } } else { whole };
-    let (home, failure) = (&rig.rehearsal.task().home, &Failure::invalid("steps[0].require", "no"));
-    let mut report = Report {
+    let (home, failure) = (&rig.driver.task().home, &Failure::invalid("steps[0].require", "no"));
+    let mut report = FailureReport {
         stage: &home.stage,
         source: &home.partition,
         record,
@@ -55,7 +56,9 @@ fn written(envelope: &str, variant: &str) -> String {
             verdicts: None,
         };
         let mut effects = Effects::default();
-        match (Letter { home, record, report, compensation: compensation.clone(), context }).write(form, &mut effects) {
+        match (DeadLetterWriter { home, record, report, compensation: compensation.clone(), context })
+            .write(form, &mut effects)
+        {
             Ok(_) => return line(&format!("{envelope} {variant}"), &effects.get(0)),
             Err(need) => catalog.learn(&need, resolver.answer(&need).unwrap()),
         }

@@ -7,8 +7,8 @@ mod versions;
 
 use super::library;
 use super::rig::Rig;
-use crate::compatibility::{plan, stored};
 use crate::task::Written;
+use crate::tests::compatibility::{plan, stored};
 
 /// `stage` has the entries of a flow mapping. The file's hash is in what is stored, so its text must stay as it is.
 fn rig(stage: &str) -> Rig {

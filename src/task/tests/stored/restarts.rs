@@ -4,13 +4,14 @@
 use super::super::rig::Rig;
 use super::super::{NOW_MS, header, record};
 use super::{line, rig};
-use crate::codec::Catalog;
-use crate::compatibility::golden;
-use crate::compatibility::stored::{self, Stored};
-use crate::record::{Header, NextOffset, Record};
-use crate::state::{Changes, Checkpoint, MemoryStore, State, Store, decode_change};
-use crate::task::report::Stamp;
-use crate::task::{Bookmark, Position};
+use crate::base::record::{Header, NextOffset, Record};
+use crate::format::codec::Catalog;
+use crate::store::{Changes, Checkpoint, MemoryStore, State, Store, decode_change};
+use crate::stored::headers::StoredBlock;
+use crate::stored::offset_metadata::OffsetMetadata;
+use crate::task::Position;
+use crate::tests::compatibility::golden;
+use crate::tests::compatibility::stored::{self, Stored};
 
 const CALL: &str = "http: 'http://pay/{value}'";
 const TIER: &str = "on_error: {attempts: 1, retry: [10s], breaker: off}";
@@ -37,7 +38,7 @@ impl Restart<'_> {
         // With the same idempotency keys, and leaving the same behind.
         unbroken.calls.clear();
         assert!((self.after)(unbroken.fail(&[])).calls == restarted.calls, "its calls differ");
-        assert_eq!(restarted.rehearsal.state(), unbroken.rehearsal.state());
+        assert_eq!(restarted.driver.state(), unbroken.driver.state());
     }
 }
 
@@ -46,10 +47,11 @@ fn checkpoint() -> Checkpoint {
 }
 
 fn all_stored(rig: &Rig) -> String {
-    let Position { next, bookmark } = rig.rehearsal.task().position();
-    let mut lines = stored::line("offset", Some(next.0.to_string().as_bytes()), Some(bookmark.encode().as_bytes()), []);
+    let Position { next, offset_metadata } = rig.driver.task().position();
+    let mut lines =
+        stored::line("offset", Some(next.0.to_string().as_bytes()), Some(offset_metadata.encode().as_bytes()), []);
     let mut changelog = State::new(Box::<MemoryStore>::default(), checkpoint());
-    rig.rehearsal.state().into_iter().for_each(|(key, value)| changelog.set(key[..].into(), Some(value)));
+    rig.driver.state().into_iter().for_each(|(key, value)| changelog.set(key[..].into(), Some(value)));
     changelog.seal(|key, value| lines += &stored::line("changelog", Some(key), value, []));
     for written in rig.effects.iter().flat_map(|effects| (0..effects.len()).map(|at| effects.get(at))) {
         match rig.stage.topic(written.address.output) {
@@ -64,15 +66,16 @@ fn restore(rig: &mut Rig, all: &[Stored]) {
     let labelled = |label: &'static str| all.iter().filter(move |it| it.label == label);
     let text = |bytes: &Option<Vec<u8>>| String::from_utf8(bytes.clone().unwrap()).unwrap();
     let offset = labelled("offset").next().unwrap();
-    let (next, bookmark) = (text(&offset.key).parse().unwrap(), Bookmark::decode(&text(&offset.value)).unwrap());
+    let (next, offset_metadata) =
+        (text(&offset.key).parse().unwrap(), OffsetMetadata::decode(&text(&offset.value)).unwrap());
 
     let changes = labelled("changelog").map(|it| decode_change(it.key.as_deref(), it.value.as_deref()).unwrap());
     let mut store = Box::<MemoryStore>::default();
     store.apply(Changes::from_iter(changes), &checkpoint()).unwrap();
     rig.offset = next;
-    rig.rehearsal.reopen(Position { next: NextOffset(next), bookmark }, State::new(store, checkpoint()));
+    rig.driver.reopen(Position { next: NextOffset(next), offset_metadata }, State::new(store, checkpoint()));
     for retry in labelled("in.t.s.retry.1") {
-        rig.rehearsal.offer_retry(&retry.record(&retry.headers()), &Catalog::default());
+        rig.driver.offer_retry(&retry.record(&retry.headers()), &Catalog::default());
     }
 }
 
@@ -210,7 +213,7 @@ fn the_dead_letter_of_a_window() {
             for file in ["task-v1/window-letter.tsv", "task-v1/window-letter-with-kind.tsv"] {
                 let letter = Stored::all(file).pop().unwrap();
                 let headers = letter.headers();
-                let (own, stamp) = Stamp::split(&headers);
+                let (own, stamp) = StoredBlock::split(&headers);
                 assert!(stamp.unwrap().is_of_window(own));
                 rig.replay_window(0, Record { headers: own, ..record(r#"{"n":2}"#) });
             }

@@ -2,32 +2,33 @@
 
 use super::super::{header, record};
 use super::rig;
-use crate::compatibility::golden;
-use crate::compatibility::stored::Stored;
-use crate::record::Record;
-use crate::state::decode_change;
-use crate::task::input::Input;
-use crate::task::replay::{self, Errand};
-use crate::task::{Blocked, Correction, retry};
+use crate::base::record::Record;
+use crate::store::decode_change;
+use crate::stored::replay::Correction;
+use crate::task::input_record::InputRecord;
+use crate::task::replay::{self, ReplayCommand};
+use crate::task::{Blocked, retry};
+use crate::tests::compatibility::golden;
+use crate::tests::compatibility::stored::Stored;
 
 #[test]
 fn the_errands_of_version_1_are_read() {
     let (rig, golden) = (rig("from: in"), golden::read("replay-v1.txt"));
     let pairs = |at| golden.lines().nth(at).unwrap().split(' ').map(|pair| pair.split_once('=').unwrap());
     let blocks = [0, 1].map(|at| Vec::from_iter(pairs(at).map(|(name, value)| header(name, value.as_bytes()))));
-    let [replay, release] = blocks.each_ref().map(|headers| {
-        replay::read(&Record { offset: 0, headers, ..record("5") }, &rig.rehearsal.task().home).unwrap()
-    });
-    let Some(Errand::Replay(input)) = replay else { panic!("it is not read as a replay") };
+    let [replay, release] = blocks
+        .each_ref()
+        .map(|headers| replay::read(&Record { offset: 0, headers, ..record("5") }, &rig.driver.task().home).unwrap());
+    let Some(ReplayCommand::Replay(input)) = replay else { panic!("it is not read as a replay") };
     assert_eq!((input.record.offset, input.record.timestamp), (7, record("5").timestamp));
     assert_eq!((input.past.replays, input.past.correction), (2, Some(Correction::of(&record("5")))));
-    assert!(matches!(release, Some(Errand::Release(Input { record: Record { offset: 7, .. }, .. }))));
+    assert!(matches!(release, Some(ReplayCommand::Release(InputRecord { record: Record { offset: 7, .. }, .. }))));
 }
 
 #[test]
 fn a_newer_retry_or_errand_stops_the_task() {
     let (rig, stored) = (rig("from: in"), Stored::all("task-v1/corrected-retry.tsv").pop().unwrap());
-    let (home, mut headers) = (&rig.rehearsal.task().home, stored.headers());
+    let (home, mut headers) = (&rig.driver.task().home, stored.headers());
     assert!(retry::read(&stored.record(&headers), home).unwrap().is_some());
     headers[0] = header("x-letter-version", b"2");
     assert!(matches!(retry::read(&stored.record(&headers), home), Err(Blocked::NewerRetry(2))));

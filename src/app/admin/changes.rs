@@ -1,0 +1,111 @@
+//! The API's changes. Each is signed with a name and a reason.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::refusal::ApiError;
+use super::site::AdminState;
+use crate::ops::dead_letters::{CloseRequest, DeadLetterFilter, Disposition};
+
+const MAX_NAME_LENGTH: usize = 100;
+const MAX_REASON_LENGTH: usize = 500;
+
+type Body = Result<Json<ChangeRequest>, JsonRejection>;
+type ApiResult = Result<(StatusCode, Json<Value>), ApiError>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChangeRequest {
+    by: String,
+    reason: String,
+    cause: Option<String>,
+    letter: Option<String>,
+}
+
+impl ChangeRequest {
+    fn checked(body: Body) -> Result<ChangeRequest, ApiError> {
+        let Json(change) = body?;
+        let by = one_line("by", &change.by, MAX_NAME_LENGTH)?;
+        Ok(ChangeRequest { by, reason: one_line("reason", &change.reason, MAX_REASON_LENGTH)?, ..change })
+    }
+
+    /// Never all letters by omission.
+    fn filter(&self) -> Result<DeadLetterFilter, ApiError> {
+        match (&self.cause, &self.letter) {
+            (Some(cause), None) if !cause.trim().is_empty() => {
+                Ok(DeadLetterFilter { cause: Some(cause.clone()), ..DeadLetterFilter::default() })
+            }
+            (None, Some(id)) => Ok(DeadLetterFilter {
+                ids: vec![id.parse().map_err(ApiError::bad_request)?],
+                ..DeadLetterFilter::default()
+            }),
+            _ => Err(ApiError::bad_request("give either `cause` or `letter`")),
+        }
+    }
+}
+
+/// These end up in logs and on terminals.
+fn one_line(field: &str, text: &str, max_length: usize) -> Result<String, ApiError> {
+    let text = text.trim();
+    if !(1..=max_length).contains(&text.chars().count()) || text.contains(char::is_control) {
+        return Err(ApiError::bad_request(format!("`{field}` must be one line of 1 to {max_length} characters")));
+    }
+    Ok(text.to_owned())
+}
+
+pub async fn replay(State(site): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+    close(site, &stage, Disposition::Replay, &ChangeRequest::checked(body)?)
+}
+
+pub async fn discard(State(site): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+    close(site, &stage, Disposition::Discard, &ChangeRequest::checked(body)?)
+}
+
+pub async fn pause(State(site): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+    switch(&site, &stage, true, ChangeRequest::checked(body)?).await
+}
+
+pub async fn resume(State(site): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+    switch(&site, &stage, false, ChangeRequest::checked(body)?).await
+}
+
+/// Only starts the work, which may outlast any request.
+fn close(site: Arc<AdminState>, stage: &str, action: Disposition, change: &ChangeRequest) -> ApiResult {
+    let sampler = Arc::clone(site.sampler(stage)?);
+    let order = CloseRequest::new(action, change.filter()?, change.by.clone(), change.reason.clone());
+    let id = site.jobs.begin(stage, &order)?;
+    let answer = json!({"job": id});
+    tokio::spawn(async move {
+        let (watcher, job) = (Arc::clone(&site), id.clone());
+        let work =
+            sampler.desk.work(move |desk| desk.office()?.close(&order, &mut |it| watcher.jobs.advance(&job, it)));
+        let outcome = work.await;
+        sampler.expire();
+        site.jobs.end(&id, outcome);
+    });
+    Ok((StatusCode::ACCEPTED, Json(answer)))
+}
+
+async fn switch(site: &AdminState, stage: &str, paused: bool, change: ChangeRequest) -> ApiResult {
+    if change.cause.is_some() || change.letter.is_some() {
+        return Err(ApiError::bad_request("a pause is of a whole stage, and takes no `cause` or `letter`"));
+    }
+    let (sampler, reason) = (site.sampler(stage)?, format!("{} ({})", change.reason, change.by));
+    if !paused && let Some(moved) = sampler.desk.work(|desk| desk.moved_keys()).await? {
+        return Err(ApiError::new(StatusCode::CONFLICT, moved.to_string().replace('\n', " ")));
+    }
+    let switched = sampler.desk.work(move |desk| Ok(desk.control()?.switch(&desk.stage, paused, reason)?)).await?;
+    sampler.expire();
+    if !switched {
+        let state = if paused { "already paused" } else { "not paused" };
+        return Err(ApiError::new(StatusCode::CONFLICT, format!("stage `{stage}` is {state}")));
+    }
+    tracing::info!(stage, by = change.by, "{} through the admin server", if paused { "paused" } else { "resumed" });
+    Ok((StatusCode::OK, Json(json!({"paused": paused}))))
+}

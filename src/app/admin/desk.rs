@@ -1,0 +1,69 @@
+//! One stage's way to Kafka. No client is made until someone asks for something.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::kafka::Cluster;
+use crate::ops::control::{Control, MovedKeys, partition_counts};
+use crate::ops::dead_letters::DeadLetterTopics;
+use crate::ops::status::Monitor;
+use crate::plan::{Plan, Stage};
+
+#[derive(Clone)]
+pub struct StageClients {
+    pub stage: Arc<Stage>,
+    plan: Arc<Plan>,
+    /// Shared by the desks.
+    cluster: Arc<OnceLock<Arc<Cluster>>>,
+}
+
+impl StageClients {
+    pub fn for_each(plan: &Arc<Plan>, stages: &[Arc<Stage>]) -> impl Iterator<Item = StageClients> {
+        let cluster = Arc::default();
+        stages.iter().map(move |stage| StageClients {
+            stage: Arc::clone(stage),
+            plan: Arc::clone(plan),
+            cluster: Arc::clone(&cluster),
+        })
+    }
+
+    /// Runs `work` off the server's thread, since every other method here blocks.
+    pub async fn work<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&StageClients) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let desk = self.clone();
+        tokio::task::spawn_blocking(move || {
+            desk.cluster.get().inspect(|cluster| cluster.drain_notices());
+            work(&desk)
+        })
+        .await?
+    }
+
+    pub fn monitor(&self) -> anyhow::Result<Monitor> {
+        Monitor::open(&self.plan, &self.stage, self.cluster()?)
+    }
+
+    pub fn office(&self) -> anyhow::Result<DeadLetterTopics> {
+        DeadLetterTopics::open(&self.plan, &self.stage, self.cluster()?)
+    }
+
+    pub fn control(&self) -> anyhow::Result<Control> {
+        self.cluster()?.existing(&self.plan.control_topic())?;
+        Ok(Control::open(&self.plan, &self.stage.group)?)
+    }
+
+    /// Those that keep the stage paused, whatever an operator has asked for.
+    pub fn moved_keys(&self) -> anyhow::Result<Option<MovedKeys>> {
+        let counts = partition_counts(&self.stage, &self.cluster()?.topics(self.stage.topics())?);
+        Ok(self.control()?.moved_keys(&self.stage, &counts).filter(|moved| !moved.is_only_order))
+    }
+
+    /// Several may connect at once, and all but one in vain. With a lock, each would wait out the others' failures.
+    fn cluster(&self) -> anyhow::Result<&Arc<Cluster>> {
+        if let Some(cluster) = self.cluster.get() {
+            return Ok(cluster);
+        }
+        let connected = Cluster::connect(&self.plan.kafka, &self.plan.control_topic())?;
+        Ok(self.cluster.get_or_init(|| Arc::new(connected)))
+    }
+}

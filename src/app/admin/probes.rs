@@ -1,0 +1,30 @@
+//! What Prometheus and an orchestrator ask for.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+
+use super::site::AdminState;
+use crate::engine::metrics::Metrics;
+
+pub async fn metrics(State(site): State<Arc<AdminState>>) -> impl IntoResponse {
+    let statuses = Vec::from_iter(site.samples().await.into_iter().filter_map(|sample| sample.status));
+    ([(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)], site.metrics.render(&statuses))
+}
+
+pub async fn health(State(site): State<Arc<AdminState>>) -> impl IntoResponse {
+    verdict(site.metrics.is_alive())
+}
+
+pub async fn readiness(State(site): State<Arc<AdminState>>) -> impl IntoResponse {
+    verdict(site.metrics.is_ready())
+}
+
+fn verdict(checked: Result<(), String>) -> (StatusCode, String) {
+    match checked {
+        Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+        Err(trouble) => (StatusCode::SERVICE_UNAVAILABLE, trouble + "\n"),
+    }
+}

@@ -1,0 +1,95 @@
+//! The API's questions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, State};
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::refusal::ApiError;
+use super::site::AdminState;
+use crate::base::record::now_ms;
+use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter, DeadLetterId, DeadLetterSummary};
+use crate::ops::graph;
+
+const PAGE_LENGTH: usize = 50;
+
+type RawFields = BTreeMap<String, Box<RawValue>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OfCause {
+    cause: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WithId {
+    id: String,
+}
+
+pub async fn topology(State(site): State<Arc<AdminState>>) -> Json<Value> {
+    Json(json!({
+        "name": site.plan.name,
+        "version": site.plan.stages().next().map(|stage| &stage.version),
+        "release": env!("CARGO_PKG_VERSION"),
+        "canChange": site.plan.admin.as_ref().is_some_and(|admin| admin.token.is_some()),
+        "graph": graph::of(&site.plan),
+    }))
+}
+
+pub async fn overview(State(site): State<Arc<AdminState>>) -> Json<Value> {
+    let samples = site.samples().await;
+    let stages = site.metrics.live().into_iter().zip(samples).map(
+        |(live, sample)| json!({"name": live.stage, "live": live, "status": sample.status, "statusError": sample.error}),
+    );
+    let not_ready = site.metrics.is_ready().err();
+    Json(json!({"at": now_ms(), "notReady": not_ready, "stages": Vec::from_iter(stages), "jobs": *site.jobs.list()}))
+}
+
+pub async fn causes(
+    State(site): State<Arc<AdminState>>,
+    Path(stage): Path<String>,
+) -> Result<Json<DeadLetterSummary>, ApiError> {
+    site.scan(&stage, |desk| desk.office()?.summary(&DeadLetterFilter::default(), &mut |_| {})).await.map(Json)
+}
+
+/// The first open letters, without their values and headers.
+pub async fn letters(
+    State(site): State<Arc<AdminState>>,
+    Path(stage): Path<String>,
+    query: Result<Query<OfCause>, QueryRejection>,
+) -> Result<Json<Vec<RawFields>>, ApiError> {
+    let filter = DeadLetterFilter { cause: query?.0.cause, ..DeadLetterFilter::default() };
+    let in_brief = |detail: &DeadLetterDetail| {
+        let mut fields = fields_of(detail)?;
+        fields.retain(|name, _| !name.starts_with("value") && name != "headers");
+        Ok(fields)
+    };
+    site.scan(&stage, move |desk| desk.office()?.page(&filter, PAGE_LENGTH)?.iter().map(in_brief).collect())
+        .await
+        .map(Json)
+}
+
+pub async fn letter(
+    State(site): State<Arc<AdminState>>,
+    Path(stage): Path<String>,
+    query: Result<Query<WithId>, QueryRejection>,
+) -> Result<Json<RawFields>, ApiError> {
+    let id: DeadLetterId = query?.id.parse().map_err(ApiError::bad_request)?;
+    site.scan(&stage, move |desk| fields_of(&desk.office()?.detail(&id)?)).await.map(Json)
+}
+
+/// The key and the value go as JSON text inside strings, since a browser's parser would round their large integers.
+fn fields_of(detail: &DeadLetterDetail) -> anyhow::Result<RawFields> {
+    let mut fields: RawFields = serde_json::from_str(&serde_json::to_string(detail)?)?;
+    for side in ["key", "value"] {
+        let json = fields.remove(side).unwrap_or_default();
+        fields.insert(format!("{side}Json"), to_raw_value(json.get())?);
+    }
+    Ok(fields)
+}

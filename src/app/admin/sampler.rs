@@ -1,0 +1,90 @@
+//! A stage's status, sampled when someone asks, once for all who ask, and never waited on for long.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use super::desk::StageClients;
+use crate::base::text;
+use crate::ops::status::{Monitor, StageStatus};
+
+const FRESH_FOR: Duration = Duration::from_secs(2);
+/// After that, no figures are better than old ones.
+const KEPT_FOR: Duration = Duration::from_secs(120);
+/// Half of what Prometheus allows a scrape by default.
+const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+pub struct Sampler {
+    pub desk: StageClients,
+    monitor: Mutex<Option<Monitor>>,
+    state: watch::Sender<SamplerState>,
+}
+
+pub struct Sample {
+    pub status: Option<StageStatus>,
+    /// Why `status` is old or missing.
+    pub error: Option<String>,
+}
+
+#[derive(Default)]
+struct SamplerState {
+    /// Until when the sample that is being taken is waited for.
+    awaited_until: Option<Instant>,
+    fresh_until: Option<Instant>,
+    last: Option<(Instant, StageStatus)>,
+    error: Option<String>,
+}
+
+impl Sampler {
+    pub fn new(desk: StageClients) -> Sampler {
+        Sampler { desk, monitor: Mutex::default(), state: watch::Sender::default() }
+    }
+
+    pub async fn recent(self: &Arc<Self>) -> Sample {
+        self.state.send_if_modified(|state| self.begin_if_due(state));
+        let (mut watched, awaited_until) = (self.state.subscribe(), self.state.borrow().awaited_until);
+        if let Some(deadline) = awaited_until {
+            _ = timeout_at(deadline, watched.wait_for(|state| state.awaited_until.is_none())).await;
+        }
+        let state = watched.borrow();
+        Sample {
+            status: state.last.as_ref().filter(|(at, _)| at.elapsed() < KEPT_FOR).map(|(_, status)| status.clone()),
+            error: state.error.clone().or_else(|| state.awaited_until.map(|_| "Kafka is slow to answer".to_owned())),
+        }
+    }
+
+    /// After a change, which the next sample should show.
+    pub fn expire(&self) {
+        self.state.send_modify(|state| state.fresh_until = None);
+    }
+
+    fn begin_if_due(self: &Arc<Self>, state: &mut SamplerState) -> bool {
+        let now = Instant::now();
+        let is_due = state.awaited_until.is_none() && state.fresh_until.is_none_or(|until| until <= now);
+        if is_due {
+            state.awaited_until = Some(now + if state.error.is_some() { PATIENCE_AFTER_FAILURE } else { PATIENCE });
+            tokio::spawn(Arc::clone(self).take());
+        }
+        is_due
+    }
+
+    async fn take(self: Arc<Self>) {
+        let sampler = Arc::clone(&self);
+        let taken =
+            self.desk.work(move |desk| match &mut *sampler.monitor.lock().unwrap_or_else(PoisonError::into_inner) {
+                Some(monitor) => monitor.sample(),
+                none => none.insert(desk.monitor()?).sample(),
+            });
+        let (taken, now) = (taken.await, Instant::now());
+        self.state.send_modify(|state| {
+            (state.awaited_until, state.fresh_until) = (None, Some(now + FRESH_FOR));
+            state.error = taken.as_ref().err().map(text::with_causes);
+            if let Ok(status) = taken {
+                state.last = Some((now, status));
+            }
+        });
+    }
+}

@@ -1,0 +1,68 @@
+//! What the routes share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use futures_util::future::join_all;
+use tokio::sync::Semaphore;
+
+use super::desk::StageClients;
+use super::jobs::Jobs;
+use super::refusal::ApiError;
+use super::sampler::{Sample, Sampler};
+use crate::engine::metrics::Metrics;
+use crate::plan::{Plan, Stage};
+
+/// A scan can take a whole core from the workers.
+const MAX_SCANS: usize = 2;
+const SCAN_QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct AdminState {
+    pub plan: Arc<Plan>,
+    pub metrics: Arc<Metrics>,
+    pub jobs: Jobs,
+    /// One for each stage that this copy runs.
+    samplers: Vec<Arc<Sampler>>,
+    scans: Arc<Semaphore>,
+}
+
+impl AdminState {
+    pub fn new(plan: &Arc<Plan>, stages: &[Arc<Stage>], metrics: &Arc<Metrics>) -> AdminState {
+        AdminState {
+            plan: Arc::clone(plan),
+            metrics: Arc::clone(metrics),
+            jobs: Jobs::default(),
+            samplers: StageClients::for_each(plan, stages).map(Sampler::new).map(Arc::new).collect(),
+            scans: Arc::new(Semaphore::new(MAX_SCANS)),
+        }
+    }
+
+    pub fn sampler(&self, stage: &str) -> Result<&Arc<Sampler>, ApiError> {
+        let found = self.samplers.iter().find(|sampler| sampler.desk.stage.name == stage);
+        found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("this copy runs no stage `{stage}`")))
+    }
+
+    /// In the order of the stages.
+    pub async fn samples(&self) -> Vec<Sample> {
+        join_all(self.samplers.iter().map(Sampler::recent)).await
+    }
+
+    /// Waits its turn to read a stage's dead letters.
+    pub async fn scan<T: Send + 'static>(
+        &self,
+        stage: &str,
+        read: impl FnOnce(&StageClients) -> anyhow::Result<T> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let desk = &self.sampler(stage)?.desk;
+        let Ok(turn) = tokio::time::timeout(SCAN_QUEUE_TIMEOUT, Arc::clone(&self.scans).acquire_owned()).await else {
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "other scans are under way; ask again later"));
+        };
+        // The turn goes with the work, which does not end when its client leaves.
+        let work = desk.work(move |desk| {
+            let _turn = turn;
+            read(desk)
+        });
+        Ok(work.await?)
+    }
+}

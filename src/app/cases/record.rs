@@ -1,0 +1,97 @@
+//! A record that a case sends, and the parts that it shares with expectations and replies.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::{Data, keys, literal};
+use crate::base::value::Timestamp;
+use crate::plan::Stage;
+use crate::topology::reader::{Fields, YamlReader, listed};
+use crate::topology::yaml::{Node, NodeContent};
+
+pub struct SentRecord {
+    pub place: usize,
+    pub topic: String,
+    pub partition: i32,
+    pub timestamp: Option<i64>,
+    pub key: Data,
+    pub value: Payload,
+    pub headers: Vec<(String, Option<String>)>,
+}
+
+pub enum Payload {
+    /// To be written in the topic's format. Null is a tombstone.
+    Data(Data),
+    Bytes(Vec<u8>),
+}
+
+pub fn read(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> Option<SentRecord> {
+    let noted = reader.mistakes.len();
+    let fields = reader.section(node, &keys::SENT)?;
+    let is_understood = reader.mistakes.len() == noted;
+    let topic = source(reader, stages, fields.get("topic"));
+    let partition = fields.get("partition").and_then(|node| reader.number(node, 0..=i32::MAX as u64));
+    let timestamp = fields.get("timestamp").and_then(|node| time(reader, node));
+    let key = fields.get("key").map_or(Data::Null, |node| Data::read(reader, node));
+    let headers = fields.get("headers").map(|node| headers(reader, node)).unwrap_or_default();
+    let value = match payload_key(reader, &fields) {
+        Some(("value", node)) => Payload::Data(Data::read(reader, node)),
+        Some(("raw", node)) => Payload::Bytes(literal(reader, node)?.into_bytes()),
+        Some((_, node)) => Payload::Bytes(base64(reader, node)?),
+        None if is_understood => {
+            return reader.refuse(node, "a record needs `value`", "add it; `value: null` is a tombstone");
+        }
+        None => return None,
+    };
+    let (place, partition) = (node.span.start, partition.unwrap_or(0));
+    Some(SentRecord { place, topic: topic?, partition, timestamp, key, value, headers })
+}
+
+/// The first source, unless `node` names another, or a table's topic.
+fn source(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: Option<&Node>) -> Option<String> {
+    let sources = || stages.iter().flat_map(|stage| stage.inputs()).map(|(topic, _)| topic);
+    let Some(node) = node else { return sources().next().map(str::to_owned) };
+    let topic = literal(reader, node)?;
+    if !stages.is_empty() && !sources().any(|source| source == topic) {
+        return reader.refuse(node, "no stage of this case reads that", format!("write one of {}", listed(sources())));
+    }
+    Some(topic)
+}
+
+/// The one of `value`, `raw` and `base64` that is given.
+pub fn payload_key<'n>(reader: &mut YamlReader<'_>, fields: &Fields<'n>) -> Option<(&'static str, &'n Node)> {
+    let mut given = fields.0.iter().copied().filter(|(name, _)| ["value", "raw", "base64"].contains(name));
+    let first = given.next()?;
+    for (name, node) in given {
+        reader.note(node, format!("`{}` and `{name}` both give the value", first.0), "keep one");
+    }
+    Some(first)
+}
+
+pub fn base64(reader: &mut YamlReader<'_>, node: &Node) -> Option<Vec<u8>> {
+    let decoded = BASE64_STANDARD.decode(String::from_iter(literal(reader, node)?.split_whitespace())).ok();
+    decoded.or_else(|| reader.refuse(node, "this is not base64", "write it with its padding; for text, use `raw`"))
+}
+
+/// In milliseconds since the epoch.
+pub fn time(reader: &mut YamlReader<'_>, node: &Node) -> Option<i64> {
+    let fix = "write one since 1970 with its zone, such as `2026-03-01T10:00:00Z`, or in milliseconds";
+    reader.parsed(node, "a time", fix, |text| {
+        let time = text.parse().map_or_else(|_| Timestamp::parse(text), Timestamp::from_millis)?;
+        (time.as_nanos() >= 0).then_some((time.as_nanos() / 1_000_000) as i64)
+    })
+}
+
+/// A list gives a name once for each of its items.
+pub fn headers(reader: &mut YamlReader<'_>, node: &Node) -> Vec<(String, Option<String>)> {
+    let mut headers = Vec::new();
+    for (name, values) in reader.mapping(node, "header") {
+        for value in reader.one_or_more(values) {
+            let is_null = matches!(value.kind, NodeContent::Scalar(..)) && Data::read(reader, value) == Data::Null;
+            headers.push((name.key().to_owned(), if is_null { None } else { literal(reader, value) }));
+        }
+    }
+    headers
+}

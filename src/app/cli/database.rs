@@ -1,0 +1,80 @@
+//! `onceflow database plan`, `apply` and `prune`.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::file::{FileArgs, Loaded};
+use super::{confirm, output};
+use crate::postgres;
+use crate::topology::Reach;
+
+#[derive(clap::Subcommand)]
+pub enum DatabaseCommand {
+    /// Print the SQL that creates the table of marks and prepares an outbox's table, without connecting
+    Plan(DatabaseArgs),
+    /// Make those of these changes that are missing
+    Apply(DatabaseArgs),
+    /// Delete old marks of `once`
+    Prune {
+        #[command(flatten)]
+        args: DatabaseArgs,
+        /// Such as 60d. An event that comes again after this long takes effect again
+        #[arg(long, value_name = "AGE", value_parser = crate::base::text::duration)]
+        older_than: Duration,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct DatabaseArgs {
+    #[command(flatten)]
+    file: FileArgs,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(command: DatabaseCommand) -> anyhow::Result<()> {
+    let (DatabaseCommand::Plan(args) | DatabaseCommand::Apply(args) | DatabaseCommand::Prune { args, .. }) = &command;
+    let loaded =
+        args.file.load(if matches!(command, DatabaseCommand::Plan(_)) { Reach::Offline } else { Reach::Cluster })?;
+    let runtime = crate::base::runtime::new()?;
+    if let DatabaseCommand::Prune { older_than, yes, .. } = command {
+        return runtime.block_on(prune(&loaded, older_than, yes, args.json));
+    }
+    for change in postgres::changes(loaded.stages()) {
+        match matches!(command, DatabaseCommand::Apply(_)).then(|| runtime.block_on(change.apply())) {
+            Some(Ok(false)) => continue,
+            Some(Err(cause)) if change.is_optional => {
+                tracing::warn!(%cause, "cannot create the table of marks, which is needed only if a step writes");
+                continue;
+            }
+            applied => _ = applied.transpose()?,
+        }
+        if args.json {
+            output::json_line(&json!({"database": change.database.name, "sql": change.sql}))?;
+        } else {
+            output::line(format_args!("-- in database {}\n{}", change.database.name, change.sql))?;
+        }
+    }
+    Ok(())
+}
+
+async fn prune(loaded: &Loaded, age: Duration, yes: bool, as_json: bool) -> anyhow::Result<()> {
+    let shown = humantime::format_duration(age);
+    confirm::ask(
+        &format!("Delete the marks older than {shown}? Their events would take effect again if they came again."),
+        yes,
+    )?;
+    let mut deleted = 0;
+    for stage in loaded.stages() {
+        deleted += postgres::prune(stage, age).await?;
+    }
+    if as_json {
+        return Ok(output::json_line(&json!({"deleted": deleted}))?);
+    }
+    Ok(output::line(format_args!("deleted {}", output::counted(deleted, "mark")))?)
+}

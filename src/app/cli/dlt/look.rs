@@ -1,0 +1,146 @@
+//! `dlt list`, `show`, `export` and `history`.
+
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+
+use super::{DltStage, Selection, letters, watched};
+use crate::app::cli::file::FileArgs;
+use crate::app::cli::{moment, output, table};
+use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter};
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    selection: Selection,
+    /// Also letters that have been replayed or discarded
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ShowArgs {
+    #[command(flatten)]
+    list: ListArgs,
+    /// The most letters to show [default: those named, or else 1]
+    #[arg(short = 'n', long)]
+    limit: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct HistoryArgs {
+    #[command(flatten)]
+    file: FileArgs,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl ListArgs {
+    /// A letter that is named is wanted, open or not.
+    fn open(&self) -> anyhow::Result<(DltStage, DeadLetterFilter)> {
+        let (desk, filter) = self.selection.open()?;
+        Ok((desk, DeadLetterFilter { all: self.all || !filter.ids.is_empty(), ..filter }))
+    }
+}
+
+pub fn list(args: &ListArgs) -> anyhow::Result<()> {
+    let (desk, filter) = args.open()?;
+    let summary = watched(|watch| desk.office.summary(&filter, watch))?;
+    if args.selection.json {
+        return Ok(output::json_line(&summary)?);
+    }
+    let mut rows =
+        vec![["CAUSE", "COUNT", "FIRST SEEN", "LAST SEEN", "CLASS", "STEP", "MESSAGE"].map(String::from).to_vec()];
+    rows.extend(summary.causes.iter().map(|it| {
+        let class = if it.kind.name() == "own" { it.class.clone() } else { format!("{} {}", it.kind.name(), it.class) };
+        let [first, last] = [it.first_seen, it.last_seen].map(moment::show);
+        vec![it.id.clone(), it.count.to_string(), first, last, class, it.step.clone(), it.message.clone()]
+    }));
+    if rows.len() > 1 {
+        table::print(&rows)?;
+    }
+    for (count, what) in [(summary.ungrouped, "with further causes"), (summary.of_other_stages, "of other stages")] {
+        if count > 0 {
+            output::line(format_args!("not listed: {} {what}", letters(count)))?;
+        }
+    }
+    let (open, replayed, discarded) = (summary.open, summary.replayed, summary.discarded);
+    Ok(output::line(format_args!("{open} open; so far {replayed} replayed, {discarded} discarded"))?)
+}
+
+pub fn show(args: &ShowArgs) -> anyhow::Result<()> {
+    let (desk, filter) = args.list.open()?;
+    let details = desk.office.page(&filter, args.limit.unwrap_or(filter.ids.len()))?;
+    ensure!(!details.is_empty(), "stage `{}` has no such dead letter", desk.stage.name);
+    for (at, detail) in details.iter().enumerate() {
+        if args.list.selection.json {
+            output::json_line(detail)?;
+            continue;
+        }
+        if at > 0 {
+            output::line("")?;
+        }
+        table::print(&describe(detail)?)?;
+    }
+    Ok(())
+}
+
+fn describe(DeadLetterDetail(line): &DeadLetterDetail) -> anyhow::Result<Vec<Vec<String>>> {
+    let letter = line.letter.as_ref().unwrap_or(&Value::Null);
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let (field, time) = (|name: &str| letter.get(name).map(text), |value: &Value| value.as_i64().map(moment::show));
+    let closed = letter.get("closed").map_or(String::new(), |it| {
+        format!(" by {} at {}: {}", text(&it["by"]), time(&it["at"]).unwrap_or_default(), text(&it["reason"]))
+    });
+    let origin = line.topic.as_ref().zip(line.partition.zip(line.offset));
+    let [key, value, headers] = line.texts()?;
+    let rows = [
+        ("letter", field("id")),
+        ("state", field("state").map(|state| state + &closed)),
+        ("kind", field("kind").filter(|kind| kind != "own")),
+        ("record", origin.map(|(topic, (partition, offset))| format!("{topic}/{partition}@{offset}"))),
+        ("group", field("group")),
+        ("failed at", time(&letter["failedAt"])),
+        ("step", field("step")),
+        ("class", field("class")),
+        ("message", field("message")),
+        ("attempts", field("attempts")),
+        ("replays", field("replays")),
+        ("event id", field("eventId")),
+        ("compensation", field("compensation")),
+        ("problem", field("problem")),
+        ("key", Some(key)),
+        ("value", Some(value).filter(|_| letter.get("problem").is_none())),
+        ("headers", Some(headers).filter(|headers| headers != "[]")),
+    ];
+    let filled =
+        rows.into_iter().filter_map(|(name, text)| Some(vec![name.to_owned(), text.filter(|it| !it.is_empty())?]));
+    Ok(filled.collect())
+}
+
+pub fn export(args: &ListArgs) -> anyhow::Result<()> {
+    let ((desk, filter), mut out) = (args.open()?, BufWriter::new(io::stdout().lock()));
+    watched(|watch| {
+        desk.office.each_detail(&filter, watch, |_, detail| {
+            writeln!(out, "{}", output::printable(&serde_json::to_string(&detail)?))?;
+            Ok(ControlFlow::Continue(()))
+        })
+    })?;
+    Ok(out.flush()?)
+}
+
+pub fn history(args: &HistoryArgs) -> anyhow::Result<()> {
+    let history = DltStage::open(&args.file)?.office.history()?;
+    if args.json {
+        let line = |(it, count): &(crate::ops::control::Signature, u64)| json!({"action": it.action, "letters": count, "by": it.by, "at": it.at, "reason": it.reason});
+        return Ok(history.iter().map(line).try_for_each(|line| output::json_line(&line))?);
+    }
+    let mut rows = vec![["WHEN", "WHO", "WHAT", "WHY"].map(String::from).to_vec()];
+    rows.extend(history.into_iter().map(|(it, count)| {
+        vec![moment::show(it.at), it.by, format!("{} {}", it.action.done(), letters(count)), it.reason]
+    }));
+    Ok(table::print(&rows)?)
+}

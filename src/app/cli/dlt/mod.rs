@@ -1,0 +1,125 @@
+//! `onceflow dlt`: what its commands share.
+
+mod close;
+mod corrections;
+mod look;
+mod rehearse;
+mod wait;
+
+use std::sync::Arc;
+
+use super::file::{self, FileArgs, Loaded};
+use super::{Usage, moment, output};
+use crate::kafka::Cluster;
+use crate::ops::dead_letters::{Condition, DeadLetterFilter, DeadLetterId, DeadLetterTopics, ScanProgress};
+use crate::plan::Stage;
+use crate::topology::Reach;
+
+#[derive(clap::Subcommand)]
+pub enum DltCommand {
+    /// Count the open dead letters by cause
+    List(look::ListArgs),
+    /// Show letters in full: the record, the step that failed, and why
+    Show(look::ShowArgs),
+    /// Print one JSON line for each letter
+    Export(look::ListArgs),
+    /// Send letters back to the stage that failed, each exactly once
+    Replay(close::ReplayArgs),
+    /// Close letters without replaying them
+    Discard(close::CloseArgs),
+    /// List who has replayed and discarded, when and why
+    History(look::HistoryArgs),
+    /// Free a key that is held for a letter which retention has deleted
+    Release(close::ReleaseArgs),
+}
+
+#[derive(clap::Args)]
+struct Selection {
+    #[command(flatten)]
+    file: FileArgs,
+    /// Only these letters, each as TOPIC/PARTITION@OFFSET
+    #[arg(value_name = "LETTER")]
+    ids: Vec<DeadLetterId>,
+    /// Only letters from this time on, such as 2026-03-01T10:00:00Z, or 2h for two hours ago
+    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    since: Option<i64>,
+    /// Only letters from before this time
+    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    until: Option<i64>,
+    /// Only letters with this cause: its id in `dlt list`, or text in its class, step or message
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    cause: Option<String>,
+    /// Only letters with this key
+    #[arg(long)]
+    key: Option<String>,
+    /// Only letters for which this expression over `value`, `key`, `headers` and `letter` holds
+    #[arg(long = "where", value_name = "EXPR")]
+    condition: Option<String>,
+    /// Take the letters of Spring Kafka, Kafka Streams and Kafka Connect too
+    #[arg(long)]
+    adopt: bool,
+    /// Read this topic in place of the stage's dead-letter topic
+    #[arg(long)]
+    topic: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// A stage's letters, and the way to them.
+struct DltStage {
+    loaded: Loaded,
+    stage: Arc<Stage>,
+    cluster: Arc<Cluster>,
+    office: DeadLetterTopics,
+}
+
+pub fn run(command: DltCommand) -> anyhow::Result<()> {
+    match command {
+        DltCommand::List(args) => look::list(&args),
+        DltCommand::Show(args) => look::show(&args),
+        DltCommand::Export(args) => look::export(&args),
+        DltCommand::Replay(args) => close::replay(&args),
+        DltCommand::Discard(args) => close::discard(&args),
+        DltCommand::History(args) => look::history(&args),
+        DltCommand::Release(args) => close::release(&args),
+    }
+}
+
+impl DltStage {
+    fn open(file: &FileArgs) -> anyhow::Result<DltStage> {
+        let loaded = file.load(Reach::Cluster)?;
+        let stage = Arc::clone(loaded.one_stage()?);
+        let cluster = Arc::new(Cluster::connect(&loaded.plan.kafka, &loaded.plan.control_topic())?);
+        let mut office = DeadLetterTopics::open(&loaded.plan, &stage, &cluster)?;
+        office.reveals = true;
+        Ok(DltStage { loaded, stage, cluster, office })
+    }
+}
+
+impl Selection {
+    fn open(&self) -> anyhow::Result<(DltStage, DeadLetterFilter)> {
+        let compile = |source| Condition::compile(source, file::environment());
+        let condition =
+            self.condition.as_deref().map(compile).transpose().map_err(|why| Usage(format!("--where: {why}")))?;
+        let mut desk = DltStage::open(&self.file)?;
+        if let Some(topic) = &self.topic {
+            desk.office.look_in(topic)?;
+        }
+        let (cause, key, ids) = (self.cause.clone(), self.key.clone(), self.ids.clone());
+        Ok((desk, DeadLetterFilter { since: self.since, until: self.until, cause, key, condition, ids, all: false }))
+    }
+}
+
+/// Shows a progress bar for as long as `work` runs.
+fn watched<T>(work: impl FnOnce(&mut dyn FnMut(ScanProgress)) -> T) -> T {
+    let bar = output::progress("{bar:30} {human_pos} of {human_len} offsets, {eta} left");
+    work(&mut |ScanProgress { done, total }| {
+        bar.set_length(total);
+        bar.set_position(done);
+    })
+}
+
+fn letters(count: u64) -> String {
+    format!("{count} letter{}", if count == 1 { "" } else { "s" })
+}

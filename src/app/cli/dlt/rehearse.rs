@@ -1,0 +1,118 @@
+//! `dlt replay --dry-run`: today's topology on the letters, with no writes and no calls.
+
+use std::collections::BTreeMap;
+use std::slice;
+
+use serde_json::json;
+
+use super::close::print_skipped;
+use super::{DltStage, letters, watched};
+use crate::app::cases::Script;
+use crate::app::cli::dry_run::{DryRun, What};
+use crate::app::cli::{output, table};
+use crate::base::record::now_ms;
+use crate::format::registry::Purpose;
+use crate::ops::dead_letters::{CloseRequest, cause_text};
+use crate::ops::inspect::{OwnedRecord, Translator};
+
+/// By step and cause: the first message, and how many there are.
+type Causes = BTreeMap<(String, String), (String, u64)>;
+
+#[derive(Default)]
+struct Forecast {
+    pass: u64,
+    filtered: u64,
+    reach_a_call: u64,
+    fail: Causes,
+    /// What becomes of these is up to the stage's windows, ids or steps' state, and ours are empty.
+    depend_on_state: u64,
+    /// Those of them that fail with our state.
+    may_fail: Causes,
+}
+
+pub fn run(desk: &DltStage, order: &mut CloseRequest, as_json: bool) -> anyhow::Result<()> {
+    let translator = Translator::new(&desk.loaded.plan, Purpose::Rehearse);
+    let mut run = DryRun::new(slice::from_ref(&desk.stage), translator, Script::new(&[]), now_ms());
+    run.releases_letters = true;
+    (0..desk.stage.tables.len()).try_for_each(|table| run.load_table(&desk.loaded, table))?;
+    let mut forecast = Forecast::default();
+    let receipt = watched(|watch| {
+        desk.office.preview(order, watch, |record, is_window| forecast.follow(&mut run, &record, is_window))
+    })?;
+    let Forecast { pass, filtered, reach_a_call, fail, depend_on_state, may_fail } = forecast;
+    let failing: u64 = fail.values().map(|(_, count)| count).sum();
+    if as_json {
+        let [causes, possible_causes] = [fail, may_fail].map(|causes| {
+            let cause = |((step, _), (message, count))| json!({"step": step, "message": message, "count": count});
+            Vec::from_iter(causes.into_iter().map(cause))
+        });
+        return Ok(output::json_line(&json!({
+            "letters": receipt.closed, "skipped": receipt.skipped, "pass": pass, "filtered": filtered,
+            "reachACall": reach_a_call, "fail": failing, "causes": causes,
+            "dependOnState": depend_on_state, "possibleCauses": possible_causes,
+        }))?);
+    }
+    output::line(format_args!("would replay {}", letters(receipt.closed)))?;
+    let row = |count: u64, what: &str| (count > 0).then(|| vec![format!("  {count}"), what.to_owned()]);
+    let of_causes = |causes: Causes, verb: &'static str| {
+        let causes = causes.into_iter();
+        causes.map(move |((step, _), (message, count))| {
+            vec![String::new(), format!("  {count} {verb} {step}: {message}")]
+        })
+    };
+    let mut rows = vec![vec![format!("  {pass}"), "would now pass".to_owned()]];
+    rows.extend(row(filtered, "would be filtered out"));
+    rows.extend(row(reach_a_call, "would pass as far as a call"));
+    rows.extend(row(failing, "would fail again"));
+    rows.extend(of_causes(fail, "at"));
+    rows.extend(row(depend_on_state, "depend on the stage's state, which a dry run does not see"));
+    rows.extend(of_causes(may_fail, "may fail at"));
+    table::print(&rows)?;
+    print_skipped(&receipt)
+}
+
+impl Forecast {
+    fn follow(&mut self, run: &mut DryRun<'_>, record: &OwnedRecord, is_window: bool) -> anyhow::Result<()> {
+        match (is_window, &record.value) {
+            // The result itself is in that state.
+            (true, None) => {
+                self.depend_on_state += 1;
+                return Ok(());
+            }
+            (true, Some(_)) => run.replay_window(record),
+            (false, _) => run.send(record),
+        }
+        let fate = fate(run)?;
+        let is_certain = !run.take_state_reads();
+        self.depend_on_state += u64::from(!is_certain);
+        match fate {
+            What::DeadLetter(failed) => {
+                let (message, causes) =
+                    (failed.failure.message(), if is_certain { &mut self.fail } else { &mut self.may_fail });
+                let cause = (failed.failure.step().to_owned(), cause_text(message));
+                causes.entry(cause).or_insert_with(|| (message.to_owned(), 0)).1 += 1;
+            }
+            _ if !is_certain => {}
+            What::Unanswered(_) => self.reach_a_call += 1,
+            What::Filtered => self.filtered += 1,
+            _ => self.pass += 1,
+        }
+        Ok(())
+    }
+}
+
+/// Takes the record that is under way to its end, or to its first call.
+fn fate(run: &mut DryRun<'_>) -> anyhow::Result<What> {
+    loop {
+        // The result of a window that it has closed is not its own fate.
+        let mut happenings = run.step()?.into_iter().filter(|it| it.input.offset.is_some()).map(|it| it.what);
+        match happenings.rfind(|what| !matches!(what, What::Compensation(_))) {
+            Some(call @ What::Unanswered(_)) => {
+                run.abandon();
+                return Ok(call);
+            }
+            Some(end @ (What::Filtered | What::Output(_) | What::Delivered | What::DeadLetter(_))) => return Ok(end),
+            _ => run.set_clock(run.next_timer_ms().unwrap_or(run.now_ms())),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! `dlt replay --wait`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+
+use super::DltStage;
+use crate::app::cli::output;
+use crate::base::record::Partition;
+use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
+use crate::ops::control::Control;
+use crate::stored::offset_metadata::OffsetMetadata;
+
+const STEP: Duration = Duration::from_millis(200);
+const HINT_AFTER: Duration = Duration::from_secs(15);
+
+/// Until the stage has committed past all that its replay topics hold now.
+pub fn until_taken(DltStage { loaded, stage, cluster, .. }: &DltStage) -> anyhow::Result<()> {
+    let reader = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
+    let (mut sources, mut replays) = (Vec::new(), Vec::new());
+    for source in &stage.source.topics {
+        let count = cluster.existing(&source.name)?.partitions;
+        sources.extend(Partition::all(&source.name, count));
+        replays.extend(Partition::all(stage.topic(source.replay), count));
+    }
+    let (ends, control) =
+        (reader.bounds(&replays, Bound::End, Cluster::TIMEOUT)?, Control::unread(&loaded.plan, &stage.group)?);
+    let (bar, mut moved) = (output::progress("{spinner} {human_pos} offsets for the stage to take"), Instant::now());
+    loop {
+        let mut left = 0;
+        for ((committed, replay), end) in reader.committed(&sources, Cluster::TIMEOUT)?.iter().zip(&replays).zip(&ends)
+        {
+            let offset_metadata =
+                OffsetMetadata::decode(committed.as_ref().map_or("", |Committed { metadata, .. }| metadata))?;
+            let mark = offset_metadata.tiers.iter().find(|mark| *mark.topic == *replay.topic);
+            left += (end.0 - mark.map_or(0, |mark| mark.next)).max(0) as u64;
+        }
+        if left == 0 {
+            return Ok(());
+        }
+        control.catch_up_to_stable()?;
+        if let Some(pause) = control.pause(stage) {
+            bail!(
+                "the letters are sent, and wait for `onceflow resume`: the stage is paused: {}",
+                output::printable(&pause.reason)
+            );
+        }
+        if left != bar.position() {
+            moved = Instant::now();
+        } else if moved.elapsed() >= HINT_AFTER {
+            tracing::info!(left, "the letters are sent, and wait for a copy of the stage to take them");
+            moved = Instant::now();
+        }
+        bar.set_position(left);
+        reader.drain_notices();
+        std::thread::sleep(STEP);
+    }
+}

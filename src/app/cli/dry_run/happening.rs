@@ -1,0 +1,149 @@
+//! What a task does, in the terms of its users.
+
+use std::rc::Rc;
+
+use crate::app::cases::Data;
+use crate::call::{Ask, CallRequest, HttpRequest};
+use crate::format::shown::Shown;
+use crate::ops::inspect::OwnedRecord;
+use crate::plan::{Callee, Stage};
+use crate::postgres::Datum;
+use crate::stored::headers;
+use crate::task::{Effects, Failure, Outcome};
+
+pub struct Happening {
+    /// Its place among the stages of the dry run.
+    pub stage: usize,
+    /// The record that it happened to, as it came in.
+    pub input: Rc<OwnedRecord>,
+    pub what: What,
+}
+
+pub enum What {
+    Output(OwnedRecord),
+    DeadLetter(ShownFailure),
+    Compensation(OwnedRecord),
+    Filtered,
+    /// It has passed every step, and written nothing.
+    Delivered,
+    Held,
+    /// With the tier, counted from 1.
+    Retry(ShownFailure, u32),
+    Call(ShownCall),
+    /// The script has no reply for it.
+    Unanswered(ShownCall),
+    Outage {
+        step: usize,
+        cause: String,
+    },
+}
+
+pub struct ShownFailure {
+    pub written: OwnedRecord,
+    pub failure: Failure,
+    pub attempt: u32,
+}
+
+pub struct ShownCall {
+    /// Its label.
+    pub step: String,
+    pub request: CallRequest,
+}
+
+impl What {
+    /// The record that it wrote, if other stages may read that.
+    pub fn published(&self) -> Option<&OwnedRecord> {
+        match self {
+            What::Output(written) | What::Compensation(written) | What::DeadLetter(ShownFailure { written, .. }) => {
+                Some(written)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl ShownCall {
+    pub fn new(stage: &Stage, request: CallRequest) -> ShownCall {
+        ShownCall { step: stage.label(request.step), request }
+    }
+
+    /// What it asks for, by the names that cases use.
+    pub fn fields(&self, stage: &Stage) -> Vec<(&'static str, Data)> {
+        match (stage.callee(self.request.step), &self.request.ask) {
+            (Callee::Http(http), Ask::Http(HttpRequest { url, headers, body })) => {
+                let headers =
+                    headers.iter().map(|(name, value)| (name.clone(), Data::text(String::from_utf8_lossy(value))));
+                let (method, body) = (Data::text(&http.method), body.as_deref().and_then(shown).unwrap_or(Data::Null));
+                vec![
+                    ("method", method),
+                    ("url", Data::text(url)),
+                    ("headers", Data::of_headers(headers)),
+                    ("body", body),
+                ]
+            }
+            (Callee::Postgres(postgres), Ask::Sql(work)) => {
+                let sql = work.executions.iter().map(|it| Data::text(&postgres.statements[it.statement].sql));
+                let bound = work.executions.iter().map(|it| Datum::List(it.parameters.clone()).json());
+                let params = bound.map(|json| Data::parse(json.as_bytes()).unwrap_or(Data::Null));
+                vec![("sql", Data::List(sql.collect())), ("params", Data::List(params.collect()))]
+            }
+            (Callee::Async(step) | Callee::Again(step), Ask::Use(given)) => {
+                let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+                let headers = (given.headers.iter())
+                    .map(|(name, value)| (text(name), value.as_ref().map(text).map_or(Data::Null, Data::Text)));
+                let body = given.value.as_deref().ok().and_then(Data::parse).unwrap_or(Data::Null);
+                vec![("use", Data::text(&step.name)), ("headers", Data::of_headers(headers)), ("body", body)]
+            }
+            (_, Ask::Fetch(claim) | Ask::Store(claim, _)) => vec![("object", Data::text(claim.name()))],
+            _ => unreachable!("a place makes one kind of call"),
+        }
+    }
+
+    pub fn has_json_body(&self) -> bool {
+        let is_json = |(name, value): &(String, Vec<u8>)| name == "content-type" && value.ends_with(b"json");
+        matches!(&self.request.ask, Ask::Http(request) if request.headers.iter().any(is_json))
+            || matches!(self.request.ask, Ask::Use(_))
+    }
+}
+
+/// As JSON if it is, and else as text, or in base64 if it is no text.
+fn shown(body: &[u8]) -> Option<Data> {
+    Data::parse(body).or_else(|| Data::parse(Shown::raw(Some(body)).json?.get().as_bytes()))
+}
+
+/// Whether the record has left its stage.
+pub fn is_final(outcome: &Outcome) -> bool {
+    !matches!(outcome, Outcome::Retry(..) | Outcome::Held)
+}
+
+pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<What> {
+    let copy = |at| {
+        let written = effects.get(at);
+        OwnedRecord {
+            topic: Some(written.topic(stage).to_owned()),
+            timestamp: written.address.timestamp,
+            key: written.key.map(Vec::from),
+            value: written.value.map(Vec::from),
+            headers: written.headers().map(|header| (header.name.into(), header.value.map(Vec::from))).collect(),
+            ..OwnedRecord::default()
+        }
+    };
+    let mut records: Vec<_> = (0..effects.len()).map(copy).collect();
+    let mut failed = |failure| {
+        let written: OwnedRecord = records.pop().expect("a retry or a dead letter is written last");
+        let header = written.headers().filter(|header| header.name == headers::ATTEMPT.as_bytes()).last();
+        let attempt = header.and_then(|header| str::from_utf8(header.value?).ok()?.parse().ok());
+        ShownFailure { written, failure, attempt: attempt.expect("it says which attempt failed") }
+    };
+    match outcome {
+        Outcome::DeadLetter(failure, _) => {
+            [What::DeadLetter(failed(failure))].into_iter().chain(records.into_iter().map(What::Compensation)).collect()
+        }
+        Outcome::Retry(failure, tier) => vec![What::Retry(failed(failure), tier as u32 + 1)],
+        Outcome::Held => vec![What::Held],
+        Outcome::Released => Vec::new(),
+        Outcome::Filtered => records.into_iter().map(What::Output).chain([What::Filtered]).collect(),
+        Outcome::Delivered if records.is_empty() => vec![What::Delivered],
+        Outcome::Delivered | Outcome::Late | Outcome::Closed => records.into_iter().map(What::Output).collect(),
+    }
+}

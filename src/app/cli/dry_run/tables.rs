@@ -1,0 +1,62 @@
+//! The rows that a dry run's lookups see.
+
+use std::ops::ControlFlow;
+
+use anyhow::Context;
+use bumpalo::Bump;
+
+use super::DryRun;
+use crate::app::cli::file::Loaded;
+use crate::base::record::{Partition, Record};
+use crate::format::FormatError;
+use crate::format::registry::RegistryError;
+use crate::ops::inspect::{OwnedRecord, Translator};
+use crate::store::Disk;
+use crate::store::table::{Rows, Untaken};
+
+impl DryRun<'_> {
+    /// Gives a record to each stage that has its topic as a table. The inner error says why its key cannot be read.
+    pub fn put_row(&mut self, record: &OwnedRecord) -> Result<Result<(), FormatError>, RegistryError> {
+        let (headers, mut taken) = (Vec::from_iter(record.headers()), Ok(()));
+        for (stage, rows) in self.stages.iter().zip(&self.tables) {
+            if let Some(at) = stage.tables.iter().position(|table| Some(&table.topic) == record.topic.as_ref()) {
+                taken = match put(&mut rows.borrow_mut()[at], (0, &record.borrowed(&headers)), &mut self.translator)? {
+                    Ok(()) => taken,
+                    Err(Untaken::Key(error)) => Err(error),
+                    Err(other) => unreachable!("the store is in memory: {other:?}"),
+                };
+            }
+        }
+        Ok(taken)
+    }
+
+    /// Reads the first stage's table at this place from the cluster. It may not fit in memory, so it goes to a
+    /// temporary folder.
+    pub fn load_table(&mut self, loaded: &Loaded, at: usize) -> anyhow::Result<()> {
+        let (stage, folder) = (self.stage(0), tempfile::tempdir().context("cannot make a folder for a table")?);
+        let log = loaded.log(&stage.tables[at].topic)?;
+        let store = Disk::open(folder.path())?.store(&Partition::new(&log.topic, 0))?;
+        let mut rows = Rows::open((&stage.tables, at), store, &[], 0)?;
+        log.read(log.starts.iter().copied().zip(log.ends.iter().copied()), |partition, record| {
+            match put(&mut rows, (partition.number, record), &mut self.translator)? {
+                Err(Untaken::Store(error)) => Err(error.into()),
+                // A running stage skips a key that it cannot read too.
+                _ => Ok(ControlFlow::Continue(())),
+            }
+        })?;
+        self.tables[0].borrow_mut()[at] = rows;
+        self.folders.push(folder);
+        Ok(())
+    }
+}
+
+fn put(
+    rows: &mut Rows,
+    record: (i32, &Record<'_>),
+    translator: &mut Translator,
+) -> Result<Result<(), Untaken>, RegistryError> {
+    translator.with_catalog(|catalog| match rows.put(record, catalog, &Bump::new()) {
+        Err(Untaken::Need(need)) => Err(need),
+        taken => Ok(taken),
+    })
+}

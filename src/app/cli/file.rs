@@ -1,0 +1,110 @@
+//! The topology file and `--stage`, which nearly every command takes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Usage;
+use crate::base::text;
+use crate::expr::ENUM_MISTAKE;
+use crate::format::codec::Codecs;
+use crate::kafka::Cluster;
+use crate::ops::inspect::{Locker, TopicLog};
+use crate::plan::{Plan, Stage};
+use crate::store::objects::ClaimCheck;
+use crate::topology::{self, Environment, LatestSchemas, Reach};
+
+#[derive(clap::Args)]
+pub struct FileArgs {
+    /// The topology file
+    pub file: PathBuf,
+    /// One of its stages
+    #[arg(long)]
+    pub stage: Option<String>,
+}
+
+pub struct Loaded {
+    pub plan: Plan,
+    /// The one that `--stage` names, or else all, in flow order.
+    pub chosen: Vec<Arc<Stage>>,
+}
+
+pub fn environment() -> Environment {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    Arc::new(variables.collect())
+}
+
+/// A topology, or a file of cases or replies.
+pub fn read(path: &Path) -> Result<String, Usage> {
+    text::read_file(path, topology::MAX_FILE_BYTES)
+        .map_err(|error| Usage(format!("cannot read {}: {error}", path.display())))
+}
+
+impl FileArgs {
+    pub fn load(&self, reach: Reach) -> anyhow::Result<Loaded> {
+        self.load_knowing(reach, &LatestSchemas::new())
+    }
+
+    pub fn load_knowing(&self, reach: Reach, latest: &LatestSchemas) -> anyhow::Result<Loaded> {
+        self.choose(topology::compile(&read(&self.file)?, &self.file, environment(), reach, latest)?)
+    }
+
+    /// Holds the comparisons with enums against the schemas of the sources' subjects. Any other mistake that those
+    /// show fails a record in the open, and may not apply to records of earlier versions.
+    pub fn check_enums(&self, loaded: &Loaded) -> anyhow::Result<()> {
+        let latest = crate::ops::schemas::source_schemas(&loaded.plan, &loaded.stages());
+        if latest.is_empty() {
+            return Ok(());
+        }
+        let compiled = topology::compile(&read(&self.file)?, &self.file, environment(), Reach::Cluster, &latest);
+        compiled.err().and_then(|mistakes| mistakes.beginning_with(ENUM_MISTAKE)).map_or(Ok(()), |it| Err(it.into()))
+    }
+
+    pub fn choose(&self, plan: Plan) -> anyhow::Result<Loaded> {
+        let wanted = |stage: &&Arc<Stage>| self.stage.as_ref().is_none_or(|name| *name == stage.name);
+        let chosen: Vec<_> = plan.stages.iter().filter(wanted).cloned().collect();
+        if let (Some(name), []) = (&self.stage, &chosen[..]) {
+            return Err(Usage(format!("there is no stage `{name}`; the file has {}", names(&plan))).into());
+        }
+        Ok(Loaded { plan, chosen })
+    }
+}
+
+impl Loaded {
+    pub fn stages(&self) -> Vec<&Stage> {
+        self.chosen.iter().map(Arc::as_ref).collect()
+    }
+
+    pub fn one_stage(&self) -> Result<&Arc<Stage>, Usage> {
+        match &self.chosen[..] {
+            [stage] => Ok(stage),
+            _ => Err(Usage(format!("choose a stage with `--stage`; the file has {}", names(&self.plan)))),
+        }
+    }
+
+    pub fn log(&self, topic: &str) -> anyhow::Result<TopicLog> {
+        TopicLog::open(&Cluster::connect(&self.plan.kafka, topic)?, &self.chosen[0].group, topic)
+    }
+
+    /// As a stage that writes the topic has it, or else one that reads it.
+    pub fn locker_of(&self, topic: &str) -> anyhow::Result<Option<Locker>> {
+        let stages = || self.plan.stages();
+        let targets = stages().flat_map(|stage| stage.targets().filter(move |it| stage.topic(it.output) == topic));
+        let readers = stages().filter(|stage| stage.source.topics.iter().any(|source| source.name == topic));
+        let stores = readers.filter_map(|stage| stage.source.claim_check.clone());
+        let read = stores.map(|store| ClaimCheck { store, above: ClaimCheck::DEFAULT_ABOVE });
+        targets.filter_map(|target| target.claim_check.clone()).chain(read).next().map(Locker::new).transpose()
+    }
+
+    /// As the chosen stages read or write it, or else the others; JSON if none does. Records are read as
+    /// they were written, since a reader's schema would hide fields.
+    pub fn codecs_of(&self, topic: &str) -> Codecs {
+        let uses = || self.stages().into_iter().chain(self.plan.stages()).filter_map(|stage| stage.codecs_of(topic));
+        let best = uses().find(|codecs| codecs.value.schema.is_some()).or_else(|| uses().next());
+        best.map_or_else(|| Codecs::default_for(topic), |codecs| codecs.with(|codec| codec.reader = None))
+    }
+}
+
+fn names(plan: &Plan) -> String {
+    plan.stages().map(|stage| format!("`{}`", stage.name)).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,152 @@
+//! `onceflow offsets reset`.
+
+use std::cmp::Ordering;
+use std::io;
+use std::sync::Arc;
+
+use super::show::offset_cell;
+use crate::app::cli::file::FileArgs;
+use crate::app::cli::output::{self, counted};
+use crate::app::cli::{Usage, confirm, moment, table};
+use crate::base::record::NextOffset;
+use crate::kafka::{Bound, Cluster};
+use crate::ops::offsets::{Reset, ResetRequest, ResetTarget};
+use crate::ops::status::Surveyor;
+use crate::plan::{Action, Postgres, Stage};
+use crate::topology::Reach;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub struct ResetArgs {
+    #[command(flatten)]
+    file: FileArgs,
+    /// earliest, latest, a time such as 2026-03-01T09:00:00Z, or how long ago, such as 2h
+    #[arg(long, group = "change", value_name = "WHERE", value_parser = bound)]
+    to: Option<Bound>,
+    /// The offset at which one partition goes on
+    #[arg(long, group = "change", requires = "partition", conflicts_with = "to", value_parser = clap::value_parser!(i64).range(0..))]
+    offset: Option<i64>,
+    /// Go on without the retry topics and changelogs that were deleted
+    #[arg(long, group = "change")]
+    accept_loss: bool,
+    /// Run what is left in retry topics whose positions have expired, though some of it may have settled
+    #[arg(long, group = "change")]
+    accept_repeats: bool,
+    /// Only this source
+    #[arg(long)]
+    topic: Option<String>,
+    /// Only this partition
+    #[arg(long)]
+    partition: Option<i32>,
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+fn bound(text: &str) -> Result<Bound, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "earliest" => Ok(Bound::Start),
+        "latest" => Ok(Bound::End),
+        // Kafka takes a negative time for `earliest` or `latest`.
+        _ => moment::parse(text)
+            .map(|time| Bound::Time(time.max(0)))
+            .map_err(|cause| format!("it is not `earliest` or `latest`; {cause}")),
+    }
+}
+
+pub fn run(args: ResetArgs) -> anyhow::Result<()> {
+    let loaded = args.file.load(Reach::Cluster)?;
+    let (plan, stage) = (&loaded.plan, loaded.one_stage()?);
+    let request = args.request(stage)?;
+    let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
+    let reset = Reset::plan(Surveyor::new(plan, stage, &cluster)?, &request)?;
+    if reset.moves.is_empty() {
+        return Ok(output::line("nothing was lost, so there is nothing to accept")?);
+    }
+    print_moves(&reset)?;
+    reset.check()?;
+    notes(&reset, stage, args.accept_loss)?.iter().try_for_each(|note| output::text_line(note))?;
+    if args.dry_run {
+        return Ok(output::line("dry run: nothing was changed")?);
+    }
+    confirm::ask(&format!("Reset these offsets of stage `{}`?", stage.name), args.yes)?;
+    reset.apply()?;
+    Ok(output::line(format_args!("reset {}", counted(reset.moves.len() as u64, "offset")))?)
+}
+
+impl ResetArgs {
+    fn request(&self, stage: &Stage) -> Result<ResetRequest, Usage> {
+        let sources = Vec::from_iter(stage.source.topics.iter().map(|source| source.name.as_str()));
+        let is_clear = match &self.topic {
+            Some(topic) => sources.contains(&topic.as_str()),
+            None => sources.len() == 1 || self.partition.is_none(),
+        };
+        if !is_clear {
+            return Err(Usage(format!("choose a source with `--topic`; the stage reads {}", sources.join(", "))));
+        }
+        let target =
+            self.to.map(ResetTarget::Bound).or(self.offset.map(|offset| ResetTarget::Offset(NextOffset(offset))));
+        Ok(ResetRequest {
+            target: target.unwrap_or(ResetTarget::Same),
+            topic: self.topic.clone(),
+            partition: self.partition,
+            accept_loss: self.accept_loss,
+            accept_repeats: self.accept_repeats,
+        })
+    }
+}
+
+fn print_moves(reset: &Reset) -> io::Result<()> {
+    let mut rows = vec![["PARTITION", "FROM", "TO", "CHANGE", "WAITING"].map(str::to_owned).to_vec()];
+    rows.extend(reset.each().map(|(place, it)| {
+        let change = match place.next.map(|from| (it.to.cmp(&from), it.to.0.abs_diff(from.0))) {
+            Some((Ordering::Less, offsets)) => format!("back by {offsets}"),
+            Some((Ordering::Greater, offsets)) => format!("skips {offsets}"),
+            Some((Ordering::Equal, _)) => "none".to_owned(),
+            None => "unknown".to_owned(),
+        };
+        let from = offset_cell(place.next.map(|next| next.0), place.basis);
+        vec![place.partition.to_string(), from, it.to.0.to_string(), change, it.waiting.to_string()]
+    }));
+    table::print(&rows)
+}
+
+/// What follows from the plan, for whoever is about to agree to it.
+fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<String>> {
+    let verdict = if accept_loss { "Given up" } else { "The stage will not run without `--accept-loss`" };
+    let losses = reset.each().flat_map(|(place, _)| place.losses());
+    let mut notes = Vec::from_iter(losses.map(|loss| format!("{verdict}: {loss}.")));
+    let mut note = |applies: bool, text: &str| notes.extend(applies.then(|| text.to_owned()));
+    match reset.moves.iter().map(|it| it.waiting).sum() {
+        0 => {}
+        1 => note(true, "1 record still waits in retries, replays or holds, and is kept."),
+        count => note(true, &format!("{count} records still wait in retries, replays or holds, and are kept.")),
+    }
+    note(
+        reset.each().flat_map(|(place, _)| place.expired_tiers()).any(|tier| tier.waiting > 0),
+        "Their positions have expired, so any that had settled but were not yet deleted will be repeated.",
+    );
+    note(
+        reset.each().any(|(place, it)| place.next.is_some() && place.readable() < it.to),
+        "Skipped records are never processed.",
+    );
+    if reset.each().any(|(place, it)| it.may_reread(place)) {
+        note(true, "Records that are read again are delivered again.");
+        note(stage.step_calls().next().is_some(), "Their calls are made again, with the same idempotency keys.");
+        note(
+            stage.steps.iter().any(|step| matches!(step.action, Action::Dedupe(_))),
+            "`dedupe` lets each id's first record pass again, and drops its repeats.",
+        );
+        let runs_again = |step: &Postgres| step.once.is_none() || step.automatic_marks().is_some();
+        note(
+            stage.steps.iter().any(|step| matches!(&step.action, Action::Postgres(step) if runs_again(step))),
+            "The statements of `postgres` steps take effect again, unless they have `once: true`.",
+        );
+        let open = reset.reread_letters()?;
+        note(open > 0, &format!("It discards {} of those records.", counted(open, "open dead letter")));
+    }
+    Ok(notes)
+}

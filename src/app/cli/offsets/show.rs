@@ -1,0 +1,115 @@
+//! `onceflow offsets show`.
+
+use std::io;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::json;
+
+use crate::app::cli::file::FileArgs;
+use crate::app::cli::output::{self, counted};
+use crate::app::cli::table;
+use crate::kafka::Cluster;
+use crate::ops::status::{Basis, InputPosition, InputRole, Survey, Surveyor};
+use crate::plan::Stage;
+use crate::topology::Reach;
+
+#[derive(clap::Args)]
+pub struct ShowOffsetsArgs {
+    #[command(flatten)]
+    file: FileArgs,
+    /// Print one JSON line for each stage
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ShownPosition<'p> {
+    topic: &'p str,
+    partition: i32,
+    role: &'static str,
+    offset: Option<i64>,
+    /// Of a source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    basis: Option<Basis>,
+    first: Option<i64>,
+    end: Option<i64>,
+    /// Of a source: its held records.
+    waiting: u64,
+}
+
+pub fn run(args: ShowOffsetsArgs) -> anyhow::Result<()> {
+    let loaded = args.file.load(Reach::Cluster)?;
+    let cluster = Arc::new(Cluster::connect(&loaded.plan.kafka, &loaded.plan.control_topic())?);
+    for (at, stage) in loaded.chosen.iter().enumerate() {
+        let survey = Surveyor::new(&loaded.plan, stage, &cluster)?.survey()?;
+        if args.json {
+            let (positions, problems) =
+                (Vec::from_iter(survey.places.iter().flat_map(positions)), survey.problems(stage));
+            let line = json!({"stage": stage.name, "group": stage.group, "problems": problems, "positions": positions});
+            output::json_line(&line)?;
+            continue;
+        }
+        if at > 0 {
+            output::line("")?;
+        }
+        print(stage, &survey)?;
+    }
+    Ok(())
+}
+
+fn positions(place: &InputPosition) -> impl Iterator<Item = ShownPosition<'_>> {
+    let source = ShownPosition {
+        topic: &place.partition.topic,
+        partition: place.partition.number,
+        role: "source",
+        offset: place.next.map(|next| next.0),
+        basis: Some(place.basis),
+        first: Some(place.extent.first.0),
+        end: Some(place.extent.end.0),
+        waiting: place.offset_metadata.held_records,
+    };
+    let followed = place.followed.iter().map(|followed| ShownPosition {
+        topic: &followed.partition.topic,
+        partition: followed.partition.number,
+        role: if followed.role == InputRole::Replay { "replay" } else { "retry" },
+        offset: Some(followed.next.0),
+        basis: None,
+        first: followed.extent.map(|extent| extent.first.0),
+        end: followed.extent.map(|extent| extent.end.0),
+        waiting: followed.waiting,
+    });
+    [source].into_iter().chain(followed)
+}
+
+/// With where it comes from, unless it is committed.
+pub fn offset_cell(offset: Option<i64>, basis: Basis) -> String {
+    match (offset, basis) {
+        (Some(offset), Basis::Start) => format!("{offset} (start)"),
+        (Some(offset), _) => offset.to_string(),
+        (None, Basis::Expired) => "expired".to_owned(),
+        (None, _) => "none".to_owned(),
+    }
+}
+
+fn print(stage: &Stage, survey: &Survey) -> io::Result<()> {
+    output::text_line(&format!("stage `{}`, group `{}`", stage.name, stage.group))?;
+    let mut rows = vec![["PARTITION", "ROLE", "OFFSET", "FIRST", "END", "WAITING"].map(str::to_owned).to_vec()];
+    let bound = |offset: Option<i64>| offset.map_or_else(|| "deleted".to_owned(), |offset| offset.to_string());
+    rows.extend(survey.places.iter().flat_map(positions).map(|it| {
+        let (name, offset) =
+            (format!("{}/{}", it.topic, it.partition), offset_cell(it.offset, it.basis.unwrap_or(Basis::Committed)));
+        vec![name, it.role.to_owned(), offset, bound(it.first), bound(it.end), it.waiting.to_string()]
+    }));
+    table::print(&rows)?;
+    let sum = |count: fn(&InputPosition) -> u64, noun| counted(survey.places.iter().map(count).sum(), noun);
+    output::line(format_args!(
+        "waiting: {}, {} and {} under {}",
+        sum(InputPosition::waiting_retries, "retry"),
+        sum(InputPosition::waiting_replays, "replay"),
+        sum(|place| place.offset_metadata.held_records, "held record"),
+        sum(|place| place.offset_metadata.held_keys, "key"),
+    ))?;
+    survey.problems(stage).iter().try_for_each(|problem| output::text_line(&format!("! {problem}")))
+}

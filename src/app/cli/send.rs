@@ -1,0 +1,119 @@
+//! `onceflow send`.
+
+use anyhow::{Context, anyhow};
+
+use super::file::FileArgs;
+use super::input::{Broken, InputArgs};
+use super::output;
+use crate::format::codec::Register;
+use crate::format::registry::Purpose;
+use crate::kafka::{Cluster, CommitError, Outgoing, Producer};
+use crate::ops::control::Control;
+use crate::ops::inspect::{OwnedRecord, Translator};
+use crate::plan::Plan;
+use crate::store::objects::ObjectStore;
+use crate::topology::Reach;
+
+#[derive(clap::Args)]
+pub struct SendArgs {
+    #[command(flatten)]
+    file: FileArgs,
+    /// The topic to write
+    topic: String,
+    #[command(flatten)]
+    input: InputArgs,
+    /// Add the topic's `schema` file to its subject, if it is not there
+    #[arg(long)]
+    register: bool,
+}
+
+/// Bounds memory, and what is in doubt after a failure.
+const FLUSH_BYTES: usize = 8 << 20;
+
+pub fn run(args: SendArgs) -> anyhow::Result<()> {
+    let SendArgs { file, topic, input, register } = args;
+    let loaded = file.load(Reach::Cluster)?;
+    let codecs = loaded.codecs_of(&topic).with(|codec| {
+        if register {
+            codec.register = Register::Always;
+        }
+        codec.conversion.base64 = true;
+    });
+    let mut translator = Translator::new(&loaded.plan, Purpose::Write);
+    let mut bar = output::progress("{spinner} {human_pos} records sent");
+    if input.is_file() {
+        let (mut records, mut count) = (input.open(&codecs, Broken::Refuse)?, 0);
+        while records.next(&mut translator).context("nothing was sent")?.is_some() {
+            count += 1;
+        }
+        bar = output::progress("{bar:30} {human_pos} of {human_len} records sent");
+        bar.set_length(count);
+    }
+    let mut records = input.open(&codecs, Broken::Refuse)?;
+    let cluster = Cluster::connect(&loaded.plan.kafka, &topic)?;
+    let facts = cluster.existing(&topic)?;
+    let mut producer = Producer::new(&loaded.plan.kafka, None, std::slice::from_ref(&topic), facts.max_bytes())?;
+
+    let locker = loaded.locker_of(&topic)?;
+    let is_new = |store: &ObjectStore| {
+        let known = is_known(store, &loaded.plan, &cluster);
+        !known.inspect_err(|cause| tracing::warn!(%cause, "cannot tell whether the store is new")).unwrap_or(true)
+    };
+    let (mut sent, mut unflushed) = (0u64, 0);
+    loop {
+        let check_in = |mut next: Option<(usize, OwnedRecord)>| {
+            locker.iter().zip(&mut next).try_for_each(|(locker, (_, record))| locker.check_in(record, is_new))?;
+            Ok(next)
+        };
+        let (line, record) = match records.next(&mut translator).and_then(check_in) {
+            Ok(Some(record)) => record,
+            Ok(None) => break,
+            Err(error) => {
+                producer.flush().map_err(explain)?;
+                return Err(error.context(format!("stopped after sending {sent} records")));
+            }
+        };
+        let (key, value) = (record.key.as_deref(), record.value.as_deref());
+        let outgoing = || Outgoing {
+            topic: 0,
+            partition: None,
+            timestamp: record.timestamp,
+            key,
+            value,
+            headers: record.headers(),
+            tag: line,
+        };
+        producer.send(outgoing).map_err(explain)?;
+        sent += 1;
+        bar.inc(1);
+        unflushed += value.map_or(0, <[u8]>::len) + size_of_val(&record);
+        if unflushed > FLUSH_BYTES {
+            producer.flush().map_err(explain)?;
+            unflushed = 0;
+        }
+    }
+    producer.flush().map_err(explain)?;
+    drop(bar);
+    tracing::info!(topic, records = sent, "sent");
+    Ok(())
+}
+
+/// Whether a stage has found the store's folder in place.
+fn is_known(store: &ObjectStore, plan: &Plan, cluster: &Cluster) -> anyhow::Result<bool> {
+    let has_control = !cluster.topics([plan.control_topic().as_str()])?.is_empty();
+    let Some(stage) = plan.stages().next().filter(|_| has_control) else { return Ok(false) };
+    Ok(Control::open(plan, &stage.group)?.manifests().iter().any(|manifest| manifest.folders.contains(&store.url)))
+}
+
+fn explain(error: CommitError) -> anyhow::Error {
+    let what = match &error {
+        CommitError::Refused { tags, .. } if tags.len() == 1 => {
+            format!("the topic refused the record on line {}", tags[0])
+        }
+        CommitError::Refused { tags, .. } => {
+            format!("the topic refused a record on or after line {}", tags.iter().min().unwrap_or(&1))
+        }
+        CommitError::Failed(_) => "sending failed".to_owned(),
+    };
+    anyhow!("{what}: {error}. Other records may have been written; `onceflow tail` shows them")
+}

@@ -1,0 +1,101 @@
+//! `onceflow status`.
+
+mod key;
+mod overview;
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::file::FileArgs;
+use super::output;
+use crate::kafka::Cluster;
+use crate::ops::status::{Monitor, StageStatus, Surveyor, find_key};
+use crate::topology::Reach;
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    file: FileArgs,
+    /// Say where the records with this key are. It is text, or JSON for a key with fields
+    #[arg(long, allow_hyphen_values = true)]
+    key: Option<String>,
+    /// Refresh every two seconds, until Ctrl-C
+    #[arg(long)]
+    watch: bool,
+    /// Print one JSON line for each stage
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: StatusArgs) -> anyhow::Result<()> {
+    let loaded = args.file.load(Reach::Cluster)?;
+    let (plan, stages) = (&loaded.plan, loaded.chosen.iter());
+    let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
+    if let Some(key) = &args.key {
+        let mut surveyors = stages.map(|stage| Surveyor::new(plan, stage, &cluster)).collect::<Result<Vec<_>, _>>()?;
+        let search = || {
+            let bar = output::progress("{spinner} {human_pos} records searched");
+            surveyors.iter_mut().map(|it| find_key(it, key, &mut |count| bar.set_position(count))).collect()
+        };
+        return args.show(search, |report| key::print(key, report));
+    }
+    let mut monitors = stages.map(|stage| Monitor::open(plan, stage, &cluster)).collect::<Result<Vec<_>, _>>()?;
+    let mut sample = || monitors.iter_mut().map(Monitor::sample).collect::<anyhow::Result<Vec<_>>>();
+    let mut first = Some(sample()?);
+    // Only a second sample tells how a lag develops.
+    if first.take_if(|statuses| statuses.iter().any(has_lag)).is_some() {
+        std::thread::sleep(Monitor::SPAN);
+    }
+    args.show(|| first.take().map_or_else(&mut sample, Ok), overview::print)
+}
+
+fn has_lag(status: &StageStatus) -> bool {
+    status.partitions.iter().any(|partition| partition.lag > 0)
+}
+
+impl StatusArgs {
+    fn show<T: Serialize>(
+        &self,
+        mut look: impl FnMut() -> anyhow::Result<Vec<T>>,
+        print: impl Fn(&T) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut reports = look()?;
+        loop {
+            if self.watch && !self.json && io::stdout().is_terminal() {
+                write!(io::stdout(), "{CLEAR_SCREEN}")?;
+            }
+            for (at, report) in reports.iter().enumerate() {
+                if self.json {
+                    output::json_line(report)?;
+                    continue;
+                }
+                print(report)?;
+                if self.watch || at + 1 < reports.len() {
+                    output::line("")?;
+                }
+            }
+            if !self.watch {
+                return Ok(());
+            }
+            // Whoever watches an incident wants to see it end.
+            reports = loop {
+                std::thread::sleep(Monitor::SPAN);
+                match look() {
+                    Ok(reports) => break reports,
+                    Err(error) => tracing::warn!(cause = format!("{error:#}"), "cannot refresh; trying again"),
+                }
+            };
+        }
+    }
+}
+
+/// In its two largest units, such as `3h 12m`.
+fn span(millis: i64) -> String {
+    let text = humantime::format_duration(Duration::from_secs(millis.max(0) as u64 / 1000)).to_string();
+    Vec::from_iter(text.split(' ').take(2)).join(" ")
+}

@@ -1,0 +1,62 @@
+//! `onceflow tail`.
+
+use std::ops::ControlFlow;
+
+use super::file::FileArgs;
+use super::output;
+use crate::base::record::{Partition, Record};
+use crate::format::registry::Purpose;
+use crate::ops::inspect::{OwnedRecord, TopicLog, Translator};
+use crate::stored::headers;
+use crate::topology::Reach;
+
+#[derive(clap::Args)]
+pub struct TailArgs {
+    #[command(flatten)]
+    file: FileArgs,
+    /// The topic to read
+    topic: String,
+    /// How many of the newest records to print
+    #[arg(short = 'n', long, default_value_t = 10)]
+    limit: usize,
+    /// Print every record
+    #[arg(long, visible_alias = "from-beginning", conflicts_with = "limit")]
+    all: bool,
+    /// Go on printing records as they are committed
+    #[arg(short, long)]
+    follow: bool,
+    /// Changes nothing: the output is always JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: TailArgs) -> anyhow::Result<()> {
+    let loaded = args.file.load(Reach::Cluster)?;
+    let (codecs, mut translator) = (loaded.codecs_of(&args.topic), Translator::new(&loaded.plan, Purpose::Rehearse));
+    let locker = loaded.locker_of(&args.topic)?;
+    let sources = loaded.plan.stages().flat_map(|stage| &stage.source.topics);
+    let failed_from = Vec::from_iter(sources.filter(|source| source.letters.value.topic == args.topic));
+    let mut print = |mut record: OwnedRecord| {
+        // Sources that share a dead-letter topic may have their schemas in different contexts.
+        let origin = record.headers().filter(|header| header.name == headers::TOPIC.as_bytes()).last();
+        let source =
+            failed_from.iter().find(|source| origin.is_some_and(|it| it.value == Some(source.name.as_bytes())));
+        let codecs = source.filter(|_| failed_from.len() > 1).map_or(&codecs, |source| &source.letters);
+        locker.iter().try_for_each(|locker| locker.check_out(&mut record))?;
+        anyhow::Ok(output::json_line(&record.line(codecs, &mut translator)?)?)
+    };
+    let log = loaded.log(&args.topic)?;
+    if !args.all {
+        log.newest(args.limit)?.into_iter().try_for_each(&mut print)?;
+    }
+    let mut print = |partition: &Partition, record: &Record<'_>| {
+        print(OwnedRecord::copy(&partition.topic, partition.number, record)).map(ControlFlow::Continue)
+    };
+    if args.all {
+        log.read(log.starts.iter().copied().zip(log.ends.iter().copied()), &mut print)?;
+    }
+    if args.follow {
+        log.read(log.ends.iter().map(|&end| (end, TopicLog::FOR_EVER)), print)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,242 @@
+//! `onceflow try`: the task that `run` uses, with its effects and its calls printed instead.
+
+use std::path::{Path, PathBuf};
+use std::slice;
+
+use anyhow::Context;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::dry_run::{DryRun, Happening, Secrets, ShownCall, What};
+use super::file::{self, FileArgs};
+use super::input::{self, Broken, InputArgs};
+use super::{Usage, output};
+use crate::app::cases::{self, Script};
+use crate::base::record::now_ms;
+use crate::format::registry::Purpose;
+use crate::ops::inspect::{OwnedRecord, RecordLine, Translator};
+use crate::plan::Target;
+use crate::task::Failure;
+use crate::topology::Reach;
+
+/// An outage uses up no attempts, so a script that always fails would keep a record waiting for ever. This is more
+/// than the attempts that a delivery can have.
+const MAX_PROBES: usize = 120;
+
+#[derive(clap::Args)]
+pub struct TryArgs {
+    #[command(flatten)]
+    file: FileArgs,
+    #[command(flatten)]
+    input: InputArgs,
+    /// Take the newest records of the stage's source as the input
+    #[arg(long, conflicts_with_all = ["input", "records", "key"])]
+    live: bool,
+    /// How many records `--live` takes from each source
+    #[arg(short = 'n', long, default_value_t = 10, requires = "live")]
+    limit: usize,
+    /// Replies for the stage's calls, such as {"status":200,"body":{"id":7}}: JSON lines, a JSON array or YAML
+    #[arg(long, value_name = "FILE")]
+    replies: Option<PathBuf>,
+    /// Rows for a table, such as {"key":"c-1","value":{"tier":"gold"}}. With `--live`, other tables are read from the cluster
+    #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]
+    table: Vec<(String, PathBuf)>,
+    /// Changes nothing: the output is always JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct OutcomeLine {
+    outcome: &'static str,
+    #[serde(flatten)]
+    record: RecordLine,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tier: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempt: Option<u32>,
+    error: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct CallLine<'c> {
+    outcome: &'static str,
+    step: &'c str,
+    #[serde(flatten)]
+    fields: OrderedFields,
+}
+
+/// In their own order, and with the digits of their numbers.
+struct OrderedFields(Vec<(&'static str, Box<RawValue>)>);
+
+impl Serialize for OrderedFields {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
+}
+
+fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, path) = text.split_once('=').ok_or("write the table's name, `=` and a file, as in users=users.jsonl")?;
+    Ok((name.to_owned(), path.into()))
+}
+
+pub fn run(args: TryArgs) -> anyhow::Result<()> {
+    let loaded = args.file.load(if args.live { Reach::Cluster } else { Reach::Offline })?;
+    let stage = loaded.one_stage()?;
+    let replies = match &args.replies {
+        Some(path) => cases::read_replies(&file::read(path)?, path)?,
+        None => Vec::new(),
+    };
+    let (stages, translator) = (slice::from_ref(stage), Translator::new(&loaded.plan, Purpose::Rehearse));
+    let mut trial = Trial {
+        run: DryRun::new(stages, translator, Script::new(&replies), now_ms()),
+        secrets: Secrets::new(stages, &file::environment()),
+    };
+    trial.run.releases_letters = true;
+    args.table.iter().try_for_each(|(name, path)| trial.fill(name, path))?;
+    for (at, table) in stage.tables.iter().enumerate() {
+        match &table.name {
+            name if args.table.iter().any(|(given, _)| given == name) => {}
+            _ if args.live => trial.run.load_table(&loaded, at)?,
+            name => tracing::warn!("the table `{name}` is empty; give its rows with `--table {name}=FILE`"),
+        }
+    }
+    if args.live {
+        for source in &stage.source.topics {
+            let locker = if stage.source.claim_check.is_some() { loaded.locker_of(&source.name)? } else { None };
+            for mut record in loaded.log(&source.name)?.newest(args.limit)? {
+                locker.iter().try_for_each(|locker| locker.check_out(&mut record))?;
+                trial.follow(record)?;
+            }
+        }
+        return trial.finish();
+    }
+    let mut input = args.input.open(&stage.source.topics[0].codecs, Broken::Keep)?;
+    while let Some((_, record)) = input.next(&mut trial.run.translator)? {
+        trial.follow(record)?;
+    }
+    trial.finish()
+}
+
+struct Trial<'s> {
+    run: DryRun<'s>,
+    secrets: Secrets,
+}
+
+impl Trial<'_> {
+    /// Gives a table the rows in a file.
+    fn fill(&mut self, name: &str, path: &Path) -> anyhow::Result<()> {
+        let stage = self.run.stage(0);
+        let Some(table) = stage.tables.iter().find(|table| table.name == name) else {
+            return Err(Usage(format!("--table: stage `{}` looks up no table `{name}`", stage.name)).into());
+        };
+        for (line, document) in input::json_documents(path)? {
+            let put = || {
+                let row: RecordLine = serde_json::from_slice(&document?).context("a row needs `key` and `value`")?;
+                let row = row.into_record(&table.codecs, &mut self.run.translator)?;
+                self.run
+                    .put_row(&OwnedRecord { topic: Some(table.topic.clone()), ..row })?
+                    .context("cannot use its key")
+            };
+            put().with_context(|| format!("{}, line {line}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    /// Takes one record as far as it can go, skipping the clock over whatever it waits for.
+    fn follow(&mut self, mut record: OwnedRecord) -> anyhow::Result<()> {
+        let sources = &self.run.stage(0).source.topics;
+        let source = sources.iter().find(|source| Some(&source.name) == record.topic.as_ref()).unwrap_or(&sources[0]);
+        record.topic = Some(source.name.clone());
+        self.run.set_clock(self.run.now_ms().max(now_ms()));
+        self.run.send(&record);
+        let mut probes = 0;
+        while !self.run.is_settled() {
+            let happenings = self.run.step()?;
+            if happenings.is_empty() {
+                if let Some(outage) = self.run.outage().filter(|_| probes >= MAX_PROBES) {
+                    self.run.abandon();
+                    return self.print(&outage);
+                }
+                self.run.set_clock(self.run.next_timer_ms().expect("a record that has its replies waits for a time"));
+            }
+            for happening in happenings {
+                match happening.what {
+                    What::Unanswered(_) => return self.run.abandon().iter().try_for_each(|call| self.print_call(call)),
+                    What::Call(call) => {
+                        let outage = self.run.outage().map(|outage| outage.what);
+                        let is_probe = matches!(outage, Some(What::Outage { step, .. }) if step == call.request.step);
+                        probes = if is_probe { probes + 1 } else { 0 };
+                    }
+                    What::Outage { .. } => {}
+                    _ => {
+                        probes = 0;
+                        self.print(&happening)?;
+                    }
+                }
+            }
+        }
+        self.print_closed_windows()
+    }
+
+    fn finish(&mut self) -> anyhow::Result<()> {
+        self.run.close_windows();
+        self.print_closed_windows()
+    }
+
+    fn print_closed_windows(&mut self) -> anyhow::Result<()> {
+        loop {
+            let happenings = self.run.step()?;
+            if happenings.is_empty() {
+                return Ok(());
+            }
+            happenings.iter().try_for_each(|happening| self.print(happening))?;
+        }
+    }
+
+    fn print(&mut self, Happening { input, what, .. }: &Happening) -> anyhow::Result<()> {
+        let error = |class: &str, step: &str, message: &str| json!({"class": class, "step": step, "message": message});
+        let of = |failure: &Failure| Some(error(failure.class(), failure.step(), failure.message()));
+        let (outcome, written, error) = match what {
+            What::Output(written) if self.is_late(written) => ("late", Some(written), None),
+            What::Output(written) => ("delivered", Some(written), None),
+            What::Compensation(written) => ("compensation", Some(written), None),
+            What::DeadLetter(failed) => ("dead_letter", Some(&failed.written), of(&failed.failure)),
+            What::Retry(failed, _) => ("retry", Some(&failed.written), of(&failed.failure)),
+            What::Filtered => ("filtered", None, None),
+            What::Delivered if self.run.stage(0).aggregate().is_some() => ("aggregated", None, None),
+            What::Delivered => ("delivered", None, None),
+            What::Outage { step, cause } => {
+                ("outage", None, Some(error("outage", &self.run.stage(0).label(*step), cause)))
+            }
+            What::Held | What::Call(_) | What::Unanswered(_) => unreachable!("one record is under way, to its end"),
+        };
+        let retry = if let What::Retry(failed, tier) = what { Some((*tier, failed.attempt)) } else { None };
+        let shown = written.filter(|_| retry.is_none()).unwrap_or(input);
+        let (codecs, headers) = (self.run.codecs(0, shown), Vec::from_iter(shown.headers()));
+        let mut record =
+            RecordLine::of(shown.key.as_deref(), shown.value.as_deref(), &headers, &codecs, &mut self.run.translator)?;
+        record.topic = written.and_then(|written| written.topic.clone());
+        // A letter's own headers say no more than its error does.
+        if written.is_none() || error.is_some() {
+            record = record.without_headers();
+        }
+        let (tier, attempt) = retry.unzip();
+        Ok(output::json_line(&OutcomeLine { outcome, record, tier, attempt, error })?)
+    }
+
+    fn is_late(&self, written: &OwnedRecord) -> bool {
+        let stage = self.run.stage(0);
+        let goes_to = |target: &Target| written.topic.as_deref() == Some(stage.topic(target.output));
+        let late = stage.aggregate().and_then(|(_, aggregate)| aggregate.late.as_ref());
+        late.is_some_and(goes_to) && stage.targets().filter(|target| goes_to(target)).count() == 1
+    }
+
+    fn print_call(&self, call: &ShownCall) -> anyhow::Result<()> {
+        let shown =
+            |(name, data)| RawValue::from_string(self.secrets.hide(name, &data).to_string()).map(|it| (name, it));
+        let fields = OrderedFields(call.fields(self.run.stage(0)).into_iter().map(shown).collect::<Result<_, _>>()?);
+        Ok(output::json_line(&CallLine { outcome: "call", step: &call.step, fields })?)
+    }
+}

@@ -1,0 +1,115 @@
+//! A value as bytes that keep its type, for state. A tag comes first. Numbers and lengths are Protobuf's varints.
+
+use bumpalo::Bump;
+use prost::encoding::{decode_varint, encode_varint};
+
+use super::{Duration, Entry, Timestamp, Value};
+use crate::base::limits;
+
+pub fn put_int(number: i64, out: &mut Vec<u8>) {
+    encode_varint((number << 1 ^ number >> 63) as u64, out);
+}
+
+pub fn take_int(rest: &mut &[u8]) -> Option<i64> {
+    decode_varint(rest).ok().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+pub fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    encode_varint(bytes.len() as u64, out);
+    out.extend_from_slice(bytes);
+}
+
+pub fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = decode_varint(rest).ok()?;
+    rest.split_off(..usize::try_from(length).ok()?)
+}
+
+/// `None` if it nests too deeply. An optional becomes its content, or null.
+pub fn put(value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
+    put_within(value, out, limits::NESTING)
+}
+
+fn put_within(value: Value<'_>, out: &mut Vec<u8>, depth: usize) -> Option<()> {
+    let mut tagged = |tag: u8, numbers: &[i64], bytes: Option<&[u8]>| {
+        out.push(tag);
+        numbers.iter().for_each(|&number| put_int(number, out));
+        bytes.iter().for_each(|bytes| put_bytes(bytes, out));
+    };
+    match value.present().unwrap_or(Value::Null) {
+        Value::Null | Value::Optional(_) => tagged(b'0', &[], None),
+        Value::Bool(flag) => tagged(b'b', &[flag.into()], None),
+        Value::Int(number) => tagged(b'i', &[number], None),
+        Value::UInt(number) => tagged(b'u', &[number as i64], None),
+        Value::Double(number) => tagged(b'f', &[number.to_bits() as i64], None),
+        Value::Number(digits) => tagged(b'n', &[], Some(digits.as_bytes())),
+        Value::Decimal(digits) => tagged(b'd', &[], Some(digits.as_bytes())),
+        Value::String(text) | Value::Type(text) => tagged(b's', &[], Some(text.as_bytes())),
+        Value::NotText(bytes) => tagged(b's', &[], Some(bytes)),
+        Value::Bytes(bytes) => tagged(b'y', &[], Some(bytes)),
+        Value::Timestamp(at) => tagged(b't', &[at.as_seconds(), at.as_nanos().rem_euclid(1_000_000_000) as i64], None),
+        Value::Duration(span) => tagged(b'p', &[span.nanos], None),
+        Value::List(list) => {
+            tagged(b'l', &[list.items.len() as i64], None);
+            return list.items.iter().try_for_each(|item| put_within(*item, out, depth.checked_sub(1)?));
+        }
+        Value::Map(map) => {
+            tagged(b'm', &[map.entries().len() as i64], None);
+            let mut parts = map.entries().iter().flat_map(|entry| [entry.key, entry.value]);
+            return parts.try_for_each(|part| put_within(part, out, depth.checked_sub(1)?));
+        }
+    }
+    Some(())
+}
+
+/// `None` if the bytes are not what [`put`] writes.
+pub fn take<'a>(rest: &mut &'a [u8], arena: &'a Bump) -> Option<Value<'a>> {
+    take_within(rest, arena, limits::NESTING)
+}
+
+fn take_within<'a>(rest: &mut &'a [u8], arena: &'a Bump, depth: usize) -> Option<Value<'a>> {
+    let count = |rest: &mut &[u8]| usize::try_from(take_int(rest)?).ok().filter(|&count| count <= rest.len());
+    let inner = |rest: &mut &'a [u8]| depth.checked_sub(1).and_then(|depth| take_within(rest, arena, depth)).ok_or(());
+    Some(match rest.split_off_first()? {
+        b'0' => Value::Null,
+        b'b' => Value::Bool(take_int(rest)? != 0),
+        b'i' => Value::Int(take_int(rest)?),
+        b'u' => Value::UInt(take_int(rest)? as u64),
+        b'f' => Value::Double(f64::from_bits(take_int(rest)? as u64)),
+        b'n' => Value::number(str::from_utf8(take_bytes(rest)?).ok()?)?,
+        b'd' => Value::decimal(str::from_utf8(take_bytes(rest)?).ok()?)?,
+        b's' => Value::text(take_bytes(rest)?),
+        b'y' => Value::Bytes(take_bytes(rest)?),
+        b't' => Value::Timestamp(Timestamp::from_nanos(
+            i128::from(take_int(rest)?) * 1_000_000_000 + i128::from(take_int(rest)?),
+        )?),
+        b'p' => Value::Duration(Duration { nanos: take_int(rest)? }),
+        b'l' => Value::list(arena, arena.alloc_slice_try_fill_with(count(rest)?, |_| inner(rest)).ok()?),
+        b'm' => {
+            let entries = arena.alloc_slice_try_fill_with(count(rest)?, |_| match inner(rest)? {
+                key @ (Value::String(_) | Value::NotText(_) | Value::Int(_) | Value::UInt(_) | Value::Bool(_)) => {
+                    Ok(Entry::new(key, inner(rest)?))
+                }
+                _ => Err(()),
+            });
+            Value::map(arena, entries.ok()?)
+        }
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn digits_that_are_no_number_and_keys_that_no_map_has_are_not_taken() {
+        let is_taken = |bytes: &[u8]| take(&mut &*bytes, &Bump::new()).is_some();
+        let spelt = |tag: u8, digits: &str| is_taken(&[&[tag, digits.len() as u8], digits.as_bytes()].concat());
+        assert!(["-0", "4.50", "1E+2", "0.5e-7"].iter().all(|digits| spelt(b'n', digits)));
+        for digits in ["", "-", "1.", ".5", "01", "1e", "1,\"a\":2", "NaN"] {
+            assert!(!spelt(b'n', digits) && !spelt(b'd', digits), "{digits}");
+        }
+        assert!(spelt(b'd', "-4.50") && !spelt(b'd', "1e2"));
+        assert!(is_taken(b"m\x02i\x020") && !is_taken(b"m\x0200"));
+    }
+}

@@ -1,0 +1,108 @@
+//! What a running copy counts, and what it says to Prometheus, to probes and to the console.
+
+mod histogram;
+mod ledger;
+mod page;
+mod series;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod vitals;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use prometheus_client::encoding::prometheus_text;
+use serde::Serialize;
+
+pub use ledger::{Breakdown, EventTimes, Tally};
+pub use stage::StageMetrics;
+pub use vitals::{Pulse, TablePulse};
+
+use crate::ops::status::StageStatus;
+use crate::plan::{Plan, Stage};
+use page::MetricsPage;
+use vitals::Vitals;
+
+/// One for the process.
+pub struct Metrics {
+    topology: String,
+    stages: Vec<Arc<StageMetrics>>,
+}
+
+/// One stage's totals in this copy.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StageTotals {
+    pub stage: String,
+    pub delivered: u64,
+    pub filtered: u64,
+    pub late: u64,
+    pub dead_letters: u64,
+    pub retries: u64,
+    pub held: u64,
+    pub breaker_open: bool,
+    /// Upper bounds in seconds, each with the records up to it. The last is infinite, which is null in JSON.
+    pub latency_buckets: Vec<(f64, u64)>,
+}
+
+impl Metrics {
+    pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
+
+    pub fn new(plan: &Plan, stages: &[Arc<Stage>]) -> Metrics {
+        Metrics { topology: plan.name.clone(), stages: stages.iter().map(StageMetrics::new).map(Arc::new).collect() }
+    }
+
+    /// # Panics
+    /// If it was not made for this stage.
+    pub fn of(&self, stage: &Stage) -> &Arc<StageMetrics> {
+        self.stages.iter().find(|metrics| metrics.stage.name == stage.name).expect("the stage is one of this run's")
+    }
+
+    /// A stage that is missing from `statuses` lacks the gauges that come from Kafka, and says so.
+    pub fn render(&self, statuses: &[StageStatus]) -> String {
+        let mut page = MetricsPage::default();
+        for metrics in &self.stages {
+            let (stage, counts) = (&metrics.stage, metrics.counts().clone());
+            page.enter(&[("topology", &self.topology), ("stage", &stage.name)]);
+            series::of_copy(&mut page, stage, &counts);
+            series::of_status(&mut page, statuses.iter().find(|status| status.stage == stage.name));
+        }
+        page.into_text()
+    }
+
+    /// Unless a worker is stuck.
+    pub fn is_alive(&self) -> Result<(), String> {
+        self.check_workers(|vitals| vitals.check_alive(Instant::now()))
+    }
+
+    /// Once every worker has its producer, has joined its group and has loaded its tables, and until the copy stops.
+    pub fn is_ready(&self) -> Result<(), String> {
+        self.check_workers(Vitals::check_ready)
+    }
+
+    fn check_workers(&self, check: impl Fn(&Vitals) -> Result<(), String>) -> Result<(), String> {
+        for metrics in &self.stages {
+            for (number, vitals) in metrics.counts().workers.iter().enumerate() {
+                check(vitals)
+                    .map_err(|trouble| format!("worker {number} of stage {} {trouble}", metrics.stage.name))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn live(&self) -> Vec<StageTotals> {
+        let live = |metrics: &Arc<StageMetrics>| {
+            let counts = metrics.counts();
+            let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = counts.ledger.tally;
+            let running_total = |total: &mut u64, (bound, count): (f64, u64)| {
+                *total += count;
+                Some((bound, *total))
+            };
+            let latency_buckets = counts.ledger.latency.buckets().scan(0, running_total).collect();
+            let (stage, breaker_open) = (metrics.stage.name.clone(), counts.open_breakers().next().is_some());
+            StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, breaker_open, latency_buckets }
+        };
+        self.stages.iter().map(live).collect()
+    }
+}

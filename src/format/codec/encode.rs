@@ -1,0 +1,132 @@
+//! A value to bytes: which schema it is written with, and when it can simply be copied.
+
+use std::sync::Arc;
+
+use super::{
+    Catalog, Codec, CodecError, Decoded, Handover, Layout, Provenance, Question, Register, SchemaAnswer, SchemaId,
+    SchemaKind, Subject, framing,
+};
+
+use crate::format::FormatError;
+use crate::format::schema::refuse_unknown_fields;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Handling {
+    /// Any header that named its schema still does.
+    Copied,
+    Encoded,
+}
+
+impl Codec {
+    /// Appends to `out`. After an error, `out` may end in a partial value.
+    #[inline]
+    pub fn encode(
+        self: &Arc<Self>,
+        part: &Decoded<'_>,
+        catalog: &Catalog,
+        out: &mut Vec<u8>,
+    ) -> Result<Handling, CodecError> {
+        let handling = self.write(part, catalog, out)?;
+        if self.refuses_loss {
+            refuse_unknown_fields(part.value)?;
+        }
+        Ok(handling)
+    }
+
+    #[inline]
+    fn write(
+        self: &Arc<Self>,
+        part: &Decoded<'_>,
+        catalog: &Catalog,
+        out: &mut Vec<u8>,
+    ) -> Result<Handling, CodecError> {
+        let untouched = part.untouched.filter(|(_, layout)| *layout == self.layout).map(|(bytes, _)| bytes);
+        match (self.layout, untouched) {
+            (Layout::Plain(format), None) => format.encode(part.value, out)?,
+            (Layout::Plain(_), Some(bytes)) => return Ok(copy(bytes, out)),
+            (Layout::Framed(kind), _) => return self.encode_framed(kind, part, untouched, catalog, out),
+        }
+        Ok(Handling::Encoded)
+    }
+
+    /// Whether a record in the same format keeps the schema that it came in.
+    pub fn carries_schema(&self) -> bool {
+        let names_a_subject = matches!(self.subject, Subject::Named(_)) && self.register != Register::Always;
+        self.schema.is_none() && self.message.is_none() && !names_a_subject
+    }
+
+    fn encode_framed(
+        self: &Arc<Self>,
+        kind: SchemaKind,
+        part: &Decoded<'_>,
+        untouched: Option<&[u8]>,
+        catalog: &Catalog,
+        out: &mut Vec<u8>,
+    ) -> Result<Handling, CodecError> {
+        let source = part.provenance.filter(|source| source.codec.layout == self.layout);
+        if let Some(source) = source.filter(|_| self.carries_schema()) {
+            return self.carry_over(kind, part, source, untouched, catalog, out);
+        }
+        let writing = match catalog.answer(self, Question::Target)? {
+            SchemaAnswer::Writing(writing) => writing,
+            SchemaAnswer::Unreadable(reason) => return Err(refused(reason)),
+            SchemaAnswer::Reading(_) | SchemaAnswer::SameId => {
+                unreachable!("a question about a target is answered with a writing")
+            }
+        };
+        let same = source.filter(|source| {
+            (source.id, *source.fingerprint, source.indexes)
+                == (SchemaId::Number(writing.id), writing.fingerprint, &writing.indexes)
+        });
+        if let Some(bytes) = untouched.filter(|_| same.is_some()) {
+            return Ok(copy(bytes, out));
+        }
+        // The encoder copies unchanged fields only for the very schema that decoded them.
+        let definition = same.map_or(&writing.definition, |source| source.writer);
+        framing::write_prefix(writing.id, kind, &writing.indexes, out);
+        definition.parsed.encode(&writing.indexes, part.value, self.conversion, out)?;
+        Ok(Handling::Encoded)
+    }
+
+    /// Writes with the source record's schema: the writer's, unless the steps changed what a reader's made of it.
+    fn carry_over(
+        self: &Arc<Self>,
+        kind: SchemaKind,
+        part: &Decoded<'_>,
+        source: &Provenance<'_>,
+        untouched: Option<&[u8]>,
+        catalog: &Catalog,
+        out: &mut Vec<u8>,
+    ) -> Result<Handling, CodecError> {
+        let (handover, definition, indexes) = match &source.codec.reader {
+            _ if untouched.is_some() => (Handover::Untouched, source.writer, source.indexes),
+            Some(reader) if !Arc::ptr_eq(reader, source.writer) => (Handover::AsReader, reader, source.read_as),
+            _ => (Handover::Edited, source.writer, source.indexes),
+        };
+        let (id, registered_indexes) = match catalog.carried(self, source, handover, (definition, indexes))? {
+            SchemaAnswer::Writing(writing) => (SchemaId::Number(writing.id), &writing.indexes[..]),
+            SchemaAnswer::SameId => (source.id, indexes),
+            SchemaAnswer::Unreadable(reason) => return Err(refused(reason)),
+            SchemaAnswer::Reading(_) => unreachable!("only a question about a writer is answered with a reading"),
+        };
+        if let Some(bytes) = untouched.filter(|_| id == source.id && registered_indexes == indexes) {
+            return Ok(copy(bytes, out));
+        }
+        let SchemaId::Number(id) = id else { unreachable!("only an untouched record keeps a GUID") };
+        framing::write_prefix(id, kind, registered_indexes, out);
+        match untouched {
+            Some(_) => out.extend_from_slice(source.payload),
+            None => definition.parsed.encode(indexes, part.value, self.conversion, out)?,
+        }
+        Ok(Handling::Encoded)
+    }
+}
+
+fn refused(reason: &str) -> CodecError {
+    FormatError::new(reason.replace('\n', " ")).into()
+}
+
+fn copy(bytes: &[u8], out: &mut Vec<u8>) -> Handling {
+    out.extend_from_slice(bytes);
+    Handling::Copied
+}

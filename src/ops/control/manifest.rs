@@ -1,0 +1,297 @@
+//! What a stage has been reading and doing, so that an edit or a recreated topic cannot silently repeat or skip records.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Started;
+use super::steps::{self, KnownStep};
+use crate::base::record::{NextOffset, Partition, now_ms};
+use crate::kafka::Start;
+use crate::kafka::{TopicFacts, topic_id};
+use crate::plan::Stage;
+
+/// The Kafka client takes no topic with more.
+const MAX_PARTITIONS: i32 = 100_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Its id within the topology.
+    pub stage: String,
+    pub group: String,
+    sources: BTreeMap<String, ManifestSource>,
+    /// The URLs of the stores that it uses and that are folders, once it has found those in place.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub folders: BTreeSet<String>,
+    /// Its outline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aggregate: Option<String>,
+    /// When it first ran, in milliseconds since the epoch. The first release wrote nothing from here on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<i64>,
+    /// Its `from.start`, if the file has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<String>,
+    /// The database's name and the table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    outbox: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    targets: Option<BTreeSet<String>>,
+    /// Every dead-letter topic that it has had, since a letter can be replayed from any of them.
+    #[serde(default, rename = "deadLetters", skip_serializing_if = "BTreeSet::is_empty")]
+    pub dead_letters: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    steps: Vec<KnownStep>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ManifestSource {
+    topic_id: String,
+    /// The id that the brokers have given it since, if they had none when the stage began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    later_id: Option<String>,
+    /// `from.start`, resolved when the stage first met the topic.
+    start: Vec<i64>,
+    partitions: i32,
+    /// False once it has left the file. Should it come back, it goes on where it was.
+    read: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Misfit {
+    #[error(
+        "stage `{stage}` has been reading as group `{old}`, and as `{new}` it would repeat or skip records.\n\
+         Set `group: {old}`; or set `start: committed` to take over the offsets of `{new}`; \
+         or give the stage a new `id` and a `start`, to start afresh."
+    )]
+    GroupChanged { stage: String, old: String, new: String },
+    #[error(
+        "topic {topic} was deleted and created again since stage `{stage}` began to read it, \
+         so its offsets mean nothing now.\n\
+         Give the stage a new `id`, and a new `group` if it has one, to read the new topic from `start`."
+    )]
+    TopicRecreated { stage: String, topic: String },
+    #[error(
+        "steps of stage `{stage}` would not keep their ids, and with them their marks, idempotency keys and state, \
+         so events could be skipped or done twice.\nWrite {}.",
+        .needs.join("; ")
+    )]
+    StepsMoved { stage: String, needs: Vec<String> },
+}
+
+impl Manifest {
+    /// The manifest for running `stage` now. `resolve` gives the start offsets of a topic that is new to it.
+    pub fn next<E: From<Misfit>>(
+        previous: Option<&Manifest>,
+        stage: &Stage,
+        topics: &BTreeMap<String, TopicFacts>,
+        mut resolve: impl FnMut(&[Partition]) -> Result<Vec<NextOffset>, E>,
+    ) -> Result<Manifest, E> {
+        let mut sources = BTreeMap::new();
+        if let Some(previous) = previous {
+            previous.check(stage, topics)?;
+            if previous.group == stage.group {
+                sources.clone_from(&previous.sources);
+            }
+        }
+        let steps = steps::follow(previous.map_or(&[], |previous| &previous.steps), stage)
+            .map_err(|needs| Misfit::StepsMoved { stage: stage.name.clone(), needs })?;
+        sources.values_mut().for_each(|source| source.read = false);
+        // The first release gave every source of a broker without topic ids the same one, and with it the same keys.
+        let is_nil_shared = sources.values().filter(|source| source.topic_id == topic_id::NIL).count() > 1;
+        for topic in &stage.source.topics {
+            let TopicFacts { id, partitions, .. } = &topics[&topic.name];
+            let known_id = sources.get(&topic.name).map(|known| known.topic_id.clone());
+            let later_id = sources.get(&topic.name).and_then(|known| known.later_id.clone());
+            let given_id = Some(id.clone()).filter(|id| topic_id::is_given(id));
+            let id = &known_id.filter(|id| !is_nil_shared || id != topic_id::NIL).unwrap_or(id.clone());
+            let later_id = later_id.or(given_id.filter(|given| given != id));
+            let start = match sources.remove(&topic.name) {
+                Some(known) => known.start,
+                None => resolve(&Partition::all(&topic.name, *partitions))?.iter().map(|next| next.0).collect(),
+            };
+            sources.insert(
+                topic.name.clone(),
+                ManifestSource { topic_id: id.clone(), later_id, start, partitions: *partitions, read: true },
+            );
+        }
+        let mut dead_letters = previous.map(|previous| previous.dead_letters.clone()).unwrap_or_default();
+        dead_letters.extend(stage.source.topics.iter().map(|source| stage.topic(source.dead_letters).to_owned()));
+        Ok(Manifest {
+            stage: stage.own_id.clone(),
+            group: stage.group.clone(),
+            sources,
+            folders: BTreeSet::new(),
+            aggregate: stage.aggregate().map(|(_, aggregate)| aggregate.outline()),
+            since: previous.map_or(Some(now_ms()), |previous| previous.since),
+            start: stage.source.written_start(),
+            outbox: outbox_of(stage),
+            targets: Some(stage.targets().map(|target| stage.topic(target.output).to_owned()).collect()),
+            dead_letters,
+            steps,
+        })
+    }
+
+    /// Whether `stage` can go on from here with the topics as they are.
+    pub fn check(&self, stage: &Stage, topics: &BTreeMap<String, TopicFacts>) -> Result<(), Misfit> {
+        if self.group != stage.group {
+            let (old, new) = (self.group.clone(), stage.group.clone());
+            let misfit = Misfit::GroupChanged { stage: stage.name.clone(), old, new };
+            return if stage.source.start == Start::Committed { Ok(()) } else { Err(misfit) };
+        }
+        let recreated = stage.source.topics.iter().find(|topic| {
+            (self.sources.get(&topic.name).zip(topics.get(&topic.name))).is_some_and(|(known, now)| {
+                !now.is(known.later_id.as_ref().filter(|_| topic_id::is_given(&now.id)).unwrap_or(&known.topic_id))
+            })
+        });
+        recreated.map_or(Ok(()), |topic| {
+            Err(Misfit::TopicRecreated { stage: stage.name.clone(), topic: topic.name.clone() })
+        })
+    }
+
+    /// Gives the sources the ids by which the stage knows them, and from which its marks and idempotency keys are made.
+    /// They differ only if the stage began on brokers without topic ids. `topics` have passed [`Manifest::check`].
+    pub fn keep_source_ids(&self, topics: &mut BTreeMap<String, TopicFacts>) {
+        for (name, source) in self.sources.iter().filter(|(_, source)| source.read) {
+            topics.get_mut(name).into_iter().for_each(|facts| facts.id.clone_from(&source.topic_id));
+        }
+    }
+
+    /// Takes in a partition that running copies have begun on since this was written.
+    pub(super) fn include(&mut self, started: &Started) {
+        let is_ours = (&started.stage, &started.group) == (&self.stage, &self.group);
+        for source in self.sources.values_mut().filter(|source| is_ours && source.topic_id == started.topic_id) {
+            source.partitions = source.partitions.max(started.partition.saturating_add(1).min(MAX_PARTITIONS));
+        }
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        (self.sources.values()).all(|source| {
+            (0..=MAX_PARTITIONS).contains(&source.partitions) && source.start.iter().all(|&next| next >= 0)
+        })
+    }
+
+    /// Those that the stage reads.
+    pub fn partitions(&self) -> impl Iterator<Item = Partition> {
+        let read = self.sources.iter().filter(|(_, source)| source.read);
+        read.flat_map(|(topic, source)| Partition::all(topic, source.partitions))
+    }
+
+    /// Also those of sources that have left the file.
+    pub fn all_partitions(&self) -> impl Iterator<Item = Partition> {
+        self.sources.iter().flat_map(|(topic, source)| Partition::all(topic, source.partitions))
+    }
+
+    /// Whether `from.start` has been resolved for this topic.
+    pub fn knows(&self, topic: &str) -> bool {
+        self.sources.contains_key(topic)
+    }
+
+    /// Whether it has ever read this very topic, rather than an earlier one of that name.
+    pub fn has_read(&self, topic: &str, id: &str) -> bool {
+        self.sources.get(topic).is_some_and(|source| topic_id::is_same(&source.topic_id, id))
+    }
+
+    pub(super) fn partition_count(&self, topic: &str) -> Option<i32> {
+        Some(self.sources.get(topic)?.partitions)
+    }
+
+    /// Whether `other` writes a topic that this stage has written. `None` if the manifest does not say.
+    pub fn shares_target(&self, other: &Stage) -> Option<bool> {
+        let targets = self.targets.as_ref()?;
+        Some(other.targets().any(|target| targets.contains(other.topic(target.output))))
+    }
+
+    /// Whether `other` may make calls that this stage has made, or keep the same state.
+    pub fn shares_step(&self, other: &Stage) -> bool {
+        let mut theirs = other.steps.iter().filter_map(|step| step.fingerprint.as_ref());
+        theirs.any(|step| self.steps.iter().any(|known| known.resembles(step)))
+    }
+
+    /// Whether nothing says that this stage has relayed another table than `other` does.
+    pub fn may_relay_as(&self, other: &Stage) -> bool {
+        self.outbox.is_none() || self.outbox == outbox_of(other)
+    }
+
+    /// A partition that was added later holds only newer records, and so starts at its beginning.
+    pub fn start(&self, partition: &Partition) -> NextOffset {
+        NextOffset(self.sources[&*partition.topic].start.get(partition.number as usize).copied().unwrap_or(0))
+    }
+
+    pub fn started(&self, partition: &Partition) -> Started {
+        let topic_id = self.sources[&*partition.topic].topic_id.clone();
+        Started { stage: self.stage.clone(), group: self.group.clone(), topic_id, partition: partition.number }
+    }
+}
+
+fn outbox_of(stage: &Stage) -> Option<String> {
+    stage.source.outbox.as_ref().map(|outbox| format!("{}/{}", outbox.database.name, outbox.table))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::control::ControlRecord;
+    use crate::tests::compatibility::{golden, plan};
+
+    const TOPOLOGY: &str = "name: shop
+databases: {main: 'postgres://shop@db/shop'}
+stages:
+  paid:
+    from: {topic: orders, start: latest}
+    steps:
+      - dedupe: {id: key, for: 1h}
+      - http: 'http://pay/{key}'
+      - postgres: {statements: [SELECT 1, {sql: SELECT $1, params: [key]}], id: book}
+    to: charged";
+
+    fn first_manifest(file: &str) -> Manifest {
+        let lines = golden::read(file);
+        let (key, value) = lines.lines().next().unwrap().split_once('\t').unwrap();
+        let Ok(Some(ControlRecord::Manifest(manifest))) = ControlRecord::decode(key, Some(value.as_bytes())) else {
+            panic!("{value}")
+        };
+        manifest
+    }
+
+    fn next(previous: &Manifest, topology: &str) -> Result<Manifest, Misfit> {
+        let id = "0c8f2a4e-5b1d-4c7a-9e36-7d20b1f4a9c3".to_owned();
+        let topics = [("orders".to_owned(), TopicFacts { id, partitions: 3, replicas: 1, config: [].into() })].into();
+        Manifest::next(Some(previous), &plan(topology).stages[0], &topics, |_| unreachable!("it knows its source"))
+    }
+
+    #[test]
+    fn one_without_steps_takes_them_as_they_are_and_hashes_them_as_the_golden_file() {
+        let (old, new) = (first_manifest("control-v1.tsv"), first_manifest("control-steps-v1.tsv"));
+        assert_eq!(next(&old, TOPOLOGY).unwrap(), Manifest { since: None, ..new.clone() });
+        assert_eq!(next(&new, TOPOLOGY).unwrap(), new);
+
+        let edited = TOPOLOGY.replace("- dedupe:", "- dedupe: {id: value, for: 1h}\n      - dedupe:");
+        assert!(next(&old, &edited).is_ok());
+        let refusal = next(&new, &edited).unwrap_err().to_string();
+        assert!(refusal.ends_with("Write `name: 2` on steps[0].dedupe, which is new; `name: 1` on steps[1].dedupe."));
+    }
+
+    #[test]
+    fn a_source_without_an_id_keeps_its_keys_unless_another_had_the_same() {
+        let ids_after = |sources: &[&str]| {
+            let topology = format!("name: t\nstages: {{s: {{from: {{topics: {sources:?}}}, to: out}}}}");
+            let stage = &plan(&topology).stages[0];
+            let topics = |id: fn(&str) -> &str| {
+                let facts = |name| TopicFacts { id: id(name).into(), partitions: 1, replicas: 1, config: [].into() };
+                BTreeMap::from_iter(sources.iter().map(|&name| (name.to_owned(), facts(name))))
+            };
+            let start = |_: &[Partition]| Ok::<_, Misfit>(vec![NextOffset(0)]);
+            let released = Manifest::next(None, stage, &topics(|_| topic_id::NIL), start).unwrap();
+            let mut now = topics(|name| name);
+            let upgraded = Manifest::next(Some(&released), stage, &now, start).unwrap();
+            assert!(matches!(upgraded.check(stage, &topics(|_| "again")), Err(Misfit::TopicRecreated { .. })));
+            upgraded.keep_source_ids(&mut now);
+            upgraded.check(stage, &now).unwrap();
+            Vec::from_iter(now.into_values().map(|facts| facts.id))
+        };
+        assert_eq!(ids_after(&["a"]), [topic_id::NIL]);
+        assert_eq!(ids_after(&["a", "b"]), ["a", "b"]);
+    }
+}

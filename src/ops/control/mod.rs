@@ -1,0 +1,239 @@
+//! The control topic: what the copies of a topology must agree on, kept in one compacted partition.
+
+mod closure;
+mod key_partitions;
+mod manifest;
+mod records;
+mod steps;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+pub use closure::{ClosedRanges, Disposition, Signature};
+pub use key_partitions::{MovedKeys, PartitionCounts, partition_counts};
+pub use manifest::{Manifest, Misfit};
+pub use records::{ControlRecord, Pause, Started};
+
+use crate::base::record::{NextOffset, Partition};
+use crate::kafka::Connection;
+use crate::kafka::{
+    Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Producer, Reader, write_barrier,
+};
+use crate::plan::{Plan, Stage};
+
+/// A crashed copy's open transaction can hide the topic's end for its time-out and the broker's next scan.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BATCH_BYTES: usize = 100_000;
+
+pub struct Control {
+    connection: Connection,
+    partition: Partition,
+    reader: Reader,
+    /// Finds logs' true ends.
+    pub probe: Reader,
+    view: Mutex<View>,
+}
+
+#[derive(Default)]
+struct View {
+    position: i64,
+    entries: HashMap<String, ControlRecord>,
+    paused: HashMap<String, Arc<AtomicBool>>,
+    /// Why it can no longer be trusted. Kept, since any thread may be the one to find out.
+    broken: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error("cannot use the control topic: {0}")]
+    Kafka(#[from] ClientError),
+    #[error("cannot write to the control topic: {0}")]
+    Write(#[from] CommitError),
+    #[error("cannot read {0} to its end in time; a transaction may be hanging on it")]
+    Behind(Partition),
+    #[error("cannot follow {0}: {1}")]
+    Broken(Partition, String),
+}
+
+impl ControlError {
+    pub fn is_permanent(&self) -> bool {
+        match self {
+            ControlError::Kafka(error) => error.is_permanent(),
+            ControlError::Write(_) | ControlError::Behind(_) => false,
+            ControlError::Broken(..) => true,
+        }
+    }
+}
+
+impl Control {
+    /// Reads the topic to its end. `group` is one that this client may describe.
+    pub fn open(plan: &Plan, group: &str) -> Result<Control, ControlError> {
+        let control = Control::unread(plan, group)?;
+        control.catch_up().map(|()| control)
+    }
+
+    /// Knows nothing until it catches up.
+    pub fn unread(plan: &Plan, group: &str) -> Result<Control, ControlError> {
+        let reader = |isolation| Reader::new(&plan.kafka, "onceflow", group, isolation);
+        let control = Control {
+            connection: plan.kafka.clone(),
+            partition: Partition::new(&plan.control_topic(), 0),
+            reader: reader(Isolation::Committed)?,
+            probe: reader(Isolation::Uncommitted)?,
+            view: Mutex::default(),
+        };
+        let start = control.bound(Bound::Start)?;
+        control.view().position = start.0;
+        control.reader.start(&control.partition, start)?;
+        Ok(control)
+    }
+
+    fn bound(&self, bound: Bound) -> Result<NextOffset, ClientError> {
+        Ok(self.probe.bounds(std::slice::from_ref(&self.partition), bound, Cluster::TIMEOUT)?[0])
+    }
+
+    fn view(&self) -> MutexGuard<'_, View> {
+        self.view.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes in everything written before this call.
+    pub fn catch_up(&self) -> Result<(), ControlError> {
+        self.read_to(self.bound(Bound::End)?)
+    }
+
+    /// The same, even if a broker that was deposed answers from its past. It needs the right to write.
+    pub fn catch_up_for_certain(&self) -> Result<(), ControlError> {
+        self.read_to(write_barrier(&self.connection, &self.partition)?)
+    }
+
+    /// Takes in what comes before the first open transaction, and so waits for none.
+    pub fn catch_up_to_stable(&self) -> Result<(), ControlError> {
+        self.read_to(self.reader.bounds(std::slice::from_ref(&self.partition), Bound::End, Cluster::TIMEOUT)?[0])
+    }
+
+    fn read_to(&self, end: NextOffset) -> Result<(), ControlError> {
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
+        loop {
+            self.refresh()?;
+            if self.view().position >= end.0 {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                return Err(ControlError::Behind(self.partition.clone()));
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Takes in what has arrived, without waiting.
+    pub fn refresh(&self) -> Result<(), ControlError> {
+        self.probe.drain_notices();
+        let mut view = self.view();
+        while view.broken.is_none() {
+            let Some(taken) = self.reader.poll(Duration::ZERO, |fetch| view.take(fetch)) else { break };
+            view.broken = taken.err();
+        }
+        view.broken.clone().map_or(Ok(()), |why| Err(ControlError::Broken(self.partition.clone(), why)))
+    }
+
+    pub fn write(&self, entry: &ControlRecord) -> Result<(), ControlError> {
+        let mut producer = Producer::new(&self.connection, None, &[self.partition.topic.to_string()], MAX_BATCH_BYTES)?;
+        entry.send(&mut producer, 0)?;
+        producer.flush()?;
+        self.catch_up()
+    }
+
+    /// Pauses or resumes a stage. Returns `false`, and writes nothing, if it already is as asked.
+    pub fn switch(&self, stage: &Stage, paused: bool, reason: String) -> Result<bool, ControlError> {
+        let differs = self.pause(stage).is_some() != paused;
+        if differs {
+            self.write(&Pause::now(stage, paused, reason))?;
+        }
+        Ok(differs)
+    }
+
+    pub fn manifest(&self, stage: &Stage) -> Option<Manifest> {
+        let view = self.view();
+        view.manifest(view.entries.get(&records::manifest_key(&stage.own_id))?)
+    }
+
+    /// Of every stage that the topology has ever had.
+    pub fn manifests(&self) -> Vec<Manifest> {
+        let view = self.view();
+        view.entries.values().filter_map(|entry| view.manifest(entry)).collect()
+    }
+
+    pub fn closures(&self, stage: &Stage) -> Vec<ClosedRanges> {
+        let of_entry = |entry: &ControlRecord| match entry {
+            ControlRecord::Closure(closure) if closure.stage == stage.own_id => Some(closure.clone()),
+            _ => None,
+        };
+        self.view().entries.values().filter_map(of_entry).collect()
+    }
+
+    /// Why the stage is paused, if it is.
+    pub fn pause(&self, stage: &Stage) -> Option<Pause> {
+        match self.view().entries.get(&records::pause_key(&stage.own_id))? {
+            ControlRecord::Pause(pause) if pause.paused => Some(pause.clone()),
+            _ => None,
+        }
+    }
+
+    /// Follows [`Control::pause`], and costs no lock to read.
+    pub fn pause_flag(&self, stage: &Stage) -> Arc<AtomicBool> {
+        Arc::clone(self.view().paused.entry(stage.own_id.clone()).or_default())
+    }
+
+    /// For a partition that has never had an offset of ours: where it starts, and the mark that says it now has.
+    pub fn first_start(&self, manifest: &Manifest, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {
+        let started = manifest.started(partition);
+        (!self.has(&started)).then(|| (manifest.start(partition), ControlRecord::Started(started)))
+    }
+
+    pub fn has(&self, started: &Started) -> bool {
+        matches!(self.view().entries.get(&records::started_key(started)), Some(ControlRecord::Started(known)) if known == started)
+    }
+}
+
+impl View {
+    fn manifest(&self, entry: &ControlRecord) -> Option<Manifest> {
+        let ControlRecord::Manifest(manifest) = entry else { return None };
+        let mut manifest = manifest.clone();
+        for entry in self.entries.values() {
+            if let ControlRecord::Started(started) = entry {
+                manifest.include(started);
+            }
+        }
+        Some(manifest)
+    }
+
+    fn take(&mut self, fetch: Fetch<Message<'_>>) -> Result<(), String> {
+        let record = match fetch {
+            Fetch::Record(message) => message.record(),
+            Fetch::End(_, next) => {
+                self.position = next.0;
+                return Ok(());
+            }
+            Fetch::OutOfRange(_) | Fetch::Truncated(..) => {
+                return Err("it lost records, or was created again, while in use; start this copy again".into());
+            }
+            Fetch::Stuck(error) => return Err(error.to_string()),
+            Fetch::Notice => return Ok(()),
+        };
+        let key = String::from_utf8_lossy(record.key.unwrap_or_default()).into_owned();
+        let entry = ControlRecord::decode(&key, record.value)
+            .map_err(|cause| format!("at offset {}, {cause}", record.offset))?;
+        if let Some(stage) = records::stage_of_pause(&key) {
+            let paused = matches!(&entry, Some(ControlRecord::Pause(pause)) if pause.paused);
+            self.paused.entry(stage.to_owned()).or_default().store(paused, Ordering::Relaxed);
+        }
+        match entry {
+            Some(entry) => self.entries.insert(key, entry),
+            None => self.entries.remove(&key),
+        };
+        self.position = record.offset + 1;
+        Ok(())
+    }
+}

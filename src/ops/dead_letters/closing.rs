@@ -1,0 +1,211 @@
+//! Replays and discards, each letter once.
+//!
+//! A letter's errand and the mark that closes it commit together. Every operator of a stage uses one transactional id,
+//! and reads the marks only after taking it. That has ended the last holder's transaction and fenced its next, so no
+//! mark can appear behind our back.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail};
+
+use super::marks::ClosedWriter;
+use super::order::ReplayRecord;
+use super::scan::{FoundDeadLetter, ScanProgress};
+use super::{CloseRequest, CloseResult, DeadLetterId, DeadLetterTopics};
+use crate::base::record::now_ms;
+use crate::kafka::{CommitError, Outgoing, Producer};
+use crate::ops::control::Signature;
+use crate::ops::inspect::OwnedRecord;
+use crate::ops::topics::Topics;
+use crate::stored::headers;
+use crate::stored::replay::{release_block, replay_block};
+
+const BATCH_LETTERS: usize = 5000;
+const BATCH_BYTES: usize = 4 << 20;
+const BATCHES_A_SECOND: u32 = 4;
+const TAKE_OVER_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_RENEWALS: usize = 5;
+
+/// Only a new producer, and the marks read again, can tell where we stand.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Renew(String);
+
+impl DeadLetterTopics {
+    pub fn close(&self, order: &CloseRequest, watch: &mut dyn FnMut(ScanProgress)) -> anyhow::Result<CloseResult> {
+        let (mut scan, topics) = self.prepare(order)?;
+        let signature =
+            Signature { action: order.action, by: order.by.clone(), at: now_ms(), reason: order.reason.clone() };
+        let mut renewals = 0;
+        loop {
+            let producer = self.producer(&topics, true)?;
+            self.control.catch_up_for_certain()?;
+            scan.take_closures();
+            let marks = ClosedWriter::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
+            let (mut clerk, mut receipt) = (Clerk::new(self, order, marks, producer), CloseResult::default());
+            let passed = scan.each(&order.filter, watch, |found, originals| {
+                match order.errand(found.letter, &topics, originals)? {
+                    Ok(errand) => clerk.add(&found, errand)?,
+                    Err(why) => receipt.skip(why),
+                }
+                Ok(ControlFlow::Continue(()))
+            });
+            let Err(error) = passed.and_then(|()| clerk.commit()) else {
+                // From the marks, since a commit that failed in our eyes may have succeeded.
+                self.control.catch_up()?;
+                let ours = self.control.closures(&self.stage).into_iter().filter(|it| it.signature == signature);
+                return Ok(CloseResult { closed: ours.map(|closure| closure.letters).sum(), ..receipt });
+            };
+            clerk.producer.abandon();
+            renewals = if clerk.has_committed { 0 } else { renewals + 1 };
+            if !error.is::<Renew>() || renewals > MAX_RENEWALS {
+                return Err(error.context("stopped part-way; the same command goes on from there, and repeats nothing"));
+            }
+            tracing::warn!(cause = %error, "a transaction is in doubt; going on from what Kafka has committed");
+        }
+    }
+
+    /// Frees the key that waits for the record at this place in a source, though its letter is gone.
+    pub fn release(&self, DeadLetterId { partition, offset }: &DeadLetterId) -> anyhow::Result<()> {
+        let topics = self.cluster.topics(self.stage.topics())?;
+        let is_read = self
+            .source(&partition.topic)
+            .and(topics.get(&*partition.topic))
+            .is_some_and(|it| partition.number < it.partitions);
+        anyhow::ensure!(is_read, "stage `{}` does not read {partition}", self.stage.name);
+        let mut producer = self.producer(&topics, false)?;
+        self.send(
+            &mut producer,
+            &ReplayRecord::Release { source: partition.clone(), offset: *offset, window: None },
+            0,
+        )?;
+        Ok(producer.flush()?)
+    }
+
+    /// The one that all of the stage's operators share.
+    pub fn transactional_id(&self) -> String {
+        format!("{}.replay", self.stage.id)
+    }
+
+    fn producer(&self, topics: &Topics, is_transactional: bool) -> anyhow::Result<Producer> {
+        let (id, outputs) = (self.transactional_id(), &self.stage.outputs);
+        let smallest =
+            outputs.iter().filter_map(|name| Some(topics.get(name)?.max_bytes())).min().unwrap_or(usize::MAX);
+        let mut producer = Producer::new(&self.cluster.connection, is_transactional.then_some(&id), outputs, smallest)?;
+        if is_transactional
+            && !producer
+                .initialise(TAKE_OVER_TIMEOUT)
+                .with_context(|| format!("cannot take the transactional id {id}"))?
+        {
+            bail!("Kafka's transaction coordinator does not answer");
+        }
+        Ok(producer)
+    }
+
+    pub(super) fn send(&self, producer: &mut Producer, errand: &ReplayRecord, tag: usize) -> Result<(), CommitError> {
+        let mut release = OwnedRecord::default();
+        let (source, record, block) = match errand {
+            ReplayRecord::Replay { source, record, count, correction, is_window } => {
+                let headers = Vec::from_iter(record.headers());
+                let replayed = record.borrowed(&headers);
+                (source, record, replay_block(&self.stage.id, source, &replayed, *count, *correction, *is_window))
+            }
+            ReplayRecord::Release { source, offset, window } => {
+                release.headers.extend(window.clone().map(|window| (headers::WINDOW.into(), Some(window))));
+                (source, &release, release_block(&self.stage.id, source, *offset))
+            }
+            ReplayRecord::None => return Ok(()),
+        };
+        let topic = self.source(&source.topic).expect("an errand is for one of the sources").replay.0;
+        let (key, value) = (record.key.as_deref(), record.value.as_deref());
+        let (partition, headers) = (Some(source.number), Vec::from_iter(record.headers().chain(block.headers())));
+        producer.send(|| Outgoing {
+            topic,
+            partition,
+            timestamp: None,
+            key,
+            value,
+            headers: headers.iter().copied(),
+            tag,
+        })
+    }
+}
+
+/// Gathers letters into transactions.
+struct Clerk<'c> {
+    office: &'c DeadLetterTopics,
+    producer: Producer,
+    rate: Option<u32>,
+    /// The next transaction does not begin before this.
+    not_before: Instant,
+    errands: Vec<(DeadLetterId, ReplayRecord)>,
+    bytes: usize,
+    marks: ClosedWriter,
+    has_committed: bool,
+}
+
+impl<'c> Clerk<'c> {
+    fn new(office: &'c DeadLetterTopics, order: &CloseRequest, marks: ClosedWriter, producer: Producer) -> Self {
+        Clerk {
+            office,
+            producer,
+            rate: order.rate,
+            not_before: Instant::now(),
+            errands: Vec::new(),
+            bytes: 0,
+            marks,
+            has_committed: false,
+        }
+    }
+
+    fn add(&mut self, found: &FoundDeadLetter<'_>, errand: ReplayRecord) -> anyhow::Result<()> {
+        self.marks.add(found);
+        if let ReplayRecord::Replay { record, .. } = &errand {
+            let headers = record.headers.iter().map(|(_, value)| value);
+            self.bytes +=
+                [&record.key, &record.value].into_iter().chain(headers).flatten().map(Vec::len).sum::<usize>();
+        }
+        self.errands.push((found.letter.id(), errand));
+        let most = self.rate.map_or(BATCH_LETTERS, |rate| BATCH_LETTERS.min((rate / BATCHES_A_SECOND) as usize));
+        if self.errands.len() >= most || self.bytes >= BATCH_BYTES { self.commit() } else { Ok(()) }
+    }
+
+    fn commit(&mut self) -> anyhow::Result<()> {
+        if self.errands.is_empty() {
+            return Ok(());
+        }
+        std::thread::sleep(self.not_before.saturating_duration_since(Instant::now()));
+        let share = self.rate.map_or(0.0, |rate| self.errands.len() as f64 / f64::from(rate));
+        self.not_before = Instant::now() + Duration::from_secs_f64(share);
+        let began = Instant::now();
+        match self.transact().inspect(|()| self.has_committed = true) {
+            Ok(()) if self.producer.is_disturbed() => Err(Renew("a connection was lost".into()).into()),
+            Ok(()) => {
+                (self.errands, self.bytes) = (Vec::new(), 0);
+                Ok(())
+            }
+            Err(CommitError::Refused { cause, tags }) => {
+                let suspect = tags.first().and_then(|&tag| self.errands.get(tag)).map(|(id, _)| id.to_string());
+                Err(anyhow!("Kafka refuses {} or a letter just after it: {cause}", suspect.unwrap_or("a mark".into())))
+            }
+            // A transaction that has timed out is fenced too.
+            Err(CommitError::Failed(error))
+                if error.is_fenced() && began.elapsed() < self.producer.transaction_timeout() =>
+            {
+                Err(anyhow!("another replay or discard of stage `{}` has taken over", self.office.stage.name))
+            }
+            Err(CommitError::Failed(error)) if error.is_permanent() => Err(error.into()),
+            Err(error) => Err(Renew(error.to_string()).into()),
+        }
+    }
+
+    fn transact(&mut self) -> Result<(), CommitError> {
+        self.producer.begin()?;
+        for (tag, (_, errand)) in self.errands.iter().enumerate() {
+            self.office.send(&mut self.producer, errand, tag)?;
+        }
+        self.marks.send(&mut self.producer)?;
+        self.producer.commit_alone()
+    }
+}

@@ -1,0 +1,102 @@
+//! A stage's dead letters: finding them, and closing them by a replay or a discard.
+//! `docs/guides/replay-dead-letters.md` has the rules.
+
+mod closed;
+mod closing;
+mod detail;
+mod filter;
+mod foreign;
+mod letter;
+mod marks;
+mod open_count;
+mod order;
+mod original;
+mod reread;
+mod scan;
+mod summary;
+
+use std::sync::Arc;
+
+pub use crate::ops::control::Disposition;
+pub use detail::DeadLetterDetail;
+pub use filter::{Condition, DeadLetterFilter};
+pub use letter::{DeadLetter, DeadLetterId};
+pub use open_count::{Open, OpenCount};
+pub use order::{Amendment, CloseRequest, CloseResult};
+pub use reread::Reread;
+pub use scan::ScanProgress;
+pub use summary::{DeadLetterSummary, cause_text};
+#[cfg(test)]
+pub use {closed::Closed, original::from_json as envelope_from_json};
+
+use crate::format::codec::Codecs;
+use crate::format::registry::Purpose;
+use crate::format::registry::RegistrySettings;
+use crate::kafka::Cluster;
+use crate::ops::control::{Control, Signature};
+use crate::ops::inspect::Translator;
+use crate::plan::{Plan, SourceTopic, Stage};
+
+pub struct DeadLetterTopics {
+    stage: Arc<Stage>,
+    cluster: Arc<Cluster>,
+    control: Control,
+    registry: Option<RegistrySettings>,
+    /// Those that hold the letters.
+    topics: Vec<String>,
+    /// For each source. A reader's schema would hide fields, so records are read as they were written.
+    codecs: Vec<Codecs>,
+    /// Whether a detail has the value that `redact` keeps out of the letter.
+    pub reveals: bool,
+}
+
+impl DeadLetterTopics {
+    pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> anyhow::Result<DeadLetterTopics> {
+        cluster.existing(&plan.control_topic())?;
+        let sources = &stage.source.topics;
+        let mut topics = Vec::from_iter(sources.iter().map(|source| stage.topic(source.dead_letters).to_owned()));
+        topics.dedup();
+        Ok(DeadLetterTopics {
+            stage: Arc::clone(stage),
+            cluster: Arc::clone(cluster),
+            control: Control::unread(plan, &stage.group)?,
+            registry: plan.registry.clone(),
+            topics,
+            codecs: sources.iter().map(|source| source.codecs.with(|codec| codec.reader = None)).collect(),
+            reveals: false,
+        })
+    }
+
+    /// Looks in another topic than the stage's own.
+    pub fn look_in(&mut self, topic: &str) -> anyhow::Result<()> {
+        let mut lanes = self.stage.source.topics.iter().flat_map(|source| source.tiers.iter().chain([&source.replay]));
+        let is_read = lanes.any(|&output| self.stage.topic(output) == topic);
+        anyhow::ensure!(!is_read, "{topic} holds retries or replays, which the stage reads by itself");
+        self.topics = vec![topic.to_owned()];
+        Ok(())
+    }
+
+    /// Each replay and discard with the number of its letters, oldest first, for as long as their marks last.
+    pub fn history(&self) -> anyhow::Result<Vec<(Signature, u64)>> {
+        self.control.catch_up_to_stable()?;
+        let mut actions = std::collections::BTreeMap::new();
+        for closure in self.control.closures(&self.stage) {
+            *actions.entry((closure.signature.at, closure.signature)).or_default() += closure.letters;
+        }
+        Ok(actions.into_iter().map(|((_, signature), letters)| (signature, letters)).collect())
+    }
+
+    fn source(&self, topic: &str) -> Option<&SourceTopic> {
+        self.stage.source.topics.iter().find(|source| source.name == topic)
+    }
+
+    /// Those of the stage's first source, for a record that names none of them.
+    pub fn codecs(&self, topic: Option<&str>) -> &Codecs {
+        let is_it = |codecs: &&Codecs| Some(codecs.value.topic.as_str()) == topic;
+        self.codecs.iter().find(is_it).unwrap_or(&self.codecs[0])
+    }
+
+    fn translator(&self) -> Translator {
+        Translator::asking(self.registry.as_ref(), Purpose::Rehearse)
+    }
+}

@@ -1,0 +1,78 @@
+//! How many of a stage's own letters are open, for those who ask again and again.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use super::DeadLetterTopics;
+use super::closed::Closed;
+use super::letter::DeadLetter;
+use crate::base::record::{NextOffset, Partition};
+use crate::ops::inspect::TopicLog;
+
+#[derive(Default)]
+pub struct OpenCount {
+    topics: Vec<Counted>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Open {
+    pub count: u64,
+    pub oldest_ms: i64,
+}
+
+/// What has been read of a topic. It holds until a letter is closed or deleted.
+struct Counted {
+    log: TopicLog,
+    basis: (String, Vec<NextOffset>, Closed),
+    read_to: Vec<NextOffset>,
+    open: BTreeMap<Partition, Open>,
+}
+
+impl OpenCount {
+    pub fn new() -> OpenCount {
+        OpenCount::default()
+    }
+
+    /// By the partition of the source. Reads only what is new.
+    pub fn refresh(&mut self, office: &DeadLetterTopics) -> anyhow::Result<BTreeMap<Partition, Open>> {
+        for topic in &office.topics[self.topics.len()..] {
+            let log = TopicLog::open(&office.cluster, &office.stage.group, topic)?;
+            self.topics.push(Counted { log, basis: Default::default(), read_to: Vec::new(), open: BTreeMap::new() });
+        }
+        office.control.catch_up_to_stable()?;
+        self.topics.iter_mut().try_for_each(|counted| counted.refresh(office))?;
+        Ok(self.topics.iter().flat_map(|counted| counted.open.clone()).collect())
+    }
+}
+
+impl Counted {
+    fn refresh(&mut self, office: &DeadLetterTopics) -> anyhow::Result<()> {
+        self.log.reopen(&office.cluster)?;
+        let Counted { log, basis, read_to, open } = self;
+        let closed = Closed::of(&log.topic, &log.topic_id, office.control.closures(&office.stage));
+        let now = (log.topic_id.clone(), log.starts.clone(), closed);
+        if *basis != now {
+            *read_to = (0..).zip(&log.starts).map(|(partition, &start)| now.2.skip(partition, start)).collect();
+            *basis = now;
+            open.clear();
+        }
+        let sources = &office.stage.source.topics;
+        let source = sources.iter().find(|source| office.stage.topic(source.dead_letters) == log.topic);
+        log.read(read_to.clone().into_iter().zip(log.ends.iter().copied()), |partition, record| {
+            read_to[partition.number as usize] = NextOffset(record.offset + 1);
+            let letter = DeadLetter::read(partition, record);
+            if letter.stage() == Some(&office.stage.id) && basis.2.signature(partition.number, record.offset).is_none()
+            {
+                let home = match letter.origin.filter(|origin| office.source(origin.topic).is_some()) {
+                    Some(origin) => Partition::new(origin.topic, origin.partition),
+                    None => Partition::new(&source.unwrap_or(&sources[0]).name, 0),
+                };
+                let open = open.entry(home).or_insert(Open { count: 0, oldest_ms: i64::MAX });
+                *open = Open { count: open.count + 1, oldest_ms: open.oldest_ms.min(letter.failed_at()) };
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        read_to.iter_mut().zip(&log.ends).for_each(|(next, end)| *next = *end.max(next));
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! Commits a reset as a worker commits a batch: as the group's member for those partitions, in one transaction.
+//!
+//! Merely finding the group empty would not do. A copy could start, settle a retry and stop again before our commit,
+//! which would then put the old position in that tier back, and the retry would be delivered twice.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+
+use super::{Reset, ResetRefusal, marks, offsets, stable_offsets};
+use crate::base::record::Partition;
+use crate::kafka::{Bound, Cluster, Committed, Generation, Member, Producer, Rebalance, TopicFacts};
+use crate::ops::control::{ControlRecord, Started};
+use crate::ops::dead_letters::{DeadLetterTopics, Reread};
+use crate::ops::status::InputRole;
+use crate::plan::Output;
+
+const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Reset {
+    pub fn apply(&self) -> anyhow::Result<()> {
+        let (connection, stage) = (&self.surveyor.plan.kafka, &self.surveyor.stage);
+        // No worker has this id: theirs end in a number.
+        let id = format!("{}.reset", stage.id);
+        self.ensure_members(0)?;
+        // Under the operators' id, no replay can take the letters that we discard.
+        let office = self.office_with_letters()?.map(|(office, _)| office);
+        let transactional_id = office.as_ref().map_or(id.clone(), DeadLetterTopics::transactional_id);
+        let with_marks = self.survey.topics.contains_key(&self.surveyor.plan.control_topic());
+        let outputs = stage.outputs.iter().filter_map(|name| self.survey.topics.get(name));
+        let max_bytes = outputs.map(TopicFacts::max_bytes).min().unwrap_or(usize::MAX);
+        let mut producer = Producer::new(connection, Some(&transactional_id), &stage.outputs, max_bytes)?;
+        ensure!(producer.initialise(JOIN_TIMEOUT)?, "Kafka did not let a transaction begin in time");
+        let letters = office.as_ref().map(|office| office.reread(&self.reread_from(), true)).transpose()?;
+
+        let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
+        let mut member = Member::join(connection, &id, &stage.group, sources)?;
+        let result = self.take_partitions(&mut member).and_then(|generation| {
+            let has_forgotten = self.forget_marks()?;
+            let committed = self.commit(&mut producer, with_marks, letters, &generation);
+            let committed = committed.inspect_err(|_| producer.abandon());
+            if has_forgotten { committed.context(marks::UNFINISHED) } else { committed }
+        });
+        let deadline = Instant::now() + LEAVE_TIMEOUT;
+        if let Err(error) = member.leave(|| Instant::now() > deadline) {
+            tracing::debug!(cause = %error, "could not leave the group");
+        }
+        result
+    }
+
+    fn ensure_members(&self, most: usize) -> anyhow::Result<()> {
+        let group = self.surveyor.stage.group.clone();
+        let members = self.surveyor.cluster.members(&group)?;
+        if members.len() > most { Err(ResetRefusal::Members { group, members }.into()) } else { Ok(()) }
+    }
+
+    /// From here on, nobody else gets a partition without ending the generation that is returned.
+    fn take_partitions(&self, member: &mut Member) -> anyhow::Result<Generation> {
+        let all = Vec::from_iter(self.survey.places.iter().map(|place| place.partition.clone()));
+        let (deadline, mut held) = (Instant::now() + JOIN_TIMEOUT, Vec::<Partition>::new());
+        while !all.iter().all(|partition| held.contains(partition)) {
+            ensure!(Instant::now() < deadline, "could not join the group in time, so nothing was reset");
+            match member.next_change()? {
+                Some(Rebalance::Assigned(partitions)) => held.extend(partitions),
+                Some(Rebalance::Revoked(_) | Rebalance::Lost(_)) => held.clear(),
+                None => {
+                    std::thread::sleep(Duration::from_millis(20));
+                    continue;
+                }
+            }
+            member.acknowledge()?;
+            self.ensure_members(1)?;
+        }
+        let standing = member.standing().filter(|it| it.place.number > 0 && !it.place.member.is_empty());
+        let Some(standing) = standing else { bail!("the group expelled us, so nothing was reset; run this again") };
+        // A transaction that had sent its offsets before we joined can still commit. No other can.
+        if stable_offsets(&self.surveyor, &all)? != offsets(&self.survey) || self.has_new_replays()? {
+            return Err(ResetRefusal::Moved(self.surveyor.stage.group.clone()).into());
+        }
+        Ok(standing.generation)
+    }
+
+    /// Since the plan was made, in the partitions that go back.
+    fn has_new_replays(&self) -> anyhow::Result<bool> {
+        let followed = self.each().filter(|(place, it)| it.may_reread(place)).flat_map(|(place, _)| &place.followed);
+        let replays = followed.filter(|it| it.role == InputRole::Replay);
+        let (partitions, ends): (Vec<_>, Vec<_>) =
+            replays.filter_map(|it| Some((it.partition.clone(), it.extent?.stable))).unzip();
+        Ok(!partitions.is_empty() && self.surveyor.reader.bounds(&partitions, Bound::End, Cluster::TIMEOUT)? != ends)
+    }
+
+    /// With a mark, an offset that expires before the stage's first run is missed, and `from.start` does not apply.
+    fn commit(
+        &self,
+        producer: &mut Producer,
+        with_marks: bool,
+        letters: Option<Reread<'_>>,
+        generation: &Generation,
+    ) -> anyhow::Result<()> {
+        producer.begin()?;
+        // Where the offset is known, a held key has kept it from going back.
+        let may_hold =
+            |source: &Partition| self.each().any(|(it, _)| it.partition == *source && it.committed.is_none());
+        letters.map_or(Ok(()), |letters| letters.discard(producer, may_hold))?;
+        for (place, _) in self.each().filter(|_| with_marks) {
+            let topic_id = &self.survey.topics[&*place.partition.topic].id;
+            let mark = Started::new(&self.surveyor.stage, topic_id, place.partition.number);
+            ControlRecord::Started(mark).send(producer, Output::CONTROL.0)?;
+        }
+        let offsets = self.each().map(|(place, it)| {
+            (place.partition.clone(), Committed { next: it.to, metadata: it.offset_metadata.encode() })
+        });
+        producer
+            .commit(&Vec::from_iter(offsets), generation)
+            .context("either every offset was reset or none; `onceflow offsets show FILE` says which")
+    }
+}

@@ -1,0 +1,267 @@
+//! Where the records of one key are. Every partition is searched, since a producer may place keys as it likes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+
+use bumpalo::Bump;
+use serde::Serialize;
+
+use super::place::{InputPosition, InputRole};
+use super::survey::{Survey, Surveyor};
+use crate::base::record::{NextOffset, Partition, Record};
+use crate::base::value::{Timestamp, Value};
+use crate::format::Format;
+use crate::format::registry::Purpose;
+use crate::kafka::partition_of;
+use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter, DeadLetterId};
+use crate::ops::inspect::{TopicLog, Translator};
+use crate::plan::SourceTopic;
+use crate::store;
+use crate::stored::headers::{self, StoredBlock};
+use crate::task::KeyHold;
+
+const LETTERS_LISTED: usize = 20;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeyReport {
+    pub stage: String,
+    /// For each source, the partition that murmur2 gives the key.
+    pub belongs_in: BTreeMap<String, i32>,
+    pub found: Vec<Sighting>,
+    /// What keeps the stage from running, or the search from being whole.
+    pub problems: Vec<String>,
+}
+
+/// `offset` is always of the source, and of the first of `count` records.
+#[derive(Serialize)]
+#[serde(tag = "place", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Sighting {
+    /// `ahead` is how many offsets the stage has to pass first.
+    Unread {
+        topic: String,
+        partition: i32,
+        count: u64,
+        offset: i64,
+        ahead: i64,
+    },
+    Retry {
+        topic: String,
+        partition: i32,
+        count: u64,
+        offset: Option<i64>,
+        due_at: Option<i64>,
+    },
+    Replay {
+        topic: String,
+        partition: i32,
+        count: u64,
+        offset: Option<i64>,
+    },
+    /// With nothing `behind`, its queue is being released.
+    Held {
+        topic: String,
+        partition: i32,
+        behind: Option<i64>,
+        behind_letter: bool,
+        queued: u64,
+    },
+    Letter {
+        id: DeadLetterId,
+        message: String,
+    },
+}
+
+/// The key's records in one partition.
+struct Hits {
+    count: u64,
+    first: i64,
+    /// What the first one's headers say, in a tier or the replay topic.
+    origin: Option<i64>,
+    due_at: Option<i64>,
+}
+
+struct KeySearch<'s> {
+    surveyor: &'s Surveyor,
+    survey: &'s Survey,
+    key: &'s str,
+    translator: Translator,
+    /// Told how many records have been searched.
+    watch: &'s mut dyn FnMut(u64),
+    searched: u64,
+    /// The key's records that others may be held behind.
+    heads: BTreeSet<(Partition, i64)>,
+    report: KeyReport,
+}
+
+/// `key` is as a person types it.
+pub fn find_key(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64)) -> anyhow::Result<KeyReport> {
+    let (survey, stage) = (&surveyor.survey()?, &surveyor.stage);
+    let problems = survey.problems(stage);
+    let report = KeyReport { stage: stage.name.clone(), belongs_in: BTreeMap::new(), found: Vec::new(), problems };
+    let (translator, heads) = (Translator::new(&surveyor.plan, Purpose::Rehearse), BTreeSet::new());
+    let mut search = KeySearch { surveyor, survey, key, translator, watch, searched: 0, heads, report };
+    search.letters()?;
+    for source in stage.source.topics.iter().filter(|source| survey.topics.contains_key(&source.name)) {
+        let places = Vec::from_iter(survey.places.iter().filter(|place| *place.partition.topic == *source.name));
+        let bytes = search.bytes(source);
+        let home = bytes.as_ref().map(|bytes| (source.name.clone(), partition_of(bytes, places.len() as i32)));
+        search.report.belongs_in.extend(home);
+        search.waiting(source, &places)?;
+        search.holds(source, &places, bytes.as_deref())?;
+        search.unread(source, &places)?;
+    }
+    Ok(search.report)
+}
+
+impl KeySearch<'_> {
+    /// As a producer would write it today. The search does not rest on it: under another schema id, the bytes differ.
+    fn bytes(&mut self, source: &SourceTopic) -> Option<Vec<u8>> {
+        let (codec, arena) = (&source.codecs.key, Bump::new());
+        if codec.layout.traits().is_scalar {
+            return Some(self.key.into());
+        }
+        let readings = Format::Json.decode(self.key.as_bytes(), &arena).into_iter().chain([Value::String(self.key)]);
+        readings.filter_map(|key| self.translator.encode(codec, key).ok()).next()
+    }
+
+    fn letters(&mut self) -> anyhow::Result<()> {
+        let Some(office) = self.surveyor.office(self.survey)? else { return Ok(()) };
+        let filter = DeadLetterFilter { key: Some(self.key.to_owned()), ..DeadLetterFilter::default() };
+        office.each_detail(&filter, &mut |_| {}, |id, DeadLetterDetail(line)| {
+            if self.report.found.len() == LETTERS_LISTED {
+                self.report
+                    .problems
+                    .push("the key has more dead letters; `onceflow dlt list --key` counts them".into());
+                return Ok(ControlFlow::Break(()));
+            }
+            let source = line.topic.as_deref().zip(line.partition).map(|(topic, number)| Partition::new(topic, number));
+            self.heads.extend(source.zip(line.offset));
+            let message = line.letter.as_ref().and_then(|letter| letter["message"].as_str()).unwrap_or_default();
+            self.report.found.push(Sighting::Letter { id, message: message.to_owned() });
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    fn waiting(&mut self, source: &SourceTopic, places: &[&InputPosition]) -> anyhow::Result<()> {
+        let waiting = places.iter().flat_map(|place| &place.followed).filter(|it| it.waiting > 0 && !it.is_lost());
+        for (topic, role) in BTreeMap::from_iter(waiting.map(|it| (&*it.partition.topic, it.role))) {
+            let from = |place: &InputPosition| {
+                Some(place.followed.iter().find(|it| *it.partition.topic == *topic && !it.is_lost())?.next)
+            };
+            for (partition, Hits { count, origin: offset, due_at, .. }) in self.hits(source, topic, places, &from)? {
+                let topic = topic.to_owned();
+                self.heads.extend(offset.map(|offset| (Partition::new(&source.name, partition), offset)));
+                self.report.found.push(match role {
+                    InputRole::Replay => Sighting::Replay { topic, partition, count, offset },
+                    InputRole::Tier | InputRole::Retired => Sighting::Retry { topic, partition, count, offset, due_at },
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn holds(&mut self, source: &SourceTopic, places: &[&InputPosition], bytes: Option<&[u8]>) -> anyhow::Result<()> {
+        let changelog = source.changelog.map(|output| self.surveyor.stage.topic(output));
+        let Some(changelog) = changelog.filter(|topic| self.survey.topics.contains_key(*topic)) else { return Ok(()) };
+        // Metadata that names no changelog has been lost, and with it the count of held keys.
+        let may_hold =
+            |place: &InputPosition| place.offset_metadata.held_keys > 0 || place.offset_metadata.changelog.is_none();
+        let (own, heads, mut latest) =
+            (bytes.map(KeyHold::state_key), std::mem::take(&mut self.heads), BTreeMap::new());
+        self.read(changelog, places, &|place| may_hold(place).then_some(NextOffset(0)), |_, number, record| {
+            if !record.key.is_some_and(KeyHold::is_state_key) {
+                return Ok(());
+            }
+            let (key, value) = store::decode_change(record.key, record.value)?;
+            let (hold, entry) = (value.and_then(|value| KeyHold::read(&value)), (number, key));
+            let head = hold.as_ref().and_then(|hold| Some((places[number as usize].partition.clone(), hold.head?)));
+            if own.as_deref() == Some(&*entry.1)
+                || latest.contains_key(&entry)
+                || head.is_some_and(|it| heads.contains(&it))
+            {
+                latest.insert(entry, hold);
+            }
+            Ok(())
+        })?;
+        self.heads = heads;
+        for ((partition, _), hold) in latest {
+            self.report.found.extend(hold.map(|KeyHold { head, is_letter, queued }| Sighting::Held {
+                topic: source.name.clone(),
+                partition,
+                behind: head,
+                behind_letter: is_letter,
+                queued,
+            }));
+        }
+        Ok(())
+    }
+
+    fn unread(&mut self, source: &SourceTopic, places: &[&InputPosition]) -> anyhow::Result<()> {
+        let from = |place: &InputPosition| Some(place.readable());
+        for (partition, Hits { count, first, .. }) in self.hits(source, &source.name, places, &from)? {
+            let (topic, ahead) = (source.name.clone(), first - places[partition as usize].readable().0);
+            self.report.found.push(Sighting::Unread { topic, partition, count, offset: first, ahead });
+        }
+        Ok(())
+    }
+
+    fn hits(
+        &mut self,
+        source: &SourceTopic,
+        topic: &str,
+        places: &[&InputPosition],
+        from: &dyn Fn(&InputPosition) -> Option<NextOffset>,
+    ) -> anyhow::Result<BTreeMap<i32, Hits>> {
+        // A reader's schema would hide fields of the key.
+        let (key, codec, mut hits) = (self.key, source.codecs.key.with(|codec| codec.reader = None), BTreeMap::new());
+        self.read(topic, places, from, |translator, partition, record| {
+            if translator.has_key(&codec, record, key)? {
+                hits.entry(partition).or_insert_with(|| Hits::before(record)).count += 1;
+            }
+            Ok(())
+        })?;
+        Ok(hits)
+    }
+
+    /// Reads the partitions of `topic` that go with `places`, up to where they can be read.
+    fn read(
+        &mut self,
+        topic: &str,
+        places: &[&InputPosition],
+        from: &dyn Fn(&InputPosition) -> Option<NextOffset>,
+        mut take: impl FnMut(&mut Translator, i32, &Record<'_>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let log = TopicLog::open(&self.surveyor.cluster, &self.surveyor.stage.group, topic)?;
+        let range = |at: usize| {
+            let from = places.get(at).and_then(|place| from(place));
+            (from.map_or(log.ends[at], |from| from.max(log.starts[at])), log.ends[at])
+        };
+        log.read((0..log.partitions.len()).map(range), |partition, record| {
+            self.searched += 1;
+            (self.watch)(self.searched);
+            take(&mut self.translator, partition.number, record).map(ControlFlow::Continue)
+        })?;
+        for (place, &end) in places.iter().zip(&log.ends).filter(|(place, _)| *place.partition.topic == *topic) {
+            // The same transaction was open at the survey, so it is no passing one.
+            if end == place.extent.stable && end < place.extent.end {
+                let (partition, offset) = (&place.partition, end.0);
+                self.report.problems.push(format!("an open transaction hides {partition} from offset {offset} on"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Hits {
+    fn before(first: &Record<'_>) -> Hits {
+        let stamp = StoredBlock::split(first.headers).1;
+        let due = stamp.and_then(|stamp| Timestamp::parse(stamp.text(headers::RETRY_AT)?));
+        Hits {
+            count: 0,
+            first: first.offset,
+            origin: stamp.and_then(|stamp| stamp.parsed(headers::OFFSET)),
+            due_at: due.map(|due| (due.as_nanos() / 1_000_000) as i64),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What a sample says. `docs/reference/commands.md` describes each field.
+
+use serde::Serialize;
+
+use crate::postgres::OutboxBacklog;
+use crate::stored::windows::WindowProgress;
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StageStatus {
+    pub stage: String,
+    pub group: String,
+    pub has_run: bool,
+    /// Why, if it is.
+    pub paused: Option<String>,
+    pub paused_at: Option<i64>,
+    pub members: usize,
+    pub member_ids: Vec<String>,
+    /// What keeps the stage from running, or this report from being whole.
+    pub problems: Vec<String>,
+    /// `None` also if its database does not answer, which is among the problems.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outbox: Option<OutboxBacklog>,
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PartitionStatus {
+    pub topic: String,
+    pub partition: i32,
+    /// `None` if Kafka has lost it. All that the log holds then counts as lag.
+    pub offset: Option<i64>,
+    pub lag: u64,
+    pub age_ms: Option<i64>,
+    /// `None` until there are two samples, and if it never does.
+    pub catch_up_ms: Option<i64>,
+    pub never_catches_up: bool,
+    pub retention_left_ms: Option<i64>,
+    pub retention_at_risk: bool,
+    /// Offsets that were deleted before they were read.
+    pub deleted_unread: u64,
+    pub waiting_retries: u64,
+    pub waiting_replays: u64,
+    pub held_keys: u64,
+    pub held_records: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub windows: Option<WindowProgress>,
+    pub open_letters: u64,
+    pub oldest_letter_age_ms: Option<i64>,
+    pub blocked: Option<OpenTransaction>,
+}
+
+/// An open transaction in the source, which hides all that follows it.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenTransaction {
+    /// Where it begins.
+    pub offset: i64,
+    /// Offsets from there to the end.
+    pub hidden: u64,
+    /// How long it has been watched. It may be much older.
+    pub for_ms: i64,
+}

@@ -1,0 +1,277 @@
+//! Asks Kafka where a stage stands. Unlike a task that opens, it waits for no transaction and stops at no damage.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::place::{Basis, Extent, Followed, InputPosition, InputRole};
+use super::scan::scan;
+use super::tally::RecordCount;
+use crate::base::record::{NextOffset, Partition};
+use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::ops::control::{Control, Manifest, Misfit, MovedKeys, Pause, Started, partition_counts};
+use crate::ops::dead_letters::DeadLetterTopics;
+use crate::ops::topics::{self, Topics};
+use crate::plan::{Plan, SourceTopic, Stage};
+use crate::stored::offset_metadata::OffsetMetadata;
+
+/// A look at a partition should not fetch megabytes of it.
+const SMALL_FETCHES: [(&str, &str); 4] = [
+    ("max.partition.fetch.bytes", "65536"),
+    ("queued.max.messages.kbytes", "1024"),
+    ("queued.min.messages", "2000"),
+    ("fetch.wait.max.ms", "10"),
+];
+
+pub struct Surveyor {
+    pub plan: Plan,
+    pub stage: Arc<Stage>,
+    pub cluster: Arc<Cluster>,
+    pub reader: Reader,
+    /// Sees past open transactions.
+    pub probe: Reader,
+    control: Option<Control>,
+    tallies: BTreeMap<Partition, RecordCount>,
+}
+
+pub struct Survey {
+    /// Those of the stage that exist.
+    pub topics: Topics,
+    pub has_run: bool,
+    pub misfit: Option<Misfit>,
+    pub pause: Option<Pause>,
+    /// If they hold the stage back.
+    pub moved_keys: Option<MovedKeys>,
+    /// Their client ids.
+    pub members: Vec<String>,
+    pub places: Vec<InputPosition>,
+}
+
+impl Surveyor {
+    pub fn new(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> anyhow::Result<Surveyor> {
+        let mut connection = plan.kafka.clone();
+        connection.consumer.extend(SMALL_FETCHES.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let reader = |isolation| Reader::new(&connection, "onceflow", &stage.group, isolation);
+        Ok(Surveyor {
+            plan: plan.clone(),
+            stage: Arc::clone(stage),
+            cluster: Arc::clone(cluster),
+            reader: reader(Isolation::Committed)?,
+            probe: reader(Isolation::Uncommitted)?,
+            control: None,
+            tallies: BTreeMap::new(),
+        })
+    }
+
+    pub fn survey(&mut self) -> anyhow::Result<Survey> {
+        self.cluster.drain_notices();
+        self.reader.drain_notices();
+        self.probe.drain_notices();
+        let mut topics = self.cluster.topics(self.stage.topics())?;
+        // Before the offsets: a mark commits with the first of them, which must not look expired.
+        self.follow_control(&topics)?;
+        let manifest = self.control.as_ref().and_then(|control| control.manifest(&self.stage));
+        let has_run = manifest.is_some();
+        let misfit = manifest.as_ref().and_then(|manifest| manifest.check(&self.stage, &topics).err());
+        let manifest = manifest.filter(|manifest| manifest.group == self.stage.group && misfit.is_none());
+        manifest.iter().for_each(|manifest| manifest.keep_source_ids(&mut topics));
+
+        let (stage, mut places) = (Arc::clone(&self.stage), Vec::new());
+        for source in &stage.source.topics {
+            let mut of_source = self.places(source, manifest.as_ref(), &topics)?;
+            self.add_followed(source, &mut of_source, &mut topics)?;
+            places.append(&mut of_source);
+        }
+        self.count_unmarked(&mut places, &topics)?;
+        let mut members = self.cluster.members(&stage.group)?;
+        members.sort_unstable();
+        let pause = self.control.as_ref().and_then(|control| control.pause(&stage));
+        let moved_keys = self.control.as_ref().and_then(|it| it.moved_keys(&stage, &partition_counts(&stage, &topics)));
+        let moved_keys =
+            moved_keys.filter(|it| !it.is_only_order || places.iter().any(|it| it.offset_metadata.held_keys > 0));
+        Ok(Survey { topics, has_run, misfit, pause, moved_keys, members, places })
+    }
+
+    /// `None` while there can be no dead letters, for want of a topic.
+    pub fn office(&self, survey: &Survey) -> anyhow::Result<Option<DeadLetterTopics>> {
+        let exists = |source: &SourceTopic| survey.topics.contains_key(self.stage.topic(source.dead_letters));
+        let has_any = self.control.is_some() && self.stage.source.topics.iter().any(exists);
+        has_any.then(|| DeadLetterTopics::open(&self.plan, &self.stage, &self.cluster)).transpose()
+    }
+
+    /// After a failure, the next call starts afresh.
+    fn follow_control(&mut self, topics: &Topics) -> anyhow::Result<()> {
+        let known = self.control.take();
+        if topics.contains_key(&self.plan.control_topic()) {
+            let control = known.map_or_else(|| Control::unread(&self.plan, &self.stage.group), Ok)?;
+            control.catch_up_to_stable()?;
+            self.control = Some(control);
+        }
+        Ok(())
+    }
+
+    /// Asked after the offsets, so that no healthy position lies past its end.
+    fn extents(&self, partitions: &[Partition]) -> anyhow::Result<Vec<Extent>> {
+        let first = self.probe.bounds(partitions, Bound::Start, Cluster::TIMEOUT)?;
+        let stable = self.reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
+        let end = self.probe.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
+        Ok((0..partitions.len()).map(|at| Extent { first: first[at], stable: stable[at], end: end[at] }).collect())
+    }
+
+    fn places(
+        &self,
+        source: &SourceTopic,
+        manifest: Option<&Manifest>,
+        topics: &Topics,
+    ) -> anyhow::Result<Vec<InputPosition>> {
+        let Some(facts) = topics.get(&source.name) else { return Ok(Vec::new()) };
+        let partitions = Partition::all(&source.name, facts.partitions);
+        let committed = self.probe.committed(&partitions, Cluster::TIMEOUT)?;
+        let starts = match (manifest.filter(|it| it.knows(&source.name)), Bound::of_start(self.stage.source.start)) {
+            (Some(manifest), _) => partitions.iter().map(|partition| manifest.start(partition)).collect(),
+            (None, Some(bound)) => self.reader.bounds(&partitions, bound, Cluster::TIMEOUT)?,
+            (None, None) => Vec::new(),
+        };
+        let extents = self.extents(&partitions)?;
+        let mut places = Vec::new();
+        for (at, (partition, committed)) in partitions.into_iter().zip(committed).enumerate() {
+            let mark = Started::new(&self.stage, &facts.id, partition.number);
+            let (basis, next) = match &committed {
+                Some(committed) => (Basis::Committed, Some(committed.next)),
+                None if self.control.as_ref().is_some_and(|control| control.has(&mark)) => (Basis::Expired, None),
+                None => (Basis::Start, starts.get(at).copied()),
+            };
+            let offset_metadata = OffsetMetadata::decode(committed.as_ref().map_or("", |it| &it.metadata))
+                .with_context(|| format!("cannot use the group's offset for {partition}"))?;
+            let (extent, followed) = (extents[at], Vec::new());
+            places.push(InputPosition {
+                partition,
+                committed,
+                basis,
+                next,
+                extent,
+                offset_metadata,
+                followed,
+                lost_changelog: None,
+            });
+        }
+        Ok(places)
+    }
+
+    fn add_followed(
+        &self,
+        source: &SourceTopic,
+        places: &mut [InputPosition],
+        topics: &mut Topics,
+    ) -> anyhow::Result<()> {
+        let tiers = source.tiers.iter().map(|&output| (output, InputRole::Tier));
+        let planned = tiers.chain([(source.replay, InputRole::Replay)]);
+        let mut roles = Vec::from_iter(planned.map(|(output, role)| (self.stage.topic(output).to_owned(), role)));
+        let planned = roles.len();
+        for mark in places.iter().flat_map(|place| &place.offset_metadata.tiers) {
+            if roles.iter().all(|(topic, _)| *topic != mark.topic) {
+                roles.push((mark.topic.clone(), InputRole::Retired));
+            }
+        }
+        if roles.len() > planned {
+            topics.append(&mut self.cluster.topics(roles[planned..].iter().map(|(topic, _)| topic.as_str()))?);
+        }
+        let changelog = source.changelog.map(|output| self.stage.topic(output));
+        let names = roles.iter().map(|(topic, _)| topic.as_str()).chain(changelog);
+        let existing = names.filter_map(|topic| Some(Partition::all(topic, topics.get(topic)?.partitions)));
+        let existing = Vec::from_iter(existing.flatten());
+        let mut logs = BTreeMap::new();
+        if !existing.is_empty() {
+            let (offsets, extents) = (self.probe.committed(&existing, Cluster::TIMEOUT)?, self.extents(&existing)?);
+            logs.extend(existing.into_iter().zip(extents.into_iter().zip(offsets)));
+        }
+        let is_same = |topic: &str, id: &str| topics.get(topic).is_some_and(|facts| facts.is(id));
+
+        for place in places {
+            for &(ref topic, role) in &roles {
+                let partition = Partition::new(topic, place.partition.number);
+                let mark = place.offset_metadata.tiers.iter().find(|mark| mark.topic == *topic);
+                let mut is_committed = true;
+                let (next, extent, waiting) = match (mark, logs.get(&partition)) {
+                    (Some(mark), Some((extent, _))) if is_same(topic, &mark.id) => {
+                        (extent.first.max(NextOffset(mark.next)), Some(*extent), mark.waiting)
+                    }
+                    (Some(mark), _) if mark.waiting > 0 || role == InputRole::Replay => {
+                        (NextOffset(mark.next), None, mark.waiting)
+                    }
+                    (_, Some((extent, offset))) if role != InputRole::Retired => {
+                        let next = offset.as_ref().map(|offset| offset.next);
+                        let next = next.filter(|next| (extent.first..=extent.end).contains(next));
+                        is_committed = next.is_some();
+                        (next.unwrap_or(extent.first), Some(*extent), 0)
+                    }
+                    _ => continue,
+                };
+                place.followed.push(Followed { partition, role, next, extent, waiting, is_committed });
+            }
+            let is_lost = |topic: &&str| {
+                let log = logs.get(&Partition::new(topic, place.partition.number));
+                log.is_some_and(|(extent, _)| place.offset_metadata.is_past_changelog(extent.end))
+                    || place.offset_metadata.changelog.as_ref().is_some_and(|id| !is_same(topic, id))
+            };
+            place.lost_changelog = changelog.filter(is_lost).map(str::to_owned);
+        }
+        Ok(())
+    }
+
+    /// No offset's metadata counts replays, and it loses count of retries when it expires or another tool sets it.
+    fn count_unmarked(&mut self, places: &mut [InputPosition], topics: &Topics) -> anyhow::Result<()> {
+        let (mut known, mut counted, mut stretches) = (std::mem::take(&mut self.tallies), Vec::new(), Vec::new());
+        for followed in places.iter_mut().flat_map(|place| &mut place.followed).filter(|it| it.waiting == 0) {
+            let Some(extent) = followed.extent.filter(|extent| followed.next < extent.stable) else { continue };
+            let mut tally = known.remove(&followed.partition).unwrap_or_default();
+            let from = tally.move_to(&topics[&*followed.partition.topic].id, followed.next.0);
+            stretches.push((followed.partition.clone(), from..extent.stable.0));
+            counted.push((followed, tally));
+        }
+        let reached = scan(&self.reader, &stretches, |at, record| {
+            counted[at].1.add(record.offset);
+            ControlFlow::Continue(())
+        })?;
+        for (((followed, mut tally), (partition, offsets)), reached) in counted.into_iter().zip(stretches).zip(reached)
+        {
+            tally.pass_to(reached);
+            followed.waiting = tally.count_to(offsets.end);
+            self.tallies.insert(partition, tally);
+        }
+        Ok(())
+    }
+}
+
+impl Survey {
+    /// What keeps the stage from running, each with its way out.
+    pub fn problems(&self, stage: &Stage) -> Vec<String> {
+        let mut problems = Vec::from_iter(self.misfit.iter().map(|misfit| misfit.to_string().replace('\n', " ")));
+        problems.extend(self.moved_keys.iter().map(|moved| moved.to_string().replace('\n', " ")));
+        let mut note = |what: &str, names: Vec<String>, fix: &str| {
+            problems.extend((!names.is_empty()).then(|| format!("{what}: {}. {fix}.", names.join(", "))));
+        };
+        let places = |is_so: fn(&InputPosition) -> bool| {
+            Vec::from_iter(self.places.iter().filter(|place| is_so(place)).map(|place| place.partition.to_string()))
+        };
+        let missing = stage.topics().filter(|topic| !self.topics.contains_key(*topic)).map(str::to_owned);
+        note("these topics do not exist", missing.collect(), "`onceflow topics apply FILE` creates them");
+        let short = topics::growth(stage, &self.topics).into_iter().map(|growth| growth.name).collect();
+        let what = if stage.source.topics[0].has_only_replays() { "replays for new" } else { "new" };
+        let fix = "A running stage adds them if it may alter those topics; otherwise run `onceflow topics apply FILE`";
+        note(&format!("{what} partitions of the source wait until these topics have them too"), short, fix);
+        let reset = "Say where to go on with `onceflow offsets reset FILE --to`";
+        note("the offsets have expired or were deleted", places(|place| place.basis == Basis::Expired), reset);
+        let unset = places(|place| place.basis == Basis::Start && place.next.is_none());
+        note("`start: committed` finds no offset to take over", unset, reset);
+        note("the log ends before the committed offset", places(InputPosition::is_truncated), reset);
+        let tiers = self.places.iter().flat_map(InputPosition::expired_tiers).filter(|it| it.waiting > 0);
+        let again = "`onceflow offsets reset FILE --accept-repeats` runs what is left, which may have settled";
+        note("the stage's position has expired", tiers.map(|it| it.partition.to_string()).collect(), again);
+        let losses = self.places.iter().flat_map(InputPosition::losses).collect();
+        note("what waited is gone", losses, "`onceflow offsets reset FILE --accept-loss` goes on without it");
+        problems
+    }
+}

@@ -1,0 +1,250 @@
+//! The topics that a topology needs: how to create them, and what is wrong with those that exist.
+
+mod audit;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+pub use audit::{Finding, Severity, audit};
+
+use crate::base::limits;
+use crate::kafka::{ClientError, Cluster, NewTopic, TopicFacts};
+use crate::plan::{Outbox, Output, Plan, SourceTopic, Stage};
+
+const PARTITIONS: i32 = 6;
+const HOUR_MS: i64 = 3600 * 1000;
+const DAY_MS: i64 = 24 * HOUR_MS;
+
+pub type Topics = BTreeMap<String, TopicFacts>;
+
+/// Every topic that these stages read or write.
+pub fn names<'p>(stages: impl IntoIterator<Item = &'p Stage>) -> impl Iterator<Item = &'p str> {
+    stages.into_iter().flat_map(Stage::topics)
+}
+
+/// What a cluster lacks.
+#[derive(Debug, Default)]
+pub struct Missing {
+    pub topics: Vec<NewTopic>,
+    pub partitions: Vec<Growth>,
+}
+
+/// A retry topic or changelog whose source has gained partitions.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Growth {
+    pub name: String,
+    pub from: i32,
+    pub to: i32,
+}
+
+impl Missing {
+    pub fn create(&self, cluster: &Cluster) -> Result<(), ClientError> {
+        cluster.create(&self.topics)?;
+        self.partitions.iter().try_for_each(|growth| cluster.grow(&growth.name, growth.to))
+    }
+}
+
+/// What `stages` need beyond `existing`, as it would be created. `existing` covers the whole plan,
+/// since a topic takes after the source of the stage that writes it.
+pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize) -> Missing {
+    let brokers = cluster_size(existing, brokers);
+    let mut planner = Planner { plan, brokers, known: existing.clone(), missing: Missing::default() };
+    planner.control();
+    // First, since a table may be one stage's target and another's source.
+    for table in plan.stages().flat_map(|stage| &stage.tables) {
+        let partitions = plan.topic_defaults.partitions.unwrap_or(PARTITIONS);
+        planner.add(&table.topic, partitions, [("cleanup.policy", "compact".to_owned())]);
+    }
+    for stage in &plan.stages {
+        if let Some(outbox) = &stage.source.outbox {
+            planner.outbox(&stage.source.topics[0].name, stage.topic(outbox.receipts));
+            note_trimming(stage, &mut planner.known);
+        }
+        for source in &stage.source.topics {
+            planner.data(&source.name, PARTITIONS);
+        }
+        let sources = |output: Option<Output>| -> Vec<TopicFacts> {
+            let feeding = stage.source.topics.iter().filter(|source| output.is_none_or(|to| to == source.dead_letters));
+            feeding.map(|source| planner.known[&source.name].clone()).collect()
+        };
+        let letters: Vec<_> = stage
+            .source
+            .topics
+            .iter()
+            .map(|source| (source.dead_letters, sources(Some(source.dead_letters))))
+            .collect();
+        let all = sources(None);
+        for target in stage.targets() {
+            planner.data(stage.topic(target.output), most_partitions(&all));
+            planner.keep_as_long(stage.topic(target.output), &all);
+        }
+        for (output, sources) in letters {
+            planner.dead_letters(stage.topic(output), &sources);
+        }
+        for source in &stage.source.topics {
+            planner.private(stage, source);
+        }
+    }
+    let is_used = |topic: &str| names(stages.iter().copied()).any(|name| name == topic);
+    planner.missing.topics.retain(|topic| is_used(&topic.name));
+    planner.missing.partitions.extend(stages.iter().flat_map(|stage| growth(stage, &planner.known)));
+    planner.missing
+}
+
+/// Kafka lists only the brokers that are up. A topic made while one is down must not get fewer replicas for it.
+pub fn cluster_size(existing: &Topics, brokers_up: usize) -> usize {
+    existing.values().map(|facts| facts.replicas).fold(brokers_up, usize::max)
+}
+
+/// What the topics that follow a stage's sources lack, now that those have gained partitions.
+pub fn growth(stage: &Stage, existing: &Topics) -> Vec<Growth> {
+    let of_source = |source: &SourceTopic| {
+        let to = existing.get(&source.name).map_or(0, |facts| facts.partitions);
+        let known = source.followers().filter_map(|output| existing.get_key_value(stage.topic(output)));
+        let short = known.filter(|(_, facts)| facts.partitions < to);
+        Vec::from_iter(short.map(|(name, facts)| Growth { name: name.clone(), from: facts.partitions, to }))
+    };
+    stage.source.topics.iter().flat_map(of_source).collect()
+}
+
+/// A topic that an outbox's row names, as it would be created.
+pub fn routed(plan: &Plan, name: &str, brokers: usize) -> Missing {
+    let mut planner = Planner { plan, brokers, known: Topics::new(), missing: Missing::default() };
+    planner.data(name, PARTITIONS);
+    planner.missing
+}
+
+/// The relay trims an outbox's topic that has no retention, so the topics that follow it need not keep records for ever.
+fn note_trimming(stage: &Stage, topics: &mut Topics) {
+    if let Some((outbox, facts)) = stage.source.outbox.as_ref().zip(topics.get_mut(&stage.source.topics[0].name))
+        && facts.retention_ms().is_none()
+    {
+        let keep = outbox.keep.unwrap_or(Outbox::DEFAULT_KEEP);
+        facts.config.insert("retention.ms".to_owned(), keep.as_millis().to_string());
+    }
+}
+
+/// Room for a source's record with our headers, and for an envelope's base64.
+fn larger_limit(sources: &[TopicFacts]) -> (&'static str, String) {
+    let max_bytes = sources.iter().map(|source| source.max_bytes() * 2 + (64 << 10)).max().unwrap_or_default();
+    ("max.message.bytes", max_bytes.min(i32::MAX as usize).to_string())
+}
+
+/// Compaction never touches the segment that is being written, which by default lasts a week or 1 GiB.
+fn compacted_soon(limit: (&'static str, String)) -> [(&'static str, String); 4] {
+    let segments = [("segment.ms", HOUR_MS), ("segment.bytes", 64 << 20)].map(|(name, it)| (name, it.to_string()));
+    let [by_age, by_size] = segments;
+    [("cleanup.policy", "compact".to_owned()), limit, by_age, by_size]
+}
+
+fn most_partitions(topics: &[TopicFacts]) -> i32 {
+    topics.iter().map(|topic| topic.partitions).max().unwrap_or(PARTITIONS)
+}
+
+struct Planner<'p> {
+    plan: &'p Plan,
+    brokers: usize,
+    /// Those that exist, and those planned so far.
+    known: Topics,
+    missing: Missing,
+}
+
+impl Planner<'_> {
+    fn control(&mut self) {
+        self.add(&self.plan.control_topic(), 1, compacted_soon(("max.message.bytes", (1 << 20).to_string())));
+    }
+
+    fn data(&mut self, name: &str, partitions: i32) {
+        self.add(name, self.plan.topic_defaults.partitions.unwrap_or(partitions), []);
+    }
+
+    /// Outputs keep their source's timestamp, so a target that keeps less would delete a backlog as it arrives.
+    fn keep_as_long(&mut self, name: &str, sources: &[TopicFacts]) {
+        const SETTING: &str = "retention.ms";
+        let is_chosen = self.plan.topics.get(name).is_some_and(|own| own.config.contains_key(SETTING));
+        let Some(new) = self.missing.topics.iter_mut().find(|new| new.name == name && !is_chosen) else { return };
+        let Some(facts) = self.known.get_mut(name) else { return };
+        let Some(planned) = facts.retention_ms() else { return };
+        let longest = sources.iter().try_fold(planned, |most, source| Some(most.max(source.retention_ms()?)));
+        for config in [&mut new.config, &mut facts.config] {
+            config.insert(SETTING.to_owned(), longest.unwrap_or(-1).to_string());
+        }
+    }
+
+    fn outbox(&mut self, rows: &str, receipts: &str) {
+        let config = [
+            ("cleanup.policy", "delete".to_owned()),
+            ("max.message.bytes", limits::VALUE_BYTES.to_string()),
+            ("retention.ms", "-1".to_owned()),
+            ("retention.bytes", "-1".to_owned()),
+        ];
+        self.add(rows, self.plan.topic_defaults.partitions.unwrap_or(PARTITIONS), config);
+        self.add(receipts, 1, compacted_soon(("max.message.bytes", (1 << 20).to_string())));
+    }
+
+    fn dead_letters(&mut self, name: &str, sources: &[TopicFacts]) {
+        let retention = sources
+            .iter()
+            .try_fold(30 * DAY_MS, |most, source| Some(most.max(source.retention_ms()?.saturating_mul(2))));
+        let config = [
+            ("cleanup.policy", "delete".to_owned()),
+            larger_limit(sources),
+            ("retention.ms", retention.unwrap_or(-1).to_string()),
+        ];
+        self.add(name, most_partitions(sources), config);
+    }
+
+    /// A source's retry topics, replay topic and changelog.
+    fn private(&mut self, stage: &Stage, source: &SourceTopic) {
+        let facts = &self.known[&source.name];
+        let (partitions, limit) = (facts.partitions, larger_limit(std::slice::from_ref(facts)));
+        for &tier in source.tiers.iter().chain([&source.replay]) {
+            let config = [
+                ("cleanup.policy", "delete".to_owned()),
+                limit.clone(),
+                ("retention.ms", "-1".to_owned()),
+                ("retention.bytes", "-1".to_owned()),
+            ];
+            self.follow(stage.topic(tier), partitions, config);
+        }
+        if let Some(changelog) = source.changelog {
+            self.follow(stage.topic(changelog), partitions, compacted_soon(limit));
+        }
+    }
+
+    /// A topic that must have a partition for each of its source's, even if its own entry asks for fewer.
+    fn follow<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
+        self.create(name, partitions.max(self.own_partitions(name).unwrap_or_default()), for_role);
+    }
+
+    fn add<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
+        self.create(name, self.own_partitions(name).unwrap_or(partitions), for_role);
+    }
+
+    fn own_partitions(&self, name: &str) -> Option<i32> {
+        self.plan.topics.get(name)?.partitions
+    }
+
+    /// What a topic's role needs overrides `topics.defaults`, and its own entry overrides both.
+    fn create<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
+        if self.known.contains_key(name) {
+            return;
+        }
+        let (defaults, own) = (&self.plan.topic_defaults, self.plan.topics.get(name).cloned().unwrap_or_default());
+        let replication = own.replication.or(defaults.replication).unwrap_or(self.brokers.min(3) as i32);
+        let mut config =
+            BTreeMap::from([("min.insync.replicas".to_owned(), if replication >= 3 { "2" } else { "1" }.to_owned())]);
+        config.extend(defaults.config.clone());
+        config.extend(for_role.map(|(setting, value)| (setting.to_owned(), value)));
+        config.extend(own.config);
+
+        let mut assumed = BTreeMap::from([("retention.ms".to_owned(), (7 * DAY_MS).to_string())]);
+        assumed.extend(config.clone());
+        let facts = TopicFacts { id: String::new(), partitions, replicas: replication as usize, config: assumed };
+        self.known.insert(name.to_owned(), facts);
+        self.missing.topics.push(NewTopic { name: name.to_owned(), partitions, replication, config });
+    }
+}

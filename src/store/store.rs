@@ -1,0 +1,46 @@
+//! What a task asks of the local copy of its changelog.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Key;
+use crate::base::record::NextOffset;
+
+/// Values by key. `None` deletes. No key is empty, and a value is no larger than a record.
+pub type Changes = BTreeMap<Key, Option<Vec<u8>>>;
+
+/// How much of the changelog a store holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The changelog's. No other topic has it, in any cluster.
+    pub topic_id: String,
+    /// Every committed record before this is in the store. Some after it may be too.
+    pub next: NextOffset,
+    /// Every delete that the store has missed was written after this time, in milliseconds since the epoch.
+    pub at_ms: i64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// Throwing the store away mends it.
+    #[error("the local store is damaged: {0}")]
+    Damaged(String),
+    /// The disk is full or failing, or not ours to use.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+pub trait Store: Send {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// Shows `visit` the keys and values in `range`, in order, until it returns `false`.
+    fn scan(&self, range: Range<&[u8]>, visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) -> Result<(), StoreError>;
+
+    /// `None` if it is empty.
+    fn checkpoint(&self) -> Result<Option<Checkpoint>, StoreError>;
+
+    /// After a crash, the checkpoint is never there without these changes and all before them.
+    fn apply(&mut self, changes: Changes, checkpoint: &Checkpoint) -> Result<(), StoreError>;
+
+    fn clear(&mut self) -> Result<(), StoreError>;
+}

@@ -1,0 +1,219 @@
+//! Runs one task with no cluster: its effects count as committed at once, its tiers lead straight back to it, and
+//! its clock moves only when told to.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bumpalo::Bump;
+
+use super::in_flight::Phase;
+use super::{Advanced, Blocked, Context, Dispatcher, Effects, Input, Outcome, Pace, Settled, Task, TaskStart};
+use super::{Ticket, TierPosition, TopicRules};
+use crate::base::record::{NextOffset, Partition, Record};
+use crate::call::{CallRequest, Reply};
+use crate::format::codec::{Catalog, Need};
+use crate::plan::Stage;
+use crate::store::table::Rows;
+use crate::store::{Checkpoint, MemoryStore, State};
+
+pub struct TestDriver {
+    /// The stage's, empty at first. The rehearsals of several partitions may share them.
+    pub tables: Rc<RefCell<Vec<Rows>>>,
+    task: Task,
+    dispatcher: Dispatcher,
+    pace: Pace,
+    rules: Vec<TopicRules>,
+    events: VecDeque<Event>,
+    now_ms: i64,
+}
+
+pub enum Event {
+    /// With all that it wrote, but for its state.
+    Settled(Settled, Effects),
+    /// To be answered with [`TestDriver::reply`], now or later.
+    Call(Ticket, CallRequest),
+}
+
+impl TestDriver {
+    pub fn new(stage: &Arc<Stage>, partition: Partition, now_ms: i64) -> TestDriver {
+        let source = stage.source.topics.iter().find(|source| *source.name == *partition.topic);
+        let source = source.expect("a task reads one of its stage's sources");
+        let (tiers, changelog) = (source.tiers.iter().chain([&source.replay]), source.changelog);
+        let mark =
+            |&output| TierPosition { topic: stage.topic(output).to_owned(), id: String::new(), next: 0, waiting: 0 };
+        let (topic_id, tiers) = (partition.topic.to_string(), tiers.map(mark).collect());
+        let start = TaskStart { topic_id, next: NextOffset(0), tiers, tier_ends: Vec::new() };
+        let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: now_ms };
+        let state = changelog.map(|_| State::new(Box::<MemoryStore>::default(), checkpoint));
+        TestDriver {
+            tables: Rc::new(RefCell::new(Rows::in_memory(&stage.tables))),
+            task: Task::open(Arc::clone(stage), partition, start, state, now_ms).expect("an empty store is sound"),
+            dispatcher: Dispatcher::new(stage, 0),
+            pace: Pace::new(stage),
+            rules: vec![TopicRules::NONE; stage.outputs.len()],
+            events: VecDeque::new(),
+            now_ms,
+        }
+    }
+
+    pub fn task(&self) -> &Task {
+        &self.task
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.now_ms
+    }
+
+    pub fn set_clock(&mut self, now_ms: i64) {
+        self.now_ms = now_ms;
+    }
+
+    /// When the next thing is due that a record waits for in place: a pause between attempts, or the breaker's verdict.
+    pub fn next_in_place_ms(&self) -> Option<i64> {
+        let verdicts = self.dispatcher.timers().filter_map(|(time, has_outage)| (!has_outage).then_some(time));
+        verdicts.chain(self.task.rest_ends_ms()).filter(|&time| time > self.now_ms).min()
+    }
+
+    /// When the next thing of any kind is due, which may be a retry from a tier or a probe.
+    pub fn next_timer_ms(&self) -> Option<i64> {
+        let times = [self.task.rest_ends_ms(), self.task.retry_due_ms(&self.pace), self.task.idle_close_ms()]
+            .into_iter()
+            .flatten();
+        times.chain(self.dispatcher.timers().map(|(time, _)| time)).filter(|&time| time > self.now_ms).min()
+    }
+
+    pub fn has_outage(&self) -> bool {
+        self.dispatcher.has_outage()
+    }
+
+    /// The place of a step whose service has an outage, and why its last call failed.
+    pub fn outage_cause(&self) -> Option<(usize, &str)> {
+        self.dispatcher.outage_cause()
+    }
+
+    /// The offset of the record that waits for this call's reply.
+    pub fn caller(&self, ticket: Ticket) -> Option<i64> {
+        let flight = self.task.window.get(self.dispatcher.caller(ticket)?);
+        Some(flight.record.input(&Bump::new()).id())
+    }
+
+    /// Lets go of the only record under way as if it had been filtered, so that `dedupe` remembers it. Returns the
+    /// calls that it was still to make.
+    pub fn abandon(&mut self) -> Vec<CallRequest> {
+        let window = &mut self.task.window;
+        assert_eq!(window.len(), 1, "one record is under way");
+        let calls = std::mem::take(&mut window.get_mut(window.frontier()).calls);
+        window.set(window.frontier(), Phase::Answered);
+        self.dispatcher.forget(&self.task);
+        self.task.release_front(Outcome::Filtered, &Bump::new()).expect("the store is in memory");
+        self.commit_state();
+        calls.into_iter().map(|call| call.request).collect()
+    }
+
+    /// Takes the source's next record. Its offset must be above the last one's.
+    pub fn offer(&mut self, record: &Record<'_>, catalog: &Catalog) {
+        self.feed(Input::SOURCE, record, catalog);
+    }
+
+    /// Whether a step has looked at the task's state since the last call.
+    pub fn take_state_reads(&mut self) -> bool {
+        self.task.memory.as_mut().is_some_and(|memory| std::mem::take(&mut memory.was_read))
+    }
+
+    /// No more records will come.
+    pub fn close_windows(&mut self) {
+        self.task.memory.iter_mut().flat_map(|memory| &mut memory.windows).for_each(|it| it.move_horizon(i64::MAX));
+    }
+
+    /// Takes the next record of the replay topic.
+    pub fn offer_errand(&mut self, record: &Record<'_>, catalog: &Catalog) {
+        let lane = self.task.home.replay_lane();
+        self.feed(lane, &Record { offset: self.task.lanes()[lane].read_to().0, ..*record }, catalog);
+    }
+
+    /// Frees the key that waits for the dead letter of this offset, if one does.
+    pub fn release(&mut self, offset: i64, catalog: &Catalog) {
+        let block = crate::stored::replay::release_block(&self.task.home.stage.id, self.task.partition(), offset);
+        self.offer_errand(&Record { headers: &Vec::from_iter(block.headers()), ..Record::default() }, catalog);
+    }
+
+    pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
+        self.dispatcher.take_reply(ticket, reply, &mut [&mut self.task], self.now_ms);
+    }
+
+    /// `None` once only a record, a reply or the clock can bring it further. After a need, call it again.
+    pub fn next_event(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
+        while self.events.is_empty() {
+            self.task.pass_idle_time(self.task.lanes()[Input::SOURCE].read_to(), self.now_ms);
+            let (arena, mut effects) = (Bump::new(), Effects::default());
+            let (tables, now_ms, rules) = (self.tables.borrow(), self.now_ms, &self.rules);
+            let context =
+                Context { arena: &arena, now_ms, catalog, tables: &tables, rules, missing_topics: &[], verdicts: None };
+            let advanced = self.task.advance(context, &mut self.pace, &mut effects);
+            drop(tables);
+            match advanced {
+                Ok(Advanced::Settled(settled)) => self.commit(settled, effects, catalog),
+                Ok(Advanced::Worked) => {}
+                Ok(Advanced::Waits) => {
+                    let send = |ticket, request| self.events.push_back(Event::Call(ticket, request));
+                    if !self.dispatcher.dispatch(&mut [&mut self.task], self.now_ms, send) {
+                        break;
+                    }
+                }
+                Err(Blocked::Need(need)) => return Err(need),
+                Err(other) => unreachable!("the store is in memory, and the retries are our own: {other:?}"),
+            }
+        }
+        Ok(self.events.pop_front())
+    }
+
+    fn feed(&mut self, lane: usize, record: &Record<'_>, catalog: &Catalog) {
+        let (arena, mut effects) = (Bump::new(), Effects::default());
+        let (tables, now_ms, rules) = (self.tables.borrow(), self.now_ms, &self.rules);
+        let context =
+            Context { arena: &arena, now_ms, catalog, tables: &tables, rules, missing_topics: &[], verdicts: None };
+        let offered = self.task.offer(lane, (record, true), context, &mut effects);
+        drop(tables);
+        if let Some(settled) = offered.expect("the store is in memory, and the retries are our own") {
+            self.commit(settled, effects, catalog);
+        }
+    }
+
+    fn commit(&mut self, settled: Settled, effects: Effects, catalog: &Catalog) {
+        if let Outcome::Retry(_, tier) = settled.outcome {
+            let (written, offset) = (effects.get(0), self.task.lanes()[1 + tier].read_to().0);
+            let (timestamp, headers) = (written.address.timestamp, &Vec::from_iter(written.headers()));
+            self.feed(
+                1 + tier,
+                &Record { offset, timestamp, key: written.key, value: written.value, headers },
+                catalog,
+            );
+        }
+        self.commit_state();
+        self.events.push_back(Event::Settled(settled, effects));
+    }
+
+    fn commit_state(&mut self) {
+        self.task.sweep(self.now_ms).expect("the store is in memory");
+        self.task.seal(&mut Effects::default());
+        self.task.commit(self.now_ms).expect("the store is in memory");
+    }
+}
+
+#[cfg(test)]
+impl TestDriver {
+    /// Puts a task that starts from this in place of its own.
+    pub fn reopen(&mut self, super::Position { next, offset_metadata }: super::Position, state: State) {
+        let super::TaskId { stage, partition, topic_id, .. } = &self.task.home;
+        let tier_ends = offset_metadata.tiers.iter().map(|tier| NextOffset(tier.next + tier.waiting as i64)).collect();
+        let start = TaskStart { topic_id: topic_id.clone(), next, tiers: offset_metadata.tiers, tier_ends };
+        self.task = Task::open(Arc::clone(stage), partition.clone(), start, Some(state), self.now_ms).unwrap();
+    }
+
+    /// Takes the next record of the first tier.
+    pub fn offer_retry(&mut self, record: &Record<'_>, catalog: &Catalog) {
+        self.feed(1, &Record { offset: self.task.lanes()[1].read_to().0, ..*record }, catalog);
+    }
+}

@@ -1,0 +1,55 @@
+//! The series of a scrape of a stage that has them all.
+
+use super::source;
+use crate::engine::metrics::Metrics;
+use crate::ops::status::{PartitionStatus, StageStatus};
+use crate::postgres::OutboxBacklog;
+use crate::stored::windows::WindowProgress;
+use crate::tests::compatibility::plan;
+
+const TOPOLOGY: &str = "name: t
+tables: {users: people}
+stages:
+  s:
+    from: in
+    steps: [lookup: {table: users, into: user}, http: 'http://pay/', aggregate: {fields: {n: count()}}]
+    to: out
+    on_error: {retry: [10s]}";
+
+/// The values of the other labels come from the topology or the cluster.
+const WITH_FIXED_VALUES: [&str; 5] = ["cause", "change", "class", "outcome", "result"];
+
+fn scrape() -> String {
+    let (plan, windows) = (plan(TOPOLOGY), Some(WindowProgress { open: 0, watermark: 0, due: false, late: None }));
+    let partitions = vec![PartitionStatus { retention_left_ms: Some(0), windows, ..Default::default() }];
+    let outbox = Some(OutboxBacklog { rows: 0, age_ms: None, span: None });
+    Metrics::new(&plan, &plan.stages).render(&[StageStatus {
+        stage: "s".into(),
+        outbox,
+        partitions,
+        ..Default::default()
+    }])
+}
+
+pub fn series() -> Vec<String> {
+    let (page, mut lines) = (scrape(), Vec::new());
+    for [name, kind] in source::found(r"(?m)^# TYPE (\w+) (\w+)", &page) {
+        for [labels] in source::found(&format!(r"(?m)^{name}(?:_count)?\{{(.*)\}}"), &page) {
+            let labels = source::found(r#"(\w+)="([^"]*)""#, labels);
+            let names = Vec::from_iter(labels.iter().map(|[label, _]| *label));
+            lines.push(format!("metric {name}: {kind} by {}", names.join(", ")));
+            let fixed = labels.iter().filter(|[label, _]| WITH_FIXED_VALUES.contains(label));
+            lines.extend(fixed.map(|[label, value]| format!("metric {name}: {label}={value}")));
+        }
+    }
+    lines
+}
+
+#[test]
+fn the_scrape_has_every_metric() {
+    let (page, code) = (scrape(), source::code("engine/metrics/series.rs"));
+    let meanings = Vec::from_iter(source::quoted(&code).filter(|text| text.ends_with('.')));
+    let absent = Vec::from_iter(meanings.iter().filter(|meaning| !page.contains(**meaning)));
+    assert!(meanings.len() > 30, "the metrics were not found");
+    assert!(absent.is_empty(), "extend TOPOLOGY or the status, so that the scrape has {absent:?}");
+}
