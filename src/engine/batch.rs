@@ -6,8 +6,8 @@ use std::time::Instant;
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::metrics::{Breakdown, EventTimes, Tally};
 use crate::kafka::Committed;
-use crate::ops::control::ControlRecord;
 use crate::plan::Output;
+use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
 use crate::task::{DeadLetterForm, Effects, Failure, Outcome, Position, Settled};
 

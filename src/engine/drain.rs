@@ -48,7 +48,7 @@ impl Drain {
         let watch = |run: &Arc<StageRun>| {
             let offsets =
                 Reader::new(&run.cluster.connection, &run.stage.id, &run.stage.group, Isolation::Uncommitted)?;
-            let outbox = run.stage.source.outbox.as_ref().map(Gauge::new).transpose()?.map(|gauge| (gauge, None));
+            let outbox = run.stage.source.outbox.as_ref().map(Gauge::new).map(|gauge| (gauge, None));
             Ok(DrainingStage {
                 run: Arc::clone(run),
                 offsets,

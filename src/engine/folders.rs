@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::ops::control::Manifest;
 use crate::plan::Stage;
 use crate::store::objects::ObjectClient;
 use crate::store::objects::ObjectStore;
+use crate::stored::control::Manifest;
 
 /// Adopts the folders that the stage writes and that none has adopted before. Returns all that its manifest must name.
 pub fn adopt(stage: &Stage, manifests: &[Manifest]) -> BTreeSet<String> {

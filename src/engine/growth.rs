@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use super::{EngineError, opening};
 use crate::base::record::Partition;
 use crate::kafka::{Cluster, Isolation, Reader};
-use crate::ops::control::{Control, MovedKeys, PartitionCounts, partition_counts};
+use crate::ops::control::{Control, MovedKeys, partition_counts};
 use crate::ops::topics::{self, Growth, Topics};
 use crate::plan::Stage;
+use crate::stored::control::PartitionCounts;
 
 /// A broker that stands still must not hold a commit up for long, nor a slow link prevent it.
 const ASK_TIMEOUTS_MS: [u64; 4] = [500, 1000, 2000, 4000];

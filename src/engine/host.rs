@@ -14,8 +14,8 @@ use crate::base::record::{NextOffset, Partition, Record};
 use crate::call::{CallRequest, Reply};
 use crate::engine::metrics::Pulse;
 use crate::kafka::{Coverage, Fetch, MemberMetadata, Rebalance};
-use crate::ops::control::ControlRecord;
 use crate::store::{Store, StoreError};
+use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
 use crate::task::{EndedCall, Ticket};
 

@@ -22,11 +22,11 @@ use crate::engine::metrics::Pulse;
 use crate::kafka::{
     Bound, Cluster, Committed, Fetch, Generation, Member, MemberMetadata, Message, Offsets, Reader, Rebalance,
 };
-use crate::ops::control::ControlRecord;
 use crate::ops::topics::Topics;
 use crate::plan::Stage;
 use crate::store::table::Table;
 use crate::store::{Disk, Store, StoreError};
+use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
 use crate::task::{EndedCall, Ticket};
 

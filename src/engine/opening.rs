@@ -6,10 +6,10 @@ use super::EngineError;
 use super::stranding::Stranding;
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Committed, TopicFacts};
-use crate::ops::control::ControlRecord;
 use crate::ops::topics::Topics;
 use crate::plan::{OnGap, SourceTopic, Stage};
 use crate::store::Changelog;
+use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
 use crate::task::{Position, TaskStart};
 

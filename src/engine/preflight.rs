@@ -7,11 +7,12 @@ use super::trimmer::Trimmer;
 use super::{EngineError, folders, growth, renaming, retention, startup, stranding};
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
-use crate::ops::control::{Control, ControlRecord, Manifest, partition_counts};
+use crate::ops::control::{Control, partition_counts};
 use crate::ops::topics::{self, Finding, Severity, Topics};
 use crate::plan::{Plan, Stage};
 use crate::postgres;
 use crate::store::objects;
+use crate::stored::control::{ControlRecord, Manifest};
 
 pub struct Checked {
     /// Errors come first.

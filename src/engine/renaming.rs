@@ -4,9 +4,10 @@
 use super::EngineError;
 use crate::kafka::Cluster;
 use crate::kafka::Start;
-use crate::ops::control::{Control, Manifest};
+use crate::ops::control::Control;
 use crate::ops::topics::Topics;
 use crate::plan::{Plan, Stage, control_topic};
+use crate::stored::control::Manifest;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Renamed {

@@ -13,9 +13,10 @@ use super::{EngineError, Options, folders, stranding};
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::metrics::StageMetrics;
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
-use crate::ops::control::{Control, ControlRecord, Manifest};
+use crate::ops::control::Control;
 use crate::ops::topics::{self, Finding, Missing, Severity, Topics};
 use crate::plan::{Plan, Stage};
+use crate::stored::control::{ControlRecord, Manifest};
 
 /// A copy that starts in an outage exits after this, for whatever runs it to see.
 const PATIENCE: Duration = Duration::from_secs(120);

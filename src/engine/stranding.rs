@@ -6,8 +6,8 @@ use super::trimmer::Trimmer;
 use super::{EngineError, opening};
 use crate::base::record::Partition;
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
-use crate::ops::control::Manifest;
 use crate::plan::Plan;
+use crate::stored::control::Manifest;
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::Position;
 

@@ -12,6 +12,7 @@ use super::describer::Describer;
 use super::native::{Content, Native, TopicDescription};
 use super::{ClientError, ConnectError, notices, offset_list, settings, topic_id};
 use crate::base::record::{NextOffset, Partition};
+use crate::base::runtime::block_on;
 use crate::kafka::{Connection, Start};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -222,7 +223,7 @@ impl Cluster {
                 admin::NewTopic::new(&topic.name, topic.partitions, TopicReplication::Fixed(topic.replication));
             topic.config.iter().fold(request, |request, (name, value)| request.set(name, value))
         });
-        let results = block_on(self.native.client.create_topics(&requests.collect::<Vec<_>>(), &Self::options()))??;
+        let results = block_on(self.native.client.create_topics(&requests.collect::<Vec<_>>(), &Self::options()))?;
         let mut failures = results.into_iter().filter_map(Result::err);
         if let Some((name, code)) = failures.find(|(_, code)| *code != Code::TopicAlreadyExists) {
             return Err(ClientError::new(
@@ -243,7 +244,7 @@ impl Cluster {
     /// Returns once the topic has this many partitions or more. That another copy added them first is no error.
     pub fn grow(&self, topic: &str, partitions: i32) -> Result<(), ClientError> {
         let request = NewPartitions::new(topic, partitions as usize);
-        let results = block_on(self.native.client.create_partitions([&request], &Self::options()))??;
+        let results = block_on(self.native.client.create_partitions([&request], &Self::options()))?;
         let mut failures = results.into_iter().filter_map(Result::err);
         if let Some((_, code)) = failures.find(|(_, code)| *code != Code::InvalidPartitions) {
             return Err(ClientError::new(code, format!("cannot give {topic} {partitions} partitions: {code}")));
@@ -262,7 +263,7 @@ impl Cluster {
     /// Deletes each partition's records before its offset.
     pub fn delete_before(&self, offsets: &[(Partition, NextOffset)]) -> Result<(), ClientError> {
         let list = offset_list(offsets.iter().map(|(partition, next)| (partition, Offset::Offset(next.0))))?;
-        let deleted = block_on(self.native.client.delete_records(&list, &Self::options()))??;
+        let deleted = block_on(self.native.client.delete_records(&list, &Self::options()))?;
         Ok(deleted.elements().iter().try_for_each(|partition| partition.error())?)
     }
 
@@ -292,9 +293,4 @@ impl Cluster {
     fn options() -> AdminOptions {
         AdminOptions::new().request_timeout(Some(Self::TIMEOUT)).operation_timeout(Some(Self::TIMEOUT))
     }
-}
-
-fn block_on<T>(future: impl Future<Output = T>) -> Result<T, ClientError> {
-    let runtime = tokio::runtime::Builder::new_current_thread().build();
-    Ok(runtime.map_err(|error| ClientError::new(Code::CriticalSystemResource, error.to_string()))?.block_on(future))
 }

@@ -14,6 +14,7 @@ use tokio_postgres::types::{FromSql, Type};
 use super::PostgresError;
 use super::outbox_setup::{LOCK_SPACE, SideTables, literal};
 use super::session::{PATIENCE, Session, within};
+use crate::base::runtime;
 use crate::plan::{AfterRelay, Outbox, ServerRole, SqlName};
 
 /// Statistics of a table that is nearly always empty would have the planner sort a backlog for every batch.
@@ -286,17 +287,16 @@ pub struct Gauge {
     outbox: Arc<Outbox>,
     /// With the query.
     session: Option<(Session, String)>,
-    runtime: tokio::runtime::Runtime,
 }
 
 impl Gauge {
-    pub fn new(outbox: &Arc<Outbox>) -> std::io::Result<Gauge> {
-        Ok(Gauge { outbox: Arc::clone(outbox), session: None, runtime: crate::base::runtime::new()? })
+    pub fn new(outbox: &Arc<Outbox>) -> Gauge {
+        Gauge { outbox: Arc::clone(outbox), session: None }
     }
 
     /// Blocks.
     pub fn backlog(&mut self) -> Result<OutboxBacklog, PostgresError> {
-        self.runtime.block_on(async {
+        runtime::block_on(async {
             let (session, sql) = match self.session.take() {
                 Some(kept) => kept,
                 None => match OutboxTable::open(&self.outbox, None).await? {

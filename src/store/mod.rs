@@ -1,8 +1,6 @@
-//! A task's keys and values. Their truth is a changelog partition; a local store is a copy of it.
+//! A task's keys and values. Their truth is a changelog partition; a local store mirrors it.
 
-mod changelog;
 mod disk;
-mod key;
 mod memory;
 pub mod objects;
 mod restore;
@@ -10,12 +8,12 @@ mod staged;
 mod store;
 pub mod table;
 
-pub use changelog::{UnreadableChange, decode as decode_change};
+pub use crate::stored::checkpoint::Checkpoint;
+pub use crate::stored::key::Key;
 pub use disk::Disk;
 #[cfg(test)]
-pub use disk::{buffer::Buffer, checkpoint, journal::Journal};
-pub use key::Key;
+pub use disk::{buffer::Buffer, journal::Journal};
 pub use memory::MemoryStore;
 pub use restore::{Changelog, Restore, RestoreError};
 pub use staged::State;
-pub use store::{Changes, Checkpoint, Store, StoreError};
+pub use store::{Changes, Store, StoreError};

@@ -1,7 +1,8 @@
 //! Brings a local store up to the end of its changelog.
 
-use super::{Changes, Checkpoint, State, Store, StoreError, UnreadableChange, changelog};
+use super::{Changes, Checkpoint, State, Store, StoreError};
 use crate::base::record::{NextOffset, Record};
+use crate::stored::changelog::{self, UnreadableChange};
 
 const BUFFER_BYTES: usize = 4 << 20;
 const CHANGE_OVERHEAD: usize = 100;

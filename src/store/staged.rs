@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
 
-use super::{Changes, Checkpoint, Key, Store, StoreError, changelog};
+use super::{Changes, Checkpoint, Key, Store, StoreError};
 use crate::base::record::NextOffset;
+use crate::stored::changelog;
 
 /// Under the smallest size limit that a changelog is created with.
 const CHUNK_BYTES: usize = 60_000;

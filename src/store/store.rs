@@ -3,22 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Key;
-use crate::base::record::NextOffset;
+use super::{Checkpoint, Key};
 
 /// Values by key. `None` deletes. No key is empty, and a value is no larger than a record.
 pub type Changes = BTreeMap<Key, Option<Vec<u8>>>;
-
-/// How much of the changelog a store holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Checkpoint {
-    /// The changelog's. No other topic has it, in any cluster.
-    pub topic_id: String,
-    /// Every committed record before this is in the store. Some after it may be too.
-    pub next: NextOffset,
-    /// Every delete that the store has missed was written after this time, in milliseconds since the epoch.
-    pub at_ms: i64,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

@@ -1,9 +1,16 @@
 //! Every form that outlives a process. A later release must open what an earlier one has written, so each form has a
 //! version and a golden file. `docs/reference/storage.md` describes them.
 
+pub mod changelog;
+pub mod checkpoint;
 pub mod claim;
+pub mod control;
 pub mod digest;
 pub mod headers;
+pub mod key;
 pub mod offset_metadata;
+pub mod receipt;
 pub mod replay;
+pub mod table_row;
+pub mod value;
 pub mod windows;

@@ -3,7 +3,7 @@
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 
-use super::refusal::ApiError;
+use super::error::ApiError;
 
 macro_rules! built_in {
     ($($name:literal),* $(,)?) => {

@@ -9,8 +9,8 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::refusal::ApiError;
-use super::site::AdminState;
+use super::error::ApiError;
+use super::state::AdminState;
 use crate::ops::dead_letters::{CloseRequest, DeadLetterFilter, Disposition};
 
 const MAX_NAME_LENGTH: usize = 100;

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::refusal::ApiError;
+use super::error::ApiError;
 use crate::base::text;
 use crate::ops::dead_letters::{CloseRequest, CloseResult, Disposition, ScanProgress};
 

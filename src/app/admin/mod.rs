@@ -2,14 +2,14 @@
 
 mod assets;
 mod changes;
-mod desk;
+mod error;
 mod guard;
 mod jobs;
 mod probes;
 mod reads;
-mod refusal;
 mod sampler;
-mod site;
+mod stage_clients;
+mod state;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
@@ -19,10 +19,11 @@ use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 
+use crate::base::runtime;
 use crate::engine::metrics::Metrics;
 use crate::plan::{Plan, Stage};
 use guard::Guard;
-use site::AdminState;
+use state::AdminState;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
 const MAX_BODY_BYTES: usize = 16 << 10;
@@ -35,21 +36,20 @@ pub enum AdminError {
     Start(#[from] io::Error),
 }
 
-/// Serves on a thread of its own until the process ends, unless the topology turns it off.
+/// Serves in the background until the process ends, unless the topology turns it off.
 pub fn start(plan: &Arc<Plan>, stages: &[Arc<Stage>], metrics: &Arc<Metrics>) -> Result<(), AdminError> {
     let Some(settings) = &plan.admin else { return Ok(()) };
     let listener = listen(settings.listen, DEFAULT_ADDRESS)?;
     let address = listener.local_addr()?;
-    listener.set_nonblocking(true)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_name("admin-work").build()?;
-    let listener = {
-        let _entered = runtime.enter();
-        tokio::net::TcpListener::from_std(listener)?
-    };
-    let routes = routes(AdminState::new(plan, stages, metrics), Guard::new(settings.token.as_deref()));
-    let serve = move || runtime.block_on(async { axum::serve(listener, routes).await });
-    std::thread::Builder::new().name("admin".into()).spawn(serve)?;
+    serve(listener, routes(AdminState::new(plan, stages, metrics), Guard::new(settings.token.as_deref())))?;
     tracing::info!(%address, "admin server listening");
+    Ok(())
+}
+
+pub fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let _entered = runtime::shared().enter();
+    tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future());
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 
-use super::site::AdminState;
+use super::state::AdminState;
 use crate::engine::metrics::Metrics;
 
 pub async fn metrics(State(site): State<Arc<AdminState>>) -> impl IntoResponse {

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::refusal::ApiError;
-use super::site::AdminState;
+use super::error::ApiError;
+use super::state::AdminState;
 use crate::base::record::now_ms;
 use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter, DeadLetterId, DeadLetterSummary};
 use crate::ops::graph;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::desk::StageClients;
+use super::stage_clients::StageClients;
 use crate::base::text;
 use crate::ops::status::{Monitor, StageStatus};
 

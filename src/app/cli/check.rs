@@ -41,7 +41,7 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
         let (plan, stages) = (&loaded.plan, loaded.stages());
         let cluster = Cluster::connect(&plan.kafka, &plan.control_topic())?;
         let checked = preflight::check(plan, &stages, &cluster)?;
-        findings.extend(crate::base::runtime::new()?.block_on(preflight::check_services(&stages, &checked)));
+        findings.extend(crate::base::runtime::block_on(preflight::check_services(&stages, &checked)));
         findings.extend(checked.findings);
     }
     let ok = findings.iter().all(|finding| finding.severity != Severity::Error);

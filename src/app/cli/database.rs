@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::file::{FileArgs, Loaded};
 use super::{confirm, output};
+use crate::base::runtime;
 use crate::postgres;
 use crate::topology::Reach;
 
@@ -41,12 +42,11 @@ pub fn run(command: DatabaseCommand) -> anyhow::Result<()> {
     let (DatabaseCommand::Plan(args) | DatabaseCommand::Apply(args) | DatabaseCommand::Prune { args, .. }) = &command;
     let loaded =
         args.file.load(if matches!(command, DatabaseCommand::Plan(_)) { Reach::Offline } else { Reach::Cluster })?;
-    let runtime = crate::base::runtime::new()?;
     if let DatabaseCommand::Prune { older_than, yes, .. } = command {
-        return runtime.block_on(prune(&loaded, older_than, yes, args.json));
+        return runtime::block_on(prune(&loaded, older_than, yes, args.json));
     }
     for change in postgres::changes(loaded.stages()) {
-        match matches!(command, DatabaseCommand::Apply(_)).then(|| runtime.block_on(change.apply())) {
+        match matches!(command, DatabaseCommand::Apply(_)).then(|| runtime::block_on(change.apply())) {
             Some(Ok(false)) => continue,
             Some(Err(cause)) if change.is_optional => {
                 tracing::warn!(%cause, "cannot create the table of marks, which is needed only if a step writes");

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::AtomicBool;
 
-use super::error::{DevError, cannot};
+use super::error::DevError;
 use super::server::Server;
 use super::supervisor::{Launch, PROBE_LIMIT, Shutdown, Supervisor, scratch_folder};
 use super::{APICURIO_VERSION, jars, java, ports};
+use crate::base::runtime;
 
 const JVM_OPTIONS: &str = "-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Dquarkus.log.level=WARN";
 const CONFLUENT_API: &str = "/apis/ccompat/v6";
@@ -46,13 +47,11 @@ impl Registry {
 
     /// Returns once it answers, or soon after `stop` is set.
     pub fn wait_until_ready(&mut self, stop: &AtomicBool) -> Result<(), DevError> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(cannot("start an HTTP client"))?;
         let client = reqwest::Client::builder().no_proxy().timeout(PROBE_LIMIT).build();
         let client = client.map_err(DevError::not_ready(Server::Registry))?;
         let subjects = format!("{}/subjects", self.url);
         let list_subjects = async || client.get(&subjects).send().await?.error_for_status().map(drop);
-        self.supervisor.retry(stop, || runtime.block_on(list_subjects()))
+        self.supervisor.retry(stop, || runtime::block_on(list_subjects()))
     }
 
     pub fn ensure_running(&mut self) -> Result<(), DevError> {

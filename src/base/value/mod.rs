@@ -5,7 +5,6 @@
 
 mod map;
 pub mod shape;
-pub mod stored;
 mod time;
 
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -14,7 +14,6 @@ use crate::ops::inspect::TopicLog;
 use crate::ops::topics::Topics;
 use crate::plan::SourceTopic;
 use crate::postgres::SettledOffsets;
-use crate::store;
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::{HeldRecord, partition_in_marks};
 
@@ -119,7 +118,7 @@ impl UnsettledSearch<'_> {
         let (from, mut held) = (|_: &TopicLog, number| may_hold(number).then_some(0), HashMap::new());
         self.read(self.run.stage.topic(changelog), from, |partition, record| {
             if record.key.is_some_and(HeldRecord::is_state_key) {
-                let (key, value) = store::decode_change(record.key, record.value)?;
+                let (key, value) = crate::stored::changelog::decode(record.key, record.value)?;
                 match value.as_deref().and_then(HeldRecord::read) {
                     Some(record) => held.insert((partition.number, key.to_vec()), record),
                     None => held.remove(&(partition.number, key.to_vec())),

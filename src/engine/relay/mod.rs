@@ -4,7 +4,6 @@
 //! so the receipt that is read afterwards is final. Its rows are finished before any others are read. The lock in the
 //! database only keeps the copies from taking turns.
 
-mod receipt;
 mod retention;
 mod term;
 
@@ -14,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use super::EngineError;
 use super::startup::StageRun;
+use crate::base::runtime;
 use crate::base::text;
 use crate::kafka::{ClientError, CommitError, settings};
 use crate::plan::{Outbox, Plan};
@@ -44,10 +44,10 @@ impl Relay {
     }
 
     fn serve_terms(&self) -> Result<(), EngineError> {
-        let (runtime, mut logged) = (crate::base::runtime::new()?, None::<(String, Instant)>);
+        let mut logged = None::<(String, Instant)>;
         let mut is_starting = true;
         while !self.is_stopping() {
-            let Err(error) = self.serve_a_term(&runtime, std::mem::take(&mut is_starting)) else { continue };
+            let Err(error) = self.serve_a_term(std::mem::take(&mut is_starting)) else { continue };
             let (stage, cause) = (self.run.stage.name.clone(), text::with_causes(&error));
             if is_permanent(&error) {
                 return Err(EngineError::Relay { stage, cause });
@@ -61,22 +61,22 @@ impl Relay {
         Ok(())
     }
 
-    fn serve_a_term(&self, runtime: &tokio::runtime::Runtime, is_starting: bool) -> anyhow::Result<()> {
+    fn serve_a_term(&self, is_starting: bool) -> anyhow::Result<()> {
         if self.may_create {
-            let applied = runtime.block_on(SchemaChange::for_outbox(&self.outbox).apply());
+            let applied = runtime::block_on(SchemaChange::for_outbox(&self.outbox).apply());
             applied.map_err(|failure| failure.within("cannot do what `onceflow database apply` does"))?;
         }
         let idle_limit = settings::transaction_timeout(&self.plan.kafka);
-        let table = runtime.block_on(OutboxTable::open(&self.outbox, Some(idle_limit)))?;
-        runtime.block_on(table.check(&self.run.stage.id, None))?;
-        runtime.block_on(table.check_spare_session(&self.outbox, is_starting))?;
-        while !runtime.block_on(table.try_lock())? {
+        let table = runtime::block_on(OutboxTable::open(&self.outbox, Some(idle_limit)))?;
+        runtime::block_on(table.check(&self.run.stage.id, None))?;
+        runtime::block_on(table.check_spare_session(&self.outbox, is_starting))?;
+        while !runtime::block_on(table.try_lock())? {
             if self.is_stopping() {
                 return Ok(());
             }
             std::thread::sleep(STANDBY_PAUSE);
         }
-        Term::serve(self, runtime, table)
+        Term::serve(self, table)
     }
 
     fn is_stopping(&self) -> bool {

@@ -5,16 +5,16 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use tokio::runtime::Runtime;
 
 use super::Relay;
-use super::receipt::Receipt;
 use crate::base::record::Header;
+use crate::base::runtime;
 use crate::kafka::{Cluster, CommitError, Outgoing, Producer, write_barrier};
 use crate::ops::inspect::TopicLog;
 use crate::ops::topics;
 use crate::plan::Outbox;
 use crate::postgres::{OutboxRow, OutboxTable};
+use crate::stored::receipt::Receipt;
 
 const MAX_ROWS: usize = 10_000;
 /// `NOTIFY` would wake us sooner, but makes the application's commits take turns on one lock.
@@ -36,7 +36,6 @@ pub struct UnknownReceipt(String);
 
 pub struct Term<'t> {
     relay: &'t Relay,
-    runtime: &'t Runtime,
     table: OutboxTable,
     producer: Producer,
     max_row_bytes: usize,
@@ -45,14 +44,14 @@ pub struct Term<'t> {
 }
 
 impl<'t> Term<'t> {
-    pub fn serve(relay: &'t Relay, runtime: &'t Runtime, table: OutboxTable) -> anyhow::Result<()> {
+    pub fn serve(relay: &'t Relay, table: OutboxTable) -> anyhow::Result<()> {
         let (stage, cluster) = (&relay.run.stage, &relay.run.cluster);
         let topics = [&stage.source.topics[0].name, stage.topic(relay.outbox.receipts)].map(str::to_owned);
         let (id, max_bytes) = (format!("{}.relay", stage.id), cluster.existing(&topics[ROWS])?.max_bytes());
         let mut producer = Producer::new(&cluster.connection, Some(&id), &topics, max_bytes)?;
         ensure!(producer.initialise(Cluster::TIMEOUT)?, "Kafka's transaction coordinator does not answer");
         let max_row_bytes = max_bytes.saturating_sub(FRAMING + max_bytes / 128);
-        let mut term = Term { relay, runtime, table, producer, max_row_bytes, routes: HashSet::new() };
+        let mut term = Term { relay, table, producer, max_row_bytes, routes: HashSet::new() };
         let served = term.take_over(&topics[RECEIPTS]).and_then(|()| term.relay_rows());
         if served.is_err() {
             term.producer.abandon();
@@ -63,12 +62,12 @@ impl<'t> Term<'t> {
     fn take_over(&self, topic: &str) -> anyhow::Result<()> {
         let run = &self.relay.run;
         let mut log = TopicLog::open(&run.cluster, &run.stage.group, topic)?;
-        self.runtime.block_on(self.table.claim(&run.stage.id, &log.topic_id))?;
+        runtime::block_on(self.table.claim(&run.stage.id, &log.topic_id))?;
         log.ends[0] = write_barrier(&run.cluster.connection, &log.partitions[0])?;
         if let Some(last) = log.newest_where(1, |record| record.value.is_some())?.pop() {
             let receipt = last.value.and_then(|value| Receipt::decode(&value));
             let mut receipt = receipt.ok_or_else(|| UnknownReceipt(topic.to_owned()))?;
-            let pending = self.runtime.block_on(self.table.among(&receipt.numbers().concat()))?;
+            let pending = runtime::block_on(self.table.among(&receipt.numbers().concat()))?;
             receipt.retain(pending.iter().map(|row| (row.number(), row.id())));
             self.finish(&receipt)?;
         }
@@ -83,12 +82,12 @@ impl<'t> Term<'t> {
         while !self.relay.is_stopping() && !self.producer.is_disturbed() {
             let began = Instant::now();
             if checked.elapsed() >= CHECK_INTERVAL {
-                self.runtime.block_on(self.table.check(&run.stage.id, None))?;
+                runtime::block_on(self.table.check(&run.stage.id, None))?;
                 checked = began;
             }
             let rows = match run.paused.load(Ordering::Relaxed) {
-                true => self.runtime.block_on(self.table.stay_alive()).map(|()| Vec::new())?,
-                false => self.runtime.block_on(self.table.first(max_rows, max_bytes))?,
+                true => runtime::block_on(self.table.stay_alive()).map(|()| Vec::new())?,
+                false => runtime::block_on(self.table.first(max_rows, max_bytes))?,
             };
             if rows.is_empty() {
                 self.producer.serve()?;
@@ -101,7 +100,7 @@ impl<'t> Term<'t> {
             let pause = if last_row.elapsed() < BUSY_FOR { BUSY_POLL } else { IDLE_POLL };
             std::thread::sleep(pause.saturating_sub(began.elapsed()));
         }
-        Ok(self.runtime.block_on(self.table.release())?)
+        Ok(runtime::block_on(self.table.release())?)
     }
 
     /// If it may. A row whose topic stays missing is dead-lettered by the workers.
@@ -164,6 +163,6 @@ impl<'t> Term<'t> {
 
     fn finish(&self, receipt: &Receipt) -> anyhow::Result<()> {
         let [relayed, staying] = receipt.numbers();
-        Ok(self.runtime.block_on(self.table.finish(&relayed, &staying))?)
+        Ok(runtime::block_on(self.table.finish(&relayed, &staying))?)
     }
 }

@@ -23,8 +23,8 @@ use crate::engine::host::{
 };
 use crate::engine::metrics::Pulse;
 use crate::kafka::{Fetch, MemberIdentity, MemberMetadata, Rebalance};
-use crate::ops::control::ControlRecord;
 use crate::store::{Store, StoreError};
+use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
 use crate::task::{EndedCall, Ticket};
 

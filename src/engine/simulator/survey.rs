@@ -15,9 +15,9 @@ use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
 use crate::engine::opening::{OpeningQueries, Openings, TableLogs, find, find_tables};
 use crate::kafka::{Bound, Committed, TopicFacts};
-use crate::ops::control::{ControlRecord, Started};
 use crate::ops::topics::Topics;
 use crate::plan::Output;
+use crate::stored::control::{ControlRecord, Started};
 use crate::stored::offset_metadata::OffsetMetadata;
 
 /// An offset, or none, for each partition that was asked about.

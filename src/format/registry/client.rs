@@ -15,10 +15,10 @@ use schema_registry_converter::schema_registry_common::RawError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
-use tokio::runtime::Runtime;
 
 use super::rules::RuleSet;
 use super::served::Served;
+use crate::base::runtime;
 use crate::format::codec::{Link, SchemaId, SchemaKind};
 use crate::format::registry::{Credentials, RegistrySettings};
 
@@ -32,7 +32,6 @@ const IN_A_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40499;
 
 pub struct RegistryClient {
-    runtime: Runtime,
     http: reqwest::Client,
     endpoints: Vec<Endpoint>,
     /// The URL that answered last.
@@ -89,14 +88,13 @@ pub struct Config {
 
 impl RegistryClient {
     pub fn new(settings: &RegistrySettings) -> Result<RegistryClient, String> {
-        let runtime = crate::base::runtime::new().map_err(|error| error.to_string())?;
         let endpoint = |url: &String| {
             let converter = SrSettings::new_builder(url.clone()).set_timeout(TIMEOUT).build_with(http(settings)?);
             Ok(Endpoint { url: url.clone(), converter: converter.map_err(|error| causes(&error))? })
         };
         let endpoints = settings.urls.iter().map(endpoint).collect::<Result<_, String>>()?;
         let http = http(settings)?.build().map_err(|error| causes(&error))?;
-        Ok(RegistryClient { runtime, http, endpoints, preferred: Cell::new(0) })
+        Ok(RegistryClient { http, endpoints, preferred: Cell::new(0) })
     }
 
     /// Each context counts its own ids. The registry looks in the one whose `subject` has this id, and
@@ -129,7 +127,7 @@ impl RegistryClient {
     }
 
     pub fn versions(&self, subject: &str) -> Fetched<Vec<u32>> {
-        self.anywhere(|at| self.runtime.block_on(rest::get_all_versions(&at.converter, escaped(subject))).map_err(sort))
+        self.anywhere(|at| runtime::block_on(rest::get_all_versions(&at.converter, escaped(subject))).map_err(sort))
     }
 
     /// Empty where the registry does not show it.
@@ -184,7 +182,7 @@ impl RegistryClient {
     /// tells that from a proxy that had lost its backend.
     fn if_supported<T: DeserializeOwned>(&self, path: &str, schema: Option<Submission<'_>>) -> Fetched<T> {
         self.anywhere(|at| match self.request(at, path, schema) {
-            Err(UrlFailure::NoSuchPath) if self.runtime.block_on(rest::get_all_subjects(&at.converter)).is_ok() => self
+            Err(UrlFailure::NoSuchPath) if runtime::block_on(rest::get_all_subjects(&at.converter)).is_ok() => self
                 .request(at, path, schema)
                 .map_err(|reply| if matches!(reply, UrlFailure::NoSuchPath) { UrlFailure::NotFound } else { reply }),
             answer => answer,
@@ -216,7 +214,7 @@ impl RegistryClient {
             let response = request.header(ACCEPT, format!("{MEDIA_TYPE}, application/json")).send().await?;
             Ok((response.status(), response.bytes().await?))
         };
-        let (status, body) = self.runtime.block_on(exchange).map_err(|error: reqwest::Error| outage(causes(&error)))?;
+        let (status, body) = runtime::block_on(exchange).map_err(|error: reqwest::Error| outage(causes(&error)))?;
         if !status.is_success() {
             return Err(by_status(status.as_u16(), serde_json::from_slice(&body).ok().as_ref()));
         }
@@ -286,7 +284,7 @@ fn http(settings: &RegistrySettings) -> Result<reqwest::ClientBuilder, String> {
         headers.insert(AUTHORIZATION, value);
     }
     let builder = reqwest::Client::builder().default_headers(headers).connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
-    // The runtime stands still between calls, so it would not notice that an idle connection has closed.
+    // Calls are rare, and a connection that a firewall has dropped meanwhile would pass for an outage.
     let builder = builder.pool_max_idle_per_host(0);
     let Some(pem) = &settings.authorities else { return Ok(builder) };
     let certificates = reqwest::Certificate::from_pem_bundle(pem.as_bytes())

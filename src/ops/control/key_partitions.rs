@@ -4,21 +4,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Control, ControlError, ControlRecord, records};
+use super::{Control, ControlError};
 use crate::kafka::TopicFacts;
 use crate::plan::Stage;
-
-/// How many partitions each topic has.
-pub type PartitionCounts = BTreeMap<String, i32>;
-
-/// The partitions over which the keys of a stage's state are spread.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KeyPartitions {
-    pub stage: String,
-    sources: PartitionCounts,
-}
+use crate::stored::control::{self, ControlRecord, KeyPartitions, PartitionCounts};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub struct MovedKeys {
@@ -95,7 +84,7 @@ impl Control {
     }
 
     fn key_partitions(&self, stage: &Stage) -> PartitionCounts {
-        match self.view().entries.get(&records::partitions_key(&stage.own_id)) {
+        match self.view().entries.get(&control::partitions_key(&stage.own_id)) {
             Some(ControlRecord::KeyPartitions(stored)) => stored.sources.clone(),
             _ => PartitionCounts::new(),
         }

@@ -2,61 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
-use super::Started;
-use super::steps::{self, KnownStep};
+use super::steps;
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::Start;
 use crate::kafka::{TopicFacts, topic_id};
 use crate::plan::Stage;
-
-/// The Kafka client takes no topic with more.
-const MAX_PARTITIONS: i32 = 100_000;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Manifest {
-    /// Its id within the topology.
-    pub stage: String,
-    pub group: String,
-    sources: BTreeMap<String, ManifestSource>,
-    /// The URLs of the stores that it uses and that are folders, once it has found those in place.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub folders: BTreeSet<String>,
-    /// Its outline.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub aggregate: Option<String>,
-    /// When it first ran, in milliseconds since the epoch. The first release wrote nothing from here on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub since: Option<i64>,
-    /// Its `from.start`, if the file has one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub start: Option<String>,
-    /// The database's name and the table.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    outbox: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    targets: Option<BTreeSet<String>>,
-    /// Every dead-letter topic that it has had, since a letter can be replayed from any of them.
-    #[serde(default, rename = "deadLetters", skip_serializing_if = "BTreeSet::is_empty")]
-    pub dead_letters: BTreeSet<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    steps: Vec<KnownStep>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ManifestSource {
-    topic_id: String,
-    /// The id that the brokers have given it since, if they had none when the stage began.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    later_id: Option<String>,
-    /// `from.start`, resolved when the stage first met the topic.
-    start: Vec<i64>,
-    partitions: i32,
-    /// False once it has left the file. Should it come back, it goes on where it was.
-    read: bool,
-}
+use crate::stored::control::{Manifest, ManifestSource, Started};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Misfit {
@@ -158,20 +109,6 @@ impl Manifest {
         }
     }
 
-    /// Takes in a partition that running copies have begun on since this was written.
-    pub(super) fn include(&mut self, started: &Started) {
-        let is_ours = (&started.stage, &started.group) == (&self.stage, &self.group);
-        for source in self.sources.values_mut().filter(|source| is_ours && source.topic_id == started.topic_id) {
-            source.partitions = source.partitions.max(started.partition.saturating_add(1).min(MAX_PARTITIONS));
-        }
-    }
-
-    pub(super) fn is_sound(&self) -> bool {
-        (self.sources.values()).all(|source| {
-            (0..=MAX_PARTITIONS).contains(&source.partitions) && source.start.iter().all(|&next| next >= 0)
-        })
-    }
-
     /// Those that the stage reads.
     pub fn partitions(&self) -> impl Iterator<Item = Partition> {
         let read = self.sources.iter().filter(|(_, source)| source.read);
@@ -232,7 +169,7 @@ fn outbox_of(stage: &Stage) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ops::control::ControlRecord;
+    use crate::stored::control::ControlRecord;
     use crate::tests::compatibility::{golden, plan};
 
     const TOPOLOGY: &str = "name: shop

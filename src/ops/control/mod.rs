@@ -1,9 +1,7 @@
 //! The control topic: what the copies of a topology must agree on, kept in one compacted partition.
 
-mod closure;
 mod key_partitions;
 mod manifest;
-mod records;
 mod steps;
 
 use std::collections::HashMap;
@@ -11,17 +9,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use closure::{ClosedRanges, Disposition, Signature};
-pub use key_partitions::{MovedKeys, PartitionCounts, partition_counts};
-pub use manifest::{Manifest, Misfit};
-pub use records::{ControlRecord, Pause, Started};
+pub use key_partitions::{MovedKeys, partition_counts};
+pub use manifest::Misfit;
 
-use crate::base::record::{NextOffset, Partition};
+use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::Connection;
 use crate::kafka::{
     Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Producer, Reader, write_barrier,
 };
 use crate::plan::{Plan, Stage};
+use crate::stored::control::{self, ClosedRanges, ControlRecord, Manifest, Pause, Started};
 
 /// A crashed copy's open transaction can hide the topic's end for its time-out and the broker's next scan.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -156,7 +153,7 @@ impl Control {
 
     pub fn manifest(&self, stage: &Stage) -> Option<Manifest> {
         let view = self.view();
-        view.manifest(view.entries.get(&records::manifest_key(&stage.own_id))?)
+        view.manifest(view.entries.get(&control::manifest_key(&stage.own_id))?)
     }
 
     /// Of every stage that the topology has ever had.
@@ -175,7 +172,7 @@ impl Control {
 
     /// Why the stage is paused, if it is.
     pub fn pause(&self, stage: &Stage) -> Option<Pause> {
-        match self.view().entries.get(&records::pause_key(&stage.own_id))? {
+        match self.view().entries.get(&control::pause_key(&stage.own_id))? {
             ControlRecord::Pause(pause) if pause.paused => Some(pause.clone()),
             _ => None,
         }
@@ -193,7 +190,19 @@ impl Control {
     }
 
     pub fn has(&self, started: &Started) -> bool {
-        matches!(self.view().entries.get(&records::started_key(started)), Some(ControlRecord::Started(known)) if known == started)
+        matches!(self.view().entries.get(&control::started_key(started)), Some(ControlRecord::Started(known)) if known == started)
+    }
+}
+
+impl Pause {
+    pub fn now(stage: &Stage, paused: bool, reason: String) -> ControlRecord {
+        ControlRecord::Pause(Pause { stage: stage.own_id.clone(), paused, reason, at: now_ms() })
+    }
+}
+
+impl Started {
+    pub fn new(stage: &Stage, topic_id: &str, partition: i32) -> Started {
+        Started { stage: stage.own_id.clone(), group: stage.group.clone(), topic_id: topic_id.to_owned(), partition }
     }
 }
 
@@ -225,7 +234,7 @@ impl View {
         let key = String::from_utf8_lossy(record.key.unwrap_or_default()).into_owned();
         let entry = ControlRecord::decode(&key, record.value)
             .map_err(|cause| format!("at offset {}, {cause}", record.offset))?;
-        if let Some(stage) = records::stage_of_pause(&key) {
+        if let Some(stage) = control::stage_of_pause(&key) {
             let paused = matches!(&entry, Some(ControlRecord::Pause(pause)) if pause.paused);
             self.paused.entry(stage.to_owned()).or_default().store(paused, Ordering::Relaxed);
         }

@@ -1,20 +1,8 @@
 //! The steps that a stage has had. Marks, idempotency keys and state go under a step's id, which by default is its
 //! number, so an edit must not hand that to another step.
 
-use serde::{Deserialize, Serialize};
-
 use crate::plan::{Fingerprint, Stage};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KnownStep {
-    kind: String,
-    id: String,
-    /// As in [`Fingerprint::hashes`].
-    hashes: [String; 2],
-    /// What it has stored outlasts it, so its id is not free.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    removed: bool,
-}
+use crate::stored::control::KnownStep;
 
 impl KnownStep {
     pub fn resembles(&self, step: &Fingerprint) -> bool {

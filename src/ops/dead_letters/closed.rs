@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::base::record::NextOffset;
 use crate::kafka::topic_id;
-use crate::ops::control::{ClosedRanges, Disposition, Signature};
+use crate::stored::control::{ClosedRanges, Disposition, Signature};
 
 #[derive(Default, PartialEq)]
 pub struct Closed {

@@ -15,9 +15,9 @@ use super::scan::{FoundDeadLetter, ScanProgress};
 use super::{CloseRequest, CloseResult, DeadLetterId, DeadLetterTopics};
 use crate::base::record::now_ms;
 use crate::kafka::{CommitError, Outgoing, Producer};
-use crate::ops::control::Signature;
 use crate::ops::inspect::OwnedRecord;
 use crate::ops::topics::Topics;
+use crate::stored::control::Signature;
 use crate::stored::headers;
 use crate::stored::replay::{release_block, replay_block};
 

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use super::scan::{FoundDeadLetter, Scan};
 use crate::base::record::{Partition, now_ms};
 use crate::kafka::{CommitError, Producer, topic_id};
-use crate::ops::control::{ClosedRanges, ControlRecord, Signature};
 use crate::ops::inspect::TopicLog;
 use crate::plan::Output;
+use crate::stored::control::{ClosedRanges, ControlRecord, Signature};
 
 /// Past this a new mark is begun, so that each stays small.
 const RANGES_A_MARK: usize = 256;

@@ -17,7 +17,7 @@ mod summary;
 
 use std::sync::Arc;
 
-pub use crate::ops::control::Disposition;
+pub use crate::stored::control::Disposition;
 pub use detail::DeadLetterDetail;
 pub use filter::{Condition, DeadLetterFilter};
 pub use letter::{DeadLetter, DeadLetterId};
@@ -33,9 +33,10 @@ use crate::format::codec::Codecs;
 use crate::format::registry::Purpose;
 use crate::format::registry::RegistrySettings;
 use crate::kafka::Cluster;
-use crate::ops::control::{Control, Signature};
+use crate::ops::control::Control;
 use crate::ops::inspect::Translator;
 use crate::plan::{Plan, SourceTopic, Stage};
+use crate::stored::control::Signature;
 
 pub struct DeadLetterTopics {
     stage: Arc<Stage>,

@@ -10,8 +10,8 @@ use super::scan::Scan;
 use super::{DeadLetterFilter, DeadLetterTopics, Disposition};
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::{CommitError, Producer};
-use crate::ops::control::Signature;
 use crate::plan::AfterDeadLetter;
+use crate::stored::control::Signature;
 
 pub struct Reread<'o> {
     office: &'o DeadLetterTopics,

@@ -8,8 +8,8 @@ use super::filter::DeadLetterFilter;
 use super::letter::DeadLetter;
 use super::original::Originals;
 use crate::base::record::NextOffset;
-use crate::ops::control::Signature;
 use crate::ops::inspect::TopicLog;
+use crate::stored::control::Signature;
 
 /// Records between two reports of progress.
 const REPORT_EVERY: u64 = 256;

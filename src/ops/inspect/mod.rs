@@ -1,11 +1,11 @@
 //! Topics as people see them: reading a stretch of one, and its records as JSON.
 
-mod locker;
+mod claims;
 mod log;
 mod record_line;
 mod translator;
 
-pub use locker::Locker;
+pub use claims::Locker;
 pub use log::TopicLog;
 pub use record_line::{OwnedRecord, RecordLine};
 pub use translator::Translator;

@@ -10,10 +10,10 @@ use anyhow::{Context, bail, ensure};
 use super::{Reset, ResetRefusal, marks, offsets, stable_offsets};
 use crate::base::record::Partition;
 use crate::kafka::{Bound, Cluster, Committed, Generation, Member, Producer, Rebalance, TopicFacts};
-use crate::ops::control::{ControlRecord, Started};
 use crate::ops::dead_letters::{DeadLetterTopics, Reread};
 use crate::ops::status::InputRole;
 use crate::plan::Output;
+use crate::stored::control::{ControlRecord, Started};
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);

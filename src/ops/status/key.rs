@@ -16,7 +16,6 @@ use crate::kafka::partition_of;
 use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter, DeadLetterId};
 use crate::ops::inspect::{TopicLog, Translator};
 use crate::plan::SourceTopic;
-use crate::store;
 use crate::stored::headers::{self, StoredBlock};
 use crate::task::KeyHold;
 
@@ -173,7 +172,7 @@ impl KeySearch<'_> {
             if !record.key.is_some_and(KeyHold::is_state_key) {
                 return Ok(());
             }
-            let (key, value) = store::decode_change(record.key, record.value)?;
+            let (key, value) = crate::stored::changelog::decode(record.key, record.value)?;
             let (hold, entry) = (value.and_then(|value| KeyHold::read(&value)), (number, key));
             let head = hold.as_ref().and_then(|hold| Some((places[number as usize].partition.clone(), hold.head?)));
             if own.as_deref() == Some(&*entry.1)

@@ -33,7 +33,7 @@ impl Monitor {
     pub const SPAN: Duration = trend::SPAN;
 
     pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> anyhow::Result<Monitor> {
-        let outbox = stage.source.outbox.as_ref().map(Gauge::new).transpose()?;
+        let outbox = stage.source.outbox.as_ref().map(Gauge::new);
         Ok(Monitor { surveyor: Surveyor::new(plan, stage, cluster)?, watched: BTreeMap::new(), letters: None, outbox })
     }
 

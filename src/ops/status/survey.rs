@@ -11,10 +11,11 @@ use super::scan::scan;
 use super::tally::RecordCount;
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
-use crate::ops::control::{Control, Manifest, Misfit, MovedKeys, Pause, Started, partition_counts};
+use crate::ops::control::{Control, Misfit, MovedKeys, partition_counts};
 use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::topics::{self, Topics};
 use crate::plan::{Plan, SourceTopic, Stage};
+use crate::stored::control::{Manifest, Pause, Started};
 use crate::stored::offset_metadata::OffsetMetadata;
 
 /// A look at a partition should not fetch megabytes of it.

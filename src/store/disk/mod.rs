@@ -3,16 +3,15 @@
 //! A store is a sieve, and a write buffer with its journal, in front of an LSM tree. The stores share fixed budgets
 //! for sieves, buffers and cache, and one compaction thread, so memory depends on neither their number nor their size.
 
+mod bloom_filter;
 pub mod buffer;
-pub mod checkpoint;
 mod fault;
 mod inspection;
 pub mod journal;
-mod replica;
-mod sieve;
-mod tables;
+mod local_store;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
@@ -23,8 +22,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use self::fault::WithPath;
-use self::replica::Replica;
-use self::tables::SharedTreeResources;
+use self::local_store::LocalStore;
+use self::tree::SharedTreeResources;
 use super::{Changes, Checkpoint, Store, StoreError};
 use crate::base::record::Partition;
 
@@ -39,7 +38,7 @@ pub struct Disk(Arc<Shared>);
 
 struct Shared {
     folder: PathBuf,
-    open: Mutex<HashMap<Partition, Weak<Mutex<Replica>>>>,
+    open: Mutex<HashMap<Partition, Weak<Mutex<LocalStore>>>>,
     buffered: Arc<AtomicUsize>,
     budget: usize,
     pool: SharedTreeResources,
@@ -68,13 +67,13 @@ impl Disk {
     /// Dropping it closes its files and frees its memory.
     pub fn store(&self, partition: &Partition) -> Result<Box<dyn Store>, StoreError> {
         let mut open = lock(&self.0.open);
-        open.retain(|_, replica| replica.strong_count() > 0);
-        let replica = match open.get(partition).and_then(Weak::upgrade) {
-            Some(replica) => replica,
+        open.retain(|_, store| store.strong_count() > 0);
+        let store = match open.get(partition).and_then(Weak::upgrade) {
+            Some(store) => store,
             None => Arc::new(Mutex::new(self.0.read(partition)?)),
         };
-        open.insert(partition.clone(), Arc::downgrade(&replica));
-        Ok(Box::new(DiskStore { replica, disk: self.0.clone() }))
+        open.insert(partition.clone(), Arc::downgrade(&store));
+        Ok(Box::new(DiskStore { store, disk: self.0.clone() }))
     }
 
     /// The `Disk` and its stores must have been dropped.
@@ -83,7 +82,7 @@ impl Disk {
             return Ok(());
         }
         for partition in partitions_in(folder)? {
-            tables::remove(&folder_of(folder, &partition))?;
+            tree::remove(&folder_of(folder, &partition))?;
         }
         fs::remove_dir_all(folder).map_err(|error| fault::unusable(folder, error))
     }
@@ -92,12 +91,12 @@ impl Disk {
     pub fn discard_stale(&self, older_than_ms: i64, keep: &[Partition]) -> Result<(), StoreError> {
         let open = lock(&self.0.open);
         for partition in partitions_in(&self.0.folder)? {
-            if keep.contains(&partition) || open.get(&partition).is_some_and(|replica| replica.strong_count() > 0) {
+            if keep.contains(&partition) || open.get(&partition).is_some_and(|store| store.strong_count() > 0) {
                 continue;
             }
-            match self.0.read(&partition).and_then(|replica| replica.checkpoint()) {
+            match self.0.read(&partition).and_then(|store| store.checkpoint()) {
                 Ok(Some(checkpoint)) if checkpoint.at_ms >= older_than_ms => {}
-                Ok(_) | Err(StoreError::Damaged(_)) => tables::remove(&folder_of(&self.0.folder, &partition))?,
+                Ok(_) | Err(StoreError::Damaged(_)) => tree::remove(&folder_of(&self.0.folder, &partition))?,
                 Err(error) => return Err(error),
             }
         }
@@ -106,62 +105,62 @@ impl Disk {
 }
 
 impl Shared {
-    fn read(&self, partition: &Partition) -> Result<Replica, StoreError> {
-        Replica::open(&folder_of(&self.folder, partition), &self.pool, self.buffered.clone())
+    fn read(&self, partition: &Partition) -> Result<LocalStore, StoreError> {
+        LocalStore::open(&folder_of(&self.folder, partition), &self.pool, self.buffered.clone())
     }
 
     /// Flushing the largest buffer staggers them, which makes each table twice as large as equal shares would.
     fn keep_to_budget(&self) {
         while self.buffered.load(Relaxed) > self.budget {
             let open = lock(&self.open);
-            let largest = open.values().filter_map(Weak::upgrade).max_by_key(|replica| lock(replica).buffered());
+            let largest = open.values().filter_map(Weak::upgrade).max_by_key(|store| lock(store).buffered());
             let Some(largest) = largest else { break };
             lock(&largest).flush(&self.pool);
-            self.flush_closed(|partition| open.get(partition).is_some_and(|replica| replica.strong_count() > 0));
+            self.flush_closed(|partition| open.get(partition).is_some_and(|store| store.strong_count() > 0));
         }
     }
 
     /// The journals of partitions that have moved away would add up. A store's trouble shows when it is next opened.
     fn flush_closed(&self, is_open: impl Fn(&Partition) -> bool) {
         let closed = partitions_in(&self.folder).into_iter().flatten().filter(|partition| !is_open(partition));
-        let journalled = closed.filter(|partition| Replica::has_journal(&folder_of(&self.folder, partition)));
-        for mut replica in journalled.flat_map(|partition| self.read(&partition)).filter(|it| it.buffered() > 0) {
-            replica.flush(&self.pool);
+        let journalled = closed.filter(|partition| LocalStore::has_journal(&folder_of(&self.folder, partition)));
+        for mut store in journalled.flat_map(|partition| self.read(&partition)).filter(|it| it.buffered() > 0) {
+            store.flush(&self.pool);
         }
     }
 }
 
 struct DiskStore {
     /// Locked because another store's write may flush it.
-    replica: Arc<Mutex<Replica>>,
+    store: Arc<Mutex<LocalStore>>,
     disk: Arc<Shared>,
 }
 
 impl Store for DiskStore {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        lock(&self.replica).get(key)
+        lock(&self.store).get(key)
     }
 
     fn scan(&self, range: Range<&[u8]>, visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) -> Result<(), StoreError> {
-        lock(&self.replica).scan(range, visit)
+        lock(&self.store).scan(range, visit)
     }
 
     fn checkpoint(&self) -> Result<Option<Checkpoint>, StoreError> {
-        lock(&self.replica).checkpoint()
+        lock(&self.store).checkpoint()
     }
 
     fn apply(&mut self, changes: Changes, checkpoint: &Checkpoint) -> Result<(), StoreError> {
         let count = changes.len();
-        lock(&self.replica).apply(changes, checkpoint)?;
+        lock(&self.store).apply(changes, checkpoint)?;
         self.disk.keep_to_budget();
-        let stores = lock(&self.disk.open).values().filter(|replica| replica.strong_count() > 0).count();
-        let mut replica = lock(&self.replica);
-        replica.tables.health()?;
-        replica.tend_sieve(count, SIEVE_BYTES / stores)
+        let stores = lock(&self.disk.open).values().filter(|store| store.strong_count() > 0).count();
+        let mut store = lock(&self.store);
+        store.tables.health()?;
+        store.tend_sieve(count, SIEVE_BYTES / stores)
     }
 
     fn clear(&mut self) -> Result<(), StoreError> {
-        lock(&self.replica).clear(&self.disk.pool)
+        lock(&self.store).clear(&self.disk.pool)
     }
 }
 

@@ -6,12 +6,13 @@ use std::sync::Weak;
 use fastrand::Rng;
 use tempfile::TempDir;
 
+use super::bloom_filter::BloomFilter;
 use super::fault::{WithPath, guarded};
 use super::journal::Journal;
-use super::sieve::BloomFilter;
-use super::{Disk, buffer, checkpoint, lock};
+use super::{Disk, buffer, lock};
 use crate::base::record::{NextOffset, Partition};
 use crate::store::{Changes, Checkpoint, MemoryStore, Store, StoreError};
+use crate::stored::checkpoint;
 use crate::tests::compatibility::golden;
 
 type Contents = Vec<(Vec<u8>, Vec<u8>)>;
@@ -66,7 +67,7 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn finish_merges(disk: &Disk) {
-    lock(&disk.0.open).values().filter_map(Weak::upgrade).for_each(|replica| lock(&replica).tables.compact());
+    lock(&disk.0.open).values().filter_map(Weak::upgrade).for_each(|store| lock(&store).tables.compact());
 }
 
 fn bytes_in(folder: &Path) -> u64 {
@@ -120,16 +121,17 @@ fn no_key_is_hidden_while_a_sieve_is_filled_or_replaced() {
 
 #[test]
 fn a_sieve_rules_out_most_absent_keys_within_its_bytes_or_else_none() {
-    let mut sieve = BloomFilter::default();
-    let ruled_out = |sieve: &BloomFilter| (10_000..20_000_u32).filter(|id| sieve.rules_out(&id.to_be_bytes())).count();
-    sieve.fit(12_500, || 10_000);
-    (0..10_000_u32).for_each(|id| sieve.add(&id.to_be_bytes()));
-    assert_eq!(ruled_out(&sieve), 0);
-    sieve.scanned_to(None);
-    assert!(ruled_out(&sieve) > 9_700);
-    sieve.fit(3_000, || 10_000);
-    sieve.scanned_to(None);
-    assert_eq!(ruled_out(&sieve), 0);
+    let mut filter = BloomFilter::default();
+    let ruled_out =
+        |filter: &BloomFilter| (10_000..20_000_u32).filter(|id| filter.rules_out(&id.to_be_bytes())).count();
+    filter.fit(12_500, || 10_000);
+    (0..10_000_u32).for_each(|id| filter.add(&id.to_be_bytes()));
+    assert_eq!(ruled_out(&filter), 0);
+    filter.scanned_to(None);
+    assert!(ruled_out(&filter) > 9_700);
+    filter.fit(3_000, || 10_000);
+    filter.scanned_to(None);
+    assert_eq!(ruled_out(&filter), 0);
 }
 
 #[test]

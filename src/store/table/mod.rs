@@ -3,13 +3,12 @@
 mod cache;
 mod key;
 mod rows;
-mod stored;
 #[cfg(test)]
 pub mod tests;
 
+pub use crate::stored::table_row::Row;
 pub use key::spell as spell_key;
 pub use rows::{Rows, Untaken};
-pub use stored::Row;
 
 use crate::format::codec::Codecs;
 

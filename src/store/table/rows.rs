@@ -6,13 +6,13 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::cache::Cache;
-use super::stored::Version;
-use super::{key, stored};
+use super::key;
 use crate::base::record::{NextOffset, Record};
 use crate::format::FormatError;
 use crate::format::codec::{Catalog, CodecError, Need};
 use crate::store::table::Table;
 use crate::store::{Changelog, Changes, Checkpoint, Key, MemoryStore, Store, StoreError};
+use crate::stored::table_row::{self, Version};
 
 /// For all of a stage's tables together, in each worker.
 const CACHE_BYTES: usize = 48 << 20;
@@ -57,11 +57,11 @@ impl Rows {
         now_ms: i64,
     ) -> Result<Rows, StoreError> {
         let table = Arc::clone(&tables[at]);
-        let identity = stored::identity(logs.first().map_or("", |log| &log.topic_id), &table.codecs.key);
+        let identity = table_row::identity(logs.first().map_or("", |log| &log.topic_id), &table.codecs.key);
         let mut kept = store.checkpoint()?.filter(|kept| kept.topic_id == identity);
         let mut saved = Vec::new();
         for (number, log) in logs.iter().enumerate() {
-            let next = store.get(&stored::position_key(number))?.and_then(|bytes| stored::read_position(&bytes));
+            let next = store.get(&table_row::position_key(number))?.and_then(|bytes| table_row::read_position(&bytes));
             let next = next.unwrap_or(log.first);
             kept = kept.filter(|kept| log.can_follow(next, kept.at_ms, now_ms));
             saved.push(next);
@@ -94,7 +94,7 @@ impl Rows {
     #[inline]
     pub fn get<'a>(&self, key: &[u8], arena: &'a Bump) -> Result<&'a [u8], StoreError> {
         let fetch = || {
-            let mut row = self.stored(&stored::row_key(key))?.unwrap_or_default();
+            let mut row = self.stored(&table_row::row_key(key))?.unwrap_or_default();
             row.drain(..Version::BYTES.min(row.len()));
             Ok(row)
         };
@@ -121,14 +121,14 @@ impl Rows {
         };
         let key = key.ok_or_else(|| Untaken::Key(FormatError::new("it is null")))?;
         let (row_key, version) =
-            (stored::row_key(key), Version { timestamp: record.timestamp.unwrap_or(-1), partition });
+            (table_row::row_key(key), Version { timestamp: record.timestamp.unwrap_or(-1), partition });
         // A key's records lie in two partitions once the topic has grown.
         let has_others = self.positions.len() != 1;
         let known = if has_others { self.stored(&row_key).map_err(Untaken::Store)? } else { None };
         if known.as_deref().and_then(Version::read).is_some_and(|known| !version.replaces(known)) {
             return Ok(());
         }
-        let row = record.value.map(|value| stored::row(value, record.headers));
+        let row = record.value.map(|value| table_row::row(value, record.headers));
         let row = row.or((has_others && self.keeps_deletes).then(Vec::new)).map(|row| version.before(&row));
         self.buffered += CHANGE_OVERHEAD + row.as_ref().map_or(0, Vec::len);
         self.buffer.insert(row_key, row);
@@ -161,7 +161,7 @@ impl Rows {
 
     /// Whether it is a copy of the topic that has this id.
     pub fn is_of(&self, topic_id: &str) -> bool {
-        self.checkpoint.topic_id == stored::identity(topic_id, &self.table.codecs.key)
+        self.checkpoint.topic_id == table_row::identity(topic_id, &self.table.codecs.key)
     }
 
     /// Every delete that it has missed was written after this time.
@@ -181,7 +181,7 @@ impl Rows {
         let mut changes = std::mem::take(&mut self.buffer);
         for (number, (&next, saved)) in self.positions.iter().zip(&mut self.saved).enumerate() {
             if std::mem::replace(saved, next) != next {
-                changes.insert(stored::position_key(number), Some(stored::position(next)));
+                changes.insert(table_row::position_key(number), Some(table_row::position(next)));
             }
         }
         self.buffered = 0;

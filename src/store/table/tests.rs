@@ -3,12 +3,13 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use super::{Row, Rows, Untaken, spell_key, stored};
+use super::{Row, Rows, Untaken, spell_key};
 use crate::base::record::{Header, NextOffset, Partition, Record};
 use crate::format::codec::Catalog;
 use crate::format::json;
 use crate::plan::Stage;
 use crate::store::{Changelog, Checkpoint, Disk, MemoryStore, Store};
+use crate::stored::table_row;
 use crate::tests::compatibility::golden;
 use crate::topology::{self, Reach};
 
@@ -144,15 +145,15 @@ fn a_store_of_version_1_is_built_again_from_its_topic() {
 fn the_stored_form_is_that_of_version_2() {
     let header = Header { name: b"__value_schema_id", value: Some(b"\0id") };
     let parts = [
-        stored::identity("id", &stage("json").tables[0].codecs.key).into_bytes(),
-        stored::row_key(&[b'k'; 31]).to_vec(),
-        stored::row_key(&[b'k'; 32]).to_vec(),
-        stored::position_key(2).to_vec(),
-        stored::position(NextOffset(258)),
-        stored::row(b"v", &[]),
-        stored::row(b"v", &[header]),
-        stored::row(b"v", &[crate::stored::claim::Claim::HEADER]),
-        stored::Version { timestamp: 258, partition: 3 }.before(&stored::row(b"v", &[])),
+        table_row::identity("id", &stage("json").tables[0].codecs.key).into_bytes(),
+        table_row::row_key(&[b'k'; 31]).to_vec(),
+        table_row::row_key(&[b'k'; 32]).to_vec(),
+        table_row::position_key(2).to_vec(),
+        table_row::position(NextOffset(258)),
+        table_row::row(b"v", &[]),
+        table_row::row(b"v", &[header]),
+        table_row::row(b"v", &[crate::stored::claim::Claim::HEADER]),
+        table_row::Version { timestamp: 258, partition: 3 }.before(&table_row::row(b"v", &[])),
     ];
     let written = Vec::from_iter(parts.iter().map(hex::encode));
     assert_eq!(written, Vec::from_iter(include_str!("../../../tests/golden/table-v2.hex").lines()));

@@ -18,9 +18,9 @@ pub use update::{Addition, Update};
 
 use super::failure::Blocked;
 use crate::base::record::is_plausible;
-use crate::base::value::stored;
 use crate::plan::{Aggregate, Windowing};
 use crate::store::{Key, State, StoreError};
+use crate::stored::value as stored;
 use crate::stored::windows::{LateRecords, WindowProgress};
 use waiting::Waiting;
 

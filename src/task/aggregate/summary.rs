@@ -4,9 +4,10 @@ use bumpalo::Bump;
 
 use crate::base::limits;
 use crate::base::record::is_plausible;
-use crate::base::value::{Entry, Map, Origin, Timestamp, Value, stored};
+use crate::base::value::{Entry, Map, Origin, Timestamp, Value};
 use crate::expr::{EvalError, Frame, fold};
 use crate::plan::{Aggregate, AggregateFunction, Measure};
+use crate::stored::value as stored;
 use crate::task::failure::Fault;
 
 #[derive(Clone, Copy)]

@@ -11,7 +11,8 @@ use super::{NOW_MS, stage};
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::format::codec::Catalog;
 use crate::plan::Stage;
-use crate::store::{Changes, Checkpoint, MemoryStore, State, Store, decode_change};
+use crate::store::{Changes, Checkpoint, MemoryStore, State, Store};
+use crate::stored::changelog;
 use crate::stored::offset_metadata::TierPosition;
 use crate::task::{Advanced, Context, Effects, Input, Pace, Task, TaskStart, TopicRules};
 
@@ -222,7 +223,7 @@ impl Kafka {
         let mut changed = BTreeSet::new();
         for record in (0..effects.len()).map(|at| effects.get(at)) {
             if Some(record.address.output) == stage.source.topics[0].changelog {
-                let (key, value) = decode_change(record.key, record.value).unwrap();
+                let (key, value) = changelog::decode(record.key, record.value).unwrap();
                 assert!(changed.insert(key), "a key reaches the changelog once in a transaction");
                 self.changelog.insert(key, value);
             } else {

@@ -5,10 +5,10 @@ use std::sync::{Arc, LazyLock};
 use super::Target;
 use super::task::{self, Run};
 use crate::base::record::NextOffset;
-use crate::ops::control::ControlRecord;
 use crate::ops::dead_letters::Closed;
 use crate::plan::Stage;
 use crate::store::Changes;
+use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::Input;
 

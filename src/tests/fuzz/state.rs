@@ -12,9 +12,10 @@ use crate::base::record::{Partition, Record};
 use crate::plan::Stage;
 use crate::postgres::StatementResults;
 use crate::store::table::Row;
-use crate::store::{Buffer, Changes, Journal, checkpoint, decode_change};
+use crate::store::{Buffer, Changes, Journal};
 use crate::stored::offset_metadata::TierPosition;
 use crate::stored::replay::release_block;
+use crate::stored::{changelog, checkpoint};
 use crate::task::{Blocked, Input, KeyHold};
 
 pub const TARGET: Target = Target { name: "state", seeds, check, rounds: 200 };
@@ -64,7 +65,7 @@ fn check(input: &[u8]) -> bool {
 fn check_changelog(stage: &Arc<Stage>, mut rest: &[u8]) -> bool {
     let mut part = || rest.split_off_first().and_then(|&length| rest.split_off(..length.into()));
     let records = std::iter::from_fn(|| part().zip(part()));
-    let entries = Changes::from_iter(records.filter_map(|(key, value)| decode_change(Some(key), Some(value)).ok()));
+    let entries = Changes::from_iter(records.filter_map(|(key, value)| changelog::decode(Some(key), Some(value)).ok()));
     entries.values().flatten().for_each(|value| _ = KeyHold::read(value));
     // With no retry in its tier, a task frees the keys that wait for one.
     [0, 1].map(|waiting| work_on(stage, entries.clone(), waiting).is_ok()) == [true; 2]

@@ -2,8 +2,9 @@
 
 use bumpalo::Bump;
 
-use crate::base::value::{Entry, Value, stored};
+use crate::base::value::{Entry, Value};
 use crate::format::json;
+use crate::stored::value as stored;
 
 /// An equal value with no origin, so that an encoder can copy nothing of it.
 pub fn rebuilt<'a>(value: Value<'a>, arena: &'a Bump) -> Value<'a> {

@@ -11,6 +11,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::PATIENCE;
 use super::orders::DemoOrder;
+use crate::base::runtime;
 use crate::kafka::settings;
 
 pub const SOURCE: &str = "orders";
@@ -42,8 +43,7 @@ impl Shop {
 
         let admin: AdminClient<_> = config.create()?;
         let topics = [SOURCE, PAID].map(|topic| NewTopic::new(topic, PARTITIONS, TopicReplication::Fixed(1)));
-        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-        for created in runtime.block_on(admin.create_topics(&topics, &AdminOptions::new()))? {
+        for created in runtime::block_on(admin.create_topics(&topics, &AdminOptions::new()))? {
             created.map_err(|(topic, code)| anyhow!("cannot create topic {topic}: {code}"))?;
         }
 

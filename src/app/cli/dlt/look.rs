@@ -135,7 +135,7 @@ pub fn export(args: &ListArgs) -> anyhow::Result<()> {
 pub fn history(args: &HistoryArgs) -> anyhow::Result<()> {
     let history = DltStage::open(&args.file)?.office.history()?;
     if args.json {
-        let line = |(it, count): &(crate::ops::control::Signature, u64)| json!({"action": it.action, "letters": count, "by": it.by, "at": it.at, "reason": it.reason});
+        let line = |(it, count): &(crate::stored::control::Signature, u64)| json!({"action": it.action, "letters": count, "by": it.by, "at": it.at, "reason": it.reason});
         return Ok(history.iter().map(line).try_for_each(|line| output::json_line(&line))?);
     }
     let mut rows = vec![["WHEN", "WHO", "WHAT", "WHY"].map(String::from).to_vec()];

@@ -6,7 +6,8 @@ use super::super::{NOW_MS, header, record};
 use super::{line, rig};
 use crate::base::record::{Header, NextOffset, Record};
 use crate::format::codec::Catalog;
-use crate::store::{Changes, Checkpoint, MemoryStore, State, Store, decode_change};
+use crate::store::{Changes, Checkpoint, MemoryStore, State, Store};
+use crate::stored::changelog;
 use crate::stored::headers::StoredBlock;
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::Position;
@@ -69,7 +70,7 @@ fn restore(rig: &mut Rig, all: &[Stored]) {
     let (next, offset_metadata) =
         (text(&offset.key).parse().unwrap(), OffsetMetadata::decode(&text(&offset.value)).unwrap());
 
-    let changes = labelled("changelog").map(|it| decode_change(it.key.as_deref(), it.value.as_deref()).unwrap());
+    let changes = labelled("changelog").map(|it| changelog::decode(it.key.as_deref(), it.value.as_deref()).unwrap());
     let mut store = Box::<MemoryStore>::default();
     store.apply(Changes::from_iter(changes), &checkpoint()).unwrap();
     rig.offset = next;

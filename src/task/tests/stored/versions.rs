@@ -3,7 +3,7 @@
 use super::super::{header, record};
 use super::rig;
 use crate::base::record::Record;
-use crate::store::decode_change;
+use crate::stored::changelog;
 use crate::stored::replay::Correction;
 use crate::task::input_record::InputRecord;
 use crate::task::replay::{self, ReplayCommand};
@@ -37,6 +37,6 @@ fn a_newer_retry_or_errand_stops_the_task() {
 
 #[test]
 fn a_newer_changelog_record_is_refused() {
-    let refusal = decode_change(Some(b"w"), Some(b"\x02")).unwrap_err().to_string();
+    let refusal = changelog::decode(Some(b"w"), Some(b"\x02")).unwrap_err().to_string();
     assert!(refusal.contains("format version 2") && refusal.contains("upgrade"), "{refusal}");
 }

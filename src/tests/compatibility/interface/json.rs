@@ -7,7 +7,7 @@ use super::source;
 /// What the list calls the JSON of each file.
 const PUBLIC: [(&str, &[&str]); 21] = [
     ("api changes", &["app/admin/changes.rs"]),
-    ("api errors", &["app/admin/refusal.rs"]),
+    ("api errors", &["app/admin/error.rs"]),
     ("api jobs", &["app/admin/jobs.rs"]),
     ("api reads", &["app/admin/reads.rs", "engine/metrics/mod.rs"]),
     ("check", &["app/cli/check.rs", "ops/topics/audit.rs"]),
@@ -33,7 +33,7 @@ const PUBLIC: [(&str, &[&str]); 21] = [
 const NOT_PUBLIC: [&str; 15] = [
     "app/cli/demo/",
     "format/codec/definition.rs",
-    "ops/control/",
+    "stored/control/",
     "format/avro/",
     "format/json_schema/",
     "kafka/traffic.rs",

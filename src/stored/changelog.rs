@@ -1,6 +1,6 @@
 //! The stored form of a changelog record: the key as it is, and the value behind a version byte.
 
-use super::Key;
+use super::key::Key;
 
 const FORMAT_VERSION: u8 = 1;
 

@@ -1,12 +1,15 @@
 //! The stored form of control records: a text key, and a JSON value with a version.
 
+mod closed_ranges;
+mod manifest;
+
 use serde::{Deserialize, Serialize};
 
-use super::key_partitions::KeyPartitions;
-use super::{ClosedRanges, Manifest};
-use crate::base::record::{is_plausible, now_ms};
+pub use closed_ranges::{ClosedRanges, Disposition, Signature};
+pub use manifest::{KeyPartitions, KnownStep, Manifest, ManifestSource, PartitionCounts};
+
+use crate::base::record::is_plausible;
 use crate::kafka::{CommitError, Outgoing, Producer};
-use crate::plan::Stage;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -29,12 +32,6 @@ pub struct Pause {
     pub at: i64,
 }
 
-impl Pause {
-    pub fn now(stage: &Stage, paused: bool, reason: String) -> ControlRecord {
-        ControlRecord::Pause(Pause { stage: stage.own_id.clone(), paused, reason, at: now_ms() })
-    }
-}
-
 /// Commits with a partition's first offset. Kafka forgets an idle group's offsets but not this, so
 /// an offset that is gone can be told from one that never was.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,12 +41,6 @@ pub struct Started {
     pub group: String,
     pub topic_id: String,
     pub partition: i32,
-}
-
-impl Started {
-    pub fn new(stage: &Stage, topic_id: &str, partition: i32) -> Started {
-        Started { stage: stage.own_id.clone(), group: stage.group.clone(), topic_id: topic_id.to_owned(), partition }
-    }
 }
 
 #[derive(Debug, thiserror::Error)]

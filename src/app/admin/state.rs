@@ -7,10 +7,10 @@ use axum::http::StatusCode;
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
-use super::desk::StageClients;
+use super::error::ApiError;
 use super::jobs::Jobs;
-use super::refusal::ApiError;
 use super::sampler::{Sample, Sampler};
+use super::stage_clients::StageClients;
 use crate::engine::metrics::Metrics;
 use crate::plan::{Plan, Stage};
 

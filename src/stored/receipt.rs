@@ -55,7 +55,7 @@ mod tests {
         receipt.add(7, Some(b"a"), false);
         receipt.add(8, Some(b"b"), true);
         receipt.add(9, None, false);
-        let golden = include_str!("../../../tests/golden/outbox-receipt-v1.hex").trim();
+        let golden = include_str!("../../tests/golden/outbox-receipt-v1.hex").trim();
         assert_eq!(hex::encode(receipt.encode()), golden);
         assert_eq!(Receipt::decode(&hex::decode(golden).unwrap()).as_ref(), Some(&receipt));
         receipt.retain([(7, Some(&b"a"[..])), (8, Some(b"b")), (9, Some(b"another"))].into_iter());

@@ -3,8 +3,8 @@
 use bumpalo::Bump;
 use prost::encoding::{decode_varint, encode_varint};
 
-use super::{Duration, Entry, Timestamp, Value};
 use crate::base::limits;
+use crate::base::value::{Duration, Entry, Timestamp, Value};
 
 pub fn put_int(number: i64, out: &mut Vec<u8>) {
     encode_varint((number << 1 ^ number >> 63) as u64, out);

@@ -4,6 +4,7 @@ use std::sync::Once;
 
 use super::OwnedRecord;
 use crate::base::limits;
+use crate::base::runtime;
 use crate::store::objects::{ClaimCheck, ObjectStore};
 use crate::store::objects::{ObjectClient, ObjectError};
 use crate::stored::claim::Claim;
@@ -11,14 +12,13 @@ use crate::stored::claim::Claim;
 pub struct Locker {
     settings: ClaimCheck,
     client: ObjectClient,
-    runtime: tokio::runtime::Runtime,
     adoption: Once,
 }
 
 impl Locker {
     pub fn new(settings: ClaimCheck) -> anyhow::Result<Locker> {
         let client = ObjectClient::new(&settings.store)?;
-        Ok(Locker { client, settings, runtime: crate::base::runtime::new()?, adoption: Once::new() })
+        Ok(Locker { client, settings, adoption: Once::new() })
     }
 
     /// Stores a large value, and leaves a reference in its place. A record that is a reference already stays one.
@@ -36,7 +36,7 @@ impl Locker {
                 self.client.adopt_folder();
             }
         });
-        self.runtime.block_on(self.client.put(&claim, value.into()))?;
+        runtime::block_on(self.client.put(&claim, value.into()))?;
         record.value = Some(claim.reference(&self.settings.store.url));
         record.headers.push((Claim::HEADER.name.into(), Claim::HEADER.value.map(Vec::from)));
         Ok(())
@@ -45,7 +45,7 @@ impl Locker {
     /// Puts its object in the place of a reference. One that leads nowhere stays as it is.
     pub fn check_out(&self, record: &mut OwnedRecord) -> Result<(), ObjectError> {
         let Some(claim) = record.claim() else { return Ok(()) };
-        match self.runtime.block_on(self.client.get(&claim)) {
+        match runtime::block_on(self.client.get(&claim)) {
             Ok(value) => record.redeem(value),
             Err(ObjectError::Invalid(cause)) => tracing::warn!(offset = record.offset, "{cause}"),
             Err(outage) => return Err(outage),

@@ -5,19 +5,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::bloom_filter::BloomFilter;
 use super::buffer::{self, Buffer};
-use super::checkpoint;
 use super::fault::{self, WithPath};
 use super::journal::Journal;
-use super::sieve::BloomFilter;
-use super::tables::{self, SharedTreeResources, Tree};
+use super::tree::{self, SharedTreeResources, Tree};
 use crate::store::{Changes, Checkpoint, StoreError};
+use crate::stored::checkpoint;
 
 const JOURNAL_FILE: &str = "journal";
 
-pub struct Replica {
+pub struct LocalStore {
     folder: PathBuf,
-    sieve: BloomFilter,
+    filter: BloomFilter,
     buffer: Buffer,
     journal: Journal,
     pub tables: Tree,
@@ -25,18 +25,18 @@ pub struct Replica {
     total: Arc<AtomicUsize>,
 }
 
-impl Replica {
-    pub fn open(folder: &Path, pool: &SharedTreeResources, total: Arc<AtomicUsize>) -> Result<Replica, StoreError> {
+impl LocalStore {
+    pub fn open(folder: &Path, pool: &SharedTreeResources, total: Arc<AtomicUsize>) -> Result<LocalStore, StoreError> {
         let tables = Tree::open(folder, pool)?;
         let mut buffer = Buffer::default();
         let journal = Journal::open(&folder.join(JOURNAL_FILE), tables.last_flush(), |batch| buffer.add(batch));
         let journal = journal.at(folder)?;
         total.fetch_add(buffer.bytes(), Relaxed);
-        let replica =
-            Replica { folder: folder.to_owned(), sieve: BloomFilter::default(), buffer, journal, tables, total };
+        let store =
+            LocalStore { folder: folder.to_owned(), filter: BloomFilter::default(), buffer, journal, tables, total };
         // Another version's store must not be read at all.
-        replica.checkpoint()?;
-        Ok(replica)
+        store.checkpoint()?;
+        Ok(store)
     }
 
     /// Without opening it.
@@ -49,7 +49,7 @@ impl Replica {
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        if self.sieve.rules_out(key) { self.tables.health().map(|()| None) } else { self.look_up(key) }
+        if self.filter.rules_out(key) { self.tables.health().map(|()| None) } else { self.look_up(key) }
     }
 
     fn look_up(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
@@ -96,7 +96,7 @@ impl Replica {
             assert!((1..checkpoint::KEY.len()).contains(&key.len()), "a key of {} bytes", key.len());
             buffer::write(&mut batch, (&key, value.as_deref()));
             if value.is_some() {
-                self.sieve.add(&key);
+                self.filter.add(&key);
             }
         }
         buffer::write(&mut batch, (checkpoint::KEY, Some(&checkpoint::encode(checkpoint))));
@@ -109,17 +109,17 @@ impl Replica {
 
     /// Takes the sieve as far as `changes` changes have earned.
     pub fn tend_sieve(&mut self, changes: usize, max_bytes: usize) -> Result<(), StoreError> {
-        self.sieve.fit(max_bytes, || self.tables.entries() + self.buffer.keys());
-        let Some((from, mut left)) = self.sieve.next_step(changes) else { return Ok(()) };
-        let (mut sieve, mut next) = (std::mem::take(&mut self.sieve), None);
+        self.filter.fit(max_bytes, || self.tables.entries() + self.buffer.keys());
+        let Some((from, mut left)) = self.filter.next_step(changes) else { return Ok(()) };
+        let (mut filter, mut next) = (std::mem::take(&mut self.filter), None);
         self.scan(&from..checkpoint::KEY, &mut |key, _| {
-            sieve.add(key);
+            filter.add(key);
             left -= 1;
             next = (left == 0).then(|| key.to_vec());
             left > 0
         })?;
-        sieve.scanned_to(next);
-        self.sieve = sieve;
+        filter.scanned_to(next);
+        self.filter = filter;
         Ok(())
     }
 
@@ -135,13 +135,13 @@ impl Replica {
 
     pub fn clear(&mut self, pool: &SharedTreeResources) -> Result<(), StoreError> {
         self.tables.close();
-        tables::remove(&self.folder)?;
-        *self = Replica::open(&self.folder, pool, self.total.clone())?;
+        tree::remove(&self.folder)?;
+        *self = LocalStore::open(&self.folder, pool, self.total.clone())?;
         Ok(())
     }
 }
 
-impl Drop for Replica {
+impl Drop for LocalStore {
     fn drop(&mut self) {
         self.total.fetch_sub(self.buffer.bytes(), Relaxed);
     }

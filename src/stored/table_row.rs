@@ -3,14 +3,14 @@
 use sha2::{Digest, Sha256};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::claim::Claim;
+use super::key::Key;
 use crate::base::record::{Header, NextOffset};
 use crate::format::codec::{Codec, Layout, Side};
-use crate::store::Key;
-use crate::stored::claim::Claim;
 
 const VERSION: u8 = 2;
-/// With the byte before it, all that a store takes.
-const KEY_BYTES: usize = Key::MAX_BYTES - 1;
+/// A longer key is stored as its hash, cut to this length.
+const KEY_BYTES: usize = 31;
 
 /// The first byte of a row.
 const PLAIN: u8 = 0;

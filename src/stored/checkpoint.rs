@@ -1,7 +1,17 @@
 //! The stored form of a checkpoint. Its version stands for the layout of the whole store.
 
 use crate::base::record::NextOffset;
-use crate::store::Checkpoint;
+
+/// How much of the changelog a store holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The changelog's. No other topic has it, in any cluster.
+    pub topic_id: String,
+    /// Every committed record before this is in the store. Some after it may be too.
+    pub next: NextOffset,
+    /// Every delete that the store has missed was written after this time, in milliseconds since the epoch.
+    pub at_ms: i64,
+}
 
 /// Longer than any key of a task's.
 pub const KEY: &[u8] = &[0xff; 33];
