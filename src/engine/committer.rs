@@ -1,24 +1,21 @@
-//! The one owner of a worker's transactions: a thread that turns each sealed batch into one, while
-//! the worker fills the next.
+//! The one owner of a worker's transactions: a thread that commits each sealed batch while the worker fills the next.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
 
 use super::EngineError;
 use super::batch::Sealed;
-use super::routed_topics::RoutedTopics;
-use super::transaction::{TransactionOutcome, transact};
+use super::commit_loop::{CommitHost, CommitLoop};
 use crate::engine::metrics::StageMetrics;
 use crate::kafka::{ClientError, Cluster, CommitError, Generation, Producer, Reader};
 use crate::ops::topics::Topics;
 use crate::plan::Stage;
 use crate::task::TopicRules;
 
-/// Being fenced this often in a minute, with no time-out to explain it, means a twin.
-const FENCES_BY_A_TWIN: usize = 5;
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// An idle producer's events are taken this often.
+const IDLE_TURN: Duration = Duration::from_secs(1);
 
 pub struct Committer {
     batches: Sender<Sealed<Generation>>,
@@ -27,15 +24,15 @@ pub struct Committer {
 }
 
 pub enum CommitterReport<G> {
-    /// A new producer has ended whatever its predecessor left open. It takes one batch at a time.
+    /// A new session has settled whatever its predecessor left open. The committer takes one batch at a time.
     Ready(Vec<TopicRules>),
-    /// Unless `ready`, the producer is being replaced and `Ready` will follow.
+    /// Unless `ready`, the session has ended and `Ready` will follow.
     Done {
         sealed: Box<Sealed<G>>,
         result: Result<(), CommitError>,
         ready: bool,
     },
-    /// Of those that an outbox's rows name. A failed batch follows, so that all later work knows of them.
+    /// An outbox's rows name these topics, which do not exist. A failed batch follows, so that all later work knows of them.
     MissingTopics(BTreeSet<String>),
     Fatal(EngineError),
 }
@@ -51,21 +48,19 @@ impl Committer {
         metrics: &Arc<StageMetrics>,
     ) -> Result<Committer, EngineError> {
         let ((batches, inbox), (outbox, reports)) = (mpsc::channel(), mpsc::channel());
-        let mut thread = Thread {
-            id: id.to_owned(),
-            stage: Arc::clone(stage),
-            cluster: Arc::clone(cluster),
-            rules: rules(stage, topics).expect("the audit has found every topic"),
-            inbox,
-            outbox,
-            waker: Arc::clone(waker),
-            metrics: Arc::clone(metrics),
-            fences: Vec::new(),
-            routed: RoutedTopics::default(),
-        };
+        let (cluster, waker, metrics) = (Arc::clone(cluster), Arc::clone(waker), Arc::clone(metrics));
+        let host = LiveCommitHost { id: id.to_owned(), stage: Arc::clone(stage), cluster, outbox, waker, metrics };
+        let rules = rules(stage, topics).expect("the start-up check has found every topic");
+        let mut commits = CommitLoop::new(host, id, stage, rules)?;
         super::spawn("committer", move || {
-            if let Err(error) = thread.run() {
-                thread.report(CommitterReport::Fatal(error));
+            loop {
+                let batch = match inbox.recv_timeout(if commits.is_ready() { IDLE_TURN } else { Duration::ZERO }) {
+                    Err(RecvTimeoutError::Disconnected) => return,
+                    batch => batch.ok(),
+                };
+                if let Err(error) = commits.turn(batch) {
+                    return commits.host.report(CommitterReport::Fatal(error));
+                }
             }
         })?;
         Ok(Committer { batches, reports, id: id.to_owned() })
@@ -85,120 +80,53 @@ impl Committer {
     }
 }
 
-struct Thread {
+struct LiveCommitHost {
     id: String,
     stage: Arc<Stage>,
     cluster: Arc<Cluster>,
-    rules: Vec<TopicRules>,
-    inbox: Receiver<Sealed<Generation>>,
     outbox: Sender<CommitterReport<Generation>>,
     waker: Arc<Reader>,
     metrics: Arc<StageMetrics>,
-    fences: Vec<Instant>,
-    routed: RoutedTopics,
 }
 
-impl Thread {
-    fn run(&mut self) -> Result<(), EngineError> {
-        while let Some(mut producer) = self.new_producer()? {
-            self.report(CommitterReport::Ready(self.rules.clone()));
-            if !self.serve(&mut producer)? {
-                break;
-            }
-            producer.abandon();
-            self.routed.forget_existing();
-            // A topic's limits may have changed under us.
-            let topics = self.cluster.topics(self.stage.outputs.iter().map(String::as_str));
-            if let Some(fresh) = topics.ok().and_then(|topics| rules(&self.stage, &topics)) {
-                self.rules = fresh;
-            }
-        }
-        Ok(())
+impl CommitHost for LiveCommitHost {
+    type Producer = Producer;
+
+    fn producer(&self, rules: &[TopicRules]) -> Result<Producer, ClientError> {
+        let smallest = rules.iter().map(|rules| rules.max_bytes).min().unwrap_or(usize::MAX);
+        let mut producer = Producer::new(&self.cluster.connection, Some(&self.id), &self.stage.outputs, smallest)?;
+        producer.expect_partitions(rules.iter().map(|rules| rules.partitions));
+        Ok(producer)
     }
 
-    /// Waits out any outage. `None` if the worker has gone meanwhile.
-    fn new_producer(&self) -> Result<Option<Producer>, EngineError> {
-        let smallest = self.rules.iter().map(|rules| rules.max_bytes).min().unwrap_or(usize::MAX);
-        let create = || Producer::new(&self.cluster.connection, Some(&self.id), &self.stage.outputs, smallest);
-        let mut producer = create()?;
-        // No batch comes before `Ready`, so this takes none.
-        while matches!(self.inbox.try_recv(), Err(TryRecvError::Empty)) {
-            let initialised = producer.initialise(Cluster::TIMEOUT);
-            self.metrics.count_traffic(producer.take_traffic());
-            match initialised {
-                Ok(true) => {
-                    producer.expect_partitions(self.rules.iter().map(|rules| rules.partitions));
-                    return Ok(Some(producer));
-                }
-                Ok(false) => tracing::warn!(worker = self.id, "waiting for Kafka's transaction coordinator"),
-                Err(error) if error.is_permanent() => return Err(error.into()),
-                Err(error) => {
-                    tracing::warn!(worker = self.id, cause = %error, "cannot start transactions; trying again");
-                    std::thread::sleep(RETRY_PAUSE);
-                    producer = create()?;
-                }
-            }
-        }
-        Ok(None)
+    fn rules(&self) -> Option<Vec<TopicRules>> {
+        rules(&self.stage, &self.cluster.topics(self.stage.outputs.iter().map(String::as_str)).ok()?)
     }
 
-    /// Commits batches until this producer must be replaced (`true`) or the worker has gone.
-    fn serve(&mut self, producer: &mut Producer) -> Result<bool, EngineError> {
-        loop {
-            let sealed = match self.inbox.recv_timeout(Duration::from_secs(1)) {
-                Ok(sealed) => sealed,
-                Err(RecvTimeoutError::Disconnected) => return Ok(false),
-                Err(RecvTimeoutError::Timeout) => {
-                    // With nothing in flight there are only notices.
-                    _ = producer.serve();
-                    self.metrics.count_traffic(producer.take_traffic());
-                    continue;
-                }
-            };
-            let confirmed = self.confirm_routes(&sealed);
-            let began = Instant::now();
-            let TransactionOutcome { result, is_reusable: ready } = match confirmed {
-                Ok(()) => transact(producer, &sealed),
-                Err(error) => TransactionOutcome { result: Err(error.into()), is_reusable: false },
-            };
-            self.metrics.count_transaction(&result, began.elapsed());
-            self.metrics.count_traffic(producer.take_traffic());
-            if let Err(CommitError::Failed(error)) = &result {
-                if error.is_permanent() {
-                    return Err(error.clone().into());
-                }
-                if error.is_fenced() && began.elapsed() < producer.transaction_timeout() {
-                    self.note_fence()?;
-                }
-            }
-            self.report(CommitterReport::Done { sealed: Box::new(sealed), result, ready });
-            if !ready {
-                return Ok(true);
-            }
-        }
-    }
-
-    fn confirm_routes(&mut self, sealed: &Sealed<Generation>) -> Result<(), ClientError> {
-        if self.stage.source.outbox.is_none() || self.routed.confirm(&sealed.batch, |it| self.cluster.absent(it))? {
-            return Ok(());
-        }
-        self.report(CommitterReport::MissingTopics(self.routed.missing()));
-        Err(ClientError::outdated("a topic that an outbox's row names is missing, or has appeared"))
-    }
-
-    fn note_fence(&mut self) -> Result<(), EngineError> {
-        self.fences.retain(|fence| fence.elapsed() < Duration::from_secs(60));
-        self.fences.push(Instant::now());
-        if self.fences.len() < FENCES_BY_A_TWIN { Ok(()) } else { Err(EngineError::Displaced(self.id.clone())) }
+    fn absent(&self, topics: &BTreeSet<String>) -> Result<BTreeSet<String>, ClientError> {
+        self.cluster.absent(topics)
     }
 
     fn report(&self, report: CommitterReport<Generation>) {
         _ = self.outbox.send(report);
         self.waker.wake();
     }
+
+    fn observe(&self, producer: &mut Producer, ended: Option<(&Result<(), CommitError>, Duration)>) {
+        match ended {
+            Some((result, took)) => self.metrics.count_transaction(result, took),
+            // With no record in flight, no event can be a failed delivery.
+            None => _ = producer.serve(),
+        }
+        self.metrics.count_traffic(producer.take_traffic());
+    }
+
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
 }
 
-/// `None` if one of the stage's topics is missing.
+/// Returns `None` if one of the stage's topics is missing.
 fn rules(stage: &Stage, topics: &Topics) -> Option<Vec<TopicRules>> {
     let rules = stage.outputs.iter().map(|name| {
         let facts = topics.get(name)?;

@@ -4,8 +4,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::ask_again::AskAgain;
 use super::startup::StageRun;
 use super::{EngineError, opening};
 use crate::base::record::{NextOffset, Partition};
@@ -61,7 +62,7 @@ impl Drain {
         let mut drain = Drain { stages: runs.iter().map(watch).collect::<Result<_, EngineError>>()? };
         // Takes the first stages' ends now. If Kafka does not answer, the next call does.
         match drain.is_done() {
-            Err(error) if !error.is_passing() => Err(error),
+            Err(error) if !AskAgain::default().allows(&error, Instant::now()) => Err(error),
             _ => Ok(drain),
         }
     }

@@ -122,24 +122,4 @@ impl EngineError {
             Blocked::Need(_) => unreachable!("a record that lacks a schema is kept"),
         }
     }
-
-    /// Whether it rests on one broker's word, which may be out of date.
-    pub fn may_be_stale(&self) -> bool {
-        use EngineError::{Gap, MissingPartition, OffsetExpired, OffsetLost, Topics, Truncated};
-        use Stranding::{ChangelogLost, ReplaysLost, TierLost};
-        matches!(
-            self,
-            Topics(_) | Gap { .. } | Truncated { .. } | MissingPartition(_) | OffsetLost(_) | OffsetExpired { .. }
-        ) || matches!(self, EngineError::Stranding(TierLost { .. } | ReplaysLost(_) | ChangelogLost { .. }))
-            || matches!(self, EngineError::Misfit(Misfit::TopicRecreated { .. }))
-    }
-
-    /// Whether asking again later may work.
-    pub fn is_passing(&self) -> bool {
-        match self {
-            EngineError::Kafka(error) => !error.is_permanent(),
-            EngineError::Control(error) => !error.is_permanent(),
-            _ => false,
-        }
-    }
 }

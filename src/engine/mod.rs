@@ -1,9 +1,10 @@
 //! Runs stages against Kafka: starts their workers, watches them, and stops them.
 
+mod ask_again;
 mod batch;
+mod commit_loop;
 mod committer;
 mod dead_letter_limit;
-mod doubt;
 mod drain;
 mod error;
 mod folders;
@@ -25,7 +26,6 @@ mod simulator;
 mod startup;
 mod stranding;
 mod totals;
-mod transaction;
 mod trimmer;
 mod worker;
 
@@ -43,14 +43,14 @@ use crate::engine::metrics::Metrics;
 use crate::format::registry::Schemas;
 use crate::kafka::{Cluster, Reader};
 use crate::plan::{Plan, Stage};
+use ask_again::{AskAgain, at_start};
 use committer::Committer;
-use doubt::doubting;
 use drain::Drain;
 use instance::Instance;
 use live::KafkaHost;
 use pruner::Pruner;
 use relay::Relay;
-use startup::{StageRun, patiently};
+use startup::StageRun;
 use trimmer::Trimmer;
 use worker::Worker;
 
@@ -97,7 +97,7 @@ fn start_and_watch(
     let instances = instances.collect::<Result<Vec<_>, _>>()?;
     let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
     let chosen = Vec::from_iter(stages.iter().map(Arc::as_ref));
-    let (topics, control) = patiently(stop, || startup::check(plan, &chosen, &cluster, options))?;
+    let (topics, control) = at_start(stop, || startup::check(plan, &chosen, &cluster, options))?;
 
     // Producers start first: that ends what a crashed predecessor left open, which reading would wait on.
     let mut parts = Vec::new();
@@ -109,7 +109,7 @@ fn start_and_watch(
             parts.push((at, (id, number), (reader, committer), instance.folder.join(format!("state-{number}"))));
         }
     }
-    patiently(stop, || Ok(control.catch_up()?))?;
+    at_start(stop, || Ok(control.catch_up()?))?;
     let control = Arc::new(control);
     // Looked at again while we run, since in a rolling change the old copies may add to what waits.
     let manifests = control.manifests();
@@ -119,9 +119,9 @@ fn start_and_watch(
         trimmer.trim(&cluster);
         checked
     };
-    patiently(stop, check_dropped)?;
+    at_start(stop, check_dropped)?;
     let establish = |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, &control, &topics, options);
-    let runs = stages.iter().map(|stage| patiently(stop, || establish(stage)).map(Arc::new));
+    let runs = stages.iter().map(|stage| at_start(stop, || establish(stage)).map(Arc::new));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
 
@@ -177,14 +177,14 @@ fn watch(
     check_dropped: impl Fn() -> Result<(), EngineError>,
 ) -> Result<(), EngineError> {
     let (mut checked, draining) = (Instant::now(), drain.is_some());
-    let mut tick = || -> Result<bool, EngineError> {
+    let mut tick = |suspects_loss: bool| -> Result<bool, EngineError> {
         runs[0].cluster.drain_notices();
         runs[0].control.refresh()?;
         runs.iter().try_for_each(|run| run.growth.tick())?;
-        if checked.elapsed() >= TOPIC_CHECK_INTERVAL {
+        if suspects_loss || checked.elapsed() >= TOPIC_CHECK_INTERVAL {
             checked = Instant::now();
             for run in runs {
-                run.growth.follow(doubting(|| run.check_topics(&[]))?)?;
+                run.growth.follow(run.check_topics(&[])?)?;
             }
             runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
             check_dropped()?;
@@ -194,12 +194,15 @@ fn watch(
         show(drain.progress());
         Ok(done)
     };
+    let mut again = AskAgain::default();
     while !stop.load(Ordering::Relaxed) {
-        match tick() {
+        match tick(again.suspects_loss()) {
             Ok(true) => return Ok(()),
-            Err(error) if !error.is_passing() => return Err(error),
-            _ => std::thread::sleep(TICK),
+            Ok(false) => again.clear(),
+            Err(error) if again.allows(&error, Instant::now()) => std::thread::sleep(ask_again::PAUSE),
+            Err(error) => return Err(error),
         }
+        std::thread::sleep(TICK);
     }
     if draining { Err(EngineError::NotDrained) } else { Ok(()) }
 }

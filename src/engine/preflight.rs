@@ -1,7 +1,7 @@
 //! The start-up check. `run` and `check --cluster` both call [`check`], so a reason to refuse a start belongs there and
 //! nowhere else. It changes nothing, and waits for no open transaction.
 
-use super::doubt::doubting;
+use super::ask_again::confirm_loss;
 use super::opening::{self, OpeningQueries};
 use super::trimmer::Trimmer;
 use super::{EngineError, folders, growth, renaming, retention, startup, stranding};
@@ -102,7 +102,7 @@ impl StageCheck<'_> {
         let offsets = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
         let survey = Bystander { stage, cluster, control, manifest: &manifest, offsets };
         let partitions = Vec::from_iter(manifest.partitions());
-        let openings = doubting(|| opening::find(stage, &survey, &partitions))?;
+        let openings = confirm_loss(|| opening::find(stage, &survey, &partitions))?;
         retention::check(stage, cluster, topics, &openings)
     }
 

@@ -7,14 +7,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::EngineError;
+use super::ask_again::confirm_loss;
 use super::batch::Batch;
-use super::doubt::{LASTING, PAUSE};
 use crate::kafka::ClientError;
 
 /// Rows may name ever new topics, so those that were found missing this long ago are forgotten.
 const REMEMBERED: Duration = Duration::from_secs(3600);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RoutedTopics {
     existing: BTreeSet<String>,
     /// Each with the time when that was first believed.
@@ -31,10 +32,13 @@ impl RoutedTopics {
         let named = (0..batch.effects.len()).filter_map(|at| batch.effects.get(at).routed());
         let new = BTreeSet::from_iter(named.filter(|topic| !self.existing.contains(*topic)).map(str::to_owned));
         // A broker that has not yet heard of a topic denies it, so only a denial that lasts is believed.
-        let (mut denied, began) = (absent(&new)?, Instant::now());
-        while !denied.is_empty() && began.elapsed() < LASTING {
-            std::thread::sleep(PAUSE);
+        let mut denied = new.clone();
+        let asked = confirm_loss(|| {
             denied = absent(&denied)?;
+            denied.is_empty().then_some(()).ok_or(EngineError::Topics(Vec::new()))
+        });
+        if let Err(EngineError::Kafka(error)) = asked {
+            return Err(error);
         }
         self.existing.extend(new.difference(&denied).cloned());
 

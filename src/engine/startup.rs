@@ -1,10 +1,8 @@
 //! What is settled once, before a stage's workers start.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
 
-use super::doubt::doubting;
 use super::growth::{self, GrowthWatch};
 use super::preflight::{self, Checked};
 use super::totals::Totals;
@@ -17,10 +15,6 @@ use crate::ops::control::Control;
 use crate::ops::topics::{self, Finding, Missing, Severity, Topics};
 use crate::plan::{Plan, Stage};
 use crate::stored::control::{ControlRecord, Manifest};
-
-/// A copy that starts in an outage exits after this, for whatever runs it to see.
-const PATIENCE: Duration = Duration::from_secs(120);
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// What the workers of one stage share.
 pub struct StageRun {
@@ -42,22 +36,6 @@ pub struct StageRun {
     pub calls: Arc<tokio::sync::Semaphore>,
 }
 
-/// Runs one step of the start through an election, or another fault that passes.
-pub fn patiently<T>(stop: &AtomicBool, step: impl Fn() -> Result<T, EngineError>) -> Result<T, EngineError> {
-    let began = Instant::now();
-    loop {
-        match step() {
-            Err(EngineError::Kafka(error)) if error.is_unfit_topic() => return Err(error.into()),
-            Err(error) if error.is_passing() && stop.load(Ordering::Relaxed) => return Err(EngineError::NotStarted),
-            Err(error) if error.is_passing() && began.elapsed() < PATIENCE => {
-                tracing::warn!(cause = %error, "cannot start yet; trying again");
-                std::thread::sleep(RETRY_PAUSE);
-            }
-            result => return result,
-        }
-    }
-}
-
 /// Creates what is missing if it may, and refuses to start unless the start-up check passes.
 pub fn check(
     plan: &Plan,
@@ -75,21 +53,17 @@ pub fn check(
             _ = growth::grow(stage, &topics, cluster);
         }
     }
-    let check = || {
-        let Checked { findings, topics, are_topics_fit, control } = preflight::check(plan, stages, cluster)?;
-        // A drain would never end while a partition waits.
-        let is_error = |it: &Finding| it.stops_start() || options.drain && it.severity == Severity::Error;
-        match (findings.into_iter().partition::<Vec<_>, _>(is_error), control) {
-            ((errors, warnings), Some(control)) if errors.is_empty() => Ok((topics, control, warnings)),
-            ((errors, _), _) if are_topics_fit => Err(EngineError::Refused(errors)),
-            ((errors, _), _) => Err(EngineError::Topics(errors)),
+    let Checked { findings, topics, are_topics_fit, control } = preflight::check(plan, stages, cluster)?;
+    // A drain would never end while a partition waits.
+    let is_error = |it: &Finding| it.stops_start() || options.drain && it.severity == Severity::Error;
+    match (findings.into_iter().partition::<Vec<_>, _>(is_error), control) {
+        ((errors, warnings), Some(control)) if errors.is_empty() => {
+            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            Ok((topics, control))
         }
-    };
-    let (topics, control, warnings) = doubting(check)?;
-    for warning in warnings {
-        tracing::warn!("{warning}");
+        ((errors, _), _) if are_topics_fit => Err(EngineError::Refused(errors)),
+        ((errors, _), _) => Err(EngineError::Topics(errors)),
     }
-    Ok((topics, control))
 }
 
 fn create(missing: &Missing, cluster: &Cluster) -> Result<(), EngineError> {

@@ -8,8 +8,8 @@ use rdkafka::admin::{self, AdminClient, AdminOptions, NewPartitions, TopicReplic
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::describer::Describer;
 use super::native::{Content, Native, TopicDescription};
+use super::quirks::describe_groups::Describer;
 use super::{ClientError, ConnectError, notices, offset_list, settings, topic_id};
 use crate::base::record::{NextOffset, Partition};
 use crate::base::runtime::block_on;

@@ -19,6 +19,15 @@ impl ClientError {
         ClientError::new(Code::Outdated, text)
     }
 
+    pub fn timed_out(text: &str) -> Self {
+        ClientError::new(Code::OperationTimedOut, text)
+    }
+
+    /// Says what was being done, and keeps the kind of error.
+    pub(super) fn within(self, action: &str) -> Self {
+        ClientError::new(self.code, format!("{action}: {self}"))
+    }
+
     /// Whether only a person can mend it. Anything else is waited out.
     pub fn is_permanent(&self) -> bool {
         matches!(
@@ -92,6 +101,33 @@ impl From<KafkaError> for ClientError {
             KafkaError::Transaction(error) => ClientError::new(error.code(), error.string()),
             KafkaError::AdminOp(code) => code.into(),
             other => ClientError::new(other.rdkafka_error_code().unwrap_or(Code::Unknown), other.to_string()),
+        }
+    }
+}
+
+/// Why records were not written, sorted by what must happen next. Each of these ends a session.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CommitError {
+    /// Find the record and leave it out. The broker will never take one of these, and does not say which.
+    #[error("{cause}")]
+    Refused { cause: ClientError, tags: Vec<usize> },
+    /// Open a new session and read what has committed, since the transaction may have succeeded all the same.
+    #[error(transparent)]
+    InDoubt(ClientError),
+    /// Another producer has taken the id. The outcome is in doubt too, and a new session would take the id back.
+    #[error(transparent)]
+    Fenced(ClientError),
+    /// Exit, since only a person can mend it.
+    #[error(transparent)]
+    Fatal(ClientError),
+}
+
+impl From<ClientError> for CommitError {
+    fn from(cause: ClientError) -> Self {
+        match cause {
+            _ if cause.is_permanent() => CommitError::Fatal(cause),
+            _ if cause.is_fenced() => CommitError::Fenced(cause),
+            _ => CommitError::InDoubt(cause),
         }
     }
 }

@@ -9,6 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, TopicPartitionList};
 
 use super::native::{Content, Generation, Native};
+use super::quirks::{closing, resends};
 use super::{ClientError, Committed, notices, reader, settings};
 use crate::base::record::Partition;
 use crate::kafka::Connection;
@@ -131,8 +132,7 @@ impl Member {
     fn replace_client(&mut self) -> Result<Vec<Partition>, ClientError> {
         let fresh = Arc::new(Native::new(self.config.create()?, BaseConsumer::client));
         let finished = std::mem::replace(&mut self.native, fresh);
-        // Closing can hang.
-        std::thread::spawn(move || drop(finished));
+        closing::close_in_background(finished);
         self.turn = RebalanceTurn::Free;
         self.subscribe().map(|()| std::mem::take(&mut self.held))
     }
@@ -170,7 +170,7 @@ impl Member {
                 Content::Error(error, _) if error.is_permanent() => return Err(error),
                 Content::Error(..) if self.native.fatal_error().is_some() => {}
                 other => {
-                    self.troubled = notices::is_trouble(&other).then(Instant::now).or(self.troubled);
+                    self.troubled = resends::is_trouble(&other).then(Instant::now).or(self.troubled);
                     notices::log(&other);
                 }
             }

@@ -1,28 +1,27 @@
 //! The Kafka boundary: narrow clients, with librdkafka's errors sorted by what must happen next.
 
-mod aide;
 mod barrier;
-mod batches;
 mod cluster;
-mod describer;
 mod error;
-mod fetch_size;
 mod member;
 mod native;
 mod notices;
 mod producer;
+mod quirks;
 mod reader;
+mod session;
 pub mod settings;
 pub mod topic_id;
 mod traffic;
 
 pub use barrier::write_barrier;
 pub use cluster::{Bound, Cluster, Coverage, NewTopic, TopicFacts};
-pub use error::{ClientError, ConnectError};
+pub use error::{ClientError, CommitError, ConnectError};
 pub use member::{Member, MemberIdentity, MemberMetadata, Offsets, Rebalance};
 pub use native::{Generation, Message, partition_of};
-pub use producer::{CommitError, Outgoing, Producer};
+pub use producer::{Outgoing, Producer};
 pub use reader::{Committed, Fetch, Isolation, Reader};
+pub use session::{GroupOffsets, Produce, Session};
 pub use settings::Connection;
 pub use traffic::Traffic;
 

@@ -9,7 +9,6 @@ use super::native::Content;
 
 const QUIET: Duration = Duration::from_secs(30);
 const SYSLOG_WARNING: i32 = 4;
-const SYSLOG_DEBUG: i32 = 7;
 
 /// Log lines of these kinds come again as errors, or are about our own choice of settings.
 const REPEATS: [&str; 5] = ["FAIL", "ERROR", "TXNERR", "FATAL", "CONFWARN"];
@@ -30,16 +29,6 @@ pub fn log(content: &Content<'_>) {
     }
 }
 
-/// Whether a connection or a session was lost. A request from before may then still reach the broker.
-pub fn is_trouble(content: &Content<'_>) -> bool {
-    match content {
-        // It closes these as a matter of course, and they carry no request of a transaction.
-        Content::Log { level: SYSLOG_DEBUG, text, .. } if text.contains("/bootstrap: ") => false,
-        Content::Log { facility, .. } => matches!(facility.as_str(), "FAIL" | "REQTMOUT" | "SESSTMOUT" | "MAXPOLL"),
-        other => matches!(other, Content::Error(..)),
-    }
-}
-
 fn is_news(code: Code) -> bool {
     let mut warned = WARNED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     warned.retain(|(_, when)| when.elapsed() < QUIET);
@@ -48,23 +37,4 @@ fn is_news(code: Code) -> bool {
         warned.push((code, Instant::now()));
     }
     news
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn closing_is_trouble(broker: &str) -> bool {
-        let text = format!("[thrd:{broker}]: {broker}: Disconnected (after 3ms in state UP)");
-        is_trouble(&Content::Log { level: SYSLOG_DEBUG, facility: "FAIL".to_owned(), text })
-    }
-
-    #[test]
-    fn only_a_bootstrap_connection_closes_without_trouble() {
-        assert!(!closing_is_trouble("ssl://kafka:9093/bootstrap"));
-        for broker in ["TxnCoordinator/1", "kafka:9092/1", "ssl://bootstrap:9093/1", "ssl://bootstrap.internal:9093/2"]
-        {
-            assert!(closing_is_trouble(broker), "{broker}");
-        }
-    }
 }

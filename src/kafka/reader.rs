@@ -10,10 +10,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, Offset};
 
-use super::fetch_size::FetchSize;
 use super::native::{Content, Message, Native};
-use super::topic_id::FetchedIds;
-use super::{Bound, ClientError, notices, offset_list, settings, topic_id};
+use super::quirks::fetch_size::FetchSize;
+use super::quirks::recreated_topics::{self, FetchedIds};
+use super::{Bound, ClientError, notices, offset_list, settings};
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::Connection;
 
@@ -162,7 +162,7 @@ impl Reader {
     #[cold]
     fn sort<'m>(&self, content: Content<'m>) -> Fetch<Message<'m>> {
         if let Content::Log { text, .. } = &content
-            && let Some((topic, id)) = topic_id::announced(text)
+            && let Some((topic, id)) = recreated_topics::announced(text)
         {
             self.change_ids(|ids| ids.fetch_by(topic, id));
         }

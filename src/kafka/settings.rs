@@ -7,6 +7,8 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
+pub use super::quirks::closing::blank_settings;
+
 /// How to reach Kafka. The maps hold librdkafka settings.
 #[derive(Clone, Default)]
 pub struct Connection {
@@ -115,7 +117,7 @@ pub fn check(name: &str, value: &str) -> Result<(), RefusedSetting> {
     if name == "partitioner" && value == "random" {
         return refuse("`random` would spread a key over partitions, and so reorder it".into(), "remove it");
     }
-    match blank().set(name, value).create_native_config() {
+    match blank_settings().set(name, value).create_native_config() {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(_, reason, ..)) => {
             let reason = reason.replace(&format!("\"{value}\""), "given");
@@ -125,13 +127,6 @@ pub fn check(name: &str, value: &str) -> Result<(), RefusedSetting> {
     }
 }
 
-/// Where every client's settings start. Closing a client can hang, so some are still open as the process exits.
-pub fn blank() -> ClientConfig {
-    // Were librdkafka the first to start OpenSSL, `exit` would free it under those clients' threads, which then crash.
-    openssl_sys::init();
-    ClientConfig::new()
-}
-
 /// `defaults` are for this kind of client, and yield to the user's settings.
 fn layered(
     connection: &Connection,
@@ -139,7 +134,7 @@ fn layered(
     defaults: &[(&str, &str)],
     users: &BTreeMap<String, String>,
 ) -> ClientConfig {
-    let mut config = blank();
+    let mut config = blank_settings();
     config.set("client.id", client_id);
     for (name, value) in COMMON.iter().chain(defaults) {
         config.set(*name, *value);
@@ -213,7 +208,7 @@ pub(super) fn producer(
     if let Some(id) = transactional_id {
         let statistics = config.get("statistics.interval.ms").unwrap_or("2000").to_owned();
         config.set("transactional.id", id).set("statistics.interval.ms", statistics);
-        // Only this reports every closed connection, and so every resend. The usual log leaves out repeats.
+        // `quirks::resends` needs to hear of every closed connection, and the usual log leaves out repeats.
         config.set("debug", "broker").set_log_level(RDKafkaLogLevel::Debug);
     }
     config

@@ -107,7 +107,7 @@ mod tests {
 
     use super::*;
     use crate::kafka::Connection;
-    use crate::kafka::{Outgoing, Producer};
+    use crate::kafka::{Outgoing, Produce, Producer};
 
     const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -132,17 +132,7 @@ mod tests {
         let mut producer = Producer::new(&connection, None, &["out".to_owned()], 1000).unwrap();
         let send = |producer: &mut Producer, answer| {
             cluster.request_errors(Api::Produce, &[answer]);
-            let (partition, headers) = (Some(0), std::iter::empty());
-            let (key, value) = (None, Some(&b"1"[..]));
-            producer.send(|| Outgoing {
-                topic: 0,
-                partition,
-                timestamp: None,
-                key,
-                value,
-                headers: headers.clone(),
-                tag: 0,
-            })?;
+            producer.send(|| Outgoing::new((0, Some(0)), None, Some(b"1"), &[]))?;
             producer.flush()
         };
 

@@ -36,7 +36,7 @@ pub use advance::Advanced;
 pub use attempt::partition_in_marks;
 pub use calls::{CallResult, Dispatcher, EndedCall, Ticket};
 pub use dead_letter::DeadLetterForm;
-pub use effects::{Effects, Written};
+pub use effects::Effects;
 pub use failure::{Blocked, Failure};
 pub use holds::{HeldRecord, KeyHold};
 pub use input::Input;

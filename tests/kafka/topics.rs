@@ -125,6 +125,23 @@ fn a_broker_that_has_not_heard_of_a_table_yet_is_asked_again() {
 }
 
 #[test]
+fn a_drain_outlasts_a_stale_answer_about_its_table() {
+    let ((stage, table), proxy) = (with_table(1), BrokerProxy::new(Kafka::shared()));
+    let stage = through(&proxy, stage);
+    stage.kafka.send(&table, numbers(7..8));
+    let open = stage.kafka.transaction().send(&stage.input, numbers(7..8));
+    let mut drain = stage.project.start("run topology.yaml --drain --create-topics");
+    wait_until("the task has committed its start", || stage.committed() == [Some(0)]);
+
+    // The drain looks at the topics once more as it ends. The worker's own look may take one of these answers.
+    proxy.forget(&table, 2);
+    open.commit();
+    assert!(drain.wait().success(), "{}", drain.log());
+    assert!(proxy.has_caught_up());
+    assert_eq!(rows_found(&stage), json!([7]));
+}
+
+#[test]
 fn without_topic_ids_each_source_has_its_own_marks_and_idempotency_keys() {
     let (service, proxy) = (Service::new(|_| 200), BrokerProxy::new(Kafka::shared()));
     proxy.set_topic_ids(false);

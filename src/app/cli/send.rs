@@ -7,7 +7,7 @@ use super::input::{Broken, InputArgs};
 use super::output;
 use crate::format::codec::Register;
 use crate::format::registry::Purpose;
-use crate::kafka::{Cluster, CommitError, Outgoing, Producer};
+use crate::kafka::{Cluster, CommitError, Outgoing, Produce, Producer};
 use crate::ops::control::Control;
 use crate::ops::inspect::{OwnedRecord, Translator};
 use crate::plan::Plan;
@@ -113,7 +113,7 @@ fn explain(error: CommitError) -> anyhow::Error {
         CommitError::Refused { tags, .. } => {
             format!("the topic refused a record on or after line {}", tags.iter().min().unwrap_or(&1))
         }
-        CommitError::Failed(_) => "sending failed".to_owned(),
+        _ => "sending failed".to_owned(),
     };
     anyhow!("{what}: {error}. Other records may have been written; `onceflow tail` shows them")
 }

@@ -93,7 +93,7 @@ impl Broker {
 
     /// Each coordinator creates its topic on first use, which would otherwise delay the first transaction.
     fn warm_up(&mut self, stop: &AtomicBool) -> Result<(), DevError> {
-        let mut config = settings::blank();
+        let mut config = settings::blank_settings();
         config.set("bootstrap.servers", self.address.to_string()).set("reconnect.backoff.max.ms", "100");
         let consumer: BaseConsumer =
             config.clone().set("group.id", WARM_UP_NAME).create().map_err(DevError::not_ready(Server::Kafka))?;

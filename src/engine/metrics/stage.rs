@@ -93,8 +93,8 @@ impl StageMetrics {
         match result {
             Ok(()) => commits.observe(took.as_secs_f64(), 1),
             Err(CommitError::Refused { .. }) => aborts.refused += 1,
-            Err(CommitError::Failed(error)) if error.is_fenced() => aborts.fenced += 1,
-            Err(CommitError::Failed(_)) => aborts.other += 1,
+            Err(CommitError::Fenced(cause) | CommitError::InDoubt(cause)) if cause.is_fenced() => aborts.fenced += 1,
+            Err(_) => aborts.other += 1,
         }
     }
 

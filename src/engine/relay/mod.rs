@@ -85,8 +85,8 @@ impl Relay {
 }
 
 fn is_permanent(error: &anyhow::Error) -> bool {
-    match (error.downcast_ref::<ClientError>(), error.downcast_ref()) {
-        (Some(error), _) | (_, Some(CommitError::Failed(error))) => error.is_permanent(),
-        _ => error.is::<term::UnknownReceipt>() || matches!(error.downcast_ref(), Some(PostgresError::Invalid(_))),
-    }
+    error.downcast_ref().is_some_and(ClientError::is_permanent)
+        || matches!(error.downcast_ref(), Some(CommitError::Fatal(_)))
+        || error.is::<term::UnknownReceipt>()
+        || matches!(error.downcast_ref(), Some(PostgresError::Invalid(_)))
 }

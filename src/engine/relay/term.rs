@@ -4,12 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
-
 use super::Relay;
 use crate::base::record::Header;
 use crate::base::runtime;
-use crate::kafka::{Cluster, CommitError, Outgoing, Producer, write_barrier};
+use crate::kafka::{Cluster, CommitError, Outgoing, Produce, Producer, Session, write_barrier};
 use crate::ops::inspect::TopicLog;
 use crate::ops::topics;
 use crate::plan::Outbox;
@@ -37,7 +35,7 @@ pub struct UnknownReceipt(String);
 pub struct Term<'t> {
     relay: &'t Relay,
     table: OutboxTable,
-    producer: Producer,
+    session: Session,
     max_row_bytes: usize,
     /// Those whose topics it has seen to.
     routes: HashSet<Vec<u8>>,
@@ -48,15 +46,11 @@ impl<'t> Term<'t> {
         let (stage, cluster) = (&relay.run.stage, &relay.run.cluster);
         let topics = [&stage.source.topics[0].name, stage.topic(relay.outbox.receipts)].map(str::to_owned);
         let (id, max_bytes) = (format!("{}.relay", stage.id), cluster.existing(&topics[ROWS])?.max_bytes());
-        let mut producer = Producer::new(&cluster.connection, Some(&id), &topics, max_bytes)?;
-        ensure!(producer.initialise(Cluster::TIMEOUT)?, "Kafka's transaction coordinator does not answer");
+        let session = Session::take_over(&cluster.connection, &id, (&topics, max_bytes), Cluster::TIMEOUT)?;
         let max_row_bytes = max_bytes.saturating_sub(FRAMING + max_bytes / 128);
-        let mut term = Term { relay, table, producer, max_row_bytes, routes: HashSet::new() };
-        let served = term.take_over(&topics[RECEIPTS]).and_then(|()| term.relay_rows());
-        if served.is_err() {
-            term.producer.abandon();
-        }
-        served
+        let mut term = Term { relay, table, session, max_row_bytes, routes: HashSet::new() };
+        term.take_over(&topics[RECEIPTS])?;
+        term.relay_rows()
     }
 
     fn take_over(&self, topic: &str) -> anyhow::Result<()> {
@@ -78,8 +72,7 @@ impl<'t> Term<'t> {
     fn relay_rows(&mut self) -> anyhow::Result<()> {
         let (run, mut last_row, mut checked) = (&self.relay.run, Instant::now(), Instant::now());
         let (max_rows, max_bytes) = (run.stage.commit.max_records.min(MAX_ROWS), run.stage.commit.max_bytes);
-        // A commit that may have been sent twice could end the next transaction too.
-        while !self.relay.is_stopping() && !self.producer.is_disturbed() {
+        while !self.relay.is_stopping() && self.session.is_open() {
             let began = Instant::now();
             if checked.elapsed() >= CHECK_INTERVAL {
                 runtime::block_on(self.table.check(&run.stage.id, None))?;
@@ -90,7 +83,7 @@ impl<'t> Term<'t> {
                 false => runtime::block_on(self.table.first(max_rows, max_bytes))?,
             };
             if rows.is_empty() {
-                self.producer.serve()?;
+                self.session.producer().serve()?;
             } else {
                 self.create_topics(&rows)?;
                 let receipt = self.commit(&rows)?;
@@ -124,8 +117,8 @@ impl<'t> Term<'t> {
 
     fn commit(&mut self, rows: &[OutboxRow]) -> Result<Receipt, CommitError> {
         let (mut receipt, outbox) = (Receipt::default(), &self.relay.outbox);
-        self.producer.begin()?;
-        for row in rows {
+        // It says whether the row was too large, and so must stay in its table.
+        let send = |producer: &mut Producer, row: &OutboxRow| {
             let size = (row.size() > self.max_row_bytes).then(|| row.size().to_string());
             let names = ["id", &outbox.route.name].into_iter().chain(outbox.headers.iter().map(|it| it.name.as_str()));
             let values = [row.id(), row.route()].into_iter().chain(row.headers());
@@ -135,30 +128,17 @@ impl<'t> Term<'t> {
             let headers =
                 names.zip(values).chain(oversize).map(|(name, value)| Header { name: name.as_bytes(), value });
             let value = if size.is_some() { Some(&[][..]) } else { row.payload() };
-            self.send(ROWS, row.key().filter(|key| key.len() <= limit), value, &Vec::from_iter(headers))?;
-            receipt.add(row.number(), row.id(), size.is_some());
-        }
-        self.send(RECEIPTS, Some(Receipt::KEY), Some(&receipt.encode()), &[])?;
-        self.producer.commit_alone().map(|()| receipt)
-    }
-
-    fn send(
-        &mut self,
-        topic: usize,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        headers: &[Header<'_>],
-    ) -> Result<(), CommitError> {
-        let partition = (topic == RECEIPTS).then_some(0);
-        self.producer.send(|| Outgoing {
-            topic,
-            partition,
-            timestamp: None,
-            key,
-            value,
-            headers: headers.iter().copied(),
-            tag: 0,
-        })
+            let (key, headers) = (row.key().filter(|key| key.len() <= limit), Vec::from_iter(headers));
+            producer.send(|| Outgoing::new((ROWS, None), key, value, &headers)).map(|()| size.is_some())
+        };
+        self.session.transact(None, |producer| {
+            for row in rows {
+                receipt.add(row.number(), row.id(), send(producer, row)?);
+            }
+            let encoded = receipt.encode();
+            producer.send(|| Outgoing::new((RECEIPTS, Some(0)), Some(Receipt::KEY), Some(&encoded), &[]))
+        })?;
+        Ok(receipt)
     }
 
     fn finish(&self, receipt: &Receipt) -> anyhow::Result<()> {

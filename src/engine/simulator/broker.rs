@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::base::record::Partition;
 use crate::kafka::Committed;
 
-const TRANSACTION_TIMEOUT: i64 = 400;
+pub const TRANSACTION_TIMEOUT: i64 = 400;
 
 #[derive(Default)]
 pub struct Stored {

@@ -1,166 +1,272 @@
-//! A worker's committer, and its producer.
+//! A model of a producer, under the real [`CommitLoop`] and the real session.
 //!
-//! [`transact`] blocks, and here nothing may. So a call that has to wait fails instead, and `transact` is later run
-//! again from its start, with the calls that are done succeeding at once.
+//! A turn of that loop blocks, and here nothing may. So a call that has no answer yet is noted and fails, and that run of
+//! the turn is thrown away. The model then carries the call out in virtual time, and the turn runs again from the state
+//! before it, with the answers so far.
 
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::agenda::{Event, Pid, Step};
-use super::broker::Stored;
+use super::broker::{Stored, TRANSACTION_TIMEOUT};
 use super::faults::{Fault, Point};
 use super::world::World;
-use crate::base::record::Partition;
+use crate::base::record::{Header, Partition};
 use crate::engine::batch::Sealed;
+use crate::engine::commit_loop::{CommitHost, CommitLoop};
 use crate::engine::committer::CommitterReport;
-use crate::engine::transaction::{TransactionOutcome, Transactional, transact};
-use crate::kafka::{CommitError, Committed, MemberIdentity};
-use crate::task::{TopicRules, Written};
+use crate::kafka::{ClientError, CommitError, Committed, GroupOffsets, MemberIdentity, Outgoing, Produce};
+use crate::task::TopicRules;
 
 #[derive(Default)]
 pub struct Producer {
-    /// `None` until it is initialised.
-    epoch: Option<u32>,
-    is_disturbed: bool,
-    has_failed: bool,
-    /// The first copy of a request to commit waits for the worst moment.
-    has_stray_commit: bool,
-    job: Option<Box<Job>>,
+    /// The loop as it was before the current turn. It is made for the first.
+    commits: Option<CommitLoop<Client, Client>>,
+    batch: Option<Sealed<MemberIdentity>>,
+    /// The call that the turn waits for.
+    call: Option<Call>,
+    state: ProducerState,
     pub reports: VecDeque<CommitterReport<MemberIdentity>>,
 }
 
-struct Job {
-    sealed: Sealed<MemberIdentity>,
-    progress: Progress,
+/// What a new producer starts without.
+#[derive(Default)]
+struct ProducerState {
+    epoch: Option<u32>,
+    transaction: Option<usize>,
+    has_failed: bool,
+    /// The first of two requests to commit waits for the worst moment.
+    has_stray_commit: bool,
+}
+
+enum Call {
+    /// Says whether the time that it takes has passed.
+    Init(bool),
+    Sleep(i64),
+    Begin,
+    Flush(Vec<Unsent>),
+    SendOffsets(Vec<(Partition, Committed)>, MemberIdentity),
+    /// Says whether the broker has committed, so that only the reply is left.
+    Commit(bool),
+}
+
+struct Unsent {
+    topic: usize,
+    partition: Option<i32>,
+    tag: usize,
+    record: Stored,
+}
+
+/// Why a call has not succeeded.
+enum Halt {
+    /// It goes on after so many milliseconds.
+    Wait(i64),
+    Failed(CommitError),
+}
+
+fn fail<T>(code: Code) -> Result<T, Halt> {
+    Err(Halt::Failed(ClientError::from(code).into()))
+}
+
+/// The loop's host and its producer. It reaches the model only through the turn's script.
+#[derive(Clone)]
+struct Client {
+    script: Rc<RefCell<Script>>,
+    origin: Instant,
+    may_have_resent: bool,
 }
 
 #[derive(Default)]
-struct Progress {
-    done: usize,
-    transaction: Option<usize>,
-    /// Each with its log and its tag.
-    unsent: Vec<(usize, usize, Stored)>,
+struct Script {
+    began: i64,
+    /// The answers to the turn's calls so far, each with its time.
+    answers: Vec<(Result<(), CommitError>, i64)>,
+    /// The broker has had this turn's request to commit twice.
+    was_resent: bool,
+    /// The rest belongs to one run of the turn.
+    used: usize,
+    unsent: Vec<Unsent>,
+    unanswered: Option<Call>,
+    reports: Vec<CommitterReport<MemberIdentity>>,
 }
 
 impl Producer {
     pub fn take(&mut self, sealed: Sealed<MemberIdentity>) {
-        assert!(self.epoch.is_some() && self.job.is_none(), "a batch is handed to a producer that is not ready");
-        self.job = Some(Box::new(Job { sealed, progress: Progress::default() }));
+        let is_ready = self.commits.as_ref().is_some_and(CommitLoop::is_ready) && self.batch.is_none();
+        assert!(is_ready, "a batch is handed to a committer that is not ready");
+        self.batch = Some(sealed);
     }
 }
 
 impl World<'_> {
+    /// Moves a process's committer on, until it has to wait.
     pub fn produce(&mut self, pid: Pid) {
-        let Some(mut job) = self.processes[pid].producer.job.take() else { return self.initialise(pid) };
-        let instance = self.processes[pid].instance;
-        let mut replay = Replay { world: self, pid, instance, progress: &mut job.progress, calls: 0, wait: None };
-        let TransactionOutcome { result, is_reusable } = transact(&mut replay, &job.sealed);
-        if let Some(wait) = replay.wait {
-            self.processes[pid].producer.job = Some(job);
-            return self.agenda.add(wait, Event::In(pid, Step::Produce));
+        let script = self.script(pid);
+        loop {
+            if let Some(mut call) = self.processes[pid].producer.call.take() {
+                let answer = match self.carry_out(pid, &mut call, &script) {
+                    Ok(()) => Ok(()),
+                    Err(Halt::Failed(error)) => Err(error),
+                    Err(Halt::Wait(time)) => {
+                        self.processes[pid].producer.call = Some(call);
+                        return self.agenda.add(time, Event::In(pid, Step::Produce));
+                    }
+                };
+                self.processes[pid].producer.state.has_failed |= answer.is_err();
+                script.borrow_mut().answers.push((answer, self.agenda.now));
+            } else {
+                script.borrow_mut().began = self.agenda.now;
+            }
+            if !self.run_turn(pid, &script) {
+                return;
+            }
         }
-        let producer = &mut self.processes[pid].producer;
-        producer.has_failed = result.is_err();
-        producer.reports.push_back(CommitterReport::Done { sealed: Box::new(job.sealed), result, ready: is_reusable });
-        if !is_reusable {
-            *producer = Producer { reports: std::mem::take(&mut producer.reports), ..Producer::default() };
-            self.agenda.add(self.dice.rng.i64(1..80), Event::In(pid, Step::Produce));
-        }
-        self.wake(pid);
     }
 
-    fn initialise(&mut self, pid: Pid) {
-        let instance = self.processes[pid].instance;
-        self.broker.writers[instance].epoch += 1;
-        self.end_transaction(instance, false);
-        if !self.broker.has_all_markers(instance) {
-            return self.agenda.add(10, Event::In(pid, Step::Produce));
-        }
+    fn script(&mut self, pid: Pid) -> Rc<RefCell<Script>> {
         let process = &mut self.processes[pid];
-        let rules = vec![TopicRules { partitions: self.partitions, ..TopicRules::NONE }; process.stage.outputs.len()];
-        process.producer.epoch = Some(self.broker.writers[instance].epoch);
-        process.producer.reports.push_back(CommitterReport::Ready(rules));
+        let commits = process.producer.commits.get_or_insert_with(|| {
+            let rules = TopicRules { partitions: self.partitions, ..TopicRules::NONE };
+            let client = Client { script: Rc::default(), origin: Instant::now(), may_have_resent: false };
+            let (id, stage) = (format!("worker-{pid}"), process.stage);
+            CommitLoop::new(client, &id, stage, vec![rules; stage.outputs.len()]).unwrap()
+        });
+        Rc::clone(&commits.host.script)
+    }
+
+    /// Returns whether there is more to do.
+    fn run_turn(&mut self, pid: Pid, script: &RefCell<Script>) -> bool {
+        let producer = &mut self.processes[pid].producer;
+        let mut commits = producer.commits.clone().unwrap();
+        let result = commits.turn(producer.batch.take());
+        let script = &mut *script.borrow_mut();
+        (script.used, producer.call) = (0, script.unanswered.take());
+        script.unsent.clear();
+        if producer.call.is_some() {
+            for report in script.reports.drain(..) {
+                if let CommitterReport::Done { sealed, .. } = report {
+                    producer.batch = Some(*sealed);
+                }
+            }
+            return true;
+        }
+        let goes_on = result.is_ok() && !commits.is_ready();
+        producer
+            .reports
+            .extend(std::mem::take(script).reports.into_iter().chain(result.err().map(CommitterReport::Fatal)));
+        producer.commits = Some(commits);
         self.wake(pid);
+        goes_on
+    }
+
+    fn carry_out(&mut self, pid: Pid, call: &mut Call, script: &RefCell<Script>) -> Result<(), Halt> {
+        let mut requests = Requests { instance: self.processes[pid].instance, world: self, pid };
+        match call {
+            Call::Init(has_waited @ false) => {
+                *has_waited = true;
+                Err(Halt::Wait(self.dice.rng.i64(1..60)))
+            }
+            Call::Init(true) => requests.init(),
+            Call::Sleep(0) => Ok(()),
+            Call::Sleep(time) => Err(Halt::Wait(std::mem::take(time))),
+            Call::Begin if requests.state().has_failed => fail(Code::State),
+            Call::Begin => {
+                requests.state().transaction = None;
+                requests.pass(Point::Beginning)
+            }
+            Call::Flush(unsent) => requests.flush(unsent),
+            Call::SendOffsets(offsets, from) => requests.send_offsets(offsets, from),
+            Call::Commit(has_committed) => {
+                if !*has_committed {
+                    requests.commit()?;
+                    (*has_committed, script.borrow_mut().was_resent) = (true, requests.state().has_stray_commit);
+                }
+                requests.pass(Point::Reporting)
+            }
+        }
     }
 }
 
-struct Replay<'r, 's> {
+/// A producer's requests, as the broker takes them.
+struct Requests<'r, 's> {
     world: &'r mut World<'s>,
     pid: Pid,
     instance: usize,
-    progress: &'r mut Progress,
-    calls: usize,
-    wait: Option<i64>,
 }
 
-type Done = Result<(), CommitError>;
-
-fn fail<T>(code: Code) -> Result<T, CommitError> {
-    Err(CommitError::Failed(code.into()))
-}
-
-impl Replay<'_, '_> {
-    fn producer(&mut self) -> &mut Producer {
-        &mut self.world.processes[self.pid].producer
+impl Requests<'_, '_> {
+    fn state(&mut self) -> &mut ProducerState {
+        &mut self.world.processes[self.pid].producer.state
     }
 
-    fn once(&mut self, call: impl FnOnce(&mut Self) -> Done) -> Done {
-        self.calls += 1;
-        if self.calls > self.progress.done {
-            call(self)?;
-            self.progress.done += 1;
-        }
-        Ok(())
-    }
-
-    fn suspend<T>(&mut self, time: i64) -> Result<T, CommitError> {
-        self.wait = Some(time);
-        fail(Code::InProgress)
-    }
-
-    fn pass(&mut self, point: Point) -> Done {
+    fn pass(&mut self, point: Point) -> Result<(), Halt> {
         let delay = self.world.pass(self.pid, point);
         if delay > 0 || !self.world.processes[self.pid].is_alive || self.world.dice.one_in(3) {
-            let latency = self.world.dice.rng.i64(1..8);
-            return self.suspend(delay + latency);
+            return Err(Halt::Wait(delay + self.world.dice.rng.i64(1..8)));
         }
         Ok(())
     }
 
-    /// The broker's view of it begins with its first request.
-    fn transaction(&mut self) -> Result<usize, CommitError> {
-        if self.progress.transaction.is_some() && std::mem::take(&mut self.producer().has_stray_commit) {
+    fn init(&mut self) -> Result<(), Halt> {
+        let (world, instance) = (&mut *self.world, self.instance);
+        if !world.dice.is_calm && world.dice.one_in(50) {
+            return fail(if world.dice.rng.bool() { Code::OperationTimedOut } else { Code::NotCoordinator });
+        }
+        world.broker.writers[instance].epoch += 1;
+        world.end_transaction(instance, false);
+        if !world.broker.has_all_markers(instance) {
+            return Err(Halt::Wait(10));
+        }
+        *self.state() = ProducerState { epoch: Some(world.broker.writers[instance].epoch), ..Default::default() };
+        Ok(())
+    }
+
+    /// The broker's view of a transaction begins with its first request.
+    fn transaction(&mut self) -> Result<usize, Halt> {
+        if self.state().transaction.is_some() && std::mem::take(&mut self.state().has_stray_commit) {
             self.world.end_transaction(self.instance, true);
         }
-        let (epoch, World { broker, agenda, .. }) = (self.producer().epoch, &mut *self.world);
-        match self.progress.transaction {
-            _ if epoch != Some(broker.writers[self.instance].epoch) => fail(Code::Fenced),
+        let World { broker, agenda, processes, .. } = &mut *self.world;
+        let state = &mut processes[self.pid].producer.state;
+        match state.transaction {
+            _ if state.epoch != Some(broker.writers[self.instance].epoch) => fail(Code::Fenced),
             Some(_) => broker.undecided(self.instance).map_or_else(|| fail(Code::InvalidTransactionalState), Ok),
-            None if !broker.has_all_markers(self.instance) => self.suspend(10),
-            None => Ok(*self.progress.transaction.insert(broker.begin(self.instance, agenda.now))),
+            None if !broker.has_all_markers(self.instance) => Err(Halt::Wait(10)),
+            None => Ok(*state.transaction.insert(broker.begin(self.instance, agenda.now))),
         }
     }
 
     /// One request takes all that waits for one partition, and is refused whole.
-    fn send_request(&mut self) -> Done {
-        self.pass(Point::Sending)?;
-        let (transaction, world, unsent) = (self.transaction()?, &mut *self.world, &mut self.progress.unsent);
-        if world.dice.springs(Fault::FailedSend) {
-            return fail(Code::MessageTimedOut);
+    fn flush(&mut self, unsent: &mut Vec<Unsent>) -> Result<(), Halt> {
+        for Unsent { partition, tag, record, .. } in unsent.iter_mut() {
+            let by_key = record.key.as_ref().map(|key| key.iter().map(|&byte| i32::from(byte)).sum());
+            partition.get_or_insert(by_key.unwrap_or(*tag as i32) % self.world.partitions);
+            record.timestamp.get_or_insert(self.world.now_ms());
         }
-        let log = unsent[world.dice.rng.usize(..unsent.len())].0;
-        let request = Vec::from_iter(unsent.extract_if(.., |(other, ..)| *other == log));
-        if request.iter().any(|(.., record)| world.inputs.is_refused(&world.broker.logs[log].partition, record)) {
-            world.dice.note(Fault::RecordRefused);
-            let tags = request.iter().map(|(_, tag, _)| *tag).collect();
-            return Err(CommitError::Refused { cause: Code::InvalidRecord.into(), tags });
+        while !unsent.is_empty() {
+            self.pass(Point::Sending)?;
+            let (transaction, world) = (self.transaction()?, &mut *self.world);
+            if world.dice.springs(Fault::FailedSend) {
+                return fail(Code::MessageTimedOut);
+            }
+            let Unsent { topic, partition, .. } = unsent[world.dice.rng.usize(..unsent.len())];
+            let log = world.broker.find(&world.processes[self.pid].stage.outputs[topic], partition.unwrap());
+            let request = Vec::from_iter(unsent.extract_if(.., |it| (it.topic, it.partition) == (topic, partition)));
+            if request.iter().any(|it| world.inputs.is_refused(&world.broker.logs[log].partition, &it.record)) {
+                world.dice.note(Fault::RecordRefused);
+                let tags = request.iter().map(|it| it.tag).collect();
+                return Err(Halt::Failed(CommitError::Refused { cause: Code::InvalidRecord.into(), tags }));
+            }
+            request.into_iter().for_each(|it| world.broker.append(transaction, log, it.record));
         }
-        request.into_iter().for_each(|(.., record)| world.broker.append(transaction, log, record));
         Ok(())
     }
 
-    fn send_offsets(&mut self, offsets: &[(Partition, Committed)], from: &MemberIdentity) -> Done {
+    fn send_offsets(&mut self, offsets: &[(Partition, Committed)], from: &MemberIdentity) -> Result<(), Halt> {
         self.pass(Point::SendingOffsets)?;
         let transaction = self.transaction()?;
         tracing::debug!(pid = self.pid, transaction, ?from, ?offsets, "offsets are sent");
@@ -173,7 +279,7 @@ impl Replay<'_, '_> {
         Ok(())
     }
 
-    fn send_commit(&mut self) -> Done {
+    fn commit(&mut self) -> Result<(), Halt> {
         self.pass(Point::Committing)?;
         self.transaction()?;
         let (world, instance) = (&mut *self.world, self.instance);
@@ -189,54 +295,112 @@ impl Replay<'_, '_> {
         if world.dice.springs(Fault::LostCommitReply) {
             return fail(Code::OperationTimedOut);
         }
-        if world.dice.springs(Fault::ResentCommit) {
-            let producer = self.producer();
-            (producer.is_disturbed, producer.has_stray_commit) = (true, true);
-        }
+        self.state().has_stray_commit = world.dice.springs(Fault::ResentCommit);
         Ok(())
     }
 }
 
-impl Transactional for Replay<'_, '_> {
+impl Client {
+    fn call(&self, call: impl FnOnce(&mut Script) -> Call) -> Result<(), CommitError> {
+        let script = &mut *self.script.borrow_mut();
+        if let Some((answer, _)) = script.answers.get(script.used) {
+            script.used += 1;
+            return answer.clone();
+        }
+        if script.unanswered.is_none() {
+            script.unanswered = Some(call(script));
+        }
+        Err(ClientError::from(Code::InProgress).into())
+    }
+}
+
+impl Produce for Client {
     type Generation = MemberIdentity;
 
-    fn begin(&mut self) -> Done {
-        self.once(|replay| if replay.producer().has_failed { fail(Code::State) } else { replay.pass(Point::Beginning) })
+    fn init_transactions(&mut self, _: Duration) -> Result<bool, ClientError> {
+        match self.call(|_| Call::Init(false)) {
+            _ if self.script.borrow().unanswered.is_some() => Ok(false),
+            Err(CommitError::InDoubt(error)) if error.is_unanswered() => Ok(false),
+            Err(_) => Err(Code::NotCoordinator.into()),
+            Ok(()) => Ok(true),
+        }
     }
 
-    fn send(&mut self, record: &Written<'_>, tag: usize) -> Done {
-        self.once(|Replay { world, pid, progress, .. }| {
-            let by_key = record.key.map(|key| key.iter().map(|&byte| i32::from(byte)).sum());
-            let number = record.address.partition.unwrap_or(by_key.unwrap_or(tag as i32) % world.partitions);
-            let log = world.broker.find(world.processes[*pid].stage.topic(record.address.output), number);
-            let stored = Stored {
-                timestamp: record.address.timestamp.or(Some(world.now_ms())),
-                key: record.key.map(Vec::from),
-                value: record.value.map(Vec::from),
-                headers: record.headers().map(|header| (header.name.into(), header.value.map(Vec::from))).collect(),
-            };
-            progress.unsent.push((log, tag, stored));
-            Ok(())
-        })
+    fn begin(&mut self) -> Result<(), CommitError> {
+        self.call(|_| Call::Begin)
     }
 
-    fn flush(&mut self) -> Done {
-        self.once(|replay| {
-            while !replay.progress.unsent.is_empty() {
-                replay.send_request()?;
-            }
-            Ok(())
-        })
+    fn topic(&mut self, name: &str) -> Result<usize, ClientError> {
+        unreachable!("no scenario has an outbox, whose row could name {name}")
     }
 
-    fn commit(&mut self, offsets: &[(Partition, Committed)], from: &MemberIdentity) -> Done {
-        self.flush()?;
-        self.once(|replay| replay.send_offsets(offsets, from))?;
-        self.once(Replay::send_commit)?;
-        self.pass(Point::Reporting)
+    fn send<'r, H>(&mut self, record: impl Fn() -> Outgoing<'r, H>) -> Result<(), CommitError>
+    where
+        H: ExactSizeIterator<Item = Header<'r>>,
+    {
+        let script = &mut *self.script.borrow_mut();
+        // Otherwise the flush that takes this record has its answer already.
+        if script.used == script.answers.len() {
+            let Outgoing { topic, partition, timestamp, key, value, headers, tag } = record();
+            let headers = headers.map(|header| (header.name.into(), header.value.map(Vec::from))).collect();
+            let record = Stored { timestamp, key: key.map(Vec::from), value: value.map(Vec::from), headers };
+            script.unsent.push(Unsent { topic, partition, tag, record });
+        }
+        Ok(())
     }
 
-    fn is_disturbed(&self) -> bool {
-        self.world.processes[self.pid].producer.is_disturbed
+    fn flush(&mut self) -> Result<(), CommitError> {
+        self.call(|script| Call::Flush(std::mem::take(&mut script.unsent)))
+    }
+
+    fn send_offsets(&mut self, (offsets, from): GroupOffsets<'_, MemberIdentity>) -> Result<(), CommitError> {
+        self.call(|_| Call::SendOffsets(offsets.to_vec(), from.clone()))
+    }
+
+    fn commit(&mut self) -> Result<(), CommitError> {
+        self.call(|_| Call::Commit(false)).inspect(|()| self.may_have_resent |= self.script.borrow().was_resent)
+    }
+
+    /// An abort may come to nothing, and here it always does.
+    fn abort(&mut self) {}
+
+    fn may_have_resent(&self) -> bool {
+        self.may_have_resent
+    }
+
+    fn transaction_timeout(&self) -> Duration {
+        Duration::from_millis(TRANSACTION_TIMEOUT as u64)
+    }
+
+    fn now(&self) -> Instant {
+        let script = self.script.borrow();
+        let now = script.answers[..script.used].last().map_or(script.began, |(_, time)| *time);
+        self.origin + Duration::from_millis(now as u64)
+    }
+}
+
+impl CommitHost for Client {
+    type Producer = Client;
+
+    fn producer(&self, _: &[TopicRules]) -> Result<Client, ClientError> {
+        Ok(self.clone())
+    }
+
+    fn rules(&self) -> Option<Vec<TopicRules>> {
+        None
+    }
+
+    fn absent(&self, topics: &BTreeSet<String>) -> Result<BTreeSet<String>, ClientError> {
+        unreachable!("no scenario has an outbox, whose rows could name {topics:?}")
+    }
+
+    fn report(&self, report: CommitterReport<MemberIdentity>) {
+        self.script.borrow_mut().reports.push(report);
+    }
+
+    fn observe(&self, _: &mut Client, _: Option<(&Result<(), CommitError>, Duration)>) {}
+
+    fn sleep(&self, time: Duration) {
+        _ = self.call(|_| Call::Sleep(time.as_millis() as i64));
     }
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::seat::{Life, Restoring, Running, TaskSlot};
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
+use crate::engine::ask_again::AskAgain;
 use crate::engine::batch::{Batch, Moved};
-use crate::engine::doubt::Doubt;
 use crate::engine::host::{Host, Inquiry};
 use crate::engine::opening::Openings;
 use crate::plan::Stage;
@@ -29,7 +29,7 @@ pub struct Seats {
     /// Dropping one drops its answer, which would be stale.
     inquiries: Vec<(Vec<Partition>, Inquiry)>,
     not_before: Option<Instant>,
-    doubt: Doubt,
+    ask_again: AskAgain,
     pub dispatcher: Dispatcher,
     /// Those that the host has not been told of.
     pub ended_calls: Vec<EndedCall>,
@@ -55,7 +55,7 @@ impl Seats {
             last_used: (0, 0),
             inquiries: Vec::new(),
             not_before: None,
-            doubt: Doubt::default(),
+            ask_again: AskAgain::default(),
             dispatcher: Dispatcher::new(stage, seed),
             ended_calls: Vec::new(),
             pace: Pace::new(stage),
@@ -161,9 +161,9 @@ impl Seats {
             let stale = self.seats.iter().find(is_stale).map(|seat| seat.partition.clone());
             stale.map_or(Ok(openings), |partition| Err(EngineError::OffsetLost(partition)))
         });
-        let mut openings = match answer.inspect(|_| self.doubt.clear()) {
+        let mut openings = match answer.inspect(|_| self.ask_again.clear()) {
             Ok(openings) => openings,
-            Err(error) if self.doubt.forgives(&error, host.now()) => {
+            Err(error) if self.ask_again.allows(&error, host.now()) => {
                 tracing::warn!(worker = self.worker, cause = %error, "cannot find where to start; trying again");
                 Openings::new()
             }

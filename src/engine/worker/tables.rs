@@ -10,7 +10,7 @@ use bumpalo::Bump;
 use super::follower::Follower;
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::engine::EngineError;
-use crate::engine::doubt::Doubt;
+use crate::engine::ask_again::AskAgain;
 use crate::engine::host::{Host, LogReader, TableInquiry};
 use crate::engine::metrics::TablePulse;
 use crate::engine::opening::TableLogs;
@@ -31,15 +31,15 @@ pub struct StageTables {
     followers: Vec<Follower>,
     /// With the time at which it was made.
     inquiry: Option<(TableInquiry, i64)>,
-    doubt: Doubt,
+    ask_again: AskAgain,
     survey_due_ms: i64,
     save_due_ms: i64,
 }
 
 impl StageTables {
     pub fn new(stage: &Arc<Stage>) -> StageTables {
-        let (rows, followers, inquiry, doubt) = Default::default();
-        StageTables { stage: Arc::clone(stage), rows, followers, inquiry, doubt, survey_due_ms: 0, save_due_ms: 0 }
+        let (rows, followers, inquiry, ask_again) = Default::default();
+        StageTables { stage: Arc::clone(stage), rows, followers, inquiry, ask_again, survey_due_ms: 0, save_due_ms: 0 }
     }
 
     pub fn are_loaded(&self) -> bool {
@@ -85,11 +85,11 @@ impl StageTables {
         };
         match inquiry.try_recv() {
             Ok(Ok(surveys)) => {
-                self.doubt.clear();
+                self.ask_again.clear();
                 self.survey_due_ms = now_ms + SURVEY_INTERVAL_MS;
                 return Ok(Some((surveys, asked_ms)));
             }
-            Ok(Err(error)) if self.doubt.forgives(&error, host.now()) => {
+            Ok(Err(error)) if self.ask_again.allows(&error, host.now()) => {
                 tracing::warn!(stage = self.stage.name, cause = %error, "cannot find where the tables end; trying again");
                 self.survey_due_ms = now_ms + RETRY_PAUSE_MS;
             }

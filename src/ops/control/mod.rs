@@ -15,7 +15,7 @@ pub use manifest::Misfit;
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::Connection;
 use crate::kafka::{
-    Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Producer, Reader, write_barrier,
+    Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Produce, Producer, Reader, write_barrier,
 };
 use crate::plan::{Plan, Stage};
 use crate::stored::control::{self, ClosedRanges, ControlRecord, Manifest, Pause, Started};

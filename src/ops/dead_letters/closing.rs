@@ -7,14 +7,14 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::anyhow;
 
 use super::marks::ClosedWriter;
 use super::order::ReplayRecord;
 use super::scan::{FoundDeadLetter, ScanProgress};
 use super::{CloseRequest, CloseResult, DeadLetterId, DeadLetterTopics};
 use crate::base::record::now_ms;
-use crate::kafka::{CommitError, Outgoing, Producer};
+use crate::kafka::{CommitError, Outgoing, Produce, Producer, Session};
 use crate::ops::inspect::OwnedRecord;
 use crate::ops::topics::Topics;
 use crate::stored::control::Signature;
@@ -27,7 +27,7 @@ const BATCHES_A_SECOND: u32 = 4;
 const TAKE_OVER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_RENEWALS: usize = 5;
 
-/// Only a new producer, and the marks read again, can tell where we stand.
+/// Only a new session, and the marks read again, can tell where we stand.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Renew(String);
@@ -39,26 +39,30 @@ impl DeadLetterTopics {
             Signature { action: order.action, by: order.by.clone(), at: now_ms(), reason: order.reason.clone() };
         let mut renewals = 0;
         loop {
-            let producer = self.producer(&topics, true)?;
+            let session = Session::take_over(
+                &self.cluster.connection,
+                &self.transactional_id(),
+                self.outputs(&topics),
+                TAKE_OVER_TIMEOUT,
+            )?;
             self.control.catch_up_for_certain()?;
             scan.take_closures();
             let marks = ClosedWriter::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
-            let (mut clerk, mut receipt) = (Clerk::new(self, order, marks, producer), CloseResult::default());
+            let (mut batcher, mut receipt) = (CloseBatcher::new(self, order, marks, session), CloseResult::default());
             let passed = scan.each(&order.filter, watch, |found, originals| {
                 match order.errand(found.letter, &topics, originals)? {
-                    Ok(errand) => clerk.add(&found, errand)?,
+                    Ok(errand) => batcher.add(&found, errand)?,
                     Err(why) => receipt.skip(why),
                 }
                 Ok(ControlFlow::Continue(()))
             });
-            let Err(error) = passed.and_then(|()| clerk.commit()) else {
+            let Err(error) = passed.and_then(|()| batcher.commit()) else {
                 // From the marks, since a commit that failed in our eyes may have succeeded.
                 self.control.catch_up()?;
                 let ours = self.control.closures(&self.stage).into_iter().filter(|it| it.signature == signature);
                 return Ok(CloseResult { closed: ours.map(|closure| closure.letters).sum(), ..receipt });
             };
-            clerk.producer.abandon();
-            renewals = if clerk.has_committed { 0 } else { renewals + 1 };
+            renewals = if batcher.has_committed { 0 } else { renewals + 1 };
             if !error.is::<Renew>() || renewals > MAX_RENEWALS {
                 return Err(error.context("stopped part-way; the same command goes on from there, and repeats nothing"));
             }
@@ -74,7 +78,8 @@ impl DeadLetterTopics {
             .and(topics.get(&*partition.topic))
             .is_some_and(|it| partition.number < it.partitions);
         anyhow::ensure!(is_read, "stage `{}` does not read {partition}", self.stage.name);
-        let mut producer = self.producer(&topics, false)?;
+        let (outputs, max_bytes) = self.outputs(&topics);
+        let mut producer = Producer::new(&self.cluster.connection, None, outputs, max_bytes)?;
         self.send(
             &mut producer,
             &ReplayRecord::Release { source: partition.clone(), offset: *offset, window: None },
@@ -88,19 +93,10 @@ impl DeadLetterTopics {
         format!("{}.replay", self.stage.id)
     }
 
-    fn producer(&self, topics: &Topics, is_transactional: bool) -> anyhow::Result<Producer> {
-        let (id, outputs) = (self.transactional_id(), &self.stage.outputs);
-        let smallest =
-            outputs.iter().filter_map(|name| Some(topics.get(name)?.max_bytes())).min().unwrap_or(usize::MAX);
-        let mut producer = Producer::new(&self.cluster.connection, is_transactional.then_some(&id), outputs, smallest)?;
-        if is_transactional
-            && !producer
-                .initialise(TAKE_OVER_TIMEOUT)
-                .with_context(|| format!("cannot take the transactional id {id}"))?
-        {
-            bail!("Kafka's transaction coordinator does not answer");
-        }
-        Ok(producer)
+    /// Returns the stage's outputs, and the most that the smallest of them takes.
+    fn outputs(&self, topics: &Topics) -> (&[String], usize) {
+        let limits = self.stage.outputs.iter().filter_map(|name| Some(topics.get(name)?.max_bytes()));
+        (&self.stage.outputs, limits.min().unwrap_or(usize::MAX))
     }
 
     pub(super) fn send(&self, producer: &mut Producer, errand: &ReplayRecord, tag: usize) -> Result<(), CommitError> {
@@ -120,22 +116,14 @@ impl DeadLetterTopics {
         let topic = self.source(&source.topic).expect("an errand is for one of the sources").replay.0;
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         let (partition, headers) = (Some(source.number), Vec::from_iter(record.headers().chain(block.headers())));
-        producer.send(|| Outgoing {
-            topic,
-            partition,
-            timestamp: None,
-            key,
-            value,
-            headers: headers.iter().copied(),
-            tag,
-        })
+        producer.send(|| Outgoing { tag, ..Outgoing::new((topic, partition), key, value, &headers) })
     }
 }
 
 /// Gathers letters into transactions.
-struct Clerk<'c> {
+struct CloseBatcher<'c> {
     office: &'c DeadLetterTopics,
-    producer: Producer,
+    session: Session,
     rate: Option<u32>,
     /// The next transaction does not begin before this.
     not_before: Instant,
@@ -145,18 +133,10 @@ struct Clerk<'c> {
     has_committed: bool,
 }
 
-impl<'c> Clerk<'c> {
-    fn new(office: &'c DeadLetterTopics, order: &CloseRequest, marks: ClosedWriter, producer: Producer) -> Self {
-        Clerk {
-            office,
-            producer,
-            rate: order.rate,
-            not_before: Instant::now(),
-            errands: Vec::new(),
-            bytes: 0,
-            marks,
-            has_committed: false,
-        }
+impl<'c> CloseBatcher<'c> {
+    fn new(office: &'c DeadLetterTopics, order: &CloseRequest, marks: ClosedWriter, session: Session) -> Self {
+        let (rate, not_before, errands) = (order.rate, Instant::now(), Vec::new());
+        CloseBatcher { office, session, rate, not_before, errands, bytes: 0, marks, has_committed: false }
     }
 
     fn add(&mut self, found: &FoundDeadLetter<'_>, errand: ReplayRecord) -> anyhow::Result<()> {
@@ -178,9 +158,14 @@ impl<'c> Clerk<'c> {
         std::thread::sleep(self.not_before.saturating_duration_since(Instant::now()));
         let share = self.rate.map_or(0.0, |rate| self.errands.len() as f64 / f64::from(rate));
         self.not_before = Instant::now() + Duration::from_secs_f64(share);
-        let began = Instant::now();
-        match self.transact().inspect(|()| self.has_committed = true) {
-            Ok(()) if self.producer.is_disturbed() => Err(Renew("a connection was lost".into()).into()),
+        let committed = self.session.transact(None, |producer| {
+            for (tag, (_, errand)) in self.errands.iter().enumerate() {
+                self.office.send(producer, errand, tag)?;
+            }
+            self.marks.send(producer)
+        });
+        match committed.inspect(|()| self.has_committed = true) {
+            Ok(()) if !self.session.is_open() => Err(Renew("a connection was lost".into()).into()),
             Ok(()) => {
                 (self.errands, self.bytes) = (Vec::new(), 0);
                 Ok(())
@@ -189,23 +174,11 @@ impl<'c> Clerk<'c> {
                 let suspect = tags.first().and_then(|&tag| self.errands.get(tag)).map(|(id, _)| id.to_string());
                 Err(anyhow!("Kafka refuses {} or a letter just after it: {cause}", suspect.unwrap_or("a mark".into())))
             }
-            // A transaction that has timed out is fenced too.
-            Err(CommitError::Failed(error))
-                if error.is_fenced() && began.elapsed() < self.producer.transaction_timeout() =>
-            {
+            Err(CommitError::Fenced(_)) => {
                 Err(anyhow!("another replay or discard of stage `{}` has taken over", self.office.stage.name))
             }
-            Err(CommitError::Failed(error)) if error.is_permanent() => Err(error.into()),
-            Err(error) => Err(Renew(error.to_string()).into()),
+            Err(CommitError::Fatal(cause)) => Err(cause.into()),
+            Err(CommitError::InDoubt(cause)) => Err(Renew(cause.to_string()).into()),
         }
-    }
-
-    fn transact(&mut self) -> Result<(), CommitError> {
-        self.producer.begin()?;
-        for (tag, (_, errand)) in self.errands.iter().enumerate() {
-            self.office.send(&mut self.producer, errand, tag)?;
-        }
-        self.marks.send(&mut self.producer)?;
-        self.producer.commit_alone()
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::{Reset, ResetRefusal, marks, offsets, stable_offsets};
 use crate::base::record::Partition;
-use crate::kafka::{Bound, Cluster, Committed, Generation, Member, Producer, Rebalance, TopicFacts};
+use crate::kafka::{Bound, Cluster, Committed, Generation, Member, Producer, Rebalance, Session, TopicFacts};
 use crate::ops::dead_letters::{DeadLetterTopics, Reread};
 use crate::ops::status::InputRole;
 use crate::plan::Output;
@@ -30,16 +30,14 @@ impl Reset {
         let with_marks = self.survey.topics.contains_key(&self.surveyor.plan.control_topic());
         let outputs = stage.outputs.iter().filter_map(|name| self.survey.topics.get(name));
         let max_bytes = outputs.map(TopicFacts::max_bytes).min().unwrap_or(usize::MAX);
-        let mut producer = Producer::new(connection, Some(&transactional_id), &stage.outputs, max_bytes)?;
-        ensure!(producer.initialise(JOIN_TIMEOUT)?, "Kafka did not let a transaction begin in time");
+        let mut session = Session::take_over(connection, &transactional_id, (&stage.outputs, max_bytes), JOIN_TIMEOUT)?;
         let letters = office.as_ref().map(|office| office.reread(&self.reread_from(), true)).transpose()?;
 
         let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let mut member = Member::join(connection, &id, &stage.group, sources)?;
         let result = self.take_partitions(&mut member).and_then(|generation| {
             let has_forgotten = self.forget_marks()?;
-            let committed = self.commit(&mut producer, with_marks, letters, &generation);
-            let committed = committed.inspect_err(|_| producer.abandon());
+            let committed = self.commit(&mut session, with_marks, letters, &generation);
             if has_forgotten { committed.context(marks::UNFINISHED) } else { committed }
         });
         let deadline = Instant::now() + LEAVE_TIMEOUT;
@@ -93,26 +91,28 @@ impl Reset {
     /// With a mark, an offset that expires before the stage's first run is missed, and `from.start` does not apply.
     fn commit(
         &self,
-        producer: &mut Producer,
+        session: &mut Session,
         with_marks: bool,
         letters: Option<Reread<'_>>,
         generation: &Generation,
     ) -> anyhow::Result<()> {
-        producer.begin()?;
         // Where the offset is known, a held key has kept it from going back.
         let may_hold =
             |source: &Partition| self.each().any(|(it, _)| it.partition == *source && it.committed.is_none());
-        letters.map_or(Ok(()), |letters| letters.discard(producer, may_hold))?;
-        for (place, _) in self.each().filter(|_| with_marks) {
-            let topic_id = &self.survey.topics[&*place.partition.topic].id;
-            let mark = Started::new(&self.surveyor.stage, topic_id, place.partition.number);
-            ControlRecord::Started(mark).send(producer, Output::CONTROL.0)?;
-        }
+        let write = |producer: &mut Producer| {
+            letters.map_or(Ok(()), |letters| letters.discard(producer, may_hold))?;
+            for (place, _) in self.each().filter(|_| with_marks) {
+                let topic_id = &self.survey.topics[&*place.partition.topic].id;
+                let mark = Started::new(&self.surveyor.stage, topic_id, place.partition.number);
+                ControlRecord::Started(mark).send(producer, Output::CONTROL.0)?;
+            }
+            Ok(())
+        };
         let offsets = self.each().map(|(place, it)| {
             (place.partition.clone(), Committed { next: it.to, metadata: it.offset_metadata.encode() })
         });
-        producer
-            .commit(&Vec::from_iter(offsets), generation)
+        session
+            .transact(Some((&Vec::from_iter(offsets), generation)), write)
             .context("either every offset was reset or none; `onceflow offsets show FILE` says which")
     }
 }

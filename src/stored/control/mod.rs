@@ -9,7 +9,7 @@ pub use closed_ranges::{ClosedRanges, Disposition, Signature};
 pub use manifest::{KeyPartitions, KnownStep, Manifest, ManifestSource, PartitionCounts};
 
 use crate::base::record::is_plausible;
-use crate::kafka::{CommitError, Outgoing, Producer};
+use crate::kafka::{CommitError, Outgoing, Produce, Producer};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -130,16 +130,7 @@ impl ControlRecord {
 }
 
 fn write(producer: &mut Producer, topic: usize, key: &str, value: Option<&str>) -> Result<(), CommitError> {
-    let (key, value, headers) = (Some(key.as_bytes()), value.map(str::as_bytes), std::iter::empty);
-    producer.send(|| Outgoing {
-        topic,
-        partition: Some(0),
-        timestamp: None,
-        key,
-        value,
-        headers: headers(),
-        tag: usize::MAX,
-    })
+    producer.send(|| Outgoing::new((topic, Some(0)), Some(key.as_bytes()), value.map(str::as_bytes), &[]))
 }
 
 fn body<T: serde::de::DeserializeOwned>(value: &[u8]) -> Result<T, UnreadableControl> {

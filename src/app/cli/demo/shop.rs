@@ -38,7 +38,7 @@ pub struct Shop {
 
 impl Shop {
     pub fn open(brokers: SocketAddr) -> Result<Shop> {
-        let mut config = settings::blank();
+        let mut config = settings::blank_settings();
         config.set("bootstrap.servers", brokers.to_string());
 
         let admin: AdminClient<_> = config.create()?;

@@ -1,8 +1,9 @@
-//! How many bytes a reader asks for in one fetch.
+//! `fetch.max.bytes` counts compressed bytes, and librdkafka 2.16.0 unpacks all batches of a fetch at once. A megabyte of
+//! zstd can be gigabytes. We know of no upstream issue.
 //!
-//! `fetch.max.bytes` counts compressed bytes, and librdkafka unpacks all batches of a fetch at once. A megabyte of zstd
-//! can be gigabytes. So a reader starts small, which gets it one batch at a time, and asks for more while its queue
-//! shows that fetches stay small when unpacked.
+//! So a reader starts small, which gets it one batch at a time, and asks for more while its queue shows that fetches stay
+//! small when unpacked. That changes a setting of a running client, which librdkafka does not promise to allow.
+//! `a_backlog_that_compresses_very_well_is_unpacked_a_little_at_a_time` holds a new version to it.
 
 use std::time::{Duration, Instant};
 

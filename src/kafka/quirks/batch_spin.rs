@@ -1,10 +1,10 @@
-//! How full each partition's next batch is.
+//! librdkafka 2.16.0 sends a partition one batch at a time, and its thread spins for as long as a second one waits
+//! (librdkafka #4989 is an open fix for the limit).
 //!
-//! librdkafka sends a partition one batch at a time, and its thread spins for as long as a second one waits. So the
-//! producer flushes before there is a second. Only speed depends on this, so it may guess: it assumes the default
-//! partitioner.
+//! So the producer follows how full each partition's next batch is, and flushes before there is a second. Only speed
+//! depends on this, so it may guess: it assumes the default partitioner.
 
-use super::native::partition_of;
+use crate::kafka::partition_of;
 
 /// With smaller batches, waiting for each in turn would cost more than the spinning.
 const WORTH_A_WAIT: usize = 256 << 10;

@@ -1,5 +1,8 @@
-//! Describes groups with a client of its own, which lasts only as long as it gets answers. One that has met an error
-//! could abort the process later, or go on asking a coordinator that has moved.
+//! librdkafka 2.16.0 keeps looking for the coordinator of a `DescribeConsumerGroups` that has timed out, and frees that
+//! request twice when it finds it. It also goes on asking a coordinator that has moved. We know of no upstream issue.
+//!
+//! So groups are described by a client of their own, which lasts only as long as it gets answers.
+//! `a_coordinator_that_comes_back_finds_no_question_left` plays the crash.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -8,9 +11,10 @@ use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
 
-use super::native::{Native, Roll};
-use super::{ClientError, notices, settings};
+use super::closing::close_in_background;
 use crate::kafka::Connection;
+use crate::kafka::native::{Native, Roll};
+use crate::kafka::{ClientError, notices, settings};
 
 pub struct Describer {
     config: ClientConfig,
@@ -41,10 +45,8 @@ impl Describer {
             roll => roll,
         };
         let spare = if roll.is_ok() { self.idle().replace(client) } else { Some(client) };
-        if let Some(client) = spare {
-            // Closing hangs if it was told again and again that there is no coordinator.
-            std::thread::spawn(move || drop(client));
-        }
+        // Closing hangs if the client was told again and again that there is no coordinator.
+        spare.into_iter().for_each(close_in_background);
         roll
     }
 
