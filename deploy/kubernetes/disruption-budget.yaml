@@ -7,7 +7,7 @@ metadata:
     app.kubernetes.io/instance: shop
 spec:
   maxUnavailable: 1
-  # While Kafka is away no copy is ready, and that must not hold up a node's drain.
+  # While Kafka is away no instance is ready, and that must not hold up a node's drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:

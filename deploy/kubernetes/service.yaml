@@ -1,4 +1,4 @@
-# Headless: each copy has its own metrics, so each is reached by its own name.
+# Headless: each instance has its own metrics, so each is reached by its own name.
 apiVersion: v1
 kind: Service
 metadata:
@@ -8,7 +8,7 @@ metadata:
     app.kubernetes.io/instance: shop
 spec:
   clusterIP: None
-  # A copy that is not ready is the one to look at.
+  # An instance that is not ready is the one to look at.
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: onceflow

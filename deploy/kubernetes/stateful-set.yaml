@@ -10,7 +10,7 @@ metadata:
 spec:
   serviceName: shop
   replicas: 2
-  # No copy depends on another.
+  # No instance depends on another.
   podManagementPolicy: Parallel
   selector:
     matchLabels:

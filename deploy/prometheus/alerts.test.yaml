@@ -18,11 +18,11 @@ tests:
         values: 10+1x20
       - series: onceflow_lag_age_seconds{topology="t", stage="fresh"}
         values: 1x20
-      - series: onceflow_lag_records{topology="t", stage="gains-a-copy", instance="a"}
+      - series: onceflow_lag_records{topology="t", stage="gains-an-instance", instance="a"}
         values: 1000x20
-      - series: onceflow_lag_records{topology="t", stage="gains-a-copy", instance="b"}
+      - series: onceflow_lag_records{topology="t", stage="gains-an-instance", instance="b"}
         values: _x4 1000x16
-      - series: onceflow_lag_age_seconds{topology="t", stage="gains-a-copy", instance="a"}
+      - series: onceflow_lag_age_seconds{topology="t", stage="gains-an-instance", instance="a"}
         values: 120x20
     promql_expr_test:
       - expr: count by (stage) (ALERTS{alertname="OnceflowLagGrowing", alertstate="firing"})
@@ -70,9 +70,9 @@ tests:
   - name: a dead letter is new
     interval: 1m
     input_series:
-      - series: onceflow_records_total{topology="t", stage="first-letter", outcome="dead_letter"}
+      - series: onceflow_records_total{topology="t", stage="first-dead-letter", outcome="dead_letter"}
         values: 0x15 1x4
-      - series: onceflow_open_dead_letters{topology="t", stage="first-letter"}
+      - series: onceflow_open_dead_letters{topology="t", stage="first-dead-letter"}
         values: 0x15 1x4
       - series: onceflow_open_dead_letters{topology="t", stage="restarted", instance="a"}
         values: 0x15 stale
@@ -88,7 +88,7 @@ tests:
       - expr: count by (stage) (ALERTS{alertname="OnceflowNewDeadLetters", alertstate="firing"})
         eval_time: 20m
         exp_samples:
-          - {labels: '{stage="first-letter"}', value: 1}
+          - {labels: '{stage="first-dead-letter"}', value: 1}
           - {labels: '{stage="restarted"}', value: 1}
 
   - name: a dead letter is old
@@ -115,9 +115,9 @@ tests:
         values: 0+100x15
       - series: onceflow_records_total{topology="t", stage="tenth", outcome="delivered"}
         values: 0+900x15
-      - series: onceflow_records_total{topology="t", stage="one-bad-copy", instance="a", outcome="dead_letter"}
+      - series: onceflow_records_total{topology="t", stage="one-bad-instance", instance="a", outcome="dead_letter"}
         values: 0+100x15
-      - series: onceflow_records_total{topology="t", stage="one-bad-copy", instance="b", outcome="delivered"}
+      - series: onceflow_records_total{topology="t", stage="one-bad-instance", instance="b", outcome="delivered"}
         values: 0+9900x15
       - series: onceflow_records_total{topology="t", stage="trickle", outcome="dead_letter"}
         values: 0+1x15
@@ -179,7 +179,7 @@ tests:
         exp_samples:
           - {labels: '{stage="storm"}', value: 1}
 
-  - name: a breaker stays open in any copy
+  - name: a breaker stays open in any instance
     interval: 1m
     input_series:
       - series: onceflow_breaker_open{topology="t", stage="open", instance="a"}
@@ -209,11 +209,11 @@ tests:
         values: 7x10
       - series: onceflow_lag_records{topology="t", stage="idle"}
         values: 0x10
-      - series: onceflow_commits_total{topology="t", stage="spare-copy", instance="a"}
+      - series: onceflow_commits_total{topology="t", stage="spare-instance", instance="a"}
         values: 0+9x10
-      - series: onceflow_commits_total{topology="t", stage="spare-copy", instance="b"}
+      - series: onceflow_commits_total{topology="t", stage="spare-instance", instance="b"}
         values: 0x10
-      - series: onceflow_lag_records{topology="t", stage="spare-copy", instance="b"}
+      - series: onceflow_lag_records{topology="t", stage="spare-instance", instance="b"}
         values: 5x10
       - series: onceflow_commits_total{topology="t", stage="paused"}
         values: 7x10
@@ -274,7 +274,7 @@ tests:
         exp_samples:
           - {labels: '{stage="paused"}', value: 1}
 
-  - name: no copy reports a status
+  - name: no instance reports a status
     interval: 1m
     input_series:
       - series: onceflow_status_up{topology="t", stage="gone"}

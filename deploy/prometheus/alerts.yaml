@@ -1,4 +1,4 @@
-# Counters are each copy's own, and are summed. Every copy reports the same gauges from Kafka, so `max` takes one.
+# Each instance has its own counters, which are summed. All report the same gauges from Kafka, so `max` takes one.
 # The thresholds are a starting point. After a change: promtool test rules alerts.test.yaml
 groups:
   - name: onceflow
@@ -23,7 +23,7 @@ groups:
           summary: "{{ $labels.topic }} may delete records that {{ $labels.topology }}.{{ $labels.stage }} has not read"
           runbook: docs/guides/respond-to-alerts.md#onceflowretentionatrisk
 
-      # The gauge shows the letters of a copy that was not scraped before it wrote them, or after.
+      # The gauge catches dead letters that the counter misses, when their instance was not scraped before or after.
       - alert: OnceflowNewDeadLetters
         expr: |
           sum by (topology, stage) (increase(onceflow_records_total{outcome="dead_letter"}[10m])) > 0
@@ -57,7 +57,7 @@ groups:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} dead-letters {{ $value | humanizePercentage }} of its input"
           runbook: docs/guides/respond-to-alerts.md#onceflowdeadlettershare
 
-      # The second part shows the records of a copy that was not scraped before it met them.
+      # The second part shows the records of an instance that was not scraped before it met them.
       - alert: OnceflowLateRecords
         expr: |
           sum by (topology, stage) (increase(onceflow_records_total{outcome="late"}[10m])) > 0
@@ -79,7 +79,7 @@ groups:
           summary: "Over 1% of the records of {{ $labels.topology }}.{{ $labels.stage }} commit more than a minute late"
           runbook: docs/guides/respond-to-alerts.md#onceflowendtoenddelay
 
-      # Failed calls, since they lie behind tries in place as well as moves to a tier.
+      # This counts failed calls, since those cause tries in place as well as moves to a retry topic.
       - alert: OnceflowRetryStorm
         expr: |
           sum by (topology, stage, step) (rate(onceflow_call_duration_seconds_count{result="transient"}[5m]))
@@ -139,7 +139,7 @@ groups:
           summary: "{{ $labels.topology }}.{{ $labels.stage }} is paused"
           runbook: docs/guides/respond-to-alerts.md#onceflowstagepaused
 
-      # Without it, the rules above fall silent just when every copy is down.
+      # Without this rule, those above fall silent just when every instance is down.
       - alert: OnceflowNoStatus
         expr: |
           group by (topology, stage) (last_over_time(onceflow_status_up[6h]))
@@ -148,5 +148,5 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "No copy of {{ $labels.topology }}.{{ $labels.stage }} is running and reaches Kafka"
+          summary: "No instance of {{ $labels.topology }}.{{ $labels.stage }} is running and reaches Kafka"
           runbook: docs/guides/respond-to-alerts.md#onceflownostatus
