@@ -1,4 +1,4 @@
-//! What a task asks of the local copy of its changelog.
+//! What a task asks of the local store that mirrors its changelog.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -6,7 +6,7 @@ const FORMAT_VERSION: u8 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum UnreadableChange {
-    #[error("it has format version {0}; a newer onceflow wrote it, so upgrade this copy, or another program did")]
+    #[error("it has format version {0}; a newer onceflow wrote it, so upgrade this instance, or another program did")]
     Version(u8),
     #[error("it is not a changelog record; nothing but onceflow may write to this topic")]
     Foreign,

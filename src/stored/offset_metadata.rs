@@ -43,7 +43,7 @@ struct Versioned<T> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum UnreadableMetadata {
-    #[error("its metadata has format version {0}, which this onceflow cannot read; upgrade this copy")]
+    #[error("its metadata has format version {0}, which this onceflow cannot read; upgrade this instance")]
     Newer(u32),
     #[error("its metadata is damaged; nothing but onceflow may commit offsets for this group")]
     Damaged,
@@ -83,7 +83,8 @@ impl OffsetMetadata {
     }
 
     pub fn encode(&self) -> String {
-        serde_json::to_string(&Versioned { onceflow: FORMAT_VERSION, body: self }).expect("a bookmark is plain data")
+        serde_json::to_string(&Versioned { onceflow: FORMAT_VERSION, body: self })
+            .expect("offset metadata is plain data")
     }
 
     /// Another program's metadata says nothing.

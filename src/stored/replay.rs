@@ -51,7 +51,7 @@ pub fn replay_block(
 }
 
 /// The headers of a record with no key and no value, which frees the key that waits for a dead letter. After the
-/// `x-window` of a window's letter, they also free the result that the task has kept for it.
+/// `x-window` of a window's dead letter, they also free the result that the task has kept for it.
 pub fn release_block(stage_id: &str, source: &Partition, offset: i64) -> HeaderBlock {
     let mut block = HeaderBlock::of_origin(source, &Record { offset, ..Record::default() });
     block.add(headers::STAGE, Some(stage_id));

@@ -1,4 +1,4 @@
-// Plays an operator in Chromium. tests/kafka/console.rs sets the scene: three letters of one cause, one of another.
+// Plays an operator in Chromium. tests/kafka/console.rs sets the scene: three dead letters of one cause, one of another.
 // Usage: node visit.mjs look|operate URL
 
 import assert from "node:assert/strict";
@@ -45,7 +45,7 @@ async function sign(question, reason) {
 }
 
 async function look() {
-  await figure("Open letters", "4");
+  await figure("Open dead letters", "4");
   await see("4 open", card("Topology"));
   await see("set admin.token in the topology file");
   assert(await button("Pause…").isDisabled());
@@ -78,22 +78,22 @@ async function operate() {
   await see("Stage s is paused: <i>looking</i> (on-call)");
 
   await openLetters();
-  const rows = card("Open letters by cause").locator("tbody tr");
+  const rows = card("Open dead letters by cause").locator("tbody tr");
   await rows.filter({ hasNotText: CAUSE }).getByRole("link").click();
   await page.getByRole("row").filter({ hasText: "broken" }).getByRole("link").click();
   await see(MARKUP, card("Value"));
   await button("Discard…").click();
-  await sign(/Discard letter .*\/0@\d+\?/, "it is no order");
-  await see("Discarded 1 letter");
+  await sign(/Discard dead letter .*\/0@\d+\?/, "it is no order");
+  await see("Discarded 1 dead letter");
   await figure("Reason", "it is no order");
 
   await openLetters();
   await rows.filter({ hasText: CAUSE }).getByRole("button", { name: "Replay…" }).click();
   await see("the records wait until it is resumed");
-  await sign("Replay 3 letters?", "the fix is deployed");
+  await sign("Replay 3 dead letters?", "the fix is deployed");
   // The outcome does not depend on the page that asked.
   await page.reload();
-  await see("Replayed 3 letters");
+  await see("Replayed 3 dead letters");
   await see("0 open, 3 replayed and 1 discarded");
 
   await link("Overview").click();
@@ -101,11 +101,11 @@ async function operate() {
   await button("Resume…").click();
   await sign("Resume stage s?", "done");
   await figure("Delivered", "3");
-  await figure("Open letters", "0");
+  await figure("Open dead letters", "0");
   await card("Event to commit").locator(".line.main[d^=M]").waitFor({ state: "attached" });
 
   await page.context().setOffline(true);
-  await see("This copy does not answer.");
+  await see("This instance does not answer.");
   await page.context().setOffline(false);
   await see(/^Live$/);
   await button("Lock").click();

@@ -74,7 +74,7 @@ fn a_stage_that_is_renamed_under_its_id_keeps_everything() {
 
     replace(&stage, "\n  s:\n", "\n  renamed:\n    id: s\n");
     assert_eq!(stage.project.run("resume topology.yaml").succeeded().stdout, "stage `renamed` resumed\n");
-    assert_eq!(stage.project.run("dlt discard topology.yaml --reason test --yes").stdout, "discarded 1 letter\n");
+    assert_eq!(stage.project.run("dlt discard topology.yaml --reason test --yes").stdout, "discarded 1 dead letter\n");
     stage.send([Record::new("d", "1"), Record::new("a", "2")]);
     stage.drain().succeeded();
     assert_eq!(stage.output_numbers(), [1, 2]);

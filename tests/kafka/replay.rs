@@ -56,7 +56,7 @@ fn a_bad_deploy_comes_back_exactly_once_through_a_kill_and_two_operators() {
     let summary = stage.dlt_json("list");
     assert_eq!((&summary["open"], &summary["replayed"]), (&json!(0), &json!(COUNT)));
     assert!(stage.dlt("history").contains(" first "));
-    wait_until("status shows no lag and no open letter", || {
+    wait_until("status shows no lag and no open dead letter", || {
         let status = stage.project.run("status topology.yaml --json").succeeded().stdout;
         let status: Value = serde_json::from_str(&status).unwrap();
         let partitions = status["partitions"].as_array().unwrap();
@@ -100,7 +100,7 @@ fn letters_are_listed_by_cause_shown_filtered_and_discarded() {
     stage.project.run("dlt discard topology.yaml").exited_with(2).saying("--yes");
     stage.project.run("dlt list topology.yaml --where letter.nope").exited_with(2).saying("--where");
     assert_eq!(stage.dlt_json("discard --dry-run")["letters"], 6);
-    assert_eq!(stage.dlt(&format!("discard {first} --yes --by ann --reason spam")), "discarded 1 letter\n");
+    assert_eq!(stage.dlt(&format!("discard {first} --yes --by ann --reason spam")), "discarded 1 dead letter\n");
     let closed = &stage.dlt_json(&format!("show {first}"))["letter"];
     assert_eq!(
         (&closed["state"], &closed["closed"]["by"], &closed["closed"]["reason"]),
@@ -211,7 +211,11 @@ fn a_compensated_letter_is_replayed_only_when_asked_for() {
         Stage::simple("steps: [require: value < 0]\non_error: {compensate: {topic: '${OUT}.undo', when: value > 1}}");
     stage.send_numbers([1, 2]);
     stage.drain().succeeded();
-    assert!(stage.dlt("replay --yes").contains("replayed 1 letter\nleft 1 letter open: its compensation was sent"));
+    assert!(
+        stage
+            .dlt("replay --yes")
+            .contains("replayed 1 dead letter\nleft 1 dead letter open: its compensation was sent")
+    );
     assert_eq!(stage.dlt_json("replay --yes --include-compensated")["letters"], 1);
 }
 

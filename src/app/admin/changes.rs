@@ -35,7 +35,7 @@ impl ChangeRequest {
         Ok(ChangeRequest { by, reason: one_line("reason", &change.reason, MAX_REASON_LENGTH)?, ..change })
     }
 
-    /// Never all letters by omission.
+    /// Never all dead letters by omission.
     fn filter(&self) -> Result<DeadLetterFilter, ApiError> {
         match (&self.cause, &self.letter) {
             (Some(cause), None) if !cause.trim().is_empty() => {
@@ -59,48 +59,50 @@ fn one_line(field: &str, text: &str, max_length: usize) -> Result<String, ApiErr
     Ok(text.to_owned())
 }
 
-pub async fn replay(State(site): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
-    close(site, &stage, Disposition::Replay, &ChangeRequest::checked(body)?)
+pub async fn replay(State(admin): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+    close(admin, &stage, Disposition::Replay, &ChangeRequest::checked(body)?)
 }
 
-pub async fn discard(State(site): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
-    close(site, &stage, Disposition::Discard, &ChangeRequest::checked(body)?)
+pub async fn discard(State(admin): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+    close(admin, &stage, Disposition::Discard, &ChangeRequest::checked(body)?)
 }
 
-pub async fn pause(State(site): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
-    switch(&site, &stage, true, ChangeRequest::checked(body)?).await
+pub async fn pause(State(admin): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+    switch(&admin, &stage, true, ChangeRequest::checked(body)?).await
 }
 
-pub async fn resume(State(site): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
-    switch(&site, &stage, false, ChangeRequest::checked(body)?).await
+pub async fn resume(State(admin): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+    switch(&admin, &stage, false, ChangeRequest::checked(body)?).await
 }
 
 /// Only starts the work, which may outlast any request.
-fn close(site: Arc<AdminState>, stage: &str, action: Disposition, change: &ChangeRequest) -> ApiResult {
-    let sampler = Arc::clone(site.sampler(stage)?);
+fn close(admin: Arc<AdminState>, stage: &str, action: Disposition, change: &ChangeRequest) -> ApiResult {
+    let sampler = Arc::clone(admin.sampler(stage)?);
     let order = CloseRequest::new(action, change.filter()?, change.by.clone(), change.reason.clone());
-    let id = site.jobs.begin(stage, &order)?;
+    let id = admin.jobs.begin(stage, &order)?;
     let answer = json!({"job": id});
     tokio::spawn(async move {
-        let (watcher, job) = (Arc::clone(&site), id.clone());
-        let work =
-            sampler.desk.work(move |desk| desk.office()?.close(&order, &mut |it| watcher.jobs.advance(&job, it)));
+        let (watcher, job) = (Arc::clone(&admin), id.clone());
+        let work = sampler
+            .clients
+            .work(move |clients| clients.office()?.close(&order, &mut |it| watcher.jobs.advance(&job, it)));
         let outcome = work.await;
         sampler.expire();
-        site.jobs.end(&id, outcome);
+        admin.jobs.end(&id, outcome);
     });
     Ok((StatusCode::ACCEPTED, Json(answer)))
 }
 
-async fn switch(site: &AdminState, stage: &str, paused: bool, change: ChangeRequest) -> ApiResult {
+async fn switch(admin: &AdminState, stage: &str, paused: bool, change: ChangeRequest) -> ApiResult {
     if change.cause.is_some() || change.letter.is_some() {
         return Err(ApiError::bad_request("a pause is of a whole stage, and takes no `cause` or `letter`"));
     }
-    let (sampler, reason) = (site.sampler(stage)?, format!("{} ({})", change.reason, change.by));
-    if !paused && let Some(moved) = sampler.desk.work(|desk| desk.moved_keys()).await? {
+    let (sampler, reason) = (admin.sampler(stage)?, format!("{} ({})", change.reason, change.by));
+    if !paused && let Some(moved) = sampler.clients.work(|clients| clients.moved_keys()).await? {
         return Err(ApiError::new(StatusCode::CONFLICT, moved.to_string().replace('\n', " ")));
     }
-    let switched = sampler.desk.work(move |desk| Ok(desk.control()?.switch(&desk.stage, paused, reason)?)).await?;
+    let switched =
+        sampler.clients.work(move |clients| Ok(clients.control()?.switch(&clients.stage, paused, reason)?)).await?;
     sampler.expire();
     if !switched {
         let state = if paused { "already paused" } else { "not paused" };

@@ -1,4 +1,4 @@
-//! The replays and discards that this copy is doing, and the outcomes of the latest.
+//! The replays and discards that this instance is doing, and the outcomes of the latest.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -43,7 +43,8 @@ impl Jobs {
     pub fn begin(&self, stage: &str, order: &CloseRequest) -> Result<String, ApiError> {
         let mut jobs = self.list();
         if let Some(Job { by, .. }) = jobs.iter().find(|job| job.stage == stage && !job.has_ended()) {
-            let message = format!("this copy is still working on the letters of `{stage}` for {by}; wait for that");
+            let message =
+                format!("this instance is still working on the dead letters of `{stage}` for {by}; wait for that");
             return Err(ApiError::new(StatusCode::CONFLICT, message));
         }
         if let Some(oldest) = jobs.iter().position(Job::has_ended).filter(|_| jobs.len() >= KEPT) {

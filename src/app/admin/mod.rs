@@ -53,7 +53,7 @@ pub fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
     Ok(())
 }
 
-fn routes(site: AdminState, guard: Guard) -> Router {
+fn routes(admin: AdminState, guard: Guard) -> Router {
     Router::new()
         .route("/metrics", get(probes::metrics))
         .route("/healthz", get(probes::health))
@@ -70,10 +70,10 @@ fn routes(site: AdminState, guard: Guard) -> Router {
         .fallback(get(assets::file))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(Arc::new(guard), guard::every_request))
-        .with_state(Arc::new(site))
+        .with_state(Arc::new(admin))
 }
 
-/// Several copies on one host must all start with no settings, so only an address that was asked for is insisted on.
+/// Several instances on one host must all start with no settings, so only an address that was asked for is insisted on.
 fn listen(asked: Option<SocketAddr>, default: SocketAddr) -> Result<TcpListener, AdminError> {
     let bind = |address| TcpListener::bind(address).map_err(|error| AdminError::Listen(address, error));
     match bind(asked.unwrap_or(default)) {

@@ -9,17 +9,17 @@ use axum::response::IntoResponse;
 use super::state::AdminState;
 use crate::engine::metrics::Metrics;
 
-pub async fn metrics(State(site): State<Arc<AdminState>>) -> impl IntoResponse {
-    let statuses = Vec::from_iter(site.samples().await.into_iter().filter_map(|sample| sample.status));
-    ([(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)], site.metrics.render(&statuses))
+pub async fn metrics(State(admin): State<Arc<AdminState>>) -> impl IntoResponse {
+    let statuses = Vec::from_iter(admin.samples().await.into_iter().filter_map(|sample| sample.status));
+    ([(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)], admin.metrics.render(&statuses))
 }
 
-pub async fn health(State(site): State<Arc<AdminState>>) -> impl IntoResponse {
-    verdict(site.metrics.is_alive())
+pub async fn health(State(admin): State<Arc<AdminState>>) -> impl IntoResponse {
+    verdict(admin.metrics.is_alive())
 }
 
-pub async fn readiness(State(site): State<Arc<AdminState>>) -> impl IntoResponse {
-    verdict(site.metrics.is_ready())
+pub async fn readiness(State(admin): State<Arc<AdminState>>) -> impl IntoResponse {
+    verdict(admin.metrics.is_ready())
 }
 
 fn verdict(checked: Result<(), String>) -> (StatusCode, String) {

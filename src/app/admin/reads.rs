@@ -32,35 +32,35 @@ pub struct WithId {
     id: String,
 }
 
-pub async fn topology(State(site): State<Arc<AdminState>>) -> Json<Value> {
+pub async fn topology(State(admin): State<Arc<AdminState>>) -> Json<Value> {
     Json(json!({
-        "name": site.plan.name,
-        "version": site.plan.stages().next().map(|stage| &stage.version),
+        "name": admin.plan.name,
+        "version": admin.plan.stages().next().map(|stage| &stage.version),
         "release": env!("CARGO_PKG_VERSION"),
-        "canChange": site.plan.admin.as_ref().is_some_and(|admin| admin.token.is_some()),
-        "graph": graph::of(&site.plan),
+        "canChange": admin.plan.admin.as_ref().is_some_and(|admin| admin.token.is_some()),
+        "graph": graph::of(&admin.plan),
     }))
 }
 
-pub async fn overview(State(site): State<Arc<AdminState>>) -> Json<Value> {
-    let samples = site.samples().await;
-    let stages = site.metrics.live().into_iter().zip(samples).map(
+pub async fn overview(State(admin): State<Arc<AdminState>>) -> Json<Value> {
+    let samples = admin.samples().await;
+    let stages = admin.metrics.live().into_iter().zip(samples).map(
         |(live, sample)| json!({"name": live.stage, "live": live, "status": sample.status, "statusError": sample.error}),
     );
-    let not_ready = site.metrics.is_ready().err();
-    Json(json!({"at": now_ms(), "notReady": not_ready, "stages": Vec::from_iter(stages), "jobs": *site.jobs.list()}))
+    let not_ready = admin.metrics.is_ready().err();
+    Json(json!({"at": now_ms(), "notReady": not_ready, "stages": Vec::from_iter(stages), "jobs": *admin.jobs.list()}))
 }
 
 pub async fn causes(
-    State(site): State<Arc<AdminState>>,
+    State(admin): State<Arc<AdminState>>,
     Path(stage): Path<String>,
 ) -> Result<Json<DeadLetterSummary>, ApiError> {
-    site.scan(&stage, |desk| desk.office()?.summary(&DeadLetterFilter::default(), &mut |_| {})).await.map(Json)
+    admin.scan(&stage, |clients| clients.office()?.summary(&DeadLetterFilter::default(), &mut |_| {})).await.map(Json)
 }
 
-/// The first open letters, without their values and headers.
+/// The first open dead letters, without their values and headers.
 pub async fn letters(
-    State(site): State<Arc<AdminState>>,
+    State(admin): State<Arc<AdminState>>,
     Path(stage): Path<String>,
     query: Result<Query<OfCause>, QueryRejection>,
 ) -> Result<Json<Vec<RawFields>>, ApiError> {
@@ -70,18 +70,19 @@ pub async fn letters(
         fields.retain(|name, _| !name.starts_with("value") && name != "headers");
         Ok(fields)
     };
-    site.scan(&stage, move |desk| desk.office()?.page(&filter, PAGE_LENGTH)?.iter().map(in_brief).collect())
+    admin
+        .scan(&stage, move |clients| clients.office()?.page(&filter, PAGE_LENGTH)?.iter().map(in_brief).collect())
         .await
         .map(Json)
 }
 
 pub async fn letter(
-    State(site): State<Arc<AdminState>>,
+    State(admin): State<Arc<AdminState>>,
     Path(stage): Path<String>,
     query: Result<Query<WithId>, QueryRejection>,
 ) -> Result<Json<RawFields>, ApiError> {
     let id: DeadLetterId = query?.id.parse().map_err(ApiError::bad_request)?;
-    site.scan(&stage, move |desk| fields_of(&desk.office()?.detail(&id)?)).await.map(Json)
+    admin.scan(&stage, move |clients| fields_of(&clients.office()?.detail(&id)?)).await.map(Json)
 }
 
 /// The key and the value go as JSON text inside strings, since a browser's parser would round their large integers.

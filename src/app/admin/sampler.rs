@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Sampler {
-    pub desk: StageClients,
+    pub clients: StageClients,
     monitor: Mutex<Option<Monitor>>,
     state: watch::Sender<SamplerState>,
 }
@@ -39,8 +39,8 @@ struct SamplerState {
 }
 
 impl Sampler {
-    pub fn new(desk: StageClients) -> Sampler {
-        Sampler { desk, monitor: Mutex::default(), state: watch::Sender::default() }
+    pub fn new(clients: StageClients) -> Sampler {
+        Sampler { clients, monitor: Mutex::default(), state: watch::Sender::default() }
     }
 
     pub async fn recent(self: &Arc<Self>) -> Sample {
@@ -73,11 +73,12 @@ impl Sampler {
 
     async fn take(self: Arc<Self>) {
         let sampler = Arc::clone(&self);
-        let taken =
-            self.desk.work(move |desk| match &mut *sampler.monitor.lock().unwrap_or_else(PoisonError::into_inner) {
+        let taken = self.clients.work(move |clients| {
+            match &mut *sampler.monitor.lock().unwrap_or_else(PoisonError::into_inner) {
                 Some(monitor) => monitor.sample(),
-                none => none.insert(desk.monitor()?).sample(),
-            });
+                none => none.insert(clients.monitor()?).sample(),
+            }
+        });
         let (taken, now) = (taken.await, Instant::now());
         self.state.send_modify(|state| {
             (state.awaited_until, state.fresh_until) = (None, Some(now + FRESH_FOR));

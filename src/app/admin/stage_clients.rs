@@ -31,10 +31,10 @@ impl StageClients {
         &self,
         work: impl FnOnce(&StageClients) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
-        let desk = self.clone();
+        let clients = self.clone();
         tokio::task::spawn_blocking(move || {
-            desk.cluster.get().inspect(|cluster| cluster.drain_notices());
-            work(&desk)
+            clients.cluster.get().inspect(|cluster| cluster.drain_notices());
+            work(&clients)
         })
         .await?
     }

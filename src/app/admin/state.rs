@@ -22,7 +22,7 @@ pub struct AdminState {
     pub plan: Arc<Plan>,
     pub metrics: Arc<Metrics>,
     pub jobs: Jobs,
-    /// One for each stage that this copy runs.
+    /// One for each stage that this instance runs.
     samplers: Vec<Arc<Sampler>>,
     scans: Arc<Semaphore>,
 }
@@ -39,8 +39,8 @@ impl AdminState {
     }
 
     pub fn sampler(&self, stage: &str) -> Result<&Arc<Sampler>, ApiError> {
-        let found = self.samplers.iter().find(|sampler| sampler.desk.stage.name == stage);
-        found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("this copy runs no stage `{stage}`")))
+        let found = self.samplers.iter().find(|sampler| sampler.clients.stage.name == stage);
+        found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("this instance runs no stage `{stage}`")))
     }
 
     /// In the order of the stages.
@@ -54,14 +54,14 @@ impl AdminState {
         stage: &str,
         read: impl FnOnce(&StageClients) -> anyhow::Result<T> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let desk = &self.sampler(stage)?.desk;
+        let clients = &self.sampler(stage)?.clients;
         let Ok(turn) = tokio::time::timeout(SCAN_QUEUE_TIMEOUT, Arc::clone(&self.scans).acquire_owned()).await else {
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "other scans are under way; ask again later"));
         };
         // The turn goes with the work, which does not end when its client leaves.
-        let work = desk.work(move |desk| {
+        let work = clients.work(move |clients| {
             let _turn = turn;
-            read(desk)
+            read(clients)
         });
         Ok(work.await?)
     }

@@ -8,7 +8,7 @@ use crate::base::text;
 use crate::expr::ENUM_MISTAKE;
 use crate::format::codec::Codecs;
 use crate::kafka::Cluster;
-use crate::ops::inspect::{Locker, TopicLog};
+use crate::ops::inspect::{ClaimStore, TopicLog};
 use crate::plan::{Plan, Stage};
 use crate::store::objects::ClaimCheck;
 use crate::topology::{self, Environment, LatestSchemas, Reach};
@@ -87,13 +87,13 @@ impl Loaded {
     }
 
     /// As a stage that writes the topic has it, or else one that reads it.
-    pub fn locker_of(&self, topic: &str) -> anyhow::Result<Option<Locker>> {
+    pub fn claim_store_of(&self, topic: &str) -> anyhow::Result<Option<ClaimStore>> {
         let stages = || self.plan.stages();
         let targets = stages().flat_map(|stage| stage.targets().filter(move |it| stage.topic(it.output) == topic));
         let readers = stages().filter(|stage| stage.source.topics.iter().any(|source| source.name == topic));
         let stores = readers.filter_map(|stage| stage.source.claim_check.clone());
         let read = stores.map(|store| ClaimCheck { store, above: ClaimCheck::DEFAULT_ABOVE });
-        targets.filter_map(|target| target.claim_check.clone()).chain(read).next().map(Locker::new).transpose()
+        targets.filter_map(|target| target.claim_check.clone()).chain(read).next().map(ClaimStore::new).transpose()
     }
 
     /// As the chosen stages read or write it, or else the others; JSON if none does. Records are read as

@@ -68,7 +68,7 @@ enum Command {
     /// Show a stage's positions, or move them to process records again
     #[command(subcommand)]
     Offsets(offsets::OffsetsCommand),
-    /// Pause a stage in every running copy
+    /// Pause a stage in every running instance
     Pause(pause::PauseArgs),
     /// Let a paused stage go on
     Resume(pause::ResumeArgs),

@@ -11,7 +11,7 @@ use crate::topology::Reach;
 pub struct PauseArgs {
     #[command(flatten)]
     file: FileArgs,
-    /// Why, for the logs of every copy
+    /// Why, for the logs of every instance
     #[arg(long)]
     reason: Option<String>,
 }

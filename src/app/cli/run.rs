@@ -17,10 +17,10 @@ pub struct RunArgs {
     /// Exit once the input that is there now has settled through every stage
     #[arg(long)]
     drain: bool,
-    /// A name for this copy that stays the same across restarts [default: one kept in the data folder]
+    /// A name for this instance that stays the same across restarts [default: one kept in the data folder]
     #[arg(long, value_name = "ID", env = "ONCEFLOW_INSTANCE", value_parser = instance)]
     instance: Option<String>,
-    /// Where this copy keeps its name and its stages' state [default: onceflow, in the user's data folder]
+    /// Where this instance keeps its name and its stages' state [default: onceflow, in the user's data folder]
     #[arg(long, value_name = "DIR", env = "ONCEFLOW_DATA_DIR")]
     data_dir: Option<PathBuf>,
     /// Create the topics and tables that are missing, as `topics apply` and `database apply` do

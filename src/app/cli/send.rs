@@ -54,7 +54,7 @@ pub fn run(args: SendArgs) -> anyhow::Result<()> {
     let facts = cluster.existing(&topic)?;
     let mut producer = Producer::new(&loaded.plan.kafka, None, std::slice::from_ref(&topic), facts.max_bytes())?;
 
-    let locker = loaded.locker_of(&topic)?;
+    let claims = loaded.claim_store_of(&topic)?;
     let is_new = |store: &ObjectStore| {
         let known = is_known(store, &loaded.plan, &cluster);
         !known.inspect_err(|cause| tracing::warn!(%cause, "cannot tell whether the store is new")).unwrap_or(true)
@@ -62,7 +62,7 @@ pub fn run(args: SendArgs) -> anyhow::Result<()> {
     let (mut sent, mut unflushed) = (0u64, 0);
     loop {
         let check_in = |mut next: Option<(usize, OwnedRecord)>| {
-            locker.iter().zip(&mut next).try_for_each(|(locker, (_, record))| locker.check_in(record, is_new))?;
+            claims.iter().zip(&mut next).try_for_each(|(claims, (_, record))| claims.check_in(record, is_new))?;
             Ok(next)
         };
         let (line, record) = match records.next(&mut translator).and_then(check_in) {

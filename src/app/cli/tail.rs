@@ -32,8 +32,8 @@ pub struct TailArgs {
 
 pub fn run(args: TailArgs) -> anyhow::Result<()> {
     let loaded = args.file.load(Reach::Cluster)?;
-    let (codecs, mut translator) = (loaded.codecs_of(&args.topic), Translator::new(&loaded.plan, Purpose::Rehearse));
-    let locker = loaded.locker_of(&args.topic)?;
+    let (codecs, mut translator) = (loaded.codecs_of(&args.topic), Translator::new(&loaded.plan, Purpose::DryRun));
+    let claims = loaded.claim_store_of(&args.topic)?;
     let sources = loaded.plan.stages().flat_map(|stage| &stage.source.topics);
     let failed_from = Vec::from_iter(sources.filter(|source| source.letters.value.topic == args.topic));
     let mut print = |mut record: OwnedRecord| {
@@ -42,7 +42,7 @@ pub fn run(args: TailArgs) -> anyhow::Result<()> {
         let source =
             failed_from.iter().find(|source| origin.is_some_and(|it| it.value == Some(source.name.as_bytes())));
         let codecs = source.filter(|_| failed_from.len() > 1).map_or(&codecs, |source| &source.letters);
-        locker.iter().try_for_each(|locker| locker.check_out(&mut record))?;
+        claims.iter().try_for_each(|claims| claims.check_out(&mut record))?;
         anyhow::Ok(output::json_line(&record.line(codecs, &mut translator)?)?)
     };
     let log = loaded.log(&args.topic)?;

@@ -39,7 +39,8 @@ pub struct TryArgs {
     /// Replies for the stage's calls, such as {"status":200,"body":{"id":7}}: JSON lines, a JSON array or YAML
     #[arg(long, value_name = "FILE")]
     replies: Option<PathBuf>,
-    /// Rows for a table, such as {"key":"c-1","value":{"tier":"gold"}}. With `--live`, other tables are read from the cluster
+    /// Rows for a table, such as {"key":"c-1","value":{"tier":"gold"}}. With `--live`, other tables are read from the
+    /// cluster
     #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]
     table: Vec<(String, PathBuf)>,
     /// Changes nothing: the output is always JSON
@@ -88,12 +89,12 @@ pub fn run(args: TryArgs) -> anyhow::Result<()> {
         Some(path) => cases::read_replies(&file::read(path)?, path)?,
         None => Vec::new(),
     };
-    let (stages, translator) = (slice::from_ref(stage), Translator::new(&loaded.plan, Purpose::Rehearse));
+    let (stages, translator) = (slice::from_ref(stage), Translator::new(&loaded.plan, Purpose::DryRun));
     let mut trial = Trial {
         run: DryRun::new(stages, translator, Script::new(&replies), now_ms()),
         secrets: Secrets::new(stages, &file::environment()),
     };
-    trial.run.releases_letters = true;
+    trial.run.releases_dead_letters = true;
     args.table.iter().try_for_each(|(name, path)| trial.fill(name, path))?;
     for (at, table) in stage.tables.iter().enumerate() {
         match &table.name {
@@ -104,9 +105,9 @@ pub fn run(args: TryArgs) -> anyhow::Result<()> {
     }
     if args.live {
         for source in &stage.source.topics {
-            let locker = if stage.source.claim_check.is_some() { loaded.locker_of(&source.name)? } else { None };
+            let claims = if stage.source.claim_check.is_some() { loaded.claim_store_of(&source.name)? } else { None };
             for mut record in loaded.log(&source.name)?.newest(args.limit)? {
-                locker.iter().try_for_each(|locker| locker.check_out(&mut record))?;
+                claims.iter().try_for_each(|claims| claims.check_out(&mut record))?;
                 trial.follow(record)?;
             }
         }
@@ -218,7 +219,7 @@ impl Trial<'_> {
         let mut record =
             RecordLine::of(shown.key.as_deref(), shown.value.as_deref(), &headers, &codecs, &mut self.run.translator)?;
         record.topic = written.and_then(|written| written.topic.clone());
-        // A letter's own headers say no more than its error does.
+        // A dead letter's own headers say no more than its error does.
         if written.is_none() || error.is_some() {
             record = record.without_headers();
         }

@@ -14,7 +14,7 @@ use crate::format::codec::{
 };
 use crate::format::registry::RegistrySettings;
 
-/// A registry's ids are positive 32-bit integers, so those from here on are free for rehearsals.
+/// A registry's ids are positive 32-bit integers, so those from here on are free for dry runs.
 pub(super) const FIRST_LOCAL_ID: u32 = 1 << 31;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Purpose {
     /// What is encoded goes to Kafka.
     Write,
     /// Nothing is registered, and a schema that is at hand needs no registry at all.
-    Rehearse,
+    DryRun,
     /// Nothing is registered, and what would be refused is reported.
     Check,
 }
@@ -110,7 +110,7 @@ impl Resolver {
         };
         // Every record of this schema would be a dead letter, through no fault of its own. A command that only
         // shows records goes on, and shows these raw.
-        if purpose == Purpose::Rehearse {
+        if purpose == Purpose::DryRun {
             return Ok(Some(Err(beyond_us)));
         }
         Err(RegistryError::Refused(format!(
@@ -130,7 +130,7 @@ impl Resolver {
         if let Some(definition) = &codec.schema {
             let indexes = indexes(definition)?;
             let subject = writing_subject(codec, definition.parsed.record_name(&indexes))?;
-            if purpose == Purpose::Rehearse {
+            if purpose == Purpose::DryRun {
                 return Ok(self.local_writing(definition, indexes));
             }
             let may_add = codec.register == Register::Always;
@@ -145,7 +145,7 @@ impl Resolver {
                 codec.topic
             ))
         })?;
-        if purpose != Purpose::Rehearse {
+        if purpose != Purpose::DryRun {
             served.rule_set.allow_writing(&subject, &RuleSet::default())?;
         }
         Ok(Writing { id, indexes: indexes(&definition)?, definition, fingerprint: served.fingerprint() })
@@ -153,11 +153,11 @@ impl Resolver {
 
     pub fn carried(&mut self, codec: &Codec, carried: &Carried) -> Result<SchemaAnswer, RegistryError> {
         match (self.purpose, carried.id) {
-            (Purpose::Rehearse, SchemaId::Number(FIRST_LOCAL_ID..)) if carried.handover != Handover::AsReader => {
+            (Purpose::DryRun, SchemaId::Number(FIRST_LOCAL_ID..)) if carried.handover != Handover::AsReader => {
                 Ok(SchemaAnswer::SameId)
             }
             // The result is read back with the target's subject, where the source's id may mean something else.
-            (Purpose::Rehearse, _) => {
+            (Purpose::DryRun, _) => {
                 Ok(SchemaAnswer::Writing(self.local_writing(&carried.definition, carried.indexes.clone())))
             }
             (purpose, _) => carried::answer(self.client()?, purpose, codec, carried),

@@ -98,6 +98,6 @@ impl DeadLetterTopics {
     }
 
     fn translator(&self) -> Translator {
-        Translator::asking(self.registry.as_ref(), Purpose::Rehearse)
+        Translator::asking(self.registry.as_ref(), Purpose::DryRun)
     }
 }

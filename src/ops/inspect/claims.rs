@@ -9,16 +9,16 @@ use crate::store::objects::{ClaimCheck, ObjectStore};
 use crate::store::objects::{ObjectClient, ObjectError};
 use crate::stored::claim::Claim;
 
-pub struct Locker {
+pub struct ClaimStore {
     settings: ClaimCheck,
     client: ObjectClient,
     adoption: Once,
 }
 
-impl Locker {
-    pub fn new(settings: ClaimCheck) -> anyhow::Result<Locker> {
+impl ClaimStore {
+    pub fn new(settings: ClaimCheck) -> anyhow::Result<ClaimStore> {
         let client = ObjectClient::new(&settings.store)?;
-        Ok(Locker { client, settings, adoption: Once::new() })
+        Ok(ClaimStore { client, settings, adoption: Once::new() })
     }
 
     /// Stores a large value, and leaves a reference in its place. A record that is a reference already stays one.

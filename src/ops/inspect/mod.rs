@@ -5,7 +5,7 @@ mod log;
 mod record_line;
 mod translator;
 
-pub use claims::Locker;
+pub use claims::ClaimStore;
 pub use log::TopicLog;
 pub use record_line::{OwnedRecord, RecordLine};
 pub use translator::Translator;

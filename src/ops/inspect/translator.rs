@@ -29,7 +29,7 @@ impl Translator {
 
     /// Knows only the schemas that the topology names as files.
     pub fn without_registry() -> Self {
-        Translator::asking(None, Purpose::Rehearse)
+        Translator::asking(None, Purpose::DryRun)
     }
 
     pub fn catalog(&self) -> &Catalog {

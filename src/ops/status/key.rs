@@ -98,7 +98,7 @@ pub fn find_key(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64)) 
     let (survey, stage) = (&surveyor.survey()?, &surveyor.stage);
     let problems = survey.problems(stage);
     let report = KeyReport { stage: stage.name.clone(), belongs_in: BTreeMap::new(), found: Vec::new(), problems };
-    let (translator, heads) = (Translator::new(&surveyor.plan, Purpose::Rehearse), BTreeSet::new());
+    let (translator, heads) = (Translator::new(&surveyor.plan, Purpose::DryRun), BTreeSet::new());
     let mut search = KeySearch { surveyor, survey, key, translator, watch, searched: 0, heads, report };
     search.letters()?;
     for source in stage.source.topics.iter().filter(|source| survey.topics.contains_key(&source.name)) {

@@ -1,4 +1,4 @@
-//! How a stage is doing, from Kafka alone, so that it can be told with every copy down. Everything here blocks.
+//! How a stage is doing, from Kafka alone, so that it can be told with every instance down. Everything here blocks.
 
 mod backlog;
 mod key;

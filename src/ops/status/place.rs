@@ -82,7 +82,8 @@ impl InputPosition {
     /// The tiers of which no offset says any more how far the stage has read them. Beside a source offset, an empty
     /// one needs none.
     pub fn expired_tiers(&self) -> impl Iterator<Item = &Followed> {
-        let has_expired = self.basis != Basis::Start && self.offset_metadata.tiers.is_empty();
+        let is_ours = self.committed.as_ref().is_some_and(|it| OffsetMetadata::is_in(&it.metadata));
+        let has_expired = self.basis != Basis::Start && !is_ours;
         let is_empty = move |it: &Followed| self.committed.is_some() && it.extent.is_none_or(|it| it.first == it.end);
         self.followed.iter().filter(move |it| has_expired && !it.is_committed && !is_empty(it))
     }

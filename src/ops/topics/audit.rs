@@ -189,7 +189,7 @@ impl Findings {
             }
             Some(policy) if policy.contains("delete") => {
                 let message =
-                    format!("retention deletes rows of {name}, which only the copies that had them still find");
+                    format!("retention deletes rows of {name}, which only the instances that had them still find");
                 self.add(Severity::Warning, message, fix);
             }
             _ => {}
@@ -280,7 +280,7 @@ impl Findings {
             self.add(
                 Severity::Warning,
                 message,
-                format!("give it {}, so that a letter keeps its partition", source.partitions),
+                format!("give it {}, so that a dead letter keeps its partition", source.partitions),
             );
         }
     }

@@ -107,8 +107,8 @@ impl LocalStore {
         Ok(())
     }
 
-    /// Takes the sieve as far as `changes` changes have earned.
-    pub fn tend_sieve(&mut self, changes: usize, max_bytes: usize) -> Result<(), StoreError> {
+    /// Takes the Bloom filter as far as `changes` changes have earned.
+    pub fn tend_filter(&mut self, changes: usize, max_bytes: usize) -> Result<(), StoreError> {
         self.filter.fit(max_bytes, || self.tables.entries() + self.buffer.keys());
         let Some((from, mut left)) = self.filter.next_step(changes) else { return Ok(()) };
         let (mut filter, mut next) = (std::mem::take(&mut self.filter), None);

@@ -1,6 +1,6 @@
 //! A worker's stores on disk, each in a folder `<topic>/<partition>`.
 //!
-//! A store is a sieve, and a write buffer with its journal, in front of an LSM tree. The stores share fixed budgets
+//! A store is a Bloom filter, and a write buffer with its journal, in front of an LSM tree. The stores share fixed budgets
 //! for sieves, buffers and cache, and one compaction thread, so memory depends on neither their number nor their size.
 
 mod bloom_filter;
@@ -30,7 +30,7 @@ use crate::base::record::Partition;
 /// For all the write buffers together. It also bounds the journals, and so the time to open.
 const BUFFER_BYTES: usize = 20 << 20;
 /// In equal shares. It sifts well up to 25 million keys, and is given up from about 70 million.
-const SIEVE_BYTES: usize = 24 << 20;
+const BLOOM_FILTER_BYTES: usize = 24 << 20;
 /// No topic can have this name.
 const LOCK_FILE: &str = "@lock";
 
@@ -156,7 +156,7 @@ impl Store for DiskStore {
         let stores = lock(&self.disk.open).values().filter(|store| store.strong_count() > 0).count();
         let mut store = lock(&self.store);
         store.tables.health()?;
-        store.tend_sieve(count, SIEVE_BYTES / stores)
+        store.tend_filter(count, BLOOM_FILTER_BYTES / stores)
     }
 
     fn clear(&mut self) -> Result<(), StoreError> {

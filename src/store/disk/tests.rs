@@ -104,7 +104,7 @@ fn stores_behave_as_maps_through_flushes_merges_clearing_and_reopening() {
 }
 
 #[test]
-fn no_key_is_hidden_while_a_sieve_is_filled_or_replaced() {
+fn no_key_is_hidden_while_a_bloom_filter_is_filled_or_replaced() {
     let folder = TempDir::new().unwrap();
     let key = |id: u32| id.reverse_bits().to_be_bytes();
     let mut stored = 0;
@@ -120,7 +120,7 @@ fn no_key_is_hidden_while_a_sieve_is_filled_or_replaced() {
 }
 
 #[test]
-fn a_sieve_rules_out_most_absent_keys_within_its_bytes_or_else_none() {
+fn a_bloom_filter_rules_out_most_absent_keys_within_its_bytes_or_else_none() {
     let mut filter = BloomFilter::default();
     let ruled_out =
         |filter: &BloomFilter| (10_000..20_000_u32).filter(|id| filter.rules_out(&id.to_be_bytes())).count();

@@ -56,7 +56,7 @@ impl SharedTreeResources {
         Config::new(folder, versions, SequenceNumberCounter::default())
             .use_cache(self.cache.clone())
             .use_descriptor_table(Some(self.files.clone()))
-            // The last level has no filters: what gets past the sieve is mostly there.
+            // The last level has no filters: what gets past the Bloom filter is mostly there.
             .expect_point_read_hits(true)
             .filter_policy(FilterPolicy::all(FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(10.0))))
             .filter_block_pinning_policy(PinningPolicy::new([true, false]))

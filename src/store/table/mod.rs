@@ -1,4 +1,4 @@
-//! A compacted topic as rows by key. Its truth is the topic; a local store is a copy of all of its partitions.
+//! A compacted topic as rows by key. Its truth is the topic; a local store mirrors all of its partitions.
 
 mod cache;
 mod key;

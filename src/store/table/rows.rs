@@ -159,7 +159,7 @@ impl Rows {
         self.keeps_deletes = false;
     }
 
-    /// Whether it is a copy of the topic that has this id.
+    /// Whether it mirrors the topic that has this id.
     pub fn is_of(&self, topic_id: &str) -> bool {
         self.checkpoint.topic_id == table_row::identity(topic_id, &self.table.codecs.key)
     }

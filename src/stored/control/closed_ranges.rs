@@ -1,4 +1,4 @@
-//! The mark that some dead letters have been replayed or discarded. It commits with their replay records.
+//! The record that some dead letters have been replayed or discarded. It commits with their replay records.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct ClosedRanges {
     pub stage: String,
-    /// The one that holds the letters.
+    /// The one that holds the dead letters.
     pub topic: String,
     pub topic_id: String,
     pub partition: i32,
-    /// From an offset to before another, ascending and never empty. They may span markers and other stages' letters.
+    /// From an offset to before another, ascending and never empty. They may span markers and other stages' dead
+    /// letters.
     pub ranges: Vec<(i64, i64)>,
     pub letters: u64,
     #[serde(flatten)]

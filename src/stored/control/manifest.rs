@@ -32,7 +32,7 @@ pub struct Manifest {
     pub outbox: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub targets: Option<BTreeSet<String>>,
-    /// Every dead-letter topic that it has had, since a letter can be replayed from any of them.
+    /// Every dead-letter topic that it has had, since a dead letter can be replayed from any of them.
     #[serde(default, rename = "deadLetters", skip_serializing_if = "BTreeSet::is_empty")]
     pub dead_letters: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

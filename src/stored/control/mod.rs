@@ -45,7 +45,7 @@ pub struct Started {
 
 #[derive(Debug, thiserror::Error)]
 pub enum UnreadableControl {
-    #[error("it has format version {0}, from a newer onceflow; upgrade this copy")]
+    #[error("it has format version {0}, from a newer onceflow; upgrade this instance")]
     Newer(u32),
     #[error("a number in it is out of range; nothing but onceflow may write to this topic")]
     OutOfRange,

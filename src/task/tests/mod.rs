@@ -53,7 +53,7 @@ fn header<'a>(name: &'a str, value: &'a [u8]) -> Header<'a> {
 
 fn settle(stage: &Arc<Stage>, record: &Record<'_>) -> (Outcome, Effects) {
     let mut driver = TestDriver::new(stage, Partition::new("in", 2), NOW_MS);
-    let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::Rehearse));
+    let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::DryRun));
     driver.offer(record, &catalog);
     loop {
         match driver.next_event(&catalog) {

@@ -51,10 +51,10 @@ fn check(input: &[u8]) -> bool {
 
     value.and_then(envelope_from_json);
     Claim::carried(value, headers);
-    let outcome = (0..3).try_for_each(|lane| {
+    let outcome = (0..3).try_for_each(|at| {
         let mut run = Run::open(&STAGES[input.len() % 2], &[], Changes::new())?;
         run.status = [200, 503][input.len() / 2 % 2];
-        run.offer(lane, record).and_then(|()| run.wait(3_600_000))
+        run.offer(at, record).and_then(|()| run.wait(3_600_000))
     });
     assert!(matches!(outcome, Ok(()) | Err(Blocked::NewerRetry(_))), "{outcome:?}");
 

@@ -41,7 +41,7 @@ fn check_offset_metadata(metadata: &str) -> bool {
     assert!(offset_metadata.waiting() >= offset_metadata.held_records);
     let mut run = Run::open(&STAGE, &offset_metadata.tiers, Changes::new()).unwrap();
     run.status = 503;
-    [Input::SOURCE, 1, 2].into_iter().for_each(|lane| run.offer(lane, task::record("k", "7")).unwrap());
+    [Input::SOURCE, 1, 2].into_iter().for_each(|input| run.offer(input, task::record("k", "7")).unwrap());
     true
 }
 

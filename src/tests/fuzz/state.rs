@@ -76,8 +76,8 @@ pub fn work_on(stage: &Arc<Stage>, entries: Changes, waiting: u64) -> Result<(),
     let mut run = Run::open(stage, &[mark], entries)?;
     run.offer(Input::SOURCE, task::record("k", "7"))?;
     let release = release_block(&stage.id, &Partition::new("in", 2), 0);
-    let replay_lane = 1 + stage.source.topics[0].tiers.len();
-    run.offer(replay_lane, Record { headers: &Vec::from_iter(release.headers()), ..Record::default() })?;
+    let replays = 1 + stage.source.topics[0].tiers.len();
+    run.offer(replays, Record { headers: &Vec::from_iter(release.headers()), ..Record::default() })?;
     run.offer(Input::SOURCE, Record { timestamp: Some(NOW_MS + 600_000), ..task::record("j", "0.5") })?;
     run.wait(7_200_000)?;
     run.status = 503;

@@ -53,10 +53,10 @@ pub fn try_stage(stage: &Arc<Stage>) {
 
 impl Run {
     /// On partition 2. The first lanes after the source stand where `marks` say.
-    pub fn open(stage: &Arc<Stage>, marks: &[TierPosition], entries: Changes) -> Result<Run, Blocked> {
+    pub fn open(stage: &Arc<Stage>, positions: &[TierPosition], entries: Changes) -> Result<Run, Blocked> {
         let source = &stage.source.topics[0];
         let tiers = source.tiers.iter().chain([&source.replay]).enumerate().map(|(at, &output)| {
-            let (next, waiting) = marks.get(at).map_or((0, 0), |mark| (mark.next, mark.waiting));
+            let (next, waiting) = positions.get(at).map_or((0, 0), |mark| (mark.next, mark.waiting));
             TierPosition { topic: stage.topic(output).to_owned(), id: String::new(), next, waiting }
         });
         let start =
@@ -77,12 +77,12 @@ impl Run {
     }
 
     /// As the lane's next record.
-    pub fn offer(&mut self, lane: usize, record: Record<'_>) -> Result<(), Blocked> {
-        let record = Record { offset: self.task.lanes()[lane].read_to().0, ..record };
+    pub fn offer(&mut self, input: usize, record: Record<'_>) -> Result<(), Blocked> {
+        let record = Record { offset: self.task.lanes()[input].read_to().0, ..record };
         let (arena, catalog, tables, rules) = (&Bump::new(), &Catalog::default(), &self.tables, &self.rules);
         let context =
             Context { arena, now_ms: self.now_ms, catalog, tables, rules, missing_topics: &[], verdicts: None };
-        self.task.offer(lane, (&record, true), context, &mut Effects::default())?;
+        self.task.offer(input, (&record, true), context, &mut Effects::default())?;
         self.wait(0)
     }
 

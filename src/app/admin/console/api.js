@@ -27,7 +27,7 @@ export async function request(path, { change, signal = AbortSignal.timeout(PATIE
   if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
   const sent = change ? { method: "POST", body: JSON.stringify(change) } : {};
   const response = await fetch(`api/${path}`, { ...sent, headers, signal }).catch(() => {
-    throw new Error(`This copy does not answer.${change ? " The change may or may not have been made." : ""}`);
+    throw new Error(`This instance does not answer.${change ? " The change may or may not have been made." : ""}`);
   });
   if (response.ok) return response.json();
   if (response.status === 401) throw new Locked("The token was not accepted.");

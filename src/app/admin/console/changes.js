@@ -12,14 +12,14 @@ export function pauseButton({ topology, stage, change }) {
   const pause = {
     verb: "Pause",
     effects: [
-      "Every copy of this stage stops taking records, and so do copies that start later.",
+      "Every instance of this stage stops taking records, and so do instances that start later.",
       "Lag grows until it is resumed, and Kafka’s retention goes on deleting old records.",
     ],
   };
   const resume = {
     verb: "Resume",
     subject: `Paused because: ${stage.status?.paused}`,
-    effects: ["Every copy of this stage goes on from its last commit, with its waiting retries and replays."],
+    effects: ["Every instance of this stage goes on from its last commit, with its waiting retries and replays."],
   };
   const question = isPaused(stage.status) ? resume : pause;
   const path = `stages/${stage.name}/${question.verb.toLowerCase()}`;
@@ -28,22 +28,22 @@ export function pauseButton({ topology, stage, change }) {
 }
 
 /**
- * Replay and discard, of a cause's open letters or of one letter.
+ * Replay and discard, of a cause's open dead letters or of one dead letter.
  * @param {Scene} scene
  * @param {Cause | Letter} chosen
  */
 export function closeButtons({ topology, stage, change }, chosen) {
   const isCause = "count" in chosen;
   const [what, selection] = isCause
-    ? [counted(chosen.count, "letter"), { cause: chosen.id }]
-    : [`letter ${chosen.id}`, { letter: chosen.id }];
-  const others = isCause ? ["Letters of this cause that have come since they were counted are taken too."] : [];
+    ? [counted(chosen.count, "dead letter"), { cause: chosen.id }]
+    : [`dead letter ${chosen.id}`, { letter: chosen.id }];
+  const others = isCause ? ["Dead letters of this cause that have come since they were counted are taken too."] : [];
   const recorded = "Your name and reason are recorded. The work goes on if you close this page.";
   const replay = {
     verb: "Replay",
     effects: [
       `Each record goes through stage ${stage.name} once more, from its first step, so its calls are made again. Other readers of the source see nothing.`,
-      "A record that fails again becomes a new letter, so deploy the fix first.",
+      "A record that fails again becomes a new dead letter, so deploy the fix first.",
       ...(isPaused(stage.status) ? ["The stage is paused, so the records wait until it is resumed."] : []),
     ],
   };
@@ -51,7 +51,7 @@ export function closeButtons({ topology, stage, change }, chosen) {
     verb: "Discard",
     isFinal: true,
     effects: [
-      "Each record is given up, and is never processed. A key that waits behind its letter goes on without it.",
+      "Each record is given up, and is never processed. A key that waits behind its dead letter goes on without it.",
     ],
   };
   return [replay, discard].map(({ effects, ...question }) =>

@@ -1,4 +1,4 @@
-// Draws the topology, with this copy's rates on its edges and the group's backlog in its nodes.
+// Draws the topology, with this instance's rates on its edges and the group's backlog in its nodes.
 
 import { html, svg } from "./dom.js";
 import { rate, roughly } from "./format.js";
@@ -92,7 +92,7 @@ function sideLink(scene, { edge, from, to }) {
  */
 function stageNode(scene, box) {
   const stage = stageIn(scene, box);
-  const { tone, text } = stage ? stateOf(scene.overview, stage) : { tone: "plain", text: "Not run by this copy" };
+  const { tone, text } = stage ? stateOf(scene.overview, stage) : { tone: "plain", text: "Not run by this instance" };
   const [left, right] = [box.x + PADDING, box.x + box.width - PADDING];
   const lag = total(stage?.status, (it) => it.lag);
   const node = frame(

@@ -1,4 +1,4 @@
-// Turns a copy's running totals into rates and percentiles, and remembers them while the page is open.
+// Turns an instance's running totals into rates and percentiles, and remembers them while the page is open.
 
 /** @import { Live, Overview, PartitionStatus, StageStatus } from "./types.js" */
 
@@ -64,7 +64,7 @@ function between(before, after, seconds) {
     retries: rate("retries"),
     deadLetters: rate("deadLetters"),
   };
-  // Totals fall when the copy has been started again.
+  // Totals fall when the instance has been started again.
   if (!(seconds > 0) || Object.values(rates).some((it) => it < 0)) return {};
   const recent = percentiles(
     after.latencyBuckets.map(([bound, count], at) => [bound, count - (before.latencyBuckets[at]?.[1] ?? 0)]),

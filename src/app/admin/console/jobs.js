@@ -1,4 +1,4 @@
-// Shows the replays and discards that this copy is doing or has done.
+// Shows the replays and discards that this instance is doing or has done.
 
 import { html } from "./dom.js";
 import { count, counted } from "./format.js";
@@ -46,13 +46,13 @@ function jobNotice({ stage, action, by, done, total, receipt, error }, dismiss) 
   }
   if (!receipt) {
     const bar = html("progress", { "aria-label": words.doing, ...(total > 0 && { value: done, max: total }) });
-    return notice("plain", `${words.doing} letters of ${stage}, for ${by}.`, bar);
+    return notice("plain", `${words.doing} dead letters of ${stage}, for ${by}.`, bar);
   }
   const skipped = Object.entries(receipt.skipped).map(([why, number]) => ` Skipped ${count(number)}: ${why}.`);
   const tone = skipped.length > 0 || receipt.closed === 0 ? "warn" : "good";
   return notice(
     tone,
-    `${words.done} ${counted(receipt.closed, "letter")}`,
+    `${words.done} ${counted(receipt.closed, "dead letter")}`,
     dismiss,
     `of ${stage}, for ${by}.`,
     ...skipped,

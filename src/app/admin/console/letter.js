@@ -23,7 +23,7 @@ export function letterCards(scene, id) {
   const answer = scene.answers.to(`stages/${scene.stage.name}/letter?${new URLSearchParams({ id })}`);
   const detail = answer.value;
   const tools = detail?.letter.state === "open" ? closeButtons(scene, detail.letter) : [];
-  const failure = card({ title: `Letter ${id}`, tools }, whenAnswered(answer, facts));
+  const failure = card({ title: `Dead letter ${id}`, tools }, whenAnswered(answer, facts));
   if (!detail) return [failure];
   const record = html(
     "div",

@@ -26,7 +26,7 @@ export function lettersPage(scene, { cause, letter }) {
     const content = [name, open ? badge("bad", roughly(open)) : null];
     return { href: linkTo({ view: "letters", stage: name }), isCurrent: name === stage.name, content };
   });
-  const up = letter && cause ? { text: "← Letters of this cause", cause } : { text: "← All causes" };
+  const up = letter && cause ? { text: "← Dead letters of this cause", cause } : { text: "← All causes" };
   const back = (cause || letter) && html("a", { href: link(scene, { cause: up.cause }) }, up.text);
   const refresh = button("Refresh", () => answers.forget());
   const head = html("div", { class: "row" }, html("h1", {}, "Dead letters"), tabs("Stages", stages), toolbar(refresh));
@@ -60,16 +60,16 @@ function causesCard(scene) {
   const answer = summaryOf(scene);
   const summary = answer.value;
   const describe = (/** @type {Cause} */ cause) => {
-    const origin = [cause.class, cause.step, cause.kind !== "own" && `${cause.kind} letter`].filter(Boolean);
+    const origin = [cause.class, cause.step, cause.kind !== "own" && `${cause.kind} dead letter`].filter(Boolean);
     const message = html("a", { href: link(scene, { cause: cause.id }) }, cause.message || "No message");
     return html("div", {}, message, html("small", {}, origin.join(" · ")));
   };
   const list = whenAnswered(answer, ({ causes }) =>
     causes.length === 0
-      ? blank("No open letters", `Nothing of stage ${scene.stage.name} waits to be replayed or discarded.`)
+      ? blank("No open dead letters", `Nothing of stage ${scene.stage.name} waits to be replayed or discarded.`)
       : table(causes.slice(0, MAX_CAUSES), [
           { head: "Cause", cell: describe, class: "wide" },
-          { head: "Letters", cell: (it) => count(it.count), class: "number" },
+          { head: "Dead letters", cell: (it) => count(it.count), class: "number" },
           { head: "First seen", cell: (it) => when(it.firstSeen), class: "number" },
           { head: "Last seen", cell: (it) => when(it.lastSeen), class: "number" },
           { head: "Actions", cell: (it) => toolbar(...closeButtons(scene, it)), class: "number" },
@@ -85,7 +85,7 @@ function causesCard(scene) {
       summary.causes.length > MAX_CAUSES &&
         ` These are the largest ${MAX_CAUSES} of ${count(summary.causes.length)} causes.`,
     );
-  return card({ title: "Open letters by cause", scope: WHOLE_GROUP }, list, footer);
+  return card({ title: "Open dead letters by cause", scope: WHOLE_GROUP }, list, footer);
 }
 
 /**
@@ -100,9 +100,9 @@ function causeCard(scene, id) {
     html("a", { href: link(scene, { cause: id, letter: letter.id }) }, code(letter.id));
   const list = whenAnswered(answer, (letters) =>
     letters.length === 0
-      ? blank("No open letters have this cause", "They have been replayed or discarded, or Kafka has deleted them.")
+      ? blank("No open dead letters have this cause", "They have been replayed or discarded, or Kafka has deleted them.")
       : table(letters, [
-          { head: "Letter", cell: opener },
+          { head: "Dead letter", cell: opener },
           { head: "Key", cell: keyOf, class: "wide" },
           { head: "Attempts", cell: (it) => count(it.letter.attempts), class: "number" },
           { head: "Replays", cell: (it) => count(it.letter.replays), class: "number" },
@@ -113,8 +113,8 @@ function causeCard(scene, id) {
   const rest = cause && shown > 0 && shown < cause.count && `The first ${shown} of ${count(cause.count)}. `;
   return card(
     {
-      title: cause?.message || "Letters of one cause",
-      scope: cause && counted(cause.count, "open letter"),
+      title: cause?.message || "Dead letters of one cause",
+      scope: cause && counted(cause.count, "open dead letter"),
       tools: cause && closeButtons(scene, cause),
     },
     list,

@@ -34,7 +34,7 @@ async function poll() {
   const round = rounds;
   try {
     const signal = AbortSignal.timeout(PATIENCE_MS);
-    // After a failure, the copy may be back with another topology.
+    // After a failure, the instance may be back with another topology.
     /** @type {Topology} */
     const topology = (!trouble && known?.topology) || (await request("topology", { signal }));
     /** @type {Overview} */
@@ -80,7 +80,7 @@ function draw() {
   const { notReady, jobs } = known.overview;
   const news = [
     lost,
-    notReady && notice("warn", "This copy is not ready:", notReady),
+    notReady && notice("warn", "This instance is not ready:", notReady),
     ...stages.flatMap(warnings),
     ...jobNotices(jobs, draw),
   ];

@@ -5,7 +5,7 @@ import { html } from "./dom.js";
 import { count, counted, duration, rate, roughly } from "./format.js";
 import { graph } from "./graph.js";
 import { percentiles, total } from "./history.js";
-import { badge, blank, card, loading, THIS_COPY, table, terms, toolbar, WHOLE_GROUP } from "./parts.js";
+import { badge, blank, card, loading, THIS_INSTANCE, table, terms, toolbar, WHOLE_GROUP } from "./parts.js";
 import { plot } from "./plot.js";
 import { stateOf } from "./state.js";
 
@@ -18,7 +18,7 @@ export function overviewPage(scene) {
   const group = stage.status && `Group ${stage.status.group}, with ${counted(stage.status.members, "worker")}`;
   return [
     card(
-      { title: "Topology", scope: "Rates are this copy’s. Lag and open letters are the whole group’s." },
+      { title: "Topology", scope: "Rates are this instance’s. Lag and open dead letters are the whole group’s." },
       graph(scene),
     ),
     html(
@@ -37,7 +37,7 @@ export function overviewPage(scene) {
 /** @param {Scene} scene */
 function throughput({ history, stage: { name, live } }) {
   return card(
-    { title: "Throughput", scope: `${THIS_COPY}, since it started` },
+    { title: "Throughput", scope: `${THIS_INSTANCE}, since it started` },
     terms("figures", {
       Delivered: roughly(live.delivered),
       Filtered: roughly(live.filtered),
@@ -61,7 +61,7 @@ function throughput({ history, stage: { name, live } }) {
 function latency({ history, stage }) {
   const overall = percentiles(stage.live.latencyBuckets);
   return card(
-    { title: "Event to commit", scope: `${THIS_COPY}, since it started` },
+    { title: "Event to commit", scope: `${THIS_INSTANCE}, since it started` },
     terms("figures", { Median: duration(overall(0.5)), p95: duration(overall(0.95)), p99: duration(overall(0.99)) }),
     plot(
       history.of(stage.name),
@@ -83,7 +83,7 @@ function lag({ history, stage: { name, status } }) {
       "Oldest unread": duration(ages.length > 0 ? Math.max(...ages) : null),
       Retries: roughly(total(status, (it) => it.waitingRetries)),
       "Held keys": roughly(total(status, (it) => it.heldKeys)),
-      "Open letters": roughly(total(status, (it) => it.openLetters)),
+      "Open dead letters": roughly(total(status, (it) => it.openLetters)),
     }),
     plot(history.of(name), [{ name: "Lag", field: "lag", colour: "main" }], roughly),
   );
@@ -115,7 +115,7 @@ function partitions({ status, statusError }) {
     figure("Replays waiting", (it) => count(it.waitingReplays)),
     figure("Held keys", (it) => count(it.heldKeys)),
     ...(status.partitions.some((it) => it.windows) ? ofWindows : []),
-    figure("Open letters", (it) => count(it.openLetters)),
+    figure("Open dead letters", (it) => count(it.openLetters)),
   ]);
 }
 

@@ -8,7 +8,7 @@ import { html } from "./dom.js";
 
 /** @typedef {"good" | "warn" | "bad" | "plain"} Tone */
 
-export const THIS_COPY = "This copy";
+export const THIS_INSTANCE = "This instance";
 export const WHOLE_GROUP = "Whole group";
 
 /**

@@ -41,7 +41,7 @@ export function warnings({ name, live, status, statusError }) {
     live.breakerOpen &&
       notice(
         "bad",
-        `The breaker of ${name} is open in this copy.`,
+        `The breaker of ${name} is open in this instance.`,
         "Records wait until a probe of the service succeeds.",
       ),
     ...(status?.problems ?? []).map((problem) => notice("warn", `Stage ${name}:`, problem)),

@@ -8,7 +8,7 @@
  */
 
 /**
- * One copy's totals since it started.
+ * One instance's totals since it started.
  * @typedef {object} Live
  * @property {number} delivered
  * @property {number} filtered

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{DltStage, Selection, corrections, letters, rehearse, wait, watched};
+use super::{DltStage, Selection, corrections, counted_dead_letters, dry_run, wait, watched};
 use crate::app::cli::file::FileArgs;
 use crate::app::cli::{confirm, output};
 use crate::ops::dead_letters::{CloseRequest, CloseResult, DeadLetterId, Disposition};
@@ -31,16 +31,16 @@ pub struct CloseArgs {
 pub struct ReplayArgs {
     #[command(flatten)]
     close: CloseArgs,
-    /// The most letters a second; 0 for no limit
+    /// The most dead letters a second; 0 for no limit
     #[arg(long, default_value_t = CloseRequest::DEFAULT_RATE)]
     rate: u32,
     /// Leave this header out; may be given several times
     #[arg(long, value_name = "NAME")]
     drop_header: Vec<String>,
-    /// Replay the letters in this file, as `dlt export` printed and you corrected them
+    /// Replay the dead letters in this file, as `dlt export` printed and you corrected them
     #[arg(long, value_name = "FILE", conflicts_with = "ids")]
     from: Option<PathBuf>,
-    /// Also letters whose compensation was sent
+    /// Also dead letters whose compensation was sent
     #[arg(long)]
     include_compensated: bool,
     /// Return only when the stage has taken them
@@ -60,68 +60,72 @@ pub struct ReleaseArgs {
 }
 
 pub fn replay(args: &ReplayArgs) -> anyhow::Result<()> {
-    let (desk, mut order) = args.close.order(Disposition::Replay)?;
+    let (dlt, mut order) = args.close.order(Disposition::Replay)?;
     order.rate = Some(args.rate).filter(|&rate| rate > 0);
     order.dropped_headers.clone_from(&args.drop_header);
     order.include_compensated = args.include_compensated;
     if let Some(path) = &args.from {
-        corrections::read(path, &desk, &mut order)?;
+        corrections::read(path, &dlt, &mut order)?;
     }
     if args.close.dry_run {
-        return rehearse::run(&desk, &mut order, args.close.selection.json);
+        return dry_run::run(&dlt, &mut order, args.close.selection.json);
     }
-    let receipt = args.close.carry_out(&desk, &mut order)?;
+    let receipt = args.close.carry_out(&dlt, &mut order)?;
     if args.wait {
-        wait::until_taken(&desk)?;
+        wait::until_taken(&dlt)?;
     }
     args.close.report("replayed", &receipt)
 }
 
 pub fn discard(args: &CloseArgs) -> anyhow::Result<()> {
-    let (desk, mut order) = args.order(Disposition::Discard)?;
+    let (dlt, mut order) = args.order(Disposition::Discard)?;
     if args.dry_run {
-        return args.report("would discard", &watched(|watch| desk.office.preview(&mut order, watch, |_, _| Ok(())))?);
+        return args.report("would discard", &watched(|watch| dlt.office.preview(&mut order, watch, |_, _| Ok(())))?);
     }
-    args.report("discarded", &args.carry_out(&desk, &mut order)?)
+    args.report("discarded", &args.carry_out(&dlt, &mut order)?)
 }
 
 pub fn release(args: &ReleaseArgs) -> anyhow::Result<()> {
-    let desk = DltStage::open(&args.file)?;
+    let dlt = DltStage::open(&args.file)?;
     confirm::ask(&format!("Let the records that wait for {} go on without it?", args.record), args.yes)?;
-    desk.office.release(&args.record)?;
-    Ok(output::line(format_args!("stage `{}` will free the key that waits for {}", desk.stage.name, args.record))?)
+    dlt.office.release(&args.record)?;
+    Ok(output::line(format_args!("stage `{}` will free the key that waits for {}", dlt.stage.name, args.record))?)
 }
 
 impl CloseArgs {
     fn order(&self, action: Disposition) -> anyhow::Result<(DltStage, CloseRequest)> {
-        let (desk, filter) = self.selection.open()?;
+        let (dlt, filter) = self.selection.open()?;
         let mut order = CloseRequest::new(action, filter, &self.by, &self.reason);
         order.adopt = self.selection.adopt;
-        Ok((desk, order))
+        Ok((dlt, order))
     }
 
-    fn carry_out(&self, desk: &DltStage, order: &mut CloseRequest) -> anyhow::Result<CloseResult> {
+    fn carry_out(&self, dlt: &DltStage, order: &mut CloseRequest) -> anyhow::Result<CloseResult> {
         if !self.yes {
-            let preview = watched(|watch| desk.office.preview(order, watch, |_, _| Ok(())))?;
+            let preview = watched(|watch| dlt.office.preview(order, watch, |_, _| Ok(())))?;
             if preview.closed == 0 {
                 return Ok(preview);
             }
             let verb = if order.action == Disposition::Replay { "Replay" } else { "Discard" };
-            confirm::ask(&format!("{verb} {} of stage `{}`?", letters(preview.closed), desk.stage.name), false)?;
+            confirm::ask(
+                &format!("{verb} {} of stage `{}`?", counted_dead_letters(preview.closed), dlt.stage.name),
+                false,
+            )?;
         }
-        watched(|watch| desk.office.close(order, watch))
+        watched(|watch| dlt.office.close(order, watch))
     }
 
     fn report(&self, done: &str, receipt: &CloseResult) -> anyhow::Result<()> {
         if self.selection.json {
             return Ok(output::json_line(&json!({"letters": receipt.closed, "skipped": receipt.skipped}))?);
         }
-        output::line(format_args!("{done} {}", letters(receipt.closed)))?;
+        output::line(format_args!("{done} {}", counted_dead_letters(receipt.closed)))?;
         print_skipped(receipt)
     }
 }
 
 pub fn print_skipped(receipt: &CloseResult) -> anyhow::Result<()> {
     let mut each = receipt.skipped.iter();
-    Ok(each.try_for_each(|(why, &count)| output::line(format_args!("left {} open: {why}", letters(count))))?)
+    Ok(each
+        .try_for_each(|(why, &count)| output::line(format_args!("left {} open: {why}", counted_dead_letters(count))))?)
 }

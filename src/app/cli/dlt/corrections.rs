@@ -14,29 +14,29 @@ use crate::format::registry::Purpose;
 use crate::ops::dead_letters::{Amendment, CloseRequest, DeadLetterFilter, DeadLetterId};
 use crate::ops::inspect::{RecordLine, Translator};
 
-/// Limits the order to the file's letters, and gives it those that differ from what failed.
-pub fn read(path: &Path, desk: &DltStage, order: &mut CloseRequest) -> anyhow::Result<()> {
+/// Limits the order to the file's dead letters, and gives it those that differ from what failed.
+pub fn read(path: &Path, dlt: &DltStage, order: &mut CloseRequest) -> anyhow::Result<()> {
     let at = |line: usize| format!("nothing was replayed: {}, line {line}", path.display());
     let mut lines = BTreeMap::new();
     for (number, document) in input::json_documents(path)? {
         let (id, line) = document.and_then(|bytes| parse(&bytes)).with_context(|| at(number))?;
         if let Some((first, _)) = lines.insert(id.clone(), (number, line)) {
-            bail!("{}: the letter {id} is on line {first} too", at(number));
+            bail!("{}: the dead letter {id} is on line {first} too", at(number));
         }
     }
-    ensure!(!lines.is_empty(), "{} holds no letters", path.display());
+    ensure!(!lines.is_empty(), "{} holds no dead letters", path.display());
     order.filter.ids = lines.keys().cloned().collect();
     let named = DeadLetterFilter { ids: order.filter.ids.clone(), all: true, ..DeadLetterFilter::default() };
-    let mut translator = Translator::new(&desk.loaded.plan, Purpose::Write);
+    let mut translator = Translator::new(&dlt.loaded.plan, Purpose::Write);
     watched(|watch| {
-        desk.office.each_detail(&named, watch, |id, detail| {
+        dlt.office.each_detail(&named, watch, |id, detail| {
             let (number, line) = lines.remove(&id).expect("it was asked for");
             let is_whole = detail.0.letter.as_ref().is_some_and(|letter| letter.get("problem").is_none());
             let [key, value, headers] = line.likeness(&detail.0, Data::parse);
             let keeps = [key, value && is_whole];
             // An untouched record keeps its idempotency keys.
             if keeps != [true; 2] || !headers {
-                let codecs = desk.office.codecs(detail.0.topic.as_deref());
+                let codecs = dlt.office.codecs(detail.0.topic.as_deref());
                 let record = line.without(keeps).into_record(codecs, &mut translator).with_context(|| at(number))?;
                 order.corrections.insert(id, Amendment { record, keeps });
             }
@@ -44,14 +44,14 @@ pub fn read(path: &Path, desk: &DltStage, order: &mut CloseRequest) -> anyhow::R
         })
     })?;
     match lines.into_iter().min_by_key(|(_, (number, _))| *number) {
-        Some((id, (number, _))) => bail!("{}: stage `{}` has no dead letter {id}", at(number), desk.stage.name),
+        Some((id, (number, _))) => bail!("{}: stage `{}` has no dead letter {id}", at(number), dlt.stage.name),
         None => Ok(()),
     }
 }
 
 fn parse(document: &[u8]) -> anyhow::Result<(DeadLetterId, RecordLine)> {
     let mut line: RecordLine =
-        serde_json::from_slice(document).context("this is not a letter as `dlt export` prints it")?;
+        serde_json::from_slice(document).context("this is not a dead letter as `dlt export` prints it")?;
     let fields: BTreeMap<String, IgnoredAny> = serde_json::from_slice(document)?;
     ensure!(fields.contains_key("key"), "it has no `key`; write `null` for none");
     let letter = line.letter.take();

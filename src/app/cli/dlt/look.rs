@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::{DltStage, Selection, letters, watched};
+use super::{DltStage, Selection, counted_dead_letters, watched};
 use crate::app::cli::file::FileArgs;
 use crate::app::cli::{moment, output, table};
 use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter};
@@ -15,7 +15,7 @@ use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter};
 pub struct ListArgs {
     #[command(flatten)]
     selection: Selection,
-    /// Also letters that have been replayed or discarded
+    /// Also dead letters that have been replayed or discarded
     #[arg(long)]
     all: bool,
 }
@@ -24,7 +24,7 @@ pub struct ListArgs {
 pub struct ShowArgs {
     #[command(flatten)]
     list: ListArgs,
-    /// The most letters to show [default: those named, or else 1]
+    /// The most dead letters to show [default: those named, or else 1]
     #[arg(short = 'n', long)]
     limit: Option<usize>,
 }
@@ -39,16 +39,16 @@ pub struct HistoryArgs {
 }
 
 impl ListArgs {
-    /// A letter that is named is wanted, open or not.
+    /// A dead letter that is named is wanted, open or not.
     fn open(&self) -> anyhow::Result<(DltStage, DeadLetterFilter)> {
-        let (desk, filter) = self.selection.open()?;
-        Ok((desk, DeadLetterFilter { all: self.all || !filter.ids.is_empty(), ..filter }))
+        let (dlt, filter) = self.selection.open()?;
+        Ok((dlt, DeadLetterFilter { all: self.all || !filter.ids.is_empty(), ..filter }))
     }
 }
 
 pub fn list(args: &ListArgs) -> anyhow::Result<()> {
-    let (desk, filter) = args.open()?;
-    let summary = watched(|watch| desk.office.summary(&filter, watch))?;
+    let (dlt, filter) = args.open()?;
+    let summary = watched(|watch| dlt.office.summary(&filter, watch))?;
     if args.selection.json {
         return Ok(output::json_line(&summary)?);
     }
@@ -64,7 +64,7 @@ pub fn list(args: &ListArgs) -> anyhow::Result<()> {
     }
     for (count, what) in [(summary.ungrouped, "with further causes"), (summary.of_other_stages, "of other stages")] {
         if count > 0 {
-            output::line(format_args!("not listed: {} {what}", letters(count)))?;
+            output::line(format_args!("not listed: {} {what}", counted_dead_letters(count)))?;
         }
     }
     let (open, replayed, discarded) = (summary.open, summary.replayed, summary.discarded);
@@ -72,9 +72,9 @@ pub fn list(args: &ListArgs) -> anyhow::Result<()> {
 }
 
 pub fn show(args: &ShowArgs) -> anyhow::Result<()> {
-    let (desk, filter) = args.list.open()?;
-    let details = desk.office.page(&filter, args.limit.unwrap_or(filter.ids.len()))?;
-    ensure!(!details.is_empty(), "stage `{}` has no such dead letter", desk.stage.name);
+    let (dlt, filter) = args.list.open()?;
+    let details = dlt.office.page(&filter, args.limit.unwrap_or(filter.ids.len()))?;
+    ensure!(!details.is_empty(), "stage `{}` has no such dead letter", dlt.stage.name);
     for (at, detail) in details.iter().enumerate() {
         if args.list.selection.json {
             output::json_line(detail)?;
@@ -98,7 +98,7 @@ fn describe(DeadLetterDetail(line): &DeadLetterDetail) -> anyhow::Result<Vec<Vec
     let origin = line.topic.as_ref().zip(line.partition.zip(line.offset));
     let [key, value, headers] = line.texts()?;
     let rows = [
-        ("letter", field("id")),
+        ("dead letter", field("id")),
         ("state", field("state").map(|state| state + &closed)),
         ("kind", field("kind").filter(|kind| kind != "own")),
         ("record", origin.map(|(topic, (partition, offset))| format!("{topic}/{partition}@{offset}"))),
@@ -122,9 +122,9 @@ fn describe(DeadLetterDetail(line): &DeadLetterDetail) -> anyhow::Result<Vec<Vec
 }
 
 pub fn export(args: &ListArgs) -> anyhow::Result<()> {
-    let ((desk, filter), mut out) = (args.open()?, BufWriter::new(io::stdout().lock()));
+    let ((dlt, filter), mut out) = (args.open()?, BufWriter::new(io::stdout().lock()));
     watched(|watch| {
-        desk.office.each_detail(&filter, watch, |_, detail| {
+        dlt.office.each_detail(&filter, watch, |_, detail| {
             writeln!(out, "{}", output::printable(&serde_json::to_string(&detail)?))?;
             Ok(ControlFlow::Continue(()))
         })
@@ -140,7 +140,7 @@ pub fn history(args: &HistoryArgs) -> anyhow::Result<()> {
     }
     let mut rows = vec![["WHEN", "WHO", "WHAT", "WHY"].map(String::from).to_vec()];
     rows.extend(history.into_iter().map(|(it, count)| {
-        vec![moment::show(it.at), it.by, format!("{} {}", it.action.done(), letters(count)), it.reason]
+        vec![moment::show(it.at), it.by, format!("{} {}", it.action.done(), counted_dead_letters(count)), it.reason]
     }));
     Ok(table::print(&rows)?)
 }

@@ -2,8 +2,8 @@
 
 mod close;
 mod corrections;
+mod dry_run;
 mod look;
-mod rehearse;
 mod wait;
 
 use std::sync::Arc;
@@ -19,17 +19,17 @@ use crate::topology::Reach;
 pub enum DltCommand {
     /// Count the open dead letters by cause
     List(look::ListArgs),
-    /// Show letters in full: the record, the step that failed, and why
+    /// Show dead letters in full: the record, the step that failed, and why
     Show(look::ShowArgs),
-    /// Print one JSON line for each letter
+    /// Print one JSON line for each dead letter
     Export(look::ListArgs),
-    /// Send letters back to the stage that failed, each exactly once
+    /// Send dead letters back to the stage that failed, each exactly once
     Replay(close::ReplayArgs),
-    /// Close letters without replaying them
+    /// Close dead letters without replaying them
     Discard(close::CloseArgs),
     /// List who has replayed and discarded, when and why
     History(look::HistoryArgs),
-    /// Free a key that is held for a letter which retention has deleted
+    /// Free a key that is held for a dead letter which retention has deleted
     Release(close::ReleaseArgs),
 }
 
@@ -37,25 +37,25 @@ pub enum DltCommand {
 struct Selection {
     #[command(flatten)]
     file: FileArgs,
-    /// Only these letters, each as TOPIC/PARTITION@OFFSET
+    /// Only these dead letters, each as TOPIC/PARTITION@OFFSET
     #[arg(value_name = "LETTER")]
     ids: Vec<DeadLetterId>,
-    /// Only letters from this time on, such as 2026-03-01T10:00:00Z, or 2h for two hours ago
+    /// Only dead letters from this time on, such as 2026-03-01T10:00:00Z, or 2h for two hours ago
     #[arg(long, value_name = "TIME", value_parser = moment::parse)]
     since: Option<i64>,
-    /// Only letters from before this time
+    /// Only dead letters from before this time
     #[arg(long, value_name = "TIME", value_parser = moment::parse)]
     until: Option<i64>,
-    /// Only letters with this cause: its id in `dlt list`, or text in its class, step or message
+    /// Only dead letters with this cause: its id in `dlt list`, or text in its class, step or message
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     cause: Option<String>,
-    /// Only letters with this key
+    /// Only dead letters with this key
     #[arg(long)]
     key: Option<String>,
-    /// Only letters for which this expression over `value`, `key`, `headers` and `letter` holds
+    /// Only dead letters for which this expression over `value`, `key`, `headers` and `letter` holds
     #[arg(long = "where", value_name = "EXPR")]
     condition: Option<String>,
-    /// Take the letters of Spring Kafka, Kafka Streams and Kafka Connect too
+    /// Take the dead letters of Spring Kafka, Kafka Streams and Kafka Connect too
     #[arg(long)]
     adopt: bool,
     /// Read this topic in place of the stage's dead-letter topic
@@ -66,7 +66,7 @@ struct Selection {
     json: bool,
 }
 
-/// A stage's letters, and the way to them.
+/// A stage's dead letters, and the way to them.
 struct DltStage {
     loaded: Loaded,
     stage: Arc<Stage>,
@@ -102,12 +102,12 @@ impl Selection {
         let compile = |source| Condition::compile(source, file::environment());
         let condition =
             self.condition.as_deref().map(compile).transpose().map_err(|why| Usage(format!("--where: {why}")))?;
-        let mut desk = DltStage::open(&self.file)?;
+        let mut dlt = DltStage::open(&self.file)?;
         if let Some(topic) = &self.topic {
-            desk.office.look_in(topic)?;
+            dlt.office.look_in(topic)?;
         }
         let (cause, key, ids) = (self.cause.clone(), self.key.clone(), self.ids.clone());
-        Ok((desk, DeadLetterFilter { since: self.since, until: self.until, cause, key, condition, ids, all: false }))
+        Ok((dlt, DeadLetterFilter { since: self.since, until: self.until, cause, key, condition, ids, all: false }))
     }
 }
 
@@ -120,6 +120,6 @@ fn watched<T>(work: impl FnOnce(&mut dyn FnMut(ScanProgress)) -> T) -> T {
     })
 }
 
-fn letters(count: u64) -> String {
-    format!("{count} letter{}", if count == 1 { "" } else { "s" })
+fn counted_dead_letters(count: u64) -> String {
+    super::output::counted(count, "dead letter")
 }

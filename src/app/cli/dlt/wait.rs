@@ -32,8 +32,8 @@ pub fn until_taken(DltStage { loaded, stage, cluster, .. }: &DltStage) -> anyhow
         {
             let offset_metadata =
                 OffsetMetadata::decode(committed.as_ref().map_or("", |Committed { metadata, .. }| metadata))?;
-            let mark = offset_metadata.tiers.iter().find(|mark| *mark.topic == *replay.topic);
-            left += (end.0 - mark.map_or(0, |mark| mark.next)).max(0) as u64;
+            let tier = offset_metadata.tiers.iter().find(|tier| *tier.topic == *replay.topic);
+            left += (end.0 - tier.map_or(0, |tier| tier.next)).max(0) as u64;
         }
         if left == 0 {
             return Ok(());
@@ -41,14 +41,14 @@ pub fn until_taken(DltStage { loaded, stage, cluster, .. }: &DltStage) -> anyhow
         control.catch_up_to_stable()?;
         if let Some(pause) = control.pause(stage) {
             bail!(
-                "the letters are sent, and wait for `onceflow resume`: the stage is paused: {}",
+                "the dead letters are sent, and wait for `onceflow resume`: the stage is paused: {}",
                 output::printable(&pause.reason)
             );
         }
         if left != bar.position() {
             moved = Instant::now();
         } else if moved.elapsed() >= HINT_AFTER {
-            tracing::info!(left, "the letters are sent, and wait for a copy of the stage to take them");
+            tracing::info!(left, "the dead letters are sent, and wait for an instance of the stage to take them");
             moved = Instant::now();
         }
         bar.set_position(left);

@@ -1,8 +1,8 @@
 //! What `try` and `test` share: the tasks that `run` uses, on one clock that moves when told to, with a script in
 //! place of the services that they call.
 
+mod fakes;
 mod happening;
-mod keepsakes;
 mod secrets;
 mod tables;
 
@@ -24,7 +24,7 @@ use crate::plan::Stage;
 use crate::store::table::Rows;
 use crate::stored::replay::replay_block;
 use crate::task::{Event, Outcome, Settled, TestDriver, Ticket};
-use keepsakes::Keepsakes;
+use fakes::FakeServices;
 
 pub struct DryRun<'s> {
     /// In flow order.
@@ -32,14 +32,14 @@ pub struct DryRun<'s> {
     pub translator: Translator,
     pub script: Script<'s>,
     /// Under `hold_key`, no record is to wait behind an earlier one's dead letter.
-    pub releases_letters: bool,
+    pub releases_dead_letters: bool,
     /// For each stage, by topic. A reader's schema would hide fields, so records are read as they were written.
     shown_as: Vec<HashMap<String, Codecs>>,
-    seats: BTreeMap<SeatId, DryTask>,
+    tasks: BTreeMap<DryTaskId, DryTask>,
     /// Replies on their way, by the time of their arrival.
-    delayed: BTreeMap<(i64, SeatId, Ticket), Reply>,
-    keepsakes: Keepsakes,
-    /// For each stage. Its seats share them.
+    delayed: BTreeMap<(i64, DryTaskId, Ticket), Reply>,
+    fakes: FakeServices,
+    /// For each stage. Its tasks share them.
     tables: Vec<Rc<RefCell<Vec<Rows>>>>,
     /// Those of the tables that are on disk. They go last.
     folders: Vec<tempfile::TempDir>,
@@ -47,7 +47,7 @@ pub struct DryRun<'s> {
 }
 
 /// The places of a stage and of one of its sources, and a partition.
-type SeatId = (usize, usize, i32);
+type DryTaskId = (usize, usize, i32);
 
 struct DryTask {
     driver: TestDriver,
@@ -61,16 +61,16 @@ impl<'s> DryRun<'s> {
         let as_written = |codecs: &Codecs| (codecs.value.topic.clone(), codecs.with(|codec| codec.reader = None));
         let shown_as = stages.iter().map(|stage| stage.codecs().map(as_written).collect()).collect();
         let tables = stages.iter().map(|stage| Rc::new(RefCell::new(Rows::in_memory(&stage.tables)))).collect();
-        let (seats, delayed, keepsakes, folders) = Default::default();
+        let (tasks, delayed, fakes, folders) = Default::default();
         DryRun {
             stages,
             translator,
             script,
-            releases_letters: false,
+            releases_dead_letters: false,
             shown_as,
-            seats,
+            tasks,
             delayed,
-            keepsakes,
+            fakes,
             tables,
             folders,
             now_ms,
@@ -105,7 +105,7 @@ impl<'s> DryRun<'s> {
 
     /// Whether a step has looked at its state since the last call.
     pub fn take_state_reads(&mut self) -> bool {
-        self.seats.values_mut().fold(false, |any, seat| any | seat.driver.take_state_reads())
+        self.tasks.values_mut().fold(false, |any, task| any | task.driver.take_state_reads())
     }
 
     fn offer(&mut self, record: &OwnedRecord, is_window: bool) {
@@ -115,47 +115,50 @@ impl<'s> DryRun<'s> {
                 continue;
             };
             let partition = record.partition.unwrap_or(0);
-            let seat = self.seats.entry((at, source, partition)).or_insert_with(|| {
+            let task = self.tasks.entry((at, source, partition)).or_insert_with(|| {
                 let mut driver = TestDriver::new(stage, Partition::new(&sources[source].name, partition), self.now_ms);
                 driver.tables = Rc::clone(&self.tables[at]);
                 DryTask { driver, unsettled: BTreeMap::new(), has_outage: false }
             });
-            let offset = record.offset.unwrap_or(0).max(seat.driver.task().lanes()[0].read_to().0);
+            let offset = record.offset.unwrap_or(0).max(task.driver.task().lanes()[0].read_to().0);
             let (timestamp, headers) = (record.timestamp.or(Some(self.now_ms)), &Vec::from_iter(record.headers()));
             let (key, value) = (record.key.as_deref(), record.value.as_deref());
             let (offered, catalog) = (Record { offset, timestamp, key, value, headers }, self.translator.catalog());
             if is_window {
-                let block = replay_block(&stage.id, seat.driver.task().partition(), &offered, 1, None, true);
+                let block = replay_block(&stage.id, task.driver.task().partition(), &offered, 1, None, true);
                 let headers = &Vec::from_iter(record.headers().chain(block.headers()));
-                seat.driver.offer_errand(&Record { headers, ..offered }, catalog);
+                task.driver.offer_errand(&Record { headers, ..offered }, catalog);
             } else {
-                seat.driver.offer(&offered, catalog);
+                task.driver.offer(&offered, catalog);
             }
-            seat.unsettled.insert(offset, Rc::new(record.clone()));
+            task.unsettled.insert(offset, Rc::new(record.clone()));
         }
     }
 
     /// Does the next piece of work that needs no time, and says what came of it. Empty if there is none.
     pub fn step(&mut self) -> Result<Vec<Happening>, RegistryError> {
         // Later stages first, so that a record is followed to its end.
-        for id in Vec::from_iter(self.seats.keys().rev().copied()) {
-            let seat = self.seats.get_mut(&id).expect("it was just listed");
-            let event = self.translator.with_catalog(|catalog| seat.next_news(catalog))?;
-            let mut happenings = Vec::from_iter(seat.new_outage(id.0));
+        for id in Vec::from_iter(self.tasks.keys().rev().copied()) {
+            let task = self.tasks.get_mut(&id).expect("it was just listed");
+            let event = self.translator.with_catalog(|catalog| task.next_news(catalog))?;
+            let mut happenings = Vec::from_iter(task.new_outage(id.0));
             match event {
                 Some(Event::Settled(settled, effects)) => {
-                    if self.releases_letters && settled.id >= 0 && matches!(settled.outcome, Outcome::DeadLetter(..)) {
-                        seat.driver.release(settled.id, self.translator.catalog());
+                    if self.releases_dead_letters
+                        && settled.id >= 0
+                        && matches!(settled.outcome, Outcome::DeadLetter(..))
+                    {
+                        task.driver.release(settled.id, self.translator.catalog());
                     }
                     // A window's result has come from no one record.
                     let topic = Some(self.stages[id.0].source.topics[id.1].name.clone());
-                    let input = seat
+                    let input = task
                         .unsettled
                         .get(&settled.id)
                         .cloned()
                         .unwrap_or_else(|| Rc::new(OwnedRecord { topic, ..OwnedRecord::default() }));
                     if happening::is_final(&settled.outcome) {
-                        seat.unsettled.remove(&settled.id);
+                        task.unsettled.remove(&settled.id);
                     }
                     for what in happening::of_settlement(self.stage(id.0), settled.outcome, &effects) {
                         if let Some(record) = what.published() {
@@ -163,17 +166,14 @@ impl<'s> DryRun<'s> {
                             _ = self.put_row(record)?;
                             self.send(record);
                         }
-                        let what = if let What::Output(record) = what {
-                            What::Output(self.keepsakes.whole(record))
-                        } else {
-                            what
-                        };
+                        let what =
+                            if let What::Output(record) = what { What::Output(self.fakes.whole(record)) } else { what };
                         happenings.push(Happening { stage: id.0, input: Rc::clone(&input), what });
                     }
                 }
-                Some(Event::Call(ticket, request)) => match self.keepsakes.reply(&self.stages[id.0], &request) {
+                Some(Event::Call(ticket, request)) => match self.fakes.reply(&self.stages[id.0], &request) {
                     Some(reply) => {
-                        seat.driver.reply(ticket, reply);
+                        task.driver.reply(ticket, reply);
                         return Ok(happenings.into_iter().chain(self.step()?).collect());
                     }
                     None => happenings.push(self.call(id, ticket, request)?),
@@ -187,10 +187,10 @@ impl<'s> DryRun<'s> {
         Ok(Vec::new())
     }
 
-    fn call(&mut self, id: SeatId, ticket: Ticket, request: CallRequest) -> Result<Happening, RegistryError> {
-        let (stage, seat) = (self.stage(id.0), &self.seats[&id]);
-        let input = Rc::clone(&seat.unsettled[&seat.driver.caller(ticket).expect("the call is under way")]);
-        let (codec, called_ms) = (self.codecs(id.0, &input).key, seat.driver.now_ms());
+    fn call(&mut self, id: DryTaskId, ticket: Ticket, request: CallRequest) -> Result<Happening, RegistryError> {
+        let (stage, task) = (self.stage(id.0), &self.tasks[&id]);
+        let input = Rc::clone(&task.unsettled[&task.driver.caller(ticket).expect("the call is under way")]);
+        let (codec, called_ms) = (self.codecs(id.0, &input).key, task.driver.now_ms());
         let key = self.translator.show(&codec, input.key.as_deref(), &Vec::from_iter(input.headers()))?;
         let key = key.json.and_then(|json| Data::parse(json.get().as_bytes())).unwrap_or(Data::Null);
         let has_key = |wanted: &Data| wanted.sorted() == key.sorted() || wanted.spelling() == key.spelling();
@@ -203,7 +203,7 @@ impl<'s> DryRun<'s> {
         };
         let what = match self.script.answer(&asked) {
             Some((reply, delay)) => {
-                self.keepsakes.note(stage, &call.request, &reply);
+                self.fakes.note(stage, &call.request, &reply);
                 self.delayed.insert((called_ms + delay.as_millis() as i64, id, ticket), reply);
                 self.deliver_replies();
                 What::Call(call)
@@ -216,49 +216,49 @@ impl<'s> DryRun<'s> {
     fn deliver_replies(&mut self) {
         while let Some(due) = self.delayed.first_entry().filter(|first| first.key().0 <= self.now_ms) {
             let ((_, id, ticket), reply) = due.remove_entry();
-            self.seats.get_mut(&id).expect("a seat stays").driver.reply(ticket, reply);
+            self.tasks.get_mut(&id).expect("a task stays").driver.reply(ticket, reply);
         }
     }
 
     pub fn set_clock(&mut self, now_ms: i64) {
         self.now_ms = now_ms;
-        self.seats.values_mut().for_each(|seat| seat.driver.set_clock(now_ms));
+        self.tasks.values_mut().for_each(|task| task.driver.set_clock(now_ms));
         self.deliver_replies();
     }
 
     /// No more records will come.
     pub fn close_windows(&mut self) {
-        self.seats.values_mut().for_each(|seat| seat.driver.close_windows());
+        self.tasks.values_mut().for_each(|task| task.driver.close_windows());
     }
 
     /// When the next thing of any kind is due.
     pub fn next_timer_ms(&self) -> Option<i64> {
         let reply = self.delayed.keys().next().map(|(due_ms, ..)| *due_ms);
-        self.seats.values().filter_map(|seat| seat.driver.next_timer_ms()).chain(reply).min()
+        self.tasks.values().filter_map(|task| task.driver.next_timer_ms()).chain(reply).min()
     }
 
     /// Whether a record waits out a pause between attempts, or for the breaker's verdict.
     pub fn waits_in_place(&self) -> bool {
-        self.seats.values().any(|seat| seat.driver.next_in_place_ms().is_some())
+        self.tasks.values().any(|task| task.driver.next_in_place_ms().is_some())
     }
 
     pub fn is_settled(&self) -> bool {
-        self.seats.values().all(|seat| seat.unsettled.is_empty())
+        self.tasks.values().all(|task| task.unsettled.is_empty())
     }
 
     /// What keeps the one record that is under way waiting, if it is an outage.
     pub fn outage(&self) -> Option<Happening> {
-        self.seats.iter().find_map(|(id, seat)| seat.outage(id.0))
+        self.tasks.iter().find_map(|(id, task)| task.outage(id.0))
     }
 
     /// Lets go of the one record that is under way. Returns the calls that it was still to make.
     pub fn abandon(&mut self) -> Vec<ShownCall> {
         self.delayed.clear();
-        let Some((id, seat)) = self.seats.iter_mut().find(|(_, seat)| !seat.unsettled.is_empty()) else {
+        let Some((id, task)) = self.tasks.iter_mut().find(|(_, task)| !task.unsettled.is_empty()) else {
             return Vec::new();
         };
-        seat.unsettled.clear();
-        seat.driver.abandon().into_iter().map(|request| ShownCall::new(&self.stages[id.0], request)).collect()
+        task.unsettled.clear();
+        task.driver.abandon().into_iter().map(|request| ShownCall::new(&self.stages[id.0], request)).collect()
     }
 }
 

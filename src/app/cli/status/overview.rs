@@ -21,8 +21,8 @@ const HEADING: [&str; 11] = [
     "REPLAYS",
     "HELD KEYS",
     "HELD",
-    "LETTERS",
-    "OLDEST LETTER",
+    "DEAD LETTERS",
+    "OLDEST DEAD LETTER",
 ];
 
 pub fn print(status: &StageStatus) -> io::Result<()> {

@@ -96,7 +96,7 @@ impl Fact {
 
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let headers = headers.iter().map(|it| (text(it.name), it.value.map(text).map_or(Data::Null, Data::Text)));
-        // A letter's own headers say no more than its other fields do.
+        // A dead letter's own headers say no more than its other fields do.
         let is_letter = self.kind == ExpectationKind::DeadLetter;
         self.add("headers", Data::of_headers(headers)).is_telling &= !is_letter;
         Ok(())

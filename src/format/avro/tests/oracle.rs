@@ -94,16 +94,16 @@ fn random_datums_decode_and_encode_as_the_library_does() {
     for seed in 0..600 {
         let (mut rng, arena) = (Rng::with_seed(seed), Bump::new());
         let text = random::any_schema(&mut rng).to_string();
-        let (ours, theirs, twin) = (schema(&text), their_schema(&text), parse_strictly(&text));
+        let (ours, theirs, strict) = (schema(&text), their_schema(&text), parse_strictly(&text));
         let (decoder, datum) = (AvroDecoder::new(&ours, None).unwrap(), random::datum(&mut rng, &ours));
         let value = decoder.decode(&datum, &arena).unwrap();
         assert!(agree(value, &their_value(&theirs, &datum)), "seed {seed}");
         assert_eq!(encode(&ours, value).unwrap(), datum, "seed {seed}");
 
-        let afresh = encode(&twin, value).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let afresh = encode(&strict, value).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         assert!(agree(decoder.decode(&afresh, &arena).unwrap(), &their_value(&theirs, &afresh)), "seed {seed}");
         assert_eq!(numbers_by_value(decoder.decode(&afresh, &arena).unwrap()), numbers_by_value(value), "seed {seed}");
-        let resolving = AvroDecoder::new(&ours, Some(&twin)).unwrap();
+        let resolving = AvroDecoder::new(&ours, Some(&strict)).unwrap();
         assert_eq!(as_json(resolving.decode(&datum, &arena).unwrap()), as_json(value), "seed {seed}");
         for length in 0..datum.len().min(40) {
             assert!(decoder.decode(&datum[..length], &arena).is_err(), "seed {seed}");

@@ -44,7 +44,7 @@ fn written(envelope: &str, variant: &str) -> String {
     }
 
     let (arena, rules) = (Bump::new(), vec![TopicRules::NONE; home.stage.outputs.len()]);
-    let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::Rehearse));
+    let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::DryRun));
     loop {
         let context = Context {
             arena: &arena,

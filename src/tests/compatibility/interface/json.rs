@@ -13,7 +13,7 @@ const PUBLIC: [(&str, &[&str]); 21] = [
     ("check", &["app/cli/check.rs", "ops/topics/audit.rs"]),
     ("database", &["app/cli/database.rs"]),
     ("dev", &["app/cli/dev.rs"]),
-    ("dlt dry run", &["app/cli/dlt/rehearse.rs"]),
+    ("dlt dry run", &["app/cli/dlt/dry_run.rs"]),
     ("dlt history", &["app/cli/dlt/look.rs"]),
     ("dlt list", &["ops/dead_letters/summary.rs"]),
     ("dlt replay and discard", &["app/cli/dlt/close.rs", "ops/dead_letters/order.rs"]),

@@ -7,14 +7,14 @@ use crate::ops::inspect::OwnedRecord;
 use crate::plan::{Callee, Stage};
 
 #[derive(Default)]
-pub struct Keepsakes {
+pub struct FakeServices {
     /// By checksum.
     objects: HashMap<[u8; 32], Vec<u8>>,
     /// By stage, step and id.
     marks: HashMap<(String, usize, String), HttpResponse>,
 }
 
-impl Keepsakes {
+impl FakeServices {
     /// `None` if it is for the script to answer.
     pub fn reply(&mut self, stage: &Stage, request: &CallRequest) -> Option<Reply> {
         let body = match &request.ask {

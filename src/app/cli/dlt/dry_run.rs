@@ -1,4 +1,4 @@
-//! `dlt replay --dry-run`: today's topology on the letters, with no writes and no calls.
+//! `dlt replay --dry-run`: today's topology on the dead letters, with no writes and no calls.
 
 use std::collections::BTreeMap;
 use std::slice;
@@ -6,7 +6,7 @@ use std::slice;
 use serde_json::json;
 
 use super::close::print_skipped;
-use super::{DltStage, letters, watched};
+use super::{DltStage, counted_dead_letters, watched};
 use crate::app::cases::Script;
 use crate::app::cli::dry_run::{DryRun, What};
 use crate::app::cli::{output, table};
@@ -30,14 +30,14 @@ struct Forecast {
     may_fail: Causes,
 }
 
-pub fn run(desk: &DltStage, order: &mut CloseRequest, as_json: bool) -> anyhow::Result<()> {
-    let translator = Translator::new(&desk.loaded.plan, Purpose::Rehearse);
-    let mut run = DryRun::new(slice::from_ref(&desk.stage), translator, Script::new(&[]), now_ms());
-    run.releases_letters = true;
-    (0..desk.stage.tables.len()).try_for_each(|table| run.load_table(&desk.loaded, table))?;
+pub fn run(dlt: &DltStage, order: &mut CloseRequest, as_json: bool) -> anyhow::Result<()> {
+    let translator = Translator::new(&dlt.loaded.plan, Purpose::DryRun);
+    let mut run = DryRun::new(slice::from_ref(&dlt.stage), translator, Script::new(&[]), now_ms());
+    run.releases_dead_letters = true;
+    (0..dlt.stage.tables.len()).try_for_each(|table| run.load_table(&dlt.loaded, table))?;
     let mut forecast = Forecast::default();
     let receipt = watched(|watch| {
-        desk.office.preview(order, watch, |record, is_window| forecast.follow(&mut run, &record, is_window))
+        dlt.office.preview(order, watch, |record, is_window| forecast.follow(&mut run, &record, is_window))
     })?;
     let Forecast { pass, filtered, reach_a_call, fail, depend_on_state, may_fail } = forecast;
     let failing: u64 = fail.values().map(|(_, count)| count).sum();
@@ -52,7 +52,7 @@ pub fn run(desk: &DltStage, order: &mut CloseRequest, as_json: bool) -> anyhow::
             "dependOnState": depend_on_state, "possibleCauses": possible_causes,
         }))?);
     }
-    output::line(format_args!("would replay {}", letters(receipt.closed)))?;
+    output::line(format_args!("would replay {}", counted_dead_letters(receipt.closed)))?;
     let row = |count: u64, what: &str| (count > 0).then(|| vec![format!("  {count}"), what.to_owned()]);
     let of_causes = |causes: Causes, verb: &'static str| {
         let causes = causes.into_iter();
