@@ -7,7 +7,7 @@ mod versions;
 
 use super::library;
 use super::rig::Rig;
-use crate::task::Written;
+use crate::task::effects::Written;
 use crate::tests::compatibility::{plan, stored};
 
 /// `stage` has the entries of a flow mapping. The file's hash is in what is stored, so its text must stay as it is.
