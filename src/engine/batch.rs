@@ -36,7 +36,7 @@ pub struct Batch {
 /// An input record that has effects.
 pub struct BatchInput {
     /// Its task's place among the worker's.
-    pub seat: usize,
+    pub slot: usize,
     /// [`Settled::id`].
     pub id: i64,
     /// The form of its dead letter, if it has one.
@@ -53,7 +53,7 @@ pub struct Sealed<G> {
 
 /// A task that a transaction touches.
 pub struct Moved {
-    pub seat: usize,
+    pub slot: usize,
     partition: Partition,
     pub position: Position,
     /// Those that it has got further in.
@@ -61,11 +61,11 @@ pub struct Moved {
 }
 
 impl Moved {
-    pub fn new(seat: usize, partition: Partition, before: Option<&Position>, position: Position) -> Moved {
+    pub fn new(slot: usize, partition: Partition, before: Option<&Position>, position: Position) -> Moved {
         let known = before.map_or(&[][..], |before| &before.offset_metadata.tiers);
         let has_moved = |tier: &&TierPosition| !known.iter().any(|old| old.id == tier.id && old.next == tier.next);
         let tiers = position.offset_metadata.tiers.iter().filter(has_moved).cloned().collect();
-        Moved { seat, partition, position, tiers }
+        Moved { slot, partition, position, tiers }
     }
 
     /// The tiers get offsets of their own too, so that other tools see their lag.
@@ -84,7 +84,7 @@ impl Batch {
     #[inline]
     pub fn note(
         &mut self,
-        seat: usize,
+        slot: usize,
         partition: &Partition,
         first: usize,
         Settled { id, timestamp, outcome, state_bytes, is_replay }: Settled,
@@ -115,7 +115,7 @@ impl Batch {
             Outcome::Closed => self.tally.windows += 1,
         }
         if self.effects.len() > first {
-            self.inputs.push(BatchInput { seat, id, letter, effects: first as u32..self.effects.len() as u32 });
+            self.inputs.push(BatchInput { slot, id, letter, effects: first as u32..self.effects.len() as u32 });
         }
     }
 

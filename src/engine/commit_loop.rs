@@ -92,7 +92,7 @@ impl<H: CommitHost<Producer = P>, P: Produce> CommitLoop<H, P> {
         match &result {
             Err(CommitError::Fatal(cause)) => return Err(cause.clone().into()),
             Err(CommitError::Fenced(_)) => self.note_fence(now)?,
-            Ok(()) | Err(CommitError::Refused { .. } | CommitError::InDoubt(_)) => {}
+            Ok(()) | Err(CommitError::Refused { .. } | CommitError::InDoubt(_) | CommitError::StaleGeneration(_)) => {}
         }
         // After any failure the worker waits for `Ready`, even if no transaction has begun.
         let ready = result.is_ok() && self.session.is_open();

@@ -1,4 +1,4 @@
-//! Everything outside a worker: the clock, Kafka, services and the disk. [`Live`](super::live::Live) is the real
+//! Everything outside a worker: the clock, Kafka, services and the disk. [`KafkaHost`](super::live::KafkaHost) is the real
 //! thing, and the simulator has a model of it, so that both run the same worker.
 
 use std::sync::mpsc::Receiver;
@@ -13,7 +13,7 @@ use super::opening::{Openings, TableLogs};
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::call::{CallRequest, Reply};
 use crate::engine::metrics::Pulse;
-use crate::kafka::{Coverage, Fetch, MemberMetadata, Rebalance};
+use crate::kafka::{Coverage, Fetch, MemberCommand, MemberEvent, MemberMetadata};
 use crate::store::{Store, StoreError};
 use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
@@ -48,16 +48,12 @@ pub trait GroupClient {
     /// What the broker checks a transaction's offsets against.
     type Generation;
 
-    /// The group waits for `acknowledge` before it goes on.
-    fn group_change(&mut self) -> Result<Option<Rebalance>, EngineError>;
-    /// Answers the last change, if that has not been done.
-    fn acknowledge(&mut self) -> Result<(), EngineError>;
-    /// As of this instant. It advances in the background.
-    fn standing(&self) -> Option<MemberMetadata<Self::Generation>>;
+    fn poll_group(&mut self, wait: Duration) -> Result<Option<MemberEvent>, EngineError>;
+    fn tell_group(&mut self, command: MemberCommand) -> Result<(), EngineError>;
+    /// This is the client's as of this instant. It advances in the background.
+    fn metadata(&self) -> Option<MemberMetadata<Self::Generation>>;
     /// Finds in the background whether every source partition has an owner.
     fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError>;
-    /// Gives up every partition, with no further word of them, and joins anew.
-    fn rejoin(&mut self) -> Result<(), EngineError>;
 }
 
 pub type CoverageInquiry = Receiver<Result<Coverage, EngineError>>;

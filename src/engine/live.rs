@@ -20,7 +20,8 @@ use crate::base::record::{self, NextOffset, Partition, Record};
 use crate::call::{CallRequest, Caller, Reply};
 use crate::engine::metrics::Pulse;
 use crate::kafka::{
-    Bound, Cluster, Committed, Fetch, Generation, Member, MemberMetadata, Message, Offsets, Reader, Rebalance,
+    Bound, Cluster, Committed, Fetch, Generation, Member, MemberCommand, MemberEvent, MemberMetadata, Message, Offsets,
+    Reader, Rebalance,
 };
 use crate::ops::topics::Topics;
 use crate::plan::Stage;
@@ -30,12 +31,10 @@ use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
 use crate::task::{EndedCall, Ticket};
 
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the store of a partition that has moved away is kept, in case it comes back.
 const STALE_STORE_MS: i64 = 6 * 3600 * 1000;
 
 pub struct KafkaHost {
-    id: String,
     /// Among its stage's workers in this copy.
     number: usize,
     run: Arc<StageRun>,
@@ -63,7 +62,6 @@ impl KafkaHost {
         let sources = run.stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let waker = Arc::clone(&reader);
         Ok(KafkaHost {
-            id: id.to_owned(),
             caller: Caller::start(&run.stage, may_create, Arc::clone(&run.calls), move || waker.wake())?,
             member: Member::join(&run.cluster.connection, id, &run.stage.group, sources)?,
             number,
@@ -102,14 +100,6 @@ impl KafkaHost {
             self.is_swept = true;
         }
         disk.store(name)
-    }
-
-    /// Lets the others take over at once. Should it fail, they do when the session ends.
-    pub fn leave(&mut self) {
-        let deadline = Instant::now() + LEAVE_TIMEOUT;
-        if let Err(error) = self.member.leave(|| Instant::now() > deadline) {
-            tracing::debug!(worker = self.id, cause = %error, "could not leave the group");
-        }
     }
 }
 
@@ -156,7 +146,7 @@ impl Controls for KafkaHost {
 
     fn note_turn(&self, mut pulse: Pulse, ended: &[EndedCall]) {
         // Under KIP-848, a member that is given no partition may hear of no assignment.
-        pulse.has_joined = pulse.has_joined || self.member.standing().is_some_and(|it| it.place.has_joined());
+        pulse.has_joined = pulse.has_joined || self.member.metadata().is_some_and(|it| it.identity.has_joined());
         self.run.metrics.note_turn(self.number, pulse, ended, Instant::now());
     }
 }
@@ -164,19 +154,23 @@ impl Controls for KafkaHost {
 impl GroupClient for KafkaHost {
     type Generation = Generation;
 
-    fn group_change(&mut self) -> Result<Option<Rebalance>, EngineError> {
-        match self.member.next_change() {
-            Err(error) if error.is_fenced() => Err(EngineError::Displaced(self.id.clone())),
-            change => Ok(change?.inspect(|change| self.run.metrics.count_rebalance(change))),
+    fn poll_group(&mut self, wait: Duration) -> Result<Option<MemberEvent>, EngineError> {
+        let event = self.member.poll(wait)?;
+        if let Some(MemberEvent::Rebalance(rebalance)) = &event {
+            self.run.metrics.count_rebalance(rebalance);
         }
+        Ok(event)
     }
 
-    fn acknowledge(&mut self) -> Result<(), EngineError> {
-        Ok(self.member.acknowledge()?)
+    fn tell_group(&mut self, command: MemberCommand) -> Result<(), EngineError> {
+        if command == MemberCommand::ReplaceClient {
+            self.run.metrics.count_rebalance(&Rebalance::Lost(Vec::new()));
+        }
+        Ok(self.member.execute(command)?)
     }
 
-    fn standing(&self) -> Option<MemberMetadata<Generation>> {
-        self.member.standing()
+    fn metadata(&self) -> Option<MemberMetadata<Generation>> {
+        self.member.metadata()
     }
 
     fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError> {
@@ -184,10 +178,6 @@ impl GroupClient for KafkaHost {
             let sources = stage.source.topics.iter().map(|source| &*source.name);
             Ok(survey.run.cluster.coverage(&stage.group, sources)?)
         })
-    }
-
-    fn rejoin(&mut self) -> Result<(), EngineError> {
-        Ok(self.member.rejoin(|| self.stop.load(Ordering::Relaxed))?)
     }
 }
 

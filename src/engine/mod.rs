@@ -8,6 +8,7 @@ mod dead_letter_limit;
 mod drain;
 mod error;
 mod folders;
+mod group;
 mod growth;
 mod host;
 mod instance;
@@ -21,6 +22,7 @@ mod relay;
 mod renaming;
 mod retention;
 mod routed_topics;
+mod run;
 #[cfg(test)]
 mod simulator;
 mod startup;
@@ -145,7 +147,7 @@ fn start_and_watch(
             // Before the clients close, which can hang.
             _ = reports.send(worked.unwrap_or(Err(EngineError::Panicked(id))));
             stop.store(true, Ordering::Relaxed);
-            worker.host.leave();
+            worker.leave();
         })?);
     }
     for (run, outbox) in runs.iter().filter_map(|run| Some((Arc::clone(run), run.stage.source.outbox.clone()?))) {

@@ -35,13 +35,13 @@ impl Refusals {
         let topic = refused.first().map_or("a topic", |&effect| batch.effects.get(effect).topic(stage));
         let is_compensation = stage.compensation.as_ref().is_some_and(|it| Some(it.target.output) == output);
         let mut inputs: Vec<_> = refused.iter().filter_map(|&effect| batch.input_of(effect)).collect();
-        inputs.dedup_by_key(|input| (input.seat, input.id));
+        inputs.dedup_by_key(|input| (input.slot, input.id));
         let unwritable = || EngineError::Unwritable { topic: topic.to_owned(), cause: cause.clone() };
         if inputs.is_empty() {
             return Err(unwritable());
         }
         for input in &inputs {
-            let verdict = self.0.entry(partition_of(input.seat).clone()).or_default().entry(input.id).or_default();
+            let verdict = self.0.entry(partition_of(input.slot).clone()).or_default().entry(input.id).or_default();
             match input.letter {
                 _ if inputs.len() > 1 => {}
                 None => verdict.failure = Some(Failure::invalid("to", format!("{topic} refused the record: {cause}"))),

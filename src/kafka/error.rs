@@ -75,6 +75,11 @@ impl ClientError {
         matches!(self.code, Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch | Code::FencedInstanceId)
     }
 
+    /// Whether the group's coordinator has refused a transaction's offsets because a rebalance came first.
+    pub(super) fn is_stale_generation(&self) -> bool {
+        matches!(self.code, Code::IllegalGeneration | Code::StaleMemberEpoch | Code::RebalanceInProgress)
+    }
+
     /// Whether the broker will never take some record, as opposed to not now.
     pub(super) fn is_refusal(&self) -> bool {
         matches!(
@@ -114,6 +119,10 @@ pub enum CommitError {
     /// Open a new session and read what has committed, since the transaction may have succeeded all the same.
     #[error(transparent)]
     InDoubt(ClientError),
+    /// Send the same records in a new session, if their partitions are still ours. A rebalance has overtaken the offsets,
+    /// so the transaction was never asked to commit.
+    #[error(transparent)]
+    StaleGeneration(ClientError),
     /// Another producer has taken the id. The outcome is in doubt too, and a new session would take the id back.
     #[error(transparent)]
     Fenced(ClientError),

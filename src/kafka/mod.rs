@@ -17,7 +17,7 @@ mod traffic;
 pub use barrier::write_barrier;
 pub use cluster::{Bound, Cluster, Coverage, NewTopic, TopicFacts};
 pub use error::{ClientError, CommitError, ConnectError};
-pub use member::{Member, MemberIdentity, MemberMetadata, Offsets, Rebalance};
+pub use member::{Member, MemberCommand, MemberEvent, MemberIdentity, MemberMetadata, Offsets, Rebalance};
 pub use native::{Generation, Message, partition_of};
 pub use producer::{Outgoing, Producer};
 pub use reader::{Committed, Fetch, Isolation, Reader};

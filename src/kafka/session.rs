@@ -108,8 +108,13 @@ impl<P: Produce> Session<P> {
             write(producer)?;
             // Flushing first leaves the wait for the previous transaction's end to the quicker of librdkafka's retries.
             producer.flush()?;
-            offsets.map_or(Ok(()), |offsets| producer.send_offsets(offsets))?;
-            producer.commit()
+            match offsets.map_or(Ok(()), |offsets| producer.send_offsets(offsets)) {
+                Ok(()) => producer.commit(),
+                Err(CommitError::InDoubt(cause)) if cause.is_stale_generation() => {
+                    Err(CommitError::StaleGeneration(cause))
+                }
+                Err(error) => Err(error),
+            }
         };
         let result = match attempt() {
             // The broker also fences a producer whose transaction has timed out, and then nobody else has its id.

@@ -1,13 +1,13 @@
 //! Outside calls, while copies crash and stop, and while the service is slow or down.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use crate::support::checker::{self, Fate, Id, Input};
-use crate::support::{Call, Kafka, QUICK, Record, Service, Stage, wait_until};
+use crate::support::{BrokerProxy, Call, Kafka, QUICK, Record, Service, Stage, wait_until};
 
 const KEYS: u64 = 200;
 
@@ -229,6 +229,88 @@ fn a_clean_stop_records_the_calls_that_it_has_made() {
     stage.drain().succeeded();
     assert_settled(&stage, COUNT, |_| Fate::Delivered);
     assert_eq!(service.calls().len() as u64, COUNT);
+}
+
+/// The `steps` of a stage whose every repeated call would be a second payment.
+fn payment(service: &Service) -> String {
+    format!("steps: [{{http: {{url: '{}/{{value}}', timeout: 5m, idempotent: false}}}}]", service.url())
+}
+
+#[track_caller]
+fn assert_no_call_repeated(service: &Service) {
+    let repeated = Vec::from_iter(service.calls().iter().filter(|call| call.earlier > 0).map(|call| call.id));
+    assert!(repeated.is_empty(), "{} calls were repeated, first {:?}", repeated.len(), repeated.first());
+}
+
+/// `ONCEFLOW_SCALING_ROUNDS` says how often the instances go 1, 2, 3, 2, 1.
+#[test]
+fn scaling_up_and_down_under_load_repeats_no_call() {
+    const BACKLOG: u64 = 1_200;
+    let rounds = std::env::var("ONCEFLOW_SCALING_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
+    let service = Service::new(|_| 200);
+    service.set_latency(Duration::from_millis(30));
+    let stage = Stage::new(Kafka::shared(), 6, "");
+    // A commit is nearly always in flight when the generation changes, and no session ends on a crowded machine.
+    let body = format!("{}\nconcurrency: 8\ncommit: {{interval: 10ms}}", payment(&service));
+    stage.rewrite("consumer: {session.timeout.ms: 60000, heartbeat.interval.ms: 300}", &body);
+    let (writer, mut sent) = (stage.kafka.writer(&[]), 0);
+    let mut feed_until = |what: &str, holds: &dyn Fn() -> bool| {
+        wait_until(what, || {
+            let goal = service.called_ids().len() as u64 + BACKLOG;
+            writer.send(&stage.input, records(sent..goal));
+            sent = goal;
+            holds()
+        });
+    };
+
+    let (mut instances, mut names, mut refusals) = (VecDeque::new(), 0.., 0);
+    for count in [1].into_iter().chain([2, 3, 2, 1].repeat(rounds)) {
+        if count > instances.len() {
+            let newest = stage.start(&format!("i{}", names.next().unwrap()));
+            feed_until("the new instance has a task", &|| newest.log().contains("task started"));
+            instances.push_back(newest);
+        } else {
+            let mut oldest = instances.pop_front().unwrap();
+            assert!(oldest.terminate().success());
+            assert!(!oldest.log().contains("dropping work"), "{}", oldest.log());
+            refusals += oldest.log().matches("committing again").count();
+        }
+        // The first move of a partition may still be its old owner's.
+        for _ in 0..2 {
+            let before = stage.committed();
+            feed_until("every partition moves", &|| stage.committed().iter().zip(&before).all(|(new, old)| new > old));
+        }
+        assert_no_call_repeated(&service);
+    }
+    stage.progress().wait_until_settled(sent);
+    assert!(instances[0].terminate().success());
+    assert_no_call_repeated(&service);
+    assert_settled(&stage, sent, |_| Fate::Delivered);
+    println!("{sent} calls in {rounds} rounds; {refusals} commits were refused for their generation and made again");
+}
+
+#[test]
+fn a_stop_that_meets_a_slow_commit_repeats_no_call() {
+    const COUNT: u64 = 3_000;
+    let (service, proxy) = (Service::new(|_| 200), BrokerProxy::new(Kafka::shared()));
+    service.set_latency(Duration::from_millis(50));
+    let mut stage = Stage::new(Kafka::shared(), 3, &format!("{}\nconcurrency: 4", payment(&service)));
+    stage.project = stage.project.with_env("KAFKA_BROKERS", &proxy.brokers);
+    stage.send(records(0..COUNT));
+    proxy.delay_commits(Duration::from_millis(700));
+    for _ in 0..2 {
+        let (before, mut instance) = (service.calls().len(), stage.start("a"));
+        wait_until("calls are in flight", || service.calls().len() > before + 20);
+        let commits = proxy.commits();
+        wait_until("a commit is slow", || proxy.commits() > commits);
+        assert!(instance.terminate().success());
+        assert!(!instance.log().contains("dropping work"), "{}", instance.log());
+    }
+    proxy.delay_commits(Duration::ZERO);
+    service.set_latency(Duration::ZERO);
+    stage.drain().succeeded();
+    assert_no_call_repeated(&service);
+    assert_settled(&stage, COUNT, |_| Fate::Delivered);
 }
 
 #[test]

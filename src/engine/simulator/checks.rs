@@ -7,6 +7,7 @@ use super::agenda::Pid;
 use super::broker::{Log, Stored};
 use super::checker::{self, Fate, Id};
 use super::disk::TABLE_STORE;
+use super::faults::Fault;
 use super::inputs::{Nature, field, place_of};
 use super::scenario::{COMPENSATIONS, TABLE, TARGET, WINDOW_MS};
 use super::world::{INSTANCES, World};
@@ -23,7 +24,7 @@ fn is_transient(letter: &Stored) -> bool {
 
 impl World<'_> {
     pub fn check_outcome(&mut self) {
-        let findings = [self.judge_records(), self.judge_letters(), self.judge_calls()];
+        let findings = [self.judge_records(), self.judge_letters(), self.judge_calls(), self.judge_repeats()];
         self.findings.extend(findings.into_iter().flatten());
         // All but the ids of `dedupe` and the open windows belongs to a record that waits.
         let left =
@@ -148,6 +149,16 @@ impl World<'_> {
             }
         }
         findings
+    }
+
+    /// A record that has failed since a call was answered may have gone to a tier, where all of its calls are made anew.
+    fn judge_repeats(&self) -> Vec<String> {
+        if !self.dice.is_orderly || Fault::EXCUSES.iter().any(|fault| self.dice.struck.contains(fault)) {
+            return Vec::new();
+        }
+        let (mut answered, calls) = (BTreeSet::new(), self.service.calls.iter().filter(|call| call.is_answered));
+        let repeats = calls.filter(|call| !answered.insert((call.id, call.step, call.failures)));
+        repeats.map(|call| format!("repeated call: {} had its answer already", call.id)).collect()
     }
 
     pub fn check_key_is_free(&mut self, pid: Pid, place: usize) {

@@ -69,6 +69,8 @@ faults! {
         Outage,
         OpeningTimeout,
         FailedSend,
+        /// A request from before a lost connection fences its own member.
+        FencedAfterTrouble,
         LostCommitRequest,
         LostCommitReply,
         /// The producer gives up on a request that is still on its way.
@@ -102,6 +104,14 @@ faults! {
         LossReportedAsRevoke,
         StaleClaimWins,
         LostLeave,
+        /// A client that has forgotten its member id is fenced by a heartbeat of its own.
+        FencedAfterTimeout,
+        /// A client joins a rebalance before its worker has answered the last one.
+        EarlyJoin,
+        /// A client that is told to leave a group which it is not in never joins again.
+        StuckOutside,
+        StuckLeaving,
+        OpenBreaker,
         StaticRestart,
         /// A static member comes back between the two rounds of a rebalance.
         RestartInAHandover,
@@ -112,6 +122,19 @@ faults! {
 }
 
 impl Fault {
+    /// These are the everyday life of a stage. A slow commit looks like one that was sent twice.
+    pub const ORDERLY: [Fault; 5] =
+        [Fault::ScaleUp, Fault::CleanStop, Fault::Rebalance, Fault::Pause, Fault::ResentCommit];
+    const DELAYS: [Fault; 3] = [Fault::SlowCall, Fault::SlowFetch, Fault::LateMarker];
+    /// These can come about in an orderly run too, and each may cost answered calls.
+    pub const EXCUSES: [Fault; 5] = [
+        Fault::MissedAssignment,
+        Fault::OpenBreaker,
+        Fault::RecordRefused,
+        Fault::SessionTimeout,
+        Fault::TransactionTimeout,
+    ];
+
     fn at_points() -> impl Iterator<Item = Fault> {
         let points = Point::OF_WORKER.into_iter().chain(Point::OTHERS);
         points.flat_map(|point| [Fault::Crash(point), Fault::Freeze(point), Fault::Stall(point)])
@@ -126,14 +149,21 @@ impl Fault {
 pub struct Dice {
     pub rng: fastrand::Rng,
     pub is_calm: bool,
+    pub is_orderly: bool,
     /// Each strikes at the next opportunity.
     traps: Vec<Fault>,
     pub struck: BTreeSet<Fault>,
 }
 
 impl Dice {
-    pub fn new(seed: u64) -> Dice {
-        Dice { rng: fastrand::Rng::with_seed(seed), is_calm: false, traps: Vec::new(), struck: BTreeSet::new() }
+    pub fn new(seed: u64, is_orderly: bool) -> Dice {
+        Dice {
+            rng: fastrand::Rng::with_seed(seed),
+            is_calm: false,
+            is_orderly,
+            traps: Vec::new(),
+            struck: BTreeSet::new(),
+        }
     }
 
     pub fn one_in(&mut self, count: u32) -> bool {
@@ -146,7 +176,8 @@ impl Dice {
     }
 
     pub fn strikes(&mut self, fault: Fault, one_in: u32) -> bool {
-        let strikes = !self.is_calm && self.one_in(one_in);
+        let is_possible = !self.is_orderly || Fault::ORDERLY.contains(&fault) || Fault::DELAYS.contains(&fault);
+        let strikes = is_possible && !self.is_calm && self.one_in(one_in);
         if strikes {
             self.note(fault);
         }
@@ -163,6 +194,13 @@ impl Dice {
 impl World<'_> {
     pub fn plan_faults(&mut self) {
         let (rng, at_points) = (&mut self.dice.rng, Vec::from_iter(Fault::at_points()));
+        self.agenda.add(STORM + 500, Event::Calm);
+        if self.dice.is_orderly {
+            for _ in 0..rng.usize(4..20) {
+                self.agenda.add(rng.i64(0..STORM), Event::Fault(Fault::ORDERLY[rng.usize(..Fault::ORDERLY.len())]));
+            }
+            return;
+        }
         for _ in 0..rng.usize(2..12) {
             let kinds = if rng.bool() { &at_points } else { PLANNED };
             self.agenda.add(rng.i64(0..STORM), Event::Fault(kinds[rng.usize(..kinds.len())]));
@@ -175,7 +213,6 @@ impl World<'_> {
         if self.scenario.edited.is_some() {
             self.agenda.add(rng.i64(STORM / 4..STORM), Event::Fault(Fault::RollingEdit));
         }
-        self.agenda.add(STORM + 500, Event::Calm);
     }
 
     pub fn inflict(&mut self, fault: Fault) {

@@ -5,18 +5,22 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::faults::{Dice, Fault};
 use super::scenario::SOURCE;
 use crate::base::record::Partition;
-use crate::kafka::{Coverage, MemberIdentity, Rebalance};
+use crate::kafka::{Coverage, MemberCommand, MemberEvent, MemberIdentity, Rebalance};
 
 const SESSION_TIMEOUT: i64 = 300;
+/// Workers often miss this, as real ones rarely miss theirs.
 const REBALANCE_TIMEOUT: i64 = 130;
+/// Kafka's default is longer still.
+const ORDERLY_REBALANCE_TIMEOUT: i64 = 30_000;
 
-pub struct Group {
+pub struct Coordinator {
     /// Otherwise it is like KIP-848's: no static members, numbers that jump, and every loss reported.
     is_classic: bool,
     partitions: i32,
     generation: i32,
-    members: BTreeMap<String, Member>,
-    /// Of the rebalance that is under way.
+    members: BTreeMap<String, GroupMember>,
+    rebalance_timeout: i64,
+    /// The rebalance that is under way ends then at the latest.
     deadline: Option<i64>,
     /// The next assignment is not sticky.
     shuffles: bool,
@@ -24,7 +28,7 @@ pub struct Group {
 }
 
 #[derive(Default)]
-struct Member {
+struct GroupMember {
     instance: usize,
     heard: i64,
     /// It came in with partitions that it had lost, and has not joined again since.
@@ -42,17 +46,24 @@ struct Holding {
 
 pub struct Client {
     instance: usize,
-    pub place: MemberIdentity,
-    phase: Phase,
+    pub identity: MemberIdentity,
+    phase: JoinPhase,
     held: Holding,
-    changes: VecDeque<Rebalance>,
-    pub awaits_acknowledgement: bool,
+    events: VecDeque<MemberEvent>,
+    /// The answers that it expects to the rebalances which the worker has taken.
+    awaited: VecDeque<MemberCommand>,
+    /// A classic client queues this assignment only as its revocation is answered.
+    due: Option<BTreeSet<i32>>,
+    is_subscribed: bool,
+    /// It never joins or leaves again.
+    pub is_stuck: bool,
+    is_fenced: bool,
     /// Its worker has been in the group before, and knows what happened there.
     remembers: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum JoinPhase {
     Outside,
     MustJoin,
     Joining,
@@ -60,45 +71,60 @@ enum Phase {
 }
 
 impl Client {
-    pub fn next_change(&mut self) -> Option<Rebalance> {
-        assert!(!self.awaits_acknowledgement, "a change was not acknowledged");
-        self.changes.pop_front().inspect(|_| self.awaits_acknowledgement = true)
+    pub fn next_event(&mut self) -> Option<MemberEvent> {
+        let event = self.events.pop_front().or(self.is_fenced.then_some(MemberEvent::Fenced))?;
+        match event {
+            MemberEvent::Rebalance(Rebalance::Assigned(_)) => self.awaited.push_back(MemberCommand::Assign),
+            MemberEvent::Rebalance(_) => self.awaited.push_back(MemberCommand::Unassign),
+            MemberEvent::Trouble | MemberEvent::Fenced => {}
+        }
+        Some(event)
     }
 
-    fn tell(&mut self, change: fn(Vec<Partition>) -> Rebalance, numbers: BTreeSet<i32>) {
-        tracing::debug!(instance = self.instance, ?self.place, ?numbers, "the client queues a change");
-        self.changes.push_back(change(numbers.into_iter().map(|number| Partition::new(SOURCE, number)).collect()));
+    fn is_free(&self) -> bool {
+        self.awaited.is_empty() && self.events.is_empty()
+    }
+
+    fn tell(&mut self, rebalance: fn(Vec<Partition>) -> Rebalance, numbers: BTreeSet<i32>) {
+        tracing::debug!(instance = self.instance, ?self.identity, ?numbers, "the client queues a rebalance");
+        let partitions = numbers.into_iter().map(|number| Partition::new(SOURCE, number));
+        self.events.push_back(MemberEvent::Rebalance(rebalance(partitions.collect())));
     }
 
     fn take(&mut self, assigned: Holding) {
         let (old, new) = (&self.held.partitions, &assigned.partitions);
         let (revoked, added) = (old - new, new - old);
-        self.phase = if revoked.is_empty() { Phase::Steady } else { Phase::MustJoin };
-        (self.place.number, self.held) = (assigned.generation, assigned);
+        self.phase = if revoked.is_empty() { JoinPhase::Steady } else { JoinPhase::MustJoin };
+        (self.identity.number, self.held) = (assigned.generation, assigned);
         if !revoked.is_empty() {
             self.tell(Rebalance::Revoked, revoked);
+            if self.identity.is_classic {
+                self.due = Some(added);
+                return;
+            }
         }
         self.tell(Rebalance::Assigned, added);
     }
 
-    fn lose(&mut self, phase: Phase, dice: &mut Dice) {
-        (self.place.number, self.phase) = (-1, phase);
-        if self.held.partitions.is_empty() || self.place.is_classic && dice.strikes(Fault::UnreportedLoss, 2) {
+    fn lose(&mut self, phase: JoinPhase, dice: &mut Dice) {
+        (self.identity.number, self.phase) = (-1, phase);
+        if self.held.partitions.is_empty() || self.identity.is_classic && dice.strikes(Fault::UnreportedLoss, 2) {
             return;
         }
-        let is_disguised = self.place.is_classic && dice.strikes(Fault::LossReportedAsRevoke, 3);
+        let is_disguised = self.identity.is_classic && dice.strikes(Fault::LossReportedAsRevoke, 3);
         let lost = std::mem::take(&mut self.held.partitions);
         self.tell(if is_disguised { Rebalance::Revoked } else { Rebalance::Lost }, lost);
     }
 }
 
-impl Group {
-    pub fn new(partitions: i32, is_classic: bool) -> Group {
-        Group {
+impl Coordinator {
+    pub fn new(partitions: i32, is_classic: bool, is_orderly: bool) -> Coordinator {
+        Coordinator {
             is_classic,
             partitions,
             generation: 0,
             members: BTreeMap::new(),
+            rebalance_timeout: if is_orderly { ORDERLY_REBALANCE_TIMEOUT } else { REBALANCE_TIMEOUT },
             deadline: None,
             shuffles: false,
             names: 0,
@@ -106,23 +132,27 @@ impl Group {
     }
 
     pub fn client(&self, instance: usize) -> Client {
-        let place = MemberIdentity { member: String::new(), number: -1, is_classic: self.is_classic };
-        let (held, changes) = Default::default();
+        let identity = MemberIdentity { member: String::new(), number: -1, is_classic: self.is_classic };
+        let (held, events, awaited, due) = Default::default();
         Client {
             instance,
-            place,
-            phase: Phase::Outside,
+            identity,
+            phase: JoinPhase::Outside,
             held,
-            changes,
-            awaits_acknowledgement: false,
+            events,
+            awaited,
+            due,
+            is_subscribed: true,
+            is_stuck: false,
+            is_fenced: false,
             remembers: false,
         }
     }
 
     /// The whole of the broker's check on a transaction's offsets. It does not ask who owns a partition.
-    pub fn accepts(&self, place: &MemberIdentity) -> bool {
-        place.number < 0 && (place.member.is_empty() || self.members.is_empty())
-            || place.number == self.generation && self.members.contains_key(&place.member)
+    pub fn accepts(&self, identity: &MemberIdentity) -> bool {
+        identity.number < 0 && (identity.member.is_empty() || self.members.is_empty())
+            || identity.number == self.generation && self.members.contains_key(&identity.member)
     }
 
     pub fn coverage(&self) -> Coverage {
@@ -140,54 +170,97 @@ impl Group {
     }
 
     fn rebalance(&mut self, now: i64) {
-        self.deadline.get_or_insert(now + REBALANCE_TIMEOUT);
+        self.deadline.get_or_insert(now + self.rebalance_timeout);
     }
 
-    /// Leaves the client as a new one.
-    pub fn leave(&mut self, client: &mut Client, now: i64) {
-        if self.members.remove(&client.place.member).is_some() {
+    pub fn execute(&mut self, client: &mut Client, command: MemberCommand, now: i64, dice: &mut Dice) {
+        tracing::debug!(instance = client.instance, ?command, "the client is told");
+        match command {
+            MemberCommand::Assign | MemberCommand::Unassign => {
+                assert_eq!(client.awaited.pop_front(), Some(command), "an answer does not fit its rebalance");
+                if let Some(added) = client.due.take_if(|_| command == MemberCommand::Unassign) {
+                    client.tell(Rebalance::Assigned, added);
+                }
+            }
+            MemberCommand::Subscribe => client.is_subscribed = true,
+            MemberCommand::Unsubscribe => {
+                let (fault, one_in) = match client.identity.member.is_empty() {
+                    true => (Fault::StuckOutside, 2),
+                    false if client.held.partitions.is_empty() => return self.unsubscribe(client, now, dice),
+                    false => (Fault::StuckLeaving, 20),
+                };
+                client.is_stuck |= dice.strikes(fault, one_in);
+                client.is_subscribed = false;
+            }
+            MemberCommand::ReplaceClient => {
+                *client = Client { remembers: !client.is_subscribed, ..self.client(client.instance) };
+            }
+        }
+        if !client.is_subscribed {
+            self.unsubscribe(client, now, dice);
+        }
+    }
+
+    /// Takes a client one step out of the group, once it has the answers that it waits for.
+    fn unsubscribe(&mut self, client: &mut Client, now: i64, dice: &mut Dice) {
+        client.is_subscribed = false;
+        if !client.is_free() || client.is_stuck || client.is_fenced {
+            return;
+        }
+        if !client.held.partitions.is_empty() {
+            let held = std::mem::take(&mut client.held.partitions);
+            return client.tell(Rebalance::Revoked, held);
+        }
+        let is_lost = self.is_classic && dice.strikes(Fault::LostLeave, 2);
+        if !is_lost && self.members.remove(&client.identity.member).is_some() {
             self.rebalance(now);
         }
-        *client = self.client(client.instance);
-    }
-
-    pub fn leave_to_rejoin(&mut self, client: &mut Client, now: i64, dice: &mut Dice) {
-        if self.is_classic && dice.strikes(Fault::LostLeave, 2) {
-            *client = Client { remembers: true, ..self.client(client.instance) };
-        } else {
-            self.leave(client, now);
-        }
+        *client = Client { remembers: is_lost, is_subscribed: false, ..self.client(client.instance) };
     }
 
     /// One exchange between a client and the coordinator. The worker has no part in it.
     pub fn heartbeat(&mut self, client: &mut Client, now: i64, dice: &mut Dice) {
-        let is_free = !client.awaits_acknowledgement && client.changes.is_empty();
-        if client.phase == Phase::Outside {
-            if is_free && (client.held.partitions.is_empty() || dice.one_in(3)) {
+        if client.is_fenced || client.is_stuck && !client.is_subscribed {
+            return;
+        }
+        let may_join = client.is_subscribed && !client.is_stuck;
+        if client.phase == JoinPhase::Outside {
+            if may_join && client.is_free() && (client.held.partitions.is_empty() || dice.one_in(3)) {
                 self.enter(client, now, dice);
             }
             return;
         }
-        let Some(member) = self.members.get_mut(&client.place.member) else {
+        if self.is_classic && dice.springs(Fault::FencedAfterTrouble) {
+            client.is_fenced = true;
+            return client.events.push_back(MemberEvent::Trouble);
+        }
+        let Some(member) = self.members.get_mut(&client.identity.member) else {
             if self.is_classic {
-                client.place.member.clear();
+                client.identity.member.clear();
+                client.is_fenced = dice.strikes(Fault::FencedAfterTimeout, 8);
             }
-            return client.lose(Phase::Outside, dice);
+            return client.lose(JoinPhase::Outside, dice);
         };
         member.heard = now;
         match client.phase {
-            Phase::Joining if member.claim.is_some() => {}
-            _ if member.assigned.generation != self.generation && client.place.number >= 0 => {
-                client.lose(Phase::MustJoin, dice);
+            JoinPhase::Joining if member.claim.is_some() => {}
+            _ if member.assigned.generation != self.generation && client.identity.number >= 0 => {
+                client.lose(JoinPhase::MustJoin, dice);
             }
-            Phase::Joining if member.assigned.generation != self.generation => client.phase = Phase::MustJoin,
-            Phase::Joining if self.deadline.is_some() => {
+            JoinPhase::Joining if member.assigned.generation != self.generation => client.phase = JoinPhase::MustJoin,
+            JoinPhase::Joining if self.deadline.is_some() => {
                 dice.note(Fault::MissedAssignment);
-                (client.place.number, client.phase) = (self.generation, Phase::MustJoin);
+                (client.identity.number, client.phase) = (self.generation, JoinPhase::MustJoin);
             }
-            Phase::Joining => client.take(member.assigned.clone()),
-            _ if is_free && (client.phase == Phase::MustJoin || self.deadline.is_some()) => {
-                (member.claim, client.phase) = (Some(client.held.clone()), Phase::Joining);
+            JoinPhase::Joining => client.take(member.assigned.clone()),
+            _ if may_join && (client.phase == JoinPhase::MustJoin || self.deadline.is_some()) => {
+                if !client.is_free() {
+                    if !self.is_classic || !dice.strikes(Fault::EarlyJoin, 40) {
+                        return;
+                    }
+                    client.is_stuck = client.due.take().is_some();
+                }
+                (member.claim, client.phase) = (Some(client.held.clone()), JoinPhase::Joining);
                 member.has_stale_claim = false;
                 self.rebalance(now);
             }
@@ -196,14 +269,14 @@ impl Group {
     }
 
     fn enter(&mut self, client: &mut Client, now: i64, dice: &mut Dice) {
-        if client.place.member.is_empty() {
+        if client.identity.member.is_empty() {
             self.names += 1;
-            client.place.member = format!("member-{}", self.names);
+            client.identity.member = format!("member-{}", self.names);
         }
         let (is_stable, has_orphans) = (self.deadline.is_none(), self.coverage() == Coverage::Orphans);
         let former =
             self.members.extract_if(.., |_, member| self.is_classic && member.instance == client.instance).next();
-        let mut member = Member { instance: client.instance, heard: now, ..Member::default() };
+        let mut member = GroupMember { instance: client.instance, heard: now, ..GroupMember::default() };
         match former {
             // A known gap is left out here. A worker whose stale claim has won leaves at once. Should it die first,
             // Kafka would hand its successor the partition in the generation in which the true owner, told to
@@ -223,11 +296,11 @@ impl Group {
                 if !claim.partitions.is_empty() && dice.strikes(Fault::StaleClaimWins, 2) {
                     (claim.generation, member.has_stale_claim) = (i32::MAX, true);
                 }
-                (member.claim, client.phase) = (Some(claim), Phase::Joining);
+                (member.claim, client.phase) = (Some(claim), JoinPhase::Joining);
                 self.rebalance(now);
             }
         }
-        self.members.insert(client.place.member.clone(), member);
+        self.members.insert(client.identity.member.clone(), member);
     }
 
     /// Ends sessions and rebalances whose time has come.

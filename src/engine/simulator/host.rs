@@ -22,7 +22,7 @@ use crate::engine::host::{
     Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, Transactions,
 };
 use crate::engine::metrics::Pulse;
-use crate::kafka::{Fetch, MemberIdentity, MemberMetadata, Rebalance};
+use crate::kafka::{Fetch, MemberCommand, MemberEvent, MemberIdentity, MemberMetadata};
 use crate::store::{Store, StoreError};
 use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
@@ -125,42 +125,46 @@ impl Controls for Model<'_> {
         self.pass(Point::Applying);
     }
 
-    fn note_turn(&self, _: Pulse, _: &[EndedCall]) {}
+    fn note_turn(&self, pulse: Pulse, _: &[EndedCall]) {
+        if !pulse.open_breakers.is_empty() {
+            self.simulation.world.borrow_mut().dice.struck.insert(Fault::OpenBreaker);
+        }
+    }
 }
 
 impl GroupClient for Model<'_> {
     type Generation = MemberIdentity;
 
-    fn group_change(&mut self) -> Result<Option<Rebalance>, EngineError> {
-        let change = self.process()?.client.next_change();
-        if change.is_some() {
-            self.process()?.forget_commits();
+    fn poll_group(&mut self, wait: Duration) -> Result<Option<MemberEvent>, EngineError> {
+        let event = self.process()?.client.next_event();
+        if event.is_none() {
+            self.block(millis(wait), |_| false);
+            return Ok(self.process()?.client.next_event());
         }
-        Ok(change.inspect(|_| self.pass(Point::Rebalancing)))
+        self.process()?.forget_commits();
+        self.pass(Point::Rebalancing);
+        Ok(event)
     }
 
-    fn acknowledge(&mut self) -> Result<(), EngineError> {
-        self.process()?.client.awaits_acknowledgement = false;
+    fn tell_group(&mut self, command: MemberCommand) -> Result<(), EngineError> {
+        let World { group, processes, agenda, dice, .. } = &mut *self.world()?;
+        group.execute(&mut processes[self.pid].client, command, agenda.now, dice);
+        if matches!(command, MemberCommand::Unsubscribe | MemberCommand::ReplaceClient) {
+            processes[self.pid].forget_commits();
+        }
         Ok(())
     }
 
-    fn standing(&self) -> Option<MemberMetadata<MemberIdentity>> {
+    fn metadata(&self) -> Option<MemberMetadata<MemberIdentity>> {
         self.pass(Point::Sealing);
-        let place = self.process().ok()?.client.place.clone();
-        Some(MemberMetadata { generation: place.clone(), place })
+        let identity = self.process().ok()?.client.identity.clone();
+        Some(MemberMetadata { generation: identity.clone(), identity })
     }
 
     fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError> {
         let (sender, answer) = mpsc::channel();
         _ = sender.send(Ok(self.world()?.group.coverage()));
         Ok(answer)
-    }
-
-    fn rejoin(&mut self) -> Result<(), EngineError> {
-        let World { group, processes, agenda, dice, .. } = &mut *self.world()?;
-        group.leave_to_rejoin(&mut processes[self.pid].client, agenda.now, dice);
-        processes[self.pid].forget_commits();
-        Ok(())
     }
 }
 

@@ -30,7 +30,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use faults::Fault;
 use scenario::Scenario;
-use simulation::{Run, simulate};
+use simulation::{SeedReport, simulate};
 
 const SEEDS: u64 = 2000;
 
@@ -38,31 +38,37 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-fn assert_sound(run: &Run) {
-    let Run { seed, scenario, findings, .. } = run;
+fn assert_sound(report: &SeedReport, test: &str) {
+    let SeedReport { seed, scenario, findings, .. } = report;
     assert!(
         findings.is_empty(),
-        "seed {seed} ({scenario}) fails:\n  {}\nRun it alone: ONCEFLOW_SEED={seed} cargo test --lib simulator",
+        "seed {seed} ({scenario}) fails:\n  {}\nRun it alone: ONCEFLOW_SEED={seed} cargo test --lib {test}",
         findings.join("\n  ")
     );
 }
 
-/// Returns the faults that struck, and the failure with the lowest seed.
-fn simulate_many(scenarios: &[Scenario], count: u64) -> (BTreeSet<Fault>, Option<Run>) {
-    let (next, end) = (AtomicU64::new(0), AtomicU64::new(count));
+/// Returns the faults that struck in each run, and fails with the lowest seed that has a finding.
+fn check_seeds(scenarios: &[Scenario], is_orderly: bool, test: &str) -> Vec<BTreeSet<Fault>> {
+    if let Some(seed) = setting("ONCEFLOW_SEED") {
+        let log = tracing_subscriber::fmt().with_test_writer().with_max_level(tracing::Level::DEBUG);
+        let log = log.without_time().with_target(false).with_ansi(false).finish();
+        assert_sound(&tracing::subscriber::with_default(log, || simulate(scenarios, seed, is_orderly)), test);
+        return Vec::new();
+    }
+    let (next, end) = (AtomicU64::new(0), AtomicU64::new(setting("ONCEFLOW_SEEDS").unwrap_or(SEEDS)));
     let share = || {
-        let mut struck = BTreeSet::new();
+        let mut struck = Vec::new();
         loop {
             let seed = next.fetch_add(1, Ordering::Relaxed);
             if seed >= end.load(Ordering::Relaxed) {
                 return (struck, None);
             }
-            let run = simulate(scenarios, seed);
-            struck.extend(&run.struck);
-            if !run.findings.is_empty() {
+            let report = simulate(scenarios, seed, is_orderly);
+            if !report.findings.is_empty() {
                 end.fetch_min(seed, Ordering::Relaxed);
-                return (struck, Some(run));
+                return (struck, Some(report));
             }
+            struck.push(report.struck);
         }
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -70,28 +76,32 @@ fn simulate_many(scenarios: &[Scenario], count: u64) -> (BTreeSet<Fault>, Option
         let threads = Vec::from_iter((0..cores).map(|_| scope.spawn(share)));
         threads.into_iter().map(|thread| thread.join().unwrap()).unzip()
     });
-    (struck.into_iter().flatten().collect(), failures.into_iter().flatten().min_by_key(|run| run.seed))
+    failures.iter().flatten().min_by_key(|report| report.seed).inspect(|report| assert_sound(report, test));
+    struck.concat()
 }
 
 #[test]
 fn the_guarantees_hold_through_every_fault() {
-    let scenarios = Scenario::all();
-    if let Some(seed) = setting("ONCEFLOW_SEED") {
-        let log = tracing_subscriber::fmt().with_test_writer().with_max_level(tracing::Level::DEBUG);
-        let log = log.without_time().with_target(false).with_ansi(false).finish();
-        return assert_sound(&tracing::subscriber::with_default(log, || simulate(&scenarios, seed)));
-    }
-    let count = setting("ONCEFLOW_SEEDS").unwrap_or(SEEDS);
-    let (struck, failure) = simulate_many(&scenarios, count);
-    failure.iter().for_each(assert_sound);
-    let missed = Vec::from_iter(Fault::all().filter(|fault| !struck.contains(fault)));
-    assert!(count < SEEDS || missed.is_empty(), "these faults never struck: {missed:?}");
+    let runs = check_seeds(&Scenario::all(), false, "the_guarantees_hold");
+    let missed = Vec::from_iter(Fault::all().filter(|fault| runs.iter().all(|struck| !struck.contains(fault))));
+    assert!(runs.len() < SEEDS as usize || missed.is_empty(), "these faults never struck: {missed:?}");
+}
+
+#[test]
+fn scaling_and_clean_stops_repeat_no_answered_call() {
+    let scenarios = Vec::from_iter(Scenario::all().into_iter().filter(Scenario::makes_calls));
+    let runs = check_seeds(&scenarios, true, "scaling_and_clean_stops");
+    let judged =
+        Vec::from_iter(runs.iter().filter(|struck| Fault::EXCUSES.iter().all(|fault| !struck.contains(fault))));
+    let refused = judged.iter().filter(|struck| struck.contains(&Fault::OffsetsRefused)).count();
+    println!("{} of {} runs had no excuse, and {refused} of those had a commit refused", judged.len(), runs.len());
+    assert!(runs.len() < SEEDS as usize || judged.len() > runs.len() / 3 && refused > 0);
 }
 
 #[test]
 fn a_seed_takes_the_same_course_every_time() {
     let scenarios = Scenario::all();
     for seed in 0..scenarios.len() as u64 {
-        assert_eq!(simulate(&scenarios, seed), simulate(&scenarios, seed));
+        assert_eq!(simulate(&scenarios, seed, false), simulate(&scenarios, seed, false));
     }
 }

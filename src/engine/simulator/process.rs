@@ -136,7 +136,6 @@ impl World<'_> {
             (Err(EngineError::Store(StoreError::Unusable(_))), Some(Trouble::Damaged)) if process.rebuilds >= 3 => {}
             (Err(error), _) => self.findings.push(format!("exit: {error}")),
         }
-        self.group.leave(&mut process.client, self.agenda.now);
         self.end(pid);
     }
 

@@ -21,6 +21,9 @@ pub struct Call {
     pub id: Id,
     pub step: usize,
     pub idempotency_key: Vec<u8>,
+    pub is_answered: bool,
+    /// How many calls of its input have not gone through, this one included.
+    pub failures: usize,
 }
 
 impl Service {
@@ -58,11 +61,19 @@ impl World<'_> {
         let id = request.http().url.rsplit('/').next().and_then(|id| id.parse().ok()).expect("the URL ends in an id");
         let key =
             request.http().headers.iter().find(|(name, _)| name == "idempotency-key").expect("every call has a key");
-        self.service.calls.push(Call { id, step: request.step, idempotency_key: key.1.clone() });
         self.check_key_is_free(pid, place_of(id));
         self.processes[pid].calls.insert(ticket, place_of(id));
 
+        let earlier = self.service.failures[place_of(id)];
         let reply = self.service.reply(id, self.inputs.all[place_of(id)].nature, self.agenda.now, &mut self.dice);
+        let (failures, idempotency_key) = (self.service.failures[place_of(id)], key.1.clone());
+        self.service.calls.push(Call {
+            id,
+            step: request.step,
+            idempotency_key,
+            is_answered: failures == earlier,
+            failures,
+        });
         tracing::debug!(id, ?ticket, ?reply, "a call is made");
         let longest = if self.dice.strikes(Fault::SlowCall, 10) { 300 } else { 20 };
         self.agenda.add(self.dice.rng.i64(1..longest), Event::In(pid, Step::Reply(ticket, reply)));

@@ -18,7 +18,7 @@ use crate::engine::worker::Worker;
 use crate::format::registry::Schemas;
 
 #[derive(Debug, PartialEq)]
-pub struct Run {
+pub struct SeedReport {
     pub seed: u64,
     pub scenario: &'static str,
     pub findings: Vec<String>,
@@ -34,9 +34,10 @@ pub struct Simulation<'s> {
     pub origin: Instant,
 }
 
-pub fn simulate(scenarios: &[Scenario], seed: u64) -> Run {
+/// An orderly run has only the faults in [`Fault::ORDERLY`], and those that follow from them.
+pub fn simulate(scenarios: &[Scenario], seed: u64, is_orderly: bool) -> SeedReport {
     let scenario = &scenarios[seed as usize % scenarios.len()];
-    let world = RefCell::new(World::new(scenario, seed));
+    let world = RefCell::new(World::new(scenario, seed, is_orderly));
     let simulation = Rc::new(Simulation { world, workers: RefCell::default(), origin: Instant::now() });
     let ran = catch_unwind(AssertUnwindSafe(|| {
         simulation.run_until(i64::MAX, World::is_over);
@@ -49,7 +50,7 @@ pub fn simulate(scenarios: &[Scenario], seed: u64) -> Run {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         world.findings.push(format!("panic: {}", text.unwrap_or_default()));
     }
-    Run {
+    SeedReport {
         seed,
         scenario: scenario.name,
         findings: std::mem::take(&mut world.findings),
@@ -75,17 +76,15 @@ impl<'s> Simulation<'s> {
 
     fn turn(self: &Rc<Self>, pid: Pid) {
         let mut worker = self.take_worker(pid);
-        let (is_stopping, now) = {
-            let world = self.world.borrow();
-            (world.processes[pid].is_stopping, world.agenda.now)
-        };
+        let now = self.world.borrow().agenda.now;
         let _span = tracing::debug_span!(parent: None, "turn", pid, now).entered();
-        let result = if is_stopping { worker.finish() } else { worker.turn() };
-        let mut world = self.world.borrow_mut();
-        world.check_changed_stores(pid);
-        if is_stopping || result.is_err() {
-            return world.exit(pid, result);
+        let result = worker.turn();
+        self.world.borrow_mut().check_changed_stores(pid);
+        if !matches!(result, Ok(true)) {
+            worker.leave();
+            return self.world.borrow_mut().exit(pid, result.map(drop));
         }
+        let mut world = self.world.borrow_mut();
         world.end_turn(pid);
         self.workers.borrow_mut()[pid] = Some(worker);
     }

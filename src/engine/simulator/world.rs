@@ -4,7 +4,7 @@ use super::agenda::{Agenda, Event, Step};
 use super::broker::Broker;
 use super::disk::Disk;
 use super::faults::{Dice, Fault, STORM};
-use super::group::Group;
+use super::group::Coordinator;
 use super::inputs::Inputs;
 use super::operator::Closed;
 use super::process::Process;
@@ -30,7 +30,7 @@ pub struct World<'s> {
     pub epoch_ms: i64,
     pub dice: Dice,
     pub broker: Broker,
-    pub group: Group,
+    pub group: Coordinator,
     pub service: Service,
     pub inputs: Inputs,
     pub closed: Closed,
@@ -45,8 +45,8 @@ pub struct World<'s> {
 }
 
 impl<'s> World<'s> {
-    pub fn new(scenario: &'s Scenario, seed: u64) -> Self {
-        let mut dice = Dice::new(seed);
+    pub fn new(scenario: &'s Scenario, seed: u64, is_orderly: bool) -> Self {
+        let mut dice = Dice::new(seed, is_orderly);
         let partitions = dice.rng.i32(1..=3);
         let inputs = Inputs::new(scenario, partitions, &mut dice);
         let mut world = World {
@@ -56,7 +56,7 @@ impl<'s> World<'s> {
             agenda: Agenda::default(),
             epoch_ms: 1_800_000_000_000 + dice.rng.i64(0..1000),
             broker: Broker::new(scenario.logs(partitions), OPERATOR + 1),
-            group: Group::new(partitions, !dice.one_in(5)),
+            group: Coordinator::new(partitions, !dice.one_in(5), is_orderly),
             service: Service::new(inputs.all.len()),
             dice,
             inputs,
@@ -173,6 +173,7 @@ impl<'s> World<'s> {
     fn has_drained(&self) -> bool {
         let sources = || self.broker.logs.iter().filter(|log| *log.partition.topic == *SOURCE);
         self.inputs.are_sent()
+            && self.processes.iter().all(|process| !process.is_alive || !process.client.is_stuck)
             && (0..=OPERATOR).all(|writer| self.broker.has_all_markers(writer))
             && (!self.scenario.replays() || self.has_closed_all())
             && sources().all(|log| log.offset.as_ref().is_some_and(|offset| offset.next.0 == log.end()))

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bumpalo::Bump;
 
-use super::seats::{PartitionOwner, Seats};
+use super::slots::{PartitionOwner, TaskSlots};
 use super::tables::StageTables;
 use crate::base::record::Partition;
 use crate::engine::EngineError;
@@ -91,7 +91,7 @@ impl Intake {
         self.caution = if succeeded { self.caution.saturating_sub(1) } else { (self.caution + 2).min(12) };
     }
 
-    pub fn forget_letters(&mut self) {
+    pub fn forget_dead_letters(&mut self) {
         self.gauge.iter_mut().for_each(DeadLetterGauge::reset);
     }
 
@@ -104,7 +104,7 @@ impl Intake {
     pub fn read(
         &mut self,
         host: &impl Host,
-        seats: &mut Seats,
+        slots: &mut TaskSlots,
         mut wait: Duration,
     ) -> Result<Option<Interruption>, EngineError> {
         for _ in 0..SLICE {
@@ -117,10 +117,10 @@ impl Intake {
                     self.look_at(host);
                 }
                 match fetch {
-                    Fetch::Record(message) => self.take(&message, seats),
+                    Fetch::Record(message) => self.take(&message, slots),
                     Fetch::End(partition, next) => {
                         self.tables.pass_to(&partition, next);
-                        if seats.pass_to(&partition, next) {
+                        if slots.pass_to(&partition, next) {
                             self.batch.opened.get_or_insert(self.now);
                         }
                         Ok(None)
@@ -139,11 +139,11 @@ impl Intake {
     }
 
     #[inline]
-    fn take(&mut self, message: &impl Delivery, seats: &mut Seats) -> Result<Option<Interruption>, EngineError> {
+    fn take(&mut self, message: &impl Delivery, slots: &mut TaskSlots) -> Result<Option<Interruption>, EngineError> {
         self.reset_arena();
         let (record, is_readable) = message.record(&self.arena);
-        let (seat, lane, task) = match seats.reader_of(|partition| message.is_from(partition)) {
-            Some(PartitionOwner::Task { seat, lane, running }) => (seat, lane, &mut running.task),
+        let (slot, lane, task) = match slots.reader_of(|partition| message.is_from(partition)) {
+            Some(PartitionOwner::Task { slot, lane, running }) => (slot, lane, &mut running.task),
             Some(PartitionOwner::Restore(restoring)) => return restoring.take(&record).map(|()| None),
             None => {
                 let is_from = |partition: &_| message.is_from(partition);
@@ -155,9 +155,9 @@ impl Intake {
         let (tables, missing_topics) = (&self.tables.rows, &self.missing_topics);
         let context = Context { arena, now_ms: self.now_ms, catalog, tables, rules, missing_topics, verdicts };
         match task.offer(lane, (&record, is_readable), context, &mut self.batch.effects) {
-            Ok(Some(settled)) => Ok(self.note(seat, task.partition(), first, settled).map(Interruption::Halt)),
+            Ok(Some(settled)) => Ok(self.note(slot, task.partition(), first, settled).map(Interruption::Halt)),
             Ok(None) => {
-                seats.has_kept = true;
+                slots.has_kept = true;
                 Ok(None)
             }
             Err(blocked) => Err(EngineError::of_task(blocked, &task.lanes()[lane].partition, record.offset)),
@@ -165,11 +165,11 @@ impl Intake {
     }
 
     /// Gives each task a slice of work on the records that it has kept.
-    pub fn advance(&mut self, seats: &mut Seats) -> Result<Advance, EngineError> {
-        let (mut advance, count) = (Advance::default(), seats.len());
-        seats.has_kept = false;
-        for seat in (1..=count).map(|step| (self.turn + step) % count).collect::<Vec<_>>() {
-            let Some((running, pace)) = seats.running(seat) else { continue };
+    pub fn advance(&mut self, slots: &mut TaskSlots) -> Result<Advance, EngineError> {
+        let (mut advance, count) = (Advance::default(), slots.len());
+        slots.has_kept = false;
+        for slot in (1..=count).map(|step| (self.turn + step) % count).collect::<Vec<_>>() {
+            let Some((running, pace)) = slots.running(slot) else { continue };
             let mut steps = 0;
             while !running.lacks_schema && !self.is_full() && steps < SLICE {
                 steps += 1;
@@ -182,7 +182,7 @@ impl Intake {
                     Ok(Advanced::Waits) => break,
                     Ok(Advanced::Worked) => {}
                     Ok(Advanced::Settled(settled)) => {
-                        advance.halt = self.note(seat, running.task.partition(), first, settled);
+                        advance.halt = self.note(slot, running.task.partition(), first, settled);
                         if advance.halt.is_some() {
                             return Ok(advance);
                         }
@@ -197,7 +197,7 @@ impl Intake {
             }
             advance.has_more |= steps == SLICE;
             if self.is_full() {
-                self.turn = if steps > 0 { seat } else { self.turn };
+                self.turn = if steps > 0 { slot } else { self.turn };
                 break;
             }
             let swept = running.task.sweep(self.now_ms)?;
@@ -219,11 +219,11 @@ impl Intake {
 
     /// Adds a record whose effects begin at `first` to the batch. If the stage must now pause, says why.
     #[inline]
-    fn note(&mut self, seat: usize, partition: &Partition, first: usize, settled: Settled) -> Option<String> {
+    fn note(&mut self, slot: usize, partition: &Partition, first: usize, settled: Settled) -> Option<String> {
         let id = settled.id;
         if self.refusals.verdicts(partition).is_some_and(|verdicts| verdicts.contains_key(&id)) {
             self.batch.breaks.extend([first, self.batch.effects.len()]);
-            self.batch.judged.push((seat, id));
+            self.batch.judged.push((slot, id));
         }
         let (is_dead, is_final) = match settled.outcome {
             Outcome::Delivered | Outcome::Filtered | Outcome::Late | Outcome::Closed => (false, true),
@@ -231,7 +231,7 @@ impl Intake {
             Outcome::Retry(..) | Outcome::Held | Outcome::Released => (false, false),
         };
         self.batch.opened.get_or_insert(self.now);
-        self.batch.note(seat, partition, first, settled);
+        self.batch.note(slot, partition, first, settled);
         if is_dead && self.then == AfterDeadLetter::Stop {
             return Some(format!("offset {id} of {partition} was dead-lettered, under `then: stop`"));
         }

@@ -7,7 +7,7 @@ use std::sync::mpsc::TryRecvError;
 
 use bumpalo::Bump;
 
-use super::follower::Follower;
+use super::table_loader::TableLoader;
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::engine::EngineError;
 use crate::engine::ask_again::AskAgain;
@@ -28,7 +28,7 @@ pub struct StageTables {
     stage: Arc<Stage>,
     /// One for each of the stage's tables, or none before the first survey.
     pub rows: Vec<Rows>,
-    followers: Vec<Follower>,
+    loaders: Vec<TableLoader>,
     /// With the time at which it was made.
     inquiry: Option<(TableInquiry, i64)>,
     ask_again: AskAgain,
@@ -38,12 +38,12 @@ pub struct StageTables {
 
 impl StageTables {
     pub fn new(stage: &Arc<Stage>) -> StageTables {
-        let (rows, followers, inquiry, ask_again) = Default::default();
-        StageTables { stage: Arc::clone(stage), rows, followers, inquiry, ask_again, survey_due_ms: 0, save_due_ms: 0 }
+        let (rows, loaders, inquiry, ask_again) = Default::default();
+        StageTables { stage: Arc::clone(stage), rows, loaders, inquiry, ask_again, survey_due_ms: 0, save_due_ms: 0 }
     }
 
     pub fn are_loaded(&self) -> bool {
-        self.followers.iter().filter(|follower| follower.is_loaded).count() == self.stage.tables.len()
+        self.loaders.iter().filter(|loader| loader.is_loaded).count() == self.stage.tables.len()
     }
 
     /// Moves them towards loaded and keeps them so, without waiting. Returns the place of one that must be discarded.
@@ -57,16 +57,16 @@ impl StageTables {
                 self.open(host, &surveys, now_ms)?;
             }
             for (at, logs) in surveys.iter().enumerate() {
-                if !self.followers[at].take_survey(&mut self.rows[at], logs, asked_ms) {
+                if !self.loaders[at].take_survey(&mut self.rows[at], logs, asked_ms) {
                     return Ok(Some(at));
                 }
-                if let TablePulse { is_loaded: false, lag, .. } = self.followers[at].pulse(&self.rows[at]) {
+                if let TablePulse { is_loaded: false, lag, .. } = self.loaders[at].pulse(&self.rows[at]) {
                     tracing::info!(table = self.stage.tables[at].name, offsets_left = lag, "loading table");
                 }
             }
         }
-        for (follower, rows) in self.followers.iter_mut().zip(&mut self.rows) {
-            follower.steer(rows, (host, schemas), now_ms)?;
+        for (loader, rows) in self.loaders.iter_mut().zip(&mut self.rows) {
+            loader.steer(rows, (host, schemas), now_ms)?;
         }
         if now_ms >= self.save_due_ms {
             self.save_due_ms = now_ms + SAVE_INTERVAL_MS;
@@ -104,14 +104,14 @@ impl StageTables {
         let stage = &*self.stage;
         let open = |(at, logs): (usize, &Vec<_>)| Rows::open((&stage.tables, at), host.table_store(at)?, logs, now_ms);
         self.rows = surveys.iter().enumerate().map(open).collect::<Result<_, _>>()?;
-        self.followers = stage.tables.iter().map(Follower::new).collect();
+        self.loaders = stage.tables.iter().map(TableLoader::new).collect();
         Ok(())
     }
 
     /// Lets go of their stores, so that they open as at the start. No task may be running.
     pub fn close(&mut self, log: &impl LogReader) -> Result<Vec<Rows>, EngineError> {
-        let StageTables { rows, mut followers, .. } = std::mem::replace(self, StageTables::new(&self.stage));
-        followers.iter_mut().try_for_each(|follower| follower.stop(log))?;
+        let StageTables { rows, mut loaders, .. } = std::mem::replace(self, StageTables::new(&self.stage));
+        loaders.iter_mut().try_for_each(|loader| loader.stop(log))?;
         Ok(rows)
     }
 
@@ -129,7 +129,7 @@ impl StageTables {
         arena: &Bump,
     ) -> Result<(), EngineError> {
         let Some((at, number)) = self.find(is_from) else { return Ok(()) };
-        self.followers[at].take(&mut self.rows[at], (number, record), schemas, arena)
+        self.loaders[at].take(&mut self.rows[at], (number, record), schemas, arena)
     }
 
     pub fn pass_to(&mut self, partition: &Partition, next: NextOffset) {
@@ -139,11 +139,11 @@ impl StageTables {
     }
 
     fn find(&self, is_it: impl Fn(&Partition) -> bool) -> Option<(usize, usize)> {
-        self.followers.iter().enumerate().find_map(|(at, follower)| Some((at, follower.find(&is_it)?)))
+        self.loaders.iter().enumerate().find_map(|(at, loader)| Some((at, loader.find(&is_it)?)))
     }
 
     pub fn pulses(&self) -> Vec<TablePulse> {
-        let pulse = |at: usize| Some(self.followers.get(at)?.pulse(&self.rows[at]));
+        let pulse = |at: usize| Some(self.loaders.get(at)?.pulse(&self.rows[at]));
         (0..self.stage.tables.len()).map(|at| pulse(at).unwrap_or_default()).collect()
     }
 }

@@ -178,7 +178,9 @@ impl<'c> CloseBatcher<'c> {
                 Err(anyhow!("another replay or discard of stage `{}` has taken over", self.office.stage.name))
             }
             Err(CommitError::Fatal(cause)) => Err(cause.into()),
-            Err(CommitError::InDoubt(cause)) => Err(Renew(cause.to_string()).into()),
+            Err(CommitError::InDoubt(cause) | CommitError::StaleGeneration(cause)) => {
+                Err(Renew(cause.to_string()).into())
+            }
         }
     }
 }

@@ -9,7 +9,10 @@ use anyhow::{Context, bail, ensure};
 
 use super::{Reset, ResetRefusal, marks, offsets, stable_offsets};
 use crate::base::record::Partition;
-use crate::kafka::{Bound, Cluster, Committed, Generation, Member, Producer, Rebalance, Session, TopicFacts};
+use crate::kafka::{
+    Bound, ClientError, Cluster, Committed, Generation, Member, MemberCommand, MemberEvent, Producer, Rebalance,
+    Session, TopicFacts,
+};
 use crate::ops::dead_letters::{DeadLetterTopics, Reread};
 use crate::ops::status::InputRole;
 use crate::plan::Output;
@@ -35,13 +38,18 @@ impl Reset {
 
         let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let mut member = Member::join(connection, &id, &stage.group, sources)?;
-        let result = self.take_partitions(&mut member).and_then(|generation| {
+        let mut held = Vec::new();
+        let result = self.take_partitions(&mut member, &mut held).and_then(|generation| {
             let has_forgotten = self.forget_marks()?;
             let committed = self.commit(&mut session, with_marks, letters, &generation);
             if has_forgotten { committed.context(marks::UNFINISHED) } else { committed }
         });
-        let deadline = Instant::now() + LEAVE_TIMEOUT;
-        if let Err(error) = member.leave(|| Instant::now() > deadline) {
+        let (deadline, mut leaving) =
+            (Instant::now() + LEAVE_TIMEOUT, member.execute(MemberCommand::Unsubscribe).map(|()| true));
+        while leaving.as_ref().is_ok_and(|&has_news| has_news || !held.is_empty()) && Instant::now() < deadline {
+            leaving = follow_group(&mut member, &mut held);
+        }
+        if let Err(error) = leaving {
             tracing::debug!(cause = %error, "could not leave the group");
         }
         result
@@ -54,29 +62,22 @@ impl Reset {
     }
 
     /// From here on, nobody else gets a partition without ending the generation that is returned.
-    fn take_partitions(&self, member: &mut Member) -> anyhow::Result<Generation> {
+    fn take_partitions(&self, member: &mut Member, held: &mut Vec<Partition>) -> anyhow::Result<Generation> {
         let all = Vec::from_iter(self.survey.places.iter().map(|place| place.partition.clone()));
-        let (deadline, mut held) = (Instant::now() + JOIN_TIMEOUT, Vec::<Partition>::new());
+        let deadline = Instant::now() + JOIN_TIMEOUT;
         while !all.iter().all(|partition| held.contains(partition)) {
             ensure!(Instant::now() < deadline, "could not join the group in time, so nothing was reset");
-            match member.next_change()? {
-                Some(Rebalance::Assigned(partitions)) => held.extend(partitions),
-                Some(Rebalance::Revoked(_) | Rebalance::Lost(_)) => held.clear(),
-                None => {
-                    std::thread::sleep(Duration::from_millis(20));
-                    continue;
-                }
+            if follow_group(member, held)? {
+                self.ensure_members(1)?;
             }
-            member.acknowledge()?;
-            self.ensure_members(1)?;
         }
-        let standing = member.standing().filter(|it| it.place.number > 0 && !it.place.member.is_empty());
-        let Some(standing) = standing else { bail!("the group expelled us, so nothing was reset; run this again") };
+        let metadata = member.metadata().filter(|metadata| metadata.identity.has_joined());
+        let Some(metadata) = metadata else { bail!("the group expelled us, so nothing was reset; run this again") };
         // A transaction that had sent its offsets before we joined can still commit. No other can.
         if stable_offsets(&self.surveyor, &all)? != offsets(&self.survey) || self.has_new_replays()? {
             return Err(ResetRefusal::Moved(self.surveyor.stage.group.clone()).into());
         }
-        Ok(standing.generation)
+        Ok(metadata.generation)
     }
 
     /// Since the plan was made, in the partitions that go back.
@@ -115,4 +116,19 @@ impl Reset {
             .transact(Some((&Vec::from_iter(offsets), generation)), write)
             .context("either every offset was reset or none; `onceflow offsets show FILE` says which")
     }
+}
+
+/// Answers the next rebalance, and says whether there was one.
+fn follow_group(member: &mut Member, held: &mut Vec<Partition>) -> Result<bool, ClientError> {
+    let (answer, now_held) = match member.poll(Duration::from_millis(20))? {
+        None | Some(MemberEvent::Trouble) => return Ok(false),
+        Some(MemberEvent::Rebalance(Rebalance::Assigned(added))) => {
+            (MemberCommand::Assign, [&held[..], &added].concat())
+        }
+        Some(MemberEvent::Rebalance(_)) => (MemberCommand::Unassign, Vec::new()),
+        // A client that is still joining can fence itself.
+        Some(MemberEvent::Fenced) => (MemberCommand::ReplaceClient, Vec::new()),
+    };
+    *held = now_held;
+    member.execute(answer).map(|()| true)
 }

@@ -1,16 +1,18 @@
-//! A proxy in front of the real broker, for the old and the lagging brokers that we cannot start.
+//! A proxy in front of the real broker, for the old, the lagging and the slow brokers that we cannot start.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use super::Kafka;
 
 const METADATA: i16 = 3;
 const FIND_COORDINATOR: i16 = 10;
 const API_VERSIONS: i16 = 18;
+const END_TXN: i16 = 26;
 const DESCRIBE_CONFIGS: i16 = 32;
 /// The last version of Metadata that has no topic ids.
 const WITHOUT_IDS: u8 = 9;
@@ -25,6 +27,8 @@ struct Script {
     lacks_topic_ids: bool,
     /// A topic, and how many more answers call it unknown.
     unknown: Option<(String, usize)>,
+    commit_delay: Duration,
+    commits: usize,
 }
 
 /// What a reply needs: its request's kind, and any topic that was asked for under another name.
@@ -52,6 +56,16 @@ impl BrokerProxy {
     /// The next `times` questions for this topic's settings are told that there is no such topic.
     pub fn forget(&self, topic: &str, times: usize) {
         self.script.lock().unwrap().unknown = Some((topic.to_owned(), times));
+    }
+
+    /// From now on the answer to each request that ends a transaction is this late.
+    pub fn delay_commits(&self, delay: Duration) {
+        self.script.lock().unwrap().commit_delay = delay;
+    }
+
+    /// A commit counts as its delay begins.
+    pub fn commits(&self) -> usize {
+        self.script.lock().unwrap().commits
     }
 
     pub fn has_caught_up(&self) -> bool {
@@ -102,6 +116,11 @@ fn pass_replies(
                 // After the header, the error and the count, each has its key, two versions and no tags.
                 let metadata = frame[11..].chunks_mut(7).find(|entry| entry[..2] == METADATA.to_be_bytes());
                 metadata.unwrap()[5] = WITHOUT_IDS;
+            }
+            (END_TXN, _) => {
+                script.lock().unwrap().commits += 1;
+                let delay = script.lock().unwrap().commit_delay;
+                thread::sleep(delay);
             }
             (_, Some(topic)) => _ = replace(&mut frame, topic.to_uppercase().as_bytes(), topic.as_bytes()),
             _ => {}

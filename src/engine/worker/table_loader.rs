@@ -18,7 +18,7 @@ use crate::store::table::{Rows, Untaken};
 /// transaction can last half as long.
 const SHORTEST_SILENCE_MS: i64 = 30 * 60 * 1000;
 
-pub struct Follower {
+pub struct TableLoader {
     table: Arc<Table>,
     /// By partition.
     cursors: Vec<TableCursor>,
@@ -39,9 +39,9 @@ struct TableCursor {
     lacks: Option<Need>,
 }
 
-impl Follower {
-    pub fn new(table: &Arc<Table>) -> Follower {
-        Follower { table: Arc::clone(table), cursors: Vec::new(), goal: None, is_loaded: false, skipped: 0 }
+impl TableLoader {
+    pub fn new(table: &Arc<Table>) -> TableLoader {
+        TableLoader { table: Arc::clone(table), cursors: Vec::new(), goal: None, is_loaded: false, skipped: 0 }
     }
 
     /// Takes the partitions as they were after `asked_ms`. Says whether the rows can still be trusted.
@@ -174,8 +174,8 @@ mod tests {
         let trusts = |topic_id, kept_ms, silence_ms| {
             let mut rows =
                 Rows::open((&stage.tables, 0), Box::<MemoryStore>::default(), &log("a", kept_ms), 0).unwrap();
-            let mut follower = Follower { is_loaded: true, ..Follower::new(&stage.tables[0]) };
-            follower.take_survey(&mut rows, &log(topic_id, kept_ms), silence_ms)
+            let mut loader = TableLoader { is_loaded: true, ..TableLoader::new(&stage.tables[0]) };
+            loader.take_survey(&mut rows, &log(topic_id, kept_ms), silence_ms)
         };
         assert!(trusts("a", 24 * HOUR_MS, 12 * HOUR_MS) && trusts("a", 0, HOUR_MS / 2));
         assert!(!trusts("a", 24 * HOUR_MS, 12 * HOUR_MS + 1) && !trusts("a", 0, HOUR_MS));

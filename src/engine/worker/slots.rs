@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
-use super::seat::{Life, Restoring, Running, TaskSlot};
+use super::slot::{Life, Restoring, Running, TaskSlot};
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
 use crate::engine::ask_again::AskAgain;
@@ -20,10 +20,10 @@ const INBOX_BYTES: usize = 32 << 20;
 const LANE_BYTES: (usize, usize) = (128 << 10, 2 << 20);
 
 /// A seat keeps its place for as long as a batch may refer to it.
-pub struct Seats {
+pub struct TaskSlots {
     worker: String,
     stage: Arc<Stage>,
-    seats: Vec<TaskSlot>,
+    slots: Vec<TaskSlot>,
     /// A seat and a lane. Records come in long runs from one partition.
     last_used: (usize, usize),
     /// Dropping one drops its answer, which would be stale.
@@ -42,16 +42,16 @@ pub struct Seats {
 
 /// Who takes a partition's records.
 pub enum PartitionOwner<'s> {
-    Task { seat: usize, lane: usize, running: &'s mut Running },
+    Task { slot: usize, lane: usize, running: &'s mut Running },
     Restore(&'s mut Restoring),
 }
 
-impl Seats {
+impl TaskSlots {
     pub fn new(worker: &str, stage: &Arc<Stage>, seed: u64) -> Self {
-        Seats {
+        TaskSlots {
             worker: worker.to_owned(),
             stage: Arc::clone(stage),
-            seats: Vec::new(),
+            slots: Vec::new(),
             last_used: (0, 0),
             inquiries: Vec::new(),
             not_before: None,
@@ -65,51 +65,47 @@ impl Seats {
     }
 
     pub fn len(&self) -> usize {
-        self.seats.len()
+        self.slots.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.seats.is_empty()
+    pub fn partition(&self, slot: usize) -> &Partition {
+        &self.slots[slot].partition
     }
 
-    pub fn partition(&self, seat: usize) -> &Partition {
-        &self.seats[seat].partition
-    }
-
-    pub fn running(&mut self, seat: usize) -> Option<(&mut Running, &mut Pace)> {
-        match &mut self.seats[seat].life {
+    pub fn running(&mut self, slot: usize) -> Option<(&mut Running, &mut Pace)> {
+        match &mut self.slots[slot].life {
             Life::Running(running) => Some((running, &mut self.pace)),
             _ => None,
         }
     }
 
     pub fn each_running(&mut self) -> impl Iterator<Item = (usize, &mut Running)> {
-        each_running(&mut self.seats)
+        each_running(&mut self.slots)
     }
 
     pub fn add(&mut self, partitions: &[Partition]) {
-        let seat =
+        let slot =
             |partition: &Partition| TaskSlot { partition: partition.clone(), life: Life::Closed, last_committed: None };
-        self.seats.extend(partitions.iter().map(seat));
+        self.slots.extend(partitions.iter().map(slot));
     }
 
     pub fn note_committed(&mut self, moved: &Moved) {
-        self.seats[moved.seat].last_committed = Some(moved.position.clone());
+        self.slots[moved.slot].last_committed = Some(moved.position.clone());
     }
 
     /// No uncommitted work of theirs may be left.
     pub fn remove(&mut self, host: &impl Host, chosen: impl Fn(&Partition) -> bool) -> Result<(), EngineError> {
         self.close(host, &chosen)?;
-        self.seats.retain(|seat| !chosen(&seat.partition));
+        self.slots.retain(|slot| !chosen(&slot.partition));
         Ok(())
     }
 
     /// Drops these tasks with their calls, and every inquiry under way.
     pub fn close(&mut self, host: &impl Host, chosen: impl Fn(&Partition) -> bool) -> Result<(), EngineError> {
         self.inquiries.clear();
-        for seat in &mut self.seats {
-            if chosen(&seat.partition) || matches!(seat.life, Life::Opening) {
-                let calls = seat.close(host)?.map(|task| self.dispatcher.forget(&task));
+        for slot in &mut self.slots {
+            if chosen(&slot.partition) || matches!(slot.life, Life::Opening) {
+                let calls = slot.close(host)?.map(|task| self.dispatcher.forget(&task));
                 calls.into_iter().filter(|calls| !calls.is_empty()).for_each(|calls| host.cancel(calls));
             }
         }
@@ -132,12 +128,12 @@ impl Seats {
             }
         }
         let mut partitions = Vec::new();
-        for seat in &mut self.seats {
-            match seat.life {
-                Life::Restoring(_) => seat.follow_restore(&self.stage, host, batch)?,
+        for slot in &mut self.slots {
+            match slot.life {
+                Life::Restoring(_) => slot.follow_restore(&self.stage, host, batch)?,
                 Life::Closed if self.not_before.is_none_or(|time| host.now() >= time) => {
-                    seat.life = Life::Opening;
-                    partitions.push(seat.partition.clone());
+                    slot.life = Life::Opening;
+                    partitions.push(slot.partition.clone());
                 }
                 _ => {}
             }
@@ -157,8 +153,8 @@ impl Seats {
         batch: &mut Batch,
     ) -> Result<(), EngineError> {
         let answer = answer.and_then(|openings| {
-            let is_stale = |seat: &&TaskSlot| openings.get(&seat.partition).is_some_and(|it| seat.has_passed(it));
-            let stale = self.seats.iter().find(is_stale).map(|seat| seat.partition.clone());
+            let is_stale = |slot: &&TaskSlot| openings.get(&slot.partition).is_some_and(|it| slot.has_passed(it));
+            let stale = self.slots.iter().find(is_stale).map(|slot| slot.partition.clone());
             stale.map_or(Ok(openings), |partition| Err(EngineError::OffsetLost(partition)))
         });
         let mut openings = match answer.inspect(|_| self.ask_again.clear()) {
@@ -172,11 +168,11 @@ impl Seats {
         if openings.len() < partitions.len() {
             self.delay_opening(host.now());
         }
-        let held = Vec::from_iter(self.seats.iter().map(|it| it.partition.clone()));
-        for seat in self.seats.iter_mut().filter(|seat| partitions.contains(&seat.partition)) {
-            match openings.remove(&seat.partition) {
-                Some(opening) => seat.open(opening, (&self.stage, &held), host, batch)?,
-                None => seat.life = Life::Closed,
+        let held = Vec::from_iter(self.slots.iter().map(|it| it.partition.clone()));
+        for slot in self.slots.iter_mut().filter(|slot| partitions.contains(&slot.partition)) {
+            match openings.remove(&slot.partition) {
+                Some(opening) => slot.open(opening, (&self.stage, &held), host, batch)?,
+                None => slot.life = Life::Closed,
             }
         }
         Ok(())
@@ -184,18 +180,18 @@ impl Seats {
 
     #[inline]
     pub fn reader_of(&mut self, is_it: impl Fn(&Partition) -> bool) -> Option<PartitionOwner<'_>> {
-        let reads = |(seat, lane): (usize, usize)| match &self.seats.get(seat)?.life {
+        let reads = |(slot, lane): (usize, usize)| match &self.slots.get(slot)?.life {
             Life::Running(running) => Some(*running.reading.get(lane)? && is_it(&running.task.lanes()[lane].partition)),
             Life::Restoring(restoring) if lane == 0 => Some(is_it(&restoring.changelog)),
             _ => None,
         };
         if reads(self.last_used) != Some(true) {
-            let lanes = |seat| (0..).map_while(move |lane| Some(((seat, lane), reads((seat, lane))?)));
-            self.last_used = (0..self.seats.len()).flat_map(lanes).find(|(_, reads)| *reads)?.0;
+            let lanes = |slot| (0..).map_while(move |lane| Some(((slot, lane), reads((slot, lane))?)));
+            self.last_used = (0..self.slots.len()).flat_map(lanes).find(|(_, reads)| *reads)?.0;
         }
-        let (seat, lane) = self.last_used;
-        match &mut self.seats[seat].life {
-            Life::Running(running) => Some(PartitionOwner::Task { seat, lane, running }),
+        let (slot, lane) = self.last_used;
+        match &mut self.slots[slot].life {
+            Life::Running(running) => Some(PartitionOwner::Task { slot, lane, running }),
             Life::Restoring(restoring) => Some(PartitionOwner::Restore(restoring)),
             Life::Closed | Life::Opening => None,
         }
@@ -217,13 +213,13 @@ impl Seats {
     pub fn steer_reading(&mut self, host: &impl Host) -> Result<(), EngineError> {
         let lanes: usize = self.each_running().map(|(_, running)| running.reading.len()).sum();
         let budget = (INBOX_BYTES / lanes.max(1)).clamp(LANE_BYTES.0, LANE_BYTES.1);
-        each_running(&mut self.seats).try_for_each(|(_, it)| it.steer_reading(host, budget, self.reads_sources))
+        each_running(&mut self.slots).try_for_each(|(_, it)| it.steer_reading(host, budget, self.reads_sources))
     }
 
     pub fn take_replies(&mut self, host: &impl Host, now_ms: i64) {
         // Also with no call in flight: until the host has been asked in vain, it wakes us for no further reply.
         if self.dispatcher.has_services() {
-            let mut tasks = tasks(&mut self.seats);
+            let mut tasks = tasks(&mut self.slots);
             while let Some((ticket, reply)) = host.reply() {
                 self.ended_calls.extend(self.dispatcher.take_reply(ticket, reply, &mut tasks, now_ms));
             }
@@ -235,7 +231,7 @@ impl Seats {
         self.dispatcher.has_services()
             && self
                 .dispatcher
-                .dispatch(&mut tasks(&mut self.seats), now_ms, |ticket, request| host.call(ticket, request))
+                .dispatch(&mut tasks(&mut self.slots), now_ms, |ticket, request| host.call(ticket, request))
     }
 
     /// Whether, with no new record, nothing is about to settle. A backlog of calls is no lull in the input.
@@ -245,7 +241,7 @@ impl Seats {
 
     /// How long until the clock gives a task something to do, if that is still to come.
     pub fn next_timer(&self, now_ms: i64) -> Option<Duration> {
-        let of_tasks = self.seats.iter().flat_map(|seat| match &seat.life {
+        let of_tasks = self.slots.iter().flat_map(|slot| match &slot.life {
             Life::Running(running) => [running.task.rest_ends_ms(), running.task.retry_due_ms(&self.pace)],
             _ => [None; 2],
         });
@@ -256,25 +252,25 @@ impl Seats {
     /// Appends the tasks' changelog records, and returns the position of every task that has done anything since the
     /// last call. One that has only changed its state is among them: nothing but its offset fences a zombie.
     pub fn seal(&mut self, batch: &mut Batch) -> Vec<Moved> {
-        let moved = self.each_running().filter_map(|(seat, Running { task, sealed, .. })| {
+        let moved = self.each_running().filter_map(|(slot, Running { task, sealed, .. })| {
             let (has_changed_state, position) = (task.seal(&mut batch.effects), task.position());
             let (before, partition) = (sealed.replace(position.clone()), task.partition());
             let (from, to) = (before.as_ref().map(|before| before.next), position.next);
             assert!(from <= Some(to), "{partition}: a commit would move back from {from:?} to {to:?}");
             (has_changed_state || before.as_ref() != Some(&position))
-                .then(|| Moved::new(seat, partition.clone(), before.as_ref(), position))
+                .then(|| Moved::new(slot, partition.clone(), before.as_ref(), position))
         });
         moved.collect()
     }
 }
 
-fn each_running(seats: &mut [TaskSlot]) -> impl Iterator<Item = (usize, &mut Running)> {
-    seats.iter_mut().enumerate().filter_map(|(at, seat)| match &mut seat.life {
+fn each_running(slots: &mut [TaskSlot]) -> impl Iterator<Item = (usize, &mut Running)> {
+    slots.iter_mut().enumerate().filter_map(|(at, slot)| match &mut slot.life {
         Life::Running(running) => Some((at, &mut **running)),
         _ => None,
     })
 }
 
-fn tasks(seats: &mut [TaskSlot]) -> Vec<&mut Task> {
-    each_running(seats).map(|(_, running)| &mut running.task).collect()
+fn tasks(slots: &mut [TaskSlot]) -> Vec<&mut Task> {
+    each_running(slots).map(|(_, running)| &mut running.task).collect()
 }
