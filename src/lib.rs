@@ -9,15 +9,13 @@
 
 mod app;
 mod base;
-mod call;
 mod engine;
 mod expr;
 mod format;
 mod kafka;
-mod library;
 mod ops;
 mod plan;
-mod postgres;
+mod steps;
 mod store;
 mod stored;
 mod task;
@@ -26,4 +24,4 @@ mod tests;
 mod topology;
 
 pub use app::{main, main_with};
-pub use library::{Error, Record, Steps};
+pub use steps::rust::{Error, Record, Steps};

@@ -11,7 +11,7 @@ use super::startup::StageRun;
 use super::{EngineError, opening};
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
-use crate::postgres::{Gauge, OutboxBacklog};
+use crate::steps::postgres::{Gauge, OutboxBacklog};
 use crate::task::Position;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);

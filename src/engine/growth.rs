@@ -61,7 +61,7 @@ impl GrowthWatch {
 
     /// Whether not even retries may go on.
     pub fn is_paused(&self) -> bool {
-        self.have_keys_moved() && self.stage.steps.iter().any(|step| step.action.has_state())
+        self.have_keys_moved() && self.stage.needs().any(|needs| needs.has_state())
     }
 
     pub fn pause(&self) -> Option<MovedKeys> {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use bumpalo::Bump;
 
 use super::batch::{Batch, Sealed};
+use super::caller::Caller;
 use super::committer::{Committer, CommitterReport};
 use super::host::{
     Clock, Controls, CoverageInquiry, Delivery, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry,
@@ -17,7 +18,6 @@ use super::opening::{self, OpeningQueries};
 use super::startup::StageRun;
 use super::{EngineError, spawn};
 use crate::base::record::{self, NextOffset, Partition, Record};
-use crate::call::{CallRequest, Caller, Reply};
 use crate::engine::metrics::Pulse;
 use crate::kafka::{
     Bound, Cluster, Committed, Fetch, Generation, Member, MemberCommand, MemberEvent, MemberMetadata, Message, Offsets,
@@ -25,6 +25,7 @@ use crate::kafka::{
 };
 use crate::ops::topics::Topics;
 use crate::plan::Stage;
+use crate::plan::{CallRequest, Reply};
 use crate::store::table::Table;
 use crate::store::{Disk, Store, StoreError};
 use crate::stored::control::ControlRecord;

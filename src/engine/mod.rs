@@ -3,6 +3,7 @@
 mod ask_again;
 mod batch;
 mod commit_loop;
+pub mod caller;
 mod committer;
 mod dead_letter_limit;
 mod drain;

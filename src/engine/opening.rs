@@ -273,7 +273,7 @@ impl FoundOffsets<'_> {
         partition: &Partition,
         offset_metadata: &OffsetMetadata,
     ) -> Result<Option<(Partition, Changelog)>, Stranding> {
-        if offset_metadata.windows.is_some_and(|windows| windows.open > 0) && self.stage.aggregate().is_none() {
+        if offset_metadata.windows.is_some_and(|windows| windows.open > 0) && self.stage.timing().is_none() {
             return Err(Stranding::AggregateDropped(partition.clone()));
         }
         let Some(output) = source_of(self.stage, partition).changelog else {

@@ -10,7 +10,7 @@ use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
 use crate::ops::control::{Control, partition_counts};
 use crate::ops::topics::{self, Finding, Severity, Topics};
 use crate::plan::{Plan, Stage};
-use crate::postgres;
+use crate::steps::postgres;
 use crate::store::objects;
 use crate::stored::control::{ControlRecord, Manifest};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::format::codec::{Carried, Codec, Definition, Handover, Layout, SchemaAnswer, SchemaId, Side};
 use crate::format::registry::{Purpose, RegistryError, Resolver};
-use crate::plan::{Action, Envelope, Plan, Role, Stage, Step, Target};
+use crate::plan::{Envelope, Plan, Stage, StageStep, Target};
 
 #[derive(Default)]
 pub struct SchemaCheck {
@@ -27,7 +27,7 @@ pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<SchemaCheck, RegistryErr
                 let incoming = surveyor.incoming(read)?;
                 for (target, builds) in stage.writes() {
                     let (written, before) = (target.codecs.both()[side], steps_before(stage, target));
-                    let is_result = before.iter().any(|step| matches!(step.action, Action::Aggregate(_)));
+                    let is_result = before.iter().any(|step| step.needs().time.is_some());
                     let is_own = builds[side] || is_result && written.side == Side::Value;
                     let carried = written.carries_schema() && written.layout == read.layout && !is_own;
                     if !carried {
@@ -38,7 +38,7 @@ pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<SchemaCheck, RegistryErr
                             surveyor.note(|resolver| resolver.target(written))?;
                         }
                         (true, Some(incoming)) => {
-                            let is_edited = before.iter().any(|step| edits(step, written.side));
+                            let is_edited = before.iter().any(|step| [step.changes.key, step.changes.value][side]);
                             let carried = handed_over(incoming.clone(), is_edited);
                             surveyor.note(|resolver| resolver.carried(written, &carried))?;
                         }
@@ -64,27 +64,13 @@ pub fn source_schemas(plan: &Plan, stages: &[&Stage]) -> BTreeMap<String, Arc<De
 }
 
 /// The steps that a record has been through when it is written to the target.
-fn steps_before<'s>(stage: &'s Stage, target: &Target) -> &'s [Step] {
+fn steps_before<'s>(stage: &'s Stage, target: &Target) -> &'s [StageStep] {
     let is_it = |other: &Target| std::ptr::eq(other, target);
-    let writes = |step: &Step| match &step.action {
-        Action::Emit(emit) => is_it(&emit.target),
-        Action::Aggregate(aggregate) => aggregate.late.as_ref().is_some_and(is_it),
-        _ => false,
-    };
+    let writes = |step: &StageStep| step.needs().targets.iter().any(|it| is_it(it.target));
     if stage.compensation.as_ref().is_some_and(|compensation| is_it(&compensation.target)) {
         return &[];
     }
     &stage.steps[..stage.steps.iter().position(writes).unwrap_or(stage.steps.len())]
-}
-
-fn edits(step: &Step, side: Side) -> bool {
-    match side {
-        Side::Key => step.action.changes_key(),
-        // A `tombstone` step writes the value as it is, or not at all.
-        Side::Value => {
-            matches!(step.action, Action::Operator(Role::ChangesValue, _)) && !step.label.ends_with(".tombstone")
-        }
-    }
 }
 
 fn handed_over(mut carried: Carried, is_edited: bool) -> Carried {

@@ -1,12 +1,10 @@
-//! What a topology does with PostgreSQL: the `postgres` step and the outbox.
+//! The databases of a topology, and a stage's outbox in one.
 
-use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::{Output, Template};
-use crate::expr::Slot;
+use super::Output;
 
 #[derive(Debug, Default)]
 pub struct Database {
@@ -63,62 +61,6 @@ impl std::fmt::Display for SqlName {
         let parts = self.schema.iter().chain([&self.name]).map(|part| format!("\"{}\"", part.replace('"', "\"\"")));
         f.write_str(&Vec::from_iter(parts).join("."))
     }
-}
-
-#[derive(Debug)]
-pub struct Postgres {
-    /// Part of its marks.
-    pub id: String,
-    pub database: Arc<Database>,
-    pub once: Option<Marks>,
-    pub statements: Vec<Statement>,
-    pub on_unmet: OnUnmet,
-    pub into: Option<Slot>,
-    pub timeout: Duration,
-}
-
-impl Postgres {
-    pub const RESULT_FIELDS: [&str; 5] = ["ok", "unmet", "count", "rows", "statements"];
-
-    pub fn automatic_marks(&self) -> Option<&Marks> {
-        self.once.as_ref().filter(|marks| marks.is_automatic)
-    }
-
-    /// Whether it is certain to set marks. Of any other step with automatic marks, only the server can tell.
-    pub fn needs_marks(&self) -> bool {
-        self.once.as_ref().is_some_and(|marks| !marks.is_automatic || self.statements.iter().any(|it| it.writes))
-    }
-}
-
-/// Where `once` notes what it has done.
-#[derive(Debug)]
-pub struct Marks {
-    pub table: SqlName,
-    /// Of a table that is not in our layout: the column of the ids, and any for the results.
-    pub own_columns: Option<(SqlName, Option<SqlName>)>,
-    /// `once` is left out. A mark goes by its record's coordinates, is set only if the step writes, and is pruned.
-    pub is_automatic: bool,
-}
-
-#[derive(Debug)]
-pub struct Statement {
-    pub sql: String,
-    /// By its first word. Any other may write too.
-    pub writes: bool,
-    /// It is a `SET TRANSACTION` before the step's first query, and so must come before any query of ours.
-    pub sets_transaction: bool,
-    pub params: Vec<Template>,
-    /// With the slot of `item`.
-    pub for_each: Option<(Template, Slot)>,
-    /// Of each execution.
-    pub expect_rows: Option<RangeInclusive<u64>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnUnmet {
-    DeadLetter,
-    Retry,
-    Result,
 }
 
 /// A table whose rows are relayed to the stage's only source topic.

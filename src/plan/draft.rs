@@ -2,8 +2,10 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
+use super::{Fault, Template};
 use crate::base::record::Header;
 use crate::base::value::Value;
+use crate::expr::Frame;
 use crate::format::codec::Decoded;
 
 #[derive(Clone, Copy)]
@@ -13,6 +15,26 @@ pub struct Draft<'a> {
     pub headers: &'a [Header<'a>],
     /// A `tombstone` step held: the output has no value, though expressions still see the last one.
     pub deleted: bool,
+}
+
+impl<'a> Draft<'a> {
+    /// Builds a new key and a new value, where there is a template. Neither is then of the source's schema.
+    pub fn rebuilt(
+        mut self,
+        key: Option<&'a Template>,
+        value: Option<&'a Template>,
+        frame: &mut Frame<'a>,
+    ) -> Result<Draft<'a>, Fault> {
+        if let Some(key) = key {
+            self.key = Part(None);
+            self.key.change_key(key.build(frame)?);
+        }
+        if let Some(value) = value {
+            (self.value, self.deleted) = (Part(None), false);
+            self.value.change(value.whole_value(frame)?);
+        }
+        Ok(self)
+    }
 }
 
 /// A key or a value. `None` is Kafka's null, which JSON's is not.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Operator, Target, Template};
+use super::{Step, Target, Template};
 use crate::expr::{Program, Slot};
 
 #[derive(Debug)]
@@ -82,7 +82,7 @@ pub struct Compensation {
     pub when: Option<Program>,
     pub key: Option<Template>,
     pub value: Option<Template>,
-    pub headers: Option<Box<dyn Operator>>,
+    pub headers: Option<Box<dyn Step>>,
 }
 
 impl Compensation {

@@ -1,15 +1,16 @@
-//! A topology after checking and compiling. The engine sees only this.
+//! A topology after checking and compiling, which is all that the engine sees, and the seam that steps are written to.
 
-mod aggregate;
-mod callee;
+mod call;
+mod context;
 mod database;
 mod draft;
 pub mod edit;
 mod errors;
-mod operator;
 mod path;
+pub mod read;
+mod service;
+mod state;
 mod step;
-mod table;
 mod template;
 
 use std::collections::BTreeMap;
@@ -17,18 +18,22 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use aggregate::{Aggregate, AggregateFunction, Measure, Results, Windowing};
-pub use callee::Callee;
-pub use database::{AfterRelay, Database, Marks, OnUnmet, Outbox, Postgres, ServerRole, SqlName, Statement, Verify};
+pub use call::{
+    Ask, CallRequest, CallResponse, FailureKind, Judgement, MAX_WAIT_IN_PLACE_MS, Reply, RequestReach, Trouble,
+};
+pub use context::{Fault, SourceRecord, StepContext, id_bytes};
+pub use database::{AfterRelay, Database, Outbox, ServerRole, SqlName, Verify};
 pub use draft::{Draft, Part, put_header};
 pub use errors::{
     AfterDeadLetter, Backoff, BreakerPolicy, Compensation, DeadLetterHeaders, DeadLetterLimit, DeadLetterPolicy,
     Envelope, Order, RetryPolicy,
 };
-pub use operator::{Invalid, Next, Operator, Role};
 pub use path::{Path, Segment};
-pub use step::{Action, Dedupe, Emit, Fingerprint, Http, Step, UrlPart, Use};
-pub use table::{Lookup, OnMissing};
+pub use service::{CallClient, ObjectRequest, Service, call_client};
+pub use state::{StepState, Timer, WriteSet};
+pub use step::{
+    Fingerprint, Flow, Needs, RecordChanges, StageStep, Step, StepIdentity, StepResult, StepTarget, TimerRecord, Timing,
+};
 pub use template::Template;
 
 use crate::expr::{Program, Slot};
@@ -107,7 +112,7 @@ pub struct Stage {
     pub concurrency: usize,
     pub commit: CommitPolicy,
     pub source: Source,
-    pub steps: Vec<Step>,
+    pub steps: Vec<StageStep>,
     pub routes: Vec<Route>,
     pub retry: RetryPolicy,
     pub dead_letter: DeadLetterPolicy,
@@ -126,23 +131,14 @@ impl Stage {
         &self.outputs[output.0]
     }
 
-    /// The targets of the routes, the `emit` steps, late records and the compensation.
+    /// The targets of the routes, the steps and the compensation.
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         self.writes().map(|(target, _)| target)
     }
 
     /// Each target, and whether the key and the value for it are built anew rather than the record's own.
     pub fn writes(&self) -> impl Iterator<Item = (&Target, [bool; 2])> {
-        let of_steps = self.steps.iter().filter_map(|step| match &step.action {
-            Action::Emit(emit) => Some((&emit.target, [emit.key.is_some(), emit.value.is_some()])),
-            Action::Aggregate(aggregate) => Some((aggregate.late.as_ref()?, [false; 2])),
-            Action::Operator(..)
-            | Action::Use(_)
-            | Action::Dedupe(_)
-            | Action::Lookup(_)
-            | Action::Http(_)
-            | Action::Postgres(_) => None,
-        });
+        let of_steps = self.needs().flat_map(|needs| needs.targets).map(|it| (it.target, it.builds));
         let compensation = self.compensation.iter().map(|it| (&it.target, [it.key.is_some(), it.value.is_some()]));
         self.routes.iter().map(|route| (&route.target, [false; 2])).chain(of_steps).chain(compensation)
     }
@@ -166,6 +162,18 @@ impl Stage {
     pub fn codecs(&self) -> impl Iterator<Item = &Codecs> {
         let read = self.source.topics.iter().flat_map(|source| [&source.codecs, &source.letters]);
         read.chain(self.targets().map(|target| &target.codecs)).chain(self.tables.iter().map(|table| &table.codecs))
+    }
+
+    /// The topics of its sources and then of its tables, each with how it is read.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &Codecs)> {
+        let sources = self.source.topics.iter().map(|source| (source.name.as_str(), &source.codecs));
+        sources.chain(self.tables.iter().map(|table| (table.topic.as_str(), &table.codecs)))
+    }
+
+    /// The first of `reader`'s tables that this stage writes.
+    pub fn writes_table_of<'r>(&self, reader: &'r Stage) -> Option<&'r Table> {
+        let writes = |topic: &str| self.targets().any(|it| self.topic(it.output) == topic) || self.may_route_to(topic);
+        reader.tables.iter().map(|table| &**table).find(|table| writes(&table.topic))
     }
 
     pub fn feeds(&self, other: &Stage) -> bool {

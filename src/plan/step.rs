@@ -1,19 +1,192 @@
-//! The steps of a stage, compiled.
+//! The seam between the steps and the rest of the product. Everything else knows a step only as a [`Step`].
 
-use std::sync::Arc;
+use std::any::Any;
+use std::fmt::{self, Debug};
 use std::time::Duration;
 
-use super::{Aggregate, Lookup, Operator, Postgres, Role, Target, Template};
-use crate::expr::{Program, Slot};
-use crate::library::{Code, CodeKind};
+use super::{Draft, Fault, Service, Stage, StepContext, StepState, Target, Timer};
+use crate::base::value::Value;
+use crate::expr::{Frame, Known, Slot};
 
-#[derive(Debug)]
-pub struct Step {
+pub trait Step: Any + Debug + Send + Sync {
+    /// Topics, checks, the graph and metrics all come from this. It must be cheap, and always say the same.
+    fn needs(&self) -> Needs<'_>;
+
+    /// It may run several times for one record, and only the run that settles the record leaves anything. Whatever it
+    /// allocates or loops over, it charges to the context's frame.
+    fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault>;
+
+    /// Does what it can for a tombstone that passes through the stage, with the names that are `known`. It returns
+    /// `None` if it leaves something undone, and whatever it would have changed is then unknown to later steps.
+    fn apply_to_tombstone<'a>(
+        &'a self,
+        _draft: &mut Draft<'a>,
+        _cx: &mut dyn StepContext<'a>,
+        _known: &mut Known,
+    ) -> Result<Option<Flow<'a>>, Fault> {
+        Ok(None)
+    }
+
+    /// The watermark has reached one of its timers, which the task then deletes. What the step stages here applies
+    /// even if the record that it returns becomes a dead letter. An error says that its state is damaged.
+    fn on_timer<'a>(
+        &'a self,
+        _timer: Timer,
+        _payload: &'a [u8],
+        _state: StepState<'_>,
+        _frame: &mut Frame<'a>,
+    ) -> Result<Option<TimerRecord<'a>>, Fault> {
+        Ok(None)
+    }
+}
+
+/// All that the rest of the product knows about a step. A context gives a step only what it has asked for here.
+#[derive(Default)]
+pub struct Needs<'s> {
+    pub changes: RecordChanges,
+    /// Its dead letters are its output, so a stage may do nothing else.
+    pub is_check: bool,
+    pub targets: Vec<StepTarget<'s>>,
+    /// It reads the table at this place in [`Stage::tables`].
+    pub table: Option<usize>,
+    pub service: Option<&'s dyn Service>,
+    /// It can fail with [`Fault::Transient`], which sends the record to a tier.
+    pub may_retry: bool,
+    /// It keeps state under this id, which no other step of its kind in the stage has.
+    pub state: Option<&'s str>,
+    /// It claims ids, each for this long.
+    pub claims_for: Option<Duration>,
+    /// All records with one key must meet in one task.
+    pub groups_by_key: bool,
+    /// It moves the watermark, and may set timers. A stage has at most one such step.
+    pub time: Option<&'s Timing>,
+    pub identity: Option<StepIdentity<'s>>,
+    /// A tombstone does not pass the stage unless the file says so, for this reason.
+    pub refuses_tombstones: Option<&'static str>,
+    /// What an operator should know before records are read again.
+    pub reread_warning: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RecordChanges {
+    /// Tombstones are then not passed on, and no state that goes by the key may follow.
+    pub key: bool,
+    /// The step is skipped once the record has become a tombstone.
+    pub value: bool,
+    pub headers: bool,
+}
+
+/// A topic that a step writes to.
+pub struct StepTarget<'s> {
+    pub target: &'s Target,
+    /// It labels the edge in the graph.
+    pub label: &'static str,
+    /// Whether the key and the value for it are built anew, rather than the record's own.
+    pub builds: [bool; 2],
+}
+
+/// How a step uses event time. Spans are in milliseconds.
+#[derive(Clone, Debug)]
+pub struct Timing {
+    /// How far the watermark stays behind the latest event.
+    pub grace: i64,
+    /// After this long without a record, the clock moves the watermark.
+    pub idle: Option<i64>,
+    /// Whether its timers bring forth records.
+    pub emits_on_timer: bool,
+    /// Later steps see a result's span in this slot.
+    pub span_slot: Option<Slot>,
+    /// All that its timers and its state depend on, in words. It is stored with them, and a file with another outline
+    /// is refused while any are open.
+    pub outline: String,
+}
+
+impl Timing {
+    pub const WINDOW_FIELDS: [&str; 2] = ["start", "end"];
+}
+
+/// A step has one if its id is part of what it stores or sends.
+pub struct StepIdentity<'s> {
+    pub id: &'s str,
+    /// The key that sets the id in the file.
+    pub id_key: &'static str,
+    /// The key of the setting that best tells it from others of its kind, such as its URL.
+    pub main_key: &'static str,
+}
+
+impl Needs<'_> {
+    pub fn changing(changes: RecordChanges) -> Self {
+        Needs { changes, ..Needs::default() }
+    }
+
+    pub fn has_state(&self) -> bool {
+        self.state.is_some() || self.claims_for.is_some() || self.time.is_some()
+    }
+
+    /// Whether a record makes a call here even if nothing fails.
+    pub fn calls_out(&self) -> bool {
+        self.service.is_some_and(|service| !service.sees_only_failures())
+    }
+
+    /// Whether it touches nothing but the record.
+    pub fn is_record_only(&self) -> bool {
+        self.targets.is_empty() && self.table.is_none() && self.service.is_none() && !self.has_state()
+    }
+}
+
+impl RecordChanges {
+    pub const KEY: RecordChanges = RecordChanges { key: true, value: false, headers: false };
+    pub const VALUE: RecordChanges = RecordChanges { key: false, value: true, headers: false };
+    pub const HEADERS: RecordChanges = RecordChanges { key: false, value: false, headers: true };
+}
+
+/// What becomes of a record after a step.
+pub enum Flow<'a> {
+    On,
+    /// It is filtered out, or waits for a call.
+    Ends,
+    /// The step has taken it into its state, so it counts as delivered.
+    Kept,
+    /// The watermark had passed it, and the step has sent it to a target for such records.
+    Late,
+    /// It goes on once with each of these as its value.
+    Each(&'a [Value<'a>]),
+    /// The step has taken it into its state, and these go on in its place.
+    Results(&'a [StepResult<'a>]),
+}
+
+/// A value that a step has made from the records of a span of event time.
+#[derive(Clone, Copy)]
+pub struct StepResult<'a> {
+    pub span: [i64; 2],
+    pub value: Value<'a>,
+}
+
+/// What a timer brings forth. It goes through the steps after the timer's own.
+pub struct TimerRecord<'a> {
+    /// The key is as the source had it, with the header that named its schema, or none.
+    pub key: &'a [u8],
+    pub key_schema: &'a [u8],
+    /// The offset of the last record that has gone into it. With the span's end, this names it in a dead letter.
+    pub offset: i64,
+    pub timestamp: i64,
+    pub span: [i64; 2],
+    /// An error makes the record a dead letter.
+    pub value: Result<Value<'a>, String>,
+}
+
+/// A step at its place in a stage.
+pub struct StageStep {
+    /// Its key in the file.
+    pub kind: &'static str,
     /// How dead letters name it, such as `steps[1].require`.
     pub label: String,
-    pub action: Action,
-    /// Only a step whose id is part of what it stores or sends has one.
+    pub step: Box<dyn Step>,
     pub fingerprint: Option<Fingerprint>,
+    /// The task needs these for each record, so they are kept from [`Step::needs`].
+    pub changes: RecordChanges,
+    pub is_record_only: bool,
+    pub state_prefix: Option<Vec<u8>>,
 }
 
 /// Tells a step from the others of its kind, wherever an edit has put it.
@@ -24,112 +197,35 @@ pub struct Fingerprint {
     pub id_key: &'static str,
     pub id: String,
     pub is_id_written: bool,
-    /// Of all its other settings, and of the main one alone, such as its URL.
+    /// The first hash covers all its other settings, and the second only the main one.
     pub hashes: [String; 2],
 }
 
-#[derive(Debug)]
-pub enum Action {
-    Operator(Role, Box<dyn Operator>),
-    Use(Use),
-    Emit(Emit),
-    Dedupe(Dedupe),
-    Aggregate(Box<Aggregate>),
-    Lookup(Lookup),
-    Http(Http),
-    Postgres(Postgres),
-}
-
-impl Action {
-    pub fn changes_key(&self) -> bool {
-        matches!(self, Action::Operator(Role::ChangesKey, _))
+impl StageStep {
+    pub fn needs(&self) -> Needs<'_> {
+        self.step.needs()
     }
 
-    pub fn has_state(&self) -> bool {
-        matches!(self, Action::Dedupe(_) | Action::Aggregate(_)) || self.is_stateful_use()
+    /// This is for code that serves one kind of step alone, such as the pruning of PostgreSQL's marks. Whatever holds
+    /// for every step asks [`StageStep::needs`].
+    pub fn as_kind<S: Step>(&self) -> Option<&S> {
+        (&*self.step as &dyn Any).downcast_ref()
     }
 }
 
-#[derive(Debug)]
-pub struct Dedupe {
-    /// Keeps its ids apart from another step's. It is part of what is stored.
-    pub name: String,
-    /// Without one, the source's `event_id`.
-    pub id: Option<Template>,
-    pub keep: Duration,
-}
-
-#[derive(Debug)]
-pub struct Http {
-    /// Part of its idempotency keys.
-    pub id: String,
-    /// In upper case.
-    pub method: String,
-    /// Starts with text that holds the scheme and the host.
-    pub url: Vec<UrlPart>,
-    /// The names are valid, and in lower case.
-    pub headers: Vec<(String, Program)>,
-    pub body: Option<Template>,
-    pub into: Option<Slot>,
-    pub timeout: Duration,
-    pub max_reply: usize,
-    /// Statuses that are answers, besides 2xx.
-    pub accept: Vec<u16>,
-    pub idempotent: bool,
-    /// The certificates to trust in place of the system's, in PEM.
-    pub authorities: Option<String>,
-}
-
-impl Http {
-    pub const REPLY_FIELDS: [&str; 3] = ["status", "headers", "body"];
-
-    /// Whether the service has done what was asked. After a write, 303 says so, and where to find the result.
-    pub fn is_answer(&self, status: u16) -> bool {
-        (200..300).contains(&status)
-            || self.accept.contains(&status)
-            || status == 303 && !matches!(&*self.method, "GET" | "HEAD")
-    }
-
-    pub fn reads_body(&self, status: u16) -> bool {
-        self.into.is_some() && self.is_answer(status)
+impl Debug for StageStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {:?}", self.label, self.step)
     }
 }
 
-pub enum UrlPart {
-    Text(String),
-    /// Percent-encoded, in the path or the query.
-    Expression(Program),
-}
-
-impl std::fmt::Debug for UrlPart {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // A URL may hold a secret.
-        f.write_str("..")
+impl Stage {
+    pub fn needs(&self) -> impl Iterator<Item = Needs<'_>> {
+        self.steps.iter().map(StageStep::needs)
     }
-}
 
-/// A step that the binary has registered.
-#[derive(Clone, Debug)]
-pub struct Use {
-    pub name: String,
-    /// Part of its state's keys, or of its idempotency keys.
-    pub id: String,
-    pub kind: CodeKind,
-    pub code: Arc<Code>,
-    /// Only an async step can meet it.
-    pub timeout: Duration,
-}
-
-impl Action {
-    pub fn is_stateful_use(&self) -> bool {
-        matches!(self, Action::Use(step) if step.kind == CodeKind::Stateful)
+    /// The place of the step that moves the watermark, and how it does.
+    pub fn timing(&self) -> Option<(usize, &Timing)> {
+        self.needs().enumerate().find_map(|(at, needs)| Some((at, needs.time?)))
     }
-}
-
-#[derive(Debug)]
-pub struct Emit {
-    pub target: Target,
-    pub when: Option<Program>,
-    pub key: Option<Template>,
-    pub value: Option<Template>,
 }

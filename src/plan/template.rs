@@ -2,7 +2,7 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::Invalid;
+use super::Fault;
 use crate::base::value::{Entry, Map, Origin, Value};
 use crate::expr::{EvalError, Frame, Known, Program};
 
@@ -51,17 +51,17 @@ impl Template {
     }
 
     /// For where a value cannot be left out.
-    pub fn whole_value<'a>(&'a self, frame: &mut Frame<'a>) -> Result<Value<'a>, Invalid> {
+    pub fn whole_value<'a>(&'a self, frame: &mut Frame<'a>) -> Result<Value<'a>, Fault> {
         let value = self.build(frame)?.present();
-        value.ok_or_else(|| Invalid("the value is an empty optional; use `orValue`".into()))
+        value.ok_or_else(|| Fault::Invalid("the value is an empty optional; use `orValue`".into()))
     }
 
     /// An empty optional has none.
-    pub fn elements<'a>(&'a self, frame: &mut Frame<'a>) -> Result<&'a [Value<'a>], Invalid> {
+    pub fn elements<'a>(&'a self, frame: &mut Frame<'a>) -> Result<&'a [Value<'a>], Fault> {
         match self.build(frame)?.present() {
             Some(Value::List(list)) => Ok(list.items),
             None => Ok(&[]),
-            Some(other) => Err(Invalid(format!("expected a list, found {}", other.type_name()))),
+            Some(other) => Err(Fault::Invalid(format!("expected a list, found {}", other.type_name()))),
         }
     }
 }

@@ -4,32 +4,42 @@ use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::ops::Deref;
 
-/// Held in place and compared a word at a time, so that a sorted map of them follows no pointers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Key {
-    /// Zero past `length`.
-    bytes: [u8; Key::MAX_BYTES],
-    length: u8,
+const SHORT_BYTES: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key(KeyBytes);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum KeyBytes {
+    /// It is held in place and compared a word at a time, so that a sorted map of such keys follows no pointers. The
+    /// bytes past the length are zero.
+    Short([u8; SHORT_BYTES], u8),
+    Long(Box<[u8]>),
 }
 
 impl Key {
-    pub const MAX_BYTES: usize = 32;
+    /// The journal stores a key's length in one byte.
+    pub const MAX_BYTES: usize = u8::MAX as usize;
 
     /// # Panics
-    /// If they are too long together.
+    /// If the parts together are longer than [`Key::MAX_BYTES`].
     #[inline(always)]
     pub fn join<const N: usize>(parts: [&[u8]; N]) -> Key {
-        let (mut bytes, mut length) = ([0; Key::MAX_BYTES], 0);
+        if parts.iter().map(|part| part.len()).sum::<usize>() > SHORT_BYTES {
+            return Key::long(&parts);
+        }
+        let (mut bytes, mut length) = ([0; SHORT_BYTES], 0);
         for part in parts {
             bytes[length..][..part.len()].copy_from_slice(part);
             length += part.len();
         }
-        Key { bytes, length: length as u8 }
+        Key(KeyBytes::Short(bytes, length as u8))
     }
 
-    #[inline]
-    fn word(&self, at: usize) -> u64 {
-        u64::from_be_bytes(self.bytes.as_chunks().0[at])
+    fn long(parts: &[&[u8]]) -> Key {
+        let bytes = parts.concat();
+        assert!(bytes.len() <= Key::MAX_BYTES, "a key of {} bytes is too long for a store", bytes.len());
+        Key(KeyBytes::Long(bytes.into()))
     }
 }
 
@@ -45,7 +55,10 @@ impl Deref for Key {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.bytes[..self.length.into()]
+        match &self.0 {
+            KeyBytes::Short(bytes, length) => &bytes[..usize::from(*length)],
+            KeyBytes::Long(bytes) => bytes,
+        }
     }
 }
 
@@ -55,12 +68,16 @@ impl Borrow<[u8]> for Key {
     }
 }
 
-/// The order of their bytes.
+/// Keys sort as their bytes do.
 impl Ord for Key {
     #[inline]
     fn cmp(&self, other: &Key) -> Ordering {
-        let difference = (0..Key::MAX_BYTES / 8).map(|at| (self.word(at), other.word(at))).find(|(a, b)| a != b);
-        difference.map_or_else(|| self.length.cmp(&other.length), |(a, b)| a.cmp(&b))
+        let (KeyBytes::Short(own, own_length), KeyBytes::Short(theirs, their_length)) = (&self.0, &other.0) else {
+            return (**self).cmp(other);
+        };
+        let words = |at: usize| [own, theirs].map(|bytes| u64::from_be_bytes(bytes.as_chunks().0[at]));
+        let difference = (0..SHORT_BYTES / 8).map(words).find(|[a, b]| a != b);
+        difference.map_or_else(|| own_length.cmp(their_length), |[a, b]| a.cmp(&b))
     }
 }
 
@@ -79,7 +96,7 @@ mod tests {
     fn keys_sort_as_their_bytes_do() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let shared = vec![[0, 7, 0xff][rng.usize(..3)]; rng.usize(..=30)];
+            let shared = vec![[0, 7, 0xff][rng.usize(..3)]; rng.usize(..=SHORT_BYTES + 4)];
             let [a, b] = [(); 2].map(|()| [&shared[..], &[rng.u8(..2), rng.u8(..2)][..rng.usize(..=2)]].concat());
             assert_eq!(Key::from(&a[..]).cmp(&Key::from(&b[..])), a.cmp(&b), "{a:?} and {b:?}");
             assert_eq!(*Key::from(&a[..]), a[..]);

@@ -13,4 +13,5 @@ pub mod receipt;
 pub mod replay;
 pub mod table_row;
 pub mod value;
+pub mod state_keys;
 pub mod windows;

@@ -37,7 +37,7 @@ impl DeadLetterForm {
 }
 
 pub struct DeadLetterWriter<'a> {
-    pub home: &'a TaskId,
+    pub task: &'a TaskId,
     pub record: &'a Record<'a>,
     pub report: FailureReport<'a>,
     /// What became of the stage's compensation, if it was due.
@@ -56,14 +56,14 @@ struct Kept<'a> {
 impl<'a> DeadLetterWriter<'a> {
     /// Writes the largest form that the topic takes, and says which.
     pub fn write(&self, largest: DeadLetterForm, effects: &mut Effects) -> Result<DeadLetterForm, Need> {
-        let (output, now_ms) = (self.home.topic().dead_letters, self.context.now_ms);
+        let (output, now_ms) = (self.task.topic().dead_letters, self.context.now_ms);
         let rules = &self.context.rules[output.0];
         let partition = Some(self.report.source.number % rules.partitions);
         // Stamped now, or retention would count from the record's own time and might delete it at once.
         let address = Address { output, partition, timestamp: Some(now_ms) };
         let mut form = largest;
         loop {
-            let before = effects.mark();
+            let before = effects.savepoint();
             let fits = match self.push(&self.kept(form), address, effects) {
                 Ok(()) => {
                     effects.size_since(before) <= limits::OUTPUT_BYTES
@@ -86,10 +86,10 @@ impl<'a> DeadLetterWriter<'a> {
     fn kept(&self, form: DeadLetterForm) -> Kept<'a> {
         let pointer = match form {
             // No source record holds a window's result. The task's state does, if it is redacted.
-            _ if self.report.past.window(&self.home.stage.id, self.record).is_some() => {
-                self.home.stage.dead_letter.redact.then_some("redacted")
+            _ if self.report.past.window(&self.task.stage.id, self.record).is_some() => {
+                self.task.stage.dead_letter.redact.then_some("redacted")
             }
-            DeadLetterForm::Whole if self.home.stage.dead_letter.redact && self.record.value.is_some() => {
+            DeadLetterForm::Whole if self.task.stage.dead_letter.redact && self.record.value.is_some() => {
                 Some("redacted")
             }
             DeadLetterForm::Whole => None,
@@ -103,14 +103,14 @@ impl<'a> DeadLetterWriter<'a> {
     }
 
     fn push(&self, kept: &Kept<'a>, address: Address, effects: &mut Effects) -> Result<(), CodecError> {
-        let envelope = self.home.stage.dead_letter.envelope;
+        let envelope = self.task.stage.dead_letter.envelope;
         let value = match envelope {
             Envelope::Off if kept.pointer.is_none() => effects.copy(kept.value),
             Envelope::Off => effects.copy(Some(self.coordinates().to_string().as_bytes())),
             Envelope::Json => effects.copy(Some(self.json_envelope(kept).as_bytes())),
             Envelope::Avro => {
                 let body = Decoded::new(self.avro_envelope(kept));
-                effects.encode(|out| self.home.topic().letters.value.encode(&body, self.context.catalog, out))?.0
+                effects.encode(|out| self.task.topic().letters.value.encode(&body, self.context.catalog, out))?.0
             }
         };
         // These headers would have readers take an envelope or a pointer for the record's own value.
@@ -124,7 +124,7 @@ impl<'a> DeadLetterWriter<'a> {
     }
 
     fn our_headers(&self, pointer: Option<&str>) -> headers::HeaderBlock {
-        let policy = &self.home.stage.dead_letter;
+        let policy = &self.task.stage.dead_letter;
         let envelope = match policy.envelope {
             Envelope::Off => None,
             Envelope::Json => Some("json"),
@@ -157,9 +157,9 @@ impl<'a> DeadLetterWriter<'a> {
             "pointer": kept.pointer,
             "error": {"class": self.report.failure.class(), "step": self.report.failure.step(), "message": self.report.failure.message()},
             "attempt": self.report.attempts,
-            "stage": self.home.stage.id,
+            "stage": self.task.stage.id,
             "failedAt": self.report.failed_at(),
-            "topologyVersion": self.home.stage.version,
+            "topologyVersion": self.task.stage.version,
         })
         .to_string()
     }
@@ -191,9 +191,9 @@ impl<'a> DeadLetterWriter<'a> {
             ("pointer", kept.pointer.map_or(Value::Null, text)),
             ("error", fields(&[("class", text(class)), ("step", text(step)), ("message", text(message))])),
             ("attempt", Value::Int(self.report.attempts.into())),
-            ("stage", text(&self.home.stage.id)),
+            ("stage", text(&self.task.stage.id)),
             ("failedAt", Value::Int(self.context.now_ms)),
-            ("topologyVersion", text(&self.home.stage.version)),
+            ("topologyVersion", text(&self.task.stage.version)),
         ])
     }
 }

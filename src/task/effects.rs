@@ -42,7 +42,7 @@ pub struct Address {
 }
 
 #[derive(Clone, Copy)]
-pub struct Mark {
+pub struct Savepoint {
     bytes: usize,
     headers: usize,
     records: usize,
@@ -84,30 +84,32 @@ impl Effects {
 
     /// The memory in use, which for small records is mostly bookkeeping.
     pub fn size(&self) -> usize {
-        Self::size_at(self.mark())
+        Self::size_at(self.savepoint())
     }
 
-    pub fn size_since(&self, mark: Mark) -> usize {
-        self.size() - Self::size_at(mark)
+    pub fn size_since(&self, savepoint: Savepoint) -> usize {
+        self.size() - Self::size_at(savepoint)
     }
 
-    fn size_at(mark: Mark) -> usize {
-        mark.bytes + mark.headers * size_of::<(ByteSpan, ByteSpan)>() + mark.records * size_of::<PackedEffect>()
+    fn size_at(savepoint: Savepoint) -> usize {
+        savepoint.bytes
+            + savepoint.headers * size_of::<(ByteSpan, ByteSpan)>()
+            + savepoint.records * size_of::<PackedEffect>()
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { bytes: self.bytes.len(), headers: self.headers.len(), records: self.records.len() }
+    pub fn savepoint(&self) -> Savepoint {
+        Savepoint { bytes: self.bytes.len(), headers: self.headers.len(), records: self.records.len() }
     }
 
-    pub fn roll_back(&mut self, mark: Mark) {
-        self.bytes.truncate(mark.bytes);
-        self.headers.truncate(mark.headers);
-        self.records.truncate(mark.records);
+    pub fn roll_back(&mut self, savepoint: Savepoint) {
+        self.bytes.truncate(savepoint.bytes);
+        self.headers.truncate(savepoint.headers);
+        self.records.truncate(savepoint.records);
     }
 
     /// Empties it, and gives back what one huge record made it take.
     pub fn clear(&mut self, keep_bytes: usize) {
-        self.roll_back(Mark { bytes: 0, headers: 0, records: 0 });
+        self.roll_back(Savepoint { bytes: 0, headers: 0, records: 0 });
         self.bytes.shrink_to(keep_bytes);
     }
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::format::codec::{CodecError, Need};
+use crate::format::codec::Need;
+use crate::plan::Fault;
 use crate::store::StoreError;
 
 /// Keeps a dead letter's headers bounded, whatever an expression or a broker says.
@@ -89,7 +90,7 @@ pub enum Blocked {
     Store(Box<StoreError>),
     /// A tier holds a record of this later format version. The task is of no further use.
     NewerRetry(u32),
-    /// The state has open windows of an aggregate with this outline, which the stage no longer has.
+    /// The state has timers or entries of a step with this outline, which the stage no longer has.
     Edited(String),
 }
 
@@ -111,47 +112,15 @@ pub enum Stop {
     Blocked(Blocked),
 }
 
-/// The same, before it is known which step to blame.
-pub enum Fault {
-    Invalid(String),
-    /// Of any class.
-    Failed(Class, String),
-    Blocked(Blocked),
-}
-
 impl Fault {
-    /// `doing` says what could not be done.
-    #[cold]
-    pub fn of_codec(error: CodecError, doing: fmt::Arguments<'_>) -> Fault {
-        match error {
-            CodecError::Invalid(error) => Fault::Invalid(format!("cannot {doing}: {error}")),
-            CodecError::Missing(need) => Fault::Blocked(need.into()),
-        }
-    }
-
-    /// Names the part of a step that has failed.
-    #[cold]
-    pub fn within(self, part: fmt::Arguments<'_>) -> Fault {
-        match self {
-            Fault::Invalid(message) => Fault::Invalid(format!("{part}: {message}")),
-            Fault::Failed(class, message) => Fault::Failed(class, format!("{part}: {message}")),
-            blocked @ Fault::Blocked(_) => blocked,
-        }
-    }
-
+    /// Names the step to blame.
     #[cold]
     pub fn at(self, step: &str) -> Stop {
         match self {
             Fault::Invalid(message) => Stop::Failed(Failure::invalid(step, message)),
-            Fault::Failed(class, message) => Stop::Failed(Failure::new(class, step, message)),
-            Fault::Blocked(blocked) => Stop::Blocked(blocked),
+            Fault::Transient(message) => Stop::Failed(Failure::new(Class::Transient, step, message)),
+            Fault::Need(need) => Stop::Blocked(Blocked::Need(need)),
+            Fault::Store(error) => Stop::Blocked(Blocked::Store(error)),
         }
-    }
-}
-
-impl<E: std::error::Error> From<E> for Fault {
-    #[cold]
-    fn from(error: E) -> Self {
-        Fault::Invalid(error.to_string())
     }
 }

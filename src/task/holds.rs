@@ -12,11 +12,7 @@ use super::input_record::PackedInput;
 use crate::base::record::is_plausible;
 use crate::store::{Key, State, StoreError};
 use crate::stored::digest::{Digest, digest};
-
-const HOLD: u8 = b'h';
-const QUEUED: u8 = b'q';
-/// Leads from a dead letter's offset to the key that waits for it. A discard has no key, and a correction may have another.
-const LETTER: u8 = b'l';
+use crate::stored::state_keys::{DEAD_LETTER, HOLD, QUEUED};
 
 #[derive(Default)]
 pub struct Holds {
@@ -231,12 +227,12 @@ impl Hold {
     fn encode(self) -> Vec<u8> {
         let head = self.head.map_or(-1, QueueHead::offset);
         let mut value = [head.to_be_bytes(), self.first.to_be_bytes(), self.next.to_be_bytes()].concat();
-        value.extend(matches!(self.head, Some(QueueHead::Letter(_))).then_some(LETTER));
+        value.extend(matches!(self.head, Some(QueueHead::Letter(_))).then_some(DEAD_LETTER));
         value
     }
 
     fn decode(value: &[u8]) -> Option<Hold> {
-        let (&[head, first, next], kind @ ([] | [LETTER])) = value.as_chunks() else { return None };
+        let (&[head, first, next], kind @ ([] | [DEAD_LETTER])) = value.as_chunks() else { return None };
         let (first, next) = (u64::from_be_bytes(first), u64::from_be_bytes(next));
         let head = Some(i64::from_be_bytes(head)).filter(|&offset| offset >= 0);
         let head = head.map(if kind.is_empty() { QueueHead::Retry } else { QueueHead::Letter });
@@ -260,7 +256,7 @@ fn hold_key(key: &Digest) -> Key {
 }
 
 fn letter_key(offset: i64) -> Key {
-    Key::join([&[LETTER], &offset.to_be_bytes()])
+    Key::join([&[DEAD_LETTER], &offset.to_be_bytes()])
 }
 
 fn queued_key(key: &Digest, place: u64) -> Key {

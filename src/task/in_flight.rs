@@ -29,7 +29,7 @@ pub struct InFlightRecord {
     pub more_calls: bool,
     pub answers: Answers,
     pub seen: SeenRows,
-    pub owned: Vec<Digest>,
+    pub claims: Vec<Digest>,
     pub standing: CallStanding,
     /// The bytes of its requests, answers and rows.
     pub baggage: usize,
@@ -39,13 +39,15 @@ pub struct InFlightRecord {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Via {
     /// The source's lane, or a tier's.
-    Lane(usize),
+    Input(usize),
     /// The replay topic's lane.
     Replay(usize),
     /// Its key's queue.
     Queue,
     /// It is a release that the task has made up itself.
     Aside,
+    /// A timer has brought it forth.
+    Timer,
 }
 
 /// What is known of the call that a record is trying to make.
@@ -171,7 +173,7 @@ impl InFlightQueue {
             more_calls: false,
             answers: Answers::new(),
             seen: SeenRows::default(),
-            owned: Vec::new(),
+            claims: Vec::new(),
             baggage: 0,
             successor: None,
         });

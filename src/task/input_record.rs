@@ -16,8 +16,8 @@ pub struct InputRecord<'a> {
     pub record: Record<'a>,
     pub past: Past,
     pub flaw: Option<Flaw>,
-    /// It is the result of the window with this id, and has the offset of that window's last record.
-    pub window: Option<i64>,
+    /// The timer with this id has brought it forth, and it has the offset of the last record that has gone into it.
+    pub timer: Option<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl InputRecord<'_> {
     /// Tells it from the other records of its task.
     pub fn id(&self) -> i64 {
         let is_foreign = matches!(self.flaw, Some(Flaw::Foreign(_)));
-        self.window.unwrap_or(if is_foreign { !self.record.offset } else { self.record.offset })
+        self.timer.unwrap_or(if is_foreign { !self.record.offset } else { self.record.offset })
     }
 }
 
@@ -80,7 +80,7 @@ impl PackedInput {
             record: Record { offset, ..Record::default() },
             past: Past::default(),
             flaw: None,
-            window: None,
+            timer: None,
         };
         PackedInput { is_release: true, ..PackedInput::new(&input) }
     }
@@ -105,7 +105,7 @@ impl PackedInput {
 
     pub fn input<'a>(&'a self, arena: &'a Bump) -> InputRecord<'a> {
         let record = unpack(&self.bytes, arena).expect("the bytes were made or checked here");
-        InputRecord { record, past: self.past, flaw: self.flaw, window: None }
+        InputRecord { record, past: self.past, flaw: self.flaw, timer: None }
     }
 }
 

@@ -3,12 +3,10 @@
 
 mod admission;
 mod advance;
-mod aggregate;
 mod attempt;
 mod calls;
-mod closing;
+mod claims;
 mod dead_letter;
-mod dedupe;
 mod effects;
 mod failure;
 mod holds;
@@ -16,14 +14,15 @@ mod in_flight;
 mod input;
 mod input_record;
 mod pace;
-mod redacted;
 mod replay;
 mod report;
 mod retry;
 mod settlement;
+mod state;
 mod test_driver;
 #[cfg(test)]
-mod tests;
+pub mod tests;
+mod timers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,7 +32,6 @@ use bumpalo::Bump;
 
 pub use admission::{TopicRules, fits_replay};
 pub use advance::Advanced;
-pub use attempt::partition_in_marks;
 pub use calls::{CallResult, Dispatcher, EndedCall, Ticket};
 pub use dead_letter::DeadLetterForm;
 pub use effects::Effects;
@@ -51,26 +49,24 @@ use crate::store::{State, StoreError};
 use crate::stored::headers::Past;
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
 use advance::Room;
-use aggregate::Windows;
-use attempt::{Answers, Attempted, Means, Occasion};
-use dedupe::SeenIds;
-use failure::Stop;
-use holds::Holds;
-use in_flight::{InFlightQueue, Seq};
+use attempt::{Attempt, Attempted, Extent, StateHandles};
+use in_flight::{InFlightQueue, Seq, Via};
 use input::Due;
 use input_record::{Flaw, InputRecord, PackedInput};
 use replay::ReplayCommand;
-use settlement::Failed;
+use settlement::{Ending, Settlement};
+use state::TaskState;
+use timers::Timers;
 
 pub struct Task {
     /// No other task has it, so that no reply finds a later task on the same partition.
     serial: u64,
-    home: TaskId,
+    id: TaskId,
     /// The source, the stage's tiers in order, the replay topic, and then tiers that have left the file.
-    lanes: Vec<Input>,
-    window: InFlightQueue,
+    inputs: Vec<Input>,
+    in_flight: InFlightQueue,
     room: Room,
-    memory: Option<Memory>,
+    state: Option<TaskState>,
     /// The place of the stage's last step that calls out.
     last_call: Option<usize>,
     /// One past the last flight that has made a call.
@@ -94,20 +90,9 @@ impl TaskId {
         &self.stage.source.topics[self.source]
     }
 
-    fn replay_lane(&self) -> usize {
+    fn replay_input(&self) -> usize {
         1 + self.topic().tiers.len()
     }
-}
-
-struct Memory {
-    state: State,
-    ids: SeenIds,
-    holds: Holds,
-    windows: Option<Windows>,
-    /// As of the opening.
-    tier_ends: Vec<NextOffset>,
-    /// A step has looked at it. A dry run asks, since its state is not the stage's.
-    was_read: bool,
 }
 
 /// Where a task starts.
@@ -146,7 +131,7 @@ impl Context<'_> {
 /// A record has left the task's hands, in the effects that were just appended.
 #[derive(Debug)]
 pub struct Settled {
-    /// Its offset in the source. A foreign record in a tier has the complement of its offset there, and a window a number below those.
+    /// Its offset in the source. A foreign record in a tier has the complement of its offset there, and a timer a number below those.
     pub id: i64,
     /// As its source had it.
     pub timestamp: Option<i64>,
@@ -161,7 +146,7 @@ pub struct Settled {
 pub enum Outcome {
     Delivered,
     Filtered,
-    /// Its window had closed, and it has gone to the aggregate's `late`.
+    /// Its window had closed, and it has gone to its step's target for late records.
     Late,
     DeadLetter(Failure, DeadLetterForm),
     /// It has moved to this tier, counted from 0.
@@ -170,7 +155,7 @@ pub enum Outcome {
     Held,
     /// It was no record, but word that a dead letter will not come back.
     Released,
-    /// It was no record, but a window. Any result has gone through the steps after the aggregate.
+    /// It was no record, but a timer. Whatever it has brought forth has gone through the steps after the timer's own.
     Closed,
 }
 
@@ -219,41 +204,27 @@ impl Task {
         let tiers = start.tiers.into_iter().map(|TierPosition { topic, id, next, waiting }| {
             Input::new(Partition::new(&topic, partition.number), id, NextOffset(next), waiting)
         });
-        let lanes = [Input::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
-        let memory = state.map(|state| {
-            let holds = Holds::open(&state, waiting)?;
-            let windows = stage
-                .aggregate()
-                .map(|(_, aggregate)| Windows::open(aggregate, &state, waiting, now_ms))
-                .transpose()?;
-            Ok::<_, Blocked>(Memory {
-                state,
-                ids: SeenIds::new(&stage, now_ms),
-                holds,
-                windows,
-                tier_ends: start.tier_ends,
-                was_read: false,
-            })
-        });
+        let inputs = [Input::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
+        let state = state.map(|store| TaskState::open(&stage, store, start.tier_ends, waiting, now_ms));
         Ok(Task {
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
-            lanes: lanes.collect(),
-            window: InFlightQueue::default(),
+            inputs: inputs.collect(),
+            in_flight: InFlightQueue::default(),
             room: Room::DEFAULT,
-            memory: memory.transpose()?,
-            last_call: stage.step_calls().map(|(at, _)| at).last(),
+            state: state.transpose()?,
+            last_call: stage.steps.iter().rposition(|step| step.needs().calls_out()),
             called_to: 0,
             closing: None,
-            home: TaskId { stage, source, partition, topic_id: start.topic_id },
+            id: TaskId { stage, source, partition, topic_id: start.topic_id },
         })
     }
 
     pub fn partition(&self) -> &Partition {
-        &self.home.partition
+        &self.id.partition
     }
 
     pub fn lanes(&self) -> &[Input] {
-        &self.lanes
+        &self.inputs
     }
 
     /// Takes the next record of a lane. It settles at once if it can; otherwise it is kept for [`Task::advance`].
@@ -261,27 +232,27 @@ impl Task {
     #[inline]
     pub fn offer(
         &mut self,
-        lane: usize,
+        input_at: usize,
         (record, has_readable_headers): (&Record<'_>, bool),
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Option<Settled>, Blocked> {
         // The client has been known to hand a record out twice.
-        if record.offset < self.lanes[lane].read_to().0 {
+        if record.offset < self.inputs[input_at].read_to().0 {
             return Ok(None);
         }
         let flaw = (!has_readable_headers).then_some(Flaw::UnreadableHeaders);
-        let (mut input, mut due_ms) = (InputRecord { record: *record, past: Past::default(), flaw, window: None }, 0);
-        if lane != Input::SOURCE {
-            input.flaw = Some(Flaw::Foreign(lane));
-            if lane != self.home.replay_lane() {
-                (input, due_ms) = retry::read(record, &self.home)?.unwrap_or((input, 0));
-            } else if let Some(errand) = replay::read(record, &self.home)? {
-                let packed = match errand {
+        let (mut input, mut due_ms) = (InputRecord { record: *record, past: Past::default(), flaw, timer: None }, 0);
+        if input_at != Input::SOURCE {
+            input.flaw = Some(Flaw::Foreign(input_at));
+            if input_at != self.id.replay_input() {
+                (input, due_ms) = retry::read(record, &self.id)?.unwrap_or((input, 0));
+            } else if let Some(command) = replay::read(record, &self.id)? {
+                let packed = match command {
                     ReplayCommand::Replay(input) => PackedInput::new(&input),
                     ReplayCommand::Release(input) => PackedInput { is_release: true, ..PackedInput::new(&input) },
                 };
-                self.lanes[lane].push(record.offset, Due { at_ms: context.now_ms, written_ms: None }, packed);
+                self.inputs[input_at].push(record.offset, Due { at_ms: context.now_ms, written_ms: None }, packed);
                 return Ok(None);
             }
         } else if self.is_clear() {
@@ -290,9 +261,9 @@ impl Task {
                 settled => return settled,
             }
         }
-        let is_in_its_tier = (1..self.home.replay_lane()).contains(&lane) && input.past.tiers as usize == lane;
+        let is_in_its_tier = (1..self.id.replay_input()).contains(&input_at) && input.past.tiers as usize == input_at;
         let due = Due { at_ms: due_ms, written_ms: record.timestamp.filter(|_| is_in_its_tier) };
-        self.lanes[lane].push(record.offset, due, PackedInput::new(&input));
+        self.inputs[input_at].push(record.offset, due, PackedInput::new(&input));
         Ok(None)
     }
 
@@ -300,12 +271,12 @@ impl Task {
     #[inline]
     fn is_clear(&self) -> bool {
         self.last_call.is_none()
-            && self.window.is_empty()
-            && self.lanes[Input::SOURCE].is_settled()
-            && self.memory.as_ref().is_none_or(|memory| memory.holds.keys == 0)
+            && self.in_flight.is_empty()
+            && self.inputs[Input::SOURCE].is_settled()
+            && self.state.as_ref().is_none_or(|state| state.holds.keys == 0)
     }
 
-    /// `None` if it needs an object store, and has left no trace.
+    /// Returns `None` if the record needs a call after all, and it has then left no trace.
     #[inline]
     fn settle_at_once(
         &mut self,
@@ -313,97 +284,49 @@ impl Task {
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Option<Settled>, Blocked> {
-        static NO_ANSWERS: Answers = Answers::new();
-        let (home, record, before, mut owned) = (&self.home, &input.record, effects.mark(), Vec::new());
-        let occasion =
-            Occasion { home, record, number: 1, past: input.past, answers: &NO_ANSWERS, now_ms: context.now_ms };
-        let means = Means { memory: self.memory.as_mut(), owned: &mut owned, seen: None, until: None };
-        let attempted = match settlement::prejudice(input, context) {
-            Some(failure) => Err(Stop::Failed(failure)),
-            None => attempt::run(occasion, means, context, effects),
-        };
-        let outcome = match attempted {
-            Ok(Attempted::Delivered) => Ok(Outcome::Delivered),
-            Ok(Attempted::Filtered) => Ok(Outcome::Filtered),
-            Ok(Attempted::Late) => Ok(Outcome::Late),
-            Ok(Attempted::Lacks(_)) => {
-                effects.roll_back(before);
-                self.memory.iter_mut().for_each(|memory| memory.ids.forget(record.offset, &owned));
-                return Ok(None);
-            }
-            Err(stop) => {
-                effects.roll_back(before);
-                match stop {
-                    Stop::Blocked(blocked) => Err(blocked),
-                    Stop::Failed(failure) => Failed {
-                        home,
-                        lanes: &self.lanes,
-                        input,
-                        answers: &NO_ANSWERS,
-                        attempts: 1,
-                        failure,
-                        not_before_ms: 0,
-                    }
-                    .write(context, effects),
-                }
-            }
-        };
-        match (&mut self.memory, &outcome) {
-            (Some(memory), Ok(outcome)) => {
-                memory.settle_ids(input, outcome, &mut owned)?;
-                if let Some((head, key)) = settlement::head(&home.stage, outcome, record.offset).zip(record.key) {
-                    memory.holds.wait_for(&mut memory.state, &crate::stored::digest::digest(&[key]), head)?;
-                }
-            }
-            (Some(memory), Err(_)) => memory.ids.forget(record.offset, &owned),
-            (None, _) => {}
+        let (attempt, claims) = (Attempt::first(&self.id, input, context.now_ms), &mut Vec::new());
+        let handles = StateHandles { state: self.state.as_mut(), claims, seen: None };
+        let ending = attempt.run(Extent::Whole, handles, context, effects).map(|attempted| match attempted {
+            Attempted::Passed(outcome) => Some(Ending::Outcome(outcome)),
+            Attempted::Failed(failure) => Some(Ending::Failed(failure, 0)),
+            Attempted::Lacks(_) => None,
+        });
+        let (via, inputs, state) = (Via::Input(Input::SOURCE), &mut self.inputs[..], self.state.as_mut());
+        let settlement = Settlement { attempt, via, queued: None, claims, inputs, state };
+        let settled = ending.and_then(|ending| ending.map(|it| settlement.finish(it, context, effects)).transpose());
+        match (&settled, &mut self.state) {
+            (Ok(Some(_)), _) => self.pass_to(Input::SOURCE, NextOffset(input.record.offset.saturating_add(1))),
+            // It will be tried from the start.
+            (_, Some(state)) => state.claims.forget(input.record.offset, claims),
+            (_, None) => {}
         }
-        let settled = self.settled(input.id(), record.timestamp, outcome?)?;
-        self.pass_to(Input::SOURCE, NextOffset(record.offset.saturating_add(1)));
-        Ok(Some(settled))
-    }
-
-    #[inline]
-    fn settled(&mut self, id: i64, timestamp: Option<i64>, outcome: Outcome) -> Result<Settled, StoreError> {
-        if let Outcome::Retry(_, tier) = outcome {
-            self.lanes[1 + tier].waiting += 1;
-        }
-        if let Some(Memory { state, windows: Some(windows), .. }) = &mut self.memory {
-            match outcome {
-                Outcome::Retry(..) | Outcome::Held => windows.wait_for(state, id, matches!(outcome, Outcome::Held))?,
-                Outcome::Delivered | Outcome::Filtered | Outcome::Late | Outcome::DeadLetter(..) => {
-                    windows.waiting.remove(state, id)?
-                }
-                Outcome::Released | Outcome::Closed => {}
-            }
-        }
-        let state_bytes = self.memory.as_mut().map_or(0, |memory| memory.state.take_growth());
-        Ok(Settled { id, timestamp, outcome, state_bytes, is_replay: false })
+        settled
     }
 
     /// Passes offsets that hold no record for us: transaction markers and aborted writes.
     #[inline]
-    pub fn pass_to(&mut self, lane: usize, next: NextOffset) {
-        self.lanes[lane].pass_to(next);
+    pub fn pass_to(&mut self, input_at: usize, next: NextOffset) {
+        self.inputs[input_at].pass_to(next);
     }
 
     /// Frees expired ids and keys that wait in vain, and says about how much that adds to the changelog.
     pub fn sweep(&mut self, now_ms: i64) -> Result<usize, StoreError> {
-        let Some(Memory { state, ids, holds, windows, tier_ends, .. }) = &mut self.memory else { return Ok(0) };
-        let has_read_tiers = || self.lanes[1..].iter().zip(&*tier_ends).all(|(lane, end)| lane.frontier() >= *end);
+        let Some(TaskState { store, claims, holds, timers, tier_ends, .. }) = &mut self.state else { return Ok(0) };
+        let has_read_tiers =
+            || self.inputs[1..].iter().zip(&*tier_ends).all(|(input_at, end)| input_at.frontier() >= *end);
         if holds.has_doubts() && has_read_tiers() {
-            holds.release_orphans(state)?;
+            holds.release_orphans(store)?;
         }
-        if let Some(windows) = windows.as_mut().filter(|_| has_read_tiers()) {
-            windows.waiting.forget_unseen(state)?;
+        if let Some(timers) = timers.as_mut().filter(|_| has_read_tiers()) {
+            timers.waiting.forget_unseen(store)?;
         }
-        let has_news = windows.as_ref().is_some_and(Windows::has_news);
-        ids.sweep(state, now_ms).map(|()| state.take_growth() + usize::from(has_news))
+        let has_news = timers.as_ref().is_some_and(Timers::has_news);
+        claims.sweep(store, now_ms).map(|()| store.take_growth() + usize::from(has_news))
     }
 
     /// When a pause between two attempts in place ends.
     pub fn rest_ends_ms(&self) -> Option<i64> {
-        self.window.rest_ends_ms()
+        self.in_flight.rest_ends_ms()
     }
 
     /// When it can next take a record from a tier.
@@ -418,38 +341,38 @@ impl Task {
 
     /// Whether dropping it now would make its successor repeat a call.
     pub fn has_unsettled_calls(&self) -> bool {
-        self.window.frontier() < self.called_to
+        self.in_flight.frontier() < self.called_to
     }
 
     pub fn position(&self) -> Position {
-        let mark = |lane: &Input| TierPosition {
-            topic: lane.partition.topic.to_string(),
-            id: lane.topic_id.clone(),
-            next: lane.frontier().0,
-            waiting: lane.waiting,
+        let mark = |input_at: &Input| TierPosition {
+            topic: input_at.partition.topic.to_string(),
+            id: input_at.topic_id.clone(),
+            next: input_at.frontier().0,
+            waiting: input_at.waiting,
         };
-        let memory = self.memory.as_ref();
+        let state = self.state.as_ref();
         let offset_metadata = OffsetMetadata {
-            tiers: self.lanes[1..].iter().map(mark).collect(),
-            changelog: memory.map(|memory| memory.state.topic_id().to_owned()),
-            changelog_end: memory.map(|memory| memory.state.changelog_end().0),
-            held_keys: memory.map_or(0, |memory| memory.holds.keys),
-            held_records: memory.map_or(0, |memory| memory.holds.records),
-            letter_keys: memory.map_or(0, |memory| memory.holds.letters),
-            windows: memory.and_then(|memory| memory.windows.as_ref()).map(Windows::mark),
+            tiers: self.inputs[1..].iter().map(mark).collect(),
+            changelog: state.map(|state| state.store.topic_id().to_owned()),
+            changelog_end: state.map(|state| state.store.changelog_end().0),
+            held_keys: state.map_or(0, |state| state.holds.keys),
+            held_records: state.map_or(0, |state| state.holds.records),
+            letter_keys: state.map_or(0, |state| state.holds.letters),
+            windows: state.and_then(|state| state.timers.as_ref()).map(Timers::progress),
         };
-        Position { next: self.lanes[Input::SOURCE].frontier(), offset_metadata }
+        Position { next: self.inputs[Input::SOURCE].frontier(), offset_metadata }
     }
 
     /// Appends its state's changes since the last call, and says whether there were any.
     pub fn seal(&mut self, effects: &mut Effects) -> bool {
-        let (Some(memory), Some(output)) = (&mut self.memory, self.home.topic().changelog) else { return false };
-        memory.windows.iter_mut().for_each(|windows| windows.seal(&mut memory.state));
-        memory.state.seal(|key, value| effects.push_plain(output, self.home.partition.number, key, value))
+        let (Some(state), Some(output)) = (&mut self.state, self.id.topic().changelog) else { return false };
+        state.timers.iter_mut().for_each(|timers| timers.seal(&mut state.store));
+        state.store.seal(|key, value| effects.push_plain(output, self.id.partition.number, key, value))
     }
 
     /// What was last sealed has committed.
     pub fn commit(&mut self, now_ms: i64) -> Result<(), StoreError> {
-        self.memory.as_mut().map_or(Ok(()), |memory| memory.state.commit(now_ms))
+        self.state.as_mut().map_or(Ok(()), |state| state.store.commit(now_ms))
     }
 }

@@ -14,9 +14,9 @@ pub(super) enum ReplayCommand<'a> {
 }
 
 /// `None` if it is not meant for this task.
-pub(super) fn read<'a>(stored: &Record<'a>, home: &TaskId) -> Result<Option<ReplayCommand<'a>>, Blocked> {
-    let Some((record, stamp)) = report::take_off(stored, home)? else { return Ok(None) };
-    let input = |record, past| InputRecord { record, past, flaw: None, window: None };
+pub(super) fn read<'a>(stored: &Record<'a>, task: &TaskId) -> Result<Option<ReplayCommand<'a>>, Blocked> {
+    let Some((record, stamp)) = report::take_off(stored, task)? else { return Ok(None) };
+    let input = |record, past| InputRecord { record, past, flaw: None, timer: None };
     Ok(match stamp.text(headers::REPLAY_ACTION) {
         Some(RELEASE) => {
             let past = Past { is_window: stamp.is_of_window(record.headers), ..Past::default() };

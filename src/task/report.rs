@@ -57,15 +57,15 @@ impl FailureReport<'_> {
 /// The record as its source had it. `None` if the block does not name this task.
 pub(super) fn take_off<'a>(
     stored: &Record<'a>,
-    home: &TaskId,
+    task: &TaskId,
 ) -> Result<Option<(Record<'a>, StoredBlock<'a>)>, Blocked> {
     let (headers, Some(stamp)) = StoredBlock::split(stored.headers) else { return Ok(None) };
     if let Some(version) = stamp.newer_version() {
         return Err(Blocked::NewerRetry(version));
     }
     let is_ours = |(topic, partition, _): &(&str, i32, i64)| {
-        stamp.text(headers::STAGE) == Some(&home.stage.id)
-            && (*topic, *partition) == (&home.partition.topic, home.partition.number)
+        stamp.text(headers::STAGE) == Some(&task.stage.id)
+            && (*topic, *partition) == (&task.partition.topic, task.partition.number)
     };
     let record = |offset| Record { offset, timestamp: stamp.parsed(headers::TIMESTAMP), headers, ..*stored };
     Ok(stamp.origin().filter(is_ours).map(|origin| (record(origin.2), stamp)))

@@ -1,95 +1,164 @@
-//! How a record ends: its outputs, its retry or its dead letter, and what that means for the task's state.
+//! The one path by which a record settles, whether it has just been read, has waited in the in-flight queue, or comes
+//! from a timer: its retry or its dead letter if it has failed, and then what its outcome means for the task's state.
 
-use super::attempt::{self, Answers, Occasion};
+use super::attempt::{self, Attempt};
 use super::dead_letter::DeadLetterWriter;
 use super::failure::{Blocked, Stop};
 use super::holds::QueueHead;
 use super::in_flight::Via;
 use super::input::Input;
-use super::input_record::{Flaw, InputRecord, PackedInput};
+use super::input_record::{Flaw, PackedInput};
 use super::report::FailureReport;
-use super::{Context, DeadLetterForm, Effects, Failure, Memory, Outcome, TaskId, dedupe, retry};
+use super::timers::redacted;
+use super::{Context, DeadLetterForm, Effects, Failure, Outcome, Settled, TaskState, retry};
 use crate::plan::{AfterDeadLetter, Stage};
 use crate::store::StoreError;
-use crate::stored::digest::Digest;
+use crate::stored::digest::{Digest, digest};
 
-/// Why a record is not to be tried at all.
-#[inline]
-pub fn prejudice(input: &InputRecord<'_>, context: Context<'_>) -> Option<Failure> {
-    match input.flaw {
-        Some(Flaw::UnreadableHeaders) => Some(Failure::invalid("from", "its headers cannot be read")),
-        Some(Flaw::Foreign(_)) => {
-            Some(Failure::invalid("from", "it is in a retry or replay topic, but is no retry or replay of this stage"))
+/// How a record's last attempt in this delivery has ended.
+pub enum Ending {
+    Outcome(Outcome),
+    /// The number is the time before which the service does not want it again.
+    Failed(Failure, i64),
+}
+
+pub struct Settlement<'a> {
+    pub attempt: Attempt<'a>,
+    pub via: Via,
+    /// A record of the in-flight queue has these: its packed form, and the digest of its key.
+    pub queued: Option<(&'a PackedInput, Option<Digest>)>,
+    pub claims: &'a mut Vec<Digest>,
+    pub inputs: &'a mut [Input],
+    pub state: Option<&'a mut TaskState>,
+}
+
+impl Settlement<'_> {
+    /// If it is blocked by a need, it leaves nothing, and the record must run again.
+    #[inline]
+    pub fn finish(mut self, ending: Ending, context: Context<'_>, effects: &mut Effects) -> Result<Settled, Blocked> {
+        let outcome = match ending {
+            Ending::Outcome(outcome) => outcome,
+            Ending::Failed(failure, not_before_ms) => self.write_failure(failure, not_before_ms, context, effects)?,
+        };
+        let mut state_bytes = 0;
+        if let Some(state) = self.state.take() {
+            self.settle_state(state, &outcome, context.now_ms)?;
+            state_bytes = state.store.take_growth();
         }
-        None => context.verdict(input)?.failure.clone(),
+        if let (Via::Input(at) | Via::Replay(at), Some(_)) = (self.via, self.queued) {
+            self.inputs[at].settle_first();
+        }
+        if let Outcome::Retry(_, tier) = outcome {
+            self.inputs[1 + tier].waiting += 1;
+        }
+        let input = self.attempt.input;
+        let timestamp = input.record.timestamp.filter(|_| self.via != Via::Timer);
+        Ok(Settled { id: input.id(), timestamp, outcome, state_bytes, is_replay: input.past.replays > 0 })
     }
-}
 
-/// A record whose last attempt in this delivery has failed.
-pub struct Failed<'a> {
-    pub home: &'a TaskId,
-    pub lanes: &'a [Input],
-    pub input: &'a InputRecord<'a>,
-    pub answers: &'a Answers,
-    pub attempts: u32,
-    pub failure: Failure,
-    /// The service does not want it again before this.
-    pub not_before_ms: i64,
-}
+    fn settle_state(&mut self, state: &mut TaskState, outcome: &Outcome, now_ms: i64) -> Result<(), StoreError> {
+        let (stage, input) = (&*self.attempt.task.stage, self.attempt.input);
+        state.apply_writes(outcome, now_ms);
+        let TaskState { store, claims, holds, timers, .. } = state;
+        claims.settle(store, input, outcome, self.claims)?;
+        redacted::settle(store, stage, input, outcome)?;
 
-impl Failed<'_> {
-    /// Writes it to its next tier, or else as a dead letter. If that is blocked, it leaves nothing.
+        let offset = input.record.offset;
+        let head = head(stage, outcome, offset).filter(|_| self.via != Via::Timer);
+        // A record that has not waited is hashed only if its key must now wait for it.
+        let key = self.queued.map_or_else(|| head.and(input.record.key).map(|key| digest(&[key])), |(_, key)| key);
+        if let Some(key) = &key {
+            match (self.via, outcome, head, self.queued) {
+                (_, Outcome::Held, _, Some((record, _))) => holds.hold(store, key, record)?,
+                (Via::Queue, _, head, Some((record, _))) => holds.leave_queue(store, key, record, head)?,
+                (_, _, Some(head), _) => holds.wait_for(store, key, head)?,
+                (Via::Input(Input::SOURCE) | Via::Queue | Via::Timer, ..) => {}
+                (Via::Input(_), ..) => holds.stop_waiting_for(store, key, QueueHead::Retry(offset))?,
+                (Via::Replay(_) | Via::Aside, ..) => holds.stop_waiting_for(store, key, QueueHead::Letter(offset))?,
+            }
+        }
+
+        let Some(timers) = timers else { return Ok(()) };
+        match outcome {
+            _ if self.via == Via::Timer => timers.finish_due(store),
+            Outcome::Retry(..) | Outcome::Held => {
+                timers.wait_for(store, input.id(), matches!(outcome, Outcome::Held))?
+            }
+            Outcome::Delivered | Outcome::Filtered | Outcome::Late | Outcome::DeadLetter(..) => {
+                timers.waiting.remove(store, input.id())?
+            }
+            Outcome::Released | Outcome::Closed => {}
+        }
+        Ok(())
+    }
+
+    /// Writes the record to its next tier, or else as a dead letter.
     #[cold]
-    pub fn write(self, context: Context<'_>, effects: &mut Effects) -> Result<Outcome, Blocked> {
-        let before = effects.mark();
-        self.retry_or_give_up(context, effects).inspect_err(|_| effects.roll_back(before))
+    fn write_failure(
+        &mut self,
+        failure: Failure,
+        not_before_ms: i64,
+        context: Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<Outcome, Blocked> {
+        let before = effects.savepoint();
+        self.retry_or_give_up(failure, not_before_ms, context, effects).inspect_err(|_| {
+            effects.roll_back(before);
+            // A timer's writes are staged by now. Left there, they would apply with the next record that settles, and
+            // again when the timer fires anew (`a_timer_whose_dead_letter_must_wait_leaves_no_writes`).
+            self.state.iter_mut().for_each(|state| state.writes = None);
+        })
     }
 
-    fn retry_or_give_up(self, context: Context<'_>, effects: &mut Effects) -> Result<Outcome, Blocked> {
-        let (home, record, now_ms) = (self.home, &self.input.record, context.now_ms);
-        let past = self.input.past;
-        let occasion = Occasion { home, record, number: self.attempts, past, answers: self.answers, now_ms };
-        let source = match self.input.flaw {
-            Some(Flaw::Foreign(lane)) => &self.lanes[lane].partition,
-            _ => &home.partition,
+    fn retry_or_give_up(
+        &self,
+        failure: Failure,
+        not_before_ms: i64,
+        context: Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<Outcome, Blocked> {
+        let attempt @ Attempt { task, input, now_ms, .. } = self.attempt;
+        let (record, past) = (&input.record, input.past);
+        let source = match input.flaw {
+            Some(Flaw::Foreign(input_at)) => &self.inputs[input_at].partition,
+            _ => &task.partition,
         };
-        let (stage, event_id) = (&*home.stage, attempt::event_id(occasion, context)?);
-        let stays = self.failure.is_postponement();
-        let (attempts, tier) = (self.attempts - u32::from(stays), past.tiers as usize - usize::from(stays));
-        let report = FailureReport { stage, source, record, failure: &self.failure, attempts, past, event_id, now_ms };
-        let (Some(delay), true) =
-            (stage.retry.delays.get(tier), self.failure.may_use_tier() && self.input.window.is_none())
+        let (stage, event_id) = (&*task.stage, attempt::event_id(attempt, context)?);
+        let stays = failure.is_postponement();
+        let (attempts, tier) = (attempt.number - u32::from(stays), past.tiers as usize - usize::from(stays));
+        let report = FailureReport { stage, source, record, failure: &failure, attempts, past, event_id, now_ms };
+        let (Some(delay), true) = (stage.retry.delays.get(tier), failure.may_use_tier() && input.timer.is_none())
         else {
-            return self.give_up(occasion, report, context, effects);
+            return self.give_up(report, context, effects);
         };
-        let (before, output) = (effects.mark(), home.topic().tiers[tier]);
-        let due_ms = self.not_before_ms.max(if stays { 0 } else { now_ms + delay.as_millis() as i64 });
+        let (before, output) = (effects.savepoint(), task.topic().tiers[tier]);
+        let due_ms = not_before_ms.max(if stays { 0 } else { now_ms + delay.as_millis() as i64 });
         match retry::write(report, tier as u32 + 1, due_ms, (output, &context.rules[output.0]), effects) {
-            Ok(()) => Ok(Outcome::Retry(self.failure, tier)),
+            Ok(()) => Ok(Outcome::Retry(failure, tier)),
             Err(objection) => {
                 effects.roll_back(before);
-                let (topic, cause) = (stage.topic(output), self.failure.message());
-                let failure = self.failure.reworded(format!("cannot retry it in {topic}: {objection}; after: {cause}"));
-                self.give_up(occasion, FailureReport { failure: &failure, ..report }, context, effects)
+                let (topic, cause) = (stage.topic(output), failure.message());
+                let failure = failure.reworded(format!("cannot retry it in {topic}: {objection}; after: {cause}"));
+                self.give_up(FailureReport { failure: &failure, ..report }, context, effects)
             }
         }
     }
 
     fn give_up(
         &self,
-        occasion: Occasion<'_>,
         report: FailureReport<'_>,
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Outcome, Blocked> {
-        let verdict = context.verdict(self.input).cloned().unwrap_or_default();
-        let before = effects.mark();
-        let compensation = match &self.home.stage.compensation {
+        let (attempt, input) = (self.attempt, self.attempt.input);
+        let verdict = context.verdict(attempt.input).cloned().unwrap_or_default();
+        let before = effects.savepoint();
+        let compensation = match &attempt.task.stage.compensation {
             Some(_) if verdict.compensation_refused => Some("failed: its topic refused it".to_owned()),
             Some(compensation)
-                if self.input.flaw.is_none() && report.past.window(&self.home.stage.id, report.record).is_none() =>
+                if input.flaw.is_none() && report.past.window(&attempt.task.stage.id, report.record).is_none() =>
             {
-                match attempt::compensate(compensation, occasion, report.failure, context, effects) {
+                match attempt::compensate(compensation, attempt, report.failure, context, effects) {
                     Ok(due) => due.then(|| "sent".to_owned()),
                     Err(Stop::Blocked(blocked)) => return Err(blocked),
                     Err(Stop::Failed(failure)) => {
@@ -100,67 +169,16 @@ impl Failed<'_> {
             }
             _ => None,
         };
-        let is_readable = self.input.flaw != Some(Flaw::UnreadableHeaders);
+        let is_readable = input.flaw != Some(Flaw::UnreadableHeaders);
         let largest = if is_readable { verdict.form } else { DeadLetterForm::BarePointer };
-        let letter = DeadLetterWriter { home: self.home, record: report.record, report, compensation, context };
+        let letter = DeadLetterWriter { task: attempt.task, record: report.record, report, compensation, context };
         Ok(Outcome::DeadLetter(report.failure.clone(), letter.write(largest, effects)?))
-    }
-}
-
-impl Memory {
-    /// Stores or frees the ids of a record that has come to `outcome`.
-    #[inline]
-    pub(super) fn settle_ids(
-        &mut self,
-        input: &InputRecord<'_>,
-        outcome: &Outcome,
-        owned: &mut Vec<Digest>,
-    ) -> Result<(), StoreError> {
-        let (state, offset) = (&mut self.state, input.record.offset);
-        if input.past.tiers > 0 {
-            let earlier = dedupe::unpark(state, offset, owned)?;
-            match outcome {
-                Outcome::Retry(..) => owned.extend(earlier),
-                _ => self.ids.release(state, offset, &earlier)?,
-            }
-        }
-        match outcome {
-            Outcome::DeadLetter(..) => return self.ids.release(state, offset, owned),
-            Outcome::Retry(..) => dedupe::park(state, offset, owned),
-            Outcome::Delivered
-            | Outcome::Filtered
-            | Outcome::Late
-            | Outcome::Held
-            | Outcome::Released
-            | Outcome::Closed => {}
-        }
-        self.ids.keep(state, offset, owned);
-        Ok(())
-    }
-
-    /// Holds or releases the key of the record at `offset`, which has come to `outcome`.
-    pub(super) fn settle_key(
-        &mut self,
-        key: &Digest,
-        (record, offset, via): (&PackedInput, i64, Via),
-        outcome: &Outcome,
-        stage: &Stage,
-    ) -> Result<(), StoreError> {
-        let Memory { state, holds, .. } = self;
-        match (via, outcome, head(stage, outcome, offset)) {
-            (_, Outcome::Held, _) => holds.hold(state, key, record),
-            (Via::Queue, _, head) => holds.leave_queue(state, key, record, head),
-            (_, _, Some(head)) => holds.wait_for(state, key, head),
-            (Via::Lane(Input::SOURCE), ..) => Ok(()),
-            (Via::Lane(_), ..) => holds.stop_waiting_for(state, key, QueueHead::Retry(offset)),
-            (Via::Replay(_) | Via::Aside, ..) => holds.stop_waiting_for(state, key, QueueHead::Letter(offset)),
-        }
     }
 }
 
 /// What the record at `offset` has become, if its key's later records must now wait for it.
 #[inline]
-pub fn head(stage: &Stage, outcome: &Outcome, offset: i64) -> Option<QueueHead> {
+fn head(stage: &Stage, outcome: &Outcome, offset: i64) -> Option<QueueHead> {
     match outcome {
         Outcome::Retry(..) if stage.retry.holds_keys() => Some(QueueHead::Retry(offset)),
         Outcome::DeadLetter(..) if stage.dead_letter.then == AfterDeadLetter::HoldKey => {

@@ -9,12 +9,13 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::in_flight::Phase;
+use super::settlement::Ending;
 use super::{Advanced, Blocked, Context, Dispatcher, Effects, Input, Outcome, Pace, Settled, Task, TaskStart};
 use super::{Ticket, TierPosition, TopicRules};
 use crate::base::record::{NextOffset, Partition, Record};
-use crate::call::{CallRequest, Reply};
 use crate::format::codec::{Catalog, Need};
 use crate::plan::Stage;
+use crate::plan::{CallRequest, Reply};
 use crate::store::table::Rows;
 use crate::store::{Checkpoint, MemoryStore, State};
 
@@ -95,19 +96,22 @@ impl TestDriver {
 
     /// The offset of the record that waits for this call's reply.
     pub fn caller(&self, ticket: Ticket) -> Option<i64> {
-        let flight = self.task.window.get(self.dispatcher.caller(ticket)?);
+        let flight = self.task.in_flight.get(self.dispatcher.caller(ticket)?);
         Some(flight.record.input(&Bump::new()).id())
     }
 
-    /// Lets go of the only record under way as if it had been filtered, so that `dedupe` remembers it. Returns the
+    /// Lets go of the only record under way as if it had been filtered, so that its claims are kept. Returns the
     /// calls that it was still to make.
     pub fn abandon(&mut self) -> Vec<CallRequest> {
-        let window = &mut self.task.window;
+        let window = &mut self.task.in_flight;
         assert_eq!(window.len(), 1, "one record is under way");
         let calls = std::mem::take(&mut window.get_mut(window.frontier()).calls);
         window.set(window.frontier(), Phase::Answered);
         self.dispatcher.forget(&self.task);
-        self.task.release_front(Outcome::Filtered, &Bump::new()).expect("the store is in memory");
+        let settle = |task: &mut Task, _: &mut Pace, context: Context<'_>, effects: &mut Effects| {
+            task.settle_head(Ending::Outcome(Outcome::Filtered), context, effects)
+        };
+        self.work(&Catalog::default(), settle).0.expect("the store is in memory");
         self.commit_state();
         calls.into_iter().map(|call| call.request).collect()
     }
@@ -119,23 +123,23 @@ impl TestDriver {
 
     /// Whether a step has looked at the task's state since the last call.
     pub fn take_state_reads(&mut self) -> bool {
-        self.task.memory.as_mut().is_some_and(|memory| std::mem::take(&mut memory.was_read))
+        self.task.state.as_mut().is_some_and(|state| std::mem::take(&mut state.was_read))
     }
 
     /// No more records will come.
     pub fn close_windows(&mut self) {
-        self.task.memory.iter_mut().flat_map(|memory| &mut memory.windows).for_each(|it| it.move_horizon(i64::MAX));
+        self.task.state.iter_mut().flat_map(|state| &mut state.timers).for_each(|it| it.move_watermark(i64::MAX));
     }
 
     /// Takes the next record of the replay topic.
     pub fn offer_errand(&mut self, record: &Record<'_>, catalog: &Catalog) {
-        let lane = self.task.home.replay_lane();
-        self.feed(lane, &Record { offset: self.task.lanes()[lane].read_to().0, ..*record }, catalog);
+        let input_at = self.task.id.replay_input();
+        self.feed(input_at, &Record { offset: self.task.lanes()[input_at].read_to().0, ..*record }, catalog);
     }
 
     /// Frees the key that waits for the dead letter of this offset, if one does.
     pub fn release(&mut self, offset: i64, catalog: &Catalog) {
-        let block = crate::stored::replay::release_block(&self.task.home.stage.id, self.task.partition(), offset);
+        let block = crate::stored::replay::release_block(&self.task.id.stage.id, self.task.partition(), offset);
         self.offer_errand(&Record { headers: &Vec::from_iter(block.headers()), ..Record::default() }, catalog);
     }
 
@@ -147,12 +151,7 @@ impl TestDriver {
     pub fn next_event(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
         while self.events.is_empty() {
             self.task.pass_idle_time(self.task.lanes()[Input::SOURCE].read_to(), self.now_ms);
-            let (arena, mut effects) = (Bump::new(), Effects::default());
-            let (tables, now_ms, rules) = (self.tables.borrow(), self.now_ms, &self.rules);
-            let context =
-                Context { arena: &arena, now_ms, catalog, tables: &tables, rules, missing_topics: &[], verdicts: None };
-            let advanced = self.task.advance(context, &mut self.pace, &mut effects);
-            drop(tables);
+            let (advanced, effects) = self.work(catalog, |task, pace, context, out| task.advance(context, pace, out));
             match advanced {
                 Ok(Advanced::Settled(settled)) => self.commit(settled, effects, catalog),
                 Ok(Advanced::Worked) => {}
@@ -169,13 +168,21 @@ impl TestDriver {
         Ok(self.events.pop_front())
     }
 
-    fn feed(&mut self, lane: usize, record: &Record<'_>, catalog: &Catalog) {
-        let (arena, mut effects) = (Bump::new(), Effects::default());
-        let (tables, now_ms, rules) = (self.tables.borrow(), self.now_ms, &self.rules);
-        let context =
-            Context { arena: &arena, now_ms, catalog, tables: &tables, rules, missing_topics: &[], verdicts: None };
-        let offered = self.task.offer(lane, (record, true), context, &mut effects);
-        drop(tables);
+    /// Lends the task what it needs for one piece of work, and returns the result with the effects.
+    fn work<T>(
+        &mut self,
+        catalog: &Catalog,
+        work: impl FnOnce(&mut Task, &mut Pace, Context<'_>, &mut Effects) -> T,
+    ) -> (T, Effects) {
+        let (arena, tables, rules, now_ms) = (&Bump::new(), &self.tables.borrow(), &self.rules, self.now_ms);
+        let context = Context { arena, now_ms, catalog, tables, rules, missing_topics: &[], verdicts: None };
+        let mut effects = Effects::default();
+        (work(&mut self.task, &mut self.pace, context, &mut effects), effects)
+    }
+
+    fn feed(&mut self, input_at: usize, record: &Record<'_>, catalog: &Catalog) {
+        let (offered, effects) =
+            self.work(catalog, |task, _, context, out| task.offer(input_at, (record, true), context, out));
         if let Some(settled) = offered.expect("the store is in memory, and the retries are our own") {
             self.commit(settled, effects, catalog);
         }
@@ -206,7 +213,7 @@ impl TestDriver {
 impl TestDriver {
     /// Puts a task that starts from this in place of its own.
     pub fn reopen(&mut self, super::Position { next, offset_metadata }: super::Position, state: State) {
-        let super::TaskId { stage, partition, topic_id, .. } = &self.task.home;
+        let super::TaskId { stage, partition, topic_id, .. } = &self.task.id;
         let tier_ends = offset_metadata.tiers.iter().map(|tier| NextOffset(tier.next + tier.waiting as i64)).collect();
         let start = TaskStart { topic_id: topic_id.clone(), next, tiers: offset_metadata.tiers, tier_ends };
         self.task = Task::open(Arc::clone(stage), partition.clone(), start, Some(state), self.now_ms).unwrap();

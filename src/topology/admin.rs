@@ -2,10 +2,9 @@
 
 use std::net::SocketAddr;
 
-use super::reader::YamlReader;
-use super::yaml::{Node, NodeContent};
-use super::{Reach, keys};
+use super::keys;
 use crate::plan::AdminSettings;
+use crate::plan::read::{Node, NodeContent, Reach, YamlReader};
 
 const MIN_TOKEN_LENGTH: usize = 8;
 

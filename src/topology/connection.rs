@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::keys;
-use super::reader::YamlReader;
-use super::yaml::Node;
 use crate::kafka::Connection;
 use crate::kafka::settings;
+use crate::plan::read::{Node, YamlReader};
 
 pub fn read(reader: &mut YamlReader<'_>, node: Option<&Node>) -> Connection {
     let kafka = reader.optional_section(node, &keys::KAFKA);

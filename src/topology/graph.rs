@@ -1,8 +1,7 @@
 //! What must hold between stages.
 
-use super::reader::YamlReader;
-use super::yaml::Node;
 use crate::plan::Stage;
+use crate::plan::read::{Node, YamlReader};
 use crate::store::table::Table;
 
 /// Orders the stages so that each follows those that feed it. Each comes with its name's node.

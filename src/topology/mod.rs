@@ -1,61 +1,40 @@
 //! Reads a topology file into a [`Plan`], or into a list of all of its mistakes.
 
 mod admin;
-mod codecs;
 mod connection;
 mod database_url;
 mod databases;
-mod expressions;
+mod fingerprint;
 mod graph;
 pub mod keys;
-pub mod mistake;
 mod on_error;
 mod outbox;
 mod private_topics;
-pub mod reader;
 mod registry;
 mod retry;
 mod schema;
-mod schema_files;
-mod shapes;
 mod stage;
 mod steps;
 mod stores;
 mod tables;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod topics;
-mod variables;
-pub mod yaml;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-pub use mistake::Mistakes;
 pub use schema::json_schema;
-pub use shapes::LatestSchemas;
 
 use crate::kafka::Connection;
 use crate::plan::Plan;
-use reader::YamlReader;
-use yaml::Node;
+pub use crate::plan::read::{Environment, LatestSchemas, MAX_FILE_BYTES, Mistakes, Reach};
+use crate::plan::read::{Node, YamlReader, yaml};
 
-pub const MAX_FILE_BYTES: usize = 1 << 20;
 /// Each is checked against all the others.
 const MAX_STAGES: usize = 500;
-
-/// Whether a command talks to Kafka. One that does not needs none of its variables or secrets,
-/// and uses the registry only if its settings happen to be complete.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
-    Cluster,
-    Offline,
-}
-
-pub type Environment = Arc<BTreeMap<String, String>>;
 
 /// `path` names the file in messages, and anchors the paths inside it.
 pub fn compile(
@@ -107,7 +86,7 @@ fn read_plan(reader: &mut YamlReader<'_>, root: &Node) -> Option<Plan> {
         stores::check(reader, &stages);
     }
     let mut stages = graph::in_flow_order(reader, stages);
-    codecs::follow_letters(&mut stages);
+    on_error::follow_dead_letters(&mut stages);
     private_topics::check(reader, &stages);
     let (topic_defaults, topics) = topics::read(reader, file.get("topics"), complete.then_some(&stages));
     let stages = stages.into_iter().map(Arc::new).collect();

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use super::expressions::every;
-use super::reader::{Fields, YamlReader};
-use super::yaml::{Node, NodeContent};
-use super::{databases, keys};
-use crate::plan::{AfterRelay, Outbox, Output, SqlName, Step, is_identifier};
+use super::keys;
+use crate::plan::read::{Fields, Node, NodeContent, YamlReader, every};
+use crate::plan::{AfterRelay, Outbox, Output, SqlName, StageStep, is_identifier};
+use crate::steps::postgres;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const NEXT_STAGE: &str = "write the rows to a topic, and do this in a stage that reads it";
@@ -14,10 +13,10 @@ const NEXT_STAGE: &str = "write the rows to a topic, and do this in a stage that
 /// `routes` says that the stage has no `to`.
 pub fn read(reader: &mut YamlReader<'_>, node: &Node, routes: bool, receipts: Output) -> Option<Outbox> {
     let fields = if node.is_blank() { Fields::default() } else { reader.section_or("table", node, &keys::OUTBOX)? };
-    let database = databases::chosen(reader, node, &fields);
+    let database = postgres::chosen_database(reader, node, &fields);
     let columns = reader.optional_section(fields.get("columns"), &keys::COLUMNS);
     let mut name = |fields: &Fields<'_>, key, usual: &str| {
-        fields.get(key).and_then(|node| databases::sql_name(reader, node)).unwrap_or_else(|| SqlName::new(usual))
+        fields.get(key).and_then(|node| postgres::sql_name(reader, node)).unwrap_or_else(|| SqlName::new(usual))
     };
     let table = name(&fields, "table", "outbox");
     let [id, route, key, payload] =
@@ -26,9 +25,9 @@ pub fn read(reader: &mut YamlReader<'_>, node: &Node, routes: bool, receipts: Ou
     let headers = match columns.get("headers") {
         None => Some(vec![SqlName::new("type")]),
         Some(Node { kind: NodeContent::List(items), .. }) => {
-            every(items.iter().map(|item| databases::sql_name(reader, item)))
+            every(items.iter().map(|item| postgres::sql_name(reader, item)))
         }
-        Some(one) => databases::sql_name(reader, one).map(|name| vec![name]),
+        Some(one) => postgres::sql_name(reader, one).map(|name| vec![name]),
     };
     let prefix = fields.get("topic_prefix").and_then(|node| {
         if !routes {
@@ -65,7 +64,7 @@ pub fn read(reader: &mut YamlReader<'_>, node: &Node, routes: bool, receipts: Ou
 pub fn check(
     reader: &mut YamlReader<'_>,
     [stage, from, on_error]: [&Fields<'_>; 3],
-    steps: &[Step],
+    steps: &[StageStep],
     holds_letters: bool,
 ) {
     for key in ["topic", "topics", "start", "claim_check"] {
@@ -73,7 +72,7 @@ pub fn check(
             reader.note(node, format!("`{key}` does not go with `outbox`"), "remove it");
         }
     }
-    for step in steps.iter().filter(|step| step.action.callee().is_some() || step.action.has_state()) {
+    for step in steps.iter().filter(|step| step.needs().calls_out() || step.needs().has_state()) {
         let message = format!("{} keeps state or calls out, which a stage with an outbox cannot", step.label);
         reader.note(stage.get("steps").expect("it has steps"), message, NEXT_STAGE);
     }

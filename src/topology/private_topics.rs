@@ -3,27 +3,11 @@
 
 use std::collections::HashMap;
 
-use super::reader::YamlReader;
 use super::retry::Tier;
-use super::stage::StageBuilder;
-use super::yaml::Node;
+use crate::plan::read::{Node, PrivateRole, PrivateTopic, StageBuilder, YamlReader};
 use crate::plan::{Output, Stage};
 
 const MAX_NAME: usize = 249;
-
-pub struct PrivateTopic {
-    node: Node,
-    topic: String,
-    role: PrivateRole,
-}
-
-#[derive(Clone, Copy)]
-enum PrivateRole {
-    Tier,
-    Replay,
-    Changelog,
-    Receipts,
-}
 
 impl PrivateRole {
     fn name(self) -> &'static str {

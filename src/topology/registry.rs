@@ -2,12 +2,9 @@
 
 use reqwest::Url;
 
-use super::expressions::every;
-use super::reader::YamlReader;
-use super::yaml::Node;
-use super::{MAX_FILE_BYTES, keys};
-use crate::base::text;
+use super::keys;
 use crate::format::registry::{Credentials, RegistrySettings};
+use crate::plan::read::{Node, YamlReader, every};
 
 pub fn read(reader: &mut YamlReader<'_>, node: &Node) -> Option<RegistrySettings> {
     let fields = reader.section_or("url", node, &keys::SCHEMA_REGISTRY)?;
@@ -21,7 +18,7 @@ pub fn read(reader: &mut YamlReader<'_>, node: &Node) -> Option<RegistrySettings
         }
         _ => reader.refuse(node, "these credentials do not go together", "give `username` and `password`, or `token`"),
     };
-    let authorities = fields.get("ca_file").and_then(|node| authorities(reader, node));
+    let authorities = fields.get("ca_file").and_then(|node| reader.authorities(node));
     Some(RegistrySettings { urls: urls?.concat(), credentials, authorities })
 }
 
@@ -36,20 +33,4 @@ fn urls(reader: &mut YamlReader<'_>, node: &Node) -> Option<Vec<String>> {
         let urls = list.split(',').map(|text| Url::parse(text.trim()).ok().filter(plain));
         urls.map(|url| Some(url?.as_str().trim_end_matches('/').to_owned())).collect()
     })
-}
-
-pub fn authorities(reader: &mut YamlReader<'_>, node: &Node) -> Option<String> {
-    let path = reader.text(node)?;
-    authorities_in(reader, node, &path)
-}
-
-pub fn authorities_in(reader: &mut YamlReader<'_>, node: &Node, path: &str) -> Option<String> {
-    let fix = "name a PEM file with the certificates to trust";
-    match text::read_file(&reader.folder.join(path), MAX_FILE_BYTES) {
-        Ok(pem) if reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty()) => {
-            Some(pem)
-        }
-        Ok(_) => reader.refuse(node, format!("{path} holds no certificate"), fix),
-        Err(error) => reader.refuse(node, format!("cannot read {path}: {error}"), fix),
-    }
 }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::keys;
-use super::reader::{Fields, YamlReader};
-use super::yaml::Node;
+use crate::plan::read::{Fields, Node, YamlReader};
 use crate::plan::{Backoff, BreakerPolicy, RetryPolicy};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);

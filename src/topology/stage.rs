@@ -5,97 +5,19 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::expressions::{condition, expression};
-use super::reader::{Fields, YamlReader};
-use super::steps::aggregate;
-use super::yaml::Node;
-use super::{codecs, keys, on_error, outbox, private_topics, retry, shapes, steps, stores};
+use super::{keys, on_error, outbox, private_topics, retry, steps};
 use crate::base::value::Timestamp;
 use crate::base::value::shape::Shape;
 use crate::expr::{Scope, Slot};
-use crate::format::codec::{Codec, Codecs, Side};
+use crate::format::codec::{Codec, Codecs};
 use crate::kafka::Start;
+use crate::plan::read::codecs;
+use crate::plan::read::{Fields, Node, StageBuilder, YamlReader, condition, expression, shapes};
+use crate::plan::{self};
 use crate::plan::{
-    self, Action, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, OnGap, Order, Output, Role, Route, Source,
-    SourceTopic, Stage, Step, Target, Tombstones, is_identifier,
+    AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, Needs, OnGap, Order, Output, Route, Source, SourceTopic,
+    Stage, StageStep, Tombstones, is_identifier,
 };
-use crate::store::objects::ObjectStore;
-use crate::store::table::Table;
-
-/// What a stage's steps and routes add to while they are read.
-pub struct StageBuilder {
-    pub scope: Scope,
-    pub key: Slot,
-    pub value: Slot,
-    pub has_event_id: bool,
-    /// The names of the `dedupe` steps so far.
-    pub dedupe_names: Vec<String>,
-    /// The ids of the `http` steps so far.
-    pub call_ids: Vec<String>,
-    /// Those of the `postgres` steps.
-    pub sql_ids: Vec<String>,
-    /// Those that the `lookup` steps so far read.
-    pub tables: Vec<Arc<Table>>,
-    /// The names of its source topics.
-    pub sources: Vec<String>,
-    pub has_tiers: bool,
-    pub source: Codecs,
-
-    /// Of the key and the value as they come in.
-    source_shapes: [Shape; 2],
-    /// The last of the names that every expression sees.
-    meta: Slot,
-    /// The value is no longer of the source's schema.
-    is_rebuilt: bool,
-    outputs: Vec<String>,
-    stores: Vec<Arc<ObjectStore>>,
-}
-
-impl StageBuilder {
-    /// `own` has the shapes of the key and the value that an `emit` builds itself.
-    pub fn target(
-        &mut self,
-        reader: &mut YamlReader<'_>,
-        fields: &Fields<'_>,
-        own: [Option<Shape>; 2],
-    ) -> Option<Target> {
-        let topic = fields.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
-        let codecs = codecs::target(reader, fields, &self.source, topic.as_ref().map_or("", |(_, topic)| topic));
-        let (node, topic) = topic?;
-        for (side, own) in own.into_iter().enumerate() {
-            let (codec, source) = (codecs.both()[side], self.source.both()[side]);
-            let carried = codec.carries_schema()
-                && codec.layout == source.layout
-                && own.is_none()
-                && !(self.is_rebuilt && codec.side == Side::Value);
-            let schema =
-                if carried { self.source_shapes[side].clone() } else { shapes::of_codec(codec, reader.latest) };
-            let written = own.unwrap_or_else(|| self.scope.shape([self.key, self.value][side]).clone());
-            shapes::check_output(reader, node, &written, &schema, codec);
-        }
-        let claim_check = fields.get("claim_check").and_then(|node| stores::of_target(reader, node));
-        let is_new = |store: &&Arc<ObjectStore>| self.stores.iter().all(|known| known.name != store.name);
-        self.stores.extend(claim_check.as_ref().map(|it| &it.store).filter(is_new).cloned());
-        Some(Target { output: self.output(reader, node, topic), codecs, claim_check })
-    }
-
-    /// From here on the value has this shape, and nothing that earlier steps have named is there.
-    pub fn restart_with(&mut self, shape: Shape) {
-        self.scope.hide_after(self.meta);
-        self.scope.set_shape(self.value, shape);
-        self.is_rebuilt = true;
-    }
-
-    pub fn output(&mut self, reader: &mut YamlReader<'_>, node: &Node, topic: String) -> Output {
-        let output = Output(self.outputs.iter().position(|known| *known == topic).unwrap_or(self.outputs.len()));
-        if output == Output::CONTROL {
-            reader.note(node, format!("`{topic}` is the topology's control topic"), "write to another topic");
-        } else if output.0 == self.outputs.len() {
-            self.outputs.push(topic);
-        }
-        output
-    }
-}
 
 pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &Node, body: &Node) -> Option<Stage> {
     let name = reader.name(key).unwrap_or_default();
@@ -129,9 +51,8 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         key: key_slot,
         value,
         has_event_id: from.get("event_id").is_some(),
-        dedupe_names: Vec::new(),
-        call_ids: Vec::new(),
-        sql_ids: Vec::new(),
+        steps: Vec::new(),
+        ids: Vec::new(),
         tables: Vec::new(),
         sources: listed.iter().map(|(_, topic)| topic.clone()).collect(),
         has_tiers: on_error.get("retry").is_some(),
@@ -151,8 +72,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let mistakes_before = reader.mistakes.len();
     let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
-    let calls_out = steps.iter().any(|step| step.action.callee().is_some());
-    aggregate::check(reader, &fields, &steps, listed.len(), !builder.stores.is_empty());
+    steps::check(reader, &fields, &steps, &builder);
     let outbox = from.get("outbox").and_then(|node| {
         outbox::check(reader, [&fields, &from, &on_error], &steps, holds_letters);
         let receipts = private_topics::receipts(reader, &mut builder, node, &id);
@@ -167,18 +87,19 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
         is_start_written: from.get("start").is_some(),
         on_gap: from.get("on_gap").and_then(|node| reader.choice(node, &keys::ON_GAP)).unwrap_or(OnGap::Stop),
-        tombstones: tombstones(reader, from.get("tombstones"), &steps, destination, calls_out),
-        claim_check: from.get("claim_check").and_then(|node| stores::of_source(reader, node)),
+        tombstones: tombstones(reader, from.get("tombstones"), &steps, destination),
+        claim_check: from.get("claim_check").and_then(|node| Some(reader.claim_check(node)?.store)),
         outbox,
     };
-    let does_work = |step: &Step| {
-        matches!(step.action, Action::Emit(_) | Action::Operator(Role::Checks, _)) || step.action.callee().is_some()
-    };
-    if destination.is_none() && !steps.iter().any(does_work) && reader.mistakes.len() == mistakes_before {
+    let does_work = |needs: Needs<'_>| !needs.targets.is_empty() || needs.is_check || needs.calls_out();
+    if destination.is_none()
+        && !steps.iter().map(StageStep::needs).any(does_work)
+        && reader.mistakes.len() == mistakes_before
+    {
         reader.note(key, format!("stage `{name}` writes nothing"), "add `to` with the topic for its records");
     }
 
-    let has_state = retry.holds_keys() || holds_letters || steps.iter().any(|step| step.action.has_state());
+    let has_state = retry.holds_keys() || holds_letters || steps.iter().any(|step| step.needs().has_state());
     for (topic, (node, _)) in source.topics.iter_mut().zip(&listed) {
         topic.tiers = private_topics::tiers(reader, &mut builder, &topic.name, &id, &tiers, listed.len());
         topic.replay = private_topics::replay(reader, &mut builder, node, &topic.name, &id);
@@ -265,7 +186,7 @@ fn sources(
             reader.note(node, format!("`{topic}` would hold both outputs and dead letters"), fix);
         }
         let codecs = builder.source.with(|codec: &mut Codec| codec.topic.clone_from(&name));
-        let letters = codecs::letters(&codecs, policy, &topic);
+        let letters = on_error::dead_letter_codecs(&codecs, policy, &topic);
         sources.push(SourceTopic {
             name,
             codecs,
@@ -289,25 +210,19 @@ fn start(reader: &mut YamlReader<'_>, node: &Node) -> Option<Start> {
     })
 }
 
-fn tombstones(
-    reader: &mut YamlReader<'_>,
-    node: Option<&Node>,
-    steps: &[Step],
-    to: Option<&Node>,
-    calls_out: bool,
-) -> Tombstones {
+fn tombstones(reader: &mut YamlReader<'_>, node: Option<&Node>, steps: &[StageStep], to: Option<&Node>) -> Tombstones {
     match node.and_then(|node| Some((node, reader.choice(node, &keys::TOMBSTONES)?))) {
         Some((node, Tombstones::Pass)) if to.is_none() => {
             reader.note(node, "without `to`, a tombstone has nowhere to pass to", "write `drop` or `process`");
             Tombstones::Pass
         }
         Some((_, chosen)) => chosen,
-        None if calls_out => Tombstones::Invalid("the stage calls out"),
-        None if steps.iter().any(|step| matches!(step.action, Action::Aggregate(_))) => {
-            Tombstones::Invalid("the stage aggregates")
+        None if steps.iter().any(|step| step.needs().calls_out()) => Tombstones::Invalid("the stage calls out"),
+        None if let Some(why) = steps.iter().find_map(|step| step.needs().refuses_tombstones) => {
+            Tombstones::Invalid(why)
         }
         None if to.is_none() => Tombstones::Invalid("the stage has no `to`"),
-        None if steps.iter().any(|step| step.action.changes_key()) => Tombstones::Invalid("the stage changes keys"),
+        None if steps.iter().any(|step| step.changes.key) => Tombstones::Invalid("the stage changes keys"),
         None => Tombstones::Pass,
     }
 }

@@ -1,16 +1,11 @@
 //! The `stores` section, and the claim checks that name them.
 
-use std::sync::Arc;
-
-use bytesize::ByteSize;
 use reqwest::Url;
 
-use super::reader::YamlReader;
-use super::yaml::Node;
-use super::{Reach, keys};
-use crate::base::limits;
+use super::keys;
+use crate::plan::read::{Node, Reach, YamlReader};
 use crate::plan::{Stage, is_identifier};
-use crate::store::objects::{ClaimCheck, Location, ObjectStore, S3Access};
+use crate::store::objects::{Location, ObjectStore, S3Access};
 
 pub fn read(reader: &mut YamlReader<'_>, name: &str, node: &Node) -> Option<ObjectStore> {
     let fields = reader.section_or("url", node, &keys::STORE)?;
@@ -68,18 +63,6 @@ fn access(reader: &mut YamlReader<'_>, [endpoint, region, id, secret]: [Option<&
         reader.parsed(node?, "a key", "write it on one line", parse)
     });
     S3Access { endpoint, region, key: id.zip(secret) }
-}
-
-pub fn of_target(reader: &mut YamlReader<'_>, node: &Node) -> Option<ClaimCheck> {
-    let fields = reader.section_or("store", node, &keys::CLAIM_CHECK)?;
-    let sizes = ByteSize::b(0)..=ByteSize::b(limits::VALUE_BYTES as u64);
-    let above = fields.get("above").and_then(|node| reader.size(node, sizes)).unwrap_or(ClaimCheck::DEFAULT_ABOVE);
-    Some(ClaimCheck { store: reader.one_of(fields.get("store")?, "stores", &reader.stores.clone())?, above })
-}
-
-/// It takes `above` too, so that one mapping serves the writer and the reader.
-pub fn of_source(reader: &mut YamlReader<'_>, node: &Node) -> Option<Arc<ObjectStore>> {
-    of_target(reader, node).map(|claim_check| claim_check.store)
 }
 
 /// Notes what would work until the first large value comes. Each stage comes with its name's node.

@@ -1,8 +1,8 @@
 //! The `tables` section.
 
-use super::reader::YamlReader;
-use super::yaml::Node;
-use super::{codecs, keys};
+use super::keys;
+use crate::plan::read::codecs;
+use crate::plan::read::{Node, YamlReader};
 use crate::store::table::Table;
 
 pub fn read(reader: &mut YamlReader<'_>, name: &str, node: &Node) -> Option<Table> {

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::keys;
-use super::reader::YamlReader;
-use super::yaml::Node;
 use crate::base::text::closest;
+use crate::plan::read::{Node, YamlReader};
 use crate::plan::{Stage, TopicSettings};
 
 /// Returns the defaults and the settings by topic. Names are checked if all `stages` are known.

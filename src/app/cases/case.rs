@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Expectation, Scripted, SentRecord, expectation, keys, literal, record, script};
+use crate::plan::read::yaml::Node;
+use crate::plan::read::{Fields, YamlReader, listed};
 use crate::plan::{Plan, Stage};
 use crate::topology::Environment;
-use crate::topology::reader::{Fields, YamlReader, listed};
-use crate::topology::yaml::Node;
 
 /// 2026-01-01T00:00:00Z. It is fixed, so that a case does the same on every day.
 const START_MS: i64 = 1_767_225_600_000;

@@ -8,8 +8,8 @@ use saphyr_parser::ScalarStyle;
 
 use crate::base::value::Value;
 use crate::format::json;
-use crate::topology::reader::YamlReader;
-use crate::topology::yaml::{Node, NodeContent};
+use crate::plan::read::YamlReader;
+use crate::plan::read::yaml::{Node, NodeContent};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Data {

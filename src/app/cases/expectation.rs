@@ -4,9 +4,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::{Data, keys, literal, record};
-use crate::topology::keys::Section;
-use crate::topology::reader::{YamlReader, listed};
-use crate::topology::yaml::{self, Node};
+use crate::plan::read::keys::Section;
+use crate::plan::read::yaml::{self, Node};
+use crate::plan::read::{YamlReader, listed};
 
 pub struct Expectation {
     pub place: usize,

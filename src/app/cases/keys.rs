@@ -1,6 +1,6 @@
 //! Every key of a file of cases.
 
-use crate::topology::keys::{KeyShape, Section, YamlKey, optional, required};
+use crate::plan::read::keys::{KeyShape, Section, YamlKey, optional, required};
 
 const fn section(name: &'static str, keys: &'static [YamlKey]) -> Section {
     Section { name, keys }

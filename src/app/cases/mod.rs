@@ -20,12 +20,12 @@ pub use case::{Case, CaseAction};
 pub use data::Data;
 pub use expectation::{Expectation, ExpectationKind};
 pub use record::{Payload, SentRecord};
-pub use script::{Asked, Script, Scripted, url_matches};
+pub use script::{Asked, KnownCall, Script, Scripted, url_matches};
 
 use crate::plan::Plan;
-use crate::topology::mistake::Span;
-use crate::topology::reader::YamlReader;
-use crate::topology::yaml::{self, Node};
+use crate::plan::read::Span;
+use crate::plan::read::YamlReader;
+use crate::plan::read::yaml::{self, Node};
 use crate::topology::{Environment, LatestSchemas, Mistakes, Reach};
 
 pub struct CaseFile {

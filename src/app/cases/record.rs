@@ -8,8 +8,8 @@ use base64::prelude::BASE64_STANDARD;
 use super::{Data, keys, literal};
 use crate::base::value::Timestamp;
 use crate::plan::Stage;
-use crate::topology::reader::{Fields, YamlReader, listed};
-use crate::topology::yaml::{Node, NodeContent};
+use crate::plan::read::yaml::{Node, NodeContent};
+use crate::plan::read::{Fields, YamlReader, listed};
 
 pub struct SentRecord {
     pub place: usize,

@@ -5,11 +5,11 @@ use bumpalo::Bump;
 use super::{Data, keys};
 use crate::base::value::Value;
 use crate::format::json;
-use crate::plan::Postgres;
-use crate::postgres::{AffectedRows, Datum, PostgresError, StatementResults, Work};
-use crate::topology::keys::FLAGS;
-use crate::topology::reader::{Fields, YamlReader};
-use crate::topology::yaml::Node;
+use crate::plan::read::keys::FLAGS;
+use crate::plan::read::yaml::Node;
+use crate::plan::read::{Fields, YamlReader};
+use crate::steps::postgres::Postgres;
+use crate::steps::postgres::{AffectedRows, Datum, PostgresError, StatementResults, Work};
 
 #[derive(Clone)]
 pub struct SqlResult {

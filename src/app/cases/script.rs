@@ -6,11 +6,13 @@ use std::time::Duration;
 use super::result::SqlResult;
 use super::{Data, keys, literal, record, verdict};
 use crate::base::text::closest;
-use crate::call::{Ask, HttpResponse, Reply};
-use crate::library::{Error, ErrorKind, StepVerdict};
-use crate::plan::{Callee, Http};
-use crate::topology::reader::{Fields, YamlReader};
-use crate::topology::yaml::{Node, NodeContent};
+use crate::plan::Service;
+use crate::plan::read::{Fields, Node, NodeContent, YamlReader};
+use crate::plan::{CallRequest, CallResponse, ObjectRequest, Reply, Stage, Step};
+use crate::steps::http::{Http, HttpRequest};
+use crate::steps::postgres::{Postgres, Work};
+use crate::steps::rust::Error;
+use crate::steps::rust::{ErrorKind, Given, StepVerdict, Use};
 
 pub const EXAMPLE: &str = r#"write a reply as {"status": 200, "body": {…}}, with the service's answer under `body`"#;
 
@@ -28,7 +30,7 @@ pub struct Scripted {
 
 #[derive(Clone)]
 enum Response {
-    Answer(HttpResponse),
+    Answer(CallResponse),
     Sql(SqlResult),
     Returns(StepVerdict),
     Error(ErrorKind),
@@ -36,11 +38,33 @@ enum Response {
     Refused,
 }
 
+/// A call of one of the kinds that cases can show and script, with the step that makes it.
+#[derive(Clone, Copy)]
+pub enum KnownCall<'c> {
+    Http(&'c Http, &'c HttpRequest),
+    Sql(&'c Postgres, &'c Work),
+    Use(&'c Use, &'c Given),
+    Object(&'c ObjectRequest),
+    /// No reply fits it, so a case shows it as unanswered.
+    Other,
+}
+
+impl<'c> KnownCall<'c> {
+    pub fn of(stage: &'c Stage, request: &'c CallRequest) -> Self {
+        fn both<'c, S: Step, A: 'static>(stage: &'c Stage, request: &'c CallRequest) -> Option<(&'c S, &'c A)> {
+            stage.steps.get(request.step)?.as_kind().zip(request.ask.downcast_ref())
+        }
+        (both(stage, request).map(|(step, ask)| KnownCall::Http(step, ask)))
+            .or_else(|| both(stage, request).map(|(step, ask)| KnownCall::Sql(step, ask)))
+            .or_else(|| both(stage, request).map(|(step, ask)| KnownCall::Use(step, ask)))
+            .unwrap_or_else(|| request.ask.downcast_ref().map_or(KnownCall::Other, KnownCall::Object))
+    }
+}
+
 /// A call, as replies are matched to it.
 pub struct Asked<'c> {
-    pub callee: Callee<'c>,
+    pub call: KnownCall<'c>,
     pub step: &'c str,
-    pub ask: &'c Ask,
     /// Whether this is the key of the record that calls.
     pub has_key: &'c dyn Fn(&Data) -> bool,
 }
@@ -59,18 +83,20 @@ impl<'r> Script<'r> {
 
     /// The first reply that fits and is not used up, as the client would report it, and how long it takes.
     pub fn answer(&mut self, call: &Asked<'_>) -> Option<(Reply, Duration)> {
-        if let (Callee::Again(step), Ask::Use(given)) = (call.callee, call.ask) {
-            return Some((Reply::of_step(step.code.run(Arc::clone(given))), Duration::ZERO));
+        if let KnownCall::Use(step, given) = call.call
+            && step.sees_only_failures()
+        {
+            return Some((Reply::of_step(step.code.run(Arc::new(given.clone()))), Duration::ZERO));
         }
         let is_left = |(reply, used): &(&Scripted, u32)| reply.times != Some(*used);
         self.first += self.replies[self.first..].iter().take_while(|entry| !is_left(entry)).count();
         let (reply, used) = self.replies[self.first..].iter_mut().find(|entry| is_left(entry) && entry.0.fits(call))?;
         *used = used.saturating_add(1);
         let refused = || "cannot connect: Connection refused".to_owned();
-        let (outcome, timeout) = match (call.callee, call.ask) {
-            (Callee::Http(http @ &Http { timeout, max_reply, .. }), _) => match reply.response.clone() {
+        let (outcome, timeout) = match call.call {
+            KnownCall::Http(http @ &Http { timeout, max_reply, .. }, _) => match reply.response.clone() {
                 Response::Refused if reply.delay < timeout => (Reply::Unsent(refused()), timeout),
-                Response::Answer(HttpResponse { status, body, .. })
+                Response::Answer(CallResponse { status, body, .. })
                     if reply.delay < timeout && http.reads_body(status) && body.len() > max_reply =>
                 {
                     (Reply::too_large(max_reply), timeout)
@@ -78,12 +104,12 @@ impl<'r> Script<'r> {
                 Response::Answer(answer) if reply.delay < timeout => (Reply::Answered(answer), timeout),
                 _ => (Reply::timed_out(timeout), timeout),
             },
-            (Callee::Postgres(step), Ask::Sql(work)) => match &reply.response {
+            KnownCall::Sql(step, work) => match &reply.response {
                 Response::Refused if reply.delay < step.timeout => (Reply::Outage(refused()), step.timeout),
                 Response::Sql(result) if reply.delay < step.timeout => (Reply::of(result.of(step, work)), step.timeout),
                 _ => (Reply::timed_out(step.timeout), step.timeout),
             },
-            (Callee::Async(step), _) => match reply.response.clone() {
+            KnownCall::Use(step, _) => match reply.response.clone() {
                 Response::Returns(verdict) if reply.delay < step.timeout => (Reply::of_step(Ok(verdict)), step.timeout),
                 Response::Error(class) if reply.delay < step.timeout => {
                     (Reply::of_step(Err(Error { class, message: "the scripted reply fails".into() })), step.timeout)
@@ -103,17 +129,17 @@ impl<'r> Script<'r> {
 
 impl Scripted {
     fn fits(&self, call: &Asked<'_>) -> bool {
-        let is_of_kind = match (call.callee, call.ask, &self.response) {
-            (Callee::Async(_), _, Response::Returns(_) | Response::Error(_) | Response::Timeout) => {
+        let is_of_kind = match (call.call, &self.response) {
+            (KnownCall::Use(..), Response::Returns(_) | Response::Error(_) | Response::Timeout) => {
                 self.url.is_none() && self.method.is_none()
             }
             (.., Response::Returns(_) | Response::Error(_)) => false,
-            (Callee::Http(_), _, Response::Sql(_)) | (Callee::Postgres(_), _, Response::Answer(_)) => false,
-            (Callee::Http(http), Ask::Http(request), _) => {
+            (KnownCall::Http(..), Response::Sql(_)) | (KnownCall::Sql(..), Response::Answer(_)) => false,
+            (KnownCall::Http(http, request), _) => {
                 self.url.as_ref().is_none_or(|pattern| url_matches(pattern, &request.url))
                     && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&http.method))
             }
-            (Callee::Postgres(_), ..) => self.url.is_none() && self.method.is_none(),
+            (KnownCall::Sql(..), _) => self.url.is_none() && self.method.is_none(),
             _ => false,
         };
         is_of_kind
@@ -203,7 +229,7 @@ fn response(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> Option<Response
         headers.push(("content-type".to_owned(), "application/json".into()));
     }
     let status = fields.get("status").map_or(Some(200), |node| reader.number(node, 200..=599))?;
-    Some(Response::Answer(HttpResponse { status, headers, body: body.spelling().as_bytes().into() }))
+    Some(Response::Answer(CallResponse { status, headers, body: body.spelling().as_bytes().into() }))
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! What an async step is scripted to return.
 
 use super::{Data, keys, record};
-use crate::library::{JsonEdit, StepVerdict};
-use crate::topology::reader::YamlReader;
-use crate::topology::yaml::{Node, NodeContent};
+use crate::plan::read::YamlReader;
+use crate::plan::read::yaml::{Node, NodeContent};
+use crate::steps::rust::{JsonEdit, StepVerdict};
 
 pub fn read(reader: &mut YamlReader<'_>, node: &Node) -> Option<StepVerdict> {
     if !matches!(node.kind, NodeContent::Mapping(_)) {

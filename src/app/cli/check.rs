@@ -86,11 +86,16 @@ fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {
             let topics = list(sources.iter().map(|source| stage.topic(source.tiers[tier])).collect());
             output::line(format_args!("    retry after {}: {topics}", humantime::format_duration(delay)))?;
         }
-        if let Some((_, aggregate)) = stage.aggregate() {
-            let rekeys = |other: &&Stage| other.feeds(stage) && other.steps.iter().any(|it| it.action.changes_key());
+        if let Some((at, timing)) = stage.timing() {
+            let rekeys = |other: &&Stage| other.feeds(stage) && other.steps.iter().any(|it| it.changes.key);
             let keyed =
                 loaded.plan.stages().find(rekeys).map(|other| format!(", by the key that `{}` sets", other.name));
-            output::line(format_args!("    aggregate: {}{}", aggregate.outline(), keyed.unwrap_or_default()))?;
+            output::line(format_args!(
+                "    {}: {}{}",
+                stage.steps[at].kind,
+                timing.outline,
+                keyed.unwrap_or_default()
+            ))?;
         }
         if stage.has_state() {
             let changelogs = sources.iter().filter_map(|source| Some(stage.topic(source.changelog?)));

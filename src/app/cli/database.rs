@@ -7,7 +7,7 @@ use serde_json::json;
 use super::file::{FileArgs, Loaded};
 use super::{confirm, output};
 use crate::base::runtime;
-use crate::postgres;
+use crate::steps::postgres;
 use crate::topology::Reach;
 
 #[derive(clap::Subcommand)]

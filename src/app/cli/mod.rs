@@ -31,7 +31,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::library::Steps;
+use crate::steps::rust::Steps;
 use crate::topology::{self, Mistakes};
 
 #[derive(Parser)]

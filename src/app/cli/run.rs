@@ -32,7 +32,7 @@ pub fn run(args: RunArgs) -> anyhow::Result<()> {
     let RunArgs { file, drain, instance, data_dir, create_topics } = args;
     let loaded = file.load(Reach::Cluster)?;
     file.check_enums(&loaded)?;
-    crate::library::hide_panic_messages();
+    crate::steps::rust::hide_panic_messages();
     let data_dir = data_dir.unwrap_or_else(|| dirs::data_local_dir().unwrap_or_default().join("onceflow"));
     let bar = drain.then(|| output::progress("{bar:30} {human_pos} of {human_len} offsets, {eta} left"));
     let show = |DrainProgress { done, total }| {

@@ -206,7 +206,7 @@ impl Trial<'_> {
             What::DeadLetter(failed) => ("dead_letter", Some(&failed.written), of(&failed.failure)),
             What::Retry(failed, _) => ("retry", Some(&failed.written), of(&failed.failure)),
             What::Filtered => ("filtered", None, None),
-            What::Delivered if self.run.stage(0).aggregate().is_some() => ("aggregated", None, None),
+            What::Delivered if self.run.stage(0).timing().is_some() => ("aggregated", None, None),
             What::Delivered => ("delivered", None, None),
             What::Outage { step, cause } => {
                 ("outage", None, Some(error("outage", &self.run.stage(0).label(*step), cause)))
@@ -230,7 +230,8 @@ impl Trial<'_> {
     fn is_late(&self, written: &OwnedRecord) -> bool {
         let stage = self.run.stage(0);
         let goes_to = |target: &Target| written.topic.as_deref() == Some(stage.topic(target.output));
-        let late = stage.aggregate().and_then(|(_, aggregate)| aggregate.late.as_ref());
+        let late =
+            stage.needs().flat_map(|needs| needs.targets).find_map(|it| (it.label == "late").then_some(it.target));
         late.is_some_and(goes_to) && stage.targets().filter(|target| goes_to(target)).count() == 1
     }
 

@@ -7,14 +7,14 @@ use super::page::MetricsPage;
 use super::stage::Counts;
 use crate::ops::status::{PartitionStatus, StageStatus};
 use crate::plan::Stage;
-use crate::postgres::OutboxBacklog;
+use crate::steps::postgres::OutboxBacklog;
 
 /// What this copy has done.
 pub fn of_copy(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
     let build = [("version", env!("CARGO_PKG_VERSION")), ("topology_version", stage.version.as_str())];
     page.gauge("build_info", "The versions of onceflow and of the topology file.", &build, 1);
     of_records(page, &counts.ledger);
-    if stage.aggregate().is_some() {
+    if stage.timing().is_some() {
         page.counter("closed_windows", "Windows that have closed.", &[], counts.ledger.tally.windows as f64);
     }
     of_calls(page, stage, counts);

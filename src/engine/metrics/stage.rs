@@ -8,7 +8,7 @@ use super::histogram::{Histogram, ROUND_TRIP};
 use super::ledger::{Breakdown, EventTimes, Ledger, Tally};
 use super::vitals::{Pulse, Vitals};
 use crate::kafka::{CommitError, Rebalance, Traffic};
-use crate::plan::{Action, OnMissing, Stage};
+use crate::plan::Stage;
 use crate::task::{CallResult, EndedCall};
 
 pub struct StageMetrics {
@@ -58,7 +58,7 @@ impl StageMetrics {
             calls.extend(CallResult::ALL.map(|result| ((at, result), Histogram::new(ROUND_TRIP))));
         }
         for step in &stage.steps {
-            if matches!(&step.action, Action::Lookup(lookup) if lookup.missing == OnMissing::Retry) {
+            if step.needs().may_retry {
                 ledger.breakdown.count_errors("transient", &step.label, 0);
             }
         }

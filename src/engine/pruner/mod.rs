@@ -11,7 +11,7 @@ use super::startup::StageRun;
 use crate::base::record::Partition;
 use crate::base::text;
 use crate::kafka::{Cluster, Committed, Isolation, Reader};
-use crate::postgres::AutomaticMarks;
+use crate::steps::postgres::AutomaticMarks;
 
 const INTERVAL: Duration = Duration::from_secs(30);
 /// It rests this many times as long as it has worked, since it reads all the dead letters each time.

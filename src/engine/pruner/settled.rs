@@ -13,9 +13,10 @@ use crate::ops::dead_letters::DeadLetter;
 use crate::ops::inspect::TopicLog;
 use crate::ops::topics::Topics;
 use crate::plan::SourceTopic;
-use crate::postgres::SettledOffsets;
+use crate::steps::postgres::SettledOffsets;
+use crate::steps::postgres::partition_in_marks;
 use crate::stored::offset_metadata::OffsetMetadata;
-use crate::task::{HeldRecord, partition_in_marks};
+use crate::task::HeldRecord;
 
 /// For a stage. A partition with more than its share keeps the marks from there on.
 const MAX_EXCEPTIONS: usize = 500_000;

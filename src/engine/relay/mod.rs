@@ -17,7 +17,7 @@ use crate::base::runtime;
 use crate::base::text;
 use crate::kafka::{ClientError, CommitError, settings};
 use crate::plan::{Outbox, Plan};
-use crate::postgres::{OutboxTable, PostgresError, SchemaChange};
+use crate::steps::postgres::{OutboxTable, PostgresError, SchemaChange};
 use term::Term;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::faults::Fault;
-use crate::call::Reply;
+use crate::plan::Reply;
 use crate::task::Ticket;
 
 /// A process's place among all that were ever started.

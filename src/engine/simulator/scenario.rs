@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::broker::Log;
 use crate::base::record::Partition;
-use crate::plan::{Action, AfterDeadLetter, Stage};
+use crate::plan::{AfterDeadLetter, Stage};
 use crate::topology::{self, Reach};
 
 pub const SOURCE: &str = "in";
@@ -90,7 +90,7 @@ impl Scenario {
 
     fn new(name: &'static str, steps: &[&str], on_error: &str, setting: &str) -> Scenario {
         let stage = compile(steps, on_error, setting);
-        let dedupes = stage.steps.iter().any(|step| matches!(step.action, Action::Dedupe(_)));
+        let dedupes = stage.needs().any(|needs| needs.claims_for.is_some());
         let (forgets_ids, explodes) = (steps.contains(&BRIEF_DEDUPE), steps.contains(&EXPLODE));
         Scenario { name, stage, edited: None, dedupes, forgets_ids, explodes }
     }
@@ -101,7 +101,7 @@ impl Scenario {
     }
 
     pub fn aggregates(&self) -> bool {
-        self.stage.aggregate().is_some()
+        self.stage.timing().is_some()
     }
 
     pub fn looks_up(&self) -> bool {

@@ -5,7 +5,7 @@ use super::checker::Id;
 use super::faults::{Dice, Fault};
 use super::inputs::{Nature, place_of};
 use super::world::World;
-use crate::call::{CallRequest, HttpResponse, Reply};
+use crate::plan::{CallRequest, CallResponse, Reply};
 use crate::task::Ticket;
 
 pub struct Service {
@@ -37,7 +37,7 @@ impl Service {
 
     fn reply(&mut self, id: Id, nature: Nature, now: i64, dice: &mut Dice) -> Reply {
         let answer =
-            |status, body: String| Reply::Answered(HttpResponse { status, headers: Vec::new(), body: body.into() });
+            |status, body: String| Reply::Answered(CallResponse { status, headers: Vec::new(), body: body.into() });
         let (failures, (down_until, connects)) = (&mut self.failures[place_of(id)], self.outage);
         let failure = match nature {
             _ if now < down_until => {

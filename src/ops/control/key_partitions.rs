@@ -58,7 +58,7 @@ impl Control {
     pub fn moved_keys(&self, stage: &Stage, now: &PartitionCounts) -> Option<MovedKeys> {
         let built_for = self.built_for(stage, now);
         let (topic, &to) = now.iter().find(|(topic, to)| stage.has_state() && built_for[*topic] < **to)?;
-        let is_only_order = !stage.steps.iter().any(|step| step.action.has_state());
+        let is_only_order = !stage.needs().any(|needs| needs.has_state());
         Some(MovedKeys { stage: stage.name.clone(), topic: topic.clone(), from: built_for[topic], to, is_only_order })
     }
 

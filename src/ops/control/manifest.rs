@@ -74,7 +74,7 @@ impl Manifest {
             group: stage.group.clone(),
             sources,
             folders: BTreeSet::new(),
-            aggregate: stage.aggregate().map(|(_, aggregate)| aggregate.outline()),
+            aggregate: stage.timing().map(|(_, timing)| timing.outline.clone()),
             since: previous.map_or(Some(now_ms()), |previous| previous.since),
             start: stage.source.written_start(),
             outbox: outbox_of(stage),

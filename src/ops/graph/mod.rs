@@ -1,13 +1,12 @@
 //! A topology as nodes and edges, for `onceflow graph` and the console. It holds no secrets.
 
 mod drawing;
-mod service;
 
 use serde::Serialize;
 
 pub use drawing::{Dot, Mermaid};
 
-use crate::plan::{Action, Callee, Plan, Stage};
+use crate::plan::{Plan, Stage};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Graph {
@@ -82,29 +81,14 @@ impl Graph {
             let topic = self.node(NodeKind::Topic, &table.topic);
             self.edge(&topic, &id, EdgeKind::Lookup, Some("lookup"));
         }
-        for (_, callee) in stage.calls() {
-            let (name, label) = match callee {
-                Callee::Http(http) => {
-                    (service::name(&http.url).unwrap_or_else(|| format!("service of {}", stage.name)), &*http.method)
-                }
-                Callee::Postgres(postgres) => (postgres.database.name.clone(), "SQL"),
-                Callee::Async(step) => (step.name.clone(), "use"),
-                Callee::Again(_) => continue,
-                Callee::Fetch(store) => (store.name.clone(), "fetch"),
-                Callee::Store(store) => (store.name.clone(), "store"),
-            };
+        for (at, service) in stage.calls().filter(|(_, service)| !service.sees_only_failures()) {
+            let (name, label) = service.describe(stage, at);
             let service = self.node(NodeKind::Service, &name);
             self.edge(&id, &service, EdgeKind::Call, Some(label));
         }
-        for step in &stage.steps {
-            if let Action::Emit(emit) = &step.action {
-                let topic = self.node(NodeKind::Topic, stage.topic(emit.target.output));
-                self.edge(&id, &topic, EdgeKind::Write, Some("emit"));
-            }
-        }
-        if let Some(late) = stage.aggregate().and_then(|(_, aggregate)| aggregate.late.as_ref()) {
-            let topic = self.node(NodeKind::Topic, stage.topic(late.output));
-            self.edge(&id, &topic, EdgeKind::Write, Some("late"));
+        for written in stage.needs().flat_map(|needs| needs.targets) {
+            let topic = self.node(NodeKind::Topic, stage.topic(written.target.output));
+            self.edge(&id, &topic, EdgeKind::Write, Some(written.label));
         }
         for route in &stage.routes {
             let topic = self.node(NodeKind::Topic, stage.topic(route.target.output));

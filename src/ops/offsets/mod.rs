@@ -168,7 +168,8 @@ impl Reset {
         {
             return Err(ResetRefusal::Aggregated(place.partition.clone()));
         }
-        if let Some(step) = self.surveyor.stage.steps.iter().find(|step| step.action.is_stateful_use())
+        if let Some(step) =
+            self.surveyor.stage.steps.iter().find(|step| step.state_prefix.is_some() && step.needs().time.is_none())
             && let Some((place, _)) = self.each().find(|(place, it)| it.rereads(place))
         {
             return Err(ResetRefusal::InState { step: step.label.clone(), partition: place.partition.clone() });

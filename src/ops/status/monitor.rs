@@ -15,7 +15,7 @@ use crate::base::record::{Partition, now_ms};
 use crate::kafka::{Cluster, TopicFacts};
 use crate::ops::dead_letters::{DeadLetterTopics, Open, OpenCount};
 use crate::plan::{Plan, Stage};
-use crate::postgres::Gauge;
+use crate::steps::postgres::Gauge;
 
 /// Retention is at risk once the oldest unread record has less than this share of it left.
 const RETENTION_MARGIN: f64 = 0.25;

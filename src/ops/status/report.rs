@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::postgres::OutboxBacklog;
+use crate::steps::postgres::OutboxBacklog;
 use crate::stored::windows::WindowProgress;
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -3,45 +3,37 @@
 //! An attempt never waits for a call. It says which calls it lacks the answers to, and is run again from the start
 //! once they are there.
 
-mod aggregate;
 mod claim_check;
 mod compensation;
-mod http;
+mod context;
 mod identity;
-mod library;
-mod lookup;
 mod output;
-mod postgres;
+mod results;
 mod tombstone;
-mod trace;
 mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use aggregate::{WindowResult, finish};
 pub use compensation::compensate;
-pub use http::decode_body;
-pub use identity::{event_id, partition_in_marks};
-pub use lookup::SeenRows;
+pub use context::SeenRows;
+pub use identity::event_id;
 
-use super::aggregate::{Update, WindowSummary};
-use super::effects::{Effects, Mark};
-use super::failure::{Fault, Stop};
-use super::{Context, Memory, TaskId};
-use crate::base::limits;
+use super::effects::{Effects, Savepoint};
+use super::failure::{Blocked, Class, Failure, Stop};
+use super::input_record::{Flaw, InputRecord};
+use super::{Context, Outcome, TaskId, TaskState};
 use crate::base::record::{Header, Record};
-use crate::base::value::{Entry, Value};
-use crate::call::{Ask, CallRequest, HttpResponse};
-use crate::expr::{EvalError, Frame};
+use crate::base::value::Value;
+use crate::expr::Frame;
 use crate::format::codec::{Codec, Codecs};
-use crate::plan::{Action, Draft, Next, Operator, Part, Role, Stage, Tombstones};
-use crate::store::Changes;
+use crate::plan::{
+    CallRequest, CallResponse, Draft, Fault, Flow, Part, Stage, StageStep, StepContext, StepResult, Tombstones,
+};
 use crate::stored::digest::{Digest, ElementPath};
-use crate::stored::headers::Past;
 
-/// By place, and then by element or by an object's checksum.
-pub type Answers = BTreeMap<(usize, ElementPath), HttpResponse>;
+/// They are kept by place, and then by element or by an object's checksum.
+pub type Answers = BTreeMap<(usize, ElementPath), CallResponse>;
 
 pub struct Call {
     pub path: ElementPath,
@@ -50,142 +42,169 @@ pub struct Call {
 
 /// Which attempt this is. Each run of it is given the same.
 #[derive(Clone, Copy)]
-pub struct Occasion<'a> {
-    pub home: &'a TaskId,
-    pub record: &'a Record<'a>,
-    /// From 1.
+pub struct Attempt<'a> {
+    pub task: &'a TaskId,
+    pub input: &'a InputRecord<'a>,
+    /// Attempts count from 1.
     pub number: u32,
-    pub past: Past,
     pub answers: &'a Answers,
-    /// What expressions and `dedupe` take for the time.
+    /// Expressions and claims take this for the time.
     pub now_ms: i64,
 }
 
 /// What the steps read and leave besides effects.
-pub struct Means<'m> {
-    pub memory: Option<&'m mut Memory>,
-    /// The ids that the record has claimed.
-    pub owned: &'m mut Vec<Digest>,
-    /// `None` if the attempt is not run again once it has made a call.
-    pub seen: Option<&'m mut SeenRows>,
-    /// Only the steps before this one are run, and nothing is routed.
-    pub until: Option<usize>,
+pub struct StateHandles<'s> {
+    pub state: Option<&'s mut TaskState>,
+    /// The ids that the record has claimed in all of its runs.
+    pub claims: &'s mut Vec<Digest>,
+    /// It is `None` if the attempt is not run again once it has made a call.
+    pub seen: Option<&'s mut SeenRows>,
+}
+
+/// Which steps a run takes.
+#[derive(Clone, Copy)]
+pub enum Extent<'a> {
+    Whole,
+    /// Only the steps before this one are run, to find the record's calls. The run leaves nothing but its claims.
+    Until(usize),
+    /// A timer has brought this forth, and only the steps after the timer's own are run.
+    AfterTimer(&'a StepResult<'a>),
 }
 
 pub enum Attempted {
-    Delivered,
-    Filtered,
-    Late,
-    /// In the order in which to make them.
+    /// The record is delivered, filtered or late. After a whole run it must settle before any other is run, since its
+    /// writes wait in the task's state.
+    Passed(Outcome),
+    Failed(Failure),
+    /// The calls are in the order in which to make them.
     Lacks(Vec<Call>),
 }
 
-/// Unless it is delivered, filtered or late, `effects` may hold some outputs: the caller rolls them back.
-#[inline]
-pub fn run<'a, 'e>(
-    occasion: Occasion<'a>,
-    mut means: Means<'e>,
-    context: Context<'a>,
-    effects: &'e mut Effects,
-) -> Result<Attempted, Stop> {
-    if let Some(span) = occasion.past.window(&occasion.home.stage.id, occasion.record) {
-        // All of its steps come after the last call.
-        return if means.until.is_some() {
-            Ok(Attempted::Delivered)
-        } else {
-            finish(aggregate::replayed(span, occasion, &mut means, context)?, occasion, means, context, effects)
+impl<'a> Attempt<'a> {
+    /// This is the attempt of a record that has not waited, and so has made no call.
+    #[inline]
+    pub fn first(task: &'a TaskId, input: &'a InputRecord<'a>, now_ms: i64) -> Self {
+        static NO_ANSWERS: Answers = Answers::new();
+        Attempt { task, input, number: 1, answers: &NO_ANSWERS, now_ms }
+    }
+
+    /// Unless the record passes its last step, the run leaves no effects and no writes.
+    #[inline]
+    pub fn run<'s>(
+        self,
+        extent: Extent<'a>,
+        handles: StateHandles<'s>,
+        context: Context<'a>,
+        effects: &'s mut Effects,
+    ) -> Result<Attempted, Blocked> {
+        if let Some(failure) = known_failure(self.input, context) {
+            return Ok(Attempted::Failed(failure));
+        }
+        let mut run = StepRunner::new(self, Some(handles), context, effects);
+        let attempted = match run.record(extent) {
+            Ok(()) if !run.calls.is_empty() => Ok(Attempted::Lacks(std::mem::take(&mut run.calls))),
+            Ok(()) if run.is_late => Ok(Attempted::Passed(Outcome::Late)),
+            Ok(()) => Ok(Attempted::Passed(if run.is_delivered { Outcome::Delivered } else { Outcome::Filtered })),
+            Err(Stop::Failed(failure)) => Ok(Attempted::Failed(failure)),
+            Err(Stop::Blocked(blocked)) => Err(blocked),
         };
+        if run.until.is_some() || !matches!(attempted, Ok(Attempted::Passed(_))) {
+            run.effects.roll_back(run.start);
+            run.handles.and_then(|handles| handles.state).into_iter().for_each(|state| state.writes = None);
+        }
+        attempted
     }
-    let stage = &*occasion.home.stage;
-    let tombstones = if occasion.record.value.is_none() { stage.source.tombstones } else { Tombstones::Process };
-    if tombstones == Tombstones::Drop {
-        return Ok(Attempted::Filtered);
-    }
-    let mut attempt = Attempt::new(occasion, Some(means), context, effects);
-    if attempt.lacks_object()? {
-        return Ok(Attempted::Lacks(attempt.calls));
-    }
-    if tombstones != Tombstones::Process {
-        return attempt.tombstone(tombstones);
-    }
-    let draft = attempt.decode()?;
-    attempt.show_source(&draft)?;
-    attempt.identify(&draft)?;
-    attempt.steps(0, draft)?;
-    Ok(attempt.end())
 }
 
-struct Attempt<'a, 'e> {
-    occasion: Occasion<'a>,
+/// Why a record is not to be tried at all.
+#[inline]
+pub fn known_failure(input: &InputRecord<'_>, context: Context<'_>) -> Option<Failure> {
+    match input.flaw {
+        Some(Flaw::UnreadableHeaders) => Some(Failure::invalid("from", "its headers cannot be read")),
+        Some(Flaw::Foreign(_)) => {
+            Some(Failure::invalid("from", "it is in a retry or replay topic, but is no retry or replay of this stage"))
+        }
+        None => context.verdict(input)?.failure.clone(),
+    }
+}
+
+/// One run of an attempt. The steps know it as their [`StepContext`].
+struct StepRunner<'a, 's> {
+    attempt: Attempt<'a>,
+    record: &'a Record<'a>,
     stage: &'a Stage,
-    /// The source's.
+    /// These are the source's.
     codecs: &'a Codecs,
     context: Context<'a>,
-    /// `None` where no step is run.
-    means: Option<Means<'e>>,
+    /// It is `None` where no step is run.
+    handles: Option<StateHandles<'s>>,
     frame: Frame<'a>,
-    effects: &'e mut Effects,
-    start: Mark,
+    effects: &'s mut Effects,
+    start: Savepoint,
+    until: Option<usize>,
+    /// The place of the step that is running.
+    at: usize,
     timestamp: Option<i64>,
     event_id: Option<&'a [u8]>,
     path: ElementPath,
-    exploded: usize,
-    /// By this run's steps in Rust. The task's state gets it only from the run that settles the record.
-    written: Option<Changes>,
+    fan_out: usize,
     calls: Vec<Call>,
-    delivered: bool,
-    update: Option<Update>,
+    is_delivered: bool,
+    is_late: bool,
 }
 
-/// What a step does with a record.
-enum Flow<'a> {
-    On,
-    /// It is filtered out, or waits for a call.
-    Ends,
-    Exploded(&'a [Value<'a>]),
-    /// It goes on as what its windows now hold.
-    Aggregated(&'a [WindowSummary<'a>]),
-}
-
-impl<'a, 'e> Attempt<'a, 'e> {
+impl<'a, 's> StepRunner<'a, 's> {
     #[inline]
-    fn new(occasion: Occasion<'a>, means: Option<Means<'e>>, context: Context<'a>, effects: &'e mut Effects) -> Self {
-        let stage = &*occasion.home.stage;
-        Attempt {
-            occasion,
+    fn new(
+        attempt: Attempt<'a>,
+        handles: Option<StateHandles<'s>>,
+        context: Context<'a>,
+        effects: &'s mut Effects,
+    ) -> Self {
+        let (stage, record) = (&*attempt.task.stage, &attempt.input.record);
+        StepRunner {
+            attempt,
+            record,
             stage,
-            codecs: &occasion.home.topic().codecs,
+            codecs: &attempt.task.topic().codecs,
             context,
-            means,
-            frame: Frame::new(context.arena, stage.names.slot_count, occasion.now_ms),
-            start: effects.mark(),
+            handles,
+            frame: Frame::new(context.arena, stage.names.slot_count, attempt.now_ms),
+            start: effects.savepoint(),
             effects,
-            timestamp: occasion.record.timestamp,
+            until: None,
+            at: 0,
+            timestamp: record.timestamp,
             event_id: None,
             path: ElementPath::new(),
-            exploded: 0,
-            written: None,
+            fan_out: 0,
             calls: Vec::new(),
-            delivered: false,
-            update: None,
+            is_delivered: false,
+            is_late: false,
         }
     }
 
-    /// Every step has run, or some wait for calls. In the first case, what it has staged takes effect.
     #[inline]
-    fn end(mut self) -> Attempted {
-        if !self.calls.is_empty() {
-            return Attempted::Lacks(self.calls);
+    fn record(&mut self, extent: Extent<'a>) -> Result<(), Stop> {
+        match (extent, self.attempt.input.past.window(&self.stage.id, self.record)) {
+            (Extent::AfterTimer(result), _) => return self.after_timer(*result),
+            (Extent::Whole, Some(span)) => return self.replayed(span).and_then(|result| self.after_timer(result)),
+            (Extent::Whole, None) => {}
+            (Extent::Until(end), None) => self.until = Some(end),
+            // All steps of a replayed result come after the last call.
+            (Extent::Until(_), Some(_)) => return Ok(()),
         }
-        self.keep_written();
-        if let Some((update, memory)) = self.update.zip(self.means.and_then(|means| means.memory)) {
-            let is_late = update.is_late;
-            memory.windows.as_mut().expect("they have made it").apply(&mut memory.state, update, self.context.now_ms);
-            if is_late {
-                return Attempted::Late;
-            }
+        let tombstones = if self.record.value.is_none() { self.stage.source.tombstones } else { Tombstones::Process };
+        if tombstones == Tombstones::Drop || self.lacks_object()? {
+            return Ok(());
         }
-        if self.delivered { Attempted::Delivered } else { Attempted::Filtered }
+        if tombstones != Tombstones::Process {
+            return self.tombstone(tombstones);
+        }
+        let draft = self.decode()?;
+        self.show_source(&draft)?;
+        self.identify(&draft)?;
+        self.steps(0, draft)
     }
 
     #[inline(always)]
@@ -205,87 +224,9 @@ impl<'a, 'e> Attempt<'a, 'e> {
     #[inline]
     fn show_source(&mut self, draft: &Draft<'a>) -> Result<(), Stop> {
         if let Some(slot) = self.stage.names.meta {
-            self.frame.set(slot, views::meta(self.occasion, self.context.arena));
+            self.frame.set(slot, views::meta(self.attempt, self.context.arena));
         }
-        self.show_headers(draft).map_err(|error| Fault::from(error).at("from"))
-    }
-
-    fn steps(&mut self, first: usize, mut draft: Draft<'a>) -> Result<(), Stop> {
-        let until = self.means.as_ref().and_then(|means| means.until);
-        let steps = &self.stage.steps[first..until.unwrap_or(self.stage.steps.len())];
-        for (at, step) in (first..).zip(steps) {
-            self.show(&draft);
-            match self.step(at, &step.action, &mut draft).map_err(|fault| fault.at(&step.label))? {
-                Flow::On => {}
-                Flow::Ends => return Ok(()),
-                Flow::Exploded(items) => return self.each(items, at + 1, draft),
-                Flow::Aggregated(summaries) => return self.each_update(at, summaries, draft),
-            }
-        }
-        self.delivered = true;
-        if until.is_some() { Ok(()) } else { self.route(&draft).map_err(|fault| fault.at("to")) }
-    }
-
-    fn each(&mut self, items: &[Value<'a>], first: usize, draft: Draft<'a>) -> Result<(), Stop> {
-        let depth = self.path.len();
-        let headers = self.stage.names.headers.map(|slot| (slot, self.frame.get(slot)));
-        for (at, item) in items.iter().enumerate() {
-            if let Some((slot, view)) = headers {
-                self.frame.set(slot, view);
-            }
-            let mut element = draft;
-            element.value.change(*item);
-            self.path.extend((at as u32).to_be_bytes());
-            self.steps(first, element).map_err(|stop| match stop {
-                Stop::Failed(failure) => Stop::Failed(failure.reworded(format!("element {at}: {}", failure.message()))),
-                blocked => blocked,
-            })?;
-            self.path.truncate(depth);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn step(&mut self, at: usize, action: &'a Action, draft: &mut Draft<'a>) -> Result<Flow<'a>, Fault> {
-        match action {
-            Action::Operator(role, operator) => self.operate(*role, &**operator, draft),
-            Action::Use(step) => self.use_step(at, step, draft),
-            Action::Emit(emit) => self.emit(emit, *draft).map(|()| Flow::On),
-            Action::Aggregate(aggregate) => self.aggregate(aggregate, draft),
-            Action::Dedupe(dedupe) => self.dedupe(dedupe),
-            Action::Lookup(lookup) => self.lookup(lookup, draft),
-            Action::Http(http) => self.http(at, http),
-            Action::Postgres(postgres) => self.postgres(at, postgres),
-        }
-    }
-
-    #[inline]
-    fn operate(&mut self, role: Role, operator: &'a dyn Operator, draft: &mut Draft<'a>) -> Result<Flow<'a>, Fault> {
-        if role == Role::ChangesValue && draft.deleted {
-            return Ok(Flow::On);
-        }
-        let next = operator.apply(draft, &mut self.frame)?;
-        if role == Role::ChangesHeaders {
-            self.show_headers(draft)?;
-        }
-        match next {
-            Next::On => Ok(Flow::On),
-            Next::Filtered => Ok(Flow::Ends),
-            Next::Each(items) => self.counted(items).map(Flow::Exploded),
-        }
-    }
-
-    /// To the call that this element makes at `step`.
-    fn answer(&self, step: usize) -> Option<&'a HttpResponse> {
-        self.occasion.answers.get(&(step, self.path.clone()))
-    }
-
-    /// The element goes no further in this run.
-    fn call(&mut self, step: usize, ask: Ask) -> Result<Flow<'a>, Fault> {
-        let request = CallRequest { step, ask };
-        self.frame.charge(1, request.size())?;
-        self.calls.push(Call { path: self.path.clone(), request });
-        Ok(Flow::Ends)
+        self.show_headers(draft).map_err(|fault| fault.at("from"))
     }
 
     #[inline]
@@ -294,21 +235,64 @@ impl<'a, 'e> Attempt<'a, 'e> {
         self.frame.set(self.stage.names.key, draft.key.value());
     }
 
-    #[inline]
-    fn show_headers(&mut self, draft: &Draft<'a>) -> Result<(), EvalError> {
-        if let Some(slot) = self.stage.names.headers {
-            self.frame.charge(draft.headers.len() as u64, draft.headers.len() * size_of::<Entry>())?;
-            self.frame.set(slot, views::headers(draft.headers, self.context.arena));
+    fn steps(&mut self, first: usize, mut draft: Draft<'a>) -> Result<(), Stop> {
+        let steps = &self.stage.steps[first..self.until.unwrap_or(self.stage.steps.len())];
+        for (at, step) in (first..).zip(steps) {
+            if step.changes.value && draft.deleted {
+                continue;
+            }
+            // An earlier element is still to come this way, and this one must see what that one writes.
+            if step.state_prefix.is_some() && self.calls.iter().any(|call| call.request.step <= at) {
+                return Ok(());
+            }
+            self.show(&draft);
+            self.at = at;
+            match step.step.apply(&mut draft, self).map_err(|fault| self.blame(step, fault))? {
+                Flow::On if step.changes.headers => self.show_headers(&draft).map_err(|fault| fault.at(&step.label))?,
+                Flow::On => {}
+                Flow::Ends => return Ok(()),
+                Flow::Each(items) => return self.each(at, items, draft),
+                Flow::Results(results) => return self.each_result(at, results, draft),
+                flow @ (Flow::Kept | Flow::Late) => {
+                    (self.is_delivered, self.is_late) = (true, self.is_late || matches!(flow, Flow::Late));
+                    return Ok(());
+                }
+            }
         }
-        Ok(())
+        self.is_delivered = true;
+        if self.until.is_some() { Ok(()) } else { self.route(&draft).map_err(|fault| fault.at("to")) }
     }
 
-    /// Counts towards the record's fan-out.
-    fn counted(&mut self, items: &'a [Value<'a>]) -> Result<&'a [Value<'a>], Fault> {
-        self.exploded += items.len();
-        if self.exploded > limits::FAN_OUT {
-            return Err(Fault::Invalid(format!("it makes more than the limit of {} records", limits::FAN_OUT)));
+    #[cold]
+    fn blame(&self, step: &StageStep, fault: Fault) -> Stop {
+        let is_repeatable = |(place, _): &(usize, _)| self.stage.service(*place).is_repeatable();
+        match fault {
+            Fault::Transient(cause) if !self.attempt.answers.keys().all(is_repeatable) => {
+                let message = format_args!("{cause}; a tier would repeat a call that is not idempotent");
+                Stop::Failed(Failure::new(Class::Spent, &step.label, message))
+            }
+            fault => fault.at(&step.label),
         }
-        Ok(items)
+    }
+
+    /// Sends each item through the steps after `at`.
+    fn each(&mut self, at: usize, items: &[Value<'a>], draft: Draft<'a>) -> Result<(), Stop> {
+        self.count_fan_out(items.len()).map_err(|fault| fault.at(&self.stage.steps[at].label))?;
+        let depth = self.path.len();
+        let headers = self.stage.names.headers.map(|slot| (slot, self.frame.get(slot)));
+        for (item, number) in items.iter().zip(0u32..) {
+            if let Some((slot, view)) = headers {
+                self.frame.set(slot, view);
+            }
+            let mut element = draft;
+            element.value.change(*item);
+            self.path.extend(number.to_be_bytes());
+            self.steps(at + 1, element).map_err(|stop| match stop {
+                Stop::Failed(it) => Stop::Failed(it.reworded(format!("element {number}: {}", it.message()))),
+                blocked => blocked,
+            })?;
+            self.path.truncate(depth);
+        }
+        Ok(())
     }
 }

@@ -1,48 +1,21 @@
-//! Writes a record out: to its route, through `emit`, or as a compensation.
+//! Writes a record out: to its route, to a step's target, or as a compensation.
 
 use std::sync::Arc;
 
-use super::Attempt;
+use super::StepRunner;
 use crate::base::limits;
 use crate::expr::{EvalError, Program};
 use crate::format::codec::{Codec, Handling};
-use crate::plan::{Draft, Emit, Output, Part, Target, Template};
+use crate::plan::{Draft, Fault, Output, Part, Target};
 use crate::stored::claim::Claim;
 use crate::task::effects::{Address, ByteSpan};
-use crate::task::failure::Fault;
 
 pub(super) const NO_ROUTE: &str = "no route's `when` holds; end `to` with a route that has none, or `filter` first";
 
 /// A row can wait for longer than the topic that it names keeps records, and with its own time it would expire on arrival.
 const ROUTED_MAX_AGE_MS: i64 = 3600 * 1000;
 
-impl<'a> Attempt<'a, '_> {
-    pub(super) fn emit(&mut self, emit: &'a Emit, draft: Draft<'a>) -> Result<(), Fault> {
-        if !self.holds(emit.when.as_ref())? {
-            return Ok(());
-        }
-        let draft = self.rebuilt(draft, emit.key.as_ref(), emit.value.as_ref())?;
-        self.send(&emit.target, &draft)
-    }
-
-    /// What is built here is not of the source's schema.
-    pub(super) fn rebuilt(
-        &mut self,
-        mut draft: Draft<'a>,
-        key: Option<&'a Template>,
-        value: Option<&'a Template>,
-    ) -> Result<Draft<'a>, Fault> {
-        if let Some(key) = key {
-            draft.key = Part(None);
-            draft.key.change_key(key.build(&mut self.frame)?);
-        }
-        if let Some(value) = value {
-            (draft.value, draft.deleted) = (Part(None), false);
-            draft.value.change(value.whole_value(&mut self.frame)?);
-        }
-        Ok(draft)
-    }
-
+impl<'a> StepRunner<'a, '_> {
     #[inline]
     pub(super) fn holds(&mut self, condition: Option<&'a Program>) -> Result<bool, EvalError> {
         condition.map_or(Ok(true), |condition| condition.test(&mut self.frame))
@@ -53,7 +26,7 @@ impl<'a> Attempt<'a, '_> {
         self.show(draft);
         for route in &self.stage.routes {
             if self.holds(route.when.as_ref())? {
-                return self.send(&route.target, draft);
+                return self.write_to(&route.target, draft);
             }
         }
         if self.stage.routes.is_empty() {
@@ -66,7 +39,7 @@ impl<'a> Attempt<'a, '_> {
     pub(super) fn send_as_row_says(&mut self, draft: &Draft<'a>) -> Result<(), Fault> {
         let Some(outbox) = &self.stage.source.outbox else { return Ok(()) };
         let column = &outbox.route.name;
-        let route = self.occasion.record.headers.iter().rfind(|header| header.name == column.as_bytes());
+        let route = self.record.headers.iter().rfind(|header| header.name == column.as_bytes());
         let Some(topic) = route.and_then(|header| outbox.topic_for(header.value?)) else {
             return Err(Fault::Invalid(format!("its `{column}` is missing, or is no part of a topic's name")));
         };
@@ -81,12 +54,12 @@ impl<'a> Attempt<'a, '_> {
             return Err(Fault::Invalid(message));
         }
         self.timestamp = self.timestamp.map(|time| time.max(self.context.now_ms - ROUTED_MAX_AGE_MS));
-        self.send(&Target { output: Output::ROUTED, codecs: self.codecs.clone(), claim_check: None }, draft)?;
+        self.write_to(&Target { output: Output::ROUTED, codecs: self.codecs.clone(), claim_check: None }, draft)?;
         self.effects.route_last(&topic);
         Ok(())
     }
 
-    pub(super) fn send(&mut self, target: &Target, draft: &Draft<'a>) -> Result<(), Fault> {
+    pub(super) fn write_to(&mut self, target: &Target, draft: &Draft<'a>) -> Result<(), Fault> {
         let (key, stale_key) = self.write(&draft.key, &self.codecs.key, &target.codecs.key)?;
         let value = if draft.deleted { &Part(None) } else { &draft.value };
         let (mut value, stale_value) = self.write(value, &self.codecs.value, &target.codecs.value)?;

@@ -1,60 +1,50 @@
 //! A tombstone that is not processed like other records. It has no value, so it meets only the conditions that do not
 //! depend on one, and goes wherever its key's records may have gone.
 
+use super::StepRunner;
 use super::output::NO_ROUTE;
-use super::{Attempt, Attempted};
 use crate::expr::{EvalError, Known, Program};
-use crate::plan::{Action, Draft, Next, Role, Tombstones};
-use crate::task::failure::{Fault, Stop};
+use crate::plan::StepContext;
+use crate::plan::{Draft, Fault, Flow, StageStep, Tombstones};
+use crate::task::failure::Stop;
 
-impl<'a> Attempt<'a, '_> {
+impl<'a> StepRunner<'a, '_> {
     #[inline(never)]
-    pub(super) fn tombstone(&mut self, policy: Tombstones) -> Result<Attempted, Stop> {
+    pub(super) fn tombstone(&mut self, policy: Tombstones) -> Result<(), Stop> {
         let (mut draft, names) = (self.decode()?, self.stage.names);
         self.show_source(&draft)?;
         self.show(&draft);
         let known = &mut Known::of([Some(names.key), names.headers, names.meta].into_iter().flatten());
-        for step in &self.stage.steps {
+        for (at, step) in self.stage.steps.iter().enumerate() {
+            self.at = at;
             // One that cannot pass is of no concern only if it is filtered out before the stage would act on it.
-            if policy != Tombstones::Pass && !matches!(step.action, Action::Operator(..)) {
+            if policy != Tombstones::Pass && !step.is_record_only {
                 break;
             }
-            if !self.passes(&step.action, &mut draft, known).map_err(|fault| fault.at(&step.label))? {
-                return Ok(Attempted::Filtered);
+            if !self.passes(step, &mut draft, known).map_err(|fault| fault.at(&step.label))? {
+                return Ok(());
             }
         }
         if let Tombstones::Invalid(why) = policy {
             let message = format!("it is a tombstone, and {why}; set `from.tombstones` to pass, drop or process");
             return Err(Fault::Invalid(message).at("from"));
         }
-        self.route_tombstone(&draft, known).map(|()| Attempted::Delivered).map_err(|fault| fault.at("to"))
+        self.is_delivered = true;
+        self.route_tombstone(&draft, known).map_err(|fault| fault.at("to"))
     }
 
-    fn passes(&mut self, action: &'a Action, draft: &mut Draft<'a>, known: &mut Known) -> Result<bool, Fault> {
-        let (key, headers) = (Some(self.stage.names.key), self.stage.names.headers);
-        // What a skipped step would have changed is not known after it.
-        let unknown = match action {
-            Action::Operator(role, operator) => {
-                match (operator.apply_to_tombstone(draft, &mut self.frame, known)?, role) {
-                    (Some(Next::Filtered), _) => return Ok(false),
-                    (Some(_), Role::ChangesHeaders) => self.show_headers(draft).map(|()| [None, None])?,
-                    (None, Role::ChangesHeaders) => [None, headers],
-                    (None, Role::ChangesKey) => [key, None],
-                    _ => [None, None],
-                }
+    fn passes(&mut self, step: &'a StageStep, draft: &mut Draft<'a>, known: &mut Known) -> Result<bool, Fault> {
+        let names = self.stage.names;
+        match step.step.apply_to_tombstone(draft, self, known)? {
+            Some(Flow::Ends) => return Ok(false),
+            Some(_) if step.changes.headers => self.show_headers(draft)?,
+            Some(_) => {}
+            // What a skipped step would have changed is not known after it.
+            None => {
+                let changed = [step.changes.key.then_some(names.key), names.headers.filter(|_| step.changes.headers)];
+                changed.into_iter().flatten().for_each(|slot| known.forget(slot));
             }
-            // One that builds its key or value writes a new event, and no copy that a delete must follow.
-            Action::Emit(emit) if emit.key.is_none() && emit.value.is_none() => {
-                if self.may_hold(emit.when.as_ref(), known)? == Some(true) {
-                    self.send(&emit.target, draft)?;
-                }
-                [None, None]
-            }
-            Action::Use(_) => [key, headers],
-            Action::Aggregate(_) => [None, headers],
-            _ => [None, None],
-        };
-        unknown.into_iter().flatten().for_each(|slot| known.forget(slot));
+        }
         Ok(true)
     }
 
@@ -68,7 +58,7 @@ impl<'a> Attempt<'a, '_> {
             let holds = self.may_hold(route.when.as_ref(), known)?;
             if holds != Some(false) && !reached.contains(&route.target.output) {
                 reached.push(route.target.output);
-                self.send(&route.target, draft)?;
+                self.write_to(&route.target, draft)?;
             }
             if holds == Some(true) {
                 break;

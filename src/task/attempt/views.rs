@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::Occasion;
+use super::Attempt;
 use crate::base::record::Header;
 use crate::base::value::{Entry, Timestamp, Value};
 use crate::plan::Names;
@@ -16,8 +16,8 @@ pub fn headers<'a>(headers: &'a [Header<'a>], arena: &'a Bump) -> Value<'a> {
     Value::map(arena, ArenaVec::from_iter_in(entries, arena).into_bump_slice())
 }
 
-pub fn meta<'a>(Occasion { home, record, number, .. }: Occasion<'a>, arena: &'a Bump) -> Value<'a> {
-    let source = &home.partition;
+pub fn meta<'a>(Attempt { task, input, number, .. }: Attempt<'a>, arena: &'a Bump) -> Value<'a> {
+    let (source, record) = (&task.partition, input.record);
     let values = [
         Value::String(&source.topic),
         Value::Int(source.number.into()),

@@ -1,9 +1,9 @@
 //! Opening and closing the breaker, and the probes between. The numbers are those of the rules in
 //! `docs/reference/retries.md`.
 
-use super::judgement::{FailureKind, RequestReach, Trouble};
-use super::replies::MAX_WAIT_IN_PLACE_MS;
 use super::{Dispatcher, SentCall, callable, find};
+use crate::plan::MAX_WAIT_IN_PLACE_MS;
+use crate::plan::{FailureKind, RequestReach, Trouble};
 use crate::task::in_flight::{InFlightRecord, Seq};
 use crate::task::{Input, Task};
 
@@ -73,7 +73,9 @@ impl Breaker {
     /// Rule 5 counts only the time in which records wait.
     pub fn follow_waiting(&mut self, tasks: &[&mut Task], now_ms: i64) {
         if let Breaker::Open(Outage { since_ms, .. }) = self {
-            let waits = |task: &&mut Task| !task.window.is_empty() || task.lanes.iter().any(|lane| lane.waiting > 0);
+            let waits = |task: &&mut Task| {
+                !task.in_flight.is_empty() || task.inputs.iter().any(|input_at| input_at.waiting > 0)
+            };
             *since_ms = tasks.iter().any(waits).then(|| since_ms.unwrap_or(now_ms));
         }
     }
@@ -109,14 +111,14 @@ impl Dispatcher {
     pub(super) fn choose_probe(&mut self, at: usize, tasks: &[&mut Task], now_ms: i64) -> Option<(usize, Seq, Probe)> {
         let (interval_ms, step) = (self.probe_interval_ms(), self.services[at].step);
         let Breaker::Open(outage) = &mut self.services[at].breaker else { return None };
-        let standing = |&(task, seq): &(usize, Seq)| tasks[task].window.get(seq).standing;
+        let standing = |&(task, seq): &(usize, Seq)| tasks[task].in_flight.get(seq).standing;
         let all = || tasks.iter().enumerate().flat_map(|(at, task)| callable(task, step).map(move |seq| (at, seq)));
         let oldest = all().filter(|it| standing(it).failed.is_some()).min_by_key(|it| standing(it).failed);
         // Bad records come in runs, so a sound one is most likely beside another, or at the far end.
         let mut distance = |&(task, seq): &(usize, Seq)| match outage.witness {
             Some(witness) if witness.task == tasks[task].serial => witness.seq.abs_diff(seq),
             Some(_) => u64::MAX,
-            None if outage.probes % 4 < 2 => tasks[task].window.end() - seq,
+            None if outage.probes % 4 < 2 => tasks[task].in_flight.end() - seq,
             None => self.random.u64(..),
         };
         let others = all().filter(|&it| Some(it) != oldest);
@@ -135,7 +137,7 @@ impl Dispatcher {
         let Breaker::Open(outage) = &mut service.breaker else { return };
         // With no failed record at hand, there is nothing to hold the answer against.
         let is_moot = waiting(tasks, service.step).next().is_none()
-            || waiting(tasks, service.step).all(is_untried) && tasks.iter().any(|task| task.window.resting() > 0);
+            || waiting(tasks, service.step).all(is_untried) && tasks.iter().any(|task| task.in_flight.resting() > 0);
         if sent.probe == Some(Probe::Oldest) || outage.is_certain || is_moot {
             self.close(sent.service, false, tasks, now_ms);
         } else if outage.witness.is_some_and(|witness| witness.is_unopposed) {
@@ -166,7 +168,7 @@ impl Dispatcher {
             }
             Some(witness) => {
                 let is_last = |task: &&mut Task| {
-                    (task.serial, task.window.end(), task.lanes[Input::SOURCE].inbox_len())
+                    (task.serial, task.in_flight.end(), task.inputs[Input::SOURCE].inbox_len())
                         == (witness.task, witness.seq + 1, 0)
                 };
                 if is_alone || has_tried_all || tasks.iter().any(is_last) {
@@ -194,16 +196,17 @@ impl Dispatcher {
 
     /// Rule 5: with no answer at all, records that always fail look like an outage, and must not wait for ever.
     fn cost(&self, sent: SentCall, trouble: &Trouble, lasted_ms: i64, tasks: &mut [&mut Task]) -> Cost {
-        let has_had_attempts = find(tasks, sent.task).window.get(sent.seq).standing.tries >= self.stage.retry.attempts;
+        let has_had_attempts =
+            find(tasks, sent.task).in_flight.get(sent.seq).standing.tries >= self.stage.retry.attempts;
         let service = &self.services[sent.service];
         let (policy, others) = (service.evidence.policy, || waiting(tasks, service.step));
         let coming = |task: &&mut Task| {
-            let retries = task.lanes[1..].iter().filter(|_| task.has_room()).map(Input::inbox_len);
-            task.window.resting() + retries.sum::<usize>()
+            let retries = task.inputs[1..].iter().filter(|_| task.has_room()).map(Input::inbox_len);
+            task.in_flight.resting() + retries.sum::<usize>()
         };
         let are_few = 1 + others().count() + tasks.iter().map(coming).sum::<usize>() < policy.min_keys;
         let has_lasted = lasted_ms >= policy.max_outage.as_millis() as i64 && sent.probe == Some(Probe::Oldest);
-        let holds_up = has_backlog(tasks) || tasks.iter().any(|task| task.window.len() > 1);
+        let holds_up = has_backlog(tasks) || tasks.iter().any(|task| task.in_flight.len() > 1);
         let gives_up = match trouble.kind {
             FailureKind::Refused => holds_up && service.evidence.failing_keys() <= 1,
             FailureKind::Rejected => holds_up && !others().any(is_untried),
@@ -226,9 +229,9 @@ impl Dispatcher {
         service.breaker = Breaker::Closed { since_ms: now_ms };
         service.evidence.conclude(is_run, self.last_ticket);
         if !is_run {
-            service.doomed.drain(..).for_each(|doomed| doomed.spare(&mut find(tasks, doomed.task).window, now_ms));
+            service.doomed.drain(..).for_each(|doomed| doomed.spare(&mut find(tasks, doomed.task).in_flight, now_ms));
         }
-        for flight in tasks.iter_mut().flat_map(|task| task.window.unfinished()) {
+        for flight in tasks.iter_mut().flat_map(|task| task.in_flight.unfinished()) {
             flight.standing.probes = 0;
             if is_run {
                 flight.standing.run = Some(self.last_ticket);
@@ -242,7 +245,7 @@ impl Dispatcher {
 }
 
 fn waiting<'t>(tasks: &'t [&mut Task], step: usize) -> impl Iterator<Item = &'t InFlightRecord> {
-    tasks.iter().flat_map(move |task| callable(task, step).map(|seq| task.window.get(seq)))
+    tasks.iter().flat_map(move |task| callable(task, step).map(|seq| task.in_flight.get(seq)))
 }
 
 fn is_untried(flight: &InFlightRecord) -> bool {
@@ -252,8 +255,8 @@ fn is_untried(flight: &InFlightRecord) -> bool {
 /// Whether records wait that cannot be tried until others have settled.
 fn has_backlog(tasks: &[&mut Task]) -> bool {
     tasks.iter().any(|task| {
-        task.window.has_any_behind()
-            || task.lanes[Input::SOURCE].inbox_len() > 0
-            || task.memory.as_ref().is_some_and(|memory| memory.holds.records > 0)
+        task.in_flight.has_any_behind()
+            || task.inputs[Input::SOURCE].inbox_len() > 0
+            || task.state.as_ref().is_some_and(|state| state.holds.records > 0)
     })
 }

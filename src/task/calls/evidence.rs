@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::Ticket;
-use super::judgement::FailureKind;
+use crate::plan::FailureKind;
 use crate::plan::{BreakerPolicy, RetryPolicy};
 use crate::task::in_flight::InFlightRecord;
 

@@ -12,12 +12,12 @@ use std::sync::Arc;
 use super::Task;
 use super::advance::Room;
 use super::in_flight::{Phase, Seq};
-use crate::call::CallRequest;
-use crate::plan::{Callee, Stage};
+use crate::plan::CallRequest;
+use crate::plan::FailureKind;
+use crate::plan::{Service, Stage};
 use breaker::{Breaker, Probe};
 use evidence::{Evidence, Suspicion};
 pub use judgement::CallResult;
-use judgement::FailureKind;
 use verdicts::Doomed;
 
 /// What the windows of all tasks admit together, and the bounds of one task's share.
@@ -42,7 +42,7 @@ pub struct EndedCall {
 pub struct Dispatcher {
     stage: Arc<Stage>,
     limit: usize,
-    services: Vec<Service>,
+    services: Vec<ServiceState>,
     in_flight: BTreeMap<Ticket, SentCall>,
     last_ticket: Ticket,
     turn: usize,
@@ -50,7 +50,7 @@ pub struct Dispatcher {
 }
 
 /// What one step calls.
-struct Service {
+struct ServiceState {
     step: usize,
     label: String,
     breaker: Breaker,
@@ -80,9 +80,9 @@ struct SentCall {
 impl Dispatcher {
     /// `seed` is for the jitter.
     pub fn new(stage: &Arc<Stage>, seed: u64) -> Dispatcher {
-        let service = |(step, callee)| {
-            let sees_only_failures = matches!(callee, Callee::Again(_));
-            Service {
+        let service = |(step, service): (usize, &dyn Service)| {
+            let sees_only_failures = service.sees_only_failures();
+            ServiceState {
                 step,
                 label: stage.label(step),
                 breaker: Breaker::Closed { since_ms: 0 },
@@ -134,7 +134,7 @@ impl Dispatcher {
 
     /// Each with whether its service has an outage.
     pub(super) fn timers(&self) -> impl Iterator<Item = (i64, bool)> {
-        self.services.iter().flat_map(|Service { breaker, evidence, doomed, .. }| {
+        self.services.iter().flat_map(|ServiceState { breaker, evidence, doomed, .. }| {
             let times = match (breaker, doomed.front()) {
                 (Breaker::Open(outage), _) => [Some(outage.next_probe_ms), None],
                 (_, Some(first)) => [Some(first.until_ms), evidence.silence().map(|(until_ms, _)| until_ms)],
@@ -164,13 +164,14 @@ impl Dispatcher {
     ) -> bool {
         let mut has_decided = false;
         let share = (WINDOW_BYTES / tasks.len().max(1)).clamp(SHARE_BYTES.0, SHARE_BYTES.1);
-        let is_laden = tasks.iter().map(|task| task.window.size().saturating_sub(share)).sum::<usize>() > EXCESS_BYTES;
+        let is_laden =
+            tasks.iter().map(|task| task.in_flight.size().saturating_sub(share)).sum::<usize>() > EXCESS_BYTES;
         // Later steps first, so that records which have begun get done.
         for at in (0..self.services.len()).rev() {
             has_decided |= self.review(at, tasks, now_ms);
             self.services[at].breaker.follow_waiting(tasks, now_ms);
             // Records that pass a synchronous step make no call, so none would ever close it.
-            let Service { sees_only_failures, breaker, .. } = &self.services[at];
+            let ServiceState { sees_only_failures, breaker, .. } = &self.services[at];
             if *sees_only_failures && breaker.is_open() && !self.will_know_more(at, tasks) {
                 self.close(at, false, tasks, now_ms);
             }
@@ -182,9 +183,9 @@ impl Dispatcher {
                 };
                 let Some((task, seq, probe)) = chosen else { break };
                 let task = &mut *tasks[task];
-                task.window.set(seq, Phase::Calling);
+                task.in_flight.set(seq, Phase::Calling);
                 task.called_to = task.called_to.max(seq + 1);
-                let flight = task.window.get_mut(seq);
+                let flight = task.in_flight.get_mut(seq);
                 flight.standing.probes += u32::from(probe.is_some());
                 self.last_ticket.0 += 1;
                 self.services[at].in_flight += 1;
@@ -201,7 +202,7 @@ impl Dispatcher {
         for task in tasks {
             let records = match (has_outage, lacks_witness) {
                 (true, _) => usize::MAX,
-                (_, true) => task.window.len() + self.limit,
+                (_, true) => task.in_flight.len() + self.limit,
                 _ => 0,
             };
             let room = Room { bytes: share, records };
@@ -212,7 +213,7 @@ impl Dispatcher {
 
     /// A service that turns many keys away is left alone, and the records behind them are kept for its probes.
     fn lacks_witness(&self, at: usize, tasks: &[&mut Task]) -> bool {
-        let Service { doomed, evidence, .. } = &self.services[at];
+        let ServiceState { doomed, evidence, .. } = &self.services[at];
         doomed.back().is_some_and(|last| last.kind == FailureKind::Error || evidence.silence().is_none())
             && !self.will_know_more(at, tasks)
     }
@@ -222,7 +223,7 @@ impl Dispatcher {
         (0..tasks.len()).find_map(|_| {
             self.turn = (self.turn + 1) % tasks.len();
             let task = &*tasks[self.turn];
-            let seq = callable(task, step).next().filter(|&seq| !is_laden || seq == task.window.frontier())?;
+            let seq = callable(task, step).next().filter(|&seq| !is_laden || seq == task.in_flight.frontier())?;
             Some((self.turn, seq))
         })
     }
@@ -237,7 +238,7 @@ impl Dispatcher {
 }
 
 fn callable(task: &Task, step: usize) -> impl Iterator<Item = Seq> {
-    task.window.ready(step).take_while(|&seq| task.closing.is_none_or(|end| seq < end))
+    task.in_flight.ready(step).take_while(|&seq| task.closing.is_none_or(|end| seq < end))
 }
 
 fn find<'t>(tasks: &'t mut [&mut Task], serial: u64) -> &'t mut Task {

@@ -2,18 +2,16 @@
 
 use super::breaker::Cost;
 use super::evidence::{Suspicion, key_of};
-use super::judgement::{FailureKind, Judgement, RequestReach, Trouble, judge};
+use super::judgement::judge;
 use super::verdicts::{Doomed, GRACE_MS};
 use super::{Dispatcher, EndedCall, SentCall, Ticket, find};
 use crate::base::limits;
-use crate::call::{HttpResponse, Reply};
-use crate::plan::{Backoff, Callee};
+use crate::plan::{Backoff, MAX_WAIT_IN_PLACE_MS, Service};
+use crate::plan::{CallResponse, Reply};
+use crate::plan::{FailureKind, Judgement, RequestReach, Trouble};
 use crate::task::failure::Class;
 use crate::task::in_flight::{CallStanding, InFlightQueue, InFlightRecord, Phase, Seq};
 use crate::task::{Failure, Task};
-
-/// A longer `Retry-After` is waited out in a tier, if there is one: a record that waits in place holds up the frontier.
-pub const MAX_WAIT_IN_PLACE_MS: i64 = 5000;
 
 impl Dispatcher {
     /// `None` if the call's task is gone.
@@ -26,55 +24,55 @@ impl Dispatcher {
     ) -> Option<EndedCall> {
         let sent = self.in_flight.remove(&ticket)?;
         self.services[sent.service].in_flight -= 1;
-        let flight = find(tasks, sent.task).window.get(sent.seq);
+        let flight = find(tasks, sent.task).in_flight.get(sent.seq);
         // A retry does not say how far the calls of its earlier deliveries got.
         let may_have_acted = flight.standing.may_have_acted || flight.record.past.tiers > 0;
-        let judgement = judge(self.callee(sent), reply, may_have_acted, now_ms);
+        let judgement = judge(self.service(sent), reply, may_have_acted, now_ms);
         let (step, result) = (self.services[sent.service].step, judgement.result());
         self.follow(sent, judgement, tasks, now_ms);
         Some(EndedCall { step, result, took_ms: now_ms - sent.at_ms })
     }
 
     fn follow(&mut self, sent: SentCall, judgement: Judgement, tasks: &mut [&mut Task], now_ms: i64) {
-        let (service, window) = (&mut self.services[sent.service], &mut find(tasks, sent.task).window);
+        let (service, queue) = (&mut self.services[sent.service], &mut find(tasks, sent.task).in_flight);
         let answer = match judgement {
             Judgement::Answer(answer) => Ok(answer),
             Judgement::Invalid(cause) => Err(cause),
             Judgement::Trouble(trouble) => return self.take_trouble(sent, trouble, tasks, now_ms),
             Judgement::Outage(cause) => {
-                window.get_mut(sent.seq).standing.failed.get_or_insert((sent.ticket, self.last_ticket));
-                window.go_on(sent.seq);
+                queue.get_mut(sent.seq).standing.failed.get_or_insert((sent.ticket, self.last_ticket));
+                queue.go_on(sent.seq);
                 service.cause = cause;
                 self.open(sent.service, 0, now_ms).is_certain = true;
                 return;
             }
         };
-        service.evidence.note_answer(sent.ticket, window.get(sent.seq), now_ms);
+        service.evidence.note_answer(sent.ticket, queue.get(sent.seq), now_ms);
         match answer {
-            Ok(answer) => take_answer(window, sent.seq, answer, &service.label),
-            Err(cause) => window.set(sent.seq, Phase::Failed(Failure::invalid(&service.label, cause), 0)),
+            Ok(answer) => take_answer(queue, sent.seq, answer, &service.label),
+            Err(cause) => queue.set(sent.seq, Phase::Failed(Failure::invalid(&service.label, cause), 0)),
         }
         if sent.probe.is_some() {
             self.follow_answered_probe(sent, tasks, now_ms);
         }
     }
 
-    fn callee(&self, sent: SentCall) -> Callee<'_> {
-        self.stage.callee(self.services[sent.service].step)
+    fn service(&self, sent: SentCall) -> &dyn Service {
+        self.stage.service(self.services[sent.service].step)
     }
 
     fn take_trouble(&mut self, mut sent: SentCall, trouble: Trouble, tasks: &mut [&mut Task], now_ms: i64) {
         self.services[sent.service].cause.clone_from(&trouble.cause);
         self.services[sent.service].evidence.is_rate_limited = trouble.is_rate_limit;
-        find(tasks, sent.task).window.get_mut(sent.seq).standing.tries += 1;
+        find(tasks, sent.task).in_flight.get_mut(sent.seq).standing.tries += 1;
         let cost = if sent.probe.is_some() {
             self.follow_failed_probe(sent, &trouble, tasks, now_ms)
         } else {
             Cost::OneAttempt
         };
         let task = find(tasks, sent.task);
-        let (has_backlog, window) = (!task.has_room(), &mut task.window);
-        let (flight, not_before_ms) = (window.get_mut(sent.seq), now_ms + trouble.wait_ms);
+        let (has_backlog, queue) = (!task.has_room(), &mut task.in_flight);
+        let (flight, not_before_ms) = (queue.get_mut(sent.seq), now_ms + trouble.wait_ms);
         let (failure, has_tier) = self.failure(sent, flight, &trouble);
         let is_last = matches!(cost, Cost::AllAttempts)
             || !failure.is_transient()
@@ -116,7 +114,7 @@ impl Dispatcher {
             };
         let phase = match cost {
             _ if failure.is_in_doubt() => Phase::Failed(failure, 0),
-            Cost::Nothing => return window.go_on_at(sent.seq, not_before_ms, now_ms),
+            Cost::Nothing => return queue.go_on_at(sent.seq, not_before_ms, now_ms),
             _ if !is_last => {
                 let pause_ms = backoff_ms(self.stage.retry.backoff, flight.failures_in_a_row, &mut self.random);
                 flight.failures += 1;
@@ -131,7 +129,7 @@ impl Dispatcher {
             }
             _ => Phase::Failed(failure, not_before_ms),
         };
-        window.set(sent.seq, phase);
+        queue.set(sent.seq, phase);
     }
 
     /// What the record ends with if this was its last attempt in place, and whether it then has a tier to go to.
@@ -142,10 +140,10 @@ impl Dispatcher {
         Trouble { cause, kind, reach, .. }: &Trouble,
     ) -> (Failure, bool) {
         let has_tier = (flight.record.past.tiers as usize) < self.stage.retry.delays.len();
-        let is_repeatable = |&(step, _): &(usize, _)| self.stage.callee(step).is_repeatable();
+        let is_repeatable = |&(step, _): &(usize, _)| self.stage.service(step).is_repeatable();
         let (class, remark) = match kind {
             _ if kind.is_invalid() => (Class::Invalid, ""),
-            _ if *reach == RequestReach::Unknown && !self.callee(sent).is_repeatable() => {
+            _ if *reach == RequestReach::Unknown && !self.service(sent).is_repeatable() => {
                 (Class::InDoubt, "; the call may have taken effect, and is not idempotent")
             }
             _ if has_tier && !flight.answers.keys().all(is_repeatable) => {
@@ -166,7 +164,7 @@ impl Dispatcher {
         (is_last, has_bad_key): (bool, bool),
         now_ms: i64,
     ) {
-        let is_in_doubt = trouble.reach == RequestReach::Unknown && !self.callee(sent).is_repeatable();
+        let is_in_doubt = trouble.reach == RequestReach::Unknown && !self.service(sent).is_repeatable();
         let evidence = &mut self.services[sent.service].evidence;
         // A refusal is a record's own only if no other meets it, even one of its key.
         let key = key_of(flight).filter(|_| !trouble.kind.is_invalid()).unwrap_or(sent.task << 32 ^ sent.seq);
@@ -187,18 +185,18 @@ impl Dispatcher {
     }
 }
 
-fn take_answer(window: &mut InFlightQueue, seq: Seq, answer: HttpResponse, label: &str) {
-    let call = window.get_mut(seq).calls.pop_front().expect("the call that was made comes first");
-    window.weigh(seq, answer.size(), call.request.size());
-    let flight = window.get_mut(seq);
+fn take_answer(queue: &mut InFlightQueue, seq: Seq, answer: CallResponse, label: &str) {
+    let call = queue.get_mut(seq).calls.pop_front().expect("the call that was made comes first");
+    queue.weigh(seq, answer.size(), call.request.size);
+    let flight = queue.get_mut(seq);
     flight.answers.insert((call.request.step, call.path), answer);
     (flight.failures_in_a_row, flight.standing) =
         (0, CallStanding { run: flight.standing.run, ..CallStanding::default() });
     if flight.baggage > limits::ANSWER_BYTES {
         let message = format!("its requests and answers pass the limit of {} MiB", limits::ANSWER_BYTES >> 20);
-        return window.set(seq, Phase::Failed(Failure::invalid(label, message), 0));
+        return queue.set(seq, Phase::Failed(Failure::invalid(label, message), 0));
     }
-    window.go_on(seq);
+    queue.go_on(seq);
 }
 
 /// Between half of the pause and all of it, so that records which failed together do not return together.

@@ -1,5 +1,5 @@
 use super::rig::{CALL, Rig, answer, status};
-use crate::call::Reply;
+use crate::plan::Reply;
 
 fn count(outcomes: &[String], ending: &str) -> usize {
     outcomes.iter().filter(|outcome| outcome.ends_with(ending)).count()

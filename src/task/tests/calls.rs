@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use super::rig::{CALL, Rig, answer, header_of, status};
 use crate::base::record::NextOffset;
-use crate::call::Reply;
+use crate::plan::Reply;
 
 fn call(settings: &str) -> Rig {
     Rig::new(&format!("steps:\n  - http: {{{settings}}}\non_error: {{attempts: 1, retry: 1s}}"))

@@ -10,8 +10,8 @@ use fastrand::Rng;
 use super::rig::status;
 use super::{NOW_MS, record, stage};
 use crate::base::record::{Partition, Record};
-use crate::call::Reply;
 use crate::format::codec::Catalog;
+use crate::plan::Reply;
 use crate::task::{Event, Outcome, TestDriver};
 
 const SEEDS: u64 = 30;

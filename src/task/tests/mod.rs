@@ -1,20 +1,15 @@
 //! Tasks built from topology files, as users write them.
 
-mod aggregate;
 mod breaker;
 mod calls;
-mod dedupe;
 mod letters;
-mod library;
-mod lookups;
 mod mixes;
 mod public_data;
-mod recount;
 mod replays;
 mod retries;
-mod rig;
-mod steps;
+pub mod rig;
 mod stored;
+mod timers;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -26,10 +21,10 @@ use crate::format::registry::{Purpose, Resolver};
 use crate::plan::Stage;
 use crate::topology::{self, Reach};
 
-const NOW_MS: i64 = 1_772_359_207_007;
+pub const NOW_MS: i64 = 1_772_359_207_007;
 
 /// `body` has the stage's lines. Unless they say otherwise, it reads `in` and writes `out`.
-fn stage(body: &str) -> Arc<Stage> {
+pub fn stage(body: &str) -> Arc<Stage> {
     let defaults =
         ["from: in", "to: out"].into_iter().filter(|line| !body.lines().any(|own| own.starts_with(&line[..3])));
     let body: String = defaults.chain(body.lines()).map(|line| format!("    {line}\n")).collect();
@@ -43,15 +38,15 @@ fn stage(body: &str) -> Arc<Stage> {
     plan.unwrap_or_else(|mistakes| panic!("{mistakes}")).stages.remove(0)
 }
 
-fn record(value: &str) -> Record<'_> {
+pub fn record(value: &str) -> Record<'_> {
     Record { offset: 7, timestamp: Some(NOW_MS - 1000), key: Some(b"k"), value: Some(value.as_bytes()), headers: &[] }
 }
 
-fn header<'a>(name: &'a str, value: &'a [u8]) -> Header<'a> {
+pub fn header<'a>(name: &'a str, value: &'a [u8]) -> Header<'a> {
     Header { name: name.as_bytes(), value: Some(value) }
 }
 
-fn settle(stage: &Arc<Stage>, record: &Record<'_>) -> (Outcome, Effects) {
+pub fn settle(stage: &Arc<Stage>, record: &Record<'_>) -> (Outcome, Effects) {
     let mut driver = TestDriver::new(stage, Partition::new("in", 2), NOW_MS);
     let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::DryRun));
     driver.offer(record, &catalog);
@@ -69,7 +64,7 @@ fn settle(stage: &Arc<Stage>, record: &Record<'_>) -> (Outcome, Effects) {
 }
 
 /// A line for each record written: its topic, key, value and headers.
-fn written(stage: &Stage, effects: &Effects) -> Vec<String> {
+pub fn written(stage: &Stage, effects: &Effects) -> Vec<String> {
     let show = |bytes: Option<&[u8]>| {
         bytes.map_or("-".to_owned(), |bytes| {
             str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), str::to_owned)
@@ -85,7 +80,7 @@ fn written(stage: &Stage, effects: &Effects) -> Vec<String> {
 }
 
 /// What is written, or the step and message of the one dead letter.
-fn outcome(body: &str, record: &Record<'_>) -> Result<Vec<String>, String> {
+pub fn outcome(body: &str, record: &Record<'_>) -> Result<Vec<String>, String> {
     let stage = stage(body);
     match settle(&stage, record) {
         (Outcome::DeadLetter(failure, _), effects) => {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::{NOW_MS, stage, written};
 use crate::base::record::{Partition, Record};
-use crate::call::{CallRequest, HttpResponse, Reply};
 use crate::format::codec::Catalog;
 use crate::plan::Stage;
+use crate::plan::{CallRequest, CallResponse, Reply};
 use crate::stored::replay::{Correction, replay_block};
 use crate::task::{Effects, Event, Outcome, TestDriver, Ticket};
 
@@ -37,7 +37,7 @@ pub fn status(status: u16) -> Option<Reply> {
 
 pub fn answer(status: u16, headers: &[(&str, &str)], body: &str) -> Option<Reply> {
     let headers = headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect();
-    Some(Reply::Answered(HttpResponse { status, headers, body: body.into() }))
+    Some(Reply::Answered(CallResponse { status, headers, body: body.into() }))
 }
 
 pub fn header_of<'r>(request: &'r CallRequest, name: &str) -> Option<&'r str> {
@@ -183,7 +183,7 @@ impl Rig {
 impl TestDriver {
     /// What its changelog holds once compacted, without the version bytes.
     pub fn state(&self) -> BTreeMap<Vec<u8>, Vec<u8>> {
-        let (mut entries, state) = (BTreeMap::new(), &self.task().memory.as_ref().unwrap().state);
+        let (mut entries, state) = (BTreeMap::new(), &self.task().state.as_ref().unwrap().store);
         let keep = |key: &[u8], value: &[u8]| entries.insert(key.to_vec(), value.to_vec()).is_none();
         state.scan(&[0][..]..&[255][..], keep).unwrap();
         entries

@@ -2,7 +2,7 @@
 
 use super::{golden, plan};
 use crate::ops::topics;
-use crate::postgres;
+use crate::steps::postgres;
 use crate::stored::claim::Claim;
 
 const TOPOLOGY: &str = "name: shop

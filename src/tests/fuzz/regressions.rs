@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 
 use super::state::{STAGES, work_on};
-use crate::postgres::StatementResults;
+use crate::steps::postgres::StatementResults;
 use crate::store::{Changes, StoreError};
 use crate::task::Blocked;
 
@@ -19,7 +19,7 @@ const MOST_AS_VARINT: &str = "feffffffffffffffff01";
 fn state_that_does_not_add_up_is_damage() {
     let [running, tumbling, session, dedupe, _] = &*STAGES;
     let head =
-        |numbers: &str| ("77".to_owned(), numbers.to_owned() + &hex::encode(tumbling.aggregate().unwrap().1.outline()));
+        |numbers: &str| ("77".to_owned(), numbers.to_owned() + &hex::encode(&tumbling.timing().unwrap().1.outline));
     let hold = |numbers: [&str; 3]| (format!("68{K}"), numbers.concat());
     let queued = |offset, key| (format!("71{K}{ZERO}00000000"), format!("00{offset}{ZERO}00000001{key}0000000137"));
     let summary = |count: &str| format!("00000000016b0000300030{count}30");

@@ -10,7 +10,7 @@ use super::task::{self, NOW_MS, Run};
 use super::values::as_json;
 use crate::base::record::{Partition, Record};
 use crate::plan::Stage;
-use crate::postgres::StatementResults;
+use crate::steps::postgres::StatementResults;
 use crate::store::table::Row;
 use crate::store::{Buffer, Changes, Journal};
 use crate::stored::offset_metadata::TierPosition;

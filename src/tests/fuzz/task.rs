@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use crate::base::record::{NextOffset, Partition, Record};
-use crate::call::{HttpResponse, Reply};
 use crate::format::codec::Catalog;
 use crate::plan::Stage;
+use crate::plan::{CallResponse, Reply};
 use crate::store::table::Rows;
 use crate::store::{Changes, Checkpoint, MemoryStore, State, Store};
 use crate::stored::offset_metadata::TierPosition;
@@ -107,7 +107,7 @@ impl Run {
                 return Ok(self.task.commit(now_ms)?);
             }
             for ticket in tickets {
-                let answer = HttpResponse { status: self.status, headers: Vec::new(), body: "{}".into() };
+                let answer = CallResponse { status: self.status, headers: Vec::new(), body: "{}".into() };
                 self.dispatcher.take_reply(ticket, Reply::Answered(answer), &mut [&mut self.task], now_ms);
             }
         }

@@ -1,18 +1,16 @@
 //! A stage, its source and its targets.
 
-use super::{FORMAT, KEY_MESSAGE, KeyShape, MESSAGE, ON_ERROR, Section, TEXTS, YamlKey, names, optional, required};
-use crate::format::schema::UnknownFields;
+use super::{
+    CLAIM, FORMAT, KEY_MESSAGE, KeyShape, MESSAGE, ON_ERROR, Section, TARGET, TEXTS, names, optional, required,
+};
 use crate::plan::{AfterRelay, OnGap, Tombstones};
-use crate::topology::steps::keys::STEP;
+use crate::steps::STEP;
+use crate::steps::postgres::DATABASE_NAME;
 
 pub const ON_GAP: [(&str, OnGap); 2] = [("stop", OnGap::Stop), ("skip", OnGap::Skip)];
 pub const TOMBSTONES: [(&str, Tombstones); 3] =
     [("pass", Tombstones::Pass), ("drop", Tombstones::Drop), ("process", Tombstones::Process)];
-pub const UNKNOWN_FIELDS: [(&str, UnknownFields); 2] = [("error", UnknownFields::Error), ("drop", UnknownFields::Drop)];
 pub const AFTER_RELAY: [(&str, AfterRelay); 2] = [("delete", AfterRelay::Delete), ("mark", AfterRelay::Mark)];
-pub const TARGET: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&TO)]);
-const CLAIM: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&CLAIM_CHECK)]);
-pub const DATABASE_NAME: YamlKey = optional("database", KeyShape::Text, "One of `databases` (the only one)");
 
 pub static STAGE: Section = Section {
     name: "a stage",
@@ -77,49 +75,6 @@ pub static COLUMNS: Section = Section {
         optional("key", KeyShape::Text, "Becomes the key (aggregateid)"),
         optional("payload", KeyShape::Text, "Becomes the value (payload)"),
         optional("headers", TEXTS, "Further columns that become headers (type)"),
-    ],
-};
-
-pub const TARGET_TOPIC: YamlKey = required("topic", KeyShape::Text, "The topic to write");
-pub const TARGET_FORMAT: YamlKey = optional("format", FORMAT, "The values' format (the source's)");
-pub const TARGET_KEY_FORMAT: YamlKey = optional("key_format", FORMAT, "The keys' format (the source's)");
-pub const TARGET_SCHEMA: YamlKey =
-    optional("schema", KeyShape::Text, "A file with the values' schema (the source record's, or the latest)");
-pub const TARGET_KEY_SCHEMA: YamlKey = optional("key_schema", KeyShape::Text, "A file with the keys' schema");
-pub const SUBJECT: YamlKey =
-    optional("subject", KeyShape::Text, "topic (default), record, topic_record, or the values' subject itself");
-pub const REGISTER: YamlKey = optional(
-    "register",
-    KeyShape::Flag,
-    "Whether a schema may be added to its subject (only one that records came in)",
-);
-pub const UNKNOWN: YamlKey =
-    optional("unknown_fields", KeyShape::Choice(|| names(&UNKNOWN_FIELDS)), "A field that the schema lacks (error)");
-pub const TARGET_CLAIM: YamlKey = optional("claim_check", CLAIM, "The store that takes large values");
-
-pub static TO: Section = Section {
-    name: "`to`",
-    keys: &[
-        TARGET_TOPIC,
-        optional("when", KeyShape::Expression, "The first route whose condition holds takes the record"),
-        TARGET_FORMAT,
-        TARGET_KEY_FORMAT,
-        TARGET_SCHEMA,
-        TARGET_KEY_SCHEMA,
-        MESSAGE,
-        KEY_MESSAGE,
-        SUBJECT,
-        REGISTER,
-        UNKNOWN,
-        TARGET_CLAIM,
-    ],
-};
-
-pub static CLAIM_CHECK: Section = Section {
-    name: "`claim_check`",
-    keys: &[
-        required("store", KeyShape::Text, "One of `stores`"),
-        optional("above", KeyShape::Text, "For a target: the size above which a value is stored (512KiB)"),
     ],
 };
 

@@ -1,6 +1,3 @@
-mod aggregate;
-mod databases;
-mod http;
 mod retries;
 mod schemas;
 
@@ -230,7 +227,7 @@ fn numbers_and_comments_that_mean_what_they_show_are_taken() {
 
 #[test]
 fn every_step_in_the_table_is_read() {
-    for key in super::steps::keys::STEP.keys {
+    for key in crate::steps::STEP.keys {
         // One that nothing reads would panic.
         _ = load(&format!("{STAGE}    steps:\n      - {}: value\n", key.name));
     }

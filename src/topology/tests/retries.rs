@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{STAGE, assert_one_mistake, load, mistakes};
-use crate::plan::{Action, Backoff, BreakerPolicy, DeadLetterHeaders, Order, Stage};
+use crate::plan::{Backoff, BreakerPolicy, DeadLetterHeaders, Order, Stage};
 
 fn stage(more: &str) -> Arc<Stage> {
     load(&format!("{STAGE}    {more}\n")).unwrap().stages.remove(0)
@@ -173,10 +173,8 @@ stages:
     steps: [dedupe: {for: 1s}, filter: true, dedupe: {name: pair, id: [key, value.a], for: 3650d}, dedupe: {for: 1h}]
     to: out";
     let stage = load(text).unwrap().stages.remove(0);
-    let found = stage.steps.iter().filter_map(|step| match &step.action {
-        Action::Dedupe(dedupe) => Some((dedupe.name.as_str(), dedupe.id.is_some(), dedupe.keep.as_secs())),
-        _ => None,
-    });
+    let found = stage.steps.iter().filter_map(|step| step.as_kind::<crate::steps::dedupe::Dedupe>());
+    let found = found.map(|it| (it.name.as_str(), it.id.is_some(), it.keep.as_secs()));
     assert_eq!(Vec::from_iter(found), [("1", false, 1), ("pair", true, 3650 * 86_400), ("3", false, 3600)]);
     assert!(stage.source.event_id.is_some() && stage.names.headers.is_some());
 }

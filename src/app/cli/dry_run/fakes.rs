@@ -2,28 +2,28 @@
 
 use std::collections::HashMap;
 
-use crate::call::{Ask, CallRequest, HttpResponse, Reply};
+use crate::app::cases::KnownCall;
 use crate::ops::inspect::OwnedRecord;
-use crate::plan::{Callee, Stage};
+use crate::plan::{CallRequest, CallResponse, ObjectRequest, Reply, Stage};
 
 #[derive(Default)]
 pub struct FakeServices {
     /// By checksum.
     objects: HashMap<[u8; 32], Vec<u8>>,
     /// By stage, step and id.
-    marks: HashMap<(String, usize, String), HttpResponse>,
+    marks: HashMap<(String, usize, String), CallResponse>,
 }
 
 impl FakeServices {
     /// `None` if it is for the script to answer.
     pub fn reply(&mut self, stage: &Stage, request: &CallRequest) -> Option<Reply> {
-        let body = match &request.ask {
-            Ask::Store(claim, value) => {
+        let body = match request.ask.downcast_ref() {
+            Some(ObjectRequest { claim, value: Some(value) }) => {
                 self.objects.insert(claim.sha256, value.to_vec());
                 Vec::new()
             }
-            Ask::Fetch(claim) => self.objects.get(&claim.sha256)?.clone(),
-            _ => self.marks.get(&mark(stage, request)?)?.body.clone(),
+            Some(ObjectRequest { claim, .. }) => self.objects.get(&claim.sha256)?.clone(),
+            None => self.marks.get(&mark(stage, request)?)?.body.clone(),
         };
         Some(Reply::of(Ok::<_, Reply>(body)))
     }
@@ -43,10 +43,10 @@ impl FakeServices {
     }
 }
 
-fn mark(stage: &Stage, CallRequest { step, ask }: &CallRequest) -> Option<(String, usize, String)> {
-    match (stage.callee(*step), ask) {
-        (Callee::Postgres(postgres), Ask::Sql(work)) if postgres.needs_marks() => {
-            Some((stage.name.clone(), *step, work.id.clone()))
+fn mark(stage: &Stage, request: &CallRequest) -> Option<(String, usize, String)> {
+    match KnownCall::of(stage, request) {
+        KnownCall::Sql(postgres, work) if postgres.needs_marks() => {
+            Some((stage.name.clone(), request.step, work.id.clone()))
         }
         _ => None,
     }

@@ -2,12 +2,14 @@
 
 use std::rc::Rc;
 
-use crate::app::cases::Data;
-use crate::call::{Ask, CallRequest, HttpRequest};
+use crate::app::cases::{Data, KnownCall};
 use crate::format::shown::Shown;
 use crate::ops::inspect::OwnedRecord;
-use crate::plan::{Callee, Stage};
-use crate::postgres::Datum;
+use crate::plan::CallRequest;
+use crate::plan::Stage;
+use crate::steps::http::HttpRequest;
+use crate::steps::postgres::Datum;
+use crate::steps::rust::Given;
 use crate::stored::headers;
 use crate::task::{Effects, Failure, Outcome};
 
@@ -69,8 +71,8 @@ impl ShownCall {
 
     /// What it asks for, by the names that cases use.
     pub fn fields(&self, stage: &Stage) -> Vec<(&'static str, Data)> {
-        match (stage.callee(self.request.step), &self.request.ask) {
-            (Callee::Http(http), Ask::Http(HttpRequest { url, headers, body })) => {
+        match KnownCall::of(stage, &self.request) {
+            KnownCall::Http(http, HttpRequest { url, headers, body }) => {
                 let headers =
                     headers.iter().map(|(name, value)| (name.clone(), Data::text(String::from_utf8_lossy(value))));
                 let (method, body) = (Data::text(&http.method), body.as_deref().and_then(shown).unwrap_or(Data::Null));
@@ -81,28 +83,28 @@ impl ShownCall {
                     ("body", body),
                 ]
             }
-            (Callee::Postgres(postgres), Ask::Sql(work)) => {
+            KnownCall::Sql(postgres, work) => {
                 let sql = work.executions.iter().map(|it| Data::text(&postgres.statements[it.statement].sql));
                 let bound = work.executions.iter().map(|it| Datum::List(it.parameters.clone()).json());
                 let params = bound.map(|json| Data::parse(json.as_bytes()).unwrap_or(Data::Null));
                 vec![("sql", Data::List(sql.collect())), ("params", Data::List(params.collect()))]
             }
-            (Callee::Async(step) | Callee::Again(step), Ask::Use(given)) => {
+            KnownCall::Use(step, given) => {
                 let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
                 let headers = (given.headers.iter())
                     .map(|(name, value)| (text(name), value.as_ref().map(text).map_or(Data::Null, Data::Text)));
                 let body = given.value.as_deref().ok().and_then(Data::parse).unwrap_or(Data::Null);
                 vec![("use", Data::text(&step.name)), ("headers", Data::of_headers(headers)), ("body", body)]
             }
-            (_, Ask::Fetch(claim) | Ask::Store(claim, _)) => vec![("object", Data::text(claim.name()))],
-            _ => unreachable!("a place makes one kind of call"),
+            KnownCall::Object(object) => vec![("object", Data::text(object.claim.name()))],
+            KnownCall::Other => Vec::new(),
         }
     }
 
     pub fn has_json_body(&self) -> bool {
         let is_json = |(name, value): &(String, Vec<u8>)| name == "content-type" && value.ends_with(b"json");
-        matches!(&self.request.ask, Ask::Http(request) if request.headers.iter().any(is_json))
-            || matches!(self.request.ask, Ask::Use(_))
+        self.request.ask.downcast_ref().is_some_and(|request: &HttpRequest| request.headers.iter().any(is_json))
+            || self.request.ask.is::<Given>()
     }
 }
 

@@ -14,13 +14,13 @@ use std::sync::Arc;
 pub use happening::{Happening, ShownCall, What};
 pub use secrets::Secrets;
 
-use crate::app::cases::{Asked, Data, Script};
+use crate::app::cases::{Asked, Data, KnownCall, Script};
 use crate::base::record::{Partition, Record};
-use crate::call::{CallRequest, Reply};
 use crate::format::codec::{Catalog, Codecs, Need};
 use crate::format::registry::RegistryError;
 use crate::ops::inspect::{OwnedRecord, Translator};
 use crate::plan::Stage;
+use crate::plan::{CallRequest, Reply};
 use crate::store::table::Rows;
 use crate::stored::replay::replay_block;
 use crate::task::{Event, Outcome, Settled, TestDriver, Ticket};
@@ -195,12 +195,7 @@ impl<'s> DryRun<'s> {
         let key = key.json.and_then(|json| Data::parse(json.get().as_bytes())).unwrap_or(Data::Null);
         let has_key = |wanted: &Data| wanted.sorted() == key.sorted() || wanted.spelling() == key.spelling();
         let call = ShownCall::new(stage, request);
-        let asked = Asked {
-            callee: stage.callee(call.request.step),
-            step: &call.step,
-            ask: &call.request.ask,
-            has_key: &has_key,
-        };
+        let asked = Asked { call: KnownCall::of(stage, &call.request), step: &call.step, has_key: &has_key };
         let what = match self.script.answer(&asked) {
             Some((reply, delay)) => {
                 self.fakes.note(stage, &call.request, &reply);

@@ -7,7 +7,8 @@ use percent_encoding::percent_decode_str;
 use regex::{Captures, Regex};
 
 use crate::app::cases::Data;
-use crate::plan::{Callee, Stage};
+use crate::plan::Stage;
+use crate::steps::http::Http;
 use crate::topology::Environment;
 
 const HIDDEN: &str = "***";
@@ -26,8 +27,9 @@ impl Secrets {
     pub fn new(stages: &[Arc<Stage>], env: &Environment) -> Secrets {
         let headers = stages
             .iter()
-            .flat_map(|stage| stage.calls())
-            .flat_map(|(_, callee)| if let Callee::Http(http) = callee { &http.headers[..] } else { &[] });
+            .flat_map(|stage| &stage.steps)
+            .filter_map(|step| step.as_kind::<Http>())
+            .flat_map(|http| &http.headers);
         let values = env.iter().filter(|(name, value)| is_telling(name) && value.len() >= SHORTEST_VALUE);
         let mut values: Vec<_> = values.map(|(_, value)| value.clone()).collect();
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));

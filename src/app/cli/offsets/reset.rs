@@ -1,6 +1,7 @@
 //! `onceflow offsets reset`.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::base::record::NextOffset;
 use crate::kafka::{Bound, Cluster};
 use crate::ops::offsets::{Reset, ResetRequest, ResetTarget};
 use crate::ops::status::Surveyor;
-use crate::plan::{Action, Postgres, Stage};
+use crate::plan::Stage;
 use crate::topology::Reach;
 
 #[derive(clap::Args)]
@@ -135,16 +136,13 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
     );
     if reset.each().any(|(place, it)| it.may_reread(place)) {
         note(true, "Records that are read again are delivered again.");
-        note(stage.step_calls().next().is_some(), "Their calls are made again, with the same idempotency keys.");
         note(
-            stage.steps.iter().any(|step| matches!(step.action, Action::Dedupe(_))),
-            "`dedupe` lets each id's first record pass again, and drops its repeats.",
+            stage.needs().any(|needs| needs.calls_out()),
+            "Their calls are made again, with the same idempotency keys.",
         );
-        let runs_again = |step: &Postgres| step.once.is_none() || step.automatic_marks().is_some();
-        note(
-            stage.steps.iter().any(|step| matches!(&step.action, Action::Postgres(step) if runs_again(step))),
-            "The statements of `postgres` steps take effect again, unless they have `once: true`.",
-        );
+        BTreeSet::from_iter(stage.needs().filter_map(|needs| needs.reread_warning))
+            .iter()
+            .for_each(|it| note(true, it));
         let open = reset.reread_letters()?;
         note(open > 0, &format!("It discards {} of those records.", counted(open, "open dead letter")));
     }

@@ -120,7 +120,7 @@ impl Performance<'_> {
             }
             // A record that has only been counted shows in its window's result.
             let is_counted =
-                |it: &Happening| matches!(it.what, What::Delivered) && self.run.stage(it.stage).aggregate().is_some();
+                |it: &Happening| matches!(it.what, What::Delivered) && self.run.stage(it.stage).timing().is_some();
             self.happenings.extend(happenings.into_iter().filter(|happening| !is_counted(happening)));
         }
     }

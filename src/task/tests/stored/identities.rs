@@ -4,7 +4,8 @@ use super::super::rig::{header_of, status};
 use super::super::{header, record};
 use super::rig;
 use crate::base::record::Record;
-use crate::call::Ask;
+use crate::steps::postgres::Work;
+use crate::steps::rust::Given;
 use crate::tests::compatibility::golden;
 
 const STEPS: [(&str, &str); 9] = [
@@ -30,15 +31,17 @@ const EVENT_IDS: [(&str, &str); 5] = [
 fn ids(from: &str, steps: &str, is_corrected: bool) -> String {
     let (mut rig, headers) = (rig(&format!("from: {from}, {steps}")), [header("id", b"\0\xff")]);
     let record = Record { headers: &headers, ..record(r#"{"id":"ord-1","n":1.50}"#) };
-    rig.serve(|call| if matches!(call.ask, Ask::Use(_)) { None } else { status(200) });
+    rig.serve(|call| if call.ask.is::<Given>() { None } else { status(200) });
     match is_corrected {
         true => rig.replay(0, record, true),
         false => rig.offer(record),
     };
-    let mut ids = Vec::from_iter(rig.calls.iter().map(|(_, call)| match &call.ask {
-        Ask::Sql(work) => work.id.clone(),
-        Ask::Use(given) => given.idempotency_key.clone(),
-        _ => header_of(call, "idempotency-key").unwrap().to_owned(),
+    let mut ids = Vec::from_iter(rig.calls.iter().map(|(_, call)| {
+        match (call.ask.downcast_ref::<Work>(), call.ask.downcast_ref::<Given>()) {
+            (Some(work), _) => work.id.clone(),
+            (_, Some(given)) => given.idempotency_key.clone(),
+            _ => header_of(call, "idempotency-key").unwrap().to_owned(),
+        }
     }));
     let compensations = rig.lines.iter().filter(|line| line.starts_with("undo "));
     ids.extend(compensations.map(|line| line.split_once("x-event-id=").unwrap().1.to_owned()));

@@ -26,10 +26,10 @@ fn written(envelope: &str, variant: &str) -> String {
     let headers = [header("n", b"\0\xff"), Header { name: b"none", value: None }];
     let whole = Record { key: Some(b"\xff"), headers: &headers, ..record("oops") };
     let record = &if variant == "tombstone" { Record { value: None, timestamp: None, ..whole } } else { whole };
-    let (home, failure) = (&rig.driver.task().home, &Failure::invalid("steps[0].require", "no"));
+    let (task, failure) = (&rig.driver.task().id, &Failure::invalid("steps[0].require", "no"));
     let mut report = FailureReport {
-        stage: &home.stage,
-        source: &home.partition,
+        stage: &task.stage,
+        source: &task.partition,
         record,
         failure,
         attempts: 1,
@@ -43,7 +43,7 @@ fn written(envelope: &str, variant: &str) -> String {
         (report.event_id, compensation) = (Some(&b"\xfe\xff"[..]), Some("failed: no such field".to_owned()));
     }
 
-    let (arena, rules) = (Bump::new(), vec![TopicRules::NONE; home.stage.outputs.len()]);
+    let (arena, rules) = (Bump::new(), vec![TopicRules::NONE; task.stage.outputs.len()]);
     let (mut catalog, mut resolver) = (Catalog::default(), Resolver::new(None, Purpose::DryRun));
     loop {
         let context = Context {
@@ -56,7 +56,7 @@ fn written(envelope: &str, variant: &str) -> String {
             verdicts: None,
         };
         let mut effects = Effects::default();
-        match (DeadLetterWriter { home, record, report, compensation: compensation.clone(), context })
+        match (DeadLetterWriter { task, record, report, compensation: compensation.clone(), context })
             .write(form, &mut effects)
         {
             Ok(_) => return line(&format!("{envelope} {variant}"), &effects.get(0)),

@@ -5,8 +5,8 @@ mod letters;
 mod restarts;
 mod versions;
 
-use super::library;
 use super::rig::Rig;
+use crate::steps::rust::tests as library;
 use crate::task::effects::Written;
 use crate::tests::compatibility::{plan, stored};
 

@@ -38,7 +38,8 @@ impl Restart<'_> {
         assert_eq!((self.after)(&mut restarted).lines, self.written);
         // With the same idempotency keys, and leaving the same behind.
         unbroken.calls.clear();
-        assert!((self.after)(unbroken.fail(&[])).calls == restarted.calls, "its calls differ");
+        let calls = |rig: &Rig| Vec::from_iter(rig.calls.iter().map(|(at, it)| (*at, it.step, it.http().clone())));
+        assert!(calls((self.after)(unbroken.fail(&[]))) == calls(&restarted), "its calls differ");
         assert_eq!(restarted.driver.state(), unbroken.driver.state());
     }
 }

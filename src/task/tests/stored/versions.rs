@@ -18,7 +18,7 @@ fn the_errands_of_version_1_are_read() {
     let blocks = [0, 1].map(|at| Vec::from_iter(pairs(at).map(|(name, value)| header(name, value.as_bytes()))));
     let [replay, release] = blocks
         .each_ref()
-        .map(|headers| replay::read(&Record { offset: 0, headers, ..record("5") }, &rig.driver.task().home).unwrap());
+        .map(|headers| replay::read(&Record { offset: 0, headers, ..record("5") }, &rig.driver.task().id).unwrap());
     let Some(ReplayCommand::Replay(input)) = replay else { panic!("it is not read as a replay") };
     assert_eq!((input.record.offset, input.record.timestamp), (7, record("5").timestamp));
     assert_eq!((input.past.replays, input.past.correction), (2, Some(Correction::of(&record("5")))));
@@ -28,11 +28,11 @@ fn the_errands_of_version_1_are_read() {
 #[test]
 fn a_newer_retry_or_errand_stops_the_task() {
     let (rig, stored) = (rig("from: in"), Stored::all("task-v1/corrected-retry.tsv").pop().unwrap());
-    let (home, mut headers) = (&rig.driver.task().home, stored.headers());
-    assert!(retry::read(&stored.record(&headers), home).unwrap().is_some());
+    let (task, mut headers) = (&rig.driver.task().id, stored.headers());
+    assert!(retry::read(&stored.record(&headers), task).unwrap().is_some());
     headers[0] = header("x-letter-version", b"2");
-    assert!(matches!(retry::read(&stored.record(&headers), home), Err(Blocked::NewerRetry(2))));
-    assert!(matches!(replay::read(&stored.record(&headers), home), Err(Blocked::NewerRetry(2))));
+    assert!(matches!(retry::read(&stored.record(&headers), task), Err(Blocked::NewerRetry(2))));
+    assert!(matches!(replay::read(&stored.record(&headers), task), Err(Blocked::NewerRetry(2))));
 }
 
 #[test]

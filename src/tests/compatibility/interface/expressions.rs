@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::source;
 use crate::expr::{MACROS, Scope, Style, all_functions};
-use crate::plan::AggregateFunction;
+use crate::steps::aggregate::AggregateFunction;
 
 pub fn names() -> Vec<String> {
     let mut lines = Vec::from_iter(MACROS.iter().map(|(_, usage)| format!("macro {usage}")));

@@ -30,9 +30,9 @@ pub fn items() -> Vec<String> {
     let mut lines = traits_of!([Error, Record, Steps]: Send, Sync, Unpin, UnwindSafe, RefUnwindSafe, std::error::Error);
     assert!(!source::code("").contains("#[macro_export]"), "the list of the interface does not know macros");
     for [export] in source::found(r"(?m)^pub ([^;]*);", &source::code("lib.rs")) {
-        let used = source::found(r"^use (\w+)::\{?([\w, ]+)\}?$", export);
+        let used = source::found(r"^use ([\w:]+)::\{?([\w, ]+)\}?$", export);
         let [[module, names]] = used[..] else { panic!("the list of the interface does not know `pub {export}`") };
-        let code = source::code(module);
+        let code = source::code(&module.replace("::", "/"));
         lines.extend(names.split(", ").flat_map(|name| item(name, &code)));
     }
     lines

@@ -3,7 +3,7 @@
 use super::source;
 use crate::engine::metrics::Metrics;
 use crate::ops::status::{PartitionStatus, StageStatus};
-use crate::postgres::OutboxBacklog;
+use crate::steps::postgres::OutboxBacklog;
 use crate::stored::windows::WindowProgress;
 use crate::tests::compatibility::plan;
 

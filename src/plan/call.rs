@@ -1,0 +1,129 @@
+//! A call, its reply and what that means, as plain data.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+/// A longer `Retry-After` is waited out in a tier, if there is one: a record that waits in place holds up the frontier.
+pub const MAX_WAIT_IN_PLACE_MS: i64 = 5000;
+
+/// What a step asks of its service. Only the step and its client know the type.
+pub type Ask = Arc<dyn Any + Send + Sync>;
+
+#[derive(Clone)]
+pub struct CallRequest {
+    /// The place that it is made from. The plan has the rest, such as the time-out.
+    pub step: usize,
+    pub ask: Ask,
+    /// About how many bytes it holds.
+    pub size: usize,
+}
+
+/// A cause goes into logs and dead letters, and so quotes neither the request nor the reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Answered(CallResponse),
+    /// The service cannot have seen the request.
+    Unsent(String),
+    /// It may have acted on it: the reply was late, cut short or malformed.
+    Unknown(String),
+    /// It has replied, and may have acted. Another attempt may go better.
+    Failed(String),
+    /// It will never act on it.
+    Invalid(String),
+    /// It lacks something, such as valid credentials. Only other records can tell whether this one is the cause.
+    Refused(String),
+    /// The same, where the record is the likelier cause.
+    Rejected(String),
+    /// It is of no use to any record for now.
+    Outage(String),
+}
+
+impl Reply {
+    pub fn timed_out(timeout: Duration) -> Reply {
+        Reply::Unknown(format!("timed out after {}", humantime::format_duration(timeout)))
+    }
+
+    pub fn too_large(limit: usize) -> Reply {
+        Reply::Failed(format!("the reply is larger than {}", ByteSize(limit as u64)))
+    }
+
+    /// Of a call that is not HTTP, whose answer is only a body.
+    pub fn of(result: Result<impl Into<Vec<u8>>, impl Into<Reply>>) -> Reply {
+        result.map_or_else(Into::into, |body| {
+            Reply::Answered(CallResponse { status: 0, headers: Vec::new(), body: body.into() })
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CallResponse {
+    pub status: u16,
+    /// The names are in lower case.
+    pub headers: Vec<(String, Vec<u8>)>,
+    pub body: Vec<u8>,
+}
+
+impl CallResponse {
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers.iter().rev().find(|(own, _)| own == name).map(|(_, value)| value.as_slice())
+    }
+
+    pub fn size(&self) -> usize {
+        self.body.len() + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+    }
+}
+
+/// What a reply means for its record.
+pub enum Judgement {
+    Answer(CallResponse),
+    /// The service works, and will never take this request.
+    Invalid(String),
+    Outage(String),
+    Trouble(Trouble),
+}
+
+pub struct Trouble {
+    pub cause: String,
+    pub kind: FailureKind,
+    pub reach: RequestReach,
+    /// From `Retry-After`, or 0.
+    pub wait_ms: i64,
+    /// The service has said that it gets too many requests.
+    pub is_rate_limit: bool,
+}
+
+/// The service or the record may be behind any of these. They differ in which is likelier, and in the record's class.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The service is away or busy. `transient`.
+    Unavailable,
+    /// It has gone wrong in some other way, as with a 500. `transient`.
+    Error,
+    /// It lacks something, such as valid credentials, a privilege or a table. `invalid`.
+    Refused,
+    /// It does not support what was asked. `invalid`.
+    Rejected,
+}
+
+impl Trouble {
+    pub fn new(cause: String, kind: FailureKind, reach: RequestReach) -> Trouble {
+        Trouble { cause, kind, reach, wait_ms: 0, is_rate_limit: false }
+    }
+}
+
+impl FailureKind {
+    pub fn is_invalid(self) -> bool {
+        matches!(self, FailureKind::Refused | FailureKind::Rejected)
+    }
+}
+
+/// How far the request got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RequestReach {
+    Unsent,
+    Declined,
+    Unknown,
+}

@@ -1,0 +1,124 @@
+//! A stage while it is being read.
+
+use std::sync::Arc;
+
+use super::codecs;
+use super::{Fields, Node, YamlReader, shapes};
+use crate::base::value::shape::Shape;
+use crate::expr::{Scope, Slot};
+use crate::format::codec::{Codecs, Side};
+use crate::plan::{Output, StageStep, Target};
+use crate::store::objects::ObjectStore;
+use crate::store::table::Table;
+
+/// What a stage's steps and routes add to while they are read.
+pub struct StageBuilder {
+    pub scope: Scope,
+    pub key: Slot,
+    pub value: Slot,
+    pub has_event_id: bool,
+    /// The steps that have been read so far.
+    pub steps: Vec<StageStep>,
+    /// The ids that those steps have taken, each with its step's kind.
+    pub ids: Vec<(&'static str, String)>,
+    /// The tables that those steps read.
+    pub tables: Vec<Arc<Table>>,
+    /// The names of its source topics.
+    pub sources: Vec<String>,
+    pub has_tiers: bool,
+    pub source: Codecs,
+
+    /// Of the key and the value as they come in.
+    pub source_shapes: [Shape; 2],
+    /// The last of the names that every expression sees.
+    pub meta: Slot,
+    /// The value is no longer of the source's schema.
+    pub is_rebuilt: bool,
+    pub outputs: Vec<String>,
+    pub stores: Vec<Arc<ObjectStore>>,
+}
+
+impl StageBuilder {
+    /// `own` has the shapes of the key and the value that an `emit` builds itself.
+    pub fn target(
+        &mut self,
+        reader: &mut YamlReader<'_>,
+        fields: &Fields<'_>,
+        own: [Option<Shape>; 2],
+    ) -> Option<Target> {
+        let topic = fields.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
+        let codecs = codecs::target(reader, fields, &self.source, topic.as_ref().map_or("", |(_, topic)| topic));
+        let (node, topic) = topic?;
+        for (side, own) in own.into_iter().enumerate() {
+            let (codec, source) = (codecs.both()[side], self.source.both()[side]);
+            let carried = codec.carries_schema()
+                && codec.layout == source.layout
+                && own.is_none()
+                && !(self.is_rebuilt && codec.side == Side::Value);
+            let schema =
+                if carried { self.source_shapes[side].clone() } else { shapes::of_codec(codec, reader.latest) };
+            let written = own.unwrap_or_else(|| self.scope.shape([self.key, self.value][side]).clone());
+            shapes::check_output(reader, node, &written, &schema, codec);
+        }
+        let claim_check = fields.get("claim_check").and_then(|node| reader.claim_check(node));
+        let is_new = |store: &&Arc<ObjectStore>| self.stores.iter().all(|known| known.name != store.name);
+        self.stores.extend(claim_check.as_ref().map(|it| &it.store).filter(is_new).cloned());
+        Some(Target { output: self.output(reader, node, topic), codecs, claim_check })
+    }
+
+    /// From here on the value has this shape, and nothing that earlier steps have named is there.
+    pub fn restart_with(&mut self, shape: Shape) {
+        self.scope.hide_after(self.meta);
+        self.scope.set_shape(self.value, shape);
+        self.is_rebuilt = true;
+    }
+
+    /// Adds a table to the stage's, and returns its place there. A worker can read a topic for one purpose only.
+    pub fn table(&mut self, reader: &mut YamlReader<'_>, node: &Node, table: Arc<Table>) -> Option<usize> {
+        let topic = &table.topic;
+        if self.sources.contains(topic) {
+            let fix = "look it up in a stage that reads another topic";
+            return reader.refuse(node, format!("`{topic}` is both this table and the stage's source"), fix);
+        }
+        match self.tables.iter().enumerate().find(|(_, known)| known.topic == *topic) {
+            Some((at, known)) if known.name == table.name => Some(at),
+            Some((_, known)) => {
+                let message = format!("the tables `{}` and `{}` are both `{topic}`", known.name, table.name);
+                reader.refuse(node, message, "use one of them for all of this stage's lookups")
+            }
+            None => {
+                self.tables.push(table);
+                Some(self.tables.len() - 1)
+            }
+        }
+    }
+
+    /// Reads what tells a step from the earlier ones of its `kind`: its `key`, or else its number among them.
+    pub fn step_id(
+        &mut self,
+        reader: &mut YamlReader<'_>,
+        kind: &'static str,
+        key: &str,
+        fields: &Fields<'_>,
+        body: &Node,
+    ) -> String {
+        let (given, number) = (fields.get(key), self.ids.iter().filter(|(own, _)| *own == kind).count() + 1);
+        let id = given.and_then(|node| reader.name(node)).unwrap_or_else(|| number.to_string());
+        if self.ids.contains(&(kind, id.clone())) {
+            let fix = format!("give each its own `{key}`; one without goes by its number among the `{kind}` steps");
+            reader.note(given.unwrap_or(body), format!("two `{kind}` steps have the {key} `{id}`"), fix);
+        }
+        self.ids.push((kind, id.clone()));
+        id
+    }
+
+    pub fn output(&mut self, reader: &mut YamlReader<'_>, node: &Node, topic: String) -> Output {
+        let output = Output(self.outputs.iter().position(|known| *known == topic).unwrap_or(self.outputs.len()));
+        if output == Output::CONTROL {
+            reader.note(node, format!("`{topic}` is the topology's control topic"), "write to another topic");
+        } else if output.0 == self.outputs.len() {
+            self.outputs.push(topic);
+        }
+        output
+    }
+}

@@ -1,0 +1,107 @@
+//! How the keys of a file are declared, and those that several sections share. The reader and the JSON Schema both
+//! work from these tables.
+
+use crate::format::Layout;
+use crate::format::schema::UnknownFields;
+
+pub struct Section {
+    /// How messages name it.
+    pub name: &'static str,
+    pub keys: &'static [YamlKey],
+}
+
+#[derive(Clone, Copy)]
+pub struct YamlKey {
+    pub name: &'static str,
+    pub required: bool,
+    pub shape: KeyShape,
+    pub meaning: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub enum KeyShape {
+    Text,
+    Number,
+    Flag,
+    Expression,
+    /// An expression, or mappings and lists of them.
+    Template,
+    Choice(fn() -> Vec<&'static str>),
+    List(&'static KeyShape),
+    ByName(&'static KeyShape),
+    Section(&'static Section),
+    AnyOf(&'static [KeyShape]),
+}
+
+pub const fn optional(name: &'static str, shape: KeyShape, meaning: &'static str) -> YamlKey {
+    YamlKey { name, required: false, shape, meaning }
+}
+
+pub const fn required(name: &'static str, shape: KeyShape, meaning: &'static str) -> YamlKey {
+    YamlKey { name, required: true, shape, meaning }
+}
+
+pub fn names<T>(choices: &[(&'static str, T)]) -> Vec<&'static str> {
+    choices.iter().map(|(name, _)| *name).collect()
+}
+
+pub fn switch(text: &str) -> Option<bool> {
+    SWITCH.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, is_on)| *is_on)
+}
+
+pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
+pub const FLAGS: [(&str, bool); 2] = [("true", true), ("false", false)];
+pub const FORMAT: KeyShape = KeyShape::Choice(|| names(&Layout::NAMES));
+pub const TEXTS: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::List(&KeyShape::Text)]);
+pub const CA_FILE: YamlKey =
+    optional("ca_file", KeyShape::Text, "A PEM file with the certificates to trust, in place of the system's");
+pub const MESSAGE: YamlKey = optional("message", KeyShape::Text, "Which message of the values' Protobuf schema");
+pub const KEY_MESSAGE: YamlKey = optional("key_message", KeyShape::Text, "Which message of the keys' Protobuf schema");
+pub const UNKNOWN_FIELDS: [(&str, UnknownFields); 2] = [("error", UnknownFields::Error), ("drop", UnknownFields::Drop)];
+
+pub const TARGET: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&TO)]);
+
+pub const CLAIM: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&CLAIM_CHECK)]);
+
+pub const TARGET_TOPIC: YamlKey = required("topic", KeyShape::Text, "The topic to write");
+pub const TARGET_FORMAT: YamlKey = optional("format", FORMAT, "The values' format (the source's)");
+pub const TARGET_KEY_FORMAT: YamlKey = optional("key_format", FORMAT, "The keys' format (the source's)");
+pub const TARGET_SCHEMA: YamlKey =
+    optional("schema", KeyShape::Text, "A file with the values' schema (the source record's, or the latest)");
+pub const TARGET_KEY_SCHEMA: YamlKey = optional("key_schema", KeyShape::Text, "A file with the keys' schema");
+pub const SUBJECT: YamlKey =
+    optional("subject", KeyShape::Text, "topic (default), record, topic_record, or the values' subject itself");
+pub const REGISTER: YamlKey = optional(
+    "register",
+    KeyShape::Flag,
+    "Whether a schema may be added to its subject (only one that records came in)",
+);
+pub const UNKNOWN: YamlKey =
+    optional("unknown_fields", KeyShape::Choice(|| names(&UNKNOWN_FIELDS)), "A field that the schema lacks (error)");
+pub const TARGET_CLAIM: YamlKey = optional("claim_check", CLAIM, "The store that takes large values");
+
+pub static TO: Section = Section {
+    name: "`to`",
+    keys: &[
+        TARGET_TOPIC,
+        optional("when", KeyShape::Expression, "The first route whose condition holds takes the record"),
+        TARGET_FORMAT,
+        TARGET_KEY_FORMAT,
+        TARGET_SCHEMA,
+        TARGET_KEY_SCHEMA,
+        MESSAGE,
+        KEY_MESSAGE,
+        SUBJECT,
+        REGISTER,
+        UNKNOWN,
+        TARGET_CLAIM,
+    ],
+};
+
+pub static CLAIM_CHECK: Section = Section {
+    name: "`claim_check`",
+    keys: &[
+        required("store", KeyShape::Text, "One of `stores`"),
+        optional("above", KeyShape::Text, "For a target: the size above which a value is stored (512KiB)"),
+    ],
+};

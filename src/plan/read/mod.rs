@@ -1,0 +1,46 @@
+//! What it takes to read a part of a topology file: YAML, settings, expressions and targets, and the mistakes in them.
+//! The steps read their own keys with this, and `topology` reads the rest.
+
+mod builder;
+pub mod codecs;
+mod expressions;
+pub mod keys;
+mod mistake;
+mod reader;
+mod schema_files;
+pub mod shapes;
+pub mod variables;
+pub mod yaml;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use builder::StageBuilder;
+pub use expressions::{condition, embedded, every, expression, template};
+pub use mistake::{Mistakes, Span};
+pub use reader::{Fields, PrivateRole, PrivateTopic, YamlReader, listed};
+pub use shapes::LatestSchemas;
+pub use yaml::{Node, NodeContent};
+
+use super::Step;
+
+pub const MAX_FILE_BYTES: usize = 1 << 20;
+
+pub type Environment = Arc<BTreeMap<String, String>>;
+
+/// Whether a command talks to Kafka. One that does not needs none of its variables or secrets,
+/// and uses the registry only if its settings happen to be complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Cluster,
+    Offline,
+}
+
+/// One kind of step, as a file names it.
+pub struct StepKind {
+    pub key: keys::YamlKey,
+    pub read: ReadStep,
+}
+
+/// It returns `None` only after it has noted a mistake.
+type ReadStep = fn(&mut YamlReader<'_>, &mut StageBuilder, &Node) -> Option<Box<dyn Step>>;

@@ -1,0 +1,215 @@
+//! `aggregate`, which sums up each key's records, for ever or in windows. A window is a timer at its end, with its
+//! summary as the payload.
+
+mod read;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod windows;
+
+use std::ops::Range;
+
+use summary::WindowSummary;
+use windows::Addition;
+
+use crate::base::value::{Timestamp, Value};
+use crate::expr::{Frame, Known, Program};
+use crate::format::codec::Side;
+use crate::plan::{
+    Draft, Fault, Flow, Needs, SourceRecord, Step, StepContext, StepResult, StepState, StepTarget, Target, Timer,
+    TimerRecord, Timing,
+};
+
+pub use read::AGGREGATE;
+
+/// Where a time lands whose seconds were taken for milliseconds: in 1970, after its first day. Times of that day are
+/// too small for a date in any unit, and count from some start of the user's own.
+const MISREAD_MS: Range<i64> = DAY_MS..365 * DAY_MS;
+const DAY_MS: i64 = 24 * 3600 * 1000;
+const UNITS: &str = "write `timestamp(…)` for seconds since 1970, or `timestampMillis(…)` for milliseconds";
+
+/// Spans are in milliseconds.
+#[derive(Debug)]
+pub struct Aggregate {
+    /// Without one, the record's timestamp.
+    pub time: Option<Program>,
+    pub window: Windowing,
+    pub timing: Timing,
+    /// How far an event's time may lie ahead of the clock, and of its record's timestamp.
+    pub max_ahead: i64,
+    pub late: Option<Target>,
+    pub emit: Results,
+    /// In the order of their names, which is how they are stored.
+    pub fields: Vec<Measure>,
+    /// Places in `fields`, in the file's order.
+    pub shown: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Windowing {
+    /// One result for each key, which never closes.
+    Running,
+    /// They tumble if the two are equal.
+    Fixed {
+        size: i64,
+        every: i64,
+    },
+    Session {
+        gap: i64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Results {
+    Final,
+    Updates,
+}
+
+#[derive(Debug)]
+pub struct Measure {
+    pub name: String,
+    pub function: AggregateFunction,
+    /// Only `count` can do without.
+    pub argument: Option<Program>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AggregateFunction {
+    Count,
+    Sum,
+    Min,
+    Max,
+    Avg,
+    First,
+    Last,
+}
+
+impl AggregateFunction {
+    pub const NAMES: [(&str, AggregateFunction); 7] = [
+        ("count", AggregateFunction::Count),
+        ("sum", AggregateFunction::Sum),
+        ("min", AggregateFunction::Min),
+        ("max", AggregateFunction::Max),
+        ("avg", AggregateFunction::Avg),
+        ("first", AggregateFunction::First),
+        ("last", AggregateFunction::Last),
+    ];
+}
+
+impl Step for Aggregate {
+    fn needs(&self) -> Needs<'_> {
+        Needs {
+            targets: Vec::from_iter(self.late.iter().map(|target| StepTarget {
+                target,
+                label: "late",
+                builds: [false; 2],
+            })),
+            state: Some(if self.window == Windowing::Running { "running" } else { "sessions" }),
+            groups_by_key: true,
+            time: Some(&self.timing),
+            refuses_tombstones: Some("the stage aggregates"),
+            ..Needs::default()
+        }
+    }
+
+    fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
+        let record = cx.source().record;
+        let Some(key) = record.key else {
+            return Err(Fault::Invalid(
+                "its key is null, and `aggregate` groups by key; set one in a stage before".into(),
+            ));
+        };
+        if draft.key.0.is_none_or(|key| key.is_changed()) {
+            return Err(Fault::Invalid(
+                "an earlier step has set its key; write it to a topic, and aggregate that".into(),
+            ));
+        }
+        let time = self.event_time(cx)?;
+        let partials = WindowSummary::partials_of(self, time, cx.frame())?;
+        let key_schema = record.headers.iter().rfind(|header| header.name == Side::Key.schema_header());
+        let key_schema = key_schema.and_then(|header| header.value).unwrap_or_default();
+        let own =
+            WindowSummary { start: time, end: time, newest: time, offset: record.offset, key, key_schema, partials };
+
+        let (state, frame) = cx.state()?;
+        match (Addition { aggregate: self, state, frame }.add(own)?, &self.late) {
+            (Some(summaries), _) if self.emit == Results::Updates => {
+                let frame = cx.frame();
+                let results = frame.arena().alloc_slice_try_fill_iter(
+                    summaries
+                        .iter()
+                        .map(|it| it.value(self, frame).map(|value| StepResult { span: [it.start, it.end], value })),
+                );
+                Ok(Flow::Results(results?))
+            }
+            (Some(_), _) => Ok(Flow::Kept),
+            (None, Some(late)) => cx.send(late, draft).map(|()| Flow::Late),
+            (None, None) => Err(Fault::Invalid(
+                "it is late: its window has closed; raise `grace`, or name a topic in `late`".into(),
+            )),
+        }
+    }
+
+    /// A result would not have had the headers of its key's tombstone.
+    fn apply_to_tombstone<'a>(
+        &'a self,
+        _: &mut Draft<'a>,
+        cx: &mut dyn StepContext<'a>,
+        known: &mut Known,
+    ) -> Result<Option<Flow<'a>>, Fault> {
+        cx.source().stage.names.headers.into_iter().for_each(|slot| known.forget(slot));
+        Ok(None)
+    }
+
+    fn on_timer<'a>(
+        &'a self,
+        timer: Timer,
+        payload: &'a [u8],
+        state: StepState<'_>,
+        frame: &mut Frame<'a>,
+    ) -> Result<Option<TimerRecord<'a>>, Fault> {
+        let summary = WindowSummary::decode(payload, self, frame.arena()).ok_or_else(windows::damaged)?;
+        if let Windowing::Session { gap } = self.window {
+            windows::forget_session(state, &timer.id, timer.at - gap - 1)?;
+        }
+        let WindowSummary { start, end, newest, offset, key, key_schema, .. } = summary;
+        Ok((self.emit == Results::Final).then(|| {
+            let value = summary.value(self, frame).map_err(|error| error.to_string());
+            TimerRecord { key, key_schema, offset, timestamp: newest, span: [start, end], value }
+        }))
+    }
+}
+
+impl Aggregate {
+    fn event_time<'a>(&'a self, cx: &mut dyn StepContext<'a>) -> Result<i64, Fault> {
+        let invalid = |message: &str| Fault::Invalid(message.to_owned());
+        let SourceRecord { record, now_ms, .. } = cx.source();
+        let time = match &self.time {
+            // Records then count in the order in which they come.
+            None if self.window == Windowing::Running => return Ok(0),
+            None => record.timestamp.ok_or_else(|| invalid("it has no timestamp; say what its time is in `time`"))?,
+            Some(time) => {
+                match time.eval(cx.frame()).map_err(|it| Fault::from(it).within(format_args!("time")))?.present() {
+                    Some(Value::Timestamp(time)) => time.as_millis(),
+                    Some(Value::String(text)) => Timestamp::parse(text)
+                        .ok_or_else(|| invalid("its time is not in RFC 3339, with a zone"))?
+                        .as_millis(),
+                    None | Some(Value::Null) => return Err(invalid("its time is missing")),
+                    Some(_) => return Err(invalid(&format!("its time is no timestamp; {UNITS}"))),
+                }
+            }
+        };
+        if time < 0 {
+            return Err(invalid("its time is before 1970"));
+        }
+        let written = record.timestamp.map_or(now_ms, |written| written.min(now_ms));
+        if MISREAD_MS.contains(&time) && written >= MISREAD_MS.end {
+            return Err(invalid(&format!("its time is in 1970, and the record is not; check the unit: {UNITS}")));
+        }
+        // In an old backlog, even today would close every window.
+        if time - written > self.max_ahead {
+            return Err(invalid("its time is more than `max_ahead` ahead of the clock, or of the record's timestamp"));
+        }
+        Ok(time)
+    }
+}

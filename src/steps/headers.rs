@@ -1,0 +1,74 @@
+//! `headers`, as a step and in a compensation.
+
+use bumpalo::collections::Vec as ArenaVec;
+
+use crate::base::value::Value;
+use crate::expr::{Frame, Known, Program};
+use crate::format::Format;
+use crate::plan::read::keys::{KeyShape, optional};
+use crate::plan::read::{Node, StageBuilder, StepKind, YamlReader, every, expression};
+use crate::plan::{Draft, Fault, Flow, Needs, RecordChanges, Step, StepContext, put_header};
+
+pub static HEADERS: StepKind = StepKind {
+    key: optional("headers", KeyShape::ByName(&KeyShape::Expression), "Sets headers; null removes one"),
+    read: read,
+};
+
+#[derive(Debug)]
+struct Headers(Vec<(String, Program)>);
+
+fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Option<Box<dyn Step>> {
+    let changes = reader.filled_mapping(body, "header").iter();
+    let changes =
+        every(changes.map(|(key, value)| Some((key.key().to_owned(), expression(reader, &mut stage.scope, value)?))))?;
+    Some(Box::new(Headers(changes)))
+}
+
+impl Step for Headers {
+    fn needs(&self) -> Needs<'_> {
+        Needs::changing(RecordChanges::HEADERS)
+    }
+
+    fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
+        change(&self.0, draft, cx.frame()).map(|()| Flow::On)
+    }
+
+    /// A delete is not held up by a header that it lacks the makings of.
+    fn apply_to_tombstone<'a>(
+        &'a self,
+        draft: &mut Draft<'a>,
+        cx: &mut dyn StepContext<'a>,
+        known: &mut Known,
+    ) -> Result<Option<Flow<'a>>, Fault> {
+        let mut is_whole = true;
+        for one in self.0.chunks(1) {
+            is_whole &= matches!(known.covers(&one[0].1), Ok(true)) && change(one, draft, cx.frame()).is_ok();
+        }
+        Ok(is_whole.then_some(Flow::On))
+    }
+}
+
+#[inline]
+fn change<'a>(changes: &'a [(String, Program)], draft: &mut Draft<'a>, frame: &mut Frame<'a>) -> Result<(), Fault> {
+    let arena = frame.arena();
+    frame.charge((draft.headers.len() * changes.len()) as u64, size_of_val(draft.headers))?;
+    let mut headers = ArenaVec::with_capacity_in(draft.headers.len() + changes.len(), arena);
+    headers.extend_from_slice_copy(draft.headers);
+    let mut text = Vec::new();
+    for (name, program) in changes {
+        let value = match program.eval(frame)?.present() {
+            None | Some(Value::Null) => None,
+            Some(value) => {
+                text.clear();
+                Format::Text
+                    .encode(value, &mut text)
+                    .map_err(|error| Fault::Invalid(format!("header {name}: {error}")))?;
+                frame.charge(1, text.len())?;
+                Some(&*arena.alloc_slice_copy(&text))
+            }
+        };
+        put_header(&mut headers, name, value);
+    }
+    draft.headers = headers.into_bump_slice();
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Turns a record into a request, and an answer into a value.
+
+use bumpalo::Bump;
+use bumpalo::collections::Vec as ArenaVec;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::trace;
+use super::{Http, HttpRequest, UrlPart};
+use crate::base::value::{Entry, Value};
+use crate::expr::Frame;
+use crate::format::{Format, FormatError};
+use crate::plan::{CallResponse, Fault, StepContext};
+
+/// All but the characters that mean nothing in any part of a URL.
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const MAX_URL_BYTES: usize = 16 << 10;
+const MAX_HEADER_BYTES: usize = 16 << 10;
+
+impl Http {
+    pub(super) fn request<'a>(&'a self, cx: &mut dyn StepContext<'a>) -> Result<HttpRequest, Fault> {
+        let mut headers = vec![("idempotency-key".to_owned(), cx.idempotency_key(&self.id).into_bytes())];
+        for (name, program) in &self.headers {
+            let Some(value) = text(program.eval(cx.frame())?)? else { continue };
+            if value.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t') || value.len() > MAX_HEADER_BYTES {
+                let limit = MAX_HEADER_BYTES >> 10;
+                return Err(Fault::Invalid(format!("header {name} has a control character, or over {limit} KiB")));
+            }
+            headers.push((name.clone(), value));
+        }
+        if headers.iter().all(|(name, _)| name != trace::PARENT) {
+            headers.extend(trace::context(cx.source().record.headers));
+        }
+        let mut body = None;
+        if let Some(template) = &self.body {
+            let (format, content_type, value) = match template.whole_value(cx.frame())? {
+                value @ Value::String(_) => (Format::Text, "text/plain; charset=utf-8", value),
+                value @ (Value::Bytes(_) | Value::NotText(_)) => (Format::Bytes, "application/octet-stream", value),
+                value => (Format::Json, "application/json", value),
+            };
+            format.encode(value, body.insert(Vec::new()))?;
+            if headers.iter().all(|(name, _)| name != "content-type") {
+                headers.push(("content-type".to_owned(), content_type.into()));
+            }
+        }
+        Ok(HttpRequest { url: url(&self.url, cx.frame())?, headers, body })
+    }
+}
+
+fn url<'a>(parts: &'a [UrlPart], frame: &mut Frame<'a>) -> Result<String, Fault> {
+    let (mut url, mut places) = (String::new(), Vec::new());
+    for part in parts {
+        match part {
+            UrlPart::Text(text) => url.push_str(text),
+            UrlPart::Expression(program) => {
+                let value = text(program.eval(frame)?)?;
+                let value = value.ok_or_else(|| Fault::Invalid("a part of the URL is null".into()))?;
+                places.push(url.len());
+                url.extend(percent_encode(&value[..value.len().min(MAX_URL_BYTES)], ENCODED));
+            }
+        }
+        if url.len() > MAX_URL_BYTES {
+            return Err(Fault::Invalid(format!("the URL has over {} KiB", MAX_URL_BYTES >> 10)));
+        }
+    }
+    let path = url.split('?').next().unwrap_or_default();
+    if places.iter().any(|&place| place <= path.len() && names_another_resource(path, place)) {
+        return Err(Fault::Invalid("a segment of the URL's path would be empty, `.` or `..`".into()));
+    }
+    Ok(url)
+}
+
+/// No encoding hides these segments: parsers take `%2e` for a dot.
+fn names_another_resource(path: &str, place: usize) -> bool {
+    let start = path[..place].rfind(['/', '\\']).map_or(0, |slash| slash + 1);
+    let segment = path[start..].split(['/', '\\']).next().unwrap_or_default();
+    matches!(&*percent_encoding::percent_decode_str(segment).decode_utf8_lossy(), "" | "." | "..")
+}
+
+fn text(value: Value<'_>) -> Result<Option<Vec<u8>>, FormatError> {
+    let Some(value) = value.present().filter(|value| !matches!(value, Value::Null)) else { return Ok(None) };
+    let mut text = Vec::new();
+    Format::Text.encode(value, &mut text).map(|()| Some(text))
+}
+
+pub fn view<'a>(answer: &'a CallResponse, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+    let headers = answer.headers.iter().map(|(name, value)| Entry::field(name, Value::text(value)));
+    let headers = Value::map(arena, ArenaVec::from_iter_in(headers, arena).into_bump_slice());
+    let values = [Value::Int(answer.status.into()), headers, decode_body(answer, arena)?];
+    Ok(Value::fields(arena, Http::REPLY_FIELDS, values))
+}
+
+/// JSON if the answer says so, or names no type and is; null if it is empty; and else text.
+pub fn decode_body<'a>(answer: &'a CallResponse, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+    let is_json = |content_type: &[u8]| {
+        let essence = content_type.split(|&byte| byte == b';').next().unwrap_or_default();
+        essence.trim_ascii().to_ascii_lowercase().ends_with(b"json")
+    };
+    match answer.header("content-type").map(is_json) {
+        _ if answer.body.is_empty() => Ok(Value::Null),
+        Some(true) => Format::Json.decode(&answer.body, arena),
+        Some(false) => Ok(Value::text(&answer.body)),
+        None => Ok(Format::Json.decode(&answer.body, arena).unwrap_or(Value::text(&answer.body))),
+    }
+}

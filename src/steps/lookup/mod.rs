@@ -1,0 +1,104 @@
+//! `lookup`, which reads a row of a table by its key.
+
+#[cfg(test)]
+mod tests;
+
+use crate::base::value::Value;
+use crate::expr::Slot;
+use crate::plan::read::keys::names;
+use crate::plan::read::keys::{KeyShape, Section, optional, required};
+use crate::plan::read::{LatestSchemas, Node, StageBuilder, StepKind, YamlReader, shapes, template};
+use crate::plan::{Draft, Fault, Flow, Needs, SourceRecord, Step, StepContext, Template};
+use crate::store::table::{Row, spell_key};
+
+pub static LOOKUP: StepKind =
+    StepKind { key: optional("lookup", KeyShape::Section(&KEYS), "Reads a row of a table by its key"), read: read };
+
+const ON_MISSING: [(&str, OnMissing); 3] =
+    [("dead_letter", OnMissing::DeadLetter), ("null", OnMissing::Null), ("retry", OnMissing::Retry)];
+
+static KEYS: Section = Section {
+    name: "`lookup`",
+    keys: &[
+        required("table", KeyShape::Text, "One of `tables`"),
+        optional("key", KeyShape::Template, "The row's key (the record's)"),
+        required("into", KeyShape::Text, "Names the row for later steps"),
+        optional("missing", KeyShape::Choice(|| names(&ON_MISSING)), "If the table has no such row (dead_letter)"),
+    ],
+};
+
+#[derive(Debug)]
+pub struct Lookup {
+    /// Its place in [`Stage::tables`].
+    pub table: usize,
+    /// Without one, the record's.
+    pub key: Option<Template>,
+    pub into: Slot,
+    pub missing: OnMissing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnMissing {
+    DeadLetter,
+    Null,
+    Retry,
+}
+
+fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Option<Box<dyn Step>> {
+    let fields = reader.section(body, &KEYS)?;
+    let table = fields.get("table").and_then(|node| {
+        let table = reader.one_of(node, "tables", &reader.tables.clone())?;
+        stage.table(reader, node, table)
+    });
+    let key = fields.get("key").map(|node| template(reader, &mut stage.scope, node));
+    let missing = fields.get("missing").map_or(Some(OnMissing::DeadLetter), |node| missing(reader, stage, node));
+    let into = stage.scope.declare(reader.new_name(fields.get("into")?)?);
+    let table = table?;
+    // Only by the file's own schema: rows are old, and may have fields that their subject's latest lacks.
+    stage.scope.set_shape(into, shapes::of_codec(&stage.tables[table].codecs.value, &LatestSchemas::new()));
+    Some(Box::new(Lookup { table, key: key.map_or(Some(None), |key| key.map(Some))?, into, missing: missing? }))
+}
+
+fn missing(reader: &mut YamlReader<'_>, stage: &StageBuilder, node: &Node) -> Option<OnMissing> {
+    match if node.scalar() == Some("~") { OnMissing::Null } else { reader.choice(node, &ON_MISSING)? } {
+        OnMissing::Retry if !stage.has_tiers => {
+            let fix = "add `on_error.retry` with the delays after which to look again, such as `[5s, 1m]`";
+            reader.refuse(node, "`missing: retry` needs retry tiers, and the stage has none", fix)
+        }
+        chosen => Some(chosen),
+    }
+}
+
+impl Step for Lookup {
+    fn needs(&self) -> Needs<'_> {
+        Needs { table: Some(self.table), may_retry: self.missing == OnMissing::Retry, ..Needs::default() }
+    }
+
+    fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
+        let (SourceRecord { stage, catalog, .. }, arena) = (cx.source(), cx.frame().arena());
+        let table = &*stage.tables[self.table];
+        let key = self.key.as_ref().map_or(Ok(draft.key.value()), |key| key.build(cx.frame()))?;
+        let key = spell_key(key, &table.codecs.key, arena)
+            .map_err(|error| Fault::Invalid(format!("cannot use the key: {error}")))?;
+        let stored = match key {
+            Some(key) => cx.row(self.table, key)?,
+            None => &[],
+        };
+        let name = &table.name;
+        let row = match Row::read(stored) {
+            Some(Row::Value(bytes, header)) => {
+                let decoded = table.codecs.value.decode(bytes, header.as_slice(), catalog, arena);
+                decoded.map_err(|error| Fault::of_codec(error, format_args!("decode the row of `{name}`")))?.value
+            }
+            Some(Row::Claimed) => return Err(Fault::Invalid(format!("the row of `{name}` is in an object store"))),
+            None if self.missing == OnMissing::Null => Value::Null,
+            None if key.is_none() => return Err(Fault::Invalid(format!("the key to look up in `{name}` is null"))),
+            None => {
+                let fault = if self.missing == OnMissing::Retry { Fault::Transient } else { Fault::Invalid };
+                return Err(fault(format!("`{name}` has no row for the key")));
+            }
+        };
+        cx.frame().set(self.into, row);
+        Ok(Flow::On)
+    }
+}

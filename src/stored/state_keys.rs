@@ -1,0 +1,58 @@
+//! The first byte of every key in a task's state. `docs/reference/storage.md` describes the entries.
+//!
+//! A new step needs no byte of its own: it gets a prefix from its kind and its id.
+
+use super::digest::digest;
+
+/// A key's hold: the record that it waits for, and the bounds of its queue.
+pub const HOLD: u8 = b'h';
+/// A record in a held key's queue.
+pub const QUEUED: u8 = b'q';
+/// Leads from a dead letter's offset to the key that waits for it. A discard has no key, and a correction may have
+/// another.
+pub const DEAD_LETTER: u8 = b'l';
+
+/// An id that a record has claimed.
+pub const CLAIMED: u8 = b'd';
+/// Lists the ids of a record that is in a tier. Its last attempt may fail before it meets them again.
+pub const CLAIMS_IN_TIER: u8 = b'o';
+
+/// A timer, by its time and its id, with the payload that its step has given it.
+pub const TIMER: u8 = b'a';
+/// The one entry that counts the timers and holds the watermark.
+pub const TIMERS_HEAD: u8 = b'w';
+/// The one entry that counts late records.
+pub const LATE: u8 = b't';
+/// A record that waits in a tier or a queue, with the watermark that it would have met.
+pub const WAITING: u8 = b'v';
+/// What a timer has brought forth, while its redacted dead letter is open.
+pub const REDACTED: u8 = b'f';
+
+/// The state of any step that was not released with a byte of its own.
+const STEP: u8 = b'x';
+
+/// What all keys of one step's own state begin with. `kind` is the step's key in the file, and `id` tells it from the
+/// stage's other steps of that kind.
+pub fn step_prefix(kind: &str, id: &str) -> Vec<u8> {
+    match (kind, id) {
+        // These steps share their byte, and so hash their ids into their keys.
+        ("use", _) => vec![b'u'],
+        ("aggregate", "running") => vec![b'r'],
+        ("aggregate", "sessions") => vec![b's'],
+        // Eight bytes leave room for a digest and a time in a key that needs no allocation.
+        _ => [&[STEP], &digest(&[kind.as_bytes(), id.as_bytes()])[..7]].concat(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_derived_prefix_depends_on_the_kind_and_the_id_alone() {
+        let prefix = |kind, id| hex::encode(step_prefix(kind, id));
+        assert_eq!(prefix("join", "1"), "781209fafbbf20be");
+        assert_ne!(prefix("join", "1"), prefix("join", "2"));
+        assert_ne!(prefix("join", "1"), prefix("state", "1"));
+    }
+}

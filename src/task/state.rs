@@ -1,0 +1,64 @@
+//! The state of a task that has a changelog, and what a record that settles does to it.
+
+use super::claims::Claims;
+use super::holds::Holds;
+use super::timers::Timers;
+use super::{Blocked, Outcome};
+use crate::base::record::NextOffset;
+use crate::plan::{Stage, StageStep, StepState, WriteSet};
+use crate::store::{State, StoreError};
+
+pub struct TaskState {
+    pub store: State,
+    /// What the run that is under way has staged, if anything. No other record sees it before this one settles.
+    pub writes: Option<WriteSet>,
+    pub claims: Claims,
+    pub holds: Holds,
+    /// They are there if a step uses event time.
+    pub timers: Option<Timers>,
+    /// Where the tiers ended when the task opened.
+    pub tier_ends: Vec<NextOffset>,
+    /// A step has looked at it. A dry run asks, since its state is not the stage's.
+    pub was_read: bool,
+}
+
+impl TaskState {
+    /// `in_tiers` is how many records the tiers are known to hold.
+    pub fn open(
+        stage: &Stage,
+        store: State,
+        tier_ends: Vec<NextOffset>,
+        in_tiers: u64,
+        now_ms: i64,
+    ) -> Result<TaskState, Blocked> {
+        let holds = Holds::open(&store, in_tiers)?;
+        let timers = stage.timing().map(|timed| Timers::open(timed, &store, in_tiers, now_ms)).transpose()?;
+        let claims = Claims::new(stage, now_ms);
+        Ok(TaskState { store, writes: None, claims, holds, timers, tier_ends, was_read: false })
+    }
+
+    /// The step sees the watermark of the record at this offset in the source.
+    #[inline]
+    pub fn for_step<'s>(&'s mut self, step: &'s StageStep, offset: i64) -> Result<StepState<'s>, StoreError> {
+        self.was_read = true;
+        let writes = match &mut self.writes {
+            Some(writes) => writes,
+            none => {
+                let watermark = self.timers.as_ref().map(|it| it.watermark_of(&self.store, offset)).transpose()?;
+                none.insert(WriteSet { watermark, ..WriteSet::default() })
+            }
+        };
+        Ok(StepState::new(&self.store, writes, step.state_prefix.as_deref()))
+    }
+
+    /// Applies what has been staged for a record that has come to `outcome`.
+    #[inline]
+    pub fn apply_writes(&mut self, outcome: &Outcome, now_ms: i64) {
+        let Some(writes) = self.writes.take() else { return };
+        if let Some(timers) = &mut self.timers {
+            timers.apply(&mut self.store, &writes, matches!(outcome, Outcome::Late), now_ms);
+        }
+        writes.created.into_iter().for_each(|key| self.store.note_absent(key));
+        writes.changes.into_iter().for_each(|(key, value)| self.store.set(key, value));
+    }
+}

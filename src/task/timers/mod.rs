@@ -1,0 +1,227 @@
+//! A task's timers, and the watermark by which they fire. They serve the one step of a stage that uses event time.
+//!
+//! The step moves the watermark. Each record sees it as it stood at the record's place in the source, even after a wait
+//! in a tier, so the task's own watermark is held back to that of the oldest record that still waits. Timers are stored
+//! in the order in which they fire, so firing is one scan from a cursor and needs no index in memory.
+
+mod firing;
+mod histogram;
+pub mod redacted;
+mod waiting;
+
+use std::collections::VecDeque;
+
+use super::failure::Blocked;
+use crate::base::record::is_plausible;
+use crate::stored::value as stored;
+use crate::plan::{Timer, Timing, WriteSet};
+use crate::store::{Key, State, StoreError};
+use crate::stored::state_keys::{LATE, TIMER, TIMERS_HEAD};
+use crate::stored::windows::{LateRecords, WindowProgress};
+use waiting::WaitingRecords;
+
+/// This many timers are read at once when they are due.
+const LOOK_AHEAD: usize = 512;
+const LOOK_AHEAD_BYTES: usize = 256 << 10;
+
+pub struct Timers {
+    /// The place of the step that they belong to.
+    pub step: usize,
+    pub timing: Timing,
+    head: TimersHead,
+    has_changed: bool,
+    late: Option<LateRecords>,
+    pub waiting: WaitingRecords,
+    /// No timer fires sooner, but for those in `due`.
+    next_at: i64,
+    /// No timer has a key below it, but for those in `due`.
+    cursor: Key,
+    due: VecDeque<(Key, Vec<u8>)>,
+    /// When a record last counted, or else when the task opened.
+    counted_ms: i64,
+    /// Whether the last offset that was sealed says that timers are due.
+    said_due: bool,
+}
+
+/// The one entry that is about all of them.
+#[derive(Default)]
+struct TimersHead {
+    open: i64,
+    /// This is the watermark if no record waits.
+    watermark: i64,
+    /// No timer fires later than this.
+    last_at: i64,
+    /// This is the time of the last one that has fired. Reading from there spares a walk over all that were deleted.
+    fired_to: i64,
+    outline: String,
+}
+
+impl Timers {
+    /// `in_tiers` is how many records the tiers are known to hold.
+    pub fn open(
+        (step, timing): (usize, &Timing),
+        state: &State,
+        in_tiers: u64,
+        now_ms: i64,
+    ) -> Result<Timers, Blocked> {
+        let stored =
+            state.get(&[TIMERS_HEAD])?.map(|value| TimersHead::decode(&value).ok_or_else(damaged)).transpose()?;
+        let (mut head, outline) = (stored.unwrap_or_default(), timing.outline.clone());
+        if head.outline != outline && head.open > 0 {
+            return Err(Blocked::Edited(head.outline));
+        }
+        head.outline = outline;
+        let mut timers = Timers {
+            step,
+            timing: timing.clone(),
+            has_changed: false,
+            late: state.get(&[LATE])?.map(|value| LateRecords::decode(&value).ok_or_else(damaged)).transpose()?,
+            waiting: WaitingRecords::open(state, in_tiers)?,
+            next_at: head.fired_to,
+            cursor: first_key_at(head.fired_to),
+            due: VecDeque::new(),
+            counted_ms: now_ms,
+            said_due: false,
+            head,
+        };
+        timers.next_due(state)?;
+        timers.said_due = timers.is_due();
+        Ok(timers)
+    }
+
+    /// The watermark that the record at this offset in the source meets.
+    #[inline]
+    pub fn watermark_of(&self, state: &State, offset: i64) -> Result<i64, StoreError> {
+        Ok(self.waiting.watermark_of(state, offset)?.unwrap_or(self.head.watermark))
+    }
+
+    /// The record at this offset has gone to a tier, or else into its key's queue.
+    pub fn wait_for(&mut self, state: &mut State, offset: i64, is_held: bool) -> Result<(), StoreError> {
+        self.waiting.add(state, offset, self.head.watermark, is_held)
+    }
+
+    #[inline]
+    pub fn watermark(&self) -> i64 {
+        self.waiting.lowest().unwrap_or(self.head.watermark)
+    }
+
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        !self.due.is_empty() || self.next_at <= self.watermark()
+    }
+
+    /// Takes note of the writes of a record that settles.
+    pub fn apply(&mut self, state: &mut State, writes: &WriteSet, is_late: bool, now_ms: i64) {
+        if is_late {
+            let late = LateRecords { records: self.late.map_or(0, |late| late.records) + 1, last_at: now_ms };
+            state.set(Key::join([&[LATE]]), Some(late.encode()));
+            self.late = Some(late);
+        }
+        if let Some(watermark) = writes.advance_to {
+            (self.counted_ms, self.head.watermark) = (now_ms, self.head.watermark.max(watermark));
+        }
+        if let Some((first, last)) = writes.timer_span {
+            (self.next_at, self.head.last_at) = (self.next_at.min(first), self.head.last_at.max(last));
+        }
+        self.head.open = (self.head.open + writes.opened).max(0);
+        self.has_changed |= writes.advance_to.is_some() || writes.timer_span.is_some() || writes.opened != 0;
+    }
+
+    /// The first timer that is due, with its payload.
+    pub fn next_due(&mut self, state: &State) -> Result<Option<(Timer, &[u8])>, StoreError> {
+        let watermark = self.watermark();
+        if self.due.is_empty() && self.next_at <= watermark {
+            let (mut next, mut bytes) = (None, 0);
+            state.scan_current(&*self.cursor..&[TIMER + 1][..], |key, value| {
+                bytes += value.len();
+                let has_room = self.due.is_empty() || self.due.len() < LOOK_AHEAD && bytes <= LOOK_AHEAD_BYTES;
+                let is_taken = time_of(key) <= watermark && has_room;
+                if is_taken {
+                    self.due.push_back((key.into(), value.to_vec()))
+                } else {
+                    next = Some(Key::from(key))
+                }
+                is_taken
+            })?;
+            self.next_at = next.as_deref().map_or(i64::MAX, time_of);
+            self.cursor = next.filter(|_| self.next_at <= watermark).unwrap_or_else(|| first_key_at(watermark + 1));
+        }
+        let Some((key, payload)) = self.due.front() else { return Ok(None) };
+        let (at, id) = (time_of(key), key.get(9..).and_then(|id| id.try_into().ok()));
+        let id = id.filter(|_| self.head.open > 0 && is_plausible(at)).ok_or_else(damaged)?;
+        Ok(Some((Timer { at, id }, payload)))
+    }
+
+    /// Deletes the timer that [`Timers::next_due`] has shown.
+    pub fn finish_due(&mut self, state: &mut State) {
+        let (key, _) = self.due.pop_front().expect("a timer is due");
+        (self.head.fired_to, self.head.open, self.has_changed) = (time_of(&key), (self.head.open - 1).max(0), true);
+        state.set(key, None);
+    }
+
+    /// When `idle` fires the next timer, if no record comes.
+    pub fn idle_due_ms(&self) -> Option<i64> {
+        let idle = self.timing.idle.filter(|_| self.head.open > 0 && self.waiting.is_empty() && !self.is_due())?;
+        Some(self.counted_ms.max(self.next_at.saturating_add(self.timing.grace)).saturating_add(idle))
+    }
+
+    /// All that the source held at `now_ms` has settled. Event time is taken to have followed the clock, `idle` behind,
+    /// but no further than the timers need, since old records that come after all should not be late.
+    pub fn pass_idle_time(&mut self, now_ms: i64) {
+        if let Some(idle) = self.timing.idle.filter(|_| self.idle_due_ms().is_some_and(|time| time <= now_ms)) {
+            self.move_watermark(now_ms - idle - self.timing.grace);
+        }
+    }
+
+    /// It moves no further than the last timer.
+    pub fn move_watermark(&mut self, to: i64) {
+        (self.head.watermark, self.has_changed) = (self.head.watermark.max(to.min(self.head.last_at)), true);
+    }
+
+    /// Whether the group's offset says that timers are due, and none is.
+    pub fn has_news(&self) -> bool {
+        self.said_due && !self.is_due()
+    }
+
+    /// Call this before the state is sealed.
+    pub fn seal(&mut self, state: &mut State) {
+        self.said_due = self.is_due();
+        if std::mem::take(&mut self.has_changed) {
+            state.set(Key::join([&[TIMERS_HEAD]]), Some(self.head.encode()));
+        }
+    }
+
+    pub fn progress(&self) -> WindowProgress {
+        WindowProgress { open: self.head.open as u64, watermark: self.watermark(), due: self.is_due(), late: self.late }
+    }
+}
+
+impl TimersHead {
+    fn encode(&self) -> Vec<u8> {
+        let mut value = Vec::new();
+        for number in [self.open, self.watermark, self.last_at, self.fired_to] {
+            stored::put_int(number, &mut value);
+        }
+        value.extend(self.outline.as_bytes());
+        value
+    }
+
+    fn decode(mut rest: &[u8]) -> Option<TimersHead> {
+        let [open, watermark, last_at, fired_to] =
+            [(); 4].map(|()| stored::take_int(&mut rest).filter(|&number| is_plausible(number)));
+        let outline = String::from_utf8(rest.to_vec()).ok()?;
+        Some(TimersHead { open: open?, watermark: watermark?, last_at: last_at?, fired_to: fired_to?, outline })
+    }
+}
+
+fn first_key_at(time: i64) -> Key {
+    Key::join([&[TIMER], &time.to_be_bytes()])
+}
+
+fn time_of(key: &[u8]) -> i64 {
+    key[1..].first_chunk().map_or(0, |time| i64::from_be_bytes(*time))
+}
+
+fn damaged() -> StoreError {
+    StoreError::Damaged("the entries of its timers do not add up".into())
+}
