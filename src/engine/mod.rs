@@ -2,8 +2,8 @@
 
 mod ask_again;
 mod batch;
-mod commit_loop;
 pub mod caller;
+mod commit_loop;
 mod committer;
 mod dead_letter_limit;
 mod drain;

@@ -11,7 +11,7 @@ pub mod key;
 pub mod offset_metadata;
 pub mod receipt;
 pub mod replay;
+pub mod state_keys;
 pub mod table_row;
 pub mod value;
-pub mod state_keys;
 pub mod windows;

@@ -11,8 +11,8 @@ use crate::kafka::{Cluster, CommitError, Outgoing, Produce, Producer, Session, w
 use crate::ops::inspect::TopicLog;
 use crate::ops::topics;
 use crate::plan::Outbox;
-use crate::stored::receipt::Receipt;
 use crate::steps::postgres::{OutboxRow, OutboxTable};
+use crate::stored::receipt::Receipt;
 
 const MAX_ROWS: usize = 10_000;
 /// `NOTIFY` would wake us sooner, but makes the application's commits take turns on one lock.

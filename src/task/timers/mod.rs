@@ -13,10 +13,10 @@ use std::collections::VecDeque;
 
 use super::failure::Blocked;
 use crate::base::record::is_plausible;
-use crate::stored::value as stored;
 use crate::plan::{Timer, Timing, WriteSet};
 use crate::store::{Key, State, StoreError};
 use crate::stored::state_keys::{LATE, TIMER, TIMERS_HEAD};
+use crate::stored::value as stored;
 use crate::stored::windows::{LateRecords, WindowProgress};
 use waiting::WaitingRecords;
 
