@@ -13,7 +13,6 @@ use super::reader::Message;
 use super::simulation::Simulation;
 use super::survey::{Asker, Questions};
 use super::world::World;
-use crate::plan::{CallRequest, Reply};
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
@@ -23,6 +22,7 @@ use crate::engine::host::{
 };
 use crate::engine::metrics::Pulse;
 use crate::kafka::{Fetch, MemberCommand, MemberEvent, MemberIdentity, MemberMetadata};
+use crate::plan::{CallRequest, Reply};
 use crate::store::{Store, StoreError};
 use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
