@@ -3,5 +3,6 @@
 pub mod limits;
 pub mod record;
 pub mod runtime;
+pub mod sync;
 pub mod text;
 pub mod value;

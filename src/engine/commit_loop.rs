@@ -15,6 +15,8 @@ use crate::task::TopicRules;
 
 /// A committer that is fenced this often in a minute shares its id with another instance.
 const FENCES_BY_A_DUPLICATE: usize = 5;
+/// An idle producer's events are taken this often.
+pub const IDLE_TURN: Duration = Duration::from_secs(1);
 
 /// Everything outside a committer's loop.
 pub trait CommitHost {
@@ -29,7 +31,6 @@ pub trait CommitHost {
     fn report(&self, report: CommitterReport<GenerationOf<Self>>);
     /// Takes the producer's events, and counts them and any transaction that has just ended.
     fn observe(&self, producer: &mut Self::Producer, ended: Option<(&Result<(), CommitError>, Duration)>);
-    fn sleep(&self, time: Duration);
 }
 
 type GenerationOf<H> = <<H as CommitHost>::Producer as Produce>::Generation;
@@ -51,22 +52,18 @@ impl<H: CommitHost<Producer = P>, P: Produce> CommitLoop<H, P> {
         Ok(CommitLoop { host, id: id.to_owned(), stage: Arc::clone(stage), rules, session, fences, routed })
     }
 
-    /// Whether it waits for a batch. Otherwise its next turn is due at once.
-    pub fn is_ready(&self) -> bool {
-        self.session.is_open()
-    }
-
-    /// A worker hands a batch over only after a report that the committer is ready.
-    pub fn turn(&mut self, batch: Option<Sealed<P::Generation>>) -> Result<(), EngineError> {
+    /// Returns how long to wait for a batch before the next turn. A worker hands one over only after a report that the
+    /// committer is ready.
+    pub fn turn(&mut self, batch: Option<Sealed<P::Generation>>) -> Result<Duration, EngineError> {
         match batch {
-            Some(sealed) => return self.commit(sealed),
-            None if self.is_ready() => self.host.observe(self.session.producer(), None),
-            None => self.open()?,
+            Some(sealed) => self.commit(sealed)?,
+            None if self.session.is_open() => self.host.observe(self.session.producer(), None),
+            None => return Ok(self.open()?),
         }
-        Ok(())
+        Ok(if self.session.is_open() { IDLE_TURN } else { Duration::ZERO })
     }
 
-    fn open(&mut self) -> Result<(), ClientError> {
+    fn open(&mut self) -> Result<Duration, ClientError> {
         let opened = self.session.open(Cluster::TIMEOUT);
         self.host.observe(self.session.producer(), None);
         match opened {
@@ -75,11 +72,11 @@ impl<H: CommitHost<Producer = P>, P: Produce> CommitLoop<H, P> {
             Err(error) if error.is_permanent() => return Err(error),
             Err(error) => {
                 tracing::warn!(worker = self.id, cause = %error, "cannot start transactions; trying again");
-                self.host.sleep(ask_again::PAUSE);
                 self.session = Session::new(self.host.producer(&self.rules)?);
+                return Ok(ask_again::PAUSE);
             }
         }
-        Ok(())
+        Ok(if self.session.is_open() { IDLE_TURN } else { Duration::ZERO })
     }
 
     fn commit(&mut self, sealed: Sealed<P::Generation>) -> Result<(), EngineError> {

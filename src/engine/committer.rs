@@ -14,9 +14,6 @@ use crate::ops::topics::Topics;
 use crate::plan::Stage;
 use crate::task::TopicRules;
 
-/// An idle producer's events are taken this often.
-const IDLE_TURN: Duration = Duration::from_secs(1);
-
 pub struct Committer {
     batches: Sender<Sealed<Generation>>,
     reports: Receiver<CommitterReport<Generation>>,
@@ -53,13 +50,14 @@ impl Committer {
         let rules = rules(stage, topics).expect("the start-up check has found every topic");
         let mut commits = CommitLoop::new(host, id, stage, rules)?;
         super::spawn("committer", move || {
+            let mut wait = Duration::ZERO;
             loop {
-                let batch = match inbox.recv_timeout(if commits.is_ready() { IDLE_TURN } else { Duration::ZERO }) {
+                match inbox.recv_timeout(wait) {
                     Err(RecvTimeoutError::Disconnected) => return,
-                    batch => batch.ok(),
-                };
-                if let Err(error) = commits.turn(batch) {
-                    return commits.host.report(CommitterReport::Fatal(error));
+                    batch => match commits.turn(batch.ok()) {
+                        Ok(next) => wait = next,
+                        Err(error) => return commits.host.report(CommitterReport::Fatal(error)),
+                    },
                 }
             }
         })?;
@@ -119,10 +117,6 @@ impl CommitHost for LiveCommitHost {
             None => _ = producer.serve(),
         }
         self.metrics.count_traffic(producer.take_traffic());
-    }
-
-    fn sleep(&self, time: Duration) {
-        std::thread::sleep(time);
     }
 }
 

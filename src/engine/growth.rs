@@ -2,11 +2,12 @@
 //! away from its state.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::{EngineError, opening};
 use crate::base::record::Partition;
+use crate::base::sync::lock;
 use crate::kafka::{Cluster, Isolation, Reader};
 use crate::ops::control::{Control, MovedKeys, partition_counts};
 use crate::ops::topics::{self, Growth, Topics};
@@ -65,7 +66,7 @@ impl GrowthWatch {
     }
 
     pub fn pause(&self) -> Option<MovedKeys> {
-        self.is_paused().then(|| locked(&self.moved).1.clone()).flatten()
+        self.is_paused().then(|| lock(&self.moved).1.clone()).flatten()
     }
 
     /// Asks Kafka. `true` vouches for every record that was read before the call: a producer can move a key only once
@@ -83,7 +84,7 @@ impl GrowthWatch {
     /// Notices when the stage may go on. It must be called often.
     pub fn tick(&self) -> Result<(), EngineError> {
         self.probe.iter().for_each(Reader::drain_notices);
-        let mut ticked = locked(&self.ticked);
+        let mut ticked = lock(&self.ticked);
         if !self.have_keys_moved() || ticked.elapsed() < HOLDS_CHECK_INTERVAL {
             return Ok(());
         }
@@ -93,7 +94,7 @@ impl GrowthWatch {
 
     fn judge(&self, counts: PartitionCounts) -> Result<(), EngineError> {
         let Some(probe) = &self.probe else { return Ok(()) };
-        let (most, known) = &mut *locked(&self.moved);
+        let (most, known) = &mut *lock(&self.moved);
         for (topic, count) in counts {
             most.entry(topic).and_modify(|most| *most = count.max(*most)).or_insert(count);
         }
@@ -116,7 +117,7 @@ impl GrowthWatch {
     pub fn follow(&self, topics: Topics) -> Result<(), EngineError> {
         let (counts, trouble) =
             (partition_counts(&self.stage, &topics), grow(&self.stage, &topics, &self.cluster).err());
-        let before = std::mem::replace(&mut *locked(&self.topics), (topics, trouble.clone().unwrap_or_default()));
+        let before = std::mem::replace(&mut *lock(&self.topics), (topics, trouble.clone().unwrap_or_default()));
         if let Some(trouble) = trouble.filter(|trouble| *trouble != before.1) {
             tracing::warn!(stage = self.stage.name, "{trouble}");
         }
@@ -126,7 +127,7 @@ impl GrowthWatch {
     /// Whether the replay topic had a partition for this one of a source, at the last look.
     pub fn has_replay_partition(&self, partition: &Partition) -> bool {
         let source = self.stage.source.topics.iter().find(|source| *source.name == *partition.topic);
-        let topics = &locked(&self.topics).0;
+        let topics = &lock(&self.topics).0;
         source.and_then(|it| topics.get(self.stage.topic(it.replay))).is_some_and(|it| partition.number < it.partitions)
     }
 }
@@ -148,8 +149,4 @@ pub fn holds_keys(reader: &Reader, sources: &PartitionCounts) -> Result<bool, En
     let partitions = Vec::from_iter(sources.iter().flat_map(|(topic, &count)| Partition::all(topic, count)));
     let positions = opening::positions(&partitions, reader.committed(&partitions, Cluster::TIMEOUT)?)?;
     Ok(positions.iter().flatten().any(|position| position.offset_metadata.held_keys > 0))
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,8 @@
 //! The start-up check. `run` and `check --cluster` both call [`check`], so a reason to refuse a start belongs there and
 //! nowhere else. It changes nothing, and waits for no open transaction.
 
+use std::cell::Cell;
+
 use super::ask_again::confirm_loss;
 use super::opening::{self, OpeningQueries};
 use super::trimmer::Trimmer;
@@ -33,10 +35,11 @@ pub fn check(plan: &Plan, stages: &[&Stage], cluster: &Cluster) -> Result<Checke
     let mut findings = Vec::new();
     if let Some(control) = &control {
         control.catch_up_to_stable()?;
-        let check = StageCheck { plan, cluster, control, topics: &topics, are_topics_fit };
         for stage in stages {
-            findings.extend(refusal(check.stage(stage))?);
-            findings.extend(check.moved_keys(stage)?);
+            let offsets = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
+            let check = StageCheck { stage, cluster, control, topics: &topics, offsets };
+            findings.extend(refusal(check.can_go_on(plan, are_topics_fit))?);
+            findings.extend(check.moved_keys()?);
         }
         findings.extend(refusal(stranding::check_dropped(plan, &control.manifests(), cluster, &Trimmer::default()))?);
     }
@@ -79,70 +82,71 @@ fn refusal(result: Result<(), EngineError>) -> Result<Option<Finding>, EngineErr
 }
 
 struct StageCheck<'c> {
-    plan: &'c Plan,
+    stage: &'c Stage,
     cluster: &'c Cluster,
     control: &'c Control,
     topics: &'c Topics,
-    are_topics_fit: bool,
+    offsets: Reader,
 }
 
 impl StageCheck<'_> {
     /// Fails with the first reason why the stage cannot go on from what it has done so far.
-    fn stage(&self, stage: &Stage) -> Result<(), EngineError> {
-        let StageCheck { plan, cluster, control, topics, .. } = *self;
+    fn can_go_on(&self, plan: &Plan, are_topics_fit: bool) -> Result<(), EngineError> {
+        let StageCheck { stage, cluster, control, topics, .. } = *self;
         if !stage.source.topics.iter().all(|source| topics.contains_key(&source.name)) {
             return Ok(());
         }
         renaming::check(plan, stage, control, cluster, topics)?;
         let manifest = startup::next_manifest(stage, control.manifest(stage).as_ref(), cluster, topics)?;
         // A paused stage opens no task, and may be paused for the very loss that this would find.
-        if !self.are_topics_fit || control.pause(stage).is_some() {
+        if !are_topics_fit || control.pause(stage).is_some() {
             return Ok(());
         }
-        let offsets = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
-        let survey = Bystander { stage, cluster, control, manifest: &manifest, offsets };
+        let queries = OutsideQueries { check: self, manifest: &manifest, is_first: Cell::new(true) };
         let partitions = Vec::from_iter(manifest.partitions());
-        let openings = confirm_loss(|| opening::find(stage, &survey, &partitions))?;
+        let openings = confirm_loss(|| opening::find(stage, &queries, &partitions))?;
         retention::check(stage, cluster, topics, &openings)
     }
 
     /// The stage starts all the same, and waits.
-    fn moved_keys(&self, stage: &Stage) -> Result<Option<Finding>, EngineError> {
-        let counts = partition_counts(stage, self.topics);
-        let Some(moved) = self.control.moved_keys(stage, &counts) else { return Ok(None) };
+    fn moved_keys(&self) -> Result<Option<Finding>, EngineError> {
+        let counts = partition_counts(self.stage, self.topics);
+        let Some(moved) = self.control.moved_keys(self.stage, &counts) else { return Ok(None) };
         let finding = Finding { is_awaited: true, ..Finding::of_error(&moved.to_string(), "") };
         if !moved.is_only_order {
             return Ok(Some(finding));
         }
-        let offsets = Reader::new(&self.cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
-        Ok(growth::holds_keys(&offsets, &counts)?.then_some(Finding { severity: Severity::Warning, ..finding }))
+        Ok(growth::holds_keys(&self.offsets, &counts)?.then_some(Finding { severity: Severity::Warning, ..finding }))
     }
 }
 
 /// Answers what a task asks as it opens, from outside the group.
-struct Bystander<'b> {
-    stage: &'b Stage,
-    cluster: &'b Cluster,
-    control: &'b Control,
-    manifest: &'b Manifest,
-    offsets: Reader,
+struct OutsideQueries<'q> {
+    check: &'q StageCheck<'q>,
+    manifest: &'q Manifest,
+    is_first: Cell<bool>,
 }
 
-impl OpeningQueries for Bystander<'_> {
+impl OpeningQueries for OutsideQueries<'_> {
     fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError> {
-        Ok(self.offsets.committed(partitions, Cluster::TIMEOUT)?)
+        Ok(self.check.offsets.committed(partitions, Cluster::TIMEOUT)?)
     }
 
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
-        self.control.catch_up_to_stable()?;
-        startup::fit_topics(self.stage, self.manifest, self.cluster, others)
+        let StageCheck { stage, cluster, control, topics, .. } = *self.check;
+        control.catch_up_to_stable()?;
+        // The topics that the check began with serve for the first answer. If that shows a loss, they are asked for again.
+        let are_known = self.is_first.replace(false) && others.iter().all(|name| topics.contains_key(*name));
+        let topics =
+            if are_known { topics.clone() } else { cluster.topics(stage.topics().chain(others.iter().copied()))? };
+        startup::fit_topics(stage, self.manifest, topics, cluster.brokers)
     }
 
     fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError> {
-        Ok(self.control.probe.bounds(partitions, bound, Cluster::TIMEOUT)?)
+        Ok(self.check.offsets.bounds(partitions, bound, Cluster::TIMEOUT)?)
     }
 
     fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {
-        self.control.first_start(self.manifest, partition)
+        self.check.control.first_start(self.manifest, partition)
     }
 }

@@ -77,15 +77,14 @@ fn create(missing: &Missing, cluster: &Cluster) -> Result<(), EngineError> {
     Ok(())
 }
 
-/// Fails if one of the stage's topics is missing, replaced or unfit. Returns them, and those of `others` that exist.
+/// Fails if one of the stage's topics is missing, replaced or unfit. Returns the topics with the ids that the stage uses.
 pub fn fit_topics(
     stage: &Stage,
     manifest: &Manifest,
-    cluster: &Cluster,
-    others: &[&str],
+    mut topics: Topics,
+    brokers: usize,
 ) -> Result<Topics, EngineError> {
-    let mut topics = cluster.topics(stage.topics().chain(others.iter().copied()))?;
-    let mut errors = topics::audit(&[stage], &topics, cluster.brokers);
+    let mut errors = topics::audit(&[stage], &topics, brokers);
     errors.retain(Finding::stops_start);
     if !errors.is_empty() {
         return Err(EngineError::Topics(errors));
@@ -145,8 +144,10 @@ impl StageRun {
         })
     }
 
+    /// Returns the stage's topics if they are fit for use, and those of `others` that exist.
     pub fn check_topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
-        fit_topics(&self.stage, &self.manifest, &self.cluster, others)
+        let topics = self.cluster.topics(self.stage.topics().chain(others.iter().copied()))?;
+        fit_topics(&self.stage, &self.manifest, topics, self.cluster.brokers)
     }
 
     pub fn paused_error(&self) -> Option<EngineError> {

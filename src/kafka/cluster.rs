@@ -103,7 +103,7 @@ impl Cluster {
         let client = settings::admin(connection).create().map_err(|error| ConnectError::Settings(error.into()))?;
         let native = Native::new(client, AdminClient::inner);
         let (deadline, brokers) = (Instant::now() + CONNECT_TIMEOUT, connection.brokers.clone());
-        let mut cause = ClientError::new(Code::OperationTimedOut, "no answer");
+        let mut cause = ClientError::timed_out("no answer");
         for wait in (1..).map(|round| Duration::from_millis(250 * round)).take_while(|_| Instant::now() < deadline) {
             if let Ok(metadata) = native.client.inner().fetch_metadata(Some(topic), wait) {
                 let (describer, connection) = (Describer::new(connection), connection.clone());
@@ -118,10 +118,8 @@ impl Cluster {
                         return Err(ConnectError::Tls { brokers, cause });
                     }
                     Content::Log { facility, text, .. } if facility == "OIDC" => {
-                        return Err(ConnectError::Credentials {
-                            brokers,
-                            cause: ClientError::new(Code::Authentication, text),
-                        });
+                        let cause = ClientError::new(Code::Authentication, text);
+                        return Err(ConnectError::Credentials { brokers, cause });
                     }
                     Content::Log { facility, text, .. } if facility == "FAIL" => {
                         cause = ClientError::new(Code::BrokerTransportFailure, text);
@@ -226,19 +224,11 @@ impl Cluster {
         let results = block_on(self.native.client.create_topics(&requests.collect::<Vec<_>>(), &Self::options()))?;
         let mut failures = results.into_iter().filter_map(Result::err);
         if let Some((name, code)) = failures.find(|(_, code)| *code != Code::TopicAlreadyExists) {
-            return Err(ClientError::new(
-                code,
-                format!("cannot create {name}: {code}; check its settings under `topics`"),
-            ));
+            let message = format!("cannot create {name}: {code}; check its settings under `topics`");
+            return Err(ClientError::new(code, message));
         }
-        let deadline = Instant::now() + Self::TIMEOUT;
-        while self.topics(topics.iter().map(|topic| topic.name.as_str()))?.len() < topics.len() {
-            if Instant::now() > deadline {
-                return Err(ClientError::new(Code::OperationTimedOut, "the new topics did not appear in time"));
-            }
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        Ok(())
+        let names = || topics.iter().map(|topic| topic.name.as_str());
+        Self::wait_for("the new topics", || Ok(self.topics(names())?.len() >= topics.len()))
     }
 
     /// Returns once the topic has this many partitions or more. That another copy added them first is no error.
@@ -249,11 +239,14 @@ impl Cluster {
         if let Some((_, code)) = failures.find(|(_, code)| *code != Code::InvalidPartitions) {
             return Err(ClientError::new(code, format!("cannot give {topic} {partitions} partitions: {code}")));
         }
+        Self::wait_for(&format!("the new partitions of {topic}"), || Ok(self.existing(topic)?.partitions >= partitions))
+    }
+
+    fn wait_for(what: &str, has_appeared: impl Fn() -> Result<bool, ClientError>) -> Result<(), ClientError> {
         let deadline = Instant::now() + Self::TIMEOUT;
-        while self.existing(topic)?.partitions < partitions {
+        while !has_appeared()? {
             if Instant::now() > deadline {
-                let message = format!("the new partitions of {topic} did not appear in time");
-                return Err(ClientError::new(Code::OperationTimedOut, message));
+                return Err(ClientError::timed_out(&format!("{what} did not appear in time")));
             }
             std::thread::sleep(Duration::from_millis(20));
         }
@@ -261,8 +254,14 @@ impl Cluster {
     }
 
     /// Deletes each partition's records before its offset.
-    pub fn delete_before(&self, offsets: &[(Partition, NextOffset)]) -> Result<(), ClientError> {
-        let list = offset_list(offsets.iter().map(|(partition, next)| (partition, Offset::Offset(next.0))))?;
+    pub fn delete_before<'p>(
+        &self,
+        ends: impl Iterator<Item = (&'p Partition, NextOffset)>,
+    ) -> Result<(), ClientError> {
+        let list = offset_list(ends.map(|(partition, next)| (partition, Offset::Offset(next.0))))?;
+        if list.count() == 0 {
+            return Ok(());
+        }
         let deleted = block_on(self.native.client.delete_records(&list, &Self::options()))?;
         Ok(deleted.elements().iter().try_for_each(|partition| partition.error())?)
     }

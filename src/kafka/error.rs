@@ -51,18 +51,8 @@ impl ClientError {
 
     /// Whether the cluster will not make a topic as it was asked for.
     pub fn is_unfit_topic(&self) -> bool {
-        use Code::{
-            InvalidConfig, InvalidPartitions, InvalidReplicationFactor, InvalidRequest, InvalidTopic, PolicyViolation,
-        };
-        matches!(
-            self.code,
-            InvalidConfig
-                | InvalidPartitions
-                | InvalidReplicationFactor
-                | InvalidRequest
-                | InvalidTopic
-                | PolicyViolation
-        )
+        matches!(self.code, Code::InvalidConfig | Code::InvalidPartitions | Code::InvalidReplicationFactor)
+            || matches!(self.code, Code::InvalidRequest | Code::InvalidTopic | Code::PolicyViolation)
     }
 
     /// Whether the question ran out of time, or met offsets that an open transaction holds.

@@ -304,7 +304,9 @@ pub enum Content<'e> {
     },
     Assign,
     Revoke,
-    /// The tags of records that failed together.
+    /// The broker has put a record at this offset. Only the barrier's client is told so.
+    Delivered(i64),
+    /// The records with these tags have failed together.
     Undelivered(ClientError, Vec<usize>),
     /// In JSON.
     Statistics(String),
@@ -329,6 +331,9 @@ impl NativeEvent<'_> {
         let next_message = || unsafe { rd_kafka_event_message_next(event).as_ref() };
         match unsafe { rd_kafka_event_type(event) } {
             RD_KAFKA_EVENT_FETCH => next_message().map_or(Content::Other, |message| Content::Record(Message(message))),
+            RD_KAFKA_EVENT_DR if self.error().code == Code::NoError => {
+                next_message().map_or(Content::Other, |message| Content::Delivered(message.offset))
+            }
             RD_KAFKA_EVENT_DR => {
                 let tags = std::iter::from_fn(next_message).map(|message| message._private.addr());
                 Content::Undelivered(self.error(), tags.collect())

@@ -1,8 +1,8 @@
 //! Reads partitions from offsets that we name. It joins no group, so it never picks an offset by itself.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -15,6 +15,7 @@ use super::quirks::fetch_size::FetchSize;
 use super::quirks::recreated_topics::{self, FetchedIds};
 use super::{Bound, ClientError, notices, offset_list, settings};
 use crate::base::record::{NextOffset, Partition};
+use crate::base::sync::lock;
 use crate::kafka::Connection;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -223,10 +224,6 @@ impl Drop for Reader {
     fn drop(&mut self) {
         self.native.end_debug_log();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(super) fn committed(

@@ -1,12 +1,13 @@
 //! One stage's counts in this copy. Its threads take the lock once for a transaction or a turn, never for a record.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::histogram::{Histogram, ROUND_TRIP};
 use super::ledger::{Breakdown, EventTimes, Ledger, Tally};
 use super::vitals::{Pulse, Vitals};
+use crate::base::sync::lock;
 use crate::kafka::{CommitError, Rebalance, Traffic};
 use crate::plan::Stage;
 use crate::task::{CallResult, EndedCall};
@@ -63,20 +64,14 @@ impl StageMetrics {
             }
         }
         ledger.breakdown.retries_by_tier = vec![0; stage.retry.delays.len()];
-        let counts = Counts {
-            ledger,
-            calls,
-            commits: Histogram::new(ROUND_TRIP),
-            aborts: Aborts::default(),
-            rebalances: Rebalances::default(),
-            producers: Traffic::default(),
-            workers: vec![Vitals::default(); stage.workers],
-        };
+        let (commits, workers) = (Histogram::new(ROUND_TRIP), vec![Vitals::default(); stage.workers]);
+        let (aborts, rebalances, producers) = Default::default();
+        let counts = Counts { ledger, calls, commits, aborts, rebalances, producers, workers };
         StageMetrics { stage: Arc::clone(stage), counts: Mutex::new(counts) }
     }
 
     pub(super) fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.counts)
     }
 
     /// What has committed so far.

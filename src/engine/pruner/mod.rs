@@ -8,15 +8,13 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::startup::StageRun;
-use crate::base::record::Partition;
 use crate::base::text;
-use crate::kafka::{Cluster, Committed, Isolation, Reader};
 use crate::steps::postgres::AutomaticMarks;
 
 const INTERVAL: Duration = Duration::from_secs(30);
 /// It rests this many times as long as it has worked, since it reads all the dead letters each time.
 const REST: u32 = 20;
-/// Dead letters expire, and free their marks, even while no offset moves.
+/// Dead letters expire, and free their marks, even while no record settles.
 const IDLE_INTERVAL: Duration = Duration::from_secs(300);
 /// What is left goes at the next start.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,25 +25,31 @@ pub struct Pruner {
     ended: Receiver<()>,
 }
 
-struct PrunedStage<'r> {
-    run: &'r StageRun,
+struct PrunedStage {
+    run: Arc<StageRun>,
     steps: Vec<AutomaticMarks>,
-    /// The group's offsets at the last look, and when that was.
-    last: Option<(Vec<Option<Committed>>, Instant)>,
+    /// Says how many records this instance had committed at the last round, and when that was.
+    last: Option<(u64, Instant)>,
     last_cause: Option<String>,
 }
 
 impl Pruner {
     pub fn start(runs: &[Arc<StageRun>]) -> io::Result<Pruner> {
         let ((stop, stopping), (ending, ended)) = (mpsc::channel(), mpsc::channel());
-        let runs = runs.iter().map(|run| Ok((Arc::clone(run), AutomaticMarks::of(&run.stage)?)));
-        let (runs, steps): (Vec<_>, Vec<_>) = runs.collect::<io::Result<_>>()?;
-        if steps.iter().any(|steps| !steps.is_empty()) {
+        let mut stages = Vec::new();
+        for run in runs {
+            stages.push(PrunedStage {
+                run: Arc::clone(run),
+                steps: AutomaticMarks::of(&run.stage)?,
+                last: None,
+                last_cause: None,
+            });
+        }
+        stages.retain(|stage| !stage.steps.is_empty());
+        if !stages.is_empty() {
             super::spawn("pruner", move || {
-                let _ending = ending;
-                let watched = runs.iter().zip(steps).filter(|(_, steps)| !steps.is_empty());
-                let watched = watched.map(|(run, steps)| PrunedStage { run, steps, last: None, last_cause: None });
-                work(&mut Vec::from_iter(watched), &stopping);
+                work(&mut stages, &stopping);
+                drop::<Sender<()>>(ending);
             })?;
         }
         Ok(Pruner { stop, ended })
@@ -58,7 +62,7 @@ impl Pruner {
     }
 }
 
-fn work(stages: &mut [PrunedStage<'_>], stopping: &Receiver<()>) {
+fn work(stages: &mut [PrunedStage], stopping: &Receiver<()>) {
     loop {
         let began = Instant::now();
         stages.iter_mut().for_each(PrunedStage::prune);
@@ -72,7 +76,7 @@ fn work(stages: &mut [PrunedStage<'_>], stopping: &Receiver<()>) {
     }
 }
 
-impl PrunedStage<'_> {
+impl PrunedStage {
     fn prune(&mut self) {
         let cause = self.try_to_prune().err().map(|error| text::with_causes(&error));
         if cause.is_some() && cause != self.last_cause {
@@ -82,14 +86,9 @@ impl PrunedStage<'_> {
     }
 
     fn try_to_prune(&mut self) -> anyhow::Result<()> {
-        let StageRun { stage, cluster, .. } = self.run;
-        let topics = self.run.check_topics(&[])?;
-        let sources = stage.source.topics.iter().filter_map(|it| Some((&it.name, topics.get(&it.name)?.partitions)));
-        let partitions = Vec::from_iter(sources.flat_map(|(topic, count)| Partition::all(topic, count)));
-        let probe = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
-        let offsets = || probe.committed(&partitions, Cluster::TIMEOUT);
-        let seen = offsets()?;
-        if self.last.as_ref().is_some_and(|(last, at)| *last == seen && at.elapsed() < IDLE_INTERVAL) {
+        // Every instance prunes, so one that has committed nothing can leave the work to those that have.
+        let seen = self.run.metrics.tally().records();
+        if self.last.is_some_and(|(last, at)| last == seen && at.elapsed() < IDLE_INTERVAL) {
             return Ok(());
         }
         let mut marked = Vec::new();
@@ -97,7 +96,7 @@ impl PrunedStage<'_> {
             marked.extend(step.now_if_any()?.map(|now| (step, now)));
         }
         if !marked.is_empty() {
-            let settled = settled::find(self.run, &topics, &probe, partitions.iter().cloned().zip(offsets()?))?;
+            let settled = settled::find(&self.run)?;
             marked.into_iter().try_for_each(|(step, asked_at)| step.prune(&settled, asked_at))?;
         }
         self.last = Some((seen, Instant::now()));

@@ -8,7 +8,8 @@ use std::ops::ControlFlow;
 
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::engine::startup::StageRun;
-use crate::kafka::{Bound, Cluster, Committed, Reader};
+use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::ops::control::partition_counts;
 use crate::ops::dead_letters::DeadLetter;
 use crate::ops::inspect::TopicLog;
 use crate::ops::topics::Topics;
@@ -23,9 +24,10 @@ const MAX_EXCEPTIONS: usize = 500_000;
 
 struct UnsettledSearch<'s> {
     run: &'s StageRun,
-    topics: &'s Topics,
-    probe: &'s Reader,
-    offset_metadata: BTreeMap<Partition, OffsetMetadata>,
+    topics: Topics,
+    /// It sees past open transactions.
+    probe: Reader,
+    metadata: BTreeMap<Partition, OffsetMetadata>,
 }
 
 struct UnsettledOffsets {
@@ -33,18 +35,18 @@ struct UnsettledOffsets {
     partitions: BTreeMap<Partition, (i64, BTreeSet<i64>)>,
 }
 
-/// `probe` sees past open transactions.
-pub fn find(
-    run: &StageRun,
-    topics: &Topics,
-    probe: &Reader,
-    offsets: impl Iterator<Item = (Partition, Option<Committed>)>,
-) -> anyhow::Result<SettledOffsets> {
-    let mut search = UnsettledSearch { run, topics, probe, offset_metadata: BTreeMap::new() };
+pub fn find(run: &StageRun) -> anyhow::Result<SettledOffsets> {
+    let topics = run.check_topics(&[])?;
+    let sources = partition_counts(&run.stage, &topics);
+    let partitions = Vec::from_iter(sources.iter().flat_map(|(topic, &count)| Partition::all(topic, count)));
+    // A client that is kept sends no heartbeats, and so could go on asking a deposed coordinator for old offsets.
+    let probe = Reader::new(&run.cluster.connection, "onceflow", &run.stage.group, Isolation::Uncommitted)?;
+    let offsets = probe.committed(&partitions, Cluster::TIMEOUT)?;
+    let mut search = UnsettledSearch { run, topics, probe, metadata: BTreeMap::new() };
     let mut found = UnsettledOffsets { partitions: BTreeMap::new() };
-    for (partition, committed) in offsets {
+    for (partition, committed) in partitions.into_iter().zip(offsets) {
         let (next, metadata) = committed.map_or((0, String::new()), |it| (it.next.0, it.metadata));
-        search.offset_metadata.insert(partition.clone(), OffsetMetadata::decode(&metadata)?);
+        search.metadata.insert(partition.clone(), OffsetMetadata::decode(&metadata)?);
         found.partitions.insert(partition, (next, BTreeSet::new()));
     }
     for source in &run.stage.source.topics {
@@ -53,7 +55,7 @@ pub fn find(
     search.follow_dead_letters(&mut found)?;
     let mut settled = SettledOffsets::default();
     for (partition, (before, replays)) in found.partitions {
-        let name = partition_in_marks(&topics[&*partition.topic].id, partition.number);
+        let name = partition_in_marks(&search.topics[&*partition.topic].id, partition.number);
         settled.except.extend(replays.range(..before).map(|&offset| (name.clone(), offset)));
         settled.before.insert(name, before);
     }
@@ -68,9 +70,9 @@ impl UnsettledSearch<'_> {
         self.follow_queues(source, found)?;
 
         let tiers = Vec::from_iter(source.tiers.iter().map(|&tier| stage.topic(tier)));
-        let own = self.offset_metadata.iter().filter(|(partition, _)| *partition.topic == *source.name);
-        let marks = own.flat_map(|(_, offset_metadata)| &offset_metadata.tiers).map(|mark| mark.topic.as_str());
-        let retired = BTreeSet::from_iter(marks.filter(|topic| *topic != replays && !tiers.contains(topic)));
+        let own = self.metadata.iter().filter(|(partition, _)| *partition.topic == *source.name);
+        let named = own.flat_map(|(_, metadata)| &metadata.tiers).map(|tier| tier.topic.as_str());
+        let retired = BTreeSet::from_iter(named.filter(|topic| *topic != replays && !tiers.contains(topic)));
         retired.into_iter().chain(tiers).try_for_each(|tier| self.follow_topic(Some(source), tier, false, found))
     }
 
@@ -93,17 +95,14 @@ impl UnsettledSearch<'_> {
         found: &mut UnsettledOffsets,
     ) -> anyhow::Result<()> {
         let from = |log: &TopicLog, number| {
-            let mut marks = source
-                .and_then(|it| self.offset_metadata(it, number))
-                .into_iter()
-                .flat_map(|offset_metadata| &offset_metadata.tiers);
-            Some(marks.find(|mark| mark.topic == topic && mark.id == log.topic_id).map_or(0, |mark| mark.next))
+            let mut tiers = source.and_then(|it| self.metadata(it, number)).into_iter().flat_map(|it| &it.tiers);
+            Some(tiers.find(|tier| tier.topic == topic && tier.id == log.topic_id).map_or(0, |tier| tier.next))
         };
         self.read(topic, from, |partition, record| {
-            let letter = DeadLetter::read(partition, record);
-            let origin = letter.stamp.origin().filter(|_| letter.stage() == Some(&self.run.stage.id));
+            let dead_letter = DeadLetter::read(partition, record);
+            let origin = dead_letter.stamp.origin().filter(|_| dead_letter.stage() == Some(&self.run.stage.id));
             if let Some((topic, number, offset)) = origin {
-                found.note(&Partition::new(topic, number), offset, as_replays || letter.stamp.replays() > 0);
+                found.note(&Partition::new(topic, number), offset, as_replays || dead_letter.stamp.replays() > 0);
             }
             Ok(())
         })
@@ -111,9 +110,8 @@ impl UnsettledSearch<'_> {
 
     fn follow_queues(&self, source: &SourceTopic, found: &mut UnsettledOffsets) -> anyhow::Result<()> {
         // An offset that another tool has set does not say whether any are held.
-        let may_hold = |number| {
-            self.offset_metadata(source, number).is_some_and(|it| it.held_records > 0 || it.changelog.is_none())
-        };
+        let may_hold =
+            |number| self.metadata(source, number).is_some_and(|it| it.held_records > 0 || it.changelog.is_none());
         let mut numbers = 0..self.topics.get(&source.name).map_or(0, |facts| facts.partitions);
         let Some(changelog) = source.changelog.filter(|_| numbers.any(may_hold)) else { return Ok(()) };
         let (from, mut held) = (|_: &TopicLog, number| may_hold(number).then_some(0), HashMap::new());
@@ -133,8 +131,8 @@ impl UnsettledSearch<'_> {
         Ok(())
     }
 
-    fn offset_metadata(&self, source: &SourceTopic, partition: i32) -> Option<&OffsetMetadata> {
-        self.offset_metadata.get(&Partition::new(&source.name, partition))
+    fn metadata(&self, source: &SourceTopic, partition: i32) -> Option<&OffsetMetadata> {
+        self.metadata.get(&Partition::new(&source.name, partition))
     }
 
     /// The partitions for which `from` has an offset, to their true ends.

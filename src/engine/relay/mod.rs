@@ -4,23 +4,23 @@
 //! so the receipt that is read afterwards is final. Its rows are finished before any others are read. The lock in the
 //! database only keeps the copies from taking turns.
 
+mod leader;
 mod retention;
-mod term;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::EngineError;
 use super::startup::StageRun;
+use super::{EngineError, ask_again};
 use crate::base::runtime;
+use crate::base::sync::Throttle;
 use crate::base::text;
 use crate::kafka::{ClientError, CommitError, settings};
 use crate::plan::{Outbox, Plan};
 use crate::steps::postgres::{OutboxTable, PostgresError, SchemaChange};
-use term::Term;
+use leader::Leader;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const STANDBY_PAUSE: Duration = Duration::from_millis(250);
 /// The least time between two log lines with the same cause.
 const QUIET: Duration = Duration::from_secs(30);
@@ -39,29 +39,27 @@ impl Relay {
     pub fn work(self: &Arc<Self>) -> Result<(), EngineError> {
         let relay = Arc::clone(self);
         let trimming = super::spawn("outbox-trimmer", move || relay.keep_trimming())?;
-        self.serve_terms()?;
+        self.keep_relaying()?;
         trimming.join().map_err(|_| EngineError::Panicked(format!("{}.relay", self.run.stage.id)))
     }
 
-    fn serve_terms(&self) -> Result<(), EngineError> {
-        let mut logged = None::<(String, Instant)>;
-        let mut is_starting = true;
+    fn keep_relaying(&self) -> Result<(), EngineError> {
+        let (logged, mut is_starting) = (Throttle::new(QUIET), true);
         while !self.is_stopping() {
-            let Err(error) = self.serve_a_term(std::mem::take(&mut is_starting)) else { continue };
+            let Err(error) = self.stand_by_and_lead(std::mem::take(&mut is_starting)) else { continue };
             let (stage, cause) = (self.run.stage.name.clone(), text::with_causes(&error));
             if is_permanent(&error) {
                 return Err(EngineError::Relay { stage, cause });
             }
-            if logged.as_ref().is_none_or(|(last, at)| *last != cause || at.elapsed() >= QUIET) {
+            if logged.allows(cause.clone()) {
                 tracing::warn!(stage, cause, "the outbox's rows wait; trying again");
-                logged = Some((cause, Instant::now()));
             }
-            std::thread::sleep(RETRY_PAUSE);
+            std::thread::sleep(ask_again::PAUSE);
         }
         Ok(())
     }
 
-    fn serve_a_term(&self, is_starting: bool) -> anyhow::Result<()> {
+    fn stand_by_and_lead(&self, is_starting: bool) -> anyhow::Result<()> {
         if self.may_create {
             let applied = runtime::block_on(SchemaChange::for_outbox(&self.outbox).apply());
             applied.map_err(|failure| failure.within("cannot do what `onceflow database apply` does"))?;
@@ -76,7 +74,7 @@ impl Relay {
             }
             std::thread::sleep(STANDBY_PAUSE);
         }
-        Term::serve(self, table)
+        Leader::serve(self, table)
     }
 
     fn is_stopping(&self) -> bool {
@@ -87,6 +85,6 @@ impl Relay {
 fn is_permanent(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(ClientError::is_permanent)
         || matches!(error.downcast_ref(), Some(CommitError::Fatal(_)))
-        || error.is::<term::UnknownReceipt>()
+        || error.is::<leader::UnknownReceipt>()
         || matches!(error.downcast_ref(), Some(PostgresError::Invalid(_)))
 }

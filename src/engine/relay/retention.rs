@@ -46,8 +46,7 @@ impl Relay {
         let recent = reader.bounds(&partitions, oldest_kept, Cluster::TIMEOUT)?;
         let settled = reader.committed(&partitions, Cluster::TIMEOUT)?;
         let limits = recent.into_iter().zip(settled).map(|(recent, settled)| Some(recent.min(settled?.next)));
-        let offsets = partitions.into_iter().zip(limits).filter_map(|(partition, limit)| Some((partition, limit?)));
-        let offsets = Vec::from_iter(offsets.filter(|(_, limit)| limit.0 > 0));
-        if offsets.is_empty() { Ok(()) } else { cluster.delete_before(&offsets) }
+        let ends = partitions.iter().zip(limits).filter_map(|(partition, limit)| Some((partition, limit?)));
+        cluster.delete_before(ends.filter(|(_, limit)| limit.0 > 0))
     }
 }

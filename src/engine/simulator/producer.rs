@@ -17,7 +17,7 @@ use super::faults::{Fault, Point};
 use super::world::World;
 use crate::base::record::{Header, Partition};
 use crate::engine::batch::Sealed;
-use crate::engine::commit_loop::{CommitHost, CommitLoop};
+use crate::engine::commit_loop::{CommitHost, CommitLoop, IDLE_TURN};
 use crate::engine::committer::CommitterReport;
 use crate::kafka::{ClientError, CommitError, Committed, GroupOffsets, MemberIdentity, Outgoing, Produce};
 use crate::task::TopicRules;
@@ -26,6 +26,7 @@ use crate::task::TopicRules;
 pub struct Producer {
     /// The loop as it was before the current turn. It is made for the first.
     commits: Option<CommitLoop<Client, Client>>,
+    is_ready: bool,
     batch: Option<Sealed<MemberIdentity>>,
     /// The call that the turn waits for.
     call: Option<Call>,
@@ -46,7 +47,6 @@ struct ProducerState {
 enum Call {
     /// Says whether the time that it takes has passed.
     Init(bool),
-    Sleep(i64),
     Begin,
     Flush(Vec<Unsent>),
     SendOffsets(Vec<(Partition, Committed)>, MemberIdentity),
@@ -96,7 +96,7 @@ struct Script {
 
 impl Producer {
     pub fn take(&mut self, sealed: Sealed<MemberIdentity>) {
-        let is_ready = self.commits.as_ref().is_some_and(CommitLoop::is_ready) && self.batch.is_none();
+        let is_ready = self.is_ready && self.batch.is_none();
         assert!(is_ready, "a batch is handed to a committer that is not ready");
         self.batch = Some(sealed);
     }
@@ -138,7 +138,7 @@ impl World<'_> {
         Rc::clone(&commits.host.script)
     }
 
-    /// Returns whether there is more to do.
+    /// Returns whether the turn has made a call that needs an answer.
     fn run_turn(&mut self, pid: Pid, script: &RefCell<Script>) -> bool {
         let producer = &mut self.processes[pid].producer;
         let mut commits = producer.commits.clone().unwrap();
@@ -154,13 +154,18 @@ impl World<'_> {
             }
             return true;
         }
-        let goes_on = result.is_ok() && !commits.is_ready();
+        // No event comes to an idle producer here, so it takes no turns.
+        let wait = result.as_ref().ok().copied();
+        producer.is_ready = wait == Some(IDLE_TURN);
+        if let Some(wait) = wait.filter(|_| !producer.is_ready) {
+            self.agenda.add(wait.as_millis() as i64, Event::In(pid, Step::Produce));
+        }
         producer
             .reports
             .extend(std::mem::take(script).reports.into_iter().chain(result.err().map(CommitterReport::Fatal)));
         producer.commits = Some(commits);
         self.wake(pid);
-        goes_on
+        false
     }
 
     fn carry_out(&mut self, pid: Pid, call: &mut Call, script: &RefCell<Script>) -> Result<(), Halt> {
@@ -171,8 +176,6 @@ impl World<'_> {
                 Err(Halt::Wait(self.dice.rng.i64(1..60)))
             }
             Call::Init(true) => requests.init(),
-            Call::Sleep(0) => Ok(()),
-            Call::Sleep(time) => Err(Halt::Wait(std::mem::take(time))),
             Call::Begin if requests.state().has_failed => fail(Code::State),
             Call::Begin => {
                 requests.state().transaction = None;
@@ -319,7 +322,6 @@ impl Produce for Client {
 
     fn init_transactions(&mut self, _: Duration) -> Result<bool, ClientError> {
         match self.call(|_| Call::Init(false)) {
-            _ if self.script.borrow().unanswered.is_some() => Ok(false),
             Err(CommitError::InDoubt(error)) if error.is_unanswered() => Ok(false),
             Err(_) => Err(Code::NotCoordinator.into()),
             Ok(()) => Ok(true),
@@ -399,8 +401,4 @@ impl CommitHost for Client {
     }
 
     fn observe(&self, _: &mut Client, _: Option<(&Result<(), CommitError>, Duration)>) {}
-
-    fn sleep(&self, time: Duration) {
-        _ = self.call(|_| Call::Sleep(time.as_millis() as i64));
-    }
 }

@@ -4,7 +4,7 @@
 //! So groups are described by a client of their own, which lasts only as long as it gets answers.
 //! `a_coordinator_that_comes_back_finds_no_question_left` plays the crash.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
@@ -12,6 +12,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::closing::close_in_background;
+use crate::base::sync::lock;
 use crate::kafka::Connection;
 use crate::kafka::native::{Native, Roll};
 use crate::kafka::{ClientError, notices, settings};
@@ -27,7 +28,7 @@ impl Describer {
     }
 
     pub fn roll(&self, group: &str, wait: Duration) -> Result<Roll, ClientError> {
-        let kept = self.idle().take();
+        let kept = lock(&self.idle).take();
         match kept.map(|client| self.ask(client, group, wait)) {
             Some(Err(error)) if error.code == Code::NotCoordinator => {}
             Some(answer) => return answer,
@@ -44,14 +45,10 @@ impl Describer {
             Err(error) if error.code == Code::GroupIdNotFound => Ok(Roll::default()),
             roll => roll,
         };
-        let spare = if roll.is_ok() { self.idle().replace(client) } else { Some(client) };
+        let spare = if roll.is_ok() { lock(&self.idle).replace(client) } else { Some(client) };
         // Closing hangs if the client was told again and again that there is no coordinator.
         spare.into_iter().for_each(close_in_background);
         roll
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Option<Native<BaseProducer>>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -73,6 +70,6 @@ mod tests {
         }
         cluster.broker_up(2).unwrap();
         std::thread::sleep(Duration::from_millis(1500));
-        assert!(describer.idle().is_none());
+        assert!(lock(&describer.idle).is_none());
     }
 }

@@ -32,7 +32,7 @@ const RECEIPTS: usize = 1;
 #[error("the last record of {0} is no receipt that this onceflow can read; upgrade this copy")]
 pub struct UnknownReceipt(String);
 
-pub struct Term<'t> {
+pub struct Leader<'t> {
     relay: &'t Relay,
     table: OutboxTable,
     session: Session,
@@ -41,16 +41,16 @@ pub struct Term<'t> {
     routes: HashSet<Vec<u8>>,
 }
 
-impl<'t> Term<'t> {
+impl<'t> Leader<'t> {
     pub fn serve(relay: &'t Relay, table: OutboxTable) -> anyhow::Result<()> {
         let (stage, cluster) = (&relay.run.stage, &relay.run.cluster);
         let topics = [&stage.source.topics[0].name, stage.topic(relay.outbox.receipts)].map(str::to_owned);
         let (id, max_bytes) = (format!("{}.relay", stage.id), cluster.existing(&topics[ROWS])?.max_bytes());
         let session = Session::take_over(&cluster.connection, &id, (&topics, max_bytes), Cluster::TIMEOUT)?;
         let max_row_bytes = max_bytes.saturating_sub(FRAMING + max_bytes / 128);
-        let mut term = Term { relay, table, session, max_row_bytes, routes: HashSet::new() };
-        term.take_over(&topics[RECEIPTS])?;
-        term.relay_rows()
+        let mut leader = Leader { relay, table, session, max_row_bytes, routes: HashSet::new() };
+        leader.take_over(&topics[RECEIPTS])?;
+        leader.relay_rows()
     }
 
     fn take_over(&self, topic: &str) -> anyhow::Result<()> {
