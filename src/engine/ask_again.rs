@@ -2,13 +2,14 @@
 //!
 //! An outage is waited out. A loss is believed only once every answer for five seconds has shown it, since a broker
 //! that was deposed while it stood still, or that has not yet heard of a topic, answers from its past. Any other error
-//! needs a person.
+//! needs a person. `a_broker_that_has_not_heard_of_a_table_yet_is_asked_again` and
+//! `a_drain_outlasts_a_stale_answer_about_its_table` play such answers.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::EngineError;
-use super::stranding::Stranding::{ChangelogLost, ReplaysLost, TierLost};
+use super::incompatible_change::IncompatibleChange::{ChangelogLost, ReplaysLost, TierLost};
 use crate::ops::control::Misfit;
 
 /// The time from one question to the next.
@@ -91,7 +92,7 @@ fn may_be_stale(error: &EngineError) -> bool {
     matches!(
         error,
         Topics(_) | Gap { .. } | Truncated { .. } | MissingPartition(_) | OffsetLost(_) | OffsetExpired { .. }
-    ) || matches!(error, EngineError::Stranding(TierLost { .. } | ReplaysLost(_) | ChangelogLost { .. }))
+    ) || matches!(error, EngineError::Incompatible(TierLost { .. } | ReplaysLost(_) | ChangelogLost { .. }))
         || matches!(error, EngineError::Misfit(Misfit::TopicRecreated { .. }))
 }
 

@@ -29,7 +29,8 @@ pub enum CommitterReport<G> {
         result: Result<(), CommitError>,
         ready: bool,
     },
-    /// An outbox's rows name these topics, which do not exist. A failed batch follows, so that all later work knows of them.
+    /// An outbox's rows name these topics, which do not exist. A failed batch follows, so that all later work knows of
+    /// them.
     MissingTopics(BTreeSet<String>),
     Fatal(EngineError),
 }

@@ -5,19 +5,19 @@ use std::time::Instant;
 
 use crate::plan::DeadLetterLimit;
 
-/// The window moves on in this many steps.
+/// The limit's period moves on in this many steps.
 const BUCKETS: u32 = 10;
 
 pub struct DeadLetterGauge {
     limit: DeadLetterLimit,
-    /// Oldest first.
+    /// The oldest comes first.
     buckets: VecDeque<Bucket>,
 }
 
 struct Bucket {
     opened: Instant,
     records: u64,
-    letters: u64,
+    dead_letters: u64,
 }
 
 impl DeadLetterGauge {
@@ -29,13 +29,13 @@ impl DeadLetterGauge {
         self.buckets.clear();
     }
 
-    /// Comes before `count`, as often as is convenient.
+    /// This is called before `count`, as often as is convenient.
     pub fn move_to(&mut self, now: Instant) {
         while self.buckets.front().is_some_and(|bucket| now - bucket.opened >= self.limit.window) {
             self.buckets.pop_front();
         }
         if self.buckets.back().is_none_or(|bucket| now - bucket.opened >= self.limit.window / BUCKETS) {
-            self.buckets.push_back(Bucket { opened: now, records: 0, letters: 0 });
+            self.buckets.push_back(Bucket { opened: now, records: 0, dead_letters: 0 });
         }
     }
 
@@ -47,11 +47,12 @@ impl DeadLetterGauge {
         if !dead_letter {
             return None;
         }
-        bucket.letters += 1;
-        let (records, letters) =
-            self.buckets.iter().fold((0, 0), |sum, bucket| (sum.0 + bucket.records, sum.1 + bucket.letters));
-        (records >= self.limit.min_records && letters as f64 > records as f64 * self.limit.share)
-            .then(|| format!("{letters} of its last {records} records were dead-lettered, past `dead_letter.limit`"))
+        bucket.dead_letters += 1;
+        let (records, dead_letters) =
+            self.buckets.iter().fold((0, 0), |sum, bucket| (sum.0 + bucket.records, sum.1 + bucket.dead_letters));
+        (records >= self.limit.min_records && dead_letters as f64 > records as f64 * self.limit.share).then(|| {
+            format!("{dead_letters} of its last {records} records were dead-lettered, past `dead_letter.limit`")
+        })
     }
 }
 
@@ -71,7 +72,7 @@ mod tests {
     #[test]
     fn trips_only_above_the_share_of_enough_records() {
         let mut gauge = gauge(Instant::now());
-        let trips = [true, false, false, true, true].map(|letter| gauge.count(letter).is_some());
+        let trips = [true, false, false, true, true].map(|is_dead| gauge.count(is_dead).is_some());
         assert_eq!(trips, [false, false, false, false, true]);
     }
 
@@ -79,8 +80,8 @@ mod tests {
     fn forgets_what_has_left_the_window() {
         let start = Instant::now();
         let mut gauge = gauge(start);
-        assert_eq!([true; 3].map(|letter| gauge.count(letter)), [None, None, None]);
+        assert_eq!([true; 3].map(|is_dead| gauge.count(is_dead)), [None, None, None]);
         gauge.move_to(start + Duration::from_secs(61));
-        assert_eq!([true; 4].map(|letter| gauge.count(letter).is_some()), [false, false, false, true]);
+        assert_eq!([true; 4].map(|is_dead| gauge.count(is_dead).is_some()), [false, false, false, true]);
     }
 }

@@ -154,7 +154,8 @@ impl DrainingStage {
     }
 }
 
-/// The count of waiting records starts again from 0 when someone sets the offsets, so the tiers' ends have the last word.
+/// The count of waiting records starts again from 0 when someone sets the offsets, so the tiers' ends have the last
+/// word.
 fn has_read_tiers(reader: &Reader, sources: &[Partition], committed: &[Option<Position>]) -> Result<bool, EngineError> {
     let tiers = sources.iter().zip(committed).flat_map(|(source, position)| {
         let marks = position.iter().flat_map(|position| &position.offset_metadata.tiers);

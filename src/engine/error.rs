@@ -3,9 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::incompatible_change::IncompatibleChange;
 use super::renaming::Renamed;
 use super::retention::ShortRetention;
-use super::stranding::Stranding;
 use crate::base::record::Partition;
 use crate::format::registry::RegistryError;
 use crate::kafka::{ClientError, ConnectError};
@@ -35,10 +35,10 @@ pub enum EngineError {
     Topics(Vec<Finding>),
     #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
     Refused(Vec<Finding>),
-    #[error("cannot keep this copy's id and state in {}: {cause}\nChoose another `--data-dir`, or for a stage with no state give `--instance`.", .path.display())]
+    #[error("cannot keep this instance's id and state in {}: {cause}\nChoose another `--data-dir`, or for a stage with no state give `--instance`.", .path.display())]
     DataDir { path: PathBuf, cause: io::Error },
     #[error(transparent)]
-    Stranding(#[from] Stranding),
+    Incompatible(#[from] IncompatibleChange),
     #[error(transparent)]
     Retention(#[from] ShortRetention),
     #[error(
@@ -49,7 +49,9 @@ pub enum EngineError {
     Unreadable { partition: Partition, offset: i64, cause: String },
     #[error("cannot use the group's offset for {partition}: {cause}")]
     Metadata { partition: Partition, cause: UnreadableMetadata },
-    #[error("another copy runs as {0}, and has taken over.\nGive each copy its own `--instance` or `--data-dir`.")]
+    #[error(
+        "another instance runs as {0}, and has taken over.\nGive each instance its own `--instance` or `--data-dir`."
+    )]
     Displaced(String),
     #[error(
         "offsets {from} to {to} of {partition} were deleted before they were read.\n\
@@ -58,7 +60,7 @@ pub enum EngineError {
     Gap { partition: Partition, from: i64, to: i64 },
     #[error(
         "{partition} ends at offset {end}, before the committed offset {committed}: the log has lost records.\n\
-         Stop every copy in group `{group}`. Then for a source, say where to go on with \
+         Stop every instance in group `{group}`. Then for a source, say where to go on with \
          `onceflow offsets reset FILE --partition {} --to latest`; for a retry or replay topic, \
          run `onceflow offsets reset FILE --accept-loss`.",
         .partition.number
@@ -109,16 +111,18 @@ pub enum EngineError {
 }
 
 impl EngineError {
-    /// What has stopped a task at this offset, other than a schema that can be fetched.
+    /// Says what has stopped a task at this offset, other than a schema that can be fetched.
     #[cold]
     pub(in crate::engine) fn of_task(blocked: Blocked, partition: &Partition, offset: i64) -> EngineError {
         match blocked {
             Blocked::Store(error) => EngineError::Store(*error),
             Blocked::NewerRetry(version) => {
-                let cause = format!("it has format version {version}, from a newer onceflow; upgrade this copy");
+                let cause = format!("it has format version {version}, from a newer onceflow; upgrade this instance");
                 EngineError::Unreadable { partition: partition.clone(), offset, cause }
             }
-            Blocked::Edited(outline) => Stranding::AggregateEdited { partition: partition.clone(), outline }.into(),
+            Blocked::Edited(outline) => {
+                IncompatibleChange::AggregateEdited { partition: partition.clone(), outline }.into()
+            }
             Blocked::Need(_) => unreachable!("a record that lacks a schema is kept"),
         }
     }

@@ -22,19 +22,19 @@ pub struct GrowthWatch {
     stage: Arc<Stage>,
     cluster: Arc<Cluster>,
     control: Arc<Control>,
-    /// Only for a stage with state. It fetches nothing, so no question waits behind a fetch.
+    /// Only a stage with state has one. It fetches nothing, so no question waits behind a fetch.
     probe: Option<Reader>,
-    /// Follows `moved`, and costs no lock to read.
+    /// It follows `moved`, and costs no lock to read.
     have_keys_moved: AtomicBool,
-    /// The most partitions that any broker has given each source, and what follows from that.
+    /// Holds the most partitions that any broker has given each source, and what follows from that.
     moved: Mutex<(PartitionCounts, Option<MovedKeys>)>,
-    /// As of the last look, with the last complaint about them.
+    /// Holds the topics as they were last seen, and the last warning about them.
     topics: Mutex<(Topics, String)>,
     ticked: Mutex<Instant>,
 }
 
 impl GrowthWatch {
-    /// Comes before the stage's manifest is written.
+    /// This must be called before the stage's manifest is written.
     pub fn start(
         stage: &Arc<Stage>,
         cluster: &Arc<Cluster>,
@@ -144,7 +144,7 @@ pub fn grow(stage: &Stage, topics: &Topics, cluster: &Cluster) -> Result<(), Str
     Ok(())
 }
 
-/// By the offsets of the reader's group in these topics.
+/// Whether the offset metadata of the reader's group counts a held key in one of these topics.
 pub fn holds_keys(reader: &Reader, sources: &PartitionCounts) -> Result<bool, EngineError> {
     let partitions = Vec::from_iter(sources.iter().flat_map(|(topic, &count)| Partition::all(topic, count)));
     let positions = opening::positions(&partitions, reader.committed(&partitions, Cluster::TIMEOUT)?)?;

@@ -1,4 +1,4 @@
-//! A name for this copy that its next start gets again, and that no running copy shares.
+//! A name for this instance that its next start gets again, and that no running instance shares.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
@@ -12,7 +12,7 @@ const PREDECESSOR_GRACE: Duration = Duration::from_millis(300);
 
 pub struct Instance {
     pub id: String,
-    /// Its own, for as long as it holds the lock.
+    /// No other instance uses this folder for as long as it holds the lock.
     pub folder: PathBuf,
     _lock: Option<File>,
 }
@@ -64,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn running_copies_differ_and_a_restart_gets_its_id_back() {
+    fn running_instances_differ_and_a_restart_gets_its_id_back() {
         let folder = tempfile::tempdir().unwrap();
         let (first, second) = (Instance::claim(folder.path()).unwrap(), Instance::claim(folder.path()).unwrap());
         assert_ne!(first.id, second.id);

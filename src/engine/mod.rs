@@ -12,6 +12,7 @@ mod folders;
 mod group;
 mod growth;
 mod host;
+mod incompatible_change;
 mod instance;
 mod live;
 pub mod metrics;
@@ -27,7 +28,6 @@ mod run;
 #[cfg(test)]
 mod simulator;
 mod startup;
-mod stranding;
 mod totals;
 mod trimmer;
 mod worker;
@@ -118,7 +118,7 @@ fn start_and_watch(
     let manifests = control.manifests();
     let check_dropped = || {
         let trimmer = Trimmer::default();
-        let checked = stranding::check_dropped(plan, &manifests, &cluster, &trimmer);
+        let checked = incompatible_change::check_dropped(plan, &manifests, &cluster, &trimmer);
         trimmer.trim(&cluster);
         checked
     };

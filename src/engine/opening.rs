@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::EngineError;
-use super::stranding::Stranding;
+use super::incompatible_change::IncompatibleChange;
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Committed, TopicFacts};
 use crate::ops::topics::Topics;
@@ -18,14 +18,14 @@ const DELETES_KEPT_MS: i64 = 24 * 3600 * 1000;
 
 /// The questions that [`find`] asks of Kafka.
 pub trait OpeningQueries {
-    /// The group's offsets, once no transaction holds one of them open.
+    /// Returns the group's offsets, once no transaction holds one of them open.
     fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError>;
-    /// The stage's topics, which must be fit for use, and those of `others` that exist. Also catches up with the
-    /// control topic.
+    /// Returns the stage's topics, which must be fit for use, and those of `others` that exist. It also catches up with
+    /// the control topic.
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError>;
     /// An end is the log's true one, past any open transaction.
     fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError>;
-    /// For a partition that has never had an offset of ours: where it starts, and the mark that says it now has.
+    /// If the partition has never had an offset of ours, returns where it starts and the record that says it now has.
     fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)>;
 }
 
@@ -33,26 +33,28 @@ pub struct Opening {
     pub committed: Option<Position>,
     pub start: TaskStart,
     pub changelog: Option<(Partition, Changelog)>,
-    /// For the control topic, with the first offset.
-    pub mark: Option<ControlRecord>,
+    /// This record goes to the control topic in the transaction of the partition's first offset.
+    pub started: Option<ControlRecord>,
 }
 
 /// A new partition is left out until its tiers and changelog have it too. With neither, it does not wait for its replay
 /// topic.
 pub type Openings = BTreeMap<Partition, Opening>;
 
-/// May wait long, for another worker's open transaction, and so runs on a thread of its own.
-pub fn find(stage: &Stage, survey: &impl OpeningQueries, partitions: &[Partition]) -> Result<Openings, EngineError> {
-    // First: whatever committed with these offsets, be it state, a retry or a pause, then lies before the ends found.
-    let mut committed = survey.committed(partitions)?;
+/// This may wait long for another worker's open transaction, and so runs on a thread of its own.
+pub fn find(stage: &Stage, queries: &impl OpeningQueries, partitions: &[Partition]) -> Result<Openings, EngineError> {
+    // The offsets are read first. If the logs' ends were, the last owner could commit in between, and the task would
+    // start from its offset without the state, retry or pause that committed with it. The simulator plays this in
+    // `the_guarantees_hold_through_every_fault`, as `Stall(Opening)`.
+    let mut committed = queries.committed(partitions)?;
     loop {
-        let found = find_from(stage, survey, partitions, &committed);
+        let found = find_from(stage, queries, partitions, &committed);
         let Err(EngineError::Gap { partition: lost, .. } | EngineError::OffsetExpired { partition: lost, .. }) = &found
         else {
             return found;
         };
-        // If we have lost a partition meanwhile, its new owner's first mark or its trimming only looks like a loss.
-        let before = std::mem::replace(&mut committed, survey.committed(partitions)?);
+        // If we have lost a partition meanwhile, its new owner's `started` record or its trimming looks like a loss.
+        let before = std::mem::replace(&mut committed, queries.committed(partitions)?);
         if (0..partitions.len()).all(|at| partitions[at].number != lost.number || before[at] == committed[at]) {
             return found;
         }
@@ -61,26 +63,26 @@ pub fn find(stage: &Stage, survey: &impl OpeningQueries, partitions: &[Partition
 
 fn find_from(
     stage: &Stage,
-    survey: &impl OpeningQueries,
+    queries: &impl OpeningQueries,
     partitions: &[Partition],
     offsets: &[Option<Committed>],
 ) -> Result<Openings, EngineError> {
     let committed = positions(partitions, offsets.to_vec())?;
-    let marks = |at: usize| committed[at].iter().flat_map(|position| &position.offset_metadata.tiers);
-    let topics = survey.topics(&Vec::from_iter((0..partitions.len()).flat_map(marks).map(|tier| &*tier.topic)))?;
+    let tiers_of = |at: usize| committed[at].iter().flat_map(|position| &position.offset_metadata.tiers);
+    let topics = queries.topics(&Vec::from_iter((0..partitions.len()).flat_map(tiers_of).map(|tier| &*tier.topic)))?;
 
     let mut whole = Vec::new();
     for (at, partition) in partitions.iter().enumerate() {
         let source = source_of(stage, partition);
         let planned = source.followers().map(|output| stage.topic(output)).chain([&*source.name]);
-        let followed = marks(at).filter(|tier| topics.get(&tier.topic).is_some_and(|facts| facts.is(&tier.id)));
+        let followed = tiers_of(at).filter(|tier| topics.get(&tier.topic).is_some_and(|facts| facts.is(&tier.id)));
         match planned.chain(followed.map(|tier| &*tier.topic)).find(|it| topics[*it].partitions <= partition.number) {
             None => whole.push((at, partition)),
-            Some(topic) if topic != source.name && source.has_only_replays() && marks(at).next().is_none() => {
+            Some(topic) if topic != source.name && source.has_only_replays() && tiers_of(at).next().is_none() => {
                 whole.push((at, partition));
             }
             // A reset may have given it an offset, but only a task's own commit names the replay topic.
-            Some(_) if marks(at).next().is_none() => {}
+            Some(_) if tiers_of(at).next().is_none() => {}
             Some(topic) => return Err(EngineError::MissingPartition(Partition::new(topic, partition.number))),
         }
     }
@@ -88,30 +90,30 @@ fn find_from(
         return Ok(Openings::new());
     }
 
-    let (mut read, mut unmarked) = (Vec::new(), Vec::new());
+    let (mut read, mut unnamed) = (Vec::new(), Vec::new());
     for &(at, partition) in &whole {
         read.push(partition.clone());
         let (source, beside) = (source_of(stage, partition), |topic| Partition::new(topic, partition.number));
         read.extend(source.changelog.map(|output| beside(stage.topic(output))));
         let exists =
             |tier: &&TierPosition| topics.get(&tier.topic).is_some_and(|facts| facts.partitions > partition.number);
-        read.extend(marks(at).filter(exists).map(|tier| beside(&tier.topic)));
+        read.extend(tiers_of(at).filter(exists).map(|tier| beside(&tier.topic)));
         let planned = source.tiers.iter().chain([&source.replay]).map(|&output| stage.topic(output));
         let planned = planned.filter(|topic| topics[*topic].partitions > partition.number);
-        unmarked.extend(planned.filter(|topic| marks(at).all(|tier| tier.topic != *topic)).map(beside));
+        unnamed.extend(planned.filter(|topic| tiers_of(at).all(|tier| tier.topic != *topic)).map(beside));
     }
     // Kafka's own tools drop an offset's metadata when they set it.
-    let fallbacks = if unmarked.is_empty() { Vec::new() } else { survey.committed(&unmarked)? };
-    read.extend(unmarked.iter().cloned());
-    let extents = survey.bounds(&read, Bound::Start)?.into_iter().zip(survey.bounds(&read, Bound::End)?);
+    let fallbacks = if unnamed.is_empty() { Vec::new() } else { queries.committed(&unnamed)? };
+    read.extend(unnamed.iter().cloned());
+    let extents = queries.bounds(&read, Bound::Start)?.into_iter().zip(queries.bounds(&read, Bound::End)?);
     let found = FoundOffsets {
         stage,
         topics: &topics,
         extents: read.into_iter().zip(extents).collect(),
-        fallbacks: unmarked.into_iter().zip(fallbacks).filter_map(|(at, it)| Some((at, it?.next))).collect(),
+        fallbacks: unnamed.into_iter().zip(fallbacks).filter_map(|(at, it)| Some((at, it?.next))).collect(),
     };
     let open = |(at, partition): (usize, &Partition)| {
-        let first_start = survey.first_start(partition);
+        let first_start = queries.first_start(partition);
         if first_start.is_none() && offsets[at].as_ref().is_some_and(|offset| !OffsetMetadata::is_in(&offset.metadata))
         {
             found.check_tier_offsets(partition)?;
@@ -124,12 +126,12 @@ fn find_from(
 /// The partitions of each of the stage's tables.
 pub type TableLogs = Vec<Vec<Changelog>>;
 
-pub fn find_tables(stage: &Stage, survey: &impl OpeningQueries) -> Result<TableLogs, EngineError> {
-    let topics = survey.topics(&[])?;
+pub fn find_tables(stage: &Stage, queries: &impl OpeningQueries) -> Result<TableLogs, EngineError> {
+    let topics = queries.topics(&[])?;
     let logs_of = |topic: &str| {
         let partitions = Partition::all(topic, topics[topic].partitions);
         let extents =
-            survey.bounds(&partitions, Bound::Start)?.into_iter().zip(survey.bounds(&partitions, Bound::End)?);
+            queries.bounds(&partitions, Bound::Start)?.into_iter().zip(queries.bounds(&partitions, Bound::End)?);
         Ok(extents.map(|extent| compacted_log(&topics[topic], extent)).collect())
     };
     stage.tables.iter().map(|table| logs_of(&table.topic)).collect()
@@ -159,9 +161,9 @@ fn source_of<'s>(stage: &'s Stage, partition: &Partition) -> &'s SourceTopic {
 struct FoundOffsets<'f> {
     stage: &'f Stage,
     topics: &'f Topics,
-    /// The first offset and the end.
+    /// Each partition has its first offset and its end.
     extents: BTreeMap<Partition, (NextOffset, NextOffset)>,
-    /// The group's offsets for tiers that no bookmark names.
+    /// These are the group's offsets for tiers that the offset metadata does not name.
     fallbacks: BTreeMap<Partition, NextOffset>,
 }
 
@@ -172,19 +174,19 @@ impl FoundOffsets<'_> {
         committed: Option<Position>,
         first_start: Option<(NextOffset, ControlRecord)>,
     ) -> Result<Opening, EngineError> {
-        let (first_start, mark) = first_start.unzip();
+        let (first_start, started) = first_start.unzip();
         let Some(next) = committed.as_ref().map(|position| position.next).or(first_start) else {
             return Err(EngineError::OffsetExpired { partition: partition.clone(), group: self.stage.group.clone() });
         };
-        let offset_metadata = committed.as_ref().map(|position| position.offset_metadata.clone()).unwrap_or_default();
-        let tiers = self.tiers(partition, &offset_metadata)?;
+        let metadata = committed.as_ref().map(|position| position.offset_metadata.clone()).unwrap_or_default();
+        let tiers = self.tiers(partition, &metadata)?;
         let start = TaskStart {
             topic_id: self.topics[&*partition.topic].id.clone(),
             next: self.within_log(partition, next)?,
             tier_ends: tiers.iter().map(|tier| self.extent(&tier.topic, partition).1).collect(),
             tiers,
         };
-        Ok(Opening { committed, start, changelog: self.changelog(partition, &offset_metadata)?, mark })
+        Ok(Opening { committed, start, changelog: self.changelog(partition, &metadata)?, started })
     }
 
     fn extent(&self, topic: &str, beside: &Partition) -> (NextOffset, NextOffset) {
@@ -208,41 +210,46 @@ impl FoundOffsets<'_> {
         Ok(position.max(first))
     }
 
-    /// For a partition that has run, and whose offset another program has set. Its tiers may hold what has settled.
-    fn check_tier_offsets(&self, partition: &Partition) -> Result<(), Stranding> {
+    /// Checks a partition that has run, and whose offset another program has set. Its tiers may hold what has settled.
+    fn check_tier_offsets(&self, partition: &Partition) -> Result<(), IncompatibleChange> {
         let source = source_of(self.stage, partition);
         for &output in source.tiers.iter().chain([&source.replay]) {
             let tier = Partition::new(self.stage.topic(output), partition.number);
             let Some(&(first, end)) = self.extents.get(&tier) else { continue };
             // The last offset is a transaction's marker.
             if end.0 - first.0 > 1 && !self.fallbacks.get(&tier).is_some_and(|next| (first..=end).contains(next)) {
-                return Err(Stranding::TierOffsetExpired { tier, group: self.stage.group.clone() });
+                return Err(IncompatibleChange::TierOffsetExpired { tier, group: self.stage.group.clone() });
             }
         }
         Ok(())
     }
 
     /// A tier that has left the file is followed for as long as it holds anything.
-    fn tiers(&self, partition: &Partition, offset_metadata: &OffsetMetadata) -> Result<Vec<TierPosition>, EngineError> {
+    fn tiers(&self, partition: &Partition, metadata: &OffsetMetadata) -> Result<Vec<TierPosition>, EngineError> {
         let (source, mut known) = (source_of(self.stage, partition), Vec::new());
-        for mark in &offset_metadata.tiers {
-            let tier = Partition::new(&mark.topic, partition.number);
-            if let Some(facts) = self.topics.get(&mark.topic).filter(|facts| facts.is(&mark.id)) {
+        for stored in &metadata.tiers {
+            let tier = Partition::new(&stored.topic, partition.number);
+            if let Some(facts) = self.topics.get(&stored.topic).filter(|facts| facts.is(&stored.id)) {
                 let (first, end) = self.extents[&tier];
-                // Retention may take what has settled, and the markers after it. Of replays we have no count.
-                let is_empty = mark.waiting == 0 && mark.topic != self.stage.topic(source.replay);
-                let next = if is_empty { first.max(NextOffset(mark.next)) } else { NextOffset(mark.next) };
+                // Retention may take what has settled, and the markers after it. Waiting replays are not counted.
+                let is_empty = stored.waiting == 0 && stored.topic != self.stage.topic(source.replay);
+                let next = if is_empty { first.max(NextOffset(stored.next)) } else { NextOffset(stored.next) };
                 let next = self.within_log(&tier, next)?;
                 // After a gap there is no telling how many are left.
-                let waiting = if next.0 > mark.next { 0 } else { mark.waiting };
+                let waiting = if next.0 > stored.next { 0 } else { stored.waiting };
                 if waiting > 0 && next == end {
-                    return Err(Stranding::TierLost { tier, waiting, group: self.stage.group.clone() }.into());
+                    return Err(IncompatibleChange::TierLost { tier, waiting, group: self.stage.group.clone() }.into());
                 }
-                known.push(TierPosition { topic: mark.topic.clone(), id: facts.id.clone(), next: next.0, waiting });
-            } else if mark.waiting > 0 {
-                return Err(Stranding::TierLost { tier, waiting: mark.waiting, group: self.stage.group.clone() }.into());
-            } else if mark.topic == self.stage.topic(source.replay) {
-                return Err(Stranding::ReplaysLost(tier).into());
+                known.push(TierPosition { topic: stored.topic.clone(), id: facts.id.clone(), next: next.0, waiting });
+            } else if stored.waiting > 0 {
+                return Err(IncompatibleChange::TierLost {
+                    tier,
+                    waiting: stored.waiting,
+                    group: self.stage.group.clone(),
+                }
+                .into());
+            } else if stored.topic == self.stage.topic(source.replay) {
+                return Err(IncompatibleChange::ReplaysLost(tier).into());
             }
         }
         let mut tiers = Vec::new();
@@ -251,19 +258,19 @@ impl FoundOffsets<'_> {
             if self.topics[topic].partitions <= partition.number {
                 continue;
             }
-            tiers.push(known.extract_if(.., |mark| mark.topic == topic).next().unwrap_or_else(|| {
+            tiers.push(known.extract_if(.., |stored| stored.topic == topic).next().unwrap_or_else(|| {
                 let (first, end) = self.extent(topic, partition);
                 let fallback = self.fallbacks.get(&Partition::new(topic, partition.number));
                 let next = fallback.copied().filter(|next| (first..=end).contains(next)).unwrap_or(first);
                 TierPosition { topic: topic.to_owned(), id: self.topics[topic].id.clone(), next: next.0, waiting: 0 }
             }));
         }
-        tiers.extend(known.into_iter().filter(|mark| {
-            let (first, end) = self.extent(&mark.topic, partition);
+        tiers.extend(known.into_iter().filter(|stored| {
+            let (first, end) = self.extent(&stored.topic, partition);
             first < end
         }));
         if !OffsetMetadata::has_room_for(&tiers) {
-            return Err(Stranding::TooManyTiers { partition: partition.clone() }.into());
+            return Err(IncompatibleChange::TooManyTiers { partition: partition.clone() }.into());
         }
         Ok(tiers)
     }
@@ -271,23 +278,22 @@ impl FoundOffsets<'_> {
     fn changelog(
         &self,
         partition: &Partition,
-        offset_metadata: &OffsetMetadata,
-    ) -> Result<Option<(Partition, Changelog)>, Stranding> {
-        if offset_metadata.windows.is_some_and(|windows| windows.open > 0) && self.stage.timing().is_none() {
-            return Err(Stranding::AggregateDropped(partition.clone()));
+        metadata: &OffsetMetadata,
+    ) -> Result<Option<(Partition, Changelog)>, IncompatibleChange> {
+        if metadata.windows.is_some_and(|windows| windows.open > 0) && self.stage.timing().is_none() {
+            return Err(IncompatibleChange::AggregateDropped(partition.clone()));
         }
         let Some(output) = source_of(self.stage, partition).changelog else {
-            let stranding = Stranding::HoldsDropped { partition: partition.clone(), keys: offset_metadata.held_keys };
-            return if offset_metadata.held_keys == 0 { Ok(None) } else { Err(stranding) };
+            let dropped = IncompatibleChange::HoldsDropped { partition: partition.clone(), keys: metadata.held_keys };
+            return if metadata.held_keys == 0 { Ok(None) } else { Err(dropped) };
         };
         let topic = self.stage.topic(output);
         let facts = &self.topics[topic];
         let (first, end) = self.extent(topic, partition);
-        if offset_metadata.is_past_changelog(end) || offset_metadata.changelog.as_ref().is_some_and(|id| !facts.is(id))
-        {
-            return Err(Stranding::ChangelogLost { topic: topic.to_owned(), group: self.stage.group.clone() });
+        if metadata.is_past_changelog(end) || metadata.changelog.as_ref().is_some_and(|id| !facts.is(id)) {
+            return Err(IncompatibleChange::ChangelogLost { topic: topic.to_owned(), group: self.stage.group.clone() });
         }
-        let changelog = compacted_log(facts, (first, end.max(NextOffset(offset_metadata.changelog_end.unwrap_or(0)))));
+        let changelog = compacted_log(facts, (first, end.max(NextOffset(metadata.changelog_end.unwrap_or(0)))));
         Ok(Some((Partition::new(topic, partition.number), changelog)))
     }
 }

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use super::ask_again::confirm_loss;
 use super::opening::{self, OpeningQueries};
 use super::trimmer::Trimmer;
-use super::{EngineError, folders, growth, renaming, retention, startup, stranding};
+use super::{EngineError, folders, growth, incompatible_change, renaming, retention, startup};
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
 use crate::ops::control::{Control, partition_counts};
@@ -21,7 +21,7 @@ pub struct Checked {
     pub findings: Vec<Finding>,
     pub(super) topics: Topics,
     pub(super) are_topics_fit: bool,
-    /// `None` if its topic is missing, which is among the findings.
+    /// This is `None` if its topic is missing, which is among the findings.
     pub(super) control: Option<Control>,
 }
 
@@ -41,15 +41,20 @@ pub fn check(plan: &Plan, stages: &[&Stage], cluster: &Cluster) -> Result<Checke
             findings.extend(refusal(check.can_go_on(plan, are_topics_fit))?);
             findings.extend(check.moved_keys()?);
         }
-        findings.extend(refusal(stranding::check_dropped(plan, &control.manifests(), cluster, &Trimmer::default()))?);
+        findings.extend(refusal(incompatible_change::check_dropped(
+            plan,
+            &control.manifests(),
+            cluster,
+            &Trimmer::default(),
+        ))?);
     }
     findings.extend(audit);
     findings.sort_by_key(|finding| finding.severity);
     Ok(Checked { findings, topics, are_topics_fit, control })
 }
 
-/// What the stages' databases and object stores would keep records waiting for. A start does not depend on those, since
-/// a running stage waits for them, so only `check --cluster` asks.
+/// Finds what would keep records waiting for the stages' databases and object stores. A start does not depend on
+/// those, since a running stage waits for them, so only `check --cluster` asks.
 pub async fn check_services(stages: &[&Stage], Checked { topics, control, .. }: &Checked) -> Vec<Finding> {
     let manifests = control.as_ref().map(Control::manifests).unwrap_or_default();
     let mut findings = Vec::new();
@@ -135,7 +140,8 @@ impl OpeningQueries for OutsideQueries<'_> {
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
         let StageCheck { stage, cluster, control, topics, .. } = *self.check;
         control.catch_up_to_stable()?;
-        // The topics that the check began with serve for the first answer. If that shows a loss, they are asked for again.
+        // The topics that the check began with serve for the first answer. If that shows a loss, they are asked for
+        // again.
         let are_known = self.is_first.replace(false) && others.iter().all(|name| topics.contains_key(*name));
         let topics =
             if are_known { topics.clone() } else { cluster.topics(stage.topics().chain(others.iter().copied()))? };

@@ -22,7 +22,7 @@ impl Refusals {
         if self.0.is_empty() { None } else { self.0.get(partition) }
     }
 
-    /// `refused` are places in the batch's effects, and `partition_of` a seat's partition.
+    /// `refused` are places in the batch's effects, and `partition_of` gives a task slot's partition.
     pub fn learn<'p>(
         &mut self,
         stage: &Stage,
@@ -52,7 +52,7 @@ impl Refusals {
         Ok(())
     }
 
-    /// Its record's effects have committed.
+    /// Forgets the verdict on a record whose effects have committed.
     pub fn forget(&mut self, partition: &Partition, id: i64) {
         if self.0.get_mut(partition).is_some_and(|verdicts| verdicts.remove(&id).is_some() && verdicts.is_empty()) {
             self.forget_all(partition);

@@ -23,7 +23,7 @@ pub struct ShortRetention {
     partition: Partition,
     target: String,
     kept_ms: i64,
-    /// As the source has it.
+    /// This is the source's own retention.
     needed_ms: i64,
 }
 
@@ -56,7 +56,7 @@ pub fn check(stage: &Stage, cluster: &Cluster, topics: &Topics, openings: &Openi
     })
 }
 
-/// For how long after its own timestamp the topic keeps a record, unless that is for ever or plays no part.
+/// Says for how long after its own timestamp the topic keeps a record, unless that is for ever or plays no part.
 fn kept_ms(facts: &TopicFacts) -> Option<i64> {
     facts.retention_ms().filter(|_| facts.config.get("message.timestamp.type").is_none_or(|kind| kind == "CreateTime"))
 }

@@ -18,7 +18,7 @@ const REMEMBERED: Duration = Duration::from_secs(3600);
 #[derive(Clone, Default)]
 pub struct RoutedTopics {
     existing: BTreeSet<String>,
-    /// Each with the time when that was first believed.
+    /// Each has the time when that was first believed.
     missing: BTreeMap<String, Instant>,
 }
 
@@ -31,7 +31,8 @@ impl RoutedTopics {
     ) -> Result<bool, ClientError> {
         let named = (0..batch.effects.len()).filter_map(|at| batch.effects.get(at).routed());
         let new = BTreeSet::from_iter(named.filter(|topic| !self.existing.contains(*topic)).map(str::to_owned));
-        // A broker that has not yet heard of a topic denies it, so only a denial that lasts is believed.
+        // A broker that has not yet heard of a topic denies it, and its rows would be dead-lettered. So only a denial
+        // that lasts is believed, as `a_denial_that_does_not_last_is_not_believed` shows.
         let mut denied = new.clone();
         let asked = confirm_loss(|| {
             denied = absent(&denied)?;

@@ -7,7 +7,7 @@ use super::growth::{self, GrowthWatch};
 use super::preflight::{self, Checked};
 use super::totals::Totals;
 use super::trimmer::Trimmer;
-use super::{EngineError, Options, folders, stranding};
+use super::{EngineError, Options, folders, incompatible_change};
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::metrics::StageMetrics;
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
@@ -32,7 +32,7 @@ pub struct StageRun {
     pub totals: Totals,
     pub trimmer: Trimmer,
     pub growth: GrowthWatch,
-    /// A permit for each call that may be in flight.
+    /// It has a permit for each call that may be in flight.
     pub calls: Arc<tokio::sync::Semaphore>,
 }
 
@@ -77,7 +77,8 @@ fn create(missing: &Missing, cluster: &Cluster) -> Result<(), EngineError> {
     Ok(())
 }
 
-/// Fails if one of the stage's topics is missing, replaced or unfit. Returns the topics with the ids that the stage uses.
+/// Fails if one of the stage's topics is missing, replaced or unfit. Returns the topics with the ids that the stage
+/// uses.
 pub fn fit_topics(
     stage: &Stage,
     manifest: &Manifest,
@@ -94,7 +95,7 @@ pub fn fit_topics(
     Ok(topics)
 }
 
-/// The manifest for running the stage as the file has it, unless that cannot go on from `previous`.
+/// Returns the manifest for running the stage as the file has it, unless that cannot go on from `previous`.
 pub fn next_manifest(
     stage: &Stage,
     previous: Option<&Manifest>,
@@ -103,7 +104,7 @@ pub fn next_manifest(
 ) -> Result<Manifest, EngineError> {
     let manifest = Manifest::next(previous, stage, topics, |new| resolve_start(stage, cluster, new))?;
     if let Some(previous) = previous.filter(|previous| previous.aggregate != manifest.aggregate) {
-        stranding::check_windows_closed(previous, cluster)?;
+        incompatible_change::check_windows_closed(previous, cluster)?;
     }
     Ok(manifest)
 }
@@ -126,7 +127,7 @@ impl StageRun {
         }
         let differs =
             |previous: Manifest| previous.group != manifest.group || previous.partitions().ne(manifest.partitions());
-        // The marks tell even if the copy that changed the manifest died before it could rejoin.
+        // The `started` records tell even if the instance that changed the manifest died before it could rejoin.
         let unread = manifest.partitions().any(|partition| !control.has(&manifest.started(&partition)));
         Ok(StageRun {
             stage: Arc::clone(stage),
@@ -158,10 +159,10 @@ impl StageRun {
 
 fn resolve_start(stage: &Stage, cluster: &Cluster, partitions: &[Partition]) -> Result<Vec<NextOffset>, EngineError> {
     let group = || stage.group.clone();
-    if let Some(client) = cluster.strangers(&stage.group, &stage.id)?.pop() {
+    if let Some(client) = cluster.foreign_members(&stage.group, &stage.id)?.pop() {
         return Err(EngineError::GroupInUse { group: group(), client });
     }
-    // Committed, so that `latest` does not pass records whose transaction is still open.
+    // The reader is a committed one, so that `latest` does not pass records whose transaction is still open.
     let reader = Reader::new(&cluster.connection, &stage.id, &stage.group, Isolation::Committed)?;
     if let Some(bound) = Bound::of_start(stage.source.start) {
         return Ok(reader.bounds(partitions, bound, Cluster::TIMEOUT)?);

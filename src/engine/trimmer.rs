@@ -11,7 +11,7 @@ use crate::stored::offset_metadata::TierPosition;
 
 #[derive(Default)]
 pub struct Trimmer {
-    /// Committed positions, each with its topic's id.
+    /// Holds committed positions, each with its topic's id.
     due: Mutex<BTreeMap<Partition, (String, NextOffset)>>,
     has_warned: AtomicBool,
 }
@@ -26,7 +26,7 @@ impl Trimmer {
         let due = std::mem::take(&mut *lock(&self.due));
         let trim = || -> Result<(), ClientError> {
             let topics = cluster.topics(due.keys().map(|partition| &*partition.topic))?;
-            // In a topic that was created again, those offsets hold other records.
+            // In a topic that was created again, those offsets hold other records, which still wait.
             let same =
                 due.iter().filter(|(partition, (id, _))| topics.get(&*partition.topic).is_some_and(|now| now.is(id)));
             cluster.delete_before(same.map(|(partition, (_, next))| (partition, *next)))

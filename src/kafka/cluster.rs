@@ -33,7 +33,7 @@ pub enum Bound {
 }
 
 impl Bound {
-    /// `None` if it is the group's offsets that say.
+    /// Returns `None` if the group's offsets say where to start.
     pub fn of_start(start: Start) -> Option<Bound> {
         match start {
             Start::Earliest => Some(Bound::Start),
@@ -54,7 +54,7 @@ pub enum Coverage {
 
 #[derive(Clone, Debug)]
 pub struct TopicFacts {
-    /// Differs once the topic has been deleted and created again, unless the brokers give topics no ids.
+    /// It differs once the topic has been deleted and created again, unless the brokers give topics no ids.
     pub id: String,
     pub partitions: i32,
     pub replicas: usize,
@@ -79,7 +79,7 @@ impl TopicFacts {
         self.config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
     }
 
-    /// `None` if age alone never deletes a record.
+    /// Returns `None` if age alone never deletes a record.
     pub fn retention_ms(&self) -> Option<i64> {
         let deletes = self.config.get("cleanup.policy").is_none_or(|policy| policy.contains("delete"));
         self.number("retention.ms").filter(|&millis| deletes && millis >= 0)
@@ -133,14 +133,14 @@ impl Cluster {
         Err(ConnectError::Unreachable { brokers, cause })
     }
 
-    /// Must be called now and then, or the client's reports pile up.
+    /// This must be called now and then, or the client's reports pile up.
     pub fn drain_notices(&self) {
         while let Some(event) = self.native.poll(Duration::ZERO) {
             notices::log(&event.content());
         }
     }
 
-    /// Those of the topics that exist.
+    /// Returns those of the topics that exist.
     pub fn topics<'n>(
         &self,
         names: impl IntoIterator<Item = &'n str>,
@@ -179,13 +179,13 @@ impl Cluster {
         Ok(configured)
     }
 
-    /// Of all that this client may describe.
+    /// Lists every topic that this client may describe.
     pub fn topic_names(&self) -> Result<Vec<String>, ClientError> {
         let metadata = self.native.client.inner().fetch_metadata(None, Self::TIMEOUT)?;
         Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
     }
 
-    /// Those of the topics that one broker does not know. Under ACLs, it says of most such names that they are forbidden.
+    /// Returns those of the topics that one broker does not know. Under ACLs, it calls most such names forbidden.
     pub fn absent(&self, names: &BTreeSet<String>) -> Result<BTreeSet<String>, ClientError> {
         let mut absent = BTreeSet::new();
         if names.is_empty() {
@@ -211,7 +211,7 @@ impl Cluster {
         })
     }
 
-    /// Returns once the topics can be used. That another copy made one first is no error.
+    /// Returns once the topics can be used. That another instance made one first is no error.
     pub fn create(&self, topics: &[NewTopic]) -> Result<(), ClientError> {
         if topics.is_empty() {
             return Ok(());
@@ -231,7 +231,7 @@ impl Cluster {
         Self::wait_for("the new topics", || Ok(self.topics(names())?.len() >= topics.len()))
     }
 
-    /// Returns once the topic has this many partitions or more. That another copy added them first is no error.
+    /// Returns once the topic has this many partitions or more. That another instance added them first is no error.
     pub fn grow(&self, topic: &str, partitions: i32) -> Result<(), ClientError> {
         let request = NewPartitions::new(topic, partitions as usize);
         let results = block_on(self.native.client.create_partitions([&request], &Self::options()))?;
@@ -266,24 +266,24 @@ impl Cluster {
         Ok(deleted.elements().iter().try_for_each(|partition| partition.error())?)
     }
 
-    /// The client ids of a group's members, other than those of the stage with this id.
-    pub fn strangers(&self, group: &str, stage_id: &str) -> Result<Vec<String>, ClientError> {
+    /// Returns the client ids of a group's members, other than those of the stage with this id.
+    pub fn foreign_members(&self, group: &str, stage_id: &str) -> Result<Vec<String>, ClientError> {
         let config = settings::consumer(&self.connection, stage_id);
         let ours = config.get("client.id").unwrap_or(stage_id);
         Ok(self.members(group)?.into_iter().filter(|client| !client.starts_with(ours)).collect())
     }
 
-    /// The client ids of a group's members. One that was killed is among them until its session ends.
+    /// Returns the client ids of a group's members. One that was killed is among them until its session ends.
     pub fn members(&self, group: &str) -> Result<Vec<String>, ClientError> {
-        Ok(self.describer.roll(group, Self::TIMEOUT)?.clients)
+        Ok(self.describer.describe(group, Self::TIMEOUT)?.clients)
     }
 
-    /// How the group covers the partitions of these topics.
+    /// Finds how the group covers the partitions of these topics.
     pub fn coverage<'n>(&self, group: &str, topics: impl Iterator<Item = &'n str>) -> Result<Coverage, ClientError> {
-        let (topics, roll) = (self.topics(topics)?, self.describer.roll(group, Self::TIMEOUT)?);
+        let (topics, described) = (self.topics(topics)?, self.describer.describe(group, Self::TIMEOUT)?);
         let mut all = topics.iter().flat_map(|(name, facts)| Partition::all(name, facts.partitions));
-        Ok(match all.all(|partition| roll.assigned.contains(&partition)) {
-            _ if roll.is_rebalancing => Coverage::Rebalancing,
+        Ok(match all.all(|partition| described.assigned.contains(&partition)) {
+            _ if described.is_rebalancing => Coverage::Rebalancing,
             true => Coverage::Whole,
             false => Coverage::Orphans,
         })

@@ -14,7 +14,7 @@ impl ClientError {
         ClientError { code, text: text.into() }
     }
 
-    /// For work that rests on what was known of the topics, and must be done again.
+    /// This fails work that rests on what was known of the topics, and must be done again.
     pub fn outdated(text: &str) -> Self {
         ClientError::new(Code::Outdated, text)
     }

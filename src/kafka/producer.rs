@@ -1,4 +1,5 @@
-//! A producer on librdkafka. After any failure it is thrown away, since an aborted one numbers its next records wrongly.
+//! A producer on librdkafka. After any failure it is thrown away, since an aborted one numbers its next records
+//! wrongly.
 
 use std::collections::HashMap;
 use std::iter::Copied;

@@ -29,7 +29,7 @@ pub struct Reader {
     ids: Mutex<FetchedIds>,
     has_recreated: AtomicBool,
     size: Mutex<FetchSize>,
-    /// Handed out since the last sample for `size`.
+    /// These count what was handed out since the last sample for `size`.
     records: AtomicUsize,
     bytes: AtomicUsize,
     sample_bytes: AtomicUsize,
@@ -38,7 +38,7 @@ pub struct Reader {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
     Committed,
-    /// For positions only: a log's true end, and a group's offsets without waiting on a transaction.
+    /// This is for positions only: a log's true end, and a group's offsets without waiting on a transaction.
     Uncommitted,
 }
 
@@ -59,7 +59,7 @@ pub enum Fetch<M> {
     Truncated(Partition, i64),
     /// Reading cannot go on until a person acts.
     Stuck(ClientError),
-    /// The client's own business, already logged.
+    /// The event was the client's own business, and has been logged.
     Notice,
 }
 
@@ -73,7 +73,7 @@ impl Reader {
         Reader::with(config.set("group.id", group))
     }
 
-    /// A committed reader for [`Reader::start_in`]. It must be polled all the time, or its debug log piles up.
+    /// Makes a committed reader for [`Reader::start_in`]. It must be polled all the time, or its debug log piles up.
     pub fn of_worker(connection: &Connection, id: &str, group: &str) -> Result<Reader, ClientError> {
         let mut config = settings::consumer(connection, id);
         Reader::with(config.set("group.id", group).set("debug", "metadata").set_log_level(RDKafkaLogLevel::Debug))
@@ -92,7 +92,7 @@ impl Reader {
         Ok(self.native.client.incremental_assign(&offset_list([(partition, Offset::Offset(from.0))])?)?)
     }
 
-    /// The same, but it hands out nothing of another topic than the one with this id.
+    /// Starts a partition, and hands out nothing of another topic than the one with this id.
     pub fn start_in(&self, topic_id: &str, partition: &Partition, from: NextOffset) -> Result<(), ClientError> {
         self.change_ids(|ids| ids.start(partition, topic_id));
         self.start(partition, from)
@@ -179,12 +179,12 @@ impl Reader {
         self.native.wake();
     }
 
-    /// The group's offsets. A committed reader waits until no transaction holds one of them open.
+    /// Returns the group's offsets. A committed reader waits until no transaction holds one of them open.
     pub fn committed(&self, partitions: &[Partition], wait: Duration) -> Result<Vec<Option<Committed>>, ClientError> {
         committed(&self.native.client, partitions, wait)
     }
 
-    /// As one broker has it now.
+    /// Returns the count as one broker has it now.
     pub fn partition_count(&self, topic: &str, wait: Duration) -> Result<i32, ClientError> {
         let metadata = self.native.client.fetch_metadata(Some(topic), wait)?;
         let topic = metadata.topics().first().ok_or(Code::UnknownTopic)?;
@@ -211,7 +211,7 @@ impl Reader {
             Bound::Start => look_up(Offset::Beginning)?,
             Bound::End => look_up(Offset::End)?,
             Bound::Time(time) => {
-                // The end first: a record that arrives between the two questions is then not skipped.
+                // The end is asked for first, so that a record that arrives between the two questions is not skipped.
                 let ends = look_up(Offset::End)?;
                 look_up(Offset::Offset(time))?.into_iter().zip(ends).map(|(found, end)| found.or(end)).collect()
             }
@@ -254,7 +254,7 @@ fn sort(content: Content<'_>) -> Fetch<Message<'_>> {
             Fetch::End(partition, NextOffset(offset))
         }
         Content::Error(error, Some((partition, offset))) if error.code == Code::AutoOffsetReset => {
-            // The two have one code.
+            // Truncation and a position that is out of range have the same code.
             let truncated = error.to_string().contains("log truncation");
             if truncated { Fetch::Truncated(partition, offset) } else { Fetch::OutOfRange(partition) }
         }

@@ -57,7 +57,7 @@ const PRODUCER: Settings = &[
     ("queue.buffering.max.messages", "0"),
 ];
 
-/// Each with why it cannot be changed. An empty value is worked out for each client.
+/// Each has the reason why it cannot be changed. An empty value is worked out for each client.
 const FIXED: [(&str, &str, &str); 16] = [
     ("isolation.level", "read_committed", "aborted records would be processed"),
     ("enable.auto.commit", "false", "offsets are committed only inside transactions"),
@@ -153,7 +153,7 @@ pub(super) fn admin(connection: &Connection) -> ClientConfig {
     config
 }
 
-/// For one record that may be written twice, and whose offset is wanted.
+/// These settings are for one record that may be written twice, and whose offset is wanted.
 pub(super) fn barrier(connection: &Connection) -> ClientConfig {
     let mut config = admin(connection);
     config.set("delivery.report.only.error", "false").set("linger.ms", "0").set("message.timeout.ms", "30000");
@@ -174,7 +174,7 @@ pub(super) fn consumer(connection: &Connection, client_id: &str) -> ClientConfig
     config
 }
 
-/// Of a consumer: the bytes in its largest fetch, and those that it queues.
+/// Returns the bytes in a consumer's largest fetch, and those that it queues.
 pub(super) fn fetch_limits(config: &ClientConfig) -> (usize, usize) {
     let number = |name, default| config.get(name).and_then(|value| value.parse().ok()).unwrap_or(default);
     (number("fetch.max.bytes", 1 << 20), number("queued.max.messages.kbytes", 8192) * 1000)

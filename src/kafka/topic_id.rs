@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub const NIL: &str = "00000000-0000-0000-0000-000000000000";
 const NAMED: &str = "name-";
 
-/// The topic's id, or else a hash of its name.
+/// Returns the topic's id, or else a hash of its name.
 pub(super) fn of(name: &str, id: String) -> String {
     if id == NIL { format!("{NAMED}{:016x}", xxh3_64(name.as_bytes())) } else { id }
 }

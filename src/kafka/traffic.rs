@@ -10,12 +10,13 @@ use super::native::Content;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {
-    /// Failed connections and deliveries.
+    /// This counts failed connections and deliveries.
     pub errors: u64,
-    /// Of requests that hold no records. librdkafka takes the others apart, and queues their records again.
+    /// This counts only requests that hold no records. librdkafka takes the others apart, and queues their records
+    /// again.
     pub retries: u64,
     pub resent_records: u64,
-    /// Those that were answered, and how long they took together.
+    /// These count the requests that were answered, and how long they took together.
     pub requests: u64,
     pub waited: Duration,
 }
@@ -32,9 +33,9 @@ impl AddAssign for Traffic {
 
 #[derive(Default)]
 pub struct Meter {
-    /// Since it was last taken.
+    /// This has gathered since it was last taken.
     pub traffic: Traffic,
-    /// Over the client's life, as the statistics have them.
+    /// These count over the client's life, as the statistics do.
     retries: u64,
     resent_records: u64,
 }
@@ -51,7 +52,7 @@ struct BrokerStatistics {
     rtt: RollingStatistics,
 }
 
-/// Since the last statistics, in microseconds.
+/// It covers the time since the last statistics, in microseconds.
 #[derive(Deserialize)]
 struct RollingStatistics {
     sum: u64,
@@ -73,7 +74,7 @@ struct Queue {
 impl Meter {
     pub fn note(&mut self, content: &Content<'_>) {
         match content {
-            // From events, since a producer that fails is replaced before its next statistics.
+            // Errors are counted from events, since a producer that fails is replaced before its next statistics.
             Content::Error(..) | Content::Undelivered(..) => self.traffic.errors += 1,
             Content::Statistics(json) => match serde_json::from_str(json) {
                 Ok(statistics) => self.read(&statistics),

@@ -174,6 +174,6 @@ fn of_two_copies_with_one_id_the_older_exits_and_says_why() {
     feed.more(8_000);
     let newer = stage.start("twin");
     assert_eq!(older.wait().code(), Some(1));
-    assert!(older.log().contains("Give each copy its own `--instance`"));
+    assert!(older.log().contains("Give each instance its own `--instance`"));
     feed.finish(&mut [newer]);
 }

@@ -19,7 +19,7 @@ const ROUTING: &str = "{from: {outbox: {topic_prefix: '${NAME}.'}}}";
 const BOTH_TABLES: &str =
     "(SELECT onceflow_seq FROM outbox UNION ALL SELECT onceflow_seq FROM onceflow_deleted_outbox) pending";
 const DAY_MS: i64 = 24 * 3600 * 1000;
-const LEADS: &str = "this copy relays the outbox";
+const LEADS: &str = "this instance relays the outbox";
 
 /// A topology whose one stage, `s`, relays a table.
 struct Relayed {

@@ -1,16 +1,16 @@
 //! Durations by bucket. Unlike `prometheus_client`'s, it takes no lock, and counts many equal ones in one step.
 
-/// From an event to its commit, which a backlog or a retry can put off for long.
+/// These bounds are for the time from an event to its commit, which a backlog or a retry can put off for long.
 pub const LATENCY: &[f64] =
     &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
-/// Of a call or a transaction.
+/// These bounds are for a call or a transaction.
 pub const ROUND_TRIP: &[f64] = &[0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 
 #[derive(Clone, Debug)]
 pub struct Histogram {
-    /// In seconds, as is `sum`.
+    /// They are in seconds, as is `sum`.
     bounds: &'static [f64],
-    /// One for each bound, and one for the rest.
+    /// There is one for each bound, and one for the rest.
     counts: Vec<u64>,
     pub sum: f64,
 }

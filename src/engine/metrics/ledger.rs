@@ -9,10 +9,10 @@ pub struct Tally {
     pub filtered: u64,
     pub late: u64,
     pub dead_letters: u64,
-    /// Moves to a tier.
+    /// This counts moves to a tier.
     pub retries: u64,
     pub held: u64,
-    /// Those that have closed.
+    /// This counts windows that have closed.
     pub windows: u64,
 }
 

@@ -1,4 +1,4 @@
-//! What a running copy counts, and what it says to Prometheus, to probes and to the console.
+//! What a running instance counts, and what it says to Prometheus, to probes and to the console.
 
 mod histogram;
 mod ledger;
@@ -24,13 +24,13 @@ use crate::plan::{Plan, Stage};
 use page::MetricsPage;
 use vitals::Vitals;
 
-/// One for the process.
+/// A process has one of these.
 pub struct Metrics {
     topology: String,
     stages: Vec<Arc<StageMetrics>>,
 }
 
-/// One stage's totals in this copy.
+/// One stage's totals in this instance.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StageTotals {
@@ -65,18 +65,18 @@ impl Metrics {
         for metrics in &self.stages {
             let (stage, counts) = (&metrics.stage, metrics.counts().clone());
             page.enter(&[("topology", &self.topology), ("stage", &stage.name)]);
-            series::of_copy(&mut page, stage, &counts);
+            series::of_instance(&mut page, stage, &counts);
             series::of_status(&mut page, statuses.iter().find(|status| status.stage == stage.name));
         }
         page.into_text()
     }
 
-    /// Unless a worker is stuck.
+    /// Fails if a worker is stuck.
     pub fn is_alive(&self) -> Result<(), String> {
         self.check_workers(|vitals| vitals.check_alive(Instant::now()))
     }
 
-    /// Once every worker has its producer, has joined its group and has loaded its tables, and until the copy stops.
+    /// Succeeds once every worker has its producer, its group and its tables, and until the instance stops.
     pub fn is_ready(&self) -> Result<(), String> {
         self.check_workers(Vitals::check_ready)
     }

@@ -65,7 +65,7 @@ impl MetricsPage {
         }
     }
 
-    /// In Prometheus's own text format, since `promtool` does not take OpenMetrics.
+    /// Writes Prometheus's own text format, since `promtool` does not take OpenMetrics.
     pub fn into_text(self) -> String {
         let (mut registry, mut text) = (Registry::with_prefix("onceflow"), String::new());
         registry.register_collector(Box::new(self));

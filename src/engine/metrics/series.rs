@@ -9,8 +9,8 @@ use crate::ops::status::{PartitionStatus, StageStatus};
 use crate::plan::Stage;
 use crate::steps::postgres::OutboxBacklog;
 
-/// What this copy has done.
-pub fn of_copy(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
+/// What this instance has done.
+pub fn of_instance(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
     let build = [("version", env!("CARGO_PKG_VERSION")), ("topology_version", stage.version.as_str())];
     page.gauge("build_info", "The versions of onceflow and of the topology file.", &build, 1);
     of_records(page, &counts.ledger);
@@ -57,7 +57,7 @@ fn of_calls(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
     }
 }
 
-/// Each worker has its own copy, and the worst of them counts.
+/// Each worker has its own local store of a table, and the worst of them counts.
 fn of_tables(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
     for (at, table) in stage.tables.iter().enumerate() {
         let pulses = || counts.workers.iter().map(|vitals| vitals.pulse.tables.get(at).copied().unwrap_or_default());
@@ -97,12 +97,12 @@ fn of_clients(page: &mut MetricsPage, Counts { rebalances, producers, workers, .
     }
 }
 
-/// What Kafka says of the whole stage, and so the same in every copy.
+/// What Kafka says of the whole stage, and so the same in every instance.
 pub fn of_status(page: &mut MetricsPage, status: Option<&StageStatus>) {
     page.gauge("status_up", "Whether the stage's status could be read from Kafka.", &[], status.is_some());
     let Some(status) = status else { return };
     page.gauge("paused", "Whether the stage is paused.", &[], status.paused.is_some());
-    page.gauge("group_members", "Workers in the stage's group, over all copies.", &[], status.members as f64);
+    page.gauge("group_members", "Workers in the stage's group, over all instances.", &[], status.members as f64);
     if let Some(OutboxBacklog { rows, age_ms, .. }) = status.outbox {
         page.gauge("outbox_rows", "Rows of the outbox that have not been relayed.", &[], rows as f64);
         page.gauge("outbox_age_seconds", "The age of the oldest of them.", &[], age_ms.unwrap_or(0) as f64 / 1000.0);

@@ -1,4 +1,4 @@
-//! One stage's counts in this copy. Its threads take the lock once for a transaction or a turn, never for a record.
+//! One stage's counts in this instance. Its threads take the lock once for a transaction or a turn, never for a record.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -20,7 +20,7 @@ pub struct StageMetrics {
 #[derive(Clone)]
 pub(super) struct Counts {
     pub ledger: Ledger,
-    /// By the step's place.
+    /// The key has the step's place.
     pub calls: BTreeMap<(usize, CallResult), Histogram>,
     pub commits: Histogram,
     pub aborts: Aborts,
@@ -74,7 +74,7 @@ impl StageMetrics {
         lock(&self.counts)
     }
 
-    /// What has committed so far.
+    /// Returns what has committed so far.
     pub fn tally(&self) -> Tally {
         self.counts().ledger.tally
     }
@@ -117,7 +117,7 @@ impl StageMetrics {
 }
 
 impl Counts {
-    /// Of every worker.
+    /// Lists the open breakers of every worker.
     pub fn open_breakers(&self) -> impl Iterator<Item = usize> {
         self.workers.iter().flat_map(|vitals| vitals.pulse.open_breakers.iter().copied())
     }

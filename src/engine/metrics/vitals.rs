@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// Kafka's own default for `max.poll.interval.ms`. A commit that waits out an outage takes far less.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
 /// A gap is shown for at least this long and less than twice, so that no scrape misses it and none resets it.
-const GAP_WINDOW: Duration = Duration::from_secs(60);
+const GAP_PERIOD: Duration = Duration::from_secs(60);
 
 /// What a worker says of itself each time that it polls its group.
 #[derive(Clone, Default)]
@@ -32,15 +32,15 @@ pub struct TablePulse {
 pub struct Vitals {
     pub pulse: Pulse,
     polled: Option<Instant>,
-    window_opened: Option<Instant>,
-    /// The longest in this window, and in the one before.
+    period_began: Option<Instant>,
+    /// Holds the longest gap in this period, and in the one before.
     gaps: [Duration; 2],
 }
 
 impl Vitals {
     pub fn note(&mut self, pulse: Pulse, now: Instant) {
-        if self.window_opened.is_none_or(|opened| now - opened >= GAP_WINDOW) {
-            (self.window_opened, self.gaps) = (Some(now), [Duration::ZERO, self.gaps[0]]);
+        if self.period_began.is_none_or(|opened| now - opened >= GAP_PERIOD) {
+            (self.period_began, self.gaps) = (Some(now), [Duration::ZERO, self.gaps[0]]);
         }
         self.gaps[0] = self.gaps[0].max(self.silence(now));
         (self.pulse, self.polled) = (pulse, Some(now));
@@ -50,7 +50,7 @@ impl Vitals {
         self.polled.map_or(Duration::ZERO, |polled| now - polled)
     }
 
-    /// The one that is still going on counts too.
+    /// The gap that is still going on counts too.
     pub fn longest_gap(&self, now: Instant) -> Duration {
         self.silence(now).max(self.gaps[0]).max(self.gaps[1])
     }

@@ -21,7 +21,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Pruner {
     stop: Sender<()>,
-    /// Closes when its thread ends.
+    /// This closes when the pruner's thread ends.
     ended: Receiver<()>,
 }
 

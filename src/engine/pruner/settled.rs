@@ -1,7 +1,7 @@
 //! Finds which of a stage's records have settled for good, from Kafka alone.
 //!
-//! A record moves from the source or a replay to its key's queue, through the tiers, and to a dead letter. They are read in
-//! that order, each up to where it ends by then, so a record that moves meanwhile is found further on.
+//! A record moves from the source or a replay to its key's queue, through the tiers, and to a dead letter. They are
+//! read in that order, each up to where it ends by then, so a record that moves meanwhile is found further on.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::ControlFlow;
@@ -19,7 +19,7 @@ use crate::steps::postgres::partition_in_marks;
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::HeldRecord;
 
-/// For a stage. A partition with more than its share keeps the marks from there on.
+/// This bounds a whole stage. A partition with more than its share keeps the marks from there on.
 const MAX_EXCEPTIONS: usize = 500_000;
 
 struct UnsettledSearch<'s> {
@@ -31,7 +31,7 @@ struct UnsettledSearch<'s> {
 }
 
 struct UnsettledOffsets {
-    /// The first offset that may still come in its turn, and those before it that may come as replays.
+    /// Each has the first offset that may still come in its turn, and those before it that may come as replays.
     partitions: BTreeMap<Partition, (i64, BTreeSet<i64>)>,
 }
 
@@ -76,17 +76,17 @@ impl UnsettledSearch<'_> {
         retired.into_iter().chain(tiers).try_for_each(|tier| self.follow_topic(Some(source), tier, false, found))
     }
 
-    /// Closed ones too, since one may have been replayed just now.
+    /// It reads closed ones too, since one may have been replayed just now.
     fn follow_dead_letters(&self, found: &mut UnsettledOffsets) -> anyhow::Result<()> {
         let StageRun { stage, control, manifest, .. } = self.run;
-        // A copy with a newer file names its topic in the manifest before it writes a letter.
+        // An instance with a newer file names its topic in the manifest before it writes a dead letter.
         control.catch_up()?;
         let mut topics = control.manifest(stage).map(|latest| latest.dead_letters).unwrap_or_default();
         topics.extend(manifest.dead_letters.iter().cloned());
         topics.iter().try_for_each(|topic| self.follow_topic(None, topic, true, found))
     }
 
-    /// From the task's position there, if it has one.
+    /// Reads the topic from the task's position there, if it has one.
     fn follow_topic(
         &self,
         source: Option<&SourceTopic>,
@@ -135,7 +135,7 @@ impl UnsettledSearch<'_> {
         self.metadata.get(&Partition::new(&source.name, partition))
     }
 
-    /// The partitions for which `from` has an offset, to their true ends.
+    /// Reads the partitions for which `from` has an offset, to their true ends.
     fn read(
         &self,
         topic: &str,

@@ -1,4 +1,4 @@
-//! One relay's time with the lock, from taking the transactional id until anything goes wrong.
+//! The relay that holds the lock. It leads for one session: from taking the transactional id until anything goes wrong.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::Ordering;
@@ -19,17 +19,17 @@ const MAX_ROWS: usize = 10_000;
 const BUSY_POLL: Duration = Duration::from_millis(10);
 const IDLE_POLL: Duration = Duration::from_millis(50);
 const BUSY_FOR: Duration = Duration::from_secs(10);
-/// How often it makes sure that the table still has its trigger.
+/// This is how often it makes sure that the table still has its trigger.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// A batch's header, and our own headers' names.
+/// This leaves room for a batch's header, and for our own headers' names.
 const FRAMING: usize = 1024;
-/// What a stand-in keeps of each of its row's other columns.
+/// The placeholder for a row that is too large keeps its other columns up to this size.
 const STAND_IN_BYTES: usize = 1024;
 const ROWS: usize = 0;
 const RECEIPTS: usize = 1;
 
 #[derive(Debug, thiserror::Error)]
-#[error("the last record of {0} is no receipt that this onceflow can read; upgrade this copy")]
+#[error("the last record of {0} is no receipt that this onceflow can read; upgrade this instance")]
 pub struct UnknownReceipt(String);
 
 pub struct Leader<'t> {
@@ -37,7 +37,7 @@ pub struct Leader<'t> {
     table: OutboxTable,
     session: Session,
     max_row_bytes: usize,
-    /// Those whose topics it has seen to.
+    /// The topics of these routes exist, or could not be created.
     routes: HashSet<Vec<u8>>,
 }
 
@@ -65,7 +65,7 @@ impl<'t> Leader<'t> {
             receipt.retain(pending.iter().map(|row| (row.number(), row.id())));
             self.finish(&receipt)?;
         }
-        tracing::info!(stage = run.stage.name, "this copy relays the outbox");
+        tracing::info!(stage = run.stage.name, "this instance relays the outbox");
         Ok(())
     }
 
@@ -96,7 +96,7 @@ impl<'t> Leader<'t> {
         Ok(runtime::block_on(self.table.release())?)
     }
 
-    /// If it may. A row whose topic stays missing is dead-lettered by the workers.
+    /// Creates the topics that rows name, if it may. A row whose topic stays missing is dead-lettered by the workers.
     fn create_topics(&mut self, rows: &[OutboxRow]) -> anyhow::Result<()> {
         let Relay { plan, run, outbox, may_create, .. } = self.relay;
         let routes = rows.iter().filter_map(OutboxRow::route).filter(|_| *may_create && outbox.topic_prefix.is_some());

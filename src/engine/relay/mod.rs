@@ -1,8 +1,11 @@
 //! Moves an outbox's rows to its stage's source topic, each once. The stage's workers take them from there.
 //!
-//! Every relay of a stage has the same transactional id. Taking it ends the last holder's transaction and fences its next,
-//! so the receipt that is read afterwards is final. Its rows are finished before any others are read. The lock in the
-//! database only keeps the copies from taking turns.
+//! Every relay of a stage has the same transactional id. Taking it ends the last holder's transaction and fences its
+//! next, so the receipt that is read afterwards is final. Its rows are finished before any others are read. The lock in
+//! the database only keeps the instances from taking turns.
+//!
+//! `every_committed_row_goes_once_and_in_order_while_relays_are_killed_and_frozen`
+//! and `rows_that_reached_kafka_are_not_sent_again_after_a_crash_before_their_deletion` play this.
 
 mod leader;
 mod retention;
@@ -35,7 +38,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Until it is told to stop. It waits out whatever may pass.
+    /// Relays until it is told to stop. It waits out whatever may pass.
     pub fn work(self: &Arc<Self>) -> Result<(), EngineError> {
         let relay = Arc::clone(self);
         let trimming = super::spawn("outbox-trimmer", move || relay.keep_trimming())?;

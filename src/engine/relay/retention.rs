@@ -11,7 +11,7 @@ use crate::plan::Outbox;
 const INTERVAL: Duration = Duration::from_secs(600);
 
 impl Relay {
-    /// At once, and then now and again until it is told to stop.
+    /// Trims at once, and then now and again until it is told to stop.
     pub(super) fn keep_trimming(&self) {
         loop {
             if let Err(error) = self.trim() {

@@ -1,8 +1,8 @@
 //! A model of a producer, under the real [`CommitLoop`] and the real session.
 //!
-//! A turn of that loop blocks, and here nothing may. So a call that has no answer yet is noted and fails, and that run of
-//! the turn is thrown away. The model then carries the call out in virtual time, and the turn runs again from the state
-//! before it, with the answers so far.
+//! A turn of that loop blocks, and here nothing may. So a call that has no answer yet is noted and fails, and that run
+//! of the turn is thrown away. The model then carries the call out in virtual time, and the turn runs again from the
+//! state before it, with the answers so far.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, VecDeque};

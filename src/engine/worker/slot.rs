@@ -106,7 +106,7 @@ impl TaskSlot {
 
     fn run(
         &mut self,
-        Opening { committed, start, mark, .. }: Opening,
+        Opening { committed, start, started, .. }: Opening,
         state: Option<State>,
         stage: &Arc<Stage>,
         host: &impl Host,
@@ -114,9 +114,9 @@ impl TaskSlot {
     ) -> Result<(), EngineError> {
         let task = Task::open(Arc::clone(stage), self.partition.clone(), start, state, host.now_ms())
             .map_err(|blocked| EngineError::of_task(blocked, &self.partition, -1))?;
-        // A mark commits with its offset, so one is never there without the other.
-        let (sealed, position) = (committed.filter(|_| mark.is_none()), task.position());
-        mark.iter().for_each(|mark| batch.add_control(mark));
+        // A `started` record commits with its offset, so one is never there without the other.
+        let (sealed, position) = (committed.filter(|_| started.is_none()), task.position());
+        started.iter().for_each(|started| batch.add_control(started));
         // Its last owner may not have got round to it.
         let settled = sealed.iter().flat_map(|sealed| &sealed.offset_metadata.tiers);
         settled.for_each(|tier| host.trim(tier, self.partition.number));

@@ -8,7 +8,7 @@ use crate::kafka::partition_of;
 
 /// With smaller batches, waiting for each in turn would cost more than the spinning.
 const WORTH_A_WAIT: usize = 256 << 10;
-/// In one transaction. A huge one must have all partitions in flight together, or it could time out for ever.
+/// This bounds one transaction. A huge one must have all partitions in flight together, or it could time out for ever.
 const MAX_WAITS: u32 = 12;
 /// The default of `batch.num.messages`.
 const BATCH_RECORDS: usize = 10_000;
@@ -17,7 +17,7 @@ const RECORD_FRAMING: usize = 16;
 
 pub struct Batches {
     room: usize,
-    /// By topic and partition. Topics past the end are not followed.
+    /// It is indexed by topic and partition. Topics past the end are not followed.
     filled: Vec<Vec<usize>>,
     waits: u32,
 }
@@ -53,7 +53,7 @@ impl Batches {
         true
     }
 
-    /// The broker has them all.
+    /// Notes that the broker has every record so far.
     pub fn clear(&mut self) {
         self.filled.iter_mut().for_each(|partitions| partitions.fill(0));
     }

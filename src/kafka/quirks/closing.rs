@@ -9,8 +9,8 @@ pub fn close_in_background(client: impl Send + 'static) {
 
 /// Every client's settings start from this.
 pub fn blank_settings() -> ClientConfig {
-    // Were librdkafka the first to start OpenSSL, `exit` would free it under the threads of a client that is still open,
-    // and they would crash. `openssl_serves_open_clients_while_the_process_exits` plays this.
+    // Were librdkafka the first to start OpenSSL, `exit` would free it under the threads of a client that is still
+    // open, and they would crash. `openssl_serves_open_clients_while_the_process_exits` plays this.
     openssl_sys::init();
     ClientConfig::new()
 }

@@ -14,7 +14,7 @@ use rdkafka::producer::{BaseProducer, Producer as _};
 use super::closing::close_in_background;
 use crate::base::sync::lock;
 use crate::kafka::Connection;
-use crate::kafka::native::{Native, Roll};
+use crate::kafka::native::{GroupDescription, Native};
 use crate::kafka::{ClientError, notices, settings};
 
 pub struct Describer {
@@ -27,7 +27,7 @@ impl Describer {
         Describer { config: settings::admin(connection), idle: Mutex::default() }
     }
 
-    pub fn roll(&self, group: &str, wait: Duration) -> Result<Roll, ClientError> {
+    pub fn describe(&self, group: &str, wait: Duration) -> Result<GroupDescription, ClientError> {
         let kept = lock(&self.idle).take();
         match kept.map(|client| self.ask(client, group, wait)) {
             Some(Err(error)) if error.code == Code::NotCoordinator => {}
@@ -37,18 +37,18 @@ impl Describer {
         self.ask(Native::new(self.config.create()?, BaseProducer::client), group, wait)
     }
 
-    fn ask(&self, client: Native<BaseProducer>, group: &str, wait: Duration) -> Result<Roll, ClientError> {
+    fn ask(&self, client: Native<BaseProducer>, group: &str, wait: Duration) -> Result<GroupDescription, ClientError> {
         while let Some(event) = client.poll(Duration::ZERO) {
             notices::log(&event.content());
         }
-        let roll = match client.describe_group(group, wait) {
-            Err(error) if error.code == Code::GroupIdNotFound => Ok(Roll::default()),
-            roll => roll,
+        let described = match client.describe_group(group, wait) {
+            Err(error) if error.code == Code::GroupIdNotFound => Ok(GroupDescription::default()),
+            described => described,
         };
-        let spare = if roll.is_ok() { lock(&self.idle).replace(client) } else { Some(client) };
+        let spare = if described.is_ok() { lock(&self.idle).replace(client) } else { Some(client) };
         // Closing hangs if the client was told again and again that there is no coordinator.
         spare.into_iter().for_each(close_in_background);
-        roll
+        described
     }
 }
 
@@ -66,7 +66,7 @@ mod tests {
         cluster.broker_down(2).unwrap();
         let describer = Describer::new(&Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() });
         for millis in [0, 1, 5, 20, 300] {
-            assert!(describer.roll("g", Duration::from_millis(millis)).is_err_and(|error| error.is_unanswered()));
+            assert!(describer.describe("g", Duration::from_millis(millis)).is_err_and(|error| error.is_unanswered()));
         }
         cluster.broker_up(2).unwrap();
         std::thread::sleep(Duration::from_millis(1500));

@@ -1,8 +1,8 @@
-//! `fetch.max.bytes` counts compressed bytes, and librdkafka 2.16.0 unpacks all batches of a fetch at once. A megabyte of
-//! zstd can be gigabytes. We know of no upstream issue.
+//! `fetch.max.bytes` counts compressed bytes, and librdkafka 2.16.0 unpacks all batches of a fetch at once. A megabyte
+//! of zstd can be gigabytes. We know of no upstream issue.
 //!
-//! So a reader starts small, which gets it one batch at a time, and asks for more while its queue shows that fetches stay
-//! small when unpacked. That changes a setting of a running client, which librdkafka does not promise to allow.
+//! So a reader starts small, which gets it one batch at a time, and asks for more while its queue shows that fetches
+//! stay small when unpacked. That changes a setting of a running client, which librdkafka does not promise to allow.
 //! `a_backlog_that_compresses_very_well_is_unpacked_a_little_at_a_time` holds a new version to it.
 
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ pub struct FetchSize {
     largest: usize,
     /// The client fetches until it has queued this many bytes.
     queue_bytes: usize,
-    /// Since the size last changed or was confirmed.
+    /// A round begins whenever the size changes or is confirmed.
     round: Round,
 }
 
@@ -45,7 +45,7 @@ impl FetchSize {
         FetchSize { bytes: SMALLEST.min(largest), largest, queue_bytes, round: Round::new(now) }
     }
 
-    /// After how many bytes it wants the next sample.
+    /// Says after how many bytes it wants the next sample.
     pub fn sample_bytes(&self) -> usize {
         self.bytes.min(SAMPLE_BYTES)
     }

@@ -1,8 +1,8 @@
 //! librdkafka 2.16.0 ignores the time-out of `send_offsets_to_transaction` while it waits for a group coordinator that
 //! has left the cluster, until any of its connections next opens or closes. We know of no upstream issue.
 //!
-//! So that call runs on a thread of its own. If it overruns, the thread keeps the client until the call returns, and the
-//! next session fences it. `a_call_that_hangs_is_given_up` tests our side.
+//! So that call runs on a thread of its own. If it overruns, the thread keeps the client until the call returns, and
+//! the next session fences it. `a_call_that_hangs_is_given_up` tests our side.
 
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;

@@ -1,5 +1,5 @@
-//! When a connection closes, librdkafka 2.16.0 sends its requests again and reports plain success. It lacks version 2 of
-//! the transaction protocol (librdkafka #5423), so the first of two requests to commit can arrive late and end the
+//! When a connection closes, librdkafka 2.16.0 sends its requests again and reports plain success. It lacks version 2
+//! of the transaction protocol (librdkafka #5423), so the first of two requests to commit can arrive late and end the
 //! producer's *next* transaction (KAFKA-17754).
 //!
 //! Only the client's log shows that this may have happened. `every_lost_connection_is_noticed_however_often_it_repeats`

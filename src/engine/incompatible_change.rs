@@ -17,7 +17,7 @@ const RECOUNT: &str =
     "Put the step back as it was. To count anew, give the stage a new `id`, and a `start` before its open windows";
 
 #[derive(Debug, thiserror::Error)]
-pub enum Stranding {
+pub enum IncompatibleChange {
     #[error(
         "{keys} keys of {partition} wait for retries or dead letters, and this file keeps no state, so their held records would be lost.\n\
          Put `retry`, `order` and `then` back, and change them once `status` shows no held key."
@@ -65,7 +65,7 @@ pub fn check_windows_closed(previous: &Manifest, cluster: &Cluster) -> Result<()
     let positions = opening::positions(&partitions, reader.committed(&partitions, Cluster::TIMEOUT)?)?;
     let is_open = |position: &Position| position.offset_metadata.windows.is_some_and(|windows| windows.open > 0);
     match partitions.into_iter().zip(positions).find(|(_, position)| position.as_ref().is_some_and(is_open)) {
-        Some((partition, _)) => Err(Stranding::AggregateEdited { partition, outline }.into()),
+        Some((partition, _)) => Err(IncompatibleChange::AggregateEdited { partition, outline }.into()),
         None => Ok(()),
     }
 }
@@ -109,13 +109,13 @@ pub fn check_dropped(
         }
         if let Some((topic, waiting)) = waiting.into_iter().find(|(_, waiting)| *waiting > 0) {
             let (stage, group) = (manifest.stage.clone(), manifest.group.clone());
-            return Err(Stranding::SourceDropped { stage, group, waiting, topic: topic.to_owned() }.into());
+            return Err(IncompatibleChange::SourceDropped { stage, group, waiting, topic: topic.to_owned() }.into());
         }
     }
     Ok(())
 }
 
-/// About how many records lie unread where the bookmark knows of none, as replays always do.
+/// Estimates how many records lie unread where the offset metadata counts none, as replays always do.
 fn uncounted(
     offset_metadata: &OffsetMetadata,
     number: i32,
@@ -123,11 +123,11 @@ fn uncounted(
     cluster: &Cluster,
 ) -> Result<u64, EngineError> {
     let mut records = 0;
-    for mark in offset_metadata.tiers.iter().filter(|mark| mark.waiting == 0) {
-        if cluster.topics([mark.topic.as_str()])?.get(&mark.topic).is_some_and(|facts| facts.is(&mark.id)) {
-            let end = reader.bounds(&[Partition::new(&mark.topic, number)], Bound::End, Cluster::TIMEOUT)?[0];
+    for tier in offset_metadata.tiers.iter().filter(|tier| tier.waiting == 0) {
+        if cluster.topics([tier.topic.as_str()])?.get(&tier.topic).is_some_and(|facts| facts.is(&tier.id)) {
+            let end = reader.bounds(&[Partition::new(&tier.topic, number)], Bound::End, Cluster::TIMEOUT)?[0];
             // The last offset is a transaction's marker.
-            records += (end.0 - mark.next - 1).max(0) as u64;
+            records += (end.0 - tier.next - 1).max(0) as u64;
         }
     }
     Ok(records)

@@ -1,0 +1,131 @@
+//! Describes topics, their settings and groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rdkafka::bindings::rd_kafka_consumer_group_state_t::*;
+
+use super::*;
+
+/// The most that librdkafka takes for an admin request.
+const LONGEST_REQUEST: Duration = Duration::from_secs(3600);
+
+impl<C> Native<C> {
+    pub fn describe_topics(&self, names: &[&str], wait: Duration) -> ForEachTopic<TopicDescription> {
+        let names = names.iter().map(|name| c_string(name)).collect::<Result<Vec<_>, _>>()?;
+        let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        unsafe {
+            let topics = rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            let topics = Owned(topics, rd_kafka_TopicCollection_destroy);
+            let reply = self.ask(wait, wait * 2, |options, queue| {
+                rd_kafka_DescribeTopics(self.handle.0, topics.0, options, queue)
+            })?;
+            let result = rd_kafka_event_DescribeTopics_result(reply.0.0);
+            let layout = |&topic: &*const rd_kafka_TopicDescription_t| {
+                checked(rd_kafka_TopicDescription_error(topic))?;
+                let id = rd_kafka_TopicDescription_topic_id(topic);
+                let (high, low) = (rd_kafka_Uuid_most_significant_bits(id), rd_kafka_Uuid_least_significant_bits(id));
+                let partitions = array(|count| rd_kafka_TopicDescription_partitions(topic, count));
+                let replicas =
+                    partitions.iter().map(|&one| array(|count| rd_kafka_TopicPartitionInfo_replicas(one, count)).len());
+                let id = uuid::Uuid::from_u64_pair(high as u64, low as u64).to_string();
+                Ok(TopicDescription { id, partitions: partitions.len() as i32, replicas: replicas.min().unwrap_or(0) })
+            };
+            Ok(array(|count| rd_kafka_DescribeTopics_result_topics(result, count)).iter().map(layout).collect())
+        }
+    }
+
+    /// The crate's own call takes a failure for an empty list.
+    pub fn describe_configs(&self, names: &[&str], wait: Duration) -> ForEachTopic<BTreeMap<String, String>> {
+        let resource = |name: &&str| {
+            let (kind, name) = (rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, c_string(name)?);
+            Ok(Owned(unsafe { rd_kafka_ConfigResource_new(kind, name.as_ptr()) }, rd_kafka_ConfigResource_destroy))
+        };
+        let resources = names.iter().map(resource).collect::<Result<Vec<_>, Code>>()?;
+        let mut pointers: Vec<_> = resources.iter().map(|resource| resource.0).collect();
+        unsafe {
+            let reply = self.ask(wait, wait * 2, |options, queue| {
+                rd_kafka_DescribeConfigs(self.handle.0, pointers.as_mut_ptr(), pointers.len(), options, queue);
+            })?;
+            let result = rd_kafka_event_DescribeConfigs_result(reply.0.0);
+            let config = |&resource: &*const rd_kafka_ConfigResource_t| {
+                // It is null if the reply leaves it out.
+                let resource = resource.as_ref().ok_or(Code::BadMessage)?;
+                let code = Code::from(rd_kafka_ConfigResource_error(resource));
+                let entries = array(|count| rd_kafka_ConfigResource_configs(resource, count)).iter();
+                let entries = entries.map(|&it| (rd_kafka_ConfigEntry_name(it), rd_kafka_ConfigEntry_value(it)));
+                let set = entries.filter(|(_, value)| !value.is_null()).map(|(name, value)| (text(name), text(value)));
+                if code == Code::NoError { Ok(set.collect()) } else { Err(code.into()) }
+            };
+            Ok(array(|count| rd_kafka_DescribeConfigs_result_resources(result, count)).iter().map(config).collect())
+        }
+    }
+
+    /// This works under either group protocol. After an error the client must be dropped: see
+    /// `quirks::describe_groups`.
+    pub fn describe_group(&self, group: &str, wait: Duration) -> Result<GroupDescription, ClientError> {
+        const AT_REST: [rd_kafka_consumer_group_state_t; 3] = [
+            RD_KAFKA_CONSUMER_GROUP_STATE_STABLE,
+            RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY,
+            RD_KAFKA_CONSUMER_GROUP_STATE_DEAD,
+        ];
+        let (group, mut described) = (c_string(group)?, GroupDescription::default());
+        unsafe {
+            let reply = self.ask(LONGEST_REQUEST, wait, |options, queue| {
+                rd_kafka_DescribeConsumerGroups(self.handle.0, &mut group.as_ptr(), 1, options, queue);
+            })?;
+            let result = rd_kafka_event_DescribeConsumerGroups_result(reply.0.0);
+            for &group in array(|count| rd_kafka_DescribeConsumerGroups_result_groups(result, count)) {
+                checked(rd_kafka_ConsumerGroupDescription_error(group))?;
+                described.is_rebalancing = !AT_REST.contains(&rd_kafka_ConsumerGroupDescription_state(group));
+                for at in 0..rd_kafka_ConsumerGroupDescription_member_count(group) {
+                    let member = rd_kafka_ConsumerGroupDescription_member(group, at);
+                    described.clients.push(text(rd_kafka_MemberDescription_client_id(member)));
+                    let assignment = rd_kafka_MemberDescription_assignment(member);
+                    described.assigned.extend(partitions(rd_kafka_MemberAssignment_partitions(assignment)));
+                }
+            }
+        }
+        Ok(described)
+    }
+
+    /// The client gives up after `limit`, and we after `wait`.
+    fn ask(
+        &self,
+        limit: Duration,
+        wait: Duration,
+        send: impl FnOnce(*const rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
+    ) -> Result<NativeEvent<'_>, ClientError> {
+        let queue = Owned(unsafe { rd_kafka_queue_new(self.handle.0) }, rd_kafka_queue_destroy);
+        let options = unsafe { rd_kafka_AdminOptions_new(self.handle.0, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY) };
+        let options = Owned(options, rd_kafka_AdminOptions_destroy);
+        unsafe { rd_kafka_AdminOptions_set_request_timeout(options.0, millis(limit), null_mut(), 0) };
+        send(options.0, queue.0);
+        let reply = NativeEvent::next(&queue, wait).ok_or(Code::OperationTimedOut)?;
+        let error = reply.error();
+        if error.code == Code::NoError { Ok(reply) } else { Err(error) }
+    }
+}
+
+/// The answers come in the order in which the topics were named.
+type ForEachTopic<T> = Result<Vec<Result<T, ClientError>>, ClientError>;
+
+/// A group's members.
+#[derive(Default)]
+pub struct GroupDescription {
+    pub is_rebalancing: bool,
+    pub clients: Vec<String>,
+    /// These partitions have an owner among the members.
+    pub assigned: BTreeSet<Partition>,
+}
+
+pub struct TopicDescription {
+    pub id: String,
+    pub partitions: i32,
+    pub replicas: usize,
+}
+
+unsafe fn array<'a, T>(get: impl FnOnce(*mut usize) -> *mut T) -> &'a [T] {
+    let mut count = 0;
+    let start = get(&mut count);
+    unsafe { slice(start, count) }.unwrap_or_default()
+}

@@ -1,0 +1,122 @@
+//! The events of a client's queue, records among them.
+
+use std::marker::PhantomData;
+
+use super::*;
+
+pub struct NativeEvent<'c>(pub(super) Owned<rd_kafka_event_t>, PhantomData<&'c ()>);
+
+pub enum Content<'e> {
+    Record(Message<'e>),
+    /// An error comes with the partition and offset that it is about, if any.
+    Error(ClientError, Option<(Partition, i64)>),
+    Log {
+        level: i32,
+        facility: String,
+        text: String,
+    },
+    Assign,
+    Revoke,
+    /// The broker has put a record at this offset. Only the barrier's client is told so.
+    Delivered(i64),
+    /// The records with these tags have failed together.
+    Undelivered(ClientError, Vec<usize>),
+    /// The statistics are JSON.
+    Statistics(String),
+    Other,
+}
+
+impl NativeEvent<'_> {
+    #[inline]
+    pub(super) fn next(queue: &Owned<rd_kafka_queue_t>, wait: Duration) -> Option<Self> {
+        let event = unsafe { rd_kafka_queue_poll(queue.0, millis(wait)) };
+        (!event.is_null()).then(|| NativeEvent(Owned(event, rd_kafka_event_destroy), PhantomData))
+    }
+
+    pub(super) fn error(&self) -> ClientError {
+        unsafe { ClientError::new(rd_kafka_event_error(self.0.0).into(), text(rd_kafka_event_error_string(self.0.0))) }
+    }
+
+    /// Records are taken out of the event, so this is called once.
+    #[inline]
+    pub fn content(&self) -> Content<'_> {
+        let event = self.0.0;
+        let next_message = || unsafe { rd_kafka_event_message_next(event).as_ref() };
+        match unsafe { rd_kafka_event_type(event) } {
+            RD_KAFKA_EVENT_FETCH => next_message().map_or(Content::Other, |message| Content::Record(Message(message))),
+            RD_KAFKA_EVENT_DR if self.error().code == Code::NoError => {
+                next_message().map_or(Content::Other, |message| Content::Delivered(message.offset))
+            }
+            RD_KAFKA_EVENT_DR => {
+                let tags = std::iter::from_fn(next_message).map(|message| message._private.addr());
+                Content::Undelivered(self.error(), tags.collect())
+            }
+            RD_KAFKA_EVENT_ERROR => unsafe {
+                let place = Owned(rd_kafka_event_topic_partition(event), rd_kafka_topic_partition_destroy);
+                Content::Error(self.error(), place.0.as_ref().map(|place| (partition(place), place.offset)))
+            },
+            RD_KAFKA_EVENT_LOG => unsafe {
+                let (mut facility, mut line, mut level) = (null(), null(), 0);
+                rd_kafka_event_log(event, &mut facility, &mut line, &mut level);
+                Content::Log { level, facility: text(facility), text: text(line) }
+            },
+            RD_KAFKA_EVENT_REBALANCE if self.error().code == Code::AssignPartitions => Content::Assign,
+            RD_KAFKA_EVENT_REBALANCE => Content::Revoke,
+            RD_KAFKA_EVENT_STATS => Content::Statistics(unsafe { text(rd_kafka_event_stats(event)) }),
+            _ => Content::Other,
+        }
+    }
+
+    /// Returns the partitions that are assigned or revoked.
+    pub fn partitions(&self) -> Vec<Partition> {
+        unsafe { partitions(rd_kafka_event_topic_partition_list(self.0.0)) }
+    }
+}
+
+pub struct Message<'e>(&'e rd_kafka_message_t);
+
+impl<'e> Message<'e> {
+    #[inline]
+    pub fn is_from(&self, partition: &Partition) -> bool {
+        let topic = || unsafe { CStr::from_ptr(rd_kafka_topic_name(self.0.rkt)) };
+        self.0.partition == partition.number && topic().to_bytes() == partition.topic.as_bytes()
+    }
+
+    /// Counts the bytes of its key and value.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.0.key_len + self.0.len
+    }
+
+    pub fn partition_number(&self) -> i32 {
+        self.0.partition
+    }
+
+    /// Returns the record without its headers.
+    #[inline]
+    pub fn record(&self) -> crate::base::record::Record<'e> {
+        crate::base::record::Record {
+            offset: self.0.offset,
+            timestamp: Some(unsafe { rd_kafka_message_timestamp(self.0, null_mut()) }).filter(|&time| time >= 0),
+            key: unsafe { slice(self.0.key.cast(), self.0.key_len) },
+            value: unsafe { slice(self.0.payload.cast(), self.0.len) },
+            headers: &[],
+        }
+    }
+
+    /// Returns `None` if they cannot be parsed. The crate's own accessors panic on a name that is not UTF-8.
+    #[inline]
+    pub fn headers(&self) -> Option<impl ExactSizeIterator<Item = Header<'e>> + use<'e>> {
+        let mut list = null_mut();
+        let count = match unsafe { rd_kafka_message_headers(self.0, &mut list) } {
+            rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => unsafe { rd_kafka_header_cnt(list) },
+            rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT => 0,
+            _ => return None,
+        };
+        Some((0..count).map(move |at| unsafe {
+            let (mut name, mut value, mut length) = (c"".as_ptr(), null(), 0);
+            rd_kafka_header_get_all(list, at, &mut name, &mut value, &mut length);
+            Header { name: CStr::from_ptr(name).to_bytes(), value: slice(value.cast(), length) }
+        }))
+    }
+}
