@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::plan::Stage;
-use crate::store::objects::ObjectClient;
-use crate::store::objects::ObjectStore;
+use crate::store::objects::{ObjectClient, ObjectStore};
 use crate::stored::control::Manifest;
 
 /// Adopts the folders that the stage writes and that none has adopted before. Returns all that its manifest must name.

@@ -24,8 +24,7 @@ use crate::kafka::{
     Reader, Rebalance,
 };
 use crate::ops::topics::Topics;
-use crate::plan::Stage;
-use crate::plan::{CallRequest, Reply};
+use crate::plan::{CallRequest, Reply, Stage};
 use crate::store::table::Table;
 use crate::store::{Disk, Store, StoreError};
 use crate::stored::control::ControlRecord;

@@ -2,8 +2,7 @@
 //! and would do all of its work again.
 
 use super::EngineError;
-use crate::kafka::Cluster;
-use crate::kafka::Start;
+use crate::kafka::{Cluster, Start};
 use crate::ops::control::Control;
 use crate::ops::topics::Topics;
 use crate::plan::{Plan, Stage, control_topic};

@@ -10,12 +10,13 @@ use bumpalo::Bump;
 
 use super::in_flight::Phase;
 use super::settlement::Ending;
-use super::{Advanced, Blocked, Context, Dispatcher, Effects, Input, Outcome, Pace, Settled, Task, TaskStart};
-use super::{Ticket, TierPosition, TopicRules};
+use super::{
+    Advanced, Blocked, Context, Dispatcher, Effects, Input, Outcome, Pace, Settled, Task, TaskStart, Ticket,
+    TierPosition, TopicRules,
+};
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::format::codec::{Catalog, Need};
-use crate::plan::Stage;
-use crate::plan::{CallRequest, Reply};
+use crate::plan::{CallRequest, Reply, Stage};
 use crate::store::table::Rows;
 use crate::store::{Checkpoint, MemoryStore, State};
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::keys;
-use crate::kafka::Connection;
-use crate::kafka::settings;
+use crate::kafka::{Connection, settings};
 use crate::plan::read::{Node, YamlReader};
 
 pub fn read(reader: &mut YamlReader<'_>, node: Option<&Node>) -> Connection {

@@ -11,12 +11,10 @@ use crate::base::value::shape::Shape;
 use crate::expr::{Scope, Slot};
 use crate::format::codec::{Codec, Codecs};
 use crate::kafka::Start;
-use crate::plan::read::codecs;
-use crate::plan::read::{Fields, Node, StageBuilder, YamlReader, condition, expression, shapes};
-use crate::plan::{self};
+use crate::plan::read::{Fields, Node, StageBuilder, YamlReader, codecs, condition, expression, shapes};
 use crate::plan::{
-    AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, Needs, OnGap, Order, Output, Route, Source, SourceTopic,
-    Stage, StageStep, Tombstones, is_identifier,
+    self, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, Needs, OnGap, Order, Output, Route, Source,
+    SourceTopic, Stage, StageStep, Tombstones, is_identifier,
 };
 
 pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &Node, body: &Node) -> Option<Stage> {

@@ -1,8 +1,7 @@
 //! The `tables` section.
 
 use super::keys;
-use crate::plan::read::codecs;
-use crate::plan::read::{Node, YamlReader};
+use crate::plan::read::{Node, YamlReader, codecs};
 use crate::store::table::Table;
 
 pub fn read(reader: &mut YamlReader<'_>, name: &str, node: &Node) -> Option<Table> {

@@ -78,14 +78,14 @@ pub async fn resume(State(admin): State<Arc<AdminState>>, Path(stage): Path<Stri
 /// Only starts the work, which may outlast any request.
 fn close(admin: Arc<AdminState>, stage: &str, action: Disposition, change: &ChangeRequest) -> ApiResult {
     let sampler = Arc::clone(admin.sampler(stage)?);
-    let order = CloseRequest::new(action, change.filter()?, change.by.clone(), change.reason.clone());
-    let id = admin.jobs.begin(stage, &order)?;
+    let request = CloseRequest::new(action, change.filter()?, change.by.clone(), change.reason.clone());
+    let id = admin.jobs.begin(stage, &request)?;
     let answer = json!({"job": id});
     tokio::spawn(async move {
         let (watcher, job) = (Arc::clone(&admin), id.clone());
         let work = sampler
             .clients
-            .work(move |clients| clients.office()?.close(&order, &mut |it| watcher.jobs.advance(&job, it)));
+            .work(move |clients| clients.dlt()?.close(&request, &mut |it| watcher.jobs.advance(&job, it)));
         let outcome = work.await;
         sampler.expire();
         admin.jobs.end(&id, outcome);

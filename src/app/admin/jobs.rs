@@ -40,7 +40,7 @@ impl Jobs {
     }
 
     /// A stage has one job at a time. Returns its id.
-    pub fn begin(&self, stage: &str, order: &CloseRequest) -> Result<String, ApiError> {
+    pub fn begin(&self, stage: &str, request: &CloseRequest) -> Result<String, ApiError> {
         let mut jobs = self.list();
         if let Some(Job { by, .. }) = jobs.iter().find(|job| job.stage == stage && !job.has_ended()) {
             let message =
@@ -50,7 +50,8 @@ impl Jobs {
         if let Some(oldest) = jobs.iter().position(Job::has_ended).filter(|_| jobs.len() >= KEPT) {
             jobs.remove(oldest);
         }
-        let (id, stage, action, by) = (Uuid::new_v4().to_string(), stage.to_owned(), order.action, order.by.clone());
+        let (id, stage, action, by) =
+            (Uuid::new_v4().to_string(), stage.to_owned(), request.action, request.by.clone());
         jobs.push(Job { id: id.clone(), stage, action, by, done: 0, total: 0, receipt: None, error: None });
         Ok(id)
     }

@@ -55,7 +55,7 @@ pub async fn causes(
     State(admin): State<Arc<AdminState>>,
     Path(stage): Path<String>,
 ) -> Result<Json<DeadLetterSummary>, ApiError> {
-    admin.scan(&stage, |clients| clients.office()?.summary(&DeadLetterFilter::default(), &mut |_| {})).await.map(Json)
+    admin.scan(&stage, |clients| clients.dlt()?.summary(&DeadLetterFilter::default(), &mut |_| {})).await.map(Json)
 }
 
 /// The first open dead letters, without their values and headers.
@@ -71,7 +71,7 @@ pub async fn letters(
         Ok(fields)
     };
     admin
-        .scan(&stage, move |clients| clients.office()?.page(&filter, PAGE_LENGTH)?.iter().map(in_brief).collect())
+        .scan(&stage, move |clients| clients.dlt()?.page(&filter, PAGE_LENGTH)?.iter().map(in_brief).collect())
         .await
         .map(Json)
 }
@@ -82,7 +82,7 @@ pub async fn letter(
     query: Result<Query<WithId>, QueryRejection>,
 ) -> Result<Json<RawFields>, ApiError> {
     let id: DeadLetterId = query?.id.parse().map_err(ApiError::bad_request)?;
-    admin.scan(&stage, move |clients| fields_of(&clients.office()?.detail(&id)?)).await.map(Json)
+    admin.scan(&stage, move |clients| fields_of(&clients.dlt()?.detail(&id)?)).await.map(Json)
 }
 
 /// The key and the value go as JSON text inside strings, since a browser's parser would round their large integers.

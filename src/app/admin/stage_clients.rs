@@ -43,7 +43,7 @@ impl StageClients {
         Monitor::open(&self.plan, &self.stage, self.cluster()?)
     }
 
-    pub fn office(&self) -> anyhow::Result<DeadLetterTopics> {
+    pub fn dlt(&self) -> anyhow::Result<DeadLetterTopics> {
         DeadLetterTopics::open(&self.plan, &self.stage, self.cluster()?)
     }
 

@@ -23,9 +23,8 @@ pub use record::{Payload, SentRecord};
 pub use script::{Asked, KnownCall, Script, Scripted, url_matches};
 
 use crate::plan::Plan;
-use crate::plan::read::Span;
-use crate::plan::read::YamlReader;
 use crate::plan::read::yaml::{self, Node};
+use crate::plan::read::{Span, YamlReader};
 use crate::topology::{Environment, LatestSchemas, Mistakes, Reach};
 
 pub struct CaseFile {

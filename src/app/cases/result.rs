@@ -8,8 +8,7 @@ use crate::format::json;
 use crate::plan::read::keys::FLAGS;
 use crate::plan::read::yaml::Node;
 use crate::plan::read::{Fields, YamlReader};
-use crate::steps::postgres::Postgres;
-use crate::steps::postgres::{AffectedRows, Datum, PostgresError, StatementResults, Work};
+use crate::steps::postgres::{AffectedRows, Datum, Postgres, PostgresError, StatementResults, Work};
 
 #[derive(Clone)]
 pub struct SqlResult {

@@ -6,13 +6,11 @@ use std::time::Duration;
 use super::result::SqlResult;
 use super::{Data, keys, literal, record, verdict};
 use crate::base::text::closest;
-use crate::plan::Service;
 use crate::plan::read::{Fields, Node, NodeContent, YamlReader};
-use crate::plan::{CallRequest, CallResponse, ObjectRequest, Reply, Stage, Step};
+use crate::plan::{CallRequest, CallResponse, ObjectRequest, Reply, Service, Stage, Step};
 use crate::steps::http::{Http, HttpRequest};
 use crate::steps::postgres::{Postgres, Work};
-use crate::steps::rust::Error;
-use crate::steps::rust::{ErrorKind, Given, StepVerdict, Use};
+use crate::steps::rust::{Error, ErrorKind, Given, StepVerdict, Use};
 
 pub const EXAMPLE: &str = r#"write a reply as {"status": 200, "body": {…}}, with the service's answer under `body`"#;
 

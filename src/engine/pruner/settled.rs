@@ -14,8 +14,7 @@ use crate::ops::dead_letters::DeadLetter;
 use crate::ops::inspect::TopicLog;
 use crate::ops::topics::Topics;
 use crate::plan::SourceTopic;
-use crate::steps::postgres::SettledOffsets;
-use crate::steps::postgres::partition_in_marks;
+use crate::steps::postgres::{SettledOffsets, partition_in_marks};
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::HeldRecord;
 

@@ -16,9 +16,8 @@ use std::time::Duration;
 
 use super::startup::StageRun;
 use super::{EngineError, ask_again};
-use crate::base::runtime;
 use crate::base::sync::Throttle;
-use crate::base::text;
+use crate::base::{runtime, text};
 use crate::kafka::{ClientError, CommitError, settings};
 use crate::plan::{Outbox, Plan};
 use crate::steps::postgres::{OutboxTable, PostgresError, SchemaChange};

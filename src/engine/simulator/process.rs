@@ -14,8 +14,7 @@ use crate::base::record::Partition;
 use crate::engine::EngineError;
 use crate::engine::committer::CommitterReport;
 use crate::kafka::{Committed, MemberIdentity};
-use crate::plan::Reply;
-use crate::plan::Stage;
+use crate::plan::{Reply, Stage};
 use crate::store::StoreError;
 use crate::task::Ticket;
 

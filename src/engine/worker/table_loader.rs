@@ -11,8 +11,7 @@ use crate::engine::metrics::TablePulse;
 use crate::format::codec::Need;
 use crate::format::registry::Schemas;
 use crate::store::Changelog;
-use crate::store::table::Table;
-use crate::store::table::{Rows, Untaken};
+use crate::store::table::{Rows, Table, Untaken};
 
 /// However briefly a topic keeps its tombstones, a shorter silence than this is no reason to load it again: an open
 /// transaction can last half as long.

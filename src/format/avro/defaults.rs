@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use bumpalo::Bump;
 use serde_json::Value as Json;
 
-use super::decimal;
 use super::prepare::Rigour;
 use super::schema::{AvroKind, FieldDefault, Type, TypeId};
-use super::wire;
+use super::{decimal, wire};
 use crate::base::limits;
 use crate::format::digits::Digits;
 use crate::format::schema::SchemaError;

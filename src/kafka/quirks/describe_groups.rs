@@ -13,9 +13,8 @@ use rdkafka::producer::{BaseProducer, Producer as _};
 
 use super::closing::close_in_background;
 use crate::base::sync::lock;
-use crate::kafka::Connection;
 use crate::kafka::native::{GroupDescription, Native};
-use crate::kafka::{ClientError, notices, settings};
+use crate::kafka::{ClientError, Connection, notices, settings};
 
 pub struct Describer {
     config: ClientConfig,

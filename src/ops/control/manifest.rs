@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::steps;
 use crate::base::record::{NextOffset, Partition, now_ms};
-use crate::kafka::Start;
-use crate::kafka::{TopicFacts, topic_id};
+use crate::kafka::{Start, TopicFacts, topic_id};
 use crate::plan::Stage;
 use crate::stored::control::{Manifest, ManifestSource, Started};
 

@@ -1,4 +1,4 @@
-//! The control topic: what the copies of a topology must agree on, kept in one compacted partition.
+//! The control topic: what the instances of a topology must agree on, kept in one compacted partition.
 
 mod key_partitions;
 mod manifest;
@@ -13,14 +13,14 @@ pub use key_partitions::{MovedKeys, partition_counts};
 pub use manifest::Misfit;
 
 use crate::base::record::{NextOffset, Partition, now_ms};
-use crate::kafka::Connection;
 use crate::kafka::{
-    Bound, ClientError, Cluster, CommitError, Fetch, Isolation, Message, Produce, Producer, Reader, write_barrier,
+    Bound, ClientError, Cluster, CommitError, Connection, Fetch, Isolation, Message, Produce, Producer, Reader,
+    write_barrier,
 };
 use crate::plan::{Plan, Stage};
 use crate::stored::control::{self, ClosedRanges, ControlRecord, Manifest, Pause, Started};
 
-/// A crashed copy's open transaction can hide the topic's end for its time-out and the broker's next scan.
+/// A crashed instance's open transaction can hide the topic's end for its time-out and the broker's next scan.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BATCH_BYTES: usize = 100_000;
 
@@ -183,7 +183,7 @@ impl Control {
         Arc::clone(self.view().paused.entry(stage.own_id.clone()).or_default())
     }
 
-    /// For a partition that has never had an offset of ours: where it starts, and the mark that says it now has.
+    /// For a partition that has never had an offset of ours: where it starts, and the record that says it now has.
     pub fn first_start(&self, manifest: &Manifest, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {
         let started = manifest.started(partition);
         (!self.has(&started)).then(|| (manifest.start(partition), ControlRecord::Started(started)))
@@ -226,7 +226,7 @@ impl View {
                 return Ok(());
             }
             Fetch::OutOfRange(_) | Fetch::Truncated(..) => {
-                return Err("it lost records, or was created again, while in use; start this copy again".into());
+                return Err("it lost records, or was created again, while in use; start this instance again".into());
             }
             Fetch::Stuck(error) => return Err(error.to_string()),
             Fetch::Notice => return Ok(()),

@@ -34,7 +34,7 @@ impl Closed {
         self.range_at(partition, offset).map(|(_, at)| &self.signatures[at].0)
     }
 
-    /// The first offset from here on that may hold an open letter.
+    /// The first offset from here on that may hold an open dead letter.
     pub fn skip(&self, partition: i32, mut from: NextOffset) -> NextOffset {
         while let Some((to, _)) = self.range_at(partition, from.0) {
             from = NextOffset(to);

@@ -1,16 +1,16 @@
-//! Replays and discards, each letter once.
+//! Replays and discards, each dead letter once.
 //!
-//! A letter's errand and the mark that closes it commit together. Every operator of a stage uses one transactional id,
-//! and reads the marks only after taking it. That has ended the last holder's transaction and fenced its next, so no
-//! mark can appear behind our back.
+//! A dead letter's replay command commits together with the control record that closes it. Every operator of a stage
+//! uses one transactional id, and reads those records only after taking it. That has ended the last holder's
+//! transaction and fenced its next, so nobody else can close a dead letter between our reading and our commit.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 
-use super::marks::ClosedWriter;
-use super::order::ReplayRecord;
+use super::closed_writer::ClosedWriter;
+use super::request::ReplayRecord;
 use super::scan::{FoundDeadLetter, ScanProgress};
 use super::{CloseRequest, CloseResult, DeadLetterId, DeadLetterTopics};
 use crate::base::record::now_ms;
@@ -21,22 +21,22 @@ use crate::stored::control::Signature;
 use crate::stored::headers;
 use crate::stored::replay::{release_block, replay_block};
 
-const BATCH_LETTERS: usize = 5000;
+const BATCH_RECORDS: usize = 5000;
 const BATCH_BYTES: usize = 4 << 20;
 const BATCHES_A_SECOND: u32 = 4;
 const TAKE_OVER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_RENEWALS: usize = 5;
 
-/// Only a new session, and the marks read again, can tell where we stand.
+/// Only a new session, and the control records read again, can tell where we stand.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Renew(String);
 
 impl DeadLetterTopics {
-    pub fn close(&self, order: &CloseRequest, watch: &mut dyn FnMut(ScanProgress)) -> anyhow::Result<CloseResult> {
-        let (mut scan, topics) = self.prepare(order)?;
+    pub fn close(&self, request: &CloseRequest, watch: &mut dyn FnMut(ScanProgress)) -> anyhow::Result<CloseResult> {
+        let (mut scan, topics) = self.prepare(request)?;
         let signature =
-            Signature { action: order.action, by: order.by.clone(), at: now_ms(), reason: order.reason.clone() };
+            Signature { action: request.action, by: request.by.clone(), at: now_ms(), reason: request.reason.clone() };
         let mut renewals = 0;
         loop {
             let session = Session::take_over(
@@ -47,17 +47,18 @@ impl DeadLetterTopics {
             )?;
             self.control.catch_up_for_certain()?;
             scan.take_closures();
-            let marks = ClosedWriter::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
-            let (mut batcher, mut receipt) = (CloseBatcher::new(self, order, marks, session), CloseResult::default());
-            let passed = scan.each(&order.filter, watch, |found, originals| {
-                match order.errand(found.letter, &topics, originals)? {
-                    Ok(errand) => batcher.add(&found, errand)?,
+            let closing = ClosedWriter::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
+            let (mut batcher, mut receipt) =
+                (CloseBatcher::new(self, request, closing, session), CloseResult::default());
+            let passed = scan.each(&request.filter, watch, |found, originals| {
+                match request.command(found.letter, &topics, originals)? {
+                    Ok(command) => batcher.add(&found, command)?,
                     Err(why) => receipt.skip(why),
                 }
                 Ok(ControlFlow::Continue(()))
             });
             let Err(error) = passed.and_then(|()| batcher.commit()) else {
-                // From the marks, since a commit that failed in our eyes may have succeeded.
+                // From the control records, since a commit that failed in our eyes may have succeeded.
                 self.control.catch_up()?;
                 let ours = self.control.closures(&self.stage).into_iter().filter(|it| it.signature == signature);
                 return Ok(CloseResult { closed: ours.map(|closure| closure.letters).sum(), ..receipt });
@@ -70,7 +71,7 @@ impl DeadLetterTopics {
         }
     }
 
-    /// Frees the key that waits for the record at this place in a source, though its letter is gone.
+    /// Frees the key that waits for the record at this place in a source, though its dead letter is gone.
     pub fn release(&self, DeadLetterId { partition, offset }: &DeadLetterId) -> anyhow::Result<()> {
         let topics = self.cluster.topics(self.stage.topics())?;
         let is_read = self
@@ -99,9 +100,9 @@ impl DeadLetterTopics {
         (&self.stage.outputs, limits.min().unwrap_or(usize::MAX))
     }
 
-    pub(super) fn send(&self, producer: &mut Producer, errand: &ReplayRecord, tag: usize) -> Result<(), CommitError> {
+    pub(super) fn send(&self, producer: &mut Producer, command: &ReplayRecord, tag: usize) -> Result<(), CommitError> {
         let mut release = OwnedRecord::default();
-        let (source, record, block) = match errand {
+        let (source, record, block) = match command {
             ReplayRecord::Replay { source, record, count, correction, is_window } => {
                 let headers = Vec::from_iter(record.headers());
                 let replayed = record.borrowed(&headers);
@@ -113,69 +114,72 @@ impl DeadLetterTopics {
             }
             ReplayRecord::None => return Ok(()),
         };
-        let topic = self.source(&source.topic).expect("an errand is for one of the sources").replay.0;
+        let topic = self.source(&source.topic).expect("a command is for one of the sources").replay.0;
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         let (partition, headers) = (Some(source.number), Vec::from_iter(record.headers().chain(block.headers())));
         producer.send(|| Outgoing { tag, ..Outgoing::new((topic, partition), key, value, &headers) })
     }
 }
 
-/// Gathers letters into transactions.
+/// Gathers dead letters into transactions.
 struct CloseBatcher<'c> {
-    office: &'c DeadLetterTopics,
+    dlt: &'c DeadLetterTopics,
     session: Session,
     rate: Option<u32>,
     /// The next transaction does not begin before this.
     not_before: Instant,
-    errands: Vec<(DeadLetterId, ReplayRecord)>,
+    commands: Vec<(DeadLetterId, ReplayRecord)>,
     bytes: usize,
-    marks: ClosedWriter,
+    closing: ClosedWriter,
     has_committed: bool,
 }
 
 impl<'c> CloseBatcher<'c> {
-    fn new(office: &'c DeadLetterTopics, order: &CloseRequest, marks: ClosedWriter, session: Session) -> Self {
-        let (rate, not_before, errands) = (order.rate, Instant::now(), Vec::new());
-        CloseBatcher { office, session, rate, not_before, errands, bytes: 0, marks, has_committed: false }
+    fn new(dlt: &'c DeadLetterTopics, request: &CloseRequest, closing: ClosedWriter, session: Session) -> Self {
+        let (rate, not_before, commands) = (request.rate, Instant::now(), Vec::new());
+        CloseBatcher { dlt, session, rate, not_before, commands, bytes: 0, closing, has_committed: false }
     }
 
-    fn add(&mut self, found: &FoundDeadLetter<'_>, errand: ReplayRecord) -> anyhow::Result<()> {
-        self.marks.add(found);
-        if let ReplayRecord::Replay { record, .. } = &errand {
+    fn add(&mut self, found: &FoundDeadLetter<'_>, command: ReplayRecord) -> anyhow::Result<()> {
+        self.closing.add(found);
+        if let ReplayRecord::Replay { record, .. } = &command {
             let headers = record.headers.iter().map(|(_, value)| value);
             self.bytes +=
                 [&record.key, &record.value].into_iter().chain(headers).flatten().map(Vec::len).sum::<usize>();
         }
-        self.errands.push((found.letter.id(), errand));
-        let most = self.rate.map_or(BATCH_LETTERS, |rate| BATCH_LETTERS.min((rate / BATCHES_A_SECOND) as usize));
-        if self.errands.len() >= most || self.bytes >= BATCH_BYTES { self.commit() } else { Ok(()) }
+        self.commands.push((found.letter.id(), command));
+        let most = self.rate.map_or(BATCH_RECORDS, |rate| BATCH_RECORDS.min((rate / BATCHES_A_SECOND) as usize));
+        if self.commands.len() >= most || self.bytes >= BATCH_BYTES { self.commit() } else { Ok(()) }
     }
 
     fn commit(&mut self) -> anyhow::Result<()> {
-        if self.errands.is_empty() {
+        if self.commands.is_empty() {
             return Ok(());
         }
         std::thread::sleep(self.not_before.saturating_duration_since(Instant::now()));
-        let share = self.rate.map_or(0.0, |rate| self.errands.len() as f64 / f64::from(rate));
+        let share = self.rate.map_or(0.0, |rate| self.commands.len() as f64 / f64::from(rate));
         self.not_before = Instant::now() + Duration::from_secs_f64(share);
         let committed = self.session.transact(None, |producer| {
-            for (tag, (_, errand)) in self.errands.iter().enumerate() {
-                self.office.send(producer, errand, tag)?;
+            for (tag, (_, command)) in self.commands.iter().enumerate() {
+                self.dlt.send(producer, command, tag)?;
             }
-            self.marks.send(producer)
+            self.closing.send(producer)
         });
         match committed.inspect(|()| self.has_committed = true) {
             Ok(()) if !self.session.is_open() => Err(Renew("a connection was lost".into()).into()),
             Ok(()) => {
-                (self.errands, self.bytes) = (Vec::new(), 0);
+                (self.commands, self.bytes) = (Vec::new(), 0);
                 Ok(())
             }
             Err(CommitError::Refused { cause, tags }) => {
-                let suspect = tags.first().and_then(|&tag| self.errands.get(tag)).map(|(id, _)| id.to_string());
-                Err(anyhow!("Kafka refuses {} or a letter just after it: {cause}", suspect.unwrap_or("a mark".into())))
+                let suspect = tags.first().and_then(|&tag| self.commands.get(tag)).map(|(id, _)| id.to_string());
+                Err(anyhow!(
+                    "Kafka refuses {} or a dead letter just after it: {cause}",
+                    suspect.unwrap_or("a control record".into())
+                ))
             }
             Err(CommitError::Fenced(_)) => {
-                Err(anyhow!("another replay or discard of stage `{}` has taken over", self.office.stage.name))
+                Err(anyhow!("another replay or discard of stage `{}` has taken over", self.dlt.stage.name))
             }
             Err(CommitError::Fatal(cause)) => Err(cause.into()),
             Err(CommitError::InDoubt(cause) | CommitError::StaleGeneration(cause)) => {

@@ -1,4 +1,4 @@
-//! One letter in full: its record, decoded, and its story.
+//! One dead letter in full: its record, decoded, and its story.
 
 use std::ops::ControlFlow;
 
@@ -48,12 +48,12 @@ fn describe(
     FoundDeadLetter { letter, closed, .. }: &FoundDeadLetter<'_>,
     originals: &mut Originals<'_>,
 ) -> anyhow::Result<DeadLetterDetail> {
-    let (office, stamp) = (originals.office, letter.stamp);
-    let is_secret = !office.reveals && stamp.text(headers::POINTER).is_some() && office.stage.dead_letter.redact;
+    let (dlt, stamp) = (originals.dlt, letter.stamp);
+    let is_secret = !dlt.reveals && stamp.text(headers::POINTER).is_some() && dlt.stage.dead_letter.redact;
     let original = if is_secret { Err("its value is redacted") } else { originals.of(letter)? };
     let problem = original.as_ref().err().copied();
     let record = original.unwrap_or_else(|_| originals.without_value(letter));
-    let mut line = record.line(office.codecs(record.topic.as_deref()), &mut originals.translator)?;
+    let mut line = record.line(dlt.codecs(record.topic.as_deref()), &mut originals.translator)?;
     let mut story = json!({
         "id": letter.id(),
         "kind": letter.kind,

@@ -1,9 +1,9 @@
-//! Which letters an operator means.
+//! Which dead letters an operator means.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::letter::{DeadLetter, DeadLetterId};
+use super::dead_letter::{DeadLetter, DeadLetterId};
 use super::original::Originals;
 use super::summary::CauseKey;
 use crate::base::record::now_ms;
@@ -14,7 +14,7 @@ use crate::stored::headers;
 const LETTER_FIELDS: [&str; 10] =
     ["class", "step", "message", "attempts", "replays", "failedAt", "topic", "partition", "offset", "group"];
 
-/// A letter must meet all that is given.
+/// A dead letter must meet all that is given.
 #[derive(Default)]
 pub struct DeadLetterFilter {
     /// Milliseconds since the epoch.
@@ -25,7 +25,7 @@ pub struct DeadLetterFilter {
     pub key: Option<String>,
     pub condition: Option<Condition>,
     pub ids: Vec<DeadLetterId>,
-    /// Closed letters too.
+    /// Closed dead letters too.
     pub all: bool,
 }
 
@@ -53,12 +53,12 @@ pub(super) struct FilterPass<'f> {
     filter: &'f DeadLetterFilter,
     ids: BTreeSet<&'f DeadLetterId>,
     cause: Option<String>,
-    /// How many letters the condition could not judge, and why not the first.
+    /// How many dead letters the condition could not judge, and why not the first.
     unjudged: Option<(u64, String)>,
 }
 
 impl DeadLetterFilter {
-    pub(super) fn sieve(&self) -> FilterPass<'_> {
+    pub(super) fn pass(&self) -> FilterPass<'_> {
         let cause = self.cause.as_deref().map(str::to_lowercase);
         FilterPass { filter: self, ids: self.ids.iter().collect(), cause, unjudged: None }
     }
@@ -84,7 +84,7 @@ impl FilterPass<'_> {
     /// A mistyped field must not look like an empty result.
     pub fn report(&self) {
         if let Some((letters, first)) = &self.unjudged {
-            tracing::warn!(letters, first, "the condition has no answer for some letters, which are left out");
+            tracing::warn!(letters, first, "the condition has no answer for some dead letters, which are left out");
         }
     }
 }
@@ -96,7 +96,7 @@ fn has_cause(letter: &DeadLetter<'_>, wanted: &str) -> bool {
 }
 
 fn has_key(letter: &DeadLetter<'_>, wanted: &str, originals: &mut Originals<'_>) -> anyhow::Result<bool> {
-    let (codec, stored) = (&originals.office.codecs(letter.origin.map(|origin| origin.topic)).key, letter.stored);
+    let (codec, stored) = (&originals.dlt.codecs(letter.origin.map(|origin| origin.topic)).key, letter.stored);
     Ok(originals.translator.has_key(codec, stored, wanted)?)
 }
 
@@ -106,7 +106,7 @@ fn meets(
     originals: &mut Originals<'_>,
 ) -> anyhow::Result<Result<bool, String>> {
     let record = originals.of(letter)?.unwrap_or_else(|_| originals.without_value(letter));
-    let (codecs, headers) = (originals.office.codecs(record.topic.as_deref()), Vec::from_iter(record.headers()));
+    let (codecs, headers) = (originals.dlt.codecs(record.topic.as_deref()), Vec::from_iter(record.headers()));
     let parts = [(&codecs.value, record.value.as_deref()), (&codecs.key, record.key.as_deref())];
     Ok(originals.translator.decoded(parts, &headers, |decoded, arena| {
         let mut frame = Frame::new(arena, condition.slot_count, now_ms());
@@ -123,7 +123,8 @@ fn meets(
 }
 
 fn facts<'a>(letter: &'a DeadLetter<'a>) -> [Value<'a>; 10] {
-    let of_origin = |part: fn(super::letter::SourcePosition<'a>) -> Value<'a>| letter.origin.map_or(Value::Null, part);
+    let of_origin =
+        |part: fn(super::dead_letter::SourcePosition<'a>) -> Value<'a>| letter.origin.map_or(Value::Null, part);
     [
         Value::String(letter.class),
         Value::String(letter.step),

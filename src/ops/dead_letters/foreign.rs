@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::letter::{DeadLetter, Dialect, SourcePosition};
+use super::dead_letter::{DeadLetter, Dialect, SourcePosition};
 use crate::base::record::Header;
 use crate::stored::headers::{SPRING_CLASS_PREFIX, StoredBlock};
 
@@ -94,7 +94,7 @@ impl<'a> Family<'a> {
         })
     }
 
-    /// These letters keep their record's time.
+    /// These dead letters keep their record's time.
     fn apache_origin(&self, timestamp: Option<i64>) -> Option<SourcePosition<'a>> {
         let (partition, offset) = (self.text("partition")?.parse().ok()?, self.text("offset")?.parse().ok()?);
         Some(SourcePosition { topic: self.text("topic")?, partition, offset, timestamp })

@@ -2,15 +2,15 @@
 //! `docs/guides/replay-dead-letters.md` has the rules.
 
 mod closed;
+mod closed_writer;
 mod closing;
+mod dead_letter;
 mod detail;
 mod filter;
 mod foreign;
-mod letter;
-mod marks;
 mod open_count;
-mod order;
 mod original;
+mod request;
 mod reread;
 mod scan;
 mod summary;
@@ -18,11 +18,11 @@ mod summary;
 use std::sync::Arc;
 
 pub use crate::stored::control::Disposition;
+pub use dead_letter::{DeadLetter, DeadLetterId};
 pub use detail::DeadLetterDetail;
 pub use filter::{Condition, DeadLetterFilter};
-pub use letter::{DeadLetter, DeadLetterId};
 pub use open_count::{Open, OpenCount};
-pub use order::{Amendment, CloseRequest, CloseResult};
+pub use request::{Amendment, CloseRequest, CloseResult};
 pub use reread::Reread;
 pub use scan::ScanProgress;
 pub use summary::{DeadLetterSummary, cause_text};
@@ -30,8 +30,7 @@ pub use summary::{DeadLetterSummary, cause_text};
 pub use {closed::Closed, original::from_json as envelope_from_json};
 
 use crate::format::codec::Codecs;
-use crate::format::registry::Purpose;
-use crate::format::registry::RegistrySettings;
+use crate::format::registry::{Purpose, RegistrySettings};
 use crate::kafka::Cluster;
 use crate::ops::control::Control;
 use crate::ops::inspect::Translator;
@@ -43,11 +42,11 @@ pub struct DeadLetterTopics {
     cluster: Arc<Cluster>,
     control: Control,
     registry: Option<RegistrySettings>,
-    /// Those that hold the letters.
+    /// Those that hold the dead letters.
     topics: Vec<String>,
     /// For each source. A reader's schema would hide fields, so records are read as they were written.
     codecs: Vec<Codecs>,
-    /// Whether a detail has the value that `redact` keeps out of the letter.
+    /// Whether a detail has the value that `redact` keeps out of the dead letter.
     pub reveals: bool,
 }
 
@@ -70,14 +69,15 @@ impl DeadLetterTopics {
 
     /// Looks in another topic than the stage's own.
     pub fn look_in(&mut self, topic: &str) -> anyhow::Result<()> {
-        let mut lanes = self.stage.source.topics.iter().flat_map(|source| source.tiers.iter().chain([&source.replay]));
-        let is_read = lanes.any(|&output| self.stage.topic(output) == topic);
+        let mut inputs = self.stage.source.topics.iter().flat_map(|source| source.tiers.iter().chain([&source.replay]));
+        let is_read = inputs.any(|&output| self.stage.topic(output) == topic);
         anyhow::ensure!(!is_read, "{topic} holds retries or replays, which the stage reads by itself");
         self.topics = vec![topic.to_owned()];
         Ok(())
     }
 
-    /// Each replay and discard with the number of its letters, oldest first, for as long as their marks last.
+    /// Each replay and discard with the number of its dead letters, oldest first, for as long as their control records
+    /// last.
     pub fn history(&self) -> anyhow::Result<Vec<(Signature, u64)>> {
         self.control.catch_up_to_stable()?;
         let mut actions = std::collections::BTreeMap::new();

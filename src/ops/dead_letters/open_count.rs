@@ -1,11 +1,11 @@
-//! How many of a stage's own letters are open, for those who ask again and again.
+//! How many of a stage's own dead letters are open, for those who ask again and again.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::DeadLetterTopics;
 use super::closed::Closed;
-use super::letter::DeadLetter;
+use super::dead_letter::DeadLetter;
 use crate::base::record::{NextOffset, Partition};
 use crate::ops::inspect::TopicLog;
 
@@ -20,7 +20,7 @@ pub struct Open {
     pub oldest_ms: i64,
 }
 
-/// What has been read of a topic. It holds until a letter is closed or deleted.
+/// What has been read of a topic. It holds until a dead letter is closed or deleted.
 struct Counted {
     log: TopicLog,
     basis: (String, Vec<NextOffset>, Closed),
@@ -34,36 +34,35 @@ impl OpenCount {
     }
 
     /// By the partition of the source. Reads only what is new.
-    pub fn refresh(&mut self, office: &DeadLetterTopics) -> anyhow::Result<BTreeMap<Partition, Open>> {
-        for topic in &office.topics[self.topics.len()..] {
-            let log = TopicLog::open(&office.cluster, &office.stage.group, topic)?;
+    pub fn refresh(&mut self, dlt: &DeadLetterTopics) -> anyhow::Result<BTreeMap<Partition, Open>> {
+        for topic in &dlt.topics[self.topics.len()..] {
+            let log = TopicLog::open(&dlt.cluster, &dlt.stage.group, topic)?;
             self.topics.push(Counted { log, basis: Default::default(), read_to: Vec::new(), open: BTreeMap::new() });
         }
-        office.control.catch_up_to_stable()?;
-        self.topics.iter_mut().try_for_each(|counted| counted.refresh(office))?;
+        dlt.control.catch_up_to_stable()?;
+        self.topics.iter_mut().try_for_each(|counted| counted.refresh(dlt))?;
         Ok(self.topics.iter().flat_map(|counted| counted.open.clone()).collect())
     }
 }
 
 impl Counted {
-    fn refresh(&mut self, office: &DeadLetterTopics) -> anyhow::Result<()> {
-        self.log.reopen(&office.cluster)?;
+    fn refresh(&mut self, dlt: &DeadLetterTopics) -> anyhow::Result<()> {
+        self.log.reopen(&dlt.cluster)?;
         let Counted { log, basis, read_to, open } = self;
-        let closed = Closed::of(&log.topic, &log.topic_id, office.control.closures(&office.stage));
+        let closed = Closed::of(&log.topic, &log.topic_id, dlt.control.closures(&dlt.stage));
         let now = (log.topic_id.clone(), log.starts.clone(), closed);
         if *basis != now {
             *read_to = (0..).zip(&log.starts).map(|(partition, &start)| now.2.skip(partition, start)).collect();
             *basis = now;
             open.clear();
         }
-        let sources = &office.stage.source.topics;
-        let source = sources.iter().find(|source| office.stage.topic(source.dead_letters) == log.topic);
+        let sources = &dlt.stage.source.topics;
+        let source = sources.iter().find(|source| dlt.stage.topic(source.dead_letters) == log.topic);
         log.read(read_to.clone().into_iter().zip(log.ends.iter().copied()), |partition, record| {
             read_to[partition.number as usize] = NextOffset(record.offset + 1);
             let letter = DeadLetter::read(partition, record);
-            if letter.stage() == Some(&office.stage.id) && basis.2.signature(partition.number, record.offset).is_none()
-            {
-                let home = match letter.origin.filter(|origin| office.source(origin.topic).is_some()) {
+            if letter.stage() == Some(&dlt.stage.id) && basis.2.signature(partition.number, record.offset).is_none() {
+                let home = match letter.origin.filter(|origin| dlt.source(origin.topic).is_some()) {
                     Some(origin) => Partition::new(origin.topic, origin.partition),
                     None => Partition::new(&source.unwrap_or(&sources[0]).name, 0),
                 };

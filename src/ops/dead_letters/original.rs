@@ -1,4 +1,4 @@
-//! The record that a letter stands for, out of its envelope or from where its pointer leads.
+//! The record that a dead letter stands for, out of its envelope or from where its pointer leads.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::letter::{DeadLetter, Dialect, SourcePosition};
+use super::dead_letter::{DeadLetter, Dialect, SourcePosition};
 use super::{DeadLetterTopics, foreign};
 use crate::base::record::{Header, NextOffset};
 use crate::base::value::Value;
@@ -20,11 +20,11 @@ use crate::stored::headers::{self, StoredBlock};
 /// How much is read ahead from a pointer, since the next one usually leads just past it.
 const AHEAD_BYTES: usize = 512 << 10;
 
-/// Why a letter's record cannot be had.
+/// Why a dead letter's record cannot be had.
 pub type Problem = &'static str;
 
 pub struct Originals<'o> {
-    pub office: &'o DeadLetterTopics,
+    pub dlt: &'o DeadLetterTopics,
     pub translator: Translator,
     /// By dead-letter topic, whose subject selects the context of their ids.
     avro_envelopes: HashMap<String, Arc<Codec>>,
@@ -40,11 +40,11 @@ struct SourceReader {
 type Contents = (Option<Vec<u8>>, Option<Vec<u8>>, Vec<(Vec<u8>, Option<Vec<u8>>)>);
 
 impl<'o> Originals<'o> {
-    pub fn new(office: &'o DeadLetterTopics) -> Self {
-        Originals { office, translator: office.translator(), avro_envelopes: HashMap::new(), sources: HashMap::new() }
+    pub fn new(dlt: &'o DeadLetterTopics) -> Self {
+        Originals { dlt, translator: dlt.translator(), avro_envelopes: HashMap::new(), sources: HashMap::new() }
     }
 
-    /// With its place in the source. A letter that does not name one is taken as it is.
+    /// With its place in the source. A dead letter that does not name one is taken as it is.
     pub fn of(&mut self, letter: &DeadLetter<'_>) -> anyhow::Result<Result<OwnedRecord, Problem>> {
         let (mut record, stored) = (self.without_value(letter), letter.stored);
         let (Dialect::Own, Some(origin)) = (letter.kind, letter.origin) else {
@@ -72,8 +72,8 @@ impl<'o> Originals<'o> {
         Ok(Ok(record))
     }
 
-    /// The header that names its window, if it is a window's result. The first release wrote the same letter for a
-    /// record that came with such a header, so for its letters the source is asked.
+    /// The header that names its window, if it is a window's result. The first release wrote the same dead letter for a
+    /// record that came with such a header, so for its dead letters the source is asked.
     pub fn window<'l>(&mut self, letter: &DeadLetter<'l>) -> anyhow::Result<Option<Header<'l>>> {
         let Some((window, origin)) = letter.window().zip(letter.origin) else { return Ok(None) };
         let is_own = letter.stamp.text(headers::KIND).is_none()
@@ -81,13 +81,14 @@ impl<'o> Originals<'o> {
         Ok((!is_own).then_some(window))
     }
 
-    /// Whether its record is still at its offset. Compaction may have taken it, and a log that was cut may have grown back.
+    /// Whether its record is still at its offset. Compaction may have taken it, and a log that was cut may have grown
+    /// back.
     pub fn is_in_source(&mut self, letter: &DeadLetter<'_>) -> anyhow::Result<bool> {
         let Some(origin) = letter.origin else { return Ok(false) };
         Ok(self.fetch(origin)?.is_some_and(|record| origin.timestamp.is_none() || origin.timestamp == record.timestamp))
     }
 
-    /// What the letter's own key and headers say of it.
+    /// What the dead letter's own key and headers say of it.
     pub fn without_value(&self, letter: &DeadLetter<'_>) -> OwnedRecord {
         let (stored, origin) = (letter.stored, letter.origin);
         let headers = if letter.kind == Dialect::Own { StoredBlock::split(stored.headers).0 } else { stored.headers };
@@ -107,14 +108,14 @@ impl<'o> Originals<'o> {
         &mut self,
         SourcePosition { topic, partition, offset, .. }: SourcePosition<'_>,
     ) -> anyhow::Result<Option<OwnedRecord>> {
-        // A letter's headers must not make us read a topic that the stage does not.
-        if self.office.source(topic).is_none() {
+        // A dead letter's headers must not make us read a topic that the stage does not.
+        if self.dlt.source(topic).is_none() {
             return Ok(None);
         }
         let SourceReader { log, ahead } = match self.sources.entry(topic.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let log = TopicLog::open(&self.office.cluster, &self.office.stage.group, topic)?;
+                let log = TopicLog::open(&self.dlt.cluster, &self.dlt.stage.group, topic)?;
                 new.insert(SourceReader { log, ahead: HashMap::new() })
             }
         };

@@ -1,11 +1,11 @@
-//! The open letters of records that `offsets reset` has the stage read again. Replayed as well, those records would be
-//! delivered twice, so the reset discards the letters in its own transaction.
+//! The open dead letters of records that `offsets reset` has the stage read again. Replayed as well, those records
+//! would be delivered twice, so the reset discards the dead letters in its own transaction.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use super::marks::ClosedWriter;
-use super::order::ReplayRecord;
+use super::closed_writer::ClosedWriter;
+use super::request::ReplayRecord;
 use super::scan::Scan;
 use super::{DeadLetterFilter, DeadLetterTopics, Disposition};
 use crate::base::record::{NextOffset, Partition, now_ms};
@@ -14,14 +14,15 @@ use crate::plan::AfterDeadLetter;
 use crate::stored::control::Signature;
 
 pub struct Reread<'o> {
-    office: &'o DeadLetterTopics,
+    dlt: &'o DeadLetterTopics,
     pub letters: u64,
-    marks: ClosedWriter,
+    closing: ClosedWriter,
     releases: Vec<ReplayRecord>,
 }
 
 impl DeadLetterTopics {
-    /// Of the records from these offsets on. To discard them, take [`DeadLetterTopics::transactional_id`] first, and say so.
+    /// Of the records from these offsets on. To discard them, take [`DeadLetterTopics::transactional_id`] first, and
+    /// say so.
     pub fn reread(&self, from: &BTreeMap<Partition, NextOffset>, has_id: bool) -> anyhow::Result<Reread<'_>> {
         let mut scan = Scan::open(self)?;
         if has_id {
@@ -30,8 +31,8 @@ impl DeadLetterTopics {
         }
         let (by, reason) = ("offsets reset".to_owned(), "their records are read again".to_owned());
         let signature = Signature { action: Disposition::Discard, by, at: now_ms(), reason };
-        let marks = ClosedWriter::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
-        let mut reread = Reread { office: self, letters: 0, marks, releases: Vec::new() };
+        let closing = ClosedWriter::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
+        let mut reread = Reread { dlt: self, letters: 0, closing, releases: Vec::new() };
         scan.each(&DeadLetterFilter::default(), &mut |_| {}, |found, originals| {
             // A window that has closed is not written again.
             let is_window = found.letter.window().is_some();
@@ -41,7 +42,7 @@ impl DeadLetterTopics {
                 && originals.is_in_source(found.letter)?
             {
                 reread.letters += 1;
-                reread.marks.add(&found);
+                reread.closing.add(&found);
                 if self.stage.dead_letter.then == AfterDeadLetter::HoldKey {
                     reread.releases.push(ReplayRecord::Release { source, offset, window: None });
                 }
@@ -53,15 +54,15 @@ impl DeadLetterTopics {
 }
 
 impl Reread<'_> {
-    /// `may_hold` says in which partitions keys may wait for the letters. `producer` has the stage's outputs as its
-    /// topics.
+    /// `may_hold` says in which partitions keys may wait for the dead letters. `producer` has the stage's outputs as
+    /// its topics.
     pub fn discard(
         mut self,
         producer: &mut Producer,
         may_hold: impl Fn(&Partition) -> bool,
     ) -> Result<(), CommitError> {
-        self.releases.retain(|errand| matches!(errand, ReplayRecord::Release { source, .. } if may_hold(source)));
-        self.releases.iter().try_for_each(|release| self.office.send(producer, release, 0))?;
-        self.marks.send(producer)
+        self.releases.retain(|command| matches!(command, ReplayRecord::Release { source, .. } if may_hold(source)));
+        self.releases.iter().try_for_each(|release| self.dlt.send(producer, release, 0))?;
+        self.closing.send(producer)
     }
 }

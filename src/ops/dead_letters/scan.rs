@@ -1,11 +1,11 @@
-//! One pass over a stage's letters, up to where their topics ended when it was opened.
+//! One pass over a stage's dead letters, up to where their topics ended when it was opened.
 
 use std::ops::ControlFlow;
 
 use super::DeadLetterTopics;
 use super::closed::Closed;
+use super::dead_letter::DeadLetter;
 use super::filter::DeadLetterFilter;
-use super::letter::DeadLetter;
 use super::original::Originals;
 use crate::base::record::NextOffset;
 use crate::ops::inspect::TopicLog;
@@ -22,9 +22,9 @@ pub struct ScanProgress {
 }
 
 pub struct Scan<'o> {
-    office: &'o DeadLetterTopics,
+    dlt: &'o DeadLetterTopics,
     pub topics: Vec<(TopicLog, Closed)>,
-    /// The letters of other stages that the last pass has met.
+    /// The dead letters of other stages that the last pass has met.
     pub others: u64,
 }
 
@@ -32,17 +32,16 @@ pub struct FoundDeadLetter<'f> {
     pub letter: &'f DeadLetter<'f>,
     pub topic_id: &'f str,
     pub closed: Option<&'f Signature>,
-    /// From this offset up to the letter, its partition has no other letter for this stage.
+    /// From this offset up to the dead letter, its partition has no other dead letter for this stage.
     pub clear_from: i64,
 }
 
 impl<'o> Scan<'o> {
-    pub fn open(office: &'o DeadLetterTopics) -> anyhow::Result<Scan<'o>> {
-        let open = |topic: &String| {
-            anyhow::Ok((TopicLog::open(&office.cluster, &office.stage.group, topic)?, Closed::default()))
-        };
-        let mut scan = Scan { office, topics: office.topics.iter().map(open).collect::<Result<_, _>>()?, others: 0 };
-        office.control.catch_up_to_stable()?;
+    pub fn open(dlt: &'o DeadLetterTopics) -> anyhow::Result<Scan<'o>> {
+        let open =
+            |topic: &String| anyhow::Ok((TopicLog::open(&dlt.cluster, &dlt.stage.group, topic)?, Closed::default()));
+        let mut scan = Scan { dlt, topics: dlt.topics.iter().map(open).collect::<Result<_, _>>()?, others: 0 };
+        dlt.control.catch_up_to_stable()?;
         scan.take_closures();
         Ok(scan)
     }
@@ -50,11 +49,11 @@ impl<'o> Scan<'o> {
     /// As far as the control topic has been read.
     pub fn take_closures(&mut self) {
         for (log, closed) in &mut self.topics {
-            *closed = Closed::of(&log.topic, &log.topic_id, self.office.control.closures(&self.office.stage));
+            *closed = Closed::of(&log.topic, &log.topic_id, self.dlt.control.closures(&self.dlt.stage));
         }
     }
 
-    /// Visits the letters that pass the filter, in order within each partition.
+    /// Visits the dead letters that pass the filter, in order within each partition.
     pub fn each(
         &mut self,
         filter: &DeadLetterFilter,
@@ -64,7 +63,7 @@ impl<'o> Scan<'o> {
         let ranges = Vec::from_iter(self.topics.iter().map(|(log, closed)| ranges(log, closed, filter)));
         let total = ranges.iter().flatten().map(|(from, to)| (to.0 - from.0).max(0) as u64).sum();
         let (mut progress, mut seen, mut flow) = (ScanProgress { done: 0, total }, 0, ControlFlow::Continue(()));
-        let (mut originals, mut sieve) = (Originals::new(self.office), filter.sieve());
+        let (mut originals, mut pass) = (Originals::new(self.dlt), filter.pass());
         self.others = 0;
         for ((log, closed), ranges) in self.topics.iter().zip(ranges) {
             let mut read_to = Vec::from_iter(ranges.iter().map(|(from, _)| from.0));
@@ -77,13 +76,13 @@ impl<'o> Scan<'o> {
                 }
                 seen += 1;
                 let letter = &DeadLetter::read(partition, record);
-                if letter.stage().is_some_and(|stage| stage != self.office.stage.id) {
+                if letter.stage().is_some_and(|stage| stage != self.dlt.stage.id) {
                     self.others += 1;
                     return Ok(flow);
                 }
                 let clear_from = std::mem::replace(&mut clear_from[at], next);
                 let closed = closed.signature(partition.number, record.offset);
-                if (filter.all || closed.is_none()) && sieve.passes(letter, &mut originals)? {
+                if (filter.all || closed.is_none()) && pass.passes(letter, &mut originals)? {
                     flow =
                         visit(FoundDeadLetter { letter, topic_id: &log.topic_id, closed, clear_from }, &mut originals)?;
                 }
@@ -93,7 +92,7 @@ impl<'o> Scan<'o> {
                 break;
             }
         }
-        sieve.report();
+        pass.report();
         Ok(())
     }
 }

@@ -1,15 +1,15 @@
-//! Letters grouped by cause.
+//! Dead letters grouped by cause.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::letter::{DeadLetter, DeadLetterId, Dialect};
+use super::dead_letter::{DeadLetter, DeadLetterId, Dialect};
 use super::scan::{Scan, ScanProgress};
 use super::{DeadLetterFilter, DeadLetterTopics, Disposition};
 
-/// Other programs quote payloads in their messages, and so may have a cause for each letter.
+/// Other programs quote payloads in their messages, and so may have a cause for each dead letter.
 const MAX_CAUSES: usize = 1000;
 
 #[derive(Serialize)]
@@ -17,13 +17,13 @@ const MAX_CAUSES: usize = 1000;
 pub struct DeadLetterSummary {
     /// Those that pass the filter.
     pub open: u64,
-    /// These two are over all marks, whatever the filter.
+    /// These two are over all control records, whatever the filter.
     pub replayed: u64,
     pub discarded: u64,
     pub of_other_stages: u64,
-    /// The letters of causes past the limit.
+    /// The dead letters of causes past the limit.
     pub ungrouped: u64,
-    /// Most letters first.
+    /// Most dead letters first.
     pub causes: Vec<Cause>,
 }
 

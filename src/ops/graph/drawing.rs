@@ -79,11 +79,11 @@ fn in_dot(text: &str) -> String {
     escaped(&text.replace('\\', r"\\"), "&#")
 }
 
-/// Both languages take a character by its number, after `mark`. Even `_` needs it, as Mermaid reads Markdown.
-fn escaped(text: &str, mark: &str) -> String {
+/// Both languages take a character by its number, after `prefix`. Even `_` needs it, as Mermaid reads Markdown.
+fn escaped(text: &str, prefix: &str) -> String {
     let spell = |character: char| match character {
         'a'..='z' | 'A'..='Z' | '0'..='9' | ' ' | '.' | '-' => character.to_string(),
-        _ => format!("{mark}{};", u32::from(character)),
+        _ => format!("{prefix}{};", u32::from(character)),
     };
     text.chars().map(spell).collect()
 }

@@ -3,10 +3,8 @@
 use std::sync::Once;
 
 use super::OwnedRecord;
-use crate::base::limits;
-use crate::base::runtime;
-use crate::store::objects::{ClaimCheck, ObjectStore};
-use crate::store::objects::{ObjectClient, ObjectError};
+use crate::base::{limits, runtime};
+use crate::store::objects::{ClaimCheck, ObjectClient, ObjectError, ObjectStore};
 use crate::stored::claim::Claim;
 
 pub struct ClaimStore {

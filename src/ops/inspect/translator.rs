@@ -8,8 +8,7 @@ use crate::base::record::{Header, Record};
 use crate::base::value::Value;
 use crate::format::Format;
 use crate::format::codec::{Catalog, Codec, CodecError, Decoded, Need};
-use crate::format::registry::RegistrySettings;
-use crate::format::registry::{Purpose, RegistryError, Resolver};
+use crate::format::registry::{Purpose, RegistryError, RegistrySettings, Resolver};
 use crate::format::shown::Shown;
 use crate::plan::Plan;
 

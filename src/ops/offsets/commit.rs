@@ -1,7 +1,7 @@
 //! Commits a reset as a worker commits a batch: as the group's member for those partitions, in one transaction.
 //!
-//! Merely finding the group empty would not do. A copy could start, settle a retry and stop again before our commit,
-//! which would then put the old position in that tier back, and the retry would be delivered twice.
+//! Merely finding the group empty would not do. An instance could start, settle a retry and stop again before our
+//! commit, which would then put the old position in that tier back, and the retry would be delivered twice.
 
 use std::time::{Duration, Instant};
 
@@ -27,21 +27,21 @@ impl Reset {
         // No worker has this id: theirs end in a number.
         let id = format!("{}.reset", stage.id);
         self.ensure_members(0)?;
-        // Under the operators' id, no replay can take the letters that we discard.
-        let office = self.office_with_letters()?.map(|(office, _)| office);
-        let transactional_id = office.as_ref().map_or(id.clone(), DeadLetterTopics::transactional_id);
-        let with_marks = self.survey.topics.contains_key(&self.surveyor.plan.control_topic());
+        // Under the operators' id, no replay can take the dead letters that we discard.
+        let dlt = self.dlt_to_reread()?.map(|(dlt, _)| dlt);
+        let transactional_id = dlt.as_ref().map_or(id.clone(), DeadLetterTopics::transactional_id);
+        let has_control_topic = self.survey.topics.contains_key(&self.surveyor.plan.control_topic());
         let outputs = stage.outputs.iter().filter_map(|name| self.survey.topics.get(name));
         let max_bytes = outputs.map(TopicFacts::max_bytes).min().unwrap_or(usize::MAX);
         let mut session = Session::take_over(connection, &transactional_id, (&stage.outputs, max_bytes), JOIN_TIMEOUT)?;
-        let letters = office.as_ref().map(|office| office.reread(&self.reread_from(), true)).transpose()?;
+        let letters = dlt.as_ref().map(|dlt| dlt.reread(&self.reread_from(), true)).transpose()?;
 
         let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let mut member = Member::join(connection, &id, &stage.group, sources)?;
         let mut held = Vec::new();
         let result = self.take_partitions(&mut member, &mut held).and_then(|generation| {
             let has_forgotten = self.forget_marks()?;
-            let committed = self.commit(&mut session, with_marks, letters, &generation);
+            let committed = self.commit(&mut session, has_control_topic, letters, &generation);
             if has_forgotten { committed.context(marks::UNFINISHED) } else { committed }
         });
         let (deadline, mut leaving) =
@@ -89,11 +89,12 @@ impl Reset {
         Ok(!partitions.is_empty() && self.surveyor.reader.bounds(&partitions, Bound::End, Cluster::TIMEOUT)? != ends)
     }
 
-    /// With a mark, an offset that expires before the stage's first run is missed, and `from.start` does not apply.
+    /// With a `started` record, an offset that expires before the stage's first run is missed, and `from.start` does
+    /// not apply.
     fn commit(
         &self,
         session: &mut Session,
-        with_marks: bool,
+        has_control_topic: bool,
         letters: Option<Reread<'_>>,
         generation: &Generation,
     ) -> anyhow::Result<()> {
@@ -102,10 +103,10 @@ impl Reset {
             |source: &Partition| self.each().any(|(it, _)| it.partition == *source && it.committed.is_none());
         let write = |producer: &mut Producer| {
             letters.map_or(Ok(()), |letters| letters.discard(producer, may_hold))?;
-            for (place, _) in self.each().filter(|_| with_marks) {
+            for (place, _) in self.each().filter(|_| has_control_topic) {
                 let topic_id = &self.survey.topics[&*place.partition.topic].id;
-                let mark = Started::new(&self.surveyor.stage, topic_id, place.partition.number);
-                ControlRecord::Started(mark).send(producer, Output::CONTROL.0)?;
+                let started = Started::new(&self.surveyor.stage, topic_id, place.partition.number);
+                ControlRecord::Started(started).send(producer, Output::CONTROL.0)?;
             }
             Ok(())
         };

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 
 use super::Reset;
-use crate::steps::postgres::AutomaticMarks;
-use crate::steps::postgres::partition_in_marks;
+use crate::steps::postgres::{AutomaticMarks, partition_in_marks};
 
 pub(super) const UNFINISHED: &str = "the reset did not finish, and marks may have been deleted already; \
     run it again before you start the stage, or records may take effect twice";

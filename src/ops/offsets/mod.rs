@@ -14,7 +14,7 @@ use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::status::{Basis, InputPosition, Survey, Surveyor};
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
 
-/// A crashed copy's transaction stays open for its time-out and the broker's next scan, 20 s by default.
+/// A crashed instance's transaction stays open for its time-out and the broker's next scan, 20 s by default.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ pub struct Move {
 pub enum ResetRefusal {
     #[error(
         "group `{group}` has live members: {}.\n\
-         Stop every copy of the stage first; a pause is not enough. One that was killed leaves when its session ends.",
+         Stop every instance of the stage first; a pause is not enough. One that was killed leaves when its session ends.",
         .members.join(", ")
     )]
     Members { group: String, members: Vec<String> },
@@ -146,16 +146,16 @@ impl Reset {
     }
 
     /// How many open dead letters it discards, since their records are read again.
-    pub fn reread_letters(&self) -> anyhow::Result<u64> {
-        Ok(self.office_with_letters()?.map_or(0, |(_, letters)| letters))
+    pub fn reread_dead_letters(&self) -> anyhow::Result<u64> {
+        Ok(self.dlt_to_reread()?.map_or(0, |(_, letters)| letters))
     }
 
-    fn office_with_letters(&self) -> anyhow::Result<Option<(DeadLetterTopics, u64)>> {
+    fn dlt_to_reread(&self) -> anyhow::Result<Option<(DeadLetterTopics, u64)>> {
         let from = self.reread_from();
-        let office = if from.is_empty() { None } else { self.surveyor.office(&self.survey)? };
-        let Some(office) = office else { return Ok(None) };
-        let letters = office.reread(&from, false)?.letters;
-        Ok((letters > 0).then_some((office, letters)))
+        let dlt = if from.is_empty() { None } else { self.surveyor.dlt(&self.survey)? };
+        let Some(dlt) = dlt else { return Ok(None) };
+        let letters = dlt.reread(&from, false)?.letters;
+        Ok((letters > 0).then_some((dlt, letters)))
     }
 
     pub fn check(&self) -> Result<(), ResetRefusal> {
@@ -174,7 +174,8 @@ impl Reset {
         {
             return Err(ResetRefusal::InState { step: step.label.clone(), partition: place.partition.clone() });
         }
-        // What has settled there is deleted only some seconds later, and not at all by a copy that is killed first.
+        // What has settled there is deleted only some seconds later, and not at all by an instance that is killed
+        // first.
         let mut expired = self.each().flat_map(|(place, _)| place.expired_tiers());
         if let Some(left) = expired.find(|it| it.waiting > 0 && !self.accept_repeats) {
             return Err(ResetRefusal::PositionExpired { tier: left.partition.clone(), records: left.waiting });
@@ -191,12 +192,12 @@ impl Move {
         let mut offset_metadata = place.offset_metadata.clone();
         let mut waiting = 0;
         for followed in &place.followed {
-            let mark = offset_metadata.tiers.iter().position(|mark| *mark.topic == *followed.partition.topic);
-            match (mark.filter(|_| accept_loss && followed.is_lost()), followed.extent) {
-                (Some(mark), None) => drop(offset_metadata.tiers.remove(mark)),
-                // Without its mark, what has settled in a truncated tier would be read again.
-                (Some(mark), Some(extent)) => {
-                    (offset_metadata.tiers[mark].next, offset_metadata.tiers[mark].waiting) = (extent.end.0, 0)
+            let tier = offset_metadata.tiers.iter().position(|tier| *tier.topic == *followed.partition.topic);
+            match (tier.filter(|_| accept_loss && followed.is_lost()), followed.extent) {
+                (Some(tier), None) => drop(offset_metadata.tiers.remove(tier)),
+                // Without its position, what has settled in a truncated tier would be read again.
+                (Some(tier), Some(extent)) => {
+                    (offset_metadata.tiers[tier].next, offset_metadata.tiers[tier].waiting) = (extent.end.0, 0)
                 }
                 (None, _) => waiting += followed.waiting,
             }

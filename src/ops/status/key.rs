@@ -125,9 +125,9 @@ impl KeySearch<'_> {
     }
 
     fn letters(&mut self) -> anyhow::Result<()> {
-        let Some(office) = self.surveyor.office(self.survey)? else { return Ok(()) };
+        let Some(dlt) = self.surveyor.dlt(self.survey)? else { return Ok(()) };
         let filter = DeadLetterFilter { key: Some(self.key.to_owned()), ..DeadLetterFilter::default() };
-        office.each_detail(&filter, &mut |_| {}, |id, DeadLetterDetail(line)| {
+        dlt.each_detail(&filter, &mut |_| {}, |id, DeadLetterDetail(line)| {
             if self.report.found.len() == LETTERS_LISTED {
                 self.report
                     .problems

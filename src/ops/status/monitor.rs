@@ -107,15 +107,15 @@ impl Monitor {
 
     /// After a failure, the next call starts afresh.
     fn open_letters(&mut self, survey: &Survey) -> anyhow::Result<BTreeMap<Partition, Open>> {
-        let (office, mut count) = match self.letters.take() {
+        let (dlt, mut count) = match self.letters.take() {
             Some(known) => known,
-            None => match self.surveyor.office(survey)? {
-                Some(office) => (office, OpenCount::new()),
+            None => match self.surveyor.dlt(survey)? {
+                Some(dlt) => (dlt, OpenCount::new()),
                 None => return Ok(BTreeMap::new()),
             },
         };
-        let open = count.refresh(&office)?;
-        self.letters = Some((office, count));
+        let open = count.refresh(&dlt)?;
+        self.letters = Some((dlt, count));
         Ok(open)
     }
 }

@@ -71,7 +71,7 @@ impl Surveyor {
         self.reader.drain_notices();
         self.probe.drain_notices();
         let mut topics = self.cluster.topics(self.stage.topics())?;
-        // Before the offsets: a mark commits with the first of them, which must not look expired.
+        // Before the offsets: a `started` record commits with the first of them, which must not look expired.
         self.follow_control(&topics)?;
         let manifest = self.control.as_ref().and_then(|control| control.manifest(&self.stage));
         let has_run = manifest.is_some();
@@ -96,7 +96,7 @@ impl Surveyor {
     }
 
     /// `None` while there can be no dead letters, for want of a topic.
-    pub fn office(&self, survey: &Survey) -> anyhow::Result<Option<DeadLetterTopics>> {
+    pub fn dlt(&self, survey: &Survey) -> anyhow::Result<Option<DeadLetterTopics>> {
         let exists = |source: &SourceTopic| survey.topics.contains_key(self.stage.topic(source.dead_letters));
         let has_any = self.control.is_some() && self.stage.source.topics.iter().any(exists);
         has_any.then(|| DeadLetterTopics::open(&self.plan, &self.stage, &self.cluster)).transpose()
@@ -138,10 +138,10 @@ impl Surveyor {
         let extents = self.extents(&partitions)?;
         let mut places = Vec::new();
         for (at, (partition, committed)) in partitions.into_iter().zip(committed).enumerate() {
-            let mark = Started::new(&self.stage, &facts.id, partition.number);
+            let stored = Started::new(&self.stage, &facts.id, partition.number);
             let (basis, next) = match &committed {
                 Some(committed) => (Basis::Committed, Some(committed.next)),
-                None if self.control.as_ref().is_some_and(|control| control.has(&mark)) => (Basis::Expired, None),
+                None if self.control.as_ref().is_some_and(|control| control.has(&stored)) => (Basis::Expired, None),
                 None => (Basis::Start, starts.get(at).copied()),
             };
             let offset_metadata = OffsetMetadata::decode(committed.as_ref().map_or("", |it| &it.metadata))
@@ -171,9 +171,9 @@ impl Surveyor {
         let planned = tiers.chain([(source.replay, InputRole::Replay)]);
         let mut roles = Vec::from_iter(planned.map(|(output, role)| (self.stage.topic(output).to_owned(), role)));
         let planned = roles.len();
-        for mark in places.iter().flat_map(|place| &place.offset_metadata.tiers) {
-            if roles.iter().all(|(topic, _)| *topic != mark.topic) {
-                roles.push((mark.topic.clone(), InputRole::Retired));
+        for stored in places.iter().flat_map(|place| &place.offset_metadata.tiers) {
+            if roles.iter().all(|(topic, _)| *topic != stored.topic) {
+                roles.push((stored.topic.clone(), InputRole::Retired));
             }
         }
         if roles.len() > planned {
@@ -193,14 +193,14 @@ impl Surveyor {
         for place in places {
             for &(ref topic, role) in &roles {
                 let partition = Partition::new(topic, place.partition.number);
-                let mark = place.offset_metadata.tiers.iter().find(|mark| mark.topic == *topic);
+                let stored = place.offset_metadata.tiers.iter().find(|stored| stored.topic == *topic);
                 let mut is_committed = true;
-                let (next, extent, waiting) = match (mark, logs.get(&partition)) {
-                    (Some(mark), Some((extent, _))) if is_same(topic, &mark.id) => {
-                        (extent.first.max(NextOffset(mark.next)), Some(*extent), mark.waiting)
+                let (next, extent, waiting) = match (stored, logs.get(&partition)) {
+                    (Some(stored), Some((extent, _))) if is_same(topic, &stored.id) => {
+                        (extent.first.max(NextOffset(stored.next)), Some(*extent), stored.waiting)
                     }
-                    (Some(mark), _) if mark.waiting > 0 || role == InputRole::Replay => {
-                        (NextOffset(mark.next), None, mark.waiting)
+                    (Some(stored), _) if stored.waiting > 0 || role == InputRole::Replay => {
+                        (NextOffset(stored.next), None, stored.waiting)
                     }
                     (_, Some((extent, offset))) if role != InputRole::Retired => {
                         let next = offset.as_ref().map(|offset| offset.next);

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::codecs;
-use super::{Fields, Node, YamlReader, shapes};
+use super::{Fields, Node, YamlReader, codecs, shapes};
 use crate::base::value::shape::Shape;
 use crate::expr::{Scope, Slot};
 use crate::format::codec::{Codecs, Side};

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::keys;
 use super::reader::{Fields, YamlReader};
-use super::schema_files;
 use super::yaml::Node;
+use super::{keys, schema_files};
 use crate::format::codec::{Codec, Codecs, Layout, Register, Side, Subject};
 use crate::format::schema::{Conversion, UnknownFields};
 

@@ -6,8 +6,7 @@ use super::{Aggregate, AggregateFunction, Measure, Results, Windowing};
 use crate::base::text::closest;
 use crate::base::value::shape::Shape;
 use crate::expr::Scope;
-use crate::plan::read::keys::names;
-use crate::plan::read::keys::{KeyShape, Section, TARGET, TO, optional, required};
+use crate::plan::read::keys::{names, KeyShape, Section, TARGET, TO, optional, required};
 use crate::plan::read::{Node, StageBuilder, StepKind, YamlReader, embedded, every, expression, listed};
 use crate::plan::{Step, Target, Timing};
 

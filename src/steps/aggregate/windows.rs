@@ -2,8 +2,7 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::WindowSummary;
-use super::{Aggregate, Windowing};
+use super::{WindowSummary, Aggregate, Windowing};
 use crate::base::limits;
 use crate::base::record::is_plausible;
 use crate::expr::Frame;

@@ -6,8 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use reqwest::header::HeaderName;
 
-use super::Http;
-use super::url;
+use super::{Http, url};
 use crate::base::value::shape::Shape;
 use crate::expr::{Program, Scope};
 use crate::plan::Step;

@@ -4,8 +4,7 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::trace;
-use super::{Http, HttpRequest, UrlPart};
+use super::{trace, Http, HttpRequest, UrlPart};
 use crate::base::value::{Entry, Value};
 use crate::expr::Frame;
 use crate::format::{Format, FormatError};

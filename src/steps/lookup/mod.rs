@@ -5,8 +5,7 @@ mod tests;
 
 use crate::base::value::Value;
 use crate::expr::Slot;
-use crate::plan::read::keys::names;
-use crate::plan::read::keys::{KeyShape, Section, optional, required};
+use crate::plan::read::keys::{names, KeyShape, Section, optional, required};
 use crate::plan::read::{LatestSchemas, Node, StageBuilder, StepKind, YamlReader, shapes, template};
 use crate::plan::{Draft, Fault, Flow, Needs, SourceRecord, Step, StepContext, Template};
 use crate::store::table::{Row, spell_key};

@@ -6,11 +6,10 @@ use futures_util::TryStreamExt;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::Marks;
+use super::{Marks, PostgresError, StatementResults, Work};
 use super::parameter::Parameter;
 use super::query::{Preparer, Query};
 use super::session::Session;
-use super::{PostgresError, StatementResults, Work};
 use crate::plan::SqlName;
 
 /// Has a row if the table `$1` is there, in our layout, and ours to use.

@@ -3,8 +3,7 @@
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 
-use super::{Datum, PostgresError};
-use super::{OnUnmet, Postgres};
+use super::{Datum, PostgresError, OnUnmet, Postgres};
 use crate::base::value::{Entry, Value};
 use crate::format::FormatError;
 

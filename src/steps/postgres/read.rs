@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use super::{Marks, OnUnmet, Postgres, Statement};
 use crate::expr::Scope;
-use crate::plan::read::keys::names;
-use crate::plan::read::keys::{FLAGS, KeyShape, Section, YamlKey, optional, required};
+use crate::plan::read::keys::{names, FLAGS, KeyShape, Section, YamlKey, optional, required};
 use crate::plan::read::{Fields, Node, NodeContent, StageBuilder, StepKind, YamlReader, every, shapes, template};
 use crate::plan::{Database, SqlName, Step};
 

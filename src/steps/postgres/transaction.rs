@@ -12,8 +12,7 @@ use super::marks::{self, Lookout, MarkWriter, Sign};
 use super::parameter::Parameter;
 use super::query::{Preparer, Query};
 use super::session::{PATIENCE, Session, within};
-use super::{AffectedRows, Datum, PostgresError, StatementResults};
-use super::{OnUnmet, Postgres};
+use super::{AffectedRows, Datum, PostgresError, StatementResults, OnUnmet, Postgres};
 use crate::base::limits;
 use crate::plan::Stage;
 

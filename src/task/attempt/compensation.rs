@@ -4,8 +4,7 @@ use bumpalo::collections::Vec as ArenaVec;
 
 use super::{Attempt, StepRunner};
 use crate::base::value::Value;
-use crate::plan::Fault;
-use crate::plan::{Compensation, Draft, put_header};
+use crate::plan::{Compensation, Draft, Fault, put_header};
 use crate::stored::headers;
 use crate::task::failure::Stop;
 use crate::task::{Context, Effects, Failure};

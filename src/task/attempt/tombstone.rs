@@ -4,8 +4,7 @@
 use super::StepRunner;
 use super::output::NO_ROUTE;
 use crate::expr::{EvalError, Known, Program};
-use crate::plan::StepContext;
-use crate::plan::{Draft, Fault, Flow, StageStep, Tombstones};
+use crate::plan::{Draft, Fault, Flow, StageStep, StepContext, Tombstones};
 use crate::task::failure::Stop;
 
 impl<'a> StepRunner<'a, '_> {

@@ -2,8 +2,7 @@
 //! `docs/reference/retries.md`.
 
 use super::{Dispatcher, SentCall, callable, find};
-use crate::plan::MAX_WAIT_IN_PLACE_MS;
-use crate::plan::{FailureKind, RequestReach, Trouble};
+use crate::plan::{FailureKind, MAX_WAIT_IN_PLACE_MS, RequestReach, Trouble};
 use crate::task::in_flight::{InFlightRecord, Seq};
 use crate::task::{Input, Task};
 

@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::Ticket;
-use crate::plan::FailureKind;
-use crate::plan::{BreakerPolicy, RetryPolicy};
+use crate::plan::{BreakerPolicy, FailureKind, RetryPolicy};
 use crate::task::in_flight::InFlightRecord;
 
 /// Keys must fail for this long with no answer. A burst of failures among answers is over sooner.

@@ -6,9 +6,9 @@ use super::judgement::judge;
 use super::verdicts::{Doomed, GRACE_MS};
 use super::{Dispatcher, EndedCall, SentCall, Ticket, find};
 use crate::base::limits;
-use crate::plan::{Backoff, MAX_WAIT_IN_PLACE_MS, Service};
-use crate::plan::{CallResponse, Reply};
-use crate::plan::{FailureKind, Judgement, RequestReach, Trouble};
+use crate::plan::{
+    Backoff, CallResponse, FailureKind, Judgement, MAX_WAIT_IN_PLACE_MS, Reply, RequestReach, Service, Trouble,
+};
 use crate::task::failure::Class;
 use crate::task::in_flight::{CallStanding, InFlightQueue, InFlightRecord, Phase, Seq};
 use crate::task::{Failure, Task};

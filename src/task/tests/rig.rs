@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::{NOW_MS, stage, written};
 use crate::base::record::{Partition, Record};
 use crate::format::codec::Catalog;
-use crate::plan::Stage;
-use crate::plan::{CallRequest, CallResponse, Reply};
+use crate::plan::{CallRequest, CallResponse, Reply, Stage};
 use crate::stored::replay::{Correction, replay_block};
 use crate::task::{Effects, Event, Outcome, TestDriver, Ticket};
 

@@ -7,8 +7,7 @@ use bumpalo::Bump;
 
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::format::codec::Catalog;
-use crate::plan::Stage;
-use crate::plan::{CallResponse, Reply};
+use crate::plan::{CallResponse, Reply, Stage};
 use crate::store::table::Rows;
 use crate::store::{Changes, Checkpoint, MemoryStore, State, Store};
 use crate::stored::offset_metadata::TierPosition;

@@ -60,17 +60,17 @@ pub struct ReleaseArgs {
 }
 
 pub fn replay(args: &ReplayArgs) -> anyhow::Result<()> {
-    let (dlt, mut order) = args.close.order(Disposition::Replay)?;
-    order.rate = Some(args.rate).filter(|&rate| rate > 0);
-    order.dropped_headers.clone_from(&args.drop_header);
-    order.include_compensated = args.include_compensated;
+    let (dlt, mut request) = args.close.request(Disposition::Replay)?;
+    request.rate = Some(args.rate).filter(|&rate| rate > 0);
+    request.dropped_headers.clone_from(&args.drop_header);
+    request.include_compensated = args.include_compensated;
     if let Some(path) = &args.from {
-        corrections::read(path, &dlt, &mut order)?;
+        corrections::read(path, &dlt, &mut request)?;
     }
     if args.close.dry_run {
-        return dry_run::run(&dlt, &mut order, args.close.selection.json);
+        return dry_run::run(&dlt, &mut request, args.close.selection.json);
     }
-    let receipt = args.close.carry_out(&dlt, &mut order)?;
+    let receipt = args.close.carry_out(&dlt, &mut request)?;
     if args.wait {
         wait::until_taken(&dlt)?;
     }
@@ -78,41 +78,41 @@ pub fn replay(args: &ReplayArgs) -> anyhow::Result<()> {
 }
 
 pub fn discard(args: &CloseArgs) -> anyhow::Result<()> {
-    let (dlt, mut order) = args.order(Disposition::Discard)?;
+    let (dlt, mut request) = args.request(Disposition::Discard)?;
     if args.dry_run {
-        return args.report("would discard", &watched(|watch| dlt.office.preview(&mut order, watch, |_, _| Ok(())))?);
+        return args.report("would discard", &watched(|watch| dlt.topics.preview(&mut request, watch, |_, _| Ok(())))?);
     }
-    args.report("discarded", &args.carry_out(&dlt, &mut order)?)
+    args.report("discarded", &args.carry_out(&dlt, &mut request)?)
 }
 
 pub fn release(args: &ReleaseArgs) -> anyhow::Result<()> {
     let dlt = DltStage::open(&args.file)?;
     confirm::ask(&format!("Let the records that wait for {} go on without it?", args.record), args.yes)?;
-    dlt.office.release(&args.record)?;
+    dlt.topics.release(&args.record)?;
     Ok(output::line(format_args!("stage `{}` will free the key that waits for {}", dlt.stage.name, args.record))?)
 }
 
 impl CloseArgs {
-    fn order(&self, action: Disposition) -> anyhow::Result<(DltStage, CloseRequest)> {
+    fn request(&self, action: Disposition) -> anyhow::Result<(DltStage, CloseRequest)> {
         let (dlt, filter) = self.selection.open()?;
-        let mut order = CloseRequest::new(action, filter, &self.by, &self.reason);
-        order.adopt = self.selection.adopt;
-        Ok((dlt, order))
+        let mut request = CloseRequest::new(action, filter, &self.by, &self.reason);
+        request.adopt = self.selection.adopt;
+        Ok((dlt, request))
     }
 
-    fn carry_out(&self, dlt: &DltStage, order: &mut CloseRequest) -> anyhow::Result<CloseResult> {
+    fn carry_out(&self, dlt: &DltStage, request: &mut CloseRequest) -> anyhow::Result<CloseResult> {
         if !self.yes {
-            let preview = watched(|watch| dlt.office.preview(order, watch, |_, _| Ok(())))?;
+            let preview = watched(|watch| dlt.topics.preview(request, watch, |_, _| Ok(())))?;
             if preview.closed == 0 {
                 return Ok(preview);
             }
-            let verb = if order.action == Disposition::Replay { "Replay" } else { "Discard" };
+            let verb = if request.action == Disposition::Replay { "Replay" } else { "Discard" };
             confirm::ask(
                 &format!("{verb} {} of stage `{}`?", counted_dead_letters(preview.closed), dlt.stage.name),
                 false,
             )?;
         }
-        watched(|watch| dlt.office.close(order, watch))
+        watched(|watch| dlt.topics.close(request, watch))
     }
 
     fn report(&self, done: &str, receipt: &CloseResult) -> anyhow::Result<()> {

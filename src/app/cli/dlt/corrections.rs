@@ -15,7 +15,7 @@ use crate::ops::dead_letters::{Amendment, CloseRequest, DeadLetterFilter, DeadLe
 use crate::ops::inspect::{RecordLine, Translator};
 
 /// Limits the order to the file's dead letters, and gives it those that differ from what failed.
-pub fn read(path: &Path, dlt: &DltStage, order: &mut CloseRequest) -> anyhow::Result<()> {
+pub fn read(path: &Path, dlt: &DltStage, request: &mut CloseRequest) -> anyhow::Result<()> {
     let at = |line: usize| format!("nothing was replayed: {}, line {line}", path.display());
     let mut lines = BTreeMap::new();
     for (number, document) in input::json_documents(path)? {
@@ -25,20 +25,20 @@ pub fn read(path: &Path, dlt: &DltStage, order: &mut CloseRequest) -> anyhow::Re
         }
     }
     ensure!(!lines.is_empty(), "{} holds no dead letters", path.display());
-    order.filter.ids = lines.keys().cloned().collect();
-    let named = DeadLetterFilter { ids: order.filter.ids.clone(), all: true, ..DeadLetterFilter::default() };
+    request.filter.ids = lines.keys().cloned().collect();
+    let named = DeadLetterFilter { ids: request.filter.ids.clone(), all: true, ..DeadLetterFilter::default() };
     let mut translator = Translator::new(&dlt.loaded.plan, Purpose::Write);
     watched(|watch| {
-        dlt.office.each_detail(&named, watch, |id, detail| {
+        dlt.topics.each_detail(&named, watch, |id, detail| {
             let (number, line) = lines.remove(&id).expect("it was asked for");
             let is_whole = detail.0.letter.as_ref().is_some_and(|letter| letter.get("problem").is_none());
             let [key, value, headers] = line.likeness(&detail.0, Data::parse);
             let keeps = [key, value && is_whole];
             // An untouched record keeps its idempotency keys.
             if keeps != [true; 2] || !headers {
-                let codecs = dlt.office.codecs(detail.0.topic.as_deref());
+                let codecs = dlt.topics.codecs(detail.0.topic.as_deref());
                 let record = line.without(keeps).into_record(codecs, &mut translator).with_context(|| at(number))?;
-                order.corrections.insert(id, Amendment { record, keeps });
+                request.corrections.insert(id, Amendment { record, keeps });
             }
             Ok(ControlFlow::Continue(()))
         })

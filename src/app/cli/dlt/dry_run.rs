@@ -30,14 +30,14 @@ struct Forecast {
     may_fail: Causes,
 }
 
-pub fn run(dlt: &DltStage, order: &mut CloseRequest, as_json: bool) -> anyhow::Result<()> {
+pub fn run(dlt: &DltStage, request: &mut CloseRequest, as_json: bool) -> anyhow::Result<()> {
     let translator = Translator::new(&dlt.loaded.plan, Purpose::DryRun);
     let mut run = DryRun::new(slice::from_ref(&dlt.stage), translator, Script::new(&[]), now_ms());
     run.releases_dead_letters = true;
     (0..dlt.stage.tables.len()).try_for_each(|table| run.load_table(&dlt.loaded, table))?;
     let mut forecast = Forecast::default();
     let receipt = watched(|watch| {
-        dlt.office.preview(order, watch, |record, is_window| forecast.follow(&mut run, &record, is_window))
+        dlt.topics.preview(request, watch, |record, is_window| forecast.follow(&mut run, &record, is_window))
     })?;
     let Forecast { pass, filtered, reach_a_call, fail, depend_on_state, may_fail } = forecast;
     let failing: u64 = fail.values().map(|(_, count)| count).sum();

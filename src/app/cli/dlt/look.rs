@@ -48,7 +48,7 @@ impl ListArgs {
 
 pub fn list(args: &ListArgs) -> anyhow::Result<()> {
     let (dlt, filter) = args.open()?;
-    let summary = watched(|watch| dlt.office.summary(&filter, watch))?;
+    let summary = watched(|watch| dlt.topics.summary(&filter, watch))?;
     if args.selection.json {
         return Ok(output::json_line(&summary)?);
     }
@@ -73,7 +73,7 @@ pub fn list(args: &ListArgs) -> anyhow::Result<()> {
 
 pub fn show(args: &ShowArgs) -> anyhow::Result<()> {
     let (dlt, filter) = args.list.open()?;
-    let details = dlt.office.page(&filter, args.limit.unwrap_or(filter.ids.len()))?;
+    let details = dlt.topics.page(&filter, args.limit.unwrap_or(filter.ids.len()))?;
     ensure!(!details.is_empty(), "stage `{}` has no such dead letter", dlt.stage.name);
     for (at, detail) in details.iter().enumerate() {
         if args.list.selection.json {
@@ -124,7 +124,7 @@ fn describe(DeadLetterDetail(line): &DeadLetterDetail) -> anyhow::Result<Vec<Vec
 pub fn export(args: &ListArgs) -> anyhow::Result<()> {
     let ((dlt, filter), mut out) = (args.open()?, BufWriter::new(io::stdout().lock()));
     watched(|watch| {
-        dlt.office.each_detail(&filter, watch, |_, detail| {
+        dlt.topics.each_detail(&filter, watch, |_, detail| {
             writeln!(out, "{}", output::printable(&serde_json::to_string(&detail)?))?;
             Ok(ControlFlow::Continue(()))
         })
@@ -133,7 +133,7 @@ pub fn export(args: &ListArgs) -> anyhow::Result<()> {
 }
 
 pub fn history(args: &HistoryArgs) -> anyhow::Result<()> {
-    let history = DltStage::open(&args.file)?.office.history()?;
+    let history = DltStage::open(&args.file)?.topics.history()?;
     if args.json {
         let line = |(it, count): &(crate::stored::control::Signature, u64)| json!({"action": it.action, "letters": count, "by": it.by, "at": it.at, "reason": it.reason});
         return Ok(history.iter().map(line).try_for_each(|line| output::json_line(&line))?);

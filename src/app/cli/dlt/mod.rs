@@ -71,7 +71,7 @@ struct DltStage {
     loaded: Loaded,
     stage: Arc<Stage>,
     cluster: Arc<Cluster>,
-    office: DeadLetterTopics,
+    topics: DeadLetterTopics,
 }
 
 pub fn run(command: DltCommand) -> anyhow::Result<()> {
@@ -91,9 +91,9 @@ impl DltStage {
         let loaded = file.load(Reach::Cluster)?;
         let stage = Arc::clone(loaded.one_stage()?);
         let cluster = Arc::new(Cluster::connect(&loaded.plan.kafka, &loaded.plan.control_topic())?);
-        let mut office = DeadLetterTopics::open(&loaded.plan, &stage, &cluster)?;
-        office.reveals = true;
-        Ok(DltStage { loaded, stage, cluster, office })
+        let mut topics = DeadLetterTopics::open(&loaded.plan, &stage, &cluster)?;
+        topics.reveals = true;
+        Ok(DltStage { loaded, stage, cluster, topics })
     }
 }
 
@@ -104,7 +104,7 @@ impl Selection {
             self.condition.as_deref().map(compile).transpose().map_err(|why| Usage(format!("--where: {why}")))?;
         let mut dlt = DltStage::open(&self.file)?;
         if let Some(topic) = &self.topic {
-            dlt.office.look_in(topic)?;
+            dlt.topics.look_in(topic)?;
         }
         let (cause, key, ids) = (self.cause.clone(), self.key.clone(), self.ids.clone());
         Ok((dlt, DeadLetterFilter { since: self.since, until: self.until, cause, key, condition, ids, all: false }))

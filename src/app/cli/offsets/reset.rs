@@ -143,7 +143,7 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
         BTreeSet::from_iter(stage.needs().filter_map(|needs| needs.reread_warning))
             .iter()
             .for_each(|it| note(true, it));
-        let open = reset.reread_letters()?;
+        let open = reset.reread_dead_letters()?;
         note(open > 0, &format!("It discards {} of those records.", counted(open, "open dead letter")));
     }
     Ok(notes)

@@ -13,8 +13,7 @@ use tokio::sync::Semaphore;
 use crate::engine::caller::Caller;
 use crate::expr::Scope;
 use crate::plan::{CallRequest, CallResponse, Reply};
-use crate::steps::http::Http;
-use crate::steps::http::HttpRequest;
+use crate::steps::http::{Http, HttpRequest};
 use crate::steps::http::client::HttpService;
 
 const PATIENCE: Duration = Duration::from_secs(60);

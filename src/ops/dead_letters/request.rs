@@ -1,4 +1,4 @@
-//! What an operator asks for, and what that means for each letter.
+//! What an operator asks for, and what that means for each dead letter.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use anyhow::{Context, ensure};
 use serde::Serialize;
 
-use super::letter::DeadLetter;
+use super::dead_letter::DeadLetter;
 use super::original::Originals;
 use super::scan::{Scan, ScanProgress};
 use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics, Disposition};
@@ -22,22 +22,22 @@ pub struct CloseRequest {
     pub filter: DeadLetterFilter,
     pub by: String,
     pub reason: String,
-    /// Letters a second.
+    /// Dead letters a second.
     pub rate: Option<u32>,
-    /// Takes other programs' letters too.
+    /// Takes other programs' dead letters too.
     pub adopt: bool,
     pub include_compensated: bool,
     pub dropped_headers: Vec<String>,
     pub corrections: BTreeMap<DeadLetterId, Amendment>,
-    /// No letter from here on is touched. For each topic, if there has been a preview.
+    /// No dead letter from here on is touched. For each topic, if there has been a preview.
     pub(super) ends: Vec<Vec<NextOffset>>,
 }
 
-/// What to send in place of a letter's own record.
+/// What to send in place of a dead letter's own record.
 #[derive(Clone)]
 pub struct Amendment {
     pub record: OwnedRecord,
-    /// Whether the key, and the value, stay the letter's. Encoded again, a key could become another.
+    /// Whether the key, and the value, stay the dead letter's. Encoded again, a key could become another.
     pub keeps: [bool; 2],
 }
 
@@ -60,16 +60,16 @@ pub enum ReplayRecord {
     Release {
         source: Partition,
         offset: i64,
-        /// The `x-window` of a window's letter.
+        /// The `x-window` of a window's dead letter.
         window: Option<Vec<u8>>,
     },
-    /// No key can be waiting for this letter.
+    /// No key can be waiting for this dead letter.
     None,
 }
 
 impl CloseRequest {
     pub const DEFAULT_RATE: u32 = 5000;
-    /// They are stored in every mark.
+    /// They are stored in every control record.
     const MAX_TEXT_BYTES: usize = 1024;
 
     pub fn new(
@@ -92,23 +92,23 @@ impl CloseRequest {
         }
     }
 
-    /// Or else why the letter stays open. `topics` has the stage's sources.
-    pub(super) fn errand(
+    /// Or else why the dead letter stays open. `topics` has the stage's sources.
+    pub(super) fn command(
         &self,
         letter: &DeadLetter<'_>,
         topics: &Topics,
         originals: &mut Originals<'_>,
     ) -> anyhow::Result<Result<ReplayRecord, &'static str>> {
-        let stage = &originals.office.stage;
+        let stage = &originals.dlt.stage;
         if letter.kind.is_adoptable() && !self.adopt {
             return Ok(Err("another program wrote it; `--adopt` takes it"));
         }
         let in_source = |(topic, partition, offset): (&str, i32, i64)| {
-            let is_read = originals.office.source(topic).is_some() && partition < topics[topic].partitions;
+            let is_read = originals.dlt.source(topic).is_some() && partition < topics[topic].partitions;
             is_read.then(|| (Partition::new(topic, partition), offset))
         };
         if self.action == Disposition::Discard {
-            // A key may wait for a damaged letter too.
+            // A key may wait for a damaged dead letter too.
             let held = letter.stamp.origin().filter(|_| stage.has_state()).and_then(in_source);
             let window = letter.window().and_then(|header| header.value.map(Vec::from));
             return Ok(Ok(held.map_or(ReplayRecord::None, |(source, offset)| ReplayRecord::Release {
@@ -128,7 +128,7 @@ impl CloseRequest {
                 Err("its compensation was sent; `--include-compensated` takes it")
             }
             Some((source, _)) => {
-                let replays = originals.office.source(&source.topic).map(|source| stage.topic(source.replay));
+                let replays = originals.dlt.source(&source.topic).map(|source| stage.topic(source.replay));
                 let limit = replays.map_or(0, |topic| topics[topic].max_bytes());
                 let window = originals.window(letter)?;
                 self.record(letter, originals)?.and_then(|(mut record, correction)| {
@@ -179,20 +179,20 @@ impl CloseResult {
 }
 
 impl DeadLetterTopics {
-    /// What [`DeadLetterTopics::close`] would do now, and it will then touch no newer letter. `look` sees each record that
-    /// would be replayed, and whether it is a window's result.
+    /// What [`DeadLetterTopics::close`] would do now, and it will then touch no newer dead letter. `look` sees each
+    /// record that would be replayed, and whether it is a window's result.
     pub fn preview(
         &self,
-        order: &mut CloseRequest,
+        request: &mut CloseRequest,
         watch: &mut dyn FnMut(ScanProgress),
         mut look: impl FnMut(OwnedRecord, bool) -> anyhow::Result<()>,
     ) -> anyhow::Result<CloseResult> {
-        let ((mut scan, topics), mut receipt) = (self.prepare(order)?, CloseResult::default());
-        scan.each(&order.filter, watch, |found, originals| {
-            match order.errand(found.letter, &topics, originals)? {
-                Ok(errand) => {
+        let ((mut scan, topics), mut receipt) = (self.prepare(request)?, CloseResult::default());
+        scan.each(&request.filter, watch, |found, originals| {
+            match request.command(found.letter, &topics, originals)? {
+                Ok(command) => {
                     receipt.closed += 1;
-                    if let ReplayRecord::Replay { record, is_window, .. } = errand {
+                    if let ReplayRecord::Replay { record, is_window, .. } = command {
                         look(record, is_window)?;
                     }
                 }
@@ -200,14 +200,14 @@ impl DeadLetterTopics {
             }
             Ok(ControlFlow::Continue(()))
         })?;
-        order.ends = scan.topics.into_iter().map(|(log, _)| log.ends).collect();
+        request.ends = scan.topics.into_iter().map(|(log, _)| log.ends).collect();
         Ok(receipt)
     }
 
-    pub(super) fn prepare(&self, order: &CloseRequest) -> anyhow::Result<(Scan<'_>, Topics)> {
-        assert!(!order.filter.all, "a letter is closed only once");
+    pub(super) fn prepare(&self, request: &CloseRequest) -> anyhow::Result<(Scan<'_>, Topics)> {
+        assert!(!request.filter.all, "a dead letter is closed only once");
         let limit = CloseRequest::MAX_TEXT_BYTES;
-        ensure!(order.by.len().max(order.reason.len()) <= limit, "a name or a reason may have up to {limit} bytes");
+        ensure!(request.by.len().max(request.reason.len()) <= limit, "a name or a reason may have up to {limit} bytes");
         let topics = self.cluster.topics(self.stage.topics())?;
         for source in &self.stage.source.topics {
             let partitions = |name: &str| {
@@ -219,7 +219,7 @@ impl DeadLetterTopics {
             ensure!(is_whole, "{replays} has fewer partitions than its source; `onceflow topics apply FILE` adds them");
         }
         let mut scan = Scan::open(self)?;
-        for ((log, _), ends) in scan.topics.iter_mut().zip(&order.ends) {
+        for ((log, _), ends) in scan.topics.iter_mut().zip(&request.ends) {
             for (at, end) in log.ends.iter_mut().enumerate() {
                 *end = ends.get(at).map_or(NextOffset(0), |seen| *seen.min(end));
             }

@@ -37,7 +37,7 @@ pub struct DeadLetter<'a> {
     pub class: &'a str,
     pub step: &'a str,
     pub message: Cow<'a, str>,
-    /// The consumer group that failed, if another program's letter names it.
+    /// The consumer group that failed, if another program's dead letter names it.
     pub group: Option<&'a str>,
     /// Empty unless onceflow wrote it.
     pub stamp: StoredBlock<'a>,
