@@ -9,7 +9,7 @@ use super::batch::{Batch, Moved, Sealed};
 use super::committer::CommitterReport;
 use super::routed_topics::RoutedTopics;
 use super::{EngineError, ask_again};
-use crate::kafka::{ClientError, Cluster, CommitError, Outgoing, Produce, Session};
+use crate::kafka::{ClientError, Cluster, CommitError, Outgoing, Produce, TxnSession};
 use crate::plan::Stage;
 use crate::task::TopicRules;
 
@@ -41,14 +41,14 @@ pub struct CommitLoop<H: CommitHost<Producer = P>, P> {
     id: String,
     stage: Arc<Stage>,
     rules: Vec<TopicRules>,
-    session: Session<P>,
+    session: TxnSession<P>,
     fences: Vec<Instant>,
     routed: RoutedTopics,
 }
 
 impl<H: CommitHost<Producer = P>, P: Produce> CommitLoop<H, P> {
     pub fn new(host: H, id: &str, stage: &Arc<Stage>, rules: Vec<TopicRules>) -> Result<Self, ClientError> {
-        let (session, (fences, routed)) = (Session::new(host.producer(&rules)?), Default::default());
+        let (session, (fences, routed)) = (TxnSession::new(host.producer(&rules)?), Default::default());
         Ok(CommitLoop { host, id: id.to_owned(), stage: Arc::clone(stage), rules, session, fences, routed })
     }
 
@@ -72,7 +72,7 @@ impl<H: CommitHost<Producer = P>, P: Produce> CommitLoop<H, P> {
             Err(error) if error.is_permanent() => return Err(error),
             Err(error) => {
                 tracing::warn!(worker = self.id, cause = %error, "cannot start transactions; trying again");
-                self.session = Session::new(self.host.producer(&self.rules)?);
+                self.session = TxnSession::new(self.host.producer(&self.rules)?);
                 return Ok(ask_again::PAUSE);
             }
         }
@@ -98,7 +98,7 @@ impl<H: CommitHost<Producer = P>, P: Produce> CommitLoop<H, P> {
             self.routed.forget_existing();
             // The failure may come from a topic whose limits have changed.
             self.rules = self.host.rules().unwrap_or_else(|| self.rules.clone());
-            self.session = Session::new(self.host.producer(&self.rules)?);
+            self.session = TxnSession::new(self.host.producer(&self.rules)?);
         }
         Ok(())
     }

@@ -43,9 +43,9 @@ pub type Openings = BTreeMap<Partition, Opening>;
 
 /// This may wait long for another worker's open transaction, and so runs on a thread of its own.
 pub fn find(stage: &Stage, queries: &impl OpeningQueries, partitions: &[Partition]) -> Result<Openings, EngineError> {
-    // The offsets are read first. If the logs' ends were, the last owner could commit in between, and the task would
-    // start from its offset without the state, retry or pause that committed with it. The simulator plays this in
-    // `the_guarantees_hold_through_every_fault`, as `Stall(Opening)`.
+    // The offsets are read first. If the logs' ends or the control topic were, the last owner could commit in between,
+    // and the task would start from that offset without the state, retry or pause that committed with it. No test
+    // isolates this order, since the offset metadata also says how far the changelog and the tiers must reach.
     let mut committed = queries.committed(partitions)?;
     loop {
         let found = find_from(stage, queries, partitions, &committed);

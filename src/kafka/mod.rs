@@ -21,7 +21,7 @@ pub use member::{Member, MemberCommand, MemberEvent, MemberIdentity, MemberMetad
 pub use native::{Generation, Message, partition_of};
 pub use producer::{Outgoing, Producer};
 pub use reader::{Committed, Fetch, Isolation, Reader};
-pub use session::{GroupOffsets, Produce, Session};
+pub use session::{GroupOffsets, Produce, TxnSession};
 pub use settings::Connection;
 pub use traffic::Traffic;
 

@@ -1,5 +1,5 @@
 //! The life of one transactional producer: it takes an id, and commits transactions for as long as each outcome is
-//! certain. The committer, the outbox's relay, replays and resets all write through a [`Session`].
+//! certain. The committer, the outbox's relay, replays and resets all write through a [`TxnSession`].
 
 use std::time::{Duration, Instant};
 
@@ -42,7 +42,7 @@ pub type GroupOffsets<'o, G> = (&'o [(Partition, Committed)], &'o G);
 /// Opening --open--> Open --a transaction fails, or its commit may have been sent twice--> Ended
 /// ```
 #[derive(Clone)]
-pub struct Session<P = Producer> {
+pub struct TxnSession<P = Producer> {
     producer: P,
     phase: SessionPhase,
 }
@@ -54,15 +54,15 @@ enum SessionPhase {
     Ended,
 }
 
-impl Session {
+impl TxnSession {
     /// Takes the transactional id within `wait`. `max_batch_bytes` is what the smallest of the topics takes.
     pub fn take_over(
         connection: &Connection,
         id: &str,
         (topics, max_batch_bytes): (&[String], usize),
         wait: Duration,
-    ) -> Result<Session, ClientError> {
-        let mut session = Session::new(Producer::new(connection, Some(id), topics, max_batch_bytes)?);
+    ) -> Result<TxnSession, ClientError> {
+        let mut session = TxnSession::new(Producer::new(connection, Some(id), topics, max_batch_bytes)?);
         let failed = |cause: ClientError| cause.within(&format!("cannot take the transactional id {id}"));
         let is_open = session.open(wait).map_err(failed)?;
         is_open
@@ -71,9 +71,9 @@ impl Session {
     }
 }
 
-impl<P: Produce> Session<P> {
+impl<P: Produce> TxnSession<P> {
     pub fn new(producer: P) -> Self {
-        Session { producer, phase: SessionPhase::Opening }
+        TxnSession { producer, phase: SessionPhase::Opening }
     }
 
     /// Returns whether it is open now. If not, this may be called again.
@@ -146,7 +146,7 @@ mod tests {
         cluster.create_topic("out", 1, 1).unwrap();
         let connection = Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() };
         let wait = Duration::from_secs(180);
-        let mut session = Session::take_over(&connection, "t", (&["out".to_owned()], 1000), wait).unwrap();
+        let mut session = TxnSession::take_over(&connection, "t", (&["out".to_owned()], 1000), wait).unwrap();
         cluster.request_errors(Api::EndTxn, &[answer]);
         let result = session.transact(None, |producer| producer.send(|| Outgoing::new((0, Some(0)), None, None, &[])));
         (result, session.is_open())

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Relay;
 use crate::base::record::Header;
 use crate::base::runtime;
-use crate::kafka::{Cluster, CommitError, Outgoing, Produce, Producer, Session, write_barrier};
+use crate::kafka::{Cluster, CommitError, Outgoing, Produce, Producer, TxnSession, write_barrier};
 use crate::ops::inspect::TopicLog;
 use crate::ops::topics;
 use crate::plan::Outbox;
@@ -35,7 +35,7 @@ pub struct UnknownReceipt(String);
 pub struct Leader<'t> {
     relay: &'t Relay,
     table: OutboxTable,
-    session: Session,
+    session: TxnSession,
     max_row_bytes: usize,
     /// The topics of these routes exist, or could not be created.
     routes: HashSet<Vec<u8>>,
@@ -46,7 +46,7 @@ impl<'t> Leader<'t> {
         let (stage, cluster) = (&relay.run.stage, &relay.run.cluster);
         let topics = [&stage.source.topics[0].name, stage.topic(relay.outbox.receipts)].map(str::to_owned);
         let (id, max_bytes) = (format!("{}.relay", stage.id), cluster.existing(&topics[ROWS])?.max_bytes());
-        let session = Session::take_over(&cluster.connection, &id, (&topics, max_bytes), Cluster::TIMEOUT)?;
+        let session = TxnSession::take_over(&cluster.connection, &id, (&topics, max_bytes), Cluster::TIMEOUT)?;
         let max_row_bytes = max_bytes.saturating_sub(FRAMING + max_bytes / 128);
         let mut leader = Leader { relay, table, session, max_row_bytes, routes: HashSet::new() };
         leader.take_over(&topics[RECEIPTS])?;

@@ -14,7 +14,7 @@ use super::request::ReplayRecord;
 use super::scan::{FoundDeadLetter, ScanProgress};
 use super::{CloseRequest, CloseResult, DeadLetterId, DeadLetterTopics};
 use crate::base::record::now_ms;
-use crate::kafka::{CommitError, Outgoing, Produce, Producer, Session};
+use crate::kafka::{CommitError, Outgoing, Produce, Producer, TxnSession};
 use crate::ops::inspect::OwnedRecord;
 use crate::ops::topics::Topics;
 use crate::stored::control::Signature;
@@ -39,7 +39,7 @@ impl DeadLetterTopics {
             Signature { action: request.action, by: request.by.clone(), at: now_ms(), reason: request.reason.clone() };
         let mut renewals = 0;
         loop {
-            let session = Session::take_over(
+            let session = TxnSession::take_over(
                 &self.cluster.connection,
                 &self.transactional_id(),
                 self.outputs(&topics),
@@ -124,7 +124,7 @@ impl DeadLetterTopics {
 /// Gathers dead letters into transactions.
 struct CloseBatcher<'c> {
     dlt: &'c DeadLetterTopics,
-    session: Session,
+    session: TxnSession,
     rate: Option<u32>,
     /// The next transaction does not begin before this.
     not_before: Instant,
@@ -135,7 +135,7 @@ struct CloseBatcher<'c> {
 }
 
 impl<'c> CloseBatcher<'c> {
-    fn new(dlt: &'c DeadLetterTopics, request: &CloseRequest, closing: ClosedWriter, session: Session) -> Self {
+    fn new(dlt: &'c DeadLetterTopics, request: &CloseRequest, closing: ClosedWriter, session: TxnSession) -> Self {
         let (rate, not_before, commands) = (request.rate, Instant::now(), Vec::new());
         CloseBatcher { dlt, session, rate, not_before, commands, bytes: 0, closing, has_committed: false }
     }

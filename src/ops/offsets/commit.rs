@@ -11,7 +11,7 @@ use super::{Reset, ResetRefusal, marks, offsets, stable_offsets};
 use crate::base::record::Partition;
 use crate::kafka::{
     Bound, ClientError, Cluster, Committed, Generation, Member, MemberCommand, MemberEvent, Producer, Rebalance,
-    Session, TopicFacts,
+    TopicFacts, TxnSession,
 };
 use crate::ops::dead_letters::{DeadLetterTopics, Reread};
 use crate::ops::status::InputRole;
@@ -33,7 +33,8 @@ impl Reset {
         let has_control_topic = self.survey.topics.contains_key(&self.surveyor.plan.control_topic());
         let outputs = stage.outputs.iter().filter_map(|name| self.survey.topics.get(name));
         let max_bytes = outputs.map(TopicFacts::max_bytes).min().unwrap_or(usize::MAX);
-        let mut session = Session::take_over(connection, &transactional_id, (&stage.outputs, max_bytes), JOIN_TIMEOUT)?;
+        let mut session =
+            TxnSession::take_over(connection, &transactional_id, (&stage.outputs, max_bytes), JOIN_TIMEOUT)?;
         let letters = dlt.as_ref().map(|dlt| dlt.reread(&self.reread_from(), true)).transpose()?;
 
         let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
@@ -93,7 +94,7 @@ impl Reset {
     /// not apply.
     fn commit(
         &self,
-        session: &mut Session,
+        session: &mut TxnSession,
         has_control_topic: bool,
         letters: Option<Reread<'_>>,
         generation: &Generation,
