@@ -5,7 +5,7 @@ use super::{EvalError, EvalResult, Frame, decimal};
 use crate::base::value::{Duration, Timestamp, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ArithmeticOperator {
+pub enum Operator {
     Add,
     Subtract,
     Multiply,
@@ -13,30 +13,30 @@ pub enum ArithmeticOperator {
     Remainder,
 }
 
-/// The same checked arithmetic for `i64` and `u64`, which share no trait for it.
+/// `i64` and `u64` share no trait for checked arithmetic.
 macro_rules! checked {
     ($operator:expr, $a:expr, $b:expr) => {
         match $operator {
-            ArithmeticOperator::Add => $a.checked_add($b),
-            ArithmeticOperator::Subtract => $a.checked_sub($b),
-            ArithmeticOperator::Multiply => $a.checked_mul($b),
-            ArithmeticOperator::Divide => $a.checked_div($b),
-            ArithmeticOperator::Remainder => $a.checked_rem($b),
+            Operator::Add => $a.checked_add($b),
+            Operator::Subtract => $a.checked_sub($b),
+            Operator::Multiply => $a.checked_mul($b),
+            Operator::Divide => $a.checked_div($b),
+            Operator::Remainder => $a.checked_rem($b),
         }
         .ok_or_else(|| if $b == 0 { EvalError::division_by_zero() } else { EvalError::overflow() })
     };
 }
 
 #[inline]
-pub fn apply<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
+pub fn apply<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
     match (a, b) {
         (Value::Int(a), Value::Int(b)) => checked!(operator, a, b).map(Value::Int),
         _ => apply_any(frame, operator, a, b),
     }
 }
 
-fn apply_any<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
-    use ArithmeticOperator::{Add, Subtract};
+fn apply_any<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
+    use Operator::{Add, Subtract};
     match (a, operator, b) {
         (Value::UInt(a), _, Value::UInt(b)) => checked!(operator, a, b).map(Value::UInt),
         _ if is_number(&a) && is_number(&b) => fractional(frame, operator, a, b),
@@ -59,7 +59,7 @@ fn apply_any<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<'
     }
 }
 
-fn fractional<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
+fn fractional<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
     frame.read(&a)?;
     frame.read(&b)?;
     let computable = [a.computable(), b.computable()];
@@ -69,10 +69,10 @@ fn fractional<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<
     let has_double = computable.iter().any(|number| matches!(number, Value::Double(_)));
     match (computable.map(nearest_double), operator) {
         _ if !has_double => Err(EvalError::mismatch(&[a, b])),
-        ([Some(a), Some(b)], ArithmeticOperator::Add) => Ok(Value::Double(a + b)),
-        ([Some(a), Some(b)], ArithmeticOperator::Subtract) => Ok(Value::Double(a - b)),
-        ([Some(a), Some(b)], ArithmeticOperator::Multiply) => Ok(Value::Double(a * b)),
-        ([Some(a), Some(b)], ArithmeticOperator::Divide) => Ok(Value::Double(a / b)),
+        ([Some(a), Some(b)], Operator::Add) => Ok(Value::Double(a + b)),
+        ([Some(a), Some(b)], Operator::Subtract) => Ok(Value::Double(a - b)),
+        ([Some(a), Some(b)], Operator::Multiply) => Ok(Value::Double(a * b)),
+        ([Some(a), Some(b)], Operator::Divide) => Ok(Value::Double(a / b)),
         _ => Err(EvalError::mismatch(&[a, b])),
     }
 }
@@ -82,7 +82,7 @@ pub fn negate<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> EvalResult<'a> {
     match value.computable() {
         Value::Int(number) => number.checked_neg().map(Value::Int).ok_or_else(EvalError::overflow),
         Value::Double(number) => Ok(Value::Double(-number)),
-        Value::Decimal(_) => decimal::apply(frame, ArithmeticOperator::Subtract, Value::Int(0), value),
+        Value::Decimal(_) => decimal::apply(frame, Operator::Subtract, Value::Int(0), value),
         Value::Duration(span) => duration(-i128::from(span.nanos)),
         other => Err(EvalError::mismatch(&[other])),
     }

@@ -1,38 +1,25 @@
-//! Exact arithmetic. Nothing here rounds unless it is given a [`Rounding`].
+//! Exact arithmetic. Nothing here rounds unless it is given a [`RoundingMode`].
 
 use bigdecimal::num_bigint::BigInt;
-use bigdecimal::{BigDecimal, One, Signed, Zero};
+use bigdecimal::{BigDecimal, One, RoundingMode, Signed, Zero};
 
-use super::arithmetic::ArithmeticOperator;
+use super::arithmetic::Operator;
 use super::{EvalError, EvalResult, Frame};
 use crate::base::value::Value;
 
 /// Digits before and after the point together, written without an exponent.
 pub const MAX_DIGITS: i64 = 1000;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Rounding {
-    Up,
-    Down,
-    Ceiling,
-    Floor,
-    HalfUp,
-    HalfDown,
-    HalfEven,
-}
-
-impl Rounding {
-    pub fn named(name: &str) -> Result<Self, EvalError> {
-        match name {
-            "up" => Ok(Rounding::Up),
-            "down" => Ok(Rounding::Down),
-            "ceiling" => Ok(Rounding::Ceiling),
-            "floor" => Ok(Rounding::Floor),
-            "half_up" => Ok(Rounding::HalfUp),
-            "half_down" => Ok(Rounding::HalfDown),
-            "half_even" => Ok(Rounding::HalfEven),
-            _ => Err(EvalError::new("the rounding must be half_even, half_up, half_down, up, down, ceiling or floor")),
-        }
+pub fn rounding_named(name: &str) -> Result<RoundingMode, EvalError> {
+    match name {
+        "up" => Ok(RoundingMode::Up),
+        "down" => Ok(RoundingMode::Down),
+        "ceiling" => Ok(RoundingMode::Ceiling),
+        "floor" => Ok(RoundingMode::Floor),
+        "half_up" => Ok(RoundingMode::HalfUp),
+        "half_down" => Ok(RoundingMode::HalfDown),
+        "half_even" => Ok(RoundingMode::HalfEven),
+        _ => Err(EvalError::new("the rounding must be half_even, half_up, half_down, up, down, ceiling or floor")),
     }
 }
 
@@ -62,7 +49,7 @@ pub fn of(frame: &mut Frame<'_>, value: Value<'_>) -> Result<BigDecimal, EvalErr
     }
 }
 
-/// Like [`of`], but refuses a double, whose digits may already have been rounded.
+/// Unlike [`of`], it refuses a double, whose digits may already have been rounded.
 pub fn operand(frame: &mut Frame<'_>, value: Value<'_>) -> Result<BigDecimal, EvalError> {
     match value {
         Value::Double(_) => Err(EvalError::new("a decimal does not mix with a double; convert it with decimal()")),
@@ -70,7 +57,7 @@ pub fn operand(frame: &mut Frame<'_>, value: Value<'_>) -> Result<BigDecimal, Ev
     }
 }
 
-/// Stricter than `BigDecimal`'s parser, which takes underscores and any exponent.
+/// It is stricter than `BigDecimal`'s parser, which takes underscores and any exponent.
 pub fn parse(frame: &mut Frame<'_>, text: &str) -> Result<BigDecimal, EvalError> {
     let malformed = || EvalError::new("the text is not a decimal number");
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
@@ -109,19 +96,19 @@ pub fn store<'a>(frame: &mut Frame<'a>, number: &BigDecimal) -> EvalResult<'a> {
     Ok(Value::Decimal(frame.copy_text(&number.with_scale(scale.max(0)).to_plain_string())?))
 }
 
-pub fn apply<'a>(frame: &mut Frame<'a>, operator: ArithmeticOperator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
+pub fn apply<'a>(frame: &mut Frame<'a>, operator: Operator, a: Value<'a>, b: Value<'a>) -> EvalResult<'a> {
     let (a, b) = (operand(frame, a)?, operand(frame, b)?);
     let (a_scale, b_scale) = (a.fractional_digit_count(), b.fractional_digit_count());
     // `BigDecimal` takes shortcuts for 0 and 1 that lose the scale, so each result is given its own.
     let result = match operator {
-        ArithmeticOperator::Add => (a + b).with_scale(a_scale.max(b_scale)),
-        ArithmeticOperator::Subtract => (a - b).with_scale(a_scale.max(b_scale)),
-        ArithmeticOperator::Multiply => (a * b).with_scale(a_scale + b_scale),
-        ArithmeticOperator::Divide | ArithmeticOperator::Remainder if b.is_zero() => {
+        Operator::Add => (a + b).with_scale(a_scale.max(b_scale)),
+        Operator::Subtract => (a - b).with_scale(a_scale.max(b_scale)),
+        Operator::Multiply => (a * b).with_scale(a_scale + b_scale),
+        Operator::Divide | Operator::Remainder if b.is_zero() => {
             return Err(EvalError::division_by_zero());
         }
-        ArithmeticOperator::Divide => exact_quotient(frame, &a, &b)?,
-        ArithmeticOperator::Remainder => (a % b).with_scale(a_scale.max(b_scale)),
+        Operator::Divide => exact_quotient(frame, &a, &b)?,
+        Operator::Remainder => (a % b).with_scale(a_scale.max(b_scale)),
     };
     store(frame, &result)
 }
@@ -134,9 +121,8 @@ fn exact_quotient(frame: &mut Frame<'_>, a: &BigDecimal, b: &BigDecimal) -> Resu
     frame.work(2 * scale as usize)?;
     let (numerator, denominator) = fraction(a, b, scale);
     if !(&numerator % &denominator).is_zero() {
-        return Err(EvalError::new(
-            "the quotient has no end; say how to round it, as in `a.divide(b, 2, \"half_even\")`",
-        ));
+        let cause = "the quotient has no end; say how to round it, as in `a.divide(b, 2, \"half_even\")`";
+        return Err(EvalError::new(cause));
     }
     let shortest = BigDecimal::new(numerator / denominator, scale).normalized();
     Ok(shortest.with_scale(shortest.fractional_digit_count().max(least_scale)))
@@ -151,12 +137,7 @@ fn fraction(a: &BigDecimal, b: &BigDecimal, scale: i64) -> (BigInt, BigInt) {
 }
 
 /// Rounds once, from the exact remainder.
-pub fn rounded_quotient(
-    a: &BigDecimal,
-    b: &BigDecimal,
-    scale: i64,
-    rounding: Rounding,
-) -> Result<BigDecimal, EvalError> {
+pub fn divide(a: &BigDecimal, b: &BigDecimal, scale: i64, mode: RoundingMode) -> Result<BigDecimal, EvalError> {
     if b.is_zero() {
         return Err(EvalError::division_by_zero());
     }
@@ -164,19 +145,19 @@ pub fn rounded_quotient(
     let (truncated, remainder) = (&numerator / &denominator, &numerator % &denominator);
     let sign = numerator.signum() * denominator.signum();
     let against_half = (remainder.abs() * 2u8).cmp(&denominator.abs());
-    let away_from_zero = match rounding {
+    let away_from_zero = match mode {
         _ if remainder.is_zero() => false,
-        Rounding::Up => true,
-        Rounding::Down => false,
-        Rounding::Ceiling => sign.is_positive(),
-        Rounding::Floor => sign.is_negative(),
-        Rounding::HalfUp => against_half.is_ge(),
-        Rounding::HalfDown => against_half.is_gt(),
-        Rounding::HalfEven => against_half.is_gt() || against_half.is_eq() && truncated.bit(0),
+        RoundingMode::Up => true,
+        RoundingMode::Down => false,
+        RoundingMode::Ceiling => sign.is_positive(),
+        RoundingMode::Floor => sign.is_negative(),
+        RoundingMode::HalfUp => against_half.is_ge(),
+        RoundingMode::HalfDown => against_half.is_gt(),
+        RoundingMode::HalfEven => against_half.is_gt() || against_half.is_eq() && truncated.bit(0),
     };
     Ok(BigDecimal::new(if away_from_zero { truncated + sign } else { truncated }, scale))
 }
 
-pub fn rounded(number: &BigDecimal, scale: i64, rounding: Rounding) -> Result<BigDecimal, EvalError> {
-    rounded_quotient(number, &BigDecimal::one(), scale, rounding)
+pub fn rounded(number: &BigDecimal, scale: i64, mode: RoundingMode) -> Result<BigDecimal, EvalError> {
+    divide(number, &BigDecimal::one(), scale, mode)
 }

@@ -165,12 +165,9 @@ impl fmt::Display for EvalError {
 
 fn describe(value: &Value<'_>) -> &'static str {
     match value {
-        Value::Null => "null",
-        Value::Timestamp(_) => "timestamp",
-        Value::Duration(_) => "duration",
         Value::Optional(_) => "optional",
         // Its exact type takes reading every digit, which nobody has paid for.
         Value::Number(digits) if digits.len() > 64 => "number",
-        other => other.type_name(),
+        other => other.plain_type_name(),
     }
 }

@@ -1,11 +1,10 @@
 //! The arithmetic of `aggregate`. Unlike `+`, it adds JSON's numbers exactly, by their digits.
 
-use bigdecimal::BigDecimal;
+use bigdecimal::{BigDecimal, RoundingMode};
 
-use super::arithmetic::ArithmeticOperator;
+use super::arithmetic::Operator;
 use super::compare::{self, Relation};
-use super::decimal::{self, Rounding};
-use super::{EvalError, EvalResult, Frame};
+use super::{EvalError, EvalResult, Frame, decimal};
 use crate::base::value::Value;
 
 /// The places that a mean may have beyond those of its sum.
@@ -17,15 +16,15 @@ pub fn add<'a>(frame: &mut Frame<'a>, a: Value<'a>, b: Value<'a>) -> EvalResult<
     let overflow = || EvalError::new("the sum overflows; add up `decimal(…)` instead");
     match (a, b) {
         (Value::Int(a), Value::Int(b)) => a.checked_add(b).map(Value::Int).ok_or_else(overflow),
-        (Value::Decimal(_), _) | (_, Value::Decimal(_)) => decimal::apply(frame, ArithmeticOperator::Add, a, b),
+        (Value::Decimal(_), _) | (_, Value::Decimal(_)) => decimal::apply(frame, Operator::Add, a, b),
         (Value::Double(_), _) | (_, Value::Double(_)) => {
             Some(double(a)? + double(b)?).filter(|sum| sum.is_finite()).map(Value::Double).ok_or_else(overflow)
         }
-        _ => decimal::apply(frame, ArithmeticOperator::Add, a, b).map(as_written),
+        _ => decimal::apply(frame, Operator::Add, a, b).map(as_written),
     }
 }
 
-/// As the first term of a sum. One of great length would leave no room for the others.
+/// Makes the value the first term of a sum. One of great length would leave no room for the others.
 #[inline]
 pub fn addend<'a>(frame: &mut Frame<'a>, value: Value<'a>) -> EvalResult<'a> {
     match add(frame, Value::Int(0), value)? {
@@ -43,8 +42,7 @@ pub fn mean<'a>(frame: &mut Frame<'a>, sum: Value<'a>, count: i64) -> EvalResult
     }
     let total = decimal::of(frame, sum)?;
     let scale = total.fractional_digit_count();
-    let quotient =
-        decimal::rounded_quotient(&total, &BigDecimal::from(count), scale + MEAN_PLACES, Rounding::HalfEven)?;
+    let quotient = decimal::divide(&total, &BigDecimal::from(count), scale + MEAN_PLACES, RoundingMode::HalfEven)?;
     let shortest = quotient.normalized();
     let mean = decimal::store(frame, &shortest.with_scale(shortest.fractional_digit_count().max(scale)))?;
     Ok(if matches!(sum, Value::Decimal(_)) { mean } else { as_written(mean) })
@@ -66,17 +64,11 @@ pub fn mixed_types(error: &EvalError) -> EvalError {
     EvalError::composed(format!("{error}; if the earlier values are the wrong ones, {fix}"))
 }
 
-/// So that it goes on computing as the numbers that it was made of.
+/// The result goes on computing as the numbers that it was made of.
 fn as_written(value: Value<'_>) -> Value<'_> {
     if let Value::Decimal(digits) = value { Value::Number(digits) } else { value }
 }
 
 fn double(value: Value<'_>) -> Result<f64, EvalError> {
-    match value {
-        Value::Int(number) => Ok(number as f64),
-        Value::UInt(number) => Ok(number as f64),
-        Value::Double(number) => Ok(number),
-        Value::Number(digits) => Ok(digits.parse().unwrap_or(f64::NAN)),
-        other => Err(EvalError::expected("a number", other)),
-    }
+    compare::nearest_double(value).ok_or_else(|| EvalError::expected("a number", value))
 }

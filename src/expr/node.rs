@@ -1,7 +1,7 @@
 //! The tree that an expression compiles to.
 
 use super::Slot;
-use super::arithmetic::ArithmeticOperator;
+use super::arithmetic::Operator;
 use super::compare::Relation;
 use super::constant::Constant;
 use super::error::SourceSite;
@@ -33,7 +33,7 @@ pub enum Op {
     Compare(Relation, Box<[ExprNode; 2]>),
     In(Box<[ExprNode; 2]>),
     Negate(Box<ExprNode>),
-    Arithmetic(ArithmeticOperator, Box<[ExprNode; 2]>),
+    Arithmetic(Operator, Box<[ExprNode; 2]>),
     /// A method's receiver is its first argument.
     Call(&'static Function, Box<[ExprNode]>),
     Matches(Box<ExprNode>, Box<Pattern>),
@@ -59,7 +59,7 @@ pub struct Select {
     pub operand: ExprNode,
     pub field: Box<str>,
     pub presence: Presence,
-    /// The same selection spelled with `.?`, for the error to suggest.
+    /// An error suggests this, which is the same selection spelled with `.?`.
     pub as_optional: SourceSite,
 }
 
@@ -101,26 +101,27 @@ pub enum BindKind {
 
 impl ExprNode {
     pub fn constant(&self) -> Option<&Constant> {
-        match &self.op {
-            Op::Constant(constant) => Some(constant),
-            _ => None,
-        }
+        if let Op::Constant(constant) = &self.op { Some(constant) } else { None }
     }
 
     pub fn constant_text(&self) -> Option<&str> {
-        match &self.op {
-            Op::Constant(Constant::String(text)) => Some(text),
-            _ => None,
-        }
+        if let Constant::String(text) = self.constant()? { Some(text) } else { None }
     }
 
     /// Whether it can be replaced by its result, given that its operands already have been.
     pub fn is_foldable(&self) -> bool {
-        let fixed = |node: &ExprNode| node.constant().is_some();
         match &self.op {
             Op::Constant(_) | Op::Slot(_) | Op::Local(_) | Op::Loop(_) | Op::Bind(_) => false,
-            Op::Select(select) => fixed(&select.operand),
-            Op::Has(operand, _) | Op::Not(operand) | Op::Negate(operand) | Op::Matches(operand, _) => fixed(operand),
+            Op::Call(function, _) if function.reads_clock => false,
+            _ => !self.any_child(&|child| child.constant().is_none()),
+        }
+    }
+
+    pub fn any_child(&self, test: &dyn Fn(&ExprNode) -> bool) -> bool {
+        match &self.op {
+            Op::Constant(_) | Op::Slot(_) | Op::Local(_) => false,
+            Op::Select(select) => test(&select.operand),
+            Op::Has(operand, _) | Op::Not(operand) | Op::Negate(operand) | Op::Matches(operand, _) => test(operand),
             Op::Index(pair, _)
             | Op::And(pair)
             | Op::Or(pair)
@@ -128,11 +129,16 @@ impl ExprNode {
             | Op::In(pair)
             | Op::Arithmetic(_, pair)
             | Op::OrOptional(pair)
-            | Op::OrValue(pair) => pair.iter().all(fixed),
-            Op::Conditional(parts) => parts.iter().all(fixed),
-            Op::Call(function, args) => !function.reads_clock && args.iter().all(fixed),
-            Op::List(items) => items.iter().all(|(item, _)| fixed(item)),
-            Op::Map(entries) => entries.iter().all(|(key, value, _)| fixed(key) && fixed(value)),
+            | Op::OrValue(pair) => pair.iter().any(test),
+            Op::Conditional(parts) => parts.iter().any(test),
+            Op::Call(_, args) => args.iter().any(test),
+            Op::List(items) => items.iter().any(|(item, _)| test(item)),
+            Op::Map(entries) => entries.iter().any(|(key, value, _)| test(key) || test(value)),
+            Op::Loop(each) => match &each.kind {
+                LoopKind::Filter(Some(made)) if test(made) => true,
+                _ => test(&each.range) || test(&each.body),
+            },
+            Op::Bind(bind) => test(&bind.value) || test(&bind.body),
         }
     }
 

@@ -1,12 +1,12 @@
 //! Evaluation where only some names have values, as for a tombstone.
 
-use super::node::{ExprNode, LoopKind, Op};
+use super::node::{ExprNode, Op};
 use super::{EvalError, Frame, Program, Slot};
 
 /// The names that can be read.
 pub struct Known {
     slots: Vec<Slot>,
-    /// Those that could not be computed, with why. That matters only to what reads them.
+    /// These could not be computed, for the reason given. That matters only to what reads them.
     failures: Vec<(Slot, String)>,
 }
 
@@ -66,30 +66,6 @@ impl Known {
 
 impl ExprNode {
     fn reads(&self, is_it: &dyn Fn(Slot) -> bool) -> bool {
-        let reads = |node: &ExprNode| node.reads(is_it);
-        match &self.op {
-            Op::Constant(_) | Op::Local(_) => false,
-            Op::Slot(slot) => is_it(*slot),
-            Op::Select(select) => reads(&select.operand),
-            Op::Has(operand, _) | Op::Not(operand) | Op::Negate(operand) | Op::Matches(operand, _) => reads(operand),
-            Op::Index(pair, _)
-            | Op::And(pair)
-            | Op::Or(pair)
-            | Op::Compare(_, pair)
-            | Op::In(pair)
-            | Op::Arithmetic(_, pair)
-            | Op::OrOptional(pair)
-            | Op::OrValue(pair) => pair.iter().any(reads),
-            Op::Conditional(parts) => parts.iter().any(reads),
-            Op::Call(_, args) => args.iter().any(reads),
-            Op::List(items) => items.iter().any(|(item, _)| reads(item)),
-            Op::Map(entries) => entries.iter().any(|(key, value, _)| reads(key) || reads(value)),
-            Op::Loop(each) => {
-                reads(&each.range)
-                    || reads(&each.body)
-                    || matches!(&each.kind, LoopKind::Filter(Some(made)) if reads(made))
-            }
-            Op::Bind(bind) => reads(&bind.value) || reads(&bind.body),
-        }
+        if let Op::Slot(slot) = self.op { is_it(slot) } else { self.any_child(&|child| child.reads(is_it)) }
     }
 }

@@ -30,17 +30,15 @@ pub struct PatternBudget(Arc<AtomicUsize>);
 impl PatternBudget {
     fn spend(&self, cost: usize) -> Result<(), String> {
         if self.0.fetch_add(cost, Ordering::Relaxed) + cost > MAX_TOTAL_SIZE {
-            return Err(format!(
-                "compiled, the file's patterns together pass the limit of {} MiB",
-                MAX_TOTAL_SIZE >> 20
-            ));
+            let limit = MAX_TOTAL_SIZE >> 20;
+            return Err(format!("compiled, the file's patterns together pass the limit of {limit} MiB"));
         }
         Ok(())
     }
 }
 
 impl Pattern {
-    /// For a pattern that is known while compiling. The error is a reason that quotes none of it,
+    /// Takes a pattern that is known while compiling. The error is a reason that quotes none of it,
     /// since it may come from `env`.
     pub fn constant(source: &str, budget: &PatternBudget) -> Result<Pattern, String> {
         budget.spend(SMALLEST_SIZE + parse_cost(source))?;
@@ -79,14 +77,12 @@ impl Pattern {
                 Err(regex::Error::CompiledTooBig(_)) if size < MAX_DYNAMIC_SIZE => size *= 8,
                 Err(regex::Error::CompiledTooBig(_)) => {
                     let limit = MAX_DYNAMIC_SIZE >> 10;
-                    return Err(EvalError::composed(format!(
-                        "the pattern is too large: compiled, it passes the limit of {limit} KiB"
-                    )));
+                    let cause = format!("the pattern is too large: compiled, it passes the limit of {limit} KiB");
+                    return Err(EvalError::composed(cause));
                 }
                 Err(error) if nests_too_deeply(&error) => {
-                    return Err(EvalError::composed(format!(
-                        "the pattern nests deeper than the limit of {MAX_NESTING} levels"
-                    )));
+                    let cause = format!("the pattern nests deeper than the limit of {MAX_NESTING} levels");
+                    return Err(EvalError::composed(cause));
                 }
                 Err(_) => return Err(EvalError::new("the pattern is not a valid regular expression")),
             }

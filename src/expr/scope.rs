@@ -37,6 +37,7 @@ impl Slot {
     }
 }
 
+#[derive(Default)]
 pub struct Scope {
     pub(super) env: Arc<BTreeMap<String, String>>,
     pub(super) declared: Vec<Declared>,
@@ -49,6 +50,7 @@ pub struct Scope {
     pub patterns: PatternBudget,
 }
 
+#[derive(Default)]
 pub(super) struct Declared {
     pub name: String,
     pub shape: Shape,
@@ -58,24 +60,12 @@ pub(super) struct Declared {
 
 impl Scope {
     pub fn new(env: Arc<BTreeMap<String, String>>) -> Scope {
-        Scope {
-            env,
-            declared: Vec::new(),
-            locals: 0,
-            env_reads: 0,
-            schemas_vary: false,
-            patterns: PatternBudget::default(),
-        }
+        Scope { env, ..Scope::default() }
     }
 
     /// Each call makes a new slot, and hides any earlier one of the same name from later programs.
     pub fn declare(&mut self, name: &str) -> Slot {
-        self.declared.push(Declared {
-            name: name.to_owned(),
-            shape: Shape::Unknown,
-            is_read: false,
-            is_from_env: false,
-        });
+        self.declared.push(Declared { name: name.to_owned(), ..Declared::default() });
         Slot(self.declared.len() - 1)
     }
 

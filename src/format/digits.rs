@@ -4,7 +4,7 @@
 #[derive(Clone, Copy)]
 pub struct Digits<'t> {
     pub negative: bool,
-    /// Those before the point, and those after.
+    /// The first run stands before the point, and the second after it.
     runs: [&'t str; 2],
     pub exponent: i64,
     /// Places after the point as it was written, zeros included.

@@ -5,13 +5,15 @@ use std::fmt;
 use crate::base::limits;
 use crate::base::value::Value;
 
+pub type FormatResult<T = ()> = Result<T, FormatError>;
+
 /// Names the field and the cause, never a field's contents.
 #[derive(Debug, thiserror::Error)]
 pub struct FormatError(Box<FormatErrorDetail>);
 
 #[derive(Debug)]
 struct FormatErrorDetail {
-    /// Innermost first, as an error gathers them on its way out.
+    /// The innermost segment comes first, as an error gathers them on its way out.
     path: Vec<String>,
     cause: String,
 }

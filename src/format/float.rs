@@ -19,21 +19,15 @@ pub fn widen(float: f32) -> f64 {
 pub fn narrow(double: f64) -> Option<f32> {
     if double.is_nan() {
         let (sign, payload) = ((double.to_bits() >> 63) as u32, (double.to_bits() >> EXTRA_BITS) as u32 & FRACTION);
-        return Some(if payload == 0 {
-            f32::NAN
-        } else {
-            f32::from_bits(sign << 31 | f32::INFINITY.to_bits() | payload)
-        });
+        let same_payload = f32::from_bits(sign << 31 | f32::INFINITY.to_bits() | payload);
+        return Some(if payload == 0 { f32::NAN } else { same_payload });
     }
     let nearest = double as f32;
     if f64::from(nearest) == double { Some(nearest) } else { from_digits(ryu::Buffer::new().format(double)) }
 }
 
 /// The nearest float or double, if printing it gives these digits again.
-pub fn from_digits<F>(text: &str) -> Option<F>
-where
-    F: std::str::FromStr + std::fmt::LowerExp + ryu::Float,
-{
+pub fn from_digits<F: std::str::FromStr + std::fmt::LowerExp + ryu::Float>(text: &str) -> Option<F> {
     /// No double has more significant digits.
     const MOST_DIGITS: usize = 767;
     let (digits, nearest) = (Digits::parse(text)?, text.parse::<F>().ok()?);

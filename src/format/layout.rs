@@ -1,11 +1,11 @@
 //! Every format by its name, and what the rest of the program may ask about one.
 
-use super::{Format, FormatError, protobuf};
+use super::{Format, FormatResult, protobuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
     Plain(Format),
-    /// In the registry's wire format.
+    /// Its records are in the registry's wire format.
     Framed(SchemaKind),
 }
 
@@ -17,8 +17,8 @@ pub enum SchemaKind {
     JsonSchema,
 }
 
-/// How a format differs from JSON.
-#[derive(Clone, Copy)]
+/// How a format differs from JSON, which has none of these.
+#[derive(Clone, Copy, Default)]
 pub struct Traits {
     /// Its values have neither fields nor items.
     pub is_scalar: bool,
@@ -36,20 +36,8 @@ pub struct Traits {
     pub has_loose_names: bool,
 }
 
-impl Traits {
-    const JSON: Traits = Traits {
-        is_scalar: false,
-        has_bytes: false,
-        has_number_types: false,
-        has_messages: false,
-        keeps_unknown_fields: false,
-        resolves: false,
-        has_loose_names: false,
-    };
-}
-
 impl Layout {
-    /// Each by its name in a topology file. A table's store records the name too.
+    /// A topology file uses these names, and a table's store records them too.
     pub const NAMES: [(&str, Layout); 6] = [
         ("json", Layout::Plain(Format::Json)),
         ("text", Layout::Plain(Format::Text)),
@@ -69,15 +57,15 @@ impl Layout {
     #[inline]
     pub fn traits(self) -> Traits {
         match self {
-            Layout::Plain(Format::Json) => Traits::JSON,
-            Layout::Plain(Format::Text | Format::Bytes) => Traits { is_scalar: true, ..Traits::JSON },
+            Layout::Plain(Format::Json) => Traits::default(),
+            Layout::Plain(Format::Text | Format::Bytes) => Traits { is_scalar: true, ..Traits::default() },
             Layout::Framed(kind) => kind.traits(),
         }
     }
 }
 
 impl SchemaKind {
-    /// As the registry's `schemaType`.
+    /// The registry's `schemaType` spells it this way.
     pub fn name(self) -> &'static str {
         match self {
             SchemaKind::Avro => "AVRO",
@@ -88,23 +76,19 @@ impl SchemaKind {
 
     #[inline]
     pub fn traits(self) -> Traits {
+        let binary = Traits { has_bytes: true, has_number_types: true, ..Traits::default() };
         match self {
-            SchemaKind::Avro => Traits { has_bytes: true, has_number_types: true, resolves: true, ..Traits::JSON },
-            SchemaKind::Protobuf => Traits {
-                has_bytes: true,
-                has_number_types: true,
-                has_messages: true,
-                keeps_unknown_fields: true,
-                has_loose_names: true,
-                ..Traits::JSON
-            },
-            SchemaKind::JsonSchema => Traits::JSON,
+            SchemaKind::Avro => Traits { resolves: true, ..binary },
+            SchemaKind::Protobuf => {
+                Traits { has_messages: true, keeps_unknown_fields: true, has_loose_names: true, ..binary }
+            }
+            SchemaKind::JsonSchema => Traits::default(),
         }
     }
 
     /// Takes the way to a record's message off what follows its schema's id.
     #[inline]
-    pub fn read_indexes(self, bytes: &[u8]) -> Result<(Vec<i32>, &[u8]), FormatError> {
+    pub fn read_indexes(self, bytes: &[u8]) -> FormatResult<(Vec<i32>, &[u8])> {
         match self {
             SchemaKind::Protobuf => protobuf::read_indexes(bytes),
             SchemaKind::Avro | SchemaKind::JsonSchema => Ok((Vec::new(), bytes)),

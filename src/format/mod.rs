@@ -18,7 +18,7 @@ use std::io::Write;
 
 use bumpalo::Bump;
 
-pub use error::FormatError;
+pub use error::{FormatError, FormatResult};
 pub use layout::{Layout, SchemaKind};
 pub use parsed::{Parsed, ReadAs, Resolution};
 
@@ -33,7 +33,7 @@ pub enum Format {
 
 impl Format {
     #[inline]
-    pub fn decode<'a>(self, bytes: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+    pub fn decode<'a>(self, bytes: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
         match self {
             Format::Json => json::decode(bytes, arena),
             Format::Text => Ok(Value::text(bytes)),
@@ -43,7 +43,7 @@ impl Format {
 
     /// Appends to `out`. After an error, `out` may end in a partial value.
     #[inline]
-    pub fn encode(self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), FormatError> {
+    pub fn encode(self, value: Value<'_>, out: &mut Vec<u8>) -> FormatResult {
         let written = match (self, value.present().unwrap_or(Value::Null)) {
             (Format::Json, value) => return json::encode(value, out),
             (_, Value::String(text) | Value::Type(text)) => out.write_all(text.as_bytes()),

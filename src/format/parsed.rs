@@ -4,94 +4,94 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
-use super::schema::{Conversion, SchemaError, SchemaReference};
-use super::{FormatError, SchemaKind, avro, json_schema, protobuf};
+use super::avro::{AvroDecoder, AvroSchema};
+use super::json_schema::JsonSchema;
+use super::protobuf::ProtobufSchema;
+use super::schema::{Conversion, SchemaReference, SchemaResult};
+use super::{FormatError, FormatResult, SchemaKind};
 use crate::base::value::Value;
 use crate::base::value::shape::Shape;
 
 #[derive(Debug)]
-pub struct Parsed(Schema);
-
-#[derive(Debug)]
-enum Schema {
-    Avro(Arc<avro::AvroSchema>),
-    Protobuf(protobuf::ProtobufSchema),
-    Json(json_schema::JsonSchema),
+pub enum Parsed {
+    Avro(Arc<AvroSchema>),
+    Protobuf(ProtobufSchema),
+    Json(JsonSchema),
 }
 
 /// What is worked out once for a writer's schema and a reader's.
 #[derive(Debug)]
-pub struct Resolution(Option<avro::AvroDecoder>);
+pub struct Resolution(Option<AvroDecoder>);
 
 /// The schema that records are read as in place of their writer's.
 #[derive(Clone, Copy)]
 pub struct ReadAs<'a> {
     pub schema: &'a Parsed,
-    /// Without one, the message that has the name of the writer's.
+    /// Without one, a record is read as the message that has the name of the writer's.
     pub message: Option<&'a str>,
 }
 
 impl Parsed {
-    pub fn registered(kind: SchemaKind, text: &str, references: &[SchemaReference]) -> Result<Parsed, SchemaError> {
-        Ok(Parsed(match kind {
-            SchemaKind::Avro => Schema::Avro(Arc::new(avro::AvroSchema::parse(text, references)?)),
-            SchemaKind::Protobuf => Schema::Protobuf(protobuf::ProtobufSchema::parse(text, references)?),
-            SchemaKind::JsonSchema => Schema::Json(json_schema::JsonSchema::parse(text, references)?),
-        }))
+    pub fn registered(kind: SchemaKind, text: &str, references: &[SchemaReference]) -> SchemaResult<Parsed> {
+        Ok(match kind {
+            SchemaKind::Avro => Parsed::Avro(Arc::new(AvroSchema::parse(text, references)?)),
+            SchemaKind::Protobuf => Parsed::Protobuf(ProtobufSchema::parse(text, references)?),
+            SchemaKind::JsonSchema => Parsed::Json(JsonSchema::parse(text, references)?),
+        })
     }
 
     /// A file can still be corrected, so it may be held to stricter rules.
-    pub fn of_file(kind: SchemaKind, text: &str, references: &[SchemaReference]) -> Result<Parsed, SchemaError> {
+    pub fn of_file(kind: SchemaKind, text: &str, references: &[SchemaReference]) -> SchemaResult<Parsed> {
         match kind {
-            SchemaKind::Avro => Ok(Parsed(Schema::Avro(Arc::new(avro::AvroSchema::parse_strictly(text, references)?)))),
+            SchemaKind::Avro => Ok(Parsed::Avro(Arc::new(AvroSchema::parse_strictly(text, references)?))),
             SchemaKind::Protobuf | SchemaKind::JsonSchema => Parsed::registered(kind, text, references),
         }
     }
 
     /// The other files that a schema's text names.
-    pub fn imports_of(kind: SchemaKind, text: &str) -> Result<Vec<String>, SchemaError> {
+    pub fn imports_of(kind: SchemaKind, text: &str) -> SchemaResult<Vec<String>> {
         match kind {
             SchemaKind::Avro => Ok(Vec::new()),
-            SchemaKind::Protobuf => protobuf::ProtobufSchema::imports(text),
-            SchemaKind::JsonSchema => json_schema::JsonSchema::external_refs(text),
+            SchemaKind::Protobuf => ProtobufSchema::imports(text),
+            SchemaKind::JsonSchema => JsonSchema::external_refs(text),
         }
     }
 
     /// Whether one of those is known here and to registries, should no file of its name be at hand.
     pub fn knows_import(kind: SchemaKind, name: &str) -> bool {
-        kind == SchemaKind::Protobuf && protobuf::ProtobufSchema::is_assumed(name)
+        kind == SchemaKind::Protobuf && ProtobufSchema::is_assumed(name)
     }
 
     pub fn kind(&self) -> SchemaKind {
-        match self.0 {
-            Schema::Avro(_) => SchemaKind::Avro,
-            Schema::Protobuf(_) => SchemaKind::Protobuf,
-            Schema::Json(_) => SchemaKind::JsonSchema,
+        match self {
+            Parsed::Avro(_) => SchemaKind::Avro,
+            Parsed::Protobuf(_) => SchemaKind::Protobuf,
+            Parsed::Json(_) => SchemaKind::JsonSchema,
         }
     }
 
     /// The way to a message, the first by default. It is empty where there is only one type to choose.
-    pub fn indexes_of(&self, message: Option<&str>) -> Result<Vec<i32>, SchemaError> {
-        match &self.0 {
-            Schema::Protobuf(schema) => schema.message_named(message),
-            Schema::Avro(_) | Schema::Json(_) => Ok(Vec::new()),
+    pub fn indexes_of(&self, message: Option<&str>) -> SchemaResult<Vec<i32>> {
+        match self {
+            Parsed::Protobuf(schema) => schema.message_named(message),
+            Parsed::Avro(_) | Parsed::Json(_) => Ok(Vec::new()),
         }
     }
 
     pub fn record_name(&self, indexes: &[i32]) -> Option<&str> {
-        match &self.0 {
-            Schema::Avro(schema) => schema.record_name(),
-            Schema::Protobuf(schema) => schema.message_name(indexes),
-            Schema::Json(schema) => schema.record_name(),
+        match self {
+            Parsed::Avro(schema) => schema.record_name(),
+            Parsed::Protobuf(schema) => schema.message_name(indexes),
+            Parsed::Json(schema) => schema.record_name(),
         }
     }
 
     /// `Unknown` if there is no such message.
     pub fn shape(&self, message: Option<&str>) -> Shape {
-        match &self.0 {
-            Schema::Avro(schema) => schema.shape(),
-            Schema::Protobuf(schema) => schema.message_named(message).map(|at| schema.shape(&at)).unwrap_or_default(),
-            Schema::Json(schema) => schema.shape(),
+        match self {
+            Parsed::Avro(schema) => schema.shape(),
+            Parsed::Protobuf(schema) => schema.message_named(message).map(|at| schema.shape(&at)).unwrap_or_default(),
+            Parsed::Json(schema) => schema.shape(),
         }
     }
 
@@ -103,23 +103,19 @@ impl Parsed {
         other_texts: impl Iterator<Item = &'t String>,
     ) -> bool {
         let json = |text: &String| serde_json::from_str::<serde_json::Value>(text).ok();
-        match &self.0 {
-            Schema::Protobuf(ours) => matches!(&other.0, Schema::Protobuf(theirs) if ours.same_as(theirs)),
-            Schema::Avro(_) | Schema::Json(_) => {
+        match self {
+            Parsed::Protobuf(ours) => matches!(other, Parsed::Protobuf(theirs) if ours.same_as(theirs)),
+            Parsed::Avro(_) | Parsed::Json(_) => {
                 self.kind() == other.kind() && texts.map(json).eq(other_texts.map(json))
             }
         }
     }
 
-    /// For records that were written with this schema.
-    pub fn resolve(&self, reader: Option<&Parsed>) -> Result<Resolution, SchemaError> {
-        Ok(Resolution(match (&self.0, reader) {
-            (Schema::Avro(writer), Some(Parsed(Schema::Avro(reader)))) => {
-                Some(avro::AvroDecoder::new(writer, Some(reader))?)
-            }
-            (Schema::Avro(writer), _) => Some(avro::AvroDecoder::new(writer, None)?),
-            (Schema::Protobuf(_) | Schema::Json(_), _) => None,
-        }))
+    /// Works out how to read the records that were written with this schema.
+    pub fn resolve(&self, reader: Option<&Parsed>) -> SchemaResult<Resolution> {
+        let Parsed::Avro(writer) = self else { return Ok(Resolution(None)) };
+        let reader = if let Some(Parsed::Avro(reader)) = reader { Some(reader) } else { None };
+        Ok(Resolution(Some(AvroDecoder::new(writer, reader)?)))
     }
 
     /// Reads a record that was written with this schema. Also gives the way to the message that it was read as.
@@ -131,11 +127,11 @@ impl Parsed {
         mut indexes: &'a [i32],
         payload: &'a [u8],
         arena: &'a Bump,
-    ) -> Result<(Value<'a>, &'a [i32]), FormatError> {
-        let value = match (&resolution.0, &reader.map_or(self, |reader| reader.schema).0) {
+    ) -> FormatResult<(Value<'a>, &'a [i32])> {
+        let value = match (&resolution.0, reader.map_or(self, |reader| reader.schema)) {
             (Some(decoder), _) => decoder.decode(payload, arena)?,
-            (None, Schema::Json(schema)) => schema.decode(payload, arena)?,
-            (None, Schema::Protobuf(schema)) => {
+            (None, Parsed::Json(schema)) => schema.decode(payload, arena)?,
+            (None, Parsed::Protobuf(schema)) => {
                 if let Some(ReadAs { message, .. }) = reader {
                     let name = message.or(self.record_name(indexes));
                     let found = schema.message_named(Some(name.unwrap_or_default()));
@@ -143,24 +139,18 @@ impl Parsed {
                 }
                 schema.decode(indexes, payload, arena)?
             }
-            (None, Schema::Avro(_)) => unreachable!("an Avro resolution has a decoder"),
+            (None, Parsed::Avro(_)) => unreachable!("an Avro resolution has a decoder"),
         };
         Ok((value, indexes))
     }
 
     /// Appends the payload to `out`. After an error, `out` may end in a partial one.
     #[inline]
-    pub fn encode(
-        &self,
-        indexes: &[i32],
-        value: Value<'_>,
-        conversion: Conversion,
-        out: &mut Vec<u8>,
-    ) -> Result<(), FormatError> {
-        match &self.0 {
-            Schema::Avro(schema) => schema.encode(value, conversion, out),
-            Schema::Protobuf(schema) => schema.encode(indexes, value, conversion, out),
-            Schema::Json(schema) => schema.encode(value, conversion.unknown_fields, out),
+    pub fn encode(&self, indexes: &[i32], value: Value<'_>, conversion: Conversion, out: &mut Vec<u8>) -> FormatResult {
+        match self {
+            Parsed::Avro(schema) => schema.encode(value, conversion, out),
+            Parsed::Protobuf(schema) => schema.encode(indexes, value, conversion, out),
+            Parsed::Json(schema) => schema.encode(value, conversion.unknown_fields, out),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the formats with a schema have in common.
 
-use super::FormatError;
+use super::{FormatError, FormatResult};
 use crate::base::value::{Origin, Value};
 
 /// Another schema that a schema names. In a list, each comes after those that it names itself.
@@ -14,6 +14,8 @@ pub struct SchemaReference {
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SchemaError(pub String);
+
+pub type SchemaResult<T = ()> = Result<T, SchemaError>;
 
 /// What encoding does with a field that the schema lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +44,13 @@ pub const TEXT_FOR_BYTES: &str = "expected bytes, found string; convert it with 
 /// Bytes of one schema together with its references.
 pub const MAX_SCHEMA_BYTES: usize = 8 << 20;
 
+pub fn check_size(text: &str, references: &[SchemaReference]) -> SchemaResult {
+    if text.len() + references.iter().map(|reference| reference.text.len()).sum::<usize>() > MAX_SCHEMA_BYTES {
+        return Err(SchemaError(format!("the schema is larger than the limit of {} MiB", MAX_SCHEMA_BYTES >> 20)));
+    }
+    Ok(())
+}
+
 /// The error goes on a sentence that has named the schema.
 pub fn read_json(text: &str) -> Result<serde_json::Value, String> {
     serde_json::from_str(text).map_err(|error| match error.to_string() {
@@ -52,7 +61,7 @@ pub fn read_json(text: &str) -> Result<serde_json::Value, String> {
 
 /// Fields that a decoder could only keep as bytes have no form in another format. The value must be one that
 /// was just encoded, which bounds its size and depth.
-pub fn refuse_unknown_fields(value: Value<'_>) -> Result<(), FormatError> {
+pub fn refuse_unknown_fields(value: Value<'_>) -> FormatResult {
     match value.present() {
         Some(Value::List(list)) if !matches!(list.origin, Origin::Json(_)) => (list.items.iter().enumerate())
             .try_for_each(|(at, &item)| refuse_unknown_fields(item).map_err(|error| error.at_index(at))),

@@ -6,7 +6,7 @@ use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Format, FormatError, json};
+use super::{Format, FormatError, FormatResult, json};
 use crate::base::value::Value;
 
 /// How a string stands for bytes that are not shown in their topic's format.
@@ -24,7 +24,7 @@ pub struct Shown {
 }
 
 impl Shown {
-    /// As text if it is UTF-8, else as base64.
+    /// Shows the bytes as text if they are UTF-8, or else as base64.
     pub fn raw(bytes: Option<&[u8]>) -> Shown {
         let Some(bytes) = bytes else { return Shown { json: None, encoding: None } };
         let (text, encoding) = match str::from_utf8(bytes) {
@@ -34,7 +34,7 @@ impl Shown {
         Shown { json: text.ok(), encoding: Some(encoding) }
     }
 
-    /// `decoded` on one line, or else the raw bytes.
+    /// Shows `decoded` on one line, or else the raw bytes.
     pub fn new(bytes: Option<&[u8]>, decoded: Option<Value<'_>>) -> Shown {
         // JSON's `null` must not look like a tombstone, nor bytes like text.
         let json = decoded.filter(|value| !matches!(value, Value::Null | Value::Bytes(_))).and_then(|value| {
@@ -45,8 +45,7 @@ impl Shown {
         json.map_or_else(|| Shown::raw(bytes), |json| Shown { json: Some(json), encoding: None })
     }
 
-    /// What it stands for.
-    pub fn meaning<'a>(&'a self, arena: &'a Bump) -> Result<Meaning<'a>, FormatError> {
+    pub fn meaning<'a>(&'a self, arena: &'a Bump) -> FormatResult<Meaning<'a>> {
         let Some(json) = &self.json else { return Ok(Meaning::Bytes(None)) };
         let bytes = match (self.encoding, json::decode(json.get().as_bytes(), arena)?) {
             (None, value) => return Ok(Meaning::Value(value)),
@@ -63,7 +62,7 @@ impl Shown {
         Shown::new(bytes, bytes.map(Value::text))
     }
 
-    fn into_text(self) -> Result<Option<Vec<u8>>, FormatError> {
+    fn into_text(self) -> FormatResult<Option<Vec<u8>>> {
         let mut out = Vec::new();
         match self.meaning(&Bump::new())? {
             Meaning::Bytes(bytes) => Ok(bytes),
@@ -73,9 +72,9 @@ impl Shown {
 }
 
 pub enum Meaning<'a> {
-    /// To be written as they are.
+    /// They are written as they are.
     Bytes(Option<Vec<u8>>),
-    /// To be written in the topic's format.
+    /// It is written in the topic's format.
     Value(Value<'a>),
 }
 
@@ -101,7 +100,7 @@ impl ShownHeader {
         ShownHeader { name: name.json, name_encoding: name.encoding, value: value.json, value_encoding: value.encoding }
     }
 
-    pub fn into_bytes(self) -> Result<(Vec<u8>, Option<Vec<u8>>), FormatError> {
+    pub fn into_bytes(self) -> FormatResult<(Vec<u8>, Option<Vec<u8>>)> {
         let name = Shown { json: self.name, encoding: self.name_encoding }.into_text()?;
         let value = Shown { json: self.value, encoding: self.value_encoding }.into_text()?;
         Ok((name.ok_or_else(|| FormatError::new("a header has no name"))?, value))

@@ -79,7 +79,7 @@ impl<'a> Map<'a> {
         Map::of_distinct(arena, distinct, origin)
     }
 
-    /// For entries whose keys are known to differ.
+    /// The entries' keys must be known to differ.
     #[inline]
     pub fn of_distinct(arena: &'a Bump, entries: &'a [Entry<'a>], origin: Origin<'a>) -> Self {
         let index = if entries.len() > SCANNED { sorted_positions(arena, entries) } else { &[] };

@@ -47,13 +47,13 @@ pub enum Value<'a> {
 #[derive(Clone, Copy, Debug)]
 pub enum Origin<'a> {
     Built,
-    /// Exactly this JSON text.
+    /// It is exactly this JSON text.
     Json(&'a str),
-    /// This JSON text, with something inside it changed.
+    /// It was this JSON text, and something inside it has changed.
     EditedJson(&'a str),
-    /// Exactly this encoding, under a schema.
+    /// It is exactly this encoding, under a schema.
     Typed(&'a Typed<'a>),
-    /// This encoding, with something inside it changed.
+    /// It was this encoding, and something inside it has changed.
     EditedTyped(&'a Typed<'a>),
 }
 
@@ -62,7 +62,7 @@ pub enum Origin<'a> {
 pub struct Typed<'a> {
     /// The full name of its record or message type, or empty.
     pub name: &'a str,
-    /// From [`Typed::new_identities`]: equal only for the same type of the same parsed schema.
+    /// It comes from [`Typed::new_identities`], and is equal only for the same type of the same parsed schema.
     pub identity: u64,
     pub bytes: &'a [u8],
     /// The fields that the schema does not know, as they were encoded.
@@ -80,7 +80,13 @@ impl Typed<'_> {
     }
 }
 
-impl Origin<'_> {
+impl<'a> Origin<'a> {
+    /// What a schema's decoder left, whether or not the value was edited since.
+    #[inline]
+    pub fn typed(self) -> Option<&'a Typed<'a>> {
+        if let Origin::Typed(typed) | Origin::EditedTyped(typed) = self { Some(typed) } else { None }
+    }
+
     #[must_use]
     pub fn edited(self) -> Self {
         match self {
@@ -119,7 +125,7 @@ impl<'a> Value<'a> {
         (Value::decimal(plain).is_some() && is_digits(exponent)).then_some(Value::Number(digits))
     }
 
-    /// The same for a `Decimal`.
+    /// Gives a `Decimal`, if these are the digits of one.
     pub fn decimal(digits: &'a str) -> Option<Self> {
         let unsigned = digits.strip_prefix('-').unwrap_or(digits);
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
@@ -159,6 +165,16 @@ impl<'a> Value<'a> {
             Value::Map(_) => "map",
             Value::Optional(_) => "optional_type",
             Value::Type(_) => "type",
+        }
+    }
+
+    /// The type's name in a message.
+    pub fn plain_type_name(&self) -> &'static str {
+        match self {
+            Value::Null => "null",
+            Value::Timestamp(_) => "timestamp",
+            Value::Duration(_) => "duration",
+            other => other.type_name(),
         }
     }
 

@@ -15,11 +15,11 @@ pub enum Shape {
     /// Anything that JSON can spell, so a number in it may come as `10` or as `10.0`. Steps have set these fields.
     Json(Arc<BTreeMap<String, Shape>>),
     List(Arc<Shape>),
-    /// Any keys, with values of one shape.
+    /// It may have any keys, and its values have one shape.
     Map(Arc<Shape>),
     Record(Arc<FieldShapes>),
     Enum(Arc<EnumShape>),
-    /// One of these strings, which the topology itself spells out.
+    /// It is one of these strings, which the topology itself spells out.
     Texts(Arc<[String]>),
 }
 
@@ -43,7 +43,7 @@ pub struct FieldShapes {
 #[derive(Clone, Debug)]
 pub struct FieldShape {
     pub name: String,
-    /// Of its value where that is not null.
+    /// This describes the value where it is not null.
     pub shape: Shape,
     /// Whether encoding fails without it.
     pub required: bool,
@@ -52,10 +52,13 @@ pub struct FieldShape {
 }
 
 impl Shape {
-    /// Of a map that a topology builds, with exactly these fields.
+    /// Describes a map that a topology builds, with exactly these fields.
     pub fn built(fields: impl IntoIterator<Item = (String, Shape)>) -> Shape {
-        let known =
-            fields.into_iter().map(|(name, shape)| FieldShape { name, shape, required: false, always: true }).collect();
+        let field = |(name, shape)| FieldShape { name, shape, required: false, always: true };
+        Shape::closed_record(fields.into_iter().map(field).collect())
+    }
+
+    pub fn closed_record(known: Vec<FieldShape>) -> Shape {
         Shape::Record(Arc::new(FieldShapes { known, open: false }))
     }
 
@@ -86,7 +89,7 @@ impl Shape {
         if let Shape::List(item) = self { Shape::clone(item) } else { Shape::made_from([self]) }
     }
 
-    /// Of a value that is made from these in a way that is not followed. All that stays known is whether its numbers
+    /// Describes a value made from these in a way that is not followed. All that stays known is whether its numbers
     /// may be as JSON spelt them.
     pub fn made_from<'s>(parts: impl IntoIterator<Item = &'s Shape>) -> Shape {
         let holds_json = |part: &Shape| match part.innermost() {

@@ -14,7 +14,7 @@ use crate::expr::pattern::Pattern;
 use crate::expr::scope::NAMESPACES;
 
 impl Compiler<'_> {
-    pub(super) fn call(&mut self, expr: &IdedExpr, call: &CallExpr) -> Op {
+    pub fn call(&mut self, expr: &IdedExpr, call: &CallExpr) -> Op {
         let (name, target) = self.callee(call);
         if let Some(op) = self.expand(expr, &name, target, &call.args) {
             return op;
@@ -71,15 +71,10 @@ impl Compiler<'_> {
 /// `given` counts the receiver.
 fn misuse(span: Range<usize>, function: &Function, has_receiver: bool, given: usize) -> Option<CompileError> {
     let name = function.name;
+    let mistake = |what: &str| CompileError::new(span.clone(), format!("`{name}` {what}"));
     match (function.style, has_receiver) {
-        (Style::Global, true) => {
-            return Some(
-                CompileError::new(span, format!("`{name}` is not a method")).help(format!("write `{name}(…)`")),
-            );
-        }
-        (Style::Method, false) => {
-            return Some(CompileError::new(span, format!("`{name}` is a method")).help(format!("write `x.{name}(…)`")));
-        }
+        (Style::Global, true) => return Some(mistake("is not a method").help(format!("write `{name}(…)`"))),
+        (Style::Method, false) => return Some(mistake("is a method").help(format!("write `x.{name}(…)`"))),
         _ if function.arity.contains(&given) => return None,
         _ => {}
     }
@@ -91,7 +86,7 @@ fn misuse(span: Range<usize>, function: &Function, has_receiver: bool, given: us
         (least, most) if least + 1 == most => format!("{least} or {most} arguments"),
         (least, _) => format!("{least} or more arguments"),
     };
-    Some(CompileError::new(span, format!("`{name}` takes {takes}, not {}", given - receiver)))
+    Some(mistake(&format!("takes {takes}, not {}", given - receiver)))
 }
 
 fn unknown_function(span: Range<usize>, name: &str) -> CompileError {

@@ -1,7 +1,5 @@
 //! Refuses to compare an enum with what it can never equal, which would filter every record in silence.
 
-use std::ops::Range;
-
 use cel::IdedExpr;
 use cel::common::ast::Expr;
 
@@ -21,12 +19,12 @@ const NAMES_LISTED: usize = 20;
 /// What is known of the other side of a comparison.
 enum Other<'n> {
     Text(&'n str),
-    /// With its value, if that is a constant.
+    /// It holds the value, if that is a constant.
     Number(Option<f64>),
 }
 
 impl Compiler<'_> {
-    pub(super) fn check_enums(&mut self, expr: &IdedExpr, op: &Op) {
+    pub fn check_enums(&mut self, expr: &IdedExpr, op: &Op) {
         let Expr::Call(call) = &expr.expr else { return };
         let [left, right] = &call.args[..] else { return };
         match op {
@@ -56,19 +54,15 @@ impl Compiler<'_> {
     fn check_against(&mut self, subject: &ExprNode, shape: &Shape, others: Vec<Other<'_>>, written: &IdedExpr) {
         let Shape::Enum(definition) = shape else { return };
         for other in others {
-            if let Some(error) = self.mismatch(subject, definition, &other, self.spans.whole(written)) {
-                self.refuse_if_reachable(error);
+            if let Some((message, help)) = self.mismatch(definition, &other) {
+                let message = format!("{ENUM_MISTAKE} {} {message}", subject.site);
+                self.refuse_if_reachable(CompileError::new(self.spans.whole(written), message).help(help));
             }
         }
     }
 
-    fn mismatch(
-        &self,
-        subject: &ExprNode,
-        of: &EnumShape,
-        other: &Other<'_>,
-        span: Range<usize>,
-    ) -> Option<CompileError> {
+    /// Says what is wrong and what to do, if the enum can never equal `other`.
+    fn mismatch(&self, of: &EnumShape, other: &Other<'_>) -> Option<(String, String)> {
         let (spelling, message) = match *other {
             Other::Text(name) if of.names.iter().any(|known| known == name) => return None,
             // The text may have come from `env`, whose values are never quoted.
@@ -101,7 +95,7 @@ impl Compiler<'_> {
             }
         };
         help.push_str(" For a value that only another version of the schema has, put the enum in `dyn(…)`");
-        Some(CompileError::new(span, format!("{ENUM_MISTAKE} {} {message}", subject.site)).help(help))
+        Some((message, help))
     }
 }
 

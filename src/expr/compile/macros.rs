@@ -31,13 +31,7 @@ const NODES_PER_UNIT: usize = 4;
 
 impl Compiler<'_> {
     /// `None` if no macro has this name.
-    pub(super) fn expand(
-        &mut self,
-        expr: &IdedExpr,
-        name: &str,
-        target: Option<&IdedExpr>,
-        args: &[IdedExpr],
-    ) -> Option<Op> {
+    pub fn expand(&mut self, expr: &IdedExpr, name: &str, target: Option<&IdedExpr>, args: &[IdedExpr]) -> Option<Op> {
         let (_, usage) = MACROS.iter().find(|(known, _)| *known == name)?;
         Some(self.macro_call(name, target, args).unwrap_or_else(|| {
             let error = CompileError::new(self.spans.name(expr), format!("`{name}` is not called like this"));
@@ -74,17 +68,11 @@ impl Compiler<'_> {
     }
 
     /// `kind` runs while the variable is in sight.
-    fn each(
-        &mut self,
-        range: &IdedExpr,
-        variable: &str,
-        body: &IdedExpr,
-        kind: impl FnOnce(&mut Self) -> LoopKind,
-    ) -> Op {
+    fn each(&mut self, range: &IdedExpr, name: &str, body: &IdedExpr, kind: impl FnOnce(&mut Self) -> LoopKind) -> Op {
         let range = self.node(range);
         let nodes_before = self.nodes_made;
         let (local, (body, kind)) =
-            self.with_local(variable, known_shape(&range).item(), |compiler| (compiler.node(body), kind(compiler)));
+            self.with_local(name, known_shape(&range).item(), |compiler| (compiler.node(body), kind(compiler)));
         let turn_cost = (self.nodes_made - nodes_before).div_ceil(NODES_PER_UNIT);
         Op::Loop(Box::new(Loop { kind, range, local, body, turn_cost }))
     }

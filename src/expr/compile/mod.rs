@@ -46,7 +46,7 @@ struct Compiler<'c> {
     errors: Vec<CompileError>,
     depth: u16,
     nodes_made: usize,
-    /// False in a branch that a constant rules out, as in `has(env.A) ? env.A : ""` without `A`.
+    /// It is false in a branch that a constant rules out, as in `has(env.A) ? env.A : ""` without `A`.
     reachable: bool,
 }
 
@@ -114,11 +114,9 @@ impl Compiler<'_> {
     }
 
     fn map(&mut self, map: &MapExpr) -> Op {
-        let entries = map.entries.iter().filter_map(|entry| match &entry.expr {
-            EntryExpr::MapEntry(entry) => {
-                Some((self.node(&entry.key), self.node(&entry.value), presence(entry.optional)))
-            }
-            EntryExpr::StructField(_) => None,
+        let entries = map.entries.iter().filter_map(|entry| {
+            let EntryExpr::MapEntry(entry) = &entry.expr else { return None };
+            Some((self.node(&entry.key), self.node(&entry.value), presence(entry.optional)))
         });
         Op::Map(entries.collect())
     }
@@ -130,10 +128,8 @@ impl Compiler<'_> {
             Ok(constant) => node.op = Op::Constant(constant),
             // `duration("1 day")` would dead-letter every record that reaches it.
             Err(error) if matches!(node.op, Op::Call(..) | Op::Map(_)) && !error.is_over_budget() => {
-                self.refuse_if_reachable(CompileError::new(
-                    self.spans.whole(expr),
-                    format!("this always fails: {}", error.cause()),
-                ));
+                let message = format!("this always fails: {}", error.cause());
+                self.refuse_if_reachable(CompileError::new(self.spans.whole(expr), message));
             }
             // CEL defines `1 / 0 > 0 || true` as true.
             Err(_) => {}
@@ -146,7 +142,7 @@ impl Compiler<'_> {
         STAND_IN
     }
 
-    /// For a mistake in a value, which a guard such as `has(env.A)` may be there to avoid.
+    /// A guard such as `has(env.A)` may be there to avoid a mistake in a value.
     fn refuse_if_reachable(&mut self, error: CompileError) -> Op {
         if self.reachable { self.refuse(error) } else { STAND_IN }
     }

@@ -14,7 +14,7 @@ use crate::expr::node::{Op, Presence, Select};
 use crate::expr::scope::TYPES;
 
 impl Compiler<'_> {
-    pub(super) fn identifier(&mut self, expr: &IdedExpr, name: &str) -> Op {
+    pub fn identifier(&mut self, expr: &IdedExpr, name: &str) -> Op {
         if let Some(depth) = self.locals.iter().rposition(|(local, _)| local == name) {
             return Op::Local(depth);
         }
@@ -45,7 +45,7 @@ impl Compiler<'_> {
         CompileError { unknown_name: Some(name.to_owned()), ..error }
     }
 
-    pub(super) fn is_variable(&self, name: &str) -> bool {
+    pub fn is_variable(&self, name: &str) -> bool {
         self.locals.iter().any(|(local, _)| local == name) || self.scope.find(name).is_some()
     }
 
@@ -53,7 +53,7 @@ impl Compiler<'_> {
         matches!(&expr.expr, Expr::Ident(name) if name == "env" && !self.is_variable(name))
     }
 
-    pub(super) fn select(&mut self, expr: &IdedExpr, operand: &IdedExpr, field: &str, presence: Presence) -> Op {
+    pub fn select(&mut self, expr: &IdedExpr, operand: &IdedExpr, field: &str, presence: Presence) -> Op {
         let (whole, name) = (self.spans.whole(expr), self.spans.name(expr));
         if self.is_env(operand) {
             return self.env_variable(whole, field, presence);
@@ -67,10 +67,10 @@ impl Compiler<'_> {
         Op::Select(Box::new(Select { operand, field: field.into(), presence, as_optional }))
     }
 
-    pub(super) fn index(&mut self, expr: &IdedExpr, operand: &IdedExpr, key: &IdedExpr, presence: Presence) -> Op {
+    pub fn index(&mut self, expr: &IdedExpr, operand: &IdedExpr, key: &IdedExpr, presence: Presence) -> Op {
         let (key_span, key_node) = (self.spans.whole(key), self.node(key));
         if self.is_env(operand) {
-            // Only a literal: a computed name could be another variable's value, and errors quote the name.
+            // It must be a literal: a computed name could be another variable's value, and errors quote the name.
             return match (&key.expr, key_node.constant_text()) {
                 (Expr::Literal(_), Some(name)) => self.env_variable(self.spans.whole(expr), name, presence),
                 _ => self.refuse(env_needs_a_name(self.spans.whole(expr))),
@@ -84,7 +84,7 @@ impl Compiler<'_> {
         Op::Index(Box::new([operand, key_node]), presence)
     }
 
-    pub(super) fn has(&mut self, argument: &IdedExpr) -> Op {
+    pub fn has(&mut self, argument: &IdedExpr) -> Op {
         let Expr::Select(select) = &argument.expr else {
             self.node(argument);
             let error = CompileError::new(self.spans.whole(argument), "`has` takes a field, as in `has(value.id)`");

@@ -5,14 +5,14 @@ use cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
 
 use super::Compiler;
 use crate::base::value::Value;
-use crate::expr::arithmetic::ArithmeticOperator;
+use crate::expr::arithmetic::Operator;
 use crate::expr::compare::Relation;
 use crate::expr::constant::Constant;
 use crate::expr::node::{ExprNode, Op, Presence};
 
 impl Compiler<'_> {
     /// `None` if the call is not an operator.
-    pub(super) fn operator(&mut self, expr: &IdedExpr, call: &CallExpr) -> Option<Op> {
+    pub fn operator(&mut self, expr: &IdedExpr, call: &CallExpr) -> Option<Op> {
         Some(match (call.func_name.as_str(), call.args.as_slice()) {
             (operators::LOGICAL_NOT, [operand]) => Op::Not(Box::new(self.node(operand))),
             (operators::NEGATE, [operand]) => Op::Negate(Box::new(self.node(operand))),
@@ -31,15 +31,15 @@ impl Compiler<'_> {
             (operators::LESS_EQUALS, [a, b]) => Op::Compare(Relation::LessOrEqual, self.pair(a, b)),
             (operators::GREATER, [a, b]) => Op::Compare(Relation::Greater, self.pair(a, b)),
             (operators::GREATER_EQUALS, [a, b]) => Op::Compare(Relation::GreaterOrEqual, self.pair(a, b)),
-            (operators::ADD, [a, b]) => Op::Arithmetic(ArithmeticOperator::Add, self.pair(a, b)),
-            (operators::SUBSTRACT, [a, b]) => Op::Arithmetic(ArithmeticOperator::Subtract, self.pair(a, b)),
-            (operators::MULTIPLY, [a, b]) => Op::Arithmetic(ArithmeticOperator::Multiply, self.pair(a, b)),
+            (operators::ADD, [a, b]) => Op::Arithmetic(Operator::Add, self.pair(a, b)),
+            (operators::SUBSTRACT, [a, b]) => Op::Arithmetic(Operator::Subtract, self.pair(a, b)),
+            (operators::MULTIPLY, [a, b]) => Op::Arithmetic(Operator::Multiply, self.pair(a, b)),
             (operators::DIVIDE, [a, b]) => {
                 let pair = self.pair(a, b);
                 self.check_division(&pair, &call.args, self.spans.whole(expr));
-                Op::Arithmetic(ArithmeticOperator::Divide, pair)
+                Op::Arithmetic(Operator::Divide, pair)
             }
-            (operators::MODULO, [a, b]) => Op::Arithmetic(ArithmeticOperator::Remainder, self.pair(a, b)),
+            (operators::MODULO, [a, b]) => Op::Arithmetic(Operator::Remainder, self.pair(a, b)),
             _ => return None,
         })
     }
@@ -72,8 +72,5 @@ impl Compiler<'_> {
 }
 
 fn constant_bool(node: &ExprNode) -> Option<bool> {
-    match node.constant()? {
-        Constant::Plain(Value::Bool(flag)) => Some(*flag),
-        _ => None,
-    }
+    if let Constant::Plain(Value::Bool(flag)) = node.constant()? { Some(*flag) } else { None }
 }

@@ -16,14 +16,13 @@ const FIELDS_LISTED: usize = 20;
 
 impl Compiler<'_> {
     /// An optional has the shape of its content.
-    pub(super) fn shape_of(&self, op: &Op) -> Shape {
+    pub fn shape_of(&self, op: &Op) -> Shape {
         if let Some(names) = enums::shape_of(op) {
             return names;
         }
         let list = |item: &ExprNode| Shape::List(Arc::new(item.shape.clone()));
         match op {
             Op::Slot(slot) => self.scope.declared[slot.index()].shape.clone(),
-
             Op::Local(depth) => self.locals.get(*depth).map(|(_, shape)| shape.clone()).unwrap_or_default(),
             Op::Select(select) => select.operand.shape.field(&select.field),
             Op::Index(pair, _) => {
@@ -68,7 +67,7 @@ impl Compiler<'_> {
     }
 
     /// Two integers divide without a fraction, and JavaScript writes 10.0 as `10`. The result must not depend on that.
-    pub(super) fn check_division(&mut self, pair: &[ExprNode; 2], written: &[IdedExpr], span: Range<usize>) {
+    pub fn check_division(&mut self, pair: &[ExprNode; 2], written: &[IdedExpr], span: Range<usize>) {
         if pair.iter().any(is_fractional) {
             return;
         }
@@ -89,7 +88,7 @@ impl Compiler<'_> {
         self.refuse_if_reachable(CompileError::new(span, message).help(help));
     }
 
-    pub(super) fn check_field(&mut self, operand: &ExprNode, field: &str, presence: Presence, span: Range<usize>) {
+    pub fn check_field(&mut self, operand: &ExprNode, field: &str, presence: Presence, span: Range<usize>) {
         let Shape::Record(fields) = &known_shape(operand) else { return };
         let names = || fields.known.iter().map(|known| known.name.as_str());
         let may_be_absent = presence == Presence::Optional && (fields.open || self.scope.schemas_vary);
@@ -109,7 +108,7 @@ impl Compiler<'_> {
     }
 }
 
-/// From left to right, and from inside other arithmetic: a product that has been made as a double is no longer exact.
+/// Goes from left to right, and into other arithmetic: a product that has been made as a double is no longer exact.
 fn json_operands<'n>(pair: &'n [ExprNode; 2], written: &'n [IdedExpr]) -> Vec<(&'n ExprNode, &'n IdedExpr)> {
     let from_json = pair.iter().zip(written).filter(|(node, _)| matches!(node.shape, Shape::Json(_)));
     let innermost = from_json.flat_map(|(node, written)| match (&node.op, &written.expr) {

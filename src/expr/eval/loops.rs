@@ -37,7 +37,7 @@ pub fn run<'a>(each: &'a Loop, frame: &mut Frame<'a>) -> EvalResult<'a> {
         LoopKind::Exists => each.quantify(range, true, frame),
         LoopKind::ExistsOne => each.exists_one(range, frame),
         LoopKind::Map => Ok(Value::list(frame.arena(), each.map(range, frame)?)),
-        LoopKind::Filter(transform) => each.filter(range, transform.as_ref(), frame),
+        LoopKind::Filter(result) => each.filter(range, result.as_ref(), frame),
         LoopKind::SortBy => each.sort_by(range, frame),
     }
 }
@@ -80,20 +80,15 @@ impl Loop {
         Ok(results)
     }
 
-    fn filter<'a>(
-        &'a self,
-        range: Range<'a>,
-        transform: Option<&'a ExprNode>,
-        frame: &mut Frame<'a>,
-    ) -> EvalResult<'a> {
-        // Gathered outside the arena, so that a filter which keeps little is charged for little.
+    fn filter<'a>(&'a self, range: Range<'a>, result: Option<&'a ExprNode>, frame: &mut Frame<'a>) -> EvalResult<'a> {
+        // The items gather outside the arena, so that a filter which keeps little is charged for little.
         let mut kept = Vec::new();
         frame.reserve_list(0)?;
         for item in range.iter() {
             self.start_turn(item, frame)?;
             if self.body.test(frame)? {
                 frame.reserve_bytes(size_of::<Value>())?;
-                kept.push(transform.map_or(Ok(item), |transform| transform.eval(frame))?);
+                kept.push(result.map_or(Ok(item), |result| result.eval(frame))?);
             }
         }
         Ok(Value::list(frame.arena(), frame.arena().alloc_slice_copy(&kept)))

@@ -9,7 +9,7 @@ mod loops;
 
 pub use access::entry;
 
-use super::arithmetic::{self, ArithmeticOperator};
+use super::arithmetic::{self, Operator};
 use super::compare::{self, Relation};
 use super::constant::Constant;
 use super::functions::Function;
@@ -74,10 +74,15 @@ impl ExprNode {
     }
 
     fn optional_content<'a>(&'a self, frame: &mut Frame<'a>) -> Result<Option<Value<'a>>, EvalError> {
-        match self.eval(frame)? {
-            Value::Optional(content) => Ok(content.copied()),
-            other => Err(EvalError::expected("an optional, such as `a.?b`", other).at(&self.site)),
-        }
+        unwrapped(self.eval(frame)?).map_err(|error| error.at(&self.site))
+    }
+}
+
+#[inline(always)]
+pub fn unwrapped(value: Value<'_>) -> Result<Option<Value<'_>>, EvalError> {
+    match value {
+        Value::Optional(content) => Ok(content.copied()),
+        other => Err(EvalError::expected("an optional, such as `a.?b`", other)),
     }
 }
 
@@ -143,11 +148,7 @@ fn negate<'a>(operand: &'a ExprNode, frame: &mut Frame<'a>) -> EvalResult<'a> {
 }
 
 #[inline(never)]
-fn calculate<'a>(
-    operator: ArithmeticOperator,
-    [left, right]: &'a [ExprNode; 2],
-    frame: &mut Frame<'a>,
-) -> EvalResult<'a> {
+fn calculate<'a>(operator: Operator, [left, right]: &'a [ExprNode; 2], frame: &mut Frame<'a>) -> EvalResult<'a> {
     let (left, right) = (left.eval(frame)?, right.eval(frame)?);
     arithmetic::apply(frame, operator, left, right)
 }

@@ -47,9 +47,8 @@ fn to_decimal<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
             decimal::from_bytes(bytes, scale)?
         }
         [Value::String(_), Value::Int(_)] => {
-            return Err(EvalError::new(
-                "with a scale it takes bytes; for base64, write `decimal(base64.decode(x), scale)`",
-            ));
+            let cause = "with a scale it takes bytes; for base64, write `decimal(base64.decode(x), scale)`";
+            return Err(EvalError::new(cause));
         }
         [number] => decimal::of(frame, number)?,
         _ => return mismatch(args),

@@ -1,12 +1,13 @@
 //! `"%s costs %.2f".format([name, price])`.
 
+use bigdecimal::RoundingMode;
+
 use super::convert::spell;
 use super::{Function, method, mismatch};
 use crate::base::limits;
 use crate::base::value::{Map, Value};
 use crate::expr::compare::{integer, is_number, nearest_double};
-use crate::expr::decimal::{self, Rounding};
-use crate::expr::{EvalError, EvalResult, Frame};
+use crate::expr::{EvalError, EvalResult, Frame, decimal};
 
 pub const FUNCTIONS: &[Function] = &[method("format", 2..=2, format).gives("string")];
 
@@ -65,7 +66,7 @@ impl TextWriter<'_, '_> {
             (Some('f'), Value::Int(_) | Value::UInt(_) | Value::Decimal(_)) => {
                 let number = decimal::of(self.frame, value)?;
                 self.frame.work(4 + precision)?;
-                self.push(&decimal::rounded(&number, precision as i64, Rounding::HalfEven)?.to_plain_string())
+                self.push(&decimal::rounded(&number, precision as i64, RoundingMode::HalfEven)?.to_plain_string())
             }
             (Some(verb @ ('f' | 'e')), _) => {
                 let number =

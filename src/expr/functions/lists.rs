@@ -8,7 +8,7 @@ use bigdecimal::{BigDecimal, Zero};
 use super::{Function, either, global, method, mismatch};
 use crate::base::limits;
 use crate::base::value::Value;
-use crate::expr::arithmetic::{self, ArithmeticOperator};
+use crate::expr::arithmetic::{self, Operator};
 use crate::expr::{EvalError, EvalResult, Frame, compare, decimal};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -64,10 +64,8 @@ fn mixed_sum<'a>(frame: &mut Frame<'a>, items: &[Value<'a>]) -> EvalResult<'a> {
     }
     if !is_exact {
         let zero = if let [Value::UInt(_), ..] = items { Value::UInt(0) } else { Value::Int(0) };
-        return match items
-            .iter()
-            .try_fold(zero, |total, item| arithmetic::apply(frame, ArithmeticOperator::Add, total, *item))?
-        {
+        let add = |total, item: &Value<'a>| arithmetic::apply(frame, Operator::Add, total, *item);
+        return match items.iter().try_fold(zero, add)? {
             Value::Double(total) if total.is_infinite() => Err(EvalError::new("the result overflows a double")),
             total => Ok(total),
         };

@@ -2,18 +2,20 @@
 
 use std::cmp::Ordering;
 
+use bigdecimal::RoundingMode;
+
 use super::{Function, global, method, mismatch};
 use crate::base::value::Value;
-use crate::expr::decimal::{self, Rounding};
+use crate::expr::decimal::{self, rounding_named};
 use crate::expr::{EvalError, EvalResult, Frame, compare};
 
 pub const FUNCTIONS: &[Function] = &[
     global("math.greatest", 1..=usize::MAX, |frame, args| extreme(frame, args, Ordering::Greater)),
     global("math.least", 1..=usize::MAX, |frame, args| extreme(frame, args, Ordering::Less)),
-    global("math.ceil", 1..=1, |frame, args| to_whole(frame, args, f64::ceil, Rounding::Ceiling)),
-    global("math.floor", 1..=1, |frame, args| to_whole(frame, args, f64::floor, Rounding::Floor)),
-    global("math.round", 1..=1, |frame, args| to_whole(frame, args, f64::round, Rounding::HalfUp)),
-    global("math.trunc", 1..=1, |frame, args| to_whole(frame, args, f64::trunc, Rounding::Down)),
+    global("math.ceil", 1..=1, |frame, args| to_whole(frame, args[0], f64::ceil, RoundingMode::Ceiling)),
+    global("math.floor", 1..=1, |frame, args| to_whole(frame, args[0], f64::floor, RoundingMode::Floor)),
+    global("math.round", 1..=1, |frame, args| to_whole(frame, args[0], f64::round, RoundingMode::HalfUp)),
+    global("math.trunc", 1..=1, |frame, args| to_whole(frame, args[0], f64::trunc, RoundingMode::Down)),
     global("math.abs", 1..=1, abs),
     global("math.sign", 1..=1, sign),
     global("math.sqrt", 1..=1, sqrt).gives("double"),
@@ -26,8 +28,8 @@ pub const FUNCTIONS: &[Function] = &[
     global("math.bitNot", 1..=1, |_, args| with_bits(args, |bits| !bits)),
     global("math.bitShiftLeft", 2..=2, |_, args| shift(args, u64::unbounded_shl)),
     global("math.bitShiftRight", 2..=2, |_, args| shift(args, u64::unbounded_shr)),
-    method("round", 3..=3, round).gives("decimal").checking(2, |name| Rounding::named(name).map(drop)),
-    method("divide", 4..=4, divide).gives("decimal").checking(3, |name| Rounding::named(name).map(drop)),
+    method("round", 3..=3, round).gives("decimal").checking(2, |name| rounding_named(name).map(drop)),
+    method("divide", 4..=4, divide).gives("decimal").checking(3, |name| rounding_named(name).map(drop)),
 ];
 
 fn extreme<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], wanted: Ordering) -> EvalResult<'a> {
@@ -44,22 +46,17 @@ fn extreme<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], wanted: Ordering) -> E
     Ok(best)
 }
 
-fn to_whole<'a>(
-    frame: &mut Frame<'a>,
-    args: &[Value<'a>],
-    of_double: fn(f64) -> f64,
-    rounding: Rounding,
-) -> EvalResult<'a> {
-    match args[0].computable() {
-        Value::Double(number) => Ok(Value::Double(of_double(number))),
+fn to_whole<'a>(frame: &mut Frame<'a>, value: Value<'a>, round: fn(f64) -> f64, mode: RoundingMode) -> EvalResult<'a> {
+    match value.computable() {
+        Value::Double(number) => Ok(Value::Double(round(number))),
         Value::Decimal(_) => {
-            let number = decimal::of(frame, args[0])?;
-            decimal::store(frame, &decimal::rounded(&number, 0, rounding)?)
+            let number = decimal::of(frame, value)?;
+            decimal::store(frame, &decimal::rounded(&number, 0, mode)?)
         }
         Value::Int(_) | Value::UInt(_) => {
             Err(EvalError::new("it takes no integer; convert it with double() or decimal()"))
         }
-        _ => mismatch(args),
+        _ => mismatch(&[value]),
     }
 }
 
@@ -131,5 +128,5 @@ fn divide<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [a, b, Value::Int(scale), Value::String(rounding)] = *args else { return mismatch(args) };
     let (a, b) = (decimal::of(frame, a)?, decimal::of(frame, b)?);
     frame.work(scale.unsigned_abs().min(decimal::MAX_DIGITS as u64) as usize)?;
-    decimal::store(frame, &decimal::rounded_quotient(&a, &b, scale, Rounding::named(rounding)?)?)
+    decimal::store(frame, &decimal::divide(&a, &b, scale, rounding_named(rounding)?)?)
 }

@@ -3,6 +3,7 @@
 use super::lists::items;
 use super::{Function, global, method};
 use crate::base::value::Value;
+use crate::expr::eval::unwrapped;
 use crate::expr::{EvalError, EvalResult, Frame, compare};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -11,16 +12,9 @@ pub const FUNCTIONS: &[Function] = &[
     global("optional.ofNonZeroValue", 1..=1, of_non_zero),
     global("optional.unwrap", 1..=1, unwrap).gives("list"),
     method("unwrapOpt", 1..=1, unwrap).gives("list"),
-    method("hasValue", 1..=1, |_, args| Ok(Value::Bool(content(args[0])?.is_some()))).gives("bool"),
-    method("value", 1..=1, |_, args| content(args[0])?.ok_or_else(|| EvalError::new("the optional is empty"))),
+    method("hasValue", 1..=1, |_, args| Ok(Value::Bool(unwrapped(args[0])?.is_some()))).gives("bool"),
+    method("value", 1..=1, |_, args| unwrapped(args[0])?.ok_or_else(|| EvalError::new("the optional is empty"))),
 ];
-
-fn content(value: Value<'_>) -> Result<Option<Value<'_>>, EvalError> {
-    match value {
-        Value::Optional(content) => Ok(content.copied()),
-        other => Err(EvalError::expected("an optional, such as `a.?b`", other)),
-    }
-}
 
 fn of_non_zero<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let is_zero = match args[0] {
@@ -40,6 +34,6 @@ fn of_non_zero<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> 
 fn unwrap<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let optionals = items(args[0])?;
     frame.reserve_list(optionals.len())?;
-    let present: Vec<_> = optionals.iter().filter_map(|item| content(*item).transpose()).collect::<Result<_, _>>()?;
+    let present: Vec<_> = optionals.iter().filter_map(|item| unwrapped(*item).transpose()).collect::<Result<_, _>>()?;
     Ok(Value::list(frame.arena(), frame.arena().alloc_slice_copy(&present)))
 }

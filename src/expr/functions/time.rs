@@ -14,6 +14,8 @@ const SECOND: i64 = 1000 * MILLISECOND;
 /// Finding a time zone by name takes a lock and a search.
 const ZONE_COST: usize = 8;
 
+type TimePart = fn(DateTime) -> i64;
+
 pub const FUNCTIONS: &[Function] = &[
     global("duration", 1..=1, duration).gives("google.protobuf.Duration"),
     global("timestamp", 1..=1, timestamp).gives(TIMESTAMP),
@@ -43,12 +45,10 @@ fn duration<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     match args[0] {
         Value::Duration(_) => Ok(args[0]),
         Value::String("0") => arithmetic::duration(0),
-        Value::String(text) => match text.parse::<SignedDuration>() {
-            Ok(span) => arithmetic::duration(span.as_nanos()),
-            Err(_) => {
-                Err(EvalError::new("the text is not a duration such as 1h30m; the units are h, m, s, ms, us and ns"))
-            }
-        },
+        Value::String(text) => {
+            let cause = "the text is not a duration such as 1h30m; the units are h, m, s, ms, us and ns";
+            arithmetic::duration(text.parse::<SignedDuration>().map_err(|_| EvalError::new(cause))?.as_nanos())
+        }
         _ => mismatch(args),
     }
 }
@@ -85,19 +85,14 @@ fn to_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
 }
 
 /// A getter that durations have too.
-fn clock<'a>(
-    frame: &mut Frame<'a>,
-    args: &[Value<'a>],
-    of_time: fn(DateTime) -> i64,
-    of_nanos: fn(i64) -> i64,
-) -> EvalResult<'a> {
+fn clock<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], of_time: TimePart, of_nanos: fn(i64) -> i64) -> EvalResult<'a> {
     match *args {
         [Value::Duration(span)] => Ok(Value::Int(of_nanos(span.nanos))),
         _ => field(frame, args, of_time),
     }
 }
 
-fn field<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], read: fn(DateTime) -> i64) -> EvalResult<'a> {
+fn field<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], read: TimePart) -> EvalResult<'a> {
     let local = match *args {
         [Value::Timestamp(instant)] => instant.in_utc(),
         [Value::Timestamp(instant), Value::String(name)] => {
@@ -114,11 +109,8 @@ fn field<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], read: fn(DateTime) -> i6
 
 fn zone(name: &str) -> Result<TimeZone, EvalError> {
     let found = fixed_offset(name).map(TimeZone::fixed).or_else(|| TimeZone::get(name).ok());
-    found.filter(|zone| !zone.is_unknown()).ok_or_else(|| {
-        EvalError::new(
-            "the time zone is neither an offset such as +01:00 nor a name in this system's time zone database",
-        )
-    })
+    let cause = "the time zone is neither an offset such as +01:00 nor a name in this system's time zone database";
+    found.filter(|zone| !zone.is_unknown()).ok_or_else(|| EvalError::new(cause))
 }
 
 /// CEL lets the `+` be left out.

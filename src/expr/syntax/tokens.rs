@@ -21,7 +21,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Token<'s> {
     pub text: &'s str,
     pub span: Range<usize>,
-    /// For a bracket, the position among the tokens of the one that matches it.
+    /// A bracket has the position among the tokens of the one that matches it.
     pub partner: Option<usize>,
 }
 

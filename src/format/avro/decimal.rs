@@ -5,12 +5,12 @@ use bumpalo::Bump;
 use bumpalo::collections::String as ArenaString;
 
 use super::wire::{self, AvroCursor, Size};
-use crate::format::FormatError;
 use crate::format::digits::Digits;
+use crate::format::{FormatError, FormatResult};
 
-/// As many as an expression computes with. Converting takes time that grows with their square.
+/// An expression computes with no more digits either. Converting takes time that grows with their square.
 const MAX_DIGITS: usize = 1_000;
-/// Enough for any number of `MAX_DIGITS` digits.
+/// Any number of `MAX_DIGITS` digits fits in this.
 const MAX_BYTES: usize = 416;
 const ZEROS: &str = match str::from_utf8(&[b'0'; MAX_DIGITS]) {
     Ok(zeros) => zeros,
@@ -30,7 +30,7 @@ impl Places {
     }
 
     /// How many zeros follow the digits in the unscaled number.
-    fn padding(self, digits: &Digits<'_>) -> Result<usize, FormatError> {
+    fn padding(self, digits: &Digits<'_>) -> FormatResult<usize> {
         let Places { precision, scale } = self;
         if scale > MAX_DIGITS {
             return Err(too_long());
@@ -39,9 +39,8 @@ impl Places {
             return Ok(0);
         }
         let Ok(zeros) = usize::try_from(digits.exponent + scale as i64) else {
-            return Err(FormatError::new(format!(
-                "it has more places than decimal({precision},{scale}) holds; round it with round()"
-            )));
+            let cause = format!("it has more places than decimal({precision},{scale}) holds; round it with round()");
+            return Err(FormatError::new(cause));
         };
         match digits.count() + zeros {
             length if length > precision => {
@@ -62,7 +61,7 @@ fn sign_byte(bytes: &[u8]) -> u8 {
     if matches!(bytes, [0x80..=0xff, ..]) { 0xff } else { 0 }
 }
 
-/// Without the leading bytes that only repeat the sign.
+/// Leaves out the leading bytes that only repeat the sign.
 fn shortest(mut bytes: &[u8]) -> &[u8] {
     while let [0, 0..0x80, ..] | [0xff, 0x80..=0xff, ..] = bytes {
         bytes = &bytes[1..];
@@ -71,7 +70,7 @@ fn shortest(mut bytes: &[u8]) -> &[u8] {
 }
 
 /// The plain notation of `unscaled` at this scale. No bytes at all mean zero.
-pub fn read<'a>(unscaled: &[u8], scale: i64, arena: &'a Bump) -> Result<&'a str, FormatError> {
+pub fn read<'a>(unscaled: &[u8], scale: i64, arena: &'a Bump) -> FormatResult<&'a str> {
     let unscaled = shortest(unscaled);
     if unscaled.len() > MAX_BYTES || scale.unsigned_abs() > MAX_DIGITS as u64 {
         return Err(too_long());
@@ -84,8 +83,8 @@ pub fn read<'a>(unscaled: &[u8], scale: i64, arena: &'a Bump) -> Result<&'a str,
     plain(itoa::Buffer::new().format(i128::from_be_bytes(wide)), scale, arena)
 }
 
-/// From the contents of a `big-decimal`, which carries its own scale.
-pub fn read_big<'a>(contents: &[u8], arena: &'a Bump) -> Result<&'a str, FormatError> {
+/// Reads the contents of a `big-decimal`, which carries its own scale.
+pub fn read_big<'a>(contents: &[u8], arena: &'a Bump) -> FormatResult<&'a str> {
     let mut cursor = AvroCursor { rest: contents };
     let (unscaled, scale) = (cursor.bytes(Size::Prefixed)?, cursor.long()?);
     if !cursor.rest.is_empty() {
@@ -94,14 +93,14 @@ pub fn read_big<'a>(contents: &[u8], arena: &'a Bump) -> Result<&'a str, FormatE
     read(unscaled, scale, arena)
 }
 
-/// The same number with another type's scale.
-pub fn rescale<'a>(text: &str, places: Places, arena: &'a Bump) -> Result<&'a str, FormatError> {
+/// Gives the same number with another type's scale.
+pub fn rescale<'a>(text: &str, places: Places, arena: &'a Bump) -> FormatResult<&'a str> {
     let mut unscaled = Vec::new();
     write(&mut unscaled, &digits_of(text)?, Size::Prefixed, places)?;
     read(AvroCursor { rest: &unscaled }.bytes(Size::Prefixed)?, places.scale as i64, arena)
 }
 
-fn plain<'a>(unscaled: &str, scale: i64, arena: &'a Bump) -> Result<&'a str, FormatError> {
+fn plain<'a>(unscaled: &str, scale: i64, arena: &'a Bump) -> FormatResult<&'a str> {
     let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
     let places = scale.max(0) as usize;
     let zeros = if digits == "0" { 0 } else { (-scale).max(0) as usize };
@@ -121,11 +120,11 @@ fn plain<'a>(unscaled: &str, scale: i64, arena: &'a Bump) -> Result<&'a str, For
     Ok(text.into_bump_str())
 }
 
-pub fn digits_of(text: &str) -> Result<Digits<'_>, FormatError> {
+pub fn digits_of(text: &str) -> FormatResult<Digits<'_>> {
     Digits::parse(text).ok_or_else(|| FormatError::new("it is not a decimal number"))
 }
 
-pub fn write(out: &mut Vec<u8>, digits: &Digits<'_>, size: Size, places: Places) -> Result<(), FormatError> {
+pub fn write(out: &mut Vec<u8>, digits: &Digits<'_>, size: Size, places: Places) -> FormatResult {
     let zeros = places.padding(digits)?;
     let (small, large);
     let unscaled = if let Some(number) = digits.followed_by(zeros) {
@@ -149,8 +148,8 @@ pub fn write(out: &mut Vec<u8>, digits: &Digits<'_>, size: Size, places: Places)
     Ok(())
 }
 
-/// As a `big-decimal`, with the places that it was written with.
-pub fn write_big(out: &mut Vec<u8>, digits: &Digits<'_>) -> Result<(), FormatError> {
+/// Writes a `big-decimal`, which keeps the places that the number was written with.
+pub fn write_big(out: &mut Vec<u8>, digits: &Digits<'_>) -> FormatResult {
     let (scale, mut contents) = (digits.scale.max(0) as usize, Vec::new());
     write(&mut contents, digits, Size::Prefixed, Places { precision: usize::MAX, scale })?;
     wire::put_count(&mut contents, scale);

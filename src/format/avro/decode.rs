@@ -11,8 +11,8 @@ use super::schema::{AvroSchema, DURATION_PARTS};
 use super::wire::{self, AvroCursor, ItemBlock, Size, malformed};
 use crate::base::limits;
 use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Typed, Value};
-use crate::format::schema::SchemaError;
-use crate::format::{FormatError, float};
+use crate::format::schema::SchemaResult;
+use crate::format::{FormatError, FormatResult, float};
 
 /// The compiled plan for one writer's schema and one reader's.
 #[derive(Debug)]
@@ -23,22 +23,16 @@ pub struct AvroDecoder {
 
 impl AvroDecoder {
     /// Fails if the reader cannot take something that lies outside the writer's unions and enums.
-    pub fn new(writer: &Arc<AvroSchema>, reader: Option<&Arc<AvroSchema>>) -> Result<AvroDecoder, SchemaError> {
+    pub fn new(writer: &Arc<AvroSchema>, reader: Option<&Arc<AvroSchema>>) -> SchemaResult<AvroDecoder> {
         let reader = reader.filter(|reader| !Arc::ptr_eq(reader, writer)).map(Arc::as_ref);
         Ok(AvroDecoder { steps: plan::compile(writer, reader)?, raw: writer.is_raw() })
     }
 
-    pub fn decode<'a>(&'a self, datum: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+    pub fn decode<'a>(&'a self, datum: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
         FormatError::check_size(datum.len())?;
         let cursor = AvroCursor { rest: if self.raw { with_length(datum, arena) } else { datum } };
-        let mut reader = DatumReader {
-            steps: &self.steps,
-            cursor,
-            arena,
-            depth: 0,
-            elements_left: limits::ELEMENTS,
-            decimal_bytes: 0,
-        };
+        let (steps, elements_left) = (&self.steps, limits::ELEMENTS);
+        let mut reader = DatumReader { steps, cursor, arena, depth: 0, elements_left, decimal_bytes: 0 };
         let mut value = Value::Null;
         reader.value(0, &mut value)?;
         if reader.cursor.rest.is_empty() { Ok(value) } else { Err(malformed("more follows the value")) }
@@ -64,7 +58,7 @@ struct DatumReader<'a> {
 impl<'a> DatumReader<'a> {
     /// Each arm stores its own value. One that all of them returned would be copied in pieces, which stalls.
     #[inline(always)]
-    fn value(&mut self, id: StepId, slot: &mut Value<'a>) -> Result<(), FormatError> {
+    fn value(&mut self, id: StepId, slot: &mut Value<'a>) -> FormatResult {
         match &self.steps[id] {
             ReadStep::String => *slot = Value::String(self.cursor.string()?),
             ReadStep::Integer(width) => *slot = Value::Int(self.integer(*width)?),
@@ -74,7 +68,7 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline(never)]
-    fn other(&mut self, mut step: &'a ReadStep, slot: &mut Value<'a>) -> Result<(), FormatError> {
+    fn other(&mut self, mut step: &'a ReadStep, slot: &mut Value<'a>) -> FormatResult {
         if let ReadStep::Union(branches) = step {
             step = &self.steps[*self.cursor.choose(branches, "the union has no such branch")?];
         }
@@ -88,7 +82,7 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline]
-    fn scalar(&mut self, step: &'a ReadStep, slot: &mut Value<'a>) -> Result<(), FormatError> {
+    fn scalar(&mut self, step: &'a ReadStep, slot: &mut Value<'a>) -> FormatResult {
         let inexact = |name| FormatError::new(format!("the reader's {name} cannot hold it exactly"));
         match *step {
             ReadStep::Null => *slot = Value::Null,
@@ -135,7 +129,7 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline(always)]
-    fn integer(&mut self, width: Width) -> Result<i64, FormatError> {
+    fn integer(&mut self, width: Width) -> FormatResult<i64> {
         match width {
             Width::Int => self.cursor.int(),
             Width::Long => self.cursor.long(),
@@ -143,7 +137,7 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline(never)]
-    fn decimal(&mut self, written: WrittenDecimal, rescaled: Option<decimal::Places>) -> Result<&'a str, FormatError> {
+    fn decimal(&mut self, written: WrittenDecimal, rescaled: Option<decimal::Places>) -> FormatResult<&'a str> {
         let mut text = match written {
             WrittenDecimal::Scaled(size, scale) => {
                 decimal::read(self.cursor.bytes(size)?, i64::try_from(scale).unwrap_or(i64::MAX), self.arena)?
@@ -159,7 +153,7 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline(never)]
-    fn duration(&mut self, identity: u64) -> Result<&'a Map<'a>, FormatError> {
+    fn duration(&mut self, identity: u64) -> FormatResult<&'a Map<'a>> {
         let start = self.enter()?;
         self.count(DURATION_PARTS.len())?;
         let entries = self.arena.alloc(DURATION_PARTS.map(|name| Entry::field(name, Value::Null)));
@@ -170,7 +164,7 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline(never)]
-    fn record(&mut self, plan: &'a RecordPlan) -> Result<&'a Map<'a>, FormatError> {
+    fn record(&mut self, plan: &'a RecordPlan) -> FormatResult<&'a Map<'a>> {
         let start = self.enter()?;
         self.count(plan.elements)?;
         let entries =
@@ -194,7 +188,7 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline(never)]
-    fn array(&mut self, step: StepId, identity: u64) -> Result<&'a List<'a>, FormatError> {
+    fn array(&mut self, step: StepId, identity: u64) -> FormatResult<&'a List<'a>> {
         let (start, mut items) = (self.enter()?, ArenaVec::new_in(self.arena));
         while let Some(block) = self.block(&mut items)? {
             let first = self.cursor;
@@ -208,7 +202,7 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline(never)]
-    fn map(&mut self, step: StepId, identity: u64) -> Result<&'a Map<'a>, FormatError> {
+    fn map(&mut self, step: StepId, identity: u64) -> FormatResult<&'a Map<'a>> {
         let (start, mut entries) = (self.enter()?, ArenaVec::new_in(self.arena));
         while let Some(block) = self.block(&mut entries)? {
             let first = self.cursor;
@@ -226,7 +220,7 @@ impl<'a> DatumReader<'a> {
 
     /// Makes room for the next block, but for no more items than there are bytes: its count may be a lie.
     #[inline(always)]
-    fn block<T>(&mut self, items: &mut ArenaVec<'a, T>) -> Result<Option<ItemBlock>, FormatError> {
+    fn block<T>(&mut self, items: &mut ArenaVec<'a, T>) -> FormatResult<Option<ItemBlock>> {
         let block = self.cursor.block()?;
         self.count(block.count)?;
         items.reserve(block.count.min(self.cursor.rest.len()));
@@ -234,7 +228,7 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline(always)]
-    fn check_stated_size(&self, block: &ItemBlock, first: AvroCursor<'a>) -> Result<(), FormatError> {
+    fn check_stated_size(&self, block: &ItemBlock, first: AvroCursor<'a>) -> FormatResult {
         match block.size {
             Some(size) if size != self.cursor.since(first).len() => Err(malformed("a block is not of its stated size")),
             _ => Ok(()),
@@ -248,13 +242,13 @@ impl<'a> DatumReader<'a> {
     }
 
     #[inline(always)]
-    fn count(&mut self, elements: usize) -> Result<(), FormatError> {
+    fn count(&mut self, elements: usize) -> FormatResult {
         self.elements_left = self.elements_left.checked_sub(elements).ok_or_else(FormatError::too_many_elements)?;
         Ok(())
     }
 
     #[inline(always)]
-    fn enter(&mut self) -> Result<AvroCursor<'a>, FormatError> {
+    fn enter(&mut self) -> FormatResult<AvroCursor<'a>> {
         self.depth += 1;
         if self.depth > limits::NESTING { Err(FormatError::too_deep()) } else { Ok(self.cursor) }
     }

@@ -10,7 +10,7 @@ use super::schema::{AvroKind, FieldDefault, Type, TypeId};
 use super::{decimal, wire};
 use crate::base::limits;
 use crate::format::digits::Digits;
-use crate::format::schema::SchemaError;
+use crate::format::schema::{SchemaError, SchemaResult};
 
 /// A default as the schema states it.
 pub struct Stated<'j> {
@@ -26,9 +26,9 @@ enum DefaultFault {
     TooLarge,
 }
 
-pub fn fill_in(types: &mut [Type], stated: &[Stated<'_>]) -> Result<(), SchemaError> {
+pub fn fill_in(types: &mut [Type], stated: &[Stated<'_>]) -> SchemaResult {
     let by_field = stated.iter().map(|default| ((default.record, default.position), default.json)).collect();
-    // One allowance for the whole schema, since a few lines of defaults can double each other.
+    // The whole schema shares one allowance, since a few lines of defaults can double each other.
     let mut work_left = limits::ELEMENTS;
     for &Stated { record, position, json, rigour } in stated {
         let Type { kind: AvroKind::Record(owner), name: Some(name) } = &types[record] else { continue };

@@ -1,6 +1,6 @@
 //! Avro datums, without any framing. `docs/reference/formats.md` states the mapping and the rules.
 //!
-//! A [`AvroSchema`] is a flat table of types, and encodes values. A [`AvroDecoder`] is a flat table of
+//! An [`AvroSchema`] is a flat table of types, and encodes values. An [`AvroDecoder`] is a flat table of
 //! steps, compiled from a writer's schema and a reader's.
 
 mod decimal;

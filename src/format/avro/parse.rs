@@ -8,26 +8,26 @@ use apache_avro::schema::{InnerDecimalSchema, UuidSchema};
 
 use super::decimal::Places;
 use super::defaults::{self, Stated};
-use super::prepare::{Notes, PreparedSchema, Rigour, prepare};
+use super::prepare::{Notes, NotesByName, Rigour, prepare};
 use super::schema::{AvroEnum, AvroField, AvroKind, AvroRecord, AvroSchema, FieldDefault, Type, TypeId, Union};
 use super::temporal::{DAYS, MICROS, MILLIS, NANOS, Temporal, TemporalKind};
 use super::wire::Size;
 use crate::base::value::Typed;
-use crate::format::schema::{SchemaError, SchemaReference};
+use crate::format::schema::{SchemaError, SchemaReference, SchemaResult};
 
 impl AvroSchema {
-    /// As a registry serves it: any name will do, and a wrong default is an error only where it is needed.
-    pub fn parse(text: &str, references: &[SchemaReference]) -> Result<AvroSchema, SchemaError> {
+    /// Takes what a registry serves: any name will do, and a wrong default is an error only where it is needed.
+    pub fn parse(text: &str, references: &[SchemaReference]) -> SchemaResult<AvroSchema> {
         build(prepare(text, references, Rigour::Served)?)
     }
 
-    /// A user's file: also refuses what a registry would. Its references are taken as served.
-    pub fn parse_strictly(text: &str, references: &[SchemaReference]) -> Result<AvroSchema, SchemaError> {
+    /// Takes a user's file, and also refuses what a registry would. Its references are taken as served.
+    pub fn parse_strictly(text: &str, references: &[SchemaReference]) -> SchemaResult<AvroSchema> {
         build(prepare(text, references, Rigour::Strict)?)
     }
 }
 
-fn build(PreparedSchema { document, notes }: PreparedSchema) -> Result<AvroSchema, SchemaError> {
+fn build((document, notes): (serde_json::Value, NotesByName)) -> SchemaResult<AvroSchema> {
     let Parsed::Record(documents) = Parsed::parse(document).map_err(|error| SchemaError(error.to_string()))? else {
         unreachable!("the prepared document is a record");
     };
@@ -42,7 +42,7 @@ fn build(PreparedSchema { document, notes }: PreparedSchema) -> Result<AvroSchem
 }
 
 struct TypeTable<'n> {
-    notes: &'n HashMap<String, Notes>,
+    notes: &'n NotesByName,
     types: Vec<Type>,
     named: HashMap<String, TypeId>,
     defaults: Vec<Stated<'n>>,
@@ -58,19 +58,53 @@ impl<'n> TypeTable<'n> {
         // It takes its place first, since a record's fields may name it.
         self.types.push(Type { kind: AvroKind::Null, name: notes.map(|notes| notes.name.clone()) });
         self.named.extend(name.map(|name| (name, id)));
-        self.types[id].kind = match (parsed, notes) {
-            (Parsed::Array(array), _) => AvroKind::Array(self.add(&array.items)),
-            (Parsed::Map(map), _) => AvroKind::Map(self.add(&map.types)),
-            (Parsed::Union(union), _) => AvroKind::Union(self.union(union.variants())),
-            (Parsed::Record(record), Some(notes)) => AvroKind::Record(self.record(id, &record.fields, notes)),
-            (Parsed::Enum(_), Some(notes)) => AvroKind::Enum(AvroEnum {
-                symbols: notes.members.iter().map(|symbol| symbol.name.clone()).collect(),
-                positions: positions(notes),
-                default: notes.default.clone(),
-            }),
-            _ => scalar(parsed),
-        };
+        self.types[id].kind = self.kind(id, parsed, notes);
         id
+    }
+
+    fn kind(&mut self, id: TypeId, parsed: &Parsed, notes: Option<&'n Notes>) -> AvroKind {
+        let notes = || notes.expect("records and enums have names, and so have notes");
+        let temporal = |meaning, unit_nanos| AvroKind::Temporal(Temporal { meaning, unit_nanos });
+        match parsed {
+            Parsed::Ref { .. } => unreachable!("`add` looks up a type that is only named"),
+            Parsed::Array(array) => AvroKind::Array(self.add(&array.items)),
+            Parsed::Map(map) => AvroKind::Map(self.add(&map.types)),
+            Parsed::Union(union) => AvroKind::Union(self.union(union.variants())),
+            Parsed::Record(record) => AvroKind::Record(self.record(id, &record.fields, notes())),
+            Parsed::Enum(_) => {
+                let symbols = notes().members.iter().map(|symbol| symbol.name.clone()).collect();
+                AvroKind::Enum(AvroEnum { symbols, positions: positions(notes()), default: notes().default.clone() })
+            }
+            Parsed::Null => AvroKind::Null,
+            Parsed::Boolean => AvroKind::Boolean,
+            Parsed::Int => AvroKind::Int,
+            Parsed::Long => AvroKind::Long,
+            Parsed::Float => AvroKind::Float,
+            Parsed::Double => AvroKind::Double,
+            Parsed::String | Parsed::Uuid(UuidSchema::String) => AvroKind::String,
+            // The specification has no `uuid` on bytes.
+            Parsed::Bytes | Parsed::Uuid(UuidSchema::Bytes) => AvroKind::Bytes(Size::Prefixed),
+            Parsed::Fixed(fixed) => AvroKind::Bytes(Size::Fixed(fixed.size)),
+            Parsed::Decimal(decimal) => {
+                let size = match &decimal.inner {
+                    InnerDecimalSchema::Bytes => Size::Prefixed,
+                    InnerDecimalSchema::Fixed(fixed) => Size::Fixed(fixed.size),
+                };
+                AvroKind::Decimal(size, Places { precision: decimal.precision.get(), scale: decimal.scale })
+            }
+            Parsed::BigDecimal => AvroKind::BigDecimal,
+            Parsed::Uuid(UuidSchema::Fixed(_)) => AvroKind::Uuid,
+            Parsed::Duration(_) => AvroKind::Duration,
+            Parsed::Date => temporal(TemporalKind::Date, DAYS),
+            Parsed::TimeMillis => temporal(TemporalKind::TimeOfDay, MILLIS),
+            Parsed::TimeMicros => temporal(TemporalKind::TimeOfDay, MICROS),
+            Parsed::TimestampMillis => temporal(TemporalKind::Instant, MILLIS),
+            Parsed::TimestampMicros => temporal(TemporalKind::Instant, MICROS),
+            Parsed::TimestampNanos => temporal(TemporalKind::Instant, NANOS),
+            Parsed::LocalTimestampMillis => temporal(TemporalKind::Local, MILLIS),
+            Parsed::LocalTimestampMicros => temporal(TemporalKind::Local, MICROS),
+            Parsed::LocalTimestampNanos => temporal(TemporalKind::Local, NANOS),
+        }
     }
 
     fn union(&mut self, variants: &[Parsed]) -> Union {
@@ -95,47 +129,4 @@ impl<'n> TypeTable<'n> {
 
 fn positions(notes: &Notes) -> HashMap<Arc<str>, usize> {
     notes.members.iter().map(|member| member.name.clone()).zip(0..).collect()
-}
-
-fn scalar(parsed: &Parsed) -> AvroKind {
-    let temporal = |meaning, unit_nanos| AvroKind::Temporal(Temporal { meaning, unit_nanos });
-    match parsed {
-        Parsed::Null => AvroKind::Null,
-        Parsed::Boolean => AvroKind::Boolean,
-        Parsed::Int => AvroKind::Int,
-        Parsed::Long => AvroKind::Long,
-        Parsed::Float => AvroKind::Float,
-        Parsed::Double => AvroKind::Double,
-        Parsed::String | Parsed::Uuid(UuidSchema::String) => AvroKind::String,
-        // The specification has no `uuid` on bytes.
-        Parsed::Bytes | Parsed::Uuid(UuidSchema::Bytes) => AvroKind::Bytes(Size::Prefixed),
-        Parsed::Fixed(fixed) => AvroKind::Bytes(Size::Fixed(fixed.size)),
-        Parsed::Decimal(decimal) => {
-            let size = match &decimal.inner {
-                InnerDecimalSchema::Bytes => Size::Prefixed,
-                InnerDecimalSchema::Fixed(fixed) => Size::Fixed(fixed.size),
-            };
-            AvroKind::Decimal(size, Places { precision: decimal.precision.get(), scale: decimal.scale })
-        }
-        Parsed::BigDecimal => AvroKind::BigDecimal,
-        Parsed::Uuid(UuidSchema::Fixed(_)) => AvroKind::Uuid,
-        Parsed::Duration(_) => AvroKind::Duration,
-        Parsed::Date => temporal(TemporalKind::Date, DAYS),
-        Parsed::TimeMillis => temporal(TemporalKind::TimeOfDay, MILLIS),
-        Parsed::TimeMicros => temporal(TemporalKind::TimeOfDay, MICROS),
-        Parsed::TimestampMillis => temporal(TemporalKind::Instant, MILLIS),
-        Parsed::TimestampMicros => temporal(TemporalKind::Instant, MICROS),
-        Parsed::TimestampNanos => temporal(TemporalKind::Instant, NANOS),
-        Parsed::LocalTimestampMillis => temporal(TemporalKind::Local, MILLIS),
-        Parsed::LocalTimestampMicros => temporal(TemporalKind::Local, MICROS),
-        Parsed::LocalTimestampNanos => temporal(TemporalKind::Local, NANOS),
-        Parsed::Array(_)
-        | Parsed::Map(_)
-        | Parsed::Union(_)
-        | Parsed::Record(_)
-        | Parsed::Enum(_)
-        | Parsed::Ref { .. } => {
-            unreachable!("`Table::add` takes the types that are not scalars")
-        }
-    }
 }

@@ -9,13 +9,14 @@ use super::temporal::Temporal;
 use super::wire::Size;
 use crate::base::value::{Typed, Value};
 use crate::format::FormatError;
-use crate::format::schema::SchemaError;
+use crate::format::schema::{SchemaError, SchemaResult};
 
 /// Fields, symbols and branches compared. Two wide schemas can pair up in very many ways.
 const MAX_WORK: usize = 2_000_000;
 
 pub type StepId = usize;
 
+/// An `Enum` has `None` for each symbol that the reader cannot take. A `Fail` says why it cannot take a whole type.
 #[derive(Debug)]
 pub enum ReadStep {
     Null,
@@ -28,32 +29,15 @@ pub enum ReadStep {
     IntegerAsFloat(Width),
     IntegerAsDouble(Width),
     FloatAsDouble,
-    Decimal {
-        written: WrittenDecimal,
-        rescaled: Option<Places>,
-    },
+    Decimal { written: WrittenDecimal, rescaled: Option<Places> },
     Uuid,
-    Duration {
-        identity: u64,
-    },
-    Temporal {
-        width: Width,
-        written_unit_nanos: i64,
-        read: Temporal,
-    },
-    /// `None` for a symbol that the reader cannot take.
+    Duration { identity: u64 },
+    Temporal { width: Width, written_unit_nanos: i64, read: Temporal },
     Enum(Box<[Option<Arc<str>>]>),
-    Array {
-        items: StepId,
-        identity: u64,
-    },
-    Map {
-        values: StepId,
-        identity: u64,
-    },
+    Array { items: StepId, identity: u64 },
+    Map { values: StepId, identity: u64 },
     Record(Box<RecordPlan>),
     Union(Box<[StepId]>),
-    /// Says why the reader cannot take this.
     Fail(String),
 }
 
@@ -73,11 +57,11 @@ pub enum WrittenDecimal {
 pub struct RecordPlan {
     pub name: Arc<str>,
     pub identity: u64,
-    /// The reader's, in its order. A slot is a position here.
+    /// These are the reader's, in its order. A slot is a position here.
     pub field_names: Vec<Arc<str>>,
     pub written: Vec<WrittenField>,
     pub defaults: Vec<DefaultedField>,
-    /// The reader's fields and the skipped ones.
+    /// It counts the reader's fields and the skipped ones.
     pub elements: usize,
 }
 
@@ -97,28 +81,25 @@ pub struct DefaultedField {
 }
 
 /// The first step reads the whole datum.
-pub fn compile(writer: &AvroSchema, reader: Option<&AvroSchema>) -> Result<Vec<ReadStep>, SchemaError> {
-    let mut compiler =
-        PlanCompiler { writer, reader: reader.unwrap_or(writer), tasks: Vec::new(), ids: HashMap::new(), work: 0 };
-    compiler.step_for(
-        reader.map_or(CompileJob::Written(writer.root), |reader| CompileJob::Resolve(writer.root, reader.root)),
-    );
-    // A queue, since types can chain further than the stack goes.
+pub fn compile(writer: &AvroSchema, reader: Option<&AvroSchema>) -> SchemaResult<Vec<ReadStep>> {
+    let root = reader.map_or(PlanJob::Written(writer.root), |reader| PlanJob::Resolve(writer.root, reader.root));
+    let reader = reader.unwrap_or(writer);
+    let mut compiler = PlanCompiler { writer, reader, jobs: Vec::new(), ids: HashMap::new(), work: 0 };
+    compiler.step_for(root);
+    // The jobs wait in a queue, since types can chain further than the stack goes.
     let mut steps = Vec::new();
-    while let Some(&task) = compiler.tasks.get(steps.len()) {
-        steps.push(match task {
-            CompileJob::Written(id) => compiler.as_it_is(writer, id, CompileJob::Written),
-            CompileJob::Default(id) => compiler.as_it_is(compiler.reader, id, CompileJob::Default),
-            CompileJob::Resolve(written, read) => compiler.resolve(written, read),
+    while let Some(&job) = compiler.jobs.get(steps.len()) {
+        steps.push(match job {
+            PlanJob::Written(id) => compiler.as_it_is(writer, id, PlanJob::Written),
+            PlanJob::Default(id) => compiler.as_it_is(reader, id, PlanJob::Default),
+            PlanJob::Resolve(written, read) => compiler.resolve(written, read),
         });
         if compiler.work > MAX_WORK {
-            return Err(SchemaError(format!(
-                "the two schemas are too large to resolve within the limit of {MAX_WORK} steps"
-            )));
+            let cause = format!("the two schemas are too large to resolve within the limit of {MAX_WORK} steps");
+            return Err(SchemaError(cause));
         }
     }
-    certain_failure(&steps).map_or(Ok(()), |error| Err(SchemaError(error.to_string())))?;
-    Ok(steps)
+    certain_failure(&steps).map_or(Ok(steps), |error| Err(SchemaError(error.to_string())))
 }
 
 /// A failure that does not depend on which branch of a union a record takes.
@@ -149,10 +130,10 @@ fn certain_failure(steps: &[ReadStep]) -> Option<FormatError> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum CompileJob {
-    /// One of the writer's types, as it is.
+enum PlanJob {
+    /// Reads one of the writer's types as it is.
     Written(TypeId),
-    /// One of the reader's types, as it is.
+    /// Reads one of the reader's types as it is.
     Default(TypeId),
     Resolve(TypeId, TypeId),
 }
@@ -160,36 +141,36 @@ enum CompileJob {
 struct PlanCompiler<'s> {
     writer: &'s AvroSchema,
     reader: &'s AvroSchema,
-    /// One for each step, in the same order.
-    tasks: Vec<CompileJob>,
-    ids: HashMap<CompileJob, StepId>,
+    /// Each step has one, in the same order.
+    jobs: Vec<PlanJob>,
+    ids: HashMap<PlanJob, StepId>,
     work: usize,
 }
 
 impl PlanCompiler<'_> {
-    fn step_for(&mut self, task: CompileJob) -> StepId {
+    fn step_for(&mut self, job: PlanJob) -> StepId {
         self.work += 1;
-        *self.ids.entry(task).or_insert_with(|| {
-            self.tasks.push(task);
-            self.tasks.len() - 1
+        *self.ids.entry(job).or_insert_with(|| {
+            self.jobs.push(job);
+            self.jobs.len() - 1
         })
     }
 
-    fn as_it_is(&mut self, schema: &AvroSchema, id: TypeId, task: fn(TypeId) -> CompileJob) -> ReadStep {
+    fn as_it_is(&mut self, schema: &AvroSchema, id: TypeId, job: fn(TypeId) -> PlanJob) -> ReadStep {
         let identity = schema.identity(id);
         match schema.kind(id) {
             AvroKind::Duration => ReadStep::Duration { identity },
             AvroKind::Enum(of) => ReadStep::Enum(of.symbols.iter().cloned().map(Some).collect()),
-            AvroKind::Array(items) => ReadStep::Array { items: self.step_for(task(*items)), identity },
-            AvroKind::Map(values) => ReadStep::Map { values: self.step_for(task(*values)), identity },
+            AvroKind::Array(items) => ReadStep::Array { items: self.step_for(job(*items)), identity },
+            AvroKind::Map(values) => ReadStep::Map { values: self.step_for(job(*values)), identity },
             AvroKind::Union(union) => {
-                ReadStep::Union(union.branches.iter().map(|&of| self.step_for(task(of))).collect())
+                ReadStep::Union(union.branches.iter().map(|&of| self.step_for(job(of))).collect())
             }
             AvroKind::Record(record) => {
                 let mut plan = RecordPlan::empty(&schema.types[id], record, identity);
                 plan.written.extend(record.fields.iter().enumerate().map(|(slot, field)| WrittenField {
                     name: field.name.clone(),
-                    step: self.step_for(task(field.of)),
+                    step: self.step_for(job(field.of)),
                     slot: Some(slot),
                 }));
                 ReadStep::Record(plan)
@@ -202,9 +183,8 @@ impl PlanCompiler<'_> {
         let (written, wanted) = (&self.writer.types[written_id], &self.reader.types[read_id]);
         let candidates = match (&written.kind, &wanted.kind) {
             (AvroKind::Union(union), _) => {
-                return ReadStep::Union(
-                    union.branches.iter().map(|&of| self.step_for(CompileJob::Resolve(of, read_id))).collect(),
-                );
+                let branches = union.branches.iter().map(|&of| self.step_for(PlanJob::Resolve(of, read_id)));
+                return ReadStep::Union(branches.collect());
             }
             (_, AvroKind::Union(union)) => &union.branches[..],
             _ => &[read_id],
@@ -218,10 +198,10 @@ impl PlanCompiler<'_> {
         let identity = Typed::NO_IDENTITY;
         match (&written.kind, &read.kind) {
             (AvroKind::Array(from), AvroKind::Array(to)) => {
-                ReadStep::Array { items: self.step_for(CompileJob::Resolve(*from, *to)), identity }
+                ReadStep::Array { items: self.step_for(PlanJob::Resolve(*from, *to)), identity }
             }
             (AvroKind::Map(from), AvroKind::Map(to)) => {
-                ReadStep::Map { values: self.step_for(CompileJob::Resolve(*from, *to)), identity }
+                ReadStep::Map { values: self.step_for(PlanJob::Resolve(*from, *to)), identity }
             }
             (AvroKind::Record(from), AvroKind::Record(to)) => {
                 self.record(from, to, RecordPlan::empty(read, to, identity))
@@ -250,25 +230,23 @@ impl PlanCompiler<'_> {
                     continue;
                 }
                 (None, FieldDefault::Encoded { bytes, .. }) => {
-                    let step = self.step_for(CompileJob::Default(field.of));
+                    let step = self.step_for(PlanJob::Default(field.of));
                     plan.defaults.push(DefaultedField { slot, step, bytes: bytes.clone() });
                     continue;
                 }
                 (None, FieldDefault::None) => "it has no default",
                 (None, FieldDefault::Wrong(cause)) => cause,
             };
-            return ReadStep::Fail(format!(
-                "the writer's schema lacks the field {} of {}, and {cause}",
-                field.name, plan.name
-            ));
+            let (field, record) = (&field.name, &plan.name);
+            return ReadStep::Fail(format!("the writer's schema lacks the field {field} of {record}, and {cause}"));
         }
         for (field, slot) in written.fields.iter().zip(slots) {
-            let (name, task) = match slot {
-                Some(slot) => (&read.fields[slot].name, CompileJob::Resolve(field.of, read.fields[slot].of)),
-                None => (&field.name, CompileJob::Written(field.of)),
+            let (name, job) = match slot {
+                Some(slot) => (&read.fields[slot].name, PlanJob::Resolve(field.of, read.fields[slot].of)),
+                None => (&field.name, PlanJob::Written(field.of)),
             };
             plan.elements += usize::from(slot.is_none());
-            plan.written.push(WrittenField { name: name.clone(), step: self.step_for(task), slot });
+            plan.written.push(WrittenField { name: name.clone(), step: self.step_for(job), slot });
         }
         ReadStep::Record(plan)
     }
@@ -301,17 +279,17 @@ fn distance(written: &Type, read: &Type) -> Option<(NameMatch, bool)> {
         | (AvroKind::Enum(_), AvroKind::Enum(_)) => false,
         (from, to) => {
             scalar(from, to)?;
-            match (width(from), from.size()) {
+            match (width_of(from), from.size()) {
                 (None, None) => std::mem::discriminant(from) != std::mem::discriminant(to),
-                underneath => underneath != (width(to), to.size()),
+                underneath => underneath != (width_of(to), to.size()),
             }
         }
     };
     Some((names, promoted))
 }
 
-/// Of a type that is an integer underneath.
-fn width(kind: &AvroKind) -> Option<Width> {
+/// Only a type that is an integer underneath has a width.
+fn width_of(kind: &AvroKind) -> Option<Width> {
     match kind {
         AvroKind::Int => Some(Width::Int),
         AvroKind::Temporal(temporal) if temporal.is_int() => Some(Width::Int),
@@ -321,7 +299,7 @@ fn width(kind: &AvroKind) -> Option<Width> {
 }
 
 fn scalar(written: &AvroKind, read: &AvroKind) -> Option<ReadStep> {
-    if let Some(width) = width(written) {
+    if let Some(width) = width_of(written) {
         return integer(written, width, read);
     }
     Some(match (written, read) {
@@ -352,18 +330,16 @@ fn scalar(written: &AvroKind, read: &AvroKind) -> Option<ReadStep> {
     })
 }
 
-fn integer(written: &AvroKind, written_width: Width, read: &AvroKind) -> Option<ReadStep> {
+fn integer(written: &AvroKind, width: Width, read: &AvroKind) -> Option<ReadStep> {
     Some(match (written, read) {
-        (_, AvroKind::Float) => ReadStep::IntegerAsFloat(written_width),
-        (_, AvroKind::Double) => ReadStep::IntegerAsDouble(written_width),
-        _ if written_width > width(read)? => return None,
+        (_, AvroKind::Float) => ReadStep::IntegerAsFloat(width),
+        (_, AvroKind::Double) => ReadStep::IntegerAsDouble(width),
+        _ if width > width_of(read)? => return None,
         (AvroKind::Temporal(from), AvroKind::Temporal(to)) if from.meaning != to.meaning => return None,
         (AvroKind::Temporal(from), &AvroKind::Temporal(read)) => {
-            ReadStep::Temporal { width: written_width, written_unit_nanos: from.unit_nanos, read }
+            ReadStep::Temporal { width, written_unit_nanos: from.unit_nanos, read }
         }
-        (_, &AvroKind::Temporal(read)) => {
-            ReadStep::Temporal { width: written_width, written_unit_nanos: read.unit_nanos, read }
-        }
-        _ => ReadStep::Integer(written_width),
+        (_, &AvroKind::Temporal(read)) => ReadStep::Temporal { width, written_unit_nanos: read.unit_nanos, read },
+        _ => ReadStep::Integer(width),
     })
 }

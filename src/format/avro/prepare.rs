@@ -14,7 +14,7 @@ use serde_json::{Map, Value as Json, json};
 use super::decimal::Places;
 use super::names::{absolute, legal_name, legal_word, qualified};
 use super::schema::Name;
-use crate::format::schema::{MAX_SCHEMA_BYTES, SchemaError, SchemaReference, read_json};
+use crate::format::schema::{SchemaError, SchemaReference, SchemaResult, check_size, read_json};
 
 const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
 const MAX_NAME_BYTES: usize = 512;
@@ -30,19 +30,15 @@ pub enum Rigour {
     Strict,
 }
 
-pub struct PreparedSchema {
-    /// A record with a field for each reference, and a last one for the schema itself.
-    pub document: Json,
-    /// By the name that the document uses.
-    pub notes: HashMap<String, Notes>,
-}
+/// The key is the name that the prepared document uses.
+pub type NotesByName = HashMap<String, Notes>;
 
 /// What the library is not told about a named type.
 pub struct Notes {
     pub name: Name,
     /// Its fields or symbols, in order.
     pub members: Vec<MemberNotes>,
-    /// Of an enum.
+    /// Only an enum has one.
     pub default: Option<Arc<str>>,
     pub rigour: Rigour,
     /// Its definition, with only names for the named types inside. Null until its end is reached.
@@ -56,10 +52,9 @@ pub struct MemberNotes {
     pub default: Option<Json>,
 }
 
-pub fn prepare(text: &str, references: &[SchemaReference], rigour: Rigour) -> Result<PreparedSchema, SchemaError> {
-    if references.iter().map(|reference| reference.text.len()).sum::<usize>() + text.len() > MAX_SCHEMA_BYTES {
-        return Err(SchemaError(format!("the schema is larger than the limit of {} MiB", MAX_SCHEMA_BYTES >> 20)));
-    }
+/// Gives a record that has a field for each reference, and a last one for the schema itself.
+pub fn prepare(text: &str, references: &[SchemaReference], rigour: Rigour) -> SchemaResult<(Json, NotesByName)> {
+    check_size(text, references)?;
     let mut walk = Walk { notes: HashMap::new(), rigour: Rigour::Served, path: Vec::new(), parts: 0 };
     let mut types = Vec::new();
     for SchemaReference { name, text } in references {
@@ -70,11 +65,11 @@ pub fn prepare(text: &str, references: &[SchemaReference], rigour: Rigour) -> Re
     let fields = types.into_iter().enumerate().map(|(at, of)| field(format!("f{at}"), of)).collect();
     let mut document = json!({"type": "record", "name": "__documents"});
     document["fields"] = Json::Array(fields);
-    Ok(PreparedSchema { document, notes: walk.notes })
+    Ok((document, walk.notes))
 }
 
 struct Walk {
-    notes: HashMap<String, Notes>,
+    notes: NotesByName,
     rigour: Rigour,
     /// The fields that lead here.
     path: Vec<Arc<str>>,
@@ -91,11 +86,11 @@ impl Walk {
         SchemaError(format!("field {}: {cause}", self.path.join(".")))
     }
 
-    fn refuse_if_strict(&self, cause: impl Display) -> Result<(), SchemaError> {
+    fn refuse_if_strict(&self, cause: impl Display) -> SchemaResult {
         if self.rigour == Rigour::Strict { Err(self.error(cause)) } else { Ok(()) }
     }
 
-    fn count_part(&mut self) -> Result<(), SchemaError> {
+    fn count_part(&mut self) -> SchemaResult {
         self.parts += 1 + self.path.len();
         if self.parts > MAX_PARTS {
             return Err(SchemaError(format!("the schema has more than the limit of {MAX_PARTS} types and symbols")));
@@ -103,12 +98,12 @@ impl Walk {
         Ok(())
     }
 
-    fn document(&mut self, text: &str) -> Result<Json, SchemaError> {
+    fn document(&mut self, text: &str) -> SchemaResult<Json> {
         let json = read_json(text).map_err(|cause| self.error(format!("the schema {cause}")))?;
         self.any_type(&json, "", 0)
     }
 
-    fn any_type(&mut self, json: &Json, namespace: &str, depth: usize) -> Result<Json, SchemaError> {
+    fn any_type(&mut self, json: &Json, namespace: &str, depth: usize) -> SchemaResult<Json> {
         self.count_part()?;
         if depth > MAX_DEPTH {
             return Err(self.error(format!("types nest deeper than the limit of {MAX_DEPTH} levels")));
@@ -137,27 +132,27 @@ impl Walk {
         }
     }
 
-    fn required<'j>(&self, object: &'j Object, key: &str) -> Result<&'j Json, SchemaError> {
+    fn required<'j>(&self, object: &'j Object, key: &str) -> SchemaResult<&'j Json> {
         object.get(key).ok_or_else(|| self.error(format!("`{key}` is missing")))
     }
 
-    fn list<'j>(&self, object: &'j Object, key: &str) -> Result<&'j Vec<Json>, SchemaError> {
+    fn list<'j>(&self, object: &'j Object, key: &str) -> SchemaResult<&'j Vec<Json>> {
         self.required(object, key)?.as_array().ok_or_else(|| self.error(format!("`{key}` must be a list")))
     }
 
-    fn name<'j>(&self, json: &'j Json) -> Result<&'j str, SchemaError> {
+    fn name<'j>(&self, json: &'j Json) -> SchemaResult<&'j str> {
         let name = json.as_str().filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len()));
         name.ok_or_else(|| self.error(format!("a name must be a string of 1 to {MAX_NAME_BYTES} bytes")))
     }
 
-    fn check_spelling(&self, name: &str) -> Result<(), SchemaError> {
+    fn check_spelling(&self, name: &str) -> SchemaResult {
         if legal_word(name) == name {
             return Ok(());
         }
         self.refuse_if_strict(format!("{name:?} is not a legal name; use letters, `_` and, after the first, digits"))
     }
 
-    fn mention(&self, name: &str, namespace: &str) -> Result<Json, SchemaError> {
+    fn mention(&self, name: &str, namespace: &str) -> SchemaResult<Json> {
         if PRIMITIVES.contains(&name) {
             return Ok(name.into());
         }
@@ -166,7 +161,7 @@ impl Walk {
         known.map(|legal| absolute(legal).into()).ok_or_else(|| self.error(format!("the type {name:?} is not defined")))
     }
 
-    fn union(&mut self, branches: &[Json], namespace: &str, depth: usize) -> Result<Json, SchemaError> {
+    fn union(&mut self, branches: &[Json], namespace: &str, depth: usize) -> SchemaResult<Json> {
         let (mut out, mut seen) = (Vec::new(), HashSet::new());
         for branch in branches {
             let branch = self.any_type(branch, namespace, depth)?;
@@ -181,7 +176,7 @@ impl Walk {
         Ok(Json::Array(out))
     }
 
-    fn with_logical_type(&self, mut out: Json, object: &Object) -> Result<Json, SchemaError> {
+    fn with_logical_type(&self, mut out: Json, object: &Object) -> SchemaResult<Json> {
         let Some(logical) = object.get("logicalType").and_then(Json::as_str) else {
             return Ok(if out["type"] == "fixed" { out } else { out["type"].take() });
         };
@@ -206,7 +201,7 @@ impl Walk {
         Ok(out)
     }
 
-    fn named(&mut self, kind: &str, object: &Object, enclosing: &str, depth: usize) -> Result<Json, SchemaError> {
+    fn named(&mut self, kind: &str, object: &Object, enclosing: &str, depth: usize) -> SchemaResult<Json> {
         let namespace = object.get("namespace").and_then(Json::as_str).unwrap_or(enclosing);
         let full = qualified(self.name(self.required(object, "name")?)?, namespace);
         self.name(&full.as_str().into())?;
@@ -218,20 +213,19 @@ impl Walk {
         let aliases = self.aliases(object)?.iter().map(|alias| qualified(alias, namespace)).collect();
         let name = Name { full: full.as_str().into(), aliases };
         let earlier = self.notes.get(&legal).map(|notes| notes.rigour);
-        match earlier {
-            Some(Rigour::Strict) => return Err(self.error(format!("the type {full} is defined twice"))),
-            Some(Rigour::Served) => {}
-            None => {
-                let notes =
-                    Notes { name, members: Vec::new(), default: None, rigour: self.rigour, outline: Json::Null };
-                self.notes.insert(legal.clone(), notes);
-            }
+        if earlier == Some(Rigour::Strict) {
+            return Err(self.error(format!("the type {full} is defined twice")));
         }
+        let notes = Notes { name, members: Vec::new(), default: None, rigour: self.rigour, outline: Json::Null };
+        self.notes.entry(legal.clone()).or_insert(notes);
 
         let (mut out, mut members, mut default) = (json!({"type": kind, "name": absolute(&legal)}), Vec::new(), None);
         match kind {
-            "record" => out["fields"] = self.fields(object, namespace, depth, &mut members)?,
-            "enum" => (out["symbols"], default) = self.symbols(&full, object, &mut members)?,
+            "record" => (out["fields"], members) = self.fields(object, namespace, depth)?,
+            "enum" => {
+                (members, default) = self.symbols(&full, object)?;
+                out["symbols"] = members.iter().map(|symbol| legal_word(&symbol.name)).collect();
+            }
             _ => {
                 let size = self.required(object, "size")?.as_u64();
                 out["size"] = size.ok_or_else(|| self.error("`size` must be a whole number"))?.into();
@@ -251,14 +245,8 @@ impl Walk {
         Ok(absolute(&legal).into())
     }
 
-    fn fields(
-        &mut self,
-        record: &Object,
-        namespace: &str,
-        depth: usize,
-        members: &mut Vec<MemberNotes>,
-    ) -> Result<Json, SchemaError> {
-        let (mut out, mut seen) = (Vec::new(), HashSet::new());
+    fn fields(&mut self, record: &Object, namespace: &str, depth: usize) -> SchemaResult<(Json, Vec<MemberNotes>)> {
+        let (mut out, mut members, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for json in self.list(record, "fields")? {
             let object = json.as_object().ok_or_else(|| self.error("each of `fields` must be an object"))?;
             let name = self.name(self.required(object, "name")?)?;
@@ -276,17 +264,12 @@ impl Walk {
             members.push(MemberNotes { name: name.into(), aliases, default });
             self.path.pop();
         }
-        Ok(Json::Array(out))
+        Ok((Json::Array(out), members))
     }
 
     /// An enum's symbols and its default.
-    fn symbols(
-        &mut self,
-        name: &str,
-        object: &Object,
-        members: &mut Vec<MemberNotes>,
-    ) -> Result<(Json, Option<Arc<str>>), SchemaError> {
-        let mut seen = HashSet::new();
+    fn symbols(&mut self, name: &str, object: &Object) -> SchemaResult<(Vec<MemberNotes>, Option<Arc<str>>)> {
+        let (mut members, mut seen) = (Vec::new(), HashSet::new());
         for symbol in self.list(object, "symbols")? {
             self.count_part()?;
             let symbol = self.name(symbol)?;
@@ -300,10 +283,10 @@ impl Walk {
         if default.is_none() && object.contains_key("default") {
             self.refuse_if_strict(format!("the default of the enum {name} is not one of its symbols"))?;
         }
-        Ok((members.iter().map(|symbol| legal_word(&symbol.name)).collect(), default.map(Arc::from)))
+        Ok((members, default.map(Arc::from)))
     }
 
-    fn aliases(&mut self, object: &Object) -> Result<Vec<String>, SchemaError> {
+    fn aliases(&mut self, object: &Object) -> SchemaResult<Vec<String>> {
         let Some(aliases) = object.get("aliases") else { return Ok(Vec::new()) };
         if !aliases.as_array().is_some_and(|aliases| aliases.iter().all(Json::is_string)) {
             self.refuse_if_strict("`aliases` must be a list of names")?;

@@ -19,14 +19,14 @@ pub(super) type TypeId = usize;
 #[derive(Debug)]
 pub(super) struct Type {
     pub kind: AvroKind,
-    /// Of a record, an enum or a fixed.
+    /// Only a record, an enum or a fixed has one.
     pub name: Option<Name>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Name {
     pub full: Arc<str>,
-    /// Full names.
+    /// These are full names too.
     pub aliases: BTreeSet<String>,
 }
 
@@ -38,7 +38,7 @@ pub(super) enum AvroKind {
     Long,
     Float,
     Double,
-    /// Also a `uuid` on a string, which keeps its spelling.
+    /// A `uuid` on a string is one too, and so keeps its spelling.
     String,
     Bytes(Size),
     Decimal(Size, Places),
@@ -77,14 +77,11 @@ pub(super) struct AvroField {
     pub default: FieldDefault,
 }
 
+/// A `Wrong` one holds the reason.
 #[derive(Clone, Debug)]
 pub(super) enum FieldDefault {
     None,
-    Encoded {
-        bytes: Arc<[u8]>,
-        elements: usize,
-    },
-    /// Says what is wrong with it.
+    Encoded { bytes: Arc<[u8]>, elements: usize },
     Wrong(&'static str),
 }
 
@@ -150,7 +147,7 @@ impl Name {
 }
 
 impl AvroKind {
-    /// Of a type that is `bytes` or `fixed` underneath.
+    /// Only a type that is `bytes` or `fixed` underneath has a size.
     pub fn size(&self) -> Option<Size> {
         match *self {
             AvroKind::Bytes(size) | AvroKind::Decimal(size, _) => Some(size),
@@ -164,27 +161,28 @@ impl AvroKind {
 
 impl std::fmt::Display for Type {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.kind {
-            AvroKind::Null => f.write_str("null"),
-            AvroKind::Boolean => f.write_str("boolean"),
-            AvroKind::Int => f.write_str("int"),
-            AvroKind::Long => f.write_str("long"),
-            AvroKind::Float => f.write_str("float"),
-            AvroKind::Double => f.write_str("double"),
-            AvroKind::String => f.write_str("string"),
-            AvroKind::Bytes(Size::Prefixed) => f.write_str("bytes"),
-            AvroKind::Bytes(Size::Fixed(size)) => write!(f, "fixed({size})"),
-            AvroKind::Decimal(_, Places { precision, scale }) => write!(f, "decimal({precision},{scale})"),
-            AvroKind::BigDecimal => f.write_str("big-decimal"),
-            AvroKind::Uuid => f.write_str("uuid"),
-            AvroKind::Duration => f.write_str("duration"),
-            AvroKind::Temporal(temporal) => write!(f, "{temporal}"),
-            AvroKind::Enum(_) => f.write_str("enum"),
-            AvroKind::Array(_) => f.write_str("array"),
-            AvroKind::Map(_) => f.write_str("map"),
-            AvroKind::Record(_) => f.write_str("record"),
-            AvroKind::Union(_) => f.write_str("union"),
-        }?;
+        let kind = match self.kind {
+            AvroKind::Null => "null",
+            AvroKind::Boolean => "boolean",
+            AvroKind::Int => "int",
+            AvroKind::Long => "long",
+            AvroKind::Float => "float",
+            AvroKind::Double => "double",
+            AvroKind::String => "string",
+            AvroKind::Bytes(Size::Prefixed) => "bytes",
+            AvroKind::Bytes(Size::Fixed(size)) => &format!("fixed({size})"),
+            AvroKind::Decimal(_, Places { precision, scale }) => &format!("decimal({precision},{scale})"),
+            AvroKind::BigDecimal => "big-decimal",
+            AvroKind::Uuid => "uuid",
+            AvroKind::Duration => "duration",
+            AvroKind::Temporal(temporal) => &temporal.to_string(),
+            AvroKind::Enum(_) => "enum",
+            AvroKind::Array(_) => "array",
+            AvroKind::Map(_) => "map",
+            AvroKind::Record(_) => "record",
+            AvroKind::Union(_) => "union",
+        };
+        f.write_str(kind)?;
         self.name.as_ref().map_or(Ok(()), |name| write!(f, " {}", name.full))
     }
 }

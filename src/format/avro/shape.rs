@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::schema::{AvroKind, AvroSchema, DURATION_PARTS, TypeId};
 use crate::base::limits;
-use crate::base::value::shape::{EnumShape, FieldShape, FieldShapes, Shape};
+use crate::base::value::shape::{EnumShape, FieldShape, Shape};
 
 impl AvroSchema {
     pub fn shape(&self) -> Shape {
@@ -14,7 +14,7 @@ impl AvroSchema {
 
 struct AvroShapes<'s> {
     schema: &'s AvroSchema,
-    /// Each with its height, which is bounded because dropping a shape recurses through it.
+    /// Each comes with its height, which is bounded because dropping a shape recurses through it.
     known: Vec<Option<(Shape, usize)>>,
 }
 
@@ -27,7 +27,7 @@ impl AvroShapes<'_> {
         if depth > limits::NESTING {
             return UNKNOWN;
         }
-        // What a type inside itself finds.
+        // This is what a type finds when it is inside itself.
         self.known[id] = Some(UNKNOWN);
         let (schema, mut height) = (self.schema, 0);
         let mut inner = |id| {
@@ -36,22 +36,18 @@ impl AvroShapes<'_> {
             height = height.max(below + 1);
             shape
         };
-        let record = |known| Shape::Record(Arc::new(FieldShapes { known, open: false }));
         let shape = match schema.kind(id) {
             AvroKind::Array(items) => Shape::List(Arc::new(inner(*items))),
             AvroKind::Map(values) => Shape::Map(Arc::new(inner(*values))),
             AvroKind::Union(union) => union.sole.map_or(Shape::Unknown, |sole| inner(union.branches[sole])),
-            AvroKind::Record(of) => record(Vec::from_iter(of.fields.iter().map(|field| FieldShape {
-                name: field.name.to_string(),
-                shape: inner(field.of),
-                required: schema.requires(field),
-                always: true,
+            AvroKind::Record(of) => Shape::closed_record(Vec::from_iter(of.fields.iter().map(|field| {
+                let (name, required) = (field.name.to_string(), schema.requires(field));
+                FieldShape { name, shape: inner(field.of), required, always: true }
             }))),
-            AvroKind::Duration => record(
-                DURATION_PARTS
-                    .map(|name| FieldShape { name: name.into(), shape: Shape::Scalar, required: true, always: true })
-                    .into(),
-            ),
+            AvroKind::Duration => {
+                let part = |name| FieldShape { name, shape: Shape::Scalar, required: true, always: true };
+                Shape::closed_record(DURATION_PARTS.map(String::from).map(part).into())
+            }
             AvroKind::Enum(of) => {
                 let names = Vec::from_iter(of.symbols.iter().map(|symbol| symbol.to_string()));
                 let synonyms = names.iter().enumerate().map(|(at, name)| (at.to_string(), name.clone())).collect();

@@ -6,7 +6,7 @@ use bumpalo::Bump;
 use jiff::civil::{self, Date, Time};
 
 use crate::base::value::{Timestamp, Value};
-use crate::format::FormatError;
+use crate::format::{FormatError, FormatResult};
 
 pub const NANOS: i64 = 1;
 pub const MICROS: i64 = 1_000;
@@ -62,7 +62,7 @@ impl Temporal {
     }
 
     #[inline]
-    pub fn count_of_nanos(self, nanos: i128) -> Result<i64, FormatError> {
+    pub fn count_of_nanos(self, nanos: i128) -> FormatResult<i64> {
         let count = nanos / i128::from(self.unit_nanos);
         if count * i128::from(self.unit_nanos) != nanos {
             return Err(FormatError::new(format!("it has a finer fraction of a second than {self} holds")));
@@ -70,7 +70,7 @@ impl Temporal {
         i64::try_from(count).map_err(|_| FormatError::new(format!("it is out of the range of {self}")))
     }
 
-    pub fn count_of_text(self, text: &str) -> Result<i64, FormatError> {
+    pub fn count_of_text(self, text: &str) -> FormatResult<i64> {
         if let Some((count, _)) = text.split_once(' ').filter(|(_, of)| *of == self.to_string())
             && let Some(count) =
                 count.parse::<i64>().ok().filter(|&count| !self.is_int() || i32::try_from(count).is_ok())

@@ -1,6 +1,6 @@
 //! The primitives of Avro's binary encoding.
 
-use crate::format::FormatError;
+use crate::format::{FormatError, FormatResult};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
@@ -39,7 +39,7 @@ impl<'a> AvroCursor<'a> {
     }
 
     #[inline(always)]
-    pub fn long(&mut self) -> Result<i64, FormatError> {
+    pub fn long(&mut self) -> FormatResult<i64> {
         match *self.rest {
             [byte @ 0..0x80, ref rest @ ..] => {
                 self.rest = rest;
@@ -50,12 +50,12 @@ impl<'a> AvroCursor<'a> {
     }
 
     #[inline(always)]
-    pub fn int(&mut self) -> Result<i64, FormatError> {
+    pub fn int(&mut self) -> FormatResult<i64> {
         if matches!(self.rest, [0..0x80, ..]) { self.long() } else { self.varint(32) }
     }
 
     #[inline]
-    fn varint(&mut self, bits: usize) -> Result<i64, FormatError> {
+    fn varint(&mut self, bits: usize) -> FormatResult<i64> {
         let mut zigzag = 0;
         for (at, &byte) in self.rest.iter().enumerate() {
             let shift = at * 7;
@@ -72,12 +72,12 @@ impl<'a> AvroCursor<'a> {
     }
 
     #[inline(always)]
-    fn length(&mut self) -> Result<usize, FormatError> {
+    fn length(&mut self) -> FormatResult<usize> {
         usize::try_from(self.long()?).map_err(|_| malformed("a length is negative"))
     }
 
     #[inline(always)]
-    pub fn bytes(&mut self, size: Size) -> Result<&'a [u8], FormatError> {
+    pub fn bytes(&mut self, size: Size) -> FormatResult<&'a [u8]> {
         let length = match size {
             Size::Prefixed => self.length()?,
             Size::Fixed(length) => length,
@@ -86,25 +86,25 @@ impl<'a> AvroCursor<'a> {
     }
 
     #[inline]
-    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], FormatError> {
+    pub fn array<const N: usize>(&mut self) -> FormatResult<[u8; N]> {
         let (bytes, rest) = self.rest.split_first_chunk().ok_or_else(cut_short)?;
         self.rest = rest;
         Ok(*bytes)
     }
 
     #[inline(always)]
-    pub fn string(&mut self) -> Result<&'a str, FormatError> {
+    pub fn string(&mut self) -> FormatResult<&'a str> {
         simdutf8::basic::from_utf8(self.bytes(Size::Prefixed)?).map_err(|_| malformed("a string is not UTF-8"))
     }
 
     /// The choice that the next index stands for.
     #[inline(always)]
-    pub fn choose<'c, T>(&mut self, choices: &'c [T], otherwise: &str) -> Result<&'c T, FormatError> {
+    pub fn choose<'c, T>(&mut self, choices: &'c [T], otherwise: &str) -> FormatResult<&'c T> {
         usize::try_from(self.int()?).ok().and_then(|index| choices.get(index)).ok_or_else(|| malformed(otherwise))
     }
 
     #[inline(always)]
-    pub fn block(&mut self) -> Result<ItemBlock, FormatError> {
+    pub fn block(&mut self) -> FormatResult<ItemBlock> {
         let count = self.long()?;
         let size = if count < 0 { Some(self.length()?) } else { None };
         Ok(ItemBlock { count: usize::try_from(count.unsigned_abs()).unwrap_or(usize::MAX), size })
@@ -138,7 +138,7 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-pub fn put_sized(out: &mut Vec<u8>, size: Size, bytes: &[u8]) -> Result<(), FormatError> {
+pub fn put_sized(out: &mut Vec<u8>, size: Size, bytes: &[u8]) -> FormatResult {
     match size {
         Size::Prefixed => put_bytes(out, bytes),
         Size::Fixed(size) if size == bytes.len() => out.extend_from_slice(bytes),

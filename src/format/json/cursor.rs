@@ -11,14 +11,14 @@ pub struct Document<'a> {
     pub specials: Specials<'a>,
 }
 
-/// Passed by value and never lent to a function that is not inlined, so that it stays in registers.
+/// It is passed by value and never lent to a function that is not inlined, so that it stays in registers.
 #[derive(Clone, Copy)]
 pub struct JsonCursor<'d, 'a> {
     pub document: &'d Document<'a>,
     pub at: usize,
 }
 
-/// With the byte at which it was met.
+/// A fault comes with the byte at which it was met.
 pub type Scanned<T> = Result<T, (SyntaxFault, usize)>;
 
 #[derive(Clone, Copy)]

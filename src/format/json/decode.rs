@@ -7,10 +7,10 @@ use super::repeats;
 use super::scan::Specials;
 use crate::base::limits;
 use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Value};
-use crate::format::FormatError;
+use crate::format::{FormatError, FormatResult};
 
 /// Of members with the same name, it keeps the last one's value, also in the text that lists and maps remember.
-pub fn decode<'a>(bytes: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+pub fn decode<'a>(bytes: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
     FormatError::check_size(bytes.len())?;
     let text = simdutf8::basic::from_utf8(bytes).map_err(|_| FormatError::new("not JSON: it is not UTF-8"))?;
     let document = &Document { text, specials: Specials::of(bytes, arena) };
@@ -73,7 +73,7 @@ impl<'a> Parser<'a> {
         put(self, cursor, rare)
     }
 
-    /// With where it ends.
+    /// Gives the map and where it ends.
     fn object(&mut self, mut cursor: JsonCursor<'_, 'a>, depth: usize) -> Scanned<(&'a Map<'a>, usize)> {
         let (open, first) = (cursor.at, self.entries.len());
         let mut start = open + 1;

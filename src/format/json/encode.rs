@@ -6,10 +6,10 @@ use base64::prelude::BASE64_STANDARD;
 use super::scan::{is_plain, plain_run};
 use crate::base::limits;
 use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Value};
-use crate::format::FormatError;
+use crate::format::{FormatError, FormatResult};
 
 /// Appends to `out`. After an error, `out` ends in a partial value.
-pub fn encode(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), FormatError> {
+pub fn encode(value: Value<'_>, out: &mut Vec<u8>) -> FormatResult {
     JsonWriter { start: out.len(), out }.value(&value, 0)
 }
 
@@ -26,18 +26,18 @@ impl JsonWriter<'_> {
 
     /// The commonest values are written without a call.
     #[inline(always)]
-    fn value(&mut self, value: &Value<'_>, depth: usize) -> Result<(), FormatError> {
+    fn value(&mut self, value: &Value<'_>, depth: usize) -> FormatResult {
         match *value {
             Value::String(text) => self.string(text),
             Value::Int(number) => self.short(itoa::Buffer::new().format(number).as_bytes()),
             _ => self.any_value(value, depth)?,
         }
-        // Checked on the way, since a small value that repeats its parts can spell a huge text.
+        // The size is checked on the way, since a small value that repeats its parts can spell a huge text.
         FormatError::check_size(self.out.len() - self.start)
     }
 
     #[inline(never)]
-    fn any_value(&mut self, value: &Value<'_>, depth: usize) -> Result<(), FormatError> {
+    fn any_value(&mut self, value: &Value<'_>, depth: usize) -> FormatResult {
         match *value {
             Value::Null | Value::Optional(None) => self.raw("null"),
             Value::Optional(Some(_)) => self.value(&value.present().unwrap_or(Value::Null), depth)?,
@@ -88,7 +88,7 @@ impl JsonWriter<'_> {
         self.out.extend_from_slice(&bytes[rest..][..N]);
     }
 
-    fn list(&mut self, list: &List<'_>, depth: usize) -> Result<(), FormatError> {
+    fn list(&mut self, list: &List<'_>, depth: usize) -> FormatResult {
         match list.origin {
             Origin::Json(text) => self.raw(text),
             Origin::EditedJson(text) => self.edited_list(list, text, depth)?,
@@ -107,7 +107,7 @@ impl JsonWriter<'_> {
     }
 
     /// Copies the list's text, with each edited item in place of the text that it came from.
-    fn edited_list(&mut self, list: &List<'_>, text: &str, depth: usize) -> Result<(), FormatError> {
+    fn edited_list(&mut self, list: &List<'_>, text: &str, depth: usize) -> FormatResult {
         let mut copied = 0;
         for (at, item) in list.items.iter().enumerate() {
             if let Value::List(&List { origin: Origin::EditedJson(inner), .. })
@@ -123,7 +123,7 @@ impl JsonWriter<'_> {
         Ok(())
     }
 
-    fn map(&mut self, map: &Map<'_>, depth: usize) -> Result<(), FormatError> {
+    fn map(&mut self, map: &Map<'_>, depth: usize) -> FormatResult {
         let text = match map.origin {
             Origin::Json(text) => {
                 self.raw(text);
@@ -145,7 +145,7 @@ impl JsonWriter<'_> {
     }
 
     #[inline]
-    fn member(&mut self, entry: &Entry<'_>, text: Option<&str>, depth: usize) -> Result<(), FormatError> {
+    fn member(&mut self, entry: &Entry<'_>, text: Option<&str>, depth: usize) -> FormatResult {
         match (entry.member, text) {
             (MemberSpan::Kept { start, end }, Some(text)) => self.raw(&text[start as usize..end as usize]),
             (MemberSpan::Changed { start, end }, Some(text)) => {

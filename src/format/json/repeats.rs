@@ -5,11 +5,11 @@ use bumpalo::Bump;
 
 use super::encode;
 use crate::base::value::{List, Map, Origin, Value};
-use crate::format::FormatError;
+use crate::format::FormatResult;
 
 /// The document's text with only the members that its maps have kept.
 #[cold]
-pub fn without<'a>(document: Value<'a>, arena: &'a Bump) -> Result<&'a [u8], FormatError> {
+pub fn without<'a>(document: Value<'a>, arena: &'a Bump) -> FormatResult<&'a [u8]> {
     let mut text = Vec::new();
     encode(as_edited(document, arena), &mut text)?;
     Ok(arena.alloc_slice_copy(&text))

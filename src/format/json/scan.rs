@@ -24,7 +24,7 @@ impl<'a> Specials<'a> {
     #[inline]
     pub fn of(bytes: &[u8], arena: &'a Bump) -> Self {
         let (chunks, tail) = bytes.as_chunks::<16>();
-        // With room to read a whole word at the end.
+        // The spare bytes leave room to read a whole word at the end.
         let bits = arena.alloc_slice_fill_copy(chunks.len() + 5, [0xff; 2]);
         for (bits, chunk) in bits.iter_mut().zip(chunks) {
             *bits = (special(*chunk) as u16).to_le_bytes();

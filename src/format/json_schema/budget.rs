@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 
-use crate::format::FormatError;
+use crate::format::{FormatError, FormatResult};
 
 /// A unit is about one look at a value, or 8 bytes of text read.
 const LEAST_UNITS: usize = 5_000_000;
@@ -20,11 +20,11 @@ thread_local! {
 }
 
 /// Runs `validate` on the budget of a record of `bytes` bytes.
-pub fn within<T>(bytes: usize, validate: impl FnOnce() -> T) -> Result<T, FormatError> {
+pub fn within<T>(bytes: usize, validate: impl FnOnce() -> T) -> FormatResult<T> {
     with_units((LEAST_UNITS + bytes * UNITS_PER_BYTE).min(MOST_UNITS), validate)
 }
 
-pub fn with_units<T>(units: usize, validate: impl FnOnce() -> T) -> Result<T, FormatError> {
+pub fn with_units<T>(units: usize, validate: impl FnOnce() -> T) -> FormatResult<T> {
     UNITS_LEFT.set(units);
     STACK_START.set(stack_position());
     let verdict = validate();

@@ -5,10 +5,10 @@ use std::cmp::Ordering;
 /// The number `0.{digits} × 10^exponent`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExactNumber {
-    /// -1, 0 or 1.
+    /// It is -1, 0 or 1.
     pub sign: i8,
     pub exponent: i64,
-    /// In ASCII, with no zero at either end.
+    /// They are in ASCII, with no zero at either end.
     pub digits: Vec<u8>,
 }
 

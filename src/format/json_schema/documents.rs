@@ -2,32 +2,27 @@
 
 use std::collections::HashSet;
 use std::error::Error;
-use std::sync::Arc;
 
 use jsonschema::{Draft, Retrieve, Uri, uri};
 use serde_json::Value as Json;
 
-use crate::format::schema::{MAX_SCHEMA_BYTES, SchemaError, SchemaReference, read_json};
+use crate::format::schema::{SchemaError, SchemaReference, SchemaResult, check_size, read_json};
 
 /// The place of a root without an absolute `$id`. Nothing can be fetched from it.
 const NOWHERE: &str = "registry:///";
 
 #[derive(Clone)]
-pub struct SchemaDocuments(Arc<ParsedDocuments>);
-
-struct ParsedDocuments {
-    root: Json,
-    root_uri: String,
+pub struct SchemaDocuments {
+    pub root: Json,
+    pub root_uri: String,
     references: Vec<(String, Json)>,
     /// What the references' own `$ref`s name, as they spell it.
     named_by_references: HashSet<String>,
 }
 
 impl SchemaDocuments {
-    pub fn parse(text: &str, references: &[SchemaReference]) -> Result<SchemaDocuments, SchemaError> {
-        if text.len() + references.iter().map(|reference| reference.text.len()).sum::<usize>() > MAX_SCHEMA_BYTES {
-            return Err(SchemaError(format!("the schema is larger than the limit of {} MiB", MAX_SCHEMA_BYTES >> 20)));
-        }
+    pub fn parse(text: &str, references: &[SchemaReference]) -> SchemaResult<SchemaDocuments> {
+        check_size(text, references)?;
         let read = |text: &str| read_json(text.trim_start_matches('\u{feff}'));
         let root = read(text).map_err(|cause| SchemaError(format!("it {cause}")))?;
         let mut links = Links::default();
@@ -39,27 +34,19 @@ impl SchemaDocuments {
         }
         let root_uri = own_uri(&root, NOWHERE).unwrap_or_else(|| NOWHERE.to_owned());
         let named_by_references = links.refs.into_iter().map(|(spelt, _)| spelt).collect();
-        Ok(SchemaDocuments(Arc::new(ParsedDocuments { root, root_uri, references: parsed, named_by_references })))
+        Ok(SchemaDocuments { root, root_uri, references: parsed, named_by_references })
     }
 
-    pub fn root(&self) -> &Json {
-        &self.0.root
-    }
-
-    pub fn root_uri(&self) -> &str {
-        &self.0.root_uri
-    }
-
-    pub fn draft(&self) -> Result<Draft, SchemaError> {
-        match Draft::Draft7.detect(self.root()) {
+    pub fn draft(&self) -> SchemaResult<Draft> {
+        match Draft::Draft7.detect(&self.root) {
             Draft::Unknown => Err(SchemaError("`$schema` must name draft 4, 6, 7, 2019-09 or 2020-12".into())),
             draft => Ok(draft),
         }
     }
 
     pub fn external_refs(&self) -> Vec<String> {
-        let mut links = Links { ids: HashSet::from([self.root_uri().to_owned()]), refs: Vec::new() };
-        links.gather(self.root(), NOWHERE);
+        let mut links = Links { ids: HashSet::from([self.root_uri.clone()]), refs: Vec::new() };
+        links.gather(&self.root, NOWHERE);
         let is_external =
             |target: &str| !links.ids.contains(target) && Draft::from_schema_uri(target) == Draft::Unknown;
         let mut seen = HashSet::new();
@@ -69,7 +56,7 @@ impl SchemaDocuments {
 
     /// The reference at an absolute address.
     pub fn find(&self, address: &str) -> Option<&Json> {
-        let ParsedDocuments { root_uri, references, named_by_references, .. } = &*self.0;
+        let SchemaDocuments { root_uri, references, named_by_references, .. } = self;
         let by_name = references.iter().find(|(name, _)| resolve(root_uri, name).as_deref() == Some(address));
         let by_id = || references.iter().find(|(_, document)| own_uri(document, root_uri).as_deref() == Some(address));
         // A reference's own references are named relative to it, not to the root.
@@ -108,7 +95,7 @@ fn without_fragment(link: &str) -> &str {
 #[derive(Default)]
 struct Links {
     ids: HashSet<String>,
-    /// Each as it is spelt, and as an absolute address.
+    /// Each is held as it is spelt, and as an absolute address.
     refs: Vec<(String, String)>,
 }
 

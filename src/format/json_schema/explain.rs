@@ -36,10 +36,8 @@ fn cause(kind: &Kind) -> String {
         Kind::Custom { message, .. } => message.clone(),
         Kind::Type { kind: TypeKind::Single(expected) } => format!("it must be of type {expected}"),
         Kind::Type { kind: TypeKind::Multiple(expected) } => {
-            format!(
-                "it must be of type {}",
-                expected.iter().map(|one| one.to_string()).collect::<Vec<_>>().join(" or ")
-            )
+            let names: Vec<_> = expected.iter().map(|one| one.to_string()).collect();
+            format!("it must be of type {}", names.join(" or "))
         }
         Kind::AnyOf { .. } | Kind::OneOfNotValid { .. } => format!("it matches nothing in `{}`", kind.keyword()),
         Kind::OneOfMultipleValid { .. } => "it matches more than one schema in `oneOf`".into(),

@@ -13,9 +13,9 @@ use super::digits::ExactNumber;
 use crate::base::value::{Entry, Map, Value};
 use crate::format::json;
 
-/// About the bytes that the validator keeps for one error, apart from its path.
+/// The validator keeps about this many bytes for one error, apart from its path.
 const ERROR_UNITS: usize = 400;
-/// For work that allocates.
+/// Work that allocates costs this much.
 const COPY_UNITS: usize = 8;
 
 #[derive(Debug)]

@@ -39,7 +39,7 @@ pub fn add_to(options: ValidatorOptions, draft: Draft) -> ValidatorOptions {
 
 struct Rule<F> {
     holds: F,
-    /// Made from the schema alone.
+    /// It is made from the schema alone.
     cause: String,
 }
 

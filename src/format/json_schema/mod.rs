@@ -16,8 +16,8 @@ use jsonschema::{PatternOptions, Validator};
 
 use crate::base::value::Value;
 use crate::base::value::shape::Shape;
-use crate::format::schema::{SchemaError, SchemaReference, UnknownFields, refuse_unknown_fields};
-use crate::format::{FormatError, json};
+use crate::format::schema::{SchemaError, SchemaReference, SchemaResult, UnknownFields, refuse_unknown_fields};
+use crate::format::{FormatError, FormatResult, json};
 use documents::SchemaDocuments;
 use instance::{BorrowedJson, JsonInstance};
 
@@ -30,12 +30,12 @@ pub struct JsonSchema {
 
 impl JsonSchema {
     /// A `$ref` reaches only this text and `references`: nothing is fetched.
-    pub fn parse(text: &str, references: &[SchemaReference]) -> Result<JsonSchema, SchemaError> {
+    pub fn parse(text: &str, references: &[SchemaReference]) -> SchemaResult<JsonSchema> {
         let documents = SchemaDocuments::parse(text, references)?;
-        let (root, draft) = (documents.root(), documents.draft()?);
+        let (root, draft) = (&documents.root, documents.draft()?);
         let options = jsonschema::options_for::<BorrowedJson>()
             .with_draft(draft)
-            .with_base_uri(documents.root_uri())
+            .with_base_uri(&documents.root_uri)
             .with_retriever(documents.clone())
             .with_pattern_options(PatternOptions::regex())
             // Both would parse a record's text outside of the budget.
@@ -45,15 +45,12 @@ impl JsonSchema {
             let place = error.instance_path();
             SchemaError(if place.is_empty() { error.to_string() } else { format!("at {place}: {error}") })
         })?;
-        Ok(JsonSchema {
-            validator,
-            title: root["title"].as_str().map(str::to_owned),
-            shape: shape::of_root(&documents),
-        })
+        let title = root["title"].as_str().map(str::to_owned);
+        Ok(JsonSchema { validator, title, shape: shape::of_root(&documents) })
     }
 
     /// The other documents that it names, as it spells them but without fragments.
-    pub fn external_refs(text: &str) -> Result<Vec<String>, SchemaError> {
+    pub fn external_refs(text: &str) -> SchemaResult<Vec<String>> {
         Ok(SchemaDocuments::parse(text, &[])?.external_refs())
     }
 
@@ -65,13 +62,13 @@ impl JsonSchema {
         self.shape.clone()
     }
 
-    pub fn decode<'a>(&self, payload: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
+    pub fn decode<'a>(&self, payload: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
         let value = json::decode(payload, arena)?;
         if self.accepts(&value, payload.len())? { Ok(value) } else { Err(self.fault(&value, payload.len(), "")) }
     }
 
     /// Appends to `out`. After an error, `out` may end in a partial or invalid value.
-    pub fn encode(&self, value: Value<'_>, unknown: UnknownFields, out: &mut Vec<u8>) -> Result<(), FormatError> {
+    pub fn encode(&self, value: Value<'_>, unknown: UnknownFields, out: &mut Vec<u8>) -> FormatResult {
         let start = out.len();
         json::encode(value, out)?;
         if unknown == UnknownFields::Error {
@@ -100,7 +97,7 @@ impl JsonSchema {
         Ok(())
     }
 
-    fn accepts(&self, value: &Value<'_>, size: usize) -> Result<bool, FormatError> {
+    fn accepts(&self, value: &Value<'_>, size: usize) -> FormatResult<bool> {
         budget::within(size, || self.validator.is_valid(JsonInstance::root(value)))
     }
 

@@ -23,7 +23,7 @@ pub fn without_unknown_fields<'a>(value: Value<'a>, errors: &[ValidationError<'_
 fn unknown_fields<'e>(errors: &'e [ValidationError<'e>]) -> Vec<(&'e ValidationError<'e>, &'e [String])> {
     let of_error = |error: &'e ValidationError<'e>| match error.kind() {
         Kind::AdditionalProperties { unexpected } => vec![(error, unexpected.as_slice())],
-        // Only the alternative that knows the most fields. If the value has another fault under that
+        // Only the alternative that knows the most fields counts. If the value has another fault under that
         // one, it fails, where a looser alternative would have taken it stripped.
         _ => (plausible_branches(error).into_iter().map(|errors| (unknown_fields(errors), errors.len())))
             .min_by_key(|(found, faults)| (found.iter().map(|(_, names)| names.len()).sum::<usize>(), *faults))
@@ -35,7 +35,7 @@ fn unknown_fields<'e>(errors: &'e [ValidationError<'e>]) -> Vec<(&'e ValidationE
 #[derive(Default)]
 struct Removals<'e> {
     names: HashSet<&'e str>,
-    /// By key, or by index in digits.
+    /// The key is a field's name, or an index in digits.
     inside: HashMap<Cow<'e, str>, Removals<'e>>,
 }
 

@@ -11,8 +11,8 @@ use crate::base::limits;
 use crate::base::value::shape::{EnumShape, FieldShape, FieldShapes, Shape};
 
 pub fn of_root(documents: &SchemaDocuments) -> Shape {
-    let scope = RefBase { document: documents.root(), uri: documents.root_uri() };
-    JsonShapes { documents, made: HashMap::new() }.of(documents.root(), scope, 0)
+    let scope = RefBase { document: &documents.root, uri: &documents.root_uri };
+    JsonShapes { documents, made: HashMap::new() }.of(&documents.root, scope, 0)
 }
 
 /// What a `$ref` is relative to.
@@ -97,19 +97,13 @@ impl<'d> JsonShapes<'d> {
         let (others, has_patterns) = (&schema["additionalProperties"], schema.get("patternProperties").is_some());
         let required: Vec<&str> =
             schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
+        let field = |name: &str, shape, required| FieldShape { name: name.into(), shape, required, always: required };
         let mut known = Vec::new();
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-            let shape = self.of(property, scope, depth);
-            let required = required.contains(&name.as_str());
-            known.push(FieldShape { name: name.clone(), shape, required, always: required });
+            known.push(field(name, self.of(property, scope, depth), required.contains(&name.as_str())));
         }
         let undescribed = required.iter().filter(|&&name| schema["properties"].get(name).is_none());
-        known.extend(undescribed.map(|&name| FieldShape {
-            name: name.to_owned(),
-            shape: Shape::json(),
-            required: true,
-            always: true,
-        }));
+        known.extend(undescribed.map(|name| field(name, Shape::json(), true)));
         if known.is_empty() && others.is_object() && !has_patterns {
             return Shape::Map(Arc::new(self.of(others, scope, depth)));
         }

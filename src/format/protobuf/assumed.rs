@@ -1,9 +1,7 @@
 //! Imports that Confluent's clients leave out of a schema's references, taking them as known.
 
-/// Each file's package and definitions.
-fn definitions(name: &str) -> Option<(&'static str, &'static str)> {
-    let google = |definitions| ("google.type", definitions);
-    Some(match name {
+pub fn source(name: &str) -> Option<String> {
+    let (package, definitions) = match name {
         "confluent/meta.proto" => (
             "confluent",
             r#"import "google/protobuf/descriptor.proto";
@@ -19,80 +17,79 @@ fn definitions(name: &str) -> Option<(&'static str, &'static str)> {
             ("confluent.type", "message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }")
         }
         "confluent/types/decimal.proto" => ("confluent.type", r#"import public "confluent/type/decimal.proto";"#),
-        "confluent/type/variant.proto" => ("confluent.type", "message Variant { bytes metadata = 1; bytes value = 2; }"),
-        "google/type/calendar_period.proto" => google(
+        "confluent/type/variant.proto" => {
+            ("confluent.type", "message Variant { bytes metadata = 1; bytes value = 2; }")
+        }
+        _ => ("google.type", google_type(name.strip_prefix("google/type/")?)?),
+    };
+    Some(format!("syntax = \"proto3\"; package {package}; {definitions}"))
+}
+
+fn google_type(file: &str) -> Option<&'static str> {
+    Some(match file {
+        "calendar_period.proto" => {
             "enum CalendarPeriod {
               CALENDAR_PERIOD_UNSPECIFIED = 0; DAY = 1; WEEK = 2; FORTNIGHT = 3; MONTH = 4; QUARTER = 5; HALF = 6; YEAR = 7;
-            }",
-        ),
-        "google/type/color.proto" => google(
+            }"
+        }
+        "color.proto" => {
             r#"import "google/protobuf/wrappers.proto";
-            message Color { float red = 1; float green = 2; float blue = 3; google.protobuf.FloatValue alpha = 4; }"#,
-        ),
-        "google/type/date.proto" => google("message Date { int32 year = 1; int32 month = 2; int32 day = 3; }"),
-        "google/type/datetime.proto" => google(
+            message Color { float red = 1; float green = 2; float blue = 3; google.protobuf.FloatValue alpha = 4; }"#
+        }
+        "date.proto" => "message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
+        "datetime.proto" => {
             r#"import "google/protobuf/duration.proto";
             message DateTime {
               int32 year = 1; int32 month = 2; int32 day = 3;
               int32 hours = 4; int32 minutes = 5; int32 seconds = 6; int32 nanos = 7;
               oneof time_offset { google.protobuf.Duration utc_offset = 8; TimeZone time_zone = 9; }
             }
-            message TimeZone { string id = 1; string version = 2; }"#,
-        ),
-        "google/type/dayofweek.proto" => google(
+            message TimeZone { string id = 1; string version = 2; }"#
+        }
+        "dayofweek.proto" => {
             "enum DayOfWeek {
               DAY_OF_WEEK_UNSPECIFIED = 0;
               MONDAY = 1; TUESDAY = 2; WEDNESDAY = 3; THURSDAY = 4; FRIDAY = 5; SATURDAY = 6; SUNDAY = 7;
-            }",
-        ),
-        "google/type/decimal.proto" => google("message Decimal { string value = 1; }"),
-        "google/type/expr.proto" => {
-            google("message Expr { string expression = 1; string title = 2; string description = 3; string location = 4; }")
+            }"
         }
-        "google/type/fraction.proto" => google("message Fraction { int64 numerator = 1; int64 denominator = 2; }"),
-        "google/type/interval.proto" => google(
+        "decimal.proto" => "message Decimal { string value = 1; }",
+        "expr.proto" => {
+            "message Expr { string expression = 1; string title = 2; string description = 3; string location = 4; }"
+        }
+        "fraction.proto" => "message Fraction { int64 numerator = 1; int64 denominator = 2; }",
+        "interval.proto" => {
             r#"import "google/protobuf/timestamp.proto";
-            message Interval { google.protobuf.Timestamp start_time = 1; google.protobuf.Timestamp end_time = 2; }"#,
-        ),
-        "google/type/latlng.proto" => google("message LatLng { double latitude = 1; double longitude = 2; }"),
-        "google/type/localized_text.proto" => {
-            google("message LocalizedText { string text = 1; string language_code = 2; }")
+            message Interval { google.protobuf.Timestamp start_time = 1; google.protobuf.Timestamp end_time = 2; }"#
         }
-        "google/type/money.proto" => {
-            google("message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }")
-        }
-        "google/type/month.proto" => google(
+        "latlng.proto" => "message LatLng { double latitude = 1; double longitude = 2; }",
+        "localized_text.proto" => "message LocalizedText { string text = 1; string language_code = 2; }",
+        "money.proto" => "message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }",
+        "month.proto" => {
             "enum Month {
               MONTH_UNSPECIFIED = 0; JANUARY = 1; FEBRUARY = 2; MARCH = 3; APRIL = 4; MAY = 5; JUNE = 6;
               JULY = 7; AUGUST = 8; SEPTEMBER = 9; OCTOBER = 10; NOVEMBER = 11; DECEMBER = 12;
-            }",
-        ),
-        "google/type/phone_number.proto" => google(
+            }"
+        }
+        "phone_number.proto" => {
             "message PhoneNumber {
               message ShortCode { string region_code = 1; string number = 2; }
               oneof kind { string e164_number = 1; ShortCode short_code = 2; }
               string extension = 3;
-            }",
-        ),
-        "google/type/postal_address.proto" => google(
+            }"
+        }
+        "postal_address.proto" => {
             "message PostalAddress {
               int32 revision = 1; string region_code = 2; string language_code = 3; string postal_code = 4;
               string sorting_code = 5; string administrative_area = 6; string locality = 7; string sublocality = 8;
               repeated string address_lines = 9; repeated string recipients = 10; string organization = 11;
-            }",
-        ),
-        "google/type/quaternion.proto" => {
-            google("message Quaternion { double x = 1; double y = 2; double z = 3; double w = 4; }")
+            }"
         }
-        "google/type/timeofday.proto" => {
-            google("message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }")
+        "quaternion.proto" => "message Quaternion { double x = 1; double y = 2; double z = 3; double w = 4; }",
+        "timeofday.proto" => {
+            "message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }"
         }
         _ => return None,
     })
-}
-
-pub fn source(name: &str) -> Option<String> {
-    definitions(name).map(|(package, definitions)| format!("syntax = \"proto3\"; package {package}; {definitions}"))
 }
 
 #[cfg(test)]

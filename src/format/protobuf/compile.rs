@@ -10,8 +10,8 @@ use prost_reflect::{FileDescriptor, MessageDescriptor};
 use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
-use super::nesting;
-use crate::format::schema::{MAX_SCHEMA_BYTES, SchemaError, SchemaReference};
+use super::nesting::{self, MAX_LEVELS};
+use crate::format::schema::{SchemaError, SchemaReference, SchemaResult, check_size};
 
 /// A registry gives the root file no name. This one is unlikely to be an import's.
 const ROOT: &str = "(schema)";
@@ -22,8 +22,8 @@ pub struct CompiledFile {
     pub messages: Vec<(Vec<i32>, MessageDescriptor)>,
 }
 
-pub fn compile(text: &str, references: &[SchemaReference]) -> Result<CompiledFile, SchemaError> {
-    check_size(text.len() + references.iter().map(|reference| reference.text.len()).sum::<usize>())?;
+pub fn compile(text: &str, references: &[SchemaReference]) -> SchemaResult<CompiledFile> {
+    check_size(text, references)?;
     let root = read(ROOT, text).map_err(describe)?;
     let texts = references.iter().map(|reference| (reference.name.clone(), reference.text.clone())).collect();
     let mut compiler = Compiler::with_file_resolver(ProtoFiles { root: root.clone(), texts });
@@ -35,18 +35,11 @@ pub fn compile(text: &str, references: &[SchemaReference]) -> Result<CompiledFil
     Ok(CompiledFile { file, messages })
 }
 
-pub fn imports(text: &str) -> Result<Vec<String>, SchemaError> {
-    check_size(text.len())?;
+pub fn imports(text: &str) -> SchemaResult<Vec<String>> {
+    check_size(text, &[])?;
     let mut imports = FileDescriptorProto::from(read(ROOT, text).map_err(describe)?).dependency;
     imports.retain(|name| GoogleFileResolver::new().open_file(name).is_err());
     Ok(imports)
-}
-
-fn check_size(bytes: usize) -> Result<(), SchemaError> {
-    if bytes > MAX_SCHEMA_BYTES {
-        return Err(SchemaError(format!("the schema is larger than the limit of {} MiB", MAX_SCHEMA_BYTES >> 20)));
-    }
-    Ok(())
 }
 
 /// Indexes count the messages that the registered form shows. A descriptor shows the entry type
@@ -86,10 +79,8 @@ fn read(name: &str, text: &str) -> Result<File, protox::Error> {
     // Source that defines anything has a brace or a semicolon, so it is never base64.
     let Some(bytes) = BASE64_STANDARD.decode(text.trim()).ok().filter(|bytes| !bytes.is_empty()) else {
         if nesting::is_too_deep(text) {
-            let limit = nesting::MAX_LEVELS;
-            return Err(protox::Error::new(format!(
-                "{name}: a name or an option nests deeper than the limit of {limit} levels"
-            )));
+            let cause = format!("{name}: a name or an option nests deeper than the limit of {MAX_LEVELS} levels");
+            return Err(protox::Error::new(cause));
         }
         return File::from_source(name, text.trim_start_matches('\u{feff}')).map_err(|error| {
             // The parser takes the keyword for a stray word.

@@ -3,38 +3,41 @@
 use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::scalar::{Scalar, int32, wrong_wire_type};
+use super::ProtobufSchema;
+use super::scalar::{self, Scalar, int32, wrong_wire_type};
 use super::types::{FieldLabel, ProtoField, ProtoKind, ProtoMessage, Types};
 use super::wire::{WireValue, malformed, take_field, take_raw, take_tag};
 use crate::base::limits;
 use crate::base::value::{Entry, Map, Origin, Typed, Value};
-use crate::format::FormatError;
+use crate::format::{FormatError, FormatResult};
 
 /// Groups, and messages that come in several parts, are gone over again at every level.
 const REREAD_BYTES: usize = 2 * limits::VALUE_BYTES;
 
-pub fn decode<'a>(
-    types: &'a Types,
-    message: usize,
-    payload: &'a [u8],
-    arena: &'a Bump,
-) -> Result<Value<'a>, FormatError> {
-    FormatError::check_size(payload.len())?;
-    ProtobufDecoder::new(types, arena).message(message, payload, 0)
+impl ProtobufSchema {
+    pub fn decode<'a>(&'a self, indexes: &[i32], payload: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
+        let message = self.message_at(indexes)?;
+        FormatError::check_size(payload.len())?;
+        ProtobufDecoder::new(&self.types, arena).message(message, payload, 0)
+    }
 }
 
 /// Checks that one occurrence of a field would decode.
-pub fn check_field(types: &Types, field: &ProtoField, raw: WireValue<'_>, depth: usize) -> Result<(), FormatError> {
+pub fn check_field(types: &Types, field: &ProtoField, raw: WireValue<'_>, depth: usize) -> FormatResult {
     let arena = Bump::new();
     ProtobufDecoder::new(types, &arena).field(field, &[Occurrence { place: 0, raw: Some(raw) }], depth).map(|_| ())
 }
 
 #[derive(Clone, Copy)]
 struct Occurrence<'a> {
-    /// In its message's fields.
+    /// This is an index into its message's fields.
     place: usize,
     /// `None` stands in for a field that shows even if it was left out.
     raw: Option<WireValue<'a>>,
+}
+
+fn raws<'a>(run: &[Occurrence<'a>]) -> impl Iterator<Item = WireValue<'a>> {
+    run.iter().filter_map(|occurrence| occurrence.raw)
 }
 
 struct ProtobufDecoder<'a> {
@@ -51,7 +54,7 @@ impl<'a> ProtobufDecoder<'a> {
         ProtobufDecoder { types, arena, elements: 0, held: 0, reread: 0 }
     }
 
-    fn message(&mut self, at: usize, bytes: &'a [u8], depth: usize) -> Result<Value<'a>, FormatError> {
+    fn message(&mut self, at: usize, bytes: &'a [u8], depth: usize) -> FormatResult<Value<'a>> {
         if depth >= limits::NESTING {
             return Err(FormatError::too_deep());
         }
@@ -82,7 +85,7 @@ impl<'a> ProtobufDecoder<'a> {
         &mut self,
         message: &ProtoMessage,
         mut bytes: &'a [u8],
-    ) -> Result<(Vec<Occurrence<'a>>, &'a [u8]), FormatError> {
+    ) -> FormatResult<(Vec<Occurrence<'a>>, &'a [u8])> {
         let mut known = Vec::with_capacity(message.defaulted.len() * 2 + 4);
         known.extend(message.defaulted.iter().map(|&place| Occurrence { place, raw: None }));
         let mut unknown = Vec::new();
@@ -105,38 +108,30 @@ impl<'a> ProtobufDecoder<'a> {
         Ok((known, self.arena.alloc_slice_copy(&unknown)))
     }
 
-    fn field(&mut self, field: &ProtoField, run: &[Occurrence<'a>], depth: usize) -> Result<Value<'a>, FormatError> {
-        let raws = run.iter().filter_map(|occurrence| occurrence.raw);
+    fn field(&mut self, field: &ProtoField, run: &[Occurrence<'a>], depth: usize) -> FormatResult<Value<'a>> {
         match field.label {
-            FieldLabel::Implicit | FieldLabel::Optional | FieldLabel::Required => {
-                self.singular(field.kind, raws, depth)
-            }
+            FieldLabel::Implicit | FieldLabel::Optional | FieldLabel::Required => self.singular(field.kind, run, depth),
             _ if depth >= limits::NESTING => Err(FormatError::too_deep()),
-            FieldLabel::Repeated | FieldLabel::Packed => self.list(field.kind, raws, depth + 1),
-            FieldLabel::Map(key) => self.map(key, field.kind, raws, depth + 1),
+            FieldLabel::Repeated | FieldLabel::Packed => self.list(field.kind, run, depth + 1),
+            FieldLabel::Map(key) => self.map(key, field.kind, run, depth + 1),
         }
     }
 
     /// Of several occurrences, a scalar is the last and a message is all of them merged.
-    fn singular(
-        &mut self,
-        kind: ProtoKind,
-        raws: impl Iterator<Item = WireValue<'a>> + Clone,
-        depth: usize,
-    ) -> Result<Value<'a>, FormatError> {
-        let (ProtoKind::Message(message) | ProtoKind::Group(message), 2..) = (kind, raws.clone().count()) else {
+    fn singular(&mut self, kind: ProtoKind, run: &[Occurrence<'a>], depth: usize) -> FormatResult<Value<'a>> {
+        let (ProtoKind::Message(message) | ProtoKind::Group(message), 2..) = (kind, raws(run).count()) else {
             let mut last = None;
-            for raw in raws {
+            for raw in raws(run) {
                 last = Some(self.one(kind, raw, depth)?);
             }
             return last.map_or_else(|| self.one(kind, WireValue::zero(kind.wire_type()), depth), Ok);
         };
         let mut merged = Vec::new();
-        for raw in raws {
+        for raw in raws(run) {
             let mut part = body(kind, raw)?;
             self.reread(part)?;
             merged.extend_from_slice(part);
-            // Or else one part could supply what is cut off from another.
+            // Each part must be whole, or one could supply what is cut off from another.
             while !part.is_empty() {
                 take_field(&mut part)?;
             }
@@ -146,15 +141,12 @@ impl<'a> ProtobufDecoder<'a> {
         self.message(message, bytes, depth)
     }
 
-    fn one(&mut self, kind: ProtoKind, raw: WireValue<'a>, depth: usize) -> Result<Value<'a>, FormatError> {
+    fn one(&mut self, kind: ProtoKind, raw: WireValue<'a>, depth: usize) -> FormatResult<Value<'a>> {
         match (kind, raw) {
-            (ProtoKind::Scalar(scalar), _) => scalar.read(raw),
+            (ProtoKind::Scalar(of), _) => scalar::read(of, raw),
             (ProtoKind::Enum(at), WireValue::Varint(bits)) => {
-                let number = int32(bits)?;
-                Ok(self.types.enums[at]
-                    .names
-                    .get(&number)
-                    .map_or(Value::Int(number.into()), |name| Value::String(name)))
+                let (names, number) = (&self.types.enums[at].names, int32(bits)?);
+                Ok(names.get(&number).map_or(Value::Int(number.into()), |name| Value::String(name)))
             }
             (ProtoKind::Message(message), WireValue::Delimited(bytes)) => self.message(message, bytes, depth),
             (ProtoKind::Group(message), WireValue::Group(bytes)) => {
@@ -165,20 +157,15 @@ impl<'a> ProtobufDecoder<'a> {
         }
     }
 
-    fn list(
-        &mut self,
-        kind: ProtoKind,
-        raws: impl Iterator<Item = WireValue<'a>>,
-        depth: usize,
-    ) -> Result<Value<'a>, FormatError> {
+    fn list(&mut self, kind: ProtoKind, run: &[Occurrence<'a>], depth: usize) -> FormatResult<Value<'a>> {
         let mut items = Vec::new();
-        let mut add = |raw: Result<WireValue<'a>, FormatError>| {
+        let mut add = |raw: FormatResult<WireValue<'a>>| {
             self.count(1)?;
             let item = raw.and_then(|raw| self.one(kind, raw, depth));
             items.push(item.map_err(|error| error.at_index(items.len()))?);
             Ok::<_, FormatError>(())
         };
-        for raw in raws {
+        for raw in raws(run) {
             match raw {
                 // Either form is valid, whichever the schema prefers.
                 WireValue::Delimited(mut packed) if kind.can_be_packed() => {
@@ -192,35 +179,23 @@ impl<'a> ProtobufDecoder<'a> {
         Ok(Value::list(self.arena, self.arena.alloc_slice_copy(&items)))
     }
 
-    fn map(
-        &mut self,
-        key: Scalar,
-        kind: ProtoKind,
-        raws: impl Iterator<Item = WireValue<'a>>,
-        depth: usize,
-    ) -> Result<Value<'a>, FormatError> {
+    fn map(&mut self, keys: Scalar, kind: ProtoKind, run: &[Occurrence<'a>], depth: usize) -> FormatResult<Value<'a>> {
         let mut entries = Vec::new();
-        for raw in raws {
+        for raw in raws(run) {
             self.count(1)?;
             // A key is data, so the path does not show it.
-            entries.push(self.entry(key, kind, raw, depth).map_err(|error| error.at_key(Value::Null))?);
+            entries.push(self.entry(keys, kind, raw, depth).map_err(|error| error.at_key(Value::Null))?);
         }
         Ok(Value::map(self.arena, self.arena.alloc_slice_copy(&entries)))
     }
 
-    fn entry(
-        &mut self,
-        key_type: Scalar,
-        kind: ProtoKind,
-        raw: WireValue<'a>,
-        depth: usize,
-    ) -> Result<Entry<'a>, FormatError> {
+    fn entry(&mut self, keys: Scalar, kind: ProtoKind, raw: WireValue<'a>, depth: usize) -> FormatResult<Entry<'a>> {
         let WireValue::Delimited(mut bytes) = raw else { return Err(wrong_wire_type()) };
-        let mut key = key_type.read(WireValue::zero(key_type.wire_type()))?;
+        let mut key = scalar::read(keys, WireValue::zero(scalar::wire_type(keys)))?;
         let mut value = None;
         while !bytes.is_empty() {
             match take_field(&mut bytes)? {
-                (1, raw) => key = key_type.read(raw)?,
+                (1, raw) => key = scalar::read(keys, raw)?,
                 (2, raw) if value.is_none() => value = Some(raw),
                 _ => return Err(malformed("a map's entry holds more than a key and a value")),
             }
@@ -228,12 +203,12 @@ impl<'a> ProtobufDecoder<'a> {
         Ok(Entry::new(key, self.one(kind, value.unwrap_or(WireValue::zero(kind.wire_type())), depth)?))
     }
 
-    fn count(&mut self, elements: usize) -> Result<(), FormatError> {
+    fn count(&mut self, elements: usize) -> FormatResult {
         self.elements += elements;
         if self.elements > limits::ELEMENTS { Err(FormatError::too_many_elements()) } else { Ok(()) }
     }
 
-    fn reread(&mut self, bytes: &[u8]) -> Result<(), FormatError> {
+    fn reread(&mut self, bytes: &[u8]) -> FormatResult {
         self.reread += bytes.len();
         if self.reread > REREAD_BYTES {
             let limit = REREAD_BYTES >> 20;
@@ -243,7 +218,7 @@ impl<'a> ProtobufDecoder<'a> {
     }
 }
 
-fn body(kind: ProtoKind, raw: WireValue<'_>) -> Result<&[u8], FormatError> {
+fn body(kind: ProtoKind, raw: WireValue<'_>) -> FormatResult<&[u8]> {
     match (kind, raw) {
         (ProtoKind::Message(_), WireValue::Delimited(bytes)) | (ProtoKind::Group(_), WireValue::Group(bytes)) => {
             Ok(bytes)

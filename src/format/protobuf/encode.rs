@@ -4,31 +4,22 @@ use std::collections::HashSet;
 
 use prost::encoding::WireType;
 
+use super::ProtobufSchema;
 use super::decode::check_field;
-use super::scalar::{Scalar, mismatch};
+use super::scalar::{self, Scalar, mismatch};
 use super::types::{FieldLabel, ProtoEnum, ProtoField, ProtoKind, ProtoMessage, Types};
 use super::well_known::WellKnown;
 use super::wire::{OpenLength, put_tag, take_field};
 use crate::base::limits;
 use crate::base::value::{Map, Origin, Typed, Value};
-use crate::format::FormatError;
 use crate::format::schema::{Conversion, TEXT_FOR_BYTES, UnknownFields};
+use crate::format::{FormatError, FormatResult};
 
-pub fn encode(
-    types: &Types,
-    message: usize,
-    value: Value<'_>,
-    conversion: Conversion,
-    out: &mut Vec<u8>,
-) -> Result<(), FormatError> {
-    Encoder { types, conversion, start: out.len(), out, elements: 0 }.message(message, content(value), 0)
-}
-
-/// The message that a map was decoded from, whether or not it was edited since.
-pub fn typed<'a>(map: &Map<'a>) -> Option<&'a Typed<'a>> {
-    match map.origin {
-        Origin::Typed(typed) | Origin::EditedTyped(typed) => Some(typed),
-        _ => None,
+impl ProtobufSchema {
+    /// Appends the payload to `out`. After an error, `out` may end in a partial one.
+    pub fn encode(&self, indexes: &[i32], value: Value<'_>, conversion: Conversion, out: &mut Vec<u8>) -> FormatResult {
+        let mut encoder = Encoder { types: &self.types, conversion, start: out.len(), out, elements: 0 };
+        encoder.message(self.message_at(indexes)?, content(value), 0)
     }
 }
 
@@ -49,7 +40,7 @@ struct Encoder<'e> {
 }
 
 impl Encoder<'_> {
-    fn message(&mut self, at: usize, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
+    fn message(&mut self, at: usize, value: Value<'_>, depth: usize) -> FormatResult {
         if depth >= limits::NESTING {
             return Err(FormatError::too_deep());
         }
@@ -57,11 +48,9 @@ impl Encoder<'_> {
         if let Some(known) = message.well_known
             && let Some(spelling) = known.spell(&message.name, value)?
         {
-            self.count(spelling.iter().flatten().count())?;
-            return spelling
-                .into_iter()
-                .flatten()
-                .try_for_each(|(at, v)| self.field(&message.fields[at], v, depth + 1));
+            let mut fields = spelling.into_iter().flatten();
+            self.count(fields.clone().count())?;
+            return fields.try_for_each(|(place, value)| self.field(&message.fields[place], value, depth + 1));
         }
         let Value::Map(map) = value else { return Err(mismatch("a map", value)) };
         if let Origin::Typed(typed) = map.origin
@@ -83,8 +72,8 @@ impl Encoder<'_> {
         message.check_set_fields(places.into_iter())
     }
 
-    /// In the order of their numbers, so that equal keys get equal bytes.
-    fn set_fields<'a>(&mut self, message: &ProtoMessage, map: &Map<'a>) -> Result<Vec<SetField<'a>>, FormatError> {
+    /// Gives them in the order of their numbers, so that equal keys get equal bytes.
+    fn set_fields<'a>(&mut self, message: &ProtoMessage, map: &Map<'a>) -> FormatResult<Vec<SetField<'a>>> {
         self.count(map.entries().len())?;
         let mut set = Vec::with_capacity(map.entries().len());
         for entry in map.entries() {
@@ -117,9 +106,10 @@ impl Encoder<'_> {
         map: &Map<'_>,
         set: &[SetField<'_>],
         depth: usize,
-    ) -> Result<Vec<usize>, FormatError> {
+    ) -> FormatResult<Vec<usize>> {
         let mut places = Vec::new();
-        let Some(mut rest) = typed(map).filter(|typed| typed.name == message.name).map(|typed| typed.unknown) else {
+        let Some(&Typed { unknown: mut rest, .. }) = map.origin.typed().filter(|typed| typed.name == message.name)
+        else {
             return self.leave_unknown_fields(map).map(|()| places);
         };
         while !rest.is_empty() {
@@ -143,8 +133,8 @@ impl Encoder<'_> {
     }
 
     /// Their numbers mean nothing outside their own message type.
-    fn leave_unknown_fields(&self, map: &Map<'_>) -> Result<(), FormatError> {
-        match typed(map) {
+    fn leave_unknown_fields(&self, map: &Map<'_>) -> FormatResult {
+        match map.origin.typed() {
             Some(typed) if !typed.unknown.is_empty() => {
                 self.may_drop(|| format!("it has unknown fields, which only a message `{}` can keep", typed.name))
             }
@@ -152,16 +142,14 @@ impl Encoder<'_> {
         }
     }
 
-    fn may_drop(&self, cause: impl FnOnce() -> String) -> Result<(), FormatError> {
-        match self.conversion.unknown_fields {
-            UnknownFields::Drop => Ok(()),
-            UnknownFields::Error => {
-                Err(FormatError::new(format!("{}; `unknown_fields: drop` leaves such fields out", cause())))
-            }
+    fn may_drop(&self, cause: impl FnOnce() -> String) -> FormatResult {
+        if self.conversion.unknown_fields == UnknownFields::Drop {
+            return Ok(());
         }
+        Err(FormatError::new(format!("{}; `unknown_fields: drop` leaves such fields out", cause())))
     }
 
-    fn field(&mut self, field: &ProtoField, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
+    fn field(&mut self, field: &ProtoField, value: Value<'_>, depth: usize) -> FormatResult {
         match (field.label, value) {
             (FieldLabel::Implicit, _) => {
                 let tag = self.out.len();
@@ -183,7 +171,7 @@ impl Encoder<'_> {
         }
     }
 
-    fn list(&mut self, field: &ProtoField, items: &[Value<'_>], depth: usize) -> Result<(), FormatError> {
+    fn list(&mut self, field: &ProtoField, items: &[Value<'_>], depth: usize) -> FormatResult {
         self.count(items.len())?;
         let packed = (field.label == FieldLabel::Packed && !items.is_empty()).then(|| {
             put_tag(field.number, WireType::LengthDelimited, self.out);
@@ -202,7 +190,7 @@ impl Encoder<'_> {
         self.check_size(0)
     }
 
-    fn map(&mut self, field: &ProtoField, key_type: Scalar, map: &Map<'_>, depth: usize) -> Result<(), FormatError> {
+    fn map(&mut self, field: &ProtoField, key_type: Scalar, map: &Map<'_>, depth: usize) -> FormatResult {
         self.count(map.entries().len())?;
         self.leave_unknown_fields(map)?;
         // Keys that differ as values, such as 1 and "1", can be the same once converted.
@@ -214,9 +202,9 @@ impl Encoder<'_> {
             let in_entry = |error: FormatError| error.at_key(Value::Null);
             put_tag(field.number, WireType::LengthDelimited, self.out);
             let length = OpenLength::new(self.out);
-            put_tag(1, key_type.wire_type(), self.out);
+            put_tag(1, scalar::wire_type(key_type), self.out);
             let key = self.out.len();
-            key_type.write_key(entry.key, self.out).map_err(in_entry)?;
+            scalar::write_key(key_type, entry.key, self.out).map_err(in_entry)?;
             if converts && !keys.insert(self.out[key..].to_vec()) {
                 return Err(FormatError::new("two of its keys are the same in the key's type"));
             }
@@ -226,7 +214,7 @@ impl Encoder<'_> {
         self.check_size(0)
     }
 
-    fn tagged(&mut self, number: u32, kind: ProtoKind, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
+    fn tagged(&mut self, number: u32, kind: ProtoKind, value: Value<'_>, depth: usize) -> FormatResult {
         put_tag(number, kind.wire_type(), self.out);
         self.one(kind, value, depth)?;
         if let ProtoKind::Group(_) = kind {
@@ -235,13 +223,13 @@ impl Encoder<'_> {
         self.check_size(0)
     }
 
-    fn one(&mut self, kind: ProtoKind, value: Value<'_>, depth: usize) -> Result<(), FormatError> {
+    fn one(&mut self, kind: ProtoKind, value: Value<'_>, depth: usize) -> FormatResult {
         match kind {
             ProtoKind::Scalar(Scalar::Bytes) if !self.conversion.base64 && matches!(value, Value::String(_)) => {
                 return Err(FormatError::new(TEXT_FOR_BYTES));
             }
-            ProtoKind::Scalar(scalar) => scalar.write(value, self.out)?,
-            ProtoKind::Enum(at) => Scalar::Int32.write(enum_number(&self.types.enums[at], value)?, self.out)?,
+            ProtoKind::Scalar(of) => scalar::write(of, value, self.out)?,
+            ProtoKind::Enum(at) => scalar::write(Scalar::Int32, enum_number(&self.types.enums[at], value)?, self.out)?,
             ProtoKind::Group(message) => self.message(message, value, depth)?,
             ProtoKind::Message(message) => {
                 let length = OpenLength::new(self.out);
@@ -252,23 +240,23 @@ impl Encoder<'_> {
         self.check_size(0)
     }
 
-    fn copy(&mut self, bytes: &[u8]) -> Result<(), FormatError> {
+    fn copy(&mut self, bytes: &[u8]) -> FormatResult {
         self.check_size(bytes.len())?;
         self.out.extend_from_slice(bytes);
         Ok(())
     }
 
-    fn check_size(&self, more: usize) -> Result<(), FormatError> {
+    fn check_size(&self, more: usize) -> FormatResult {
         FormatError::check_size(self.out.len() - self.start + more)
     }
 
-    fn count(&mut self, elements: usize) -> Result<(), FormatError> {
+    fn count(&mut self, elements: usize) -> FormatResult {
         self.elements += elements;
         if self.elements > limits::ELEMENTS { Err(FormatError::too_many_elements()) } else { Ok(()) }
     }
 }
 
-fn enum_number<'a>(definition: &ProtoEnum, value: Value<'a>) -> Result<Value<'a>, FormatError> {
+fn enum_number<'a>(definition: &ProtoEnum, value: Value<'a>) -> FormatResult<Value<'a>> {
     let Value::String(name) = value else { return Ok(value) };
     let number = definition.numbers.get(name).map(|&number| Value::Int(number.into()));
     number.ok_or_else(|| FormatError::new(format!("enum `{}` has no such value", definition.name)))

@@ -2,10 +2,10 @@
 
 use super::wire::{put_varint, take_varint, unzigzag, zigzag};
 use crate::base::limits;
-use crate::format::FormatError;
+use crate::format::{FormatError, FormatResult};
 
 /// Gives the indexes and what follows them.
-pub fn read_indexes(mut bytes: &[u8]) -> Result<(Vec<i32>, &[u8]), FormatError> {
+pub fn read_indexes(mut bytes: &[u8]) -> FormatResult<(Vec<i32>, &[u8])> {
     let invalid = || FormatError::new("its message indexes are cut short or not valid");
     let mut next = || {
         let number = unzigzag(take_varint(&mut bytes).map_err(|_| invalid())?);

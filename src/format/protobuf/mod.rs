@@ -15,14 +15,10 @@ mod types;
 mod well_known;
 mod wire;
 
-use bumpalo::Bump;
-
 pub use indexes::{read_indexes, write_indexes};
 
-use crate::base::value::Value;
-use crate::base::value::shape::Shape;
-use crate::format::FormatError;
-use crate::format::schema::{Conversion, SchemaError, SchemaReference};
+use crate::format::schema::{SchemaError, SchemaReference, SchemaResult};
+use crate::format::{FormatError, FormatResult};
 use types::Types;
 
 /// One `.proto` file, with what it imports.
@@ -35,14 +31,14 @@ pub struct ProtobufSchema {
 
 impl ProtobufSchema {
     /// Each text is `.proto` source or a `FileDescriptorProto` in base64.
-    pub fn parse(text: &str, references: &[SchemaReference]) -> Result<ProtobufSchema, SchemaError> {
+    pub fn parse(text: &str, references: &[SchemaReference]) -> SchemaResult<ProtobufSchema> {
         let compiled = compile::compile(text, references)?;
         let (indexes, messages) = compiled.messages.into_iter().unzip();
         Ok(ProtobufSchema { types: Types::new(&compiled.file, messages)?, indexes })
     }
 
     /// The files that it imports, apart from those that are built in.
-    pub fn imports(text: &str) -> Result<Vec<String>, SchemaError> {
+    pub fn imports(text: &str) -> SchemaResult<Vec<String>> {
         compile::imports(text)
     }
 
@@ -52,7 +48,7 @@ impl ProtobufSchema {
     }
 
     /// The indexes of the message with this full or short name, or else of the first message.
-    pub fn message_named(&self, name: Option<&str>) -> Result<Vec<i32>, SchemaError> {
+    pub fn message_named(&self, name: Option<&str>) -> SchemaResult<Vec<i32>> {
         let first = self.indexes.first().ok_or_else(|| SchemaError("the schema defines no message".into()))?;
         let Some(name) = name else { return Ok(first.clone()) };
         let full_name = |at: usize| self.types.messages[at].name.as_str();
@@ -81,26 +77,7 @@ impl ProtobufSchema {
             && self.types.enums == other.types.enums
     }
 
-    pub fn shape(&self, indexes: &[i32]) -> Shape {
-        self.message_at(indexes).map_or(Shape::Unknown, |message| shape::of_message(&self.types, message))
-    }
-
-    pub fn decode<'a>(&'a self, indexes: &[i32], payload: &'a [u8], arena: &'a Bump) -> Result<Value<'a>, FormatError> {
-        decode::decode(&self.types, self.message_at(indexes)?, payload, arena)
-    }
-
-    /// Appends the payload to `out`. After an error, `out` may end in a partial one.
-    pub fn encode(
-        &self,
-        indexes: &[i32],
-        value: Value<'_>,
-        conversion: impl Into<Conversion>,
-        out: &mut Vec<u8>,
-    ) -> Result<(), FormatError> {
-        encode::encode(&self.types, self.message_at(indexes)?, value, conversion.into(), out)
-    }
-
-    fn message_at(&self, indexes: &[i32]) -> Result<usize, FormatError> {
+    fn message_at(&self, indexes: &[i32]) -> FormatResult<usize> {
         let found = self.indexes.binary_search_by(|known| known.as_slice().cmp(indexes));
         found.map_err(|_| FormatError::new("its message indexes name no message of its schema"))
     }

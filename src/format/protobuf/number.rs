@@ -6,13 +6,13 @@ use bigdecimal::{BigDecimal, ToPrimitive};
 
 use super::scalar::mismatch;
 use crate::base::value::Value;
-use crate::format::FormatError;
 use crate::format::float::{double_of, narrow, widen};
+use crate::format::{FormatError, FormatResult};
 
-/// Longer than any decimal that an expression makes, and short enough to parse quickly.
+/// This is longer than any decimal that an expression makes, and short enough to parse quickly.
 const LONGEST_NUMBER: usize = 1_100;
 
-pub fn integer<T: TryFrom<i128>>(value: Value<'_>) -> Result<T, FormatError> {
+pub fn integer<T: TryFrom<i128>>(value: Value<'_>) -> FormatResult<T> {
     let fraction = || FormatError::new("it is not a whole number, and is never rounded");
     let wide = match value {
         Value::Int(number) => number.into(),
@@ -33,7 +33,7 @@ pub fn integer<T: TryFrom<i128>>(value: Value<'_>) -> Result<T, FormatError> {
 }
 
 /// Digits are taken if the nearest double shows as the same number.
-pub fn double(value: Value<'_>) -> Result<f64, FormatError> {
+pub fn double(value: Value<'_>) -> FormatResult<f64> {
     let kept = match value {
         Value::Double(number) => Some(number),
         Value::Int(number) => double_of(number.into()),
@@ -49,7 +49,7 @@ pub fn double(value: Value<'_>) -> Result<f64, FormatError> {
     })
 }
 
-fn of_digits(digits: &str) -> Result<Option<f64>, FormatError> {
+fn of_digits(digits: &str) -> FormatResult<Option<f64>> {
     check_spelling(digits)?;
     let near: f64 = digits.parse().map_err(|_| not_a_number())?;
     if !near.is_finite() {
@@ -60,26 +60,26 @@ fn of_digits(digits: &str) -> Result<Option<f64>, FormatError> {
 }
 
 /// A number is taken if a float holds it exactly, or shows as it.
-pub fn float(value: Value<'_>) -> Result<f32, FormatError> {
+pub fn float(value: Value<'_>) -> FormatResult<f32> {
     let wide = double(value)?;
     if (wide.is_nan() || f64::from(wide as f32) == wide)
         && let Some(exact) = narrow(wide)
     {
         return Ok(exact);
     }
-    // By way of the digits: a cast would round a second time, and can miss the float that shows as them.
+    // It goes by the digits: a cast would round a second time, and can miss the float that shows as them.
     let near = ryu::Buffer::new().format_finite(wide).parse::<f32>().ok();
     near.filter(|&near| widen(near) == wide && !matches!(value, Value::Int(_) | Value::UInt(_)))
         .ok_or_else(|| FormatError::new("a float cannot hold it unchanged; round it to 6 significant digits"))
 }
 
-/// Without trailing zeros.
-fn exact(digits: &str) -> Result<BigDecimal, FormatError> {
+/// The result has no trailing zeros.
+fn exact(digits: &str) -> FormatResult<BigDecimal> {
     check_spelling(digits)?;
     Ok(BigDecimal::from_str(digits).map_err(|_| not_a_number())?.normalized())
 }
 
-fn check_spelling(digits: &str) -> Result<(), FormatError> {
+fn check_spelling(digits: &str) -> FormatResult {
     if digits.len() > LONGEST_NUMBER {
         return Err(FormatError::new("it is too long for a number"));
     }

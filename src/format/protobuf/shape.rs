@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use super::ProtobufSchema;
 use super::types::{FieldLabel, ProtoEnum, ProtoField, ProtoKind, Types};
 use super::well_known::WellKnown;
 use crate::base::limits;
-use crate::base::value::shape::{self, FieldShapes, Shape};
+use crate::base::value::shape::{EnumShape, FieldShape, Shape};
 
-pub fn of_message(types: &Types, message: usize) -> Shape {
-    ProtoShapes { types, enums: types.enums.iter().map(of_enum).collect(), made: vec![None; types.messages.len()] }
-        .message(message, 0)
+impl ProtobufSchema {
+    pub fn shape(&self, indexes: &[i32]) -> Shape {
+        let (types, enums) = (&self.types, self.types.enums.iter().map(of_enum).collect());
+        let mut shapes = ProtoShapes { types, enums, made: vec![None; types.messages.len()] };
+        self.message_at(indexes).map_or(Shape::Unknown, |message| shapes.message(message, 0))
+    }
 }
 
 fn of_enum(definition: &ProtoEnum) -> Shape {
@@ -17,7 +21,7 @@ fn of_enum(definition: &ProtoEnum) -> Shape {
         definition.numbers.iter().flat_map(|(name, number)| [(name.clone(), number), (number.to_string(), number)]);
     let synonyms = spellings.map(|(spelling, number)| (spelling, definition.names[number].clone())).collect();
     let names = definition.names.values().cloned().collect();
-    Shape::Enum(Arc::new(shape::EnumShape { names, synonyms, ..shape::EnumShape::default() }))
+    Shape::Enum(Arc::new(EnumShape { names, synonyms, ..EnumShape::default() }))
 }
 
 struct ProtoShapes<'t> {
@@ -39,15 +43,14 @@ impl ProtoShapes<'_> {
             Some(WellKnown::Struct) => Shape::Map(Arc::default()),
             Some(WellKnown::ListValue) => Shape::List(Arc::default()),
             None if depth < limits::NESTING => {
-                let known = message.fields.iter().map(|field| self.field(field, depth + 1)).collect();
-                Shape::Record(Arc::new(FieldShapes { known, open: false }))
+                Shape::closed_record(message.fields.iter().map(|field| self.field(field, depth + 1)).collect())
             }
             Some(WellKnown::Value) | None => Shape::Unknown,
         };
         self.made[at].insert(shape).clone()
     }
 
-    fn field(&mut self, field: &ProtoField, depth: usize) -> shape::FieldShape {
+    fn field(&mut self, field: &ProtoField, depth: usize) -> FieldShape {
         let one = match field.kind {
             ProtoKind::Scalar(_) => Shape::Scalar,
             ProtoKind::Enum(at) => self.enums[at].clone(),
@@ -58,11 +61,7 @@ impl ProtoShapes<'_> {
             FieldLabel::Repeated | FieldLabel::Packed => Shape::List(Arc::new(one)),
             FieldLabel::Map(_) => Shape::Map(Arc::new(one)),
         };
-        shape::FieldShape {
-            name: field.name.clone(),
-            shape,
-            required: field.label == FieldLabel::Required,
-            always: field.label != FieldLabel::Optional,
-        }
+        let (required, always) = (field.label == FieldLabel::Required, field.label != FieldLabel::Optional);
+        FieldShape { name: field.name.clone(), shape, required, always }
     }
 }

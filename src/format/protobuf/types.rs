@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use prost::encoding::WireType;
-use prost_reflect::{EnumDescriptor, FieldDescriptor, FileDescriptor, MessageDescriptor};
+use prost_reflect::{EnumDescriptor, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor};
 
-use super::scalar::Scalar;
+use super::scalar::{self, Scalar};
 use super::well_known::WellKnown;
 use crate::base::value::{Typed, Value};
-use crate::format::FormatError;
-use crate::format::schema::SchemaError;
+use crate::format::schema::{SchemaError, SchemaResult};
+use crate::format::{FormatError, FormatResult};
 
 #[derive(Debug)]
 pub struct Types {
@@ -21,7 +21,7 @@ pub struct Types {
 #[derive(Debug, PartialEq)]
 pub struct ProtoMessage {
     pub name: String,
-    /// Sorted by number.
+    /// They are sorted by number.
     pub fields: Vec<ProtoField>,
     /// Places in `fields`, by `.proto` name and by JSON name.
     pub by_name: BTreeMap<String, usize>,
@@ -61,21 +61,21 @@ pub enum FieldLabel {
     Required,
     Repeated,
     Packed,
-    /// With this type of key. The field's kind is that of the values.
+    /// It holds the type of the keys. The field's kind is that of the values.
     Map(Scalar),
 }
 
 #[derive(Debug, PartialEq)]
 pub struct ProtoEnum {
     pub name: String,
-    /// Of aliases, the first.
+    /// A number with aliases has the first of its names.
     pub names: BTreeMap<i32, String>,
     pub numbers: BTreeMap<String, i32>,
 }
 
 impl Types {
     /// Holds `own` first and in order, then every type that they use.
-    pub fn new(file: &FileDescriptor, own: Vec<MessageDescriptor>) -> Result<Types, SchemaError> {
+    pub fn new(file: &FileDescriptor, own: Vec<MessageDescriptor>) -> SchemaResult<Types> {
         let mut found = TypeQueue::default();
         for message in &own {
             found.message(message.clone());
@@ -98,7 +98,7 @@ impl Types {
 }
 
 impl ProtoMessage {
-    fn new(message: &MessageDescriptor, found: &mut TypeQueue) -> Result<ProtoMessage, SchemaError> {
+    fn new(message: &MessageDescriptor, found: &mut TypeQueue) -> SchemaResult<ProtoMessage> {
         let mut described: Vec<_> = message.fields().collect();
         described.sort_by_key(FieldDescriptor::number);
         let mut oneofs = Vec::new();
@@ -122,7 +122,7 @@ impl ProtoMessage {
     }
 
     /// Checks the rules between fields, given the places of those that are set, in order.
-    pub fn check_set_fields(&self, set: impl Iterator<Item = usize>) -> Result<(), FormatError> {
+    pub fn check_set_fields(&self, set: impl Iterator<Item = usize>) -> FormatResult {
         let mut required = self.required.iter().peekable();
         let mut chosen: Vec<(usize, usize)> = Vec::new();
         for at in set {
@@ -152,18 +152,15 @@ impl ProtoField {
         error.at_key(Value::String(&self.name))
     }
 
-    fn new(
-        field: &FieldDescriptor,
-        oneofs: &mut Vec<String>,
-        found: &mut TypeQueue,
-    ) -> Result<ProtoField, SchemaError> {
+    fn new(field: &FieldDescriptor, oneofs: &mut Vec<String>, found: &mut TypeQueue) -> SchemaResult<ProtoField> {
         let invalid = |what: &str| SchemaError(format!("field `{}` {what}", field.full_name()));
         if !(1..1 << 29).contains(&field.number()) {
             return Err(invalid("has a number out of range"));
         }
+        let can_be_a_key = |key| !matches!(key, Scalar::Double | Scalar::Float | Scalar::Bytes);
         let (label, kind) = match field.kind().as_message().filter(|_| field.is_map()) {
             Some(entry) => match (entry.get_field(1).map(|key| found.kind(&key)), entry.get_field(2)) {
-                (Some(ProtoKind::Scalar(key)), Some(value)) if key.can_be_a_key() => {
+                (Some(ProtoKind::Scalar(key)), Some(value)) if can_be_a_key(key) => {
                     (FieldLabel::Map(key), found.kind(&value))
                 }
                 _ => return Err(invalid("is a map without a valid key and value")),
@@ -195,7 +192,7 @@ fn is_packed(field: &FieldDescriptor) -> bool {
 impl ProtoKind {
     pub fn wire_type(self) -> WireType {
         match self {
-            ProtoKind::Scalar(scalar) => scalar.wire_type(),
+            ProtoKind::Scalar(of) => scalar::wire_type(of),
             ProtoKind::Enum(_) => WireType::Varint,
             ProtoKind::Message(_) => WireType::LengthDelimited,
             ProtoKind::Group(_) => WireType::StartGroup,
@@ -207,7 +204,7 @@ impl ProtoKind {
     }
 }
 
-/// Gives each type its place when it is first met. A queue, since a chain of types can be long.
+/// Gives each type its place when it is first met. It is a queue, since a chain of types can be long.
 #[derive(Default)]
 struct TypeQueue {
     places: HashMap<String, usize>,
@@ -236,26 +233,11 @@ impl TypeQueue {
     }
 
     fn kind(&mut self, field: &FieldDescriptor) -> ProtoKind {
-        use prost_reflect::Kind as Declared;
-        ProtoKind::Scalar(match field.kind() {
-            Declared::Message(message) if field.is_group() => return ProtoKind::Group(self.message(message)),
-            Declared::Message(message) => return ProtoKind::Message(self.message(message)),
-            Declared::Enum(definition) => return ProtoKind::Enum(self.enumeration(&definition)),
-            Declared::Double => Scalar::Double,
-            Declared::Float => Scalar::Float,
-            Declared::Int32 => Scalar::Int32,
-            Declared::Int64 => Scalar::Int64,
-            Declared::Uint32 => Scalar::Uint32,
-            Declared::Uint64 => Scalar::Uint64,
-            Declared::Sint32 => Scalar::Sint32,
-            Declared::Sint64 => Scalar::Sint64,
-            Declared::Fixed32 => Scalar::Fixed32,
-            Declared::Fixed64 => Scalar::Fixed64,
-            Declared::Sfixed32 => Scalar::Sfixed32,
-            Declared::Sfixed64 => Scalar::Sfixed64,
-            Declared::Bool => Scalar::Bool,
-            Declared::String => Scalar::String,
-            Declared::Bytes => Scalar::Bytes,
-        })
+        match field.kind() {
+            Kind::Message(message) if field.is_group() => ProtoKind::Group(self.message(message)),
+            Kind::Message(message) => ProtoKind::Message(self.message(message)),
+            Kind::Enum(definition) => ProtoKind::Enum(self.enumeration(&definition)),
+            _ => ProtoKind::Scalar(field.field_descriptor_proto().r#type()),
+        }
     }
 }

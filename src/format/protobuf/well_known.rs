@@ -5,10 +5,10 @@ use prost_reflect::{DescriptorPool, MessageDescriptor};
 use super::number::out_of_range;
 use super::scalar::mismatch;
 use crate::base::value::{Duration, Entry, Timestamp, Value};
-use crate::format::FormatError;
+use crate::format::{FormatError, FormatResult};
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
-/// Ten thousand years.
+/// This is ten thousand years.
 const LONGEST_DURATION_SECONDS: i128 = 315_576_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,14 +61,14 @@ impl WellKnown {
             (WellKnown::Value, [only]) if only.is_named("null_value") => {
                 matches!(only.value, Value::String(_)).then_some(Value::Null)
             }
-            (WellKnown::Value, [only]) if is_message(only.value) => None,
+            (WellKnown::Value, [only]) if message_name(only.value).is_some() => None,
             (_, [only]) => Some(only.value),
             _ => None,
         }
     }
 
     /// `None` if the value is a map that gives the message's own fields.
-    pub fn spell<'a>(self, name: &str, value: Value<'a>) -> Result<Option<Spelling<'a>>, FormatError> {
+    pub fn spell<'a>(self, name: &str, value: Value<'a>) -> FormatResult<Option<Spelling<'a>>> {
         let only = |place: usize| Ok(Some([Some((place, value)), None]));
         let nanos = match (self, value) {
             (WellKnown::Struct | WellKnown::Value, _) if message_name(value) == Some(name) => return Ok(None),
@@ -104,20 +104,16 @@ impl WellKnown {
 
 fn message_name(value: Value<'_>) -> Option<&str> {
     let Value::Map(map) = value else { return None };
-    super::encode::typed(map).map(|typed| typed.name)
+    map.origin.typed().map(|typed| typed.name)
 }
 
-fn is_message(value: Value<'_>) -> bool {
-    message_name(value).is_some()
-}
-
-fn parse_timestamp(text: &str) -> Result<i128, FormatError> {
+fn parse_timestamp(text: &str) -> FormatResult<i128> {
     // The parser would move a leap second back by one.
     let instant = Timestamp::parse(text).filter(|_| !text.contains(":60"));
     instant.map(Timestamp::as_nanos).ok_or_else(|| FormatError::new("the text is not an RFC 3339 timestamp"))
 }
 
-fn parse_duration(text: &str) -> Result<i128, FormatError> {
+fn parse_duration(text: &str) -> FormatResult<i128> {
     let invalid = || FormatError::new("the text is not a duration in seconds, such as 1.5s");
     let number = text.strip_suffix('s').ok_or_else(invalid)?;
     let (sign, number) = number.strip_prefix('-').map_or((1, number), |rest| (-1, rest));

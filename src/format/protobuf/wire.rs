@@ -1,9 +1,10 @@
 //! Tags, varints and lengths: the layer that needs no schema.
 
 use prost::encoding::{self, WireType};
+pub use prost::encoding::{encode_key as put_tag, encode_varint as put_varint};
 
 use crate::base::limits;
-use crate::format::FormatError;
+use crate::format::{FormatError, FormatResult};
 
 /// A field's contents, before its type gives them a meaning.
 #[derive(Clone, Copy, Debug)]
@@ -34,16 +35,16 @@ pub fn malformed(what: &str) -> FormatError {
     FormatError::new(format!("not Protobuf: {what}"))
 }
 
-pub fn take_varint(bytes: &mut &[u8]) -> Result<u64, FormatError> {
+pub fn take_varint(bytes: &mut &[u8]) -> FormatResult<u64> {
     encoding::decode_varint(bytes).map_err(|_| malformed("a number is cut short or too long"))
 }
 
-pub fn take_tag(bytes: &mut &[u8]) -> Result<(u32, WireType), FormatError> {
+pub fn take_tag(bytes: &mut &[u8]) -> FormatResult<(u32, WireType)> {
     encoding::decode_key(bytes).map_err(|_| malformed("a field's tag is cut short or not valid"))
 }
 
 /// Takes what follows the tag of field `number`.
-pub fn take_raw<'a>(bytes: &mut &'a [u8], number: u32, wire_type: WireType) -> Result<WireValue<'a>, FormatError> {
+pub fn take_raw<'a>(bytes: &mut &'a [u8], number: u32, wire_type: WireType) -> FormatResult<WireValue<'a>> {
     Ok(match wire_type {
         WireType::Varint => WireValue::Varint(take_varint(bytes)?),
         WireType::ThirtyTwoBit => WireValue::Fixed32(u32::from_le_bytes(take_array(bytes)?)),
@@ -58,18 +59,18 @@ pub fn take_raw<'a>(bytes: &mut &'a [u8], number: u32, wire_type: WireType) -> R
 }
 
 /// Takes a field whole, and gives its number and contents.
-pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Result<(u32, WireValue<'a>), FormatError> {
+pub fn take_field<'a>(bytes: &mut &'a [u8]) -> FormatResult<(u32, WireValue<'a>)> {
     let (number, wire_type) = take_tag(bytes)?;
     Ok((number, take_raw(bytes, number, wire_type)?))
 }
 
-fn take_array<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], FormatError> {
+fn take_array<const N: usize>(bytes: &mut &[u8]) -> FormatResult<[u8; N]> {
     let (array, rest) = bytes.split_first_chunk().ok_or_else(|| malformed("a number is cut short"))?;
     *bytes = rest;
     Ok(*array)
 }
 
-fn take_group<'a>(bytes: &mut &'a [u8], number: u32) -> Result<&'a [u8], FormatError> {
+fn take_group<'a>(bytes: &mut &'a [u8], number: u32) -> FormatResult<&'a [u8]> {
     let start = *bytes;
     let mut open = vec![number];
     loop {
@@ -86,15 +87,7 @@ fn take_group<'a>(bytes: &mut &'a [u8], number: u32) -> Result<&'a [u8], FormatE
     }
 }
 
-pub fn put_varint(number: u64, out: &mut Vec<u8>) {
-    encoding::encode_varint(number, out);
-}
-
-pub fn put_tag(number: u32, wire_type: WireType, out: &mut Vec<u8>) {
-    encoding::encode_key(number, wire_type, out);
-}
-
-pub fn put_delimited(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), FormatError> {
+pub fn put_delimited(bytes: &[u8], out: &mut Vec<u8>) -> FormatResult {
     FormatError::check_size(bytes.len())?;
     put_varint(bytes.len() as u64, out);
     out.extend_from_slice(bytes);

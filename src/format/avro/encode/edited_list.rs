@@ -1,13 +1,13 @@
 //! Writes an array with some items edited. Items keep no spans, so the original bytes are walked again.
 
-use super::{AvroWriter, WriteResult};
+use super::AvroWriter;
 use crate::base::value::{List, Map, Origin, Value};
-use crate::format::FormatError;
+use crate::format::FormatResult;
 use crate::format::avro::schema::{AvroKind, TypeId};
 use crate::format::avro::wire::{self, AvroCursor, ItemBlock, Size};
 
 impl AvroWriter<'_> {
-    pub(super) fn edited_list(&mut self, of: TypeId, list: &List<'_>, original: &[u8]) -> WriteResult {
+    pub(super) fn edited_list(&mut self, of: TypeId, list: &List<'_>, original: &[u8]) -> FormatResult {
         self.enter(list.items.len())?;
         let (mut cursor, mut items) = (AvroCursor { rest: original }, list.items.iter().enumerate());
         while let ItemBlock { count: count @ 1.., size } = cursor.block()? {
@@ -34,7 +34,7 @@ impl AvroWriter<'_> {
     }
 
     /// The decoder has read these bytes, so they nest within the limit.
-    fn skip(&mut self, id: TypeId, cursor: &mut AvroCursor<'_>) -> WriteResult {
+    fn skip(&mut self, id: TypeId, cursor: &mut AvroCursor<'_>) -> FormatResult {
         self.detour(1)?;
         let size = match self.schema.kind(id) {
             AvroKind::Null => Size::Fixed(0),
@@ -58,10 +58,7 @@ impl AvroWriter<'_> {
     }
 }
 
-fn skip_blocks<'b>(
-    cursor: &mut AvroCursor<'b>,
-    mut skip_item: impl FnMut(&mut AvroCursor<'b>) -> WriteResult,
-) -> Result<(), FormatError> {
+fn skip_blocks(cursor: &mut AvroCursor, mut skip_item: impl FnMut(&mut AvroCursor) -> FormatResult) -> FormatResult {
     while let count @ 1.. = cursor.block()?.count {
         (0..count).try_for_each(|_| skip_item(cursor))?;
     }

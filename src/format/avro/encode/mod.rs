@@ -10,26 +10,18 @@ use super::schema::{AvroField, AvroKind, AvroRecord, AvroSchema, FieldDefault, T
 use super::wire::{self, AvroCursor};
 use crate::base::limits;
 use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Value};
-use crate::format::FormatError;
 use crate::format::schema::{Conversion, UnknownFields};
+use crate::format::{FormatError, FormatResult};
 
 /// Elements looked at besides those that end up written: in branches that did not fit, for the most part.
 const MAX_DETOURS: usize = 10 * limits::ELEMENTS;
 
 impl AvroSchema {
     /// Appends the bare datum. After an error, `out` may end in a partial one.
-    pub fn encode(
-        &self,
-        value: Value<'_>,
-        conversion: impl Into<Conversion>,
-        out: &mut Vec<u8>,
-    ) -> Result<(), FormatError> {
+    pub fn encode(&self, value: Value<'_>, conversion: impl Into<Conversion>, out: &mut Vec<u8>) -> FormatResult {
         let Conversion { unknown_fields, base64 } = conversion.into();
         let start = out.len();
-        let leeway = match unknown_fields {
-            UnknownFields::Error => Leeway::Convert,
-            UnknownFields::Drop => Leeway::Drop,
-        };
+        let leeway = if unknown_fields == UnknownFields::Drop { Leeway::Drop } else { Leeway::Convert };
         let mut writer = AvroWriter {
             schema: self,
             out,
@@ -77,11 +69,9 @@ struct AvroWriter<'w> {
     past_limit: bool,
 }
 
-type WriteResult = Result<(), FormatError>;
-
 impl AvroWriter<'_> {
     #[inline(always)]
-    fn value(&mut self, id: TypeId, value: &Value<'_>) -> WriteResult {
+    fn value(&mut self, id: TypeId, value: &Value<'_>) -> FormatResult {
         match (self.schema.kind(id), value) {
             (AvroKind::String, Value::String(text)) => wire::put_bytes(self.out, text.as_bytes()),
             (AvroKind::Long, &Value::Int(number)) => wire::put_long(self.out, number),
@@ -89,12 +79,12 @@ impl AvroWriter<'_> {
             (AvroKind::Boolean, &Value::Bool(flag)) => self.out.push(flag.into()),
             _ => self.other(id, value)?,
         }
-        // Checked on the way, since a small value that repeats its parts can spell a huge datum.
+        // The size is checked on the way, since a small value that repeats its parts can spell a huge datum.
         FormatError::check_size(self.out.len() - self.start).inspect_err(|_| self.past_limit = true)
     }
 
     #[inline(never)]
-    fn other(&mut self, id: TypeId, value: &Value<'_>) -> WriteResult {
+    fn other(&mut self, id: TypeId, value: &Value<'_>) -> FormatResult {
         match (self.schema.kind(id), value) {
             (_, Value::Optional(_)) => self.other(id, &value.present().unwrap_or(Value::Null)),
             (
@@ -125,7 +115,7 @@ impl AvroWriter<'_> {
         }
     }
 
-    fn record(&mut self, record: &AvroRecord, map: &Map<'_>, original: Option<&[u8]>) -> WriteResult {
+    fn record(&mut self, record: &AvroRecord, map: &Map<'_>, original: Option<&[u8]>) -> FormatResult {
         self.enter(record.fields.len())?;
         let (mut in_order, mut known) = (map.entries(), 0);
         for field in &record.fields {
@@ -150,7 +140,7 @@ impl AvroWriter<'_> {
         self.leave(map.origin)
     }
 
-    fn absent(&mut self, field: &AvroField) -> WriteResult {
+    fn absent(&mut self, field: &AvroField) -> FormatResult {
         match (&field.default, self.schema.kind(field.of)) {
             (FieldDefault::Encoded { bytes, elements }, _) => self.count(*elements).and_then(|()| self.copy(bytes)),
             (FieldDefault::Wrong(cause), _) => Err(FormatError::new(format!("it is missing, and {cause}"))),
@@ -162,22 +152,18 @@ impl AvroWriter<'_> {
     }
 
     #[cold]
-    fn refuse_unknown(&mut self, map: &Map<'_>, is_known: impl Fn(&str) -> bool) -> WriteResult {
+    fn refuse_unknown(&mut self, map: &Map<'_>, is_known: impl Fn(&str) -> bool) -> FormatResult {
         if self.leeway == Leeway::Drop {
             return Ok(());
         }
         self.detour(map.entries().len())?;
         let mut present = map.entries().iter().filter(|entry| is_present(&entry.value));
-        match present.find(|entry| !matches!(entry.key, Value::String(name) if is_known(name))) {
-            Some(entry) => {
-                Err(FormatError::new("the schema has no such field; remove it, or set `unknown_fields: drop`")
-                    .at_key(entry.key))
-            }
-            None => Ok(()),
-        }
+        let unknown = present.find(|entry| !matches!(entry.key, Value::String(name) if is_known(name)));
+        let cause = "the schema has no such field; remove it, or set `unknown_fields: drop`";
+        unknown.map_or(Ok(()), |entry| Err(FormatError::new(cause).at_key(entry.key)))
     }
 
-    fn map(&mut self, values: TypeId, map: &Map<'_>, original: Option<&[u8]>) -> WriteResult {
+    fn map(&mut self, values: TypeId, map: &Map<'_>, original: Option<&[u8]>) -> FormatResult {
         self.enter(map.entries().len())?;
         let present = || map.entries().iter().filter(|entry| is_present(&entry.value));
         let count = present().count();
@@ -195,7 +181,7 @@ impl AvroWriter<'_> {
     }
 
     /// A number or a bool is spelt as in JSON.
-    fn key(&mut self, map: &Map<'_>, key: Value<'_>) -> WriteResult {
+    fn key(&mut self, map: &Map<'_>, key: Value<'_>) -> FormatResult {
         let spelt = match key {
             Value::String(text) => {
                 wire::put_bytes(self.out, text.as_bytes());
@@ -213,7 +199,7 @@ impl AvroWriter<'_> {
         Ok(())
     }
 
-    fn list(&mut self, items: TypeId, list: &List<'_>) -> WriteResult {
+    fn list(&mut self, items: TypeId, list: &List<'_>) -> FormatResult {
         self.enter(list.items.len())?;
         wire::put_count(self.out, list.items.len());
         for (at, item) in list.items.iter().enumerate() {
@@ -224,39 +210,34 @@ impl AvroWriter<'_> {
     }
 
     #[inline]
-    fn copy(&mut self, bytes: &[u8]) -> WriteResult {
+    fn copy(&mut self, bytes: &[u8]) -> FormatResult {
         self.out.extend_from_slice(bytes);
         FormatError::check_size(self.out.len() - self.start).inspect_err(|_| self.past_limit = true)
     }
 
     #[inline]
-    fn enter(&mut self, elements: usize) -> WriteResult {
+    fn enter(&mut self, elements: usize) -> FormatResult {
         self.depth += 1;
         if self.depth > limits::NESTING { self.stop(FormatError::too_deep()) } else { self.count(elements) }
     }
 
     #[inline]
-    fn leave(&mut self, origin: Origin<'_>) -> WriteResult {
+    fn leave(&mut self, origin: Origin<'_>) -> FormatResult {
         self.depth -= 1;
-        match origin {
-            Origin::Typed(typed) | Origin::EditedTyped(typed)
-                if !typed.unknown.is_empty() && self.leeway < Leeway::Drop =>
-            {
-                Err(FormatError::new(
-                    "it carries fields that its own schema lacks; set `unknown_fields: drop` to lose them",
-                ))
-            }
-            _ => Ok(()),
+        if origin.typed().is_some_and(|typed| !typed.unknown.is_empty()) && self.leeway < Leeway::Drop {
+            let cause = "it carries fields that its own schema lacks; set `unknown_fields: drop` to lose them";
+            return Err(FormatError::new(cause));
         }
+        Ok(())
     }
 
     #[inline]
-    fn count(&mut self, elements: usize) -> WriteResult {
+    fn count(&mut self, elements: usize) -> FormatResult {
         self.elements += elements;
         if self.elements > limits::ELEMENTS { self.stop(FormatError::too_many_elements()) } else { Ok(()) }
     }
 
-    fn detour(&mut self, elements: usize) -> WriteResult {
+    fn detour(&mut self, elements: usize) -> FormatResult {
         self.detours += elements;
         if self.detours > MAX_DETOURS {
             return self.stop(FormatError::new("fitting it to the schema takes too much work"));
@@ -265,7 +246,7 @@ impl AvroWriter<'_> {
     }
 
     #[cold]
-    fn stop(&mut self, error: FormatError) -> WriteResult {
+    fn stop(&mut self, error: FormatError) -> FormatResult {
         self.past_limit = true;
         Err(error)
     }

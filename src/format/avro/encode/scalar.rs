@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::{AvroWriter, Leeway, WriteResult};
+use super::{AvroWriter, Leeway};
 use crate::base::value::{Map, Value};
 use crate::format::avro::decimal;
 use crate::format::avro::schema::{AvroKind, DURATION_PARTS, Type, TypeId};
@@ -11,7 +11,7 @@ use crate::format::avro::temporal::{MILLIS, Temporal, TemporalKind};
 use crate::format::avro::wire::{self, Size};
 use crate::format::digits::Digits;
 use crate::format::schema::TEXT_FOR_BYTES;
-use crate::format::{FormatError, float};
+use crate::format::{FormatError, FormatResult, float};
 
 /// Ranks below this are exact: the type decodes to the value's own kind.
 const CONVERTED: u8 = 2;
@@ -66,7 +66,7 @@ pub fn rank(kind: &AvroKind, value: &Value<'_>) -> Option<u8> {
 
 impl AvroWriter<'_> {
     #[inline(never)]
-    pub(super) fn scalar(&mut self, id: TypeId, value: &Value<'_>) -> WriteResult {
+    pub(super) fn scalar(&mut self, id: TypeId, value: &Value<'_>) -> FormatResult {
         let of = &self.schema.types[id];
         if !rank(&of.kind, value).is_some_and(|rank| rank < CONVERTED || self.leeway > Leeway::Exact) {
             return Err(mismatch(of, value));
@@ -126,7 +126,7 @@ impl AvroWriter<'_> {
         Ok(())
     }
 
-    fn duration(&mut self, map: &Map<'_>) -> WriteResult {
+    fn duration(&mut self, map: &Map<'_>) -> FormatResult {
         self.enter(DURATION_PARTS.len())?;
         for name in DURATION_PARTS {
             let part = map.field(name).and_then(|part| u32::try_from(integer(&part.present()?)?).ok());
@@ -140,20 +140,11 @@ impl AvroWriter<'_> {
 
 #[cold]
 fn mismatch(of: &Type, value: &Value<'_>) -> FormatError {
-    FormatError::new(format!("expected {of}, found {}", kind_of(value)))
-}
-
-pub fn kind_of(value: &Value<'_>) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Timestamp(_) => "timestamp",
-        Value::Duration(_) => "duration",
-        other => other.type_name(),
-    }
+    FormatError::new(format!("expected {of}, found {}", value.plain_type_name()))
 }
 
 /// A double goes by its shortest digits.
-fn with_digits(value: &Value<'_>, write: impl FnOnce(&Digits<'_>) -> WriteResult) -> WriteResult {
+fn with_digits(value: &Value<'_>, write: impl FnOnce(&Digits<'_>) -> FormatResult) -> FormatResult {
     let (mut integer, mut real) = (itoa::Buffer::new(), ryu::Buffer::new());
     write(&decimal::digits_of(match *value {
         Value::Int(number) => integer.format(number),

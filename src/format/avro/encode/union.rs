@@ -1,11 +1,11 @@
 //! Chooses the branch of a union that a plain value goes into.
 
-use super::scalar::{RANKS, kind_of, rank};
-use super::{AvroWriter, Leeway, WriteResult, is_present};
-use crate::base::value::{Map, Origin, Value};
-use crate::format::FormatError;
+use super::scalar::{RANKS, rank};
+use super::{AvroWriter, Leeway, is_present};
+use crate::base::value::{Map, Value};
 use crate::format::avro::schema::{AvroKind, AvroRecord, Union};
 use crate::format::avro::wire;
+use crate::format::{FormatError, FormatResult};
 
 /// How far a map is from a branch, going by its keys alone. The least is tried first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +17,7 @@ struct Distance {
 }
 
 impl AvroWriter<'_> {
-    pub(super) fn union(&mut self, union: &Union, value: &Value<'_>) -> WriteResult {
+    pub(super) fn union(&mut self, union: &Union, value: &Value<'_>) -> FormatResult {
         let certain = if matches!(value, Value::Null) { union.null } else { union.sole };
         if let Some(index) = certain {
             return self.branch(union, index, value);
@@ -29,22 +29,20 @@ impl AvroWriter<'_> {
                 None => self.closest_to_map(union, map),
             },
             Value::List(_) => {
-                match union.branches.iter().position(|&id| matches!(self.schema.kind(id), AvroKind::Array(_))) {
-                    Some(index) => self.branch(union, index, value),
-                    None => Err(no_branch(value)),
-                }
+                let array = union.branches.iter().position(|&id| matches!(self.schema.kind(id), AvroKind::Array(_)));
+                self.branch(union, array.ok_or_else(|| no_branch(value))?, value)
             }
             _ => self.closest_to_scalar(union, value),
         }
     }
 
-    fn branch(&mut self, union: &Union, index: usize, value: &Value<'_>) -> WriteResult {
+    fn branch(&mut self, union: &Union, index: usize, value: &Value<'_>) -> FormatResult {
         wire::put_count(self.out, index);
         self.value(union.branches[index], value)
     }
 
     /// Writes the branch, or else takes back what it wrote and gives the reason. A limit ends the search.
-    fn attempt(&mut self, union: &Union, index: usize, value: &Value<'_>) -> Result<WriteResult, FormatError> {
+    fn attempt(&mut self, union: &Union, index: usize, value: &Value<'_>) -> FormatResult<FormatResult> {
         let (length, depth, elements) = (self.out.len(), self.depth, self.elements);
         match self.branch(union, index, value) {
             Ok(()) => Ok(Ok(())),
@@ -59,7 +57,7 @@ impl AvroWriter<'_> {
         }
     }
 
-    fn closest_to_scalar(&mut self, union: &Union, value: &Value<'_>) -> WriteResult {
+    fn closest_to_scalar(&mut self, union: &Union, value: &Value<'_>) -> FormatResult {
         let mut first_misfit = None;
         for wanted in 0..RANKS {
             for (index, &id) in union.branches.iter().enumerate() {
@@ -74,7 +72,7 @@ impl AvroWriter<'_> {
 
     /// The very type that the map was decoded from, or else the record of that name.
     fn branch_of_origin(&self, union: &Union, map: &Map<'_>) -> Option<usize> {
-        let (Origin::Typed(typed) | Origin::EditedTyped(typed)) = map.origin else { return None };
+        let typed = map.origin.typed()?;
         union.branches.iter().position(|&id| self.schema.identity(id) == typed.identity).or_else(|| {
             let records = union.branches.iter().enumerate().filter_map(|(index, &id)| {
                 let of = &self.schema.types[id];
@@ -85,14 +83,11 @@ impl AvroWriter<'_> {
         })
     }
 
-    fn closest_to_map(&mut self, union: &Union, map: &Map<'_>) -> WriteResult {
+    fn closest_to_map(&mut self, union: &Union, map: &Map<'_>) -> FormatResult {
         let mut candidates = Vec::new();
         let present = map.entries().iter().filter(|entry| is_present(&entry.value)).count();
         self.detour(map.entries().len() / 8)?;
-        let looks_like_map = match map.origin {
-            Origin::Typed(typed) | Origin::EditedTyped(typed) => typed.name.is_empty(),
-            _ => present == 0,
-        };
+        let looks_like_map = map.origin.typed().map_or(present == 0, |typed| typed.name.is_empty());
         for (index, &id) in union.branches.iter().enumerate() {
             let distance = match self.schema.kind(id) {
                 AvroKind::Record(record) => {
@@ -111,20 +106,14 @@ impl AvroWriter<'_> {
             return self.branch(union, index, &Value::Map(map));
         }
         let allowed = self.leeway;
-        let written = self.first_that_fits(union, map, &candidates, allowed);
+        let written = self.first_that_fits(union, map, &candidates);
         self.leeway = allowed;
         written
     }
 
     /// Tries every candidate with less leeway before any with more.
-    fn first_that_fits(
-        &mut self,
-        union: &Union,
-        map: &Map<'_>,
-        candidates: &[(Distance, usize)],
-        allowed: Leeway,
-    ) -> WriteResult {
-        let (value, mut closest_misfit) = (Value::Map(map), None);
+    fn first_that_fits(&mut self, union: &Union, map: &Map<'_>, candidates: &[(Distance, usize)]) -> FormatResult {
+        let (value, allowed, mut closest_misfit) = (Value::Map(map), self.leeway, None);
         for leeway in [Leeway::Exact, Leeway::Convert, Leeway::Drop].into_iter().filter(|&leeway| leeway <= allowed) {
             self.leeway = leeway;
             for (place, &(distance, index)) in candidates.iter().enumerate() {
@@ -156,5 +145,5 @@ fn distance(record: &AvroRecord, map: &Map<'_>, present: usize) -> Distance {
 
 #[cold]
 fn no_branch(value: &Value<'_>) -> FormatError {
-    FormatError::new(format!("no branch of the union takes this {}", kind_of(value)))
+    FormatError::new(format!("no branch of the union takes this {}", value.plain_type_name()))
 }

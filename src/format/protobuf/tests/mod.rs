@@ -59,7 +59,7 @@ fn message(fields: &str) -> ProtobufSchema {
 
 fn encode(schema: &ProtobufSchema, value: Value<'_>, unknown: UnknownFields) -> Result<Vec<u8>, String> {
     let mut out = vec![0xff];
-    schema.encode(&[0], value, unknown, &mut out).map_err(|error| error.to_string())?;
+    schema.encode(&[0], value, unknown.into(), &mut out).map_err(|error| error.to_string())?;
     Ok(out.split_off(1))
 }
 
