@@ -14,18 +14,18 @@ use crate::task::{DeadLetterForm, Effects, Failure, Outcome, Position, Settled};
 #[derive(Default)]
 pub struct Batch {
     pub effects: Effects,
-    /// About what the tasks' changelog records will add, when it is sealed.
+    /// The tasks' changelog records will add about this much when it is sealed.
     pub state_bytes: usize,
     pub tally: Tally,
     pub breakdown: Breakdown,
-    /// Of the records that come to their end in it.
+    /// These are the times of the records that come to their end in it.
     pub event_times: EventTimes,
-    /// When it first had something to commit.
+    /// It first had something to commit at this time.
     pub opened: Option<Instant>,
-    /// Places in `effects` at which the producer waits for the broker. They set a suspect's records
+    /// At these places in `effects` the producer waits for the broker. They set a suspect's records
     /// apart, so that a refusal names it alone.
     pub breaks: Vec<usize>,
-    /// The seat and id of each record that had a verdict.
+    /// Each record that had a verdict is here, with its task slot and its id.
     pub judged: Vec<(usize, i64)>,
     pub last_letter: Option<(Partition, i64, Failure)>,
     pub last_retry: Option<(Partition, i64, Failure)>,
@@ -35,16 +35,16 @@ pub struct Batch {
 
 /// An input record that has effects.
 pub struct BatchInput {
-    /// Its task's place among the worker's.
+    /// This is the index of its task slot.
     pub slot: usize,
-    /// [`Settled::id`].
+    /// This is its [`Settled::id`].
     pub id: i64,
-    /// The form of its dead letter, if it has one.
-    pub letter: Option<DeadLetterForm>,
+    /// Its dead letter, if it has one, took this form.
+    pub dead_letter: Option<DeadLetterForm>,
     effects: Range<u32>,
 }
 
-/// A batch with the offsets that it settles, and the standing in the group that they were taken under.
+/// A batch with the offsets that it settles, and the generation under which their partitions were held.
 pub struct Sealed<G> {
     pub batch: Batch,
     pub moved: Vec<Moved>,
@@ -56,7 +56,7 @@ pub struct Moved {
     pub slot: usize,
     partition: Partition,
     pub position: Position,
-    /// Those that it has got further in.
+    /// The task has got further in these tiers.
     pub tiers: Vec<TierPosition>,
 }
 
@@ -93,7 +93,7 @@ impl Batch {
         if !matches!(&outcome, Outcome::Retry(failure, _) if failure.is_postponement()) {
             self.measure(&outcome, timestamp, is_replay);
         }
-        let mut letter = None;
+        let mut dead_letter = None;
         match outcome {
             Outcome::Delivered => self.tally.delivered += 1,
             Outcome::Filtered => self.tally.filtered += 1,
@@ -104,7 +104,7 @@ impl Batch {
             Outcome::DeadLetter(failure, form) => {
                 self.tally.dead_letters += 1;
                 self.last_letter = Some((partition.clone(), id, failure));
-                letter = Some(form);
+                dead_letter = Some(form);
             }
             Outcome::Retry(failure, _) => {
                 self.tally.retries += 1;
@@ -115,7 +115,7 @@ impl Batch {
             Outcome::Closed => self.tally.windows += 1,
         }
         if self.effects.len() > first {
-            self.inputs.push(BatchInput { slot, id, letter, effects: first as u32..self.effects.len() as u32 });
+            self.inputs.push(BatchInput { slot, id, dead_letter, effects: first as u32..self.effects.len() as u32 });
         }
     }
 
@@ -139,7 +139,7 @@ impl Batch {
         self.effects.push_plain(Output::CONTROL, 0, key.as_bytes(), Some(value.as_bytes()));
     }
 
-    /// `None` for a control or changelog record.
+    /// Returns `None` for a control or changelog record.
     pub fn input_of(&self, effect: usize) -> Option<&BatchInput> {
         let at = self.inputs.partition_point(|input| input.effects.end as usize <= effect);
         self.inputs.get(at).filter(|input| input.effects.contains(&(effect as u32)))

@@ -1,5 +1,5 @@
 //! `--drain`: says when the input that was there at the start has settled through every stage.
-//! It asks the groups' committed offsets, so it counts the work of other copies too. Retries cannot be told
+//! It asks the groups' committed offsets, so it counts the work of other instances too. Retries cannot be told
 //! apart by their age from there, so it waits until none is left.
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::task::Position;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// In offsets, over the stages whose end is known so far.
+/// This counts offsets, over the stages whose end is known so far.
 #[derive(Clone, Copy, Default)]
 pub struct DrainProgress {
     pub done: u64,
@@ -30,9 +30,9 @@ pub struct Drain {
 struct DrainingStage {
     run: Arc<StageRun>,
     offsets: Reader,
-    /// Until the rows that were there at the start have been relayed: the last one's number, once it is known.
+    /// This stays until the rows that were there at the start have been relayed. It learns the last one's number.
     outbox: Option<(Gauge, Option<i64>)>,
-    /// Taken once the stages before it have drained.
+    /// It is taken once the stages before it have drained.
     goal: Option<Goal>,
     progress: DrainProgress,
     drained: bool,
@@ -60,7 +60,7 @@ impl Drain {
             })
         };
         let mut drain = Drain { stages: runs.iter().map(watch).collect::<Result<_, EngineError>>()? };
-        // Takes the first stages' ends now. If Kafka does not answer, the next call does.
+        // This takes the first stages' ends now. If Kafka does not answer, the next call does.
         match drain.is_done() {
             Err(error) if !AskAgain::default().allows(&error, Instant::now()) => Err(error),
             _ => Ok(drain),
@@ -118,9 +118,9 @@ impl DrainingStage {
         };
         let committed = opening::positions(&goal.partitions, self.offsets.committed(&goal.partitions, ASK_TIMEOUT)?)?;
         let (mut left, mut is_read) = (0, true);
-        // Whether all that is left waits behind dead letters.
+        // This says whether all that is left waits behind dead letters.
         let mut is_stuck = true;
-        let waits_for_letters = self.run.growth.have_keys_moved()
+        let waits_for_dead_letters = self.run.growth.have_keys_moved()
             && committed.iter().flatten().any(|it| it.offset_metadata.letter_keys > 0);
         for ((partition, position), end) in goal.partitions.iter().zip(&committed).zip(&goal.ends) {
             let next = position.as_ref().map(|position| position.next);
@@ -128,7 +128,8 @@ impl DrainingStage {
             left += position.as_ref().map_or(0, |position| position.offset_metadata.waiting());
             is_read &= next >= Some(*end);
             is_stuck &= position.as_ref().is_some_and(|Position { next, offset_metadata: it }| {
-                let is_stopped = next >= end || waits_for_letters || it.held_records >= self.run.stage.retry.max_held;
+                let is_stopped =
+                    next >= end || waits_for_dead_letters || it.held_records >= self.run.stage.retry.max_held;
                 // Metadata that another tool has set says nothing of the tiers, until a task has committed again.
                 let is_ours = it.tiers.len() > self.run.stage.retry.delays.len()
                     || !self.run.growth.has_replay_partition(partition);
@@ -158,8 +159,8 @@ impl DrainingStage {
 /// word.
 fn has_read_tiers(reader: &Reader, sources: &[Partition], committed: &[Option<Position>]) -> Result<bool, EngineError> {
     let tiers = sources.iter().zip(committed).flat_map(|(source, position)| {
-        let marks = position.iter().flat_map(|position| &position.offset_metadata.tiers);
-        marks.map(|tier| (Partition::new(&tier.topic, source.number), NextOffset(tier.next)))
+        let tiers = position.iter().flat_map(|position| &position.offset_metadata.tiers);
+        tiers.map(|tier| (Partition::new(&tier.topic, source.number), NextOffset(tier.next)))
     });
     let (tiers, positions): (Vec<_>, Vec<_>) = tiers.unzip();
     let is_behind = |ends: Vec<NextOffset>| ends.iter().zip(&positions).any(|(end, next)| next < end);
@@ -168,7 +169,7 @@ fn has_read_tiers(reader: &Reader, sources: &[Partition], committed: &[Option<Po
 
 /// A position in a topic that has been created again says nothing, and the task that opens it will say why.
 fn are_of_these_topics(run: &StageRun, committed: &[Option<Position>]) -> Result<bool, EngineError> {
-    let (topics, mut marks) =
+    let (topics, mut tiers) =
         (run.check_topics(&[])?, committed.iter().flatten().flat_map(|it| &it.offset_metadata.tiers));
-    Ok(marks.all(|mark| topics.get(&mark.topic).is_none_or(|facts| facts.is(&mark.id))))
+    Ok(tiers.all(|tier| topics.get(&tier.topic).is_none_or(|facts| facts.is(&tier.id))))
 }

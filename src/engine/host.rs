@@ -1,5 +1,5 @@
-//! Everything outside a worker: the clock, Kafka, services and the disk. [`KafkaHost`](super::live::KafkaHost) is the real
-//! thing, and the simulator has a model of it, so that both run the same worker.
+//! Everything outside a worker: the clock, Kafka, services and the disk. [`KafkaHost`](super::live::KafkaHost) is the
+//! real thing, and the simulator has a model of it, so that both run the same worker.
 
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ impl<H: Clock + Controls + GroupClient + LogReader + Transactions + Services + S
 
 pub trait Clock {
     fn now(&self) -> Instant;
-    /// Milliseconds since the epoch.
+    /// Returns milliseconds since the epoch.
     fn now_ms(&self) -> i64;
     fn sleep(&self, time: Duration);
 }
@@ -35,22 +35,22 @@ pub trait Controls {
     fn is_stopping(&self) -> bool;
     fn is_paused(&self) -> bool;
     fn pause_reason(&self) -> Option<String>;
-    /// Under `--drain`: whether a stage that writes one of the tables has yet to drain.
+    /// Under `--drain`, says whether a stage that writes one of the tables has yet to drain.
     fn awaits_table_writers(&self) -> bool;
-    /// Outside any transaction.
+    /// Writes outside any transaction.
     fn write_control(&self, entry: &ControlRecord) -> Result<(), EngineError>;
     fn count_committed(&self, batch: &Batch);
-    /// Before each poll of the group, with the calls that have ended since the last.
+    /// The worker calls this before each poll of the group and after each stop, with the calls that have just ended.
     fn note_turn(&self, pulse: Pulse, ended: &[EndedCall]);
 }
 
 pub trait GroupClient {
-    /// What the broker checks a transaction's offsets against.
+    /// The broker checks a transaction's offsets against this.
     type Generation;
 
     fn poll_group(&mut self, wait: Duration) -> Result<Option<MemberEvent>, EngineError>;
     fn tell_group(&mut self, command: MemberCommand) -> Result<(), EngineError>;
-    /// This is the client's as of this instant. It advances in the background.
+    /// Says who the client is at this instant. Its generation advances in the background.
     fn metadata(&self) -> Option<MemberMetadata<Self::Generation>>;
     /// Finds in the background whether every source partition has an owner.
     fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError>;
@@ -66,7 +66,7 @@ pub trait LogReader {
 
     /// Runs [`opening::find`](super::opening::find) in the background.
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError>;
-    /// The same for [`opening::find_tables`](super::opening::find_tables).
+    /// Does the same for [`opening::find_tables`](super::opening::find_tables).
     fn inquire_tables(&self) -> Result<TableInquiry, EngineError>;
     /// Finds the log's true end in the background. If Kafka does not say, the sender is dropped.
     fn ask_end(&self, partition: &Partition) -> Result<Receiver<NextOffset>, EngineError>;
@@ -74,15 +74,15 @@ pub trait LogReader {
     fn start(&self, topic_id: &str, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
     /// Nothing already fetched from it is handed out afterwards.
     fn stop(&self, partition: &Partition) -> Result<(), EngineError>;
-    /// `None` if nothing came in time, or if a report, a reply or an inquiry's answer has cut the wait short.
+    /// Returns `None` if nothing came in time, or if a report, a reply or an inquiry's answer has cut the wait short.
     fn fetch<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Self::Message<'_>>) -> T) -> Option<T>;
     /// Whether a source has gained partitions that move keys away from the stage's state, as far as is known.
     fn have_keys_moved(&self) -> bool;
     /// Asks Kafka, and waits. `true` says that no record read so far is of such a key.
     fn confirm_partitions(&self) -> bool;
-    /// For this partition of a source.
+    /// Whether the replay topic has the partition that goes with this one of a source.
     fn has_replay_partition(&self, partition: &Partition) -> bool;
-    /// What comes before the mark may be deleted from this partition of the tier.
+    /// What comes before this position may be deleted from this partition of the tier.
     fn trim(&self, tier: &TierPosition, partition: i32);
 }
 
@@ -93,7 +93,7 @@ pub trait Delivery {
 }
 
 pub trait Transactions: GroupClient {
-    /// Only after a report that a producer is ready.
+    /// The committer must have reported that it is ready.
     fn commit(&self, sealed: Sealed<Self::Generation>);
     fn report(&self, wait: Duration) -> Option<CommitterReport<Self::Generation>>;
 }
@@ -108,7 +108,7 @@ pub trait Services {
 pub trait Stores {
     /// `held` are all of the worker's partitions.
     fn store(&mut self, partition: &Partition, held: &[Partition]) -> Result<Box<dyn Store>, StoreError>;
-    /// For the stage's table at this place.
+    /// Opens the store of the stage's table with this index.
     fn table_store(&mut self, table: usize) -> Result<Box<dyn Store>, StoreError>;
     /// None may be in use.
     fn destroy_stores(&mut self) -> Result<(), StoreError>;

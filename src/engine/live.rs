@@ -31,11 +31,11 @@ use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
 use crate::task::{EndedCall, Ticket};
 
-/// How long the store of a partition that has moved away is kept, in case it comes back.
+/// The store of a partition that has moved away is kept this long, in case it comes back.
 const STALE_STORE_MS: i64 = 6 * 3600 * 1000;
 
 pub struct KafkaHost {
-    /// Among its stage's workers in this copy.
+    /// This is its number among its stage's workers in this instance.
     number: usize,
     run: Arc<StageRun>,
     stop: Arc<AtomicBool>,
@@ -44,7 +44,7 @@ pub struct KafkaHost {
     committer: Committer,
     caller: Caller<Ticket>,
     state_folder: PathBuf,
-    /// Opened for the first table, or task that has state.
+    /// It is opened for the first table, or the first task that has state.
     disk: Option<Disk>,
     /// Its stale stores have been discarded.
     is_swept: bool,

@@ -59,7 +59,7 @@ use worker::Worker;
 
 const TICK: Duration = Duration::from_millis(50);
 const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(15);
-/// Inside the 30 s that Kubernetes allows by default.
+/// This lies inside the 30 s that Kubernetes allows by default.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Options {
@@ -114,7 +114,7 @@ fn start_and_watch(
     }
     at_start(stop, || Ok(control.catch_up()?))?;
     let control = Arc::new(control);
-    // Looked at again while we run, since in a rolling change the old copies may add to what waits.
+    // This is checked again while we run, since in a rolling change the old instances may add to what waits.
     let manifests = control.manifests();
     let check_dropped = || {
         let trimmer = Trimmer::default();
@@ -145,7 +145,7 @@ fn start_and_watch(
         let (reports, stop) = (reports.clone(), Arc::clone(stop));
         workers.push(spawn("worker", move || {
             let worked = catch_unwind(AssertUnwindSafe(|| worker.work()));
-            // Before the clients close, which can hang.
+            // The result goes out before the clients close, which can hang.
             _ = reports.send(worked.unwrap_or(Err(EngineError::Panicked(id))));
             stop.store(true, Ordering::Relaxed);
             worker.leave();

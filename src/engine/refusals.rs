@@ -42,7 +42,7 @@ impl Refusals {
         }
         for input in &inputs {
             let verdict = self.0.entry(partition_of(input.slot).clone()).or_default().entry(input.id).or_default();
-            match input.letter {
+            match input.dead_letter {
                 _ if inputs.len() > 1 => {}
                 None => verdict.failure = Some(Failure::invalid("to", format!("{topic} refused the record: {cause}"))),
                 Some(_) if is_compensation => verdict.compensation_refused = true,

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use crate::base::record::Partition;
 
-/// How long tasks that are about to close may take to settle the calls that they have made.
+/// Tasks that are about to close may take this long to settle the calls that they have made.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long a stop then waits for a producer, or for a generation that the broker takes.
+/// A stop then waits this long for a producer, or for a generation that the broker takes.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// ```text
@@ -83,7 +83,8 @@ pub enum RunCommand {
 pub enum CommitOutcome {
     /// Unless `is_reusable`, the producer is being replaced.
     Committed { is_reusable: bool },
-    /// The broker refused its offsets for their generation, so it was never asked to commit. The worker keeps the batch.
+    /// The broker refused its offsets for their generation, so it was never asked to commit. The worker keeps the
+    /// batch.
     StaleGeneration,
     /// It may have been committed all the same.
     Failed,
@@ -104,7 +105,7 @@ enum ProducerState {
 /// Tell it each reason to stop and each report of the committer's, and ask [`Run::poll`] once in each turn.
 pub struct Run {
     state: RunState,
-    /// The reasons for the stop that is under way. A failure may add its own to the first.
+    /// These are the reasons for the stop that is under way. A failure may add its own to the first.
     then: Vec<Then>,
     producer: ProducerState,
 }
@@ -137,7 +138,7 @@ impl Run {
         self.state == RunState::Processing && self.has_producer()
     }
 
-    /// Since when the committer has been ready for a batch, if it is.
+    /// Says since when the committer has been ready for a batch, if it is.
     pub fn ready_since(&self) -> Option<Instant> {
         if let ProducerState::Ready { since } = self.producer { Some(since) } else { None }
     }
@@ -194,13 +195,15 @@ impl Run {
         let is_late = matches!(self.state, RunState::Committing { deadline } if now >= deadline);
         // After a failure we can neither send the batch again, since Kafka may have it, nor go on without it, since the
         // next commit would pass records that left no trace. A stale generation is no such failure. Any rebalance
-        // brings one, and dropping the batch would repeat its calls (`scaling_and_clean_stops_repeat_no_answered_call`).
+        // brings one, and dropping the batch would repeat its calls
+        // (`scaling_and_clean_stops_repeat_no_answered_call`).
         if outcome == CommitOutcome::Failed || outcome == CommitOutcome::StaleGeneration && is_late {
             self.abort(Then::Reopen);
         }
     }
 
-    /// `awaits_calls` says that a task which winds down has calls to settle, and `has_batch` that work waits for a commit.
+    /// `awaits_calls` says that a task which winds down has calls to settle, and `has_batch` that work waits for a
+    /// commit.
     pub fn poll(&mut self, awaits_calls: bool, has_batch: bool, now: Instant) -> RunCommand {
         let is_committed = match self.state {
             _ if !self.is_stopping() => return RunCommand::Process,

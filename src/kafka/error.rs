@@ -109,8 +109,8 @@ pub enum CommitError {
     /// Open a new session and read what has committed, since the transaction may have succeeded all the same.
     #[error(transparent)]
     InDoubt(ClientError),
-    /// Send the same records in a new session, if their partitions are still ours. A rebalance has overtaken the offsets,
-    /// so the transaction was never asked to commit.
+    /// Send the same records in a new session, if their partitions are still ours. A rebalance has overtaken the
+    /// offsets, so the transaction was never asked to commit.
     #[error(transparent)]
     StaleGeneration(ClientError),
     /// Another producer has taken the id. The outcome is in doubt too, and a new session would take the id back.

@@ -93,12 +93,12 @@ pub struct Group {
     state: GroupState,
     commands: VecDeque<GroupCommand>,
     held: Vec<Partition>,
-    /// Who we were at the last assignment.
+    /// The client had this identity at the last assignment.
     confirmed: Option<MemberIdentity>,
     must_rejoin: bool,
-    /// A generation in which another member may hold what we were given.
+    /// In this generation another member may hold what we were given.
     disputed: Option<i32>,
-    /// When the client last lost a connection or its session.
+    /// The client last lost a connection or its session at this time.
     troubled: Option<Instant>,
     watch: CoverageWatch,
 }
@@ -121,7 +121,7 @@ impl Group {
         self.continuity(Some(identity)) == Continuity::Unbroken
     }
 
-    /// How long the next poll of the client may wait, or `None` if it must not be polled.
+    /// Says how long the next poll of the client may wait, or `None` if it must not be polled.
     pub fn poll_timeout(&self) -> Option<Duration> {
         match self.state {
             GroupState::Revoking { .. } | GroupState::Left => None,

@@ -3,14 +3,15 @@
 //!
 //! A rebalance takes a partition from its owner in one round, and gives it to another in a second, for which the old
 //! owner must ask. If that one is restarted in between, it gets its static place back and never asks
-//! (`a_partition_finds_an_owner_when_its_last_one_restarts_in_a_handover`). An assignor may also not have heard of a new
-//! partition.
+//! (`a_partition_finds_an_owner_when_its_last_one_restarts_in_a_handover`). An assignor may also not have heard of a
+//! new partition.
 
 use std::time::{Duration, Instant};
 
 use crate::kafka::{Coverage, MemberIdentity};
 
-/// A newcomer looks this soon, since it may be such a restart. Twice this outlasts the time that an owner takes to let go.
+/// A newcomer looks this soon, since it may be such a restart. Twice this outlasts the time that an owner takes to let
+/// go.
 const SOON: Duration = Duration::from_secs(3);
 const ROUTINE: Duration = Duration::from_secs(30);
 /// Jitter lets one worker act first, and its rebalance spares the others.

@@ -39,7 +39,7 @@ pub enum Event {
     In(Pid, Step),
 }
 
-/// Of one of a process's threads.
+/// What one of a process's threads does next.
 pub enum Step {
     Turn,
     Produce,
@@ -49,7 +49,7 @@ pub enum Step {
 
 #[derive(Default)]
 pub struct Agenda {
-    /// In milliseconds, as all times here are.
+    /// This is in milliseconds, as all times here are.
     pub now: i64,
     events: BTreeMap<(i64, u64), Event>,
     added: u64,

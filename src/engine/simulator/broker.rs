@@ -19,13 +19,13 @@ pub struct Stored {
 pub struct Log {
     pub partition: Partition,
     pub first: i64,
-    /// By offset. Deleting and compacting only hide them, so that the checks have the whole past.
+    /// These lie by offset. Deleting and compacting only hide them, so that the checks have the whole past.
     entries: Vec<Entry>,
     /// The first offset of each transaction whose marker is not here yet.
     open: BTreeMap<usize, i64>,
-    /// Of a compacted log: the offsets of each key's committed records.
+    /// A compacted log keeps the offsets of each key's committed records.
     pub versions: Option<BTreeMap<Vec<u8>, BTreeSet<i64>>>,
-    /// The group's.
+    /// The group has committed this offset.
     pub offset: Option<Committed>,
     /// Offsets in transactions whose marker has not reached the group, oldest first.
     pending: Vec<(usize, Committed)>,
@@ -158,7 +158,7 @@ impl Broker {
         unmarked.clone()
     }
 
-    pub fn mark(&mut self, transaction: usize, log: Option<usize>) {
+    pub fn write_marker(&mut self, transaction: usize, log: Option<usize>) {
         self.transactions[transaction].unmarked.remove(&log);
         if let Some(log) = log {
             self.logs[log].open.remove(&transaction);

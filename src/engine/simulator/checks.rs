@@ -18,13 +18,16 @@ fn id_of(record: &Stored) -> Id {
     field(record, "id").expect("every record names its input")
 }
 
-fn is_transient(letter: &Stored) -> bool {
-    letter.headers.iter().any(|(name, value)| name == b"x-exception-class" && value.as_deref() == Some(b"transient"))
+fn is_transient(dead_letter: &Stored) -> bool {
+    dead_letter
+        .headers
+        .iter()
+        .any(|(name, value)| name == b"x-exception-class" && value.as_deref() == Some(b"transient"))
 }
 
 impl World<'_> {
     pub fn check_outcome(&mut self) {
-        let findings = [self.judge_records(), self.judge_letters(), self.judge_calls(), self.judge_repeats()];
+        let findings = [self.judge_records(), self.judge_dead_letters(), self.judge_calls(), self.judge_repeats()];
         self.findings.extend(findings.into_iter().flatten());
         // All but the ids of `dedupe` and the open windows belongs to a record that waits.
         let left =
@@ -56,11 +59,11 @@ impl World<'_> {
             None => vec![id_of(output)],
         };
         let delivered = Vec::from_iter(outputs().flat_map(ids_in));
-        // One letter stands for all elements of its record.
+        // One dead letter stands for all elements of its record.
         let is_mended = |id: &Id| {
             self.scenario.replays() && inputs.get(place_of(*id)).is_some_and(|input| input.nature == Nature::Invalid)
         };
-        let letters = || self.broker.committed(self.scenario.dead_letters()).map(id_of);
+        let dead_letters = || self.broker.committed(self.scenario.dead_letters()).map(id_of);
         let mended = inputs.iter().map(|input| input.ids.start).filter(is_mended);
         let miscounted = mended.filter(|&id| {
             self.broker
@@ -70,9 +73,10 @@ impl World<'_> {
                 != 2
         });
         let miscounted = miscounted.map(|id| format!("replay: {id} did not fail exactly twice"));
-        let letters = letters().filter(|id| !is_mended(id));
-        let dead =
-            Vec::from_iter(letters.flat_map(|id| inputs.get(place_of(id)).map_or(id..id + 1, |it| it.ids.clone())));
+        let dead_letters = dead_letters().filter(|id| !is_mended(id));
+        let dead = Vec::from_iter(
+            dead_letters.flat_map(|id| inputs.get(place_of(id)).map_or(id..id + 1, |it| it.ids.clone())),
+        );
 
         let mut fates = Vec::new();
         for (place, input) in inputs.iter().enumerate() {
@@ -112,10 +116,10 @@ impl World<'_> {
         }
     }
 
-    fn judge_letters(&self) -> Vec<String> {
+    fn judge_dead_letters(&self) -> Vec<String> {
         let (mut findings, mut due) = (Vec::new(), Vec::new());
-        for letter in self.broker.committed(self.scenario.dead_letters()) {
-            let (id, is_transient) = (id_of(letter), is_transient(letter));
+        for dead_letter in self.broker.committed(self.scenario.dead_letters()) {
+            let (id, is_transient) = (id_of(dead_letter), is_transient(dead_letter));
             let Some(input) = self.inputs.all.get(place_of(id)) else { continue };
             if if is_transient { !self.has_run_out(place_of(id)) } else { input.nature == Nature::Hopeless } {
                 findings.push(format!("given up early: {id} had attempts left"));
@@ -151,7 +155,8 @@ impl World<'_> {
         findings
     }
 
-    /// A record that has failed since a call was answered may have gone to a tier, where all of its calls are made anew.
+    /// A record that has failed since a call was answered may have gone to a tier, where all of its calls are made
+    /// anew.
     fn judge_repeats(&self) -> Vec<String> {
         if !self.dice.is_orderly || Fault::EXCUSES.iter().any(|fault| self.dice.struck.contains(fault)) {
             return Vec::new();

@@ -92,6 +92,8 @@ faults! {
         /// A deposed coordinator has missed a worker's own last commit.
         StaleOffset,
         TransactionTimeout,
+        /// A new producer takes longer to start than a stop waits for it.
+        CoordinatorOutage,
         OffsetsRefused,
         RecordRefused,
         AbortedInput,
@@ -108,6 +110,8 @@ faults! {
         FencedAfterTimeout,
         /// A client joins a rebalance before its worker has answered the last one.
         EarlyJoin,
+        /// It does so twice in a row, as when a source keeps gaining partitions.
+        RunsAhead,
         /// A client that is told to leave a group which it is not in never joins again.
         StuckOutside,
         StuckLeaving,

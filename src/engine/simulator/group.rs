@@ -58,6 +58,7 @@ pub struct Client {
     /// It never joins or leaves again.
     pub is_stuck: bool,
     is_fenced: bool,
+    pub haste: Option<Haste>,
     /// Its worker has been in the group before, and knows what happened there.
     remembers: bool,
 }
@@ -70,6 +71,19 @@ enum JoinPhase {
     Steady,
 }
 
+/// The course of [`Fault::RunsAhead`], which chance alone would hardly ever take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Haste {
+    /// It joins the next generation while its worker is still taking an assignment.
+    Joins,
+    /// It has that generation's number, and learns its partitions only at this time.
+    SyncsAt(i64),
+    /// A known gap is left out here. Were the client to join yet again before its worker has seen this revocation, the
+    /// worker would take the generation that gives the partitions away for the next one, and commit under it.
+    Revokes,
+    JoinsAgain,
+}
+
 impl Client {
     pub fn next_event(&mut self) -> Option<MemberEvent> {
         let event = self.events.pop_front().or(self.is_fenced.then_some(MemberEvent::Fenced))?;
@@ -79,6 +93,10 @@ impl Client {
             MemberEvent::Trouble | MemberEvent::Fenced => {}
         }
         Some(event)
+    }
+
+    pub fn is_revoking(&self) -> bool {
+        self.awaited.contains(&MemberCommand::Unassign)
     }
 
     fn is_free(&self) -> bool {
@@ -94,6 +112,7 @@ impl Client {
     fn take(&mut self, assigned: Holding) {
         let (old, new) = (&self.held.partitions, &assigned.partitions);
         let (revoked, added) = (old - new, new - old);
+        self.haste = self.haste.filter(|_| !revoked.is_empty()).map(|_| Haste::Revokes);
         self.phase = if revoked.is_empty() { JoinPhase::Steady } else { JoinPhase::MustJoin };
         (self.identity.number, self.held) = (assigned.generation, assigned);
         if !revoked.is_empty() {
@@ -145,6 +164,7 @@ impl Coordinator {
             is_subscribed: true,
             is_stuck: false,
             is_fenced: false,
+            haste: None,
             remembers: false,
         }
     }
@@ -162,6 +182,18 @@ impl Coordinator {
             None if assigned < self.partitions as usize => Coverage::Orphans,
             None => Coverage::Whole,
         }
+    }
+
+    /// Says whether this client, whose worker is taking an assignment, will run ahead of that worker.
+    pub fn hurry(&mut self, client: &mut Client, now: i64, dice: &mut Dice) -> bool {
+        let may_hurry =
+            self.is_classic && self.members.len() > 1 && client.phase == JoinPhase::Steady && client.haste.is_none();
+        let hurries = may_hurry && dice.strikes(Fault::RunsAhead, 8);
+        if hurries {
+            client.haste = Some(Haste::Joins);
+            self.shuffle(now);
+        }
+        hurries
     }
 
     pub fn shuffle(&mut self, now: i64) {
@@ -248,6 +280,11 @@ impl Coordinator {
                 client.lose(JoinPhase::MustJoin, dice);
             }
             JoinPhase::Joining if member.assigned.generation != self.generation => client.phase = JoinPhase::MustJoin,
+            JoinPhase::Joining if client.haste == Some(Haste::Joins) => {
+                (client.identity.number, client.haste) =
+                    (self.generation, Some(Haste::SyncsAt(now + dice.rng.i64(50..200))));
+            }
+            JoinPhase::Joining if matches!(client.haste, Some(Haste::SyncsAt(time)) if now < time) => {}
             JoinPhase::Joining if self.deadline.is_some() => {
                 dice.note(Fault::MissedAssignment);
                 (client.identity.number, client.phase) = (self.generation, JoinPhase::MustJoin);
@@ -255,8 +292,14 @@ impl Coordinator {
             JoinPhase::Joining => client.take(member.assigned.clone()),
             _ if may_join && (client.phase == JoinPhase::MustJoin || self.deadline.is_some()) => {
                 if !client.is_free() {
-                    if !self.is_classic || !dice.strikes(Fault::EarlyJoin, 40) {
-                        return;
+                    match client.haste {
+                        // A known gap is left out here. Were a client that has lost its partitions unreported to join
+                        // again before its worker has taken their assignment, that would pass for a current one.
+                        _ if client.identity.number < 0 => return,
+                        Some(Haste::Joins) => {}
+                        Some(Haste::JoinsAgain) => client.haste = None,
+                        None if self.is_classic && dice.strikes(Fault::EarlyJoin, 40) => {}
+                        _ => return,
                     }
                     client.is_stuck = client.due.take().is_some();
                 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::agenda::{Event, Pid, Step};
 use super::disk::{TABLE_STORE, Trouble};
 use super::faults::{Fault, Point};
+use super::group::Haste;
 use super::process::Process;
 use super::reader::Message;
 use super::simulation::Simulation;
@@ -21,7 +22,7 @@ use crate::engine::host::{
     Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, Transactions,
 };
 use crate::engine::metrics::Pulse;
-use crate::kafka::{Fetch, MemberCommand, MemberEvent, MemberIdentity, MemberMetadata};
+use crate::kafka::{Fetch, MemberCommand, MemberEvent, MemberIdentity, MemberMetadata, Rebalance};
 use crate::plan::{CallRequest, Reply};
 use crate::store::{Store, StoreError};
 use crate::stored::control::ControlRecord;
@@ -143,6 +144,13 @@ impl GroupClient for Model<'_> {
         }
         self.process()?.forget_commits();
         self.pass(Point::Rebalancing);
+        let hurries = matches!(event, Some(MemberEvent::Rebalance(Rebalance::Assigned(_)))) && {
+            let World { group, processes, agenda, dice, .. } = &mut *self.world()?;
+            group.hurry(&mut processes[self.pid].client, agenda.now, dice)
+        };
+        if hurries {
+            self.block(200, |process| process.client.haste != Some(Haste::Joins));
+        }
         Ok(event)
     }
 
@@ -158,6 +166,15 @@ impl GroupClient for Model<'_> {
     fn metadata(&self) -> Option<MemberMetadata<MemberIdentity>> {
         self.pass(Point::Sealing);
         let identity = self.process().ok()?.client.identity.clone();
+        let hurries = {
+            let client = &mut self.process().ok()?.client;
+            let hurries = client.haste == Some(Haste::Revokes) && client.is_revoking();
+            client.haste = if hurries { Some(Haste::JoinsAgain) } else { client.haste };
+            hurries
+        };
+        if hurries {
+            self.block(150, |_| false);
+        }
         Some(MemberMetadata { generation: identity.clone(), identity })
     }
 
@@ -221,7 +238,7 @@ impl LogReader for Model<'_> {
 
     fn has_replay_partition(&self, partition: &Partition) -> bool {
         let world = self.view();
-        partition.number < world.partitions - 1 || world.agenda.now >= world.followers_grow_at
+        partition.number < world.partitions - 1 || world.agenda.now >= world.own_topics_grow_at
     }
 
     fn trim(&self, tier: &TierPosition, partition: i32) {

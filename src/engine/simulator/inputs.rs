@@ -14,7 +14,7 @@ use crate::base::record::Partition;
 const IDS_PER_INPUT: Id = 10;
 
 pub struct Input {
-    /// Those of its outputs. The first names the input.
+    /// These are the ids of its outputs. The first names the input.
     pub ids: Range<Id>,
     pub key: Option<u8>,
     pub partition: i32,

@@ -1,4 +1,4 @@
-//! The life of one copy of the stage, with one worker.
+//! The life of one instance of the stage, with one worker.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

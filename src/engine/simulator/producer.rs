@@ -173,7 +173,8 @@ impl World<'_> {
         match call {
             Call::Init(has_waited @ false) => {
                 *has_waited = true;
-                Err(Halt::Wait(self.dice.rng.i64(1..60)))
+                let outage = if self.dice.strikes(Fault::CoordinatorOutage, 100) { 8000 } else { 0 };
+                Err(Halt::Wait(outage + self.dice.rng.i64(1..60)))
             }
             Call::Init(true) => requests.init(),
             Call::Begin if requests.state().has_failed => fail(Code::State),

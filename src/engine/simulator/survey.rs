@@ -129,8 +129,8 @@ impl OpeningQueries for Replay<'_, '_> {
     }
 
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
-        // The answer has an entry for each partition that the followers lack.
-        let lacking = self.ask(|world| Some(vec![None; usize::from(world.agenda.now < world.followers_grow_at)]))?;
+        // The answer has an entry for each partition that the stage's own topics lack.
+        let lacking = self.ask(|world| Some(vec![None; usize::from(world.agenda.now < world.own_topics_grow_at)]))?;
         let world = self.world.borrow();
         let (partitions, names) = (world.partitions, world.processes[self.pid].stage.topics());
         let lags = |name| name != SOURCE && name != TABLE && !lacking.is_empty();
@@ -162,7 +162,7 @@ impl OpeningQueries for Replay<'_, '_> {
         let (name, group, topic_id) = (stage.own_id.clone(), stage.group.clone(), "id".to_owned());
         let suffix = format!("/{topic_id}/{}", partition.number);
         let mut keys = world.broker.committed(stage.topic(Output::CONTROL)).flat_map(|record| &record.key);
-        let mark = ControlRecord::Started(Started { stage: name, group, topic_id, partition: partition.number });
-        (!keys.any(|key| key.ends_with(suffix.as_bytes()))).then_some((NextOffset(0), mark))
+        let started = ControlRecord::Started(Started { stage: name, group, topic_id, partition: partition.number });
+        (!keys.any(|key| key.ends_with(suffix.as_bytes()))).then_some((NextOffset(0), started))
     }
 }

@@ -15,7 +15,7 @@ impl World<'_> {
             let transaction = self.broker.begin(UPSTREAM, 0);
             ids.iter().for_each(|&id| self.write_row(transaction, id, [Some(WRONG), None, Some(id)][version]));
             for log in self.broker.decide(transaction, commits) {
-                self.broker.mark(transaction, log);
+                self.broker.write_marker(transaction, log);
             }
         }
     }

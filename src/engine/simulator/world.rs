@@ -24,7 +24,7 @@ pub struct World<'s> {
     pub scenario: &'s Scenario,
     pub partitions: i32,
     /// Until then, the topics that follow the source lack its last partition.
-    pub followers_grow_at: i64,
+    pub own_topics_grow_at: i64,
     pub agenda: Agenda,
     /// The wall clock at the agenda's time 0.
     pub epoch_ms: i64,
@@ -52,7 +52,7 @@ impl<'s> World<'s> {
         let mut world = World {
             scenario,
             partitions,
-            followers_grow_at: if dice.strikes(Fault::PartitionAdded, 8) { dice.rng.i64(0..STORM) } else { 0 },
+            own_topics_grow_at: if dice.strikes(Fault::PartitionAdded, 8) { dice.rng.i64(0..STORM) } else { 0 },
             agenda: Agenda::default(),
             epoch_ms: 1_800_000_000_000 + dice.rng.i64(0..1000),
             broker: Broker::new(scenario.logs(partitions), OPERATOR + 1),
@@ -98,7 +98,7 @@ impl<'s> World<'s> {
             Event::Stop(instance) => self.stop(instance),
             Event::DaysPass => self.let_days_pass(),
             Event::Marker { transaction, log } => {
-                self.broker.mark(transaction, log);
+                self.broker.write_marker(transaction, log);
                 log.into_iter().for_each(|log| self.wake_readers(log));
             }
             Event::LateCommit { instance, epoch } => {
@@ -154,7 +154,7 @@ impl<'s> World<'s> {
             }
         }
         if self.scenario.replays() && self.dice.one_in(2) {
-            self.close_a_letter();
+            self.close_a_dead_letter();
         }
         if now > DEADLINE {
             self.findings.push("stuck: the faults have long stopped, and work still waits".to_owned());

@@ -56,11 +56,11 @@ impl<H: Host> Worker<H> {
         }
     }
 
-    /// Hands the oldest batch to the committer, unless keys may have moved or our partitions may have had another owner.
-    /// Effects, offsets and generation are taken together here, between two polls of the group.
+    /// Hands the oldest batch to the committer, unless keys may have moved or our partitions may have had another
+    /// owner. Effects, offsets and generation are taken together here, between two polls of the group.
     ///
-    /// A batch that goes again is as safe as one that is sealed late: its first transaction was never asked to commit, and
-    /// no revocation is acknowledged while it waits.
+    /// A batch that goes again is as safe as one that is sealed late: its first transaction was never asked to commit,
+    /// and no revocation is acknowledged while it waits.
     pub(super) fn send_batch(&mut self) -> bool {
         if !self.are_keys_in_place() {
             return false;

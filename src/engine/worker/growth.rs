@@ -1,5 +1,5 @@
-//! What a worker does when a source gains partitions. A key that has moved may come in a partition that it already reads,
-//! so a stage with state asks Kafka before anything that it has read leads to a call or a commit.
+//! What a worker does when a source gains partitions. A key that has moved may come in a partition that it already
+//! reads, so a stage with state asks Kafka before anything that it has read leads to a call or a commit.
 
 use super::Worker;
 use crate::engine::host::Host;

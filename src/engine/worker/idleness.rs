@@ -1,5 +1,5 @@
-//! Lets `idle` close windows only once Kafka has said that the source holds nothing unread. Silence alone may come from a
-//! leader that is out of reach, from an open transaction upstream, or from a stall of our own.
+//! Lets `idle` close windows only once Kafka has said that the source holds nothing unread. Silence alone may come from
+//! a leader that is out of reach, from an open transaction upstream, or from a stall of our own.
 
 use std::sync::mpsc::{Receiver, TryRecvError};
 
@@ -8,7 +8,7 @@ use crate::engine::EngineError;
 use crate::engine::host::LogReader;
 use crate::task::Task;
 
-/// Each with the time at which the question was asked.
+/// A question and its answer carry the time at which the question was asked.
 #[derive(Default)]
 pub enum Idleness {
     #[default]

@@ -18,7 +18,7 @@ use crate::kafka::Fetch;
 use crate::plan::{AfterDeadLetter, CommitPolicy, Stage};
 use crate::task::{Advanced, Blocked, Context, Outcome, Settled, TopicRules};
 
-/// Records between two looks at the clock, the group and the committer.
+/// This many records pass between two looks at the clock, the group and the committer.
 const SLICE: usize = 256;
 /// Each break costs a round trip inside the transaction.
 const MAX_BREAKS: usize = 128;
@@ -33,15 +33,15 @@ pub struct Intake {
     pub schemas: Schemas,
     pub tables: StageTables,
     policy: CommitPolicy,
-    /// How often the batch's limits are halved: one too large for a slow link would time out for ever.
+    /// The batch's limits are halved this often, since one too large for a slow link would time out for ever.
     caution: u32,
     then: AfterDeadLetter,
     gauge: Option<DeadLetterGauge>,
     arena: Bump,
-    /// The clock, as of the last look.
+    /// The clock showed this at the last look.
     now: Instant,
     pub now_ms: i64,
-    /// The seat that was advancing when the batch last became full. The one after it goes first.
+    /// This slot was advancing when the batch last became full. The one after it goes first.
     turn: usize,
 }
 
@@ -142,8 +142,8 @@ impl Intake {
     fn take(&mut self, message: &impl Delivery, slots: &mut TaskSlots) -> Result<Option<Interruption>, EngineError> {
         self.reset_arena();
         let (record, is_readable) = message.record(&self.arena);
-        let (slot, lane, task) = match slots.reader_of(|partition| message.is_from(partition)) {
-            Some(PartitionOwner::Task { slot, lane, running }) => (slot, lane, &mut running.task),
+        let (slot, input, task) = match slots.reader_of(|partition| message.is_from(partition)) {
+            Some(PartitionOwner::Task { slot, input, running }) => (slot, input, &mut running.task),
             Some(PartitionOwner::Restore(restoring)) => return restoring.take(&record).map(|()| None),
             None => {
                 let is_from = |partition: &_| message.is_from(partition);
@@ -154,13 +154,13 @@ impl Intake {
         let (arena, catalog, rules) = (&self.arena, &self.schemas.catalog, &self.rules);
         let (tables, missing_topics) = (&self.tables.rows, &self.missing_topics);
         let context = Context { arena, now_ms: self.now_ms, catalog, tables, rules, missing_topics, verdicts };
-        match task.offer(lane, (&record, is_readable), context, &mut self.batch.effects) {
+        match task.offer(input, (&record, is_readable), context, &mut self.batch.effects) {
             Ok(Some(settled)) => Ok(self.note(slot, task.partition(), first, settled).map(Interruption::Halt)),
             Ok(None) => {
                 slots.has_kept = true;
                 Ok(None)
             }
-            Err(blocked) => Err(EngineError::of_task(blocked, &task.lanes()[lane].partition, record.offset)),
+            Err(blocked) => Err(EngineError::of_task(blocked, &task.lanes()[input].partition, record.offset)),
         }
     }
 

@@ -1,11 +1,12 @@
 //! A worker: one thread, one member of the group, one task for each of its partitions.
 //!
 //! It drives two state machines, and alone talks to the clients. [`Group`] follows the consumer group, through
-//! `membership`. [`Run`] says what each turn of the loop does, and `stops` has the reasons to stop and what follows them.
+//! `membership`. [`Run`] says what each turn of the loop does, and `stops` has the reasons to stop and what follows
+//! them.
 //!
-//! `intake` gives records to tasks and `progress` moves those that wait, both into the batch, which `commits` hands to the
-//! committer. `slots` opens and closes tasks. `tables` keeps what the stage looks up, with a `table_loader` for each
-//! table. `growth` follows sources that gain partitions.
+//! `intake` gives records to tasks and `progress` moves those that wait, both into the batch, which `commits` hands to
+//! the committer. `slots` opens and closes tasks. `tables` keeps what the stage looks up, with a `table_loader` for
+//! each table. `growth` follows sources that gain partitions.
 
 mod commits;
 mod growth;
@@ -34,9 +35,9 @@ use crate::store::StoreError;
 use intake::{Intake, Interruption};
 use slots::TaskSlots;
 
-/// The longest that the loop waits before it looks at the group and the stop flag again.
+/// The loop waits this long at most before it looks at the group and the stop flag again.
 const TICK: Duration = Duration::from_millis(50);
-/// The pause between two looks at the calls that a stop waits for.
+/// A stop looks this often at the calls that it waits for.
 const FINISH_STEP: Duration = Duration::from_millis(2);
 
 pub struct Worker<H: Host> {

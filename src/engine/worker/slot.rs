@@ -18,7 +18,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 pub struct TaskSlot {
     pub partition: Partition,
     pub life: Life,
-    /// By this worker, since it was given the partition.
+    /// This worker has committed this much since it was given the partition.
     pub last_committed: Option<Position>,
 }
 
@@ -38,9 +38,9 @@ pub struct Restoring {
 
 pub struct Running {
     pub task: Task,
-    /// What the group has, or will have once the batch in flight commits.
+    /// The group has this position, or will have it once the batch in flight commits.
     pub sealed: Option<Position>,
-    /// For each lane.
+    /// This says for each of the task's inputs whether it is being read.
     pub reading: Vec<bool>,
     /// Its next record waits for the registry.
     pub lacks_schema: bool,
@@ -117,7 +117,7 @@ impl TaskSlot {
         // A `started` record commits with its offset, so one is never there without the other.
         let (sealed, position) = (committed.filter(|_| started.is_none()), task.position());
         started.iter().for_each(|started| batch.add_control(started));
-        // Its last owner may not have got round to it.
+        // The partition's last owner may not have got round to trimming its tiers.
         let settled = sealed.iter().flat_map(|sealed| &sealed.offset_metadata.tiers);
         settled.for_each(|tier| host.trim(tier, self.partition.number));
         if sealed.as_ref() != Some(&position) {
@@ -142,7 +142,7 @@ impl TaskSlot {
             Life::Restoring(restoring) => restoring.stop_reading(log).map(|_| None),
             Life::Running(running) => {
                 let mut read = running.task.lanes().iter().zip(&running.reading).filter(|(_, reading)| **reading);
-                read.try_for_each(|(lane, _)| log.stop(&lane.partition))?;
+                read.try_for_each(|(input, _)| log.stop(&input.partition))?;
                 Ok(Some(running.task))
             }
         }
@@ -172,21 +172,21 @@ impl Restoring {
 }
 
 impl Running {
-    /// Reads a lane only while less than `budget` bytes of it wait. That is how a full window, a retry that is not
-    /// due, `max_held` and an outage each pause a partition, while the worker keeps polling.
+    /// Reads an input only while less than `budget` bytes of it wait. That is how a full in-flight queue, a retry that
+    /// is not due, `max_held` and an outage each pause a partition, while the worker keeps polling.
     pub fn steer_reading(
         &mut self,
         log: &impl LogReader,
         budget: usize,
         reads_source: bool,
     ) -> Result<(), EngineError> {
-        // The source is the first lane.
-        for (lane, reading) in self.task.lanes().iter().zip(&mut self.reading).skip(usize::from(!reads_source)) {
-            if *reading && lane.inbox_bytes() >= budget {
-                log.stop(&lane.partition)?;
+        // The source is the first input.
+        for (input, reading) in self.task.lanes().iter().zip(&mut self.reading).skip(usize::from(!reads_source)) {
+            if *reading && input.inbox_bytes() >= budget {
+                log.stop(&input.partition)?;
                 *reading = false;
-            } else if !*reading && lane.inbox_bytes() <= budget / 2 {
-                log.start(&lane.topic_id, &lane.partition, lane.read_to())?;
+            } else if !*reading && input.inbox_bytes() <= budget / 2 {
+                log.start(&input.topic_id, &input.partition, input.read_to())?;
                 *reading = true;
             }
         }

@@ -1,4 +1,4 @@
-//! The partitions that a worker holds.
+//! A worker's task slots, one for each partition that it holds.
 
 use std::sync::Arc;
 use std::sync::mpsc::TryRecvError;
@@ -15,23 +15,23 @@ use crate::plan::Stage;
 use crate::task::{Dispatcher, EndedCall, Pace, Task};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// What may wait in the inboxes of all lanes together, and the bounds of one lane's share.
+/// This much may wait in the inboxes of all inputs together. One input's share stays within the bounds below.
 const INBOX_BYTES: usize = 32 << 20;
-const LANE_BYTES: (usize, usize) = (128 << 10, 2 << 20);
+const INPUT_BYTES: (usize, usize) = (128 << 10, 2 << 20);
 
-/// A seat keeps its place for as long as a batch may refer to it.
+/// A slot keeps its index for as long as a batch may refer to it.
 pub struct TaskSlots {
     worker: String,
     stage: Arc<Stage>,
     slots: Vec<TaskSlot>,
-    /// A seat and a lane. Records come in long runs from one partition.
+    /// This slot and input took the last record, and records come in long runs from one partition.
     last_used: (usize, usize),
     /// Dropping one drops its answer, which would be stale.
     inquiries: Vec<(Vec<Partition>, Inquiry)>,
     not_before: Option<Instant>,
     ask_again: AskAgain,
     pub dispatcher: Dispatcher,
-    /// Those that the host has not been told of.
+    /// The host has not yet been told of these.
     pub ended_calls: Vec<EndedCall>,
     pace: Pace,
     /// A task has kept a record since it last advanced.
@@ -42,7 +42,7 @@ pub struct TaskSlots {
 
 /// Who takes a partition's records.
 pub enum PartitionOwner<'s> {
-    Task { slot: usize, lane: usize, running: &'s mut Running },
+    Task { slot: usize, input: usize, running: &'s mut Running },
     Restore(&'s mut Restoring),
 }
 
@@ -116,7 +116,7 @@ impl TaskSlots {
         self.not_before = Some(now + RETRY_PAUSE);
     }
 
-    /// Moves closed seats towards running, without waiting.
+    /// Moves closed slots towards running, without waiting.
     pub fn open(&mut self, host: &mut impl Host, batch: &mut Batch) -> Result<(), EngineError> {
         for (partitions, inquiry) in std::mem::take(&mut self.inquiries) {
             match inquiry.try_recv() {
@@ -180,18 +180,20 @@ impl TaskSlots {
 
     #[inline]
     pub fn reader_of(&mut self, is_it: impl Fn(&Partition) -> bool) -> Option<PartitionOwner<'_>> {
-        let reads = |(slot, lane): (usize, usize)| match &self.slots.get(slot)?.life {
-            Life::Running(running) => Some(*running.reading.get(lane)? && is_it(&running.task.lanes()[lane].partition)),
-            Life::Restoring(restoring) if lane == 0 => Some(is_it(&restoring.changelog)),
+        let reads = |(slot, input): (usize, usize)| match &self.slots.get(slot)?.life {
+            Life::Running(running) => {
+                Some(*running.reading.get(input)? && is_it(&running.task.lanes()[input].partition))
+            }
+            Life::Restoring(restoring) if input == 0 => Some(is_it(&restoring.changelog)),
             _ => None,
         };
         if reads(self.last_used) != Some(true) {
-            let lanes = |slot| (0..).map_while(move |lane| Some(((slot, lane), reads((slot, lane))?)));
-            self.last_used = (0..self.slots.len()).flat_map(lanes).find(|(_, reads)| *reads)?.0;
+            let inputs = |slot| (0..).map_while(move |input| Some(((slot, input), reads((slot, input))?)));
+            self.last_used = (0..self.slots.len()).flat_map(inputs).find(|(_, reads)| *reads)?.0;
         }
-        let (slot, lane) = self.last_used;
+        let (slot, input) = self.last_used;
         match &mut self.slots[slot].life {
-            Life::Running(running) => Some(PartitionOwner::Task { slot, lane, running }),
+            Life::Running(running) => Some(PartitionOwner::Task { slot, input, running }),
             Life::Restoring(restoring) => Some(PartitionOwner::Restore(restoring)),
             Life::Closed | Life::Opening => None,
         }
@@ -200,8 +202,8 @@ impl TaskSlots {
     /// Whether that leaves an offset to commit.
     pub fn pass_to(&mut self, partition: &Partition, next: NextOffset) -> bool {
         match self.reader_of(|other| other == partition) {
-            Some(PartitionOwner::Task { lane, running, .. }) => {
-                running.task.pass_to(lane, next);
+            Some(PartitionOwner::Task { input, running, .. }) => {
+                running.task.pass_to(input, next);
                 return running.sealed != Some(running.task.position());
             }
             Some(PartitionOwner::Restore(restoring)) => restoring.restore.pass_to(next),
@@ -211,13 +213,13 @@ impl TaskSlots {
     }
 
     pub fn steer_reading(&mut self, host: &impl Host) -> Result<(), EngineError> {
-        let lanes: usize = self.each_running().map(|(_, running)| running.reading.len()).sum();
-        let budget = (INBOX_BYTES / lanes.max(1)).clamp(LANE_BYTES.0, LANE_BYTES.1);
+        let inputs: usize = self.each_running().map(|(_, running)| running.reading.len()).sum();
+        let budget = (INBOX_BYTES / inputs.max(1)).clamp(INPUT_BYTES.0, INPUT_BYTES.1);
         each_running(&mut self.slots).try_for_each(|(_, it)| it.steer_reading(host, budget, self.reads_sources))
     }
 
     pub fn take_replies(&mut self, host: &impl Host, now_ms: i64) {
-        // Also with no call in flight: until the host has been asked in vain, it wakes us for no further reply.
+        // We ask even with no call in flight, since the host wakes us for no further reply until it was asked in vain.
         if self.dispatcher.has_services() {
             let mut tasks = tasks(&mut self.slots);
             while let Some((ticket, reply)) = host.reply() {

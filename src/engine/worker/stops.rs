@@ -47,6 +47,7 @@ impl<H: Host> Worker<H> {
     }
 
     pub(super) fn conclude(&mut self, reasons: Vec<Then>, is_committed: bool) -> Result<(), EngineError> {
+        self.note_turn();
         if self.stale.take().is_some() || self.intake.batch.has_work() {
             tracing::warn!(worker = self.id, "dropping work that could not be committed; it will be done again");
         }

@@ -19,9 +19,9 @@ const SHORTEST_SILENCE_MS: i64 = 30 * 60 * 1000;
 
 pub struct TableLoader {
     table: Arc<Table>,
-    /// By partition.
+    /// There is one for each partition, in order.
     cursors: Vec<TableCursor>,
-    /// Where the partitions ended at a time. It is kept until it is reached.
+    /// The partitions had these ends at this time. A goal is kept until it is reached.
     goal: Option<(Vec<NextOffset>, i64)>,
     /// It has reached its first goal.
     pub is_loaded: bool,
@@ -31,10 +31,10 @@ pub struct TableLoader {
 struct TableCursor {
     topic_id: String,
     partition: Partition,
-    /// As of the last survey.
+    /// The partition ended here at the last survey.
     end: NextOffset,
     is_reading: bool,
-    /// The schema of its next record's key.
+    /// It waits for this schema of its next record's key.
     lacks: Option<Need>,
 }
 
@@ -104,7 +104,7 @@ impl TableLoader {
         self.cursors.iter_mut().try_for_each(|cursor| cursor.stop(log))
     }
 
-    /// The number of the partition that this is, if it is being read.
+    /// Returns the partition's number, if it is being read.
     pub fn find(&self, is_it: impl Fn(&Partition) -> bool) -> Option<usize> {
         self.cursors.iter().position(|cursor| is_it(&cursor.partition) && cursor.is_reading && cursor.lacks.is_none())
     }
@@ -165,7 +165,7 @@ mod tests {
     const HOUR_MS: i64 = 3600 * 1000;
 
     #[test]
-    fn a_loaded_copy_is_distrusted_if_its_topic_is_another_or_a_delete_may_have_passed() {
+    fn a_loaded_table_is_distrusted_if_its_topic_is_another_or_a_delete_may_have_passed() {
         let stage = crate::store::table::tests::stage("text");
         let log = |topic_id: &str, deletes_kept_ms| {
             [Changelog { topic_id: topic_id.into(), first: NextOffset(0), end: NextOffset(0), deletes_kept_ms }]

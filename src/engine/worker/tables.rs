@@ -1,4 +1,4 @@
-//! A worker's copies of its stage's tables. They are loaded before any task opens, and followed from then on.
+//! A worker's local stores of its stage's tables. They are loaded before any task opens, and followed from then on.
 //!
 //! They are read on the worker's own thread, between records, so a lookup needs no lock.
 
@@ -19,17 +19,17 @@ use crate::plan::Stage;
 use crate::store::Changelog;
 use crate::store::table::Rows;
 
-/// Between two looks at the topics, for their ends, their ids and new partitions.
+/// The topics are looked at this often, for their ends, their ids and new partitions.
 const SURVEY_INTERVAL_MS: i64 = 10_000;
 const RETRY_PAUSE_MS: i64 = 500;
 const SAVE_INTERVAL_MS: i64 = 100;
 
 pub struct StageTables {
     stage: Arc<Stage>,
-    /// One for each of the stage's tables, or none before the first survey.
+    /// There is one for each of the stage's tables, or none before the first survey.
     pub rows: Vec<Rows>,
     loaders: Vec<TableLoader>,
-    /// With the time at which it was made.
+    /// An inquiry is kept with the time at which it was made.
     inquiry: Option<(TableInquiry, i64)>,
     ask_again: AskAgain,
     survey_due_ms: i64,
@@ -75,7 +75,7 @@ impl StageTables {
         Ok(None)
     }
 
-    /// Each table's partitions and when they were asked for, if an answer has just come.
+    /// Returns each table's partitions and when they were asked for, if an answer has just come.
     fn survey(&mut self, host: &impl Host, now_ms: i64) -> Result<Option<(TableLogs, i64)>, EngineError> {
         let Some((inquiry, asked_ms)) = self.inquiry.take() else {
             if now_ms >= self.survey_due_ms && !host.awaits_table_writers() {
@@ -115,7 +115,7 @@ impl StageTables {
         Ok(rows)
     }
 
-    /// The place of the table that this is a partition of.
+    /// Returns the index of the table that this is a partition of.
     pub fn place_of(&self, partition: &Partition) -> Option<usize> {
         self.stage.tables.iter().position(|table| *table.topic == *partition.topic)
     }
