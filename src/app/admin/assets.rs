@@ -11,7 +11,7 @@ macro_rules! built_in {
     };
 }
 
-/// All but `types.js`, which only the type checker reads.
+/// `types.js` is left out, since only the type checker reads it.
 const FILES: &[(&str, &str)] = built_in![
     "answers.js",
     "api.js",

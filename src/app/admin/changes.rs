@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use axum::Json;
+use axum::extract::Path;
 use axum::extract::rejection::JsonRejection;
-use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::state::AdminState;
+use super::state::Admin;
 use crate::ops::dead_letters::{CloseRequest, DeadLetterFilter, Disposition};
 
 const MAX_NAME_LENGTH: usize = 100;
@@ -35,22 +35,19 @@ impl ChangeRequest {
         Ok(ChangeRequest { by, reason: one_line("reason", &change.reason, MAX_REASON_LENGTH)?, ..change })
     }
 
-    /// Never all dead letters by omission.
+    /// A request that names nothing is refused, so that it cannot close all dead letters by omission.
     fn filter(&self) -> Result<DeadLetterFilter, ApiError> {
+        let mut filter = DeadLetterFilter::default();
         match (&self.cause, &self.letter) {
-            (Some(cause), None) if !cause.trim().is_empty() => {
-                Ok(DeadLetterFilter { cause: Some(cause.clone()), ..DeadLetterFilter::default() })
-            }
-            (None, Some(id)) => Ok(DeadLetterFilter {
-                ids: vec![id.parse().map_err(ApiError::bad_request)?],
-                ..DeadLetterFilter::default()
-            }),
-            _ => Err(ApiError::bad_request("give either `cause` or `letter`")),
+            (Some(cause), None) if !cause.trim().is_empty() => filter.cause = Some(cause.clone()),
+            (None, Some(id)) => filter.ids.push(id.parse().map_err(ApiError::bad_request)?),
+            _ => return Err(ApiError::bad_request("give either `cause` or `letter`")),
         }
+        Ok(filter)
     }
 }
 
-/// These end up in logs and on terminals.
+/// Names and reasons end up in logs and on terminals.
 fn one_line(field: &str, text: &str, max_length: usize) -> Result<String, ApiError> {
     let text = text.trim();
     if !(1..=max_length).contains(&text.chars().count()) || text.contains(char::is_control) {
@@ -59,41 +56,39 @@ fn one_line(field: &str, text: &str, max_length: usize) -> Result<String, ApiErr
     Ok(text.to_owned())
 }
 
-pub async fn replay(State(admin): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
-    close(admin, &stage, Disposition::Replay, &ChangeRequest::checked(body)?)
+pub async fn replay(admin: Admin, Path(stage): Path<String>, body: Body) -> ApiResult {
+    close(admin, &stage, Disposition::Replay, ChangeRequest::checked(body)?)
 }
 
-pub async fn discard(State(admin): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
-    close(admin, &stage, Disposition::Discard, &ChangeRequest::checked(body)?)
+pub async fn discard(admin: Admin, Path(stage): Path<String>, body: Body) -> ApiResult {
+    close(admin, &stage, Disposition::Discard, ChangeRequest::checked(body)?)
 }
 
-pub async fn pause(State(admin): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+pub async fn pause(admin: Admin, Path(stage): Path<String>, body: Body) -> ApiResult {
     switch(&admin, &stage, true, ChangeRequest::checked(body)?).await
 }
 
-pub async fn resume(State(admin): State<Arc<AdminState>>, Path(stage): Path<String>, body: Body) -> ApiResult {
+pub async fn resume(admin: Admin, Path(stage): Path<String>, body: Body) -> ApiResult {
     switch(&admin, &stage, false, ChangeRequest::checked(body)?).await
 }
 
 /// Only starts the work, which may outlast any request.
-fn close(admin: Arc<AdminState>, stage: &str, action: Disposition, change: &ChangeRequest) -> ApiResult {
+fn close(admin: Admin, stage: &str, action: Disposition, change: ChangeRequest) -> ApiResult {
     let sampler = Arc::clone(admin.sampler(stage)?);
-    let request = CloseRequest::new(action, change.filter()?, change.by.clone(), change.reason.clone());
+    let request = CloseRequest::new(action, change.filter()?, change.by, change.reason);
     let id = admin.jobs.begin(stage, &request)?;
     let answer = json!({"job": id});
     tokio::spawn(async move {
-        let (watcher, job) = (Arc::clone(&admin), id.clone());
-        let work = sampler
-            .clients
-            .work(move |clients| clients.dlt()?.close(&request, &mut |it| watcher.jobs.advance(&job, it)));
-        let outcome = work.await;
+        let (watcher, job) = (admin.clone(), id.clone());
+        let mut watch = move |progress| watcher.jobs.advance(&job, progress);
+        let outcome = sampler.clients.work(move |clients| clients.dlt()?.close(&request, &mut watch)).await;
         sampler.expire();
         admin.jobs.end(&id, outcome);
     });
     Ok((StatusCode::ACCEPTED, Json(answer)))
 }
 
-async fn switch(admin: &AdminState, stage: &str, paused: bool, change: ChangeRequest) -> ApiResult {
+async fn switch(admin: &Admin, stage: &str, paused: bool, change: ChangeRequest) -> ApiResult {
     if change.cause.is_some() || change.letter.is_some() {
         return Err(ApiError::bad_request("a pause is of a whole stage, and takes no `cause` or `letter`"));
     }

@@ -82,7 +82,7 @@ fn bears(headers: &HeaderMap, digest: &[u8]) -> bool {
 /// A client that sends neither header is no browser.
 fn is_same_origin(headers: &HeaderMap) -> bool {
     match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
-        (Some(admin), _) => admin == "same-origin",
+        (Some(site), _) => site == "same-origin",
         (None, Some(origin)) => origin
             .split_once("://")
             .zip(text(headers, "host"))

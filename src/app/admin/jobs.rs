@@ -34,7 +34,7 @@ impl Job {
 }
 
 impl Jobs {
-    /// The oldest first.
+    /// The oldest job comes first.
     pub fn list(&self) -> MutexGuard<'_, Vec<Job>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -63,13 +63,8 @@ impl Jobs {
     pub fn end(&self, id: &str, outcome: anyhow::Result<CloseResult>) {
         self.update(id, |Job { stage, action, by, receipt, error, .. }| match outcome {
             Ok(given) => {
-                tracing::info!(
-                    stage,
-                    ?action,
-                    by,
-                    letters = given.closed,
-                    "closed dead letters through the admin server"
-                );
+                let letters = given.closed;
+                tracing::info!(stage, ?action, by, letters, "closed dead letters through the admin server");
                 *receipt = Some(given);
             }
             Err(cause) => {

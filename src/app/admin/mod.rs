@@ -15,6 +15,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
+use anyhow::{Context, anyhow};
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
@@ -28,29 +29,21 @@ use state::AdminState;
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9464);
 const MAX_BODY_BYTES: usize = 16 << 10;
 
-#[derive(Debug, thiserror::Error)]
-pub enum AdminError {
-    #[error("the admin server cannot listen on {0}: {1}.\nChange `admin.listen`, or write `admin: off`")]
-    Listen(SocketAddr, io::Error),
-    #[error("cannot start the admin server: {0}")]
-    Start(#[from] io::Error),
-}
-
 /// Serves in the background until the process ends, unless the topology turns it off.
-pub fn start(plan: &Arc<Plan>, stages: &[Arc<Stage>], metrics: &Arc<Metrics>) -> Result<(), AdminError> {
+pub fn start(plan: &Arc<Plan>, stages: &[Arc<Stage>], metrics: &Arc<Metrics>) -> anyhow::Result<()> {
     let Some(settings) = &plan.admin else { return Ok(()) };
     let listener = listen(settings.listen, DEFAULT_ADDRESS)?;
-    let address = listener.local_addr()?;
-    serve(listener, routes(AdminState::new(plan, stages, metrics), Guard::new(settings.token.as_deref())))?;
+    let routes = routes(AdminState::new(plan, stages, metrics), Guard::new(settings.token.as_deref()));
+    let address = serve(listener, routes).context("cannot start the admin server")?;
     tracing::info!(%address, "admin server listening");
     Ok(())
 }
 
-pub fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
+pub fn serve(listener: TcpListener, routes: Router) -> io::Result<SocketAddr> {
     listener.set_nonblocking(true)?;
-    let _entered = runtime::shared().enter();
+    let (address, _entered) = (listener.local_addr()?, runtime::shared().enter());
     tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future());
-    Ok(())
+    Ok(address)
 }
 
 fn routes(admin: AdminState, guard: Guard) -> Router {
@@ -74,15 +67,16 @@ fn routes(admin: AdminState, guard: Guard) -> Router {
 }
 
 /// Several instances on one host must all start with no settings, so only an address that was asked for is insisted on.
-fn listen(asked: Option<SocketAddr>, default: SocketAddr) -> Result<TcpListener, AdminError> {
-    let bind = |address| TcpListener::bind(address).map_err(|error| AdminError::Listen(address, error));
-    match bind(asked.unwrap_or(default)) {
-        Err(AdminError::Listen(_, error)) if asked.is_none() => {
-            tracing::warn!("the admin server takes a free port, since it cannot listen on {default}: {error}");
-            bind(SocketAddr::new(default.ip(), 0))
-        }
-        bound => bound,
+fn listen(asked: Option<SocketAddr>, default: SocketAddr) -> anyhow::Result<TcpListener> {
+    let mut address = asked.unwrap_or(default);
+    let mut bound = TcpListener::bind(address);
+    if let (Err(error), None) = (&bound, asked) {
+        tracing::warn!("the admin server takes a free port, since it cannot listen on {default}: {error}");
+        address.set_port(0);
+        bound = TcpListener::bind(address);
     }
+    let fix = "Change `admin.listen`, or write `admin: off`";
+    bound.map_err(|error| anyhow!("the admin server cannot listen on {address}: {error}.\n{fix}"))
 }
 
 #[cfg(test)]

@@ -1,24 +1,21 @@
 //! What Prometheus and an orchestrator ask for.
 
-use std::sync::Arc;
-
-use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 
-use super::state::AdminState;
+use super::state::Admin;
 use crate::engine::metrics::Metrics;
 
-pub async fn metrics(State(admin): State<Arc<AdminState>>) -> impl IntoResponse {
+pub async fn metrics(admin: Admin) -> impl IntoResponse {
     let statuses = Vec::from_iter(admin.samples().await.into_iter().filter_map(|sample| sample.status));
     ([(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)], admin.metrics.render(&statuses))
 }
 
-pub async fn health(State(admin): State<Arc<AdminState>>) -> impl IntoResponse {
+pub async fn health(admin: Admin) -> impl IntoResponse {
     verdict(admin.metrics.is_alive())
 }
 
-pub async fn readiness(State(admin): State<Arc<AdminState>>) -> impl IntoResponse {
+pub async fn readiness(admin: Admin) -> impl IntoResponse {
     verdict(admin.metrics.is_ready())
 }
 

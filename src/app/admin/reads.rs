@@ -1,23 +1,24 @@
 //! The API's questions.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::state::AdminState;
+use super::state::Admin;
 use crate::base::record::now_ms;
 use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter, DeadLetterId, DeadLetterSummary};
 use crate::ops::graph;
 
 const PAGE_LENGTH: usize = 50;
 
+type Params<T> = Result<Query<T>, QueryRejection>;
+type JsonResult<T> = Result<Json<T>, ApiError>;
 type RawFields = BTreeMap<String, Box<RawValue>>;
 
 #[derive(Deserialize)]
@@ -32,7 +33,7 @@ pub struct WithId {
     id: String,
 }
 
-pub async fn topology(State(admin): State<Arc<AdminState>>) -> Json<Value> {
+pub async fn topology(admin: Admin) -> Json<Value> {
     Json(json!({
         "name": admin.plan.name,
         "version": admin.plan.stages().next().map(|stage| &stage.version),
@@ -42,7 +43,7 @@ pub async fn topology(State(admin): State<Arc<AdminState>>) -> Json<Value> {
     }))
 }
 
-pub async fn overview(State(admin): State<Arc<AdminState>>) -> Json<Value> {
+pub async fn overview(admin: Admin) -> Json<Value> {
     let samples = admin.samples().await;
     let stages = admin.metrics.live().into_iter().zip(samples).map(
         |(live, sample)| json!({"name": live.stage, "live": live, "status": sample.status, "statusError": sample.error}),
@@ -51,38 +52,24 @@ pub async fn overview(State(admin): State<Arc<AdminState>>) -> Json<Value> {
     Json(json!({"at": now_ms(), "notReady": not_ready, "stages": Vec::from_iter(stages), "jobs": *admin.jobs.list()}))
 }
 
-pub async fn causes(
-    State(admin): State<Arc<AdminState>>,
-    Path(stage): Path<String>,
-) -> Result<Json<DeadLetterSummary>, ApiError> {
-    admin.scan(&stage, |clients| clients.dlt()?.summary(&DeadLetterFilter::default(), &mut |_| {})).await.map(Json)
+pub async fn causes(admin: Admin, Path(stage): Path<String>) -> JsonResult<DeadLetterSummary> {
+    admin.scan(&stage, |clients| clients.dlt()?.summary(&DeadLetterFilter::default(), &mut |_| {})).await
 }
 
-/// The first open dead letters, without their values and headers.
-pub async fn letters(
-    State(admin): State<Arc<AdminState>>,
-    Path(stage): Path<String>,
-    query: Result<Query<OfCause>, QueryRejection>,
-) -> Result<Json<Vec<RawFields>>, ApiError> {
+/// Lists the first open dead letters, without their values and headers.
+pub async fn letters(admin: Admin, Path(stage): Path<String>, query: Params<OfCause>) -> JsonResult<Vec<RawFields>> {
     let filter = DeadLetterFilter { cause: query?.0.cause, ..DeadLetterFilter::default() };
     let in_brief = |detail: &DeadLetterDetail| {
         let mut fields = fields_of(detail)?;
         fields.retain(|name, _| !name.starts_with("value") && name != "headers");
         Ok(fields)
     };
-    admin
-        .scan(&stage, move |clients| clients.dlt()?.page(&filter, PAGE_LENGTH)?.iter().map(in_brief).collect())
-        .await
-        .map(Json)
+    admin.scan(&stage, move |clients| clients.dlt()?.page(&filter, PAGE_LENGTH)?.iter().map(in_brief).collect()).await
 }
 
-pub async fn letter(
-    State(admin): State<Arc<AdminState>>,
-    Path(stage): Path<String>,
-    query: Result<Query<WithId>, QueryRejection>,
-) -> Result<Json<RawFields>, ApiError> {
+pub async fn letter(admin: Admin, Path(stage): Path<String>, query: Params<WithId>) -> JsonResult<RawFields> {
     let id: DeadLetterId = query?.id.parse().map_err(ApiError::bad_request)?;
-    admin.scan(&stage, move |clients| fields_of(&clients.dlt()?.detail(&id)?)).await.map(Json)
+    admin.scan(&stage, move |clients| fields_of(&clients.dlt()?.detail(&id)?)).await
 }
 
 /// The key and the value go as JSON text inside strings, since a browser's parser would round their large integers.

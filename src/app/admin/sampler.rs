@@ -11,9 +11,9 @@ use crate::base::text;
 use crate::ops::status::{Monitor, StageStatus};
 
 const FRESH_FOR: Duration = Duration::from_secs(2);
-/// After that, no figures are better than old ones.
+/// An older sample is not shown, since it is worse than none.
 const KEPT_FOR: Duration = Duration::from_secs(120);
-/// Half of what Prometheus allows a scrape by default.
+/// This is half of what Prometheus allows a scrape by default.
 const PATIENCE: Duration = Duration::from_secs(5);
 const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -25,13 +25,13 @@ pub struct Sampler {
 
 pub struct Sample {
     pub status: Option<StageStatus>,
-    /// Why `status` is old or missing.
+    /// This says why `status` is old or missing.
     pub error: Option<String>,
 }
 
 #[derive(Default)]
 struct SamplerState {
-    /// Until when the sample that is being taken is waited for.
+    /// The sample that is being taken is waited for until then.
     awaited_until: Option<Instant>,
     fresh_until: Option<Instant>,
     last: Option<(Instant, StageStatus)>,
@@ -56,7 +56,7 @@ impl Sampler {
         }
     }
 
-    /// After a change, which the next sample should show.
+    /// Makes the next request take a new sample, so that it shows a change.
     pub fn expire(&self) {
         self.state.send_modify(|state| state.fresh_until = None);
     }

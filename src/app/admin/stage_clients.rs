@@ -12,18 +12,15 @@ use crate::plan::{Plan, Stage};
 pub struct StageClients {
     pub stage: Arc<Stage>,
     plan: Arc<Plan>,
-    /// Shared by the desks.
+    /// All stages share this connection.
     cluster: Arc<OnceLock<Arc<Cluster>>>,
 }
 
 impl StageClients {
     pub fn for_each(plan: &Arc<Plan>, stages: &[Arc<Stage>]) -> impl Iterator<Item = StageClients> {
         let cluster = Arc::default();
-        stages.iter().map(move |stage| StageClients {
-            stage: Arc::clone(stage),
-            plan: Arc::clone(plan),
-            cluster: Arc::clone(&cluster),
-        })
+        let clients = move |stage| StageClients { stage, plan: Arc::clone(plan), cluster: Arc::clone(&cluster) };
+        stages.iter().cloned().map(clients)
     }
 
     /// Runs `work` off the server's thread, since every other method here blocks.
@@ -52,7 +49,7 @@ impl StageClients {
         Ok(Control::open(&self.plan, &self.stage.group)?)
     }
 
-    /// Those that keep the stage paused, whatever an operator has asked for.
+    /// Finds the moved keys that keep the stage paused, whatever an operator has asked for.
     pub fn moved_keys(&self) -> anyhow::Result<Option<MovedKeys>> {
         let counts = partition_counts(&self.stage, &self.cluster()?.topics(self.stage.topics())?);
         Ok(self.control()?.moved_keys(&self.stage, &counts).filter(|moved| !moved.is_only_order))

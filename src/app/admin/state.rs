@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
+use axum::extract::State;
 use axum::http::StatusCode;
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
@@ -18,11 +20,13 @@ use crate::plan::{Plan, Stage};
 const MAX_SCANS: usize = 2;
 const SCAN_QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 
+pub type Admin = State<Arc<AdminState>>;
+
 pub struct AdminState {
     pub plan: Arc<Plan>,
     pub metrics: Arc<Metrics>,
     pub jobs: Jobs,
-    /// One for each stage that this instance runs.
+    /// Each stage that this instance runs has one.
     samplers: Vec<Arc<Sampler>>,
     scans: Arc<Semaphore>,
 }
@@ -43,7 +47,7 @@ impl AdminState {
         found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, format!("this instance runs no stage `{stage}`")))
     }
 
-    /// In the order of the stages.
+    /// The samples come in the order of the stages.
     pub async fn samples(&self) -> Vec<Sample> {
         join_all(self.samplers.iter().map(Sampler::recent)).await
     }
@@ -53,7 +57,7 @@ impl AdminState {
         &self,
         stage: &str,
         read: impl FnOnce(&StageClients) -> anyhow::Result<T> + Send + 'static,
-    ) -> Result<T, ApiError> {
+    ) -> Result<Json<T>, ApiError> {
         let clients = &self.sampler(stage)?.clients;
         let Ok(turn) = tokio::time::timeout(SCAN_QUEUE_TIMEOUT, Arc::clone(&self.scans).acquire_owned()).await else {
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "other scans are under way; ask again later"));
@@ -63,6 +67,6 @@ impl AdminState {
             let _turn = turn;
             read(clients)
         });
-        Ok(work.await?)
+        Ok(Json(work.await?))
     }
 }

@@ -1,6 +1,7 @@
 //! A case: its stages, its replies, and what it does in turn.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,24 +13,24 @@ use crate::topology::Environment;
 
 /// 2026-01-01T00:00:00Z. It is fixed, so that a case does the same on every day.
 const START_MS: i64 = 1_767_225_600_000;
-const LONGEST_WAIT: Duration = Duration::from_secs(3650 * 24 * 3600);
+const WAITS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3650 * 24 * 3600);
 
 pub struct Case {
     pub place: usize,
     pub name: String,
-    /// The one that it names, or else all, in flow order.
+    /// The case runs the stage that it names, or else all, in flow order.
     pub stages: Vec<Arc<Stage>>,
     pub env: Environment,
     pub start_ms: i64,
     pub replies: Vec<Scripted>,
-    /// Each with its place.
+    /// Each action comes with its place in the file.
     pub actions: Vec<(usize, CaseAction)>,
 }
 
 pub enum CaseAction {
     Send(Vec<SentRecord>),
     Wait(Duration),
-    /// Empty if nothing at all may have happened.
+    /// The list is empty if nothing at all may have happened.
     Expect(Vec<Expectation>),
 }
 
@@ -96,12 +97,8 @@ fn actions(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> V
         }
         for (kind, body) in fields.0 {
             let action = match kind {
-                "send" => CaseAction::Send(
-                    reader.one_or_more(body).iter().filter_map(|node| record::read(reader, stages, node)).collect(),
-                ),
-                "wait" => {
-                    CaseAction::Wait(reader.duration(body, Duration::from_millis(1)..=LONGEST_WAIT).unwrap_or_default())
-                }
+                "send" => CaseAction::Send(record::read_all(reader, stages, body)),
+                "wait" => CaseAction::Wait(reader.duration(body, WAITS).unwrap_or_default()),
                 _ => CaseAction::Expect(expectation::read_all(reader, body)),
             };
             actions.push((item.span.start, action));

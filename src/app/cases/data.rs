@@ -8,11 +8,13 @@ use saphyr_parser::ScalarStyle;
 
 use crate::base::value::Value;
 use crate::format::json;
+use crate::format::shown::Shown;
 use crate::plan::read::YamlReader;
 use crate::plan::read::yaml::{Node, NodeContent};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Data {
+    #[default]
     Null,
     /// A number or a bool, as JSON spells it.
     Bare(String),
@@ -31,9 +33,11 @@ impl Data {
     }
 
     /// A name that repeats has a list of its values.
-    pub fn of_headers(headers: impl Iterator<Item = (String, Data)>) -> Data {
+    pub fn of_headers(headers: impl Iterator<Item = (impl AsRef<[u8]>, Option<impl AsRef<[u8]>>)>) -> Data {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let mut fields = Vec::<(String, Data)>::new();
         for (name, value) in headers {
+            let (name, value) = (text(name.as_ref()), value.map_or(Data::Null, |it| Data::Text(text(it.as_ref()))));
             match fields.iter_mut().find(|(own, _)| *own == name) {
                 Some((_, Data::List(values))) => values.push(value),
                 Some((_, first)) => *first = Data::List(vec![first.clone(), value]),
@@ -64,9 +68,13 @@ impl Data {
         }
     }
 
-    /// `None` if it is not JSON.
+    /// Returns `None` if it is not JSON.
     pub fn parse(bytes: &[u8]) -> Option<Data> {
         json::decode(bytes, &Bump::new()).ok().map(Data::of_json)
+    }
+
+    pub fn of_shown(shown: &Shown) -> Data {
+        shown.json.as_ref().and_then(|json| Data::parse(json.get().as_bytes())).unwrap_or_default()
     }
 
     fn of_json(value: Value<'_>) -> Data {
@@ -86,12 +94,12 @@ impl Data {
         }
     }
 
-    /// As a text topic or a header would hold it.
+    /// Spells it as a text topic or a header would hold it.
     pub fn spelling(&self) -> Cow<'_, str> {
         if let Data::Text(text) = self { text.into() } else { self.to_string().into() }
     }
 
-    /// With its fields in the order of their names, so that their own order does not count.
+    /// Puts its fields in the order of their names, so that their own order does not count.
     #[must_use]
     pub fn sorted(&self) -> Data {
         match self {
@@ -106,7 +114,7 @@ impl Data {
     }
 }
 
-/// As JSON on one line.
+/// Writes it as JSON on one line.
 impl fmt::Display for Data {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoted = |text: &str| serde_json::Value::from(text);

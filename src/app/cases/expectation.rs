@@ -45,13 +45,13 @@ impl ExpectationKind {
         KINDS.iter().find(|(_, kind, _)| *kind == self).expect("every kind has a name").0
     }
 
-    /// Whether other programs see it, so that no case may leave it out.
+    /// Other programs see what is public, so no case may leave it out.
     pub fn is_public(self) -> bool {
         matches!(self, ExpectationKind::Output | ExpectationKind::DeadLetter | ExpectationKind::Compensation)
     }
 }
 
-/// Empty for `nothing`.
+/// The list is empty for `nothing`.
 pub fn read_all(reader: &mut YamlReader<'_>, node: &Node) -> Vec<Expectation> {
     if node.key().eq_ignore_ascii_case("nothing") {
         return Vec::new();
@@ -91,13 +91,8 @@ fn field(reader: &mut YamlReader<'_>, kind: ExpectationKind, name: &str, node: &
         "class" => Data::text(reader.choice(node, &["invalid", "transient"].map(|class| (class, class)))?),
         "method" => Data::Text(literal(reader, node)?.to_uppercase()),
         "headers" => {
-            let headers = record::headers(reader, node).into_iter().map(|(name, value)| {
-                (
-                    if kind == ExpectationKind::Call { name.to_lowercase() } else { name },
-                    value.map_or(Data::Null, Data::Text),
-                )
-            });
-            Data::of_headers(headers)
+            let spelt = |name: String| if kind == ExpectationKind::Call { name.to_lowercase() } else { name };
+            Data::of_headers(record::headers(reader, node).into_iter().map(|(name, value)| (spelt(name), value)))
         }
         _ => Data::Text(literal(reader, node)?),
     })

@@ -20,7 +20,7 @@ pub use case::{Case, CaseAction};
 pub use data::Data;
 pub use expectation::{Expectation, ExpectationKind};
 pub use record::{Payload, SentRecord};
-pub use script::{Asked, KnownCall, Script, Scripted, url_matches};
+pub use script::{KnownCall, Script, Scripted, url_matches};
 
 use crate::plan::Plan;
 use crate::plan::read::yaml::{self, Node};
@@ -51,13 +51,13 @@ impl CaseFile {
         Ok(CaseFile { path: path.to_owned(), cases, text })
     }
 
-    /// Of one of the places that its cases keep.
+    /// Turns a place that one of its cases keeps into a line number.
     pub fn line(&self, place: usize) -> usize {
         self.text[..place].matches('\n').count() + 1
     }
 }
 
-/// A reply or a list of them in YAML, which JSON is too, or one JSON value after another.
+/// Reads a reply or a list of them in YAML, which JSON is too, or one JSON value after another.
 pub fn read_replies(text: &str, path: &Path) -> Result<Vec<Scripted>, Mistakes> {
     let (text, latest) = (with_whole_characters(&yaml::with_line_feeds(text)), LatestSchemas::new());
     let (mut reader, mut replies) = (reader(&text, &latest), Vec::new());
@@ -82,7 +82,7 @@ fn with_whole_characters(text: &str) -> String {
     joined.into_owned()
 }
 
-/// Each leading JSON object or array, and then the rest.
+/// Finds each leading JSON object or array, and then the rest.
 fn documents(text: &str) -> Vec<Span> {
     let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().map_while(Result::ok);
     let span = |value: &RawValue| {
@@ -101,7 +101,7 @@ fn reader<'f>(text: &'f str, latest: &'f LatestSchemas) -> YamlReader<'f> {
     YamlReader::new(text, Path::new(""), Environment::default(), Reach::Offline, latest)
 }
 
-/// A single value as it is written, with no variables filled in.
+/// Reads a single value as it is written, with no variables filled in.
 fn literal(reader: &mut YamlReader<'_>, node: &Node) -> Option<String> {
     let text = node.scalar().filter(|_| !node.is_blank()).map(str::to_owned);
     text.or_else(|| reader.refuse(node, "expected a single value", "write it after the colon, on the same line"))

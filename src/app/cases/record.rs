@@ -22,12 +22,16 @@ pub struct SentRecord {
 }
 
 pub enum Payload {
-    /// To be written in the topic's format. Null is a tombstone.
+    /// This is written in the topic's format. Null is a tombstone.
     Data(Data),
     Bytes(Vec<u8>),
 }
 
-pub fn read(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> Option<SentRecord> {
+pub fn read_all(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> Vec<SentRecord> {
+    reader.one_or_more(node).iter().filter_map(|node| read(reader, stages, node)).collect()
+}
+
+fn read(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> Option<SentRecord> {
     let noted = reader.mistakes.len();
     let fields = reader.section(node, &keys::SENT)?;
     let is_understood = reader.mistakes.len() == noted;
@@ -49,7 +53,7 @@ pub fn read(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> 
     Some(SentRecord { place, topic: topic?, partition, timestamp, key, value, headers })
 }
 
-/// The first source, unless `node` names another, or a table's topic.
+/// A record goes to the first source, unless `node` names another, or a table's topic.
 fn source(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: Option<&Node>) -> Option<String> {
     let sources = || stages.iter().flat_map(|stage| stage.inputs()).map(|(topic, _)| topic);
     let Some(node) = node else { return sources().next().map(str::to_owned) };
@@ -60,7 +64,7 @@ fn source(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: Option<&Node
     Some(topic)
 }
 
-/// The one of `value`, `raw` and `base64` that is given.
+/// Finds the one of `value`, `raw` and `base64` that is given.
 pub fn payload_key<'n>(reader: &mut YamlReader<'_>, fields: &Fields<'n>) -> Option<(&'static str, &'n Node)> {
     let mut given = fields.0.iter().copied().filter(|(name, _)| ["value", "raw", "base64"].contains(name));
     let first = given.next()?;
@@ -75,7 +79,7 @@ pub fn base64(reader: &mut YamlReader<'_>, node: &Node) -> Option<Vec<u8>> {
     decoded.or_else(|| reader.refuse(node, "this is not base64", "write it with its padding; for text, use `raw`"))
 }
 
-/// In milliseconds since the epoch.
+/// Returns milliseconds since the epoch.
 pub fn time(reader: &mut YamlReader<'_>, node: &Node) -> Option<i64> {
     let fix = "write one since 1970 with its zone, such as `2026-03-01T10:00:00Z`, or in milliseconds";
     reader.parsed(node, "a time", fix, |text| {

@@ -12,7 +12,7 @@ use crate::steps::postgres::{AffectedRows, Datum, Postgres, PostgresError, State
 
 #[derive(Clone)]
 pub struct SqlResult {
-    /// Of the step's last statements. One that says nothing has gone as expected.
+    /// These stand for the step's last statements. One that says nothing has gone as expected.
     statements: Vec<Option<AffectedRows>>,
     is_ok: bool,
     sqlstate: Option<String>,
@@ -31,14 +31,11 @@ impl SqlResult {
                 (text.len() == 5 && text.is_ascii()).then(|| text.to_ascii_uppercase())
             })
         });
-        SqlResult {
-            statements,
-            is_ok: fields.get("ok").and_then(|node| reader.choice(node, &FLAGS)).unwrap_or(true),
-            sqlstate,
-        }
+        let is_ok = fields.get("ok").and_then(|node| reader.choice(node, &FLAGS)).unwrap_or(true);
+        SqlResult { statements, is_ok, sqlstate }
     }
 
-    /// The encoded outcome, as the database's client would report it.
+    /// Encodes the outcome as the database's client would report it.
     pub fn of(&self, step: &Postgres, work: &Work) -> Result<String, PostgresError> {
         if let Some(state) = &self.sqlstate {
             return Err(PostgresError::of_state(state));
@@ -47,9 +44,8 @@ impl SqlResult {
         for (at, statement) in step.statements.iter().enumerate() {
             let executions = work.executions.iter().filter(|execution| execution.statement == at).count() as u64;
             let (least, most) = statement.expect_rows.clone().map_or((0, u64::MAX), |range| range.into_inner());
-            let scripted = (at + self.statements.len())
-                .checked_sub(step.statements.len())
-                .and_then(|at| self.statements[at].clone());
+            let scripted_at = (at + self.statements.len()).checked_sub(step.statements.len());
+            let scripted = scripted_at.and_then(|at| self.statements[at].clone());
             let rows = scripted.unwrap_or(AffectedRows { count: least * executions, ..AffectedRows::default() });
             let is_met = (least * executions..=most.saturating_mul(executions.max(1))).contains(&rows.count);
             if !is_met || !self.is_ok && statement.expect_rows.is_some() {

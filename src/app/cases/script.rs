@@ -13,6 +13,8 @@ use crate::steps::postgres::{Postgres, Work};
 use crate::steps::rust::{Error, ErrorKind, Given, StepVerdict, Use};
 
 pub const EXAMPLE: &str = r#"write a reply as {"status": 200, "body": {…}}, with the service's answer under `body`"#;
+const REFUSED: &str = "cannot connect: Connection refused";
+const FAILS: &str = "the scripted reply fails";
 
 pub struct Scripted {
     pub place: usize,
@@ -22,7 +24,7 @@ pub struct Scripted {
     key: Option<Data>,
     response: Response,
     delay: Duration,
-    /// `None` is always.
+    /// With `None` it answers any number of calls.
     times: Option<u32>,
 }
 
@@ -59,18 +61,10 @@ impl<'c> KnownCall<'c> {
     }
 }
 
-/// A call, as replies are matched to it.
-pub struct Asked<'c> {
-    pub call: KnownCall<'c>,
-    pub step: &'c str,
-    /// Whether this is the key of the record that calls.
-    pub has_key: &'c dyn Fn(&Data) -> bool,
-}
-
 pub struct Script<'r> {
-    /// Each with the calls that it has answered.
+    /// Each reply comes with the number of calls that it has answered.
     replies: Vec<(&'r Scripted, u32)>,
-    /// Those before it are used up.
+    /// The replies before this place are used up.
     first: usize,
 }
 
@@ -79,74 +73,68 @@ impl<'r> Script<'r> {
         Script { replies: replies.iter().map(|reply| (reply, 0)).collect(), first: 0 }
     }
 
-    /// The first reply that fits and is not used up, as the client would report it, and how long it takes.
-    pub fn answer(&mut self, call: &Asked<'_>) -> Option<(Reply, Duration)> {
-        if let KnownCall::Use(step, given) = call.call
+    /// Returns the first reply that fits and is not used up, as the client would report it, and how long it takes.
+    pub fn answer(&mut self, call: KnownCall<'_>, label: &str, key: &Data) -> Option<(Reply, Duration)> {
+        if let KnownCall::Use(step, given) = call
             && step.sees_only_failures()
         {
             return Some((Reply::of_step(step.code.run(Arc::new(given.clone()))), Duration::ZERO));
         }
         let is_left = |(reply, used): &(&Scripted, u32)| reply.times != Some(*used);
         self.first += self.replies[self.first..].iter().take_while(|entry| !is_left(entry)).count();
-        let (reply, used) = self.replies[self.first..].iter_mut().find(|entry| is_left(entry) && entry.0.fits(call))?;
+        let mut left = self.replies[self.first..].iter_mut().filter(|entry| is_left(entry));
+        let (reply, used) = left.find(|(reply, _)| reply.fits(call, label, key))?;
         *used = used.saturating_add(1);
-        let refused = || "cannot connect: Connection refused".to_owned();
-        let (outcome, timeout) = match call.call {
-            KnownCall::Http(http @ &Http { timeout, max_reply, .. }, _) => match reply.response.clone() {
-                Response::Refused if reply.delay < timeout => (Reply::Unsent(refused()), timeout),
-                Response::Answer(CallResponse { status, body, .. })
-                    if reply.delay < timeout && http.reads_body(status) && body.len() > max_reply =>
-                {
-                    (Reply::too_large(max_reply), timeout)
-                }
-                Response::Answer(answer) if reply.delay < timeout => (Reply::Answered(answer), timeout),
-                _ => (Reply::timed_out(timeout), timeout),
-            },
-            KnownCall::Sql(step, work) => match &reply.response {
-                Response::Refused if reply.delay < step.timeout => (Reply::Outage(refused()), step.timeout),
-                Response::Sql(result) if reply.delay < step.timeout => (Reply::of(result.of(step, work)), step.timeout),
-                _ => (Reply::timed_out(step.timeout), step.timeout),
-            },
-            KnownCall::Use(step, _) => match reply.response.clone() {
-                Response::Returns(verdict) if reply.delay < step.timeout => (Reply::of_step(Ok(verdict)), step.timeout),
-                Response::Error(class) if reply.delay < step.timeout => {
-                    (Reply::of_step(Err(Error { class, message: "the scripted reply fails".into() })), step.timeout)
-                }
-                _ => (Reply::timed_out(step.timeout), step.timeout),
-            },
+        let timeout = match call {
+            KnownCall::Http(step, _) => step.timeout,
+            KnownCall::Sql(step, _) => step.timeout,
+            KnownCall::Use(step, _) => step.timeout,
             _ => unreachable!("no reply fits it"),
+        };
+        let response = if reply.delay < timeout { reply.response.clone() } else { Response::Timeout };
+        let outcome = match (response, call) {
+            (Response::Answer(answer), KnownCall::Http(http, _))
+                if http.reads_body(answer.status) && answer.body.len() > http.max_reply =>
+            {
+                Reply::too_large(http.max_reply)
+            }
+            (Response::Answer(answer), _) => Reply::Answered(answer),
+            (Response::Refused, KnownCall::Http(..)) => Reply::Unsent(REFUSED.to_owned()),
+            (Response::Refused, _) => Reply::Outage(REFUSED.to_owned()),
+            (Response::Sql(result), KnownCall::Sql(step, work)) => Reply::of(result.of(step, work)),
+            (Response::Returns(verdict), _) => Reply::of_step(Ok(verdict)),
+            (Response::Error(class), _) => Reply::of_step(Err(Error { class, message: FAILS.into() })),
+            _ => Reply::timed_out(timeout),
         };
         Some((outcome, reply.delay.min(timeout)))
     }
 
-    /// The first that has answered fewer calls than it was meant to, with both numbers.
+    /// Finds the first reply that has answered fewer calls than it was meant to, with both numbers.
     pub fn unused(&self) -> Option<(&'r Scripted, u32, u32)> {
         self.replies.iter().find_map(|&(reply, used)| Some((reply, used, reply.times.filter(|&times| used < times)?)))
     }
 }
 
 impl Scripted {
-    fn fits(&self, call: &Asked<'_>) -> bool {
-        let is_of_kind = match (call.call, &self.response) {
-            (KnownCall::Use(..), Response::Returns(_) | Response::Error(_) | Response::Timeout) => {
-                self.url.is_none() && self.method.is_none()
-            }
-            (.., Response::Returns(_) | Response::Error(_)) => false,
-            (KnownCall::Http(..), Response::Sql(_)) | (KnownCall::Sql(..), Response::Answer(_)) => false,
-            (KnownCall::Http(http, request), _) => {
+    /// `label` names the step that calls, and `key` is its record's.
+    fn fits(&self, call: KnownCall<'_>, label: &str, key: &Data) -> bool {
+        let is_of_kind = match (call, &self.response) {
+            (KnownCall::Http(http, request), Response::Answer(_) | Response::Refused | Response::Timeout) => {
                 self.url.as_ref().is_none_or(|pattern| url_matches(pattern, &request.url))
                     && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&http.method))
             }
-            (KnownCall::Sql(..), _) => self.url.is_none() && self.method.is_none(),
+            (KnownCall::Sql(..), Response::Sql(_) | Response::Refused | Response::Timeout)
+            | (KnownCall::Use(..), Response::Returns(_) | Response::Error(_) | Response::Timeout) => {
+                self.url.is_none() && self.method.is_none()
+            }
             _ => false,
         };
-        is_of_kind
-            && self.step.as_ref().is_none_or(|step| step == call.step)
-            && self.key.as_ref().is_none_or(call.has_key)
+        let is_key = |wanted: &Data| wanted.sorted() == key.sorted() || wanted.spelling() == key.spelling();
+        is_of_kind && self.step.as_ref().is_none_or(|step| step == label) && self.key.as_ref().is_none_or(is_key)
     }
 }
 
-/// Whether `url` ends in `pattern`, where `*` stands for anything. As a mere part, `/1` would match `/10` too.
+/// Says whether `url` ends in `pattern`, where `*` stands for anything. As a mere part, `/1` would match `/10` too.
 pub fn url_matches(pattern: &str, url: &str) -> bool {
     let mut pieces = pattern.rsplit('*');
     let before = pieces.next().and_then(|last| url.strip_suffix(last));
@@ -182,7 +170,7 @@ fn read(reader: &mut YamlReader<'_>, node: &Node) -> Option<Scripted> {
     })
 }
 
-/// Whether it looks like a service's own answer, with no key that is or nearly is ours.
+/// Says whether it looks like a service's own answer, with no key that is or nearly is ours.
 fn is_no_reply(node: &Node) -> bool {
     let NodeContent::Mapping(entries) = &node.kind else { return true };
     !entries.iter().any(|(name, value)| match closest(name.key(), keys::REPLY.keys.iter().map(|key| key.name)) {
@@ -192,9 +180,10 @@ fn is_no_reply(node: &Node) -> bool {
 }
 
 fn response(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> Option<Response> {
+    let is_given = |name: &&str| fields.get(name).is_some();
+    let http_key = ["status", "headers", "body"].into_iter().find(is_given);
     if let Some(node) = fields.get("fail") {
-        if let Some(name) = ["status", "headers", "body", "returns"].into_iter().find(|name| fields.get(name).is_some())
-        {
+        if let Some(name) = http_key.or(fields.get("returns").map(|_| "returns")) {
             reader.note(node, format!("a call that fails has no `{name}`"), "keep one, or write two replies");
         }
         let failures = [
@@ -207,14 +196,13 @@ fn response(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> Option<Response
         return reader.choice(node, &failures).cloned();
     }
     if let Some(node) = fields.get("returns") {
-        let mut others = ["status", "headers", "body"].into_iter().chain(SqlResult::KEYS);
-        if let Some(name) = others.find(|name| fields.get(name).is_some()) {
+        if let Some(name) = http_key.or(SqlResult::KEYS.into_iter().find(is_given)) {
             reader.note(node, format!("a reply for `use` has no `{name}`"), "put all of its changes under `returns`");
         }
         return verdict::read(reader, node).map(Response::Returns);
     }
     if let Some(node) = SqlResult::KEYS.iter().find_map(|name| fields.get(name)) {
-        if let Some(name) = ["status", "headers", "body"].into_iter().find(|name| fields.get(name).is_some()) {
+        if let Some(name) = http_key {
             reader.note(node, format!("a result of `postgres` has no `{name}`"), "put a service's answer under `body`");
         }
         return Some(Response::Sql(SqlResult::read(reader, fields)));

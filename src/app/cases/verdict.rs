@@ -7,12 +7,10 @@ use crate::steps::rust::{JsonEdit, StepVerdict};
 
 pub fn read(reader: &mut YamlReader<'_>, node: &Node) -> Option<StepVerdict> {
     if !matches!(node.kind, NodeContent::Mapping(_)) {
-        return match Data::read(reader, node) {
-            Data::Null => Some(StepVerdict::default()),
-            _ => {
-                reader.refuse(node, "expected the step's changes", "write `{}` for none, or `null` to drop the record")
-            }
-        };
+        if Data::read(reader, node) == Data::Null {
+            return Some(StepVerdict::default());
+        }
+        return reader.refuse(node, "expected the step's changes", "write `{}` for none, or `null` to drop the record");
     }
     let (fields, mut edits) = (reader.section(node, &keys::RETURNS)?, Vec::new());
     edits.extend(fields.get("key").map(|node| JsonEdit::Key(Data::read(reader, node).to_string())));

@@ -5,7 +5,6 @@ use serde_json::json;
 use super::file::{FileArgs, Loaded};
 use super::output;
 use crate::engine::preflight;
-use crate::kafka::Cluster;
 use crate::ops::topics::{Finding, Severity};
 use crate::plan::Stage;
 use crate::topology::{LatestSchemas, Mistakes, Reach};
@@ -34,12 +33,12 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     let loaded = load(&LatestSchemas::new())?;
     let mut findings = Vec::new();
     if args.cluster {
-        let survey = crate::ops::schemas::survey(&loaded.plan, &loaded.stages())?;
+        let (plan, stages) = (&loaded.plan, loaded.stages());
+        let survey = crate::ops::schemas::survey(plan, &stages)?;
         // The registry's schemas may show mistakes in the file that it does not show alone.
         load(&survey.latest)?;
         findings.extend(survey.refusals.iter().map(|refusal| Finding::of_error(refusal, "see the registry's subject")));
-        let (plan, stages) = (&loaded.plan, loaded.stages());
-        let cluster = Cluster::connect(&plan.kafka, &plan.control_topic())?;
+        let cluster = loaded.connect()?;
         let checked = preflight::check(plan, &stages, &cluster)?;
         findings.extend(crate::base::runtime::block_on(preflight::check_services(&stages, &checked)));
         findings.extend(checked.findings);
@@ -49,10 +48,8 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
         output::json_line(&json!({"ok": ok, "mistakes": [], "findings": findings}))?;
     } else {
         for finding in &findings {
-            output::line(format_args!(
-                "{}: {finding}",
-                if finding.severity == Severity::Error { "error" } else { "warning" }
-            ))?;
+            let severity = if finding.severity == Severity::Error { "error" } else { "warning" };
+            output::line(format!("{severity}: {finding}"))?;
         }
         if ok {
             describe(&args.file, &loaded)?;
@@ -62,8 +59,8 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {
-    output::line(format_args!("{} is valid", file.file.display()))?;
+fn describe(file: &FileArgs, loaded: &Loaded) -> anyhow::Result<()> {
+    output::line(format!("{} is valid", file.file.display()))?;
     for stage in loaded.stages() {
         let list = |mut topics: Vec<&str>| {
             topics.dedup();
@@ -78,31 +75,25 @@ fn describe(file: &FileArgs, loaded: &Loaded) -> std::io::Result<()> {
         let targets = stage.targets().take(stage.targets().count() - usize::from(compensation.is_some()));
         let to = list(targets.map(|target| stage.topic(target.output)).chain(routed.as_deref()).collect());
         let letters = list(sources.iter().map(|source| stage.topic(source.dead_letters)).collect());
-        output::line(format_args!("  {}: {from} -> {to} (dead letters: {letters})", stage.name))?;
+        output::line(format!("  {}: {from} -> {to} (dead letters: {letters})", stage.name))?;
         for table in &stage.tables {
-            output::line(format_args!("    looks up {}: {}", table.name, table.topic))?;
+            output::line(format!("    looks up {}: {}", table.name, table.topic))?;
         }
         for (tier, &delay) in stage.retry.delays.iter().enumerate() {
             let topics = list(sources.iter().map(|source| stage.topic(source.tiers[tier])).collect());
-            output::line(format_args!("    retry after {}: {topics}", humantime::format_duration(delay)))?;
+            output::line(format!("    retry after {}: {topics}", humantime::format_duration(delay)))?;
         }
         if let Some((at, timing)) = stage.timing() {
             let rekeys = |other: &&Stage| other.feeds(stage) && other.steps.iter().any(|it| it.changes.key);
-            let keyed =
-                loaded.plan.stages().find(rekeys).map(|other| format!(", by the key that `{}` sets", other.name));
-            output::line(format_args!(
-                "    {}: {}{}",
-                stage.steps[at].kind,
-                timing.outline,
-                keyed.unwrap_or_default()
-            ))?;
+            let keyed = loaded.plan.stages().find(rekeys).map(|it| format!(", by the key that `{}` sets", it.name));
+            output::line(format!("    {}: {}{}", stage.steps[at].kind, timing.outline, keyed.unwrap_or_default()))?;
         }
         if stage.has_state() {
             let changelogs = sources.iter().filter_map(|source| Some(stage.topic(source.changelog?)));
-            output::line(format_args!("    changelog: {}", list(changelogs.collect())))?;
+            output::line(format!("    changelog: {}", list(changelogs.collect())))?;
         }
         if let Some(compensation) = compensation {
-            output::line(format_args!("    compensation: {}", stage.topic(compensation.target.output)))?;
+            output::line(format!("    compensation: {}", stage.topic(compensation.target.output)))?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::file::{FileArgs, Loaded};
+use super::file::{Loaded, ReportArgs};
 use super::{confirm, output};
 use crate::base::runtime;
 use crate::steps::postgres;
@@ -13,13 +13,13 @@ use crate::topology::Reach;
 #[derive(clap::Subcommand)]
 pub enum DatabaseCommand {
     /// Print the SQL that creates the table of marks and prepares an outbox's table, without connecting
-    Plan(DatabaseArgs),
+    Plan(ReportArgs),
     /// Make those of these changes that are missing
-    Apply(DatabaseArgs),
+    Apply(ReportArgs),
     /// Delete old marks of `once`
     Prune {
         #[command(flatten)]
-        args: DatabaseArgs,
+        args: ReportArgs,
         /// Such as 60d. An event that comes again after this long takes effect again
         #[arg(long, value_name = "AGE", value_parser = crate::base::text::duration)]
         older_than: Duration,
@@ -29,19 +29,13 @@ pub enum DatabaseCommand {
     },
 }
 
-#[derive(clap::Args)]
-pub struct DatabaseArgs {
-    #[command(flatten)]
-    file: FileArgs,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
-}
-
 pub fn run(command: DatabaseCommand) -> anyhow::Result<()> {
     let (DatabaseCommand::Plan(args) | DatabaseCommand::Apply(args) | DatabaseCommand::Prune { args, .. }) = &command;
-    let loaded =
-        args.file.load(if matches!(command, DatabaseCommand::Plan(_)) { Reach::Offline } else { Reach::Cluster })?;
+    let loaded = args.file.load_for(if matches!(command, DatabaseCommand::Plan(_)) {
+        Reach::Offline
+    } else {
+        Reach::Cluster
+    })?;
     if let DatabaseCommand::Prune { older_than, yes, .. } = command {
         return runtime::block_on(prune(&loaded, older_than, yes, args.json));
     }
@@ -57,7 +51,7 @@ pub fn run(command: DatabaseCommand) -> anyhow::Result<()> {
         if args.json {
             output::json_line(&json!({"database": change.database.name, "sql": change.sql}))?;
         } else {
-            output::line(format_args!("-- in database {}\n{}", change.database.name, change.sql))?;
+            output::line(format!("-- in database {}\n{}", change.database.name, change.sql))?;
         }
     }
     Ok(())
@@ -65,16 +59,14 @@ pub fn run(command: DatabaseCommand) -> anyhow::Result<()> {
 
 async fn prune(loaded: &Loaded, age: Duration, yes: bool, as_json: bool) -> anyhow::Result<()> {
     let shown = humantime::format_duration(age);
-    confirm::ask(
-        &format!("Delete the marks older than {shown}? Their events would take effect again if they came again."),
-        yes,
-    )?;
+    let question = format!("Delete the marks older than {shown}?");
+    confirm::ask(&format!("{question} Their events would take effect again if they came again."), yes)?;
     let mut deleted = 0;
     for stage in loaded.stages() {
         deleted += postgres::prune(stage, age).await?;
     }
     if as_json {
-        return Ok(output::json_line(&json!({"deleted": deleted}))?);
+        return output::json_line(&json!({"deleted": deleted}));
     }
-    Ok(output::line(format_args!("deleted {}", output::counted(deleted, "mark")))?)
+    output::line(format!("deleted {}", output::counted(deleted, "mark")))
 }

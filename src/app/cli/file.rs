@@ -22,9 +22,18 @@ pub struct FileArgs {
     pub stage: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub struct ReportArgs {
+    #[command(flatten)]
+    pub file: FileArgs,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
 pub struct Loaded {
     pub plan: Plan,
-    /// The one that `--stage` names, or else all, in flow order.
+    /// This holds the stage that `--stage` names, or else all, in flow order.
     pub chosen: Vec<Arc<Stage>>,
 }
 
@@ -34,14 +43,21 @@ pub fn environment() -> Environment {
     Arc::new(variables.collect())
 }
 
-/// A topology, or a file of cases or replies.
+/// Reads a topology, or a file of cases or replies.
 pub fn read(path: &Path) -> Result<String, Usage> {
-    text::read_file(path, topology::MAX_FILE_BYTES)
-        .map_err(|error| Usage(format!("cannot read {}: {error}", path.display())))
+    text::read_file(path, topology::MAX_FILE_BYTES).map_err(unreadable(path))
+}
+
+pub fn unreadable(path: &Path) -> impl FnOnce(std::io::Error) -> Usage {
+    move |error| Usage(format!("cannot read {}: {error}", path.display()))
 }
 
 impl FileArgs {
-    pub fn load(&self, reach: Reach) -> anyhow::Result<Loaded> {
+    pub fn load(&self) -> anyhow::Result<Loaded> {
+        self.load_for(Reach::Cluster)
+    }
+
+    pub fn load_for(&self, reach: Reach) -> anyhow::Result<Loaded> {
         self.load_knowing(reach, &LatestSchemas::new())
     }
 
@@ -82,11 +98,15 @@ impl Loaded {
         }
     }
 
+    pub fn connect(&self) -> anyhow::Result<Arc<Cluster>> {
+        Ok(Arc::new(Cluster::connect(&self.plan.kafka, &self.plan.control_topic())?))
+    }
+
     pub fn log(&self, topic: &str) -> anyhow::Result<TopicLog> {
         TopicLog::open(&Cluster::connect(&self.plan.kafka, topic)?, &self.chosen[0].group, topic)
     }
 
-    /// As a stage that writes the topic has it, or else one that reads it.
+    /// Takes the store of a stage that writes the topic, or else of one that reads it.
     pub fn claim_store_of(&self, topic: &str) -> anyhow::Result<Option<ClaimStore>> {
         let stages = || self.plan.stages();
         let targets = stages().flat_map(|stage| stage.targets().filter(move |it| stage.topic(it.output) == topic));
@@ -96,7 +116,7 @@ impl Loaded {
         targets.filter_map(|target| target.claim_check.clone()).chain(read).next().map(ClaimStore::new).transpose()
     }
 
-    /// As the chosen stages read or write it, or else the others; JSON if none does. Records are read as
+    /// Takes the codecs of the chosen stages, or else of the others, or else JSON. Records are read as
     /// they were written, since a reader's schema would hide fields.
     pub fn codecs_of(&self, topic: &str) -> Codecs {
         let uses = || self.stages().into_iter().chain(self.plan.stages()).filter_map(|stage| stage.codecs_of(topic));
@@ -106,5 +126,5 @@ impl Loaded {
 }
 
 fn names(plan: &Plan) -> String {
-    plan.stages().map(|stage| format!("`{}`", stage.name)).collect::<Vec<_>>().join(", ")
+    Vec::from_iter(plan.stages().map(|stage| format!("`{}`", stage.name))).join(", ")
 }

@@ -25,12 +25,11 @@ enum GraphFormat {
 }
 
 pub fn run(args: GraphArgs) -> anyhow::Result<()> {
-    let Loaded { plan, chosen } = args.file.load(Reach::Offline)?;
+    let Loaded { plan, chosen } = args.file.load_for(Reach::Offline)?;
     let graph = graph::of(&Plan { stages: chosen, ..plan });
     match args.format {
-        _ if args.json => output::json_line(&graph)?,
-        GraphFormat::Mermaid => output::line(Mermaid(&graph))?,
-        GraphFormat::Dot => output::line(Dot(&graph))?,
+        _ if args.json => output::json_line(&graph),
+        GraphFormat::Mermaid => output::line(Mermaid(&graph)),
+        GraphFormat::Dot => output::line(Dot(&graph)),
     }
-    Ok(())
 }

@@ -1,7 +1,6 @@
 //! The command line: one file for each command, and a few for what they share.
 
 mod check;
-mod completions;
 mod confirm;
 mod database;
 mod demo;
@@ -20,16 +19,15 @@ mod run;
 mod send;
 mod signals;
 mod status;
-mod table;
 mod tail;
 mod test;
 mod topics;
 mod try_stage;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::steps::rust::Steps;
 use crate::topology::{self, Mistakes};
@@ -78,15 +76,23 @@ enum Command {
     /// Run a private Apache Kafka on this machine
     Dev(dev::DevArgs),
     /// Run the shop example through a crash and a flaky payment service
-    Demo(demo::DemoArgs),
+    Demo,
     /// Print the topology file's JSON Schema
     Schema,
     /// Draw a topology in Mermaid or Graphviz's DOT
     Graph(graph::GraphArgs),
     /// Write a starter project: a topology, its test cases and sample input
-    Init(init::InitArgs),
+    Init {
+        /// The folder to write it in, which is made if it is missing
+        #[arg(default_value = ".")]
+        dir: std::path::PathBuf,
+    },
     /// Print a script that completes commands and flags in a shell
-    Completions(completions::CompletionsArgs),
+    Completions {
+        /// The shell that will load the script
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The command was called wrongly, as opposed to failing.
@@ -123,17 +129,24 @@ pub fn main() -> ExitCode {
         Command::Resume(args) => pause::resume(args),
         Command::Dlt(command) => dlt::run(*command),
         Command::Dev(args) => dev::run(args),
-        Command::Demo(args) => demo::run(args),
-        Command::Schema => output::line(format_args!("{:#}", topology::json_schema())).map_err(Into::into),
+        Command::Demo => demo::run(),
+        Command::Schema => output::line(format!("{:#}", topology::json_schema())),
         Command::Graph(args) => graph::run(args),
-        Command::Init(args) => init::run(args),
-        Command::Completions(args) => completions::run(args),
+        Command::Init { dir } => init::run(&dir),
+        Command::Completions { shell } => print_completions(shell),
     };
     let code = exit_code(&result);
     if let (Err(error), 1..) = (&result, code) {
         output::report(error, &logs);
     }
     ExitCode::from(code)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator panics if it cannot write, as to a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "onceflow", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 pub fn exit_code(result: &anyhow::Result<()>) -> u8 {

@@ -4,7 +4,7 @@ use crate::base::record::now_ms;
 use crate::base::text::{self, DurationError};
 use crate::base::value::Timestamp;
 
-/// A time with its zone, or a duration ago. In milliseconds since the epoch.
+/// Reads a time with its zone, or a duration ago, as milliseconds since the epoch.
 pub fn parse(text: &str) -> Result<i64, String> {
     if let Some(time) = Timestamp::parse(text.trim()) {
         return Ok((time.as_nanos() / 1_000_000) as i64);
@@ -18,7 +18,7 @@ pub fn parse(text: &str) -> Result<i64, String> {
     }
 }
 
-/// To the second, in UTC.
+/// Shows it to the second, in UTC.
 pub fn show(time_ms: i64) -> String {
     Timestamp::from_millis(time_ms - time_ms.rem_euclid(1000)).map(|time| time.to_string()).unwrap_or_default()
 }

@@ -1,5 +1,6 @@
 //! Data goes to stdout. Logs, errors and progress share stderr.
 
+use std::array;
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -12,7 +13,7 @@ use tracing::Level;
 
 use crate::topology::Mistakes;
 
-/// Draws only on a terminal.
+/// The bars are drawn only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 #[derive(clap::Args)]
@@ -67,12 +68,35 @@ pub fn progress(template: &str) -> ProgressBar {
     BARS.add(ProgressBar::no_length().with_style(style).with_finish(indicatif::ProgressFinish::AndClear))
 }
 
-pub fn line(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{text}")
+/// Returns a way to say how many offsets are done, and of how many. The bar goes when that is dropped.
+pub fn offsets_progress() -> impl Fn(u64, u64) {
+    let bar = progress("{bar:30} {human_pos} of {human_len} offsets, {eta} left");
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
 }
 
-pub fn json_line(data: &impl Serialize) -> io::Result<()> {
-    line(printable(&serde_json::to_string(data)?))
+pub fn line(text: impl Display) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn json_line(data: &impl Serialize) -> anyhow::Result<()> {
+    text_line(serde_json::to_string(data)?)
+}
+
+/// Prints rows in aligned columns, under a heading if there is one. A cell may come from a record.
+pub fn table<const N: usize>(
+    heading: Option<[&str; N]>,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> anyhow::Result<()> {
+    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned()));
+    let rows = Vec::from_iter(heading.map(|names| names.map(String::from)).into_iter().chain(rows));
+    let widths: [usize; N] = array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        line(Vec::from_iter(cells).join("  ").trim_end())
+    })
 }
 
 /// Spells as JSON escapes the characters with which a record could drive a terminal or reorder a line.
@@ -84,12 +108,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     })
 }
 
-/// A line that quotes records, or anything else that we did not write.
-pub fn text_line(text: &str) -> io::Result<()> {
-    line(printable(text))
+/// Prints a line that quotes records, or anything else that we did not write.
+pub fn text_line(text: impl AsRef<str>) -> anyhow::Result<()> {
+    line(printable(text.as_ref()))
 }
 
-/// As in `1 key` and `2 retries`.
+/// Writes a count as in `1 key` and `2 retries`.
 pub fn counted(count: u64, noun: &str) -> String {
     match (count, noun.strip_suffix("ry")) {
         (1, _) => format!("1 {noun}"),

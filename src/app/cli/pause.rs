@@ -5,7 +5,6 @@ use super::output;
 use crate::kafka::Cluster;
 use crate::ops::control::{Control, partition_counts};
 use crate::plan::Stage;
-use crate::topology::Reach;
 
 #[derive(clap::Args)]
 pub struct PauseArgs {
@@ -34,11 +33,10 @@ pub fn resume(args: ResumeArgs) -> anyhow::Result<()> {
 }
 
 fn switch(args: PauseArgs, paused: bool, accept_moved_keys: bool) -> anyhow::Result<()> {
-    let loaded = args.file.load(Reach::Cluster)?;
-    let (plan, stage, topic) = (&loaded.plan, loaded.one_stage()?, loaded.plan.control_topic());
-    let cluster = Cluster::connect(&plan.kafka, &topic)?;
-    cluster.existing(&topic)?;
-    let control = Control::open(plan, &stage.group)?;
+    let loaded = args.file.load()?;
+    let (stage, cluster) = (loaded.one_stage()?, loaded.connect()?);
+    cluster.existing(&loaded.plan.control_topic())?;
+    let control = Control::open(&loaded.plan, &stage.group)?;
     let has_accepted = !paused && pass_moved_keys(stage, &cluster, &control, accept_moved_keys)?;
     let done = if paused { "paused" } else { "resumed" };
     let reason = args.reason.unwrap_or_else(|| format!("an operator {done} it"));
@@ -47,7 +45,7 @@ fn switch(args: PauseArgs, paused: bool, accept_moved_keys: bool) -> anyhow::Res
         (false, Some(pause)) => format!("is already paused: {}", output::printable(&pause.reason)),
         (false, None) => "is not paused".to_owned(),
     };
-    Ok(output::line(format_args!("stage `{}` {outcome}", stage.name))?)
+    output::line(format!("stage `{}` {outcome}", stage.name))
 }
 
 /// Fails if they keep the stage paused and are not to be accepted. Says whether any were.

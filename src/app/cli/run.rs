@@ -8,7 +8,6 @@ use super::{output, signals};
 use crate::app::admin;
 use crate::engine::metrics::Metrics;
 use crate::engine::{self, DrainProgress, Options};
-use crate::topology::Reach;
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -30,17 +29,12 @@ pub struct RunArgs {
 
 pub fn run(args: RunArgs) -> anyhow::Result<()> {
     let RunArgs { file, drain, instance, data_dir, create_topics } = args;
-    let loaded = file.load(Reach::Cluster)?;
+    let loaded = file.load()?;
     file.check_enums(&loaded)?;
     crate::steps::rust::hide_panic_messages();
     let data_dir = data_dir.unwrap_or_else(|| dirs::data_local_dir().unwrap_or_default().join("onceflow"));
-    let bar = drain.then(|| output::progress("{bar:30} {human_pos} of {human_len} offsets, {eta} left"));
-    let show = |DrainProgress { done, total }| {
-        if let Some(bar) = &bar {
-            bar.set_length(total);
-            bar.set_position(done);
-        }
-    };
+    let bar = drain.then(output::offsets_progress);
+    let show = |DrainProgress { done, total }| bar.iter().for_each(|show| show(done, total));
     let metrics = Arc::new(Metrics::new(&loaded.plan, &loaded.chosen));
     admin::start(&Arc::new(loaded.plan.clone()), &loaded.chosen, &metrics)?;
     let options = Options { drain, create_topics, instance, data_dir, metrics };

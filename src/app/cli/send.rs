@@ -12,7 +12,6 @@ use crate::ops::control::Control;
 use crate::ops::inspect::{OwnedRecord, Translator};
 use crate::plan::Plan;
 use crate::store::objects::ObjectStore;
-use crate::topology::Reach;
 
 #[derive(clap::Args)]
 pub struct SendArgs {
@@ -27,12 +26,12 @@ pub struct SendArgs {
     register: bool,
 }
 
-/// Bounds memory, and what is in doubt after a failure.
+/// This bounds memory, and how many records a failure leaves uncertain.
 const FLUSH_BYTES: usize = 8 << 20;
 
 pub fn run(args: SendArgs) -> anyhow::Result<()> {
     let SendArgs { file, topic, input, register } = args;
-    let loaded = file.load(Reach::Cluster)?;
+    let loaded = file.load()?;
     let codecs = loaded.codecs_of(&topic).with(|codec| {
         if register {
             codec.register = Register::Always;
@@ -73,16 +72,9 @@ pub fn run(args: SendArgs) -> anyhow::Result<()> {
                 return Err(error.context(format!("stopped after sending {sent} records")));
             }
         };
-        let (key, value) = (record.key.as_deref(), record.value.as_deref());
-        let outgoing = || Outgoing {
-            topic: 0,
-            partition: None,
-            timestamp: record.timestamp,
-            key,
-            value,
-            headers: record.headers(),
-            tag: line,
-        };
+        let (timestamp, key, value) = (record.timestamp, record.key.as_deref(), record.value.as_deref());
+        let outgoing =
+            || Outgoing { topic: 0, partition: None, timestamp, key, value, headers: record.headers(), tag: line };
         producer.send(outgoing).map_err(explain)?;
         sent += 1;
         bar.inc(1);
@@ -98,7 +90,7 @@ pub fn run(args: SendArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Whether a stage has found the store's folder in place.
+/// Says whether a stage has found the store's folder in place.
 fn is_known(store: &ObjectStore, plan: &Plan, cluster: &Cluster) -> anyhow::Result<bool> {
     let has_control = !cluster.topics([plan.control_topic().as_str()])?.is_empty();
     let Some(stage) = plan.stages().next().filter(|_| has_control) else { return Ok(false) };

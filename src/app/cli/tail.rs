@@ -8,7 +8,6 @@ use crate::base::record::{Partition, Record};
 use crate::format::registry::Purpose;
 use crate::ops::inspect::{OwnedRecord, TopicLog, Translator};
 use crate::stored::headers;
-use crate::topology::Reach;
 
 #[derive(clap::Args)]
 pub struct TailArgs {
@@ -31,7 +30,7 @@ pub struct TailArgs {
 }
 
 pub fn run(args: TailArgs) -> anyhow::Result<()> {
-    let loaded = args.file.load(Reach::Cluster)?;
+    let loaded = args.file.load()?;
     let (codecs, mut translator) = (loaded.codecs_of(&args.topic), Translator::new(&loaded.plan, Purpose::DryRun));
     let claims = loaded.claim_store_of(&args.topic)?;
     let sources = loaded.plan.stages().flat_map(|stage| &stage.source.topics);
@@ -43,7 +42,7 @@ pub fn run(args: TailArgs) -> anyhow::Result<()> {
             failed_from.iter().find(|source| origin.is_some_and(|it| it.value == Some(source.name.as_bytes())));
         let codecs = source.filter(|_| failed_from.len() > 1).map_or(&codecs, |source| &source.letters);
         claims.iter().try_for_each(|claims| claims.check_out(&mut record))?;
-        anyhow::Ok(output::json_line(&record.line(codecs, &mut translator)?)?)
+        output::json_line(&record.line(codecs, &mut translator)?)
     };
     let log = loaded.log(&args.topic)?;
     if !args.all {

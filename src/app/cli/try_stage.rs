@@ -5,17 +5,15 @@ use std::slice;
 
 use anyhow::Context;
 use serde::Serialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::dry_run::{DryRun, Happening, Secrets, ShownCall, What};
 use super::file::{self, FileArgs};
 use super::input::{self, Broken, InputArgs};
 use super::{Usage, output};
-use crate::app::cases::{self, Script};
+use crate::app::cases::{self, Data};
 use crate::base::record::now_ms;
-use crate::format::registry::Purpose;
-use crate::ops::inspect::{OwnedRecord, RecordLine, Translator};
+use crate::ops::inspect::{OwnedRecord, RecordLine};
 use crate::plan::Target;
 use crate::task::Failure;
 use crate::topology::Reach;
@@ -60,41 +58,20 @@ struct OutcomeLine {
     error: Option<Value>,
 }
 
-#[derive(Serialize)]
-struct CallLine<'c> {
-    outcome: &'static str,
-    step: &'c str,
-    #[serde(flatten)]
-    fields: OrderedFields,
-}
-
-/// In their own order, and with the digits of their numbers.
-struct OrderedFields(Vec<(&'static str, Box<RawValue>)>);
-
-impl Serialize for OrderedFields {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
-    }
-}
-
 fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
     let (name, path) = text.split_once('=').ok_or("write the table's name, `=` and a file, as in users=users.jsonl")?;
     Ok((name.to_owned(), path.into()))
 }
 
 pub fn run(args: TryArgs) -> anyhow::Result<()> {
-    let loaded = args.file.load(if args.live { Reach::Cluster } else { Reach::Offline })?;
+    let loaded = args.file.load_for(if args.live { Reach::Cluster } else { Reach::Offline })?;
     let stage = loaded.one_stage()?;
     let replies = match &args.replies {
         Some(path) => cases::read_replies(&file::read(path)?, path)?,
         None => Vec::new(),
     };
-    let (stages, translator) = (slice::from_ref(stage), Translator::new(&loaded.plan, Purpose::DryRun));
-    let mut trial = Trial {
-        run: DryRun::new(stages, translator, Script::new(&replies), now_ms()),
-        secrets: Secrets::new(stages, &file::environment()),
-    };
-    trial.run.releases_dead_letters = true;
+    let secrets = Secrets::new(slice::from_ref(stage), &file::environment());
+    let mut trial = Trial { run: DryRun::of_stage(&loaded.plan, stage, &replies), secrets };
     args.table.iter().try_for_each(|(name, path)| trial.fill(name, path))?;
     for (at, table) in stage.tables.iter().enumerate() {
         match &table.name {
@@ -111,13 +88,14 @@ pub fn run(args: TryArgs) -> anyhow::Result<()> {
                 trial.follow(record)?;
             }
         }
-        return trial.finish();
+    } else {
+        let mut input = args.input.open(&stage.source.topics[0].codecs, Broken::Keep)?;
+        while let Some((_, record)) = input.next(&mut trial.run.translator)? {
+            trial.follow(record)?;
+        }
     }
-    let mut input = args.input.open(&stage.source.topics[0].codecs, Broken::Keep)?;
-    while let Some((_, record)) = input.next(&mut trial.run.translator)? {
-        trial.follow(record)?;
-    }
-    trial.finish()
+    trial.run.close_windows();
+    trial.print_closed_windows()
 }
 
 struct Trial<'s> {
@@ -136,9 +114,8 @@ impl Trial<'_> {
             let put = || {
                 let row: RecordLine = serde_json::from_slice(&document?).context("a row needs `key` and `value`")?;
                 let row = row.into_record(&table.codecs, &mut self.run.translator)?;
-                self.run
-                    .put_row(&OwnedRecord { topic: Some(table.topic.clone()), ..row })?
-                    .context("cannot use its key")
+                let row = OwnedRecord { topic: Some(table.topic.clone()), ..row };
+                self.run.put_row(&row)?.context("cannot use its key")
             };
             put().with_context(|| format!("{}, line {line}", path.display()))?;
         }
@@ -181,11 +158,6 @@ impl Trial<'_> {
         self.print_closed_windows()
     }
 
-    fn finish(&mut self) -> anyhow::Result<()> {
-        self.run.close_windows();
-        self.print_closed_windows()
-    }
-
     fn print_closed_windows(&mut self) -> anyhow::Result<()> {
         loop {
             let happenings = self.run.step()?;
@@ -224,7 +196,7 @@ impl Trial<'_> {
             record = record.without_headers();
         }
         let (tier, attempt) = retry.unzip();
-        Ok(output::json_line(&OutcomeLine { outcome, record, tier, attempt, error })?)
+        output::json_line(&OutcomeLine { outcome, record, tier, attempt, error })
     }
 
     fn is_late(&self, written: &OwnedRecord) -> bool {
@@ -236,9 +208,9 @@ impl Trial<'_> {
     }
 
     fn print_call(&self, call: &ShownCall) -> anyhow::Result<()> {
-        let shown =
-            |(name, data)| RawValue::from_string(self.secrets.hide(name, &data).to_string()).map(|it| (name, it));
-        let fields = OrderedFields(call.fields(self.run.stage(0)).into_iter().map(shown).collect::<Result<_, _>>()?);
-        Ok(output::json_line(&CallLine { outcome: "call", step: &call.step, fields })?)
+        let mut fields = vec![("outcome", Data::text("call")), ("step", Data::text(&call.step))];
+        fields.extend(call.fields(self.run.stage(0)));
+        let shown = fields.iter().map(|(name, data)| (name.to_string(), self.secrets.hide(name, data)));
+        output::text_line(Data::Map(shown.collect()).to_string())
     }
 }

@@ -29,10 +29,7 @@ pub enum DevError {
     FetchFailed(Server, String),
     #[error("there is no cache folder to keep {0}'s jars in; set HOME or XDG_CACHE_HOME")]
     NoCacheFolder(Server),
-    #[error(
-        "port {1} is taken; stop what listens there, or pass another {flag} (0 picks a free one)",
-        flag = .0.port_flag()
-    )]
+    #[error("port {1} is taken; stop what listens there, or pass another {flag} (0 picks a free one)", flag = .0.port_flag)]
     PortTaken(Server, u16),
     #[error("{0} ended by itself. Its last warnings and errors:\n{1}")]
     Ended(Server, String),
@@ -44,14 +41,12 @@ pub enum DevError {
     Io { action: String, source: io::Error },
 }
 
-impl DevError {
-    /// For `map_err`.
-    pub(super) fn not_ready<E: Error + Send + Sync + 'static>(server: Server) -> impl FnOnce(E) -> DevError {
-        move |cause| DevError::NotReady(server, Box::new(cause))
-    }
+/// Makes a function for `map_err`.
+pub(super) fn not_ready<E: Error + Send + Sync + 'static>(server: Server) -> impl FnOnce(E) -> DevError {
+    move |cause| DevError::NotReady(server, Box::new(cause))
 }
 
-/// For `map_err`: names what was being done.
+/// Makes a function for `map_err` that names what was being done.
 pub(super) fn cannot(action: impl Into<String>) -> impl FnOnce(io::Error) -> DevError {
     |source| DevError::Io { action: action.into(), source }
 }

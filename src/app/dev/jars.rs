@@ -5,16 +5,16 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::KAFKA_VERSION;
 use super::error::{DevError, cannot};
 use super::server::Server;
 
 const POM: &str = include_str!("pom.xml");
 
-/// The folder of jars. It appears by a rename, so if it exists it is whole.
-pub fn fetch_once(server: Server, version: &str) -> Result<PathBuf, DevError> {
+/// Returns the folder of jars. It appears by a rename, so if it exists it is whole. `maven_args` must leave the jars
+/// in `target/dependency`.
+pub fn fetch_once(server: Server, version: &str, maven_args: &[&str]) -> Result<PathBuf, DevError> {
     let cache = dirs::cache_dir().ok_or(DevError::NoCacheFolder(server))?.join("onceflow");
-    let jars = cache.join(format!("{}-{version}", server.slug()));
+    let jars = cache.join(format!("{}-{version}", server.slug));
     if jars.is_dir() {
         return Ok(jars);
     }
@@ -27,27 +27,15 @@ pub fn fetch_once(server: Server, version: &str) -> Result<PathBuf, DevError> {
         tracing::info!("fetching {server} {version} through Maven into {}, once", jars.display());
         let project = tempfile::tempdir_in(&cache).map_err(cannot_write())?;
         fs::write(project.path().join("pom.xml"), POM).map_err(cannot_write())?;
-        download(server, version, project.path())?;
+        download(server, maven_args, project.path())?;
         fs::rename(project.path().join("target/dependency"), &jars).map_err(cannot_write())?;
     }
     Ok(jars)
 }
 
-/// Either goal leaves the jars in `target/dependency`.
-fn download(server: Server, version: &str, project: &Path) -> Result<(), DevError> {
-    let bundle = format!("-Dartifact=io.apicurio:apicurio-registry-app:{version}.Final:tar.gz:all");
-    let (goal, kafka_version) = match server {
-        // Kafka 3 brings a second logger, and would then log nothing.
-        Server::Kafka => (["dependency:copy-dependencies", "-DexcludeArtifactIds=slf4j-reload4j"], version),
-        Server::Registry => (["dependency:unpack", &bundle], KAFKA_VERSION),
-    };
-    let maven = Command::new("mvn")
-        .args(["--batch-mode", "--quiet", "--strict-checksums"])
-        .args(goal)
-        .arg(format!("-Dkafka.version={kafka_version}"))
-        .current_dir(project)
-        .output();
-    match maven {
+fn download(server: Server, args: &[&str], project: &Path) -> Result<(), DevError> {
+    let mut maven = Command::new("mvn");
+    match maven.args(["--batch-mode", "--quiet", "--strict-checksums"]).args(args).current_dir(project).output() {
         Ok(output) if output.status.success() => Ok(()),
         Ok(output) => {
             let said = [output.stdout, output.stderr].concat();

@@ -10,7 +10,7 @@ mod registry;
 mod server;
 mod supervisor;
 
-pub use broker::{Broker, BrokerOptions, DEFAULT_JVM_OPTIONS};
+pub use broker::{Broker, BrokerOptions};
 pub use error::DevError;
 pub use registry::Registry;
 

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use super::error::{DevError, cannot};
 use super::server::Server;
 
-/// Below those that the kernel hands out, or a connection could take the port while the JVM starts.
+/// These ports are below those that the kernel hands out, or a connection could take the port while the JVM starts.
 const UNASSIGNED: std::ops::Range<u16> = 20_000..32_768;
 
 /// The port is held until the listener is dropped. 0 picks a free one.

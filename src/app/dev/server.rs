@@ -3,33 +3,18 @@
 use std::fmt;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Server {
-    Kafka,
-    Registry,
+pub struct Server {
+    name: &'static str,
+    /// Its folders are named after this.
+    pub slug: &'static str,
+    pub port_flag: &'static str,
 }
 
-impl Server {
-    /// For the names of folders.
-    pub fn slug(self) -> &'static str {
-        match self {
-            Server::Kafka => "kafka",
-            Server::Registry => "apicurio",
-        }
-    }
-
-    pub fn port_flag(self) -> &'static str {
-        match self {
-            Server::Kafka => "--port",
-            Server::Registry => "--registry-port",
-        }
-    }
-}
+pub const KAFKA: Server = Server { name: "Kafka", slug: "kafka", port_flag: "--port" };
+pub const REGISTRY: Server = Server { name: "Apicurio Registry", slug: "apicurio", port_flag: "--registry-port" };
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Server::Kafka => "Kafka",
-            Server::Registry => "Apicurio Registry",
-        })
+        f.write_str(self.name)
     }
 }

@@ -14,53 +14,47 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use super::error::{DevError, cannot};
+use super::error::{DevError, cannot, not_ready};
 use super::server::Server;
 
 const SCRIPT: &str = include_str!("supervisor.sh");
 const START_LIMIT: Duration = Duration::from_secs(180);
-/// How long one probe of [`Supervisor::retry`] should wait.
+/// One probe of [`Supervisor::retry`] should wait this long.
 pub const PROBE_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct Launch<'a> {
     pub server: Server,
     pub java: &'a Path,
     pub jvm_options: &'a str,
-    /// Java's arguments for a run that must succeed first. Empty if there is none.
+    /// Java first runs with these arguments, if there are any, and must succeed.
     pub preparation: Vec<String>,
-    /// Java's arguments for the server itself.
+    /// Java then runs the server with these.
     pub main: Vec<String>,
     /// It is removed when the server is gone.
     pub scratch: TempDir,
-    pub stop: Shutdown,
-}
-
-pub enum Shutdown {
-    /// For data that outlives the server.
-    Orderly,
-    AtOnce,
+    /// A server whose data outlives it is shut down in good order. Any other is killed.
+    pub keeps_data: bool,
 }
 
 pub fn scratch_folder(server: Server) -> Result<TempDir, DevError> {
-    TempDir::with_prefix(format!("onceflow-{}-", server.slug())).map_err(cannot("create a temporary folder"))
+    TempDir::with_prefix(format!("onceflow-{}-", server.slug)).map_err(cannot("create a temporary folder"))
 }
 
 pub struct Supervisor {
+    /// This is the server's own, and not the script's.
+    pub pid: u32,
     server: Server,
     shell: Child,
     output: BufReader<ChildStdout>,
 }
 
 impl Supervisor {
-    /// Returns once the server's process has begun, with its pid.
-    pub fn spawn(launch: Launch<'_>) -> Result<(Self, u32), DevError> {
+    /// Returns once the server's process has begun.
+    pub fn spawn(launch: Launch<'_>) -> Result<Self, DevError> {
         let mut shell = Command::new("sh")
-            .args(["-c", SCRIPT, &format!("onceflow-{}", launch.server.slug())])
+            .args(["-c", SCRIPT, &format!("onceflow-{}", launch.server.slug)])
             .arg(launch.scratch.path())
-            .arg(match launch.stop {
-                Shutdown::Orderly => "TERM",
-                Shutdown::AtOnce => "KILL",
-            })
+            .arg(if launch.keeps_data { "TERM" } else { "KILL" })
             .args([launch.preparation.join("\n"), launch.main.join("\n")])
             .arg(launch.java)
             .args(["-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"])
@@ -74,9 +68,10 @@ impl Supervisor {
             .map_err(cannot("run sh"))?;
         let _removed_by_the_script = launch.scratch.keep();
         let output = BufReader::new(shell.stdout.take().expect("stdout is piped"));
-        let mut supervisor = Self { server: launch.server, shell, output };
-        let pid = supervisor.read_pid().ok_or_else(|| supervisor.ended())?;
-        Ok((supervisor, pid))
+        let (mut supervisor, mut line) = (Self { pid: 0, server: launch.server, shell, output }, String::new());
+        let pid = supervisor.output.read_line(&mut line).ok().and_then(|_| line.trim().parse().ok());
+        supervisor.pid = pid.ok_or_else(|| supervisor.ended())?;
+        Ok(supervisor)
     }
 
     pub fn ensure_running(&mut self) -> Result<(), DevError> {
@@ -95,17 +90,11 @@ impl Supervisor {
                 return Err(DevError::Interrupted(self.server));
             }
             if started.elapsed() > START_LIMIT {
-                return Err(DevError::not_ready(self.server)(error));
+                return Err(not_ready(self.server)(error));
             }
             thread::sleep(Duration::from_millis(50));
         }
         Ok(())
-    }
-
-    fn read_pid(&mut self) -> Option<u32> {
-        let mut line = String::new();
-        self.output.read_line(&mut line).ok()?;
-        line.trim().parse().ok()
     }
 
     /// Waits for the server to be gone.

@@ -60,7 +60,7 @@ impl Audit {
     }
 }
 
-/// How many come after a later order of their customer.
+/// Counts the orders that come after a later order of their customer.
 fn overtaken(orders: &[DemoOrder]) -> u64 {
     let mut previous_of = HashMap::new();
     orders.iter().filter(|order| previous_of.insert(order.customer(), order.0) > Some(order.0)).count() as u64

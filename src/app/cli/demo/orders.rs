@@ -17,7 +17,7 @@ pub enum OrderKind {
 pub struct DemoOrder(pub u64);
 
 impl DemoOrder {
-    /// The order that a value is, or was made from.
+    /// Finds the order that a value is, or was made from.
     pub fn named_in(value: &str) -> Option<DemoOrder> {
         let (_, rest) = value.split_once("\"ord-")?;
         rest.split_once('"')?.0.parse().ok().map(DemoOrder)

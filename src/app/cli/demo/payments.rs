@@ -18,23 +18,25 @@ use crate::app::admin;
 /// The first call for one order in this many is declined, and for another it is charged but never answered.
 const FLAKINESS: u64 = 400;
 
+type Ledger = Arc<Mutex<Charges>>;
+
 /// It runs until the process ends.
 pub struct Payments {
     pub address: SocketAddr,
-    ledger: Arc<Mutex<Charges>>,
+    ledger: Ledger,
 }
 
 #[derive(Default)]
 pub struct Charges {
     /// Every call for it is declined.
     pub troubled: Option<DemoOrder>,
-    /// In the order in which they were made.
+    /// They are in the order in which they were made.
     pub charges: Vec<DemoOrder>,
     pub failed_calls: u64,
-    /// Those that were answered with an earlier charge.
+    /// These calls were answered with an earlier charge.
     pub repeated_calls: u64,
     called: HashSet<DemoOrder>,
-    /// Places in `charges`.
+    /// Each key has its place in `charges`.
     by_key: HashMap<Vec<u8>, usize>,
 }
 
@@ -42,9 +44,8 @@ impl Payments {
     pub fn start(troubled: DemoOrder) -> Result<Payments> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot start the payment service")?;
         let ledger = Arc::new(Mutex::new(Charges { troubled: Some(troubled), ..Charges::default() }));
-        let payments = Payments { address: listener.local_addr()?, ledger: Arc::clone(&ledger) };
-        admin::serve(listener, Router::new().route("/orders/{id}/capture", routing::post(capture)).with_state(ledger))?;
-        Ok(payments)
+        let routes = Router::new().route("/orders/{id}/capture", routing::post(capture));
+        Ok(Payments { address: admin::serve(listener, routes.with_state(Arc::clone(&ledger)))?, ledger })
     }
 
     pub fn ledger(&self) -> MutexGuard<'_, Charges> {
@@ -79,12 +80,7 @@ fn lock(ledger: &Mutex<Charges>) -> MutexGuard<'_, Charges> {
     ledger.lock().expect("nothing panics with the ledger in hand")
 }
 
-async fn capture(
-    State(ledger): State<Arc<Mutex<Charges>>>,
-    Path(id): Path<String>,
-    headers: HeaderMap,
-    _body: Bytes,
-) -> Response {
+async fn capture(State(ledger): State<Ledger>, Path(id): Path<String>, headers: HeaderMap, _body: Bytes) -> Response {
     match (id.strip_prefix("ord-").and_then(|number| number.parse().ok()), headers.get("idempotency-key")) {
         (Some(number), Some(key)) => lock(&ledger).capture(DemoOrder(number), key.as_bytes().to_vec()),
         _ => StatusCode::BAD_REQUEST.into_response(),

@@ -49,7 +49,7 @@ pub struct Processor {
 }
 
 impl Processor {
-    /// An error if it failed.
+    /// Returns an error if the process has failed.
     pub fn has_finished(&mut self) -> Result<bool> {
         match self.child.try_wait()? {
             Some(status) if !status.success() => {
@@ -64,12 +64,8 @@ impl Processor {
         Ok(())
     }
 
-    pub fn freeze(&self) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.child), Signal::STOP)?)
-    }
-
-    pub fn thaw(&self) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.child), Signal::CONT)?)
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
     /// Sends SIGKILL.

@@ -22,18 +22,15 @@ pub const DEAD_LETTERS: &str = "orders.DLT";
 const GROUP: &str = "shop.paid";
 const PARTITIONS: i32 = 6;
 
-#[derive(Clone, Copy)]
-pub enum ReadLevel {
-    Committed,
-    Uncommitted,
-}
+pub const COMMITTED: &str = "read_committed";
+pub const UNCOMMITTED: &str = "read_uncommitted";
 
 pub struct Shop {
     config: ClientConfig,
     producer: BaseProducer,
     sees_committed: BaseConsumer,
     sees_all: BaseConsumer,
-    sent: u64,
+    pub sent: u64,
 }
 
 impl Shop {
@@ -51,15 +48,11 @@ impl Shop {
         producer.set("enable.idempotence", "true").set("delivery.report.only.error", "true");
         Ok(Shop {
             producer: producer.create()?,
-            sees_committed: consumer(&config, ReadLevel::Committed)?,
-            sees_all: consumer(&config, ReadLevel::Uncommitted)?,
+            sees_committed: consumer(&config, COMMITTED)?,
+            sees_all: consumer(&config, UNCOMMITTED)?,
             config,
             sent: 0,
         })
-    }
-
-    pub fn sent(&self) -> u64 {
-        self.sent
     }
 
     /// Queues the next `count` orders, which the client sends in the background.
@@ -77,14 +70,11 @@ impl Shop {
         Ok(self.producer.flush(PATIENCE)?)
     }
 
-    /// How many orders the first stage has committed.
+    /// Counts the orders that the first stage has committed.
     pub fn settled(&self) -> Result<u64> {
         let offsets = self.sees_all.committed_offsets(self.partitions(SOURCE)?, PATIENCE)?;
-        let settled = offsets.elements().into_iter().map(|partition| match partition.offset() {
-            Offset::Offset(next) => next.unsigned_abs(),
-            _ => 0,
-        });
-        Ok(settled.sum())
+        // A partition with no commit has a negative offset.
+        Ok(offsets.elements().iter().filter_map(|it| u64::try_from(it.offset().to_raw()?).ok()).sum())
     }
 
     /// One partition is enough to look at, since every instalment of orders reaches them all.
@@ -99,8 +89,8 @@ impl Shop {
         Ok(self.ends(FIRST_TIER)?.iter().any(|&end| end > 0))
     }
 
-    /// The order behind each record, up to the end of the log.
-    pub fn read(&self, topic: &str, isolation: ReadLevel) -> Result<Vec<DemoOrder>> {
+    /// Reads the order behind each record, up to the end of the log.
+    pub fn read(&self, topic: &str, isolation: &str) -> Result<Vec<DemoOrder>> {
         let (reader, ends) = (consumer(&self.config, isolation)?, self.ends(topic)?);
         reader.assign(&self.partitions(topic)?)?;
 
@@ -110,8 +100,8 @@ impl Shop {
             match reader.poll(PATIENCE).with_context(|| format!("cannot read {topic} to its end"))? {
                 Ok(record) => {
                     let value = String::from_utf8_lossy(record.payload().unwrap_or_default());
-                    orders
-                        .push(DemoOrder::named_in(&value).with_context(|| format!("{topic} holds a stray `{value}`"))?);
+                    let order = DemoOrder::named_in(&value);
+                    orders.push(order.with_context(|| format!("{topic} holds a stray `{value}`"))?);
                 }
                 // This also fires at an open transaction, which is not the end.
                 Err(KafkaError::PartitionEOF(_)) => {
@@ -141,12 +131,8 @@ impl Shop {
 }
 
 /// It carries the stage's group id to ask for its offsets, but never joins or commits.
-fn consumer(config: &ClientConfig, isolation: ReadLevel) -> Result<BaseConsumer> {
-    let level = match isolation {
-        ReadLevel::Committed => "read_committed",
-        ReadLevel::Uncommitted => "read_uncommitted",
-    };
+fn consumer(config: &ClientConfig, isolation: &str) -> Result<BaseConsumer> {
     let mut config = config.clone();
-    config.set("group.id", GROUP).set("enable.auto.commit", "false").set("isolation.level", level);
+    config.set("group.id", GROUP).set("enable.auto.commit", "false").set("isolation.level", isolation);
     Ok(config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "20").create()?)
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{DltStage, Selection, corrections, counted_dead_letters, dry_run, wait, watched};
+use super::{DltStage, Selection, corrections, dead_letters, dry_run, wait, watched};
 use crate::app::cli::file::FileArgs;
 use crate::app::cli::{confirm, output};
 use crate::ops::dead_letters::{CloseRequest, CloseResult, DeadLetterId, Disposition};
@@ -89,7 +89,7 @@ pub fn release(args: &ReleaseArgs) -> anyhow::Result<()> {
     let dlt = DltStage::open(&args.file)?;
     confirm::ask(&format!("Let the records that wait for {} go on without it?", args.record), args.yes)?;
     dlt.topics.release(&args.record)?;
-    Ok(output::line(format_args!("stage `{}` will free the key that waits for {}", dlt.stage.name, args.record))?)
+    output::line(format!("stage `{}` will free the key that waits for {}", dlt.stage.name, args.record))
 }
 
 impl CloseArgs {
@@ -107,25 +107,21 @@ impl CloseArgs {
                 return Ok(preview);
             }
             let verb = if request.action == Disposition::Replay { "Replay" } else { "Discard" };
-            confirm::ask(
-                &format!("{verb} {} of stage `{}`?", counted_dead_letters(preview.closed), dlt.stage.name),
-                false,
-            )?;
+            confirm::ask(&format!("{verb} {} of stage `{}`?", dead_letters(preview.closed), dlt.stage.name), false)?;
         }
         watched(|watch| dlt.topics.close(request, watch))
     }
 
     fn report(&self, done: &str, receipt: &CloseResult) -> anyhow::Result<()> {
         if self.selection.json {
-            return Ok(output::json_line(&json!({"letters": receipt.closed, "skipped": receipt.skipped}))?);
+            return output::json_line(&json!({"letters": receipt.closed, "skipped": receipt.skipped}));
         }
-        output::line(format_args!("{done} {}", counted_dead_letters(receipt.closed)))?;
+        output::line(format!("{done} {}", dead_letters(receipt.closed)))?;
         print_skipped(receipt)
     }
 }
 
 pub fn print_skipped(receipt: &CloseResult) -> anyhow::Result<()> {
-    let mut each = receipt.skipped.iter();
-    Ok(each
-        .try_for_each(|(why, &count)| output::line(format_args!("left {} open: {why}", counted_dead_letters(count))))?)
+    let line = |(why, &count)| output::line(format!("left {} open: {why}", dead_letters(count)));
+    receipt.skipped.iter().try_for_each(line)
 }

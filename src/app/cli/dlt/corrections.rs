@@ -14,7 +14,7 @@ use crate::format::registry::Purpose;
 use crate::ops::dead_letters::{Amendment, CloseRequest, DeadLetterFilter, DeadLetterId};
 use crate::ops::inspect::{RecordLine, Translator};
 
-/// Limits the order to the file's dead letters, and gives it those that differ from what failed.
+/// Limits the request to the file's dead letters, and gives it those that differ from what failed.
 pub fn read(path: &Path, dlt: &DltStage, request: &mut CloseRequest) -> anyhow::Result<()> {
     let at = |line: usize| format!("nothing was replayed: {}, line {line}", path.display());
     let mut lines = BTreeMap::new();
@@ -54,14 +54,9 @@ fn parse(document: &[u8]) -> anyhow::Result<(DeadLetterId, RecordLine)> {
         serde_json::from_slice(document).context("this is not a dead letter as `dlt export` prints it")?;
     let fields: BTreeMap<String, IgnoredAny> = serde_json::from_slice(document)?;
     ensure!(fields.contains_key("key"), "it has no `key`; write `null` for none");
-    let letter = line.letter.take();
-    let letter = letter.as_ref();
-    let id = letter
-        .and_then(|letter| letter["id"].as_str())
-        .context("it has no `letter.id`")?
-        .parse()
-        .context("`letter.id`")?;
-    let is_whole = letter.is_some_and(|letter| letter.get("problem").is_none());
+    let letter = line.letter.take().unwrap_or_default();
+    let id = letter["id"].as_str().context("it has no `letter.id`")?.parse().context("`letter.id`")?;
+    let is_whole = letter.get("problem").is_none();
     ensure!(is_whole, "it was exported without its value; fill that in, and remove `letter.problem`");
     Ok((id, line))
 }

@@ -1,21 +1,17 @@
 //! `dlt replay --dry-run`: today's topology on the dead letters, with no writes and no calls.
 
 use std::collections::BTreeMap;
-use std::slice;
 
 use serde_json::json;
 
 use super::close::print_skipped;
-use super::{DltStage, counted_dead_letters, watched};
-use crate::app::cases::Script;
+use super::{DltStage, dead_letters, watched};
 use crate::app::cli::dry_run::{DryRun, What};
-use crate::app::cli::{output, table};
-use crate::base::record::now_ms;
-use crate::format::registry::Purpose;
+use crate::app::cli::output;
 use crate::ops::dead_letters::{CloseRequest, cause_text};
-use crate::ops::inspect::{OwnedRecord, Translator};
+use crate::ops::inspect::OwnedRecord;
 
-/// By step and cause: the first message, and how many there are.
+/// Each step and cause has its first message and a count.
 type Causes = BTreeMap<(String, String), (String, u64)>;
 
 #[derive(Default)]
@@ -26,14 +22,12 @@ struct Forecast {
     fail: Causes,
     /// What becomes of these is up to the stage's windows, ids or steps' state, and ours are empty.
     depend_on_state: u64,
-    /// Those of them that fail with our state.
+    /// These depend on state too, and fail with ours.
     may_fail: Causes,
 }
 
 pub fn run(dlt: &DltStage, request: &mut CloseRequest, as_json: bool) -> anyhow::Result<()> {
-    let translator = Translator::new(&dlt.loaded.plan, Purpose::DryRun);
-    let mut run = DryRun::new(slice::from_ref(&dlt.stage), translator, Script::new(&[]), now_ms());
-    run.releases_dead_letters = true;
+    let mut run = DryRun::of_stage(&dlt.loaded.plan, &dlt.stage, &[]);
     (0..dlt.stage.tables.len()).try_for_each(|table| run.load_table(&dlt.loaded, table))?;
     let mut forecast = Forecast::default();
     let receipt = watched(|watch| {
@@ -46,28 +40,26 @@ pub fn run(dlt: &DltStage, request: &mut CloseRequest, as_json: bool) -> anyhow:
             let cause = |((step, _), (message, count))| json!({"step": step, "message": message, "count": count});
             Vec::from_iter(causes.into_iter().map(cause))
         });
-        return Ok(output::json_line(&json!({
+        return output::json_line(&json!({
             "letters": receipt.closed, "skipped": receipt.skipped, "pass": pass, "filtered": filtered,
             "reachACall": reach_a_call, "fail": failing, "causes": causes,
             "dependOnState": depend_on_state, "possibleCauses": possible_causes,
-        }))?);
+        }));
     }
-    output::line(format_args!("would replay {}", counted_dead_letters(receipt.closed)))?;
-    let row = |count: u64, what: &str| (count > 0).then(|| vec![format!("  {count}"), what.to_owned()]);
+    output::line(format!("would replay {}", dead_letters(receipt.closed)))?;
+    let row = |count: u64, what: &str| (count > 0).then(|| [format!("  {count}"), what.to_owned()]);
     let of_causes = |causes: Causes, verb: &'static str| {
-        let causes = causes.into_iter();
-        causes.map(move |((step, _), (message, count))| {
-            vec![String::new(), format!("  {count} {verb} {step}: {message}")]
-        })
+        let row = move |((step, _), (message, count))| [String::new(), format!("  {count} {verb} {step}: {message}")];
+        causes.into_iter().map(row)
     };
-    let mut rows = vec![vec![format!("  {pass}"), "would now pass".to_owned()]];
+    let mut rows = vec![[format!("  {pass}"), "would now pass".to_owned()]];
     rows.extend(row(filtered, "would be filtered out"));
     rows.extend(row(reach_a_call, "would pass as far as a call"));
     rows.extend(row(failing, "would fail again"));
     rows.extend(of_causes(fail, "at"));
     rows.extend(row(depend_on_state, "depend on the stage's state, which a dry run does not see"));
     rows.extend(of_causes(may_fail, "may fail at"));
-    table::print(&rows)?;
+    output::table(None, rows)?;
     print_skipped(&receipt)
 }
 
@@ -87,10 +79,9 @@ impl Forecast {
         self.depend_on_state += u64::from(!is_certain);
         match fate {
             What::DeadLetter(failed) => {
-                let (message, causes) =
-                    (failed.failure.message(), if is_certain { &mut self.fail } else { &mut self.may_fail });
-                let cause = (failed.failure.step().to_owned(), cause_text(message));
-                causes.entry(cause).or_insert_with(|| (message.to_owned(), 0)).1 += 1;
+                let (step, message) = (failed.failure.step().to_owned(), failed.failure.message());
+                let causes = if is_certain { &mut self.fail } else { &mut self.may_fail };
+                causes.entry((step, cause_text(message))).or_insert_with(|| (message.to_owned(), 0)).1 += 1;
             }
             _ if !is_certain => {}
             What::Unanswered(_) => self.reach_a_call += 1,

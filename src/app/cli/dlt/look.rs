@@ -6,10 +6,11 @@ use std::ops::ControlFlow;
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::{DltStage, Selection, counted_dead_letters, watched};
+use super::{DltStage, Selection, dead_letters, watched};
 use crate::app::cli::file::FileArgs;
-use crate::app::cli::{moment, output, table};
+use crate::app::cli::{moment, output};
 use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter};
+use crate::stored::control::Signature;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -50,25 +51,23 @@ pub fn list(args: &ListArgs) -> anyhow::Result<()> {
     let (dlt, filter) = args.open()?;
     let summary = watched(|watch| dlt.topics.summary(&filter, watch))?;
     if args.selection.json {
-        return Ok(output::json_line(&summary)?);
+        return output::json_line(&summary);
     }
-    let mut rows =
-        vec![["CAUSE", "COUNT", "FIRST SEEN", "LAST SEEN", "CLASS", "STEP", "MESSAGE"].map(String::from).to_vec()];
-    rows.extend(summary.causes.iter().map(|it| {
+    let rows = summary.causes.iter().map(|it| {
         let class = if it.kind.name() == "own" { it.class.clone() } else { format!("{} {}", it.kind.name(), it.class) };
         let [first, last] = [it.first_seen, it.last_seen].map(moment::show);
-        vec![it.id.clone(), it.count.to_string(), first, last, class, it.step.clone(), it.message.clone()]
-    }));
-    if rows.len() > 1 {
-        table::print(&rows)?;
+        [it.id.clone(), it.count.to_string(), first, last, class, it.step.clone(), it.message.clone()]
+    });
+    if !summary.causes.is_empty() {
+        output::table(Some(["CAUSE", "COUNT", "FIRST SEEN", "LAST SEEN", "CLASS", "STEP", "MESSAGE"]), rows)?;
     }
     for (count, what) in [(summary.ungrouped, "with further causes"), (summary.of_other_stages, "of other stages")] {
         if count > 0 {
-            output::line(format_args!("not listed: {} {what}", counted_dead_letters(count)))?;
+            output::line(format!("not listed: {} {what}", dead_letters(count)))?;
         }
     }
     let (open, replayed, discarded) = (summary.open, summary.replayed, summary.discarded);
-    Ok(output::line(format_args!("{open} open; so far {replayed} replayed, {discarded} discarded"))?)
+    output::line(format!("{open} open; so far {replayed} replayed, {discarded} discarded"))
 }
 
 pub fn show(args: &ShowArgs) -> anyhow::Result<()> {
@@ -83,12 +82,12 @@ pub fn show(args: &ShowArgs) -> anyhow::Result<()> {
         if at > 0 {
             output::line("")?;
         }
-        table::print(&describe(detail)?)?;
+        describe(detail)?;
     }
     Ok(())
 }
 
-fn describe(DeadLetterDetail(line): &DeadLetterDetail) -> anyhow::Result<Vec<Vec<String>>> {
+fn describe(DeadLetterDetail(line): &DeadLetterDetail) -> anyhow::Result<()> {
     let letter = line.letter.as_ref().unwrap_or(&Value::Null);
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let (field, time) = (|name: &str| letter.get(name).map(text), |value: &Value| value.as_i64().map(moment::show));
@@ -116,9 +115,8 @@ fn describe(DeadLetterDetail(line): &DeadLetterDetail) -> anyhow::Result<Vec<Vec
         ("value", Some(value).filter(|_| letter.get("problem").is_none())),
         ("headers", Some(headers).filter(|headers| headers != "[]")),
     ];
-    let filled =
-        rows.into_iter().filter_map(|(name, text)| Some(vec![name.to_owned(), text.filter(|it| !it.is_empty())?]));
-    Ok(filled.collect())
+    let filled = |(name, text): (&str, Option<String>)| Some([name.to_owned(), text.filter(|it| !it.is_empty())?]);
+    output::table(None, rows.into_iter().filter_map(filled))
 }
 
 pub fn export(args: &ListArgs) -> anyhow::Result<()> {
@@ -135,12 +133,12 @@ pub fn export(args: &ListArgs) -> anyhow::Result<()> {
 pub fn history(args: &HistoryArgs) -> anyhow::Result<()> {
     let history = DltStage::open(&args.file)?.topics.history()?;
     if args.json {
-        let line = |(it, count): &(crate::stored::control::Signature, u64)| json!({"action": it.action, "letters": count, "by": it.by, "at": it.at, "reason": it.reason});
-        return Ok(history.iter().map(line).try_for_each(|line| output::json_line(&line))?);
+        return history.iter().try_for_each(|(Signature { action, by, at, reason, .. }, count)| {
+            output::json_line(&json!({"action": action, "letters": count, "by": by, "at": at, "reason": reason}))
+        });
     }
-    let mut rows = vec![["WHEN", "WHO", "WHAT", "WHY"].map(String::from).to_vec()];
-    rows.extend(history.into_iter().map(|(it, count)| {
-        vec![moment::show(it.at), it.by, format!("{} {}", it.action.done(), counted_dead_letters(count)), it.reason]
-    }));
-    Ok(table::print(&rows)?)
+    let rows = history.into_iter().map(|(it, count)| {
+        [moment::show(it.at), it.by, format!("{} {}", it.action.done(), dead_letters(count)), it.reason]
+    });
+    output::table(Some(["WHEN", "WHO", "WHAT", "WHY"]), rows)
 }

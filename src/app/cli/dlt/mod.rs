@@ -13,7 +13,6 @@ use super::{Usage, moment, output};
 use crate::kafka::Cluster;
 use crate::ops::dead_letters::{Condition, DeadLetterFilter, DeadLetterId, DeadLetterTopics, ScanProgress};
 use crate::plan::Stage;
-use crate::topology::Reach;
 
 #[derive(clap::Subcommand)]
 pub enum DltCommand {
@@ -88,9 +87,9 @@ pub fn run(command: DltCommand) -> anyhow::Result<()> {
 
 impl DltStage {
     fn open(file: &FileArgs) -> anyhow::Result<DltStage> {
-        let loaded = file.load(Reach::Cluster)?;
+        let loaded = file.load()?;
         let stage = Arc::clone(loaded.one_stage()?);
-        let cluster = Arc::new(Cluster::connect(&loaded.plan.kafka, &loaded.plan.control_topic())?);
+        let cluster = loaded.connect()?;
         let mut topics = DeadLetterTopics::open(&loaded.plan, &stage, &cluster)?;
         topics.reveals = true;
         Ok(DltStage { loaded, stage, cluster, topics })
@@ -113,13 +112,10 @@ impl Selection {
 
 /// Shows a progress bar for as long as `work` runs.
 fn watched<T>(work: impl FnOnce(&mut dyn FnMut(ScanProgress)) -> T) -> T {
-    let bar = output::progress("{bar:30} {human_pos} of {human_len} offsets, {eta} left");
-    work(&mut |ScanProgress { done, total }| {
-        bar.set_length(total);
-        bar.set_position(done);
-    })
+    let show = output::offsets_progress();
+    work(&mut |ScanProgress { done, total }| show(done, total))
 }
 
-fn counted_dead_letters(count: u64) -> String {
-    super::output::counted(count, "dead letter")
+fn dead_letters(count: u64) -> String {
+    output::counted(count, "dead letter")
 }

@@ -7,14 +7,14 @@ use anyhow::bail;
 use super::DltStage;
 use crate::app::cli::output;
 use crate::base::record::Partition;
-use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
+use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::ops::control::Control;
 use crate::stored::offset_metadata::OffsetMetadata;
 
 const STEP: Duration = Duration::from_millis(200);
 const HINT_AFTER: Duration = Duration::from_secs(15);
 
-/// Until the stage has committed past all that its replay topics hold now.
+/// Waits until the stage has committed past all that its replay topics hold now.
 pub fn until_taken(DltStage { loaded, stage, cluster, .. }: &DltStage) -> anyhow::Result<()> {
     let reader = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
     let (mut sources, mut replays) = (Vec::new(), Vec::new());
@@ -27,12 +27,10 @@ pub fn until_taken(DltStage { loaded, stage, cluster, .. }: &DltStage) -> anyhow
         (reader.bounds(&replays, Bound::End, Cluster::TIMEOUT)?, Control::unread(&loaded.plan, &stage.group)?);
     let (bar, mut moved) = (output::progress("{spinner} {human_pos} offsets for the stage to take"), Instant::now());
     loop {
-        let mut left = 0;
-        for ((committed, replay), end) in reader.committed(&sources, Cluster::TIMEOUT)?.iter().zip(&replays).zip(&ends)
-        {
-            let offset_metadata =
-                OffsetMetadata::decode(committed.as_ref().map_or("", |Committed { metadata, .. }| metadata))?;
-            let tier = offset_metadata.tiers.iter().find(|tier| *tier.topic == *replay.topic);
+        let (commits, mut left) = (reader.committed(&sources, Cluster::TIMEOUT)?, 0);
+        for ((committed, replay), end) in commits.iter().zip(&replays).zip(&ends) {
+            let metadata = OffsetMetadata::decode(committed.as_ref().map_or("", |it| &it.metadata))?;
+            let tier = metadata.tiers.iter().find(|tier| *tier.topic == *replay.topic);
             left += (end.0 - tier.map_or(0, |tier| tier.next)).max(0) as u64;
         }
         if left == 0 {
@@ -40,10 +38,8 @@ pub fn until_taken(DltStage { loaded, stage, cluster, .. }: &DltStage) -> anyhow
         }
         control.catch_up_to_stable()?;
         if let Some(pause) = control.pause(stage) {
-            bail!(
-                "the dead letters are sent, and wait for `onceflow resume`: the stage is paused: {}",
-                output::printable(&pause.reason)
-            );
+            let reason = output::printable(&pause.reason);
+            bail!("the dead letters are sent, and wait for `onceflow resume`: the stage is paused: {reason}");
         }
         if left != bar.position() {
             moved = Instant::now();

@@ -8,14 +8,14 @@ use crate::plan::{CallRequest, CallResponse, ObjectRequest, Reply, Stage};
 
 #[derive(Default)]
 pub struct FakeServices {
-    /// By checksum.
+    /// Objects are found by their checksum.
     objects: HashMap<[u8; 32], Vec<u8>>,
-    /// By stage, step and id.
+    /// Marks are found by stage, step and id.
     marks: HashMap<(String, usize, String), CallResponse>,
 }
 
 impl FakeServices {
-    /// `None` if it is for the script to answer.
+    /// Returns `None` if it is for the script to answer.
     pub fn reply(&mut self, stage: &Stage, request: &CallRequest) -> Option<Reply> {
         let body = match request.ask.downcast_ref() {
             Some(ObjectRequest { claim, value: Some(value) }) => {
@@ -34,7 +34,7 @@ impl FakeServices {
         }
     }
 
-    /// With its object in the place of a reference.
+    /// Puts the record's object in the place of a reference.
     pub fn whole(&self, mut record: OwnedRecord) -> OwnedRecord {
         if let Some(object) = record.claim().and_then(|claim| self.objects.get(&claim.sha256)) {
             record.redeem(object.clone());

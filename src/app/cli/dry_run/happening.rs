@@ -13,9 +13,9 @@ use crate::stored::headers;
 use crate::task::{Effects, Failure, Outcome};
 
 pub struct Happening {
-    /// Its place among the stages of the dry run.
+    /// This is a place among the stages of the dry run.
     pub stage: usize,
-    /// The record that it happened to, as it came in.
+    /// It happened to this record, which is kept as it came in.
     pub input: Rc<OwnedRecord>,
     pub what: What,
 }
@@ -28,7 +28,7 @@ pub enum What {
     /// It has passed every step, and written nothing.
     Delivered,
     Held,
-    /// With the tier, counted from 1.
+    /// The number is the tier, counted from 1.
     Retry(ShownFailure, u32),
     Call(ShownCall),
     /// The script has no reply for it.
@@ -46,18 +46,17 @@ pub struct ShownFailure {
 }
 
 pub struct ShownCall {
-    /// Its label.
+    /// This is the step's label.
     pub step: String,
     pub request: CallRequest,
 }
 
 impl What {
-    /// The record that it wrote, if other stages may read that.
+    /// Returns the record that it wrote, if other stages may read that.
     pub fn published(&self) -> Option<&OwnedRecord> {
         match self {
-            What::Output(written) | What::Compensation(written) | What::DeadLetter(ShownFailure { written, .. }) => {
-                Some(written)
-            }
+            What::Output(written) | What::Compensation(written) => Some(written),
+            What::DeadLetter(failed) => Some(&failed.written),
             _ => None,
         }
     }
@@ -68,19 +67,13 @@ impl ShownCall {
         ShownCall { step: stage.label(request.step), request }
     }
 
-    /// What it asks for, by the names that cases use.
+    /// Lists what it asks for, by the names that cases use.
     pub fn fields(&self, stage: &Stage) -> Vec<(&'static str, Data)> {
         match KnownCall::of(stage, &self.request) {
             KnownCall::Http(http, HttpRequest { url, headers, body }) => {
-                let headers =
-                    headers.iter().map(|(name, value)| (name.clone(), Data::text(String::from_utf8_lossy(value))));
-                let (method, body) = (Data::text(&http.method), body.as_deref().and_then(shown).unwrap_or(Data::Null));
-                vec![
-                    ("method", method),
-                    ("url", Data::text(url)),
-                    ("headers", Data::of_headers(headers)),
-                    ("body", body),
-                ]
+                let headers = Data::of_headers(headers.iter().map(|(name, value)| (name, Some(value))));
+                let (method, body) = (Data::text(&http.method), body.as_deref().map(shown).unwrap_or_default());
+                vec![("method", method), ("url", Data::text(url)), ("headers", headers), ("body", body)]
             }
             KnownCall::Sql(postgres, work) => {
                 let sql = work.executions.iter().map(|it| Data::text(&postgres.statements[it.statement].sql));
@@ -89,9 +82,7 @@ impl ShownCall {
                 vec![("sql", Data::List(sql.collect())), ("params", Data::List(params.collect()))]
             }
             KnownCall::Use(step, given) => {
-                let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
-                let headers = (given.headers.iter())
-                    .map(|(name, value)| (text(name), value.as_ref().map(text).map_or(Data::Null, Data::Text)));
+                let headers = given.headers.iter().map(|(name, value)| (name, value.as_ref()));
                 let body = given.value.as_deref().ok().and_then(Data::parse).unwrap_or(Data::Null);
                 vec![("use", Data::text(&step.name)), ("headers", Data::of_headers(headers)), ("body", body)]
             }
@@ -107,18 +98,13 @@ impl ShownCall {
     }
 }
 
-/// As JSON if it is, and else as text, or in base64 if it is no text.
-fn shown(body: &[u8]) -> Option<Data> {
-    Data::parse(body).or_else(|| Data::parse(Shown::raw(Some(body)).json?.get().as_bytes()))
-}
-
-/// Whether the record has left its stage.
-pub fn is_final(outcome: &Outcome) -> bool {
-    !matches!(outcome, Outcome::Retry(..) | Outcome::Held)
+/// Shows a body as JSON if it is, and else as text, or in base64 if it is no text.
+fn shown(body: &[u8]) -> Data {
+    Data::parse(body).unwrap_or_else(|| Data::of_shown(&Shown::raw(Some(body))))
 }
 
 pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<What> {
-    let copy = |at| {
+    let owned = |at| {
         let written = effects.get(at);
         OwnedRecord {
             topic: Some(written.topic(stage).to_owned()),
@@ -129,7 +115,7 @@ pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<
             ..OwnedRecord::default()
         }
     };
-    let mut records: Vec<_> = (0..effects.len()).map(copy).collect();
+    let mut records: Vec<_> = (0..effects.len()).map(owned).collect();
     let mut failed = |failure| {
         let written: OwnedRecord = records.pop().expect("a retry or a dead letter is written last");
         let header = written.headers().filter(|header| header.name == headers::ATTEMPT.as_bytes()).last();

@@ -11,36 +11,36 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use happening::{Happening, ShownCall, What};
+pub use happening::{Happening, ShownCall, ShownFailure, What};
 pub use secrets::Secrets;
 
-use crate::app::cases::{Asked, Data, KnownCall, Script};
-use crate::base::record::{Partition, Record};
+use crate::app::cases::{Data, KnownCall, Script, Scripted};
+use crate::base::record::{Partition, Record, now_ms};
 use crate::format::codec::{Catalog, Codecs, Need};
-use crate::format::registry::RegistryError;
+use crate::format::registry::{Purpose, RegistryError};
 use crate::ops::inspect::{OwnedRecord, Translator};
-use crate::plan::{CallRequest, Reply, Stage};
+use crate::plan::{CallRequest, Plan, Reply, Stage};
 use crate::store::table::Rows;
 use crate::stored::replay::replay_block;
 use crate::task::{Event, Outcome, Settled, TestDriver, Ticket};
 use fakes::FakeServices;
 
 pub struct DryRun<'s> {
-    /// In flow order.
+    /// The stages are in flow order.
     stages: &'s [Arc<Stage>],
     pub translator: Translator,
     pub script: Script<'s>,
     /// Under `hold_key`, no record is to wait behind an earlier one's dead letter.
-    pub releases_dead_letters: bool,
-    /// For each stage, by topic. A reader's schema would hide fields, so records are read as they were written.
+    releases_dead_letters: bool,
+    /// Each stage has its codecs by topic. A reader's schema would hide fields, so records are read as they were written.
     shown_as: Vec<HashMap<String, Codecs>>,
     tasks: BTreeMap<DryTaskId, DryTask>,
-    /// Replies on their way, by the time of their arrival.
+    /// Replies that are on their way wait here, by the time of their arrival.
     delayed: BTreeMap<(i64, DryTaskId, Ticket), Reply>,
     fakes: FakeServices,
-    /// For each stage. Its tasks share them.
+    /// A stage's tasks share its tables.
     tables: Vec<Rc<RefCell<Vec<Rows>>>>,
-    /// Those of the tables that are on disk. They go last.
+    /// These hold the tables that are on disk, so they are dropped after them.
     folders: Vec<tempfile::TempDir>,
     now_ms: i64,
 }
@@ -50,13 +50,13 @@ type DryTaskId = (usize, usize, i32);
 
 struct DryTask {
     driver: TestDriver,
-    /// By offset.
+    /// The records are kept by offset.
     unsettled: BTreeMap<i64, Rc<OwnedRecord>>,
     has_outage: bool,
 }
 
 impl<'s> DryRun<'s> {
-    pub fn new(stages: &'s [Arc<Stage>], translator: Translator, script: Script<'s>, now_ms: i64) -> Self {
+    pub fn new(stages: &'s [Arc<Stage>], translator: Translator, replies: &'s [Scripted], now_ms: i64) -> Self {
         let as_written = |codecs: &Codecs| (codecs.value.topic.clone(), codecs.with(|codec| codec.reader = None));
         let shown_as = stages.iter().map(|stage| stage.codecs().map(as_written).collect()).collect();
         let tables = stages.iter().map(|stage| Rc::new(RefCell::new(Rows::in_memory(&stage.tables)))).collect();
@@ -64,7 +64,7 @@ impl<'s> DryRun<'s> {
         DryRun {
             stages,
             translator,
-            script,
+            script: Script::new(replies),
             releases_dead_letters: false,
             shown_as,
             tasks,
@@ -76,11 +76,17 @@ impl<'s> DryRun<'s> {
         }
     }
 
+    /// Runs one stage from now on, on records that have nothing to do with each other's failures.
+    pub fn of_stage(plan: &Plan, stage: &'s Arc<Stage>, replies: &'s [Scripted]) -> Self {
+        let run = DryRun::new(std::slice::from_ref(stage), Translator::new(plan, Purpose::DryRun), replies, now_ms());
+        DryRun { releases_dead_letters: true, ..run }
+    }
+
     pub fn stage(&self, at: usize) -> &'s Stage {
         &self.stages[at]
     }
 
-    /// How to show a record that a stage has read or written.
+    /// Says how to show a record that a stage has read or written.
     pub fn codecs(&self, stage: usize, record: &OwnedRecord) -> Codecs {
         let known = self.shown_as[stage].get(record.topic.as_deref().expect("every record here has its topic"));
         // An outbox's row has named its topic, and keeps its format.
@@ -102,7 +108,7 @@ impl<'s> DryRun<'s> {
         self.offer(result, true);
     }
 
-    /// Whether a step has looked at its state since the last call.
+    /// Says whether a step has looked at its state since the last call.
     pub fn take_state_reads(&mut self) -> bool {
         self.tasks.values_mut().fold(false, |any, task| any | task.driver.take_state_reads())
     }
@@ -134,7 +140,7 @@ impl<'s> DryRun<'s> {
         }
     }
 
-    /// Does the next piece of work that needs no time, and says what came of it. Empty if there is none.
+    /// Does the next piece of work that needs no time, and says what came of it. Returns nothing if there is none.
     pub fn step(&mut self) -> Result<Vec<Happening>, RegistryError> {
         // Later stages first, so that a record is followed to its end.
         for id in Vec::from_iter(self.tasks.keys().rev().copied()) {
@@ -143,20 +149,15 @@ impl<'s> DryRun<'s> {
             let mut happenings = Vec::from_iter(task.new_outage(id.0));
             match event {
                 Some(Event::Settled(settled, effects)) => {
-                    if self.releases_dead_letters
-                        && settled.id >= 0
-                        && matches!(settled.outcome, Outcome::DeadLetter(..))
-                    {
+                    let is_dead_letter = settled.id >= 0 && matches!(settled.outcome, Outcome::DeadLetter(..));
+                    if is_dead_letter && self.releases_dead_letters {
                         task.driver.release(settled.id, self.translator.catalog());
                     }
                     // A window's result has come from no one record.
                     let topic = Some(self.stages[id.0].source.topics[id.1].name.clone());
-                    let input = task
-                        .unsettled
-                        .get(&settled.id)
-                        .cloned()
-                        .unwrap_or_else(|| Rc::new(OwnedRecord { topic, ..OwnedRecord::default() }));
-                    if happening::is_final(&settled.outcome) {
+                    let input = task.unsettled.get(&settled.id).cloned();
+                    let input = input.unwrap_or_else(|| Rc::new(OwnedRecord { topic, ..OwnedRecord::default() }));
+                    if !matches!(settled.outcome, Outcome::Retry(..) | Outcome::Held) {
                         task.unsettled.remove(&settled.id);
                     }
                     for what in happening::of_settlement(self.stage(id.0), settled.outcome, &effects) {
@@ -191,11 +192,8 @@ impl<'s> DryRun<'s> {
         let input = Rc::clone(&task.unsettled[&task.driver.caller(ticket).expect("the call is under way")]);
         let (codec, called_ms) = (self.codecs(id.0, &input).key, task.driver.now_ms());
         let key = self.translator.show(&codec, input.key.as_deref(), &Vec::from_iter(input.headers()))?;
-        let key = key.json.and_then(|json| Data::parse(json.get().as_bytes())).unwrap_or(Data::Null);
-        let has_key = |wanted: &Data| wanted.sorted() == key.sorted() || wanted.spelling() == key.spelling();
         let call = ShownCall::new(stage, request);
-        let asked = Asked { call: KnownCall::of(stage, &call.request), step: &call.step, has_key: &has_key };
-        let what = match self.script.answer(&asked) {
+        let what = match self.script.answer(KnownCall::of(stage, &call.request), &call.step, &Data::of_shown(&key)) {
             Some((reply, delay)) => {
                 self.fakes.note(stage, &call.request, &reply);
                 self.delayed.insert((called_ms + delay.as_millis() as i64, id, ticket), reply);
@@ -225,13 +223,13 @@ impl<'s> DryRun<'s> {
         self.tasks.values_mut().for_each(|task| task.driver.close_windows());
     }
 
-    /// When the next thing of any kind is due.
+    /// Says when the next thing of any kind is due.
     pub fn next_timer_ms(&self) -> Option<i64> {
         let reply = self.delayed.keys().next().map(|(due_ms, ..)| *due_ms);
         self.tasks.values().filter_map(|task| task.driver.next_timer_ms()).chain(reply).min()
     }
 
-    /// Whether a record waits out a pause between attempts, or for the breaker's verdict.
+    /// Says whether a record waits out a pause between attempts, or for the breaker's verdict.
     pub fn waits_in_place(&self) -> bool {
         self.tasks.values().any(|task| task.driver.next_in_place_ms().is_some())
     }
@@ -240,7 +238,7 @@ impl<'s> DryRun<'s> {
         self.tasks.values().all(|task| task.unsettled.is_empty())
     }
 
-    /// What keeps the one record that is under way waiting, if it is an outage.
+    /// Finds the outage that holds up the one record that is under way.
     pub fn outage(&self) -> Option<Happening> {
         self.tasks.iter().find_map(|(id, task)| task.outage(id.0))
     }

@@ -17,19 +17,16 @@ const TELLING_WORDS: [&str; 8] = ["auth", "cookie", "credential", "key", "passw"
 const SHORTEST_VALUE: usize = 8;
 
 pub struct Secrets {
-    /// Those that an expression makes from `env`.
+    /// An expression makes these headers from `env`.
     headers: BTreeSet<String>,
-    /// Of the variables with telling names, longest first.
+    /// These are the values of the variables with telling names, longest first.
     values: Vec<String>,
 }
 
 impl Secrets {
     pub fn new(stages: &[Arc<Stage>], env: &Environment) -> Secrets {
-        let headers = stages
-            .iter()
-            .flat_map(|stage| &stage.steps)
-            .filter_map(|step| step.as_kind::<Http>())
-            .flat_map(|http| &http.headers);
+        let steps = stages.iter().flat_map(|stage| &stage.steps);
+        let headers = steps.filter_map(|step| step.as_kind::<Http>()).flat_map(|http| &http.headers);
         let values = env.iter().filter(|(name, value)| is_telling(name) && value.len() >= SHORTEST_VALUE);
         let mut values: Vec<_> = values.map(|(_, value)| value.clone()).collect();
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
@@ -37,7 +34,7 @@ impl Secrets {
         Secrets { headers, values }
     }
 
-    /// A call's `url`, `headers`, `body` or `params` as it may be shown. Its other fields stay as they are.
+    /// Hides the secrets in a call's `url`, `headers`, `body` or `params`. Its other fields stay as they are.
     pub fn hide(&self, field: &str, data: &Data) -> Data {
         match (field, data) {
             ("url", Data::Text(url)) => Data::Text(self.in_url(url)),

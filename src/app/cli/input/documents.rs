@@ -7,14 +7,14 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// For one line, and for one array or pretty-printed value. One value a line has no limit in all.
+/// This limits one line, array or pretty-printed value. Input of one value a line has no limit in all.
 const MAX_DOCUMENT_BYTES: usize = 256 << 20;
 
 pub struct Documents<R> {
     source: R,
     is_json: bool,
     lines_read: usize,
-    /// The next line that is not blank, once it has been looked at.
+    /// The next line that is not blank waits here once it has been looked at.
     ahead: Option<(usize, Vec<u8>)>,
     ready: JsonValues,
     is_first: bool,
@@ -43,7 +43,7 @@ impl JsonValues {
 }
 
 impl<R: BufRead> Iterator for Documents<R> {
-    /// With the line that it starts on.
+    /// Each value comes with the line that it starts on.
     type Item = (usize, anyhow::Result<Vec<u8>>);
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -108,7 +108,7 @@ impl<R: BufRead> Documents<R> {
         Ok(None)
     }
 
-    /// Whether a line opens a value of several lines, rather than being one that was cut short.
+    /// Says whether a line opens a value of several lines, rather than being one that was cut short.
     fn goes_on(&mut self, line: &[u8]) -> anyhow::Result<bool> {
         let line = line.trim_ascii();
         if !matches!(line.first(), Some(b'{' | b'[')) || depth_change(line) <= 0 {
@@ -142,7 +142,7 @@ fn count_values(text: &[u8]) -> serde_json::Result<usize> {
     serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>().map(|value| value.map(|_| 1)).sum()
 }
 
-/// Brackets opened less brackets closed, outside strings.
+/// Counts brackets opened less brackets closed, outside strings.
 fn depth_change(line: &[u8]) -> isize {
     let (mut change, mut in_string, mut bytes) = (0, false, line.iter());
     while let Some(byte) = bytes.next() {

@@ -43,7 +43,7 @@ impl InputArgs {
         self.input.as_deref().filter(|path| *path != Path::new("-"))
     }
 
-    /// Whether it can be read twice.
+    /// A file can be read twice.
     pub fn is_file(&self) -> bool {
         self.path().is_some_and(Path::is_file)
     }
@@ -61,18 +61,16 @@ impl InputArgs {
     }
 }
 
-/// Of stdin, without a path.
+/// Reads stdin if there is no path.
 fn documents(path: Option<&Path>, is_json: bool) -> Result<Documents<BufReader<Box<dyn Read>>>, Usage> {
     let source: Box<dyn Read> = match path {
-        Some(path) => {
-            Box::new(File::open(path).map_err(|error| Usage(format!("cannot read {}: {error}", path.display())))?)
-        }
+        Some(path) => Box::new(File::open(path).map_err(file::unreadable(path))?),
         None => Box::new(io::stdin()),
     };
     Ok(Documents::new(BufReader::new(Box::new(text::decoded(source)) as _), is_json))
 }
 
-/// Each with the line that it starts on.
+/// Each document comes with the line that it starts on.
 pub fn json_documents(path: &Path) -> anyhow::Result<impl Iterator<Item = (usize, anyhow::Result<Vec<u8>>)>> {
     Ok(documents(Some(path).filter(|path| *path != Path::new("-")), true)?)
 }
@@ -88,7 +86,7 @@ pub struct InputFile<'i> {
 }
 
 impl InputFile<'_> {
-    /// The next record in its topic's format, with the number of its line.
+    /// Returns the next record in its topic's format, with the number of its line.
     pub fn next(&mut self, translator: &mut Translator) -> anyhow::Result<Option<(usize, OwnedRecord)>> {
         let Some((line, document)) = self.documents.next() else { return Ok(None) };
         let record = document.and_then(|bytes| self.record(bytes, translator));

@@ -2,19 +2,16 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
-use std::io;
-use std::sync::Arc;
 
 use super::show::offset_cell;
 use crate::app::cli::file::FileArgs;
 use crate::app::cli::output::{self, counted};
-use crate::app::cli::{Usage, confirm, moment, table};
+use crate::app::cli::{Usage, confirm, moment};
 use crate::base::record::NextOffset;
-use crate::kafka::{Bound, Cluster};
+use crate::kafka::Bound;
 use crate::ops::offsets::{Reset, ResetRequest, ResetTarget};
 use crate::ops::status::Surveyor;
 use crate::plan::Stage;
-use crate::topology::Reach;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
@@ -59,23 +56,23 @@ fn bound(text: &str) -> Result<Bound, String> {
 }
 
 pub fn run(args: ResetArgs) -> anyhow::Result<()> {
-    let loaded = args.file.load(Reach::Cluster)?;
+    let loaded = args.file.load()?;
     let (plan, stage) = (&loaded.plan, loaded.one_stage()?);
     let request = args.request(stage)?;
-    let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
+    let cluster = loaded.connect()?;
     let reset = Reset::plan(Surveyor::new(plan, stage, &cluster)?, &request)?;
     if reset.moves.is_empty() {
-        return Ok(output::line("nothing was lost, so there is nothing to accept")?);
+        return output::line("nothing was lost, so there is nothing to accept");
     }
     print_moves(&reset)?;
     reset.check()?;
-    notes(&reset, stage, args.accept_loss)?.iter().try_for_each(|note| output::text_line(note))?;
+    notes(&reset, stage, args.accept_loss)?.iter().try_for_each(output::text_line)?;
     if args.dry_run {
-        return Ok(output::line("dry run: nothing was changed")?);
+        return output::line("dry run: nothing was changed");
     }
     confirm::ask(&format!("Reset these offsets of stage `{}`?", stage.name), args.yes)?;
     reset.apply()?;
-    Ok(output::line(format_args!("reset {}", counted(reset.moves.len() as u64, "offset")))?)
+    output::line(format!("reset {}", counted(reset.moves.len() as u64, "offset")))
 }
 
 impl ResetArgs {
@@ -100,9 +97,8 @@ impl ResetArgs {
     }
 }
 
-fn print_moves(reset: &Reset) -> io::Result<()> {
-    let mut rows = vec![["PARTITION", "FROM", "TO", "CHANGE", "WAITING"].map(str::to_owned).to_vec()];
-    rows.extend(reset.each().map(|(place, it)| {
+fn print_moves(reset: &Reset) -> anyhow::Result<()> {
+    let rows = reset.each().map(|(place, it)| {
         let change = match place.next.map(|from| (it.to.cmp(&from), it.to.0.abs_diff(from.0))) {
             Some((Ordering::Less, offsets)) => format!("back by {offsets}"),
             Some((Ordering::Greater, offsets)) => format!("skips {offsets}"),
@@ -110,12 +106,12 @@ fn print_moves(reset: &Reset) -> io::Result<()> {
             None => "unknown".to_owned(),
         };
         let from = offset_cell(place.next.map(|next| next.0), place.basis);
-        vec![place.partition.to_string(), from, it.to.0.to_string(), change, it.waiting.to_string()]
-    }));
-    table::print(&rows)
+        [place.partition.to_string(), from, it.to.0.to_string(), change, it.waiting.to_string()]
+    });
+    output::table(Some(["PARTITION", "FROM", "TO", "CHANGE", "WAITING"]), rows)
 }
 
-/// What follows from the plan, for whoever is about to agree to it.
+/// Says what follows from the plan, for whoever is about to agree to it.
 fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<String>> {
     let verdict = if accept_loss { "Given up" } else { "The stage will not run without `--accept-loss`" };
     let losses = reset.each().flat_map(|(place, _)| place.losses());
@@ -126,23 +122,19 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
         1 => note(true, "1 record still waits in retries, replays or holds, and is kept."),
         count => note(true, &format!("{count} records still wait in retries, replays or holds, and are kept.")),
     }
+    let has_expired = reset.each().flat_map(|(place, _)| place.expired_tiers()).any(|tier| tier.waiting > 0);
     note(
-        reset.each().flat_map(|(place, _)| place.expired_tiers()).any(|tier| tier.waiting > 0),
+        has_expired,
         "Their positions have expired, so any that had settled but were not yet deleted will be repeated.",
     );
-    note(
-        reset.each().any(|(place, it)| place.next.is_some() && place.readable() < it.to),
-        "Skipped records are never processed.",
-    );
+    let skips = reset.each().any(|(place, it)| place.next.is_some() && place.readable() < it.to);
+    note(skips, "Skipped records are never processed.");
     if reset.each().any(|(place, it)| it.may_reread(place)) {
         note(true, "Records that are read again are delivered again.");
-        note(
-            stage.needs().any(|needs| needs.calls_out()),
-            "Their calls are made again, with the same idempotency keys.",
-        );
-        BTreeSet::from_iter(stage.needs().filter_map(|needs| needs.reread_warning))
-            .iter()
-            .for_each(|it| note(true, it));
+        let calls_out = stage.needs().any(|needs| needs.calls_out());
+        note(calls_out, "Their calls are made again, with the same idempotency keys.");
+        let warnings = BTreeSet::from_iter(stage.needs().filter_map(|needs| needs.reread_warning));
+        warnings.iter().for_each(|warning| note(true, warning));
         let open = reset.reread_dead_letters()?;
         note(open > 0, &format!("It discards {} of those records.", counted(open, "open dead letter")));
     }

@@ -1,18 +1,12 @@
 //! `onceflow offsets show`.
 
-use std::io;
-use std::sync::Arc;
-
 use serde::Serialize;
 use serde_json::json;
 
 use crate::app::cli::file::FileArgs;
 use crate::app::cli::output::{self, counted};
-use crate::app::cli::table;
-use crate::kafka::Cluster;
 use crate::ops::status::{Basis, InputPosition, InputRole, Survey, Surveyor};
 use crate::plan::Stage;
-use crate::topology::Reach;
 
 #[derive(clap::Args)]
 pub struct ShowOffsetsArgs {
@@ -30,18 +24,18 @@ struct ShownPosition<'p> {
     partition: i32,
     role: &'static str,
     offset: Option<i64>,
-    /// Of a source.
+    /// Only a source has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     basis: Option<Basis>,
     first: Option<i64>,
     end: Option<i64>,
-    /// Of a source: its held records.
+    /// For a source, this counts its held records.
     waiting: u64,
 }
 
 pub fn run(args: ShowOffsetsArgs) -> anyhow::Result<()> {
-    let loaded = args.file.load(Reach::Cluster)?;
-    let cluster = Arc::new(Cluster::connect(&loaded.plan.kafka, &loaded.plan.control_topic())?);
+    let loaded = args.file.load()?;
+    let cluster = loaded.connect()?;
     for (at, stage) in loaded.chosen.iter().enumerate() {
         let survey = Surveyor::new(&loaded.plan, stage, &cluster)?.survey()?;
         if args.json {
@@ -83,7 +77,7 @@ fn positions(place: &InputPosition) -> impl Iterator<Item = ShownPosition<'_>> {
     [source].into_iter().chain(followed)
 }
 
-/// With where it comes from, unless it is committed.
+/// Also says where the offset comes from, unless it is committed.
 pub fn offset_cell(offset: Option<i64>, basis: Basis) -> String {
     match (offset, basis) {
         (Some(offset), Basis::Start) => format!("{offset} (start)"),
@@ -93,23 +87,22 @@ pub fn offset_cell(offset: Option<i64>, basis: Basis) -> String {
     }
 }
 
-fn print(stage: &Stage, survey: &Survey) -> io::Result<()> {
-    output::text_line(&format!("stage `{}`, group `{}`", stage.name, stage.group))?;
-    let mut rows = vec![["PARTITION", "ROLE", "OFFSET", "FIRST", "END", "WAITING"].map(str::to_owned).to_vec()];
+fn print(stage: &Stage, survey: &Survey) -> anyhow::Result<()> {
+    output::text_line(format!("stage `{}`, group `{}`", stage.name, stage.group))?;
     let bound = |offset: Option<i64>| offset.map_or_else(|| "deleted".to_owned(), |offset| offset.to_string());
-    rows.extend(survey.places.iter().flat_map(positions).map(|it| {
-        let (name, offset) =
-            (format!("{}/{}", it.topic, it.partition), offset_cell(it.offset, it.basis.unwrap_or(Basis::Committed)));
-        vec![name, it.role.to_owned(), offset, bound(it.first), bound(it.end), it.waiting.to_string()]
-    }));
-    table::print(&rows)?;
+    let rows = survey.places.iter().flat_map(positions).map(|it| {
+        let name = format!("{}/{}", it.topic, it.partition);
+        let offset = offset_cell(it.offset, it.basis.unwrap_or(Basis::Committed));
+        [name, it.role.to_owned(), offset, bound(it.first), bound(it.end), it.waiting.to_string()]
+    });
+    output::table(Some(["PARTITION", "ROLE", "OFFSET", "FIRST", "END", "WAITING"]), rows)?;
     let sum = |count: fn(&InputPosition) -> u64, noun| counted(survey.places.iter().map(count).sum(), noun);
-    output::line(format_args!(
+    output::line(format!(
         "waiting: {}, {} and {} under {}",
         sum(InputPosition::waiting_retries, "retry"),
         sum(InputPosition::waiting_replays, "replay"),
         sum(|place| place.offset_metadata.held_records, "held record"),
         sum(|place| place.offset_metadata.held_keys, "key"),
     ))?;
-    survey.problems(stage).iter().try_for_each(|problem| output::text_line(&format!("! {problem}")))
+    survey.problems(stage).iter().try_for_each(|problem| output::text_line(format!("! {problem}")))
 }

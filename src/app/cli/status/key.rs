@@ -1,21 +1,20 @@
 //! Where a key is, in words.
 
-use std::io;
-
 use super::span;
 use crate::app::cli::output::{self, counted};
 use crate::base::record::now_ms;
 use crate::ops::status::{KeyReport, Sighting};
 
-pub fn print(key: &str, report: &KeyReport) -> io::Result<()> {
-    let homes = Vec::from_iter(report.belongs_in.iter().map(|(topic, number)| format!("{topic}/{number}")));
-    let home = if homes.is_empty() { String::new() } else { format!(", which murmur2 places in {}", homes.join(", ")) };
-    output::text_line(&format!("stage `{}`, key `{key}`{home}", report.stage))?;
+pub fn print(key: &str, report: &KeyReport) -> anyhow::Result<()> {
+    let places = Vec::from_iter(report.belongs_in.iter().map(|(topic, number)| format!("{topic}/{number}")));
+    let place =
+        if places.is_empty() { String::new() } else { format!(", which murmur2 places in {}", places.join(", ")) };
+    output::text_line(format!("stage `{}`, key `{key}`{place}", report.stage))?;
     if report.found.is_empty() {
         output::line("  nowhere: none of its records is unread, waiting or an open dead letter")?;
     }
-    report.found.iter().try_for_each(|sighting| output::text_line(&format!("  {}", describe(sighting))))?;
-    report.problems.iter().try_for_each(|problem| output::text_line(&format!("! {problem}")))
+    report.found.iter().try_for_each(|sighting| output::text_line(format!("  {}", describe(sighting))))?;
+    report.problems.iter().try_for_each(|problem| output::text_line(format!("! {problem}")))
 }
 
 fn describe(sighting: &Sighting) -> String {

@@ -4,16 +4,13 @@ mod key;
 mod overview;
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::file::FileArgs;
 use super::output;
-use crate::kafka::Cluster;
-use crate::ops::status::{Monitor, StageStatus, Surveyor, find_key};
-use crate::topology::Reach;
+use crate::ops::status::{Monitor, Surveyor, find_key};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -33,9 +30,9 @@ pub struct StatusArgs {
 }
 
 pub fn run(args: StatusArgs) -> anyhow::Result<()> {
-    let loaded = args.file.load(Reach::Cluster)?;
+    let loaded = args.file.load()?;
     let (plan, stages) = (&loaded.plan, loaded.chosen.iter());
-    let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
+    let cluster = loaded.connect()?;
     if let Some(key) = &args.key {
         let mut surveyors = stages.map(|stage| Surveyor::new(plan, stage, &cluster)).collect::<Result<Vec<_>, _>>()?;
         let search = || {
@@ -48,21 +45,17 @@ pub fn run(args: StatusArgs) -> anyhow::Result<()> {
     let mut sample = || monitors.iter_mut().map(Monitor::sample).collect::<anyhow::Result<Vec<_>>>();
     let mut first = Some(sample()?);
     // Only a second sample tells how a lag develops.
-    if first.take_if(|statuses| statuses.iter().any(has_lag)).is_some() {
+    if first.take_if(|statuses| statuses.iter().flat_map(|it| &it.partitions).any(|it| it.lag > 0)).is_some() {
         std::thread::sleep(Monitor::SPAN);
     }
     args.show(|| first.take().map_or_else(&mut sample, Ok), overview::print)
-}
-
-fn has_lag(status: &StageStatus) -> bool {
-    status.partitions.iter().any(|partition| partition.lag > 0)
 }
 
 impl StatusArgs {
     fn show<T: Serialize>(
         &self,
         mut look: impl FnMut() -> anyhow::Result<Vec<T>>,
-        print: impl Fn(&T) -> io::Result<()>,
+        print: impl Fn(&T) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut reports = look()?;
         loop {
@@ -94,7 +87,7 @@ impl StatusArgs {
     }
 }
 
-/// In its two largest units, such as `3h 12m`.
+/// Shows a duration in its two largest units, such as `3h 12m`.
 fn span(millis: i64) -> String {
     let text = humantime::format_duration(Duration::from_secs(millis.max(0) as u64 / 1000)).to_string();
     Vec::from_iter(text.split(' ').take(2)).join(" ")

@@ -1,14 +1,12 @@
 //! A stage's status as a table, with what needs a person below it.
 
-use std::io;
-
 use super::span;
+use crate::app::cli::moment;
 use crate::app::cli::output::{self, counted};
-use crate::app::cli::{moment, table};
 use crate::base::record::now_ms;
 use crate::ops::status::{PartitionStatus, StageStatus};
 
-/// For how long a late record needs a person.
+/// A late record is warned of for this long.
 const LATE_NEWS_MS: i64 = 24 * 3600 * 1000;
 
 const HEADING: [&str; 11] = [
@@ -25,7 +23,7 @@ const HEADING: [&str; 11] = [
     "OLDEST DEAD LETTER",
 ];
 
-pub fn print(status: &StageStatus) -> io::Result<()> {
+pub fn print(status: &StageStatus) -> anyhow::Result<()> {
     let state = match (&status.paused, status.has_run, status.members) {
         (Some(reason), ..) => match status.paused_at {
             Some(at) => format!("has been paused for {}: {reason}", span(now_ms() - at)),
@@ -35,41 +33,36 @@ pub fn print(status: &StageStatus) -> io::Result<()> {
         (None, true, 0) => "is not running".to_owned(),
         (None, true, _) => "is running".to_owned(),
     };
-    output::text_line(&format!("stage `{}` {state}", status.stage))?;
+    output::text_line(format!("stage `{}` {state}", status.stage))?;
     let members = if status.members == 0 { String::new() } else { format!(": {}", status.member_ids.join(", ")) };
-    output::text_line(&format!("group `{}` has {}{members}", status.group, counted(status.members as u64, "member")))?;
+    output::text_line(format!("group `{}` has {}{members}", status.group, counted(status.members as u64, "member")))?;
     if let Some(backlog) = status.outbox {
         let age = backlog.age_ms.map(|age_ms| format!(", the oldest for {}", span(age_ms))).unwrap_or_default();
-        output::text_line(&format!("its outbox has {} waiting{age}", counted(backlog.rows as u64, "row")))?;
+        output::text_line(format!("its outbox has {} waiting{age}", counted(backlog.rows as u64, "row")))?;
     }
     if !status.partitions.is_empty() {
-        let mut rows = vec![HEADING.map(str::to_owned).to_vec()];
-        rows.extend(status.partitions.iter().map(|it| row(name(it), it)));
-        rows.extend((status.partitions.len() > 1).then(|| row("total".to_owned(), &total(&status.partitions))));
-        table::print(&rows)?;
+        let total = (status.partitions.len() > 1).then(|| row("total".to_owned(), &total(&status.partitions)));
+        output::table(Some(HEADING), status.partitions.iter().map(|it| row(name(it), it)).chain(total))?;
     }
     for (partition, windows) in status.partitions.iter().filter_map(|it| Some((name(it), it.windows?))) {
         let closed =
             (windows.watermark > 0).then(|| format!("; those up to {} have closed", moment::show(windows.watermark)));
-        output::text_line(&format!(
-            "{partition} has {}{}",
-            counted(windows.open, "open window"),
-            closed.unwrap_or_default()
-        ))?;
+        let open = counted(windows.open, "open window");
+        output::text_line(format!("{partition} has {open}{}", closed.unwrap_or_default()))?;
     }
     let mut problems = status.problems.iter().cloned().chain(status.partitions.iter().flat_map(warnings));
-    problems.try_for_each(|problem| output::text_line(&format!("! {problem}")))
+    problems.try_for_each(|problem| output::text_line(format!("! {problem}")))
 }
 
 fn name(status: &PartitionStatus) -> String {
     format!("{}/{}", status.topic, status.partition)
 }
 
-fn row(name: String, status: &PartitionStatus) -> Vec<String> {
+fn row(name: String, status: &PartitionStatus) -> [String; 11] {
     let time = |millis: Option<i64>| millis.map_or_else(|| "-".to_owned(), span);
     let catch_up = time(status.catch_up_ms.filter(|_| status.lag > 0));
     let retention = time(status.retention_left_ms);
-    vec![
+    [
         name,
         status.lag.to_string(),
         time(status.age_ms),
@@ -84,7 +77,7 @@ fn row(name: String, status: &PartitionStatus) -> Vec<String> {
     ]
 }
 
-/// The sum of each count, and the worst of each time.
+/// Takes the sum of each count, and the worst of each time.
 fn total(all: &[PartitionStatus]) -> PartitionStatus {
     let sum = |count: fn(&PartitionStatus) -> u64| all.iter().map(count).sum();
     let longest = |time: fn(&PartitionStatus) -> Option<i64>| all.iter().filter_map(time).max();
@@ -105,34 +98,26 @@ fn total(all: &[PartitionStatus]) -> PartitionStatus {
     }
 }
 
-fn warnings(status: &PartitionStatus) -> impl Iterator<Item = String> {
-    let (name, from) = (name(status), status.offset.unwrap_or_default());
-    let retention = match (status.deleted_unread, status.retention_left_ms) {
-        (1.., _) => {
-            let to = from + status.deleted_unread as i64 - 1;
-            Some(format!("offsets {from} to {to} of {name} were deleted before they were read"))
-        }
-        (0, Some(left_ms)) if status.retention_at_risk => Some(format!(
-            "retention may delete the oldest unread record of {name} in {}; raise the topic's retention.ms",
-            span(left_ms)
-        )),
-        _ => None,
-    };
-    let blocked = status.blocked.map(|blocked| {
-        format!(
-            "a transaction of the source's producer has been open in {name} at offset {} for {} or more, and hides {}",
-            blocked.offset,
-            span(blocked.for_ms),
-            counted(blocked.hidden, "record")
-        )
-    });
-    let late = status.windows.and_then(|windows| windows.late).filter(|late| now_ms() - late.last_at < LATE_NEWS_MS);
-    let late = late.map(|late| {
-        format!(
-            "{name} has sent {} to `late`, the last {} ago; they count in no window, so consider a longer `grace`",
-            counted(late.records as u64, "late record"),
-            span((now_ms() - late.last_at).max(0))
-        )
-    });
-    retention.into_iter().chain(blocked).chain(late)
+fn warnings(status: &PartitionStatus) -> Vec<String> {
+    let (name, from, mut warnings) = (name(status), status.offset.unwrap_or_default(), Vec::new());
+    if status.deleted_unread > 0 {
+        let to = from + status.deleted_unread as i64 - 1;
+        warnings.push(format!("offsets {from} to {to} of {name} were deleted before they were read"));
+    } else if let Some(left) = status.retention_left_ms.filter(|_| status.retention_at_risk).map(span) {
+        let fix = "raise the topic's retention.ms";
+        warnings.push(format!("retention may delete the oldest unread record of {name} in {left}; {fix}"));
+    }
+    if let Some(blocked) = status.blocked {
+        let (offset, time, hidden) = (blocked.offset, span(blocked.for_ms), counted(blocked.hidden, "record"));
+        warnings.push(format!(
+            "a transaction of the source's producer has been open in {name} at offset {offset} for {time} or more, \
+             and hides {hidden}"
+        ));
+    }
+    if let Some(late) = status.windows.and_then(|it| it.late).filter(|late| now_ms() - late.last_at < LATE_NEWS_MS) {
+        let (records, age) = (counted(late.records as u64, "late record"), span(now_ms() - late.last_at));
+        let fix = "they count in no window, so consider a longer `grace`";
+        warnings.push(format!("{name} has sent {records} to `late`, the last {age} ago; {fix}"));
+    }
+    warnings
 }

@@ -1,17 +1,17 @@
 //! Shows how what happened differs from what was expected, both written as a case would write them.
 
-use similar::{Algorithm, ChangeTag};
+use similar::Algorithm;
 
 use super::fact::Fact;
 use crate::app::cases::{Data, Expectation, ExpectationKind};
 use crate::app::cli::dry_run::Secrets;
 
 const CONTEXT_LINES: usize = 8;
-/// More than anyone reads.
+/// Nobody reads more than this.
 const MAX_LINES: usize = 200;
 const MAX_FACTS: usize = 2000;
 
-/// `None` if they agree. Otherwise the place of the first that differs, and the lines of the diff.
+/// Returns `None` if they agree, and else the place of the first that differs, and the lines of the diff.
 pub fn compare(expected: &[Expectation], facts: &[Fact], secrets: &Secrets) -> Option<(usize, Vec<String>)> {
     let agreeing = expected.iter().zip(facts).take_while(|(expectation, fact)| fact.meets(expectation)).count();
     if agreeing == expected.len() && agreeing == facts.len() {
@@ -33,11 +33,8 @@ pub fn compare(expected: &[Expectation], facts: &[Fact], secrets: &Secrets) -> O
         if group.first().is_some_and(|first| first.old_range().start > 0) {
             lines.push("  …".to_owned());
         }
-        lines.extend(group.iter().flat_map(|op| op.iter_changes(&old, &new)).map(|change| match change.tag() {
-            ChangeTag::Equal => format!("  {}", change.value()),
-            ChangeTag::Delete => format!("- {}", change.value()),
-            ChangeTag::Insert => format!("+ {}", change.value()),
-        }));
+        let changes = group.iter().flat_map(|op| op.iter_changes(&old, &new));
+        lines.extend(changes.map(|change| format!("{} {}", change.tag(), change.value())));
     }
     if lines.len() > MAX_LINES {
         lines.truncate(MAX_LINES);
@@ -59,7 +56,7 @@ pub fn footnote(unchecked: &[Fact]) -> Option<String> {
     (!counts.is_empty()).then(|| format!("(and, not checked here: {})", counts.join(", ")))
 }
 
-/// For each fact an expectation that it meets, or failing that one of its kind that is left.
+/// Gives each fact an expectation that it meets, or failing that one of its kind that is left.
 fn partners<'e>(expected: &'e [Expectation], facts: &[Fact]) -> Vec<Option<&'e Expectation>> {
     let (mut free, mut partners) = (Vec::from_iter(expected), vec![None; facts.len()]);
     for fits in [Fact::meets, |fact: &Fact, expectation: &Expectation| fact.kind == expectation.kind] {
@@ -83,7 +80,7 @@ impl DiffPage<'_> {
         }
     }
 
-    /// Only the fields that are expected, and in the expectation's words where they hold.
+    /// Shows only the fields that are expected, and in the expectation's words where they hold.
     fn entry_like(&mut self, Expectation { kind, fields, .. }: &Expectation, fact: &Fact) {
         self.lines.push(format!("{}:", kind.name()));
         for (name, expected) in fields {

@@ -4,13 +4,12 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::app::cases::{Data, Expectation, ExpectationKind, url_matches};
-use crate::app::cli::dry_run::{DryRun, Happening, What};
+use crate::app::cli::dry_run::{DryRun, Happening, ShownFailure, What};
 use crate::format::Format;
 use crate::format::codec::{Codec, Layout};
 use crate::format::registry::RegistryError;
 use crate::format::shown::{Encoding, Shown};
 use crate::ops::inspect::OwnedRecord;
-use crate::task::Failure;
 
 pub struct Fact {
     pub kind: ExpectationKind,
@@ -51,14 +50,8 @@ impl Fact {
             fact.add_record(written.filter(|_| kind != ExpectationKind::Retry).unwrap_or(input), happening.stage, run)?;
         }
         match &happening.what {
-            What::DeadLetter(failed) => {
-                fact.add("class", Data::text(failed.failure.class()));
-                fact.add_failure(&failed.failure, failed.attempt);
-            }
-            What::Retry(failed, tier) => {
-                fact.add("tier", Data::number(*tier));
-                fact.add_failure(&failed.failure, failed.attempt);
-            }
+            What::DeadLetter(failed) => fact.add_failure("class", Data::text(failed.failure.class()), failed),
+            What::Retry(failed, tier) => fact.add_failure("tier", Data::number(*tier), failed),
             What::Call(call) | What::Unanswered(call) => {
                 fact.add("step", Data::text(&call.step));
                 for (name, data) in call.fields(stage) {
@@ -94,28 +87,27 @@ impl Fact {
         let base64 = bytes.map_or(Data::Null, |bytes| Data::Text(BASE64_STANDARD.encode(bytes)));
         self.add("base64", base64).is_telling = value.encoding == Some(Encoding::Base64);
 
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let headers = headers.iter().map(|it| (text(it.name), it.value.map(text).map_or(Data::Null, Data::Text)));
+        let headers = headers.iter().map(|it| (it.name, it.value));
         // A dead letter's own headers say no more than its other fields do.
-        let is_letter = self.kind == ExpectationKind::DeadLetter;
-        self.add("headers", Data::of_headers(headers)).is_telling &= !is_letter;
+        let is_dead_letter = self.kind == ExpectationKind::DeadLetter;
+        self.add("headers", Data::of_headers(headers)).is_telling &= !is_dead_letter;
         Ok(())
     }
 
     fn add_shown(&mut self, name: &'static str, codec: &Codec, shown: &Shown) -> &mut FactField {
-        let data = shown.json.as_ref().and_then(|json| Data::parse(json.get().as_bytes()));
-        let field = self.add(name, data.unwrap_or(Data::Null));
+        let field = self.add(name, Data::of_shown(shown));
         field.is_untyped = shown.encoding.is_some() || codec.layout == Layout::Plain(Format::Text);
         field
     }
 
-    fn add_failure(&mut self, failure: &Failure, attempt: u32) {
+    fn add_failure(&mut self, first: &'static str, data: Data, ShownFailure { failure, attempt, .. }: &ShownFailure) {
+        self.add(first, data);
         self.add("step", Data::text(failure.step()));
         self.add("message", Data::text(failure.message()));
-        self.add("attempt", Data::number(attempt));
+        self.add("attempt", Data::number(*attempt));
     }
 
-    /// The fields that say most about it.
+    /// Lists the fields that say most about it.
     pub fn summary(&self) -> impl Iterator<Item = (&'static str, &Data)> {
         self.fields.iter().filter(|field| field.is_telling).map(|field| (field.name, &field.data))
     }
@@ -125,9 +117,9 @@ impl Fact {
             && expectation.fields.iter().all(|(name, expected)| self.difference(name, expected).is_none())
     }
 
-    /// What it has in place of `expected`, if that does not hold.
+    /// Returns what it has in place of `expected`, if that does not hold.
     pub fn difference(&self, name: &str, expected: &Data) -> Option<Data> {
-        // A call of another kind.
+        // A call of another kind lacks the field.
         let Some(field) = self.fields.iter().find(|field| field.name == name) else { return Some(Data::Null) };
         let holds = match (name, expected, &field.data) {
             ("message", Data::Text(part), Data::Text(message)) => message.contains(part),

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::app::cli::Usage;
+use crate::app::cli::{Usage, file};
 
 const EXTENSIONS: [&str; 2] = ["yaml", "yml"];
 
-/// Those that are `named`, or else those beside the topology file. Never none.
+/// Finds the files that are `named`, or else those beside the topology file. To find none is an error.
 pub fn find(topology: &Path, named: &[PathBuf]) -> Result<Vec<PathBuf>, Usage> {
     let mut found = Vec::new();
     for path in named {
@@ -34,8 +34,7 @@ pub fn find(topology: &Path, named: &[PathBuf]) -> Result<Vec<PathBuf>, Usage> {
 
 fn in_folder(folder: &Path) -> Result<Vec<PathBuf>, Usage> {
     let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> =
-        entries.map_err(|error| Usage(format!("cannot read {}: {error}", folder.display())))?;
+    let mut paths: Vec<PathBuf> = entries.map_err(file::unreadable(folder))?;
     // Editors and archivers leave hidden files of the same ending.
     let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let is_yaml =

@@ -3,7 +3,7 @@
 mod diff;
 mod fact;
 mod files;
-mod performance;
+mod runner;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use super::file::{self, FileArgs};
 use super::{Usage, output};
 use crate::app::cases::{Case, CaseFile};
 use crate::topology::{self, Environment, LatestSchemas, Mistakes, Reach};
-use performance::CaseFailure;
+use runner::CaseFailure;
 
 #[derive(clap::Args)]
 pub struct TestArgs {
@@ -40,17 +40,15 @@ pub fn run(args: TestArgs) -> anyhow::Result<()> {
     })?;
     let all = files.iter().flat_map(|file| file.cases.iter().map(move |case| (file, case)));
     let chosen: Vec<_> = all.filter(|(_, case)| args.chooses(case)).collect();
-    if chosen.is_empty() {
-        return Err(Usage("no case has that `--name` or `--stage`".to_owned()).into());
-    }
+    anyhow::ensure!(!chosen.is_empty(), Usage("no case has that `--name` or `--stage`".to_owned()));
     // The tasks' logs would speak of outages that are only scripted.
-    let perform = |(file, case)| (file, case, with_default(NoSubscriber::new(), || performance::run(case)).err());
-    let results: Vec<_> = chosen.into_iter().map(perform).collect();
+    let play = |(file, case)| (file, case, with_default(NoSubscriber::new(), || runner::run(case)).err());
+    let results: Vec<_> = chosen.into_iter().map(play).collect();
     let printed = if args.json { print_json(&results) } else { print_text(&results) };
-    // Checked first, since a reader that has had enough must not turn a failure into a pass.
+    // This is checked first, since a reader that has had enough must not turn a failure into a pass.
     let failed = results.iter().filter(|(.., failure)| failure.is_some()).count();
     anyhow::ensure!(failed == 0, "{failed} of {} cases failed", results.len());
-    Ok(printed?)
+    printed
 }
 
 impl TestArgs {
@@ -78,22 +76,21 @@ fn read(args: &TestArgs) -> anyhow::Result<Vec<CaseFile>> {
 
 type CaseResults<'f> = [(&'f CaseFile, &'f Case, Option<CaseFailure>)];
 
-fn print_text(results: &CaseResults<'_>) -> std::io::Result<()> {
-    let line = |text: String| output::line(output::printable(&text));
+fn print_text(results: &CaseResults<'_>) -> anyhow::Result<()> {
     for (_, case, failure) in results {
-        line(format!("{}  {}", if failure.is_some() { "FAIL" } else { "ok  " }, case.name))?;
+        output::text_line(format!("{}  {}", if failure.is_some() { "FAIL" } else { "ok  " }, case.name))?;
     }
     let failures = Vec::from_iter(results.iter().filter_map(|(file, case, it)| Some((file, case, it.as_ref()?))));
     for (file, case, failure) in &failures {
         output::line("")?;
-        line(format!("{}:{}: {}", file.path.display(), file.line(failure.place), case.name))?;
-        failure.message.lines().try_for_each(|text| line(format!("  {text}")))?;
-        failure.diff.iter().try_for_each(|text| line(format!("    {text}")))?;
+        output::text_line(format!("{}:{}: {}", file.path.display(), file.line(failure.place), case.name))?;
+        failure.message.lines().try_for_each(|text| output::text_line(format!("  {text}")))?;
+        failure.diff.iter().try_for_each(|text| output::text_line(format!("    {text}")))?;
     }
-    output::line(format_args!("\n{} passed, {} failed", results.len() - failures.len(), failures.len()))
+    output::line(format!("\n{} passed, {} failed", results.len() - failures.len(), failures.len()))
 }
 
-fn print_json(results: &CaseResults<'_>) -> std::io::Result<()> {
+fn print_json(results: &CaseResults<'_>) -> anyhow::Result<()> {
     let cases = results.iter().map(|(file, case, failure)| {
         let failure = failure.as_ref().map(|CaseFailure { place, message, diff }| {
             json!({"line": file.line(*place), "message": message, "diff": diff.join("\n")})

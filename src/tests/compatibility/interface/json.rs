@@ -53,7 +53,7 @@ const CHOSEN: [(&str, &str, &str); 4] = [
     ("topics", "app/cli/topics.rs", r#"(\("\w+", "\w+"\))"#),
     ("try", "app/cli/dry_run/happening.rs", r#"[ \[]\(("\w+"), "#),
     ("try outcome", "app/cli/try_stage.rs", r#"\(("\w+"), (?:Some|None)"#),
-    ("try outcome", "app/cli/try_stage.rs", r#"outcome: ("\w+")"#),
+    ("try outcome", "app/cli/try_stage.rs", r#""outcome", Data::text\(("\w+")"#),
 ];
 
 /// The attributes after its `derive`, whether it is a struct or an enum, and its body.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, bail, ensure};
 use bumpalo::Bump;
 
 use super::diff;
 use super::fact::Fact;
-use crate::app::cases::{Case, CaseAction, Data, Expectation, Payload, Script, SentRecord};
+use crate::app::cases::{Case, CaseAction, Data, Expectation, Payload, SentRecord};
 use crate::app::cli::dry_run::{DryRun, Happening, Secrets, What};
 use crate::format::json;
 use crate::format::registry::RegistryError;
@@ -22,44 +22,55 @@ pub struct CaseFailure {
     pub diff: Vec<String>,
 }
 
-struct Performance<'c> {
+struct CaseRunner<'c> {
     case: &'c Case,
     run: DryRun<'c>,
     secrets: Secrets,
-    /// Since the last `expect`.
+    /// These have happened since the last `expect`.
     happenings: Vec<Happening>,
     calls: usize,
-    /// Of what the case is doing.
+    /// A failure is reported at this place in the file, and with this diff.
     place: usize,
+    diff: Vec<String>,
 }
 
 pub fn run(case: &Case) -> Result<(), CaseFailure> {
-    let mut performance = Performance {
-        case,
-        run: DryRun::new(&case.stages, Translator::without_registry(), Script::new(&case.replies), case.start_ms),
-        secrets: Secrets::new(&case.stages, &case.env),
-        happenings: Vec::new(),
-        calls: 0,
-        place: case.place,
-    };
-    for (place, action) in &case.actions {
-        performance.place = *place;
-        match action {
-            CaseAction::Send(records) => performance.send(records)?,
-            CaseAction::Wait(duration) => performance.wait(*duration)?,
-            CaseAction::Expect(expected) => performance.expect(expected)?,
-        }
-    }
-    performance.finish()
+    let run = DryRun::new(&case.stages, Translator::without_registry(), &case.replies, case.start_ms);
+    let (secrets, place) = (Secrets::new(&case.stages, &case.env), case.place);
+    let mut runner = CaseRunner { case, run, secrets, happenings: Vec::new(), calls: 0, place, diff: Vec::new() };
+    runner.play().map_err(|error| {
+        let hint = "\n`test` never asks a registry, so each topic with a schema needs its `schema` file.";
+        let message = format!("{error:#}{}", if error.is::<RegistryError>() { hint } else { "" });
+        CaseFailure { place: runner.place, message, diff: runner.diff }
+    })
 }
 
-impl Performance<'_> {
-    fn send(&mut self, records: &[SentRecord]) -> Result<(), CaseFailure> {
+impl CaseRunner<'_> {
+    fn play(&mut self) -> anyhow::Result<()> {
+        for (place, action) in &self.case.actions {
+            self.place = *place;
+            match action {
+                CaseAction::Send(records) => self.send(records)?,
+                CaseAction::Wait(duration) => self.wait(*duration)?,
+                CaseAction::Expect(expected) => self.expect(expected)?,
+            }
+        }
+        let mut left = self.take_facts()?;
+        left.retain(|fact| fact.kind.is_public());
+        if let Some((_, diff)) = diff::compare(&[], &left, &self.secrets) {
+            self.diff = diff;
+            bail!("This was written after the last `expect`:");
+        }
+        let Some((reply, used, times)) = self.run.script.unused() else { return Ok(()) };
+        self.place = reply.place;
+        bail!("This reply answered {used} of its {times} calls. With `times: always`, any number will do.")
+    }
+
+    fn send(&mut self, records: &[SentRecord]) -> anyhow::Result<()> {
         for sent in records {
             self.place = sent.place;
-            let record = self.encode(sent).map_err(|error| self.unable(&error))?;
-            let taken = self.run.put_row(&record).map_err(|error| self.unable(&error.into()))?;
-            taken.map_err(|cause| self.failure(format!("A table cannot use this row's key: {cause}")))?;
+            let record = self.encode(sent)?;
+            self.run.put_row(&record)?.map_err(|cause| anyhow!("A table cannot use this row's key: {cause}"))?;
             self.run.send(&record);
             self.work()?;
         }
@@ -91,7 +102,7 @@ impl Performance<'_> {
     }
 
     /// Moves the clock from timer to timer, and on past the end for as long as a record waits in place.
-    fn wait(&mut self, duration: Duration) -> Result<(), CaseFailure> {
+    fn wait(&mut self, duration: Duration) -> anyhow::Result<()> {
         let end_ms = self.run.now_ms() + duration.as_millis() as i64;
         loop {
             match self.run.next_timer_ms().filter(|&time_ms| time_ms <= end_ms || self.run.waits_in_place()) {
@@ -104,20 +115,19 @@ impl Performance<'_> {
     }
 
     /// Does all that needs no time.
-    fn work(&mut self) -> Result<(), CaseFailure> {
+    fn work(&mut self) -> anyhow::Result<()> {
         loop {
-            let happenings = self.run.step().map_err(|error| self.unable(&error.into()))?;
+            let happenings = self.run.step()?;
             let Some(last) = happenings.last() else { return Ok(()) };
             if let What::Unanswered(_) = last.what {
-                let diff = diff::compare(&[], &[self.fact(last)?], &self.secrets).unwrap_or_default().1;
-                let message = "This call has no reply. Add one to `replies`, or raise the `times` of one:";
-                return Err(CaseFailure { diff, ..self.failure(message) });
+                self.diff = diff::compare(&[], &[self.fact(last)?], &self.secrets).unwrap_or_default().1;
+                bail!("This call has no reply. Add one to `replies`, or raise the `times` of one:");
             }
             self.calls += usize::from(matches!(last.what, What::Call(_)));
-            if self.calls > MAX_CALLS {
-                let message = format!("The case makes over {MAX_CALLS} calls. An outage takes one for each second.");
-                return Err(self.failure(message));
-            }
+            ensure!(
+                self.calls <= MAX_CALLS,
+                "The case makes over {MAX_CALLS} calls. An outage takes one for each second."
+            );
             // A record that has only been counted shows in its window's result.
             let is_counted =
                 |it: &Happening| matches!(it.what, What::Delivered) && self.run.stage(it.stage).timing().is_some();
@@ -125,44 +135,22 @@ impl Performance<'_> {
         }
     }
 
-    fn expect(&mut self, expected: &[Expectation]) -> Result<(), CaseFailure> {
+    fn expect(&mut self, expected: &[Expectation]) -> anyhow::Result<()> {
         let is_checked = |fact: &Fact| {
             expected.is_empty() || fact.kind.is_public() || expected.iter().any(|own| own.kind == fact.kind)
         };
         let (checked, others): (Vec<_>, Vec<_>) = self.take_facts()?.into_iter().partition(is_checked);
-        let Some((at, mut diff)) = diff::compare(expected, &checked, &self.secrets) else { return Ok(()) };
-        diff.extend(diff::footnote(&others));
-        let place = expected.get(at).map_or(self.place, |expectation| expectation.place);
-        Err(CaseFailure { place, diff, ..self.failure("What happened (+) is not what was expected (-):") })
+        let Some((at, diff)) = diff::compare(expected, &checked, &self.secrets) else { return Ok(()) };
+        self.diff = diff.into_iter().chain(diff::footnote(&others)).collect();
+        self.place = expected.get(at).map_or(self.place, |expectation| expectation.place);
+        bail!("What happened (+) is not what was expected (-):")
     }
 
-    fn finish(&mut self) -> Result<(), CaseFailure> {
-        let mut left = self.take_facts()?;
-        left.retain(|fact| fact.kind.is_public());
-        if let Some((_, diff)) = diff::compare(&[], &left, &self.secrets) {
-            return Err(CaseFailure { diff, ..self.failure("This was written after the last `expect`:") });
-        }
-        let Some((reply, used, times)) = self.run.script.unused() else { return Ok(()) };
-        self.place = reply.place;
-        Err(self.failure(format!(
-            "This reply answered {used} of its {times} calls. With `times: always`, any number will do."
-        )))
-    }
-
-    fn take_facts(&mut self) -> Result<Vec<Fact>, CaseFailure> {
+    fn take_facts(&mut self) -> Result<Vec<Fact>, RegistryError> {
         std::mem::take(&mut self.happenings).iter().map(|happening| self.fact(happening)).collect()
     }
 
-    fn fact(&mut self, happening: &Happening) -> Result<Fact, CaseFailure> {
-        Fact::of(happening, &mut self.run, self.case.stages.len() > 1).map_err(|error| self.unable(&error.into()))
-    }
-
-    fn failure(&self, message: impl Into<String>) -> CaseFailure {
-        CaseFailure { place: self.place, message: message.into(), diff: Vec::new() }
-    }
-
-    fn unable(&self, error: &anyhow::Error) -> CaseFailure {
-        let hint = "\n`test` never asks a registry, so each topic with a schema needs its `schema` file.";
-        self.failure(format!("{error:#}{}", if error.is::<RegistryError>() { hint } else { "" }))
+    fn fact(&mut self, happening: &Happening) -> Result<Fact, RegistryError> {
+        Fact::of(happening, &mut self.run, self.case.stages.len() > 1)
     }
 }
