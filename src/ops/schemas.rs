@@ -7,9 +7,9 @@ use crate::format::codec::{Carried, Codec, Definition, Handover, Layout, SchemaA
 use crate::format::registry::{Purpose, RegistryError, Resolver};
 use crate::plan::{Envelope, Plan, Stage, StageStep, Target};
 
-#[derive(Default)]
 pub struct SchemaCheck {
-    /// By subject.
+    resolver: Resolver,
+    /// Has the latest schema of each subject.
     pub latest: BTreeMap<String, Arc<Definition>>,
     /// What would stop a stage at its first record.
     pub refusals: BTreeSet<String>,
@@ -17,50 +17,50 @@ pub struct SchemaCheck {
 
 /// Registers nothing. An error is an outage.
 pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<SchemaCheck, RegistryError> {
-    let mut surveyor = SchemaChecker::new(plan);
+    let mut check = SchemaCheck::new(plan);
     for stage in stages {
         for codec in stage.tables.iter().flat_map(|table| table.codecs.both()) {
-            surveyor.incoming(codec)?;
+            check.incoming(codec)?;
         }
         for source in &stage.source.topics {
             for (side, read) in source.codecs.both().into_iter().enumerate() {
-                let incoming = surveyor.incoming(read)?;
+                let incoming = check.incoming(read)?;
                 for (target, builds) in stage.writes() {
                     let (written, before) = (target.codecs.both()[side], steps_before(stage, target));
                     let is_result = before.iter().any(|step| step.needs().time.is_some());
                     let is_own = builds[side] || is_result && written.side == Side::Value;
                     let carried = written.carries_schema() && written.layout == read.layout && !is_own;
                     if !carried {
-                        surveyor.latest(written)?;
+                        check.latest(written)?;
                     }
                     match (carried, &incoming) {
                         (false, _) if written.layout.is_framed() => {
-                            surveyor.note(|resolver| resolver.target(written))?;
+                            check.note(|resolver| resolver.target(written))?;
                         }
                         (true, Some(incoming)) => {
                             let is_edited = before.iter().any(|step| [step.changes.key, step.changes.value][side]);
                             let carried = handed_over(incoming.clone(), is_edited);
-                            surveyor.note(|resolver| resolver.carried(written, &carried))?;
+                            check.note(|resolver| resolver.carried(written, &carried))?;
                         }
                         _ => {}
                     }
                 }
             }
             if stage.dead_letter.envelope == Envelope::Avro {
-                surveyor.note(|resolver| resolver.target(&source.letters.value))?;
+                check.note(|resolver| resolver.target(&source.letters.value))?;
             }
         }
     }
-    Ok(surveyor.survey)
+    Ok(check)
 }
 
 /// The latest schema of each source's subject, as far as the registry answers at once.
 pub fn source_schemas(plan: &Plan, stages: &[&Stage]) -> BTreeMap<String, Arc<Definition>> {
-    let mut surveyor = SchemaChecker::new(plan);
+    let mut check = SchemaCheck::new(plan);
     let sources = stages.iter().flat_map(|stage| &stage.source.topics).flat_map(|source| source.codecs.both());
     // A stage starts in an outage too, and its records then wait.
-    _ = sources.filter(|codec| codec.reader.is_none()).try_for_each(|codec| surveyor.latest(codec).map(drop));
-    surveyor.survey.latest
+    _ = sources.filter(|codec| codec.reader.is_none()).try_for_each(|codec| check.latest(codec).map(drop));
+    check.latest
 }
 
 /// The steps that a record has been through when it is written to the target.
@@ -83,17 +83,10 @@ fn handed_over(mut carried: Carried, is_edited: bool) -> Carried {
     Carried { indexes: carried.definition.parsed.indexes_of(message).unwrap_or_default(), ..carried }
 }
 
-struct SchemaChecker {
-    resolver: Resolver,
-    survey: SchemaCheck,
-}
-
-impl SchemaChecker {
-    fn new(plan: &Plan) -> SchemaChecker {
-        SchemaChecker {
-            resolver: Resolver::new(plan.registry.as_ref(), Purpose::Check),
-            survey: SchemaCheck::default(),
-        }
+impl SchemaCheck {
+    fn new(plan: &Plan) -> SchemaCheck {
+        let resolver = Resolver::new(plan.registry.as_ref(), Purpose::Check);
+        SchemaCheck { resolver, latest: BTreeMap::new(), refusals: BTreeSet::new() }
     }
 
     /// How a record of the latest schema would come in.
@@ -110,7 +103,7 @@ impl SchemaChecker {
     fn latest(&mut self, codec: &Codec) -> Result<Option<u32>, RegistryError> {
         let (Layout::Framed(kind), Some(subject)) = (codec.layout, codec.subject_for(None)) else { return Ok(None) };
         let Some(latest) = self.note(|resolver| resolver.latest(&subject, kind))?.flatten() else { return Ok(None) };
-        self.survey.latest.insert(subject, latest.definition);
+        self.latest.insert(subject, latest.definition);
         Ok(Some(latest.id))
     }
 
@@ -120,7 +113,7 @@ impl SchemaChecker {
     ) -> Result<Option<T>, RegistryError> {
         match ask(&mut self.resolver) {
             Err(RegistryError::Refused(why) | RegistryError::Rules(why)) => {
-                self.survey.refusals.insert(why);
+                self.refusals.insert(why);
                 Ok(None)
             }
             answer => answer.map(Some),

@@ -8,7 +8,7 @@ use super::{Checkpoint, Key};
 /// Values by key. `None` deletes. No key is empty, and a value is no larger than a record.
 pub type Changes = BTreeMap<Key, Option<Vec<u8>>>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     /// Throwing the store away mends it.
     #[error("the local store is damaged: {0}")]

@@ -187,9 +187,7 @@ impl Trial<'_> {
         };
         let retry = if let What::Retry(failed, tier) = what { Some((*tier, failed.attempt)) } else { None };
         let shown = written.filter(|_| retry.is_none()).unwrap_or(input);
-        let (codecs, headers) = (self.run.codecs(0, shown), Vec::from_iter(shown.headers()));
-        let mut record =
-            RecordLine::of(shown.key.as_deref(), shown.value.as_deref(), &headers, &codecs, &mut self.run.translator)?;
+        let mut record = RecordLine::of(shown, &self.run.codecs(0, shown), &mut self.run.translator)?;
         record.topic = written.and_then(|written| written.topic.clone());
         // A dead letter's own headers say no more than its error does.
         if written.is_none() || error.is_some() {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::ledger::{Errors, Ledger};
+use super::ledger::{Errors, Ledger, Tally};
 use super::page::MetricsPage;
 use super::stage::Counts;
 use crate::ops::status::{PartitionStatus, StageStatus};
@@ -24,12 +24,8 @@ pub fn of_instance(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
 }
 
 fn of_records(page: &mut MetricsPage, Ledger { tally, breakdown, latency }: &Ledger) {
-    let outcomes = [
-        ("delivered", tally.delivered),
-        ("filtered", tally.filtered),
-        ("late", tally.late),
-        ("dead_letter", tally.dead_letters),
-    ];
+    let &Tally { delivered, filtered, late, dead_letters, .. } = tally;
+    let outcomes = [("delivered", delivered), ("filtered", filtered), ("late", late), ("dead_letter", dead_letters)];
     for (outcome, count) in outcomes {
         page.counter("records", "Records that have come to their end.", &[("outcome", outcome)], count as f64);
     }
@@ -129,11 +125,8 @@ fn of_partition(page: &mut MetricsPage, status: &PartitionStatus) {
     gauge("held_records", "Records that wait behind their key.", status.held_records as f64);
     if let Some(windows) = status.windows {
         gauge("open_windows", "Open windows, or the keys of a running aggregate.", windows.open as f64);
-        gauge(
-            "watermark_timestamp_seconds",
-            "The event time by which windows have closed.",
-            seconds(Some(windows.watermark)),
-        );
+        let help = "The event time by which windows have closed.";
+        gauge("watermark_timestamp_seconds", help, seconds(Some(windows.watermark)));
     }
     gauge("open_dead_letters", "Dead letters neither replayed nor discarded.", status.open_letters as f64);
     gauge("dead_letter_age_seconds", "The age of the oldest open dead letter.", seconds(status.oldest_letter_age_ms));

@@ -99,9 +99,9 @@ impl UnsettledSearch<'_> {
         };
         self.read(topic, from, |partition, record| {
             let dead_letter = DeadLetter::read(partition, record);
-            let origin = dead_letter.stamp.origin().filter(|_| dead_letter.stage() == Some(&self.run.stage.id));
+            let origin = dead_letter.block.origin().filter(|_| dead_letter.stage() == Some(&self.run.stage.id));
             if let Some((topic, number, offset)) = origin {
-                found.note(&Partition::new(topic, number), offset, as_replays || dead_letter.stamp.replays() > 0);
+                found.note(&Partition::new(topic, number), offset, as_replays || dead_letter.block.replays() > 0);
             }
             Ok(())
         })

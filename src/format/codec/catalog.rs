@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Codec, CodecError, Definition, Provenance, Reading, SchemaId};
 
-/// Far more than one record needs, so the answers for it are never pushed out by one another.
+/// This is far more than one record needs, so the answers for it are never pushed out by one another.
 const MAX_ANSWERS: usize = 2048;
 const MAX_SCHEMA_TEXT: usize = 64 << 20;
 
@@ -43,9 +43,9 @@ pub struct Carried {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Handover {
     Untouched,
-    /// Encoded again with its writer's schema.
+    /// It is encoded again with its writer's schema.
     Edited,
-    /// Encoded again with the `from.schema` that it was read as.
+    /// It is encoded again with the `from.schema` that it was read as.
     AsReader,
 }
 
@@ -64,7 +64,7 @@ pub struct Writing {
     pub id: u32,
     pub definition: Arc<Definition>,
     pub indexes: Vec<i32>,
-    /// Of the registry's copy. Two schemas may have one id, each in its own context.
+    /// It identifies the schema as the registry has it. Two schemas may have one id, each in its own context.
     pub fingerprint: u128,
 }
 
@@ -136,14 +136,8 @@ impl Catalog {
         handover: Handover,
         (definition, indexes): (&Arc<Definition>, &[i32]),
     ) -> Result<&SchemaAnswer, CodecError> {
-        let id = from.id;
-        let key = CatalogKey::Carried {
-            codec: codec.serial,
-            source: from.codec.serial,
-            id,
-            handover,
-            indexes: indexes.into(),
-        };
+        let (id, source) = (from.id, from.codec.serial);
+        let key = CatalogKey::Carried { codec: codec.serial, source, id, handover, indexes: indexes.into() };
         if let Some(known) = self.answers.get(&key) {
             return Ok(known);
         }

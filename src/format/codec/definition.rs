@@ -7,9 +7,9 @@ use crate::format::{Parsed, SchemaKind};
 pub struct Definition {
     pub parsed: Parsed,
     pub text: String,
-    /// Of a registered schema: the versions that it refers to.
+    /// A registered schema refers to these versions.
     pub links: Vec<Link>,
-    /// Of a file: the files that it imports at any depth, each after those that it imports itself.
+    /// A file imports these files at any depth. Each comes after those that it imports itself.
     pub imports: Vec<Import>,
     /// The names of those that it imports directly.
     pub imported: Vec<String>,

@@ -26,27 +26,16 @@ impl Codec {
         catalog: &Catalog,
         out: &mut Vec<u8>,
     ) -> Result<Handling, CodecError> {
-        let handling = self.write(part, catalog, out)?;
+        let untouched = part.untouched.filter(|(_, layout)| *layout == self.layout).map(|(bytes, _)| bytes);
+        let handling = match (self.layout, untouched) {
+            (Layout::Plain(format), None) => format.encode(part.value, out).map(|()| Handling::Encoded)?,
+            (Layout::Plain(_), Some(bytes)) => copy(bytes, out),
+            (Layout::Framed(kind), _) => self.encode_framed(kind, part, untouched, catalog, out)?,
+        };
         if self.refuses_loss {
             refuse_unknown_fields(part.value)?;
         }
         Ok(handling)
-    }
-
-    #[inline]
-    fn write(
-        self: &Arc<Self>,
-        part: &Decoded<'_>,
-        catalog: &Catalog,
-        out: &mut Vec<u8>,
-    ) -> Result<Handling, CodecError> {
-        let untouched = part.untouched.filter(|(_, layout)| *layout == self.layout).map(|(bytes, _)| bytes);
-        match (self.layout, untouched) {
-            (Layout::Plain(format), None) => format.encode(part.value, out)?,
-            (Layout::Plain(_), Some(bytes)) => return Ok(copy(bytes, out)),
-            (Layout::Framed(kind), _) => return self.encode_framed(kind, part, untouched, catalog, out),
-        }
-        Ok(Handling::Encoded)
     }
 
     /// Whether a record in the same format keeps the schema that it came in.
@@ -70,9 +59,7 @@ impl Codec {
         let writing = match catalog.answer(self, Question::Target)? {
             SchemaAnswer::Writing(writing) => writing,
             SchemaAnswer::Unreadable(reason) => return Err(refused(reason)),
-            SchemaAnswer::Reading(_) | SchemaAnswer::SameId => {
-                unreachable!("a question about a target is answered with a writing")
-            }
+            _ => unreachable!("a question about a target is answered with a writing"),
         };
         let same = source.filter(|source| {
             (source.id, *source.fingerprint, source.indexes)

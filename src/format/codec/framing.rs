@@ -30,7 +30,7 @@ pub struct WireFrame<'a> {
     pub payload: &'a [u8],
 }
 
-/// As Java does: the last schema header counts, and the prefix only if that is absent or null.
+/// As in Java, the last schema header counts, and the prefix only if that is absent or null.
 #[inline]
 pub fn read<'a>(
     bytes: &'a [u8],
@@ -39,12 +39,12 @@ pub fn read<'a>(
     kind: SchemaKind,
 ) -> Result<WireFrame<'a>, FormatError> {
     let header = headers.iter().rfind(|header| header.name == side.schema_header()).and_then(|header| header.value);
-    let marked = match header.unwrap_or(bytes) {
+    let identified = match header.unwrap_or(bytes) {
         [0, rest @ ..] => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Number(u32::from_be_bytes(*id)), rest)),
         [1, rest @ ..] => rest.split_first_chunk().map(|(guid, rest)| (SchemaId::Guid(Uuid::from_bytes(*guid)), rest)),
         _ => None,
     };
-    let Some((id, rest)) = marked else {
+    let Some((id, rest)) = identified else {
         return Err(FormatError::new(match header {
             Some(_) => "its schema header holds neither an id nor a GUID",
             None => "it does not start with the registry's magic byte and a schema id",

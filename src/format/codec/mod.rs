@@ -56,9 +56,9 @@ pub enum Subject {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Register {
     Never,
-    /// Those that records came in. If the registry refuses, they keep their source's id.
+    /// Those that records came in may be added. If the registry refuses, they keep their source's id.
     Carried,
-    /// A `schema` file too, and a refusal stops the stage.
+    /// A `schema` file may be added too, and a refusal stops the stage.
     Always,
 }
 
@@ -73,7 +73,7 @@ pub struct Codec {
     pub reader: Option<Arc<Definition>>,
     /// What they are written with.
     pub schema: Option<Arc<Definition>>,
-    /// For Protobuf: which of a schema's messages.
+    /// Names one of a Protobuf schema's messages.
     pub message: Option<String>,
     pub subject: Subject,
     pub register: Register,
@@ -137,7 +137,7 @@ impl Codec {
         format!("{}-{}", self.topic, self.side.name())
     }
 
-    /// `None` if the strategy needs a record's name, and there is none.
+    /// Returns `None` if the strategy needs a record's name, and there is none.
     pub fn subject_for(&self, record_name: Option<&str>) -> Option<String> {
         match &self.subject {
             Subject::Topic => Some(self.topic_subject()),

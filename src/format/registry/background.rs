@@ -11,9 +11,9 @@ use super::{Purpose, RegistryError, Resolver};
 use crate::format::codec::{Catalog, Need, Question, SchemaAnswer};
 use crate::format::registry::RegistrySettings;
 
-/// Long enough for a healthy registry, and cheaper than stopping a partition and fetching it again.
+/// This is long enough for a healthy registry, and cheaper than stopping a partition and fetching it again.
 const BRIEF_WAIT: Duration = Duration::from_millis(100);
-/// Short, since a replica may be behind, and the id may yet be given out.
+/// This is short, since one of the registry's nodes may be behind, and the id may yet be given out.
 const UNREADABLE_FOR: Duration = Duration::from_secs(10);
 /// A subject may gain a version or a rule, and a registration that was refused may be allowed.
 const WRITING_FOR: Duration = Duration::from_secs(60);
@@ -24,12 +24,12 @@ type SchemaReply = (Need, Result<SchemaAnswer, RegistryError>);
 
 pub struct Schemas {
     pub catalog: Catalog,
-    /// `None` without a registry, when nothing is ever needed.
+    /// There is none without a registry, when nothing is ever needed.
     thread: Option<(Sender<Need>, Receiver<SchemaReply>)>,
     asked: Vec<Need>,
-    /// When each is forgotten, soonest first.
+    /// Says when each is forgotten, soonest first.
     unreadable: VecDeque<(Instant, Need)>,
-    /// When each is asked again, soonest first. The old answer serves meanwhile.
+    /// Says when each is asked again, soonest first. The old answer serves meanwhile.
     writing: VecDeque<(Instant, Need)>,
     has_news: bool,
 }
@@ -38,9 +38,9 @@ impl Schemas {
     /// `wake` is called after each answer.
     pub fn start(settings: Option<&RegistrySettings>, wake: impl Fn() + Send + 'static) -> io::Result<Schemas> {
         let start = |settings: &RegistrySettings| {
-            let ((questions, inbox), (outbox, replies), settings) =
-                (mpsc::channel(), mpsc::channel(), settings.clone());
-            let serve = move || serve(Resolver::new(Some(&settings), Purpose::Write), &inbox, &outbox, wake);
+            let ((questions, inbox), (outbox, replies)) = (mpsc::channel(), mpsc::channel());
+            let resolver = Resolver::new(Some(settings), Purpose::Write);
+            let serve = move || serve(resolver, &inbox, &outbox, wake);
             thread::Builder::new().name("registry".into()).spawn(serve).map(|_| (questions, replies))
         };
         let thread = settings.map(start).transpose()?;
@@ -116,13 +116,10 @@ fn serve(mut resolver: Resolver, inbox: &Receiver<Need>, outbox: &Sender<SchemaR
     let (mut open, mut failures, mut warned) = (VecDeque::new(), 0, None::<Instant>);
     loop {
         let need = match inbox.try_recv() {
-            Ok(need) => need,
-            Err(TryRecvError::Disconnected) => return,
-            Err(TryRecvError::Empty) => match open.pop_front().or_else(|| inbox.recv().ok()) {
-                Some(need) => need,
-                None => return,
-            },
+            Err(TryRecvError::Empty) => open.pop_front().or_else(|| inbox.recv().ok()),
+            received => received.ok(),
         };
+        let Some(need) = need else { return };
         match resolver.answer(&need) {
             Err(outage @ (RegistryError::Outage(_) | RegistryError::Forbidden(_))) => {
                 if warned.is_none_or(|when| when.elapsed() >= WARNING_INTERVAL) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::client::{CallError, RegistryClient};
 use super::registrar::Registrar;
 use super::resolver::{Purpose, reading_subject, writing_subject};
-use super::{RegistryError, fetch, warn_once};
+use super::{RegistryError, warn_once};
 use crate::format::codec::{Carried, Codec, Handover, Register, SchemaAnswer, SchemaId, Side};
 
 /// The schema is registered under the target's subject, as a serializer would have it. Where that may not be
@@ -37,7 +37,7 @@ pub fn answer(
     // A `from.schema` that equals the writer's stands in for it. Spelled otherwise, it could get another id.
     let is_stand_in =
         *handover != Handover::AsReader && source.reader.as_ref().is_some_and(|it| Arc::ptr_eq(it, definition));
-    let as_served = if is_stand_in { fetch::definition(client, &original, definition.kind())?.ok() } else { None };
+    let as_served = if is_stand_in { client.definition(&original, definition.kind())?.ok() } else { None };
     let definition = &as_served.map_or_else(|| Arc::clone(definition), Arc::new);
     let original = (*handover != Handover::AsReader).then_some(&original);
     let registrar = Registrar { client, purpose, may_add: codec.register != Register::Never, original };

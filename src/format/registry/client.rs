@@ -45,14 +45,12 @@ struct Endpoint {
 
 #[derive(Debug)]
 pub enum CallError {
+    /// No URL gives a usable answer.
     Outage(String),
     /// The credentials do not allow it, or the registry is read-only.
     Forbidden(String),
     /// The registry itself has said no.
-    Denied {
-        status: u16,
-        message: String,
-    },
+    Denied { status: u16, message: String },
 }
 
 /// Why one URL gave no result.
@@ -62,7 +60,9 @@ enum UrlFailure {
     Error(CallError),
 }
 
-/// `None` if the registry has no such thing.
+type UrlResult<T> = Result<T, UrlFailure>;
+
+/// It has `None` if the registry has no such thing.
 pub type Fetched<T> = Result<Option<T>, CallError>;
 
 /// A schema as it is sent to the registry.
@@ -130,7 +130,7 @@ impl RegistryClient {
         self.anywhere(|at| runtime::block_on(rest::get_all_versions(&at.converter, escaped(subject))).map_err(sort))
     }
 
-    /// Empty where the registry does not show it.
+    /// The result is empty where the registry does not show it.
     pub fn config(&self, subject: &str) -> Result<Config, CallError> {
         let own = self.if_allowed(&format!("config/{}?defaultToGlobal=true", escaped(subject)), None)?;
         Ok(if own.is_some() { own } else { self.if_allowed("config", None)? }.unwrap_or_default())
@@ -178,7 +178,7 @@ impl RegistryClient {
         self.anywhere(|at| self.request(at, path, Some(schema)))
     }
 
-    /// For a call that some registries lack. Asking again, once the registry has shown that it is up,
+    /// Makes a call that some registries lack. Asking again, once the registry has shown that it is up,
     /// tells that from a proxy that had lost its backend.
     fn if_supported<T: DeserializeOwned>(&self, path: &str, schema: Option<Submission<'_>>) -> Fetched<T> {
         self.anywhere(|at| match self.request(at, path, schema) {
@@ -189,7 +189,7 @@ impl RegistryClient {
         })
     }
 
-    /// For a call that we can do without, and that the credentials need not allow.
+    /// Makes a call that we can do without, and that the credentials need not allow.
     fn if_allowed<T: DeserializeOwned>(&self, path: &str, schema: Option<Submission<'_>>) -> Fetched<T> {
         match self.if_supported(path, schema) {
             Err(CallError::Forbidden(_)) => Ok(None),
@@ -197,18 +197,11 @@ impl RegistryClient {
         }
     }
 
-    fn request<T: DeserializeOwned>(
-        &self,
-        at: &Endpoint,
-        path: &str,
-        schema: Option<Submission<'_>>,
-    ) -> Result<T, UrlFailure> {
-        let url = &at.url;
+    fn request<T: DeserializeOwned>(&self, at: &Endpoint, path: &str, schema: Option<Submission<'_>>) -> UrlResult<T> {
+        let url = format!("{}/{path}", at.url);
         let request = match schema {
-            Some(schema) => {
-                self.http.post(format!("{url}/{path}")).header(CONTENT_TYPE, MEDIA_TYPE).body(schema.body())
-            }
-            None => self.http.get(format!("{url}/{path}")),
+            Some(schema) => self.http.post(url).header(CONTENT_TYPE, MEDIA_TYPE).body(schema.body()),
+            None => self.http.get(url),
         };
         let exchange = async {
             let response = request.header(ACCEPT, format!("{MEDIA_TYPE}, application/json")).send().await?;
@@ -222,7 +215,7 @@ impl RegistryClient {
     }
 
     /// Asks each URL in turn. One that lacks something may only be behind the others.
-    fn anywhere<T>(&self, ask: impl Fn(&Endpoint) -> Result<T, UrlFailure>) -> Fetched<T> {
+    fn anywhere<T>(&self, ask: impl Fn(&Endpoint) -> UrlResult<T>) -> Fetched<T> {
         let (mut failures, mut is_forbidden, first) = (Vec::new(), false, self.preferred.get());
         for at in (0..self.endpoints.len()).map(|turn| (first + turn) % self.endpoints.len()) {
             let url = &self.endpoints[at].url;
@@ -270,16 +263,15 @@ impl Submission<'_> {
 }
 
 fn http(settings: &RegistrySettings) -> Result<reqwest::ClientBuilder, String> {
-    let authorization = settings.credentials.as_ref().map(|credentials| match credentials {
-        Credentials::Basic { username, password } => {
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}")))
-        }
-        Credentials::Bearer(token) => format!("Bearer {token}"),
-    });
     let mut headers = HeaderMap::new();
-    if let Some(authorization) = authorization {
-        let mut value =
-            HeaderValue::try_from(authorization).map_err(|_| "the token has characters that HTTP forbids")?;
+    if let Some(credentials) = &settings.credentials {
+        let text = match credentials {
+            Credentials::Basic { username, password } => {
+                format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}")))
+            }
+            Credentials::Bearer(token) => format!("Bearer {token}"),
+        };
+        let mut value = HeaderValue::try_from(text).map_err(|_| "the token has characters that HTTP forbids")?;
         value.set_sensitive(true);
         headers.insert(AUTHORIZATION, value);
     }

@@ -19,38 +19,41 @@ pub enum Unusable {
     Unparsed(SchemaError),
 }
 
-pub fn definition(
-    client: &RegistryClient,
-    served: &Served,
-    kind: SchemaKind,
-) -> Result<Result<Definition, Unusable>, CallError> {
-    let unfit = |reason| Ok(Err(Unusable::Unfit(reason)));
-    let served_kind = served.schema_type.clone().unwrap_or_else(|| SchemaKind::Avro.name().to_owned());
-    let (text, links) = parts(served)?;
-    if served_kind != kind.name() {
-        return unfit(format!("is of type {served_kind}, not {}", kind.name()));
-    }
-    // Depth first, each after its own references. One that is met again, in a cycle too, is passed over.
-    let mut open = vec![(None, links.clone().into_iter())];
-    let (mut references, mut seen, mut size) = (Vec::new(), HashSet::new(), text.len());
-    while let Some((_, unvisited)) = open.last_mut() {
-        if size > MAX_SCHEMA_BYTES || seen.len() > MAX_REFERENCES {
-            return unfit(format!("passes the limit of {} MiB or {MAX_REFERENCES} references", MAX_SCHEMA_BYTES >> 20));
+impl RegistryClient {
+    pub fn definition(&self, served: &Served, kind: SchemaKind) -> Result<Result<Definition, Unusable>, CallError> {
+        let unfit = |reason| Ok(Err(Unusable::Unfit(reason)));
+        let served_kind = served.schema_type.clone().unwrap_or_else(|| SchemaKind::Avro.name().to_owned());
+        let (text, links) = parts(served)?;
+        if served_kind != kind.name() {
+            return unfit(format!("is of type {served_kind}, not {}", kind.name()));
         }
-        let Some(Link { name, subject, version }) = unvisited.next() else {
-            references.extend(open.pop().and_then(|(reference, _)| reference));
-            continue;
-        };
-        if seen.insert(name.clone()) {
-            let Some(served) = client.version(&subject, version)? else {
-                return unfit(format!("refers to version {version} of {subject}, which the registry does not have"));
+        // Depth first, each after its own references. One that is met again, in a cycle too, is passed over.
+        let mut open = vec![(None, links.clone().into_iter())];
+        let (mut references, mut seen, mut size) = (Vec::new(), HashSet::new(), text.len());
+        while let Some((_, unvisited)) = open.last_mut() {
+            if size > MAX_SCHEMA_BYTES || seen.len() > MAX_REFERENCES {
+                return unfit(format!(
+                    "passes the limit of {} MiB or {MAX_REFERENCES} references",
+                    MAX_SCHEMA_BYTES >> 20
+                ));
+            }
+            let Some(Link { name, subject, version }) = unvisited.next() else {
+                references.extend(open.pop().and_then(|(reference, _)| reference));
+                continue;
             };
-            let (text, links) = parts(&served)?;
-            size += text.len();
-            open.push((Some(SchemaReference { name, text }), links.into_iter()));
+            if seen.insert(name.clone()) {
+                let Some(served) = self.version(&subject, version)? else {
+                    return unfit(format!(
+                        "refers to version {version} of {subject}, which the registry does not have"
+                    ));
+                };
+                let (text, links) = parts(&served)?;
+                size += text.len();
+                open.push((Some(SchemaReference { name, text }), links.into_iter()));
+            }
         }
+        Ok(Definition::registered(kind, text, links, &references).map_err(Unusable::Unparsed))
     }
-    Ok(Definition::registered(kind, text, links, &references).map_err(Unusable::Unparsed))
 }
 
 fn parts(served: &Served) -> Result<(String, Vec<Link>), CallError> {

@@ -11,12 +11,13 @@ mod served;
 mod settings;
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 pub use background::Schemas;
 pub use resolver::{Purpose, Resolver};
 pub use settings::{Credentials, RegistrySettings};
 
+use crate::base::sync::lock;
 use client::CallError;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -50,7 +51,7 @@ impl From<CallError> for RegistryError {
 /// Every worker meets the same matter, for each schema, and again whenever it asks anew.
 fn warn_once(matter: String, detail: &str) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(matter.clone()) {
+    if lock(&SAID).insert(matter.clone()) {
         tracing::warn!("{matter}: {}", detail.replace('\n', " "));
     }
 }

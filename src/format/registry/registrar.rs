@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::RegistryError;
 use super::client::{CallError, RegistryClient, Submission};
 use super::resolver::{FIRST_LOCAL_ID, Purpose};
 use super::rules::RuleSet;
 use super::served::{Served, context_of, qualified};
-use super::{RegistryError, fetch};
 use crate::format::codec::{Definition, Link, SchemaId, Writing};
 
 /// How many of a subject's versions are compared with a file that the registry does not recognise.
@@ -22,7 +22,7 @@ pub struct Registrar<'r> {
 }
 
 impl Registrar<'_> {
-    /// The subject with the context that it lives in. It refuses one that has rules.
+    /// Returns the subject with the context that it lives in. It refuses one that has rules.
     pub fn locate(&self, subject: &str) -> Result<String, RegistryError> {
         let Some(latest) = self.client.latest(subject)? else { return Ok(subject.to_owned()) };
         self.allow(&latest.rule_set, subject)?;
@@ -34,19 +34,14 @@ impl Registrar<'_> {
     }
 
     /// `subject` is as [`Registrar::locate`] gives it.
-    pub fn writing(
-        &self,
-        definition: &Arc<Definition>,
-        indexes: &[i32],
-        subject: &str,
-    ) -> Result<Writing, RegistryError> {
-        let id = self.id(definition, subject)?;
-        let mut writing = Writing { id, definition: Arc::clone(definition), indexes: indexes.into(), fingerprint: 0 };
+    pub fn writing(&self, schema: &Arc<Definition>, indexes: &[i32], subject: &str) -> Result<Writing, RegistryError> {
+        let id = self.id(schema, subject)?;
+        let mut writing = Writing { id, definition: Arc::clone(schema), indexes: indexes.into(), fingerprint: 0 };
         if id == FIRST_LOCAL_ID {
             return Ok(writing);
         }
-        // Readers go by the registry's copy. That may have inherited rules, may resolve its references in
-        // another context, and may count Protobuf messages otherwise than ours.
+        // Readers go by the schema as the registry has it. That may have inherited rules, may resolve its
+        // references in another context, and may count Protobuf messages otherwise than ours.
         let served = self.client.by_id(SchemaId::Number(id), Some(subject))?;
         let served = served.ok_or_else(|| RegistryError::Outage(format!("it has not stored schema {id} yet")))?;
         self.allow(&served.rule_set, subject)?;
@@ -55,13 +50,13 @@ impl Registrar<'_> {
         if self.original.is_some_and(|original| !served.rule_set.includes(&original.rule_set)) {
             return Err(unusable("lacks the rules that the records were written under".into()));
         }
-        if indexes.len() > 1 || !definition.links.is_empty() {
-            let registered = fetch::definition(self.client, &served, definition.kind())?;
+        if indexes.len() > 1 || !schema.links.is_empty() {
+            let registered = self.client.definition(&served, schema.kind())?;
             let registered = registered.map_err(|reason| unusable(reason.to_string()))?;
-            if !definition.links.is_empty() && !definition.has_references_of(&registered) {
+            if !schema.links.is_empty() && !schema.has_references_of(&registered) {
                 return Err(unusable("has other references than the records' own schema".into()));
             }
-            let message = definition.parsed.record_name(indexes);
+            let message = schema.parsed.record_name(indexes);
             writing.indexes = registered.parsed.indexes_of(message).map_err(|error| unusable(error.0))?;
             writing.definition = Arc::new(registered);
         }
@@ -70,7 +65,12 @@ impl Registrar<'_> {
 
     fn id(&self, definition: &Definition, subject: &str) -> Result<u32, RegistryError> {
         let Some(links) = self.links(definition, context_of(subject))? else {
-            return self.without_imports(definition, subject);
+            // A file whose imports are not registered as it spells them may still be there, spelled otherwise.
+            return match self.respelled(definition, subject)? {
+                Some(found) => id_of(&found),
+                None if self.may_add && self.purpose == Purpose::Check => Ok(FIRST_LOCAL_ID),
+                None => Err(not_registered(subject)),
+            };
         };
         let (kind, text) = (definition.kind(), &definition.text);
         let schema = Submission { subject, kind, text, links: &links, original: self.original };
@@ -80,16 +80,7 @@ impl Registrar<'_> {
         }
     }
 
-    /// A file whose imports are not registered as it spells them may still be there, spelled otherwise.
-    fn without_imports(&self, definition: &Definition, subject: &str) -> Result<u32, RegistryError> {
-        match self.respelled(definition, subject)? {
-            Some(found) => id_of(&found),
-            None if self.may_add && self.purpose == Purpose::Check => Ok(FIRST_LOCAL_ID),
-            None => Err(not_registered(subject)),
-        }
-    }
-
-    /// Each import has a subject of its own name. `None` if one is missing, and is not added now.
+    /// Each import has a subject of its own name. This gives `None` if one is missing, and is not added now.
     fn links(&self, definition: &Definition, context: &str) -> Result<Option<Vec<Link>>, RegistryError> {
         let mut known: Vec<Link> = Vec::new();
         let named = |known: &[Link], names: &[String]| {
@@ -102,11 +93,8 @@ impl Registrar<'_> {
             let mut found = self.client.look_up(schema)?;
             if found.is_none() && self.may_add && self.add(schema)?.is_some() {
                 // Registering gives no version. A registry that has lost what it just took is in trouble.
-                found = Some(
-                    self.client
-                        .look_up(schema)?
-                        .ok_or_else(|| RegistryError::Outage(format!("it has not stored {name} yet")))?,
-                );
+                let lost = || RegistryError::Outage(format!("it has not stored {name} yet"));
+                found = Some(self.client.look_up(schema)?.ok_or_else(lost)?);
             }
             let Some(found) = found else { return Ok(None) };
             let version = found.version.ok_or_else(|| RegistryError::Outage("it answered without a version".into()))?;
@@ -128,16 +116,15 @@ impl Registrar<'_> {
     fn respelled(&self, definition: &Definition, subject: &str) -> Result<Option<Served>, RegistryError> {
         for version in self.client.versions(subject)?.unwrap_or_default().into_iter().rev().take(VERSIONS_COMPARED) {
             let Some(served) = self.client.version(subject, version)? else { continue };
-            if fetch::definition(self.client, &served, definition.kind())?
-                .is_ok_and(|theirs| definition.same_as(&theirs))
-            {
+            let theirs = self.client.definition(&served, definition.kind())?;
+            if theirs.is_ok_and(|theirs| definition.same_as(&theirs)) {
                 return Ok(Some(served));
             }
         }
         Ok(None)
     }
 
-    /// `None` if this is only a check, and it would be accepted.
+    /// Returns `None` if this is only a check, and the schema would be accepted.
     fn add(&self, schema: Submission<'_>) -> Result<Option<u32>, RegistryError> {
         if !self.may_add {
             return Err(not_registered(schema.subject));

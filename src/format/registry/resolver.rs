@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::client::{CallError, RegistryClient};
-use super::fetch::{self, Unusable};
+use super::fetch::Unusable;
 use super::registrar::{Registrar, id_of};
 use super::rules::RuleSet;
 use super::served::Served;
@@ -16,6 +16,7 @@ use crate::format::registry::RegistrySettings;
 
 /// A registry's ids are positive 32-bit integers, so those from here on are free for dry runs.
 pub(super) const FIRST_LOCAL_ID: u32 = 1 << 31;
+const UNKNOWN: &str = "is not in the registry";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -29,7 +30,7 @@ pub enum Purpose {
 
 pub struct Resolver {
     settings: Option<RegistrySettings>,
-    /// Made when first needed: setting up TLS takes time and memory.
+    /// It is made when first needed, since setting up TLS takes time and memory.
     client: Option<RegistryClient>,
     purpose: Purpose,
     local: Vec<Arc<Definition>>,
@@ -53,10 +54,8 @@ impl Resolver {
             Some(client) => client,
             unmade => {
                 let settings = self.settings.as_ref().ok_or_else(|| RegistryError::Refused(UNSET.into()))?;
-                unmade.insert(
-                    RegistryClient::new(settings)
-                        .map_err(|cause| RegistryError::Refused(format!("`schema_registry`: {cause}")))?,
-                )
+                let unfit = |cause| RegistryError::Refused(format!("`schema_registry`: {cause}"));
+                unmade.insert(RegistryClient::new(settings).map_err(unfit)?)
             }
         })
     }
@@ -79,25 +78,22 @@ impl Resolver {
         let writer = match id {
             SchemaId::Number(number @ FIRST_LOCAL_ID..) => {
                 let local = self.local.get((number - FIRST_LOCAL_ID) as usize);
-                local.map(|definition| Ok((Arc::clone(definition), 0)))
+                local.map(|definition| (Arc::clone(definition), 0)).ok_or_else(|| UNKNOWN.into())
             }
             _ => self.writer(codec, id)?,
         };
-        let reading =
-            writer.unwrap_or_else(|| Err("is not in the registry".into())).and_then(|(writer, fingerprint)| {
-                Reading::new(writer, fingerprint, codec)
-                    .map_err(|error| format!("cannot be read with `from.schema`: {error}"))
-            });
+        let unfit = |error| format!("cannot be read with `from.schema`: {error}");
+        let reading = writer.and_then(|(writer, fingerprint)| Reading::new(writer, fingerprint, codec).map_err(unfit));
         Ok(reading.map_or_else(SchemaAnswer::Unreadable, SchemaAnswer::Reading))
     }
 
-    /// With its fingerprint. The inner error makes the records that name it invalid.
-    fn writer(&mut self, codec: &Codec, id: SchemaId) -> Result<Option<Result<WriterSchema, String>>, RegistryError> {
+    /// Returns a writer's schema with its fingerprint. The inner error makes the records that name it invalid.
+    fn writer(&mut self, codec: &Codec, id: SchemaId) -> Result<Result<WriterSchema, String>, RegistryError> {
         let (purpose, client) = (self.purpose, self.client()?);
         let subject = reading_subject(client, codec)?;
-        let Some(served) = client.by_id(id, Some(&subject))? else { return Ok(None) };
-        let beyond_us = match (fetch::definition(client, &served, kind(codec))?, served.rule_set.to_decode()) {
-            (Err(Unusable::Unfit(reason)), _) => return Ok(Some(Err(reason))),
+        let Some(served) = client.by_id(id, Some(&subject))? else { return Ok(Err(UNKNOWN.into())) };
+        let beyond_us = match (client.definition(&served, kind(codec))?, served.rule_set.to_decode()) {
+            (Err(Unusable::Unfit(reason)), _) => return Ok(Err(reason)),
             (Err(unparsed), _) => unparsed.to_string(),
             (Ok(_), Some(rules)) => format!("has encoding rules that onceflow does not run: {rules}"),
             (Ok(definition), None) => {
@@ -105,13 +101,13 @@ impl Resolver {
                     let detail = format!("{rules}. Fields show as they are stored, so an encrypted one is ciphertext");
                     warn_once(format!("a schema of {subject} has rules that onceflow does not run"), &detail);
                 }
-                return Ok(Some(Ok((Arc::new(definition), served.fingerprint()))));
+                return Ok(Ok((Arc::new(definition), served.fingerprint())));
             }
         };
         // Every record of this schema would be a dead letter, through no fault of its own. A command that only
         // shows records goes on, and shows these raw.
         if purpose == Purpose::DryRun {
-            return Ok(Some(Err(beyond_us)));
+            return Ok(Err(beyond_us));
         }
         Err(RegistryError::Refused(format!(
             "{id} of {} {beyond_us}.\n\
@@ -175,7 +171,7 @@ impl Resolver {
         let Some(served) = client.latest(subject)? else { return Ok(None) };
         let id = id_of(&served)?;
         let unusable = |reason| RegistryError::Refused(format!("the latest schema of {subject} {reason}"));
-        let definition = Arc::new(fetch::definition(client, &served, kind)?.map_err(unusable)?);
+        let definition = Arc::new(client.definition(&served, kind)?.map_err(unusable)?);
         Ok(Some(Latest { id, definition, served }))
     }
 }

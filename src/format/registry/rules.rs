@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::RegistryError;
 
-/// Kept as it came, so that it can be registered again.
+/// It is kept as it came, so that it can be registered again.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct RuleSet(Json);
 

@@ -13,7 +13,7 @@ pub struct Served {
     pub subject: Option<String>,
     pub version: Option<u32>,
     pub id: Option<u32>,
-    /// Absent for Avro.
+    /// It is absent for Avro.
     pub schema_type: Option<String>,
     pub schema: Option<String>,
     pub references: Option<Vec<Link>>,
@@ -28,13 +28,13 @@ impl Served {
         context_of(self.subject.as_deref().unwrap_or_default())
     }
 
-    /// Its references. One that names no context is in that of the schema which has it.
+    /// Lists its references. One that names no context is in that of the schema which has it.
     pub fn links(&self) -> Vec<Link> {
         let qualify = |link: &Link| Link { subject: qualified(self.context(), &link.subject), ..link.clone() };
         self.references.iter().flatten().map(qualify).collect()
     }
 
-    /// Equal for one and the same schema. An id is not, since each context counts its own.
+    /// It is equal for one and the same schema. An id is not, since each context counts its own.
     pub fn fingerprint(&self) -> u128 {
         let identity = serde_json::json!([self.schema, self.links(), self.rule_set]);
         xxhash_rust::xxh3::xxh3_128(identity.to_string().as_bytes())

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Debug)]
 pub struct RegistrySettings {
-    /// Without a slash at the end.
+    /// They have no slash at the end.
     pub urls: Vec<String>,
     pub credentials: Option<Credentials>,
     /// The certificates to trust in place of the system's, in PEM.

@@ -1,11 +1,11 @@
 //! State lies in the partition of its key's records. When a source gains partitions, its producers send most keys
 //! elsewhere, to old partitions as well as new ones, and their state stays behind.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Control, ControlError};
-use crate::kafka::TopicFacts;
+use crate::base::sync::lock;
+use crate::ops::topics::Topics;
 use crate::plan::Stage;
 use crate::stored::control::{self, ControlRecord, KeyPartitions, PartitionCounts};
 
@@ -47,8 +47,8 @@ impl fmt::Display for MovedKeys {
     }
 }
 
-/// Of those of the stage's sources that exist.
-pub fn partition_counts(stage: &Stage, topics: &BTreeMap<String, TopicFacts>) -> PartitionCounts {
+/// Counts the partitions of those of the stage's sources that exist.
+pub fn partition_counts(stage: &Stage, topics: &Topics) -> PartitionCounts {
     let sources = stage.source.topics.iter();
     sources.filter_map(|source| Some((source.name.clone(), topics.get(&source.name)?.partitions))).collect()
 }
@@ -62,7 +62,7 @@ impl Control {
         Some(MovedKeys { stage: stage.name.clone(), topic: topic.clone(), from: built_for[topic], to, is_only_order })
     }
 
-    /// Must come before the stage's manifest is written, whose counts go with the sources.
+    /// This must come before the stage's manifest is written, whose counts go with the sources.
     pub fn keep_key_partitions(&self, stage: &Stage, now: &PartitionCounts) -> Result<(), ControlError> {
         self.write_key_partitions(stage, self.built_for(stage, now))
     }
@@ -73,7 +73,7 @@ impl Control {
         self.write_key_partitions(stage, sources)
     }
 
-    /// Has each topic of `now`. Where none is stored, the manifest says what the stage has read so far.
+    /// The result has each topic of `now`. Where none is stored, the manifest says what the stage has read so far.
     fn built_for(&self, stage: &Stage, now: &PartitionCounts) -> PartitionCounts {
         let mut sources = self.key_partitions(stage);
         for (topic, &count) in now {
@@ -84,7 +84,7 @@ impl Control {
     }
 
     fn key_partitions(&self, stage: &Stage) -> PartitionCounts {
-        match self.view().entries.get(&control::partitions_key(&stage.own_id)) {
+        match lock(&self.view).entries.get(&control::partitions_key(&stage.own_id)) {
             Some(ControlRecord::KeyPartitions(stored)) => stored.sources.clone(),
             _ => PartitionCounts::new(),
         }

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::steps;
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::{Start, TopicFacts, topic_id};
-use crate::plan::Stage;
+use crate::ops::topics::Topics;
+use crate::plan::{SourceTopic, Stage};
 use crate::stored::control::{Manifest, ManifestSource, Started};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +36,7 @@ impl Manifest {
     pub fn next<E: From<Misfit>>(
         previous: Option<&Manifest>,
         stage: &Stage,
-        topics: &BTreeMap<String, TopicFacts>,
+        topics: &Topics,
         mut resolve: impl FnMut(&[Partition]) -> Result<Vec<NextOffset>, E>,
     ) -> Result<Manifest, E> {
         let mut sources = BTreeMap::new();
@@ -52,19 +53,17 @@ impl Manifest {
         let is_nil_shared = sources.values().filter(|source| source.topic_id == topic_id::NIL).count() > 1;
         for topic in &stage.source.topics {
             let TopicFacts { id, partitions, .. } = &topics[&topic.name];
-            let known_id = sources.get(&topic.name).map(|known| known.topic_id.clone());
-            let later_id = sources.get(&topic.name).and_then(|known| known.later_id.clone());
-            let given_id = Some(id.clone()).filter(|id| topic_id::is_given(id));
-            let id = &known_id.filter(|id| !is_nil_shared || id != topic_id::NIL).unwrap_or(id.clone());
-            let later_id = later_id.or(given_id.filter(|given| given != id));
-            let start = match sources.remove(&topic.name) {
-                Some(known) => known.start,
-                None => resolve(&Partition::all(&topic.name, *partitions))?.iter().map(|next| next.0).collect(),
+            let (known_id, later_id, start) = match sources.remove(&topic.name) {
+                Some(known) => (Some(known.topic_id), known.later_id, known.start),
+                None => {
+                    let start = resolve(&Partition::all(&topic.name, *partitions))?;
+                    (None, None, start.iter().map(|next| next.0).collect())
+                }
             };
-            sources.insert(
-                topic.name.clone(),
-                ManifestSource { topic_id: id.clone(), later_id, start, partitions: *partitions, read: true },
-            );
+            let topic_id = known_id.filter(|id| !is_nil_shared || id != topic_id::NIL).unwrap_or(id.clone());
+            let later_id = later_id.or((topic_id::is_given(id) && *id != topic_id).then(|| id.clone()));
+            let source = ManifestSource { topic_id, later_id, start, partitions: *partitions, read: true };
+            sources.insert(topic.name.clone(), source);
         }
         let mut dead_letters = previous.map(|previous| previous.dead_letters.clone()).unwrap_or_default();
         dead_letters.extend(stage.source.topics.iter().map(|source| stage.topic(source.dead_letters).to_owned()));
@@ -84,37 +83,37 @@ impl Manifest {
     }
 
     /// Whether `stage` can go on from here with the topics as they are.
-    pub fn check(&self, stage: &Stage, topics: &BTreeMap<String, TopicFacts>) -> Result<(), Misfit> {
+    pub fn check(&self, stage: &Stage, topics: &Topics) -> Result<(), Misfit> {
         if self.group != stage.group {
             let (old, new) = (self.group.clone(), stage.group.clone());
             let misfit = Misfit::GroupChanged { stage: stage.name.clone(), old, new };
             return if stage.source.start == Start::Committed { Ok(()) } else { Err(misfit) };
         }
-        let recreated = stage.source.topics.iter().find(|topic| {
-            (self.sources.get(&topic.name).zip(topics.get(&topic.name))).is_some_and(|(known, now)| {
-                !now.is(known.later_id.as_ref().filter(|_| topic_id::is_given(&now.id)).unwrap_or(&known.topic_id))
-            })
-        });
-        recreated.map_or(Ok(()), |topic| {
-            Err(Misfit::TopicRecreated { stage: stage.name.clone(), topic: topic.name.clone() })
-        })
+        for SourceTopic { name, .. } in &stage.source.topics {
+            if let Some((known, now)) = self.sources.get(name).zip(topics.get(name))
+                && !now.is(known.later_id.as_ref().filter(|_| topic_id::is_given(&now.id)).unwrap_or(&known.topic_id))
+            {
+                return Err(Misfit::TopicRecreated { stage: stage.name.clone(), topic: name.clone() });
+            }
+        }
+        Ok(())
     }
 
     /// Gives the sources the ids by which the stage knows them, and from which its marks and idempotency keys are made.
     /// They differ only if the stage began on brokers without topic ids. `topics` have passed [`Manifest::check`].
-    pub fn keep_source_ids(&self, topics: &mut BTreeMap<String, TopicFacts>) {
+    pub fn keep_source_ids(&self, topics: &mut Topics) {
         for (name, source) in self.sources.iter().filter(|(_, source)| source.read) {
             topics.get_mut(name).into_iter().for_each(|facts| facts.id.clone_from(&source.topic_id));
         }
     }
 
-    /// Those that the stage reads.
+    /// Lists the partitions that the stage reads.
     pub fn partitions(&self) -> impl Iterator<Item = Partition> {
         let read = self.sources.iter().filter(|(_, source)| source.read);
         read.flat_map(|(topic, source)| Partition::all(topic, source.partitions))
     }
 
-    /// Also those of sources that have left the file.
+    /// Lists the partitions of sources that have left the file too.
     pub fn all_partitions(&self) -> impl Iterator<Item = Partition> {
         self.sources.iter().flat_map(|(topic, source)| Partition::all(topic, source.partitions))
     }

@@ -6,13 +6,14 @@ mod steps;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use key_partitions::{MovedKeys, partition_counts};
 pub use manifest::Misfit;
 
 use crate::base::record::{NextOffset, Partition, now_ms};
+use crate::base::sync::lock;
 use crate::kafka::{
     Bound, ClientError, Cluster, CommitError, Connection, Fetch, Isolation, Message, Produce, Producer, Reader,
     write_barrier,
@@ -28,7 +29,7 @@ pub struct Control {
     connection: Connection,
     partition: Partition,
     reader: Reader,
-    /// Finds logs' true ends.
+    /// This one sees past open transactions, and so finds logs' true ends.
     pub probe: Reader,
     view: Mutex<View>,
 }
@@ -38,7 +39,7 @@ struct View {
     position: i64,
     entries: HashMap<String, ControlRecord>,
     paused: HashMap<String, Arc<AtomicBool>>,
-    /// Why it can no longer be trusted. Kept, since any thread may be the one to find out.
+    /// Says why it can no longer be trusted. That is kept, since any thread may be the one to find out.
     broken: Option<String>,
 }
 
@@ -71,7 +72,7 @@ impl Control {
         control.catch_up().map(|()| control)
     }
 
-    /// Knows nothing until it catches up.
+    /// What this returns knows nothing until it catches up.
     pub fn unread(plan: &Plan, group: &str) -> Result<Control, ControlError> {
         let reader = |isolation| Reader::new(&plan.kafka, "onceflow", group, isolation);
         let control = Control {
@@ -82,7 +83,7 @@ impl Control {
             view: Mutex::default(),
         };
         let start = control.bound(Bound::Start)?;
-        control.view().position = start.0;
+        lock(&control.view).position = start.0;
         control.reader.start(&control.partition, start)?;
         Ok(control)
     }
@@ -91,16 +92,12 @@ impl Control {
         Ok(self.probe.bounds(std::slice::from_ref(&self.partition), bound, Cluster::TIMEOUT)?[0])
     }
 
-    fn view(&self) -> MutexGuard<'_, View> {
-        self.view.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Takes in everything written before this call.
     pub fn catch_up(&self) -> Result<(), ControlError> {
         self.read_to(self.bound(Bound::End)?)
     }
 
-    /// The same, even if a broker that was deposed answers from its past. It needs the right to write.
+    /// Catches up even if a deposed broker answers with a stale end. It needs the right to write.
     pub fn catch_up_for_certain(&self) -> Result<(), ControlError> {
         self.read_to(write_barrier(&self.connection, &self.partition)?)
     }
@@ -114,7 +111,7 @@ impl Control {
         let deadline = Instant::now() + CATCH_UP_TIMEOUT;
         loop {
             self.refresh()?;
-            if self.view().position >= end.0 {
+            if lock(&self.view).position >= end.0 {
                 return Ok(());
             }
             if Instant::now() > deadline {
@@ -127,7 +124,7 @@ impl Control {
     /// Takes in what has arrived, without waiting.
     pub fn refresh(&self) -> Result<(), ControlError> {
         self.probe.drain_notices();
-        let mut view = self.view();
+        let mut view = lock(&self.view);
         while view.broken.is_none() {
             let Some(taken) = self.reader.poll(Duration::ZERO, |fetch| view.take(fetch)) else { break };
             view.broken = taken.err();
@@ -152,13 +149,13 @@ impl Control {
     }
 
     pub fn manifest(&self, stage: &Stage) -> Option<Manifest> {
-        let view = self.view();
+        let view = lock(&self.view);
         view.manifest(view.entries.get(&control::manifest_key(&stage.own_id))?)
     }
 
-    /// Of every stage that the topology has ever had.
+    /// Returns the manifest of every stage that the topology has ever had.
     pub fn manifests(&self) -> Vec<Manifest> {
-        let view = self.view();
+        let view = lock(&self.view);
         view.entries.values().filter_map(|entry| view.manifest(entry)).collect()
     }
 
@@ -167,12 +164,12 @@ impl Control {
             ControlRecord::Closure(closure) if closure.stage == stage.own_id => Some(closure.clone()),
             _ => None,
         };
-        self.view().entries.values().filter_map(of_entry).collect()
+        lock(&self.view).entries.values().filter_map(of_entry).collect()
     }
 
-    /// Why the stage is paused, if it is.
+    /// Says why the stage is paused, if it is.
     pub fn pause(&self, stage: &Stage) -> Option<Pause> {
-        match self.view().entries.get(&control::pause_key(&stage.own_id))? {
+        match lock(&self.view).entries.get(&control::pause_key(&stage.own_id))? {
             ControlRecord::Pause(pause) if pause.paused => Some(pause.clone()),
             _ => None,
         }
@@ -180,17 +177,18 @@ impl Control {
 
     /// Follows [`Control::pause`], and costs no lock to read.
     pub fn pause_flag(&self, stage: &Stage) -> Arc<AtomicBool> {
-        Arc::clone(self.view().paused.entry(stage.own_id.clone()).or_default())
+        Arc::clone(lock(&self.view).paused.entry(stage.own_id.clone()).or_default())
     }
 
-    /// For a partition that has never had an offset of ours: where it starts, and the record that says it now has.
+    /// If a partition has never had an offset of ours, returns where it starts and the record that says it now has.
     pub fn first_start(&self, manifest: &Manifest, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {
         let started = manifest.started(partition);
         (!self.has(&started)).then(|| (manifest.start(partition), ControlRecord::Started(started)))
     }
 
     pub fn has(&self, started: &Started) -> bool {
-        matches!(self.view().entries.get(&control::started_key(started)), Some(ControlRecord::Started(known)) if known == started)
+        let key = control::started_key(started);
+        matches!(lock(&self.view).entries.get(&key), Some(ControlRecord::Started(known)) if known == started)
     }
 }
 

@@ -29,11 +29,8 @@ pub fn follow(known: &[KnownStep], stage: &Stage) -> Result<Vec<KnownStep>, Vec<
             EarlierStep::Was(id) => format!("`{key}: {id}` on {label}"),
             EarlierStep::New => format!("`{key}: {}` on {label}, which is new", fresh()),
             EarlierStep::OneOf(ids) => {
-                format!(
-                    "on {label} the `{key}` that it had ({}), or `{key}: {}` if it is new",
-                    ids.join(" or "),
-                    fresh()
-                )
+                let ids = ids.join(" or ");
+                format!("on {label} the `{key}` that it had ({ids}), or `{key}: {}` if it is new", fresh())
             }
         }
     }));

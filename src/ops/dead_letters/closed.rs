@@ -8,7 +8,7 @@ use crate::stored::control::{ClosedRanges, Disposition, Signature};
 
 #[derive(Default, PartialEq)]
 pub struct Closed {
-    /// By partition and first offset: the offset past the range, and the place of its signature.
+    /// Maps a range's partition and first offset to the offset past it, and the index of its signature.
     ranges: BTreeMap<(i32, i64), (i64, usize)>,
     signatures: Vec<(Signature, u64)>,
 }

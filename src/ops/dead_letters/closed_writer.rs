@@ -2,6 +2,7 @@
 //! letters. Only the holder of the operators' transactional id may do either.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use super::scan::{FoundDeadLetter, Scan};
 use crate::base::record::{Partition, now_ms};
@@ -25,19 +26,17 @@ pub struct ClosedWriter {
 }
 
 impl ClosedWriter {
-    /// `known` are the stage's control records so far.
-    pub fn new(stage: &str, signature: &Signature, scan: &Scan<'_>, mut known: Vec<ClosedRanges>) -> ClosedWriter {
+    pub fn new(scan: &Scan<'_>, signature: &Signature) -> ClosedWriter {
+        let (stage, mut outlived) = (scan.dlt.stage.own_id.clone(), scan.dlt.closures());
         // A command counts its own control records at its end.
-        known.retain(|it| it.signature != *signature && scan.topics.iter().any(|(log, _)| has_outlived(it, log)));
-        let (growing, full) = Default::default();
-        ClosedWriter { stage: stage.to_owned(), signature: signature.clone(), growing, full, outlived: known }
+        outlived.retain(|it| it.signature != *signature && scan.topics.iter().any(|(log, _)| has_outlived(it, log)));
+        ClosedWriter { stage, signature: signature.clone(), growing: BTreeMap::new(), full: Vec::new(), outlived }
     }
 
     pub fn add(&mut self, FoundDeadLetter { letter, topic_id, clear_from, .. }: &FoundDeadLetter<'_>) {
         let (ranges, has_grown) = self.growing.entry(letter.partition.clone()).or_insert_with(|| {
-            let (stage, topic) = (self.stage.clone(), letter.partition.topic.to_string());
-            let (topic_id, partition, signature) =
-                ((*topic_id).to_owned(), letter.partition.number, self.signature.clone());
+            let (stage, signature, topic_id) = (self.stage.clone(), self.signature.clone(), (*topic_id).to_owned());
+            let (topic, partition) = (letter.partition.topic.to_string(), letter.partition.number);
             (ClosedRanges { stage, topic, topic_id, partition, ranges: Vec::new(), letters: 0, signature }, false)
         });
         match ranges.ranges.last_mut() {
@@ -50,19 +49,14 @@ impl ClosedWriter {
         }
     }
 
-    /// What has changed since the last call. `producer` has the stage's outputs as its topics.
+    /// Sends what has changed since the last call. `producer` has the stage's outputs as its topics.
     pub fn send(&mut self, producer: &mut Producer) -> Result<(), CommitError> {
         for ranges in self.outlived.drain(..) {
             ControlRecord::Closure(ranges).delete(producer, Output::CONTROL.0)?;
         }
-        let grown = self
-            .growing
-            .values_mut()
-            .filter_map(|(ranges, has_grown)| std::mem::take(has_grown).then(|| ranges.clone()));
-        self.full
-            .drain(..)
-            .chain(grown)
-            .try_for_each(|ranges| ControlRecord::Closure(ranges).send(producer, Output::CONTROL.0))
+        let grown = self.growing.values_mut().filter_map(|(it, has_grown)| mem::take(has_grown).then(|| it.clone()));
+        let mut changed = self.full.drain(..).chain(grown);
+        changed.try_for_each(|ranges| ControlRecord::Closure(ranges).send(producer, Output::CONTROL.0))
     }
 }
 

@@ -3,20 +3,20 @@
 //! A dead letter's replay command commits together with the control record that closes it. Every operator of a stage
 //! uses one transactional id, and reads those records only after taking it. That has ended the last holder's
 //! transaction and fenced its next, so nobody else can close a dead letter between our reading and our commit.
+//! `a_bad_deploy_comes_back_exactly_once_through_a_kill_and_two_operators` plays that out.
 
-use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 
 use super::closed_writer::ClosedWriter;
 use super::request::ReplayRecord;
-use super::scan::{FoundDeadLetter, ScanProgress};
+use super::scan::{FoundDeadLetter, Watch};
 use super::{CloseRequest, CloseResult, DeadLetterId, DeadLetterTopics};
 use crate::base::record::now_ms;
 use crate::kafka::{CommitError, Outgoing, Produce, Producer, TxnSession};
 use crate::ops::inspect::OwnedRecord;
-use crate::ops::topics::Topics;
+use crate::ops::topics;
 use crate::stored::control::Signature;
 use crate::stored::headers;
 use crate::stored::replay::{release_block, replay_block};
@@ -33,35 +33,25 @@ const MAX_RENEWALS: usize = 5;
 struct Renew(String);
 
 impl DeadLetterTopics {
-    pub fn close(&self, request: &CloseRequest, watch: &mut dyn FnMut(ScanProgress)) -> anyhow::Result<CloseResult> {
+    pub fn close(&self, request: &CloseRequest, watch: Watch<'_>) -> Result<CloseResult> {
         let (mut scan, topics) = self.prepare(request)?;
         let signature =
             Signature { action: request.action, by: request.by.clone(), at: now_ms(), reason: request.reason.clone() };
         let mut renewals = 0;
         loop {
-            let session = TxnSession::take_over(
-                &self.cluster.connection,
-                &self.transactional_id(),
-                self.outputs(&topics),
-                TAKE_OVER_TIMEOUT,
-            )?;
-            self.control.catch_up_for_certain()?;
-            scan.take_closures();
-            let closing = ClosedWriter::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
-            let (mut batcher, mut receipt) =
-                (CloseBatcher::new(self, request, closing, session), CloseResult::default());
-            let passed = scan.each(&request.filter, watch, |found, originals| {
-                match request.command(found.letter, &topics, originals)? {
-                    Ok(command) => batcher.add(&found, command)?,
-                    Err(why) => receipt.skip(why),
+            let (id, outputs) = (self.transactional_id(), topics::outputs(&self.stage, &topics));
+            let session = TxnSession::take_over(&self.cluster.connection, &id, outputs, TAKE_OVER_TIMEOUT)?;
+            scan.catch_up_for_certain()?;
+            let mut batcher = CloseBatcher::new(self, request.rate, ClosedWriter::new(&scan, &signature), session);
+            let passed = request.each_command(&mut scan, &topics, watch, |found, command| batcher.add(found, command));
+            let error = match passed.and_then(|result| batcher.commit().map(|()| result)) {
+                Ok(result) => {
+                    // The control records give the count, since a commit that failed in our eyes may have succeeded.
+                    self.control.catch_up()?;
+                    let ours = self.closures().into_iter().filter(|it| it.signature == signature);
+                    return Ok(CloseResult { closed: ours.map(|closure| closure.letters).sum(), ..result });
                 }
-                Ok(ControlFlow::Continue(()))
-            });
-            let Err(error) = passed.and_then(|()| batcher.commit()) else {
-                // From the control records, since a commit that failed in our eyes may have succeeded.
-                self.control.catch_up()?;
-                let ours = self.control.closures(&self.stage).into_iter().filter(|it| it.signature == signature);
-                return Ok(CloseResult { closed: ours.map(|closure| closure.letters).sum(), ..receipt });
+                Err(error) => error,
             };
             renewals = if batcher.has_committed { 0 } else { renewals + 1 };
             if !error.is::<Renew>() || renewals > MAX_RENEWALS {
@@ -72,32 +62,21 @@ impl DeadLetterTopics {
     }
 
     /// Frees the key that waits for the record at this place in a source, though its dead letter is gone.
-    pub fn release(&self, DeadLetterId { partition, offset }: &DeadLetterId) -> anyhow::Result<()> {
+    pub fn release(&self, DeadLetterId { partition, offset }: &DeadLetterId) -> Result<()> {
         let topics = self.cluster.topics(self.stage.topics())?;
-        let is_read = self
-            .source(&partition.topic)
-            .and(topics.get(&*partition.topic))
-            .is_some_and(|it| partition.number < it.partitions);
+        let source = self.source(&partition.topic).and(topics.get(&*partition.topic));
+        let is_read = source.is_some_and(|it| partition.number < it.partitions);
         anyhow::ensure!(is_read, "stage `{}` does not read {partition}", self.stage.name);
-        let (outputs, max_bytes) = self.outputs(&topics);
+        let (outputs, max_bytes) = topics::outputs(&self.stage, &topics);
         let mut producer = Producer::new(&self.cluster.connection, None, outputs, max_bytes)?;
-        self.send(
-            &mut producer,
-            &ReplayRecord::Release { source: partition.clone(), offset: *offset, window: None },
-            0,
-        )?;
+        let release = ReplayRecord::Release { source: partition.clone(), offset: *offset, window: None };
+        self.send(&mut producer, &release, 0)?;
         Ok(producer.flush()?)
     }
 
-    /// The one that all of the stage's operators share.
+    /// All of the stage's operators share this id.
     pub fn transactional_id(&self) -> String {
         format!("{}.replay", self.stage.id)
-    }
-
-    /// Returns the stage's outputs, and the most that the smallest of them takes.
-    fn outputs(&self, topics: &Topics) -> (&[String], usize) {
-        let limits = self.stage.outputs.iter().filter_map(|name| Some(topics.get(name)?.max_bytes()));
-        (&self.stage.outputs, limits.min().unwrap_or(usize::MAX))
     }
 
     pub(super) fn send(&self, producer: &mut Producer, command: &ReplayRecord, tag: usize) -> Result<(), CommitError> {
@@ -135,24 +114,23 @@ struct CloseBatcher<'c> {
 }
 
 impl<'c> CloseBatcher<'c> {
-    fn new(dlt: &'c DeadLetterTopics, request: &CloseRequest, closing: ClosedWriter, session: TxnSession) -> Self {
-        let (rate, not_before, commands) = (request.rate, Instant::now(), Vec::new());
+    fn new(dlt: &'c DeadLetterTopics, rate: Option<u32>, closing: ClosedWriter, session: TxnSession) -> Self {
+        let (not_before, commands) = (Instant::now(), Vec::new());
         CloseBatcher { dlt, session, rate, not_before, commands, bytes: 0, closing, has_committed: false }
     }
 
-    fn add(&mut self, found: &FoundDeadLetter<'_>, command: ReplayRecord) -> anyhow::Result<()> {
+    fn add(&mut self, found: &FoundDeadLetter<'_>, command: ReplayRecord) -> Result<()> {
         self.closing.add(found);
         if let ReplayRecord::Replay { record, .. } = &command {
-            let headers = record.headers.iter().map(|(_, value)| value);
-            self.bytes +=
-                [&record.key, &record.value].into_iter().chain(headers).flatten().map(Vec::len).sum::<usize>();
+            let parts = [&record.key, &record.value].into_iter().chain(record.headers.iter().map(|(_, value)| value));
+            self.bytes += parts.flatten().map(Vec::len).sum::<usize>();
         }
         self.commands.push((found.letter.id(), command));
         let most = self.rate.map_or(BATCH_RECORDS, |rate| BATCH_RECORDS.min((rate / BATCHES_A_SECOND) as usize));
         if self.commands.len() >= most || self.bytes >= BATCH_BYTES { self.commit() } else { Ok(()) }
     }
 
-    fn commit(&mut self) -> anyhow::Result<()> {
+    fn commit(&mut self) -> Result<()> {
         if self.commands.is_empty() {
             return Ok(());
         }
@@ -173,10 +151,8 @@ impl<'c> CloseBatcher<'c> {
             }
             Err(CommitError::Refused { cause, tags }) => {
                 let suspect = tags.first().and_then(|&tag| self.commands.get(tag)).map(|(id, _)| id.to_string());
-                Err(anyhow!(
-                    "Kafka refuses {} or a dead letter just after it: {cause}",
-                    suspect.unwrap_or("a control record".into())
-                ))
+                let suspect = suspect.unwrap_or("a control record".into());
+                Err(anyhow!("Kafka refuses {suspect} or a dead letter just after it: {cause}"))
             }
             Err(CommitError::Fenced(_)) => {
                 Err(anyhow!("another replay or discard of stage `{}` has taken over", self.dlt.stage.name))

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::foreign;
 use crate::base::record::{Header, Partition, Record};
+use crate::ops::inspect::OwnedRecord;
 use crate::stored::headers::{self, StoredBlock};
 
 /// A place in a topic, written as `orders.DLT/3@17`.
@@ -39,8 +41,8 @@ pub struct DeadLetter<'a> {
     pub message: Cow<'a, str>,
     /// The consumer group that failed, if another program's dead letter names it.
     pub group: Option<&'a str>,
-    /// Empty unless onceflow wrote it.
-    pub stamp: StoredBlock<'a>,
+    /// Our own headers, of which there are none unless onceflow wrote it.
+    pub block: StoredBlock<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,19 +64,19 @@ impl<'a> DeadLetter<'a> {
             step: "",
             message: "it does not say where it came from".into(),
             group: None,
-            stamp: StoredBlock::default(),
+            block: StoredBlock::default(),
         };
-        let stamp = StoredBlock::split(stored.headers).1.filter(|stamp| !foreign::has_failed_after(stamp));
-        let Some(stamp) = stamp else { return foreign::read(unknown) };
-        let letter = DeadLetter { stamp, ..unknown };
-        if let Some(version) = stamp.newer_version() {
+        let block = StoredBlock::split(stored.headers).1.filter(|block| !foreign::has_failed_after(block));
+        let Some(block) = block else { return foreign::read(unknown) };
+        let letter = DeadLetter { block, ..unknown };
+        if let Some(version) = block.newer_version() {
             return letter.damaged(format!("it has format version {version}, from a newer onceflow"));
         }
         let own = || {
-            let (topic, partition, offset) = stamp.origin()?;
-            stamp.parsed::<u32>(headers::VERSION).and(stamp.text(headers::STAGE))?;
-            let origin = SourcePosition { topic, partition, offset, timestamp: stamp.parsed(headers::TIMESTAMP) };
-            Some((origin, stamp.text(headers::CLASS)?, stamp.text(headers::STEP)?, stamp.text(headers::MESSAGE)?))
+            let (topic, partition, offset) = block.origin()?;
+            block.parsed::<u32>(headers::VERSION).and(block.text(headers::STAGE))?;
+            let origin = SourcePosition { topic, partition, offset, timestamp: block.parsed(headers::TIMESTAMP) };
+            Some((origin, block.text(headers::CLASS)?, block.text(headers::STEP)?, block.text(headers::MESSAGE)?))
         };
         match own() {
             Some((origin, class, step, message)) => {
@@ -92,7 +94,7 @@ impl<'a> DeadLetter<'a> {
         DeadLetterId { partition: self.partition.clone(), offset: self.stored.offset }
     }
 
-    /// Milliseconds since the epoch.
+    /// Returns milliseconds since the epoch.
     pub fn failed_at(&self) -> i64 {
         self.stored.timestamp.unwrap_or_default()
     }
@@ -100,17 +102,33 @@ impl<'a> DeadLetter<'a> {
     /// The header that names its window, if it says that it is a window's result.
     pub fn window(&self) -> Option<Header<'a>> {
         let own = StoredBlock::split(self.stored.headers).0;
-        headers::window_header(own).filter(|_| self.stamp.is_of_window(own))
+        headers::window_header(own).filter(|_| self.block.is_of_window(own))
     }
 
     /// Whether it stands for a window's result that its task keeps.
     pub fn is_redacted_window(&self) -> bool {
-        self.stamp.text(headers::POINTER).is_some() && self.window().is_some()
+        self.block.text(headers::POINTER).is_some() && self.window().is_some()
     }
 
-    /// `<topology>.<stage>`, if onceflow wrote it.
+    /// Returns its record as far as its own key and headers tell of it.
+    pub fn without_value(&self) -> OwnedRecord {
+        let (stored, origin) = (self.stored, self.origin);
+        let headers = if self.kind == Dialect::Own { StoredBlock::split(stored.headers).0 } else { stored.headers };
+        let own = headers.iter().filter(|header| !(self.kind.is_adoptable() && foreign::is_theirs(header)));
+        OwnedRecord {
+            topic: origin.map(|origin| origin.topic.to_owned()),
+            partition: origin.map(|origin| origin.partition),
+            offset: origin.map(|origin| origin.offset),
+            timestamp: origin.and_then(|origin| origin.timestamp),
+            key: stored.key.map(Vec::from),
+            value: None,
+            headers: own.map(|header| (header.name.into(), header.value.map(Vec::from))).collect(),
+        }
+    }
+
+    /// Returns `<topology>.<stage>`, if onceflow wrote it.
     pub fn stage(&self) -> Option<&'a str> {
-        self.stamp.text(headers::STAGE)
+        self.block.text(headers::STAGE)
     }
 }
 
@@ -136,14 +154,10 @@ impl Serialize for DeadLetterId {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("write it as TOPIC/PARTITION@OFFSET, such as orders.DLT/3@17")]
-pub struct NoId;
-
 impl FromStr for DeadLetterId {
-    type Err = NoId;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<DeadLetterId, NoId> {
+    fn from_str(text: &str) -> Result<DeadLetterId> {
         let parse = || {
             let (topic, place) = text.trim().split_once('/')?;
             let (partition, offset) = place.split_once('@')?;
@@ -151,6 +165,6 @@ impl FromStr for DeadLetterId {
             let is_sound = partition >= 0 && (0..i64::MAX).contains(&offset);
             is_sound.then(|| DeadLetterId { partition: Partition::new(topic, partition), offset })
         };
-        parse().ok_or(NoId)
+        parse().context("write it as TOPIC/PARTITION@OFFSET, such as orders.DLT/3@17")
     }
 }

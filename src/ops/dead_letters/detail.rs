@@ -1,13 +1,13 @@
-//! One dead letter in full: its record, decoded, and its story.
+//! One dead letter in full: its record, decoded, and how it failed.
 
 use std::ops::ControlFlow;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 
 use super::original::Originals;
-use super::scan::{FoundDeadLetter, Scan, ScanProgress};
+use super::scan::{FoundDeadLetter, Scan, Watch};
 use super::summary::CauseKey;
 use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics};
 use crate::ops::inspect::RecordLine;
@@ -21,14 +21,14 @@ impl DeadLetterTopics {
     pub fn each_detail(
         &self,
         filter: &DeadLetterFilter,
-        watch: &mut dyn FnMut(ScanProgress),
-        mut take: impl FnMut(DeadLetterId, DeadLetterDetail) -> anyhow::Result<ControlFlow<()>>,
-    ) -> anyhow::Result<()> {
+        watch: Watch<'_>,
+        mut take: impl FnMut(DeadLetterId, DeadLetterDetail) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
         Scan::open(self)?.each(filter, watch, |found, originals| take(found.letter.id(), describe(&found, originals)?))
     }
 
-    /// The first `most` that pass the filter, and at least one if any does.
-    pub fn page(&self, filter: &DeadLetterFilter, most: usize) -> anyhow::Result<Vec<DeadLetterDetail>> {
+    /// Returns the first `most` that pass the filter, and at least one if any does.
+    pub fn page(&self, filter: &DeadLetterFilter, most: usize) -> Result<Vec<DeadLetterDetail>> {
         let mut details = Vec::new();
         self.each_detail(filter, &mut |_| {}, |_, detail| {
             details.push(detail);
@@ -37,24 +37,20 @@ impl DeadLetterTopics {
         Ok(details)
     }
 
-    pub fn detail(&self, id: &DeadLetterId) -> anyhow::Result<DeadLetterDetail> {
-        let found =
-            self.page(&DeadLetterFilter { ids: vec![id.clone()], all: true, ..DeadLetterFilter::default() }, 1)?.pop();
-        found.with_context(|| format!("stage `{}` has no dead letter {id}", self.stage.name))
+    pub fn detail(&self, id: &DeadLetterId) -> Result<DeadLetterDetail> {
+        let filter = DeadLetterFilter { ids: vec![id.clone()], all: true, ..DeadLetterFilter::default() };
+        self.page(&filter, 1)?.pop().with_context(|| format!("stage `{}` has no dead letter {id}", self.stage.name))
     }
 }
 
-fn describe(
-    FoundDeadLetter { letter, closed, .. }: &FoundDeadLetter<'_>,
-    originals: &mut Originals<'_>,
-) -> anyhow::Result<DeadLetterDetail> {
-    let (dlt, stamp) = (originals.dlt, letter.stamp);
-    let is_secret = !dlt.reveals && stamp.text(headers::POINTER).is_some() && dlt.stage.dead_letter.redact;
+fn describe(found: &FoundDeadLetter<'_>, originals: &mut Originals<'_>) -> Result<DeadLetterDetail> {
+    let (dlt, letter, block, closed) = (originals.dlt, found.letter, found.letter.block, found.closed);
+    let is_secret = !dlt.reveals && block.text(headers::POINTER).is_some() && dlt.stage.dead_letter.redact;
     let original = if is_secret { Err("its value is redacted") } else { originals.of(letter)? };
     let problem = original.as_ref().err().copied();
-    let record = original.unwrap_or_else(|_| originals.without_value(letter));
+    let record = original.unwrap_or_else(|_| letter.without_value());
     let mut line = record.line(dlt.codecs(record.topic.as_deref()), &mut originals.translator)?;
-    let mut story = json!({
+    let mut facts = json!({
         "id": letter.id(),
         "kind": letter.kind,
         "state": closed.map_or("open", |signature| signature.action.done()),
@@ -62,18 +58,18 @@ fn describe(
         "class": letter.class,
         "step": letter.step,
         "message": letter.message,
-        "attempts": stamp.count(headers::ATTEMPT).unwrap_or(0),
-        "replays": stamp.replays(),
+        "attempts": block.count(headers::ATTEMPT).unwrap_or(0),
+        "replays": block.replays(),
         "failedAt": letter.failed_at(),
-        "eventId": stamp.text(headers::EVENT_ID),
-        "topologyVersion": stamp.text(headers::TOPOLOGY_VERSION),
-        "pointer": stamp.text(headers::POINTER),
-        "compensation": stamp.text(headers::COMPENSATION),
+        "eventId": block.text(headers::EVENT_ID),
+        "topologyVersion": block.text(headers::TOPOLOGY_VERSION),
+        "pointer": block.text(headers::POINTER),
+        "compensation": block.text(headers::COMPENSATION),
         "group": letter.group,
         "problem": problem,
         "closed": closed.map(|it| json!({"by": it.by, "at": it.at, "reason": it.reason})),
     });
-    story.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
-    line.letter = Some(story);
+    facts.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
+    line.letter = Some(facts);
     Ok(DeadLetterDetail(line))
 }

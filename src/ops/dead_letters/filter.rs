@@ -17,7 +17,7 @@ const LETTER_FIELDS: [&str; 10] =
 /// A dead letter must meet all that is given.
 #[derive(Default)]
 pub struct DeadLetterFilter {
-    /// Milliseconds since the epoch.
+    /// Both times are in milliseconds since the epoch.
     pub since: Option<i64>,
     pub until: Option<i64>,
     /// A cause's id, or text in it.
@@ -25,7 +25,7 @@ pub struct DeadLetterFilter {
     pub key: Option<String>,
     pub condition: Option<Condition>,
     pub ids: Vec<DeadLetterId>,
-    /// Closed dead letters too.
+    /// Whether closed dead letters pass too.
     pub all: bool,
 }
 
@@ -41,10 +41,29 @@ impl Condition {
         let mut scope = Scope::new(env);
         let [value, key, headers] = ["value", "key", "headers"].map(|name| scope.declare(name));
         let slots = [value, key, headers, scope.declare_with_fields("letter", &LETTER_FIELDS)];
-        let program = scope
-            .compile(source)
-            .map_err(|errors| Vec::from_iter(errors.into_iter().map(|it| it.message)).join("; "))?;
+        let compiled = scope.compile(source);
+        let program = compiled.map_err(|errors| Vec::from_iter(errors.into_iter().map(|it| it.message)).join("; "))?;
         Ok(Condition { program, slots, slot_count: scope.slot_count() })
+    }
+
+    /// The inner error says why the condition has no answer.
+    fn test(&self, letter: &DeadLetter<'_>, originals: &mut Originals<'_>) -> anyhow::Result<Result<bool, String>> {
+        let record = originals.of(letter)?.unwrap_or_else(|_| letter.without_value());
+        let (codecs, headers) = (originals.dlt.codecs(record.topic.as_deref()), Vec::from_iter(record.headers()));
+        let parts = [(&codecs.value, record.value.as_deref()), (&codecs.key, record.key.as_deref())];
+        Ok(originals.translator.decoded(parts, &headers, |decoded, arena| {
+            let mut frame = Frame::new(arena, self.slot_count, now_ms());
+            let [value, key] =
+                [0, 1].map(|side| decoded[side].or(parts[side].1.map(Value::text)).unwrap_or(Value::Null));
+            let names = headers.iter().filter_map(|header| {
+                Some(Entry::field(str::from_utf8(header.name).ok()?, header.value.map_or(Value::Null, Value::text)))
+            });
+            let facts = LETTER_FIELDS.into_iter().zip(facts(letter)).map(|(name, value)| Entry::field(name, value));
+            let [headers, facts] = [Vec::from_iter(names), Vec::from_iter(facts)]
+                .map(|entries| Value::map(arena, arena.alloc_slice_copy(&entries)));
+            self.slots.into_iter().zip([value, key, headers, facts]).for_each(|(slot, value)| frame.set(slot, value));
+            self.program.test(&mut frame).map_err(|error| error.to_string())
+        })?)
     }
 }
 
@@ -57,25 +76,25 @@ pub(super) struct FilterPass<'f> {
     unjudged: Option<(u64, String)>,
 }
 
-impl DeadLetterFilter {
-    pub(super) fn pass(&self) -> FilterPass<'_> {
-        let cause = self.cause.as_deref().map(str::to_lowercase);
-        FilterPass { filter: self, ids: self.ids.iter().collect(), cause, unjudged: None }
+impl<'f> FilterPass<'f> {
+    pub fn new(filter: &'f DeadLetterFilter) -> Self {
+        let cause = filter.cause.as_deref().map(str::to_lowercase);
+        FilterPass { filter, ids: filter.ids.iter().collect(), cause, unjudged: None }
     }
-}
 
-impl FilterPass<'_> {
     pub fn passes(&mut self, letter: &DeadLetter<'_>, originals: &mut Originals<'_>) -> anyhow::Result<bool> {
         let (filter, time) = (self.filter, letter.failed_at());
         let passes = filter.since.is_none_or(|since| time >= since)
             && filter.until.is_none_or(|until| time < until)
             && (self.ids.is_empty() || self.ids.contains(&letter.id()))
             && self.cause.as_deref().is_none_or(|cause| has_cause(letter, cause));
-        if !passes || !filter.key.as_deref().map_or(Ok(true), |key| has_key(letter, key, originals))? {
+        let codecs = originals.dlt.codecs(letter.origin.map(|origin| origin.topic));
+        let has_key = |key| originals.translator.has_key(&codecs.key, letter.stored, key);
+        if !passes || !filter.key.as_deref().map_or(Ok(true), has_key)? {
             return Ok(false);
         }
         let Some(condition) = &filter.condition else { return Ok(true) };
-        Ok(meets(letter, condition, originals)?.unwrap_or_else(|why| {
+        Ok(condition.test(letter, originals)?.unwrap_or_else(|why| {
             self.unjudged.get_or_insert((0, why)).0 += 1;
             false
         }))
@@ -95,46 +114,17 @@ fn has_cause(letter: &DeadLetter<'_>, wanted: &str) -> bool {
     cause.id() == wanted || parts.iter().any(|part| part.to_lowercase().contains(wanted))
 }
 
-fn has_key(letter: &DeadLetter<'_>, wanted: &str, originals: &mut Originals<'_>) -> anyhow::Result<bool> {
-    let (codec, stored) = (&originals.dlt.codecs(letter.origin.map(|origin| origin.topic)).key, letter.stored);
-    Ok(originals.translator.has_key(codec, stored, wanted)?)
-}
-
-fn meets(
-    letter: &DeadLetter<'_>,
-    condition: &Condition,
-    originals: &mut Originals<'_>,
-) -> anyhow::Result<Result<bool, String>> {
-    let record = originals.of(letter)?.unwrap_or_else(|_| originals.without_value(letter));
-    let (codecs, headers) = (originals.dlt.codecs(record.topic.as_deref()), Vec::from_iter(record.headers()));
-    let parts = [(&codecs.value, record.value.as_deref()), (&codecs.key, record.key.as_deref())];
-    Ok(originals.translator.decoded(parts, &headers, |decoded, arena| {
-        let mut frame = Frame::new(arena, condition.slot_count, now_ms());
-        let [value, key] = [0, 1].map(|side| decoded[side].or(parts[side].1.map(Value::text)).unwrap_or(Value::Null));
-        let names = headers.iter().filter_map(|header| {
-            Some(Entry::field(str::from_utf8(header.name).ok()?, header.value.map_or(Value::Null, Value::text)))
-        });
-        let facts = LETTER_FIELDS.into_iter().zip(facts(letter)).map(|(name, value)| Entry::field(name, value));
-        let [headers, facts] = [Vec::from_iter(names), Vec::from_iter(facts)]
-            .map(|entries| Value::map(arena, arena.alloc_slice_copy(&entries)));
-        condition.slots.into_iter().zip([value, key, headers, facts]).for_each(|(slot, value)| frame.set(slot, value));
-        condition.program.test(&mut frame).map_err(|error| error.to_string())
-    })?)
-}
-
 fn facts<'a>(letter: &'a DeadLetter<'a>) -> [Value<'a>; 10] {
-    let of_origin =
-        |part: fn(super::dead_letter::SourcePosition<'a>) -> Value<'a>| letter.origin.map_or(Value::Null, part);
     [
         Value::String(letter.class),
         Value::String(letter.step),
         Value::String(&letter.message),
-        Value::Int(letter.stamp.count(headers::ATTEMPT).unwrap_or(0).into()),
-        Value::Int(letter.stamp.replays().into()),
+        Value::Int(letter.block.count(headers::ATTEMPT).unwrap_or(0).into()),
+        Value::Int(letter.block.replays().into()),
         Timestamp::from_millis(letter.failed_at()).map_or(Value::Null, Value::Timestamp),
-        of_origin(|origin| Value::String(origin.topic)),
-        of_origin(|origin| Value::Int(origin.partition.into())),
-        of_origin(|origin| Value::Int(origin.offset)),
+        letter.origin.map_or(Value::Null, |origin| Value::String(origin.topic)),
+        letter.origin.map_or(Value::Null, |origin| Value::Int(origin.partition.into())),
+        letter.origin.map_or(Value::Null, |origin| Value::Int(origin.offset)),
         letter.group.map_or(Value::Null, Value::String),
     ]
 }

@@ -1,7 +1,5 @@
 //! The dead letters of Spring Kafka, Kafka Streams and Kafka Connect.
 
-use std::borrow::Cow;
-
 use super::dead_letter::{DeadLetter, Dialect, SourcePosition};
 use crate::base::record::Header;
 use crate::stored::headers::{SPRING_CLASS_PREFIX, StoredBlock};
@@ -21,40 +19,33 @@ pub fn is_theirs(header: &Header<'_>) -> bool {
 }
 
 /// Whether one of them has added its headers after this block, which has then come with its record.
-pub fn has_failed_after(stamp: &StoredBlock<'_>) -> bool {
-    let class = Family { headers: stamp.headers(), prefix: SPRING_DLT }.text("exception-fqcn");
+pub fn has_failed_after(block: &StoredBlock<'_>) -> bool {
+    let class = Family { headers: block.headers(), prefix: SPRING_DLT }.text("exception-fqcn");
     let springs_are_ours = class.is_some_and(|class| class.starts_with(SPRING_CLASS_PREFIX));
     let is_ours = |header: &Header<'_>| springs_are_ours && header.name.starts_with(SPRING_DLT.as_bytes());
-    stamp.headers().iter().any(|header| is_theirs(header) && !is_ours(header))
+    block.headers().iter().any(|header| is_theirs(header) && !is_ours(header))
 }
 
 /// Fills in what another program's headers say.
 pub fn read(letter: DeadLetter<'_>) -> DeadLetter<'_> {
     let family = |prefix| Family { headers: letter.stored.headers, prefix };
     let springs = [SPRING_RETRY, SPRING_DLT].map(family).into_iter().find(|it| it.first("original-topic").is_some());
-    let apaches =
-        [(STREAMS, Dialect::Streams), (CONNECT, Dialect::Connect)].map(|(prefix, kind)| (family(prefix), kind));
-    let (kind, origin, class, step, message) =
-        match (springs, apaches.iter().find(|(it, _)| it.last("topic").is_some())) {
-            (Some(it), _) => {
-                let class = ["exception-cause-fqcn", "exception-fqcn", "key-exception-fqcn"]
-                    .iter()
-                    .find_map(|name| it.text(name));
-                let message = it.last("exception-message").or(it.last("key-exception-message"));
-                (Dialect::Spring, it.spring_origin(), class, None, message)
-            }
-            (None, Some((it, kind))) => {
-                let class = it.text("exception").or(it.text("exception.class.name"));
-                let message = it.last("message").or(it.last("exception.message"));
-                (*kind, it.apache_origin(letter.stored.timestamp), class, it.text("stage"), message)
-            }
-            (None, None) => return letter,
-        };
+    let apaches = [(family(STREAMS), Dialect::Streams), (family(CONNECT), Dialect::Connect)];
+    let (kind, origin, class, step, message) = if let Some(it) = springs {
+        let class = it.text("exception-cause-fqcn").or(it.text("exception-fqcn")).or(it.text("key-exception-fqcn"));
+        let message = it.last("exception-message").or(it.last("key-exception-message"));
+        (Dialect::Spring, it.spring_origin(), class, None, message)
+    } else if let Some((it, kind)) = apaches.iter().find(|(it, _)| it.last("topic").is_some()) {
+        let class = it.text("exception").or(it.text("exception.class.name"));
+        let message = it.last("message").or(it.last("exception.message"));
+        (*kind, it.apache_origin(letter.stored.timestamp), class, it.text("stage"), message)
+    } else {
+        return letter;
+    };
     let Some(origin) = origin.filter(|origin| origin.partition >= 0 && origin.offset >= 0) else {
         return letter.damaged(format!("its {} headers do not say where it came from", kind.name()));
     };
-    let message =
-        message.map_or(Cow::Borrowed(""), |text| String::from_utf8_lossy(&text[..text.len().min(MAX_MESSAGE_BYTES)]));
+    let message = String::from_utf8_lossy(message.map_or(&[], |text| &text[..text.len().min(MAX_MESSAGE_BYTES)]));
     let (group, step) = (family(SPRING_DLT).text("original-consumer-group"), step.unwrap_or_default());
     DeadLetter { kind, origin: Some(origin), class: class.unwrap_or_default(), step, message, group, ..letter }
 }

@@ -17,6 +17,8 @@ mod summary;
 
 use std::sync::Arc;
 
+use anyhow::Result;
+
 pub use crate::stored::control::Disposition;
 pub use dead_letter::{DeadLetter, DeadLetterId};
 pub use detail::DeadLetterDetail;
@@ -30,28 +32,28 @@ pub use summary::{DeadLetterSummary, cause_text};
 pub use {closed::Closed, original::from_json as envelope_from_json};
 
 use crate::format::codec::Codecs;
-use crate::format::registry::{Purpose, RegistrySettings};
+use crate::format::registry::RegistrySettings;
 use crate::kafka::Cluster;
 use crate::ops::control::Control;
-use crate::ops::inspect::Translator;
+use crate::ops::inspect::TopicLog;
 use crate::plan::{Plan, SourceTopic, Stage};
-use crate::stored::control::Signature;
+use crate::stored::control::{ClosedRanges, Signature};
 
 pub struct DeadLetterTopics {
     stage: Arc<Stage>,
     cluster: Arc<Cluster>,
     control: Control,
     registry: Option<RegistrySettings>,
-    /// Those that hold the dead letters.
+    /// These topics hold the dead letters.
     topics: Vec<String>,
-    /// For each source. A reader's schema would hide fields, so records are read as they were written.
+    /// Each source has one. A reader's schema would hide fields, so records are read as they were written.
     codecs: Vec<Codecs>,
     /// Whether a detail has the value that `redact` keeps out of the dead letter.
     pub reveals: bool,
 }
 
 impl DeadLetterTopics {
-    pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> anyhow::Result<DeadLetterTopics> {
+    pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> Result<DeadLetterTopics> {
         cluster.existing(&plan.control_topic())?;
         let sources = &stage.source.topics;
         let mut topics = Vec::from_iter(sources.iter().map(|source| stage.topic(source.dead_letters).to_owned()));
@@ -68,7 +70,7 @@ impl DeadLetterTopics {
     }
 
     /// Looks in another topic than the stage's own.
-    pub fn look_in(&mut self, topic: &str) -> anyhow::Result<()> {
+    pub fn look_in(&mut self, topic: &str) -> Result<()> {
         let mut inputs = self.stage.source.topics.iter().flat_map(|source| source.tiers.iter().chain([&source.replay]));
         let is_read = inputs.any(|&output| self.stage.topic(output) == topic);
         anyhow::ensure!(!is_read, "{topic} holds retries or replays, which the stage reads by itself");
@@ -76,12 +78,12 @@ impl DeadLetterTopics {
         Ok(())
     }
 
-    /// Each replay and discard with the number of its dead letters, oldest first, for as long as their control records
-    /// last.
-    pub fn history(&self) -> anyhow::Result<Vec<(Signature, u64)>> {
+    /// Lists each replay and discard with the number of its dead letters, oldest first, for as long as their control
+    /// records last.
+    pub fn history(&self) -> Result<Vec<(Signature, u64)>> {
         self.control.catch_up_to_stable()?;
         let mut actions = std::collections::BTreeMap::new();
-        for closure in self.control.closures(&self.stage) {
+        for closure in self.closures() {
             *actions.entry((closure.signature.at, closure.signature)).or_default() += closure.letters;
         }
         Ok(actions.into_iter().map(|((_, signature), letters)| (signature, letters)).collect())
@@ -91,13 +93,18 @@ impl DeadLetterTopics {
         self.stage.source.topics.iter().find(|source| source.name == topic)
     }
 
-    /// Those of the stage's first source, for a record that names none of them.
+    /// A record that names none of the stage's sources gets the codecs of the first.
     pub fn codecs(&self, topic: Option<&str>) -> &Codecs {
         let is_it = |codecs: &&Codecs| Some(codecs.value.topic.as_str()) == topic;
         self.codecs.iter().find(is_it).unwrap_or(&self.codecs[0])
     }
 
-    fn translator(&self) -> Translator {
-        Translator::asking(self.registry.as_ref(), Purpose::DryRun)
+    fn log(&self, topic: &str) -> Result<TopicLog> {
+        TopicLog::open(&self.cluster, &self.stage.group, topic)
+    }
+
+    /// Returns what has been closed, as far as the control topic has been read.
+    fn closures(&self) -> Vec<ClosedRanges> {
+        self.control.closures(&self.stage)
     }
 }

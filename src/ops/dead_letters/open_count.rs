@@ -9,8 +9,8 @@ use super::dead_letter::DeadLetter;
 use crate::base::record::{NextOffset, Partition};
 use crate::ops::inspect::TopicLog;
 
-#[derive(Default)]
 pub struct OpenCount {
+    dlt: DeadLetterTopics,
     topics: Vec<Counted>,
 }
 
@@ -29,14 +29,15 @@ struct Counted {
 }
 
 impl OpenCount {
-    pub fn new() -> OpenCount {
-        OpenCount::default()
+    pub fn new(dlt: DeadLetterTopics) -> OpenCount {
+        OpenCount { dlt, topics: Vec::new() }
     }
 
-    /// By the partition of the source. Reads only what is new.
-    pub fn refresh(&mut self, dlt: &DeadLetterTopics) -> anyhow::Result<BTreeMap<Partition, Open>> {
+    /// Counts them for each partition of the source, reading only what is new.
+    pub fn refresh(&mut self) -> anyhow::Result<BTreeMap<Partition, Open>> {
+        let dlt = &self.dlt;
         for topic in &dlt.topics[self.topics.len()..] {
-            let log = TopicLog::open(&dlt.cluster, &dlt.stage.group, topic)?;
+            let log = dlt.log(topic)?;
             self.topics.push(Counted { log, basis: Default::default(), read_to: Vec::new(), open: BTreeMap::new() });
         }
         dlt.control.catch_up_to_stable()?;
@@ -49,7 +50,7 @@ impl Counted {
     fn refresh(&mut self, dlt: &DeadLetterTopics) -> anyhow::Result<()> {
         self.log.reopen(&dlt.cluster)?;
         let Counted { log, basis, read_to, open } = self;
-        let closed = Closed::of(&log.topic, &log.topic_id, dlt.control.closures(&dlt.stage));
+        let closed = Closed::of(&log.topic, &log.topic_id, dlt.closures());
         let now = (log.topic_id.clone(), log.starts.clone(), closed);
         if *basis != now {
             *read_to = (0..).zip(&log.starts).map(|(partition, &start)| now.2.skip(partition, start)).collect();
@@ -62,11 +63,11 @@ impl Counted {
             read_to[partition.number as usize] = NextOffset(record.offset + 1);
             let letter = DeadLetter::read(partition, record);
             if letter.stage() == Some(&dlt.stage.id) && basis.2.signature(partition.number, record.offset).is_none() {
-                let home = match letter.origin.filter(|origin| dlt.source(origin.topic).is_some()) {
+                let input = match letter.origin.filter(|origin| dlt.source(origin.topic).is_some()) {
                     Some(origin) => Partition::new(origin.topic, origin.partition),
                     None => Partition::new(&source.unwrap_or(&sources[0]).name, 0),
                 };
-                let open = open.entry(home).or_insert(Open { count: 0, oldest_ms: i64::MAX });
+                let open = open.entry(input).or_insert(Open { count: 0, oldest_ms: i64::MAX });
                 *open = Open { count: open.count + 1, oldest_ms: open.oldest_ms.min(letter.failed_at()) };
             }
             Ok(ControlFlow::Continue(()))

@@ -5,35 +5,37 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+use anyhow::Result;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::DeadLetterTopics;
 use super::dead_letter::{DeadLetter, Dialect, SourcePosition};
-use super::{DeadLetterTopics, foreign};
 use crate::base::record::{Header, NextOffset};
 use crate::base::value::Value;
 use crate::format::codec::{self, Codec, Layout, Side};
+use crate::format::registry::Purpose;
 use crate::format::shown::{Encoding, Meaning, Shown, ShownHeader};
 use crate::ops::inspect::{OwnedRecord, TopicLog, Translator};
-use crate::stored::headers::{self, StoredBlock};
+use crate::stored::headers;
 
 /// How much is read ahead from a pointer, since the next one usually leads just past it.
 const AHEAD_BYTES: usize = 512 << 10;
 
-/// Why a dead letter's record cannot be had.
-pub type Problem = &'static str;
+/// A dead letter's record, or why that cannot be had.
+pub type Original = Result<OwnedRecord, &'static str>;
 
 pub struct Originals<'o> {
     pub dlt: &'o DeadLetterTopics,
     pub translator: Translator,
-    /// By dead-letter topic, whose subject selects the context of their ids.
+    /// Each dead-letter topic has its own, since its subject selects the context of the schema ids.
     avro_envelopes: HashMap<String, Arc<Codec>>,
     sources: HashMap<String, SourceReader>,
 }
 
 struct SourceReader {
     log: TopicLog,
-    /// By partition: offsets that have been read, and their records.
+    /// Has, for each partition, the offsets that have been read and their records.
     ahead: HashMap<i32, (Range<i64>, BTreeMap<i64, OwnedRecord>)>,
 }
 
@@ -41,18 +43,19 @@ type Contents = (Option<Vec<u8>>, Option<Vec<u8>>, Vec<(Vec<u8>, Option<Vec<u8>>
 
 impl<'o> Originals<'o> {
     pub fn new(dlt: &'o DeadLetterTopics) -> Self {
-        Originals { dlt, translator: dlt.translator(), avro_envelopes: HashMap::new(), sources: HashMap::new() }
+        let translator = Translator::asking(dlt.registry.as_ref(), Purpose::DryRun);
+        Originals { dlt, translator, avro_envelopes: HashMap::new(), sources: HashMap::new() }
     }
 
-    /// With its place in the source. A dead letter that does not name one is taken as it is.
-    pub fn of(&mut self, letter: &DeadLetter<'_>) -> anyhow::Result<Result<OwnedRecord, Problem>> {
-        let (mut record, stored) = (self.without_value(letter), letter.stored);
+    /// The record names its position in the source. A dead letter that does not name one is taken as it is.
+    pub fn of(&mut self, letter: &DeadLetter<'_>) -> Result<Original> {
+        let (mut record, stored) = (letter.without_value(), letter.stored);
         let (Dialect::Own, Some(origin)) = (letter.kind, letter.origin) else {
             return Ok(Ok(OwnedRecord { value: stored.value.map(Vec::from), ..record }));
         };
-        let contents = match (letter.stamp.text(headers::POINTER), letter.stamp.text(headers::ENVELOPE)) {
+        let contents = match (letter.block.text(headers::POINTER), letter.block.text(headers::ENVELOPE)) {
             _ if letter.is_redacted_window() => return Ok(Err("it is a window's result, which only the stage has")),
-            (Some(_), _) if letter.stamp.correction().is_some() => {
+            (Some(_), _) if letter.block.correction().is_some() => {
                 return Ok(Err("it points to its source, and so has lost its correction"));
             }
             (Some(_), _) => {
@@ -74,50 +77,29 @@ impl<'o> Originals<'o> {
 
     /// The header that names its window, if it is a window's result. The first release wrote the same dead letter for a
     /// record that came with such a header, so for its dead letters the source is asked.
-    pub fn window<'l>(&mut self, letter: &DeadLetter<'l>) -> anyhow::Result<Option<Header<'l>>> {
+    pub fn window<'l>(&mut self, letter: &DeadLetter<'l>) -> Result<Option<Header<'l>>> {
         let Some((window, origin)) = letter.window().zip(letter.origin) else { return Ok(None) };
-        let is_own = letter.stamp.text(headers::KIND).is_none()
+        let is_own = letter.block.text(headers::KIND).is_none()
             && self.fetch(origin)?.is_some_and(|record| record.headers().any(|header| header == window));
         Ok((!is_own).then_some(window))
     }
 
     /// Whether its record is still at its offset. Compaction may have taken it, and a log that was cut may have grown
     /// back.
-    pub fn is_in_source(&mut self, letter: &DeadLetter<'_>) -> anyhow::Result<bool> {
+    pub fn is_in_source(&mut self, letter: &DeadLetter<'_>) -> Result<bool> {
         let Some(origin) = letter.origin else { return Ok(false) };
         Ok(self.fetch(origin)?.is_some_and(|record| origin.timestamp.is_none() || origin.timestamp == record.timestamp))
     }
 
-    /// What the dead letter's own key and headers say of it.
-    pub fn without_value(&self, letter: &DeadLetter<'_>) -> OwnedRecord {
-        let (stored, origin) = (letter.stored, letter.origin);
-        let headers = if letter.kind == Dialect::Own { StoredBlock::split(stored.headers).0 } else { stored.headers };
-        let own = headers.iter().filter(|header| !(letter.kind.is_adoptable() && foreign::is_theirs(header)));
-        OwnedRecord {
-            topic: origin.map(|origin| origin.topic.to_owned()),
-            partition: origin.map(|origin| origin.partition),
-            offset: origin.map(|origin| origin.offset),
-            timestamp: origin.and_then(|origin| origin.timestamp),
-            key: stored.key.map(Vec::from),
-            value: None,
-            headers: own.map(|header| (header.name.into(), header.value.map(Vec::from))).collect(),
-        }
-    }
-
-    fn fetch(
-        &mut self,
-        SourcePosition { topic, partition, offset, .. }: SourcePosition<'_>,
-    ) -> anyhow::Result<Option<OwnedRecord>> {
+    fn fetch(&mut self, origin: SourcePosition<'_>) -> Result<Option<OwnedRecord>> {
+        let SourcePosition { topic, partition, offset, .. } = origin;
         // A dead letter's headers must not make us read a topic that the stage does not.
         if self.dlt.source(topic).is_none() {
             return Ok(None);
         }
         let SourceReader { log, ahead } = match self.sources.entry(topic.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let log = TopicLog::open(&self.dlt.cluster, &self.dlt.stage.group, topic)?;
-                new.insert(SourceReader { log, ahead: HashMap::new() })
-            }
+            Entry::Vacant(new) => new.insert(SourceReader { log: self.dlt.log(topic)?, ahead: HashMap::new() }),
         };
         let at = partition as usize;
         if log.starts.get(at).is_none_or(|start| !(start.0..log.ends[at].0).contains(&offset)) {
@@ -178,6 +160,7 @@ fn from_avro(envelope: Value<'_>) -> Option<Contents> {
 mod tests {
     use super::*;
     use crate::base::record::Partition;
+    use crate::stored::headers::StoredBlock;
     use crate::tests::compatibility::plan;
     use crate::tests::compatibility::stored::Stored;
 
@@ -212,14 +195,14 @@ mod tests {
             let SourcePosition { topic, partition, offset, .. } = letter.origin.unwrap();
             assert_eq!((letter.kind, topic, partition, offset), (Dialect::Own, "in", 2, 7), "{label}");
             assert_eq!((letter.class, letter.step, &*letter.message), ("invalid", "steps[0].require", "no"), "{label}");
-            assert_eq!(letter.stamp.replays(), if label.ends_with("replayed") { 2 } else { 0 }, "{label}");
+            assert_eq!(letter.block.replays(), if label.ends_with("replayed") { 2 } else { 0 }, "{label}");
 
             let is_pointer = label.ends_with("pointer") || label.ends_with("redacted");
-            assert_eq!(letter.stamp.text(headers::POINTER).is_some(), is_pointer, "{label}");
+            assert_eq!(letter.block.text(headers::POINTER).is_some(), is_pointer, "{label}");
             if !is_pointer {
                 let value = (!label.ends_with("tombstone")).then(|| b"oops".to_vec());
                 let headers = vec![(b"n".to_vec(), Some(b"\0\xff".to_vec())), (b"none".to_vec(), None)];
-                let contents = opened(letter.stamp.text(headers::ENVELOPE), &stored);
+                let contents = opened(letter.block.text(headers::ENVELOPE), &stored);
                 assert_eq!(contents, Some((Some(b"\xff".to_vec()), value, headers)), "{label}");
             }
         }

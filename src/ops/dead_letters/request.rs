@@ -3,33 +3,33 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::dead_letter::DeadLetter;
-use super::original::Originals;
-use super::scan::{Scan, ScanProgress};
+use super::original::{Original, Originals};
+use super::scan::{FoundDeadLetter, Scan, Watch};
 use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics, Disposition};
 use crate::base::record::{NextOffset, Partition};
 use crate::ops::inspect::OwnedRecord;
 use crate::ops::topics::Topics;
 use crate::stored::headers;
 use crate::stored::replay::Correction;
-use crate::task::{self};
+use crate::task;
 
 pub struct CloseRequest {
     pub action: Disposition,
     pub filter: DeadLetterFilter,
     pub by: String,
     pub reason: String,
-    /// Dead letters a second.
+    /// At most this many dead letters are closed in a second.
     pub rate: Option<u32>,
-    /// Takes other programs' dead letters too.
+    /// Whether to take other programs' dead letters too.
     pub adopt: bool,
     pub include_compensated: bool,
     pub dropped_headers: Vec<String>,
     pub corrections: BTreeMap<DeadLetterId, Amendment>,
-    /// No dead letter from here on is touched. For each topic, if there has been a preview.
+    /// A preview notes where each topic ended, and no dead letter from there on is touched.
     pub(super) ends: Vec<Vec<NextOffset>>,
 }
 
@@ -44,45 +44,31 @@ pub struct Amendment {
 #[derive(Default, Serialize)]
 pub struct CloseResult {
     pub closed: u64,
-    /// By why they stay open.
+    /// Counts the dead letters that stay open, for each reason.
     pub skipped: BTreeMap<String, u64>,
 }
 
 /// What goes to a task, in this partition of its source's replay topic.
 pub enum ReplayRecord {
-    Replay {
-        source: Partition,
-        record: OwnedRecord,
-        count: u32,
-        correction: Option<Correction>,
-        is_window: bool,
-    },
-    Release {
-        source: Partition,
-        offset: i64,
-        /// The `x-window` of a window's dead letter.
-        window: Option<Vec<u8>>,
-    },
+    /// The task runs the record again. `count` includes this replay.
+    Replay { source: Partition, record: OwnedRecord, count: u32, correction: Option<Correction>, is_window: bool },
+    /// The task frees the key that waits for the record. `window` is the `x-window` of a window's dead letter.
+    Release { source: Partition, offset: i64, window: Option<Vec<u8>> },
     /// No key can be waiting for this dead letter.
     None,
 }
 
 impl CloseRequest {
     pub const DEFAULT_RATE: u32 = 5000;
-    /// They are stored in every control record.
+    /// The name and the reason are stored in every control record.
     const MAX_TEXT_BYTES: usize = 1024;
 
-    pub fn new(
-        action: Disposition,
-        filter: DeadLetterFilter,
-        by: impl Into<String>,
-        reason: impl Into<String>,
-    ) -> CloseRequest {
+    pub fn new(action: Disposition, filter: DeadLetterFilter, by: impl Into<String>, why: impl Into<String>) -> Self {
         CloseRequest {
             action,
             filter,
             by: by.into(),
-            reason: reason.into(),
+            reason: why.into(),
             rate: (action == Disposition::Replay).then_some(CloseRequest::DEFAULT_RATE),
             adopt: false,
             include_compensated: false,
@@ -92,13 +78,35 @@ impl CloseRequest {
         }
     }
 
-    /// Or else why the dead letter stays open. `topics` has the stage's sources.
-    pub(super) fn command(
+    /// Hands `take` the command for each chosen dead letter that can be closed, and counts both those and the others.
+    pub(super) fn each_command(
+        &self,
+        scan: &mut Scan<'_>,
+        topics: &Topics,
+        watch: Watch<'_>,
+        mut take: impl FnMut(&FoundDeadLetter<'_>, ReplayRecord) -> Result<()>,
+    ) -> Result<CloseResult> {
+        let mut result = CloseResult::default();
+        scan.each(&self.filter, watch, |found, originals| {
+            match self.command(found.letter, topics, originals)? {
+                Ok(command) => {
+                    result.closed += 1;
+                    take(&found, command)?;
+                }
+                Err(why) => *result.skipped.entry(why.to_owned()).or_default() += 1,
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(result)
+    }
+
+    /// The inner error says why the dead letter stays open. `topics` has the stage's sources.
+    fn command(
         &self,
         letter: &DeadLetter<'_>,
         topics: &Topics,
         originals: &mut Originals<'_>,
-    ) -> anyhow::Result<Result<ReplayRecord, &'static str>> {
+    ) -> Result<Result<ReplayRecord, &'static str>> {
         let stage = &originals.dlt.stage;
         if letter.kind.is_adoptable() && !self.adopt {
             return Ok(Err("another program wrote it; `--adopt` takes it"));
@@ -109,102 +117,78 @@ impl CloseRequest {
         };
         if self.action == Disposition::Discard {
             // A key may wait for a damaged dead letter too.
-            let held = letter.stamp.origin().filter(|_| stage.has_state()).and_then(in_source);
+            let held = letter.block.origin().filter(|_| stage.has_state()).and_then(in_source);
             let window = letter.window().and_then(|header| header.value.map(Vec::from));
-            return Ok(Ok(held.map_or(ReplayRecord::None, |(source, offset)| ReplayRecord::Release {
-                source,
-                offset,
-                window,
-            })));
+            let release = held.map(|(source, offset)| ReplayRecord::Release { source, offset, window });
+            return Ok(Ok(release.unwrap_or(ReplayRecord::None)));
         }
-        let origin = letter.origin.and_then(|origin| in_source((origin.topic, origin.partition, origin.offset)));
-        let (count, is_compensated) =
-            (letter.stamp.replays() + 1, letter.stamp.text(headers::COMPENSATION) == Some("sent"));
-        Ok(match origin {
-            None if letter.origin.is_none() => Err("it is foreign or damaged"),
-            None => Err("it is not from one of the stage's sources"),
-            _ if count > stage.dead_letter.max_replays => Err("it has reached `max_replays`"),
-            _ if is_compensated && !self.include_compensated => {
-                Err("its compensation was sent; `--include-compensated` takes it")
+        let Some(origin) = letter.origin else { return Ok(Err("it is foreign or damaged")) };
+        let Some((source, _)) = in_source((origin.topic, origin.partition, origin.offset)) else {
+            return Ok(Err("it is not from one of the stage's sources"));
+        };
+        let count = letter.block.replays() + 1;
+        if count > stage.dead_letter.max_replays {
+            return Ok(Err("it has reached `max_replays`"));
+        }
+        if letter.block.text(headers::COMPENSATION) == Some("sent") && !self.include_compensated {
+            return Ok(Err("its compensation was sent; `--include-compensated` takes it"));
+        }
+        let limit = originals.dlt.source(origin.topic).map_or(0, |it| topics[stage.topic(it.replay)].max_bytes());
+        let window = originals.window(letter)?;
+        Ok(self.record(letter, originals)?.and_then(|mut record| {
+            // A correction stands for the record as it was typed, before any header is dropped.
+            let correction = if self.corrections.contains_key(&letter.id()) {
+                Some(Correction::of(&record.borrowed(&Vec::from_iter(record.headers()))))
+            } else {
+                letter.block.correction()
+            };
+            record.headers.retain(|(name, _)| self.dropped_headers.iter().all(|dropped| dropped.as_bytes() != name));
+            // Whatever has become of its headers, a result must not be counted as a record.
+            if let Some(window) = window {
+                record.headers.retain(|(name, _)| name != window.name);
+                record.headers.push((window.name.into(), window.value.map(Vec::from)));
             }
-            Some((source, _)) => {
-                let replays = originals.dlt.source(&source.topic).map(|source| stage.topic(source.replay));
-                let limit = replays.map_or(0, |topic| topics[topic].max_bytes());
-                let window = originals.window(letter)?;
-                self.record(letter, originals)?.and_then(|(mut record, correction)| {
-                    // Whatever has become of its headers, a result must not be counted as a record.
-                    if let Some(window) = window {
-                        record.headers.retain(|(name, _)| name != window.name);
-                        record.headers.push((window.name.into(), window.value.map(Vec::from)));
-                    }
-                    if !task::fits_replay(&record.borrowed(&Vec::from_iter(record.headers())), limit) {
-                        return Err("it is larger than the replay topic's max.message.bytes");
-                    }
-                    Ok(ReplayRecord::Replay { source, record, count, correction, is_window: window.is_some() })
-                })
+            if !task::fits_replay(&record.borrowed(&Vec::from_iter(record.headers())), limit) {
+                return Err("it is larger than the replay topic's max.message.bytes");
             }
-        })
+            Ok(ReplayRecord::Replay { source, record, count, correction, is_window: window.is_some() })
+        }))
     }
 
-    fn record(
-        &self,
-        letter: &DeadLetter<'_>,
-        originals: &mut Originals<'_>,
-    ) -> anyhow::Result<Result<(OwnedRecord, Option<Correction>), &'static str>> {
-        let found = match self.corrections.get(&letter.id()).cloned() {
-            Some(Amendment { record: OwnedRecord { key, value, headers, .. }, keeps: [keeps_key, keeps_value] }) => {
-                let old = if keeps_value { originals.of(letter)? } else { Ok(originals.without_value(letter)) };
-                old.map(|old| {
-                    let (key, value) =
-                        (if keeps_key { old.key } else { key }, if keeps_value { old.value } else { value });
-                    let record = OwnedRecord { key, value, headers, ..old };
-                    let correction = Correction::of(&record.borrowed(&Vec::from_iter(record.headers())));
-                    (record, Some(correction))
-                })
-            }
-            None if letter.is_redacted_window() => Ok((originals.without_value(letter), letter.stamp.correction())),
-            None => originals.of(letter)?.map(|record| (record, letter.stamp.correction())),
+    /// Returns the record to replay, with the operator's amendment if there is one.
+    fn record(&self, letter: &DeadLetter<'_>, originals: &mut Originals<'_>) -> Result<Original> {
+        let Some(Amendment { record, keeps: [keeps_key, keeps_value] }) = self.corrections.get(&letter.id()) else {
+            return if letter.is_redacted_window() { Ok(Ok(letter.without_value())) } else { originals.of(letter) };
         };
-        Ok(found.map(|(mut record, correction)| {
-            record.headers.retain(|(name, _)| self.dropped_headers.iter().all(|dropped| dropped.as_bytes() != name));
-            (record, correction)
+        let old = if *keeps_value { originals.of(letter)? } else { Ok(letter.without_value()) };
+        Ok(old.map(|old| OwnedRecord {
+            key: if *keeps_key { old.key } else { record.key.clone() },
+            value: if *keeps_value { old.value } else { record.value.clone() },
+            headers: record.headers.clone(),
+            ..old
         }))
     }
 }
 
-impl CloseResult {
-    pub(super) fn skip(&mut self, why: &str) {
-        *self.skipped.entry(why.to_owned()).or_default() += 1;
-    }
-}
-
 impl DeadLetterTopics {
-    /// What [`DeadLetterTopics::close`] would do now, and it will then touch no newer dead letter. `look` sees each
+    /// Says what [`DeadLetterTopics::close`] would do now, which will then touch no newer dead letter. `look` sees each
     /// record that would be replayed, and whether it is a window's result.
     pub fn preview(
         &self,
         request: &mut CloseRequest,
-        watch: &mut dyn FnMut(ScanProgress),
-        mut look: impl FnMut(OwnedRecord, bool) -> anyhow::Result<()>,
-    ) -> anyhow::Result<CloseResult> {
-        let ((mut scan, topics), mut receipt) = (self.prepare(request)?, CloseResult::default());
-        scan.each(&request.filter, watch, |found, originals| {
-            match request.command(found.letter, &topics, originals)? {
-                Ok(command) => {
-                    receipt.closed += 1;
-                    if let ReplayRecord::Replay { record, is_window, .. } = command {
-                        look(record, is_window)?;
-                    }
-                }
-                Err(why) => receipt.skip(why),
-            }
-            Ok(ControlFlow::Continue(()))
+        watch: Watch<'_>,
+        mut look: impl FnMut(OwnedRecord, bool) -> Result<()>,
+    ) -> Result<CloseResult> {
+        let (mut scan, topics) = self.prepare(request)?;
+        let result = request.each_command(&mut scan, &topics, watch, |_, command| match command {
+            ReplayRecord::Replay { record, is_window, .. } => look(record, is_window),
+            _ => Ok(()),
         })?;
         request.ends = scan.topics.into_iter().map(|(log, _)| log.ends).collect();
-        Ok(receipt)
+        Ok(result)
     }
 
-    pub(super) fn prepare(&self, request: &CloseRequest) -> anyhow::Result<(Scan<'_>, Topics)> {
+    pub(super) fn prepare(&self, request: &CloseRequest) -> Result<(Scan<'_>, Topics)> {
         assert!(!request.filter.all, "a dead letter is closed only once");
         let limit = CloseRequest::MAX_TEXT_BYTES;
         ensure!(request.by.len().max(request.reason.len()) <= limit, "a name or a reason may have up to {limit} bytes");

@@ -1,5 +1,6 @@
 //! The open dead letters of records that `offsets reset` has the stage read again. Replayed as well, those records
 //! would be delivered twice, so the reset discards the dead letters in its own transaction.
+//! `going_back_discards_the_letters_of_the_records_that_are_read_again` plays that out.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -21,17 +22,16 @@ pub struct Reread<'o> {
 }
 
 impl DeadLetterTopics {
-    /// Of the records from these offsets on. To discard them, take [`DeadLetterTopics::transactional_id`] first, and
-    /// say so.
+    /// Finds the dead letters of the records from these offsets on. To discard them, take
+    /// [`DeadLetterTopics::transactional_id`] first, and say so with `has_id`.
     pub fn reread(&self, from: &BTreeMap<Partition, NextOffset>, has_id: bool) -> anyhow::Result<Reread<'_>> {
         let mut scan = Scan::open(self)?;
         if has_id {
-            self.control.catch_up_for_certain()?;
-            scan.take_closures();
+            scan.catch_up_for_certain()?;
         }
         let (by, reason) = ("offsets reset".to_owned(), "their records are read again".to_owned());
         let signature = Signature { action: Disposition::Discard, by, at: now_ms(), reason };
-        let closing = ClosedWriter::new(&self.stage.own_id, &signature, &scan, self.control.closures(&self.stage));
+        let closing = ClosedWriter::new(&scan, &signature);
         let mut reread = Reread { dlt: self, letters: 0, closing, releases: Vec::new() };
         scan.each(&DeadLetterFilter::default(), &mut |_| {}, |found, originals| {
             // A window that has closed is not written again.
@@ -54,15 +54,11 @@ impl DeadLetterTopics {
 }
 
 impl Reread<'_> {
-    /// `may_hold` says in which partitions keys may wait for the dead letters. `producer` has the stage's outputs as
+    /// `may_hold` says in which partitions keys may wait for the dead letters. `to` has the stage's outputs as
     /// its topics.
-    pub fn discard(
-        mut self,
-        producer: &mut Producer,
-        may_hold: impl Fn(&Partition) -> bool,
-    ) -> Result<(), CommitError> {
+    pub fn discard(mut self, to: &mut Producer, may_hold: impl Fn(&Partition) -> bool) -> Result<(), CommitError> {
         self.releases.retain(|command| matches!(command, ReplayRecord::Release { source, .. } if may_hold(source)));
-        self.releases.iter().try_for_each(|release| self.dlt.send(producer, release, 0))?;
-        self.closing.send(producer)
+        self.releases.iter().try_for_each(|release| self.dlt.send(to, release, 0))?;
+        self.closing.send(to)
     }
 }

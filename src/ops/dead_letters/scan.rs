@@ -2,27 +2,32 @@
 
 use std::ops::ControlFlow;
 
+use anyhow::Result;
+
 use super::DeadLetterTopics;
 use super::closed::Closed;
 use super::dead_letter::DeadLetter;
-use super::filter::DeadLetterFilter;
+use super::filter::{DeadLetterFilter, FilterPass};
 use super::original::Originals;
 use crate::base::record::NextOffset;
 use crate::ops::inspect::TopicLog;
 use crate::stored::control::Signature;
 
-/// Records between two reports of progress.
+/// Progress is reported once in so many records.
 const REPORT_EVERY: u64 = 256;
 
-/// In offsets.
+/// Both numbers count offsets.
 #[derive(Clone, Copy, Default)]
 pub struct ScanProgress {
     pub done: u64,
     pub total: u64,
 }
 
+/// Is told how far a scan has come.
+pub type Watch<'w> = &'w mut dyn FnMut(ScanProgress);
+
 pub struct Scan<'o> {
-    dlt: &'o DeadLetterTopics,
+    pub dlt: &'o DeadLetterTopics,
     pub topics: Vec<(TopicLog, Closed)>,
     /// The dead letters of other stages that the last pass has met.
     pub others: u64,
@@ -37,19 +42,24 @@ pub struct FoundDeadLetter<'f> {
 }
 
 impl<'o> Scan<'o> {
-    pub fn open(dlt: &'o DeadLetterTopics) -> anyhow::Result<Scan<'o>> {
-        let open =
-            |topic: &String| anyhow::Ok((TopicLog::open(&dlt.cluster, &dlt.stage.group, topic)?, Closed::default()));
+    pub fn open(dlt: &'o DeadLetterTopics) -> Result<Scan<'o>> {
+        let open = |topic: &String| anyhow::Ok((dlt.log(topic)?, Closed::default()));
         let mut scan = Scan { dlt, topics: dlt.topics.iter().map(open).collect::<Result<_, _>>()?, others: 0 };
         dlt.control.catch_up_to_stable()?;
         scan.take_closures();
         Ok(scan)
     }
 
-    /// As far as the control topic has been read.
-    pub fn take_closures(&mut self) {
+    /// Learns all that has been closed. Once the operators' transactional id is ours, nobody else can add to that.
+    pub fn catch_up_for_certain(&mut self) -> Result<()> {
+        self.dlt.control.catch_up_for_certain()?;
+        self.take_closures();
+        Ok(())
+    }
+
+    fn take_closures(&mut self) {
         for (log, closed) in &mut self.topics {
-            *closed = Closed::of(&log.topic, &log.topic_id, self.dlt.control.closures(&self.dlt.stage));
+            *closed = Closed::of(&log.topic, &log.topic_id, self.dlt.closures());
         }
     }
 
@@ -57,17 +67,17 @@ impl<'o> Scan<'o> {
     pub fn each(
         &mut self,
         filter: &DeadLetterFilter,
-        watch: &mut dyn FnMut(ScanProgress),
-        mut visit: impl FnMut(FoundDeadLetter<'_>, &mut Originals<'_>) -> anyhow::Result<ControlFlow<()>>,
-    ) -> anyhow::Result<()> {
+        watch: Watch<'_>,
+        mut visit: impl FnMut(FoundDeadLetter<'_>, &mut Originals<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
         let ranges = Vec::from_iter(self.topics.iter().map(|(log, closed)| ranges(log, closed, filter)));
         let total = ranges.iter().flatten().map(|(from, to)| (to.0 - from.0).max(0) as u64).sum();
         let (mut progress, mut seen, mut flow) = (ScanProgress { done: 0, total }, 0, ControlFlow::Continue(()));
-        let (mut originals, mut pass) = (Originals::new(self.dlt), filter.pass());
+        let (mut originals, mut pass) = (Originals::new(self.dlt), FilterPass::new(filter));
         self.others = 0;
         for ((log, closed), ranges) in self.topics.iter().zip(ranges) {
             let mut read_to = Vec::from_iter(ranges.iter().map(|(from, _)| from.0));
-            let mut clear_from = read_to.clone();
+            let (mut clear_from, topic_id) = (read_to.clone(), &log.topic_id);
             log.read(ranges, |partition, record| {
                 let (at, next) = (partition.number as usize, record.offset + 1);
                 progress.done += (next - std::mem::replace(&mut read_to[at], next)) as u64;
@@ -83,8 +93,7 @@ impl<'o> Scan<'o> {
                 let clear_from = std::mem::replace(&mut clear_from[at], next);
                 let closed = closed.signature(partition.number, record.offset);
                 if (filter.all || closed.is_none()) && pass.passes(letter, &mut originals)? {
-                    flow =
-                        visit(FoundDeadLetter { letter, topic_id: &log.topic_id, closed, clear_from }, &mut originals)?;
+                    flow = visit(FoundDeadLetter { letter, topic_id, closed, clear_from }, &mut originals)?;
                 }
                 Ok(flow)
             })?;

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 
 use super::dead_letter::{DeadLetter, DeadLetterId, Dialect};
-use super::scan::{Scan, ScanProgress};
+use super::scan::{Scan, Watch};
 use super::{DeadLetterFilter, DeadLetterTopics, Disposition};
 
 /// Other programs quote payloads in their messages, and so may have a cause for each dead letter.
@@ -15,7 +15,7 @@ const MAX_CAUSES: usize = 1000;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeadLetterSummary {
-    /// Those that pass the filter.
+    /// This counts the open dead letters that pass the filter.
     pub open: u64,
     /// These two are over all control records, whatever the filter.
     pub replayed: u64,
@@ -23,7 +23,7 @@ pub struct DeadLetterSummary {
     pub of_other_stages: u64,
     /// The dead letters of causes past the limit.
     pub ungrouped: u64,
-    /// Most dead letters first.
+    /// The cause with most dead letters comes first.
     pub causes: Vec<Cause>,
 }
 
@@ -36,7 +36,7 @@ pub struct Cause {
     pub step: String,
     pub message: String,
     pub count: u64,
-    /// Milliseconds since the epoch.
+    /// Both times are in milliseconds since the epoch.
     pub first_seen: i64,
     pub last_seen: i64,
     pub example: DeadLetterId,
@@ -77,11 +77,7 @@ pub fn cause_text(message: &str) -> String {
 }
 
 impl DeadLetterTopics {
-    pub fn summary(
-        &self,
-        filter: &DeadLetterFilter,
-        watch: &mut dyn FnMut(ScanProgress),
-    ) -> anyhow::Result<DeadLetterSummary> {
+    pub fn summary(&self, filter: &DeadLetterFilter, watch: Watch<'_>) -> anyhow::Result<DeadLetterSummary> {
         let (mut scan, mut causes, mut open, mut ungrouped) = (Scan::open(self)?, HashMap::new(), 0, 0);
         scan.each(filter, watch, |found, _| {
             let (letter, key, time) = (found.letter, CauseKey::of(found.letter), found.letter.failed_at());

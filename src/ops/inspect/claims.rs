@@ -53,7 +53,7 @@ impl ClaimStore {
 }
 
 impl OwnedRecord {
-    /// `None` unless its value is a sound reference.
+    /// Returns `None` unless its value is a sound reference.
     pub fn claim(&self) -> Option<Claim> {
         Claim::carried(self.value.as_deref(), &Vec::from_iter(self.headers()))?.ok()
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::OwnedRecord;
 use crate::base::record::{NextOffset, Partition, Record};
@@ -26,7 +26,7 @@ impl TopicLog {
     pub const FOR_EVER: NextOffset = NextOffset(i64::MAX);
 
     /// `group` is one that this client may describe.
-    pub fn open(cluster: &Cluster, group: &str, topic: &str) -> anyhow::Result<TopicLog> {
+    pub fn open(cluster: &Cluster, group: &str, topic: &str) -> Result<TopicLog> {
         let reader = Reader::new(&cluster.connection, "onceflow", group, Isolation::Committed)?;
         let (topic_id, partitions, starts, ends) = Default::default();
         let mut log = TopicLog { reader, topic: topic.to_owned(), topic_id, partitions, starts, ends };
@@ -34,7 +34,7 @@ impl TopicLog {
     }
 
     /// Takes the topic as it is now.
-    pub fn reopen(&mut self, cluster: &Cluster) -> anyhow::Result<()> {
+    pub fn reopen(&mut self, cluster: &Cluster) -> Result<()> {
         self.reader.drain_notices();
         let facts = cluster.existing(&self.topic)?;
         let partitions = Partition::all(&self.topic, facts.partitions);
@@ -44,12 +44,12 @@ impl TopicLog {
         Ok(())
     }
 
-    /// Oldest first, and in order within each partition.
-    pub fn newest(&self, count: usize) -> anyhow::Result<Vec<OwnedRecord>> {
+    /// Returns the newest records oldest first, and in order within each partition.
+    pub fn newest(&self, count: usize) -> Result<Vec<OwnedRecord>> {
         self.newest_where(count, |_| true)
     }
 
-    pub fn newest_where(&self, count: usize, counts: impl Fn(&Record<'_>) -> bool) -> anyhow::Result<Vec<OwnedRecord>> {
+    pub fn newest_where(&self, count: usize, counts: impl Fn(&Record<'_>) -> bool) -> Result<Vec<OwnedRecord>> {
         let mut kept: Vec<VecDeque<OwnedRecord>> = self.partitions.iter().map(|_| VecDeque::new()).collect();
         let (mut unread, mut reach) = (self.ends.clone(), i64::try_from(count).unwrap_or(i64::MAX).saturating_mul(2));
         // Markers, aborted writes and compaction leave offsets without records, so look ever further back.
@@ -84,8 +84,8 @@ impl TopicLog {
     pub fn read(
         &self,
         ranges: impl IntoIterator<Item = (NextOffset, NextOffset)>,
-        take: impl FnMut(&Partition, &Record<'_>) -> anyhow::Result<ControlFlow<()>>,
-    ) -> anyhow::Result<()> {
+        take: impl FnMut(&Partition, &Record<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
         let mut ends = Vec::new();
         for (partition, (from, to)) in self.partitions.iter().zip(ranges) {
             ends.push((from < to).then_some(to));
@@ -103,11 +103,10 @@ impl TopicLog {
     fn read_to(
         &self,
         ends: &mut [Option<NextOffset>],
-        mut take: impl FnMut(&Partition, &Record<'_>) -> anyhow::Result<ControlFlow<()>>,
-    ) -> anyhow::Result<()> {
-        let (mut heard, mut open, mut flow) =
-            (Instant::now(), ends.iter().flatten().count(), ControlFlow::Continue(()));
-        let mut unread = vec![0; ends.len()];
+        mut take: impl FnMut(&Partition, &Record<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let (mut heard, mut flow) = (Instant::now(), ControlFlow::Continue(()));
+        let (mut open, mut unread) = (ends.iter().flatten().count(), vec![0; ends.len()]);
         while open > 0 && flow.is_continue() {
             let reached = self.reader.poll(Duration::from_millis(200), |fetch| match fetch {
                 Fetch::Record(message) => {
@@ -129,10 +128,8 @@ impl TopicLog {
                 Fetch::Notice => Ok(None),
             });
             let Some((at, next)) = reached.transpose()?.flatten() else {
-                ensure!(
-                    heard.elapsed() < SILENCE || ends.contains(&Some(TopicLog::FOR_EVER)),
-                    "Kafka has stopped answering"
-                );
+                let is_following = ends.contains(&Some(TopicLog::FOR_EVER));
+                ensure!(heard.elapsed() < SILENCE || is_following, "Kafka has stopped answering");
                 continue;
             };
             heard = Instant::now();

@@ -1,6 +1,6 @@
 //! A record as one line of JSON: what `tail` prints, and `--records` reads.
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -24,7 +24,7 @@ pub struct RecordLine {
     key: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     key_encoding: Option<Encoding>,
-    // Required, since a record that lacked it would be a tombstone by accident.
+    // The value is required, since a record that lacked it would be a tombstone by accident.
     #[serde(deserialize_with = "Option::deserialize")]
     value: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,15 +59,9 @@ impl OwnedRecord {
     }
 
     pub fn line(&self, codecs: &Codecs, translator: &mut Translator) -> Result<RecordLine, RegistryError> {
-        let headers = Vec::from_iter(self.headers());
-        let line = RecordLine::of(self.key.as_deref(), self.value.as_deref(), &headers, codecs, translator)?;
-        Ok(RecordLine {
-            topic: self.topic.clone(),
-            partition: self.partition,
-            offset: self.offset,
-            timestamp: self.timestamp,
-            ..line
-        })
+        let line = RecordLine::of(self, codecs, translator)?;
+        let &OwnedRecord { partition, offset, timestamp, .. } = self;
+        Ok(RecordLine { topic: self.topic.clone(), partition, offset, timestamp, ..line })
     }
 
     pub fn copy(topic: &str, partition: i32, record: &Record<'_>) -> OwnedRecord {
@@ -84,15 +78,11 @@ impl OwnedRecord {
 }
 
 impl RecordLine {
-    pub fn of(
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        headers: &[Header<'_>],
-        codecs: &Codecs,
-        translator: &mut Translator,
-    ) -> Result<Self, RegistryError> {
-        let (key, value) =
-            (translator.show(&codecs.key, key, headers)?, translator.show(&codecs.value, value, headers)?);
+    /// Shows a record's key, value and headers, and leaves out where it was read.
+    pub fn of(record: &OwnedRecord, codecs: &Codecs, translator: &mut Translator) -> Result<Self, RegistryError> {
+        let headers = Vec::from_iter(record.headers());
+        let key = translator.show(&codecs.key, record.key.as_deref(), &headers)?;
+        let value = translator.show(&codecs.value, record.value.as_deref(), &headers)?;
         Ok(RecordLine {
             key: key.json,
             key_encoding: key.encoding,
@@ -103,7 +93,7 @@ impl RecordLine {
         })
     }
 
-    /// The key, the value and the headers, each as JSON and then the encoding that it needs, if any.
+    /// Returns the key, the value and the headers, each as JSON and then the encoding that it needs, if any.
     pub fn texts(&self) -> serde_json::Result<[String; 3]> {
         let text = |json: &Option<Box<RawValue>>, encoding| {
             let note = match encoding {
@@ -113,11 +103,8 @@ impl RecordLine {
             };
             format!("{}{note}", json.as_deref().map_or("null", RawValue::get))
         };
-        Ok([
-            text(&self.key, self.key_encoding),
-            text(&self.value, self.value_encoding),
-            serde_json::to_string(&self.headers)?,
-        ])
+        let headers = serde_json::to_string(&self.headers)?;
+        Ok([text(&self.key, self.key_encoding), text(&self.value, self.value_encoding), headers])
     }
 
     #[must_use]
@@ -136,7 +123,7 @@ impl RecordLine {
         std::array::from_fn(|at| own[at] == others[at])
     }
 
-    /// With a null key, or a null value, or both.
+    /// Makes its key null, or its value, or both.
     #[must_use]
     pub fn without(mut self, [key, value]: [bool; 2]) -> Self {
         self.key.take_if(|_| key);
@@ -144,10 +131,10 @@ impl RecordLine {
         self
     }
 
-    pub fn into_record(self, codecs: &Codecs, translator: &mut Translator) -> anyhow::Result<OwnedRecord> {
-        let mut headers: Vec<_> =
-            self.headers.into_iter().map(ShownHeader::into_bytes).collect::<Result<_, _>>().context("a header")?;
-        let mut bytes = |shown: Shown, codec| match shown.meaning(&Bump::new())? {
+    pub fn into_record(self, codecs: &Codecs, translator: &mut Translator) -> Result<OwnedRecord> {
+        let headers: Result<Vec<_>, _> = self.headers.into_iter().map(ShownHeader::into_bytes).collect();
+        let mut headers = headers.context("a header")?;
+        let mut bytes = |json, encoding, codec| match (Shown { json, encoding }).meaning(&Bump::new())? {
             Meaning::Bytes(bytes) => Ok(bytes),
             Meaning::Value(value) => {
                 let encoded = translator.encode(codec, value)?;
@@ -156,9 +143,8 @@ impl RecordLine {
                 anyhow::Ok(Some(encoded))
             }
         };
-        let key = bytes(Shown { json: self.key, encoding: self.key_encoding }, &codecs.key).context("the key")?;
-        let value =
-            bytes(Shown { json: self.value, encoding: self.value_encoding }, &codecs.value).context("the value")?;
+        let key = bytes(self.key, self.key_encoding, &codecs.key).context("the key")?;
+        let value = bytes(self.value, self.value_encoding, &codecs.value).context("the value")?;
         let RecordLine { topic, partition, offset, timestamp, .. } = self;
         Ok(OwnedRecord { topic, partition, offset, timestamp, key, value, headers })
     }

@@ -5,16 +5,17 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Reset, ResetRefusal, marks, offsets, stable_offsets};
+use super::{Reset, ResetRefusal, have_moved, marks};
 use crate::base::record::Partition;
 use crate::kafka::{
     Bound, ClientError, Cluster, Committed, Generation, Member, MemberCommand, MemberEvent, Producer, Rebalance,
-    TopicFacts, TxnSession,
+    TxnSession,
 };
 use crate::ops::dead_letters::{DeadLetterTopics, Reread};
 use crate::ops::status::InputRole;
+use crate::ops::topics;
 use crate::plan::Output;
 use crate::stored::control::{ControlRecord, Started};
 
@@ -22,7 +23,7 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Reset {
-    pub fn apply(&self) -> anyhow::Result<()> {
+    pub fn apply(&self) -> Result<()> {
         let (connection, stage) = (&self.surveyor.plan.kafka, &self.surveyor.stage);
         // No worker has this id: theirs end in a number.
         let id = format!("{}.reset", stage.id);
@@ -30,19 +31,16 @@ impl Reset {
         // Under the operators' id, no replay can take the dead letters that we discard.
         let dlt = self.dlt_to_reread()?.map(|(dlt, _)| dlt);
         let transactional_id = dlt.as_ref().map_or(id.clone(), DeadLetterTopics::transactional_id);
-        let has_control_topic = self.survey.topics.contains_key(&self.surveyor.plan.control_topic());
-        let outputs = stage.outputs.iter().filter_map(|name| self.survey.topics.get(name));
-        let max_bytes = outputs.map(TopicFacts::max_bytes).min().unwrap_or(usize::MAX);
-        let mut session =
-            TxnSession::take_over(connection, &transactional_id, (&stage.outputs, max_bytes), JOIN_TIMEOUT)?;
-        let letters = dlt.as_ref().map(|dlt| dlt.reread(&self.reread_from(), true)).transpose()?;
+        let outputs = topics::outputs(stage, &self.survey.topics);
+        let mut session = TxnSession::take_over(connection, &transactional_id, outputs, JOIN_TIMEOUT)?;
+        let reread = dlt.as_ref().map(|dlt| dlt.reread(&self.reread_from(), true)).transpose()?;
 
         let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
         let mut member = Member::join(connection, &id, &stage.group, sources)?;
         let mut held = Vec::new();
         let result = self.take_partitions(&mut member, &mut held).and_then(|generation| {
             let has_forgotten = self.forget_marks()?;
-            let committed = self.commit(&mut session, has_control_topic, letters, &generation);
+            let committed = self.commit(&mut session, reread, &generation);
             if has_forgotten { committed.context(marks::UNFINISHED) } else { committed }
         });
         let (deadline, mut leaving) =
@@ -56,17 +54,16 @@ impl Reset {
         result
     }
 
-    fn ensure_members(&self, most: usize) -> anyhow::Result<()> {
+    fn ensure_members(&self, most: usize) -> Result<()> {
         let group = self.surveyor.stage.group.clone();
         let members = self.surveyor.cluster.members(&group)?;
         if members.len() > most { Err(ResetRefusal::Members { group, members }.into()) } else { Ok(()) }
     }
 
     /// From here on, nobody else gets a partition without ending the generation that is returned.
-    fn take_partitions(&self, member: &mut Member, held: &mut Vec<Partition>) -> anyhow::Result<Generation> {
-        let all = Vec::from_iter(self.survey.places.iter().map(|place| place.partition.clone()));
+    fn take_partitions(&self, member: &mut Member, held: &mut Vec<Partition>) -> Result<Generation> {
         let deadline = Instant::now() + JOIN_TIMEOUT;
-        while !all.iter().all(|partition| held.contains(partition)) {
+        while !self.survey.inputs.iter().all(|input| held.contains(&input.partition)) {
             ensure!(Instant::now() < deadline, "could not join the group in time, so nothing was reset");
             if follow_group(member, held)? {
                 self.ensure_members(1)?;
@@ -75,45 +72,41 @@ impl Reset {
         let metadata = member.metadata().filter(|metadata| metadata.identity.has_joined());
         let Some(metadata) = metadata else { bail!("the group expelled us, so nothing was reset; run this again") };
         // A transaction that had sent its offsets before we joined can still commit. No other can.
-        if stable_offsets(&self.surveyor, &all)? != offsets(&self.survey) || self.has_new_replays()? {
+        // `a_transaction_that_holds_the_offsets_open_ends_before_the_reset` has such a transaction.
+        if have_moved(&self.surveyor, &self.survey)? || self.has_new_replays()? {
             return Err(ResetRefusal::Moved(self.surveyor.stage.group.clone()).into());
         }
         Ok(metadata.generation)
     }
 
-    /// Since the plan was made, in the partitions that go back.
-    fn has_new_replays(&self) -> anyhow::Result<bool> {
-        let followed = self.each().filter(|(place, it)| it.may_reread(place)).flat_map(|(place, _)| &place.followed);
+    /// Whether a partition that goes back has been sent replays since the plan was made.
+    fn has_new_replays(&self) -> Result<bool> {
+        let followed = self.each().filter(|(input, it)| it.may_reread(input)).flat_map(|(input, _)| &input.followed);
         let replays = followed.filter(|it| it.role == InputRole::Replay);
         let (partitions, ends): (Vec<_>, Vec<_>) =
             replays.filter_map(|it| Some((it.partition.clone(), it.extent?.stable))).unzip();
         Ok(!partitions.is_empty() && self.surveyor.reader.bounds(&partitions, Bound::End, Cluster::TIMEOUT)? != ends)
     }
 
-    /// With a `started` record, an offset that expires before the stage's first run is missed, and `from.start` does
-    /// not apply.
-    fn commit(
-        &self,
-        session: &mut TxnSession,
-        has_control_topic: bool,
-        letters: Option<Reread<'_>>,
-        generation: &Generation,
-    ) -> anyhow::Result<()> {
+    /// It writes `started` records too. An offset that expires before the stage's first run then shows as lost, and
+    /// `from.start` does not apply.
+    fn commit(&self, session: &mut TxnSession, reread: Option<Reread<'_>>, generation: &Generation) -> Result<()> {
         // Where the offset is known, a held key has kept it from going back.
         let may_hold =
             |source: &Partition| self.each().any(|(it, _)| it.partition == *source && it.committed.is_none());
+        let has_control_topic = self.survey.topics.contains_key(&self.surveyor.plan.control_topic());
         let write = |producer: &mut Producer| {
-            letters.map_or(Ok(()), |letters| letters.discard(producer, may_hold))?;
-            for (place, _) in self.each().filter(|_| has_control_topic) {
-                let topic_id = &self.survey.topics[&*place.partition.topic].id;
-                let started = Started::new(&self.surveyor.stage, topic_id, place.partition.number);
+            reread.map_or(Ok(()), |reread| reread.discard(producer, may_hold))?;
+            for (input, _) in self.each().filter(|_| has_control_topic) {
+                let topic_id = &self.survey.topics[&*input.partition.topic].id;
+                let started = Started::new(&self.surveyor.stage, topic_id, input.partition.number);
                 ControlRecord::Started(started).send(producer, Output::CONTROL.0)?;
             }
             Ok(())
         };
-        let offsets = self.each().map(|(place, it)| {
-            (place.partition.clone(), Committed { next: it.to, metadata: it.offset_metadata.encode() })
-        });
+        let offsets = self
+            .each()
+            .map(|(input, it)| (input.partition.clone(), Committed { next: it.to, metadata: it.metadata.encode() }));
         session
             .transact(Some((&Vec::from_iter(offsets), generation)), write)
             .context("either every offset was reset or none; `onceflow offsets show FILE` says which")

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 
 use super::Reset;
 use crate::steps::postgres::{AutomaticMarks, partition_in_marks};
@@ -11,13 +11,14 @@ pub(super) const UNFINISHED: &str = "the reset did not finish, and marks may hav
     run it again before you start the stage, or records may take effect twice";
 
 impl Reset {
-    /// Before the offsets move: with a mark that is left, a record would be passed over in silence. A log that was
-    /// truncated counts too, since new records get its lost offsets. Says whether any may have been deleted.
-    pub(super) fn forget_marks(&self) -> anyhow::Result<bool> {
-        let back = self.each().filter(|(place, it)| place.committed.as_ref().is_none_or(|now| it.to < now.next));
-        let from = BTreeMap::from_iter(back.filter(|_| self.survey.has_run).map(|(place, it)| {
-            let topic_id = &self.survey.topics[&*place.partition.topic].id;
-            (partition_in_marks(topic_id, place.partition.number), it.to.0)
+    /// This must come before the offsets move. Were the reset to stop between the two, a mark that is left would have
+    /// its record passed over in silence (`a_write_takes_effect_once_through_kills_and_again_after_a_reset`). A log
+    /// that was truncated counts too, since new records get its lost offsets. Says whether any may have been deleted.
+    pub(super) fn forget_marks(&self) -> Result<bool> {
+        let back = self.each().filter(|(input, it)| input.committed.as_ref().is_none_or(|now| it.to < now.next));
+        let from = BTreeMap::from_iter(back.filter(|_| self.survey.has_run).map(|(input, it)| {
+            let topic_id = &self.survey.topics[&*input.partition.topic].id;
+            (partition_in_marks(topic_id, input.partition.number), it.to.0)
         }));
         if from.is_empty() {
             return Ok(false);

@@ -6,10 +6,10 @@ mod marks;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::base::record::{NextOffset, Partition};
-use crate::kafka::{Bound, Cluster, Committed};
+use crate::kafka::{Bound, Cluster};
 use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::status::{Basis, InputPosition, Survey, Surveyor};
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
@@ -21,7 +21,7 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(90);
 pub enum ResetTarget {
     Bound(Bound),
     Offset(NextOffset),
-    /// Where it is: only the metadata changes.
+    /// The offset stays where it is, and only its metadata changes.
     Same,
 }
 
@@ -43,10 +43,10 @@ pub struct Reset {
 }
 
 pub struct Move {
-    /// Among the survey's places.
-    place: usize,
+    /// This is an index into the survey's `inputs`.
+    input: usize,
     pub to: NextOffset,
-    pub offset_metadata: OffsetMetadata,
+    pub metadata: OffsetMetadata,
     /// Records that will still wait: in tiers, as replays, and in queues.
     pub waiting: u64,
 }
@@ -89,11 +89,10 @@ pub enum ResetRefusal {
 }
 
 impl Reset {
-    /// Changes nothing.
-    pub fn plan(mut surveyor: Surveyor, request: &ResetRequest) -> anyhow::Result<Reset> {
+    /// Planning changes nothing.
+    pub fn plan(mut surveyor: Surveyor, request: &ResetRequest) -> Result<Reset> {
         let mut survey = surveyor.survey()?;
-        let all = Vec::from_iter(survey.places.iter().map(|place| place.partition.clone()));
-        if survey.members.is_empty() && !all.is_empty() && stable_offsets(&surveyor, &all)? != offsets(&survey) {
+        if survey.members.is_empty() && !survey.inputs.is_empty() && have_moved(&surveyor, &survey)? {
             survey = surveyor.survey()?;
         }
         if let Some(misfit) = survey.misfit.take() {
@@ -106,27 +105,27 @@ impl Reset {
             request.topic.as_ref().is_none_or(|topic| **topic == *partition.topic)
                 && request.partition.is_none_or(|number| number == partition.number)
         };
-        let chosen = Vec::from_iter(survey.places.iter().enumerate().filter(|(_, place)| is_chosen(place)));
+        let chosen = Vec::from_iter(survey.inputs.iter().enumerate().filter(|(_, input)| is_chosen(input)));
         if let (Some(number), []) = (request.partition, &chosen[..]) {
             bail!("the source has no partition {number}");
         }
-        let partitions = Vec::from_iter(chosen.iter().map(|(_, place)| place.partition.clone()));
-        // A committed reader's, so that `latest` does not pass records whose transaction is still open.
+        let partitions = Vec::from_iter(chosen.iter().map(|(_, input)| input.partition.clone()));
+        // A committed reader is asked, so that `latest` does not pass records whose transaction is still open.
         let bounds = match request.target {
             ResetTarget::Bound(bound) => surveyor.reader.bounds(&partitions, bound, Cluster::TIMEOUT)?,
             _ => Vec::new(),
         };
         let mut moves = Vec::new();
-        for (nth, &(at, place)) in chosen.iter().enumerate() {
-            let needs_mending = place.losses().next().is_some() || place.expired_tiers().next().is_some();
-            let to = match (request.target, &place.committed) {
+        for (nth, &(at, input)) in chosen.iter().enumerate() {
+            let needs_mending = input.losses().next().is_some() || input.expired_tiers().next().is_some();
+            let to = match (request.target, &input.committed) {
                 (ResetTarget::Bound(_), _) => bounds[nth],
-                (ResetTarget::Offset(offset), _) => within_log(place, offset)?,
+                (ResetTarget::Offset(offset), _) => within_log(input, offset)?,
                 (ResetTarget::Same, Some(committed)) if needs_mending => committed.next,
                 (ResetTarget::Same, _) => continue,
             };
-            let mut planned = Move::new(at, place, to, request.accept_loss);
-            planned.offset_metadata.tiers.extend(place.expired_tiers().map(|it| {
+            let mut planned = Move::new(at, input, to, request.accept_loss);
+            planned.metadata.tiers.extend(input.expired_tiers().map(|it| {
                 let topic = it.partition.topic.to_string();
                 TierPosition { id: survey.topics[&topic].id.clone(), topic, next: it.next.0, waiting: 0 }
             }));
@@ -136,21 +135,21 @@ impl Reset {
     }
 
     pub fn each(&self) -> impl Iterator<Item = (&InputPosition, &Move)> {
-        self.moves.iter().map(|it| (&self.survey.places[it.place], it))
+        self.moves.iter().map(|it| (&self.survey.inputs[it.input], it))
     }
 
     /// Where reading goes on, in the partitions whose records may be read again.
     fn reread_from(&self) -> BTreeMap<Partition, NextOffset> {
-        let reread = self.each().filter(|(place, it)| it.may_reread(place));
-        reread.map(|(place, it)| (place.partition.clone(), it.to)).collect()
+        let reread = self.each().filter(|(input, it)| it.may_reread(input));
+        reread.map(|(input, it)| (input.partition.clone(), it.to)).collect()
     }
 
     /// How many open dead letters it discards, since their records are read again.
-    pub fn reread_dead_letters(&self) -> anyhow::Result<u64> {
+    pub fn reread_dead_letters(&self) -> Result<u64> {
         Ok(self.dlt_to_reread()?.map_or(0, |(_, letters)| letters))
     }
 
-    fn dlt_to_reread(&self) -> anyhow::Result<Option<(DeadLetterTopics, u64)>> {
+    fn dlt_to_reread(&self) -> Result<Option<(DeadLetterTopics, u64)>> {
         let from = self.reread_from();
         let dlt = if from.is_empty() { None } else { self.surveyor.dlt(&self.survey)? };
         let Some(dlt) = dlt else { return Ok(None) };
@@ -163,84 +162,81 @@ impl Reset {
             let (group, members) = (self.surveyor.stage.group.clone(), self.survey.members.clone());
             return Err(ResetRefusal::Members { group, members });
         }
-        if let Some((place, _)) =
-            self.each().find(|(place, it)| it.rereads(place) && it.offset_metadata.windows.is_some())
-        {
-            return Err(ResetRefusal::Aggregated(place.partition.clone()));
+        let rereads = || self.each().filter(|(input, it)| it.rereads(input));
+        if let Some((input, _)) = rereads().find(|(_, it)| it.metadata.windows.is_some()) {
+            return Err(ResetRefusal::Aggregated(input.partition.clone()));
         }
         if let Some(step) =
             self.surveyor.stage.steps.iter().find(|step| step.state_prefix.is_some() && step.needs().time.is_none())
-            && let Some((place, _)) = self.each().find(|(place, it)| it.rereads(place))
+            && let Some((input, _)) = rereads().next()
         {
-            return Err(ResetRefusal::InState { step: step.label.clone(), partition: place.partition.clone() });
+            return Err(ResetRefusal::InState { step: step.label.clone(), partition: input.partition.clone() });
         }
         // What has settled there is deleted only some seconds later, and not at all by an instance that is killed
         // first.
-        let mut expired = self.each().flat_map(|(place, _)| place.expired_tiers());
+        let mut expired = self.each().flat_map(|(input, _)| input.expired_tiers());
         if let Some(left) = expired.find(|it| it.waiting > 0 && !self.accept_repeats) {
             return Err(ResetRefusal::PositionExpired { tier: left.partition.clone(), records: left.waiting });
         }
         // A task tells its records apart by their offsets: a key's head, and the owner of an id, are no more than that.
-        let waits = |it: &Move| it.waiting + it.offset_metadata.held_keys > 0;
-        let unsafe_move = self.each().find(|(place, it)| it.rereads(place) && waits(it));
-        unsafe_move.map_or(Ok(()), |(place, _)| Err(ResetRefusal::Waiting(place.partition.clone())))
+        let unsafe_move = rereads().find(|(_, it)| it.waiting + it.metadata.held_keys > 0);
+        unsafe_move.map_or(Ok(()), |(input, _)| Err(ResetRefusal::Waiting(input.partition.clone())))
     }
 }
 
 impl Move {
-    fn new(at: usize, place: &InputPosition, to: NextOffset, accept_loss: bool) -> Move {
-        let mut offset_metadata = place.offset_metadata.clone();
+    fn new(at: usize, input: &InputPosition, to: NextOffset, accept_loss: bool) -> Move {
+        let mut metadata = input.metadata.clone();
         let mut waiting = 0;
-        for followed in &place.followed {
-            let tier = offset_metadata.tiers.iter().position(|tier| *tier.topic == *followed.partition.topic);
+        for followed in &input.followed {
+            let tier = metadata.tiers.iter().position(|tier| *tier.topic == *followed.partition.topic);
             match (tier.filter(|_| accept_loss && followed.is_lost()), followed.extent) {
-                (Some(tier), None) => drop(offset_metadata.tiers.remove(tier)),
+                (Some(tier), None) => drop(metadata.tiers.remove(tier)),
                 // Without its position, what has settled in a truncated tier would be read again.
                 (Some(tier), Some(extent)) => {
-                    (offset_metadata.tiers[tier].next, offset_metadata.tiers[tier].waiting) = (extent.end.0, 0)
+                    (metadata.tiers[tier].next, metadata.tiers[tier].waiting) = (extent.end.0, 0)
                 }
                 (None, _) => waiting += followed.waiting,
             }
         }
-        if accept_loss && place.lost_changelog.is_some() {
-            offset_metadata = OffsetMetadata { tiers: offset_metadata.tiers, ..OffsetMetadata::default() };
+        if accept_loss && input.lost_changelog.is_some() {
+            metadata = OffsetMetadata { tiers: metadata.tiers, ..OffsetMetadata::default() };
         }
-        Move { place: at, to, waiting: waiting + offset_metadata.held_records, offset_metadata }
+        Move { input: at, to, waiting: waiting + metadata.held_records, metadata }
     }
 
     /// Whether it is known to go back over records. The end of a truncated log has none after it.
-    fn rereads(&self, place: &InputPosition) -> bool {
-        place.committed.as_ref().is_some_and(|committed| self.to < committed.next.min(place.extent.stable))
+    fn rereads(&self, input: &InputPosition) -> bool {
+        input.committed.as_ref().is_some_and(|committed| self.to < committed.next.min(input.extent.stable))
     }
 
-    pub fn may_reread(&self, place: &InputPosition) -> bool {
-        self.rereads(place) || place.basis == Basis::Expired && self.to < place.extent.stable
+    pub fn may_reread(&self, input: &InputPosition) -> bool {
+        self.rereads(input) || input.basis == Basis::Expired && self.to < input.extent.stable
     }
 }
 
-fn within_log(place: &InputPosition, offset: NextOffset) -> anyhow::Result<NextOffset> {
-    let (first, end) = (place.extent.first.0, place.extent.end.0);
+fn within_log(input: &InputPosition, offset: NextOffset) -> Result<NextOffset> {
+    let (first, end) = (input.extent.first.0, input.extent.end.0);
     if !(first..=end).contains(&offset.0) {
-        bail!("{} has no offset {}; choose one from {first} to {end}, its end", place.partition, offset.0);
+        bail!("{} has no offset {}; choose one from {first} to {end}, its end", input.partition, offset.0);
     }
     Ok(offset)
 }
 
-fn offsets(survey: &Survey) -> Vec<Option<Committed>> {
-    survey.places.iter().map(|place| place.committed.clone()).collect()
-}
-
-/// The group's offsets, once no transaction holds one of them open.
-fn stable_offsets(surveyor: &Surveyor, partitions: &[Partition]) -> anyhow::Result<Vec<Option<Committed>>> {
+/// Whether the group's offsets differ from the survey's, once no transaction holds one of them open.
+fn have_moved(surveyor: &Surveyor, survey: &Survey) -> Result<bool> {
+    let partitions = Vec::from_iter(survey.inputs.iter().map(|input| input.partition.clone()));
     let (deadline, mut wait) = (Instant::now() + SETTLE_TIMEOUT, Duration::from_secs(2));
+    let hanging = "cannot get the group's offsets; a transaction may be hanging on them";
     loop {
-        match surveyor.reader.committed(partitions, wait) {
+        match surveyor.reader.committed(&partitions, wait) {
             Err(error) if error.is_unanswered() && Instant::now() < deadline => {
                 tracing::info!("waiting for an open transaction that holds the group's offsets to end");
                 std::thread::sleep(Duration::from_millis(500));
                 wait = Cluster::TIMEOUT;
             }
-            offsets => return offsets.context("cannot get the group's offsets; a transaction may be hanging on them"),
+            Err(error) => return Err(error).context(hanging),
+            Ok(offsets) => return Ok(offsets.iter().ne(survey.inputs.iter().map(|input| &input.committed))),
         }
     }
 }

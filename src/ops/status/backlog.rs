@@ -6,7 +6,7 @@ use super::scan::scan;
 use crate::base::record::Partition;
 use crate::kafka::{ClientError, Reader};
 
-/// Records that are counted one by one. Past them, each offset counts as a record.
+/// So many records are counted one by one. Past them, each offset counts as a record.
 const COUNTED: u64 = 100;
 
 #[derive(Clone)]
@@ -17,12 +17,11 @@ pub struct Backlog {
     pub oldest_ms: Option<i64>,
 }
 
+/// A partition with the offsets that can be read, and what an earlier call found, which is not read again.
+type Unread = (Partition, Range<i64>, Option<Backlog>);
+
 impl Backlog {
-    /// Each comes with the offsets that can be read, and what an earlier call found. That is not read again.
-    pub fn of_each(
-        reader: &Reader,
-        unread: Vec<(Partition, Range<i64>, Option<Backlog>)>,
-    ) -> Result<Vec<Backlog>, ClientError> {
+    pub fn of_each(reader: &Reader, unread: Vec<Unread>) -> Result<Vec<Backlog>, ClientError> {
         let (mut backlogs, mut stretches) = (Vec::new(), Vec::new());
         for (partition, Range { start, end }, known) in unread {
             let known = known.filter(|known| known.read.start == start && known.read.end <= end);

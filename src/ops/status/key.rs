@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
+use anyhow::Result;
 use bumpalo::Bump;
 use serde::Serialize;
 
-use super::place::{InputPosition, InputRole};
+use super::input::{InputPosition, InputRole};
 use super::survey::{Survey, Surveyor};
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::base::value::{Timestamp, Value};
@@ -19,13 +20,13 @@ use crate::plan::SourceTopic;
 use crate::stored::headers::{self, StoredBlock};
 use crate::task::KeyHold;
 
-const LETTERS_LISTED: usize = 20;
+const DEAD_LETTERS_LISTED: usize = 20;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct KeyReport {
     pub stage: String,
-    /// For each source, the partition that murmur2 gives the key.
+    /// Has, for each source, the partition that murmur2 gives the key.
     pub belongs_in: BTreeMap<String, i32>,
     pub found: Vec<Sighting>,
     /// What keeps the stage from running, or the search from being whole.
@@ -36,40 +37,20 @@ pub struct KeyReport {
 #[derive(Serialize)]
 #[serde(tag = "place", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Sighting {
-    /// `ahead` is how many offsets the stage has to pass first.
-    Unread {
-        topic: String,
-        partition: i32,
-        count: u64,
-        offset: i64,
-        ahead: i64,
-    },
-    Retry {
-        topic: String,
-        partition: i32,
-        count: u64,
-        offset: Option<i64>,
-        due_at: Option<i64>,
-    },
-    Replay {
-        topic: String,
-        partition: i32,
-        count: u64,
-        offset: Option<i64>,
-    },
-    /// With nothing `behind`, its queue is being released.
-    Held {
-        topic: String,
-        partition: i32,
-        behind: Option<i64>,
-        behind_letter: bool,
-        queued: u64,
-    },
-    Letter {
-        id: DeadLetterId,
-        message: String,
-    },
+    /// They are in the source. `ahead` is how many offsets the stage has to pass first.
+    Unread { topic: String, partition: i32, count: u64, offset: i64, ahead: i64 },
+    /// They wait in a retry tier.
+    Retry { topic: String, partition: i32, count: u64, offset: Option<i64>, due_at: Option<i64> },
+    /// They have been replayed, and not yet read.
+    Replay { topic: String, partition: i32, count: u64, offset: Option<i64> },
+    /// The key is held. With nothing `behind`, its queue is being released.
+    Held { topic: String, partition: i32, behind: Option<i64>, behind_letter: bool, queued: u64 },
+    /// One of them is an open dead letter.
+    Letter { id: DeadLetterId, message: String },
 }
+
+/// Says where the search begins in the partition that goes with one of the source's. `None` leaves it out.
+type StartOf<'f> = &'f dyn Fn(&InputPosition) -> Option<NextOffset>;
 
 /// The key's records in one partition.
 struct Hits {
@@ -83,9 +64,11 @@ struct Hits {
 struct KeySearch<'s> {
     surveyor: &'s Surveyor,
     survey: &'s Survey,
+    /// These are the partitions of the source that is being searched.
+    inputs: Vec<&'s InputPosition>,
     key: &'s str,
     translator: Translator,
-    /// Told how many records have been searched.
+    /// It is told how many records have been searched.
     watch: &'s mut dyn FnMut(u64),
     searched: u64,
     /// The key's records that others may be held behind.
@@ -94,27 +77,29 @@ struct KeySearch<'s> {
 }
 
 /// `key` is as a person types it.
-pub fn find_key(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64)) -> anyhow::Result<KeyReport> {
+pub fn find_key(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64)) -> Result<KeyReport> {
     let (survey, stage) = (&surveyor.survey()?, &surveyor.stage);
     let problems = survey.problems(stage);
     let report = KeyReport { stage: stage.name.clone(), belongs_in: BTreeMap::new(), found: Vec::new(), problems };
-    let (translator, heads) = (Translator::new(&surveyor.plan, Purpose::DryRun), BTreeSet::new());
-    let mut search = KeySearch { surveyor, survey, key, translator, watch, searched: 0, heads, report };
-    search.letters()?;
+    let (translator, heads, inputs) = (Translator::new(&surveyor.plan, Purpose::DryRun), BTreeSet::new(), Vec::new());
+    let mut search = KeySearch { surveyor, survey, inputs, key, translator, watch, searched: 0, heads, report };
+    search.dead_letters()?;
     for source in stage.source.topics.iter().filter(|source| survey.topics.contains_key(&source.name)) {
-        let places = Vec::from_iter(survey.places.iter().filter(|place| *place.partition.topic == *source.name));
+        search.inputs = survey.inputs.iter().filter(|input| *input.partition.topic == *source.name).collect();
         let bytes = search.bytes(source);
-        let home = bytes.as_ref().map(|bytes| (source.name.clone(), partition_of(bytes, places.len() as i32)));
-        search.report.belongs_in.extend(home);
-        search.waiting(source, &places)?;
-        search.holds(source, &places, bytes.as_deref())?;
-        search.unread(source, &places)?;
+        let expected =
+            bytes.as_ref().map(|bytes| (source.name.clone(), partition_of(bytes, search.inputs.len() as i32)));
+        search.report.belongs_in.extend(expected);
+        search.waiting(source)?;
+        search.holds(source, bytes.as_deref())?;
+        search.unread(source)?;
     }
     Ok(search.report)
 }
 
 impl KeySearch<'_> {
-    /// As a producer would write it today. The search does not rest on it: under another schema id, the bytes differ.
+    /// Encodes the key as a producer would today. The search does not rest on that: under another schema id, the bytes
+    /// differ.
     fn bytes(&mut self, source: &SourceTopic) -> Option<Vec<u8>> {
         let (codec, arena) = (&source.codecs.key, Bump::new());
         if codec.layout.traits().is_scalar {
@@ -124,14 +109,13 @@ impl KeySearch<'_> {
         readings.filter_map(|key| self.translator.encode(codec, key).ok()).next()
     }
 
-    fn letters(&mut self) -> anyhow::Result<()> {
+    fn dead_letters(&mut self) -> Result<()> {
         let Some(dlt) = self.surveyor.dlt(self.survey)? else { return Ok(()) };
         let filter = DeadLetterFilter { key: Some(self.key.to_owned()), ..DeadLetterFilter::default() };
         dlt.each_detail(&filter, &mut |_| {}, |id, DeadLetterDetail(line)| {
-            if self.report.found.len() == LETTERS_LISTED {
-                self.report
-                    .problems
-                    .push("the key has more dead letters; `onceflow dlt list --key` counts them".into());
+            if self.report.found.len() == DEAD_LETTERS_LISTED {
+                let problem = "the key has more dead letters; `onceflow dlt list --key` counts them";
+                self.report.problems.push(problem.into());
                 return Ok(ControlFlow::Break(()));
             }
             let source = line.topic.as_deref().zip(line.partition).map(|(topic, number)| Partition::new(topic, number));
@@ -142,13 +126,14 @@ impl KeySearch<'_> {
         })
     }
 
-    fn waiting(&mut self, source: &SourceTopic, places: &[&InputPosition]) -> anyhow::Result<()> {
-        let waiting = places.iter().flat_map(|place| &place.followed).filter(|it| it.waiting > 0 && !it.is_lost());
+    fn waiting(&mut self, source: &SourceTopic) -> Result<()> {
+        let waiting =
+            self.inputs.iter().copied().flat_map(|input| &input.followed).filter(|it| it.waiting > 0 && !it.is_lost());
         for (topic, role) in BTreeMap::from_iter(waiting.map(|it| (&*it.partition.topic, it.role))) {
-            let from = |place: &InputPosition| {
-                Some(place.followed.iter().find(|it| *it.partition.topic == *topic && !it.is_lost())?.next)
+            let from = |input: &InputPosition| {
+                Some(input.followed.iter().find(|it| *it.partition.topic == *topic && !it.is_lost())?.next)
             };
-            for (partition, Hits { count, origin: offset, due_at, .. }) in self.hits(source, topic, places, &from)? {
+            for (partition, Hits { count, origin: offset, due_at, .. }) in self.hits(source, topic, &from)? {
                 let topic = topic.to_owned();
                 self.heads.extend(offset.map(|offset| (Partition::new(&source.name, partition), offset)));
                 self.report.found.push(match role {
@@ -160,61 +145,48 @@ impl KeySearch<'_> {
         Ok(())
     }
 
-    fn holds(&mut self, source: &SourceTopic, places: &[&InputPosition], bytes: Option<&[u8]>) -> anyhow::Result<()> {
+    fn holds(&mut self, source: &SourceTopic, bytes: Option<&[u8]>) -> Result<()> {
         let changelog = source.changelog.map(|output| self.surveyor.stage.topic(output));
         let Some(changelog) = changelog.filter(|topic| self.survey.topics.contains_key(*topic)) else { return Ok(()) };
         // Metadata that names no changelog has been lost, and with it the count of held keys.
-        let may_hold =
-            |place: &InputPosition| place.offset_metadata.held_keys > 0 || place.offset_metadata.changelog.is_none();
+        let may_hold = |input: &InputPosition| input.metadata.held_keys > 0 || input.metadata.changelog.is_none();
         let (own, heads, mut latest) =
             (bytes.map(KeyHold::state_key), std::mem::take(&mut self.heads), BTreeMap::new());
-        self.read(changelog, places, &|place| may_hold(place).then_some(NextOffset(0)), |_, number, record| {
+        self.read(changelog, &|input| may_hold(input).then_some(NextOffset(0)), |_, number, record| {
             if !record.key.is_some_and(KeyHold::is_state_key) {
                 return Ok(());
             }
             let (key, value) = crate::stored::changelog::decode(record.key, record.value)?;
             let (hold, entry) = (value.and_then(|value| KeyHold::read(&value)), (number, key));
-            let head = hold.as_ref().and_then(|hold| Some((places[number as usize].partition.clone(), hold.head?)));
-            if own.as_deref() == Some(&*entry.1)
-                || latest.contains_key(&entry)
-                || head.is_some_and(|it| heads.contains(&it))
-            {
+            let head = hold.as_ref().and_then(|hold| Some((Partition::new(&source.name, number), hold.head?)));
+            let is_known = own.as_deref() == Some(&*entry.1) || latest.contains_key(&entry);
+            if is_known || head.is_some_and(|it| heads.contains(&it)) {
                 latest.insert(entry, hold);
             }
             Ok(())
         })?;
         self.heads = heads;
         for ((partition, _), hold) in latest {
-            self.report.found.extend(hold.map(|KeyHold { head, is_letter, queued }| Sighting::Held {
-                topic: source.name.clone(),
-                partition,
-                behind: head,
-                behind_letter: is_letter,
-                queued,
-            }));
+            let Some(KeyHold { head: behind, is_letter: behind_letter, queued }) = hold else { continue };
+            let topic = source.name.clone();
+            self.report.found.push(Sighting::Held { topic, partition, behind, behind_letter, queued });
         }
         Ok(())
     }
 
-    fn unread(&mut self, source: &SourceTopic, places: &[&InputPosition]) -> anyhow::Result<()> {
-        let from = |place: &InputPosition| Some(place.readable());
-        for (partition, Hits { count, first, .. }) in self.hits(source, &source.name, places, &from)? {
-            let (topic, ahead) = (source.name.clone(), first - places[partition as usize].readable().0);
+    fn unread(&mut self, source: &SourceTopic) -> Result<()> {
+        let from = |input: &InputPosition| Some(input.readable());
+        for (partition, Hits { count, first, .. }) in self.hits(source, &source.name, &from)? {
+            let (topic, ahead) = (source.name.clone(), first - self.inputs[partition as usize].readable().0);
             self.report.found.push(Sighting::Unread { topic, partition, count, offset: first, ahead });
         }
         Ok(())
     }
 
-    fn hits(
-        &mut self,
-        source: &SourceTopic,
-        topic: &str,
-        places: &[&InputPosition],
-        from: &dyn Fn(&InputPosition) -> Option<NextOffset>,
-    ) -> anyhow::Result<BTreeMap<i32, Hits>> {
+    fn hits(&mut self, source: &SourceTopic, topic: &str, from: StartOf<'_>) -> Result<BTreeMap<i32, Hits>> {
         // A reader's schema would hide fields of the key.
         let (key, codec, mut hits) = (self.key, source.codecs.key.with(|codec| codec.reader = None), BTreeMap::new());
-        self.read(topic, places, from, |translator, partition, record| {
+        self.read(topic, from, |translator, partition, record| {
             if translator.has_key(&codec, record, key)? {
                 hits.entry(partition).or_insert_with(|| Hits::before(record)).count += 1;
             }
@@ -223,28 +195,27 @@ impl KeySearch<'_> {
         Ok(hits)
     }
 
-    /// Reads the partitions of `topic` that go with `places`, up to where they can be read.
+    /// Reads the partitions of `topic` that go with the source's, up to where they can be read.
     fn read(
         &mut self,
         topic: &str,
-        places: &[&InputPosition],
-        from: &dyn Fn(&InputPosition) -> Option<NextOffset>,
-        mut take: impl FnMut(&mut Translator, i32, &Record<'_>) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
+        from: StartOf<'_>,
+        mut take: impl FnMut(&mut Translator, i32, &Record<'_>) -> Result<()>,
+    ) -> Result<()> {
         let log = TopicLog::open(&self.surveyor.cluster, &self.surveyor.stage.group, topic)?;
         let range = |at: usize| {
-            let from = places.get(at).and_then(|place| from(place));
+            let from = self.inputs.get(at).and_then(|input| from(input));
             (from.map_or(log.ends[at], |from| from.max(log.starts[at])), log.ends[at])
         };
-        log.read((0..log.partitions.len()).map(range), |partition, record| {
+        log.read(Vec::from_iter((0..log.partitions.len()).map(range)), |partition, record| {
             self.searched += 1;
             (self.watch)(self.searched);
             take(&mut self.translator, partition.number, record).map(ControlFlow::Continue)
         })?;
-        for (place, &end) in places.iter().zip(&log.ends).filter(|(place, _)| *place.partition.topic == *topic) {
+        for (input, &end) in self.inputs.iter().zip(&log.ends).filter(|(input, _)| *input.partition.topic == *topic) {
             // The same transaction was open at the survey, so it is no passing one.
-            if end == place.extent.stable && end < place.extent.end {
-                let (partition, offset) = (&place.partition, end.0);
+            if end == input.extent.stable && end < input.extent.end {
+                let (partition, offset) = (&input.partition, end.0);
                 self.report.problems.push(format!("an open transaction hides {partition} from offset {offset} on"));
             }
         }
@@ -254,13 +225,9 @@ impl KeySearch<'_> {
 
 impl Hits {
     fn before(first: &Record<'_>) -> Hits {
-        let stamp = StoredBlock::split(first.headers).1;
-        let due = stamp.and_then(|stamp| Timestamp::parse(stamp.text(headers::RETRY_AT)?));
-        Hits {
-            count: 0,
-            first: first.offset,
-            origin: stamp.and_then(|stamp| stamp.parsed(headers::OFFSET)),
-            due_at: due.map(|due| (due.as_nanos() / 1_000_000) as i64),
-        }
+        let block = StoredBlock::split(first.headers).1;
+        let due = block.and_then(|block| Timestamp::parse(block.text(headers::RETRY_AT)?));
+        let origin = block.and_then(|block| block.parsed(headers::OFFSET));
+        Hits { count: 0, first: first.offset, origin, due_at: due.map(|due| (due.as_nanos() / 1_000_000) as i64) }
     }
 }

@@ -1,18 +1,18 @@
 //! How a stage is doing, from Kafka alone, so that it can be told with every instance down. Everything here blocks.
 
 mod backlog;
+mod input;
 mod key;
 mod monitor;
-mod place;
 mod report;
 mod scan;
 mod survey;
 mod tally;
 mod trend;
 
+pub use input::{Basis, InputPosition, InputRole};
 pub use key::{KeyReport, Sighting, find_key};
 pub use monitor::Monitor;
-pub use place::{Basis, InputPosition, InputRole};
 pub use report::{PartitionStatus, StageStatus};
 pub use scan::scan;
 pub use survey::{Survey, Surveyor};

@@ -5,15 +5,17 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
+
 use super::backlog::Backlog;
-use super::place::InputPosition;
+use super::input::InputPosition;
 use super::report::{OpenTransaction, PartitionStatus, StageStatus};
 use super::scan::scan;
 use super::survey::{Survey, Surveyor};
 use super::trend::{self, CatchUp, Point, Trend};
 use crate::base::record::{Partition, now_ms};
 use crate::kafka::{Cluster, TopicFacts};
-use crate::ops::dead_letters::{DeadLetterTopics, Open, OpenCount};
+use crate::ops::dead_letters::{Open, OpenCount};
 use crate::plan::{Plan, Stage};
 use crate::steps::postgres::Gauge;
 
@@ -22,9 +24,9 @@ const RETENTION_MARGIN: f64 = 0.25;
 
 pub struct Monitor {
     surveyor: Surveyor,
-    /// By the id of the topic, so that nothing is remembered of one that was deleted.
+    /// The key has the id of the topic, so that nothing is remembered of one that was deleted.
     watched: BTreeMap<(String, i32), (Backlog, Trend)>,
-    letters: Option<(DeadLetterTopics, OpenCount)>,
+    open_count: Option<OpenCount>,
     outbox: Option<Gauge>,
 }
 
@@ -32,20 +34,20 @@ impl Monitor {
     /// How long after a sample the next one can give rates, and tell a blocking transaction from a passing one.
     pub const SPAN: Duration = trend::SPAN;
 
-    pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> anyhow::Result<Monitor> {
-        let outbox = stage.source.outbox.as_ref().map(Gauge::new);
-        Ok(Monitor { surveyor: Surveyor::new(plan, stage, cluster)?, watched: BTreeMap::new(), letters: None, outbox })
+    pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> Result<Monitor> {
+        let (outbox, watched) = (stage.source.outbox.as_ref().map(Gauge::new), BTreeMap::new());
+        Ok(Monitor { surveyor: Surveyor::new(plan, stage, cluster)?, watched, open_count: None, outbox })
     }
 
-    pub fn sample(&mut self) -> anyhow::Result<StageStatus> {
+    pub fn sample(&mut self) -> Result<StageStatus> {
         let survey = self.surveyor.survey()?;
         let mut partitions = self.partitions(&survey, Instant::now())?;
         let stage = Arc::clone(&self.surveyor.stage);
         let mut problems = survey.problems(&stage);
         match self.open_letters(&survey) {
             Ok(open) => {
-                for (status, place) in partitions.iter_mut().zip(&survey.places) {
-                    let open = open.get(&place.partition).filter(|open| open.count > 0);
+                for (status, input) in partitions.iter_mut().zip(&survey.inputs) {
+                    let open = open.get(&input.partition).filter(|open| open.count > 0);
                     status.open_letters = open.map_or(0, |open| open.count);
                     status.oldest_letter_age_ms = open.map(|open| age_ms(open.oldest_ms));
                 }
@@ -71,33 +73,34 @@ impl Monitor {
         })
     }
 
-    fn partitions(&mut self, survey: &Survey, at: Instant) -> anyhow::Result<Vec<PartitionStatus>> {
-        let facts = |place: &InputPosition| &survey.topics[&*place.partition.topic];
-        let id = |place: &InputPosition| (facts(place).id.clone(), place.partition.number);
-        let from = |place: &InputPosition| place.readable().0;
-        let unread = survey.places.iter().map(|place| {
-            let known = self.watched.get(&id(place)).map(|(backlog, _)| backlog.clone());
-            (place.partition.clone(), from(place)..place.extent.stable.0, known)
+    fn partitions(&mut self, survey: &Survey, at: Instant) -> Result<Vec<PartitionStatus>> {
+        let facts = |input: &InputPosition| &survey.topics[&*input.partition.topic];
+        let id = |input: &InputPosition| (facts(input).id.clone(), input.partition.number);
+        let from = |input: &InputPosition| input.readable().0;
+        let unread = survey.inputs.iter().map(|input| {
+            let known = self.watched.get(&id(input)).map(|(backlog, _)| backlog.clone());
+            (input.partition.clone(), from(input)..input.extent.stable.0, known)
         });
         let backlogs = Backlog::of_each(&self.surveyor.reader, unread.collect())?;
 
         let (mut earlier, mut statuses) = (std::mem::take(&mut self.watched), Vec::new());
-        for (place, backlog) in survey.places.iter().zip(backlogs) {
-            let mut trend = earlier.remove(&id(place)).map(|(_, trend)| trend).unwrap_or_default();
-            trend.add(Point { at, next: from(place), stable: place.extent.stable.0, end: place.extent.end.0 });
+        for (input, backlog) in survey.inputs.iter().zip(backlogs) {
+            let mut trend = earlier.remove(&id(input)).map(|(_, trend)| trend).unwrap_or_default();
+            trend.add(Point { at, next: from(input), stable: input.extent.stable.0, end: input.extent.end.0 });
             let oldest_ms = match backlog.oldest_ms {
-                None if trend.blocked_for().is_some() => self.first_hidden_ms(place)?,
+                None if trend.blocked_for().is_some() => self.first_hidden_ms(input)?,
                 found => found,
             };
-            statuses.push(describe(place, facts(place), backlog.lag(place.extent.end.0), oldest_ms, &trend));
-            self.watched.insert(id(place), (backlog, trend));
+            let lag = backlog.lag(input.extent.end.0);
+            statuses.push(report(input, facts(input), lag, oldest_ms.map(age_ms), &trend));
+            self.watched.insert(id(input), (backlog, trend));
         }
         Ok(statuses)
     }
 
     /// The timestamp of the open transaction's first record.
-    fn first_hidden_ms(&self, place: &InputPosition) -> anyhow::Result<Option<i64>> {
-        let (hidden, mut timestamp) = ((place.partition.clone(), place.extent.stable.0..place.extent.end.0), None);
+    fn first_hidden_ms(&self, input: &InputPosition) -> Result<Option<i64>> {
+        let (hidden, mut timestamp) = ((input.partition.clone(), input.extent.stable.0..input.extent.end.0), None);
         scan(&self.surveyor.probe, &[hidden], |_, record| {
             timestamp = record.timestamp;
             ControlFlow::Break(())
@@ -106,46 +109,36 @@ impl Monitor {
     }
 
     /// After a failure, the next call starts afresh.
-    fn open_letters(&mut self, survey: &Survey) -> anyhow::Result<BTreeMap<Partition, Open>> {
-        let (dlt, mut count) = match self.letters.take() {
-            Some(known) => known,
-            None => match self.surveyor.dlt(survey)? {
-                Some(dlt) => (dlt, OpenCount::new()),
-                None => return Ok(BTreeMap::new()),
-            },
-        };
-        let open = count.refresh(&dlt)?;
-        self.letters = Some((dlt, count));
+    fn open_letters(&mut self, survey: &Survey) -> Result<BTreeMap<Partition, Open>> {
+        let known = self.open_count.take();
+        let count = if known.is_some() { known } else { self.surveyor.dlt(survey)?.map(OpenCount::new) };
+        let Some(mut count) = count else { return Ok(BTreeMap::new()) };
+        let open = count.refresh()?;
+        self.open_count = Some(count);
         Ok(open)
     }
 }
 
-fn describe(
-    place: &InputPosition,
-    topic: &TopicFacts,
-    lag: u64,
-    oldest_ms: Option<i64>,
-    trend: &Trend,
-) -> PartitionStatus {
-    let (age_ms, catch_up, extent) = (oldest_ms.map(age_ms), trend.catch_up(lag), place.extent);
+fn report(input: &InputPosition, topic: &TopicFacts, lag: u64, age_ms: Option<i64>, trend: &Trend) -> PartitionStatus {
+    let (catch_up, extent) = (trend.catch_up(lag), input.extent);
     let retention = topic.retention_ms().zip(age_ms).map(|(kept_ms, age_ms)| (kept_ms, (kept_ms - age_ms).max(0)));
     let is_close = retention.is_some_and(|(kept_ms, left_ms)| left_ms as f64 <= kept_ms as f64 * RETENTION_MARGIN);
     PartitionStatus {
-        topic: place.partition.topic.to_string(),
-        partition: place.partition.number,
-        offset: place.next.map(|next| next.0),
+        topic: input.partition.topic.to_string(),
+        partition: input.partition.number,
+        offset: input.next.map(|next| next.0),
         lag,
         age_ms,
         catch_up_ms: if let CatchUp::In(time) = catch_up { Some(millis(time)) } else { None },
         never_catches_up: catch_up == CatchUp::Never,
         retention_left_ms: retention.map(|(_, left_ms)| left_ms),
-        retention_at_risk: is_close || place.deleted_unread() > 0,
-        deleted_unread: place.deleted_unread(),
-        waiting_retries: place.waiting_retries(),
-        waiting_replays: place.waiting_replays(),
-        held_keys: place.offset_metadata.held_keys,
-        held_records: place.offset_metadata.held_records,
-        windows: place.offset_metadata.windows,
+        retention_at_risk: is_close || input.deleted_unread() > 0,
+        deleted_unread: input.deleted_unread(),
+        waiting_retries: input.waiting_retries(),
+        waiting_replays: input.waiting_replays(),
+        held_keys: input.metadata.held_keys,
+        held_records: input.metadata.held_records,
+        windows: input.metadata.windows,
         open_letters: 0,
         oldest_letter_age_ms: None,
         blocked: trend.blocked_for().map(|time| OpenTransaction {

@@ -11,14 +11,14 @@ pub struct StageStatus {
     pub stage: String,
     pub group: String,
     pub has_run: bool,
-    /// Why, if it is.
+    /// Says why the stage is paused, if it is.
     pub paused: Option<String>,
     pub paused_at: Option<i64>,
     pub members: usize,
     pub member_ids: Vec<String>,
     /// What keeps the stage from running, or this report from being whole.
     pub problems: Vec<String>,
-    /// `None` also if its database does not answer, which is among the problems.
+    /// It is also `None` if its database does not answer, which is among the problems.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outbox: Option<OutboxBacklog>,
     pub partitions: Vec<PartitionStatus>,
@@ -29,11 +29,11 @@ pub struct StageStatus {
 pub struct PartitionStatus {
     pub topic: String,
     pub partition: i32,
-    /// `None` if Kafka has lost it. All that the log holds then counts as lag.
+    /// It is `None` if Kafka has lost it. All that the log holds then counts as lag.
     pub offset: Option<i64>,
     pub lag: u64,
     pub age_ms: Option<i64>,
-    /// `None` until there are two samples, and if it never does.
+    /// It is `None` until there are two samples, and if the stage never catches up.
     pub catch_up_ms: Option<i64>,
     pub never_catches_up: bool,
     pub retention_left_ms: Option<i64>,
@@ -55,9 +55,9 @@ pub struct PartitionStatus {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OpenTransaction {
-    /// Where it begins.
+    /// The transaction begins here.
     pub offset: i64,
-    /// Offsets from there to the end.
+    /// This counts the offsets from there to the end.
     pub hidden: u64,
     /// How long it has been watched. It may be much older.
     pub for_ms: i64,

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 
-use super::place::{Basis, Extent, Followed, InputPosition, InputRole};
+use super::input::{Basis, Extent, Followed, InputPosition, InputRole};
 use super::scan::scan;
 use super::tally::RecordCount;
 use crate::base::record::{NextOffset, Partition};
-use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
 use crate::ops::control::{Control, Misfit, MovedKeys, partition_counts};
 use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::topics::{self, Topics};
@@ -31,27 +31,27 @@ pub struct Surveyor {
     pub stage: Arc<Stage>,
     pub cluster: Arc<Cluster>,
     pub reader: Reader,
-    /// Sees past open transactions.
+    /// This one sees past open transactions.
     pub probe: Reader,
     control: Option<Control>,
     tallies: BTreeMap<Partition, RecordCount>,
 }
 
 pub struct Survey {
-    /// Those of the stage that exist.
+    /// These are the stage's topics that exist.
     pub topics: Topics,
     pub has_run: bool,
     pub misfit: Option<Misfit>,
     pub pause: Option<Pause>,
-    /// If they hold the stage back.
+    /// Moved keys are named only if they hold the stage back.
     pub moved_keys: Option<MovedKeys>,
-    /// Their client ids.
+    /// These are the client ids of the group's members.
     pub members: Vec<String>,
-    pub places: Vec<InputPosition>,
+    pub inputs: Vec<InputPosition>,
 }
 
 impl Surveyor {
-    pub fn new(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> anyhow::Result<Surveyor> {
+    pub fn new(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> Result<Surveyor> {
         let mut connection = plan.kafka.clone();
         connection.consumer.extend(SMALL_FETCHES.map(|(name, value)| (name.to_owned(), value.to_owned())));
         let reader = |isolation| Reader::new(&connection, "onceflow", &stage.group, isolation);
@@ -66,12 +66,13 @@ impl Surveyor {
         })
     }
 
-    pub fn survey(&mut self) -> anyhow::Result<Survey> {
+    pub fn survey(&mut self) -> Result<Survey> {
         self.cluster.drain_notices();
         self.reader.drain_notices();
         self.probe.drain_notices();
         let mut topics = self.cluster.topics(self.stage.topics())?;
-        // Before the offsets: a `started` record commits with the first of them, which must not look expired.
+        // The control topic is read before the offsets. Otherwise a partition's first offset and its `started` record
+        // could commit between the two reads, and the offset would look expired.
         self.follow_control(&topics)?;
         let manifest = self.control.as_ref().and_then(|control| control.manifest(&self.stage));
         let has_run = manifest.is_some();
@@ -79,31 +80,30 @@ impl Surveyor {
         let manifest = manifest.filter(|manifest| manifest.group == self.stage.group && misfit.is_none());
         manifest.iter().for_each(|manifest| manifest.keep_source_ids(&mut topics));
 
-        let (stage, mut places) = (Arc::clone(&self.stage), Vec::new());
+        let (stage, mut inputs) = (Arc::clone(&self.stage), Vec::new());
         for source in &stage.source.topics {
-            let mut of_source = self.places(source, manifest.as_ref(), &topics)?;
+            let mut of_source = self.inputs(source, manifest.as_ref(), &topics)?;
             self.add_followed(source, &mut of_source, &mut topics)?;
-            places.append(&mut of_source);
+            inputs.append(&mut of_source);
         }
-        self.count_unmarked(&mut places, &topics)?;
+        self.count_waiting(&mut inputs, &topics)?;
         let mut members = self.cluster.members(&stage.group)?;
         members.sort_unstable();
         let pause = self.control.as_ref().and_then(|control| control.pause(&stage));
         let moved_keys = self.control.as_ref().and_then(|it| it.moved_keys(&stage, &partition_counts(&stage, &topics)));
-        let moved_keys =
-            moved_keys.filter(|it| !it.is_only_order || places.iter().any(|it| it.offset_metadata.held_keys > 0));
-        Ok(Survey { topics, has_run, misfit, pause, moved_keys, members, places })
+        let moved_keys = moved_keys.filter(|it| !it.is_only_order || inputs.iter().any(|it| it.metadata.held_keys > 0));
+        Ok(Survey { topics, has_run, misfit, pause, moved_keys, members, inputs })
     }
 
-    /// `None` while there can be no dead letters, for want of a topic.
-    pub fn dlt(&self, survey: &Survey) -> anyhow::Result<Option<DeadLetterTopics>> {
+    /// Returns `None` while there can be no dead letters, for want of a topic.
+    pub fn dlt(&self, survey: &Survey) -> Result<Option<DeadLetterTopics>> {
         let exists = |source: &SourceTopic| survey.topics.contains_key(self.stage.topic(source.dead_letters));
         let has_any = self.control.is_some() && self.stage.source.topics.iter().any(exists);
         has_any.then(|| DeadLetterTopics::open(&self.plan, &self.stage, &self.cluster)).transpose()
     }
 
     /// After a failure, the next call starts afresh.
-    fn follow_control(&mut self, topics: &Topics) -> anyhow::Result<()> {
+    fn follow_control(&mut self, topics: &Topics) -> Result<()> {
         let known = self.control.take();
         if topics.contains_key(&self.plan.control_topic()) {
             let control = known.map_or_else(|| Control::unread(&self.plan, &self.stage.group), Ok)?;
@@ -113,20 +113,15 @@ impl Surveyor {
         Ok(())
     }
 
-    /// Asked after the offsets, so that no healthy position lies past its end.
-    fn extents(&self, partitions: &[Partition]) -> anyhow::Result<Vec<Extent>> {
+    /// This is asked after the offsets, so that no healthy position lies past its end.
+    fn extents(&self, partitions: &[Partition]) -> Result<Vec<Extent>> {
         let first = self.probe.bounds(partitions, Bound::Start, Cluster::TIMEOUT)?;
         let stable = self.reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
         let end = self.probe.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
         Ok((0..partitions.len()).map(|at| Extent { first: first[at], stable: stable[at], end: end[at] }).collect())
     }
 
-    fn places(
-        &self,
-        source: &SourceTopic,
-        manifest: Option<&Manifest>,
-        topics: &Topics,
-    ) -> anyhow::Result<Vec<InputPosition>> {
+    fn inputs(&self, source: &SourceTopic, manifest: Option<&Manifest>, topics: &Topics) -> Result<Vec<InputPosition>> {
         let Some(facts) = topics.get(&source.name) else { return Ok(Vec::new()) };
         let partitions = Partition::all(&source.name, facts.partitions);
         let committed = self.probe.committed(&partitions, Cluster::TIMEOUT)?;
@@ -136,42 +131,27 @@ impl Surveyor {
             (None, None) => Vec::new(),
         };
         let extents = self.extents(&partitions)?;
-        let mut places = Vec::new();
-        for (at, (partition, committed)) in partitions.into_iter().zip(committed).enumerate() {
+        let input = |(at, (partition, committed)): (usize, (Partition, Option<Committed>))| {
             let stored = Started::new(&self.stage, &facts.id, partition.number);
             let (basis, next) = match &committed {
                 Some(committed) => (Basis::Committed, Some(committed.next)),
                 None if self.control.as_ref().is_some_and(|control| control.has(&stored)) => (Basis::Expired, None),
                 None => (Basis::Start, starts.get(at).copied()),
             };
-            let offset_metadata = OffsetMetadata::decode(committed.as_ref().map_or("", |it| &it.metadata))
+            let metadata = OffsetMetadata::decode(committed.as_ref().map_or("", |it| &it.metadata))
                 .with_context(|| format!("cannot use the group's offset for {partition}"))?;
-            let (extent, followed) = (extents[at], Vec::new());
-            places.push(InputPosition {
-                partition,
-                committed,
-                basis,
-                next,
-                extent,
-                offset_metadata,
-                followed,
-                lost_changelog: None,
-            });
-        }
-        Ok(places)
+            let (extent, followed, lost_changelog) = (extents[at], Vec::new(), None);
+            Ok(InputPosition { partition, committed, basis, next, extent, metadata, followed, lost_changelog })
+        };
+        partitions.into_iter().zip(committed).enumerate().map(input).collect()
     }
 
-    fn add_followed(
-        &self,
-        source: &SourceTopic,
-        places: &mut [InputPosition],
-        topics: &mut Topics,
-    ) -> anyhow::Result<()> {
+    fn add_followed(&self, source: &SourceTopic, inputs: &mut [InputPosition], topics: &mut Topics) -> Result<()> {
         let tiers = source.tiers.iter().map(|&output| (output, InputRole::Tier));
         let planned = tiers.chain([(source.replay, InputRole::Replay)]);
         let mut roles = Vec::from_iter(planned.map(|(output, role)| (self.stage.topic(output).to_owned(), role)));
         let planned = roles.len();
-        for stored in places.iter().flat_map(|place| &place.offset_metadata.tiers) {
+        for stored in inputs.iter().flat_map(|input| &input.metadata.tiers) {
             if roles.iter().all(|(topic, _)| *topic != stored.topic) {
                 roles.push((stored.topic.clone(), InputRole::Retired));
             }
@@ -190,10 +170,10 @@ impl Surveyor {
         }
         let is_same = |topic: &str, id: &str| topics.get(topic).is_some_and(|facts| facts.is(id));
 
-        for place in places {
+        for input in inputs {
             for &(ref topic, role) in &roles {
-                let partition = Partition::new(topic, place.partition.number);
-                let stored = place.offset_metadata.tiers.iter().find(|stored| stored.topic == *topic);
+                let partition = Partition::new(topic, input.partition.number);
+                let stored = input.metadata.tiers.iter().find(|stored| stored.topic == *topic);
                 let mut is_committed = true;
                 let (next, extent, waiting) = match (stored, logs.get(&partition)) {
                     (Some(stored), Some((extent, _))) if is_same(topic, &stored.id) => {
@@ -210,22 +190,22 @@ impl Surveyor {
                     }
                     _ => continue,
                 };
-                place.followed.push(Followed { partition, role, next, extent, waiting, is_committed });
+                input.followed.push(Followed { partition, role, next, extent, waiting, is_committed });
             }
             let is_lost = |topic: &&str| {
-                let log = logs.get(&Partition::new(topic, place.partition.number));
-                log.is_some_and(|(extent, _)| place.offset_metadata.is_past_changelog(extent.end))
-                    || place.offset_metadata.changelog.as_ref().is_some_and(|id| !is_same(topic, id))
+                let log = logs.get(&Partition::new(topic, input.partition.number));
+                log.is_some_and(|(extent, _)| input.metadata.is_past_changelog(extent.end))
+                    || input.metadata.changelog.as_ref().is_some_and(|id| !is_same(topic, id))
             };
-            place.lost_changelog = changelog.filter(is_lost).map(str::to_owned);
+            input.lost_changelog = changelog.filter(is_lost).map(str::to_owned);
         }
         Ok(())
     }
 
     /// No offset's metadata counts replays, and it loses count of retries when it expires or another tool sets it.
-    fn count_unmarked(&mut self, places: &mut [InputPosition], topics: &Topics) -> anyhow::Result<()> {
+    fn count_waiting(&mut self, inputs: &mut [InputPosition], topics: &Topics) -> Result<()> {
         let (mut known, mut counted, mut stretches) = (std::mem::take(&mut self.tallies), Vec::new(), Vec::new());
-        for followed in places.iter_mut().flat_map(|place| &mut place.followed).filter(|it| it.waiting == 0) {
+        for followed in inputs.iter_mut().flat_map(|input| &mut input.followed).filter(|it| it.waiting == 0) {
             let Some(extent) = followed.extent.filter(|extent| followed.next < extent.stable) else { continue };
             let mut tally = known.remove(&followed.partition).unwrap_or_default();
             let from = tally.move_to(&topics[&*followed.partition.topic].id, followed.next.0);
@@ -236,26 +216,25 @@ impl Surveyor {
             counted[at].1.add(record.offset);
             ControlFlow::Continue(())
         })?;
-        for (((followed, mut tally), (partition, offsets)), reached) in counted.into_iter().zip(stretches).zip(reached)
-        {
-            tally.pass_to(reached);
-            followed.waiting = tally.count_to(offsets.end);
-            self.tallies.insert(partition, tally);
+        for (at, (followed, mut tally)) in counted.into_iter().enumerate() {
+            tally.pass_to(reached[at]);
+            followed.waiting = tally.count_to(stretches[at].1.end);
+            self.tallies.insert(followed.partition.clone(), tally);
         }
         Ok(())
     }
 }
 
 impl Survey {
-    /// What keeps the stage from running, each with its way out.
+    /// Says what keeps the stage from running, and the way out of each problem.
     pub fn problems(&self, stage: &Stage) -> Vec<String> {
         let mut problems = Vec::from_iter(self.misfit.iter().map(|misfit| misfit.to_string().replace('\n', " ")));
         problems.extend(self.moved_keys.iter().map(|moved| moved.to_string().replace('\n', " ")));
         let mut note = |what: &str, names: Vec<String>, fix: &str| {
             problems.extend((!names.is_empty()).then(|| format!("{what}: {}. {fix}.", names.join(", "))));
         };
-        let places = |is_so: fn(&InputPosition) -> bool| {
-            Vec::from_iter(self.places.iter().filter(|place| is_so(place)).map(|place| place.partition.to_string()))
+        let inputs = |is_so: fn(&InputPosition) -> bool| {
+            Vec::from_iter(self.inputs.iter().filter(|input| is_so(input)).map(|input| input.partition.to_string()))
         };
         let missing = stage.topics().filter(|topic| !self.topics.contains_key(*topic)).map(str::to_owned);
         note("these topics do not exist", missing.collect(), "`onceflow topics apply FILE` creates them");
@@ -264,14 +243,14 @@ impl Survey {
         let fix = "A running stage adds them if it may alter those topics; otherwise run `onceflow topics apply FILE`";
         note(&format!("{what} partitions of the source wait until these topics have them too"), short, fix);
         let reset = "Say where to go on with `onceflow offsets reset FILE --to`";
-        note("the offsets have expired or were deleted", places(|place| place.basis == Basis::Expired), reset);
-        let unset = places(|place| place.basis == Basis::Start && place.next.is_none());
+        note("the offsets have expired or were deleted", inputs(|input| input.basis == Basis::Expired), reset);
+        let unset = inputs(|input| input.basis == Basis::Start && input.next.is_none());
         note("`start: committed` finds no offset to take over", unset, reset);
-        note("the log ends before the committed offset", places(InputPosition::is_truncated), reset);
-        let tiers = self.places.iter().flat_map(InputPosition::expired_tiers).filter(|it| it.waiting > 0);
+        note("the log ends before the committed offset", inputs(InputPosition::is_truncated), reset);
+        let tiers = self.inputs.iter().flat_map(InputPosition::expired_tiers).filter(|it| it.waiting > 0);
         let again = "`onceflow offsets reset FILE --accept-repeats` runs what is left, which may have settled";
         note("the stage's position has expired", tiers.map(|it| it.partition.to_string()).collect(), again);
-        let losses = self.places.iter().flat_map(InputPosition::losses).collect();
+        let losses = self.inputs.iter().flat_map(InputPosition::losses).collect();
         note("what waited is gone", losses, "`onceflow offsets reset FILE --accept-loss` goes on without it");
         problems
     }

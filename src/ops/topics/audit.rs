@@ -10,8 +10,8 @@ use super::{Topics, cluster_size, names};
 use crate::kafka::TopicFacts;
 use crate::plan::{Output, Stage};
 
-/// Our headers on a dead letter or a retry, at their longest.
-const LETTER_OVERHEAD: usize = 2048;
+/// Our headers add at most this much to a dead letter or a retry.
+const HEADER_BYTES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,7 +36,7 @@ impl Finding {
         Finding { severity: Severity::Error, message, fix: fix.to_owned(), is_awaited: false }
     }
 
-    /// Of an error whose second line is the way out. One that has none gets `usual_fix`.
+    /// Takes the second line of an error as its fix. An error of one line gets `usual_fix`.
     pub fn of_error(text: &str, usual_fix: &str) -> Finding {
         let (message, fix) = text.split_once(".\n").unwrap_or((text, usual_fix));
         Finding::error(message.to_owned(), fix)
@@ -60,7 +60,7 @@ pub fn audit(stages: &[&Stage], topics: &Topics, brokers: usize) -> Vec<Finding>
     let missing: Vec<_> = used.iter().copied().filter(|name| !topics.contains_key(*name)).collect();
     if !missing.is_empty() {
         let fix = "create them with `onceflow topics apply FILE`, or run with `--create-topics`";
-        findings.add(Severity::Error, format!("these topics do not exist: {}", missing.join(", ")), fix);
+        findings.error(format!("these topics do not exist: {}", missing.join(", ")), fix);
     }
     for (name, facts) in used.iter().filter_map(|name| topics.get_key_value(*name)) {
         findings.durability(name, facts, brokers);
@@ -74,41 +74,43 @@ pub fn audit(stages: &[&Stage], topics: &Topics, brokers: usize) -> Vec<Finding>
 #[derive(Default)]
 struct Findings(BTreeSet<Finding>);
 
-type NamedTopic<'t> = (&'t String, &'t TopicFacts);
+/// A topic that exists, with its name.
+type Topic<'t> = (&'t String, &'t TopicFacts);
+
+fn deletes_by_size(facts: &TopicFacts) -> bool {
+    facts.number("retention.bytes").is_some_and(|bytes| bytes >= 0)
+}
 
 impl Findings {
-    fn add(&mut self, severity: Severity, message: String, fix: impl Into<String>) {
-        self.0.insert(Finding { severity, message, fix: fix.into(), is_awaited: false });
+    fn error(&mut self, message: String, fix: &str) {
+        self.0.insert(Finding::error(message, fix));
+    }
+
+    fn warn(&mut self, message: String, fix: &str) {
+        self.0.insert(Finding { severity: Severity::Warning, ..Finding::error(message, fix) });
     }
 
     fn durability(&mut self, name: &str, facts: &TopicFacts, brokers: usize) {
         if facts.config.is_empty() {
             let message = format!("the settings of {name} cannot be read, and so are not checked");
-            self.add(Severity::Warning, message, "allow DescribeConfigs on it");
+            self.warn(message, "allow DescribeConfigs on it");
         }
         if facts.replicas < brokers.min(3) {
             let message = format!("{name} has a replication factor of {} on {brokers} brokers", facts.replicas);
-            self.add(Severity::Warning, message, "raise it, or a lost broker loses committed records");
+            self.warn(message, "raise it, or a lost broker loses committed records");
         } else if facts.replicas >= 3 && facts.number("min.insync.replicas") == Some(1) {
-            self.add(
-                Severity::Warning,
-                format!("{name} counts a write that one replica has"),
-                "set min.insync.replicas=2",
-            );
+            self.warn(format!("{name} counts a write that one replica has"), "set min.insync.replicas=2");
         }
         if facts.config.get("unclean.leader.election.enable").is_some_and(|enabled| enabled == "true") {
             let message = format!("{name} may elect a leader that lacks committed records");
-            self.add(Severity::Warning, message, "set unclean.leader.election.enable=false");
+            self.warn(message, "set unclean.leader.election.enable=false");
         }
     }
 
     fn stage(&mut self, stage: &Stage, topics: &Topics) {
         let output = |output| topics.get_key_value(stage.topic(output));
-        if let Some((name, control)) = output(Output::CONTROL)
-            && control.config.get("cleanup.policy").is_some_and(|policy| policy != "compact")
-        {
-            let message = format!("retention would delete the pauses and manifests in {name}");
-            self.add(Severity::Error, message, "set its cleanup.policy=compact");
+        if let Some(control) = output(Output::CONTROL) {
+            self.require_compaction(control, "the pauses and manifests");
         }
         if let Some(outbox) = &stage.source.outbox {
             self.outbox(topics.get_key_value(&stage.source.topics[0].name), output(outbox.receipts));
@@ -120,15 +122,15 @@ impl Findings {
             {
                 let message = format!("values that are too large for {name}, but not for `above`, are dead-lettered");
                 let fix = format!("set `claim_check.above` well below its {} bytes", facts.max_bytes());
-                self.add(Severity::Warning, message, fix);
+                self.warn(message, &fix);
             }
         }
         let mut trimmed = topics.clone();
         super::note_trimming(stage, &mut trimmed);
         for topic in &stage.source.topics {
             let Some(source @ (source_name, source_facts)) = trimmed.get_key_value(&topic.name) else { continue };
-            if let Some(letters) = output(topic.dead_letters) {
-                self.dead_letters(source, letters);
+            if let Some(dlt) = output(topic.dead_letters) {
+                self.dead_letters(source, dlt);
             }
             for (&tier, &delay) in topic.tiers.iter().zip(&stage.retry.delays) {
                 if let Some(tier) = output(tier) {
@@ -142,146 +144,117 @@ impl Findings {
                 self.tier(source, replays, Duration::ZERO, ["replay", "replays"]);
             }
             if let Some(changelog) = topic.changelog.and_then(output) {
-                self.changelog(source, changelog);
+                self.record_size(source, changelog);
+                self.require_compaction(changelog, "the state");
             }
             let whole = stage.targets().filter(|target| target.claim_check.is_none() && stage.source.outbox.is_none());
             for (name, target) in whole.filter_map(|target| output(target.output)) {
                 if target.max_bytes() < source_facts.max_bytes() {
                     let message =
                         format!("{name} takes smaller records than {source_name}, and larger ones are dead-lettered");
-                    self.add(
-                        Severity::Warning,
-                        message,
-                        format!("set its max.message.bytes={}", source_facts.max_bytes()),
-                    );
+                    self.warn(message, &format!("set its max.message.bytes={}", source_facts.max_bytes()));
                 }
             }
         }
     }
 
-    fn outbox(&mut self, rows: Option<NamedTopic<'_>>, receipts: Option<NamedTopic<'_>>) {
-        if let Some((name, _)) = rows.filter(|(_, rows)| rows.is_compacted()) {
-            let message = format!("{name} is compacted, and would keep only the last row of each key");
-            self.add(Severity::Error, message, "set its cleanup.policy=delete");
+    fn outbox(&mut self, rows: Option<Topic<'_>>, receipts: Option<Topic<'_>>) {
+        if let Some(topic @ (name, rows)) = rows {
+            self.forbid_compaction(topic, "row");
+            if rows.retention_ms().is_some() || deletes_by_size(rows) {
+                let message = format!("{name} deletes by age or size, and would lose the rows of a stage that lags");
+                self.warn(message, "set its retention.ms=-1 and retention.bytes=-1");
+            }
         }
-        if let Some((name, rows)) = rows
-            && (rows.retention_ms().is_some() || rows.number("retention.bytes").is_some_and(|bytes| bytes >= 0))
-        {
-            let message = format!("{name} deletes by age or size, and would lose the rows of a stage that lags");
-            self.add(Severity::Warning, message, "set its retention.ms=-1 and retention.bytes=-1");
-        }
-        if let Some((name, _)) =
-            receipts.filter(|(_, it)| it.config.get("cleanup.policy").is_some_and(|it| it != "compact"))
-        {
-            self.add(
-                Severity::Error,
-                format!("retention would delete the last receipt in {name}"),
-                "set its cleanup.policy=compact",
-            );
+        if let Some(receipts) = receipts {
+            self.require_compaction(receipts, "the last receipt");
         }
     }
 
-    fn table(&mut self, (name, table): NamedTopic<'_>) {
+    fn require_compaction(&mut self, (name, facts): Topic<'_>, contents: &str) {
+        if facts.config.get("cleanup.policy").is_some_and(|policy| policy != "compact") {
+            self.error(format!("retention would delete {contents} in {name}"), "set its cleanup.policy=compact");
+        }
+    }
+
+    fn forbid_compaction(&mut self, (name, facts): Topic<'_>, record: &str) {
+        if facts.is_compacted() {
+            let message = format!("{name} is compacted, and would keep only the last {record} of each key");
+            self.error(message, "set its cleanup.policy=delete");
+        }
+    }
+
+    fn table(&mut self, (name, table): Topic<'_>) {
         let fix = "set its cleanup.policy=compact";
         match table.config.get("cleanup.policy") {
             Some(_) if !table.is_compacted() => {
-                self.add(Severity::Error, format!("{name} is a table, and is not compacted"), fix);
+                self.error(format!("{name} is a table, and is not compacted"), fix);
             }
             Some(policy) if policy.contains("delete") => {
                 let message =
                     format!("retention deletes rows of {name}, which only the instances that had them still find");
-                self.add(Severity::Warning, message, fix);
+                self.warn(message, fix);
             }
             _ => {}
         }
     }
 
     /// `one` and `many` name what waits in it.
-    fn tier(
-        &mut self,
-        source: NamedTopic<'_>,
-        topic @ (name, tier): NamedTopic<'_>,
-        delay: Duration,
-        [one, many]: [&str; 2],
-    ) {
-        self.follows(source, topic);
-        if tier.is_compacted() {
-            let message = format!("{name} is compacted, and would keep only the last {one} of each key");
-            self.add(Severity::Error, message, "set its cleanup.policy=delete");
-        }
+    fn tier(&mut self, source: Topic<'_>, topic @ (name, tier): Topic<'_>, delay: Duration, [one, many]: [&str; 2]) {
+        self.record_size(source, topic);
+        self.forbid_compaction(topic, one);
         match tier.retention_ms() {
             Some(kept) if (kept as u128) < 2 * delay.as_millis() => {
                 let message = format!("{name} keeps records for less than twice its delay, and would lose {many}");
-                self.add(Severity::Error, message, "set its retention.ms=-1");
+                self.error(message, "set its retention.ms=-1");
             }
             Some(_) => {
                 let message =
                     format!("{name} deletes by age, and would lose the {many} of a stage that stops for long");
-                self.add(Severity::Warning, message, "set its retention.ms=-1");
+                self.warn(message, "set its retention.ms=-1");
             }
             None => {}
         }
-        if tier.number("retention.bytes").is_some_and(|bytes| bytes >= 0) {
+        if deletes_by_size(tier) {
             let message = format!("{name} deletes by size, and would lose {many} when many wait");
-            self.add(Severity::Warning, message, "set its retention.bytes=-1");
-        }
-    }
-
-    fn changelog(&mut self, source: NamedTopic<'_>, topic @ (name, changelog): NamedTopic<'_>) {
-        self.follows(source, topic);
-        if changelog.config.get("cleanup.policy").is_some_and(|policy| policy != "compact") {
-            let message = format!("retention would delete the state in {name}");
-            self.add(Severity::Error, message, "set its cleanup.policy=compact");
+            self.warn(message, "set its retention.bytes=-1");
         }
     }
 
     /// A retry topic or changelog takes a source's records, each in the partition of the same number.
-    fn partitions(
-        &mut self,
-        (source_name, source): NamedTopic<'_>,
-        (name, topic): NamedTopic<'_>,
-        has_only_replays: bool,
-    ) {
+    fn partitions(&mut self, (source_name, source): Topic<'_>, (name, topic): Topic<'_>, only_replays: bool) {
         if topic.partitions < source.partitions {
-            let message =
-                format!("{name} has {} of the {} partitions of {source_name}", topic.partitions, source.partitions);
-            let fix =
-                "add the others with `onceflow topics apply FILE`, as `run` does if it may alter the topic".into();
-            let severity = if has_only_replays { Severity::Warning } else { Severity::Error };
-            self.0.insert(Finding { severity, message, fix, is_awaited: true });
+            let (has, needs) = (topic.partitions, source.partitions);
+            let message = format!("{name} has {has} of the {needs} partitions of {source_name}");
+            let fix = "add the others with `onceflow topics apply FILE`, as `run` does if it may alter the topic";
+            let severity = if only_replays { Severity::Warning } else { Severity::Error };
+            self.0.insert(Finding { severity, message, fix: fix.into(), is_awaited: true });
         }
     }
 
-    fn follows(&mut self, (source_name, source): NamedTopic<'_>, (name, topic): NamedTopic<'_>) {
+    fn record_size(&mut self, (source_name, source): Topic<'_>, (name, topic): Topic<'_>) {
         if topic.max_bytes() < source.max_bytes() {
-            let fix = format!("set its max.message.bytes={} or more", source.max_bytes() + LETTER_OVERHEAD);
-            self.add(Severity::Warning, format!("{name} takes smaller records than {source_name}"), fix);
+            let fix = format!("set its max.message.bytes={} or more", source.max_bytes() + HEADER_BYTES);
+            self.warn(format!("{name} takes smaller records than {source_name}"), &fix);
         }
     }
 
-    fn dead_letters(&mut self, (source_name, source): NamedTopic<'_>, (name, letters): NamedTopic<'_>) {
-        if letters.is_compacted() {
-            let message = format!("{name} is compacted, and would keep only the last dead letter of each key");
-            self.add(Severity::Error, message, "set its cleanup.policy=delete");
-        }
-        let needed = source.max_bytes() + LETTER_OVERHEAD;
-        if letters.max_bytes() < needed {
+    fn dead_letters(&mut self, (source_name, source): Topic<'_>, topic @ (name, dlt): Topic<'_>) {
+        self.forbid_compaction(topic, "dead letter");
+        let needed = source.max_bytes() + HEADER_BYTES;
+        if dlt.max_bytes() < needed {
             let message = format!(
                 "the largest records of {source_name} do not fit {name}, which then gets only a pointer to them"
             );
-            self.add(Severity::Warning, message, format!("set its max.message.bytes={needed} or more"));
+            self.warn(message, &format!("set its max.message.bytes={needed} or more"));
         }
-        if letters.retention_ms().is_some_and(|kept| source.retention_ms().is_none_or(|source| kept <= source)) {
+        if dlt.retention_ms().is_some_and(|kept| source.retention_ms().is_none_or(|source| kept <= source)) {
             let message = format!("{name} keeps records no longer than {source_name}");
-            self.add(Severity::Warning, message, "raise its retention.ms, so that there is time to mend a dead letter");
+            self.warn(message, "raise its retention.ms, so that there is time to mend a dead letter");
         }
-        if letters.partitions < source.partitions {
+        if dlt.partitions < source.partitions {
             let message = format!("{name} has fewer partitions than {source_name}");
-            self.add(
-                Severity::Warning,
-                message,
-                format!("give it {}, so that a dead letter keeps its partition", source.partitions),
-            );
+            self.warn(message, &format!("give it {}, so that a dead letter keeps its partition", source.partitions));
         }
     }
 }

@@ -25,6 +25,12 @@ pub fn names<'p>(stages: impl IntoIterator<Item = &'p Stage>) -> impl Iterator<I
     stages.into_iter().flat_map(Stage::topics)
 }
 
+/// Returns the stage's outputs, and the most bytes that the smallest of them takes.
+pub fn outputs<'s>(stage: &'s Stage, topics: &Topics) -> (&'s [String], usize) {
+    let limits = stage.outputs.iter().filter_map(|name| Some(topics.get(name)?.max_bytes()));
+    (&stage.outputs, limits.min().unwrap_or(usize::MAX))
+}
+
 /// What a cluster lacks.
 #[derive(Debug, Default)]
 pub struct Missing {
@@ -52,36 +58,32 @@ impl Missing {
 pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize) -> Missing {
     let brokers = cluster_size(existing, brokers);
     let mut planner = Planner { plan, brokers, known: existing.clone(), missing: Missing::default() };
-    planner.control();
-    // First, since a table may be one stage's target and another's source.
+    planner.add(&plan.control_topic(), 1, compacted_soon(1 << 20));
+    // Tables come first, since one may be one stage's target and another's source.
     for table in plan.stages().flat_map(|stage| &stage.tables) {
-        let partitions = plan.topic_defaults.partitions.unwrap_or(PARTITIONS);
-        planner.add(&table.topic, partitions, [("cleanup.policy", "compact".to_owned())]);
+        planner.data(&table.topic, PARTITIONS, vec![("cleanup.policy", "compact".to_owned())]);
     }
     for stage in &plan.stages {
         if let Some(outbox) = &stage.source.outbox {
-            planner.outbox(&stage.source.topics[0].name, stage.topic(outbox.receipts));
+            planner.data(&stage.source.topics[0].name, PARTITIONS, kept_for_ever(limits::VALUE_BYTES));
+            planner.add(stage.topic(outbox.receipts), 1, compacted_soon(1 << 20));
             note_trimming(stage, &mut planner.known);
         }
         for source in &stage.source.topics {
-            planner.data(&source.name, PARTITIONS);
+            planner.data(&source.name, PARTITIONS, Vec::new());
         }
         let sources = |output: Option<Output>| -> Vec<TopicFacts> {
             let feeding = stage.source.topics.iter().filter(|source| output.is_none_or(|to| to == source.dead_letters));
             feeding.map(|source| planner.known[&source.name].clone()).collect()
         };
-        let letters: Vec<_> = stage
-            .source
-            .topics
-            .iter()
-            .map(|source| (source.dead_letters, sources(Some(source.dead_letters))))
-            .collect();
+        let dlts = stage.source.topics.iter().map(|source| source.dead_letters);
+        let dlts = Vec::from_iter(dlts.map(|dlt| (dlt, sources(Some(dlt)))));
         let all = sources(None);
         for target in stage.targets() {
-            planner.data(stage.topic(target.output), most_partitions(&all));
+            planner.data(stage.topic(target.output), most_partitions(&all), Vec::new());
             planner.keep_as_long(stage.topic(target.output), &all);
         }
-        for (output, sources) in letters {
+        for (output, sources) in dlts {
             planner.dead_letters(stage.topic(output), &sources);
         }
         for source in &stage.source.topics {
@@ -110,10 +112,10 @@ pub fn growth(stage: &Stage, existing: &Topics) -> Vec<Growth> {
     stage.source.topics.iter().flat_map(of_source).collect()
 }
 
-/// A topic that an outbox's row names, as it would be created.
+/// Plans a topic that an outbox's row names.
 pub fn routed(plan: &Plan, name: &str, brokers: usize) -> Missing {
     let mut planner = Planner { plan, brokers, known: Topics::new(), missing: Missing::default() };
-    planner.data(name, PARTITIONS);
+    planner.data(name, PARTITIONS, Vec::new());
     planner.missing
 }
 
@@ -127,17 +129,27 @@ fn note_trimming(stage: &Stage, topics: &mut Topics) {
     }
 }
 
-/// Room for a source's record with our headers, and for an envelope's base64.
-fn larger_limit(sources: &[TopicFacts]) -> (&'static str, String) {
-    let max_bytes = sources.iter().map(|source| source.max_bytes() * 2 + (64 << 10)).max().unwrap_or_default();
-    ("max.message.bytes", max_bytes.min(i32::MAX as usize).to_string())
+/// Leaves room for a source's record with our headers, and for an envelope's base64.
+fn larger_limit(sources: &[TopicFacts]) -> usize {
+    sources.iter().map(|source| source.max_bytes() * 2 + (64 << 10)).max().unwrap_or_default().min(i32::MAX as usize)
+}
+
+/// The settings that a topic's role needs.
+type RoleConfig = Vec<(&'static str, String)>;
+
+fn role_config(policy: &str, max_bytes: usize, numbers: &[(&'static str, i64)]) -> RoleConfig {
+    let mut config = vec![("cleanup.policy", policy.to_owned()), ("max.message.bytes", max_bytes.to_string())];
+    config.extend(numbers.iter().map(|&(setting, number)| (setting, number.to_string())));
+    config
 }
 
 /// Compaction never touches the segment that is being written, which by default lasts a week or 1 GiB.
-fn compacted_soon(limit: (&'static str, String)) -> [(&'static str, String); 4] {
-    let segments = [("segment.ms", HOUR_MS), ("segment.bytes", 64 << 20)].map(|(name, it)| (name, it.to_string()));
-    let [by_age, by_size] = segments;
-    [("cleanup.policy", "compact".to_owned()), limit, by_age, by_size]
+fn compacted_soon(max_bytes: usize) -> RoleConfig {
+    role_config("compact", max_bytes, &[("segment.ms", HOUR_MS), ("segment.bytes", 64 << 20)])
+}
+
+fn kept_for_ever(max_bytes: usize) -> RoleConfig {
+    role_config("delete", max_bytes, &[("retention.ms", -1), ("retention.bytes", -1)])
 }
 
 fn most_partitions(topics: &[TopicFacts]) -> i32 {
@@ -147,18 +159,15 @@ fn most_partitions(topics: &[TopicFacts]) -> i32 {
 struct Planner<'p> {
     plan: &'p Plan,
     brokers: usize,
-    /// Those that exist, and those planned so far.
+    /// The topics that exist, and those planned so far.
     known: Topics,
     missing: Missing,
 }
 
 impl Planner<'_> {
-    fn control(&mut self) {
-        self.add(&self.plan.control_topic(), 1, compacted_soon(("max.message.bytes", (1 << 20).to_string())));
-    }
-
-    fn data(&mut self, name: &str, partitions: i32) {
-        self.add(name, self.plan.topic_defaults.partitions.unwrap_or(partitions), []);
+    /// Plans a topic that has `partitions` only if `topics.defaults` names no number.
+    fn data(&mut self, name: &str, partitions: i32, for_role: RoleConfig) {
+        self.add(name, self.plan.topic_defaults.partitions.unwrap_or(partitions), for_role);
     }
 
     /// Outputs keep their source's timestamp, so a target that keeps less would delete a backlog as it arrives.
@@ -174,53 +183,25 @@ impl Planner<'_> {
         }
     }
 
-    fn outbox(&mut self, rows: &str, receipts: &str) {
-        let config = [
-            ("cleanup.policy", "delete".to_owned()),
-            ("max.message.bytes", limits::VALUE_BYTES.to_string()),
-            ("retention.ms", "-1".to_owned()),
-            ("retention.bytes", "-1".to_owned()),
-        ];
-        self.add(rows, self.plan.topic_defaults.partitions.unwrap_or(PARTITIONS), config);
-        self.add(receipts, 1, compacted_soon(("max.message.bytes", (1 << 20).to_string())));
-    }
-
     fn dead_letters(&mut self, name: &str, sources: &[TopicFacts]) {
-        let retention = sources
-            .iter()
-            .try_fold(30 * DAY_MS, |most, source| Some(most.max(source.retention_ms()?.saturating_mul(2))));
-        let config = [
-            ("cleanup.policy", "delete".to_owned()),
-            larger_limit(sources),
-            ("retention.ms", retention.unwrap_or(-1).to_string()),
-        ];
-        self.add(name, most_partitions(sources), config);
+        let longer = |most: i64, source: &TopicFacts| Some(most.max(source.retention_ms()?.saturating_mul(2)));
+        let retention = ("retention.ms", sources.iter().try_fold(30 * DAY_MS, longer).unwrap_or(-1));
+        self.add(name, most_partitions(sources), role_config("delete", larger_limit(sources), &[retention]));
     }
 
-    /// A source's retry topics, replay topic and changelog.
+    /// Plans a source's retry topics, replay topic and changelog. Each must have a partition for each of the source's,
+    /// even if its own entry asks for fewer.
     fn private(&mut self, stage: &Stage, source: &SourceTopic) {
         let facts = &self.known[&source.name];
         let (partitions, limit) = (facts.partitions, larger_limit(std::slice::from_ref(facts)));
-        for &tier in source.tiers.iter().chain([&source.replay]) {
-            let config = [
-                ("cleanup.policy", "delete".to_owned()),
-                limit.clone(),
-                ("retention.ms", "-1".to_owned()),
-                ("retention.bytes", "-1".to_owned()),
-            ];
-            self.follow(stage.topic(tier), partitions, config);
-        }
-        if let Some(changelog) = source.changelog {
-            self.follow(stage.topic(changelog), partitions, compacted_soon(limit));
+        let queues = source.tiers.iter().chain([&source.replay]).map(|&output| (output, kept_for_ever(limit)));
+        for (output, for_role) in queues.chain(source.changelog.map(|output| (output, compacted_soon(limit)))) {
+            let name = stage.topic(output);
+            self.create(name, partitions.max(self.own_partitions(name).unwrap_or_default()), for_role);
         }
     }
 
-    /// A topic that must have a partition for each of its source's, even if its own entry asks for fewer.
-    fn follow<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
-        self.create(name, partitions.max(self.own_partitions(name).unwrap_or_default()), for_role);
-    }
-
-    fn add<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
+    fn add(&mut self, name: &str, partitions: i32, for_role: RoleConfig) {
         self.create(name, self.own_partitions(name).unwrap_or(partitions), for_role);
     }
 
@@ -229,7 +210,7 @@ impl Planner<'_> {
     }
 
     /// What a topic's role needs overrides `topics.defaults`, and its own entry overrides both.
-    fn create<const N: usize>(&mut self, name: &str, partitions: i32, for_role: [(&str, String); N]) {
+    fn create(&mut self, name: &str, partitions: i32, for_role: RoleConfig) {
         if self.known.contains_key(name) {
             return;
         }
@@ -238,7 +219,7 @@ impl Planner<'_> {
         let mut config =
             BTreeMap::from([("min.insync.replicas".to_owned(), if replication >= 3 { "2" } else { "1" }.to_owned())]);
         config.extend(defaults.config.clone());
-        config.extend(for_role.map(|(setting, value)| (setting.to_owned(), value)));
+        config.extend(for_role.into_iter().map(|(setting, value)| (setting.to_owned(), value)));
         config.extend(own.config);
 
         let mut assumed = BTreeMap::from([("retention.ms".to_owned(), (7 * DAY_MS).to_string())]);

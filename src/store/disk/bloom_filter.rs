@@ -5,9 +5,11 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Bits for each key: room for four times as many keys if memory allows; the least worth a scan; and when it is full.
+/// If memory allows, a new filter has this many bits for each key, which leaves room for four times as many keys.
 const ROOMY: usize = 40;
+/// With fewer bits for each key, a filter is not worth its scan.
 const TIGHT: usize = 3;
+/// A filter is full once it has only this many bits for each key.
 const FULL: usize = 6;
 const MIN_WORDS: usize = 1024;
 /// Each change earns the scan this many keys.
@@ -57,7 +59,7 @@ impl BloomFilter {
         }
     }
 
-    /// After so many changes, where the scan should go on and for how many keys.
+    /// Says, after so many changes, where the scan should go on and for how many keys.
     pub fn next_step(&mut self, changes: usize) -> Option<(Vec<u8>, usize)> {
         let from = self.unscanned.as_ref()?;
         self.credit += changes * PACE;

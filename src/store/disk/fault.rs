@@ -15,13 +15,6 @@ pub fn unusable(path: &Path, cause: impl Display) -> StoreError {
     StoreError::Unusable(format!("cannot use {}: {cause}", path.display()))
 }
 
-pub fn copy(error: &StoreError) -> StoreError {
-    match error {
-        StoreError::Damaged(cause) => StoreError::Damaged(cause.clone()),
-        StoreError::Unusable(cause) => StoreError::Unusable(cause.clone()),
-    }
-}
-
 pub trait WithPath<T> {
     fn at(self, path: &Path) -> Result<T, StoreError>;
 }

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::fault::{WithPath, damaged};
 use crate::store::StoreError;
 
-/// A table has fewer than ten.
+/// A table has fewer than ten sections.
 const MAX_SECTIONS: u32 = 255;
 
 /// `current` is the content of the file that names the list of tables.
@@ -36,7 +36,7 @@ fn check_list(folder: &Path, current: &[u8]) -> Result<(), StoreError> {
     Ok(())
 }
 
-/// `None` for a file without a table of contents. The tree knows whether that is damage or a crash's leftover.
+/// Returns `None` for a file without a table of contents. The tree knows whether that is damage or a crash's leftover.
 fn section_count(table: &Path) -> Option<u32> {
     let file = File::open(table).ok()?;
     let (mut position, mut head) = ([0; 8], [[0; 4]; 2]);

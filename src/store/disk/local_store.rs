@@ -9,7 +9,7 @@ use super::bloom_filter::BloomFilter;
 use super::buffer::{self, Buffer};
 use super::fault::{self, WithPath};
 use super::journal::Journal;
-use super::tree::{self, SharedTreeResources, Tree};
+use super::tree::{self, Tree, TreePool};
 use crate::store::{Changes, Checkpoint, StoreError};
 use crate::stored::checkpoint;
 
@@ -26,7 +26,7 @@ pub struct LocalStore {
 }
 
 impl LocalStore {
-    pub fn open(folder: &Path, pool: &SharedTreeResources, total: Arc<AtomicUsize>) -> Result<LocalStore, StoreError> {
+    pub fn open(folder: &Path, pool: &TreePool, total: Arc<AtomicUsize>) -> Result<LocalStore, StoreError> {
         let tables = Tree::open(folder, pool)?;
         let mut buffer = Buffer::default();
         let journal = Journal::open(&folder.join(JOURNAL_FILE), tables.last_flush(), |batch| buffer.add(batch));
@@ -39,7 +39,7 @@ impl LocalStore {
         Ok(store)
     }
 
-    /// Without opening it.
+    /// Answers without opening the store.
     pub fn has_journal(folder: &Path) -> bool {
         folder.join(JOURNAL_FILE).metadata().is_ok_and(|journal| journal.len() > 0)
     }
@@ -124,19 +124,19 @@ impl LocalStore {
     }
 
     /// Empties the buffer. A failure is kept for this store's own user, who may not be the caller.
-    pub fn flush(&mut self, pool: &SharedTreeResources) {
+    pub fn flush(&mut self) {
         let buffer = std::mem::take(&mut self.buffer);
         self.total.fetch_sub(buffer.bytes(), Relaxed);
-        let added = self.tables.add(buffer.from(&[]), pool);
+        let added = self.tables.add(buffer.from(&[]));
         if let Err(error) = added.and_then(|()| self.journal.restart(self.tables.last_flush()).at(&self.folder)) {
             self.tables.fail(error);
         }
     }
 
-    pub fn clear(&mut self, pool: &SharedTreeResources) -> Result<(), StoreError> {
+    pub fn clear(&mut self) -> Result<(), StoreError> {
         self.tables.close();
         tree::remove(&self.folder)?;
-        *self = LocalStore::open(&self.folder, pool, self.total.clone())?;
+        *self = LocalStore::open(&self.folder, &self.tables.pool, self.total.clone())?;
         Ok(())
     }
 }

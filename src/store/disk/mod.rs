@@ -1,7 +1,8 @@
 //! A worker's stores on disk, each in a folder `<topic>/<partition>`.
 //!
-//! A store is a Bloom filter, and a write buffer with its journal, in front of an LSM tree. The stores share fixed budgets
-//! for sieves, buffers and cache, and one compaction thread, so memory depends on neither their number nor their size.
+//! A store is a Bloom filter, and a write buffer with its journal, in front of an LSM tree. The stores share fixed
+//! budgets for filters, buffers and cache, and one compaction thread, so memory depends on neither their number nor
+//! their size.
 
 mod bloom_filter;
 pub mod buffer;
@@ -19,17 +20,19 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use self::fault::WithPath;
 use self::local_store::LocalStore;
-use self::tree::SharedTreeResources;
+use self::tree::TreePool;
 use super::{Changes, Checkpoint, Store, StoreError};
 use crate::base::record::Partition;
+use crate::base::sync::lock;
 
-/// For all the write buffers together. It also bounds the journals, and so the time to open.
+/// All the write buffers share this. It also bounds the journals, and so the time to open.
 const BUFFER_BYTES: usize = 20 << 20;
-/// In equal shares. It sifts well up to 25 million keys, and is given up from about 70 million.
+/// The stores have equal shares of this. The filters work well up to 25 million keys, and are given up
+/// from about 70 million.
 const BLOOM_FILTER_BYTES: usize = 24 << 20;
 /// No topic can have this name.
 const LOCK_FILE: &str = "@lock";
@@ -41,12 +44,12 @@ struct Shared {
     open: Mutex<HashMap<Partition, Weak<Mutex<LocalStore>>>>,
     buffered: Arc<AtomicUsize>,
     budget: usize,
-    pool: SharedTreeResources,
+    pool: TreePool,
     _lock: File,
 }
 
 impl Disk {
-    /// Reads no store yet: damage shows when one is opened or used.
+    /// This reads no store yet: damage shows when one is opened or used.
     pub fn open(folder: &Path) -> Result<Disk, StoreError> {
         Disk::with_budget(folder, BUFFER_BYTES)
     }
@@ -59,7 +62,7 @@ impl Disk {
             TryLockError::WouldBlock => fault::unusable(folder, "another process is using it"),
             TryLockError::Error(error) => unusable(error),
         })?;
-        let pool = SharedTreeResources::start().map_err(unusable)?;
+        let pool = TreePool::start().map_err(unusable)?;
         let (open, buffered) = Default::default();
         Ok(Disk(Arc::new(Shared { folder: folder.to_owned(), open, buffered, budget, pool, _lock: lock })))
     }
@@ -115,7 +118,7 @@ impl Shared {
             let open = lock(&self.open);
             let largest = open.values().filter_map(Weak::upgrade).max_by_key(|store| lock(store).buffered());
             let Some(largest) = largest else { break };
-            lock(&largest).flush(&self.pool);
+            lock(&largest).flush();
             self.flush_closed(|partition| open.get(partition).is_some_and(|store| store.strong_count() > 0));
         }
     }
@@ -125,13 +128,13 @@ impl Shared {
         let closed = partitions_in(&self.folder).into_iter().flatten().filter(|partition| !is_open(partition));
         let journalled = closed.filter(|partition| LocalStore::has_journal(&folder_of(&self.folder, partition)));
         for mut store in journalled.flat_map(|partition| self.read(&partition)).filter(|it| it.buffered() > 0) {
-            store.flush(&self.pool);
+            store.flush();
         }
     }
 }
 
 struct DiskStore {
-    /// Locked because another store's write may flush it.
+    /// It is locked because another store's write may flush it.
     store: Arc<Mutex<LocalStore>>,
     disk: Arc<Shared>,
 }
@@ -160,15 +163,11 @@ impl Store for DiskStore {
     }
 
     fn clear(&mut self) -> Result<(), StoreError> {
-        lock(&self.store).clear(&self.disk.pool)
+        lock(&self.store).clear()
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Two levels, since a topic's name alone nearly fills a file name.
+/// There are two levels, since a topic's name alone nearly fills a file name.
 fn folder_of(root: &Path, partition: &Partition) -> PathBuf {
     root.join(&*partition.topic).join(partition.number.to_string())
 }

@@ -17,7 +17,8 @@ use lsm_tree::{
 
 use super::buffer::BufferedValue;
 use super::fault::{self, WithPath, guarded};
-use super::{inspection, lock};
+use super::inspection;
+use crate::base::sync::lock;
 use crate::store::StoreError;
 
 const CACHE_BYTES: u64 = 16 << 20;
@@ -35,19 +36,20 @@ const LATEST: SeqNo = SeqNo::MAX;
 const CURRENT_FILE: &str = "current";
 
 /// What a worker's trees share.
-pub struct SharedTreeResources {
+#[derive(Clone)]
+pub struct TreePool {
     cache: Arc<Cache>,
     files: Arc<DescriptorTable>,
     to_compact: Sender<Weak<Upkeep>>,
 }
 
-impl SharedTreeResources {
-    pub fn start() -> io::Result<SharedTreeResources> {
+impl TreePool {
+    pub fn start() -> io::Result<TreePool> {
         let (to_compact, queue) = mpsc::channel::<Weak<Upkeep>>();
         let compact = move || queue.iter().filter_map(|upkeep| upkeep.upgrade()).for_each(|upkeep| upkeep.compact());
         thread::Builder::new().name("compactor".to_owned()).spawn(compact)?;
         let (cache, files) = (Cache::with_capacity_bytes(CACHE_BYTES), DescriptorTable::new(OPEN_FILES));
-        Ok(SharedTreeResources { cache: Arc::new(cache), files: Arc::new(files), to_compact })
+        Ok(TreePool { cache: Arc::new(cache), files: Arc::new(files), to_compact })
     }
 
     fn config(&self, folder: &Path, versions: SequenceNumberCounter) -> Config {
@@ -70,13 +72,13 @@ pub struct Tree {
     tree: AnyTree,
     last_flush: u64,
     upkeep: Arc<Upkeep>,
-    files: Arc<DescriptorTable>,
+    pub pool: TreePool,
 }
 
 /// The part that the compaction thread sees.
 struct Upkeep {
     folder: PathBuf,
-    /// Locked during a merge, and `None` once closed.
+    /// It is locked during a merge, and `None` once closed.
     tree: Mutex<Option<AnyTree>>,
     /// Counts the changes to the list of tables.
     versions: SequenceNumberCounter,
@@ -84,9 +86,9 @@ struct Upkeep {
 }
 
 impl Tree {
-    pub fn open(folder: &Path, pool: &SharedTreeResources) -> Result<Tree, StoreError> {
+    pub fn open(folder: &Path, pool: &TreePool) -> Result<Tree, StoreError> {
         match fs::read(folder.join(CURRENT_FILE)) {
-            // New, or half made, or half removed.
+            // The folder is new, or half made, or half removed.
             Err(error) if error.kind() == ErrorKind::NotFound => remove(folder)?,
             current => inspection::check(folder, &current.at(folder)?)?,
         }
@@ -96,10 +98,10 @@ impl Tree {
         let last_flush = tree.get_highest_persisted_seqno().unwrap_or(0);
         let (folder, failure) = (folder.to_owned(), OnceLock::new());
         let upkeep = Arc::new(Upkeep { folder, tree: Mutex::new(Some(tree.clone())), versions, failure });
-        Ok(Tree { tree, last_flush, upkeep, files: Arc::clone(&pool.files) })
+        Ok(Tree { tree, last_flush, upkeep, pool: pool.clone() })
     }
 
-    /// They are numbered from 1.
+    /// Flushes are numbered from 1.
     pub fn last_flush(&self) -> u64 {
         self.last_flush
     }
@@ -109,13 +111,13 @@ impl Tree {
         self.tree.approximate_len()
     }
 
-    /// The first write or merge that failed. Nothing may follow it, or the store would have a hole.
+    /// Fails as the first write or merge that failed did. Nothing may follow that one, or the store would have a hole.
     pub fn health(&self) -> Result<(), StoreError> {
-        self.upkeep.failure.get().map_or(Ok(()), |error| Err(fault::copy(error)))
+        self.upkeep.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     pub fn fail(&self, error: StoreError) -> StoreError {
-        fault::copy(self.upkeep.failure.get_or_init(|| error))
+        self.upkeep.failure.get_or_init(|| error).clone()
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
@@ -131,11 +133,7 @@ impl Tree {
     }
 
     /// Writes and syncs a table of sorted entries.
-    pub fn add<'a>(
-        &mut self,
-        entries: impl Iterator<Item = BufferedValue<'a>>,
-        pool: &SharedTreeResources,
-    ) -> Result<(), StoreError> {
+    pub fn add<'a>(&mut self, entries: impl Iterator<Item = BufferedValue<'a>>) -> Result<(), StoreError> {
         if self.tree.l0_run_count() >= STALL_AT {
             self.compact();
         }
@@ -151,7 +149,7 @@ impl Tree {
         })?;
         self.last_flush = flush;
         // Were the thread gone, the stall above would do its work.
-        let _ = pool.to_compact.send(Arc::downgrade(&self.upkeep));
+        let _ = self.pool.to_compact.send(Arc::downgrade(&self.upkeep));
         Ok(())
     }
 
@@ -166,7 +164,7 @@ impl Tree {
         lock(&self.upkeep.tree).take();
         // The tree leaves its files open in the shared table, and has another id when it is next opened.
         for table in self.tree.current_version().iter_tables() {
-            self.files.remove_for_table(&(self.tree.id(), table.id()).into());
+            self.pool.files.remove_for_table(&(self.tree.id(), table.id()).into());
         }
     }
 }

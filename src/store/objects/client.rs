@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fs::DirEntry;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,18 +33,16 @@ pub struct ObjectClient {
 }
 
 #[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum ObjectError {
-    #[error("{0}")]
     Invalid(String),
-    /// For every object or for this one, as with a 403. Only other objects can tell which.
-    #[error("{0}")]
+    /// The store refuses every object or just this one, as with a 403. Only other objects can tell which.
     Refused(String),
-    #[error("{0}")]
     Outage(String),
 }
 
 impl ObjectClient {
-    /// Reaches nothing yet.
+    /// This does not reach the store yet.
     pub fn new(ObjectStore { name, location, .. }: &ObjectStore) -> Result<ObjectClient, ObjectError> {
         let unusable = |error: &dyn Error| ObjectError::Outage(format!("cannot use store `{name}`: {error}"));
         let (store, prefix, folder): (Box<dyn object_store::ObjectStore>, _, _) = match location {
@@ -69,12 +67,12 @@ impl ObjectClient {
         })
     }
 
-    /// Whether a folder shows that it is the store's. `None` for a bucket.
+    /// Whether a folder shows that it is the store's. A bucket gives `None`.
     pub fn is_folder_in_place(&self) -> Option<bool> {
         self.folder.as_ref().map(|_| self.check_folder().is_ok())
     }
 
-    /// Also if it is there already, so that its time until expiry starts again.
+    /// It writes an object that is there already too, so that its time until expiry starts again.
     pub async fn put(&self, claim: &Claim, value: Bytes) -> Result<(), ObjectError> {
         self.check_folder()?;
         self.store.put(&self.path(claim), value.into()).await.map(drop).map_err(|error| self.outage(&error))
@@ -147,8 +145,7 @@ impl ObjectClient {
     fn outage(&self, error: &(dyn Error + 'static)) -> ObjectError {
         let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
         let cause = without_body(&root.to_string());
-        let is_denied =
-            root.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied);
+        let is_denied = root.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == ErrorKind::PermissionDenied);
         // 400 is for an object whose encryption key is disabled, among others.
         let is_refused =
             is_denied || ["400", "403"].iter().any(|status| cause.starts_with(&format!("it answered {status}")));

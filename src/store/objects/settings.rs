@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 pub struct ObjectStore {
     pub name: String,
-    /// As references spell it, without a slash at the end.
+    /// It is spelt as in references, without a slash at the end.
     pub url: String,
     pub location: Location,
 }

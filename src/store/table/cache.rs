@@ -14,13 +14,13 @@ const LARGEST_SHARE: usize = 16;
 pub struct Cache {
     young: CacheGeneration,
     old: CacheGeneration,
-    /// For each of them.
+    /// Each generation may take this many bytes.
     budget: usize,
 }
 
 #[derive(Default)]
 struct CacheGeneration {
-    /// Each key, and then its row.
+    /// Has each key, and then its row.
     log: Vec<u8>,
     index: HashTable<CacheSlot>,
     bytes: usize,

@@ -7,7 +7,7 @@ use crate::base::value::{Entry, Value};
 use crate::format::codec::Codec;
 use crate::format::{Format, FormatError, json};
 
-/// `codec` is that of the table's keys. `None` for null, which no row has.
+/// `codec` is that of the table's keys. Null gives `None`, since no row has it.
 #[inline]
 pub fn spell<'a>(key: Value<'a>, codec: &Codec, arena: &'a Bump) -> Result<Option<&'a [u8]>, FormatError> {
     let text = |value| {
@@ -28,7 +28,7 @@ pub fn spell<'a>(key: Value<'a>, codec: &Codec, arena: &'a Bump) -> Result<Optio
     }))
 }
 
-/// With its fields in the order of their names, and no memory of its text.
+/// Puts the value's fields in the order of their names, and forgets its text.
 fn sorted<'a>(value: Value<'a>, arena: &'a Bump) -> Value<'a> {
     match value {
         Value::List(list) => {

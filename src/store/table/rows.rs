@@ -14,7 +14,7 @@ use crate::store::table::Table;
 use crate::store::{Changelog, Changes, Checkpoint, Key, MemoryStore, Store, StoreError};
 use crate::stored::table_row::{self, Version};
 
-/// For all of a stage's tables together, in each worker.
+/// In each worker, all of a stage's tables share this.
 const CACHE_BYTES: usize = 48 << 20;
 const BUFFER_BYTES: usize = 4 << 20;
 const CHANGE_OVERHEAD: usize = 100;
@@ -24,9 +24,9 @@ pub struct Rows {
     store: Box<dyn Store>,
     /// Its `next` is not used, since each partition has its own.
     checkpoint: Checkpoint,
-    /// For each partition. Every committed record before it has been taken.
+    /// Each partition has one. Every committed record before it has been taken.
     positions: Vec<NextOffset>,
-    /// As the store has them.
+    /// These are the positions as the store has them.
     saved: Vec<NextOffset>,
     /// What the store lacks.
     buffer: Changes,
@@ -48,8 +48,8 @@ pub enum Untaken {
 }
 
 impl Rows {
-    /// Of the stage's table at this place. Keeps what the store has, if `logs`, which are the topic's partitions, can
-    /// bring that up to date.
+    /// Opens the stage's table at this index. It keeps what the store has, if `logs`, which are the topic's partitions,
+    /// can bring that up to date.
     pub fn open(
         (tables, at): (&[Arc<Table>], usize),
         mut store: Box<dyn Store>,
@@ -84,7 +84,7 @@ impl Rows {
         })
     }
 
-    /// Each of the stage's tables, empty, for running without a cluster.
+    /// Opens each of the stage's tables empty, for running without a cluster.
     pub fn in_memory(tables: &[Arc<Table>]) -> Vec<Rows> {
         let open = |at| Rows::open((tables, at), Box::<MemoryStore>::default(), &[], 0);
         (0..tables.len()).map(|at| open(at).expect("an empty store is sound")).collect()
@@ -147,7 +147,6 @@ impl Rows {
         }
     }
 
-    /// For one that the topic has gained.
     pub fn add_partition(&mut self, first: NextOffset) {
         self.positions.push(first);
         self.saved.push(first);

@@ -40,7 +40,7 @@ pub fn run(args: ShowOffsetsArgs) -> anyhow::Result<()> {
         let survey = Surveyor::new(&loaded.plan, stage, &cluster)?.survey()?;
         if args.json {
             let (positions, problems) =
-                (Vec::from_iter(survey.places.iter().flat_map(positions)), survey.problems(stage));
+                (Vec::from_iter(survey.inputs.iter().flat_map(positions)), survey.problems(stage));
             let line = json!({"stage": stage.name, "group": stage.group, "problems": problems, "positions": positions});
             output::json_line(&line)?;
             continue;
@@ -62,7 +62,7 @@ fn positions(place: &InputPosition) -> impl Iterator<Item = ShownPosition<'_>> {
         basis: Some(place.basis),
         first: Some(place.extent.first.0),
         end: Some(place.extent.end.0),
-        waiting: place.offset_metadata.held_records,
+        waiting: place.metadata.held_records,
     };
     let followed = place.followed.iter().map(|followed| ShownPosition {
         topic: &followed.partition.topic,
@@ -90,19 +90,19 @@ pub fn offset_cell(offset: Option<i64>, basis: Basis) -> String {
 fn print(stage: &Stage, survey: &Survey) -> anyhow::Result<()> {
     output::text_line(format!("stage `{}`, group `{}`", stage.name, stage.group))?;
     let bound = |offset: Option<i64>| offset.map_or_else(|| "deleted".to_owned(), |offset| offset.to_string());
-    let rows = survey.places.iter().flat_map(positions).map(|it| {
+    let rows = survey.inputs.iter().flat_map(positions).map(|it| {
         let name = format!("{}/{}", it.topic, it.partition);
         let offset = offset_cell(it.offset, it.basis.unwrap_or(Basis::Committed));
         [name, it.role.to_owned(), offset, bound(it.first), bound(it.end), it.waiting.to_string()]
     });
     output::table(Some(["PARTITION", "ROLE", "OFFSET", "FIRST", "END", "WAITING"]), rows)?;
-    let sum = |count: fn(&InputPosition) -> u64, noun| counted(survey.places.iter().map(count).sum(), noun);
+    let sum = |count: fn(&InputPosition) -> u64, noun| counted(survey.inputs.iter().map(count).sum(), noun);
     output::line(format!(
         "waiting: {}, {} and {} under {}",
         sum(InputPosition::waiting_retries, "retry"),
         sum(InputPosition::waiting_replays, "replay"),
-        sum(|place| place.offset_metadata.held_records, "held record"),
-        sum(|place| place.offset_metadata.held_keys, "key"),
+        sum(|place| place.metadata.held_records, "held record"),
+        sum(|place| place.metadata.held_keys, "key"),
     ))?;
     survey.problems(stage).iter().try_for_each(|problem| output::text_line(format!("! {problem}")))
 }

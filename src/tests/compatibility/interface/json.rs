@@ -20,7 +20,7 @@ const PUBLIC: [(&str, &[&str]); 21] = [
     ("dlt show", &["ops/dead_letters/detail.rs", "ops/dead_letters/dead_letter.rs"]),
     ("graph", &["ops/graph/mod.rs"]),
     ("mistakes", &["plan/read/mistake.rs"]),
-    ("offsets show", &["app/cli/offsets/show.rs", "ops/status/place.rs"]),
+    ("offsets show", &["app/cli/offsets/show.rs", "ops/status/input.rs"]),
     ("records", &["ops/inspect/record_line.rs", "format/shown.rs"]),
     ("status", &["ops/status/report.rs", "steps/postgres/outbox.rs", "stored/windows.rs"]),
     ("status --key", &["ops/status/key.rs"]),

@@ -13,7 +13,7 @@ pub struct InputPosition {
     /// Where a task would start, if it could.
     pub next: Option<NextOffset>,
     pub extent: Extent,
-    pub offset_metadata: OffsetMetadata,
+    pub metadata: OffsetMetadata,
     pub followed: Vec<Followed>,
     /// The changelog, if it is not the one that the offset was committed with, or is shorter.
     pub lost_changelog: Option<String>,
@@ -42,7 +42,7 @@ pub struct Followed {
     pub partition: Partition,
     pub role: InputRole,
     pub next: NextOffset,
-    /// `None` if the topic has been deleted since records went to wait in it.
+    /// It is `None` if the topic has been deleted since records went to wait in it.
     pub extent: Option<Extent>,
     pub waiting: u64,
     /// Whether `next` is a committed position, and not just the log's start.
@@ -88,15 +88,15 @@ impl InputPosition {
         self.followed.iter().filter(move |it| has_expired && !it.is_committed && !is_empty(it))
     }
 
-    /// What the offset's metadata names and Kafka no longer has, in words.
+    /// Describes what the offset's metadata names and Kafka no longer has.
     pub fn losses(&self) -> impl Iterator<Item = String> {
-        let tiers =
-            self.followed.iter().filter(|it| it.is_lost()).map(|Followed { partition, waiting, .. }| match waiting {
-                0 => format!("{partition} was deleted or has lost records, with whatever was unread in it"),
-                _ => format!("{partition} was deleted or has lost records; {waiting} waited in it"),
-            });
+        let lost = self.followed.iter().filter(|it| it.is_lost());
+        let tiers = lost.map(|Followed { partition, waiting, .. }| match waiting {
+            0 => format!("{partition} was deleted or has lost records, with whatever was unread in it"),
+            _ => format!("{partition} was deleted or has lost records; {waiting} waited in it"),
+        });
         let changelog = self.lost_changelog.iter().map(|topic| {
-            let (partition, held) = (Partition::new(topic, self.partition.number), self.offset_metadata.held_records);
+            let (partition, held) = (Partition::new(topic, self.partition.number), self.metadata.held_records);
             format!("{partition} was deleted or has lost records, with its seen ids and {held} held records")
         });
         tiers.chain(changelog)
