@@ -7,8 +7,8 @@ use crate::base::limits;
 use crate::base::record::is_plausible;
 use crate::base::value::{Entry, Map, Origin, Timestamp, Value};
 use crate::expr::{EvalError, Frame, fold};
-use crate::stored::value as stored;
 use crate::plan::Fault;
+use crate::stored::value as stored;
 
 #[derive(Clone, Copy)]
 pub struct WindowSummary<'a> {

@@ -1,4 +1,3 @@
-
 use crate::steps::lookup::{Lookup, OnMissing};
 use crate::topology::tests::{assert_one_mistake, load};
 
