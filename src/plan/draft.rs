@@ -5,7 +5,7 @@ use bumpalo::collections::Vec as ArenaVec;
 use super::{Fault, Template};
 use crate::base::record::Header;
 use crate::base::value::Value;
-use crate::expr::Frame;
+use crate::expr::{Frame, Known};
 use crate::format::codec::Decoded;
 
 #[derive(Clone, Copy)]
@@ -35,6 +35,12 @@ impl<'a> Draft<'a> {
         }
         Ok(self)
     }
+}
+
+/// A tombstone on its way through the steps. It has no value, so only some names are known for it.
+pub struct Deletion<'a> {
+    pub draft: Draft<'a>,
+    pub known: Known,
 }
 
 /// A key or a value. `None` is Kafka's null, which JSON's is not.

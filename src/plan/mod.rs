@@ -23,7 +23,7 @@ pub use call::{
 };
 pub use context::{Fault, SourceRecord, StepContext, id_bytes};
 pub use database::{AfterRelay, Database, Outbox, ServerRole, SqlName, Verify};
-pub use draft::{Draft, Part, put_header};
+pub use draft::{Deletion, Draft, Part, put_header};
 pub use errors::{
     AfterDeadLetter, Backoff, BreakerPolicy, Compensation, DeadLetterHeaders, DeadLetterLimit, DeadLetterPolicy,
     Envelope, Order, RetryPolicy,

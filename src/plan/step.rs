@@ -4,9 +4,9 @@ use std::any::Any;
 use std::fmt::{self, Debug};
 use std::time::Duration;
 
-use super::{Draft, Fault, Service, Stage, StepContext, StepState, Target, Timer};
+use super::{Deletion, Draft, Fault, Service, Stage, StepContext, StepState, Target, Timer};
 use crate::base::value::Value;
-use crate::expr::{Frame, Known, Slot};
+use crate::expr::{Frame, Slot};
 
 pub trait Step: Any + Debug + Send + Sync {
     /// Topics, checks, the graph and metrics all come from this. It must be cheap, and always say the same.
@@ -16,14 +16,9 @@ pub trait Step: Any + Debug + Send + Sync {
     /// allocates or loops over, it charges to the context's frame.
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault>;
 
-    /// Does what it can for a tombstone that passes through the stage, with the names that are `known`. It returns
-    /// `None` if it leaves something undone, and whatever it would have changed is then unknown to later steps.
-    fn apply_to_tombstone<'a>(
-        &'a self,
-        _draft: &mut Draft<'a>,
-        _cx: &mut dyn StepContext<'a>,
-        _known: &mut Known,
-    ) -> Result<Option<Flow<'a>>, Fault> {
+    /// Does what it can for a tombstone that passes through the stage, and says whether it goes on. It returns `None` if
+    /// it leaves something undone, and whatever it would have changed is then unknown to later steps.
+    fn on_tombstone<'a>(&'a self, _: &mut Deletion<'a>, _: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
         Ok(None)
     }
 

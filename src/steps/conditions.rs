@@ -1,24 +1,16 @@
 //! `filter`, `require` and `tombstone`, which act on a condition.
 
-use crate::expr::{Known, Program};
-use crate::plan::read::keys::{KeyShape, Section, optional, required};
-use crate::plan::read::{Node, StageBuilder, StepKind, YamlReader, condition};
-use crate::plan::{Draft, Fault, Flow, Needs, Step, StepContext};
+use crate::steps::prelude::*;
 
-pub static FILTER: StepKind =
-    StepKind { key: optional("filter", KeyShape::Expression, "Keeps the record if true"), read: filter };
-pub static REQUIRE: StepKind = StepKind {
-    key: optional(
-        "require",
-        KeyShape::AnyOf(&[KeyShape::Expression, KeyShape::Section(&REQUIRE_KEYS)]),
-        "Dead-letters it if false",
-    ),
-    read: require,
-};
-pub static TOMBSTONE: StepKind = StepKind {
-    key: optional("tombstone", KeyShape::Expression, "If true, the output has a null value"),
-    read: tombstone,
-};
+pub static FILTER: StepKind = StepKind::new("filter", KeyShape::Expression, "Keeps the record if true", filter);
+pub static REQUIRE: StepKind = StepKind::new(
+    "require",
+    KeyShape::AnyOf(&[KeyShape::Expression, KeyShape::Section(&REQUIRE_KEYS)]),
+    "Dead-letters it if false",
+    require,
+);
+pub static TOMBSTONE: StepKind =
+    StepKind::new("tombstone", KeyShape::Expression, "If true, the output has a null value", tombstone);
 
 static REQUIRE_KEYS: Section = Section {
     name: "`require`",
@@ -44,13 +36,8 @@ impl Step for Filter {
         Ok(if self.0.test(cx.frame())? { Flow::On } else { Flow::Ends })
     }
 
-    fn apply_to_tombstone<'a>(
-        &'a self,
-        _: &mut Draft<'a>,
-        cx: &mut dyn StepContext<'a>,
-        known: &mut Known,
-    ) -> Result<Option<Flow<'a>>, Fault> {
-        Ok(known.test(&self.0, cx.frame())?.map(|holds| if holds { Flow::On } else { Flow::Ends }))
+    fn on_tombstone<'a>(&'a self, it: &mut Deletion<'a>, cx: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
+        Ok(it.known.test(&self.0, cx.frame())?)
     }
 }
 
@@ -77,15 +64,10 @@ impl Step for Require {
         if self.that.test(cx.frame())? { Ok(Flow::On) } else { Err(Fault::Invalid(self.message.clone())) }
     }
 
-    fn apply_to_tombstone<'a>(
-        &'a self,
-        _: &mut Draft<'a>,
-        cx: &mut dyn StepContext<'a>,
-        known: &mut Known,
-    ) -> Result<Option<Flow<'a>>, Fault> {
-        match known.test(&self.that, cx.frame())? {
+    fn on_tombstone<'a>(&'a self, it: &mut Deletion<'a>, cx: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
+        match it.known.test(&self.that, cx.frame())? {
             Some(false) => Err(Fault::Invalid(self.message.clone())),
-            holds => Ok(holds.map(|_| Flow::On)),
+            holds => Ok(holds),
         }
     }
 }

@@ -1,17 +1,9 @@
 //! `emit`, which writes one more record in the same transaction.
 
-use crate::expr::{Known, Program};
-use crate::plan::read::keys::{
-    KEY_MESSAGE, KeyShape, MESSAGE, REGISTER, SUBJECT, Section, TARGET_CLAIM, TARGET_FORMAT, TARGET_KEY_FORMAT,
-    TARGET_KEY_SCHEMA, TARGET_SCHEMA, TARGET_TOPIC, UNKNOWN, optional,
-};
-use crate::plan::read::{Fields, Node, StageBuilder, StepKind, YamlReader, condition, shapes, template};
-use crate::plan::{Draft, Fault, Flow, Needs, Step, StepContext, StepTarget, Target, Template};
+use crate::steps::prelude::*;
 
-pub static EMIT: StepKind = StepKind {
-    key: optional("emit", KeyShape::Section(&KEYS), "Writes one more record in the same transaction"),
-    read: read,
-};
+pub static EMIT: StepKind =
+    StepKind::new("emit", KeyShape::Section(&KEYS), "Writes one more record in the same transaction", read);
 
 static KEYS: Section = Section {
     name: "`emit`",
@@ -72,18 +64,13 @@ impl Step for Emit {
     }
 
     /// One that builds its key or value writes a new event, and no copy that a delete must follow.
-    fn apply_to_tombstone<'a>(
-        &'a self,
-        draft: &mut Draft<'a>,
-        cx: &mut dyn StepContext<'a>,
-        known: &mut Known,
-    ) -> Result<Option<Flow<'a>>, Fault> {
+    fn on_tombstone<'a>(&'a self, it: &mut Deletion<'a>, cx: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
         if self.key.is_none()
             && self.value.is_none()
-            && self.when.as_ref().map_or(Ok(Some(true)), |when| known.test(when, cx.frame()))? == Some(true)
+            && self.when.as_ref().map_or(Ok(Some(true)), |when| it.known.test(when, cx.frame()))? == Some(true)
         {
-            cx.send(&self.target, draft)?;
+            cx.send(&self.target, &it.draft)?;
         }
-        Ok(Some(Flow::On))
+        Ok(Some(true))
     }
 }

@@ -2,19 +2,12 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use crate::base::value::shape::Shape;
-use crate::expr::{Frame, Scope};
-use crate::plan::edit::{self, FieldChange};
-use crate::plan::read::keys::{KeyShape, TEXTS, optional};
-use crate::plan::read::{Node, NodeContent, StageBuilder, StepKind, YamlReader, every, shapes, template};
-use crate::plan::{Draft, Fault, Flow, Needs, Path, RecordChanges, Segment, Step, StepContext, Template};
+use crate::plan::edit::FieldChange;
+use crate::steps::prelude::*;
 
-pub static SET: StepKind = StepKind {
-    key: optional("set", KeyShape::ByName(&KeyShape::Template), "Sets fields by their paths, and keeps the rest"),
-    read: set,
-};
-pub static REMOVE: StepKind =
-    StepKind { key: optional("remove", TEXTS, "Removes fields by their paths"), read: remove };
+pub static SET: StepKind =
+    StepKind::new("set", KeyShape::ByName(&KeyShape::Template), "Sets fields by their paths, and keeps the rest", set);
+pub static REMOVE: StepKind = StepKind::new("remove", TEXTS, "Removes fields by their paths", remove);
 
 #[derive(Debug)]
 struct Set(Vec<(Path, Template)>);

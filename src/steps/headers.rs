@@ -2,17 +2,11 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use crate::base::value::Value;
-use crate::expr::{Frame, Known, Program};
 use crate::format::Format;
-use crate::plan::read::keys::{KeyShape, optional};
-use crate::plan::read::{Node, StageBuilder, StepKind, YamlReader, every, expression};
-use crate::plan::{Draft, Fault, Flow, Needs, RecordChanges, Step, StepContext, put_header};
+use crate::steps::prelude::*;
 
-pub static HEADERS: StepKind = StepKind {
-    key: optional("headers", KeyShape::ByName(&KeyShape::Expression), "Sets headers; null removes one"),
-    read: read,
-};
+pub static HEADERS: StepKind =
+    StepKind::new("headers", KeyShape::ByName(&KeyShape::Expression), "Sets headers; null removes one", read);
 
 #[derive(Debug)]
 struct Headers(Vec<(String, Program)>);
@@ -34,17 +28,13 @@ impl Step for Headers {
     }
 
     /// A delete is not held up by a header that it lacks the makings of.
-    fn apply_to_tombstone<'a>(
-        &'a self,
-        draft: &mut Draft<'a>,
-        cx: &mut dyn StepContext<'a>,
-        known: &mut Known,
-    ) -> Result<Option<Flow<'a>>, Fault> {
+    fn on_tombstone<'a>(&'a self, it: &mut Deletion<'a>, cx: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
         let mut is_whole = true;
         for one in self.0.chunks(1) {
-            is_whole &= matches!(known.covers(&one[0].1), Ok(true)) && change(one, draft, cx.frame()).is_ok();
+            is_whole &=
+                matches!(it.known.covers(&one[0].1), Ok(true)) && change(one, &mut it.draft, cx.frame()).is_ok();
         }
-        Ok(is_whole.then_some(Flow::On))
+        Ok(is_whole.then_some(true))
     }
 }
 

@@ -3,6 +3,7 @@
 //! To add one, give it a folder with a [`StepKind`] and a type that is a [`Step`](crate::plan::Step), and name both in
 //! the list below. `dedupe` is a short one to start from.
 
+mod prelude;
 #[cfg(test)]
 mod tests;
 

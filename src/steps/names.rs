@@ -1,14 +1,9 @@
 //! `let`, which names values for later steps.
 
-use crate::expr::{Known, Slot};
-use crate::plan::read::keys::{KeyShape, optional};
-use crate::plan::read::{Node, StageBuilder, StepKind, YamlReader, every, shapes, template};
-use crate::plan::{Draft, Fault, Flow, Needs, Step, StepContext, Template};
+use crate::steps::prelude::*;
 
-pub static LET: StepKind = StepKind {
-    key: optional("let", KeyShape::ByName(&KeyShape::Template), "Names values for later steps"),
-    read: read,
-};
+pub static LET: StepKind =
+    StepKind::new("let", KeyShape::ByName(&KeyShape::Template), "Names values for later steps", read);
 
 #[derive(Debug)]
 struct Let(Vec<(Slot, Template)>);
@@ -42,26 +37,21 @@ impl Step for Let {
         Ok(Flow::On)
     }
 
-    fn apply_to_tombstone<'a>(
-        &'a self,
-        _: &mut Draft<'a>,
-        cx: &mut dyn StepContext<'a>,
-        known: &mut Known,
-    ) -> Result<Option<Flow<'a>>, Fault> {
+    fn on_tombstone<'a>(&'a self, it: &mut Deletion<'a>, cx: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
         let frame = cx.frame();
         for (slot, template) in &self.0 {
             match template
-                .is_covered(known)
+                .is_covered(&it.known)
                 .and_then(|is_covered| is_covered.then(|| template.build(frame)).transpose())
             {
                 Ok(Some(value)) => {
                     frame.set(*slot, value);
-                    known.add(*slot);
+                    it.known.add(*slot);
                 }
                 Ok(None) => {}
-                Err(error) => known.add_failure(*slot, &error),
+                Err(error) => it.known.add_failure(*slot, &error),
             }
         }
-        Ok(Some(Flow::On))
+        Ok(Some(true))
     }
 }

@@ -1,16 +1,11 @@
 //! `map`, `key` and `explode`, which replace a whole part of the record.
 
-use crate::base::value::shape::Shape;
-use crate::plan::read::keys::{KeyShape, optional};
-use crate::plan::read::{Node, StageBuilder, StepKind, YamlReader, shapes, template};
-use crate::plan::{Draft, Fault, Flow, Needs, RecordChanges, Step, StepContext, Template};
+use crate::steps::prelude::*;
 
-pub static MAP: StepKind = StepKind { key: optional("map", KeyShape::Template, "Replaces the value"), read: map };
-pub static KEY: StepKind = StepKind { key: optional("key", KeyShape::Template, "Sets the key"), read: key };
-pub static EXPLODE: StepKind = StepKind {
-    key: optional("explode", KeyShape::Template, "Makes a record of each element of a list"),
-    read: explode,
-};
+pub static MAP: StepKind = StepKind::new("map", KeyShape::Template, "Replaces the value", map);
+pub static KEY: StepKind = StepKind::new("key", KeyShape::Template, "Sets the key", key);
+pub static EXPLODE: StepKind =
+    StepKind::new("explode", KeyShape::Template, "Makes a record of each element of a list", explode);
 
 /// Past a step with a mistake, the shape is not known.
 fn template_and_shape(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> (Option<Template>, Shape) {

@@ -11,6 +11,8 @@ pub mod key;
 pub mod offset_metadata;
 pub mod receipt;
 pub mod replay;
+pub mod sql_datum;
+pub mod sql_results;
 pub mod state_keys;
 pub mod table_row;
 pub mod value;

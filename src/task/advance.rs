@@ -1,6 +1,6 @@
 //! The way of a record that cannot settle at once: into the window, through its calls, out at the frontier.
 
-use super::attempt::{Attempt, Attempted, Extent, StateHandles, known_failure};
+use super::attempt::{Attempt, Attempted, RunExtent, StateHandles, known_failure};
 use super::failure::{Blocked, Class, Failure};
 use super::in_flight::{InFlightRecord, Phase, Seq, Via};
 use super::input::Input;
@@ -11,8 +11,8 @@ use crate::base::record::Record;
 use crate::stored::digest::digest;
 
 /// The window's records for each call that may be in flight. Those that are done wait in it for a slow one.
-const WINDOW_PER_CALL: usize = 8;
-const MIN_WINDOW: usize = 256;
+const RECORDS_PER_CALL: usize = 8;
+const MIN_RECORDS: usize = 256;
 
 /// What a window may admit.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +61,7 @@ impl Task {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        let most = MIN_WINDOW.max(self.id.stage.concurrency * WINDOW_PER_CALL).max(self.room.records);
+        let most = MIN_RECORDS.max(self.id.stage.concurrency * RECORDS_PER_CALL).max(self.room.records);
         let is_full = self.in_flight.len() >= most || self.in_flight.size() >= self.room.bytes;
         self.closing.is_none() && !is_full
     }
@@ -72,13 +72,10 @@ impl Task {
             return Ok(false);
         }
         let due = self.first_retry().filter(|(due_ms, _)| *due_ms <= context.now_ms);
-        let is_allowed =
-            |&(_, input_at): &(i64, usize)| self.inputs[input_at].has_release_next() || pace.take(context.now_ms);
+        let is_allowed = |&(_, at): &(i64, usize)| self.inputs[at].has_release_next() || pace.take(context.now_ms);
         let (record, via) = match (due.filter(is_allowed), &mut self.state) {
-            (Some((_, input_at)), _) if input_at == self.id.replay_input() => {
-                (self.inputs[input_at].pop(), Via::Replay(input_at))
-            }
-            (Some((_, input_at)), _) => (self.inputs[input_at].pop(), Via::Input(input_at)),
+            (Some((_, at)), _) if at == self.id.replay_input() => (self.inputs[at].pop(), Via::Replay(at)),
+            (Some((_, at)), _) => (self.inputs[at].pop(), Via::Input(at)),
             (None, Some(state)) if state.holds.can_release() => (state.holds.release(&state.store)?, Via::Queue),
             (None, Some(state)) if state.holds.records >= self.id.stage.retry.max_held => return Ok(false),
             (None, _) => (self.inputs[Input::SOURCE].pop(), Via::Input(Input::SOURCE)),
@@ -88,7 +85,7 @@ impl Task {
         let Record { offset, key, .. } = record.input(context.arena).record;
         let mut key = key.filter(|_| is_ours).map(|key| digest(&[key]));
         if let (Via::Replay(_), Some(state), true) = (via, &self.state, is_ours) {
-            match state.holds.key_of_letter(&state.store, offset)? {
+            match state.holds.key_of_dead_letter(&state.store, offset)? {
                 held if record.is_release => key = held,
                 // A correction has changed the key, and the old one would wait for ever.
                 held @ Some(_) if held != key => self.in_flight.push(PackedInput::release(offset), held, Via::Aside),
@@ -101,25 +98,25 @@ impl Task {
 
     /// When it is due, and its lane.
     pub(super) fn first_retry(&self) -> Option<(i64, usize)> {
-        self.inputs.iter().enumerate().skip(1).filter_map(|(at, input_at)| Some((input_at.due_ms()?, at))).min()
+        self.inputs.iter().enumerate().skip(1).filter_map(|(at, input)| Some((input.due_ms()?, at))).min()
     }
 
     /// Runs the steps as far as the last call. Those after it must run in sequence, and so wait for the frontier.
     fn start(&mut self, seq: Seq, context: Context<'_>, effects: &mut Effects) -> Result<(), Blocked> {
-        let flight = self.in_flight.get_mut(seq);
-        if flight.began_ms == i64::MIN {
-            flight.began_ms = context.now_ms;
+        let entry = self.in_flight.get_mut(seq);
+        if entry.began_ms == i64::MIN {
+            entry.began_ms = context.now_ms;
         }
-        if flight.record.is_release {
+        if entry.record.is_release {
             self.in_flight.set(seq, Phase::Released);
             return Ok(());
         }
-        let is_held = match (flight.via, &flight.key, &self.state) {
+        let is_held = match (entry.via, &entry.key, &self.state) {
             (Via::Input(Input::SOURCE), Some(key), Some(state)) => state.holds.is_held(&state.store, key)?,
             // A hold names its record, and only that record passes it.
             (Via::Replay(_), Some(key), Some(TaskState { holds, store, .. })) => {
-                let offset = flight.record.input(context.arena).record.offset;
-                holds.is_held(store, key)? && holds.key_of_letter(store, offset)? != Some(*key)
+                let offset = entry.record.input(context.arena).record.offset;
+                holds.is_held(store, key)? && holds.key_of_dead_letter(store, offset)? != Some(*key)
             }
             _ => false,
         };
@@ -129,14 +126,14 @@ impl Task {
         }
         let fetches = self.id.stage.source.claim_check.is_some();
         let ahead = self.last_call.map(|last| last + 1).or(fetches.then_some(0));
-        let phase = match (known_failure(&flight.record.input(context.arena), context), ahead) {
+        let phase = match (known_failure(&entry.record.input(context.arena), context), ahead) {
             (Some(failure), _) => Phase::Failed(failure, 0),
-            _ if flight.record.due_ms > flight.began_ms => {
+            _ if entry.record.due_ms > entry.began_ms => {
                 let failure = Failure::new(Class::Postponed, "on_error.retry", "its `Retry-After` has not passed");
-                Phase::Failed(failure, flight.record.due_ms)
+                Phase::Failed(failure, entry.record.due_ms)
             }
             (None, None) => Phase::Answered,
-            (None, Some(end)) => match self.run(seq, Extent::Until(end), context, effects)? {
+            (None, Some(end)) => match self.run(seq, RunExtent::Until(end), context, effects)? {
                 Some(_) => Phase::Answered,
                 None => return Ok(()),
             },
@@ -149,26 +146,26 @@ impl Task {
     fn run(
         &mut self,
         seq: Seq,
-        extent: Extent<'_>,
+        extent: RunExtent<'_>,
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Option<Outcome>, Blocked> {
-        let flight = self.in_flight.get_mut(seq);
-        let (number, input) = (flight.attempt(), &flight.record.input(context.arena));
-        let attempt = Attempt { task: &self.id, input, number, answers: &flight.answers, now_ms: flight.began_ms };
+        let entry = self.in_flight.get_mut(seq);
+        let (number, input) = (entry.attempt(), &entry.record.input(context.arena));
+        let attempt = Attempt { task: &self.id, input, number, answers: &entry.answers, now_ms: entry.began_ms };
         let handles =
-            StateHandles { state: self.state.as_mut(), claims: &mut flight.claims, seen: Some(&mut flight.seen) };
+            StateHandles { state: self.state.as_mut(), claims: &mut entry.claims, seen: Some(&mut entry.seen) };
         let attempted = attempt.run(extent, handles, context, effects);
-        let rows = flight.seen.take_growth();
+        let rows = entry.seen.take_growth();
         self.in_flight.weigh(seq, rows, 0);
         match attempted? {
             Attempted::Passed(outcome) => return Ok(Some(outcome)),
             Attempted::Failed(failure) => self.in_flight.set(seq, Phase::Failed(failure, 0)),
             Attempted::Lacks(calls) => {
-                let flight = self.in_flight.get_mut(seq);
-                flight.more_calls = calls.iter().any(|call| Some(call.request.step) != self.last_call);
-                let stale = std::mem::replace(&mut flight.calls, calls.into());
-                let [gained, lost] = [&flight.calls, &stale].map(|calls| calls.iter().map(|it| it.request.size).sum());
+                let entry = self.in_flight.get_mut(seq);
+                entry.more_calls = calls.iter().any(|call| Some(call.request.step) != self.last_call);
+                let stale = std::mem::replace(&mut entry.calls, calls.into());
+                let [gained, lost] = [&entry.calls, &stale].map(|calls| calls.iter().map(|it| it.request.size).sum());
                 self.in_flight.weigh(seq, gained, lost);
                 self.in_flight.go_on(seq);
             }
@@ -177,12 +174,12 @@ impl Task {
     }
 
     fn advance_head(&mut self, context: Context<'_>, effects: &mut Effects) -> Result<Advanced, Blocked> {
-        let seq = self.in_flight.frontier();
+        let seq = self.in_flight.head();
         let ending = match self.in_flight.get(seq).phase() {
             Phase::Held => Ending::Outcome(Outcome::Held),
             Phase::Released => Ending::Outcome(Outcome::Released),
             Phase::Failed(failure, not_before_ms) => Ending::Failed(failure.clone(), *not_before_ms),
-            _ => match self.run(seq, Extent::Whole, context, effects)? {
+            _ => match self.run(seq, RunExtent::Whole, context, effects)? {
                 Some(outcome) => Ending::Outcome(outcome),
                 None => return Ok(Advanced::Worked),
             },
@@ -197,8 +194,8 @@ impl Task {
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Settled, Blocked> {
-        let flight = self.in_flight.get_mut(self.in_flight.frontier());
-        let (number, InFlightRecord { record, via, key, claims, answers, .. }) = (flight.attempt(), flight);
+        let entry = self.in_flight.get_mut(self.in_flight.head());
+        let (number, InFlightRecord { record, via, key, claims, answers, .. }) = (entry.attempt(), entry);
         let input = &record.input(context.arena);
         let attempt = Attempt { task: &self.id, input, number, answers, now_ms: context.now_ms };
         let (queued, inputs, state) = (Some((&*record, *key)), &mut self.inputs[..], self.state.as_mut());

@@ -19,17 +19,17 @@ pub struct Holds {
     pub keys: u64,
     pub records: u64,
     /// Those of the keys whose head is a dead letter.
-    pub letters: u64,
+    pub dead_letters: u64,
     releasable: VecDeque<Digest>,
     /// Keys whose head may no longer be in any tier, and has not been seen since the opening.
-    doubted: BTreeSet<Digest>,
+    unseen: BTreeSet<Digest>,
 }
 
 /// The record that a key waits for, by its offset in the source.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum QueueHead {
     Retry(i64),
-    Letter(i64),
+    DeadLetter(i64),
 }
 
 /// The queue has the places `first..next`.
@@ -58,7 +58,7 @@ impl KeyHold {
 
     pub fn read(value: &[u8]) -> Option<KeyHold> {
         let Hold { head, first, next } = Hold::decode(value)?;
-        let is_letter = matches!(head, Some(QueueHead::Letter(_)));
+        let is_letter = matches!(head, Some(QueueHead::DeadLetter(_)));
         Some(KeyHold { head: head.map(QueueHead::offset), is_letter, queued: next - first })
     }
 }
@@ -82,7 +82,7 @@ impl HeldRecord {
 
 impl QueueHead {
     fn offset(self) -> i64 {
-        let (QueueHead::Retry(offset) | QueueHead::Letter(offset)) = self;
+        let (QueueHead::Retry(offset) | QueueHead::DeadLetter(offset)) = self;
         offset
     }
 }
@@ -94,28 +94,28 @@ impl Holds {
         each_hold(state, |key, hold| {
             holds.keys += 1;
             holds.records = holds.records.saturating_add(hold.next - hold.first);
-            holds.letters += u64::from(matches!(hold.head, Some(QueueHead::Letter(_))));
+            holds.dead_letters += u64::from(matches!(hold.head, Some(QueueHead::DeadLetter(_))));
             holds.releasable.extend(hold.head.is_none().then_some(key));
         })?;
         if !is_plausible(holds.records) {
             return Err(damaged());
         }
-        if holds.keys - holds.letters - holds.releasable.len() as u64 > waiting {
+        if holds.keys - holds.dead_letters - holds.releasable.len() as u64 > waiting {
             each_hold(state, |key, hold| {
-                holds.doubted.extend(matches!(hold.head, Some(QueueHead::Retry(_))).then_some(key))
+                holds.unseen.extend(matches!(hold.head, Some(QueueHead::Retry(_))).then_some(key))
             })?;
         }
         Ok(holds)
     }
 
-    pub fn has_doubts(&self) -> bool {
-        !self.doubted.is_empty()
+    pub fn may_have_orphans(&self) -> bool {
+        !self.unseen.is_empty()
     }
 
     /// All that was in the tiers at the opening has settled, so a head that has not been seen will never come.
     pub fn release_orphans(&mut self, state: &mut State) -> Result<(), StoreError> {
-        tracing::warn!(keys = self.doubted.len(), "releasing keys whose retries are no longer in any tier");
-        for key in std::mem::take(&mut self.doubted) {
+        tracing::warn!(keys = self.unseen.len(), "releasing keys whose retries are no longer in any tier");
+        for key in std::mem::take(&mut self.unseen) {
             let hold = self.get(state, &key)?.ok_or_else(damaged)?;
             self.set_head(state, &key, hold, None);
         }
@@ -127,8 +127,8 @@ impl Holds {
     }
 
     /// The key that waits for the dead letter of this offset.
-    pub fn key_of_letter(&self, state: &State, offset: i64) -> Result<Option<Digest>, StoreError> {
-        let key = if self.letters == 0 { None } else { state.get(&letter_key(offset))? };
+    pub fn key_of_dead_letter(&self, state: &State, offset: i64) -> Result<Option<Digest>, StoreError> {
+        let key = if self.dead_letters == 0 { None } else { state.get(&dead_letter_key(offset))? };
         key.map(|key| Digest::try_from(&key[..]).map_err(|_| damaged())).transpose()
     }
 
@@ -173,7 +173,7 @@ impl Holds {
 
     /// A record has moved to a tier, or become a dead letter. One from before the stage kept order is no head.
     pub fn wait_for(&mut self, state: &mut State, key: &Digest, head: QueueHead) -> Result<(), StoreError> {
-        self.doubted.remove(key);
+        self.unseen.remove(key);
         match self.get(state, key)? {
             None => {
                 self.keys += 1;
@@ -190,20 +190,20 @@ impl Holds {
     /// This record has left the tiers for good, or its dead letter is closed.
     pub fn stop_waiting_for(&mut self, state: &mut State, key: &Digest, head: QueueHead) -> Result<(), StoreError> {
         if let Some(hold) = self.get(state, key)?.filter(|hold| hold.head == Some(head)) {
-            self.doubted.remove(key);
+            self.unseen.remove(key);
             self.set_head(state, key, hold, None);
         }
         Ok(())
     }
 
     fn set_head(&mut self, state: &mut State, key: &Digest, hold: Hold, head: Option<QueueHead>) {
-        if let Some(QueueHead::Letter(offset)) = hold.head {
-            self.letters -= 1;
-            state.set(letter_key(offset), None);
+        if let Some(QueueHead::DeadLetter(offset)) = hold.head {
+            self.dead_letters -= 1;
+            state.set(dead_letter_key(offset), None);
         }
-        if let Some(QueueHead::Letter(offset)) = head {
-            self.letters += 1;
-            state.set(letter_key(offset), Some(key.to_vec()));
+        if let Some(QueueHead::DeadLetter(offset)) = head {
+            self.dead_letters += 1;
+            state.set(dead_letter_key(offset), Some(key.to_vec()));
         }
         let is_over = head.is_none() && hold.first == hold.next;
         state.set(hold_key(key), (!is_over).then(|| Hold { head, ..hold }.encode()));
@@ -227,7 +227,7 @@ impl Hold {
     fn encode(self) -> Vec<u8> {
         let head = self.head.map_or(-1, QueueHead::offset);
         let mut value = [head.to_be_bytes(), self.first.to_be_bytes(), self.next.to_be_bytes()].concat();
-        value.extend(matches!(self.head, Some(QueueHead::Letter(_))).then_some(DEAD_LETTER));
+        value.extend(matches!(self.head, Some(QueueHead::DeadLetter(_))).then_some(DEAD_LETTER));
         value
     }
 
@@ -235,7 +235,7 @@ impl Hold {
         let (&[head, first, next], kind @ ([] | [DEAD_LETTER])) = value.as_chunks() else { return None };
         let (first, next) = (u64::from_be_bytes(first), u64::from_be_bytes(next));
         let head = Some(i64::from_be_bytes(head)).filter(|&offset| offset >= 0);
-        let head = head.map(if kind.is_empty() { QueueHead::Retry } else { QueueHead::Letter });
+        let head = head.map(if kind.is_empty() { QueueHead::Retry } else { QueueHead::DeadLetter });
         let holds_something = first < next || first == next && head.is_some();
         (holds_something && is_plausible(next)).then_some(Hold { head, first, next })
     }
@@ -255,7 +255,7 @@ fn hold_key(key: &Digest) -> Key {
     Key::join([&[HOLD], key])
 }
 
-fn letter_key(offset: i64) -> Key {
+fn dead_letter_key(offset: i64) -> Key {
     Key::join([&[DEAD_LETTER], &offset.to_be_bytes()])
 }
 

@@ -32,7 +32,7 @@ pub struct InFlightRecord {
     pub claims: Vec<Digest>,
     pub standing: CallStanding,
     /// The bytes of its requests, answers and rows.
-    pub baggage: usize,
+    pub extra_bytes: usize,
     successor: Option<Seq>,
 }
 
@@ -81,7 +81,7 @@ pub enum Phase {
         until_ms: i64,
     },
     /// It has no attempt left, but an outage may yet turn out to be the cause.
-    Doomed(Failure),
+    Exhausted(Failure),
     /// The rest wait for the frontier. This one has its answers.
     Answered,
     /// With the time before which the service does not want it again.
@@ -92,7 +92,7 @@ pub enum Phase {
 
 #[derive(Default)]
 pub struct InFlightQueue {
-    flights: VecDeque<InFlightRecord>,
+    entries: VecDeque<InFlightRecord>,
     first: Seq,
     /// The last flight of each busy key.
     busy: HashMap<Digest, Seq>,
@@ -124,11 +124,11 @@ impl InFlightRecord {
 
 impl InFlightQueue {
     pub fn len(&self) -> usize {
-        self.flights.len()
+        self.entries.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.flights.is_empty()
+        self.entries.is_empty()
     }
 
     /// In bytes, with requests and answers.
@@ -136,31 +136,31 @@ impl InFlightQueue {
         self.bytes
     }
 
-    pub fn frontier(&self) -> Seq {
+    pub fn head(&self) -> Seq {
         self.first
     }
 
     pub fn end(&self) -> Seq {
-        self.first + self.flights.len() as Seq
+        self.first + self.entries.len() as Seq
     }
 
     pub fn front(&self) -> Option<&InFlightRecord> {
-        self.flights.front()
+        self.entries.front()
     }
 
     pub fn get(&self, seq: Seq) -> &InFlightRecord {
-        &self.flights[(seq - self.first) as usize]
+        &self.entries[(seq - self.first) as usize]
     }
 
     pub fn get_mut(&mut self, seq: Seq) -> &mut InFlightRecord {
-        &mut self.flights[(seq - self.first) as usize]
+        &mut self.entries[(seq - self.first) as usize]
     }
 
     pub fn push(&mut self, record: PackedInput, key: Option<Digest>, via: Via) {
         let seq = self.end();
         self.bytes += record.bytes.len() + size_of::<InFlightRecord>();
         self.behind += 1;
-        self.flights.push_back(InFlightRecord {
+        self.entries.push_back(InFlightRecord {
             standing: CallStanding::default(),
             record,
             via,
@@ -174,7 +174,7 @@ impl InFlightQueue {
             answers: Answers::new(),
             seen: SeenRows::default(),
             claims: Vec::new(),
-            baggage: 0,
+            extra_bytes: 0,
             successor: None,
         });
         match key.and_then(|key| self.busy.insert(key, seq)) {
@@ -188,10 +188,10 @@ impl InFlightQueue {
         if !matches!(self.get(self.first).phase, Phase::Held) {
             self.free_key(self.first);
         }
-        let flight = self.flights.pop_front().expect("a flight has settled");
+        let entry = self.entries.pop_front().expect("a flight has settled");
         self.first += 1;
-        self.bytes -= flight.record.bytes.len() + size_of::<InFlightRecord>();
-        self.bytes -= flight.baggage;
+        self.bytes -= entry.record.bytes.len() + size_of::<InFlightRecord>();
+        self.bytes -= entry.extra_bytes;
     }
 
     /// Nothing can change this flight's fate, so the record that its key waits for need not wait for it in turn.
@@ -210,7 +210,7 @@ impl InFlightQueue {
 
     /// Those that have not failed for good.
     pub fn unfinished(&mut self) -> impl Iterator<Item = &mut InFlightRecord> {
-        self.flights.iter_mut().filter(|flight| !matches!(flight.phase, Phase::Failed(..)))
+        self.entries.iter_mut().filter(|entry| !matches!(entry.phase, Phase::Failed(..)))
     }
 
     pub fn set(&mut self, seq: Seq, phase: Phase) {
@@ -232,10 +232,10 @@ impl InFlightQueue {
 
     /// Moves a flight on to its next call, or past its calls.
     pub fn go_on(&mut self, seq: Seq) {
-        let flight = self.get(seq);
-        let phase = match flight.calls.front() {
+        let entry = self.get(seq);
+        let phase = match entry.calls.front() {
             Some(call) => Phase::Ready(call.request.step),
-            None if flight.more_calls => Phase::Starting,
+            None if entry.more_calls => Phase::Starting,
             None => Phase::Answered,
         };
         self.set(seq, phase);
@@ -248,8 +248,8 @@ impl InFlightQueue {
     /// Notes that a flight now carries `gained` bytes more and `lost` bytes less.
     pub fn weigh(&mut self, seq: Seq, gained: usize, lost: usize) {
         self.bytes = self.bytes + gained - lost;
-        let flight = self.get_mut(seq);
-        flight.baggage = flight.baggage + gained - lost;
+        let entry = self.get_mut(seq);
+        entry.extra_bytes = entry.extra_bytes + gained - lost;
     }
 
     /// The first flight whose steps are to be run.

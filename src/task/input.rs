@@ -46,7 +46,7 @@ impl Input {
     }
 
     /// Everything before this has settled, in effects that may not be committed yet.
-    pub fn frontier(&self) -> NextOffset {
+    pub fn committable(&self) -> NextOffset {
         self.unsettled.front().map_or(self.read_to, |&offset| NextOffset(offset))
     }
 

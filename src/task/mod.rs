@@ -49,11 +49,10 @@ use crate::store::{State, StoreError};
 use crate::stored::headers::Past;
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
 use advance::Room;
-use attempt::{Attempt, Attempted, Extent, StateHandles};
+use attempt::{Attempt, Attempted, RunExtent, StateHandles};
 use in_flight::{InFlightQueue, Seq, Via};
 use input::Due;
 use input_record::{Flaw, InputRecord, PackedInput};
-use replay::ReplayCommand;
 use settlement::{Ending, Settlement};
 use state::TaskState;
 use timers::Timers;
@@ -232,27 +231,23 @@ impl Task {
     #[inline]
     pub fn offer(
         &mut self,
-        input_at: usize,
+        at: usize,
         (record, has_readable_headers): (&Record<'_>, bool),
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Option<Settled>, Blocked> {
         // The client has been known to hand a record out twice.
-        if record.offset < self.inputs[input_at].read_to().0 {
+        if record.offset < self.inputs[at].read_to().0 {
             return Ok(None);
         }
         let flaw = (!has_readable_headers).then_some(Flaw::UnreadableHeaders);
         let (mut input, mut due_ms) = (InputRecord { record: *record, past: Past::default(), flaw, timer: None }, 0);
-        if input_at != Input::SOURCE {
-            input.flaw = Some(Flaw::Foreign(input_at));
-            if input_at != self.id.replay_input() {
+        if at != Input::SOURCE {
+            input.flaw = Some(Flaw::Foreign(at));
+            if at != self.id.replay_input() {
                 (input, due_ms) = retry::read(record, &self.id)?.unwrap_or((input, 0));
-            } else if let Some(command) = replay::read(record, &self.id)? {
-                let packed = match command {
-                    ReplayCommand::Replay(input) => PackedInput::new(&input),
-                    ReplayCommand::Release(input) => PackedInput { is_release: true, ..PackedInput::new(&input) },
-                };
-                self.inputs[input_at].push(record.offset, Due { at_ms: context.now_ms, written_ms: None }, packed);
+            } else if let Some(packed) = replay::read(record, &self.id)? {
+                self.inputs[at].push(record.offset, Due { at_ms: context.now_ms, written_ms: None }, packed);
                 return Ok(None);
             }
         } else if self.is_clear() {
@@ -261,9 +256,9 @@ impl Task {
                 settled => return settled,
             }
         }
-        let is_in_its_tier = (1..self.id.replay_input()).contains(&input_at) && input.past.tiers as usize == input_at;
+        let is_in_its_tier = (1..self.id.replay_input()).contains(&at) && input.past.tiers as usize == at;
         let due = Due { at_ms: due_ms, written_ms: record.timestamp.filter(|_| is_in_its_tier) };
-        self.inputs[input_at].push(record.offset, due, PackedInput::new(&input));
+        self.inputs[at].push(record.offset, due, PackedInput::new(&input));
         Ok(None)
     }
 
@@ -286,7 +281,7 @@ impl Task {
     ) -> Result<Option<Settled>, Blocked> {
         let (attempt, claims) = (Attempt::first(&self.id, input, context.now_ms), &mut Vec::new());
         let handles = StateHandles { state: self.state.as_mut(), claims, seen: None };
-        let ending = attempt.run(Extent::Whole, handles, context, effects).map(|attempted| match attempted {
+        let ending = attempt.run(RunExtent::Whole, handles, context, effects).map(|attempted| match attempted {
             Attempted::Passed(outcome) => Some(Ending::Outcome(outcome)),
             Attempted::Failed(failure) => Some(Ending::Failed(failure, 0)),
             Attempted::Lacks(_) => None,
@@ -305,16 +300,16 @@ impl Task {
 
     /// Passes offsets that hold no record for us: transaction markers and aborted writes.
     #[inline]
-    pub fn pass_to(&mut self, input_at: usize, next: NextOffset) {
-        self.inputs[input_at].pass_to(next);
+    pub fn pass_to(&mut self, at: usize, next: NextOffset) {
+        self.inputs[at].pass_to(next);
     }
 
     /// Frees expired ids and keys that wait in vain, and says about how much that adds to the changelog.
     pub fn sweep(&mut self, now_ms: i64) -> Result<usize, StoreError> {
         let Some(TaskState { store, claims, holds, timers, tier_ends, .. }) = &mut self.state else { return Ok(0) };
         let has_read_tiers =
-            || self.inputs[1..].iter().zip(&*tier_ends).all(|(input_at, end)| input_at.frontier() >= *end);
-        if holds.has_doubts() && has_read_tiers() {
+            || self.inputs[1..].iter().zip(&*tier_ends).all(|(input, end)| input.committable() >= *end);
+        if holds.may_have_orphans() && has_read_tiers() {
             holds.release_orphans(store)?;
         }
         if let Some(timers) = timers.as_mut().filter(|_| has_read_tiers()) {
@@ -341,27 +336,27 @@ impl Task {
 
     /// Whether dropping it now would make its successor repeat a call.
     pub fn has_unsettled_calls(&self) -> bool {
-        self.in_flight.frontier() < self.called_to
+        self.in_flight.head() < self.called_to
     }
 
     pub fn position(&self) -> Position {
-        let mark = |input_at: &Input| TierPosition {
-            topic: input_at.partition.topic.to_string(),
-            id: input_at.topic_id.clone(),
-            next: input_at.frontier().0,
-            waiting: input_at.waiting,
+        let position = |input: &Input| TierPosition {
+            topic: input.partition.topic.to_string(),
+            id: input.topic_id.clone(),
+            next: input.committable().0,
+            waiting: input.waiting,
         };
         let state = self.state.as_ref();
         let offset_metadata = OffsetMetadata {
-            tiers: self.inputs[1..].iter().map(mark).collect(),
+            tiers: self.inputs[1..].iter().map(position).collect(),
             changelog: state.map(|state| state.store.topic_id().to_owned()),
             changelog_end: state.map(|state| state.store.changelog_end().0),
             held_keys: state.map_or(0, |state| state.holds.keys),
             held_records: state.map_or(0, |state| state.holds.records),
-            letter_keys: state.map_or(0, |state| state.holds.letters),
+            letter_keys: state.map_or(0, |state| state.holds.dead_letters),
             windows: state.and_then(|state| state.timers.as_ref()).map(Timers::progress),
         };
-        Position { next: self.inputs[Input::SOURCE].frontier(), offset_metadata }
+        Position { next: self.inputs[Input::SOURCE].committable(), offset_metadata }
     }
 
     /// Appends its state's changes since the last call, and says whether there were any.

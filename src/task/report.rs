@@ -59,14 +59,14 @@ pub(super) fn take_off<'a>(
     stored: &Record<'a>,
     task: &TaskId,
 ) -> Result<Option<(Record<'a>, StoredBlock<'a>)>, Blocked> {
-    let (headers, Some(stamp)) = StoredBlock::split(stored.headers) else { return Ok(None) };
-    if let Some(version) = stamp.newer_version() {
+    let (headers, Some(block)) = StoredBlock::split(stored.headers) else { return Ok(None) };
+    if let Some(version) = block.newer_version() {
         return Err(Blocked::NewerRetry(version));
     }
     let is_ours = |(topic, partition, _): &(&str, i32, i64)| {
-        stamp.text(headers::STAGE) == Some(&task.stage.id)
+        block.text(headers::STAGE) == Some(&task.stage.id)
             && (*topic, *partition) == (&task.partition.topic, task.partition.number)
     };
-    let record = |offset| Record { offset, timestamp: stamp.parsed(headers::TIMESTAMP), headers, ..*stored };
-    Ok(stamp.origin().filter(is_ours).map(|origin| (record(origin.2), stamp)))
+    let record = |offset| Record { offset, timestamp: block.parsed(headers::TIMESTAMP), headers, ..*stored };
+    Ok(block.origin().filter(is_ours).map(|origin| (record(origin.2), block)))
 }

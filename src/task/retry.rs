@@ -32,10 +32,10 @@ pub fn write(
 
 /// The record, and when it is due. `None` if it is not a retry of this task's.
 pub fn read<'a>(stored: &Record<'a>, task: &TaskId) -> Result<Option<(InputRecord<'a>, i64)>, Blocked> {
-    let read = |(record, stamp): (Record<'a>, headers::StoredBlock<'a>)| {
-        let (attempts, tiers) = (stamp.count(headers::ATTEMPT)?, stamp.count(headers::RETRY_TIER)?);
-        let past = Past { attempts, tiers, ..stamp.past(&record) };
-        let due = Timestamp::parse(stamp.text(headers::RETRY_AT)?)?;
+    let read = |(record, block): (Record<'a>, headers::StoredBlock<'a>)| {
+        let (attempts, tiers) = (block.count(headers::ATTEMPT)?, block.count(headers::RETRY_TIER)?);
+        let past = Past { attempts, tiers, ..block.past(&record) };
+        let due = Timestamp::parse(block.text(headers::RETRY_AT)?)?;
         Some((InputRecord { record, past, flaw: None, timer: None }, (due.as_nanos() / 1_000_000) as i64))
     };
     Ok(report::take_off(stored, task)?.and_then(read))

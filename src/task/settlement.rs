@@ -74,7 +74,9 @@ impl Settlement<'_> {
                 (_, _, Some(head), _) => holds.wait_for(store, key, head)?,
                 (Via::Input(Input::SOURCE) | Via::Queue | Via::Timer, ..) => {}
                 (Via::Input(_), ..) => holds.stop_waiting_for(store, key, QueueHead::Retry(offset))?,
-                (Via::Replay(_) | Via::Aside, ..) => holds.stop_waiting_for(store, key, QueueHead::Letter(offset))?,
+                (Via::Replay(_) | Via::Aside, ..) => {
+                    holds.stop_waiting_for(store, key, QueueHead::DeadLetter(offset))?
+                }
             }
         }
 
@@ -120,7 +122,7 @@ impl Settlement<'_> {
         let attempt @ Attempt { task, input, now_ms, .. } = self.attempt;
         let (record, past) = (&input.record, input.past);
         let source = match input.flaw {
-            Some(Flaw::Foreign(input_at)) => &self.inputs[input_at].partition,
+            Some(Flaw::Foreign(at)) => &self.inputs[at].partition,
             _ => &task.partition,
         };
         let (stage, event_id) = (&*task.stage, attempt::event_id(attempt, context)?);
@@ -171,8 +173,8 @@ impl Settlement<'_> {
         };
         let is_readable = input.flaw != Some(Flaw::UnreadableHeaders);
         let largest = if is_readable { verdict.form } else { DeadLetterForm::BarePointer };
-        let letter = DeadLetterWriter { task: attempt.task, record: report.record, report, compensation, context };
-        Ok(Outcome::DeadLetter(report.failure.clone(), letter.write(largest, effects)?))
+        let dead_letter = DeadLetterWriter { task: attempt.task, record: report.record, report, compensation, context };
+        Ok(Outcome::DeadLetter(report.failure.clone(), dead_letter.write(largest, effects)?))
     }
 }
 
@@ -182,7 +184,7 @@ fn head(stage: &Stage, outcome: &Outcome, offset: i64) -> Option<QueueHead> {
     match outcome {
         Outcome::Retry(..) if stage.retry.holds_keys() => Some(QueueHead::Retry(offset)),
         Outcome::DeadLetter(..) if stage.dead_letter.then == AfterDeadLetter::HoldKey => {
-            Some(QueueHead::Letter(offset))
+            Some(QueueHead::DeadLetter(offset))
         }
         _ => None,
     }

@@ -43,9 +43,9 @@ impl TestDriver {
         let source = stage.source.topics.iter().find(|source| *source.name == *partition.topic);
         let source = source.expect("a task reads one of its stage's sources");
         let (tiers, changelog) = (source.tiers.iter().chain([&source.replay]), source.changelog);
-        let mark =
+        let position =
             |&output| TierPosition { topic: stage.topic(output).to_owned(), id: String::new(), next: 0, waiting: 0 };
-        let (topic_id, tiers) = (partition.topic.to_string(), tiers.map(mark).collect());
+        let (topic_id, tiers) = (partition.topic.to_string(), tiers.map(position).collect());
         let start = TaskStart { topic_id, next: NextOffset(0), tiers, tier_ends: Vec::new() };
         let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: now_ms };
         let state = changelog.map(|_| State::new(Box::<MemoryStore>::default(), checkpoint));
@@ -97,17 +97,17 @@ impl TestDriver {
 
     /// The offset of the record that waits for this call's reply.
     pub fn caller(&self, ticket: Ticket) -> Option<i64> {
-        let flight = self.task.in_flight.get(self.dispatcher.caller(ticket)?);
-        Some(flight.record.input(&Bump::new()).id())
+        let entry = self.task.in_flight.get(self.dispatcher.caller(ticket)?);
+        Some(entry.record.input(&Bump::new()).id())
     }
 
     /// Lets go of the only record under way as if it had been filtered, so that its claims are kept. Returns the
     /// calls that it was still to make.
     pub fn abandon(&mut self) -> Vec<CallRequest> {
-        let window = &mut self.task.in_flight;
-        assert_eq!(window.len(), 1, "one record is under way");
-        let calls = std::mem::take(&mut window.get_mut(window.frontier()).calls);
-        window.set(window.frontier(), Phase::Answered);
+        let queue = &mut self.task.in_flight;
+        assert_eq!(queue.len(), 1, "one record is under way");
+        let calls = std::mem::take(&mut queue.get_mut(queue.head()).calls);
+        queue.set(queue.head(), Phase::Answered);
         self.dispatcher.forget(&self.task);
         let settle = |task: &mut Task, _: &mut Pace, context: Context<'_>, effects: &mut Effects| {
             task.settle_head(Ending::Outcome(Outcome::Filtered), context, effects)
@@ -133,15 +133,15 @@ impl TestDriver {
     }
 
     /// Takes the next record of the replay topic.
-    pub fn offer_errand(&mut self, record: &Record<'_>, catalog: &Catalog) {
-        let input_at = self.task.id.replay_input();
-        self.feed(input_at, &Record { offset: self.task.lanes()[input_at].read_to().0, ..*record }, catalog);
+    pub fn offer_replay(&mut self, record: &Record<'_>, catalog: &Catalog) {
+        let at = self.task.id.replay_input();
+        self.feed(at, &Record { offset: self.task.lanes()[at].read_to().0, ..*record }, catalog);
     }
 
     /// Frees the key that waits for the dead letter of this offset, if one does.
     pub fn release(&mut self, offset: i64, catalog: &Catalog) {
         let block = crate::stored::replay::release_block(&self.task.id.stage.id, self.task.partition(), offset);
-        self.offer_errand(&Record { headers: &Vec::from_iter(block.headers()), ..Record::default() }, catalog);
+        self.offer_replay(&Record { headers: &Vec::from_iter(block.headers()), ..Record::default() }, catalog);
     }
 
     pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
@@ -181,9 +181,9 @@ impl TestDriver {
         (work(&mut self.task, &mut self.pace, context, &mut effects), effects)
     }
 
-    fn feed(&mut self, input_at: usize, record: &Record<'_>, catalog: &Catalog) {
+    fn feed(&mut self, at: usize, record: &Record<'_>, catalog: &Catalog) {
         let (offered, effects) =
-            self.work(catalog, |task, _, context, out| task.offer(input_at, (record, true), context, out));
+            self.work(catalog, |task, _, context, out| task.offer(at, (record, true), context, out));
         if let Some(settled) = offered.expect("the store is in memory, and the retries are our own") {
             self.commit(settled, effects, catalog);
         }

@@ -19,7 +19,7 @@ static AVRO_ENVELOPE: LazyLock<Arc<Definition>> = LazyLock::new(|| {
 });
 
 pub fn dead_letter(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> DeadLetterPolicy {
-    let headers = fields.get("headers").and_then(|node| reader.choice(node, &keys::LETTER_HEADERS));
+    let headers = fields.get("headers").and_then(|node| reader.choice(node, &keys::DEAD_LETTER_HEADERS));
     let envelope =
         fields.get("envelope").and_then(|node| reader.choice(node, &keys::ENVELOPES)).unwrap_or(Envelope::Off);
     if let Some(node) = fields.get("envelope").filter(|_| envelope == Envelope::Avro) {

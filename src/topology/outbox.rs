@@ -65,7 +65,7 @@ pub fn check(
     reader: &mut YamlReader<'_>,
     [stage, from, on_error]: [&Fields<'_>; 3],
     steps: &[StageStep],
-    holds_letters: bool,
+    holds_dead_letters: bool,
 ) {
     for key in ["topic", "topics", "start", "claim_check"] {
         if let Some(node) = from.get(key) {
@@ -76,7 +76,7 @@ pub fn check(
         let message = format!("{} keeps state or calls out, which a stage with an outbox cannot", step.label);
         reader.note(stage.get("steps").expect("it has steps"), message, NEXT_STAGE);
     }
-    if let Some(node) = on_error.get("retry").or(on_error.get("dead_letter").filter(|_| holds_letters)) {
+    if let Some(node) = on_error.get("retry").or(on_error.get("dead_letter").filter(|_| holds_dead_letters)) {
         reader.note(node, "a stage with an outbox neither retries nor holds keys", NEXT_STAGE);
     }
 }

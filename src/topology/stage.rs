@@ -26,8 +26,8 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
 
     let policy = on_error::dead_letter(reader, &letters);
     let (retry, tiers) = retry::read(reader, &on_error);
-    let holds_letters = policy.then == AfterDeadLetter::HoldKey;
-    if let Some(node) = letters.get("then").filter(|_| holds_letters && retry.order == Order::None) {
+    let holds_dead_letters = policy.then == AfterDeadLetter::HoldKey;
+    if let Some(node) = letters.get("then").filter(|_| holds_dead_letters && retry.order == Order::None) {
         reader.note(node, "`hold_key` keeps a key in order, and `order: none` gives that up", "remove one of them");
     }
     let source_codecs = codecs::source(reader, &from);
@@ -72,15 +72,15 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
     steps::check(reader, &fields, &steps, &builder);
     let outbox = from.get("outbox").and_then(|node| {
-        outbox::check(reader, [&fields, &from, &on_error], &steps, holds_letters);
+        outbox::check(reader, [&fields, &from, &on_error], &steps, holds_dead_letters);
         let receipts = private_topics::receipts(reader, &mut builder, node, &id);
         outbox::read(reader, node, fields.get("to").is_none(), receipts).map(Arc::new)
     });
     // An outbox's rows name their topics.
     let destination = fields.get("to").or(from.get("outbox"));
-    let usual_letters = from.get("outbox").map(|_| id.as_str());
+    let dead_letter_stem = from.get("outbox").map(|_| id.as_str());
     let mut source = Source {
-        topics: sources(reader, &mut builder, &listed, (&letters, usual_letters), &policy),
+        topics: sources(reader, &mut builder, &listed, (&letters, dead_letter_stem), &policy),
         event_id,
         start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
         is_start_written: from.get("start").is_some(),
@@ -97,7 +97,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         reader.note(key, format!("stage `{name}` writes nothing"), "add `to` with the topic for its records");
     }
 
-    let has_state = retry.holds_keys() || holds_letters || steps.iter().any(|step| step.needs().has_state());
+    let has_state = retry.holds_keys() || holds_dead_letters || steps.iter().any(|step| step.needs().has_state());
     for (topic, (node, _)) in source.topics.iter_mut().zip(&listed) {
         topic.tiers = private_topics::tiers(reader, &mut builder, &topic.name, &id, &tiers, listed.len());
         topic.replay = private_topics::replay(reader, &mut builder, node, &topic.name, &id);
@@ -215,13 +215,11 @@ fn tombstones(reader: &mut YamlReader<'_>, node: Option<&Node>, steps: &[StageSt
             Tombstones::Pass
         }
         Some((_, chosen)) => chosen,
-        None if steps.iter().any(|step| step.needs().calls_out()) => Tombstones::Invalid("the stage calls out"),
-        None if let Some(why) = steps.iter().find_map(|step| step.needs().refuses_tombstones) => {
-            Tombstones::Invalid(why)
-        }
-        None if to.is_none() => Tombstones::Invalid("the stage has no `to`"),
-        None if steps.iter().any(|step| step.changes.key) => Tombstones::Invalid("the stage changes keys"),
-        None => Tombstones::Pass,
+        None => (steps.iter().any(|step| step.needs().calls_out()).then_some("the stage calls out"))
+            .or_else(|| steps.iter().find_map(|step| step.needs().refuses_tombstones))
+            .or(to.is_none().then_some("the stage has no `to`"))
+            .or(steps.iter().any(|step| step.changes.key).then_some("the stage changes keys"))
+            .map_or(Tombstones::Pass, Tombstones::Invalid),
     }
 }
 

@@ -8,7 +8,10 @@ use crate::format::json;
 use crate::plan::read::keys::FLAGS;
 use crate::plan::read::yaml::Node;
 use crate::plan::read::{Fields, YamlReader};
-use crate::steps::postgres::{AffectedRows, Datum, Postgres, PostgresError, StatementResults, Work};
+use crate::steps::postgres::Postgres;
+use crate::steps::postgres::{PostgresError, Work};
+use crate::stored::sql_datum::Datum;
+use crate::stored::sql_results::{AffectedRows, StatementResults};
 
 #[derive(Clone)]
 pub struct SqlResult {
@@ -40,7 +43,7 @@ impl SqlResult {
         if let Some(state) = &self.sqlstate {
             return Err(PostgresError::of_state(state));
         }
-        let mut outcome = StatementResults::empty(step);
+        let mut outcome = StatementResults::empty(step.statements.len());
         for (at, statement) in step.statements.iter().enumerate() {
             let executions = work.executions.iter().filter(|execution| execution.statement == at).count() as u64;
             let (least, most) = statement.expect_rows.clone().map_or((0, u64::MAX), |range| range.into_inner());
@@ -49,8 +52,7 @@ impl SqlResult {
             let rows = scripted.unwrap_or(AffectedRows { count: least * executions, ..AffectedRows::default() });
             let is_met = (least * executions..=most.saturating_mul(executions.max(1))).contains(&rows.count);
             if !is_met || !self.is_ok && statement.expect_rows.is_some() {
-                return StatementResults::unmet(step, at, if is_met { 0 } else { rows.count })
-                    .map(|unmet| unmet.encode());
+                return step.unmet(at, if is_met { 0 } else { rows.count }).map(|unmet| unmet.encode());
             }
             outcome.statements[at] = rows;
         }

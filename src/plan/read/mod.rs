@@ -39,8 +39,15 @@ pub enum Reach {
 /// One kind of step, as a file names it.
 pub struct StepKind {
     pub key: keys::YamlKey,
-    pub read: ReadStep,
+    pub read: StepReader,
+}
+
+impl StepKind {
+    /// `meaning` is the step's line in messages and in the JSON Schema.
+    pub const fn new(name: &'static str, shape: keys::KeyShape, meaning: &'static str, read: StepReader) -> StepKind {
+        StepKind { key: keys::optional(name, shape, meaning), read }
+    }
 }
 
 /// It returns `None` only after it has noted a mistake.
-type ReadStep = fn(&mut YamlReader<'_>, &mut StageBuilder, &Node) -> Option<Box<dyn Step>>;
+type StepReader = fn(&mut YamlReader<'_>, &mut StageBuilder, &Node) -> Option<Box<dyn Step>>;

@@ -12,15 +12,11 @@ use std::ops::Range;
 use summary::WindowSummary;
 use windows::Addition;
 
-use crate::base::value::{Timestamp, Value};
-use crate::expr::{Frame, Known, Program};
+use crate::base::value::Timestamp;
 use crate::format::codec::Side;
-use crate::plan::{
-    Draft, Fault, Flow, Needs, SourceRecord, Step, StepContext, StepResult, StepState, StepTarget, Target, Timer,
-    TimerRecord, Timing,
-};
+use crate::steps::prelude::*;
 
-pub use read::AGGREGATE;
+pub use self::read::AGGREGATE;
 
 /// Where a time lands whose seconds were taken for milliseconds: in 1970, after its first day. Times of that day are
 /// too small for a date in any unit, and count from some start of the user's own.
@@ -151,13 +147,8 @@ impl Step for Aggregate {
     }
 
     /// A result would not have had the headers of its key's tombstone.
-    fn apply_to_tombstone<'a>(
-        &'a self,
-        _: &mut Draft<'a>,
-        cx: &mut dyn StepContext<'a>,
-        known: &mut Known,
-    ) -> Result<Option<Flow<'a>>, Fault> {
-        cx.source().stage.names.headers.into_iter().for_each(|slot| known.forget(slot));
+    fn on_tombstone<'a>(&'a self, it: &mut Deletion<'a>, cx: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
+        cx.source().stage.names.headers.into_iter().for_each(|slot| it.known.forget(slot));
         Ok(None)
     }
 

@@ -1,14 +1,8 @@
 //! The keys of the `aggregate` step, and their reading.
 
-use std::time::Duration;
-
 use super::{Aggregate, AggregateFunction, Measure, Results, Windowing};
 use crate::base::text::closest;
-use crate::base::value::shape::Shape;
-use crate::expr::Scope;
-use crate::plan::read::keys::{names, KeyShape, Section, TARGET, TO, optional, required};
-use crate::plan::read::{Node, StageBuilder, StepKind, YamlReader, embedded, every, expression, listed};
-use crate::plan::{Step, Target, Timing};
+use crate::steps::prelude::*;
 
 const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
 const MAX_WINDOWS_OF_A_RECORD: i64 = 1500;
@@ -16,10 +10,8 @@ const MAX_WINDOWS_OF_A_RECORD: i64 = 1500;
 const MAX_FIELDS: usize = 200;
 const MAX_NAME_BYTES: usize = 200;
 
-pub static AGGREGATE: StepKind = StepKind {
-    key: optional("aggregate", KeyShape::Section(&KEYS), "Sums up each key's records, for ever or in windows"),
-    read: read,
-};
+pub static AGGREGATE: StepKind =
+    StepKind::new("aggregate", KeyShape::Section(&KEYS), "Sums up each key's records, for ever or in windows", read);
 
 const RESULTS: [(&str, Results); 2] = [("final", Results::Final), ("updates", Results::Updates)];
 

@@ -2,13 +2,11 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::{WindowSummary, Aggregate, Windowing};
+use super::{Aggregate, WindowSummary, Windowing};
 use crate::base::limits;
 use crate::base::record::is_plausible;
-use crate::expr::Frame;
-use crate::plan::{Fault, StepState, Timer};
+use crate::steps::prelude::*;
 use crate::store::StoreError;
-use crate::stored::digest::{Digest, digest};
 
 /// One record, or one element of it, on its way into its windows.
 pub struct Addition<'s, 'a> {

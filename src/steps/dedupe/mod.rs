@@ -3,17 +3,10 @@
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use crate::steps::prelude::*;
 
-use crate::plan::read::keys::{KeyShape, Section, optional, required};
-use crate::plan::read::{Node, StageBuilder, StepKind, YamlReader, template};
-use crate::plan::{Draft, Fault, Flow, Needs, Step, StepContext, StepIdentity, Template, id_bytes};
-use crate::stored::digest::digest;
-
-pub static DEDUPE: StepKind = StepKind {
-    key: optional("dedupe", KeyShape::Section(&KEYS), "Drops a record whose id its partition has seen"),
-    read: read,
-};
+pub static DEDUPE: StepKind =
+    StepKind::new("dedupe", KeyShape::Section(&KEYS), "Drops a record whose id its partition has seen", read);
 
 static KEYS: Section = Section {
     name: "`dedupe`",

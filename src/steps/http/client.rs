@@ -2,8 +2,6 @@
 
 use std::error::Error;
 use std::io::{self, Read};
-use std::sync::Arc;
-use std::time::Duration;
 
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use reqwest::header::{HeaderName, HeaderValue};
@@ -11,7 +9,7 @@ use reqwest::{Certificate, Client, Method, Response, Url, redirect, retry};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Http, HttpRequest};
-use crate::plan::{CallClient, CallResponse, Reply, call_client};
+use crate::steps::prelude::*;
 
 const USER_AGENT: &str = concat!("onceflow/", env!("CARGO_PKG_VERSION"));
 /// Many servers close an idle connection after 5 s, and a request sent at that moment has an unknown outcome.

@@ -4,7 +4,7 @@ use bumpalo::Bump;
 
 use super::Http;
 use super::request::decode_body;
-use crate::plan::{CallResponse, FailureKind, Judgement, MAX_WAIT_IN_PLACE_MS, RequestReach, Trouble};
+use crate::steps::prelude::*;
 
 /// The longest `Retry-After` that is honoured. A record that waits keeps its key, or the in-flight queue, waiting too.
 const MAX_RETRY_AFTER_MS: i64 = 5 * 60 * 1000;

@@ -11,18 +11,12 @@ mod trace;
 mod url;
 
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
 
 use client::HttpService;
 
-use crate::expr::{Program, Slot};
-use crate::plan::{
-    CallClient, CallResponse, Draft, Fault, Flow, Judgement, Needs, Service, Stage, Step, StepContext, StepIdentity,
-    Template,
-};
+use crate::steps::prelude::*;
 
-pub use read::HTTP;
+pub use self::read::HTTP;
 
 #[derive(Debug)]
 pub struct Http {

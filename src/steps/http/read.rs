@@ -1,24 +1,17 @@
 //! The keys of the `http` step, and their reading.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use bytesize::ByteSize;
 use reqwest::header::HeaderName;
 
 use super::{Http, url};
-use crate::base::value::shape::Shape;
-use crate::expr::{Program, Scope};
-use crate::plan::Step;
-use crate::plan::read::keys::{CA_FILE, FLAGS, KeyShape, Section, optional, required};
-use crate::plan::read::{Node, Reach, StageBuilder, StepKind, YamlReader, every, expression, template};
+use crate::steps::prelude::*;
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
-pub static HTTP: StepKind = StepKind {
-    key: optional("http", KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&KEYS)]), "Calls a service"),
-    read: read,
-};
+pub static HTTP: StepKind =
+    StepKind::new("http", KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&KEYS)]), "Calls a service", read);
 
 static KEYS: Section = Section {
     name: "`http`",

@@ -4,11 +4,10 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::{trace, Http, HttpRequest, UrlPart};
-use crate::base::value::{Entry, Value};
-use crate::expr::Frame;
+use super::{Http, HttpRequest, UrlPart, trace};
+use crate::base::value::Entry;
 use crate::format::{Format, FormatError};
-use crate::plan::{CallResponse, Fault, StepContext};
+use crate::steps::prelude::*;
 
 /// All but the characters that mean nothing in any part of a URL.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

@@ -5,8 +5,7 @@
 use reqwest::Url;
 
 use super::UrlPart;
-use crate::expr::Scope;
-use crate::plan::read::{Node, Reach, Span, YamlReader, embedded, every, variables};
+use crate::steps::prelude::*;
 
 enum Piece {
     Text(String),

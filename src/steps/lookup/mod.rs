@@ -3,15 +3,11 @@
 #[cfg(test)]
 mod tests;
 
-use crate::base::value::Value;
-use crate::expr::Slot;
-use crate::plan::read::keys::{names, KeyShape, Section, optional, required};
-use crate::plan::read::{LatestSchemas, Node, StageBuilder, StepKind, YamlReader, shapes, template};
-use crate::plan::{Draft, Fault, Flow, Needs, SourceRecord, Step, StepContext, Template};
+use crate::steps::prelude::*;
 use crate::store::table::{Row, spell_key};
 
 pub static LOOKUP: StepKind =
-    StepKind { key: optional("lookup", KeyShape::Section(&KEYS), "Reads a row of a table by its key"), read: read };
+    StepKind::new("lookup", KeyShape::Section(&KEYS), "Reads a row of a table by its key", read);
 
 const ON_MISSING: [(&str, OnMissing); 3] =
     [("dead_letter", OnMissing::DeadLetter), ("null", OnMissing::Null), ("retry", OnMissing::Retry)];

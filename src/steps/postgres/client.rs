@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 
-use super::{Postgres, PostgresError, SchemaChange, Work};
 use super::marks::{self, Sign};
 use super::pool::{PooledConnection, Share};
 use super::session::{PATIENCE, within};
 use super::transaction::{self, Ended, GRACE, PreparedStep};
+use super::{Postgres, PostgresError, SchemaChange, Work};
 use crate::plan::Stage;
 
 /// A table of automatic marks is often nearly empty, and a plan from then would read all of it for each record of a backlog.

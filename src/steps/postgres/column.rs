@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use tokio_postgres::types::{FromSql, Kind, Type};
 
-use super::Datum;
 use crate::base::value::Timestamp;
+use crate::stored::sql_datum::Datum;
 
 type ColumnError = Box<dyn Error + Sync + Send>;
 

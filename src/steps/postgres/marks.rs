@@ -6,11 +6,12 @@ use futures_util::TryStreamExt;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::{Marks, PostgresError, StatementResults, Work};
 use super::parameter::Parameter;
 use super::query::{Preparer, Query};
 use super::session::Session;
+use super::{Marks, PostgresError, Work};
 use crate::plan::SqlName;
+use crate::stored::sql_results::StatementResults;
 
 /// Has a row if the table `$1` is there, in our layout, and ours to use.
 const IS_USABLE: &str = "SELECT FROM pg_attribute WHERE attrelid = to_regclass($1::text) \
@@ -31,7 +32,7 @@ pub struct MarkWriter {
 
 /// Looks, before a step runs without a mark, whether another copy has found that it writes. A function that has written
 /// for a record may well do nothing the second time, and give another answer.
-pub struct Lookout {
+pub struct MarkCheck {
     query: Query,
     /// The stage and the step. While there is no table to look in, its name.
     parameters: Vec<String>,
@@ -123,17 +124,17 @@ pub fn offset_in(id: &str) -> String {
     format!("substring({id} FROM '@([0-9]{{1,18}})')::bigint")
 }
 
-impl Lookout {
-    pub async fn prepare(preparer: &Preparer<'_>, marks: &Marks, scope: [&str; 2]) -> Result<Lookout, PostgresError> {
+impl MarkCheck {
+    pub async fn prepare(preparer: &Preparer<'_>, marks: &Marks, scope: [&str; 2]) -> Result<MarkCheck, PostgresError> {
         let table = &marks.table;
         if !is_usable(preparer.session, table).await? {
             let query = preparer.query(IS_USABLE).await?;
-            return Ok(Lookout { query, parameters: vec![table.to_string()], sign: Sign::HasTable });
+            return Ok(MarkCheck { query, parameters: vec![table.to_string()], sign: Sign::HasTable });
         }
         let ids = format!("$3::text, {}", partition_in("$3"));
         let query =
             preparer.query(&format!("SELECT FROM {table} WHERE stage = $1 AND step = $2 AND id IN ({ids})")).await?;
-        Ok(Lookout { query, parameters: scope.map(str::to_owned).into(), sign: Sign::Writes })
+        Ok(MarkCheck { query, parameters: scope.map(str::to_owned).into(), sign: Sign::Writes })
     }
 
     pub async fn look(&self, session: &Session, id: &str) -> Result<Option<Sign>, PostgresError> {

@@ -2,13 +2,11 @@
 
 mod client;
 mod column;
-mod datum;
 mod failure;
 mod hosts;
 mod marks;
 mod outbox;
 mod outbox_setup;
-mod outcome;
 mod parameter;
 mod pool;
 mod pruning;
@@ -22,10 +20,8 @@ mod tests;
 mod transaction;
 
 pub use client::PostgresClient;
-pub use datum::Datum;
 pub use failure::PostgresError;
 pub use outbox::{Gauge, OutboxBacklog, OutboxRow, OutboxTable};
-pub use outcome::{AffectedRows, StatementResults};
 pub use pruning::{AutomaticMarks, SettledOffsets};
 pub use read::{DATABASE_NAME, POSTGRES, chosen_database, sql_name};
 pub use schema::{SchemaChange, changes, inspect, prune};

@@ -8,8 +8,8 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::BytesMut;
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 
-use super::Datum;
 use crate::base::value::Timestamp;
+use crate::stored::sql_datum::Datum;
 
 #[derive(Debug)]
 pub struct Parameter(pub Option<String>);

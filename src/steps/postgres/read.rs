@@ -1,14 +1,10 @@
 //! The keys of the `postgres` step, and their reading.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
-use std::time::Duration;
 
 use super::{Marks, OnUnmet, Postgres, Statement};
-use crate::expr::Scope;
-use crate::plan::read::keys::{names, FLAGS, KeyShape, Section, YamlKey, optional, required};
-use crate::plan::read::{Fields, Node, NodeContent, StageBuilder, StepKind, YamlReader, every, shapes, template};
-use crate::plan::{Database, SqlName, Step};
+use crate::steps::prelude::*;
+use crate::stored::sql_results::StatementResults;
 
 /// They would end the step's transaction early, or outlast it on a connection that other records use.
 const FORBIDDEN: [&str; 11] =
@@ -18,10 +14,8 @@ const MARKS: &str = "processed_events";
 /// Nobody has asked for automatic marks, so their table must not be one that the application may have.
 const AUTOMATIC_MARKS: &str = "onceflow_marks";
 
-pub static POSTGRES: StepKind = StepKind {
-    key: optional("postgres", KeyShape::Section(&KEYS), "Runs statements in one database transaction"),
-    read: read,
-};
+pub static POSTGRES: StepKind =
+    StepKind::new("postgres", KeyShape::Section(&KEYS), "Runs statements in one database transaction", read);
 
 pub const DATABASE_NAME: YamlKey = optional("database", KeyShape::Text, "One of `databases` (the only one)");
 
@@ -81,7 +75,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         statement.sets_transaction = sets_transaction(&statement.sql);
     }
     let into = (fields.get("into").and_then(|node| reader.new_name(node)))
-        .map(|name| stage.scope.declare_with_fields(name, &Postgres::RESULT_FIELDS));
+        .map(|name| stage.scope.declare_with_fields(name, &StatementResults::RESULT_FIELDS));
     let on_unmet = fields.get("on_unmet").and_then(|node| reader.choice(node, &ON_UNMET));
     if let (Some(node), Some(OnUnmet::Result), None) = (fields.get("on_unmet"), on_unmet, fields.get("into")) {
         reader.note(node, "no later step could tell that it was rolled back", "add `into`, and look at its `ok`");

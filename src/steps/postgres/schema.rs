@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio_postgres::error::SqlState;
 
-use super::{Postgres, OutboxTable, PostgresError, marks, outbox_setup};
 use super::session::{PATIENCE, Session, within};
 use super::transaction::{self, PreparedStep};
+use super::{OutboxTable, Postgres, PostgresError, marks, outbox_setup};
 use crate::plan::{Database, Outbox, SqlName, Stage};
 
 /// Two copies that start together would both create the table. An `ALTER` that waits keeps the application waiting too.

@@ -2,15 +2,11 @@
 
 use std::io;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
-use std::time::Duration;
 
-use super::{Datum, Execution, PostgresClient, PostgresError, StatementResults, Work};
-use crate::expr::Slot;
-use crate::plan::{
-    CallClient, Database, Draft, Fault, Flow, Needs, Reply, Service, SourceRecord, SqlName, Stage, Step, StepContext,
-    StepIdentity, Template, call_client,
-};
+use super::{Execution, PostgresClient, PostgresError, Work};
+use crate::steps::prelude::*;
+use crate::stored::sql_datum::Datum;
+use crate::stored::sql_results::StatementResults;
 
 #[derive(Debug)]
 pub struct Postgres {
@@ -25,7 +21,17 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub const RESULT_FIELDS: [&str; 5] = ["ok", "unmet", "count", "rows", "statements"];
+    /// A statement's `expect_rows` has not held, which is an answer only if the step takes it as one.
+    pub fn unmet(&self, statement: usize, count: u64) -> Result<StatementResults, PostgresError> {
+        let cause = format!("statements[{statement}]: `expect_rows` does not hold for {count} rows");
+        match self.on_unmet {
+            OnUnmet::DeadLetter => Err(PostgresError::Invalid(cause)),
+            OnUnmet::Retry => Err(PostgresError::Transient(cause)),
+            OnUnmet::Result => {
+                Ok(StatementResults { unmet: Some(statement), ..StatementResults::empty(self.statements.len()) })
+            }
+        }
+    }
 
     pub fn automatic_marks(&self) -> Option<&Marks> {
         self.once.as_ref().filter(|marks| marks.is_automatic)

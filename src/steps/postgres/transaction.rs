@@ -8,13 +8,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 use tokio_postgres::types::FromSql;
 
-use super::marks::{self, Lookout, MarkWriter, Sign};
+use super::marks::{self, MarkCheck, MarkWriter, Sign};
 use super::parameter::Parameter;
 use super::query::{Preparer, Query};
 use super::session::{PATIENCE, Session, within};
-use super::{AffectedRows, Datum, PostgresError, StatementResults, OnUnmet, Postgres};
+use super::{OnUnmet, Postgres, PostgresError};
 use crate::base::limits;
 use crate::plan::Stage;
+use crate::stored::sql_datum::Datum;
+use crate::stored::sql_results::{AffectedRows, StatementResults};
 
 /// Executions that are sent without waiting for the ones before.
 const PIPELINE: usize = 64;
@@ -44,9 +46,9 @@ pub struct Execution {
 pub(super) struct PreparedStep {
     /// With a lookout, [`HAS_WRITTEN`] follows the step's own.
     statements: Vec<Query>,
-    ledger: Option<MarkWriter>,
+    mark_writer: Option<MarkWriter>,
     /// In place of the ledger, for as long as a step with automatic marks is not known to write.
-    lookout: Option<Lookout>,
+    mark_check: Option<MarkCheck>,
     pub would_write: bool,
     begin: String,
 }
@@ -96,10 +98,10 @@ impl PreparedStep {
             let (preparer, scope) = (Preparer::begin(session).await?, [stage.id.as_str(), &step.id]);
             let begin = begin(step, is_marked && step.once.is_some());
             let mut prepared =
-                PreparedStep { statements: Vec::new(), ledger: None, lookout: None, would_write: false, begin };
+                PreparedStep { statements: Vec::new(), mark_writer: None, mark_check: None, would_write: false, begin };
             if let Some(marks) = step.once.as_ref().filter(|_| is_marked) {
-                let ledger = MarkWriter::prepare(&preparer, marks, scope).await;
-                prepared.ledger = Some(ledger.map_err(|failure| marks::unusable(marks, failure))?);
+                let mark_writer = MarkWriter::prepare(&preparer, marks, scope).await;
+                prepared.mark_writer = Some(mark_writer.map_err(|failure| marks::unusable(marks, failure))?);
             }
             for (at, statement) in step.statements.iter().enumerate() {
                 let query =
@@ -109,7 +111,7 @@ impl PreparedStep {
             if let Some(marks) = step.automatic_marks().filter(|_| !is_marked) {
                 prepared.would_write = !preparer.session.rows::<0>(WOULD_WRITE).await?.is_empty();
                 prepared.statements.push(preparer.query(HAS_WRITTEN).await?);
-                prepared.lookout = Some(Lookout::prepare(&preparer, marks, scope).await?);
+                prepared.mark_check = Some(MarkCheck::prepare(&preparer, marks, scope).await?);
             }
             preparer.end().await.map(|()| prepared)
         })
@@ -117,19 +119,19 @@ impl PreparedStep {
     }
 
     pub fn is_marked(&self) -> bool {
-        self.ledger.is_some()
+        self.mark_writer.is_some()
     }
 
     pub async fn transact(&self, session: &Session, step: &Postgres, work: &Work) -> Result<Ended, PostgresError> {
-        let (PreparedStep { ledger, lookout, .. }, limit) = (self, step.timeout + GRACE);
+        let (PreparedStep { mark_writer, mark_check, .. }, limit) = (self, step.timeout + GRACE);
         if self.would_write {
             return Ok(Ended::Stopped(Sign::Writes));
         }
-        let has_savepoint = ledger.is_some() && step.on_unmet == OnUnmet::Result;
+        let has_savepoint = mark_writer.is_some() && step.on_unmet == OnUnmet::Result;
         let mark = async {
-            match (ledger, lookout) {
-                (Some(ledger), _) => Ok((ledger.mark(session, work).await?, None)),
-                (_, Some(lookout)) => Ok((true, lookout.look(session, &work.id).await?)),
+            match (mark_writer, mark_check) {
+                (Some(mark_writer), _) => Ok((mark_writer.mark(session, work).await?, None)),
+                (_, Some(mark_check)) => Ok((true, mark_check.look(session, &work.id).await?)),
                 (None, None) => Ok((true, None)),
             }
         };
@@ -147,10 +149,14 @@ impl PreparedStep {
         if let Some(sign) = sign {
             return Ok(Ended::Stopped(sign));
         }
-        if let Some(ledger) = ledger.as_ref().filter(|_| !is_new) {
-            let first = within(limit, try_join(ledger.result(session, &work.id), session.run("ROLLBACK")));
+        if let Some(mark_writer) = mark_writer.as_ref().filter(|_| !is_new) {
+            let first = within(limit, try_join(mark_writer.result(session, &work.id), session.run("ROLLBACK")));
             return Ok(Ended::Done(
-                first.await.map_err(in_doubt)?.0.unwrap_or_else(|| StatementResults::empty(step).encode()),
+                first
+                    .await
+                    .map_err(in_doubt)?
+                    .0
+                    .unwrap_or_else(|| StatementResults::empty(step.statements.len()).encode()),
             ));
         }
 
@@ -164,9 +170,10 @@ impl PreparedStep {
                 // The mark stays, so that a repeat gets this answer too.
                 session.run(if has_savepoint { "ROLLBACK TO marked" } else { "ROLLBACK; BEGIN" }).await?;
             }
-            let kept = ledger.as_ref().filter(|_| step.into.is_some());
-            let keep =
-                async { if let Some(ledger) = kept { ledger.keep(session, &work.id, &outcome).await } else { Ok(()) } };
+            let kept = mark_writer.as_ref().filter(|_| step.into.is_some());
+            let keep = async {
+                if let Some(mark_writer) = kept { mark_writer.keep(session, &work.id, &outcome).await } else { Ok(()) }
+            };
             // If the first fails, the second rolls back.
             try_join(keep, async { session.client.batch_execute("COMMIT").await.map_err(PostgresError::of) }).await
         };
@@ -180,9 +187,9 @@ impl PreparedStep {
         step: &Postgres,
         work: &Work,
     ) -> Result<Option<StatementResults>, PostgresError> {
-        let (mut outcome, mut bytes) = (StatementResults::empty(step), 0);
+        let (mut outcome, mut bytes) = (StatementResults::empty(step.statements.len()), 0);
         let has_written =
-            self.lookout.as_ref().map(|_| Execution { statement: step.statements.len(), parameters: Vec::new() });
+            self.mark_check.as_ref().map(|_| Execution { statement: step.statements.len(), parameters: Vec::new() });
         let executions = work.executions.iter().chain(&has_written);
         let executions = Vec::from_iter(executions.map(|execution| self.query(session, step, execution)));
         let mut results = pin!(stream::iter(executions).buffered(PIPELINE));
@@ -191,7 +198,7 @@ impl PreparedStep {
             let (AffectedRows { count, columns, rows }, size) =
                 result.map_err(|failure| failure.within(format_args!("statements[{at}]")))?;
             if step.statements[at].expect_rows.as_ref().is_some_and(|expected| !expected.contains(&count)) {
-                return StatementResults::unmet(step, at, count).map(Some);
+                return step.unmet(at, count).map(Some);
             }
             bytes += size;
             check_size(bytes)?;

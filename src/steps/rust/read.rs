@@ -1,25 +1,17 @@
 //! The keys of the `use` step, and their reading.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use saphyr_parser::ScalarStyle;
 
 use super::{Code, CodeKind, Setting, Use, registered};
 use crate::base::text::closest;
-use crate::base::value::shape::Shape;
-use crate::plan::read::keys::{KeyShape, Section, optional, required};
-use crate::plan::read::{Node, NodeContent, Reach, StageBuilder, StepKind, YamlReader, every, listed, variables};
-use crate::plan::{StageStep, Step};
+use crate::steps::prelude::*;
 
-pub static USE: StepKind = StepKind {
-    key: optional(
-        "use",
-        KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&KEYS)]),
-        "Runs a step that is written in Rust",
-    ),
-    read: read,
-};
+pub static USE: StepKind = StepKind::new(
+    "use",
+    KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&KEYS)]),
+    "Runs a step that is written in Rust",
+    read,
+);
 
 static KEYS: Section = Section {
     name: "`use`",

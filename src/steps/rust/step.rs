@@ -1,20 +1,12 @@
 //! The `use` step: it gives a record to a user's code, and turns the verdict into edits and state.
 
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
 
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::{Code, CodeKind, ErrorKind, Given, JsonEdit, StepVerdict};
-use crate::base::value::Value;
-use crate::expr::{Frame, Known};
 use crate::format::json;
-use crate::plan::{
-    CallClient, Draft, Fault, Flow, Needs, Reply, Service, Stage, Step, StepContext, StepIdentity, call_client, edit,
-    put_header,
-};
-use crate::stored::digest::{Digest, digest};
+use crate::steps::prelude::*;
 
 /// A step that the binary has registered.
 #[derive(Clone, Debug)]
@@ -65,14 +57,9 @@ impl Step for Use {
     }
 
     /// The user's code, which is skipped, might have changed the key or the headers.
-    fn apply_to_tombstone<'a>(
-        &'a self,
-        _: &mut Draft<'a>,
-        cx: &mut dyn StepContext<'a>,
-        known: &mut Known,
-    ) -> Result<Option<Flow<'a>>, Fault> {
+    fn on_tombstone<'a>(&'a self, it: &mut Deletion<'a>, cx: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
         let names = cx.source().stage.names;
-        names.headers.into_iter().chain([names.key]).for_each(|slot| known.forget(slot));
+        names.headers.into_iter().chain([names.key]).for_each(|slot| it.known.forget(slot));
         Ok(None)
     }
 }

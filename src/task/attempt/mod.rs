@@ -63,7 +63,7 @@ pub struct StateHandles<'s> {
 
 /// Which steps a run takes.
 #[derive(Clone, Copy)]
-pub enum Extent<'a> {
+pub enum RunExtent<'a> {
     Whole,
     /// Only the steps before this one are run, to find the record's calls. The run leaves nothing but its claims.
     Until(usize),
@@ -92,7 +92,7 @@ impl<'a> Attempt<'a> {
     #[inline]
     pub fn run<'s>(
         self,
-        extent: Extent<'a>,
+        extent: RunExtent<'a>,
         handles: StateHandles<'s>,
         context: Context<'a>,
         effects: &'s mut Effects,
@@ -185,14 +185,14 @@ impl<'a, 's> StepRunner<'a, 's> {
     }
 
     #[inline]
-    fn record(&mut self, extent: Extent<'a>) -> Result<(), Stop> {
+    fn record(&mut self, extent: RunExtent<'a>) -> Result<(), Stop> {
         match (extent, self.attempt.input.past.window(&self.stage.id, self.record)) {
-            (Extent::AfterTimer(result), _) => return self.after_timer(*result),
-            (Extent::Whole, Some(span)) => return self.replayed(span).and_then(|result| self.after_timer(result)),
-            (Extent::Whole, None) => {}
-            (Extent::Until(end), None) => self.until = Some(end),
+            (RunExtent::AfterTimer(result), _) => return self.after_timer(*result),
+            (RunExtent::Whole, Some(span)) => return self.replayed(span).and_then(|result| self.after_timer(result)),
+            (RunExtent::Whole, None) => {}
+            (RunExtent::Until(end), None) => self.until = Some(end),
             // All steps of a replayed result come after the last call.
-            (Extent::Until(_), Some(_)) => return Ok(()),
+            (RunExtent::Until(_), Some(_)) => return Ok(()),
         }
         let tombstones = if self.record.value.is_none() { self.stage.source.tombstones } else { Tombstones::Process };
         if tombstones == Tombstones::Drop || self.lacks_object()? {

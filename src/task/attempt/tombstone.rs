@@ -4,23 +4,24 @@
 use super::StepRunner;
 use super::output::NO_ROUTE;
 use crate::expr::{EvalError, Known, Program};
-use crate::plan::{Draft, Fault, Flow, StageStep, StepContext, Tombstones};
+use crate::plan::{Deletion, Draft, Fault, StageStep, StepContext, Tombstones};
 use crate::task::failure::Stop;
 
 impl<'a> StepRunner<'a, '_> {
     #[inline(never)]
     pub(super) fn tombstone(&mut self, policy: Tombstones) -> Result<(), Stop> {
-        let (mut draft, names) = (self.decode()?, self.stage.names);
+        let (draft, names) = (self.decode()?, self.stage.names);
         self.show_source(&draft)?;
         self.show(&draft);
-        let known = &mut Known::of([Some(names.key), names.headers, names.meta].into_iter().flatten());
+        let known = Known::of([Some(names.key), names.headers, names.meta].into_iter().flatten());
+        let it = &mut Deletion { draft, known };
         for (at, step) in self.stage.steps.iter().enumerate() {
             self.at = at;
             // One that cannot pass is of no concern only if it is filtered out before the stage would act on it.
             if policy != Tombstones::Pass && !step.is_record_only {
                 break;
             }
-            if !self.passes(step, &mut draft, known).map_err(|fault| fault.at(&step.label))? {
+            if !self.passes(step, it).map_err(|fault| fault.at(&step.label))? {
                 return Ok(());
             }
         }
@@ -29,19 +30,19 @@ impl<'a> StepRunner<'a, '_> {
             return Err(Fault::Invalid(message).at("from"));
         }
         self.is_delivered = true;
-        self.route_tombstone(&draft, known).map_err(|fault| fault.at("to"))
+        self.route_tombstone(&it.draft, &it.known).map_err(|fault| fault.at("to"))
     }
 
-    fn passes(&mut self, step: &'a StageStep, draft: &mut Draft<'a>, known: &mut Known) -> Result<bool, Fault> {
+    fn passes(&mut self, step: &'a StageStep, it: &mut Deletion<'a>) -> Result<bool, Fault> {
         let names = self.stage.names;
-        match step.step.apply_to_tombstone(draft, self, known)? {
-            Some(Flow::Ends) => return Ok(false),
-            Some(_) if step.changes.headers => self.show_headers(draft)?,
-            Some(_) => {}
+        match step.step.on_tombstone(it, self)? {
+            Some(false) => return Ok(false),
+            Some(true) if step.changes.headers => self.show_headers(&it.draft)?,
+            Some(true) => {}
             // What a skipped step would have changed is not known after it.
             None => {
                 let changed = [step.changes.key.then_some(names.key), names.headers.filter(|_| step.changes.headers)];
-                changed.into_iter().flatten().for_each(|slot| known.forget(slot));
+                changed.into_iter().flatten().for_each(|slot| it.known.forget(slot));
             }
         }
         Ok(true)

@@ -28,7 +28,7 @@ pub struct Outage {
     pub is_certain: bool,
     /// It has opened beside answers, and there has been none since.
     pub is_overload: bool,
-    witness: Option<Witness>,
+    answered: Option<AnsweredProbe>,
 }
 
 /// Whom a probe is made for.
@@ -41,7 +41,7 @@ pub enum Probe {
 
 /// A record that has been answered while the oldest goes on failing.
 #[derive(Clone, Copy)]
-struct Witness {
+struct AnsweredProbe {
     task: u64,
     seq: Seq,
     at_ms: i64,
@@ -72,9 +72,8 @@ impl Breaker {
     /// Rule 5 counts only the time in which records wait.
     pub fn follow_waiting(&mut self, tasks: &[&mut Task], now_ms: i64) {
         if let Breaker::Open(Outage { since_ms, .. }) = self {
-            let waits = |task: &&mut Task| {
-                !task.in_flight.is_empty() || task.inputs.iter().any(|input_at| input_at.waiting > 0)
-            };
+            let waits =
+                |task: &&mut Task| !task.in_flight.is_empty() || task.inputs.iter().any(|input| input.waiting > 0);
             *since_ms = tasks.iter().any(waits).then(|| since_ms.unwrap_or(now_ms));
         }
     }
@@ -114,8 +113,8 @@ impl Dispatcher {
         let all = || tasks.iter().enumerate().flat_map(|(at, task)| callable(task, step).map(move |seq| (at, seq)));
         let oldest = all().filter(|it| standing(it).failed.is_some()).min_by_key(|it| standing(it).failed);
         // Bad records come in runs, so a sound one is most likely beside another, or at the far end.
-        let mut distance = |&(task, seq): &(usize, Seq)| match outage.witness {
-            Some(witness) if witness.task == tasks[task].serial => witness.seq.abs_diff(seq),
+        let mut distance = |&(task, seq): &(usize, Seq)| match outage.answered {
+            Some(answered) if answered.task == tasks[task].serial => answered.seq.abs_diff(seq),
             Some(_) => u64::MAX,
             None if outage.probes % 4 < 2 => tasks[task].in_flight.end() - seq,
             None => self.random.u64(..),
@@ -139,10 +138,10 @@ impl Dispatcher {
             || waiting(tasks, service.step).all(is_untried) && tasks.iter().any(|task| task.in_flight.resting() > 0);
         if sent.probe == Some(Probe::Oldest) || outage.is_certain || is_moot {
             self.close(sent.service, false, tasks, now_ms);
-        } else if outage.witness.is_some_and(|witness| witness.is_unopposed) {
+        } else if outage.answered.is_some_and(|answered| answered.is_unopposed) {
             self.close(sent.service, true, tasks, now_ms);
         } else {
-            outage.witness = Some(Witness { task: sent.task, seq: sent.seq, at_ms: now_ms, is_unopposed: true });
+            outage.answered = Some(AnsweredProbe { task: sent.task, seq: sent.seq, at_ms: now_ms, is_unopposed: true });
             (outage.next_probe_ms, outage.is_overload) = (now_ms, false);
         }
     }
@@ -160,21 +159,21 @@ impl Dispatcher {
         let is_alone = waiting(tasks, step).next().is_none();
         let has_tried_all = !waiting(tasks, step).any(is_untried) && !has_backlog(tasks);
         outage.is_certain = false;
-        match &mut outage.witness {
-            Some(witness) if sent.probe == Some(Probe::Other) => witness.is_unopposed = false,
-            Some(witness) if sent.at_ms < witness.at_ms + interval_ms && witness.is_unopposed && !is_alone => {
+        match &mut outage.answered {
+            Some(answered) if sent.probe == Some(Probe::Other) => answered.is_unopposed = false,
+            Some(answered) if sent.at_ms < answered.at_ms + interval_ms && answered.is_unopposed && !is_alone => {
                 outage.next_probe_ms = now_ms;
             }
-            Some(witness) => {
+            Some(answered) => {
                 let is_last = |task: &&mut Task| {
                     (task.serial, task.in_flight.end(), task.inputs[Input::SOURCE].inbox_len())
-                        == (witness.task, witness.seq + 1, 0)
+                        == (answered.task, answered.seq + 1, 0)
                 };
                 if is_alone || has_tried_all || tasks.iter().any(is_last) {
                     self.close(sent.service, true, tasks, now_ms);
                     return Cost::Nothing;
                 }
-                outage.witness = None;
+                outage.answered = None;
             }
             None if outage.is_overload && outage.probes >= OVERLOAD_PROBES && (has_tried_all || is_alone) => {
                 self.close(sent.service, true, tasks, now_ms);
@@ -183,7 +182,7 @@ impl Dispatcher {
             None => {}
         }
         // A second record that is asked to wait, with no answer to any, shows that the whole service means it.
-        if trouble.wait_ms > 0 && sent.probe == Some(Probe::Other) && outage.witness.is_none() {
+        if trouble.wait_ms > 0 && sent.probe == Some(Probe::Other) && outage.answered.is_none() {
             outage.next_probe_ms = outage.next_probe_ms.max(now_ms + trouble.wait_ms);
         }
         let since_ms = outage.since_ms.unwrap_or(now_ms);
@@ -228,16 +227,19 @@ impl Dispatcher {
         service.breaker = Breaker::Closed { since_ms: now_ms };
         service.evidence.conclude(is_run, self.last_ticket);
         if !is_run {
-            service.doomed.drain(..).for_each(|doomed| doomed.spare(&mut find(tasks, doomed.task).in_flight, now_ms));
+            service
+                .exhausted
+                .drain(..)
+                .for_each(|exhausted| exhausted.spare(&mut find(tasks, exhausted.task).in_flight, now_ms));
         }
-        for flight in tasks.iter_mut().flat_map(|task| task.in_flight.unfinished()) {
-            flight.standing.probes = 0;
+        for entry in tasks.iter_mut().flat_map(|task| task.in_flight.unfinished()) {
+            entry.standing.probes = 0;
             if is_run {
-                flight.standing.run = Some(self.last_ticket);
-            } else if flight.standing.failed.is_some()
-                && flight.calls.front().is_some_and(|it| it.request.step == service.step)
+                entry.standing.run = Some(self.last_ticket);
+            } else if entry.standing.failed.is_some()
+                && entry.calls.front().is_some_and(|it| it.request.step == service.step)
             {
-                flight.refund_attempts();
+                entry.refund_attempts();
             }
         }
     }
@@ -247,8 +249,8 @@ fn waiting<'t>(tasks: &'t [&mut Task], step: usize) -> impl Iterator<Item = &'t 
     tasks.iter().flat_map(move |task| callable(task, step).map(|seq| task.in_flight.get(seq)))
 }
 
-fn is_untried(flight: &InFlightRecord) -> bool {
-    flight.standing.failed.is_none()
+fn is_untried(entry: &InFlightRecord) -> bool {
+    entry.standing.failed.is_none()
 }
 
 /// Whether records wait that cannot be tried until others have settled.

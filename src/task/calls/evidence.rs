@@ -27,13 +27,14 @@ pub enum Suspicion {
     Strong,
 }
 
+#[derive(Default)]
 pub struct Evidence {
     pub policy: BreakerPolicy,
     /// The latest call that has been answered, and when the last answer came.
     last_answer: (Ticket, i64),
     streak: Streak,
     /// Failures up to this call came amid those of `min_keys` keys.
-    doubted_to: Ticket,
+    suspected_to: Ticket,
     /// Failures up to this call were the service's.
     pardoned_to: Ticket,
     /// The last records' first calls, each with its key if it failed.
@@ -63,28 +64,15 @@ struct Streak {
 
 impl Evidence {
     pub fn new(policy: BreakerPolicy) -> Evidence {
-        Evidence {
-            policy,
-            last_answer: (Ticket(0), i64::MIN),
-            streak: Streak::default(),
-            doubted_to: Ticket(0),
-            pardoned_to: Ticket(0),
-            first_calls: VecDeque::new(),
-            overload: None,
-            is_rate_limited: false,
-            run: None,
-            recovery: 0,
-            bad_keys: HashMap::new(),
-            own_refusal: None,
-        }
+        Evidence { policy, last_answer: (Ticket(0), i64::MIN), ..Evidence::default() }
     }
 
     pub fn has_answer_after(&self, call: Ticket) -> bool {
         self.last_answer.0 > call
     }
 
-    pub fn is_doubted(&self, call: Ticket) -> bool {
-        call <= self.doubted_to
+    pub fn suspects_service(&self, call: Ticket) -> bool {
+        call <= self.suspected_to
     }
 
     pub fn failing_keys(&self) -> usize {
@@ -125,45 +113,45 @@ impl Evidence {
     }
 
     /// It is asked before a call, since an answer that comes during a slow failure may be the end of an outage.
-    pub fn suspicion(&self, flight: &InFlightRecord, retry: &RetryPolicy) -> Suspicion {
-        let was_in_tier_ms = || Some(retry.delays.get(flight.record.past.tiers.checked_sub(1)? as usize)?.as_millis());
-        match flight.standing.failed {
-            _ if self.is_in_run(flight) => Suspicion::Strong,
+    pub fn suspicion(&self, entry: &InFlightRecord, retry: &RetryPolicy) -> Suspicion {
+        let was_in_tier_ms = || Some(retry.delays.get(entry.record.past.tiers.checked_sub(1)? as usize)?.as_millis());
+        match entry.standing.failed {
+            _ if self.is_in_run(entry) => Suspicion::Strong,
             Some((call, _)) if call <= self.pardoned_to => Suspicion::None,
             Some((_, after)) if self.has_answer_after(after) => Suspicion::Strong,
             Some((call, _)) if self.has_answer_after(call) => Suspicion::Slight,
-            _ if was_in_tier_ms().is_some_and(|ms| self.last_answer.1 > flight.began_ms - ms as i64) => {
+            _ if was_in_tier_ms().is_some_and(|ms| self.last_answer.1 > entry.began_ms - ms as i64) => {
                 Suspicion::Slight
             }
             _ => Suspicion::None,
         }
     }
 
-    pub fn is_in_run(&self, flight: &InFlightRecord) -> bool {
-        self.run.is_some_and(|(run, _)| flight.standing.run == Some(run))
+    pub fn is_in_run(&self, entry: &InFlightRecord) -> bool {
+        self.run.is_some_and(|(run, _)| entry.standing.run == Some(run))
     }
 
     /// Whether the key's last record was to blame for this very error.
-    pub fn has_bad_key(&self, flight: &InFlightRecord, cause: &str) -> bool {
-        key_of(flight).is_some_and(|key| self.bad_keys.get(&key) == Some(&hash(cause)))
+    pub fn has_bad_key(&self, entry: &InFlightRecord, cause: &str) -> bool {
+        key_of(entry).is_some_and(|key| self.bad_keys.get(&key) == Some(&hash(cause)))
     }
 
     /// Whether it has failed in this delivery, other than in an outage that is over.
-    pub fn has_failed(&self, flight: &InFlightRecord) -> bool {
-        flight.standing.failed.is_some_and(|(call, _)| call > self.pardoned_to)
+    pub fn has_failed(&self, entry: &InFlightRecord) -> bool {
+        entry.standing.failed.is_some_and(|(call, _)| call > self.pardoned_to)
     }
 
-    pub fn note_answer(&mut self, call: Ticket, flight: &InFlightRecord, now_ms: i64) {
+    pub fn note_answer(&mut self, call: Ticket, entry: &InFlightRecord, now_ms: i64) {
         self.last_answer = (self.last_answer.0.max(call), now_ms);
         self.streak = Streak::default();
         self.run = self.run.and_then(|(run, answers)| Some((run, answers.checked_sub(1)?)));
         if !self.bad_keys.is_empty() {
-            key_of(flight).map(|key| self.bad_keys.remove(&key));
+            key_of(entry).map(|key| self.bad_keys.remove(&key));
         }
         self.recovery = self.recovery.saturating_sub(1);
-        if !self.has_failed(flight) || self.recovery > 0 {
+        if !self.has_failed(entry) || self.recovery > 0 {
             self.note_first_call(call, None);
-        } else if let (Some((from, recoveries)), Some((failed, _))) = (&mut self.overload, flight.standing.failed) {
+        } else if let (Some((from, recoveries)), Some((failed, _))) = (&mut self.overload, entry.standing.failed) {
             *recoveries += usize::from(failed >= *from);
         }
     }
@@ -193,16 +181,16 @@ impl Evidence {
         }
         if keys.len() == self.policy.min_keys {
             full_after.get_or_insert(latest);
-            self.doubted_to = latest;
+            self.suspected_to = latest;
         }
     }
 
     /// Other records have got through while this one failed.
-    pub fn note_blame(&mut self, flight: &InFlightRecord, kind: FailureKind, cause: &str, now_ms: i64) {
+    pub fn note_blame(&mut self, entry: &InFlightRecord, kind: FailureKind, cause: &str, now_ms: i64) {
         if self.bad_keys.len() >= MAX_BAD_KEYS {
             self.bad_keys.clear();
         }
-        self.bad_keys.extend(key_of(flight).map(|key| (key, hash(cause))));
+        self.bad_keys.extend(key_of(entry).map(|key| (key, hash(cause))));
         if kind == FailureKind::Refused {
             self.own_refusal = Some((hash(cause), now_ms));
         }
@@ -211,7 +199,7 @@ impl Evidence {
     /// The breaker closes. Either what has failed so far was the service's fault, or the records that wait are a run.
     pub fn conclude(&mut self, is_run: bool, latest: Ticket) {
         self.recovery = if !is_run && (self.has_share() || self.recovery > 0) { ANSWERS_TO_NORMAL } else { 0 };
-        (self.streak, self.overload, self.doubted_to) = (Streak::default(), None, latest);
+        (self.streak, self.overload, self.suspected_to) = (Streak::default(), None, latest);
         self.first_calls.clear();
         self.run = is_run.then_some((latest, ANSWERS_TO_NORMAL));
         if !is_run {
@@ -220,8 +208,8 @@ impl Evidence {
     }
 }
 
-pub fn key_of(flight: &InFlightRecord) -> Option<u64> {
-    flight.key.map(|key| u128::from_le_bytes(key) as u64)
+pub fn key_of(entry: &InFlightRecord) -> Option<u64> {
+    entry.key.map(|key| u128::from_le_bytes(key) as u64)
 }
 
 fn hash(cause: &str) -> u64 {

@@ -16,16 +16,16 @@ use crate::plan::{CallRequest, FailureKind, Service, Stage};
 use breaker::{Breaker, Probe};
 use evidence::{Evidence, Suspicion};
 pub use judgement::CallResult;
-use verdicts::Doomed;
+use verdicts::Exhausted;
 
 /// What the windows of all tasks admit together, and the bounds of one task's share.
-const WINDOW_BYTES: usize = 48 << 20;
+const QUEUE_BYTES: usize = 48 << 20;
 const SHARE_BYTES: (usize, usize) = (512 << 10, Room::DEFAULT.bytes);
 /// Once answers have taken the windows this far past their shares, only the records at a frontier may call.
 const EXCESS_BYTES: usize = 64 << 20;
 
 /// Names a call. Later calls have higher numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(u64);
 
 /// A call that has had its reply, of whatever kind its step is.
@@ -59,7 +59,7 @@ struct ServiceState {
     sees_only_failures: bool,
     in_flight: usize,
     /// Oldest first.
-    doomed: VecDeque<Doomed>,
+    exhausted: VecDeque<Exhausted>,
     /// Why the last call failed.
     cause: String,
 }
@@ -88,7 +88,7 @@ impl Dispatcher {
                 is_on: stage.retry.breaker.is_some() && !sees_only_failures,
                 sees_only_failures,
                 in_flight: 0,
-                doomed: VecDeque::new(),
+                exhausted: VecDeque::new(),
                 cause: String::new(),
             }
         };
@@ -132,8 +132,8 @@ impl Dispatcher {
 
     /// Each with whether its service has an outage.
     pub(super) fn timers(&self) -> impl Iterator<Item = (i64, bool)> {
-        self.services.iter().flat_map(|ServiceState { breaker, evidence, doomed, .. }| {
-            let times = match (breaker, doomed.front()) {
+        self.services.iter().flat_map(|ServiceState { breaker, evidence, exhausted, .. }| {
+            let times = match (breaker, exhausted.front()) {
                 (Breaker::Open(outage), _) => [Some(outage.next_probe_ms), None],
                 (_, Some(first)) => [Some(first.until_ms), evidence.silence().map(|(until_ms, _)| until_ms)],
                 (_, None) => [None; 2],
@@ -161,8 +161,8 @@ impl Dispatcher {
         mut send: impl FnMut(Ticket, CallRequest),
     ) -> bool {
         let mut has_decided = false;
-        let share = (WINDOW_BYTES / tasks.len().max(1)).clamp(SHARE_BYTES.0, SHARE_BYTES.1);
-        let is_laden =
+        let share = (QUEUE_BYTES / tasks.len().max(1)).clamp(SHARE_BYTES.0, SHARE_BYTES.1);
+        let is_over_budget =
             tasks.iter().map(|task| task.in_flight.size().saturating_sub(share)).sum::<usize>() > EXCESS_BYTES;
         // Later steps first, so that records which have begun get done.
         for at in (0..self.services.len()).rev() {
@@ -177,28 +177,28 @@ impl Dispatcher {
                 let chosen = if self.services[at].breaker.is_open() {
                     self.choose_probe(at, tasks, now_ms).map(|(task, seq, probe)| (task, seq, Some(probe)))
                 } else {
-                    self.take_turn(tasks, self.services[at].step, is_laden).map(|(task, seq)| (task, seq, None))
+                    self.take_turn(tasks, self.services[at].step, is_over_budget).map(|(task, seq)| (task, seq, None))
                 };
                 let Some((task, seq, probe)) = chosen else { break };
                 let task = &mut *tasks[task];
                 task.in_flight.set(seq, Phase::Calling);
                 task.called_to = task.called_to.max(seq + 1);
-                let flight = task.in_flight.get_mut(seq);
-                flight.standing.probes += u32::from(probe.is_some());
+                let entry = task.in_flight.get_mut(seq);
+                entry.standing.probes += u32::from(probe.is_some());
                 self.last_ticket.0 += 1;
                 self.services[at].in_flight += 1;
-                let suspicion = self.services[at].evidence.suspicion(flight, &self.stage.retry);
+                let suspicion = self.services[at].evidence.suspicion(entry, &self.stage.retry);
                 let ticket = self.last_ticket;
                 let sent = SentCall { ticket, task: task.serial, seq, service: at, probe, suspicion, at_ms: now_ms };
                 self.in_flight.insert(ticket, sent);
-                send(ticket, flight.calls[0].request.clone());
+                send(ticket, entry.calls[0].request.clone());
             }
         }
         // Only another record can show that the service works, so the windows grow until they have one.
-        let (has_outage, lacks_witness) =
-            (self.has_outage(), (0..self.services.len()).any(|at| self.lacks_witness(at, tasks)));
+        let (has_outage, needs_other_records) =
+            (self.has_outage(), (0..self.services.len()).any(|at| self.needs_other_records(at, tasks)));
         for task in tasks {
-            let records = match (has_outage, lacks_witness) {
+            let records = match (has_outage, needs_other_records) {
                 (true, _) => usize::MAX,
                 (_, true) => task.in_flight.len() + self.limit,
                 _ => 0,
@@ -210,25 +210,27 @@ impl Dispatcher {
     }
 
     /// A service that turns many keys away is left alone, and the records behind them are kept for its probes.
-    fn lacks_witness(&self, at: usize, tasks: &[&mut Task]) -> bool {
-        let ServiceState { doomed, evidence, .. } = &self.services[at];
-        doomed.back().is_some_and(|last| last.kind == FailureKind::Error || evidence.silence().is_none())
+    fn needs_other_records(&self, at: usize, tasks: &[&mut Task]) -> bool {
+        let ServiceState { exhausted, evidence, .. } = &self.services[at];
+        exhausted.back().is_some_and(|last| last.kind == FailureKind::Error || evidence.silence().is_none())
             && !self.will_know_more(at, tasks)
     }
 
     /// The oldest ready record of the next task that has one.
-    fn take_turn(&mut self, tasks: &[&mut Task], step: usize, is_laden: bool) -> Option<(usize, Seq)> {
+    fn take_turn(&mut self, tasks: &[&mut Task], step: usize, is_over_budget: bool) -> Option<(usize, Seq)> {
         (0..tasks.len()).find_map(|_| {
             self.turn = (self.turn + 1) % tasks.len();
             let task = &*tasks[self.turn];
-            let seq = callable(task, step).next().filter(|&seq| !is_laden || seq == task.in_flight.frontier())?;
+            let seq = callable(task, step).next().filter(|&seq| !is_over_budget || seq == task.in_flight.head())?;
             Some((self.turn, seq))
         })
     }
 
     /// A task is being dropped. Returns its calls in flight, whose replies will be ignored.
     pub fn forget(&mut self, task: &Task) -> Vec<Ticket> {
-        self.services.iter_mut().for_each(|service| service.doomed.retain(|doomed| doomed.task != task.serial));
+        self.services
+            .iter_mut()
+            .for_each(|service| service.exhausted.retain(|exhausted| exhausted.task != task.serial));
         let calls = Vec::from_iter(self.in_flight.extract_if(.., |_, sent| sent.task == task.serial));
         calls.iter().for_each(|(_, sent)| self.services[sent.service].in_flight -= 1);
         calls.into_iter().map(|(ticket, _)| ticket).collect()

@@ -3,7 +3,7 @@
 use super::breaker::Cost;
 use super::evidence::{Suspicion, key_of};
 use super::judgement::judge;
-use super::verdicts::{Doomed, GRACE_MS};
+use super::verdicts::{Exhausted, GRACE_MS};
 use super::{Dispatcher, EndedCall, SentCall, Ticket, find};
 use crate::base::limits;
 use crate::plan::{
@@ -24,9 +24,9 @@ impl Dispatcher {
     ) -> Option<EndedCall> {
         let sent = self.in_flight.remove(&ticket)?;
         self.services[sent.service].in_flight -= 1;
-        let flight = find(tasks, sent.task).in_flight.get(sent.seq);
+        let entry = find(tasks, sent.task).in_flight.get(sent.seq);
         // A retry does not say how far the calls of its earlier deliveries got.
-        let may_have_acted = flight.standing.may_have_acted || flight.record.past.tiers > 0;
+        let may_have_acted = entry.standing.may_have_acted || entry.record.past.tiers > 0;
         let judgement = judge(self.service(sent), reply, may_have_acted, now_ms);
         let (step, result) = (self.services[sent.service].step, judgement.result());
         self.follow(sent, judgement, tasks, now_ms);
@@ -72,24 +72,24 @@ impl Dispatcher {
         };
         let task = find(tasks, sent.task);
         let (has_backlog, queue) = (!task.has_room(), &mut task.in_flight);
-        let (flight, not_before_ms) = (queue.get_mut(sent.seq), now_ms + trouble.wait_ms);
-        let (failure, has_tier) = self.failure(sent, flight, &trouble);
+        let (entry, not_before_ms) = (queue.get_mut(sent.seq), now_ms + trouble.wait_ms);
+        let (failure, has_tier) = self.failure(sent, entry, &trouble);
         let is_last = matches!(cost, Cost::AllAttempts)
             || !failure.is_transient()
-            || flight.failures_in_a_row + 1 >= self.stage.retry.attempts
+            || entry.failures_in_a_row + 1 >= self.stage.retry.attempts
             || has_tier && trouble.wait_ms > MAX_WAIT_IN_PLACE_MS;
 
         // That it has failed beside answers says nothing of an error of another kind.
-        let errors = flight.standing.errors;
-        flight.standing.errors = errors | 1 << trouble.kind as u8;
-        if errors != 0 && errors != flight.standing.errors {
-            (flight.standing.failed, flight.standing.run, sent.suspicion) = (None, None, Suspicion::None);
+        let errors = entry.standing.errors;
+        entry.standing.errors = errors | 1 << trouble.kind as u8;
+        if errors != 0 && errors != entry.standing.errors {
+            (entry.standing.failed, entry.standing.run, sent.suspicion) = (None, None, Suspicion::None);
         }
         // A default that promises to outlast any such error cannot take an earlier record's word for it.
         let evidence = &self.services[sent.service].evidence;
         let is_patient =
-            trouble.kind == FailureKind::Unavailable && evidence.policy.is_patient && !evidence.is_in_run(flight);
-        let has_bad_key = !is_patient && evidence.has_bad_key(flight, failure.message());
+            trouble.kind == FailureKind::Unavailable && evidence.policy.is_patient && !evidence.is_in_run(entry);
+        let has_bad_key = !is_patient && evidence.has_bad_key(entry, failure.message());
         if has_bad_key {
             sent.suspicion = sent.suspicion.max(Suspicion::Slight);
         }
@@ -98,12 +98,12 @@ impl Dispatcher {
         }
         let is_judged = self.services[sent.service].is_on || trouble.kind.is_invalid();
         if is_judged {
-            self.tell_breaker(sent, flight, &trouble, (is_last, has_bad_key), now_ms);
+            self.tell_breaker(sent, entry, &trouble, (is_last, has_bad_key), now_ms);
         }
-        flight.standing.may_have_acted |= trouble.reach == RequestReach::Unknown;
+        entry.standing.may_have_acted |= trouble.reach == RequestReach::Unknown;
         let service = &mut self.services[sent.service];
-        if !service.evidence.has_failed(flight) {
-            flight.standing.failed = Some((sent.ticket, self.last_ticket));
+        if !service.evidence.has_failed(entry) {
+            entry.standing.failed = Some((sent.ticket, self.last_ticket));
         }
 
         // A tier loses nothing, so it waits for no verdict unless a backlog is about to pour into it.
@@ -116,16 +116,25 @@ impl Dispatcher {
             _ if failure.is_in_doubt() => Phase::Failed(failure, 0),
             Cost::Nothing => return queue.go_on_at(sent.seq, not_before_ms, now_ms),
             _ if !is_last => {
-                let pause_ms = backoff_ms(self.stage.retry.backoff, flight.failures_in_a_row, &mut self.random);
-                flight.failures += 1;
-                flight.failures_in_a_row += 1;
+                let pause_ms = backoff_ms(self.stage.retry.backoff, entry.failures_in_a_row, &mut self.random);
+                entry.failures += 1;
+                entry.failures_in_a_row += 1;
                 Phase::Resting { until_ms: not_before_ms.max(now_ms + pause_ms) }
             }
             _ if is_judged && awaits_verdict && sent.probe.is_none() => {
                 let SentCall { task, seq, suspicion, ticket: call, .. } = sent;
                 let (kind, after, until_ms) = (trouble.kind, self.last_ticket, now_ms + GRACE_MS);
-                service.doomed.push_back(Doomed { task, seq, kind, suspicion, call, after, until_ms, not_before_ms });
-                Phase::Doomed(failure)
+                service.exhausted.push_back(Exhausted {
+                    task,
+                    seq,
+                    kind,
+                    suspicion,
+                    call,
+                    after,
+                    until_ms,
+                    not_before_ms,
+                });
+                Phase::Exhausted(failure)
             }
             _ => Phase::Failed(failure, not_before_ms),
         };
@@ -136,17 +145,17 @@ impl Dispatcher {
     fn failure(
         &self,
         sent: SentCall,
-        flight: &InFlightRecord,
+        entry: &InFlightRecord,
         Trouble { cause, kind, reach, .. }: &Trouble,
     ) -> (Failure, bool) {
-        let has_tier = (flight.record.past.tiers as usize) < self.stage.retry.delays.len();
+        let has_tier = (entry.record.past.tiers as usize) < self.stage.retry.delays.len();
         let is_repeatable = |&(step, _): &(usize, _)| self.stage.service(step).is_repeatable();
         let (class, remark) = match kind {
             _ if kind.is_invalid() => (Class::Invalid, ""),
             _ if *reach == RequestReach::Unknown && !self.service(sent).is_repeatable() => {
                 (Class::InDoubt, "; the call may have taken effect, and is not idempotent")
             }
-            _ if has_tier && !flight.answers.keys().all(is_repeatable) => {
+            _ if has_tier && !entry.answers.keys().all(is_repeatable) => {
                 (Class::Spent, "; a tier would repeat a call that is not idempotent")
             }
             _ => (Class::Transient, ""),
@@ -159,7 +168,7 @@ impl Dispatcher {
     fn tell_breaker(
         &mut self,
         sent: SentCall,
-        flight: &InFlightRecord,
+        entry: &InFlightRecord,
         trouble: &Trouble,
         (is_last, has_bad_key): (bool, bool),
         now_ms: i64,
@@ -167,8 +176,8 @@ impl Dispatcher {
         let is_in_doubt = trouble.reach == RequestReach::Unknown && !self.service(sent).is_repeatable();
         let evidence = &mut self.services[sent.service].evidence;
         // A refusal is a record's own only if no other meets it, even one of its key.
-        let key = key_of(flight).filter(|_| !trouble.kind.is_invalid()).unwrap_or(sent.task << 32 ^ sent.seq);
-        let is_repeat = evidence.has_failed(flight);
+        let key = key_of(entry).filter(|_| !trouble.kind.is_invalid()).unwrap_or(sent.task << 32 ^ sent.seq);
+        let is_repeat = evidence.has_failed(entry);
         // A time-out comes late, and later calls may have shown meanwhile that the service works.
         let is_unexplained = sent.suspicion == Suspicion::None && !evidence.has_answer_after(sent.ticket);
         if is_unexplained && !is_repeat || evidence.is_recovering(trouble.kind) {
@@ -188,11 +197,11 @@ impl Dispatcher {
 fn take_answer(queue: &mut InFlightQueue, seq: Seq, answer: CallResponse, label: &str) {
     let call = queue.get_mut(seq).calls.pop_front().expect("the call that was made comes first");
     queue.weigh(seq, answer.size(), call.request.size);
-    let flight = queue.get_mut(seq);
-    flight.answers.insert((call.request.step, call.path), answer);
-    (flight.failures_in_a_row, flight.standing) =
-        (0, CallStanding { run: flight.standing.run, ..CallStanding::default() });
-    if flight.baggage > limits::ANSWER_BYTES {
+    let entry = queue.get_mut(seq);
+    entry.answers.insert((call.request.step, call.path), answer);
+    (entry.failures_in_a_row, entry.standing) =
+        (0, CallStanding { run: entry.standing.run, ..CallStanding::default() });
+    if entry.extra_bytes > limits::ANSWER_BYTES {
         let message = format!("its requests and answers pass the limit of {} MiB", limits::ANSWER_BYTES >> 20);
         return queue.set(seq, Phase::Failed(Failure::invalid(label, message), 0));
     }

@@ -163,7 +163,7 @@ fn time_outs_that_other_calls_have_overtaken_are_no_outage() {
 }
 
 #[test]
-fn a_run_of_bad_records_longer_than_the_window_is_got_past() {
+fn a_run_of_bad_records_longer_than_the_in_flight_queue_is_got_past() {
     let mut rig = Rig::calling("attempts: 1");
     rig.fail(&["/0"]);
     (0..1000).for_each(|at| _ = rig.send(&at.to_string(), usize::from(at >= 300)));

@@ -5,7 +5,7 @@ use crate::stored::headers::StoredBlock;
 
 const POLICIES: [&str; 4] = ["{}", "{redact: true}", "{envelope: json}", "{envelope: json, redact: true}"];
 
-fn letter(policy: &str) -> (String, Vec<u8>) {
+fn dead_letter(policy: &str) -> (String, Vec<u8>) {
     let stage = stage(&format!("on_error: {{dead_letter: {policy}}}"));
     let headers = [header("n", b"\0\xff"), Header { name: b"x-attempt", value: None }];
     let (_, effects) = settle(&stage, &Record { key: Some(b"\xff"), headers: &headers, ..record("oops") });
@@ -14,7 +14,7 @@ fn letter(policy: &str) -> (String, Vec<u8>) {
 
 #[test]
 fn version_1_is_written_as_its_golden_file() {
-    let letters: String = POLICIES.iter().map(|policy| letter(policy).0 + "\n").collect();
+    let letters: String = POLICIES.iter().map(|policy| dead_letter(policy).0 + "\n").collect();
     assert!(letters == include_str!("../../../tests/golden/dead-letter-v1.txt"), "\n{letters}");
 }
 
@@ -22,7 +22,7 @@ fn version_1_is_written_as_its_golden_file() {
 fn envelopes_follow_their_schema() {
     let schema = serde_json::from_str(include_str!("../../../schemas/dead-letter.schema.json")).unwrap();
     for policy in &POLICIES[2..] {
-        jsonschema::validate(&schema, &serde_json::from_slice(&letter(policy).1).unwrap()).unwrap();
+        jsonschema::validate(&schema, &serde_json::from_slice(&dead_letter(policy).1).unwrap()).unwrap();
     }
 }
 
@@ -31,8 +31,8 @@ fn a_record_that_fails_50_times_has_one_set_of_our_headers() {
     let mut rig = Rig::new("");
     rig.offer(Record { headers: &[header("x-step", b"mine")], ..record("oops") });
     for _ in 1..50 {
-        let letter = rig.effects.pop().unwrap();
-        let headers = Vec::from_iter(letter.get(0).headers());
+        let dead_letter = rig.effects.pop().unwrap();
+        let headers = Vec::from_iter(dead_letter.get(0).headers());
         rig.replay(0, Record { headers: StoredBlock::split(&headers).0, ..record("oops") }, false);
     }
     assert_eq!(rig.lines[49], rig.lines[0].clone() + " x-replay-count=1");

@@ -84,7 +84,7 @@ pub fn outcome(body: &str, record: &Record<'_>) -> Result<Vec<String>, String> {
     let stage = stage(body);
     match settle(&stage, record) {
         (Outcome::DeadLetter(failure, _), effects) => {
-            assert_eq!(effects.len(), 1, "a failed attempt leaves only its letter");
+            assert_eq!(effects.len(), 1, "a failed attempt leaves only its dead letter");
             Err(format!("{}: {}", failure.step(), failure.message()))
         }
         (_, effects) => Ok(written(&stage, &effects)),

@@ -7,7 +7,7 @@ use crate::stored::replay::{Correction, release_block, replay_block};
 const POSITIVE: &str = "steps: [require: {that: value > 0, message: no}]\non_error: {dead_letter: {then: hold_key}}";
 
 #[test]
-fn a_key_waits_behind_its_letter_until_a_replay_gets_through() {
+fn a_key_waits_behind_its_dead_letter_until_a_replay_gets_through() {
     let mut rig = Rig::new(POSITIVE);
     rig.send("k", 0).send("k", 1).send("other", 2).expect(&["0 invalid: no", "1 held", "2 delivered"]);
     assert_eq!(rig.driver.task().position().offset_metadata.letter_keys, 1);
@@ -50,7 +50,7 @@ fn a_replay_keeps_its_idempotency_key_through_queues_and_tiers_and_a_correction_
 }
 
 #[test]
-fn a_hold_passes_from_a_retry_to_its_letter_and_back() {
+fn a_hold_passes_from_a_retry_to_its_dead_letter_and_back() {
     let mut rig = Rig::calling("attempts: 1, retry: [10s], breaker: off, dead_letter: {then: hold_key}");
     rig.fail(&["k/0"]).send("k", 0).send("k", 1).wait(10_000).send("k", 2);
     rig.expect(&["0 tier 1", "1 held", "0 transient: the service answered 503", "2 held"]);
@@ -62,7 +62,7 @@ fn a_hold_passes_from_a_retry_to_its_letter_and_back() {
 #[test]
 fn a_stranger_in_the_replay_topic_is_a_dead_letter_and_holds_no_key() {
     let mut rig = Rig::new(POSITIVE);
-    rig.driver.offer_errand(&record("1"), &Catalog::default());
+    rig.driver.offer_replay(&record("1"), &Catalog::default());
     let outcomes = rig.send("k", 1).outcomes();
     assert!(outcomes.contains(&"0 delivered".into()) && outcomes.iter().any(|it| it.contains("no retry or replay")));
 }
@@ -87,7 +87,7 @@ fn a_sound_trace_context_is_sent_on_every_attempt() {
 }
 
 #[test]
-fn version_1_of_errands_and_of_a_letters_hold_is_written_as_the_golden_file() {
+fn version_1_of_replay_commands_and_of_a_dead_letters_hold_is_written_as_the_golden_file() {
     let (source, corrected) = (Partition::new("in", 2), record("5"));
     let blocks = [
         replay_block("t.s", &source, &corrected, 2, Some(Correction::of(&corrected)), false),

@@ -117,6 +117,6 @@ fn a_compensation_is_sent_when_retries_run_out_or_as_its_condition_says() {
     assert_eq!(run("when: error.class == 'invalid'", 503, "1"), (1, None));
     for (settings, value) in [("value: value.missing", "{}"), ("when: 1 < 2", "oops")] {
         let (count, note) = run(settings, 503, value);
-        assert!(count == 1 && note.unwrap().starts_with("failed: "), "the letter is written all the same");
+        assert!(count == 1 && note.unwrap().starts_with("failed: "), "the dead letter is written all the same");
     }
 }

@@ -105,7 +105,7 @@ impl Rig {
         let block =
             replay_block(&self.stage.id, source, &record, 1, is_corrected.then(|| Correction::of(&record)), is_window);
         let headers = Vec::from_iter(record.headers.iter().copied().chain(block.headers()));
-        self.driver.offer_errand(&Record { headers: &headers, ..record }, &Catalog::default());
+        self.driver.offer_replay(&Record { headers: &headers, ..record }, &Catalog::default());
         self.run()
     }
 

@@ -11,7 +11,7 @@ use crate::format::codec::Side;
 use crate::format::json;
 use crate::plan::{Fault, StepResult, StepState, TimerRecord, WriteSet};
 use crate::stored::headers::{self, Past};
-use crate::task::attempt::{Attempt, Attempted, Extent, StateHandles, known_failure};
+use crate::task::attempt::{Attempt, Attempted, RunExtent, StateHandles, known_failure};
 use crate::task::failure::{Class, Failure};
 use crate::task::in_flight::Via;
 use crate::task::input_record::InputRecord;
@@ -21,7 +21,7 @@ use crate::task::{Blocked, Context, Effects, Input, Outcome, Settled, Task};
 impl Task {
     /// The source ended at `end` at that time. Says whether all before it has settled, which lets `idle` take effect.
     pub fn pass_idle_time(&mut self, end: NextOffset, time_ms: i64) -> bool {
-        let has_settled = self.inputs[Input::SOURCE].frontier() >= end;
+        let has_settled = self.inputs[Input::SOURCE].committable() >= end;
         if let Some(timers) = self.state.as_mut().and_then(|state| state.timers.as_mut()).filter(|_| has_settled) {
             timers.pass_idle_time(time_ms);
         }
@@ -70,7 +70,7 @@ impl Task {
             let attempt = Attempt::first(&self.id, &input, context.now_ms);
             let attempted = match &value {
                 &Ok(value) => {
-                    attempt.run(Extent::AfterTimer(&StepResult { span, value }), handles, context, effects)?
+                    attempt.run(RunExtent::AfterTimer(&StepResult { span, value }), handles, context, effects)?
                 }
                 Err(cause) => {
                     Attempted::Failed(known_failure(&input, context).unwrap_or(Failure::invalid(&step.label, cause)))

@@ -3,8 +3,8 @@
 use bumpalo::Bump;
 
 use super::state::{STAGES, work_on};
-use crate::steps::postgres::StatementResults;
 use crate::store::{Changes, StoreError};
+use crate::stored::sql_results::StatementResults;
 use crate::task::Blocked;
 
 /// The digest of the key `k`.

@@ -10,11 +10,11 @@ use super::task::{self, NOW_MS, Run};
 use super::values::as_json;
 use crate::base::record::{Partition, Record};
 use crate::plan::Stage;
-use crate::steps::postgres::StatementResults;
 use crate::store::table::Row;
 use crate::store::{Buffer, Changes, Journal};
 use crate::stored::offset_metadata::TierPosition;
 use crate::stored::replay::release_block;
+use crate::stored::sql_results::StatementResults;
 use crate::stored::{changelog, checkpoint};
 use crate::task::{Blocked, Input, KeyHold};
 

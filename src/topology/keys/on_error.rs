@@ -10,7 +10,7 @@ pub const ENVELOPES: [(&str, Envelope); 3] =
     [("off", Envelope::Off), ("json", Envelope::Json), ("avro", Envelope::Avro)];
 pub const THEN: [(&str, AfterDeadLetter); 3] =
     [("continue", AfterDeadLetter::Continue), ("hold_key", AfterDeadLetter::HoldKey), ("stop", AfterDeadLetter::Stop)];
-pub const LETTER_HEADERS: [(&str, DeadLetterHeaders); 2] =
+pub const DEAD_LETTER_HEADERS: [(&str, DeadLetterHeaders); 2] =
     [("plain", DeadLetterHeaders::Plain), ("spring", DeadLetterHeaders::Spring)];
 pub const ORDERS: [(&str, Order); 2] = [("key", Order::Key), ("none", Order::None)];
 const DELAY: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&TIER)]);
@@ -91,7 +91,11 @@ pub static DEAD_LETTER: Section = Section {
     name: "`dead_letter`",
     keys: &[
         optional("topic", KeyShape::Text, "The dead-letter topic (<source>.DLT)"),
-        optional("headers", KeyShape::Choice(|| names(&LETTER_HEADERS)), "Which headers describe the failure (plain)"),
+        optional(
+            "headers",
+            KeyShape::Choice(|| names(&DEAD_LETTER_HEADERS)),
+            "Which headers describe the failure (plain)",
+        ),
         optional(
             "envelope",
             KeyShape::Choice(|| names(&ENVELOPES)),

@@ -7,9 +7,9 @@ use crate::format::shown::Shown;
 use crate::ops::inspect::OwnedRecord;
 use crate::plan::{CallRequest, Stage};
 use crate::steps::http::HttpRequest;
-use crate::steps::postgres::Datum;
 use crate::steps::rust::Given;
 use crate::stored::headers;
+use crate::stored::sql_datum::Datum;
 use crate::task::{Effects, Failure, Outcome};
 
 pub struct Happening {

@@ -132,7 +132,7 @@ impl<'s> DryRun<'s> {
             if is_window {
                 let block = replay_block(&stage.id, task.driver.task().partition(), &offered, 1, None, true);
                 let headers = &Vec::from_iter(record.headers().chain(block.headers()));
-                task.driver.offer_errand(&Record { headers, ..offered }, catalog);
+                task.driver.offer_replay(&Record { headers, ..offered }, catalog);
             } else {
                 task.driver.offer(&offered, catalog);
             }

@@ -13,8 +13,8 @@ use tokio::sync::Semaphore;
 use crate::engine::caller::Caller;
 use crate::expr::Scope;
 use crate::plan::{CallRequest, CallResponse, Reply};
-use crate::steps::http::{Http, HttpRequest};
 use crate::steps::http::client::HttpService;
+use crate::steps::http::{Http, HttpRequest};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const STEP: usize = 3;

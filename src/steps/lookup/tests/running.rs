@@ -35,7 +35,7 @@ impl Rig {
 }
 
 #[test]
-fn a_record_sees_the_last_row_and_a_bad_one_is_one_letter() {
+fn a_record_sees_the_last_row_and_a_bad_one_is_one_dead_letter() {
     let mut rig = rig("dead_letter", USE_IT, "");
     rig.row("a", Some("101"), &[]).send("a", 0).row("a", Some("102"), &[]).send("a", 0);
     rig.expect(&["0 delivered", "1 delivered"]).assert_written(&["101", "102"]);

@@ -213,10 +213,10 @@ fn the_dead_letter_of_a_window() {
         before: |rig| rig.send("k", 1).send("k", 10),
         after: |rig| {
             for file in ["task-v1/window-letter.tsv", "task-v1/window-letter-with-kind.tsv"] {
-                let letter = Stored::all(file).pop().unwrap();
-                let headers = letter.headers();
-                let (own, stamp) = StoredBlock::split(&headers);
-                assert!(stamp.unwrap().is_of_window(own));
+                let dead_letter = Stored::all(file).pop().unwrap();
+                let headers = dead_letter.headers();
+                let (own, block) = StoredBlock::split(&headers);
+                assert!(block.unwrap().is_of_window(own));
                 rig.replay_window(0, Record { headers: own, ..record(r#"{"n":2}"#) });
             }
             rig

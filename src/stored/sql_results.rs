@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 
-use super::{Datum, PostgresError, OnUnmet, Postgres};
+use super::sql_datum::Datum;
 use crate::base::value::{Entry, Value};
 use crate::format::FormatError;
 
@@ -11,7 +11,7 @@ const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct StatementResults {
-    version: u32,
+    pub version: u32,
     /// The statement whose `expect_rows` did not hold.
     pub unmet: Option<usize>,
     pub statements: Vec<AffectedRows>,
@@ -26,22 +26,10 @@ pub struct AffectedRows {
 }
 
 impl StatementResults {
-    pub fn empty(step: &Postgres) -> StatementResults {
-        StatementResults {
-            version: FORMAT_VERSION,
-            unmet: None,
-            statements: vec![AffectedRows::default(); step.statements.len()],
-        }
-    }
+    pub const RESULT_FIELDS: [&str; 5] = ["ok", "unmet", "count", "rows", "statements"];
 
-    /// An answer if the step takes it as one.
-    pub fn unmet(step: &Postgres, statement: usize, count: u64) -> Result<StatementResults, PostgresError> {
-        let cause = format!("statements[{statement}]: `expect_rows` does not hold for {count} rows");
-        match step.on_unmet {
-            OnUnmet::DeadLetter => Err(PostgresError::Invalid(cause)),
-            OnUnmet::Retry => Err(PostgresError::Transient(cause)),
-            OnUnmet::Result => Ok(StatementResults { unmet: Some(statement), ..StatementResults::empty(step) }),
-        }
+    pub fn empty(statements: usize) -> StatementResults {
+        StatementResults { version: FORMAT_VERSION, unmet: None, statements: vec![AffectedRows::default(); statements] }
     }
 
     pub fn encode(&self) -> String {
@@ -53,7 +41,7 @@ impl StatementResults {
         outcome.ok_or_else(|| FormatError::new("its mark holds a result that this onceflow cannot read"))
     }
 
-    /// With [`Postgres::RESULT_FIELDS`].
+    /// With [`StatementResults::RESULT_FIELDS`].
     pub fn value<'a>(&self, arena: &'a Bump) -> Result<Value<'a>, FormatError> {
         let mut last = [Value::Int(0), Value::list(arena, &[])];
         let statements = arena.alloc_slice_try_fill_iter(self.statements.iter().map(|rows| {
@@ -62,7 +50,7 @@ impl StatementResults {
         }))?;
         let (ok, unmet) = (self.unmet.is_none(), self.unmet.map_or(Value::Null, |at| Value::Int(at as i64)));
         let values = [Value::Bool(ok), unmet, last[0], last[1], Value::list(arena, statements)];
-        Ok(Value::fields(arena, Postgres::RESULT_FIELDS, values))
+        Ok(Value::fields(arena, StatementResults::RESULT_FIELDS, values))
     }
 }
 
@@ -85,7 +73,7 @@ mod tests {
 
     #[test]
     fn version_1_reads_and_writes_as_its_golden_file() {
-        let golden = include_str!("../../../tests/golden/processed-event-v1.json").trim();
+        let golden = include_str!("../../tests/golden/processed-event-v1.json").trim();
         let (outcome, arena, mut shown) =
             (StatementResults::decode(golden.as_bytes()).unwrap(), Bump::new(), Vec::new());
         assert_eq!(outcome.encode(), golden);
@@ -98,7 +86,7 @@ mod tests {
 
     #[test]
     fn an_unmet_result_of_version_1_reads_and_writes_as_its_golden_file() {
-        let golden = include_str!("../../../tests/golden/processed-event-unmet-v1.json").trim();
+        let golden = include_str!("../../tests/golden/processed-event-unmet-v1.json").trim();
         let outcome =
             StatementResults { version: FORMAT_VERSION, unmet: Some(0), statements: vec![AffectedRows::default()] };
         assert_eq!(outcome.encode(), golden);

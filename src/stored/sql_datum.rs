@@ -50,7 +50,7 @@ impl Datum {
         })
     }
 
-    pub(super) fn bytes(bytes: &[u8]) -> Datum {
+    pub fn bytes(bytes: &[u8]) -> Datum {
         Datum::Bytes(BASE64_STANDARD.encode(bytes))
     }
 
@@ -98,7 +98,7 @@ impl Datum {
         }
     }
 
-    pub(super) fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> &'static str {
         match self {
             Datum::Null => "null",
             Datum::Bool(_) => "a bool",
