@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-/// A longer `Retry-After` is waited out in a tier, if there is one: a record that waits in place holds up the frontier.
+/// A longer `Retry-After` is waited out in a tier, if there is one, since a record that waits in place holds up every
+/// commit behind it.
 pub const MAX_WAIT_IN_PLACE_MS: i64 = 5000;
 
 /// What a step asks of its service. Only the step and its client know the type.
@@ -50,7 +51,7 @@ impl Reply {
         Reply::Failed(format!("the reply is larger than {}", ByteSize(limit as u64)))
     }
 
-    /// Of a call that is not HTTP, whose answer is only a body.
+    /// Makes the reply of a call whose answer is only a body.
     pub fn of(result: Result<impl Into<Vec<u8>>, impl Into<Reply>>) -> Reply {
         result.map_or_else(Into::into, |body| {
             Reply::Answered(CallResponse { status: 0, headers: Vec::new(), body: body.into() })
@@ -89,7 +90,7 @@ pub struct Trouble {
     pub cause: String,
     pub kind: FailureKind,
     pub reach: RequestReach,
-    /// From `Retry-After`, or 0.
+    /// It comes from `Retry-After`, and is 0 without one.
     pub wait_ms: i64,
     /// The service has said that it gets too many requests.
     pub is_rate_limit: bool,

@@ -9,20 +9,20 @@ use super::Output;
 #[derive(Debug, Default)]
 pub struct Database {
     pub name: String,
-    /// One for each host, whose `Debug` leaves the password out. Empty for a command that connects to nothing.
+    /// There is one for each host, whose `Debug` leaves the password out. A command that connects to nothing has none.
     pub hosts: Vec<tokio_postgres::Config>,
     /// The one that was last connected to.
     pub last_host: AtomicUsize,
-    /// Of the server that steps use.
+    /// Steps use a server in this role.
     pub role: ServerRole,
-    /// For each host.
+    /// It applies to each host in turn.
     pub connect_timeout: Option<Duration>,
     pub verify: Verify,
     /// The certificates to trust in place of the system's, in PEM.
     pub authorities: Option<String>,
     /// The most that the steps of one process share.
     pub connections: usize,
-    /// Made for the first connection. That reads the system's certificates, which is too slow to do for each.
+    /// It is made once, for the first connection, since reading the system's certificates is too slow to do for each.
     pub tls: OnceLock<native_tls::Result<native_tls::TlsConnector>>,
 }
 
@@ -69,7 +69,7 @@ pub struct Outbox {
     pub database: Arc<Database>,
     pub table: SqlName,
     pub id: SqlName,
-    /// Also a header, under the column's name.
+    /// It also becomes a header, under the column's name.
     pub route: SqlName,
     pub key: SqlName,
     pub payload: SqlName,
@@ -85,7 +85,7 @@ pub struct Outbox {
 
 impl Outbox {
     pub const DEFAULT_KEEP: Duration = Duration::from_secs(7 * 24 * 3600);
-    /// On the record that stands in for a row which its topic will not take: the row's size.
+    /// The record that stands in for a row which its topic will not take has this header, with the row's size.
     pub const OVERSIZE_HEADER: &str = "x-outbox-oversize";
 
     /// `None` if the stage has `to`, or if no topic can have that name.

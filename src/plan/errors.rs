@@ -12,10 +12,10 @@ pub struct RetryPolicy {
     pub backoff: Backoff,
     /// A delay for each tier. Their topics are in [`SourceTopic::tiers`](super::SourceTopic::tiers).
     pub delays: Vec<Duration>,
-    /// The most records a second that one copy takes from its tiers.
+    /// One instance takes at most this many records a second from its tiers.
     pub rate: Option<f64>,
     pub order: Order,
-    /// For each source partition.
+    /// The limit applies to each source partition.
     pub max_held: u64,
     pub breaker: Option<BreakerPolicy>,
 }
@@ -116,7 +116,7 @@ pub enum Envelope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AfterDeadLetter {
     Continue,
-    /// The key's later records wait until the letter is replayed or discarded.
+    /// The key's later records wait until the dead letter is replayed or discarded.
     HoldKey,
     Stop,
 }

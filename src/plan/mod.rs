@@ -70,7 +70,7 @@ pub fn control_topic(topology: &str) -> String {
     format!("{topology}.control")
 }
 
-/// Of the characters that Kafka allows in a topic's name.
+/// Whether the name has only characters that Kafka allows in a topic's name.
 pub fn is_identifier(name: &str, max_length: usize) -> bool {
     (1..=max_length).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
@@ -108,7 +108,7 @@ pub struct Stage {
     pub version: String,
     pub group: String,
     pub workers: usize,
-    /// Outside calls in flight in one copy, shared out among its workers.
+    /// One instance has at most this many calls in flight, shared out among its workers.
     pub concurrency: usize,
     pub commit: CommitPolicy,
     pub source: Source,
@@ -119,9 +119,9 @@ pub struct Stage {
     pub compensation: Option<Compensation>,
     /// Every topic that the stage's transactions write, and its replay topics, indexed by [`Output`].
     pub outputs: Vec<String>,
-    /// Those of its targets' claim checks.
+    /// The claim checks of its targets use these stores.
     pub stores: Vec<Arc<ObjectStore>>,
-    /// Those that its steps look up, each with a topic of its own.
+    /// Its steps read these tables, each of which has a topic of its own.
     pub tables: Vec<Arc<Table>>,
     pub names: Names,
 }
@@ -158,7 +158,7 @@ impl Stage {
         self.codecs().find(|codecs| codecs.value.topic == topic)
     }
 
-    /// Of every topic that holds its records, or rows that it looks up.
+    /// Lists the codecs of every topic that holds its records, or rows that it looks up.
     pub fn codecs(&self) -> impl Iterator<Item = &Codecs> {
         let read = self.source.topics.iter().flat_map(|source| [&source.codecs, &source.letters]);
         read.chain(self.targets().map(|target| &target.codecs)).chain(self.tables.iter().map(|table| &table.codecs))
@@ -225,13 +225,13 @@ pub struct SourceTopic {
     pub name: String,
     pub codecs: Codecs,
     pub dead_letters: Output,
-    /// Of the dead-letter topic.
+    /// The dead-letter topic is read and written with these.
     pub letters: Codecs,
-    /// One for each of [`RetryPolicy::delays`].
+    /// There is one tier for each of [`RetryPolicy::delays`].
     pub tiers: Vec<Output>,
     /// Brings dead letters back, to this stage alone.
     pub replay: Output,
-    /// Only where the stage has state.
+    /// Only a stage with state has one.
     pub changelog: Option<Output>,
 }
 
@@ -241,7 +241,7 @@ impl SourceTopic {
         self.tiers.iter().copied().chain([self.replay]).chain(self.changelog)
     }
 
-    /// Whether no follower is written as its records settle, so that a new partition can be read before they have it.
+    /// Whether it has no tier and no changelog. A new partition can then be read before its replay topic has grown too.
     pub fn has_only_replays(&self) -> bool {
         self.tiers.is_empty() && self.changelog.is_none()
     }

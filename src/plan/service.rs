@@ -15,7 +15,7 @@ pub trait Service {
     /// Makes one worker's client, which reaches nothing yet. With `may_create`, it may create what it needs there.
     fn client(&self, stage: &Arc<Stage>, place: usize, may_create: bool) -> io::Result<CallClient>;
 
-    /// Its name in the graph, which holds no secret, and the label of the edge to it.
+    /// Gives its name in the graph, which holds no secret, and the label of the edge to it.
     fn describe(&self, stage: &Stage, place: usize) -> (String, &str);
 
     /// Whether a call may be made again after it has, or may have, taken effect.

@@ -53,7 +53,8 @@ pub struct Needs<'s> {
     pub claims_for: Option<Duration>,
     /// All records with one key must meet in one task.
     pub groups_by_key: bool,
-    /// It moves the watermark, and may set timers. A stage has at most one such step.
+    /// It moves the watermark, and may set timers. A stage has at most one such step. Later steps see its results and
+    /// not the record, so its reading must call `StageBuilder::restart_with`.
     pub time: Option<&'s Timing>,
     pub identity: Option<StepIdentity<'s>>,
     /// A tombstone does not pass the stage unless the file says so, for this reason.
@@ -172,7 +173,7 @@ pub struct TimerRecord<'a> {
 
 /// A step at its place in a stage.
 pub struct StageStep {
-    /// Its key in the file.
+    /// The file names it by this key.
     pub kind: &'static str,
     /// How dead letters name it, such as `steps[1].require`.
     pub label: String,

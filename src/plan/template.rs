@@ -50,7 +50,7 @@ impl Template {
         }
     }
 
-    /// For where a value cannot be left out.
+    /// Builds a value that cannot be left out, so an empty optional is a fault.
     pub fn whole_value<'a>(&'a self, frame: &mut Frame<'a>) -> Result<Value<'a>, Fault> {
         let value = self.build(frame)?.present();
         value.ok_or_else(|| Fault::Invalid("the value is an empty optional; use `orValue`".into()))

@@ -63,7 +63,7 @@ impl Step for Emit {
         Ok(Flow::On)
     }
 
-    /// One that builds its key or value writes a new event, and no copy that a delete must follow.
+    /// An `emit` that builds its key or value writes a new event, which a delete need not follow.
     fn on_tombstone<'a>(&'a self, it: &mut Deletion<'a>, cx: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
         if self.key.is_none()
             && self.value.is_none()

@@ -33,7 +33,7 @@ pub enum Objection {
 }
 
 impl TopicRules {
-    /// For running without a cluster.
+    /// These rules admit everything, for running without a cluster.
     pub const NONE: TopicRules = TopicRules {
         partitions: 1,
         max_bytes: usize::MAX,

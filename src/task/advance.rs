@@ -1,4 +1,4 @@
-//! The way of a record that cannot settle at once: into the window, through its calls, out at the frontier.
+//! The way of a record that cannot settle at once: into the in-flight queue, through its calls, and out at its head.
 
 use super::attempt::{Attempt, Attempted, RunExtent, StateHandles, known_failure};
 use super::failure::{Blocked, Class, Failure};
@@ -10,11 +10,12 @@ use super::{Context, Effects, Outcome, Pace, Settled, Task, TaskState};
 use crate::base::record::Record;
 use crate::stored::digest::digest;
 
-/// The window's records for each call that may be in flight. Those that are done wait in it for a slow one.
+/// The queue takes this many records for each call that may be in flight. Those that are done wait in it for a slow
+/// one.
 const RECORDS_PER_CALL: usize = 8;
 const MIN_RECORDS: usize = 256;
 
-/// What a window may admit.
+/// What the in-flight queue may admit.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Room {
     pub bytes: usize,
@@ -96,12 +97,13 @@ impl Task {
         Ok(true)
     }
 
-    /// When it is due, and its lane.
+    /// Gives the time at which the next retry or replay is due, and its input.
     pub(super) fn first_retry(&self) -> Option<(i64, usize)> {
         self.inputs.iter().enumerate().skip(1).filter_map(|(at, input)| Some((input.due_ms()?, at))).min()
     }
 
-    /// Runs the steps as far as the last call. Those after it must run in sequence, and so wait for the frontier.
+    /// Runs the steps as far as the last call. Those after it must run in sequence, and so wait for the head of the
+    /// queue.
     fn start(&mut self, seq: Seq, context: Context<'_>, effects: &mut Effects) -> Result<(), Blocked> {
         let entry = self.in_flight.get_mut(seq);
         if entry.began_ms == i64::MIN {
@@ -142,7 +144,7 @@ impl Task {
         Ok(())
     }
 
-    /// Unless it gets through, it leaves no effects, and the flight has moved on to its calls or its failure.
+    /// Unless the record gets through, it leaves no effects, and has moved on to its calls or its failure.
     fn run(
         &mut self,
         seq: Seq,

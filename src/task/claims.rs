@@ -16,11 +16,12 @@ const SWEEP_INTERVAL_MS: i64 = 1000;
 const SWEEP_STEP: usize = 2048;
 
 pub struct Claims {
-    /// Those of records that have not settled. They count at once, but are stored only with their owner's effects.
+    /// These belong to records that have not settled. They count at once, but are stored only with their owner's
+    /// effects.
     unsettled: HashMap<Digest, IdClaim>,
     /// The time in which the sweep passes every id once.
     lap_ms: i64,
-    /// In laps since the epoch, with 64 bits of fraction. Ids are hashes, so the fraction is a place among them.
+    /// It counts laps since the epoch, with 64 bits of fraction. Ids are hashes, so the fraction is a place among them.
     /// Going by the clock, a stage that restarts often still gets round.
     swept_to: u128,
     next_sweep_ms: i64,
@@ -29,7 +30,7 @@ pub struct Claims {
 pub struct IdClaim {
     pub expires_ms: i64,
     pub offset: i64,
-    /// Not stored.
+    /// It is not stored.
     pub path: ElementPath,
 }
 

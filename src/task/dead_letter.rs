@@ -15,7 +15,7 @@ use crate::stored::claim::Claim;
 use crate::stored::headers;
 use crate::stored::headers::FORMAT_VERSION;
 
-/// How much of the record a letter holds, largest first.
+/// How much of the record a dead letter holds, largest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DeadLetterForm {
     #[default]
@@ -45,7 +45,7 @@ pub struct DeadLetterWriter<'a> {
     pub context: Context<'a>,
 }
 
-/// What a letter of some form keeps of its record.
+/// What a dead letter of some form keeps of its record.
 struct Kept<'a> {
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,

@@ -28,7 +28,7 @@ struct PackedEffect {
     key: ByteSpan,
     value: ByteSpan,
     headers: Range<u32>,
-    /// Its topic, if its output is [`Output::ROUTED`].
+    /// It names the topic if the output is [`Output::ROUTED`].
     routed: ByteSpan,
 }
 
@@ -59,7 +59,7 @@ pub struct Written<'e> {
 }
 
 impl<'e> Written<'e> {
-    /// Its topic, if that is none of the stage's outputs.
+    /// Gives its topic, if that is none of the stage's outputs.
     #[inline]
     pub fn routed(&self) -> Option<&'e str> {
         self.effects.read(self.routed).map(|name| str::from_utf8(name).expect("it was a string"))

@@ -23,7 +23,7 @@ struct FailureDetail {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Invalid,
-    /// Another attempt may work. In a dead letter: the retries have run out.
+    /// Another attempt may work. In a dead letter it means that the retries have run out.
     Transient,
     /// Transient, but a tier would repeat an earlier call that may not be repeated.
     Spent,
@@ -66,7 +66,7 @@ impl Failure {
         self.0.class == Class::Postponed
     }
 
-    /// As users see it.
+    /// Gives the class as users see it.
     pub fn class(&self) -> &'static str {
         if self.0.class == Class::Invalid { "invalid" } else { "transient" }
     }

@@ -2,7 +2,7 @@
 //! then its key's head, and the key's later records queue up behind it, in the task's state.
 //!
 //! A queue without a head is released one record at a time: its key is in `releasable`, or its first record is in
-//! the window. That record leaves the queue only when it settles.
+//! flight. That record leaves the queue only when it settles.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -18,7 +18,7 @@ use crate::stored::state_keys::{DEAD_LETTER, HOLD, QUEUED};
 pub struct Holds {
     pub keys: u64,
     pub records: u64,
-    /// Those of the keys whose head is a dead letter.
+    /// This many of the keys have a dead letter as their head.
     pub dead_letters: u64,
     releasable: VecDeque<Digest>,
     /// Keys whose head may no longer be in any tier, and has not been seen since the opening.
@@ -70,7 +70,7 @@ pub struct HeldRecord {
 }
 
 impl HeldRecord {
-    /// That of its first chunk.
+    /// Whether this is the key of a held record's first chunk.
     pub fn is_state_key(key: &[u8]) -> bool {
         key.first() == Some(&QUEUED) && key.ends_with(&[0; 4])
     }

@@ -21,9 +21,9 @@ pub struct InFlightRecord {
     pub began_ms: i64,
     /// Attempts in this delivery that have failed and count.
     pub failures: u32,
-    /// Those of them since its last answer, so that each element of an `explode` has all of `attempts`.
+    /// This counts the failures since its last answer, so that each element of an `explode` has all of `attempts`.
     pub failures_in_a_row: u32,
-    /// Those that are still to be made, in order.
+    /// These calls are still to be made, in order.
     pub calls: VecDeque<Call>,
     /// Whether their answers lead to further calls.
     pub more_calls: bool,
@@ -38,11 +38,11 @@ pub struct InFlightRecord {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Via {
-    /// The source's lane, or a tier's.
+    /// It comes from the source or a tier, at this place among the task's inputs.
     Input(usize),
-    /// The replay topic's lane.
+    /// It comes from the replay topic, at this place among the task's inputs.
     Replay(usize),
-    /// Its key's queue.
+    /// It comes from its held key's queue.
     Queue,
     /// It is a release that the task has made up itself.
     Aside,
@@ -53,15 +53,15 @@ pub enum Via {
 /// What is known of the call that a record is trying to make.
 #[derive(Clone, Copy, Default)]
 pub struct CallStanding {
-    /// Its first try that failed, and the last call of any record that had been made by then.
+    /// These are its first try that failed, and the last call of any record that had been made by then.
     pub failed: Option<(Ticket, Ticket)>,
-    /// Those that have failed, whether or not they cost an attempt.
+    /// This many tries have failed, whether or not they cost an attempt.
     pub tries: u32,
     /// A bit for each kind of error that it has met.
     pub errors: u8,
     /// A try has had no known outcome.
     pub may_have_acted: bool,
-    /// Since the breaker opened.
+    /// It has been a probe this often since the breaker opened.
     pub probes: u32,
     /// It has had its attempts back.
     pub is_spared: bool,
@@ -82,9 +82,9 @@ pub enum Phase {
     },
     /// It has no attempt left, but an outage may yet turn out to be the cause.
     Exhausted(Failure),
-    /// The rest wait for the frontier. This one has its answers.
+    /// It has its answers. From this phase on, a record only waits to reach the head of the queue.
     Answered,
-    /// With the time before which the service does not want it again.
+    /// The number is the time before which the service does not want it again.
     Failed(Failure, i64),
     Held,
     Released,
@@ -94,7 +94,7 @@ pub enum Phase {
 pub struct InFlightQueue {
     entries: VecDeque<InFlightRecord>,
     first: Seq,
-    /// The last flight of each busy key.
+    /// It leads from each busy key to its last record.
     busy: HashMap<Digest, Seq>,
     starting: BTreeSet<Seq>,
     ready: BTreeSet<(usize, Seq)>,
@@ -108,7 +108,7 @@ impl InFlightRecord {
         &self.phase
     }
 
-    /// Of the attempt that is under way, or that it has ended with.
+    /// Gives the number of the attempt that is under way, or that it has ended with.
     pub fn attempt(&self) -> u32 {
         self.record.past.attempts + self.failures + 1
     }
@@ -131,7 +131,7 @@ impl InFlightQueue {
         self.entries.is_empty()
     }
 
-    /// In bytes, with requests and answers.
+    /// It counts bytes, with requests and answers.
     pub fn size(&self) -> usize {
         self.bytes
     }
@@ -194,7 +194,7 @@ impl InFlightQueue {
         self.bytes -= entry.extra_bytes;
     }
 
-    /// Nothing can change this flight's fate, so the record that its key waits for need not wait for it in turn.
+    /// Nothing can change this record's fate, so the record that its key waits for need not wait for it in turn.
     pub fn hold(&mut self, seq: Seq) {
         self.set(seq, Phase::Held);
         self.free_key(seq);
@@ -208,7 +208,7 @@ impl InFlightQueue {
         }
     }
 
-    /// Those that have not failed for good.
+    /// Lists the records that have not failed for good.
     pub fn unfinished(&mut self) -> impl Iterator<Item = &mut InFlightRecord> {
         self.entries.iter_mut().filter(|entry| !matches!(entry.phase, Phase::Failed(..)))
     }
@@ -230,7 +230,7 @@ impl InFlightQueue {
         self.get_mut(seq).phase = phase;
     }
 
-    /// Moves a flight on to its next call, or past its calls.
+    /// Moves a record on to its next call, or past its calls.
     pub fn go_on(&mut self, seq: Seq) {
         let entry = self.get(seq);
         let phase = match entry.calls.front() {
@@ -245,14 +245,14 @@ impl InFlightQueue {
         if until_ms > now_ms { self.set(seq, Phase::Resting { until_ms }) } else { self.go_on(seq) }
     }
 
-    /// Notes that a flight now carries `gained` bytes more and `lost` bytes less.
+    /// Notes that a record now carries `gained` bytes more and `lost` bytes less.
     pub fn weigh(&mut self, seq: Seq, gained: usize, lost: usize) {
         self.bytes = self.bytes + gained - lost;
         let entry = self.get_mut(seq);
         entry.extra_bytes = entry.extra_bytes + gained - lost;
     }
 
-    /// The first flight whose steps are to be run.
+    /// Finds the first record whose steps are to be run.
     pub fn next_to_start(&mut self, now_ms: i64) -> Option<Seq> {
         while let Some(&(_, seq)) = self.resting.first().filter(|(until_ms, _)| *until_ms <= now_ms) {
             self.set(seq, Phase::Starting);
@@ -268,7 +268,7 @@ impl InFlightQueue {
         self.resting.len()
     }
 
-    /// Those whose next call is of this step, in sequence.
+    /// Lists, in sequence, the records whose next call is of this step.
     pub fn ready(&self, step: usize) -> impl Iterator<Item = Seq> {
         self.ready.range((step, 0)..(step + 1, 0)).map(|(_, seq)| *seq)
     }

@@ -9,7 +9,7 @@ const RECORD_OVERHEAD: usize = 96;
 /// A retry makes way only for one that is due this much sooner, and at most this often.
 const MAKE_WAY_MS: i64 = 1000;
 
-/// When a record of a lane may be taken.
+/// When a record of an input may be taken.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Due {
     pub at_ms: i64,
@@ -20,12 +20,12 @@ pub(super) struct Due {
 pub struct Input {
     pub partition: Partition,
     pub topic_id: String,
-    /// Of a tier: the records written to it that have not settled.
+    /// A tier holds this many records that have not settled.
     pub waiting: u64,
     read_to: NextOffset,
     /// The offsets that were read and have not settled. They settle in this order.
     unsettled: VecDeque<i64>,
-    /// Those of them that are not in the window yet, each with the time at which it is due.
+    /// These have not been admitted to the in-flight queue yet. Each comes with the time at which it is due.
     inbox: VecDeque<(Due, PackedInput)>,
     /// The times of those that none after them precedes. The first is the earliest of all.
     soonest: VecDeque<i64>,

@@ -12,7 +12,7 @@ use crate::stored::replay::Correction;
 
 #[derive(Clone, Copy)]
 pub struct InputRecord<'a> {
-    /// As its source had it, wherever it has been since.
+    /// It is as its source had it, wherever it has been since.
     pub record: Record<'a>,
     pub past: Past,
     pub flaw: Option<Flaw>,
@@ -23,7 +23,7 @@ pub struct InputRecord<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flaw {
     UnreadableHeaders,
-    /// It was found in this lane, and is not one of our retries or replays. Its offset is that topic's.
+    /// It was found in this input, and is not one of our retries or replays. Its offset is that topic's.
     Foreign(usize),
 }
 
@@ -41,7 +41,7 @@ pub struct PackedInput {
     pub flaw: Option<Flaw>,
     /// It is no record, but frees the key that waits for the dead letter of its offset.
     pub is_release: bool,
-    /// Of a retry: when it may be tried. It is not stored.
+    /// A retry may be tried from this time on. It is not stored.
     pub due_ms: i64,
 }
 

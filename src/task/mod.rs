@@ -68,16 +68,16 @@ pub struct Task {
     state: Option<TaskState>,
     /// The place of the stage's last step that calls out.
     last_call: Option<usize>,
-    /// One past the last flight that has made a call.
+    /// It lies one past the last in-flight record that has made a call.
     called_to: Seq,
-    /// It admits nothing more, and only flights before this may call.
+    /// The task admits nothing more, and only the in-flight records before this one may call.
     closing: Option<Seq>,
 }
 
 /// Whose records a task has.
 struct TaskId {
     stage: Arc<Stage>,
-    /// Its place among the stage's sources.
+    /// The partition's topic has this place among the stage's sources.
     source: usize,
     partition: Partition,
     topic_id: String,
@@ -110,13 +110,13 @@ pub struct Context<'a> {
     pub arena: &'a Bump,
     pub now_ms: i64,
     pub catalog: &'a Catalog,
-    /// One for each of the stage's tables.
+    /// There is one for each of the stage's tables.
     pub tables: &'a [Rows],
-    /// One for each of the stage's outputs.
+    /// There is one for each of the stage's outputs.
     pub rules: &'a [TopicRules],
-    /// Of those that an outbox's rows name, sorted.
+    /// An outbox's rows name these topics, which do not exist. They are sorted.
     pub missing_topics: &'a [String],
-    /// By [`Settled::id`].
+    /// They are kept by [`Settled::id`].
     pub verdicts: Option<&'a BTreeMap<i64, Verdict>>,
 }
 
@@ -130,9 +130,10 @@ impl Context<'_> {
 /// A record has left the task's hands, in the effects that were just appended.
 #[derive(Debug)]
 pub struct Settled {
-    /// Its offset in the source. A foreign record in a tier has the complement of its offset there, and a timer a number below those.
+    /// It is the offset in the source. A foreign record in a tier has the complement of its offset there, and a timer
+    /// has a number below those.
     pub id: i64,
-    /// As its source had it.
+    /// It is as its source had it.
     pub timestamp: Option<i64>,
     pub outcome: Outcome,
     /// About how much it has added to the changelog.
@@ -226,8 +227,8 @@ impl Task {
         &self.inputs
     }
 
-    /// Takes the next record of a lane. It settles at once if it can; otherwise it is kept for [`Task::advance`].
-    /// Never blocked by a need.
+    /// Takes the next record of the input at this place. It settles at once if it can, and is otherwise kept for
+    /// [`Task::advance`]. It is never blocked by a need.
     #[inline]
     pub fn offer(
         &mut self,
@@ -262,7 +263,7 @@ impl Task {
         Ok(None)
     }
 
-    /// Whether nothing stands between a record of the source and the frontier.
+    /// Whether a record of the source can settle without waiting for any other.
     #[inline]
     fn is_clear(&self) -> bool {
         self.last_call.is_none()

@@ -5,7 +5,7 @@ use crate::plan::Stage;
 /// How far it may catch up after a wait, which makes up for a coarse clock.
 const BURST_MS: f64 = 50.0;
 
-/// One for each worker.
+/// Each worker has one.
 pub struct Pace {
     gap_ms: f64,
     next_ms: f64,

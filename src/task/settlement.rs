@@ -36,9 +36,17 @@ impl Settlement<'_> {
     /// If it is blocked by a need, it leaves nothing, and the record must run again.
     #[inline]
     pub fn finish(mut self, ending: Ending, context: Context<'_>, effects: &mut Effects) -> Result<Settled, Blocked> {
+        let before = effects.savepoint();
         let outcome = match ending {
             Ending::Outcome(outcome) => outcome,
-            Ending::Failed(failure, not_before_ms) => self.write_failure(failure, not_before_ms, context, effects)?,
+            Ending::Failed(failure, due_ms) => {
+                self.retry_or_give_up(failure, due_ms, context, effects).inspect_err(|_| {
+                    effects.roll_back(before);
+                    // A timer's writes are staged by now. Left there, they would apply with the next record that settles,
+                    // and again when the timer fires anew (`a_timer_whose_dead_letter_must_wait_leaves_no_writes`).
+                    self.state.iter_mut().for_each(|state| state.writes = None);
+                })?
+            }
         };
         let mut state_bytes = 0;
         if let Some(state) = self.state.take() {
@@ -96,22 +104,6 @@ impl Settlement<'_> {
 
     /// Writes the record to its next tier, or else as a dead letter.
     #[cold]
-    fn write_failure(
-        &mut self,
-        failure: Failure,
-        not_before_ms: i64,
-        context: Context<'_>,
-        effects: &mut Effects,
-    ) -> Result<Outcome, Blocked> {
-        let before = effects.savepoint();
-        self.retry_or_give_up(failure, not_before_ms, context, effects).inspect_err(|_| {
-            effects.roll_back(before);
-            // A timer's writes are staged by now. Left there, they would apply with the next record that settles, and
-            // again when the timer fires anew (`a_timer_whose_dead_letter_must_wait_leaves_no_writes`).
-            self.state.iter_mut().for_each(|state| state.writes = None);
-        })
-    }
-
     fn retry_or_give_up(
         &self,
         failure: Failure,

@@ -21,7 +21,7 @@ use crate::store::table::Rows;
 use crate::store::{Checkpoint, MemoryStore, State};
 
 pub struct TestDriver {
-    /// The stage's, empty at first. The rehearsals of several partitions may share them.
+    /// These are the stage's tables, empty at first. The drivers of several partitions may share them.
     pub tables: Rc<RefCell<Vec<Rows>>>,
     task: Task,
     dispatcher: Dispatcher,
@@ -32,9 +32,9 @@ pub struct TestDriver {
 }
 
 pub enum Event {
-    /// With all that it wrote, but for its state.
+    /// The effects hold all that it wrote, but for its state.
     Settled(Settled, Effects),
-    /// To be answered with [`TestDriver::reply`], now or later.
+    /// Answer it with [`TestDriver::reply`], now or later.
     Call(Ticket, CallRequest),
 }
 

@@ -11,7 +11,7 @@ use crate::plan::{ServerRole, Verify};
 
 const URL_FIX: &str =
     "write postgres://user@host:5432/database?sslmode=verify-full; `password` and `ca_file` have their own keys";
-/// For each address of a host, so that there is time for the next.
+/// It applies to each address of a host, so that there is time for the next.
 const TCP_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The client takes these as they are.
@@ -111,7 +111,8 @@ fn split(url: &str) -> Option<(&str, &str, &str, Parameters)> {
     Some((login, addresses, path, parameters.collect::<Option<_>>()?))
 }
 
-/// Each with any address to use in place of its name's, and its port. Parameters replace what stands before the path.
+/// Each host comes with any address to use in place of its name's, and its port. Parameters replace what stands before
+/// the path.
 fn hosts(
     addresses: &str,
     parameters: &mut Parameters,

@@ -7,7 +7,7 @@ use super::{database_url, keys};
 use crate::plan::read::{Node, Reach, YamlReader};
 use crate::plan::{Database, Verify};
 
-/// Several copies, and the application, then fit into PostgreSQL's default of 100.
+/// Several instances, and the application, then fit into PostgreSQL's default of 100.
 const CONNECTIONS: usize = 16;
 
 pub fn read(reader: &mut YamlReader<'_>, name: &str, node: &Node) -> Option<Database> {

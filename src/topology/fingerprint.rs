@@ -19,7 +19,7 @@ pub fn of(kind: &'static str, &StepIdentity { id, id_key, main_key }: &StepIdent
     Fingerprint { kind, id_key, id: id.to_owned(), is_id_written, hashes: [hash(settings.iter()), hash(main)] }
 }
 
-/// Without its layout, its quotes and the order of its keys.
+/// The text leaves out the layout, the quotes and the order of the keys.
 fn text(node: &Node) -> String {
     match &node.kind {
         NodeContent::Scalar(text, _) => Vec::from_iter(text.split_whitespace()).join(" "),

@@ -73,7 +73,7 @@ fn backoff(reader: &mut YamlReader<'_>, node: &Node, default: Backoff) -> Option
     Some(Backoff { first, max })
 }
 
-/// In records a second.
+/// The rate is in records a second.
 fn rate(reader: &mut YamlReader<'_>, node: &Node) -> Option<f64> {
     let fix = "write one from 1/h to 1000000/s, such as `100/s` or `600/m`";
     reader.parsed(node, "a rate in range", fix, |text| {

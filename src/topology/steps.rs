@@ -31,6 +31,7 @@ pub fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) 
             let found = KINDS.iter().find(|it| it.key.name == kind).expect("the keys of a step are those of the kinds");
             let Some(step) = (found.read)(reader, stage, body) else { continue };
             let needs = step.needs();
+            assert!(needs.time.is_none() || stage.is_rebuilt, "`{kind}` makes results, and must call `restart_with`");
             let (is_record_only, Needs { changes, state, identity, .. }) = (needs.is_record_only(), needs);
             let fingerprint = identity.map(|identity| fingerprint::of(kind, &identity, body));
             let (label, state_prefix) = (format!("steps[{at}].{kind}"), state.map(|id| step_prefix(kind, id)));
@@ -46,21 +47,16 @@ pub fn check(reader: &mut YamlReader<'_>, fields: &Fields<'_>, steps: &[StageSte
     let Some(node) = fields.get("steps") else { return };
     if let Some(at) = steps.iter().position(|step| step.needs().groups_by_key) {
         let kind = steps[at].kind;
-        let two_stages = |first: &str| {
-            format!(
-                "use two stages: the first {first} and has `to: by-key`; the second has `from: by-key` and the `{kind}`"
-            )
+        let mut refuse = |message: &str, first: &str| {
+            let second = format!("the second has `from: by-key` and the `{kind}`");
+            let fix = format!("use two stages: the first {first} and has `to: by-key`; {second}");
+            reader.note(node, format!("`{kind}` {message} in different partitions"), fix);
         };
         if steps[..at].iter().any(|step| step.changes.key) {
-            let message = format!(
-                "`{kind}` comes after `key`, and records with one new key would still be in different partitions"
-            );
-            reader.note(node, message, two_stages("sets the `key`"));
+            refuse("comes after `key`, and records with one new key would still be", "sets the `key`");
         }
         if stage.sources.len() > 1 {
-            let message =
-                format!("`{kind}` would count each source apart, since a key's records are in different partitions");
-            reader.note(node, message, two_stages("reads the sources"));
+            refuse("would count each source apart, since a key's records are", "reads the sources");
         }
     }
     let Some((at, timing)) = steps.iter().enumerate().find_map(|(at, step)| Some((at, step.needs().time?))) else {

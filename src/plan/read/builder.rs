@@ -27,7 +27,7 @@ pub struct StageBuilder {
     pub has_tiers: bool,
     pub source: Codecs,
 
-    /// Of the key and the value as they come in.
+    /// The key and the value come in with these shapes.
     pub source_shapes: [Shape; 2],
     /// The last of the names that every expression sees.
     pub meta: Slot,

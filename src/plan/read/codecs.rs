@@ -16,7 +16,7 @@ fn keys_of(side: Side) -> [&'static str; 3] {
     }
 }
 
-/// Without a topic, since a stage may read several.
+/// The codecs have no topic yet, since a stage may read several.
 pub fn source(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> Codecs {
     let [key, value] = Codecs::default_for("").both().map(|default| {
         let mut codec = one_side(reader, fields, default.layout, default.side, "");

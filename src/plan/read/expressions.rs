@@ -137,7 +137,7 @@ pub fn template(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> 
     }
 }
 
-/// Like collecting into an `Option`, but goes on past a `None`, so that every mistake is noted.
+/// Collects into an `Option`, but goes on past a `None`, so that every mistake is noted.
 pub fn every<T>(items: impl Iterator<Item = Option<T>>) -> Option<Vec<T>> {
     let items: Vec<_> = items.collect();
     items.into_iter().collect()

@@ -56,7 +56,7 @@ impl Mistakes {
         Mistakes { path: path.display().to_string(), text, list }
     }
 
-    /// Those whose message begins so, if there are any.
+    /// Keeps the mistakes whose message begins so, if there are any.
     pub fn beginning_with(mut self, words: &str) -> Option<Self> {
         self.list.retain(|mistake| mistake.message.starts_with(words));
         (!self.list.is_empty()).then_some(self)

@@ -328,7 +328,7 @@ impl<'f> YamlReader<'f> {
     }
 }
 
-/// In days at most, since months and years are not among the units that we name.
+/// It uses no unit above days, since months and years are not among the units that we name.
 fn written(duration: Duration) -> String {
     const DAY: u64 = 24 * 3600;
     match duration.as_secs() {

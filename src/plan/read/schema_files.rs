@@ -33,7 +33,7 @@ struct SchemaFiles<'p> {
     kind: SchemaKind,
     /// Where imports are looked for: beside the schema, then beside the topology file.
     roots: [&'p Path; 2],
-    /// Those that are being read, outermost first.
+    /// These files are being read, outermost first.
     open: Vec<String>,
     imports: Vec<Import>,
     size: usize,

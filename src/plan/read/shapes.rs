@@ -14,7 +14,7 @@ use crate::plan::{Path, Segment, Template};
 /// The latest schema of each subject, where the registry has been asked.
 pub type LatestSchemas = BTreeMap<String, Arc<Definition>>;
 
-/// Of a codec's own schema, or else of its subject's latest.
+/// The shape comes from the codec's own schema, or else from its subject's latest.
 pub fn of_codec(codec: &Codec, latest: &LatestSchemas) -> Shape {
     if codec.layout.traits().is_scalar {
         return Shape::Scalar;
@@ -43,7 +43,7 @@ pub fn of_template(template: &Template) -> Shape {
     }
 }
 
-/// After `set`, or with no `new` shape, after `remove`.
+/// Gives the shape after a `set`, or with no `new` shape, after a `remove`.
 pub fn edited(shape: Shape, path: &Path, new: Option<&Shape>) -> Shape {
     descend(shape, &path.parents, &path.field, new)
 }

@@ -27,7 +27,7 @@ const UNITS: &str = "write `timestamp(…)` for seconds since 1970, or `timestam
 /// Spans are in milliseconds.
 #[derive(Debug)]
 pub struct Aggregate {
-    /// Without one, the record's timestamp.
+    /// Without it, the time is the record's timestamp.
     pub time: Option<Program>,
     pub window: Windowing,
     pub timing: Timing,
@@ -35,7 +35,7 @@ pub struct Aggregate {
     pub max_ahead: i64,
     pub late: Option<Target>,
     pub emit: Results,
-    /// In the order of their names, which is how they are stored.
+    /// They are sorted by name, which is how they are stored.
     pub fields: Vec<Measure>,
     /// Places in `fields`, in the file's order.
     pub shown: Vec<usize>,

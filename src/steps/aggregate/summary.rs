@@ -12,17 +12,17 @@ use crate::stored::value as stored;
 
 #[derive(Clone, Copy)]
 pub struct WindowSummary<'a> {
-    /// Of its window. A session's are the times of its first and last events.
+    /// These bound its window. A session's bounds are the times of its first and last events.
     pub start: i64,
     pub end: i64,
     /// The latest of its events' times.
     pub newest: i64,
-    /// That of its last record in the source.
+    /// Its last record has this offset in the source.
     pub offset: i64,
     pub key: &'a [u8],
     /// The header that named the key's schema, or empty.
     pub key_schema: &'a [u8],
-    /// One for each of the aggregate's fields.
+    /// There is one for each of the aggregate's fields.
     pub partials: &'a [Partial<'a>],
 }
 
@@ -35,7 +35,7 @@ pub struct Partial<'a> {
 }
 
 impl<'a> WindowSummary<'a> {
-    /// Of one record at `time`. A field takes no notice of a null.
+    /// Makes the partials of one record at `time`. A field takes no notice of a null.
     pub fn partials_of(aggregate: &'a Aggregate, time: i64, frame: &mut Frame<'a>) -> Result<&'a [Partial<'a>], Fault> {
         let partials = frame.arena().alloc_slice_try_fill_iter(aggregate.fields.iter().map(|field| {
             let mut partial = || {
@@ -73,7 +73,7 @@ impl<'a> WindowSummary<'a> {
         Ok(WindowSummary { start, end, newest, offset: self.offset.max(later.offset), partials, ..*later })
     }
 
-    /// Its fields.
+    /// Builds a map of its fields.
     pub fn value(&self, aggregate: &'a Aggregate, frame: &mut Frame<'a>) -> Result<Value<'a>, EvalError> {
         let arena = frame.arena();
         let entries = arena.alloc_slice_try_fill_iter(aggregate.shown.iter().map(|&at| {

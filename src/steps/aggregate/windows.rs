@@ -126,7 +126,7 @@ pub fn damaged() -> Fault {
     Fault::of_store(StoreError::Damaged("an aggregate's entries do not add up".into()))
 }
 
-/// Each as its start and its end.
+/// Each session is its start and its end.
 fn decode_sessions(bytes: Option<&[u8]>) -> Result<Vec<[i64; 2]>, Fault> {
     let bytes = bytes.unwrap_or_default();
     let sessions = bytes.as_chunks().0.as_chunks().0.iter();

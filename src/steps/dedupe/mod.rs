@@ -21,7 +21,7 @@ static KEYS: Section = Section {
 pub struct Dedupe {
     /// Keeps its ids apart from another step's. It is part of what is stored.
     pub name: String,
-    /// Without one, the source's `event_id`.
+    /// Without it, the id is the source's `event_id`.
     pub id: Option<Template>,
     pub keep: Duration,
 }

@@ -20,9 +20,9 @@ pub use self::read::HTTP;
 
 #[derive(Debug)]
 pub struct Http {
-    /// Part of its idempotency keys.
+    /// It is part of the step's idempotency keys.
     pub id: String,
-    /// In upper case.
+    /// It is in upper case.
     pub method: String,
     /// Starts with text that holds the scheme and the host.
     pub url: Vec<UrlPart>,
@@ -56,7 +56,7 @@ impl Http {
 
 pub enum UrlPart {
     Text(String),
-    /// Percent-encoded, in the path or the query.
+    /// It stands in the path or the query, and is percent-encoded.
     Expression(Program),
 }
 

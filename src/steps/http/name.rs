@@ -4,7 +4,7 @@ use reqwest::Url;
 
 use super::UrlPart;
 
-/// Its host and port, or the unset variable that its URL starts with. `None` if a later one hides them.
+/// Gives the host and port, or the unset variable that the URL starts with, or `None` if a later variable hides them.
 pub fn name(url: &[UrlPart]) -> Option<String> {
     let Some(UrlPart::Text(start)) = url.first() else { return None };
     if start.starts_with("${") {

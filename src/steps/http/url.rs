@@ -11,7 +11,7 @@ enum Piece {
     Text(String),
     /// A variable that an offline command lacks, as it is written.
     Unknown(String),
-    /// Between its braces, in the node's text.
+    /// The span lies between its braces, in the node's text.
     Expression(Span),
 }
 
@@ -145,7 +145,7 @@ fn flaw(pieces: &[Piece]) -> Option<UrlError> {
     (is_known && !is_url).then_some(NOT_A_URL)
 }
 
-/// Of an expression that follows `before`.
+/// Says what is wrong with an expression that follows `before`, if anything.
 fn misplaced(before: &str, is_known: bool, in_fragment: bool) -> Option<UrlError> {
     if in_fragment {
         let fix = "move it to the path or the query, or write `%23` for the character itself";

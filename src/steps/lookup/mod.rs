@@ -24,9 +24,9 @@ static KEYS: Section = Section {
 
 #[derive(Debug)]
 pub struct Lookup {
-    /// Its place in [`Stage::tables`].
+    /// The table has this place in [`Stage::tables`].
     pub table: usize,
-    /// Without one, the record's.
+    /// Without it, the key is the record's.
     pub key: Option<Template>,
     pub into: Slot,
     pub missing: OnMissing,

@@ -25,7 +25,8 @@ pub struct PostgresClient {
     share: Share,
     is_marked: AtomicBool,
     may_create: bool,
-    /// Only at the start: a table of marks that vanishes later must not quietly come back empty.
+    /// The table is created only at the start, since a table of marks that vanishes later must not quietly come back
+    /// empty.
     created: OnceCell<()>,
 }
 

@@ -15,7 +15,8 @@ pub enum PostgresError {
     /// The same, because the statement or a lock took too long.
     #[error("{0}")]
     Busy(String),
-    /// For every record or for this one, as when a privilege is lacking. Only other records can tell which.
+    /// The server refuses every record or only this one, as when a privilege is lacking. Only other records can tell
+    /// which.
     #[error("{0}")]
     Refused(String),
     /// The same, where a record's values are the likelier cause.
@@ -50,7 +51,7 @@ const CONDITIONS: [(&str, &str); 21] = [
 ];
 
 impl PostgresError {
-    /// Of something that has no record's values in it.
+    /// Classifies the error of a statement that has no record's values in it.
     pub fn outage(error: tokio_postgres::Error) -> PostgresError {
         PostgresError::Outage(match error.as_db_error() {
             Some(error) => format!("{} (SQLSTATE {})", error.message(), error.code().code()),
@@ -61,7 +62,7 @@ impl PostgresError {
         })
     }
 
-    /// Of a statement with a record's values, or of its commit.
+    /// Classifies the error of a statement with a record's values, or of its commit.
     pub fn of(error: tokio_postgres::Error) -> PostgresError {
         let Some(server) = error.as_db_error() else { return PostgresError::outage(error) };
         let state = server.code().code();

@@ -8,7 +8,7 @@ use tokio_postgres::types::Type;
 
 use super::parameter::Parameter;
 use super::query::{Preparer, Query};
-use super::session::Session;
+use super::session::SqlSession;
 use super::{Marks, PostgresError, Work};
 use crate::plan::SqlName;
 use crate::stored::sql_results::StatementResults;
@@ -18,7 +18,7 @@ const IS_USABLE: &str = "SELECT FROM pg_attribute WHERE attrelid = to_regclass($
     AND attname IN ('stage', 'step', 'id', 'result', 'processed_at') \
     AND has_table_privilege(attrelid, 'SELECT') AND has_table_privilege(attrelid, 'INSERT') HAVING count(*) = 5";
 
-/// Of a partition's own row: the offset before which its records have settled, and their marks may be gone.
+/// Reads from a partition's own row the offset before which its records have settled, and their marks may be gone.
 pub const SETTLED_BEFORE: &str = "(result->>'settledBefore')::bigint";
 
 pub struct MarkWriter {
@@ -30,8 +30,8 @@ pub struct MarkWriter {
     results: Option<[Query; 2]>,
 }
 
-/// Looks, before a step runs without a mark, whether another copy has found that it writes. A function that has written
-/// for a record may well do nothing the second time, and give another answer.
+/// Looks, before a step runs without a mark, whether another instance has found that it writes. A function that has
+/// written for a record may well do nothing the second time, and give another answer.
 pub struct MarkCheck {
     query: Query,
     /// The stage and the step. While there is no table to look in, its name.
@@ -74,7 +74,7 @@ impl MarkWriter {
     }
 
     /// Whether the id is new. It waits for any transaction that has set the same mark and not yet ended.
-    pub async fn mark(&self, session: &Session, work: &Work) -> Result<bool, PostgresError> {
+    pub async fn mark(&self, session: &SqlSession, work: &Work) -> Result<bool, PostgresError> {
         let is_replay = self.is_automatic.then_some(if work.is_replay { "true" } else { "false" });
         match self.insert.count(session, parameters(&self.scope, [&*work.id].into_iter().chain(is_replay))).await {
             // The table wants a column that no record could fill.
@@ -83,15 +83,15 @@ impl MarkWriter {
         }
     }
 
-    pub async fn result(&self, session: &Session, id: &str) -> Result<Option<String>, PostgresError> {
+    pub async fn result(&self, session: &SqlSession, id: &str) -> Result<Option<String>, PostgresError> {
         let Some([read, _]) = &self.results else { return Ok(None) };
         let mut rows = pin!(read.send(session, parameters(&self.scope, [id])).await.map_err(PostgresError::of)?);
         let pruned =
-            || PostgresError::Outage("the record's mark has been pruned, as another copy has settled it".into());
+            || PostgresError::Outage("the record's mark has been pruned, as another instance has settled it".into());
         rows.try_next().await.map_err(PostgresError::of)?.ok_or_else(pruned)?.try_get(0).map_err(PostgresError::of)
     }
 
-    pub async fn keep(&self, session: &Session, id: &str, outcome: &StatementResults) -> Result<(), PostgresError> {
+    pub async fn keep(&self, session: &SqlSession, id: &str, outcome: &StatementResults) -> Result<(), PostgresError> {
         let Some([_, write]) = &self.results else { return Ok(()) };
         write
             .count(session, parameters(&self.scope, [id, &outcome.encode()]))
@@ -114,7 +114,8 @@ fn insert_automatic(table: &SqlName) -> String {
     )
 }
 
-/// Of an automatic mark's id, which is `<partition>@<offset>` and then the numbers of any elements.
+/// Takes the partition from an automatic mark's id, which is `<partition>@<offset>` and then the numbers of any
+/// elements.
 pub fn partition_in(id: &str) -> String {
     format!("split_part({id}, '@', 1)")
 }
@@ -137,23 +138,23 @@ impl MarkCheck {
         Ok(MarkCheck { query, parameters: scope.map(str::to_owned).into(), sign: Sign::Writes })
     }
 
-    pub async fn look(&self, session: &Session, id: &str) -> Result<Option<Sign>, PostgresError> {
+    pub async fn look(&self, session: &SqlSession, id: &str) -> Result<Option<Sign>, PostgresError> {
         let parameters = parameters(&self.parameters, (self.sign == Sign::Writes).then_some(id));
         Ok((self.query.count(session, parameters).await.map_err(PostgresError::outage)? > 0).then_some(self.sign))
     }
 }
 
-pub async fn is_usable(session: &Session, table: &SqlName) -> Result<bool, PostgresError> {
+pub async fn is_usable(session: &SqlSession, table: &SqlName) -> Result<bool, PostgresError> {
     holds(session, IS_USABLE, table).await
 }
 
-pub async fn can_be_created(session: &Session, marks: &Marks) -> Result<bool, PostgresError> {
+pub async fn can_be_created(session: &SqlSession, marks: &Marks) -> Result<bool, PostgresError> {
     let sql = "SELECT WHERE to_regclass($1) IS NULL AND has_schema_privilege(current_schema(), 'CREATE') \
         AND NOT pg_is_in_recovery()";
     holds(session, sql, &marks.table).await
 }
 
-async fn holds(session: &Session, sql: &str, table: &SqlName) -> Result<bool, PostgresError> {
+async fn holds(session: &SqlSession, sql: &str, table: &SqlName) -> Result<bool, PostgresError> {
     let rows = session.client.query_typed(sql, &[(&table.to_string(), Type::TEXT)]).await;
     Ok(!rows.map_err(PostgresError::outage)?.is_empty())
 }

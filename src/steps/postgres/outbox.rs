@@ -13,7 +13,7 @@ use tokio_postgres::types::{FromSql, Type};
 
 use super::PostgresError;
 use super::outbox_setup::{LOCK_SPACE, SideTables, literal};
-use super::session::{PATIENCE, Session, within};
+use super::session::{PATIENCE, SqlSession, within};
 use crate::base::runtime;
 use crate::plan::{AfterRelay, Outbox, ServerRole, SqlName};
 
@@ -24,13 +24,13 @@ const STATEMENT_LIMIT: Duration = Duration::from_secs(65);
 const PENDING: &str = "onceflow_relayed_at IS NULL";
 
 pub struct OutboxTable {
-    session: Session,
+    session: SqlSession,
     name: SqlName,
     /// The table that says which stage relays this one.
     relay: SqlName,
     first: Statement,
     among: Statement,
-    /// For the table, and then for its deleted rows.
+    /// The first is for the table, and the second for its deleted rows.
     finish: [Statement; 2],
     mark: [Statement; 2],
     backlog: String,
@@ -42,7 +42,7 @@ pub struct OutboxRow(tokio_postgres::Row);
 #[serde(rename_all = "camelCase")]
 pub struct OutboxBacklog {
     pub rows: i64,
-    /// Of the oldest.
+    /// This is the age of the oldest row.
     pub age_ms: Option<i64>,
     /// The lowest and the highest number.
     #[serde(skip)]
@@ -55,11 +55,12 @@ impl OutboxTable {
         let limits = idle_limit.map(|limit| limit.as_millis());
         let names = ["idle_session_timeout", "idle_in_transaction_session_timeout", "tcp_user_timeout"];
         let limits = limits.map(|it| names.map(|name| format!("SET {name} = {it}")).join("; "));
-        let session = Session::open(&outbox.database, &format!("{SETTINGS}; {}", limits.unwrap_or_default())).await?;
+        let session =
+            SqlSession::open(&outbox.database, &format!("{SETTINGS}; {}", limits.unwrap_or_default())).await?;
         within(PATIENCE, OutboxTable::prepare(outbox, session)).await
     }
 
-    async fn prepare(outbox: &Outbox, session: Session) -> Result<OutboxTable, PostgresError> {
+    async fn prepare(outbox: &Outbox, session: SqlSession) -> Result<OutboxTable, PostgresError> {
         let Outbox { table, id, route, key, payload, headers, .. } = outbox;
         let columns = Vec::from_iter([id, route, key, payload].into_iter().chain(headers));
         let listed = Vec::from_iter(columns.iter().map(ToString::to_string)).join(", ");
@@ -176,7 +177,7 @@ impl OutboxTable {
         .await
     }
 
-    /// Those of these rows that are pending, with only their number and id.
+    /// Returns those of these rows that are pending, with only their number and id.
     pub async fn among(&self, numbers: &[i64]) -> Result<Vec<OutboxRow>, PostgresError> {
         Ok(self.ask(self.session.client.query(&self.among, &[&numbers])).await?.into_iter().map(OutboxRow).collect())
     }
@@ -198,23 +199,24 @@ impl OutboxTable {
         Ok(())
     }
 
-    /// Behind a pooler, the relay keeps one of its sessions for good. Fails if that leaves none for others: as invalid
-    /// only if the pooler keeps a copy that `is_starting` waiting, since any other failure may pass.
+    /// Behind a pooler, the relay keeps one of its sessions for good. This fails if that leaves none for others. The
+    /// error is invalid only if the pooler keeps an instance that `is_starting` waiting, since any other failure may
+    /// pass.
     pub async fn check_spare_session(&self, outbox: &Outbox, is_starting: bool) -> Result<(), PostgresError> {
         if !self.session.is_shared {
             return Ok(());
         }
         let deadline = Instant::now() + outbox.database.connect_timeout.unwrap_or(PATIENCE);
-        let mut another = pin!(Session::connect(&outbox.database, ServerRole::Any));
+        let mut another = pin!(SqlSession::connect(&outbox.database, ServerRole::Any));
         loop {
             let ended = tokio::time::timeout(Duration::from_millis(250), &mut another).await;
             self.stay_alive().await?;
             if let Ok(connected) = ended {
-                return connected.map(Session::close).map_err(|failure| {
+                return connected.map(SqlSession::close).map_err(|failure| {
                     let is_lasting = is_starting && Instant::now() >= deadline;
                     let kind = if is_lasting { PostgresError::Invalid } else { PostgresError::Outage };
                     kind(format!(
-                        "each copy's relay keeps a session of the pooler, which then has no session to spare ({failure}). \
+                        "each instance's relay keeps a session of the pooler, which then has no session to spare ({failure}). \
                          Raise its `pool_size`, or connect the outbox to PostgreSQL itself"
                     ))
                 });
@@ -255,7 +257,7 @@ impl OutboxRow {
         self.bytes(4)
     }
 
-    /// One for each of [`Outbox::headers`].
+    /// There is one for each of [`Outbox::headers`].
     pub fn headers(&self) -> impl Iterator<Item = Option<&[u8]>> {
         (5..self.0.len()).map(|at| self.bytes(at))
     }
@@ -285,8 +287,8 @@ impl<'r> FromSql<'r> for TextOrBytes<'r> {
 /// Tells an outbox's backlog, over a connection that it keeps.
 pub struct Gauge {
     outbox: Arc<Outbox>,
-    /// With the query.
-    session: Option<(Session, String)>,
+    /// The session comes with its query.
+    session: Option<(SqlSession, String)>,
 }
 
 impl Gauge {
@@ -305,7 +307,7 @@ impl Gauge {
                     table => {
                         let backlog = table.backlog.clone();
                         drop(table);
-                        (Session::connect(&self.outbox.database, ServerRole::Primary).await?, backlog)
+                        (SqlSession::connect(&self.outbox.database, ServerRole::Primary).await?, backlog)
                     }
                 },
             };

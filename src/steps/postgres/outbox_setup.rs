@@ -7,7 +7,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::PostgresError;
-use super::session::Session;
+use super::session::SqlSession;
 use crate::plan::SqlName;
 
 /// The first half of the relay's advisory lock's key. The second is the table's id.
@@ -52,7 +52,7 @@ pub struct SideTables {
 
 impl SideTables {
     /// The trigger names them, so they are found after the outbox has been renamed too.
-    pub async fn find(session: &Session, table: &SqlName) -> Result<SideTables, PostgresError> {
+    pub async fn find(session: &SqlSession, table: &SqlName) -> Result<SideTables, PostgresError> {
         let found = session.client.query_opt(&probe(table), &[]).await.map_err(PostgresError::outage)?;
         let tables = found.and_then(|row| {
             let names = str::from_utf8(row.get(1)).ok()?.split('\0');

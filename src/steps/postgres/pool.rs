@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::PostgresError;
-use super::session::Session;
+use super::session::SqlSession;
 use super::transaction::PreparedStep;
 use crate::plan::{Database, Stage};
 
@@ -18,7 +18,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 struct Pool {
     database: Arc<Database>,
-    /// Of the pool's own thread, since a connection outlasts the worker that has opened it.
+    /// The pool has a thread of its own, since a connection outlasts the worker that has opened it.
     runtime: Handle,
     state: Mutex<PoolState>,
 }
@@ -46,8 +46,8 @@ struct Idle {
 }
 
 pub struct PooledConnection {
-    pub session: Session,
-    /// By [`Share::user`].
+    pub session: SqlSession,
+    /// They are kept by [`Share::user`].
     pub prepared: HashMap<usize, PreparedStep>,
     pub transactions: u64,
 }
@@ -105,11 +105,11 @@ impl ConnectionPermit {
         if let Some(connection) = kept {
             return Ok(connection);
         }
-        let session = Session::connect(&pool.database, pool.database.role).await?;
+        let session = SqlSession::connect(&pool.database, pool.database.role).await?;
         Ok(PooledConnection { session, prepared: HashMap::new(), transactions: 0 })
     }
 
-    /// Only between transactions, so a call that is cancelled takes its connection along.
+    /// Call this only between transactions, so that a call which is cancelled takes its connection along.
     pub fn put_back(self, connection: PooledConnection) {
         self.0.pool.state().idle.push(Idle { connection, user: self.0.user, since: Instant::now() });
     }

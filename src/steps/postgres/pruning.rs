@@ -8,7 +8,7 @@ use tokio_postgres::types::{ToSql, Type};
 
 use super::marks::{self, SETTLED_BEFORE, offset_in, partition_in};
 use super::pool::Share;
-use super::session::{Session, within};
+use super::session::{SqlSession, within};
 use super::{PostgresError, schema};
 use crate::plan::{SqlName, Stage};
 
@@ -16,10 +16,10 @@ const SETTINGS: &str = "SET statement_timeout = '60s'; SET idle_in_transaction_s
 const LIMIT: Duration = Duration::from_secs(65);
 /// Rows in one transaction.
 const BATCH: u64 = 100_000;
-/// Two copies that delete the same rows could deadlock.
+/// Two instances that delete the same rows could deadlock.
 const TAKE_TURNS: &str = "SELECT pg_advisory_xact_lock(8029464472961049464 + hashtext($1 || $2))";
 
-/// Those of one step. Its methods block.
+/// The automatic marks of one step. Its methods block.
 pub struct AutomaticMarks {
     scope: [String; 2],
     table: SqlName,
@@ -30,7 +30,7 @@ pub struct AutomaticMarks {
 #[derive(Default)]
 pub struct SettledOffsets {
     pub before: BTreeMap<String, i64>,
-    /// Those that a replay may bring back.
+    /// A replay may bring these back.
     pub except: Vec<(String, i64)>,
 }
 
@@ -62,7 +62,7 @@ impl AutomaticMarks {
     pub fn prune(&self, settled: &SettledOffsets, asked_at: SystemTime) -> Result<(), PostgresError> {
         let (table, before) = (&self.table, as_json(&settled.before));
         // It follows the offsets back too, so that no record is kept out after another tool has moved them. But a note
-        // from after `asked_at` knows better: this copy may have been frozen while another pruned further.
+        // from after `asked_at` knows better: this instance may have been frozen while another pruned further.
         let note = format!(
             "INSERT INTO {table} AS known (stage, step, id, result)
              SELECT $1, $2, key, jsonb_build_object('version', 1, 'settledBefore', value) FROM jsonb_each($3::jsonb)
@@ -121,7 +121,7 @@ impl AutomaticMarks {
     fn in_transaction<T>(
         &self,
         begin: &str,
-        work: impl AsyncFnOnce(&Session) -> Result<T, PostgresError>,
+        work: impl AsyncFnOnce(&SqlSession) -> Result<T, PostgresError>,
     ) -> Result<T, PostgresError> {
         self.share.runtime().block_on(async {
             let turn = self.share.turn().await;

@@ -8,7 +8,7 @@ use tokio_postgres::{Error, RowStream, Statement};
 
 use super::PostgresError;
 use super::parameter::Parameter;
-use super::session::Session;
+use super::session::SqlSession;
 
 /// The client prepares statements of its own to look up types such as enums, and never closes them.
 const LEFT_OVER: &str =
@@ -27,11 +27,11 @@ enum Form {
 
 /// The transaction that queries are made in. It leaves nothing on a shared session.
 pub struct Preparer<'s> {
-    pub session: &'s mut Session,
+    pub session: &'s mut SqlSession,
 }
 
 impl<'s> Preparer<'s> {
-    pub async fn begin(session: &'s mut Session) -> Result<Preparer<'s>, PostgresError> {
+    pub async fn begin(session: &'s mut SqlSession) -> Result<Preparer<'s>, PostgresError> {
         session.begin("BEGIN").await?;
         // The client still counts on them.
         for [name, sql] in &session.type_queries {
@@ -63,7 +63,7 @@ impl<'s> Preparer<'s> {
 }
 
 impl Query {
-    pub async fn send(&self, session: &Session, parameters: Vec<Parameter>) -> Result<RowStream, Error> {
+    pub async fn send(&self, session: &SqlSession, parameters: Vec<Parameter>) -> Result<RowStream, Error> {
         match &self.form {
             Form::Prepared(statement) => session.client.query_raw(statement, parameters).await,
             Form::Text(sql) => {
@@ -73,7 +73,7 @@ impl Query {
     }
 
     /// How many rows it touches or returns.
-    pub async fn count(&self, session: &Session, parameters: Vec<Parameter>) -> Result<u64, Error> {
+    pub async fn count(&self, session: &SqlSession, parameters: Vec<Parameter>) -> Result<u64, Error> {
         let mut rows = pin!(self.send(session, parameters).await?);
         while rows.try_next().await?.is_some() {}
         Ok(rows.rows_affected().unwrap_or(0))

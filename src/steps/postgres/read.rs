@@ -146,7 +146,7 @@ fn statement(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Opt
     Some(Statement { sql: sql?, writes, sets_transaction: false, params: params?, for_each, expect_rows })
 }
 
-/// As it stands: a variable in it would be a value that is not bound.
+/// The text is taken as it stands, since a variable in it would be a value that is not bound.
 fn sql(reader: &mut YamlReader<'_>, node: &Node) -> Option<String> {
     let Some(sql) = node.scalar().filter(|sql| !sql.trim().is_empty()) else {
         return reader.refuse(node, "expected one SQL statement", "write it after `|-`, on lines of its own");
@@ -162,7 +162,7 @@ fn sql(reader: &mut YamlReader<'_>, node: &Node) -> Option<String> {
     Some(sql.to_owned())
 }
 
-/// Also in a form such as `SET LOCAL transaction_isolation`.
+/// It also knows forms such as `SET LOCAL transaction_isolation`.
 fn sets_transaction(sql: &str) -> bool {
     let words = std::iter::successors(Some(split_word(sql)), |(_, rest)| Some(split_word(rest)));
     let words = Vec::from_iter(words.take(3).map(|(word, _)| word.to_ascii_lowercase()));
@@ -207,7 +207,7 @@ pub fn chosen_database(reader: &mut YamlReader<'_>, node: &Node, fields: &Fields
     }
 }
 
-/// As SQL reads it: in lower case, unless it is in double quotes.
+/// Reads a name as SQL does: in lower case, unless it is in double quotes.
 pub fn sql_name(reader: &mut YamlReader<'_>, node: &Node) -> Option<SqlName> {
     let part = |text: &str| match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(quoted) => (!quoted.is_empty() && !quoted.contains(char::is_control)).then(|| quoted.to_owned()),

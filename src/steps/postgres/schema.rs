@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use tokio_postgres::error::SqlState;
 
-use super::session::{PATIENCE, Session, within};
+use super::session::{PATIENCE, SqlSession, within};
 use super::transaction::{self, PreparedStep};
 use super::{OutboxTable, Postgres, PostgresError, marks, outbox_setup};
 use crate::plan::{Database, Outbox, SqlName, Stage};
 
-/// Two copies that start together would both create the table. An `ALTER` that waits keeps the application waiting too.
+/// Two instances that start together would both create the table. An `ALTER` that waits keeps the application waiting
+/// too.
 const CAUTION: &str = "SELECT pg_advisory_xact_lock(8029464472961049463); SET LOCAL lock_timeout = '3s'";
 
 pub struct SchemaChange {
@@ -66,7 +67,7 @@ impl SchemaChange {
     }
 
     pub async fn is_missing(&self) -> Result<bool, PostgresError> {
-        let session = Session::open(&self.database, "").await?;
+        let session = SqlSession::open(&self.database, "").await?;
         let probed = async {
             match session.client.prepare(&self.probe).await {
                 Err(error)
@@ -88,7 +89,7 @@ impl SchemaChange {
         if !self.is_missing().await? {
             return Ok(false);
         }
-        let session = Session::open(&self.database, "").await?;
+        let session = SqlSession::open(&self.database, "").await?;
         // The commands of one request are one transaction.
         session.run(&format!("{CAUTION}; {}", self.sql)).await?;
         session.commit().await?;
@@ -115,7 +116,7 @@ pub async fn inspect(stage: &Stage, receipts: Option<&str>) -> Vec<PostgresError
 }
 
 async fn inspect_step(stage: &Stage, step: &Postgres) -> Result<(), PostgresError> {
-    let mut session = Session::connect(&step.database, step.database.role).await?;
+    let mut session = SqlSession::connect(&step.database, step.database.role).await?;
     session.configure(0, transaction::settings(step, false)).await?;
     if let Some(marks) = step.automatic_marks() {
         let writes = PreparedStep::open(&mut session, stage, step, false).await?.would_write || step.needs_marks();
@@ -135,7 +136,7 @@ pub async fn prune(stage: &Stage, age: Duration) -> Result<u64, PostgresError> {
         let sql = format!(
             "DELETE FROM {table} WHERE stage = $1 AND step = $2 AND processed_at < now() - make_interval(secs => $3)"
         );
-        let session = Session::open(&step.database, "").await?;
+        let session = SqlSession::open(&step.database, "").await?;
         deleted += session
             .client
             .execute(&sql, &[&stage.id, &step.id, &age.as_secs_f64()])

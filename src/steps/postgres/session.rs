@@ -10,7 +10,7 @@ use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use super::{PostgresError, hosts};
 use crate::plan::{Database, ServerRole, Verify};
 
-/// For a question of our own.
+/// A query of our own may take this long.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// We always name the application as we connect. A pooler connects in its own name, and can only `SET` ours.
@@ -18,11 +18,11 @@ const INTRODUCTION: &str =
     "SELECT pg_is_in_recovery(), source <> 'client' FROM pg_settings WHERE name = 'application_name'";
 
 /// Dropping it closes the connection at once, which rolls back whatever it had open.
-pub struct Session {
+pub struct SqlSession {
     pub client: Client,
     /// It goes through a pooler, so other clients get the server's session whenever we have no transaction open.
     pub is_shared: bool,
-    /// Whom [`Session::configure`] was last called for, and with what.
+    /// Whom [`SqlSession::configure`] was last called for, and with what.
     configured: Option<(usize, String)>,
     /// What each transaction of a shared session begins with.
     local_settings: String,
@@ -31,24 +31,25 @@ pub struct Session {
     connection: Option<AbortHandle>,
 }
 
-impl Session {
-    /// With nothing set.
-    pub async fn connect(database: &Database, role: ServerRole) -> Result<Session, PostgresError> {
+impl SqlSession {
+    /// The new session has nothing set.
+    pub async fn connect(database: &Database, role: ServerRole) -> Result<SqlSession, PostgresError> {
         let tls = match database.tls.get_or_init(|| tls(database)) {
             Ok(connector) => MakeTlsConnector::new(connector.clone()),
             Err(error) => return Err(PostgresError::Outage(format!("cannot set up TLS: {error}"))),
         };
         let limit = database.connect_timeout.unwrap_or(PATIENCE);
-        let connected = hosts::first_fit(database, |host| within(limit, Session::connect_to(host, tls.clone(), role)));
+        let connected =
+            hosts::first_fit(database, |host| within(limit, SqlSession::connect_to(host, tls.clone(), role)));
         connected.await.map_err(|it| it.within(format_args!("cannot connect to database `{}`", database.name)))
     }
 
-    async fn connect_to(host: &Config, tls: MakeTlsConnector, role: ServerRole) -> Result<Session, PostgresError> {
+    async fn connect_to(host: &Config, tls: MakeTlsConnector, role: ServerRole) -> Result<SqlSession, PostgresError> {
         let (client, connection) = host.connect(tls).await.map_err(PostgresError::outage)?;
         // Its error also fails the client's next request.
         let connection = Some(tokio::spawn(connection).abort_handle());
         let (configured, local_settings, type_queries) = Default::default();
-        let mut session = Session { client, is_shared: true, configured, local_settings, type_queries, connection };
+        let mut session = SqlSession { client, is_shared: true, configured, local_settings, type_queries, connection };
         let [[in_recovery, is_shared]] = &session.rows(INTRODUCTION).await?[..] else {
             return Err(PostgresError::Outage("it does not answer as PostgreSQL does".into()));
         };
@@ -62,21 +63,21 @@ impl Session {
 
     /// A session of the primary that is ours alone, and so can keep `settings`, locks and prepared statements. Behind
     /// a pooler that takes a transaction which never ends: the pooler closes such a session when its client goes.
-    /// Call [`Session::commit`] after each piece of work, and drop it after any failure.
-    pub async fn open(database: &Database, settings: &str) -> Result<Session, PostgresError> {
-        let session = Session::connect(database, ServerRole::Primary).await?;
+    /// Call [`SqlSession::commit`] after each piece of work, and drop it after any failure.
+    pub async fn open(database: &Database, settings: &str) -> Result<SqlSession, PostgresError> {
+        let session = SqlSession::connect(database, ServerRole::Primary).await?;
         let begin = if session.is_shared { "BEGIN ISOLATION LEVEL READ COMMITTED;" } else { "" };
         within(PATIENCE, session.run(&format!("{begin} {}", all_settings(settings, false)))).await?;
         within(PATIENCE, session.commit()).await.map(|()| session)
     }
 
-    /// Of a session from [`Session::open`]. A direct one has committed by itself.
+    /// Commits a session from [`SqlSession::open`]. A direct one has committed by itself.
     pub async fn commit(&self) -> Result<(), PostgresError> {
         // A constraint that failed in the commit itself would end the transaction, and give our session away.
         if self.is_shared { self.run("SET CONSTRAINTS ALL IMMEDIATE; COMMIT AND CHAIN").await } else { Ok(()) }
     }
 
-    /// Makes these `SET` commands hold in the transactions from [`Session::begin`], and undoes another user's.
+    /// Makes these `SET` commands hold in the transactions from [`SqlSession::begin`], and undoes another user's.
     pub async fn configure(&mut self, user: usize, settings: String) -> Result<(), PostgresError> {
         let wanted = (user, settings);
         if self.configured.as_ref() == Some(&wanted) {
@@ -101,7 +102,7 @@ impl Session {
         self.client.batch_execute(sql).await.map_err(PostgresError::outage)
     }
 
-    /// As text, and with no prepared statement.
+    /// The rows come as text, and no statement is prepared.
     pub async fn rows<const N: usize>(&self, sql: &str) -> Result<Vec<[String; N]>, PostgresError> {
         let texts = |message| match message {
             SimpleQueryMessage::Row(row) => Some(std::array::from_fn(|at| row.get(at).unwrap_or_default().to_owned())),
@@ -120,7 +121,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for SqlSession {
     fn drop(&mut self) {
         self.connection.iter().for_each(AbortHandle::abort);
     }

@@ -10,7 +10,7 @@ use crate::stored::sql_results::StatementResults;
 
 #[derive(Debug)]
 pub struct Postgres {
-    /// Part of its marks.
+    /// It is part of the step's marks.
     pub id: String,
     pub database: Arc<Database>,
     pub once: Option<Marks>,
@@ -47,7 +47,7 @@ impl Postgres {
 #[derive(Debug)]
 pub struct Marks {
     pub table: SqlName,
-    /// Of a table that is not in our layout: the column of the ids, and any for the results.
+    /// A table that is not in our layout names the column of the ids, and any for the results.
     pub own_columns: Option<(SqlName, Option<SqlName>)>,
     /// `once` is left out. A mark goes by its record's coordinates, is set only if the step writes, and is pruned.
     pub is_automatic: bool,
@@ -56,14 +56,14 @@ pub struct Marks {
 #[derive(Debug)]
 pub struct Statement {
     pub sql: String,
-    /// By its first word. Any other may write too.
+    /// Its first word says that it writes. Any other statement may write too.
     pub writes: bool,
     /// It is a `SET TRANSACTION` before the step's first query, and so must come before any query of ours.
     pub sets_transaction: bool,
     pub params: Vec<Template>,
-    /// With the slot of `item`.
+    /// The list comes with the slot of `item`.
     pub for_each: Option<(Template, Slot)>,
-    /// Of each execution.
+    /// It must hold for each execution.
     pub expect_rows: Option<RangeInclusive<u64>>,
 }
 

@@ -11,7 +11,7 @@ use tokio_postgres::types::FromSql;
 use super::marks::{self, MarkCheck, MarkWriter, Sign};
 use super::parameter::Parameter;
 use super::query::{Preparer, Query};
-use super::session::{PATIENCE, Session, within};
+use super::session::{PATIENCE, SqlSession, within};
 use super::{OnUnmet, Postgres, PostgresError};
 use crate::base::limits;
 use crate::plan::Stage;
@@ -44,17 +44,17 @@ pub struct Execution {
 
 /// A step on one connection.
 pub(super) struct PreparedStep {
-    /// With a lookout, [`HAS_WRITTEN`] follows the step's own.
+    /// With a mark check, [`HAS_WRITTEN`] follows the step's own statements.
     statements: Vec<Query>,
     mark_writer: Option<MarkWriter>,
-    /// In place of the ledger, for as long as a step with automatic marks is not known to write.
+    /// It takes the place of the mark writer for as long as a step with automatic marks is not known to write.
     mark_check: Option<MarkCheck>,
     pub would_write: bool,
     begin: String,
 }
 
 pub(super) enum Ended {
-    /// With the encoded [`StatementResults`].
+    /// It holds the encoded [`StatementResults`].
     Done(String),
     /// The transaction is still open. It must be rolled back, and the step prepared anew.
     Stopped(Sign),
@@ -69,14 +69,14 @@ impl Work {
 }
 
 pub(super) fn settings(step: &Postgres, is_marked: bool) -> String {
-    // The second frees the locks of a copy that is frozen or cut off.
+    // The second frees the locks of an instance that is frozen or cut off.
     let (limit_ms, idle_ms) = (step.timeout.as_millis(), (step.timeout + GRACE).as_millis());
     // The mark is sent right behind `BEGIN`. Were that cancelled, the mark would commit without the statements.
     let guard = if is_marked { "; SET default_transaction_read_only = on" } else { "" };
     format!("SET statement_timeout = {limit_ms}; SET idle_in_transaction_session_timeout = {idle_ms}{guard}")
 }
 
-/// With the step's own `SET TRANSACTION`, which may end in a comment.
+/// The text includes the step's own `SET TRANSACTION`, which may end in a comment.
 fn begin(step: &Postgres, is_marked: bool) -> String {
     let own = step.statements.iter().filter(|it| it.sets_transaction).map(|it| format!("; {}\n", it.sql));
     match (String::from_iter(own), is_marked) {
@@ -89,7 +89,7 @@ fn begin(step: &Postgres, is_marked: bool) -> String {
 impl PreparedStep {
     /// After a failure, the session must be dropped.
     pub async fn open(
-        session: &mut Session,
+        session: &mut SqlSession,
         stage: &Stage,
         step: &Postgres,
         is_marked: bool,
@@ -122,7 +122,7 @@ impl PreparedStep {
         self.mark_writer.is_some()
     }
 
-    pub async fn transact(&self, session: &Session, step: &Postgres, work: &Work) -> Result<Ended, PostgresError> {
+    pub async fn transact(&self, session: &SqlSession, step: &Postgres, work: &Work) -> Result<Ended, PostgresError> {
         let (PreparedStep { mark_writer, mark_check, .. }, limit) = (self, step.timeout + GRACE);
         if self.would_write {
             return Ok(Ended::Stopped(Sign::Writes));
@@ -183,7 +183,7 @@ impl PreparedStep {
     /// `None` if it has written without the mark that it should have.
     async fn execute(
         &self,
-        session: &Session,
+        session: &SqlSession,
         step: &Postgres,
         work: &Work,
     ) -> Result<Option<StatementResults>, PostgresError> {
@@ -212,10 +212,10 @@ impl PreparedStep {
         Ok(results.try_next().await?.is_none_or(|(written, _)| written.count == 0).then_some(outcome))
     }
 
-    /// With the size of its rows.
+    /// It also returns the size of the rows.
     async fn query(
         &self,
-        session: &Session,
+        session: &SqlSession,
         step: &Postgres,
         execution: &Execution,
     ) -> Result<(AffectedRows, usize), PostgresError> {

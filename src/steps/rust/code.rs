@@ -25,9 +25,9 @@ pub struct Given {
     pub value: Result<Vec<u8>, String>,
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     pub timestamp: Option<i64>,
-    /// Only for a stateful step, in JSON.
+    /// Only a stateful step has one, in JSON.
     pub state: Option<Vec<u8>>,
-    /// Only for an async step.
+    /// Only an async step has one.
     pub idempotency_key: String,
 }
 
@@ -36,7 +36,7 @@ pub struct Given {
 pub struct StepVerdict {
     /// `None` drops the record.
     pub edits: Option<Vec<JsonEdit>>,
-    /// As a stateful step has left it, in JSON.
+    /// A stateful step has left this state, in JSON.
     pub state: Option<String>,
 }
 
@@ -54,7 +54,7 @@ type Decided = Result<StepVerdict, Error>;
 pub enum Code {
     Sync(Box<dyn Fn(Arc<Given>) -> Decided + Send + Sync>),
     Async(Box<dyn Fn(Arc<Given>) -> BoxFuture<'static, Decided> + Send + Sync>),
-    /// Of an async step whose variables are not set, in a command that makes no calls.
+    /// An async step has this if its variables are not set, in a command that makes no calls.
     Unset,
 }
 
@@ -90,7 +90,7 @@ impl Given {
     }
 }
 
-/// As the body of an answer, which never leaves the process.
+/// A verdict travels as the body of an answer, which never leaves the process.
 impl StepVerdict {
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("it holds only text and bytes")

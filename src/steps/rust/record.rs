@@ -32,7 +32,7 @@ impl Record {
         self.given.headers.iter().rfind(|(own, _)| own == name.as_bytes())?.1.as_deref()
     }
 
-    /// In milliseconds since the epoch.
+    /// The time is in milliseconds since the epoch.
     pub fn timestamp(&self) -> Option<i64> {
         self.given.timestamp
     }

@@ -24,7 +24,7 @@ impl Setting {
         })
     }
 
-    /// As a number or a bool if JSON would spell one so, even in quotes.
+    /// It is a number or a bool if JSON would spell one so, even in quotes.
     fn scalar<'de, V: Visitor<'de>>(&self, visitor: V) -> Result<V::Value, Error> {
         let Setting::Text { text, .. } = self else { return self.deserialize_any(visitor) };
         match serde_json::from_str(&text.to_ascii_lowercase()) {

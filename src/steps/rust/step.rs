@@ -12,7 +12,7 @@ use crate::steps::prelude::*;
 #[derive(Clone, Debug)]
 pub struct Use {
     pub name: String,
-    /// Part of its state's keys, or of its idempotency keys.
+    /// It is part of its state's keys, or of its idempotency keys.
     pub id: String,
     pub kind: CodeKind,
     pub code: Arc<Code>,

@@ -32,7 +32,7 @@ pub struct Registered {
 type Build = dyn Fn(&Setting) -> Result<Code, String> + Send + Sync;
 
 impl Steps {
-    /// With no step yet.
+    /// Makes a list with no step yet.
     pub fn new() -> Steps {
         Steps::default()
     }
@@ -109,7 +109,7 @@ impl Steps {
     }
 }
 
-/// In the order of their names.
+/// The steps come in the order of their names.
 pub fn registered() -> impl Iterator<Item = (&'static str, &'static Registered)> {
     REGISTERED.get().into_iter().flat_map(|steps| &steps.0).map(|(name, step)| (name.as_str(), step))
 }

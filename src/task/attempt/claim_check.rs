@@ -28,7 +28,7 @@ impl<'a> StepRunner<'a, '_> {
         Ok(true)
     }
 
-    /// With its object in place of a reference.
+    /// Gives the record with its object in place of a reference.
     #[inline]
     pub(super) fn whole_record(&self) -> Result<Record<'a>, Stop> {
         let record = *self.record;

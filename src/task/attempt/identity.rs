@@ -34,7 +34,8 @@ impl<'a> StepRunner<'a, '_> {
         Ok(())
     }
 
-    /// An id for something done for this record or element, the same on every attempt and in every copy.
+    /// Makes an id for something done for this record or element. It is the same on every attempt and in every
+    /// instance.
     pub(super) fn stable_id(&self, purpose: &str, step_id: &str) -> String {
         let (task, record) = (self.attempt.task, self.record);
         let (partition, offset) = (task.partition.number.to_be_bytes(), record.offset.to_be_bytes());

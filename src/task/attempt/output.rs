@@ -80,7 +80,7 @@ impl<'a> StepRunner<'a, '_> {
         Ok(())
     }
 
-    /// Also gives the header that must go: readers would trust the schema that it names over the new prefix.
+    /// It also gives the header that must go, since readers would trust the schema that it names over the new prefix.
     #[inline]
     fn write(
         &mut self,

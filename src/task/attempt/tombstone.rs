@@ -48,7 +48,7 @@ impl<'a> StepRunner<'a, '_> {
         Ok(true)
     }
 
-    /// To each route that might take it, up to the first that surely does.
+    /// Sends it to each route that might take it, up to the first that surely does.
     fn route_tombstone(&mut self, draft: &Draft<'a>, known: &Known) -> Result<(), Fault> {
         if self.stage.routes.is_empty() {
             return self.send_as_row_says(draft);

@@ -101,7 +101,7 @@ impl Evidence {
         kind == FailureKind::Unavailable && self.recovery > 0
     }
 
-    /// Whether one such failure is enough to doubt the service.
+    /// Whether one such failure is enough to suspect the service.
     pub fn points_at_service(&self, kind: FailureKind, cause: &str, now_ms: i64) -> bool {
         match kind {
             FailureKind::Unavailable => self.policy.is_patient,

@@ -18,10 +18,10 @@ use evidence::{Evidence, Suspicion};
 pub use judgement::CallResult;
 use verdicts::Exhausted;
 
-/// What the windows of all tasks admit together, and the bounds of one task's share.
+/// The in-flight queues of all tasks admit this much together, and one task's share has these bounds.
 const QUEUE_BYTES: usize = 48 << 20;
 const SHARE_BYTES: (usize, usize) = (512 << 10, Room::DEFAULT.bytes);
-/// Once answers have taken the windows this far past their shares, only the records at a frontier may call.
+/// Once answers have taken the queues this far past their shares, only the record at the head of each may call.
 const EXCESS_BYTES: usize = 64 << 20;
 
 /// Names a call. Later calls have higher numbers.
@@ -58,7 +58,7 @@ struct ServiceState {
     /// It is a synchronous step. Only records that it has failed call it, so their failures say nothing of an outage.
     sees_only_failures: bool,
     in_flight: usize,
-    /// Oldest first.
+    /// These records have no attempt left. The oldest comes first.
     exhausted: VecDeque<Exhausted>,
     /// Why the last call failed.
     cause: String,
@@ -130,7 +130,7 @@ impl Dispatcher {
         self.timers().map(|(time_ms, _)| time_ms).min()
     }
 
-    /// Each with whether its service has an outage.
+    /// Each time comes with whether its service has an outage.
     pub(super) fn timers(&self) -> impl Iterator<Item = (i64, bool)> {
         self.services.iter().flat_map(|ServiceState { breaker, evidence, exhausted, .. }| {
             let times = match (breaker, exhausted.front()) {
@@ -142,7 +142,7 @@ impl Dispatcher {
         })
     }
 
-    /// The flight that waits for a call's reply.
+    /// Finds the in-flight record that waits for a call's reply.
     pub(super) fn caller(&self, ticket: Ticket) -> Option<Seq> {
         self.in_flight.get(&ticket).map(|sent| sent.seq)
     }
@@ -194,7 +194,7 @@ impl Dispatcher {
                 send(ticket, entry.calls[0].request.clone());
             }
         }
-        // Only another record can show that the service works, so the windows grow until they have one.
+        // Only another record can show that the service works, so the queues grow until they have one.
         let (has_outage, needs_other_records) =
             (self.has_outage(), (0..self.services.len()).any(|at| self.needs_other_records(at, tasks)));
         for task in tasks {

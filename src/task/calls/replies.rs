@@ -208,7 +208,7 @@ fn take_answer(queue: &mut InFlightQueue, seq: Seq, answer: CallResponse, label:
     queue.go_on(seq);
 }
 
-/// Between half of the pause and all of it, so that records which failed together do not return together.
+/// It pauses between half of the backoff and all of it, so that records which failed together do not return together.
 fn backoff_ms(backoff: Backoff, earlier_failures: u32, random: &mut fastrand::Rng) -> i64 {
     let pause_ms = backoff.first.saturating_mul(1 << earlier_failures.min(31)).min(backoff.max).as_millis() as i64;
     random.i64(pause_ms / 2..=pause_ms)

@@ -16,11 +16,11 @@ pub struct Exhausted {
     pub seq: Seq,
     pub kind: FailureKind,
     pub suspicion: Suspicion,
-    /// Its last call, and the last of any record that had been made when that failed.
+    /// These are its last call, and the last of any record that had been made when that failed.
     pub call: Ticket,
     pub after: Ticket,
     pub until_ms: i64,
-    /// From `Retry-After`.
+    /// It comes from `Retry-After`.
     pub not_before_ms: i64,
 }
 
@@ -84,7 +84,7 @@ impl Dispatcher {
     fn decide(&mut self, at: usize, tasks: &mut [&mut Task], now_ms: i64) -> bool {
         let mut is_quiet = !self.will_know_more(at, tasks);
         let service = &mut self.services[at];
-        // The last record that doubts the service is looked for once, and counts until it has been decided about.
+        // The last record that points at the service is looked for once, and counts until it has been decided about.
         let mut last_pointer = None;
         while let Some(&exhausted) = service.exhausted.front() {
             let (evidence, queue) = (&service.evidence, &mut find(tasks, exhausted.task).in_flight);

@@ -8,7 +8,7 @@ const MAX_SPANS: usize = 4096;
 /// little later than it could, and never sooner.
 #[derive(Default)]
 pub struct WatermarkHistogram {
-    /// By its first watermark: a span's last one, and its records.
+    /// It leads from a span's first watermark to its last one and the number of its records.
     spans: BTreeMap<i64, (i64, usize)>,
     records: usize,
 }

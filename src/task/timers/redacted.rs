@@ -1,5 +1,5 @@
-//! The results of windows whose dead letters are redacted. No record of the source holds such a result, so the task's
-//! state does, until its letter is replayed with success or discarded.
+//! What a timer has brought forth, while its dead letter is redacted. No record of the source holds such a result, so
+//! the task's state does, until the dead letter is replayed with success or discarded.
 
 use crate::plan::Stage;
 use crate::store::{Key, State, StoreError};
@@ -7,7 +7,7 @@ use crate::stored::state_keys::REDACTED;
 use crate::task::Outcome;
 use crate::task::input_record::InputRecord;
 
-/// In JSON. `offset` is that of the window's last record.
+/// The result is in JSON. `offset` is that of the last record that has gone into it.
 pub fn result(state: &State, offset: i64, [_, end]: [i64; 2]) -> Result<Option<Vec<u8>>, StoreError> {
     state.get_large(&redacted_key(offset, end))
 }

@@ -9,7 +9,7 @@ use crate::base::record::is_plausible;
 use crate::store::{Key, State, StoreError};
 use crate::stored::state_keys::WAITING;
 
-/// Follows the watermark of a record that is in its key's queue.
+/// This byte follows the watermark of a record that is in its key's queue.
 const HELD: u8 = b'q';
 
 #[derive(Default)]
@@ -17,7 +17,8 @@ pub struct WaitingRecords {
     histogram: WatermarkHistogram,
     /// None has a higher offset, which spares each new record of the source a look-up.
     last_offset: i64,
-    /// Only if the tiers had lost some at the opening: those that should be there, and have not been seen since.
+    /// If the tiers had lost records at the opening, these are the ones that should be there and have not been seen
+    /// since.
     unseen: BTreeSet<i64>,
 }
 

@@ -25,7 +25,7 @@ pub static ON_ERROR: Section = Section {
             "The pause between tries in place",
         ),
         optional("retry", KeyShape::AnyOf(&[DELAY, KeyShape::List(&DELAY)]), "A delay for each tier of retries"),
-        optional("retry_rate", KeyShape::Text, "The most records that a copy takes from its tiers, such as 100/s"),
+        optional("retry_rate", KeyShape::Text, "The most records that an instance takes from its tiers, such as 100/s"),
         optional(
             "order",
             KeyShape::Choice(|| names(&ORDERS)),

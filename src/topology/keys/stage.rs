@@ -20,8 +20,8 @@ pub static STAGE: Section = Section {
         optional("to", KeyShape::AnyOf(&[TARGET, KeyShape::List(&TARGET)]), "The topic to write, or a list of routes"),
         optional("on_error", KeyShape::Section(&ON_ERROR), "What happens to a record that fails"),
         optional("commit", KeyShape::Section(&COMMIT), "When a transaction is committed at the latest"),
-        optional("workers", KeyShape::Number, "Threads in each copy, each a member of the group (1)"),
-        optional("concurrency", KeyShape::Number, "Outside calls in flight in each copy (16)"),
+        optional("workers", KeyShape::Number, "Threads in each instance, each a member of the group (1)"),
+        optional("concurrency", KeyShape::Number, "Outside calls in flight in each instance (16)"),
         optional("group", KeyShape::Text, "The consumer group (<name>.<stage>)"),
         optional(
             "id",

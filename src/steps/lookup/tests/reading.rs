@@ -33,7 +33,7 @@ fn each_mistake_is_named_once() {
         ("lookup: {table: users, into: user, missing: retry}", "add `on_error.retry`"),
         ("lookup: {table: users, into: user, missing: skip}", "`dead_letter`, `null`, `retry`"),
         ("lookup: {table: own, into: user}", "both this table and the stage's source"),
-        (&format!("{USERS}, lookup: {{table: again, into: twin}}"), "are both `people`"),
+        (&format!("{USERS}, lookup: {{table: again, into: other}}"), "are both `people`"),
     ] {
         assert_one_mistake(&file(steps, "", ""), &[words]);
     }
