@@ -74,7 +74,7 @@ fn find_from(
     let mut whole = Vec::new();
     for (at, partition) in partitions.iter().enumerate() {
         let source = source_of(stage, partition);
-        let planned = source.followers().map(|output| stage.topic(output)).chain([&*source.name]);
+        let planned = source.private_topics().map(|output| stage.topic(output)).chain([&*source.name]);
         let followed = tiers_of(at).filter(|tier| topics.get(&tier.topic).is_some_and(|facts| facts.is(&tier.id)));
         match planned.chain(followed.map(|tier| &*tier.topic)).find(|it| topics[*it].partitions <= partition.number) {
             None => whole.push((at, partition)),

@@ -47,7 +47,7 @@ pub fn survey(plan: &Plan, stages: &[&Stage]) -> Result<SchemaCheck, RegistryErr
                 }
             }
             if stage.dead_letter.envelope == Envelope::Avro {
-                check.note(|resolver| resolver.target(&source.letters.value))?;
+                check.note(|resolver| resolver.target(&source.dead_letter_codecs.value))?;
             }
         }
     }

@@ -160,7 +160,7 @@ impl Stage {
 
     /// Lists the codecs of every topic that holds its records, or rows that it looks up.
     pub fn codecs(&self) -> impl Iterator<Item = &Codecs> {
-        let read = self.source.topics.iter().flat_map(|source| [&source.codecs, &source.letters]);
+        let read = self.source.topics.iter().flat_map(|source| [&source.codecs, &source.dead_letter_codecs]);
         read.chain(self.targets().map(|target| &target.codecs)).chain(self.tables.iter().map(|table| &table.codecs))
     }
 
@@ -226,7 +226,7 @@ pub struct SourceTopic {
     pub codecs: Codecs,
     pub dead_letters: Output,
     /// The dead-letter topic is read and written with these.
-    pub letters: Codecs,
+    pub dead_letter_codecs: Codecs,
     /// There is one tier for each of [`RetryPolicy::delays`].
     pub tiers: Vec<Output>,
     /// Brings dead letters back, to this stage alone.
@@ -237,7 +237,7 @@ pub struct SourceTopic {
 
 impl SourceTopic {
     /// The topics that need a partition for each of its own.
-    pub fn followers(&self) -> impl Iterator<Item = Output> {
+    pub fn private_topics(&self) -> impl Iterator<Item = Output> {
         self.tiers.iter().copied().chain([self.replay]).chain(self.changelog)
     }
 

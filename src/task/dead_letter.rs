@@ -110,7 +110,9 @@ impl<'a> DeadLetterWriter<'a> {
             Envelope::Json => effects.copy(Some(self.json_envelope(kept).as_bytes())),
             Envelope::Avro => {
                 let body = Decoded::new(self.avro_envelope(kept));
-                effects.encode(|out| self.task.topic().letters.value.encode(&body, self.context.catalog, out))?.0
+                effects
+                    .encode(|out| self.task.topic().dead_letter_codecs.value.encode(&body, self.context.catalog, out))?
+                    .0
             }
         };
         // These headers would have readers take an envelope or a pointer for the record's own value.

@@ -93,6 +93,6 @@ pub fn follow_dead_letters(in_flow_order: &mut [Stage]) {
             };
             source.codecs = source.codecs.with(follow);
         }
-        earlier.push(source.letters.clone());
+        earlier.push(source.dead_letter_codecs.clone());
     }
 }

@@ -105,9 +105,9 @@ pub fn check(reader: &mut YamlReader<'_>, stages: &[Stage]) {
         let sources = || stage.source.topics.iter();
         let read = sources().map(|source| (source.name.as_str(), "a source"));
         let written = stage.targets().map(|target| (stage.topic(target.output), "a target"));
-        let letters = sources().map(|source| (stage.topic(source.dead_letters), "a dead-letter topic"));
+        let dead_letters = sources().map(|source| (stage.topic(source.dead_letters), "a dead-letter topic"));
         let tables = stage.tables.iter().map(|table| (table.topic.as_str(), "a table"));
-        for (topic, role) in read.chain(written).chain(letters).chain(tables) {
+        for (topic, role) in read.chain(written).chain(dead_letters).chain(tables) {
             uses.entry(topic.to_owned()).or_insert_with(|| format!("{role} of stage `{}`", stage.name));
         }
     }

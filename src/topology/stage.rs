@@ -22,12 +22,12 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let fields = reader.section(body, &keys::STAGE)?;
     let from = fields.get("from").and_then(|node| reader.section_or("topics", node, &keys::FROM)).unwrap_or_default();
     let on_error = reader.optional_section(fields.get("on_error"), &keys::ON_ERROR);
-    let letters = reader.optional_section(on_error.get("dead_letter"), &keys::DEAD_LETTER);
+    let dead_letters = reader.optional_section(on_error.get("dead_letter"), &keys::DEAD_LETTER);
 
-    let policy = on_error::dead_letter(reader, &letters);
+    let policy = on_error::dead_letter(reader, &dead_letters);
     let (retry, tiers) = retry::read(reader, &on_error);
     let holds_dead_letters = policy.then == AfterDeadLetter::HoldKey;
-    if let Some(node) = letters.get("then").filter(|_| holds_dead_letters && retry.order == Order::None) {
+    if let Some(node) = dead_letters.get("then").filter(|_| holds_dead_letters && retry.order == Order::None) {
         reader.note(node, "`hold_key` keeps a key in order, and `order: none` gives that up", "remove one of them");
     }
     let source_codecs = codecs::source(reader, &from);
@@ -80,7 +80,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let destination = fields.get("to").or(from.get("outbox"));
     let dead_letter_stem = from.get("outbox").map(|_| id.as_str());
     let mut source = Source {
-        topics: sources(reader, &mut builder, &listed, (&letters, dead_letter_stem), &policy),
+        topics: sources(reader, &mut builder, &listed, (&dead_letters, dead_letter_stem), &policy),
         event_id,
         start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
         is_start_written: from.get("start").is_some(),
@@ -166,10 +166,10 @@ fn sources(
     reader: &mut YamlReader<'_>,
     builder: &mut StageBuilder,
     listed: &[(&Node, String)],
-    (letters, stem): (&Fields<'_>, Option<&str>),
+    (dead_letters, stem): (&Fields<'_>, Option<&str>),
     policy: &DeadLetterPolicy,
 ) -> Vec<SourceTopic> {
-    let shared = letters.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
+    let shared = dead_letters.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
     let targets = builder.outputs.len();
     let mut sources = Vec::<SourceTopic>::new();
     for (node, name) in listed.iter().cloned() {
@@ -184,12 +184,12 @@ fn sources(
             reader.note(node, format!("`{topic}` would hold both outputs and dead letters"), fix);
         }
         let codecs = builder.source.with(|codec: &mut Codec| codec.topic.clone_from(&name));
-        let letters = on_error::dead_letter_codecs(&codecs, policy, &topic);
+        let dead_letter_codecs = on_error::dead_letter_codecs(&codecs, policy, &topic);
         sources.push(SourceTopic {
             name,
             codecs,
             dead_letters: builder.output(reader, node, topic),
-            letters,
+            dead_letter_codecs,
             tiers: Vec::new(),
             replay: Output::CONTROL,
             changelog: None,

@@ -34,13 +34,13 @@ pub fn run(args: TailArgs) -> anyhow::Result<()> {
     let (codecs, mut translator) = (loaded.codecs_of(&args.topic), Translator::new(&loaded.plan, Purpose::DryRun));
     let claims = loaded.claim_store_of(&args.topic)?;
     let sources = loaded.plan.stages().flat_map(|stage| &stage.source.topics);
-    let failed_from = Vec::from_iter(sources.filter(|source| source.letters.value.topic == args.topic));
+    let failed_from = Vec::from_iter(sources.filter(|source| source.dead_letter_codecs.value.topic == args.topic));
     let mut print = |mut record: OwnedRecord| {
         // Sources that share a dead-letter topic may have their schemas in different contexts.
         let origin = record.headers().filter(|header| header.name == headers::TOPIC.as_bytes()).last();
         let source =
             failed_from.iter().find(|source| origin.is_some_and(|it| it.value == Some(source.name.as_bytes())));
-        let codecs = source.filter(|_| failed_from.len() > 1).map_or(&codecs, |source| &source.letters);
+        let codecs = source.filter(|_| failed_from.len() > 1).map_or(&codecs, |source| &source.dead_letter_codecs);
         claims.iter().try_for_each(|claims| claims.check_out(&mut record))?;
         output::json_line(&record.line(codecs, &mut translator)?)
     };

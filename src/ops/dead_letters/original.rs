@@ -177,7 +177,7 @@ mod tests {
             Some(_) => {
                 let plan = plan("name: t\nstages: {s: {from: in, to: out, on_error: {dead_letter: {envelope: avro}}}}");
                 let (codec, mut translator) =
-                    (&plan.stages[0].source.topics[0].letters.value, Translator::without_registry());
+                    (&plan.stages[0].source.topics[0].dead_letter_codecs.value, Translator::without_registry());
                 // With no registry, the schema gets its id when something is first to be written with it.
                 _ = translator.encode(codec, Value::Null);
                 let parts = [(codec, stored.value.as_deref())];

@@ -116,8 +116,8 @@ impl Graph {
                 self.edge(id, &topic, EdgeKind::Retry, Some(&humantime::format_duration(delay).to_string()));
                 self.edge(&topic, id, EdgeKind::Read, None);
             }
-            let letters = self.node(NodeKind::DeadLetters, stage.topic(source.dead_letters));
-            self.edge(id, &letters, EdgeKind::DeadLetter, None);
+            let dead_letters = self.node(NodeKind::DeadLetters, stage.topic(source.dead_letters));
+            self.edge(id, &dead_letters, EdgeKind::DeadLetter, None);
         }
         if let Some(compensation) = &stage.compensation {
             let topic = self.node(NodeKind::Topic, stage.topic(compensation.target.output));

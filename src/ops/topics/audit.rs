@@ -137,8 +137,8 @@ impl Findings {
                     self.tier(source, tier, delay, ["retry", "retries"]);
                 }
             }
-            for follower in topic.followers().filter_map(output) {
-                self.partitions(source, follower, topic.has_only_replays());
+            for private in topic.private_topics().filter_map(output) {
+                self.partitions(source, private, topic.has_only_replays());
             }
             if let Some(replays) = output(topic.replay) {
                 self.tier(source, replays, Duration::ZERO, ["replay", "replays"]);

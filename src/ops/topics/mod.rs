@@ -105,7 +105,7 @@ pub fn cluster_size(existing: &Topics, brokers_up: usize) -> usize {
 pub fn growth(stage: &Stage, existing: &Topics) -> Vec<Growth> {
     let of_source = |source: &SourceTopic| {
         let to = existing.get(&source.name).map_or(0, |facts| facts.partitions);
-        let known = source.followers().filter_map(|output| existing.get_key_value(stage.topic(output)));
+        let known = source.private_topics().filter_map(|output| existing.get_key_value(stage.topic(output)));
         let short = known.filter(|(_, facts)| facts.partitions < to);
         Vec::from_iter(short.map(|(name, facts)| Growth { name: name.clone(), from: facts.partitions, to }))
     };
