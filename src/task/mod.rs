@@ -223,7 +223,7 @@ impl Task {
         &self.id.partition
     }
 
-    pub fn lanes(&self) -> &[Input] {
+    pub fn inputs(&self) -> &[Input] {
         &self.inputs
     }
 

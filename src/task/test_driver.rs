@@ -135,7 +135,7 @@ impl TestDriver {
     /// Takes the next record of the replay topic.
     pub fn offer_replay(&mut self, record: &Record<'_>, catalog: &Catalog) {
         let at = self.task.id.replay_input();
-        self.feed(at, &Record { offset: self.task.lanes()[at].read_to().0, ..*record }, catalog);
+        self.feed(at, &Record { offset: self.task.inputs()[at].read_to().0, ..*record }, catalog);
     }
 
     /// Frees the key that waits for the dead letter of this offset, if one does.
@@ -151,7 +151,7 @@ impl TestDriver {
     /// `None` once only a record, a reply or the clock can bring it further. After a need, call it again.
     pub fn next_event(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
         while self.events.is_empty() {
-            self.task.pass_idle_time(self.task.lanes()[Input::SOURCE].read_to(), self.now_ms);
+            self.task.pass_idle_time(self.task.inputs()[Input::SOURCE].read_to(), self.now_ms);
             let (advanced, effects) = self.work(catalog, |task, pace, context, out| task.advance(context, pace, out));
             match advanced {
                 Ok(Advanced::Settled(settled)) => self.commit(settled, effects, catalog),
@@ -191,7 +191,7 @@ impl TestDriver {
 
     fn commit(&mut self, settled: Settled, effects: Effects, catalog: &Catalog) {
         if let Outcome::Retry(_, tier) = settled.outcome {
-            let (written, offset) = (effects.get(0), self.task.lanes()[1 + tier].read_to().0);
+            let (written, offset) = (effects.get(0), self.task.inputs()[1 + tier].read_to().0);
             let (timestamp, headers) = (written.address.timestamp, &Vec::from_iter(written.headers()));
             self.feed(
                 1 + tier,
@@ -222,6 +222,6 @@ impl TestDriver {
 
     /// Takes the next record of the first tier.
     pub fn offer_retry(&mut self, record: &Record<'_>, catalog: &Catalog) {
-        self.feed(1, &Record { offset: self.task.lanes()[1].read_to().0, ..*record }, catalog);
+        self.feed(1, &Record { offset: self.task.inputs()[1].read_to().0, ..*record }, catalog);
     }
 }

@@ -15,7 +15,7 @@ impl<H: Host> Worker<H> {
 
         // A task that has opened before its replay topic had its partition opens again to read that too.
         let mut tasks = self.slots.each_running().map(|(_, running)| &running.task);
-        let has_gained = tasks.any(|task| task.lanes().len() == 1 && self.host.has_replay_partition(task.partition()));
+        let has_gained = tasks.any(|task| task.inputs().len() == 1 && self.host.has_replay_partition(task.partition()));
         drop(tasks);
         if has_gained {
             self.run.finish(Then::Reopen, self.host.now());

@@ -160,7 +160,7 @@ impl Intake {
                 slots.has_kept = true;
                 Ok(None)
             }
-            Err(blocked) => Err(EngineError::of_task(blocked, &task.lanes()[input].partition, record.offset)),
+            Err(blocked) => Err(EngineError::of_task(blocked, &task.inputs()[input].partition, record.offset)),
         }
     }
 

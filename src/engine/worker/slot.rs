@@ -124,7 +124,7 @@ impl TaskSlot {
             batch.opened.get_or_insert(host.now());
         }
         tracing::info!(stage = stage.name, partition = %self.partition, offset = position.next.0, "task started");
-        let reading = vec![false; task.lanes().len()];
+        let reading = vec![false; task.inputs().len()];
         self.life = Life::Running(Box::new(Running {
             task,
             sealed,
@@ -141,7 +141,7 @@ impl TaskSlot {
             Life::Closed | Life::Opening => Ok(None),
             Life::Restoring(restoring) => restoring.stop_reading(log).map(|_| None),
             Life::Running(running) => {
-                let mut read = running.task.lanes().iter().zip(&running.reading).filter(|(_, reading)| **reading);
+                let mut read = running.task.inputs().iter().zip(&running.reading).filter(|(_, reading)| **reading);
                 read.try_for_each(|(input, _)| log.stop(&input.partition))?;
                 Ok(Some(running.task))
             }
@@ -181,7 +181,7 @@ impl Running {
         reads_source: bool,
     ) -> Result<(), EngineError> {
         // The source is the first input.
-        for (input, reading) in self.task.lanes().iter().zip(&mut self.reading).skip(usize::from(!reads_source)) {
+        for (input, reading) in self.task.inputs().iter().zip(&mut self.reading).skip(usize::from(!reads_source)) {
             if *reading && input.inbox_bytes() >= budget {
                 log.stop(&input.partition)?;
                 *reading = false;

@@ -182,7 +182,7 @@ impl TaskSlots {
     pub fn reader_of(&mut self, is_it: impl Fn(&Partition) -> bool) -> Option<PartitionOwner<'_>> {
         let reads = |(slot, input): (usize, usize)| match &self.slots.get(slot)?.life {
             Life::Running(running) => {
-                Some(*running.reading.get(input)? && is_it(&running.task.lanes()[input].partition))
+                Some(*running.reading.get(input)? && is_it(&running.task.inputs()[input].partition))
             }
             Life::Restoring(restoring) if input == 0 => Some(is_it(&restoring.changelog)),
             _ => None,

@@ -77,7 +77,7 @@ impl Run {
 
     /// As the lane's next record.
     pub fn offer(&mut self, input: usize, record: Record<'_>) -> Result<(), Blocked> {
-        let record = Record { offset: self.task.lanes()[input].read_to().0, ..record };
+        let record = Record { offset: self.task.inputs()[input].read_to().0, ..record };
         let (arena, catalog, tables, rules) = (&Bump::new(), &Catalog::default(), &self.tables, &self.rules);
         let context =
             Context { arena, now_ms: self.now_ms, catalog, tables, rules, missing_topics: &[], verdicts: None };
@@ -89,7 +89,7 @@ impl Run {
     pub fn wait(&mut self, millis: i64) -> Result<(), Blocked> {
         self.now_ms += millis;
         let (catalog, tables, rules, now_ms) = (&Catalog::default(), &self.tables, &self.rules, self.now_ms);
-        self.task.pass_idle_time(self.task.lanes()[Input::SOURCE].read_to(), now_ms);
+        self.task.pass_idle_time(self.task.inputs()[Input::SOURCE].read_to(), now_ms);
         self.task.sweep(now_ms)?;
         for _ in 0..MAX_TURNS {
             let context =

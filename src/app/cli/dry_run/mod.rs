@@ -125,7 +125,7 @@ impl<'s> DryRun<'s> {
                 driver.tables = Rc::clone(&self.tables[at]);
                 DryTask { driver, unsettled: BTreeMap::new(), has_outage: false }
             });
-            let offset = record.offset.unwrap_or(0).max(task.driver.task().lanes()[0].read_to().0);
+            let offset = record.offset.unwrap_or(0).max(task.driver.task().inputs()[0].read_to().0);
             let (timestamp, headers) = (record.timestamp.or(Some(self.now_ms)), &Vec::from_iter(record.headers()));
             let (key, value) = (record.key.as_deref(), record.value.as_deref());
             let (offered, catalog) = (Record { offset, timestamp, key, value, headers }, self.translator.catalog());

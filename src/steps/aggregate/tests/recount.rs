@@ -176,7 +176,7 @@ fn run(stage: &Arc<Stage>, events: &[Event], rng: &mut Rng) -> Kafka {
             verdicts: None,
             tables: &[],
         };
-        let offset = task.lanes()[Input::SOURCE].read_to().0;
+        let offset = task.inputs()[Input::SOURCE].read_to().0;
         match (rng.u8(..100), events.get(offset as usize)) {
             (0, _) => (task, effects, in_flight) = (open(stage, &kafka), Effects::default(), None),
             (1..45, Some(Event { id, key, time, cents })) => {
