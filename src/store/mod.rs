@@ -1,11 +1,11 @@
 //! A task's keys and values. Their truth is a changelog partition; a local store mirrors it.
 
 mod disk;
+mod interface;
 mod memory;
 pub mod objects;
 mod restore;
 mod staged;
-mod store;
 pub mod table;
 
 pub use crate::stored::checkpoint::Checkpoint;
@@ -13,7 +13,7 @@ pub use crate::stored::key::Key;
 pub use disk::Disk;
 #[cfg(test)]
 pub use disk::{buffer::Buffer, journal::Journal};
+pub use interface::{Changes, Store, StoreError};
 pub use memory::MemoryStore;
 pub use restore::{Changelog, Restore, RestoreError};
 pub use staged::State;
-pub use store::{Changes, Store, StoreError};

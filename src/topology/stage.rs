@@ -89,7 +89,9 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         claim_check: from.get("claim_check").and_then(|node| Some(reader.claim_check(node)?.store)),
         outbox,
     };
-    let does_work = |needs: Needs<'_>| !needs.targets.is_empty() || needs.is_check || needs.calls_out();
+    // A step with time makes results that only `to` can take, whatever it writes besides.
+    let does_work =
+        |needs: Needs<'_>| needs.time.is_none() && !needs.targets.is_empty() || needs.is_check || needs.calls_out();
     if destination.is_none()
         && !steps.iter().map(StageStep::needs).any(does_work)
         && reader.mistakes.len() == mistakes_before

@@ -26,7 +26,7 @@ impl<'a> StepRunner<'a, '_> {
         let invalid = |cause: &str| Fault::Invalid(format!("cannot take it for a window's result: {cause}")).at("from");
         let state = self.handles.as_ref().and_then(|handles| handles.state.as_ref());
         let Some(state) = state.filter(|state| state.timers.is_some()) else {
-            return Err(invalid("the stage has no step with windows"));
+            return Err(invalid("the stage has no `aggregate`"));
         };
         let text = match self.record.value {
             Some(text) => text,

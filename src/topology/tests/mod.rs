@@ -103,6 +103,10 @@ fn settings_that_cannot_work_are_refused() {
         ("  b: {from: x, to: [y, z]}\n", "no record reaches this route"),
         ("  b: {from: x, to: t.control}\n", "control topic"),
         ("  b: {from: x}\n", "writes nothing"),
+        (
+            "  b: {from: x, steps: [aggregate: {window: {tumbling: 1m}, late: y, fields: {n: count()}}]}\n",
+            "writes nothing",
+        ),
         ("  b: {from: {topic: x, start: 2026-03-01}, to: y}\n", "with its zone"),
         ("topics: {otu: {partitions: 3}}\n", "did you mean `out`?"),
         ("kafka: {brokers: '${UNSET}'}\n", "UNSET is not set"),
