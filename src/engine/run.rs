@@ -132,8 +132,9 @@ impl Run {
         self.producer != ProducerState::Settling
     }
 
-    /// A commit that has failed may yet succeed until a new producer has settled it. A task that opened before that
-    /// could start from the old offset, and repeat the batch.
+    /// Tasks need their topics' rules, which come with a producer. And a commit that has failed may yet succeed until a
+    /// new producer has settled it, so a task that opened sooner could repeat the batch. Kafka's wait for stable offsets
+    /// rules that out too, so no test can tell this second guard from the first.
     pub fn may_open_tasks(&self) -> bool {
         self.state == RunState::Processing && self.has_producer()
     }
