@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crate::base::record::Partition;
 
 /// Tasks that are about to close may take this long to settle the calls that they have made.
-const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
+pub const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 /// A stop then waits this long for a producer, or for a generation that the broker takes.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(7);
 
@@ -61,6 +61,12 @@ pub enum Then {
     /// Only open the tasks again, from the group's offsets.
     Reopen,
     Exit,
+}
+
+impl Then {
+    pub fn closes(&self, partition: &Partition) -> bool {
+        !matches!(self, Then::AckRevoke(revoked) if !revoked.contains(partition))
+    }
 }
 
 /// What the worker must do in this turn.
@@ -146,8 +152,7 @@ impl Run {
 
     /// Whether this partition's task must finish its calls now.
     pub fn winds_down(&self, partition: &Partition) -> bool {
-        let closes = |then: &Then| !matches!(then, Then::AckRevoke(revoked) if !revoked.contains(partition));
-        matches!(self.state, RunState::FinishingCalls { .. }) && self.then.iter().any(closes)
+        matches!(self.state, RunState::FinishingCalls { .. }) && self.then.iter().any(|then| then.closes(partition))
     }
 
     /// Stops once the calls that have been made are committed.

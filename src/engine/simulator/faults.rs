@@ -116,6 +116,8 @@ faults! {
         StuckOutside,
         StuckLeaving,
         OpenBreaker,
+        /// A stop has run out of time for its calls.
+        LongStop,
         StaticRestart,
         /// A static member comes back between the two rounds of a rebalance.
         RestartInAHandover,
@@ -131,9 +133,10 @@ impl Fault {
         [Fault::ScaleUp, Fault::CleanStop, Fault::Rebalance, Fault::Pause, Fault::ResentCommit];
     const DELAYS: [Fault; 3] = [Fault::SlowCall, Fault::SlowFetch, Fault::LateMarker];
     /// These can come about in an orderly run too, and each may cost answered calls.
-    pub const EXCUSES: [Fault; 5] = [
+    pub const EXCUSES: [Fault; 6] = [
         Fault::MissedAssignment,
         Fault::OpenBreaker,
+        Fault::LongStop,
         Fault::RecordRefused,
         Fault::SessionTimeout,
         Fault::TransactionTimeout,

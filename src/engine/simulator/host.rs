@@ -22,6 +22,7 @@ use crate::engine::host::{
     Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, Transactions,
 };
 use crate::engine::metrics::Pulse;
+use crate::engine::run::FINISH_TIMEOUT;
 use crate::kafka::{Fetch, MemberCommand, MemberEvent, MemberIdentity, MemberMetadata, Rebalance};
 use crate::plan::{CallRequest, Reply};
 use crate::store::{Store, StoreError};
@@ -127,9 +128,10 @@ impl Controls for Model<'_> {
     }
 
     fn note_turn(&self, pulse: Pulse, _: &[EndedCall]) {
-        if !pulse.open_breakers.is_empty() {
-            self.simulation.world.borrow_mut().dice.struck.insert(Fault::OpenBreaker);
-        }
+        let World { processes, agenda, dice, .. } = &mut *self.simulation.world.borrow_mut();
+        let silence = agenda.now - std::mem::replace(&mut processes[self.pid].last_pulse, agenda.now);
+        dice.struck.extend((silence >= millis(FINISH_TIMEOUT)).then_some(Fault::LongStop));
+        dice.struck.extend((!pulse.open_breakers.is_empty()).then_some(Fault::OpenBreaker));
     }
 }
 

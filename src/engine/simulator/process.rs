@@ -25,6 +25,8 @@ pub struct Process<'s> {
     pub is_alive: bool,
     pub is_stopping: bool,
     pub frozen_until: i64,
+    /// Its worker gives no pulse in the middle of a stop.
+    pub last_pulse: i64,
     /// `None` during a turn.
     next_turn: Option<i64>,
     /// How long its worker has asked to wait for records in this turn.
@@ -89,6 +91,7 @@ impl World<'_> {
             is_alive: true,
             is_stopping: false,
             frozen_until: 0,
+            last_pulse: self.agenda.now,
             next_turn: None,
             patience: 0,
             is_woken: false,

@@ -11,6 +11,7 @@ use crate::plan::AfterDeadLetter;
 use crate::store::StoreError;
 use crate::store::table::Rows;
 use crate::stored::control::Pause;
+use crate::task::Task;
 
 /// Stores that are damaged this often in an hour are on a bad disk.
 const REBUILDS: usize = 3;
@@ -48,7 +49,10 @@ impl<H: Host> Worker<H> {
 
     pub(super) fn conclude(&mut self, reasons: Vec<Then>, is_committed: bool) -> Result<(), EngineError> {
         self.note_turn();
-        if self.stale.take().is_some() || self.intake.batch.has_work() {
+        let is_cut_short =
+            |task: &Task| task.has_unsettled_calls() && reasons.iter().any(|it| it.closes(task.partition()));
+        let has_calls = self.slots.each_running().any(|(_, running)| is_cut_short(&running.task));
+        if self.stale.take().is_some() || has_calls || self.intake.batch.has_work() {
             tracing::warn!(worker = self.id, "dropping work that could not be committed; it will be done again");
         }
         // Tasks with no part in a failed batch close too, because the batch after it is dropped as well, and reading on
