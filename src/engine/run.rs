@@ -13,6 +13,7 @@ use crate::base::record::Partition;
 pub const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 /// A stop then waits this long for a producer, or for a generation that the broker takes.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(7);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// ```text
 ///                 finish                    calls settled, or 3 s
@@ -198,6 +199,10 @@ impl Run {
             CommitOutcome::Committed { is_reusable: false } => ProducerState::Renewing,
             CommitOutcome::StaleGeneration | CommitOutcome::Failed => ProducerState::Settling,
         };
+        // A slow commit may have used up the time in which the next batch was to get its producer.
+        if let (RunState::Committing { deadline }, ProducerState::Renewing) = (&mut self.state, self.producer) {
+            *deadline = (now + RENEWAL_TIMEOUT).max(*deadline);
+        }
         let is_late = matches!(self.state, RunState::Committing { deadline } if now >= deadline);
         // After a failure we can neither send the batch again, since Kafka may have it, nor go on without it, since the
         // next commit would pass records that left no trace. A stale generation is no such failure. Any rebalance

@@ -20,6 +20,8 @@ pub struct State {
     open: Changes,
     /// In the transaction that is in flight.
     sealed: Changes,
+    /// The offsets that aborted tries of that transaction have taken in the changelog.
+    aborted: i64,
     /// Keys that the changelog has no value for, unless the next transaction gives them one.
     absent: BTreeSet<Key>,
     growth: usize,
@@ -28,7 +30,8 @@ pub struct State {
 impl State {
     /// `store` holds the whole changelog, which ends at the checkpoint.
     pub fn new(store: Box<dyn Store>, checkpoint: Checkpoint) -> State {
-        State { store, checkpoint, open: Changes::new(), sealed: Changes::new(), absent: BTreeSet::new(), growth: 0 }
+        let (open, sealed, absent) = Default::default();
+        State { store, checkpoint, open, sealed, aborted: 0, absent, growth: 0 }
     }
 
     pub fn topic_id(&self) -> &str {
@@ -139,8 +142,18 @@ impl State {
     pub fn changelog_end(&self) -> NextOffset {
         // No other writer can commit here, so counting our records and their marker never passes one of theirs.
         // A zombie's aborted records only make the count fall short, and reading a record twice does no harm.
-        let marker = i64::from(!self.sealed.is_empty());
-        NextOffset(self.checkpoint.next.0 + self.sealed.len() as i64 + marker)
+        NextOffset(self.checkpoint.next.0 + self.aborted + self.sealed_offsets())
+    }
+
+    fn sealed_offsets(&self) -> i64 {
+        self.sealed.len() as i64 + i64::from(!self.sealed.is_empty())
+    }
+
+    /// The sealed records have reached the changelog in a transaction that was aborted, and will be written again. Were
+    /// they not counted, the next owner would believe a stale end that lacks the second try, and restore too little
+    /// (`a_transaction_that_goes_again_counts_twice_in_the_changelog`).
+    pub fn note_aborted(&mut self) {
+        self.aborted += self.sealed_offsets();
     }
 
     /// The sealed transaction has committed.
@@ -148,7 +161,7 @@ impl State {
         if self.sealed.is_empty() {
             return Ok(());
         }
-        self.checkpoint.next = self.changelog_end();
+        (self.checkpoint.next, self.aborted) = (self.changelog_end(), 0);
         self.checkpoint.at_ms = now_ms;
         self.store.apply(std::mem::take(&mut self.sealed), &self.checkpoint)
     }
@@ -180,6 +193,18 @@ mod tests {
         state.commit(9).unwrap();
         assert_eq!((state.store.get(b"a").unwrap(), state.store.get(b"b").unwrap()), (Some(b"2".to_vec()), None));
         assert_eq!(state.store.checkpoint().unwrap().unwrap().next, NextOffset(7));
+    }
+
+    #[test]
+    fn a_transaction_that_goes_again_counts_twice_in_the_changelog() {
+        let mut state = state();
+        state.note_aborted();
+        state.set(b"a"[..].into(), Some(b"1".to_vec()));
+        state.seal(|_, _| {});
+        state.note_aborted();
+        assert_eq!((state.changelog_end(), state.checkpoint.next), (NextOffset(9), NextOffset(5)));
+        state.commit(0).unwrap();
+        assert_eq!([state.changelog_end(), state.store.checkpoint().unwrap().unwrap().next], [NextOffset(9); 2]);
     }
 
     #[test]

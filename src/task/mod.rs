@@ -340,6 +340,10 @@ impl Task {
         self.in_flight.head() < self.called_to
     }
 
+    pub fn is_finishing_calls(&self) -> bool {
+        self.closing.is_some() && self.has_unsettled_calls()
+    }
+
     pub fn position(&self) -> Position {
         let position = |input: &Input| TierPosition {
             topic: input.partition.topic.to_string(),
@@ -365,6 +369,13 @@ impl Task {
         let (Some(state), Some(output)) = (&mut self.state, self.id.topic().changelog) else { return false };
         state.timers.iter_mut().for_each(|timers| timers.seal(&mut state.store));
         state.store.seal(|key, value| effects.push_plain(output, self.id.partition.number, key, value))
+    }
+
+    /// What was last sealed was written and aborted, and goes again. Returns where the changelog will then end.
+    pub fn note_aborted(&mut self) -> Option<i64> {
+        let store = &mut self.state.as_mut()?.store;
+        store.note_aborted();
+        Some(store.changelog_end().0)
     }
 
     /// What was last sealed has committed.

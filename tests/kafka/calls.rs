@@ -298,9 +298,11 @@ fn a_stop_that_meets_a_slow_commit_repeats_no_call() {
     stage.project = stage.project.with_env("KAFKA_BROKERS", &proxy.brokers);
     stage.send(records(0..COUNT));
     proxy.delay_commits(Duration::from_millis(700));
-    for _ in 0..2 {
+    // With the smaller batches, far more calls are answered than the slow commits of a stop could take.
+    for (max_records, calls) in [(5, 150), (100_000, 20), (100_000, 20)] {
+        stage.rewrite("", &format!("{}\nconcurrency: 4\ncommit: {{max_records: {max_records}}}", payment(&service)));
         let (before, mut instance) = (service.calls().len(), stage.start("a"));
-        wait_until("calls are in flight", || service.calls().len() > before + 20);
+        wait_until("calls are in flight", || service.calls().len() > before + calls);
         let commits = proxy.commits();
         wait_until("a commit is slow", || proxy.commits() > commits);
         assert!(instance.terminate().success());

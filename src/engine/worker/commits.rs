@@ -90,9 +90,14 @@ impl<H: Host> Worker<H> {
                     self.run.handle_producer_ready(self.host.now());
                 }
                 CommitterReport::MissingTopics(topics) => self.intake.missing_topics = topics.into_iter().collect(),
-                CommitterReport::Done { sealed, result: Err(CommitError::StaleGeneration(_)), .. } => {
+                CommitterReport::Done { mut sealed, result: Err(CommitError::StaleGeneration(_)), .. } => {
                     tracing::info!(worker = self.id, "the group has a new generation; committing again under that");
                     self.run.handle_commit(CommitOutcome::StaleGeneration, self.host.now());
+                    for moved in &mut sealed.moved {
+                        let running = self.slots.in_flight(moved);
+                        moved.position.offset_metadata.changelog_end = running.task.note_aborted();
+                        running.sealed = Some(moved.position.clone());
+                    }
                     self.stale = Some(sealed);
                 }
                 CommitterReport::Done { mut sealed, result, ready: is_reusable } => {
@@ -126,7 +131,7 @@ impl<H: Host> Worker<H> {
         batch.judged.iter().for_each(|&(slot, id)| self.intake.refusals.forget(self.slots.partition(slot), id));
         moved.iter().for_each(|moved| self.slots.note_committed(moved));
         for moved in moved {
-            let (running, _) = self.slots.running(moved.slot).expect("no task closes while its batch is in flight");
+            let running = self.slots.in_flight(moved);
             moved.tiers.iter().for_each(|tier| self.host.trim(tier, running.task.partition().number));
             running.task.commit(self.host.now_ms())?;
         }

@@ -16,7 +16,7 @@ use crate::engine::refusals::Refusals;
 use crate::format::registry::Schemas;
 use crate::kafka::Fetch;
 use crate::plan::{AfterDeadLetter, CommitPolicy, Stage};
-use crate::task::{Advanced, Blocked, Context, Outcome, Settled, TopicRules};
+use crate::task::{Advanced, Blocked, Context, Outcome, Settled, Task, TopicRules};
 
 /// This many records pass between two looks at the clock, the group and the committer.
 const SLICE: usize = 256;
@@ -83,8 +83,18 @@ impl Intake {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.batch.tally.records() as usize > (self.policy.max_records - 1) >> self.caution
-            || self.batch.effects.size() + self.batch.state_bytes > self.policy.max_bytes >> self.caution
-            || self.batch.breaks.len() >= MAX_BREAKS
+            || self.is_too_large(self.policy.max_bytes >> self.caution)
+    }
+
+    /// A task that must close may settle its answered calls past the limit on records. Slow commits would else keep the
+    /// batch full until the stop ran out of time (`a_stop_that_meets_a_slow_commit_repeats_no_call`).
+    fn has_room_for(&self, task: &Task) -> bool {
+        !self.is_full() || task.is_finishing_calls() && !self.is_too_large(self.policy.max_bytes)
+    }
+
+    #[inline]
+    fn is_too_large(&self, max_bytes: usize) -> bool {
+        self.batch.effects.size() + self.batch.state_bytes > max_bytes || self.batch.breaks.len() >= MAX_BREAKS
     }
 
     pub fn adapt_to_commit(&mut self, succeeded: bool) {
@@ -171,7 +181,7 @@ impl Intake {
         for slot in (1..=count).map(|step| (self.turn + step) % count).collect::<Vec<_>>() {
             let Some((running, pace)) = slots.running(slot) else { continue };
             let mut steps = 0;
-            while !running.lacks_schema && !self.is_full() && steps < SLICE {
+            while !running.lacks_schema && self.has_room_for(&running.task) && steps < SLICE {
                 steps += 1;
                 self.reset_arena();
                 let (first, verdicts) = (self.batch.effects.len(), self.refusals.verdicts(running.task.partition()));
@@ -198,7 +208,7 @@ impl Intake {
             advance.has_more |= steps == SLICE;
             if self.is_full() {
                 self.turn = if steps > 0 { slot } else { self.turn };
-                break;
+                continue;
             }
             let swept = running.task.sweep(self.now_ms)?;
             if swept > 0 {

@@ -89,6 +89,10 @@ impl TaskSlots {
         self.slots.extend(partitions.iter().map(slot));
     }
 
+    pub fn in_flight(&mut self, moved: &Moved) -> &mut Running {
+        self.running(moved.slot).expect("no task closes while its batch is in flight").0
+    }
+
     pub fn note_committed(&mut self, moved: &Moved) {
         self.slots[moved.slot].last_committed = Some(moved.position.clone());
     }

@@ -62,6 +62,7 @@ impl<H: Host> Worker<H> {
             self.intake.batch.clear(self.kept_bytes());
             self.slots.close(&self.host, |_| true)?;
         }
+        let is_revocation = reasons.iter().any(|then| matches!(then, Then::AckRevoke(_)));
         for then in reasons {
             match then {
                 Then::AckRevoke(partitions) => {
@@ -89,7 +90,9 @@ impl<H: Host> Worker<H> {
                 Then::Halt(_) | Then::Reopen | Then::Exit => {}
             }
         }
-        self.obey_group().map(drop)
+        self.obey_group()?;
+        // A revocation is answered after one more poll, and the group must not wait through the next stop for that.
+        if is_revocation { self.follow_group() } else { Ok(()) }
     }
 
     fn give_up(&mut self, partitions: &[Partition], what: &str) -> Result<(), EngineError> {
