@@ -8,7 +8,7 @@ use crate::report::Measure;
 use crate::source::{Format, Source};
 use crate::support::orders::Order;
 use crate::support::reading::Progress;
-use crate::support::{Copy, Kafka, PATIENCE, Record};
+use crate::support::{Instance, Kafka, PATIENCE, Record};
 use crate::workloads::BYTES_PER_MB;
 
 pub struct Backlog {
@@ -33,13 +33,13 @@ impl Backlog {
     }
 
     /// Starts the job's processor, and returns when it has committed the whole backlog.
-    pub fn work_off(&self, job: &Job) -> (Copy, Pace) {
+    pub fn work_off(&self, job: &Job) -> (Instance, Pace) {
         work_off(slice::from_ref(job), self.records)
     }
 }
 
 /// Starts the first job's processor, and returns when it has committed this many records for all the jobs together.
-pub fn work_off(jobs: &[Job], records: u64) -> (Copy, Pace) {
+pub fn work_off(jobs: &[Job], records: u64) -> (Instance, Pace) {
     let progress = Vec::from_iter(jobs.iter().map(|job| job.kafka.progress(&job.group, &job.source)));
     let (started, mut processor) = (Instant::now(), jobs[0].start());
     // For attaching a profiler.
@@ -109,7 +109,7 @@ struct Mark {
 }
 
 impl Mark {
-    fn on_reaching(records: u64, progress: &[Progress], processor: &mut Copy) -> Mark {
+    fn on_reaching(records: u64, progress: &[Progress], processor: &mut Instance) -> Mark {
         let mut last_advance = (Instant::now(), 0);
         loop {
             assert!(processor.is_running(), "the processor exited");

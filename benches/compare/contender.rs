@@ -28,7 +28,7 @@ pub enum Contender {
     /// PostgreSQL's own benchmark, in `postgres`
     Pgbench,
     /// PostgreSQL's COPY, in `outbox`
-    Copy,
+    Instance,
 }
 
 impl Contender {
@@ -63,7 +63,9 @@ impl Contender {
                 command = jvm("spring");
                 command.arg("onceflow.bench.SpringPeer");
             }
-            Contender::Pgbench | Contender::Copy => unreachable!("{self} reads no topic, so its workload starts it"),
+            Contender::Pgbench | Contender::Instance => {
+                unreachable!("{self} reads no topic, so its workload starts it")
+            }
         }
         command
     }

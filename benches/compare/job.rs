@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::contender::{self, Contender};
 use crate::source::{Format, Source};
 use crate::support::orders::Encoding;
-use crate::support::{Copy, Kafka, Orders, PATIENCE, Registry, unique, wait_until};
+use crate::support::{Instance, Kafka, Orders, PATIENCE, Registry, unique, wait_until};
 
 pub const PARTITIONS: i32 = 6;
 pub const CUSTOMERS: u32 = 100_000;
@@ -76,8 +76,8 @@ impl<'a> Job<'a> {
     }
 
     /// Starting again after a kill is a restart of the same instance.
-    pub fn start(&self) -> Copy {
-        Copy::spawn(&mut self.completed(self.contender.command(self.topology)))
+    pub fn start(&self) -> Instance {
+        Instance::spawn(&mut self.completed(self.contender.command(self.topology)))
     }
 
     /// Another of onceflow's subcommands, on the job's topology.
@@ -113,7 +113,7 @@ impl<'a> Job<'a> {
     }
 
     /// Ends the run, and panics unless its output is exactly right for the first `records` orders.
-    pub fn verify(self, mut processor: Copy, records: u64) {
+    pub fn verify(self, mut processor: Instance, records: u64) {
         self.wait_until_committed(records);
         processor.kill9();
         self.verify_ended(records);

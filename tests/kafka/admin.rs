@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
-use crate::support::{Admin, Copy, Kafka, Project, Stage, wait_until};
+use crate::support::{Admin, Instance, Kafka, Project, Stage, wait_until};
 
 const TOKEN: &str = "correct-horse-battery";
 const BEARER: (&str, &str) = ("authorization", "Bearer correct-horse-battery");
@@ -12,12 +12,12 @@ const OPEN: &str = "{listen: '127.0.0.1:0'}";
 const GUARDED: &str = "{listen: '127.0.0.1:0', token: correct-horse-battery}";
 const CHANGES: [&str; 4] = ["replay", "discard", "pause", "resume"];
 
-fn ready(stage: &Stage<'_>, section: &str) -> (Copy, Admin) {
+fn ready(stage: &Stage<'_>, section: &str) -> (Instance, Admin) {
     stage.set_admin(section);
-    let copy = stage.start("a");
-    let admin = Admin::of(&copy);
-    wait_until("the copy is ready", || admin.get("/readyz", &[]).status == 200);
-    (copy, admin)
+    let instance = stage.start("a");
+    let admin = Admin::of(&instance);
+    wait_until("the instance is ready", || admin.get("/readyz", &[]).status == 200);
+    (instance, admin)
 }
 
 fn signed() -> Value {
@@ -62,7 +62,7 @@ fn an_address_that_is_taken_is_an_error_and_off_serves_nothing() {
 #[test]
 fn without_a_token_it_is_read_only_and_answers_to_loopback_names_alone() {
     let stage = Stage::simple("");
-    let (_copy, admin) = ready(&stage, OPEN);
+    let (_instance, admin) = ready(&stage, OPEN);
     for host in ["localhost:1", "LOCALHOST", "127.0.0.1:1", "[::1]:1"] {
         admin.get("/api/topology", &[("host", host)]).is(200, r#""canChange":false"#);
     }
@@ -84,7 +84,7 @@ fn without_a_token_it_is_read_only_and_answers_to_loopback_names_alone() {
 #[test]
 fn with_a_token_the_api_needs_it_and_takes_no_change_from_another_origin() {
     let stage = Stage::simple("");
-    let (copy, admin) = ready(&stage, GUARDED);
+    let (instance, admin) = ready(&stage, GUARDED);
     for path in ["/", "/main.js", "/metrics", "/healthz", "/readyz"] {
         admin.get(path, &[("host", "pod.example:9464")]).is(200, "");
     }
@@ -109,13 +109,13 @@ fn with_a_token_the_api_needs_it_and_takes_no_change_from_another_origin() {
     admin.post("/api/stages/s/pause", &[BEARER, ("origin", &admin.url)], &signed()).is(200, "");
     let paused = || admin.get("/api/overview", &[BEARER]).json()["stages"][0]["status"]["paused"].take();
     wait_until("the pause shows", || paused() == "a test (on-call)");
-    assert!(!copy.log().contains(TOKEN));
+    assert!(!instance.log().contains(TOKEN));
 }
 
 #[test]
 fn a_bad_request_is_told_what_is_wrong() {
     let stage = Stage::simple("");
-    let (_copy, admin) = ready(&stage, GUARDED);
+    let (_instance, admin) = ready(&stage, GUARDED);
     let discard = |body| admin.post("/api/stages/s/discard", &[BEARER], &body);
     discard(signed()).is(400, "either `cause` or `letter`");
     discard(json!({"by": "a", "reason": "b", "cause": ""})).is(400, "either `cause` or `letter`");
@@ -136,8 +136,8 @@ fn it_answers_before_kafka_does_and_says_what_is_missing() {
     let brokers = silent.local_addr().unwrap();
     let topology = format!("name: t\nkafka: {{brokers: '{brokers}'}}\nadmin: {OPEN}\nstages:\n  s: {{from: a, to: b}}");
     let project = Project::offline(&topology);
-    let copy = project.start("run topology.yaml");
-    let admin = Admin::of(&copy);
+    let instance = project.start("run topology.yaml");
+    let admin = Admin::of(&instance);
     admin.get("/healthz", &[]).is(200, "ok");
     admin.get("/readyz", &[]).is(503, "worker 0 of stage s");
 }
@@ -146,7 +146,7 @@ fn it_answers_before_kafka_does_and_says_what_is_missing() {
 fn metrics_are_served_with_the_last_sample_while_kafka_is_frozen() {
     let kafka = Kafka::private();
     let stage = Stage::new(&kafka, 1, "");
-    let (_copy, admin) = ready(&stage, OPEN);
+    let (_instance, admin) = ready(&stage, OPEN);
     let overview = || admin.get("/api/overview", &[]).json()["stages"][0].take();
     wait_until("there is a sample", || overview()["status"].is_object());
 

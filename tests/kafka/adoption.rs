@@ -23,7 +23,7 @@ fn letters_of_spring_and_streams_are_listed_shown_and_replayed_once() {
     let stages = [(); 3].map(|()| Stage::new(kafka, PARTITIONS, TAKING_OVER));
     let [recovered, retried, streamed] = &stages;
     kafka.create_topic(&format!("{}-retry", retried.input), PARTITIONS, &[]);
-    // Where a letter lies says nothing of where its record was.
+    // Where a dead letter lies says nothing of where its record was.
     for (stage, partitions) in stages.iter().zip([PARTITIONS, 1, 2]) {
         kafka.create_topic(&their_letters(stage), partitions, &[]);
         stage.send(payments());

@@ -156,11 +156,11 @@ fn concurrency_holds_across_workers() {
     let (service, latency) = (Service::new(|_| 200), Duration::from_millis(50));
     service.set_latency(latency);
     let stage = stage_calling(&service, "concurrency: 1\nworkers: 4", 4, 0, |id| id);
-    let mut copy = stage.start("a");
-    copy.wait_for_log("task started", 4);
+    let mut instance = stage.start("a");
+    instance.wait_for_log("task started", 4);
     stage.send((0..60).map(|id| Record::new(id.to_string(), id.to_string())));
     stage.progress().wait_until_settled(60);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     // A call that a rebalance has cancelled frees its place early, and is made again later.
     let (calls, was_answered) = (service.calls(), |call: &Call| call.earlier + 1 == service.times_called(call.id));
     let overlaps = calls.windows(2).filter(|pair| was_answered(&pair[0]) && pair[1].at - pair[0].at < latency);

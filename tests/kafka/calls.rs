@@ -1,4 +1,4 @@
-//! Outside calls, while copies crash and stop, and while the service is slow or down.
+//! Outside calls, while instances crash and stop, and while the service is slow or down.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
@@ -69,11 +69,11 @@ fn failing_calls_keep_each_key_in_order_through_kills_a_freeze_and_a_lost_disk()
     stage.rewrite(QUICK, &format!("{}\n{on_error}", service.steps("value")));
     stage.project.run("topics apply topology.yaml").succeeded();
     let (progress, names, mut sent) = (stage.progress(), ["a", "b"], 0);
-    let mut copies = names.map(|name| stage.start(name));
-    // Returns once the copies have begun on them, so that every fault finds work under way.
+    let mut instances = names.map(|name| stage.start(name));
+    // Returns once the instances have begun on them, so that every fault finds work under way.
     let mut feed = |count| {
         stage.send(records(sent..sent + count));
-        wait_until("the copies make progress", || progress.total() > sent);
+        wait_until("the instances make progress", || progress.total() > sent);
         sent += count;
         sent
     };
@@ -81,30 +81,30 @@ fn failing_calls_keep_each_key_in_order_through_kills_a_freeze_and_a_lost_disk()
     let mut random = fastrand::Rng::with_seed(5);
     for round in 0..8 {
         let victim = round % 2;
-        copies[victim].wait_for_log("task started", 1);
+        instances[victim].wait_for_log("task started", 1);
         feed(900);
         thread::sleep(Duration::from_millis(random.u64(..200)));
-        copies[victim].kill9();
+        instances[victim].kill9();
         if matches!(round, 3 | 6) {
             fs::remove_dir_all(stage.data_folder(names[victim])).unwrap();
         }
-        copies[victim] = stage.start(names[victim]);
+        instances[victim] = stage.start(names[victim]);
     }
 
-    copies[0].wait_for_log("task started", 1);
+    instances[0].wait_for_log("task started", 1);
     feed(900);
-    copies[0].freeze();
-    // Only the other copy, having taken over all tiers and held records, can settle these.
+    instances[0].freeze();
+    // Only the other instance, having taken over all tiers and held records, can settle these.
     let so_far = feed(400);
     progress.wait_until_settled(so_far);
-    let started = copies[0].log().matches("task started").count();
+    let started = instances[0].log().matches("task started").count();
     let so_far = feed(700);
-    copies[0].thaw();
-    copies[0].wait_for_log("task started", started + 1);
+    instances[0].thaw();
+    instances[0].wait_for_log("task started", started + 1);
 
     feed(COUNT - so_far);
     progress.wait_until_settled(COUNT);
-    copies.iter_mut().for_each(|copy| assert!(copy.terminate().success()));
+    instances.iter_mut().for_each(|instance| assert!(instance.terminate().success()));
     assert_settled(&stage, COUNT, Luck::fate);
 
     let mut compensated = ids(&stage.kafka.read_all(&format!("{}.undo", stage.output)));
@@ -144,7 +144,7 @@ fn a_minute_of_outage_dead_letters_nothing_and_costs_one_call_a_second() {
     );
     let (writer, mut sent) = (stage.kafka.writer(&[]), 2_000);
     writer.send(&stage.input, records(0..sent));
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     wait_until("the outage begins", || began.get().is_some());
     let began: Instant = *began.get().unwrap();
 
@@ -163,7 +163,7 @@ fn a_minute_of_outage_dead_letters_nothing_and_costs_one_call_a_second() {
     feed_until(60);
     stage.progress().wait_until_settled(sent);
     let caught_up = began.elapsed() - seconds(60);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_settled(&stage, sent, |_| Fate::Delivered);
 
     let times = Vec::from_iter(service.calls().iter().map(|call| call.at).filter(|&at| at >= began));
@@ -176,7 +176,7 @@ fn a_minute_of_outage_dead_letters_nothing_and_costs_one_call_a_second() {
         assert!((1..=length.as_secs() as usize + 2).contains(&probes), "{probes} calls in {length:?}");
     }
     println!("all {sent} records had settled {caught_up:.1?} after its end");
-    assert!(copy.log().contains("breaker open") && copy.log().contains("breaker closed"));
+    assert!(instance.log().contains("breaker open") && instance.log().contains("breaker closed"));
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn neither_a_long_delay_nor_a_slow_call_costs_a_rebalance_or_a_transaction() {
     stage.rewrite("consumer: {max.poll.interval.ms: 10000}", &body);
     let record = |key, id: Id, partition| Record::new(key, id.to_string()).in_partition(partition);
     stage.send([record("waits", RETRIED, 0), record("slow", 2, 1), record("slow", SLOW, 1), record("waits", 3, 0)]);
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     service.wait_for_calls(SLOW, 1);
     let slow_since = Instant::now();
 
@@ -202,8 +202,8 @@ fn neither_a_long_delay_nor_a_slow_call_costs_a_rebalance_or_a_transaction() {
     thread::sleep(Duration::from_secs(15).saturating_sub(slow_since.elapsed()));
     service.release();
     stage.progress().wait_until_settled(5);
-    let log = copy.log();
-    assert!(copy.terminate().success());
+    let log = instance.log();
+    assert!(instance.terminate().success());
 
     let by_source: (Vec<_>, Vec<_>) = ids(&stage.outputs()).into_iter().partition(|id| [2, SLOW].contains(id));
     assert_eq!(by_source, (vec![2, SLOW], vec![4, RETRIED, 3]));
@@ -220,9 +220,9 @@ fn a_clean_stop_records_the_calls_that_it_has_made() {
     let stage = Stage::new(Kafka::shared(), 3, &format!("{}\nconcurrency: 4", service.steps("value")));
     stage.send(records(0..COUNT));
     for _ in 0..2 {
-        let (before, mut copy) = (service.calls().len(), stage.start("a"));
+        let (before, mut instance) = (service.calls().len(), stage.start("a"));
         wait_until("calls are in flight", || service.calls().len() > before + 20);
-        assert!(copy.terminate().success());
+        assert!(instance.terminate().success());
         assert_eq!(stage.progress().total() as usize, service.calls().len());
     }
     service.set_latency(Duration::ZERO);
@@ -321,10 +321,10 @@ fn a_second_signal_waits_for_no_call_and_loses_nothing() {
     service.stall(|_| true);
     let stage = Stage::new(Kafka::shared(), 1, &service.steps("value"));
     stage.send(records(0..1));
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     service.wait_for_calls(0, 1);
-    assert_eq!(copy.terminate_and_interrupt().code(), Some(1));
-    assert!(copy.log().contains("stopping at once"), "{}", copy.log());
+    assert_eq!(instance.terminate_and_interrupt().code(), Some(1));
+    assert!(instance.log().contains("stopping at once"), "{}", instance.log());
     service.release();
     stage.drain().succeeded();
     assert_settled(&stage, 1, |_| Fate::Delivered);

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::support::http::Request;
 use crate::support::s3::{Bucket, SECRET, web_server};
-use crate::support::{Copy, Kafka, Project, QUICK, Record, Service, Stage, noise, wait_until};
+use crate::support::{Instance, Kafka, Project, QUICK, Record, Service, Stage, noise, wait_until};
 
 const HEADER: &str = "x-claim-check";
 const FROM: &str = "from: {topic: '${IN}', claim_check: big}";
@@ -114,11 +114,11 @@ fn only_values_above_the_threshold_go_to_the_folder_and_all_keep_their_order_thr
     assert!(values.iter().any(|value| value.len() == 100) && values.iter().any(|value| value.len() == 101));
     let progress = stage.progress();
     for instalment in values.chunks(100) {
-        let (mut copy, before) = (stage.start("a"), progress.total());
+        let (mut instance, before) = (stage.start("a"), progress.total());
         let twice = instalment.iter().flat_map(|value| [value; 2]);
         stage.send(twice.map(|value| Record::new(&value[5..7], value).with_header("trace", "t")));
         wait_until("some have settled", || progress.total() > before);
-        copy.kill9();
+        instance.kill9();
     }
     stage.send([Record::tombstone("gone")]);
     stage.drain_as("a").succeeded();
@@ -158,7 +158,7 @@ fn retries_and_dead_letters_carry_the_reference_and_a_replay_fetches_it() {
         let sent = values.each_ref().map(|value| filed(&stage, "k", value));
         service.stall(|call| call.id == 1 && call.earlier == 1);
         stage.send(&sent);
-        let mut copy = stage.start("a");
+        let mut instance = stage.start("a");
         service.wait_for_calls(1, 2);
         let retry = stage.kafka.read_all(&stage.tier(1)).remove(0);
         assert_eq!((&retry.value, retry.header(HEADER)), (&sent[0].value, Some("1")));
@@ -175,7 +175,7 @@ fn retries_and_dead_letters_carry_the_reference_and_a_replay_fetches_it() {
         assert_eq!((undo.text(), undo.header(HEADER)), ("1", None));
         is_mended.store(true, SeqCst);
         stage.project.run("dlt replay topology.yaml --yes --include-compensated --wait").succeeded();
-        assert!(copy.terminate().success());
+        assert!(instance.terminate().success());
         assert_eq!(unfiled(&stage, &stage.outputs()), [values[1].clone(), values[0].clone()]);
     }
 }
@@ -219,18 +219,18 @@ fn a_stage_without_a_claim_check_refuses_a_reference() {
     assert_eq!(causes(&stage), ["its value is in an object store; set `from.claim_check`"]);
 }
 
-/// Starts a copy whose store fails for `cause`, and sees that nothing settles.
-fn wait_out(stage: &Stage<'_>, cause: &str) -> Copy {
-    let copy = stage.start("a");
-    copy.wait_for_log("breaker open", 1);
-    assert!(copy.log().contains(cause), "{}", copy.log());
+/// Starts an instance whose store fails for `cause`, and sees that nothing settles.
+fn wait_out(stage: &Stage<'_>, cause: &str) -> Instance {
+    let instance = stage.start("a");
+    instance.wait_for_log("breaker open", 1);
+    assert!(instance.log().contains(cause), "{}", instance.log());
     assert!(stage.outputs().is_empty() && stage.dead_letters().is_empty());
-    copy
+    instance
 }
 
-fn finish(stage: &Stage<'_>, mut copy: Copy, count: u64) -> Vec<Record> {
+fn finish(stage: &Stage<'_>, mut instance: Instance, count: u64) -> Vec<Record> {
     stage.progress().wait_until_settled(count);
-    assert!(copy.terminate().success() && !copy.log().contains(SECRET));
+    assert!(instance.terminate().success() && !instance.log().contains(SECRET));
     assert_eq!(stage.dead_letters(), []);
     stage.outputs()
 }
@@ -242,13 +242,13 @@ fn a_writer_waits_for_a_store_that_cannot_be_reached() {
     let values = [document(1, 200), document(2, 0), document(3, 200)];
     stage.send(values.iter().map(|value| Record::new("k", value)));
     bucket.set_reachable(false);
-    let copy = wait_out(&stage, "store `big`");
+    let instance = wait_out(&stage, "store `big`");
     bucket.set_reachable(true);
     let whole = |record: &Record| match record.json()["sha256"].as_str() {
         Some(name) => bucket.get(name).unwrap(),
         None => record.text().to_owned(),
     };
-    assert_eq!(Vec::from_iter(finish(&stage, copy, 3).iter().map(whole)), values);
+    assert_eq!(Vec::from_iter(finish(&stage, instance, 3).iter().map(whole)), values);
 }
 
 #[test]
@@ -256,10 +256,10 @@ fn a_reader_waits_for_a_bucket_that_is_missing() {
     let (bucket, value) = (Bucket::missing(), document(1, 200));
     let stage = stage(&bucket.store("p"), FROM);
     stage.send([reference("k", &value)]);
-    let copy = wait_out(&stage, "NoSuchBucket");
+    let instance = wait_out(&stage, "NoSuchBucket");
     assert!(stage.project.run("check topology.yaml --cluster").exited_with(1).stdout.contains("NoSuchBucket"));
     // The object must be there by the time that the bucket is.
-    drop(copy);
+    drop(instance);
     bucket.put(&format!("p/{}", name(&value)), &value);
     assert_eq!(finish(&stage, stage.start("a"), 1)[0].text(), value);
 }
@@ -300,9 +300,9 @@ fn readers_and_writers_wait_for_a_folder_that_is_missing() {
         filed(&stage, "k", &value);
         fs::rename(&folder, &unmounted).unwrap();
         stage.send([record]);
-        let copy = wait_out(&stage, "does not exist");
+        let instance = wait_out(&stage, "does not exist");
         fs::rename(&unmounted, &folder).unwrap();
-        assert_eq!(unfiled(&stage, &finish(&stage, copy, 1)), [value.as_str()]);
+        assert_eq!(unfiled(&stage, &finish(&stage, instance, 1)), [value.as_str()]);
     }
 }
 
@@ -345,10 +345,10 @@ fn readers_and_writers_wait_at_a_mount_point_without_its_volume() {
         );
         let send = format!("send topology.yaml {}", if body == FROM { &stage.input } else { &stage.output });
         stage.project.run_with_stdin(&send, document(1, 600_000)).exited_with(1).saying("may not be mounted");
-        let copy = wait_out(&stage, "may not be mounted");
+        let instance = wait_out(&stage, "may not be mounted");
         // This fails if anything was written to the mount point.
         fs::rename(&volume, &folder).unwrap();
-        assert_eq!(unfiled(&stage, &finish(&stage, copy, 1)), [value.as_str()]);
+        assert_eq!(unfiled(&stage, &finish(&stage, instance, 1)), [value.as_str()]);
     }
 }
 

@@ -2,17 +2,17 @@
 
 use std::process::Command;
 
-use crate::support::{Admin, Copy, Record, Stage};
+use crate::support::{Admin, Instance, Record, Stage};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const TOKEN: &str = "correct-horse-battery";
 const MARKUP: &str = "<img src=x onerror='window.ran=1'><script>window.ran=1</script>";
 
 #[track_caller]
-fn visit(scenario: &str, copy: &Copy) {
+fn visit(scenario: &str, instance: &Instance) {
     let mut command = Command::new(format!("{ROOT}/scripts/node-tools"));
-    command.args(["node", &format!("{ROOT}/tests/console/visit.mjs"), scenario, &Admin::of(copy).url]);
-    let mut browser = Copy::spawn(command.env("TOKEN", TOKEN).env("MARKUP", MARKUP));
+    command.args(["node", &format!("{ROOT}/tests/console/visit.mjs"), scenario, &Admin::of(instance).url]);
+    let mut browser = Instance::spawn(command.env("TOKEN", TOKEN).env("MARKUP", MARKUP));
     assert!(browser.wait().success(), "the visit failed");
 }
 
@@ -30,16 +30,16 @@ fn an_operator_finds_replays_and_discards_letters_and_sees_markup_as_text() {
 
     stage.rewrite("", "");
     stage.set_admin("{listen: '127.0.0.1:0'}");
-    let mut copy = stage.start("a");
-    visit("look", &copy);
-    assert!(copy.terminate().success());
+    let mut instance = stage.start("a");
+    visit("look", &instance);
+    assert!(instance.terminate().success());
 
     stage.rewrite("", "");
     stage.set_admin(&format!("{{listen: '127.0.0.1:0', token: {TOKEN}}}"));
-    let copy = stage.start("a");
-    visit("operate", &copy);
+    let instance = stage.start("a");
+    visit("operate", &instance);
 
     let outputs = stage.outputs();
     assert_eq!(Vec::from_iter(outputs.iter().map(Record::text)), [&marked, r#"{"n":1}"#, r#"{"n":2}"#]);
-    assert!(!copy.log().contains(TOKEN) && !copy.log().contains("onerror"));
+    assert!(!instance.log().contains(TOKEN) && !instance.log().contains("onerror"));
 }

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::support::prometheus::Scraper;
-use crate::support::{Copy, Kafka, Orders, QUICK, Record, Service, Stage, wait_until};
+use crate::support::{Instance, Kafka, Orders, QUICK, Record, Service, Stage, wait_until};
 
 /// Small transactions, so that a fault is likely to meet one in progress.
 fn shop<'k>(kafka: &'k Kafka, settings: &str) -> Stage<'k> {
@@ -22,13 +22,13 @@ struct Feed<'s> {
 }
 
 impl Feed<'_> {
-    /// Returns once the copies have begun on these orders.
+    /// Returns once the instances have begun on these orders.
     fn more(&mut self, count: u64) {
         let progress = self.stage.kafka.progress(&self.stage.group, &self.stage.input);
         self.stage.send(self.orders.some_records(self.sent..self.sent + count));
         self.sent += count;
         let before = progress.total();
-        wait_until("the copies make progress", || progress.total() > before || before == self.sent);
+        wait_until("the instances make progress", || progress.total() > before || before == self.sent);
     }
 
     fn wait_for_all(&self) {
@@ -36,87 +36,89 @@ impl Feed<'_> {
         wait_until("every order so far has settled", || progress.total() == self.sent);
     }
 
-    fn finish(mut self, copies: &mut [Copy]) {
+    fn finish(mut self, instances: &mut [Instance]) {
         self.more(self.orders.count - self.sent);
         self.wait_for_all();
-        copies.iter_mut().for_each(|copy| assert!(copy.terminate().success()));
+        instances.iter_mut().for_each(|instance| assert!(instance.terminate().success()));
         self.orders.assert_settled(self.stage.kafka, &self.stage.input, &self.stage.output);
     }
 }
 
 #[test]
-fn two_copies_settle_200_000_orders_once_through_kills_and_freezes() {
+fn two_instances_settle_200_000_orders_once_through_kills_and_freezes() {
     let kafka = Kafka::private();
     let stage = shop(&kafka, QUICK);
     let mut feed = Feed { stage: &stage, orders: Orders { count: 200_000, customers: 2_000 }, sent: 0 };
     let names = ["a", "b"];
-    let mut copies = names.map(|name| stage.start(name));
+    let mut instances = names.map(|name| stage.start(name));
     let mut random = fastrand::Rng::with_seed(3);
 
     for round in 0..10 {
         let victim = round % 2;
-        copies[victim].wait_for_log("task started", 1);
+        instances[victim].wait_for_log("task started", 1);
         feed.more(12_000);
         thread::sleep(Duration::from_millis(random.u64(..40)));
-        copies[victim].kill9();
-        copies[victim] = stage.start(names[victim]);
+        instances[victim].kill9();
+        instances[victim] = stage.start(names[victim]);
     }
 
     for victim in [0, 1] {
-        copies[victim].wait_for_log("task started", 1);
+        instances[victim].wait_for_log("task started", 1);
         feed.more(15_000);
-        copies[victim].freeze();
-        // Only the other copy, having taken over all partitions, can settle these.
+        instances[victim].freeze();
+        // Only the other instance, having taken over all partitions, can settle these.
         stage.send(feed.orders.some_records(feed.sent..feed.sent + 1_000));
         feed.sent += 1_000;
         feed.wait_for_all();
-        let started = copies[victim].log().matches("task started").count();
-        copies[victim].thaw();
-        copies[victim].wait_for_log("task started", started + 1);
+        let started = instances[victim].log().matches("task started").count();
+        instances[victim].thaw();
+        instances[victim].wait_for_log("task started", started + 1);
     }
 
     feed.more(30_000);
     kafka.freeze();
-    wait_until("a copy gives its transaction up", || {
-        copies.iter().any(|copy| copy.log().contains("did not take") || copy.log().contains("waiting for Kafka"))
+    wait_until("an instance gives its transaction up", || {
+        instances
+            .iter()
+            .any(|instance| instance.log().contains("did not take") || instance.log().contains("waiting for Kafka"))
     });
     thread::sleep(Duration::from_secs(4));
-    for copy in &copies {
-        assert!(copy.peak_rss_bytes() < 200 << 20, "an outage must not fill memory");
+    for instance in &instances {
+        assert!(instance.peak_rss_bytes() < 200 << 20, "an outage must not fill memory");
     }
     kafka.thaw();
 
-    feed.finish(&mut copies);
+    feed.finish(&mut instances);
 }
 
 /// Every change of membership moves partitions while transactions are open on them.
 fn scale_up_and_down(settings: &str) {
     let stage = shop(Kafka::shared(), settings);
     let mut feed = Feed { stage: &stage, orders: Orders { count: 40_000, customers: 300 }, sent: 0 };
-    let mut copies = vec![stage.start("first")];
+    let mut instances = vec![stage.start("first")];
     for round in 0..3 {
-        copies.push(stage.start(&format!("later-{round}")));
+        instances.push(stage.start(&format!("later-{round}")));
         feed.more(6_000);
-        copies[1].wait_for_log("task started", 1);
+        instances[1].wait_for_log("task started", 1);
         feed.more(6_000);
-        assert!(copies.remove(0).terminate().success());
+        assert!(instances.remove(0).terminate().success());
     }
-    feed.finish(&mut copies);
+    feed.finish(&mut instances);
 }
 
 #[test]
-fn copies_come_and_go_under_load() {
+fn instances_come_and_go_under_load() {
     scale_up_and_down(QUICK);
 }
 
 #[test]
-fn copies_come_and_go_under_the_consumer_protocol() {
+fn instances_come_and_go_under_the_consumer_protocol() {
     scale_up_and_down("consumer: {group.protocol: consumer}");
 }
 
-/// Returns between the two rounds of a rebalance. The first copy waits there for some seconds, for the call that it has
-/// made for the partition that it is to let go.
-fn handing_over(settings: &str) -> (Stage<'static>, Service, [Copy; 2]) {
+/// Returns between the two rounds of a rebalance. The first instance waits there for some seconds, for the call that it
+/// has made for the partition that it is to let go.
+fn handing_over(settings: &str) -> (Stage<'static>, Service, [Instance; 2]) {
     let (stage, service) = (Stage::new(Kafka::shared(), 2, ""), Service::new(|_| 200));
     stage.rewrite(settings, &service.steps("value"));
     stage.set_admin("{listen: '127.0.0.1:0'}");
@@ -152,7 +154,7 @@ fn a_partition_finds_an_owner_when_its_last_one_restarts_in_a_handover() {
 }
 
 #[test]
-fn a_copy_whose_source_grows_in_a_handover_follows_later_rebalances() {
+fn an_instance_whose_source_grows_in_a_handover_follows_later_rebalances() {
     let (stage, service, [first, mut second]) = handing_over("consumer: {topic.metadata.refresh.interval.ms: 100}");
     stage.kafka.add_partitions(&stage.input, 3);
     first.wait_for_log("partitions revoked", 1);
@@ -162,12 +164,12 @@ fn a_copy_whose_source_grows_in_a_handover_follows_later_rebalances() {
 
     assert!(second.terminate().success());
     stage.send(one_in_each_partition(2, 3));
-    wait_until("the first copy has taken over", || stage.committed() == [Some(2), Some(2), Some(1)]);
+    wait_until("the first instance has taken over", || stage.committed() == [Some(2), Some(2), Some(1)]);
     assert_eq!(sorted_outputs(&stage), [0, 1, 2, 3, 4]);
 }
 
 #[test]
-fn of_two_copies_with_one_id_the_older_exits_and_says_why() {
+fn of_two_instances_with_one_id_the_older_exits_and_says_why() {
     let stage = shop(Kafka::shared(), "");
     let mut feed = Feed { stage: &stage, orders: Orders { count: 10_000, customers: 100 }, sent: 0 };
     let mut older = stage.start("twin");

@@ -78,15 +78,15 @@ fn a_record_that_only_the_broker_refuses_is_found_among_its_batch() {
 fn a_refusal_of_many_records_at_once_blames_only_the_guilty() {
     let stage = Stage::simple("");
     stage.kafka.create_topic(&stage.output, 1, &[("message.timestamp.before.max.ms", "600000")]);
-    let mut copy = stage.start("a");
-    copy.wait_for_log("task started", 1);
-    // The running copy still believes in the old settings.
+    let mut instance = stage.start("a");
+    instance.wait_for_log("task started", 1);
+    // The running instance still believes in the old settings.
     stage.kafka.set_config(&stage.output, &[("cleanup.policy", "compact")]);
     stage.send(
         (0..50).map(|at| if at == 20 { Record::keyless("20") } else { Record::new(at.to_string(), at.to_string()) }),
     );
     wait_until("all have settled", || stage.committed() == [Some(50)]);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_eq!(stage.output_numbers(), Vec::from_iter((0..50).filter(|&at| at != 20)));
     assert_eq!(offsets(&stage.dead_letters()), [20]);
 }

@@ -1,6 +1,6 @@
 //! Sources that gain partitions.
 
-use crate::support::{Copy, Kafka, Record, Service, Stage, wait_until};
+use crate::support::{Instance, Kafka, Record, Service, Stage, wait_until};
 
 const COUNTING: &str = "steps: [aggregate: {fields: {n: count()}}, map: value.n]";
 const SOON: &str = "consumer: {topic.metadata.refresh.interval.ms: 500}";
@@ -26,12 +26,14 @@ fn a_running_stage_pauses_before_it_counts_or_calls_for_a_key_that_moved_to_an_o
     let deduping = service.steps("value").replace("steps: [", "steps: [dedupe: {id: value, for: 1h}, ");
     for body in [COUNTING, &deduping] {
         let stage = Stage::new(Kafka::shared(), 2, body);
-        let mut copy = stage.start("a");
+        let mut instance = stage.start("a");
         stage.send([one("k", 1, 0)]);
         wait_until("the key has state", || stage.committed() == [Some(1), Some(0)]);
         stage.kafka.add_partitions(&stage.input, 5);
         stage.send([one("k", 1, 1)]);
-        wait_until("it pauses or goes on", || copy.log().contains("stage paused") || stage.committed()[1] == Some(1));
+        wait_until("it pauses or goes on", || {
+            instance.log().contains("stage paused") || stage.committed()[1] == Some(1)
+        });
         assert_eq!((stage.output_numbers(), stage.committed()[1]), (vec![1], Some(0)));
         assert_eq!(service.calls().len(), usize::from(body != COUNTING));
 
@@ -43,7 +45,7 @@ fn a_running_stage_pauses_before_it_counts_or_calls_for_a_key_that_moved_to_an_o
         assert!(status(&stage).starts_with("stage `s` is paused: "));
         stage.project.run(ACCEPT).succeeded();
         wait_until("it has gone on", || stage.committed()[1] == Some(1));
-        assert!(copy.terminate().success());
+        assert!(instance.terminate().success());
         assert_eq!(stage.output_numbers(), [1, 1]);
     }
 }
@@ -56,9 +58,9 @@ fn a_stage_that_was_stopped_pauses_too_and_a_copy_of_its_source_gives_the_right_
     stage.kafka.add_partitions(&stage.input, 5);
     stage.send_numbers(0..30);
     stage.drain().exited_with(1).saying("has grown from 2 to 5 partitions").saying("read that under a new `id`");
-    let mut copy = stage.start("a");
-    copy.wait_for_log("stage paused", 1);
-    assert!(copy.terminate().success());
+    let mut instance = stage.start("a");
+    instance.wait_for_log("stage paused", 1);
+    assert!(instance.terminate().success());
     stage.drain().exited_with(1).saying("has grown from 2 to 5 partitions");
     assert_eq!(stage.output_numbers(), [1; 30]);
 
@@ -100,18 +102,19 @@ fn a_stage_without_state_reads_new_partitions_with_no_command() {
     stage.send([one("a", 0, 0), one("b", 1, 1)]);
     stage.project.run("run topology.yaml --drain").succeeded();
 
-    let mut copy = stage.project.start("run topology.yaml");
-    copy.wait_for_log("task started", 2);
+    let mut instance = stage.project.start("run topology.yaml");
+    instance.wait_for_log("task started", 2);
     stage.kafka.add_partitions(&stage.input, 3);
     stage.send([one("c", 2, 2)]);
     service.wait_for_calls(2, 2);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     stage.project.run("run topology.yaml --drain").succeeded();
     assert_eq!(sorted_outputs(&stage), [0, 1, 2]);
 }
 
-/// A copy with the documented ACLs, whose source has since grown from 1 to 2 partitions. `admin.yaml` has all rights.
-fn grown_without_the_right_to_alter(body: &str) -> (Stage<'static>, Copy) {
+/// An instance with the documented ACLs, whose source has since grown from 1 to 2 partitions. `admin.yaml` has all
+/// rights.
+fn grown_without_the_right_to_alter(body: &str) -> (Stage<'static>, Instance) {
     let kafka = Kafka::shared();
     let stage = Stage::simple(body);
     let file = || std::fs::read_to_string(stage.project.path().join("topology.yaml")).unwrap();
@@ -122,13 +125,13 @@ fn grown_without_the_right_to_alter(body: &str) -> (Stage<'static>, Copy) {
     stage.project.write("topology.yaml", file().replace("${KAFKA_BROKERS}", &kafka.secure().brokers));
     kafka.add_partitions(&stage.input, 2);
     stage.send([one("a", 1, 0), one("b", 2, 1), one("c", 0, 1)]);
-    let copy = stage.project.start("run topology.yaml");
-    (stage, copy)
+    let instance = stage.project.start("run topology.yaml");
+    (stage, instance)
 }
 
 #[test]
 fn without_the_right_to_alter_topics_it_reads_them_all_the_same_and_only_replays_wait() {
-    let (stage, mut copy) = grown_without_the_right_to_alter("steps: [require: value > 0]");
+    let (stage, mut instance) = grown_without_the_right_to_alter("steps: [require: value > 0]");
     stage.project.run("run topology.yaml --drain").succeeded();
     assert_eq!((sorted_outputs(&stage), stage.dead_letters().len()), (vec![1, 2], 1));
     assert!(status(&stage).contains("replays for new partitions of the source wait"));
@@ -136,20 +139,20 @@ fn without_the_right_to_alter_topics_it_reads_them_all_the_same_and_only_replays
 
     stage.project.run("topics apply admin.yaml").succeeded();
     stage.project.run("dlt replay topology.yaml --yes --wait").succeeded();
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_eq!((sorted_outputs(&stage), stage.dead_letters().len()), (vec![1, 2], 2));
 }
 
 #[test]
 fn without_that_right_a_new_partition_waits_for_its_tiers_while_the_old_ones_run() {
-    let (stage, mut copy) = grown_without_the_right_to_alter("on_error: {retry: [1s], order: none}");
+    let (stage, mut instance) = grown_without_the_right_to_alter("on_error: {retry: [1s], order: none}");
     wait_until("the old partition has gone on", || stage.committed() == [Some(1), None]);
-    assert!(copy.log().contains("has 1 of the 2 partitions"));
+    assert!(instance.log().contains("has 1 of the 2 partitions"));
     assert!(status(&stage).contains("! new partitions of the source wait"));
     stage.project.run("run topology.yaml --drain").exited_with(1).saying("has 1 of the 2 partitions");
 
     stage.project.run("topics apply admin.yaml").succeeded();
     wait_until("the new partition has run", || stage.committed() == [Some(1), Some(2)]);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_eq!(sorted_outputs(&stage), [0, 1, 2]);
 }

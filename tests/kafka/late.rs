@@ -22,9 +22,9 @@ fn late_records_are_counted_logged_and_shown_as_late() {
     stage.send_under("k", [5000, 1, 2]);
     stage.drain().succeeded().saying("record is late").saying("delivered=1 filtered=0 late=2");
     stage.send_under("k", [3]);
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     wait_until("it has settled", || stage.committed() == [Some(4)]);
-    let admin = Admin::of(&copy);
+    let admin = Admin::of(&instance);
     wait_until("the metric and the console say so", || {
         let (text, overview) = (admin.get("/metrics", &[]).body, admin.get("/api/overview", &[]).json());
         let shown = &overview["stages"][0];
@@ -32,7 +32,7 @@ fn late_records_are_counted_logged_and_shown_as_late() {
             && (&shown["live"]["late"], &shown["live"]["delivered"]) == (&json!(1), &json!(0))
             && shown["status"]["partitions"][0]["windows"]["late"]["records"] == 3
     });
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     let status = stage.project.run("status topology.yaml").succeeded().stdout;
     assert!(status.contains(&format!("! {}/0 has sent 3 late records", stage.input)), "{status}");
 }

@@ -46,9 +46,9 @@ commit: {{max_records: 20}}"
     let (progress, count) = (stage.progress(), 4 * batch);
     for round in 0..4 {
         stage.send((round * batch..(round + 1) * batch).map(order));
-        let mut copy = stage.start("a");
+        let mut instance = stage.start("a");
         wait_until("it is at work on these", || progress.total() > round * batch);
-        copy.kill9();
+        instance.kill9();
         if round == 1 {
             fs::remove_dir_all(stage.data_folder("a")).unwrap();
         }
@@ -146,7 +146,7 @@ fn each_class_of_error_means_the_same_in_each_kind_of_step() {
         stage.set_admin("{listen: '127.0.0.1:0'}");
         let failing = |fault: &str| Record::new(fault, "1").with_header("fault", fault);
         stage.send([failing("invalid"), failing("transient"), Record::new("sound", "2")]);
-        let (mut copy, progress) = (stage.start("a"), stage.progress());
+        let (mut instance, progress) = (stage.start("a"), stage.progress());
         progress.wait_until_settled(3);
         let letters = stage.dead_letters();
         let told = letters
@@ -158,15 +158,15 @@ fn each_class_of_error_means_the_same_in_each_kind_of_step() {
         );
 
         stage.send([failing("outage"), Record::new("later", "3")]);
-        let scraper = Scraper::of(&copy);
+        let scraper = Scraper::of(&instance);
         let probes = r#"call_duration_seconds_count{step="steps[0].use",result="outage"}"#;
         scraper.wait_until("more probes than a delivery has attempts", |it| it.values.get(probes) >= Some(&3.0));
         assert_eq!(progress.total(), 3);
         stage.project.write("mended", "");
         progress.wait_until_settled(5);
-        copy.wait_for_log("breaker closed", 1);
+        instance.wait_for_log("breaker closed", 1);
         scraper.wait_for(&[(r#"errors_total{class="transient",step="steps[0].use"}"#, 2)]);
-        assert!(copy.terminate().success());
+        assert!(instance.terminate().success());
         assert_eq!((stage.output_numbers(), stage.dead_letters().len()), (vec![2, 1, 3], 2));
     };
     thread::scope(|scope| _ = FAULTS.map(|name| scope.spawn(move || rehearse(name))));

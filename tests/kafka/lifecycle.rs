@@ -25,18 +25,18 @@ stages:
 fn drain_waits_for_a_transaction_that_was_open_at_its_start() {
     let stage = Stage::simple("");
     let open = stage.kafka.transaction().send(&stage.input, [Record::keyless("1")]);
-    let mut copy = stage.project.start("run topology.yaml --drain --create-topics");
+    let mut instance = stage.project.start("run topology.yaml --drain --create-topics");
     wait_until("the task has committed its start", || stage.committed() == [Some(0)]);
     open.commit();
-    assert!(copy.wait().success());
+    assert!(instance.wait().success());
     assert_eq!(stage.output_numbers(), [1]);
 }
 
 #[test]
 fn idle_input_commits_long_before_the_interval() {
     let stage = Stage::simple("commit: {interval: 60s}");
-    let copy = stage.start("a");
-    copy.wait_for_log("task started", 1);
+    let instance = stage.start("a");
+    instance.wait_for_log("task started", 1);
     // Were each to wait for the interval, the deadline of a single wait would pass.
     let mut sent = 0;
     wait_until("three records have gone through, one after the other", || {
@@ -62,13 +62,13 @@ fn a_clean_stop_hands_the_partitions_over_without_waiting_for_the_session() {
 }
 
 #[test]
-fn pause_and_resume_reach_every_copy() {
+fn pause_and_resume_reach_every_instance() {
     let stage = Stage::new(Kafka::shared(), 2, "");
-    let copies = [stage.start("a"), stage.start("b")];
-    copies.iter().for_each(|copy| copy.wait_for_log("task started", 1));
+    let instances = [stage.start("a"), stage.start("b")];
+    instances.iter().for_each(|instance| instance.wait_for_log("task started", 1));
     wait_until("the starts are committed", || stage.committed() == [Some(0), Some(0)]);
     stage.project.run("pause topology.yaml --reason maintenance").succeeded();
-    copies.iter().for_each(|copy| copy.wait_for_log("maintenance", 1));
+    instances.iter().for_each(|instance| instance.wait_for_log("maintenance", 1));
 
     stage.send([Record::keyless("1").in_partition(0), Record::keyless("1").in_partition(1)]);
     stage.drain().exited_with(1).saying("is paused: maintenance");

@@ -34,8 +34,8 @@ impl Trial {
 
     /// The mistake, or the dead letter.
     fn refusal(self) -> Option<String> {
-        let mut copy = self.project.start_after(CAPS, self.line);
-        let (status, log) = (copy.wait(), copy.log());
+        let mut instance = self.project.start_after(CAPS, self.line);
+        let (status, log) = (instance.wait(), instance.log());
         assert!(matches!(status.code(), Some(0..=2)), "{status}");
         let letter = log.lines().find(|line| line.starts_with(r#"{"outcome":"dead_letter""#));
         let error = letter.map(|line| line.rsplit_once(r#""error":"#).unwrap().1.to_owned());
@@ -324,7 +324,8 @@ fn a_file_past_its_limit_is_refused_even_if_it_has_no_end() {
 fn an_array_of_small_values_takes_little_more_memory_than_its_text() {
     // The first ends the run, and by then the array has been checked and cut.
     let trial = stage("from: in, to: out").with_input(format!("[{}0]", "0,".repeat(4 * MIB)));
-    let mut copy = trial.project.start_after(&format!("{CAPS}; ulimit -d 150000"), "try topology.yaml input --records");
-    assert_eq!(copy.wait().code(), Some(1));
-    assert!(copy.log().contains("line 1"));
+    let mut instance =
+        trial.project.start_after(&format!("{CAPS}; ulimit -d 150000"), "try topology.yaml input --records");
+    assert_eq!(instance.wait().code(), Some(1));
+    assert!(instance.log().contains("line 1"));
 }

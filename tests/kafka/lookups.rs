@@ -58,8 +58,8 @@ fn a_table_is_loaded_first_and_followed_then_and_only_what_is_committed_counts()
     let open = kafka.transaction().send(&table, [row(4, 14)]);
     stage.send_numbers(0..6);
 
-    let mut copy = stage.start("a");
-    let (admin, scraper) = (Admin::of(&copy), Scraper::of(&copy));
+    let mut instance = stage.start("a");
+    let (admin, scraper) = (Admin::of(&instance), Scraper::of(&instance));
     let waiting = [(r#"table_loaded{table="users"}"#, 0), (r#"table_lag_records{table="users"}"#, 1)];
     scraper.wait_for(&waiting);
     // It has joined its group, and keeps polling it.
@@ -78,7 +78,7 @@ fn a_table_is_loaded_first_and_followed_then_and_only_what_is_committed_counts()
     kafka.send(&table, [row(0, 20), Record::tombstone("1"), row(5, 25)]);
     let mut sent = 6;
     wait_until("the changes are seen", || look_up(&stage, &[0, 1, 5], &mut sent) == json!([20, null, 25]));
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert!(!values(&stage).to_string().contains("666"));
 }
 
@@ -87,10 +87,10 @@ fn a_restart_reads_only_the_tail_unless_the_store_is_damaged_or_of_another_topic
     const ROWS: u32 = 5000;
     let (stage, table) = stage(PAIR, "", "");
     stage.kafka.send(&table, (0..ROWS).map(|key| row(key, key)));
-    let mut copy = stage.start("a");
-    copy.wait_for_log("task started", 1);
-    assert_eq!(offsets_to_load(&copy.log()), ROWS);
-    copy.kill9();
+    let mut instance = stage.start("a");
+    instance.wait_for_log("task started", 1);
+    assert_eq!(offsets_to_load(&instance.log()), ROWS);
+    instance.kill9();
     // Looks three rows up in a new process.
     let restart = || {
         stage.send_numbers([1, 2, ROWS - 1]);
@@ -119,15 +119,15 @@ fn a_running_worker_loads_again_when_its_position_is_lost_and_follows_a_new_part
     let (kafka, send) = (stage.kafka, |key, partition| stage.kafka.send(&table, [row(key, 1).in_partition(partition)]));
     kafka.set_config(&table, &[("cleanup.policy", "compact,delete")]);
     send(1, 0);
-    let mut copy = stage.start("a");
-    copy.wait_for_log("task started", 1);
+    let mut instance = stage.start("a");
+    instance.wait_for_log("task started", 1);
 
     // A fetch that is under way can bring the first of these, but not those that follow.
-    copy.freeze();
+    instance.freeze();
     (2..9).for_each(|key| send(key, 0));
     kafka.delete_records(&table, 0, 7);
-    copy.thaw();
-    copy.wait_for_log("table loaded", 2);
+    instance.thaw();
+    instance.wait_for_log("table loaded", 2);
     stage.send_numbers([1, 2, 7, 8]);
     wait_until("all have settled", || stage.progress().total() == 4);
     assert_eq!(values(&stage), json!([[1, null], [2, null], [7, null], [8, 1]]));
@@ -139,7 +139,7 @@ fn a_running_worker_loads_again_when_its_position_is_lost_and_follows_a_new_part
         std::thread::sleep(Duration::from_millis(500));
         look_up(&stage, &[9], &mut sent) == json!([1])
     });
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
 }
 
 #[test]
@@ -149,13 +149,13 @@ fn a_row_that_comes_after_its_records_is_found_by_a_retry() {
     let (stage, table) = stage(&format!("{steps}\non_error: {{retry: [500ms, 1s, 2s, 4s, 8s, 16s, 32s, 1m]}}"), "", "");
     stage.kafka.send(&table, [row(8, 80)]);
     stage.send([row(7, 1), row(7, 2), row(8, 3)]);
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     wait_until("all have been tried", || stage.progress().total() == 3);
     assert_eq!(values(&stage), json!([[3, 80]]));
 
     stage.kafka.send(&table, [row(7, 70)]);
     stage.progress().wait_until_settled(3);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_eq!((values(&stage), stage.dead_letters()), (json!([[3, 80], [1, 70], [2, 70]]), vec![]));
 }
 
@@ -217,15 +217,15 @@ fn avro_keys_and_rows_of_any_schema_are_found_and_loading_waits_for_the_registry
     stage.send_numbers(1..4);
 
     gate.set(Fault::Down);
-    let mut copy = stage.start("a");
-    let scraper = Scraper::of(&copy);
-    copy.wait_for_log("Records that need it wait", 1);
+    let mut instance = stage.start("a");
+    let scraper = Scraper::of(&instance);
+    instance.wait_for_log("Records that need it wait", 1);
     scraper.wait_for(&[(r#"table_lag_records{table="users"}"#, 5)]);
     gate.set(Fault::None);
     wait_until("all have settled", || stage.progress().total() == 3);
     assert_eq!(values(&stage), json!([[{"n": 5}], [null], [{"m": 7, "n": 8}]]));
     scraper.wait_for(&[(r#"table_skipped_rows_total{table="users"}"#, 1)]);
-    assert!(copy.terminate().success() && copy.log().contains("skipping a row whose key cannot be read"));
+    assert!(instance.terminate().success() && instance.log().contains("skipping a row whose key cannot be read"));
 }
 
 #[test]

@@ -25,13 +25,13 @@ fn marked_offsets(database: &Database) -> Vec<String> {
     database.rows("SELECT split_part(id, '@', 2) FROM onceflow_marks WHERE id LIKE '%@%' ORDER BY 1")
 }
 
-/// A copy that stops waits only so long for its last pruning.
+/// An instance that stops waits only so long for its last pruning.
 #[track_caller]
 fn prune_to(stage: &Stage<'_>, database: &Database, offsets: &[&str]) {
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     wait_until("the marks are pruned", || marked_offsets(database) == offsets);
-    copy.wait_for_log("task started", 1);
-    assert!(copy.terminate().success());
+    instance.wait_for_log("task started", 1);
+    assert!(instance.terminate().success());
     assert_eq!(marked_offsets(database), offsets);
 }
 
@@ -45,9 +45,9 @@ fn a_write_takes_effect_once_through_kills_and_again_after_a_reset() {
     stage.send((0..RECORDS).map(|number| Record::new((number % 100).to_string(), "1")));
     let session = database.session();
     for round in 1..=3 {
-        let mut copy = stage.start("a");
+        let mut instance = stage.start("a");
         wait_until("it has got further", || session.number("SELECT sum(n) FROM counts") >= round * RECORDS / 4);
-        copy.kill9();
+        instance.kill9();
     }
     stage.drain_as("a").succeeded();
     assert_eq!((total(&database), stage.outputs().len() as i64), (RECORDS, RECORDS));
@@ -66,10 +66,10 @@ fn marks_stay_for_a_retry_a_held_record_and_a_dead_letter() {
     let database = with_counts(&stage, &format!("{policy}\n{steps}"));
     let settle = |records: &[(&str, &str)], settled| {
         stage.send(records.iter().map(|&(key, value)| Record::new(key, value)));
-        let mut copy = stage.start("a");
-        copy.wait_for_log("task started", 1);
+        let mut instance = stage.start("a");
+        instance.wait_for_log("task started", 1);
         wait_until("they have left the source", || stage.committed() == [Some(settled)]);
-        assert!(copy.terminate().success());
+        assert!(instance.terminate().success());
     };
     // The second is a dead letter, which the fourth waits for.
     settle(&[("0", "0"), ("1", "1"), ("2", "2"), ("1", "3"), ("3", "5")], 5);
@@ -91,15 +91,15 @@ fn marks_are_stored_as_the_golden_file_and_a_reset_deletes_those_that_are_left()
     let stage = Stage::simple("");
     let database = with_counts(&stage, &format!("steps: [{COUNTING}, require: value > 1]"));
     stage.send_numbers([0, 1]);
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     stage.progress().wait_until_settled(2);
-    assert!(copy.terminate().success());
-    let mut copy = stage.start("a");
+    assert!(instance.terminate().success());
+    let mut instance = stage.start("a");
     let stored = "SELECT step, regexp_replace(id, '^[^/]*', '<topic id>'), result FROM onceflow_marks ORDER BY id";
     let golden = include_str!("../golden/automatic-marks-v1.tsv").replace('\t', "|");
     wait_until("they are as the golden file has them", || database.rows(stored) == Vec::from_iter(golden.lines()));
-    copy.wait_for_log("task started", 1);
-    assert!(copy.terminate().success());
+    instance.wait_for_log("task started", 1);
+    assert!(instance.terminate().success());
     stage.reset("--partition 0 --offset 1").succeeded();
     stage.drain_as("a").succeeded();
     assert_eq!(database.rows("SELECT name, n FROM counts WHERE n > 0 ORDER BY 1"), ["0|1", "1|2"]);
@@ -168,24 +168,24 @@ fn the_server_says_whether_a_step_writes_and_only_then_is_a_table_needed() {
 
     declare("SELECT bump($1) AS n", "", &limited);
     stage.send_numbers([1]);
-    let mut copy = stage.start("a");
-    copy.wait_for_log("the step writes, so it needs a table of marks", 1);
+    let mut instance = stage.start("a");
+    instance.wait_for_log("the step writes, so it needs a table of marks", 1);
     assert_eq!(total(&database), 1);
     database.run(&run("database plan topology.yaml").succeeded().stdout);
     database.run(&format!("GRANT SELECT, INSERT, UPDATE ON onceflow_marks TO {user}"));
     stage.progress().wait_until_settled(3);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_eq!((total(&database), marked_offsets(&database)), (2, vec!["2".to_owned()]));
     assert_eq!(stage.output_numbers(), [0, 0, 1, 2]);
-    let mut copy = stage.start("a");
-    copy.wait_for_log("cannot prune the table of marks", 1);
-    copy.wait_for_log("task started", 1);
-    assert!(copy.terminate().success());
+    let mut instance = stage.start("a");
+    instance.wait_for_log("cannot prune the table of marks", 1);
+    instance.wait_for_log("task started", 1);
+    assert!(instance.terminate().success());
     stage.reset("--to earliest").exited_with(1).saying("so no offset was reset");
 }
 
 #[test]
-fn a_copy_that_has_not_seen_its_step_write_goes_by_the_marks_of_one_that_has() {
+fn an_instance_that_has_not_seen_its_step_write_goes_by_the_marks_of_one_that_has() {
     let stage = Stage::simple("");
     let steps = "steps:
   - postgres: {statements: {sql: 'SELECT claim($1) AS is_first', params: key}, into: it}
@@ -212,7 +212,7 @@ fn a_pruner_lowers_only_a_note_that_is_older_than_its_question() {
     stage.send_numbers([0]);
     stage.drain_as("a").succeeded();
     prune_to(&stage, &database, &[]);
-    // The first is what a frozen copy finds when it wakes, and the second what Kafka's own tool leaves.
+    // The first is what a frozen instance finds when it wakes, and the second what Kafka's own tool leaves.
     for (written, expected) in [("1 hour", 200), ("-1 hour", 1)] {
         database.run(&format!(
             "UPDATE onceflow_marks

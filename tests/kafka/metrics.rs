@@ -1,4 +1,4 @@
-//! What a running copy tells Prometheus, and the alerts, dashboard and pages that rest on it.
+//! What a running instance tells Prometheus, and the alerts, dashboard and pages that rest on it.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,7 +9,7 @@ use rdkafka::producer::{BaseProducer, Producer};
 use regex::Regex;
 
 use crate::support::prometheus::{Scrape, Scraper, promtool};
-use crate::support::{Copy, PATIENCE, Record, Service, Stage, now, wait_until};
+use crate::support::{Instance, PATIENCE, Record, Service, Stage, now, wait_until};
 
 const ALERTS: &str = "deploy/prometheus/alerts.yaml";
 const DASHBOARD: &str = "deploy/grafana/dashboard.json";
@@ -36,13 +36,13 @@ fn found(pattern: &str, text: &str) -> BTreeSet<String> {
     found
 }
 
-fn start(stage: &Stage<'_>) -> (Copy, Scraper) {
+fn start(stage: &Stage<'_>) -> (Instance, Scraper) {
     let topology = fs::read_to_string(stage.project.path().join("topology.yaml")).unwrap();
     stage.project.write("topology.yaml", topology + "admin: {listen: '127.0.0.1:0'}\n");
-    let copy = stage.start("a");
-    let scraper = Scraper::of(&copy);
-    wait_until("the copy is ready", || scraper.status_of("/readyz") == 200);
-    (copy, scraper)
+    let instance = stage.start("a");
+    let scraper = Scraper::of(&instance);
+    wait_until("the instance is ready", || scraper.status_of("/readyz") == 200);
+    (instance, scraper)
 }
 
 /// Every metric that is served is documented, and no other is named anywhere.
@@ -72,7 +72,7 @@ fn a_run_is_counted_truly_from_zero() {
     service.set_latency(Duration::from_millis(50));
     let steps = service.steps("value").replacen('[', "[{filter: value > 0}, {require: value < 100}, ", 1);
     let stage = Stage::simple(&format!("{steps}\non_error: {{attempts: 1, retry: [50ms, 1h]}}"));
-    let (copy, scraper) = start(&stage);
+    let (instance, scraper) = start(&stage);
     let counts = [
         (DELIVERED, 3),
         (r#"records_total{outcome="filtered"}"#, 1),
@@ -124,7 +124,7 @@ fn a_run_is_counted_truly_from_zero() {
     scraper.wait_for(&[(DELIVERED, 4), ("replays_total", 1), ("latency_seconds_count", 7), (&open, 1)]);
 
     stage.project.run("pause topology.yaml").succeeded();
-    copy.wait_for_log("stage paused", 1);
+    instance.wait_for_log("stage paused", 1);
     stage.send([aged(8, 8, 20), aged(9, 9, 0)]);
     let scrape = scraper.wait_for(&[("paused", 1), ("group_members", 1), (&of_source("lag_records"), 2)]);
     assert!((1200.0..3600.0).contains(&scrape.values[&of_source("lag_age_seconds")]));
@@ -135,7 +135,7 @@ fn a_run_is_counted_truly_from_zero() {
 #[test]
 fn a_transaction_that_fails_is_an_abort_and_its_records_count_once() {
     let stage = Stage::simple("");
-    let (_copy, scraper) = start(&stage);
+    let (_instance, scraper) = start(&stage);
     stage.send_numbers([0]);
     let before = scraper.wait_for(&[(DELIVERED, 1)]);
 
@@ -156,7 +156,7 @@ fn an_outage_shows_while_nothing_commits() {
     service.refuse_connections();
     let stage = Stage::simple(&format!("workers: 2\n{}", service.steps("value")));
     // One of its workers has no partition, and is ready all the same.
-    let (_copy, scraper) = start(&stage);
+    let (_instance, scraper) = start(&stage);
     let breaker = r#"breaker_open{step="steps[0].http"}"#;
     scraper.wait_for(&[(breaker, 0)]);
 
@@ -209,7 +209,7 @@ fn the_runbooks_commands_work_as_written() {
         let closes_letters = line.starts_with("dlt") && line.contains("--reason");
         stage.project.run(&format!("{line} {}", if closes_letters { "--yes" } else { "" })).succeeded();
         if closes_letters {
-            // The letter fails again, and so is there for the next command.
+            // The dead letter fails again, and so is there for the next command.
             stage.drain().succeeded();
         }
     }

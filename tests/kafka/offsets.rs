@@ -12,7 +12,7 @@ fn starting(start: &str) -> String {
 #[test]
 fn lag_is_zero_once_a_transactional_record_has_settled() {
     let stage = Stage::simple("");
-    let _copy = stage.start("a");
+    let _instance = stage.start("a");
     stage.kafka.transaction().send(&stage.input, [Record::keyless("1")]).commit();
     wait_until("the offset has passed the marker", || stage.committed() == [Some(2)]);
     assert_eq!(stage.kafka.end_offsets(&stage.input), [2]);
@@ -53,26 +53,26 @@ fn records_deleted_before_they_were_read_are_named_and_skipped_only_on_request()
 fn a_gap_that_opens_under_a_running_task_stops_it_too() {
     let stage = Stage::simple("");
     stage.send_numbers([0]);
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     wait_until("the first has settled", || stage.committed() == [Some(1)]);
-    copy.freeze();
+    instance.freeze();
     // Long enough for its last fetch to have been answered.
     std::thread::sleep(std::time::Duration::from_secs(1));
     stage.send_numbers(1..6);
     stage.kafka.delete_records(&stage.input, 0, 4);
-    copy.thaw();
-    assert_eq!(copy.wait().code(), Some(1));
-    assert!(copy.log().contains("offsets 1 to 3 of"));
+    instance.thaw();
+    assert_eq!(instance.wait().code(), Some(1));
+    assert!(instance.log().contains("offsets 1 to 3 of"));
 }
 
 #[test]
 fn latest_is_resolved_once_and_a_new_partition_starts_at_its_beginning() {
     let stage = Stage::simple(&starting("latest"));
     stage.send_numbers([1]);
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     wait_until("the start is committed", || stage.committed() == [Some(1)]);
     // Killed, it stays a member, and its restart is handed the old assignment.
-    copy.kill9();
+    instance.kill9();
     stage.kafka.add_partitions(&stage.input, 2);
     stage.send([Record::keyless("2").in_partition(0), Record::keyless("3").in_partition(1)]);
     stage.drain_as("a").succeeded().saying("joining the group again");
@@ -84,9 +84,9 @@ fn latest_is_resolved_once_and_a_new_partition_starts_at_its_beginning() {
 #[test]
 fn a_restart_with_another_source_drops_the_old_assignment() {
     let stage = Stage::simple("");
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     wait_until("the start is committed", || stage.committed() == [Some(0)]);
-    copy.kill9();
+    instance.kill9();
     let other = stage.kafka.topic("other", 1);
     stage.send_numbers([1]);
     stage.kafka.send(&other, [Record::keyless("2")]);

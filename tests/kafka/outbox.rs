@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::postgres::{Database, Postgres};
 use crate::support::prometheus::Scraper;
-use crate::support::{Copy, Finished, Kafka, Project, QUICK, Record, noise, now, unique, wait_until};
+use crate::support::{Finished, Instance, Kafka, Project, QUICK, Record, noise, now, unique, wait_until};
 
 const DEBEZIUM: &str = "CREATE TABLE outbox (id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     aggregatetype varchar(255) NOT NULL, aggregateid varchar(255) NOT NULL, type varchar(255) NOT NULL, payload jsonb)";
@@ -61,7 +61,7 @@ topics: {{defaults: {{partitions: 2}}}}\nstages:\n  s: {stage}\n"
         self.run("run --drain --create-topics --instance a")
     }
 
-    fn start(&self, instance: &str) -> Copy {
+    fn start(&self, instance: &str) -> Instance {
         self.project.start(&format!("run topology.yaml --create-topics --instance {instance}"))
     }
 
@@ -127,7 +127,7 @@ fn every_committed_row_goes_once_and_in_order_while_relays_are_killed_and_frozen
     // It has the lowest number, and commits last.
     let (latecomer, session) = (database.session(), database.session());
     latecomer.run(&format!("BEGIN; {INSERT} VALUES ('out', 'late', 'Changed', '1')"));
-    let mut copies = names.map(|name| outbox.start(name));
+    let mut instances = names.map(|name| outbox.start(name));
     thread::scope(|scope| {
         let (_stopping, mut random) = (SetOnDrop(&stop), fastrand::Rng::with_seed(3));
         for seed in 0..8 {
@@ -140,29 +140,29 @@ fn every_committed_row_goes_once_and_in_order_while_relays_are_killed_and_frozen
             let pending = format!("SELECT count(*) FROM {BOTH_TABLES} WHERE onceflow_seq <= {mark}");
             wait_until("more rows are relayed", || newest() > mark && session.number(&pending) == 0);
         };
-        // The copy that has last said that it relays.
-        let leader = |copies: &[Copy; 2]| {
-            let since = |at: &usize| copies[*at].log().lines().rfind(|line| line.contains(LEADS)).map(str::to_owned);
+        // The instance that has last said that it relays.
+        let leader = |instances: &[Instance; 2]| {
+            let since = |at: &usize| instances[*at].log().lines().rfind(|line| line.contains(LEADS)).map(str::to_owned);
             (0..2).max_by_key(since).unwrap()
         };
         for round in 0..8 {
             relay_more();
             thread::sleep(Duration::from_millis(random.u64(..50)));
-            let victim = leader(&copies);
+            let victim = leader(&instances);
             if round % 4 == 2 {
-                copies[victim].freeze();
+                instances[victim].freeze();
                 relay_more();
-                copies[victim].thaw();
+                instances[victim].thaw();
             } else {
-                copies[victim].kill9();
-                copies[victim] = outbox.start(names[victim]);
+                instances[victim].kill9();
+                instances[victim] = outbox.start(names[victim]);
             }
         }
         relay_more();
     });
     latecomer.run("COMMIT");
-    assert!(copies[1].is_running());
-    copies[0].kill9();
+    assert!(instances[1].is_running());
+    instances[0].kill9();
     outbox.drain();
 
     let mut found = BTreeMap::<String, Vec<u32>>::new();
@@ -185,11 +185,11 @@ fn rows_that_reached_kafka_are_not_sent_again_after_a_crash_before_their_deletio
          CREATE TRIGGER keep BEFORE DELETE ON outbox FOR EACH ROW EXECUTE FUNCTION keep()",
     );
     outbox.insert("out", 1, 3);
-    let mut copy = outbox.start("a");
-    copy.wait_for_log("keeps relayed rows pending", 1);
+    let mut instance = outbox.start("a");
+    instance.wait_for_log("keeps relayed rows pending", 1);
     server.crash();
-    copy.wait_for_log("cannot connect to database `main`", 1);
-    copy.kill9();
+    instance.wait_for_log("cannot connect to database `main`", 1);
+    instance.kill9();
     server.start();
     outbox.database.run("DROP TRIGGER keep ON outbox");
     outbox.insert("out", 4, 5);
@@ -367,13 +367,13 @@ fn a_table_of_version_1_is_refused_until_it_has_its_trigger_and_then_carries_on(
     outbox.run("database apply");
     outbox.database.run("DELETE FROM outbox WHERE id = 'a'");
     outbox.insert("out", 11, 11);
-    let mut copy = outbox.project.start("run topology.yaml --instance a");
+    let mut instance = outbox.project.start("run topology.yaml --instance a");
     wait_until("the rest is relayed", || outbox.values("out").len() >= 2 && outbox.rows_left() == 1);
     assert_eq!(outbox.values("out"), ["10", "11"]);
     assert_eq!(outbox.database.rows("SELECT id FROM outbox WHERE onceflow_relayed_at IS NOT NULL"), ["b"]);
 
     outbox.database.run("ALTER TABLE outbox DISABLE TRIGGER USER");
-    assert!(copy.wait().code() == Some(1) && copy.log().contains(needs_apply), "{}", copy.log());
+    assert!(instance.wait().code() == Some(1) && instance.log().contains(needs_apply), "{}", instance.log());
 }
 
 #[test]
@@ -390,9 +390,9 @@ fn a_second_stage_and_lost_receipts_are_refused_until_the_table_is_handed_over()
     assert!(second.project.run("check topology.yaml --cluster").exited_with(1).stdout.contains(&refusal));
     first.database.run(way_out);
 
-    let mut copy = second.start("a");
+    let mut instance = second.start("a");
     wait_until("the row is relayed", || second.rows_left() == 0);
-    copy.kill9();
+    instance.kill9();
     second.insert("out", 3, 3);
     Kafka::shared().delete_topic(&second.topic("s.outbox.receipts"));
     second.project.run(drain).exited_with(1).saying("may have been relayed already").saying(way_out);
@@ -411,7 +411,7 @@ fn a_row_for_a_missing_topic_is_a_dead_letter_and_the_others_flow() {
     outbox.insert("out", 1, 1);
     outbox.insert("new", 1, 200);
     outbox.insert("out", 2, 2);
-    let mut copy = outbox.project.start("run topology.yaml --instance a");
+    let mut instance = outbox.project.start("run topology.yaml --instance a");
     wait_until("the other rows are delivered", || outbox.values("out").len() >= 2);
     let (letters, cause) = (outbox.read("s.DLT"), format!("its topic {} does not exist", outbox.topic("new")));
     assert_eq!(letters.len(), 200);
@@ -419,7 +419,7 @@ fn a_row_for_a_missing_topic_is_a_dead_letter_and_the_others_flow() {
 
     kafka.create_topic(&outbox.topic("new"), 1, &[]);
     outbox.run("dlt replay --yes --wait");
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_eq!(outbox.values("new"), Vec::from_iter((1..=200).map(|number| number.to_string())));
     assert_eq!((outbox.values("out"), outbox.read("s.DLT").len()), (vec!["1".to_owned(), "2".to_owned()], 200));
 }
@@ -443,9 +443,9 @@ fn the_stages_topic_keeps_a_row_until_it_has_settled_and_is_old() {
     let row = Record { timestamp: Some(now() - 10 * DAY_MS), ..Record::new("k", "3") };
     kafka.send(&outbox.topic("s.outbox"), [row.with_header("aggregatetype", "out")]);
     outbox.project = outbox.project.with_env("KEEP", "0s");
-    let mut copy = outbox.start("a");
+    let mut instance = outbox.start("a");
     wait_until("the topic is trimmed", || kafka.start_offsets(&outbox.topic("s.outbox")).iter().sum::<i64>() > 0);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_eq!(outbox.values("s.outbox"), ["3"]);
     outbox.run("resume");
     outbox.drain();
@@ -462,9 +462,9 @@ fn a_stage_that_began_under_the_first_release_keeps_its_old_rows() {
     let manifest = json!({"version": 1, "stage": "s", "group": outbox.topic("s"), "sources": {}});
     kafka.send(&outbox.topic("control"), [Record::new("manifest/s", manifest.to_string())]);
     outbox.drain();
-    let mut copy = outbox.start("a");
-    copy.wait_for_log("the outbox's topic keeps every row", 1);
-    assert!(copy.terminate().success());
+    let mut instance = outbox.start("a");
+    instance.wait_for_log("the outbox's topic keeps every row", 1);
+    assert!(instance.terminate().success());
     assert_eq!([outbox.values("s.outbox"), outbox.values("out")], [["1"], ["1"]]);
 
     // Any other stage deletes them.
@@ -472,7 +472,7 @@ fn a_stage_that_began_under_the_first_release_keeps_its_old_rows() {
     let mut manifest = entries.iter().rfind(|it| it.key.as_deref() == Some(b"manifest/s")).unwrap().json();
     manifest["since"] = now().into();
     kafka.send(&outbox.topic("control"), [Record::new("manifest/s", manifest.to_string())]);
-    let _copy = outbox.start("a");
+    let _instance = outbox.start("a");
     wait_until("the topic is trimmed", || kafka.start_offsets(&outbox.topic("s.outbox")).iter().sum::<i64>() > 0);
 }
 
@@ -486,20 +486,20 @@ fn rows_wait_through_a_pause_and_their_backlog_shows() {
     outbox.insert("out", 1, 3);
     outbox.database.run("UPDATE outbox SET onceflow_created_at = now() - interval '1 hour'");
     outbox.database.run("DELETE FROM outbox WHERE payload = '2'");
-    let mut copy = outbox.project.start("run topology.yaml --instance a");
-    copy.wait_for_log(LEADS, 1);
-    let scraper = Scraper::of(&copy);
+    let mut instance = outbox.project.start("run topology.yaml --instance a");
+    instance.wait_for_log(LEADS, 1);
+    let scraper = Scraper::of(&instance);
     assert!(scraper.wait_for(&[("outbox_rows", 3)]).values["outbox_age_seconds"] >= 3600.0);
     assert!(outbox.run("status").stdout.contains("its outbox has 3 rows waiting, the oldest for 1h"));
     outbox.run("resume");
     scraper.wait_for(&[("outbox_rows", 0), ("outbox_age_seconds", 0)]);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
 
     outbox.run("pause");
     outbox.insert("out", 4, 5);
     outbox.project.run("run topology.yaml --drain --instance a").exited_with(1).saying("paused");
-    let copy = outbox.start("a");
-    copy.wait_for_log(LEADS, 1);
+    let instance = outbox.start("a");
+    instance.wait_for_log(LEADS, 1);
     let status: Value = serde_json::from_str(&outbox.run("status --json").stdout).unwrap();
     assert_eq!(status["outbox"]["rows"], 2);
     outbox.run("resume");

@@ -63,18 +63,18 @@ fn totals_are_exact_through_repeats_kills_a_freeze_and_a_crash_of_the_server() {
     stage.project.run("topics apply topology.yaml").succeeded();
 
     let (names, progress, mut random) = (["a", "b"], stage.progress(), fastrand::Rng::with_seed(7));
-    let (mut copies, mut sent) = (names.map(|name| stage.start(name)), Vec::new());
+    let (mut instances, mut sent) = (names.map(|name| stage.start(name)), Vec::new());
     for round in 0..ROUNDS {
         let (first, victim, before) = (round * EVENTS / ROUNDS, round as usize % 2, sent.len());
         for id in first..first + EVENTS / ROUNDS {
             sent.push(id);
             sent.extend((id % 10 == 9).then(|| random.u32(..=id)));
         }
-        copies[victim].wait_for_log("task started", 1);
+        instances[victim].wait_for_log("task started", 1);
         let session = database.session();
         stage.send(sent[before..].iter().map(|id| Record::new((id % KEYS).to_string(), id.to_string())));
         let marks = || session.number("SELECT count(*) FROM processed_events");
-        wait_until("the copies have begun on them", || marks() > first.into());
+        wait_until("the instances have begun on them", || marks() > first.into());
         match round {
             3 => {
                 server.crash();
@@ -82,19 +82,19 @@ fn totals_are_exact_through_repeats_kills_a_freeze_and_a_crash_of_the_server() {
             }
             5 => server.restart(),
             7 => {
-                copies[victim].freeze();
+                instances[victim].freeze();
                 progress.wait_until_settled(sent.len() as u64);
-                copies[victim].thaw();
+                instances[victim].thaw();
             }
             _ => {
                 thread::sleep(Duration::from_millis(random.u64(..30)));
-                copies[victim].kill9();
-                copies[victim] = stage.start(names[victim]);
+                instances[victim].kill9();
+                instances[victim] = stage.start(names[victim]);
             }
         }
     }
     progress.wait_until_settled(sent.len() as u64);
-    drop(copies);
+    drop(instances);
 
     assert_eq!(causes(&stage), [""; 0]);
     assert_eq!(database.rows("SELECT total, count(*) FROM totals GROUP BY 1"), [format!("{}|{KEYS}", EVENTS / KEYS)]);
@@ -224,8 +224,8 @@ steps:
   - map: '[value, done.count]'";
     let (stage, database) = stage_with(schema, body);
     send(&stage, [json!(1), json!(2), json!("secret"), json!(2)]);
-    let copy = stage.start("a");
-    copy.wait_for_log("violates not-null constraint", 1);
+    let instance = stage.start("a");
+    instance.wait_for_log("violates not-null constraint", 1);
     database.run("ALTER TABLE old.\"Inbox\" ALTER handler SET DEFAULT 'onceflow'");
     stage.progress().wait_until_settled(4);
     assert_eq!(outputs(&stage), [json!([1, 0]), json!([2, 1]), json!([2, 1])]);
@@ -257,18 +257,18 @@ fn a_value_that_is_refused_is_one_dead_letter_that_does_not_show_it() {
         (json!({"name": "b", "likes": "secret & &"}), "a syntax error (SQLSTATE 42601)"),
     ];
     send(&stage, [json!({"name": "secret"})].into_iter().chain(misfits.iter().map(|it| it.0.clone())));
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     stage.progress().wait_until_settled(misfits.len() as u64 + 1);
     stage.send([Record::new("other", r#"{"name":"z"}"#)]);
     stage.progress().wait_until_settled(misfits.len() as u64 + 2);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
 
     let causes = causes(&stage);
     assert_eq!(causes.len(), misfits.len(), "{causes:#?}");
     for (cause, (_, expected)) in causes.iter().zip(misfits) {
         assert!(cause.starts_with("invalid: ") && cause.contains(expected) && !cause.contains("secret"), "{cause}");
     }
-    assert!(!copy.log().contains("secret"));
+    assert!(!instance.log().contains("secret"));
     assert_eq!(database.rows("SELECT name FROM people ORDER BY 1"), ["secret", "z"]);
     assert_eq!(database.number("SELECT count(*) FROM processed_events"), 2);
 }
@@ -296,7 +296,7 @@ steps:
     gate.run("SELECT pg_advisory_lock(1)");
     rival.run("SET deadlock_timeout = '1h'; BEGIN; SELECT FROM totals WHERE name = 'b' FOR UPDATE");
     stage.send_under("k", [1]);
-    let _copy = stage.start("a");
+    let _instance = stage.start("a");
     waiting(1);
     let rival = thread::spawn(move || rival.run("SELECT FROM totals WHERE name = 'a' FOR UPDATE; COMMIT"));
     waiting(2);
@@ -339,14 +339,14 @@ fn an_error_that_other_records_do_not_meet_is_invalid_whatever_its_class() {
 fn a_missing_table_is_an_outage_and_lost_marks_do_not_come_back_empty() {
     let (stage, database) = stage_with("", &format!("{COUNTING}\non_error: {{attempts: 1, breaker: off}}"));
     stage.send_under("k", [1]);
-    let (copy, progress) = (stage.start("a"), stage.progress());
-    copy.wait_for_log("42P01", 1);
+    let (instance, progress) = (stage.start("a"), stage.progress());
+    instance.wait_for_log("42P01", 1);
     database.run(TOTALS);
     progress.wait_until_settled(1);
 
     database.run("ALTER TABLE processed_events RENAME TO moved");
     stage.send_under("k", [1, 2]);
-    copy.wait_for_log("a table does not exist", 1);
+    instance.wait_for_log("a table does not exist", 1);
     let refusals = || Postgres::shared().log().matches("EXPLAIN INSERT INTO \"processed_events\"").count();
     let before = refusals();
     wait_until("a new connection finds no table", || refusals() > before);
@@ -434,9 +434,9 @@ fn tls_is_verified_and_no_password_is_shown() {
         assert!(printed.contains(said) && !printed.contains("sesame"), "{printed}");
     }
     stage.send_numbers([2]);
-    let copy = stage.start("a");
-    copy.wait_for_log("password authentication failed", 1);
-    assert!(!copy.log().contains("sesame"));
+    let instance = stage.start("a");
+    instance.wait_for_log("password authentication failed", 1);
+    assert!(!instance.log().contains("sesame"));
 }
 
 #[test]

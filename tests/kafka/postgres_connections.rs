@@ -38,8 +38,8 @@ fn ten_stages_share_one_pool_that_one_cannot_fill_and_give_it_back() {
     let gate = database.session();
     gate.run("SELECT pg_advisory_lock(1)");
     stage.send_numbers(0..50);
-    let mut copy = stage.start("a");
-    copy.wait_for_log("task started", 10);
+    let mut instance = stage.start("a");
+    instance.wait_for_log("task started", 10);
     for number in 1..10 {
         stage.kafka.progress(&format!("{}{number}", stage.group), &stage.input).wait_until_settled(50);
         let counts = stage.kafka.read_all(&format!("{}.{number}", stage.output));
@@ -49,7 +49,7 @@ fn ten_stages_share_one_pool_that_one_cannot_fill_and_give_it_back() {
     gate.run("SELECT pg_advisory_unlock(1)");
     stage.progress().wait_until_settled(50);
     wait_until("no connection is kept", || gate.number(OURS) == 0);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
 }
 
 #[test]
@@ -118,12 +118,12 @@ fn the_outbox_is_relayed_through_pgbouncer_unless_that_would_take_its_only_sessi
         let pooled = server.pgbouncer(&database, mode, 6);
         declare(&pooled);
         stage.project.run("database apply topology.yaml").succeeded();
-        let mut copy = stage.start("a");
+        let mut instance = stage.start("a");
         for number in [2 * round + 1, 2 * round + 2] {
             pooled.run(&format!("INSERT INTO outbox (payload) VALUES ({number})"));
             wait_until("it is relayed", || pooled.number("SELECT count(*) FROM outbox") == 0);
         }
-        assert!(copy.terminate().success());
+        assert!(instance.terminate().success());
         let locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'";
         wait_until("its lock is free", || database.number(locks) == 0);
         stage.drain_as("a").succeeded();
@@ -160,17 +160,17 @@ fn of_several_hosts_only_the_primary_is_used() {
     let standby = primary.standby("recovery_min_apply_delay = '1h'");
 
     declare(&[primary.port, standby.port]);
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     let relayed = |count| wait_until("it is relayed", || stage.outputs().len() >= count);
     relayed(1);
     database.run("INSERT INTO outbox (payload) VALUES (2)");
     relayed(2);
     primary.stop();
-    copy.wait_for_log("it is a standby", 1);
+    instance.wait_for_log("it is a standby", 1);
     primary.start();
     database.run("INSERT INTO outbox (payload) VALUES (3)");
     relayed(3);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
 
     // The kernel accepts connections for it, and nobody answers them.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -196,7 +196,7 @@ fn through_an_outage_records_wait_in_order_and_other_partitions_go_on() {
         text.replace("kafka:\n", "kafka:\n  consumer: {session.timeout.ms: 5000, max.poll.interval.ms: 5000}\n"),
     );
     let uncached = register(&format!("{}-value", stage.input), &longs(&stage.name, &["n", "m"]));
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     stage.send([avro(known, &[0]).in_partition(0)]);
     wait_until("the first schema is cached", || stage.committed() == [Some(1), Some(0)]);
 
@@ -223,12 +223,12 @@ fn through_an_outage_records_wait_in_order_and_other_partitions_go_on() {
     std::thread::sleep(Duration::from_secs(10).saturating_sub(began.elapsed()));
     gate.set(Fault::None);
     wait_until("the waiting records have settled", || stage.committed()[0] == Some(4));
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
 
     let outputs: Vec<_> = stage.outputs().into_iter().filter(|record| record.key_text() == "k").collect();
     assert_eq!(texts(&outputs), [r#"{"n":0}"#, r#"{"n":1}"#, r#"{"n":2,"m":0}"#, r#"{"n":3}"#]);
-    assert_eq!((stage.dead_letters(), copy.log().matches("task started").count()), (vec![], 2));
-    assert!(copy.log().contains("the schema registry cannot be used"));
+    assert_eq!((stage.dead_letters(), instance.log().matches("task started").count()), (vec![], 2));
+    assert!(instance.log().contains("the schema registry cannot be used"));
 }
 
 #[test]
@@ -237,10 +237,10 @@ fn a_backlog_that_meets_the_outage_loses_nothing_that_was_already_fetched() {
     let (stage, id) = stage(3, &gate.url, &format!("{FROM_AVRO}\nsteps: [map: meta.offset]\n{TO_JSON}"));
     stage.send((0..9000).map(|at| Record::new((at % 3).to_string(), framed(id, &[0])).in_partition(at % 3)));
     gate.set(Fault::Status(503));
-    let mut copy = stage.project.start("run topology.yaml --drain --create-topics");
-    copy.wait_for_log("HTTP 503", 1);
+    let mut instance = stage.project.start("run topology.yaml --drain --create-topics");
+    instance.wait_for_log("HTTP 503", 1);
     gate.set(Fault::None);
-    assert!(copy.wait().success());
+    assert!(instance.wait().success());
     let outputs = stage.outputs();
     for key in ["0", "1", "2"] {
         let offsets = outputs

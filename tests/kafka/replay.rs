@@ -33,7 +33,7 @@ fn a_bad_deploy_comes_back_exactly_once_through_a_kill_and_two_operators() {
     stage.drain().succeeded();
     let source_ends = stage.kafka.end_offsets(&stage.input);
     stage.rewrite("", "");
-    let _copy = stage.start("a");
+    let _instance = stage.start("a");
 
     let mut killed = stage.project.start("dlt replay topology.yaml --yes --rate 10000 --by first");
     wait_until("half is replayed", || stage.kafka.end_offsets(&stage.replays()).iter().sum::<i64>() > 40_000);
@@ -116,7 +116,7 @@ fn a_record_that_still_fails_gets_one_new_letter_for_each_replay_up_to_the_cap()
     let stage = Stage::simple("on_error: {dead_letter: {max_replays: 2}}");
     stage.send([Record::new("k", "oops").with_header("origin", "east").with_header("token", "t")]);
     stage.drain().succeeded();
-    let _copy = stage.start("a");
+    let _instance = stage.start("a");
     assert_eq!(stage.dlt_json("replay --dry-run")["fail"], 1);
     for flags in ["", "--drop-header token"] {
         assert_eq!(stage.dlt_json(&format!("replay --yes --wait {flags}"))["letters"], 1);

@@ -1,4 +1,4 @@
-//! `onceflow offsets`. What it does to records that wait is in `stranding.rs`.
+//! `onceflow offsets`. What it does to records that wait is in `incompatible_changes.rs`.
 
 use serde_json::Value;
 
@@ -37,7 +37,7 @@ fn records_are_processed_again_with_the_same_ids_and_idempotency_keys() {
 fn a_group_with_members_is_not_reset() {
     let stage = Stage::simple("");
     stage.send_numbers([1]);
-    let _copy = stage.start("a");
+    let _instance = stage.start("a");
     wait_until("it has settled", || stage.committed() == [Some(1)]);
     let member = format!("has live members: {}.a.0", stage.group);
     stage.project.run("offsets reset topology.yaml --to earliest --yes").exited_with(1).saying(&member);

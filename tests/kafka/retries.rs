@@ -1,7 +1,7 @@
 //! What retry tiers and held keys do to a record, and to those around it.
 
 use crate::support::checker::Id;
-use crate::support::{Copy, Record, Service, Stage, noise, now, wait_until};
+use crate::support::{Instance, Record, Service, Stage, noise, now, wait_until};
 
 const FOR_GOOD: u32 = u32::MAX;
 /// Kafka's default for `max.message.bytes`, less what a batch of one record with a short key adds to its value.
@@ -16,20 +16,20 @@ fn raw_stage(service: &Service, retry: &str) -> Stage<'static> {
 
 /// Answers the first record only once the stage has read them all, so that none comes too late to be held.
 /// `last` must have a key of its own.
-fn start_with_all_read(stage: &Stage<'_>, service: &Service, last: Id) -> Copy {
+fn start_with_all_read(stage: &Stage<'_>, service: &Service, last: Id) -> Instance {
     service.stall(|call| call.id == 0);
-    let copy = stage.start("a");
+    let instance = stage.start("a");
     service.wait_for_calls(last, 1);
-    copy
+    instance
 }
 
 /// Returns its log.
 #[track_caller]
-fn finish(stage: &Stage<'_>, service: &Service, mut copy: Copy, count: u64) -> String {
+fn finish(stage: &Stage<'_>, service: &Service, mut instance: Instance, count: u64) -> String {
     service.release();
     stage.progress().wait_until_settled(count);
-    assert!(copy.terminate().success());
-    copy.log()
+    assert!(instance.terminate().success());
+    instance.log()
 }
 
 /// Asserts that `stored` is `original` with one set of our headers after its own.
@@ -66,7 +66,7 @@ fn a_record_comes_through_tiers_and_holds_byte_for_byte() {
     let service = Service::failing(move |id| failures[id as usize]);
     let stage = raw_stage(&service, "[10ms, 10ms, 10ms]");
     stage.send(&records);
-    let copy = start_with_all_read(&stage, &service, 7);
+    let instance = start_with_all_read(&stage, &service, 7);
 
     service.stall(|call| call.id == 0 && call.earlier == 3);
     service.wait_for_calls(0, 4);
@@ -74,7 +74,7 @@ fn a_record_comes_through_tiers_and_holds_byte_for_byte() {
     assert_wraps(retry, &records[0]);
     assert_eq!((retry.header("x-attempt"), retry.header("x-original-topic")), (Some("3"), Some(&*stage.input)));
     assert!(retry.timestamp >= Some(started) && retry.header("x-retry-at").is_some(), "{retry:?}");
-    assert!(finish(&stage, &service, copy, 8).contains("held=6"));
+    assert!(finish(&stage, &service, instance, 8).contains("held=6"));
 
     let unplaced = |record| Record { partition: None, offset: None, ..record };
     let outputs = Vec::from_iter(stage.outputs().into_iter().map(unplaced));
@@ -96,8 +96,8 @@ fn a_record_just_under_the_limit_is_retried_held_and_dead_lettered_whole() {
     let stage = raw_stage(&service, "[10ms]");
     let large = Record::new("k", noise(LARGEST_VALUE - 20));
     stage.send([&large, &large, &Record::new("other", "2")]);
-    let copy = start_with_all_read(&stage, &service, 2);
-    assert!(finish(&stage, &service, copy, 3).contains("retries=2 held=1"));
+    let instance = start_with_all_read(&stage, &service, 2);
+    assert!(finish(&stage, &service, instance, 3).contains("retries=2 held=1"));
 
     let letters = stage.dead_letters();
     assert_eq!((letters.len(), stage.output_numbers()), (2, vec![2]));
@@ -114,8 +114,8 @@ fn topics_no_larger_than_the_source_take_what_compresses_and_a_pointer_to_the_re
     let large = ["a", "b"].map(|letter| Record::new("k", letter.repeat(3 << 20)));
     stage.kafka.writer(&[("compression.type", "gzip")]).send(&stage.input, &large);
     stage.send([Record::new("k", noise(LARGEST_VALUE - 20)), Record::new("other", "3")]);
-    let copy = start_with_all_read(&stage, &service, 3);
-    let log = finish(&stage, &service, copy, 4);
+    let instance = start_with_all_read(&stage, &service, 3);
+    let log = finish(&stage, &service, instance, 4);
     assert!(log.contains("only a pointer") && log.contains("retries=2 held=2"), "{log}");
 
     let values = stage.outputs().into_iter().map(|output| output.value);
@@ -179,7 +179,7 @@ fn a_compensation_does_not_commit_without_its_letter() {
     let service = Service::failing(|_| FOR_GOOD);
     let on_error = "on_error: {attempts: 1, breaker: off, compensate: {topic: '${OUT}.undo', value: 1}}";
     let stage = Stage::simple(&format!("{}\n{on_error}", service.steps("meta.offset")));
-    // Only the broker can tell that the whole letter is too large, and so the first transaction fails.
+    // Only the broker can tell that the whole dead letter is too large, and so the first transaction fails.
     stage.kafka.create_topic(
         &stage.letters,
         1,
@@ -208,7 +208,7 @@ fn a_running_stage_trims_what_has_settled_and_not_what_waits() {
     let service = Service::failing(|id| id as u32);
     let stage = Stage::simple(&format!("{}\non_error: {{attempts: 1, retry: [10ms, 1h]}}", service.steps("value")));
     stage.send_numbers([1, 2]);
-    let _copy = stage.start("a");
+    let _instance = stage.start("a");
     [1, 2].into_iter().for_each(|id| service.wait_for_calls(id, 2));
     wait_until("the first tier is trimmed", || {
         stage.kafka.start_offsets(&stage.tier(1)) == stage.kafka.end_offsets(&stage.tier(1))
@@ -238,7 +238,7 @@ fn with_order_none_later_records_overtake_and_no_state_is_kept() {
     let stage = Stage::simple(&format!("{}\n{on_error}", service.steps("value")));
     stage.send_under("k", 0..3);
     stage.send_under("other", [3]);
-    let copy = start_with_all_read(&stage, &service, 3);
-    finish(&stage, &service, copy, 4);
+    let instance = start_with_all_read(&stage, &service, 3);
+    finish(&stage, &service, instance, 4);
     assert_eq!((stage.output_numbers(), stage.kafka.partitions(&stage.changelog())), (vec![1, 2, 3, 0], 0));
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::support::postgres::{Database, Postgres};
-use crate::support::{Copy, Kafka, ONCEFLOW, Project, QUICK, unique, wait_until};
+use crate::support::{Instance, Kafka, ONCEFLOW, Project, QUICK, unique, wait_until};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -39,7 +39,7 @@ fn one_command_runs_it_and_leaves_nothing_behind() {
     let scratch = tempfile::tempdir().unwrap();
     fs::set_permissions(&scratch, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     let mut command = Command::new(format!("{ROOT}/scripts/shop"));
-    let mut script = Copy::spawn(command.env("ONCEFLOW", ONCEFLOW).env("TMPDIR", scratch.path()));
+    let mut script = Instance::spawn(command.env("ONCEFLOW", ONCEFLOW).env("TMPDIR", scratch.path()));
     assert!(script.wait().success());
     let log = script.log();
     assert!(log.contains("\nThe books balance.\n"), "{log}");
@@ -60,7 +60,7 @@ struct Customers {
 }
 
 impl Customers {
-    /// Returns once the copies have begun on these orders.
+    /// Returns once the instances have begun on these orders.
     fn place(&mut self, count: i64) {
         let session = self.database.session();
         let before = session.number("SELECT count(*) FROM shipments");
@@ -98,7 +98,8 @@ fn the_books_balance_through_kills_a_freeze_and_a_crash_of_the_database() {
     assert!(topology.contains(&quick));
     let project = Project::new(kafka, &topology).with_env("DATABASE_URL", &database.url);
     let ledger = project.path().join("ledger.csv");
-    let payments = Copy::spawn(Command::new("python3").arg(format!("{ROOT}/examples/shop/payments.py")).arg(&ledger));
+    let payments =
+        Instance::spawn(Command::new("python3").arg(format!("{ROOT}/examples/shop/payments.py")).arg(&ledger));
     payments.wait_for_log("\n", 1);
     let project = project.with_env("PAYMENTS_URL", payments.log().trim());
     project.run("topics apply topology.yaml").succeeded();
@@ -107,15 +108,15 @@ fn the_books_balance_through_kills_a_freeze_and_a_crash_of_the_database() {
 
     let names = ["a", "b"];
     let start = |at: usize| project.start(&format!("run topology.yaml --instance {}", names[at]));
-    let (mut copies, mut random) = ([start(0), start(1)], fastrand::Rng::with_seed(7));
+    let (mut instances, mut random) = ([start(0), start(1)], fastrand::Rng::with_seed(7));
     let mut customers = Customers { database: database.clone(), placed: 0 };
     for round in 0..6 {
         let victim = round % 2;
-        copies[victim].wait_for_log("task started", 1);
+        instances[victim].wait_for_log("task started", 1);
         customers.place(40);
         thread::sleep(Duration::from_millis(random.u64(..40)));
-        copies[victim].kill9();
-        copies[victim] = start(victim);
+        instances[victim].kill9();
+        instances[victim] = start(victim);
     }
 
     customers.place(40);
@@ -123,15 +124,15 @@ fn the_books_balance_through_kills_a_freeze_and_a_crash_of_the_database() {
     postgres.start();
 
     customers.place(60);
-    copies[0].freeze();
-    // Only the other copy, having taken over the outbox and every partition, can close these.
+    instances[0].freeze();
+    // Only the other instance, having taken over the outbox and every partition, can close these.
     customers.place(20);
     customers.wait_until_closed();
-    copies[0].thaw();
+    instances[0].thaw();
     customers.place(40);
     customers.wait_until_closed();
     wait_until("every customer has been told", || kafka.read_visible("notifications").len() as i64 >= customers.placed);
-    copies.iter_mut().for_each(|copy| assert!(copy.terminate().success()));
+    instances.iter_mut().for_each(|instance| assert!(instance.terminate().success()));
 
     assert_stock_is_constant(&database);
     assert_each_order_ended_once(kafka, &database, &fs::read_to_string(ledger).unwrap(), customers.placed);

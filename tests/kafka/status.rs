@@ -1,4 +1,4 @@
-//! `onceflow status`, mostly with every copy down.
+//! `onceflow status`, mostly with every instance down.
 
 use serde_json::{Value, json};
 
@@ -91,7 +91,7 @@ fn open_transactions_are_named_and_never_waited_for() {
     stage.drain().succeeded();
     let mut open =
         stage.kafka.transaction().send(&stage.input, [Record::new("k", "1").with_timestamp(now() - HOUR_MS)]);
-    // What a copy that crashed would leave.
+    // What an instance that crashed would leave.
     for topic in
         [&stage.letters, &format!("{}.control", stage.name), &format!("{}.{}.replay", stage.input, stage.group)]
     {
@@ -120,8 +120,8 @@ fn open_transactions_are_named_and_never_waited_for() {
 #[test]
 fn a_pause_and_the_members_are_shown_as_text() {
     let stage = Stage::simple("");
-    let copy = stage.start("a");
-    copy.wait_for_log("task started", 1);
+    let instance = stage.start("a");
+    instance.wait_for_log("task started", 1);
     assert_says(&text(&stage, ""), &["is running", &format!("has 1 member: {}.a.0", stage.group)]);
     stage.project.run("pause topology.yaml --reason \x1b[2Jdeploy").succeeded();
     assert_says(&text(&stage, ""), &["has been paused for", r"\u001b[2Jdeploy"]);
@@ -134,9 +134,9 @@ fn a_key_is_found_wherever_it_waits() {
     let stage = Stage::new(Kafka::shared(), 2, &format!("{}\n{policy}", service.steps("value")));
     let keys = ["slow", "slow", "slow", "dead", "dead", "again"];
     stage.send(keys.iter().zip(0..).map(|(key, number)| Record::new(key, format!("{number}")).in_partition(0)));
-    let (mut copy, progress) = (stage.start("a"), stage.progress());
+    let (mut instance, progress) = (stage.start("a"), stage.progress());
     wait_until("all have been read", || progress.total() == 6);
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     stage.project.run("dlt replay topology.yaml --key again --reason fixed --yes").succeeded();
     stage.send(
         [Record::new("other", "1"), Record::new("new", "1"), Record::new("new", "2")].map(|it| it.in_partition(1)),

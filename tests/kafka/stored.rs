@@ -1,4 +1,4 @@
-//! The stored forms and names that only a running copy shows, against their golden files.
+//! The stored forms and names that only a running instance shows, against their golden files.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::support::postgres::Postgres;
-use crate::support::{BrokerProxy, Copy, Kafka, Record, Service, Stage, now, wait_until};
+use crate::support::{BrokerProxy, Instance, Kafka, Record, Service, Stage, now, wait_until};
 
 const COMPACT: [(&str, &str); 1] = [("cleanup.policy", "compact")];
 const DAY_MS: i64 = 24 * 3600 * 1000;
@@ -27,13 +27,18 @@ fn through<'k>(proxy: &BrokerProxy, stage: Stage<'k>) -> Stage<'k> {
     Stage { project: stage.project.with_env("KAFKA_BROKERS", &proxy.brokers), ..stage }
 }
 
-/// So that the copy never sees the topic missing, or shorter than its position.
-fn recreate_behind(copy: &mut Copy, kafka: &Kafka, (topic, configs): (&str, &[(&str, &str)]), records: Vec<Record>) {
-    copy.freeze();
+/// So that the instance never sees the topic missing, or shorter than its position.
+fn recreate_behind(
+    instance: &mut Instance,
+    kafka: &Kafka,
+    (topic, configs): (&str, &[(&str, &str)]),
+    records: Vec<Record>,
+) {
+    instance.freeze();
     kafka.delete_topic(topic);
     kafka.create_topic(topic, 1, configs);
     kafka.send(topic, records);
-    copy.thaw();
+    instance.thaw();
 }
 
 fn numbers(numbers: std::ops::Range<u32>) -> Vec<Record> {
@@ -44,33 +49,35 @@ fn numbers(numbers: std::ops::Range<u32>) -> Vec<Record> {
 fn nothing_of_a_source_that_was_created_again_commits_under_the_old_offsets() {
     let stage = Stage::simple("");
     stage.send_numbers(0..100);
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     stage.progress().wait_until_settled(100);
-    recreate_behind(&mut copy, stage.kafka, (&stage.input, &[]), numbers(1000..2000));
-    assert_eq!(copy.wait().code(), Some(1));
+    recreate_behind(&mut instance, stage.kafka, (&stage.input, &[]), numbers(1000..2000));
+    assert_eq!(instance.wait().code(), Some(1));
     assert_eq!(stage.output_numbers(), Vec::from_iter(0..100));
-    assert!(copy.log().contains("deleted and created again"));
+    assert!(instance.log().contains("deleted and created again"));
 }
 
 #[test]
 fn nothing_of_a_replay_topic_that_was_created_again_is_read_from_the_old_position() {
     let stage = Stage::simple("");
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     wait_until("the start is committed", || stage.committed() == [Some(0)]);
     let replays = format!("{}.{}.replay", stage.input, stage.group);
-    recreate_behind(&mut copy, stage.kafka, (&replays, &[]), numbers(0..3));
-    wait_until("it has stopped or read on", || !copy.is_running() || stage.kafka.end_offsets(&stage.letters) != [0]);
+    recreate_behind(&mut instance, stage.kafka, (&replays, &[]), numbers(0..3));
+    wait_until("it has stopped or read on", || {
+        !instance.is_running() || stage.kafka.end_offsets(&stage.letters) != [0]
+    });
     assert_eq!(stage.dead_letters().len(), 0);
-    assert!(copy.log().contains("was deleted, and with it any replays"));
+    assert!(instance.log().contains("was deleted, and with it any replays"));
 }
 
 #[test]
 fn a_table_that_was_created_again_is_never_mixed_with_the_old_one() {
     let (stage, table) = with_table(1);
     stage.kafka.send(&table, numbers(0..2));
-    let mut copy = stage.start("a");
-    copy.wait_for_log("task started", 1);
-    recreate_behind(&mut copy, stage.kafka, (&table, &COMPACT), numbers(10..14));
+    let mut instance = stage.start("a");
+    instance.wait_for_log("task started", 1);
+    recreate_behind(&mut instance, stage.kafka, (&table, &COMPACT), numbers(10..14));
     let (progress, mut sent) = (stage.progress(), 0);
     wait_until("a row of the new topic is found", || {
         stage.send_numbers([13, 10, 0]);
@@ -102,21 +109,21 @@ fn a_broker_that_has_not_heard_of_a_table_yet_is_asked_again() {
     let ((stage, table), proxy) = (with_table(1), BrokerProxy::new(Kafka::shared()));
     let stage = through(&proxy, stage);
     stage.kafka.send(&table, numbers(7..8));
-    let mut copy = stage.start("a");
-    copy.wait_for_log("task started", 1);
+    let mut instance = stage.start("a");
+    instance.wait_for_log("task started", 1);
 
-    // The worker's own look comes every 10 s, and the copy's every 15 s.
+    // The worker's own look comes every 10 s, and the instance's every 15 s.
     wait_until("the worker has been told so", || {
         proxy.forget(&table, 1);
-        wait_until("it has asked", || proxy.has_caught_up() || !copy.is_running());
+        wait_until("it has asked", || proxy.has_caught_up() || !instance.is_running());
         stage.send_numbers([7]);
         wait_until("it has read on", || {
-            !copy.is_running() || stage.committed()[0] == stage.kafka.end_offsets(&stage.input).pop()
+            !instance.is_running() || stage.committed()[0] == stage.kafka.end_offsets(&stage.input).pop()
         });
-        assert!(copy.is_running());
-        copy.log().contains("cannot find where the tables end")
+        assert!(instance.is_running());
+        instance.log().contains("cannot find where the tables end")
     });
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_eq!(rows_found(&stage)[0], 7);
 
     proxy.forget(&table, 2);
@@ -219,9 +226,9 @@ const DROP_BYTES: &str = "from: {topic: '${IN}', format: bytes}\nsteps: [filter:
 fn a_backlog_that_compresses_very_well_is_unpacked_a_little_at_a_time() {
     let stage = Stage::simple(DROP_BYTES);
     send_zstd(&stage, "1000000", 800, 900_000);
-    let copy = stage.start("a");
+    let instance = stage.start("a");
     stage.progress().wait_until_settled(800);
-    assert!(copy.peak_rss_bytes() < 350 << 20, "{} MiB", copy.peak_rss_bytes() >> 20);
+    assert!(instance.peak_rss_bytes() < 350 << 20, "{} MiB", instance.peak_rss_bytes() >> 20);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use regex::Regex;
 use tempfile::TempDir;
 
 use crate::docs::read;
-use crate::support::{Copy, ONCEFLOW};
+use crate::support::{Instance, ONCEFLOW};
 
 /// The tutorial's address. The test's own broker takes a free port.
 const SHOWN_BROKERS: &str = "127.0.0.1:9092";
@@ -16,7 +16,7 @@ const SHOWN_BROKERS: &str = "127.0.0.1:9092";
 /// A user at a shell.
 struct Reader {
     /// Before `home`, which must outlast it.
-    dev: Option<Copy>,
+    dev: Option<Instance>,
     brokers: String,
     folder: PathBuf,
     home: TempDir,
@@ -38,7 +38,7 @@ impl Reader {
             return String::new();
         }
         if line == "onceflow dev" {
-            let dev = Copy::spawn(&mut self.shell("exec onceflow dev --port 0"));
+            let dev = Instance::spawn(&mut self.shell("exec onceflow dev --port 0"));
             dev.wait_for_log("stops it.\n", 1);
             // The lines before it are those of a first start, which fetches Kafka.
             let ready = format!("{}\n", dev.log().lines().last().unwrap());
@@ -46,7 +46,7 @@ impl Reader {
             self.dev = Some(dev);
             return ready.replace(&self.brokers, SHOWN_BROKERS);
         }
-        let mut command = Copy::spawn(&mut self.shell(&format!("exec {line}")));
+        let mut command = Instance::spawn(&mut self.shell(&format!("exec {line}")));
         assert!(command.wait().success(), "`{line}` failed");
         command.log()
     }

@@ -31,7 +31,7 @@ fn final_windows_equal_the_recount_through_kills_and_a_lost_data_folder() {
     let stage = Stage::new(Kafka::shared(), PARTITIONS, &format!("{body}\ncommit: {{max_records: 300}}"));
     let (progress, mut random, mut recount) = (stage.progress(), fastrand::Rng::with_seed(8), BTreeMap::new());
     for round in 0..ROUNDS {
-        let mut copy = stage.start("a");
+        let mut instance = stage.start("a");
         let events = (round * BATCH..(round + 1) * BATCH).map(|now| {
             let (key, at, cents) =
                 (format!("k{}", random.u8(..50)), 1000 + now - random.i64(0..300), random.i64(1..999));
@@ -43,7 +43,7 @@ fn final_windows_equal_the_recount_through_kills_and_a_lost_data_folder() {
         });
         stage.send(Vec::from_iter(events));
         wait_until("it is at work on these", || progress.total() > (round * BATCH) as u64);
-        copy.kill9();
+        instance.kill9();
         if round % 3 == 2 {
             std::fs::remove_dir_all(stage.data_folder("a")).unwrap();
         }
@@ -94,12 +94,12 @@ fn an_edit_or_a_reset_that_the_windows_cannot_carry_is_refused_and_idle_closes_t
     let idle = counting("window: {tumbling: 1m}\n      idle: 200ms");
     stage.rewrite("", &idle.replace("n: count(), cents: sum(value.cents)", "cents: sum(value.cents), n: count()"));
     let upstream = stage.kafka.transaction().send(&stage.input, [event("k", 63_000, 1)]);
-    let mut copy = stage.start("a");
+    let mut instance = stage.start("a");
     wait_until("all but the open transaction is read", || stage.committed() == [Some(2)]);
     std::thread::sleep(std::time::Duration::from_secs(1));
     upstream.commit();
     wait_until("the window has closed", || !stage.kafka.read_visible(&stage.output).is_empty());
-    let admin = Admin::of(&copy);
+    let admin = Admin::of(&instance);
     wait_until("the metrics say so", || {
         let text = admin.get("/metrics", &[]).body;
         let has = |name: &str, value| text.lines().any(|line| line.starts_with(name) && line.ends_with(value));
@@ -107,7 +107,7 @@ fn an_edit_or_a_reset_that_the_windows_cannot_carry_is_refused_and_idle_closes_t
             && has("onceflow_open_windows{", " 0.0")
             && has("onceflow_watermark_timestamp_seconds{", " 120.0")
     });
-    assert!(copy.terminate().success());
+    assert!(instance.terminate().success());
     assert_eq!(stage.outputs()[0].text(), r#"{"cents":13,"n":3,"start":60000}"#);
 
     stage.rewrite("", &counting("window: {session: 1s}"));

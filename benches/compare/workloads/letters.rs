@@ -17,7 +17,7 @@ use crate::support::checker::Fate;
 use crate::support::process::memory;
 use crate::support::{Kafka, Orders};
 
-/// The topology fails the orders of each fate in another way, which its letters' class or message tells.
+/// The topology fails the orders of each fate in another way, which its dead letters' class or message tells.
 const CAUSES: [(Fate, &str); 3] =
     [(Fate::Delivered, "the payment was declined"), (Fate::Filtered, "refund"), (Fate::DeadLettered, "decode")];
 

@@ -222,7 +222,7 @@ impl Group {
         match (self.state, rebalance) {
             // If a source gains partitions during a handover, librdkafka joins again without waiting for us. It then
             // counts that handover as under way for ever, and ignores every later rebalance. The real client plays this
-            // out in `a_copy_whose_source_grows_in_a_handover_follows_later_rebalances`.
+            // out in `an_instance_whose_source_grows_in_a_handover_follows_later_rebalances`.
             (GroupState::Acknowledging | GroupState::Leaving(Departure { is_acknowledging: true, .. }), _) => {
                 self.tell(MemberCommand::Unassign);
                 self.replace_stuck_client(now);

@@ -70,7 +70,7 @@ fn rig(body: &str) -> Rig {
 #[test]
 fn a_synchronous_steps_outage_ends_when_no_record_waits_for_it() {
     let mut rig = rig("steps: [{use: flaky}]\non_error: {attempts: 1}");
-    // It runs as the record comes in and again at the frontier, before it is first called.
+    // It runs as the record comes in and again at the head of the queue, before it is first called.
     FAILURES.set(["away"; 3].map(Error::outage).into_iter().chain([Error::transient("no luck")]).collect());
     rig.send("a", 1).send("b", 2).expect(&[]);
     assert!(rig.driver.has_outage());

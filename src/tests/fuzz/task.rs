@@ -1,4 +1,4 @@
-//! Runs a task from any start and on any state. Unlike a rehearsal, it takes a task's refusal to go on for an answer.
+//! Runs a task from any start and on any state. Unlike the test driver, it takes a task's refusal to go on for an answer.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -51,7 +51,7 @@ pub fn try_stage(stage: &Arc<Stage>) {
 }
 
 impl Run {
-    /// On partition 2. The first lanes after the source stand where `marks` say.
+    /// On partition 2. The first inputs after the source stand at `positions`.
     pub fn open(stage: &Arc<Stage>, positions: &[TierPosition], entries: Changes) -> Result<Run, Blocked> {
         let source = &stage.source.topics[0];
         let tiers = source.tiers.iter().chain([&source.replay]).enumerate().map(|(at, &output)| {
@@ -75,7 +75,7 @@ impl Run {
         })
     }
 
-    /// As the lane's next record.
+    /// Offers it as the input's next record.
     pub fn offer(&mut self, input: usize, record: Record<'_>) -> Result<(), Blocked> {
         let record = Record { offset: self.task.inputs()[input].read_to().0, ..record };
         let (arena, catalog, tables, rules) = (&Bump::new(), &Catalog::default(), &self.tables, &self.rules);

@@ -26,7 +26,7 @@ pub struct Brokers {
     /// Its `kafka` reaches them directly.
     pub cluster: Cluster,
     pub wire: Wire,
-    /// What the copies are given.
+    /// What the instances are given.
     pub wired: String,
     observer: BaseConsumer,
 }

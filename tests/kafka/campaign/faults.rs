@@ -12,8 +12,8 @@ use super::site::Site;
 use super::wire::{Caught, Fate, Request, Weather};
 use crate::support::cluster::BROKERS;
 
-pub const COPIES: [&str; 3] = ["a", "b", "c"];
-const EXTRA_COPY: &str = "d";
+pub const INSTANCES: [&str; 3] = ["a", "b", "c"];
+const EXTRA_INSTANCE: &str = "d";
 const OPERATOR: &str = "bank.book.replay";
 const OF_A_TRANSACTION: [Request; 4] =
     [Request::Produce, Request::AddOffsetsToTxn, Request::TxnOffsetCommit, Request::EndTxn];
@@ -28,13 +28,13 @@ macro_rules! faults {
 }
 
 faults! {
-    CopyKilled,
+    InstanceKilled,
     /// It is not started again until the others have taken over.
-    CopyLost,
-    /// It has let partitions go to a new copy, and is started again before the group hears of that.
-    CopyKilledInAHandover,
+    InstanceLost,
+    /// It has let partitions go to a new instance, and is started again before the group hears of that.
+    InstanceKilledInAHandover,
     DataFolderLost,
-    CopyFrozen,
+    InstanceFrozen,
     ScaledUpAndDown,
     RollingChange,
     PartitionAdded,
@@ -42,7 +42,8 @@ faults! {
     TransactionCoordinatorKilled,
     GroupCoordinatorKilled,
     BrokerFrozen,
-    /// It wakes long after it was replaced, just as tasks open and a copy starts, and believes that it still leads.
+    /// It wakes long after it was replaced, just as tasks open and an instance starts, and believes that it still
+    /// leads.
     BrokerDeposed,
     TooFewReplicas,
     ConnectionsCut,
@@ -65,7 +66,7 @@ use Fault::*;
 
 pub struct Saboteur {
     pub random: Rng,
-    /// The copies that may be killed or stopped.
+    /// The instances that may be killed or stopped.
     pub mortal: &'static [&'static str],
 }
 
@@ -73,31 +74,31 @@ impl Saboteur {
     /// Returns when the fault is over. A killed broker is then still starting, so the next fault may overlap it.
     pub fn inflict(&mut self, fault: Fault, site: &mut Site) {
         match fault {
-            CopyKilled | CopyLost | DataFolderLost => {
-                let (name, caught) = self.copy_in_a_transaction(site, self.mortal);
+            InstanceKilled | InstanceLost | DataFolderLost => {
+                let (name, caught) = self.instance_in_a_transaction(site, self.mortal);
                 site.kill(name);
                 drop(caught);
                 match fault {
-                    CopyLost => site.await_recovery(),
+                    InstanceLost => site.await_recovery(),
                     DataFolderLost => fs::remove_dir_all(site.data_folder(name)).unwrap(),
                     _ => {}
                 }
                 site.launch(name);
             }
-            CopyKilledInAHandover => self.kill_in_a_handover(site),
-            CopyFrozen => {
+            InstanceKilledInAHandover => self.kill_in_a_handover(site),
+            InstanceFrozen => {
                 // The request arrives when its sender wakes, by when others may have taken over.
-                let (name, _caught) = self.copy_in_a_transaction(site, &COPIES);
-                site.copies.get_mut(name).unwrap().freeze();
+                let (name, _caught) = self.instance_in_a_transaction(site, &INSTANCES);
+                site.instances.get_mut(name).unwrap().freeze();
                 site.pass(self.millis(2000..9000));
-                site.copies.get_mut(name).unwrap().thaw();
+                site.instances.get_mut(name).unwrap().thaw();
             }
             ScaledUpAndDown => {
                 let name = self.mortal[self.random.usize(..self.mortal.len())];
-                site.launch(EXTRA_COPY);
+                site.launch(EXTRA_INSTANCE);
                 site.pass(self.millis(1000..3000));
                 site.stop(name);
-                site.stop(EXTRA_COPY);
+                site.stop(EXTRA_INSTANCE);
                 site.pass(self.millis(0..2000));
                 site.launch(name);
             }
@@ -114,7 +115,8 @@ impl Saboteur {
                 site.kafka().add_partitions(PAYMENTS, site.partitions() + 1);
                 // The customers' producer must hear of it first.
                 site.pass(Duration::from_secs(3));
-                // Each account keeps to its partition, so no key moves. A broker that is behind shows nothing to accept.
+                // Each account keeps to its partition, so no key moves. A broker that is behind shows nothing to
+                // accept.
                 let accept = "resume topology.yaml --stage book --accept-moved-keys";
                 site.wait_for("the growth is accepted", |site| site.project.run(accept).stdout.contains("resumed"));
                 site.customers.as_ref().unwrap().partitions.fetch_add(1, Ordering::Relaxed);
@@ -204,7 +206,7 @@ impl Saboteur {
         if self.random.bool() { Request::Produce } else { Request::TxnOffsetCommit }
     }
 
-    fn copy_in_a_transaction(&mut self, site: &mut Site, among: &[&'static str]) -> (&'static str, Caught) {
+    fn instance_in_a_transaction(&mut self, site: &mut Site, among: &[&'static str]) -> (&'static str, Caught) {
         let (name, request) = (among[self.random.usize(..among.len())], self.any_request());
         (name, site.catch(request, &format!(".{name}.0")))
     }
@@ -215,9 +217,9 @@ impl Saboteur {
             (*name, second)
         };
         let (traps, began, mut sprung) = (Vec::from_iter(self.mortal.iter().map(second_join)), Instant::now(), None);
-        site.launch(EXTRA_COPY);
+        site.launch(EXTRA_INSTANCE);
         // There is no second round if nobody has a partition to spare.
-        site.wait_for("a copy joins the second round", |_| {
+        site.wait_for("an instance joins the second round", |_| {
             sprung = traps.iter().find_map(|(name, trap)| Some((*name, trap.try_recv().ok()?)));
             sprung.is_some() || began.elapsed() > Duration::from_secs(15)
         });
@@ -229,7 +231,7 @@ impl Saboteur {
         }
         // Before the next rebalance, which would mend anything.
         site.await_recovery();
-        site.stop(EXTRA_COPY);
+        site.stop(EXTRA_INSTANCE);
     }
 
     fn kill_receiver_of(&mut self, request: Request, site: &mut Site) {

@@ -1,4 +1,4 @@
-//! The fault campaign: three copies book payments on three brokers while faults strike, one after another.
+//! The fault campaign: three instances book payments on three brokers while faults strike, one after another.
 //!
 //! `scripts/campaign` runs it for a seed and a time. The seed decides the payments, the faults and their lengths.
 
@@ -13,7 +13,7 @@ mod wire;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use faults::{COPIES, Fault, Saboteur};
+use faults::{Fault, INSTANCES, Saboteur};
 use site::Site;
 use vitals::Vitals;
 
@@ -24,11 +24,11 @@ const SHORT_RUN: [Fault; 7] = [
     Fault::DataFolderLost,
     Fault::CommitReplyLost,
     Fault::PartitionAdded,
-    Fault::CopyFrozen,
+    Fault::InstanceFrozen,
     Fault::TransactionCoordinatorKilled,
 ];
 
-/// A campaign this long never restarts its first copy, and watches what that one uses.
+/// A campaign this long never restarts its first instance, and watches what that one uses.
 const LONG: Duration = Duration::from_secs(20 * 60);
 
 fn setting(name: &str) -> Option<u64> {
@@ -44,10 +44,10 @@ fn nothing_is_lost_repeated_or_reordered() {
         Vec::from_iter(faults::ALL.iter().copied().filter(|it| format!("{it:?}").to_lowercase().contains(&part)));
     assert!(!chosen.is_empty(), "no fault's name has `{part}`: {:?}", faults::ALL);
     let is_long = length >= Some(LONG);
-    // What a copy uses can be compared over time only while its work stays the same.
+    // What an instance uses can be compared over time only while its work stays the same.
     let most_partitions = bank::FIRST_PARTITIONS + if is_long { 1 } else { 5 };
-    let mut saboteur = Saboteur { random: fastrand::Rng::with_seed(seed), mortal: &COPIES[usize::from(is_long)..] };
-    let mut site = Site::start(seed, &COPIES);
+    let mut saboteur = Saboteur { random: fastrand::Rng::with_seed(seed), mortal: &INSTANCES[usize::from(is_long)..] };
+    let mut site = Site::start(seed, &INSTANCES);
     if length.is_some() {
         site.project.pin_binary();
     }
@@ -68,13 +68,13 @@ fn nothing_is_lost_repeated_or_reordered() {
         let ended = Instant::now();
         site.await_recovery();
         recoveries.entry(fault).or_default().push(ended.elapsed());
-        vitals.take(began.elapsed(), &site.copies[COPIES[0]], &site.data_folder(COPIES[0]));
+        vitals.take(began.elapsed(), &site.instances[INSTANCES[0]], &site.data_folder(INSTANCES[0]));
     }
     let (seconds, count) = (began.elapsed().as_secs(), recoveries.values().map(Vec::len).sum::<usize>());
 
     let sent = site.customers.take().unwrap().stop() + site.probes;
     site.settle(sent);
-    COPIES.into_iter().for_each(|name| site.stop(name));
+    INSTANCES.into_iter().for_each(|name| site.stop(name));
     let history = verdict::judge(&site, sent);
     for (fault, times) in &recoveries {
         println!("{:>3} of {fault:?}: recovered within {:.1?}", times.len(), times.iter().max().unwrap());

@@ -16,14 +16,14 @@ use super::brokers::Brokers;
 use super::wire::{Caught, Request};
 use crate::support::checker::Id;
 use crate::support::postgres::{Database, Postgres};
-use crate::support::{Copy, Kafka, Project, Service, wait_until};
+use crate::support::{Instance, Kafka, Project, Service, wait_until};
 
 const REPLAY_EVERY: Duration = Duration::from_secs(4);
 
 pub struct Site {
-    pub copies: BTreeMap<&'static str, Copy>,
+    pub instances: BTreeMap<&'static str, Instance>,
     /// The operator's `dlt replay`, while it runs.
-    pub replay: Option<Copy>,
+    pub replay: Option<Instance>,
     pub customers: Option<Customers>,
     pub project: Project,
     pub service: Service,
@@ -39,7 +39,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn start(seed: u64, copies: &[&'static str]) -> Site {
+    pub fn start(seed: u64, instances: &[&'static str]) -> Site {
         let (brokers, postgres, service) = (Brokers::start(), Postgres::private(), Service::new(bank::answer));
         let (kafka, database) = (&brokers.cluster.kafka, postgres.database());
         database.run(bank::SCHEMA);
@@ -55,7 +55,7 @@ impl Site {
         partitions.set_all_offsets(Offset::Beginning).unwrap();
         follower.assign(&partitions).unwrap();
         let mut site = Site {
-            copies: BTreeMap::new(),
+            instances: BTreeMap::new(),
             replay: None,
             customers: Some(Customers::start(kafka, seed)),
             project,
@@ -69,7 +69,7 @@ impl Site {
             replayed: Instant::now(),
             brokers,
         };
-        copies.iter().for_each(|name| site.launch(name));
+        instances.iter().for_each(|name| site.launch(name));
         site
     }
 
@@ -83,7 +83,7 @@ impl Site {
 
     pub fn launch(&mut self, name: &'static str) {
         let line = format!("run topology.yaml --create-topics --instance {name} --data-dir data/{name}");
-        self.copies.insert(name, self.project.start(&line));
+        self.instances.insert(name, self.project.start(&line));
     }
 
     pub fn data_folder(&self, name: &str) -> PathBuf {
@@ -91,15 +91,15 @@ impl Site {
     }
 
     pub fn kill(&mut self, name: &str) {
-        self.copies.remove(name).unwrap().kill9();
+        self.instances.remove(name).unwrap().kill9();
     }
 
     pub fn stop(&mut self, name: &str) {
         // One that has only just been started may not yet handle the signal.
-        self.wait_for("the copy has started", |site| site.copies[name].log().contains("task started"));
-        let mut copy = self.copies.remove(name).unwrap();
-        let ended = copy.terminate();
-        assert!(ended.success(), "copy {name} failed as it stopped: {ended}");
+        self.wait_for("the instance has started", |site| site.instances[name].log().contains("task started"));
+        let mut instance = self.instances.remove(name).unwrap();
+        let ended = instance.terminate();
+        assert!(ended.success(), "instance {name} failed as it stopped: {ended}");
     }
 
     pub fn write_next_version(&mut self) {
@@ -158,8 +158,8 @@ impl Site {
     }
 
     fn do_chores(&mut self) {
-        for (name, copy) in &mut self.copies {
-            assert!(copy.is_running(), "copy {name} has exited, and would need a person");
+        for (name, instance) in &mut self.instances {
+            assert!(instance.is_running(), "instance {name} has exited, and would need a person");
         }
         while let Some(polled) = self.follower.poll(Duration::ZERO) {
             let Ok(message) = polled else { continue };

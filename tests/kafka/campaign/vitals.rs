@@ -1,13 +1,13 @@
-//! Whether a copy that is never restarted keeps to the memory, descriptors, threads and disk that it once needed.
+//! Whether an instance that is never restarted keeps to the memory, descriptors, threads and disk that it once needed.
 
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::support::Copy;
+use crate::support::Instance;
 
 const MEASURES: [&str; 4] = ["memory, MB", "descriptors", "threads", "disk, MB"];
-/// From the second quarter to the last. A copy's share of the partitions varies.
+/// From the second quarter to the last. An instance's share of the partitions varies.
 const CHANCE_PERCENT: u64 = 25;
 const PARTS: u32 = 4;
 
@@ -15,9 +15,9 @@ const PARTS: u32 = 4;
 pub struct Vitals(Vec<(Duration, [u64; MEASURES.len()])>);
 
 impl Vitals {
-    pub fn take(&mut self, time: Duration, copy: &Copy, data_folder: &Path) {
-        let count = |what: &str| fs::read_dir(format!("/proc/{}/{what}", copy.pid())).unwrap().count() as u64;
-        self.0.push((time, [copy.memory("RssAnon:") >> 20, count("fd"), count("task"), size(data_folder) >> 20]));
+    pub fn take(&mut self, time: Duration, instance: &Instance, data_folder: &Path) {
+        let count = |what: &str| fs::read_dir(format!("/proc/{}/{what}", instance.pid())).unwrap().count() as u64;
+        self.0.push((time, [instance.memory("RssAnon:") >> 20, count("fd"), count("task"), size(data_folder) >> 20]));
     }
 
     /// The first quarter is for buffers to fill. They empty and fill again all the time, so medians are compared.

@@ -13,7 +13,7 @@ use crate::support::read_frame;
 /// A late request that has found no worse moment is delivered after this.
 const LATEST: Duration = Duration::from_secs(20);
 
-/// Longer than the copies wait for a transaction.
+/// Longer than the instances wait for a transaction.
 const SPOILING: Duration = Duration::from_secs(6);
 
 /// By their numbers in Kafka's protocol.

@@ -1,9 +1,9 @@
-//! The admin server of a copy that a test has started.
+//! The admin server of an instance that a test has started.
 
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use super::{Copy, PATIENCE, block_on, wait_until};
+use super::{Instance, PATIENCE, block_on, wait_until};
 
 pub struct Admin {
     pub url: String,
@@ -16,11 +16,11 @@ pub struct Answer {
 }
 
 impl Admin {
-    /// At the address that the copy logs.
+    /// At the address that the instance logs.
     #[track_caller]
-    pub fn of(copy: &Copy) -> Admin {
+    pub fn of(instance: &Instance) -> Admin {
         let address =
-            || Some(copy.log().split_once("admin server listening address=")?.1.split_once('\n')?.0.to_owned());
+            || Some(instance.log().split_once("admin server listening address=")?.1.split_once('\n')?.0.to_owned());
         wait_until("the admin server listens", || address().is_some());
         Admin { url: format!("http://{}", address().unwrap()) }
     }

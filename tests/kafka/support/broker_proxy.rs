@@ -104,7 +104,7 @@ fn pass_replies(
     addresses: [SocketAddr; 2],
     script: &Mutex<Script>,
 ) -> io::Result<()> {
-    // With the last letter of the host before it, since a port alone may occur in a topic's id.
+    // With the last dead letter of the host before it, since a port alone may occur in a topic's id.
     let ports = |last: u8| addresses.map(|it| [&[last][..], &i32::from(it.port()).to_be_bytes()].concat());
     loop {
         let mut frame = read_frame(&mut from)?;

@@ -41,7 +41,7 @@ pub use confluent::Confluent;
 pub use gate::{Fault, Gate};
 pub use kafka::Kafka;
 pub use orders::Orders;
-pub use process::Copy;
+pub use process::Instance;
 pub use project::{Finished, Project};
 pub use record::{Record, noise, now};
 pub use registry::{Registry, framed};

@@ -53,8 +53,8 @@ impl Postgres {
 
     /// A copy of the server as it is now, which follows it by streaming replication.
     pub fn standby(&self, settings: &str) -> Postgres {
-        let copy = format!("pg_basebackup -d '{}' -D data -R -c fast --no-sync", self.url("postgres"));
-        Postgres::create(&copy, &format!("fsync = off\n{settings}"))
+        let instance = format!("pg_basebackup -d '{}' -D data -R -c fast --no-sync", self.url("postgres"));
+        Postgres::create(&instance, &format!("fsync = off\n{settings}"))
     }
 
     /// `command` fills the data folder.

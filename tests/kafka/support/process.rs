@@ -10,21 +10,21 @@ use super::wait_until;
 
 const LOG_LINES_SHOWN: usize = 100;
 
-/// One running copy of a processor. Dropping it kills it, and shows its log if the test is failing.
-pub struct Copy {
+/// One running instance. Dropping it kills it, and shows its log if the test is failing.
+pub struct Instance {
     child: Child,
     log: NamedTempFile,
 }
 
-impl Copy {
-    pub fn spawn(command: &mut Command) -> Copy {
+impl Instance {
+    pub fn spawn(command: &mut Command) -> Instance {
         let log = NamedTempFile::new().unwrap();
         command.stdin(Stdio::null()).stdout(log.as_file().try_clone().unwrap());
-        Copy::logging_to(log, command)
+        Instance::logging_to(log, command)
     }
 
-    pub(super) fn logging_to(log: NamedTempFile, command: &mut Command) -> Copy {
-        Copy { child: command.stderr(log.as_file().try_clone().unwrap()).spawn().unwrap(), log }
+    pub(super) fn logging_to(log: NamedTempFile, command: &mut Command) -> Instance {
+        Instance { child: command.stderr(log.as_file().try_clone().unwrap()).spawn().unwrap(), log }
     }
 
     pub fn pid(&self) -> u32 {
@@ -92,7 +92,7 @@ impl Copy {
         memory(self.pid(), field).expect("the process has exited")
     }
 
-    /// A copy that crashed by itself must not pass for one that the test killed.
+    /// An instance that crashed by itself must not pass for one that the test killed.
     #[track_caller]
     fn send(&mut self, which: Signal) {
         assert!(self.is_running(), "the process had already exited: {}", self.child.wait().unwrap());
@@ -100,7 +100,7 @@ impl Copy {
     }
 }
 
-impl Drop for Copy {
+impl Drop for Instance {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Copy, Kafka, binary};
+use super::{Instance, Kafka, binary};
 
 pub struct Project {
     folder: TempDir,
@@ -86,21 +86,25 @@ impl Project {
         fs::write(&stdin, input).unwrap();
         let mut command = self.command(line);
         command.stdin(File::open(&stdin).unwrap()).stdout(stdout.reopen().unwrap());
-        let mut copy = Copy::logging_to(stderr, &mut command);
-        let code = copy.wait().code();
-        Finished { code, stdout: String::from_utf8_lossy(&fs::read(&stdout).unwrap()).into_owned(), stderr: copy.log() }
+        let mut instance = Instance::logging_to(stderr, &mut command);
+        let code = instance.wait().code();
+        Finished {
+            code,
+            stdout: String::from_utf8_lossy(&fs::read(&stdout).unwrap()).into_owned(),
+            stderr: instance.log(),
+        }
     }
 
     /// Starts it in the background.
-    pub fn start(&self, line: &str) -> Copy {
-        Copy::spawn(&mut self.command(line))
+    pub fn start(&self, line: &str) -> Instance {
+        Instance::spawn(&mut self.command(line))
     }
 
     /// [`Project::start`] from a shell that has run `commands`, which may set limits.
-    pub fn start_after(&self, commands: &str, line: &str) -> Copy {
+    pub fn start_after(&self, commands: &str, line: &str) -> Instance {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!(r#"{commands}; exec "$@""#), "sh"]).arg(&self.program);
-        Copy::spawn(&mut self.completed(shell, line))
+        Instance::spawn(&mut self.completed(shell, line))
     }
 
     pub fn command(&self, line: &str) -> Command {
@@ -109,7 +113,7 @@ impl Project {
 
     fn completed(&self, mut command: Command, line: &str) -> Command {
         command.args(line.split_whitespace()).current_dir(self.path()).env_remove("KAFKA_BROKERS");
-        // Whatever a copy keeps by default stays out of the developer's home.
+        // Whatever an instance keeps by default stays out of the developer's home.
         command.env("XDG_DATA_HOME", self.path().join(".data")).env("XDG_STATE_HOME", self.path().join(".state"));
         command.envs(&self.env);
         command

@@ -1,4 +1,4 @@
-//! Scraping a copy as Prometheus does, and its `promtool`.
+//! Scraping an instance as Prometheus does, and its `promtool`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,7 +9,7 @@ use std::{fs, thread};
 use tempfile::NamedTempFile;
 
 use super::http::Request;
-use super::{Copy, PATIENCE};
+use super::{Instance, PATIENCE};
 
 pub struct Scraper {
     base: String,
@@ -22,10 +22,10 @@ pub struct Scrape {
 }
 
 impl Scraper {
-    pub fn of(copy: &Copy) -> Scraper {
+    pub fn of(instance: &Instance) -> Scraper {
         let logged = regex::Regex::new(r"admin server listening.*?(127\.0\.0\.1:\d+)\s").unwrap();
-        super::wait_until("the admin server listens", || logged.is_match(&copy.log()));
-        Scraper { base: format!("http://{}", &logged.captures(&copy.log()).unwrap()[1]) }
+        super::wait_until("the admin server listens", || logged.is_match(&instance.log()));
+        Scraper { base: format!("http://{}", &logged.captures(&instance.log()).unwrap()[1]) }
     }
 
     pub fn status_of(&self, path: &str) -> u16 {

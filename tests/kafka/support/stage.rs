@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::project::Finished;
 use super::reading::Progress;
 use super::variant::{VARIANT, Variant};
-use super::{Copy, Kafka, Project, Record, unique, wait_until};
+use super::{Instance, Kafka, Project, Record, unique, wait_until};
 
 pub struct Stage<'k> {
     pub kafka: &'k Kafka,
@@ -74,13 +74,13 @@ impl<'k> Stage<'k> {
         self.project.run("run topology.yaml --drain --create-topics")
     }
 
-    /// Takes the place of a copy that was killed, without waiting for its session to end.
+    /// Takes the place of an instance that was killed, without waiting for its session to end.
     #[track_caller]
     pub fn drain_as(&self, instance: &str) -> Finished {
         self.project.run(&format!("run topology.yaml --drain --create-topics --instance {instance}"))
     }
 
-    /// `offsets reset`, once the last copy has left the group.
+    /// `offsets reset`, once the last instance has left the group.
     #[track_caller]
     pub fn reset(&self, flags: &str) -> Finished {
         let mut last = None;
@@ -91,11 +91,11 @@ impl<'k> Stage<'k> {
         last.unwrap()
     }
 
-    pub fn start(&self, instance: &str) -> Copy {
+    pub fn start(&self, instance: &str) -> Instance {
         self.project.start(&format!("run topology.yaml --create-topics --instance {instance}"))
     }
 
-    /// Where that copy keeps its state.
+    /// Where that instance keeps its state.
     pub fn data_folder(&self, instance: &str) -> PathBuf {
         self.project.path().join(format!(".data/onceflow/{}/@{instance}", self.group))
     }

@@ -94,7 +94,7 @@ impl Transaction {
         self
     }
 
-    /// Holds a group's offset in partition 0 open, as a copy does that crashes just before its commit.
+    /// Holds a group's offset in partition 0 open, as an instance does that crashes just before its commit.
     pub fn send_offset(self, kafka: &Kafka, group: &str, topic: &str, offset: i64) -> Transaction {
         let (mut offsets, reader) = (TopicPartitionList::new(), kafka.reader(&[("group.id", group)]));
         offsets.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();

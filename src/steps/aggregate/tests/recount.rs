@@ -104,7 +104,7 @@ fn topology(kind: Kind, grace: i64) -> Arc<Stage> {
 
 /// By key and then in time; and the ids of the late events.
 fn recount(kind: Kind, grace: i64, events: &[Event]) -> (Vec<Value>, Vec<usize>) {
-    let (mut seen, mut late, mut horizon, mut results) = (BTreeSet::new(), Vec::new(), 0, Vec::new());
+    let (mut seen, mut late, mut watermark, mut results) = (BTreeSet::new(), Vec::new(), 0, Vec::new());
     let mut windows = Vec::<(u8, i64, i64, Vec<(usize, Event)>)>::new();
     for (order, &event) in events.iter().filter(|event| seen.insert(event.id)).enumerate() {
         let Event { key, time, .. } = event;
@@ -115,12 +115,12 @@ fn recount(kind: Kind, grace: i64, events: &[Event]) -> (Vec<Value>, Vec<usize>)
             }
             Kind::Session(gap) => {
                 let near =
-                    |it: &mut (u8, i64, i64, _)| it.0 == key && it.2 + gap >= horizon.max(time) && it.1 - gap <= time;
+                    |it: &mut (u8, i64, i64, _)| it.0 == key && it.2 + gap >= watermark.max(time) && it.1 - gap <= time;
                 let mut all = Vec::from_iter(windows.extract_if(.., near).flat_map(|(.., events)| events));
                 all.push((order, event));
                 let times = || all.iter().map(|(_, event)| event.time);
                 let (start, end) = (times().min().unwrap(), times().max().unwrap());
-                if end + gap < horizon {
+                if end + gap < watermark {
                     late.push(event.id)
                 } else {
                     windows.push((key, start, end, all))
@@ -128,7 +128,7 @@ fn recount(kind: Kind, grace: i64, events: &[Event]) -> (Vec<Value>, Vec<usize>)
                 Vec::new()
             }
         };
-        if spans.iter().any(|&(_, end)| end <= horizon) {
+        if spans.iter().any(|&(_, end)| end <= watermark) {
             late.push(event.id);
             continue;
         }
@@ -138,7 +138,7 @@ fn recount(kind: Kind, grace: i64, events: &[Event]) -> (Vec<Value>, Vec<usize>)
             windows[at].3.push((order, event));
             results.extend(matches!(kind, Kind::Running).then(|| (key, 0, summary(&windows[at].3))));
         }
-        horizon = horizon.max(time - grace);
+        watermark = watermark.max(time - grace);
     }
     for (key, start, end, events) in windows.iter().filter(|it| it.0 != b'z' && it.2 < i64::MAX) {
         let mut result = summary(events);

@@ -1,4 +1,4 @@
-//! Every form of a dead letter, in every envelope. `letters/original.rs` reads them back.
+//! Every form of a dead letter, in every envelope. `ops/dead_letters/original.rs` reads them back.
 
 use bumpalo::Bump;
 

@@ -20,13 +20,13 @@ impl Waiting {
         stage.send_under("k", 0..3);
         stage.send_under("other", [3]);
         service.stall(|call| call.id == 0);
-        let mut copy = stage.start("a");
+        let mut instance = stage.start("a");
         service.wait_for_calls(3, 1);
         service.stall(|call| call.earlier >= 2);
         service.wait_for_calls(0, 3);
         let progress = stage.progress();
         wait_until("they wait in Kafka", || (progress.total(), progress.settled()) == (4, 1));
-        assert!(copy.terminate().success());
+        assert!(instance.terminate().success());
         service.release();
         waiting
     }
