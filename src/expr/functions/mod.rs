@@ -14,7 +14,7 @@ use std::ops::RangeInclusive;
 use super::{EvalError, EvalResult, Frame};
 use crate::base::value::Value;
 
-type Run = for<'a> fn(&mut Frame<'a>, &[Value<'a>]) -> EvalResult<'a>;
+type Builtin = for<'a> fn(&mut Frame<'a>, &[Value<'a>]) -> EvalResult<'a>;
 type TextCheck = fn(&str) -> Result<(), EvalError>;
 
 #[derive(Debug)]
@@ -23,7 +23,7 @@ pub struct Function {
     pub style: Style,
     /// How many values `run` is given, a method's receiver being the first.
     pub arity: RangeInclusive<usize>,
-    pub run: Run,
+    pub run: Builtin,
     /// The result's type, if it is always the same.
     pub result: Option<&'static str>,
     /// An argument that can be checked while compiling if it is a constant string.
@@ -53,15 +53,15 @@ pub fn all() -> impl Iterator<Item = &'static Function> {
     .flatten()
 }
 
-const fn global(name: &'static str, arity: RangeInclusive<usize>, run: Run) -> Function {
+const fn global(name: &'static str, arity: RangeInclusive<usize>, run: Builtin) -> Function {
     Function { name, style: Style::Global, arity, run, result: None, text_check: None, reads_clock: false }
 }
 
-const fn method(name: &'static str, arity: RangeInclusive<usize>, run: Run) -> Function {
+const fn method(name: &'static str, arity: RangeInclusive<usize>, run: Builtin) -> Function {
     Function { style: Style::Method, ..global(name, arity, run) }
 }
 
-const fn either(name: &'static str, arity: RangeInclusive<usize>, run: Run) -> Function {
+const fn either(name: &'static str, arity: RangeInclusive<usize>, run: Builtin) -> Function {
     Function { style: Style::Either, ..global(name, arity, run) }
 }
 

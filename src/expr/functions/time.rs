@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
-use super::{Function, Run, global, method, mismatch};
+use super::{Builtin, Function, global, method, mismatch};
 use crate::base::value::{Timestamp, Value};
 use crate::expr::{EvalError, EvalResult, Frame, arithmetic};
 
@@ -36,7 +36,7 @@ pub const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-const fn getter(name: &'static str, run: Run) -> Function {
+const fn getter(name: &'static str, run: Builtin) -> Function {
     method(name, 1..=2, run).gives("int").checking(1, |name| zone(name).map(drop))
 }
 

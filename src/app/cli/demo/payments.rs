@@ -18,12 +18,12 @@ use crate::app::admin;
 /// The first call for one order in this many is declined, and for another it is charged but never answered.
 const FLAKINESS: u64 = 400;
 
-type Ledger = Arc<Mutex<Charges>>;
+type SharedCharges = Arc<Mutex<Charges>>;
 
 /// It runs until the process ends.
 pub struct Payments {
     pub address: SocketAddr,
-    ledger: Ledger,
+    ledger: SharedCharges,
 }
 
 #[derive(Default)]
@@ -80,7 +80,12 @@ fn lock(ledger: &Mutex<Charges>) -> MutexGuard<'_, Charges> {
     ledger.lock().expect("nothing panics with the ledger in hand")
 }
 
-async fn capture(State(ledger): State<Ledger>, Path(id): Path<String>, headers: HeaderMap, _body: Bytes) -> Response {
+async fn capture(
+    State(ledger): State<SharedCharges>,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+    _body: Bytes,
+) -> Response {
     match (id.strip_prefix("ord-").and_then(|number| number.parse().ok()), headers.get("idempotency-key")) {
         (Some(number), Some(key)) => lock(&ledger).capture(DemoOrder(number), key.as_bytes().to_vec()),
         _ => StatusCode::BAD_REQUEST.into_response(),
