@@ -17,7 +17,7 @@ use crate::topology::{self, Environment, LatestSchemas, Reach};
 pub struct FileArgs {
     /// The topology file
     pub file: PathBuf,
-    /// One of its stages
+    /// One of its stages. A command that works on one needs this if the file has several
     #[arg(long)]
     pub stage: Option<String>,
 }

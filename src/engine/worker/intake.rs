@@ -82,18 +82,18 @@ impl Intake {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.batch.tally.records() as usize > (self.policy.max_records - 1) >> self.caution
-            || self.is_too_large(self.policy.max_bytes >> self.caution)
+        self.batch.tally.records() as usize > (self.policy.max_records - 1) >> self.caution || self.is_too_large()
     }
 
     /// A task that must close may settle its answered calls past the limit on records. Slow commits would else keep the
     /// batch full until the stop ran out of time (`a_stop_that_meets_a_slow_commit_repeats_no_call`).
     fn has_room_for(&self, task: &Task) -> bool {
-        !self.is_full() || task.is_finishing_calls() && !self.is_too_large(self.policy.max_bytes)
+        !self.is_full() || task.is_finishing_calls() && !self.is_too_large()
     }
 
     #[inline]
-    fn is_too_large(&self, max_bytes: usize) -> bool {
+    fn is_too_large(&self) -> bool {
+        let max_bytes = self.policy.max_bytes >> self.caution;
         self.batch.effects.size() + self.batch.state_bytes > max_bytes || self.batch.breaks.len() >= MAX_BREAKS
     }
 

@@ -54,7 +54,7 @@ struct Selection {
     /// Only dead letters for which this expression over `value`, `key`, `headers` and `letter` holds
     #[arg(long = "where", value_name = "EXPR")]
     condition: Option<String>,
-    /// Take the dead letters of Spring Kafka, Kafka Streams and Kafka Connect too
+    /// Also replay the dead letters that Spring Kafka, Kafka Streams and Kafka Connect wrote
     #[arg(long)]
     adopt: bool,
     /// Read this topic in place of the stage's dead-letter topic
