@@ -100,7 +100,10 @@ function causeCard(scene, id) {
     html("a", { href: link(scene, { cause: id, letter: letter.id }) }, code(letter.id));
   const list = whenAnswered(answer, (letters) =>
     letters.length === 0
-      ? blank("No open dead letters have this cause", "They have been replayed or discarded, or Kafka has deleted them.")
+      ? blank(
+          "No open dead letters have this cause",
+          "They have been replayed or discarded, or Kafka has deleted them.",
+        )
       : table(letters, [
           { head: "Dead letter", cell: opener },
           { head: "Key", cell: keyOf, class: "wide" },
