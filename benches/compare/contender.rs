@@ -28,7 +28,7 @@ pub enum Contender {
     /// PostgreSQL's own benchmark, in `postgres`
     Pgbench,
     /// PostgreSQL's COPY, in `outbox`
-    Instance,
+    Copy,
 }
 
 impl Contender {
@@ -63,7 +63,7 @@ impl Contender {
                 command = jvm("spring");
                 command.arg("onceflow.bench.SpringPeer");
             }
-            Contender::Pgbench | Contender::Instance => {
+            Contender::Pgbench | Contender::Copy => {
                 unreachable!("{self} reads no topic, so its workload starts it")
             }
         }

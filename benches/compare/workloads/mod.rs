@@ -122,7 +122,7 @@ impl Kind {
             Kind::Dedupe => &[Contender::Streams],
             Kind::Window => &[Contender::Streams, Contender::StreamsSuppress],
             Kind::Postgres => &[Contender::Pgbench],
-            Kind::Outbox => &[Contender::Instance],
+            Kind::Outbox => &[Contender::Copy],
             _ => &[],
         };
         contender == Contender::Onceflow || peers.contains(&contender)

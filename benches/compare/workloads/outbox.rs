@@ -65,9 +65,9 @@ impl<'a> Drain<'a> {
     }
 
     fn copy(&self) -> Vec<Measure> {
-        let instance = format!(r"\copy outbox ({COLUMNS}) TO '/dev/null'");
+        let copy = format!(r"\copy outbox ({COLUMNS}) TO '/dev/null'");
         let printed =
-            output(Command::new("psql").args(["--no-psqlrc", "-c", r"\timing on", "-c", &instance, &self.shop.url]));
+            output(Command::new("psql").args(["--no-psqlrc", "-c", r"\timing on", "-c", &copy, &self.shop.url]));
         assert_eq!(figure(&printed, "COPY "), self.rows as f64);
         vec![Measure::new("rate", "rows/s", self.rows as f64 * 1e3 / figure(&printed, "Time: "))]
     }
@@ -79,7 +79,7 @@ impl Workload for Drain<'_> {
         self.shop.run(&format!("INSERT INTO outbox ({COLUMNS}) SELECT {COLUMNS} FROM originals ORDER BY place"));
         self.shop.run("VACUUM ANALYZE outbox");
         self.shop.run("CHECKPOINT");
-        let measures = if contender == Contender::Instance { self.copy() } else { self.relay(&job) };
+        let measures = if contender == Contender::Copy { self.copy() } else { self.relay(&job) };
         self.shop.run("DROP TABLE outbox");
         job.delete_topics();
         measures
