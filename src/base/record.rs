@@ -46,7 +46,7 @@ impl fmt::Display for Partition {
 }
 
 /// Where reading resumes: one past a record's offset, and the only kind that is committed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NextOffset(pub i64);
 
 /// Whether a stored count or time can be one that we wrote. Sums of those cannot overflow.

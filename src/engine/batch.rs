@@ -96,6 +96,7 @@ impl Batch {
         let mut dead_letter = None;
         match outcome {
             Outcome::Delivered => self.tally.delivered += 1,
+            Outcome::Forwarded | Outcome::Merging => self.tally.passed_on += 1,
             Outcome::Filtered => self.tally.filtered += 1,
             Outcome::Late => {
                 self.tally.late += 1;

@@ -134,6 +134,7 @@ fn rules(stage: &Stage, topics: &Topics) -> Option<Vec<TopicRules>> {
             compacted: facts.is_compacted(),
             max_age_ms: bound("message.timestamp.before.max.ms"),
             max_lead_ms: bound("message.timestamp.after.max.ms"),
+            kept_ms: facts.retention_ms().filter(|_| checks_time).unwrap_or(i64::MAX),
         })
     });
     rules.collect()

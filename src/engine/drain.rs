@@ -12,6 +12,7 @@ use super::{EngineError, opening};
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::steps::postgres::{Gauge, OutboxBacklog};
+use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::Position;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,6 +35,8 @@ struct DrainingStage {
     outbox: Option<(Gauge, Option<i64>)>,
     /// It is taken once the stages before it have drained.
     goal: Option<Goal>,
+    /// The event time that its input had reached once that was read.
+    time: Option<i64>,
     progress: DrainProgress,
     drained: bool,
 }
@@ -55,6 +58,7 @@ impl Drain {
                 offsets,
                 outbox,
                 goal: None,
+                time: None,
                 progress: DrainProgress::default(),
                 drained: false,
             })
@@ -104,6 +108,19 @@ impl DrainingStage {
         self.outbox.is_none()
     }
 
+    /// Whether each task that waits for event time has been moved as far as its input goes.
+    fn has_reached_time(&mut self, committed: &[Option<Position>]) -> Result<bool, EngineError> {
+        let Some(clock) = &self.run.stage.time.clock else { return Ok(true) };
+        if self.time.is_none() {
+            self.time = self.run.surveyor.report(clock, i64::MAX)?.map(|report| report.time());
+        }
+        let has_reached = |it: &OffsetMetadata| {
+            let is_open = it.windows.is_some_and(|windows| windows.open > 0);
+            !(is_open || it.time.merging > 0) || self.time.is_some_and(|time| it.time.reached >= time)
+        };
+        Ok(committed.iter().flatten().all(|position| has_reached(&position.offset_metadata)))
+    }
+
     fn update(&mut self) -> Result<(), EngineError> {
         if !self.has_relayed() {
             return self.run.paused_error().map_or(Ok(()), Err);
@@ -149,7 +166,7 @@ impl DrainingStage {
             if !is_read || left > 0 {
                 return Err(EngineError::HeldByLetters { stage: self.run.stage.name.clone(), records: left });
             }
-            self.drained = true;
+            self.drained = self.has_reached_time(&committed)?;
         }
         self.run.paused_error().filter(|_| !self.drained).map_or(Ok(()), Err)
     }

@@ -1,6 +1,7 @@
 //! Everything outside a worker: the clock, Kafka, services and the disk. [`KafkaHost`](super::live::KafkaHost) is the
 //! real thing, and the simulator has a model of it, so that both run the same worker.
 
+use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -13,11 +14,11 @@ use super::opening::{Openings, TableLogs};
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::engine::metrics::Pulse;
 use crate::kafka::{Coverage, Fetch, MemberCommand, MemberEvent, MemberMetadata};
-use crate::plan::{CallRequest, Reply};
+use crate::plan::{CallRequest, EventClock, Reply};
 use crate::store::{Store, StoreError};
 use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
-use crate::task::{EndedCall, Ticket};
+use crate::task::{EndedCall, Survey, Ticket};
 
 pub trait Host: Clock + Controls + GroupClient + LogReader + Transactions + Services + Stores {}
 
@@ -58,6 +59,7 @@ pub trait GroupClient {
 
 pub type CoverageInquiry = Receiver<Result<Coverage, EngineError>>;
 pub type Inquiry = Receiver<Result<Openings, EngineError>>;
+pub type TimeInquiry = Receiver<Result<Survey, EngineError>>;
 pub type TableInquiry = Receiver<Result<TableLogs, EngineError>>;
 
 /// Reads what is committed.
@@ -68,8 +70,8 @@ pub trait LogReader {
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError>;
     /// Does the same for [`opening::find_tables`](super::opening::find_tables).
     fn inquire_tables(&self) -> Result<TableInquiry, EngineError>;
-    /// Finds the log's true end in the background. If Kafka does not say, the sender is dropped.
-    fn ask_end(&self, partition: &Partition) -> Result<Receiver<NextOffset>, EngineError>;
+    /// Finds in the background how far the stages that lead to this clock have got.
+    fn survey(&self, clock: &Arc<EventClock>) -> Result<TimeInquiry, EngineError>;
     /// If the topic of that name turns out to have another id, the position is out of range.
     fn start(&self, topic_id: &str, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
     /// Nothing already fetched from it is handed out afterwards.

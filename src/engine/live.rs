@@ -12,7 +12,7 @@ use super::caller::Caller;
 use super::committer::{Committer, CommitterReport};
 use super::host::{
     Clock, Controls, CoverageInquiry, Delivery, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry,
-    Transactions,
+    TimeInquiry, Transactions,
 };
 use super::opening::{self, OpeningQueries};
 use super::startup::StageRun;
@@ -24,7 +24,7 @@ use crate::kafka::{
     Reader, Rebalance,
 };
 use crate::ops::topics::Topics;
-use crate::plan::{CallRequest, Reply, Stage};
+use crate::plan::{CallRequest, EventClock, Reply, Stage};
 use crate::store::table::Table;
 use crate::store::{Disk, Store, StoreError};
 use crate::stored::control::ControlRecord;
@@ -193,13 +193,9 @@ impl LogReader for KafkaHost {
         self.ask(|stage, survey| opening::find_tables(stage, survey))
     }
 
-    fn ask_end(&self, partition: &Partition) -> Result<mpsc::Receiver<NextOffset>, EngineError> {
-        let ((sender, answer), run, partition) = (mpsc::channel(), Arc::clone(&self.run), partition.clone());
-        spawn("log-end", move || {
-            let ends = run.control.probe.bounds(&[partition], Bound::End, Cluster::TIMEOUT);
-            ends.into_iter().flatten().for_each(|end| _ = sender.send(end));
-        })?;
-        Ok(answer)
+    fn survey(&self, clock: &Arc<EventClock>) -> Result<TimeInquiry, EngineError> {
+        let clock = Arc::clone(clock);
+        self.ask(move |_, survey| Ok(survey.run.surveyor.survey(&clock)?))
     }
 
     fn start(&self, topic_id: &str, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {

@@ -45,6 +45,7 @@ pub use error::EngineError;
 use crate::engine::metrics::Metrics;
 use crate::format::registry::Schemas;
 use crate::kafka::{Cluster, Reader};
+use crate::ops::surveyor::Surveyor;
 use crate::plan::{Plan, Stage};
 use ask_again::{AskAgain, at_start};
 use committer::Committer;
@@ -123,7 +124,8 @@ fn start_and_watch(
         checked
     };
     at_start(stop, check_dropped)?;
-    let establish = |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, &control, &topics, options);
+    let surveyor = Arc::new(Surveyor::new(&plan.kafka));
+    let establish = |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, (&control, &surveyor), &topics, options);
     let runs = stages.iter().map(|stage| at_start(stop, || establish(stage)).map(Arc::new));
     let runs = runs.collect::<Result<Vec<_>, _>>()?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
@@ -182,6 +184,7 @@ fn watch(
     let (mut checked, draining) = (Instant::now(), drain.is_some());
     let mut tick = |suspects_loss: bool| -> Result<bool, EngineError> {
         runs[0].cluster.drain_notices();
+        runs[0].surveyor.tick();
         runs[0].control.refresh()?;
         runs.iter().try_for_each(|run| run.growth.tick())?;
         if suspects_loss || checked.elapsed() >= TOPIC_CHECK_INTERVAL {

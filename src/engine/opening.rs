@@ -185,6 +185,8 @@ impl FoundOffsets<'_> {
             next: self.within_log(partition, next)?,
             tier_ends: tiers.iter().map(|tier| self.extent(&tier.topic, partition).1).collect(),
             tiers,
+            end: Some(self.extents[partition].1),
+            time: metadata.time.clone(),
         };
         Ok(Opening { committed, start, changelog: self.changelog(partition, &metadata)?, started })
     }

@@ -12,6 +12,7 @@ use crate::base::record::{NextOffset, Partition};
 use crate::engine::metrics::StageMetrics;
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::ops::control::Control;
+use crate::ops::surveyor::Surveyor;
 use crate::ops::topics::{self, Finding, Missing, Severity, Topics};
 use crate::plan::{Plan, Stage};
 use crate::stored::control::{ControlRecord, Manifest};
@@ -32,6 +33,7 @@ pub struct StageRun {
     pub totals: Totals,
     pub trimmer: Trimmer,
     pub growth: GrowthWatch,
+    pub surveyor: Arc<Surveyor>,
     /// It has a permit for each call that may be in flight.
     pub calls: Arc<tokio::sync::Semaphore>,
 }
@@ -113,7 +115,7 @@ impl StageRun {
     pub fn establish(
         stage: &Arc<Stage>,
         cluster: &Arc<Cluster>,
-        control: &Arc<Control>,
+        (control, surveyor): (&Arc<Control>, &Arc<Surveyor>),
         topics: &Topics,
         options: &Options,
     ) -> Result<StageRun, EngineError> {
@@ -141,6 +143,7 @@ impl StageRun {
             totals: Totals::new(&stage.name, metrics),
             trimmer: Trimmer::default(),
             growth,
+            surveyor: Arc::clone(surveyor),
             manifest,
         })
     }

@@ -56,6 +56,12 @@ impl<'a> Frame<'a> {
         self.slots[slot.index()] = value;
     }
 
+    /// Both must be of one scope.
+    #[inline]
+    pub fn copy_slots(&mut self, other: &Frame<'a>) {
+        self.slots.copy_from_slice(other.slots);
+    }
+
     #[inline]
     pub(super) fn local(&self, depth: usize) -> Value<'a> {
         self.slots[self.slots.len() - 1 - depth]

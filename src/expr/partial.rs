@@ -24,6 +24,10 @@ impl Known {
         self.failures.push((slot, error.to_string()));
     }
 
+    pub fn has(&self, slot: Slot) -> bool {
+        self.slots.contains(&slot) && self.failures.iter().all(|(failed, _)| *failed != slot)
+    }
+
     pub fn forget(&mut self, slot: Slot) {
         self.slots.retain(|known| *known != slot);
     }

@@ -21,7 +21,7 @@ pub(super) const TYPES: [&str; 14] = [
 pub(super) const NAMESPACES: [&str; 7] = ["base64", "cel", "google", "lists", "math", "optional", "strings"];
 
 /// Where a [`Frame`](super::Frame) holds a declared name's value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot(usize);
 
 impl Slot {
@@ -45,6 +45,8 @@ pub struct Scope {
     pub(super) locals: usize,
     /// How often the programs so far read `env`, or a name that was made from it.
     pub env_reads: usize,
+    /// The slots that the programs so far have named, in order, and once for each time.
+    pub reads: Vec<Slot>,
     /// Older records may have fields that the shapes lack, so asking for one with `?` or `has` is no mistake.
     pub schemas_vary: bool,
     pub patterns: PatternBudget,
@@ -54,7 +56,6 @@ pub struct Scope {
 pub(super) struct Declared {
     pub name: String,
     pub shape: Shape,
-    pub is_read: bool,
     pub is_from_env: bool,
 }
 
@@ -117,7 +118,22 @@ impl Scope {
 
     /// Whether any program compiled so far reads the slot.
     pub fn is_read(&self, slot: Slot) -> bool {
-        self.declared[slot.0].is_read
+        self.reads.contains(&slot)
+    }
+
+    pub fn is_from_env(&self, slot: Slot) -> bool {
+        self.declared[slot.0].is_from_env
+    }
+
+    /// Lists the names that can be seen.
+    pub fn names(&self) -> impl Iterator<Item = (&str, Slot)> {
+        let declared = self.declared.iter().enumerate().map(|(at, declared)| (declared.name.as_str(), Slot(at)));
+        declared.filter(|(name, _)| !name.is_empty())
+    }
+
+    /// The slot of the next declaration. Slots compare in the order of their declarations.
+    pub fn next_slot(&self) -> Slot {
+        Slot(self.declared.len())
     }
 
     /// The slots that a frame needs to run every program compiled so far.

@@ -24,7 +24,7 @@ impl ClientError {
     }
 
     /// Says what was being done, and keeps the kind of error.
-    pub(super) fn within(self, action: &str) -> Self {
+    pub fn within(self, action: &str) -> Self {
         ClientError::new(self.code, format!("{action}: {self}"))
     }
 
@@ -47,6 +47,10 @@ impl ClientError {
                 | Code::BadCompression
                 | Code::NotImplemented
         )
+    }
+
+    pub fn is_unknown_topic(&self) -> bool {
+        self.code == Code::UnknownTopicOrPartition
     }
 
     /// Whether the cluster will not make a topic as it was asked for.

@@ -7,4 +7,5 @@ pub mod inspect;
 pub mod offsets;
 pub mod schemas;
 pub mod status;
+pub mod surveyor;
 pub mod topics;

@@ -22,6 +22,9 @@ pub trait StepContext<'a> {
     /// Which element of which `explode` the record is, outermost first, in four bytes for each.
     fn element_path(&self) -> &[u8];
 
+    /// What a timer must keep beside the bytes of the source's key, for its result to have that key. It is often empty.
+    fn key_note(&self) -> &'a [u8];
+
     /// A step that changes the headers only now and then calls this, so that later expressions see them.
     fn show_headers(&mut self, draft: &Draft<'a>) -> Result<(), Fault>;
 
@@ -65,6 +68,14 @@ pub struct SourceRecord<'a> {
     /// The time is the same in each run of an attempt.
     pub now_ms: i64,
     pub catalog: &'a Catalog,
+}
+
+impl SourceRecord<'_> {
+    /// How far a record with this event time moves time on. One that is dated ahead must not make other keys late.
+    #[inline]
+    pub fn progress_of(&self, time: i64) -> i64 {
+        time.min(self.now_ms).min(self.record.timestamp.unwrap_or(i64::MAX)).max(0)
+    }
 }
 
 /// Why a step cannot go on. A message names the field and the cause, never the record's contents.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Step, Target, Template};
 use crate::expr::{Program, Slot};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RetryPolicy {
     /// Tries in place, on the first delivery and in each tier.
     pub attempts: u32,

@@ -1,6 +1,7 @@
 //! A topology after checking and compiling, which is all that the engine sees, and the seam that steps are written to.
 
 mod call;
+mod clock;
 mod context;
 mod database;
 mod draft;
@@ -8,6 +9,7 @@ pub mod edit;
 mod errors;
 mod path;
 pub mod read;
+mod repartition;
 mod service;
 mod state;
 mod step;
@@ -21,6 +23,7 @@ use std::time::Duration;
 pub use call::{
     Ask, CallRequest, CallResponse, FailureKind, Judgement, MAX_WAIT_IN_PLACE_MS, Reply, RequestReach, Trouble,
 };
+pub use clock::{ChainSource, ChainStage, EventClock, ResultSpan, StageTime, TimeProbe};
 pub use context::{Fault, SourceRecord, StepContext, id_bytes};
 pub use database::{AfterRelay, Database, Outbox, ServerRole, SqlName, Verify};
 pub use draft::{Deletion, Draft, Part, put_header};
@@ -29,10 +32,11 @@ pub use errors::{
     Envelope, Order, RetryPolicy,
 };
 pub use path::{Path, Segment};
+pub use repartition::{CarriedNames, Forward, Repartitioned};
 pub use service::{CallClient, ObjectRequest, Service, call_client};
 pub use state::{StepState, Timer, WriteSet};
 pub use step::{
-    Fingerprint, Flow, Needs, RecordChanges, StageStep, Step, StepIdentity, StepResult, StepTarget, TimerRecord, Timing,
+    EventOrder, Fingerprint, Flow, Needs, RecordChanges, StageStep, Step, StepIdentity, StepResult, StepTarget, TimerRecord, Timing,
 };
 pub use template::Template;
 
@@ -96,14 +100,19 @@ pub struct TopicSettings {
     pub config: BTreeMap<String, String>,
 }
 
+/// A stage of the file, or one part of it.
 #[derive(Debug)]
 pub struct Stage {
-    /// What people call it. Nothing is stored under it.
+    /// What people call it, and all of its parts. Nothing is stored under it.
     pub name: String,
     /// Its `id` in the file, or else its name. Its control records go under it.
     pub own_id: String,
     /// `<topology>.<own id>`.
     pub id: String,
+    /// The `id` of its first part. Marks and idempotency keys go under it, so they stay if a step moves to another part.
+    pub whole_id: String,
+    /// It is 0 for the part that reads the file's sources.
+    pub part: usize,
     /// A hash of the file that this stage came from.
     pub version: String,
     pub group: String,
@@ -114,10 +123,14 @@ pub struct Stage {
     pub source: Source,
     pub steps: Vec<StageStep>,
     pub routes: Vec<Route>,
+    /// Every part but the last has it, and no routes.
+    pub forward: Option<Forward>,
+    pub time: StageTime,
     pub retry: RetryPolicy,
     pub dead_letter: DeadLetterPolicy,
-    pub compensation: Option<Compensation>,
-    /// Every topic that the stage's transactions write, and its replay topics, indexed by [`Output`].
+    pub compensation: Option<Arc<Compensation>>,
+    /// Every topic that the stage's transactions write, and its replay topics, indexed by [`Output`]. A part also has
+    /// the targets of the others.
     pub outputs: Vec<String>,
     /// The claim checks of its targets use these stores.
     pub stores: Vec<Arc<ObjectStore>>,
@@ -177,7 +190,14 @@ impl Stage {
     }
 
     pub fn feeds(&self, other: &Stage) -> bool {
-        other.source.topics.iter().any(|source| self.outputs.contains(&source.name) || self.may_route_to(&source.name))
+        other.source.topics.iter().any(|source| self.writes_to(&source.name))
+    }
+
+    /// Whether its records, its results or its dead letters may go to this topic.
+    pub fn writes_to(&self, topic: &str) -> bool {
+        let dead_letters = self.source.topics.iter().map(|source| source.dead_letters);
+        let mut written = self.targets().map(|it| it.output).chain(dead_letters).chain(self.forward.iter().map(|it| it.output));
+        written.any(|output| self.topic(output) == topic) || self.may_route_to(topic)
     }
 
     /// Whether its outbox's rows may name this topic.
@@ -206,6 +226,8 @@ pub struct Source {
     pub tombstones: Tombstones,
     pub claim_check: Option<Arc<ObjectStore>>,
     pub outbox: Option<Arc<Outbox>>,
+    /// Every part but the first has it.
+    pub repartition: Option<Repartitioned>,
 }
 
 impl Source {
@@ -233,6 +255,8 @@ pub struct SourceTopic {
     pub replay: Output,
     /// Only a stage with state has one.
     pub changelog: Option<Output>,
+    /// A stage of the file writes it, so its partitions need not be in event-time order.
+    pub is_fed: bool,
 }
 
 impl SourceTopic {

@@ -14,7 +14,7 @@ pub struct WriteSet {
     pub created: Vec<Key>,
     /// The watermark as it stood at the record's place in the source. It is `None` in a stage without timers.
     pub watermark: Option<i64>,
-    /// It is set if the record has reached the step that moves the watermark.
+    /// It is set if the record has reached the step that moves the watermark, to how far it takes event time.
     pub advance_to: Option<i64>,
     /// How many more timers and counted entries there are than before.
     pub opened: i64,
@@ -69,8 +69,8 @@ impl<'s> StepState<'s> {
         self.writes.watermark.expect("a step that uses time says so in its needs")
     }
 
-    /// Notes that a record has counted, and moves the watermark to `time` unless it is further on.
-    pub fn advance_watermark(&mut self, time: i64) {
+    /// Notes that a record has counted, with its [`progress_of`](super::SourceRecord::progress_of) or else 0.
+    pub fn note_event(&mut self, time: i64) {
         self.writes.advance_to = self.writes.advance_to.max(Some(time));
     }
 

@@ -2,9 +2,10 @@
 
 use std::any::Any;
 use std::fmt::{self, Debug};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Deletion, Draft, Fault, Service, Stage, StepContext, StepState, Target, Timer};
+use super::{Deletion, Draft, Fault, ResultSpan, Service, Stage, StepContext, StepState, Target, Timer};
 use crate::base::value::Value;
 use crate::expr::{Frame, Slot};
 
@@ -20,6 +21,11 @@ pub trait Step: Any + Debug + Send + Sync {
     /// it leaves something undone, and whatever it would have changed is then unknown to later steps.
     fn on_tombstone<'a>(&'a self, _: &mut Deletion<'a>, _: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
         Ok(None)
+    }
+
+    /// The event time that it goes by. An earlier stage may ask for this too, so it must touch nothing but the record.
+    fn event_time<'a>(&'a self, cx: &mut dyn StepContext<'a>) -> Result<i64, Fault> {
+        Ok(cx.source().record.timestamp.unwrap_or(0).max(0))
     }
 
     /// The watermark has reached one of its timers, which the task then deletes. What the step stages here applies
@@ -39,6 +45,8 @@ pub trait Step: Any + Debug + Send + Sync {
 #[derive(Default)]
 pub struct Needs<'s> {
     pub changes: RecordChanges,
+    /// It runs a user's code, which may change any part of the record unannounced.
+    pub may_change_all: bool,
     /// Its dead letters are its output, so a stage may do nothing else.
     pub is_check: bool,
     pub targets: Vec<StepTarget<'s>>,
@@ -51,10 +59,10 @@ pub struct Needs<'s> {
     pub state: Option<&'s str>,
     /// It claims ids, each for this long.
     pub claims_for: Option<Duration>,
-    /// All records with one key must meet in one task.
+    /// All records with one key must meet in one task, so the stage is repartitioned before it if need be.
     pub groups_by_key: bool,
-    /// It moves the watermark, and may set timers. A stage has at most one such step. Later steps see its results and
-    /// not the record, so its reading must call `StageBuilder::restart_with`.
+    pub order: EventOrder,
+    /// It moves the watermark, and may set timers. Each part of a stage has at most one such step.
     pub time: Option<&'s Timing>,
     pub identity: Option<StepIdentity<'s>>,
     /// A tombstone does not pass the stage unless the file says so, for this reason.
@@ -63,9 +71,20 @@ pub struct Needs<'s> {
     pub reread_warning: Option<&'static str>,
 }
 
+/// Whether a step's results depend on the order in which records from several partitions reach it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EventOrder {
+    #[default]
+    Any,
+    /// They are merged after the stage's own repartition. A user's topic keeps the order that it has.
+    Wanted,
+    /// They are also merged where another stage has mixed them in a user's topic.
+    Needed,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RecordChanges {
-    /// Tombstones are then not passed on, and no state that goes by the key may follow.
+    /// Tombstones are then not passed on, and a later step that groups by key needs a repartition.
     pub key: bool,
     /// The step is skipped once the record has become a tombstone.
     pub value: bool,
@@ -88,6 +107,11 @@ pub struct Timing {
     pub grace: i64,
     /// After this long without a record, the clock moves the watermark.
     pub idle: Option<i64>,
+    /// Whether it sets timers at all.
+    pub closes: bool,
+    /// Its `time` reads these.
+    pub reads: Vec<Slot>,
+    pub span: ResultSpan,
     /// Whether its timers bring forth records.
     pub emits_on_timer: bool,
     /// Later steps see a result's span in this slot.
@@ -160,7 +184,7 @@ pub struct StepResult<'a> {
 
 /// What a timer brings forth. It goes through the steps after the timer's own.
 pub struct TimerRecord<'a> {
-    /// The key is as the source had it, with the header that named its schema, or none.
+    /// The key is as the source had it, with its [`StepContext::key_note`].
     pub key: &'a [u8],
     pub key_schema: &'a [u8],
     /// The offset of the last record that has gone into it. With the span's end, this names it in a dead letter.
@@ -172,21 +196,28 @@ pub struct TimerRecord<'a> {
 }
 
 /// A step at its place in a stage.
+#[derive(Clone)]
 pub struct StageStep {
     /// The file names it by this key.
     pub kind: &'static str,
     /// How dead letters name it, such as `steps[1].require`.
     pub label: String,
-    pub step: Box<dyn Step>,
+    pub step: Arc<dyn Step>,
     pub fingerprint: Option<Fingerprint>,
     /// The task needs these for each record, so they are kept from [`Step::needs`].
     pub changes: RecordChanges,
     pub is_record_only: bool,
     pub state_prefix: Option<Vec<u8>>,
+    /// Its expressions read these.
+    pub reads: Vec<Slot>,
+    /// It gives later steps these.
+    pub names: Vec<(String, Slot)>,
+    /// Later steps see its results, and not the record.
+    pub is_restart: bool,
 }
 
 /// Tells a step from the others of its kind, wherever an edit has put it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fingerprint {
     pub kind: &'static str,
     /// The key that sets `id` in the file.

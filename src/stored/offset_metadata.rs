@@ -3,10 +3,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::progress::TimeProgress;
 use super::windows::{LateRecords, WindowProgress};
 use crate::base::record::{NextOffset, is_plausible};
 
 const FORMAT_VERSION: u32 = 1;
+/// Kafka's default for `offset.metadata.max.bytes`.
+const MAX_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +27,8 @@ pub struct OffsetMetadata {
     pub letter_keys: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub windows: Option<WindowProgress>,
+    #[serde(default, skip_serializing_if = "TimeProgress::is_empty")]
+    pub time: TimeProgress,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +55,7 @@ pub enum UnreadableMetadata {
 }
 
 impl OffsetMetadata {
-    /// Whether these tiers fit into Kafka's default for `offset.metadata.max.bytes`, however far they get.
+    /// Whether these tiers fit, however far they get.
     pub fn has_room_for(tiers: &[TierPosition]) -> bool {
         let tiers =
             tiers.iter().map(|tier| TierPosition { next: i64::MAX, waiting: u64::MAX, ..tier.clone() }).collect();
@@ -66,10 +71,11 @@ impl OffsetMetadata {
             held_records,
             letter_keys,
             windows,
+            time: TimeProgress { merging: 1, ..TimeProgress::default() },
         }
         .encode()
         .len()
-            <= 4096
+            <= MAX_BYTES
     }
 
     /// Whether a changelog that ends here lacks state. Only its last marker may still be on its way.
@@ -82,9 +88,17 @@ impl OffsetMetadata {
         self.held_records + self.tiers.iter().map(|tier| tier.waiting).sum::<u64>()
     }
 
+    /// Where room is short, it says less about event time.
     pub fn encode(&self) -> String {
-        serde_json::to_string(&Versioned { onceflow: FORMAT_VERSION, body: self })
-            .expect("offset metadata is plain data")
+        let text = |body: &OffsetMetadata| {
+            serde_json::to_string(&Versioned { onceflow: FORMAT_VERSION, body }).expect("offset metadata is plain data")
+        };
+        let whole = text(self);
+        if whole.len() <= MAX_BYTES {
+            return whole;
+        }
+        let mut shorter = self.time.abridged().into_iter().map(|time| text(&OffsetMetadata { time, ..self.clone() }));
+        shorter.find(|text| text.len() <= MAX_BYTES).unwrap_or(whole)
     }
 
     /// Another program's metadata says nothing.
@@ -105,6 +119,7 @@ impl OffsetMetadata {
     fn is_sound(&self) -> bool {
         [self.held_keys, self.held_records, self.letter_keys].into_iter().all(is_plausible)
             && self.changelog_end.is_none_or(|end| end >= 0)
+            && self.time.is_sound()
             && self.tiers.iter().all(|tier| tier.next >= 0 && is_plausible(tier.waiting))
             && self.windows.is_none_or(|windows| is_plausible(windows.open) && is_plausible(windows.watermark))
             && self.windows.and_then(|windows| windows.late).is_none_or(LateRecords::is_sound)

@@ -28,6 +28,11 @@ pub const WAITING: u8 = b'v';
 /// What a timer has brought forth, while its redacted dead letter is open.
 pub const REDACTED: u8 = b'f';
 
+/// A record that waits to be merged, by its place in event time.
+pub const MERGING: u8 = b'm';
+/// Leads from the hash of an upstream key to the place of its last record in the merge.
+pub const MERGING_KEY: u8 = b'k';
+
 /// The state of any step that was not released with a byte of its own.
 const STEP: u8 = b'x';
 

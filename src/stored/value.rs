@@ -4,7 +4,7 @@ use bumpalo::Bump;
 use prost::encoding::{decode_varint, encode_varint};
 
 use crate::base::limits;
-use crate::base::value::{Duration, Entry, Timestamp, Value};
+use crate::base::value::{Duration, Entry, Map, Origin, Timestamp, Typed, Value};
 
 pub fn put_int(number: i64, out: &mut Vec<u8>) {
     encode_varint((number << 1 ^ number >> 63) as u64, out);
@@ -24,12 +24,32 @@ pub fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     rest.split_off(..usize::try_from(length).ok()?)
 }
 
-/// `None` if it nests too deeply. An optional becomes its content, or null.
+/// `None` if it is too large, or nests too deeply. An optional becomes its content, or null.
 pub fn put(value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
-    put_within(value, out, limits::NESTING)
+    put_within(value, out, limits::NESTING, false)
 }
 
-fn put_within(value: Value<'_>, out: &mut Vec<u8>, depth: usize) -> Option<()> {
+/// It also keeps optionals, and what a schema's encoder needs: a record's name, and its unknown fields.
+pub fn put_exact(value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
+    put_within(value, out, limits::NESTING, true)
+}
+
+fn put_within(value: Value<'_>, out: &mut Vec<u8>, depth: usize, is_exact: bool) -> Option<()> {
+    // A small value that repeats its parts can spell a huge one.
+    if out.len() > limits::VALUE_BYTES {
+        return None;
+    }
+    match value {
+        Value::Optional(content) if is_exact => {
+            out.push(if content.is_some() { b'o' } else { b'e' });
+            return content.map_or(Some(()), |content| put_within(*content, out, depth.checked_sub(1)?, true));
+        }
+        Value::Map(map) if is_exact => map.origin.typed().into_iter().for_each(|typed| {
+            out.push(b'r');
+            [typed.name.as_bytes(), typed.unknown].into_iter().for_each(|bytes| put_bytes(bytes, out));
+        }),
+        _ => {}
+    }
     let mut tagged = |tag: u8, numbers: &[i64], bytes: Option<&[u8]>| {
         out.push(tag);
         numbers.iter().for_each(|&number| put_int(number, out));
@@ -50,12 +70,12 @@ fn put_within(value: Value<'_>, out: &mut Vec<u8>, depth: usize) -> Option<()> {
         Value::Duration(span) => tagged(b'p', &[span.nanos], None),
         Value::List(list) => {
             tagged(b'l', &[list.items.len() as i64], None);
-            return list.items.iter().try_for_each(|item| put_within(*item, out, depth.checked_sub(1)?));
+            return list.items.iter().try_for_each(|item| put_within(*item, out, depth.checked_sub(1)?, is_exact));
         }
         Value::Map(map) => {
             tagged(b'm', &[map.entries().len() as i64], None);
             let mut parts = map.entries().iter().flat_map(|entry| [entry.key, entry.value]);
-            return parts.try_for_each(|part| put_within(part, out, depth.checked_sub(1)?));
+            return parts.try_for_each(|part| put_within(part, out, depth.checked_sub(1)?, is_exact));
         }
     }
     Some(())
@@ -83,6 +103,14 @@ fn take_within<'a>(rest: &mut &'a [u8], arena: &'a Bump, depth: usize) -> Option
             i128::from(take_int(rest)?) * 1_000_000_000 + i128::from(take_int(rest)?),
         )?),
         b'p' => Value::Duration(Duration { nanos: take_int(rest)? }),
+        b'e' => Value::Optional(None),
+        b'o' => Value::Optional(Some(arena.alloc(inner(rest).ok()?))),
+        b'r' => {
+            let (name, unknown) = (str::from_utf8(take_bytes(rest)?).ok()?, take_bytes(rest)?);
+            let typed = arena.alloc(Typed { name, identity: Typed::NO_IDENTITY, bytes: &[], unknown });
+            let Value::Map(map) = rest.starts_with(b"m").then(|| take_within(rest, arena, depth))?? else { return None };
+            Value::Map(arena.alloc(Map::of_distinct(arena, map.entries(), Origin::EditedTyped(typed))))
+        }
         b'l' => Value::list(arena, arena.alloc_slice_try_fill_with(count(rest)?, |_| inner(rest)).ok()?),
         b'm' => {
             let entries = arena.alloc_slice_try_fill_with(count(rest)?, |_| match inner(rest)? {

@@ -8,6 +8,7 @@ const FRAMING: usize = 61 + 36;
 const HEADER_FRAMING: usize = 10;
 /// Our headers on a replay, at their longest.
 const REPLAY_BLOCK: usize = 768;
+const DAY_MS: i64 = 24 * 3600 * 1000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct TopicRules {
@@ -18,6 +19,8 @@ pub struct TopicRules {
     /// How far a record's timestamp may lie from the broker's clock.
     pub max_age_ms: i64,
     pub max_lead_ms: i64,
+    /// For how long after its own timestamp the topic keeps a record.
+    pub kept_ms: i64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +43,14 @@ impl TopicRules {
         compacted: false,
         max_age_ms: i64::MAX,
         max_lead_ms: i64::MAX,
+        kept_ms: i64::MAX,
     };
+
+    /// Whether readers would have less than a day, and less than half of the retention, before the record is deleted.
+    #[inline]
+    pub(super) fn would_expire(&self, timestamp: i64, now_ms: i64) -> bool {
+        now_ms.saturating_sub(timestamp) > self.kept_ms - (self.kept_ms / 2).min(DAY_MS)
+    }
 
     #[inline]
     pub(super) fn admit(&self, record: &Written<'_>, now_ms: i64) -> Result<(), Objection> {

@@ -43,7 +43,13 @@ impl Task {
         pace: &mut Pace,
         effects: &mut Effects,
     ) -> Result<Advanced, Blocked> {
+        self.follow_time(context.now_ms);
         if let Some(settled) = self.fire_timer(context, effects)? {
+            return Ok(Advanced::Settled(settled));
+        }
+        if self.id.stage.time.merges()
+            && let Some(settled) = self.merge_from_inbox(context)?
+        {
             return Ok(Advanced::Settled(settled));
         }
         if let Some(Phase::Answered | Phase::Failed(..) | Phase::Held | Phase::Released) =
@@ -56,7 +62,8 @@ impl Task {
                 return self.start(seq, context, effects).map(|()| Advanced::Worked);
             }
             if !self.admit(context, pace)? {
-                return Ok(Advanced::Waits);
+                // Looking for the merge's next record may have shown that time can move on.
+                return Ok(if self.follow_time(context.now_ms) { Advanced::Worked } else { Advanced::Waits });
             }
         }
     }
@@ -79,6 +86,9 @@ impl Task {
             (Some((_, at)), _) => (self.inputs[at].pop(), Via::Input(at)),
             (None, Some(state)) if state.holds.can_release() => (state.holds.release(&state.store)?, Via::Queue),
             (None, Some(state)) if state.holds.records >= self.id.stage.retry.max_held => return Ok(false),
+            (None, Some(TaskState { merge: Some(merge), .. })) if merge.records > 0 => {
+                return Ok(self.admit_merged(context)?);
+            }
             (None, _) => (self.inputs[Input::SOURCE].pop(), Via::Input(Input::SOURCE)),
         };
         let Some(record) = record else { return Ok(false) };
@@ -114,7 +124,7 @@ impl Task {
             return Ok(());
         }
         let is_held = match (entry.via, &entry.key, &self.state) {
-            (Via::Input(Input::SOURCE), Some(key), Some(state)) => state.holds.is_held(&state.store, key)?,
+            (Via::Input(Input::SOURCE) | Via::Merge, Some(key), Some(state)) => state.holds.is_held(&state.store, key)?,
             // A hold names its record, and only that record passes it.
             (Via::Replay(_), Some(key), Some(TaskState { holds, store, .. })) => {
                 let offset = entry.record.input(context.arena).record.offset;
@@ -156,7 +166,7 @@ impl Task {
         let (number, input) = (entry.attempt(), &entry.record.input(context.arena));
         let attempt = Attempt { task: &self.id, input, number, answers: &entry.answers, now_ms: entry.began_ms };
         let handles =
-            StateHandles { state: self.state.as_mut(), claims: &mut entry.claims, seen: Some(&mut entry.seen) };
+            StateHandles { state: self.state.as_mut(), outgoing: self.outgoing.as_mut(), claims: &mut entry.claims, seen: Some(&mut entry.seen) };
         let attempted = attempt.run(extent, handles, context, effects);
         let rows = entry.seen.take_growth();
         self.in_flight.weigh(seq, rows, 0);
@@ -202,7 +212,7 @@ impl Task {
         let attempt = Attempt { task: &self.id, input, number, answers, now_ms: context.now_ms };
         let (queued, inputs, state) = (Some((&*record, *key)), &mut self.inputs[..], self.state.as_mut());
         let settled =
-            Settlement { attempt, via: *via, queued, claims, inputs, state }.finish(ending, context, effects)?;
+            Settlement { attempt, via: *via, queued, claims, inputs, state, outgoing: self.outgoing.as_mut() }.finish(ending, context, effects)?;
         self.in_flight.pop();
         Ok(settled)
     }

@@ -85,6 +85,8 @@ impl Claims {
             Outcome::DeadLetter(..) => return self.release(state, offset, claims),
             Outcome::Retry(..) => park(state, offset, claims),
             Outcome::Delivered
+            | Outcome::Forwarded
+            | Outcome::Merging
             | Outcome::Filtered
             | Outcome::Late
             | Outcome::Held

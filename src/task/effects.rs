@@ -21,6 +21,11 @@ pub struct ByteSpan {
 
 impl ByteSpan {
     pub const NULL: ByteSpan = ByteSpan { start: u32::MAX, length: 0 };
+
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.start == ByteSpan::NULL.start
+    }
 }
 
 struct PackedEffect {
@@ -191,6 +196,6 @@ impl Effects {
 
     #[inline]
     pub fn read(&self, span: ByteSpan) -> Option<&[u8]> {
-        (span.start != ByteSpan::NULL.start).then(|| &self.bytes[span.start as usize..][..span.length as usize])
+        (!span.is_null()).then(|| &self.bytes[span.start as usize..][..span.length as usize])
     }
 }

@@ -44,6 +44,8 @@ pub enum Via {
     Replay(usize),
     /// It comes from its held key's queue.
     Queue,
+    /// It comes from the merge.
+    Merge,
     /// It is a release that the task has made up itself.
     Aside,
     /// A timer has brought it forth.

@@ -90,6 +90,10 @@ impl Input {
         self.inbox.front().is_some_and(|(_, record)| record.is_release)
     }
 
+    pub(super) fn peek(&self) -> Option<&PackedInput> {
+        self.inbox.front().map(|(_, record)| record)
+    }
+
     pub(super) fn pop(&mut self) -> Option<PackedInput> {
         let (due, mut record) = self.inbox.pop_front()?;
         if self.soonest.front() == Some(&due.at_ms) {

@@ -103,6 +103,10 @@ impl PackedInput {
         Some((i64::from_be_bytes(*after_past(bytes)?.first_chunk()?), bytes[0] & REPLAYED != 0))
     }
 
+    pub fn unpack<'a>(bytes: &'a [u8], arena: &'a Bump) -> Option<Record<'a>> {
+        unpack(bytes, arena)
+    }
+
     pub fn input<'a>(&'a self, arena: &'a Bump) -> InputRecord<'a> {
         let record = unpack(&self.bytes, arena).expect("the bytes were made or checked here");
         InputRecord { record, past: self.past, flaw: self.flaw, timer: None }

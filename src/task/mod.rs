@@ -13,7 +13,9 @@ mod holds;
 mod in_flight;
 mod input;
 mod input_record;
+mod merge;
 mod pace;
+mod progress;
 mod replay;
 mod report;
 mod retry;
@@ -39,6 +41,7 @@ pub use failure::{Blocked, Failure};
 pub use holds::{HeldRecord, KeyHold};
 pub use input::Input;
 pub use pace::Pace;
+pub use progress::{PartitionFacts, Survey, TimeBound, TimeReport, Tracker};
 pub use test_driver::{Event, TestDriver};
 
 use crate::base::record::{NextOffset, Partition, Record};
@@ -48,11 +51,13 @@ use crate::store::table::Rows;
 use crate::store::{State, StoreError};
 use crate::stored::headers::Past;
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
+use crate::stored::progress::TimeProgress;
 use advance::Room;
 use attempt::{Attempt, Attempted, RunExtent, StateHandles};
 use in_flight::{InFlightQueue, Seq, Via};
 use input::Due;
 use input_record::{Flaw, InputRecord, PackedInput};
+use progress::{Arrivals, Outgoing};
 use settlement::{Ending, Settlement};
 use state::TaskState;
 use timers::Timers;
@@ -66,6 +71,8 @@ pub struct Task {
     in_flight: InFlightQueue,
     room: Room,
     state: Option<TaskState>,
+    /// It is there if a later stage's clock or the pruning of marks must know where its records wait.
+    outgoing: Option<Outgoing>,
     /// The place of the stage's last step that calls out.
     last_call: Option<usize>,
     /// It lies one past the last in-flight record that has made a call.
@@ -81,6 +88,7 @@ struct TaskId {
     source: usize,
     partition: Partition,
     topic_id: String,
+    arrivals: Arrivals,
 }
 
 impl TaskId {
@@ -95,6 +103,7 @@ impl TaskId {
 }
 
 /// Where a task starts.
+#[derive(Default)]
 pub struct TaskStart {
     pub topic_id: String,
     pub next: NextOffset,
@@ -102,6 +111,9 @@ pub struct TaskStart {
     pub tiers: Vec<TierPosition>,
     /// Where each of them ended then.
     pub tier_ends: Vec<NextOffset>,
+    /// Where the source ended then. A dry run has none.
+    pub end: Option<NextOffset>,
+    pub time: TimeProgress,
 }
 
 /// What a task is lent for one piece of work.
@@ -145,6 +157,10 @@ pub struct Settled {
 #[derive(Debug)]
 pub enum Outcome {
     Delivered,
+    /// It has gone on to the stage's next part.
+    Forwarded,
+    /// It waits for the other inputs to reach its time.
+    Merging,
     Filtered,
     /// Its window had closed, and it has gone to its step's target for late records.
     Late,
@@ -200,22 +216,28 @@ impl Task {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let source = stage.source.topics.iter().position(|source| *source.name == *partition.topic);
         let source = source.expect("a task reads one of its stage's sources");
-        let waiting = start.tiers.iter().map(|tier| tier.waiting).sum();
+        let waiting: u64 = start.tiers.iter().map(|tier| tier.waiting).sum();
         let tiers = start.tiers.into_iter().map(|TierPosition { topic, id, next, waiting }| {
             Input::new(Partition::new(&topic, partition.number), id, NextOffset(next), waiting)
         });
         let inputs = [Input::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
-        let state = state.map(|store| TaskState::open(&stage, store, start.tier_ends, waiting, now_ms));
+        let is_in_order = !stage.source.topics[source].is_fed;
+        let time = (&start.time, is_in_order);
+        let state = state.map(|store| TaskState::open(&stage, store, (start.tier_ends, waiting), time, now_ms)).transpose()?;
+        let in_state = state.as_ref().map_or(0, |it| it.holds.records as i64 + it.merge.as_ref().map_or(0, |it| it.records));
+        let outgoing = (stage.time.is_awaited || stage.time.merges())
+            .then(|| Outgoing::open(&stage, is_in_order, &start.time, (start.next.0, waiting as i64 + in_state), now_ms));
         Ok(Task {
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
             inputs: inputs.collect(),
             in_flight: InFlightQueue::default(),
             room: Room::DEFAULT,
-            state: state.transpose()?,
+            state,
+            outgoing,
             last_call: stage.steps.iter().rposition(|step| step.needs().calls_out()),
             called_to: 0,
             closing: None,
-            id: TaskId { stage, source, partition, topic_id: start.topic_id },
+            id: TaskId { stage, source, partition, topic_id: start.topic_id, arrivals: Arrivals { end: start.end } },
         })
     }
 
@@ -251,7 +273,8 @@ impl Task {
                 self.inputs[at].push(record.offset, Due { at_ms: context.now_ms, written_ms: None }, packed);
                 return Ok(None);
             }
-        } else if self.is_clear() {
+        } else {
+            self.note_progress_in(record);
             match self.settle_at_once(&input, context, effects) {
                 Ok(None) | Err(Blocked::Need(_)) => {}
                 settled => return settled,
@@ -268,11 +291,10 @@ impl Task {
     fn is_clear(&self) -> bool {
         self.last_call.is_none()
             && self.in_flight.is_empty()
-            && self.inputs[Input::SOURCE].is_settled()
-            && self.state.as_ref().is_none_or(|state| state.holds.keys == 0)
+            && self.state.as_ref().is_none_or(|state| state.holds.keys == 0 && state.merge.is_none())
     }
 
-    /// Returns `None` if the record needs a call after all, and it has then left no trace.
+    /// Returns `None` if the record must wait, or needs a call after all, and it has then left no trace.
     #[inline]
     fn settle_at_once(
         &mut self,
@@ -280,18 +302,26 @@ impl Task {
         context: Context<'_>,
         effects: &mut Effects,
     ) -> Result<Option<Settled>, Blocked> {
+        let next = NextOffset(input.record.offset.saturating_add(1));
+        if !self.inputs[Input::SOURCE].is_settled() {
+            return Ok(None);
+        } else if self.id.stage.time.merges() {
+            return self.merge_in(input, context).map(Some).inspect(|_| self.pass_to(Input::SOURCE, next));
+        } else if !self.is_clear() {
+            return Ok(None);
+        }
         let (attempt, claims) = (Attempt::first(&self.id, input, context.now_ms), &mut Vec::new());
-        let handles = StateHandles { state: self.state.as_mut(), claims, seen: None };
+        let handles = StateHandles { state: self.state.as_mut(), outgoing: self.outgoing.as_mut(), claims, seen: None };
         let ending = attempt.run(RunExtent::Whole, handles, context, effects).map(|attempted| match attempted {
             Attempted::Passed(outcome) => Some(Ending::Outcome(outcome)),
             Attempted::Failed(failure) => Some(Ending::Failed(failure, 0)),
             Attempted::Lacks(_) => None,
         });
         let (via, inputs, state) = (Via::Input(Input::SOURCE), &mut self.inputs[..], self.state.as_mut());
-        let settlement = Settlement { attempt, via, queued: None, claims, inputs, state };
+        let settlement = Settlement { attempt, via, queued: None, claims, inputs, state, outgoing: self.outgoing.as_mut() };
         let settled = ending.and_then(|ending| ending.map(|it| settlement.finish(it, context, effects)).transpose());
         match (&settled, &mut self.state) {
-            (Ok(Some(_)), _) => self.pass_to(Input::SOURCE, NextOffset(input.record.offset.saturating_add(1))),
+            (Ok(Some(_)), _) => self.pass_to(Input::SOURCE, next),
             // It will be tried from the start.
             (_, Some(state)) => state.claims.forget(input.record.offset, claims),
             (_, None) => {}
@@ -307,7 +337,13 @@ impl Task {
 
     /// Frees expired ids and keys that wait in vain, and says about how much that adds to the changelog.
     pub fn sweep(&mut self, now_ms: i64) -> Result<usize, StoreError> {
-        let Some(TaskState { store, claims, holds, timers, tier_ends, .. }) = &mut self.state else { return Ok(0) };
+        let waits = self.inputs.iter().any(|input| input.waiting > 0)
+            || self.state.as_ref().is_some_and(|state| state.holds.records > 0)
+            || self.merging_records() > 0;
+        let has_news = !waits && self.outgoing.as_mut().is_some_and(Outgoing::forget_waiting);
+        let Some(TaskState { store, claims, holds, timers, incoming, tier_ends, .. }) = &mut self.state else {
+            return Ok(usize::from(has_news));
+        };
         let has_read_tiers =
             || self.inputs[1..].iter().zip(&*tier_ends).all(|(input, end)| input.committable() >= *end);
         if holds.may_have_orphans() && has_read_tiers() {
@@ -316,7 +352,8 @@ impl Task {
         if let Some(timers) = timers.as_mut().filter(|_| has_read_tiers()) {
             timers.waiting.forget_unseen(store)?;
         }
-        let has_news = timers.as_ref().is_some_and(Timers::has_news);
+        let has_news =
+            has_news || timers.as_ref().is_some_and(Timers::has_news) || incoming.as_ref().is_some_and(|it| it.has_news);
         claims.sweep(store, now_ms).map(|()| store.take_growth() + usize::from(has_news))
     }
 
@@ -360,13 +397,20 @@ impl Task {
             held_records: state.map_or(0, |state| state.holds.records),
             letter_keys: state.map_or(0, |state| state.holds.dead_letters),
             windows: state.and_then(|state| state.timers.as_ref()).map(Timers::progress),
+            time: self.time_progress(),
         };
         Position { next: self.inputs[Input::SOURCE].committable(), offset_metadata }
+    }
+
+    /// Names an offset in its source, as a tier's is named.
+    pub fn source_at(&self, next: NextOffset) -> TierPosition {
+        TierPosition { topic: self.id.partition.topic.to_string(), id: self.id.topic_id.clone(), next: next.0, waiting: 0 }
     }
 
     /// Appends its state's changes since the last call, and says whether there were any.
     pub fn seal(&mut self, effects: &mut Effects) -> bool {
         let (Some(state), Some(output)) = (&mut self.state, self.id.topic().changelog) else { return false };
+        state.incoming.iter_mut().for_each(|incoming| incoming.has_news = false);
         state.timers.iter_mut().for_each(|timers| timers.seal(&mut state.store));
         state.store.seal(|key, value| effects.push_plain(output, self.id.partition.number, key, value))
     }

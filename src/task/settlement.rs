@@ -8,6 +8,7 @@ use super::holds::QueueHead;
 use super::in_flight::Via;
 use super::input::Input;
 use super::input_record::{Flaw, PackedInput};
+use super::progress::Outgoing;
 use super::report::FailureReport;
 use super::timers::redacted;
 use super::{Context, DeadLetterForm, Effects, Failure, Outcome, Settled, TaskState, retry};
@@ -30,6 +31,7 @@ pub struct Settlement<'a> {
     pub claims: &'a mut Vec<Digest>,
     pub inputs: &'a mut [Input],
     pub state: Option<&'a mut TaskState>,
+    pub outgoing: Option<&'a mut Outgoing>,
 }
 
 impl Settlement<'_> {
@@ -60,14 +62,25 @@ impl Settlement<'_> {
             self.inputs[1 + tier].waiting += 1;
         }
         let input = self.attempt.input;
+        if let Some(outgoing) = self.outgoing.filter(|_| !matches!(input.flaw, Some(Flaw::Foreign(_)))) {
+            let has_waited = matches!(self.via, Via::Input(1..) | Via::Queue | Via::Merge);
+            match (has_waited, matches!(outcome, Outcome::Retry(..) | Outcome::Held)) {
+                (false, true) => outgoing.begin_waiting(input.record.offset, context.now_ms),
+                (true, false) => outgoing.end_waiting(input.record.offset),
+                _ => {}
+            }
+        }
         let timestamp = input.record.timestamp.filter(|_| self.via != Via::Timer);
         Ok(Settled { id: input.id(), timestamp, outcome, state_bytes, is_replay: input.past.replays > 0 })
     }
 
     fn settle_state(&mut self, state: &mut TaskState, outcome: &Outcome, now_ms: i64) -> Result<(), StoreError> {
         let (stage, input) = (&*self.attempt.task.stage, self.attempt.input);
-        state.apply_writes(outcome, now_ms);
-        let TaskState { store, claims, holds, timers, .. } = state;
+        state.apply_writes(outcome, self.attempt.task.arrivals.time_of(&input.record, now_ms), now_ms);
+        let TaskState { store, claims, holds, timers, merge, .. } = state;
+        if let (Via::Merge, Some(merge), Some((record, _))) = (self.via, merge, self.queued) {
+            merge.remove(store, record, input)?;
+        }
         claims.settle(store, input, outcome, self.claims)?;
         redacted::settle(store, stage, input, outcome)?;
 
@@ -80,7 +93,7 @@ impl Settlement<'_> {
                 (_, Outcome::Held, _, Some((record, _))) => holds.hold(store, key, record)?,
                 (Via::Queue, _, head, Some((record, _))) => holds.leave_queue(store, key, record, head)?,
                 (_, _, Some(head), _) => holds.wait_for(store, key, head)?,
-                (Via::Input(Input::SOURCE) | Via::Queue | Via::Timer, ..) => {}
+                (Via::Input(Input::SOURCE) | Via::Queue | Via::Merge | Via::Timer, ..) => {}
                 (Via::Input(_), ..) => holds.stop_waiting_for(store, key, QueueHead::Retry(offset))?,
                 (Via::Replay(_) | Via::Aside, ..) => {
                     holds.stop_waiting_for(store, key, QueueHead::DeadLetter(offset))?
@@ -94,10 +107,10 @@ impl Settlement<'_> {
             Outcome::Retry(..) | Outcome::Held => {
                 timers.wait_for(store, input.id(), matches!(outcome, Outcome::Held))?
             }
-            Outcome::Delivered | Outcome::Filtered | Outcome::Late | Outcome::DeadLetter(..) => {
+            Outcome::Delivered | Outcome::Forwarded | Outcome::Filtered | Outcome::Late | Outcome::DeadLetter(..) => {
                 timers.waiting.remove(store, input.id())?
             }
-            Outcome::Released | Outcome::Closed => {}
+            Outcome::Merging | Outcome::Released | Outcome::Closed => {}
         }
         Ok(())
     }

@@ -2,11 +2,14 @@
 
 use super::claims::Claims;
 use super::holds::Holds;
+use super::merge::Merge;
+use super::progress::Incoming;
 use super::timers::Timers;
 use super::{Blocked, Outcome};
 use crate::base::record::NextOffset;
 use crate::plan::{Stage, StageStep, StepState, WriteSet};
 use crate::store::{State, StoreError};
+use crate::stored::progress::TimeProgress;
 
 pub struct TaskState {
     pub store: State,
@@ -16,6 +19,10 @@ pub struct TaskState {
     pub holds: Holds,
     /// They are there if a step uses event time.
     pub timers: Option<Timers>,
+    /// It is there if the stage has a clock.
+    pub incoming: Option<Incoming>,
+    /// It is there if the stage merges, or has records left from when it did.
+    pub merge: Option<Merge>,
     /// Where the tiers ended when the task opened.
     pub tier_ends: Vec<NextOffset>,
     /// A step has looked at it. A dry run asks, since its state is not the stage's.
@@ -27,14 +34,16 @@ impl TaskState {
     pub fn open(
         stage: &Stage,
         store: State,
-        tier_ends: Vec<NextOffset>,
-        in_tiers: u64,
+        (tier_ends, in_tiers): (Vec<NextOffset>, u64),
+        (time, is_in_order): (&TimeProgress, bool),
         now_ms: i64,
     ) -> Result<TaskState, Blocked> {
         let holds = Holds::open(&store, in_tiers)?;
         let timers = stage.timing().map(|timed| Timers::open(timed, &store, in_tiers, now_ms)).transpose()?;
         let claims = Claims::new(stage, now_ms);
-        Ok(TaskState { store, writes: None, claims, holds, timers, tier_ends, was_read: false })
+        let incoming = stage.time.clock.as_ref().map(|clock| Incoming::open(clock, is_in_order, time));
+        let merge = Some(Merge::open(&store)?).filter(|merge| stage.time.merges() || merge.records > 0);
+        Ok(TaskState { store, writes: None, claims, holds, timers, incoming, merge, tier_ends, was_read: false })
     }
 
     /// The step sees the watermark of the record at this offset in the source.
@@ -53,8 +62,11 @@ impl TaskState {
 
     /// Applies what has been staged for a record that has come to `outcome`.
     #[inline]
-    pub fn apply_writes(&mut self, outcome: &Outcome, now_ms: i64) {
-        let Some(writes) = self.writes.take() else { return };
+    pub fn apply_writes(&mut self, outcome: &Outcome, arrived_at: i64, now_ms: i64) {
+        let Some(mut writes) = self.writes.take() else { return };
+        if let Some((incoming, time)) = self.incoming.as_mut().zip(writes.advance_to) {
+            writes.advance_to = Some(incoming.count(time, arrived_at, now_ms));
+        }
         if let Some(timers) = &mut self.timers {
             timers.apply(&mut self.store, &writes, matches!(outcome, Outcome::Late), now_ms);
         }

@@ -12,7 +12,7 @@ use super::in_flight::Phase;
 use super::settlement::Ending;
 use super::{
     Advanced, Blocked, Context, Dispatcher, Effects, Input, Outcome, Pace, Settled, Task, TaskStart, Ticket,
-    TierPosition, TopicRules,
+    TierPosition, TimeBound, TopicRules,
 };
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::format::codec::{Catalog, Need};
@@ -23,6 +23,8 @@ use crate::store::{Checkpoint, MemoryStore, State};
 pub struct TestDriver {
     /// These are the stage's tables, empty at first. The drivers of several partitions may share them.
     pub tables: Rc<RefCell<Vec<Rows>>>,
+    /// Nothing leads to it and it has no other partitions, so its own records and the clock are all that move time.
+    pub is_alone: bool,
     task: Task,
     dispatcher: Dispatcher,
     pace: Pace,
@@ -46,11 +48,12 @@ impl TestDriver {
         let position =
             |&output| TierPosition { topic: stage.topic(output).to_owned(), id: String::new(), next: 0, waiting: 0 };
         let (topic_id, tiers) = (partition.topic.to_string(), tiers.map(position).collect());
-        let start = TaskStart { topic_id, next: NextOffset(0), tiers, tier_ends: Vec::new() };
+        let start = TaskStart { topic_id, tiers, ..TaskStart::default() };
         let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: now_ms };
         let state = changelog.map(|_| State::new(Box::<MemoryStore>::default(), checkpoint));
         TestDriver {
             tables: Rc::new(RefCell::new(Rows::in_memory(&stage.tables))),
+            is_alone: true,
             task: Task::open(Arc::clone(stage), partition, start, state, now_ms).expect("an empty store is sound"),
             dispatcher: Dispatcher::new(stage, 0),
             pace: Pace::new(stage),
@@ -127,6 +130,11 @@ impl TestDriver {
         self.task.state.as_mut().is_some_and(|state| std::mem::take(&mut state.was_read))
     }
 
+    /// `bound` holds once the records that it has been given have settled.
+    pub fn expect_time(&mut self, bound: TimeBound) {
+        self.task.expect_time(self.task.inputs()[Input::SOURCE].read_to(), bound);
+    }
+
     /// No more records will come.
     pub fn close_windows(&mut self) {
         self.task.state.iter_mut().flat_map(|state| &mut state.timers).for_each(|it| it.move_watermark(i64::MAX));
@@ -151,7 +159,9 @@ impl TestDriver {
     /// `None` once only a record, a reply or the clock can bring it further. After a need, call it again.
     pub fn next_event(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
         while self.events.is_empty() {
-            self.task.pass_idle_time(self.task.inputs()[Input::SOURCE].read_to(), self.now_ms);
+            if self.is_alone {
+                self.expect_time(TimeBound::at(self.task.newest_time(), self.now_ms));
+            }
             let (advanced, effects) = self.work(catalog, |task, pace, context, out| task.advance(context, pace, out));
             match advanced {
                 Ok(Advanced::Settled(settled)) => self.commit(settled, effects, catalog),
@@ -216,7 +226,7 @@ impl TestDriver {
     pub fn reopen(&mut self, super::Position { next, offset_metadata }: super::Position, state: State) {
         let super::TaskId { stage, partition, topic_id, .. } = &self.task.id;
         let tier_ends = offset_metadata.tiers.iter().map(|tier| NextOffset(tier.next + tier.waiting as i64)).collect();
-        let start = TaskStart { topic_id: topic_id.clone(), next, tiers: offset_metadata.tiers, tier_ends };
+        let start = TaskStart { topic_id: topic_id.clone(), next, tiers: offset_metadata.tiers, tier_ends, end: None, time: offset_metadata.time };
         self.task = Task::open(Arc::clone(stage), partition.clone(), start, Some(state), self.now_ms).unwrap();
     }
 

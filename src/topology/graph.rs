@@ -54,9 +54,7 @@ fn own_table<'s>(stage: &'s Stage, stages: &'s [(&Node, Stage)]) -> Option<&'s T
 
 /// Leaves out retry topics and changelogs: reading one is a mistake of its own, and no loop.
 fn feeds(stage: &Stage, other: &Stage) -> bool {
-    let dead_letters = stage.source.topics.iter().map(|source| source.dead_letters);
-    let mut written = stage.targets().map(|target| target.output).chain(dead_letters);
-    written.any(|output| other.source.topics.iter().any(|source| source.name == stage.topic(output)))
-        || other.source.outbox.is_none() && other.source.topics.iter().any(|source| stage.may_route_to(&source.name))
+    let is_routed_to_outbox = other.source.outbox.is_some() && stage.may_route_to(&other.source.topics[0].name);
+    stage.feeds(other) && !is_routed_to_outbox
         || stage.writes_table_of(other).is_some()
 }

@@ -1,6 +1,7 @@
 //! Reads a topology file into a [`Plan`], or into a list of all of its mistakes.
 
 mod admin;
+mod clocks;
 mod connection;
 mod database_url;
 mod databases;
@@ -9,6 +10,7 @@ mod graph;
 pub mod keys;
 mod on_error;
 mod outbox;
+mod parts;
 mod private_topics;
 mod registry;
 mod retry;
@@ -79,14 +81,19 @@ fn read_plan(reader: &mut YamlReader<'_>, root: &Node) -> Option<Plan> {
         return reader.refuse(extra, format!("a topology has at most {MAX_STAGES} stages"), "split the file in two");
     }
     let before = reader.mistakes.len();
-    let stages: Vec<_> =
-        listed.iter().filter_map(|(key, body)| Some((key, stage::read(reader, &name, &version, key, body)?))).collect();
+    let mut stages = Vec::new();
+    for (key, body) in listed {
+        stages.extend(stage::read(reader, &name, &version, key, body).into_iter().flatten().map(|part| (key, part)));
+    }
     let complete = reader.mistakes.len() == before;
     if complete {
         stores::check(reader, &stages);
     }
     let mut stages = graph::in_flow_order(reader, stages);
     on_error::follow_dead_letters(&mut stages);
+    if reader.mistakes.len() == before {
+        clocks::add(&mut stages);
+    }
     private_topics::check(reader, &stages);
     let (topic_defaults, topics) = topics::read(reader, file.get("topics"), complete.then_some(&stages));
     let stages = stages.into_iter().map(Arc::new).collect();

@@ -1,11 +1,11 @@
 //! The topics that a stage keeps for one of its sources, and that nothing else may use: retry tiers, the
-//! replay topic and the changelog.
+//! replay topic, the changelog and repartition topics.
 
 use std::collections::HashMap;
 
 use super::retry::Tier;
 use crate::plan::read::{Node, PrivateRole, PrivateTopic, StageBuilder, YamlReader};
-use crate::plan::{Output, Stage};
+use crate::plan::{AfterDeadLetter, Output, Stage};
 
 const MAX_NAME: usize = 249;
 
@@ -16,33 +16,73 @@ impl PrivateRole {
             PrivateRole::Replay => "a replay topic",
             PrivateRole::Changelog => "a changelog",
             PrivateRole::Receipts => "a topic of receipts",
+            PrivateRole::Repartition => "a repartition topic",
         }
     }
 }
 
-/// `id` is the stage's, and `sources` is how many it has.
-pub fn tiers(
+/// Gives each source of the part its topics. `nodes` are the sources'.
+pub fn add(
+    reader: &mut YamlReader<'_>,
+    builder: &mut StageBuilder,
+    part: &mut Stage,
+    nodes: &[&Node],
+    tiers: &[Tier<'_>],
+) {
+    let holds_keys = part.retry.holds_keys() || part.dead_letter.then == AfterDeadLetter::HoldKey;
+    let has_state = holds_keys || part.needs().any(|needs| needs.has_state());
+    let (id, tiers) = (&part.id, &tiers[..part.retry.delays.len().min(tiers.len())]);
+    builder.outputs = std::mem::take(&mut part.outputs);
+    for (source, node) in part.source.topics.iter_mut().zip(nodes) {
+        // The names of the stage's own topics have its id already.
+        let is_own = source.name == *id || source.name == format!("{id}.outbox");
+        let stem = if is_own { source.name.clone() } else { format!("{}.{id}", source.name) };
+        source.tiers = self::tiers(reader, builder, &stem, tiers, (part.part == 0).then_some(nodes.len()));
+        source.replay = with_fixed_name(reader, builder, node, format!("{stem}.replay"), PrivateRole::Replay);
+        let changelog = has_state.then(|| format!("{stem}.changelog"));
+        source.changelog = changelog.map(|name| with_fixed_name(reader, builder, node, name, PrivateRole::Changelog));
+    }
+    part.outputs = std::mem::take(&mut builder.outputs);
+}
+
+/// Adds the topic that leads from this part to the one with that `id`.
+pub fn repartition(
+    reader: &mut YamlReader<'_>,
+    builder: &mut StageBuilder,
+    node: &Node,
+    part: &mut Stage,
+    id: &str,
+) -> Output {
+    builder.outputs = std::mem::take(&mut part.outputs);
+    let output = with_fixed_name(reader, builder, node, id.to_owned(), PrivateRole::Repartition);
+    part.outputs = std::mem::take(&mut builder.outputs);
+    output
+}
+
+/// `sources` is how many the file lists. A later part has none of those, and so none of the tiers' own names.
+fn tiers(
     reader: &mut YamlReader<'_>,
     stage: &mut StageBuilder,
-    source: &str,
-    id: &str,
+    stem: &str,
     tiers: &[Tier<'_>],
-    sources: usize,
+    sources: Option<usize>,
 ) -> Vec<Output> {
     let outputs = tiers.iter().zip(1..).map(|(tier, number)| {
-        match &tier.topic {
-            Some((node, topic)) if sources == 1 => return claim(reader, stage, node, topic.clone(), PrivateRole::Tier),
+        match tier.topic.as_ref().filter(|_| sources.is_some()) {
+            Some((node, topic)) if sources == Some(1) => {
+                return claim(reader, stage, node, topic.clone(), PrivateRole::Tier);
+            }
             Some((node, _)) => {
                 let fix = "remove `topic`, so that each source gets its own, or read each source in its own stage";
                 reader.note(node, "several sources cannot share a retry topic", fix);
             }
             None => {}
         }
-        let topic = format!("{source}.{id}.retry.{number}");
+        let topic = format!("{stem}.retry.{number}");
         if topic.len() > MAX_NAME {
             let message = format!("this tier's topic would have a name of over {MAX_NAME} characters");
             let fix = match sources {
-                1 => "name it, as in `{delay: 30s, topic: orders.retry}`",
+                Some(1) => "name it, as in `{delay: 30s, topic: orders.retry}`",
                 _ => {
                     "shorten the stage's name, or read the longest source in its own stage and give the tier a `topic`"
                 }
@@ -54,20 +94,9 @@ pub fn tiers(
     outputs.collect()
 }
 
-/// `node` is the source's.
-pub fn replay(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node, source: &str, id: &str) -> Output {
-    let stem = if *source == format!("{id}.outbox") { source.to_owned() } else { format!("{source}.{id}") };
-    with_fixed_name(reader, stage, node, format!("{stem}.replay"), PrivateRole::Replay)
-}
-
 /// `node` is the outbox's.
 pub fn receipts(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node, id: &str) -> Output {
     with_fixed_name(reader, stage, node, format!("{id}.outbox.receipts"), PrivateRole::Receipts)
-}
-
-/// `node` is the source's.
-pub fn changelog(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node, source: &str, id: &str) -> Output {
-    with_fixed_name(reader, stage, node, format!("{source}.{id}.changelog"), PrivateRole::Changelog)
 }
 
 fn with_fixed_name(
@@ -103,7 +132,7 @@ pub fn check(reader: &mut YamlReader<'_>, stages: &[Stage]) {
     let mut uses = HashMap::new();
     for stage in stages {
         let sources = || stage.source.topics.iter();
-        let read = sources().map(|source| (source.name.as_str(), "a source"));
+        let read = sources().filter(|_| stage.part == 0).map(|source| (source.name.as_str(), "a source"));
         let written = stage.targets().map(|target| (stage.topic(target.output), "a target"));
         let dead_letters = sources().map(|source| (stage.topic(source.dead_letters), "a dead-letter topic"));
         let tables = stage.tables.iter().map(|table| (table.topic.as_str(), "a table"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::{keys, on_error, outbox, private_topics, retry, steps};
+use super::{keys, on_error, outbox, parts, private_topics, retry, steps};
 use crate::base::value::Timestamp;
 use crate::base::value::shape::Shape;
 use crate::expr::{Scope, Slot};
@@ -17,7 +17,8 @@ use crate::plan::{
     SourceTopic, Stage, StageStep, Tombstones, is_identifier,
 };
 
-pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &Node, body: &Node) -> Option<Stage> {
+/// Returns its parts, in order.
+pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &Node, body: &Node) -> Option<Vec<Stage>> {
     let name = reader.name(key).unwrap_or_default();
     let fields = reader.section(body, &keys::STAGE)?;
     let from = fields.get("from").and_then(|node| reader.section_or("topics", node, &keys::FROM)).unwrap_or_default();
@@ -58,7 +59,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         source: source_codecs,
         source_shapes,
         meta,
-        is_rebuilt: false,
+        restarts: 0,
         outputs,
     };
 
@@ -69,8 +70,8 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
 
     let mistakes_before = reader.mistakes.len();
     let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
+    let read_by_routes = builder.scope.reads.len();
     let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
-    steps::check(reader, &fields, &steps, &builder);
     let outbox = from.get("outbox").and_then(|node| {
         outbox::check(reader, [&fields, &from, &on_error], &steps, holds_dead_letters);
         let receipts = private_topics::receipts(reader, &mut builder, node, &id);
@@ -79,7 +80,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     // An outbox's rows name their topics.
     let destination = fields.get("to").or(from.get("outbox"));
     let dead_letter_stem = from.get("outbox").map(|_| id.as_str());
-    let mut source = Source {
+    let source = Source {
         topics: sources(reader, &mut builder, &listed, (&dead_letters, dead_letter_stem), &policy),
         event_id,
         start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
@@ -88,6 +89,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         tombstones: tombstones(reader, from.get("tombstones"), &steps, destination),
         claim_check: from.get("claim_check").and_then(|node| Some(reader.claim_check(node)?.store)),
         outbox,
+        repartition: None,
     };
     // A step with time makes results that only `to` can take, whatever it writes besides.
     let does_work =
@@ -99,22 +101,15 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         reader.note(key, format!("stage `{name}` writes nothing"), "add `to` with the topic for its records");
     }
 
-    let has_state = retry.holds_keys() || holds_dead_letters || steps.iter().any(|step| step.needs().has_state());
-    for (topic, (node, _)) in source.topics.iter_mut().zip(&listed) {
-        topic.tiers = private_topics::tiers(reader, &mut builder, &topic.name, &id, &tiers, listed.len());
-        topic.replay = private_topics::replay(reader, &mut builder, node, &topic.name, &id);
-        topic.changelog = has_state.then(|| private_topics::changelog(reader, &mut builder, node, &topic.name, &id));
-    }
-
-    let StageBuilder { scope, outputs, stores, tables, .. } = builder;
+    let scope = &builder.scope;
     let if_read = |slot| (scope.is_read(slot) || compensation_scope.is_read(slot)).then_some(slot);
-    Some(Stage {
+    let whole = Stage {
         group: fields.get("group").and_then(|node| group(reader, node)).unwrap_or_else(|| id.clone()),
         workers: fields.get("workers").and_then(|node| reader.number(node, 1..=256)).unwrap_or(1),
         commit: commit(reader, fields.get("commit")),
         concurrency: fields.get("concurrency").and_then(|node| reader.number(node, 1..=10_000)).unwrap_or(16),
         retry,
-        compensation,
+        compensation: compensation.map(Arc::new),
         dead_letter: policy,
         names: Names {
             value,
@@ -126,14 +121,24 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         version: version.to_owned(),
         name,
         own_id,
+        whole_id: id.clone(),
+        part: 0,
         id,
         source,
         steps,
         routes,
-        outputs,
-        stores,
-        tables,
-    })
+        forward: None,
+        time: Default::default(),
+        outputs: builder.outputs.clone(),
+        stores: builder.stores.clone(),
+        tables: builder.tables.clone(),
+    };
+    let mut parts = parts::split(reader, fields.get("steps").unwrap_or(key), whole, &mut builder, read_by_routes);
+    for part in &mut parts {
+        let nodes = if part.part == 0 { listed.iter().map(|(node, _)| *node).collect() } else { vec![key] };
+        private_topics::add(reader, &mut builder, part, &nodes, &tiers);
+    }
+    Some(parts)
 }
 
 /// A scope that holds the record as it comes in, with the slots of `value`, `key`, `headers` and `meta`.
@@ -195,6 +200,7 @@ fn sources(
             tiers: Vec::new(),
             replay: Output::CONTROL,
             changelog: None,
+            is_fed: false,
         });
     }
     sources

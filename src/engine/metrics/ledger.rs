@@ -14,11 +14,13 @@ pub struct Tally {
     pub held: u64,
     /// This counts windows that have closed.
     pub windows: u64,
+    /// This counts moves to a repartition topic or into a merge, after which a record has its outcome yet to come.
+    pub passed_on: u64,
 }
 
 impl Tally {
     pub fn records(&self) -> u64 {
-        self.delivered + self.filtered + self.late + self.dead_letters + self.retries + self.held + self.windows
+        self.delivered + self.filtered + self.late + self.dead_letters + self.retries + self.held + self.windows + self.passed_on
     }
 }
 

@@ -45,7 +45,11 @@ pub fn find(run: &StageRun) -> anyhow::Result<SettledOffsets> {
     let mut found = UnsettledOffsets { partitions: BTreeMap::new() };
     for (partition, committed) in partitions.into_iter().zip(offsets) {
         let (next, metadata) = committed.map_or((0, String::new()), |it| (it.next.0, it.metadata));
-        search.metadata.insert(partition.clone(), OffsetMetadata::decode(&metadata)?);
+        let metadata = OffsetMetadata::decode(&metadata)?;
+        // Records that wait to be merged lie before the offset, and have yet to run.
+        let merging = (metadata.time.merging > 0).then(|| metadata.time.waiting.first().map_or(0, |run| run.offset));
+        let next = merging.unwrap_or(next);
+        search.metadata.insert(partition.clone(), metadata);
         found.partitions.insert(partition, (next, BTreeSet::new()));
     }
     for source in &run.stage.source.topics {

@@ -14,6 +14,11 @@ use super::reader::Message;
 use super::simulation::Simulation;
 use super::survey::{Asker, Questions};
 use super::world::World;
+use crate::engine::host::TimeInquiry;
+use crate::engine::opening::positions;
+use crate::plan::{ChainSource, EventClock};
+use crate::task::PartitionFacts;
+use std::sync::Arc;
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
@@ -200,9 +205,15 @@ impl LogReader for Model<'_> {
         self.ask(Asker::Tables(sender)).map(|()| inquiry)
     }
 
-    fn ask_end(&self, partition: &Partition) -> Result<mpsc::Receiver<NextOffset>, EngineError> {
-        let ((sender, answer), broker) = (mpsc::channel(), &self.world()?.broker);
-        _ = sender.send(NextOffset(broker.logs[broker.find(&partition.topic, partition.number)].end()));
+    fn survey(&self, clock: &Arc<EventClock>) -> Result<TimeInquiry, EngineError> {
+        let ((sender, answer), world) = (mpsc::channel(), self.world()?);
+        let facts = |partition: &Partition| {
+            let log = world.broker.log(partition);
+            let committed = positions(std::slice::from_ref(partition), vec![log.offset.clone()]).unwrap().remove(0);
+            PartitionFacts { end: NextOffset(log.end()), committed }
+        };
+        let of_source = |source: &ChainSource| Partition::all(&source.topic, world.partitions).iter().map(facts).collect();
+        _ = sender.send(Ok(clock.chain.iter().map(|stage| stage.sources.iter().map(of_source).collect()).collect()));
         Ok(answer)
     }
 

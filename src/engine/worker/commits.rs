@@ -132,7 +132,8 @@ impl<H: Host> Worker<H> {
         moved.iter().for_each(|moved| self.slots.note_committed(moved));
         for moved in moved {
             let running = self.slots.in_flight(moved);
-            moved.tiers.iter().for_each(|tier| self.host.trim(tier, running.task.partition().number));
+            let own_source = (self.stage.part > 0).then(|| running.task.source_at(moved.position.next));
+            moved.tiers.iter().chain(&own_source).for_each(|it| self.host.trim(it, running.task.partition().number));
             running.task.commit(self.host.now_ms())?;
         }
         Ok(())

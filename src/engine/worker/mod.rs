@@ -6,11 +6,10 @@
 //!
 //! `intake` gives records to tasks and `progress` moves those that wait, both into the batch, which `commits` hands to
 //! the committer. `slots` opens and closes tasks. `tables` keeps what the stage looks up, with a `table_loader` for
-//! each table. `growth` follows sources that gain partitions.
+//! each table. `growth` follows sources that gain partitions, and `time` how far other partitions have got.
 
 mod commits;
 mod growth;
-mod idleness;
 mod intake;
 mod membership;
 mod progress;
@@ -19,6 +18,7 @@ mod slots;
 mod stops;
 mod table_loader;
 mod tables;
+mod time;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -34,6 +34,7 @@ use crate::plan::Stage;
 use crate::store::StoreError;
 use intake::{Intake, Interruption};
 use slots::TaskSlots;
+use time::TimeWatch;
 
 /// The loop waits this long at most before it looks at the group and the stop flag again.
 const TICK: Duration = Duration::from_millis(50);
@@ -49,6 +50,7 @@ pub struct Worker<H: Host> {
     run: Run,
     slots: TaskSlots,
     intake: Intake,
+    time_watches: Vec<TimeWatch>,
     /// The broker has refused this batch for its generation. It goes again before the one that is being filled.
     stale: Option<Box<Sealed<H::Generation>>>,
     /// The next batch but one takes over the last one's buffers.
@@ -70,6 +72,7 @@ impl<H: Host> Worker<H> {
             run: Run::new(),
             slots: TaskSlots::new(id, stage, seed),
             intake: Intake::new(stage, schemas, host.now()),
+            time_watches: TimeWatch::all(stage),
             stale: None,
             spare: Batch::default(),
             has_unconfirmed: false,

@@ -1,7 +1,6 @@
 //! Moves the records that wait in tasks: takes replies, settles what is ready, and makes calls.
 
 use super::Worker;
-use super::slot::Running;
 use crate::engine::EngineError;
 use crate::engine::host::Host;
 
@@ -13,8 +12,8 @@ impl<H: Host> Worker<H> {
             self.slots.each_running().for_each(|(_, running)| running.lacks_schema = false);
         }
         self.slots.take_replies(&self.host, self.intake.now_ms);
-        for (_, Running { task, idleness, .. }) in self.slots.each_running() {
-            idleness.follow(task, &self.host, self.intake.now_ms)?;
+        for watch in &mut self.time_watches {
+            watch.follow(&mut self.slots, &self.host, self.intake.now_ms)?;
         }
         self.has_unconfirmed |= self.slots.has_kept;
         let advanced = self.intake.advance(&mut self.slots)?;
@@ -23,7 +22,7 @@ impl<H: Host> Worker<H> {
             return Ok(false);
         }
         let decided = self.may_call() && self.slots.make_calls(&self.host, self.intake.now_ms);
-        self.slots.steer_reading(&self.host)?;
+        self.slots.steer_reading(&self.host, self.intake.now_ms)?;
         Ok(advanced.has_more || decided)
     }
 }

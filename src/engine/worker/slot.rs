@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::idleness::Idleness;
-use crate::base::record::{Partition, Record};
+use crate::base::record::{NextOffset, Partition, Record};
 use crate::engine::EngineError;
 use crate::engine::batch::Batch;
 use crate::engine::host::{Host, LogReader};
 use crate::engine::opening::Opening;
 use crate::plan::Stage;
 use crate::store::{Restore, RestoreError, State};
-use crate::task::{Position, Task};
+use crate::task::{Input, Position, Task};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -44,7 +43,8 @@ pub struct Running {
     pub reading: Vec<bool>,
     /// Its next record waits for the registry.
     pub lacks_schema: bool,
-    pub idleness: Idleness,
+    /// It had read its source this far when the last survey of event time began.
+    pub read_when_asked: NextOffset,
 }
 
 impl TaskSlot {
@@ -118,6 +118,9 @@ impl TaskSlot {
         let (sealed, position) = (committed.filter(|_| started.is_none()), task.position());
         started.iter().for_each(|started| batch.add_control(started));
         // The partition's last owner may not have got round to trimming its tiers.
+        if let Some(sealed) = sealed.as_ref().filter(|_| stage.part > 0) {
+            host.trim(&task.source_at(sealed.next), self.partition.number);
+        }
         let settled = sealed.iter().flat_map(|sealed| &sealed.offset_metadata.tiers);
         settled.for_each(|tier| host.trim(tier, self.partition.number));
         if sealed.as_ref() != Some(&position) {
@@ -130,7 +133,7 @@ impl TaskSlot {
             sealed,
             reading,
             lacks_schema: false,
-            idleness: Idleness::Unasked,
+            read_when_asked: position.next,
         }));
         Ok(())
     }
@@ -180,12 +183,12 @@ impl Running {
         budget: usize,
         reads_source: bool,
     ) -> Result<(), EngineError> {
-        // The source is the first input.
-        for (input, reading) in self.task.inputs().iter().zip(&mut self.reading).skip(usize::from(!reads_source)) {
-            if *reading && input.inbox_bytes() >= budget {
+        for (at, (input, reading)) in self.task.inputs().iter().zip(&mut self.reading).enumerate() {
+            let is_wanted = reads_source || at != Input::SOURCE;
+            if *reading && (input.inbox_bytes() >= budget || !is_wanted) {
                 log.stop(&input.partition)?;
                 *reading = false;
-            } else if !*reading && input.inbox_bytes() <= budget / 2 {
+            } else if !*reading && is_wanted && input.inbox_bytes() <= budget / 2 {
                 log.start(&input.topic_id, &input.partition, input.read_to())?;
                 *reading = true;
             }

@@ -21,7 +21,7 @@ impl Compiler<'_> {
         // A leading dot reaches past the locals.
         let name = name.trim_start_matches('.');
         if let Some(slot) = self.scope.find(name) {
-            self.scope.declared[slot.index()].is_read = true;
+            self.scope.reads.push(slot);
             self.scope.env_reads += usize::from(self.scope.declared[slot.index()].is_from_env);
             return Op::Slot(slot);
         }

@@ -35,6 +35,7 @@ pub struct Decoded<'a> {
     /// What it was read from, for as long as it is not changed.
     pub(super) untouched: Option<(&'a [u8], Layout)>,
     pub(super) provenance: Option<&'a Provenance<'a>>,
+    is_changed: bool,
 }
 
 /// The schema that a record came in.
@@ -52,17 +53,41 @@ pub struct Provenance<'a> {
 impl<'a> Decoded<'a> {
     /// A value that came in no schema.
     pub fn new(value: Value<'a>) -> Self {
-        Decoded { value, untouched: None, provenance: None }
+        Decoded { value, untouched: None, provenance: None, is_changed: true }
     }
 
+    /// Whether it is not what the task has read.
     pub fn is_changed(&self) -> bool {
-        self.untouched.is_none()
+        self.is_changed
+    }
+
+    /// The same, as a task has read it from a repartition topic.
+    #[must_use]
+    pub fn as_read(self) -> Self {
+        Decoded { is_changed: false, ..self }
+    }
+
+    /// The bytes that its source had, for as long as no step has changed it.
+    pub fn source_bytes(&self) -> Option<&'a [u8]> {
+        self.untouched.map(|(bytes, _)| bytes)
+    }
+
+    /// Names the schema that it came in, for [`Codec::revive`]. It is empty if there was none.
+    pub fn schema_note(&self, arena: &'a Bump) -> &'a [u8] {
+        let Some(Provenance { id, indexes, read_as, .. }) = self.provenance else { return &[] };
+        let mut note = match id {
+            SchemaId::Number(number) => [&[0][..], &number.to_be_bytes()].concat(),
+            SchemaId::Guid(guid) => [&[1][..], guid.as_bytes()].concat(),
+        };
+        let numbers = [indexes.len() as i32].into_iter().chain(indexes.iter().chain(*read_as).copied());
+        note.extend(numbers.flat_map(i32::to_be_bytes));
+        arena.alloc_slice_copy(&note)
     }
 
     /// Another value in its place, which keeps its schema.
     #[must_use]
     pub fn changed_to(self, value: Value<'a>) -> Self {
-        Decoded { value, untouched: None, ..self }
+        Decoded { value, untouched: None, is_changed: true, ..self }
     }
 }
 
@@ -83,7 +108,36 @@ impl Codec {
             None => (bytes, provenance),
             Some(text) => with_payload(text, bytes, provenance, arena),
         };
-        Ok(Decoded { value, untouched: Some((bytes, self.layout)), provenance })
+        Ok(Decoded { value, untouched: Some((bytes, self.layout)), provenance, is_changed: false })
+    }
+
+    /// Makes a value that a step has changed keep the schema that `note` names, as it did before it was repartitioned.
+    #[inline]
+    pub fn revive<'a>(
+        self: &'a Arc<Self>,
+        value: Value<'a>,
+        note: &[u8],
+        catalog: &'a Catalog,
+        arena: &'a Bump,
+    ) -> Result<Decoded<'a>, CodecError> {
+        let Some((id, rest)) = framing::identify(note).filter(|_| self.layout.is_framed()) else {
+            return Ok(Decoded::new(value));
+        };
+        let numbers = &*arena.alloc_slice_fill_iter(rest.as_chunks().0.iter().map(|it| i32::from_be_bytes(*it)));
+        let split = numbers.split_first().and_then(|(count, rest)| rest.split_at_checked(*count as usize));
+        let (indexes, read_as) = split.ok_or_else(|| FormatError::new("the note of it is cut short"))?;
+        let Reading { writer, fingerprint, .. } = self.reading(id, catalog)?;
+        let provenance = Provenance { codec: self, id, writer, fingerprint, indexes, read_as, payload: &[] };
+        Ok(Decoded { provenance: Some(arena.alloc(provenance)), ..Decoded::new(value) })
+    }
+
+    #[inline]
+    fn reading<'a>(self: &Arc<Self>, id: SchemaId, catalog: &'a Catalog) -> Result<&'a Reading, CodecError> {
+        match catalog.answer(self, Question::Writer(id))? {
+            SchemaAnswer::Reading(reading) => Ok(reading),
+            SchemaAnswer::Unreadable(reason) => Err(FormatError::new(format!("{id} {reason}")).into()),
+            _ => unreachable!("a question about a writer is answered with a reading"),
+        }
     }
 
     fn decode_framed<'a>(
@@ -95,11 +149,7 @@ impl Codec {
         arena: &'a Bump,
     ) -> Result<(Value<'a>, Option<&'a Provenance<'a>>), CodecError> {
         let framing::WireFrame { id, indexes, payload } = framing::read(bytes, headers, self.side, kind)?;
-        let Reading { writer, fingerprint, resolution } = match catalog.answer(self, Question::Writer(id))? {
-            SchemaAnswer::Reading(reading) => reading,
-            SchemaAnswer::Unreadable(reason) => return Err(FormatError::new(format!("{id} {reason}")).into()),
-            _ => unreachable!("a question about a writer is answered with a reading"),
-        };
+        let Reading { writer, fingerprint, resolution } = self.reading(id, catalog)?;
         let indexes = &*arena.alloc_slice_copy(&indexes);
         let reader = self.reader.as_ref().map(|it| ReadAs { schema: &it.parsed, message: self.message.as_deref() });
         let (value, read_as) = writer.parsed.decode(resolution, reader, indexes, payload, arena)?;

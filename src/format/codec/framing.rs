@@ -39,12 +39,7 @@ pub fn read<'a>(
     kind: SchemaKind,
 ) -> Result<WireFrame<'a>, FormatError> {
     let header = headers.iter().rfind(|header| header.name == side.schema_header()).and_then(|header| header.value);
-    let identified = match header.unwrap_or(bytes) {
-        [0, rest @ ..] => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Number(u32::from_be_bytes(*id)), rest)),
-        [1, rest @ ..] => rest.split_first_chunk().map(|(guid, rest)| (SchemaId::Guid(Uuid::from_bytes(*guid)), rest)),
-        _ => None,
-    };
-    let Some((id, rest)) = identified else {
+    let Some((id, rest)) = identify(header.unwrap_or(bytes)) else {
         return Err(FormatError::new(match header {
             Some(_) => "its schema header holds neither an id nor a GUID",
             None => "it does not start with the registry's magic byte and a schema id",
@@ -52,6 +47,16 @@ pub fn read<'a>(
     };
     let (indexes, rest) = kind.read_indexes(rest)?;
     Ok(WireFrame { id, indexes, payload: if header.is_some() { bytes } else { rest } })
+}
+
+/// Returns the schema that the bytes begin with, and the rest of them.
+#[inline]
+pub fn identify(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
+    match bytes {
+        [0, rest @ ..] => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Number(u32::from_be_bytes(*id)), rest)),
+        [1, rest @ ..] => rest.split_first_chunk().map(|(guid, rest)| (SchemaId::Guid(Uuid::from_bytes(*guid)), rest)),
+        _ => None,
+    }
 }
 
 #[inline]

@@ -83,6 +83,11 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
             planner.data(stage.topic(target.output), most_partitions(&all), Vec::new());
             planner.keep_as_long(stage.topic(target.output), &all);
         }
+        if let Some(forward) = &stage.forward {
+            let mut config = kept_for_ever(if stage.part == 0 { larger_limit(&all) } else { all[0].max_bytes() });
+            config.push(("message.timestamp.type", "CreateTime".to_owned()));
+            planner.add(stage.topic(forward.output), most_partitions(&all), config);
+        }
         for (output, sources) in dlts {
             planner.dead_letters(stage.topic(output), &sources);
         }

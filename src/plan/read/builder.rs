@@ -31,8 +31,8 @@ pub struct StageBuilder {
     pub source_shapes: [Shape; 2],
     /// The last of the names that every expression sees.
     pub meta: Slot,
-    /// The value is no longer of the source's schema.
-    pub is_rebuilt: bool,
+    /// This many steps have put results in the record's place, whose value is then no longer of the source's schema.
+    pub restarts: usize,
     pub outputs: Vec<String>,
     pub stores: Vec<Arc<ObjectStore>>,
 }
@@ -53,7 +53,7 @@ impl StageBuilder {
             let carried = codec.carries_schema()
                 && codec.layout == source.layout
                 && own.is_none()
-                && !(self.is_rebuilt && codec.side == Side::Value);
+                && !(self.restarts > 0 && codec.side == Side::Value);
             let schema =
                 if carried { self.source_shapes[side].clone() } else { shapes::of_codec(codec, reader.latest) };
             let written = own.unwrap_or_else(|| self.scope.shape([self.key, self.value][side]).clone());
@@ -69,7 +69,7 @@ impl StageBuilder {
     pub fn restart_with(&mut self, shape: Shape) {
         self.scope.hide_after(self.meta);
         self.scope.set_shape(self.value, shape);
-        self.is_rebuilt = true;
+        self.restarts += 1;
     }
 
     /// Adds a table to the stage's, and returns its place there. A worker can read a topic for one purpose only.

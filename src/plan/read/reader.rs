@@ -54,6 +54,7 @@ pub enum PrivateRole {
     Replay,
     Changelog,
     Receipts,
+    Repartition,
 }
 
 /// What a section of the file declares, by name. One with a mistake is `None`.

@@ -13,7 +13,6 @@ use summary::WindowSummary;
 use windows::Addition;
 
 use crate::base::value::Timestamp;
-use crate::format::codec::Side;
 use crate::steps::prelude::*;
 
 pub use self::read::AGGREGATE;
@@ -102,6 +101,7 @@ impl Step for Aggregate {
             })),
             state: Some(if self.window == Windowing::Running { "running" } else { "sessions" }),
             groups_by_key: true,
+            order: if self.emit == Results::Updates { EventOrder::Wanted } else { EventOrder::Any },
             time: Some(&self.timing),
             refuses_tombstones: Some("the stage aggregates"),
             ..Needs::default()
@@ -112,23 +112,24 @@ impl Step for Aggregate {
         let record = cx.source().record;
         let Some(key) = record.key else {
             return Err(Fault::Invalid(
-                "its key is null, and `aggregate` groups by key; set one in a stage before".into(),
+                "its key is null, and `aggregate` groups by key; set one with a `key` step".into(),
             ));
         };
         if draft.key.0.is_none_or(|key| key.is_changed()) {
             return Err(Fault::Invalid(
-                "an earlier step has set its key; write it to a topic, and aggregate that".into(),
+                "a `use` step has set its key; add `key: key` after that step, to group by the new one".into(),
             ));
         }
-        let time = self.event_time(cx)?;
+        // Without either, records count in the order in which they come.
+        let time = if self.time.is_none() && self.window == Windowing::Running { 0 } else { self.event_time(cx)? };
+        let progress = cx.source().progress_of(time);
         let partials = WindowSummary::partials_of(self, time, cx.frame())?;
-        let key_schema = record.headers.iter().rfind(|header| header.name == Side::Key.schema_header());
-        let key_schema = key_schema.and_then(|header| header.value).unwrap_or_default();
+        let key_schema = cx.key_note();
         let own =
             WindowSummary { start: time, end: time, newest: time, offset: record.offset, key, key_schema, partials };
 
         let (state, frame) = cx.state()?;
-        match (Addition { aggregate: self, state, frame }.add(own)?, &self.late) {
+        match (Addition { aggregate: self, state, frame }.add(own, progress)?, &self.late) {
             (Some(summaries), _) if self.emit == Results::Updates => {
                 let frame = cx.frame();
                 let results = frame.arena().alloc_slice_try_fill_iter(
@@ -169,15 +170,11 @@ impl Step for Aggregate {
             TimerRecord { key, key_schema, offset, timestamp: newest, span: [start, end], value }
         }))
     }
-}
 
-impl Aggregate {
     fn event_time<'a>(&'a self, cx: &mut dyn StepContext<'a>) -> Result<i64, Fault> {
         let invalid = |message: &str| Fault::Invalid(message.to_owned());
         let SourceRecord { record, now_ms, .. } = cx.source();
         let time = match &self.time {
-            // Records then count in the order in which they come.
-            None if self.window == Windowing::Running => return Ok(0),
             None => record.timestamp.ok_or_else(|| invalid("it has no timestamp; say what its time is in `time`"))?,
             Some(time) => {
                 match time.eval(cx.frame()).map_err(|it| Fault::from(it).within(format_args!("time")))?.present() {

@@ -5,6 +5,7 @@ use crate::base::text::closest;
 use crate::steps::prelude::*;
 
 const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
+const GRACE_MS: i64 = 10_000;
 const MAX_WINDOWS_OF_A_RECORD: i64 = 1500;
 /// Their names are stored in one entry.
 const MAX_FIELDS: usize = 200;
@@ -25,8 +26,8 @@ static KEYS: Section = Section {
         ),
         optional("time", KeyShape::Expression, "When the event happened (the record's timestamp)"),
         optional("window", KeyShape::Section(&WINDOW), "Without one, each key has one result that runs on"),
-        optional("grace", KeyShape::Text, "How long after its end, in event time, a window stays open (0s)"),
-        optional("idle", KeyShape::Text, "After this long without a record, the clock closes a partition's windows"),
+        optional("grace", KeyShape::Text, "How long after its end, in event time, a window stays open (10s)"),
+        optional("idle", KeyShape::Text, "After this long without a record, the clock closes windows"),
         optional("late", TARGET, "The topic for records whose window has closed (the dead letters)"),
         optional("emit", KeyShape::Choice(|| names(&RESULTS)), "Once for each window, or for each record (final)"),
         optional("max_ahead", KeyShape::Text, "How far ahead of the clock an event's time may be (1h)"),
@@ -52,7 +53,9 @@ static HOPPING: Section = Section {
 
 fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Box<dyn Step>> {
     let fields = reader.section(node, &KEYS)?;
+    let read_before = stage.scope.reads.len();
     let time = fields.get("time").and_then(|node| expression(reader, &mut stage.scope, node));
+    let reads = stage.scope.reads[read_before..].to_vec();
     let window = fields.get("window").map_or(Some(Windowing::Running), |node| windowing(reader, node));
     let mut span = |key, least| Some(millis(reader.duration(fields.get(key)?, least..=LONGEST)?));
     let [grace, max_ahead] = ["grace", "max_ahead"].map(|key| span(key, Duration::ZERO));
@@ -82,7 +85,12 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
     let shown = entries.iter().filter_map(|(key, _)| measures.iter().position(|it| it.name == key.key())).collect();
     let (window, emit) = (window?, emit.unwrap_or(if is_running { Results::Updates } else { Results::Final }));
     let (outline, emits_on_timer) = (outline(window, time.is_some(), emit, &measures), emit == Results::Final);
-    let timing = Timing { grace: grace.unwrap_or(0), idle, emits_on_timer, span_slot, outline };
+    let span = match window {
+        Windowing::Running => ResultSpan::default(),
+        Windowing::Fixed { size, every } => ResultSpan { before_timer: size, overlap: size - every },
+        Windowing::Session { gap } => ResultSpan { before_timer: gap + 1, overlap: 0 },
+    };
+    let timing = Timing { grace: grace.unwrap_or(GRACE_MS), closes: !is_running, reads, span, idle, emits_on_timer, span_slot, outline };
     let max_ahead = max_ahead.unwrap_or(3600 * 1000);
     Some(Box::new(Aggregate { time, window, timing, max_ahead, late, emit, fields: measures, shown }))
 }

@@ -17,10 +17,10 @@ pub struct Addition<'s, 'a> {
 
 impl<'a> Addition<'_, 'a> {
     /// Returns what its windows now hold, or `None` if it is late. It counts in all of them or in none.
-    pub fn add(mut self, own: WindowSummary<'a>) -> Result<Option<&'a [WindowSummary<'a>]>, Fault> {
+    pub fn add(mut self, own: WindowSummary<'a>, progress: i64) -> Result<Option<&'a [WindowSummary<'a>]>, Fault> {
         let (id, time, window) = (digest(&[own.key]), own.newest, self.aggregate.window);
         // Even a late record shows that the source is not idle.
-        self.state.advance_watermark(0);
+        self.state.note_event(0);
         let mut summaries = ArenaVec::new_in(self.frame.arena());
         match window {
             Windowing::Running => {
@@ -51,7 +51,7 @@ impl<'a> Addition<'_, 'a> {
             },
         }
         if window != Windowing::Running {
-            self.state.advance_watermark(time - self.aggregate.timing.grace);
+            self.state.note_event(progress);
         }
         Ok(Some(summaries.into_bump_slice()))
     }

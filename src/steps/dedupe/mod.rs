@@ -17,6 +17,8 @@ static KEYS: Section = Section {
     ],
 };
 
+const NO_ID: &str = "it has no `event_id`, as no window's result has; give the step an `id`";
+
 #[derive(Debug)]
 pub struct Dedupe {
     /// Keeps its ids apart from another step's. It is part of what is stored.
@@ -42,6 +44,7 @@ impl Step for Dedupe {
     fn needs(&self) -> Needs<'_> {
         Needs {
             claims_for: Some(self.keep),
+            groups_by_key: true,
             identity: Some(StepIdentity { id: &self.name, id_key: "name", main_key: "id" }),
             reread_warning: Some("`dedupe` lets each id's first record pass again, and drops its repeats."),
             ..Needs::default()
@@ -52,7 +55,7 @@ impl Step for Dedupe {
         let (id, element) = match &self.id {
             Some(template) => (id_bytes(template.build(cx.frame())?, cx.frame())?, &[][..]),
             // The elements of one event are no repeats of each other.
-            None => (cx.source().event_id.expect("the topology requires it"), cx.element_path()),
+            None => (cx.source().event_id.ok_or_else(|| Fault::Invalid(NO_ID.into()))?, cx.element_path()),
         };
         let is_first = cx.claim(digest(&[self.name.as_bytes(), id, element]), self.keep)?;
         Ok(if is_first { Flow::On } else { Flow::Ends })

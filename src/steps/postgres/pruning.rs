@@ -41,7 +41,7 @@ impl AutomaticMarks {
         let steps = schema::steps(stage).filter_map(|(at, step)| Some((at, step, &step.automatic_marks()?.table)));
         let marks = steps.map(|(at, step, table)| {
             let share = Share::new(&step.database, stage, at)?;
-            Ok(AutomaticMarks { scope: [stage.id.clone(), step.id.clone()], table: table.clone(), share })
+            Ok(AutomaticMarks { scope: [stage.whole_id.clone(), step.id.clone()], table: table.clone(), share })
         });
         marks.collect()
     }

@@ -139,7 +139,7 @@ pub async fn prune(stage: &Stage, age: Duration) -> Result<u64, PostgresError> {
         let session = SqlSession::open(&step.database, "").await?;
         deleted += session
             .client
-            .execute(&sql, &[&stage.id, &step.id, &age.as_secs_f64()])
+            .execute(&sql, &[&stage.whole_id, &step.id, &age.as_secs_f64()])
             .await
             .map_err(PostgresError::outage)?;
         session.commit().await?;

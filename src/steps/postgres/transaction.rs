@@ -95,7 +95,7 @@ impl PreparedStep {
         is_marked: bool,
     ) -> Result<PreparedStep, PostgresError> {
         within(PATIENCE, async {
-            let (preparer, scope) = (Preparer::begin(session).await?, [stage.id.as_str(), &step.id]);
+            let (preparer, scope) = (Preparer::begin(session).await?, [stage.whole_id.as_str(), &step.id]);
             let begin = begin(step, is_marked && step.once.is_some());
             let mut prepared =
                 PreparedStep { statements: Vec::new(), mark_writer: None, mark_check: None, would_write: false, begin };

@@ -25,6 +25,9 @@ impl Step for Use {
         let identity = StepIdentity { id: &self.id, id_key: "id", main_key: "name" };
         Needs {
             service: Some(self),
+            may_change_all: true,
+            groups_by_key: self.kind == CodeKind::Stateful,
+            order: if self.kind == CodeKind::Stateful { EventOrder::Wanted } else { EventOrder::Any },
             state: (self.kind == CodeKind::Stateful).then_some(&self.id),
             identity: (self.kind != CodeKind::Stateless).then_some(identity),
             ..Needs::default()
@@ -92,7 +95,7 @@ impl Reply {
 }
 
 impl Use {
-    /// State goes by the source's key, whose records alone are sure to meet in one task, and in order.
+    /// State goes by the key that the task has read, whose records alone are sure to meet in one task, and in order.
     fn state_key(&self, cx: &dyn StepContext<'_>) -> Result<Digest, Fault> {
         let no_key = || Fault::Invalid(format!("`{}` keeps state by key, and the record has no key", self.name));
         Ok(digest(&[self.id.as_bytes(), cx.source().record.key.ok_or_else(no_key)?]))

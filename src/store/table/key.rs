@@ -10,11 +10,21 @@ use crate::format::{Format, FormatError, json};
 /// `codec` is that of the table's keys. Null gives `None`, since no row has it.
 #[inline]
 pub fn spell<'a>(key: Value<'a>, codec: &Codec, arena: &'a Bump) -> Result<Option<&'a [u8]>, FormatError> {
+    spell_as(key, !codec.layout.traits().is_scalar, arena)
+}
+
+/// Spells a key by which records are grouped, whatever format it came in.
+#[inline]
+pub fn spell_whole<'a>(key: Value<'a>, arena: &'a Bump) -> Result<Option<&'a [u8]>, FormatError> {
+    spell_as(key, true, arena)
+}
+
+#[inline]
+fn spell_as<'a>(key: Value<'a>, has_fields: bool, arena: &'a Bump) -> Result<Option<&'a [u8]>, FormatError> {
     let text = |value| {
         let mut text = Vec::new();
         Format::Text.encode(value, &mut text).map(|()| &*arena.alloc_slice_copy(&text))
     };
-    let has_fields = !codec.layout.traits().is_scalar;
     Ok(Some(match key.present() {
         None | Some(Value::Null) => return Ok(None),
         Some(Value::String(text)) => text.as_bytes(),

@@ -7,7 +7,7 @@ mod rows;
 pub mod tests;
 
 pub use crate::stored::table_row::Row;
-pub use key::spell as spell_key;
+pub use key::{spell as spell_key, spell_whole as spell_whole_key};
 pub use rows::{Rows, Untaken};
 
 use crate::format::codec::Codecs;

@@ -23,7 +23,11 @@ pub fn compensate<'a>(
         return Ok(false);
     }
     let mut run = StepRunner::new(attempt, None, context, effects);
-    let draft = run.decode()?;
+    let draft = match &attempt.task.stage.source.repartition {
+        Some(source) => run.original(source)?,
+        None => Some(run.decode()?),
+    };
+    let Some(draft) = draft else { return Ok(false) };
     run.show_source(&draft)?;
     // A record that failed for lack of an id is known by its place.
     _ = run.identify(&draft);

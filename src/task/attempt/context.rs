@@ -7,6 +7,7 @@ use super::{Call, StepRunner, views};
 use crate::base::limits;
 use crate::base::value::Entry;
 use crate::expr::Frame;
+use crate::format::codec::Side;
 use crate::plan::{Ask, CallRequest, CallResponse, Draft, Fault, SourceRecord, StepContext, StepState, Target};
 use crate::stored::digest::Digest;
 use crate::task::claims::IdClaim;
@@ -51,6 +52,14 @@ impl<'a> StepContext<'a> for StepRunner<'a, '_> {
 
     fn element_path(&self) -> &[u8] {
         &self.path
+    }
+
+    fn key_note(&self) -> &'a [u8] {
+        if self.stage.part > 0 {
+            return self.carried_key_note();
+        }
+        let named = self.record.headers.iter().rfind(|header| header.name == Side::Key.schema_header());
+        named.and_then(|header| header.value).unwrap_or_default()
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use crate::task::{Context, Effects};
 
 /// `None` if the stage names none, or this record has none.
 pub fn event_id<'a>(attempt: Attempt<'a>, context: Context<'a>) -> Result<Option<&'a [u8]>, Blocked> {
-    if attempt.task.stage.source.event_id.is_none() {
+    if attempt.task.stage.source.event_id.is_none() && attempt.task.stage.part == 0 {
         return Ok(None);
     }
     let mut none = Effects::default();
@@ -41,7 +41,7 @@ impl<'a> StepRunner<'a, '_> {
         let (partition, offset) = (task.partition.number.to_be_bytes(), record.offset.to_be_bytes());
         let place = [task.topic_id.as_bytes(), &partition, &offset].concat();
         let (event, place) = self.event_id.map_or((&[][..], &place[..]), |id| (id, &[]));
-        stable_id(&[self.stage.id.as_bytes(), purpose.as_bytes(), step_id.as_bytes(), event, place, &self.path])
+        stable_id(&[self.stage.whole_id.as_bytes(), purpose.as_bytes(), step_id.as_bytes(), event, place, &self.path])
             .to_string()
     }
 }

@@ -8,6 +8,8 @@ mod compensation;
 mod context;
 mod identity;
 mod output;
+mod probe;
+mod repartition;
 mod results;
 mod tombstone;
 mod views;
@@ -18,10 +20,12 @@ use std::sync::Arc;
 pub use compensation::compensate;
 pub use context::SeenRows;
 pub use identity::event_id;
+pub use probe::own_time;
 
 use super::effects::{Effects, Savepoint};
 use super::failure::{Blocked, Class, Failure, Stop};
 use super::input_record::{Flaw, InputRecord};
+use super::progress::Outgoing;
 use super::{Context, Outcome, TaskId, TaskState};
 use crate::base::record::{Header, Record};
 use crate::base::value::Value;
@@ -31,6 +35,7 @@ use crate::plan::{
     CallRequest, CallResponse, Draft, Fault, Flow, Part, Stage, StageStep, StepContext, StepResult, Tombstones,
 };
 use crate::stored::digest::{Digest, ElementPath};
+use crate::stored::repartition::Carried;
 
 /// They are kept by place, and then by element or by an object's checksum.
 pub type Answers = BTreeMap<(usize, ElementPath), CallResponse>;
@@ -55,6 +60,7 @@ pub struct Attempt<'a> {
 /// What the steps read and leave besides effects.
 pub struct StateHandles<'s> {
     pub state: Option<&'s mut TaskState>,
+    pub outgoing: Option<&'s mut Outgoing>,
     /// The ids that the record has claimed in all of its runs.
     pub claims: &'s mut Vec<Digest>,
     /// It is `None` if the attempt is not run again once it has made a call.
@@ -104,6 +110,7 @@ impl<'a> Attempt<'a> {
         let attempted = match run.record(extent) {
             Ok(()) if !run.calls.is_empty() => Ok(Attempted::Lacks(std::mem::take(&mut run.calls))),
             Ok(()) if run.is_late => Ok(Attempted::Passed(Outcome::Late)),
+            Ok(()) if run.is_forwarded => Ok(Attempted::Passed(Outcome::Forwarded)),
             Ok(()) => Ok(Attempted::Passed(if run.is_delivered { Outcome::Delivered } else { Outcome::Filtered })),
             Err(Stop::Failed(failure)) => Ok(Attempted::Failed(failure)),
             Err(Stop::Blocked(blocked)) => Err(blocked),
@@ -133,8 +140,10 @@ struct StepRunner<'a, 's> {
     attempt: Attempt<'a>,
     record: &'a Record<'a>,
     stage: &'a Stage,
-    /// These are the source's.
+    /// These are of the topic that the stage has read the record from.
     codecs: &'a Codecs,
+    /// What has come with it through a repartition topic.
+    carried: Option<Carried<'a>>,
     context: Context<'a>,
     /// It is `None` where no step is run.
     handles: Option<StateHandles<'s>>,
@@ -149,7 +158,10 @@ struct StepRunner<'a, 's> {
     path: ElementPath,
     fan_out: usize,
     calls: Vec<Call>,
+    /// A step has made it from many records.
+    is_result: bool,
     is_delivered: bool,
+    is_forwarded: bool,
     is_late: bool,
 }
 
@@ -167,6 +179,7 @@ impl<'a, 's> StepRunner<'a, 's> {
             record,
             stage,
             codecs: &attempt.task.topic().codecs,
+            carried: None,
             context,
             handles,
             frame: Frame::new(context.arena, stage.names.slot_count, attempt.now_ms),
@@ -179,7 +192,9 @@ impl<'a, 's> StepRunner<'a, 's> {
             path: ElementPath::new(),
             fan_out: 0,
             calls: Vec::new(),
+            is_result: false,
             is_delivered: false,
+            is_forwarded: false,
             is_late: false,
         }
     }
@@ -204,11 +219,15 @@ impl<'a, 's> StepRunner<'a, 's> {
         let draft = self.decode()?;
         self.show_source(&draft)?;
         self.identify(&draft)?;
+        self.take_up_names(None)?;
         self.steps(0, draft)
     }
 
     #[inline(always)]
-    fn decode(&self) -> Result<Draft<'a>, Stop> {
+    fn decode(&mut self) -> Result<Draft<'a>, Stop> {
+        if let Some(source) = &self.stage.source.repartition {
+            return self.take_up(source);
+        }
         let Record { key, value, headers, .. } = self.whole_record()?;
         let (key, value) = (self.read(key, headers, &self.codecs.key)?, self.read(value, headers, &self.codecs.value)?);
         Ok(Draft { key, value, headers, deleted: false })
@@ -224,7 +243,7 @@ impl<'a, 's> StepRunner<'a, 's> {
     #[inline]
     fn show_source(&mut self, draft: &Draft<'a>) -> Result<(), Stop> {
         if let Some(slot) = self.stage.names.meta {
-            self.frame.set(slot, views::meta(self.attempt, self.context.arena));
+            self.frame.set(slot, views::meta(self.attempt, self.carried.as_ref(), self.context.arena));
         }
         self.show_headers(draft).map_err(|fault| fault.at("from"))
     }
@@ -261,6 +280,11 @@ impl<'a, 's> StepRunner<'a, 's> {
         }
         self.is_delivered = true;
         if self.until.is_some() { Ok(()) } else { self.route(&draft).map_err(|fault| fault.at("to")) }
+    }
+
+    #[inline]
+    fn outgoing(&mut self) -> Option<&mut Outgoing> {
+        self.handles.as_mut()?.outgoing.as_deref_mut()
     }
 
     #[cold]

@@ -8,6 +8,7 @@ use crate::expr::{EvalError, Program};
 use crate::format::codec::{Codec, Handling};
 use crate::plan::{Draft, Fault, Output, Part, Target};
 use crate::stored::claim::Claim;
+use crate::task::TopicRules;
 use crate::task::effects::{Address, ByteSpan};
 
 pub(super) const NO_ROUTE: &str = "no route's `when` holds; end `to` with a route that has none, or `filter` first";
@@ -28,6 +29,9 @@ impl<'a> StepRunner<'a, '_> {
             if self.holds(route.when.as_ref())? {
                 return self.write_to(&route.target, draft);
             }
+        }
+        if let Some(forward) = &self.stage.forward {
+            return self.forward(forward, draft, None);
         }
         if self.stage.routes.is_empty() {
             return self.send_as_row_says(draft);
@@ -66,12 +70,39 @@ impl<'a> StepRunner<'a, '_> {
         let is_claimed = target.claim_check.as_ref().map_or(Ok(false), |it| self.check_in(it, &mut value))?;
         let headers =
             draft.headers.iter().copied().filter(|header| ![stale_key, stale_value].contains(&Some(header.name)));
-        let address = Address { output: target.output, partition: None, timestamp: self.timestamp };
-        let written = self.effects.push(address, key, value, headers.chain(is_claimed.then_some(Claim::HEADER)));
+        let address = Address { output: target.output, partition: None, timestamp: self.timestamp_for(target.output)? };
+        self.effects.push(address, key, value, headers.chain(is_claimed.then_some(Claim::HEADER)));
+        if !self.stage.time.probes.is_empty() && !value.is_null() {
+            self.report_time(target.output, draft);
+        }
+        self.admit_last(target.output)
+    }
+
+    /// Retention goes by a record's timestamp. The start-up check holds a source's timestamps against the targets, but
+    /// knows nothing of event times, nor of what is behind a repartition topic.
+    #[inline]
+    fn timestamp_for(&self, output: Output) -> Result<Option<i64>, Fault> {
+        let (now_ms, is_unchecked) = (self.context.now_ms, self.attempt.input.past.is_window || self.stage.part > 0);
+        let would_expire = |rules: &TopicRules| self.timestamp.is_some_and(|time| rules.would_expire(time, now_ms));
+        if !is_unchecked || !self.context.rules.get(output.0).is_some_and(would_expire) {
+            return Ok(self.timestamp);
+        }
+        if self.stage.time.timestamped.contains(&output) {
+            return Err(Fault::Invalid(format!(
+                "{} would delete it at once, and a stage that reads it goes by its timestamp; raise its retention.ms",
+                self.stage.topic(output)
+            )));
+        }
+        Ok(Some(now_ms))
+    }
+
+    /// Fails unless its topic takes the record that was last written.
+    #[inline]
+    pub(super) fn admit_last(&self, output: Output) -> Result<(), Fault> {
         // Of a topic that a row names, only the broker knows what it takes.
-        if let Some(rules) = self.context.rules.get(target.output.0) {
-            rules.admit(&written, self.context.now_ms).map_err(|objection| {
-                Fault::Invalid(format!("cannot write to {}: {objection}", self.stage.topic(target.output)))
+        if let Some(rules) = self.context.rules.get(output.0) {
+            rules.admit(&self.effects.get(self.effects.len() - 1), self.context.now_ms).map_err(|objection| {
+                Fault::Invalid(format!("cannot write to {}: {objection}", self.stage.topic(output)))
             })?;
         }
         if self.effects.size_since(self.start) > limits::OUTPUT_BYTES {

@@ -6,6 +6,7 @@ use crate::format::Format;
 use crate::format::codec::Decoded;
 use crate::plan::{Draft, Fault, Part, StepContext, StepResult, Timing};
 use crate::stored::headers;
+use crate::stored::repartition::Carried;
 use crate::task::failure::Stop;
 use crate::task::timers::{Timers, redacted};
 
@@ -15,7 +16,13 @@ impl<'a> StepRunner<'a, '_> {
         let at = self.timers().expect("a timer has fired").step;
         let own = self.record.headers.iter().rposition(|header| header.name == headers::WINDOW.as_bytes());
         let headers = &self.record.headers[..own.unwrap_or(self.record.headers.len())];
-        let key = self.read(self.record.key, headers, &self.codecs.key)?;
+        let (key, headers) = match &self.stage.source.repartition {
+            Some(source) => self.take_up_key(source, headers)?,
+            None => (self.read(self.record.key, headers, &self.codecs.key)?, headers),
+        };
+        // The note of its key names no record of the source.
+        let (partition, offset) = (self.attempt.task.partition.number, self.record.offset);
+        self.carried = self.carried.map(|carried| Carried { partition, offset, ..carried });
         let draft = Draft { key, value: Part(None), headers, deleted: false };
         self.show_source(&draft)?;
         self.go_on_with(at + 1, result, draft)
@@ -58,6 +65,7 @@ impl<'a> StepRunner<'a, '_> {
             let span = result.span.map(|time| Timestamp::from_millis(time).map_or(Value::Null, Value::Timestamp));
             self.frame.set(slot, Value::fields(self.context.arena, Timing::WINDOW_FIELDS, span));
         }
+        self.is_result = true;
         self.steps(first, Draft { value: Part(Some(Decoded::new(result.value))), deleted: false, ..draft })
     }
 

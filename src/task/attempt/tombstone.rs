@@ -13,7 +13,8 @@ impl<'a> StepRunner<'a, '_> {
         let (draft, names) = (self.decode()?, self.stage.names);
         self.show_source(&draft)?;
         self.show(&draft);
-        let known = Known::of([Some(names.key), names.headers, names.meta].into_iter().flatten());
+        let mut known = Known::of([Some(names.key), names.headers, names.meta].into_iter().flatten());
+        self.take_up_names(Some(&mut known))?;
         let it = &mut Deletion { draft, known };
         for (at, step) in self.stage.steps.iter().enumerate() {
             self.at = at;
@@ -50,6 +51,9 @@ impl<'a> StepRunner<'a, '_> {
 
     /// Sends it to each route that might take it, up to the first that surely does.
     fn route_tombstone(&mut self, draft: &Draft<'a>, known: &Known) -> Result<(), Fault> {
+        if let Some(forward) = &self.stage.forward {
+            return self.forward(forward, draft, Some(known));
+        }
         if self.stage.routes.is_empty() {
             return self.send_as_row_says(draft);
         }

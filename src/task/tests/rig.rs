@@ -144,6 +144,8 @@ impl Rig {
                     self.effects.push(effects);
                     let outcome = match settled.outcome {
                         Outcome::Delivered => "delivered".to_owned(),
+                        Outcome::Forwarded => "forwarded".to_owned(),
+                        Outcome::Merging => "merging".to_owned(),
                         Outcome::Filtered => "filtered".to_owned(),
                         Outcome::Late => "late".to_owned(),
                         Outcome::Held => "held".to_owned(),

@@ -4,30 +4,22 @@ use bumpalo::Bump;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Timers, damaged};
-use crate::base::record::{Header, NextOffset, Record};
+use crate::base::record::{Header, Record};
 use crate::base::value::{Entry, Value};
 use crate::expr::Frame;
 use crate::format::codec::Side;
 use crate::format::json;
 use crate::plan::{Fault, StepResult, StepState, TimerRecord, WriteSet};
 use crate::stored::headers::{self, Past};
+use crate::stored::repartition;
 use crate::task::attempt::{Attempt, Attempted, RunExtent, StateHandles, known_failure};
 use crate::task::failure::{Class, Failure};
 use crate::task::in_flight::Via;
 use crate::task::input_record::InputRecord;
 use crate::task::settlement::{Ending, Settlement};
-use crate::task::{Blocked, Context, Effects, Input, Outcome, Settled, Task};
+use crate::task::{Blocked, Context, Effects, Outcome, Settled, Task};
 
 impl Task {
-    /// The source ended at `end` at that time. Says whether all before it has settled, which lets `idle` take effect.
-    pub fn pass_idle_time(&mut self, end: NextOffset, time_ms: i64) -> bool {
-        let has_settled = self.inputs[Input::SOURCE].committable() >= end;
-        if let Some(timers) = self.state.as_mut().and_then(|state| state.timers.as_mut()).filter(|_| has_settled) {
-            timers.pass_idle_time(time_ms);
-        }
-        has_settled
-    }
-
     pub fn has_windows_due(&self) -> bool {
         self.state.as_ref().and_then(|state| state.timers.as_ref()).is_some_and(Timers::is_due)
     }
@@ -63,10 +55,11 @@ impl Task {
         let mut input = InputRecord { record: Record::default(), past, flaw: None, timer: Some(id) };
         let (mut ending, claims) = (Ending::Outcome(Outcome::Closed), &mut Vec::new());
         if let Some(TimerRecord { key, key_schema, offset, timestamp, span, value }) = brought {
-            let schema = context.arena.alloc([Header { name: Side::Key.schema_header(), value: Some(key_schema) }]);
+            let name = if stage.part > 0 { repartition::HEADER } else { Side::Key.schema_header() };
+            let schema = context.arena.alloc([Header { name, value: Some(key_schema) }]);
             let headers = &schema[..usize::from(!key_schema.is_empty())];
             input.record = Record { offset, timestamp: Some(timestamp), key: Some(key), value: None, headers };
-            let handles = StateHandles { state: Some(state), claims, seen: None };
+            let handles = StateHandles { state: Some(state), outgoing: self.outgoing.as_mut(), claims, seen: None };
             let attempt = Attempt::first(&self.id, &input, context.now_ms);
             let attempted = match &value {
                 &Ok(value) => {
@@ -96,13 +89,13 @@ impl Task {
         let attempt = Attempt::first(&self.id, &input, context.now_ms);
         state.writes = Some(writes);
         let (inputs, state) = (&mut self.inputs[..], Some(state));
-        let settlement = Settlement { attempt, via: Via::Timer, queued: None, claims, inputs, state };
+        let settlement = Settlement { attempt, via: Via::Timer, queued: None, claims, inputs, state, outgoing: None };
         settlement.finish(ending, context, effects).map(Some)
     }
 }
 
 /// A field that JSON cannot hold, such as NaN, is null, and does not take the others with it.
-fn as_json<'a>(mut result: Value<'a>, arena: &'a Bump) -> &'a [u8] {
+pub fn as_json<'a>(mut result: Value<'a>, arena: &'a Bump) -> &'a [u8] {
     if let Value::Map(fields) = result {
         let fits = |entry: &Entry<'_>| json::encode(entry.value, &mut Vec::new()).is_ok();
         let entries =

@@ -11,6 +11,7 @@ mod waiting;
 
 use std::collections::VecDeque;
 
+use super::TimeBound;
 use super::failure::Blocked;
 use crate::base::record::is_plausible;
 use crate::plan::{Timer, Timing, WriteSet};
@@ -18,6 +19,7 @@ use crate::store::{Key, State, StoreError};
 use crate::stored::state_keys::{LATE, TIMER, TIMERS_HEAD};
 use crate::stored::value as stored;
 use crate::stored::windows::{LateRecords, WindowProgress};
+pub use firing::as_json;
 use waiting::WaitingRecords;
 
 /// This many timers are read at once when they are due.
@@ -117,8 +119,9 @@ impl Timers {
             state.set(Key::join([&[LATE]]), Some(late.encode()));
             self.late = Some(late);
         }
-        if let Some(watermark) = writes.advance_to {
-            (self.counted_ms, self.head.watermark) = (now_ms, self.head.watermark.max(watermark));
+        if let Some(time) = writes.advance_to {
+            self.counted_ms = now_ms;
+            self.reach(time);
         }
         if let Some((first, last)) = writes.timer_span {
             (self.next_at, self.head.last_at) = (self.next_at.min(first), self.head.last_at.max(last));
@@ -165,11 +168,29 @@ impl Timers {
         Some(self.counted_ms.max(self.next_at.saturating_add(self.timing.grace)).saturating_add(idle))
     }
 
-    /// All that the source held at `now_ms` has settled. Event time is taken to have followed the clock, `idle` behind,
-    /// but no further than the timers need, since old records that come after all should not be late.
-    pub fn pass_idle_time(&mut self, now_ms: i64) {
-        if let Some(idle) = self.timing.idle.filter(|_| self.idle_due_ms().is_some_and(|time| time <= now_ms)) {
-            self.move_watermark(now_ms - idle - self.timing.grace);
+    /// Event time has got this far.
+    #[inline]
+    pub fn reach(&mut self, time: i64) {
+        let watermark = time - self.timing.grace;
+        if self.timing.closes && watermark > self.head.watermark {
+            (self.head.watermark, self.has_changed) = (watermark, true);
+        }
+    }
+
+    /// No timer fires sooner. It is 0 if none is set.
+    pub fn next_ms(&self) -> i64 {
+        let next = self.due.front().map_or(self.next_at, |(key, _)| time_of(key));
+        if is_plausible(next) { next } else { 0 }
+    }
+
+    /// All that the sources held at the bound's time has settled. Event time is taken to have followed the clock, `idle`
+    /// behind, but no further than the timers need, since old records that come after all should not be late.
+    pub fn pass_idle_time(&mut self, TimeBound { as_of, idle_limit, counted_at, .. }: TimeBound) {
+        self.counted_ms = self.counted_ms.max(counted_at);
+        if let Some(idle) = self.timing.idle.filter(|_| self.idle_due_ms().is_some_and(|time| time <= as_of))
+            && idle_limit >= self.next_at
+        {
+            self.move_watermark(idle_limit.min(as_of - idle - self.timing.grace));
         }
     }
 

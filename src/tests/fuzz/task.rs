@@ -59,7 +59,7 @@ impl Run {
             TierPosition { topic: stage.topic(output).to_owned(), id: String::new(), next, waiting }
         });
         let start =
-            TaskStart { topic_id: String::new(), next: NextOffset(10), tiers: tiers.collect(), tier_ends: Vec::new() };
+            TaskStart { topic_id: String::new(), next: NextOffset(10), tiers: tiers.collect(), ..TaskStart::default() };
         let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: NOW_MS };
         let mut store = Box::<MemoryStore>::default();
         store.apply(entries, &checkpoint)?;
@@ -89,7 +89,7 @@ impl Run {
     pub fn wait(&mut self, millis: i64) -> Result<(), Blocked> {
         self.now_ms += millis;
         let (catalog, tables, rules, now_ms) = (&Catalog::default(), &self.tables, &self.rules, self.now_ms);
-        self.task.pass_idle_time(self.task.inputs()[Input::SOURCE].read_to(), now_ms);
+        self.task.expect_time(self.task.inputs()[Input::SOURCE].read_to(), crate::task::TimeBound::at(0, now_ms));
         self.task.sweep(now_ms)?;
         for _ in 0..MAX_TURNS {
             let context =

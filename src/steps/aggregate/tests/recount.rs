@@ -213,7 +213,7 @@ fn open(stage: &Arc<Stage>, kafka: &Kafka) -> Task {
         topic_id: String::new(),
         next: NextOffset(kafka.next),
         tiers: vec![replays],
-        tier_ends: Vec::new(),
+        ..TaskStart::default()
     };
     Task::open(Arc::clone(stage), Partition::new("in", 0), start, Some(State::new(store, checkpoint)), NOW_MS).unwrap()
 }
