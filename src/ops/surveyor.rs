@@ -31,7 +31,9 @@ impl Surveyor {
             let client = self.client(&stage.group)?;
             client.drain_notices();
             let facts = stage.sources.iter().map(|source| facts(&client, source)).collect::<Result<Vec<_>, _>>();
-            facts.map_err(|it| it.within(&format!("cannot ask how far stage `{}` (group `{}`) is", stage.name, stage.group)))
+            facts.map_err(|it| {
+                it.within(&format!("cannot ask how far stage `{}` (group `{}`) is", stage.name, stage.group))
+            })
         };
         clock.chain.iter().map(of_stage).collect()
     }

@@ -36,7 +36,8 @@ pub use repartition::{CarriedNames, Forward, Repartitioned};
 pub use service::{CallClient, ObjectRequest, Service, call_client};
 pub use state::{StepState, Timer, WriteSet};
 pub use step::{
-    EventOrder, Fingerprint, Flow, Needs, RecordChanges, StageStep, Step, StepIdentity, StepResult, StepTarget, TimerRecord, Timing,
+    EventOrder, Fingerprint, Flow, Needs, RecordChanges, StageStep, Step, StepIdentity, StepResult, StepTarget,
+    TimerRecord, Timing,
 };
 pub use template::Template;
 
@@ -196,7 +197,8 @@ impl Stage {
     /// Whether its records, its results or its dead letters may go to this topic.
     pub fn writes_to(&self, topic: &str) -> bool {
         let dead_letters = self.source.topics.iter().map(|source| source.dead_letters);
-        let mut written = self.targets().map(|it| it.output).chain(dead_letters).chain(self.forward.iter().map(|it| it.output));
+        let mut written =
+            self.targets().map(|it| it.output).chain(dead_letters).chain(self.forward.iter().map(|it| it.output));
         written.any(|output| self.topic(output) == topic) || self.may_route_to(topic)
     }
 

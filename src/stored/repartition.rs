@@ -101,7 +101,8 @@ impl<'a> Carried<'a> {
         let rest = &mut rest;
         let time = |rest: &mut &[u8]| take_int(rest).filter(|&time| is_plausible(time));
         let part = |rest: &mut &'a [u8]| {
-            let form = *[PartForm::Plain, PartForm::Source, PartForm::Typed].get(usize::from(*rest.split_off_first()?))?;
+            let form =
+                *[PartForm::Plain, PartForm::Source, PartForm::Typed].get(usize::from(*rest.split_off_first()?))?;
             Some(CarriedPart { form, bytes: take_bytes(rest)?, schema: take_bytes(rest)? })
         };
         Some(Carried {

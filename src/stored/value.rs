@@ -108,7 +108,9 @@ fn take_within<'a>(rest: &mut &'a [u8], arena: &'a Bump, depth: usize) -> Option
         b'r' => {
             let (name, unknown) = (str::from_utf8(take_bytes(rest)?).ok()?, take_bytes(rest)?);
             let typed = arena.alloc(Typed { name, identity: Typed::NO_IDENTITY, bytes: &[], unknown });
-            let Value::Map(map) = rest.starts_with(b"m").then(|| take_within(rest, arena, depth))?? else { return None };
+            let Value::Map(map) = rest.starts_with(b"m").then(|| take_within(rest, arena, depth))?? else {
+                return None;
+            };
             Value::Map(arena.alloc(Map::of_distinct(arena, map.entries(), Origin::EditedTyped(typed))))
         }
         b'l' => Value::list(arena, arena.alloc_slice_try_fill_with(count(rest)?, |_| inner(rest)).ok()?),

@@ -124,7 +124,9 @@ impl Task {
             return Ok(());
         }
         let is_held = match (entry.via, &entry.key, &self.state) {
-            (Via::Input(Input::SOURCE) | Via::Merge, Some(key), Some(state)) => state.holds.is_held(&state.store, key)?,
+            (Via::Input(Input::SOURCE) | Via::Merge, Some(key), Some(state)) => {
+                state.holds.is_held(&state.store, key)?
+            }
             // A hold names its record, and only that record passes it.
             (Via::Replay(_), Some(key), Some(TaskState { holds, store, .. })) => {
                 let offset = entry.record.input(context.arena).record.offset;
@@ -165,8 +167,12 @@ impl Task {
         let entry = self.in_flight.get_mut(seq);
         let (number, input) = (entry.attempt(), &entry.record.input(context.arena));
         let attempt = Attempt { task: &self.id, input, number, answers: &entry.answers, now_ms: entry.began_ms };
-        let handles =
-            StateHandles { state: self.state.as_mut(), outgoing: self.outgoing.as_mut(), claims: &mut entry.claims, seen: Some(&mut entry.seen) };
+        let handles = StateHandles {
+            state: self.state.as_mut(),
+            outgoing: self.outgoing.as_mut(),
+            claims: &mut entry.claims,
+            seen: Some(&mut entry.seen),
+        };
         let attempted = attempt.run(extent, handles, context, effects);
         let rows = entry.seen.take_growth();
         self.in_flight.weigh(seq, rows, 0);
@@ -212,7 +218,8 @@ impl Task {
         let attempt = Attempt { task: &self.id, input, number, answers, now_ms: context.now_ms };
         let (queued, inputs, state) = (Some((&*record, *key)), &mut self.inputs[..], self.state.as_mut());
         let settled =
-            Settlement { attempt, via: *via, queued, claims, inputs, state, outgoing: self.outgoing.as_mut() }.finish(ending, context, effects)?;
+            Settlement { attempt, via: *via, queued, claims, inputs, state, outgoing: self.outgoing.as_mut() }
+                .finish(ending, context, effects)?;
         self.in_flight.pop();
         Ok(settled)
     }

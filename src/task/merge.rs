@@ -47,9 +47,16 @@ impl Merge {
     }
 
     /// A record that has been retried, or is out of order, still never passes an earlier one of its upstream key.
-    fn add(&mut self, state: &mut State, record: &PackedInput, offset: i64, at: &Carried<'_>) -> Result<(), StoreError> {
+    fn add(
+        &mut self,
+        state: &mut State,
+        record: &PackedInput,
+        offset: i64,
+        at: &Carried<'_>,
+    ) -> Result<(), StoreError> {
         let partition = xxhash_rust::xxh3::xxh3_64_with_seed(at.topic.as_bytes(), at.partition as u64) as u16;
-        let mut place = Key::join([&[MERGING], &at.stamp.to_be_bytes(), &partition.to_be_bytes(), &at.offset.to_be_bytes()]);
+        let mut place =
+            Key::join([&[MERGING], &at.stamp.to_be_bytes(), &partition.to_be_bytes(), &at.offset.to_be_bytes()]);
         let last_key = (at.order_key != 0).then(|| last_of(at.order_key));
         if let Some(last_key) = &last_key {
             match state.get(last_key)? {
@@ -94,7 +101,12 @@ impl Merge {
     }
 
     /// The first record that was taken has settled.
-    pub fn remove(&mut self, state: &mut State, record: &PackedInput, input: &InputRecord<'_>) -> Result<(), StoreError> {
+    pub fn remove(
+        &mut self,
+        state: &mut State,
+        record: &PackedInput,
+        input: &InputRecord<'_>,
+    ) -> Result<(), StoreError> {
         let key = self.taken.pop_front().expect("a record was taken");
         state.delete_large(&key, record.bytes.len());
         self.records -= 1;

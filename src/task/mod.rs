@@ -223,10 +223,13 @@ impl Task {
         let inputs = [Input::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
         let is_in_order = !stage.source.topics[source].is_fed;
         let time = (&start.time, is_in_order);
-        let state = state.map(|store| TaskState::open(&stage, store, (start.tier_ends, waiting), time, now_ms)).transpose()?;
-        let in_state = state.as_ref().map_or(0, |it| it.holds.records as i64 + it.merge.as_ref().map_or(0, |it| it.records));
-        let outgoing = (stage.time.is_awaited || stage.time.merges())
-            .then(|| Outgoing::open(&stage, is_in_order, &start.time, (start.next.0, waiting as i64 + in_state), now_ms));
+        let state =
+            state.map(|store| TaskState::open(&stage, store, (start.tier_ends, waiting), time, now_ms)).transpose()?;
+        let in_state =
+            state.as_ref().map_or(0, |it| it.holds.records as i64 + it.merge.as_ref().map_or(0, |it| it.records));
+        let outgoing = (stage.time.is_awaited || stage.time.merges()).then(|| {
+            Outgoing::open(&stage, is_in_order, &start.time, (start.next.0, waiting as i64 + in_state), now_ms)
+        });
         Ok(Task {
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
             inputs: inputs.collect(),
@@ -318,7 +321,8 @@ impl Task {
             Attempted::Lacks(_) => None,
         });
         let (via, inputs, state) = (Via::Input(Input::SOURCE), &mut self.inputs[..], self.state.as_mut());
-        let settlement = Settlement { attempt, via, queued: None, claims, inputs, state, outgoing: self.outgoing.as_mut() };
+        let settlement =
+            Settlement { attempt, via, queued: None, claims, inputs, state, outgoing: self.outgoing.as_mut() };
         let settled = ending.and_then(|ending| ending.map(|it| settlement.finish(it, context, effects)).transpose());
         match (&settled, &mut self.state) {
             (Ok(Some(_)), _) => self.pass_to(Input::SOURCE, next),
@@ -352,8 +356,9 @@ impl Task {
         if let Some(timers) = timers.as_mut().filter(|_| has_read_tiers()) {
             timers.waiting.forget_unseen(store)?;
         }
-        let has_news =
-            has_news || timers.as_ref().is_some_and(Timers::has_news) || incoming.as_ref().is_some_and(|it| it.has_news);
+        let has_news = has_news
+            || timers.as_ref().is_some_and(Timers::has_news)
+            || incoming.as_ref().is_some_and(|it| it.has_news);
         claims.sweep(store, now_ms).map(|()| store.take_growth() + usize::from(has_news))
     }
 
@@ -404,7 +409,12 @@ impl Task {
 
     /// Names an offset in its source, as a tier's is named.
     pub fn source_at(&self, next: NextOffset) -> TierPosition {
-        TierPosition { topic: self.id.partition.topic.to_string(), id: self.id.topic_id.clone(), next: next.0, waiting: 0 }
+        TierPosition {
+            topic: self.id.partition.topic.to_string(),
+            id: self.id.topic_id.clone(),
+            next: next.0,
+            waiting: 0,
+        }
     }
 
     /// Appends its state's changes since the last call, and says whether there were any.

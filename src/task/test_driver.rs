@@ -226,7 +226,14 @@ impl TestDriver {
     pub fn reopen(&mut self, super::Position { next, offset_metadata }: super::Position, state: State) {
         let super::TaskId { stage, partition, topic_id, .. } = &self.task.id;
         let tier_ends = offset_metadata.tiers.iter().map(|tier| NextOffset(tier.next + tier.waiting as i64)).collect();
-        let start = TaskStart { topic_id: topic_id.clone(), next, tiers: offset_metadata.tiers, tier_ends, end: None, time: offset_metadata.time };
+        let start = TaskStart {
+            topic_id: topic_id.clone(),
+            next,
+            tiers: offset_metadata.tiers,
+            tier_ends,
+            end: None,
+            time: offset_metadata.time,
+        };
         self.task = Task::open(Arc::clone(stage), partition.clone(), start, Some(state), self.now_ms).unwrap();
     }
 

@@ -55,6 +55,5 @@ fn own_table<'s>(stage: &'s Stage, stages: &'s [(&Node, Stage)]) -> Option<&'s T
 /// Leaves out retry topics and changelogs: reading one is a mistake of its own, and no loop.
 fn feeds(stage: &Stage, other: &Stage) -> bool {
     let is_routed_to_outbox = other.source.outbox.is_some() && stage.may_route_to(&other.source.topics[0].name);
-    stage.feeds(other) && !is_routed_to_outbox
-        || stage.writes_table_of(other).is_some()
+    stage.feeds(other) && !is_routed_to_outbox || stage.writes_table_of(other).is_some()
 }

@@ -143,7 +143,8 @@ fn carried_names(
     let names = Vec::from_iter(given.filter(|(_, slot)| is_read(slot)).cloned());
     for (name, _) in names.iter().filter(|(_, slot)| builder.scope.is_from_env(*slot)) {
         let place = steps.get(at).map_or("`to`", |step| &step.label);
-        let message = format!("`{name}` is made from `env`, and would be written to the repartition topic before {place}");
+        let message =
+            format!("`{name}` is made from `env`, and would be written to the repartition topic before {place}");
         reader.note(node, message, "move its `let` down to the step that uses it, so that no secret reaches Kafka");
     }
     names

@@ -20,7 +20,14 @@ pub struct Tally {
 
 impl Tally {
     pub fn records(&self) -> u64 {
-        self.delivered + self.filtered + self.late + self.dead_letters + self.retries + self.held + self.windows + self.passed_on
+        self.delivered
+            + self.filtered
+            + self.late
+            + self.dead_letters
+            + self.retries
+            + self.held
+            + self.windows
+            + self.passed_on
     }
 }
 

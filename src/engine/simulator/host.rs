@@ -14,26 +14,26 @@ use super::reader::Message;
 use super::simulation::Simulation;
 use super::survey::{Asker, Questions};
 use super::world::World;
-use crate::engine::host::TimeInquiry;
-use crate::engine::opening::positions;
-use crate::plan::{ChainSource, EventClock};
-use crate::task::PartitionFacts;
-use std::sync::Arc;
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
 use crate::engine::committer::CommitterReport;
+use crate::engine::host::TimeInquiry;
 use crate::engine::host::{
     Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, Transactions,
 };
 use crate::engine::metrics::Pulse;
+use crate::engine::opening::positions;
 use crate::engine::run::FINISH_TIMEOUT;
 use crate::kafka::{Fetch, MemberCommand, MemberEvent, MemberIdentity, MemberMetadata, Rebalance};
 use crate::plan::{CallRequest, Reply};
+use crate::plan::{ChainSource, EventClock};
 use crate::store::{Store, StoreError};
 use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
+use crate::task::PartitionFacts;
 use crate::task::{EndedCall, Ticket};
+use std::sync::Arc;
 
 pub struct Model<'s> {
     pub simulation: Rc<Simulation<'s>>,
@@ -212,7 +212,8 @@ impl LogReader for Model<'_> {
             let committed = positions(std::slice::from_ref(partition), vec![log.offset.clone()]).unwrap().remove(0);
             PartitionFacts { end: NextOffset(log.end()), committed }
         };
-        let of_source = |source: &ChainSource| Partition::all(&source.topic, world.partitions).iter().map(facts).collect();
+        let of_source =
+            |source: &ChainSource| Partition::all(&source.topic, world.partitions).iter().map(facts).collect();
         _ = sender.send(Ok(clock.chain.iter().map(|stage| stage.sources.iter().map(of_source).collect()).collect()));
         Ok(answer)
     }

@@ -236,7 +236,9 @@ impl Intake {
             self.batch.judged.push((slot, id));
         }
         let (is_dead, is_final) = match settled.outcome {
-            Outcome::Delivered | Outcome::Forwarded | Outcome::Filtered | Outcome::Late | Outcome::Closed => (false, true),
+            Outcome::Delivered | Outcome::Forwarded | Outcome::Filtered | Outcome::Late | Outcome::Closed => {
+                (false, true)
+            }
             Outcome::DeadLetter(..) => (true, true),
             Outcome::Retry(..) | Outcome::Held | Outcome::Merging | Outcome::Released => (false, false),
         };

@@ -219,7 +219,8 @@ impl TaskSlots {
     pub fn steer_reading(&mut self, host: &impl Host, now_ms: i64) -> Result<(), EngineError> {
         let inputs: usize = self.each_running().map(|(_, running)| running.reading.len()).sum();
         let budget = (INBOX_BYTES / inputs.max(1)).clamp(INPUT_BYTES.0, INPUT_BYTES.1);
-        each_running(&mut self.slots).try_for_each(|(_, it)| it.steer_reading(host, budget, self.reads_sources && !it.task.is_ahead(now_ms)))
+        each_running(&mut self.slots)
+            .try_for_each(|(_, it)| it.steer_reading(host, budget, self.reads_sources && !it.task.is_ahead(now_ms)))
     }
 
     pub fn take_replies(&mut self, host: &impl Host, now_ms: i64) {

@@ -90,7 +90,16 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         Windowing::Fixed { size, every } => ResultSpan { before_timer: size, overlap: size - every },
         Windowing::Session { gap } => ResultSpan { before_timer: gap + 1, overlap: 0 },
     };
-    let timing = Timing { grace: grace.unwrap_or(GRACE_MS), closes: !is_running, reads, span, idle, emits_on_timer, span_slot, outline };
+    let timing = Timing {
+        grace: grace.unwrap_or(GRACE_MS),
+        closes: !is_running,
+        reads,
+        span,
+        idle,
+        emits_on_timer,
+        span_slot,
+        outline,
+    };
     let max_ahead = max_ahead.unwrap_or(3600 * 1000);
     Some(Box::new(Aggregate { time, window, timing, max_ahead, late, emit, fields: measures, shown }))
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::StepRunner;
-use crate::base::record::{Header, Record};
 use crate::base::limits;
+use crate::base::record::{Header, Record};
 use crate::base::value::{List, Map, Origin, Value};
 use crate::expr::Known;
 use crate::format::codec::{Codec, Decoded, Layout, Side};
@@ -93,7 +93,9 @@ impl<'a> StepRunner<'a, '_> {
                 let schema = named.and_then(|header| header.value).unwrap_or_default();
                 Ok(CarriedPart { form: PartForm::Source, bytes, schema })
             }
-            None if is_text => Ok(CarriedPart { schema: key.schema_note(self.context.arena), ..CarriedPart::default() }),
+            None if is_text => {
+                Ok(CarriedPart { schema: key.schema_note(self.context.arena), ..CarriedPart::default() })
+            }
             None => self.typed(&key),
         }
     }
@@ -102,7 +104,10 @@ impl<'a> StepRunner<'a, '_> {
     fn carry_value(&mut self, draft: &Draft<'a>) -> Result<(CarriedPart<'a>, ByteSpan), Fault> {
         let Some(value) = draft.value.0 else { return Ok((CarriedPart::default(), ByteSpan::NULL)) };
         if let Some(bytes) = value.source_bytes() {
-            return Ok((CarriedPart { form: PartForm::Source, ..CarriedPart::default() }, self.effects.copy(Some(bytes))));
+            return Ok((
+                CarriedPart { form: PartForm::Source, ..CarriedPart::default() },
+                self.effects.copy(Some(bytes)),
+            ));
         }
         if is_json(value.value, &mut { limits::ELEMENTS }, 0) {
             let (span, ()) = self.effects.encode(|out| json::encode(value.value, out))?;
@@ -114,7 +119,11 @@ impl<'a> StepRunner<'a, '_> {
     fn typed(&self, part: &Decoded<'a>) -> Result<CarriedPart<'a>, Fault> {
         let (arena, mut bytes) = (self.context.arena, Vec::new());
         stored::put_exact(part.value, &mut bytes).ok_or_else(|| Fault::Invalid(TOO_LARGE.into()))?;
-        Ok(CarriedPart { form: PartForm::Typed, bytes: arena.alloc_slice_copy(&bytes), schema: part.schema_note(arena) })
+        Ok(CarriedPart {
+            form: PartForm::Typed,
+            bytes: arena.alloc_slice_copy(&bytes),
+            schema: part.schema_note(arena),
+        })
     }
 
     /// Reads a record of a repartition topic.
@@ -223,7 +232,8 @@ impl<'a> StepRunner<'a, '_> {
         }
         self.path.clear();
         let Some(bytes) = self.carried.and_then(|carried| carried.original) else { return Ok(Some(own)) };
-        let Record { key, value, headers, .. } = PackedInput::unpack(bytes, arena).ok_or_else(|| damaged().at("from"))?;
+        let Record { key, value, headers, .. } =
+            PackedInput::unpack(bytes, arena).ok_or_else(|| damaged().at("from"))?;
         let (key, value) = (self.read(key, headers, &self.codecs.key)?, self.read(value, headers, &self.codecs.value)?);
         Ok(Some(Draft { key, value, headers, deleted: false }))
     }

@@ -18,7 +18,11 @@ pub fn headers<'a>(headers: &'a [Header<'a>], arena: &'a Bump) -> Value<'a> {
 }
 
 /// A repartitioned record keeps the place at which its stage has read it.
-pub fn meta<'a>(Attempt { task, input, number, .. }: Attempt<'a>, carried: Option<&Carried<'a>>, arena: &'a Bump) -> Value<'a> {
+pub fn meta<'a>(
+    Attempt { task, input, number, .. }: Attempt<'a>,
+    carried: Option<&Carried<'a>>,
+    arena: &'a Bump,
+) -> Value<'a> {
     let (source, record) = (&task.partition, input.record);
     let origin = carried.filter(|_| !input.past.is_window).map(|it| (it.topic, it.partition, it.offset));
     let (topic, partition, offset) = origin.unwrap_or((&source.topic, source.number, record.offset));

@@ -51,7 +51,13 @@ struct Lead {
 
 impl Outgoing {
     /// `waiting` is how many records are known to wait, and `next` is where the source goes on.
-    pub fn open(stage: &Stage, is_in_order: bool, stored: &TimeProgress, (next, waiting): (i64, i64), now_ms: i64) -> Self {
+    pub fn open(
+        stage: &Stage,
+        is_in_order: bool,
+        stored: &TimeProgress,
+        (next, waiting): (i64, i64),
+        now_ms: i64,
+    ) -> Self {
         let clocks = stage.time.probes.iter().map(|probe| {
             let id = probe.clock.id.clone();
             SentClock { time: stored.sent.get(&id).copied().unwrap_or(0), id, unsampled: 0, sampled_ms: 0 }
@@ -89,7 +95,8 @@ impl Outgoing {
         self.unpaced += u64::from(probe == 0);
         if let Some(lead) = self.lead.as_mut().filter(|_| probe == 0) {
             lead.written += 1;
-            if lead.written % CHECKPOINT_EVERY == 0 && (lead.checkpoints.len() as u64) < LEAD_RECORDS / CHECKPOINT_EVERY {
+            if lead.written % CHECKPOINT_EVERY == 0 && (lead.checkpoints.len() as u64) < LEAD_RECORDS / CHECKPOINT_EVERY
+            {
                 lead.checkpoints.push_back(clock.time);
             }
         }

@@ -131,6 +131,8 @@ pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<
         Outcome::Released | Outcome::Merging => Vec::new(),
         Outcome::Filtered => records.into_iter().map(What::Output).chain([What::Filtered]).collect(),
         Outcome::Delivered if records.is_empty() => vec![What::Delivered],
-        Outcome::Delivered | Outcome::Forwarded | Outcome::Late | Outcome::Closed => records.into_iter().map(What::Output).collect(),
+        Outcome::Delivered | Outcome::Forwarded | Outcome::Late | Outcome::Closed => {
+            records.into_iter().map(What::Output).collect()
+        }
     }
 }
