@@ -32,7 +32,7 @@ pub use errors::{
     Envelope, Order, RetryPolicy,
 };
 pub use path::{Path, Segment};
-pub use repartition::{CarriedNames, Forward, Repartitioned};
+pub use repartition::{CarriedNames, Forward, Repartitioned, file_stages};
 pub use service::{CallClient, ObjectRequest, Service, call_client};
 pub use state::{StepState, Timer, WriteSet};
 pub use step::{

@@ -1,7 +1,10 @@
 //! A stage of the file runs as several parts if its records must change partitions on the way. Each part is a
-//! [`Stage`](super::Stage) with the same name, and a repartition topic joins it to the next.
+//! [`Stage`] with the same name, and a repartition topic joins it to the next. Wherever a user names or sees a stage, its
+//! first part stands for it.
 
-use super::Output;
+use std::sync::Arc;
+
+use super::{Output, Plan, Stage};
 use crate::expr::Slot;
 use crate::format::codec::Codecs;
 
@@ -30,5 +33,24 @@ impl Repartitioned {
     #[inline]
     pub fn codecs_of(&self, topic: &str) -> &Codecs {
         self.origins.iter().find(|codecs| codecs.value.topic == topic).unwrap_or(&self.origins[0])
+    }
+}
+
+/// The stages of the file among these parts, each as its first part.
+pub fn file_stages(parts: &[Arc<Stage>]) -> impl Iterator<Item = &Arc<Stage>> {
+    parts.iter().filter(|stage| stage.part == 0)
+}
+
+impl Plan {
+    /// Every part of the stage that `stage` is one of, from the first to the last.
+    pub fn parts_of<'p>(&'p self, stage: &'p Stage) -> impl Iterator<Item = &'p Arc<Stage>> {
+        self.stages.iter().filter(|part| part.whole_id == stage.whole_id)
+    }
+}
+
+impl Stage {
+    /// The `own_id` of its first part. All parts share the pause that goes under it.
+    pub fn whole_own_id(&self) -> &str {
+        self.own_id.strip_suffix(&self.id[self.whole_id.len()..]).unwrap_or(&self.own_id)
     }
 }

@@ -9,7 +9,7 @@ use crate::expr::ENUM_MISTAKE;
 use crate::format::codec::Codecs;
 use crate::kafka::Cluster;
 use crate::ops::inspect::{ClaimStore, TopicLog};
-use crate::plan::{Plan, Stage};
+use crate::plan::{Plan, Stage, file_stages};
 use crate::store::objects::ClaimCheck;
 use crate::topology::{self, Environment, LatestSchemas, Reach};
 
@@ -33,7 +33,7 @@ pub struct ReportArgs {
 
 pub struct Loaded {
     pub plan: Plan,
-    /// This holds the stage that `--stage` names, or else all, in flow order.
+    /// This holds the parts of the stage that `--stage` names, or else of all, in flow order.
     pub chosen: Vec<Arc<Stage>>,
 }
 
@@ -91,8 +91,9 @@ impl Loaded {
         self.chosen.iter().map(Arc::as_ref).collect()
     }
 
+    /// Returns its first part.
     pub fn one_stage(&self) -> Result<&Arc<Stage>, Usage> {
-        match &self.chosen[..] {
+        match Vec::from_iter(file_stages(&self.chosen))[..] {
             [stage] => Ok(stage),
             _ => Err(Usage(format!("choose a stage with `--stage`; the file has {}", names(&self.plan)))),
         }
@@ -126,5 +127,5 @@ impl Loaded {
 }
 
 fn names(plan: &Plan) -> String {
-    Vec::from_iter(plan.stages().map(|stage| format!("`{}`", stage.name))).join(", ")
+    Vec::from_iter(file_stages(&plan.stages).map(|stage| format!("`{}`", stage.name))).join(", ")
 }

@@ -37,7 +37,10 @@ fn switch(args: PauseArgs, paused: bool, accept_moved_keys: bool) -> anyhow::Res
     let (stage, cluster) = (loaded.one_stage()?, loaded.connect()?);
     cluster.existing(&loaded.plan.control_topic())?;
     let control = Control::open(&loaded.plan, &stage.group)?;
-    let has_accepted = !paused && pass_moved_keys(stage, &cluster, &control, accept_moved_keys)?;
+    let mut has_accepted = false;
+    for part in loaded.plan.parts_of(stage).filter(|_| !paused) {
+        has_accepted |= pass_moved_keys(part, &cluster, &control, accept_moved_keys)?;
+    }
     let done = if paused { "paused" } else { "resumed" };
     let reason = args.reason.unwrap_or_else(|| format!("an operator {done} it"));
     let outcome = match (control.switch(stage, paused, reason)? || has_accepted, control.pause(stage)) {

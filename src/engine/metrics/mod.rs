@@ -56,7 +56,7 @@ impl Metrics {
     /// # Panics
     /// If it was not made for this stage.
     pub fn of(&self, stage: &Stage) -> &Arc<StageMetrics> {
-        self.stages.iter().find(|metrics| metrics.stage.name == stage.name).expect("the stage is one of this run's")
+        self.stages.iter().find(|metrics| metrics.stage.id == stage.id).expect("the stage is one of this run's")
     }
 
     /// A stage that is missing from `statuses` lacks the gauges that come from Kafka, and says so.

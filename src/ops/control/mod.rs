@@ -169,7 +169,7 @@ impl Control {
 
     /// Says why the stage is paused, if it is.
     pub fn pause(&self, stage: &Stage) -> Option<Pause> {
-        match lock(&self.view).entries.get(&control::pause_key(&stage.own_id))? {
+        match lock(&self.view).entries.get(&control::pause_key(stage.whole_own_id()))? {
             ControlRecord::Pause(pause) if pause.paused => Some(pause.clone()),
             _ => None,
         }
@@ -177,7 +177,7 @@ impl Control {
 
     /// Follows [`Control::pause`], and costs no lock to read.
     pub fn pause_flag(&self, stage: &Stage) -> Arc<AtomicBool> {
-        Arc::clone(lock(&self.view).paused.entry(stage.own_id.clone()).or_default())
+        Arc::clone(lock(&self.view).paused.entry(stage.whole_own_id().to_owned()).or_default())
     }
 
     /// If a partition has never had an offset of ours, returns where it starts and the record that says it now has.
@@ -194,7 +194,7 @@ impl Control {
 
 impl Pause {
     pub fn now(stage: &Stage, paused: bool, reason: String) -> ControlRecord {
-        ControlRecord::Pause(Pause { stage: stage.own_id.clone(), paused, reason, at: now_ms() })
+        ControlRecord::Pause(Pause { stage: stage.whole_own_id().to_owned(), paused, reason, at: now_ms() })
     }
 }
 
