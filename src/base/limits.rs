@@ -23,6 +23,8 @@ pub const ANSWER_BYTES: usize = 64 << 20;
 pub const RESULT_BYTES: usize = 8 << 20;
 /// Bytes in the key and the fields of one window. It fits the smallest changelog.
 pub const SUMMARY_BYTES: usize = 60_000;
+/// Items in the list of one `collect` or `top`.
+pub const LIST_ITEMS: usize = 5000;
 /// Sessions of one key that are open at once.
 pub const OPEN_SESSIONS: usize = 3000;
 /// Bytes of JSON that a stateful `use` step keeps for one key.

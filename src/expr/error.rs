@@ -82,7 +82,7 @@ impl EvalError {
 
     /// `cause` may be built from the expression's source, type names and limits, and nothing else.
     #[cold]
-    pub(super) fn composed(cause: String) -> Self {
+    pub fn composed(cause: String) -> Self {
         EvalError(Box::new(EvalErrorDetail { site: None, cause: cause.into(), over_budget: false }))
     }
 
@@ -100,7 +100,7 @@ impl EvalError {
         EvalError(Box::new(EvalErrorDetail { site: None, cause: cause.into(), over_budget: true }))
     }
 
-    pub(super) fn too_deep() -> Self {
+    pub fn too_deep() -> Self {
         Self::composed(format!("a value nests deeper than the limit of {} levels", limits::NESTING))
     }
 

@@ -1,6 +1,6 @@
 //! The arithmetic of `aggregate`. Unlike `+`, it adds JSON's numbers exactly, by their digits.
 
-use bigdecimal::{BigDecimal, RoundingMode};
+use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
 
 use super::arithmetic::Operator;
 use super::compare::{self, Relation};
@@ -46,6 +46,18 @@ pub fn mean<'a>(frame: &mut Frame<'a>, sum: Value<'a>, count: i64) -> EvalResult
     let shortest = quotient.normalized();
     let mean = decimal::store(frame, &shortest.with_scale(shortest.fractional_digit_count().max(scale)))?;
     Ok(if matches!(sum, Value::Decimal(_)) { mean } else { as_written(mean) })
+}
+
+/// The one form of all numbers that equal this one: an integer if it can be, or else its fewest digits.
+pub fn simplest<'a>(frame: &mut Frame<'a>, number: Value<'a>) -> EvalResult<'a> {
+    if let Value::Int(_) = number {
+        return Ok(number);
+    }
+    let exact = decimal::of(frame, number)?.normalized();
+    match exact.to_i64().filter(|_| exact.is_integer()) {
+        Some(whole) => Ok(Value::Int(whole)),
+        None => decimal::store(frame, &exact.with_scale(exact.fractional_digit_count().max(0))),
+    }
 }
 
 pub fn is_less<'a>(frame: &mut Frame<'a>, a: Value<'a>, b: Value<'a>) -> Result<bool, EvalError> {

@@ -27,6 +27,7 @@ pub use compile::ENUM_MISTAKE;
 pub use compile::macros::MACROS;
 pub use error::{CompileError, EvalError};
 pub use frame::Frame;
+pub use functions::time::zone as time_zone;
 #[cfg(test)]
 pub use functions::{Style, all as all_functions};
 pub use partial::Known;

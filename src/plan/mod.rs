@@ -34,7 +34,7 @@ pub use errors::{
 pub use path::{Path, Segment};
 pub use repartition::{CarriedNames, Forward, Repartitioned, file_stages};
 pub use service::{CallClient, ObjectRequest, Service, call_client};
-pub use state::{StepState, Timer, WriteSet};
+pub use state::{StepState, Timer, TimerKind, WriteSet};
 pub use step::{
     EventOrder, Fingerprint, Flow, Needs, RecordChanges, StageStep, Step, StepIdentity, StepResult, StepTarget,
     TimerRecord, Timing,

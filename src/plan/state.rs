@@ -1,5 +1,7 @@
 //! A step's view of its task's state. It reads its own writes, which reach the state only when its record settles.
 
+use std::ops::Range;
+
 use super::Fault;
 use crate::base::record::is_plausible;
 use crate::store::{Changes, Key, State, StoreError};
@@ -16,8 +18,10 @@ pub struct WriteSet {
     pub watermark: Option<i64>,
     /// It is set if the record has reached the step that moves the watermark, to how far it takes event time.
     pub advance_to: Option<i64>,
-    /// How many more timers and counted entries there are than before.
+    /// How many more windows and counted entries there are than before.
     pub opened: i64,
+    /// A timer's step wants these ranges emptied before the rest takes effect.
+    pub freed: Vec<Range<Key>>,
     /// The earliest and the latest time of the timers that were set.
     pub timer_span: Option<(i64, i64)>,
 }
@@ -28,13 +32,54 @@ pub struct Timer {
     /// It fires once the watermark has reached this, in milliseconds since the epoch.
     pub at: i64,
     pub id: Digest,
+    pub kind: TimerKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimerKind {
+    /// It counts as an open window until it fires, and then as one that has closed.
+    Window,
+    /// It only frees state, and counts as nothing. Whatever it depends on must be counted with
+    /// [`StepState::count_open`], or an edit could change the step's outline before it fires.
+    Cleanup,
 }
 
 impl Timer {
+    /// This byte ends the key of a [`TimerKind::Cleanup`].
+    const CLEANUP: u8 = b'c';
+
+    pub fn window(at: i64, id: Digest) -> Timer {
+        Timer { at, id, kind: TimerKind::Window }
+    }
+
+    pub fn cleanup(at: i64, id: Digest) -> Timer {
+        Timer { at, id, kind: TimerKind::Cleanup }
+    }
+
     /// Times are not negative, so the keys sort by them.
     #[inline]
     pub fn key(&self) -> Key {
-        Key::join([&[TIMER], &self.at.to_be_bytes(), &self.id])
+        match self.kind {
+            TimerKind::Window => Key::join([&[TIMER], &self.at.to_be_bytes(), &self.id]),
+            TimerKind::Cleanup => Key::join([&[TIMER], &self.at.to_be_bytes(), &self.id, &[Timer::CLEANUP]]),
+        }
+    }
+
+    /// `None` if [`Timer::key`] does not write such a key.
+    pub fn of_key(key: &[u8]) -> Option<Timer> {
+        let (at, rest) = key.strip_prefix(&[TIMER])?.split_first_chunk()?;
+        let at = Some(i64::from_be_bytes(*at)).filter(|&at| is_plausible(at))?;
+        match rest.split_first_chunk()? {
+            (id, []) => Some(Timer::window(at, *id)),
+            (id, [Timer::CLEANUP]) => Some(Timer::cleanup(at, *id)),
+            _ => None,
+        }
+    }
+
+    /// What it adds to the count of open windows.
+    #[inline]
+    pub fn counts(&self) -> i64 {
+        i64::from(self.kind == TimerKind::Window)
     }
 }
 
@@ -59,9 +104,55 @@ impl<'s> StepState<'s> {
         self.writes.changes.insert(self.prefixed(key), value);
     }
 
-    /// Counts a new entry that is never deleted. Like a timer, it keeps an edit from changing the step's outline.
+    /// Puts a key that has no value. If it is deleted before the next commit, the changelog never hears of it.
+    pub fn insert(&mut self, key: &[u8], value: Vec<u8>) {
+        let key = self.prefixed(key);
+        if self.writes.changes.insert(key.clone(), Some(value)).is_none() {
+            self.writes.created.push(key);
+        }
+    }
+
+    /// Shows the step's entries in `range` in order, as [`StepState::get`] has them, until `visit` returns `false`.
+    /// The store is locked meanwhile, so the borrow keeps `visit` from reading it. A scan walks over entries that were
+    /// deleted of late, so start it at the first key that can be of use.
+    pub fn scan(&mut self, range: Range<&[u8]>, mut visit: impl FnMut(&[u8], &[u8]) -> bool) -> Result<(), Fault> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let (start, end, skipped) = (self.prefixed(range.start), self.prefixed(range.end), self.prefixed(&[]).len());
+        let mut own = self.writes.changes.range::<Key, _>(&start..&end).peekable();
+        let mut show = |key: &[u8], value: Option<&[u8]>| value.is_none_or(|value| visit(&key[skipped..], value));
+        let mut goes_on = true;
+        let scanned = self.state.scan_current(&*start..&*end, |key, value| {
+            while goes_on && let Some((key, value)) = own.next_if(|(own, _)| ***own < *key) {
+                goes_on = show(key, value.as_deref());
+            }
+            let newer = own.next_if(|(own, _)| ***own == *key);
+            goes_on = goes_on && show(key, newer.map_or(Some(value), |(_, value)| value.as_deref()));
+            goes_on
+        });
+        scanned.map_err(Fault::of_store)?;
+        _ = goes_on && own.all(|(key, value)| show(key, value.as_deref()));
+        Ok(())
+    }
+
+    /// Deletes all of the step's entries in `range`, however many. It is for `Step::on_timer` alone.
+    ///
+    /// The task deletes them a piece at a time, with records and commits in between, and calls the step anew for each
+    /// piece. Only the last call's writes and record take effect. So the step must name the same ranges each time,
+    /// must not need their entries for that, and must never write to them again.
+    pub fn free(&mut self, range: Range<&[u8]>) {
+        self.writes.freed.push(self.prefixed(range.start)..self.prefixed(range.end));
+    }
+
+    /// Counts an entry as an open window. Like a window's timer, it keeps an edit from changing the step's outline.
     pub fn count_open(&mut self) {
         self.writes.opened += 1;
+    }
+
+    /// Takes back one [`StepState::count_open`].
+    pub fn count_closed(&mut self) {
+        self.writes.opened -= 1;
     }
 
     /// A record that has waited in a tier still sees the one that it met first, and no later timer has fired.
@@ -81,7 +172,7 @@ impl<'s> StepState<'s> {
         }
         let key = timer.key();
         let payload = self.writes.changes.insert(key.clone(), None).map_or_else(|| self.stored(&key), Ok)?;
-        self.writes.opened -= i64::from(payload.is_some());
+        self.writes.opened -= i64::from(payload.is_some()) * timer.counts();
         Ok(payload)
     }
 
@@ -101,7 +192,7 @@ impl<'s> StepState<'s> {
         }
         let (first, last) = self.writes.timer_span.unwrap_or((timer.at, timer.at));
         self.writes.timer_span = Some((first.min(timer.at), last.max(timer.at)));
-        self.writes.opened += 1;
+        self.writes.opened += timer.counts();
         Ok(())
     }
 
@@ -135,9 +226,26 @@ mod tests {
     }
 
     #[test]
+    fn a_scan_shows_stored_entries_and_own_writes_in_order_and_no_other_steps() {
+        let (mut state, mut writes) = (state(), WriteSet::default());
+        [b"x1b", b"x1d", b"x1e", b"x2c"].iter().for_each(|key| state.set(key[..].into(), Some(b"0".to_vec())));
+        let mut step = StepState::new(&state, &mut writes, Some(b"x1"));
+        [b"a", b"e", b"f", b"z"].iter().for_each(|key| step.put(*key, Some(b"1".to_vec())));
+        step.put(b"d", None);
+        for (most, expected) in [(99, "a1b0e1f1"), (4, "a1b0"), (2, "a1")] {
+            let mut shown = Vec::new();
+            let scanned = step.scan(&b""[..]..b"z", |key, value| {
+                shown.extend([key, value].concat());
+                shown.len() < most
+            });
+            assert_eq!((scanned.is_ok(), &shown[..]), (true, expected.as_bytes()));
+        }
+    }
+
+    #[test]
     fn a_timer_behind_the_watermark_is_refused() {
         let (state, mut writes) = (state(), WriteSet { watermark: Some(10), ..WriteSet::default() });
-        let (mut step, at) = (StepState::new(&state, &mut writes, None), |at| Timer { at, id: [0; 16] });
+        let (mut step, at) = (StepState::new(&state, &mut writes, None), |at| Timer::window(at, [0; 16]));
         assert!(step.set_timer(at(10), vec![1]).is_err());
         assert!(step.set_timer(at(11), vec![2]).is_ok() && step.set_timer(at(12), vec![3]).is_ok());
         assert_eq!([10, 11, 11].map(|time| step.take_timer(at(time)).ok().unwrap()), [None, Some(vec![2]), None]);

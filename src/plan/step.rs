@@ -5,8 +5,10 @@ use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bumpalo::Bump;
+
 use super::{Deletion, Draft, Fault, ResultSpan, Service, Stage, StepContext, StepState, Target, Timer};
-use crate::base::value::Value;
+use crate::base::value::{Timestamp, Value};
 use crate::expr::{Frame, Slot};
 
 pub trait Step: Any + Debug + Send + Sync {
@@ -123,6 +125,12 @@ pub struct Timing {
 
 impl Timing {
     pub const WINDOW_FIELDS: [&str; 2] = ["start", "end"];
+
+    /// A span as expressions see it.
+    pub fn window(span: [i64; 2], arena: &Bump) -> Value<'_> {
+        let span = span.map(|time| Timestamp::from_millis(time).map_or(Value::Null, Value::Timestamp));
+        Value::fields(arena, Timing::WINDOW_FIELDS, span)
+    }
 }
 
 /// A step has one if its id is part of what it stores or sends.

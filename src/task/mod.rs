@@ -169,7 +169,7 @@ pub enum Outcome {
     Retry(Failure, usize),
     /// It waits in its key's queue.
     Held,
-    /// It was no record, but word that a dead letter will not come back.
+    /// It was no record, but word that a dead letter will not come back, or a timer that has only freed state.
     Released,
     /// It was no record, but a timer. Whatever it has brought forth has gone through the steps after the timer's own.
     Closed,

@@ -7,7 +7,7 @@ mod lists;
 mod math;
 mod optional;
 mod strings;
-mod time;
+pub mod time;
 
 use std::ops::RangeInclusive;
 

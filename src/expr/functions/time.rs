@@ -107,7 +107,7 @@ fn field<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], read: TimePart) -> EvalR
     Ok(Value::Int(read(local)))
 }
 
-fn zone(name: &str) -> Result<TimeZone, EvalError> {
+pub fn zone(name: &str) -> Result<TimeZone, EvalError> {
     let found = fixed_offset(name).map(TimeZone::fixed).or_else(|| TimeZone::get(name).ok());
     let cause = "the time zone is neither an offset such as +01:00 nor a name in this system's time zone database";
     found.filter(|zone| !zone.is_unknown()).ok_or_else(|| EvalError::new(cause))

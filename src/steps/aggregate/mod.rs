@@ -1,7 +1,12 @@
 //! `aggregate`, which sums up each key's records, for ever or in windows. A window is a timer at its end, with its
-//! summary as the payload.
+//! summary as the payload. Only a sliding window is not, since each record has its own.
 
+mod calendar;
+mod distinct;
+mod fields;
+mod lists;
 mod read;
+mod sliding;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -9,12 +14,15 @@ mod windows;
 
 use std::ops::Range;
 
+use calendar::{Period, Zone};
+use fields::Measure;
 use summary::WindowSummary;
 use windows::Addition;
 
 use crate::base::value::Timestamp;
 use crate::steps::prelude::*;
 
+pub use self::fields::AggregateFunction;
 pub use self::read::AGGREGATE;
 
 /// Where a time lands whose seconds were taken for milliseconds: in 1970, after its first day. Times of that day are
@@ -29,6 +37,8 @@ pub struct Aggregate {
     /// Without it, the time is the record's timestamp.
     pub time: Option<Program>,
     pub window: Windowing,
+    /// Only calendar windows use it.
+    pub zone: Zone,
     pub timing: Timing,
     /// How far an event's time may lie ahead of the clock, and of its record's timestamp.
     pub max_ahead: i64,
@@ -38,6 +48,8 @@ pub struct Aggregate {
     pub fields: Vec<Measure>,
     /// Places in `fields`, in the file's order.
     pub shown: Vec<usize>,
+    /// Whether a field is a `countDistinct`.
+    pub counts_distinct: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,43 +64,19 @@ pub enum Windowing {
     Session {
         gap: i64,
     },
+    Calendar(Period),
+    /// Each record has a window of its own, which ends with it.
+    Sliding {
+        size: i64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Results {
     Final,
     Updates,
-}
-
-#[derive(Debug)]
-pub struct Measure {
-    pub name: String,
-    pub function: AggregateFunction,
-    /// Only `count` can do without.
-    pub argument: Option<Program>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AggregateFunction {
-    Count,
-    Sum,
-    Min,
-    Max,
-    Avg,
-    First,
-    Last,
-}
-
-impl AggregateFunction {
-    pub const NAMES: [(&str, AggregateFunction); 7] = [
-        ("count", AggregateFunction::Count),
-        ("sum", AggregateFunction::Sum),
-        ("min", AggregateFunction::Min),
-        ("max", AggregateFunction::Max),
-        ("avg", AggregateFunction::Avg),
-        ("first", AggregateFunction::First),
-        ("last", AggregateFunction::Last),
-    ];
+    /// The record goes on, and this slot has its window's fields.
+    Into(Slot),
 }
 
 impl Step for Aggregate {
@@ -101,7 +89,11 @@ impl Step for Aggregate {
             })),
             state: Some(if self.window == Windowing::Running { "running" } else { "sessions" }),
             groups_by_key: true,
-            order: if self.emit == Results::Updates { EventOrder::Wanted } else { EventOrder::Any },
+            order: match self.emit {
+                Results::Final => EventOrder::Any,
+                Results::Updates => EventOrder::Wanted,
+                Results::Into(_) => EventOrder::Needed,
+            },
             time: Some(&self.timing),
             refuses_tombstones: Some("the stage aggregates"),
             ..Needs::default()
@@ -123,10 +115,14 @@ impl Step for Aggregate {
         // Without either, records count in the order in which they come.
         let time = if self.time.is_none() && self.window == Windowing::Running { 0 } else { self.event_time(cx)? };
         let progress = cx.source().progress_of(time);
+        let [start, end] = match self.window {
+            Windowing::Calendar(period) => period.around(time, &self.zone, cx.frame())?,
+            _ => [time; 2],
+        };
         let partials = WindowSummary::partials_of(self, time, cx.frame())?;
         let key_schema = cx.key_note();
         let own =
-            WindowSummary { start: time, end: time, newest: time, offset: record.offset, key, key_schema, partials };
+            WindowSummary { start, end, newest: time, offset: record.offset, key, key_schema, partials };
 
         let (state, frame) = cx.state()?;
         match (Addition { aggregate: self, state, frame }.add(own, progress)?, &self.late) {
@@ -139,7 +135,7 @@ impl Step for Aggregate {
                 );
                 Ok(Flow::Results(results?))
             }
-            (Some(_), _) => Ok(Flow::Kept),
+            (Some(summaries), _) => self.keep_or_name(&summaries[0], cx.frame()),
             (None, Some(late)) => cx.send(late, draft).map(|()| Flow::Late),
             (None, None) => Err(Fault::Invalid(
                 "it is late: its window has closed; raise `grace`, or name a topic in `late`".into(),
@@ -149,7 +145,9 @@ impl Step for Aggregate {
 
     /// A result would not have had the headers of its key's tombstone.
     fn on_tombstone<'a>(&'a self, it: &mut Deletion<'a>, cx: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
-        cx.source().stage.names.headers.into_iter().for_each(|slot| it.known.forget(slot));
+        if !matches!(self.emit, Results::Into(_)) {
+            cx.source().stage.names.headers.into_iter().for_each(|slot| it.known.forget(slot));
+        }
         Ok(None)
     }
 
@@ -157,10 +155,14 @@ impl Step for Aggregate {
         &'a self,
         timer: Timer,
         payload: &'a [u8],
-        state: StepState<'_>,
+        mut state: StepState<'_>,
         frame: &mut Frame<'a>,
     ) -> Result<Option<TimerRecord<'a>>, Fault> {
+        if let Windowing::Sliding { size } = self.window {
+            return sliding::free_pane(state, timer, size).map(|()| None);
+        }
         let summary = WindowSummary::decode(payload, self, frame.arena()).ok_or_else(windows::damaged)?;
+        distinct::free(&mut state, timer.id, &summary, self)?;
         if let Windowing::Session { gap } = self.window {
             windows::forget_session(state, &timer.id, timer.at - gap - 1)?;
         }
@@ -199,5 +201,18 @@ impl Step for Aggregate {
             return Err(invalid("its time is more than `max_ahead` ahead of the clock, or of the record's timestamp"));
         }
         Ok(time)
+    }
+}
+
+impl Aggregate {
+    /// Under `into` a record has one window, whose fields and span it takes to the later steps.
+    fn keep_or_name<'a>(&'a self, window: &WindowSummary<'a>, frame: &mut Frame<'a>) -> Result<Flow<'a>, Fault> {
+        let Results::Into(name) = self.emit else { return Ok(Flow::Kept) };
+        if let Some(slot) = self.timing.span_slot {
+            frame.set(slot, Timing::window([window.start, window.end], frame.arena()));
+        }
+        let fields = window.value(self, frame)?;
+        frame.set(name, fields);
+        Ok(Flow::On)
     }
 }

@@ -1,7 +1,9 @@
 //! The keys of the `aggregate` step, and their reading.
 
-use super::{Aggregate, AggregateFunction, Measure, Results, Windowing};
-use crate::base::text::closest;
+use jiff::tz::TimeZone;
+
+use super::{Aggregate, AggregateFunction, Measure, Period, Results, Windowing, Zone};
+use crate::expr::time_zone;
 use crate::steps::prelude::*;
 
 const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
@@ -22,7 +24,7 @@ static KEYS: Section = Section {
         required(
             "fields",
             KeyShape::ByName(&KeyShape::Expression),
-            "Each is count, sum, min, max, avg, first or last of something",
+            "Each is count, sum, min, max, avg, first, last, countDistinct, collect, minBy, maxBy or top of something",
         ),
         optional("time", KeyShape::Expression, "When the event happened (the record's timestamp)"),
         optional("window", KeyShape::Section(&WINDOW), "Without one, each key has one result that runs on"),
@@ -30,6 +32,7 @@ static KEYS: Section = Section {
         optional("idle", KeyShape::Text, "After this long without a record, the clock closes windows"),
         optional("late", TARGET, "The topic for records whose window has closed (the dead letters)"),
         optional("emit", KeyShape::Choice(|| names(&RESULTS)), "Once for each window, or for each record (final)"),
+        optional("into", KeyShape::Text, "Names the window's fields so far, and lets the record itself go on"),
         optional("max_ahead", KeyShape::Text, "How far ahead of the clock an event's time may be (1h)"),
     ],
 };
@@ -40,8 +43,18 @@ static WINDOW: Section = Section {
         optional("tumbling", KeyShape::Text, "The size of windows that follow each other"),
         optional("hopping", KeyShape::Section(&HOPPING), "Windows that overlap"),
         optional("session", KeyShape::Text, "The longest gap between two events of one session"),
+        optional("calendar", KeyShape::Choice(|| names(&Period::NAMES)), "Windows that follow the calendar"),
+        optional(
+            "zone",
+            KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&ZONE)]),
+            "The time zone of `calendar` (UTC)",
+        ),
+        optional("sliding", KeyShape::Text, "With `into`: how far each record's own window reaches back"),
     ],
 };
+
+static ZONE: Section =
+    Section { name: "`zone`", keys: &[required("of", KeyShape::Expression, "The name of each record's time zone")] };
 
 static HOPPING: Section = Section {
     name: "`hopping`",
@@ -56,7 +69,11 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
     let read_before = stage.scope.reads.len();
     let time = fields.get("time").and_then(|node| expression(reader, &mut stage.scope, node));
     let reads = stage.scope.reads[read_before..].to_vec();
-    let window = fields.get("window").map_or(Some(Windowing::Running), |node| windowing(reader, node));
+    let kinds = fields.get("window").and_then(|node| reader.section(node, &WINDOW));
+    let window = fields.get("window").map_or(Some(Windowing::Running), |node| windowing(reader, node, kinds.as_ref()?));
+    let zone = kinds.and_then(|kinds| zone(reader, &mut stage.scope, kinds.get("zone")?));
+    let (zone, zone_name) = zone.unwrap_or_else(|| (Zone::Named(TimeZone::UTC), "UTC".into()));
+    check_into(reader, &fields, window);
     let mut span = |key, least| Some(millis(reader.duration(fields.get(key)?, least..=LONGEST)?));
     let [grace, max_ahead] = ["grace", "max_ahead"].map(|key| span(key, Duration::ZERO));
     let idle = span("idle", Duration::from_millis(100));
@@ -75,18 +92,25 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
             format!("an aggregate has at most {MAX_FIELDS} fields, with names of at most {MAX_NAME_BYTES} bytes");
         reader.note(key, message, "remove or shorten some");
     }
-    let measures = every(entries.iter().map(|(key, value)| measure(reader, &mut stage.scope, key.key(), value)));
-    let shape_at = |at: usize| measures.as_ref().map(|measures| shape_of(&measures[at])).unwrap_or_default();
-    stage.restart_with(Shape::built((0..).zip(entries).map(|(at, (key, _))| (key.key().to_owned(), shape_at(at)))));
+    let measures = every(entries.iter().map(|(key, value)| Measure::read(reader, &mut stage.scope, key.key(), value)));
+    let shape_at = |at: usize| measures.as_ref().map(|measures| measures[at].shape()).unwrap_or_default();
+    let shape = Shape::built((0..).zip(entries).map(|(at, (key, _))| (key.key().to_owned(), shape_at(at))));
+    if fields.get("into").is_none() {
+        stage.restart_with(shape.clone());
+    }
     let span_slot = (!is_running).then(|| stage.scope.declare_with_fields("window", &Timing::WINDOW_FIELDS));
+    let into = fields.get("into").and_then(|node| reader.new_name(node)).map(|name| stage.scope.declare(name));
+    into.inspect(|&slot| stage.scope.set_shape(slot, shape));
+    let emit = into.map(Results::Into).or(emit);
 
     let mut measures = measures?;
     measures.sort_by(|one, other| one.name.cmp(&other.name));
     let shown = entries.iter().filter_map(|(key, _)| measures.iter().position(|it| it.name == key.key())).collect();
     let (window, emit) = (window?, emit.unwrap_or(if is_running { Results::Updates } else { Results::Final }));
-    let (outline, emits_on_timer) = (outline(window, time.is_some(), emit, &measures), emit == Results::Final);
+    let (outline, emits_on_timer) = (outline(window, &zone_name, time.is_some(), emit, &measures), emit == Results::Final);
     let span = match window {
-        Windowing::Running => ResultSpan::default(),
+        Windowing::Running | Windowing::Sliding { .. } => ResultSpan::default(),
+ Windowing::Calendar(period) => period.result_span(&zone),
         Windowing::Fixed { size, every } => ResultSpan { before_timer: size, overlap: size - every },
         Windowing::Session { gap } => ResultSpan { before_timer: gap + 1, overlap: 0 },
     };
@@ -101,20 +125,58 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         outline,
     };
     let max_ahead = max_ahead.unwrap_or(3600 * 1000);
-    Some(Box::new(Aggregate { time, window, timing, max_ahead, late, emit, fields: measures, shown }))
+    let counts_distinct = measures.iter().any(|it| it.function == AggregateFunction::CountDistinct);
+    Some(Box::new(Aggregate {
+        time,
+        window,
+        zone,
+        timing,
+        max_ahead,
+        late,
+        emit,
+        fields: measures,
+        shown,
+        counts_distinct,
+    }))
+}
+
+/// A record that goes on must have one window, whose bounds are known when it comes.
+fn check_into(reader: &mut YamlReader<'_>, fields: &Fields<'_>, window: Option<Windowing>) {
+    let Some(into) = fields.get("into") else {
+        if let (Some(node), Some(Windowing::Sliding { .. })) = (fields.get("window"), window) {
+            let fix = "add `into: recent`; for results at a steady pace, use `hopping`";
+            reader.note(node, "a sliding window belongs to one record, and needs `into`", fix);
+        }
+        return;
+    };
+    if let Some(node) = fields.get("emit") {
+        reader.note(node, "with `into` the record goes on, and no result is emitted", "remove `emit` or `into`");
+    }
+    let why = match window {
+        Some(Windowing::Fixed { size, every }) if size != every => "a record is in several hopping windows",
+        Some(Windowing::Session { .. }) => "a record's session may yet join another",
+        _ => return,
+    };
+    reader.note(into, format!("`into` names one window, and {why}"), "use `sliding`, or remove `into`");
 }
 
 /// The words are stored, so a change to them would refuse every stage that has open windows.
-fn outline(window: Windowing, has_time: bool, emit: Results, fields: &[Measure]) -> String {
+fn outline(window: Windowing, zone: &str, has_time: bool, emit: Results, fields: &[Measure]) -> String {
     let window = match window {
         Windowing::Running if has_time => "running in event time".to_owned(),
         Windowing::Running => "running".to_owned(),
         Windowing::Fixed { size, every } if size == every => format!("tumbling {size}ms"),
         Windowing::Fixed { size, every } => format!("hopping {size}ms every {every}ms"),
         Windowing::Session { gap } => format!("session {gap}ms"),
+        Windowing::Calendar(period) => format!("calendar {} in {zone}", Period::NAMES[period as usize].0),
+        Windowing::Sliding { size } => format!("sliding {size}ms"),
     };
-    let fields = fields.iter().map(|it| format!(", {}: {}", it.name, AggregateFunction::NAMES[it.function as usize].0));
-    let emit = if emit == Results::Final { "final" } else { "updates" };
+    let fields = fields.iter().map(|it| format!(", {}", it.outline()));
+    let emit = match emit {
+        Results::Final => "final",
+        Results::Updates => "updates",
+        Results::Into(_) => "into",
+    };
     format!("{window}, {emit}{}", String::from_iter(fields))
 }
 
@@ -122,18 +184,15 @@ fn millis(span: Duration) -> i64 {
     span.as_millis() as i64
 }
 
-fn shape_of(measure: &Measure) -> Shape {
-    match (measure.function, measure.argument.as_ref().map(|argument| argument.shape())) {
-        (AggregateFunction::Count, _) | (_, None) => Shape::Unknown,
-        (AggregateFunction::Avg, _) | (_, Some(Shape::Fractional)) => Shape::Fractional,
-        (_, Some(shape)) => Shape::made_from([&shape]),
-    }
-}
-
-fn windowing(reader: &mut YamlReader<'_>, node: &Node) -> Option<Windowing> {
+fn windowing(reader: &mut YamlReader<'_>, node: &Node, kinds: &Fields<'_>) -> Option<Windowing> {
     let span =
         |reader: &mut YamlReader<'_>, node| reader.duration(node, Duration::from_millis(1)..=LONGEST).map(millis);
-    match reader.section(node, &WINDOW)?.0[..] {
+    if let (Some(zone), None) = (kinds.get("zone"), kinds.get("calendar")) {
+        return reader.refuse(zone, "only a `calendar` window has a zone", "write `calendar: day`, or remove `zone`");
+    }
+    match Vec::from_iter(kinds.0.iter().copied().filter(|(key, _)| *key != "zone"))[..] {
+        [("calendar", period)] => reader.choice(period, &Period::NAMES).map(Windowing::Calendar),
+        [("sliding", size)] => span(reader, size).map(|size| Windowing::Sliding { size }),
         [("tumbling", size)] => span(reader, size).map(|size| Windowing::Fixed { size, every: size }),
         [("session", gap)] => span(reader, gap).map(|gap| Windowing::Session { gap }),
         [(_, hopping)] => {
@@ -155,10 +214,25 @@ fn windowing(reader: &mut YamlReader<'_>, node: &Node) -> Option<Windowing> {
         }
         _ => reader.refuse(
             node,
-            "`window` needs one of `tumbling`, `hopping` and `session`",
+            "`window` needs one of `tumbling`, `hopping`, `session`, `calendar` and `sliding`",
             "write `tumbling: 1m` below it",
         ),
     }
+}
+
+/// Gives the zone, and its words in the outline.
+fn zone(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<(Zone, String)> {
+    if matches!(node.kind, NodeContent::Mapping(_)) {
+        let name = reader.section(node, &ZONE)?.get("of")?;
+        return Some((Zone::Of(expression(reader, scope, name)?), "each record's zone".into()));
+    }
+    let fix = "write a name from this system's time zone database, such as `Europe/Paris`, an offset such as \
+        `+01:00`, or `{of: value.zone}`";
+    reader.parsed(node, "a time zone", fix, |name| {
+        let zone = time_zone(name).ok()?;
+        let name = zone.iana_name().unwrap_or(name).to_owned();
+        Some((Zone::Named(zone), name))
+    })
 }
 
 fn late(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Target> {
@@ -167,29 +241,4 @@ fn late(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         reader.note(node, "a late record is never dropped", "remove `when`");
     }
     stage.target(reader, &fields, [None, None])
-}
-
-fn measure(reader: &mut YamlReader<'_>, scope: &mut Scope, name: &str, node: &Node) -> Option<Measure> {
-    let (text, names) = (node.key().trim_end(), || AggregateFunction::NAMES.iter().map(|(name, _)| *name));
-    let usage =
-        format!("write one of {}, as in `sum(value.cents)`; a later `set` can compute with them", listed(names()));
-    let Some((called, argument)) = text.strip_suffix(')').and_then(|text| text.split_once('(')) else {
-        return reader.refuse(node, "a field of an aggregate is one function", usage);
-    };
-    let Some(&(_, function)) = AggregateFunction::NAMES.iter().find(|(own, _)| own.eq_ignore_ascii_case(called.trim()))
-    else {
-        let fix = closest(called.trim(), names()).map_or(usage, |meant| format!("did you mean `{meant}`?"));
-        return reader.refuse(node, format!("`{}` is not a function of an aggregate", called.trim()), fix);
-    };
-    let argument = match (argument.trim(), function) {
-        ("" | "*", AggregateFunction::Count) => None,
-        ("", _) => return reader.refuse(node, "this function needs a value", usage),
-        (inner, _)
-            if inner.split('(').next().is_some_and(|start| start.contains(')') && !start.contains(['"', '\''])) =>
-        {
-            return reader.refuse(node, "a field of an aggregate is one function", usage);
-        }
-        _ => Some(embedded(reader, scope, node, called.len() + 1..text.len() - 1)?),
-    };
-    Some(Measure { name: name.to_owned(), function, argument })
 }

@@ -2,7 +2,8 @@
 
 use bumpalo::Bump;
 
-use super::{Aggregate, AggregateFunction, Measure};
+use super::lists::{self, Ranking};
+use super::{Aggregate, AggregateFunction, Measure, Windowing, distinct};
 use crate::base::limits;
 use crate::base::record::is_plausible;
 use crate::base::value::{Entry, Map, Origin, Timestamp, Value};
@@ -28,10 +29,22 @@ pub struct WindowSummary<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Partial<'a> {
-    /// Null until it has had a value.
-    value: Value<'a>,
+    /// Null until it has had a value. For `countDistinct` it lists the window's sets, or counts a tree's `Last` marks.
+    pub value: Value<'a>,
     /// How many values it has had; for `first` and `last`, the time of the one that it holds.
-    number: i64,
+    pub number: i64,
+}
+
+impl<'a> Partial<'a> {
+    pub const EMPTY: Partial<'static> = Partial { value: Value::Null, number: 0 };
+
+    pub fn items(&self) -> &'a [Value<'a>] {
+        if let Value::List(list) = self.value { list.items } else { &[] }
+    }
+
+    pub fn last_marks(&self) -> i64 {
+        if let Value::Int(marks) = self.value { marks } else { 0 }
+    }
 }
 
 impl<'a> WindowSummary<'a> {
@@ -49,6 +62,8 @@ impl<'a> WindowSummary<'a> {
                         fold::is_less(frame, value, value).map(|_| (value, 1))?
                     }
                     (AggregateFunction::First | AggregateFunction::Last, value) => (value, time),
+                    (AggregateFunction::CountDistinct, value) => return distinct::partial_of(value, frame),
+                    (_, value) => return lists::partial_of(field, time, value, frame),
                 };
                 Ok::<_, EvalError>(Partial { value, number })
             };
@@ -66,7 +81,8 @@ impl<'a> WindowSummary<'a> {
     ) -> Result<WindowSummary<'a>, Fault> {
         let pairs = aggregate.fields.iter().zip(self.partials).zip(later.partials);
         let partials = frame.arena().alloc_slice_try_fill_iter(pairs.map(|((field, &a), &b)| {
-            merge(field, a, b, frame).map_err(|error| Fault::from(error).within(format_args!("field {}", field.name)))
+            merge(aggregate, field, a, b, frame)
+                .map_err(|error| Fault::from(error).within(format_args!("field {}", field.name)))
         }))?;
         let (start, end, newest) =
             (self.start.min(later.start), self.end.max(later.end), self.newest.max(later.newest));
@@ -79,7 +95,8 @@ impl<'a> WindowSummary<'a> {
         let entries = arena.alloc_slice_try_fill_iter(aggregate.shown.iter().map(|&at| {
             let (field, Partial { value, number }) = (&aggregate.fields[at], self.partials[at]);
             let value = match (field.function, number) {
-                (AggregateFunction::Count, _) => Value::Int(number),
+                (AggregateFunction::Count | AggregateFunction::CountDistinct, _) => Value::Int(number),
+                (function, _) if function.keeps_events() => lists::result(field, self.partials[at], frame),
                 (AggregateFunction::Sum, 0) => Value::Int(0),
                 (AggregateFunction::Avg, 1..) => fold::mean(frame, value, number)?,
                 _ => value,
@@ -102,6 +119,16 @@ impl<'a> WindowSummary<'a> {
             stored::put(*value, &mut out)?;
         }
         Some(out)
+    }
+
+    /// The place of the field that takes the most room, unless the key takes more.
+    #[cold]
+    pub fn largest_field(&self) -> Option<usize> {
+        let size = |partial: &Partial<'_>| {
+            let mut out = Vec::new();
+            stored::put(partial.value, &mut out).map_or(usize::MAX, |()| out.len())
+        };
+        self.partials.iter().map(size).zip(0..).max().filter(|(size, _)| *size > self.key.len()).map(|(_, at)| at)
     }
 
     pub fn decode(mut rest: &'a [u8], aggregate: &Aggregate, arena: &'a Bump) -> Option<WindowSummary<'a>> {
@@ -128,12 +155,30 @@ impl<'a> WindowSummary<'a> {
 }
 
 #[inline]
-fn merge<'a>(field: &Measure, a: Partial<'a>, b: Partial<'a>, frame: &mut Frame<'a>) -> Result<Partial<'a>, EvalError> {
+fn merge<'a>(
+    aggregate: &Aggregate,
+    field: &Measure,
+    a: Partial<'a>,
+    b: Partial<'a>,
+    frame: &mut Frame<'a>,
+) -> Result<Partial<'a>, EvalError> {
     let counted = |value| Partial { value, number: a.number + b.number };
     Ok(match (field.function, a.value, b.value) {
         (AggregateFunction::Count, ..) => counted(Value::Null),
         (_, _, Value::Null) => a,
         (_, Value::Null, _) => b,
+        (AggregateFunction::CountDistinct, Value::Int(one), Value::Int(other)) => {
+            counted(Value::Int(one.saturating_add(other)))
+        }
+        // By now `b` counts only what `a` lacks, and lists the sets of both.
+        (AggregateFunction::CountDistinct, _, sets) => counted(sets),
+        (
+            AggregateFunction::Collect | AggregateFunction::MinBy | AggregateFunction::MaxBy | AggregateFunction::Top,
+            ..,
+        ) => {
+            let has_time = aggregate.time.is_some() || aggregate.window != Windowing::Running;
+            counted(Ranking { field, has_time }.merge(a, b, frame)?)
+        }
         (AggregateFunction::Sum | AggregateFunction::Avg, one, other) => counted(fold::add(frame, one, other)?),
         (AggregateFunction::Min | AggregateFunction::Max, one, other) => {
             match extreme(field.function, one, other, frame) {
@@ -168,21 +213,26 @@ fn of_mixed_types<'a>(
     error: EvalError,
     frame: &mut Frame<'a>,
 ) -> Result<Value<'a>, EvalError> {
-    let is_number = |value| {
-        matches!(value, Value::Int(_) | Value::UInt(_) | Value::Double(_) | Value::Number(_) | Value::Decimal(_))
-    };
     if held.value.type_name() == new.type_name() || is_number(held.value) && is_number(new) {
         return Err(error);
     }
     let has_one_type = field.argument.as_ref().is_some_and(|argument| argument.known_type().is_some());
-    // A number or a time that came as text still counts.
-    let converted = match (held.value, new) {
-        (Value::String(text), Value::Timestamp(_)) => Timestamp::parse(text).map(Value::Timestamp),
-        (Value::String(text), _) if is_number(new) => Value::number(text),
-        _ => None,
-    };
+    let converted = converted(held.value, new);
     if !(has_one_type || held.number == 1 && converted.is_some()) {
         return Err(fold::mixed_types(&error));
     }
     converted.map_or(Ok(new), |held| extreme(field.function, held, new, frame))
+}
+
+/// A number or a time that came as text still counts beside one like `model`.
+pub fn converted<'a>(held: Value<'a>, model: Value<'a>) -> Option<Value<'a>> {
+    match (held, model) {
+        (Value::String(text), Value::Timestamp(_)) => Timestamp::parse(text).map(Value::Timestamp),
+        (Value::String(text), _) if is_number(model) => Value::number(text),
+        _ => None,
+    }
+}
+
+pub fn is_number(value: Value<'_>) -> bool {
+    matches!(value, Value::Int(_) | Value::UInt(_) | Value::Double(_) | Value::Number(_) | Value::Decimal(_))
 }

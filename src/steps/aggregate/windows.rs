@@ -28,7 +28,7 @@ impl<'a> Addition<'_, 'a> {
                 if earlier.is_none() {
                     self.state.count_open();
                 }
-                let (summary, stored) = self.merged(earlier, WindowSummary { start: 0, end: 0, ..own })?;
+                let (summary, stored) = self.merged((id, 0), earlier, WindowSummary { start: 0, end: 0, ..own })?;
                 self.state.put(&id, Some(stored));
                 summaries.push(summary);
             }
@@ -38,13 +38,18 @@ impl<'a> Addition<'_, 'a> {
                     return Ok(None);
                 }
                 for start in (first..=time).step_by(every as usize) {
-                    let timer = Timer { at: start + size, id };
-                    let earlier = self.state.take_timer(timer)?;
-                    let (summary, stored) = self.merged(earlier, WindowSummary { start, end: timer.at, ..own })?;
-                    self.state.set_timer(timer, stored)?;
-                    summaries.push(summary);
+                    summaries.push(self.add_to_window(id, WindowSummary { start, end: start + size, ..own })?);
                 }
             }
+            Windowing::Calendar(_) if own.end <= self.state.watermark() => return Ok(None),
+            // In two zones, one key's windows may end together and yet start apart.
+            Windowing::Calendar(_) => {
+                summaries.push(self.add_to_window(digest(&[own.key, &own.start.to_be_bytes()]), own)?)
+            }
+            Windowing::Sliding { size } => match self.slide(id, size, own)? {
+                Some(window) => summaries.push(window),
+                None => return Ok(None),
+            },
             Windowing::Session { gap } => match self.add_to_session(id, gap, own)? {
                 Some(session) => summaries.push(session),
                 None => return Ok(None),
@@ -56,14 +61,37 @@ impl<'a> Addition<'_, 'a> {
         Ok(Some(summaries.into_bump_slice()))
     }
 
+    /// `own` has the window's bounds.
+    #[inline]
+    fn add_to_window(&mut self, id: Digest, own: WindowSummary<'a>) -> Result<WindowSummary<'a>, Fault> {
+        let timer = Timer::window(own.end, id);
+        let earlier = self.state.take_timer(timer)?;
+        let (summary, stored) = self.merged((id, own.end), earlier, own)?;
+        self.state.set_timer(timer, stored).map(|()| summary)
+    }
+
     /// Returns the summary of both, and its stored form.
     fn merged(
         &mut self,
+        set: (Digest, i64),
         earlier: Option<Vec<u8>>,
         own: WindowSummary<'a>,
     ) -> Result<(WindowSummary<'a>, Vec<u8>), Fault> {
-        let summary = earlier.map_or(Ok(own), |it| self.decode(&it)?.merged(&own, self.aggregate, self.frame))?;
+        let earlier = earlier.map(|it| self.decode(&it)).transpose()?;
+        let summary = self.with_record(set, earlier.as_ref(), own)?;
         Ok((summary, self.encode(&summary)?))
+    }
+
+    /// `set` names where a new window keeps its distinct values.
+    #[inline]
+    fn with_record(
+        &mut self,
+        set: (Digest, i64),
+        earlier: Option<&WindowSummary<'a>>,
+        own: WindowSummary<'a>,
+    ) -> Result<WindowSummary<'a>, Fault> {
+        let own = if self.aggregate.counts_distinct { self.note_values(set, earlier, own)? } else { own };
+        earlier.map_or(Ok(own), |earlier| earlier.merged(&own, self.aggregate, self.frame))
     }
 
     /// It joins every open session that comes within `gap` of it.
@@ -73,7 +101,8 @@ impl<'a> Addition<'_, 'a> {
         gap: i64,
         own: WindowSummary<'a>,
     ) -> Result<Option<WindowSummary<'a>>, Fault> {
-        let (time, watermark, close) = (own.newest, self.state.watermark(), |end: i64| Timer { at: end + gap + 1, id });
+        let (time, watermark, close) =
+            (own.newest, self.state.watermark(), |end: i64| Timer::window(end + gap + 1, id));
         let known = decode_sessions(self.state.get(&id)?.as_deref())?;
         let (joined, mut others): (Vec<_>, _) = known
             .into_iter()
@@ -85,9 +114,13 @@ impl<'a> Addition<'_, 'a> {
         for [_, end] in joined {
             let found = self.state.take_timer(close(end))?.ok_or_else(damaged)?;
             let found = self.decode(&found)?;
-            earlier = Some(earlier.map_or(Ok(found), |earlier| earlier.merged(&found, self.aggregate, self.frame))?);
+            earlier = Some(match earlier {
+                Some(earlier) => earlier.merged(&self.join_values(id, &earlier, found)?, self.aggregate, self.frame)?,
+                None => found,
+            });
         }
-        let session = earlier.map_or(Ok(own), |earlier| earlier.merged(&own, self.aggregate, self.frame))?;
+        // No other set has this time: the session that had it would still be open, and the record would have joined it.
+        let session = self.with_record((id, time), earlier.as_ref(), own)?;
         if others.len() >= limits::OPEN_SESSIONS {
             return Err(Fault::Invalid(format!("its key has the limit of {} open sessions", limits::OPEN_SESSIONS)));
         }
@@ -97,16 +130,18 @@ impl<'a> Addition<'_, 'a> {
         self.state.set_timer(close(session.end), stored).map(|()| Some(session))
     }
 
-    fn decode(&self, stored: &[u8]) -> Result<WindowSummary<'a>, Fault> {
+    pub fn decode(&self, stored: &[u8]) -> Result<WindowSummary<'a>, Fault> {
         let arena = self.frame.arena();
         WindowSummary::decode(arena.alloc_slice_copy(stored), self.aggregate, arena).ok_or_else(damaged)
     }
 
-    fn encode(&mut self, summary: &WindowSummary<'a>) -> Result<Vec<u8>, Fault> {
+    pub fn encode(&mut self, summary: &WindowSummary<'a>) -> Result<Vec<u8>, Fault> {
         let Some(stored) = summary.encode().filter(|value| value.len() <= limits::SUMMARY_BYTES) else {
             let limit = limits::SUMMARY_BYTES / 1000;
+            let field = summary.largest_field().map(|at| format!("field {}: ", self.aggregate.fields[at].name));
             return Err(Fault::Invalid(format!(
-                "its key and fields would pass the limit of {limit} kB, or of nesting"
+                "{}its key and fields would pass the limit of {limit} kB, or of nesting",
+                field.unwrap_or_default()
             )));
         };
         self.frame.charge(summary.partials.len() as u64, stored.len())?;

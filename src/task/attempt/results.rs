@@ -1,7 +1,6 @@
 //! Results go through the steps after the one that has made them: at once, from a timer, or from a dead letter.
 
 use super::StepRunner;
-use crate::base::value::{Timestamp, Value};
 use crate::format::Format;
 use crate::format::codec::Decoded;
 use crate::plan::{Draft, Fault, Part, StepContext, StepResult, Timing};
@@ -62,8 +61,7 @@ impl<'a> StepRunner<'a, '_> {
 
     fn go_on_with(&mut self, first: usize, result: StepResult<'a>, draft: Draft<'a>) -> Result<(), Stop> {
         if let Some(slot) = self.timers().and_then(|timers| timers.timing.span_slot) {
-            let span = result.span.map(|time| Timestamp::from_millis(time).map_or(Value::Null, Value::Timestamp));
-            self.frame.set(slot, Value::fields(self.context.arena, Timing::WINDOW_FIELDS, span));
+            self.frame.set(slot, Timing::window(result.span, self.context.arena));
         }
         self.is_result = true;
         self.steps(first, Draft { value: Part(Some(Decoded::new(result.value))), deleted: false, ..draft })

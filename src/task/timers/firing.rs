@@ -9,7 +9,7 @@ use crate::base::value::{Entry, Value};
 use crate::expr::Frame;
 use crate::format::codec::Side;
 use crate::format::json;
-use crate::plan::{Fault, StepResult, StepState, TimerRecord, WriteSet};
+use crate::plan::{Fault, StepResult, StepState, TimerKind, TimerRecord, WriteSet};
 use crate::stored::headers::{self, Past};
 use crate::stored::repartition;
 use crate::task::attempt::{Attempt, Attempted, RunExtent, StateHandles, known_failure};
@@ -51,9 +51,20 @@ impl Task {
 
         // The id lies far below the complement of any offset.
         let id = i64::MIN + (xxh3_64_with_seed(&timer.id, timer.at as u64) >> 2) as i64;
+        if !writes.freed.is_empty() && !timers.free(&mut state.store, &mut writes.freed)? {
+            let state_bytes = state.store.take_growth();
+            return Ok(Some(Settled {
+                id,
+                timestamp: None,
+                outcome: Outcome::Released,
+                state_bytes,
+                is_replay: false,
+            }));
+        }
         let past = Past { is_window: true, ..Past::default() };
         let mut input = InputRecord { record: Record::default(), past, flaw: None, timer: Some(id) };
-        let (mut ending, claims) = (Ending::Outcome(Outcome::Closed), &mut Vec::new());
+        let outcome = if timer.kind == TimerKind::Window { Outcome::Closed } else { Outcome::Released };
+        let (mut ending, claims) = (Ending::Outcome(outcome), &mut Vec::new());
         if let Some(TimerRecord { key, key_schema, offset, timestamp, span, value }) = brought {
             let name = if stage.part > 0 { repartition::HEADER } else { Side::Key.schema_header() };
             let schema = context.arena.alloc([Header { name, value: Some(key_schema) }]);

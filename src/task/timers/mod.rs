@@ -10,6 +10,7 @@ pub mod redacted;
 mod waiting;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::TimeBound;
 use super::failure::Blocked;
@@ -25,6 +26,8 @@ use waiting::WaitingRecords;
 /// This many timers are read at once when they are due.
 const LOOK_AHEAD: usize = 512;
 const LOOK_AHEAD_BYTES: usize = 256 << 10;
+/// This many entries are freed at once.
+const FREED_AT_ONCE: usize = if cfg!(test) { 16 } else { 1024 };
 
 pub struct Timers {
     /// The place of the step that they belong to.
@@ -39,6 +42,8 @@ pub struct Timers {
     /// No timer has a key below it, but for those in `due`.
     cursor: Key,
     due: VecDeque<(Key, Vec<u8>)>,
+    /// The first timer that is due has freed all that it will below this key.
+    freed_to: Option<Key>,
     /// When a record last counted, or else when the task opened.
     counted_ms: i64,
     /// Whether the last offset that was sealed says that timers are due.
@@ -82,6 +87,7 @@ impl Timers {
             next_at: head.fired_to,
             cursor: first_key_at(head.fired_to),
             due: VecDeque::new(),
+            freed_to: None,
             counted_ms: now_ms,
             said_due: false,
             head,
@@ -150,15 +156,34 @@ impl Timers {
             self.cursor = next.filter(|_| self.next_at <= watermark).unwrap_or_else(|| first_key_at(watermark + 1));
         }
         let Some((key, payload)) = self.due.front() else { return Ok(None) };
-        let (at, id) = (time_of(key), key.get(9..).and_then(|id| id.try_into().ok()));
-        let id = id.filter(|_| self.head.open > 0 && is_plausible(at)).ok_or_else(damaged)?;
-        Ok(Some((Timer { at, id }, payload)))
+        let timer = Timer::of_key(key).filter(|timer| self.head.open >= timer.counts()).ok_or_else(damaged)?;
+        Ok(Some((timer, payload)))
+    }
+
+    /// Deletes the next piece of the ranges that the first timer frees, and says whether they are now empty.
+    pub fn free(&mut self, state: &mut State, ranges: &mut [Range<Key>]) -> Result<bool, StoreError> {
+        ranges.sort_by(|one, other| one.start.cmp(&other.start));
+        let mut keys = Vec::new();
+        for Range { start, end } in &*ranges {
+            // Starting over would walk past all that earlier pieces have deleted.
+            let start = self.freed_to.as_ref().map_or(start, |done| done.max(start));
+            if start < end && keys.len() < FREED_AT_ONCE {
+                state.scan_current(&**start..&**end, |key, _| {
+                    keys.push(Key::from(key));
+                    keys.len() < FREED_AT_ONCE
+                })?;
+            }
+        }
+        self.freed_to = keys.get(FREED_AT_ONCE - 1).cloned();
+        keys.into_iter().for_each(|key| state.set(key, None));
+        Ok(self.freed_to.is_none())
     }
 
     /// Deletes the timer that [`Timers::next_due`] has shown.
     pub fn finish_due(&mut self, state: &mut State) {
         let (key, _) = self.due.pop_front().expect("a timer is due");
-        (self.head.fired_to, self.head.open, self.has_changed) = (time_of(&key), (self.head.open - 1).max(0), true);
+        let open = self.head.open - Timer::of_key(&key).map_or(0, |timer| timer.counts());
+        (self.head.fired_to, self.head.open, self.has_changed) = (time_of(&key), open.max(0), true);
         state.set(key, None);
     }
 

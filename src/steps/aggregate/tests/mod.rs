@@ -1,3 +1,6 @@
+mod bounds;
+mod calendar;
+mod into;
 mod reading;
 mod recount;
 mod running;

@@ -20,6 +20,22 @@ fn an_aggregate_that_cannot_work_is_refused() {
         ("window: {tumbling: 1m, session: 1m}, fields: {n: count()}", "needs one of"),
         ("window: {hopping: {size: 1m, every: 2m}}, fields: {n: count()}", "would count in none"),
         ("window: {hopping: {size: 1d, every: 1s}}, fields: {n: count()}", "more than 1500 windows"),
+        ("window: {calendar: fortnight}, fields: {n: count()}", "`day`, `week`, `month`, `year`"),
+        ("window: {calendar: day, zone: Europe/Pariss}, fields: {n: count()}", "`Europe/Paris`"),
+        ("window: {calendar: day, zone: value.zone}, fields: {n: count()}", "`{of: value.zone}`"),
+        ("window: {calendar: day, zone: {of: valeu.zone}}, fields: {n: count()}", "unknown name `valeu`"),
+        ("window: {tumbling: 1d, zone: UTC}, fields: {n: count()}", "only a `calendar` window has a zone"),
+        ("window: {sliding: 1m}, fields: {n: count()}", "needs `into`"),
+        ("into: a, emit: updates, fields: {n: count()}", "remove `emit` or `into`"),
+        ("into: a, window: {session: 1m}, fields: {n: count()}", "may yet join another"),
+        ("into: a, window: {hopping: {size: 2m, every: 1m}}, fields: {n: count()}", "several hopping windows"),
+        ("into: a, fields: {n: sum(a.n)}", "unknown name `a`"),
+        ("fields: {n: countDistinct()}", "needs a value"),
+        ("fields: {n: maxBy(value)}", "takes a value and what to rank it by"),
+        ("fields: {n: 'minBy(value, valeu)'}", "unknown name `valeu`"),
+        ("fields: {n: 'top(value, value)'}", "takes a number, a value and"),
+        ("fields: {n: 'top(0, value, value)'}", "from 1 to 5000"),
+        ("fields: {n: 'top(value.n, value, value)'}", "from 1 to 5000"),
     ] {
         assert_one_mistake(&file("in", &format!("aggregate: {{{settings}}}")), &[phrase]);
     }
@@ -40,4 +56,12 @@ fn later_steps_see_only_the_fields_and_the_window() {
     assert_one_mistake(&file("in", &format!("let: {{a: 1}}, {COUNT}, map: a")), &["unknown name `a`"]);
     assert_one_mistake(&file("in", &format!("{COUNT}, map: value.total")), &["total"]);
     assert_one_mistake(&file("in", &format!("{COUNT}, map: window.start")), &["unknown name `window`"]);
+}
+
+#[test]
+fn after_into_later_steps_see_the_record_its_names_and_only_the_fields_that_there_are() {
+    let step = "aggregate: {into: seen, window: {sliding: 1m}, fields: {n: count()}}";
+    load(&file("in", &format!("let: {{a: 1}}, {step}, map: [a, value.total, seen.n, window.end]"))).unwrap();
+    assert_one_mistake(&file("in", &format!("{step}, map: seen.total")), &["total"]);
+    assert_one_mistake(&file("in", step).replace("\n    to: out", ""), &["writes nothing"]);
 }

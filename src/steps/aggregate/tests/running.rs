@@ -1,4 +1,5 @@
-use crate::base::record::Record;
+use crate::base::record::{NextOffset, Record};
+use crate::store::{Checkpoint, MemoryStore, State, Store};
 use crate::task::tests::rig::{CALL, Rig};
 use crate::task::tests::{NOW_MS, header, outcome, record};
 
@@ -14,7 +15,8 @@ fn folded(function: &str, values: &[&str]) -> String {
         Rig::new(&format!("steps:\n  - aggregate:\n      fields:\n        x: {function}\n  - map: [value.x]"));
     values.iter().for_each(|value| _ = rig.send("k", value));
     let failure = rig.outcomes().into_iter().find(|outcome| outcome.contains("invalid"));
-    failure.unwrap_or_else(|| rig.lines.last().unwrap().trim_start_matches("out k [").trim_end_matches(']').to_owned())
+    failure
+        .unwrap_or_else(|| rig.lines.last().unwrap().strip_prefix("out k [").unwrap().strip_suffix(']').unwrap().into())
 }
 
 #[test]
@@ -34,10 +36,22 @@ fn functions_are_exact_take_no_notice_of_null_and_refuse_what_they_cannot_hold()
         ("count(value.?a)", &[r#"{"a":1}"#, "{}"], "1"),
         ("first(value)", &["null", r#"{"a":[4.50,true]}"#, "2"], r#"{"a":[4.50,true]}"#),
         ("last(timestamp(value))", &[r#""2026-03-01T10:00:00.5Z""#], r#""2026-03-01T10:00:00.5Z""#),
+        ("countDistinct(value)", &["10", "10.0", "1e1", r#""10""#, "null", "0.50", "0.5", "-0", "0"], "4"),
+        ("countDistinct(value)", &["0.30000000000000000002", "0.30000000000000000001"], "2"),
+        ("countDistinct(value)", &[r#"{"a":1,"b":[2]}"#, r#"{"b":[2.0],"a":1}"#, r#"{"a":[2],"b":1}"#], "2"),
+        ("countDistinct(value)", &["null"], "0"),
+        ("collect(value)", &["3", "null", "1", "3"], "[3,1,3]"),
+        ("collect(value)", &["null"], "[]"),
+        ("minBy(value[0], value[1])", &["[3,5]", "[2,null]", "[null,1]", "[1,5]"], "3"),
+        ("maxBy(value[0], value[1])", &["[1,null]"], "null"),
+        ("top(2, value[0], value[1])", &["[3,5]", "[2,4.5]", "[1,5]", "[4,6]"], "[4,3]"),
+        (r#"maxBy([value, ",\")", r'\', """,","""].size(), math.greatest(1, value))"#, &["1"], "4"),
     ] {
         assert_eq!(folded(function, values), result, "{function} of {values:?}");
     }
-    for (function, value) in [("sum(value)", r#""7""#), ("avg(value)", "1e-990"), ("min(value)", "{}")] {
+    for (function, value) in
+        [("sum(value)", r#""7""#), ("avg(value)", "1e-990"), ("min(value)", "{}"), ("maxBy(1, value)", "{}")]
+    {
         assert!(folded(function, &[value]).starts_with("0 invalid: field x:"), "{function}");
     }
     let large = format!("{:?}", "x".repeat(60_000));
@@ -142,4 +156,41 @@ fn version_1_of_its_state_is_written_as_the_golden_file() {
         lines += &format!("{}\n", serde_json::json!(rig.driver.task().position().offset_metadata.windows));
     }
     assert!(lines == include_str!("../../../../tests/golden/aggregate-v1.tsv"), "\n{lines}");
+}
+
+#[test]
+fn version_1_of_its_lists_sets_calendar_windows_and_panes_is_written_as_the_golden_file() {
+    let fields = "fields: {all: collect(value), kinds: countDistinct(value), least: 'minBy(key, value)', top: 'top(2, key, value)'}";
+    let mut lines = String::new();
+    for window in [
+        "",
+        "window: {session: 1m}, grace: 0s,",
+        "window: {calendar: month, zone: Europe/Paris}, grace: 0s,",
+        "window: {calendar: day, zone: {of: '\"+01:00\"'}}, grace: 0s,",
+        "window: {sliding: 60ms}, into: recent, grace: 0s,",
+    ] {
+        let mut rig = Rig::new(&format!(
+            "steps: [aggregate: {{time: timestampMillis(1772000000000 + value), {window} {fields}}}]"
+        ));
+        rig.send("k", 1).send("k", 12).send("k", 50).expect(&["0 delivered", "1 delivered", "2 delivered"]);
+        let entries = rig.driver.state().into_iter();
+        lines.extend(entries.map(|(key, value)| format!("{}\t{}\n", hex::encode(key), hex::encode(value))));
+    }
+    assert!(lines == include_str!("../../../../tests/golden/aggregate-functions-v1.tsv"), "\n{lines}");
+}
+
+#[test]
+fn a_stray_rank_gives_way_once_the_expression_names_its_type() {
+    let steps = |by: &str| format!("steps: [aggregate: {{fields: {{x: 'top(3, value, {by})'}}}}]");
+    let mut rig = Rig::new(&steps("value"));
+    let outcomes = rig.send("k", r#""10""#).send("k", r#""9""#).send("k", r#""x""#).send("k", 5).outcomes();
+    assert!(outcomes[3].starts_with("3 invalid: field x:") && outcomes[3].contains("say the type"), "{outcomes:?}");
+
+    let (mut edited, mut store) = (Rig::new(&steps("decimal(value)")), Box::<MemoryStore>::default());
+    let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: 0 };
+    let entries = rig.driver.state().into_iter().map(|(key, value)| (key[..].into(), Some(value)));
+    store.apply(entries.collect(), &checkpoint).unwrap();
+    edited.driver.reopen(rig.driver.task().position(), State::new(store, checkpoint));
+    edited.offset = rig.offset;
+    assert_eq!(edited.send("k", 5).lines, [r#"out k {"x":["10","9",5]}"#]);
 }
