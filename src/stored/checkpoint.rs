@@ -13,7 +13,7 @@ pub struct Checkpoint {
     pub at_ms: i64,
 }
 
-/// Longer than any key of a task's.
+/// It sorts after any key of a task's, which starts with a letter, and after any of a table's, which is shorter.
 pub const KEY: &[u8] = &[0xff; 33];
 const VERSION: u8 = 1;
 

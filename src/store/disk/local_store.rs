@@ -93,7 +93,7 @@ impl LocalStore {
         self.tables.health()?;
         let mut batch = Vec::new();
         for (key, value) in changes {
-            assert!((1..checkpoint::KEY.len()).contains(&key.len()), "a key of {} bytes", key.len());
+            assert!(!key.is_empty() && *key < *checkpoint::KEY, "every key sorts before the checkpoint's");
             buffer::write(&mut batch, (&key, value.as_deref()));
             if value.is_some() {
                 self.filter.add(&key);

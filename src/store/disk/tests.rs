@@ -11,7 +11,7 @@ use super::fault::{WithPath, guarded};
 use super::journal::Journal;
 use super::{Disk, buffer, lock};
 use crate::base::record::{NextOffset, Partition};
-use crate::store::{Changes, Checkpoint, MemoryStore, Store, StoreError};
+use crate::store::{Changes, Checkpoint, Key, MemoryStore, Store, StoreError};
 use crate::stored::checkpoint;
 use crate::tests::compatibility::golden;
 
@@ -34,6 +34,9 @@ fn at(next: i64) -> Checkpoint {
 /// Few enough to collide, and alike enough to differ in length alone.
 fn key(rng: &mut Rng) -> Vec<u8> {
     let mut key = vec![[0, 7, 0xff][rng.usize(..3)]; [1, 2, 8, 9, 17, 31][rng.usize(..6)]];
+    if key[0] != 0xff && rng.u8(..4) == 0 {
+        key.resize([32, 41, Key::MAX_BYTES - 1][rng.usize(..3)], 7);
+    }
     key.extend(rng.bool().then(|| rng.u8(..40)));
     key
 }
