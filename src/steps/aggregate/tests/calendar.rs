@@ -10,7 +10,8 @@ fn counting(window: &str) -> Rig {
 
 /// The results once every window has closed.
 fn closed(rig: &mut Rig) -> Vec<String> {
-    rig.send("other", r#"["2030-01-01T00:00:00Z", "UTC"]"#);
+    rig.driver.close_windows();
+    rig.wait(1);
     rig.lines.iter().filter_map(|line| line.strip_prefix("out k ")).map(|line| line.replace('"', "")).collect()
 }
 

@@ -42,13 +42,14 @@ fn an_aggregate_that_cannot_work_is_refused() {
 }
 
 #[test]
-fn what_cannot_stand_beside_an_aggregate_is_shown_the_way_through_two_stages() {
-    assert_one_mistake(&file("in", &format!("key: value.a, {COUNT}")), &["after `key`", "the first sets the `key`"]);
-    assert_one_mistake(&file("[a, b]", COUNT), &["each source apart", "the first reads the sources"]);
+fn a_stage_is_repartitioned_where_an_aggregate_needs_it_and_nowhere_else() {
+    let parts = |from: &str, steps: String| load(&file(from, &steps)).unwrap().stages.len();
+    assert_eq!(parts("in", format!("key: value.a, {COUNT}")), 2);
+    assert_eq!(parts("[a, b]", COUNT.into()), 2);
     for step in ["http: 'http://a/'", "dedupe: {id: key, for: 1h}", COUNT] {
-        assert_one_mistake(&file("in", &format!("{COUNT}, {step}")), &["cannot come after `aggregate`"]);
+        assert_eq!(parts("in", format!("{COUNT}, {step}")), 2, "{step}");
     }
-    load(&file("in", &format!("http: 'http://a/', {COUNT}, key: value.n"))).unwrap();
+    assert_eq!(parts("in", format!("http: 'http://a/', {COUNT}, key: value.n")), 1);
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_late_record_is_a_dead_letter_unless_it_has_a_topic() {
     rig.send("k", 1).send("k", 14).send("k", 2).send("k", 15).outcomes();
     assert!(rig.send("k", 3).outcomes()[0].contains("it is late"));
     assert_eq!(rig.lines[0], r#"out k {"n":2}"#);
-    let mut rig = counting(", late: late", "");
+    let mut rig = counting(", grace: 0s, late: late", "");
     assert_eq!(rig.send("k", 10).send("k", 9).expect(&["0 delivered", "1 late"]).lines, ["late k 9"]);
 }
 
@@ -100,7 +100,7 @@ fn a_record_that_fails_after_the_step_has_not_counted() {
 
 #[test]
 fn updates_go_out_for_each_window_and_closing_only_frees_them() {
-    let step = "aggregate: {time: timestampMillis(value), window: {hopping: {size: 4ms, every: 2ms}}, emit: updates, fields: {n: count()}}";
+    let step = "aggregate: {time: timestampMillis(value), window: {hopping: {size: 4ms, every: 2ms}}, grace: 0s, emit: updates, fields: {n: count()}}";
     let mut rig = Rig::new(&format!("steps: [{step}, map: [window.start.getMilliseconds(), value.n]]"));
     rig.send("k", 3).send("k", 4).send("k", 40);
     assert_eq!(rig.lines, ["[0,1]", "[2,1]", "[2,2]", "[4,1]", "[38,1]", "[40,1]"].map(|it| format!("out k {it}")));
@@ -109,7 +109,7 @@ fn updates_go_out_for_each_window_and_closing_only_frees_them() {
 
 #[test]
 fn a_window_waits_for_the_records_that_wait() {
-    let aggregate = format!("aggregate: {{{BY_SECONDS}, idle: 1s, fields: {{n: count()}}}}");
+    let aggregate = format!("aggregate: {{{BY_SECONDS}, grace: 0s, idle: 1s, fields: {{n: count()}}}}");
     let mut rig =
         Rig::new(&format!("steps: [{CALL}, {aggregate}]\non_error: {{attempts: 1, retry: [1m], breaker: off}}"));
     rig.fail(&["k/2"]).send("k", 1).send("k", 2).send("k", 3).send("other", 25).wait(59_000);
@@ -122,7 +122,7 @@ fn a_window_waits_for_the_records_that_wait() {
 
 #[test]
 fn idle_closes_old_windows_at_once_and_the_present_one_by_the_clock() {
-    let mut rig = counting(", idle: 2s", "");
+    let mut rig = counting(", grace: 0s, idle: 2s", "");
     assert!(rig.send("k", 1).wait(1999).send("k", 2).wait(1999).lines.is_empty());
     assert_eq!(rig.wait(1).lines, [r#"out k {"n":2}"#]);
     rig.send("k", 10).outcomes();
@@ -135,7 +135,7 @@ fn idle_closes_old_windows_at_once_and_the_present_one_by_the_clock() {
 #[test]
 fn a_result_that_fails_is_a_dead_letter_that_can_be_replayed() {
     let rest = "  - require: value.n > 1\n  - set: {end: window.end}";
-    let mut rig = counting("", rest);
+    let mut rig = counting(", grace: 0s", rest);
     rig.send("k", 1).send("k", 10);
     assert!(rig.lines[0].starts_with(r#"in.DLT k {"n":1} x-window=t.s 0 10000 x-letter-version=1"#), "{:?}", rig.lines);
     rig.replay_window(0, Record { headers: &[header("x-window", b"t.s 0 10000")], ..record(r#"{"n":2}"#) });
@@ -147,7 +147,7 @@ fn version_1_of_its_state_is_written_as_the_golden_file() {
     let every_type = "[null, true, -1, 1u, 0.5, 4.50 + 0.0, decimal(\"4.50\"), \"s\", b\"y\", timestampMillis(1), duration(\"1s\"), {\"k\": value}]";
     let fields = format!("fields: {{n: count(), mean: avg(value), all: 'first({every_type})'}}");
     let mut lines = String::new();
-    for window in ["", "window: {tumbling: 1m},", "window: {session: 1m},"] {
+    for window in ["", "window: {tumbling: 1m}, grace: 0s,", "window: {session: 1m}, grace: 0s,"] {
         let retry = "on_error: {attempts: 1, retry: [1m], breaker: off}";
         let mut rig = Rig::new(&format!("steps: [{CALL}, aggregate: {{{window} {fields}}}]\n{retry}"));
         rig.fail(&["/2"]).send("k", "1.50").send("j", 2);
