@@ -121,8 +121,7 @@ impl Step for Aggregate {
         };
         let partials = WindowSummary::partials_of(self, time, cx.frame())?;
         let key_schema = cx.key_note();
-        let own =
-            WindowSummary { start, end, newest: time, offset: record.offset, key, key_schema, partials };
+        let own = WindowSummary { start, end, newest: time, offset: record.offset, key, key_schema, partials };
 
         let (state, frame) = cx.state()?;
         match (Addition { aggregate: self, state, frame }.add(own, progress)?, &self.late) {

@@ -107,10 +107,11 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
     measures.sort_by(|one, other| one.name.cmp(&other.name));
     let shown = entries.iter().filter_map(|(key, _)| measures.iter().position(|it| it.name == key.key())).collect();
     let (window, emit) = (window?, emit.unwrap_or(if is_running { Results::Updates } else { Results::Final }));
-    let (outline, emits_on_timer) = (outline(window, &zone_name, time.is_some(), emit, &measures), emit == Results::Final);
+    let (outline, emits_on_timer) =
+        (outline(window, &zone_name, time.is_some(), emit, &measures), emit == Results::Final);
     let span = match window {
         Windowing::Running | Windowing::Sliding { .. } => ResultSpan::default(),
- Windowing::Calendar(period) => period.result_span(&zone),
+        Windowing::Calendar(period) => period.result_span(&zone),
         Windowing::Fixed { size, every } => ResultSpan { before_timer: size, overlap: size - every },
         Windowing::Session { gap } => ResultSpan { before_timer: gap + 1, overlap: 0 },
     };
