@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::base::record::Partition;
+use crate::base::record::{NextOffset, Partition};
 use crate::base::sync::lock;
 use crate::kafka::{Bound, ClientError, Cluster, Committed, Connection, Isolation, Reader};
 use crate::plan::{ChainSource, ChainStage, EventClock};
@@ -13,6 +13,15 @@ use crate::task::{PartitionFacts, Position, Survey, TimeReport, Tracker};
 
 /// A client that is in no group sends no heartbeats, and so could go on asking a deposed coordinator for ever.
 const CLIENT_LIFE: Duration = Duration::from_secs(60);
+
+/// The questions that [`survey`] asks of Kafka about one group.
+pub trait SurveyQueries {
+    fn partition_count(&self, topic: &str) -> Result<i32, ClientError>;
+    /// An end lies past any open transaction.
+    fn ends(&self, partitions: &[Partition]) -> Result<Vec<NextOffset>, ClientError>;
+    /// Returns the offsets as they stand, whether or not a transaction holds newer ones open.
+    fn offsets(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, ClientError>;
+}
 
 pub struct Surveyor {
     connection: Connection,
@@ -27,15 +36,7 @@ impl Surveyor {
 
     /// It waits for no open transaction, since an older offset only says less.
     pub fn survey(&self, clock: &EventClock) -> Result<Survey, ClientError> {
-        let of_stage = |stage: &ChainStage| {
-            let client = self.client(&stage.group)?;
-            client.drain_notices();
-            let facts = stage.sources.iter().map(|source| facts(&client, source)).collect::<Result<Vec<_>, _>>();
-            facts.map_err(|it| {
-                it.within(&format!("cannot ask how far stage `{}` (group `{}`) is", stage.name, stage.group))
-            })
-        };
-        clock.chain.iter().map(of_stage).collect()
+        survey(clock, |group| self.client(group).inspect(|client| client.drain_notices()))
     }
 
     /// Says how far the clock's input has got, for someone who does not follow it. `None` if a broker was behind.
@@ -65,17 +66,46 @@ impl Surveyor {
     }
 }
 
+impl SurveyQueries for Arc<Reader> {
+    fn partition_count(&self, topic: &str) -> Result<i32, ClientError> {
+        Reader::partition_count(self, topic, Cluster::TIMEOUT)
+    }
+
+    fn ends(&self, partitions: &[Partition]) -> Result<Vec<NextOffset>, ClientError> {
+        self.bounds(partitions, Bound::End, Cluster::TIMEOUT)
+    }
+
+    fn offsets(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, ClientError> {
+        self.committed(partitions, Cluster::TIMEOUT)
+    }
+}
+
+/// Asks about the stages in the order in which records pass them. Were a topic's end asked for first, its writer could
+/// commit more records before its offset is read, and the time in that offset would apply without them. The simulator
+/// plays that in `lag_never_changes_an_answer`.
+pub fn survey<Q: SurveyQueries>(
+    clock: &EventClock,
+    client_of: impl Fn(&str) -> Result<Q, ClientError>,
+) -> Result<Survey, ClientError> {
+    let of_stage = |stage: &ChainStage| {
+        let client = client_of(&stage.group)?;
+        let facts = stage.sources.iter().map(|source| facts(&client, source)).collect::<Result<Vec<_>, _>>();
+        facts.map_err(|it| it.within(&format!("cannot ask how far stage `{}` (group `{}`) is", stage.name, stage.group)))
+    };
+    clock.chain.iter().map(of_stage).collect()
+}
+
 /// A topic that does not exist holds nothing back, as when only a later stage has been deployed.
-fn facts(client: &Reader, source: &ChainSource) -> Result<Vec<PartitionFacts>, ClientError> {
-    let partitions = match client.partition_count(&source.topic, Cluster::TIMEOUT) {
+fn facts(client: &impl SurveyQueries, source: &ChainSource) -> Result<Vec<PartitionFacts>, ClientError> {
+    let partitions = match client.partition_count(&source.topic) {
         Err(error) if error.is_unknown_topic() => return Ok(Vec::new()),
         count => Partition::all(&source.topic, count?),
     };
-    let ends = client.bounds(&partitions, Bound::End, Cluster::TIMEOUT)?;
+    let ends = client.ends(&partitions)?;
     // Metadata that cannot be read vouches for nothing.
     let position = |Committed { next, metadata }| {
         Some(Position { next, offset_metadata: OffsetMetadata::decode(&metadata).ok()? })
     };
-    let committed = client.committed(&partitions, Cluster::TIMEOUT)?.into_iter().map(|it| it.and_then(position));
+    let committed = client.offsets(&partitions)?.into_iter().map(|it| it.and_then(position));
     Ok(ends.into_iter().zip(committed).map(|(end, committed)| PartitionFacts { end, committed }).collect())
 }

@@ -14,10 +14,17 @@ pub enum Event {
     Tick,
     /// More input.
     Feed,
+    /// A writer of input ends the transaction that it has left open.
+    EndInput {
+        writer: usize,
+        commits: bool,
+    },
     Fault(Fault),
+    /// A flood's slow partition is about to be read.
+    CheckLead,
     /// No fault strikes after this.
     Calm,
-    /// Starts this instance, unless it is running.
+    /// Starts this worker and the others of its instance, unless they are running.
     Start(usize),
     Stop(usize),
     /// The end of a long shutdown.
@@ -28,7 +35,7 @@ pub enum Event {
     },
     /// A request to commit, which names a producer and no transaction.
     LateCommit {
-        instance: usize,
+        worker: usize,
         epoch: u32,
     },
     Trim {

@@ -27,6 +27,10 @@ pub struct Log {
     pub versions: Option<BTreeMap<Vec<u8>, BTreeSet<i64>>>,
     /// The group has committed this offset.
     pub offset: Option<Committed>,
+    /// It committed these before, oldest first.
+    pub older_offsets: Vec<Committed>,
+    /// Until then its leader serves no fetch.
+    pub silent_until: i64,
     /// Offsets in transactions whose marker has not reached the group, oldest first.
     pending: Vec<(usize, Committed)>,
 }
@@ -62,7 +66,7 @@ pub struct Broker {
 impl Log {
     pub fn new(partition: Partition, is_compacted: bool) -> Log {
         let ((entries, open, pending), versions) = (Default::default(), is_compacted.then(BTreeMap::new));
-        Log { partition, first: 0, entries, open, versions, offset: None, pending }
+        Log { partition, first: 0, entries, open, versions, offset: None, older_offsets: Vec::new(), silent_until: 0, pending }
     }
 
     pub fn end(&self) -> i64 {
@@ -167,7 +171,7 @@ impl Broker {
         for log in self.logs.iter_mut().filter(|log| !log.pending.is_empty()) {
             let offset = log.pending.extract_if(.., |(holder, _)| *holder == transaction).last();
             if let (Some((_, offset)), Some(true)) = (offset, self.transactions[transaction].has_committed) {
-                log.offset = Some(offset);
+                log.older_offsets.extend(log.offset.replace(offset));
             }
         }
     }

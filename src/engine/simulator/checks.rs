@@ -6,11 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::agenda::Pid;
 use super::broker::{Log, Stored};
 use super::checker::{self, Fate, Id};
-use super::disk::TABLE_STORE;
 use super::faults::Fault;
 use super::inputs::{Nature, field, place_of};
 use super::scenario::{COMPENSATIONS, TABLE, TARGET, WINDOW_MS};
-use super::world::{INSTANCES, World};
+use super::world::World;
 use crate::plan::Order;
 use crate::store::{MemoryStore, Store};
 
@@ -27,16 +26,21 @@ fn is_transient(dead_letter: &Stored) -> bool {
 
 impl World<'_> {
     pub fn check_outcome(&mut self) {
-        let findings = [self.judge_records(), self.judge_dead_letters(), self.judge_calls(), self.judge_repeats()];
-        self.findings.extend(findings.into_iter().flatten());
-        // All but the ids of `dedupe` and the open windows belongs to a record that waits.
-        let left =
-            BTreeSet::from_iter(self.state_keys().map(|key| key[0] as char).filter(|&kind| !"daw".contains(kind)));
+        // All but the ids of `dedupe` and what an `aggregate` keeps belongs to a record that waits.
+        let (findings, kept) = match &self.scenario.question {
+            Some(question) => (self.judge_answers(question), "dawrs"),
+            None => {
+                let all = [self.judge_records(), self.judge_dead_letters(), self.judge_calls(), self.judge_repeats()];
+                (all.concat(), "daw")
+            }
+        };
+        self.findings.extend(findings);
+        let left = BTreeSet::from_iter(self.state_keys().map(|key| key[0] as char).filter(|&kind| !kept.contains(kind)));
         if !left.is_empty() {
             self.findings.push(format!("state left: the changelog still has entries of the kinds {left:?}"));
         }
-        for instance in 0..INSTANCES {
-            (0..self.partitions).for_each(|number| _ = self.check_store(instance, number));
+        for worker in 0..self.disks.len() {
+            Vec::from_iter(self.source_logs()).into_iter().for_each(|log| _ = self.check_store(worker, log));
         }
     }
 
@@ -105,12 +109,12 @@ impl World<'_> {
         findings.iter().map(|finding| format!("{finding:?}")).chain(mixed).chain(miscounted).collect()
     }
 
-    /// Nothing comes to close each partition's last window.
+    /// Nothing comes to close the last window. The time of any partition closes the earlier ones in all.
     fn leave_out_open_windows(&self, fates: &mut [Fate]) {
-        let mut last = BTreeMap::new();
+        let mut last = None;
         for (input, fate) in self.inputs.all.iter().zip(fates).rev().filter(|(_, fate)| **fate == Fate::Delivered) {
             let window = input.ids.start / WINDOW_MS;
-            if *last.entry(input.partition).or_insert(window) == window {
+            if *last.get_or_insert(window) == window {
                 *fate = Fate::Filtered;
             }
         }
@@ -185,25 +189,25 @@ impl World<'_> {
 
     /// Comes before anything else can commit.
     pub fn check_changed_stores(&mut self, pid: Pid) {
-        let instance = self.processes[pid].instance;
-        for number in self.disks[instance].take_changed() {
-            self.check_store(instance, number);
+        let worker = self.processes[pid].worker;
+        for source in self.disks[worker].take_changed() {
+            self.check_store(worker, source);
             if self.dice.one_in(4) {
-                self.disks[instance].sync();
+                self.disks[worker].sync();
             }
         }
     }
 
     /// Says whether the store lacks something that has been committed.
-    pub fn check_store(&mut self, instance: usize, number: i32) -> bool {
-        let Some(changelog) = self.scenario.changelog().filter(|_| number != TABLE_STORE) else { return false };
-        let log = &self.broker.logs[self.broker.find(changelog, number)];
-        self.disks[instance].inspect(number, |store| judge_store(store, log)).unwrap_or(Ok(false)).unwrap_or_else(
-            |flaw| {
-                self.findings.push(format!("{flaw}, in instance {instance}'s store of partition {number}"));
-                false
-            },
-        )
+    pub fn check_store(&mut self, worker: usize, source: usize) -> bool {
+        let Some(Log { partition, .. }) = self.broker.logs.get(source) else { return false };
+        let Some(changelog) = self.scenario.changelog_of(&partition.topic) else { return false };
+        let log = &self.broker.logs[self.broker.find(changelog, partition.number)];
+        let verdict = self.disks[worker].inspect(source, |store| judge_store(store, log)).unwrap_or(Ok(false));
+        verdict.unwrap_or_else(|flaw| {
+            self.findings.push(format!("{flaw}, in worker {worker}'s store of {partition}"));
+            false
+        })
     }
 }
 

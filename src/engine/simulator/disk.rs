@@ -1,4 +1,4 @@
-//! An instance's local stores. They outlive its processes.
+//! A worker's local stores. They outlive its processes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::agenda::Pid;
 use crate::store::{Changes, Checkpoint, MemoryStore, Store, StoreError};
 
-/// In place of a partition's number.
-pub const TABLE_STORE: i32 = -1;
+/// A task's store has the number of its source's log, and the table's has this.
+pub const TABLE_STORE: usize = usize::MAX;
 
 #[derive(Clone, Default)]
 pub struct Disk(Arc<Mutex<Contents>>);
@@ -19,9 +19,9 @@ struct Contents {
     /// Each open store has a clone.
     handle: Arc<()>,
     trouble: Option<Trouble>,
-    stores: BTreeMap<i32, MemoryStore>,
-    synced: BTreeMap<i32, MemoryStore>,
-    changed: BTreeSet<i32>,
+    stores: BTreeMap<usize, MemoryStore>,
+    synced: BTreeMap<usize, MemoryStore>,
+    changed: BTreeSet<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Disk {
         self.contents().user = None;
     }
 
-    pub fn store(&self, pid: Pid, number: i32) -> Box<dyn Store> {
+    pub fn store(&self, pid: Pid, number: usize) -> Box<dyn Store> {
         Box::new(Local { disk: self.clone(), pid, number, _handle: Arc::clone(&self.contents().handle) })
     }
 
@@ -79,11 +79,11 @@ impl Disk {
     }
 
     /// The partitions whose stores were written since the last call.
-    pub fn take_changed(&self) -> BTreeSet<i32> {
+    pub fn take_changed(&self) -> BTreeSet<usize> {
         std::mem::take(&mut self.contents().changed)
     }
 
-    pub fn inspect<T>(&self, number: i32, look: impl FnOnce(&MemoryStore) -> T) -> Option<T> {
+    pub fn inspect<T>(&self, number: usize, look: impl FnOnce(&MemoryStore) -> T) -> Option<T> {
         self.contents().stores.get(&number).map(look)
     }
 }
@@ -91,7 +91,7 @@ impl Disk {
 struct Local {
     disk: Disk,
     pid: Pid,
-    number: i32,
+    number: usize,
     _handle: Arc<()>,
 }
 

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use super::agenda::{Event, Pid};
 use super::disk::Trouble;
-use super::scenario::SOURCE;
-use super::world::{INSTANCES, World};
+use super::world::{World, stage_of};
 
 /// How long input arrives and faults strike.
 pub const STORM: i64 = 1500;
@@ -35,7 +34,11 @@ impl Point {
 }
 
 macro_rules! faults {
-    (planned: $($(#[$planned_doc:meta])* $planned:ident),*; incidental: $($(#[$doc:meta])* $incidental:ident),*;) => {
+    (
+        planned: $($(#[$planned_doc:meta])* $planned:ident),*;
+        incidental: $($(#[$doc:meta])* $incidental:ident),*;
+        of_time: $($(#[$time_doc:meta])* $of_time:ident),*;
+    ) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Fault {
             Crash(Point),
@@ -45,11 +48,14 @@ macro_rules! faults {
             Stall(Point),
             $($(#[$planned_doc])* $planned,)*
             $($(#[$doc])* $incidental,)*
+            $($(#[$time_doc])* $of_time,)*
         }
 
         const PLANNED: &[Fault] = &[$(Fault::$planned),*];
         /// These come by chance, or follow from others.
         const INCIDENTAL: &[Fault] = &[$(Fault::$incidental),*];
+        /// These try event time, and only the runs with payments have them all.
+        pub const OF_TIME: &[Fault] = &[$(Fault::$of_time),*];
     };
 }
 
@@ -125,6 +131,17 @@ faults! {
         SlowCall,
         RepliesOutOfOrder,
         StaleReply;
+    of_time:
+        /// The first stage stands still for much of the run, while the later ones go on.
+        UpstreamPause,
+        /// One partition cannot be read for a long time, and so falls far behind.
+        SilentPartition,
+        /// A writer of input leaves its transaction open, while others write later records.
+        OpenInput,
+        /// A long time passes between two questions of a survey.
+        SlowSurvey,
+        StaleSurveyOffset,
+        StaleSurveyEnd;
 }
 
 impl Fault {
@@ -217,19 +234,30 @@ impl World<'_> {
             let point = [Point::Rebalancing, Point::Sealing, Point::Opening][rng.usize(..3)];
             self.agenda.add(rng.i64(0..STORM * 2 / 3), Event::Fault(Fault::Freeze(point)));
         }
+        for fault in [Fault::UpstreamPause, Fault::SilentPartition] {
+            if self.scenario.question.is_some() && rng.bool() {
+                self.agenda.add(rng.i64(-STORM / 4..STORM).max(0), Event::Fault(fault));
+            }
+        }
         if self.scenario.edited.is_some() {
             self.agenda.add(rng.i64(STORM / 4..STORM), Event::Fault(Fault::RollingEdit));
         }
     }
 
     pub fn inflict(&mut self, fault: Fault) {
-        let (now, instance) = (self.agenda.now, self.dice.rng.usize(..INSTANCES));
+        let (now, worker) = (self.agenda.now, self.dice.rng.usize(..self.disks.len()));
         match fault {
-            Fault::ScaleUp if self.process_of(instance).is_none() => self.start(instance),
-            Fault::CleanStop if self.process_of(instance).is_some() => self.stop(instance),
+            Fault::ScaleUp if self.process_of(worker).is_none() => self.start(worker),
+            Fault::CleanStop if self.process_of(worker).is_some() => self.stop(worker),
             Fault::ScaleUp | Fault::CleanStop => return,
-            Fault::Rebalance => self.group.shuffle(now),
-            Fault::Pause => self.paused_until = now + self.dice.rng.i64(10..200),
+            Fault::Rebalance => self.groups[stage_of(worker)].shuffle(now),
+            Fault::Pause => self.paused_until[stage_of(worker)] = now + self.dice.rng.i64(10..200),
+            Fault::UpstreamPause => self.paused_until[0] = now + self.dice.rng.i64(300..STORM),
+            Fault::SilentPartition => {
+                let read = Vec::from_iter(self.source_logs());
+                let log = read[self.dice.rng.usize(..read.len())];
+                self.broker.logs[log].silent_until = now + self.dice.rng.i64(300..STORM);
+            }
             Fault::LongShutdown => {
                 self.is_shut_down = true;
                 (0..self.processes.len()).for_each(|pid| self.crash(pid));
@@ -241,19 +269,19 @@ impl World<'_> {
                 }
             }
             Fault::TierOffsetsExpire => {
-                let tiers = self.broker.logs.iter_mut().filter(|log| *log.partition.topic != *SOURCE);
+                let tiers = self.broker.logs.iter_mut().filter(|log| self.scenario.source(&log.partition.topic).is_none());
                 if tiers.filter_map(|log| log.offset.take()).count() == 0 {
                     return;
                 }
             }
             // These two count when a worker meets them.
-            Fault::DamagedDisk => return self.disks[instance].spoil(Trouble::Damaged),
-            Fault::FullDisk => return self.disks[instance].spoil(Trouble::Full),
+            Fault::DamagedDisk => return self.disks[worker].spoil(Trouble::Damaged),
+            Fault::FullDisk => return self.disks[worker].spoil(Trouble::Full),
             Fault::Outage => return self.service.go_down(now, &mut self.dice),
             Fault::RollingEdit => {
                 self.is_edited = true;
-                for instance in 0..INSTANCES {
-                    self.agenda.add(self.dice.rng.i64(0..300), Event::Stop(instance));
+                for worker in 0..self.disks.len() {
+                    self.agenda.add(self.dice.rng.i64(0..300), Event::Stop(worker));
                 }
             }
             _ => return self.dice.traps.push(fault),
@@ -270,9 +298,11 @@ impl World<'_> {
             self.crash(pid);
         } else if self.dice.springs(Fault::Freeze(point)) {
             let time = self.dice.rng.i64(100..700);
-            self.processes[pid].frozen_until = self.agenda.now + time;
+            for pid in self.processes_beside(self.processes[pid].worker) {
+                self.processes[pid].frozen_until = self.agenda.now + time;
+            }
             if self.dice.rng.bool() {
-                self.agenda.add(0, Event::Start(self.dice.rng.usize(..INSTANCES)));
+                self.agenda.add(0, Event::Start(self.dice.rng.usize(..self.disks.len())));
             }
             // The other threads may be the first to wake.
             return time + self.dice.rng.i64(-100..200).max(0);

@@ -1,9 +1,9 @@
 //! A cooperative consumer group: its coordinator, and the background thread of each client.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
 
 use super::faults::{Dice, Fault};
-use super::scenario::SOURCE;
 use crate::base::record::Partition;
 use crate::kafka::{Coverage, MemberCommand, MemberEvent, MemberIdentity, Rebalance};
 
@@ -16,7 +16,8 @@ const ORDERLY_REBALANCE_TIMEOUT: i64 = 30_000;
 pub struct Coordinator {
     /// Otherwise it is like KIP-848's: no static members, numbers that jump, and every loss reported.
     is_classic: bool,
-    partitions: i32,
+    /// Members know these by their places.
+    partitions: Rc<[Partition]>,
     generation: i32,
     members: BTreeMap<String, GroupMember>,
     rebalance_timeout: i64,
@@ -41,11 +42,12 @@ struct GroupMember {
 #[derive(Clone, Default)]
 struct Holding {
     generation: i32,
-    partitions: BTreeSet<i32>,
+    partitions: BTreeSet<usize>,
 }
 
 pub struct Client {
     instance: usize,
+    partitions: Rc<[Partition]>,
     pub identity: MemberIdentity,
     phase: JoinPhase,
     held: Holding,
@@ -53,7 +55,7 @@ pub struct Client {
     /// The answers that it expects to the rebalances which the worker has taken.
     awaited: VecDeque<MemberCommand>,
     /// A classic client queues this assignment only as its revocation is answered.
-    due: Option<BTreeSet<i32>>,
+    due: Option<BTreeSet<usize>>,
     is_subscribed: bool,
     /// It never joins or leaves again.
     pub is_stuck: bool,
@@ -103,9 +105,9 @@ impl Client {
         self.awaited.is_empty() && self.events.is_empty()
     }
 
-    fn tell(&mut self, rebalance: fn(Vec<Partition>) -> Rebalance, numbers: BTreeSet<i32>) {
+    fn tell(&mut self, rebalance: fn(Vec<Partition>) -> Rebalance, numbers: BTreeSet<usize>) {
         tracing::debug!(instance = self.instance, ?self.identity, ?numbers, "the client queues a rebalance");
-        let partitions = numbers.into_iter().map(|number| Partition::new(SOURCE, number));
+        let partitions = numbers.into_iter().map(|number| self.partitions[number].clone());
         self.events.push_back(MemberEvent::Rebalance(rebalance(partitions.collect())));
     }
 
@@ -137,7 +139,7 @@ impl Client {
 }
 
 impl Coordinator {
-    pub fn new(partitions: i32, is_classic: bool, is_orderly: bool) -> Coordinator {
+    pub fn new(partitions: Rc<[Partition]>, is_classic: bool, is_orderly: bool) -> Coordinator {
         Coordinator {
             is_classic,
             partitions,
@@ -155,6 +157,7 @@ impl Coordinator {
         let (held, events, awaited, due) = Default::default();
         Client {
             instance,
+            partitions: Rc::clone(&self.partitions),
             identity,
             phase: JoinPhase::Outside,
             held,
@@ -179,7 +182,7 @@ impl Coordinator {
         let assigned: usize = self.members.values().map(|member| member.assigned.partitions.len()).sum();
         match self.deadline {
             Some(_) => Coverage::Rebalancing,
-            None if assigned < self.partitions as usize => Coverage::Orphans,
+            None if assigned < self.partitions.len() => Coverage::Orphans,
             None => Coverage::Whole,
         }
     }
@@ -374,9 +377,9 @@ impl Coordinator {
             }
         }
         dice.rng.shuffle(&mut joined);
-        let (quota, shuffles) = ((self.partitions as usize).div_ceil(joined.len()), std::mem::take(&mut self.shuffles));
+        let (quota, shuffles) = (self.partitions.len().div_ceil(joined.len()), std::mem::take(&mut self.shuffles));
         let mut free = Vec::new();
-        for number in 0..self.partitions {
+        for number in 0..self.partitions.len() {
             let claimants = joined.iter_mut().filter(|(claim, _)| claim.partitions.contains(&number));
             // What its owner does not keep goes to nobody, until the owner has let go and joined again.
             match claimants.max_by_key(|(claim, _)| claim.generation) {

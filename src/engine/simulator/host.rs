@@ -2,7 +2,7 @@
 
 use std::cell::{Ref, RefMut};
 use std::rc::Rc;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::agenda::{Event, Pid, Step};
@@ -18,26 +18,23 @@ use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
 use crate::engine::committer::CommitterReport;
-use crate::engine::host::TimeInquiry;
 use crate::engine::host::{
-    Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, Transactions,
+    Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, TimeInquiry, Transactions,
 };
 use crate::engine::metrics::Pulse;
-use crate::engine::opening::positions;
 use crate::engine::run::FINISH_TIMEOUT;
 use crate::kafka::{Fetch, MemberCommand, MemberEvent, MemberIdentity, MemberMetadata, Rebalance};
-use crate::plan::{CallRequest, Reply};
-use crate::plan::{ChainSource, EventClock};
+use crate::plan::{CallRequest, EventClock, Reply};
 use crate::store::{Store, StoreError};
 use crate::stored::control::ControlRecord;
 use crate::stored::offset_metadata::TierPosition;
-use crate::task::PartitionFacts;
 use crate::task::{EndedCall, Ticket};
-use std::sync::Arc;
 
 pub struct Model<'s> {
     pub simulation: Rc<Simulation<'s>>,
     pub pid: Pid,
+    /// Its stage has this place in the scenario.
+    pub stage: usize,
 }
 
 fn killed() -> EngineError {
@@ -113,7 +110,7 @@ impl Controls for Model<'_> {
 
     fn is_paused(&self) -> bool {
         let world = self.view();
-        world.agenda.now < world.paused_until
+        world.agenda.now < world.paused_until[self.stage]
     }
 
     fn pause_reason(&self) -> Option<String> {
@@ -152,8 +149,8 @@ impl GroupClient for Model<'_> {
         self.process()?.forget_commits();
         self.pass(Point::Rebalancing);
         let hurries = matches!(event, Some(MemberEvent::Rebalance(Rebalance::Assigned(_)))) && {
-            let World { group, processes, agenda, dice, .. } = &mut *self.world()?;
-            group.hurry(&mut processes[self.pid].client, agenda.now, dice)
+            let World { groups, processes, agenda, dice, .. } = &mut *self.world()?;
+            groups[self.stage].hurry(&mut processes[self.pid].client, agenda.now, dice)
         };
         if hurries {
             self.block(200, |process| process.client.haste != Some(Haste::Joins));
@@ -162,8 +159,8 @@ impl GroupClient for Model<'_> {
     }
 
     fn tell_group(&mut self, command: MemberCommand) -> Result<(), EngineError> {
-        let World { group, processes, agenda, dice, .. } = &mut *self.world()?;
-        group.execute(&mut processes[self.pid].client, command, agenda.now, dice);
+        let World { groups, processes, agenda, dice, .. } = &mut *self.world()?;
+        groups[self.stage].execute(&mut processes[self.pid].client, command, agenda.now, dice);
         if matches!(command, MemberCommand::Unsubscribe | MemberCommand::ReplaceClient) {
             processes[self.pid].forget_commits();
         }
@@ -187,7 +184,7 @@ impl GroupClient for Model<'_> {
 
     fn ask_coverage(&self) -> Result<CoverageInquiry, EngineError> {
         let (sender, answer) = mpsc::channel();
-        _ = sender.send(Ok(self.world()?.group.coverage()));
+        _ = sender.send(Ok(self.world()?.groups[self.stage].coverage()));
         Ok(answer)
     }
 }
@@ -206,16 +203,8 @@ impl LogReader for Model<'_> {
     }
 
     fn survey(&self, clock: &Arc<EventClock>) -> Result<TimeInquiry, EngineError> {
-        let ((sender, answer), world) = (mpsc::channel(), self.world()?);
-        let facts = |partition: &Partition| {
-            let log = world.broker.log(partition);
-            let committed = positions(std::slice::from_ref(partition), vec![log.offset.clone()]).unwrap().remove(0);
-            PartitionFacts { end: NextOffset(log.end()), committed }
-        };
-        let of_source =
-            |source: &ChainSource| Partition::all(&source.topic, world.partitions).iter().map(facts).collect();
-        _ = sender.send(Ok(clock.chain.iter().map(|stage| stage.sources.iter().map(of_source).collect()).collect()));
-        Ok(answer)
+        let (sender, inquiry) = mpsc::channel();
+        self.ask(Asker::Time(Arc::clone(clock), sender)).map(|()| inquiry)
     }
 
     fn start(&self, _: &str, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
@@ -304,22 +293,23 @@ impl Services for Model<'_> {
 impl Stores for Model<'_> {
     fn store(&mut self, partition: &Partition, _: &[Partition]) -> Result<Box<dyn Store>, StoreError> {
         let mut world = self.simulation.world.borrow_mut();
-        let instance = world.processes[self.pid].instance;
-        if world.check_store(instance, partition.number) {
+        let worker = world.processes[self.pid].worker;
+        let log = world.broker.find(&partition.topic, partition.number);
+        if world.check_store(worker, log) {
             world.dice.note(Fault::StoreFromEarlierOwnership);
         }
-        Ok(world.disks[instance].store(self.pid, partition.number))
+        Ok(world.disks[worker].store(self.pid, log))
     }
 
     fn table_store(&mut self, _: usize) -> Result<Box<dyn Store>, StoreError> {
         let world = self.view();
-        Ok(world.disks[world.processes[self.pid].instance].store(self.pid, TABLE_STORE))
+        Ok(world.disks[world.processes[self.pid].worker].store(self.pid, TABLE_STORE))
     }
 
     fn destroy_stores(&mut self) -> Result<(), StoreError> {
         let Ok(mut world) = self.world() else { return Ok(()) };
         let World { processes, disks, dice, .. } = &mut *world;
-        let disk = &disks[processes[self.pid].instance];
+        let disk = &disks[processes[self.pid].worker];
         assert!(!disk.is_in_use(), "stores are destroyed while a task has one");
         assert!(disk.trouble() == Some(Trouble::Damaged), "a sound store was taken for damaged");
         dice.note(Fault::DamagedDisk);

@@ -6,12 +6,13 @@ use super::agenda::Event;
 use super::broker::Stored;
 use super::checker::Id;
 use super::faults::{Dice, Fault, STORM};
+use super::payments::{Payment, Payments};
 use super::scenario::{SOURCE, Scenario, TARGET};
 use super::world::{UPSTREAM, World};
 use crate::base::record::Partition;
 
 /// An input has room for this many elements, each with an id of its own.
-const IDS_PER_INPUT: Id = 10;
+pub const IDS_PER_INPUT: Id = 10;
 
 pub struct Input {
     /// These are the ids of its outputs. The first names the input.
@@ -40,7 +41,7 @@ pub enum Nature {
 
 pub struct Inputs {
     pub all: Vec<Input>,
-    sent: usize,
+    pub sent: usize,
 }
 
 /// The place of the input that an id belongs to.
@@ -85,6 +86,12 @@ impl Inputs {
             }
         }
         Inputs { all, sent: 0 }
+    }
+
+    /// The service knows payments by these. Which key one has at a call depends on the topology.
+    pub fn of_payments(payments: &Payments) -> Inputs {
+        let input = |it: &Payment| Input { ids: it.id..it.id + 1, key: None, partition: 0, repeats: None, nature: it.nature };
+        Inputs { all: payments.all.iter().map(input).collect(), sent: 0 }
     }
 
     pub fn are_sent(&self) -> bool {

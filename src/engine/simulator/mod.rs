@@ -15,9 +15,12 @@ mod group;
 mod host;
 mod inputs;
 mod operator;
+mod payments;
 mod process;
 mod producer;
+mod questions;
 mod reader;
+mod recount;
 mod scenario;
 mod service;
 mod simulation;
@@ -28,11 +31,13 @@ mod world;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use faults::Fault;
+use faults::{Fault, OF_TIME};
 use scenario::Scenario;
 use simulation::{SeedReport, simulate};
 
 const SEEDS: u64 = 2000;
+/// A run with several stages takes much longer.
+const SEEDS_OF_TIME: u64 = 300;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -48,14 +53,14 @@ fn assert_sound(report: &SeedReport, test: &str) {
 }
 
 /// Returns the faults that struck in each run, and fails with the lowest seed that has a finding.
-fn check_seeds(scenarios: &[Scenario], is_orderly: bool, test: &str) -> Vec<BTreeSet<Fault>> {
+fn check_seeds(scenarios: &[Scenario], seeds: u64, is_orderly: bool, test: &str) -> Vec<BTreeSet<Fault>> {
     if let Some(seed) = setting("ONCEFLOW_SEED") {
         let log = tracing_subscriber::fmt().with_test_writer().with_max_level(tracing::Level::DEBUG);
         let log = log.without_time().with_target(false).with_ansi(false).finish();
         assert_sound(&tracing::subscriber::with_default(log, || simulate(scenarios, seed, is_orderly)), test);
         return Vec::new();
     }
-    let (next, end) = (AtomicU64::new(0), AtomicU64::new(setting("ONCEFLOW_SEEDS").unwrap_or(SEEDS)));
+    let (next, end) = (AtomicU64::new(0), AtomicU64::new(setting("ONCEFLOW_SEEDS").unwrap_or(seeds)));
     let share = || {
         let mut struck = Vec::new();
         loop {
@@ -82,15 +87,27 @@ fn check_seeds(scenarios: &[Scenario], is_orderly: bool, test: &str) -> Vec<BTre
 
 #[test]
 fn the_guarantees_hold_through_every_fault() {
-    let runs = check_seeds(&Scenario::all(), false, "the_guarantees_hold");
+    let runs = check_seeds(&Scenario::all(), SEEDS, false, "the_guarantees_hold");
     let missed = Vec::from_iter(Fault::all().filter(|fault| runs.iter().all(|struck| !struck.contains(fault))));
     assert!(runs.len() < SEEDS as usize || missed.is_empty(), "these faults never struck: {missed:?}");
 }
 
 #[test]
+fn lag_never_changes_an_answer() {
+    let runs = check_seeds(&questions::scenarios(), SEEDS_OF_TIME, false, "lag_never_changes");
+    let missed = Vec::from_iter(OF_TIME.iter().filter(|fault| runs.iter().all(|struck| !struck.contains(fault))));
+    assert!(runs.len() < SEEDS_OF_TIME as usize || missed.is_empty(), "these faults never struck: {missed:?}");
+}
+
+#[test]
+fn a_partition_that_runs_far_ahead_pauses_until_the_slowest_follows() {
+    assert_sound(&simulate(&[questions::flood()], setting("ONCEFLOW_SEED").unwrap_or(0), false), "runs_far_ahead");
+}
+
+#[test]
 fn scaling_and_clean_stops_repeat_no_answered_call() {
     let scenarios = Vec::from_iter(Scenario::all().into_iter().filter(Scenario::makes_calls));
-    let runs = check_seeds(&scenarios, true, "scaling_and_clean_stops");
+    let runs = check_seeds(&scenarios, SEEDS, true, "scaling_and_clean_stops");
     let judged =
         Vec::from_iter(runs.iter().filter(|struck| Fault::EXCUSES.iter().all(|fault| !struck.contains(fault))));
     let refused = judged.iter().filter(|struck| struck.contains(&Fault::OffsetsRefused)).count();
@@ -100,7 +117,7 @@ fn scaling_and_clean_stops_repeat_no_answered_call() {
 
 #[test]
 fn a_seed_takes_the_same_course_every_time() {
-    let scenarios = Scenario::all();
+    let scenarios = Vec::from_iter(Scenario::all().into_iter().chain(questions::scenarios().into_iter().step_by(20)));
     for seed in 0..scenarios.len() as u64 {
         assert_eq!(simulate(&scenarios, seed, false), simulate(&scenarios, seed, false));
     }

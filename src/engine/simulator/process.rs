@@ -1,15 +1,15 @@
-//! The life of one instance of the stage, with one worker.
+//! The life of one worker, which is a process of the model. The workers of an instance start, freeze and die together.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::agenda::{Event, Pid, Step};
-use super::disk::Trouble;
+use super::disk::{Disk, Trouble};
 use super::faults::Fault;
 use super::group::Client;
 use super::producer::Producer;
 use super::reader::Reader;
-use super::world::{INSTANCES, World};
+use super::world::{INSTANCES, World, stage_of};
 use crate::base::record::Partition;
 use crate::engine::EngineError;
 use crate::engine::committer::CommitterReport;
@@ -19,7 +19,7 @@ use crate::store::StoreError;
 use crate::task::Ticket;
 
 pub struct Process<'s> {
-    pub instance: usize,
+    pub worker: usize,
     pub stage: &'s Arc<Stage>,
     /// A worker that is dead in mid-turn runs on to its next error, and touches nothing.
     pub is_alive: bool,
@@ -41,6 +41,8 @@ pub struct Process<'s> {
     /// For each partition that it has held since, the offset before its last commit that it knows to have succeeded.
     pub superseded: BTreeMap<Partition, Committed>,
     confirmed: BTreeMap<Partition, Committed>,
+    /// For each clock, by its id, these offsets were in the last sound survey.
+    pub surveyed: BTreeMap<(String, Partition), i64>,
     /// How often its disk was damaged.
     pub rebuilds: usize,
 }
@@ -63,8 +65,19 @@ impl Process<'_> {
 }
 
 impl World<'_> {
-    pub fn process_of(&self, instance: usize) -> Option<Pid> {
-        self.processes.iter().position(|process| process.is_alive && process.instance == instance)
+    pub fn process_of(&self, worker: usize) -> Option<Pid> {
+        self.processes.iter().position(|process| process.is_alive && process.worker == worker)
+    }
+
+    /// The workers of this one's instance. The parts of a stage always run together, and stages may run apart.
+    fn workers_beside(&self, worker: usize) -> Vec<usize> {
+        let name = |worker| &self.scenario.stages[stage_of(worker)].name;
+        let workers = (worker % INSTANCES..self.disks.len()).step_by(INSTANCES);
+        workers.filter(|&other| !self.are_stages_apart || name(other) == name(worker)).collect()
+    }
+
+    pub fn processes_beside(&self, worker: usize) -> Vec<Pid> {
+        self.workers_beside(worker).into_iter().filter_map(|worker| self.process_of(worker)).collect()
     }
 
     pub fn frozen_for(&self, pid: Pid) -> i64 {
@@ -72,22 +85,29 @@ impl World<'_> {
     }
 
     pub fn start_some(&mut self) {
+        if self.scenario.question.is_some() {
+            return (0..self.disks.len()).for_each(|it| self.agenda.add(self.dice.rng.i64(1..200), Event::Start(it)));
+        }
         let first = self.dice.rng.usize(..INSTANCES);
-        for instance in (first..).take([1, 2, 2, 2, 3][self.dice.rng.usize(..5)]) {
-            self.agenda.add(self.dice.rng.i64(0..100), Event::Start(instance % INSTANCES));
+        for worker in (first..).take([1, 2, 2, 2, 3][self.dice.rng.usize(..5)]) {
+            self.agenda.add(self.dice.rng.i64(0..100), Event::Start(worker % INSTANCES));
         }
     }
 
-    pub fn start(&mut self, instance: usize) {
-        if self.is_shut_down || self.is_ending || self.process_of(instance).is_some() {
+    pub fn start(&mut self, worker: usize) {
+        self.workers_beside(worker).into_iter().for_each(|worker| self.start_process(worker));
+    }
+
+    fn start_process(&mut self, worker: usize) {
+        if self.is_shut_down || self.is_ending || self.process_of(worker).is_some() {
             return;
         }
         let pid = self.processes.len();
-        tracing::debug!(instance, pid, now = self.agenda.now, "a process starts");
-        self.disks[instance].mount(pid);
+        tracing::debug!(worker, pid, now = self.agenda.now, "a process starts");
+        self.disks[worker].mount(pid);
         self.processes.push(Process {
-            instance,
-            stage: self.scenario.edited.as_ref().filter(|_| self.is_edited).unwrap_or(&self.scenario.stage),
+            worker,
+            stage: self.scenario.edited.as_ref().filter(|_| self.is_edited).unwrap_or(&self.scenario.stages[stage_of(worker)]),
             is_alive: true,
             is_stopping: false,
             frozen_until: 0,
@@ -95,33 +115,35 @@ impl World<'_> {
             next_turn: None,
             patience: 0,
             is_woken: false,
-            client: self.group.client(instance),
+            client: self.groups[stage_of(worker)].client(worker),
             reader: Reader::default(),
             producer: Producer::default(),
             calls: BTreeMap::new(),
             replies: VecDeque::new(),
             superseded: BTreeMap::new(),
             confirmed: BTreeMap::new(),
+            surveyed: BTreeMap::new(),
             rebuilds: 0,
         });
         self.agenda.add(self.dice.rng.i64(0..40), Event::In(pid, Step::Produce));
         self.plan_turn(pid, 0);
     }
 
-    pub fn stop(&mut self, instance: usize) {
-        if let Some(pid) = self.process_of(instance) {
+    pub fn stop(&mut self, worker: usize) {
+        for pid in self.processes_beside(worker) {
             self.processes[pid].is_stopping = true;
         }
     }
 
     pub fn crash(&mut self, pid: Pid) {
         if self.processes[pid].is_alive {
-            self.end(pid);
-            let disk = &self.disks[self.processes[pid].instance];
+            let worker = self.processes[pid].worker;
+            self.processes_beside(worker).into_iter().for_each(|pid| self.end(pid));
+            let disks = self.workers_beside(worker).into_iter().map(|worker| &self.disks[worker]);
             if self.dice.strikes(Fault::LostDisk, 5) {
-                disk.wipe();
+                disks.for_each(Disk::wipe);
             } else if self.dice.strikes(Fault::LostDiskWrites, 3) {
-                disk.lose_unsynced();
+                disks.for_each(Disk::lose_unsynced);
             }
         }
     }
@@ -132,7 +154,7 @@ impl World<'_> {
         if !process.is_alive {
             return;
         }
-        match (result, self.disks[process.instance].trouble()) {
+        match (result, self.disks[process.worker].trouble()) {
             (Ok(()), _) => {}
             (Err(EngineError::Store(StoreError::Unusable(_))), Some(Trouble::Full)) => self.dice.note(Fault::FullDisk),
             (Err(EngineError::Store(StoreError::Unusable(_))), Some(Trouble::Damaged)) if process.rebuilds >= 3 => {}
@@ -142,13 +164,14 @@ impl World<'_> {
     }
 
     fn end(&mut self, pid: Pid) {
-        let instance = self.processes[pid].instance;
-        tracing::debug!(instance, pid, now = self.agenda.now, "a process ends");
+        let worker = self.processes[pid].worker;
+        tracing::debug!(worker, pid, now = self.agenda.now, "a process ends");
         self.processes[pid].is_alive = false;
-        self.disks[instance].unmount();
-        if self.processes.iter().all(|process| !process.is_alive) || !self.dice.one_in(4) {
+        self.disks[worker].unmount();
+        let mut of_stage = self.processes.iter().filter(|process| stage_of(process.worker) == stage_of(worker));
+        if of_stage.all(|process| !process.is_alive) || !self.dice.one_in(4) {
             let longest = if self.dice.rng.bool() { 50 } else { 600 };
-            self.agenda.add(self.dice.rng.i64(1..longest), Event::Start(instance));
+            self.agenda.add(self.dice.rng.i64(1..longest), Event::Start(worker));
         }
     }
 

@@ -14,7 +14,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::agenda::{Event, Pid, Step};
 use super::broker::{Stored, TRANSACTION_TIMEOUT};
 use super::faults::{Fault, Point};
-use super::world::World;
+use super::world::{World, stage_of};
 use crate::base::record::{Header, Partition};
 use crate::engine::batch::Sealed;
 use crate::engine::commit_loop::{CommitHost, CommitLoop, IDLE_TURN};
@@ -169,7 +169,7 @@ impl World<'_> {
     }
 
     fn carry_out(&mut self, pid: Pid, call: &mut Call, script: &RefCell<Script>) -> Result<(), Halt> {
-        let mut requests = Requests { instance: self.processes[pid].instance, world: self, pid };
+        let mut requests = Requests { worker: self.processes[pid].worker, world: self, pid };
         match call {
             Call::Init(has_waited @ false) => {
                 *has_waited = true;
@@ -199,7 +199,7 @@ impl World<'_> {
 struct Requests<'r, 's> {
     world: &'r mut World<'s>,
     pid: Pid,
-    instance: usize,
+    worker: usize,
 }
 
 impl Requests<'_, '_> {
@@ -216,31 +216,31 @@ impl Requests<'_, '_> {
     }
 
     fn init(&mut self) -> Result<(), Halt> {
-        let (world, instance) = (&mut *self.world, self.instance);
+        let (world, worker) = (&mut *self.world, self.worker);
         if !world.dice.is_calm && world.dice.one_in(50) {
             return fail(if world.dice.rng.bool() { Code::OperationTimedOut } else { Code::NotCoordinator });
         }
-        world.broker.writers[instance].epoch += 1;
-        world.end_transaction(instance, false);
-        if !world.broker.has_all_markers(instance) {
+        world.broker.writers[worker].epoch += 1;
+        world.end_transaction(worker, false);
+        if !world.broker.has_all_markers(worker) {
             return Err(Halt::Wait(10));
         }
-        *self.state() = ProducerState { epoch: Some(world.broker.writers[instance].epoch), ..Default::default() };
+        *self.state() = ProducerState { epoch: Some(world.broker.writers[worker].epoch), ..Default::default() };
         Ok(())
     }
 
     /// The broker's view of a transaction begins with its first request.
     fn transaction(&mut self) -> Result<usize, Halt> {
         if self.state().transaction.is_some() && std::mem::take(&mut self.state().has_stray_commit) {
-            self.world.end_transaction(self.instance, true);
+            self.world.end_transaction(self.worker, true);
         }
         let World { broker, agenda, processes, .. } = &mut *self.world;
         let state = &mut processes[self.pid].producer.state;
         match state.transaction {
-            _ if state.epoch != Some(broker.writers[self.instance].epoch) => fail(Code::Fenced),
-            Some(_) => broker.undecided(self.instance).map_or_else(|| fail(Code::InvalidTransactionalState), Ok),
-            None if !broker.has_all_markers(self.instance) => Err(Halt::Wait(10)),
-            None => Ok(*state.transaction.insert(broker.begin(self.instance, agenda.now))),
+            _ if state.epoch != Some(broker.writers[self.worker].epoch) => fail(Code::Fenced),
+            Some(_) => broker.undecided(self.worker).map_or_else(|| fail(Code::InvalidTransactionalState), Ok),
+            None if !broker.has_all_markers(self.worker) => Err(Halt::Wait(10)),
+            None => Ok(*state.transaction.insert(broker.begin(self.worker, agenda.now))),
         }
     }
 
@@ -275,7 +275,7 @@ impl Requests<'_, '_> {
         let transaction = self.transaction()?;
         tracing::debug!(pid = self.pid, transaction, ?from, ?offsets, "offsets are sent");
         // With no offsets the client does not ask.
-        if !offsets.is_empty() && !self.world.group.accepts(from) {
+        if !offsets.is_empty() && !self.world.groups[stage_of(self.worker)].accepts(from) {
             self.world.dice.note(Fault::OffsetsRefused);
             return fail(Code::IllegalGeneration);
         }
@@ -286,16 +286,16 @@ impl Requests<'_, '_> {
     fn commit(&mut self) -> Result<(), Halt> {
         self.pass(Point::Committing)?;
         self.transaction()?;
-        let (world, instance) = (&mut *self.world, self.instance);
+        let (world, worker) = (&mut *self.world, self.worker);
         if world.dice.springs(Fault::LostCommitRequest) {
             return fail(Code::OperationTimedOut);
         }
         if world.dice.springs(Fault::LateCommit) {
-            let epoch = world.broker.writers[instance].epoch;
-            world.agenda.add(world.dice.rng.i64(1..60), Event::LateCommit { instance, epoch });
+            let epoch = world.broker.writers[worker].epoch;
+            world.agenda.add(world.dice.rng.i64(1..60), Event::LateCommit { worker, epoch });
             return fail(Code::OperationTimedOut);
         }
-        world.end_transaction(instance, true);
+        world.end_transaction(worker, true);
         if world.dice.springs(Fault::LostCommitReply) {
             return fail(Code::OperationTimedOut);
         }

@@ -54,7 +54,7 @@ impl Reader {
 impl Cursor {
     fn fetch(&mut self, broker: &Broker, now: i64, dice: &mut Dice) -> Option<Fetch<Message>> {
         let log = &broker.logs[self.log];
-        if now < self.silent_until || self.end == Some(log.last_stable().max(self.next)) {
+        if now < self.silent_until.max(log.silent_until) || self.end == Some(log.last_stable().max(self.next)) {
             return None;
         }
         if dice.strikes(Fault::SlowFetch, 30) {

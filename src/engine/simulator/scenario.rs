@@ -1,11 +1,13 @@
 //! The topologies that are run. Seeds take them in turn.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::broker::Log;
+use super::questions::Question;
 use crate::base::record::Partition;
-use crate::plan::{AfterDeadLetter, Stage};
+use crate::plan::{AfterDeadLetter, SourceTopic, Stage};
 use crate::topology::{self, Reach};
 
 pub const SOURCE: &str = "in";
@@ -25,12 +27,17 @@ const ROW_RECEIPT: &str = "map: {id: value.id, receipt: row.id}";
 const RECEIPT: &str = "map: {id: value.id, receipt: reply.body}";
 /// An input's time is its id, and each has a bit of its own.
 const WINDOWS: &str =
-    "aggregate: {time: timestampMillis(value.id), window: {tumbling: 40ms}, fields: {bits: sum(value.bit)}}";
+    "aggregate: {time: timestampMillis(value.id), window: {tumbling: 40ms}, grace: 0s, fields: {bits: sum(value.bit)}}";
 pub const WINDOW_MS: u64 = 40;
 
 pub struct Scenario {
-    pub name: &'static str,
+    pub name: String,
+    /// It is the first of `stages`, and the only one unless there is a `question`.
     pub stage: Arc<Stage>,
+    /// Each part of a stage is one of these.
+    pub stages: Vec<Arc<Stage>>,
+    /// With this, the input is payments, and the output is held against a recount of them.
+    pub question: Option<Question>,
     /// What a rolling edit makes of it.
     pub edited: Option<Arc<Stage>>,
     pub dedupes: bool,
@@ -88,11 +95,16 @@ impl Scenario {
         ]
     }
 
-    fn new(name: &'static str, steps: &[&str], on_error: &str, setting: &str) -> Scenario {
+    fn new(name: &str, steps: &[&str], on_error: &str, setting: &str) -> Scenario {
         let stage = compile(steps, on_error, setting);
         let dedupes = stage.needs().any(|needs| needs.claims_for.is_some());
         let (forgets_ids, explodes) = (steps.contains(&BRIEF_DEDUPE), steps.contains(&EXPLODE));
-        Scenario { name, stage, edited: None, dedupes, forgets_ids, explodes }
+        Scenario { dedupes, forgets_ids, explodes, ..Scenario::of_stages(name.to_owned(), vec![stage], None) }
+    }
+
+    pub fn of_stages(name: String, stages: Vec<Arc<Stage>>, question: Option<Question>) -> Scenario {
+        let stage = Arc::clone(&stages[0]);
+        Scenario { name, stage, stages, question, edited: None, dedupes: false, forgets_ids: false, explodes: false }
     }
 
     /// Whether an operator closes its dead letters.
@@ -118,8 +130,14 @@ impl Scenario {
         retry.attempts as usize * (retry.delays.len() + 1)
     }
 
-    pub fn changelog(&self) -> Option<&str> {
-        self.stage.source.topics[0].changelog.map(|output| self.stage.topic(output))
+    /// The one stage that has this topic as a source, if any has.
+    pub fn source(&self, topic: &str) -> Option<(&Stage, &SourceTopic)> {
+        self.stages.iter().find_map(|stage| Some((&**stage, stage.source.topics.iter().find(|it| it.name == topic)?)))
+    }
+
+    pub fn changelog_of(&self, source: &str) -> Option<&str> {
+        let (stage, source) = self.source(source)?;
+        source.changelog.map(|output| stage.topic(output))
     }
 
     pub fn dead_letters(&self) -> &str {
@@ -127,8 +145,9 @@ impl Scenario {
     }
 
     pub fn logs(&self, partitions: i32) -> Vec<Log> {
-        let partitions = self.stage.topics().flat_map(|topic| Partition::all(topic, partitions));
-        let is_compacted = |topic: &str| topic == TABLE || self.changelog() == Some(topic);
+        let topics = BTreeSet::from_iter(self.stages.iter().flat_map(|stage| stage.topics()));
+        let is_compacted = |topic: &str| topic == TABLE || topics.iter().any(|it| self.changelog_of(it) == Some(topic));
+        let partitions = topics.iter().flat_map(|topic| Partition::all(topic, partitions));
         partitions.map(|partition| Log::new(partition.clone(), is_compacted(&partition.topic))).collect()
     }
 }
@@ -146,6 +165,10 @@ stages:
     on_error: {{{on_error}}}
     {setting}"
     );
-    let plan = topology::compile(&text, Path::new("t.yaml"), Arc::default(), Reach::Offline, &Default::default());
-    plan.unwrap_or_else(|mistakes| panic!("{mistakes}")).stages.remove(0)
+    compile_file(&text).remove(0)
+}
+
+pub fn compile_file(text: &str) -> Vec<Arc<Stage>> {
+    let plan = topology::compile(text, Path::new("t.yaml"), Arc::default(), Reach::Offline, &Default::default());
+    plan.unwrap_or_else(|mistakes| panic!("{mistakes}\n{text}")).stages
 }

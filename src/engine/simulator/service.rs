@@ -4,15 +4,17 @@ use super::agenda::{Event, Pid, Step};
 use super::checker::Id;
 use super::faults::{Dice, Fault};
 use super::inputs::{Nature, place_of};
-use super::world::World;
+use super::world::{World, stage_of};
 use crate::plan::{CallRequest, CallResponse, Reply};
 use crate::task::Ticket;
 
 pub struct Service {
     /// In the order in which they were made.
     pub calls: Vec<Call>,
-    /// For each input, its calls that did not go through.
+    /// For each stage and input, its calls that did not go through.
     pub failures: Vec<usize>,
+    /// Chance and outages spare an input that has failed this often.
+    most_failures: usize,
     /// Until when, and whether it still takes connections.
     outage: (i64, bool),
 }
@@ -27,24 +29,25 @@ pub struct Call {
 }
 
 impl Service {
-    pub fn new(inputs: usize) -> Service {
-        Service { calls: Vec::new(), failures: vec![0; inputs], outage: (0, false) }
+    pub fn new(inputs: usize, most_failures: usize) -> Service {
+        Service { calls: Vec::new(), failures: vec![0; inputs], most_failures, outage: (0, false) }
     }
 
     pub fn go_down(&mut self, now: i64, dice: &mut Dice) {
         self.outage = (now + dice.rng.i64(50..1500), dice.rng.bool());
     }
 
-    fn reply(&mut self, id: Id, nature: Nature, now: i64, dice: &mut Dice) -> Reply {
+    fn reply(&mut self, (id, counter): (Id, usize), nature: Nature, now: i64, dice: &mut Dice) -> Reply {
         let answer =
             |status, body: String| Reply::Answered(CallResponse { status, headers: Vec::new(), body: body.into() });
-        let (failures, (down_until, connects)) = (&mut self.failures[place_of(id)], self.outage);
+        let (failures, (down_until, connects)) = (&mut self.failures[counter], self.outage);
+        let may_fail = *failures < self.most_failures;
         let failure = match nature {
-            _ if now < down_until => {
+            _ if may_fail && now < down_until => {
                 dice.note(Fault::Outage);
                 if connects { answer(503, String::new()) } else { Reply::Unsent("connection refused".into()) }
             }
-            _ if dice.strikes(Fault::CallTimeout, 30) => Reply::Unknown("no reply in time".into()),
+            _ if may_fail && dice.strikes(Fault::CallTimeout, 30) => Reply::Unknown("no reply in time".into()),
             Nature::Hopeless => answer(503, String::new()),
             Nature::Flaky(times) if *failures < times => answer(503, String::new()),
             Nature::Refused if *failures == 0 => answer(503, String::new()),
@@ -64,9 +67,10 @@ impl World<'_> {
         self.check_key_is_free(pid, place_of(id));
         self.processes[pid].calls.insert(ticket, place_of(id));
 
-        let earlier = self.service.failures[place_of(id)];
-        let reply = self.service.reply(id, self.inputs.all[place_of(id)].nature, self.agenda.now, &mut self.dice);
-        let (failures, idempotency_key) = (self.service.failures[place_of(id)], key.1.clone());
+        let counter = stage_of(self.processes[pid].worker) * self.inputs.all.len() + place_of(id);
+        let earlier = self.service.failures[counter];
+        let reply = self.service.reply((id, counter), self.inputs.all[place_of(id)].nature, self.agenda.now, &mut self.dice);
+        let (failures, idempotency_key) = (self.service.failures[counter], key.1.clone());
         self.service.calls.push(Call {
             id,
             step: request.step,

@@ -13,14 +13,14 @@ use super::agenda::Pid;
 use super::faults::Fault;
 use super::host::Model;
 use super::scenario::Scenario;
-use super::world::World;
+use super::world::{World, stage_of};
 use crate::engine::worker::Worker;
 use crate::format::registry::Schemas;
 
 #[derive(Debug, PartialEq)]
 pub struct SeedReport {
     pub seed: u64,
-    pub scenario: &'static str,
+    pub scenario: String,
     pub findings: Vec<String>,
     pub struck: BTreeSet<Fault>,
     /// The time and the dice at its end. Any other course would change them.
@@ -52,7 +52,7 @@ pub fn simulate(scenarios: &[Scenario], seed: u64, is_orderly: bool) -> SeedRepo
     }
     SeedReport {
         seed,
-        scenario: scenario.name,
+        scenario: scenario.name.clone(),
         findings: std::mem::take(&mut world.findings),
         struck: std::mem::take(&mut world.dice.struck),
         fingerprint: (world.agenda.now, world.dice.rng.get_seed()),
@@ -95,8 +95,9 @@ impl<'s> Simulation<'s> {
         workers[pid].take().unwrap_or_else(|| {
             let (stage, must_rejoin, seed) =
                 (world.processes[pid].stage, world.dice.one_in(10), world.dice.rng.u64(..));
+            let host = Model { simulation: Rc::clone(self), pid, stage: stage_of(world.processes[pid].worker) };
             drop(world);
-            let (host, schemas) = (Model { simulation: Rc::clone(self), pid }, Schemas::start(None, || ()).unwrap());
+            let schemas = Schemas::start(None, || ()).unwrap();
             Box::new(Worker::new(host, &format!("worker-{pid}"), stage, schemas, must_rejoin, seed))
         })
     }

@@ -1,8 +1,9 @@
-//! Answers the questions of a task's opening, with time passing between them.
+//! Answers the questions of a task's opening and of a survey of event time, with time passing between them.
 //!
-//! As in `producer`, a question that has to wait fails, and [`find`] is run again with the answers so far.
+//! As in `producer`, a question that has to wait fails, and [`find`] or [`survey`] is run again with the answers so far.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -14,9 +15,11 @@ use super::world::World;
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
 use crate::engine::opening::{OpeningQueries, Openings, TableLogs, find, find_tables};
-use crate::kafka::{Bound, Committed, TopicFacts};
+use crate::kafka::{Bound, ClientError, Committed, TopicFacts};
 use crate::ops::topics::Topics;
-use crate::plan::Output;
+use crate::ops::surveyor::{SurveyQueries, survey};
+use crate::plan::{EventClock, Output, SourceTopic};
+use crate::task::Survey;
 use crate::stored::control::{ControlRecord, Started};
 use crate::stored::offset_metadata::OffsetMetadata;
 
@@ -31,6 +34,7 @@ pub struct Questions {
 pub enum Asker {
     Tasks(Vec<Partition>, Sender<Result<Openings, EngineError>>),
     Tables(Sender<Result<TableLogs, EngineError>>),
+    Time(Arc<EventClock>, Sender<Result<Survey, EngineError>>),
 }
 
 impl Questions {
@@ -48,6 +52,11 @@ impl World<'_> {
         match asker {
             Asker::Tasks(partitions, sender) => replay.answer(find(stage, &replay, partitions), sender),
             Asker::Tables(sender) => replay.answer(find_tables(stage, &replay), sender),
+            Asker::Time(clock, sender) => {
+                let found = survey(clock, |_| Ok(TimeQueries { replay: &replay, clock }));
+                found.iter().for_each(|found| replay.world.borrow_mut().note_survey(pid, clock, found));
+                replay.answer(found.map_err(EngineError::from), sender);
+            }
         }
         if let Some(wait) = replay.wait.get() {
             return self.agenda.add(wait, Event::In(pid, Step::Inquire(questions)));
@@ -56,13 +65,18 @@ impl World<'_> {
     }
 
     /// A stale end lacks what the group's offset counts on. One that lacks only less is a risk that remains.
-    fn told_end(&mut self, partition: &Partition) -> i64 {
-        let source = self.broker.log(&Partition::new(SOURCE, partition.number)).offset.as_ref();
-        let counted_on = source.and_then(|offset| {
+    fn told_end(&mut self, pid: Pid, partition: &Partition) -> i64 {
+        let stage = self.processes[pid].stage;
+        let is_its = |source: &&SourceTopic| {
+            source.private_topics().map(|it| stage.topic(it)).chain([&*source.name]).any(|it| *it == *partition.topic)
+        };
+        let source = stage.source.topics.iter().find(is_its).unwrap_or(&stage.source.topics[0]);
+        let offset = self.broker.log(&Partition::new(&source.name, partition.number)).offset.as_ref();
+        let counted_on = offset.and_then(|offset| {
             let offset_metadata = OffsetMetadata::decode(&offset.metadata).unwrap();
             match &*partition.topic {
-                SOURCE => Some(offset.next.0),
-                topic if self.scenario.changelog() == Some(topic) => offset_metadata.changelog_end,
+                topic if topic == source.name => Some(offset.next.0),
+                topic if self.scenario.changelog_of(&source.name) == Some(topic) => offset_metadata.changelog_end,
                 topic => {
                     offset_metadata.tiers.iter().find(|it| it.topic == topic && it.waiting > 0).map(|it| it.next + 1)
                 }
@@ -71,6 +85,17 @@ impl World<'_> {
         match counted_on.filter(|&least| least > 0 && self.dice.strikes(Fault::StaleEnd, 25)) {
             Some(least) => (least - self.dice.rng.i64(1..6)).max(0),
             None => self.broker.log(partition).end(),
+        }
+    }
+
+    /// Keeps the offsets by which the worker can tell that a later survey has a stale end. It drops such a survey whole.
+    fn note_survey(&mut self, pid: Pid, clock: &EventClock, found: &Survey) {
+        let sources = clock.chain.iter().flat_map(|stage| &stage.sources).zip(found.iter().flatten());
+        let all = sources.flat_map(|(source, facts)| Partition::all(&source.topic, self.partitions).into_iter().zip(facts));
+        let all = Vec::from_iter(all.map(|(partition, facts)| ((clock.id.clone(), partition), facts)));
+        let surveyed = &mut self.processes[pid].surveyed;
+        if all.iter().all(|(key, facts)| surveyed.get(key).is_none_or(|&next| next <= facts.end.0)) {
+            surveyed.extend(all.into_iter().map(|(key, it)| (key, it.committed.as_ref().map_or(0, |it| it.next.0))));
         }
     }
 }
@@ -92,20 +117,20 @@ impl Replay<'_, '_> {
     }
 
     /// `answer` gives `None` if the broker says to ask again.
-    fn ask(&self, answer: impl FnOnce(&mut World<'_>) -> Option<Answer>) -> Result<Answer, EngineError> {
+    fn ask(&self, answer: impl FnOnce(&mut World<'_>) -> Option<Answer>) -> Result<Answer, ClientError> {
         let (mut world, mut answers) = (self.world.borrow_mut(), self.answers.borrow_mut());
         let at = self.asked.replace(self.asked.get() + 1);
         if at == answers.len() {
             // Not always at the first question, where a trap would otherwise spring.
             let is_exposed = world.dice.one_in(3);
             if is_exposed && world.dice.springs(Fault::OpeningTimeout) {
-                return Err(EngineError::Kafka(Code::OperationTimedOut.into()));
+                return Err(Code::OperationTimedOut.into());
             }
             let delay = if is_exposed { world.pass(self.pid, Point::Opening) } else { 0 };
             let is_prompt = delay == 0 && world.processes[self.pid].is_alive && !world.dice.one_in(6);
             let Some(answer) = is_prompt.then(|| answer(&mut world)).flatten() else {
                 self.wait.set(Some(delay + world.dice.rng.i64(1..30)));
-                return Err(EngineError::Kafka(Code::InProgress.into()));
+                return Err(Code::InProgress.into());
             };
             answers.push(answer);
         }
@@ -126,6 +151,7 @@ impl OpeningQueries for Replay<'_, '_> {
             });
             Some(told.collect())
         })
+        .map_err(EngineError::from)
     }
 
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
@@ -148,10 +174,10 @@ impl OpeningQueries for Replay<'_, '_> {
         let answer = self.ask(|world| {
             let offsets = partitions.iter().map(|partition| match bound {
                 Bound::Start => world.broker.log(partition).first,
-                Bound::End => world.told_end(partition),
+                Bound::End => world.told_end(self.pid, partition),
                 Bound::Time(_) => unreachable!("an opening does not search by time"),
             });
-            Some(offsets.map(|next| Some(Committed { next: NextOffset(next), metadata: String::new() })).collect())
+            Some(offsets.map(bare_offset).collect())
         })?;
         Ok(answer.into_iter().flatten().map(|offset| offset.next).collect())
     }
@@ -159,10 +185,60 @@ impl OpeningQueries for Replay<'_, '_> {
     fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {
         let world = self.world.borrow();
         let stage = world.processes[self.pid].stage;
-        let (name, group, topic_id) = (stage.own_id.clone(), stage.group.clone(), "id".to_owned());
+        let (name, group, topic_id) = (stage.own_id.clone(), stage.group.clone(), format!("id of {}", partition.topic));
         let suffix = format!("/{topic_id}/{}", partition.number);
         let mut keys = world.broker.committed(stage.topic(Output::CONTROL)).flat_map(|record| &record.key);
         let started = ControlRecord::Started(Started { stage: name, group, topic_id, partition: partition.number });
         (!keys.any(|key| key.ends_with(suffix.as_bytes()))).then_some((NextOffset(0), started))
     }
+}
+
+struct TimeQueries<'q, 'r, 's> {
+    replay: &'q Replay<'r, 's>,
+    clock: &'q EventClock,
+}
+
+impl TimeQueries<'_, '_, '_> {
+    /// A slow question gives the stages time to commit between it and the one before.
+    fn ask(&self, partitions: &[Partition], tell: impl Fn(&mut World<'_>, &Partition) -> Option<Committed>) -> Result<Answer, ClientError> {
+        let mut delay = 0;
+        let answer = self.replay.ask(|world| {
+            delay = if world.dice.strikes(Fault::SlowSurvey, 12) { world.dice.rng.i64(20..250) } else { 0 };
+            (delay == 0).then(|| partitions.iter().map(|partition| tell(world, partition)).collect())
+        });
+        self.replay.wait.update(|wait| wait.map(|wait| wait + delay));
+        answer
+    }
+}
+
+impl SurveyQueries for TimeQueries<'_, '_, '_> {
+    fn partition_count(&self, _: &str) -> Result<i32, ClientError> {
+        Ok(self.replay.world.borrow().partitions)
+    }
+
+    /// A stale end lies before an offset that the worker has been told. One that lacks only less is a risk that remains.
+    fn ends(&self, partitions: &[Partition]) -> Result<Vec<NextOffset>, ClientError> {
+        let answer = self.ask(partitions, |World { processes, broker, dice, .. }, partition| {
+            let known = processes[self.replay.pid].surveyed.get(&(self.clock.id.clone(), partition.clone()));
+            bare_offset(match known.filter(|&&next| next > 0 && dice.strikes(Fault::StaleSurveyEnd, 40)) {
+                Some(next) => (next - dice.rng.i64(1..6)).max(0),
+                None => broker.log(partition).end(),
+            })
+        })?;
+        Ok(answer.into_iter().flatten().map(|offset| offset.next).collect())
+    }
+
+    fn offsets(&self, partitions: &[Partition]) -> Result<Answer, ClientError> {
+        self.ask(partitions, |World { broker, dice, .. }, partition| {
+            let log = broker.log(partition);
+            match dice.strikes(Fault::StaleSurveyOffset, 15) {
+                true => log.older_offsets.iter().rev().nth(dice.rng.usize(..4)).cloned(),
+                false => log.offset.clone(),
+            }
+        })
+    }
+}
+
+fn bare_offset(next: i64) -> Option<Committed> {
+    Some(Committed { next: NextOffset(next), metadata: String::new() })
 }

@@ -1,5 +1,7 @@
 //! All that a run consists of, but for its workers.
 
+use std::sync::Arc;
+
 use super::agenda::{Agenda, Event, Step};
 use super::broker::Broker;
 use super::disk::Disk;
@@ -8,17 +10,29 @@ use super::group::Coordinator;
 use super::inputs::Inputs;
 use super::operator::Closed;
 use super::process::Process;
-use super::scenario::{SOURCE, Scenario};
+use super::payments::Payments;
+use super::questions::{Question, TIERS};
+use super::scenario::Scenario;
+use crate::base::record::Partition;
+use crate::kafka::Committed;
+use crate::plan::Stage;
 use super::service::Service;
 use crate::stored::offset_metadata::OffsetMetadata;
 
-/// Each has a disk, a `transactional.id` and a `group.instance.id`, and runs one process at a time.
+/// Each has one worker for each stage. A worker has a disk, a `transactional.id` and a `group.instance.id`, and runs
+/// one process at a time.
 pub const INSTANCES: usize = 3;
-/// The writer of the source topic, after those of the instances.
-pub const UPSTREAM: usize = INSTANCES;
+const MAX_STAGES: usize = 4;
+/// The writer of the source topic, after those of the workers.
+pub const UPSTREAM: usize = INSTANCES * MAX_STAGES;
 pub const OPERATOR: usize = UPSTREAM + 1;
 /// Far longer than any backlog takes, even at one probe of the breaker a second.
 const DEADLINE: i64 = 120_000;
+
+/// The workers are numbered stage by stage.
+pub fn stage_of(worker: usize) -> usize {
+    worker / INSTANCES
+}
 
 pub struct World<'s> {
     pub scenario: &'s Scenario,
@@ -30,13 +44,19 @@ pub struct World<'s> {
     pub epoch_ms: i64,
     pub dice: Dice,
     pub broker: Broker,
-    pub group: Coordinator,
+    /// Each stage has one.
+    pub groups: Vec<Coordinator>,
     pub service: Service,
     pub inputs: Inputs,
+    pub payments: Payments,
     pub closed: Closed,
-    pub disks: [Disk; INSTANCES],
+    /// Each worker has one.
+    pub disks: Vec<Disk>,
     pub processes: Vec<Process<'s>>,
-    pub paused_until: i64,
+    /// Each stage has instances of its own.
+    pub are_stages_apart: bool,
+    /// Each stage has its time.
+    pub paused_until: Vec<i64>,
     pub is_edited: bool,
     /// No process starts.
     pub is_shut_down: bool,
@@ -47,23 +67,39 @@ pub struct World<'s> {
 impl<'s> World<'s> {
     pub fn new(scenario: &'s Scenario, seed: u64, is_orderly: bool) -> Self {
         let mut dice = Dice::new(seed, is_orderly);
-        let partitions = dice.rng.i32(1..=3);
-        let inputs = Inputs::new(scenario, partitions, &mut dice);
+        let (stages, question) = (scenario.stages.len(), scenario.question.as_ref());
+        assert!(stages <= MAX_STAGES);
+        let partitions = question.map_or(1..=3, Question::partitions);
+        let partitions = dice.rng.i32(partitions);
+        let payments = question.map(|it| Payments::new(it, &scenario.stage, partitions, &mut dice)).unwrap_or_default();
+        let inputs = match question {
+            Some(_) => Inputs::of_payments(&payments),
+            None => Inputs::new(scenario, partitions, &mut dice),
+        };
+        let grows = question.is_none() && dice.strikes(Fault::PartitionAdded, 8);
+        let own_topics_grow_at = if grows { dice.rng.i64(0..STORM) } else { 0 };
+        let (epoch_ms, is_classic) = (1_800_000_000_000 + dice.rng.i64(0..1000), !dice.one_in(5));
+        let group = |stage: &Arc<Stage>| {
+            let partitions = stage.source.topics.iter().flat_map(|source| Partition::all(&source.name, partitions));
+            Coordinator::new(partitions.collect(), is_classic, is_orderly)
+        };
         let mut world = World {
             scenario,
             partitions,
-            own_topics_grow_at: if dice.strikes(Fault::PartitionAdded, 8) { dice.rng.i64(0..STORM) } else { 0 },
+            own_topics_grow_at,
             agenda: Agenda::default(),
-            epoch_ms: 1_800_000_000_000 + dice.rng.i64(0..1000),
+            epoch_ms,
             broker: Broker::new(scenario.logs(partitions), OPERATOR + 1),
-            group: Coordinator::new(partitions, !dice.one_in(5), is_orderly),
-            service: Service::new(inputs.all.len()),
+            groups: scenario.stages.iter().map(group).collect(),
+            service: Service::new(inputs.all.len() * stages, question.map_or(usize::MAX, |_| TIERS)),
+            are_stages_apart: stages > 1 && dice.rng.bool(),
+            payments,
             dice,
             inputs,
             closed: Closed::new(),
-            disks: Default::default(),
+            disks: (0..INSTANCES * stages).map(|_| Disk::default()).collect(),
             processes: Vec::new(),
-            paused_until: 0,
+            paused_until: vec![0; stages],
             is_edited: false,
             is_shut_down: false,
             is_ending: false,
@@ -75,7 +111,7 @@ impl<'s> World<'s> {
         world.agenda.add(0, Event::Tick);
         world.agenda.add(0, Event::Feed);
         world.start_some();
-        world.plan_faults();
+        if question.is_some_and(|it| it.is_flood) { world.plan_flood() } else { world.plan_faults() }
         world
     }
 
@@ -91,19 +127,24 @@ impl<'s> World<'s> {
     pub fn handle(&mut self, event: Event) -> Option<usize> {
         match event {
             Event::Tick => self.tick(),
-            Event::Feed => self.feed(),
+            Event::Feed => match &self.scenario.question {
+ Some(question) => self.feed_payments(question),
+ None => self.feed(),
+},
+            Event::EndInput { writer, commits } => self.end_transaction(writer, commits),
             Event::Fault(fault) => self.inflict(fault),
+            Event::CheckLead => self.check_lead(),
             Event::Calm => self.dice.is_calm = true,
-            Event::Start(instance) => self.start(instance),
-            Event::Stop(instance) => self.stop(instance),
+            Event::Start(worker) => self.start(worker),
+            Event::Stop(worker) => self.stop(worker),
             Event::DaysPass => self.let_days_pass(),
             Event::Marker { transaction, log } => {
                 self.broker.write_marker(transaction, log);
                 log.into_iter().for_each(|log| self.wake_readers(log));
             }
-            Event::LateCommit { instance, epoch } => {
-                if self.broker.writers[instance].epoch == epoch {
-                    self.end_transaction(instance, true);
+            Event::LateCommit { worker, epoch } => {
+                if self.broker.writers[worker].epoch == epoch {
+                    self.end_transaction(worker, true);
                 }
             }
             Event::Trim { log, before } => {
@@ -142,11 +183,11 @@ impl<'s> World<'s> {
         let now = self.agenda.now;
         for process in self.processes.iter_mut().filter(|process| process.is_alive && process.frozen_until <= now) {
             if !self.dice.one_in(5) {
-                self.group.heartbeat(&mut process.client, now, &mut self.dice);
+                self.groups[stage_of(process.worker)].heartbeat(&mut process.client, now, &mut self.dice);
             }
         }
-        self.group.tick(now, &mut self.dice);
-        for writer in 0..INSTANCES {
+        self.groups.iter_mut().for_each(|group| group.tick(now, &mut self.dice));
+        for writer in 0..self.disks.len() {
             if self.broker.overdue(writer, now).is_some() {
                 self.dice.note(Fault::TransactionTimeout);
                 self.broker.writers[writer].epoch += 1;
@@ -162,27 +203,36 @@ impl<'s> World<'s> {
         if !self.findings.is_empty() {
             self.is_ending = true;
             (0..self.processes.len()).for_each(|pid| self.crash(pid));
-        } else if self.dice.is_calm && !self.is_ending && self.has_drained() {
+        } else if self.dice.is_calm && !self.is_ending && self.has_drained() && self.has_all_answers() {
             self.is_ending = true;
-            (0..INSTANCES).for_each(|instance| self.stop(instance));
+            (0..self.disks.len()).for_each(|worker| self.stop(worker));
         }
         self.agenda.add(self.dice.rng.i64(1..if self.dice.is_calm { 60 } else { 25 }), Event::Tick);
     }
 
-    /// By the stage's own account, which the checks then hold against the logs.
+    /// The logs that any stage has as a source.
+    pub fn source_logs(&self) -> impl Iterator<Item = usize> {
+        (0..self.broker.logs.len()).filter(|&log| self.scenario.source(&self.broker.logs[log].partition.topic).is_some())
+    }
+
+    /// By the stages' own account, which the checks then hold against the logs.
     fn has_drained(&self) -> bool {
-        let sources = || self.broker.logs.iter().filter(|log| *log.partition.topic == *SOURCE);
+        let sources = || self.source_logs().map(|log| &self.broker.logs[log]);
         self.inputs.are_sent()
             && self.processes.iter().all(|process| !process.is_alive || !process.client.is_stuck)
-            && (0..=OPERATOR).all(|writer| self.broker.has_all_markers(writer))
+            && (0..self.broker.writers.len()).all(|writer| self.broker.has_all_markers(writer))
             && (!self.scenario.replays() || self.has_closed_all())
             && sources().all(|log| log.offset.as_ref().is_some_and(|offset| offset.next.0 == log.end()))
             && (!self.scenario.forgets_ids || self.state_keys().next().is_none())
-            && sources().flat_map(|log| &log.offset).all(|offset| {
-                let offset_metadata = OffsetMetadata::decode(&offset.metadata).unwrap();
-                offset_metadata.waiting() == 0
-                    && offset_metadata.held_keys == 0
-                    && offset_metadata.windows.is_none_or(|it| !it.due)
-            })
+            && self.is_at_rest(sources().flat_map(|log| &log.offset))
+    }
+
+    fn is_at_rest<'c>(&self, offsets: impl Iterator<Item = &'c Committed>) -> bool {
+        let all = Vec::from_iter(offsets.map(|offset| OffsetMetadata::decode(&offset.metadata).unwrap()));
+        let windows = || all.iter().filter_map(|it| it.windows);
+        // A recount knows which windows to wait for.
+        let furthest = windows().map(|it| it.watermark).max().filter(|_| self.scenario.question.is_none());
+        all.iter().all(|it| it.waiting() == 0 && it.held_keys == 0 && it.time.merging == 0)
+            && windows().all(|it| !it.due && (it.open == 0 || Some(it.watermark) >= furthest))
     }
 }

@@ -1,0 +1,237 @@
+//! Answers a scenario's question from all of its payments at once, with none of the engine's code, and holds the
+//! output against that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::broker::Stored;
+use super::inputs::{Nature, field, place_of};
+use super::payments::{END_OF_SUMMER, Payment};
+use super::questions::{Answer, GroupBy, HOUR, MINUTE, Question, Window};
+use super::scenario::TARGET;
+use super::world::World;
+use crate::base::value::Timestamp;
+
+/// A group's key, and a window's start and end.
+type WindowId = (String, i64, i64);
+
+struct Expected {
+    fields: Value,
+    /// The window closes once the watermark is here.
+    closes_at: i64,
+}
+
+impl World<'_> {
+    /// Whether all that the input calls for has come out, rightly or not.
+    pub fn has_all_answers(&mut self) -> bool {
+        let Some(question) = &self.scenario.question else { return true };
+        let outputs = Some(self.broker.committed(TARGET).count());
+        std::mem::replace(&mut self.payments.judged_outputs, outputs) != outputs
+            && self.judge_answers(question).iter().all(|finding| !finding.starts_with("missing"))
+    }
+
+    pub fn judge_answers(&self, question: &Question) -> Vec<String> {
+        let outputs = Vec::from_iter(self.broker.committed(TARGET).map(read));
+        let counts = |it: &&Payment| matches!(it.nature, Nature::Sound | Nature::Flaky(_));
+        let counted = Vec::from_iter(self.payments.all.iter().filter(counts));
+        let mut findings = self.judge_failures();
+        findings.extend(match question.answer {
+            Answer::Final(_) | Answer::Hours => self.judge_windows(question, &counted, &outputs),
+            Answer::Into(_) | Answer::Updates => self.judge_merge(question, &counted, &outputs),
+            Answer::Unique => {
+                let events = BTreeSet::from_iter(counted.iter().map(|it| it.event));
+                judge_once("event", events, outputs.iter().map(|(_, value)| value["event"].as_u64().unwrap()))
+            }
+        });
+        findings
+    }
+
+    /// No scenario has a topic for late records, so one that is late shows here.
+    fn judge_failures(&self) -> Vec<String> {
+        let stages = self.scenario.stages.iter();
+        let topics = stages.flat_map(|stage| stage.source.topics.iter().map(|it| stage.topic(it.dead_letters)));
+        let failing = self.payments.all.iter().filter(|it| matches!(it.nature, Nature::Rejected | Nature::Hopeless));
+        let (mut due, mut findings) = (BTreeSet::from_iter(failing.map(|it| it.id)), Vec::new());
+        for dead_letter in BTreeSet::from_iter(topics).into_iter().flat_map(|topic| self.broker.committed(topic)) {
+            if !field(dead_letter, "id").is_some_and(|id| due.remove(&id)) {
+                let cause = dead_letter.headers.iter().find(|(name, _)| name == b"x-ex-message");
+                let cause = text(cause.and_then(|(_, cause)| cause.as_ref()));
+                findings.push(format!("dead letter: {}: {cause}", text(dead_letter.value.as_ref())));
+            }
+        }
+        findings.extend(due.iter().map(|id| format!("missing dead letter: {id}")));
+        findings
+    }
+
+    fn judge_windows(&self, question: &Question, counted: &[&Payment], outputs: &[(String, Value)]) -> Vec<String> {
+        let watermark = counted.iter().map(|it| it.at).max().unwrap_or(0) - question.grace;
+        let (mut expected, due_to) = match question.answer {
+            Answer::Final(window) => (windows(question.group, window, counted), watermark),
+            _ => {
+                // The hours' own input is the minutes that have closed.
+                let closed = counted.iter().map(|it| floor(it.at, MINUTE)).filter(|start| start + MINUTE <= watermark);
+                (hours(question.group, counted), closed.max().unwrap_or(0) - question.grace)
+            }
+        };
+        // A payment that does not count may still show how far its partition has got.
+        let furthest = self.payments.all.iter().map(|it| it.at).max().unwrap_or(0) - question.grace;
+        let mut findings = Vec::new();
+        for (key, value) in outputs {
+            let time = |name: &str| Timestamp::parse(value[name].as_str().unwrap()).unwrap().as_millis();
+            let id = (key.clone(), time("start"), time("end"));
+            findings.extend(match expected.remove(&id) {
+                None => Some(format!("no such window, or a second result: {id:?} with {value}")),
+                Some(it) if it.closes_at > furthest && !question.has_idle => Some(format!("closed early: {id:?}")),
+                Some(it) => judge_fields(&format!("{id:?}"), &value["fields"], &it.fields),
+            });
+        }
+        let missing = expected.iter().filter(|(_, it)| question.has_idle || it.closes_at <= due_to);
+        findings.extend(missing.map(|(id, _)| format!("missing window: {id:?}")));
+        findings
+    }
+
+    /// A group's outputs are in one partition, and so show the order in which its payments have counted.
+    fn judge_merge(&self, question: &Question, counted: &[&Payment], outputs: &[(String, Value)]) -> Vec<String> {
+        let (mut groups, mut findings) = (BTreeMap::<&str, Vec<&Payment>>::new(), Vec::new());
+        for (key, value) in outputs {
+            let earlier = groups.entry(key).or_default();
+            let mut ids = value["fields"]["ids"].as_array().into_iter().flatten().filter_map(Value::as_u64);
+            let id = value["payment"].as_u64().or_else(|| ids.find(|&id| earlier.iter().all(|it| it.id != id)));
+            let payment = id.map(|id| &self.payments.all[place_of(id)]);
+            let Some(payment) = payment.filter(|it| group_of(question.group, it) == *key) else {
+                findings.push(format!("no payment of {key}: {value}"));
+                continue;
+            };
+            findings.extend(earlier.iter().find_map(|first| judge_order(question, counted, first, payment)));
+            earlier.push(payment);
+            let is_seen = |it: &&Payment| match question.answer {
+                Answer::Into(Window::Sliding(size)) => payment.at - size < it.at && it.at <= payment.at,
+                Answer::Into(window) => spans(window, it.at) == spans(window, payment.at),
+                _ => true,
+            };
+            let seen = Vec::from_iter(earlier.iter().copied().filter(is_seen));
+            findings.extend(judge_fields(&format!("payment {}", payment.id), &value["fields"], &fields(&seen)));
+        }
+        let ids = counted.iter().map(|it| it.id).collect();
+        findings.extend(judge_once("payment", ids, groups.values().flatten().map(|it| it.id)));
+        findings
+    }
+}
+
+/// Where all payments are in order, this allows only the order of their times.
+fn judge_order(question: &Question, counted: &[&Payment], first: &Payment, second: &Payment) -> Option<String> {
+    let (order, is_overtaken) = (question.order, first.partition == second.partition && second.id < first.id);
+    let before = counted.iter().filter(|it| order.keeps_partitions && it.partition == first.partition && it.id < first.id);
+    let flaw = match before.map(|it| it.at).fold(first.at, i64::max) {
+        _ if is_overtaken && order.keeps_keys && first.key == second.key => "of a key",
+        _ if is_overtaken && order.keeps_partitions => "of a partition",
+        reached if order.is_by_time && reached > second.newest => "in time",
+        _ => return None,
+    };
+    Some(format!("order {flaw}: {first:?} has counted before {second:?}"))
+}
+
+fn judge_once(what: &str, mut due: BTreeSet<u64>, found: impl Iterator<Item = u64>) -> Vec<String> {
+    let extra = Vec::from_iter(found.filter(|id| !due.remove(id)).map(|id| format!("{what} {id} is one too many")));
+    due.iter().map(|id| format!("missing {what}: {id}")).chain(extra).collect()
+}
+
+fn judge_fields(what: &str, found: &Value, expected: &Value) -> Option<String> {
+    let is_right = |(name, expected): (&String, &Value)| match (name.as_str(), found[name].as_f64()) {
+        ("mean", Some(mean)) => (mean - expected.as_f64().unwrap()).abs() < 1e-9,
+        _ => found[name] == *expected,
+    };
+    (!expected.as_object().unwrap().iter().all(is_right)).then(|| format!("wrong: {what} has {found}, not {expected}"))
+}
+
+fn windows(group: GroupBy, window: Window, payments: &[&Payment]) -> BTreeMap<WindowId, Expected> {
+    let mut members = BTreeMap::<WindowId, Vec<&Payment>>::new();
+    for &payment in payments {
+        let key = group_of(group, payment);
+        let spans = match window {
+            Window::Session(gap) => {
+                let of_key = payments.iter().filter(|it| group_of(group, it) == key);
+                vec![session(&Vec::from_iter(BTreeSet::from_iter(of_key.map(|it| it.at))), gap, payment.at)]
+            }
+            _ => spans(window, payment.at),
+        };
+        spans.into_iter().for_each(|(start, end)| members.entry((key.clone(), start, end)).or_default().push(payment));
+    }
+    let wait = if let Window::Session(gap) = window { gap + 1 } else { 0 };
+    let expect = |(id, members): (WindowId, Vec<_>)| (id.clone(), Expected { fields: fields(&members), closes_at: id.2 + wait });
+    members.into_iter().map(expect).collect()
+}
+
+fn hours(group: GroupBy, payments: &[&Payment]) -> BTreeMap<WindowId, Expected> {
+    let mut hours = windows(group, Window::Tumbling(HOUR), payments);
+    for Expected { fields, .. } in hours.values_mut() {
+        *fields = json!({"n": fields["n"], "total": fields["total"]});
+    }
+    hours
+}
+
+/// `times` ascend.
+fn session(times: &[i64], gap: i64, time: i64) -> (i64, i64) {
+    let run = times.chunk_by(|one, next| next - one <= gap).find(|run| run.contains(&time)).unwrap();
+    (run[0], run[run.len() - 1])
+}
+
+fn spans(window: Window, time: i64) -> Vec<(i64, i64)> {
+    const DAY: i64 = 24 * HOUR;
+    match window {
+        Window::Tumbling(size) => vec![(floor(time, size), floor(time, size) + size)],
+        Window::Hopping { size, every } => {
+            (0..size / every).map(|back| floor(time, every) - back * every).map(|start| (start, start + size)).collect()
+        }
+        Window::DayInParis => {
+            let offset = |time| if time < END_OF_SUMMER { 2 * HOUR } else { HOUR };
+            let (day, midnight) = (floor(time + offset(time), DAY), |day| day - offset(day));
+            vec![(midnight(day), midnight(day + DAY))]
+        }
+        Window::Session(_) | Window::Sliding(_) => unreachable!("a time alone does not say where these lie"),
+    }
+}
+
+fn fields(payments: &[&Payment]) -> Value {
+    let ids_by = |rank: fn(&Payment) -> i64| {
+        let ranked = BTreeSet::from_iter(payments.iter().map(|it| (rank(it), it.at, it.id)));
+        Vec::from_iter(ranked.into_iter().map(|(.., id)| id))
+    };
+    let (amounts, times) = (|| payments.iter().map(|it| it.amount), || payments.iter().map(|it| it.at));
+    let (total, greatest) = (amounts().sum::<i64>(), ids_by(|it| -it.amount));
+    json!({
+        "id": payments.iter().map(|it| it.id).min(),
+        "n": payments.len(),
+        "total": total,
+        "high": amounts().max(),
+        "mean": total as f64 / payments.len() as f64,
+        "opened": times().min(),
+        "closed": times().max(),
+        "amounts": BTreeSet::from_iter(amounts()).len(),
+        "ids": ids_by(|_| 0),
+        "least": ids_by(|it| it.amount)[0],
+        "most": greatest[0],
+        "best": greatest[..greatest.len().min(2)],
+    })
+}
+
+fn group_of(group: GroupBy, payment: &Payment) -> String {
+    match group {
+        GroupBy::SourceKey => payment.key.to_string(),
+        GroupBy::Shop => payment.shop.to_string(),
+        GroupBy::Nothing => "all".to_owned(),
+    }
+}
+
+fn floor(time: i64, size: i64) -> i64 {
+    time - time % size
+}
+
+fn read(output: &Stored) -> (String, Value) {
+    (text(output.key.as_ref()), serde_json::from_slice(output.value.as_ref().unwrap()).unwrap())
+}
+
+fn text(bytes: Option<&Vec<u8>>) -> String {
+    String::from_utf8_lossy(bytes.map_or(&[], |bytes| bytes)).into_owned()
+}
