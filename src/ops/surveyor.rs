@@ -90,7 +90,8 @@ pub fn survey<Q: SurveyQueries>(
     let of_stage = |stage: &ChainStage| {
         let client = client_of(&stage.group)?;
         let facts = stage.sources.iter().map(|source| facts(&client, source)).collect::<Result<Vec<_>, _>>();
-        facts.map_err(|it| it.within(&format!("cannot ask how far stage `{}` (group `{}`) is", stage.name, stage.group)))
+        facts
+            .map_err(|it| it.within(&format!("cannot ask how far stage `{}` (group `{}`) is", stage.name, stage.group)))
     };
     clock.chain.iter().map(of_stage).collect()
 }

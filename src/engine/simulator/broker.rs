@@ -66,7 +66,17 @@ pub struct Broker {
 impl Log {
     pub fn new(partition: Partition, is_compacted: bool) -> Log {
         let ((entries, open, pending), versions) = (Default::default(), is_compacted.then(BTreeMap::new));
-        Log { partition, first: 0, entries, open, versions, offset: None, older_offsets: Vec::new(), silent_until: 0, pending }
+        Log {
+            partition,
+            first: 0,
+            entries,
+            open,
+            versions,
+            offset: None,
+            older_offsets: Vec::new(),
+            silent_until: 0,
+            pending,
+        }
     }
 
     pub fn end(&self) -> i64 {

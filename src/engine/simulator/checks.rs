@@ -35,7 +35,8 @@ impl World<'_> {
             }
         };
         self.findings.extend(findings);
-        let left = BTreeSet::from_iter(self.state_keys().map(|key| key[0] as char).filter(|&kind| !kept.contains(kind)));
+        let left =
+            BTreeSet::from_iter(self.state_keys().map(|key| key[0] as char).filter(|&kind| !kept.contains(kind)));
         if !left.is_empty() {
             self.findings.push(format!("state left: the changelog still has entries of the kinds {left:?}"));
         }

@@ -269,7 +269,8 @@ impl World<'_> {
                 }
             }
             Fault::TierOffsetsExpire => {
-                let tiers = self.broker.logs.iter_mut().filter(|log| self.scenario.source(&log.partition.topic).is_none());
+                let tiers =
+                    self.broker.logs.iter_mut().filter(|log| self.scenario.source(&log.partition.topic).is_none());
                 if tiers.filter_map(|log| log.offset.take()).count() == 0 {
                     return;
                 }

@@ -19,7 +19,8 @@ use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
 use crate::engine::committer::CommitterReport;
 use crate::engine::host::{
-    Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, TimeInquiry, Transactions,
+    Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, TimeInquiry,
+    Transactions,
 };
 use crate::engine::metrics::Pulse;
 use crate::engine::run::FINISH_TIMEOUT;

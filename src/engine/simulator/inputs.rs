@@ -90,7 +90,8 @@ impl Inputs {
 
     /// The service knows payments by these. Which key one has at a call depends on the topology.
     pub fn of_payments(payments: &Payments) -> Inputs {
-        let input = |it: &Payment| Input { ids: it.id..it.id + 1, key: None, partition: 0, repeats: None, nature: it.nature };
+        let input =
+            |it: &Payment| Input { ids: it.id..it.id + 1, key: None, partition: 0, repeats: None, nature: it.nature };
         Inputs { all: payments.all.iter().map(input).collect(), sent: 0 }
     }
 

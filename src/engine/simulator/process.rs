@@ -107,7 +107,12 @@ impl World<'_> {
         self.disks[worker].mount(pid);
         self.processes.push(Process {
             worker,
-            stage: self.scenario.edited.as_ref().filter(|_| self.is_edited).unwrap_or(&self.scenario.stages[stage_of(worker)]),
+            stage: self
+                .scenario
+                .edited
+                .as_ref()
+                .filter(|_| self.is_edited)
+                .unwrap_or(&self.scenario.stages[stage_of(worker)]),
             is_alive: true,
             is_stopping: false,
             frozen_until: 0,

@@ -122,7 +122,8 @@ impl World<'_> {
 /// Where all payments are in order, this allows only the order of their times.
 fn judge_order(question: &Question, counted: &[&Payment], first: &Payment, second: &Payment) -> Option<String> {
     let (order, is_overtaken) = (question.order, first.partition == second.partition && second.id < first.id);
-    let before = counted.iter().filter(|it| order.keeps_partitions && it.partition == first.partition && it.id < first.id);
+    let before =
+        counted.iter().filter(|it| order.keeps_partitions && it.partition == first.partition && it.id < first.id);
     let flaw = match before.map(|it| it.at).fold(first.at, i64::max) {
         _ if is_overtaken && order.keeps_keys && first.key == second.key => "of a key",
         _ if is_overtaken && order.keeps_partitions => "of a partition",
@@ -159,7 +160,8 @@ fn windows(group: GroupBy, window: Window, payments: &[&Payment]) -> BTreeMap<Wi
         spans.into_iter().for_each(|(start, end)| members.entry((key.clone(), start, end)).or_default().push(payment));
     }
     let wait = if let Window::Session(gap) = window { gap + 1 } else { 0 };
-    let expect = |(id, members): (WindowId, Vec<_>)| (id.clone(), Expected { fields: fields(&members), closes_at: id.2 + wait });
+    let expect =
+        |(id, members): (WindowId, Vec<_>)| (id.clone(), Expected { fields: fields(&members), closes_at: id.2 + wait });
     members.into_iter().map(expect).collect()
 }
 

@@ -69,7 +69,8 @@ impl World<'_> {
 
         let counter = stage_of(self.processes[pid].worker) * self.inputs.all.len() + place_of(id);
         let earlier = self.service.failures[counter];
-        let reply = self.service.reply((id, counter), self.inputs.all[place_of(id)].nature, self.agenda.now, &mut self.dice);
+        let reply =
+            self.service.reply((id, counter), self.inputs.all[place_of(id)].nature, self.agenda.now, &mut self.dice);
         let (failures, idempotency_key) = (self.service.failures[counter], key.1.clone());
         self.service.calls.push(Call {
             id,

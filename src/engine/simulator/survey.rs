@@ -16,12 +16,12 @@ use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
 use crate::engine::opening::{OpeningQueries, Openings, TableLogs, find, find_tables};
 use crate::kafka::{Bound, ClientError, Committed, TopicFacts};
-use crate::ops::topics::Topics;
 use crate::ops::surveyor::{SurveyQueries, survey};
+use crate::ops::topics::Topics;
 use crate::plan::{EventClock, Output, SourceTopic};
-use crate::task::Survey;
 use crate::stored::control::{ControlRecord, Started};
 use crate::stored::offset_metadata::OffsetMetadata;
+use crate::task::Survey;
 
 /// An offset, or none, for each partition that was asked about.
 type Answer = Vec<Option<Committed>>;
@@ -91,7 +91,8 @@ impl World<'_> {
     /// Keeps the offsets by which the worker can tell that a later survey has a stale end. It drops such a survey whole.
     fn note_survey(&mut self, pid: Pid, clock: &EventClock, found: &Survey) {
         let sources = clock.chain.iter().flat_map(|stage| &stage.sources).zip(found.iter().flatten());
-        let all = sources.flat_map(|(source, facts)| Partition::all(&source.topic, self.partitions).into_iter().zip(facts));
+        let all =
+            sources.flat_map(|(source, facts)| Partition::all(&source.topic, self.partitions).into_iter().zip(facts));
         let all = Vec::from_iter(all.map(|(partition, facts)| ((clock.id.clone(), partition), facts)));
         let surveyed = &mut self.processes[pid].surveyed;
         if all.iter().all(|(key, facts)| surveyed.get(key).is_none_or(|&next| next <= facts.end.0)) {
@@ -200,7 +201,11 @@ struct TimeQueries<'q, 'r, 's> {
 
 impl TimeQueries<'_, '_, '_> {
     /// A slow question gives the stages time to commit between it and the one before.
-    fn ask(&self, partitions: &[Partition], tell: impl Fn(&mut World<'_>, &Partition) -> Option<Committed>) -> Result<Answer, ClientError> {
+    fn ask(
+        &self,
+        partitions: &[Partition],
+        tell: impl Fn(&mut World<'_>, &Partition) -> Option<Committed>,
+    ) -> Result<Answer, ClientError> {
         let mut delay = 0;
         let answer = self.replay.ask(|world| {
             delay = if world.dice.strikes(Fault::SlowSurvey, 12) { world.dice.rng.i64(20..250) } else { 0 };

@@ -9,14 +9,14 @@ use super::faults::{Dice, Fault, STORM};
 use super::group::Coordinator;
 use super::inputs::Inputs;
 use super::operator::Closed;
-use super::process::Process;
 use super::payments::Payments;
+use super::process::Process;
 use super::questions::{Question, TIERS};
 use super::scenario::Scenario;
+use super::service::Service;
 use crate::base::record::Partition;
 use crate::kafka::Committed;
 use crate::plan::Stage;
-use super::service::Service;
 use crate::stored::offset_metadata::OffsetMetadata;
 
 /// Each has one worker for each stage. A worker has a disk, a `transactional.id` and a `group.instance.id`, and runs
@@ -111,7 +111,11 @@ impl<'s> World<'s> {
         world.agenda.add(0, Event::Tick);
         world.agenda.add(0, Event::Feed);
         world.start_some();
-        if question.is_some_and(|it| it.is_flood) { world.plan_flood() } else { world.plan_faults() }
+        if question.is_some_and(|it| it.is_flood) {
+            world.plan_flood()
+        } else {
+            world.plan_faults()
+        }
         world
     }
 
@@ -128,9 +132,9 @@ impl<'s> World<'s> {
         match event {
             Event::Tick => self.tick(),
             Event::Feed => match &self.scenario.question {
- Some(question) => self.feed_payments(question),
- None => self.feed(),
-},
+                Some(question) => self.feed_payments(question),
+                None => self.feed(),
+            },
             Event::EndInput { writer, commits } => self.end_transaction(writer, commits),
             Event::Fault(fault) => self.inflict(fault),
             Event::CheckLead => self.check_lead(),
@@ -212,7 +216,8 @@ impl<'s> World<'s> {
 
     /// The logs that any stage has as a source.
     pub fn source_logs(&self) -> impl Iterator<Item = usize> {
-        (0..self.broker.logs.len()).filter(|&log| self.scenario.source(&self.broker.logs[log].partition.topic).is_some())
+        (0..self.broker.logs.len())
+            .filter(|&log| self.scenario.source(&self.broker.logs[log].partition.topic).is_some())
     }
 
     /// By the stages' own account, which the checks then hold against the logs.
