@@ -127,7 +127,7 @@ impl Mark {
 }
 
 /// User and system time of all its threads: fields 14 and 15 in proc_pid_stat(5).
-fn cpu_seconds(pid: u32) -> f64 {
+pub fn cpu_seconds(pid: u32) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     let (_, from_third_field) = stat.rsplit_once(") ").unwrap();
     let ticks: u64 = from_third_field.split(' ').skip(11).take(2).map(|field| field.parse::<u64>().unwrap()).sum();

@@ -21,7 +21,7 @@ pub enum Contender {
     Bare,
     /// Kafka Streams with exactly_once_v2
     Streams,
-    /// The same with `suppress` and the record cache, in `window`
+    /// The same with `suppress` and the record cache, in `window` and `rekey-window`
     StreamsSuppress,
     /// Spring Kafka with a batch listener, and a transaction for each poll
     Spring,

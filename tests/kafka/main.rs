@@ -19,6 +19,7 @@ mod dev;
 mod docs;
 mod edits;
 mod enums;
+mod event_time;
 mod growth;
 mod incompatible_changes;
 mod interop;

@@ -14,18 +14,21 @@ use crate::warm_up;
 pub const WARM_UP: Duration = Duration::from_secs(4);
 pub const MEASURED: Duration = Duration::from_secs(8);
 
-pub struct Latency<'a>(&'a Kafka);
+pub struct Latency<'a> {
+    kafka: &'a Kafka,
+    topology: &'static str,
+}
 
 impl<'a> Latency<'a> {
-    pub fn on_warm(kafka: &'a Kafka) -> Self {
+    pub fn on_warm(kafka: &'a Kafka, topology: &'static str) -> Self {
         warm_up::small_transactions(kafka).unwrap();
-        Latency(kafka)
+        Latency { kafka, topology }
     }
 }
 
 impl Workload for Latency<'_> {
     fn run(&self, contender: Contender) -> Vec<Measure> {
-        let job = Job::live(self.0, contender);
+        let job = Job::live(self.kafka, contender).running(self.topology);
         let processor = job.start();
         let traffic = Traffic::default();
         let window = traffic.during(&job, || {
@@ -36,6 +39,8 @@ impl Workload for Latency<'_> {
             traffic.first_sent_after(Instant::now());
             from..from + MEASURED
         });
+        // Orders that the source's group has passed may still be on their way through a repartition.
+        thread::sleep(Duration::from_secs(2));
         job.verify(processor, traffic.orders_sent());
         traffic.delays(&window)
     }

@@ -11,6 +11,7 @@ mod lookup;
 mod outbox;
 mod postgres;
 mod recovery;
+mod rekey_window;
 mod transform;
 mod window;
 
@@ -53,6 +54,12 @@ pub struct Sizes {
     /// Orders in the backlog of `window`
     #[arg(long, default_value_t = 2_000_000, value_parser = value_parser!(u64).range(50_000..1_000_000_000))]
     window_records: u64,
+    /// Orders in the backlog of `rekey-window`
+    #[arg(long, default_value_t = 5_000_000, value_parser = value_parser!(u64).range(50_000..1_000_000_000))]
+    rekey_records: u64,
+    /// The grace of Streams in `rekey-window`, in minutes. With too little, its totals are wrong and the run fails
+    #[arg(long, default_value_t = 240)]
+    streams_grace: u32,
     /// Rows in the table of `lookup`
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..))]
     table_rows: u32,
@@ -104,6 +111,10 @@ pub enum Kind {
     OutboxLatency,
     /// Final counts and sums by customer and minute
     Window,
+    /// Final counts and sums by another key than the source's, over a day of history
+    RekeyWindow,
+    /// `latency` through a repartition and an aggregate with `into`; onceflow alone
+    RekeyLatency,
     /// `transform` with and without a lookup in a large table; onceflow alone
     Lookup,
     /// A running aggregate over many keys, and a restart after kill -9; onceflow alone, and one round
@@ -120,7 +131,7 @@ impl Kind {
             }
             Kind::Avro | Kind::Latency | Kind::Recovery | Kind::Idle => &[Contender::Bare, Contender::Streams],
             Kind::Dedupe => &[Contender::Streams],
-            Kind::Window => &[Contender::Streams, Contender::StreamsSuppress],
+            Kind::Window | Kind::RekeyWindow => &[Contender::Streams, Contender::StreamsSuppress],
             Kind::Postgres => &[Contender::Pgbench],
             Kind::Outbox => &[Contender::Copy],
             _ => &[],
@@ -154,7 +165,8 @@ impl Kind {
             Kind::DedupeLarge => Box::new(dedupe::Dedupe::fill(kafka, ids * 10)),
             Kind::Calls => Box::new(calls::Calls::fill(kafka, calls, Failures::None)),
             Kind::CallsRetry => Box::new(calls::Calls::fill(kafka, calls, Failures::OneInAHundred)),
-            Kind::Latency => Box::new(latency::Latency::on_warm(kafka)),
+            Kind::Latency => Box::new(latency::Latency::on_warm(kafka, "transform")),
+            Kind::RekeyLatency => Box::new(latency::Latency::on_warm(kafka, "rekey-latency")),
             Kind::Recovery => Box::new(recovery::Recovery(kafka)),
             Kind::Idle => Box::new(idle::Idle(kafka)),
             Kind::Letters => Box::new(letters::Letters::make(kafka, sizes.letters)),
@@ -162,6 +174,9 @@ impl Kind {
             Kind::Outbox => Box::new(outbox::Drain::fill(kafka, sizes.outbox_rows)),
             Kind::OutboxLatency => Box::new(outbox::Latency::on_warm(kafka)),
             Kind::Window => Box::new(window::Window::fill(kafka, sizes.window_records)),
+            Kind::RekeyWindow => {
+                Box::new(rekey_window::RekeyWindow::new(kafka, sizes.rekey_records, sizes.streams_grace))
+            }
             Kind::Lookup => Box::new(lookup::Lookup::fill(kafka, records, sizes.table_rows)),
             Kind::Keys => Box::new(keys::Keys::fill(kafka, sizes.keys)),
             Kind::Growth => Box::new(growth::Growth::fill(kafka, sizes.growth_records)),

@@ -13,7 +13,7 @@ use crate::support::checker::Fate;
 use crate::support::orders::Order;
 use crate::support::{Kafka, Orders};
 
-const MINUTE_MS: i64 = 60_000;
+pub const MINUTE_MS: i64 = 60_000;
 const SPAN_MS: i64 = 60 * MINUTE_MS;
 
 pub struct Window<'a> {
@@ -28,36 +28,8 @@ impl<'a> Window<'a> {
         // In each partition the first closes every window but its own. Streams commits the second only after their results.
         let closer = Order { after_first_ms: SPAN_MS + MINUTE_MS, ..orders.get(0) };
         let closers = (0..2 * PARTITIONS).map(|place| closer.record().in_partition(place % PARTITIONS));
-        let backlog = Backlog::of_json(kafka, spread(orders).map(|order| order.record()).chain(closers));
+        let backlog = Backlog::of_json(kafka, spread(orders, SPAN_MS).map(|order| order.record()).chain(closers));
         Window { kafka, backlog, orders }
-    }
-
-    /// Against a plain recount.
-    fn verify(&self, job: &Job<'_>) {
-        let (mut windows, mut broken) = (HashMap::<_, (u32, u32)>::new(), Vec::new());
-        for order in spread(self.orders) {
-            if order.fate() == Fate::DeadLettered {
-                broken.push(order.json());
-                continue;
-            }
-            let minute = order.occurred_at().as_millisecond() / MINUTE_MS * MINUTE_MS;
-            let (count, cents) = windows.entry((order.customer, minute)).or_default();
-            (*count, *cents) = (*count + 1, *cents + order.total_cents());
-        }
-        self.kafka.scan(&job.target, |message| {
-            let [key, value] = [message.key(), message.payload()].map(|it| str::from_utf8(it.unwrap()).unwrap());
-            let minute: jiff::Timestamp = value.rsplit('"').nth(1).unwrap().parse().expect(value);
-            let window = (key.strip_prefix("customer-").unwrap().parse().unwrap(), minute.as_millisecond());
-            let (count, cents) = windows.remove(&window).unwrap_or_else(|| panic!("{key} {value} is one too many"));
-            assert_eq!(value, format!(r#"{{"orders":{count},"totalCents":{cents},"minute":"{minute}"}}"#), "{key}");
-        });
-        assert!(windows.is_empty(), "{} windows have no result", windows.len());
-
-        let letters = self.kafka.read_all(&format!("{}.DLT", job.source));
-        let mut letters = Vec::from_iter(letters.iter().map(|letter| letter.text()));
-        letters.sort_unstable();
-        broken.sort_unstable();
-        assert!(letters == broken, "the dead letters are not the broken orders, once each");
     }
 }
 
@@ -69,15 +41,46 @@ impl Workload for Window<'_> {
         let (mut processor, pace) = self.backlog.work_off(&job);
         // At once, so that no result can be written after the clock has stopped.
         processor.kill9();
-        self.verify(&job);
+        let orders = || spread(self.orders, SPAN_MS);
+        verify(&job, recount(orders(), Order::key), orders());
         job.delete_topics();
         pace.measures()
     }
 }
 
-fn spread(orders: Orders) -> impl Iterator<Item = Order> {
+/// Lists the orders in order, evenly over this span of event time.
+pub fn spread(orders: Orders, span_ms: i64) -> impl Iterator<Item = Order> {
     (0..orders.count).map(move |number| Order {
-        after_first_ms: number as i64 * SPAN_MS / orders.count as i64,
+        after_first_ms: number as i64 * span_ms / orders.count as i64,
         ..orders.get(number)
     })
+}
+
+/// Gives the count and the sum for each key and minute.
+pub fn recount(orders: impl Iterator<Item = Order>, key: fn(&Order) -> String) -> HashMap<(String, i64), (u32, u32)> {
+    let mut windows = HashMap::<_, (u32, u32)>::new();
+    for order in orders.filter(|order| order.fate() != Fate::DeadLettered) {
+        let minute = order.occurred_at().as_millisecond() / MINUTE_MS * MINUTE_MS;
+        let (count, cents) = windows.entry((key(&order), minute)).or_default();
+        (*count, *cents) = (*count + 1, *cents + order.total_cents());
+    }
+    windows
+}
+
+pub fn verify(job: &Job<'_>, mut windows: HashMap<(String, i64), (u32, u32)>, orders: impl Iterator<Item = Order>) {
+    job.kafka.scan(&job.target, |message| {
+        let [key, value] = [message.key(), message.payload()].map(|it| str::from_utf8(it.unwrap()).unwrap());
+        let minute: jiff::Timestamp = value.rsplit('"').nth(1).unwrap().parse().expect(value);
+        let window = (key.to_owned(), minute.as_millisecond());
+        let (count, cents) = windows.remove(&window).unwrap_or_else(|| panic!("{key} {value} is one too many"));
+        assert_eq!(value, format!(r#"{{"orders":{count},"totalCents":{cents},"minute":"{minute}"}}"#), "{key}");
+    });
+    assert!(windows.is_empty(), "{} windows have no result", windows.len());
+
+    let letters = job.kafka.read_all(&format!("{}.DLT", job.source));
+    let mut letters = Vec::from_iter(letters.iter().map(|letter| letter.text()));
+    let mut broken = Vec::from_iter(orders.filter(|order| order.fate() == Fate::DeadLettered).map(|order| order.json()));
+    letters.sort_unstable();
+    broken.sort_unstable();
+    assert!(letters == broken, "the dead letters are not the broken orders, once each");
 }

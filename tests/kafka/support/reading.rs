@@ -151,6 +151,13 @@ impl Progress {
         committed.elements().iter().any(|partition| metadata(partition.metadata())["windows"]["due"] == true)
     }
 
+    /// Over all partitions.
+    pub fn open_windows(&self) -> u64 {
+        let committed = self.consumer.committed_offsets(self.partitions.clone(), PATIENCE).unwrap();
+        let open = |text: &str| serde_json::from_str::<Value>(text).unwrap_or_default()["windows"]["open"].as_u64();
+        committed.elements().iter().filter_map(|partition| open(partition.metadata())).sum()
+    }
+
     /// Its patience lasts for as long as records keep settling.
     #[track_caller]
     pub fn wait_until_settled(&self, count: u64) {

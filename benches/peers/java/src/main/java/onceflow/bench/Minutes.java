@@ -11,6 +11,8 @@ import org.apache.kafka.streams.KeyValue;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.Topology;
 import org.apache.kafka.streams.kstream.EmitStrategy;
+import org.apache.kafka.streams.kstream.Grouped;
+import org.apache.kafka.streams.kstream.KGroupedStream;
 import org.apache.kafka.streams.kstream.KStream;
 import org.apache.kafka.streams.kstream.KTable;
 import org.apache.kafka.streams.kstream.Materialized;
@@ -21,36 +23,55 @@ import org.apache.kafka.streams.processor.api.ContextualFixedKeyProcessor;
 import org.apache.kafka.streams.processor.api.FixedKeyRecord;
 import org.apache.kafka.streams.state.WindowStore;
 
-/** The final count and sum of each customer's orders in each minute of event time. */
+/** The final count and sum of each key's orders in each minute of event time. */
 final class Minutes {
-  private static final ObjectReader SALES = JsonSummariser.JSON.readerFor(Sale.class);
-
   private Minutes() {}
 
-  /** Without {@code suppress}, the store itself emits each window as it closes. */
-  static Topology topology(String source, String target, boolean suppress) {
+  static Topology byCustomer(String source, String target, boolean suppress) {
     var builder = new StreamsBuilder();
-    KStream<byte[], Parsed> orders =
-        builder.<byte[], byte[]>stream(source).processValues(Parse::new);
-    orders.filter((key, it) -> it.broken != null).mapValues(Parsed::broken).to(source + ".DLT");
+    var cents = orders(builder, source, Sale.class).mapValues(Parsed::cents).groupByKey();
+    sum(cents, Duration.ofSeconds(5), target, suppress);
+    return builder.build();
+  }
 
+  /** Only the street and the total go through the repartition topic. */
+  static Topology byStreet(String source, String target, boolean suppress) {
+    var builder = new StreamsBuilder();
+    var cents =
+        orders(builder, source, Sale.Shipped.class)
+            .map((key, it) -> KeyValue.pair(it.street.getBytes(StandardCharsets.UTF_8), it.cents))
+            .groupByKey(Grouped.with(Serdes.ByteArray(), Serdes.Long()));
+    var grace = Duration.ofMillis(Long.parseLong(System.getenv("BENCH_GRACE_MS")));
+    sum(cents, grace, target, suppress);
+    return builder.build();
+  }
+
+  private static KStream<byte[], Parsed> orders(
+      StreamsBuilder builder, String source, Class<? extends Sale> fields) {
+    ObjectReader reader = JsonSummariser.JSON.readerFor(fields);
+    KStream<byte[], Parsed> orders =
+        builder.<byte[], byte[]>stream(source).processValues(() -> new Parse(reader));
+    orders.filter((key, it) -> it.broken != null).mapValues(Parsed::broken).to(source + ".DLT");
+    return orders.filter((key, it) -> it.broken == null);
+  }
+
+  /** Without {@code suppress}, the store itself emits each window as it closes. */
+  private static void sum(
+      KGroupedStream<byte[], Long> cents, Duration grace, String target, boolean suppress) {
     // A short retention would open a new RocksDB for every minute of event time.
     var store =
         Materialized.<byte[], byte[], WindowStore<Bytes, byte[]>>with(
                 Serdes.ByteArray(), Serdes.ByteArray())
-            .withRetention(Duration.ofHours(2));
+            .withRetention(grace.multipliedBy(2).plusHours(2));
     KTable<Windowed<byte[]>, byte[]> totals =
-        orders
-            .filter((key, it) -> it.broken == null)
-            .groupByKey()
-            .windowedBy(TimeWindows.ofSizeAndGrace(Duration.ofMinutes(1), Duration.ofSeconds(5)))
+        cents
+            .windowedBy(TimeWindows.ofSizeAndGrace(Duration.ofMinutes(1), grace))
             .emitStrategy(suppress ? EmitStrategy.onWindowUpdate() : EmitStrategy.onWindowClose())
-            .aggregate(() -> new byte[16], (key, it, before) -> add(before, it.cents), store);
+            .aggregate(() -> new byte[16], (key, it, before) -> add(before, it), store);
     if (suppress) {
       totals = totals.suppress(Suppressed.untilWindowCloses(Suppressed.BufferConfig.unbounded()));
     }
     totals.toStream().map(Minutes::result).to(target);
-    return builder.build();
   }
 
   /** Totals are two longs: the count and the sum. */
@@ -74,20 +95,26 @@ final class Minutes {
   }
 
   /** An order's total, or its bytes if it cannot be read. */
-  private record Parsed(long cents, byte[] broken) {}
+  private record Parsed(long cents, String street, byte[] broken) {}
 
   /** Sets the event time too, for which a timestamp extractor would parse the order again. */
   private static final class Parse extends ContextualFixedKeyProcessor<byte[], byte[], Parsed> {
+    private final ObjectReader sales;
+
+    Parse(ObjectReader sales) {
+      this.sales = sales;
+    }
+
     @Override
     public void process(FixedKeyRecord<byte[], byte[]> input) {
       try {
-        Sale sale = SALES.readValue(input.value());
-        Parsed parsed = new Parsed(sale.totalCents(), null);
+        Sale sale = sales.readValue(input.value());
+        Parsed parsed = new Parsed(sale.totalCents(), sale.street(), null);
         context().forward(input.withValue(parsed).withTimestamp(sale.millis()));
       } catch (IOException error) {
         var at = context().recordMetadata().orElseThrow();
         DeadLetters.describe(error, at.topic(), at.partition(), at.offset(), input.headers());
-        context().forward(input.withValue(new Parsed(0, input.value())));
+        context().forward(input.withValue(new Parsed(0, null, input.value())));
       }
     }
   }

@@ -4,7 +4,7 @@ import java.time.Instant;
 import java.util.List;
 
 /** The fields of an order that the windows need. */
-public final class Sale {
+public class Sale {
   private String occurredAt;
   private List<Order.Item> items;
 
@@ -22,5 +22,32 @@ public final class Sale {
 
   long totalCents() {
     return Order.totalCents(items);
+  }
+
+  String street() {
+    return null;
+  }
+
+  /** The same, with the field that {@code rekey-window} groups by. */
+  public static final class Shipped extends Sale {
+    private Shipping shipping;
+
+    public void setShipping(Shipping shipping) {
+      this.shipping = shipping;
+    }
+
+    @Override
+    String street() {
+      return shipping.street;
+    }
+  }
+
+  /** Where the order goes. */
+  public static final class Shipping {
+    private String street;
+
+    public void setStreet(String street) {
+      this.street = street;
+    }
   }
 }

@@ -19,10 +19,13 @@ public final class StreamsPeer {
   public static void main(String[] args) {
     String source = System.getenv("BENCH_SOURCE");
     String target = System.getenv("BENCH_TARGET");
+    boolean suppress = args[1].equals("streams-suppress");
     Topology topology =
-        args[0].equals("window")
-            ? Minutes.topology(source, target, args[1].equals("streams-suppress"))
-            : summaries(source, target, args[0].equals("dedupe"));
+        switch (args[0]) {
+          case "window" -> Minutes.byCustomer(source, target, suppress);
+          case "rekey-window" -> Minutes.byStreet(source, target, suppress);
+          default -> summaries(source, target, args[0].equals("dedupe"));
+        };
     String group = System.getenv("BENCH_GROUP");
     new KafkaStreams(topology, settings(group), new StableTransactionalId(group)).start();
   }
