@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::{Admin, Record, Stage, wait_until};
 
 fn counting(settings: &str, rest: &str) -> String {
-    let aggregate = "time: timestampMillis(value), window: {tumbling: 1s}, fields: {n: count()}";
+    let aggregate = "time: timestampMillis(value), window: {tumbling: 1s}, grace: 0s, fields: {n: count()}";
     format!("steps: [require: value > 0, aggregate: {{{aggregate}{settings}}}{rest}]")
 }
 

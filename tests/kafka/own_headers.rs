@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::{Record, Stage, now};
 
 const COUNT: &str =
-    "aggregate: {time: timestampMillis(value.at), window: {tumbling: 1s}, fields: {pay: sum(value.pay)}}";
+    "aggregate: {time: timestampMillis(value.at), window: {tumbling: 1s}, grace: 0s, fields: {pay: sum(value.pay)}}";
 
 fn dlt(stage: &Stage<'_>, line: &str) -> String {
     let (command, flags) = line.split_once(' ').unwrap_or((line, ""));

@@ -71,7 +71,7 @@ fn final_windows_equal_the_recount_through_kills_and_a_lost_data_folder() {
 
 #[test]
 fn an_edit_or_a_reset_that_the_windows_cannot_carry_is_refused_and_idle_closes_them() {
-    let minutes = counting("window: {tumbling: 1m}");
+    let minutes = counting("window: {tumbling: 1m}\n      grace: 0s");
     let stage = Stage::simple(&minutes);
     stage.send([event("k", 61_000, 5)]);
     stage.drain().succeeded();
@@ -91,7 +91,7 @@ fn an_edit_or_a_reset_that_the_windows_cannot_carry_is_refused_and_idle_closes_t
     stage.rewrite("", "");
     stage.drain().exited_with(1).saying("this file cannot carry on");
 
-    let idle = counting("window: {tumbling: 1m}\n      idle: 200ms");
+    let idle = counting("window: {tumbling: 1m}\n      grace: 0s\n      idle: 200ms");
     stage.rewrite("", &idle.replace("n: count(), cents: sum(value.cents)", "cents: sum(value.cents), n: count()"));
     let upstream = stage.kafka.transaction().send(&stage.input, [event("k", 63_000, 1)]);
     let mut instance = stage.start("a");
@@ -119,7 +119,7 @@ fn an_edit_or_a_reset_that_the_windows_cannot_carry_is_refused_and_idle_closes_t
 #[test]
 fn a_result_that_its_topic_refuses_is_one_letter_and_is_replayed_past_the_aggregate() {
     let stage = Stage::simple(
-        "steps: [aggregate: {time: timestampMillis(value.at), window: {tumbling: 1s}, fields: {note: last(value.note)}}]",
+        "steps: [aggregate: {time: timestampMillis(value.at), window: {tumbling: 1s}, grace: 0s, fields: {note: last(value.note)}}]",
     );
     stage.kafka.create_topic(&stage.output, 1, &[("max.message.bytes", "1000")]);
     let notes = [("large", 1, noise(3000)), ("small", 2, "a".into()), ("end", 5000, "b".into())];
@@ -136,7 +136,7 @@ fn a_result_that_its_topic_refuses_is_one_letter_and_is_replayed_past_the_aggreg
 
 #[test]
 fn try_prints_each_window_as_it_closes_and_the_rest_at_the_end() {
-    let stage = Stage::simple(&counting("window: {tumbling: 1s}"));
+    let stage = Stage::simple(&counting("window: {tumbling: 1s}\n      grace: 0s"));
     let input = [1, 2, 1500].map(|at| format!("{}\n", json!({"at": at, "cents": 3}))).concat();
     let printed = stage.project.run_with_stdin("try topology.yaml --key 'k'", input).succeeded().stdout;
     let lines = Vec::from_iter(printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));

@@ -134,5 +134,5 @@ fn each_window_of_a_record_gets_its_own_verdict() {
 #[test]
 fn a_key_that_a_step_has_set_is_not_aggregated_under_the_old_one() {
     let mut rig = rig("steps: [use: rewrite, aggregate: {fields: {n: count()}}]");
-    assert!(rig.send("k", r#""other""#).outcomes()[0].contains("an earlier step has set its key"));
+    assert!(rig.send("k", r#""other""#).outcomes()[0].contains("a `use` step has set its key"));
 }

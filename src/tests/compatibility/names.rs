@@ -19,10 +19,12 @@ stages:
 #[test]
 fn derived_names_are_those_of_the_golden_file() {
     let (plan, mut lines) = (plan(TOPOLOGY), Vec::new());
-    for stage in plan.stages() {
+    let (first_parts, later): (Vec<_>, Vec<_>) = plan.stages().partition(|stage| stage.part == 0);
+    let is_later = |topic: &str| later.iter().any(|part| part.id == topic);
+    for stage in first_parts {
         lines.push(format!("{}\tid\t{}", stage.name, stage.id));
         lines.push(format!("{}\tgroup\t{}", stage.name, stage.group));
-        lines.extend(topics::names([stage]).map(|topic| format!("{}\ttopic\t{topic}", stage.name)));
+        lines.extend(topics::names([stage]).filter(|it| !is_later(it)).map(|topic| format!("{}\ttopic\t{topic}", stage.name)));
         lines.extend(stage.source.outbox.iter().map(|outbox| {
             format!("{}\ttopic of the route Order\t{}", stage.name, outbox.topic_for(b"Order").unwrap())
         }));
@@ -33,6 +35,15 @@ fn derived_names_are_those_of_the_golden_file() {
     lines.sort();
     lines.dedup();
     golden::hold("names-v1.tsv", &(lines.join("\n") + "\n"));
+}
+
+#[test]
+fn the_names_of_a_later_part_are_those_of_the_golden_file() {
+    let plan = plan(TOPOLOGY);
+    let part = plan.stages().find(|stage| stage.part == 1).unwrap();
+    let own = topics::names([part]).filter(|topic| topic.contains("repartition"));
+    let names = [part.own_id.as_str(), &part.id, &part.group].into_iter().chain(own);
+    golden::hold("part-names-v1.tsv", &String::from_iter(names.map(|name| format!("{name}\n"))));
 }
 
 #[test]

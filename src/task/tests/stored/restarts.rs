@@ -50,6 +50,8 @@ fn checkpoint() -> Checkpoint {
 
 fn all_stored(rig: &Rig) -> String {
     let Position { next, offset_metadata } = rig.driver.task().position();
+    // The first release stored no progress in event time, which has a golden file of its own.
+    let offset_metadata = OffsetMetadata { time: Default::default(), ..offset_metadata };
     let mut lines =
         stored::line("offset", Some(next.0.to_string().as_bytes()), Some(offset_metadata.encode().as_bytes()), []);
     let mut changelog = State::new(Box::<MemoryStore>::default(), checkpoint());
@@ -166,7 +168,7 @@ fn a_running_aggregate_in_event_time_of_every_type() {
 
 #[test]
 fn tumbling_windows_with_records_that_wait() {
-    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, fields: {{n: count()}}}}");
+    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, fields: {{n: count()}}}}");
     Restart {
         name: "tumbling",
         stage: &format!("from: in, steps: [{CALL}, {aggregate}], {TIER}"),
@@ -179,7 +181,7 @@ fn tumbling_windows_with_records_that_wait() {
 
 #[test]
 fn hopping_windows() {
-    let window = "window: {hopping: {size: 10s, every: 5s}}";
+    let window = "window: {hopping: {size: 10s, every: 5s}}, grace: 0s";
     Restart {
         name: "hopping",
         stage: &format!("from: in, steps: [aggregate: {{{BY_SECONDS}, {window}, fields: {{n: sum(value)}}}}]"),
@@ -205,7 +207,7 @@ fn sessions() {
 
 #[test]
 fn the_dead_letter_of_a_window() {
-    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, fields: {{n: count()}}}}");
+    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, fields: {{n: count()}}}}");
     let rest = "require: {that: value.n > 1, message: no}, set: {end: window.end}";
     Restart {
         name: "window-letter-with-kind",
@@ -229,7 +231,7 @@ fn the_dead_letter_of_a_window() {
 #[test]
 fn a_redacted_result_and_a_late_record() {
     let aggregate =
-        format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, late: late, fields: {{n: count()}}}}");
+        format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, late: late, fields: {{n: count()}}}}");
     let rest = "require: {that: now() > timestamp(1772359208), message: no}";
     Restart {
         name: "redacted-window",
@@ -246,7 +248,7 @@ fn a_redacted_result_and_a_late_record() {
 
 #[test]
 fn replays_with_the_header_of_a_window_that_wait_in_a_tier_and_behind_their_key() {
-    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, fields: {{n: count()}}}}");
+    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, fields: {{n: count()}}}}");
     Restart {
         name: "window-header",
         stage: &format!("from: in, steps: [{CALL}, {aggregate}], {TIER}"),
