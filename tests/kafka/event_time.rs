@@ -224,7 +224,11 @@ stages:
                 count(&found) >= count(&expected)
             });
             let mut pairs = found.values().flatten().zip(expected.values().flatten());
-            assert_eq!((pairs.find(|(found, expected)| found != expected), count(&found)), (None, count(&expected)), "{kind}");
+            assert_eq!(
+                (pairs.find(|(found, expected)| found != expected), count(&found)),
+                (None, count(&expected)),
+                "{kind}"
+            );
         }
     }
 }
@@ -256,7 +260,8 @@ fn live_records_with_a_partition_hours_behind_equal_the_recount_through_faults()
 fn idle_waits_for_an_upstream_stage_in_another_process() {
     let stage = Stage::new(Kafka::shared(), 2, "steps: [key: value.shop]");
     let (kafka, totals) = (stage.kafka, format!("{}.totals", stage.name));
-    let count = "aggregate: {time: timestampMillis(value.at), window: {tumbling: 1m}, idle: 200ms, fields: {n: count()}}";
+    let count =
+        "aggregate: {time: timestampMillis(value.at), window: {tumbling: 1m}, idle: 200ms, fields: {n: count()}}";
     stage.project.append(&format!("  t: {{from: {}, steps: [{count}], to: {totals}}}\n", stage.output));
     let event = |card| Event { id: 1, at: START, card, shop: 0, cents: 1 }.record();
     stage.send([event(0)]);
@@ -274,12 +279,15 @@ fn idle_waits_for_an_upstream_stage_in_another_process() {
 
 #[test]
 fn a_record_dated_ahead_makes_no_other_key_late_and_an_old_result_outlives_retention() {
-    let stage = Stage::simple("steps: [aggregate: {time: timestampMillis(value), window: {tumbling: 1m}, fields: {n: count()}}]");
+    let stage = Stage::simple(
+        "steps: [aggregate: {time: timestampMillis(value), window: {tumbling: 1m}, fields: {n: count()}}]",
+    );
     stage.kafka.create_topic(&stage.output, 1, &[("retention.ms", "604800000")]);
     let (now, event) = (now(), |key, at: i64| Record::new(key, at.to_string()));
     stage.send([event("old", now - 100 * DAY), event("ahead", now + 50 * MINUTE), event("present", now)]);
     stage.drain().succeeded();
     assert!(stage.dead_letters().is_empty());
-    let outputs = Vec::from_iter(stage.outputs().iter().map(|it| (it.key_text().to_owned(), it.timestamp >= Some(now))));
+    let outputs =
+        Vec::from_iter(stage.outputs().iter().map(|it| (it.key_text().to_owned(), it.timestamp >= Some(now))));
     assert_eq!(outputs, [("old".to_owned(), true)]);
 }

@@ -47,7 +47,8 @@ impl Workload for RekeyWindow<'_> {
         let job = job.with("BENCH_GRACE_MS", self.streams_grace_ms);
         // Results bear their event time, which is long past.
         self.kafka.set_config(&job.target, &[("retention.ms", "-1")]);
-        let (source, repartition) = (self.kafka.progress(&job.group, &job.source), format!("{}.repartition-1", job.group));
+        let (source, repartition) =
+            (self.kafka.progress(&job.group, &job.source), format!("{}.repartition-1", job.group));
         let (started, mut processor) = (Instant::now(), job.start());
         eprint!("(pid {}) ", processor.pid());
 

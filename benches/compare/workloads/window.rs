@@ -79,7 +79,8 @@ pub fn verify(job: &Job<'_>, mut windows: HashMap<(String, i64), (u32, u32)>, or
 
     let letters = job.kafka.read_all(&format!("{}.DLT", job.source));
     let mut letters = Vec::from_iter(letters.iter().map(|letter| letter.text()));
-    let mut broken = Vec::from_iter(orders.filter(|order| order.fate() == Fate::DeadLettered).map(|order| order.json()));
+    let mut broken =
+        Vec::from_iter(orders.filter(|order| order.fate() == Fate::DeadLettered).map(|order| order.json()));
     letters.sort_unstable();
     broken.sort_unstable();
     assert!(letters == broken, "the dead letters are not the broken orders, once each");

@@ -24,7 +24,9 @@ fn derived_names_are_those_of_the_golden_file() {
     for stage in first_parts {
         lines.push(format!("{}\tid\t{}", stage.name, stage.id));
         lines.push(format!("{}\tgroup\t{}", stage.name, stage.group));
-        lines.extend(topics::names([stage]).filter(|it| !is_later(it)).map(|topic| format!("{}\ttopic\t{topic}", stage.name)));
+        lines.extend(
+            topics::names([stage]).filter(|it| !is_later(it)).map(|topic| format!("{}\ttopic\t{topic}", stage.name)),
+        );
         lines.extend(stage.source.outbox.iter().map(|outbox| {
             format!("{}\ttopic of the route Order\t{}", stage.name, outbox.topic_for(b"Order").unwrap())
         }));

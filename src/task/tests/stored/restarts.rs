@@ -168,7 +168,8 @@ fn a_running_aggregate_in_event_time_of_every_type() {
 
 #[test]
 fn tumbling_windows_with_records_that_wait() {
-    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, fields: {{n: count()}}}}");
+    let aggregate =
+        format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, fields: {{n: count()}}}}");
     Restart {
         name: "tumbling",
         stage: &format!("from: in, steps: [{CALL}, {aggregate}], {TIER}"),
@@ -207,7 +208,8 @@ fn sessions() {
 
 #[test]
 fn the_dead_letter_of_a_window() {
-    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, fields: {{n: count()}}}}");
+    let aggregate =
+        format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, fields: {{n: count()}}}}");
     let rest = "require: {that: value.n > 1, message: no}, set: {end: window.end}";
     Restart {
         name: "window-letter-with-kind",
@@ -230,8 +232,9 @@ fn the_dead_letter_of_a_window() {
 
 #[test]
 fn a_redacted_result_and_a_late_record() {
-    let aggregate =
-        format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, late: late, fields: {{n: count()}}}}");
+    let aggregate = format!(
+        "aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, late: late, fields: {{n: count()}}}}"
+    );
     let rest = "require: {that: now() > timestamp(1772359208), message: no}";
     Restart {
         name: "redacted-window",
@@ -248,7 +251,8 @@ fn a_redacted_result_and_a_late_record() {
 
 #[test]
 fn replays_with_the_header_of_a_window_that_wait_in_a_tier_and_behind_their_key() {
-    let aggregate = format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, fields: {{n: count()}}}}");
+    let aggregate =
+        format!("aggregate: {{{BY_SECONDS}, window: {{tumbling: 10s}}, grace: 0s, fields: {{n: count()}}}}");
     Restart {
         name: "window-header",
         stage: &format!("from: in, steps: [{CALL}, {aggregate}], {TIER}"),
