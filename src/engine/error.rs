@@ -55,13 +55,14 @@ pub enum EngineError {
     Displaced(String),
     #[error(
         "offsets {from} to {to} of {partition} were deleted before they were read.\n\
-         To accept the loss and go on, set `from.on_gap: skip`."
+         To accept the loss and go on, set `from.on_gap: skip`; for a repartition topic, \
+         run `onceflow offsets reset FILE --accept-loss`."
     )]
     Gap { partition: Partition, from: i64, to: i64 },
     #[error(
         "{partition} ends at offset {end}, before the committed offset {committed}: the log has lost records.\n\
          Stop every instance in group `{group}`. Then for a source, say where to go on with \
-         `onceflow offsets reset FILE --partition {} --to latest`; for a retry or replay topic, \
+         `onceflow offsets reset FILE --partition {} --to latest`; for a retry, replay or repartition topic, \
          run `onceflow offsets reset FILE --accept-loss`.",
         .partition.number
     )]

@@ -166,7 +166,7 @@ fn start_and_watch(
     let watched = watch(&runs, drain, stop, show, check_dropped);
     stop.store(true, Ordering::Relaxed);
     let has_stopped = wait_for(&workers);
-    runs.iter().for_each(|run| run.totals.log_at_end());
+    totals::log_at_end(&options.metrics);
     if has_stopped {
         runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
         pruner.finish();

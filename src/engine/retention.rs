@@ -29,6 +29,10 @@ pub struct ShortRetention {
 
 /// Fails if a task would begin with a record that its source still keeps, and a target would not.
 pub fn check(stage: &Stage, cluster: &Cluster, topics: &Topics, openings: &Openings) -> Result<(), EngineError> {
+    // A later part gives a record that its target would delete at once the current time.
+    if stage.part > 0 {
+        return Ok(());
+    }
     // A compensation is stamped with the time of the failure.
     let is_stamped = |output| stage.compensation.as_ref().is_some_and(|it| it.target.output == output);
     let targets = stage.targets().filter(|target| !is_stamped(target.output)).map(|target| stage.topic(target.output));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::batch::Batch;
 use crate::base::sync::Throttle;
-use crate::engine::metrics::{StageMetrics, Tally};
+use crate::engine::metrics::{Metrics, StageMetrics, StageTotals};
 
 /// The least time between two log lines about dead letters, about retries, or about late records.
 const QUIET: Duration = Duration::from_secs(10);
@@ -42,10 +42,12 @@ impl Totals {
             tracing::warn!(stage = self.stage, %partition, offset, so_far, "record is late, and counts in no window");
         }
     }
+}
 
-    pub fn log_at_end(&self) {
-        let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = self.metrics.tally();
+/// Logs one line for each stage, whatever its number of parts.
+pub fn log_at_end(metrics: &Metrics) {
+    for StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, .. } in metrics.live() {
         let late = (late > 0).then_some(late);
-        tracing::info!(stage = self.stage, delivered, filtered, late, dead_letters, retries, held, "stage stopped");
+        tracing::info!(stage, delivered, filtered, late, dead_letters, retries, held, "stage stopped");
     }
 }

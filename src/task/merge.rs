@@ -163,6 +163,11 @@ impl Task {
     }
 }
 
+/// Reads an entry of the state as a record that waits to be merged: its offset in the source, and its key.
+pub fn merging_record<'a>(key: &[u8], value: &'a [u8]) -> Option<(i64, Option<&'a [u8]>)> {
+    (key.first() == Some(&MERGING) && is_first_chunk(key)).then(|| PackedInput::offset_and_key(value))?
+}
+
 fn is_first_chunk(key: &[u8]) -> bool {
     key.len() == KEY_BYTES + 4 && key.ends_with(&[0; 4])
 }

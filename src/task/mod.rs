@@ -41,7 +41,8 @@ pub use failure::{Blocked, Failure};
 pub use holds::{HeldRecord, KeyHold};
 pub use input::Input;
 pub use pace::Pace;
-pub use progress::{PartitionFacts, Survey, TimeBound, TimeReport, Tracker};
+pub use merge::merging_record;
+pub use progress::{HeldBy, PartitionFacts, Survey, TimeBound, TimeReport, Tracker};
 pub use test_driver::{Event, TestDriver};
 
 use crate::base::record::{NextOffset, Partition, Record};

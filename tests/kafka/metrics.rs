@@ -18,6 +18,7 @@ const RUNBOOK: &str = "docs/guides/respond-to-alerts.md";
 const OF_OTHER_STAGES: &str = "# TYPE onceflow_outbox_rows gauge
 # TYPE onceflow_outbox_age_seconds gauge
 # TYPE onceflow_closed_windows_total counter
+# TYPE onceflow_event_time_timestamp_seconds gauge
 # TYPE onceflow_open_windows gauge
 # TYPE onceflow_watermark_timestamp_seconds gauge
 ";

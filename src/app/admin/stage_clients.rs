@@ -6,10 +6,11 @@ use crate::kafka::Cluster;
 use crate::ops::control::{Control, MovedKeys, partition_counts};
 use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::status::Monitor;
-use crate::plan::{Plan, Stage};
+use crate::plan::{Plan, Stage, file_stages};
 
 #[derive(Clone)]
 pub struct StageClients {
+    /// This is its first part.
     pub stage: Arc<Stage>,
     plan: Arc<Plan>,
     /// All stages share this connection.
@@ -20,7 +21,7 @@ impl StageClients {
     pub fn for_each(plan: &Arc<Plan>, stages: &[Arc<Stage>]) -> impl Iterator<Item = StageClients> {
         let cluster = Arc::default();
         let clients = move |stage| StageClients { stage, plan: Arc::clone(plan), cluster: Arc::clone(&cluster) };
-        stages.iter().cloned().map(clients)
+        file_stages(stages).cloned().map(clients)
     }
 
     /// Runs `work` off the server's thread, since every other method here blocks.
@@ -51,8 +52,10 @@ impl StageClients {
 
     /// Finds the moved keys that keep the stage paused, whatever an operator has asked for.
     pub fn moved_keys(&self) -> anyhow::Result<Option<MovedKeys>> {
-        let counts = partition_counts(&self.stage, &self.cluster()?.topics(self.stage.topics())?);
-        Ok(self.control()?.moved_keys(&self.stage, &counts).filter(|moved| !moved.is_only_order))
+        let (parts, control) = (|| self.plan.parts_of(&self.stage), self.control()?);
+        let topics = self.cluster()?.topics(parts().flat_map(|part| part.topics()))?;
+        let mut moved = parts().filter_map(|part| control.moved_keys(part, &partition_counts(part, &topics)));
+        Ok(moved.find(|moved| !moved.is_only_order))
     }
 
     /// Several may connect at once, and all but one in vain. With a lock, each would wait out the others' failures.

@@ -6,7 +6,7 @@ use super::file::{FileArgs, Loaded};
 use super::output;
 use crate::engine::preflight;
 use crate::ops::topics::{Finding, Severity};
-use crate::plan::Stage;
+use crate::plan::{Plan, Stage, file_stages};
 use crate::topology::{LatestSchemas, Mistakes, Reach};
 
 #[derive(clap::Args)]
@@ -59,42 +59,57 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn describe(file: &FileArgs, loaded: &Loaded) -> anyhow::Result<()> {
+fn describe(file: &FileArgs, Loaded { plan, chosen }: &Loaded) -> anyhow::Result<()> {
     output::line(format!("{} is valid", file.file.display()))?;
-    for stage in loaded.stages() {
-        let list = |mut topics: Vec<&str>| {
-            topics.dedup();
-            if topics.is_empty() { "nothing".to_owned() } else { topics.join(", ") }
-        };
-        let mut from = list(stage.source.topics.iter().map(|source| source.name.as_str()).collect());
+    for stage in file_stages(chosen) {
+        let (sources, compensation) = (&stage.source.topics, stage.compensation.as_ref());
+        let mut from = list(sources.iter().map(|source| source.name.as_str()).collect());
         let outbox = stage.source.outbox.as_ref();
         from.insert_str(0, &outbox.map(|outbox| format!("table {} -> ", outbox.table.name)).unwrap_or_default());
         let routed = outbox.and_then(|it| Some(format!("{}<{}>", it.topic_prefix.as_ref()?, it.route.name)));
-        let (sources, compensation) = (&stage.source.topics, stage.compensation.as_ref());
-        // The compensation's is the last of the targets.
-        let targets = stage.targets().take(stage.targets().count() - usize::from(compensation.is_some()));
-        let to = list(targets.map(|target| stage.topic(target.output)).chain(routed.as_deref()).collect());
+        let targets = plan.parts_of(stage).flat_map(|part| {
+            // The compensation's is the last of the targets.
+            let targets = part.targets().take(part.targets().count() - usize::from(compensation.is_some()));
+            targets.map(|target| part.topic(target.output))
+        });
+        let to = list(targets.chain(routed.as_deref()).collect());
         let letters = list(sources.iter().map(|source| stage.topic(source.dead_letters)).collect());
         output::line(format!("  {}: {from} -> {to} (dead letters: {letters})", stage.name))?;
-        for table in &stage.tables {
+        // A part has all of the stage's tables or none.
+        for table in plan.parts_of(stage).map(|part| &part.tables).find(|it| !it.is_empty()).into_iter().flatten() {
             output::line(format!("    looks up {}: {}", table.name, table.topic))?;
         }
-        for (tier, &delay) in stage.retry.delays.iter().enumerate() {
-            let topics = list(sources.iter().map(|source| stage.topic(source.tiers[tier])).collect());
-            output::line(format!("    retry after {}: {topics}", humantime::format_duration(delay)))?;
-        }
-        if let Some((at, timing)) = stage.timing() {
-            let rekeys = |other: &&Stage| other.feeds(stage) && other.steps.iter().any(|it| it.changes.key);
-            let keyed = loaded.plan.stages().find(rekeys).map(|it| format!(", by the key that `{}` sets", it.name));
-            output::line(format!("    {}: {}{}", stage.steps[at].kind, timing.outline, keyed.unwrap_or_default()))?;
-        }
-        if stage.has_state() {
-            let changelogs = sources.iter().filter_map(|source| Some(stage.topic(source.changelog?)));
-            output::line(format!("    changelog: {}", list(changelogs.collect())))?;
-        }
+        plan.parts_of(stage).try_for_each(|part| describe_part(plan, part))?;
         if let Some(compensation) = compensation {
             output::line(format!("    compensation: {}", stage.topic(compensation.target.output)))?;
         }
     }
     Ok(())
+}
+
+fn describe_part(plan: &Plan, part: &Stage) -> anyhow::Result<()> {
+    let sources = &part.source.topics;
+    if part.part > 0 {
+        let before = part.steps.first().map_or("`to`", |step| &step.label);
+        output::line(format!("    repartition before {before}: {}", sources[0].name))?;
+    }
+    for (tier, &delay) in part.retry.delays.iter().enumerate() {
+        let topics = list(sources.iter().map(|source| part.topic(source.tiers[tier])).collect());
+        output::line(format!("    retry after {}: {topics}", humantime::format_duration(delay)))?;
+    }
+    if let Some((at, timing)) = part.timing() {
+        let rekeys = |other: &&Stage| part.part == 0 && other.feeds(part) && other.steps.iter().any(|it| it.changes.key);
+        let keyed = plan.stages().find(rekeys).map(|it| format!(", by the key that `{}` sets", it.name));
+        output::line(format!("    {}: {}{}", part.steps[at].kind, timing.outline, keyed.unwrap_or_default()))?;
+    }
+    if part.has_state() {
+        let changelogs = sources.iter().filter_map(|source| Some(part.topic(source.changelog?)));
+        output::line(format!("    changelog: {}", list(changelogs.collect())))?;
+    }
+    Ok(())
+}
+
+fn list(mut topics: Vec<&str>) -> String {
+    topics.dedup();
+    if topics.is_empty() { "nothing".to_owned() } else { topics.join(", ") }
 }

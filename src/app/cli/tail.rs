@@ -5,9 +5,12 @@ use std::ops::ControlFlow;
 use super::file::FileArgs;
 use super::output;
 use crate::base::record::{Partition, Record};
+use crate::format::codec::Codecs;
 use crate::format::registry::Purpose;
 use crate::ops::inspect::{OwnedRecord, TopicLog, Translator};
+use crate::plan::Plan;
 use crate::stored::headers;
+use crate::stored::repartition::{Carried, PartForm};
 
 #[derive(clap::Args)]
 pub struct TailArgs {
@@ -36,6 +39,9 @@ pub fn run(args: TailArgs) -> anyhow::Result<()> {
     let sources = loaded.plan.stages().flat_map(|stage| &stage.source.topics);
     let failed_from = Vec::from_iter(sources.filter(|source| source.dead_letter_codecs.value.topic == args.topic));
     let mut print = |mut record: OwnedRecord| {
+        if let Some(codecs) = repartitioned_codecs(&loaded.plan, &args.topic, &record) {
+            return output::json_line(&record.line(&codecs, &mut translator)?);
+        }
         // Sources that share a dead-letter topic may have their schemas in different contexts.
         let origin = record.headers().filter(|header| header.name == headers::TOPIC.as_bytes()).last();
         let source =
@@ -58,4 +64,16 @@ pub fn run(args: TailArgs) -> anyhow::Result<()> {
         log.read(log.ends.iter().map(|&end| (end, TopicLog::FOR_EVER)), print)?;
     }
     Ok(())
+}
+
+/// A repartitioned record has a text key, and its header says whether its value is JSON or as its source had it. That
+/// holds in the retry topics and among the dead letters of the part that reads it, too.
+fn repartitioned_codecs(plan: &Plan, topic: &str, record: &OwnedRecord) -> Option<Codecs> {
+    let headers = Vec::from_iter(record.headers());
+    let carried = Carried::split(&headers).ok()?.1?;
+    let mut readers = plan.stages().filter(|part| part.topics().any(|own| own == topic));
+    let origin = readers.find_map(|part| part.source.repartition.as_ref())?.codecs_of(carried.topic);
+    let plain = Codecs::default_for(topic);
+    let value = (carried.value.form == PartForm::Source).then(|| origin.value.with(|codec| codec.reader = None));
+    Some(Codecs { value: value.unwrap_or(plain.value), key: plain.key })
 }

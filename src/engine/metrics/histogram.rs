@@ -32,6 +32,12 @@ impl Histogram {
         self.observe(span_ms.max(0) as f64 / 1000.0, times);
     }
 
+    /// `other` has the same bounds.
+    pub fn add(&mut self, other: &Histogram) {
+        self.counts.iter_mut().zip(&other.counts).for_each(|(count, more)| *count += more);
+        self.sum += other.sum;
+    }
+
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
     }

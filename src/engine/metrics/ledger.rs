@@ -19,6 +19,17 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn add(&mut self, more: &Tally) {
+        self.delivered += more.delivered;
+        self.filtered += more.filtered;
+        self.late += more.late;
+        self.dead_letters += more.dead_letters;
+        self.retries += more.retries;
+        self.held += more.held;
+        self.windows += more.windows;
+        self.passed_on += more.passed_on;
+    }
+
     pub fn records(&self) -> u64 {
         self.delivered
             + self.filtered
@@ -98,13 +109,7 @@ impl Default for Ledger {
 
 impl Ledger {
     pub fn add(&mut self, tally: &Tally, breakdown: &Breakdown, times: &EventTimes, committed_ms: i64) {
-        self.tally.delivered += tally.delivered;
-        self.tally.filtered += tally.filtered;
-        self.tally.late += tally.late;
-        self.tally.dead_letters += tally.dead_letters;
-        self.tally.retries += tally.retries;
-        self.tally.held += tally.held;
-        self.tally.windows += tally.windows;
+        self.tally.add(tally);
         self.breakdown.replays += breakdown.replays;
         for (tier, &count) in breakdown.retries_by_tier.iter().enumerate() {
             self.breakdown.count_retries(tier, count);

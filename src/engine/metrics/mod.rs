@@ -20,14 +20,16 @@ pub use stage::StageMetrics;
 pub use vitals::{Pulse, TablePulse};
 
 use crate::ops::status::StageStatus;
-use crate::plan::{Plan, Stage};
+use crate::plan::{Plan, Stage, file_stages};
+use histogram::{Histogram, LATENCY};
 use page::MetricsPage;
 use vitals::Vitals;
 
 /// A process has one of these.
 pub struct Metrics {
     topology: String,
-    stages: Vec<Arc<StageMetrics>>,
+    /// Each stage has one for each of its parts.
+    stages: Vec<Vec<Arc<StageMetrics>>>,
 }
 
 /// One stage's totals in this instance.
@@ -50,22 +52,23 @@ impl Metrics {
     pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
     pub fn new(plan: &Plan, stages: &[Arc<Stage>]) -> Metrics {
-        Metrics { topology: plan.name.clone(), stages: stages.iter().map(StageMetrics::new).map(Arc::new).collect() }
+        let parts = |stage: &Arc<Stage>| plan.parts_of(stage).map(|it| Arc::new(StageMetrics::new(plan, it))).collect();
+        Metrics { topology: plan.name.clone(), stages: file_stages(stages).map(parts).collect() }
     }
 
     /// # Panics
     /// If it was not made for this stage.
     pub fn of(&self, stage: &Stage) -> &Arc<StageMetrics> {
-        self.stages.iter().find(|metrics| metrics.stage.id == stage.id).expect("the stage is one of this run's")
+        self.stages.iter().flatten().find(|metrics| metrics.stage.id == stage.id).expect("the stage is one of this run's")
     }
 
     /// A stage that is missing from `statuses` lacks the gauges that come from Kafka, and says so.
     pub fn render(&self, statuses: &[StageStatus]) -> String {
         let mut page = MetricsPage::default();
-        for metrics in &self.stages {
-            let (stage, counts) = (&metrics.stage, metrics.counts().clone());
+        for parts in &self.stages {
+            let (stage, counts) = (&parts[0].stage, parts.iter().map(|part| (&*part.stage, part.counts().clone())));
             page.enter(&[("topology", &self.topology), ("stage", &stage.name)]);
-            series::of_instance(&mut page, stage, &counts);
+            series::of_instance(&mut page, &Vec::from_iter(counts));
             series::of_status(&mut page, statuses.iter().find(|status| status.stage == stage.name));
         }
         page.into_text()
@@ -82,7 +85,7 @@ impl Metrics {
     }
 
     fn check_workers(&self, check: impl Fn(&Vitals) -> Result<(), String>) -> Result<(), String> {
-        for metrics in &self.stages {
+        for metrics in self.stages.iter().flatten() {
             for (number, vitals) in metrics.counts().workers.iter().enumerate() {
                 check(vitals)
                     .map_err(|trouble| format!("worker {number} of stage {} {trouble}", metrics.stage.name))?;
@@ -92,17 +95,24 @@ impl Metrics {
     }
 
     pub fn live(&self) -> Vec<StageTotals> {
-        let live = |metrics: &Arc<StageMetrics>| {
-            let counts = metrics.counts();
-            let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = counts.ledger.tally;
-            let running_total = |total: &mut u64, (bound, count): (f64, u64)| {
-                *total += count;
-                Some((bound, *total))
-            };
-            let latency_buckets = counts.ledger.latency.buckets().scan(0, running_total).collect();
-            let (stage, breaker_open) = (metrics.stage.name.clone(), counts.open_breakers().next().is_some());
-            StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, breaker_open, latency_buckets }
+        self.stages.iter().map(|parts| StageTotals::of(parts)).collect()
+    }
+}
+
+impl StageTotals {
+    fn of(parts: &[Arc<StageMetrics>]) -> StageTotals {
+        let (mut tally, mut latency, mut breaker_open) = (Tally::default(), Histogram::new(LATENCY), false);
+        for counts in parts.iter().map(|part| part.counts()) {
+            tally.add(&counts.ledger.tally);
+            latency.add(&counts.ledger.latency);
+            breaker_open |= counts.open_breakers().next().is_some();
+        }
+        let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = tally;
+        let running_total = |total: &mut u64, (bound, count): (f64, u64)| {
+            *total += count;
+            Some((bound, *total))
         };
-        self.stages.iter().map(live).collect()
+        let (stage, latency_buckets) = (parts[0].stage.name.clone(), latency.buckets().scan(0, running_total).collect());
+        StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, breaker_open, latency_buckets }
     }
 }

@@ -1,5 +1,7 @@
-//! The answer to one scrape. Series come stage by stage, and the format wants them metric by metric.
+//! The answer to one scrape. Series come stage by stage, and the format wants them metric by metric. Each part of a
+//! stage adds its share under the same labels: counters and histograms add up, and the greatest gauge counts.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use prometheus_client::collector::Collector;
@@ -23,7 +25,7 @@ struct Metric {
     name: &'static str,
     help: &'static str,
     kind: MetricType,
-    series: Vec<(Vec<(&'static str, String)>, MetricValue)>,
+    series: BTreeMap<Vec<(&'static str, String)>, MetricValue>,
 }
 
 #[derive(Debug)]
@@ -58,10 +60,15 @@ impl MetricsPage {
         labels: &[MetricLabel<'_>],
         value: MetricValue,
     ) {
-        let series = (self.scope.iter().cloned().chain(owned(labels)).collect(), value);
-        match self.metrics.iter_mut().find(|metric| metric.name == name) {
-            Some(metric) => metric.series.push(series),
-            None => self.metrics.push(Metric { name, help, kind, series: vec![series] }),
+        let labels = self.scope.iter().cloned().chain(owned(labels)).collect();
+        let Some(metric) = self.metrics.iter_mut().find(|metric| metric.name == name) else {
+            return self.metrics.push(Metric { name, help, kind, series: [(labels, value)].into() });
+        };
+        match (metric.series.get_mut(&labels), value) {
+            (Some(MetricValue::Counter(sum)), MetricValue::Counter(value)) => *sum += value,
+            (Some(MetricValue::Gauge(most)), MetricValue::Gauge(value)) => *most = most.max(value),
+            (Some(MetricValue::Histogram(sum)), MetricValue::Histogram(value)) => sum.add(&value),
+            (_, value) => _ = metric.series.insert(labels, value),
         }
     }
 

@@ -9,8 +9,13 @@ use crate::ops::status::{PartitionStatus, StageStatus};
 use crate::plan::Stage;
 use crate::steps::postgres::OutboxBacklog;
 
-/// What this instance has done.
-pub fn of_instance(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
+/// What this instance has done in the parts of one stage.
+pub fn of_instance(page: &mut MetricsPage, parts: &[(&Stage, Counts)]) {
+    parts.iter().for_each(|(part, counts)| of_part(page, part, counts));
+    of_tables(page, parts);
+}
+
+fn of_part(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
     let build = [("version", env!("CARGO_PKG_VERSION")), ("topology_version", stage.version.as_str())];
     page.gauge("build_info", "The versions of onceflow and of the topology file.", &build, 1);
     of_records(page, &counts.ledger);
@@ -18,7 +23,6 @@ pub fn of_instance(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
         page.counter("closed_windows", "Windows that have closed.", &[], counts.ledger.tally.windows as f64);
     }
     of_calls(page, stage, counts);
-    of_tables(page, stage, counts);
     of_transactions(page, counts);
     of_clients(page, counts);
 }
@@ -54,9 +58,12 @@ fn of_calls(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
 }
 
 /// Each worker has its own local store of a table, and the worst of them counts.
-fn of_tables(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
-    for (at, table) in stage.tables.iter().enumerate() {
-        let pulses = || counts.workers.iter().map(|vitals| vitals.pulse.tables.get(at).copied().unwrap_or_default());
+fn of_tables(page: &mut MetricsPage, parts: &[(&Stage, Counts)]) {
+    // A part has all of the stage's tables or none.
+    let readers = || parts.iter().filter(|(part, _)| !part.tables.is_empty());
+    for (at, table) in readers().take(1).flat_map(|(part, _)| &part.tables).enumerate() {
+        let workers = || readers().flat_map(|(_, counts)| &counts.workers);
+        let pulses = || workers().map(|vitals| vitals.pulse.tables.get(at).copied().unwrap_or_default());
         let (labels, is_loaded) = ([("table", table.name.as_str())], pulses().all(|it| it.is_loaded));
         let [lag, skipped] =
             [pulses().map(|it| it.lag).max(), pulses().map(|it| it.skipped).max()].map(|most| most.unwrap_or(0) as f64);
@@ -103,6 +110,10 @@ pub fn of_status(page: &mut MetricsPage, status: Option<&StageStatus>) {
         page.gauge("outbox_rows", "Rows of the outbox that have not been relayed.", &[], rows as f64);
         page.gauge("outbox_age_seconds", "The age of the oldest of them.", &[], age_ms.unwrap_or(0) as f64 / 1000.0);
     }
+    if let Some(reached) = status.event_time.as_ref().and_then(|time| time.reached) {
+        let help = "The event time that the stage has reached.";
+        page.gauge("event_time_timestamp_seconds", help, &[], reached as f64 / 1000.0);
+    }
     status.partitions.iter().for_each(|partition| of_partition(page, partition));
 }
 
@@ -123,6 +134,7 @@ fn of_partition(page: &mut MetricsPage, status: &PartitionStatus) {
     gauge("waiting_replays", "Replayed records not yet read.", status.waiting_replays as f64);
     gauge("held_keys", "Keys whose later records must wait.", status.held_keys as f64);
     gauge("held_records", "Records that wait behind their key.", status.held_records as f64);
+    gauge("merging_records", "Records that wait to be merged by event time.", status.merging_records as f64);
     if let Some(windows) = status.windows {
         gauge("open_windows", "Open windows, or the keys of a running aggregate.", windows.open as f64);
         let help = "The event time by which windows have closed.";

@@ -9,11 +9,13 @@ use super::ledger::{Breakdown, EventTimes, Ledger, Tally};
 use super::vitals::{Pulse, Vitals};
 use crate::base::sync::lock;
 use crate::kafka::{CommitError, Rebalance, Traffic};
-use crate::plan::Stage;
+use crate::plan::{Plan, Stage};
 use crate::task::{CallResult, EndedCall};
 
 pub struct StageMetrics {
     pub(super) stage: Arc<Stage>,
+    /// Its records are the windows of an earlier part, whose inputs have been counted there.
+    takes_windows: bool,
     counts: Mutex<Counts>,
 }
 
@@ -45,7 +47,7 @@ pub(super) struct Rebalances {
 
 impl StageMetrics {
     /// Every series starts at 0, or else `increase()` would miss its first event.
-    pub(super) fn new(stage: &Arc<Stage>) -> Self {
+    pub(super) fn new(plan: &Plan, stage: &Arc<Stage>) -> Self {
         let (mut ledger, mut calls) = (Ledger::default(), BTreeMap::new());
         let labels = stage.steps.iter().map(|step| step.label.as_str());
         let event_id = stage.source.event_id.as_ref().map(|_| "from.event_id");
@@ -67,7 +69,9 @@ impl StageMetrics {
         let (commits, workers) = (Histogram::new(ROUND_TRIP), vec![Vitals::default(); stage.workers]);
         let (aborts, rebalances, producers) = Default::default();
         let counts = Counts { ledger, calls, commits, aborts, rebalances, producers, workers };
-        StageMetrics { stage: Arc::clone(stage), counts: Mutex::new(counts) }
+        let mut earlier = plan.parts_of(stage).take(stage.part);
+        let takes_windows = earlier.any(|part| part.timing().is_some_and(|(_, timing)| timing.emits_on_timer));
+        StageMetrics { stage: Arc::clone(stage), takes_windows, counts: Mutex::new(counts) }
     }
 
     pub(super) fn counts(&self) -> MutexGuard<'_, Counts> {
@@ -80,6 +84,10 @@ impl StageMetrics {
     }
 
     pub fn count_committed(&self, tally: &Tally, breakdown: &Breakdown, times: &EventTimes, now_ms: i64) {
+        if self.takes_windows {
+            let failures = Tally { delivered: 0, filtered: 0, ..*tally };
+            return self.counts().ledger.add(&failures, breakdown, &EventTimes::default(), now_ms);
+        }
         self.counts().ledger.add(tally, breakdown, times, now_ms);
     }
 

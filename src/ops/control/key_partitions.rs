@@ -15,6 +15,7 @@ pub struct MovedKeys {
     topic: String,
     from: i32,
     to: i32,
+    is_repartition: bool,
     /// The stage's only state is the keys that it holds, so it can go on once it holds none.
     pub is_only_order: bool,
 }
@@ -38,10 +39,14 @@ impl fmt::Display for MovedKeys {
                  To let later records of those keys overtake, {accept}."
             );
         }
+        let anew = match self.is_repartition {
+            true => "give the stage a new `id` and a `start`, and never add partitions to a repartition topic".to_owned(),
+            false => format!("copy {topic} to a topic that does not grow, and read that under a new `id`"),
+        };
         write!(
             f,
             "stage `{stage}` is paused, since {cause}.\n\
-             To build the state anew, copy {topic} to a topic that does not grow, and read that under a new `id`. \
+             To build the state anew, {anew}. \
              To go on, with no totals, seen ids or other state for the keys that moved, {accept}."
         )
     }
@@ -59,7 +64,8 @@ impl Control {
         let built_for = self.built_for(stage, now);
         let (topic, &to) = now.iter().find(|(topic, to)| stage.has_state() && built_for[*topic] < **to)?;
         let is_only_order = !stage.needs().any(|needs| needs.has_state());
-        Some(MovedKeys { stage: stage.name.clone(), topic: topic.clone(), from: built_for[topic], to, is_only_order })
+        let (from, is_repartition) = (built_for[topic], stage.part > 0);
+        Some(MovedKeys { stage: stage.name.clone(), topic: topic.clone(), from, to, is_repartition, is_only_order })
     }
 
     /// This must come before the stage's manifest is written, whose counts go with the sources.

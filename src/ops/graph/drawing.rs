@@ -14,7 +14,7 @@ impl Display for Mermaid<'_> {
         write!(f, "flowchart LR")?;
         for (number, node) in self.0.nodes.iter().enumerate() {
             let (open, close) = match node.kind {
-                NodeKind::Topic => ("([", "])"),
+                NodeKind::Topic | NodeKind::Repartition => ("([", "])"),
                 NodeKind::Stage => ("[", "]"),
                 NodeKind::Retry => ("[/", "/]"),
                 NodeKind::DeadLetters => ("[(", ")]"),
@@ -36,7 +36,7 @@ impl Display for Dot<'_> {
         writeln!(f, "digraph {{\n  rankdir=LR")?;
         for (number, node) in self.0.nodes.iter().enumerate() {
             let shape = match node.kind {
-                NodeKind::Topic => "ellipse",
+                NodeKind::Topic | NodeKind::Repartition => "ellipse",
                 NodeKind::Stage => "box",
                 NodeKind::Retry => "parallelogram",
                 NodeKind::DeadLetters => "cylinder",

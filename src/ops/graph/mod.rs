@@ -30,6 +30,7 @@ pub enum NodeKind {
     Retry,
     DeadLetters,
     Service,
+    Repartition,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -51,9 +52,10 @@ pub enum EdgeKind {
     DeadLetter,
     Compensate,
     Call,
+    Repartition,
 }
 
-/// Leaves out the topics that only keep a stage's books, such as changelogs.
+/// Leaves out the topics that only keep a stage's books, such as changelogs. The parts of a stage share its node.
 pub fn of(plan: &Plan) -> Graph {
     let mut graph = Graph::default();
     for stage in plan.stages() {
@@ -94,6 +96,10 @@ impl Graph {
             let topic = self.node(NodeKind::Topic, stage.topic(route.target.output));
             self.edge(&id, &topic, EdgeKind::Write, None);
         }
+        if let Some(forward) = &stage.forward {
+            let topic = self.node(NodeKind::Repartition, stage.topic(forward.output));
+            self.edge(&id, &topic, EdgeKind::Repartition, Some("repartition"));
+        }
         id
     }
 
@@ -130,7 +136,7 @@ impl Graph {
         let id = match kind {
             NodeKind::Stage => format!("stage:{label}"),
             NodeKind::Service => format!("service:{label}"),
-            NodeKind::Topic | NodeKind::Retry | NodeKind::DeadLetters => format!("topic:{label}"),
+            NodeKind::Topic | NodeKind::Retry | NodeKind::DeadLetters | NodeKind::Repartition => format!("topic:{label}"),
         };
         match self.nodes.iter_mut().find(|node| node.id == id) {
             // One stage's dead letters may be another's source or target.

@@ -23,7 +23,7 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Reset {
-    pub fn apply(&self) -> Result<()> {
+    pub(super) fn apply(&self) -> Result<()> {
         let (connection, stage) = (&self.surveyor.plan.kafka, &self.surveyor.stage);
         // No worker has this id: theirs end in a number.
         let id = format!("{}.reset", stage.id);

@@ -15,7 +15,10 @@ impl Reset {
     /// its record passed over in silence (`a_write_takes_effect_once_through_kills_and_again_after_a_reset`). A log
     /// that was truncated counts too, since new records get its lost offsets. Says whether any may have been deleted.
     pub(super) fn forget_marks(&self) -> Result<bool> {
-        let back = self.each().filter(|(input, it)| input.committed.as_ref().is_none_or(|now| it.to < now.next));
+        let back = self.each().filter(|(input, it)| {
+            // A repartition topic is never gone back over on purpose, so its marks stay to keep repeats out.
+            input.committed.as_ref().map_or(!input.is_repartition, |now| it.to < now.next)
+        });
         let from = BTreeMap::from_iter(back.filter(|_| self.survey.has_run).map(|(input, it)| {
             let topic_id = &self.survey.topics[&*input.partition.topic].id;
             (partition_in_marks(topic_id, input.partition.number), it.to.0)

@@ -2,17 +2,21 @@
 
 mod commit;
 mod marks;
+mod stage;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+pub use stage::StageReset;
+
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster};
 use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::status::{Basis, InputPosition, Survey, Surveyor};
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
+use crate::stored::progress::TimeProgress;
 
 /// A crashed instance's transaction stays open for its time-out and the broker's next scan, 20 s by default.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -35,10 +39,11 @@ pub struct ResetRequest {
     pub accept_repeats: bool,
 }
 
-pub struct Reset {
+/// The reset of one part's group.
+struct Reset {
     surveyor: Surveyor,
-    pub survey: Survey,
-    pub moves: Vec<Move>,
+    survey: Survey,
+    moves: Vec<Move>,
     accept_repeats: bool,
 }
 
@@ -47,7 +52,7 @@ pub struct Move {
     input: usize,
     pub to: NextOffset,
     pub metadata: OffsetMetadata,
-    /// Records that will still wait: in tiers, as replays, and in queues.
+    /// Records that will still wait: in tiers, as replays, in queues, and to be merged.
     pub waiting: u64,
 }
 
@@ -65,6 +70,17 @@ pub enum ResetRefusal {
          and then reset."
     )]
     Waiting(Partition),
+    #[error(
+        "records of {0} are unread, wait or are open dead letters, and going back would send them there again.\n\
+         Let them settle with `onceflow run FILE --drain`, replay or discard the dead letters, and then reset."
+    )]
+    InRepartition(Partition),
+    #[error(
+        "{0} comes after a repartition topic, where records that are read again get new offsets, \
+         so it would repeat its calls under new idempotency keys.\n\
+         If that is wanted, give the stage a new `id` and a `start`."
+    )]
+    NewIdempotencyKeys(String),
     #[error(
         "the stage has aggregated the records of {0}, so read again they would be late or count twice.\n\
          To count anew, give the stage a new `id` and a `start`."
@@ -90,7 +106,7 @@ pub enum ResetRefusal {
 
 impl Reset {
     /// Planning changes nothing.
-    pub fn plan(mut surveyor: Surveyor, request: &ResetRequest) -> Result<Reset> {
+    fn plan(mut surveyor: Surveyor, request: &ResetRequest) -> Result<Reset> {
         let mut survey = surveyor.survey()?;
         if survey.members.is_empty() && !survey.inputs.is_empty() && have_moved(&surveyor, &survey)? {
             survey = surveyor.survey()?;
@@ -98,7 +114,8 @@ impl Reset {
         if let Some(misfit) = survey.misfit.take() {
             return Err(misfit.into());
         }
-        for source in surveyor.stage.source.topics.iter().filter(|source| !survey.topics.contains_key(&source.name)) {
+        let sources = surveyor.stage.source.topics.iter().filter(|_| surveyor.stage.part == 0);
+        for source in sources.filter(|source| !survey.topics.contains_key(&source.name)) {
             surveyor.cluster.existing(&source.name)?;
         }
         let is_chosen = |InputPosition { partition, .. }: &InputPosition| {
@@ -121,6 +138,10 @@ impl Reset {
             let to = match (request.target, &input.committed) {
                 (ResetTarget::Bound(_), _) => bounds[nth],
                 (ResetTarget::Offset(offset), _) => within_log(input, offset)?,
+                (ResetTarget::Same, _) if input.is_repartition && input.basis == Basis::Expired => input.extent.first,
+                (ResetTarget::Same, _) if input.is_repartition && needs_mending && request.accept_loss => {
+                    input.readable().min(input.extent.end)
+                }
                 (ResetTarget::Same, Some(committed)) if needs_mending => committed.next,
                 (ResetTarget::Same, _) => continue,
             };
@@ -134,7 +155,7 @@ impl Reset {
         Ok(Reset { surveyor, survey, moves, accept_repeats: request.accept_repeats })
     }
 
-    pub fn each(&self) -> impl Iterator<Item = (&InputPosition, &Move)> {
+    fn each(&self) -> impl Iterator<Item = (&InputPosition, &Move)> {
         self.moves.iter().map(|it| (&self.survey.inputs[it.input], it))
     }
 
@@ -145,7 +166,7 @@ impl Reset {
     }
 
     /// How many open dead letters it discards, since their records are read again.
-    pub fn reread_dead_letters(&self) -> Result<u64> {
+    fn reread_dead_letters(&self) -> Result<u64> {
         Ok(self.dlt_to_reread()?.map_or(0, |(_, letters)| letters))
     }
 
@@ -157,7 +178,7 @@ impl Reset {
         Ok((letters > 0).then_some((dlt, letters)))
     }
 
-    pub fn check(&self) -> Result<(), ResetRefusal> {
+    fn check(&self) -> Result<(), ResetRefusal> {
         if !self.survey.members.is_empty() {
             let (group, members) = (self.surveyor.stage.group.clone(), self.survey.members.clone());
             return Err(ResetRefusal::Members { group, members });
@@ -166,12 +187,7 @@ impl Reset {
         if let Some((input, _)) = rereads().find(|(_, it)| it.metadata.windows.is_some()) {
             return Err(ResetRefusal::Aggregated(input.partition.clone()));
         }
-        if let Some(step) =
-            self.surveyor.stage.steps.iter().find(|step| step.state_prefix.is_some() && step.needs().time.is_none())
-            && let Some((input, _)) = rereads().next()
-        {
-            return Err(ResetRefusal::InState { step: step.label.clone(), partition: input.partition.clone() });
-        }
+        rereads().next().map_or(Ok(()), |(input, _)| self.check_state(&input.partition))?;
         // What has settled there is deleted only some seconds later, and not at all by an instance that is killed
         // first.
         let mut expired = self.each().flat_map(|(input, _)| input.expired_tiers());
@@ -181,6 +197,13 @@ impl Reset {
         // A task tells its records apart by their offsets: a key's head, and the owner of an id, are no more than that.
         let unsafe_move = rereads().find(|(_, it)| it.waiting + it.metadata.held_keys > 0);
         unsafe_move.map_or(Ok(()), |(input, _)| Err(ResetRefusal::Waiting(input.partition.clone())))
+    }
+
+    /// Fails if a step's own state holds the records of this source partition.
+    fn check_state(&self, partition: &Partition) -> Result<(), ResetRefusal> {
+        let mut steps = self.surveyor.stage.steps.iter();
+        let step = steps.find(|step| step.state_prefix.is_some() && step.needs().time.is_none());
+        step.map_or(Ok(()), |it| Err(ResetRefusal::InState { step: it.label.clone(), partition: partition.clone() }))
     }
 }
 
@@ -202,7 +225,10 @@ impl Move {
         if accept_loss && input.lost_changelog.is_some() {
             metadata = OffsetMetadata { tiers: metadata.tiers, ..OffsetMetadata::default() };
         }
-        Move { input: at, to, waiting: waiting + metadata.held_records, metadata }
+        // The times were reached at the old offset, and later stages would close their windows by them. Records in the
+        // merge stay there, and must go on holding time back.
+        metadata.time = TimeProgress { merging: metadata.time.merging, ..TimeProgress::default() };
+        Move { input: at, to, waiting: waiting + metadata.held_records + metadata.time.merging as u64, metadata }
     }
 
     /// Whether it is known to go back over records. The end of a truncated log has none after it.

@@ -8,6 +8,8 @@ use crate::stored::offset_metadata::OffsetMetadata;
 
 pub struct InputPosition {
     pub partition: Partition,
+    /// The topic is the stage's own, so no `--to` and no `on_gap` applies to it.
+    pub is_repartition: bool,
     pub committed: Option<Committed>,
     pub basis: Basis,
     /// Where a task would start, if it could.
@@ -75,6 +77,10 @@ impl InputPosition {
         self.followed.iter().filter(|it| it.role != InputRole::Replay).map(|it| it.waiting).sum()
     }
 
+    pub fn merging_records(&self) -> u64 {
+        self.metadata.time.merging as u64
+    }
+
     pub fn waiting_replays(&self) -> u64 {
         self.followed.iter().filter(|it| it.role == InputRole::Replay).map(|it| it.waiting).sum()
     }
@@ -97,9 +103,11 @@ impl InputPosition {
         });
         let changelog = self.lost_changelog.iter().map(|topic| {
             let (partition, held) = (Partition::new(topic, self.partition.number), self.metadata.held_records);
+            let held = held + self.merging_records();
             format!("{partition} was deleted or has lost records, with its seen ids and {held} held records")
         });
-        tiers.chain(changelog)
+        let has_lost = self.is_repartition && (self.deleted_unread() > 0 || self.is_truncated());
+        tiers.chain(changelog).chain(has_lost.then(|| format!("{} has lost records", self.partition)))
     }
 }
 

@@ -18,7 +18,7 @@ use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter, DeadLetterId}
 use crate::ops::inspect::{TopicLog, Translator};
 use crate::plan::SourceTopic;
 use crate::stored::headers::{self, StoredBlock};
-use crate::task::KeyHold;
+use crate::task::{KeyHold, merging_record};
 
 const DEAD_LETTERS_LISTED: usize = 20;
 
@@ -45,6 +45,8 @@ pub enum Sighting {
     Replay { topic: String, partition: i32, count: u64, offset: Option<i64> },
     /// The key is held. With nothing `behind`, its queue is being released.
     Held { topic: String, partition: i32, behind: Option<i64>, behind_letter: bool, queued: u64 },
+    /// They have been read, and wait for event time to reach them.
+    Merging { topic: String, partition: i32, count: u64, offset: i64 },
     /// One of them is an open dead letter.
     Letter { id: DeadLetterId, message: String },
 }
@@ -73,14 +75,23 @@ struct KeySearch<'s> {
     searched: u64,
     /// The key's records that others may be held behind.
     heads: BTreeSet<(Partition, i64)>,
-    report: KeyReport,
+    report: &'s mut KeyReport,
 }
 
-/// `key` is as a person types it.
-pub fn find_key(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64)) -> Result<KeyReport> {
+/// `parts` are of one stage. `key` is as a person types it, and in a repartition topic it is the key that the steps
+/// have set.
+pub fn find_key(parts: &mut [Surveyor], key: &str, watch: &mut dyn FnMut(u64)) -> Result<KeyReport> {
+    let (stage, belongs_in) = (parts[0].stage.name.clone(), BTreeMap::new());
+    let mut report = KeyReport { stage, belongs_in, found: Vec::new(), problems: Vec::new() };
+    for surveyor in parts {
+        search_part(surveyor, key, watch, &mut report)?;
+    }
+    Ok(report)
+}
+
+fn search_part(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64), report: &mut KeyReport) -> Result<()> {
     let (survey, stage) = (&surveyor.survey()?, &surveyor.stage);
-    let problems = survey.problems(stage);
-    let report = KeyReport { stage: stage.name.clone(), belongs_in: BTreeMap::new(), found: Vec::new(), problems };
+    report.problems.extend(survey.problems(stage));
     let (translator, heads, inputs) = (Translator::new(&surveyor.plan, Purpose::DryRun), BTreeSet::new(), Vec::new());
     let mut search = KeySearch { surveyor, survey, inputs, key, translator, watch, searched: 0, heads, report };
     search.dead_letters()?;
@@ -89,12 +100,13 @@ pub fn find_key(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64)) 
         let bytes = search.bytes(source);
         let expected =
             bytes.as_ref().map(|bytes| (source.name.clone(), partition_of(bytes, search.inputs.len() as i32)));
-        search.report.belongs_in.extend(expected);
+        search.report.belongs_in.extend(expected.filter(|_| stage.part == 0));
         search.waiting(source)?;
         search.holds(source, bytes.as_deref())?;
+        search.merging(source)?;
         search.unread(source)?;
     }
-    Ok(search.report)
+    Ok(())
 }
 
 impl KeySearch<'_> {
@@ -112,16 +124,21 @@ impl KeySearch<'_> {
     fn dead_letters(&mut self) -> Result<()> {
         let Some(dlt) = self.surveyor.dlt(self.survey)? else { return Ok(()) };
         let filter = DeadLetterFilter { key: Some(self.key.to_owned()), ..DeadLetterFilter::default() };
+        let mut listed = 0..DEAD_LETTERS_LISTED;
         dlt.each_detail(&filter, &mut |_| {}, |id, DeadLetterDetail(line)| {
-            if self.report.found.len() == DEAD_LETTERS_LISTED {
-                let problem = "the key has more dead letters; `onceflow dlt list --key` counts them";
-                self.report.problems.push(problem.into());
+            if listed.next().is_none() {
+                let problem = "the key has more dead letters; `onceflow dlt list --key` counts them".to_owned();
+                self.report.problems.retain(|known| *known != problem);
+                self.report.problems.push(problem);
                 return Ok(ControlFlow::Break(()));
             }
             let source = line.topic.as_deref().zip(line.partition).map(|(topic, number)| Partition::new(topic, number));
             self.heads.extend(source.zip(line.offset));
             let message = line.letter.as_ref().and_then(|letter| letter["message"].as_str()).unwrap_or_default();
-            self.report.found.push(Sighting::Letter { id, message: message.to_owned() });
+            // The parts share their dead-letter topic.
+            if !self.report.found.iter().any(|it| matches!(it, Sighting::Letter { id: known, .. } if *known == id)) {
+                self.report.found.push(Sighting::Letter { id, message: message.to_owned() });
+            }
             Ok(ControlFlow::Continue(()))
         })
     }
@@ -170,6 +187,32 @@ impl KeySearch<'_> {
             let Some(KeyHold { head: behind, is_letter: behind_letter, queued }) = hold else { continue };
             let topic = source.name.clone();
             self.report.found.push(Sighting::Held { topic, partition, behind, behind_letter, queued });
+        }
+        Ok(())
+    }
+
+    fn merging(&mut self, source: &SourceTopic) -> Result<()> {
+        let changelog = source.changelog.map(|output| self.surveyor.stage.topic(output));
+        let has_any = self.inputs.iter().any(|input| input.merging_records() > 0);
+        let Some(changelog) = changelog.filter(|it| has_any && self.survey.topics.contains_key(*it)) else { return Ok(()) };
+        let (key, codec, mut waiting) = (self.key, source.codecs.key.with(|codec| codec.reader = None), BTreeMap::new());
+        let from = |input: &InputPosition| (input.merging_records() > 0).then_some(NextOffset(0));
+        self.read(changelog, &from, |translator, number, change| {
+            let (entry, value) = crate::stored::changelog::decode(change.key, change.value)?;
+            let Some((offset, own_key)) = value.as_deref().and_then(|value| merging_record(&entry, value)) else {
+                waiting.remove(&(number, entry));
+                return Ok(());
+            };
+            let record = Record { offset, timestamp: None, key: own_key, value: None, headers: &[] };
+            waiting.extend(translator.has_key(&codec, &record, key)?.then_some(((number, entry), offset)));
+            Ok(())
+        })?;
+        let mut partitions = BTreeMap::new();
+        for ((partition, _), offset) in waiting {
+            partitions.entry(partition).or_insert((0, offset)).0 += 1;
+        }
+        for (partition, (count, offset)) in partitions {
+            self.report.found.push(Sighting::Merging { topic: source.name.clone(), partition, count, offset });
         }
         Ok(())
     }

@@ -1,9 +1,11 @@
 //! How a stage is doing, from Kafka alone, so that it can be told with every instance down. Everything here blocks.
 
 mod backlog;
+mod event_time;
 mod input;
 mod key;
 mod monitor;
+mod part_monitor;
 mod report;
 mod scan;
 mod survey;
@@ -13,6 +15,6 @@ mod trend;
 pub use input::{Basis, InputPosition, InputRole};
 pub use key::{KeyReport, Sighting, find_key};
 pub use monitor::Monitor;
-pub use report::{PartitionStatus, StageStatus};
+pub use report::{EventTimeStatus, PartitionStatus, SlowestInput, StageStatus};
 pub use scan::scan;
 pub use survey::{Survey, Surveyor};

@@ -1,158 +1,40 @@
-//! Samples a stage. It keeps its clients and what it has read, so that later samples are cheap and give rates.
+//! Samples a stage, and reports on all of its parts as one.
 
-use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::backlog::Backlog;
-use super::input::InputPosition;
-use super::report::{OpenTransaction, PartitionStatus, StageStatus};
-use super::scan::scan;
-use super::survey::{Survey, Surveyor};
-use super::trend::{self, CatchUp, Point, Trend};
-use crate::base::record::{Partition, now_ms};
-use crate::kafka::{Cluster, TopicFacts};
-use crate::ops::dead_letters::{Open, OpenCount};
+use super::part_monitor::PartMonitor;
+use super::report::StageStatus;
+use super::trend;
+use crate::kafka::Cluster;
 use crate::plan::{Plan, Stage};
-use crate::steps::postgres::Gauge;
-
-/// Retention is at risk once the oldest unread record has less than this share of it left.
-const RETENTION_MARGIN: f64 = 0.25;
 
 pub struct Monitor {
-    surveyor: Surveyor,
-    /// The key has the id of the topic, so that nothing is remembered of one that was deleted.
-    watched: BTreeMap<(String, i32), (Backlog, Trend)>,
-    open_count: Option<OpenCount>,
-    outbox: Option<Gauge>,
+    parts: Vec<PartMonitor>,
 }
 
 impl Monitor {
     /// How long after a sample the next one can give rates, and tell a blocking transaction from a passing one.
     pub const SPAN: Duration = trend::SPAN;
 
-    pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> Result<Monitor> {
-        let (outbox, watched) = (stage.source.outbox.as_ref().map(Gauge::new), BTreeMap::new());
-        Ok(Monitor { surveyor: Surveyor::new(plan, stage, cluster)?, watched, open_count: None, outbox })
+    pub fn open(plan: &Plan, stage: &Stage, cluster: &Arc<Cluster>) -> Result<Monitor> {
+        let parts = plan.parts_of(stage).map(|part| PartMonitor::open(plan, part, cluster));
+        Ok(Monitor { parts: parts.collect::<Result<_>>()? })
     }
 
+    /// The parts are asked in the order in which records pass them, so a record that moves meanwhile is not missed.
     pub fn sample(&mut self) -> Result<StageStatus> {
-        let survey = self.surveyor.survey()?;
-        let mut partitions = self.partitions(&survey, Instant::now())?;
-        let stage = Arc::clone(&self.surveyor.stage);
-        let mut problems = survey.problems(&stage);
-        match self.open_letters(&survey) {
-            Ok(open) => {
-                for (status, input) in partitions.iter_mut().zip(&survey.inputs) {
-                    let open = open.get(&input.partition).filter(|open| open.count > 0);
-                    status.open_letters = open.map_or(0, |open| open.count);
-                    status.oldest_letter_age_ms = open.map(|open| age_ms(open.oldest_ms));
-                }
-            }
-            Err(error) => problems.push(format!("the dead letters cannot be counted: {error:#}")),
+        let mut whole = self.parts[0].sample()?;
+        for part in &mut self.parts[1..] {
+            let mut part = part.sample()?;
+            part.problems.retain(|problem| !whole.problems.contains(problem));
+            whole.problems.append(&mut part.problems);
+            whole.partitions.append(&mut part.partitions);
+            whole.paused = whole.paused.or(part.paused);
+            whole.event_time = whole.event_time.or(part.event_time);
         }
-        let outbox = self.outbox.as_mut().map(Gauge::backlog).transpose().unwrap_or_else(|failure| {
-            problems.push(format!("the outbox's backlog cannot be counted: {failure}"));
-            None
-        });
-        Ok(StageStatus {
-            outbox,
-            stage: stage.name.clone(),
-            group: stage.group.clone(),
-            has_run: survey.has_run,
-            paused_at: survey.pause.as_ref().map(|pause| pause.at),
-            paused: (survey.pause.map(|pause| pause.reason))
-                .or_else(|| survey.moved_keys.filter(|moved| !moved.is_only_order).map(|moved| moved.cause())),
-            members: survey.members.len(),
-            member_ids: survey.members,
-            problems,
-            partitions,
-        })
+        Ok(whole)
     }
-
-    fn partitions(&mut self, survey: &Survey, at: Instant) -> Result<Vec<PartitionStatus>> {
-        let facts = |input: &InputPosition| &survey.topics[&*input.partition.topic];
-        let id = |input: &InputPosition| (facts(input).id.clone(), input.partition.number);
-        let from = |input: &InputPosition| input.readable().0;
-        let unread = survey.inputs.iter().map(|input| {
-            let known = self.watched.get(&id(input)).map(|(backlog, _)| backlog.clone());
-            (input.partition.clone(), from(input)..input.extent.stable.0, known)
-        });
-        let backlogs = Backlog::of_each(&self.surveyor.reader, unread.collect())?;
-
-        let (mut earlier, mut statuses) = (std::mem::take(&mut self.watched), Vec::new());
-        for (input, backlog) in survey.inputs.iter().zip(backlogs) {
-            let mut trend = earlier.remove(&id(input)).map(|(_, trend)| trend).unwrap_or_default();
-            trend.add(Point { at, next: from(input), stable: input.extent.stable.0, end: input.extent.end.0 });
-            let oldest_ms = match backlog.oldest_ms {
-                None if trend.blocked_for().is_some() => self.first_hidden_ms(input)?,
-                found => found,
-            };
-            let lag = backlog.lag(input.extent.end.0);
-            statuses.push(report(input, facts(input), lag, oldest_ms.map(age_ms), &trend));
-            self.watched.insert(id(input), (backlog, trend));
-        }
-        Ok(statuses)
-    }
-
-    /// The timestamp of the open transaction's first record.
-    fn first_hidden_ms(&self, input: &InputPosition) -> Result<Option<i64>> {
-        let (hidden, mut timestamp) = ((input.partition.clone(), input.extent.stable.0..input.extent.end.0), None);
-        scan(&self.surveyor.probe, &[hidden], |_, record| {
-            timestamp = record.timestamp;
-            ControlFlow::Break(())
-        })?;
-        Ok(timestamp)
-    }
-
-    /// After a failure, the next call starts afresh.
-    fn open_letters(&mut self, survey: &Survey) -> Result<BTreeMap<Partition, Open>> {
-        let known = self.open_count.take();
-        let count = if known.is_some() { known } else { self.surveyor.dlt(survey)?.map(OpenCount::new) };
-        let Some(mut count) = count else { return Ok(BTreeMap::new()) };
-        let open = count.refresh()?;
-        self.open_count = Some(count);
-        Ok(open)
-    }
-}
-
-fn report(input: &InputPosition, topic: &TopicFacts, lag: u64, age_ms: Option<i64>, trend: &Trend) -> PartitionStatus {
-    let (catch_up, extent) = (trend.catch_up(lag), input.extent);
-    let retention = topic.retention_ms().zip(age_ms).map(|(kept_ms, age_ms)| (kept_ms, (kept_ms - age_ms).max(0)));
-    let is_close = retention.is_some_and(|(kept_ms, left_ms)| left_ms as f64 <= kept_ms as f64 * RETENTION_MARGIN);
-    PartitionStatus {
-        topic: input.partition.topic.to_string(),
-        partition: input.partition.number,
-        offset: input.next.map(|next| next.0),
-        lag,
-        age_ms,
-        catch_up_ms: if let CatchUp::In(time) = catch_up { Some(millis(time)) } else { None },
-        never_catches_up: catch_up == CatchUp::Never,
-        retention_left_ms: retention.map(|(_, left_ms)| left_ms),
-        retention_at_risk: is_close || input.deleted_unread() > 0,
-        deleted_unread: input.deleted_unread(),
-        waiting_retries: input.waiting_retries(),
-        waiting_replays: input.waiting_replays(),
-        held_keys: input.metadata.held_keys,
-        held_records: input.metadata.held_records,
-        windows: input.metadata.windows,
-        open_letters: 0,
-        oldest_letter_age_ms: None,
-        blocked: trend.blocked_for().map(|time| OpenTransaction {
-            offset: extent.stable.0,
-            hidden: (extent.end.0 - extent.stable.0) as u64,
-            for_ms: millis(time),
-        }),
-    }
-}
-
-fn age_ms(timestamp: i64) -> i64 {
-    now_ms().saturating_sub(timestamp).max(0)
-}
-
-fn millis(time: Duration) -> i64 {
-    time.as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -21,7 +21,30 @@ pub struct StageStatus {
     /// It is also `None` if its database does not answer, which is among the problems.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outbox: Option<OutboxBacklog>,
+    /// It is there if the stage closes windows or merges records by event time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<EventTimeStatus>,
+    /// Those of the sources come first, and then those of the repartition topics.
     pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EventTimeStatus {
+    /// It is `None` until the slowest partition has a time.
+    pub reached: Option<i64>,
+    /// It is `None` if time is the newest that any input has reached.
+    pub held_by: Option<SlowestInput>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SlowestInput {
+    /// It is the stage that reads the partition, which may be an earlier one.
+    pub stage: String,
+    pub topic: String,
+    pub partition: i32,
+    pub cause: &'static str,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -29,6 +52,8 @@ pub struct StageStatus {
 pub struct PartitionStatus {
     pub topic: String,
     pub partition: i32,
+    /// The topic is one of the stage's repartition topics, and no source.
+    pub repartition: bool,
     /// It is `None` if Kafka has lost it. All that the log holds then counts as lag.
     pub offset: Option<i64>,
     pub lag: u64,
@@ -44,6 +69,8 @@ pub struct PartitionStatus {
     pub waiting_replays: u64,
     pub held_keys: u64,
     pub held_records: u64,
+    /// Records that have been read, and wait for event time to reach them.
+    pub merging_records: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub windows: Option<WindowProgress>,
     pub open_letters: u64,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::backlog::Backlog;
 use super::input::{Basis, Extent, Followed, InputPosition, InputRole};
 use super::scan::scan;
 use super::tally::RecordCount;
@@ -40,6 +41,8 @@ pub struct Surveyor {
 pub struct Survey {
     /// These are the stage's topics that exist.
     pub topics: Topics,
+    /// The first part names the missing topics of all.
+    missing: Vec<String>,
     pub has_run: bool,
     pub misfit: Option<Misfit>,
     pub pause: Option<Pause>,
@@ -66,11 +69,20 @@ impl Surveyor {
         })
     }
 
+    /// Makes one for each part of the stage.
+    pub fn of_parts(plan: &Plan, stage: &Stage, cluster: &Arc<Cluster>) -> Result<Vec<Surveyor>> {
+        plan.parts_of(stage).map(|part| Surveyor::new(plan, part, cluster)).collect()
+    }
+
     pub fn survey(&mut self) -> Result<Survey> {
         self.cluster.drain_notices();
         self.reader.drain_notices();
         self.probe.drain_notices();
-        let mut topics = self.cluster.topics(self.stage.topics())?;
+        let names = Vec::from_iter(topics::names(self.plan.parts_of(&self.stage).map(Arc::as_ref)));
+        let (mut topics, mut missing) = (self.cluster.topics(names.iter().copied())?, Vec::new());
+        for name in names.into_iter().filter(|name| self.stage.part == 0 && !topics.contains_key(*name)) {
+            missing.extend(Some(name.to_owned()).filter(|name| !missing.contains(name)));
+        }
         // The control topic is read before the offsets. Otherwise a partition's first offset and its `started` record
         // could commit between the two reads, and the offset would look expired.
         self.follow_control(&topics)?;
@@ -92,7 +104,7 @@ impl Surveyor {
         let pause = self.control.as_ref().and_then(|control| control.pause(&stage));
         let moved_keys = self.control.as_ref().and_then(|it| it.moved_keys(&stage, &partition_counts(&stage, &topics)));
         let moved_keys = moved_keys.filter(|it| !it.is_only_order || inputs.iter().any(|it| it.metadata.held_keys > 0));
-        Ok(Survey { topics, has_run, misfit, pause, moved_keys, members, inputs })
+        Ok(Survey { topics, missing, has_run, misfit, pause, moved_keys, members, inputs })
     }
 
     /// Returns `None` while there can be no dead letters, for want of a topic.
@@ -100,6 +112,13 @@ impl Surveyor {
         let exists = |source: &SourceTopic| survey.topics.contains_key(self.stage.topic(source.dead_letters));
         let has_any = self.control.is_some() && self.stage.source.topics.iter().any(exists);
         has_any.then(|| DeadLetterTopics::open(&self.plan, &self.stage, &self.cluster)).transpose()
+    }
+
+    /// Counts the records that each of the survey's inputs has yet to read.
+    pub fn unread(&self, survey: &Survey) -> Result<Vec<u64>> {
+        let unread = survey.inputs.iter().map(|it| (it.partition.clone(), it.readable().0..it.extent.stable.0, None));
+        let backlogs = Backlog::of_each(&self.reader, unread.collect())?;
+        Ok(backlogs.iter().zip(&survey.inputs).map(|(backlog, input)| backlog.lag(input.extent.end.0)).collect())
     }
 
     /// After a failure, the next call starts afresh.
@@ -141,7 +160,8 @@ impl Surveyor {
             let metadata = OffsetMetadata::decode(committed.as_ref().map_or("", |it| &it.metadata))
                 .with_context(|| format!("cannot use the group's offset for {partition}"))?;
             let (extent, followed, lost_changelog) = (extents[at], Vec::new(), None);
-            Ok(InputPosition { partition, committed, basis, next, extent, metadata, followed, lost_changelog })
+            let is_repartition = self.stage.part > 0;
+            Ok(InputPosition { partition, is_repartition, committed, basis, next, extent, metadata, followed, lost_changelog })
         };
         partitions.into_iter().zip(committed).enumerate().map(input).collect()
     }
@@ -236,19 +256,19 @@ impl Survey {
         let inputs = |is_so: fn(&InputPosition) -> bool| {
             Vec::from_iter(self.inputs.iter().filter(|input| is_so(input)).map(|input| input.partition.to_string()))
         };
-        let missing = stage.topics().filter(|topic| !self.topics.contains_key(*topic)).map(str::to_owned);
-        note("these topics do not exist", missing.collect(), "`onceflow topics apply FILE` creates them");
+        note("these topics do not exist", self.missing.clone(), "`onceflow topics apply FILE` creates them");
         let short = topics::growth(stage, &self.topics).into_iter().map(|growth| growth.name).collect();
         let what = if stage.source.topics[0].has_only_replays() { "replays for new" } else { "new" };
         let fix = "A running stage adds them if it may alter those topics; otherwise run `onceflow topics apply FILE`";
         note(&format!("{what} partitions of the source wait until these topics have them too"), short, fix);
         let reset = "Say where to go on with `onceflow offsets reset FILE --to`";
-        note("the offsets have expired or were deleted", inputs(|input| input.basis == Basis::Expired), reset);
+        let again = "`onceflow offsets reset FILE --accept-repeats` runs what is left, which may have settled";
+        let expired = inputs(|input| input.basis == Basis::Expired);
+        note("the offsets have expired or were deleted", expired, if stage.part == 0 { reset } else { again });
         let unset = inputs(|input| input.basis == Basis::Start && input.next.is_none());
         note("`start: committed` finds no offset to take over", unset, reset);
-        note("the log ends before the committed offset", inputs(InputPosition::is_truncated), reset);
+        note("the log ends before the committed offset", inputs(|it| it.is_truncated() && !it.is_repartition), reset);
         let tiers = self.inputs.iter().flat_map(InputPosition::expired_tiers).filter(|it| it.waiting > 0);
-        let again = "`onceflow offsets reset FILE --accept-repeats` runs what is left, which may have settled";
         note("the stage's position has expired", tiers.map(|it| it.partition.to_string()).collect(), again);
         let losses = self.inputs.iter().flat_map(InputPosition::losses).collect();
         note("what waited is gone", losses, "`onceflow offsets reset FILE --accept-loss` goes on without it");

@@ -66,7 +66,9 @@ pub fn audit(stages: &[&Stage], topics: &Topics, brokers: usize) -> Vec<Finding>
         findings.durability(name, facts, brokers);
     }
     for stage in stages {
+        let first = stages.iter().find(|first| first.id == stage.whole_id);
         findings.stage(stage, topics);
+        first.iter().for_each(|first| findings.target_sizes(stage, first, topics));
     }
     findings.0.into_iter().collect()
 }
@@ -128,9 +130,12 @@ impl Findings {
         let mut trimmed = topics.clone();
         super::note_trimming(stage, &mut trimmed);
         for topic in &stage.source.topics {
-            let Some(source @ (source_name, source_facts)) = trimmed.get_key_value(&topic.name) else { continue };
+            let Some(source) = trimmed.get_key_value(&topic.name) else { continue };
+            if stage.part > 0 {
+                self.repartition(source);
+            }
             if let Some(dlt) = output(topic.dead_letters) {
-                self.dead_letters(source, dlt);
+                self.dead_letters(source, dlt, stage.part > 0);
             }
             for (&tier, &delay) in topic.tiers.iter().zip(&stage.retry.delays) {
                 if let Some(tier) = output(tier) {
@@ -147,14 +152,33 @@ impl Findings {
                 self.record_size(source, changelog);
                 self.require_compaction(changelog, "the state");
             }
-            let whole = stage.targets().filter(|target| target.claim_check.is_none() && stage.source.outbox.is_none());
-            for (name, target) in whole.filter_map(|target| output(target.output)) {
-                if target.max_bytes() < source_facts.max_bytes() {
+        }
+    }
+
+    /// Holds a part's targets against the file's sources, which the `first` part reads.
+    fn target_sizes(&mut self, part: &Stage, first: &Stage, topics: &Topics) {
+        let whole = part.targets().filter(|target| target.claim_check.is_none() && first.source.outbox.is_none());
+        for (name, target) in whole.filter_map(|target| topics.get_key_value(part.topic(target.output))) {
+            for (source_name, source) in first.source.topics.iter().filter_map(|it| topics.get_key_value(&it.name)) {
+                if target.max_bytes() < source.max_bytes() {
                     let message =
                         format!("{name} takes smaller records than {source_name}, and larger ones are dead-lettered");
-                    self.warn(message, &format!("set its max.message.bytes={}", source_facts.max_bytes()));
+                    self.warn(message, &format!("set its max.message.bytes={}", source.max_bytes()));
                 }
             }
+        }
+    }
+
+    /// Its records keep their source's timestamps, so any retention could delete a backlog as it arrives.
+    fn repartition(&mut self, topic @ (name, facts): Topic<'_>) {
+        self.forbid_compaction(topic, "record");
+        if facts.retention_ms().is_some() || deletes_by_size(facts) {
+            let message = format!("{name} deletes by age or size, and would lose records that the stage has yet to read");
+            self.error(message, "set its retention.ms=-1 and retention.bytes=-1");
+        }
+        if facts.config.get("message.timestamp.type").is_some_and(|kind| kind != "CreateTime") {
+            let message = format!("{name} would replace the timestamps of its records, which event time may go by");
+            self.error(message, "set its message.timestamp.type=CreateTime");
         }
     }
 
@@ -239,7 +263,7 @@ impl Findings {
         }
     }
 
-    fn dead_letters(&mut self, (source_name, source): Topic<'_>, topic @ (name, dlt): Topic<'_>) {
+    fn dead_letters(&mut self, (source_name, source): Topic<'_>, topic @ (name, dlt): Topic<'_>, is_repartition: bool) {
         self.forbid_compaction(topic, "dead letter");
         let needed = source.max_bytes() + HEADER_BYTES;
         if dlt.max_bytes() < needed {
@@ -248,7 +272,8 @@ impl Findings {
             );
             self.warn(message, &format!("set its max.message.bytes={needed} or more"));
         }
-        if dlt.retention_ms().is_some_and(|kept| source.retention_ms().is_none_or(|source| kept <= source)) {
+        let is_outlived = |kept| source.retention_ms().is_none_or(|source| kept <= source);
+        if !is_repartition && dlt.retention_ms().is_some_and(is_outlived) {
             let message = format!("{name} keeps records no longer than {source_name}");
             self.warn(message, "raise its retention.ms, so that there is time to mend a dead letter");
         }

@@ -5,6 +5,7 @@ mod audit;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -12,7 +13,7 @@ pub use audit::{Finding, Severity, audit};
 
 use crate::base::limits;
 use crate::kafka::{ClientError, Cluster, NewTopic, TopicFacts};
-use crate::plan::{Outbox, Output, Plan, SourceTopic, Stage};
+use crate::plan::{Outbox, Output, Plan, SourceTopic, Stage, file_stages};
 
 const PARTITIONS: i32 = 6;
 const HOUR_MS: i64 = 3600 * 1000;
@@ -63,7 +64,7 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
     for table in plan.stages().flat_map(|stage| &stage.tables) {
         planner.data(&table.topic, PARTITIONS, vec![("cleanup.policy", "compact".to_owned())]);
     }
-    for stage in &plan.stages {
+    for stage in file_stages(&plan.stages) {
         if let Some(outbox) = &stage.source.outbox {
             planner.data(&stage.source.topics[0].name, PARTITIONS, kept_for_ever(limits::VALUE_BYTES));
             planner.add(stage.topic(outbox.receipts), 1, compacted_soon(1 << 20));
@@ -72,27 +73,18 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
         for source in &stage.source.topics {
             planner.data(&source.name, PARTITIONS, Vec::new());
         }
-        let sources = |output: Option<Output>| -> Vec<TopicFacts> {
-            let feeding = stage.source.topics.iter().filter(|source| output.is_none_or(|to| to == source.dead_letters));
-            feeding.map(|source| planner.known[&source.name].clone()).collect()
-        };
-        let dlts = stage.source.topics.iter().map(|source| source.dead_letters);
-        let dlts = Vec::from_iter(dlts.map(|dlt| (dlt, sources(Some(dlt)))));
-        let all = sources(None);
-        for target in stage.targets() {
-            planner.data(stage.topic(target.output), most_partitions(&all), Vec::new());
-            planner.keep_as_long(stage.topic(target.output), &all);
+        let parts = Vec::from_iter(plan.parts_of(stage).map(Arc::as_ref));
+        let sources = Vec::from_iter(stage.source.topics.iter().map(|source| planner.known[&source.name].clone()));
+        for (part, target) in parts.iter().flat_map(|part| part.targets().map(move |target| (part, target))) {
+            planner.data(part.topic(target.output), most_partitions(&sources), Vec::new());
+            planner.keep_as_long(part.topic(target.output), &sources);
         }
-        if let Some(forward) = &stage.forward {
-            let mut config = kept_for_ever(if stage.part == 0 { larger_limit(&all) } else { all[0].max_bytes() });
-            config.push(("message.timestamp.type", "CreateTime".to_owned()));
-            planner.add(stage.topic(forward.output), most_partitions(&all), config);
-        }
-        for (output, sources) in dlts {
-            planner.dead_letters(stage.topic(output), &sources);
-        }
+        planner.repartition_topics(&parts, &sources);
         for source in &stage.source.topics {
-            planner.private(stage, source);
+            planner.dead_letters(&parts, source.dead_letters);
+        }
+        for part in parts {
+            part.source.topics.iter().for_each(|source| planner.private(part, source));
         }
     }
     let is_used = |topic: &str| names(stages.iter().copied()).any(|name| name == topic);
@@ -188,10 +180,30 @@ impl Planner<'_> {
         }
     }
 
-    fn dead_letters(&mut self, name: &str, sources: &[TopicFacts]) {
+    /// A record goes there with a header that may hold two more forms of it: its exact types, and the original for a
+    /// compensation. With a claim check, it may be as large as any record that a stage writes.
+    fn repartition_topics(&mut self, parts: &[&Stage], sources: &[TopicFacts]) {
+        let targets = parts.iter().flat_map(|part| part.targets().map(|target| &self.known[part.topic(target.output)]));
+        let largest = targets.chain(sources).map(TopicFacts::max_bytes).max().unwrap_or_default();
+        let has_claims = parts.iter().any(|part| part.source.claim_check.is_some() || !part.stores.is_empty());
+        let limit = if has_claims { limits::OUTPUT_BYTES } else { limits::OUTPUT_BYTES.min(3 * largest) };
+        for part in &parts[1..] {
+            let mut config = kept_for_ever(limit + (64 << 10));
+            config.push(("message.timestamp.type", "CreateTime".to_owned()));
+            self.add(&part.source.topics[0].name, most_partitions(sources), config);
+        }
+    }
+
+    /// It must take the records of repartition topics too, but is kept only for as long as the file's sources ask.
+    fn dead_letters(&mut self, parts: &[&Stage], dlt: Output) {
+        let feeding = |parts: &[&Stage]| {
+            let sources = parts.iter().flat_map(|part| &part.source.topics).filter(|source| source.dead_letters == dlt);
+            Vec::from_iter(sources.map(|source| self.known[&source.name].clone()))
+        };
+        let (sources, all) = (feeding(&parts[..1]), feeding(parts));
         let longer = |most: i64, source: &TopicFacts| Some(most.max(source.retention_ms()?.saturating_mul(2)));
         let retention = ("retention.ms", sources.iter().try_fold(30 * DAY_MS, longer).unwrap_or(-1));
-        self.add(name, most_partitions(sources), role_config("delete", larger_limit(sources), &[retention]));
+        self.add(parts[0].topic(dlt), most_partitions(&all), role_config("delete", larger_limit(&all), &[retention]));
     }
 
     /// Plans a source's retry topics, replay topic and changelog. Each must have a partition for each of the source's,

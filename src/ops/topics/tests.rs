@@ -144,3 +144,45 @@ fn a_new_target_keeps_records_as_long_as_any_source_that_leads_to_it() {
     assert_eq!(kept("topics: {defaults: {config: {retention.ms: 5}}}", "retention.ms", month), [month; 2]);
     assert_eq!(kept("topics: {out: {config: {retention.ms: 5}}}", "retention.ms", month), ["5", week]);
 }
+
+const REPARTITION: &str = "t.r.repartition-1";
+
+/// Its stage `r` repartitions.
+fn repartitioning(to: &str, more: &str) -> Plan {
+    plan(&format!("  r: {{from: wide, steps: [key: value.k, dedupe: {{id: key, for: 1h}}], to: {to}}}\n{more}"))
+}
+
+#[test]
+fn a_stage_that_repartitions_takes_after_the_sources_in_the_file() {
+    let plan = repartitioning("deduped", "topics: {wide: {partitions: 9, config: {retention.ms: 864000000}}}");
+    let topics = applied(&plan);
+    let facts = |name: &str| (topics[name].partitions, topics[name].retention_ms(), topics[name].max_bytes() >> 20);
+    assert_eq!(facts(REPARTITION), (9, None, 3));
+    assert_eq!(facts("t.r.repartition-1.changelog"), (9, None, 6));
+    assert_eq!(facts("deduped"), (9, Some(864_000_000), 1));
+    assert_eq!(facts("wide.DLT"), (9, Some(2_592_000_000), 6));
+    let parts = Vec::from_iter(plan.stages().filter(|stage| stage.name == "r"));
+    assert_eq!(audit(&parts, &topics, 1), []);
+}
+
+#[test]
+fn a_repartition_topic_takes_the_values_of_a_claim_check() {
+    let plan = repartitioning("{topic: deduped, claim_check: big}", "stores: {big: 's3://bucket/prefix'}");
+    assert!(applied(&plan)[REPARTITION].max_bytes() > crate::base::limits::OUTPUT_BYTES);
+}
+
+#[test]
+fn a_repartition_topic_that_would_lose_or_restamp_records_is_refused() {
+    let plan = repartitioning("deduped", "");
+    for (setting, value) in [
+        ("cleanup.policy", "compact"),
+        ("retention.ms", "604800000"),
+        ("retention.bytes", "1000000000"),
+        ("message.timestamp.type", "LogAppendTime"),
+    ] {
+        let mut topics = applied(&plan);
+        topics.get_mut(REPARTITION).unwrap().config.insert(setting.into(), value.into());
+        let found = &audit(&Vec::from_iter(plan.stages()), &topics, 1)[0];
+        assert!(found.stops_start() && found.message.starts_with(REPARTITION) && found.fix.contains(setting), "{found}");
+    }
+}

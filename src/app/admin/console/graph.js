@@ -78,6 +78,11 @@ function sideLink(scene, { edge, from, to }) {
   const line = svg("path", { class: "edge", d });
   const stage = stageIn(scene, from);
   if (edge.kind === "retry") return svg("g", {}, line, smallNode(to, `retry after ${edge.label}`));
+  if (edge.kind === "repartition") {
+    const lag = total(stage?.status, (it) => (it.topic === to.node.label ? it.lag : 0));
+    const name = to.node.label.slice(to.node.label.lastIndexOf(".") + 1);
+    return svg("g", {}, line, smallNode(to, name, lag === undefined ? "" : `lag ${roughly(lag)}`));
+  }
   if (edge.kind !== "deadLetter" || !stage) return svg("g", {}, line, smallNode(to, to.node.label, edge.label));
   const hasOneTopic =
     scene.topology.graph.edges.filter((it) => it.from === edge.from && it.kind === edge.kind).length === 1;

@@ -15,7 +15,8 @@ const SIDE = { indent: 28, height: 26, gap: 6, clearance: 8 };
 const [COLUMN_GAP, ROW_GAP, MARGIN] = [100, 22, 4];
 
 /**
- * A stage's services hang above it, and its tiers and dead letters below, once for each stage that has them.
+ * A stage's services hang above it, and its repartition topics, tiers and dead letters below, once for each stage
+ * that has them.
  * @param {Graph} graph Its edges are in flow order.
  */
 export function layOut({ nodes, edges }) {

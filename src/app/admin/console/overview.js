@@ -2,7 +2,7 @@
 
 import { pauseButton } from "./changes.js";
 import { html } from "./dom.js";
-import { count, counted, duration, rate, roughly } from "./format.js";
+import { count, counted, duration, rate, roughly, UNKNOWN } from "./format.js";
 import { graph } from "./graph.js";
 import { percentiles, total } from "./history.js";
 import { badge, blank, card, loading, THIS_INSTANCE, table, terms, toolbar, WHOLE_GROUP } from "./parts.js";
@@ -30,6 +30,7 @@ export function overviewPage(scene) {
       toolbar(pauseButton(scene)),
     ),
     html("div", { class: "columns" }, throughput(scene), latency(scene), lag(scene)),
+    ...eventTime(stage),
     card({ title: "Partitions", scope: WHOLE_GROUP }, partitions(stage)),
   ];
 }
@@ -90,6 +91,20 @@ function lag({ history, stage: { name, status } }) {
 }
 
 /** @param {Stage} stage */
+function eventTime({ status }) {
+  if (!status?.eventTime) return [];
+  const { reached, heldBy } = status.eventTime;
+  const figures = terms("figures", {
+    Reached: reached === null ? UNKNOWN : new Date(reached).toISOString(),
+    "Waiting to be merged": roughly(total(status, (it) => it.mergingRecords)),
+  });
+  const cause = heldBy
+    ? `${heldBy.topic}/${heldBy.partition} holds it back, where stage ${heldBy.stage} has ${heldBy.cause}.`
+    : "No input holds it back.";
+  return [card({ title: "Event time", scope: WHOLE_GROUP }, figures, html("p", { class: "aside" }, cause))];
+}
+
+/** @param {Stage} stage */
 function partitions({ status, statusError }) {
   if (!status)
     return statusError ? blank("Kafka gave no figures", "The console keeps asking.") : loading("Asking Kafka…");
@@ -114,6 +129,7 @@ function partitions({ status, statusError }) {
     figure("Retries waiting", (it) => count(it.waitingRetries)),
     figure("Replays waiting", (it) => count(it.waitingReplays)),
     figure("Held keys", (it) => count(it.heldKeys)),
+    ...(status.partitions.some((it) => it.mergingRecords) ? [figure("Merging", (it) => count(it.mergingRecords))] : []),
     ...(status.partitions.some((it) => it.windows) ? ofWindows : []),
     figure("Open dead letters", (it) => count(it.openLetters)),
   ]);

@@ -23,6 +23,7 @@
  * @typedef {object} PartitionStatus
  * @property {string} topic
  * @property {number} partition
+ * @property {boolean} repartition
  * @property {number} lag
  * @property {number | null} [ageMs]
  * @property {number | null} [catchUpMs]
@@ -31,10 +32,13 @@
  * @property {number} waitingRetries
  * @property {number} waitingReplays
  * @property {number} heldKeys
+ * @property {number} mergingRecords
  * @property {{open: number, watermark: number, late?: {records: number, lastAt: number}}} [windows]
  * @property {number} openLetters
  * @property {object | null} [blocked]
  */
+
+/** @typedef {{stage: string, topic: string, partition: number, cause: string}} SlowestInput */
 
 /**
  * @typedef {object} StageStatus
@@ -42,6 +46,7 @@
  * @property {string | null} paused Why, if it is.
  * @property {number} members
  * @property {string[]} problems
+ * @property {{reached: number | null, heldBy: SlowestInput | null}} [eventTime]
  * @property {PartitionStatus[]} partitions
  */
 

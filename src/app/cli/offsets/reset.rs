@@ -9,9 +9,9 @@ use crate::app::cli::output::{self, counted};
 use crate::app::cli::{Usage, confirm, moment};
 use crate::base::record::NextOffset;
 use crate::kafka::Bound;
-use crate::ops::offsets::{Reset, ResetRequest, ResetTarget};
+use crate::ops::offsets::{ResetRequest, ResetTarget, StageReset};
 use crate::ops::status::Surveyor;
-use crate::plan::Stage;
+use crate::plan::{Plan, Stage};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
@@ -24,10 +24,10 @@ pub struct ResetArgs {
     /// The offset at which one partition goes on
     #[arg(long, group = "change", requires = "partition", conflicts_with = "to", value_parser = clap::value_parser!(i64).range(0..))]
     offset: Option<i64>,
-    /// Go on without the retry topics and changelogs that were deleted
+    /// Go on without the retry topics, changelogs and repartitioned records that were deleted
     #[arg(long, group = "change")]
     accept_loss: bool,
-    /// Run what is left in retry topics whose positions have expired, though some of it may have settled
+    /// Run what is left in retry and repartition topics whose positions have expired, though some of it may have settled
     #[arg(long, group = "change")]
     accept_repeats: bool,
     /// Only this source
@@ -60,19 +60,20 @@ pub fn run(args: ResetArgs) -> anyhow::Result<()> {
     let (plan, stage) = (&loaded.plan, loaded.one_stage()?);
     let request = args.request(stage)?;
     let cluster = loaded.connect()?;
-    let reset = Reset::plan(Surveyor::new(plan, stage, &cluster)?, &request)?;
-    if reset.moves.is_empty() {
+    let reset = StageReset::plan(Surveyor::of_parts(plan, stage, &cluster)?, &request)?;
+    let moves = reset.each().count() as u64;
+    if moves == 0 {
         return output::line("nothing was lost, so there is nothing to accept");
     }
     print_moves(&reset)?;
     reset.check()?;
-    notes(&reset, stage, args.accept_loss)?.iter().try_for_each(output::text_line)?;
+    notes(&reset, plan, stage, args.accept_loss)?.iter().try_for_each(output::text_line)?;
     if args.dry_run {
         return output::line("dry run: nothing was changed");
     }
     confirm::ask(&format!("Reset these offsets of stage `{}`?", stage.name), args.yes)?;
     reset.apply()?;
-    output::line(format!("reset {}", counted(reset.moves.len() as u64, "offset")))
+    output::line(format!("reset {}", counted(moves, "offset")))
 }
 
 impl ResetArgs {
@@ -97,7 +98,7 @@ impl ResetArgs {
     }
 }
 
-fn print_moves(reset: &Reset) -> anyhow::Result<()> {
+fn print_moves(reset: &StageReset) -> anyhow::Result<()> {
     let rows = reset.each().map(|(place, it)| {
         let change = match place.next.map(|from| (it.to.cmp(&from), it.to.0.abs_diff(from.0))) {
             Some((Ordering::Less, offsets)) => format!("back by {offsets}"),
@@ -112,16 +113,18 @@ fn print_moves(reset: &Reset) -> anyhow::Result<()> {
 }
 
 /// Says what follows from the plan, for whoever is about to agree to it.
-fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<String>> {
+fn notes(reset: &StageReset, plan: &Plan, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<String>> {
     let verdict = if accept_loss { "Given up" } else { "The stage will not run without `--accept-loss`" };
     let losses = reset.each().flat_map(|(place, _)| place.losses());
     let mut notes = Vec::from_iter(losses.map(|loss| format!("{verdict}: {loss}.")));
     let mut note = |applies: bool, text: &str| notes.extend(applies.then(|| text.to_owned()));
-    match reset.moves.iter().map(|it| it.waiting).sum() {
+    match reset.each().map(|(_, it)| it.waiting).sum() {
         0 => {}
         1 => note(true, "1 record still waits in retries, replays or holds, and is kept."),
         count => note(true, &format!("{count} records still wait in retries, replays or holds, and are kept.")),
     }
+    let unread = reset.unread_in_repartition_topics();
+    note(unread > 0, &format!("The stage still processes {} in its repartition topics.", counted(unread, "unread record")));
     let has_expired = reset.each().flat_map(|(place, _)| place.expired_tiers()).any(|tier| tier.waiting > 0);
     note(
         has_expired,
@@ -131,10 +134,15 @@ fn notes(reset: &Reset, stage: &Stage, accept_loss: bool) -> anyhow::Result<Vec<
     note(skips, "Skipped records are never processed.");
     if reset.each().any(|(place, it)| it.may_reread(place)) {
         note(true, "Records that are read again are delivered again.");
-        let calls_out = stage.needs().any(|needs| needs.calls_out());
+        let later = || plan.parts_of(stage).skip(1).flat_map(|part| part.needs());
+        let calls_out = stage.needs().chain(later()).any(|needs| needs.calls_out());
         note(calls_out, "Their calls are made again, with the same idempotency keys.");
         let warnings = BTreeSet::from_iter(stage.needs().filter_map(|needs| needs.reread_warning));
         warnings.iter().for_each(|warning| note(true, warning));
+        note(
+            later().any(|needs| needs.claims_for.is_some()),
+            "After the repartition topic they are new records, so `dedupe` drops all whose ids it still remembers.",
+        );
         let open = reset.reread_dead_letters()?;
         note(open > 0, &format!("It discards {} of those records.", counted(open, "open dead letter")));
     }

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use crate::app::cli::file::FileArgs;
 use crate::app::cli::output::{self, counted};
-use crate::ops::status::{Basis, InputPosition, InputRole, Survey, Surveyor};
-use crate::plan::Stage;
+use crate::ops::status::{Basis, InputPosition, InputRole, Surveyor};
+use crate::plan::{Stage, file_stages};
 
 #[derive(clap::Args)]
 pub struct ShowOffsetsArgs {
@@ -24,23 +24,27 @@ struct ShownPosition<'p> {
     partition: i32,
     role: &'static str,
     offset: Option<i64>,
-    /// Only a source has one.
+    /// Only a source or a repartition topic has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     basis: Option<Basis>,
     first: Option<i64>,
     end: Option<i64>,
-    /// For a source, this counts its held records.
+    /// For those, this counts the records that are held or wait to be merged.
     waiting: u64,
 }
 
 pub fn run(args: ShowOffsetsArgs) -> anyhow::Result<()> {
     let loaded = args.file.load()?;
     let cluster = loaded.connect()?;
-    for (at, stage) in loaded.chosen.iter().enumerate() {
-        let survey = Surveyor::new(&loaded.plan, stage, &cluster)?.survey()?;
+    for (at, stage) in file_stages(&loaded.chosen).enumerate() {
+        let (mut inputs, mut problems) = (Vec::new(), Vec::new());
+        for mut part in Surveyor::of_parts(&loaded.plan, stage, &cluster)? {
+            let survey = part.survey()?;
+            problems.extend(survey.problems(&part.stage));
+            inputs.extend(survey.inputs);
+        }
         if args.json {
-            let (positions, problems) =
-                (Vec::from_iter(survey.inputs.iter().flat_map(positions)), survey.problems(stage));
+            let positions = Vec::from_iter(inputs.iter().flat_map(positions));
             let line = json!({"stage": stage.name, "group": stage.group, "problems": problems, "positions": positions});
             output::json_line(&line)?;
             continue;
@@ -48,7 +52,7 @@ pub fn run(args: ShowOffsetsArgs) -> anyhow::Result<()> {
         if at > 0 {
             output::line("")?;
         }
-        print(stage, &survey)?;
+        print(stage, &inputs, &problems)?;
     }
     Ok(())
 }
@@ -57,12 +61,12 @@ fn positions(place: &InputPosition) -> impl Iterator<Item = ShownPosition<'_>> {
     let source = ShownPosition {
         topic: &place.partition.topic,
         partition: place.partition.number,
-        role: "source",
+        role: if place.is_repartition { "repartition" } else { "source" },
         offset: place.next.map(|next| next.0),
         basis: Some(place.basis),
         first: Some(place.extent.first.0),
         end: Some(place.extent.end.0),
-        waiting: place.metadata.held_records,
+        waiting: place.metadata.held_records + place.merging_records(),
     };
     let followed = place.followed.iter().map(|followed| ShownPosition {
         topic: &followed.partition.topic,
@@ -87,16 +91,16 @@ pub fn offset_cell(offset: Option<i64>, basis: Basis) -> String {
     }
 }
 
-fn print(stage: &Stage, survey: &Survey) -> anyhow::Result<()> {
+fn print(stage: &Stage, inputs: &[InputPosition], problems: &[String]) -> anyhow::Result<()> {
     output::text_line(format!("stage `{}`, group `{}`", stage.name, stage.group))?;
     let bound = |offset: Option<i64>| offset.map_or_else(|| "deleted".to_owned(), |offset| offset.to_string());
-    let rows = survey.inputs.iter().flat_map(positions).map(|it| {
+    let rows = inputs.iter().flat_map(positions).map(|it| {
         let name = format!("{}/{}", it.topic, it.partition);
         let offset = offset_cell(it.offset, it.basis.unwrap_or(Basis::Committed));
         [name, it.role.to_owned(), offset, bound(it.first), bound(it.end), it.waiting.to_string()]
     });
     output::table(Some(["PARTITION", "ROLE", "OFFSET", "FIRST", "END", "WAITING"]), rows)?;
-    let sum = |count: fn(&InputPosition) -> u64, noun| counted(survey.inputs.iter().map(count).sum(), noun);
+    let sum = |count: fn(&InputPosition) -> u64, noun| counted(inputs.iter().map(count).sum(), noun);
     output::line(format!(
         "waiting: {}, {} and {} under {}",
         sum(InputPosition::waiting_retries, "retry"),
@@ -104,5 +108,5 @@ fn print(stage: &Stage, survey: &Survey) -> anyhow::Result<()> {
         sum(|place| place.metadata.held_records, "held record"),
         sum(|place| place.metadata.held_keys, "key"),
     ))?;
-    survey.problems(stage).iter().try_for_each(|problem| output::text_line(format!("! {problem}")))
+    problems.iter().try_for_each(|problem| output::text_line(format!("! {problem}")))
 }

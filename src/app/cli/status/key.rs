@@ -46,6 +46,9 @@ fn describe(sighting: &Sighting) -> String {
             };
             format!("held: {} of {topic}/{partition} queued, {why}", counted(*queued, "record"))
         }
+        Sighting::Merging { topic, partition, count, offset } => {
+            format!("merging: {} of {topic}/{partition}, waiting for event time", records(count, Some(*offset)))
+        }
         Sighting::Letter { id, message } => format!("dead letter: {id}, {message}"),
     }
 }

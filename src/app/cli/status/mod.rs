@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::file::FileArgs;
 use super::output;
 use crate::ops::status::{Monitor, Surveyor, find_key};
+use crate::plan::file_stages;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -31,10 +32,10 @@ pub struct StatusArgs {
 
 pub fn run(args: StatusArgs) -> anyhow::Result<()> {
     let loaded = args.file.load()?;
-    let (plan, stages) = (&loaded.plan, loaded.chosen.iter());
+    let (plan, stages) = (&loaded.plan, file_stages(&loaded.chosen));
     let cluster = loaded.connect()?;
     if let Some(key) = &args.key {
-        let mut surveyors = stages.map(|stage| Surveyor::new(plan, stage, &cluster)).collect::<Result<Vec<_>, _>>()?;
+        let mut surveyors = stages.map(|stage| Surveyor::of_parts(plan, stage, &cluster)).collect::<Result<Vec<_>, _>>()?;
         let search = || {
             let bar = output::progress("{spinner} {human_pos} records searched");
             surveyors.iter_mut().map(|it| find_key(it, key, &mut |count| bar.set_position(count))).collect()

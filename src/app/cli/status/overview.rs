@@ -4,7 +4,7 @@ use super::span;
 use crate::app::cli::moment;
 use crate::app::cli::output::{self, counted};
 use crate::base::record::now_ms;
-use crate::ops::status::{PartitionStatus, StageStatus};
+use crate::ops::status::{EventTimeStatus, PartitionStatus, SlowestInput, StageStatus};
 
 /// A late record is warned of for this long.
 const LATE_NEWS_MS: i64 = 24 * 3600 * 1000;
@@ -50,8 +50,21 @@ pub fn print(status: &StageStatus) -> anyhow::Result<()> {
         let open = counted(windows.open, "open window");
         output::text_line(format!("{partition} has {open}{}", closed.unwrap_or_default()))?;
     }
+    for partition in status.partitions.iter().filter(|it| it.merging_records > 0) {
+        let records = counted(partition.merging_records, "record");
+        output::text_line(format!("{} has {records} waiting to be merged by event time", name(partition)))?;
+    }
+    status.event_time.iter().try_for_each(|time| output::text_line(event_time(time)))?;
     let mut problems = status.problems.iter().cloned().chain(status.partitions.iter().flat_map(warnings));
     problems.try_for_each(|problem| output::text_line(format!("! {problem}")))
+}
+
+fn event_time(EventTimeStatus { reached, held_by }: &EventTimeStatus) -> String {
+    let reached = reached.map_or_else(|| "has not begun".to_owned(), |it| format!("has reached {}", moment::show(it)));
+    let held_by = held_by.as_ref().map(|SlowestInput { stage, topic, partition, cause }| {
+        format!("; {topic}/{partition} holds it back, where stage `{stage}` has {cause}")
+    });
+    format!("event time {reached}{}", held_by.unwrap_or_default())
 }
 
 fn name(status: &PartitionStatus) -> String {

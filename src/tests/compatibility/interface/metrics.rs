@@ -2,7 +2,7 @@
 
 use super::source;
 use crate::engine::metrics::Metrics;
-use crate::ops::status::{PartitionStatus, StageStatus};
+use crate::ops::status::{EventTimeStatus, PartitionStatus, StageStatus};
 use crate::steps::postgres::OutboxBacklog;
 use crate::stored::windows::WindowProgress;
 use crate::tests::compatibility::plan;
@@ -26,6 +26,7 @@ fn scrape() -> String {
     Metrics::new(&plan, &plan.stages).render(&[StageStatus {
         stage: "s".into(),
         outbox,
+        event_time: Some(EventTimeStatus { reached: Some(1), held_by: None }),
         partitions,
         ..Default::default()
     }])

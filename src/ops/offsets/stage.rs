@@ -1,0 +1,105 @@
+//! The reset of a whole stage. It moves the offsets of the sources, and in a repartition topic it only mends a loss.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::{Move, Reset, ResetRefusal, ResetRequest, ResetTarget};
+use crate::base::record::Partition;
+use crate::ops::dead_letters::OpenCount;
+use crate::ops::status::{Basis, InputPosition, Surveyor};
+
+pub struct StageReset {
+    sources: Reset,
+    later: Vec<LaterPart>,
+}
+
+struct LaterPart {
+    reset: Reset,
+    /// It has the unread records of each of the survey's inputs.
+    unread: Vec<u64>,
+}
+
+impl StageReset {
+    /// Planning changes nothing. `parts` are surveyed in their order, so the repartition topics hold all that the
+    /// planned offsets of the sources have passed, and [`StageReset::apply`] fails if those have moved since.
+    pub fn plan(mut parts: Vec<Surveyor>, request: &ResetRequest) -> Result<StageReset> {
+        let sources = Reset::plan(parts.remove(0), request)?;
+        let mending = ResetRequest { target: ResetTarget::Same, topic: None, partition: None, ..*request };
+        let plan_later = |surveyor| {
+            let reset = Reset::plan(surveyor, &mending)?;
+            Ok(LaterPart { unread: reset.surveyor.unread(&reset.survey)?, reset })
+        };
+        Ok(StageReset { sources, later: parts.into_iter().map(plan_later).collect::<Result<_>>()? })
+    }
+
+    fn parts(&self) -> impl DoubleEndedIterator<Item = &Reset> {
+        [&self.sources].into_iter().chain(self.later.iter().map(|part| &part.reset))
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = (&InputPosition, &Move)> {
+        self.parts().flat_map(Reset::each)
+    }
+
+    pub fn unread_in_repartition_topics(&self) -> u64 {
+        self.later.iter().flat_map(|part| &part.unread).sum()
+    }
+
+    /// How many open dead letters it discards, since their records are read again.
+    pub fn reread_dead_letters(&self) -> Result<u64> {
+        self.parts().map(Reset::reread_dead_letters).sum()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.parts().try_for_each(Reset::check)?;
+        if let Some((source, _)) = self.sources.each().find(|(input, it)| it.rereads(input)) {
+            self.later.iter().try_for_each(|part| self.check_state(&part.reset, &source.partition))?;
+            self.later.iter().try_for_each(LaterPart::check_settled)?;
+        }
+        Ok(self.later.iter().try_for_each(LaterPart::check_expired)?)
+    }
+
+    /// Any partition of a later part may have taken records of `source`.
+    fn check_state(&self, later: &Reset, source: &Partition) -> Result<(), ResetRefusal> {
+        let stage = &later.surveyor.stage;
+        if stage.timing().is_some() {
+            return Err(ResetRefusal::Aggregated(source.clone()));
+        }
+        later.check_state(source)?;
+        let has_event_id = self.sources.surveyor.stage.source.event_id.is_some();
+        let call = stage.steps.iter().find(|step| step.needs().calls_out() && !has_event_id);
+        call.map_or(Ok(()), |step| Err(ResetRefusal::NewIdempotencyKeys(step.label.clone())))
+    }
+
+    /// Each part has a group, and so a transaction, of its own. The sources come last, since mending can be repeated.
+    pub fn apply(&self) -> Result<()> {
+        self.parts().rev().filter(|part| !part.moves.is_empty()).try_for_each(Reset::apply)
+    }
+}
+
+impl LaterPart {
+    /// A record that is still on its way here would settle twice if its source were read again.
+    fn check_settled(&self) -> Result<()> {
+        let Reset { surveyor, survey, .. } = &self.reset;
+        let letters = surveyor.dlt(survey)?.map_or(Ok(BTreeMap::new()), |dlt| OpenCount::new(dlt).refresh())?;
+        for (input, unread) in survey.inputs.iter().zip(&self.unread) {
+            let waiting = input.waiting_retries() + input.waiting_replays() + input.merging_records();
+            let open = letters.get(&input.partition).map_or(0, |open| open.count);
+            if unread + waiting + input.metadata.held_records + open > 0 {
+                return Err(ResetRefusal::InRepartition(input.partition.clone()).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// The topic is trimmed some seconds behind its offset, as a tier is, so what is left in it may have settled.
+    fn check_expired(&self) -> Result<(), ResetRefusal> {
+        let mut inputs = self.reset.survey.inputs.iter().zip(&self.unread);
+        match inputs.find(|(input, unread)| input.basis == Basis::Expired && **unread > 0) {
+            Some((input, &records)) if !self.reset.accept_repeats => {
+                Err(ResetRefusal::PositionExpired { tier: input.partition.clone(), records })
+            }
+            _ => Ok(()),
+        }
+    }
+}
