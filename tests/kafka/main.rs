@@ -33,6 +33,7 @@ mod marks;
 mod metrics;
 mod offline;
 mod offsets;
+mod one_stage;
 mod outbox;
 mod own_headers;
 mod postgres;

@@ -14,7 +14,7 @@ mod tracker;
 pub use goals::TimeBound;
 pub use incoming::Incoming;
 pub use outgoing::Outgoing;
-pub use tracker::{PartitionFacts, Survey, TimeReport, Tracker};
+pub use tracker::{HeldBy, PartitionFacts, Survey, TimeReport, Tracker};
 
 use super::{Input, Task, TaskState};
 use crate::base::record::{NextOffset, Record};

@@ -66,7 +66,7 @@ impl Stage<'_> {
         for row in rows.take_while(|row| row.starts_with('|')) {
             let cells = Vec::from_iter(row.split('|').map(|cell| cell.trim_matches([' ', '`'])));
             let name = cells[2].replace("orders.paid", &format!("{}*", self.output)).replace("orders", &self.input);
-            let name = name.replace("shop", &self.name);
+            let name = name.replace("shop.paid", &self.group).replace("shop", &self.name);
             let operations = cells[3].split(", ").chain(more.iter().copied().filter(|_| cells[1] == "Topic"));
             grants.extend(operations.map(|operation| (cells[1], name.clone(), operation)));
         }
