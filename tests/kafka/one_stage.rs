@@ -6,7 +6,7 @@ use crate::support::prometheus::{Scraper, promtool};
 use crate::support::{Admin, Kafka, Record, Stage, wait_until};
 
 const DEDUPING: &str = "steps: [key: value.k, dedupe: {id: value.n, for: 1h}, require: value.n < 100, map: value.n]";
-const WINDOWS: &str = "aggregate: {time: timestampMillis(value.n * 1000), window: 1m, fields: {n: count()}}";
+const WINDOWS: &str = "aggregate: {time: timestampMillis(value.n * 1000), window: {tumbling: 1m}, fields: {n: count()}}";
 
 fn events(numbers: impl IntoIterator<Item = u32>, partition: i32) -> Vec<Record> {
     let event = |n: u32| Record::keyless(json!({"k": format!("k{}", n % 2), "n": n}).to_string());
