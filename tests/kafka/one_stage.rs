@@ -9,7 +9,7 @@ const DEDUPING: &str = "steps: [key: value.k, dedupe: {id: value.n, for: 1h}, re
 const WINDOWS: &str = "aggregate: {time: timestampMillis(value.n * 1000), window: {tumbling: 1m}, fields: {n: count()}}";
 
 fn events(numbers: impl IntoIterator<Item = u32>, partition: i32) -> Vec<Record> {
-    let event = |n: u32| Record::keyless(json!({"k": format!("k{}", n % 2), "n": n}).to_string());
+    let event = |n: u32| Record::new(n.to_string(), json!({"k": format!("k{}", n % 2), "n": n}).to_string());
     numbers.into_iter().map(|n| event(n).in_partition(partition)).collect()
 }
 

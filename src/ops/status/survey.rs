@@ -133,8 +133,7 @@ impl Surveyor {
     }
 
     /// This is asked after the offsets, so that no healthy position lies past its end.
-    fn extents(&self, partitions: &[Partition]) -> Result<Vec<Extent>> {
-        let first = self.probe.bounds(partitions, Bound::Start, Cluster::TIMEOUT)?;
+    fn extents(&self, partitions: &[Partition], first: &[NextOffset]) -> Result<Vec<Extent>> {
         let stable = self.reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
         let end = self.probe.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
         Ok((0..partitions.len()).map(|at| Extent { first: first[at], stable: stable[at], end: end[at] }).collect())
@@ -143,13 +142,16 @@ impl Surveyor {
     fn inputs(&self, source: &SourceTopic, manifest: Option<&Manifest>, topics: &Topics) -> Result<Vec<InputPosition>> {
         let Some(facts) = topics.get(&source.name) else { return Ok(Vec::new()) };
         let partitions = Partition::all(&source.name, facts.partitions);
+        // A repartition topic is trimmed up to its latest offset. Were its start asked for after the offsets, a commit and
+        // a trim between the two would look like a loss.
+        let firsts = self.probe.bounds(&partitions, Bound::Start, Cluster::TIMEOUT)?;
         let committed = self.probe.committed(&partitions, Cluster::TIMEOUT)?;
         let starts = match (manifest.filter(|it| it.knows(&source.name)), Bound::of_start(self.stage.source.start)) {
             (Some(manifest), _) => partitions.iter().map(|partition| manifest.start(partition)).collect(),
             (None, Some(bound)) => self.reader.bounds(&partitions, bound, Cluster::TIMEOUT)?,
             (None, None) => Vec::new(),
         };
-        let extents = self.extents(&partitions)?;
+        let extents = self.extents(&partitions, &firsts)?;
         let input = |(at, (partition, committed)): (usize, (Partition, Option<Committed>))| {
             let stored = Started::new(&self.stage, &facts.id, partition.number);
             let (basis, next) = match &committed {
@@ -185,7 +187,8 @@ impl Surveyor {
         let existing = Vec::from_iter(existing.flatten());
         let mut logs = BTreeMap::new();
         if !existing.is_empty() {
-            let (offsets, extents) = (self.probe.committed(&existing, Cluster::TIMEOUT)?, self.extents(&existing)?);
+            let offsets = self.probe.committed(&existing, Cluster::TIMEOUT)?;
+            let extents = self.extents(&existing, &self.probe.bounds(&existing, Bound::Start, Cluster::TIMEOUT)?)?;
             logs.extend(existing.into_iter().zip(extents.into_iter().zip(offsets)));
         }
         let is_same = |topic: &str, id: &str| topics.get(topic).is_some_and(|facts| facts.is(id));
