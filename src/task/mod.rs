@@ -40,8 +40,8 @@ pub use effects::Effects;
 pub use failure::{Blocked, Failure};
 pub use holds::{HeldRecord, KeyHold};
 pub use input::Input;
-pub use pace::Pace;
 pub use merge::merging_record;
+pub use pace::Pace;
 pub use progress::{HeldBy, PartitionFacts, Survey, TimeBound, TimeReport, Tracker};
 pub use test_driver::{Event, TestDriver};
 

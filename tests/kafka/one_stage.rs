@@ -6,7 +6,8 @@ use crate::support::prometheus::{Scraper, promtool};
 use crate::support::{Admin, Kafka, Record, Stage, wait_until};
 
 const DEDUPING: &str = "steps: [key: value.k, dedupe: {id: value.n, for: 1h}, require: value.n < 100, map: value.n]";
-const WINDOWS: &str = "aggregate: {time: timestampMillis(value.n * 1000), window: {tumbling: 1m}, fields: {n: count()}}";
+const WINDOWS: &str =
+    "aggregate: {time: timestampMillis(value.n * 1000), window: {tumbling: 1m}, fields: {n: count()}}";
 
 fn events(numbers: impl IntoIterator<Item = u32>, partition: i32) -> Vec<Record> {
     let event = |n: u32| Record::new(n.to_string(), json!({"k": format!("k{}", n % 2), "n": n}).to_string());
@@ -79,7 +80,10 @@ fn it_has_one_status_one_pause_and_one_count_and_follows_a_source_that_grows() {
 
     assert!(instance.terminate().success());
     let log = instance.log();
-    assert!(log.matches("stage stopped").count() == 1 && log.contains("delivered=6 filtered=1 dead_letters=1"), "{log}");
+    assert!(
+        log.matches("stage stopped").count() == 1 && log.contains("delivered=6 filtered=1 dead_letters=1"),
+        "{log}"
+    );
 }
 
 #[test]
@@ -127,7 +131,8 @@ fn records_that_wait_to_be_merged_are_counted_and_found_by_their_key() {
 
 #[test]
 fn a_reset_moves_the_sources_and_only_mends_what_comes_after_the_repartition_topic() {
-    let stage = Stage::simple(&format!("{DEDUPING}\non_error: {{dead_letter: {{then: stop}}}}\ncommit: {{max_records: 3}}"));
+    let stage =
+        Stage::simple(&format!("{DEDUPING}\non_error: {{dead_letter: {{then: stop}}}}\ncommit: {{max_records: 3}}"));
     let topic = repartition(&stage);
     stage.send(events([1, 100, 3], 0));
     stage.drain().exited_with(1).saying("is paused");

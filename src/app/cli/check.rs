@@ -98,7 +98,8 @@ fn describe_part(plan: &Plan, part: &Stage) -> anyhow::Result<()> {
         output::line(format!("    retry after {}: {topics}", humantime::format_duration(delay)))?;
     }
     if let Some((at, timing)) = part.timing() {
-        let rekeys = |other: &&Stage| part.part == 0 && other.feeds(part) && other.steps.iter().any(|it| it.changes.key);
+        let rekeys =
+            |other: &&Stage| part.part == 0 && other.feeds(part) && other.steps.iter().any(|it| it.changes.key);
         let keyed = plan.stages().find(rekeys).map(|it| format!(", by the key that `{}` sets", it.name));
         output::line(format!("    {}: {}{}", part.steps[at].kind, timing.outline, keyed.unwrap_or_default()))?;
     }

@@ -59,7 +59,11 @@ impl Metrics {
     /// # Panics
     /// If it was not made for this stage.
     pub fn of(&self, stage: &Stage) -> &Arc<StageMetrics> {
-        self.stages.iter().flatten().find(|metrics| metrics.stage.id == stage.id).expect("the stage is one of this run's")
+        self.stages
+            .iter()
+            .flatten()
+            .find(|metrics| metrics.stage.id == stage.id)
+            .expect("the stage is one of this run's")
     }
 
     /// A stage that is missing from `statuses` lacks the gauges that come from Kafka, and says so.
@@ -112,7 +116,8 @@ impl StageTotals {
             *total += count;
             Some((bound, *total))
         };
-        let (stage, latency_buckets) = (parts[0].stage.name.clone(), latency.buckets().scan(0, running_total).collect());
+        let (stage, latency_buckets) =
+            (parts[0].stage.name.clone(), latency.buckets().scan(0, running_total).collect());
         StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, breaker_open, latency_buckets }
     }
 }

@@ -40,7 +40,9 @@ impl fmt::Display for MovedKeys {
             );
         }
         let anew = match self.is_repartition {
-            true => "give the stage a new `id` and a `start`, and never add partitions to a repartition topic".to_owned(),
+            true => {
+                "give the stage a new `id` and a `start`, and never add partitions to a repartition topic".to_owned()
+            }
             false => format!("copy {topic} to a topic that does not grow, and read that under a new `id`"),
         };
         write!(

@@ -136,7 +136,9 @@ impl Graph {
         let id = match kind {
             NodeKind::Stage => format!("stage:{label}"),
             NodeKind::Service => format!("service:{label}"),
-            NodeKind::Topic | NodeKind::Retry | NodeKind::DeadLetters | NodeKind::Repartition => format!("topic:{label}"),
+            NodeKind::Topic | NodeKind::Retry | NodeKind::DeadLetters | NodeKind::Repartition => {
+                format!("topic:{label}")
+            }
         };
         match self.nodes.iter_mut().find(|node| node.id == id) {
             // One stage's dead letters may be another's source or target.

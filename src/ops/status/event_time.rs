@@ -27,7 +27,12 @@ impl EventTimeWatch {
     }
 
     /// `partitions` go with the survey's inputs.
-    pub fn status(&self, survey: &Survey, partitions: &[PartitionStatus], problems: &mut Vec<String>) -> EventTimeStatus {
+    pub fn status(
+        &self,
+        survey: &Survey,
+        partitions: &[PartitionStatus],
+        problems: &mut Vec<String>,
+    ) -> EventTimeStatus {
         self.surveyor.tick();
         let report = if self.clock.chain.len() > 1 { self.surveyor.report(&self.clock, now_ms()) } else { Ok(None) };
         let report = report.unwrap_or_else(|error| {
@@ -43,8 +48,9 @@ impl EventTimeWatch {
 /// `upstream` is the slowest input of an earlier stage or part, and the time that it allows.
 fn judge(stage: &str, own: &[OwnPartition<'_>], upstream: Option<(i64, HeldBy)>) -> EventTimeStatus {
     // A task with nothing to do is not moved on, so its time says nothing of the stage's.
-    let awaits_time =
-        |it: &PartitionStatus| cause(it).is_some() || it.merging_records > 0 || it.windows.is_some_and(|it| it.open > 0);
+    let awaits_time = |it: &PartitionStatus| {
+        cause(it).is_some() || it.merging_records > 0 || it.windows.is_some_and(|it| it.open > 0)
+    };
     let reached = own.iter().filter(|(status, _)| awaits_time(status)).map(|(_, time)| *time).min();
     let reached = reached.or_else(|| own.iter().map(|(_, time)| *time).max());
 

@@ -194,8 +194,11 @@ impl KeySearch<'_> {
     fn merging(&mut self, source: &SourceTopic) -> Result<()> {
         let changelog = source.changelog.map(|output| self.surveyor.stage.topic(output));
         let has_any = self.inputs.iter().any(|input| input.merging_records() > 0);
-        let Some(changelog) = changelog.filter(|it| has_any && self.survey.topics.contains_key(*it)) else { return Ok(()) };
-        let (key, codec, mut waiting) = (self.key, source.codecs.key.with(|codec| codec.reader = None), BTreeMap::new());
+        let Some(changelog) = changelog.filter(|it| has_any && self.survey.topics.contains_key(*it)) else {
+            return Ok(());
+        };
+        let (key, codec, mut waiting) =
+            (self.key, source.codecs.key.with(|codec| codec.reader = None), BTreeMap::new());
         let from = |input: &InputPosition| (input.merging_records() > 0).then_some(NextOffset(0));
         self.read(changelog, &from, |translator, number, change| {
             let (entry, value) = crate::stored::changelog::decode(change.key, change.value)?;

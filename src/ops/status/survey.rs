@@ -163,7 +163,17 @@ impl Surveyor {
                 .with_context(|| format!("cannot use the group's offset for {partition}"))?;
             let (extent, followed, lost_changelog) = (extents[at], Vec::new(), None);
             let is_repartition = self.stage.part > 0;
-            Ok(InputPosition { partition, is_repartition, committed, basis, next, extent, metadata, followed, lost_changelog })
+            Ok(InputPosition {
+                partition,
+                is_repartition,
+                committed,
+                basis,
+                next,
+                extent,
+                metadata,
+                followed,
+                lost_changelog,
+            })
         };
         partitions.into_iter().zip(committed).enumerate().map(input).collect()
     }

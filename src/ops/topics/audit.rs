@@ -173,7 +173,8 @@ impl Findings {
     fn repartition(&mut self, topic @ (name, facts): Topic<'_>) {
         self.forbid_compaction(topic, "record");
         if facts.retention_ms().is_some() || deletes_by_size(facts) {
-            let message = format!("{name} deletes by age or size, and would lose records that the stage has yet to read");
+            let message =
+                format!("{name} deletes by age or size, and would lose records that the stage has yet to read");
             self.error(message, "set its retention.ms=-1 and retention.bytes=-1");
         }
         if facts.config.get("message.timestamp.type").is_some_and(|kind| kind != "CreateTime") {

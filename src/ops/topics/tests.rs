@@ -183,6 +183,9 @@ fn a_repartition_topic_that_would_lose_or_restamp_records_is_refused() {
         let mut topics = applied(&plan);
         topics.get_mut(REPARTITION).unwrap().config.insert(setting.into(), value.into());
         let found = &audit(&Vec::from_iter(plan.stages()), &topics, 1)[0];
-        assert!(found.stops_start() && found.message.starts_with(REPARTITION) && found.fix.contains(setting), "{found}");
+        assert!(
+            found.stops_start() && found.message.starts_with(REPARTITION) && found.fix.contains(setting),
+            "{found}"
+        );
     }
 }

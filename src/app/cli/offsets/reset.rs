@@ -124,7 +124,10 @@ fn notes(reset: &StageReset, plan: &Plan, stage: &Stage, accept_loss: bool) -> a
         count => note(true, &format!("{count} records still wait in retries, replays or holds, and are kept.")),
     }
     let unread = reset.unread_in_repartition_topics();
-    note(unread > 0, &format!("The stage still processes {} in its repartition topics.", counted(unread, "unread record")));
+    note(
+        unread > 0,
+        &format!("The stage still processes {} in its repartition topics.", counted(unread, "unread record")),
+    );
     let has_expired = reset.each().flat_map(|(place, _)| place.expired_tiers()).any(|tier| tier.waiting > 0);
     note(
         has_expired,

@@ -35,7 +35,8 @@ pub fn run(args: StatusArgs) -> anyhow::Result<()> {
     let (plan, stages) = (&loaded.plan, file_stages(&loaded.chosen));
     let cluster = loaded.connect()?;
     if let Some(key) = &args.key {
-        let mut surveyors = stages.map(|stage| Surveyor::of_parts(plan, stage, &cluster)).collect::<Result<Vec<_>, _>>()?;
+        let mut surveyors =
+            stages.map(|stage| Surveyor::of_parts(plan, stage, &cluster)).collect::<Result<Vec<_>, _>>()?;
         let search = || {
             let bar = output::progress("{spinner} {human_pos} records searched");
             surveyors.iter_mut().map(|it| find_key(it, key, &mut |count| bar.set_position(count))).collect()
