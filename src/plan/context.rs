@@ -67,6 +67,8 @@ pub struct SourceRecord<'a> {
     pub is_replay: bool,
     /// The time is the same in each run of an attempt.
     pub now_ms: i64,
+    /// It is the earlier of the clock's time and the record's timestamp.
+    pub latest_ms: i64,
     pub catalog: &'a Catalog,
 }
 
@@ -74,7 +76,7 @@ impl SourceRecord<'_> {
     /// How far a record with this event time moves time on. One that is dated ahead must not make other keys late.
     #[inline]
     pub fn progress_of(&self, time: i64) -> i64 {
-        time.min(self.now_ms).min(self.record.timestamp.unwrap_or(i64::MAX)).max(0)
+        time.min(self.latest_ms).max(0)
     }
 }
 

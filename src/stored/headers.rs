@@ -30,6 +30,9 @@ pub const RETRY_AT: &str = "x-retry-at";
 pub const RETRY_TIER: &str = "x-retry-tier";
 pub const REPLAY_COUNT: &str = "x-replay-count";
 pub const REPLAY_ACTION: &str = "x-replay-action";
+pub const RESTORE: &str = "x-replay-restore";
+/// Where the stage has read a record that has failed after a repartition, as `orders/3@17`.
+pub const FIRST_READ: &str = "x-first-read";
 const CORRECTION: &str = "x-correction";
 pub const SPRING_PREFIX: &str = "kafka_dlt-";
 pub const SPRING_CLASS_PREFIX: &str = "onceflow.";

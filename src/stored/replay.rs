@@ -10,6 +10,26 @@ use crate::base::record::{Partition, Record};
 pub const REPLAY: &str = "replay";
 pub const RELEASE: &str = "release";
 
+/// What a replay lacks, and its task takes from the record that it has kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restore {
+    Record,
+    /// It has the key and the user's headers.
+    Value,
+    /// It is a correction, and lacks only the header of the repartition topic.
+    Header,
+}
+
+impl Restore {
+    pub fn name(self) -> &'static str {
+        ["record", "value", "header"][self as usize]
+    }
+
+    pub fn parse(text: &str) -> Option<Restore> {
+        [Restore::Record, Restore::Value, Restore::Header].into_iter().find(|it| it.name() == text)
+    }
+}
+
 /// Tells a corrected record's content from what failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Correction(pub NonZeroU64);

@@ -27,6 +27,8 @@ pub const LATE: u8 = b't';
 pub const WAITING: u8 = b'v';
 /// What a timer has brought forth, while its redacted dead letter is open.
 pub const REDACTED: u8 = b'f';
+/// A record of a repartition topic, while its dead letter is open and does not hold it.
+pub const KEPT: u8 = b'p';
 
 /// A record that waits to be merged, by its place in event time.
 pub const MERGING: u8 = b'm';

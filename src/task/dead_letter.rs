@@ -14,6 +14,7 @@ use crate::plan::{DeadLetterHeaders, Envelope};
 use crate::stored::claim::Claim;
 use crate::stored::headers;
 use crate::stored::headers::FORMAT_VERSION;
+use crate::stored::repartition::{self, Carried};
 
 /// How much of the record a dead letter holds, largest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +35,11 @@ impl DeadLetterForm {
             DeadLetterForm::BarePointer => None,
         }
     }
+}
+
+/// Whether the header says how to read the record's value.
+pub fn describes_value(header: &Header<'_>) -> bool {
+    [Side::Value.schema_header(), Claim::HEADER.name].contains(&header.name)
 }
 
 pub struct DeadLetterWriter<'a> {
@@ -84,12 +90,11 @@ impl<'a> DeadLetterWriter<'a> {
     }
 
     fn kept(&self, form: DeadLetterForm) -> Kept<'a> {
+        let (stage, is_result) = (&self.task.stage, self.is_result());
         let pointer = match form {
             // No source record holds a window's result. The task's state does, if it is redacted.
-            _ if self.report.past.window(&self.task.stage.id, self.record).is_some() => {
-                self.task.stage.dead_letter.redact.then_some("redacted")
-            }
-            DeadLetterForm::Whole if self.task.stage.dead_letter.redact && self.record.value.is_some() => {
+            _ if is_result => stage.dead_letter.redact.then_some("redacted"),
+            DeadLetterForm::Whole if stage.dead_letter.redact && (self.record.value.is_some() || stage.part > 0) => {
                 Some("redacted")
             }
             DeadLetterForm::Whole => None,
@@ -99,7 +104,22 @@ impl<'a> DeadLetterWriter<'a> {
             }
         };
         let value = self.record.value.filter(|_| pointer.is_none());
-        Kept { key: self.record.key, value, headers: self.record.headers, pointer }
+        // The header of a repartition topic holds payload too. A result's tells only of its key.
+        let has_payload = stage.part > 0 && pointer.is_some() && !is_result;
+        let ours = self.record.headers.iter().rposition(|header| has_payload && header.name == repartition::HEADER);
+        let headers = &self.record.headers[..ours.unwrap_or(self.record.headers.len())];
+        Kept { key: self.record.key, value, headers, pointer }
+    }
+
+    fn is_result(&self) -> bool {
+        self.report.past.window(&self.task.stage.id, self.record).is_some()
+    }
+
+    /// A result has been read nowhere.
+    fn first_read(&self) -> Option<String> {
+        let carried = Carried::split(self.record.headers).ok()?.1;
+        let carried = carried.filter(|it| self.task.stage.part > 0 && !it.is_result && !self.is_result())?;
+        Some(format!("{}/{}@{}", carried.topic, carried.partition, carried.offset))
     }
 
     fn push(&self, kept: &Kept<'a>, address: Address, effects: &mut Effects) -> Result<(), CodecError> {
@@ -117,8 +137,7 @@ impl<'a> DeadLetterWriter<'a> {
         };
         // These headers would have readers take an envelope or a pointer for the record's own value.
         let is_raw = envelope == Envelope::Off && kept.pointer.is_none();
-        let of_value = [Side::Value.schema_header(), Claim::HEADER.name];
-        let users = kept.headers.iter().copied().filter(|header| is_raw || !of_value.contains(&header.name));
+        let users = kept.headers.iter().copied().filter(|header| is_raw || !describes_value(header));
         let ours = self.our_headers(kept.pointer);
         let key = effects.copy(kept.key);
         effects.push(address, key, value, users.chain(ours.headers()));
@@ -133,6 +152,7 @@ impl<'a> DeadLetterWriter<'a> {
             Envelope::Avro => Some("avro"),
         };
         let mut block = self.report.block();
+        block.add(headers::FIRST_READ, self.first_read());
         block.add(headers::POINTER, pointer);
         block.add(headers::ENVELOPE, envelope);
         block.add(headers::COMPENSATION, self.compensation.as_deref());

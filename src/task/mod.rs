@@ -13,6 +13,7 @@ mod holds;
 mod in_flight;
 mod input;
 mod input_record;
+mod kept;
 mod merge;
 mod pace;
 mod progress;
@@ -42,7 +43,7 @@ pub use holds::{HeldRecord, KeyHold};
 pub use input::Input;
 pub use merge::merging_record;
 pub use pace::Pace;
-pub use progress::{HeldBy, PartitionFacts, Survey, TimeBound, TimeReport, Tracker};
+pub use progress::{HeldBy, PartitionFacts, Survey, TimeBound, TimeLimit, TimeReport, Tracker};
 pub use test_driver::{Event, TestDriver};
 
 use crate::base::record::{NextOffset, Partition, Record};
@@ -241,7 +242,7 @@ impl Task {
             last_call: stage.steps.iter().rposition(|step| step.needs().calls_out()),
             called_to: 0,
             closing: None,
-            id: TaskId { stage, source, partition, topic_id: start.topic_id, arrivals: Arrivals { end: start.end } },
+            id: TaskId { stage, source, partition, topic_id: start.topic_id, arrivals: Arrivals { end: start.end, limit: TimeLimit::ClockAndTimestamp } },
         })
     }
 
@@ -273,7 +274,7 @@ impl Task {
             input.flaw = Some(Flaw::Foreign(at));
             if at != self.id.replay_input() {
                 (input, due_ms) = retry::read(record, &self.id)?.unwrap_or((input, 0));
-            } else if let Some(packed) = replay::read(record, &self.id)? {
+            } else if let Some(packed) = replay::read(record, &self.id, self.state.as_ref())? {
                 self.inputs[at].push(record.offset, Due { at_ms: context.now_ms, written_ms: None }, packed);
                 return Ok(None);
             }

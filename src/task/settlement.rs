@@ -11,7 +11,7 @@ use super::input_record::{Flaw, PackedInput};
 use super::progress::Outgoing;
 use super::report::FailureReport;
 use super::timers::redacted;
-use super::{Context, DeadLetterForm, Effects, Failure, Outcome, Settled, TaskState, retry};
+use super::{Context, DeadLetterForm, Effects, Failure, Outcome, Settled, TaskState, kept, retry};
 use crate::plan::{AfterDeadLetter, Stage};
 use crate::store::StoreError;
 use crate::stored::digest::{Digest, digest};
@@ -83,6 +83,7 @@ impl Settlement<'_> {
         }
         claims.settle(store, input, outcome, self.claims)?;
         redacted::settle(store, stage, input, outcome)?;
+        kept::settle(store, stage, (input, self.via), outcome)?;
 
         let offset = input.record.offset;
         let head = head(stage, outcome, offset).filter(|_| self.via != Via::Timer);

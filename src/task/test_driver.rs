@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use bumpalo::Bump;
 
+use super::advance::Room;
 use super::in_flight::Phase;
+use super::progress::Outgoing;
 use super::settlement::Ending;
 use super::{
     Advanced, Blocked, Context, Dispatcher, Effects, Input, Outcome, Pace, Settled, Task, TaskStart, Ticket,
-    TierPosition, TimeBound, TopicRules,
+    TierPosition, TimeBound, TimeLimit, TopicRules,
 };
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::format::codec::{Catalog, Need};
@@ -23,8 +25,8 @@ use crate::store::{Checkpoint, MemoryStore, State};
 pub struct TestDriver {
     /// These are the stage's tables, empty at first. The drivers of several partitions may share them.
     pub tables: Rc<RefCell<Vec<Rows>>>,
-    /// Nothing leads to it and it has no other partitions, so its own records and the clock are all that move time.
-    pub is_alone: bool,
+    /// It has one record in flight at a time, so that any can be abandoned.
+    pub is_serial: bool,
     task: Task,
     dispatcher: Dispatcher,
     pace: Pace,
@@ -53,7 +55,7 @@ impl TestDriver {
         let state = changelog.map(|_| State::new(Box::<MemoryStore>::default(), checkpoint));
         TestDriver {
             tables: Rc::new(RefCell::new(Rows::in_memory(&stage.tables))),
-            is_alone: true,
+            is_serial: false,
             task: Task::open(Arc::clone(stage), partition, start, state, now_ms).expect("an empty store is sound"),
             dispatcher: Dispatcher::new(stage, 0),
             pace: Pace::new(stage),
@@ -104,6 +106,16 @@ impl TestDriver {
         Some(entry.record.input(&Bump::new()).id())
     }
 
+    /// The offset of the first record in flight.
+    pub fn first_in_flight(&self) -> Option<i64> {
+        Some(self.task.in_flight.front()?.record.input(&Bump::new()).id())
+    }
+
+    /// Whether a record is in flight, or waits for its turn or its retry.
+    pub fn is_busy(&self) -> bool {
+        !self.task.in_flight.is_empty() || !self.task.inputs().iter().all(Input::is_settled)
+    }
+
     /// Lets go of the only record under way as if it had been filtered, so that its claims are kept. Returns the
     /// calls that it was still to make.
     pub fn abandon(&mut self) -> Vec<CallRequest> {
@@ -112,6 +124,7 @@ impl TestDriver {
         let calls = std::mem::take(&mut queue.get_mut(queue.head()).calls);
         queue.set(queue.head(), Phase::Answered);
         self.dispatcher.forget(&self.task);
+        self.events.retain(|event| matches!(event, Event::Settled(..)));
         let settle = |task: &mut Task, _: &mut Pace, context: Context<'_>, effects: &mut Effects| {
             task.settle_head(Ending::Outcome(Outcome::Filtered), context, effects)
         };
@@ -130,12 +143,22 @@ impl TestDriver {
         self.task.state.as_mut().is_some_and(|state| std::mem::take(&mut state.was_read))
     }
 
-    /// `bound` holds once the records that it has been given have settled.
-    pub fn expect_time(&mut self, bound: TimeBound) {
-        self.task.expect_time(self.task.inputs()[Input::SOURCE].read_to(), bound);
+    /// `bound` holds once all of the source before `end` has settled.
+    pub fn expect_time(&mut self, end: NextOffset, bound: TimeBound) {
+        self.task.expect_time(end, bound);
     }
 
-    /// No more records will come.
+    pub fn set_time_limit(&mut self, limit: TimeLimit) {
+        self.task.id.arrivals.limit = limit;
+    }
+
+    /// No more records will come, so none need wait to be merged.
+    pub fn end_input(&mut self) {
+        let bound = TimeBound { time: self.task.newest_time(), ..TimeBound::NONE };
+        self.expect_time(self.task.inputs()[Input::SOURCE].read_to(), bound);
+    }
+
+    /// It has taken all its records.
     pub fn close_windows(&mut self) {
         self.task.state.iter_mut().flat_map(|state| &mut state.timers).for_each(|it| it.move_watermark(i64::MAX));
     }
@@ -159,10 +182,10 @@ impl TestDriver {
     /// `None` once only a record, a reply or the clock can bring it further. After a need, call it again.
     pub fn next_event(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
         while self.events.is_empty() {
-            if self.is_alone {
-                self.expect_time(TimeBound::at(self.task.newest_time(), self.now_ms));
-            }
+            let room = self.task.room;
+            self.task.room = if self.is_serial { Room { bytes: 1, ..room } } else { room };
             let (advanced, effects) = self.work(catalog, |task, pace, context, out| task.advance(context, pace, out));
+            self.task.room = room;
             match advanced {
                 Ok(Advanced::Settled(settled)) => self.commit(settled, effects, catalog),
                 Ok(Advanced::Worked) => {}
@@ -187,6 +210,8 @@ impl TestDriver {
     ) -> (T, Effects) {
         let (arena, tables, rules, now_ms) = (&Bump::new(), &self.tables.borrow(), &self.rules, self.now_ms);
         let context = Context { arena, now_ms, catalog, tables, rules, missing_topics: &[], verdicts: None };
+        // Which records are sampled must not depend on how fast a dry run is.
+        self.task.outgoing.iter_mut().for_each(Outgoing::sample_next);
         let mut effects = Effects::default();
         (work(&mut self.task, &mut self.pace, context, &mut effects), effects)
     }

@@ -30,7 +30,8 @@ pub fn add(
     tiers: &[Tier<'_>],
 ) {
     let holds_keys = part.retry.holds_keys() || part.dead_letter.then == AfterDeadLetter::HoldKey;
-    let has_state = holds_keys || part.needs().any(|needs| needs.has_state());
+    // A later part keeps the records that its dead letters cannot hold.
+    let has_state = holds_keys || part.part > 0 || part.needs().any(|needs| needs.has_state());
     let (id, tiers) = (&part.id, &tiers[..part.retry.delays.len().min(tiers.len())]);
     builder.outputs = std::mem::take(&mut part.outputs);
     for (source, node) in part.source.topics.iter_mut().zip(nodes) {

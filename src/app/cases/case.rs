@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Expectation, Scripted, SentRecord, expectation, keys, literal, record, script};
+use crate::base::record::Partition;
 use crate::plan::read::yaml::Node;
 use crate::plan::read::{Fields, YamlReader, listed};
-use crate::plan::{Plan, Stage};
+use crate::plan::{Plan, Stage, file_stages};
 use crate::topology::Environment;
 
 /// 2026-01-01T00:00:00Z. It is fixed, so that a case does the same on every day.
@@ -18,7 +19,7 @@ const WAITS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::fro
 pub struct Case {
     pub place: usize,
     pub name: String,
-    /// The case runs the stage that it names, or else all, in flow order.
+    /// The case runs the parts of the stage that it names, or else of all, in flow order.
     pub stages: Vec<Arc<Stage>>,
     pub env: Environment,
     pub start_ms: i64,
@@ -30,6 +31,9 @@ pub struct Case {
 pub enum CaseAction {
     Send(Vec<SentRecord>),
     Wait(Duration),
+    /// The records of this partition lie unread from now on.
+    Pause(Partition),
+    Resume(Partition),
     /// The list is empty if nothing at all may have happened.
     Expect(Vec<Expectation>),
 }
@@ -78,16 +82,16 @@ fn with_variables(reader: &mut YamlReader<'_>, env: &Environment, fields: &Field
 
 fn stages(reader: &mut YamlReader<'_>, plan: &Plan, node: Option<&Node>) -> Vec<Arc<Stage>> {
     let Some(node) = node else { return plan.stages.clone() };
-    let named = Vec::from_iter(plan.stages.iter().find(|stage| stage.name == node.key()).cloned());
+    let named = Vec::from_iter(plan.stages.iter().filter(|stage| stage.name == node.key()).cloned());
     if named.is_empty() {
-        let fix = format!("write one of {}", listed(plan.stages().map(|stage| stage.name.as_str())));
+        let fix = format!("write one of {}", listed(file_stages(&plan.stages).map(|stage| stage.name.as_str())));
         reader.note(node, "the topology has no such stage", fix);
     }
     named
 }
 
 fn actions(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> Vec<(usize, CaseAction)> {
-    let (noted, mut actions) = (reader.mistakes.len(), Vec::new());
+    let (noted, mut actions, mut paused) = (reader.mistakes.len(), Vec::new(), HashSet::new());
     for item in reader.one_or_more(node) {
         let Some(fields) = reader.section(item, &keys::ACTION) else { continue };
         if let [(first, _), (second, _), ..] = fields.0[..] {
@@ -99,6 +103,18 @@ fn actions(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> V
             let action = match kind {
                 "send" => CaseAction::Send(record::read_all(reader, stages, body)),
                 "wait" => CaseAction::Wait(reader.duration(body, WAITS).unwrap_or_default()),
+                "pause" | "resume" => match record::partition(reader, stages, body) {
+                    Some(partition) if kind == "pause" => {
+                        paused.insert(partition.clone());
+                        CaseAction::Pause(partition)
+                    }
+                    Some(partition) if paused.remove(&partition) => CaseAction::Resume(partition),
+                    Some(partition) => {
+                        reader.note(body, format!("{partition} is not paused"), "name the one that `pause` has named");
+                        continue;
+                    }
+                    None => continue,
+                },
                 _ => CaseAction::Expect(expectation::read_all(reader, body)),
             };
             actions.push((item.span.start, action));

@@ -39,7 +39,7 @@ pub static CASE: Section = section(
         ENV,
         optional("start", Text, "The clock's time at the start"),
         optional("replies", List(&KeyShape::Section(&REPLY)), "What calls are answered with"),
-        required("steps", List(&KeyShape::Section(&ACTION)), "Each is a `send`, a `wait` or an `expect`"),
+        required("steps", List(&KeyShape::Section(&ACTION)), "Each is a `send`, `wait`, `pause`, `resume` or `expect`"),
     ],
 );
 
@@ -48,6 +48,8 @@ pub static ACTION: Section = section(
     &[
         optional("send", List(&KeyShape::Section(&SENT)), "Records for a source"),
         optional("wait", Text, "How far the clock moves"),
+        optional("pause", KeyShape::Section(&PARTITION), "A partition whose records lie unread from now on"),
+        optional("resume", KeyShape::Section(&PARTITION), "A paused partition, which is read again"),
         optional("expect", List(&KeyShape::Section(&EXPECTED)), "What has happened since the last `expect`"),
     ],
 );
@@ -55,6 +57,11 @@ pub static ACTION: Section = section(
 pub static SENT: Section = section(
     "a record",
     &[KEY, VALUE, RAW, BASE64, HEADERS, TIMESTAMP, TOPIC, optional("partition", Number, "Its partition (0)")],
+);
+
+pub static PARTITION: Section = section(
+    "a partition",
+    &[optional("topic", Text, "A source (the first)"), optional("partition", Number, "Its number (0)")],
 );
 
 pub static REPLY: Section = section(

@@ -1,13 +1,15 @@
 //! A record that a case sends, and the parts that it shares with expectations and replies.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::{Data, keys, literal};
+use crate::base::record::Partition;
 use crate::base::value::Timestamp;
-use crate::plan::Stage;
+use crate::plan::{Stage, file_stages};
 use crate::plan::read::yaml::{Node, NodeContent};
 use crate::plan::read::{Fields, YamlReader, listed};
 
@@ -35,7 +37,8 @@ fn read(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> Opti
     let noted = reader.mistakes.len();
     let fields = reader.section(node, &keys::SENT)?;
     let is_understood = reader.mistakes.len() == noted;
-    let topic = source(reader, stages, fields.get("topic"));
+    let tables = stages.iter().flat_map(|stage| &stage.tables).map(|table| table.topic.as_str());
+    let topic = one_of(reader, sources(stages).chain(tables).collect(), fields.get("topic"));
     let partition = fields.get("partition").and_then(|node| reader.number(node, 0..=i32::MAX as u64));
     let timestamp = fields.get("timestamp").and_then(|node| time(reader, node));
     let key = fields.get("key").map_or(Data::Null, |node| Data::read(reader, node));
@@ -53,13 +56,26 @@ fn read(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> Opti
     Some(SentRecord { place, topic: topic?, partition, timestamp, key, value, headers })
 }
 
-/// A record goes to the first source, unless `node` names another, or a table's topic.
-fn source(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: Option<&Node>) -> Option<String> {
-    let sources = || stages.iter().flat_map(|stage| stage.inputs()).map(|(topic, _)| topic);
-    let Some(node) = node else { return sources().next().map(str::to_owned) };
+/// Reads the partition that `pause` or `resume` names.
+pub fn partition(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node) -> Option<Partition> {
+    let fields = reader.section(node, &keys::PARTITION)?;
+    let number = fields.get("partition").map_or(Some(0), |node| reader.number(node, 0..=i32::MAX as u64));
+    Some(Partition::new(&one_of(reader, sources(stages).collect(), fields.get("topic"))?, number?))
+}
+
+/// A repartition topic is its stage's own, and so is not among them.
+fn sources(stages: &[Arc<Stage>]) -> impl Iterator<Item = &str> {
+    file_stages(stages).flat_map(|stage| &stage.source.topics).map(|source| source.name.as_str())
+}
+
+/// Takes the first of the topics, unless `node` names another.
+fn one_of(reader: &mut YamlReader<'_>, topics: Vec<&str>, node: Option<&Node>) -> Option<String> {
+    let Some(node) = node else { return topics.first().map(|&first| first.to_owned()) };
     let topic = literal(reader, node)?;
-    if !stages.is_empty() && !sources().any(|source| source == topic) {
-        return reader.refuse(node, "no stage of this case reads that", format!("write one of {}", listed(sources())));
+    if !topics.is_empty() && !topics.contains(&topic.as_str()) {
+        let mut seen = HashSet::new();
+        let fix = format!("write one of {}", listed(topics.into_iter().filter(|topic| seen.insert(*topic))));
+        return reader.refuse(node, "no stage of this case reads that", fix);
     }
     Some(topic)
 }

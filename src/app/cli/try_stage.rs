@@ -1,7 +1,7 @@
 //! `onceflow try`: the task that `run` uses, with its effects and its calls printed instead.
 
 use std::path::{Path, PathBuf};
-use std::slice;
+use std::sync::Arc;
 
 use anyhow::Context;
 use serde::Serialize;
@@ -14,7 +14,7 @@ use super::{Usage, output};
 use crate::app::cases::{self, Data};
 use crate::base::record::now_ms;
 use crate::ops::inspect::{OwnedRecord, RecordLine};
-use crate::plan::Target;
+use crate::plan::{Stage, Target};
 use crate::task::Failure;
 use crate::topology::Reach;
 
@@ -65,41 +65,62 @@ fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
 
 pub fn run(args: TryArgs) -> anyhow::Result<()> {
     let loaded = args.file.load_for(if args.live { Reach::Cluster } else { Reach::Offline })?;
-    let stage = loaded.one_stage()?;
+    let (stage, parts) = (loaded.one_stage()?, &loaded.chosen[..]);
     let replies = match &args.replies {
         Some(path) => cases::read_replies(&file::read(path)?, path)?,
         None => Vec::new(),
     };
-    let secrets = Secrets::new(slice::from_ref(stage), &file::environment());
-    let mut trial = Trial { run: DryRun::of_stage(&loaded.plan, stage, &replies), secrets };
+    let secrets = Secrets::new(parts, &file::environment());
+    let mut trial = Trial { run: DryRun::of_stage(&loaded.plan, parts, &replies), parts, secrets };
     args.table.iter().try_for_each(|(name, path)| trial.fill(name, path))?;
-    for (at, table) in stage.tables.iter().enumerate() {
+    for (at, table) in trial.run.tables().iter().enumerate() {
         match &table.name {
             name if args.table.iter().any(|(given, _)| given == name) => {}
             _ if args.live => trial.run.load_table(&loaded, at)?,
             name => tracing::warn!("the table `{name}` is empty; give its rows with `--table {name}=FILE`"),
         }
     }
+    // Event time waits for the partition that is furthest behind, which may come last in the input.
+    let has_partitions = args.live || args.input.has_whole_records();
+    let (reads_ahead, mut backlog) = (has_partitions && parts.iter().any(|it| it.time.clock.is_some()), Vec::new());
+    let mut take = |trial: &mut Trial<'_>, mut record: OwnedRecord| {
+        let sources = &stage.source.topics;
+        let source = sources.iter().find(|source| Some(&source.name) == record.topic.as_ref()).unwrap_or(&sources[0]);
+        record.topic = Some(source.name.clone());
+        if !reads_ahead {
+            return trial.follow(&record);
+        }
+        trial.run.announce(&record);
+        backlog.push(record);
+        Ok(())
+    };
     if args.live {
         for source in &stage.source.topics {
             let claims = if stage.source.claim_check.is_some() { loaded.claim_store_of(&source.name)? } else { None };
             for mut record in loaded.log(&source.name)?.newest(args.limit)? {
                 claims.iter().try_for_each(|claims| claims.check_out(&mut record))?;
-                trial.follow(record)?;
+                take(&mut trial, record)?;
             }
         }
     } else {
         let mut input = args.input.open(&stage.source.topics[0].codecs, Broken::Keep)?;
         while let Some((_, record)) = input.next(&mut trial.run.translator)? {
-            trial.follow(record)?;
+            take(&mut trial, record)?;
         }
     }
-    trial.run.close_windows();
-    trial.print_closed_windows()
+    backlog.into_iter().try_for_each(|record| trial.follow(&record))?;
+    for part in 0..parts.len() {
+        trial.run.end_input(part);
+        trial.settle()?;
+        trial.run.close_windows(part);
+        trial.settle()?;
+    }
+    Ok(())
 }
 
 struct Trial<'s> {
     run: DryRun<'s>,
+    parts: &'s [Arc<Stage>],
     secrets: Secrets,
 }
 
@@ -107,7 +128,7 @@ impl Trial<'_> {
     /// Gives a table the rows in a file.
     fn fill(&mut self, name: &str, path: &Path) -> anyhow::Result<()> {
         let stage = self.run.stage(0);
-        let Some(table) = stage.tables.iter().find(|table| table.name == name) else {
+        let Some(table) = self.run.tables().iter().find(|table| table.name == name) else {
             return Err(Usage(format!("--table: stage `{}` looks up no table `{name}`", stage.name)).into());
         };
         for (line, document) in input::json_documents(path)? {
@@ -122,72 +143,59 @@ impl Trial<'_> {
         Ok(())
     }
 
-    /// Takes one record as far as it can go, skipping the clock over whatever it waits for.
-    fn follow(&mut self, mut record: OwnedRecord) -> anyhow::Result<()> {
-        let sources = &self.run.stage(0).source.topics;
-        let source = sources.iter().find(|source| Some(&source.name) == record.topic.as_ref()).unwrap_or(&sources[0]);
-        record.topic = Some(source.name.clone());
+    fn follow(&mut self, record: &OwnedRecord) -> anyhow::Result<()> {
         self.run.set_clock(self.run.now_ms().max(now_ms()));
-        self.run.send(&record);
+        self.run.send(record);
+        self.settle()
+    }
+
+    /// Takes what is under way as far as it can go, skipping the clock over whatever it waits for.
+    fn settle(&mut self) -> anyhow::Result<()> {
         let mut probes = 0;
-        while !self.run.is_settled() {
-            let happenings = self.run.step()?;
+        loop {
+            let mut happenings = self.run.step()?;
             if happenings.is_empty() {
-                if let Some(outage) = self.run.outage().filter(|_| probes >= MAX_PROBES) {
-                    self.run.abandon();
-                    return self.print(&outage);
+                if !self.run.is_busy() {
+                    return Ok(());
                 }
-                self.run.set_clock(self.run.next_timer_ms().expect("a record that has its replies waits for a time"));
+                happenings.extend((probes >= MAX_PROBES).then(|| self.run.abandon_in_outage()).flatten());
+                match happenings.pop() {
+                    Some(outage) => self.print(&outage).map(|()| probes = 0)?,
+                    None => self.run.set_clock(self.run.next_timer_ms().expect("a record waits for a time")),
+                }
             }
             for happening in happenings {
-                match happening.what {
-                    What::Unanswered(_) => return self.run.abandon().iter().try_for_each(|call| self.print_call(call)),
-                    What::Call(call) => {
-                        let outage = self.run.outage().map(|outage| outage.what);
-                        let is_probe = matches!(outage, Some(What::Outage { step, .. }) if step == call.request.step);
-                        probes = if is_probe { probes + 1 } else { 0 };
-                    }
+                match &happening.what {
+                    What::Call(call) if self.run.has_outage(happening.stage, call.request.step) => probes += 1,
                     What::Outage { .. } => {}
-                    _ => {
-                        probes = 0;
-                        self.print(&happening)?;
-                    }
+                    _ => self.print(&happening).map(|()| probes = 0)?,
                 }
             }
         }
-        self.print_closed_windows()
     }
 
-    fn print_closed_windows(&mut self) -> anyhow::Result<()> {
-        loop {
-            let happenings = self.run.step()?;
-            if happenings.is_empty() {
-                return Ok(());
-            }
-            happenings.iter().try_for_each(|happening| self.print(happening))?;
-        }
-    }
-
-    fn print(&mut self, Happening { input, what, .. }: &Happening) -> anyhow::Result<()> {
+    fn print(&mut self, Happening { stage, input, what }: &Happening) -> anyhow::Result<()> {
+        let part = self.run.stage(*stage);
         let error = |class: &str, step: &str, message: &str| json!({"class": class, "step": step, "message": message});
         let of = |failure: &Failure| Some(error(failure.class(), failure.step(), failure.message()));
         let (outcome, written, error) = match what {
-            What::Output(written) if self.is_late(written) => ("late", Some(written), None),
+            What::Output(written) if self.is_late(part, written) => ("late", Some(written), None),
             What::Output(written) => ("delivered", Some(written), None),
             What::Compensation(written) => ("compensation", Some(written), None),
             What::DeadLetter(failed) => ("dead_letter", Some(&failed.written), of(&failed.failure)),
             What::Retry(failed, _) => ("retry", Some(&failed.written), of(&failed.failure)),
             What::Filtered => ("filtered", None, None),
-            What::Delivered if self.run.stage(0).timing().is_some() => ("aggregated", None, None),
+            What::Delivered if part.timing().is_some() => ("aggregated", None, None),
             What::Delivered => ("delivered", None, None),
             What::Outage { step, cause } => {
-                ("outage", None, Some(error("outage", &self.run.stage(0).label(*step), cause)))
+                ("outage", None, Some(error("outage", &part.label(*step), cause)))
             }
-            What::Held | What::Call(_) | What::Unanswered(_) => unreachable!("one record is under way, to its end"),
+            What::Abandoned(calls) => return calls.iter().try_for_each(|call| self.print_call(part, call)),
+            What::Held | What::Call(_) | What::Unanswered(_) => return Ok(()),
         };
         let retry = if let What::Retry(failed, tier) = what { Some((*tier, failed.attempt)) } else { None };
-        let shown = written.filter(|_| retry.is_none()).unwrap_or(input);
-        let mut record = RecordLine::of(shown, &self.run.codecs(0, shown), &mut self.run.translator)?;
+        let (shown, codecs) = self.run.readable(*stage, written.filter(|_| retry.is_none()).unwrap_or(input));
+        let mut record = RecordLine::of(&shown, &codecs, &mut self.run.translator)?;
         record.topic = written.and_then(|written| written.topic.clone());
         // A dead letter's own headers say no more than its error does.
         if written.is_none() || error.is_some() {
@@ -197,17 +205,16 @@ impl Trial<'_> {
         output::json_line(&OutcomeLine { outcome, record, tier, attempt, error })
     }
 
-    fn is_late(&self, written: &OwnedRecord) -> bool {
-        let stage = self.run.stage(0);
+    fn is_late(&self, stage: &Stage, written: &OwnedRecord) -> bool {
         let goes_to = |target: &Target| written.topic.as_deref() == Some(stage.topic(target.output));
         let late =
             stage.needs().flat_map(|needs| needs.targets).find_map(|it| (it.label == "late").then_some(it.target));
-        late.is_some_and(goes_to) && stage.targets().filter(|target| goes_to(target)).count() == 1
+        late.is_some_and(goes_to) && self.parts.iter().flat_map(|part| part.targets()).filter(|target| goes_to(target)).count() == 1
     }
 
-    fn print_call(&self, call: &ShownCall) -> anyhow::Result<()> {
+    fn print_call(&self, stage: &Stage, call: &ShownCall) -> anyhow::Result<()> {
         let mut fields = vec![("outcome", Data::text("call")), ("step", Data::text(&call.step))];
-        fields.extend(call.fields(self.run.stage(0)));
+        fields.extend(call.fields(stage));
         let shown = fields.iter().map(|(name, data)| (name.to_string(), self.secrets.hide(name, data)));
         output::text_line(Data::Map(shown.collect()).to_string())
     }

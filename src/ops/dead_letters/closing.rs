@@ -12,14 +12,14 @@ use anyhow::{Result, anyhow};
 use super::closed_writer::ClosedWriter;
 use super::request::ReplayRecord;
 use super::scan::{FoundDeadLetter, Watch};
-use super::{CloseRequest, CloseResult, DeadLetterId, DeadLetterTopics};
-use crate::base::record::now_ms;
+use super::{CloseRequest, CloseResult, DeadLetterId, DeadLetterTopics, Replay};
+use crate::base::record::{Partition, now_ms};
 use crate::kafka::{CommitError, Outgoing, Produce, Producer, TxnSession};
 use crate::ops::inspect::OwnedRecord;
-use crate::ops::topics;
+use crate::plan::SourceTopic;
 use crate::stored::control::Signature;
 use crate::stored::headers;
-use crate::stored::replay::{release_block, replay_block};
+use crate::stored::replay::release_block;
 
 const BATCH_RECORDS: usize = 5000;
 const BATCH_BYTES: usize = 4 << 20;
@@ -39,7 +39,7 @@ impl DeadLetterTopics {
             Signature { action: request.action, by: request.by.clone(), at: now_ms(), reason: request.reason.clone() };
         let mut renewals = 0;
         loop {
-            let (id, outputs) = (self.transactional_id(), topics::outputs(&self.stage, &topics));
+            let (id, outputs) = (self.transactional_id(), self.outputs()?);
             let session = TxnSession::take_over(&self.cluster.connection, &id, outputs, TAKE_OVER_TIMEOUT)?;
             scan.catch_up_for_certain()?;
             let mut batcher = CloseBatcher::new(self, request.rate, ClosedWriter::new(&scan, &signature), session);
@@ -63,11 +63,11 @@ impl DeadLetterTopics {
 
     /// Frees the key that waits for the record at this place in a source, though its dead letter is gone.
     pub fn release(&self, DeadLetterId { partition, offset }: &DeadLetterId) -> Result<()> {
-        let topics = self.cluster.topics(self.stage.topics())?;
+        let topics = self.cluster.topics(self.sources().map(|(_, source)| source.name.as_str()))?;
         let source = self.source(&partition.topic).and(topics.get(&*partition.topic));
         let is_read = source.is_some_and(|it| partition.number < it.partitions);
         anyhow::ensure!(is_read, "stage `{}` does not read {partition}", self.stage.name);
-        let (outputs, max_bytes) = topics::outputs(&self.stage, &topics);
+        let (outputs, max_bytes) = self.outputs()?;
         let mut producer = Producer::new(&self.cluster.connection, None, outputs, max_bytes)?;
         let release = ReplayRecord::Release { source: partition.clone(), offset: *offset, window: None };
         self.send(&mut producer, &release, 0)?;
@@ -80,20 +80,18 @@ impl DeadLetterTopics {
     }
 
     pub(super) fn send(&self, producer: &mut Producer, command: &ReplayRecord, tag: usize) -> Result<(), CommitError> {
+        let reader_of = |it: &Partition| self.source(&it.topic).expect("a command is for one of the sources");
         let mut release = OwnedRecord::default();
         let (source, record, block) = match command {
-            ReplayRecord::Replay { source, record, count, correction, is_window } => {
-                let headers = Vec::from_iter(record.headers());
-                let replayed = record.borrowed(&headers);
-                (source, record, replay_block(&self.stage.id, source, &replayed, *count, *correction, *is_window))
-            }
+            ReplayRecord::Replay(replay) => (&replay.source, &replay.record, replay.block()),
             ReplayRecord::Release { source, offset, window } => {
                 release.headers.extend(window.clone().map(|window| (headers::WINDOW.into(), Some(window))));
-                (source, &release, release_block(&self.stage.id, source, *offset))
+                (source, &release, release_block(&reader_of(source).0.id, source, *offset))
             }
             ReplayRecord::None => return Ok(()),
         };
-        let topic = self.source(&source.topic).expect("a command is for one of the sources").replay.0;
+        let (part, SourceTopic { replay, .. }) = reader_of(source);
+        let topic = self.outputs.iter().position(|it| it == part.topic(*replay)).expect("it has each replay topic");
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         let (partition, headers) = (Some(source.number), Vec::from_iter(record.headers().chain(block.headers())));
         producer.send(|| Outgoing { tag, ..Outgoing::new((topic, partition), key, value, &headers) })
@@ -121,7 +119,7 @@ impl<'c> CloseBatcher<'c> {
 
     fn add(&mut self, found: &FoundDeadLetter<'_>, command: ReplayRecord) -> Result<()> {
         self.closing.add(found);
-        if let ReplayRecord::Replay { record, .. } = &command {
+        if let ReplayRecord::Replay(Replay { record, .. }) = &command {
             let parts = [&record.key, &record.value].into_iter().chain(record.headers.iter().map(|(_, value)| value));
             self.bytes += parts.flatten().map(Vec::len).sum::<usize>();
         }

@@ -126,7 +126,12 @@ impl<'a> DeadLetter<'a> {
         }
     }
 
-    /// Returns `<topology>.<stage>`, if onceflow wrote it.
+    /// Where the stage has read its record, if that has failed after a repartition.
+    pub fn first_read(&self) -> Option<DeadLetterId> {
+        self.block.text(headers::FIRST_READ)?.parse().ok()
+    }
+
+    /// Returns the id of its stage, or of a later part of that, if onceflow wrote it.
     pub fn stage(&self) -> Option<&'a str> {
         self.block.text(headers::STAGE)
     }

@@ -10,12 +10,14 @@ use super::original::Originals;
 use super::scan::{FoundDeadLetter, Scan, Watch};
 use super::summary::CauseKey;
 use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics};
+use crate::format::codec::Codecs;
 use crate::ops::inspect::RecordLine;
 use crate::stored::headers;
 
-/// The record as its source had it, with a `letter`.
+/// The record as its source had it, with a `letter`, and the codecs that it was read with.
 #[derive(Serialize)]
-pub struct DeadLetterDetail(pub RecordLine);
+#[serde(transparent)]
+pub struct DeadLetterDetail(pub RecordLine, #[serde(skip)] pub Codecs);
 
 impl DeadLetterTopics {
     pub fn each_detail(
@@ -48,8 +50,8 @@ fn describe(found: &FoundDeadLetter<'_>, originals: &mut Originals<'_>) -> Resul
     let is_secret = !dlt.reveals && block.text(headers::POINTER).is_some() && dlt.stage.dead_letter.redact;
     let original = if is_secret { Err("its value is redacted") } else { originals.of(letter)? };
     let problem = original.as_ref().err().copied();
-    let record = original.unwrap_or_else(|_| letter.without_value());
-    let mut line = record.line(dlt.codecs(record.topic.as_deref()), &mut originals.translator)?;
+    let (record, codecs) = dlt.readable(letter, original.unwrap_or_else(|_| letter.without_value()));
+    let mut line = record.line(&codecs, &mut originals.translator)?;
     let mut facts = json!({
         "id": letter.id(),
         "kind": letter.kind,
@@ -61,6 +63,7 @@ fn describe(found: &FoundDeadLetter<'_>, originals: &mut Originals<'_>) -> Resul
         "attempts": block.count(headers::ATTEMPT).unwrap_or(0),
         "replays": block.replays(),
         "failedAt": letter.failed_at(),
+        "firstRead": letter.first_read(),
         "eventId": block.text(headers::EVENT_ID),
         "topologyVersion": block.text(headers::TOPOLOGY_VERSION),
         "pointer": block.text(headers::POINTER),
@@ -71,5 +74,5 @@ fn describe(found: &FoundDeadLetter<'_>, originals: &mut Originals<'_>) -> Resul
     });
     facts.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
     line.letter = Some(facts);
-    Ok(DeadLetterDetail(line))
+    Ok(DeadLetterDetail(line, codecs))
 }

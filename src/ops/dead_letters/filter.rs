@@ -49,7 +49,8 @@ impl Condition {
     /// The inner error says why the condition has no answer.
     fn test(&self, letter: &DeadLetter<'_>, originals: &mut Originals<'_>) -> anyhow::Result<Result<bool, String>> {
         let record = originals.of(letter)?.unwrap_or_else(|_| letter.without_value());
-        let (codecs, headers) = (originals.dlt.codecs(record.topic.as_deref()), Vec::from_iter(record.headers()));
+        let (record, codecs) = originals.dlt.readable(letter, record);
+        let headers = Vec::from_iter(record.headers());
         let parts = [(&codecs.value, record.value.as_deref()), (&codecs.key, record.key.as_deref())];
         Ok(originals.translator.decoded(parts, &headers, |decoded, arena| {
             let mut frame = Frame::new(arena, self.slot_count, now_ms());

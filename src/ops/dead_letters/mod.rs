@@ -10,6 +10,7 @@ mod filter;
 mod foreign;
 mod open_count;
 mod original;
+pub mod repartitioned;
 mod request;
 mod reread;
 mod scan;
@@ -24,7 +25,7 @@ pub use dead_letter::{DeadLetter, DeadLetterId};
 pub use detail::DeadLetterDetail;
 pub use filter::{Condition, DeadLetterFilter};
 pub use open_count::{Open, OpenCount};
-pub use request::{Amendment, CloseRequest, CloseResult};
+pub use request::{Amendment, CloseRequest, CloseResult, Replay};
 pub use reread::Reread;
 pub use scan::ScanProgress;
 pub use summary::{DeadLetterSummary, cause_text};
@@ -35,27 +36,37 @@ use crate::format::codec::Codecs;
 use crate::format::registry::RegistrySettings;
 use crate::kafka::Cluster;
 use crate::ops::control::Control;
-use crate::ops::inspect::TopicLog;
+use crate::ops::inspect::{OwnedRecord, TopicLog};
 use crate::plan::{Plan, SourceTopic, Stage};
 use crate::stored::control::{ClosedRanges, Signature};
+use crate::stored::headers;
 
 pub struct DeadLetterTopics {
+    /// It is the first of the parts.
     stage: Arc<Stage>,
+    parts: Vec<Arc<Stage>>,
+    /// These are the first part's outputs, and then the replay topics of the others.
+    outputs: Vec<String>,
     cluster: Arc<Cluster>,
     control: Control,
     registry: Option<RegistrySettings>,
     /// These topics hold the dead letters.
     topics: Vec<String>,
-    /// Each source has one. A reader's schema would hide fields, so records are read as they were written.
+    /// Each source of each part has one. A reader's schema would hide fields, so records are read as they were written.
     codecs: Vec<Codecs>,
     /// Whether a detail has the value that `redact` keeps out of the dead letter.
     pub reveals: bool,
 }
 
 impl DeadLetterTopics {
+    /// `stage` is any of its parts.
     pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> Result<DeadLetterTopics> {
         cluster.existing(&plan.control_topic())?;
+        let parts = Vec::from_iter(plan.parts_of(stage).cloned());
+        let (stage, later) = parts.split_first().expect("the stage is the plan's");
         let sources = &stage.source.topics;
+        let replays = later.iter().map(|part| part.topic(part.source.topics[0].replay).to_owned());
+        let codecs = parts.iter().flat_map(|part| &part.source.topics).map(|source| &source.codecs);
         let mut topics = Vec::from_iter(sources.iter().map(|source| stage.topic(source.dead_letters).to_owned()));
         topics.dedup();
         Ok(DeadLetterTopics {
@@ -64,15 +75,18 @@ impl DeadLetterTopics {
             control: Control::unread(plan, &stage.group)?,
             registry: plan.registry.clone(),
             topics,
-            codecs: sources.iter().map(|source| source.codecs.with(|codec| codec.reader = None)).collect(),
+            codecs: codecs.map(|codecs| codecs.with(|codec| codec.reader = None)).collect(),
+            outputs: stage.outputs.iter().cloned().chain(replays).collect(),
+            parts,
             reveals: false,
         })
     }
 
     /// Looks in another topic than the stage's own.
     pub fn look_in(&mut self, topic: &str) -> Result<()> {
-        let mut inputs = self.stage.source.topics.iter().flat_map(|source| source.tiers.iter().chain([&source.replay]));
-        let is_read = inputs.any(|&output| self.stage.topic(output) == topic);
+        let is_read = self.sources().any(|(part, source)| {
+            source.tiers.iter().chain([&source.replay]).any(|&output| part.topic(output) == topic)
+        });
         anyhow::ensure!(!is_read, "{topic} holds retries or replays, which the stage reads by itself");
         self.topics = vec![topic.to_owned()];
         Ok(())
@@ -89,12 +103,52 @@ impl DeadLetterTopics {
         Ok(actions.into_iter().map(|((_, signature), letters)| (signature, letters)).collect())
     }
 
-    fn source(&self, topic: &str) -> Option<&SourceTopic> {
-        self.stage.source.topics.iter().find(|source| source.name == topic)
+    /// The topics for a producer that closes dead letters, and the size that all of them take.
+    pub fn outputs(&self) -> Result<(&[String], usize)> {
+        let topics = self.cluster.topics(self.outputs.iter().map(String::as_str))?;
+        Ok((&self.outputs, topics.values().map(|topic| topic.max_bytes()).min().unwrap_or(usize::MAX)))
+    }
+
+    /// The stage's sources and its repartition topics, each with the part that reads it.
+    fn sources(&self) -> impl Iterator<Item = (&Stage, &SourceTopic)> {
+        self.parts.iter().flat_map(|part| part.source.topics.iter().map(|source| (&**part, source)))
+    }
+
+    fn source(&self, topic: &str) -> Option<(&Stage, &SourceTopic)> {
+        self.sources().find(|(_, source)| source.name == topic)
+    }
+
+    /// Whether the stage has written it. An edit may have taken away the part that did.
+    fn has_written(&self, letter: &DeadLetter<'_>) -> bool {
+        letter.stage().and_then(|id| id.strip_prefix(&self.stage.id)).is_some_and(|suffix| {
+            suffix.is_empty() || suffix.strip_prefix(".repartition-").is_some_and(|it| it.parse::<u32>().is_ok())
+        })
+    }
+
+    /// The part in which it has failed, unless that is the first.
+    fn later_part(&self, letter: &DeadLetter<'_>) -> Option<&Stage> {
+        self.parts[1..].iter().map(Arc::as_ref).find(|part| letter.stage() == Some(&part.id))
+    }
+
+    /// Whether its record is in the state of a later part, and not in the dead letter.
+    fn is_kept(&self, letter: &DeadLetter<'_>) -> bool {
+        let is_pointer = letter.block.text(headers::POINTER).is_some() && letter.window().is_none();
+        is_pointer && self.later_part(letter).zip(letter.origin).is_some_and(|(part, origin)| origin.topic == part.id)
+    }
+
+    /// Gives the dead letter's record as people read and correct it, and says how.
+    fn readable(&self, letter: &DeadLetter<'_>, record: OwnedRecord) -> (OwnedRecord, Codecs) {
+        match self.later_part(letter).filter(|_| !self.is_kept(letter)) {
+            Some(part) => repartitioned::readable(part, record),
+            None => {
+                let codecs = self.codecs(record.topic.as_deref()).clone();
+                (record, codecs)
+            }
+        }
     }
 
     /// A record that names none of the stage's sources gets the codecs of the first.
-    pub fn codecs(&self, topic: Option<&str>) -> &Codecs {
+    fn codecs(&self, topic: Option<&str>) -> &Codecs {
         let is_it = |codecs: &&Codecs| Some(codecs.value.topic.as_str()) == topic;
         self.codecs.iter().find(is_it).unwrap_or(&self.codecs[0])
     }

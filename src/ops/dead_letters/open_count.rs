@@ -33,7 +33,7 @@ impl OpenCount {
         OpenCount { dlt, topics: Vec::new() }
     }
 
-    /// Counts them for each partition of the source, reading only what is new.
+    /// Counts them for each partition of the sources and the repartition topics, reading only what is new.
     pub fn refresh(&mut self) -> anyhow::Result<BTreeMap<Partition, Open>> {
         let dlt = &self.dlt;
         for topic in &dlt.topics[self.topics.len()..] {
@@ -62,7 +62,7 @@ impl Counted {
         log.read(read_to.clone().into_iter().zip(log.ends.iter().copied()), |partition, record| {
             read_to[partition.number as usize] = NextOffset(record.offset + 1);
             let letter = DeadLetter::read(partition, record);
-            if letter.stage() == Some(&dlt.stage.id) && basis.2.signature(partition.number, record.offset).is_none() {
+            if dlt.has_written(&letter) && basis.2.signature(partition.number, record.offset).is_none() {
                 let input = match letter.origin.filter(|origin| dlt.source(origin.topic).is_some()) {
                     Some(origin) => Partition::new(origin.topic, origin.partition),
                     None => Partition::new(&source.unwrap_or(&sources[0]).name, 0),

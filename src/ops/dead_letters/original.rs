@@ -55,6 +55,7 @@ impl<'o> Originals<'o> {
         };
         let contents = match (letter.block.text(headers::POINTER), letter.block.text(headers::ENVELOPE)) {
             _ if letter.is_redacted_window() => return Ok(Err("it is a window's result, which only the stage has")),
+            _ if self.dlt.is_kept(letter) => return Ok(Err("its record is in the stage's state, where a replay finds it")),
             (Some(_), _) if letter.block.correction().is_some() => {
                 return Ok(Err("it points to its source, and so has lost its correction"));
             }
@@ -84,10 +85,9 @@ impl<'o> Originals<'o> {
         Ok((!is_own).then_some(window))
     }
 
-    /// Whether its record is still at its offset. Compaction may have taken it, and a log that was cut may have grown
+    /// Whether a record is still at its offset. Compaction may have taken it, and a log that was cut may have grown
     /// back.
-    pub fn is_in_source(&mut self, letter: &DeadLetter<'_>) -> Result<bool> {
-        let Some(origin) = letter.origin else { return Ok(false) };
+    pub fn is_in_source(&mut self, origin: SourcePosition<'_>) -> Result<bool> {
         Ok(self.fetch(origin)?.is_some_and(|record| origin.timestamp.is_none() || origin.timestamp == record.timestamp))
     }
 

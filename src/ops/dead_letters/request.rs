@@ -9,12 +9,13 @@ use serde::Serialize;
 use super::dead_letter::DeadLetter;
 use super::original::{Original, Originals};
 use super::scan::{FoundDeadLetter, Scan, Watch};
-use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics, Disposition};
+use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics, Disposition, repartitioned};
 use crate::base::record::{NextOffset, Partition};
 use crate::ops::inspect::OwnedRecord;
 use crate::ops::topics::Topics;
-use crate::stored::headers;
-use crate::stored::replay::Correction;
+use crate::stored::headers::{self, HeaderBlock};
+use crate::stored::repartition::partition_of;
+use crate::stored::replay::{Correction, Restore, replay_block};
 use crate::task;
 
 pub struct CloseRequest {
@@ -50,12 +51,40 @@ pub struct CloseResult {
 
 /// What goes to a task, in this partition of its source's replay topic.
 pub enum ReplayRecord {
-    /// The task runs the record again. `count` includes this replay.
-    Replay { source: Partition, record: OwnedRecord, count: u32, correction: Option<Correction>, is_window: bool },
+    Replay(Replay),
     /// The task frees the key that waits for the record. `window` is the `x-window` of a window's dead letter.
     Release { source: Partition, offset: i64, window: Option<Vec<u8>> },
     /// No key can be waiting for this dead letter.
     None,
+}
+
+/// The task runs the record again.
+pub struct Replay {
+    /// It is the id of the part that reads the source.
+    stage_id: String,
+    pub(super) source: Partition,
+    pub record: OwnedRecord,
+    /// It includes this replay.
+    count: u32,
+    correction: Option<Correction>,
+    is_window: bool,
+    restore: Option<Restore>,
+}
+
+impl Replay {
+    /// These headers follow the record's own.
+    pub fn block(&self) -> HeaderBlock {
+        let headers = Vec::from_iter(self.record.headers());
+        let record = self.record.borrowed(&headers);
+        let mut block = replay_block(&self.stage_id, &self.source, &record, self.count, self.correction, self.is_window);
+        block.add(headers::RESTORE, self.restore.map(Restore::name));
+        block
+    }
+
+    /// Whether the task has all or some of the record in its state.
+    pub fn needs_state(&self) -> bool {
+        self.restore.is_some() || self.is_window && self.record.value.is_none()
+    }
 }
 
 impl CloseRequest {
@@ -107,23 +136,23 @@ impl CloseRequest {
         topics: &Topics,
         originals: &mut Originals<'_>,
     ) -> Result<Result<ReplayRecord, &'static str>> {
-        let stage = &originals.dlt.stage;
+        let dlt = originals.dlt;
         if letter.kind.is_adoptable() && !self.adopt {
             return Ok(Err("another program wrote it; `--adopt` takes it"));
         }
         let in_source = |(topic, partition, offset): (&str, i32, i64)| {
-            let is_read = originals.dlt.source(topic).is_some() && partition < topics[topic].partitions;
-            is_read.then(|| (Partition::new(topic, partition), offset))
+            let reader = dlt.source(topic).filter(|_| partition < topics[topic].partitions);
+            reader.map(|(part, it)| (part, it.replay, Partition::new(topic, partition), offset))
         };
         if self.action == Disposition::Discard {
             // A key may wait for a damaged dead letter too.
-            let held = letter.block.origin().filter(|_| stage.has_state()).and_then(in_source);
+            let held = letter.block.origin().and_then(in_source).filter(|(part, ..)| part.has_state());
             let window = letter.window().and_then(|header| header.value.map(Vec::from));
-            let release = held.map(|(source, offset)| ReplayRecord::Release { source, offset, window });
+            let release = held.map(|(.., source, offset)| ReplayRecord::Release { source, offset, window });
             return Ok(Ok(release.unwrap_or(ReplayRecord::None)));
         }
         let Some(origin) = letter.origin else { return Ok(Err("it is foreign or damaged")) };
-        let Some((source, _)) = in_source((origin.topic, origin.partition, origin.offset)) else {
+        let Some((stage, replays, source, _)) = in_source((origin.topic, origin.partition, origin.offset)) else {
             return Ok(Err("it is not from one of the stage's sources"));
         };
         let count = letter.block.replays() + 1;
@@ -133,9 +162,25 @@ impl CloseRequest {
         if letter.block.text(headers::COMPENSATION) == Some("sent") && !self.include_compensated {
             return Ok(Err("its compensation was sent; `--include-compensated` takes it"));
         }
-        let limit = originals.dlt.source(origin.topic).map_or(0, |it| topics[stage.topic(it.replay)].max_bytes());
-        let window = originals.window(letter)?;
+        let restore = dlt.is_kept(letter).then(|| match letter.block.text(headers::POINTER) {
+            _ if self.corrections.contains_key(&letter.id()) => Restore::Header,
+            Some("record") => Restore::Record,
+            _ => Restore::Value,
+        });
+        if restore == Some(Restore::Record) && !self.dropped_headers.is_empty() {
+            return Ok(Err("its headers are in the stage's state, where `--drop-header` does not reach"));
+        }
+        // No correction or dropped header touches what the record has brought through the repartition topic.
+        let has_carried = dlt.later_part(letter).is_some() && restore.is_none();
+        let carried = has_carried.then(|| repartitioned::take_header(&mut letter.without_value())).flatten();
+        let (limit, window) = (topics[stage.topic(replays)].max_bytes(), originals.window(letter)?);
         Ok(self.record(letter, originals)?.and_then(|mut record| {
+            // A key's state lies in one partition, and the replay must go to the one in which the record has failed.
+            let is_amended = self.corrections.get(&letter.id()).is_some_and(|it| !it.keeps[0] || restore.is_some());
+            let partition = partition_of(record.key.as_deref(), topics[origin.topic].partitions);
+            if stage.part > 0 && is_amended && window.is_none() && partition != origin.partition {
+                return Err("its corrected key is another partition's; discard it, and send the record to the source");
+            }
             // A correction stands for the record as it was typed, before any header is dropped.
             let correction = if self.corrections.contains_key(&letter.id()) {
                 Some(Correction::of(&record.borrowed(&Vec::from_iter(record.headers()))))
@@ -143,6 +188,7 @@ impl CloseRequest {
                 letter.block.correction()
             };
             record.headers.retain(|(name, _)| self.dropped_headers.iter().all(|dropped| dropped.as_bytes() != name));
+            record.headers.extend(carried);
             // Whatever has become of its headers, a result must not be counted as a record.
             if let Some(window) = window {
                 record.headers.retain(|(name, _)| name != window.name);
@@ -151,14 +197,17 @@ impl CloseRequest {
             if !task::fits_replay(&record.borrowed(&Vec::from_iter(record.headers())), limit) {
                 return Err("it is larger than the replay topic's max.message.bytes");
             }
-            Ok(ReplayRecord::Replay { source, record, count, correction, is_window: window.is_some() })
+            let (stage_id, is_window) = (stage.id.clone(), window.is_some());
+            Ok(ReplayRecord::Replay(Replay { stage_id, source, record, count, correction, is_window, restore }))
         }))
     }
 
-    /// Returns the record to replay, with the operator's amendment if there is one.
+    /// Returns the record to replay as `dlt show` has it, with the operator's amendment if there is one.
     fn record(&self, letter: &DeadLetter<'_>, originals: &mut Originals<'_>) -> Result<Original> {
         let Some(Amendment { record, keeps: [keeps_key, keeps_value] }) = self.corrections.get(&letter.id()) else {
-            return if letter.is_redacted_window() { Ok(Ok(letter.without_value())) } else { originals.of(letter) };
+            let is_in_state = letter.is_redacted_window() || originals.dlt.is_kept(letter);
+            let original = if is_in_state { Ok(letter.without_value()) } else { originals.of(letter)? };
+            return Ok(original.map(|record| originals.dlt.readable(letter, record).0));
         };
         let old = if *keeps_value { originals.of(letter)? } else { Ok(letter.without_value()) };
         Ok(old.map(|old| OwnedRecord {
@@ -172,16 +221,16 @@ impl CloseRequest {
 
 impl DeadLetterTopics {
     /// Says what [`DeadLetterTopics::close`] would do now, which will then touch no newer dead letter. `look` sees each
-    /// record that would be replayed, and whether it is a window's result.
+    /// replay.
     pub fn preview(
         &self,
         request: &mut CloseRequest,
         watch: Watch<'_>,
-        mut look: impl FnMut(OwnedRecord, bool) -> Result<()>,
+        mut look: impl FnMut(&Replay) -> Result<()>,
     ) -> Result<CloseResult> {
         let (mut scan, topics) = self.prepare(request)?;
         let result = request.each_command(&mut scan, &topics, watch, |_, command| match command {
-            ReplayRecord::Replay { record, is_window, .. } => look(record, is_window),
+            ReplayRecord::Replay(replay) => look(&replay),
             _ => Ok(()),
         })?;
         request.ends = scan.topics.into_iter().map(|(log, _)| log.ends).collect();
@@ -192,13 +241,13 @@ impl DeadLetterTopics {
         assert!(!request.filter.all, "a dead letter is closed only once");
         let limit = CloseRequest::MAX_TEXT_BYTES;
         ensure!(request.by.len().max(request.reason.len()) <= limit, "a name or a reason may have up to {limit} bytes");
-        let topics = self.cluster.topics(self.stage.topics())?;
-        for source in &self.stage.source.topics {
+        let topics = self.cluster.topics(self.parts.iter().flat_map(|part| part.topics()))?;
+        for (part, source) in self.sources() {
             let partitions = |name: &str| {
                 let missing = || format!("the topic {name} does not exist; `onceflow topics apply FILE` creates it");
                 topics.get(name).map(|facts| facts.partitions).with_context(missing)
             };
-            let replays = self.stage.topic(source.replay);
+            let replays = part.topic(source.replay);
             let is_whole = partitions(replays)? >= partitions(&source.name)?;
             ensure!(is_whole, "{replays} has fewer partitions than its source; `onceflow topics apply FILE` adds them");
         }

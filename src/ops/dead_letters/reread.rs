@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::closed_writer::ClosedWriter;
+use super::dead_letter::SourcePosition;
 use super::request::ReplayRecord;
 use super::scan::Scan;
-use super::{DeadLetterFilter, DeadLetterTopics, Disposition};
+use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics, Disposition};
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::{CommitError, Producer};
 use crate::plan::AfterDeadLetter;
@@ -34,17 +35,29 @@ impl DeadLetterTopics {
         let closing = ClosedWriter::new(&scan, &signature);
         let mut reread = Reread { dlt: self, letters: 0, closing, releases: Vec::new() };
         scan.each(&DeadLetterFilter::default(), &mut |_| {}, |found, originals| {
+            let (letter, first_read) = (found.letter, found.letter.first_read());
             // A window that has closed is not written again.
-            let is_window = found.letter.window().is_some();
-            let origin = found.letter.origin.map(|it| (Partition::new(it.topic, it.partition), it.offset));
-            if let Some((source, offset)) = origin.filter(|_| !is_window)
-                && from.get(&source).is_some_and(|from| offset >= from.0)
-                && originals.is_in_source(found.letter)?
+            let Some(origin) = letter.origin.filter(|_| letter.window().is_none()) else {
+                return Ok(ControlFlow::Continue(()));
+            };
+            let first_read = first_read.as_ref().map(|DeadLetterId { partition, offset }| SourcePosition {
+                topic: &partition.topic,
+                partition: partition.number,
+                offset: *offset,
+                ..origin
+            });
+            let is_again = |it: &SourcePosition<'_>| {
+                from.get(&Partition::new(it.topic, it.partition)).is_some_and(|from| it.offset >= from.0)
+            };
+            if let Some(place) = first_read.into_iter().chain([origin]).find(is_again)
+                && originals.is_in_source(place)?
             {
                 reread.letters += 1;
                 reread.closing.add(&found);
-                if self.stage.dead_letter.then == AfterDeadLetter::HoldKey {
-                    reread.releases.push(ReplayRecord::Release { source, offset, window: None });
+                let holds_key = self.stage.dead_letter.then == AfterDeadLetter::HoldKey;
+                if (holds_key || self.is_kept(letter)) && self.source(origin.topic).is_some() {
+                    let source = Partition::new(origin.topic, origin.partition);
+                    reread.releases.push(ReplayRecord::Release { source, offset: origin.offset, window: None });
                 }
             }
             Ok(ControlFlow::Continue(()))
@@ -54,10 +67,12 @@ impl DeadLetterTopics {
 }
 
 impl Reread<'_> {
-    /// `may_hold` says in which partitions keys may wait for the dead letters. `to` has the stage's outputs as
-    /// its topics.
+    /// `may_hold` says in which partitions of the sources keys may wait for the dead letters. `to` has
+    /// [`DeadLetterTopics::outputs`] as its topics.
     pub fn discard(mut self, to: &mut Producer, may_hold: impl Fn(&Partition) -> bool) -> Result<(), CommitError> {
-        self.releases.retain(|command| matches!(command, ReplayRecord::Release { source, .. } if may_hold(source)));
+        let is_later = |source: &Partition| self.dlt.source(&source.topic).is_some_and(|(part, _)| part.part > 0);
+        self.releases
+            .retain(|it| matches!(it, ReplayRecord::Release { source, .. } if is_later(source) || may_hold(source)));
         self.releases.iter().try_for_each(|release| self.dlt.send(to, release, 0))?;
         self.closing.send(to)
     }

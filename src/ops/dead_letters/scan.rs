@@ -86,7 +86,7 @@ impl<'o> Scan<'o> {
                 }
                 seen += 1;
                 let letter = &DeadLetter::read(partition, record);
-                if letter.stage().is_some_and(|stage| stage != self.dlt.stage.id) {
+                if letter.stage().is_some() && !self.dlt.has_written(letter) {
                     self.others += 1;
                     return Ok(flow);
                 }

@@ -125,7 +125,7 @@ impl KeySearch<'_> {
         let Some(dlt) = self.surveyor.dlt(self.survey)? else { return Ok(()) };
         let filter = DeadLetterFilter { key: Some(self.key.to_owned()), ..DeadLetterFilter::default() };
         let mut listed = 0..DEAD_LETTERS_LISTED;
-        dlt.each_detail(&filter, &mut |_| {}, |id, DeadLetterDetail(line)| {
+        dlt.each_detail(&filter, &mut |_| {}, |id, DeadLetterDetail(line, _)| {
             if listed.next().is_none() {
                 let problem = "the key has more dead letters; `onceflow dlt list --key` counts them".to_owned();
                 self.report.problems.retain(|known| *known != problem);

@@ -46,6 +46,7 @@ impl<'a> StepContext<'a> for StepRunner<'a, '_> {
             event_id: self.event_id,
             is_replay: self.attempt.input.past.replays > 0,
             now_ms: self.attempt.now_ms,
+            latest_ms: self.attempt.task.arrivals.latest_ms(self.record, self.attempt.now_ms),
             catalog: self.context.catalog,
         }
     }

@@ -39,9 +39,28 @@ fn is_lagging_live(reached: i64, arrived_at: i64, (to, grace): (i64, i64), now_m
 pub struct Arrivals {
     /// Where the source ended when the task opened. Without it, no record counts as new.
     pub end: Option<NextOffset>,
+    pub limit: TimeLimit,
+}
+
+/// What a record that is dated ahead cannot move time beyond. A test case need not move its clock along with its records.
+#[derive(Clone, Copy)]
+pub enum TimeLimit {
+    ClockAndTimestamp,
+    Timestamp,
+    None,
 }
 
 impl Arrivals {
+    /// The record moves time no further than this.
+    #[inline]
+    pub fn latest_ms(self, record: &Record<'_>, now_ms: i64) -> i64 {
+        match self.limit {
+            TimeLimit::ClockAndTimestamp => now_ms.min(record.timestamp.unwrap_or(i64::MAX)),
+            TimeLimit::Timestamp => record.timestamp.unwrap_or(i64::MAX),
+            TimeLimit::None => i64::MAX,
+        }
+    }
+
     #[inline]
     pub fn time_of(self, record: &Record<'_>, now_ms: i64) -> i64 {
         match self.end {

@@ -104,6 +104,11 @@ impl Outgoing {
         clock.unsampled >= SAMPLE_EVERY || clock.sampled_ms != now_ms
     }
 
+    /// The next record's time is worked out, however soon it comes.
+    pub fn sample_next(&mut self) {
+        self.clocks.iter_mut().for_each(|clock| clock.unsampled = SAMPLE_EVERY);
+    }
+
     /// Notes a record's time. It may count before the record settles, since no later record can pass it unnoticed.
     #[inline]
     pub fn note(&mut self, probe: usize, time: i64, arrived_at: i64, now_ms: i64) {

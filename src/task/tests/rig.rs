@@ -8,7 +8,7 @@ use crate::base::record::{Partition, Record};
 use crate::format::codec::Catalog;
 use crate::plan::{CallRequest, CallResponse, Reply, Stage};
 use crate::stored::replay::{Correction, replay_block};
-use crate::task::{Effects, Event, Outcome, TestDriver, Ticket};
+use crate::task::{Effects, Event, Outcome, TestDriver, Ticket, TimeBound};
 
 pub const CALL: &str = "http: {url: 'http://pay/{key}/{value}', into: reply}";
 
@@ -129,8 +129,15 @@ impl Rig {
         self
     }
 
+    /// Nothing leads to the task and it has no other partitions, so its own records and the clock alone move time.
+    fn next_event(&mut self) -> Option<Event> {
+        let task = self.driver.task();
+        self.driver.expect_time(task.inputs()[0].read_to(), TimeBound::at(task.newest_time(), self.driver.now_ms()));
+        self.driver.next_event(&Catalog::default()).unwrap()
+    }
+
     fn run(&mut self) -> &mut Rig {
-        while let Some(event) = self.driver.next_event(&Catalog::default()).unwrap() {
+        while let Some(event) = self.next_event() {
             match event {
                 Event::Call(ticket, request) => {
                     self.calls.push((self.driver.now_ms() - NOW_MS, request.clone()));

@@ -80,7 +80,7 @@ pub fn replay(args: &ReplayArgs) -> anyhow::Result<()> {
 pub fn discard(args: &CloseArgs) -> anyhow::Result<()> {
     let (dlt, mut request) = args.request(Disposition::Discard)?;
     if args.dry_run {
-        return args.report("would discard", &watched(|watch| dlt.topics.preview(&mut request, watch, |_, _| Ok(())))?);
+        return args.report("would discard", &watched(|watch| dlt.topics.preview(&mut request, watch, |_| Ok(())))?);
     }
     args.report("discarded", &args.carry_out(&dlt, &mut request)?)
 }
@@ -102,7 +102,7 @@ impl CloseArgs {
 
     fn carry_out(&self, dlt: &DltStage, request: &mut CloseRequest) -> anyhow::Result<CloseResult> {
         if !self.yes {
-            let preview = watched(|watch| dlt.topics.preview(request, watch, |_, _| Ok(())))?;
+            let preview = watched(|watch| dlt.topics.preview(request, watch, |_| Ok(())))?;
             if preview.closed == 0 {
                 return Ok(preview);
             }

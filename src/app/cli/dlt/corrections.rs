@@ -36,8 +36,7 @@ pub fn read(path: &Path, dlt: &DltStage, request: &mut CloseRequest) -> anyhow::
             let keeps = [key, value && is_whole];
             // An untouched record keeps its idempotency keys.
             if keeps != [true; 2] || !headers {
-                let codecs = dlt.topics.codecs(detail.0.topic.as_deref());
-                let record = line.without(keeps).into_record(codecs, &mut translator).with_context(|| at(number))?;
+                let record = line.without(keeps).into_record(&detail.1, &mut translator).with_context(|| at(number))?;
                 request.corrections.insert(id, Amendment { record, keeps });
             }
             Ok(ControlFlow::Continue(()))

@@ -1,6 +1,7 @@
 //! `dlt replay --dry-run`: today's topology on the dead letters, with no writes and no calls.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use serde_json::json;
 
@@ -8,7 +9,7 @@ use super::close::print_skipped;
 use super::{DltStage, dead_letters, watched};
 use crate::app::cli::dry_run::{DryRun, What};
 use crate::app::cli::output;
-use crate::ops::dead_letters::{CloseRequest, cause_text};
+use crate::ops::dead_letters::{CloseRequest, Replay, cause_text};
 use crate::ops::inspect::OwnedRecord;
 
 /// Each step and cause has its first message and a count.
@@ -27,11 +28,11 @@ struct Forecast {
 }
 
 pub fn run(dlt: &DltStage, request: &mut CloseRequest, as_json: bool) -> anyhow::Result<()> {
-    let mut run = DryRun::of_stage(&dlt.loaded.plan, &dlt.stage, &[]);
-    (0..dlt.stage.tables.len()).try_for_each(|table| run.load_table(&dlt.loaded, table))?;
+    let mut run = DryRun::of_stage(&dlt.loaded.plan, &dlt.loaded.chosen, &[]);
+    (0..run.tables().len()).try_for_each(|table| run.load_table(&dlt.loaded, table))?;
     let mut forecast = Forecast::default();
     let receipt = watched(|watch| {
-        dlt.topics.preview(request, watch, |record, is_window| forecast.follow(&mut run, &record, is_window))
+        dlt.topics.preview(request, watch, |replay| forecast.follow(&mut run, replay))
     })?;
     let Forecast { pass, filtered, reach_a_call, fail, depend_on_state, may_fail } = forecast;
     let failing: u64 = fail.values().map(|(_, count)| count).sum();
@@ -64,46 +65,46 @@ pub fn run(dlt: &DltStage, request: &mut CloseRequest, as_json: bool) -> anyhow:
 }
 
 impl Forecast {
-    fn follow(&mut self, run: &mut DryRun<'_>, record: &OwnedRecord, is_window: bool) -> anyhow::Result<()> {
-        match (is_window, &record.value) {
-            // The result itself is in that state.
-            (true, None) => {
-                self.depend_on_state += 1;
-                return Ok(());
-            }
-            (true, Some(_)) => run.replay_window(record),
-            (false, _) => run.send(record),
+    fn follow(&mut self, run: &mut DryRun<'_>, replay: &Replay) -> anyhow::Result<()> {
+        if replay.needs_state() {
+            self.depend_on_state += 1;
+            return Ok(());
         }
-        let fate = fate(run)?;
-        let is_certain = !run.take_state_reads();
+        let record = run.replay(replay);
+        let fate = fate(run, &record)?;
+        let is_certain = !run.take_state_reads() && fate.is_some();
         self.depend_on_state += u64::from(!is_certain);
         match fate {
-            What::DeadLetter(failed) => {
+            Some(What::DeadLetter(failed)) => {
                 let (step, message) = (failed.failure.step().to_owned(), failed.failure.message());
                 let causes = if is_certain { &mut self.fail } else { &mut self.may_fail };
                 causes.entry((step, cause_text(message))).or_insert_with(|| (message.to_owned(), 0)).1 += 1;
             }
             _ if !is_certain => {}
-            What::Unanswered(_) => self.reach_a_call += 1,
-            What::Filtered => self.filtered += 1,
+            Some(What::Abandoned(_)) => self.reach_a_call += 1,
+            Some(What::Filtered) => self.filtered += 1,
             _ => self.pass += 1,
         }
         Ok(())
     }
 }
 
-/// Takes the record that is under way to its end, or to its first call.
-fn fate(run: &mut DryRun<'_>) -> anyhow::Result<What> {
+/// Takes the record to its end, or to its first call. `None` if it waits to be merged.
+fn fate(run: &mut DryRun<'_>, record: &Rc<OwnedRecord>) -> anyhow::Result<Option<What>> {
+    let mut fate = None;
     loop {
-        // The result of a window that it has closed is not its own fate.
-        let mut happenings = run.step()?.into_iter().filter(|it| it.input.offset.is_some()).map(|it| it.what);
-        match happenings.rfind(|what| !matches!(what, What::Compensation(_))) {
-            Some(call @ What::Unanswered(_)) => {
-                run.abandon();
-                return Ok(call);
+        let happenings = run.step()?;
+        match happenings.is_empty() {
+            true if run.is_busy() => run.set_clock(run.next_timer_ms().expect("a record waits for a time")),
+            true => return Ok(fate),
+            false => {}
+        }
+        // The result of a window that it has closed is not its own fate, and a failure outweighs what went before.
+        for what in happenings.into_iter().filter(|it| Rc::ptr_eq(&it.input, record)).map(|it| it.what) {
+            let is_end = !matches!(what, What::Compensation(_) | What::Retry(..) | What::Held | What::Call(_));
+            if is_end && !matches!(fate, Some(What::DeadLetter(_))) {
+                fate = Some(what);
             }
-            Some(end @ (What::Filtered | What::Output(_) | What::Delivered | What::DeadLetter(_))) => return Ok(end),
-            _ => run.set_clock(run.next_timer_ms().unwrap_or(run.now_ms())),
         }
     }
 }

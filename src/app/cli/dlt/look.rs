@@ -87,7 +87,7 @@ pub fn show(args: &ShowArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn describe(DeadLetterDetail(line): &DeadLetterDetail) -> anyhow::Result<()> {
+fn describe(DeadLetterDetail(line, _): &DeadLetterDetail) -> anyhow::Result<()> {
     let letter = line.letter.as_ref().unwrap_or(&Value::Null);
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let (field, time) = (|name: &str| letter.get(name).map(text), |value: &Value| value.as_i64().map(moment::show));
@@ -101,6 +101,7 @@ fn describe(DeadLetterDetail(line): &DeadLetterDetail) -> anyhow::Result<()> {
         ("state", field("state").map(|state| state + &closed)),
         ("kind", field("kind").filter(|kind| kind != "own")),
         ("record", origin.map(|(topic, (partition, offset))| format!("{topic}/{partition}@{offset}"))),
+        ("first read", field("firstRead")),
         ("group", field("group")),
         ("failed at", time(&letter["failedAt"])),
         ("step", field("step")),

@@ -9,13 +9,18 @@ use crate::app::cli::output;
 use crate::base::record::Partition;
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::ops::control::Control;
+use crate::plan::Stage;
 use crate::stored::offset_metadata::OffsetMetadata;
 
 const STEP: Duration = Duration::from_millis(200);
 const HINT_AFTER: Duration = Duration::from_secs(15);
 
 /// Waits until the stage has committed past all that its replay topics hold now.
-pub fn until_taken(DltStage { loaded, stage, cluster, .. }: &DltStage) -> anyhow::Result<()> {
+pub fn until_taken(dlt: &DltStage) -> anyhow::Result<()> {
+    dlt.loaded.chosen.iter().try_for_each(|part| until_taken_by(dlt, part))
+}
+
+fn until_taken_by(DltStage { loaded, cluster, .. }: &DltStage, stage: &Stage) -> anyhow::Result<()> {
     let reader = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
     let (mut sources, mut replays) = (Vec::new(), Vec::new());
     for source in &stage.source.topics {

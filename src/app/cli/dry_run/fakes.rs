@@ -46,7 +46,7 @@ impl FakeServices {
 fn mark(stage: &Stage, request: &CallRequest) -> Option<(String, usize, String)> {
     match KnownCall::of(stage, request) {
         KnownCall::Sql(postgres, work) if postgres.needs_marks() => {
-            Some((stage.name.clone(), request.step, work.id.clone()))
+            Some((stage.id.clone(), request.step, work.id.clone()))
         }
         _ => None,
     }

@@ -33,6 +33,8 @@ pub enum What {
     Call(ShownCall),
     /// The script has no reply for it.
     Unanswered(ShownCall),
+    /// The script has no reply for the first of these calls, and the record has been let go.
+    Abandoned(Vec<ShownCall>),
     Outage {
         step: usize,
         cause: String,
@@ -103,7 +105,8 @@ fn shown(body: &[u8]) -> Data {
     Data::parse(body).unwrap_or_else(|| Data::of_shown(&Shown::raw(Some(body))))
 }
 
-pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<What> {
+/// Returns what there is to show of one part's work, and the records that go on to the next part.
+pub fn of_settlement(stage: &Stage, outcome: &Outcome, effects: &Effects) -> (Vec<What>, Vec<OwnedRecord>) {
     let owned = |at| {
         let written = effects.get(at);
         OwnedRecord {
@@ -115,24 +118,22 @@ pub fn of_settlement(stage: &Stage, outcome: Outcome, effects: &Effects) -> Vec<
             ..OwnedRecord::default()
         }
     };
-    let mut records: Vec<_> = (0..effects.len()).map(owned).collect();
-    let mut failed = |failure| {
+    let next_part = stage.forward.as_ref().map(|forward| stage.topic(forward.output));
+    let (forwarded, mut records): (Vec<_>, Vec<_>) =
+        (0..effects.len()).map(owned).partition(|record| record.topic.as_deref() == next_part);
+    let mut failed = |failure: &Failure| {
         let written: OwnedRecord = records.pop().expect("a retry or a dead letter is written last");
         let header = written.headers().filter(|header| header.name == headers::ATTEMPT.as_bytes()).last();
         let attempt = header.and_then(|header| str::from_utf8(header.value?).ok()?.parse().ok());
-        ShownFailure { written, failure, attempt: attempt.expect("it says which attempt failed") }
+        ShownFailure { written, failure: failure.clone(), attempt: attempt.expect("it says which attempt failed") }
     };
-    match outcome {
+    let shown = match outcome {
         Outcome::DeadLetter(failure, _) => {
             [What::DeadLetter(failed(failure))].into_iter().chain(records.into_iter().map(What::Compensation)).collect()
         }
-        Outcome::Retry(failure, tier) => vec![What::Retry(failed(failure), tier as u32 + 1)],
+        Outcome::Retry(failure, tier) => vec![What::Retry(failed(failure), *tier as u32 + 1)],
         Outcome::Held => vec![What::Held],
-        Outcome::Released | Outcome::Merging => Vec::new(),
-        Outcome::Filtered => records.into_iter().map(What::Output).chain([What::Filtered]).collect(),
-        Outcome::Delivered if records.is_empty() => vec![What::Delivered],
-        Outcome::Delivered | Outcome::Forwarded | Outcome::Late | Outcome::Closed => {
-            records.into_iter().map(What::Output).collect()
-        }
-    }
+        _ => records.into_iter().map(What::Output).collect(),
+    };
+    (shown, forwarded)
 }

@@ -3,11 +3,14 @@
 
 mod fakes;
 mod happening;
+mod journey;
+mod partition;
 mod secrets;
 mod tables;
+mod time;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -16,27 +19,31 @@ pub use secrets::Secrets;
 
 use crate::app::cases::{Data, KnownCall, Script, Scripted};
 use crate::base::record::{Partition, Record, now_ms};
-use crate::format::codec::{Catalog, Codecs, Need};
+use crate::format::codec::Codecs;
 use crate::format::registry::{Purpose, RegistryError};
+use crate::ops::dead_letters::{Replay, repartitioned};
 use crate::ops::inspect::{OwnedRecord, Translator};
-use crate::plan::{CallRequest, Plan, Reply, Stage};
+use crate::plan::{CallRequest, Envelope, Plan, Reply, Stage};
 use crate::store::table::Rows;
-use crate::stored::replay::replay_block;
-use crate::task::{Event, Outcome, Settled, TestDriver, Ticket};
+use crate::task::{Effects, Event, Outcome, Settled, TestDriver, Ticket, TimeLimit};
 use fakes::FakeServices;
+use journey::Journey;
+use partition::{DryPartition, PartitionId};
+use time::EventTime;
 
 pub struct DryRun<'s> {
-    /// The stages are in flow order.
+    /// These are all parts of its stages, in flow order.
     stages: &'s [Arc<Stage>],
     pub translator: Translator,
     pub script: Script<'s>,
-    /// Under `hold_key`, no record is to wait behind an earlier one's dead letter.
-    releases_dead_letters: bool,
-    /// Each stage has its codecs by topic. A reader's schema would hide fields, so records are read as they were written.
-    shown_as: Vec<HashMap<String, Codecs>>,
-    tasks: BTreeMap<DryTaskId, DryTask>,
+    pub time_limit: TimeLimit,
+    /// It is there if each record is followed to its end. They were all in Kafka at this time, so `idle` closes nothing.
+    /// Under `hold_key`, none waits behind an earlier one's dead letter.
+    trial_began_ms: Option<i64>,
+    partitions: BTreeMap<PartitionId, DryPartition>,
+    time: EventTime,
     /// Replies that are on their way wait here, by the time of their arrival.
-    delayed: BTreeMap<(i64, DryTaskId, Ticket), Reply>,
+    delayed: BTreeMap<(i64, PartitionId, Ticket), Reply>,
     fakes: FakeServices,
     /// A stage's tasks share its tables.
     tables: Vec<Rc<RefCell<Vec<Rows>>>>,
@@ -45,235 +52,270 @@ pub struct DryRun<'s> {
     now_ms: i64,
 }
 
-/// The places of a stage and of one of its sources, and a partition.
-type DryTaskId = (usize, usize, i32);
-
-struct DryTask {
-    driver: TestDriver,
-    /// The records are kept by offset.
-    unsettled: BTreeMap<i64, Rc<OwnedRecord>>,
-    has_outage: bool,
-}
-
 impl<'s> DryRun<'s> {
     pub fn new(stages: &'s [Arc<Stage>], translator: Translator, replies: &'s [Scripted], now_ms: i64) -> Self {
-        let as_written = |codecs: &Codecs| (codecs.value.topic.clone(), codecs.with(|codec| codec.reader = None));
-        let shown_as = stages.iter().map(|stage| stage.codecs().map(as_written).collect()).collect();
-        let tables = stages.iter().map(|stage| Rc::new(RefCell::new(Rows::in_memory(&stage.tables)))).collect();
-        let (tasks, delayed, fakes, folders) = Default::default();
+        let (partitions, delayed, fakes, folders) = Default::default();
         DryRun {
             stages,
             translator,
             script: Script::new(replies),
-            releases_dead_letters: false,
-            shown_as,
-            tasks,
+            time_limit: TimeLimit::ClockAndTimestamp,
+            trial_began_ms: None,
+            partitions,
+            time: EventTime::new(stages),
             delayed,
             fakes,
-            tables,
+            tables: tables::empty(stages),
             folders,
             now_ms,
         }
     }
 
-    /// Runs one stage from now on, on records that have nothing to do with each other's failures.
-    pub fn of_stage(plan: &Plan, stage: &'s Arc<Stage>, replies: &'s [Scripted]) -> Self {
-        let run = DryRun::new(std::slice::from_ref(stage), Translator::new(plan, Purpose::DryRun), replies, now_ms());
-        DryRun { releases_dead_letters: true, ..run }
+    /// Runs the parts of one stage from now on, on records that have nothing to do with each other's failures.
+    pub fn of_stage(plan: &Plan, parts: &'s [Arc<Stage>], replies: &'s [Scripted]) -> Self {
+        let run = DryRun::new(parts, Translator::new(plan, Purpose::DryRun), replies, now_ms());
+        DryRun { trial_began_ms: Some(run.now_ms), ..run }
     }
 
     pub fn stage(&self, at: usize) -> &'s Stage {
         &self.stages[at]
     }
 
-    /// Says how to show a record that a stage has read or written.
-    pub fn codecs(&self, stage: usize, record: &OwnedRecord) -> Codecs {
-        let known = self.shown_as[stage].get(record.topic.as_deref().expect("every record here has its topic"));
+    /// Gives a record that a stage has read or written as its user would see it, and says how to show that.
+    pub fn readable(&self, stage: usize, record: &OwnedRecord) -> (OwnedRecord, Codecs) {
+        let (part, topic) = (self.stage(stage), record.topic.as_deref().expect("every record here has its topic"));
+        let parts = || self.stages.iter().filter(|other| other.whole_id == part.whole_id);
+        // A reader's schema would hide fields, so records are read as they were written.
+        let known = parts().filter_map(|it| it.codecs().filter(|codecs| codecs.value.topic == topic).last()).next_back();
         // An outbox's row has named its topic, and keeps its format.
-        known.unwrap_or(&self.stages[stage].source.topics[0].codecs).clone()
+        let codecs = known.unwrap_or(&part.source.topics[0].codecs).with(|codec| codec.reader = None);
+        let is_dead_letter = topic == part.topic(part.source.topics[0].dead_letters);
+        if part.part == 0 || !is_dead_letter && !parts().any(|it| it.part > 0 && it.id == topic) {
+            return (record.clone(), codecs);
+        }
+        let (record, own) = repartitioned::readable(part, record.clone());
+        let is_envelope = is_dead_letter && part.dead_letter.envelope != Envelope::Off;
+        (record, if is_envelope { Codecs { key: own.key, ..codecs } } else { own })
     }
 
     pub fn now_ms(&self) -> i64 {
         self.now_ms
     }
 
-    /// Gives a record to each stage that reads its topic. An offset that does not rise is replaced, or a task would
-    /// take the record for one that it has had.
-    pub fn send(&mut self, record: &OwnedRecord) {
-        self.offer(record, false);
+    /// The record is in Kafka already, and holds event time back until it has been sent and read.
+    pub fn announce(&mut self, record: &OwnedRecord) {
+        self.each_reader(record, |partition| partition.announce(record));
     }
 
-    /// Replays the result of the window that its headers name.
-    pub fn replay_window(&mut self, result: &OwnedRecord) {
-        self.offer(result, true);
+    /// Gives a record to each stage that reads its topic.
+    pub fn send(&mut self, record: &OwnedRecord) {
+        self.each_reader(record, |partition| partition.append(record, Journey::of_input(record.clone())));
+    }
+
+    /// The records of a paused partition lie unread.
+    pub fn set_paused(&mut self, Partition { topic, number }: &Partition, is_paused: bool) {
+        let place = OwnedRecord { topic: Some(topic.to_string()), partition: Some(*number), ..OwnedRecord::default() };
+        self.each_reader(&place, |partition| partition.is_paused = is_paused);
+    }
+
+    /// Sends what `dlt replay` would. Returns the record as the happenings will have it.
+    pub fn replay(&mut self, replay: &Replay) -> Rc<OwnedRecord> {
+        let (journey, block) = (Journey::of_input(replay.record.clone()), replay.block());
+        let headers = Vec::from_iter(replay.record.headers().chain(block.headers()));
+        let record = Record { timestamp: None, ..replay.record.borrowed(&headers) };
+        for id in self.open_readers(&replay.record) {
+            let partition = self.partitions.get_mut(&id).expect("it was just opened");
+            partition.driver.offer_replay(&record, self.translator.catalog());
+            partition.unsettled.insert(record.offset, Rc::clone(&journey));
+        }
+        Rc::clone(&journey.record)
     }
 
     /// Says whether a step has looked at its state since the last call.
     pub fn take_state_reads(&mut self) -> bool {
-        self.tasks.values_mut().fold(false, |any, task| any | task.driver.take_state_reads())
+        self.partitions.values_mut().fold(false, |any, partition| any | partition.driver.take_state_reads())
     }
 
-    fn offer(&mut self, record: &OwnedRecord, is_window: bool) {
+    fn each_reader(&mut self, record: &OwnedRecord, mut change: impl FnMut(&mut DryPartition)) {
+        for id in self.open_readers(record) {
+            change(self.partitions.get_mut(&id).expect("it was just opened"));
+        }
+    }
+
+    /// Finds the record's partition in each stage that reads its topic.
+    fn open_readers(&mut self, record: &OwnedRecord) -> Vec<PartitionId> {
+        self.time.wake();
+        let mut readers = Vec::new();
         for (at, stage) in self.stages.iter().enumerate() {
             let sources = &stage.source.topics;
             let Some(source) = sources.iter().position(|source| Some(&source.name) == record.topic.as_ref()) else {
                 continue;
             };
-            let partition = record.partition.unwrap_or(0);
-            let task = self.tasks.entry((at, source, partition)).or_insert_with(|| {
-                let mut driver = TestDriver::new(stage, Partition::new(&sources[source].name, partition), self.now_ms);
-                driver.tables = Rc::clone(&self.tables[at]);
-                DryTask { driver, unsettled: BTreeMap::new(), has_outage: false }
+            let id = PartitionId { stage: at, source, number: record.partition.unwrap_or(0) };
+            self.partitions.entry(id).or_insert_with(|| {
+                let mut driver = TestDriver::new(stage, Partition::new(&sources[source].name, id.number), self.now_ms);
+                (driver.tables, driver.is_serial) = (Rc::clone(&self.tables[at]), self.trial_began_ms.is_some());
+                driver.set_time_limit(self.time_limit);
+                DryPartition::new(driver)
             });
-            let offset = record.offset.unwrap_or(0).max(task.driver.task().inputs()[0].read_to().0);
-            let (timestamp, headers) = (record.timestamp.or(Some(self.now_ms)), &Vec::from_iter(record.headers()));
-            let (key, value) = (record.key.as_deref(), record.value.as_deref());
-            let (offered, catalog) = (Record { offset, timestamp, key, value, headers }, self.translator.catalog());
-            if is_window {
-                let block = replay_block(&stage.id, task.driver.task().partition(), &offered, 1, None, true);
-                let headers = &Vec::from_iter(record.headers().chain(block.headers()));
-                task.driver.offer_replay(&Record { headers, ..offered }, catalog);
-            } else {
-                task.driver.offer(&offered, catalog);
+            readers.push(id);
+        }
+        readers
+    }
+
+    /// Works up to the next thing to show that needs no time, and returns that. Returns nothing if there is none.
+    pub fn step(&mut self) -> Result<Vec<Happening>, RegistryError> {
+        let asked_ms = self.trial_began_ms.unwrap_or(self.now_ms);
+        loop {
+            match self.work()? {
+                Some(happenings) if happenings.is_empty() => {}
+                Some(happenings) => return Ok(happenings),
+                None if self.time.survey(self.stages, &mut self.partitions, asked_ms) => {}
+                None => return Ok(Vec::new()),
             }
-            task.unsettled.insert(offset, Rc::new(record.clone()));
         }
     }
 
-    /// Does the next piece of work that needs no time, and says what came of it. Returns nothing if there is none.
-    pub fn step(&mut self) -> Result<Vec<Happening>, RegistryError> {
+    /// Does one piece of work, if a task has any.
+    fn work(&mut self) -> Result<Option<Vec<Happening>>, RegistryError> {
         // Later stages first, so that a record is followed to its end.
-        for id in Vec::from_iter(self.tasks.keys().rev().copied()) {
-            let task = self.tasks.get_mut(&id).expect("it was just listed");
-            let event = self.translator.with_catalog(|catalog| task.next_news(catalog))?;
-            let mut happenings = Vec::from_iter(task.new_outage(id.0));
+        for id in Vec::from_iter(self.partitions.keys().rev().copied()) {
+            let partition = self.partitions.get_mut(&id).expect("it was just listed");
+            let event = self.translator.with_catalog(|catalog| partition.next_event(catalog))?;
+            let mut happenings = Vec::from_iter(partition.new_outage(id.stage));
             match event {
-                Some(Event::Settled(settled, effects)) => {
-                    let is_dead_letter = settled.id >= 0 && matches!(settled.outcome, Outcome::DeadLetter(..));
-                    if is_dead_letter && self.releases_dead_letters {
-                        task.driver.release(settled.id, self.translator.catalog());
-                    }
-                    // A window's result has come from no one record.
-                    let topic = Some(self.stages[id.0].source.topics[id.1].name.clone());
-                    let input = task.unsettled.get(&settled.id).cloned();
-                    let input = input.unwrap_or_else(|| Rc::new(OwnedRecord { topic, ..OwnedRecord::default() }));
-                    if !matches!(settled.outcome, Outcome::Retry(..) | Outcome::Held) {
-                        task.unsettled.remove(&settled.id);
-                    }
-                    for what in happening::of_settlement(self.stage(id.0), settled.outcome, &effects) {
-                        if let Some(record) = what.published() {
-                            // A running stage skips a key that it cannot read too.
-                            _ = self.put_row(record)?;
-                            self.send(record);
-                        }
-                        let what =
-                            if let What::Output(record) = what { What::Output(self.fakes.whole(record)) } else { what };
-                        happenings.push(Happening { stage: id.0, input: Rc::clone(&input), what });
-                    }
-                }
-                Some(Event::Call(ticket, request)) => match self.fakes.reply(&self.stages[id.0], &request) {
-                    Some(reply) => {
-                        task.driver.reply(ticket, reply);
-                        return Ok(happenings.into_iter().chain(self.step()?).collect());
-                    }
+                Some(Event::Settled(settled, effects)) => happenings.extend(self.settle(id, &settled, &effects)?),
+                Some(Event::Call(ticket, request)) => match self.fakes.reply(&self.stages[id.stage], &request) {
+                    Some(reply) => partition.driver.reply(ticket, reply),
                     None => happenings.push(self.call(id, ticket, request)?),
                 },
+                None if happenings.is_empty() => continue,
                 None => {}
             }
-            if !happenings.is_empty() {
-                return Ok(happenings);
-            }
+            self.time.wake();
+            return Ok(Some(happenings));
         }
-        Ok(Vec::new())
+        Ok(None)
     }
 
-    fn call(&mut self, id: DryTaskId, ticket: Ticket, request: CallRequest) -> Result<Happening, RegistryError> {
-        let (stage, task) = (self.stage(id.0), &self.tasks[&id]);
-        let input = Rc::clone(&task.unsettled[&task.driver.caller(ticket).expect("the call is under way")]);
-        let (codec, called_ms) = (self.codecs(id.0, &input).key, task.driver.now_ms());
-        let key = self.translator.show(&codec, input.key.as_deref(), &Vec::from_iter(input.headers()))?;
+    /// Hands what was written to its readers, and says what there is to show.
+    fn settle(&mut self, id: PartitionId, settled: &Settled, effects: &Effects) -> Result<Vec<Happening>, RegistryError> {
+        let (stage, outcome) = (self.stage(id.stage), &settled.outcome);
+        let partition = self.partitions.get_mut(&id).expect("a partition stays");
+        if settled.id >= 0 && matches!(outcome, Outcome::DeadLetter(..)) && self.trial_began_ms.is_some() {
+            partition.driver.release(settled.id, self.translator.catalog());
+        }
+        let (mut shown, forwarded) = happening::of_settlement(stage, outcome, effects);
+        let journey = partition.unsettled.get(&settled.id).cloned();
+        if let Some(journey) = journey.as_ref().filter(|_| !matches!(outcome, Outcome::Retry(..) | Outcome::Held)) {
+            partition.unsettled.remove(&settled.id);
+            shown.extend(journey.settle(outcome, forwarded.len(), !shown.is_empty()));
+        }
+        for record in forwarded {
+            let journey = journey.clone().unwrap_or_else(|| Journey::of_result(record.clone()));
+            self.each_reader(&record, |partition| partition.append(&record, Rc::clone(&journey)));
+        }
+        // A window's result has come from no one record.
+        let topic = Some(stage.source.topics[id.source].name.clone());
+        let input = journey.map_or_else(|| Rc::new(OwnedRecord { topic, ..Default::default() }), |it| it.record.clone());
+        let mut happenings = Vec::new();
+        for what in shown {
+            if let Some(record) = what.published() {
+                // A running stage skips a key that it cannot read too.
+                _ = self.put_row(record)?;
+                self.send(record);
+            }
+            let what = if let What::Output(record) = what { What::Output(self.fakes.whole(record)) } else { what };
+            happenings.push(Happening { stage: id.stage, input: Rc::clone(&input), what });
+        }
+        Ok(happenings)
+    }
+
+    fn call(&mut self, id: PartitionId, ticket: Ticket, request: CallRequest) -> Result<Happening, RegistryError> {
+        let (stage, partition) = (self.stage(id.stage), &self.partitions[&id]);
+        let caller = partition.driver.caller(ticket).expect("the call is under way");
+        let input = Rc::clone(&partition.unsettled[&caller].record);
+        let (record, codecs) = self.readable(id.stage, &input);
+        let key = self.translator.show(&codecs.key, record.key.as_deref(), &Vec::from_iter(record.headers()))?;
         let call = ShownCall::new(stage, request);
         let what = match self.script.answer(KnownCall::of(stage, &call.request), &call.step, &Data::of_shown(&key)) {
             Some((reply, delay)) => {
                 self.fakes.note(stage, &call.request, &reply);
-                self.delayed.insert((called_ms + delay.as_millis() as i64, id, ticket), reply);
+                self.delayed.insert((self.now_ms + delay.as_millis() as i64, id, ticket), reply);
                 self.deliver_replies();
                 What::Call(call)
             }
+            None if self.trial_began_ms.is_some() => What::Abandoned(self.abandon_in(id)),
             None => What::Unanswered(call),
         };
-        Ok(Happening { stage: id.0, input, what })
+        Ok(Happening { stage: id.stage, input, what })
     }
 
     fn deliver_replies(&mut self) {
         while let Some(due) = self.delayed.first_entry().filter(|first| first.key().0 <= self.now_ms) {
             let ((_, id, ticket), reply) = due.remove_entry();
-            self.tasks.get_mut(&id).expect("a task stays").driver.reply(ticket, reply);
+            self.partitions.get_mut(&id).expect("a partition stays").driver.reply(ticket, reply);
         }
     }
 
     pub fn set_clock(&mut self, now_ms: i64) {
         self.now_ms = now_ms;
-        self.tasks.values_mut().for_each(|task| task.driver.set_clock(now_ms));
+        self.time.wake();
+        self.partitions.values_mut().for_each(|partition| partition.driver.set_clock(now_ms));
         self.deliver_replies();
     }
 
-    /// No more records will come.
-    pub fn close_windows(&mut self) {
-        self.tasks.values_mut().for_each(|task| task.driver.close_windows());
+    /// No more records will come to the stage at this place, so it can take all that wait to be merged.
+    pub fn end_input(&mut self, stage: usize) {
+        self.each_driver(stage, TestDriver::end_input);
+    }
+
+    /// It has taken all its records.
+    pub fn close_windows(&mut self, stage: usize) {
+        self.each_driver(stage, TestDriver::close_windows);
+    }
+
+    fn each_driver(&mut self, stage: usize, change: fn(&mut TestDriver)) {
+        self.time.wake();
+        self.partitions.iter_mut().filter(|(id, _)| id.stage == stage).for_each(|(_, it)| change(&mut it.driver));
     }
 
     /// Says when the next thing of any kind is due.
     pub fn next_timer_ms(&self) -> Option<i64> {
         let reply = self.delayed.keys().next().map(|(due_ms, ..)| *due_ms);
-        self.tasks.values().filter_map(|task| task.driver.next_timer_ms()).chain(reply).min()
+        self.partitions.values().filter_map(|partition| partition.driver.next_timer_ms()).chain(reply).min()
     }
 
     /// Says whether a record waits out a pause between attempts, or for the breaker's verdict.
     pub fn waits_in_place(&self) -> bool {
-        self.tasks.values().any(|task| task.driver.next_in_place_ms().is_some())
+        self.partitions.values().any(|partition| partition.driver.next_in_place_ms().is_some())
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.tasks.values().all(|task| task.unsettled.is_empty())
+    /// Whether a record is under way. One that waits to be merged is not.
+    pub fn is_busy(&self) -> bool {
+        self.partitions.values().any(DryPartition::is_busy)
     }
 
-    /// Finds the outage that holds up the one record that is under way.
-    pub fn outage(&self) -> Option<Happening> {
-        self.tasks.iter().find_map(|(id, task)| task.outage(id.0))
+    /// Whether this step of the stage at this place has an outage that holds up a record.
+    pub fn has_outage(&self, stage: usize, step: usize) -> bool {
+        let own = self.partitions.iter().filter(|(id, partition)| id.stage == stage && partition.is_busy());
+        own.filter_map(|(_, partition)| partition.driver.outage_cause()).any(|(own, _)| own == step)
     }
 
-    /// Lets go of the one record that is under way. Returns the calls that it was still to make.
-    pub fn abandon(&mut self) -> Vec<ShownCall> {
-        self.delayed.clear();
-        let Some((id, task)) = self.tasks.iter_mut().find(|(_, task)| !task.unsettled.is_empty()) else {
-            return Vec::new();
-        };
-        task.unsettled.clear();
-        task.driver.abandon().into_iter().map(|request| ShownCall::new(&self.stages[id.0], request)).collect()
-    }
-}
-
-impl DryTask {
-    /// Passes over what has left nothing to show.
-    fn next_news(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
-        loop {
-            match self.driver.next_event(catalog)? {
-                Some(Event::Settled(Settled { outcome: Outcome::Released | Outcome::Closed, .. }, effects))
-                    if effects.len() == 0 => {}
-                Some(Event::Settled(Settled { outcome: Outcome::Retry(why, _), .. }, _)) if why.is_postponement() => {}
-                event => return Ok(event),
-            }
-        }
+    /// Lets go of a record that an outage holds up, and returns that outage.
+    pub fn abandon_in_outage(&mut self) -> Option<Happening> {
+        let mut busy = self.partitions.iter().filter(|(_, partition)| partition.driver.first_in_flight().is_some());
+        let (id, outage) = busy.find_map(|(id, partition)| Some((*id, partition.outage(id.stage)?)))?;
+        self.abandon_in(id);
+        Some(outage)
     }
 
-    fn outage(&self, stage: usize) -> Option<Happening> {
-        let ((step, cause), input) = self.driver.outage_cause().zip(self.unsettled.values().next())?;
-        Some(Happening { stage, input: Rc::clone(input), what: What::Outage { step, cause: cause.to_owned() } })
-    }
-
-    fn new_outage(&mut self, stage: usize) -> Option<Happening> {
-        let had_outage = std::mem::replace(&mut self.has_outage, self.driver.has_outage());
-        self.outage(stage).filter(|_| !had_outage)
+    /// Lets go of the record that the task has in flight. Returns the calls that it was still to make.
+    fn abandon_in(&mut self, id: PartitionId) -> Vec<ShownCall> {
+        self.time.wake();
+        self.delayed.retain(|(_, own, _), _| *own != id);
+        let partition = self.partitions.get_mut(&id).expect("a partition stays");
+        partition.unsettled.remove(&partition.driver.first_in_flight().expect("a record is in flight"));
+        partition.driver.abandon().into_iter().map(|request| ShownCall::new(&self.stages[id.stage], request)).collect()
     }
 }

@@ -1,6 +1,9 @@
 //! The rows that a dry run's lookups see.
 
+use std::cell::RefCell;
 use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Context;
 use bumpalo::Bump;
@@ -11,10 +14,31 @@ use crate::base::record::{Partition, Record};
 use crate::format::FormatError;
 use crate::format::registry::RegistryError;
 use crate::ops::inspect::{OwnedRecord, Translator};
+use crate::plan::Stage;
 use crate::store::Disk;
-use crate::store::table::{Rows, Untaken};
+use crate::store::table::{Rows, Table, Untaken};
 
-impl DryRun<'_> {
+/// A part has all of its stage's tables or none, and those that have them share them.
+pub fn empty(stages: &[Arc<Stage>]) -> Vec<Rc<RefCell<Vec<Rows>>>> {
+    let mut tables = Vec::new();
+    for (at, stage) in stages.iter().enumerate() {
+        let has_same = |it: &Arc<Stage>| it.whole_id == stage.whole_id && it.tables.len() == stage.tables.len();
+        let shared = stages[..at].iter().position(has_same).map(|earlier| Rc::clone(&tables[earlier]));
+        tables.push(shared.unwrap_or_else(|| Rc::new(RefCell::new(Rows::in_memory(&stage.tables)))));
+    }
+    tables
+}
+
+impl<'s> DryRun<'s> {
+    /// These are the tables of a run of one stage.
+    pub fn tables(&self) -> &'s [Arc<Table>] {
+        &self.stage(self.part_with_tables()).tables
+    }
+
+    fn part_with_tables(&self) -> usize {
+        self.stages.iter().position(|part| !part.tables.is_empty()).unwrap_or(0)
+    }
+
     /// Gives a record to each stage that has its topic as a table. The inner error says why its key cannot be read.
     pub fn put_row(&mut self, record: &OwnedRecord) -> Result<Result<(), FormatError>, RegistryError> {
         let (headers, mut taken) = (Vec::from_iter(record.headers()), Ok(()));
@@ -30,10 +54,11 @@ impl DryRun<'_> {
         Ok(taken)
     }
 
-    /// Reads the first stage's table at this place from the cluster. It may not fit in memory, so it goes to a
+    /// Reads the table at this place among [`DryRun::tables`] from the cluster. It may not fit in memory, so it goes to a
     /// temporary folder.
     pub fn load_table(&mut self, loaded: &Loaded, at: usize) -> anyhow::Result<()> {
-        let (stage, folder) = (self.stage(0), tempfile::tempdir().context("cannot make a folder for a table")?);
+        let part = self.part_with_tables();
+        let (stage, folder) = (self.stage(part), tempfile::tempdir().context("cannot make a folder for a table")?);
         let log = loaded.log(&stage.tables[at].topic)?;
         let store = Disk::open(folder.path())?.store(&Partition::new(&log.topic, 0))?;
         let mut rows = Rows::open((&stage.tables, at), store, &[], 0)?;
@@ -44,7 +69,7 @@ impl DryRun<'_> {
                 _ => Ok(ControlFlow::Continue(())),
             }
         })?;
-        self.tables[0].borrow_mut()[at] = rows;
+        self.tables[part].borrow_mut()[at] = rows;
         self.folders.push(folder);
         Ok(())
     }

@@ -43,6 +43,11 @@ impl InputArgs {
         self.input.as_deref().filter(|path| *path != Path::new("-"))
     }
 
+    /// Only whole records name their topics and partitions.
+    pub fn has_whole_records(&self) -> bool {
+        self.records
+    }
+
     /// A file can be read twice.
     pub fn is_file(&self) -> bool {
         self.path().is_some_and(Path::is_file)

@@ -36,7 +36,7 @@ impl Fact {
             What::Filtered => (ExpectationKind::Filtered, None),
             What::Delivered => (ExpectationKind::Delivered, None),
             What::Held => (ExpectationKind::Held, None),
-            What::Call(_) | What::Unanswered(_) => (ExpectationKind::Call, None),
+            What::Call(_) | What::Unanswered(_) | What::Abandoned(_) => (ExpectationKind::Call, None),
             What::Outage { .. } => (ExpectationKind::Outage, None),
         };
         let mut fact = Fact { kind, fields: Vec::new() };
@@ -74,7 +74,8 @@ impl Fact {
     }
 
     fn add_record(&mut self, record: &OwnedRecord, stage: usize, run: &mut DryRun<'_>) -> Result<(), RegistryError> {
-        let (codecs, headers) = (run.codecs(stage, record), Vec::from_iter(record.headers()));
+        let (record, codecs) = run.readable(stage, record);
+        let headers = Vec::from_iter(record.headers());
         self.add_shown("key", &codecs.key, &run.translator.show(&codecs.key, record.key.as_deref(), &headers)?);
         if self.kind == ExpectationKind::Call {
             return Ok(());

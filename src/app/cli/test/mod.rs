@@ -53,7 +53,7 @@ pub fn run(args: TestArgs) -> anyhow::Result<()> {
 
 impl TestArgs {
     fn chooses(&self, case: &Case) -> bool {
-        let has_stage = |name: &String| matches!(&case.stages[..], [stage] if stage.name == *name);
+        let has_stage = |name: &String| case.stages.iter().all(|part| part.name == *name);
         self.file.stage.as_ref().is_none_or(has_stage)
             && self.name.as_ref().is_none_or(|part| case.name.to_lowercase().contains(&part.to_lowercase()))
     }

@@ -12,6 +12,8 @@ use crate::app::cli::dry_run::{DryRun, Happening, Secrets, What};
 use crate::format::json;
 use crate::format::registry::RegistryError;
 use crate::ops::inspect::{OwnedRecord, Translator};
+use crate::plan::file_stages;
+use crate::task::TimeLimit;
 
 /// A long `wait` during an outage would otherwise make a probe for each of its seconds.
 const MAX_CALLS: usize = 100_000;
@@ -35,7 +37,11 @@ struct CaseRunner<'c> {
 }
 
 pub fn run(case: &Case) -> Result<(), CaseFailure> {
-    let run = DryRun::new(&case.stages, Translator::without_registry(), &case.replies, case.start_ms);
+    let mut run = DryRun::new(&case.stages, Translator::without_registry(), &case.replies, case.start_ms);
+    // A case need not move its clock along with its records, so only a `timestamp` shows that one is dated ahead.
+    let has_timestamp = |records: &[SentRecord]| records.iter().any(|record| record.timestamp.is_some());
+    let has_any = case.actions.iter().any(|(_, it)| matches!(it, CaseAction::Send(records) if has_timestamp(records)));
+    run.time_limit = if has_any { TimeLimit::Timestamp } else { TimeLimit::None };
     let (secrets, place) = (Secrets::new(&case.stages, &case.env), case.place);
     let mut runner = CaseRunner { case, run, secrets, happenings: Vec::new(), calls: 0, place, diff: Vec::new() };
     runner.play().map_err(|error| {
@@ -51,6 +57,12 @@ impl CaseRunner<'_> {
             self.place = *place;
             match action {
                 CaseAction::Send(records) => self.send(records)?,
+                CaseAction::Pause(partition) => self.run.set_paused(partition, true),
+                CaseAction::Resume(partition) => {
+                    self.run.set_paused(partition, false);
+                    self.work()?;
+                    self.wait(Duration::ZERO)?;
+                }
                 CaseAction::Wait(duration) => self.wait(*duration)?,
                 CaseAction::Expect(expected) => self.expect(expected)?,
             }
@@ -67,9 +79,16 @@ impl CaseRunner<'_> {
     }
 
     fn send(&mut self, records: &[SentRecord]) -> anyhow::Result<()> {
+        // They arrive together, so each holds event time back until it is read.
+        let mut backlog = Vec::new();
         for sent in records {
             self.place = sent.place;
             let record = self.encode(sent)?;
+            self.run.announce(&record);
+            backlog.push((sent.place, record));
+        }
+        for (place, record) in backlog {
+            self.place = place;
             self.run.put_row(&record)?.map_err(|cause| anyhow!("A table cannot use this row's key: {cause}"))?;
             self.run.send(&record);
             self.work()?;
@@ -151,6 +170,6 @@ impl CaseRunner<'_> {
     }
 
     fn fact(&mut self, happening: &Happening) -> Result<Fact, RegistryError> {
-        Fact::of(happening, &mut self.run, self.case.stages.len() > 1)
+        Fact::of(happening, &mut self.run, file_stages(&self.case.stages).count() > 1)
     }
 }
