@@ -80,7 +80,12 @@ fn the_tutorial_works_as_written() {
     let mut commands = 0;
     for block in read("docs/tutorial.md").split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
+            ("yaml", file) if file.starts_with("# ") => {
+                let (name, contents) = file["# ".len()..].split_once('\n').unwrap();
+                fs::write(reader.folder.join(name), contents).unwrap();
+            }
             ("yaml", shown) => assert!(reader.topology().contains(shown), "{shown}"),
+            ("jsonl", sales) => fs::write(reader.folder.join("sales.jsonl"), sales).unwrap(),
             ("diff", diff) => reader.edit(diff),
             ("console", session) => {
                 for exchange in session.strip_prefix("$ ").unwrap().split("\n$ ") {

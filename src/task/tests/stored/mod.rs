@@ -1,6 +1,7 @@
 //! What a task stores, held against golden files in both directions.
 
 mod identities;
+mod kept;
 mod letters;
 mod restarts;
 mod versions;
