@@ -145,6 +145,10 @@ stages:
         value: error.attempts
 "#;
 
+fn pay_from_one_topic() -> String {
+    PAY.replace("topics: [orders, imports]", "topic: orders")
+}
+
 fn json_lines(printed: &str) -> Vec<Value> {
     printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
@@ -191,8 +195,12 @@ fn try_loses_no_record_to_its_offset_and_dedupes_by_partition() {
     let records = [(0, Some(7), 1), (0, Some(7), 1), (0, Some(3), 2), (0, None, 3), (0, Some(-1), 4), (1, Some(7), 1)];
     let last = [(0, Some(i64::MAX), 5), (0, Some(0), 6)];
     let input: String = records.into_iter().chain(last).map(record).collect();
-    let printed = Project::offline(PAY).run_with_stdin("try topology.yaml --records", input).succeeded().stdout;
-    assert_eq!(outcomes(&json_lines(&printed)), "call filtered call call call call call call");
+    let tried = |topology: &str| {
+        let printed = Project::offline(topology).run_with_stdin("try topology.yaml --records", &input).succeeded();
+        outcomes(&json_lines(&printed.stdout))
+    };
+    assert_eq!(tried(&pay_from_one_topic()), "call filtered call call call call call call");
+    assert_eq!(tried(PAY), "call filtered call call call filtered call call", "several sources are repartitioned");
 }
 
 #[test]
@@ -249,7 +257,7 @@ fn a_file_of_replies_with_a_mistake_says_what_to_write() {
 
 #[test]
 fn check_lists_tiers_changelog_and_compensation() {
-    let project = Project::offline(&PAY.replace("topics: [orders, imports]", "topic: orders"));
+    let project = Project::offline(&pay_from_one_topic());
     let printed = project.with_env("PAYMENTS_URL", "https://payments.invalid").run("check topology.yaml").succeeded();
     let expected = "topology.yaml is valid
   charge: orders -> charged (dead letters: orders.DLT)
@@ -365,7 +373,8 @@ steps:
   - wait: 1m
   - send: *order
   - expect: output";
-    case(PAY, body).succeeded();
+    case(&pay_from_one_topic(), body).succeeded();
+    case(PAY, &body.replace("orders.shop.charge.retry", "shop.charge.repartition-1.retry")).succeeded();
 }
 
 #[test]
