@@ -61,7 +61,7 @@ fn they_are_shown_corrected_and_replayed_as_the_stages_own() {
 fn what_they_cannot_hold_is_kept_in_the_state_until_they_are_closed() {
     for (dead_letter, note) in [("redact: true", String::new()), ("then: hold_key", noise(20_000))] {
         let stage = Stage::new(Kafka::shared(), 1, &body(10, dead_letter));
-        stage.kafka.set_config(&stage.letters, &[("max.message.bytes", "4000")]);
+        stage.kafka.create_topic(&stage.letters, 1, &[("max.message.bytes", "4000")]);
         stage.send([sale(1, "a", &note), sale(2, "b", &note), sale(3, "c", &note)]);
         stage.drain().succeeded();
         // It fails again, and is kept again.

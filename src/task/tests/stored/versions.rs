@@ -17,7 +17,7 @@ fn the_replay_commands_of_version_1_are_read() {
     let blocks = [0, 1].map(|at| Vec::from_iter(pairs(at).map(|(name, value)| header(name, value.as_bytes()))));
     let [replay, release] = blocks
         .each_ref()
-        .map(|headers| replay::read(&Record { offset: 0, headers, ..record("5") }, &rig.driver.task().id).unwrap());
+        .map(|headers| replay::read(&Record { offset: 0, headers, ..record("5") }, &rig.driver.task().id, None).unwrap());
     let (arena, replay, release) = (bumpalo::Bump::new(), replay.unwrap(), release.unwrap());
     assert!(!replay.is_release && release.is_release);
     let input = replay.input(&arena);
@@ -33,7 +33,7 @@ fn a_newer_retry_or_replay_command_stops_the_task() {
     assert!(retry::read(&stored.record(&headers), task).unwrap().is_some());
     headers[0] = header("x-letter-version", b"2");
     assert!(matches!(retry::read(&stored.record(&headers), task), Err(Blocked::NewerRetry(2))));
-    assert!(matches!(replay::read(&stored.record(&headers), task), Err(Blocked::NewerRetry(2))));
+    assert!(matches!(replay::read(&stored.record(&headers), task, None), Err(Blocked::NewerRetry(2))));
 }
 
 #[test]
