@@ -3,10 +3,10 @@
 
 use bumpalo::Bump;
 
-use super::dead_letter::{DeadLetterForm, describes_value};
-use super::input_record::{Flaw, InputRecord, PackedInput};
-use super::in_flight::Via;
 use super::Outcome;
+use super::dead_letter::{DeadLetterForm, describes_value};
+use super::in_flight::Via;
+use super::input_record::{Flaw, InputRecord, PackedInput};
 use crate::base::record::{Header, Record};
 use crate::plan::Stage;
 use crate::store::{Key, State, StoreError};
@@ -25,7 +25,8 @@ pub fn settle(
     let is_kept =
         matches!(outcome, Outcome::DeadLetter(_, form) if stage.dead_letter.redact || *form != DeadLetterForm::Whole);
     // A result and a foreign record have offsets that are not their own.
-    let has_offset = || input.past.window(&stage.id, &input.record).is_none() && !matches!(input.flaw, Some(Flaw::Foreign(_)));
+    let has_offset =
+        || input.past.window(&stage.id, &input.record).is_none() && !matches!(input.flaw, Some(Flaw::Foreign(_)));
     if stage.part == 0 || !is_kept && !matches!(via, Via::Replay(_)) || !has_offset() {
         return Ok(());
     }

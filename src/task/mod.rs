@@ -242,7 +242,13 @@ impl Task {
             last_call: stage.steps.iter().rposition(|step| step.needs().calls_out()),
             called_to: 0,
             closing: None,
-            id: TaskId { stage, source, partition, topic_id: start.topic_id, arrivals: Arrivals { end: start.end, limit: TimeLimit::ClockAndTimestamp } },
+            id: TaskId {
+                stage,
+                source,
+                partition,
+                topic_id: start.topic_id,
+                arrivals: Arrivals { end: start.end, limit: TimeLimit::ClockAndTimestamp },
+            },
         })
     }
 

@@ -10,7 +10,11 @@ use crate::stored::headers::{self, Past};
 use crate::stored::replay::{RELEASE, REPLAY, Restore};
 
 /// Returns `None` if it is not meant for this task. A release has the offset of its dead letter in the source.
-pub(super) fn read(stored: &Record<'_>, task: &TaskId, state: Option<&TaskState>) -> Result<Option<PackedInput>, Blocked> {
+pub(super) fn read(
+    stored: &Record<'_>,
+    task: &TaskId,
+    state: Option<&TaskState>,
+) -> Result<Option<PackedInput>, Blocked> {
     let Some((record, block)) = report::take_off(stored, task)? else { return Ok(None) };
     let arena = Bump::new();
     let packed = |record, past| PackedInput::new(&InputRecord { record, past, flaw: None, timer: None });

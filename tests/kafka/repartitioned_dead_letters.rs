@@ -50,10 +50,14 @@ fn they_are_shown_corrected_and_replayed_as_the_stages_own() {
     stage.drain().succeeded();
     stage.rewrite("", &body(0, "envelope: json"));
     let forecast: Value = serde_json::from_str(&stage.dlt("replay --dry-run --json")).unwrap();
-    assert_eq!([&forecast["fail"], &forecast["dependOnState"], &forecast["possibleCauses"]], [&json!(1), &json!(1), &json!([])]);
+    assert_eq!(
+        [&forecast["fail"], &forecast["dependOnState"], &forecast["possibleCauses"]],
+        [&json!(1), &json!(1), &json!([])]
+    );
     stage.dlt("replay --key a --drop-header mine --yes");
     stage.drain().succeeded();
-    let expected = [r#"a {"id":1,"card":"secret-1","price":1.10} -"#, r#"b {"id":20,"card":"secret-2","price":1.10} 1"#];
+    let expected =
+        [r#"a {"id":1,"card":"secret-1","price":1.10} -"#, r#"b {"id":20,"card":"secret-2","price":1.10} 1"#];
     assert_eq!(outputs(&stage), expected);
 }
 
@@ -74,7 +78,11 @@ fn what_they_cannot_hold_is_kept_in_the_state_until_they_are_closed() {
 
         let topic = format!("{}.repartition-1", stage.group);
         for (partition, end) in (0..).zip(stage.kafka.end_offsets(&topic)) {
-            stage.kafka.delete_records(&topic, partition, stage.kafka.committed(&topic, &topic)[partition as usize].unwrap_or(end));
+            stage.kafka.delete_records(
+                &topic,
+                partition,
+                stage.kafka.committed(&topic, &topic)[partition as usize].unwrap_or(end),
+            );
         }
         stage.rewrite("", &body(0, dead_letter));
         let mut line = exported(&stage, "--key b").remove(0);
@@ -85,7 +93,8 @@ fn what_they_cannot_hold_is_kept_in_the_state_until_they_are_closed() {
         stage.dlt("discard --key c --yes");
         assert_eq!(stage.dlt("replay --yes"), "replayed 1 dead letter\n");
         stage.drain_as("another").succeeded();
-        let expected = [r#"a {"id":1,"card":"secret-1","price":1.10} 1"#, r#"b {"id":20,"card":"secret-2","price":1.10} 1"#];
+        let expected =
+            [r#"a {"id":1,"card":"secret-1","price":1.10} 1"#, r#"b {"id":20,"card":"secret-2","price":1.10} 1"#];
         assert_eq!(outputs(&stage), expected);
 
         let changes = stage.kafka.read_all(&format!("{topic}.changelog")).into_iter();

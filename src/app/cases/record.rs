@@ -9,9 +9,9 @@ use base64::prelude::BASE64_STANDARD;
 use super::{Data, keys, literal};
 use crate::base::record::Partition;
 use crate::base::value::Timestamp;
-use crate::plan::{Stage, file_stages};
 use crate::plan::read::yaml::{Node, NodeContent};
 use crate::plan::read::{Fields, YamlReader, listed};
+use crate::plan::{Stage, file_stages};
 
 pub struct SentRecord {
     pub place: usize,

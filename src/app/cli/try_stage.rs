@@ -187,9 +187,7 @@ impl Trial<'_> {
             What::Filtered => ("filtered", None, None),
             What::Delivered if part.timing().is_some() => ("aggregated", None, None),
             What::Delivered => ("delivered", None, None),
-            What::Outage { step, cause } => {
-                ("outage", None, Some(error("outage", &part.label(*step), cause)))
-            }
+            What::Outage { step, cause } => ("outage", None, Some(error("outage", &part.label(*step), cause))),
             What::Abandoned(calls) => return calls.iter().try_for_each(|call| self.print_call(part, call)),
             What::Held | What::Call(_) | What::Unanswered(_) => return Ok(()),
         };
@@ -209,7 +207,8 @@ impl Trial<'_> {
         let goes_to = |target: &Target| written.topic.as_deref() == Some(stage.topic(target.output));
         let late =
             stage.needs().flat_map(|needs| needs.targets).find_map(|it| (it.label == "late").then_some(it.target));
-        late.is_some_and(goes_to) && self.parts.iter().flat_map(|part| part.targets()).filter(|target| goes_to(target)).count() == 1
+        late.is_some_and(goes_to)
+            && self.parts.iter().flat_map(|part| part.targets()).filter(|target| goes_to(target)).count() == 1
     }
 
     fn print_call(&self, stage: &Stage, call: &ShownCall) -> anyhow::Result<()> {

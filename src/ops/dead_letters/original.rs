@@ -55,7 +55,9 @@ impl<'o> Originals<'o> {
         };
         let contents = match (letter.block.text(headers::POINTER), letter.block.text(headers::ENVELOPE)) {
             _ if letter.is_redacted_window() => return Ok(Err("it is a window's result, which only the stage has")),
-            _ if self.dlt.is_kept(letter) => return Ok(Err("its record is in the stage's state, where a replay finds it")),
+            _ if self.dlt.is_kept(letter) => {
+                return Ok(Err("its record is in the stage's state, where a replay finds it"));
+            }
             (Some(_), _) if letter.block.correction().is_some() => {
                 return Ok(Err("it points to its source, and so has lost its correction"));
             }

@@ -53,7 +53,11 @@ pub struct CloseResult {
 pub enum ReplayRecord {
     Replay(Replay),
     /// The task frees the key that waits for the record. `window` is the `x-window` of a window's dead letter.
-    Release { source: Partition, offset: i64, window: Option<Vec<u8>> },
+    Release {
+        source: Partition,
+        offset: i64,
+        window: Option<Vec<u8>>,
+    },
     /// No key can be waiting for this dead letter.
     None,
 }
@@ -76,7 +80,8 @@ impl Replay {
     pub fn block(&self) -> HeaderBlock {
         let headers = Vec::from_iter(self.record.headers());
         let record = self.record.borrowed(&headers);
-        let mut block = replay_block(&self.stage_id, &self.source, &record, self.count, self.correction, self.is_window);
+        let mut block =
+            replay_block(&self.stage_id, &self.source, &record, self.count, self.correction, self.is_window);
         block.add(headers::RESTORE, self.restore.map(Restore::name));
         block
     }

@@ -31,7 +31,8 @@ impl Reset {
         // Under the operators' id, no replay can take the dead letters that we discard.
         let dlt = self.dlt_to_reread()?.map(|(dlt, _)| dlt);
         let transactional_id = dlt.as_ref().map_or(id.clone(), DeadLetterTopics::transactional_id);
-        let outputs = dlt.as_ref().map_or(Ok(topics::outputs(stage, &self.survey.topics)), DeadLetterTopics::outputs)?;
+        let outputs =
+            dlt.as_ref().map_or(Ok(topics::outputs(stage, &self.survey.topics)), DeadLetterTopics::outputs)?;
         let mut session = TxnSession::take_over(connection, &transactional_id, outputs, JOIN_TIMEOUT)?;
         let reread = dlt.as_ref().map(|dlt| dlt.reread(&self.reread_from(), true)).transpose()?;
 

@@ -86,7 +86,8 @@ impl<'s> DryRun<'s> {
         let (part, topic) = (self.stage(stage), record.topic.as_deref().expect("every record here has its topic"));
         let parts = || self.stages.iter().filter(|other| other.whole_id == part.whole_id);
         // A reader's schema would hide fields, so records are read as they were written.
-        let known = parts().filter_map(|it| it.codecs().filter(|codecs| codecs.value.topic == topic).last()).next_back();
+        let known =
+            parts().filter_map(|it| it.codecs().filter(|codecs| codecs.value.topic == topic).last()).next_back();
         // An outbox's row has named its topic, and keeps its format.
         let codecs = known.unwrap_or(&part.source.topics[0].codecs).with(|codec| codec.reader = None);
         let is_dead_letter = topic == part.topic(part.source.topics[0].dead_letters);
@@ -199,7 +200,12 @@ impl<'s> DryRun<'s> {
     }
 
     /// Hands what was written to its readers, and says what there is to show.
-    fn settle(&mut self, id: PartitionId, settled: &Settled, effects: &Effects) -> Result<Vec<Happening>, RegistryError> {
+    fn settle(
+        &mut self,
+        id: PartitionId,
+        settled: &Settled,
+        effects: &Effects,
+    ) -> Result<Vec<Happening>, RegistryError> {
         let (stage, outcome) = (self.stage(id.stage), &settled.outcome);
         let partition = self.partitions.get_mut(&id).expect("a partition stays");
         if settled.id >= 0 && matches!(outcome, Outcome::DeadLetter(..)) && self.trial_began_ms.is_some() {
@@ -217,7 +223,8 @@ impl<'s> DryRun<'s> {
         }
         // A window's result has come from no one record.
         let topic = Some(stage.source.topics[id.source].name.clone());
-        let input = journey.map_or_else(|| Rc::new(OwnedRecord { topic, ..Default::default() }), |it| it.record.clone());
+        let input =
+            journey.map_or_else(|| Rc::new(OwnedRecord { topic, ..Default::default() }), |it| it.record.clone());
         let mut happenings = Vec::new();
         for what in shown {
             if let Some(record) = what.published() {

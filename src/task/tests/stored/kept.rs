@@ -1,8 +1,8 @@
 //! The redacted dead letter of a later part, and the record that is kept for it.
 
+use super::super::rig::Rig;
 use super::super::{NOW_MS, record};
 use super::line;
-use super::super::rig::Rig;
 use crate::base::record::{Partition, Record};
 use crate::format::codec::Catalog;
 use crate::stored::headers;

@@ -15,9 +15,9 @@ fn the_replay_commands_of_version_1_are_read() {
     let (rig, golden) = (rig("from: in"), golden::read("replay-v1.txt"));
     let pairs = |at| golden.lines().nth(at).unwrap().split(' ').map(|pair| pair.split_once('=').unwrap());
     let blocks = [0, 1].map(|at| Vec::from_iter(pairs(at).map(|(name, value)| header(name, value.as_bytes()))));
-    let [replay, release] = blocks
-        .each_ref()
-        .map(|headers| replay::read(&Record { offset: 0, headers, ..record("5") }, &rig.driver.task().id, None).unwrap());
+    let [replay, release] = blocks.each_ref().map(|headers| {
+        replay::read(&Record { offset: 0, headers, ..record("5") }, &rig.driver.task().id, None).unwrap()
+    });
     let (arena, replay, release) = (bumpalo::Bump::new(), replay.unwrap(), release.unwrap());
     assert!(!replay.is_release && release.is_release);
     let input = replay.input(&arena);
