@@ -15,7 +15,11 @@ use crate::tests::compatibility::{plan, stored};
 fn rig(stage: &str) -> Rig {
     library::register();
     let text = format!("name: t\ndatabases: {{main: 'postgres://shop@db/shop'}}\nstages:\n  s: {{{stage}, to: out}}");
-    Rig::of(plan(&text).stages.remove(0))
+    // The first release had no grace unless the file gave one, and its dead letters name the hash of that file.
+    let mut stage = plan(&text).stages.remove(0);
+    let released = plan(&text.replace(" grace: 0s,", "")).stages.remove(0);
+    std::sync::Arc::get_mut(&mut stage).unwrap().version.clone_from(&released.version);
+    Rig::of(stage)
 }
 
 fn line(label: &str, written: &Written<'_>) -> String {
