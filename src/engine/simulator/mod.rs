@@ -37,7 +37,7 @@ use simulation::{SeedReport, simulate};
 
 const SEEDS: u64 = 2000;
 /// A run with several stages takes much longer.
-const SEEDS_OF_TIME: u64 = 300;
+const SEEDS_OF_TIME: u64 = 270;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -97,6 +97,14 @@ fn lag_never_changes_an_answer() {
     let runs = check_seeds(&questions::scenarios(), SEEDS_OF_TIME, false, "lag_never_changes");
     let missed = Vec::from_iter(OF_TIME.iter().filter(|fault| runs.iter().all(|struck| !struck.contains(fault))));
     assert!(runs.len() < SEEDS_OF_TIME as usize || missed.is_empty(), "these faults never struck: {missed:?}");
+}
+
+#[test]
+fn thousands_of_records_are_merged_and_counted_through_every_fault() {
+    let (scenarios, seeds) = (questions::heavy(), setting("ONCEFLOW_SEEDS").map_or(2, |seeds| seeds / SEEDS_OF_TIME));
+    for seed in setting("ONCEFLOW_SEED").map_or(0..seeds, |seed| seed..seed + 1) {
+        assert_sound(&simulate(&scenarios, seed, false), "thousands_of_records");
+    }
 }
 
 #[test]

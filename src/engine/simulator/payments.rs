@@ -10,11 +10,10 @@ use super::broker::{Stored, Writer};
 use super::checker::Id;
 use super::faults::{Dice, Fault, STORM};
 use super::inputs::{IDS_PER_INPUT, Nature};
-use super::questions::{Answer, HOUR, Question, TIERS};
-use super::scenario::SOURCE;
+use super::questions::{Answer, HOUR, Load, Question, TIERS};
+use super::scenario::{SOURCE, Scenario};
 use super::world::World;
 use crate::base::record::Partition;
-use crate::plan::Stage;
 
 /// Summer time ends in Paris at this instant, which is some months before the clock of any run.
 pub const END_OF_SUMMER: i64 = 1_792_890_000_000;
@@ -58,16 +57,17 @@ pub struct Payments {
 }
 
 impl Payments {
-    pub fn new(question: &Question, stage: &Stage, partitions: i32, dice: &mut Dice) -> Payments {
-        if question.is_flood {
+    pub fn new(question: &Question, scenario: &Scenario, partitions: i32, dice: &mut Dice) -> Payments {
+        if question.load == Load::Flood {
             return Payments::flood();
         }
-        let (rng, sources) = (&mut dice.rng, stage.source.topics.iter());
+        let sources = scenario.stages.iter().flat_map(|stage| &stage.source.topics).filter(|source| !source.is_fed);
+        let (rng, is_heavy) = (&mut dice.rng, question.load == Load::Heavy);
         let mut used = Vec::from_iter(sources.flat_map(|source| Partition::all(&source.name, partitions)));
         rng.shuffle(&mut used);
         // One stays empty.
         used.truncate(used.len() - usize::from(used.len() > 2 && rng.bool()));
-        let (count, shops) = (rng.usize(12..36), rng.u8(1..5));
+        let (count, shops) = (rng.usize(if is_heavy { 2500..3000 } else { 12..36 }), rng.u8(1..5));
         // The first falls quiet here, so that only the time of the others can close its windows.
         let quiet_from = rng.usize(2..count * 3 / 2);
         let mut all = Vec::<Payment>::new();
@@ -164,8 +164,8 @@ impl World<'_> {
             self.send_burst(question);
         }
         if !self.inputs.are_sent() {
-            let left = self.payments.all.len() - self.payments.backlog;
-            self.agenda.add(self.dice.rng.i64(0..(STORM * 5 / left as i64).min(STORM / 2)), Event::Feed);
+            let live = (self.payments.all.len() - self.payments.backlog).clamp(10, 40);
+            self.agenda.add(self.dice.rng.i64(0..STORM * 5 / live as i64), Event::Feed);
         }
     }
 
@@ -175,7 +175,8 @@ impl World<'_> {
         self.broker.writers.push(Writer::default());
         let transaction = self.broker.begin(writer, self.agenda.now);
         let commits = !self.dice.strikes(Fault::AbortedInput, 8);
-        for place in first..self.payments.all.len().min(first + self.dice.rng.usize(1..5)) {
+        let most = (self.payments.all.len() / 20).max(4);
+        for place in first..self.payments.all.len().min(first + self.dice.rng.usize(1..=most)) {
             let payment = if commits {
                 self.payments.date(place, question, now_ms, &mut self.dice.rng);
                 self.inputs.sent += 1;

@@ -17,23 +17,23 @@ const CALL: &str = "http: {url: 'http://service/{value.id}', id: first}";
 const LATER_CALL: &str = "http: {url: 'http://service/{value.id}', id: later}";
 /// The question's own `aggregate` takes this place.
 const AGGREGATE: &str = "aggregate";
+/// The one that sums up its results takes this place.
+const ROLL_UP: &str = "roll up";
+const NAME_START: &str = "set: {start: window.start}";
 
 const TIME: &str = "time: timestampMillis(value.at)";
 const FIELDS: &str = "id: min(value.id), n: count(), total: sum(value.amount), high: max(value.amount), \
     mean: avg(value.amount), opened: first(value.at), closed: last(value.at), amounts: countDistinct(value.amount), \
     ids: collect(value.id), least: 'minBy(value.id, value.amount)', most: 'maxBy(value.id, value.amount)', \
     best: 'top(2, value.id, value.amount)'";
-const MINUTES: &str = "aggregate: {time: timestampMillis(value.at), window: {tumbling: 1m}, \
-    fields: {n: count(), total: sum(value.amount)}}";
-const NAME_MINUTE: &str = "set: {minute: window.start}";
-const HOURS: &str = "aggregate: {time: timestamp(value.minute), window: {tumbling: 1h}, \
-    fields: {n: sum(value.n), total: sum(value.total), minutes: count()}}";
 const SHOW_WINDOW: &str = "map: {start: window.start, end: window.end, fields: value}";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Question {
     pub answer: Answer,
     pub group: GroupBy,
+    /// A roll-up puts the results of all groups together.
+    pub has_one_total: bool,
     pub grace: i64,
     /// Event time then follows the clock, as `idle` takes it to.
     pub has_idle: bool,
@@ -41,8 +41,16 @@ pub struct Question {
     /// A payment whose call fails for good does not count.
     pub calls_first: bool,
     pub order: Order,
+    pub load: Load,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Load {
+    Light,
+    /// Records carry their writers' progress, and a merge holds more than it keeps in memory.
+    Heavy,
     /// One partition has a long backlog, another cannot be read for a time, and nothing else goes wrong.
-    pub is_flood: bool,
+    Flood,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +60,9 @@ pub enum Answer {
     Into(Window),
     /// A running aggregate sends its fields for each payment.
     Updates,
-    /// The results of minutes are summed up in hours.
-    Hours,
+    /// The results of windows are summed up in tumbling ones of a greater size. A result's time is the start of its
+    /// window, or else its timestamp.
+    RollUp { first: Window, size: i64, goes_by_start: bool },
     /// Each event passes once.
     Unique,
 }
@@ -72,8 +81,6 @@ pub enum Window {
 pub enum GroupBy {
     SourceKey,
     Shop,
-    /// The last step has one key for all.
-    Nothing,
 }
 
 /// What is promised of the order in which a group's payments count.
@@ -88,14 +95,14 @@ pub struct Order {
 impl Question {
     pub fn partitions(&self) -> RangeInclusive<i32> {
         // The more partitions share the lead that a stage may have, the sooner one of them pauses.
-        if self.is_flood { 60..=60 } else { 2..=4 }
+        if self.load == Load::Flood { 60..=60 } else { 2..=4 }
     }
 
     /// Event time goes on by about this much from one payment to the next.
     pub fn pace(&self) -> i64 {
         match self.answer {
-            Answer::Final(Window::DayInParis) | Answer::Into(Window::DayInParis) => 3 * HOUR,
-            Answer::Hours => 4 * MINUTE,
+            Answer::Final(Window::DayInParis) => 3 * HOUR,
+            Answer::RollUp { size, .. } => self.grace.max(size / 30),
             _ => self.grace,
         }
     }
@@ -109,17 +116,28 @@ impl Question {
             Window::Sliding(size) => format!("window: {{sliding: {size}ms}}"),
         };
         let kind = match self.answer {
-            Answer::Final(it) if self.has_idle => format!("{}, grace: {}ms, idle: 100ms", window(it), self.grace),
-            Answer::Final(it) => window(it),
+            Answer::Final(it) | Answer::RollUp { first: it, .. } => format!("{}{}", window(it), self.idle()),
             Answer::Into(it) => format!("{}, into: seen", window(it)),
             _ => "emit: updates".to_owned(),
         };
         format!("aggregate: {{{TIME}, {kind}, fields: {{{FIELDS}}}}}")
     }
 
+    fn roll_up(&self) -> String {
+        let Answer::RollUp { size, goes_by_start, .. } = self.answer else { return String::new() };
+        let (time, idle) = (if goes_by_start { "time: timestamp(value.start), " } else { "" }, self.idle());
+        let fields = "n: sum(value.n), total: sum(value.total), results: count()";
+        format!("aggregate: {{{time}window: {{tumbling: {size}ms}}{idle}, fields: {{{fields}}}}}")
+    }
+
+    /// Without it, the grace is the default.
+    fn idle(&self) -> String {
+        if self.has_idle { format!(", grace: {}ms, idle: 100ms", self.grace) } else { String::new() }
+    }
+
     fn last_step(&self) -> &'static str {
         match self.answer {
-            Answer::Final(_) | Answer::Hours => SHOW_WINDOW,
+            Answer::Final(_) | Answer::RollUp { .. } => SHOW_WINDOW,
             Answer::Into(_) => "map: {payment: value.id, fields: seen}",
             Answer::Updates => "map: {fields: value}",
             Answer::Unique => "map: {event: value.event}",
@@ -127,33 +145,46 @@ impl Question {
     }
 }
 
-/// A name, the number of sources, and the steps of each stage.
-type Shape = (&'static str, usize, &'static [&'static [&'static str]]);
+/// A name, the topics, and the steps of each stage.
+type Shape = (&'static str, Wiring, &'static [&'static [&'static str]]);
 
-const SHAPES: [Shape; 11] = [
-    ("one stage with a new key", 1, &[&[FILTER, KEY, AGGREGATE]]),
-    ("two stages", 1, &[&[KEY], &[AGGREGATE]]),
-    ("two sources", 2, &[&[AGGREGATE]]),
-    ("the source's own key", 1, &[&[FILTER, AGGREGATE]]),
-    ("a filter stage in front", 1, &[&[FILTER], &[AGGREGATE]]),
-    ("a filter stage in front of a new key", 1, &[&[FILTER], &[KEY, AGGREGATE]]),
-    ("tiers and the source's own key", 1, &[&[CALL, AGGREGATE]]),
-    ("tiers before the repartition", 2, &[&[CALL, KEY, AGGREGATE]]),
-    ("tiers on both sides of the repartition", 1, &[&[CALL, KEY, DEDUPE, LATER_CALL, AGGREGATE]]),
-    ("two stages with tiers", 1, &[&[CALL, KEY], &[LATER_CALL, AGGREGATE]]),
-    ("a call after the aggregate", 1, &[&[KEY, AGGREGATE, LATER_CALL]]),
+/// Each stage has its sources and its target.
+type Wiring = &'static [(&'static str, &'static str)];
+
+const ONE: Wiring = &[(SOURCE, TARGET)];
+const TWO_SOURCES: Wiring = &[("[in, in-2]", TARGET)];
+const CHAIN: Wiring = &[(SOURCE, "between"), ("between", TARGET)];
+const TWO_WRITERS: Wiring = &[(SOURCE, "between"), ("in-2", "between"), ("between", TARGET)];
+const CHAIN_AND_SOURCE: Wiring = &[(SOURCE, "between"), ("[between, in-2]", TARGET)];
+
+const SHAPES: [Shape; 13] = [
+    ("one stage with a new key", ONE, &[&[FILTER, KEY, AGGREGATE]]),
+    ("two stages", CHAIN, &[&[KEY], &[AGGREGATE]]),
+    ("two sources", TWO_SOURCES, &[&[AGGREGATE]]),
+    ("the source's own key", ONE, &[&[FILTER, AGGREGATE]]),
+    ("a filter stage in front", CHAIN, &[&[FILTER], &[AGGREGATE]]),
+    ("a filter stage in front of a new key", CHAIN, &[&[FILTER], &[KEY, AGGREGATE]]),
+    ("two stages that write one topic", TWO_WRITERS, &[&[KEY], &[KEY], &[AGGREGATE]]),
+    ("a stage in front of one of two sources", CHAIN_AND_SOURCE, &[&[LATER_CALL], &[KEY, AGGREGATE]]),
+    ("tiers and the source's own key", ONE, &[&[CALL, AGGREGATE]]),
+    ("tiers before the repartition", TWO_SOURCES, &[&[CALL, KEY, AGGREGATE]]),
+    ("tiers on both sides of the repartition", ONE, &[&[CALL, KEY, DEDUPE, LATER_CALL, AGGREGATE]]),
+    ("two stages with tiers", CHAIN, &[&[CALL, KEY], &[LATER_CALL, AGGREGATE]]),
+    ("a call after the aggregate", ONE, &[&[KEY, AGGREGATE, LATER_CALL]]),
 ];
 
-const OF_HOURS: [Shape; 4] = [
-    ("one stage", 1, &[&[KEY, MINUTES, NAME_MINUTE, HOURS]]),
-    ("one stage and one key", 1, &[&[CALL, KEY, MINUTES, NAME_MINUTE, ONE_KEY, HOURS]]),
-    ("two stages", 1, &[&[KEY, MINUTES, NAME_MINUTE], &[HOURS]]),
-    ("two stages and one key", 1, &[&[MINUTES, NAME_MINUTE], &[ONE_KEY, HOURS]]),
+const OF_ROLL_UPS: [Shape; 4] = [
+    ("one stage", ONE, &[&[KEY, AGGREGATE, NAME_START, ROLL_UP]]),
+    ("one stage and one key", ONE, &[&[CALL, KEY, AGGREGATE, NAME_START, ONE_KEY, ROLL_UP]]),
+    ("two stages", CHAIN, &[&[KEY, AGGREGATE, NAME_START], &[ROLL_UP]]),
+    ("two stages, tiers and one key", CHAIN, &[&[AGGREGATE, NAME_START], &[LATER_CALL, ONE_KEY, ROLL_UP]]),
 ];
 const ONE_KEY: &str = r#"key: '"all"'"#;
 
-const OF_EVENTS: [Shape; 2] =
-    [("a new key", 1, &[&[KEY, DEDUPE]]), ("two sources and tiers", 2, &[&[FILTER, KEY, DEDUPE, LATER_CALL]])];
+const OF_EVENTS: [Shape; 2] = [
+    ("a new key", ONE, &[&[KEY, DEDUPE]]),
+    ("two sources and tiers", TWO_SOURCES, &[&[FILTER, KEY, DEDUPE, LATER_CALL]]),
+];
 
 pub fn scenarios() -> Vec<Scenario> {
     let by_time = [
@@ -168,54 +199,67 @@ pub fn scenarios() -> Vec<Scenario> {
     let by_clock = [Answer::Final(Window::Tumbling(200)), Answer::Final(Window::Session(100))];
     let answers = by_time.map(|it| (it, false)).into_iter().chain(by_clock.map(|it| (it, true)));
     let all = answers.flat_map(|(answer, has_idle)| SHAPES.map(|shape| (shape, answer, has_idle)));
-    let all = all.chain(OF_HOURS.map(|it| (it, Answer::Hours, false)));
+    let roll_up = |first, size, goes_by_start| Answer::RollUp { first, size, goes_by_start };
+    let roll_ups = [
+        (roll_up(Window::Tumbling(MINUTE), HOUR, true), false),
+        (roll_up(Window::Hopping { size: MINUTE, every: MINUTE / 2 }, 2 * MINUTE, false), false),
+        (roll_up(Window::Session(20_000), 2 * MINUTE, false), false),
+        (roll_up(Window::Tumbling(200), 600, true), true),
+    ];
+    let all = all.chain(roll_ups.into_iter().flat_map(|(answer, has_idle)| OF_ROLL_UPS.map(|it| (it, answer, has_idle))));
     let all = all.chain(OF_EVENTS.map(|it| (it, Answer::Unique, false)));
     let commits = ["max_records: 4", "interval: 60ms"].into_iter().cycle();
     all.zip(commits).map(|((shape, answer, has_idle), commit)| scenario(shape, answer, has_idle, commit)).collect()
 }
 
+pub fn heavy() -> Vec<Scenario> {
+    let answers = [Answer::Into(Window::Tumbling(MINUTE)), Answer::Final(Window::Session(20_000))];
+    answers.map(|answer| under_load(answer, Load::Heavy)).into()
+}
+
 pub fn flood() -> Scenario {
-    let shape: Shape = ("a flood", 1, &[&[KEY, AGGREGATE]]);
-    let mut scenario = scenario(shape, Answer::Final(Window::Tumbling(MINUTE)), false, "max_records: 100");
-    scenario.question.iter_mut().for_each(|question| question.is_flood = true);
+    under_load(Answer::Final(Window::Tumbling(MINUTE)), Load::Flood)
+}
+
+fn under_load(answer: Answer, load: Load) -> Scenario {
+    let mut scenario = scenario(("under load", ONE, &[&[KEY, AGGREGATE]]), answer, false, "max_records: 100");
+    scenario.question.iter_mut().for_each(|question| question.load = load);
     scenario
 }
 
-fn scenario((name, sources, stages): Shape, answer: Answer, has_idle: bool, commit: &str) -> Scenario {
+fn scenario((name, wiring, stages): Shape, answer: Answer, has_idle: bool, commit: &str) -> Scenario {
     let has = |step| stages.concat().contains(&step);
     // A stage that reads another's topic with no new key knows only its records' times, and merges only for `into`.
-    let reads_a_mix = stages.len() > 1 && !stages[1].contains(&KEY);
+    let reads_a_mix = stages.len() > 1 && !stages[stages.len() - 1].contains(&KEY);
     let question = Question {
         answer,
-        group: match (has(ONE_KEY), has(KEY)) {
-            (true, _) => GroupBy::Nothing,
-            (_, true) => GroupBy::Shop,
-            _ => GroupBy::SourceKey,
-        },
+        group: if has(KEY) { GroupBy::Shop } else { GroupBy::SourceKey },
+        has_one_total: has(ONE_KEY),
         grace: if has_idle { 50 } else { 10_000 },
         has_idle,
         filters: has(FILTER),
         calls_first: has(CALL),
-        is_flood: false,
+        load: Load::Light,
         order: Order {
             is_by_time: !reads_a_mix || answer != Answer::Updates,
             keeps_keys: !reads_a_mix || answer == Answer::Updates,
             keeps_partitions: stages.len() == 1 && !has(CALL),
         },
     };
-    let (mut text, aggregate) = ("name: t\nstages:\n".to_owned(), question.aggregate());
-    let mut from = if sources == 1 { SOURCE.to_owned() } else { format!("[{SOURCE}, {SOURCE}-2]") };
-    for (at, steps) in stages.iter().enumerate() {
-        let is_last = at + 1 == stages.len();
-        let to = if is_last { TARGET.to_owned() } else { format!("after-{at}") };
+    let (mut text, aggregate, roll_up) = ("name: t\nstages:\n".to_owned(), question.aggregate(), question.roll_up());
+    for (at, (steps, &(from, to))) in stages.iter().zip(wiring).enumerate() {
         text += &format!("  s{at}:\n    from: {from}\n    to: {to}\n    commit: {{{commit}}}\n    steps:\n");
-        for step in steps.iter().copied().chain(is_last.then(|| question.last_step())) {
-            text += &format!("      - {}\n", if step == AGGREGATE { &aggregate } else { step });
+        for step in steps.iter().copied().chain((to == TARGET).then(|| question.last_step())) {
+            let step = match step {
+                AGGREGATE => &aggregate,
+                ROLL_UP => &roll_up,
+                step => step,
+            };
+            text += &format!("      - {step}\n");
         }
         if steps.contains(&CALL) || steps.contains(&LATER_CALL) {
             text += &format!("    {ON_ERROR}\n");
         }
-        from = to;
     }
     let name = format!("{answer:?}{}, {name}", if has_idle { " with idle" } else { "" });
     Scenario::of_stages(name, compile_file(&text), Some(question))

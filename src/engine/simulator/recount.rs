@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::broker::Stored;
 use super::inputs::{Nature, field, place_of};
 use super::payments::{END_OF_SUMMER, Payment};
-use super::questions::{Answer, GroupBy, HOUR, MINUTE, Question, Window};
+use super::questions::{Answer, GroupBy, HOUR, Question, Window};
 use super::scenario::TARGET;
 use super::world::World;
 use crate::base::value::Timestamp;
@@ -23,12 +23,15 @@ struct Expected {
 }
 
 impl World<'_> {
-    /// Whether all that the input calls for has come out, rightly or not.
+    /// Whether there is no more to wait for: all that the input calls for has come out, or something wrong has.
     pub fn has_all_answers(&mut self) -> bool {
         let Some(question) = &self.scenario.question else { return true };
         let outputs = Some(self.broker.committed(TARGET).count());
-        std::mem::replace(&mut self.payments.judged_outputs, outputs) != outputs
-            && self.judge_answers(question).iter().all(|finding| !finding.starts_with("missing"))
+        if std::mem::replace(&mut self.payments.judged_outputs, outputs) == outputs {
+            return false;
+        }
+        let findings = self.judge_answers(question);
+        findings.is_empty() || findings.iter().any(|finding| !finding.starts_with("missing"))
     }
 
     pub fn judge_answers(&self, question: &Question) -> Vec<String> {
@@ -37,7 +40,7 @@ impl World<'_> {
         let counted = Vec::from_iter(self.payments.all.iter().filter(counts));
         let mut findings = self.judge_failures();
         findings.extend(match question.answer {
-            Answer::Final(_) | Answer::Hours => self.judge_windows(question, &counted, &outputs),
+            Answer::Final(_) | Answer::RollUp { .. } => self.judge_windows(question, &counted, &outputs),
             Answer::Into(_) | Answer::Updates => self.judge_merge(question, &counted, &outputs),
             Answer::Unique => {
                 let events = BTreeSet::from_iter(counted.iter().map(|it| it.event));
@@ -68,11 +71,7 @@ impl World<'_> {
         let watermark = counted.iter().map(|it| it.at).max().unwrap_or(0) - question.grace;
         let (mut expected, due_to) = match question.answer {
             Answer::Final(window) => (windows(question.group, window, counted), watermark),
-            _ => {
-                // The hours' own input is the minutes that have closed.
-                let closed = counted.iter().map(|it| floor(it.at, MINUTE)).filter(|start| start + MINUTE <= watermark);
-                (hours(question.group, counted), closed.max().unwrap_or(0) - question.grace)
-            }
+            _ => roll_up(question, counted, watermark),
         };
         // A payment that does not count may still show how far its partition has got.
         let furthest = self.payments.all.iter().map(|it| it.at).max().unwrap_or(0) - question.grace;
@@ -94,6 +93,13 @@ impl World<'_> {
     /// A group's outputs are in one partition, and so show the order in which its payments have counted.
     fn judge_merge(&self, question: &Question, counted: &[&Payment], outputs: &[(String, Value)]) -> Vec<String> {
         let (mut groups, mut findings) = (BTreeMap::<&str, Vec<&Payment>>::new(), Vec::new());
+        // A payment that is out of order has its place at the time that its partition had reached.
+        let (mut reached, mut newest) = (Vec::from_iter(self.payments.all.iter().map(|it| it.at)), BTreeMap::new());
+        for payment in counted.iter().filter(|_| question.order.keeps_partitions) {
+            let newest = newest.entry(&payment.partition).or_insert(payment.at);
+            *newest = payment.at.max(*newest);
+            reached[place_of(payment.id)] = *newest;
+        }
         for (key, value) in outputs {
             let earlier = groups.entry(key).or_default();
             let mut ids = value["fields"]["ids"].as_array().into_iter().flatten().filter_map(Value::as_u64);
@@ -103,11 +109,11 @@ impl World<'_> {
                 findings.push(format!("no payment of {key}: {value}"));
                 continue;
             };
-            findings.extend(earlier.iter().find_map(|first| judge_order(question, counted, first, payment)));
+            findings.extend(earlier.iter().find_map(|it| judge_order(question, (it, reached[place_of(it.id)]), payment)));
             earlier.push(payment);
             let is_seen = |it: &&Payment| match question.answer {
                 Answer::Into(Window::Sliding(size)) => payment.at - size < it.at && it.at <= payment.at,
-                Answer::Into(window) => spans(window, it.at) == spans(window, payment.at),
+                Answer::Into(Window::Tumbling(size)) => floor(it.at, size) == floor(payment.at, size),
                 _ => true,
             };
             let seen = Vec::from_iter(earlier.iter().copied().filter(is_seen));
@@ -120,15 +126,13 @@ impl World<'_> {
 }
 
 /// Where all payments are in order, this allows only the order of their times.
-fn judge_order(question: &Question, counted: &[&Payment], first: &Payment, second: &Payment) -> Option<String> {
-    let (order, is_overtaken) = (question.order, first.partition == second.partition && second.id < first.id);
-    let before =
-        counted.iter().filter(|it| order.keeps_partitions && it.partition == first.partition && it.id < first.id);
-    let flaw = match before.map(|it| it.at).fold(first.at, i64::max) {
-        _ if is_overtaken && order.keeps_keys && first.key == second.key => "of a key",
-        _ if is_overtaken && order.keeps_partitions => "of a partition",
-        reached if order.is_by_time && reached > second.newest => "in time",
-        _ => return None,
+fn judge_order(question: &Question, (first, reached): (&Payment, i64), second: &Payment) -> Option<String> {
+    let (order, is_overtaken) = (question.order, second.id < first.id && first.partition == second.partition);
+    let flaw = match () {
+        () if is_overtaken && order.keeps_keys && first.key == second.key => "of a key",
+        () if is_overtaken && order.keeps_partitions => "of a partition",
+        () if order.is_by_time && reached > second.newest => "in time",
+        () => return None,
     };
     Some(format!("order {flaw}: {first:?} has counted before {second:?}"))
 }
@@ -148,13 +152,13 @@ fn judge_fields(what: &str, found: &Value, expected: &Value) -> Option<String> {
 
 fn windows(group: GroupBy, window: Window, payments: &[&Payment]) -> BTreeMap<WindowId, Expected> {
     let mut members = BTreeMap::<WindowId, Vec<&Payment>>::new();
+    let mut times = BTreeMap::<String, Vec<i64>>::new();
+    payments.iter().for_each(|it| times.entry(group_of(group, it)).or_default().push(it.at));
+    times.values_mut().for_each(|times| times.sort_unstable());
     for &payment in payments {
         let key = group_of(group, payment);
         let spans = match window {
-            Window::Session(gap) => {
-                let of_key = payments.iter().filter(|it| group_of(group, it) == key);
-                vec![session(&Vec::from_iter(BTreeSet::from_iter(of_key.map(|it| it.at))), gap, payment.at)]
-            }
+            Window::Session(gap) => vec![session(&times[&key], gap, payment.at)],
             _ => spans(window, payment.at),
         };
         spans.into_iter().for_each(|(start, end)| members.entry((key.clone(), start, end)).or_default().push(payment));
@@ -165,18 +169,31 @@ fn windows(group: GroupBy, window: Window, payments: &[&Payment]) -> BTreeMap<Wi
     members.into_iter().map(expect).collect()
 }
 
-fn hours(group: GroupBy, payments: &[&Payment]) -> BTreeMap<WindowId, Expected> {
-    let mut hours = windows(group, Window::Tumbling(HOUR), payments);
-    for Expected { fields, .. } in hours.values_mut() {
-        *fields = json!({"n": fields["n"], "total": fields["total"]});
+/// Also returns the watermark that the results which have closed must bring about.
+fn roll_up(question: &Question, payments: &[&Payment], watermark: i64) -> (BTreeMap<WindowId, Expected>, i64) {
+    let Answer::RollUp { first, size, goes_by_start } = question.answer else { unreachable!("it rolls nothing up") };
+    let (mut totals, mut newest) = (BTreeMap::<WindowId, [i64; 3]>::new(), 0);
+    for ((key, start, _), Expected { fields, closes_at }) in windows(question.group, first, payments) {
+        let [n, total, latest] = ["n", "total", "closed"].map(|name| fields[name].as_i64().unwrap());
+        let (key, time) = (if question.has_one_total { "all".to_owned() } else { key }, if goes_by_start { start } else { latest });
+        let sums = totals.entry((key, floor(time, size), floor(time, size) + size)).or_default();
+        *sums = [sums[0] + n, sums[1] + total, sums[2] + 1];
+        newest = newest.max(if closes_at <= watermark { time } else { 0 });
     }
-    hours
+    // A window that is still open may end with an earlier event than one that has closed.
+    let overlap = if let Window::Hopping { size, every } = first { size - every } else { 0 };
+    let expect = |(id, [n, total, results]): (WindowId, [i64; 3])| {
+        (id.clone(), Expected { fields: json!({"n": n, "total": total, "results": results}), closes_at: id.2 })
+    };
+    (totals.into_iter().map(expect).collect(), newest - overlap - question.grace)
 }
 
 /// `times` ascend.
 fn session(times: &[i64], gap: i64, time: i64) -> (i64, i64) {
-    let run = times.chunk_by(|one, next| next - one <= gap).find(|run| run.contains(&time)).unwrap();
-    (run[0], run[run.len() - 1])
+    let (before, after) = times.split_at(times.partition_point(|&other| other < time));
+    let reach = |edge: i64, &other: &i64| if (other - edge).abs() <= gap { Ok(other) } else { Err(edge) };
+    let (Ok(start) | Err(start), Ok(end) | Err(end)) = (before.iter().rev().try_fold(time, reach), after.iter().try_fold(time, reach));
+    (start, end)
 }
 
 fn spans(window: Window, time: i64) -> Vec<(i64, i64)> {
@@ -222,7 +239,6 @@ fn group_of(group: GroupBy, payment: &Payment) -> String {
     match group {
         GroupBy::SourceKey => payment.key.to_string(),
         GroupBy::Shop => payment.shop.to_string(),
-        GroupBy::Nothing => "all".to_owned(),
     }
 }
 

@@ -11,7 +11,7 @@ use super::inputs::Inputs;
 use super::operator::Closed;
 use super::payments::Payments;
 use super::process::Process;
-use super::questions::{Question, TIERS};
+use super::questions::{Load, Question, TIERS};
 use super::scenario::Scenario;
 use super::service::Service;
 use crate::base::record::Partition;
@@ -71,7 +71,7 @@ impl<'s> World<'s> {
         assert!(stages <= MAX_STAGES);
         let partitions = question.map_or(1..=3, Question::partitions);
         let partitions = dice.rng.i32(partitions);
-        let payments = question.map(|it| Payments::new(it, &scenario.stage, partitions, &mut dice)).unwrap_or_default();
+        let payments = question.map(|it| Payments::new(it, scenario, partitions, &mut dice)).unwrap_or_default();
         let inputs = match question {
             Some(_) => Inputs::of_payments(&payments),
             None => Inputs::new(scenario, partitions, &mut dice),
@@ -111,7 +111,7 @@ impl<'s> World<'s> {
         world.agenda.add(0, Event::Tick);
         world.agenda.add(0, Event::Feed);
         world.start_some();
-        if question.is_some_and(|it| it.is_flood) {
+        if question.is_some_and(|it| it.load == Load::Flood) {
             world.plan_flood()
         } else {
             world.plan_faults()
