@@ -62,7 +62,11 @@ pub enum Answer {
     Updates,
     /// The results of windows are summed up in tumbling ones of a greater size. A result's time is the start of its
     /// window, or else its timestamp.
-    RollUp { first: Window, size: i64, goes_by_start: bool },
+    RollUp {
+        first: Window,
+        size: i64,
+        goes_by_start: bool,
+    },
     /// Each event passes once.
     Unique,
 }
@@ -206,7 +210,8 @@ pub fn scenarios() -> Vec<Scenario> {
         (roll_up(Window::Session(20_000), 2 * MINUTE, false), false),
         (roll_up(Window::Tumbling(200), 600, true), true),
     ];
-    let all = all.chain(roll_ups.into_iter().flat_map(|(answer, has_idle)| OF_ROLL_UPS.map(|it| (it, answer, has_idle))));
+    let all =
+        all.chain(roll_ups.into_iter().flat_map(|(answer, has_idle)| OF_ROLL_UPS.map(|it| (it, answer, has_idle))));
     let all = all.chain(OF_EVENTS.map(|it| (it, Answer::Unique, false)));
     let commits = ["max_records: 4", "interval: 60ms"].into_iter().cycle();
     all.zip(commits).map(|((shape, answer, has_idle), commit)| scenario(shape, answer, has_idle, commit)).collect()

@@ -109,7 +109,8 @@ impl World<'_> {
                 findings.push(format!("no payment of {key}: {value}"));
                 continue;
             };
-            findings.extend(earlier.iter().find_map(|it| judge_order(question, (it, reached[place_of(it.id)]), payment)));
+            findings
+                .extend(earlier.iter().find_map(|it| judge_order(question, (it, reached[place_of(it.id)]), payment)));
             earlier.push(payment);
             let is_seen = |it: &&Payment| match question.answer {
                 Answer::Into(Window::Sliding(size)) => payment.at - size < it.at && it.at <= payment.at,
@@ -175,7 +176,8 @@ fn roll_up(question: &Question, payments: &[&Payment], watermark: i64) -> (BTree
     let (mut totals, mut newest) = (BTreeMap::<WindowId, [i64; 3]>::new(), 0);
     for ((key, start, _), Expected { fields, closes_at }) in windows(question.group, first, payments) {
         let [n, total, latest] = ["n", "total", "closed"].map(|name| fields[name].as_i64().unwrap());
-        let (key, time) = (if question.has_one_total { "all".to_owned() } else { key }, if goes_by_start { start } else { latest });
+        let (key, time) =
+            (if question.has_one_total { "all".to_owned() } else { key }, if goes_by_start { start } else { latest });
         let sums = totals.entry((key, floor(time, size), floor(time, size) + size)).or_default();
         *sums = [sums[0] + n, sums[1] + total, sums[2] + 1];
         newest = newest.max(if closes_at <= watermark { time } else { 0 });
@@ -192,7 +194,8 @@ fn roll_up(question: &Question, payments: &[&Payment], watermark: i64) -> (BTree
 fn session(times: &[i64], gap: i64, time: i64) -> (i64, i64) {
     let (before, after) = times.split_at(times.partition_point(|&other| other < time));
     let reach = |edge: i64, &other: &i64| if (other - edge).abs() <= gap { Ok(other) } else { Err(edge) };
-    let (Ok(start) | Err(start), Ok(end) | Err(end)) = (before.iter().rev().try_fold(time, reach), after.iter().try_fold(time, reach));
+    let (Ok(start) | Err(start), Ok(end) | Err(end)) =
+        (before.iter().rev().try_fold(time, reach), after.iter().try_fold(time, reach));
     (start, end)
 }
 
