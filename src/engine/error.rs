@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::incompatible_change::IncompatibleChange;
+use super::recutting::Recut;
 use super::renaming::Renamed;
 use super::retention::ShortRetention;
 use crate::base::record::Partition;
@@ -29,6 +30,8 @@ pub enum EngineError {
     Misfit(#[from] Misfit),
     #[error(transparent)]
     Renamed(#[from] Renamed),
+    #[error(transparent)]
+    Recut(#[from] Recut),
     #[error(transparent)]
     MovedKeys(#[from] MovedKeys),
     #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]

@@ -46,7 +46,7 @@ impl GrowthWatch {
             stage: Arc::clone(stage),
             cluster: Arc::clone(cluster),
             control: Arc::clone(control),
-            probe: stage.has_state().then(probe).transpose()?,
+            probe: stage.has_state_by_key().then(probe).transpose()?,
             have_keys_moved: AtomicBool::new(false),
             moved: Mutex::default(),
             topics: Mutex::new((topics.clone(), String::new())),

@@ -43,6 +43,11 @@ pub enum IncompatibleChange {
     AggregateEdited { partition: Partition, outline: String },
     #[error("{0} has open windows, and this file has no `aggregate` that would close them.\n{RECOUNT}.")]
     AggregateDropped(Partition),
+    #[error(
+        "{records} records of {partition} wait to be put in order of time, and this file keeps no state, so they would be lost.\n\
+         Put the step back as it was, and remove it after `run --drain`."
+    )]
+    MergeDropped { partition: Partition, records: i64 },
     #[error("{0} was deleted, and with it any replays that had not been read.\n{ACCEPT}.")]
     ReplaysLost(Partition),
     #[error(
@@ -105,10 +110,10 @@ pub fn check_dropped(
         for (partition, position) in dropped.iter().zip(&committed) {
             let Some(Position { offset_metadata, .. }) = position else { continue };
             let replays = uncounted(offset_metadata, partition.number, &reader, cluster)?;
-            *waiting.entry(&partition.topic).or_default() += offset_metadata.waiting() + replays;
+            *waiting.entry(&partition.topic).or_default() += offset_metadata.waiting() + replays + offset_metadata.time.merging as u64;
         }
         if let Some((topic, waiting)) = waiting.into_iter().find(|(_, waiting)| *waiting > 0) {
-            let (stage, group) = (manifest.stage.clone(), manifest.group.clone());
+            let (stage, group) = (manifest.whole_stage().to_owned(), manifest.group.clone());
             return Err(IncompatibleChange::SourceDropped { stage, group, waiting, topic: topic.to_owned() }.into());
         }
     }

@@ -19,6 +19,7 @@ pub mod metrics;
 mod opening;
 pub mod preflight;
 mod pruner;
+mod recutting;
 mod refusals;
 mod relay;
 mod renaming;

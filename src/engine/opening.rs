@@ -187,6 +187,7 @@ impl FoundOffsets<'_> {
             tiers,
             end: Some(self.extents[partition].1),
             time: metadata.time.clone(),
+            handover: metadata.handover.clone(),
         };
         Ok(Opening { committed, start, changelog: self.changelog(partition, &metadata)?, started })
     }
@@ -286,6 +287,9 @@ impl FoundOffsets<'_> {
             return Err(IncompatibleChange::AggregateDropped(partition.clone()));
         }
         let Some(output) = source_of(self.stage, partition).changelog else {
+            if let records @ 1.. = metadata.time.merging {
+                return Err(IncompatibleChange::MergeDropped { partition: partition.clone(), records });
+            }
             let dropped = IncompatibleChange::HoldsDropped { partition: partition.clone(), keys: metadata.held_keys };
             return if metadata.held_keys == 0 { Ok(None) } else { Err(dropped) };
         };

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use super::ask_again::confirm_loss;
 use super::opening::{self, OpeningQueries};
 use super::trimmer::Trimmer;
-use super::{EngineError, folders, growth, incompatible_change, renaming, retention, startup};
+use super::{EngineError, folders, growth, incompatible_change, recutting, renaming, retention, startup};
 use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
 use crate::ops::control::{Control, partition_counts};
@@ -41,12 +41,10 @@ pub fn check(plan: &Plan, stages: &[&Stage], cluster: &Cluster) -> Result<Checke
             findings.extend(refusal(check.can_go_on(plan, are_topics_fit))?);
             findings.extend(check.moved_keys()?);
         }
-        findings.extend(refusal(incompatible_change::check_dropped(
-            plan,
-            &control.manifests(),
-            cluster,
-            &Trimmer::default(),
-        ))?);
+        let manifests = control.manifests();
+        let is_whole = recutting::check(plan, &manifests, cluster)
+            .and_then(|()| incompatible_change::check_dropped(plan, &manifests, cluster, &Trimmer::default()));
+        findings.extend(refusal(is_whole)?);
     }
     findings.extend(audit);
     findings.sort_by_key(|finding| finding.severity);

@@ -37,6 +37,10 @@ pub fn check(
     cluster: &Cluster,
     topics: &Topics,
 ) -> Result<(), EngineError> {
+    // A later part reads a topic that is named after it, and its first part speaks for it.
+    if stage.part > 0 {
+        return Ok(());
+    }
     let (own, mut others) = (control.manifest(stage), control.manifests());
     others.retain(|other| other.stage != stage.own_id);
     others.sort_by_key(|other| std::cmp::Reverse(other.since));
@@ -94,7 +98,7 @@ fn former_topology(plan: &Plan, stage: &Stage, (topic, id): (&str, &str), cluste
         match old.shares_target(stage) {
             // Its manifest does not say what it writes, so only that it no longer runs speaks for a rename.
             None => Some(cluster.members(&old.group).ok()?.is_empty()),
-            Some(is_shared) => Some(is_shared || stage.routes.is_empty() && old.shares_step(stage)),
+            Some(is_shared) => Some(is_shared || !stage.whole.has_routes && old.shares_step(stage)),
         }
     };
     let mut others = topologies.filter(|name| *name != plan.name && names.contains(&control_topic(name)));

@@ -25,6 +25,12 @@ pub trait StepContext<'a> {
     /// What a timer must keep beside the bytes of the source's key, for its result to have that key. It is often empty.
     fn key_note(&self) -> &'a [u8];
 
+    /// The key's bytes in its source's format, if a repartition has made text of them.
+    fn unspelled_key(&self) -> Option<&'a [u8]>;
+
+    /// The topic id, the partition and the offset that name an event with no id. A repartition does not change them.
+    fn origin(&self) -> (&'a str, i32, i64);
+
     /// A step that changes the headers only now and then calls this, so that later expressions see them.
     fn show_headers(&mut self, draft: &Draft<'a>) -> Result<(), Fault>;
 

@@ -32,7 +32,7 @@ pub use errors::{
     Envelope, Order, RetryPolicy,
 };
 pub use path::{Path, Segment};
-pub use repartition::{CarriedNames, Forward, Repartitioned, file_stages};
+pub use repartition::{CarriedNames, Forward, StateHandover, PlacedStep, WholeStage, Repartitioned, file_stages};
 pub use service::{CallClient, ObjectRequest, Service, call_client};
 pub use state::{StepState, Timer, TimerKind, WriteSet};
 pub use step::{
@@ -114,6 +114,7 @@ pub struct Stage {
     pub whole_id: String,
     /// It is 0 for the part that reads the file's sources.
     pub part: usize,
+    pub whole: Arc<WholeStage>,
     /// A hash of the file that this stage came from.
     pub version: String,
     pub group: String,
@@ -160,6 +161,16 @@ impl Stage {
     /// Whether its tasks have a store and a changelog.
     pub fn has_state(&self) -> bool {
         self.source.topics.iter().any(|source| source.changelog.is_some())
+    }
+
+    /// Whether it keeps state for its partitions' keys. A part may have a changelog only to hand that over.
+    pub fn has_state_by_key(&self) -> bool {
+        let holds_keys = self.retry.holds_keys() || self.dead_letter.then == AfterDeadLetter::HoldKey;
+        holds_keys || self.needs().any(|needs| needs.has_state())
+    }
+
+    pub fn handover(&self) -> Option<&StateHandover> {
+        self.forward.as_ref()?.handover.as_ref()
     }
 
     /// Every topic that it reads or writes.

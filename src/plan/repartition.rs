@@ -2,17 +2,65 @@
 //! [`Stage`] with the same name, and a repartition topic joins it to the next. Wherever a user names or sees a stage, its
 //! first part stands for it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Output, Plan, Stage};
+use super::{Fingerprint, StageStep, Output, Plan, Stage};
 use crate::expr::Slot;
 use crate::format::codec::Codecs;
+
+/// What a stage of the file is recognised by after an edit, however it is cut into parts.
+#[derive(Debug, Default)]
+pub struct WholeStage {
+    /// These are its steps that have an id.
+    pub steps: Vec<PlacedStep>,
+    pub targets: BTreeSet<String>,
+    pub has_routes: bool,
+}
+
+#[derive(Debug)]
+pub struct PlacedStep {
+    pub step: StageStep,
+    pub fingerprint: Fingerprint,
+    pub part: usize,
+}
+
+impl WholeStage {
+    pub fn of(parts: &[Stage]) -> WholeStage {
+        let steps = parts.iter().flat_map(|part| part.steps.iter().map(|step| (step, part.part)));
+        let placed = |(step, part): (&StageStep, _)| {
+            Some(PlacedStep { fingerprint: step.fingerprint.clone()?, step: step.clone(), part })
+        };
+        let targets = parts.iter().flat_map(|part| part.targets().map(|target| part.topic(target.output).to_owned()));
+        let has_routes = parts.iter().any(|part| !part.routes.is_empty());
+        WholeStage { steps: steps.filter_map(placed).collect(), targets: targets.collect(), has_routes }
+    }
+}
 
 /// What a part does in place of routing.
 #[derive(Debug)]
 pub struct Forward {
     pub output: Output,
     pub names: CarriedNames,
+    /// Later parts make idempotency keys or marks from a record's place in its source.
+    pub needs_topic_id: bool,
+    /// It is there if a later part has a `dedupe` or a stateful `use`.
+    pub handover: Option<StateHandover>,
+}
+
+/// The steps of later parts that may have run in this one, before an upgrade or an edit, and left state here.
+#[derive(Debug)]
+pub struct StateHandover {
+    /// It changes with those steps and their parts.
+    pub id: String,
+    /// The repartition topics of the parts that claim ids.
+    pub claims_to: Vec<Output>,
+    /// The ids of the stateful `use` steps.
+    pub state_ids: Vec<String>,
+    /// The part only brings several sources together, so their state stays under the keys that it has.
+    pub keeps_keys: bool,
+    /// A key is the same bytes in the source and in the repartition topic.
+    pub has_text_keys: bool,
 }
 
 /// The source of a later part.

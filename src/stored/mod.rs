@@ -6,6 +6,7 @@ pub mod checkpoint;
 pub mod claim;
 pub mod control;
 pub mod digest;
+pub mod handover;
 pub mod headers;
 pub mod key;
 pub mod offset_metadata;

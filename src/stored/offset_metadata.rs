@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::handover::HandoverProgress;
 use super::progress::TimeProgress;
 use super::windows::{LateRecords, WindowProgress};
 use crate::base::record::{NextOffset, is_plausible};
@@ -29,6 +30,8 @@ pub struct OffsetMetadata {
     pub windows: Option<WindowProgress>,
     #[serde(default, skip_serializing_if = "TimeProgress::is_empty")]
     pub time: TimeProgress,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handover: Option<HandoverProgress>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +75,8 @@ impl OffsetMetadata {
             letter_keys,
             windows,
             time: TimeProgress { merging: 1, ..TimeProgress::default() },
+            // No offsets come near the largest numbers, and the digits that they leave are room enough for it.
+            handover: None,
         }
         .encode()
         .len()

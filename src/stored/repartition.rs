@@ -1,6 +1,7 @@
 //! The header of a record in a repartition topic. The record's own key and value stay readable, as text and in the
 //! source's format or JSON, and this holds whatever else the next part needs. `docs/reference/storage.md` describes it.
 
+use super::replay::Correction;
 use super::value::{put_bytes, put_int, take_bytes, take_int};
 use crate::base::record::{Header, is_plausible};
 
@@ -10,6 +11,8 @@ const FORMAT_VERSION: u8 = 1;
 const DELETED: u8 = 1;
 const HAS_ORIGINAL: u8 = 2;
 const IS_RESULT: u8 = 4;
+const HAS_TOPIC_ID: u8 = 8;
+const IS_CORRECTED: u8 = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Carried<'a> {
@@ -37,6 +40,10 @@ pub struct Carried<'a> {
     pub names: &'a [u8],
     /// The key, the value and the headers as the source had them, if the stage has a compensation.
     pub original: Option<&'a [u8]>,
+    /// The id of `topic`, if idempotency keys or marks are made from the record's place there.
+    pub topic_id: Option<&'a str>,
+    /// A replay has changed it before the topic, so its calls are not those of its dead letter.
+    pub correction: Option<Correction>,
 }
 
 /// How to read a key or a value.
@@ -58,6 +65,8 @@ pub enum PartForm {
     Source,
     /// It is a value with its type, as state has it.
     Typed,
+    /// Steps have changed it, and it is written in its source's schema.
+    Edited,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +79,7 @@ pub enum UnreadableHeader {
 
 impl<'a> Carried<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let flags = [(self.is_deleted, DELETED), (self.original.is_some(), HAS_ORIGINAL), (self.is_result, IS_RESULT)];
+        let flags = [(self.is_deleted, DELETED), (self.original.is_some(), HAS_ORIGINAL), (self.is_result, IS_RESULT), (self.topic_id.is_some(), HAS_TOPIC_ID), (self.correction.is_some(), IS_CORRECTED)];
         out.extend([FORMAT_VERSION, flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()]);
         for number in [self.progress, self.stamp, self.order_key, self.partition.into(), self.offset] {
             put_int(number, out);
@@ -80,7 +89,14 @@ impl<'a> Carried<'a> {
             [part.bytes, part.schema].into_iter().for_each(|bytes| put_bytes(bytes, out));
         }
         let rest = [self.topic.as_bytes(), self.path, self.event_id, self.names];
-        rest.into_iter().chain(self.original).for_each(|bytes| put_bytes(bytes, out));
+        rest.into_iter().chain(self.original).chain(self.topic_id.map(str::as_bytes)).for_each(|bytes| put_bytes(bytes, out));
+        self.correction.iter().for_each(|correction| put_int(correction.0.get() as i64, out));
+    }
+
+    /// The key's bytes in its source's format, if no step has changed it and it is not plain text.
+    #[inline]
+    pub fn unspelled_key(&self) -> Option<&'a [u8]> {
+        (self.key.form == PartForm::Source).then_some(self.key.bytes)
     }
 
     /// The record's own headers, and what ours says. A record without it has a text key and a JSON value.
@@ -102,7 +118,7 @@ impl<'a> Carried<'a> {
         let time = |rest: &mut &[u8]| take_int(rest).filter(|&time| is_plausible(time));
         let part = |rest: &mut &'a [u8]| {
             let form =
-                *[PartForm::Plain, PartForm::Source, PartForm::Typed].get(usize::from(*rest.split_off_first()?))?;
+                *[PartForm::Plain, PartForm::Source, PartForm::Typed, PartForm::Edited].get(usize::from(*rest.split_off_first()?))?;
             Some(CarriedPart { form, bytes: take_bytes(rest)?, schema: take_bytes(rest)? })
         };
         Some(Carried {
@@ -118,6 +134,11 @@ impl<'a> Carried<'a> {
             event_id: take_bytes(rest)?,
             names: take_bytes(rest)?,
             original: if flags & HAS_ORIGINAL == 0 { None } else { Some(take_bytes(rest)?) },
+            topic_id: if flags & HAS_TOPIC_ID == 0 { None } else { Some(str::from_utf8(take_bytes(rest)?).ok()?) },
+            correction: match flags & IS_CORRECTED {
+                0 => None,
+                _ => Some(Correction((take_int(rest)? as u64).try_into().ok()?)),
+            },
             is_deleted: flags & DELETED != 0,
             is_result: flags & IS_RESULT != 0,
         })

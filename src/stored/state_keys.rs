@@ -2,7 +2,7 @@
 //!
 //! A new step needs no byte of its own: it gets a prefix from its kind and its id.
 
-use super::digest::digest;
+use super::digest::{Digest, digest};
 
 /// A key's hold: the record that it waits for, and the bounds of its queue.
 pub const HOLD: u8 = b'h';
@@ -16,6 +16,11 @@ pub const DEAD_LETTER: u8 = b'l';
 pub const CLAIMED: u8 = b'd';
 /// Lists the ids of a record that is in a tier. Its last attempt may fail before it meets them again.
 pub const CLAIMS_IN_TIER: u8 = b'o';
+
+/// The state of a `use` step, by [`step_state_key`].
+pub const STEP_STATE: u8 = b'u';
+/// It ends the key of such state that was handed over under a key's bytes in its source's format, and not as text.
+pub const UNSPELLED: u8 = b'b';
 
 /// A timer, by its time and its id, with the payload that its step has given it.
 pub const TIMER: u8 = b'a';
@@ -43,12 +48,17 @@ const STEP: u8 = b'x';
 pub fn step_prefix(kind: &str, id: &str) -> Vec<u8> {
     match (kind, id) {
         // These steps share their byte, and so hash their ids into their keys.
-        ("use", _) => vec![b'u'],
+        ("use", _) => vec![STEP_STATE],
         ("aggregate", "running") => vec![b'r'],
         ("aggregate", "sessions") => vec![b's'],
         // Eight bytes leave room for a digest and a time in a key that needs no allocation.
         _ => [&[STEP], &digest(&[kind.as_bytes(), id.as_bytes()])[..7]].concat(),
     }
+}
+
+/// What follows the prefix of a `use` step.
+pub fn step_state_key(id: &str, record_key: &[u8]) -> Digest {
+    digest(&[id.as_bytes(), record_key])
 }
 
 #[cfg(test)]

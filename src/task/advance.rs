@@ -43,6 +43,9 @@ impl Task {
         pace: &mut Pace,
         effects: &mut Effects,
     ) -> Result<Advanced, Blocked> {
+        if self.is_handing_over() {
+            return Ok(self.hand_over(context, effects)?.map_or(Advanced::Waits, Advanced::Settled));
+        }
         self.follow_time(context.now_ms);
         if let Some(settled) = self.fire_timer(context, effects)? {
             return Ok(Advanced::Settled(settled));

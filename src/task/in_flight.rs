@@ -138,6 +138,10 @@ impl InFlightQueue {
         self.bytes
     }
 
+    pub fn is_busy(&self, key: &Digest) -> bool {
+        self.busy.contains_key(key)
+    }
+
     pub fn head(&self) -> Seq {
         self.first
     }

@@ -9,6 +9,7 @@ mod claims;
 mod dead_letter;
 mod effects;
 mod failure;
+mod handover;
 mod holds;
 mod in_flight;
 mod input;
@@ -51,6 +52,7 @@ use crate::format::codec::Catalog;
 use crate::plan::{SourceTopic, Stage};
 use crate::store::table::Rows;
 use crate::store::{State, StoreError};
+use crate::stored::handover::HandoverProgress;
 use crate::stored::headers::Past;
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
 use crate::stored::progress::TimeProgress;
@@ -116,6 +118,7 @@ pub struct TaskStart {
     /// Where the source ended then. A dry run has none.
     pub end: Option<NextOffset>,
     pub time: TimeProgress,
+    pub handover: Option<HandoverProgress>,
 }
 
 /// What a task is lent for one piece of work.
@@ -171,7 +174,8 @@ pub enum Outcome {
     Retry(Failure, usize),
     /// It waits in its key's queue.
     Held,
-    /// It was no record, but word that a dead letter will not come back, or a timer that has only freed state.
+    /// It was no record, but word that a dead letter will not come back, a timer that has only freed state, or state
+    /// that is handed over.
     Released,
     /// It was no record, but a timer. Whatever it has brought forth has gone through the steps after the timer's own.
     Closed,
@@ -226,7 +230,7 @@ impl Task {
         let is_in_order = !stage.source.topics[source].is_fed;
         let time = (&start.time, is_in_order);
         let state =
-            state.map(|store| TaskState::open(&stage, store, (start.tier_ends, waiting), time, now_ms)).transpose()?;
+            state.map(|store| TaskState::open(&stage, store, (start.tier_ends, waiting), time, start.handover, now_ms)).transpose()?;
         let in_state =
             state.as_ref().map_or(0, |it| it.holds.records as i64 + it.merge.as_ref().map_or(0, |it| it.records));
         let outgoing = (stage.time.is_awaited || stage.time.merges()).then(|| {
@@ -284,6 +288,9 @@ impl Task {
                 self.inputs[at].push(record.offset, Due { at_ms: context.now_ms, written_ms: None }, packed);
                 return Ok(None);
             }
+        } else if let Some(settled) = self.take_handover(record, context.now_ms)? {
+            self.pass_to(Input::SOURCE, NextOffset(record.offset.saturating_add(1)));
+            return Ok(Some(settled));
         } else {
             self.note_progress_in(record);
             match self.settle_at_once(&input, context, effects) {
@@ -314,7 +321,7 @@ impl Task {
         effects: &mut Effects,
     ) -> Result<Option<Settled>, Blocked> {
         let next = NextOffset(input.record.offset.saturating_add(1));
-        if !self.inputs[Input::SOURCE].is_settled() {
+        if !self.inputs[Input::SOURCE].is_settled() || self.is_handing_over() {
             return Ok(None);
         } else if self.id.stage.time.merges() {
             return self.merge_in(input, context).map(Some).inspect(|_| self.pass_to(Input::SOURCE, next));
@@ -353,7 +360,7 @@ impl Task {
             || self.state.as_ref().is_some_and(|state| state.holds.records > 0)
             || self.merging_records() > 0;
         let has_news = !waits && self.outgoing.as_mut().is_some_and(Outgoing::forget_waiting);
-        let Some(TaskState { store, claims, holds, timers, incoming, tier_ends, .. }) = &mut self.state else {
+        let Some(TaskState { store, claims, holds, timers, incoming, handover, tier_ends, .. }) = &mut self.state else {
             return Ok(usize::from(has_news));
         };
         let has_read_tiers =
@@ -366,6 +373,7 @@ impl Task {
         }
         let has_news = has_news
             || timers.as_ref().is_some_and(Timers::has_news)
+            || handover.as_mut().is_some_and(|it| std::mem::take(&mut it.has_news))
             || incoming.as_ref().is_some_and(|it| it.has_news);
         claims.sweep(store, now_ms).map(|()| store.take_growth() + usize::from(has_news))
     }
@@ -411,6 +419,7 @@ impl Task {
             letter_keys: state.map_or(0, |state| state.holds.dead_letters),
             windows: state.and_then(|state| state.timers.as_ref()).map(Timers::progress),
             time: self.time_progress(),
+            handover: state.and_then(|state| Some(state.handover.as_ref()?.progress.clone())),
         };
         Position { next: self.inputs[Input::SOURCE].committable(), offset_metadata }
     }

@@ -52,6 +52,9 @@ impl Settlement<'_> {
         };
         let mut state_bytes = 0;
         if let Some(state) = self.state.take() {
+            if matches!(outcome, Outcome::DeadLetter(..)) && self.attempt.input.past.tiers > 0 {
+                state.free_handed_ids(self.attempt.task, self.attempt.input, context, effects)?;
+            }
             self.settle_state(state, &outcome, context.now_ms)?;
             state_bytes = state.store.take_growth();
         }

@@ -1,6 +1,7 @@
 //! The state of a task that has a changelog, and what a record that settles does to it.
 
 use super::claims::Claims;
+use super::handover::TaskHandover;
 use super::holds::Holds;
 use super::merge::Merge;
 use super::progress::Incoming;
@@ -9,6 +10,7 @@ use super::{Blocked, Outcome};
 use crate::base::record::NextOffset;
 use crate::plan::{Stage, StageStep, StepState, WriteSet};
 use crate::store::{State, StoreError};
+use crate::stored::handover::HandoverProgress;
 use crate::stored::progress::TimeProgress;
 
 pub struct TaskState {
@@ -23,6 +25,8 @@ pub struct TaskState {
     pub incoming: Option<Incoming>,
     /// It is there if the stage merges, or has records left from when it did.
     pub merge: Option<Merge>,
+    /// It is there if steps of later parts may have left state here.
+    pub handover: Option<TaskHandover>,
     /// Where the tiers ended when the task opened.
     pub tier_ends: Vec<NextOffset>,
     /// A step has looked at it. A dry run asks, since its state is not the stage's.
@@ -36,6 +40,7 @@ impl TaskState {
         store: State,
         (tier_ends, in_tiers): (Vec<NextOffset>, u64),
         (time, is_in_order): (&TimeProgress, bool),
+        handover: Option<HandoverProgress>,
         now_ms: i64,
     ) -> Result<TaskState, Blocked> {
         let holds = Holds::open(&store, in_tiers)?;
@@ -43,7 +48,8 @@ impl TaskState {
         let claims = Claims::new(stage, now_ms);
         let incoming = stage.time.clock.as_ref().map(|clock| Incoming::open(clock, is_in_order, time));
         let merge = Some(Merge::open(&store)?).filter(|merge| stage.time.merges() || merge.records > 0);
-        Ok(TaskState { store, writes: None, claims, holds, timers, incoming, merge, tier_ends, was_read: false })
+        let handover = stage.handover().map(|plan| TaskHandover::open(plan, &store, handover)).transpose()?;
+        Ok(TaskState { store, writes: None, claims, holds, timers, incoming, merge, handover, tier_ends, was_read: false })
     }
 
     /// The step sees the watermark of the record at this offset in the source.
@@ -60,9 +66,18 @@ impl TaskState {
         Ok(StepState::new(&self.store, writes, step.state_prefix.as_deref()))
     }
 
+    /// The run that is under way leaves nothing.
+    pub fn drop_writes(&mut self) {
+        self.writes = None;
+        self.handover.iter_mut().for_each(|handover| handover.sent.clear());
+    }
+
     /// Applies what has been staged for a record that has come to `outcome`.
     #[inline]
     pub fn apply_writes(&mut self, outcome: &Outcome, arrived_at: i64, now_ms: i64) {
+        if let Some(handover) = &mut self.handover {
+            handover.sent.drain(..).for_each(|key| self.store.set(key, None));
+        }
         let Some(mut writes) = self.writes.take() else { return };
         if let Some((incoming, time)) = self.incoming.as_mut().zip(writes.advance_to) {
             writes.advance_to = Some(incoming.count(time, arrived_at, now_ms));

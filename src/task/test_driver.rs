@@ -53,10 +53,12 @@ impl TestDriver {
         let start = TaskStart { topic_id, tiers, ..TaskStart::default() };
         let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: now_ms };
         let state = changelog.map(|_| State::new(Box::<MemoryStore>::default(), checkpoint));
+        let mut task = Task::open(Arc::clone(stage), partition, start, state, now_ms).expect("an empty store is sound");
+        task.follow_handover(&Vec::new());
         TestDriver {
             tables: Rc::new(RefCell::new(Rows::in_memory(&stage.tables))),
             is_serial: false,
-            task: Task::open(Arc::clone(stage), partition, start, state, now_ms).expect("an empty store is sound"),
+            task,
             dispatcher: Dispatcher::new(stage, 0),
             pace: Pace::new(stage),
             rules: vec![TopicRules::NONE; stage.outputs.len()],
@@ -258,8 +260,18 @@ impl TestDriver {
             tier_ends,
             end: None,
             time: offset_metadata.time,
+            handover: offset_metadata.handover,
         };
         self.task = Task::open(Arc::clone(stage), partition.clone(), start, Some(state), self.now_ms).unwrap();
+    }
+
+    pub fn task_mut(&mut self) -> &mut Task {
+        &mut self.task
+    }
+
+    /// Gives each of its outputs this many partitions.
+    pub fn spread_over(&mut self, partitions: i32) {
+        self.rules.iter_mut().for_each(|rules| rules.partitions = partitions);
     }
 
     /// Takes the next record of the first tier.

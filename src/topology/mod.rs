@@ -7,6 +7,7 @@ mod database_url;
 mod databases;
 mod fingerprint;
 mod graph;
+mod handover;
 pub mod keys;
 mod on_error;
 mod outbox;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::private_topics;
+use super::{handover, private_topics};
 use crate::format::codec::Codecs;
 use crate::kafka::Start;
 use crate::plan::read::{Node, StageBuilder, YamlReader};
@@ -65,6 +65,7 @@ pub fn split(
             own_id: format!("{own_id}{suffix}"),
             whole_id: rest.whole_id.clone(),
             part: number,
+            whole: Arc::default(),
             version: rest.version.clone(),
             group: format!("{group}{suffix}"),
             source: Source {
@@ -91,13 +92,14 @@ pub fn split(
             ..rest
         };
         let output = private_topics::repartition(reader, builder, node, &mut rest, &next.id);
-        rest.forward = Some(Forward { output, names });
+        rest.forward = Some(Forward { output, names, needs_topic_id: false, handover: None });
         narrow(&mut rest, first..at);
         parts.push(std::mem::replace(&mut rest, next));
         first = at;
     }
     narrow(&mut rest, first..steps.len());
     parts.push(rest);
+    handover::add(&mut parts);
     parts
 }
 

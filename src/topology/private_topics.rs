@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::retry::Tier;
 use crate::plan::read::{Node, PrivateRole, PrivateTopic, StageBuilder, YamlReader};
-use crate::plan::{AfterDeadLetter, Output, Stage};
+use crate::plan::{Output, Stage};
 
 const MAX_NAME: usize = 249;
 
@@ -29,9 +29,8 @@ pub fn add(
     nodes: &[&Node],
     tiers: &[Tier<'_>],
 ) {
-    let holds_keys = part.retry.holds_keys() || part.dead_letter.then == AfterDeadLetter::HoldKey;
     // A later part keeps the records that its dead letters cannot hold.
-    let has_state = holds_keys || part.part > 0 || part.needs().any(|needs| needs.has_state());
+    let has_state = part.has_state_by_key() || part.part > 0 || part.handover().is_some();
     let (id, tiers) = (&part.id, &tiers[..part.retry.delays.len().min(tiers.len())]);
     builder.outputs = std::mem::take(&mut part.outputs);
     for (source, node) in part.source.topics.iter_mut().zip(nodes) {

@@ -14,7 +14,7 @@ use crate::kafka::Start;
 use crate::plan::read::{Fields, Node, StageBuilder, YamlReader, codecs, condition, expression, shapes};
 use crate::plan::{
     self, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, Needs, OnGap, Order, Output, Route, Source,
-    SourceTopic, Stage, StageStep, Tombstones, is_identifier,
+    SourceTopic, Stage, StageStep, Tombstones, WholeStage, is_identifier,
 };
 
 /// Returns its parts, in order.
@@ -123,6 +123,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         own_id,
         whole_id: id.clone(),
         part: 0,
+        whole: Arc::default(),
         id,
         source,
         steps,
@@ -134,7 +135,9 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         tables: builder.tables.clone(),
     };
     let mut parts = parts::split(reader, fields.get("steps").unwrap_or(key), whole, &mut builder, read_by_routes);
+    let whole = Arc::new(WholeStage::of(&parts));
     for part in &mut parts {
+        part.whole = Arc::clone(&whole);
         let nodes = if part.part == 0 { listed.iter().map(|(node, _)| *node).collect() } else { vec![key] };
         private_topics::add(reader, &mut builder, part, &nodes, &tiers);
     }

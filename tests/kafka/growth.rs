@@ -57,15 +57,15 @@ fn a_stage_that_was_stopped_pauses_too_and_a_copy_of_its_source_gives_the_right_
     stage.drain().succeeded();
     stage.kafka.add_partitions(&stage.input, 5);
     stage.send_numbers(0..30);
-    stage.drain().exited_with(1).saying("has grown from 2 to 5 partitions").saying("read that under a new `id`");
+    stage.drain().exited_with(1).saying("has grown from 2 to 5 partitions").saying("again under a new `id`, with `key: key`");
     let mut instance = stage.start("a");
     instance.wait_for_log("stage paused", 1);
     assert!(instance.terminate().success());
     stage.drain().exited_with(1).saying("has grown from 2 to 5 partitions");
     assert_eq!(stage.output_numbers(), [1; 30]);
 
-    stage.rewrite("", &format!("id: anew\nfrom: ${{IN}}.by-key\n{COUNTING}"));
-    stage.project.append("  copy:\n    from: ${IN}\n    to: ${IN}.by-key\n");
+    let anew = "id: anew\nfrom: {topic: '${IN}', start: earliest}";
+    stage.rewrite("", &format!("{anew}\n{}", COUNTING.replace("[", "[key: key, ")));
     stage.drain().succeeded();
     assert_eq!(sorted_outputs(&stage), [&[1; 60][..], &[2; 30]].concat());
 }

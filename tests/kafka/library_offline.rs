@@ -46,7 +46,6 @@ fn check_names_each_mistake_and_no_secret() {
         ("{use: {name: mask-card, timeout: 1s}}".to_owned(), "cannot time out"),
         (RESERVE.to_owned(), "WAREHOUSE is not set"),
         (format!("{BUDGET}, {BUDGET}"), "would share their state"),
-        (format!("{{key: value.id}}, {BUDGET}"), "keeps state by the source's key"),
     ] {
         let run = project(&steps).with_env("SECRET", "open-sesame").run("check topology.yaml");
         assert!(!run.exited_with(2).saying(said).stderr.contains("open-sesame"));

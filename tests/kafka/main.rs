@@ -40,6 +40,7 @@ mod own_headers;
 mod postgres;
 mod postgres_connections;
 mod records;
+mod recutting;
 mod registry;
 mod repartitioned_dead_letters;
 mod replay;

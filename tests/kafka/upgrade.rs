@@ -190,3 +190,68 @@ fn this_build_finishes_exactly_what_a_killed_one_left() {
     assert!(by_both.iter().filter(|&&&id| failure_of(id).is_some()).count() == 10, "{by_both:?}");
     assert!(by_both.iter().any(|&&id| id >= AUDITED), "{by_both:?}");
 }
+
+/// The release ran both stages with no repartition, and kept their ids by source partition.
+const KEYED: &str = "name: ${NAME}
+kafka:
+  brokers: ${KAFKA_BROKERS}
+stages:
+  rekeyed:
+    from: ${NAME}.in
+    steps:
+      - key: string(value.id % 7)
+      - dedupe: {id: value.id, for: 1h}
+      - http: '${SERVICE_URL}/{value.id}'
+    to: ${NAME}.rekeyed
+    on_error: {attempts: 1, retry: [3s, 10s, 1m], breaker: off}
+  merged:
+    from: {topics: ['${NAME}.in', '${NAME}.more'], event_id: value.id}
+    steps:
+      - dedupe: {for: 1h}
+    to: ${NAME}.merged
+    on_error: {dead_letter: {topic: '${NAME}.merged.DLT'}}
+";
+
+#[test]
+fn what_a_killed_build_has_seen_still_counts_behind_a_repartition() {
+    let (kafka, name) = (Kafka::shared(), unique("t"));
+    let [input, more, rekeyed, merged] = ["in", "more", "rekeyed", "merged"].map(|topic| format!("{name}.{topic}"));
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let mended = Arc::clone(&is_mended);
+    let service = Service::new(move |call| failure_of(call.id).filter(|_| !mended.load(SeqCst)).unwrap_or(200));
+    let mut project = Project::new(kafka, KEYED).with_env("NAME", &name).with_env("SERVICE_URL", &service.url());
+    [&input, &more].into_iter().for_each(|topic| kafka.create_topic(topic, PARTITIONS, &[]));
+    kafka.send(&input, ROUNDS[0].clone().map(payment));
+    kafka.send(&more, ROUNDS[1].clone().map(payment));
+
+    project.set_binary(std::env::var_os("ONCEFLOW_RELEASE").map_or_else(binary, Into::into));
+    let mut old = project.start("run topology.yaml --create-topics --instance a");
+    old.wait_for_log("task started", 1);
+    let read = [("rekeyed", &input), ("merged", &input), ("merged", &more)]
+        .map(|(stage, source)| kafka.progress(&format!("{name}.{stage}"), source));
+    wait_until("all is read", || read.each_ref().map(|it| it.total()) == [400, 400, 100]);
+    wait_until("payments have failed", || service.called_ids().iter().any(|&id| failure_of(id) == Some(503)));
+    old.kill9();
+
+    is_mended.store(true, SeqCst);
+    project.set_binary(binary());
+    project.run("topics apply topology.yaml").succeeded();
+    project.run("check topology.yaml --cluster").succeeded();
+    // Each comes again in both partitions, those that wait in a tier too, and some through the other source.
+    let repeats = (0..206).flat_map(|id| (0..PARTITIONS).map(move |partition| payment(id).in_partition(partition)));
+    kafka.send(&input, repeats.chain(ROUNDS[1].clone().map(payment)));
+    kafka.send(&more, (0..ROUNDS[2].end).map(payment));
+    project.run("run topology.yaml --drain --instance a").succeeded();
+    project.run("dlt replay topology.yaml --stage rekeyed --yes").succeeded();
+    project.run("run topology.yaml --drain --instance a").succeeded();
+
+    for (topic, end) in [(rekeyed, ROUNDS[1].end), (merged, ROUNDS[2].end)] {
+        let mut ids = Vec::from_iter(kafka.read_all(&topic).iter().map(|record| record.json()["id"].as_u64().unwrap()));
+        ids.sort_unstable();
+        assert_eq!(ids, Vec::from_iter(0..end), "{topic}");
+    }
+    let mut keys = BTreeMap::new();
+    for call in service.calls().into_iter().filter(|call| failure_of(call.id).is_some()) {
+        assert_eq!(*keys.entry(call.id).or_insert(call.idempotency_key.clone()), call.idempotency_key, "{}", call.id);
+    }
+}

@@ -10,6 +10,7 @@
 
 mod commits;
 mod growth;
+mod handover;
 mod intake;
 mod membership;
 mod progress;
@@ -32,6 +33,7 @@ use super::run::{Run, RunCommand, Then};
 use crate::format::registry::Schemas;
 use crate::plan::Stage;
 use crate::store::StoreError;
+use handover::HandoverWatch;
 use intake::{Intake, Interruption};
 use slots::TaskSlots;
 use time::TimeWatch;
@@ -51,6 +53,7 @@ pub struct Worker<H: Host> {
     slots: TaskSlots,
     intake: Intake,
     time_watches: Vec<TimeWatch>,
+    handover_watch: Option<HandoverWatch>,
     /// The broker has refused this batch for its generation. It goes again before the one that is being filled.
     stale: Option<Box<Sealed<H::Generation>>>,
     /// The next batch but one takes over the last one's buffers.
@@ -73,6 +76,7 @@ impl<H: Host> Worker<H> {
             slots: TaskSlots::new(id, stage, seed),
             intake: Intake::new(stage, schemas, host.now()),
             time_watches: TimeWatch::all(stage),
+            handover_watch: HandoverWatch::of(stage),
             stale: None,
             spare: Batch::default(),
             has_unconfirmed: false,

@@ -15,6 +15,9 @@ impl<H: Host> Worker<H> {
         for watch in &mut self.time_watches {
             watch.follow(&mut self.slots, &self.host, self.intake.now_ms)?;
         }
+        if let Some(watch) = &mut self.handover_watch {
+            watch.follow(&mut self.slots, &self.host, self.intake.now_ms)?;
+        }
         self.has_unconfirmed |= self.slots.has_kept;
         let advanced = self.intake.advance(&mut self.slots)?;
         if let Some(reason) = advanced.halt {

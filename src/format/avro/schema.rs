@@ -107,6 +107,11 @@ impl AvroSchema {
         self.types[self.root].name.as_ref().map(|name| &*name.full)
     }
 
+    /// Whether a value alone may not tell which branch of a union it was in.
+    pub fn has_open_unions(&self) -> bool {
+        self.types.iter().any(|it| matches!(it.kind, AvroKind::Union(Union { sole: None, .. })))
+    }
+
     #[inline]
     pub(super) fn kind(&self, id: TypeId) -> &AvroKind {
         &self.types[id].kind

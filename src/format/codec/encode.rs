@@ -7,7 +7,7 @@ use super::{
     SchemaKind, Subject, framing,
 };
 
-use crate::format::FormatError;
+use crate::format::{FormatError, Parsed};
 use crate::format::schema::refuse_unknown_fields;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,6 +15,20 @@ pub enum Handling {
     /// Any header that named its schema still does.
     Copied,
     Encoded,
+}
+
+impl Decoded<'_> {
+    /// Writes an edited value in the schema that it came in, if only its bytes say which branches its unions are in.
+    pub fn with_its_branches(&self) -> Option<Vec<u8>> {
+        let Provenance { codec, id: SchemaId::Number(id), writer, indexes, .. } = self.provenance? else { return None };
+        let is_read_as_written = codec.reader.as_ref().is_none_or(|reader| Arc::ptr_eq(reader, writer));
+        if !is_read_as_written || !matches!(&writer.parsed, Parsed::Avro(schema) if schema.has_open_unions()) {
+            return None;
+        }
+        let mut out = Vec::new();
+        framing::write_prefix(*id, SchemaKind::Avro, indexes, &mut out);
+        writer.parsed.encode(indexes, self.value, codec.conversion, &mut out).ok().map(|()| out)
+    }
 }
 
 impl Codec {

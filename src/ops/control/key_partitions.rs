@@ -43,7 +43,7 @@ impl fmt::Display for MovedKeys {
             true => {
                 "give the stage a new `id` and a `start`, and never add partitions to a repartition topic".to_owned()
             }
-            false => format!("copy {topic} to a topic that does not grow, and read that under a new `id`"),
+            false => format!("read {topic} again under a new `id`, with `key: key` as the first step"),
         };
         write!(
             f,
@@ -64,7 +64,7 @@ impl Control {
     /// The first of the stage's sources that has more partitions `now` than its state was built for.
     pub fn moved_keys(&self, stage: &Stage, now: &PartitionCounts) -> Option<MovedKeys> {
         let built_for = self.built_for(stage, now);
-        let (topic, &to) = now.iter().find(|(topic, to)| stage.has_state() && built_for[*topic] < **to)?;
+        let (topic, &to) = now.iter().find(|(topic, to)| stage.has_state_by_key() && built_for[*topic] < **to)?;
         let is_only_order = !stage.needs().any(|needs| needs.has_state());
         let (from, is_repartition) = (built_for[topic], stage.part > 0);
         Some(MovedKeys { stage: stage.name.clone(), topic: topic.clone(), from, to, is_repartition, is_only_order })
@@ -100,7 +100,7 @@ impl Control {
 
     fn write_key_partitions(&self, stage: &Stage, sources: PartitionCounts) -> Result<(), ControlError> {
         // Counts that outlasted the state would later be held against a new one.
-        let sources = if stage.has_state() { sources } else { PartitionCounts::new() };
+        let sources = if stage.has_state_by_key() { sources } else { PartitionCounts::new() };
         if sources == self.key_partitions(stage) {
             return Ok(());
         }

@@ -6,8 +6,8 @@ use super::steps;
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::{Start, TopicFacts, topic_id};
 use crate::ops::topics::Topics;
-use crate::plan::{SourceTopic, Stage};
-use crate::stored::control::{Manifest, ManifestSource, Started};
+use crate::plan::{PlacedStep, SourceTopic, Stage};
+use crate::stored::control::{Manifest, ManifestPart, ManifestSource, Started};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Misfit {
@@ -23,6 +23,17 @@ pub enum Misfit {
          Give the stage a new `id`, and a new `group` if it has one, to read the new topic from `start`."
     )]
     TopicRecreated { stage: String, topic: String },
+    #[error(
+        "stage `{stage}` has read its repartition topic as group `{old}`, which is named after the stage's own group, \
+         and as `{new}` it would repeat records.\n\
+         Put the stage's `group` back, or give the stage a new `id` and a `start`, to start afresh."
+    )]
+    PartGroupChanged { stage: String, old: String, new: String },
+    #[error(
+        "{topic}, the repartition topic of stage `{stage}`, was deleted and created again, so any records in it are lost.\n\
+         Give the stage a new `id`, a new `group` if it has one, and a `start` from before the first lost record."
+    )]
+    RepartitionRecreated { stage: String, topic: String },
     #[error(
         "steps of stage `{stage}` would not keep their ids, and with them their marks, idempotency keys and state, \
          so events could be skipped or done twice.\nWrite {}.",
@@ -46,8 +57,9 @@ impl Manifest {
                 sources.clone_from(&previous.sources);
             }
         }
-        let steps = steps::follow(previous.map_or(&[], |previous| &previous.steps), stage)
-            .map_err(|needs| Misfit::StepsMoved { stage: stage.name.clone(), needs })?;
+        let (known, is_first) = (previous.map_or(&[][..], |previous| &previous.steps), stage.part == 0);
+        let steps = if is_first { steps::follow(known, stage) } else { Ok(Vec::new()) };
+        let steps = steps.map_err(|needs| Misfit::StepsMoved { stage: stage.name.clone(), needs })?;
         sources.values_mut().for_each(|source| source.read = false);
         // The first release gave every source of a broker without topic ids the same one, and with it the same keys.
         let is_nil_shared = sources.values().filter(|source| source.topic_id == topic_id::NIL).count() > 1;
@@ -76,9 +88,10 @@ impl Manifest {
             since: previous.map_or(Some(now_ms()), |previous| previous.since),
             start: stage.source.written_start(),
             outbox: outbox_of(stage),
-            targets: Some(stage.targets().map(|target| stage.topic(target.output).to_owned()).collect()),
+            targets: is_first.then(|| stage.whole.targets.clone()),
             dead_letters,
             steps,
+            part: ManifestPart::of(stage),
         })
     }
 
@@ -86,6 +99,9 @@ impl Manifest {
     pub fn check(&self, stage: &Stage, topics: &Topics) -> Result<(), Misfit> {
         if self.group != stage.group {
             let (old, new) = (self.group.clone(), stage.group.clone());
+            if stage.part > 0 {
+                return Err(Misfit::PartGroupChanged { stage: stage.name.clone(), old, new });
+            }
             let misfit = Misfit::GroupChanged { stage: stage.name.clone(), old, new };
             return if stage.source.start == Start::Committed { Ok(()) } else { Err(misfit) };
         }
@@ -93,7 +109,8 @@ impl Manifest {
             if let Some((known, now)) = self.sources.get(name).zip(topics.get(name))
                 && !now.is(known.later_id.as_ref().filter(|_| topic_id::is_given(&now.id)).unwrap_or(&known.topic_id))
             {
-                return Err(Misfit::TopicRecreated { stage: stage.name.clone(), topic: name.clone() });
+                let (is_own, stage, topic) = (stage.part > 0, stage.name.clone(), name.clone());
+                return Err(if is_own { Misfit::RepartitionRecreated { stage, topic } } else { Misfit::TopicRecreated { stage, topic } });
             }
         }
         Ok(())
@@ -135,13 +152,23 @@ impl Manifest {
     /// Whether `other` writes a topic that this stage has written. `None` if the manifest does not say.
     pub fn shares_target(&self, other: &Stage) -> Option<bool> {
         let targets = self.targets.as_ref()?;
-        Some(other.targets().any(|target| targets.contains(other.topic(target.output))))
+        Some(!other.whole.targets.is_disjoint(targets))
     }
 
     /// Whether `other` may make calls that this stage has made, or keep the same state.
     pub fn shares_step(&self, other: &Stage) -> bool {
-        let mut theirs = other.steps.iter().filter_map(|step| step.fingerprint.as_ref());
-        theirs.any(|step| self.steps.iter().any(|known| known.resembles(step)))
+        other.whole.steps.iter().any(|step| self.steps.iter().any(|known| known.resembles(&step.fingerprint)))
+    }
+
+    /// The number of the part in which the stage has last run this step, if it has had it until now.
+    pub fn part_of(&self, PlacedStep { fingerprint, .. }: &PlacedStep) -> Option<usize> {
+        let known = self.steps.iter().find(|known| known.kind == fingerprint.kind && known.id == fingerprint.id);
+        known.filter(|known| !known.removed).map(|known| known.part)
+    }
+
+    /// The id of the stage that it describes, or describes a part of.
+    pub fn whole_stage(&self) -> &str {
+        self.part.as_ref().map_or(&self.stage, |part| &part.of)
     }
 
     /// Whether nothing says that this stage has relayed another table than `other` does.
@@ -157,6 +184,17 @@ impl Manifest {
     pub fn started(&self, partition: &Partition) -> Started {
         let topic_id = self.sources[&*partition.topic].topic_id.clone();
         Started { stage: self.stage.clone(), group: self.group.clone(), topic_id, partition: partition.number }
+    }
+}
+
+impl ManifestPart {
+    /// `None` for a first part.
+    pub fn of(stage: &Stage) -> Option<ManifestPart> {
+        let begins = stage.steps.first().map_or("to".to_owned(), |step| {
+            let outline = step.needs().time.map_or("", |timing| &timing.outline);
+            format!("{} {}", step.kind, step.fingerprint.as_ref().map_or(outline, |it| &it.id))
+        });
+        (stage.part > 0).then(|| ManifestPart { of: stage.whole_own_id().to_owned(), number: stage.part, begins })
     }
 }
 

@@ -1,7 +1,7 @@
 //! The steps that a stage has had. Marks, idempotency keys and state go under a step's id, which by default is its
 //! number, so an edit must not hand that to another step.
 
-use crate::plan::{Fingerprint, Stage};
+use crate::plan::{Fingerprint, PlacedStep, Stage};
 use crate::stored::control::KnownStep;
 
 impl KnownStep {
@@ -12,7 +12,7 @@ impl KnownStep {
 
 /// The steps to remember from now on, or else what each step that would get a wrong id must be given.
 pub fn follow(known: &[KnownStep], stage: &Stage) -> Result<Vec<KnownStep>, Vec<String>> {
-    let steps = Vec::from_iter(stage.steps.iter().filter_map(|step| Some((&step.label, step.fingerprint.as_ref()?))));
+    let steps = Vec::from_iter(stage.whole.steps.iter().map(|it| (&it.step.label, &it.fingerprint)));
     let pasts = recognise(known, &Vec::from_iter(steps.iter().map(|(_, step)| *step)));
     let (right, wrong): (Vec<_>, Vec<_>) = steps.iter().zip(pasts).partition(|((_, step), past)| match past {
         // An id that is written down is the user's word.
@@ -37,11 +37,12 @@ pub fn follow(known: &[KnownStep], stage: &Stage) -> Result<Vec<KnownStep>, Vec<
     if !needs.is_empty() {
         return Err(needs);
     }
-    let present = steps.iter().map(|(_, step)| KnownStep {
+    let present = stage.whole.steps.iter().map(|PlacedStep { fingerprint: step, part, .. }| KnownStep {
         kind: step.kind.to_owned(),
         id: step.id.clone(),
         hashes: step.hashes.clone(),
         removed: false,
+        part: *part,
     });
     let gone = known.iter().filter(|old| !steps.iter().any(|(_, step)| old.kind == step.kind && old.id == step.id));
     Ok(present.chain(gone.map(|old| KnownStep { removed: true, ..old.clone() })).collect())

@@ -92,8 +92,12 @@ impl Step for Postgres {
             for (at, statement) in self.statements.iter().enumerate() {
                 bind(cx, at, statement, &mut executions).map_err(|it| it.within(format_args!("statements[{at}]")))?;
             }
-            let SourceRecord { event_id, is_replay, .. } = cx.source();
-            let id = mark_id(cx, event_id.filter(|_| self.automatic_marks().is_none()));
+            let SourceRecord { event_id, is_replay, topic_id, partition, record, .. } = cx.source();
+            // Automatic marks are pruned by the offsets of the topic that this part reads.
+            let id = match self.automatic_marks() {
+                Some(_) => mark_id(cx, None, (topic_id, partition, record.offset)),
+                None => mark_id(cx, event_id, cx.origin()),
+            };
             let work = Work { id, is_replay, executions };
             let size = work.size();
             return cx.call(Arc::new(work), size).map(|()| Flow::Ends);
@@ -162,12 +166,11 @@ fn execution<'a>(cx: &mut dyn StepContext<'a>, at: usize, statement: &'a Stateme
 
 /// The event's id as it stands, so that a table which another program has filled still counts. A correction keeps
 /// it: what the record has done once, it must not do again.
-fn mark_id(cx: &dyn StepContext<'_>, event_id: Option<&[u8]>) -> String {
-    let SourceRecord { record, topic_id, partition, .. } = cx.source();
+fn mark_id(cx: &dyn StepContext<'_>, event_id: Option<&[u8]>, (topic_id, partition, offset): (&str, i32, i64)) -> String {
     let event = match event_id.map(|id| (id, str::from_utf8(id))) {
         Some((_, Ok(text))) if !text.contains('\0') => text.to_owned(),
         Some((bytes, _)) => format!("\\x{}", hex::encode(bytes)),
-        None => format!("{}@{}", partition_in_marks(topic_id, partition), record.offset),
+        None => format!("{}@{}", partition_in_marks(topic_id, partition), offset),
     };
     cx.element_path().as_chunks().0.iter().fold(event, |id, element| format!("{id}/{}", u32::from_be_bytes(*element)))
 }

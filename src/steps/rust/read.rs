@@ -41,10 +41,6 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         let message = format!("two `use` steps have the id `{id}`, and would share their {shared}");
         reader.note(fields.get("id").unwrap_or(named), message, "give each its own `id`; one without goes by its name");
     }
-    if kind == CodeKind::Stateful && stage.steps.iter().any(|step| step.changes.key) {
-        let message = format!("`{name}` keeps state by the source's key, and not by what a `key` step sets");
-        reader.note(named, message, "write the new key to a topic and read that in another stage, or move `key` down");
-    }
     if let Some(node) = fields.get("timeout").filter(|_| kind != CodeKind::Async) {
         reader.note(node, format!("`{name}` is synchronous, and so cannot time out"), "remove it");
     }

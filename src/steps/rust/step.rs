@@ -7,6 +7,7 @@ use bumpalo::collections::Vec as ArenaVec;
 use super::{Code, CodeKind, ErrorKind, Given, JsonEdit, StepVerdict};
 use crate::format::json;
 use crate::steps::prelude::*;
+use crate::stored::state_keys::{UNSPELLED, step_state_key};
 
 /// A step that the binary has registered.
 #[derive(Clone, Debug)]
@@ -38,7 +39,7 @@ impl Step for Use {
     /// mean the same in both. The state that such a call takes along stays current, since its key is busy.
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
         let state_key = (self.kind == CodeKind::Stateful).then(|| self.state_key(cx)).transpose()?;
-        let state = state_key.map(|key| cx.state()?.0.get(&key)).transpose()?.flatten();
+        let state = state_key.map(|key| self.state(&key, cx)).transpose()?.flatten();
         let verdict = match cx.answer() {
             Some(answer) => StepVerdict::decode(&answer.body),
             None => {
@@ -98,7 +99,21 @@ impl Use {
     /// State goes by the key that the task has read, whose records alone are sure to meet in one task, and in order.
     fn state_key(&self, cx: &dyn StepContext<'_>) -> Result<Digest, Fault> {
         let no_key = || Fault::Invalid(format!("`{}` keeps state by key, and the record has no key", self.name));
-        Ok(digest(&[self.id.as_bytes(), cx.source().record.key.ok_or_else(no_key)?]))
+        Ok(step_state_key(&self.id, cx.source().record.key.ok_or_else(no_key)?))
+    }
+
+    /// A key without state adopts any that was handed over under its bytes in the source.
+    fn state(&self, key: &Digest, cx: &mut dyn StepContext<'_>) -> Result<Option<Vec<u8>>, Fault> {
+        let (unspelled, mut state) = (cx.unspelled_key(), cx.state()?.0);
+        let own = state.get(key)?;
+        let Some(old) = unspelled.filter(|_| own.is_none()) else { return Ok(own) };
+        let old = [&step_state_key(&self.id, old)[..], &[UNSPELLED]].concat();
+        let adopted = state.get(&old)?;
+        if adopted.is_some() {
+            state.put(&old, None);
+            state.put(key, adopted.clone());
+        }
+        Ok(adopted)
     }
 
     fn given(&self, draft: &Draft<'_>, cx: &dyn StepContext<'_>, state: Option<Vec<u8>>) -> Given {

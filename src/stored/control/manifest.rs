@@ -37,6 +37,18 @@ pub struct Manifest {
     pub dead_letters: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<KnownStep>,
+    /// It is there if it describes a later part of a stage. The first part's has the steps and the targets of all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<ManifestPart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManifestPart {
+    /// The id of its stage within the topology.
+    pub of: String,
+    pub number: usize,
+    /// It names the step that the records in its repartition topic go to.
+    pub begins: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +74,13 @@ pub struct KnownStep {
     /// What it has stored outlasts it, so its id is not free.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub removed: bool,
+    /// The number of the part that runs it.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub part: usize,
+}
+
+fn is_first(part: &usize) -> bool {
+    *part == 0
 }
 
 /// How many partitions each topic has.

@@ -6,7 +6,7 @@ mod manifest;
 use serde::{Deserialize, Serialize};
 
 pub use closed_ranges::{ClosedRanges, Disposition, Signature};
-pub use manifest::{KeyPartitions, KnownStep, Manifest, ManifestSource, PartitionCounts};
+pub use manifest::{KeyPartitions, KnownStep, Manifest, ManifestPart, ManifestSource, PartitionCounts};
 
 use crate::base::record::is_plausible;
 use crate::kafka::{CommitError, Outgoing, Produce, Producer};

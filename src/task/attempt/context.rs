@@ -10,7 +10,7 @@ use crate::expr::Frame;
 use crate::format::codec::Side;
 use crate::plan::{Ask, CallRequest, CallResponse, Draft, Fault, SourceRecord, StepContext, StepState, Target};
 use crate::stored::digest::Digest;
-use crate::task::claims::IdClaim;
+use crate::task::claims::{IdClaim, Owner};
 
 /// What a seen row takes besides its key and its bytes.
 const ENTRY_BYTES: usize = 64;
@@ -63,6 +63,16 @@ impl<'a> StepContext<'a> for StepRunner<'a, '_> {
         named.and_then(|header| header.value).unwrap_or_default()
     }
 
+    fn unspelled_key(&self) -> Option<&'a [u8]> {
+        self.carried.as_ref()?.unspelled_key()
+    }
+
+    fn origin(&self) -> (&'a str, i32, i64) {
+        let (task, carried) = (self.attempt.task, self.carried.as_ref().filter(|_| !self.is_result));
+        let origin = carried.and_then(|it| Some((it.topic_id?, it.partition, it.offset)));
+        origin.unwrap_or((&task.topic_id, task.partition.number, self.record.offset))
+    }
+
     #[inline]
     fn show_headers(&mut self, draft: &Draft<'a>) -> Result<(), Fault> {
         if let Some(slot) = self.stage.names.headers {
@@ -111,13 +121,14 @@ impl<'a> StepContext<'a> for StepRunner<'a, '_> {
     fn claim(&mut self, id: Digest, keep: Duration) -> Result<bool, Fault> {
         let (now_ms, past) = (self.attempt.now_ms, self.attempt.input.past);
         let expires_ms = now_ms.saturating_add(keep.as_millis() as i64);
-        let claim = IdClaim { expires_ms, offset: self.record.offset, path: self.path.clone() };
+        let owner = Owner::of(self.carried.as_ref(), self.record.offset);
+        let claim = IdClaim { expires_ms, owner: owner.0[0], offset: self.record.offset, path: self.path.clone() };
         let handles = self.handles.as_mut().expect(HAS_STATE);
         let state = handles.state.as_mut().expect(HAS_STATE);
         state.was_read = true;
         // Its dead letter has freed its ids, so one that is stored belongs to a delivery of the same record.
         let may_own = past.replays == 0 || past.tiers > 0;
-        state.claims.claim(&state.store, id, (claim, may_own), now_ms, handles.claims).map_err(Fault::of_store)
+        state.claims.claim(&state.store, id, (claim, may_own.then_some(owner)), now_ms, handles.claims).map_err(Fault::of_store)
     }
 
     fn answer(&self) -> Option<&'a CallResponse> {
@@ -132,7 +143,7 @@ impl<'a> StepContext<'a> for StepRunner<'a, '_> {
 
     /// A service would answer a corrected record with what it remembers of the one that failed, were their keys the same.
     fn idempotency_key(&self, step_id: &str) -> String {
-        match self.attempt.input.past.correction {
+        match self.correction() {
             Some(correction) => self.stable_id(&format!("http {correction}"), step_id),
             None => self.stable_id("http", step_id),
         }

@@ -2,8 +2,9 @@
 
 use super::{Attempt, StepRunner};
 use crate::base::limits;
-use crate::plan::{Draft, Fault, id_bytes};
+use crate::plan::{Draft, Fault, StepContext, id_bytes};
 use crate::stored::digest::stable_id;
+use crate::stored::replay::Correction;
 use crate::task::failure::{Blocked, Stop};
 use crate::task::{Context, Effects};
 
@@ -34,12 +35,16 @@ impl<'a> StepRunner<'a, '_> {
         Ok(())
     }
 
+    /// The last change that a replay has made to the record, in this part or an earlier one.
+    pub(super) fn correction(&self) -> Option<Correction> {
+        self.attempt.input.past.correction.or(self.carried.as_ref().and_then(|carried| carried.correction))
+    }
+
     /// Makes an id for something done for this record or element. It is the same on every attempt and in every
     /// instance.
     pub(super) fn stable_id(&self, purpose: &str, step_id: &str) -> String {
-        let (task, record) = (self.attempt.task, self.record);
-        let (partition, offset) = (task.partition.number.to_be_bytes(), record.offset.to_be_bytes());
-        let place = [task.topic_id.as_bytes(), &partition, &offset].concat();
+        let (topic_id, partition, offset) = self.origin();
+        let place = [topic_id.as_bytes(), &partition.to_be_bytes(), &offset.to_be_bytes()].concat();
         let (event, place) = self.event_id.map_or((&[][..], &place[..]), |id| (id, &[]));
         stable_id(&[self.stage.whole_id.as_bytes(), purpose.as_bytes(), step_id.as_bytes(), event, place, &self.path])
             .to_string()

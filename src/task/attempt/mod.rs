@@ -117,7 +117,7 @@ impl<'a> Attempt<'a> {
         };
         if run.until.is_some() || !matches!(attempted, Ok(Attempted::Passed(_))) {
             run.effects.roll_back(run.start);
-            run.handles.and_then(|handles| handles.state).into_iter().for_each(|state| state.writes = None);
+            run.handles.and_then(|handles| handles.state).into_iter().for_each(TaskState::drop_writes);
         }
         attempted
     }

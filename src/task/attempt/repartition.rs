@@ -52,6 +52,7 @@ impl<'a> StepRunner<'a, '_> {
             topic: &task.partition.topic,
             partition: task.partition.number,
             offset: self.record.offset,
+            topic_id: to.needs_topic_id.then_some(&task.topic_id),
             ..Carried::default()
         };
         // What is committed to a later topic says nothing of the records that are still to come in this one.
@@ -70,12 +71,20 @@ impl<'a> StepRunner<'a, '_> {
             is_result: self.is_result,
             names: &names,
             original,
+            correction: self.correction(),
             ..self.carried.unwrap_or(own)
         };
         let mut header = Vec::with_capacity(96 + names.len());
         carried.encode(&mut header);
         let partition = Some(partition_of(key_text, self.context.rules[to.output.0].partitions));
         let address = Address { output: to.output, partition, timestamp: self.timestamp };
+        if let Some(state) = self.handles.as_mut().and_then(|handles| handles.state.as_mut())
+            && state.handover.as_ref().is_some_and(|own| own.has_step_state)
+            && let Some((plan, new_key)) = to.handover.as_ref().zip(key_text)
+        {
+            let old_key = [self.record.key, self.carried.and_then(|carried| carried.unspelled_key())];
+            state.hand_over_key(plan, old_key, (address, new_key), self.effects).map_err(Fault::of_store)?;
+        }
         let key_span = self.effects.copy(key_text);
         let headers = draft.headers.iter().copied().chain([Header { name: HEADER, value: Some(&header) }]);
         self.effects.push(address, key_span, value_span, headers);
@@ -109,11 +118,25 @@ impl<'a> StepRunner<'a, '_> {
                 self.effects.copy(Some(bytes)),
             ));
         }
+        if let Some(bytes) = value.with_its_branches().and_then(|bytes| self.if_lossless(&bytes, value.value, draft)) {
+            return Ok((CarriedPart { form: PartForm::Edited, ..CarriedPart::default() }, self.effects.copy(Some(bytes))));
+        }
         if is_json(value.value, &mut { limits::ELEMENTS }, 0) {
             let (span, ()) = self.effects.encode(|out| json::encode(value.value, out))?;
             return Ok((CarriedPart { schema: value.schema_note(self.context.arena), ..CarriedPart::default() }, span));
         }
         Ok((self.typed(&value)?, self.effects.copy(Some(as_json(value.value, self.context.arena)))))
+    }
+
+    /// Returns the bytes if the next part will read exactly this value from them.
+    fn if_lossless(&self, bytes: &[u8], value: Value<'a>, draft: &Draft<'a>) -> Option<&'a [u8]> {
+        let bytes = &*self.context.arena.alloc_slice_copy(bytes);
+        let again = self.read(Some(bytes), draft.headers, &self.codecs.value).ok()?.value();
+        let [before, after] = [value, again].map(|value| {
+            let mut exact = Vec::new();
+            stored::put_exact(value, &mut exact).map(|()| exact)
+        });
+        (before? == after?).then_some(bytes)
     }
 
     fn typed(&self, part: &Decoded<'a>) -> Result<CarriedPart<'a>, Fault> {
@@ -175,6 +198,9 @@ impl<'a> StepRunner<'a, '_> {
         };
         let value = match part.form {
             PartForm::Source if !is_key => return self.read(Some(own), headers, codec),
+            PartForm::Edited => {
+                return self.read(Some(own), headers, codec).map(|part| Part(part.0.map(|it| it.changed_to(it.value))));
+            }
             PartForm::Source => match self.read(Some(part.bytes), headers, codec)? {
                 key if stands(key.value()) => return Ok(key),
                 _ => return plain().map(|key| Part(Some(Decoded::new(key)))).map_err(|fault| fault.at("from")),

@@ -2,6 +2,7 @@
 
 mod breaker;
 mod calls;
+mod handover;
 mod letters;
 mod mixes;
 mod public_data;
@@ -25,6 +26,10 @@ pub const NOW_MS: i64 = 1_772_359_207_007;
 
 /// `body` has the stage's lines. Unless they say otherwise, it reads `in` and writes `out`.
 pub fn stage(body: &str) -> Arc<Stage> {
+    parts(body).remove(0)
+}
+
+pub fn parts(body: &str) -> Vec<Arc<Stage>> {
     let defaults =
         ["from: in", "to: out"].into_iter().filter(|line| !body.lines().any(|own| own.starts_with(&line[..3])));
     let body: String = defaults.chain(body.lines()).map(|line| format!("    {line}\n")).collect();
@@ -35,7 +40,7 @@ pub fn stage(body: &str) -> Arc<Stage> {
         Reach::Offline,
         &Default::default(),
     );
-    plan.unwrap_or_else(|mistakes| panic!("{mistakes}")).stages.remove(0)
+    plan.unwrap_or_else(|mistakes| panic!("{mistakes}")).stages
 }
 
 pub fn record(value: &str) -> Record<'_> {

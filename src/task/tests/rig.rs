@@ -28,6 +28,8 @@ pub struct Rig {
     service: Service,
     /// That of the next record.
     pub offset: i64,
+    /// Otherwise event time stands still, as it does while another partition lags.
+    pub is_alone: bool,
 }
 
 pub fn status(status: u16) -> Option<Reply> {
@@ -49,7 +51,11 @@ impl Rig {
     }
 
     pub fn of(stage: Arc<Stage>) -> Rig {
-        let driver = TestDriver::new(&stage, Partition::new("in", 2), NOW_MS);
+        Rig::at(stage, Partition::new("in", 2))
+    }
+
+    pub fn at(stage: Arc<Stage>, partition: Partition) -> Rig {
+        let driver = TestDriver::new(&stage, partition, NOW_MS);
         let (calls, lines, effects, outcomes, unanswered) = Default::default();
         Rig {
             stage,
@@ -61,6 +67,7 @@ impl Rig {
             unanswered,
             service: Box::new(|_| status(200)),
             offset: 0,
+            is_alone: true,
         }
     }
 
@@ -132,7 +139,9 @@ impl Rig {
     /// Nothing leads to the task and it has no other partitions, so its own records and the clock alone move time.
     fn next_event(&mut self) -> Option<Event> {
         let task = self.driver.task();
-        self.driver.expect_time(task.inputs()[0].read_to(), TimeBound::at(task.newest_time(), self.driver.now_ms()));
+        if self.is_alone {
+            self.driver.expect_time(task.inputs()[0].read_to(), TimeBound::at(task.newest_time(), self.driver.now_ms()));
+        }
         self.driver.next_event(&Catalog::default()).unwrap()
     }
 

@@ -9,6 +9,7 @@ mod libfuzzer;
 mod metadata;
 mod mutation;
 mod regressions;
+mod repartition;
 mod schemas;
 mod state;
 mod task;
@@ -26,12 +27,13 @@ struct Target {
     rounds: u64,
 }
 
-const TARGETS: [Target; 7] = [
+const TARGETS: [Target; 8] = [
     topology::TARGET,
     expression::TARGET,
     json::TARGET,
     schemas::TARGET,
     headers::TARGET,
+    repartition::TARGET,
     metadata::TARGET,
     state::TARGET,
 ];

@@ -3,6 +3,7 @@
 mod identities;
 mod kept;
 mod letters;
+mod parts;
 mod restarts;
 mod versions;
 

@@ -30,7 +30,7 @@ const PUBLIC: [(&str, &[&str]); 21] = [
 ];
 
 /// Their JSON is stored, and so has a golden file; or it is another program's, or never leaves the process.
-const NOT_PUBLIC: [&str; 16] = [
+const NOT_PUBLIC: [&str; 17] = [
     "app/cli/demo/",
     "format/codec/definition.rs",
     "stored/control/",
@@ -44,6 +44,7 @@ const NOT_PUBLIC: [&str; 16] = [
     "stored/sql_results.rs",
     "format/registry/",
     "stored/offset_metadata.rs",
+    "stored/handover.rs",
     "stored/progress.rs",
     "task/dead_letter.rs",
     "topology/schema.rs",
