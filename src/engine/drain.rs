@@ -151,7 +151,11 @@ impl DrainingStage {
                 let is_ours = it.tiers.len() > self.run.stage.retry.delays.len()
                     || !self.run.growth.has_replay_partition(partition);
                 is_ours
-                    && self.run.stage.handover().is_none_or(|plan| it.handover.as_ref().is_some_and(|it| it.is_sent(&plan.id)))
+                    && self
+                        .run
+                        .stage
+                        .handover()
+                        .is_none_or(|plan| it.handover.as_ref().is_some_and(|it| it.is_sent(&plan.id)))
                     && is_stopped
                     && it.windows.is_none_or(|windows| !windows.due)
                     && it.held_keys == it.letter_keys

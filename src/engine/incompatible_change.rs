@@ -110,7 +110,8 @@ pub fn check_dropped(
         for (partition, position) in dropped.iter().zip(&committed) {
             let Some(Position { offset_metadata, .. }) = position else { continue };
             let replays = uncounted(offset_metadata, partition.number, &reader, cluster)?;
-            *waiting.entry(&partition.topic).or_default() += offset_metadata.waiting() + replays + offset_metadata.time.merging as u64;
+            *waiting.entry(&partition.topic).or_default() +=
+                offset_metadata.waiting() + replays + offset_metadata.time.merging as u64;
         }
         if let Some((topic, waiting)) = waiting.into_iter().find(|(_, waiting)| *waiting > 0) {
             let (stage, group) = (manifest.whole_stage().to_owned(), manifest.group.clone());

@@ -51,7 +51,8 @@ pub fn check(plan: &Plan, manifests: &[Manifest], cluster: &Cluster) -> Result<(
         let Some(stage) = stage_of(&old.stage) else { continue };
         for step in &stage.whole.steps {
             let number = old.part_of(step).filter(|&number| number != step.part);
-            let is_it = |it: &&Manifest| it.part.as_ref().is_some_and(|it| it.of == old.stage && Some(it.number) == number);
+            let is_it =
+                |it: &&Manifest| it.part.as_ref().is_some_and(|it| it.of == old.stage && Some(it.number) == number);
             let former = if number == Some(0) { Some(old) } else { manifests.iter().find(is_it) };
             former.map_or(Ok(()), |former| check_moved(stage, step, former, cluster))?;
         }
@@ -94,7 +95,8 @@ fn check_left(old: &Manifest, stage: Option<&Stage>, is_gone: bool, cluster: &Cl
 /// Checks a step that ran in the `former` part, and runs in another now. State follows it only to a later one.
 fn check_moved(stage: &Stage, placed: &PlacedStep, former: &Manifest, cluster: &Cluster) -> Result<(), EngineError> {
     let (stage, step) = (stage.name.clone(), placed.step.label.clone());
-    let leaves_state = placed.step.needs().has_state() && former.part.as_ref().is_some_and(|it| it.number > placed.part);
+    let leaves_state =
+        placed.step.needs().has_state() && former.part.as_ref().is_some_and(|it| it.number > placed.part);
     let leaves_marks =
         placed.step.as_kind::<Postgres>().is_some_and(|it| it.automatic_marks().is_some() && it.needs_marks());
     if !leaves_state && !leaves_marks {

@@ -32,7 +32,7 @@ pub use errors::{
     Envelope, Order, RetryPolicy,
 };
 pub use path::{Path, Segment};
-pub use repartition::{CarriedNames, Forward, StateHandover, PlacedStep, WholeStage, Repartitioned, file_stages};
+pub use repartition::{CarriedNames, Forward, PlacedStep, Repartitioned, StateHandover, WholeStage, file_stages};
 pub use service::{CallClient, ObjectRequest, Service, call_client};
 pub use state::{StepState, Timer, TimerKind, WriteSet};
 pub use step::{

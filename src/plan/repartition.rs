@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Fingerprint, StageStep, Output, Plan, Stage};
+use super::{Fingerprint, Output, Plan, Stage, StageStep};
 use crate::expr::Slot;
 use crate::format::codec::Codecs;
 

@@ -79,7 +79,13 @@ pub enum UnreadableHeader {
 
 impl<'a> Carried<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let flags = [(self.is_deleted, DELETED), (self.original.is_some(), HAS_ORIGINAL), (self.is_result, IS_RESULT), (self.topic_id.is_some(), HAS_TOPIC_ID), (self.correction.is_some(), IS_CORRECTED)];
+        let flags = [
+            (self.is_deleted, DELETED),
+            (self.original.is_some(), HAS_ORIGINAL),
+            (self.is_result, IS_RESULT),
+            (self.topic_id.is_some(), HAS_TOPIC_ID),
+            (self.correction.is_some(), IS_CORRECTED),
+        ];
         out.extend([FORMAT_VERSION, flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()]);
         for number in [self.progress, self.stamp, self.order_key, self.partition.into(), self.offset] {
             put_int(number, out);
@@ -89,7 +95,10 @@ impl<'a> Carried<'a> {
             [part.bytes, part.schema].into_iter().for_each(|bytes| put_bytes(bytes, out));
         }
         let rest = [self.topic.as_bytes(), self.path, self.event_id, self.names];
-        rest.into_iter().chain(self.original).chain(self.topic_id.map(str::as_bytes)).for_each(|bytes| put_bytes(bytes, out));
+        rest.into_iter()
+            .chain(self.original)
+            .chain(self.topic_id.map(str::as_bytes))
+            .for_each(|bytes| put_bytes(bytes, out));
         self.correction.iter().for_each(|correction| put_int(correction.0.get() as i64, out));
     }
 
@@ -117,8 +126,8 @@ impl<'a> Carried<'a> {
         let rest = &mut rest;
         let time = |rest: &mut &[u8]| take_int(rest).filter(|&time| is_plausible(time));
         let part = |rest: &mut &'a [u8]| {
-            let form =
-                *[PartForm::Plain, PartForm::Source, PartForm::Typed, PartForm::Edited].get(usize::from(*rest.split_off_first()?))?;
+            let form = *[PartForm::Plain, PartForm::Source, PartForm::Typed, PartForm::Edited]
+                .get(usize::from(*rest.split_off_first()?))?;
             Some(CarriedPart { form, bytes: take_bytes(rest)?, schema: take_bytes(rest)? })
         };
         Some(Carried {

@@ -52,7 +52,10 @@ impl Owner {
     pub fn of(carried: Option<&Carried<'_>>, offset: i64) -> Owner {
         let Some(it) = carried.filter(|it| !it.is_result) else { return Owner([offset; 2]) };
         let whole = hash_of_place(it.topic, it.partition, it.offset);
-        Owner([if it.path.is_empty() { whole } else { xxh3_64_with_seed(it.path, whole as u64) as i64 | i64::MIN }, whole])
+        Owner([
+            if it.path.is_empty() { whole } else { xxh3_64_with_seed(it.path, whole as u64) as i64 | i64::MIN },
+            whole,
+        ])
     }
 
     pub fn of_input(input: &InputRecord<'_>, is_repartitioned: bool) -> Owner {
@@ -70,7 +73,13 @@ impl Claims {
     pub fn new(stage: &Stage, now_ms: i64) -> Claims {
         let kept = stage.needs().filter_map(|needs| Some(needs.claims_for?.as_millis() as i64));
         let lap_ms = kept.max().map_or(DAY_MS, |longest| (longest / 4).clamp(SWEEP_INTERVAL_MS, DAY_MS));
-        Claims { unsettled: HashMap::new(), lap_ms, swept_to: laps(now_ms, lap_ms), next_sweep_ms: now_ms, is_repartitioned: stage.part > 0 }
+        Claims {
+            unsettled: HashMap::new(),
+            lap_ms,
+            swept_to: laps(now_ms, lap_ms),
+            next_sweep_ms: now_ms,
+            is_repartitioned: stage.part > 0,
+        }
     }
 
     /// Whether the id is the claimant's. If it has just become so, it is added to `owned`.
@@ -216,7 +225,9 @@ pub fn inherit(state: &mut State, key: Key, value: &[u8], now_ms: i64) -> Result
     let Some(new) = IdClaim::decode(value) else { return Ok(()) };
     match state.get(&key)?.and_then(|own| IdClaim::decode(&own)).filter(|own| own.expires_ms > now_ms) {
         Some(own) if new.expires_ms == 0 && new.owner == own.owner => state.set(key, None),
-        Some(own) if new.expires_ms > own.expires_ms => state.set(key, Some(IdClaim { owner: own.owner, ..new }.encode())),
+        Some(own) if new.expires_ms > own.expires_ms => {
+            state.set(key, Some(IdClaim { owner: own.owner, ..new }.encode()))
+        }
         None if new.expires_ms > now_ms => state.set(key, Some(new.encode())),
         _ => {}
     }

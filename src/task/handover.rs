@@ -12,7 +12,7 @@ use super::effects::{Address, ByteSpan};
 use super::input_record::InputRecord;
 use super::{Blocked, Context, Effects, Outcome, Settled, Survey, Task, TaskId, TaskState};
 use crate::base::record::Record;
-use crate::plan::{StateHandover, Output};
+use crate::plan::{Output, StateHandover};
 use crate::store::{Key, State, StoreError};
 use crate::stored::digest::digest;
 use crate::stored::handover::{self, HandedEntries, HandoverPhase, HandoverProgress};
@@ -78,12 +78,19 @@ impl Task {
 
     /// Sends the next entries to every partition. `None` once all are sent.
     #[cold]
-    pub(super) fn hand_over(&mut self, context: Context<'_>, effects: &mut Effects) -> Result<Option<Settled>, Blocked> {
-        let (Some(TaskState { store, handover: Some(own), .. }), Some(forward)) = (&mut self.state, &self.id.stage.forward)
+    pub(super) fn hand_over(
+        &mut self,
+        context: Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<Option<Settled>, Blocked> {
+        let (Some(TaskState { store, handover: Some(own), .. }), Some(forward)) =
+            (&mut self.state, &self.id.stage.forward)
         else {
             return Ok(None);
         };
-        let (HandoverPhase::Sending(from), Some(plan)) = (&own.progress.phase, &forward.handover) else { return Ok(None) };
+        let (HandoverPhase::Sending(from), Some(plan)) = (&own.progress.phase, &forward.handover) else {
+            return Ok(None);
+        };
         let from = hex::decode(from).unwrap_or_default().max(vec![CLAIMED]);
         let (kind, outputs) = match from[0] {
             CLAIMED => (CLAIMED, &plan.claims_to[..]),
@@ -156,7 +163,8 @@ impl Task {
         }
         if dropped > 0 {
             let (stage, partition, offset) = (&self.id.stage.name, &self.id.partition, record.offset);
-            let message = "two states of a `use` step have met under one key; the first stays, and the other is dropped";
+            let message =
+                "two states of a `use` step have met under one key; the first stays, and the other is dropped";
             tracing::warn!(stage, %partition, offset, keys = dropped, "{message}");
         }
         Ok(no_record(record.offset, store))

@@ -229,8 +229,9 @@ impl Task {
         let inputs = [Input::new(partition.clone(), start.topic_id.clone(), start.next, 0)].into_iter().chain(tiers);
         let is_in_order = !stage.source.topics[source].is_fed;
         let time = (&start.time, is_in_order);
-        let state =
-            state.map(|store| TaskState::open(&stage, store, (start.tier_ends, waiting), time, start.handover, now_ms)).transpose()?;
+        let state = state
+            .map(|store| TaskState::open(&stage, store, (start.tier_ends, waiting), time, start.handover, now_ms))
+            .transpose()?;
         let in_state =
             state.as_ref().map_or(0, |it| it.holds.records as i64 + it.merge.as_ref().map_or(0, |it| it.records));
         let outgoing = (stage.time.is_awaited || stage.time.merges()).then(|| {
@@ -360,7 +361,8 @@ impl Task {
             || self.state.as_ref().is_some_and(|state| state.holds.records > 0)
             || self.merging_records() > 0;
         let has_news = !waits && self.outgoing.as_mut().is_some_and(Outgoing::forget_waiting);
-        let Some(TaskState { store, claims, holds, timers, incoming, handover, tier_ends, .. }) = &mut self.state else {
+        let Some(TaskState { store, claims, holds, timers, incoming, handover, tier_ends, .. }) = &mut self.state
+        else {
             return Ok(usize::from(has_news));
         };
         let has_read_tiers =

@@ -49,7 +49,18 @@ impl TaskState {
         let incoming = stage.time.clock.as_ref().map(|clock| Incoming::open(clock, is_in_order, time));
         let merge = Some(Merge::open(&store)?).filter(|merge| stage.time.merges() || merge.records > 0);
         let handover = stage.handover().map(|plan| TaskHandover::open(plan, &store, handover)).transpose()?;
-        Ok(TaskState { store, writes: None, claims, holds, timers, incoming, merge, handover, tier_ends, was_read: false })
+        Ok(TaskState {
+            store,
+            writes: None,
+            claims,
+            holds,
+            timers,
+            incoming,
+            merge,
+            handover,
+            tier_ends,
+            was_read: false,
+        })
     }
 
     /// The step sees the watermark of the record at this offset in the source.

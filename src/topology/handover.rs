@@ -2,7 +2,7 @@
 
 use crate::format::Format;
 use crate::format::codec::Layout;
-use crate::plan::{StateHandover, Needs, Output, Stage, StageStep};
+use crate::plan::{Needs, Output, Stage, StageStep, StateHandover};
 use crate::stored::digest::digest;
 use crate::stored::state_keys::STEP_STATE;
 

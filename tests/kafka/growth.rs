@@ -57,7 +57,11 @@ fn a_stage_that_was_stopped_pauses_too_and_a_copy_of_its_source_gives_the_right_
     stage.drain().succeeded();
     stage.kafka.add_partitions(&stage.input, 5);
     stage.send_numbers(0..30);
-    stage.drain().exited_with(1).saying("has grown from 2 to 5 partitions").saying("again under a new `id`, with `key: key`");
+    stage
+        .drain()
+        .exited_with(1)
+        .saying("has grown from 2 to 5 partitions")
+        .saying("again under a new `id`, with `key: key`");
     let mut instance = stage.start("a");
     instance.wait_for_log("stage paused", 1);
     assert!(instance.terminate().success());

@@ -52,7 +52,9 @@ fn seen_ids_follow_their_step_and_no_edit_leaves_them_or_a_record_behind() {
     stage.drain().succeeded();
 
     stage.kafka.delete_topic(&topic);
-    wait_until("the loss is noticed", || stage.drain().exited_with(1).stderr.contains("the repartition topic of stage"));
+    wait_until("the loss is noticed", || {
+        stage.drain().exited_with(1).stderr.contains("the repartition topic of stage")
+    });
     stage.rewrite("", "");
     stage.send_numbers([0]);
     stage.drain().succeeded();
@@ -61,7 +63,8 @@ fn seen_ids_follow_their_step_and_no_edit_leaves_them_or_a_record_behind() {
 
 #[test]
 fn running_totals_do_not_move_to_another_part() {
-    let (plain, keyed) = ("steps: [aggregate: {fields: {n: count()}}]", "steps: [key: key, aggregate: {fields: {n: count()}}]");
+    let (plain, keyed) =
+        ("steps: [aggregate: {fields: {n: count()}}]", "steps: [key: key, aggregate: {fields: {n: count()}}]");
     for (before, after) in [(plain, keyed), (keyed, plain)] {
         let stage = Stage::simple(before);
         stage.send_numbers([1]);
@@ -79,7 +82,8 @@ fn an_edited_record_keeps_its_schema_and_what_only_that_can_carry() {
     let fields = r#"[{"name": "n", "type": "long"}, {"name": "u", "type": ["int", "long"]}]"#;
     let union = format!(r#"{{"type": "record", "name": "WithUnion", "fields": {fields}}}"#);
     let union = registry.register(&unique("union"), "AVRO", &union, &[]);
-    let message = registry.register(&unique("proto"), "PROTOBUF", "syntax = \"proto3\"; message N { int32 n = 1; }", &[]);
+    let message =
+        registry.register(&unique("proto"), "PROTOBUF", "syntax = \"proto3\"; message N { int32 n = 1; }", &[]);
     let steps = "steps: [set: {n: value.n + 1}, key: key, dedupe: {id: meta.offset, for: 1h}, set: {n: value.n * 2}]";
     for (format, records) in [
         // The last has 5 in its union's second branch.

@@ -7,8 +7,8 @@ use super::{
     SchemaKind, Subject, framing,
 };
 
-use crate::format::{FormatError, Parsed};
 use crate::format::schema::refuse_unknown_fields;
+use crate::format::{FormatError, Parsed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Handling {

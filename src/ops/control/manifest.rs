@@ -110,7 +110,11 @@ impl Manifest {
                 && !now.is(known.later_id.as_ref().filter(|_| topic_id::is_given(&now.id)).unwrap_or(&known.topic_id))
             {
                 let (is_own, stage, topic) = (stage.part > 0, stage.name.clone(), name.clone());
-                return Err(if is_own { Misfit::RepartitionRecreated { stage, topic } } else { Misfit::TopicRecreated { stage, topic } });
+                return Err(if is_own {
+                    Misfit::RepartitionRecreated { stage, topic }
+                } else {
+                    Misfit::TopicRecreated { stage, topic }
+                });
             }
         }
         Ok(())

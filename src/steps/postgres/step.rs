@@ -166,7 +166,11 @@ fn execution<'a>(cx: &mut dyn StepContext<'a>, at: usize, statement: &'a Stateme
 
 /// The event's id as it stands, so that a table which another program has filled still counts. A correction keeps
 /// it: what the record has done once, it must not do again.
-fn mark_id(cx: &dyn StepContext<'_>, event_id: Option<&[u8]>, (topic_id, partition, offset): (&str, i32, i64)) -> String {
+fn mark_id(
+    cx: &dyn StepContext<'_>,
+    event_id: Option<&[u8]>,
+    (topic_id, partition, offset): (&str, i32, i64),
+) -> String {
     let event = match event_id.map(|id| (id, str::from_utf8(id))) {
         Some((_, Ok(text))) if !text.contains('\0') => text.to_owned(),
         Some((bytes, _)) => format!("\\x{}", hex::encode(bytes)),

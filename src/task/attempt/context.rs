@@ -128,7 +128,10 @@ impl<'a> StepContext<'a> for StepRunner<'a, '_> {
         state.was_read = true;
         // Its dead letter has freed its ids, so one that is stored belongs to a delivery of the same record.
         let may_own = past.replays == 0 || past.tiers > 0;
-        state.claims.claim(&state.store, id, (claim, may_own.then_some(owner)), now_ms, handles.claims).map_err(Fault::of_store)
+        state
+            .claims
+            .claim(&state.store, id, (claim, may_own.then_some(owner)), now_ms, handles.claims)
+            .map_err(Fault::of_store)
     }
 
     fn answer(&self) -> Option<&'a CallResponse> {

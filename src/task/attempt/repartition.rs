@@ -119,7 +119,10 @@ impl<'a> StepRunner<'a, '_> {
             ));
         }
         if let Some(bytes) = value.with_its_branches().and_then(|bytes| self.if_lossless(&bytes, value.value, draft)) {
-            return Ok((CarriedPart { form: PartForm::Edited, ..CarriedPart::default() }, self.effects.copy(Some(bytes))));
+            return Ok((
+                CarriedPart { form: PartForm::Edited, ..CarriedPart::default() },
+                self.effects.copy(Some(bytes)),
+            ));
         }
         if is_json(value.value, &mut { limits::ELEMENTS }, 0) {
             let (span, ()) = self.effects.encode(|out| json::encode(value.value, out))?;

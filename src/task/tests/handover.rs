@@ -122,7 +122,8 @@ impl Tasks {
 
 fn each_record(rig: &Rig, effects: &Effects, mut visit: impl FnMut(&str, Option<i32>, Record<'_>)) {
     for written in (0..effects.len()).map(|at| effects.get(at)) {
-        let (address, key, value, headers) = (written.address, written.key, written.value, &Vec::from_iter(written.headers()));
+        let (address, key, value, headers) =
+            (written.address, written.key, written.value, &Vec::from_iter(written.headers()));
         let record = Record { offset: 0, timestamp: address.timestamp, key, value, headers };
         visit(rig.stage.topic(address.output), address.partition, record);
     }
@@ -207,7 +208,8 @@ fn ids_and_state_reach_their_steps_through_several_parts() {
     let mut old = Tasks::new(&format!("steps: [{DEDUPE}, use: sum]"));
     old.send(0, "a", 1).send(0, "a", 2);
     let first = "dedupe: {id: meta.offset, for: 1h, name: first}";
-    let body = format!("steps: [key: key + 'x', {first}, key: key + 'y', dedupe: {{id: value, for: 1h, name: 1}}, use: sum]");
+    let body =
+        format!("steps: [key: key + 'x', {first}, key: key + 'y', dedupe: {{id: value, for: 1h, name: 1}}, use: sum]");
     assert_eq!(old.edited(&body).handed_over().send(0, "a", 2).send(0, "a", 4).outputs(), ["out axy 7.0"]);
 }
 
@@ -231,7 +233,10 @@ fn after_key_the_state_of_a_source_key_goes_to_one_new_key_that_has_none() {
     let mut new = old.edited(body).handed_over();
     assert_eq!(new.send(0, "a", 0).send(0, "a", 1).send(0, "a", 2).outputs(), ["out 1 101.0", "out 2 2.0"]);
     let mut again = new.edited(body);
-    assert_eq!(again.send(0, "a", 3).send(1, "b", 11).send(1, "b", 4).outputs(), ["out 1 112.0", "out 3 3.0", "out 4 4.0"]);
+    assert_eq!(
+        again.send(0, "a", 3).send(1, "b", 11).send(1, "b", 4).outputs(),
+        ["out 1 112.0", "out 3 3.0", "out 4 4.0"]
+    );
     assert!(again.rigs[..2].iter().all(|rig| rig.driver.state().is_empty()));
 }
 

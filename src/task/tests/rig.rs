@@ -140,7 +140,8 @@ impl Rig {
     fn next_event(&mut self) -> Option<Event> {
         let task = self.driver.task();
         if self.is_alone {
-            self.driver.expect_time(task.inputs()[0].read_to(), TimeBound::at(task.newest_time(), self.driver.now_ms()));
+            self.driver
+                .expect_time(task.inputs()[0].read_to(), TimeBound::at(task.newest_time(), self.driver.now_ms()));
         }
         self.driver.next_event(&Catalog::default()).unwrap()
     }
