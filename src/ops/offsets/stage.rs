@@ -62,7 +62,7 @@ impl StageReset {
     /// Any partition of a later part may have taken records of `source`.
     fn check_state(&self, later: &Reset, source: &Partition) -> Result<(), ResetRefusal> {
         let stage = &later.surveyor.stage;
-        if stage.timing().is_some() {
+        if stage.timing().is_some() && later.survey.inputs.iter().any(|input| input.extent.end.0 > 0) {
             return Err(ResetRefusal::Aggregated(source.clone()));
         }
         later.check_state(source)?;
