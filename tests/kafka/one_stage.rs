@@ -156,6 +156,29 @@ fn a_reset_moves_the_sources_and_only_mends_what_comes_after_the_repartition_top
     stage.drain().succeeded();
     assert_eq!(sorted_outputs(&stage), [1, 3, 5]);
     assert!(stage.kafka.start_offsets(&topic)[0] >= 4, "what has settled is deleted");
+
+    let plan = stage.reset("--to earliest").succeeded().stdout;
+    assert!(plan.contains("discards 1 open dead letter") && plan.contains("`dedupe` drops all whose ids"), "{plan}");
+    assert_eq!(total(&json_of(&stage, "status", ""), "openLetters", true), 0);
+}
+
+#[test]
+fn records_that_are_lost_from_the_repartition_topic_or_may_have_settled_are_passed_only_on_request() {
+    let stage =
+        Stage::simple(&format!("{DEDUPING}\non_error: {{dead_letter: {{then: stop}}}}\ncommit: {{max_records: 4}}"));
+    let topic = repartition(&stage);
+    stage.send(events([100, 2, 3, 4], 0));
+    stage.drain().exited_with(1).saying("is paused");
+    printed(&stage, "resume", "");
+    stage.kafka.delete_records(&topic, 0, 2);
+    assert!(printed(&stage, "status", "").contains(&format!("{topic}/0 has lost records. `onceflow offsets reset")));
+    assert!(stage.reset("--accept-loss").succeeded().stdout.contains("skips 1"));
+
+    stage.kafka.delete_group(&topic);
+    stage.reset("--accept-loss").exited_with(1).saying(&format!("2 records are left in {topic}/0"));
+    stage.reset("--accept-repeats").succeeded();
+    stage.drain().succeeded();
+    assert_eq!(sorted_outputs(&stage), [3, 4]);
 }
 
 #[test]

@@ -7,10 +7,10 @@ use super::output;
 use crate::base::record::{Partition, Record};
 use crate::format::codec::Codecs;
 use crate::format::registry::Purpose;
+use crate::ops::dead_letters::repartitioned;
 use crate::ops::inspect::{OwnedRecord, TopicLog, Translator};
 use crate::plan::Plan;
-use crate::stored::headers;
-use crate::stored::repartition::{Carried, PartForm};
+use crate::stored::{headers, repartition};
 
 #[derive(clap::Args)]
 pub struct TailArgs {
@@ -69,11 +69,7 @@ pub fn run(args: TailArgs) -> anyhow::Result<()> {
 /// A repartitioned record has a text key, and its header says whether its value is JSON or as its source had it. That
 /// holds in the retry topics and among the dead letters of the part that reads it, too.
 fn repartitioned_codecs(plan: &Plan, topic: &str, record: &OwnedRecord) -> Option<Codecs> {
-    let headers = Vec::from_iter(record.headers());
-    let carried = Carried::split(&headers).ok()?.1?;
-    let mut readers = plan.stages().filter(|part| part.topics().any(|own| own == topic));
-    let origin = readers.find_map(|part| part.source.repartition.as_ref())?.codecs_of(carried.topic);
-    let plain = Codecs::default_for(topic);
-    let value = (carried.value.form == PartForm::Source).then(|| origin.value.with(|codec| codec.reader = None));
-    Some(Codecs { value: value.unwrap_or(plain.value), key: plain.key })
+    record.headers().find(|header| header.name == repartition::HEADER)?;
+    let part = plan.stages().find(|part| part.part > 0 && part.topics().any(|own| own == topic))?;
+    Some(repartitioned::readable(part, record.clone()).1)
 }

@@ -71,8 +71,9 @@ pub enum ResetRefusal {
     )]
     Waiting(Partition),
     #[error(
-        "records of {0} are unread, wait or are open dead letters, and going back would send them there again.\n\
-         Let them settle with `onceflow run FILE --drain`, replay or discard the dead letters, and then reset."
+        "records of {0} are unread or wait, and going back would send them there again.\n\
+         Let them settle with `onceflow run FILE --drain`, replay or discard the dead letters that hold keys, \
+         and then reset."
     )]
     InRepartition(Partition),
     #[error(

@@ -1,12 +1,9 @@
 //! The reset of a whole stage. It moves the offsets of the sources, and in a repartition topic it only mends a loss.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 
 use super::{Move, Reset, ResetRefusal, ResetRequest, ResetTarget};
 use crate::base::record::Partition;
-use crate::ops::dead_letters::OpenCount;
 use crate::ops::status::{Basis, InputPosition, Surveyor};
 
 pub struct StageReset {
@@ -50,13 +47,13 @@ impl StageReset {
         self.parts().map(Reset::reread_dead_letters).sum()
     }
 
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<(), ResetRefusal> {
         self.parts().try_for_each(Reset::check)?;
         if let Some((source, _)) = self.sources.each().find(|(input, it)| it.rereads(input)) {
             self.later.iter().try_for_each(|part| self.check_state(&part.reset, &source.partition))?;
             self.later.iter().try_for_each(LaterPart::check_settled)?;
         }
-        Ok(self.later.iter().try_for_each(LaterPart::check_expired)?)
+        self.later.iter().try_for_each(LaterPart::check_expired)
     }
 
     /// Any partition of a later part may have taken records of `source`.
@@ -78,18 +75,15 @@ impl StageReset {
 }
 
 impl LaterPart {
-    /// A record that is still on its way here would settle twice if its source were read again.
-    fn check_settled(&self) -> Result<()> {
-        let Reset { surveyor, survey, .. } = &self.reset;
-        let letters = surveyor.dlt(survey)?.map_or(Ok(BTreeMap::new()), |dlt| OpenCount::new(dlt).refresh())?;
-        for (input, unread) in survey.inputs.iter().zip(&self.unread) {
+    /// A record that is still on its way here would settle twice if its source were read again. The reset of the sources
+    /// discards those that are dead letters.
+    fn check_settled(&self) -> Result<(), ResetRefusal> {
+        let is_busy = |(input, unread): &(&InputPosition, &u64)| {
             let waiting = input.waiting_retries() + input.waiting_replays() + input.merging_records();
-            let open = letters.get(&input.partition).map_or(0, |open| open.count);
-            if unread + waiting + input.metadata.held_records + open > 0 {
-                return Err(ResetRefusal::InRepartition(input.partition.clone()).into());
-            }
-        }
-        Ok(())
+            **unread + waiting + input.metadata.held_records > 0
+        };
+        let busy = self.reset.survey.inputs.iter().zip(&self.unread).find(is_busy);
+        busy.map_or(Ok(()), |(input, _)| Err(ResetRefusal::InRepartition(input.partition.clone())))
     }
 
     /// The topic is trimmed some seconds behind its offset, as a tier is, so what is left in it may have settled.

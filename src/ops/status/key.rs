@@ -54,6 +54,9 @@ pub enum Sighting {
 /// Says where the search begins in the partition that goes with one of the source's. `None` leaves it out.
 type StartOf<'f> = &'f dyn Fn(&InputPosition) -> Option<NextOffset>;
 
+/// The key's records that others may be held behind.
+type Heads = BTreeSet<(Partition, i64)>;
+
 /// The key's records in one partition.
 struct Hits {
     count: u64,
@@ -73,8 +76,7 @@ struct KeySearch<'s> {
     /// It is told how many records have been searched.
     watch: &'s mut dyn FnMut(u64),
     searched: u64,
-    /// The key's records that others may be held behind.
-    heads: BTreeSet<(Partition, i64)>,
+    heads: Heads,
     report: &'s mut KeyReport,
 }
 
@@ -83,18 +85,22 @@ struct KeySearch<'s> {
 pub fn find_key(parts: &mut [Surveyor], key: &str, watch: &mut dyn FnMut(u64)) -> Result<KeyReport> {
     let (stage, belongs_in) = (parts[0].stage.name.clone(), BTreeMap::new());
     let mut report = KeyReport { stage, belongs_in, found: Vec::new(), problems: Vec::new() };
+    let mut heads = Heads::new();
     for surveyor in parts {
-        search_part(surveyor, key, watch, &mut report)?;
+        heads = search_part(surveyor, key, watch, heads, &mut report)?;
     }
     Ok(report)
 }
 
-fn search_part(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64), report: &mut KeyReport) -> Result<()> {
+fn search_part(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64), heads: Heads, report: &mut KeyReport) -> Result<Heads> {
     let (survey, stage) = (&surveyor.survey()?, &surveyor.stage);
     report.problems.extend(survey.problems(stage));
-    let (translator, heads, inputs) = (Translator::new(&surveyor.plan, Purpose::DryRun), BTreeSet::new(), Vec::new());
+    let (translator, inputs) = (Translator::new(&surveyor.plan, Purpose::DryRun), Vec::new());
     let mut search = KeySearch { surveyor, survey, inputs, key, translator, watch, searched: 0, heads, report };
-    search.dead_letters()?;
+    // This finds those of all parts.
+    if stage.part == 0 {
+        search.dead_letters()?;
+    }
     for source in stage.source.topics.iter().filter(|source| survey.topics.contains_key(&source.name)) {
         search.inputs = survey.inputs.iter().filter(|input| *input.partition.topic == *source.name).collect();
         let bytes = search.bytes(source);
@@ -106,7 +112,7 @@ fn search_part(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64), r
         search.merging(source)?;
         search.unread(source)?;
     }
-    Ok(())
+    Ok(search.heads)
 }
 
 impl KeySearch<'_> {
@@ -124,21 +130,16 @@ impl KeySearch<'_> {
     fn dead_letters(&mut self) -> Result<()> {
         let Some(dlt) = self.surveyor.dlt(self.survey)? else { return Ok(()) };
         let filter = DeadLetterFilter { key: Some(self.key.to_owned()), ..DeadLetterFilter::default() };
-        let mut listed = 0..DEAD_LETTERS_LISTED;
         dlt.each_detail(&filter, &mut |_| {}, |id, DeadLetterDetail(line, _)| {
-            if listed.next().is_none() {
-                let problem = "the key has more dead letters; `onceflow dlt list --key` counts them".to_owned();
-                self.report.problems.retain(|known| *known != problem);
-                self.report.problems.push(problem);
+            if self.report.found.len() == DEAD_LETTERS_LISTED {
+                let problem = "the key has more dead letters; `onceflow dlt list --key` counts them";
+                self.report.problems.push(problem.into());
                 return Ok(ControlFlow::Break(()));
             }
             let source = line.topic.as_deref().zip(line.partition).map(|(topic, number)| Partition::new(topic, number));
             self.heads.extend(source.zip(line.offset));
             let message = line.letter.as_ref().and_then(|letter| letter["message"].as_str()).unwrap_or_default();
-            // The parts share their dead-letter topic.
-            if !self.report.found.iter().any(|it| matches!(it, Sighting::Letter { id: known, .. } if *known == id)) {
-                self.report.found.push(Sighting::Letter { id, message: message.to_owned() });
-            }
+            self.report.found.push(Sighting::Letter { id, message: message.to_owned() });
             Ok(ControlFlow::Continue(()))
         })
     }

@@ -1,5 +1,6 @@
 //! Samples a stage, and reports on all of its parts as one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,9 +27,10 @@ impl Monitor {
 
     /// The parts are asked in the order in which records pass them, so a record that moves meanwhile is not missed.
     pub fn sample(&mut self) -> Result<StageStatus> {
-        let mut whole = self.parts[0].sample()?;
+        let mut letters = BTreeMap::new();
+        let mut whole = self.parts[0].sample(&mut letters)?;
         for part in &mut self.parts[1..] {
-            let mut part = part.sample()?;
+            let mut part = part.sample(&mut letters)?;
             part.problems.retain(|problem| !whole.problems.contains(problem));
             whole.problems.append(&mut part.problems);
             whole.partitions.append(&mut part.partitions);

@@ -40,20 +40,21 @@ impl PartMonitor {
         Ok(PartMonitor { surveyor, watched, open_count: None, outbox, event_time })
     }
 
-    pub fn sample(&mut self) -> Result<StageStatus> {
+    /// The first part counts the open dead `letters` of all.
+    pub fn sample(&mut self, letters: &mut BTreeMap<Partition, Open>) -> Result<StageStatus> {
         let survey = self.surveyor.survey()?;
         let mut partitions = self.partitions(&survey, Instant::now())?;
         let stage = Arc::clone(&self.surveyor.stage);
         let mut problems = survey.problems(&stage);
-        match self.open_letters(&survey) {
-            Ok(open) => {
-                for (status, input) in partitions.iter_mut().zip(&survey.inputs) {
-                    let open = open.get(&input.partition).filter(|open| open.count > 0);
-                    status.open_letters = open.map_or(0, |open| open.count);
-                    status.oldest_letter_age_ms = open.map(|open| age_ms(open.oldest_ms));
-                }
-            }
-            Err(error) => problems.push(format!("the dead letters cannot be counted: {error:#}")),
+        match (stage.part == 0).then(|| self.open_letters(&survey)) {
+            Some(Ok(open)) => *letters = open,
+            Some(Err(error)) => problems.push(format!("the dead letters cannot be counted: {error:#}")),
+            None => {}
+        }
+        for (status, input) in partitions.iter_mut().zip(&survey.inputs) {
+            let open = letters.get(&input.partition).filter(|open| open.count > 0);
+            status.open_letters = open.map_or(0, |open| open.count);
+            status.oldest_letter_age_ms = open.map(|open| age_ms(open.oldest_ms));
         }
         let outbox = self.outbox.as_mut().map(Gauge::backlog).transpose().unwrap_or_else(|failure| {
             problems.push(format!("the outbox's backlog cannot be counted: {failure}"));
