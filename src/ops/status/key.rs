@@ -92,7 +92,13 @@ pub fn find_key(parts: &mut [Surveyor], key: &str, watch: &mut dyn FnMut(u64)) -
     Ok(report)
 }
 
-fn search_part(surveyor: &mut Surveyor, key: &str, watch: &mut dyn FnMut(u64), heads: Heads, report: &mut KeyReport) -> Result<Heads> {
+fn search_part(
+    surveyor: &mut Surveyor,
+    key: &str,
+    watch: &mut dyn FnMut(u64),
+    heads: Heads,
+    report: &mut KeyReport,
+) -> Result<Heads> {
     let (survey, stage) = (&surveyor.survey()?, &surveyor.stage);
     report.problems.extend(survey.problems(stage));
     let (translator, inputs) = (Translator::new(&surveyor.plan, Purpose::DryRun), Vec::new());
