@@ -13,9 +13,13 @@ use crate::base::record::{NextOffset, Partition};
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
 use crate::steps::postgres::{Gauge, OutboxBacklog};
 use crate::stored::offset_metadata::OffsetMetadata;
-use crate::task::Position;
+use crate::task::{Position, TimeReport, Tracker};
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+/// An earlier stage that is not part of the drain may be stopped, and is waited for this long.
+const UPSTREAM_PATIENCE: Duration = Duration::from_secs(5);
+/// Surveys are counted from here in place of a clock's time, so that every partition has long been quiet.
+const NEVER_MS: i64 = 1 << 60;
 
 /// This counts offsets, over the stages whose end is known so far.
 #[derive(Clone, Copy, Default)]
@@ -37,6 +41,8 @@ struct DrainingStage {
     goal: Option<Goal>,
     /// The event time that its input had reached once that was read.
     time: Option<i64>,
+    /// It works that time out, and has done so since this instant, in this many surveys.
+    tracker: Option<(Tracker, Instant, i64)>,
     progress: DrainProgress,
     drained: bool,
 }
@@ -59,6 +65,7 @@ impl Drain {
                 outbox,
                 goal: None,
                 time: None,
+                tracker: None,
                 progress: DrainProgress::default(),
                 drained: false,
             })
@@ -112,7 +119,14 @@ impl DrainingStage {
     fn has_reached_time(&mut self, committed: &[Option<Position>]) -> Result<bool, EngineError> {
         let Some(clock) = &self.run.stage.time.clock else { return Ok(true) };
         if self.time.is_none() {
-            self.time = self.run.surveyor.report(clock, i64::MAX)?.map(|report| report.time());
+            let (tracker, since, surveys) = self.tracker.get_or_insert_with(|| (Tracker::new(clock), Instant::now(), 0));
+            *surveys += 1;
+            // The first survey finds the newest time, which holds once the earlier stages have passed the second's ends.
+            let is_final = |report: &TimeReport| {
+                report.goals.values().all(|(_, bound)| bound.as_of >= NEVER_MS + 2) || since.elapsed() > UPSTREAM_PATIENCE
+            };
+            let report = tracker.take(self.run.surveyor.survey(clock)?, NEVER_MS + *surveys);
+            self.time = report.filter(is_final).map(|report| report.time());
         }
         let has_reached = |it: &OffsetMetadata| {
             let is_open = it.windows.is_some_and(|windows| windows.open > 0);

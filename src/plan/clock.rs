@@ -23,6 +23,8 @@ pub struct ChainStage {
     pub sources: Vec<ChainSource>,
     /// It is there if what the chain reads from it comes from its timers.
     pub results: Option<ResultSpan>,
+    /// Every record that reaches the clock has come from this stage.
+    pub is_only_way: bool,
 }
 
 #[derive(Debug)]

@@ -270,6 +270,8 @@ pub struct SourceTopic {
     pub changelog: Option<Output>,
     /// A stage of the file writes it, so its partitions need not be in event-time order.
     pub is_fed: bool,
+    /// All of a key's records have come from one partition of the file's sources, and so are in that one's order.
+    pub keeps_key_order: bool,
 }
 
 impl SourceTopic {

@@ -42,6 +42,8 @@ impl WholeStage {
 pub struct Forward {
     pub output: Output,
     pub names: CarriedNames,
+    /// The next step is of this kind, and takes no record without a key.
+    pub needs_key: Option<&'static str>,
     /// Later parts make idempotency keys or marks from a record's place in its source.
     pub needs_topic_id: bool,
     /// It is there if a later part has a `dedupe` or a stateful `use`.

@@ -63,6 +63,7 @@ pub struct Needs<'s> {
     pub claims_for: Option<Duration>,
     /// All records with one key must meet in one task, so the stage is repartitioned before it if need be.
     pub groups_by_key: bool,
+    pub refuses_null_key: bool,
     pub order: EventOrder,
     /// It moves the watermark, and may set timers. Each part of a stage has at most one such step.
     pub time: Option<&'s Timing>,

@@ -1,6 +1,8 @@
 //! The header of a record in a repartition topic. The record's own key and value stay readable, as text and in the
 //! source's format or JSON, and this holds whatever else the next part needs. `docs/reference/storage.md` describes it.
 
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
 use super::replay::Correction;
 use super::value::{put_bytes, put_int, take_bytes, take_int};
 use crate::base::record::{Header, is_plausible};
@@ -20,7 +22,7 @@ pub struct Carried<'a> {
     pub progress: i64,
     /// The record is merged at this event time.
     pub stamp: i64,
-    /// Records with the same hash must stay in order. It is 0 for a record that had no key.
+    /// It comes from [`order_key`], and is 0 for a record that had no key or is not merged.
     pub order_key: i64,
     /// Where the stage has read it.
     pub topic: &'a str,
@@ -154,8 +156,16 @@ impl<'a> Carried<'a> {
     }
 }
 
+/// A record is never merged before an earlier one with the same number, if that is positive. It is negative where the
+/// key's records had been mixed from several partitions, and then binds only a record with no time, such as a tombstone.
+#[inline]
+pub fn order_key(topic: &str, key: &[u8], is_in_order: bool) -> i64 {
+    let hash = (xxh3_64_with_seed(key, xxh3_64(topic.as_bytes())) >> 1 | 1) as i64;
+    if is_in_order { hash } else { -hash }
+}
+
 /// State lies where this sends its key, so it is ours and no setting of the producer's. Records without a key meet too.
 #[inline]
 pub fn partition_of(key: Option<&[u8]>, partitions: i32) -> i32 {
-    key.map_or(0, |key| (xxhash_rust::xxh3::xxh3_64(key) % partitions as u64) as i32)
+    key.map_or(0, |key| (xxh3_64(key) % partitions as u64) as i32)
 }

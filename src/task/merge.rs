@@ -8,10 +8,10 @@ use std::collections::{BTreeSet, VecDeque};
 use super::attempt::{self, Attempt};
 use super::in_flight::Via;
 use super::input_record::{InputRecord, PackedInput};
-use super::{Blocked, Context, Input, Outcome, Settled, Task, TaskState};
+use super::{Blocked, Context, Input, Outcome, Settled, Task, TaskId, TaskState};
 use crate::store::{Key, State, StoreError};
 use crate::stored::digest::digest;
-use crate::stored::repartition::Carried;
+use crate::stored::repartition::{Carried, order_key};
 use crate::stored::state_keys::{MERGING, MERGING_KEY};
 
 /// This many keys are read at once.
@@ -58,14 +58,17 @@ impl Merge {
         let mut place =
             Key::join([&[MERGING], &at.stamp.to_be_bytes(), &partition.to_be_bytes(), &at.offset.to_be_bytes()]);
         let last_key = (at.order_key != 0).then(|| last_of(at.order_key));
-        if let Some(last_key) = &last_key {
-            match state.get(last_key)? {
-                Some(last) => place = place.max(last.get(..PLACE_BYTES).ok_or_else(damaged)?.into()),
-                None => state.note_absent(last_key.clone()),
-            }
+        let last = last_key.as_ref().map(|last_key| state.get(last_key)).transpose()?.flatten();
+        if let Some(last) = last.as_ref().filter(|_| at.order_key > 0 || at.stamp == 0) {
+            place = place.max(last.get(..PLACE_BYTES).ok_or_else(damaged)?.into());
         }
         let key = Key::join([&place, &offset.to_be_bytes()]);
-        last_key.into_iter().for_each(|last_key| state.set(last_key, Some(key.to_vec())));
+        if let Some(last_key) = last_key.filter(|_| last.as_ref().is_none_or(|last| **last < *key)) {
+            if last.is_none() {
+                state.note_absent(last_key.clone());
+            }
+            state.set(last_key, Some(key.to_vec()));
+        }
         state.note_absent(Key::join([&key, &[0; 4]]));
         state.set_large(&key, &record.bytes);
         self.records += 1;
@@ -101,18 +104,11 @@ impl Merge {
     }
 
     /// The first record that was taken has settled.
-    pub fn remove(
-        &mut self,
-        state: &mut State,
-        record: &PackedInput,
-        input: &InputRecord<'_>,
-    ) -> Result<(), StoreError> {
+    pub fn remove(&mut self, state: &mut State, record: &PackedInput, order_key: i64) -> Result<(), StoreError> {
         let key = self.taken.pop_front().expect("a record was taken");
         state.delete_large(&key, record.bytes.len());
         self.records -= 1;
-        if let Ok((_, Some(Carried { order_key, .. }))) = Carried::split(input.record.headers)
-            && state.get(&last_of(order_key))?.is_some_and(|last| *last == *key)
-        {
+        if order_key != 0 && state.get(&last_of(order_key))?.is_some_and(|last| *last == *key) {
             state.set(last_of(order_key), None);
         }
         Ok(())
@@ -123,14 +119,10 @@ impl Task {
     /// Moves a record of the source into the merge. One whose time cannot be found goes first, and fails in its turn.
     pub(super) fn merge_in(&mut self, input: &InputRecord<'_>, context: Context<'_>) -> Result<Settled, Blocked> {
         let (stage, offset) = (&*self.id.stage, input.record.offset);
-        let place = match &stage.time.own_probe {
-            Some(probe) => {
-                let stamp = attempt::own_time(probe, Attempt::first(&self.id, input, context.now_ms), context)?;
-                Carried { stamp, ..Carried::default() }
-            }
-            None if stage.part == 0 => Carried::default(),
-            None => Carried::split(input.record.headers).ok().and_then(|(_, carried)| carried).unwrap_or_default(),
-        };
+        let mut place = place_of(&self.id, input);
+        if let Some(probe) = &stage.time.own_probe {
+            place.stamp = attempt::own_time(probe, Attempt::first(&self.id, input, context.now_ms), context)?;
+        }
         let Some(TaskState { merge: Some(merge), incoming: Some(incoming), store, .. }) = &mut self.state else {
             unreachable!("a stage that merges has a clock and state")
         };
@@ -166,6 +158,15 @@ impl Task {
 /// Reads an entry of the state as a record that waits to be merged: its offset in the source, and its key.
 pub fn merging_record<'a>(key: &[u8], value: &'a [u8]) -> Option<(i64, Option<&'a [u8]>)> {
     (key.first() == Some(&MERGING) && is_first_chunk(key)).then(|| PackedInput::offset_and_key(value))?
+}
+
+/// What a record says of its place in the merge. One of a user's topic has only its key to say it with.
+pub(super) fn place_of<'a>(task: &TaskId, input: &InputRecord<'a>) -> Carried<'a> {
+    if task.stage.part > 0 {
+        return Carried::split(input.record.headers).ok().and_then(|(_, carried)| carried).unwrap_or_default();
+    }
+    let order_key = input.record.key.map_or(0, |key| order_key("", key, task.topic().keeps_key_order));
+    Carried { order_key, ..Carried::default() }
 }
 
 fn is_first_chunk(key: &[u8]) -> bool {

@@ -82,7 +82,7 @@ impl Settlement<'_> {
         state.apply_writes(outcome, self.attempt.task.arrivals.time_of(&input.record, now_ms), now_ms);
         let TaskState { store, claims, holds, timers, merge, .. } = state;
         if let (Via::Merge, Some(merge), Some((record, _))) = (self.via, merge, self.queued) {
-            merge.remove(store, record, input)?;
+            merge.remove(store, record, super::merge::place_of(self.attempt.task, input).order_key)?;
         }
         claims.settle(store, input, outcome, self.claims)?;
         redacted::settle(store, stage, input, outcome)?;

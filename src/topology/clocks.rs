@@ -15,7 +15,9 @@ pub fn add(stages: &mut [Stage]) {
     for at in 0..stages.len() {
         let (before, rest) = stages.split_at_mut(at);
         for source in &mut rest[0].source.topics {
-            source.is_fed = before.iter().any(|other| other.writes_to(&source.name));
+            let feeders = Vec::from_iter(before.iter().filter(|other| other.writes_to(&source.name)));
+            source.is_fed = !feeders.is_empty();
+            source.keeps_key_order = feeders.len() <= 1 && feeders.into_iter().all(keeps_key_order);
         }
     }
     for at in 0..stages.len() {
@@ -50,6 +52,13 @@ pub fn add(stages: &mut [Stage]) {
     for stage in stages {
         stage.time.probes.sort_by_key(|probe| probe.names.is_some());
     }
+}
+
+/// Whether what it writes has the keys of one source, which is in its keys' order.
+fn keeps_key_order(stage: &Stage) -> bool {
+    let changes_keys = stage.needs().any(|needs| needs.changes.key || needs.may_change_all);
+    let is_in_order = matches!(&stage.source.topics[..], [source] if source.keeps_key_order);
+    is_in_order && !changes_keys && stage.writes().all(|(_, [builds_key, _])| !builds_key)
 }
 
 /// The place of the step whose time the stage goes by, and whether it merges its inputs.
@@ -93,9 +102,19 @@ fn chain(stages: &[Stage], places: &[usize]) -> Vec<ChainStage> {
             timing.emits_on_timer && targets.chain(stage.forward.as_ref().map(|it| it.output)).any(is_read)
         });
         let (name, group) = (stage.name.clone(), stage.group.clone());
-        ChainStage { name, group, sources: sources.collect(), results: results.map(|(_, timing)| timing.span) }
+        ChainStage { name, group, sources: sources.collect(), results: results.map(|(_, timing)| timing.span), is_only_way: false }
     };
-    places.iter().enumerate().map(link).collect()
+    let mut chain = Vec::from_iter(places.iter().enumerate().map(link));
+    for at in 0..chain.len() {
+        // A stage is bypassed if records can reach the last one without it.
+        let mut is_bypassed = Vec::<bool>::new();
+        for (place, link) in chain.iter().enumerate() {
+            let is_open = |it: &ChainSource| it.feeders.is_empty() || it.feeders.iter().any(|&it| is_bypassed[it]);
+            is_bypassed.push(place != at && link.sources.iter().any(is_open));
+        }
+        chain[at].is_only_way = is_bypassed.last() == Some(&false);
+    }
+    chain
 }
 
 /// A stage can work out the time of a later part of its own, and of a stage that reads what it writes.

@@ -59,6 +59,7 @@ pub fn split(
             replay: Output::CONTROL,
             changelog: None,
             is_fed: true,
+            keeps_key_order: false,
         };
         let next = Stage {
             name: rest.name.clone(),
@@ -92,7 +93,8 @@ pub fn split(
             ..rest
         };
         let output = private_topics::repartition(reader, builder, node, &mut rest, &next.id);
-        rest.forward = Some(Forward { output, names, needs_topic_id: false, handover: None });
+        let needs_key = steps.get(at).filter(|step| step.needs().refuses_null_key).map(|step| step.kind);
+        rest.forward = Some(Forward { output, names, needs_key, needs_topic_id: false, handover: None });
         narrow(&mut rest, first..at);
         parts.push(std::mem::replace(&mut rest, next));
         first = at;

@@ -204,6 +204,7 @@ fn sources(
             replay: Output::CONTROL,
             changelog: None,
             is_fed: false,
+            keeps_key_order: true,
         });
     }
     sources

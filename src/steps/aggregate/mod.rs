@@ -89,6 +89,7 @@ impl Step for Aggregate {
             })),
             state: Some(if self.window == Windowing::Running { "running" } else { "sessions" }),
             groups_by_key: true,
+            refuses_null_key: true,
             order: match self.emit {
                 Results::Final => EventOrder::Any,
                 Results::Updates => EventOrder::Wanted,

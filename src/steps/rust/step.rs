@@ -28,6 +28,7 @@ impl Step for Use {
             service: Some(self),
             may_change_all: true,
             groups_by_key: self.kind == CodeKind::Stateful,
+            refuses_null_key: self.kind == CodeKind::Stateful,
             order: if self.kind == CodeKind::Stateful { EventOrder::Wanted } else { EventOrder::Any },
             state: (self.kind == CodeKind::Stateful).then_some(&self.id),
             identity: (self.kind != CodeKind::Stateless).then_some(identity),

@@ -43,13 +43,14 @@ impl<'a> StepRunner<'a, '_> {
     }
 
     /// Whether its records settle in the order of their offsets, but for those that wait.
-    fn has_source_order(&self) -> bool {
+    pub(super) fn has_source_order(&self) -> bool {
         !self.stage.time.merges() && self.attempt.input.timer.is_none()
     }
 
-    /// Whether its partition mixes those of an earlier stage, so that the time before a record says nothing about it.
+    /// Whether the time before a record says nothing about it: its partition mixes those of an earlier stage, or it is
+    /// one of the results of a window, which come in no order.
     fn is_mixed(&self) -> bool {
-        self.has_source_order() && self.attempt.task.topic().is_fed
+        self.attempt.input.timer.is_some() || self.has_source_order() && self.attempt.task.topic().is_fed
     }
 
     /// `None` if the record does not get there, or has no time. The later step then fails it, if anything does.

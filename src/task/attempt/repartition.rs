@@ -3,8 +3,6 @@
 
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-
 use super::StepRunner;
 use crate::base::limits;
 use crate::base::record::{Header, Record};
@@ -14,7 +12,7 @@ use crate::format::codec::{Codec, Decoded, Layout, Side};
 use crate::format::{Format, json};
 use crate::plan::{Draft, Fault, Forward, Part, Repartitioned};
 use crate::store::table::spell_whole_key;
-use crate::stored::repartition::{Carried, CarriedPart, HEADER, PartForm, UnreadableHeader, partition_of};
+use crate::stored::repartition::{Carried, CarriedPart, HEADER, PartForm, UnreadableHeader, order_key, partition_of};
 use crate::stored::value as stored;
 use crate::task::effects::{Address, ByteSpan};
 use crate::task::failure::Stop;
@@ -28,6 +26,10 @@ impl<'a> StepRunner<'a, '_> {
     pub(super) fn forward(&mut self, to: &Forward, draft: &Draft<'a>, known: Option<&Known>) -> Result<(), Fault> {
         let (arena, task) = (self.context.arena, self.attempt.task);
         let key_text = spell_whole_key(draft.key.value(), arena)?;
+        // Past the topic it could be replayed only without a key, whatever the file then said.
+        if let (None, None, Some(kind)) = (key_text, known, to.needs_key) {
+            return Err(Fault::Invalid(format!("its key is null, and `{kind}` groups by key")));
+        }
         let (key, (value, value_span)) = (self.carry_key(draft, key_text)?, self.carry_value(draft)?);
         let mut names = Vec::new();
         for (name, slot) in to.names.iter().filter(|(_, slot)| known.is_none_or(|known| known.has(*slot))) {
@@ -39,8 +41,13 @@ impl<'a> StepRunner<'a, '_> {
         let time = if known.is_none() { self.report_time(to.output, draft) } else { None };
         let stamp = earlier.map(|it| it.stamp).or(time).unwrap_or(0);
         let next_clock = self.stage.time.probes.first().filter(|probe| probe.names.is_none()).map(|probe| &probe.clock);
-        let ordered_by = self.record.key.filter(|_| next_clock.is_some_and(|clock| clock.merges));
-        let order_key = ordered_by.map_or(0, |key| xxh3_64_with_seed(key, xxh3_64(task.partition.topic.as_bytes())));
+        let order_key = match (earlier, self.record.key) {
+            (Some(earlier), _) => earlier.order_key,
+            (None, Some(key)) if next_clock.is_some_and(|clock| clock.merges) => {
+                order_key(&task.partition.topic, key, task.topic().keeps_key_order || !self.has_source_order())
+            }
+            (None, _) => 0,
+        };
         let original = match (&self.stage.compensation, self.carried) {
             (Some(_), None) if !self.is_result => {
                 let record = self.whole_record().map_err(|_| Fault::Invalid("its object is missing".into()))?;
@@ -62,7 +69,7 @@ impl<'a> StepRunner<'a, '_> {
         let carried = Carried {
             progress,
             stamp,
-            order_key: order_key as i64,
+            order_key,
             path: &self.path,
             event_id: self.event_id.unwrap_or_default(),
             key,
@@ -97,11 +104,7 @@ impl<'a> StepRunner<'a, '_> {
         let Some(key) = draft.key.0.filter(|_| text.is_some()) else { return Ok(CarriedPart::default()) };
         let is_text = matches!(key.value, Value::String(_) | Value::NotText(_));
         match key.source_bytes().filter(|_| !is_text || self.codecs.key.layout != Layout::Plain(Format::Text)) {
-            Some(bytes) => {
-                let named = draft.headers.iter().rfind(|header| header.name == Side::Key.schema_header());
-                let schema = named.and_then(|header| header.value).unwrap_or_default();
-                Ok(CarriedPart { form: PartForm::Source, bytes, schema })
-            }
+            Some(bytes) => Ok(CarriedPart { form: PartForm::Source, bytes, schema: self.schema_header(Side::Key) }),
             None if is_text => {
                 Ok(CarriedPart { schema: key.schema_note(self.context.arena), ..CarriedPart::default() })
             }
@@ -113,10 +116,8 @@ impl<'a> StepRunner<'a, '_> {
     fn carry_value(&mut self, draft: &Draft<'a>) -> Result<(CarriedPart<'a>, ByteSpan), Fault> {
         let Some(value) = draft.value.0 else { return Ok((CarriedPart::default(), ByteSpan::NULL)) };
         if let Some(bytes) = value.source_bytes() {
-            return Ok((
-                CarriedPart { form: PartForm::Source, ..CarriedPart::default() },
-                self.effects.copy(Some(bytes)),
-            ));
+            let part = CarriedPart { form: PartForm::Source, bytes: &[], schema: self.schema_header(Side::Value) };
+            return Ok((part, self.effects.copy(Some(bytes))));
         }
         if let Some(bytes) = value.with_its_branches().and_then(|bytes| self.if_lossless(&bytes, value.value, draft)) {
             return Ok((
@@ -140,6 +141,13 @@ impl<'a> StepRunner<'a, '_> {
             stored::put_exact(value, &mut exact).map(|()| exact)
         });
         (before? == after?).then_some(bytes)
+    }
+
+    /// The header that named an untouched part's schema when it was read. A step may have removed it since.
+    fn schema_header(&self, side: Side) -> &'a [u8] {
+        let carried = self.carried.map(|carried| if side == Side::Key { carried.key } else { carried.value }.schema);
+        let named = || self.record.headers.iter().rfind(|header| header.name == side.schema_header())?.value;
+        carried.or_else(named).unwrap_or_default()
     }
 
     fn typed(&self, part: &Decoded<'a>) -> Result<CarriedPart<'a>, Fault> {
@@ -200,7 +208,11 @@ impl<'a> StepRunner<'a, '_> {
             Some(_) => as_json(value, arena) == own,
         };
         let value = match part.form {
-            PartForm::Source if !is_key => return self.read(Some(own), headers, codec),
+            PartForm::Source if !is_key => {
+                let named = [Header { name: Side::Value.schema_header(), value: Some(part.schema) }];
+                let is_named = !part.schema.is_empty() && self.attempt.input.past.correction.is_none();
+                return self.read(Some(own), if is_named { &named } else { headers }, codec);
+            }
             PartForm::Edited => {
                 return self.read(Some(own), headers, codec).map(|part| Part(part.0.map(|it| it.changed_to(it.value))));
             }

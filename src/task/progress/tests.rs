@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::*;
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::stored::progress::WaitingRun;
+use crate::stored::windows::WindowProgress;
 use crate::task::Position;
 use crate::tests::compatibility::plan;
 
@@ -122,4 +123,35 @@ fn the_oldest_run_of_waiting_records_ends_however_many_follow() {
             assert_eq!(runs.iter().map(|run| run.records).sum::<i64>(), 100);
         }
     }
+}
+
+/// `hours` has the given watermark and open windows in each partition. Returns the time of the stage after it.
+fn time_after_results(sources: &str, newest: i64, partitions: &[(i64, u64)]) -> i64 {
+    let plan = plan(&format!(
+        "name: t
+stages:
+  hours: {{from: in, steps: [aggregate: {{window: {{tumbling: 1h}}, fields: {{n: count()}}}}], to: hourly}}
+  days: {{from: {sources}, steps: [aggregate: {{window: {{tumbling: 1d}}, fields: {{n: count()}}}}], to: out}}"
+    ));
+    let clock = plan.stages.last().unwrap().time.clock.as_ref().unwrap();
+    let facts = |&(watermark, open): &(i64, u64)| {
+        let windows = Some(WindowProgress { open, watermark, due: false, late: None });
+        let offset_metadata = OffsetMetadata { windows, ..OffsetMetadata::default() };
+        PartitionFacts { end: NextOffset(0), committed: Some(Position { next: NextOffset(0), offset_metadata }) }
+    };
+    let of_source = |at| if at == 0 { partitions.iter().map(facts).collect() } else { vec![facts(&(0, 0))] };
+    let stages = clock.chain.iter().enumerate();
+    let mut tracker = Tracker::new(clock);
+    tracker.see(newest);
+    tracker.take(stages.map(|(at, it)| vec![of_source(at); it.sources.len()]).collect(), NOW_MS).unwrap().time()
+}
+
+#[test]
+fn another_source_cannot_move_time_past_the_open_windows_of_an_earlier_stage() {
+    const HOUR: i64 = 3_600_000;
+    assert_eq!(time_after_results("[hourly, refunds]", 23 * HOUR, &[(3 * HOUR, 1)]), 2 * HOUR);
+    assert_eq!(time_after_results("hourly", 3 * HOUR - 1, &[(3 * HOUR, 1)]), 3 * HOUR - 1);
+    assert_eq!(time_after_results("hourly", 3 * HOUR - 1, &[(3 * HOUR, 1), (HOUR, 1)]), 0);
+    // The second partition has had nothing for `idle` to close.
+    assert_eq!(time_after_results("hourly", 3 * HOUR - 1, &[(3 * HOUR, 0), (HOUR, 0)]), 3 * HOUR - 1);
 }

@@ -102,6 +102,9 @@ impl Tracker {
             let (mut outlook, is_own) = ((fresh, None), at + 1 == clock.chain.len());
             let metadata = || sources.iter().flatten().flat_map(|it| &it.committed).map(|it| &it.offset_metadata);
             let furthest = metadata().filter_map(|it| Some(it.windows?.watermark)).max().unwrap_or(0);
+            // The newest time of another input says nothing about this stage's results.
+            let earlier = self.last.get(at).into_iter().flatten().flatten().map(|facts| sent(facts, &clock));
+            let seen = if stage.is_only_way { fresh.time } else { earlier.max().unwrap_or(0) };
             for (place, (source, partitions)) in stage.sources.iter().zip(sources).enumerate() {
                 let mut input = (fresh, None);
                 source.feeders.iter().for_each(|&feeder| lower(&mut input, outlooks[feeder].clone()));
@@ -118,7 +121,11 @@ impl Tracker {
                     let followed = self.partitions.entry((at, place, number)).or_insert_with(Followed::new);
                     let is_in_order = source.feeders.is_empty();
                     let (bound, cause) = match stage.results {
-                        Some(span) => followed.of_results(facts, input.0, (&clock, span), (fresh, furthest)),
+                        Some(span) => {
+                            let trusted = if stage.is_only_way { 0 } else { fresh.time };
+                            let goal = (furthest, TimeBound::at(seen, asked_ms));
+                            followed.of_results(facts, input.0, (&clock, span), goal, trusted)
+                        }
                         None => followed.of_records(facts, input.0, (&clock, is_in_order), asked_ms),
                     };
                     if is_in_order && stage.results.is_none() {
@@ -204,21 +211,26 @@ impl Followed {
     }
 
     /// Its outputs leave as its timers fire. A result that has been seen came from a timer before the furthest
-    /// watermark, so no older one follows once this task's watermark is there too.
+    /// watermark, so no older one follows once this task's watermark is there too, or it has nothing left to do. Up to
+    /// the time that is `trusted`, its own watermark counts as well, since a result's time lies within its window.
     fn of_results(
         &mut self,
         facts: &PartitionFacts,
         input: TimeBound,
         (clock, span): (&EventClock, ResultSpan),
-        (fresh, furthest): (TimeBound, i64),
+        (furthest, seen): (i64, TimeBound),
+        trusted: i64,
     ) -> (TimeBound, Option<&'static str>) {
         let (sent, cause) = self.settle(facts, input, clock);
         let windows = facts.metadata().and_then(|it| it.windows);
         let (is_open, is_due) = windows.map_or((false, false), |windows| (windows.open > 0, windows.due));
-        self.watermarks.push(furthest, fresh);
-        let passed = windows.filter(|_| !is_due).and_then(|windows| self.watermarks.pass(windows.watermark));
+        self.watermarks.push(furthest, seen);
+        let watermark = windows.filter(|_| !is_due).map_or(-1, |windows| windows.watermark);
+        let is_done = !is_open && self.input.as_of == seen.as_of;
+        let passed = self.watermarks.pass(if is_done { i64::MAX } else { watermark });
         let times = [
             passed.map_or(0, |passed| passed.time - span.overlap),
+            trusted.min(watermark - span.before_timer),
             sent - 1 - span.before_timer,
             if is_open { 0 } else { self.input.time - span.before_timer },
         ];
