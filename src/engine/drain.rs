@@ -119,11 +119,13 @@ impl DrainingStage {
     fn has_reached_time(&mut self, committed: &[Option<Position>]) -> Result<bool, EngineError> {
         let Some(clock) = &self.run.stage.time.clock else { return Ok(true) };
         if self.time.is_none() {
-            let (tracker, since, surveys) = self.tracker.get_or_insert_with(|| (Tracker::new(clock), Instant::now(), 0));
+            let (tracker, since, surveys) =
+                self.tracker.get_or_insert_with(|| (Tracker::new(clock), Instant::now(), 0));
             *surveys += 1;
             // The first survey finds the newest time, which holds once the earlier stages have passed the second's ends.
             let is_final = |report: &TimeReport| {
-                report.goals.values().all(|(_, bound)| bound.as_of >= NEVER_MS + 2) || since.elapsed() > UPSTREAM_PATIENCE
+                report.goals.values().all(|(_, bound)| bound.as_of >= NEVER_MS + 2)
+                    || since.elapsed() > UPSTREAM_PATIENCE
             };
             let report = tracker.take(self.run.surveyor.survey(clock)?, NEVER_MS + *surveys);
             self.time = report.filter(is_final).map(|report| report.time());

@@ -102,7 +102,13 @@ fn chain(stages: &[Stage], places: &[usize]) -> Vec<ChainStage> {
             timing.emits_on_timer && targets.chain(stage.forward.as_ref().map(|it| it.output)).any(is_read)
         });
         let (name, group) = (stage.name.clone(), stage.group.clone());
-        ChainStage { name, group, sources: sources.collect(), results: results.map(|(_, timing)| timing.span), is_only_way: false }
+        ChainStage {
+            name,
+            group,
+            sources: sources.collect(),
+            results: results.map(|(_, timing)| timing.span),
+            is_only_way: false,
+        }
     };
     let mut chain = Vec::from_iter(places.iter().enumerate().map(link));
     for at in 0..chain.len() {
