@@ -29,7 +29,7 @@ impl HandoverWatch {
         let id = stage.handover()?.id.clone();
         let sources = stage.source.topics.iter().map(|it| ChainSource { topic: it.name.clone(), feeders: Vec::new() });
         let (name, group) = (stage.name.clone(), stage.group.clone());
-        let chain = vec![ChainStage { name, group, sources: sources.collect(), results: None }];
+        let chain = vec![ChainStage { name, group, sources: sources.collect(), results: None, is_only_way: true }];
         Some(HandoverWatch {
             own_part: Arc::new(EventClock { id, grace: 0, merges: false, chain }),
             inquiry: None,
