@@ -44,6 +44,10 @@ impl Reader {
         self.0.retain(|cursor| cursor.log != log);
     }
 
+    pub fn fall_silent(&mut self, until: i64) {
+        self.0.iter_mut().for_each(|cursor| cursor.silent_until = cursor.silent_until.max(until));
+    }
+
     pub fn fetch(&mut self, broker: &Broker, now: i64, dice: &mut Dice) -> Option<Fetch<Message>> {
         let count = self.0.len();
         let first = dice.rng.usize(..count.max(1));

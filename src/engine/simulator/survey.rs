@@ -200,7 +200,8 @@ struct TimeQueries<'q, 'r, 's> {
 }
 
 impl TimeQueries<'_, '_, '_> {
-    /// A slow question gives the stages time to commit between it and the one before.
+    /// A slow question gives the stages time to commit between it and the one before. The worker's fetches are slow
+    /// too, so that it has the survey before it has the records of those commits.
     fn ask(
         &self,
         partitions: &[Partition],
@@ -208,7 +209,10 @@ impl TimeQueries<'_, '_, '_> {
     ) -> Result<Answer, ClientError> {
         let mut delay = 0;
         let answer = self.replay.ask(|world| {
-            delay = if world.dice.strikes(Fault::SlowSurvey, 12) { world.dice.rng.i64(20..250) } else { 0 };
+            if world.dice.strikes(Fault::SlowSurvey, 10) {
+                delay = world.dice.rng.i64(20..300);
+                world.processes[self.replay.pid].reader.fall_silent(world.agenda.now + delay + 100);
+            }
             (delay == 0).then(|| partitions.iter().map(|partition| tell(world, partition)).collect())
         });
         self.replay.wait.update(|wait| wait.map(|wait| wait + delay));
