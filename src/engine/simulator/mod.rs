@@ -32,6 +32,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use faults::{Fault, OF_TIME};
+use questions::Answer;
 use scenario::Scenario;
 use simulation::{SeedReport, simulate};
 
@@ -97,6 +98,15 @@ fn lag_never_changes_an_answer() {
     let runs = check_seeds(&questions::scenarios(), SEEDS_OF_TIME, false, "lag_never_changes");
     let missed = Vec::from_iter(OF_TIME.iter().filter(|fault| runs.iter().all(|struck| !struck.contains(fault))));
     assert!(runs.len() < SEEDS_OF_TIME as usize || missed.is_empty(), "these faults never struck: {missed:?}");
+}
+
+/// Only a roll-up meets results whose offsets have yet to show, and few of its runs do.
+#[test]
+fn lag_never_changes_a_roll_up() {
+    let rolls_up = |it: &Scenario| it.question.is_some_and(|it| matches!(it.answer, Answer::RollUp { .. }));
+    let scenarios = questions::scenarios();
+    let seeds = (270..540).filter(|&seed| rolls_up(&scenarios[seed as usize % scenarios.len()]));
+    seeds.for_each(|seed| assert_sound(&simulate(&scenarios, seed, false), "lag_never_changes_an_answer"));
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl<'a> StepRunner<'a, '_> {
                 continue;
             }
             let is_stamped = at == 0 && probe.clock.merges && probe.names.is_none();
-            if (self.outgoing()?.count(at, now_ms) || is_stamped)
+            if (self.outgoing()?.count(at, now_ms) || is_stamped || probe.is_of_results)
                 && let Some(time) = self.probe(probe, *draft)
             {
                 let arrived_at = self.attempt.task.arrivals.time_of(self.record, now_ms);

@@ -136,7 +136,8 @@ stages:
     let clock = plan.stages.last().unwrap().time.clock.as_ref().unwrap();
     let facts = |&(watermark, open): &(i64, u64)| {
         let windows = Some(WindowProgress { open, watermark, due: false, late: None });
-        let offset_metadata = OffsetMetadata { windows, ..OffsetMetadata::default() };
+        let time = TimeProgress { sent: [(clock.id.clone(), watermark - 1)].into(), ..TimeProgress::default() };
+        let offset_metadata = OffsetMetadata { windows, time, ..OffsetMetadata::default() };
         PartitionFacts { end: NextOffset(0), committed: Some(Position { next: NextOffset(0), offset_metadata }) }
     };
     let of_source = |at| if at == 0 { partitions.iter().map(facts).collect() } else { vec![facts(&(0, 0))] };
@@ -152,6 +153,8 @@ fn another_source_cannot_move_time_past_the_open_windows_of_an_earlier_stage() {
     assert_eq!(time_after_results("[hourly, refunds]", 23 * HOUR, &[(3 * HOUR, 1)]), 2 * HOUR);
     assert_eq!(time_after_results("hourly", 3 * HOUR - 1, &[(3 * HOUR, 1)]), 3 * HOUR - 1);
     assert_eq!(time_after_results("hourly", 3 * HOUR - 1, &[(3 * HOUR, 1), (HOUR, 1)]), 0);
+    // A result has been read, and the offset that committed with it has yet to show.
+    assert_eq!(time_after_results("hourly", 5 * HOUR - 1, &[(3 * HOUR, 1), (3 * HOUR, 1)]), 3 * HOUR - 1);
     // The second partition has had nothing for `idle` to close.
     assert_eq!(time_after_results("hourly", 3 * HOUR - 1, &[(3 * HOUR, 0), (HOUR, 0)]), 3 * HOUR - 1);
 }

@@ -123,7 +123,11 @@ impl Tracker {
                     let (bound, cause) = match stage.results {
                         Some(span) => {
                             let trusted = if stage.is_only_way { 0 } else { fresh.time };
-                            let goal = (furthest, TimeBound::at(seen, asked_ms));
+                            // A result can be read before the offset that committed with it shows, and `furthest` then
+                            // lacks the watermark that brought it forth. So only what these offsets account for counts.
+                            let all_sent = sources.iter().flatten().map(|facts| sent(facts, &clock));
+                            let covered = all_sent.fold(furthest - span.before_timer, i64::max);
+                            let goal = (furthest, TimeBound::at(seen.min(covered), asked_ms));
                             followed.of_results(facts, input.0, (&clock, span), goal, trusted)
                         }
                         None => followed.of_records(facts, input.0, (&clock, is_in_order), asked_ms),
