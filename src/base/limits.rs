@@ -27,5 +27,7 @@ pub const SUMMARY_BYTES: usize = 60_000;
 pub const LIST_ITEMS: usize = 5000;
 /// Sessions of one key that are open at once.
 pub const OPEN_SESSIONS: usize = 3000;
-/// Bytes of JSON that a stateful `use` step keeps for one key.
+/// Records that one record may match in a join when it arrives.
+pub const JOIN_MATCHES: usize = 10_000;
+/// Bytes that a `state` or a stateful `use` step keeps for one key.
 pub const STEP_STATE_BYTES: usize = 32 << 10;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Ask, CallResponse, Draft, Stage, StepState, Target};
+use super::{Ask, CallResponse, Draft, JoinRole, Stage, StepState, Target};
 use crate::base::record::Record;
 use crate::base::value::Value;
 use crate::expr::Frame;
@@ -39,6 +39,15 @@ pub trait StepContext<'a> {
 
     /// Writes a record to one of the step's targets.
     fn send(&mut self, target: &Target, draft: &Draft<'a>) -> Result<(), Fault>;
+
+    /// Writes a new event with a timestamp of its own. If that fails, it leaves nothing.
+    fn send_event(&mut self, target: &Target, draft: &Draft<'a>, timestamp: Option<i64>) -> Result<(), Fault>;
+
+    /// What the record is to the join that begins the part.
+    fn join_role(&mut self) -> Result<JoinRole<'a>, Fault>;
+
+    /// The record as the task has read it, for [`StepState::bring`].
+    fn packed_record(&self) -> &'a [u8];
 
     /// The stored form of a row, which is empty if the table has none. Every run of an attempt sees the same one.
     fn row(&mut self, table: usize, key: &[u8]) -> Result<&'a [u8], Fault>;
@@ -128,6 +137,16 @@ impl<E: std::error::Error> From<E> for Fault {
     #[cold]
     fn from(error: E) -> Self {
         Fault::Invalid(error.to_string())
+    }
+}
+
+/// The key by which a step of this kind keeps the record. Only the one that the task has read is sure to meet its like.
+#[inline]
+pub fn grouping_key<'a>(record: &Record<'a>, draft: &Draft<'a>, kind: &str) -> Result<&'a [u8], Fault> {
+    match (record.key, draft.key.0) {
+        (None, _) => Err(Fault::Invalid(format!("its key is null, and `{kind}` groups by key; set one with a `key` step"))),
+        (Some(key), Some(own)) if !own.is_changed() => Ok(key),
+        _ => Err(Fault::Invalid("a `use` step has set its key; add `key: key` after that step, to group by the new one".into())),
     }
 }
 

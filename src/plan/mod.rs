@@ -7,6 +7,8 @@ mod database;
 mod draft;
 pub mod edit;
 mod errors;
+mod event_time;
+mod join;
 mod path;
 pub mod read;
 mod repartition;
@@ -24,13 +26,15 @@ pub use call::{
     Ask, CallRequest, CallResponse, FailureKind, Judgement, MAX_WAIT_IN_PLACE_MS, Reply, RequestReach, Trouble,
 };
 pub use clock::{ChainSource, ChainStage, EventClock, ResultSpan, StageTime, TimeProbe};
-pub use context::{Fault, SourceRecord, StepContext, id_bytes};
+pub use context::{Fault, SourceRecord, StepContext, grouping_key, id_bytes};
 pub use database::{AfterRelay, Database, Outbox, ServerRole, SqlName, Verify};
 pub use draft::{Deletion, Draft, Part, put_header};
 pub use errors::{
     AfterDeadLetter, Backoff, BreakerPolicy, Compensation, DeadLetterHeaders, DeadLetterLimit, DeadLetterPolicy,
     Envelope, Order, RetryPolicy,
 };
+pub use event_time::{EventTime, millis_of};
+pub use join::{JoinCounts, JoinRole, JoinSide};
 pub use path::{Path, Segment};
 pub use repartition::{CarriedNames, Forward, PlacedStep, Repartitioned, StateHandover, WholeStage, file_stages};
 pub use service::{CallClient, ObjectRequest, Service, call_client};
@@ -112,8 +116,10 @@ pub struct Stage {
     pub id: String,
     /// The `id` of its first part. Marks and idempotency keys go under it, so they stay if a step moves to another part.
     pub whole_id: String,
-    /// It is 0 for the part that reads the file's sources.
+    /// It is 0 for a part that reads topics which the file names.
     pub part: usize,
+    /// It is not the first part, but reads the other side for the join that begins the part with this number.
+    pub side_of: Option<usize>,
     pub whole: Arc<WholeStage>,
     /// A hash of the file that this stage came from.
     pub version: String,

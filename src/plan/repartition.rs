@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::{Fingerprint, Output, Plan, Stage, StageStep};
 use crate::expr::Slot;
 use crate::format::codec::Codecs;
+use crate::stored::repartition::Carried;
 
 /// What a stage of the file is recognised by after an edit, however it is cut into parts.
 #[derive(Debug, Default)]
@@ -44,6 +45,8 @@ pub struct Forward {
     pub names: CarriedNames,
     /// The next step is of this kind, and takes no record without a key.
     pub needs_key: Option<&'static str>,
+    /// Its records are a join's other side, and this slot has the event time of each.
+    pub other_time: Option<Slot>,
     /// Later parts make idempotency keys or marks from a record's place in its source.
     pub needs_topic_id: bool,
     /// It is there if a later part has a `dedupe` or a stateful `use`.
@@ -70,6 +73,8 @@ pub struct StateHandover {
 pub struct Repartitioned {
     /// The codecs of the topics that the file names as the stage's sources.
     pub origins: Vec<Codecs>,
+    /// The same for the other side, if the part begins with a join.
+    pub other_origins: Vec<Codecs>,
     pub names: CarriedNames,
     /// A key's records may come from several partitions. Otherwise the topic only lets them wait and be retried.
     pub regroups: bool,
@@ -81,24 +86,31 @@ pub type CarriedNames = Vec<(String, Slot)>;
 impl Repartitioned {
     /// All sources have one format, so the first serves for one that has left the file.
     #[inline]
-    pub fn codecs_of(&self, topic: &str) -> &Codecs {
-        self.origins.iter().find(|codecs| codecs.value.topic == topic).unwrap_or(&self.origins[0])
+    pub fn codecs_of(&self, carried: &Carried<'_>) -> &Codecs {
+        let is_other = carried.other_time.is_some() && !self.other_origins.is_empty();
+        let origins = if is_other { &self.other_origins } else { &self.origins };
+        origins.iter().find(|codecs| codecs.value.topic == carried.topic).unwrap_or(&origins[0])
     }
 }
 
 /// The stages of the file among these parts, each as its first part.
 pub fn file_stages(parts: &[Arc<Stage>]) -> impl Iterator<Item = &Arc<Stage>> {
-    parts.iter().filter(|stage| stage.part == 0)
+    parts.iter().filter(|stage| stage.is_first())
 }
 
 impl Plan {
-    /// Every part of the stage that `stage` is one of, from the first to the last.
+    /// Every part of the stage that `stage` is one of, from the first to the last, but for the other sides of joins.
     pub fn parts_of<'p>(&'p self, stage: &'p Stage) -> impl Iterator<Item = &'p Arc<Stage>> {
-        self.stages.iter().filter(|part| part.whole_id == stage.whole_id)
+        self.stages.iter().filter(|part| part.whole_id == stage.whole_id && part.side_of.is_none())
     }
 }
 
 impl Stage {
+    /// Whether it is the part that reads the stage's `from`.
+    pub fn is_first(&self) -> bool {
+        self.part == 0 && self.side_of.is_none()
+    }
+
     /// The `own_id` of its first part. All parts share the pause that goes under it.
     pub fn whole_own_id(&self) -> &str {
         self.own_id.strip_suffix(&self.id[self.whole_id.len()..]).unwrap_or(&self.own_id)

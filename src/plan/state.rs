@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::Fault;
+use super::{Fault, JoinCounts, JoinSide};
 use crate::base::record::is_plausible;
 use crate::store::{Changes, Key, State, StoreError};
 use crate::stored::digest::Digest;
 use crate::stored::state_keys::TIMER;
+use crate::stored::value::put_bytes;
 
 /// All that one run of a record's steps would do to the task's state.
 #[derive(Default)]
@@ -22,6 +23,9 @@ pub struct WriteSet {
     pub opened: i64,
     /// A timer's step wants these ranges emptied before the rest takes effect.
     pub freed: Vec<Range<Key>>,
+    /// These records are to go through the steps by themselves.
+    pub brought: Vec<Vec<u8>>,
+    pub joined: JoinCounts,
     /// The earliest and the latest time of the timers that were set.
     pub timer_span: Option<(i64, i64)>,
 }
@@ -153,6 +157,20 @@ impl<'s> StepState<'s> {
     /// Takes back one [`StepState::count_open`].
     pub fn count_closed(&mut self) {
         self.writes.opened -= 1;
+    }
+
+    /// Has the task take a packed record through the steps again, as one that has met `partner`, or none.
+    pub fn bring(&mut self, record: &[u8], partner: Option<&[u8]>) {
+        let partner = partner.unwrap_or_default();
+        let mut bytes = Vec::with_capacity(5 + record.len() + partner.len());
+        put_bytes(record, &mut bytes);
+        bytes.extend_from_slice(partner);
+        self.writes.brought.push(bytes);
+    }
+
+    /// Counts a record of a join, once it has met its first partner or its interval has ended without one.
+    pub fn count_joined(&mut self, side: JoinSide, is_matched: bool) {
+        self.writes.joined[side as usize][usize::from(is_matched)] += 1;
     }
 
     /// A record that has waited in a tier still sees the one that it met first, and no later timer has fired.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bumpalo::Bump;
 
-use super::{Deletion, Draft, Fault, ResultSpan, Service, Stage, StepContext, StepState, Target, Timer};
+use super::{Deletion, Draft, Fault, Output, ResultSpan, Service, Stage, StepContext, StepState, Target, Timer};
 use crate::base::value::{Timestamp, Value};
 use crate::expr::{Frame, Slot};
 
@@ -41,6 +41,11 @@ pub trait Step: Any + Debug + Send + Sync {
     ) -> Result<Option<TimerRecord<'a>>, Fault> {
         Ok(None)
     }
+
+    /// Sees what one of its timers has brought forth, or what comes back from that one's dead letter.
+    fn on_result<'a>(&'a self, _: &Draft<'a>, _: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
+        Ok(Flow::On)
+    }
 }
 
 /// All that the rest of the product knows about a step. A context gives a step only what it has asked for here.
@@ -63,6 +68,8 @@ pub struct Needs<'s> {
     pub claims_for: Option<Duration>,
     /// All records with one key must meet in one task, so the stage is repartitioned before it if need be.
     pub groups_by_key: bool,
+    /// It has another side, which meets the stage's records in a repartition topic right before it.
+    pub joins: bool,
     pub refuses_null_key: bool,
     pub order: EventOrder,
     /// It moves the watermark, and may set timers. Each part of a stage has at most one such step.
@@ -104,7 +111,7 @@ pub struct StepTarget<'s> {
 }
 
 /// How a step uses event time. Spans are in milliseconds.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Timing {
     /// How far the watermark stays behind the latest event.
     pub grace: i64,
@@ -115,8 +122,10 @@ pub struct Timing {
     /// Its `time` reads these.
     pub reads: Vec<Slot>,
     pub span: ResultSpan,
-    /// Whether its timers bring forth records.
+    /// Whether its timers bring forth records for the later steps.
     pub emits_on_timer: bool,
+    /// Its timers also write to this target of its own.
+    pub timer_output: Option<Output>,
     /// Later steps see a result's span in this slot.
     pub span_slot: Option<Slot>,
     /// All that its timers and its state depend on, in words. It is stored with them, and a file with another outline
@@ -176,6 +185,8 @@ pub enum Flow<'a> {
     Ends,
     /// The step has taken it into its state, so it counts as delivered.
     Kept,
+    /// The step holds it, and its outcome is yet to come.
+    Stored,
     /// The watermark had passed it, and the step has sent it to a target for such records.
     Late,
     /// It goes on once with each of these as its value.

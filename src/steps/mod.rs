@@ -30,6 +30,8 @@ steps! {
     dedupe: DEDUPE;
     lookup: LOOKUP;
     aggregate: AGGREGATE;
+    join: JOIN;
+    state: STATE;
     http: HTTP;
     postgres: POSTGRES;
 }

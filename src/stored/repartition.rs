@@ -15,6 +15,8 @@ const HAS_ORIGINAL: u8 = 2;
 const IS_RESULT: u8 = 4;
 const HAS_TOPIC_ID: u8 = 8;
 const IS_CORRECTED: u8 = 16;
+const IS_OF_OTHER_SIDE: u8 = 32;
+const IS_JOINED: u8 = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Carried<'a> {
@@ -46,6 +48,10 @@ pub struct Carried<'a> {
     pub topic_id: Option<&'a str>,
     /// A replay has changed it before the topic, so its calls are not those of its dead letter.
     pub correction: Option<Correction>,
+    /// It is of a join's other side, and has this event time.
+    pub other_time: Option<i64>,
+    /// It has been through the join, and has met this packed record, or none if that is empty.
+    pub partner: Option<&'a [u8]>,
 }
 
 /// How to read a key or a value.
@@ -87,6 +93,8 @@ impl<'a> Carried<'a> {
             (self.is_result, IS_RESULT),
             (self.topic_id.is_some(), HAS_TOPIC_ID),
             (self.correction.is_some(), IS_CORRECTED),
+            (self.other_time.is_some(), IS_OF_OTHER_SIDE),
+            (self.partner.is_some(), IS_JOINED),
         ];
         out.extend([FORMAT_VERSION, flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()]);
         for number in [self.progress, self.stamp, self.order_key, self.partition.into(), self.offset] {
@@ -102,6 +110,8 @@ impl<'a> Carried<'a> {
             .chain(self.topic_id.map(str::as_bytes))
             .for_each(|bytes| put_bytes(bytes, out));
         self.correction.iter().for_each(|correction| put_int(correction.0.get() as i64, out));
+        self.other_time.iter().for_each(|&time| put_int(time, out));
+        self.partner.iter().for_each(|bytes| put_bytes(bytes, out));
     }
 
     /// The key's bytes in its source's format, if no step has changed it and it is not plain text.
@@ -150,6 +160,8 @@ impl<'a> Carried<'a> {
                 0 => None,
                 _ => Some(Correction((take_int(rest)? as u64).try_into().ok()?)),
             },
+            other_time: if flags & IS_OF_OTHER_SIDE == 0 { None } else { Some(time(rest)?) },
+            partner: if flags & IS_JOINED == 0 { None } else { Some(take_bytes(rest)?) },
             is_deleted: flags & DELETED != 0,
             is_result: flags & IS_RESULT != 0,
         })

@@ -35,6 +35,9 @@ pub const REDACTED: u8 = b'f';
 /// A record of a repartition topic, while its dead letter is open and does not hold it.
 pub const KEPT: u8 = b'p';
 
+/// A record that a join has brought forth, and that has yet to settle.
+pub const BROUGHT: u8 = b'j';
+
 /// A record that waits to be merged, by its place in event time.
 pub const MERGING: u8 = b'm';
 /// Leads from the hash of an upstream key to the place of its last record in the merge.

@@ -47,6 +47,9 @@ impl Task {
             return Ok(self.hand_over(context, effects)?.map_or(Advanced::Waits, Advanced::Settled));
         }
         self.follow_time(context.now_ms);
+        if let Some(settled) = self.settle_brought(context, effects)? {
+            return Ok(Advanced::Settled(settled));
+        }
         if let Some(settled) = self.fire_timer(context, effects)? {
             return Ok(Advanced::Settled(settled));
         }

@@ -50,6 +50,8 @@ pub enum Via {
     Aside,
     /// A timer has brought it forth.
     Timer,
+    /// A join has.
+    Brought,
 }
 
 /// What is known of the call that a record is trying to make.

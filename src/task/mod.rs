@@ -4,6 +4,7 @@
 mod admission;
 mod advance;
 mod attempt;
+mod brought;
 mod calls;
 mod claims;
 mod dead_letter;
@@ -49,7 +50,7 @@ pub use test_driver::{Event, TestDriver};
 
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::format::codec::Catalog;
-use crate::plan::{SourceTopic, Stage};
+use crate::plan::{JoinCounts, SourceTopic, Stage};
 use crate::store::table::Rows;
 use crate::store::{State, StoreError};
 use crate::stored::handover::HandoverProgress;
@@ -311,6 +312,7 @@ impl Task {
         self.last_call.is_none()
             && self.in_flight.is_empty()
             && self.state.as_ref().is_none_or(|state| state.holds.keys == 0 && state.merge.is_none())
+            && self.state.iter().flat_map(|state| &state.timers).all(|timers| !timers.brought.is_full())
     }
 
     /// Returns `None` if the record must wait, or needs a call after all, and it has then left no trace.
@@ -442,6 +444,12 @@ impl Task {
         state.incoming.iter_mut().for_each(|incoming| incoming.has_news = false);
         state.timers.iter_mut().for_each(|timers| timers.seal(&mut state.store));
         state.store.seal(|key, value| effects.push_plain(output, self.id.partition.number, key, value))
+    }
+
+    /// What its join has counted since the last call.
+    pub fn take_join_counts(&mut self) -> JoinCounts {
+        let timers = self.state.as_mut().and_then(|state| state.timers.as_mut());
+        timers.map(|timers| std::mem::take(&mut timers.joined)).unwrap_or_default()
     }
 
     /// What was last sealed was written and aborted, and goes again. Returns where the changelog will then end.

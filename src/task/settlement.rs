@@ -73,7 +73,7 @@ impl Settlement<'_> {
                 _ => {}
             }
         }
-        let timestamp = input.record.timestamp.filter(|_| self.via != Via::Timer);
+        let timestamp = input.record.timestamp.filter(|_| input.timer.is_none());
         Ok(Settled { id: input.id(), timestamp, outcome, state_bytes, is_replay: input.past.replays > 0 })
     }
 
@@ -89,7 +89,7 @@ impl Settlement<'_> {
         kept::settle(store, stage, (input, self.via), outcome)?;
 
         let offset = input.record.offset;
-        let head = head(stage, outcome, offset).filter(|_| self.via != Via::Timer);
+        let head = head(stage, outcome, offset).filter(|_| input.timer.is_none());
         // A record that has not waited is hashed only if its key must now wait for it.
         let key = self.queued.map_or_else(|| head.and(input.record.key).map(|key| digest(&[key])), |(_, key)| key);
         if let Some(key) = &key {
@@ -97,7 +97,7 @@ impl Settlement<'_> {
                 (_, Outcome::Held, _, Some((record, _))) => holds.hold(store, key, record)?,
                 (Via::Queue, _, head, Some((record, _))) => holds.leave_queue(store, key, record, head)?,
                 (_, _, Some(head), _) => holds.wait_for(store, key, head)?,
-                (Via::Input(Input::SOURCE) | Via::Queue | Via::Merge | Via::Timer, ..) => {}
+                (Via::Input(Input::SOURCE) | Via::Queue | Via::Merge | Via::Timer | Via::Brought, ..) => {}
                 (Via::Input(_), ..) => holds.stop_waiting_for(store, key, QueueHead::Retry(offset))?,
                 (Via::Replay(_) | Via::Aside, ..) => {
                     holds.stop_waiting_for(store, key, QueueHead::DeadLetter(offset))?
@@ -108,6 +108,7 @@ impl Settlement<'_> {
         let Some(timers) = timers else { return Ok(()) };
         match outcome {
             _ if self.via == Via::Timer => timers.finish_due(store),
+            _ if self.via == Via::Brought => timers.brought.pop(store),
             Outcome::Retry(..) | Outcome::Held => {
                 timers.wait_for(store, input.id(), matches!(outcome, Outcome::Held))?
             }

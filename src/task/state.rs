@@ -94,7 +94,7 @@ impl TaskState {
             writes.advance_to = Some(incoming.count(time, arrived_at, now_ms));
         }
         if let Some(timers) = &mut self.timers {
-            timers.apply(&mut self.store, &writes, matches!(outcome, Outcome::Late), now_ms);
+            timers.apply(&mut self.store, &mut writes, matches!(outcome, Outcome::Late), now_ms);
         }
         writes.created.into_iter().for_each(|key| self.store.note_absent(key));
         writes.changes.into_iter().for_each(|(key, value)| self.store.set(key, value));

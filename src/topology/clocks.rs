@@ -22,6 +22,7 @@ pub fn add(stages: &mut [Stage]) {
     }
     for at in 0..stages.len() {
         let Some((timed, merges)) = timed_step(&stages[at]) else { continue };
+        let merges = merges || stages[at].needs().any(|needs| needs.joins) && must_join_in_order(stages, at);
         let places = upstream_of(stages, at);
         let grace = stages[at].timing().filter(|(_, timing)| timing.closes).map_or(USUAL_GRACE_MS, |(_, it)| it.grace);
         let id = hex::encode(&digest(&[stages[at].id.as_bytes()])[..4]);
@@ -74,6 +75,12 @@ fn timed_step(stage: &Stage) -> Option<(usize, bool)> {
     }
 }
 
+/// A join's results are the same in any order, but a later step may go by their order, or tell time by it.
+fn must_join_in_order(stages: &[Stage], at: usize) -> bool {
+    let depends = |stage: &Stage| timed_step(stage).is_some() || stage.needs().any(|it| it.order > EventOrder::Any);
+    (at + 1..stages.len()).any(|later| depends(&stages[later]) && upstream_of(stages, later).contains(&at))
+}
+
 /// The places of the stage and of all that lead to it, in flow order.
 fn upstream_of(stages: &[Stage], at: usize) -> Vec<usize> {
     let mut places = BTreeSet::from([at]);
@@ -99,7 +106,8 @@ fn chain(stages: &[Stage], places: &[usize]) -> Vec<ChainStage> {
         let results = stage.timing().filter(|(timed, timing)| {
             let of_steps = stage.steps[timed + 1..].iter().flat_map(|step| step.needs().targets).map(|it| it.target);
             let targets = stage.routes.iter().map(|route| &route.target).chain(of_steps).map(|target| target.output);
-            timing.emits_on_timer && targets.chain(stage.forward.as_ref().map(|it| it.output)).any(is_read)
+            let of_results = targets.chain(stage.forward.as_ref().map(|it| it.output)).filter(|_| timing.emits_on_timer);
+            of_results.chain(timing.timer_output).any(is_read)
         });
         let (name, group) = (stage.name.clone(), stage.group.clone());
         ChainStage {
@@ -132,15 +140,27 @@ fn probe(
     is_of_results: bool,
 ) -> Option<TimeProbe> {
     let (stage, last) = (&stages[place], &stages[at]);
-    let parts = Vec::from_iter(stages[..at].iter().filter(|part| part.whole_id == last.whole_id));
-    let (outputs, names, skipped) = if stage.whole_id == last.whole_id {
-        (vec![stage.forward.as_ref()?.output], None, stage.part + 1)
-    } else {
-        let sources = &parts.first().unwrap_or(&last).source.topics;
-        let is_read = |output: &Output| sources.iter().any(|source| source.name == stage.topic(*output));
+    let own = stages[..at].iter().filter(|part| part.whole_id == last.whole_id);
+    let (sides, parts): (Vec<_>, Vec<_>) = own.partition(|part| part.side_of.is_some());
+    let outputs_for = |reader: &Stage| {
+        let is_read = |output: &Output| reader.source.topics.iter().any(|source| source.name == stage.topic(*output));
         let is_in_order = is_of_results || stage.source.topics.iter().any(|source| !source.is_fed);
-        let outputs = stage.targets().map(|target| target.output).filter(|it| is_in_order && is_read(it));
-        (outputs.collect(), Some(last.names), 0)
+        Vec::from_iter(stage.targets().map(|target| target.output).filter(|it| is_in_order && is_read(it)))
+    };
+    let of_side = |side: &Stage, outputs, names, steps| {
+        let (clock, timed) = (Arc::clone(clock), side.steps[0].clone());
+        Some(TimeProbe { clock, outputs, is_of_results, names, steps, timed })
+    };
+    let (outputs, names, skipped) = match (stage.side_of, sides.iter().find(|side| side.side_of == Some(last.part))) {
+        (Some(part), _) if part == last.part && stage.whole_id == last.whole_id => {
+            return of_side(stage, vec![stage.forward.as_ref()?.output], None, Vec::new());
+        }
+        (Some(_), _) => return None,
+        _ if stage.whole_id == last.whole_id => (vec![stage.forward.as_ref()?.output], None, stage.part + 1),
+        (None, Some(side)) if !outputs_for(side).is_empty() => {
+            return of_side(side, outputs_for(side), Some(side.names), side.steps.clone());
+        }
+        (None, _) => (outputs_for(parts.first().unwrap_or(&last)), Some(last.names), 0),
     };
     let between = parts.iter().filter(|part| part.part >= skipped).flat_map(|part| &part.steps);
     let between = Vec::from_iter(between.chain(&last.steps[..timed]).cloned());

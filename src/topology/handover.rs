@@ -28,7 +28,7 @@ fn of_part(part: &mut Stage, later: &[Stage]) -> Option<StateHandover> {
     let id = hex::encode(&digest(&[String::from_iter(names).as_bytes()])[..4]);
     // Ids go straight to each part that needs them, and so lie there before any record that has come the long way.
     let claiming = later.iter().filter(|it| it.needs().any(|needs| needs.claims_for.is_some()));
-    let claims_to = claiming.map(|it| output(part, &it.source.topics[0].name)).collect();
+    let claims_to = claiming.map(|it| output(&mut part.outputs, &it.source.topics[0].name)).collect();
     let state_ids = Vec::from_iter(moved.iter().filter_map(|(_, step)| state_id(step).map(str::to_owned)));
     let may_change_key = |needs: Needs<'_>| needs.changes.key || needs.may_change_all;
     let keeps_keys = !state_ids.is_empty() && part.source.topics.len() > 1 && !part.needs().any(may_change_key);
@@ -40,10 +40,11 @@ fn state_id(step: &StageStep) -> Option<&str> {
     step.needs().state.filter(|_| step.state_prefix.as_deref() == Some(&[STEP_STATE]))
 }
 
-fn output(part: &mut Stage, topic: &str) -> Output {
-    let known = part.outputs.iter().position(|own| own == topic);
+/// Adds the topic to a part's outputs, unless it is among them.
+pub fn output(outputs: &mut Vec<String>, topic: &str) -> Output {
+    let known = outputs.iter().position(|own| own == topic);
     Output(known.unwrap_or_else(|| {
-        part.outputs.push(topic.to_owned());
-        part.outputs.len() - 1
+        outputs.push(topic.to_owned());
+        outputs.len() - 1
     }))
 }

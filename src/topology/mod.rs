@@ -16,6 +16,7 @@ mod private_topics;
 mod registry;
 mod retry;
 mod schema;
+mod sides;
 mod stage;
 mod steps;
 mod stores;

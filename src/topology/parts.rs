@@ -66,6 +66,7 @@ pub fn split(
             own_id: format!("{own_id}{suffix}"),
             whole_id: rest.whole_id.clone(),
             part: number,
+            side_of: None,
             whole: Arc::default(),
             version: rest.version.clone(),
             group: format!("{group}{suffix}"),
@@ -78,7 +79,7 @@ pub fn split(
                 tombstones: rest.source.tombstones,
                 claim_check: None,
                 outbox: None,
-                repartition: Some(Repartitioned { origins: origins.clone(), names: names.clone(), regroups }),
+                repartition: Some(Repartitioned { origins: origins.clone(), other_origins: Vec::new(), names: names.clone(), regroups }),
             },
             steps: Vec::new(),
             routes: std::mem::take(&mut rest.routes),
@@ -94,7 +95,7 @@ pub fn split(
         };
         let output = private_topics::repartition(reader, builder, node, &mut rest, &next.id);
         let needs_key = steps.get(at).filter(|step| step.needs().refuses_null_key).map(|step| step.kind);
-        rest.forward = Some(Forward { output, names, needs_key, needs_topic_id: false, handover: None });
+        rest.forward = Some(Forward { output, names, needs_key, other_time: None, needs_topic_id: false, handover: None });
         narrow(&mut rest, first..at);
         parts.push(std::mem::replace(&mut rest, next));
         first = at;
@@ -118,6 +119,7 @@ fn cuts(stage: &Stage) -> Vec<Cut> {
                 || needs.has_state()
                 || emits_on_timer && (*may_retry || targets.iter().any(|it| stores_claims(it.target)))
         };
+        is_grouped &= !needs.joins;
         let regroups = needs.groups_by_key && !is_grouped;
         if regroups || timed.is_some_and(is_barred) {
             cuts.push(Cut { at, regroups: !is_grouped });

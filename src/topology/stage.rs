@@ -1,17 +1,16 @@
 //! One stage: its source, routes and policies.
 
+use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::{keys, on_error, outbox, parts, private_topics, retry, steps};
+use super::{keys, on_error, outbox, parts, private_topics, retry, sides, steps};
 use crate::base::value::Timestamp;
-use crate::base::value::shape::Shape;
-use crate::expr::{Scope, Slot};
-use crate::format::codec::{Codec, Codecs};
+use crate::format::codec::Codec;
 use crate::kafka::Start;
-use crate::plan::read::{Fields, Node, StageBuilder, YamlReader, codecs, condition, expression, shapes};
+use crate::plan::read::{Fields, Node, StageBuilder, YamlReader, codecs, condition, expression, incoming_scope, shapes};
 use crate::plan::{
     self, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, Needs, OnGap, Order, Output, Route, Source,
     SourceTopic, Stage, StageStep, Tombstones, WholeStage, is_identifier,
@@ -60,12 +59,13 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         source_shapes,
         meta,
         restarts: 0,
+        other_sides: Vec::new(),
         outputs,
     };
 
     // The compensation has a scope of its own, so that it sees nothing of the steps, nor they its `error`.
     let compensation = on_error.get("compensate").and_then(|node| on_error::compensation(reader, &mut builder, node));
-    let compensation_scope = std::mem::replace(&mut builder.scope, steps_scope);
+    let compensation_scope = replace(&mut builder.scope, steps_scope);
     let event_id = from.get("event_id").and_then(|node| expression(reader, &mut builder.scope, node));
 
     let mistakes_before = reader.mistakes.len();
@@ -80,17 +80,19 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     // An outbox's rows name their topics.
     let destination = fields.get("to").or(from.get("outbox"));
     let dead_letter_stem = from.get("outbox").map(|_| id.as_str());
-    let source = Source {
-        topics: sources(reader, &mut builder, &listed, (&dead_letters, dead_letter_stem), &policy),
-        event_id,
-        start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
-        is_start_written: from.get("start").is_some(),
-        on_gap: from.get("on_gap").and_then(|node| reader.choice(node, &keys::ON_GAP)).unwrap_or(OnGap::Stop),
-        tombstones: tombstones(reader, from.get("tombstones"), &steps, destination),
-        claim_check: from.get("claim_check").and_then(|node| Some(reader.claim_check(node)?.store)),
-        outbox,
-        repartition: None,
-    };
+    let targets = builder.outputs.len();
+    let topics = sources(reader, &mut builder, &listed, (&dead_letters, dead_letter_stem, targets), &policy);
+    let source = Source { event_id, outbox, ..source(reader, topics, &from, &steps, destination) };
+    let mut other_sides = Vec::new();
+    for mut side in std::mem::take(&mut builder.other_sides) {
+        let with = Fields(side.fields.iter().map(|(name, node)| (*name, node)).collect());
+        let (listed, own) = (source_names(reader, &side.node, &with), replace(&mut builder.source, side.codecs.clone()));
+        let topics = sources(reader, &mut builder, &listed, (&dead_letters, None, targets), &policy);
+        builder.source = own;
+        let source = self::source(reader, topics, &with, std::slice::from_ref(&side.step), None);
+        let source = Source { event_id: side.event_id.take(), ..source };
+        other_sides.push((side, source));
+    }
     // A step with time makes results that only `to` can take, whatever it writes besides.
     let does_work =
         |needs: Needs<'_>| needs.time.is_none() && !needs.targets.is_empty() || needs.is_check || needs.calls_out();
@@ -123,6 +125,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         own_id,
         whole_id: id.clone(),
         part: 0,
+        side_of: None,
         whole: Arc::default(),
         id,
         source,
@@ -136,28 +139,35 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     };
     let mut parts = parts::split(reader, fields.get("steps").unwrap_or(key), whole, &mut builder, read_by_routes);
     let whole = Arc::new(WholeStage::of(&parts));
+    let joining = parts.iter_mut().filter(|part| part.needs().any(|needs| needs.joins));
+    let sides = Vec::from_iter(other_sides.into_iter().zip(joining).map(|((side, from), to)| sides::part(side, from, to)));
+    parts.extend(sides);
     for part in &mut parts {
         part.whole = Arc::clone(&whole);
-        let nodes = if part.part == 0 { listed.iter().map(|(node, _)| *node).collect() } else { vec![key] };
+        let nodes = if part.is_first() { listed.iter().map(|(node, _)| *node).collect() } else { vec![key; part.source.topics.len()] };
         private_topics::add(reader, &mut builder, part, &nodes, &tiers);
     }
     Some(parts)
 }
 
-/// A scope that holds the record as it comes in, with the slots of `value`, `key`, `headers` and `meta`.
-fn incoming_scope(
-    reader: &YamlReader<'_>,
-    codecs: &Codecs,
-    [key_shape, value_shape]: &[Shape; 2],
-) -> (Scope, [Slot; 4]) {
-    let mut scope = Scope::new(Arc::clone(&reader.env));
-    let [value, key, headers] = ["value", "key", "headers"].map(|name| scope.declare(name));
-    let meta = scope.declare_with_fields("meta", &Names::META_FIELDS);
-    scope.set_shape(key, key_shape.clone());
-    scope.set_shape(value, value_shape.clone());
-    scope.patterns = reader.patterns.clone();
-    scope.schemas_vary = codecs.value.reader.is_none();
-    (scope, [value, key, headers, meta])
+fn source(
+    reader: &mut YamlReader<'_>,
+    topics: Vec<SourceTopic>,
+    from: &Fields<'_>,
+    steps: &[StageStep],
+    to: Option<&Node>,
+) -> Source {
+    Source {
+        topics,
+        event_id: None,
+        start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
+        is_start_written: from.get("start").is_some(),
+        on_gap: from.get("on_gap").and_then(|node| reader.choice(node, &keys::ON_GAP)).unwrap_or(OnGap::Stop),
+        tombstones: tombstones(reader, from.get("tombstones"), steps, to),
+        claim_check: from.get("claim_check").and_then(|node| Some(reader.claim_check(node)?.store)),
+        outbox: None,
+        repartition: None,
+    }
 }
 
 fn source_names<'n>(reader: &mut YamlReader<'_>, node: &Node, from: &Fields<'n>) -> Vec<(&'n Node, String)> {
@@ -171,16 +181,15 @@ fn source_names<'n>(reader: &mut YamlReader<'_>, node: &Node, from: &Fields<'n>)
     listed.iter().filter_map(|node| Some((node, reader.topic(node)?))).collect()
 }
 
-/// The dead letters are named after `stem`, or else after their source.
+/// The dead letters are named after `stem`, or else after their source. The outputs before `targets` are targets.
 fn sources(
     reader: &mut YamlReader<'_>,
     builder: &mut StageBuilder,
     listed: &[(&Node, String)],
-    (dead_letters, stem): (&Fields<'_>, Option<&str>),
+    (dead_letters, stem, targets): (&Fields<'_>, Option<&str>, usize),
     policy: &DeadLetterPolicy,
 ) -> Vec<SourceTopic> {
     let shared = dead_letters.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
-    let targets = builder.outputs.len();
     let mut sources = Vec::<SourceTopic>::new();
     for (node, name) in listed.iter().cloned() {
         if sources.iter().any(|source| source.name == name) {

@@ -49,6 +49,8 @@ pub struct Breakdown {
     pub replays: u64,
     pub retries_by_tier: Vec<u64>,
     pub errors: Vec<Errors>,
+    /// For each side of a join, its records that have met no partner, and those that have met one.
+    pub joined: [[u64; 2]; 2],
 }
 
 #[derive(Clone)]
@@ -63,6 +65,10 @@ impl Breakdown {
     pub fn count_retries(&mut self, tier: usize, count: u64) {
         self.retries_by_tier.resize(self.retries_by_tier.len().max(tier + 1), 0);
         self.retries_by_tier[tier] += count;
+    }
+
+    pub fn count_joined(&mut self, more: [[u64; 2]; 2]) {
+        self.joined.as_flattened_mut().iter_mut().zip(more.as_flattened()).for_each(|(count, more)| *count += more);
     }
 
     pub fn count_errors(&mut self, class: &'static str, step: &str, count: u64) {
@@ -111,6 +117,7 @@ impl Ledger {
     pub fn add(&mut self, tally: &Tally, breakdown: &Breakdown, times: &EventTimes, committed_ms: i64) {
         self.tally.add(tally);
         self.breakdown.replays += breakdown.replays;
+        self.breakdown.count_joined(breakdown.joined);
         for (tier, &count) in breakdown.retries_by_tier.iter().enumerate() {
             self.breakdown.count_retries(tier, count);
         }

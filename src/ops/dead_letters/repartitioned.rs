@@ -13,7 +13,7 @@ pub fn readable(part: &Stage, mut record: OwnedRecord) -> (OwnedRecord, Codecs) 
         && carried.value.form == PartForm::Source
     {
         // A reader's schema would hide fields.
-        codecs.value = source.codecs_of(carried.topic).with(|codec| codec.reader = None).value;
+        codecs.value = source.codecs_of(&carried).with(|codec| codec.reader = None).value;
     }
     take_header(&mut record);
     (record, codecs)

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Fields, Node, YamlReader, codecs, shapes};
+use super::{Fields, Node, YamlReader, codecs, expression, shapes};
 use crate::base::value::shape::Shape;
-use crate::expr::{Scope, Slot};
+use crate::expr::{Program, Scope, Slot};
 use crate::format::codec::{Codecs, Side};
-use crate::plan::{Output, StageStep, Target};
+use crate::plan::{Names, Output, StageStep, Step, Target};
 use crate::store::objects::ObjectStore;
 use crate::store::table::Table;
 
@@ -35,6 +35,20 @@ pub struct StageBuilder {
     pub restarts: usize,
     pub outputs: Vec<String>,
     pub stores: Vec<Arc<ObjectStore>>,
+    /// There is one for each of its joins, in order.
+    pub other_sides: Vec<OtherSide>,
+}
+
+/// The `with` of a join. The topology makes a part of it.
+pub struct OtherSide {
+    pub node: Node,
+    pub fields: Vec<(&'static str, Node)>,
+    pub codecs: Codecs,
+    pub event_id: Option<Program>,
+    pub names: Names,
+    pub step: StageStep,
+    /// The step leaves each record's event time here.
+    pub time: Slot,
 }
 
 impl StageBuilder {
@@ -63,6 +77,49 @@ impl StageBuilder {
         let is_new = |store: &&Arc<ObjectStore>| self.stores.iter().all(|known| known.name != store.name);
         self.stores.extend(claim_check.as_ref().map(|it| &it.store).filter(is_new).cloned());
         Some(Target { output: self.output(reader, node, topic), codecs, claim_check })
+    }
+
+    /// Reads a join's other side. While `read` runs, expressions and targets are of that side's records. It returns the
+    /// side's one step, and the slot for the event time.
+    pub fn other_side(
+        &mut self,
+        reader: &mut YamlReader<'_>,
+        node: &Node,
+        with: &Fields<'_>,
+        read: impl FnOnce(&mut YamlReader<'_>, &mut StageBuilder) -> (Box<dyn Step>, Slot),
+    ) {
+        let mut codecs = codecs::source(reader, with);
+        let topic = with.get("topic").or(with.get("topics")).and_then(Node::scalar).unwrap_or_default();
+        let mut shapes = codecs.both().map(|it| shapes::of_codec(&it.with(|it| it.topic = topic.into()), reader.latest));
+        let (mut scope, [value, key, headers, meta]) = incoming_scope(reader, &codecs, &shapes);
+        let mut restarts = 0;
+        let mut swap = |stage: &mut StageBuilder| {
+            std::mem::swap(&mut stage.scope, &mut scope);
+            std::mem::swap(&mut stage.source, &mut codecs);
+            std::mem::swap(&mut stage.source_shapes, &mut shapes);
+            std::mem::swap(&mut stage.restarts, &mut restarts);
+        };
+        swap(self);
+        let event_id = with.get("event_id").and_then(|node| expression(reader, &mut self.scope, node));
+        let (step, time) = read(reader, self);
+        swap(self);
+
+        let if_read = |slot| scope.is_read(slot).then_some(slot);
+        let names = Names { value, key, headers: if_read(headers), meta: if_read(meta), slot_count: scope.slot_count() };
+        let step = StageStep {
+            kind: "with",
+            label: format!("steps[{}].join.with", self.steps.len()),
+            fingerprint: None,
+            changes: step.needs().changes,
+            is_record_only: true,
+            state_prefix: None,
+            reads: scope.reads,
+            names: Vec::new(),
+            is_restart: false,
+            step: step.into(),
+        };
+        let fields = with.0.iter().map(|(name, node)| (*name, Node::clone(node))).collect();
+        self.other_sides.push(OtherSide { node: node.clone(), fields, codecs, event_id, names, step, time });
     }
 
     /// From here on the value has this shape, and nothing that earlier steps have named is there.
@@ -120,4 +177,20 @@ impl StageBuilder {
         }
         output
     }
+}
+
+/// A scope that holds the record as it comes in, with the slots of `value`, `key`, `headers` and `meta`.
+pub fn incoming_scope(
+    reader: &YamlReader<'_>,
+    codecs: &Codecs,
+    [key_shape, value_shape]: &[Shape; 2],
+) -> (Scope, [Slot; 4]) {
+    let mut scope = Scope::new(Arc::clone(&reader.env));
+    let [value, key, headers] = ["value", "key", "headers"].map(|name| scope.declare(name));
+    let meta = scope.declare_with_fields("meta", &Names::META_FIELDS);
+    scope.set_shape(key, key_shape.clone());
+    scope.set_shape(value, value_shape.clone());
+    scope.patterns = reader.patterns.clone();
+    scope.schemas_vary = codecs.value.reader.is_none();
+    (scope, [value, key, headers, meta])
 }

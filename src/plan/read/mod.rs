@@ -9,13 +9,14 @@ mod mistake;
 mod reader;
 mod schema_files;
 pub mod shapes;
+pub mod timing;
 pub mod variables;
 pub mod yaml;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use builder::StageBuilder;
+pub use builder::{OtherSide, StageBuilder, incoming_scope};
 pub use expressions::{condition, embedded, every, expression, template};
 pub use mistake::{Mistakes, Span};
 pub use reader::{Fields, PrivateRole, PrivateTopic, YamlReader, listed};

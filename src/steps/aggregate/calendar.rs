@@ -4,9 +4,10 @@ use jiff::ToSpan;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use super::DAY_MS;
 use crate::expr::time_zone;
 use crate::steps::prelude::*;
+
+const DAY_MS: i64 = 24 * 3600 * 1000;
 
 /// Since 1970, no zone's clocks have gone back further than this within a year.
 const MOST_SET_BACK_MS: i64 = 7 * 3600 * 1000;

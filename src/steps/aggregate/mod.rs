@@ -12,36 +12,24 @@ mod summary;
 mod tests;
 mod windows;
 
-use std::ops::Range;
-
 use calendar::{Period, Zone};
 use fields::Measure;
 use summary::WindowSummary;
 use windows::Addition;
 
-use crate::base::value::Timestamp;
 use crate::steps::prelude::*;
 
 pub use self::fields::AggregateFunction;
 pub use self::read::AGGREGATE;
 
-/// Where a time lands whose seconds were taken for milliseconds: in 1970, after its first day. Times of that day are
-/// too small for a date in any unit, and count from some start of the user's own.
-const MISREAD_MS: Range<i64> = DAY_MS..365 * DAY_MS;
-const DAY_MS: i64 = 24 * 3600 * 1000;
-const UNITS: &str = "write `timestamp(…)` for seconds since 1970, or `timestampMillis(…)` for milliseconds";
-
 /// Spans are in milliseconds.
 #[derive(Debug)]
 pub struct Aggregate {
-    /// Without it, the time is the record's timestamp.
-    pub time: Option<Program>,
+    pub time: EventTime,
     pub window: Windowing,
     /// Only calendar windows use it.
     pub zone: Zone,
     pub timing: Timing,
-    /// How far an event's time may lie ahead of the clock, and of its record's timestamp.
-    pub max_ahead: i64,
     pub late: Option<Target>,
     pub emit: Results,
     /// They are sorted by name, which is how they are stored.
@@ -103,18 +91,9 @@ impl Step for Aggregate {
 
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
         let record = cx.source().record;
-        let Some(key) = record.key else {
-            return Err(Fault::Invalid(
-                "its key is null, and `aggregate` groups by key; set one with a `key` step".into(),
-            ));
-        };
-        if draft.key.0.is_none_or(|key| key.is_changed()) {
-            return Err(Fault::Invalid(
-                "a `use` step has set its key; add `key: key` after that step, to group by the new one".into(),
-            ));
-        }
+        let key = grouping_key(record, draft, "aggregate")?;
         // Without either, records count in the order in which they come.
-        let time = if self.time.is_none() && self.window == Windowing::Running { 0 } else { self.event_time(cx)? };
+        let time = if self.time.expression.is_none() && self.window == Windowing::Running { 0 } else { self.event_time(cx)? };
         let progress = cx.source().progress_of(time);
         let [start, end] = match self.window {
             Windowing::Calendar(period) => period.around(time, &self.zone, cx.frame())?,
@@ -174,33 +153,7 @@ impl Step for Aggregate {
     }
 
     fn event_time<'a>(&'a self, cx: &mut dyn StepContext<'a>) -> Result<i64, Fault> {
-        let invalid = |message: &str| Fault::Invalid(message.to_owned());
-        let SourceRecord { record, now_ms, .. } = cx.source();
-        let time = match &self.time {
-            None => record.timestamp.ok_or_else(|| invalid("it has no timestamp; say what its time is in `time`"))?,
-            Some(time) => {
-                match time.eval(cx.frame()).map_err(|it| Fault::from(it).within(format_args!("time")))?.present() {
-                    Some(Value::Timestamp(time)) => time.as_millis(),
-                    Some(Value::String(text)) => Timestamp::parse(text)
-                        .ok_or_else(|| invalid("its time is not in RFC 3339, with a zone"))?
-                        .as_millis(),
-                    None | Some(Value::Null) => return Err(invalid("its time is missing")),
-                    Some(_) => return Err(invalid(&format!("its time is no timestamp; {UNITS}"))),
-                }
-            }
-        };
-        if time < 0 {
-            return Err(invalid("its time is before 1970"));
-        }
-        let written = record.timestamp.map_or(now_ms, |written| written.min(now_ms));
-        if MISREAD_MS.contains(&time) && written >= MISREAD_MS.end {
-            return Err(invalid(&format!("its time is in 1970, and the record is not; check the unit: {UNITS}")));
-        }
-        // In an old backlog, even today would close every window.
-        if time - written > self.max_ahead {
-            return Err(invalid("its time is more than `max_ahead` ahead of the clock, or of the record's timestamp"));
-        }
-        Ok(time)
+        self.time.of(cx)
     }
 }
 

@@ -4,10 +4,9 @@ use jiff::tz::TimeZone;
 
 use super::{Aggregate, AggregateFunction, Measure, Period, Results, Windowing, Zone};
 use crate::expr::time_zone;
+use crate::plan::read::timing::LONGEST;
 use crate::steps::prelude::*;
 
-const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
-const GRACE_MS: i64 = 10_000;
 const MAX_WINDOWS_OF_A_RECORD: i64 = 1500;
 /// Their names are stored in one entry.
 const MAX_FIELDS: usize = 200;
@@ -26,14 +25,14 @@ static KEYS: Section = Section {
             KeyShape::ByName(&KeyShape::Expression),
             "Each is count, sum, min, max, avg, first, last, countDistinct, collect, minBy, maxBy or top of something",
         ),
-        optional("time", KeyShape::Expression, "When the event happened (the record's timestamp)"),
+        timing::TIME,
         optional("window", KeyShape::Section(&WINDOW), "Without one, each key has one result that runs on"),
         optional("grace", KeyShape::Text, "How long after its end, in event time, a window stays open (10s)"),
         optional("idle", KeyShape::Text, "After this long without a record, the clock closes windows"),
         optional("late", TARGET, "The topic for records whose window has closed (the dead letters)"),
         optional("emit", KeyShape::Choice(|| names(&RESULTS)), "Once for each window, or for each record (final)"),
         optional("into", KeyShape::Text, "Names the window's fields so far, and lets the record itself go on"),
-        optional("max_ahead", KeyShape::Text, "How far ahead of the clock an event's time may be (1h)"),
+        timing::MAX_AHEAD,
     ],
 };
 
@@ -66,19 +65,14 @@ static HOPPING: Section = Section {
 
 fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Box<dyn Step>> {
     let fields = reader.section(node, &KEYS)?;
-    let read_before = stage.scope.reads.len();
-    let time = fields.get("time").and_then(|node| expression(reader, &mut stage.scope, node));
-    let reads = stage.scope.reads[read_before..].to_vec();
+    let (time, timing) = timing::read(reader, &mut stage.scope, &fields);
     let kinds = fields.get("window").and_then(|node| reader.section(node, &WINDOW));
     let window = fields.get("window").map_or(Some(Windowing::Running), |node| windowing(reader, node, kinds.as_ref()?));
     let zone = kinds.and_then(|kinds| zone(reader, &mut stage.scope, kinds.get("zone")?));
     let (zone, zone_name) = zone.unwrap_or_else(|| (Zone::Named(TimeZone::UTC), "UTC".into()));
     check_into(reader, &fields, window);
-    let mut span = |key, least| Some(millis(reader.duration(fields.get(key)?, least..=LONGEST)?));
-    let [grace, max_ahead] = ["grace", "max_ahead"].map(|key| span(key, Duration::ZERO));
-    let idle = span("idle", Duration::from_millis(100));
     let emit = fields.get("emit").and_then(|node| reader.choice(node, &RESULTS));
-    let late = fields.get("late").and_then(|node| late(reader, stage, node));
+    let late = fields.get("late").and_then(|node| timing::side_target(reader, stage, node, "a late"));
     let is_running = fields.get("window").is_none();
     let of_windows = ["grace", "idle", "late"].into_iter().chain((emit == Some(Results::Final)).then_some("emit"));
     for node in of_windows.filter_map(|key| fields.get(key)).filter(|_| is_running) {
@@ -108,31 +102,20 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
     let shown = entries.iter().filter_map(|(key, _)| measures.iter().position(|it| it.name == key.key())).collect();
     let (window, emit) = (window?, emit.unwrap_or(if is_running { Results::Updates } else { Results::Final }));
     let (outline, emits_on_timer) =
-        (outline(window, &zone_name, time.is_some(), emit, &measures), emit == Results::Final);
+        (outline(window, &zone_name, time.expression.is_some(), emit, &measures), emit == Results::Final);
     let span = match window {
         Windowing::Running | Windowing::Sliding { .. } => ResultSpan::default(),
         Windowing::Calendar(period) => period.result_span(&zone),
         Windowing::Fixed { size, every } => ResultSpan { before_timer: size, overlap: size - every },
         Windowing::Session { gap } => ResultSpan { before_timer: gap + 1, overlap: 0 },
     };
-    let timing = Timing {
-        grace: grace.unwrap_or(GRACE_MS),
-        closes: !is_running,
-        reads,
-        span,
-        idle,
-        emits_on_timer,
-        span_slot,
-        outline,
-    };
-    let max_ahead = max_ahead.unwrap_or(3600 * 1000);
+    let timing = Timing { closes: !is_running, span, emits_on_timer, span_slot, outline, ..timing };
     let counts_distinct = measures.iter().any(|it| it.function == AggregateFunction::CountDistinct);
     Some(Box::new(Aggregate {
         time,
         window,
         zone,
         timing,
-        max_ahead,
         late,
         emit,
         fields: measures,
@@ -236,10 +219,3 @@ fn zone(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<(
     })
 }
 
-fn late(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Target> {
-    let fields = reader.section_or("topic", node, &TO)?;
-    if let Some(node) = fields.get("when") {
-        reader.note(node, "a late record is never dropped", "remove `when`");
-    }
-    stage.target(reader, &fields, [None, None])
-}

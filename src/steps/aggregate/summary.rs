@@ -176,7 +176,7 @@ fn merge<'a>(
             AggregateFunction::Collect | AggregateFunction::MinBy | AggregateFunction::MaxBy | AggregateFunction::Top,
             ..,
         ) => {
-            let has_time = aggregate.time.is_some() || aggregate.window != Windowing::Running;
+            let has_time = aggregate.time.expression.is_some() || aggregate.window != Windowing::Running;
             counted(Ranking { field, has_time }.merge(a, b, frame)?)
         }
         (AggregateFunction::Sum | AggregateFunction::Avg, one, other) => counted(fold::add(frame, one, other)?),

@@ -8,8 +8,9 @@ use crate::base::limits;
 use crate::base::value::Entry;
 use crate::expr::Frame;
 use crate::format::codec::Side;
-use crate::plan::{Ask, CallRequest, CallResponse, Draft, Fault, SourceRecord, StepContext, StepState, Target};
+use crate::plan::{Ask, CallRequest, CallResponse, Draft, Fault, JoinRole, SourceRecord, StepContext, StepState, Target};
 use crate::stored::digest::Digest;
+use crate::task::input_record::{InputRecord, PackedInput};
 use crate::task::claims::{IdClaim, Owner};
 
 /// What a seen row takes besides its key and its bytes.
@@ -92,6 +93,23 @@ impl<'a> StepContext<'a> for StepRunner<'a, '_> {
 
     fn send(&mut self, target: &Target, draft: &Draft<'a>) -> Result<(), Fault> {
         self.write_to(target, draft)
+    }
+
+    fn send_event(&mut self, target: &Target, draft: &Draft<'a>, timestamp: Option<i64>) -> Result<(), Fault> {
+        let (before, own) = (self.effects.savepoint(), (self.timestamp, self.is_result));
+        (self.timestamp, self.is_result) = (timestamp, true);
+        let sent = self.write_to(target, draft).inspect_err(|_| self.effects.roll_back(before));
+        (self.timestamp, self.is_result) = own;
+        sent
+    }
+
+    fn join_role(&mut self) -> Result<JoinRole<'a>, Fault> {
+        self.role_in_join()
+    }
+
+    fn packed_record(&self) -> &'a [u8] {
+        let input = InputRecord { past: Default::default(), ..*self.attempt.input };
+        self.context.arena.alloc_slice_copy(&PackedInput::new(&input).bytes)
     }
 
     fn row(&mut self, table: usize, key: &[u8]) -> Result<&'a [u8], Fault> {

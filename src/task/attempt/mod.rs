@@ -7,6 +7,7 @@ mod claim_check;
 mod compensation;
 mod context;
 mod identity;
+mod join;
 mod output;
 mod probe;
 mod repartition;
@@ -270,6 +271,10 @@ impl<'a, 's> StepRunner<'a, 's> {
                 Flow::On if step.changes.headers => self.show_headers(&draft).map_err(|fault| fault.at(&step.label))?,
                 Flow::On => {}
                 Flow::Ends => return Ok(()),
+                Flow::Stored => {
+                    self.is_forwarded = true;
+                    return Ok(());
+                }
                 Flow::Each(items) => return self.each(at, items, draft),
                 Flow::Results(results) => return self.each_result(at, results, draft),
                 flow @ (Flow::Kept | Flow::Late) => {

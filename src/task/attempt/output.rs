@@ -82,7 +82,7 @@ impl<'a> StepRunner<'a, '_> {
     /// knows nothing of event times, nor of what is behind a repartition topic.
     #[inline]
     fn timestamp_for(&self, output: Output) -> Result<Option<i64>, Fault> {
-        let (now_ms, is_unchecked) = (self.context.now_ms, self.attempt.input.past.is_window || self.stage.part > 0);
+        let (now_ms, is_unchecked) = (self.context.now_ms, self.is_result || self.stage.part > 0);
         let would_expire = |rules: &TopicRules| self.timestamp.is_some_and(|time| rules.would_expire(time, now_ms));
         if !is_unchecked || !self.context.rules.get(output.0).is_some_and(would_expire) {
             return Ok(self.timestamp);

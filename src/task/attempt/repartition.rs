@@ -79,6 +79,8 @@ impl<'a> StepRunner<'a, '_> {
             names: &names,
             original,
             correction: self.correction(),
+            other_time: to.other_time.map(|slot| if let Value::Int(time) = self.frame.get(slot) { time } else { 0 }),
+            partner: None,
             ..self.carried.unwrap_or(own)
         };
         let mut header = Vec::with_capacity(96 + names.len());
@@ -182,17 +184,17 @@ impl<'a> StepRunner<'a, '_> {
         headers: &'a [Header<'a>],
     ) -> Result<(Part<'a>, &'a [Header<'a>]), Stop> {
         let (headers, carried) = Carried::split(headers).map_err(|error| Fault::from(error).at("from"))?;
-        let Carried { topic, key: part, is_result, .. } = carried.unwrap_or_default();
-        (self.codecs, self.is_result) = (source.codecs_of(topic), self.is_result || is_result);
+        let own @ Carried { key: part, is_result, .. } = &carried.unwrap_or_default();
+        (self.codecs, self.is_result) = (source.codecs_of(own), self.is_result || *is_result);
         self.carried = carried;
         let Some(text) = self.record.key else { return Ok((Part(None), headers)) };
         let named = [Header { name: Side::Key.schema_header(), value: Some(part.schema).filter(|it| !it.is_empty()) }];
-        let key = self.take_up_part(part, text, &named, &self.codecs.key)?;
+        let key = self.take_up_part(*part, text, &named, &self.codecs.key)?;
         Ok((Part(key.0.map(Decoded::as_read)), headers))
     }
 
     #[inline]
-    fn take_up_part(
+    pub(super) fn take_up_part(
         &self,
         part: CarriedPart<'a>,
         own: &'a [u8],
@@ -248,7 +250,7 @@ impl<'a> StepRunner<'a, '_> {
                 found += 1;
             }
         }
-        if found < source.names.len() && known.is_none() {
+        if found < source.names.len() && known.is_none() && self.carried.is_none_or(|it| it.other_time.is_none()) {
             let message = "it was repartitioned before an edit added a name that later steps read; send it again";
             return Err(Fault::Invalid(message.into()).at("from"));
         }
@@ -268,7 +270,7 @@ impl<'a> StepRunner<'a, '_> {
     /// The record as the stage first read it, for its compensation.
     pub(super) fn original(&mut self, source: &'a Repartitioned) -> Result<Option<Draft<'a>>, Stop> {
         let (arena, own) = (self.context.arena, self.take_up(source)?);
-        if self.is_result {
+        if self.is_result || self.carried.is_some_and(|carried| carried.other_time.is_some()) {
             return Ok(None);
         }
         self.path.clear();

@@ -3,7 +3,7 @@
 use super::StepRunner;
 use crate::format::Format;
 use crate::format::codec::Decoded;
-use crate::plan::{Draft, Fault, Part, StepContext, StepResult, Timing};
+use crate::plan::{Draft, Fault, Flow, Part, StepContext, StepResult, Timing};
 use crate::stored::headers;
 use crate::stored::repartition::Carried;
 use crate::task::failure::Stop;
@@ -24,7 +24,14 @@ impl<'a> StepRunner<'a, '_> {
         self.carried = self.carried.map(|carried| Carried { partition, offset, ..carried });
         let draft = Draft { key, value: Part(None), headers, deleted: false };
         self.show_source(&draft)?;
-        self.go_on_with(at + 1, result, draft)
+        let (step, seen) = (&self.stage.steps[at], Draft { value: Part(Some(Decoded::new(result.value))), ..draft });
+        match step.step.on_result(&seen, self).map_err(|fault| fault.at(&step.label))? {
+            Flow::On => self.go_on_with(at + 1, result, draft),
+            _ => {
+                self.is_delivered = true;
+                Ok(())
+            }
+        }
     }
 
     /// Reads the result with this span, which comes back from its dead letter.
@@ -32,7 +39,7 @@ impl<'a> StepRunner<'a, '_> {
         let invalid = |cause: &str| Fault::Invalid(format!("cannot take it for a window's result: {cause}")).at("from");
         let state = self.handles.as_ref().and_then(|handles| handles.state.as_ref());
         let Some(state) = state.filter(|state| state.timers.is_some()) else {
-            return Err(invalid("the stage has no `aggregate`"));
+            return Err(invalid("the stage has no `aggregate` or `state`"));
         };
         let text = match self.record.value {
             Some(text) => text,

@@ -13,9 +13,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::TimeBound;
+use super::brought::Brought;
 use super::failure::Blocked;
 use crate::base::record::is_plausible;
-use crate::plan::{Timer, Timing, WriteSet};
+use crate::plan::{JoinCounts, Timer, Timing, WriteSet};
 use crate::store::{Key, State, StoreError};
 use crate::stored::state_keys::{LATE, TIMER, TIMERS_HEAD};
 use crate::stored::value as stored;
@@ -37,6 +38,9 @@ pub struct Timers {
     has_changed: bool,
     late: Option<LateRecords>,
     pub waiting: WaitingRecords,
+    /// These are due at once.
+    pub brought: Brought,
+    pub joined: JoinCounts,
     /// No timer fires sooner, but for those in `due`.
     next_at: i64,
     /// No timer has a key below it, but for those in `due`.
@@ -73,8 +77,9 @@ impl Timers {
     ) -> Result<Timers, Blocked> {
         let stored =
             state.get(&[TIMERS_HEAD])?.map(|value| TimersHead::decode(&value).ok_or_else(damaged)).transpose()?;
+        let brought = Brought::open(state)?;
         let (mut head, outline) = (stored.unwrap_or_default(), timing.outline.clone());
-        if head.outline != outline && head.open > 0 {
+        if head.outline != outline && (head.open > 0 || !brought.is_empty()) {
             return Err(Blocked::Edited(head.outline));
         }
         head.outline = outline;
@@ -84,6 +89,8 @@ impl Timers {
             has_changed: false,
             late: state.get(&[LATE])?.map(|value| LateRecords::decode(&value).ok_or_else(damaged)).transpose()?,
             waiting: WaitingRecords::open(state, in_tiers)?,
+            brought,
+            joined: JoinCounts::default(),
             next_at: head.fired_to,
             cursor: first_key_at(head.fired_to),
             due: VecDeque::new(),
@@ -115,11 +122,14 @@ impl Timers {
 
     #[inline]
     pub fn is_due(&self) -> bool {
-        !self.due.is_empty() || self.next_at <= self.watermark()
+        !self.due.is_empty() || self.next_at <= self.watermark() || !self.brought.is_empty()
     }
 
     /// Takes note of the writes of a record that settles.
-    pub fn apply(&mut self, state: &mut State, writes: &WriteSet, is_late: bool, now_ms: i64) {
+    pub fn apply(&mut self, state: &mut State, writes: &mut WriteSet, is_late: bool, now_ms: i64) {
+        self.brought.extend(std::mem::take(&mut writes.brought));
+        let counts = self.joined.as_flattened_mut().iter_mut().zip(writes.joined.as_flattened());
+        counts.for_each(|(count, more)| *count += more);
         if is_late {
             let late = LateRecords { records: self.late.map_or(0, |late| late.records) + 1, last_at: now_ms };
             state.set(Key::join([&[LATE]]), Some(late.encode()));
@@ -232,6 +242,7 @@ impl Timers {
     /// Call this before the state is sealed.
     pub fn seal(&mut self, state: &mut State) {
         self.said_due = self.is_due();
+        self.brought.seal(state);
         if std::mem::take(&mut self.has_changed) {
             state.set(Key::join([&[TIMERS_HEAD]]), Some(self.head.encode()));
         }

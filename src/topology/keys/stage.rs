@@ -1,15 +1,10 @@
 //! A stage, its source and its targets.
 
-use super::{
-    CLAIM, FORMAT, KEY_MESSAGE, KeyShape, MESSAGE, ON_ERROR, Section, TARGET, TEXTS, names, optional, required,
-};
-use crate::plan::{AfterRelay, OnGap, Tombstones};
+use super::*;
+use crate::plan::AfterRelay;
 use crate::steps::STEP;
 use crate::steps::postgres::DATABASE_NAME;
 
-pub const ON_GAP: [(&str, OnGap); 2] = [("stop", OnGap::Stop), ("skip", OnGap::Skip)];
-pub const TOMBSTONES: [(&str, Tombstones); 3] =
-    [("pass", Tombstones::Pass), ("drop", Tombstones::Drop), ("process", Tombstones::Process)];
 pub const AFTER_RELAY: [(&str, AfterRelay); 2] = [("delete", AfterRelay::Delete), ("mark", AfterRelay::Mark)];
 
 pub static STAGE: Section = Section {
@@ -34,19 +29,19 @@ pub static STAGE: Section = Section {
 pub static FROM: Section = Section {
     name: "`from`",
     keys: &[
-        optional("topic", KeyShape::Text, "The topic to read"),
-        optional("topics", TEXTS, "Several topics to read"),
-        optional("format", FORMAT, "The values' format (json)"),
-        optional("key_format", FORMAT, "The keys' format (text)"),
-        optional("schema", KeyShape::Text, "A file with the schema that values are read as (each its writer's)"),
-        optional("key_schema", KeyShape::Text, "A file with the schema that keys are read as (each its writer's)"),
+        SOURCE_TOPIC,
+        SOURCE_TOPICS,
+        SOURCE_FORMAT,
+        SOURCE_KEY_FORMAT,
+        SOURCE_SCHEMA,
+        SOURCE_KEY_SCHEMA,
         MESSAGE,
         KEY_MESSAGE,
-        optional("event_id", KeyShape::Expression, "Identifies the event, for `dedupe` and idempotency keys"),
-        optional("start", KeyShape::Text, "Where a new stage starts: earliest (default), latest, committed, or a time"),
-        optional("on_gap", KeyShape::Choice(|| names(&ON_GAP)), "If records were deleted before they were read (stop)"),
-        optional("tombstones", KeyShape::Choice(|| names(&TOMBSTONES)), "What happens to a record with a null value"),
-        optional("claim_check", CLAIM, "The store that has the values which records refer to"),
+        EVENT_ID,
+        START,
+        SOURCE_ON_GAP,
+        SOURCE_TOMBSTONES,
+        SOURCE_CLAIM,
         optional(
             "outbox",
             KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&OUTBOX)]),
