@@ -144,9 +144,13 @@ impl<E: std::error::Error> From<E> for Fault {
 #[inline]
 pub fn grouping_key<'a>(record: &Record<'a>, draft: &Draft<'a>, kind: &str) -> Result<&'a [u8], Fault> {
     match (record.key, draft.key.0) {
-        (None, _) => Err(Fault::Invalid(format!("its key is null, and `{kind}` groups by key; set one with a `key` step"))),
+        (None, _) => {
+            Err(Fault::Invalid(format!("its key is null, and `{kind}` groups by key; set one with a `key` step")))
+        }
         (Some(key), Some(own)) if !own.is_changed() => Ok(key),
-        _ => Err(Fault::Invalid("a `use` step has set its key; add `key: key` after that step, to group by the new one".into())),
+        _ => Err(Fault::Invalid(
+            "a `use` step has set its key; add `key: key` after that step, to group by the new one".into(),
+        )),
     }
 }
 

@@ -36,11 +36,17 @@ impl Brought {
     pub fn open(state: &State) -> Result<Brought, StoreError> {
         let mut numbers = Vec::new();
         state.scan(&[BROUGHT][..]..&[BROUGHT + 1][..], |key, _| {
-            numbers.extend(key[1..].split_first_chunk().filter(|(_, chunk)| *chunk == [0; 4]).map(|(it, _)| u64::from_be_bytes(*it)));
+            numbers.extend(
+                key[1..]
+                    .split_first_chunk()
+                    .filter(|(_, chunk)| *chunk == [0; 4])
+                    .map(|(it, _)| u64::from_be_bytes(*it)),
+            );
             true
         })?;
         let first = numbers.first().copied().unwrap_or(0);
-        let stored_to = first.checked_add(numbers.len() as u64).filter(|&end| end < u64::MAX / 2).ok_or_else(damaged)?;
+        let stored_to =
+            first.checked_add(numbers.len() as u64).filter(|&end| end < u64::MAX / 2).ok_or_else(damaged)?;
         let queue = (first..stored_to).map(|number| state.get_large(&key(number))?.ok_or_else(damaged));
         Ok(Brought { queue: queue.collect::<Result<_, _>>()?, first, stored_to })
     }
@@ -71,7 +77,8 @@ impl Brought {
 
     /// Call this before the state is sealed.
     pub fn seal(&mut self, state: &mut State) {
-        for (number, record) in (self.first..).zip(&self.queue).skip(self.stored_to.saturating_sub(self.first) as usize) {
+        for (number, record) in (self.first..).zip(&self.queue).skip(self.stored_to.saturating_sub(self.first) as usize)
+        {
             state.set_large(&key(number), record);
         }
         self.stored_to = self.first + self.queue.len() as u64;
@@ -80,9 +87,15 @@ impl Brought {
 
 impl Task {
     /// Takes the first of them through the steps.
-    pub(super) fn settle_brought(&mut self, context: Context<'_>, effects: &mut Effects) -> Result<Option<Settled>, Blocked> {
+    pub(super) fn settle_brought(
+        &mut self,
+        context: Context<'_>,
+        effects: &mut Effects,
+    ) -> Result<Option<Settled>, Blocked> {
         let Some(state) = &mut self.state else { return Ok(None) };
-        let Some(bytes) = state.timers.as_ref().and_then(|timers| timers.brought.queue.front()) else { return Ok(None) };
+        let Some(bytes) = state.timers.as_ref().and_then(|timers| timers.brought.queue.front()) else {
+            return Ok(None);
+        };
         let input = input_of(context.arena.alloc_slice_copy(bytes), context.arena).ok_or_else(damaged)?;
         let (attempt, claims) = (Attempt::first(&self.id, &input, context.now_ms), &mut Vec::new());
         let handles = StateHandles { state: Some(state), outgoing: self.outgoing.as_mut(), claims, seen: None };

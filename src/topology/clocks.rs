@@ -106,7 +106,8 @@ fn chain(stages: &[Stage], places: &[usize]) -> Vec<ChainStage> {
         let results = stage.timing().filter(|(timed, timing)| {
             let of_steps = stage.steps[timed + 1..].iter().flat_map(|step| step.needs().targets).map(|it| it.target);
             let targets = stage.routes.iter().map(|route| &route.target).chain(of_steps).map(|target| target.output);
-            let of_results = targets.chain(stage.forward.as_ref().map(|it| it.output)).filter(|_| timing.emits_on_timer);
+            let of_results =
+                targets.chain(stage.forward.as_ref().map(|it| it.output)).filter(|_| timing.emits_on_timer);
             of_results.chain(timing.timer_output).any(is_read)
         });
         let (name, group) = (stage.name.clone(), stage.group.clone());

@@ -79,7 +79,12 @@ pub fn split(
                 tombstones: rest.source.tombstones,
                 claim_check: None,
                 outbox: None,
-                repartition: Some(Repartitioned { origins: origins.clone(), other_origins: Vec::new(), names: names.clone(), regroups }),
+                repartition: Some(Repartitioned {
+                    origins: origins.clone(),
+                    other_origins: Vec::new(),
+                    names: names.clone(),
+                    regroups,
+                }),
             },
             steps: Vec::new(),
             routes: std::mem::take(&mut rest.routes),
@@ -95,7 +100,8 @@ pub fn split(
         };
         let output = private_topics::repartition(reader, builder, node, &mut rest, &next.id);
         let needs_key = steps.get(at).filter(|step| step.needs().refuses_null_key).map(|step| step.kind);
-        rest.forward = Some(Forward { output, names, needs_key, other_time: None, needs_topic_id: false, handover: None });
+        rest.forward =
+            Some(Forward { output, names, needs_key, other_time: None, needs_topic_id: false, handover: None });
         narrow(&mut rest, first..at);
         parts.push(std::mem::replace(&mut rest, next));
         first = at;

@@ -10,7 +10,9 @@ use super::{keys, on_error, outbox, parts, private_topics, retry, sides, steps};
 use crate::base::value::Timestamp;
 use crate::format::codec::Codec;
 use crate::kafka::Start;
-use crate::plan::read::{Fields, Node, StageBuilder, YamlReader, codecs, condition, expression, incoming_scope, shapes};
+use crate::plan::read::{
+    Fields, Node, StageBuilder, YamlReader, codecs, condition, expression, incoming_scope, shapes,
+};
 use crate::plan::{
     self, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, Needs, OnGap, Order, Output, Route, Source,
     SourceTopic, Stage, StageStep, Tombstones, WholeStage, is_identifier,
@@ -86,7 +88,8 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let mut other_sides = Vec::new();
     for mut side in std::mem::take(&mut builder.other_sides) {
         let with = Fields(side.fields.iter().map(|(name, node)| (*name, node)).collect());
-        let (listed, own) = (source_names(reader, &side.node, &with), replace(&mut builder.source, side.codecs.clone()));
+        let (listed, own) =
+            (source_names(reader, &side.node, &with), replace(&mut builder.source, side.codecs.clone()));
         let topics = sources(reader, &mut builder, &listed, (&dead_letters, None, targets), &policy);
         builder.source = own;
         let source = self::source(reader, topics, &with, std::slice::from_ref(&side.step), None);
@@ -140,11 +143,16 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let mut parts = parts::split(reader, fields.get("steps").unwrap_or(key), whole, &mut builder, read_by_routes);
     let whole = Arc::new(WholeStage::of(&parts));
     let joining = parts.iter_mut().filter(|part| part.needs().any(|needs| needs.joins));
-    let sides = Vec::from_iter(other_sides.into_iter().zip(joining).map(|((side, from), to)| sides::part(side, from, to)));
+    let sides =
+        Vec::from_iter(other_sides.into_iter().zip(joining).map(|((side, from), to)| sides::part(side, from, to)));
     parts.extend(sides);
     for part in &mut parts {
         part.whole = Arc::clone(&whole);
-        let nodes = if part.is_first() { listed.iter().map(|(node, _)| *node).collect() } else { vec![key; part.source.topics.len()] };
+        let nodes = if part.is_first() {
+            listed.iter().map(|(node, _)| *node).collect()
+        } else {
+            vec![key; part.source.topics.len()]
+        };
         private_topics::add(reader, &mut builder, part, &nodes, &tiers);
     }
     Some(parts)

@@ -90,7 +90,8 @@ impl StageBuilder {
     ) {
         let mut codecs = codecs::source(reader, with);
         let topic = with.get("topic").or(with.get("topics")).and_then(Node::scalar).unwrap_or_default();
-        let mut shapes = codecs.both().map(|it| shapes::of_codec(&it.with(|it| it.topic = topic.into()), reader.latest));
+        let mut shapes =
+            codecs.both().map(|it| shapes::of_codec(&it.with(|it| it.topic = topic.into()), reader.latest));
         let (mut scope, [value, key, headers, meta]) = incoming_scope(reader, &codecs, &shapes);
         let mut restarts = 0;
         let mut swap = |stage: &mut StageBuilder| {
@@ -105,7 +106,8 @@ impl StageBuilder {
         swap(self);
 
         let if_read = |slot| scope.is_read(slot).then_some(slot);
-        let names = Names { value, key, headers: if_read(headers), meta: if_read(meta), slot_count: scope.slot_count() };
+        let names =
+            Names { value, key, headers: if_read(headers), meta: if_read(meta), slot_count: scope.slot_count() };
         let step = StageStep {
             kind: "with",
             label: format!("steps[{}].join.with", self.steps.len()),

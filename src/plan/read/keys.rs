@@ -72,13 +72,20 @@ pub const SOURCE_TOPIC: YamlKey = optional("topic", KeyShape::Text, "The topic t
 pub const SOURCE_TOPICS: YamlKey = optional("topics", TEXTS, "Several topics to read");
 pub const SOURCE_FORMAT: YamlKey = optional("format", FORMAT, "The values' format (json)");
 pub const SOURCE_KEY_FORMAT: YamlKey = optional("key_format", FORMAT, "The keys' format (text)");
-pub const SOURCE_SCHEMA: YamlKey = optional("schema", KeyShape::Text, "A file with the schema that values are read as (each its writer's)");
-pub const SOURCE_KEY_SCHEMA: YamlKey = optional("key_schema", KeyShape::Text, "A file with the schema that keys are read as (each its writer's)");
-pub const EVENT_ID: YamlKey = optional("event_id", KeyShape::Expression, "Identifies the event, for `dedupe` and idempotency keys");
-pub const START: YamlKey = optional("start", KeyShape::Text, "Where a new stage starts: earliest (default), latest, committed, or a time");
-pub const SOURCE_ON_GAP: YamlKey = optional("on_gap", KeyShape::Choice(|| names(&ON_GAP)), "If records were deleted before they were read (stop)");
-pub const SOURCE_TOMBSTONES: YamlKey = optional("tombstones", KeyShape::Choice(|| names(&TOMBSTONES)), "What happens to a record with a null value");
-pub const SOURCE_CLAIM: YamlKey = optional("claim_check", CLAIM, "The store that has the values which records refer to");
+pub const SOURCE_SCHEMA: YamlKey =
+    optional("schema", KeyShape::Text, "A file with the schema that values are read as (each its writer's)");
+pub const SOURCE_KEY_SCHEMA: YamlKey =
+    optional("key_schema", KeyShape::Text, "A file with the schema that keys are read as (each its writer's)");
+pub const EVENT_ID: YamlKey =
+    optional("event_id", KeyShape::Expression, "Identifies the event, for `dedupe` and idempotency keys");
+pub const START: YamlKey =
+    optional("start", KeyShape::Text, "Where a new stage starts: earliest (default), latest, committed, or a time");
+pub const SOURCE_ON_GAP: YamlKey =
+    optional("on_gap", KeyShape::Choice(|| names(&ON_GAP)), "If records were deleted before they were read (stop)");
+pub const SOURCE_TOMBSTONES: YamlKey =
+    optional("tombstones", KeyShape::Choice(|| names(&TOMBSTONES)), "What happens to a record with a null value");
+pub const SOURCE_CLAIM: YamlKey =
+    optional("claim_check", CLAIM, "The store that has the values which records refer to");
 
 pub const TARGET_TOPIC: YamlKey = required("topic", KeyShape::Text, "The topic to write");
 pub const TARGET_FORMAT: YamlKey = optional("format", FORMAT, "The values' format (the source's)");

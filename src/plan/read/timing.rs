@@ -11,7 +11,8 @@ pub const TIME: YamlKey = optional("time", KeyShape::Expression, "When the event
 pub const MAX_AHEAD: YamlKey =
     optional("max_ahead", KeyShape::Text, "How far ahead of the clock an event's time may be (1h)");
 pub const GRACE: YamlKey = optional("grace", KeyShape::Text, "How far out of order events may come (10s)");
-pub const IDLE: YamlKey = optional("idle", KeyShape::Text, "After this long without a record, the clock moves time on (1m)");
+pub const IDLE: YamlKey =
+    optional("idle", KeyShape::Text, "After this long without a record, the clock moves time on (1m)");
 
 pub const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
 /// A step with deadlines has it, since those must not wait for the next record.
@@ -35,7 +36,8 @@ pub fn event_time(reader: &mut YamlReader<'_>, scope: &mut Scope, fields: &Field
 /// The step fills in what is its own.
 pub fn read(reader: &mut YamlReader<'_>, scope: &mut Scope, fields: &Fields<'_>) -> (EventTime, Timing) {
     let (time, reads) = event_time(reader, scope, fields);
-    let (grace, idle) = (span(reader, fields.get("grace"), 0).unwrap_or(GRACE_MS), span(reader, fields.get("idle"), 100));
+    let (grace, idle) =
+        (span(reader, fields.get("grace"), 0).unwrap_or(GRACE_MS), span(reader, fields.get("idle"), 100));
     (time, Timing { grace, idle, reads, ..Timing::default() })
 }
 

@@ -93,7 +93,8 @@ impl Step for Aggregate {
         let record = cx.source().record;
         let key = grouping_key(record, draft, "aggregate")?;
         // Without either, records count in the order in which they come.
-        let time = if self.time.expression.is_none() && self.window == Windowing::Running { 0 } else { self.event_time(cx)? };
+        let time =
+            if self.time.expression.is_none() && self.window == Windowing::Running { 0 } else { self.event_time(cx)? };
         let progress = cx.source().progress_of(time);
         let [start, end] = match self.window {
             Windowing::Calendar(period) => period.around(time, &self.zone, cx.frame())?,

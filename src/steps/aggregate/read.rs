@@ -111,17 +111,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
     };
     let timing = Timing { closes: !is_running, span, emits_on_timer, span_slot, outline, ..timing };
     let counts_distinct = measures.iter().any(|it| it.function == AggregateFunction::CountDistinct);
-    Some(Box::new(Aggregate {
-        time,
-        window,
-        zone,
-        timing,
-        late,
-        emit,
-        fields: measures,
-        shown,
-        counts_distinct,
-    }))
+    Some(Box::new(Aggregate { time, window, zone, timing, late, emit, fields: measures, shown, counts_distinct }))
 }
 
 /// A record that goes on must have one window, whose bounds are known when it comes.
@@ -218,4 +208,3 @@ fn zone(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<(
         Some((Zone::Named(zone), name))
     })
 }
-

@@ -11,7 +11,8 @@ const ITEM_BYTES: usize = size_of::<Digest>() + Place::BYTES;
 
 /// The deadline must lie after the watermark.
 pub fn set(state: &mut StepState<'_>, id: Digest, place: Place, deadline: i64) -> Result<(), Fault> {
-    let shared = Timer::cleanup(deadline - deadline % SHARED_MS, ((place.offset / SHARED_OFFSETS) as u128).to_be_bytes());
+    let shared =
+        Timer::cleanup(deadline - deadline % SHARED_MS, ((place.offset / SHARED_OFFSETS) as u128).to_be_bytes());
     if shared.at <= state.watermark() {
         return set_exact(state, id, place, deadline);
     }
@@ -31,6 +32,7 @@ fn append(state: &mut StepState<'_>, timer: Timer, id: Digest, place: Place) -> 
 /// Lists the key and the place of each record that a timer is for. It may have been matched and removed since.
 pub fn read(payload: &[u8]) -> Result<Vec<(Digest, Place)>, Fault> {
     let (items, []) = payload.as_chunks::<ITEM_BYTES>() else { return Err(damaged()) };
-    let item = |item: &[u8; ITEM_BYTES]| item.split_first_chunk().and_then(|(id, place)| Some((*id, Place::decode(place)?)));
+    let item =
+        |item: &[u8; ITEM_BYTES]| item.split_first_chunk().and_then(|(id, place)| Some((*id, Place::decode(place)?)));
     items.iter().map(|it| item(it).ok_or_else(damaged)).collect()
 }

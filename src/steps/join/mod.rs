@@ -50,7 +50,8 @@ enum OnUnmatched {
 impl Step for Join {
     fn needs(&self) -> Needs<'_> {
         let targets = [("unmatched", &self.unmatched), ("late", &self.late)].into_iter();
-        let targets = targets.filter_map(|(label, it)| Some(StepTarget { target: it.as_ref()?, label, builds: [false; 2] }));
+        let targets =
+            targets.filter_map(|(label, it)| Some(StepTarget { target: it.as_ref()?, label, builds: [false; 2] }));
         Needs {
             targets: targets.collect(),
             state: Some("sides"),
@@ -66,7 +67,9 @@ impl Step for Join {
 
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
         let partner = match (cx.join_role()?, &self.unmatched) {
-            (JoinRole::Arriving(None), _) => return self.time.of(cx).and_then(|at| self.arrive(JoinSide::Own, at, draft, cx)),
+            (JoinRole::Arriving(None), _) => {
+                return self.time.of(cx).and_then(|at| self.arrive(JoinSide::Own, at, draft, cx));
+            }
             (JoinRole::Arriving(Some(time)), _) => return self.arrive(JoinSide::Other, time, draft, cx),
             (JoinRole::Alone(JoinSide::Other), Some(target)) => return cx.send(target, draft).map(|()| Flow::Kept),
             (JoinRole::Alone(JoinSide::Other), None) => return Ok(Flow::Ends),

@@ -3,8 +3,12 @@
 use super::{Join, Matching, OnUnmatched, OtherSideStep};
 use crate::steps::prelude::*;
 
-pub static JOIN: StepKind =
-    StepKind::new("join", KeyShape::Section(&KEYS), "Pairs each record with those of another topic, within a time", read);
+pub static JOIN: StepKind = StepKind::new(
+    "join",
+    KeyShape::Section(&KEYS),
+    "Pairs each record with those of another topic, within a time",
+    read,
+);
 
 const MATCHING: [(&str, Matching); 2] = [("all", Matching::All), ("first", Matching::First)];
 const MISSING: [(&str, OnUnmatched); 3] =
@@ -74,10 +78,12 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         stage.other_side(reader, node, with, |reader, stage| {
             shape = stage.scope.shape(stage.value).clone();
             let filter = with.get("filter").and_then(|node| condition(reader, &mut stage.scope, node));
-            let own_time = EventTime { max_ahead: time.max_ahead, ..timing::event_time(reader, &mut stage.scope, with).0 };
+            let own_time =
+                EventTime { max_ahead: time.max_ahead, ..timing::event_time(reader, &mut stage.scope, with).0 };
             let key = with.get("key").and_then(|node| template(reader, &mut stage.scope, node));
             key.iter().for_each(|key| stage.scope.set_shape(stage.key, shapes::of_template(key)));
-            unmatched = fields.get("unmatched").and_then(|node| timing::side_target(reader, stage, node, "an unmatched"));
+            unmatched =
+                fields.get("unmatched").and_then(|node| timing::side_target(reader, stage, node, "an unmatched"));
             let time_slot = stage.scope.declare("");
             (Box::new(OtherSideStep { filter, key, time: own_time, time_slot }), time_slot)
         });

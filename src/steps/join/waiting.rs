@@ -36,7 +36,8 @@ impl Place {
         let (side, numbers) = bytes.split_first()?;
         let (&[time, offset], []) = numbers.as_chunks() else { return None };
         let side = *[JoinSide::Own, JoinSide::Other].get(usize::from(*side))?;
-        Some(Place { side, time: i64::from_be_bytes(time), offset: i64::from_be_bytes(offset) }).filter(|it| is_plausible(it.time))
+        Some(Place { side, time: i64::from_be_bytes(time), offset: i64::from_be_bytes(offset) })
+            .filter(|it| is_plausible(it.time))
     }
 }
 
@@ -59,7 +60,8 @@ pub struct KeyRecords<'a> {
 
 impl<'a> KeyRecords<'a> {
     pub fn open(state: &StepState<'_>, id: Digest, arena: &'a Bump) -> Result<KeyRecords<'a>, Fault> {
-        let mut records = KeyRecords { id, arena, inline: Vec::new(), spilled: [0; 2], is_stored: false, has_changed: false };
+        let mut records =
+            KeyRecords { id, arena, inline: Vec::new(), spilled: [0; 2], is_stored: false, has_changed: false };
         if let Some(stored) = state.get(&id)? {
             records.decode(arena.alloc_slice_copy(&stored)).ok_or_else(damaged)?;
         }

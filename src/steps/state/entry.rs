@@ -51,7 +51,9 @@ impl<'a> StateEntry<'a> {
 
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(32 + self.key.len() + self.value.len());
-        [self.deadline.unwrap_or(-1), self.newest, self.offset].into_iter().for_each(|it| stored::put_int(it, &mut out));
+        [self.deadline.unwrap_or(-1), self.newest, self.offset]
+            .into_iter()
+            .for_each(|it| stored::put_int(it, &mut out));
         [self.key, self.key_note].into_iter().for_each(|bytes| stored::put_bytes(bytes, &mut out));
         out.extend_from_slice(self.value);
         out

@@ -86,7 +86,8 @@ impl Step for KeyState {
             return Err(Fault::Invalid(format!("its state would pass the limit of {limit} KiB, or of nesting")));
         }
         let newest = old.map_or(time, |old| old.newest.max(time));
-        let deadline = self.expiry.as_ref().map(|it| it.deadline_of(next, draft.key, newest, cx)).transpose()?.flatten();
+        let deadline =
+            self.expiry.as_ref().map(|it| it.deadline_of(next, draft.key, newest, cx)).transpose()?.flatten();
         let (key_note, value) = (cx.key_note(), &*arena.alloc_slice_copy(&value));
         let entry = StateEntry { deadline, newest, offset: record.offset, key, key_note, value };
         if deadline.is_some_and(|at| at <= watermark) {
@@ -123,7 +124,14 @@ impl Step for KeyState {
         let (StateEntry { key, key_note, offset, newest, .. }, at) = (entry, entry.deadline.unwrap_or(timer.at));
         let value = Ok(entry.value(frame.arena())?);
         let has_event = self.expiry.as_ref().is_some_and(|expiry| expiry.event.is_some());
-        Ok(has_event.then_some(TimerRecord { key, key_schema: key_note, offset, timestamp: at, span: [newest, at], value }))
+        Ok(has_event.then_some(TimerRecord {
+            key,
+            key_schema: key_note,
+            offset,
+            timestamp: at,
+            span: [newest, at],
+            value,
+        }))
     }
 
     fn on_result<'a>(&'a self, draft: &Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
@@ -136,7 +144,12 @@ impl Step for KeyState {
 impl KeyState {
     /// An event that cannot be written must not fail the key's next record, nor every one after it. It gets a timer of
     /// its own instead, and so its own dead letter.
-    fn expire_now<'a>(&'a self, entry: StateEntry<'a>, key: Part<'a>, cx: &mut dyn StepContext<'a>) -> Result<(), Fault> {
+    fn expire_now<'a>(
+        &'a self,
+        entry: StateEntry<'a>,
+        key: Part<'a>,
+        cx: &mut dyn StepContext<'a>,
+    ) -> Result<(), Fault> {
         let Some(expiry) = &self.expiry else { return Ok(()) };
         match expiry.send(entry.value(cx.frame().arena())?, key, entry.deadline, cx) {
             Err(Fault::Invalid(_)) => {

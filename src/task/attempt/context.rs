@@ -8,10 +8,12 @@ use crate::base::limits;
 use crate::base::value::Entry;
 use crate::expr::Frame;
 use crate::format::codec::Side;
-use crate::plan::{Ask, CallRequest, CallResponse, Draft, Fault, JoinRole, SourceRecord, StepContext, StepState, Target};
+use crate::plan::{
+    Ask, CallRequest, CallResponse, Draft, Fault, JoinRole, SourceRecord, StepContext, StepState, Target,
+};
 use crate::stored::digest::Digest;
-use crate::task::input_record::{InputRecord, PackedInput};
 use crate::task::claims::{IdClaim, Owner};
+use crate::task::input_record::{InputRecord, PackedInput};
 
 /// What a seen row takes besides its key and its bytes.
 const ENTRY_BYTES: usize = 64;

@@ -23,7 +23,9 @@ impl<'a> StepRunner<'a, '_> {
     pub(super) fn report_time(&mut self, output: Output, draft: &Draft<'a>) -> Option<i64> {
         let (now_ms, mut first) = (self.context.now_ms, None);
         for (at, probe) in self.stage.time.probes.iter().enumerate() {
-            if !probe.outputs.contains(&output) || probe.is_of_results && !self.is_result && self.attempt.input.timer.is_none() {
+            if !probe.outputs.contains(&output)
+                || probe.is_of_results && !self.is_result && self.attempt.input.timer.is_none()
+            {
                 continue;
             }
             let is_stamped = at == 0 && probe.clock.merges && probe.names.is_none();

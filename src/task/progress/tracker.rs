@@ -227,7 +227,8 @@ impl Followed {
     ) -> (TimeBound, Option<&'static str>) {
         let (sent, cause) = self.settle(facts, input, clock);
         let windows = facts.metadata().and_then(|it| it.windows);
-        let (is_open, is_due) = windows.map_or((false, false), |windows| (windows.open > 0 || windows.due, windows.due));
+        let (is_open, is_due) =
+            windows.map_or((false, false), |windows| (windows.open > 0 || windows.due, windows.due));
         self.watermarks.push(furthest, seen);
         let watermark = windows.filter(|_| !is_due).map_or(-1, |windows| windows.watermark);
         let is_done = !is_open && self.input.as_of == seen.as_of;
