@@ -125,7 +125,7 @@ impl EngineError {
                 EngineError::Unreadable { partition: partition.clone(), offset, cause }
             }
             Blocked::Edited(outline) => {
-                IncompatibleChange::AggregateEdited { partition: partition.clone(), outline }.into()
+                IncompatibleChange::TimedStepEdited { partition: partition.clone(), outline }.into()
             }
             Blocked::Need(_) => unreachable!("a record that lacks a schema is kept"),
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::open_state::OpenState;
 use super::trimmer::Trimmer;
 use super::{EngineError, opening};
 use crate::base::record::Partition;
@@ -12,9 +13,6 @@ use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::Position;
 
 const ACCEPT: &str = "To go on without them, stop the stage and run `onceflow offsets reset FILE --accept-loss`";
-
-const RECOUNT: &str =
-    "Put the step back as it was. To count anew, give the stage a new `id`, and a `start` before its open windows";
 
 #[derive(Debug, thiserror::Error)]
 pub enum IncompatibleChange {
@@ -39,10 +37,13 @@ pub enum IncompatibleChange {
          Then `onceflow offsets reset FILE --accept-repeats` runs whatever is left."
     )]
     TierOffsetExpired { tier: Partition, group: String },
-    #[error("{partition} has open windows of an `aggregate` ({outline}) that this file cannot carry on.\n{RECOUNT}.")]
-    AggregateEdited { partition: Partition, outline: String },
-    #[error("{0} has open windows, and this file has no `aggregate` that would close them.\n{RECOUNT}.")]
-    AggregateDropped(Partition),
+    #[error("{partition} has {} ({outline}) that this file cannot carry on.\n{}.", OpenState::of(.outline).contents(), OpenState::of(.outline).way_out())]
+    TimedStepEdited { partition: Partition, outline: String },
+    #[error(
+        "{0} has open windows, records of a `join` or keys of a `state`, and this file has no such step.\n\
+         Put the step back as it was. To go on without them, give the stage a new `id` and a `start`."
+    )]
+    TimedStepDropped(Partition),
     #[error(
         "{records} records of {partition} wait to be put in order of time, and this file keeps no state, so they would be lost.\n\
          Put the step back as it was, and remove it after `run --drain`."
@@ -68,9 +69,9 @@ pub fn check_windows_closed(previous: &Manifest, cluster: &Cluster) -> Result<()
     let reader = Reader::new(&cluster.connection, "onceflow", &previous.group, Isolation::Uncommitted)?;
     let partitions = Vec::from_iter(previous.partitions());
     let positions = opening::positions(&partitions, reader.committed(&partitions, Cluster::TIMEOUT)?)?;
-    let is_open = |position: &Position| position.offset_metadata.windows.is_some_and(|windows| windows.open > 0);
+    let is_open = |position: &Position| OpenState::of(&outline).is_in(&position.offset_metadata);
     match partitions.into_iter().zip(positions).find(|(_, position)| position.as_ref().is_some_and(is_open)) {
-        Some((partition, _)) => Err(IncompatibleChange::AggregateEdited { partition, outline }.into()),
+        Some((partition, _)) => Err(IncompatibleChange::TimedStepEdited { partition, outline }.into()),
         None => Ok(()),
     }
 }

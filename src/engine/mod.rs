@@ -16,6 +16,7 @@ mod incompatible_change;
 mod instance;
 mod live;
 pub mod metrics;
+mod open_state;
 mod opening;
 pub mod preflight;
 mod pruner;

@@ -284,7 +284,7 @@ impl FoundOffsets<'_> {
         metadata: &OffsetMetadata,
     ) -> Result<Option<(Partition, Changelog)>, IncompatibleChange> {
         if metadata.windows.is_some_and(|windows| windows.open > 0) && self.stage.timing().is_none() {
-            return Err(IncompatibleChange::AggregateDropped(partition.clone()));
+            return Err(IncompatibleChange::TimedStepDropped(partition.clone()));
         }
         let Some(output) = source_of(self.stage, partition).changelog else {
             if let records @ 1.. = metadata.time.merging {

@@ -1,5 +1,6 @@
 //! Edits that cut a stage into other parts than it had, and would strand records or state in the old ones.
 
+use super::open_state::OpenState;
 use super::{EngineError, opening};
 use crate::base::record::Partition;
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
@@ -18,12 +19,13 @@ pub enum Recut {
          or delete {topic} and the group `{group}` to give the records up."
     )]
     Records { stage: String, topic: String, group: String, records: u64 },
+    #[error("stage `{stage}` has {} behind {topic}, which this file would no longer read.\n{}.", .open.contents(), .open.way_out())]
+    Open { stage: String, topic: String, open: OpenState },
     #[error(
-        "stage `{stage}` has open windows or running totals behind {topic}, which this file would no longer read.\n\
-         Put the `aggregate` back as it was, with the `key` or the sources before it. \
-         To count anew, give the stage a new `id`, and a `start` before its open windows."
+        "a `join` of stage `{stage}` has records waiting to be matched with those of {topic}, which its `with` no longer names.\n{}.",
+        OpenState::JoinRecords.way_out()
     )]
-    Windows { stage: String, topic: String },
+    OtherSide { stage: String, topic: String },
     #[error(
         "{step} of stage `{stage}` has its state behind {topic}, and in this file would run before that topic and forget it.\n\
          Put `key: key` where a `key` step or a source has gone, which keeps the repartition. \
@@ -47,6 +49,9 @@ pub fn check(plan: &Plan, manifests: &[Manifest], cluster: &Cluster) -> Result<(
             (None, _) => {}
         }
     }
+    for side in plan.stages().filter(|stage| stage.side_of.is_some()) {
+        check_side(side, manifests, cluster)?;
+    }
     for old in manifests.iter().filter(|old| old.part.is_none()) {
         let Some(stage) = stage_of(&old.stage) else { continue };
         for step in &stage.whole.steps {
@@ -60,31 +65,50 @@ pub fn check(plan: &Plan, manifests: &[Manifest], cluster: &Cluster) -> Result<(
     Ok(())
 }
 
+/// Fails if a topic has left a join's `with` while records wait. They would be matched with another topic's, or be read
+/// in its format.
+fn check_side(side: &Stage, manifests: &[Manifest], cluster: &Cluster) -> Result<(), EngineError> {
+    let Some(old) = manifests.iter().find(|old| old.stage == side.own_id) else { return Ok(()) };
+    let is_read = |topic: &str| side.source.topics.iter().any(|source| source.name == topic);
+    let dropped = old.sources.iter().find(|(topic, source)| source.read && !is_read(topic));
+    let joining = manifests.iter().find(|it| Some(&*it.stage) == side.own_id.strip_suffix(".with"));
+    match dropped.zip(joining) {
+        Some(((topic, _), joining)) if left_in(joining, cluster)? != (0, None) => {
+            Err(Recut::OtherSide { stage: side.name.clone(), topic: topic.clone() }.into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Estimates the records that are unread or wait in a later part, and says what its timed step holds, if anything.
+fn left_in(old: &Manifest, cluster: &Cluster) -> Result<(u64, Option<OpenState>), EngineError> {
+    let Some((topic, source)) = old.sources.first_key_value() else { return Ok((0, None)) };
+    let (reader, partitions, committed) = committed(old, cluster)?;
+    let mut records = metadata(&committed).map(|it| it.waiting() + it.time.merging as u64).sum();
+    if cluster.topics([&**topic])?.get(topic).is_some_and(|facts| facts.is(&source.topic_id)) {
+        let [firsts, ends] = [Bound::Start, Bound::End].map(|it| reader.bounds(&partitions, it, Cluster::TIMEOUT));
+        for ((first, end), position) in firsts?.into_iter().zip(ends?).zip(&committed) {
+            let next = position.as_ref().map_or(first, |position| position.next.max(first));
+            // The last offset is a transaction's marker.
+            records += (end.0 - next.0 - 1).max(0) as u64;
+        }
+    }
+    let open = OpenState::of(old.aggregate.as_deref().unwrap_or_default());
+    Ok((records, metadata(&committed).any(|it| open.is_in(it)).then_some(open)))
+}
+
 /// Checks a later part that `is_gone`, or that begins at another step now. `stage` is its stage, if the file has it.
 fn check_left(old: &Manifest, stage: Option<&Stage>, is_gone: bool, cluster: &Cluster) -> Result<(), EngineError> {
-    let (Some(part), Some((topic, source))) = (&old.part, old.sources.first_key_value()) else { return Ok(()) };
+    let (Some(part), Some(topic)) = (&old.part, old.sources.keys().next()) else { return Ok(()) };
     let name = stage.map_or(&part.of, |stage| &stage.name).clone();
-    let found = (|| {
-        let (reader, partitions, committed) = committed(old, cluster)?;
-        let mut records = metadata(&committed).map(|it| it.waiting() + it.time.merging as u64).sum();
-        if cluster.topics([&**topic])?.get(topic).is_some_and(|facts| facts.is(&source.topic_id)) {
-            let [firsts, ends] = [Bound::Start, Bound::End].map(|it| reader.bounds(&partitions, it, Cluster::TIMEOUT));
-            for ((first, end), position) in firsts?.into_iter().zip(ends?).zip(&committed) {
-                let next = position.as_ref().map_or(first, |position| position.next.max(first));
-                // The last offset is a transaction's marker.
-                records += (end.0 - next.0 - 1).max(0) as u64;
-            }
-        }
-        Ok((records, metadata(&committed).any(|it| it.windows.is_some_and(|windows| windows.open > 0))))
-    })();
-    match found {
+    match left_in(old, cluster) {
         // The permissions for it may have gone with the stage.
         Err(EngineError::Kafka(error)) if stage.is_none() && error.is_permanent() => {
             tracing::warn!(stage = name, cause = %error, "cannot tell whether records wait in {topic}");
             Ok(())
         }
         Err(error) => Err(error),
-        Ok((_, true)) if is_gone && stage.is_some() => Err(Recut::Windows { stage: name, topic: topic.clone() }.into()),
+        Ok((_, Some(open))) if is_gone && stage.is_some() => Err(Recut::Open { stage: name, topic: topic.clone(), open }.into()),
         Ok((0, _)) => Ok(()),
         Ok((records, _)) => {
             Err(Recut::Records { stage: name, topic: topic.clone(), group: old.group.clone(), records }.into())

@@ -5,7 +5,7 @@ use super::EngineError;
 use crate::kafka::{Cluster, Start};
 use crate::ops::control::Control;
 use crate::ops::topics::Topics;
-use crate::plan::{Plan, Stage, control_topic};
+use crate::plan::{Plan, Stage, control_topic, stage_of_side};
 use crate::stored::control::Manifest;
 
 #[derive(Debug, thiserror::Error)]
@@ -24,9 +24,16 @@ pub enum Renamed {
     #[error(
         "stage `{stage}` is new to {topic}, and does what a stage of topology `{old}` has done, so it would repeat records.\n\
          If this is that topology renamed, put `name: {old}` back. \
-         To start afresh, write a `from.start` that its file did not have, such as a time."
+         To start afresh, write a `{key}.start` that its file did not have, such as a time."
     )]
-    Topology { stage: String, old: String, topic: String },
+    Topology { stage: String, old: String, topic: String, key: &'static str },
+    #[error(
+        "stage `{stage}` would read {topic} under a new group, though stage `{old}` has read it before, \
+         so its `join` would match records again or skip them.\n\
+         If the stage is renamed, give it `id: {old}`. If the `join` has moved or changed sides, put it back. \
+         To start afresh, write a `{key}.start` that its file did not have, such as a time."
+    )]
+    Join { stage: String, old: String, topic: String, key: &'static str },
 }
 
 /// Fails if the stage meets a source for the first time, in place of another stage, with no word on where to start.
@@ -56,12 +63,15 @@ pub fn check(
         };
         let is_alike = |other: &Manifest| other.shares_target(stage).is_none_or(|it| it || other.shares_step(stage));
         let old = others.iter().find(|it| it.has_read(topic, &topics[topic].id) && has_left(it) && is_alike(it));
-        let name = stage.name.clone();
+        let (name, key) = (stage.name.clone(), if stage.is_first() { "from" } else { "with" });
         if let Some(old) = old.filter(|old| !has_new_start(stage, old)) {
-            return Err(Renamed::Stage { stage: name, old: old.stage.clone(), topic: topic.clone() }.into());
+            let is_of_join = !stage.is_first() || stage_of_side(&old.stage).is_some();
+            let (stage, old, topic) = (name, old.whole_stage().to_owned(), topic.clone());
+            let renamed = if is_of_join { Renamed::Join { stage, old, topic, key } } else { Renamed::Stage { stage, old, topic } };
+            return Err(renamed.into());
         }
         if let Some(old) = former_topology(plan, stage, (topic, &topics[topic].id), cluster) {
-            return Err(Renamed::Topology { stage: name, old, topic: topic.clone() }.into());
+            return Err(Renamed::Topology { stage: name, old, topic: topic.clone(), key }.into());
         }
     }
     Ok(())

@@ -39,15 +39,15 @@ impl Totals {
             && self.logged.allows("late")
         {
             let so_far = self.metrics.tally().late;
-            tracing::warn!(stage = self.stage, %partition, offset, so_far, "record is late, and counts in no window");
+            tracing::warn!(stage = self.stage, %partition, offset, so_far, "record is late, and goes to the `late` topic");
         }
     }
 }
 
 /// Logs one line for each stage, whatever its number of parts.
 pub fn log_at_end(metrics: &Metrics) {
-    for StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, .. } in metrics.live() {
+    for StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, matched, unmatched, .. } in metrics.live() {
         let late = (late > 0).then_some(late);
-        tracing::info!(stage, delivered, filtered, late, dead_letters, retries, held, "stage stopped");
+        tracing::info!(stage, delivered, filtered, late, dead_letters, retries, held, matched, unmatched, "stage stopped");
     }
 }

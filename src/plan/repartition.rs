@@ -99,16 +99,38 @@ pub fn file_stages(parts: &[Arc<Stage>]) -> impl Iterator<Item = &Arc<Stage>> {
 }
 
 impl Plan {
-    /// Every part of the stage that `stage` is one of, from the first to the last, but for the other sides of joins.
+    /// Every part of the stage that `stage` is one of, with the other sides of its joins. The part that reads `from` comes
+    /// first, and the rest in flow order.
     pub fn parts_of<'p>(&'p self, stage: &'p Stage) -> impl Iterator<Item = &'p Arc<Stage>> {
-        self.stages.iter().filter(|part| part.whole_id == stage.whole_id && part.side_of.is_none())
+        let parts = self.stages.iter().filter(|part| part.whole_id == stage.whole_id);
+        parts.clone().filter(|part| part.is_first()).chain(parts.filter(|part| !part.is_first()))
     }
+}
+
+/// Returns the id of the stage, if `id` is that of the other side of one of its joins.
+pub fn stage_of_side(id: &str) -> Option<&str> {
+    let (stage, number) = id.strip_suffix(".with")?.rsplit_once(".repartition-")?;
+    number.parse::<u32>().is_ok().then_some(stage)
 }
 
 impl Stage {
     /// Whether it is the part that reads the stage's `from`.
     pub fn is_first(&self) -> bool {
         self.part == 0 && self.side_of.is_none()
+    }
+
+    /// Whether it reads topics that the file names, in `from` or in a join's `with`.
+    pub fn reads_sources(&self) -> bool {
+        self.part == 0
+    }
+
+    /// The step that moves its watermark.
+    pub fn timed_step(&self) -> Option<&StageStep> {
+        self.timing().map(|(at, _)| &self.steps[at])
+    }
+
+    pub fn joins(&self) -> bool {
+        self.needs().any(|needs| needs.joins)
     }
 
     /// The `own_id` of its first part. All parts share the pause that goes under it.

@@ -15,7 +15,7 @@ use crate::plan::read::{
 };
 use crate::plan::{
     self, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, Needs, OnGap, Order, Output, Route, Source,
-    SourceTopic, Stage, StageStep, Tombstones, WholeStage, is_identifier,
+    SourceTopic, Stage, StageStep, Timing, Tombstones, WholeStage, is_identifier,
 };
 
 /// Returns its parts, in order.
@@ -96,9 +96,11 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         let source = Source { event_id: side.event_id.take(), ..source };
         other_sides.push((side, source));
     }
-    // A step with time makes results that only `to` can take, whatever it writes besides.
-    let does_work =
-        |needs: Needs<'_>| needs.time.is_none() && !needs.targets.is_empty() || needs.is_check || needs.calls_out();
+    // A step with time makes results that only `to` can take, unless all that its timers bring goes to its own target.
+    let has_own_target = |timing: &Timing| timing.timer_output.is_some() && !timing.emits_on_timer;
+    let does_work = |needs: Needs<'_>| {
+        needs.time.is_none_or(has_own_target) && !needs.targets.is_empty() || needs.is_check || needs.calls_out()
+    };
     if destination.is_none()
         && !steps.iter().map(StageStep::needs).any(does_work)
         && reader.mistakes.len() == mistakes_before

@@ -138,9 +138,27 @@ fn every_example_of_cases_does_what_it_says() {
 #[test]
 fn the_payments_example_extends_the_shop_and_passes_its_cases() {
     assert!(read("examples/payments.yaml").contains(&blocks("README.md", "yaml")[0]));
-    let printed = with_examples(Project::offline("")).run("test examples/payments.yaml").succeeded().stdout;
-    let cases = read("examples/payments.test.yaml").matches("- name:").count();
+    assert_passes_its_cases("payments");
+}
+
+#[test]
+fn the_examples_of_joins_and_state_pass_their_cases() {
+    assert!(read("examples/reconciliation.yaml").ends_with(&blocks("docs/guides/join-two-streams.md", "yaml")[0]));
+    ["reconciliation", "card-fraud"].into_iter().for_each(assert_passes_its_cases);
+}
+
+fn assert_passes_its_cases(example: &str) {
+    let printed = with_examples(Project::offline("")).run(&format!("test examples/{example}.yaml")).succeeded().stdout;
+    let cases = read(&format!("examples/{example}.test.yaml")).matches("- name:").count();
     assert!(printed.ends_with(&format!("\n{cases} passed, 0 failed\n")), "{printed}");
+}
+
+#[test]
+fn both_sides_of_the_example_join_can_be_tried() {
+    let (project, page) = (Project::offline(&read("examples/reconciliation.yaml")), "docs/guides/join-two-streams.md");
+    let [records, expected] = &blocks(page, "jsonl")[..] else { panic!("it shows the input and the output") };
+    assert_eq!(&project.run_with_stdin("try topology.yaml --records", records).succeeded().stdout, expected);
+    project.run_with_stdin("try topology.yaml", "").succeeded().saying("the join has no records of payments");
 }
 
 #[test]

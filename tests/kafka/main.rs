@@ -35,6 +35,7 @@ mod offline;
 mod offline_time;
 mod offsets;
 mod one_stage;
+mod operating_joins;
 mod outbox;
 mod own_headers;
 mod postgres;

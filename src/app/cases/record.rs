@@ -65,7 +65,8 @@ pub fn partition(reader: &mut YamlReader<'_>, stages: &[Arc<Stage>], node: &Node
 
 /// A repartition topic is its stage's own, and so is not among them.
 fn sources(stages: &[Arc<Stage>]) -> impl Iterator<Item = &str> {
-    file_stages(stages).flat_map(|stage| &stage.source.topics).map(|source| source.name.as_str())
+    let sides = stages.iter().filter(|stage| stage.side_of.is_some());
+    file_stages(stages).chain(sides).flat_map(|stage| &stage.source.topics).map(|source| source.name.as_str())
 }
 
 /// Takes the first of the topics, unless `node` names another.

@@ -69,7 +69,7 @@ fn describe(file: &FileArgs, Loaded { plan, chosen }: &Loaded) -> anyhow::Result
         let routed = outbox.and_then(|it| Some(format!("{}<{}>", it.topic_prefix.as_ref()?, it.route.name)));
         let targets = plan.parts_of(stage).flat_map(|part| {
             // The compensation's is the last of the targets.
-            let targets = part.targets().take(part.targets().count() - usize::from(compensation.is_some()));
+            let targets = part.targets().take(part.targets().count() - usize::from(part.compensation.is_some()));
             targets.map(|target| part.topic(target.output))
         });
         let to = list(targets.chain(routed.as_deref()).collect());
@@ -89,6 +89,11 @@ fn describe(file: &FileArgs, Loaded { plan, chosen }: &Loaded) -> anyhow::Result
 
 fn describe_part(plan: &Plan, part: &Stage) -> anyhow::Result<()> {
     let sources = &part.source.topics;
+    if part.side_of.is_some() {
+        let topics = list(sources.iter().map(|source| source.name.as_str()).collect());
+        let letters = list(sources.iter().map(|source| part.topic(source.dead_letters)).collect());
+        output::line(format!("    joins with {topics} (dead letters: {letters})"))?;
+    }
     if part.part > 0 {
         let before = part.steps.first().map_or("`to`", |step| &step.label);
         output::line(format!("    repartition before {before}: {}", sources[0].name))?;
@@ -101,7 +106,9 @@ fn describe_part(plan: &Plan, part: &Stage) -> anyhow::Result<()> {
         let rekeys =
             |other: &&Stage| part.part == 0 && other.feeds(part) && other.steps.iter().any(|it| it.changes.key);
         let keyed = plan.stages().find(rekeys).map(|it| format!(", by the key that `{}` sets", it.name));
-        output::line(format!("    {}: {}{}", part.steps[at].kind, timing.outline, keyed.unwrap_or_default()))?;
+        let kind = part.steps[at].kind;
+        let outline = if kind == "state" { "one value for each key" } else { timing.outline.trim_start_matches("join ") };
+        output::line(format!("    {kind}: {outline}{}", keyed.unwrap_or_default()))?;
     }
     if part.has_state() {
         let changelogs = sources.iter().filter_map(|source| Some(part.topic(source.changelog?)));

@@ -14,7 +14,7 @@ use super::{Usage, output};
 use crate::app::cases::{self, Data};
 use crate::base::record::now_ms;
 use crate::ops::inspect::{OwnedRecord, RecordLine};
-use crate::plan::{Stage, Target};
+use crate::plan::{SourceTopic, Stage, Target};
 use crate::task::Failure;
 use crate::topology::Reach;
 
@@ -28,7 +28,7 @@ pub struct TryArgs {
     file: FileArgs,
     #[command(flatten)]
     input: InputArgs,
-    /// Take the newest records of the stage's source as the input
+    /// Take the newest records of the stage's sources, and of its joins' other sides, as the input
     #[arg(long, conflicts_with_all = ["input", "records", "key"])]
     live: bool,
     /// How many records `--live` takes from each source
@@ -83,10 +83,17 @@ pub fn run(args: TryArgs) -> anyhow::Result<()> {
     // Event time waits for the partition that is furthest behind, which may come last in the input.
     let has_partitions = args.live || args.input.has_whole_records();
     let (reads_ahead, mut backlog) = (has_partitions && parts.iter().any(|it| it.time.clock.is_some()), Vec::new());
+    let mut sources = Vec::<(&Stage, &SourceTopic)>::new();
+    for part in loaded.plan.parts_of(stage).filter(|part| part.reads_sources()) {
+        for source in &part.source.topics {
+            sources.extend(sources.iter().all(|(_, known)| known.name != source.name).then_some((&**part, source)));
+        }
+    }
+    let mut empty = Vec::from_iter(sources.iter().filter(|(part, _)| !part.is_first()).map(|(_, source)| &source.name));
     let mut take = |trial: &mut Trial<'_>, mut record: OwnedRecord| {
-        let sources = &stage.source.topics;
-        let source = sources.iter().find(|source| Some(&source.name) == record.topic.as_ref()).unwrap_or(&sources[0]);
+        let (_, source) = sources.iter().find(|(_, it)| Some(&it.name) == record.topic.as_ref()).unwrap_or(&sources[0]);
         record.topic = Some(source.name.clone());
+        empty.retain(|topic| **topic != source.name);
         if !reads_ahead {
             return trial.follow(&record);
         }
@@ -95,8 +102,8 @@ pub fn run(args: TryArgs) -> anyhow::Result<()> {
         Ok(())
     };
     if args.live {
-        for source in &stage.source.topics {
-            let claims = if stage.source.claim_check.is_some() { loaded.claim_store_of(&source.name)? } else { None };
+        for (part, source) in &sources {
+            let claims = if part.source.claim_check.is_some() { loaded.claim_store_of(&source.name)? } else { None };
             for mut record in loaded.log(&source.name)?.newest(args.limit)? {
                 claims.iter().try_for_each(|claims| claims.check_out(&mut record))?;
                 take(&mut trial, record)?;
@@ -104,9 +111,13 @@ pub fn run(args: TryArgs) -> anyhow::Result<()> {
         }
     } else {
         let mut input = args.input.open(&stage.source.topics[0].codecs, Broken::Keep)?;
+        input.others.extend(sources.iter().filter(|(part, _)| !part.is_first()).map(|(_, source)| &source.codecs));
         while let Some((_, record)) = input.next(&mut trial.run.translator)? {
             take(&mut trial, record)?;
         }
+    }
+    for topic in empty.into_iter().filter(|_| !args.live) {
+        tracing::warn!("the join has no records of {topic}; give them with `--records`, each with \"topic\":\"{topic}\"");
     }
     backlog.into_iter().try_for_each(|record| trial.follow(&record))?;
     for part in 0..parts.len() {
@@ -185,7 +196,8 @@ impl Trial<'_> {
             What::DeadLetter(failed) => ("dead_letter", Some(&failed.written), of(&failed.failure)),
             What::Retry(failed, _) => ("retry", Some(&failed.written), of(&failed.failure)),
             What::Filtered => ("filtered", None, None),
-            What::Delivered if part.timing().is_some() => ("aggregated", None, None),
+            What::Delivered if part.joins() => ("joining", None, None),
+            What::Delivered if part.timed_step().is_some_and(|step| step.kind == "aggregate") => ("aggregated", None, None),
             What::Delivered => ("delivered", None, None),
             What::Outage { step, cause } => ("outage", None, Some(error("outage", &part.label(*step), cause))),
             What::Abandoned(calls) => return calls.iter().try_for_each(|call| self.print_call(part, call)),

@@ -43,6 +43,11 @@ pub struct StageTotals {
     pub dead_letters: u64,
     pub retries: u64,
     pub held: u64,
+    /// If the stage joins, these count the records of all sides that have met a partner, and those that have met none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matched: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmatched: Option<u64>,
     pub breaker_open: bool,
     /// Upper bounds in seconds, each with the records up to it. The last is infinite, which is null in JSON.
     pub latency_buckets: Vec<(f64, u64)>,
@@ -112,12 +117,17 @@ impl StageTotals {
             breaker_open |= counts.open_breakers().next().is_some();
         }
         let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = tally;
+        let joined = |outcome: usize| {
+            let joins = parts.iter().filter(|part| part.stage.joins()).map(|part| part.counts().ledger.breakdown.joined);
+            joins.flatten().map(|side| side[outcome]).reduce(|sum, count| sum + count)
+        };
+        let (unmatched, matched) = (joined(0), joined(1));
         let running_total = |total: &mut u64, (bound, count): (f64, u64)| {
             *total += count;
             Some((bound, *total))
         };
         let (stage, latency_buckets) =
             (parts[0].stage.name.clone(), latency.buckets().scan(0, running_total).collect());
-        StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, breaker_open, latency_buckets }
+        StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, matched, unmatched, breaker_open, latency_buckets }
     }
 }

@@ -6,7 +6,7 @@ use super::ledger::{Errors, Ledger, Tally};
 use super::page::MetricsPage;
 use super::stage::Counts;
 use crate::ops::status::{PartitionStatus, StageStatus};
-use crate::plan::Stage;
+use crate::plan::{JoinCounts, Stage};
 use crate::steps::postgres::OutboxBacklog;
 
 /// What this instance has done in the parts of one stage.
@@ -19,12 +19,25 @@ fn of_part(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
     let build = [("version", env!("CARGO_PKG_VERSION")), ("topology_version", stage.version.as_str())];
     page.gauge("build_info", "The versions of onceflow and of the topology file.", &build, 1);
     of_records(page, &counts.ledger);
-    if stage.timing().is_some() {
-        page.counter("closed_windows", "Windows that have closed.", &[], counts.ledger.tally.windows as f64);
+    let Ledger { tally, breakdown, .. } = &counts.ledger;
+    match stage.timed_step() {
+        Some(step) if stage.joins() => of_join(page, &step.label, breakdown.joined),
+        Some(step) if step.kind == "state" => {}
+        Some(_) => page.counter("closed_windows", "Windows that have closed.", &[], tally.windows as f64),
+        None => {}
     }
     of_calls(page, stage, counts);
     of_transactions(page, counts);
     of_clients(page, counts);
+}
+
+fn of_join(page: &mut MetricsPage, step: &str, counts: JoinCounts) {
+    for (side, [unmatched, matched]) in ["from", "with"].into_iter().zip(counts) {
+        for (outcome, count) in [("matched", matched), ("unmatched", unmatched)] {
+            let labels = [("step", step), ("side", side), ("outcome", outcome)];
+            page.counter("join_records", "Records that have met a partner, or ended with none.", &labels, count as f64);
+        }
+    }
 }
 
 fn of_records(page: &mut MetricsPage, Ledger { tally, breakdown, latency }: &Ledger) {
@@ -136,7 +149,12 @@ fn of_partition(page: &mut MetricsPage, status: &PartitionStatus) {
     gauge("held_records", "Records that wait behind their key.", status.held_records as f64);
     gauge("merging_records", "Records that wait to be merged by event time.", status.merging_records as f64);
     if let Some(windows) = status.windows {
-        gauge("open_windows", "Open windows, or the keys of a running aggregate.", windows.open as f64);
+        let open = windows.open as f64;
+        match status.timed_step {
+            Some("join") => gauge("join_waiting_records", "Records of either side that a join holds.", open),
+            Some("state") => gauge("state_keys", "Keys for which a `state` step holds a value.", open),
+            _ => gauge("open_windows", "Open windows, or the keys of a running aggregate.", open),
+        }
         let help = "The event time by which windows have closed.";
         gauge("watermark_timestamp_seconds", help, seconds(Some(windows.watermark)));
     }

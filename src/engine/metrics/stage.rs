@@ -69,7 +69,8 @@ impl StageMetrics {
         let (commits, workers) = (Histogram::new(ROUND_TRIP), vec![Vitals::default(); stage.workers]);
         let (aborts, rebalances, producers) = Default::default();
         let counts = Counts { ledger, calls, commits, aborts, rebalances, producers, workers };
-        let mut earlier = plan.parts_of(stage).take(stage.part);
+        // What comes of a join is counted where it ends, and its inputs are not.
+        let mut earlier = plan.parts_of(stage).filter(|part| part.part < stage.part && !part.joins());
         let takes_windows = earlier.any(|part| part.timing().is_some_and(|(_, timing)| timing.emits_on_timer));
         StageMetrics { stage: Arc::clone(stage), takes_windows, counts: Mutex::new(counts) }
     }

@@ -6,7 +6,7 @@ use super::steps;
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::{Start, TopicFacts, topic_id};
 use crate::ops::topics::Topics;
-use crate::plan::{PlacedStep, SourceTopic, Stage};
+use crate::plan::{PlacedStep, SourceTopic, Stage, stage_of_side};
 use crate::stored::control::{Manifest, ManifestPart, ManifestSource, Started};
 
 #[derive(Debug, thiserror::Error)]
@@ -24,11 +24,11 @@ pub enum Misfit {
     )]
     TopicRecreated { stage: String, topic: String },
     #[error(
-        "stage `{stage}` has read its repartition topic as group `{old}`, which is named after the stage's own group, \
+        "stage `{stage}` has read {topic} as group `{old}`, which is named after the stage's own group, \
          and as `{new}` it would repeat records.\n\
          Put the stage's `group` back, or give the stage a new `id` and a `start`, to start afresh."
     )]
-    PartGroupChanged { stage: String, old: String, new: String },
+    PartGroupChanged { stage: String, topic: String, old: String, new: String },
     #[error(
         "{topic}, the repartition topic of stage `{stage}`, was deleted and created again, so any records in it are lost.\n\
          Give the stage a new `id`, a new `group` if it has one, and a `start` from before the first lost record."
@@ -57,7 +57,7 @@ impl Manifest {
                 sources.clone_from(&previous.sources);
             }
         }
-        let (known, is_first) = (previous.map_or(&[][..], |previous| &previous.steps), stage.part == 0);
+        let (known, is_first) = (previous.map_or(&[][..], |previous| &previous.steps), stage.is_first());
         let steps = if is_first { steps::follow(known, stage) } else { Ok(Vec::new()) };
         let steps = steps.map_err(|needs| Misfit::StepsMoved { stage: stage.name.clone(), needs })?;
         sources.values_mut().for_each(|source| source.read = false);
@@ -88,7 +88,7 @@ impl Manifest {
             since: previous.map_or(Some(now_ms()), |previous| previous.since),
             start: stage.source.written_start(),
             outbox: outbox_of(stage),
-            targets: is_first.then(|| stage.whole.targets.clone()),
+            targets: stage.reads_sources().then(|| stage.whole.targets.clone()),
             dead_letters,
             steps,
             part: ManifestPart::of(stage),
@@ -99,8 +99,9 @@ impl Manifest {
     pub fn check(&self, stage: &Stage, topics: &Topics) -> Result<(), Misfit> {
         if self.group != stage.group {
             let (old, new) = (self.group.clone(), stage.group.clone());
-            if stage.part > 0 {
-                return Err(Misfit::PartGroupChanged { stage: stage.name.clone(), old, new });
+            if !stage.is_first() {
+                let topic = stage.side_of.map_or("its repartition topic", |_| &stage.source.topics[0].name).to_owned();
+                return Err(Misfit::PartGroupChanged { stage: stage.name.clone(), topic, old, new });
             }
             let misfit = Misfit::GroupChanged { stage: stage.name.clone(), old, new };
             return if stage.source.start == Start::Committed { Ok(()) } else { Err(misfit) };
@@ -172,7 +173,7 @@ impl Manifest {
 
     /// The id of the stage that it describes, or describes a part of.
     pub fn whole_stage(&self) -> &str {
-        self.part.as_ref().map_or(&self.stage, |part| &part.of)
+        self.part.as_ref().map_or(stage_of_side(&self.stage).unwrap_or(&self.stage), |part| &part.of)
     }
 
     /// Whether nothing says that this stage has relayed another table than `other` does.

@@ -64,13 +64,14 @@ impl DeadLetterTopics {
     /// Frees the key that waits for the record at this place in a source, though its dead letter is gone.
     pub fn release(&self, DeadLetterId { partition, offset }: &DeadLetterId) -> Result<()> {
         let topics = self.cluster.topics(self.sources().map(|(_, source)| source.name.as_str()))?;
-        let source = self.source(&partition.topic).and(topics.get(&*partition.topic));
-        let is_read = source.is_some_and(|it| partition.number < it.partitions);
+        let is_read = topics.get(&*partition.topic).is_some_and(|it| partition.number < it.partitions);
         anyhow::ensure!(is_read, "stage `{}` does not read {partition}", self.stage.name);
         let (outputs, max_bytes) = self.outputs()?;
         let mut producer = Producer::new(&self.cluster.connection, None, outputs, max_bytes)?;
-        let release = ReplayRecord::Release { source: partition.clone(), offset: *offset, window: None };
-        self.send(&mut producer, &release, 0)?;
+        for (part, _) in self.sources().filter(|(_, source)| *source.name == *partition.topic) {
+            let (stage_id, source) = (part.id.clone(), partition.clone());
+            self.send(&mut producer, &ReplayRecord::Release { stage_id, source, offset: *offset, window: None }, 0)?;
+        }
         Ok(producer.flush()?)
     }
 
@@ -80,17 +81,17 @@ impl DeadLetterTopics {
     }
 
     pub(super) fn send(&self, producer: &mut Producer, command: &ReplayRecord, tag: usize) -> Result<(), CommitError> {
-        let reader_of = |it: &Partition| self.source(&it.topic).expect("a command is for one of the sources");
         let mut release = OwnedRecord::default();
-        let (source, record, block) = match command {
-            ReplayRecord::Replay(replay) => (&replay.source, &replay.record, replay.block()),
-            ReplayRecord::Release { source, offset, window } => {
+        let (stage_id, source, record, block) = match command {
+            ReplayRecord::Replay(replay) => (&replay.stage_id, &replay.source, &replay.record, replay.block()),
+            ReplayRecord::Release { stage_id, source, offset, window } => {
                 release.headers.extend(window.clone().map(|window| (headers::WINDOW.into(), Some(window))));
-                (source, &release, release_block(&reader_of(source).0.id, source, *offset))
+                (stage_id, source, &release, release_block(stage_id, source, *offset))
             }
             ReplayRecord::None => return Ok(()),
         };
-        let (part, SourceTopic { replay, .. }) = reader_of(source);
+        let reader = self.sources().find(|(part, own)| part.id == *stage_id && *own.name == *source.topic);
+        let (part, SourceTopic { replay, .. }) = reader.expect("a command is for one of the sources");
         let topic = self.outputs.iter().position(|it| it == part.topic(*replay)).expect("it has each replay topic");
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         let (partition, headers) = (Some(source.number), Vec::from_iter(record.headers().chain(block.headers())));

@@ -24,7 +24,7 @@ pub use crate::stored::control::Disposition;
 pub use dead_letter::{DeadLetter, DeadLetterId};
 pub use detail::DeadLetterDetail;
 pub use filter::{Condition, DeadLetterFilter};
-pub use open_count::{Open, OpenCount};
+pub use open_count::{OpenByInput, OpenCount};
 pub use request::{Amendment, CloseRequest, CloseResult, Replay};
 pub use reread::Reread;
 pub use scan::ScanProgress;
@@ -37,7 +37,7 @@ use crate::format::registry::RegistrySettings;
 use crate::kafka::Cluster;
 use crate::ops::control::Control;
 use crate::ops::inspect::{OwnedRecord, TopicLog};
-use crate::plan::{Plan, SourceTopic, Stage};
+use crate::plan::{Plan, SourceTopic, Stage, stage_of_side};
 use crate::stored::control::{ClosedRanges, Signature};
 use crate::stored::headers;
 
@@ -64,11 +64,12 @@ impl DeadLetterTopics {
         cluster.existing(&plan.control_topic())?;
         let parts = Vec::from_iter(plan.parts_of(stage).cloned());
         let (stage, later) = parts.split_first().expect("the stage is the plan's");
-        let sources = &stage.source.topics;
-        let replays = later.iter().map(|part| part.topic(part.source.topics[0].replay).to_owned());
+        let replays = later.iter().flat_map(|part| part.source.topics.iter().map(|it| part.topic(it.replay).to_owned()));
         let codecs = parts.iter().flat_map(|part| &part.source.topics).map(|source| &source.codecs);
-        let mut topics = Vec::from_iter(sources.iter().map(|source| stage.topic(source.dead_letters).to_owned()));
-        topics.dedup();
+        let mut topics = Vec::new();
+        for topic in parts.iter().flat_map(|part| part.source.topics.iter().map(|it| part.topic(it.dead_letters))) {
+            topics.extend(Some(topic.to_owned()).filter(|topic| !topics.contains(topic)));
+        }
         Ok(DeadLetterTopics {
             stage: Arc::clone(stage),
             cluster: Arc::clone(cluster),
@@ -118,16 +119,27 @@ impl DeadLetterTopics {
         self.sources().find(|(_, source)| source.name == topic)
     }
 
+    /// The part that a dead letter from this topic goes back to. Both sides of a join may read one topic, and a record
+    /// that came back to the wrong side would be there twice.
+    fn reader(&self, letter: &DeadLetter<'_>, topic: &str) -> Option<(&Stage, &SourceTopic)> {
+        let is_of_side = letter.stage().map(|id| id != self.stage.id && stage_of_side(id).is_some());
+        let readers = self.sources().filter(|(part, source)| {
+            source.name == topic && is_of_side.is_none_or(|is_of_side| is_of_side == part.side_of.is_some())
+        });
+        readers.min_by_key(|(part, _)| letter.stage() != Some(&part.id))
+    }
+
     /// Whether the stage has written it. An edit may have taken away the part that did.
     fn has_written(&self, letter: &DeadLetter<'_>) -> bool {
         letter.stage().and_then(|id| id.strip_prefix(&self.stage.id)).is_some_and(|suffix| {
-            suffix.is_empty() || suffix.strip_prefix(".repartition-").is_some_and(|it| it.parse::<u32>().is_ok())
+            let number = suffix.strip_suffix(".with").unwrap_or(suffix).strip_prefix(".repartition-");
+            suffix.is_empty() || number.is_some_and(|it| it.parse::<u32>().is_ok())
         })
     }
 
-    /// The part in which it has failed, unless that is the first.
+    /// The part in which it has failed, if that reads a repartition topic.
     fn later_part(&self, letter: &DeadLetter<'_>) -> Option<&Stage> {
-        self.parts[1..].iter().map(Arc::as_ref).find(|part| letter.stage() == Some(&part.id))
+        self.parts.iter().map(Arc::as_ref).find(|part| !part.reads_sources() && letter.stage() == Some(&part.id))
     }
 
     /// Whether its record is in the state of a later part, and not in the dead letter.
@@ -141,16 +153,17 @@ impl DeadLetterTopics {
         match self.later_part(letter).filter(|_| !self.is_kept(letter)) {
             Some(part) => repartitioned::readable(part, record),
             None => {
-                let codecs = self.codecs(record.topic.as_deref()).clone();
+                let codecs = self.codecs(letter, record.topic.as_deref()).clone();
                 (record, codecs)
             }
         }
     }
 
     /// A record that names none of the stage's sources gets the codecs of the first.
-    fn codecs(&self, topic: Option<&str>) -> &Codecs {
-        let is_it = |codecs: &&Codecs| Some(codecs.value.topic.as_str()) == topic;
-        self.codecs.iter().find(is_it).unwrap_or(&self.codecs[0])
+    fn codecs(&self, letter: &DeadLetter<'_>, topic: Option<&str>) -> &Codecs {
+        let own = topic.and_then(|topic| self.reader(letter, topic).or_else(|| self.source(topic)));
+        let place = own.and_then(|(_, own)| self.sources().position(|(_, source)| std::ptr::eq(source, own)));
+        &self.codecs[place.unwrap_or(0)]
     }
 
     fn log(&self, topic: &str) -> Result<TopicLog> {

@@ -14,6 +14,9 @@ pub struct OpenCount {
     topics: Vec<Counted>,
 }
 
+/// A partition comes with the id of the part that reads it.
+pub type OpenByInput = BTreeMap<(String, Partition), Open>;
+
 #[derive(Clone, Copy)]
 pub struct Open {
     pub count: u64,
@@ -25,7 +28,7 @@ struct Counted {
     log: TopicLog,
     basis: (String, Vec<NextOffset>, Closed),
     read_to: Vec<NextOffset>,
-    open: BTreeMap<Partition, Open>,
+    open: OpenByInput,
 }
 
 impl OpenCount {
@@ -34,7 +37,7 @@ impl OpenCount {
     }
 
     /// Counts them for each partition of the sources and the repartition topics, reading only what is new.
-    pub fn refresh(&mut self) -> anyhow::Result<BTreeMap<Partition, Open>> {
+    pub fn refresh(&mut self) -> anyhow::Result<OpenByInput> {
         let dlt = &self.dlt;
         for topic in &dlt.topics[self.topics.len()..] {
             let log = dlt.log(topic)?;
@@ -57,15 +60,15 @@ impl Counted {
             *basis = now;
             open.clear();
         }
-        let sources = &dlt.stage.source.topics;
-        let source = sources.iter().find(|source| dlt.stage.topic(source.dead_letters) == log.topic);
+        let usual = dlt.sources().find(|(part, source)| part.topic(source.dead_letters) == log.topic);
+        let (part, source) = usual.unwrap_or((&dlt.stage, &dlt.stage.source.topics[0]));
         log.read(read_to.clone().into_iter().zip(log.ends.iter().copied()), |partition, record| {
             read_to[partition.number as usize] = NextOffset(record.offset + 1);
             let letter = DeadLetter::read(partition, record);
             if dlt.has_written(&letter) && basis.2.signature(partition.number, record.offset).is_none() {
-                let input = match letter.origin.filter(|origin| dlt.source(origin.topic).is_some()) {
-                    Some(origin) => Partition::new(origin.topic, origin.partition),
-                    None => Partition::new(&source.unwrap_or(&sources[0]).name, 0),
+                let input = match letter.origin.and_then(|it| Some((dlt.reader(&letter, it.topic)?.0, it))) {
+                    Some((part, origin)) => (part.id.clone(), Partition::new(origin.topic, origin.partition)),
+                    None => (part.id.clone(), Partition::new(&source.name, 0)),
                 };
                 let open = open.entry(input).or_insert(Open { count: 0, oldest_ms: i64::MAX });
                 *open = Open { count: open.count + 1, oldest_ms: open.oldest_ms.min(letter.failed_at()) };

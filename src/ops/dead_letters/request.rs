@@ -54,6 +54,7 @@ pub enum ReplayRecord {
     Replay(Replay),
     /// The task frees the key that waits for the record. `window` is the `x-window` of a window's dead letter.
     Release {
+        stage_id: String,
         source: Partition,
         offset: i64,
         window: Option<Vec<u8>>,
@@ -65,7 +66,7 @@ pub enum ReplayRecord {
 /// The task runs the record again.
 pub struct Replay {
     /// It is the id of the part that reads the source.
-    stage_id: String,
+    pub stage_id: String,
     pub(super) source: Partition,
     pub record: OwnedRecord,
     /// It includes this replay.
@@ -146,14 +147,14 @@ impl CloseRequest {
             return Ok(Err("another program wrote it; `--adopt` takes it"));
         }
         let in_source = |(topic, partition, offset): (&str, i32, i64)| {
-            let reader = dlt.source(topic).filter(|_| partition < topics[topic].partitions);
+            let reader = dlt.reader(letter, topic).filter(|_| partition < topics[topic].partitions);
             reader.map(|(part, it)| (part, it.replay, Partition::new(topic, partition), offset))
         };
         if self.action == Disposition::Discard {
             // A key may wait for a damaged dead letter too.
             let held = letter.block.origin().and_then(in_source).filter(|(part, ..)| part.has_state());
             let window = letter.window().and_then(|header| header.value.map(Vec::from));
-            let release = held.map(|(.., source, offset)| ReplayRecord::Release { source, offset, window });
+            let release = held.map(|(part, _, source, offset)| ReplayRecord::Release { stage_id: part.id.clone(), source, offset, window });
             return Ok(Ok(release.unwrap_or(ReplayRecord::None)));
         }
         let Some(origin) = letter.origin else { return Ok(Err("it is foreign or damaged")) };

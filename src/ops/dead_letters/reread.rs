@@ -39,12 +39,14 @@ impl DeadLetterTopics {
             if let Some(origin) = letter.origin.filter(|_| letter.window().is_none())
                 && let source = Partition::new(origin.topic, origin.partition)
                 && from.get(&source).is_some_and(|from| origin.offset >= from.0)
+                && let Some((part, _)) = self.reader(letter, origin.topic)
                 && originals.is_in_source(origin)?
             {
                 reread.letters += 1;
                 reread.closing.add(&found);
                 if self.stage.dead_letter.then == AfterDeadLetter::HoldKey || self.is_kept(letter) {
-                    reread.releases.push(ReplayRecord::Release { source, offset: origin.offset, window: None });
+                    let (stage_id, offset) = (part.id.clone(), origin.offset);
+                    reread.releases.push(ReplayRecord::Release { stage_id, source, offset, window: None });
                 }
             }
             Ok(ControlFlow::Continue(()))

@@ -77,7 +77,7 @@ impl Graph {
         };
         let id = self.node(NodeKind::Stage, &stage.name);
         for source in sources {
-            self.edge(&source, &id, EdgeKind::Read, None);
+            self.edge(&source, &id, EdgeKind::Read, stage.side_of.map(|_| "join"));
         }
         for table in &stage.tables {
             let topic = self.node(NodeKind::Topic, &table.topic);

@@ -88,6 +88,11 @@ pub enum ResetRefusal {
     )]
     Aggregated(Partition),
     #[error(
+        "the stage has joined the records of {0}, so read again they would be late or be matched twice.\n\
+         To match anew, give the stage a new `id`, and a `start` in `from` and in `with`."
+    )]
+    Joined(Partition),
+    #[error(
         "the state of {step} holds the records of {partition}, so read again they would count twice.\n\
          To build it anew, give the stage a new `id` and a `start`."
     )]
@@ -186,7 +191,7 @@ impl Reset {
         }
         let rereads = || self.each().filter(|(input, it)| it.rereads(input));
         if let Some((input, _)) = rereads().find(|(_, it)| it.metadata.windows.is_some()) {
-            return Err(ResetRefusal::Aggregated(input.partition.clone()));
+            return Err(self.timed_refusal(&input.partition));
         }
         rereads().next().map_or(Ok(()), |(input, _)| self.check_state(&input.partition))?;
         // What has settled there is deleted only some seconds later, and not at all by an instance that is killed
@@ -198,6 +203,16 @@ impl Reset {
         // A task tells its records apart by their offsets: a key's head, and the owner of an id, are no more than that.
         let unsafe_move = rereads().find(|(_, it)| it.waiting + it.metadata.held_keys > 0);
         unsafe_move.map_or(Ok(()), |(input, _)| Err(ResetRefusal::Waiting(input.partition.clone())))
+    }
+
+    /// Says why the part's timed step cannot take the records of this source partition again.
+    fn timed_refusal(&self, partition: &Partition) -> ResetRefusal {
+        let (stage, partition) = (&self.surveyor.stage, partition.clone());
+        match stage.timed_step() {
+            Some(_) if stage.joins() => ResetRefusal::Joined(partition),
+            Some(step) if step.kind == "state" => ResetRefusal::InState { step: step.label.clone(), partition },
+            _ => ResetRefusal::Aggregated(partition),
+        }
     }
 
     /// Fails if a step's own state holds the records of this source partition.

@@ -7,7 +7,8 @@ use crate::base::record::Partition;
 use crate::ops::status::{Basis, InputPosition, Surveyor};
 
 pub struct StageReset {
-    sources: Reset,
+    /// These are the part that reads `from`, and the other sides of its joins.
+    sources: Vec<Reset>,
     later: Vec<LaterPart>,
 }
 
@@ -20,8 +21,15 @@ struct LaterPart {
 impl StageReset {
     /// Planning changes nothing. `parts` are surveyed in their order, so the repartition topics hold all that the
     /// planned offsets of the sources have passed, and [`StageReset::apply`] fails if those have moved since.
-    pub fn plan(mut parts: Vec<Surveyor>, request: &ResetRequest) -> Result<StageReset> {
-        let sources = Reset::plan(parts.remove(0), request)?;
+    pub fn plan(parts: Vec<Surveyor>, request: &ResetRequest) -> Result<StageReset> {
+        let (readers, parts): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| part.stage.reads_sources());
+        let plan_reader = |surveyor: Surveyor| {
+            let sources = &surveyor.stage.source.topics;
+            let is_chosen = request.topic.as_ref().is_none_or(|topic| sources.iter().any(|it| it.name == *topic));
+            let partition = request.partition.filter(|_| is_chosen);
+            Reset::plan(surveyor, &ResetRequest { topic: request.topic.clone(), partition, ..*request })
+        };
+        let sources = readers.into_iter().map(plan_reader).collect::<Result<_>>()?;
         let mending = ResetRequest { target: ResetTarget::Same, topic: None, partition: None, ..*request };
         let plan_later = |surveyor| {
             let reset = Reset::plan(surveyor, &mending)?;
@@ -31,7 +39,7 @@ impl StageReset {
     }
 
     fn parts(&self) -> impl DoubleEndedIterator<Item = &Reset> {
-        [&self.sources].into_iter().chain(self.later.iter().map(|part| &part.reset))
+        self.sources.iter().chain(self.later.iter().map(|part| &part.reset))
     }
 
     pub fn each(&self) -> impl Iterator<Item = (&InputPosition, &Move)> {
@@ -49,7 +57,7 @@ impl StageReset {
 
     pub fn check(&self) -> Result<(), ResetRefusal> {
         self.parts().try_for_each(Reset::check)?;
-        if let Some((source, _)) = self.sources.each().find(|(input, it)| it.rereads(input)) {
+        if let Some((source, _)) = self.sources.iter().flat_map(Reset::each).find(|(input, it)| it.rereads(input)) {
             self.later.iter().try_for_each(|part| self.check_state(&part.reset, &source.partition))?;
             self.later.iter().try_for_each(LaterPart::check_settled)?;
         }
@@ -60,10 +68,10 @@ impl StageReset {
     fn check_state(&self, later: &Reset, source: &Partition) -> Result<(), ResetRefusal> {
         let stage = &later.surveyor.stage;
         if stage.timing().is_some() && later.survey.inputs.iter().any(|input| input.extent.end.0 > 0) {
-            return Err(ResetRefusal::Aggregated(source.clone()));
+            return Err(later.timed_refusal(source));
         }
         later.check_state(source)?;
-        let has_event_id = self.sources.surveyor.stage.source.event_id.is_some();
+        let has_event_id = self.sources[0].surveyor.stage.source.event_id.is_some();
         let call = stage.steps.iter().find(|step| step.needs().calls_out() && !has_event_id);
         call.map_or(Ok(()), |step| Err(ResetRefusal::NewIdempotencyKeys(step.label.clone())))
     }

@@ -17,6 +17,7 @@ use crate::kafka::partition_of;
 use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter, DeadLetterId};
 use crate::ops::inspect::{TopicLog, Translator};
 use crate::plan::SourceTopic;
+use crate::stored::digest::digest;
 use crate::stored::headers::{self, StoredBlock};
 use crate::task::{KeyHold, merging_record};
 
@@ -47,6 +48,8 @@ pub enum Sighting {
     Held { topic: String, partition: i32, behind: Option<i64>, behind_letter: bool, queued: u64 },
     /// They have been read, and wait for event time to reach them.
     Merging { topic: String, partition: i32, count: u64, offset: i64 },
+    /// The `join` or the `state` with this label holds records or a value for the key.
+    Stored { topic: String, partition: i32, step: String },
     /// One of them is an open dead letter.
     Letter { id: DeadLetterId, message: String },
 }
@@ -104,7 +107,7 @@ fn search_part(
     let (translator, inputs) = (Translator::new(&surveyor.plan, Purpose::DryRun), Vec::new());
     let mut search = KeySearch { surveyor, survey, inputs, key, translator, watch, searched: 0, heads, report };
     // This finds those of all parts.
-    if stage.part == 0 {
+    if stage.is_first() {
         search.dead_letters()?;
     }
     for source in stage.source.topics.iter().filter(|source| survey.topics.contains_key(&source.name)) {
@@ -116,6 +119,7 @@ fn search_part(
         search.waiting(source)?;
         search.holds(source, bytes.as_deref())?;
         search.merging(source)?;
+        search.stored(source, bytes.as_deref())?;
         search.unread(source)?;
     }
     Ok(search.heads)
@@ -223,6 +227,26 @@ impl KeySearch<'_> {
         }
         for (partition, (count, offset)) in partitions {
             self.report.found.push(Sighting::Merging { topic: source.name.clone(), partition, count, offset });
+        }
+        Ok(())
+    }
+
+    /// Both steps have an entry under the digest of each key that they hold anything for.
+    fn stored(&mut self, source: &SourceTopic, bytes: Option<&[u8]>) -> Result<()> {
+        let stage = &self.surveyor.stage;
+        let step = stage.timed_step().filter(|step| ["join", "state"].contains(&step.kind));
+        let changelog = source.changelog.map(|it| stage.topic(it)).filter(|it| self.survey.topics.contains_key(*it));
+        let (Some(step), Some(changelog), Some(bytes)) = (step, changelog, bytes) else { return Ok(()) };
+        let own = [step.state_prefix.as_deref().unwrap_or_default(), &digest(&[bytes])].concat();
+        let from = |input: &InputPosition| input.metadata.windows.filter(|it| it.open > 0).map(|_| NextOffset(0));
+        let mut holding = BTreeMap::new();
+        self.read(changelog, &from, |_, number, change| {
+            let (entry, value) = crate::stored::changelog::decode(change.key, change.value)?;
+            holding.extend((*entry == *own).then_some((number, value.is_some())));
+            Ok(())
+        })?;
+        for (partition, _) in holding.into_iter().filter(|(_, is_there)| *is_there) {
+            self.report.found.push(Sighting::Stored { topic: source.name.clone(), partition, step: step.label.clone() });
         }
         Ok(())
     }

@@ -15,9 +15,9 @@ use super::report::{OpenTransaction, PartitionStatus, StageStatus};
 use super::scan::scan;
 use super::survey::{Survey, Surveyor};
 use super::trend::{CatchUp, Point, Trend};
-use crate::base::record::{Partition, now_ms};
+use crate::base::record::now_ms;
 use crate::kafka::{Cluster, TopicFacts};
-use crate::ops::dead_letters::{Open, OpenCount};
+use crate::ops::dead_letters::{OpenByInput, OpenCount};
 use crate::plan::{Plan, Stage};
 use crate::steps::postgres::Gauge;
 
@@ -41,18 +41,19 @@ impl PartMonitor {
     }
 
     /// The first part counts the open dead `letters` of all.
-    pub fn sample(&mut self, letters: &mut BTreeMap<Partition, Open>) -> Result<StageStatus> {
+    pub fn sample(&mut self, letters: &mut OpenByInput) -> Result<StageStatus> {
         let survey = self.surveyor.survey()?;
         let mut partitions = self.partitions(&survey, Instant::now())?;
         let stage = Arc::clone(&self.surveyor.stage);
         let mut problems = survey.problems(&stage);
-        match (stage.part == 0).then(|| self.open_letters(&survey)) {
+        match stage.is_first().then(|| self.open_letters(&survey)) {
             Some(Ok(open)) => *letters = open,
             Some(Err(error)) => problems.push(format!("the dead letters cannot be counted: {error:#}")),
             None => {}
         }
         for (status, input) in partitions.iter_mut().zip(&survey.inputs) {
-            let open = letters.get(&input.partition).filter(|open| open.count > 0);
+            status.timed_step = stage.timed_step().map(|step| step.kind);
+            let open = letters.get(&(stage.id.clone(), input.partition.clone())).filter(|open| open.count > 0);
             status.open_letters = open.map_or(0, |open| open.count);
             status.oldest_letter_age_ms = open.map(|open| age_ms(open.oldest_ms));
         }
@@ -113,7 +114,7 @@ impl PartMonitor {
     }
 
     /// After a failure, the next call starts afresh.
-    fn open_letters(&mut self, survey: &Survey) -> Result<BTreeMap<Partition, Open>> {
+    fn open_letters(&mut self, survey: &Survey) -> Result<OpenByInput> {
         let known = self.open_count.take();
         let count = if known.is_some() { known } else { self.surveyor.dlt(survey)?.map(OpenCount::new) };
         let Some(mut count) = count else { return Ok(BTreeMap::new()) };
@@ -145,6 +146,7 @@ fn report(input: &InputPosition, topic: &TopicFacts, lag: u64, age_ms: Option<i6
         held_records: input.metadata.held_records,
         merging_records: input.merging_records(),
         windows: input.metadata.windows,
+        timed_step: None,
         open_letters: 0,
         oldest_letter_age_ms: None,
         blocked: trend.blocked_for().map(|time| OpenTransaction {

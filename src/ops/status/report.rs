@@ -24,7 +24,7 @@ pub struct StageStatus {
     /// It is there if the stage closes windows or merges records by event time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_time: Option<EventTimeStatus>,
-    /// Those of the sources come first, and then those of the repartition topics.
+    /// Those of `from` come first, and then those of the joins' other sides and of the repartition topics.
     pub partitions: Vec<PartitionStatus>,
 }
 
@@ -73,6 +73,9 @@ pub struct PartitionStatus {
     pub merging_records: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub windows: Option<WindowProgress>,
+    /// The kind of the step that `windows` tells of. What is open is the records of a `join`, or the keys of a `state`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timed_step: Option<&'static str>,
     pub open_letters: u64,
     pub oldest_letter_age_ms: Option<i64>,
     pub blocked: Option<OpenTransaction>,

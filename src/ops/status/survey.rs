@@ -80,7 +80,7 @@ impl Surveyor {
         self.probe.drain_notices();
         let names = Vec::from_iter(topics::names(self.plan.parts_of(&self.stage).map(Arc::as_ref)));
         let (mut topics, mut missing) = (self.cluster.topics(names.iter().copied())?, Vec::new());
-        for name in names.into_iter().filter(|name| self.stage.part == 0 && !topics.contains_key(*name)) {
+        for name in names.into_iter().filter(|name| self.stage.is_first() && !topics.contains_key(*name)) {
             missing.extend(Some(name.to_owned()).filter(|name| !missing.contains(name)));
         }
         // The control topic is read before the offsets. Otherwise a partition's first offset and its `started` record

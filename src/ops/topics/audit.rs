@@ -137,6 +137,12 @@ impl Findings {
             if let Some(dlt) = output(topic.dead_letters) {
                 self.dead_letters(source, dlt, stage.part > 0);
             }
+            if let Some(next) = stage.forward.as_ref().filter(|_| stage.reads_sources()).and_then(|it| output(it.output)) {
+                self.record_size(source, next);
+            }
+            for holder in [topic.dead_letters, topic.replay].into_iter().filter(|_| stage.joins()).filter_map(output) {
+                self.pair_size(source, holder);
+            }
             for (&tier, &delay) in topic.tiers.iter().zip(&stage.retry.delays) {
                 if let Some(tier) = output(tier) {
                     self.tier(source, tier, delay, ["retry", "retries"]);
@@ -261,6 +267,15 @@ impl Findings {
         if topic.max_bytes() < source.max_bytes() {
             let fix = format!("set its max.message.bytes={} or more", source.max_bytes() + HEADER_BYTES);
             self.warn(format!("{name} takes smaller records than {source_name}"), &fix);
+        }
+    }
+
+    /// The dead letter of a join's result holds both of its records, and so does its replay.
+    fn pair_size(&mut self, (source_name, source): Topic<'_>, (name, topic): Topic<'_>) {
+        let needed = 2 * source.max_bytes() + HEADER_BYTES;
+        if (source.max_bytes() + HEADER_BYTES..needed).contains(&topic.max_bytes()) {
+            let message = format!("a pair of the largest records of {source_name} does not fit {name}");
+            self.warn(message, &format!("set its max.message.bytes={needed} or more"));
         }
     }
 

@@ -64,25 +64,25 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
     for table in plan.stages().flat_map(|stage| &stage.tables) {
         planner.data(&table.topic, PARTITIONS, vec![("cleanup.policy", "compact".to_owned())]);
     }
-    for stage in file_stages(&plan.stages) {
+    // A stage comes after those that write any of its sources, whose topics take after their own.
+    let mut stages_in_order = Vec::from_iter(file_stages(&plan.stages));
+    stages_in_order.sort_by_key(|stage| plan.stages.iter().rposition(|it| it.whole_id == stage.id && it.reads_sources()));
+    for stage in stages_in_order {
         if let Some(outbox) = &stage.source.outbox {
             planner.data(&stage.source.topics[0].name, PARTITIONS, kept_for_ever(limits::VALUE_BYTES));
             planner.add(stage.topic(outbox.receipts), 1, compacted_soon(1 << 20));
             note_trimming(stage, &mut planner.known);
         }
-        for source in &stage.source.topics {
-            planner.data(&source.name, PARTITIONS, Vec::new());
-        }
         let parts = Vec::from_iter(plan.parts_of(stage).map(Arc::as_ref));
-        let sources = Vec::from_iter(stage.source.topics.iter().map(|source| planner.known[&source.name].clone()));
+        let named = || parts.iter().filter(|part| part.reads_sources()).flat_map(|part| &part.source.topics);
+        named().for_each(|source| planner.data(&source.name, PARTITIONS, Vec::new()));
+        let sources = Vec::from_iter(named().map(|source| planner.known[&source.name].clone()));
         for (part, target) in parts.iter().flat_map(|part| part.targets().map(move |target| (part, target))) {
             planner.data(part.topic(target.output), most_partitions(&sources), Vec::new());
             planner.keep_as_long(part.topic(target.output), &sources);
         }
         planner.repartition_topics(&parts, &sources);
-        for source in &stage.source.topics {
-            planner.dead_letters(&parts, source.dead_letters);
-        }
+        named().for_each(|source| planner.dead_letters(&parts, source.dead_letters));
         for part in parts {
             part.source.topics.iter().for_each(|source| planner.private(part, source));
         }
@@ -126,7 +126,7 @@ fn note_trimming(stage: &Stage, topics: &mut Topics) {
     }
 }
 
-/// Leaves room for a source's record with our headers, and for an envelope's base64.
+/// Leaves room for a source's record with our headers, and for an envelope's base64 or a join's partner.
 fn larger_limit(sources: &[TopicFacts]) -> usize {
     sources.iter().map(|source| source.max_bytes() * 2 + (64 << 10)).max().unwrap_or_default().min(i32::MAX as usize)
 }
@@ -181,13 +181,14 @@ impl Planner<'_> {
     }
 
     /// A record goes there with a header that may hold two more forms of it: its exact types, and the original for a
-    /// compensation. With a claim check, it may be as large as any record that a stage writes.
+    /// compensation. Each join adds a partner. With a claim check, it may be as large as any record that a stage writes.
     fn repartition_topics(&mut self, parts: &[&Stage], sources: &[TopicFacts]) {
         let targets = parts.iter().flat_map(|part| part.targets().map(|target| &self.known[part.topic(target.output)]));
         let largest = targets.chain(sources).map(TopicFacts::max_bytes).max().unwrap_or_default();
         let has_claims = parts.iter().any(|part| part.source.claim_check.is_some() || !part.stores.is_empty());
-        let limit = if has_claims { limits::OUTPUT_BYTES } else { limits::OUTPUT_BYTES.min(3 * largest) };
-        for part in &parts[1..] {
+        for part in parts.iter().filter(|part| !part.reads_sources()) {
+            let partners = parts.iter().filter(|earlier| earlier.joins() && earlier.part < part.part).count();
+            let limit = if has_claims { usize::MAX } else { 3 * largest * (1 + partners) }.min(limits::OUTPUT_BYTES);
             let mut config = kept_for_ever(limit + (64 << 10));
             config.push(("message.timestamp.type", "CreateTime".to_owned()));
             self.add(&part.source.topics[0].name, most_partitions(sources), config);
@@ -196,11 +197,11 @@ impl Planner<'_> {
 
     /// It must take the records of repartition topics too, but is kept only for as long as the file's sources ask.
     fn dead_letters(&mut self, parts: &[&Stage], dlt: Output) {
-        let feeding = |parts: &[&Stage]| {
-            let sources = parts.iter().flat_map(|part| &part.source.topics).filter(|source| source.dead_letters == dlt);
-            Vec::from_iter(sources.map(|source| self.known[&source.name].clone()))
+        let feeding = |is_chosen: fn(&Stage) -> bool| {
+            let sources = parts.iter().filter(|part| is_chosen(part)).flat_map(|part| &part.source.topics);
+            Vec::from_iter(sources.filter(|it| it.dead_letters == dlt).map(|source| self.known[&source.name].clone()))
         };
-        let (sources, all) = (feeding(&parts[..1]), feeding(parts));
+        let (sources, all) = (feeding(Stage::reads_sources), feeding(|_| true));
         let longer = |most: i64, source: &TopicFacts| Some(most.max(source.retention_ms()?.saturating_mul(2)));
         let retention = ("retention.ms", sources.iter().try_fold(30 * DAY_MS, longer).unwrap_or(-1));
         self.add(parts[0].topic(dlt), most_partitions(&all), role_config("delete", larger_limit(&all), &[retention]));

@@ -43,6 +43,7 @@ function throughput({ history, stage: { name, live } }) {
       Delivered: roughly(live.delivered),
       Filtered: roughly(live.filtered),
       ...(live.late > 0 && { Late: roughly(live.late) }),
+      ...(live.matched !== undefined && { Matched: roughly(live.matched), Unmatched: roughly(live.unmatched ?? 0) }),
       Retried: roughly(live.retries),
       "Dead letters": roughly(live.deadLetters),
     }),
@@ -113,8 +114,14 @@ function partitions({ status, statusError }) {
     cell,
     class: "number",
   });
+  const ofStep = (/** @type {string} */ step, /** @type {string} */ head) => {
+    const has = (/** @type {PartitionStatus} */ it) => it.windows && (it.timedStep ?? "aggregate") === step;
+    return status.partitions.some(has) ? [figure(head, (it) => count(has(it) ? (it.windows?.open ?? 0) : 0))] : [];
+  };
   const ofWindows = [
-    figure("Open windows", (it) => count(it.windows?.open ?? 0)),
+    ...ofStep("aggregate", "Open windows"),
+    ...ofStep("join", "Waiting in the join"),
+    ...ofStep("state", "Keys with state"),
     figure("Watermark", (it) => (it.windows?.watermark ? new Date(it.windows.watermark).toISOString() : "–")),
     figure("Late records", (it) => count(it.windows?.late?.records ?? 0)),
   ];

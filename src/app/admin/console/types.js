@@ -15,6 +15,8 @@
  * @property {number} late
  * @property {number} deadLetters
  * @property {number} retries
+ * @property {number} [matched]
+ * @property {number} [unmatched]
  * @property {boolean} breakerOpen
  * @property {[number | null, number][]} latencyBuckets
  */
@@ -34,6 +36,7 @@
  * @property {number} heldKeys
  * @property {number} mergingRecords
  * @property {{open: number, watermark: number, late?: {records: number, lastAt: number}}} [windows]
+ * @property {string} [timedStep]
  * @property {number} openLetters
  * @property {object | null} [blocked]
  */

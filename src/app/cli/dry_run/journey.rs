@@ -37,6 +37,8 @@ impl Journey {
         match outcome {
             Outcome::DeadLetter(..) => self.is_told.set(true),
             Outcome::Delivered | Outcome::Late => self.has_passed.set(true),
+            // A join has taken it in, and what comes of it are records of their own.
+            Outcome::Forwarded if forwarded == 0 => self.has_passed.set(true),
             _ => {}
         }
         match (self.has_passed.get(), self.has_written.get()) {

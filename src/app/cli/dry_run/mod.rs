@@ -86,8 +86,10 @@ impl<'s> DryRun<'s> {
         let (part, topic) = (self.stage(stage), record.topic.as_deref().expect("every record here has its topic"));
         let parts = || self.stages.iter().filter(|other| other.whole_id == part.whole_id);
         // A reader's schema would hide fields, so records are read as they were written.
-        let known =
-            parts().filter_map(|it| it.codecs().filter(|codecs| codecs.value.topic == topic).last()).next_back();
+        let of_part = |part: &'s Stage| part.codecs().filter(|codecs| codecs.value.topic == topic).last();
+        // The sides of a join may differ in format, and still share a dead-letter topic.
+        let is_own = part.reads_sources() && part.source.topics.iter().any(|it| part.topic(it.dead_letters) == topic);
+        let known = of_part(part).filter(|_| is_own).or_else(|| parts().filter_map(|it| of_part(it)).next_back());
         // An outbox's row has named its topic, and keeps its format.
         let codecs = known.unwrap_or(&part.source.topics[0].codecs).with(|codec| codec.reader = None);
         let is_dead_letter = topic == part.topic(part.source.topics[0].dead_letters);
@@ -124,7 +126,8 @@ impl<'s> DryRun<'s> {
         let (journey, block) = (Journey::of_input(replay.record.clone()), replay.block());
         let headers = Vec::from_iter(replay.record.headers().chain(block.headers()));
         let record = Record { timestamp: None, ..replay.record.borrowed(&headers) };
-        for id in self.open_readers(&replay.record) {
+        let stages = self.stages;
+        for id in self.open_readers(&replay.record).into_iter().filter(|id| stages[id.stage].id == replay.stage_id) {
             let partition = self.partitions.get_mut(&id).expect("it was just opened");
             partition.driver.offer_replay(&record, self.translator.catalog());
             partition.unsettled.insert(record.offset, Rc::clone(&journey));

@@ -62,7 +62,7 @@ impl InputArgs {
         // Whatever has a schema is typed as JSON.
         let typed_as = if let Layout::Plain(format) = codecs.value.layout { format } else { Format::Json };
         let documents = documents(self.path(), self.records || typed_as == Format::Json)?;
-        Ok(InputFile { name: name.into_owned(), documents, records: self.records, key, typed_as, codecs, broken })
+        Ok(InputFile { name: name.into_owned(), documents, records: self.records, key, typed_as, codecs, others: Vec::new(), broken })
     }
 }
 
@@ -87,6 +87,8 @@ pub struct InputFile<'i> {
     key: Option<KeyExpression>,
     typed_as: Format,
     codecs: &'i Codecs,
+    /// A whole record that names the topic of one of these is written with that one.
+    pub others: Vec<&'i Codecs>,
     broken: Broken,
 }
 
@@ -102,7 +104,8 @@ impl InputFile<'_> {
         if self.records {
             let line: RecordLine =
                 serde_json::from_slice(&typed).context("this is not a record as `tail` prints it")?;
-            return line.into_record(self.codecs, translator);
+            let named = self.others.iter().find(|codecs| Some(&codecs.value.topic) == line.topic.as_ref());
+            return line.into_record(named.unwrap_or(&self.codecs), translator);
         }
         let arena = Bump::new();
         let value = match self.typed_as.decode(&typed, &arena) {

@@ -58,7 +58,7 @@ fn bound(text: &str) -> Result<Bound, String> {
 pub fn run(args: ResetArgs) -> anyhow::Result<()> {
     let loaded = args.file.load()?;
     let (plan, stage) = (&loaded.plan, loaded.one_stage()?);
-    let request = args.request(stage)?;
+    let request = args.request(plan, stage)?;
     let cluster = loaded.connect()?;
     let reset = StageReset::plan(Surveyor::of_parts(plan, stage, &cluster)?, &request)?;
     let moves = reset.each().count() as u64;
@@ -77,8 +77,9 @@ pub fn run(args: ResetArgs) -> anyhow::Result<()> {
 }
 
 impl ResetArgs {
-    fn request(&self, stage: &Stage) -> Result<ResetRequest, Usage> {
-        let sources = Vec::from_iter(stage.source.topics.iter().map(|source| source.name.as_str()));
+    fn request(&self, plan: &Plan, stage: &Stage) -> Result<ResetRequest, Usage> {
+        let sources = plan.parts_of(stage).filter(|part| part.reads_sources()).flat_map(|part| &part.source.topics);
+        let sources = Vec::from_iter(sources.map(|source| source.name.as_str()));
         let is_clear = match &self.topic {
             Some(topic) => sources.contains(&topic.as_str()),
             None => sources.len() == 1 || self.partition.is_none(),
@@ -135,8 +136,11 @@ fn notes(reset: &StageReset, plan: &Plan, stage: &Stage, accept_loss: bool) -> a
     );
     let skips = reset.each().any(|(place, it)| place.next.is_some() && place.readable() < it.to);
     note(skips, "Skipped records are never processed.");
+    let joins = plan.parts_of(stage).any(|part| part.joins());
+    note(skips && joins, "Records that they would have matched may end with no partner.");
     if reset.each().any(|(place, it)| it.may_reread(place)) {
         note(true, "Records that are read again are delivered again.");
+        note(joins, "Any that the `join` has taken before are late, or are matched a second time.");
         let later = || plan.parts_of(stage).skip(1).flat_map(|part| part.needs());
         let calls_out = stage.needs().chain(later()).any(|needs| needs.calls_out());
         note(calls_out, "Their calls are made again, with the same idempotency keys.");

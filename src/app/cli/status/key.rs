@@ -49,6 +49,7 @@ fn describe(sighting: &Sighting) -> String {
         Sighting::Merging { topic, partition, count, offset } => {
             format!("merging: {} of {topic}/{partition}, waiting for event time", records(count, Some(*offset)))
         }
+        Sighting::Stored { topic, partition, step } => format!("stored: in {step}, behind {topic}/{partition}"),
         Sighting::Letter { id, message } => format!("dead letter: {id}, {message}"),
     }
 }

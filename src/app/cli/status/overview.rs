@@ -44,12 +44,7 @@ pub fn print(status: &StageStatus) -> anyhow::Result<()> {
         let total = (status.partitions.len() > 1).then(|| row("total".to_owned(), &total(&status.partitions)));
         output::table(Some(HEADING), status.partitions.iter().map(|it| row(name(it), it)).chain(total))?;
     }
-    for (partition, windows) in status.partitions.iter().filter_map(|it| Some((name(it), it.windows?))) {
-        let closed =
-            (windows.watermark > 0).then(|| format!("; those up to {} have closed", moment::show(windows.watermark)));
-        let open = counted(windows.open, "open window");
-        output::text_line(format!("{partition} has {open}{}", closed.unwrap_or_default()))?;
-    }
+    status.partitions.iter().filter_map(open_state).try_for_each(output::text_line)?;
     for partition in status.partitions.iter().filter(|it| it.merging_records > 0) {
         let records = counted(partition.merging_records, "record");
         output::text_line(format!("{} has {records} waiting to be merged by event time", name(partition)))?;
@@ -57,6 +52,18 @@ pub fn print(status: &StageStatus) -> anyhow::Result<()> {
     status.event_time.iter().try_for_each(|time| output::text_line(event_time(time)))?;
     let mut problems = status.problems.iter().cloned().chain(status.partitions.iter().flat_map(warnings));
     problems.try_for_each(|problem| output::text_line(format!("! {problem}")))
+}
+
+/// Says what the partition's timed step holds.
+fn open_state(status: &PartitionStatus) -> Option<String> {
+    let windows = status.windows?;
+    let (open, past, verb) = match status.timed_step {
+        Some("join") => (format!("{} waiting in its join", counted(windows.open, "record")), "intervals", "ended"),
+        Some("state") => (format!("state for {}", counted(windows.open, "key")), "deadlines", "passed"),
+        _ => (counted(windows.open, "open window"), "those", "closed"),
+    };
+    let closed = (windows.watermark > 0).then(|| format!("; {past} up to {} have {verb}", moment::show(windows.watermark)));
+    Some(format!("{} has {open}{}", name(status), closed.unwrap_or_default()))
 }
 
 fn event_time(EventTimeStatus { reached, held_by }: &EventTimeStatus) -> String {
@@ -129,7 +136,8 @@ fn warnings(status: &PartitionStatus) -> Vec<String> {
     }
     if let Some(late) = status.windows.and_then(|it| it.late).filter(|late| now_ms() - late.last_at < LATE_NEWS_MS) {
         let (records, age) = (counted(late.records as u64, "late record"), span(now_ms() - late.last_at));
-        let fix = "they count in no window, so consider a longer `grace`";
+        let loss = if status.timed_step == Some("join") { "they are matched with nothing" } else { "they count in no window" };
+        let fix = format!("{loss}, so consider a longer `grace`");
         warnings.push(format!("{name} has sent {records} to `late`, the last {age} ago; {fix}"));
     }
     warnings

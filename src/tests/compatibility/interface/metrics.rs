@@ -12,16 +12,21 @@ tables: {users: people}
 stages:
   s:
     from: in
-    steps: [lookup: {table: users, into: user}, http: 'http://pay/', aggregate: {fields: {n: count()}}]
+    steps:
+      - lookup: {table: users, into: user}
+      - http: 'http://pay/'
+      - aggregate: {fields: {n: count()}}
+      - join: {with: other, within: 1m, into: partner}
     to: out
     on_error: {retry: [10s]}";
 
 /// The values of the other labels come from the topology or the cluster.
-const WITH_FIXED_VALUES: [&str; 5] = ["cause", "change", "class", "outcome", "result"];
+const WITH_FIXED_VALUES: [&str; 6] = ["cause", "change", "class", "outcome", "result", "side"];
 
 fn scrape() -> String {
     let (plan, windows) = (plan(TOPOLOGY), Some(WindowProgress { open: 0, watermark: 0, due: false, late: None }));
-    let partitions = vec![PartitionStatus { retention_left_ms: Some(0), windows, ..Default::default() }];
+    let of_step = |kind| PartitionStatus { retention_left_ms: Some(0), windows, timed_step: Some(kind), ..Default::default() };
+    let partitions = ["aggregate", "join", "state"].map(of_step).into();
     let outbox = Some(OutboxBacklog { rows: 0, age_ms: None, span: None });
     Metrics::new(&plan, &plan.stages).render(&[StageStatus {
         stage: "s".into(),
