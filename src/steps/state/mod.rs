@@ -17,6 +17,7 @@ pub use self::read::STATE;
 
 #[derive(Debug)]
 pub struct KeyState {
+    name: String,
     time: EventTime,
     timing: Timing,
     into: Option<Slot>,
@@ -52,6 +53,7 @@ impl Step for KeyState {
                 builds: [it.key.is_some(), true],
             })),
             state: Some("keys"),
+            identity: Some(StepIdentity { id: &self.name, id_key: "name", main_key: "next" }),
             groups_by_key: true,
             refuses_null_key: true,
             order: EventOrder::Needed,

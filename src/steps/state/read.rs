@@ -12,6 +12,7 @@ static KEYS: Section = Section {
         required("next", KeyShape::Template, "The key's state after this record; null deletes it"),
         optional("into", KeyShape::Text, "Names the key's state before this record, which is null if it has none"),
         optional("expire", KeyShape::Section(&EXPIRE), "Deletes a state at a deadline, and can write an event then"),
+        optional("name", KeyShape::Text, "Tells its state from another's (its number among the `state` steps)"),
         timing::TIME,
         timing::GRACE,
         timing::IDLE,
@@ -42,6 +43,7 @@ static EXPIRE: Section = Section {
 
 fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Box<dyn Step>> {
     let fields = reader.section(node, &KEYS)?;
+    let name = stage.step_id(reader, "state", "name", &fields, node);
     let (time, timing) = timing::read(reader, &mut stage.scope, &fields);
     let into = fields.get("into").and_then(|node| reader.new_name(node)).map(|name| stage.scope.declare(name));
     // An earlier version of the file may have stored other fields, so nothing is assumed of them.
@@ -58,10 +60,11 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         idle: timing.idle.or(Some(timing::USUAL_IDLE_MS)),
         span: ResultSpan { before_timer: span, overlap: span },
         timer_output: expiry.as_ref().and_then(|expiry| Some(expiry.event.as_ref()?.target.output)),
-        outline: "state".to_owned(),
+        // The words are stored, and keep a step that an edit has put in its place from taking its keys.
+        outline: if name == "1" { "state".to_owned() } else { format!("state {name}") },
         ..timing
     };
-    Some(Box::new(KeyState { time, timing, into, next: next?, expiry }))
+    Some(Box::new(KeyState { name, time, timing, into, next: next?, expiry }))
 }
 
 fn expiry(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> Option<Expiry> {
