@@ -89,7 +89,7 @@ impl<'f> FilterPass<'f> {
             && filter.until.is_none_or(|until| time < until)
             && (self.ids.is_empty() || self.ids.contains(&letter.id()))
             && self.cause.as_deref().is_none_or(|cause| has_cause(letter, cause));
-        let codecs = originals.dlt.codecs(letter.origin.map(|origin| origin.topic));
+        let codecs = originals.dlt.codecs(letter, letter.origin.map(|origin| origin.topic));
         let has_key = |key| originals.translator.has_key(&codecs.key, letter.stored, key);
         if !passes || !filter.key.as_deref().map_or(Ok(true), has_key)? {
             return Ok(false);
