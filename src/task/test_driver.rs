@@ -160,9 +160,12 @@ impl TestDriver {
         self.expect_time(self.task.inputs()[Input::SOURCE].read_to(), bound);
     }
 
-    /// It has taken all its records.
-    pub fn close_windows(&mut self) {
-        self.task.state.iter_mut().flat_map(|state| &mut state.timers).for_each(|it| it.move_watermark(i64::MAX));
+    /// It has taken all its records. Says whether time has moved, after which a timer may set a later one.
+    pub fn close_windows(&mut self) -> bool {
+        let Some(timers) = self.task.state.as_mut().and_then(|state| state.timers.as_mut()) else { return false };
+        let before = timers.watermark();
+        timers.move_watermark(i64::MAX);
+        timers.watermark() > before
     }
 
     /// Takes the next record of the replay topic.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::prometheus::Scraper;
-use crate::support::{Kafka, Record, Stage};
+use crate::support::{Record, Stage};
 
 /// Order `a` fails before the join, the payment of `b` on the other side, and the pair of `c` after the join.
 const STRICT: &str = "steps:

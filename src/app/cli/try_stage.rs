@@ -123,8 +123,9 @@ pub fn run(args: TryArgs) -> anyhow::Result<()> {
     for part in 0..parts.len() {
         trial.run.end_input(part);
         trial.settle()?;
-        trial.run.close_windows(part);
-        trial.settle()?;
+        while trial.run.close_windows(part) {
+            trial.settle()?;
+        }
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use super::closed_writer::ClosedWriter;
 use super::request::ReplayRecord;
 use super::scan::{FoundDeadLetter, Watch};
 use super::{CloseRequest, CloseResult, DeadLetterId, DeadLetterTopics, Replay};
-use crate::base::record::{Partition, now_ms};
+use crate::base::record::now_ms;
 use crate::kafka::{CommitError, Outgoing, Produce, Producer, TxnSession};
 use crate::ops::inspect::OwnedRecord;
 use crate::plan::SourceTopic;

@@ -277,17 +277,17 @@ impl<'s> DryRun<'s> {
 
     /// No more records will come to the stage at this place, so it can take all that wait to be merged.
     pub fn end_input(&mut self, stage: usize) {
-        self.each_driver(stage, TestDriver::end_input);
+        self.drivers_of(stage).for_each(TestDriver::end_input);
     }
 
-    /// It has taken all its records.
-    pub fn close_windows(&mut self, stage: usize) {
-        self.each_driver(stage, TestDriver::close_windows);
+    /// It has taken all its records. Returns false once its time can go no further.
+    pub fn close_windows(&mut self, stage: usize) -> bool {
+        self.drivers_of(stage).fold(false, |any, driver| any | driver.close_windows())
     }
 
-    fn each_driver(&mut self, stage: usize, change: fn(&mut TestDriver)) {
+    fn drivers_of(&mut self, stage: usize) -> impl Iterator<Item = &mut TestDriver> {
         self.time.wake();
-        self.partitions.iter_mut().filter(|(id, _)| id.stage == stage).for_each(|(_, it)| change(&mut it.driver));
+        self.partitions.iter_mut().filter(move |(id, _)| id.stage == stage).map(|(_, it)| &mut it.driver)
     }
 
     /// Says when the next thing of any kind is due.
