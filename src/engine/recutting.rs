@@ -108,7 +108,9 @@ fn check_left(old: &Manifest, stage: Option<&Stage>, is_gone: bool, cluster: &Cl
             Ok(())
         }
         Err(error) => Err(error),
-        Ok((_, Some(open))) if is_gone && stage.is_some() => Err(Recut::Open { stage: name, topic: topic.clone(), open }.into()),
+        Ok((_, Some(open))) if is_gone && stage.is_some() => {
+            Err(Recut::Open { stage: name, topic: topic.clone(), open }.into())
+        }
         Ok((0, _)) => Ok(()),
         Ok((records, _)) => {
             Err(Recut::Records { stage: name, topic: topic.clone(), group: old.group.clone(), records }.into())

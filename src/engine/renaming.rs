@@ -67,7 +67,11 @@ pub fn check(
         if let Some(old) = old.filter(|old| !has_new_start(stage, old)) {
             let is_of_join = !stage.is_first() || stage_of_side(&old.stage).is_some();
             let (stage, old, topic) = (name, old.whole_stage().to_owned(), topic.clone());
-            let renamed = if is_of_join { Renamed::Join { stage, old, topic, key } } else { Renamed::Stage { stage, old, topic } };
+            let renamed = if is_of_join {
+                Renamed::Join { stage, old, topic, key }
+            } else {
+                Renamed::Stage { stage, old, topic }
+            };
             return Err(renamed.into());
         }
         if let Some(old) = former_topology(plan, stage, (topic, &topics[topic].id), cluster) {

@@ -46,8 +46,21 @@ impl Totals {
 
 /// Logs one line for each stage, whatever its number of parts.
 pub fn log_at_end(metrics: &Metrics) {
-    for StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, matched, unmatched, .. } in metrics.live() {
+    for StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, matched, unmatched, .. } in
+        metrics.live()
+    {
         let late = (late > 0).then_some(late);
-        tracing::info!(stage, delivered, filtered, late, dead_letters, retries, held, matched, unmatched, "stage stopped");
+        tracing::info!(
+            stage,
+            delivered,
+            filtered,
+            late,
+            dead_letters,
+            retries,
+            held,
+            matched,
+            unmatched,
+            "stage stopped"
+        );
     }
 }

@@ -36,7 +36,9 @@ pub use errors::{
 pub use event_time::{EventTime, millis_of};
 pub use join::{JoinCounts, JoinRole, JoinSide};
 pub use path::{Path, Segment};
-pub use repartition::{CarriedNames, Forward, PlacedStep, Repartitioned, StateHandover, WholeStage, file_stages, stage_of_side};
+pub use repartition::{
+    CarriedNames, Forward, PlacedStep, Repartitioned, StateHandover, WholeStage, file_stages, stage_of_side,
+};
 pub use service::{CallClient, ObjectRequest, Service, call_client};
 pub use state::{StepState, Timer, TimerKind, WriteSet};
 pub use step::{

@@ -51,7 +51,8 @@ fn a_join_has_one_status_replays_each_dead_letter_where_it_failed_and_refuses_wh
     assert_refused(&stage, &STRICT.replace(".paid", ".other"), ["which its `with` no longer names", way_out]);
     assert_refused(&stage, "steps: [key: value.id]", ["waiting records of a `join`", way_out]);
 
-    let lenient = STRICT.replace("!= '", "!= 'not ").replace("value.order", "'has(value.ref) ? value.ref : value.order'");
+    let lenient =
+        STRICT.replace("!= '", "!= 'not ").replace("value.order", "'has(value.ref) ? value.ref : value.order'");
     stage.rewrite("", &lenient);
     let tried = stage.project.run("try topology.yaml --live").succeeded().stdout;
     assert_eq!(tried.matches(r#""outcome":"delivered""#).count(), 3, "{tried}");
@@ -80,6 +81,10 @@ fn the_keys_of_a_state_are_shown_and_go_to_no_other_step() {
     stage.reset("--to earliest").exited_with(1).saying("the state of steps[0].state holds the records");
     let words = ["keys of a `state` step", "give the stage a new `id`"];
     assert_refused(&stage, "", words);
-    assert_refused(&stage, &format!("steps: [state: {{next: key}}, {state}]"), ["would not keep their ids", "`name: 1`"]);
+    assert_refused(
+        &stage,
+        &format!("steps: [state: {{next: key}}, {state}]"),
+        ["would not keep their ids", "`name: 1`"],
+    );
     assert_refused(&stage, "steps: [state: {next: key, name: 2}, state: {next: value, name: 1}]", words);
 }

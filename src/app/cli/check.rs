@@ -107,7 +107,8 @@ fn describe_part(plan: &Plan, part: &Stage) -> anyhow::Result<()> {
             |other: &&Stage| part.part == 0 && other.feeds(part) && other.steps.iter().any(|it| it.changes.key);
         let keyed = plan.stages().find(rekeys).map(|it| format!(", by the key that `{}` sets", it.name));
         let kind = part.steps[at].kind;
-        let outline = if kind == "state" { "one value for each key" } else { timing.outline.trim_start_matches("join ") };
+        let outline =
+            if kind == "state" { "one value for each key" } else { timing.outline.trim_start_matches("join ") };
         output::line(format!("    {kind}: {outline}{}", keyed.unwrap_or_default()))?;
     }
     if part.has_state() {

@@ -117,7 +117,9 @@ pub fn run(args: TryArgs) -> anyhow::Result<()> {
         }
     }
     for topic in empty.into_iter().filter(|_| !args.live) {
-        tracing::warn!("the join has no records of {topic}; give them with `--records`, each with \"topic\":\"{topic}\"");
+        tracing::warn!(
+            "the join has no records of {topic}; give them with `--records`, each with \"topic\":\"{topic}\""
+        );
     }
     backlog.into_iter().try_for_each(|record| trial.follow(&record))?;
     for part in 0..parts.len() {
@@ -198,7 +200,9 @@ impl Trial<'_> {
             What::Retry(failed, _) => ("retry", Some(&failed.written), of(&failed.failure)),
             What::Filtered => ("filtered", None, None),
             What::Delivered if part.joins() => ("joining", None, None),
-            What::Delivered if part.timed_step().is_some_and(|step| step.kind == "aggregate") => ("aggregated", None, None),
+            What::Delivered if part.timed_step().is_some_and(|step| step.kind == "aggregate") => {
+                ("aggregated", None, None)
+            }
             What::Delivered => ("delivered", None, None),
             What::Outage { step, cause } => ("outage", None, Some(error("outage", &part.label(*step), cause))),
             What::Abandoned(calls) => return calls.iter().try_for_each(|call| self.print_call(part, call)),

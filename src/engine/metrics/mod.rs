@@ -118,7 +118,8 @@ impl StageTotals {
         }
         let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = tally;
         let joined = |outcome: usize| {
-            let joins = parts.iter().filter(|part| part.stage.joins()).map(|part| part.counts().ledger.breakdown.joined);
+            let joins =
+                parts.iter().filter(|part| part.stage.joins()).map(|part| part.counts().ledger.breakdown.joined);
             joins.flatten().map(|side| side[outcome]).reduce(|sum, count| sum + count)
         };
         let (unmatched, matched) = (joined(0), joined(1));
@@ -128,6 +129,18 @@ impl StageTotals {
         };
         let (stage, latency_buckets) =
             (parts[0].stage.name.clone(), latency.buckets().scan(0, running_total).collect());
-        StageTotals { stage, delivered, filtered, late, dead_letters, retries, held, matched, unmatched, breaker_open, latency_buckets }
+        StageTotals {
+            stage,
+            delivered,
+            filtered,
+            late,
+            dead_letters,
+            retries,
+            held,
+            matched,
+            unmatched,
+            breaker_open,
+            latency_buckets,
+        }
     }
 }

@@ -64,7 +64,8 @@ impl DeadLetterTopics {
         cluster.existing(&plan.control_topic())?;
         let parts = Vec::from_iter(plan.parts_of(stage).cloned());
         let (stage, later) = parts.split_first().expect("the stage is the plan's");
-        let replays = later.iter().flat_map(|part| part.source.topics.iter().map(|it| part.topic(it.replay).to_owned()));
+        let replays =
+            later.iter().flat_map(|part| part.source.topics.iter().map(|it| part.topic(it.replay).to_owned()));
         let codecs = parts.iter().flat_map(|part| &part.source.topics).map(|source| &source.codecs);
         let mut topics = Vec::new();
         for topic in parts.iter().flat_map(|part| part.source.topics.iter().map(|it| part.topic(it.dead_letters))) {

@@ -154,7 +154,12 @@ impl CloseRequest {
             // A key may wait for a damaged dead letter too.
             let held = letter.block.origin().and_then(in_source).filter(|(part, ..)| part.has_state());
             let window = letter.window().and_then(|header| header.value.map(Vec::from));
-            let release = held.map(|(part, _, source, offset)| ReplayRecord::Release { stage_id: part.id.clone(), source, offset, window });
+            let release = held.map(|(part, _, source, offset)| ReplayRecord::Release {
+                stage_id: part.id.clone(),
+                source,
+                offset,
+                window,
+            });
             return Ok(Ok(release.unwrap_or(ReplayRecord::None)));
         }
         let Some(origin) = letter.origin else { return Ok(Err("it is foreign or damaged")) };

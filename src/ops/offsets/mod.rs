@@ -135,7 +135,9 @@ impl Reset {
         let partitions = Vec::from_iter(chosen.iter().map(|(_, input)| input.partition.clone()));
         // A committed reader is asked, so that `latest` does not pass records whose transaction is still open.
         let bounds = match request.target {
-            ResetTarget::Bound(bound) if !partitions.is_empty() => surveyor.reader.bounds(&partitions, bound, Cluster::TIMEOUT)?,
+            ResetTarget::Bound(bound) if !partitions.is_empty() => {
+                surveyor.reader.bounds(&partitions, bound, Cluster::TIMEOUT)?
+            }
             _ => Vec::new(),
         };
         let mut moves = Vec::new();

@@ -246,7 +246,11 @@ impl KeySearch<'_> {
             Ok(())
         })?;
         for (partition, _) in holding.into_iter().filter(|(_, is_there)| *is_there) {
-            self.report.found.push(Sighting::Stored { topic: source.name.clone(), partition, step: step.label.clone() });
+            self.report.found.push(Sighting::Stored {
+                topic: source.name.clone(),
+                partition,
+                step: step.label.clone(),
+            });
         }
         Ok(())
     }

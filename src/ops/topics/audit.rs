@@ -137,7 +137,9 @@ impl Findings {
             if let Some(dlt) = output(topic.dead_letters) {
                 self.dead_letters(source, dlt, stage.part > 0);
             }
-            if let Some(next) = stage.forward.as_ref().filter(|_| stage.reads_sources()).and_then(|it| output(it.output)) {
+            if let Some(next) =
+                stage.forward.as_ref().filter(|_| stage.reads_sources()).and_then(|it| output(it.output))
+            {
                 self.record_size(source, next);
             }
             for holder in [topic.dead_letters, topic.replay].into_iter().filter(|_| stage.joins()).filter_map(output) {

@@ -66,7 +66,8 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
     }
     // A stage comes after those that write any of its sources, whose topics take after their own.
     let mut stages_in_order = Vec::from_iter(file_stages(&plan.stages));
-    stages_in_order.sort_by_key(|stage| plan.stages.iter().rposition(|it| it.whole_id == stage.id && it.reads_sources()));
+    stages_in_order
+        .sort_by_key(|stage| plan.stages.iter().rposition(|it| it.whole_id == stage.id && it.reads_sources()));
     for stage in stages_in_order {
         if let Some(outbox) = &stage.source.outbox {
             planner.data(&stage.source.topics[0].name, PARTITIONS, kept_for_ever(limits::VALUE_BYTES));

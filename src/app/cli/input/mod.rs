@@ -62,7 +62,16 @@ impl InputArgs {
         // Whatever has a schema is typed as JSON.
         let typed_as = if let Layout::Plain(format) = codecs.value.layout { format } else { Format::Json };
         let documents = documents(self.path(), self.records || typed_as == Format::Json)?;
-        Ok(InputFile { name: name.into_owned(), documents, records: self.records, key, typed_as, codecs, others: Vec::new(), broken })
+        Ok(InputFile {
+            name: name.into_owned(),
+            documents,
+            records: self.records,
+            key,
+            typed_as,
+            codecs,
+            others: Vec::new(),
+            broken,
+        })
     }
 }
 

@@ -62,7 +62,8 @@ fn open_state(status: &PartitionStatus) -> Option<String> {
         Some("state") => (format!("state for {}", counted(windows.open, "key")), "deadlines", "passed"),
         _ => (counted(windows.open, "open window"), "those", "closed"),
     };
-    let closed = (windows.watermark > 0).then(|| format!("; {past} up to {} have {verb}", moment::show(windows.watermark)));
+    let closed =
+        (windows.watermark > 0).then(|| format!("; {past} up to {} have {verb}", moment::show(windows.watermark)));
     Some(format!("{} has {open}{}", name(status), closed.unwrap_or_default()))
 }
 
@@ -136,7 +137,8 @@ fn warnings(status: &PartitionStatus) -> Vec<String> {
     }
     if let Some(late) = status.windows.and_then(|it| it.late).filter(|late| now_ms() - late.last_at < LATE_NEWS_MS) {
         let (records, age) = (counted(late.records as u64, "late record"), span(now_ms() - late.last_at));
-        let loss = if status.timed_step == Some("join") { "they are matched with nothing" } else { "they count in no window" };
+        let loss =
+            if status.timed_step == Some("join") { "they are matched with nothing" } else { "they count in no window" };
         let fix = format!("{loss}, so consider a longer `grace`");
         warnings.push(format!("{name} has sent {records} to `late`, the last {age} ago; {fix}"));
     }

@@ -25,7 +25,8 @@ const WITH_FIXED_VALUES: [&str; 6] = ["cause", "change", "class", "outcome", "re
 
 fn scrape() -> String {
     let (plan, windows) = (plan(TOPOLOGY), Some(WindowProgress { open: 0, watermark: 0, due: false, late: None }));
-    let of_step = |kind| PartitionStatus { retention_left_ms: Some(0), windows, timed_step: Some(kind), ..Default::default() };
+    let of_step =
+        |kind| PartitionStatus { retention_left_ms: Some(0), windows, timed_step: Some(kind), ..Default::default() };
     let partitions = ["aggregate", "join", "state"].map(of_step).into();
     let outbox = Some(OutboxBacklog { rows: 0, age_ms: None, span: None });
     Metrics::new(&plan, &plan.stages).render(&[StageStatus {
