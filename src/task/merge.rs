@@ -18,6 +18,7 @@ use crate::stored::state_keys::{MERGING, MERGING_KEY};
 const LOOK_AHEAD: usize = 512;
 /// A key has its first byte, the stamp, the upstream partition's hash and the offset there; and then our own offset.
 const PLACE_BYTES: usize = 19;
+const PARTITION: std::ops::Range<usize> = 9..11;
 const KEY_BYTES: usize = PLACE_BYTES + 8;
 
 pub struct Merge {
@@ -47,12 +48,15 @@ impl Merge {
     }
 
     /// A record that has been retried, or is out of order, still never passes an earlier one of its upstream key.
+    /// If that key `is_of_source`, only its own partition orders it: two producers may hash a key differently, and a
+    /// record that waited for one of a partition that is far ahead would be late.
     fn add(
         &mut self,
         state: &mut State,
         record: &PackedInput,
         offset: i64,
         at: &Carried<'_>,
+        is_of_source: bool,
     ) -> Result<(), StoreError> {
         let partition = xxhash_rust::xxh3::xxh3_64_with_seed(at.topic.as_bytes(), at.partition as u64) as u16;
         let mut place =
@@ -60,7 +64,10 @@ impl Merge {
         let last_key = (at.order_key != 0).then(|| last_of(at.order_key));
         let last = last_key.as_ref().map(|last_key| state.get(last_key)).transpose()?.flatten();
         if let Some(last) = last.as_ref().filter(|_| at.order_key > 0 || at.stamp == 0) {
-            place = place.max(last.get(..PLACE_BYTES).ok_or_else(damaged)?.into());
+            let last = last.get(..PLACE_BYTES).ok_or_else(damaged)?;
+            if !is_of_source || last[PARTITION] == place[PARTITION] {
+                place = place.max(last.into());
+            }
         }
         let key = Key::join([&place, &offset.to_be_bytes()]);
         if let Some(last_key) = last_key.filter(|_| last.as_ref().is_none_or(|last| **last < *key)) {
@@ -126,7 +133,7 @@ impl Task {
         let Some(TaskState { merge: Some(merge), incoming: Some(incoming), store, .. }) = &mut self.state else {
             unreachable!("a stage that merges has a clock and state")
         };
-        merge.add(store, &PackedInput::new(input), offset, &place)?;
+        merge.add(store, &PackedInput::new(input), offset, &place, stage.part == 1 || place.other_time.is_some())?;
         incoming.see(place.stamp);
         self.outgoing.iter_mut().for_each(|outgoing| outgoing.begin_waiting(offset, context.now_ms));
         let state_bytes = store.take_growth();

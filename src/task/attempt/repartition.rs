@@ -44,7 +44,10 @@ impl<'a> StepRunner<'a, '_> {
         let order_key = match (earlier, self.record.key) {
             (Some(earlier), _) => earlier.order_key,
             (None, Some(key)) if next_clock.is_some_and(|clock| clock.merges) => {
-                order_key(&task.partition.topic, key, task.topic().keeps_key_order || !self.has_source_order())
+                // A join lets a record with no partner go after later ones of its key, and it must not stay behind them.
+                let is_joined = self.carried.is_some_and(|carried| carried.partner.is_some());
+                let is_in_order = task.topic().keeps_key_order || !self.has_source_order();
+                order_key(&task.partition.topic, key, is_in_order && !is_joined)
             }
             (None, _) => 0,
         };
