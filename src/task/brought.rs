@@ -18,8 +18,9 @@ use crate::stored::repartition::{Carried, HEADER};
 use crate::stored::state_keys::BROUGHT;
 use crate::stored::value::take_bytes;
 
-/// No record of the source is taken while this many wait.
+/// No record of the source is taken while this many wait, or this many bytes.
 const BACKLOG: usize = 1024;
+const BACKLOG_BYTES: usize = 4 << 20;
 /// A result's offset lies above any true one, so that its dead letter has a name of its own.
 const FIRST_OFFSET: i64 = 1 << 47;
 
@@ -27,6 +28,7 @@ const FIRST_OFFSET: i64 = 1 << 47;
 pub struct Brought {
     /// Each is a packed record behind its length, and then its packed partner or nothing.
     queue: VecDeque<Vec<u8>>,
+    bytes: usize,
     /// The first has this number, and those before `stored_to` are in the state.
     first: u64,
     stored_to: u64,
@@ -48,7 +50,9 @@ impl Brought {
         let stored_to =
             first.checked_add(numbers.len() as u64).filter(|&end| end < u64::MAX / 2).ok_or_else(damaged)?;
         let queue = (first..stored_to).map(|number| state.get_large(&key(number))?.ok_or_else(damaged));
-        Ok(Brought { queue: queue.collect::<Result<_, _>>()?, first, stored_to })
+        let mut brought = Brought { first, stored_to, ..Brought::default() };
+        brought.extend(queue.collect::<Result<_, _>>()?);
+        Ok(brought)
     }
 
     #[inline]
@@ -58,11 +62,12 @@ impl Brought {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.queue.len() >= BACKLOG
+        self.queue.len() >= BACKLOG || self.bytes >= BACKLOG_BYTES
     }
 
     #[inline]
     pub fn extend(&mut self, records: Vec<Vec<u8>>) {
+        self.bytes += records.iter().map(Vec::len).sum::<usize>();
         self.queue.extend(records);
     }
 
@@ -72,7 +77,7 @@ impl Brought {
         if self.first < self.stored_to {
             state.delete_large(&key(self.first), record.len());
         }
-        self.first += 1;
+        (self.first, self.bytes) = (self.first + 1, self.bytes - record.len());
     }
 
     /// Call this before the state is sealed.

@@ -136,10 +136,17 @@ impl Join {
     ) -> Result<Flow<'a>, Fault> {
         let (source, bytes) = (cx.source(), cx.packed_record());
         let key = grouping_key(source.record, draft, "join")?;
-        let (id, place) = (digest(&[key]), Place { side, time, offset: source.record.offset });
+        let (id, mut place) = (digest(&[key]), Place { side, time, offset: source.record.offset });
         let (mut state, frame) = cx.state()?;
         state.note_event(source.progress_of(time));
         let mut records = KeyRecords::open(&state, id, frame.arena())?;
+        // Of two partners with one time, the first is the one that was merged first. Their offsets depend on lag.
+        if self.matching == Matching::First
+            && side == JoinSide::Other
+            && records.find(&mut state, side, time..=time, 1, frame)?.iter().any(|first| first.place != place)
+        {
+            place = place.as_second();
+        }
         if records.has(&state, place)? {
             return Ok(Flow::Ends);
         }

@@ -12,6 +12,8 @@ use crate::stored::value as stored;
 
 const INLINE_RECORDS: usize = 8;
 const INLINE_BYTES: usize = 4096;
+/// A longer record goes on in further entries, so that each fits the smallest changelog.
+const PIECE_BYTES: usize = 60_000;
 
 /// Tells a record from the others of its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +26,11 @@ pub struct Place {
 
 impl Place {
     pub const BYTES: usize = 17;
+
+    /// It sorts after the record that has its time and no such place, whatever their offsets.
+    pub fn as_second(self) -> Place {
+        Place { offset: self.offset | 1 << 62, ..self }
+    }
 
     pub fn encode(self) -> [u8; Place::BYTES] {
         let mut bytes = [self.side as u8; Place::BYTES];
@@ -99,6 +106,11 @@ impl<'a> KeyRecords<'a> {
         }
         found.sort_unstable_by_key(|record| record.place);
         found.truncate(most);
+        for record in &mut found {
+            let first = record.bytes.len();
+            self.complete(state, record)?;
+            frame.charge(1, record.bytes.len() - first)?;
+        }
         Ok(found)
     }
 
@@ -107,7 +119,10 @@ impl<'a> KeyRecords<'a> {
         if self.inline.len() < INLINE_RECORDS && size <= INLINE_BYTES {
             self.inline.push(WaitingRecord { place, is_matched, bytes });
         } else {
-            state.insert(&self.key(place), [&[u8::from(is_matched)], bytes].concat());
+            state.insert(&self.key(place), entry(is_matched, bytes));
+            for (key, piece) in self.later_keys(place).zip(bytes.chunks(PIECE_BYTES).skip(1)) {
+                state.insert(&key, piece.to_vec());
+            }
             self.spilled[place.side as usize] += 1;
         }
         state.count_open();
@@ -118,7 +133,7 @@ impl<'a> KeyRecords<'a> {
     pub fn mark(&mut self, state: &mut StepState<'_>, record: &WaitingRecord<'a>) {
         match self.inline.iter_mut().find(|own| own.place == record.place) {
             Some(own) => (own.is_matched, self.has_changed) = (true, true),
-            None => state.put(&self.key(record.place), Some([&[1], record.bytes].concat())),
+            None => state.put(&self.key(record.place), Some(entry(true, record.bytes))),
         }
     }
 
@@ -126,8 +141,11 @@ impl<'a> KeyRecords<'a> {
         let record = match self.inline.iter().position(|record| record.place == place) {
             Some(at) => self.inline.remove(at),
             None => {
-                let Some(record) = self.spilled_at(state, place)? else { return Ok(None) };
+                let Some(mut record) = self.spilled_at(state, place)? else { return Ok(None) };
+                self.complete(state, &mut record)?;
                 state.put(&self.key(place), None);
+                let later = record.bytes.chunks(PIECE_BYTES).skip(1);
+                self.later_keys(place).zip(later).for_each(|(key, _)| state.put(&key, None));
                 self.spilled[place.side as usize] -= 1;
                 record
             }
@@ -174,9 +192,29 @@ impl<'a> KeyRecords<'a> {
         Some(WaitingRecord { place, is_matched: *is_matched != 0, bytes: self.arena.alloc_slice_copy(bytes) })
     }
 
+    /// Adds the later pieces of a long record to its first.
+    fn complete(&self, state: &StepState<'_>, record: &mut WaitingRecord<'a>) -> Result<(), Fault> {
+        if record.bytes.len() == PIECE_BYTES {
+            let pieces = self.later_keys(record.place).map_while(|key| state.get(&key).transpose());
+            let later = pieces.collect::<Result<Vec<_>, _>>()?.concat();
+            record.bytes = self.arena.alloc_slice_copy(&[record.bytes, &later].concat());
+        }
+        Ok(())
+    }
+
     fn key(&self, place: Place) -> Vec<u8> {
         [&self.id[..], &place.encode()].concat()
     }
+
+    /// They sort after the entries of both sides, where no scan meets them.
+    fn later_keys(&self, place: Place) -> impl Iterator<Item = Vec<u8>> + use<> {
+        let id = self.id;
+        (1u32..).map(move |number| [&id[..], &[2], &place.encode(), &number.to_be_bytes()].concat())
+    }
+}
+
+fn entry(is_matched: bool, bytes: &[u8]) -> Vec<u8> {
+    [&[u8::from(is_matched)], &bytes[..bytes.len().min(PIECE_BYTES)]].concat()
 }
 
 pub fn damaged() -> Fault {

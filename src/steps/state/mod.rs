@@ -83,9 +83,11 @@ impl Step for KeyState {
         let Some(next) = next.present().filter(|next| !matches!(next, Value::Null)) else { return Ok(Flow::On) };
 
         let mut value = Vec::new();
-        if stored::put(next, &mut value).is_none() || value.len() > limits::STEP_STATE_BYTES {
+        if stored::put(next, &mut value).is_none() || key.len() + value.len() > limits::STEP_STATE_BYTES {
             let limit = limits::STEP_STATE_BYTES >> 10;
-            return Err(Fault::Invalid(format!("its state would pass the limit of {limit} KiB, or of nesting")));
+            return Err(Fault::Invalid(format!(
+                "its key and state would pass the limit of {limit} KiB, or of nesting"
+            )));
         }
         let newest = old.map_or(time, |old| old.newest.max(time));
         let deadline =
@@ -155,7 +157,8 @@ impl KeyState {
         let Some(expiry) = &self.expiry else { return Ok(()) };
         match expiry.send(entry.value(cx.frame().arena())?, key, entry.deadline, cx) {
             Err(Fault::Invalid(_)) => {
-                let id = digest(&[entry.key, &entry.offset.to_be_bytes(), cx.element_path()]);
+                let [offset, at] = [entry.offset, entry.deadline.unwrap_or(0)].map(i64::to_be_bytes);
+                let id = digest(&[entry.key, &offset, &at, cx.element_path()]);
                 let (mut state, _) = cx.state()?;
                 let timer = Timer::window(state.watermark() + 1, id);
                 state.take_timer(timer)?;

@@ -20,9 +20,13 @@ impl<'a> StepRunner<'a, '_> {
         let (record, source) = (partner.0.ok_or(UnreadableHeader::Damaged)?, partner.1);
         let (headers, carried) = Carried::split(record.headers)?;
         let carried = carried.unwrap_or_default();
-        // Each pair is an event of its own, with its own idempotency keys.
+        // Each pair is an event of its own, with its own idempotency keys. A partner that is sent again is the same one.
         let seed = xxh3_64_with_seed(carried.topic.as_bytes(), carried.partition as u64);
-        self.path.extend(xxh3_64_with_seed(&carried.offset.to_be_bytes(), seed).to_be_bytes());
+        let hash = match carried.event_id {
+            [] => xxh3_64_with_seed(&carried.offset.to_be_bytes(), seed),
+            id => xxh3_64_with_seed(id, 0),
+        };
+        self.path.extend(hash.to_be_bytes());
 
         let codec = &source.codecs_of(&carried).value;
         let value = record.value.map(|bytes| self.take_up_part(carried.value, bytes, headers, codec)).transpose();
