@@ -26,9 +26,9 @@ fn is_transient(dead_letter: &Stored) -> bool {
 
 impl World<'_> {
     pub fn check_outcome(&mut self) {
-        // All but the ids of `dedupe` and what an `aggregate` keeps belongs to a record that waits.
+        // All but the ids of `dedupe` and what a timed step keeps belongs to a record that waits.
         let (findings, kept) = match &self.scenario.question {
-            Some(question) => (self.judge_answers(question), "dawrs"),
+            Some(question) => (self.judge_answers(question), "dawrsx"),
             None => {
                 let all = [self.judge_records(), self.judge_dead_letters(), self.judge_calls(), self.judge_repeats()];
                 (all.concat(), "daw")

@@ -14,6 +14,7 @@ mod faults;
 mod group;
 mod host;
 mod inputs;
+mod joins;
 mod operator;
 mod payments;
 mod process;
@@ -39,6 +40,7 @@ use simulation::{SeedReport, simulate};
 const SEEDS: u64 = 2000;
 /// A run with several stages takes much longer.
 const SEEDS_OF_TIME: u64 = 270;
+const SEEDS_OF_DEADLINES: u64 = 84;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -98,6 +100,12 @@ fn lag_never_changes_an_answer() {
     let runs = check_seeds(&questions::scenarios(), SEEDS_OF_TIME, false, "lag_never_changes");
     let missed = Vec::from_iter(OF_TIME.iter().filter(|fault| runs.iter().all(|struck| !struck.contains(fault))));
     assert!(runs.len() < SEEDS_OF_TIME as usize || missed.is_empty(), "these faults never struck: {missed:?}");
+}
+
+#[test]
+fn joins_and_states_give_one_answer_through_every_fault() {
+    let scenarios = Vec::from_iter(joins::scenarios().into_iter().chain(questions::of_state()));
+    check_seeds(&scenarios, SEEDS_OF_DEADLINES, false, "joins_and_states");
 }
 
 /// Only a roll-up meets results whose offsets have yet to show, and few of its runs do.

@@ -2,26 +2,27 @@
 
 use std::ops::RangeInclusive;
 
+use super::joins::Join;
 use super::scenario::{SOURCE, Scenario, TARGET, compile_file};
 
 pub const MINUTE: i64 = 60_000;
 pub const HOUR: i64 = 60 * MINUTE;
 /// A stage that calls has this many tiers.
 pub const TIERS: usize = 2;
-const ON_ERROR: &str = "on_error: {attempts: 1, retry: [60ms, 500ms], breaker: off}";
+pub const ON_ERROR: &str = "on_error: {attempts: 1, retry: [60ms, 500ms], breaker: off}";
 
-const FILTER: &str = "filter: value.wanted";
-const KEY: &str = "key: value.shop";
+pub const FILTER: &str = "filter: value.wanted";
+pub const KEY: &str = "key: value.shop";
 const DEDUPE: &str = "dedupe: {id: value.event, for: 60d}";
-const CALL: &str = "http: {url: 'http://service/{value.id}', id: first}";
-const LATER_CALL: &str = "http: {url: 'http://service/{value.id}', id: later}";
+pub const CALL: &str = "http: {url: 'http://service/{value.id}', id: first}";
+pub const LATER_CALL: &str = "http: {url: 'http://service/{value.id}', id: later}";
 /// The question's own `aggregate` takes this place.
 const AGGREGATE: &str = "aggregate";
 /// The one that sums up its results takes this place.
 const ROLL_UP: &str = "roll up";
 const NAME_START: &str = "set: {start: window.start}";
 
-const TIME: &str = "time: timestampMillis(value.at)";
+pub const TIME: &str = "time: timestampMillis(value.at)";
 const FIELDS: &str = "id: min(value.id), n: count(), total: sum(value.amount), high: max(value.amount), \
     mean: avg(value.amount), opened: first(value.at), closed: last(value.at), amounts: countDistinct(value.amount), \
     ids: collect(value.id), least: 'minBy(value.id, value.amount)', most: 'maxBy(value.id, value.amount)', \
@@ -69,6 +70,9 @@ pub enum Answer {
     },
     /// Each event passes once.
     Unique,
+    /// Each payment goes on with the one before it in its group, unless that state has expired after this long.
+    Previous(i64),
+    Join(Join),
 }
 
 /// Spans are in milliseconds.
@@ -112,6 +116,10 @@ impl Question {
     }
 
     fn aggregate(&self) -> String {
+        if let Answer::Previous(after) = self.answer {
+            let expire = format!("after: {after}ms, topic: {TARGET}, value: {{expired: state}}");
+            return format!("state: {{{}, into: last, next: value.id, expire: {{{expire}}}}}", self.deadline_time());
+        }
         let window = |window| match window {
             Window::Tumbling(size) => format!("window: {{tumbling: {size}ms}}"),
             Window::Hopping { size, every } => format!("window: {{hopping: {{size: {size}ms, every: {every}ms}}}}"),
@@ -139,12 +147,19 @@ impl Question {
         if self.has_idle { format!(", grace: {}ms, idle: 100ms", self.grace) } else { String::new() }
     }
 
+    /// These steps have an `idle` by default, which would soon make the old times of the other runs late.
+    pub fn deadline_time(&self) -> String {
+        format!("{TIME}{}", if self.has_idle { self.idle() } else { ", idle: 3000d".to_owned() })
+    }
+
     fn last_step(&self) -> &'static str {
         match self.answer {
             Answer::Final(_) | Answer::RollUp { .. } => SHOW_WINDOW,
             Answer::Into(_) => "map: {payment: value.id, fields: seen}",
             Answer::Updates => "map: {fields: value}",
             Answer::Unique => "map: {event: value.event}",
+            Answer::Previous(_) => "map: {payment: value.id, fields: {last: last}}",
+            Answer::Join(_) => unreachable!("a join writes its own file"),
         }
     }
 }
@@ -215,6 +230,13 @@ pub fn scenarios() -> Vec<Scenario> {
     let all = all.chain(OF_EVENTS.map(|it| (it, Answer::Unique, false)));
     let commits = ["max_records: 4", "interval: 60ms"].into_iter().cycle();
     all.zip(commits).map(|((shape, answer, has_idle), commit)| scenario(shape, answer, has_idle, commit)).collect()
+}
+
+pub fn of_state() -> Vec<Scenario> {
+    let shapes = SHAPES.into_iter().zip([false, true].into_iter().cycle());
+    let all = shapes.clone().chain(shapes.map(|(shape, has_idle)| (shape, !has_idle)));
+    let answer = |has_idle| Answer::Previous(if has_idle { 200 } else { MINUTE });
+    all.map(|(shape, has_idle)| scenario(shape, answer(has_idle), has_idle, "max_records: 4")).collect()
 }
 
 pub fn heavy() -> Vec<Scenario> {

@@ -42,6 +42,13 @@ impl World<'_> {
         findings.extend(match question.answer {
             Answer::Final(_) | Answer::RollUp { .. } => self.judge_windows(question, &counted, &outputs),
             Answer::Into(_) | Answer::Updates => self.judge_merge(question, &counted, &outputs),
+            Answer::Previous(after) => {
+                let (events, payments): (Vec<_>, Vec<_>) =
+                    outputs.into_iter().partition(|(_, value)| value.get("expired").is_some());
+                let findings = self.judge_merge(question, &counted, &payments);
+                if findings.is_empty() { self.judge_expiries(question, after, &payments, &events) } else { findings }
+            }
+            Answer::Join(join) => self.judge_join(question, join, &counted, &outputs),
             Answer::Unique => {
                 let events = BTreeSet::from_iter(counted.iter().map(|it| it.event));
                 judge_once("event", events, outputs.iter().map(|(_, value)| value["event"].as_u64().unwrap()))
@@ -90,6 +97,49 @@ impl World<'_> {
         findings
     }
 
+    /// `payments` has every payment's output, in an order that has been judged.
+    fn judge_expiries(
+        &self,
+        question: &Question,
+        after: i64,
+        payments: &[(String, Value)],
+        events: &[(String, Value)],
+    ) -> Vec<String> {
+        let (mut groups, mut expected) = (BTreeMap::<&str, Vec<&Payment>>::new(), BTreeMap::new());
+        for (key, value) in payments {
+            groups.entry(key).or_default().push(&self.payments.all[place_of(value["payment"].as_u64().unwrap())]);
+        }
+        for group in groups.values() {
+            for (life, is_last) in lives(group, after).iter().rev().zip((0..).map(|back| back == 0)) {
+                let deadline = life.iter().map(|it| it.at + after).max().filter(|_| is_last);
+                expected.insert(life[life.len() - 1].id, deadline);
+            }
+        }
+        let newest = groups.values().flatten().map(|it| it.at).max();
+        let found = events.iter().map(|(_, value)| value["expired"].as_u64().unwrap());
+        self.judge_deadlines(question, newest, expected, found)
+    }
+
+    /// Each expected result comes once: at once, or else when the watermark has reached its deadline, and not before.
+    pub fn judge_deadlines<T: Ord + std::fmt::Debug>(
+        &self,
+        question: &Question,
+        newest: Option<i64>,
+        mut expected: BTreeMap<T, Option<i64>>,
+        found: impl Iterator<Item = T>,
+    ) -> Vec<String> {
+        let furthest = self.payments.all.iter().map(|it| it.at).max();
+        let is_reached =
+            |deadline, time: Option<i64>| question.has_idle || deadline <= time.map(|it| it - question.grace);
+        let mut findings = Vec::from_iter(found.filter_map(|result| match expected.remove(&result) {
+            None => Some(format!("no such result, or a second one: {result:?}")),
+            Some(deadline) => (!is_reached(deadline, furthest)).then(|| format!("before its deadline: {result:?}")),
+        }));
+        let missing = expected.iter().filter(|(_, deadline)| is_reached(**deadline, newest));
+        findings.extend(missing.map(|(result, _)| format!("missing result: {result:?}")));
+        findings
+    }
+
     /// A group's outputs are in one partition, and so show the order in which its payments have counted.
     fn judge_merge(&self, question: &Question, counted: &[&Payment], outputs: &[(String, Value)]) -> Vec<String> {
         let (mut groups, mut findings) = (BTreeMap::<&str, Vec<&Payment>>::new(), Vec::new());
@@ -118,7 +168,13 @@ impl World<'_> {
                 _ => true,
             };
             let seen = Vec::from_iter(earlier.iter().copied().filter(is_seen));
-            findings.extend(judge_fields(&format!("payment {}", payment.id), &value["fields"], &fields(&seen)));
+            let expected = match question.answer {
+                Answer::Previous(after) => {
+                    json!({"last": lives(&seen, after).pop().unwrap().iter().nth_back(1).map(|it| it.id)})
+                }
+                _ => fields(&seen),
+            };
+            findings.extend(judge_fields(&format!("payment {}", payment.id), &value["fields"], &expected));
         }
         let ids = counted.iter().map(|it| it.id).collect();
         findings.extend(judge_once("payment", ids, groups.values().flatten().map(|it| it.id)));
@@ -136,6 +192,18 @@ fn judge_order(question: &Question, (first, reached): (&Payment, i64), second: &
         () => return None,
     };
     Some(format!("order {flaw}: {first:?} has counted before {second:?}"))
+}
+
+/// Cuts a group's payments wherever its state has expired.
+fn lives<'p>(payments: &[&'p Payment], after: i64) -> Vec<Vec<&'p Payment>> {
+    let mut lives = Vec::<Vec<&Payment>>::new();
+    for &payment in payments {
+        match lives.last_mut().filter(|life| life.iter().any(|it| payment.at < it.at + after)) {
+            Some(life) => life.push(payment),
+            None => lives.push(vec![payment]),
+        }
+    }
+    lives
 }
 
 fn judge_once(what: &str, mut due: BTreeSet<u64>, found: impl Iterator<Item = u64>) -> Vec<String> {

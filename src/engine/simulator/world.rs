@@ -22,7 +22,7 @@ use crate::stored::offset_metadata::OffsetMetadata;
 /// Each has one worker for each stage. A worker has a disk, a `transactional.id` and a `group.instance.id`, and runs
 /// one process at a time.
 pub const INSTANCES: usize = 3;
-const MAX_STAGES: usize = 4;
+const MAX_STAGES: usize = 5;
 /// The writer of the source topic, after those of the workers.
 pub const UPSTREAM: usize = INSTANCES * MAX_STAGES;
 pub const OPERATOR: usize = UPSTREAM + 1;

@@ -1,1 +1,278 @@
+use std::collections::{BTreeMap, BTreeSet};
 
+use fastrand::Rng;
+use serde_json::json;
+
+use crate::base::limits;
+use crate::task::tests::NOW_MS;
+use crate::task::tests::flow::{Flow, Logged, PARTITIONS, START};
+use crate::topology::tests::assert_one_mistake;
+
+const GRACE: i64 = 2000;
+const TOPICS: [&str; 3] = ["in", "other", "third"];
+/// Each has its words, and how far it reaches back and ahead.
+const INTERVALS: [(&str, i64, i64); 5] = [
+    ("after: 3s", 0, 3000),
+    ("before: 1500ms", 1500, 0),
+    ("within: 2s", 2000, 2000),
+    ("before: 500ms, after: 10s", 500, 10_000),
+    ("within: 0s", 0, 0),
+];
+const SHOW: &str = "map: '[value, other]'";
+
+#[derive(Clone, Copy, Debug)]
+struct Event {
+    id: usize,
+    side: usize,
+    key: u8,
+    time: i64,
+}
+
+/// Most times are whole half seconds, so that they repeat, and fall on the ends of intervals or a millisecond off.
+fn events(random: &mut Rng, sides: usize, disorder: i64) -> Vec<Event> {
+    let (mut newest, keys) = (20_000, random.u8(1..5));
+    let event = |id| {
+        let ahead = [0, 0, 1, 500 - newest % 500, 500, 1000, 1000, 4000][random.usize(..8)];
+        newest += if random.u8(..40) == 0 { 60_000 } else { ahead };
+        let time = newest - [0, 0, disorder, random.i64(0..=disorder)][random.usize(..4)];
+        Event { id, side: random.usize(..sides), key: random.u8(..keys) * random.u8(..2), time }
+    };
+    (0..60).map(event).collect()
+}
+
+/// Each record's partition follows from the event alone, so that two runs differ only in their lag and their crashes.
+fn play(steps: &str, events: &[Event], random: &mut Rng) -> Flow {
+    let mut flow = Flow::new(&format!("steps: [{steps}]"));
+    let record = |it: &Event| Logged::new(&it.key.to_string(), it.time, it.id);
+    flow.play(events.iter().map(|it| (TOPICS[it.side], it.id as i32 % PARTITIONS, record(it))), random);
+    let failures = TOPICS.map(|topic| flow.take(&format!("{topic}.DLT"))).concat();
+    assert_eq!(failures.first().map(|it| it.header("x-ex-message")), None, "{steps}");
+    // A timer may outlast its record, until a later one moves time on.
+    assert_eq!(flow.entries().iter().find(|(key, _)| key[0] != b'a' || !steps.contains("first")), None, "{steps}");
+    flow
+}
+
+fn partners(events: &[Event], own: &Event, side: usize, (_, before, after): (&str, i64, i64)) -> Vec<Event> {
+    let is_partner =
+        |it: &&Event| it.side == side && it.key == own.key && (-before..=after).contains(&(it.time - own.time));
+    events.iter().filter(is_partner).copied().collect()
+}
+
+fn sorted(mut lines: Vec<String>) -> Vec<String> {
+    lines.sort();
+    lines
+}
+
+/// Holds the outputs and the counts against the partners that each of the stage's own records is to have.
+fn check(mut flow: Flow, events: &[Event], pairs: &BTreeMap<usize, Vec<usize>>, keeps: [bool; 2], what: &str) {
+    let lone =
+        Vec::from_iter(pairs.iter().filter(|(_, partners)| partners.is_empty()).map(|(own, _)| json!([own, null])));
+    let paired = pairs.iter().flat_map(|(own, partners)| partners.iter().map(move |other| json!([own, other])));
+    let expected = paired.chain(lone.iter().filter(|_| keeps[0]).cloned()).map(|it| it.to_string());
+    assert_eq!(sorted(flow.values("out")), sorted(expected.collect()), "{what}");
+
+    let met = BTreeSet::from_iter(pairs.values().flatten());
+    let unmet =
+        Vec::from_iter(events.iter().filter(|it| it.side == 1 && !met.contains(&it.id)).map(|it| it.id.to_string()));
+    let counts = [[lone.len(), pairs.len() - lone.len()], [unmet.len(), met.len()]];
+    assert_eq!(flow.joined, counts.map(|side| side.map(|count| count as u64)), "{what}");
+    assert_eq!(sorted(flow.values("lone")), if keeps[1] { sorted(unmet) } else { Vec::new() }, "{what}");
+}
+
+#[test]
+fn inner_left_and_outer_joins_equal_a_batch_computation() {
+    let forms = [("drop", [false, false]), ("null", [true, false]), ("null, unmatched: lone", [true, true])];
+    for seed in 0..45 {
+        let (random, interval, (missing, keeps)) =
+            (&mut Rng::with_seed(seed as u64), INTERVALS[seed % 5], forms[seed % 3]);
+        let steps =
+            format!("join: {{with: other, into: other, grace: 2s, {}, missing: {missing}}}, {SHOW}", interval.0);
+        let events = events(random, 2, GRACE);
+        let ids = |own| Vec::from_iter(partners(&events, own, 1, interval).iter().map(|it| it.id));
+        let pairs = events.iter().filter(|it| it.side == 0).map(|own| (own.id, ids(own))).collect();
+        check(play(&steps, &events, random), &events, &pairs, keeps, &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn the_first_partner_is_the_earliest_and_does_not_depend_on_lag() {
+    for seed in 0..30 {
+        let (random, interval, disorder) =
+            (&mut Rng::with_seed(seed), INTERVALS[seed as usize % 5], seed as i64 % 2 * GRACE);
+        let settings = format!("grace: 2s, {}, match: first, missing: null, unmatched: lone", interval.0);
+        let (steps, events) =
+            (format!("join: {{with: other, into: other, {settings}}}, {SHOW}"), events(random, 2, disorder));
+        let chosen = play(&steps, &events, random).take("out");
+        let chosen =
+            BTreeMap::from_iter(chosen.iter().map(|it| (it.json()[0].as_u64().unwrap(), it.json()[1].as_u64())));
+        let mut pairs = BTreeMap::new();
+        for own in events.iter().filter(|it| it.side == 0) {
+            let (all, chosen) = (partners(&events, own, 1, interval), chosen[&(own.id as u64)].map(|id| id as usize));
+            let earliest = all.iter().map(|it| it.time).min();
+            let is_first = |id| all.iter().any(|it| it.id == id && Some(it.time - disorder) <= earliest);
+            assert!(chosen.map_or(all.is_empty(), is_first), "seed {seed}: {own:?} has met {chosen:?} of {all:?}");
+            pairs.insert(own.id, Vec::from_iter(chosen));
+        }
+        check(play(&steps, &events, random), &events, &pairs, [true; 2], &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn a_second_join_and_a_call_meet_every_result_of_the_first() {
+    for seed in 0..20 {
+        let (random, one, two) = (&mut Rng::with_seed(seed as u64), INTERVALS[seed % 5], INTERVALS[seed % 4]);
+        let join = |with, (interval, ..): (&str, i64, i64)| {
+            format!("join: {{with: {with}, into: {with}, grace: 2s, {interval}, missing: null}}")
+        };
+        let call = "map: '[value, other, third]', let: {names: 'value.map(it, it == null ? -1 : it)'}, \
+            http: 'http://pay/{names[0]}/{names[1]}/{names[2]}'";
+        let events = events(random, 3, GRACE);
+        let mut flow = play(&format!("{}, {}, {call}", join("other", one), join("third", two)), &events, random);
+        let mut expected = Vec::new();
+        for own in events.iter().filter(|it| it.side == 0) {
+            let [others, thirds] = [(1, one), (2, two)].map(|(side, interval)| {
+                let ids = Vec::from_iter(partners(&events, own, side, interval).iter().map(|it| Some(it.id)));
+                if ids.is_empty() { vec![None] } else { ids }
+            });
+            for other in others {
+                expected.extend(thirds.iter().map(|third| json!([own.id, other, third]).to_string()));
+            }
+        }
+        let (calls, keys) = (BTreeSet::from_iter(&flow.calls), BTreeSet::from_iter(flow.calls.iter().map(|it| &it.1)));
+        assert_eq!([calls.len(), keys.len()], [expected.len(); 2], "seed {seed}: each result has one key of its own");
+        assert_eq!(sorted(flow.values("out")), sorted(expected), "seed {seed}");
+    }
+}
+
+fn joining(settings: &str, later: &str) -> Flow {
+    Flow::new(&format!("steps: [join: {{into: other, after: 10s, grace: 0s, {settings}}}, {later}]"))
+}
+
+#[test]
+fn a_deadline_waits_for_the_end_of_its_interval_and_a_record_behind_it_is_late() {
+    let mut flow = joining("with: other, missing: null, late: late", SHOW);
+    assert_eq!(flow.send("in", "a", 500, 1).send("in", "b", 10_500, 2).run().values("out"), [""; 0]);
+    assert_eq!(flow.send("in", "b", 10_501, 3).run().values("out"), ["[1,null]"]);
+    assert_eq!(flow.send("other", "a", 600, 4).run().values("late"), ["4"]);
+    assert_eq!(flow.idle().values("out"), ["[2,null]", "[3,null]"]);
+    assert_eq!(flow.joined, [[3, 0], [0, 0]]);
+}
+
+#[test]
+fn of_two_partners_with_one_time_the_same_is_first_whichever_was_repartitioned_first() {
+    let [one, other] = [[0, 1], [1, 0]].map(|order| {
+        let mut flow = joining("with: other, before: 1s, match: first", SHOW);
+        for partition in order {
+            flow.append("other", partition, Logged::new("a", 0, partition));
+            (0..flow.tasks.len()).for_each(|task| _ = flow.step(task, true));
+        }
+        flow.send("in", "a", 1, 7).idle().values("out")
+    });
+    assert!(one.len() == 1 && one == other, "{one:?} {other:?}");
+}
+
+#[test]
+fn a_null_key_and_an_undecodable_record_are_each_one_dead_letter_that_replays_to_its_own_side() {
+    let mut flow = joining("with: other", SHOW);
+    let own = flow.send("in", "", 0, 1).run().dead_letter("in.DLT", "its key is null");
+    let keyless = flow.send("other", "", 0, 2).run().dead_letter("other.DLT", "its key is null");
+    let garbled = flow.send("other", "a", 0, "{3").run().dead_letter("other.DLT", "decode the value");
+    flow.replay(&keyless, |it| it.key = Some("a".into())).replay(&own, |it| it.key = Some("a".into()));
+    assert_eq!(flow.replay(&garbled, |it| it.value = Some("3".into())).idle().values("out"), ["[1,2]", "[1,3]"]);
+    assert_eq!((flow.joined, flow.take("in.DLT").len()), ([[0, 1], [0, 2]], 0));
+}
+
+#[test]
+fn the_other_side_has_its_own_filter_key_and_time() {
+    let with = "with: {topic: other, filter: value.ok, key: value.order, time: timestampMillis(value.at)}";
+    let mut flow = joining(with, "map: other.n");
+    let payment = |n, ok, time| json!({"n": n, "ok": ok, "order": 17, "at": START + time});
+    flow.send("in", "17", 0, 1).send("other", "x", 99_000, payment(1, false, 5));
+    flow.send("other", "", 99_000, payment(2, true, 10_000)).send("other", "17", 99_000, payment(3, true, 10_001));
+    assert_eq!(flow.idle().values("out"), ["2"]);
+    assert_eq!(flow.joined, [[0, 1], [1, 1]]);
+}
+
+#[test]
+fn no_entry_grows_with_a_hot_key_or_with_a_long_record() {
+    let mut flow = joining("with: other, unmatched: lone", "map: '[size(value), other]'");
+    let lengths = Vec::from_iter((0..300).chain([59_000, 130_000]).chain(59_880..59_960));
+    lengths.iter().for_each(|&length| _ = flow.send("in", "a", 0, json!("x".repeat(length))));
+    flow.send("other", "b", 0, json!("y".repeat(200_000))).run();
+    assert_eq!(flow.entries().iter().map(|(_, value)| value.len()).max(), Some(60_001));
+    (0..flow.tasks.len()).for_each(|task| flow.restart(task));
+
+    let expected = [1, 2].into_iter().flat_map(|other| lengths.iter().map(move |length| format!("[{length},{other}]")));
+    assert_eq!(flow.send("other", "a", 1, 1).send("other", "a", 2, 2).idle().values("out"), Vec::from_iter(expected));
+    assert!(flow.values("lone") == [json!("y".repeat(200_000)).to_string()] && flow.entries().is_empty());
+}
+
+#[test]
+fn a_record_with_too_many_matches_fails_and_marks_none_of_them() {
+    let mut flow = joining("with: other, missing: drop", SHOW);
+    (0..=limits::JOIN_MATCHES).for_each(|id| _ = flow.send("in", "a", i64::from(id > 0), id));
+    flow.run().send("other", "a", 1, 1).run().dead_letter("in.DLT", "more than the limit of 10000 records");
+    assert_eq!((flow.values("out").len(), flow.joined), (0, [[0; 2]; 2]));
+    assert_eq!(flow.send("other", "a", 10_001, 2).run().values("out").len(), limits::JOIN_MATCHES);
+}
+
+#[test]
+fn a_result_that_fails_is_one_dead_letter_that_keeps_its_match_and_replays() {
+    let later = format!("require: {{that: 'other != 3 || now() > timestampMillis({NOW_MS})', message: no}}, {SHOW}");
+    for (matching, others) in [("all", &["[1,4]"][..]), ("first", &[])] {
+        let mut flow = joining(&format!("with: other, match: {matching}"), &later);
+        let failed = flow
+            .send("in", "a", 0, 1)
+            .send("other", "a", 1, 3)
+            .send("other", "a", 2, 4)
+            .run()
+            .dead_letter("in.DLT", "no");
+        assert_eq!(flow.idle().values("out"), others);
+        let counts = flow.joined;
+        assert_eq!(flow.replay(&failed, |_| ()).idle().values("out"), ["[1,3]"]);
+        assert_eq!((flow.take("in.DLT").len(), flow.joined[0], flow.joined), (0, [0, 1], counts));
+    }
+}
+
+#[test]
+fn a_record_with_no_partner_is_a_dead_letter_by_default() {
+    let mut flow = joining("with: other", SHOW);
+    let failed = flow.send("in", "a", 0, 1).idle().dead_letter("in.DLT", "set `missing: null`");
+    let mut edited = joining("with: other, missing: null", SHOW);
+    assert_eq!(edited.replay(&failed, |_| ()).values("out"), ["[1,null]"]);
+}
+
+#[test]
+fn each_pair_has_its_own_idempotency_key_which_a_repeat_of_both_events_shares() {
+    let join = "join: {with: {topic: other, event_id: value}, into: other, after: 10s}";
+    let mut flow =
+        Flow::new(&format!("from: {{topic: in, event_id: value}}\nsteps: [{join}, http: 'http://pay/{{other}}']"));
+    flow.send("in", "a", 0, 1)
+        .send("other", "a", 1, 2)
+        .send("other", "a", 2, 3)
+        .send("in", "a", 0, 1)
+        .send("other", "a", 2, 2);
+    let keys = BTreeSet::from_iter(flow.run().calls.iter().map(|(_, key)| key.clone()));
+    assert_eq!((flow.calls.len(), BTreeSet::from_iter(&flow.calls).len(), keys.len()), (6, 2, 2));
+}
+
+#[test]
+fn a_join_that_cannot_work_is_refused() {
+    for (settings, phrase) in [
+        ("with: other, into: it", "needs an interval"),
+        ("with: other, into: it, within: 1s, after: 1s", "`within` sets this already"),
+        ("with: other, after: 1s", "`into`"),
+        ("into: it, after: 1s", "`with`"),
+        ("with: other, into: value, after: 1s", "`value`"),
+        ("with: other, into: it, after: 1s, match: last", "`all`, `first`"),
+        ("with: other, into: it, after: 1s, missing: keep", "`dead_letter`, `null`, `drop`"),
+        ("with: other, into: it, after: 1s, time: it.at", "unknown name `it`"),
+        ("with: {topic: other, key: valeu.id}, into: it, after: 1s", "unknown name `valeu`"),
+        ("with: other, into: it, after: 1s, unmatched: {topic: lone, when: key == ''}", "remove `when`"),
+    ] {
+        assert_one_mistake(
+            &format!("name: t\nstages:\n  s: {{from: in, to: out, steps: [join: {{{settings}}}]}}"),
+            &[phrase],
+        );
+    }
+}

@@ -2,6 +2,7 @@
 
 mod breaker;
 mod calls;
+pub mod flow;
 mod handover;
 mod letters;
 mod mixes;
@@ -21,6 +22,8 @@ use crate::format::codec::Catalog;
 use crate::format::registry::{Purpose, Resolver};
 use crate::plan::Stage;
 use crate::topology::{self, Reach};
+
+pub use self::stored::deadlines;
 
 pub const NOW_MS: i64 = 1_772_359_207_007;
 

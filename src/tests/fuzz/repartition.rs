@@ -16,17 +16,22 @@ use crate::tests::compatibility::stored::Stored;
 
 pub const TARGET: Target = Target { name: "repartition", seeds, check, rounds: 200 };
 
-static PARTS: LazyLock<[Arc<Stage>; 2]> = LazyLock::new(|| {
+static PARTS: LazyLock<[Arc<Stage>; 3]> = LazyLock::new(|| {
     let merging = "aggregate: {fields: {n: count(), last: last(price)}}";
-    ["dedupe: {id: value, for: 1h}, http: 'http://pay/', set: {price: price, meta: meta}", merging].map(|steps| {
-        let on_error = "on_error: {compensate: {topic: undo, when: meta.attempt > 0}}";
-        let stage = format!("from: in, to: out, steps: [let: {{price: value.p}}, key: value.k, {steps}], {on_error}");
-        plan(&format!("name: t\nstages:\n  s: {{{stage}}}")).stages.remove(1)
-    })
+    let joining = "join: {with: other, within: 1m, into: other, unmatched: lone}, set: {other: other}";
+    ["dedupe: {id: value, for: 1h}, http: 'http://pay/', set: {price: price, meta: meta}", merging, joining].map(
+        |steps| {
+            let on_error = "on_error: {compensate: {topic: undo, when: meta.attempt > 0}}";
+            let stage =
+                format!("from: in, to: out, steps: [let: {{price: value.p}}, key: value.k, {steps}], {on_error}");
+            plan(&format!("name: t\nstages:\n  s: {{{stage}}}")).stages.pop().unwrap()
+        },
+    )
 });
 
 fn seeds() -> Vec<Vec<u8>> {
-    let records = ["repartitioned", "handover"].into_iter().flat_map(|it| Stored::all(&format!("task-v1/{it}.tsv")));
+    let files = ["repartitioned", "handover", "join-records"];
+    let records = files.into_iter().flat_map(|it| Stored::all(&format!("task-v1/{it}.tsv")));
     let seed = |record: Stored| match record.headers().last()? {
         header if header.name == HEADER => header.value.map(Vec::from),
         _ => record.value.clone(),

@@ -15,8 +15,11 @@ use crate::store::{Buffer, Changes, Journal};
 use crate::stored::offset_metadata::TierPosition;
 use crate::stored::replay::release_block;
 use crate::stored::sql_results::StatementResults;
+use crate::stored::value::{put_bytes, take_bytes};
 use crate::stored::{changelog, checkpoint};
+use crate::task::tests::{deadlines, parts};
 use crate::task::{Blocked, Input, KeyHold};
+use crate::tests::compatibility::stored::Stored;
 
 pub const TARGET: Target = Target { name: "state", seeds, check, rounds: 200 };
 
@@ -34,7 +37,12 @@ pub static STAGES: LazyLock<[Arc<Stage>; 5]> = LazyLock::new(|| {
     ]
 });
 
-const OTHER_FORMS: [fn(&[u8]) -> bool; 4] = [check_journal, check_checkpoint, check_row, check_mark];
+const OTHER_FORMS: [fn(&[u8]) -> bool; 6] =
+    [check_journal, check_checkpoint, check_row, check_mark, |it| check_step(0, it), |it| check_step(1, it)];
+
+/// These parts wrote the golden files of `join` and `state`.
+static TIMED_PARTS: LazyLock<[Arc<Stage>; 2]> =
+    LazyLock::new(|| [deadlines::JOIN, deadlines::STATE].map(|body| parts(body).pop().unwrap()));
 
 fn seeds() -> Vec<Vec<u8>> {
     let unhex = |text: &str| hex::decode(text.trim()).unwrap();
@@ -52,7 +60,13 @@ fn seeds() -> Vec<Vec<u8>> {
         unhex(include_str!("../../../tests/golden/table-v1.hex").lines().nth(6).unwrap()),
         include_bytes!("../../../tests/golden/processed-event-v1.json").to_vec(),
     ];
-    let seeds = aggregates.chain(holds).map(changelog).chain(others);
+    let of_steps = ["join", "state"].map(|name| {
+        let (mut seed, all) = (Vec::new(), Stored::all(&format!("task-v1/{name}.tsv")));
+        let entries = all.iter().filter(|it| it.label == "state");
+        entries.flat_map(|it| [&it.key, &it.value]).flatten().for_each(|part| put_bytes(part, &mut seed));
+        seed
+    });
+    let seeds = aggregates.chain(holds).map(changelog).chain(others).chain(of_steps);
     seeds.enumerate().map(|(choice, seed)| [vec![choice as u8], seed].concat()).collect()
 }
 
@@ -69,6 +83,13 @@ fn check_changelog(stage: &Arc<Stage>, mut rest: &[u8]) -> bool {
     entries.values().flatten().for_each(|value| _ = KeyHold::read(value));
     // With no retry in its tier, a task frees the keys that wait for one.
     [0, 1].map(|waiting| work_on(stage, entries.clone(), waiting).is_ok()) == [true; 2]
+}
+
+/// Their entries are longer, so each key and value stands behind a varint of length.
+fn check_step(choice: usize, mut rest: &[u8]) -> bool {
+    let records = std::iter::from_fn(|| take_bytes(&mut rest).zip(take_bytes(&mut rest)));
+    let entries = records.filter_map(|(key, value)| changelog::decode(Some(key), Some(&[&[1], value].concat())).ok());
+    work_on(&TIMED_PARTS[choice], entries.collect(), 0).is_ok()
 }
 
 pub fn work_on(stage: &Arc<Stage>, entries: Changes, waiting: u64) -> Result<(), Blocked> {

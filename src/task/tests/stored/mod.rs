@@ -1,5 +1,6 @@
 //! What a task stores, held against golden files in both directions.
 
+pub mod deadlines;
 mod identities;
 mod kept;
 mod letters;
