@@ -127,7 +127,7 @@ impl EngineError {
             Blocked::Edited(outline) => {
                 IncompatibleChange::TimedStepEdited { partition: partition.clone(), outline }.into()
             }
-            Blocked::Need(_) => unreachable!("a record that lacks a schema is kept"),
+            Blocked::Need(_) | Blocked::Table(_) => unreachable!("a record that waits for a schema or a table is kept"),
         }
     }
 }

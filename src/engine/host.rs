@@ -60,6 +60,7 @@ pub trait GroupClient {
 pub type CoverageInquiry = Receiver<Result<Coverage, EngineError>>;
 pub type Inquiry = Receiver<Result<Openings, EngineError>>;
 pub type TimeInquiry = Receiver<Result<Survey, EngineError>>;
+pub type EndsInquiry = Receiver<Result<Vec<NextOffset>, EngineError>>;
 pub type TableInquiry = Receiver<Result<TableLogs, EngineError>>;
 
 /// Reads what is committed.
@@ -70,6 +71,8 @@ pub trait LogReader {
     fn inquire(&self, partitions: &[Partition]) -> Result<Inquiry, EngineError>;
     /// Does the same for [`opening::find_tables`](super::opening::find_tables).
     fn inquire_tables(&self) -> Result<TableInquiry, EngineError>;
+    /// Does the same for [`opening::find_table_ends`](super::opening::find_table_ends).
+    fn inquire_table_ends(&self, table: usize) -> Result<EndsInquiry, EngineError>;
     /// Finds in the background how far the stages that lead to this clock have got.
     fn survey(&self, clock: &Arc<EventClock>) -> Result<TimeInquiry, EngineError>;
     /// If the topic of that name turns out to have another id, the position is out of range.

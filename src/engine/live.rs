@@ -11,8 +11,8 @@ use super::batch::{Batch, Sealed};
 use super::caller::Caller;
 use super::committer::{Committer, CommitterReport};
 use super::host::{
-    Clock, Controls, CoverageInquiry, Delivery, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry,
-    TimeInquiry, Transactions,
+    Clock, Controls, CoverageInquiry, Delivery, EndsInquiry, GroupClient, Inquiry, LogReader, Services, Stores,
+    TableInquiry, TimeInquiry, Transactions,
 };
 use super::opening::{self, OpeningQueries};
 use super::startup::StageRun;
@@ -193,6 +193,10 @@ impl LogReader for KafkaHost {
         self.ask(|stage, survey| opening::find_tables(stage, survey))
     }
 
+    fn inquire_table_ends(&self, table: usize) -> Result<EndsInquiry, EngineError> {
+        self.ask(move |stage, survey| opening::find_table_ends(stage, survey, table))
+    }
+
     fn survey(&self, clock: &Arc<EventClock>) -> Result<TimeInquiry, EngineError> {
         let clock = Arc::clone(clock);
         self.ask(move |_, survey| Ok(survey.run.surveyor.survey(&clock)?))
@@ -297,6 +301,10 @@ impl OpeningQueries for LiveSurvey<'_> {
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
         self.run.control.catch_up()?;
         self.run.check_topics(others)
+    }
+
+    fn partition_count(&self, topic: &str) -> Result<i32, EngineError> {
+        Ok(self.run.control.probe.partition_count(topic, Cluster::TIMEOUT)?)
     }
 
     fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError> {

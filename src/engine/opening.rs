@@ -23,6 +23,10 @@ pub trait OpeningQueries {
     /// Returns the stage's topics, which must be fit for use, and those of `others` that exist. It also catches up with
     /// the control topic.
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError>;
+    /// Returns the count as one broker has it now.
+    fn partition_count(&self, topic: &str) -> Result<i32, EngineError> {
+        Ok(self.topics(&[])?[topic].partitions)
+    }
     /// An end is the log's true one, past any open transaction.
     fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError>;
     /// If the partition has never had an offset of ours, returns where it starts and the record that says it now has.
@@ -135,6 +139,16 @@ pub fn find_tables(stage: &Stage, queries: &impl OpeningQueries) -> Result<Table
         Ok(extents.map(|extent| compacted_log(&topics[topic], extent)).collect())
     };
     stage.tables.iter().map(|table| logs_of(&table.topic)).collect()
+}
+
+/// Returns where each partition of the stage's table at this place ends, a new one too.
+pub fn find_table_ends(
+    stage: &Stage,
+    queries: &impl OpeningQueries,
+    at: usize,
+) -> Result<Vec<NextOffset>, EngineError> {
+    let topic = &stage.tables[at].topic;
+    queries.bounds(&Partition::all(topic, queries.partition_count(topic)?), Bound::End)
 }
 
 fn compacted_log(facts: &TopicFacts, (first, end): (NextOffset, NextOffset)) -> Changelog {

@@ -50,7 +50,8 @@ pub trait StepContext<'a> {
     fn packed_record(&self) -> &'a [u8];
 
     /// The stored form of a row, which is empty if the table has none. Every run of an attempt sees the same one.
-    fn row(&mut self, table: usize, key: &[u8]) -> Result<&'a [u8], Fault>;
+    /// Without a time, it is the latest.
+    fn row(&mut self, table: usize, key: &[u8], as_of: Option<i64>) -> Result<&'a [u8], Fault>;
 
     /// The step's state and timers, and the frame, which it would else have to give up for them.
     fn state(&mut self) -> Result<(StepState<'_>, &mut Frame<'a>), Fault>;
@@ -103,6 +104,8 @@ pub enum Fault {
     Transient(String),
     /// The record runs again once the catalog has this.
     Need(Need),
+    /// The record runs again once the table at this place has been read to its end.
+    Table(usize),
     /// The task is of no further use.
     Store(Box<StoreError>),
 }

@@ -31,13 +31,30 @@ pub enum Advanced {
     Settled(Settled),
     /// It has run a record's steps, and may have more to do.
     Worked,
-    /// Only a record, a reply or the clock can bring it further.
+    /// Only a record, a reply, a table or the clock can bring it further.
     Waits,
 }
 
 impl Task {
     /// Does one record's next piece of work.
     pub fn advance(
+        &mut self,
+        context: Context<'_>,
+        pace: &mut Pace,
+        effects: &mut Effects,
+    ) -> Result<Advanced, Blocked> {
+        self.id.table_wait.awaited = None;
+        match self.try_advance(context, pace, effects) {
+            Err(Blocked::Table(table)) => {
+                self.id.table_wait.awaited = Some(table);
+                Ok(Advanced::Waits)
+            }
+            advanced => advanced,
+        }
+    }
+
+    #[inline]
+    fn try_advance(
         &mut self,
         context: Context<'_>,
         pace: &mut Pace,
@@ -98,6 +115,9 @@ impl Task {
             (None, _) => (self.inputs[Input::SOURCE].pop(), Via::Input(Input::SOURCE)),
         };
         let Some(record) = record else { return Ok(false) };
+        if let Via::Input(at) | Via::Replay(at) = via {
+            self.id.table_wait.begin(at, self.inputs[at].popped_to());
+        }
         let is_ours = !matches!(record.flaw, Some(Flaw::Foreign(_)));
         let Record { offset, key, .. } = record.input(context.arena).record;
         let mut key = key.filter(|_| is_ours).map(|key| digest(&[key]));

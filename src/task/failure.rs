@@ -86,6 +86,8 @@ impl Failure {
 pub enum Blocked {
     /// Nothing has happened. Go on once the catalog has the answer.
     Need(Need),
+    /// Nothing has happened. Go on once the table at this place has been read to its end.
+    Table(usize),
     /// The task is of no further use.
     Store(Box<StoreError>),
     /// A tier holds a record of this later format version. The task is of no further use.
@@ -120,6 +122,7 @@ impl Fault {
             Fault::Invalid(message) => Stop::Failed(Failure::invalid(step, message)),
             Fault::Transient(message) => Stop::Failed(Failure::new(Class::Transient, step, message)),
             Fault::Need(need) => Stop::Blocked(Blocked::Need(need)),
+            Fault::Table(table) => Stop::Blocked(Blocked::Table(table)),
             Fault::Store(error) => Stop::Blocked(Blocked::Store(error)),
         }
     }

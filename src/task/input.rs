@@ -104,6 +104,11 @@ impl Input {
         Some(record)
     }
 
+    /// The offset after the record that [`Input::pop`] has just returned.
+    pub(super) fn popped_to(&self) -> NextOffset {
+        NextOffset(self.unsettled[self.unsettled.len() - self.inbox.len() - 1].saturating_add(1))
+    }
+
     pub(super) fn settle_first(&mut self) {
         self.unsettled.pop_front();
         self.waiting = self.waiting.saturating_sub(1);

@@ -9,6 +9,7 @@ use super::attempt::{self, Attempt};
 use super::in_flight::Via;
 use super::input_record::{InputRecord, PackedInput};
 use super::{Blocked, Context, Input, Outcome, Settled, Task, TaskId, TaskState};
+use crate::base::record::{NextOffset, Record};
 use crate::store::{Key, State, StoreError};
 use crate::stored::digest::digest;
 use crate::stored::repartition::{Carried, order_key};
@@ -156,7 +157,10 @@ impl Task {
         let Some(TaskState { merge: Some(merge), incoming, store, .. }) = &mut self.state else { return Ok(false) };
         let time = incoming.as_ref().filter(|_| self.id.stage.time.merges()).map_or(i64::MAX, |it| it.input_time);
         let Some(record) = merge.take(store, time)? else { return Ok(false) };
-        let key = record.input(context.arena).record.key.map(|key| digest(&[key]));
+        let Record { key, offset, .. } = record.input(context.arena).record;
+        let key = key.map(|key| digest(&[key]));
+        let next = NextOffset(offset.saturating_add(1)).min(self.inputs[Input::SOURCE].read_to());
+        self.id.table_wait.begin(Input::SOURCE, next);
         self.in_flight.push(record, key, Via::Merge);
         Ok(true)
     }

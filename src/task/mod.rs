@@ -24,6 +24,7 @@ mod report;
 mod retry;
 mod settlement;
 mod state;
+mod table_wait;
 mod test_driver;
 #[cfg(test)]
 pub mod tests;
@@ -65,6 +66,7 @@ use input_record::{Flaw, InputRecord, PackedInput};
 use progress::{Arrivals, Outgoing};
 use settlement::{Ending, Settlement};
 use state::TaskState;
+use table_wait::TableWait;
 use timers::Timers;
 
 pub struct Task {
@@ -94,6 +96,7 @@ struct TaskId {
     partition: Partition,
     topic_id: String,
     arrivals: Arrivals,
+    table_wait: TableWait,
 }
 
 impl TaskId {
@@ -238,9 +241,11 @@ impl Task {
         let outgoing = (stage.time.is_awaited || stage.time.merges()).then(|| {
             Outgoing::open(&stage, is_in_order, &start.time, (start.next.0, waiting as i64 + in_state), now_ms)
         });
+        let inputs = Vec::from_iter(inputs);
+        let table_wait = TableWait::new(&inputs, if start.end.is_some() { stage.tables.len() } else { 0 });
         Ok(Task {
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
-            inputs: inputs.collect(),
+            inputs,
             in_flight: InFlightQueue::default(),
             room: Room::DEFAULT,
             state,
@@ -254,6 +259,7 @@ impl Task {
                 partition,
                 topic_id: start.topic_id,
                 arrivals: Arrivals { end: start.end, limit: TimeLimit::ClockAndTimestamp },
+                table_wait,
             },
         })
     }
@@ -267,7 +273,7 @@ impl Task {
     }
 
     /// Takes the next record of the input at this place. It settles at once if it can, and is otherwise kept for
-    /// [`Task::advance`]. It is never blocked by a need.
+    /// [`Task::advance`]. It is never blocked by a need or a table.
     #[inline]
     pub fn offer(
         &mut self,
@@ -296,7 +302,7 @@ impl Task {
         } else {
             self.note_progress_in(record);
             match self.settle_at_once(&input, context, effects) {
-                Ok(None) | Err(Blocked::Need(_)) => {}
+                Ok(None) | Err(Blocked::Need(_) | Blocked::Table(_)) => {}
                 settled => return settled,
             }
         }
@@ -311,6 +317,7 @@ impl Task {
     fn is_clear(&self) -> bool {
         self.last_call.is_none()
             && self.in_flight.is_empty()
+            && self.id.table_wait.awaited.is_none()
             && self.state.as_ref().is_none_or(|state| state.holds.keys == 0 && state.merge.is_none())
             && self.state.iter().flat_map(|state| &state.timers).all(|timers| !timers.brought.is_full())
     }
@@ -331,6 +338,7 @@ impl Task {
         } else if !self.is_clear() {
             return Ok(None);
         }
+        self.id.table_wait.begin(Input::SOURCE, next);
         let (attempt, claims) = (Attempt::first(&self.id, input, context.now_ms), &mut Vec::new());
         let handles = StateHandles { state: self.state.as_mut(), outgoing: self.outgoing.as_mut(), claims, seen: None };
         let ending = attempt.run(RunExtent::Whole, handles, context, effects).map(|attempted| match attempted {

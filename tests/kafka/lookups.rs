@@ -1,12 +1,11 @@
 //! Tables and the `lookup` step.
 
 use std::fs;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::support::prometheus::Scraper;
-use crate::support::{Admin, Fault, Gate, Project, Record, Registry, Stage, framed, wait_until};
+use crate::support::{Admin, Fault, Gate, Project, Record, Registry, Service, Stage, framed, wait_until};
 
 const COMPACT: [(&str, &str); 1] = [("cleanup.policy", "compact")];
 /// Writes each input's value with its row.
@@ -134,12 +133,66 @@ fn a_running_worker_loads_again_when_its_position_is_lost_and_follows_a_new_part
 
     kafka.add_partitions(&table, 4);
     send(9, 3);
-    let mut sent = 4;
-    wait_until("its row is found", || {
-        std::thread::sleep(Duration::from_millis(500));
-        look_up(&stage, &[9], &mut sent) == json!([1])
-    });
+    assert_eq!(look_up(&stage, &[9], &mut 4), json!([1]));
     assert!(instance.terminate().success());
+}
+
+#[test]
+fn a_row_behind_an_open_transaction_is_waited_for_even_by_a_stop() {
+    let service = Service::new(|_| 200);
+    let call = format!("steps: [http: '{}/{{value}}', ", service.url());
+    let (stage, table) = stage(&PAIR.replace("steps: [", &call), "", "admin: {listen: '127.0.0.1:0'}");
+    stage.kafka.send(&table, [row(1, 10), row(4, 40)]);
+    let mut instance = stage.start("a");
+    instance.wait_for_log("task started", 1);
+
+    let open = stage.kafka.transaction().send(&table, [row(3, 666).in_partition(0)]);
+    stage.kafka.send(&table, [row(2, 20).in_partition(0)]);
+    stage.send_numbers([1, 2, 3, 4]);
+    wait_until("all have called, and the hit has settled", || {
+        service.calls().len() == 4 && stage.progress().total() > 0
+    });
+    assert_eq!(values(&stage), json!([[1, 10]]));
+
+    let admin = Admin::of(&instance);
+    std::thread::scope(|scope| {
+        let stopped = scope.spawn(|| instance.terminate().success());
+        wait_until("it is stopping", || admin.get("/readyz", &[]).status == 503);
+        open.abort();
+        assert!(stopped.join().unwrap());
+    });
+    assert_eq!((values(&stage), service.calls().len()), (json!([[1, 10], [2, 20], [3, null], [4, 40]]), 4));
+}
+
+#[test]
+fn the_documented_backlog_is_priced_as_of_its_time_from_a_topic_that_keeps_its_versions() {
+    let page = include_str!("../../docs/guides/look-up-rows.md");
+    let stage = Stage::simple("");
+    let table = format!("{}.rates", stage.name);
+    let example = page.split("```yaml\n").nth(2).unwrap().split("```").next().unwrap();
+    let part = |from: &str, to: &str| example.split_once(from).unwrap().1.split_once(to).unwrap().0;
+    let steps = format!("steps:\n{}", part("steps:\n", "    to:"));
+    stage.rewrite("", &steps);
+    let file = fs::read_to_string(stage.project.path().join("topology.yaml")).unwrap();
+    let tables = part("tables:\n", "stages:").replace("fx.rates", &table);
+    stage.project.write("topology.yaml", format!("{file}\ntables:\n{tables}"));
+    stage.project.run("topics apply topology.yaml").succeeded();
+
+    let rate = |day, rate| {
+        let value = json!({"currency": "USD", "validFrom": format!("2026-01-{day}T00:00:00Z"), "perEuro": rate});
+        Record::new("feed-1", value.to_string())
+    };
+    stage.kafka.send(&table, [rate(10, 1), rate(14, 3), rate(12, 2)]);
+    let payment =
+        |day| Record::keyless(json!({"currency": "USD", "at": format!("2026-01-{day}T09:00:00Z")}).to_string());
+    for instance in ["a", "b"] {
+        stage.send([11, 12, 15].map(payment));
+        stage.drain_as(instance).succeeded();
+    }
+    assert_eq!(Value::from_iter(stage.outputs().iter().map(|it| it.json()["rate"].take())), json!([1, 2, 3, 1, 2, 3]));
+
+    stage.kafka.set_config(&table, &[("cleanup.policy", "compact"), ("min.compaction.lag.ms", "0")]);
+    stage.drain().exited_with(1).saying("that `as_of` needs");
 }
 
 #[test]

@@ -19,8 +19,8 @@ use crate::engine::EngineError;
 use crate::engine::batch::{Batch, Sealed};
 use crate::engine::committer::CommitterReport;
 use crate::engine::host::{
-    Clock, Controls, CoverageInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry, TimeInquiry,
-    Transactions,
+    Clock, Controls, CoverageInquiry, EndsInquiry, GroupClient, Inquiry, LogReader, Services, Stores, TableInquiry,
+    TimeInquiry, Transactions,
 };
 use crate::engine::metrics::Pulse;
 use crate::engine::run::FINISH_TIMEOUT;
@@ -201,6 +201,11 @@ impl LogReader for Model<'_> {
     fn inquire_tables(&self) -> Result<TableInquiry, EngineError> {
         let (sender, inquiry) = mpsc::channel();
         self.ask(Asker::Tables(sender)).map(|()| inquiry)
+    }
+
+    fn inquire_table_ends(&self, table: usize) -> Result<EndsInquiry, EngineError> {
+        let (sender, inquiry) = mpsc::channel();
+        self.ask(Asker::TableEnds(table, sender)).map(|()| inquiry)
     }
 
     fn survey(&self, clock: &Arc<EventClock>) -> Result<TimeInquiry, EngineError> {

@@ -14,7 +14,7 @@ use super::scenario::{SOURCE, TABLE};
 use super::world::World;
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::EngineError;
-use crate::engine::opening::{OpeningQueries, Openings, TableLogs, find, find_tables};
+use crate::engine::opening::{OpeningQueries, Openings, TableLogs, find, find_table_ends, find_tables};
 use crate::kafka::{Bound, ClientError, Committed, TopicFacts};
 use crate::ops::surveyor::{SurveyQueries, survey};
 use crate::ops::topics::Topics;
@@ -34,6 +34,7 @@ pub struct Questions {
 pub enum Asker {
     Tasks(Vec<Partition>, Sender<Result<Openings, EngineError>>),
     Tables(Sender<Result<TableLogs, EngineError>>),
+    TableEnds(usize, Sender<Result<Vec<NextOffset>, EngineError>>),
     Time(Arc<EventClock>, Sender<Result<Survey, EngineError>>),
 }
 
@@ -52,6 +53,7 @@ impl World<'_> {
         match asker {
             Asker::Tasks(partitions, sender) => replay.answer(find(stage, &replay, partitions), sender),
             Asker::Tables(sender) => replay.answer(find_tables(stage, &replay), sender),
+            Asker::TableEnds(table, sender) => replay.answer(find_table_ends(stage, &replay, *table), sender),
             Asker::Time(clock, sender) => {
                 let found = survey(clock, |_| Ok(TimeQueries { replay: &replay, clock }));
                 found.iter().for_each(|found| replay.world.borrow_mut().note_survey(pid, clock, found));

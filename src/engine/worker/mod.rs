@@ -5,8 +5,9 @@
 //! them.
 //!
 //! `intake` gives records to tasks and `progress` moves those that wait, both into the batch, which `commits` hands to
-//! the committer. `slots` opens and closes tasks. `tables` keeps what the stage looks up, with a `table_loader` for
-//! each table. `growth` follows sources that gain partitions, and `time` how far other partitions have got.
+//! the committer. `slots` opens and closes tasks. `tables` keeps what the stage looks up, with a `table_loader` and
+//! `table_ends` for each table. `growth` follows sources that gain partitions, and `time` how far other partitions have
+//! got.
 
 mod commits;
 mod growth;
@@ -17,6 +18,7 @@ mod progress;
 mod slot;
 mod slots;
 mod stops;
+mod table_ends;
 mod table_loader;
 mod tables;
 mod time;
@@ -111,6 +113,11 @@ impl<H: Host> Worker<H> {
         let (awaits_calls, has_batch) = (self.wind_down(), self.stale.is_some() || self.intake.batch.opened.is_some());
         match self.run.poll(awaits_calls, has_batch, self.host.now()) {
             RunCommand::Process => self.process()?,
+            // A record that has made its call may need the table's end before it can settle.
+            RunCommand::FinishCalls if self.slots.each_running().any(|(_, it)| it.task.awaited_table().is_some()) => {
+                self.read(FINISH_STEP, true)?;
+                self.progress()?;
+            }
             RunCommand::FinishCalls => {
                 self.host.sleep(FINISH_STEP);
                 self.progress()?;
@@ -158,6 +165,11 @@ impl<H: Host> Worker<H> {
             return Ok(());
         }
         let wait = if has_more { Duration::ZERO } else { self.patience() };
+        self.read(wait, has_more)
+    }
+
+    /// Reads a slice of records, waiting up to `wait` for the first, and commits if that is due.
+    fn read(&mut self, wait: Duration, has_more: bool) -> Result<(), EngineError> {
         let interruption = self.intake.read(&self.host, &mut self.slots, wait)?;
         if let Some(Interruption::Truncated(partition, _) | Interruption::OutOfRange(partition)) = &interruption
             && let Some(table) = self.intake.tables.place_of(partition)

@@ -19,7 +19,9 @@ impl<H: Host> Worker<H> {
             watch.follow(&mut self.slots, &self.host, self.intake.now_ms)?;
         }
         self.has_unconfirmed |= self.slots.has_kept;
+        self.intake.tables.confirm_ends(&mut self.slots, self.intake.now_ms);
         let advanced = self.intake.advance(&mut self.slots)?;
+        self.intake.tables.ask_for_ends(&mut self.slots, &self.host, self.intake.now_ms)?;
         if let Some(reason) = advanced.halt {
             self.halt(reason);
             return Ok(false);

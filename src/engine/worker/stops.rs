@@ -6,7 +6,7 @@ use super::Worker;
 use crate::base::record::Partition;
 use crate::engine::EngineError;
 use crate::engine::host::Host;
-use crate::engine::run::Then;
+use crate::engine::run::{Run, Then};
 use crate::plan::AfterDeadLetter;
 use crate::store::StoreError;
 use crate::store::table::Rows;
@@ -117,7 +117,9 @@ impl<H: Host> Worker<H> {
     pub(super) fn reload(&mut self, table: usize) {
         let name = &self.stage.tables[table].name;
         tracing::warn!(worker = self.id, table = name, "the local store no longer fits its topic; loading it again");
-        self.run.finish(Then::ReloadTable(table), self.host.now());
+        // A stop reads only for a record that waits for a table, and that would now wait in vain.
+        let stop = if self.run.is_stopping() { Run::commit } else { Run::finish };
+        stop(&mut self.run, Then::ReloadTable(table), self.host.now());
     }
 
     /// Pauses the stage in the transaction of the dead letter that calls for it. If that fails, the

@@ -52,6 +52,7 @@ impl TableLoader {
         if logs.first().is_none_or(|log| !rows.is_of(&log.topic_id) || has_slept(log)) {
             return false;
         }
+        rows.set_clock(asked_ms);
         logs.iter().skip(rows.positions().len()).for_each(|log| rows.add_partition(log.first));
         for (number, log) in logs.iter().enumerate() {
             match self.cursors.get_mut(number) {

@@ -7,6 +7,8 @@ use std::sync::mpsc::TryRecvError;
 
 use bumpalo::Bump;
 
+use super::slots::TaskSlots;
+use super::table_ends::EndsWatch;
 use super::table_loader::TableLoader;
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::engine::EngineError;
@@ -29,6 +31,7 @@ pub struct StageTables {
     /// There is one for each of the stage's tables, or none before the first survey.
     pub rows: Vec<Rows>,
     loaders: Vec<TableLoader>,
+    watches: Vec<EndsWatch>,
     /// An inquiry is kept with the time at which it was made.
     inquiry: Option<(TableInquiry, i64)>,
     ask_again: AskAgain,
@@ -39,7 +42,17 @@ pub struct StageTables {
 impl StageTables {
     pub fn new(stage: &Arc<Stage>) -> StageTables {
         let (rows, loaders, inquiry, ask_again) = Default::default();
-        StageTables { stage: Arc::clone(stage), rows, loaders, inquiry, ask_again, survey_due_ms: 0, save_due_ms: 0 }
+        let watches = (0..stage.tables.len()).map(EndsWatch::new).collect();
+        StageTables {
+            stage: Arc::clone(stage),
+            rows,
+            loaders,
+            watches,
+            inquiry,
+            ask_again,
+            survey_due_ms: 0,
+            save_due_ms: 0,
+        }
     }
 
     pub fn are_loaded(&self) -> bool {
@@ -60,6 +73,7 @@ impl StageTables {
                 if !self.loaders[at].take_survey(&mut self.rows[at], logs, asked_ms) {
                     return Ok(Some(at));
                 }
+                self.watches[at].take_survey(logs, asked_ms);
                 if let TablePulse { is_loaded: false, lag, .. } = self.loaders[at].pulse(&self.rows[at]) {
                     tracing::info!(table = self.stage.tables[at].name, offsets_left = lag, "loading table");
                 }
@@ -73,6 +87,26 @@ impl StageTables {
             self.rows.iter_mut().try_for_each(Rows::save)?;
         }
         Ok(None)
+    }
+
+    /// Lets the tasks go on whose tables have been read far enough.
+    pub fn confirm_ends(&mut self, slots: &mut TaskSlots, now_ms: i64) {
+        for ((watch, rows), table) in self.watches.iter_mut().zip(&self.rows).zip(&self.stage.tables) {
+            if watch.follow(table, rows.positions(), slots, now_ms) {
+                self.survey_due_ms = self.survey_due_ms.min(now_ms);
+            }
+        }
+    }
+
+    /// Asks where each table ends that a task waits for.
+    pub fn ask_for_ends(
+        &mut self,
+        slots: &mut TaskSlots,
+        log: &impl LogReader,
+        now_ms: i64,
+    ) -> Result<(), EngineError> {
+        let mut watches = self.watches.iter_mut().zip(&self.rows);
+        watches.try_for_each(|(watch, rows)| watch.ask_if_awaited(rows.positions(), (slots, log), now_ms))
     }
 
     /// Returns each table's partitions and when they were asked for, if an answer has just come.

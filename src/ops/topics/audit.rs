@@ -12,6 +12,8 @@ use crate::plan::{Output, Stage};
 
 /// Our headers add at most this much to a dead letter or a retry.
 const HEADER_BYTES: usize = 2048;
+/// With this `min.compaction.lag.ms`, a hundred years, no record is ever compacted.
+const ENDLESS_LAG_MS: i64 = 100 * 365 * super::DAY_MS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -117,7 +119,10 @@ impl Findings {
         if let Some(outbox) = &stage.source.outbox {
             self.outbox(topics.get_key_value(&stage.source.topics[0].name), output(outbox.receipts));
         }
-        stage.tables.iter().filter_map(|table| topics.get_key_value(&table.topic)).for_each(|topic| self.table(topic));
+        for table in &stage.tables {
+            let check = if table.keeps_versions { Self::versioned_table } else { Self::table };
+            topics.get_key_value(&table.topic).into_iter().for_each(|topic| check(self, topic));
+        }
         for target in stage.targets() {
             if let Some((claim_check, (name, facts))) = target.claim_check.as_ref().zip(output(target.output))
                 && claim_check.above >= facts.max_bytes()
@@ -229,6 +234,20 @@ impl Findings {
                 self.warn(message, fix);
             }
             _ => {}
+        }
+    }
+
+    /// No finite lag is safe. Compaction goes by the clock and keeps a key's last record, while the history ends at the
+    /// newest row, however old that is, and a row's last record need not have its latest time.
+    fn versioned_table(&mut self, (name, table): Topic<'_>) {
+        let Some(policy) = table.config.get("cleanup.policy") else { return };
+        if table.is_compacted() && table.number("min.compaction.lag.ms").is_none_or(|lag| lag < ENDLESS_LAG_MS) {
+            let message = format!("compaction would remove versions from {name} that `as_of` needs");
+            self.error(message, &format!("set its min.compaction.lag.ms={}", i64::MAX));
+        }
+        if policy.contains("delete") && (table.retention_ms().is_some() || deletes_by_size(table)) {
+            let message = format!("retention would delete versions from {name} that `as_of` needs");
+            self.error(message, "set its retention.ms=-1 and retention.bytes=-1");
         }
     }
 

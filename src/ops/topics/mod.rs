@@ -61,8 +61,13 @@ pub fn missing(plan: &Plan, stages: &[&Stage], existing: &Topics, brokers: usize
     let mut planner = Planner { plan, brokers, known: existing.clone(), missing: Missing::default() };
     planner.add(&plan.control_topic(), 1, compacted_soon(1 << 20));
     // Tables come first, since one may be one stage's target and another's source.
-    for table in plan.stages().flat_map(|stage| &stage.tables) {
-        planner.data(&table.topic, PARTITIONS, vec![("cleanup.policy", "compact".to_owned())]);
+    let tables = || plan.stages().flat_map(|stage| &stage.tables);
+    for table in tables() {
+        let mut config = vec![("cleanup.policy", "compact".to_owned())];
+        if tables().any(|other| other.topic == table.topic && other.keeps_versions) {
+            config.push(("min.compaction.lag.ms", i64::MAX.to_string()));
+        }
+        planner.data(&table.topic, PARTITIONS, config);
     }
     // A stage comes after those that write any of its sources, whose topics take after their own.
     let mut stages_in_order = Vec::from_iter(file_stages(&plan.stages));

@@ -124,6 +124,29 @@ fn a_table_is_created_compacted_whoever_writes_it_and_must_stay_so() {
 }
 
 #[test]
+fn a_table_that_any_stage_looks_up_with_as_of_must_keep_every_version() {
+    let stage = |name, keys| {
+        format!("  {name}: {{from: in-{name}, steps: [lookup: {{table: rows, into: row{keys}}}], to: rich}}\n")
+    };
+    let plan = plan(&format!("{}{}tables: {{rows: rates}}", stage("t", ""), stage("u", ", as_of: meta.timestamp")));
+    let errors = |settings: &[(&str, &str)]| {
+        let mut topics = applied(&plan);
+        topics.get_mut("rates").unwrap().config.extend(settings.iter().map(|&(name, it)| (name.into(), it.into())));
+        let findings = audit(&Vec::from_iter(plan.stages().filter(|stage| stage.name == "u")), &topics, 1);
+        Vec::from_iter(findings.into_iter().filter(|it| it.stops_start()).map(|it| it.fix))
+    };
+    assert!(errors(&[]).is_empty());
+    assert_eq!(
+        errors(&[("min.compaction.lag.ms", "2592000000")]),
+        ["set its min.compaction.lag.ms=9223372036854775807"]
+    );
+    let deleting = [("cleanup.policy", "delete"), ("min.compaction.lag.ms", "0"), ("retention.ms", "-1")];
+    assert!(errors(&deleting).is_empty());
+    let expiring = [("cleanup.policy", "compact,delete"), ("retention.ms", "2592000000")];
+    assert_eq!(errors(&expiring), ["set its retention.ms=-1 and retention.bytes=-1"]);
+}
+
+#[test]
 fn a_new_target_keeps_records_as_long_as_any_source_that_leads_to_it() {
     let kept = |more: &str, setting: &str, value: &str| {
         let plan = plan(&format!("  u: {{from: other, to: out}}\n  v: {{from: out, to: last}}\n{more}"));

@@ -4,7 +4,7 @@
 mod tests;
 
 use crate::steps::prelude::*;
-use crate::store::table::{Row, spell_key};
+use crate::store::table::Row;
 
 pub static LOOKUP: StepKind =
     StepKind::new("lookup", KeyShape::Section(&KEYS), "Reads a row of a table by its key", read);
@@ -17,6 +17,7 @@ static KEYS: Section = Section {
     keys: &[
         required("table", KeyShape::Text, "One of `tables`"),
         optional("key", KeyShape::Template, "The row's key (the record's)"),
+        optional("as_of", KeyShape::Expression, "Gives the row as it was at this time (the latest row)"),
         required("into", KeyShape::Text, "Names the row for later steps"),
         optional("missing", KeyShape::Choice(|| names(&ON_MISSING)), "If the table has no such row (dead_letter)"),
     ],
@@ -28,6 +29,7 @@ pub struct Lookup {
     pub table: usize,
     /// Without it, the key is the record's.
     pub key: Option<Template>,
+    pub as_of: Option<Program>,
     pub into: Slot,
     pub missing: OnMissing,
 }
@@ -46,12 +48,17 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> O
         stage.table(reader, node, table)
     });
     let key = fields.get("key").map(|node| template(reader, &mut stage.scope, node));
+    let as_of = fields.get("as_of").map(|node| expression(reader, &mut stage.scope, node));
     let missing = fields.get("missing").map_or(Some(OnMissing::DeadLetter), |node| missing(reader, stage, node));
     let into = stage.scope.declare(reader.new_name(fields.get("into")?)?);
     let table = table?;
+    if as_of.is_some() {
+        Arc::make_mut(&mut stage.tables[table]).keeps_versions = true;
+    }
     // Only by the file's own schema: rows are old, and may have fields that their subject's latest lacks.
     stage.scope.set_shape(into, shapes::of_codec(&stage.tables[table].codecs.value, &LatestSchemas::new()));
-    Some(Box::new(Lookup { table, key: key.map_or(Some(None), |key| key.map(Some))?, into, missing: missing? }))
+    let (key, as_of) = (key.map_or(Some(None), |key| key.map(Some))?, as_of.map_or(Some(None), |it| it.map(Some))?);
+    Some(Box::new(Lookup { table, key, as_of, into, missing: missing? }))
 }
 
 fn missing(reader: &mut YamlReader<'_>, stage: &StageBuilder, node: &Node) -> Option<OnMissing> {
@@ -73,10 +80,12 @@ impl Step for Lookup {
         let (SourceRecord { stage, catalog, .. }, arena) = (cx.source(), cx.frame().arena());
         let table = &*stage.tables[self.table];
         let key = self.key.as_ref().map_or(Ok(draft.key.value()), |key| key.build(cx.frame()))?;
-        let key = spell_key(key, &table.codecs.key, arena)
-            .map_err(|error| Fault::Invalid(format!("cannot use the key: {error}")))?;
+        let key = table.spell(key, arena).map_err(|error| Fault::Invalid(format!("cannot use the key: {error}")))?;
         let stored = match key {
-            Some(key) => cx.row(self.table, key)?,
+            Some(key) => {
+                let as_of = self.as_of.as_ref().map(|time| millis_of(time.eval(cx.frame())?));
+                cx.row(self.table, key, as_of.transpose().map_err(|fault| fault.within(format_args!("as_of")))?)?
+            }
             None => &[],
         };
         let name = &table.name;
@@ -86,6 +95,11 @@ impl Step for Lookup {
                 decoded.map_err(|error| Fault::of_codec(error, format_args!("decode the row of `{name}`")))?.value
             }
             Some(Row::Claimed) => return Err(Fault::Invalid(format!("the row of `{name}` is in an object store"))),
+            Some(Row::Untimed) => {
+                return Err(Fault::Invalid(format!(
+                    "the `time` of `{name}` gives no timestamp for a version of the row"
+                )));
+            }
             None if self.missing == OnMissing::Null => Value::Null,
             None if key.is_none() => return Err(Fault::Invalid(format!("the key to look up in `{name}` is null"))),
             None => {

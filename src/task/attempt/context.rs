@@ -23,8 +23,8 @@ const HAS_STATE: &str = "a stage has state if a step needs it";
 /// answer, and must then see what its calls were made with, whatever has reached the table since.
 #[derive(Default)]
 pub struct SeenRows {
-    /// They are kept by the table's place and the key.
-    rows: BTreeMap<(usize, Vec<u8>), Vec<u8>>,
+    /// They are kept by the table's place, the key and the time that was asked for.
+    rows: BTreeMap<(usize, Vec<u8>, Option<i64>), Vec<u8>>,
     growth: usize,
 }
 
@@ -114,16 +114,30 @@ impl<'a> StepContext<'a> for StepRunner<'a, '_> {
         self.context.arena.alloc_slice_copy(&PackedInput::new(&input).bytes)
     }
 
-    fn row(&mut self, table: usize, key: &[u8]) -> Result<&'a [u8], Fault> {
-        let (rows, arena) = (&self.context.tables[table], self.context.arena);
+    fn row(&mut self, table: usize, key: &[u8], as_of: Option<i64>) -> Result<&'a [u8], Fault> {
+        let (rows, arena, task) = (&self.context.tables[table], self.context.arena, self.attempt.task);
+        let confirm = || if task.table_wait.is_confirmed(table) { Ok(()) } else { Err(Fault::Table(table)) };
+        let read = || match as_of {
+            None => match rows.get(key, arena).map_err(Fault::of_store)? {
+                [] => confirm().map(|()| &[][..]),
+                row => Ok(row),
+            },
+            // Even a row that is found may have a later version among the records that are still to be read.
+            Some(time) => confirm().and_then(|()| {
+                rows.get_as_of(key, time, arena).map_err(Fault::of_store)?.ok_or_else(|| {
+                    let name = &task.stage.tables[table].name;
+                    Fault::Invalid(format!("`as_of` is further behind the newest row of `{name}` than its `history`"))
+                })
+            }),
+        };
         let row = match self.handles.as_mut().and_then(|handles| handles.seen.as_deref_mut()) {
-            None => rows.get(key, arena).map_err(Fault::of_store)?,
-            Some(seen) => match seen.rows.get(&(table, key.to_vec())) {
+            None => read()?,
+            Some(seen) => match seen.rows.get(&(table, key.to_vec(), as_of)) {
                 Some(row) => arena.alloc_slice_copy(row),
                 None => {
-                    let row = rows.get(key, arena).map_err(Fault::of_store)?;
+                    let row = read()?;
                     seen.growth += ENTRY_BYTES + key.len() + row.len();
-                    seen.rows.insert((table, key.to_vec()), row.to_vec());
+                    seen.rows.insert((table, key.to_vec(), as_of), row.to_vec());
                     row
                 }
             },

@@ -46,6 +46,7 @@ impl Task {
         let brought = step.step.on_timer(timer, payload, own_state, frame).map_err(|fault| match fault {
             Fault::Store(error) => Blocked::Store(error),
             Fault::Need(need) => Blocked::Need(need),
+            Fault::Table(table) => Blocked::Table(table),
             Fault::Invalid(_) | Fault::Transient(_) => damaged().into(),
         })?;
 

@@ -108,6 +108,9 @@ pub static TABLE: Section = Section {
     name: "a table",
     keys: &[
         required("topic", KeyShape::Text, "The compacted topic that holds its rows"),
+        optional("key", KeyShape::Expression, "What a row is looked up by, from its `key` and `value` (its key)"),
+        optional("time", KeyShape::Expression, "For `as_of`: from when a row holds (its record's timestamp)"),
+        optional("history", KeyShape::Text, "For `as_of`: how far behind the newest row versions are kept (7d)"),
         optional("format", FORMAT, "The rows' format (json)"),
         optional("key_format", FORMAT, "The keys' format (text)"),
         optional("schema", KeyShape::Text, "A file with the schema that rows are read as (each its writer's)"),

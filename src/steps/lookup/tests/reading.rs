@@ -39,6 +39,9 @@ fn each_mistake_is_named_once() {
     }
     let avro = file(USERS, "", "").replace("format: text", "key_format: avro");
     assert_one_mistake(&avro, &["needs a schema registry"]);
+    for (keys, words) in [("key: meta.offset", "unknown name `meta`"), ("history: 7", "expected a duration")] {
+        assert_one_mistake(&file(USERS, "", "").replace("format: text", keys), &[words]);
+    }
     let tier = file(USERS, "on_error: {retry: {delay: 1s, topic: people}}", "");
     assert_one_mistake(&tier, &["as it is a table of stage `s`"]);
 }

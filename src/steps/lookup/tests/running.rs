@@ -96,3 +96,24 @@ fn a_record_that_waits_for_its_row_keeps_its_id() {
     rig.send("a", 1).send("a", 1).expect(&["0 tier 1", "1 filtered"]);
     rig.row("a", Some("7"), &[]).wait(1000).send("a", 1).expect(&["0 delivered", "2 filtered"]);
 }
+
+#[test]
+fn as_of_gives_the_version_of_its_time_and_says_when_it_cannot() {
+    let file = "name: t\ntables: {users: {topic: people, time: value.from, history: 1d}}
+stages: {s: {from: in, to: out, steps: [lookup: {table: users, as_of: value, into: user}, map: '[user.n]']}}";
+    let mut rig = Rig::of(crate::topology::tests::load(file).unwrap().stages.remove(0));
+    rig.row("a", Some(r#"{"n": 2, "from": "2026-01-05T12:00:00Z"}"#), &[]);
+    rig.row("a", Some(r#"{"n": 1, "from": "2026-01-05T00:00:00Z"}"#), &[]).row("b", Some(r#"{"from": 7}"#), &[]);
+    for time in ["05T11:59:59", "05T12:00:00", "04T12:00:00", "04T11:59:59"] {
+        rig.send("a", format!("\"2026-01-{time}Z\""));
+    }
+    rig.send("a", "null").send("b", "\"2026-01-05T00:00:00Z\"").assert_written(&["[1]", "[2]"]);
+    rig.expect(&[
+        "0 delivered",
+        "1 delivered",
+        &format!("2 invalid: {NO_ROW}"),
+        "3 invalid: `as_of` is further behind the newest row of `users` than its `history`",
+        "4 invalid: as_of: its time is missing",
+        "5 invalid: the `time` of `users` gives no timestamp for a version of the row",
+    ]);
+}
