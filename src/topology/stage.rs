@@ -37,7 +37,10 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let id = format!("{topology}.{own_id}");
     let listed = match from.get("outbox") {
         Some(node) => vec![(node, format!("{id}.outbox"))],
-        None => fields.get("from").map(|node| source_names(reader, node, &from)).unwrap_or_default(),
+        None => fields
+            .get("from")
+            .map(|node| source_names(reader, node, &from, "`from` needs either `topic`, `topics` or `outbox`"))
+            .unwrap_or_default(),
     };
     let source_shapes = source_codecs.both().map(|codec| match &listed[..] {
         [(_, topic)] => shapes::of_codec(&codec.with(|codec| codec.topic.clone_from(topic)), reader.latest),
@@ -88,8 +91,10 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let mut other_sides = Vec::new();
     for mut side in std::mem::take(&mut builder.other_sides) {
         let with = Fields(side.fields.iter().map(|(name, node)| (*name, node)).collect());
-        let (listed, own) =
-            (source_names(reader, &side.node, &with), replace(&mut builder.source, side.codecs.clone()));
+        let (listed, own) = (
+            source_names(reader, &side.node, &with, "`with` needs either `topic` or `topics`"),
+            replace(&mut builder.source, side.codecs.clone()),
+        );
         let topics = sources(reader, &mut builder, &listed, (&dead_letters, None, targets), &policy);
         builder.source = own;
         let source = self::source(reader, topics, &with, std::slice::from_ref(&side.step), None);
@@ -180,13 +185,16 @@ fn source(
     }
 }
 
-fn source_names<'n>(reader: &mut YamlReader<'_>, node: &Node, from: &Fields<'n>) -> Vec<(&'n Node, String)> {
+fn source_names<'n>(
+    reader: &mut YamlReader<'_>,
+    node: &Node,
+    from: &Fields<'n>,
+    unclear: &str,
+) -> Vec<(&'n Node, String)> {
     let listed = match (from.get("topic"), from.get("topics")) {
         (Some(one), None) => std::slice::from_ref(one),
         (None, Some(several)) => reader.one_or_more(several),
-        _ => reader
-            .refuse(node, "`from` needs either `topic`, `topics` or `outbox`", "give one of them")
-            .unwrap_or_default(),
+        _ => reader.refuse(node, unclear, "give one of them").unwrap_or_default(),
     };
     listed.iter().filter_map(|node| Some((node, reader.topic(node)?))).collect()
 }
