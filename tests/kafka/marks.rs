@@ -59,6 +59,29 @@ fn a_write_takes_effect_once_through_kills_and_again_after_a_reset() {
 }
 
 #[test]
+fn steps_behind_a_repartition_topic_know_a_record_that_a_reset_has_them_read_again() {
+    let (stage, service) = (Stage::simple(""), Service::new(|call| if call.id == 9 { 400 } else { 200 }));
+    let once =
+        r#"postgres: {id: once, once: true, statements: {sql: "UPDATE counts SET n = n + 1 WHERE name = '99'"}}"#;
+    let before = format!("[key: string(value), dedupe: {{id: value, for: 1h}}, {COUNTING}, {once}, ");
+    let database = with_counts(&stage, &service.steps("value").replacen('[', &before, 1));
+    let counts = || database.rows("SELECT name, n FROM counts WHERE n > 0 ORDER BY 1");
+    stage.send_numbers([1, 2, 1, 9]);
+    stage.drain().succeeded();
+    assert_eq!(counts(), ["1|1", "2|1", "9|1", "99|3"]);
+
+    let plan = stage.reset("--to earliest").succeeded().stdout;
+    for phrase in ["same idempotency keys", "`dedupe` lets", "take effect again", "discards 1 open dead letter"] {
+        assert!(plan.contains(phrase), "{plan}");
+    }
+    stage.drain().succeeded();
+    assert_eq!(stage.output_numbers(), [1, 2, 1, 2]);
+    assert_eq!(counts(), ["1|2", "2|2", "9|2", "99|3"]);
+    let keys = Vec::from_iter(service.calls().into_iter().filter(|call| call.id == 2).map(|call| call.idempotency_key));
+    assert!(keys.len() == 2 && keys[0] == keys[1], "{keys:?}");
+}
+
+#[test]
 fn marks_stay_for_a_retry_a_held_record_and_a_dead_letter() {
     let (stage, service) = (Stage::simple(""), Service::new(|call| [200, 400, 200, 200, 503, 200][call.id as usize]));
     let policy = "on_error: {attempts: 1, retry: [1h], breaker: off, dead_letter: {then: hold_key}}";

@@ -158,7 +158,7 @@ fn a_reset_moves_the_sources_and_only_mends_what_comes_after_the_repartition_top
     assert!(stage.kafka.start_offsets(&topic)[0] >= 4, "what has settled is deleted");
 
     let plan = stage.reset("--to earliest").succeeded().stdout;
-    assert!(plan.contains("discards 1 open dead letter") && plan.contains("`dedupe` drops all whose ids"), "{plan}");
+    assert!(plan.contains("discards 1 open dead letter") && plan.contains("`dedupe` lets"), "{plan}");
     assert_eq!(total(&json_of(&stage, "status", ""), "openLetters", true), 0);
 }
 

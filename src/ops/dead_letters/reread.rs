@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::closed_writer::ClosedWriter;
+use super::dead_letter::SourcePosition;
 use super::request::ReplayRecord;
 use super::scan::Scan;
-use super::{DeadLetterFilter, DeadLetterTopics, Disposition};
+use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics, Disposition};
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::{CommitError, Producer};
 use crate::plan::AfterDeadLetter;
@@ -34,16 +35,28 @@ impl DeadLetterTopics {
         let closing = ClosedWriter::new(&scan, &signature);
         let mut reread = Reread { dlt: self, letters: 0, closing, releases: Vec::new() };
         scan.each(&DeadLetterFilter::default(), &mut |_| {}, |found, originals| {
-            let letter = found.letter;
+            let (letter, first_read) = (found.letter, found.letter.first_read());
             // A window that has closed is not written again.
-            if let Some(origin) = letter.origin.filter(|_| letter.window().is_none())
-                && let source = Partition::new(origin.topic, origin.partition)
-                && from.get(&source).is_some_and(|from| origin.offset >= from.0)
-                && originals.is_in_source(origin)?
+            let Some(origin) = letter.origin.filter(|_| letter.window().is_none()) else {
+                return Ok(ControlFlow::Continue(()));
+            };
+            let first_read = first_read.as_ref().map(|DeadLetterId { partition, offset }| SourcePosition {
+                topic: &partition.topic,
+                partition: partition.number,
+                offset: *offset,
+                ..origin
+            });
+            let is_again = |it: &SourcePosition<'_>| {
+                from.get(&Partition::new(it.topic, it.partition)).is_some_and(|from| it.offset >= from.0)
+            };
+            if let Some(place) = first_read.into_iter().chain([origin]).find(is_again)
+                && originals.is_in_source(place)?
             {
                 reread.letters += 1;
                 reread.closing.add(&found);
-                if self.stage.dead_letter.then == AfterDeadLetter::HoldKey || self.is_kept(letter) {
+                let holds_key = self.stage.dead_letter.then == AfterDeadLetter::HoldKey;
+                if (holds_key || self.is_kept(letter)) && self.source(origin.topic).is_some() {
+                    let source = Partition::new(origin.topic, origin.partition);
                     reread.releases.push(ReplayRecord::Release { source, offset: origin.offset, window: None });
                 }
             }

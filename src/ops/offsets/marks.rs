@@ -16,7 +16,8 @@ impl Reset {
     /// that was truncated counts too, since new records get its lost offsets. Says whether any may have been deleted.
     pub(super) fn forget_marks(&self) -> Result<bool> {
         let back = self.each().filter(|(input, it)| {
-            // A repartition topic is never gone back over on purpose, so its marks stay to keep repeats out.
+            // Records that are read again get new offsets in a repartition topic, and so new marks. The topic itself is
+            // never gone back over on purpose, so its marks stay to keep repeats out.
             input.committed.as_ref().map_or(!input.is_repartition, |now| it.to < now.next)
         });
         let from = BTreeMap::from_iter(back.filter(|_| self.survey.has_run).map(|(input, it)| {

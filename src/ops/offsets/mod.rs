@@ -77,12 +77,6 @@ pub enum ResetRefusal {
     )]
     InRepartition(Partition),
     #[error(
-        "{0} comes after a repartition topic, where records that are read again get new offsets, \
-         so it would repeat its calls under new idempotency keys.\n\
-         If that is wanted, give the stage a new `id` and a `start`."
-    )]
-    NewIdempotencyKeys(String),
-    #[error(
         "the stage has aggregated the records of {0}, so read again they would be late or count twice.\n\
          To count anew, give the stage a new `id` and a `start`."
     )]

@@ -50,22 +50,10 @@ impl StageReset {
     pub fn check(&self) -> Result<(), ResetRefusal> {
         self.parts().try_for_each(Reset::check)?;
         if let Some((source, _)) = self.sources.each().find(|(input, it)| it.rereads(input)) {
-            self.later.iter().try_for_each(|part| self.check_state(&part.reset, &source.partition))?;
+            self.later.iter().try_for_each(|part| part.check_state(&source.partition))?;
             self.later.iter().try_for_each(LaterPart::check_settled)?;
         }
         self.later.iter().try_for_each(LaterPart::check_expired)
-    }
-
-    /// Any partition of a later part may have taken records of `source`.
-    fn check_state(&self, later: &Reset, source: &Partition) -> Result<(), ResetRefusal> {
-        let stage = &later.surveyor.stage;
-        if stage.timing().is_some() && later.survey.inputs.iter().any(|input| input.extent.end.0 > 0) {
-            return Err(ResetRefusal::Aggregated(source.clone()));
-        }
-        later.check_state(source)?;
-        let has_event_id = self.sources.surveyor.stage.source.event_id.is_some();
-        let call = stage.steps.iter().find(|step| step.needs().calls_out() && !has_event_id);
-        call.map_or(Ok(()), |step| Err(ResetRefusal::NewIdempotencyKeys(step.label.clone())))
     }
 
     /// Each part has a group, and so a transaction, of its own. The sources come last, since mending can be repeated.
@@ -75,6 +63,15 @@ impl StageReset {
 }
 
 impl LaterPart {
+    /// Any of its partitions may have taken records of `source`.
+    fn check_state(&self, source: &Partition) -> Result<(), ResetRefusal> {
+        let Reset { surveyor, survey, .. } = &self.reset;
+        if surveyor.stage.timing().is_some() && survey.inputs.iter().any(|input| input.extent.end.0 > 0) {
+            return Err(ResetRefusal::Aggregated(source.clone()));
+        }
+        self.reset.check_state(source)
+    }
+
     /// A record that is still on its way here would settle twice if its source were read again. The reset of the sources
     /// discards those that are dead letters.
     fn check_settled(&self) -> Result<(), ResetRefusal> {

@@ -66,7 +66,9 @@ impl DryPartition {
 
     /// Passes over what has left nothing to show.
     pub fn next_event(&mut self, catalog: &Catalog) -> Result<Option<Event>, Need> {
-        while let Some((record, journey)) = self.unread.pop_front_if(|_| !self.is_paused) {
+        while !self.is_paused
+            && let Some((record, journey)) = self.unread.pop_front()
+        {
             let headers = Vec::from_iter(record.headers());
             let record = record.borrowed(&headers);
             self.driver.offer(&record, catalog);

@@ -137,15 +137,10 @@ fn notes(reset: &StageReset, plan: &Plan, stage: &Stage, accept_loss: bool) -> a
     note(skips, "Skipped records are never processed.");
     if reset.each().any(|(place, it)| it.may_reread(place)) {
         note(true, "Records that are read again are delivered again.");
-        let later = || plan.parts_of(stage).skip(1).flat_map(|part| part.needs());
-        let calls_out = stage.needs().chain(later()).any(|needs| needs.calls_out());
-        note(calls_out, "Their calls are made again, with the same idempotency keys.");
-        let warnings = BTreeSet::from_iter(stage.needs().filter_map(|needs| needs.reread_warning));
+        let needs = || plan.parts_of(stage).flat_map(|part| part.needs());
+        note(needs().any(|needs| needs.calls_out()), "Their calls are made again, with the same idempotency keys.");
+        let warnings = BTreeSet::from_iter(needs().filter_map(|needs| needs.reread_warning));
         warnings.iter().for_each(|warning| note(true, warning));
-        note(
-            later().any(|needs| needs.claims_for.is_some()),
-            "After the repartition topic they are new records, so `dedupe` drops all whose ids it still remembers.",
-        );
         let open = reset.reread_dead_letters()?;
         note(open > 0, &format!("It discards {} of those records.", counted(open, "open dead letter")));
     }
