@@ -86,7 +86,7 @@ fn a_handover_of_ids_and_of_state() {
 
 #[test]
 fn records_that_wait_to_be_merged_and_the_time_that_each_part_has_reached() {
-    let (file, body) = ("task-v1/merge.tsv", "steps: [key: \"'k'\", use: sum]");
+    let (file, body) = ("task-v1/merge-signed-order.tsv", "steps: [key: \"'k'\", use: sum]");
     let mut tasks = Tasks::new(body);
     tasks.rigs.iter_mut().for_each(|rig| rig.is_alone = false);
     for (task, key, time, value) in [(0, b"a", 3000, "1"), (1, b"b", 2000, "2"), (1, b"b", 4000, "4")] {
@@ -97,10 +97,12 @@ fn records_that_wait_to_be_merged_and_the_time_that_each_part_has_reached() {
     let entries = entries.iter().map(|(key, value)| stored::line("state", Some(key), Some(value), []));
     golden::hold(file, &[offset(&tasks.rigs[1]), offset(&tasks.rigs[at]), entries.collect()].concat());
 
-    let (mut later, all) = (Tasks::new(body), Stored::all(file));
-    assert_eq!(Vec::from_iter(position(&all[0]).offset_metadata.time.sent.into_values()), [4000]);
-    let entries = all[2..].iter().map(|it| (it.key.as_deref().unwrap().into(), it.value.clone()));
-    later.rigs[at].driver.reopen(position(&all[1]), state_of(entries));
-    assert_eq!(later.wait(1).outputs(), ["out k 2.0", "out k 3.0", "out k 7.0"]);
-    assert_eq!(later.rigs[at].driver.state().len(), 1);
+    for file in ["task-v1/merge.tsv", file] {
+        let (mut later, all) = (Tasks::new(body), Stored::all(file));
+        assert_eq!(Vec::from_iter(position(&all[0]).offset_metadata.time.sent.into_values()), [4000]);
+        let entries = all[2..].iter().map(|it| (it.key.as_deref().unwrap().into(), it.value.clone()));
+        later.rigs[at].driver.reopen(position(&all[1]), state_of(entries));
+        assert_eq!(later.wait(1).outputs(), ["out k 2.0", "out k 3.0", "out k 7.0"]);
+        assert_eq!(later.rigs[at].driver.state().len(), 1);
+    }
 }
