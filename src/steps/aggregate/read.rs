@@ -229,7 +229,7 @@ fn zone(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<(
     }
     let fix = "write a name from this system's time zone database, such as `Europe/Paris`, an offset such as \
         `+01:00`, or `{of: value.zone}`";
-    reader.parsed(node, "a time zone", fix, |name| {
+    reader.parsed(node, "a time zone that this system knows", fix, |name| {
         let zone = time_zone(name).ok()?;
         let name = zone.iana_name().unwrap_or(name).to_owned();
         Some((Zone::Named(zone), name))

@@ -51,7 +51,7 @@ pub fn run(dlt: &DltStage, request: &mut CloseRequest, as_json: bool) -> anyhow:
         let row = move |((step, _), (message, count))| [String::new(), format!("  {count} {verb} {step}: {message}")];
         causes.into_iter().map(row)
     };
-    let mut rows = vec![[format!("  {pass}"), "would now pass".to_owned()]];
+    let mut rows = Vec::from_iter(row(pass, "would now pass"));
     rows.extend(row(filtered, "would be filtered out"));
     rows.extend(row(reach_a_call, "would pass as far as a call"));
     rows.extend(row(failing, "would fail again"));
