@@ -45,8 +45,17 @@ struct Lead {
     /// The time that it had reached at each checkpoint that the slowest partition has yet to pass.
     checkpoints: VecDeque<i64>,
     allowed: u64,
+    /// A pause throws away what has been fetched, so it lasts until half of the lead is gone.
+    is_paused: bool,
     slowest: i64,
     moved_ms: i64,
+}
+
+impl Lead {
+    fn steer(&mut self) {
+        let limit = if self.is_paused { self.allowed / 2 } else { self.allowed };
+        self.is_paused = self.checkpoints.len() as u64 * CHECKPOINT_EVERY >= limit;
+    }
 }
 
 impl Outgoing {
@@ -73,6 +82,7 @@ impl Outgoing {
             written: 0,
             checkpoints: VecDeque::new(),
             allowed: LEAD_RECORDS / 6,
+            is_paused: false,
             slowest: 0,
             moved_ms: now_ms,
         });
@@ -98,6 +108,7 @@ impl Outgoing {
             if lead.written % CHECKPOINT_EVERY == 0 && (lead.checkpoints.len() as u64) < LEAD_RECORDS / CHECKPOINT_EVERY
             {
                 lead.checkpoints.push_back(clock.time);
+                lead.steer();
             }
         }
         clock.unsampled += 1;
@@ -173,12 +184,11 @@ impl Outgoing {
         lead.allowed = MIN_LEAD_RECORDS.max(LEAD_RECORDS / report.inputs.max(1) as u64);
         let passed = lead.checkpoints.partition_point(|&time| time - lead.grace <= report.slowest);
         lead.checkpoints.drain(..passed);
+        lead.steer();
     }
 
     pub(super) fn is_ahead(&self, now_ms: i64) -> bool {
-        self.lead.as_ref().is_some_and(|lead| {
-            lead.checkpoints.len() as u64 * CHECKPOINT_EVERY >= lead.allowed && now_ms - lead.moved_ms < STALL_MS
-        })
+        self.lead.as_ref().is_some_and(|lead| lead.is_paused && now_ms - lead.moved_ms < STALL_MS)
     }
 
     pub(super) fn unpaced_records(&self) -> u64 {

@@ -106,7 +106,10 @@ fn a_partition_pauses_when_it_is_far_ahead_and_goes_on_when_the_slowest_moves_or
     });
     assert_eq!(written.count(), 39_999);
     assert!(!outgoing.is_ahead(NOW_MS + 60_000));
+    // The grace is 10 s, so a quarter of the lead is gone at the first time, and more than half at the second.
     outgoing.follow(&slowest_at(100_000), NOW_MS);
+    assert!(outgoing.is_ahead(NOW_MS));
+    outgoing.follow(&slowest_at(111_000), NOW_MS);
     assert!(!outgoing.is_ahead(NOW_MS));
 }
 
