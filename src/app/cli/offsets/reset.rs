@@ -141,15 +141,10 @@ fn notes(reset: &StageReset, plan: &Plan, stage: &Stage, accept_loss: bool) -> a
     if reset.each().any(|(place, it)| it.may_reread(place)) {
         note(true, "Records that are read again are delivered again.");
         note(joins, "Any that the `join` has taken before are late, or are matched a second time.");
-        let later = || plan.parts_of(stage).skip(1).flat_map(|part| part.needs());
-        let calls_out = stage.needs().chain(later()).any(|needs| needs.calls_out());
-        note(calls_out, "Their calls are made again, with the same idempotency keys.");
-        let warnings = BTreeSet::from_iter(stage.needs().filter_map(|needs| needs.reread_warning));
+        let needs = || plan.parts_of(stage).flat_map(|part| part.needs());
+        note(needs().any(|needs| needs.calls_out()), "Their calls are made again, with the same idempotency keys.");
+        let warnings = BTreeSet::from_iter(needs().filter_map(|needs| needs.reread_warning));
         warnings.iter().for_each(|warning| note(true, warning));
-        note(
-            later().any(|needs| needs.claims_for.is_some()),
-            "After the repartition topic they are new records, so `dedupe` drops all whose ids it still remembers.",
-        );
         let open = reset.reread_dead_letters()?;
         note(open > 0, &format!("It discards {} of those records.", counted(open, "open dead letter")));
     }
