@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 /// This exceeds any true count of records, and any time in milliseconds up to the year 9999.
-const MAX_PLAUSIBLE: u64 = 1 << 48;
+pub const MAX_PLAUSIBLE: u64 = 1 << 48;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record<'a> {

@@ -60,6 +60,11 @@ impl Timer {
         Timer { at, id, kind: TimerKind::Cleanup }
     }
 
+    /// Only a join gives a cleanup a payload. Its timers can outlast its records, and so meet the step that replaces it.
+    pub fn is_of_join(&self, payload: &[u8]) -> bool {
+        self.kind == TimerKind::Cleanup && !payload.is_empty()
+    }
+
     /// Times are not negative, so the keys sort by them.
     #[inline]
     pub fn key(&self) -> Key {

@@ -8,7 +8,8 @@ use crate::format::codec::Codecs;
 use crate::kafka::Start;
 use crate::plan::read::{Node, StageBuilder, YamlReader};
 use crate::plan::{
-    CarriedNames, Forward, Needs, OnGap, Output, Repartitioned, Route, Source, SourceTopic, Stage, StageStep, Target,
+    AfterDeadLetter, CarriedNames, Forward, Needs, OnGap, Output, Repartitioned, Route, Source, SourceTopic, Stage,
+    StageStep, Target,
 };
 
 /// A later part begins here.
@@ -113,10 +114,14 @@ pub fn split(
 }
 
 /// A part begins at a keyed step whose key's records are not in one partition yet. One also begins at whatever a task
-/// cannot do for what its timed step lets go: keep more state, call out, or retry.
+/// cannot do for what its timed step lets go: keep more state, call out, retry, or hold a key for a join's result.
 fn cuts(stage: &Stage) -> Vec<Cut> {
     let stores_claims = |target: &Target| target.claim_check.is_some();
     let (mut cuts, mut is_grouped, mut timed) = (Vec::new(), stage.source.topics.len() == 1, None);
+    let holds_after = |at: usize| {
+        stage.dead_letter.then == AfterDeadLetter::HoldKey
+            && stage.steps[..at].last().is_some_and(|it| it.needs().joins)
+    };
     for (at, step) in stage.steps.iter().enumerate() {
         let needs = step.needs();
         let is_barred = |emits_on_timer: bool| {
@@ -127,14 +132,15 @@ fn cuts(stage: &Stage) -> Vec<Cut> {
         };
         is_grouped &= !needs.joins;
         let regroups = needs.groups_by_key && !is_grouped;
-        if regroups || timed.is_some_and(is_barred) {
+        if regroups || timed.is_some_and(is_barred) || holds_after(at) {
             cuts.push(Cut { at, regroups: !is_grouped });
             (is_grouped, timed) = (true, None);
         }
         is_grouped &= !step.changes.key;
         timed = timed.or(needs.time.map(|timing| timing.emits_on_timer));
     }
-    if timed.is_some() && stage.routes.iter().any(|Route { target, .. }| stores_claims(target)) {
+    let ends_in_claims = stage.routes.iter().any(|Route { target, .. }| stores_claims(target));
+    if timed.is_some() && ends_in_claims || holds_after(stage.steps.len()) {
         cuts.push(Cut { at: stage.steps.len(), regroups: !is_grouped });
     }
     cuts

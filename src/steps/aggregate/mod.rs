@@ -138,6 +138,9 @@ impl Step for Aggregate {
         mut state: StepState<'_>,
         frame: &mut Frame<'a>,
     ) -> Result<Option<TimerRecord<'a>>, Fault> {
+        if timer.is_of_join(payload) {
+            return Ok(None);
+        }
         if let Windowing::Sliding { size } = self.window {
             return sliding::free_pane(state, timer, size).map(|()| None);
         }

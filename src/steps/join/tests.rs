@@ -118,6 +118,33 @@ fn the_first_partner_is_the_earliest_and_does_not_depend_on_lag() {
 }
 
 #[test]
+fn a_topic_that_is_joined_with_itself_has_its_sides_merged_by_time() {
+    let steps = "filter: value < 100, join: {with: {topic: in, filter: value >= 100}, into: other, grace: 2s, \
+        after: 3s, match: first, missing: null, unmatched: lone}";
+    // One key has an order each minute, and every second one is paid.
+    let order = |id| Event { id, side: 0, key: 0, time: 60_000 * id as i64 };
+    let payment = |id| Event { id: id + 100, side: 1, time: order(id).time + 1000, ..order(id) };
+    let events =
+        Vec::from_iter((1..30).flat_map(|id| [order(id)].into_iter().chain((id % 2 == 0).then(|| payment(id)))));
+    let pairs = (1..30).map(|id| (id, Vec::from_iter((id % 2 == 0).then_some(id + 100)))).collect();
+    for seed in 0..12 {
+        let mut flow = Flow::new(&format!("steps: [{steps}, {SHOW}]"));
+        flow.play(events.iter().map(|it| ("in", 0, Logged::new("k", it.time, it.id))), &mut Rng::with_seed(seed));
+        check(flow, &events, &pairs, [true; 2], &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn under_hold_key_no_pair_passes_one_of_its_key_that_has_failed() {
+    let mut flow = Flow::new(&format!(
+        "on_error: {{dead_letter: {{then: hold_key}}}}\n\
+         steps: [join: {{with: other, into: other, after: 10s}}, require: other != 3, {SHOW}]"
+    ));
+    flow.send("in", "a", 0, 1).send("other", "a", 1, 2).send("other", "a", 2, 3).send("other", "a", 3, 4).idle();
+    assert_eq!((flow.values("out"), flow.take("in.DLT").len()), (vec!["[1,2]".to_owned()], 1));
+}
+
+#[test]
 fn a_second_join_and_a_call_meet_every_result_of_the_first() {
     for seed in 0..20 {
         let (random, one, two) = (&mut Rng::with_seed(seed as u64), INTERVALS[seed % 5], INTERVALS[seed % 4]);

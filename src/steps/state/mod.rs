@@ -114,6 +114,9 @@ impl Step for KeyState {
         mut state: StepState<'_>,
         frame: &mut Frame<'a>,
     ) -> Result<Option<TimerRecord<'a>>, Fault> {
+        if timer.is_of_join(payload) {
+            return Ok(None);
+        }
         let entry = match payload {
             [] => StateEntry::get(&state, timer.id, frame.arena())?.filter(|it| it.deadline == Some(timer.at)),
             bytes => Some(StateEntry::decode(bytes)?),

@@ -47,7 +47,9 @@ impl<'a> StepRunner<'a, '_> {
                 // A join lets a record with no partner go after later ones of its key, and it must not stay behind them.
                 let is_joined = self.carried.is_some_and(|carried| carried.partner.is_some());
                 let is_in_order = task.topic().keeps_key_order || !self.has_source_order();
-                order_key(&task.partition.topic, key, is_in_order && !is_joined)
+                // The two sides of a join may read one topic, and neither orders the other.
+                let side = i64::from(to.other_time.is_some()) << 1;
+                order_key(&task.partition.topic, key, is_in_order && !is_joined) ^ side
             }
             (None, _) => 0,
         };

@@ -127,6 +127,10 @@ impl Task {
     pub(super) fn follow_time(&mut self, now_ms: i64) -> bool {
         let (settled, awaits_time) = (self.inputs[Input::SOURCE].committable().0, self.awaits_time());
         let Some(TaskState { incoming: Some(incoming), timers, merge, .. }) = &mut self.state else { return false };
+        // A timer may set another, which a later one of its key would pass if time moved between the two.
+        if timers.as_ref().is_some_and(|timers| timers.is_due()) {
+            return true;
+        }
         let bound = incoming.pass(settled, now_ms);
         // A task with nothing open stays behind, since an old record is better counted than late.
         if !awaits_time {

@@ -212,10 +212,10 @@ impl Timers {
         }
     }
 
-    /// No timer fires sooner. It is 0 if none is set.
+    /// No timer fires sooner. With none set it lies far ahead, so that it holds no later stage's `idle` back.
     pub fn next_ms(&self) -> i64 {
         let next = self.due.front().map_or(self.next_at, |(key, _)| time_of(key));
-        if is_plausible(next) { next } else { 0 }
+        next.clamp(0, MAX_PLAUSIBLE as i64)
     }
 
     /// All that the sources held at the bound's time has settled. Event time is taken to have followed the clock, `idle`
