@@ -15,7 +15,7 @@ use std::ops::Range;
 use super::TimeBound;
 use super::brought::Brought;
 use super::failure::Blocked;
-use crate::base::record::is_plausible;
+use crate::base::record::{MAX_PLAUSIBLE, is_plausible};
 use crate::plan::{JoinCounts, Timer, Timing, WriteSet};
 use crate::store::{Key, State, StoreError};
 use crate::stored::state_keys::{LATE, TIMER, TIMERS_HEAD};
