@@ -13,7 +13,7 @@ fn joins_equal_those_of_kafka_streams() {
     let (topics, sides) = (["left", "right"].map(|stem| kafka.topic(stem, PARTITIONS)), numbers());
     topics.iter().zip(&sides).for_each(|(topic, records)| kafka.send(topic, records));
     let [left, right] = &topics;
-    KINDS.iter().for_each(|kind| _ = kafka.create_topic(&format!("{left}.{kind}"), 1, &[]));
+    KINDS.iter().for_each(|kind| kafka.create_topic(&format!("{left}.{kind}"), 1, &[]));
     let mut streams = JavaProgram::start("onceflow.joins.Main", &[&kafka.brokers, left, right]);
     Project::new(kafka, &topology(&name, left, right)).run("run topology.yaml --drain --create-topics").succeeded();
     let progress = topics.each_ref().map(|topic| kafka.progress(left, topic));
