@@ -203,7 +203,14 @@ impl Reader {
             let list = self.native.client.offsets_for_times(asked, wait).map_err(ClientError::from);
             match list.and_then(|list| answers(partitions, &list)) {
                 // A new partition, or one whose leader is moving, answers a moment later.
-                Err(error) if !error.is_permanent() && Instant::now() < deadline => std::thread::sleep(RETRY_PAUSE),
+                Err(error) if !error.is_permanent() && Instant::now() < deadline => {
+                    std::thread::sleep(RETRY_PAUSE);
+                    // librdkafka would go on refusing a partition that its cached metadata lacks.
+                    for of_topic in partitions.chunk_by(|a, b| a.topic == b.topic) {
+                        _ = self
+                            .partition_count(&of_topic[0].topic, deadline.saturating_duration_since(Instant::now()));
+                    }
+                }
                 answer => return answer,
             }
         };
