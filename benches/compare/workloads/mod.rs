@@ -4,6 +4,7 @@ mod calls;
 mod dedupe;
 mod growth;
 mod idle;
+mod join;
 mod keys;
 mod latency;
 mod letters;
@@ -60,6 +61,9 @@ pub struct Sizes {
     /// The grace of Streams in `rekey-window`, in minutes. With too little, its totals are wrong and the run fails
     #[arg(long, default_value_t = 240)]
     streams_grace: u32,
+    /// Orders in the backlog of `join`; `join-large` has five times as many
+    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(10_000..=100_000_000))]
+    join_orders: u64,
     /// Rows in the table of `lookup`
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..))]
     table_rows: u32,
@@ -115,6 +119,10 @@ pub enum Kind {
     RekeyWindow,
     /// `latency` through a repartition and an aggregate with `into`; onceflow alone
     RekeyLatency,
+    /// An inner join of orders and their payments within 15 minutes
+    Join,
+    /// The same with ten times the waiting records; onceflow alone, and one round
+    JoinLarge,
     /// `transform` with and without a lookup in a large table; onceflow alone
     Lookup,
     /// A running aggregate over many keys, and a restart after kill -9; onceflow alone, and one round
@@ -141,7 +149,7 @@ impl Kind {
 
     pub fn rounds(self, asked: u16) -> u16 {
         // One round of these takes minutes.
-        if matches!(self, Kind::DedupeLarge | Kind::Keys) { 1 } else { asked }
+        if matches!(self, Kind::DedupeLarge | Kind::JoinLarge | Kind::Keys) { 1 } else { asked }
     }
 
     /// The workload of which it is a variant, and against which onceflow's figures are set.
@@ -149,6 +157,7 @@ impl Kind {
         match self {
             Kind::Avro | Kind::Poison | Kind::Replicated => Some(Kind::Transform),
             Kind::DedupeLarge => Some(Kind::Dedupe),
+            Kind::JoinLarge => Some(Kind::Join),
             Kind::CallsRetry => Some(Kind::Calls),
             _ => None,
         }
@@ -177,6 +186,8 @@ impl Kind {
             Kind::RekeyWindow => {
                 Box::new(rekey_window::RekeyWindow::new(kafka, sizes.rekey_records, sizes.streams_grace))
             }
+            Kind::Join => Box::new(join::Join::fill(kafka, sizes.join_orders)),
+            Kind::JoinLarge => Box::new(join::Join::fill_large(kafka, sizes.join_orders)),
             Kind::Lookup => Box::new(lookup::Lookup::fill(kafka, records, sizes.table_rows)),
             Kind::Keys => Box::new(keys::Keys::fill(kafka, sizes.keys)),
             Kind::Growth => Box::new(growth::Growth::fill(kafka, sizes.growth_records)),
