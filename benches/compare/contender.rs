@@ -25,6 +25,8 @@ pub enum Contender {
     StreamsSuppress,
     /// Spring Kafka with a batch listener, and a transaction for each poll
     Spring,
+    /// Flink SQL with state on the heap, and a checkpoint a second
+    Flink,
     /// PostgreSQL's own benchmark, in `postgres`
     Pgbench,
     /// PostgreSQL's COPY, in `outbox`
@@ -34,13 +36,14 @@ pub enum Contender {
 impl Contender {
     pub fn build(self) -> anyhow::Result<()> {
         match self {
-            Contender::Streams | Contender::StreamsSuppress => build_with_maven("streams"),
-            Contender::Spring => build_with_maven("spring"),
+            Contender::Streams | Contender::StreamsSuppress => build_with_maven("java", "streams"),
+            Contender::Spring => build_with_maven("java", "spring"),
+            Contender::Flink => build_with_maven("flink", "flink"),
             _ => Ok(()),
         }
     }
 
-    /// `topology` names a file in `benches/topologies`.
+    /// `topology` names a file in `benches/topologies`, and Flink's in `benches/peers/flink/queries`.
     /// Each learns its topics from the variables that [`crate::job::Job::start`] sets.
     pub fn command(self, topology: &str) -> Command {
         let mut command;
@@ -54,14 +57,21 @@ impl Contender {
                 command.arg("--bare-loop");
             }
             Contender::Streams | Contender::StreamsSuppress => {
-                command = jvm("streams");
+                command = jvm("java", "streams", "512m");
                 // Avro loads generated classes only from the packages that it is told of.
                 command.arg("-Dorg.apache.avro.SERIALIZABLE_PACKAGES=shop");
                 command.args(["onceflow.bench.StreamsPeer", topology, &self.to_string()]);
             }
             Contender::Spring => {
-                command = jvm("spring");
+                command = jvm("java", "spring", "512m");
                 command.arg("onceflow.bench.SpringPeer");
+            }
+            Contender::Flink => {
+                command = jvm("flink", "flink", "3g");
+                command.args(["java.util", "java.lang"].map(|it| format!("--add-opens=java.base/{it}=ALL-UNNAMED")));
+                // Flink unpacks jars there, and a kill would leave them behind.
+                command.arg("-Djava.io.tmpdir=.");
+                command.args(["onceflow.bench.FlinkPeer", &format!("{BENCHES}/peers/flink/queries/{topology}.sql")]);
             }
             Contender::Pgbench | Contender::Copy => {
                 unreachable!("{self} reads no topic, so its workload starts it")
@@ -84,18 +94,20 @@ pub fn onceflow(subcommand: &[&str], topology: &str) -> Command {
     command
 }
 
-/// `peer` names an execution in the pom, and the folder of jars that it fills.
-fn jvm(peer: &str) -> Command {
-    let (mut command, built) = (java(), format!("{BENCHES}/peers/java/target"));
-    command.args(["-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
+/// `project` is a folder in `benches/peers`. `peer` names an execution in its pom, and the folder of jars that it fills.
+fn jvm(project: &str, peer: &str, heap: &str) -> Command {
+    let (mut command, built) = (java(), format!("{BENCHES}/peers/{project}/target"));
+    command.args([&format!("-Xmx{heap}"), "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
     command.args(["-cp", &format!("{built}/classes:{built}/{peer}/*")]);
     command
 }
 
-fn build_with_maven(peer: &str) -> anyhow::Result<()> {
+fn build_with_maven(project: &str, peer: &str) -> anyhow::Result<()> {
     let maven = Command::new("mvn")
         .args(["--batch-mode", "--quiet", "compile", &format!("dependency:copy-dependencies@{peer}")])
-        .current_dir(format!("{BENCHES}/peers/java"))
+        // Flink's pom leaves the engine out unless it is asked for.
+        .arg(format!("-Dpeer={peer}"))
+        .current_dir(format!("{BENCHES}/peers/{project}"))
         .output()
         .context("cannot run mvn")?;
     ensure!(maven.status.success(), "cannot build the {peer} peer:\n{}", String::from_utf8_lossy(&maven.stdout));

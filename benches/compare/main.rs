@@ -45,7 +45,11 @@ struct Args {
     /// [default: all]
     workloads: Vec<Kind>,
     /// Who runs, separated by commas
-    #[arg(long, value_delimiter = ',', default_value = "onceflow,bare,streams,streams-suppress,spring,pgbench,copy")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "onceflow,bare,streams,streams-suppress,spring,flink,pgbench,copy"
+    )]
     contenders: Vec<Contender>,
     #[command(flatten)]
     sizes: Sizes,

@@ -140,6 +140,7 @@ impl Kind {
             Kind::Avro | Kind::Latency | Kind::Recovery | Kind::Idle => &[Contender::Bare, Contender::Streams],
             Kind::Dedupe => &[Contender::Streams],
             Kind::Window | Kind::RekeyWindow => &[Contender::Streams, Contender::StreamsSuppress],
+            Kind::Join => &[Contender::Streams, Contender::Flink],
             Kind::Postgres => &[Contender::Pgbench],
             Kind::Outbox => &[Contender::Copy],
             _ => &[],

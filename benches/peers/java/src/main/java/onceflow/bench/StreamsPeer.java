@@ -24,10 +24,15 @@ public final class StreamsPeer {
         switch (args[0]) {
           case "window" -> Minutes.byCustomer(source, target, suppress);
           case "rekey-window" -> Minutes.byStreet(source, target, suppress);
+          case "join" -> PaidOrders.join(source, System.getenv("BENCH_PAYMENTS"), target);
           default -> summaries(source, target, args[0].equals("dedupe"));
         };
     String group = System.getenv("BENCH_GROUP");
-    new KafkaStreams(topology, settings(group), new StableTransactionalId(group)).start();
+    Properties settings = settings(group);
+    settings.put(
+        StreamsConfig.ROCKSDB_CONFIG_SETTER_CLASS_CONFIG,
+        args[0].equals("join") ? ScansOfOneKey.class : PointLookups.class);
+    new KafkaStreams(topology, settings, new StableTransactionalId(group)).start();
   }
 
   private static Topology summaries(String source, String target, boolean dedupe) {
@@ -61,7 +66,6 @@ public final class StreamsPeer {
     settings.put(StreamsConfig.COMMIT_INTERVAL_MS_CONFIG, 100);
     settings.put(StreamsConfig.DEFAULT_KEY_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
     settings.put(StreamsConfig.DEFAULT_VALUE_SERDE_CLASS_CONFIG, Serdes.ByteArraySerde.class);
-    settings.put(StreamsConfig.ROCKSDB_CONFIG_SETTER_CLASS_CONFIG, PointLookups.class);
     // Each entry also keeps its whole source record, uncounted, so 64 MiB would fill the heap.
     settings.put(StreamsConfig.STATESTORE_CACHE_MAX_BYTES_CONFIG, 16L << 20);
     // Otherwise a window that the backlog's last record closes may wait for one more record.
