@@ -13,6 +13,7 @@ use rdkafka::{ClientConfig, Offset};
 use super::native::{Content, Message, Native};
 use super::quirks::fetch_size::FetchSize;
 use super::quirks::recreated_topics::{self, FetchedIds};
+use super::quirks::stale_metadata;
 use super::{Bound, ClientError, notices, offset_list, settings};
 use crate::base::record::{NextOffset, Partition};
 use crate::base::sync::lock;
@@ -205,11 +206,7 @@ impl Reader {
                 // A new partition, or one whose leader is moving, answers a moment later.
                 Err(error) if !error.is_permanent() && Instant::now() < deadline => {
                     std::thread::sleep(RETRY_PAUSE);
-                    // librdkafka would go on refusing a partition that its cached metadata lacks.
-                    for of_topic in partitions.chunk_by(|a, b| a.topic == b.topic) {
-                        _ = self
-                            .partition_count(&of_topic[0].topic, deadline.saturating_duration_since(Instant::now()));
-                    }
+                    stale_metadata::refresh(&self.native.client, partitions, deadline);
                 }
                 answer => return answer,
             }

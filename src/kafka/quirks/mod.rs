@@ -8,3 +8,4 @@ pub mod fetch_size;
 pub mod hanging_offsets;
 pub mod recreated_topics;
 pub mod resends;
+pub mod stale_metadata;
