@@ -242,11 +242,17 @@ impl Findings {
     fn versioned_table(&mut self, (name, table): Topic<'_>) {
         let Some(policy) = table.config.get("cleanup.policy") else { return };
         if table.is_compacted() && table.number("min.compaction.lag.ms").is_none_or(|lag| lag < ENDLESS_LAG_MS) {
-            let message = format!("compaction would remove versions from {name} that `as_of` needs");
+            let message = format!(
+                "compaction would remove versions from {name} that `as_of` needs, whatever its lag: \
+                 it goes by the clock, and `history` counts back from the newest row, however old that is"
+            );
             self.error(message, &format!("set its min.compaction.lag.ms={}", i64::MAX));
         }
         if policy.contains("delete") && (table.retention_ms().is_some() || deletes_by_size(table)) {
-            let message = format!("retention would delete versions from {name} that `as_of` needs");
+            let message = format!(
+                "retention would delete versions from {name} that `as_of` needs, even if it is longer than `history`: \
+                 a row that does not change holds from its only record, however old that is"
+            );
             self.error(message, "set its retention.ms=-1 and retention.bytes=-1");
         }
     }
