@@ -188,6 +188,12 @@ impl<'s> StepState<'s> {
         self.writes.advance_to = self.writes.advance_to.max(Some(time));
     }
 
+    /// Puts the step's watermark back to the timer that is firing, so that it can set later ones which are due already.
+    /// It must set again any that it takes then, since only setting one makes the task read its timers anew.
+    pub fn rewind_to(&mut self, firing: Timer) {
+        self.writes.watermark = Some(firing.at);
+    }
+
     /// Cancels a timer, and returns its payload. One that the watermark has reached is past cancelling, and will fire.
     pub fn take_timer(&mut self, timer: Timer) -> Result<Option<Vec<u8>>, Fault> {
         if timer.at <= self.watermark() {

@@ -1,5 +1,6 @@
 //! When the waiting records of a join are let go. Neighbours in the topic whose deadlines lie in one second share a timer
-//! at its start, which spares the changelog two records for each. Any that is not due by then gets a timer of its own.
+//! at its start, which spares the changelog two records for each. Any that is not due by then gets a timer of its own,
+//! and so does any that goes on alone.
 
 use super::waiting::{Place, damaged};
 use crate::steps::prelude::*;

@@ -93,15 +93,20 @@ impl Step for Join {
 
     fn on_timer<'a>(
         &'a self,
-        _: Timer,
+        timer: Timer,
         payload: &'a [u8],
         mut state: StepState<'_>,
         frame: &mut Frame<'a>,
     ) -> Result<Option<TimerRecord<'a>>, Fault> {
+        let watermark = state.watermark();
+        state.rewind_to(timer);
         for (id, place) in deadlines::read(payload)? {
             let mut records = KeyRecords::open(&state, id, frame.arena())?;
             let deadline = self.deadline(place);
-            if deadline > state.watermark() {
+            // Were it to go on from a shared timer, its order among the others would depend on how far time has jumped.
+            let needs_own_timer =
+                deadline > timer.at && self.goes_on_alone(place.side) && records.is_alone(&state, place)?;
+            if deadline > watermark || needs_own_timer {
                 if records.has(&state, place)? {
                     deadlines::set_exact(&mut state, id, place, deadline)?;
                 }
@@ -191,10 +196,13 @@ impl Join {
     /// A record's interval has ended, and it has met no partner.
     fn give_up(&self, side: JoinSide, bytes: &[u8], state: &mut StepState<'_>) {
         state.count_joined(side, false);
-        let goes_on = if side == JoinSide::Own { self.missing != OnUnmatched::Drop } else { self.unmatched.is_some() };
-        if goes_on {
+        if self.goes_on_alone(side) {
             state.bring(bytes, None);
         }
+    }
+
+    fn goes_on_alone(&self, side: JoinSide) -> bool {
+        if side == JoinSide::Own { self.missing != OnUnmatched::Drop } else { self.unmatched.is_some() }
     }
 }
 

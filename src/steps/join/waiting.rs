@@ -79,6 +79,14 @@ impl<'a> KeyRecords<'a> {
         Ok(self.inline.iter().any(|record| record.place == place) || self.spilled_at(state, place)?.is_some())
     }
 
+    /// Whether it waits, and has met no partner.
+    pub fn is_alone(&self, state: &StepState<'_>, place: Place) -> Result<bool, Fault> {
+        match self.inline.iter().find(|record| record.place == place) {
+            Some(record) => Ok(!record.is_matched),
+            None => Ok(self.spilled_at(state, place)?.is_some_and(|record| !record.is_matched)),
+        }
+    }
+
     /// Lists the earliest records of that side within these times, in their order.
     pub fn find(
         &self,

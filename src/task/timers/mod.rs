@@ -141,6 +141,11 @@ impl Timers {
         }
         if let Some((first, last)) = writes.timer_span {
             (self.next_at, self.head.last_at) = (self.next_at.min(first), self.head.last_at.max(last));
+            // A timer has set a later one that is due already, and which fires before some that have been read ahead.
+            if first <= time_of(&self.cursor) && first_key_at(first) < self.cursor {
+                self.due.retain(|(key, _)| time_of(key) < first);
+                self.cursor = first_key_at(first);
+            }
         }
         self.head.open = (self.head.open + writes.opened).max(0);
         self.has_changed |= writes.advance_to.is_some() || writes.timer_span.is_some() || writes.opened != 0;
