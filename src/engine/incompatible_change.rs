@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::open_state::OpenState;
 use super::trimmer::Trimmer;
-use super::{EngineError, opening};
+use super::{EngineError, opening, recutting};
 use crate::base::record::Partition;
 use crate::kafka::{Bound, Cluster, Isolation, Reader};
-use crate::plan::Plan;
+use crate::plan::{Plan, Stage};
 use crate::stored::control::Manifest;
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::Position;
@@ -39,6 +39,13 @@ pub enum IncompatibleChange {
     TierOffsetExpired { tier: Partition, group: String },
     #[error("{partition} has {} ({outline}) that this file cannot carry on.\n{}.", OpenState::of(.outline).contents(), OpenState::of(.outline).way_out())]
     TimedStepEdited { partition: Partition, outline: String },
+    #[error(
+        "stage `{stage}` has {}, and this file changes a `key`, a `time` or a step that they are made from, \
+         so new records may not find what is stored for them.\n\
+         {}. Or, if every record that passed before keeps its key and its time, write `accept_edit: {edit}` on {step}.",
+        .open.contents(), .open.way_out()
+    )]
+    KeyingEdited { stage: String, step: String, edit: String, open: OpenState },
     #[error(
         "{0} has open windows, records of a `join` or keys of a `state`, and this file has no such step.\n\
          Put the step back as it was. To go on without them, give the stage a new `id` and a `start`."
@@ -74,6 +81,24 @@ pub fn check_windows_closed(previous: &Manifest, cluster: &Cluster) -> Result<()
         Some((partition, _)) => Err(IncompatibleChange::TimedStepEdited { partition, outline }.into()),
         None => Ok(()),
     }
+}
+
+/// Fails if the timed step holds anything under the keys and times from before `edit`, or if records with the old keys
+/// are on their way to it.
+pub fn check_keys_unused(
+    stage: &Stage,
+    previous: &Manifest,
+    edit: String,
+    cluster: &Cluster,
+) -> Result<(), EngineError> {
+    let (Some(step), Some(outline)) = (stage.timed_step(), &previous.aggregate) else { return Ok(()) };
+    let (records, open) = recutting::left_in(previous, cluster)?;
+    // What lies unread in a source gets its key from the new file.
+    if open.is_none() && (records == 0 || stage.reads_sources()) {
+        return Ok(());
+    }
+    let (stage, step, open) = (stage.name.clone(), step.label.clone(), OpenState::of(outline));
+    Err(IncompatibleChange::KeyingEdited { stage, step, edit, open }.into())
 }
 
 /// Fails if records wait for a stage, a source or a group that has left the file. `trimmer` is told what has

@@ -39,7 +39,8 @@ impl OpenState {
                  To count anew, give the stage a new `id`, and a `start` before its open windows"
             }
             OpenState::JoinRecords => {
-                "Put the `join` back as it was, and change it once its sources are quiet and `status` shows that no record waits in it. \
+                "Put the `join` and the steps before it back as they were, \
+                 and change them once its sources are quiet and `status` shows that no record waits in it. \
                  To match anew, give the stage a new `id`, and a `start` in `from` and in `with` before the oldest waiting record; \
                  the results since then are written again"
             }

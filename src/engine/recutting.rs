@@ -81,7 +81,7 @@ fn check_side(side: &Stage, manifests: &[Manifest], cluster: &Cluster) -> Result
 }
 
 /// Estimates the records that are unread or wait in a later part, and says what its timed step holds, if anything.
-fn left_in(old: &Manifest, cluster: &Cluster) -> Result<(u64, Option<OpenState>), EngineError> {
+pub fn left_in(old: &Manifest, cluster: &Cluster) -> Result<(u64, Option<OpenState>), EngineError> {
     let Some((topic, source)) = old.sources.first_key_value() else { return Ok((0, None)) };
     let (reader, partitions, committed) = committed(old, cluster)?;
     let mut records = metadata(&committed).map(|it| it.waiting() + it.time.merging as u64).sum();

@@ -108,6 +108,9 @@ pub fn next_manifest(
     if let Some(previous) = previous.filter(|previous| previous.aggregate != manifest.aggregate) {
         incompatible_change::check_windows_closed(previous, cluster)?;
     }
+    if let Some((previous, edit)) = previous.and_then(|it| Some((it, it.keying_edit(&manifest)?))) {
+        incompatible_change::check_keys_unused(stage, previous, edit, cluster)?;
+    }
     Ok(manifest)
 }
 

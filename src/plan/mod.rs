@@ -42,7 +42,7 @@ pub use repartition::{
 pub use service::{CallClient, ObjectRequest, Service, call_client};
 pub use state::{StepState, Timer, TimerKind, WriteSet};
 pub use step::{
-    EventOrder, Fingerprint, Flow, Needs, RecordChanges, StageStep, Step, StepIdentity, StepResult, StepTarget,
+    EventOrder, Fingerprint, Flow, Keying, Needs, RecordChanges, StageStep, Step, StepIdentity, StepResult, StepTarget,
     TimerRecord, Timing,
 };
 pub use template::Template;

@@ -43,6 +43,8 @@ impl WholeStage {
 pub struct Forward {
     pub output: Output,
     pub names: CarriedNames,
+    /// A record that cannot be handed on fails under this label, which is that of the step that it is handed to.
+    pub label: String,
     /// The next step is of this kind, and takes no record without a key.
     pub needs_key: Option<&'static str>,
     /// Its records are a join's other side, and this slot has the event time of each.
@@ -127,6 +129,12 @@ impl Stage {
     /// The step that moves its watermark.
     pub fn timed_step(&self) -> Option<&StageStep> {
         self.timing().map(|(at, _)| &self.steps[at])
+    }
+
+    /// The label of a failure after its last step.
+    #[cold]
+    pub fn exit_label(&self) -> &str {
+        self.forward.as_ref().map_or("to", |forward| &forward.label)
     }
 
     pub fn joins(&self) -> bool {

@@ -131,6 +131,16 @@ pub struct Timing {
     /// All that its timers and its state depend on, in words. It is stored with them, and a file with another outline
     /// is refused while any are open.
     pub outline: String,
+    /// It is there if stored records must meet later ones by key and time.
+    pub keying: Option<Keying>,
+}
+
+/// Stands for the settings and the earlier steps that give a record its key and its time.
+#[derive(Clone, Debug)]
+pub struct Keying {
+    pub hash: String,
+    /// The file vouches that the edit with this name has left records their keys and times.
+    pub accepted_edit: Option<String>,
 }
 
 impl Timing {

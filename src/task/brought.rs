@@ -91,6 +91,11 @@ impl Brought {
 }
 
 impl Task {
+    /// The one that settles next, for a dry run to show.
+    pub(super) fn next_brought<'a>(&'a self, arena: &'a Bump) -> Option<InputRecord<'a>> {
+        input_of(self.state.as_ref()?.timers.as_ref()?.brought.queue.front()?, arena)
+    }
+
     /// Takes the first of them through the steps.
     pub(super) fn settle_brought(
         &mut self,

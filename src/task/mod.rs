@@ -44,6 +44,7 @@ pub use effects::Effects;
 pub use failure::{Blocked, Failure};
 pub use holds::{HeldRecord, KeyHold};
 pub use input::Input;
+pub use input_record::PackedInput;
 pub use merge::merging_record;
 pub use pace::Pace;
 pub use progress::{HeldBy, PartitionFacts, Survey, TimeBound, TimeLimit, TimeReport, Tracker};
@@ -62,7 +63,7 @@ use advance::Room;
 use attempt::{Attempt, Attempted, RunExtent, StateHandles};
 use in_flight::{InFlightQueue, Seq, Via};
 use input::Due;
-use input_record::{Flaw, InputRecord, PackedInput};
+use input_record::{Flaw, InputRecord};
 use progress::{Arrivals, Outgoing};
 use settlement::{Ending, Settlement};
 use state::TaskState;
@@ -458,6 +459,11 @@ impl Task {
     pub fn take_join_counts(&mut self) -> JoinCounts {
         let timers = self.state.as_mut().and_then(|state| state.timers.as_mut());
         timers.map(|timers| std::mem::take(&mut timers.joined)).unwrap_or_default()
+    }
+
+    /// For each side of its join, the late records and the dead letters on arrival since the last call.
+    pub fn take_turned_away(&mut self) -> [[u64; 2]; 2] {
+        self.state.as_mut().map(|state| std::mem::take(&mut state.turned_away)).unwrap_or_default()
     }
 
     /// What was last sealed was written and aborted, and goes again. Returns where the changelog will then end.

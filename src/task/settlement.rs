@@ -7,14 +7,15 @@ use super::failure::{Blocked, Stop};
 use super::holds::QueueHead;
 use super::in_flight::Via;
 use super::input::Input;
-use super::input_record::{Flaw, PackedInput};
+use super::input_record::{Flaw, InputRecord, PackedInput};
 use super::progress::Outgoing;
 use super::report::FailureReport;
 use super::timers::redacted;
 use super::{Context, DeadLetterForm, Effects, Failure, Outcome, Settled, TaskState, kept, retry};
-use crate::plan::{AfterDeadLetter, Stage};
+use crate::plan::{AfterDeadLetter, JoinSide, Stage};
 use crate::store::StoreError;
 use crate::stored::digest::{Digest, digest};
+use crate::stored::repartition::Carried;
 
 /// How a record's last attempt in this delivery has ended.
 pub enum Ending {
@@ -106,6 +107,11 @@ impl Settlement<'_> {
         }
 
         let Some(timers) = timers else { return Ok(()) };
+        if matches!(outcome, Outcome::Late | Outcome::DeadLetter(..))
+            && let Some(side) = arriving_side(stage, input)
+        {
+            state.turned_away[side as usize][usize::from(!matches!(outcome, Outcome::Late))] += 1;
+        }
         match outcome {
             _ if self.via == Via::Timer => timers.finish_due(store),
             _ if self.via == Via::Brought => timers.brought.pop(store),
@@ -186,6 +192,14 @@ impl Settlement<'_> {
         let dead_letter = DeadLetterWriter { task: attempt.task, record: report.record, report, compensation, context };
         Ok(Outcome::DeadLetter(report.failure.clone(), dead_letter.write(largest, effects)?))
     }
+}
+
+/// The side of a record that comes to the part's join, unless it is a result of that.
+#[cold]
+fn arriving_side(stage: &Stage, input: &InputRecord<'_>) -> Option<JoinSide> {
+    let carried = Carried::split(input.record.headers).ok().and_then(|(_, carried)| carried).unwrap_or_default();
+    let is_arriving = stage.joins() && input.timer.is_none() && carried.partner.is_none();
+    is_arriving.then_some(carried.other_time.map_or(JoinSide::Own, |_| JoinSide::Other))
 }
 
 /// What the record at `offset` has become, if its key's later records must now wait for it.

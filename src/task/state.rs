@@ -31,6 +31,8 @@ pub struct TaskState {
     pub tier_ends: Vec<NextOffset>,
     /// A step has looked at it. A dry run asks, since its state is not the stage's.
     pub was_read: bool,
+    /// For each side of its join, the records that were late as they arrived, and those that became dead letters then.
+    pub turned_away: [[u64; 2]; 2],
 }
 
 impl TaskState {
@@ -60,6 +62,7 @@ impl TaskState {
             handover,
             tier_ends,
             was_read: false,
+            turned_away: Default::default(),
         })
     }
 

@@ -71,11 +71,12 @@ mod tests {
     use bumpalo::Bump;
 
     use super::*;
-    use crate::base::record::{Partition, Record};
+    use crate::base::record::{Header, Partition, Record};
     use crate::format::codec::Catalog;
     use crate::store::table::Rows;
     use crate::store::{Checkpoint, MemoryStore, State};
     use crate::stored::offset_metadata::TierPosition;
+    use crate::stored::repartition::{Carried, HEADER};
     use crate::task::{Advanced, Context, Effects, Outcome, Pace, TaskStart, TopicRules};
 
     const NOW_MS: i64 = 1_800_000_000_000;
@@ -88,13 +89,15 @@ mod tests {
 
     impl Live {
         fn new(steps: &str) -> Live {
-            let stage = crate::task::tests::stage(&format!("steps: [{steps}]"));
+            let parts = crate::task::tests::parts(&format!("steps: [{steps}]"));
+            let stage = parts.into_iter().find(|part| !part.tables.is_empty()).unwrap();
+            let partition = Partition::new(&stage.source.topics[0].name, 0);
             let replays = TierPosition { topic: "replays".into(), id: String::new(), next: 0, waiting: 0 };
             let start = TaskStart { tiers: vec![replays], end: Some(NextOffset(0)), ..TaskStart::default() };
             let checkpoint = Checkpoint { topic_id: String::new(), next: NextOffset(0), at_ms: NOW_MS };
             let state = stage.has_state().then(|| State::new(Box::<MemoryStore>::default(), checkpoint));
             let rows = Rows::in_memory(&stage.tables);
-            Live { task: Task::open(stage, Partition::new("in", 0), start, state, NOW_MS).unwrap(), rows }
+            Live { task: Task::open(stage, partition, start, state, NOW_MS).unwrap(), rows }
         }
 
         fn row(&mut self, key: &str) {
@@ -102,7 +105,8 @@ mod tests {
             self.rows[0].put((0, &row), &Catalog::default(), &Bump::new()).unwrap();
         }
 
-        /// Reads a record for each letter, a minute apart. Returns what has settled, with `!` for a dead letter.
+        /// Reads a record for each letter, a minute apart. A capital is of a join's other side. Returns what has settled,
+        /// with `!` for a dead letter and `r` for a join's result.
         fn read(&mut self, keys: &str) -> String {
             let (arena, catalog, effects) = (&Bump::new(), &Catalog::default(), &mut Effects::default());
             let (task, tables, mut all) = (&mut self.task, &self.rows, Vec::new());
@@ -112,7 +116,12 @@ mod tests {
             for key in keys.as_bytes().chunks(1) {
                 let offset = task.inputs[0].read_to().0;
                 let timestamp = Some(NOW_MS - 3_600_000 + offset * 60_000);
-                let record = Record { offset, timestamp, key: Some(key), value: Some(b"{}"), headers: &[] };
+                let mut carried = Vec::new();
+                Carried { other_time: timestamp, ..Carried::default() }.encode(&mut carried);
+                let headers =
+                    &[Header { name: HEADER, value: Some(&carried) }][..usize::from(key[0].is_ascii_uppercase())];
+                let record =
+                    Record { offset, timestamp, key: Some(&key.to_ascii_lowercase()), value: Some(b"{}"), headers };
                 all.extend(task.offer(0, (&record, true), context, effects).unwrap());
             }
             loop {
@@ -125,6 +134,7 @@ mod tests {
             let shown = all.iter().map(|settled| match settled.outcome {
                 Outcome::DeadLetter(..) => "!".to_owned(),
                 Outcome::Closed => "w".to_owned(),
+                _ if settled.id < 0 => "r".to_owned(),
                 _ => settled.id.to_string(),
             });
             shown.collect()
@@ -147,6 +157,20 @@ mod tests {
         assert_eq!((&*live.read(""), live.task.awaited_table()), ("23!5", Some(0)));
         live.row("c");
         assert_eq!((&*live.read("a"), live.task.awaited_table()), ("67", None));
+    }
+
+    #[test]
+    fn a_pair_waits_for_a_row_that_was_written_before_its_second_record() {
+        let mut live = Live::new("join: {with: other, into: other, after: 1h}, lookup: {table: users, into: user}");
+        assert_eq!(live.read("ab"), "01");
+        live.task.note_table_question(0);
+        live.task.confirm_table(0);
+        assert_eq!((&*live.read("A"), live.task.awaited_table()), ("2", Some(0)));
+        live.row("a");
+        assert_eq!((&*live.read("B"), live.task.awaited_table()), ("r3", Some(0)));
+        live.task.note_table_question(0);
+        live.task.confirm_table(0);
+        assert_eq!((&*live.read(""), live.task.awaited_table()), ("!", None));
     }
 
     #[test]

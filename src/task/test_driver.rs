@@ -135,6 +135,11 @@ impl TestDriver {
         calls.into_iter().map(|call| call.request).collect()
     }
 
+    /// If a join's result is to settle next, shows it with its [`Settled::id`].
+    pub fn with_next_result<T>(&self, show: impl FnOnce(i64, &Record<'_>) -> T) -> Option<T> {
+        self.task.next_brought(&Bump::new()).map(|result| show(result.id(), &result.record))
+    }
+
     /// Takes the source's next record. Its offset must be above the last one's.
     pub fn offer(&mut self, record: &Record<'_>, catalog: &Catalog) {
         self.feed(Input::SOURCE, record, catalog);

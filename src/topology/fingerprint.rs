@@ -9,28 +9,14 @@ use crate::plan::{Fingerprint, StepIdentity};
 pub fn of(kind: &'static str, &StepIdentity { id, id_key, main_key }: &StepIdentity<'_>, body: &Node) -> Fingerprint {
     let mut settings = match &body.kind {
         NodeContent::Mapping(entries) => {
-            Vec::from_iter(entries.iter().map(|(key, it)| (key.key().to_lowercase(), text(it))))
+            Vec::from_iter(entries.iter().map(|(key, it)| (key.key().to_lowercase(), it.plain_text())))
         }
-        _ => vec![(main_key.to_owned(), text(body))],
+        _ => vec![(main_key.to_owned(), body.plain_text())],
     };
     let is_id_written = settings.extract_if(.., |(key, _)| key == id_key).count() > 0;
     settings.sort();
     let main = settings.iter().filter(|(key, _)| key == main_key);
     Fingerprint { kind, id_key, id: id.to_owned(), is_id_written, hashes: [hash(settings.iter()), hash(main)] }
-}
-
-/// The text leaves out the layout, the quotes and the order of the keys.
-fn text(node: &Node) -> String {
-    match &node.kind {
-        NodeContent::Scalar(text, _) => Vec::from_iter(text.split_whitespace()).join(" "),
-        NodeContent::List(items) => Vec::from_iter(items.iter().map(text)).join(","),
-        NodeContent::Mapping(entries) => {
-            let mut entries = Vec::from_iter(entries.iter().map(|(key, it)| format!("{}:{}", key.key(), text(it))));
-            entries.sort();
-            format!("{{{}}}", entries.join(","))
-        }
-        NodeContent::Broken => String::new(),
-    }
 }
 
 /// It is short, so that it says little of a secret that is written in the step.

@@ -101,8 +101,9 @@ pub fn split(
         };
         let output = private_topics::repartition(reader, builder, node, &mut rest, &next.id);
         let needs_key = steps.get(at).filter(|step| step.needs().refuses_null_key).map(|step| step.kind);
+        let label = steps.get(at).map_or("to", |step| &step.label).to_owned();
         rest.forward =
-            Some(Forward { output, names, needs_key, other_time: None, needs_topic_id: false, handover: None });
+            Some(Forward { output, label, names, needs_key, other_time: None, needs_topic_id: false, handover: None });
         narrow(&mut rest, first..at);
         parts.push(std::mem::replace(&mut rest, next));
         first = at;

@@ -11,6 +11,7 @@ pub fn part(side: OtherSide, source: Source, joining: &mut Stage) -> Stage {
     repartition.other_origins = source.topics.iter().map(|topic| topic.codecs.clone()).collect();
     let mut outputs = joining.outputs.clone();
     let output = super::handover::output(&mut outputs, &joining.source.topics[0].name);
+    let label = side.step.label.clone();
     let mut retry = joining.retry.clone();
     retry.delays.clear();
     Stage {
@@ -28,6 +29,7 @@ pub fn part(side: OtherSide, source: Source, joining: &mut Stage) -> Stage {
         routes: Vec::new(),
         forward: Some(Forward {
             output,
+            label,
             names: Vec::new(),
             needs_key: Some("join"),
             other_time: Some(side.time),

@@ -55,6 +55,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         value,
         has_event_id: from.get("event_id").is_some(),
         steps: Vec::new(),
+        step_texts: Vec::new(),
         ids: Vec::new(),
         tables: Vec::new(),
         sources: listed.iter().map(|(_, topic)| topic.clone()).collect(),

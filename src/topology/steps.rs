@@ -36,6 +36,7 @@ pub fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) 
             let fingerprint = identity.map(|identity| fingerprint::of(kind, &identity, body));
             let (label, state_prefix) = (format!("steps[{at}].{kind}"), state.map(|id| step_prefix(kind, id)));
             let names = stage.scope.names().filter(|(_, slot)| *slot >= first_name);
+            stage.step_texts.push(body.plain_text());
             stage.steps.push(StageStep {
                 reads: stage.scope.reads[first_read..].to_vec(),
                 names: names.map(|(name, slot)| (name.to_owned(), slot)).collect(),

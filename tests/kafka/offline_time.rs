@@ -126,3 +126,23 @@ fn try_prints_one_outcome_for_a_record_whatever_its_parts() {
     let shown = Vec::from_iter(lines.iter().map(|it| format!("{} {}", it["outcome"].as_str().unwrap(), it["value"])));
     assert_eq!(shown, ["delivered 1", "delivered 2", "filtered [2,1]", "dead_letter 0"]);
 }
+
+#[test]
+fn a_result_of_a_join_that_a_later_filter_drops_is_shown() {
+    let join = "join: {with: other, within: 1h, into: it, missing: null}";
+    let records = [("in", "a", 1), ("in", "b", 2), ("in", "c", 3), ("other", "a", 0), ("other", "b", 9)]
+        .map(|(topic, key, value)| json!({"topic": topic, "key": key, "value": value}));
+    // In the second stage, the filter comes after a further repartition.
+    for between in ["", "dedupe: {id: key, for: 1h}, "] {
+        let project = one_stage(&format!("{join}, {between}filter: it != null && it > 0"));
+        let lines = tried(&project, "", &records);
+        let values = |outcome| {
+            let mut values = Vec::from_iter(having(&lines, outcome).iter().map(|line| line["value"].to_string()));
+            values.sort();
+            values
+        };
+        assert_eq!([values("filtered"), values("delivered")], [vec!["1", "3"], vec!["2"]], "{lines:?}");
+        let expect = json!({"expect": [{"filtered": {"key": "a", "value": 1}}]});
+        case(&project, &json!([{"send": [records[0], records[3]]}, {"wait": "2m"}, expect])).succeeded();
+    }
+}

@@ -51,6 +51,8 @@ pub struct Breakdown {
     pub errors: Vec<Errors>,
     /// For each side of a join, its records that have met no partner, and those that have met one.
     pub joined: [[u64; 2]; 2],
+    /// For each side, its records that were late as they arrived, and those that became dead letters then.
+    pub turned_away: [[u64; 2]; 2],
 }
 
 #[derive(Clone)]
@@ -67,8 +69,10 @@ impl Breakdown {
         self.retries_by_tier[tier] += count;
     }
 
-    pub fn count_joined(&mut self, more: [[u64; 2]; 2]) {
-        self.joined.as_flattened_mut().iter_mut().zip(more.as_flattened()).for_each(|(count, more)| *count += more);
+    pub fn count_joined(&mut self, joined: [[u64; 2]; 2], turned_away: [[u64; 2]; 2]) {
+        for (counts, more) in [(&mut self.joined, joined), (&mut self.turned_away, turned_away)] {
+            counts.as_flattened_mut().iter_mut().zip(more.as_flattened()).for_each(|(count, more)| *count += more);
+        }
     }
 
     pub fn count_errors(&mut self, class: &'static str, step: &str, count: u64) {
@@ -117,7 +121,7 @@ impl Ledger {
     pub fn add(&mut self, tally: &Tally, breakdown: &Breakdown, times: &EventTimes, committed_ms: i64) {
         self.tally.add(tally);
         self.breakdown.replays += breakdown.replays;
-        self.breakdown.count_joined(breakdown.joined);
+        self.breakdown.count_joined(breakdown.joined, breakdown.turned_away);
         for (tier, &count) in breakdown.retries_by_tier.iter().enumerate() {
             self.breakdown.count_retries(tier, count);
         }

@@ -1,6 +1,7 @@
 //! What a running instance counts, and what it says to Prometheus, to probes and to the console.
 
 mod histogram;
+mod join_sides;
 mod ledger;
 mod page;
 mod series;
@@ -111,18 +112,18 @@ impl Metrics {
 impl StageTotals {
     fn of(parts: &[Arc<StageMetrics>]) -> StageTotals {
         let (mut tally, mut latency, mut breaker_open) = (Tally::default(), Histogram::new(LATENCY), false);
-        for counts in parts.iter().map(|part| part.counts()) {
+        let (mut matched, mut unmatched) = (None, None);
+        for part in parts {
+            let counts = part.counts();
             tally.add(&counts.ledger.tally);
             latency.add(&counts.ledger.latency);
             breaker_open |= counts.open_breakers().next().is_some();
+            for [alone, paired] in counts.ledger.breakdown.joined.into_iter().filter(|_| part.stage.joins()) {
+                *matched.get_or_insert(0) += paired;
+                *unmatched.get_or_insert(0) += alone;
+            }
         }
         let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = tally;
-        let joined = |outcome: usize| {
-            let joins =
-                parts.iter().filter(|part| part.stage.joins()).map(|part| part.counts().ledger.breakdown.joined);
-            joins.flatten().map(|side| side[outcome]).reduce(|sum, count| sum + count)
-        };
-        let (unmatched, matched) = (joined(0), joined(1));
         let running_total = |total: &mut u64, (bound, count): (f64, u64)| {
             *total += count;
             Some((bound, *total))

@@ -2,16 +2,18 @@
 
 use std::time::Instant;
 
+use super::join_sides::{self, SideOutcomes};
 use super::ledger::{Errors, Ledger, Tally};
 use super::page::MetricsPage;
 use super::stage::Counts;
 use crate::ops::status::{PartitionStatus, StageStatus};
-use crate::plan::{JoinCounts, Stage};
+use crate::plan::Stage;
 use crate::steps::postgres::OutboxBacklog;
 
 /// What this instance has done in the parts of one stage.
 pub fn of_instance(page: &mut MetricsPage, parts: &[(&Stage, Counts)]) {
     parts.iter().for_each(|(part, counts)| of_part(page, part, counts));
+    of_joins(page, parts);
     of_tables(page, parts);
 }
 
@@ -19,23 +21,29 @@ fn of_part(page: &mut MetricsPage, stage: &Stage, counts: &Counts) {
     let build = [("version", env!("CARGO_PKG_VERSION")), ("topology_version", stage.version.as_str())];
     page.gauge("build_info", "The versions of onceflow and of the topology file.", &build, 1);
     of_records(page, &counts.ledger);
-    let Ledger { tally, breakdown, .. } = &counts.ledger;
-    match stage.timed_step() {
-        Some(step) if stage.joins() => of_join(page, &step.label, breakdown.joined),
-        Some(step) if step.kind == "state" => {}
-        Some(_) => page.counter("closed_windows", "Windows that have closed.", &[], tally.windows as f64),
-        None => {}
+    if stage.timed_step().is_some_and(|step| !stage.joins() && step.kind != "state") {
+        page.counter("closed_windows", "Windows that have closed.", &[], counts.ledger.tally.windows as f64);
     }
     of_calls(page, stage, counts);
     of_transactions(page, counts);
     of_clients(page, counts);
 }
 
-fn of_join(page: &mut MetricsPage, step: &str, counts: JoinCounts) {
-    for (side, [unmatched, matched]) in ["from", "with"].into_iter().zip(counts) {
-        for (outcome, count) in [("matched", matched), ("unmatched", unmatched)] {
-            let labels = [("step", step), ("side", side), ("outcome", outcome)];
-            page.counter("join_records", "Records that have met a partner, or ended with none.", &labels, count as f64);
+fn of_joins(page: &mut MetricsPage, parts: &[(&Stage, Counts)]) {
+    let ledgers = Vec::from_iter(parts.iter().map(|(part, counts)| (*part, &counts.ledger)));
+    for (part, _) in parts.iter().filter(|(part, _)| part.joins()) {
+        for (side, outcomes) in ["from", "with"].into_iter().zip(join_sides::outcomes(&ledgers, part.part)) {
+            let SideOutcomes { matched, unmatched, late, dead_letters, filtered } = outcomes;
+            for (outcome, count) in [
+                ("matched", matched),
+                ("unmatched", unmatched),
+                ("late", late),
+                ("dead_letter", dead_letters),
+                ("filtered", filtered),
+            ] {
+                let labels = [("step", part.steps[0].label.as_str()), ("side", side), ("outcome", outcome)];
+                page.counter("join_records", "What has become of the records of a join's side.", &labels, count as f64);
+            }
         }
     }
 }

@@ -19,6 +19,29 @@ fn latency_is_taken_for_each_record_that_has_a_time() {
 }
 
 #[test]
+fn each_record_of_a_side_counts_once_and_for_its_own_join() {
+    let join = |with| format!("join: {{with: {with}, into: {with}, after: 1m}}");
+    let parts = crate::task::tests::parts(&format!("steps: [{}, {}]", join("other"), join("third")));
+    let ledgers = Vec::from_iter(parts.iter().map(|part| {
+        let (filtered, dead_letters, joined, turned_away) = match (part.part, part.side_of) {
+            (0, None) => (1, 2, [[0; 2]; 2], [[0; 2]; 2]),
+            (0, Some(1)) => (3, 4, [[0; 2]; 2], [[0; 2]; 2]),
+            (0, _) => (5, 6, [[0; 2]; 2], [[0; 2]; 2]),
+            (1, _) => (7, 68, [[11, 12], [13, 14]], [[10, 20], [30, 40]]),
+            _ => (9, 999, [[21, 22], [23, 24]], [[100, 200], [300, 400]]),
+        };
+        let breakdown = Breakdown { joined, turned_away, ..Breakdown::default() };
+        Ledger { tally: Tally { filtered, dead_letters, ..Tally::default() }, breakdown, ..Ledger::default() }
+    }));
+    let parts = Vec::from_iter(parts.iter().map(Arc::as_ref).zip(&ledgers));
+    let of_join = |number| {
+        join_sides::outcomes(&parts, number).map(|it| [it.unmatched, it.matched, it.late, it.dead_letters, it.filtered])
+    };
+    assert_eq!(of_join(1), [[11, 12, 10, 22, 1], [13, 14, 30, 44, 3]]);
+    assert_eq!(of_join(2), [[21, 22, 100, 208, 7], [23, 24, 300, 406, 5]]);
+}
+
+#[test]
 fn a_long_gap_shows_while_it_lasts_and_for_a_minute_or_two_after() {
     let (start, mut vitals) = (Instant::now(), Vitals::default());
     vitals.note(Pulse::default(), start);

@@ -261,7 +261,7 @@ impl TaskSlots {
     pub fn seal(&mut self, batch: &mut Batch) -> Vec<Moved> {
         let moved = self.each_running().filter_map(|(slot, Running { task, sealed, .. })| {
             let (has_changed_state, position) = (task.seal(&mut batch.effects), task.position());
-            batch.breakdown.count_joined(task.take_join_counts());
+            batch.breakdown.count_joined(task.take_join_counts(), task.take_turned_away());
             let (before, partition) = (sealed.replace(position.clone()), task.partition());
             let (from, to) = (before.as_ref().map(|before| before.next), position.next);
             assert!(from <= Some(to), "{partition}: a commit would move back from {from:?} to {to:?}");

@@ -6,7 +6,7 @@ use super::steps;
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::kafka::{Start, TopicFacts, topic_id};
 use crate::ops::topics::Topics;
-use crate::plan::{PlacedStep, SourceTopic, Stage, stage_of_side};
+use crate::plan::{Keying, PlacedStep, SourceTopic, Stage, stage_of_side};
 use crate::stored::control::{Manifest, ManifestPart, ManifestSource, Started};
 
 #[derive(Debug, thiserror::Error)]
@@ -85,6 +85,7 @@ impl Manifest {
             sources,
             folders: BTreeSet::new(),
             aggregate: stage.timing().map(|(_, timing)| timing.outline.clone()),
+            keyed_by: keyed_by(previous.map_or(&[], |previous| &previous.keyed_by), stage),
             since: previous.map_or(Some(now_ms()), |previous| previous.since),
             start: stage.source.written_start(),
             outbox: outbox_of(stage),
@@ -119,6 +120,12 @@ impl Manifest {
             }
         }
         Ok(())
+    }
+
+    /// Names the edit, if `next` may give records other keys or times than those that the stage has stored.
+    pub fn keying_edit(&self, next: &Manifest) -> Option<String> {
+        let (old, new) = self.keyed_by.first().zip(next.keyed_by.first())?;
+        (old != new).then(|| edit_name(old, new))
     }
 
     /// Gives the sources the ids by which the stage knows them, and from which its marks and idempotency keys are made.
@@ -203,6 +210,23 @@ impl ManifestPart {
     }
 }
 
+/// The earlier hashes stay with an accepted edit, so that an old instance can restart and the file can be rolled back.
+fn keyed_by(known: &[String], stage: &Stage) -> Vec<String> {
+    let Some(Keying { hash, accepted_edit }) = stage.timing().and_then(|(_, timing)| timing.keying.as_ref()) else {
+        return Vec::new();
+    };
+    if known.contains(hash) {
+        return known.to_vec();
+    }
+    let is_accepted = known.first().is_some_and(|old| *accepted_edit == Some(edit_name(old, hash)));
+    known.iter().filter(|_| is_accepted).chain([hash]).cloned().collect()
+}
+
+/// It names both ends, so that an `accept_edit` that is left in the file accepts no later edit.
+fn edit_name(old: &str, new: &str) -> String {
+    format!("{old}-{new}")
+}
+
 fn outbox_of(stage: &Stage) -> Option<String> {
     stage.source.outbox.as_ref().map(|outbox| format!("{}/{}", outbox.database.name, outbox.table))
 }
@@ -249,6 +273,71 @@ stages:
         assert!(next(&old, &edited).is_ok());
         let refusal = next(&new, &edited).unwrap_err().to_string();
         assert!(refusal.ends_with("Write `name: 2` on steps[0].dedupe, which is new; `name: 1` on steps[1].dedupe."));
+    }
+
+    const JOINING: &str = "let: {id: value.id, note: value.note}, filter: value.ok, key: id, map: {at: value.at}, \
+        join: {with: {topic: paid, key: value.order, filter: value.paid}, into: it, after: 1h, grace: 1s}, set: {n: note}";
+
+    /// Runs each list of steps in turn, and returns the manifest of the part with the timed step after each.
+    fn manifests<const N: usize>(edits: [&str; N]) -> [Manifest; N] {
+        let mut last = None;
+        edits.map(|steps| {
+            let plan = plan(&format!("name: t\nstages: {{s: {{from: in, to: out, steps: [{steps}]}}}}"));
+            let part = plan.stages().find(|part| part.timing().is_some()).unwrap();
+            let facts = TopicFacts { id: "id".into(), partitions: 1, replicas: 1, config: [].into() };
+            let topics = [(part.source.topics[0].name.clone(), facts)].into();
+            let next = Manifest::next(last.as_ref(), part, &topics, |_| Ok::<_, Misfit>(vec![NextOffset(0)]));
+            last.insert(Manifest { since: None, ..next.unwrap() }).clone()
+        })
+    }
+
+    fn keying_edit(old: &str, new: &str) -> Option<String> {
+        let [old, new] = manifests([old, new]);
+        old.keying_edit(&new)
+    }
+
+    #[test]
+    fn an_edit_counts_if_a_key_or_a_time_may_depend_on_it() {
+        let timed = &JOINING.replace("into: it", "into: it, time: value.at");
+        let state = "filter: value.ok, key: value.id, state: {next: value}";
+        for (steps, old, new, counts) in [
+            (JOINING, "value.order", "value.ref", true),
+            (JOINING, "key: value.order", "key: value.order, time: value.at", true),
+            (JOINING, "into: it", "into: it, time: value.at", true),
+            (JOINING, "key: id,", "key: string(id),", true),
+            (JOINING, "key: id,", "", true),
+            (JOINING, "value.id", "value.ref", true),
+            (JOINING, "let:", "set: {id: value.ref}, let:", true),
+            (timed, "{at: value.at}", "{at: value.sentAt}", true),
+            (JOINING, "{at: value.at}", "{at: value.sentAt}", false),
+            (JOINING, "value.ok", "value.fine", false),
+            (JOINING, "let:", "require: value.n > 0, headers: {by: key}, let:", false),
+            (JOINING, "{id: value.id, note: value.note}", "{note: 'value.note',  id: value.id}", false),
+            (JOINING, "value.paid", "value.captured", false),
+            (JOINING, "grace: 1s", "grace: 2s, missing: null", false),
+            (JOINING, "{n: note}", "{m: note}", false),
+            (state, "value.id", "value.ref", true),
+            (state, "next: value", "next: value, time: value.at", true),
+            (state, "next: value", "next: key, expire: {after: 1h}", false),
+        ] {
+            assert!(steps.contains(old));
+            assert_eq!(keying_edit(steps, &steps.replace(old, new)).is_some(), counts, "{old} to {new}");
+        }
+    }
+
+    #[test]
+    fn an_accepted_edit_can_be_rolled_back_and_accepts_no_other() {
+        let edited = JOINING.replace("value.order", "value.ref");
+        let name = keying_edit(JOINING, &edited).unwrap();
+        let accepted = edited.replace("into: it", &format!("into: it, accept_edit: {name}"));
+        let further = accepted.replace("value.ref", "value.other");
+        let all = manifests([JOINING, &accepted, JOINING, &edited, &further, &accepted]);
+        let are_edits = Vec::from_iter(all.windows(2).map(|pair| pair[0].keying_edit(&pair[1]).is_some()));
+        assert_eq!(are_edits, [false, false, false, true, true]);
+
+        let (key, value) = ControlRecord::Manifest(all[1].clone()).encode();
+        golden::hold("control-keying-v1.tsv", &format!("{key}\t{value}\n"));
+        assert_eq!(first_manifest("control-keying-v1.tsv"), all[1]);
     }
 
     #[test]

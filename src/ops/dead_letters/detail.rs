@@ -9,7 +9,7 @@ use serde_json::json;
 use super::original::Originals;
 use super::scan::{FoundDeadLetter, Scan, Watch};
 use super::summary::CauseKey;
-use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics};
+use super::{DeadLetterFilter, DeadLetterId, DeadLetterTopics, repartitioned};
 use crate::format::codec::Codecs;
 use crate::ops::inspect::RecordLine;
 use crate::stored::headers;
@@ -50,6 +50,10 @@ fn describe(found: &FoundDeadLetter<'_>, originals: &mut Originals<'_>) -> Resul
     let is_secret = !dlt.reveals && block.text(headers::POINTER).is_some() && dlt.stage.dead_letter.redact;
     let original = if is_secret { Err("its value is redacted") } else { originals.of(letter)? };
     let problem = original.as_ref().err().copied();
+    let partner = dlt.later_part(letter).zip(original.as_ref().ok());
+    let partner = partner.and_then(|(part, pair)| repartitioned::partner(part, pair));
+    let partner = partner.map(|(record, codecs)| record.line(&codecs, &mut originals.translator)).transpose()?;
+    let partner_value = partner.as_ref().map(RecordLine::texts).transpose()?.map(|[_, value, _]| value);
     let (record, codecs) = dlt.readable(letter, original.unwrap_or_else(|_| letter.without_value()));
     let mut line = record.line(&codecs, &mut originals.translator)?;
     let mut facts = json!({
@@ -64,6 +68,8 @@ fn describe(found: &FoundDeadLetter<'_>, originals: &mut Originals<'_>) -> Resul
         "replays": block.replays(),
         "failedAt": letter.failed_at(),
         "firstRead": letter.first_read(),
+        "partner": partner_value,
+        "partnerRead": partner.as_ref().and_then(RecordLine::place),
         "eventId": block.text(headers::EVENT_ID),
         "topologyVersion": block.text(headers::TOPOLOGY_VERSION),
         "pointer": block.text(headers::POINTER),

@@ -1,9 +1,12 @@
 //! The dead letters of a stage's later parts. Their records are as the repartition topic had them, with its header.
 
+use bumpalo::Bump;
+
 use crate::format::codec::Codecs;
 use crate::ops::inspect::OwnedRecord;
 use crate::plan::Stage;
 use crate::stored::repartition::{Carried, HEADER, PartForm};
+use crate::task::PackedInput;
 
 /// Takes our header off a record of the part, and says how to read the rest. The key is text.
 pub fn readable(part: &Stage, mut record: OwnedRecord) -> (OwnedRecord, Codecs) {
@@ -17,6 +20,14 @@ pub fn readable(part: &Stage, mut record: OwnedRecord) -> (OwnedRecord, Codecs) 
     }
     take_header(&mut record);
     (record, codecs)
+}
+
+/// Gives the other side's record, if this is a join's pair. Its topic, partition and offset are where the stage read it.
+pub fn partner(part: &Stage, pair: &OwnedRecord) -> Option<(OwnedRecord, Codecs)> {
+    let (headers, arena) = (Vec::from_iter(pair.headers()), Bump::new());
+    let partner = PackedInput::unpack(Carried::split(&headers).ok()?.1?.partner?, &arena)?;
+    let Carried { topic, partition, offset, .. } = Carried::split(partner.headers).ok()?.1?;
+    Some(readable(part, OwnedRecord { offset: Some(offset), ..OwnedRecord::copy(topic, partition, &partner) }))
 }
 
 /// Ours is the last of its name. An earlier one has come with the record, as from another stage's dead letter.

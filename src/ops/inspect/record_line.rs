@@ -107,6 +107,11 @@ impl RecordLine {
         Ok([text(&self.key, self.key_encoding), text(&self.value, self.value_encoding), headers])
     }
 
+    /// Where it was read, such as `orders/3@17`.
+    pub fn place(&self) -> Option<String> {
+        Some(format!("{}/{}@{}", self.topic.as_ref()?, self.partition?, self.offset?))
+    }
+
     #[must_use]
     pub fn without_headers(self) -> Self {
         RecordLine { headers: Vec::new(), ..self }

@@ -18,6 +18,8 @@ pub struct StageBuilder {
     pub has_event_id: bool,
     /// The steps that have been read so far.
     pub steps: Vec<StageStep>,
+    /// The plain text of each of them.
+    pub step_texts: Vec<String>,
     /// The ids that those steps have taken, each with its step's kind.
     pub ids: Vec<(&'static str, String)>,
     /// The tables that those steps read.

@@ -4,6 +4,7 @@
 mod builder;
 pub mod codecs;
 mod expressions;
+pub mod keying;
 pub mod keys;
 mod mistake;
 mod reader;

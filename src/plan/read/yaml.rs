@@ -48,6 +48,21 @@ impl Node {
         if let NodeContent::Mapping(entries) = &self.kind { entries.len() } else { 0 }
     }
 
+    /// Its text without the layout, the quotes and the order of its keys. Hashes of it are stored.
+    pub fn plain_text(&self) -> String {
+        match &self.kind {
+            NodeContent::Scalar(text, _) => Vec::from_iter(text.split_whitespace()).join(" "),
+            NodeContent::List(items) => Vec::from_iter(items.iter().map(Node::plain_text)).join(","),
+            NodeContent::Mapping(entries) => {
+                let mut entries =
+                    Vec::from_iter(entries.iter().map(|(key, it)| format!("{}:{}", key.key(), it.plain_text())));
+                entries.sort();
+                format!("{{{}}}", entries.join(","))
+            }
+            NodeContent::Broken => String::new(),
+        }
+    }
+
     /// Nothing follows the colon.
     pub fn is_blank(&self) -> bool {
         matches!(&self.kind, NodeContent::Scalar(text, ScalarStyle::Plain) if text.is_empty())

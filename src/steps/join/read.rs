@@ -1,6 +1,7 @@
 //! The keys of the `join` step, and their reading.
 
 use super::{Join, Matching, OnUnmatched, OtherSideStep};
+use crate::plan::read::keying;
 use crate::steps::prelude::*;
 
 pub static JOIN: StepKind = StepKind::new(
@@ -30,6 +31,7 @@ static KEYS: Section = Section {
         timing::GRACE,
         timing::IDLE,
         timing::MAX_AHEAD,
+        keying::ACCEPT_EDIT,
     ],
 };
 
@@ -88,6 +90,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
             (Box::new(OtherSideStep { filter, key, time: own_time, time_slot }), time_slot)
         });
     }
+    let keying = keying::read(reader, stage, &fields, &timing.reads, with.as_ref().map(|(_, with)| with));
     let into = stage.scope.declare(reader.new_name(fields.get("into")?)?);
     stage.scope.set_shape(into, shape);
 
@@ -100,6 +103,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         span: ResultSpan { before_timer: span, overlap: span },
         // The words are stored, so a change to them would refuse every stage that has waiting records.
         outline: format!("join from {before}ms before to {after}ms after, {}", MATCHING[matching as usize].0),
+        keying: Some(keying),
         ..timing
     };
     with?;

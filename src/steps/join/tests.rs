@@ -1,9 +1,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use bumpalo::Bump;
 use fastrand::Rng;
 use serde_json::json;
 
 use crate::base::limits;
+use crate::base::record::Record;
+use crate::format::codec::Catalog;
 use crate::task::tests::NOW_MS;
 use crate::task::tests::flow::{Flow, Logged, PARTITIONS, START};
 use crate::topology::tests::assert_one_mistake;
@@ -182,7 +185,7 @@ fn a_deadline_waits_for_the_end_of_its_interval_and_a_record_behind_it_is_late()
     assert_eq!(flow.send("in", "b", 10_501, 3).run().values("out"), ["[1,null]"]);
     assert_eq!(flow.send("other", "a", 600, 4).run().values("late"), ["4"]);
     assert_eq!(flow.idle().values("out"), ["[2,null]", "[3,null]"]);
-    assert_eq!(flow.joined, [[3, 0], [0, 0]]);
+    assert_eq!((flow.joined, flow.turned_away), ([[3, 0], [0, 0]], [[0, 0], [1, 0]]));
 }
 
 #[test]
@@ -204,6 +207,7 @@ fn a_null_key_and_an_undecodable_record_are_each_one_dead_letter_that_replays_to
     let own = flow.send("in", "", 0, 1).run().dead_letter("in.DLT", "its key is null");
     let keyless = flow.send("other", "", 0, 2).run().dead_letter("other.DLT", "its key is null");
     let garbled = flow.send("other", "a", 0, "{3").run().dead_letter("other.DLT", "decode the value");
+    assert_eq!([&own, &keyless].map(|it| it.header("x-step").unwrap()), ["steps[0].join", "steps[0].join.with"]);
     flow.replay(&keyless, |it| it.key = Some("a".into())).replay(&own, |it| it.key = Some("a".into()));
     assert_eq!(flow.replay(&garbled, |it| it.value = Some("3".into())).idle().values("out"), ["[1,2]", "[1,3]"]);
     assert_eq!((flow.joined, flow.take("in.DLT").len()), ([[0, 1], [0, 2]], 0));
@@ -240,6 +244,7 @@ fn a_record_with_too_many_matches_fails_and_marks_none_of_them() {
     (0..=limits::JOIN_MATCHES).for_each(|id| _ = flow.send("in", "a", i64::from(id > 0), id));
     flow.run().send("other", "a", 1, 1).run().dead_letter("in.DLT", "more than the limit of 10000 records");
     assert_eq!((flow.values("out").len(), flow.joined), (0, [[0; 2]; 2]));
+    assert_eq!(flow.turned_away, [[0, 0], [0, 1]]);
     assert_eq!(flow.send("other", "a", 10_001, 2).run().values("out").len(), limits::JOIN_MATCHES);
 }
 
@@ -258,6 +263,7 @@ fn a_result_that_fails_is_one_dead_letter_that_keeps_its_match_and_replays() {
         let counts = flow.joined;
         assert_eq!(flow.replay(&failed, |_| ()).idle().values("out"), ["[1,3]"]);
         assert_eq!((flow.take("in.DLT").len(), flow.joined[0], flow.joined), (0, [0, 1], counts));
+        assert_eq!(flow.turned_away, [[0; 2]; 2]);
     }
 }
 
@@ -281,6 +287,86 @@ fn each_pair_has_its_own_idempotency_key_which_a_repeat_of_both_events_shares() 
         .send("other", "a", 2, 2);
     let keys = BTreeSet::from_iter(flow.run().calls.iter().map(|(_, key)| key.clone()));
     assert_eq!((flow.calls.len(), BTreeSet::from_iter(&flow.calls).len(), keys.len()), (6, 2, 2));
+}
+
+#[test]
+fn what_is_left_of_an_old_interval_ends_no_record_of_the_new_one() {
+    let body = |after: i64| {
+        let settings = format!("after: {after}ms, grace: 0s, match: first, missing: null");
+        format!("steps: [join: {{with: other, into: other, {settings}}}, {SHOW}]")
+    };
+    const HOUR: i64 = 3_600_000;
+    // The old interval would end between the two new ones.
+    for after in [HOUR, 5 * HOUR] {
+        let mut flow = Flow::new(&body(36 * HOUR));
+        assert_eq!(flow.send("in", "a", 0, 1).send("other", "a", 1, 2).idle().values("out"), ["[1,2]"]);
+        let now = flow.tasks[0].1.now_ms() - START;
+        flow.edit(&body(after)).send("in", "a", now, 3).send("in", "b", now, 4).run();
+        flow.tasks.iter_mut().for_each(|(_, driver)| driver.set_clock(START + now + after));
+        assert!(flow.send("in", "c", now + after, 5).run().values("out").is_empty(), "{after}");
+        flow.send("other", "a", now + after, 6).idle().idle();
+        assert_eq!(sorted(flow.values("out")), ["[3,6]", "[4,null]", "[5,null]"], "{after}");
+        assert_eq!(flow.joined, [[2, 2], [0, 2]], "{after}");
+        // What is left goes once time has passed it.
+        let now = flow.idle().tasks[0].1.now_ms() - START;
+        flow.send("in", "d", now, 7);
+        assert!(flow.idle().idle().entries().is_empty(), "{after}");
+    }
+}
+
+#[test]
+fn records_with_no_partner_whose_intervals_end_in_one_second_go_on_in_order_however_time_moves() {
+    let in_order = Vec::from_iter((0..300).map(|id| 100 + 3 * id));
+    let shuffled = Vec::from_iter((0..300).map(|id| in_order[id * 7 % 300]));
+    let state = "state: {into: last, next: value}";
+    for (times, later) in [(&in_order, "filter: true"), (&in_order, state), (&shuffled, state)] {
+        for stride in [70, 400, 5000] {
+            let join = "join: {with: other, into: other, after: 10s, grace: 1s, missing: null}";
+            let mut flow = Flow::new(&format!("steps: [{join}, filter: value > 0, {later}]"));
+            times.iter().for_each(|&time| _ = flow.send("in", "a", time, time));
+            (10_900..16_000).step_by(stride).for_each(|time| _ = flow.send("in", "a", time, 0).run());
+            let found = Vec::from_iter(flow.idle().take("out").iter().map(|it| it.json().as_i64().unwrap()));
+            assert_eq!(found, in_order, "{later}, by {stride} ms");
+        }
+    }
+}
+
+#[test]
+fn a_record_that_fails_on_both_sides_of_a_self_join_comes_back_once_to_each() {
+    let later =
+        format!("require: {{that: 'other != 1 || value != 2 || now() > timestampMillis({NOW_MS})', message: no}}");
+    let mut flow = joining("with: in, before: 10s", &format!("{later}, {SHOW}"));
+    let failed = flow.send("in", "a", 0, 1).send("in", "a", 1, "{2").run().take("in.DLT");
+    assert_eq!((failed.len(), flow.values("out")), (2, vec!["[1,1]".to_owned()]));
+    failed.iter().for_each(|dead_letter| _ = flow.replay(dead_letter, |it| it.value = Some("2".into())));
+    assert_eq!(sorted(flow.values("out")), ["[1,2]", "[2,2]"]);
+    let pair = flow.dead_letter("in.DLT", "no");
+    assert_eq!(flow.idle().replay(&pair, |_| ()).idle().values("out"), ["[2,1]"]);
+    assert_eq!((flow.joined, flow.take("in.DLT").len()), ([[0, 2], [0, 2]], 0));
+}
+
+#[test]
+fn a_lookup_after_a_join_sees_each_result_and_a_miss_replays_with_its_partner() {
+    let lookup = "lookup: {table: users, key: 'other == null ? \"none\" : other', into: user}, map: '[value, user]'";
+    let mut flow = joining("with: other, missing: null", lookup);
+    let put_row = |flow: &Flow, key: &str, value: &str| {
+        let row = Record { key: Some(key.as_bytes()), value: Some(value.as_bytes()), ..Record::default() };
+        for (_, driver) in flow.tasks.iter().filter(|(part, _)| !part.tables.is_empty()) {
+            driver.tables.borrow_mut()[0].put((0, &row), &Catalog::default(), &Bump::new()).unwrap();
+        }
+    };
+    put_row(&flow, "ann", "10");
+    put_row(&flow, "none", "0");
+    flow.send("in", "a", 0, 1).send("in", "b", 0, 2).send("other", "a", 1, json!("bob")).send(
+        "other",
+        "a",
+        2,
+        json!("ann"),
+    );
+    let failed = flow.idle().dead_letter("in.DLT", "`users` has no row");
+    assert_eq!(flow.values("out"), ["[1,10]", "[2,0]"]);
+    put_row(&flow, "bob", "20");
+    assert_eq!(flow.replay(&failed, |_| ()).values("out"), ["[1,20]"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The keys of the `state` step, and their reading.
 
 use super::{Deadline, Expiry, KeyState};
+use crate::plan::read::keying;
 use crate::steps::emit::Emit;
 use crate::steps::prelude::*;
 
@@ -17,6 +18,7 @@ static KEYS: Section = Section {
         timing::GRACE,
         timing::IDLE,
         timing::MAX_AHEAD,
+        keying::ACCEPT_EDIT,
     ],
 };
 
@@ -45,6 +47,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
     let fields = reader.section(node, &KEYS)?;
     let name = stage.step_id(reader, "state", "name", &fields, node);
     let (time, timing) = timing::read(reader, &mut stage.scope, &fields);
+    let keying = keying::read(reader, stage, &fields, &timing.reads, None);
     let into = fields.get("into").and_then(|node| reader.new_name(node)).map(|name| stage.scope.declare(name));
     // An earlier version of the file may have stored other fields, so nothing is assumed of them.
     into.inspect(|&slot| stage.scope.set_shape(slot, Shape::json()));
@@ -62,6 +65,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         timer_output: expiry.as_ref().and_then(|expiry| Some(expiry.event.as_ref()?.target.output)),
         // The words are stored, and keep a step that an edit has put in its place from taking its keys.
         outline: if name == "1" { "state".to_owned() } else { format!("state {name}") },
+        keying: Some(keying),
         ..timing
     };
     Some(Box::new(KeyState { name, time, timing, into, next: next?, expiry }))

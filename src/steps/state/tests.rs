@@ -139,6 +139,23 @@ fn an_event_that_cannot_be_written_is_one_dead_letter_and_does_not_fail_the_next
 }
 
 #[test]
+fn a_state_that_had_no_deadline_expires_on_quiet_input_once_it_has_one() {
+    let due = |time: i64| format!("{{\"due\":{}}}", START + time);
+    let at = "expire: {at: 'has(state.due) ? timestampMillis(state.due) : null', topic: gone}";
+    // It gets the deadline from its next record alone, or from an edit and its next record.
+    for (key, first) in ["", "key: key, "].into_iter().flat_map(|key| [(key, at), (key, "grace: 10s")]) {
+        let body = |settings| format!("steps: [{key}state: {{next: value, {settings}}}]");
+        let mut flow = Flow::new(&body(first));
+        flow.send("in", "a", 0, "{}").send("in", "b", 0, "{}").idle().edit(&body(at));
+        assert_eq!((flow.idle().values("gone").len(), flow.entries().len()), (0, 2), "{key}{first}");
+        assert!(flow.send("in", "a", 1000, due(90_000)).run().values("gone").is_empty(), "{key}{first}");
+        assert_eq!(flow.idle().values("gone"), [due(90_000)], "{key}{first}");
+        assert!(flow.send("in", "b", 95_000, due(200_000)).run().values("gone").is_empty(), "{key}{first}");
+        assert_eq!((flow.idle().values("gone"), flow.entries().len()), (vec![due(200_000)], 0), "{key}{first}");
+    }
+}
+
+#[test]
 fn a_state_that_cannot_work_is_refused() {
     for (settings, phrase) in [
         ("into: last", "`next`"),

@@ -21,6 +21,10 @@ pub struct Manifest {
     /// Its outline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aggregate: Option<String>,
+    /// Each is a hash of what gives the records of its `join` or `state` their keys and times. There are several if the
+    /// file has vouched that they come to the same.
+    #[serde(default, rename = "keyedBy", skip_serializing_if = "Vec::is_empty")]
+    pub keyed_by: Vec<String>,
     /// When it first ran, in milliseconds since the epoch. The first release wrote nothing from here on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<i64>,

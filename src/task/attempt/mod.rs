@@ -284,7 +284,11 @@ impl<'a, 's> StepRunner<'a, 's> {
             }
         }
         self.is_delivered = true;
-        if self.until.is_some() { Ok(()) } else { self.route(&draft).map_err(|fault| fault.at("to")) }
+        if self.until.is_some() {
+            Ok(())
+        } else {
+            self.route(&draft).map_err(|fault| fault.at(self.stage.exit_label()))
+        }
     }
 
     #[inline]

@@ -31,7 +31,7 @@ impl<'a> StepRunner<'a, '_> {
             return Err(Fault::Invalid(message).at("from"));
         }
         self.is_delivered = true;
-        self.route_tombstone(&it.draft, &it.known).map_err(|fault| fault.at("to"))
+        self.route_tombstone(&it.draft, &it.known).map_err(|fault| fault.at(self.stage.exit_label()))
     }
 
     fn passes(&mut self, step: &'a StageStep, it: &mut Deletion<'a>) -> Result<bool, Fault> {

@@ -61,6 +61,8 @@ pub struct Flow {
     trackers: Vec<Tracker>,
     /// These are the counts of the first join.
     pub joined: JoinCounts,
+    /// For each of its sides, these have been late as they arrived, and these have become dead letters then.
+    pub turned_away: [[u64; 2]; 2],
     /// Each call has its URL and its idempotency key here.
     pub calls: Vec<(String, String)>,
 }
@@ -77,7 +79,8 @@ impl Flow {
             }
         }
         let trackers = parts.iter().flat_map(|part| &part.time.clock).map(Tracker::new).collect();
-        Flow { tasks, logs: BTreeMap::new(), trackers, joined: JoinCounts::default(), calls: Vec::new() }
+        let (logs, joined, turned_away, calls) = Default::default();
+        Flow { tasks, logs, trackers, joined, turned_away, calls }
     }
 
     pub fn append(&mut self, topic: &str, partition: i32, record: Logged) -> &mut Flow {
@@ -118,7 +121,13 @@ impl Flow {
             (block.unwrap(), (&logged.key, &logged.value) != (&dead_letter.key, &dead_letter.value));
         let (topic, number, offset) = block.origin().unwrap();
         let (partition, record) = (Partition::new(topic, number), logged.record(offset, own));
-        let (stage, driver) = self.tasks.iter_mut().find(|(_, it)| *it.task().partition() == partition).unwrap();
+        // Both sides of a join may read the partition.
+        let has_written = |stage: &Stage| dead_letter.header("x-stage") == Some(&stage.id);
+        let (stage, driver) = self
+            .tasks
+            .iter_mut()
+            .find(|(stage, it)| *it.task().partition() == partition && has_written(stage))
+            .unwrap();
         let correction = is_corrected.then(|| Correction::of(&record));
         let ours =
             replay_block(&stage.id, &partition, &record, block.replays() + 1, correction, block.is_of_window(own));
@@ -134,9 +143,10 @@ impl Flow {
         let next = self.logs.get(driver.task().partition()).and_then(|log| log.get(offset as usize)).filter(|_| reads);
         let has_read = next.map(|next| driver.offer(&next.record(offset, &next.headers()), catalog)).is_some();
         let event = driver.next_event(catalog).unwrap();
-        let counts = driver.task_mut().take_join_counts();
-        if stage.part == 1 {
-            self.joined.as_flattened_mut().iter_mut().zip(counts.as_flattened()).for_each(|(sum, more)| *sum += more);
+        let counts = [driver.task_mut().take_join_counts(), driver.task_mut().take_turned_away()];
+        for (sums, counts) in [&mut self.joined, &mut self.turned_away].into_iter().zip(counts) {
+            let each = sums.as_flattened_mut().iter_mut().zip(counts.as_flattened());
+            each.filter(|_| stage.part == 1).for_each(|(sum, more)| *sum += more);
         }
         match event {
             Some(Event::Settled(_, effects)) => write(&mut self.logs, stage, &effects),
@@ -155,6 +165,20 @@ impl Flow {
             let entries = driver.state().into_iter().map(|(key, value)| (key[..].into(), Some(value)));
             driver.reopen(driver.task().position(), state_of(entries));
         }
+    }
+
+    /// Starts the parts that keep state again from an edited file, which must cut the stage as the old one did.
+    pub fn edit(&mut self, body: &str) -> &mut Flow {
+        let edited = Flow::new(body);
+        assert_eq!(edited.tasks.len(), self.tasks.len());
+        for (old, (stage, mut driver)) in self.tasks.iter_mut().zip(edited.tasks).filter(|(old, _)| old.0.has_state()) {
+            let entries = old.1.state().into_iter().map(|(key, value)| (key[..].into(), Some(value)));
+            driver.set_clock(old.1.now_ms());
+            driver.reopen(old.1.task().position(), state_of(entries));
+            *old = (stage, driver);
+        }
+        self.trackers = edited.trackers;
+        self
     }
 
     fn survey(&mut self) {

@@ -52,6 +52,8 @@ function facts({ letter, topic, partition, offset, timestamp }) {
     Attempts: count(letter.attempts),
     Replays: count(letter.replays),
     Record: topic && code(`${topic}/${partition ?? "?"}@${offset ?? "?"}`),
+    Partner: letter.partner && code(letter.partner),
+    "Partner read": letter.partnerRead && code(letter.partnerRead),
     "Event time": timestamp !== undefined && moment(timestamp),
     "Event id": letter.eventId && code(letter.eventId),
     "Topology version": letter.topologyVersion && code(letter.topologyVersion),

@@ -97,6 +97,8 @@
  * @property {number} attempts
  * @property {number} replays
  * @property {number} failedAt
+ * @property {string} [partner] The value of the other side's record, if a join has paired this one.
+ * @property {string} [partnerRead]
  * @property {string} [eventId]
  * @property {string} [topologyVersion]
  * @property {string} [pointer]

@@ -94,13 +94,12 @@ fn describe(DeadLetterDetail(line, _): &DeadLetterDetail) -> anyhow::Result<()> 
     let closed = letter.get("closed").map_or(String::new(), |it| {
         format!(" by {} at {}: {}", text(&it["by"]), time(&it["at"]).unwrap_or_default(), text(&it["reason"]))
     });
-    let origin = line.topic.as_ref().zip(line.partition.zip(line.offset));
     let [key, value, headers] = line.texts()?;
     let rows = [
         ("dead letter", field("id")),
         ("state", field("state").map(|state| state + &closed)),
         ("kind", field("kind").filter(|kind| kind != "own")),
-        ("record", origin.map(|(topic, (partition, offset))| format!("{topic}/{partition}@{offset}"))),
+        ("record", line.place()),
         ("first read", field("firstRead")),
         ("group", field("group")),
         ("failed at", time(&letter["failedAt"])),
@@ -115,6 +114,8 @@ fn describe(DeadLetterDetail(line, _): &DeadLetterDetail) -> anyhow::Result<()> 
         ("key", Some(key)),
         ("value", Some(value).filter(|_| letter.get("problem").is_none())),
         ("headers", Some(headers).filter(|headers| headers != "[]")),
+        ("partner", field("partner")),
+        ("partner read", field("partnerRead")),
     ];
     let filled = |(name, text): (&str, Option<String>)| Some([name.to_owned(), text.filter(|it| !it.is_empty())?]);
     output::table(None, rows.into_iter().filter_map(filled))

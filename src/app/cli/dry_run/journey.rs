@@ -14,20 +14,30 @@ pub struct Journey {
     pieces: Cell<usize>,
     has_passed: Cell<bool>,
     has_written: Cell<bool>,
-    /// A dead letter has said what became of it, or else it was no input.
+    /// A dead letter has said what became of it, or else it is a window's result.
     is_told: Cell<bool>,
+    is_input: bool,
 }
 
 impl Journey {
     pub fn of_input(record: OwnedRecord) -> Rc<Journey> {
-        let (has_passed, has_written, is_told) = Default::default();
-        Rc::new(Journey { record: Rc::new(record), pieces: Cell::new(1), has_passed, has_written, is_told })
+        Journey::new(record, true)
+    }
+
+    /// It is shown only if it is written, fails or is filtered.
+    pub fn of_join_result(record: OwnedRecord) -> Rc<Journey> {
+        Journey::new(record, false)
     }
 
     pub fn of_result(record: OwnedRecord) -> Rc<Journey> {
-        let journey = Journey::of_input(record);
+        let journey = Journey::new(record, false);
         journey.is_told.set(true);
         journey
+    }
+
+    fn new(record: OwnedRecord, is_input: bool) -> Rc<Journey> {
+        let (has_passed, has_written, is_told) = Default::default();
+        Rc::new(Journey { record: Rc::new(record), pieces: Cell::new(1), has_passed, has_written, is_told, is_input })
     }
 
     /// A piece has come to this final outcome. If it was the last, and no record shows the whole's, that is returned.
@@ -44,7 +54,7 @@ impl Journey {
         match (self.has_passed.get(), self.has_written.get()) {
             _ if self.pieces.get() > 0 || self.is_told.get() => None,
             (false, _) => Some(What::Filtered),
-            (true, has_written) => (!has_written).then_some(What::Delivered),
+            (true, has_written) => (self.is_input && !has_written).then_some(What::Delivered),
         }
     }
 }

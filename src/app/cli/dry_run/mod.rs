@@ -220,14 +220,17 @@ impl<'s> DryRun<'s> {
             partition.unsettled.remove(&settled.id);
             shown.extend(journey.settle(outcome, forwarded.len(), !shown.is_empty()));
         }
+        let result = partition.results.remove(&settled.id);
+        shown.extend((result.is_some() && matches!(outcome, Outcome::Filtered)).then_some(What::Filtered));
         for record in forwarded {
-            let journey = journey.clone().unwrap_or_else(|| Journey::of_result(record.clone()));
+            let of_result = if stage.joins() { Journey::of_join_result } else { Journey::of_result };
+            let journey = journey.clone().unwrap_or_else(|| of_result(record.clone()));
             self.each_reader(&record, |partition| partition.append(&record, Rc::clone(&journey)));
         }
         // A window's result has come from no one record.
         let topic = Some(stage.source.topics[id.source].name.clone());
-        let input =
-            journey.map_or_else(|| Rc::new(OwnedRecord { topic, ..Default::default() }), |it| it.record.clone());
+        let result = || Rc::new(result.unwrap_or_else(|| OwnedRecord { topic, ..Default::default() }));
+        let input = journey.map_or_else(result, |it| it.record.clone());
         let mut happenings = Vec::new();
         for what in shown {
             if let Some(record) = what.published() {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::journey::Journey;
 use super::{Happening, What};
-use crate::base::record::NextOffset;
+use crate::base::record::{NextOffset, Partition};
 use crate::format::codec::{Catalog, Need};
 use crate::ops::inspect::OwnedRecord;
 use crate::task::{Event, Outcome, PartitionFacts, Settled, TestDriver};
@@ -29,6 +29,8 @@ pub struct DryPartition {
     pub driver: TestDriver,
     /// The records that the task has read are kept by offset until they settle.
     pub unsettled: BTreeMap<i64, Rc<Journey>>,
+    /// The results of its join are kept by id until they settle.
+    pub results: BTreeMap<i64, OwnedRecord>,
     pub is_paused: bool,
     unread: VecDeque<(OwnedRecord, Rc<Journey>)>,
     end: i64,
@@ -39,8 +41,8 @@ pub struct DryPartition {
 
 impl DryPartition {
     pub fn new(driver: TestDriver) -> DryPartition {
-        let (unsettled, unread) = Default::default();
-        DryPartition { driver, unsettled, is_paused: false, unread, end: 0, backlog_end: 0, has_outage: false }
+        let (unsettled, results, unread) = Default::default();
+        DryPartition { driver, unsettled, results, is_paused: false, unread, end: 0, backlog_end: 0, has_outage: false }
     }
 
     /// The record will be appended, after those that were announced before it.
@@ -75,6 +77,9 @@ impl DryPartition {
             self.unsettled.insert(record.offset, journey);
         }
         loop {
+            let Partition { topic, number } = self.driver.task().partition();
+            let result = self.driver.with_next_result(|id, record| (id, OwnedRecord::copy(topic, *number, record)));
+            self.results.extend(result);
             match self.driver.next_event(catalog)? {
                 Some(Event::Settled(Settled { outcome: Outcome::Released | Outcome::Merging, .. }, _)) => {}
                 Some(Event::Settled(Settled { outcome: Outcome::Retry(why, _), .. }, _)) if why.is_postponement() => {}
