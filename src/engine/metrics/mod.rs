@@ -16,6 +16,8 @@ use std::time::Instant;
 use prometheus_client::encoding::prometheus_text;
 use serde::Serialize;
 
+#[cfg(test)]
+pub use ledger::Ledger;
 pub use ledger::{Breakdown, EventTimes, Tally};
 pub use stage::StageMetrics;
 pub use vitals::{Pulse, TablePulse};
@@ -49,6 +51,11 @@ pub struct StageTotals {
     pub matched: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmatched: Option<u64>,
+    /// These are the shares of `with` in those two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matched_with: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmatched_with: Option<u64>,
     pub breaker_open: bool,
     /// Upper bounds in seconds, each with the records up to it. The last is infinite, which is null in JSON.
     pub latency_buckets: Vec<(f64, u64)>,
@@ -112,15 +119,18 @@ impl Metrics {
 impl StageTotals {
     fn of(parts: &[Arc<StageMetrics>]) -> StageTotals {
         let (mut tally, mut latency, mut breaker_open) = (Tally::default(), Histogram::new(LATENCY), false);
-        let (mut matched, mut unmatched) = (None, None);
+        let [mut matched, mut unmatched, mut matched_with, mut unmatched_with] = [None; 4];
         for part in parts {
             let counts = part.counts();
             tally.add(&counts.ledger.tally);
             latency.add(&counts.ledger.latency);
             breaker_open |= counts.open_breakers().next().is_some();
-            for [alone, paired] in counts.ledger.breakdown.joined.into_iter().filter(|_| part.stage.joins()) {
-                *matched.get_or_insert(0) += paired;
-                *unmatched.get_or_insert(0) += alone;
+            if part.stage.joins() {
+                let [[own_alone, own_paired], [alone, paired]] = counts.ledger.breakdown.joined;
+                *matched.get_or_insert(0) += own_paired + paired;
+                *unmatched.get_or_insert(0) += own_alone + alone;
+                *matched_with.get_or_insert(0) += paired;
+                *unmatched_with.get_or_insert(0) += alone;
             }
         }
         let Tally { delivered, filtered, late, dead_letters, retries, held, .. } = tally;
@@ -140,6 +150,8 @@ impl StageTotals {
             held,
             matched,
             unmatched,
+            matched_with,
+            unmatched_with,
             breaker_open,
             latency_buckets,
         }

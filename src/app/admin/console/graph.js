@@ -54,17 +54,21 @@ function flowLink(scene, { edge, from, to }, links) {
   ]);
   const flow = alike.length === 1 && !edge.label ? rates.get(edge.kind) : undefined;
   const [start, end] = [from.x + from.width, to.x - 2];
-  const bend = Math.min(start + 28, end);
-  const d = `M${start} ${from.y}C${bend} ${from.y} ${start} ${to.y} ${bend} ${to.y}H${end}`;
+  // Edges that end at one stage meet just before it, so that each label stands on a line of its own.
+  const meets = to === stage && links.some((it) => !it.isSide && it.to === to && it.from !== from);
+  const turn = meets ? end - 40 : start;
+  const bend = Math.min(turn + 28, end);
+  const d = `M${start} ${from.y}H${turn}C${bend} ${from.y} ${turn} ${to.y} ${bend} ${to.y}H${end}`;
   const look = ["edge", flow && "flowing", edge.kind !== "read" && edge.kind !== "write" && "dashed"];
   const label = flow === undefined ? edge.label : rate(flow);
-  const place =
+  const atEnd =
     from.y === to.y ? { x: (start + end) / 2, "text-anchor": "middle" } : { x: end - 3, "text-anchor": "end" };
+  const place = meets ? { x: start + 6, y: from.y - 8 } : { y: to.y - 8, ...atEnd };
   return svg(
     "g",
     {},
     svg("path", { class: look.filter(Boolean).join(" "), d, "marker-end": "url(#arrow)" }),
-    svg("text", { class: flow ? "note main" : "note", y: to.y - 8, ...place }, label),
+    svg("text", { class: flow ? "note main" : "note", ...place }, label),
   );
 }
 

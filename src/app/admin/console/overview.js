@@ -43,9 +43,10 @@ function throughput({ history, stage: { name, live } }) {
       Delivered: roughly(live.delivered),
       Filtered: roughly(live.filtered),
       ...(live.late > 0 && { Late: roughly(live.late) }),
-      ...(live.matched !== undefined && { Matched: roughly(live.matched), Unmatched: roughly(live.unmatched ?? 0) }),
       Retried: roughly(live.retries),
       "Dead letters": roughly(live.deadLetters),
+      "Matched, from / with": bySide(live.matched, live.matchedWith),
+      "Unmatched, from / with": bySide(live.unmatched, live.unmatchedWith),
     }),
     plot(
       history.of(name),
@@ -57,6 +58,14 @@ function throughput({ history, stage: { name, live } }) {
       rate,
     ),
   );
+}
+
+/**
+ * A pair counts once for each side of its join, so the sum would read as twice the pairs.
+ * @param {number | undefined} both
+ */
+function bySide(both, other = 0) {
+  return both !== undefined && `${roughly(both - other)} / ${roughly(other)}`;
 }
 
 /** @param {Scene} scene */

@@ -17,6 +17,8 @@
  * @property {number} retries
  * @property {number} [matched]
  * @property {number} [unmatched]
+ * @property {number} [matchedWith]
+ * @property {number} [unmatchedWith]
  * @property {boolean} breakerOpen
  * @property {[number | null, number][]} latencyBuckets
  */
