@@ -27,9 +27,10 @@ pub struct Batch {
     pub breaks: Vec<usize>,
     /// Each record that had a verdict is here, with its task slot and its id.
     pub judged: Vec<(usize, i64)>,
-    pub last_letter: Option<(Partition, i64, Failure)>,
-    pub last_retry: Option<(Partition, i64, Failure)>,
-    pub last_late: Option<(Partition, i64)>,
+    /// These three have an offset only if the record lies in the partition, which a join's or a timer's result does not.
+    pub last_letter: Option<(Partition, Option<i64>, Failure)>,
+    pub last_retry: Option<(Partition, Option<i64>, Failure)>,
+    pub last_late: Option<(Partition, Option<i64>)>,
     inputs: Vec<BatchInput>,
 }
 
@@ -93,23 +94,23 @@ impl Batch {
         if !matches!(&outcome, Outcome::Retry(failure, _) if failure.is_postponement()) {
             self.measure(&outcome, timestamp, is_replay);
         }
-        let mut dead_letter = None;
+        let (mut dead_letter, offset) = (None, (id >= 0).then_some(id));
         match outcome {
             Outcome::Delivered => self.tally.delivered += 1,
             Outcome::Forwarded | Outcome::Merging => self.tally.passed_on += 1,
             Outcome::Filtered => self.tally.filtered += 1,
             Outcome::Late => {
                 self.tally.late += 1;
-                self.last_late = Some((partition.clone(), id));
+                self.last_late = Some((partition.clone(), offset));
             }
             Outcome::DeadLetter(failure, form) => {
                 self.tally.dead_letters += 1;
-                self.last_letter = Some((partition.clone(), id, failure));
+                self.last_letter = Some((partition.clone(), offset, failure));
                 dead_letter = Some(form);
             }
             Outcome::Retry(failure, _) => {
                 self.tally.retries += 1;
-                self.last_retry = Some((partition.clone(), id, failure));
+                self.last_retry = Some((partition.clone(), offset, failure));
             }
             Outcome::Held => self.tally.held += 1,
             Outcome::Released => {}
@@ -127,9 +128,11 @@ impl Batch {
         }
         match outcome {
             Outcome::Delivered | Outcome::Filtered | Outcome::Late | Outcome::DeadLetter(..) => {
-                self.event_times.note(timestamp);
+                self.event_times.note(timestamp.filter(|_| !is_replay));
                 self.breakdown.replays += u64::from(is_replay);
             }
+            // The next part does not know it for a replay.
+            Outcome::Forwarded => self.breakdown.replays += u64::from(is_replay),
             Outcome::Retry(_, tier) => self.breakdown.count_retries(*tier, 1),
             _ => {}
         }
@@ -160,5 +163,35 @@ impl Batch {
         self.breakdown = Breakdown::default();
         (self.tally, self.state_bytes, self.opened, self.last_letter, self.last_retry, self.last_late) =
             Default::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::metrics::Ledger;
+
+    fn batch_of(settled: impl IntoIterator<Item = (i64, Outcome, bool)>) -> Batch {
+        let mut batch = Batch::default();
+        for (id, outcome, is_replay) in settled {
+            let settled = Settled { id, timestamp: Some(1), outcome, state_bytes: 0, is_replay };
+            batch.note(0, &Partition::new("in", 0), 0, settled);
+        }
+        batch
+    }
+
+    #[test]
+    fn a_replay_counts_when_it_leaves_its_part_and_has_no_latency() {
+        let ends = || [Outcome::Delivered, Outcome::Forwarded, Outcome::Held];
+        let batch = batch_of([true, false].into_iter().flat_map(|is_replay| ends().map(|end| (0, end, is_replay))));
+        let mut ledger = Ledger::default();
+        ledger.add(&batch.tally, &batch.breakdown, &batch.event_times, 2);
+        assert_eq!((ledger.breakdown.replays, ledger.latency.buckets().map(|(_, count)| count).sum::<u64>()), (2, 1));
+    }
+
+    #[test]
+    fn only_a_record_of_the_partition_is_logged_with_an_offset() {
+        let logged = [7, i64::MIN + 7].map(|id| batch_of([(id, Outcome::Late, false)]).last_late.unwrap().1);
+        assert_eq!(logged, [Some(7), None]);
     }
 }

@@ -125,7 +125,7 @@ fn a_run_is_counted_truly_from_zero() {
 
     stage.project.run("dlt replay topology.yaml --key 4 --reason mended --yes").succeeded();
     let open = of_source("open_dead_letters");
-    scraper.wait_for(&[(DELIVERED, 4), ("replays_total", 1), ("latency_seconds_count", 7), (&open, 1)]);
+    scraper.wait_for(&[(DELIVERED, 4), ("replays_total", 1), ("latency_seconds_count", 6), (&open, 1)]);
 
     stage.project.run("pause topology.yaml").succeeded();
     instance.wait_for_log("stage paused", 1);

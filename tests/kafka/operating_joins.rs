@@ -77,7 +77,12 @@ fn a_join_has_one_status_replays_each_dead_letter_where_it_failed_and_refuses_wh
     assert_eq!(stage.dlt("replay --yes --wait"), "replayed 3 dead letters\n");
     let matched = |side| format!(r#"join_records_total{{step="steps[2].join",side="{side}",outcome="matched"}}"#);
     let delivered = r#"records_total{outcome="delivered"}"#;
-    Scraper::of(&instance).wait_for(&[(delivered, 3), (&matched("from"), 2), (&matched("with"), 2)]);
+    Scraper::of(&instance).wait_for(&[
+        (delivered, 3),
+        ("replays_total", 3),
+        (&matched("from"), 2),
+        (&matched("with"), 2),
+    ]);
     let mut cents = stage.output_numbers();
     cents.sort_unstable();
     assert_eq!(cents, [1, 2, 3]);

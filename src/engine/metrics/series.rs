@@ -54,7 +54,7 @@ fn of_records(page: &mut MetricsPage, Ledger { tally, breakdown, latency }: &Led
     for (outcome, count) in outcomes {
         page.counter("records", "Records that have come to their end.", &[("outcome", outcome)], count as f64);
     }
-    page.counter("replays", "Replayed records that have come to their end.", &[], breakdown.replays as f64);
+    page.counter("replays", "Replayed records that have settled or been repartitioned.", &[], breakdown.replays as f64);
     page.counter("holds", "Records that were queued behind their key.", &[], tally.held as f64);
     for (tier, &count) in breakdown.retries_by_tier.iter().enumerate() {
         page.counter("retries", "Moves to a retry tier.", &[("tier", &(tier + 1).to_string())], count as f64);
