@@ -45,6 +45,18 @@ pub fn duration(text: &str) -> Result<Duration, DurationError> {
     humantime::parse_duration(&lower).map_err(|_| DurationError::Unreadable)
 }
 
+/// Writes each word such as `900000ms` in the largest unit that it is a whole number of.
+pub fn with_larger_units(words: &str) -> String {
+    const UNITS: [(u64, &str); 4] = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
+    let shorten = |word: &str| {
+        let (number, rest) = word.split_once("ms").filter(|(_, rest)| ["", ","].contains(rest))?;
+        let ms = number.parse::<u64>().ok()?;
+        let (size, unit) = UNITS.into_iter().find(|(size, _)| ms.is_multiple_of(*size) && ms.max(1000) >= *size)?;
+        Some(format!("{}{unit}{rest}", ms / size))
+    };
+    Vec::from_iter(words.split(' ').map(|word| shorten(word).unwrap_or_else(|| word.to_owned()))).join(" ")
+}
+
 /// Our own errors already quote their causes, which are not said twice.
 pub fn with_causes(error: &anyhow::Error) -> String {
     let join = |all: String, cause: String| if all.contains(&cause) { all } else { format!("{all}: {cause}") };

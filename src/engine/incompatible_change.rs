@@ -37,7 +37,7 @@ pub enum IncompatibleChange {
          Then `onceflow offsets reset FILE --accept-repeats` runs whatever is left."
     )]
     TierOffsetExpired { tier: Partition, group: String },
-    #[error("{partition} has {} ({outline}) that this file cannot carry on.\n{}.", OpenState::of(.outline).contents(), OpenState::of(.outline).way_out())]
+    #[error("{partition} has {} ({}) that this file cannot carry on.\n{}.", OpenState::of(.outline).contents(), crate::base::text::with_larger_units(.outline), OpenState::of(.outline).way_out())]
     TimedStepEdited { partition: Partition, outline: String },
     #[error(
         "stage `{stage}` has {}, and this file changes a `key`, a `time` or a step that they are made from, \

@@ -50,6 +50,8 @@ pub struct Scope {
     /// Older records may have fields that the shapes lack, so asking for one with `?` or `has` is no mistake.
     pub schemas_vary: bool,
     pub patterns: PatternBudget,
+    /// A name that other scopes have and this one lacks, with the help for one who writes it here.
+    pub absent: Option<(&'static str, &'static str)>,
 }
 
 #[derive(Default)]

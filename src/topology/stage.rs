@@ -88,7 +88,8 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let dead_letter_stem = from.get("outbox").map(|_| id.as_str());
     let targets = builder.outputs.len();
     let topics = sources(reader, &mut builder, &listed, (&dead_letters, dead_letter_stem, targets), &policy);
-    let source = Source { event_id, outbox, ..source(reader, topics, &from, &steps, destination) };
+    let dead_end = destination.is_none().then_some("without `to`, a tombstone has nowhere to pass to");
+    let source = Source { event_id, outbox, ..source(reader, topics, &from, &steps, dead_end) };
     let mut other_sides = Vec::new();
     for mut side in std::mem::take(&mut builder.other_sides) {
         let with = Fields(side.fields.iter().map(|(name, node)| (*name, node)).collect());
@@ -98,7 +99,8 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         );
         let topics = sources(reader, &mut builder, &listed, (&dead_letters, None, targets), &policy);
         builder.source = own;
-        let source = self::source(reader, topics, &with, std::slice::from_ref(&side.step), None);
+        let dead_end = Some("a tombstone of `with` cannot pass, since only the stage's own records go on to `to`");
+        let source = self::source(reader, topics, &with, std::slice::from_ref(&side.step), dead_end);
         let source = Source { event_id: side.event_id.take(), ..source };
         other_sides.push((side, source));
     }
@@ -166,12 +168,13 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     Some(parts)
 }
 
+/// `dead_end` says why a tombstone cannot pass, if it cannot.
 fn source(
     reader: &mut YamlReader<'_>,
     topics: Vec<SourceTopic>,
     from: &Fields<'_>,
     steps: &[StageStep],
-    to: Option<&Node>,
+    dead_end: Option<&str>,
 ) -> Source {
     Source {
         topics,
@@ -179,7 +182,7 @@ fn source(
         start: from.get("start").and_then(|node| start(reader, node)).unwrap_or(Start::Earliest),
         is_start_written: from.get("start").is_some(),
         on_gap: from.get("on_gap").and_then(|node| reader.choice(node, &keys::ON_GAP)).unwrap_or(OnGap::Stop),
-        tombstones: tombstones(reader, from.get("tombstones"), steps, to),
+        tombstones: tombstones(reader, from.get("tombstones"), steps, dead_end),
         claim_check: from.get("claim_check").and_then(|node| Some(reader.claim_check(node)?.store)),
         outbox: None,
         repartition: None,
@@ -248,16 +251,21 @@ fn start(reader: &mut YamlReader<'_>, node: &Node) -> Option<Start> {
     })
 }
 
-fn tombstones(reader: &mut YamlReader<'_>, node: Option<&Node>, steps: &[StageStep], to: Option<&Node>) -> Tombstones {
+fn tombstones(
+    reader: &mut YamlReader<'_>,
+    node: Option<&Node>,
+    steps: &[StageStep],
+    dead_end: Option<&str>,
+) -> Tombstones {
     match node.and_then(|node| Some((node, reader.choice(node, &keys::TOMBSTONES)?))) {
-        Some((node, Tombstones::Pass)) if to.is_none() => {
-            reader.note(node, "without `to`, a tombstone has nowhere to pass to", "write `drop` or `process`");
+        Some((node, Tombstones::Pass)) => {
+            dead_end.into_iter().for_each(|why| reader.note(node, why, "write `drop` or `process`"));
             Tombstones::Pass
         }
         Some((_, chosen)) => chosen,
         None => (steps.iter().any(|step| step.needs().calls_out()).then_some("the stage calls out"))
             .or_else(|| steps.iter().find_map(|step| step.needs().refuses_tombstones))
-            .or(to.is_none().then_some("the stage has no `to`"))
+            .or(dead_end.and(Some("the stage has no `to`")))
             .or(steps.iter().any(|step| step.changes.key).then_some("the stage changes keys"))
             .map_or(Tombstones::Pass, Tombstones::Invalid),
     }

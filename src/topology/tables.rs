@@ -16,7 +16,16 @@ pub fn read(reader: &mut YamlReader<'_>, name: &str, node: &Node) -> Option<Tabl
     let history_ms = timing::span(reader, fields.get("history"), 1).unwrap_or(HISTORY_MS);
     let topic = reader.topic(fields.get("topic")?)?;
     let codecs = codecs.with(|codec| codec.topic.clone_from(&topic));
-    Some(Table { name: name.to_owned(), topic, codecs, expressions, history_ms, keeps_versions: false })
+    let describes_versions = fields.get("time").or(fields.get("history")).is_some();
+    Some(Table {
+        name: name.to_owned(),
+        topic,
+        codecs,
+        expressions,
+        history_ms,
+        describes_versions,
+        keeps_versions: false,
+    })
 }
 
 fn expressions(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> RowExpressions {

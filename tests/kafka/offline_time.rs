@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Project};
+use crate::support::{Finished, Project, now};
 
 const MINUTES: &str = "aggregate: {time: timestamp(value.at), window: {tumbling: 1m}, late: late, fields: {n: count()}";
+const BROKERS: &str = "kafka: {brokers: 'localhost:9092'}\n";
 const START_MS: i64 = 1_767_225_600_000;
 
 fn one_stage(steps: &str) -> Project {
@@ -145,4 +146,64 @@ fn a_result_of_a_join_that_a_later_filter_drops_is_shown() {
         let expect = json!({"expect": [{"filtered": {"key": "a", "value": 1}}]});
         case(&project, &json!([{"send": [records[0], records[3]]}, {"wait": "2m"}, expect])).succeeded();
     }
+}
+
+#[test]
+fn a_timestamp_ahead_of_the_clock_moves_time_in_a_case_and_not_in_try() {
+    let project = one_stage("state: {into: last, next: value, expire: {after: 5m}}, map: '[last]'");
+    let records = |ahead_of: i64| {
+        let ahead = json!({"key": "e", "value": 2, "timestamp": ahead_of + 30 * 60_000});
+        [json!({"key": "d", "value": 1}), ahead, json!({"key": "d", "value": 3})]
+    };
+    let forgotten = vec![json!({"output": {"value": [null]}}); 3];
+    let [first, ahead, last] = records(START_MS);
+    case(&project, &json!([{"send": first}, {"send": ahead}, {"send": last}, {"expect": forgotten}])).succeeded();
+    assert_eq!(tried(&project, "", &records(now()))[2]["value"], json!([1]));
+}
+
+#[test]
+fn a_row_that_is_valid_from_a_later_day_does_not_end_the_history() {
+    let file = "name: t\ntables: {rates: {topic: rates, time: timestampMillis(value.from)}}
+stages: {s: {from: in, to: out, steps: [lookup: {table: rates, as_of: timestampMillis(value), into: it}, map: it.n]}}";
+    let project = Project::offline(file);
+    let rows = |now: i64| {
+        [(1, now - 1000), (2, now + 90 * 86_400_000)]
+            .map(|(n, from)| json!({"key": "a", "value": {"n": n, "from": from}}))
+    };
+    let [current, mut later] = rows(now());
+    for timestamp in [Value::Null, later["value"]["from"].clone()] {
+        later["timestamp"] = timestamp;
+        project.write("rows", format!("{current}\n{later}\n"));
+        assert_eq!(tried(&project, "--table rates=rows", &[json!({"key": "a", "value": now()})])[0]["value"], 1);
+    }
+    let mut rows = rows(START_MS);
+    rows.iter_mut().for_each(|row| row["topic"] = json!("rates"));
+    let steps =
+        json!([{"send": rows}, {"send": {"key": "a", "value": START_MS}}, {"expect": {"output": {"value": 1}}}]);
+    case(&project, &steps).succeeded();
+
+    let check =
+        |file: &str| Project::offline(&format!("{BROKERS}{file}")).run("check topology.yaml").succeeded().stdout;
+    assert!(!check(file).contains("warning"));
+    assert!(check(&file.replace("as_of: timestampMillis(value), ", "")).starts_with("warning: the table `rates` has"));
+}
+
+#[test]
+fn a_join_is_described_and_its_mistakes_are_named_in_its_own_words() {
+    let join = |keys: &str| {
+        let steps = format!("[join: {{after: 15m, into: it, {keys}}}]");
+        Project::offline(&format!("{BROKERS}name: t\nstages: {{s: {{from: in, to: out, steps: {steps}}}}}"))
+    };
+    let (project, check) = (join("with: other"), "check topology.yaml");
+    assert!(project.run(check).succeeded().stdout.contains("join: from 0s before to 15m after, all"));
+    join("with: other, type: left").run(check).exited_with(2).saying("`missing: null` for a left join");
+    join("with: {topic: other, tombstones: pass}")
+        .run(check)
+        .exited_with(2)
+        .saying("a tombstone of `with` cannot pass");
+
+    let lines = tried(&project, "", &[json!({"topic": "other", "key": "a", "value": null})]);
+    assert!(lines[0]["error"]["message"].as_str().unwrap().ends_with("set `with.tombstones` to drop or process"));
+    let mistyped = project.run_with_stdin("try topology.yaml --records", r#"{"topic":"othr","value":1}"#);
+    mistyped.exited_with(1).saying("line 1").saying("write one of in, other");
 }

@@ -85,7 +85,7 @@ fn an_edit_or_a_reset_that_the_windows_cannot_carry_is_refused_and_idle_closes_t
         stage
             .drain()
             .exited_with(1)
-            .saying("tumbling 60000ms, final, cents: sum, n: count")
+            .saying("tumbling 1m, final, cents: sum, n: count")
             .saying("give the stage a new `id`");
     }
     stage.rewrite("", "");

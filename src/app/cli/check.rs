@@ -1,9 +1,12 @@
 //! `onceflow check`.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::file::{FileArgs, Loaded};
 use super::output;
+use crate::base::text;
 use crate::engine::preflight;
 use crate::ops::topics::{Finding, Severity};
 use crate::plan::{Plan, Stage, file_stages};
@@ -43,6 +46,7 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
         findings.extend(crate::base::runtime::block_on(preflight::check_services(&stages, &checked)));
         findings.extend(checked.findings);
     }
+    findings.extend(unread_versions(&loaded));
     let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
     if args.json {
         output::json_line(&json!({"ok": ok, "mistakes": [], "findings": findings}))?;
@@ -57,6 +61,17 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     }
     anyhow::ensure!(ok, "the topology cannot run on this cluster as it is");
     Ok(())
+}
+
+/// Such a table gives its latest rows, which its author may take for those of each record's time.
+fn unread_versions(Loaded { plan, chosen }: &Loaded) -> impl Iterator<Item = Finding> {
+    let is_read = |name| plan.stages().flat_map(|it| &it.tables).any(|it| it.name == name && it.keeps_versions);
+    let tables = chosen.iter().flat_map(|stage| &stage.tables).filter(|table| table.describes_versions);
+    let names = BTreeSet::from_iter(tables.map(|table| table.name.as_str()).filter(|&name| !is_read(name)));
+    names.into_iter().map(|name| {
+        let message = format!("the table `{name}` has a `time` or a `history`, but its lookups take the latest row");
+        Finding { severity: Severity::Warning, ..Finding::error(message, "add `as_of` to them, or remove those keys") }
+    })
 }
 
 fn describe(file: &FileArgs, Loaded { plan, chosen }: &Loaded) -> anyhow::Result<()> {
@@ -109,7 +124,7 @@ fn describe_part(plan: &Plan, part: &Stage) -> anyhow::Result<()> {
         let kind = part.steps[at].kind;
         let outline =
             if kind == "state" { "one value for each key" } else { timing.outline.trim_start_matches("join ") };
-        output::line(format!("    {kind}: {outline}{}", keyed.unwrap_or_default()))?;
+        output::line(format!("    {kind}: {}{}", text::with_larger_units(outline), keyed.unwrap_or_default()))?;
     }
     if part.has_state() {
         let changelogs = sources.iter().filter_map(|source| Some(part.topic(source.changelog?)));

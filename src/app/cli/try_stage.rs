@@ -111,7 +111,9 @@ pub fn run(args: TryArgs) -> anyhow::Result<()> {
         }
     } else {
         let mut input = args.input.open(&stage.source.topics[0].codecs, Broken::Keep)?;
-        input.others.extend(sources.iter().filter(|(part, _)| !part.is_first()).map(|(_, source)| &source.codecs));
+        if sources.iter().any(|(part, _)| !part.is_first()) {
+            input.sides.extend(sources.iter().map(|(_, source)| &source.codecs));
+        }
         while let Some((_, record)) = input.next(&mut trial.run.translator)? {
             take(&mut trial, record)?;
         }

@@ -42,6 +42,10 @@ impl Compiler<'_> {
         let error = CompileError::new(span, format!("unknown name `{name}`"))
             .help(format!("the names here are `{}`", known.join("`, `")))
             .suggest(name, known.into_iter().chain(["true", "false", "null"]));
+        let error = match self.scope.absent {
+            Some((absent, help)) if absent == name => error.help(help),
+            _ => error,
+        };
         CompileError { unknown_name: Some(name.to_owned()), ..error }
     }
 

@@ -51,7 +51,9 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.message, self.fix)
+        // A fix that was an error's second line is a sentence of its own.
+        let stop = if self.fix.starts_with(char::is_uppercase) { '.' } else { ';' };
+        write!(f, "{}{stop} {}", self.message, self.fix)
     }
 }
 

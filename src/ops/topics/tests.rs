@@ -212,3 +212,10 @@ fn a_repartition_topic_that_would_lose_or_restamp_records_is_refused() {
         );
     }
 }
+
+#[test]
+fn a_finding_reads_as_whole_sentences() {
+    let shown =
+        ["it is full.\nPut it back.", "it is full"].map(|text| super::Finding::of_error(text, "wait").to_string());
+    assert_eq!(shown, ["it is full. Put it back.", "it is full; wait"]);
+}

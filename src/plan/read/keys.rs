@@ -50,6 +50,14 @@ pub fn switch(text: &str) -> Option<bool> {
     SWITCH.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, is_on)| *is_on)
 }
 
+/// Keys that people know from other tools, by section, with what to write here. The nearest spelling would mislead.
+pub const FOREIGN_KEYS: [(&str, &[&str], &str); 3] = [
+    ("`join`", &["type", "kind", "how"], JOIN_KINDS),
+    ("`join`", &["window", "interval"], "write the interval as `after`, `before` or `within`"),
+    ("`join`", &["on", "key"], "records meet by key; put a `key` step before the join, and `key` in `with`"),
+];
+const JOIN_KINDS: &str = "write `missing: drop` for an inner join, `missing: null` for a left join, and that with `unmatched` for an outer join";
+
 pub const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 pub const FLAGS: [(&str, bool); 2] = [("true", true), ("false", false)];
 pub const FORMAT: KeyShape = KeyShape::Choice(|| names(&Layout::NAMES));

@@ -133,9 +133,14 @@ impl<'f> YamlReader<'f> {
                 }
                 Some(name) => fields.0.push((name, value)),
                 None => {
-                    let meant = closest(written, names());
+                    let foreign =
+                        keys::FOREIGN_KEYS.iter().find(|(of, keys, _)| *of == section.name && keys.contains(&written));
+                    let meant = closest(written, names()).filter(|_| foreign.is_none());
                     misspelt.extend(meant);
-                    let fix = meant.map_or_else(takes, |name| format!("did you mean `{name}`?"));
+                    let fix = match foreign {
+                        Some((.., fix)) => (*fix).to_owned(),
+                        None => meant.map_or_else(takes, |name| format!("did you mean `{name}`?")),
+                    };
                     self.note(key, format!("`{written}` is not a key of {}", section.name), fix);
                 }
             }

@@ -104,7 +104,12 @@ impl Step for Lookup {
             None if key.is_none() => return Err(Fault::Invalid(format!("the key to look up in `{name}` is null"))),
             None => {
                 let fault = if self.missing == OnMissing::Retry { Fault::Transient } else { Fault::Invalid };
-                return Err(fault(format!("`{name}` has no row for the key")));
+                return Err(fault(match key.filter(|_| self.as_of.is_some()) {
+                    Some(key) if !cx.row(self.table, key, Some(i64::MAX))?.is_empty() => {
+                        format!("`as_of` is before the key's first version in `{name}`, or its first since a delete")
+                    }
+                    _ => format!("`{name}` has no row for the key"),
+                }));
             }
         };
         cx.frame().set(self.into, row);

@@ -78,12 +78,14 @@ fn expiry(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) ->
     let slots = ["state", "key"].map(|name| scope.declare(name));
     scope.set_shape(slots[0], Shape::json());
     scope.set_shape(slots[1], stage.scope.shape(stage.key).clone());
+    scope.absent = Some(("value", "no record comes at a deadline; write `state`, which is what `next` has stored"));
     scope.patterns = reader.patterns.clone();
     let own_scope = std::mem::replace(&mut stage.scope, scope);
     let deadline = match (fields.get("after"), fields.get("at")) {
         (after @ Some(_), None) => timing::span(reader, after, 1).map(Deadline::After),
         (None, Some(at)) => expression(reader, &mut stage.scope, at).map(Deadline::At),
-        _ => reader.refuse(node, "`expire` needs either `after` or `at`", "write `after: 1h` below it"),
+        (Some(_), Some(at)) => reader.refuse(at, "`expire` has both `after` and `at`", "remove one of them"),
+        (None, None) => reader.refuse(node, "`expire` needs either `after` or `at`", "write `after: 1h` below it"),
     };
     let event = fields.get("topic").map(|_| Emit::read(reader, stage, &fields));
     for (name, node) in fields.0.iter().filter(|(name, _)| event.is_none() && !["after", "at"].contains(name)) {

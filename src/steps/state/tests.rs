@@ -162,7 +162,8 @@ fn a_state_that_cannot_work_is_refused() {
         ("next: last", "unknown name `last`"),
         ("next: value, idle: 1m", "nothing waits for the clock"),
         ("next: value, expire: {topic: gone}", "either `after` or `at`"),
-        ("next: value, expire: {after: 1m, at: state}", "either `after` or `at`"),
+        ("next: value, expire: {after: 1m, at: state}", "both `after` and `at`"),
+        ("next: value, expire: {after: 1m, topic: gone, value: value.n}", "write `state`"),
         ("next: value, expire: {at: value.due}", "unknown name `value`"),
         ("next: value, expire: {after: 1m, value: state}", "has no `topic`"),
     ] {

@@ -31,6 +31,8 @@ pub struct Table {
     pub codecs: Codecs,
     pub expressions: Arc<RowExpressions>,
     pub history_ms: i64,
+    /// The file gives it a `time` or a `history`.
+    pub describes_versions: bool,
     /// One of the stage's lookups has `as_of`.
     pub keeps_versions: bool,
 }

@@ -27,7 +27,11 @@ impl<'a> StepRunner<'a, '_> {
             }
         }
         if let Tombstones::Invalid(why) = policy {
-            let message = format!("it is a tombstone, and {why}; set `from.tombstones` to pass, drop or process");
+            let fix = match self.stage.side_of {
+                Some(_) => "`with.tombstones` to drop or process",
+                None => "`from.tombstones` to pass, drop or process",
+            };
+            let message = format!("it is a tombstone, and {why}; set {fix}");
             return Err(Fault::Invalid(message).at("from"));
         }
         self.is_delivered = true;

@@ -44,7 +44,14 @@ impl<'s> DryRun<'s> {
         let (headers, mut taken) = (Vec::from_iter(record.headers()), Ok(()));
         for (stage, rows) in self.stages.iter().zip(&self.tables) {
             if let Some(at) = stage.tables.iter().position(|table| Some(&table.topic) == record.topic.as_ref()) {
-                taken = match put(&mut rows.borrow_mut()[at], (0, &record.borrowed(&headers)), &mut self.translator)? {
+                let (rows, row) = (&mut rows.borrow_mut()[at], record.borrowed(&headers));
+                // Kafka stamps every row, which keeps one that is valid from a later day from ending the history. Where
+                // the timestamp is the version's time, a row without one has always held.
+                let has_time = stage.tables[at].expressions.time.is_some();
+                let row = Record { timestamp: row.timestamp.or(has_time.then_some(self.now_ms)), ..row };
+                // A case need not move its clock along with its rows.
+                self.trial_began_ms.into_iter().for_each(|now_ms| rows.set_clock(now_ms));
+                taken = match put(rows, (0, &row), &mut self.translator)? {
                     Ok(()) => taken,
                     Err(Untaken::Key(error)) => Err(error),
                     Err(other) => unreachable!("the store is in memory: {other:?}"),
@@ -62,6 +69,7 @@ impl<'s> DryRun<'s> {
         let log = loaded.log(&stage.tables[at].topic)?;
         let store = Disk::open(folder.path())?.store(&Partition::new(&log.topic, 0))?;
         let mut rows = Rows::open((&stage.tables, at), store, &[], 0)?;
+        rows.set_clock(self.now_ms);
         log.read(log.starts.iter().copied().zip(log.ends.iter().copied()), |partition, record| {
             match put(&mut rows, (partition.number, record), &mut self.translator)? {
                 Err(Untaken::Store(error)) => Err(error.into()),

@@ -69,7 +69,7 @@ impl InputArgs {
             key,
             typed_as,
             codecs,
-            others: Vec::new(),
+            sides: Vec::new(),
             broken,
         })
     }
@@ -96,8 +96,9 @@ pub struct InputFile<'i> {
     key: Option<KeyExpression>,
     typed_as: Format,
     codecs: &'i Codecs,
-    /// A whole record that names the topic of one of these is written with that one.
-    pub others: Vec<&'i Codecs>,
+    /// These are of all the topics that a stage with a join reads. A whole record that names any other is refused, since
+    /// it might be meant for either side.
+    pub sides: Vec<&'i Codecs>,
     broken: Broken,
 }
 
@@ -109,12 +110,20 @@ impl InputFile<'_> {
         Ok(Some((line, record.with_context(|| format!("{}, line {line}", self.name))?)))
     }
 
+    fn side(&self, topic: &str) -> anyhow::Result<&Codecs> {
+        self.sides.iter().copied().find(|codecs| codecs.value.topic == topic).with_context(|| {
+            let topics = Vec::from_iter(self.sides.iter().map(|codecs| codecs.value.topic.as_str())).join(", ");
+            format!("the stage joins and does not read {topic}, so the record's side is unclear; write one of {topics}")
+        })
+    }
+
     fn record(&self, typed: Vec<u8>, translator: &mut Translator) -> anyhow::Result<OwnedRecord> {
         if self.records {
             let line: RecordLine =
                 serde_json::from_slice(&typed).context("this is not a record as `tail` prints it")?;
-            let named = self.others.iter().find(|codecs| Some(&codecs.value.topic) == line.topic.as_ref());
-            return line.into_record(named.unwrap_or(&self.codecs), translator);
+            let named =
+                line.topic.as_ref().filter(|_| !self.sides.is_empty()).map(|topic| self.side(topic)).transpose()?;
+            return line.into_record(named.unwrap_or(self.codecs), translator);
         }
         let arena = Bump::new();
         let value = match self.typed_as.decode(&typed, &arena) {

@@ -111,9 +111,10 @@ stages: {s: {from: in, to: out, steps: [lookup: {table: users, as_of: value, int
     rig.expect(&[
         "0 delivered",
         "1 delivered",
-        &format!("2 invalid: {NO_ROW}"),
+        "2 invalid: `as_of` is before the key's first version in `users`, or its first since a delete",
         "3 invalid: `as_of` is further behind the newest row of `users` than its `history`",
         "4 invalid: as_of: its time is missing",
         "5 invalid: the `time` of `users` gives no timestamp for a version of the row",
     ]);
+    rig.send("c", "\"2026-01-05T00:00:00Z\"").expect(&[&format!("6 invalid: {NO_ROW}")]);
 }
