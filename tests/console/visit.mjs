@@ -102,7 +102,15 @@ async function operate() {
   await sign("Resume stage s?", "done");
   await figure("Delivered", "3");
   await figure("Open dead letters", "0");
+  // Replays have no latency, so the plot is given one record that has.
+  await see("Nothing measured", card("Event to commit"));
+  await page.route("**/api/overview", async (route) => {
+    const json = await (await route.fetch()).json();
+    for (const bucket of json.stages[0].live.latencyBuckets) bucket[1] += 1;
+    await route.fulfill({ json });
+  });
   await card("Event to commit").locator(".line.main[d^=M]").waitFor({ state: "attached" });
+  await page.unrouteAll({ behavior: "wait" });
 
   await page.context().setOffline(true);
   await see("This instance does not answer.");
