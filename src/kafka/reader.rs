@@ -71,17 +71,21 @@ impl Reader {
         if isolation == Isolation::Uncommitted {
             config.set("isolation.level", "read_uncommitted");
         }
-        Reader::with(config.set("group.id", group))
+        Reader::with(config.set("group.id", group), 1)
     }
 
     /// Makes a committed reader for [`Reader::start_in`]. It must be polled all the time, or its debug log piles up.
-    pub fn of_worker(connection: &Connection, id: &str, group: &str) -> Result<Reader, ClientError> {
+    /// Its fetches and its queue are smaller by the factor `share`.
+    pub fn of_worker(connection: &Connection, id: &str, group: &str, share: usize) -> Result<Reader, ClientError> {
         let mut config = settings::consumer(connection, id);
-        Reader::with(config.set("group.id", group).set("debug", "metadata").set_log_level(RDKafkaLogLevel::Debug))
+        Reader::with(
+            config.set("group.id", group).set("debug", "metadata").set_log_level(RDKafkaLogLevel::Debug),
+            share,
+        )
     }
 
-    fn with(config: &ClientConfig) -> Result<Reader, ClientError> {
-        let (largest, queue_bytes) = settings::fetch_limits(config);
+    fn with(config: &mut ClientConfig, share: usize) -> Result<Reader, ClientError> {
+        let (largest, queue_bytes) = settings::share_fetch_limits(config, share);
         let size = FetchSize::new(largest, queue_bytes, Instant::now());
         let native = Native::new(config.create()?, BaseConsumer::client);
         native.set_fetch_max_bytes(size.bytes);

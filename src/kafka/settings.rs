@@ -174,10 +174,12 @@ pub(super) fn consumer(connection: &Connection, client_id: &str) -> ClientConfig
     config
 }
 
-/// Returns the bytes in a consumer's largest fetch, and those that it queues.
-pub(super) fn fetch_limits(config: &ClientConfig) -> (usize, usize) {
-    let number = |name, default| config.get(name).and_then(|value| value.parse().ok()).unwrap_or(default);
-    (number("fetch.max.bytes", 1 << 20), number("queued.max.messages.kbytes", 8192) * 1000)
+/// Divides a consumer's queue by `share`. Returns the bytes in its largest fetch, divided too, and those that it queues.
+pub(super) fn share_fetch_limits(config: &mut ClientConfig, share: usize) -> (usize, usize) {
+    let part = |config: &ClientConfig, name| Some(config.get(name)?.parse::<usize>().ok()?.div_ceil(share));
+    let [_, kilobytes] = ["queued.min.messages", "queued.max.messages.kbytes"]
+        .map(|name| part(config, name).inspect(|size| _ = config.set(name, size.to_string())));
+    (part(config, "fetch.max.bytes").unwrap_or(1 << 20), kilobytes.unwrap_or(8192) * 1000)
 }
 
 pub(super) fn is_classic(config: &ClientConfig) -> bool {

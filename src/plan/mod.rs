@@ -130,6 +130,8 @@ pub struct Stage {
     /// One instance has at most this many calls in flight, shared out among its workers.
     pub concurrency: usize,
     pub commit: CommitPolicy,
+    /// It has one in this many of a worker's usual fetch queue, and of the `max_bytes` in the file.
+    pub memory_share: usize,
     pub source: Source,
     pub steps: Vec<StageStep>,
     pub routes: Vec<Route>,

@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
+use bumpalo::Bump;
+
 use super::{Fault, JoinCounts, JoinSide};
 use crate::base::record::is_plausible;
-use crate::store::{Changes, Key, State, StoreError};
+use crate::store::{Changes, Key, KeyedLog, LogChange, LogRecord, State, StoreError};
 use crate::stored::digest::Digest;
 use crate::stored::state_keys::TIMER;
 use crate::stored::value::put_bytes;
+
+const USES_TIME: &str = "a step that uses time says so in its needs";
 
 /// All that one run of a record's steps would do to the task's state.
 #[derive(Default)]
@@ -17,6 +21,9 @@ pub struct WriteSet {
     pub created: Vec<Key>,
     /// The watermark as it stood at the record's place in the source. It is `None` in a stage without timers.
     pub watermark: Option<i64>,
+    /// Whether there were windows or counted entries.
+    pub had_open: bool,
+    pub log: Vec<LogChange>,
     /// It is set if the record has reached the step that moves the watermark, to how far it takes event time.
     pub advance_to: Option<i64>,
     /// How many more windows and counted entries there are than before.
@@ -96,11 +103,40 @@ pub struct StepState<'s> {
     state: &'s State,
     writes: &'s mut WriteSet,
     prefix: Option<&'s [u8]>,
+    log: Option<&'s mut KeyedLog>,
 }
 
 impl<'s> StepState<'s> {
     pub fn new(state: &'s State, writes: &'s mut WriteSet, prefix: Option<&'s [u8]>) -> Self {
-        StepState { state, writes, prefix }
+        StepState { state, writes, prefix, log: None }
+    }
+
+    pub fn with_log(self, log: Option<&'s mut KeyedLog>) -> Self {
+        StepState { log, ..self }
+    }
+
+    /// The task's log, without this run's changes.
+    pub fn log(&self) -> &KeyedLog {
+        self.log.as_deref().expect(USES_TIME)
+    }
+
+    pub fn find_in_log<'a>(
+        &mut self,
+        id: &Digest,
+        arena: &'a Bump,
+        visit: impl FnMut(LogRecord<'a>),
+    ) -> Result<(), Fault> {
+        self.log.as_mut().expect(USES_TIME).find(self.state, id, arena, visit).map_err(Fault::of_store)
+    }
+
+    /// A record in the log counts as an open window.
+    pub fn change_log(&mut self, change: LogChange) {
+        self.writes.log.push(change);
+    }
+
+    /// Whether any entry was counted with [`StepState::count_open`] before this run. If not, there is none to look for.
+    pub fn has_open(&self) -> bool {
+        self.writes.had_open
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
@@ -164,9 +200,8 @@ impl<'s> StepState<'s> {
         self.writes.opened -= 1;
     }
 
-    /// Has the task take a packed record through the steps again, as one that has met `partner`, or none.
-    pub fn bring(&mut self, record: &[u8], partner: Option<&[u8]>) {
-        let partner = partner.unwrap_or_default();
+    /// Has the task take a packed record through the steps again, as one that has met `partner`, or none if that is empty.
+    pub fn bring(&mut self, record: &[u8], partner: &[u8]) {
         let mut bytes = Vec::with_capacity(5 + record.len() + partner.len());
         put_bytes(record, &mut bytes);
         bytes.extend_from_slice(partner);
@@ -180,18 +215,12 @@ impl<'s> StepState<'s> {
 
     /// A record that has waited in a tier still sees the one that it met first, and no later timer has fired.
     pub fn watermark(&self) -> i64 {
-        self.writes.watermark.expect("a step that uses time says so in its needs")
+        self.writes.watermark.expect(USES_TIME)
     }
 
     /// Notes that a record has counted, with its [`progress_of`](super::SourceRecord::progress_of) or else 0.
     pub fn note_event(&mut self, time: i64) {
         self.writes.advance_to = self.writes.advance_to.max(Some(time));
-    }
-
-    /// Puts the step's watermark back to the timer that is firing, so that it can set later ones which are due already.
-    /// It must set again any that it takes then, since only setting one makes the task read its timers anew.
-    pub fn rewind_to(&mut self, firing: Timer) {
-        self.writes.watermark = Some(firing.at);
     }
 
     /// Cancels a timer, and returns its payload. One that the watermark has reached is past cancelling, and will fire.

@@ -42,6 +42,11 @@ pub trait Step: Any + Debug + Send + Sync {
         Ok(None)
     }
 
+    /// A record that it has put in the task's log has reached its deadline unmarked.
+    fn on_log_expiry(&self, _payload: &[u8], _: &mut StepState<'_>) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// Sees what one of its timers has brought forth, or what comes back from that one's dead letter.
     fn on_result<'a>(&'a self, _: &Draft<'a>, _: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
         Ok(Flow::On)
@@ -124,8 +129,8 @@ pub struct Timing {
     pub span: ResultSpan,
     /// Whether its timers bring forth records for the later steps.
     pub emits_on_timer: bool,
-    /// Its timers also write to this target of its own.
-    pub timer_output: Option<Output>,
+    /// Its timers also write to these targets of its own.
+    pub timer_outputs: Vec<Output>,
     /// Later steps see a result's span in this slot.
     pub span_slot: Option<Slot>,
     /// All that its timers and its state depend on, in words. It is stored with them, and a file with another outline

@@ -2,6 +2,7 @@
 
 mod disk;
 mod interface;
+mod keyed_log;
 mod memory;
 pub mod objects;
 mod restore;
@@ -14,6 +15,7 @@ pub use disk::Disk;
 #[cfg(test)]
 pub use disk::{buffer::Buffer, journal::Journal};
 pub use interface::{Changes, Store, StoreError};
+pub use keyed_log::{KeyedLog, LogChange, LogHandle, LogRecord};
 pub use memory::MemoryStore;
 pub use restore::{Changelog, Restore, RestoreError};
 pub use staged::State;

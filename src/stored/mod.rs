@@ -9,6 +9,7 @@ pub mod digest;
 pub mod handover;
 pub mod headers;
 pub mod key;
+pub mod log_block;
 pub mod offset_metadata;
 pub mod progress;
 pub mod receipt;

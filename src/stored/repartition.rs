@@ -8,6 +8,8 @@ use super::value::{put_bytes, put_int, take_bytes, take_int};
 use crate::base::record::{Header, is_plausible};
 
 pub const HEADER: &[u8] = b"x-repartition";
+/// It stands for the partner of a record that has come behind the watermark, and met none.
+pub const LATE_PARTNER: &[u8] = b"l";
 const FORMAT_VERSION: u8 = 1;
 
 const DELETED: u8 = 1;

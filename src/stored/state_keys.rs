@@ -35,6 +35,8 @@ pub const REDACTED: u8 = b'f';
 /// A record of a repartition topic, while its dead letter is open and does not hold it.
 pub const KEPT: u8 = b'p';
 
+/// A block of the log in which a join's records wait. The byte alone has how far they have expired.
+pub const LOG: u8 = b'g';
 /// A record that a join has brought forth, and that has yet to settle.
 pub const BROUGHT: u8 = b'j';
 

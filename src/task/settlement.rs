@@ -15,7 +15,7 @@ use super::{Context, DeadLetterForm, Effects, Failure, Outcome, Settled, TaskSta
 use crate::plan::{AfterDeadLetter, JoinSide, Stage};
 use crate::store::StoreError;
 use crate::stored::digest::{Digest, digest};
-use crate::stored::repartition::Carried;
+use crate::stored::repartition::{Carried, LATE_PARTNER};
 
 /// How a record's last attempt in this delivery has ended.
 pub enum Ending {
@@ -198,7 +198,7 @@ impl Settlement<'_> {
 #[cold]
 fn arriving_side(stage: &Stage, input: &InputRecord<'_>) -> Option<JoinSide> {
     let carried = Carried::split(input.record.headers).ok().and_then(|(_, carried)| carried).unwrap_or_default();
-    let is_arriving = stage.joins() && input.timer.is_none() && carried.partner.is_none();
+    let is_arriving = stage.joins() && carried.partner.map_or(input.timer.is_none(), |it| it == LATE_PARTNER);
     is_arriving.then_some(carried.other_time.map_or(JoinSide::Own, |_| JoinSide::Other))
 }
 

@@ -73,11 +73,13 @@ impl TaskState {
         let writes = match &mut self.writes {
             Some(writes) => writes,
             none => {
-                let watermark = self.timers.as_ref().map(|it| it.watermark_of(&self.store, offset)).transpose()?;
-                none.insert(WriteSet { watermark, ..WriteSet::default() })
+                let timed =
+                    self.timers.as_ref().map(|it| it.watermark_of(&self.store, offset).map(|at| it.writes_at(at)));
+                none.insert(timed.transpose()?.unwrap_or_default())
             }
         };
-        Ok(StepState::new(&self.store, writes, step.state_prefix.as_deref()))
+        let log = self.timers.as_mut().map(|timers| &mut timers.log);
+        Ok(StepState::new(&self.store, writes, step.state_prefix.as_deref()).with_log(log))
     }
 
     /// The run that is under way leaves nothing.

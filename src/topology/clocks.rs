@@ -108,7 +108,7 @@ fn chain(stages: &[Stage], places: &[usize]) -> Vec<ChainStage> {
             let targets = stage.routes.iter().map(|route| &route.target).chain(of_steps).map(|target| target.output);
             let of_results =
                 targets.chain(stage.forward.as_ref().map(|it| it.output)).filter(|_| timing.emits_on_timer);
-            of_results.chain(timing.timer_output).any(is_read)
+            of_results.chain(timing.timer_outputs.iter().copied()).any(is_read)
         });
         let (name, group) = (stage.name.clone(), stage.group.clone());
         ChainStage {

@@ -10,6 +10,9 @@ use super::{keys, on_error, outbox, parts, private_topics, retry, sides, steps};
 use crate::base::value::Timestamp;
 use crate::format::codec::Codec;
 use crate::kafka::Start;
+
+/// A stage's parts share its memory, but with less than this each they would spend their time on requests.
+const MOST_SHARES: usize = 4;
 use crate::plan::read::{
     Fields, Node, StageBuilder, YamlReader, codecs, condition, expression, incoming_scope, shapes,
 };
@@ -105,7 +108,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         other_sides.push((side, source));
     }
     // A step with time makes results that only `to` can take, unless all that its timers bring goes to its own target.
-    let has_own_target = |timing: &Timing| timing.timer_output.is_some() && !timing.emits_on_timer;
+    let has_own_target = |timing: &Timing| !timing.timer_outputs.is_empty() && !timing.emits_on_timer;
     let does_work = |needs: Needs<'_>| {
         needs.time.is_none_or(has_own_target) && !needs.targets.is_empty() || needs.is_check || needs.calls_out()
     };
@@ -122,6 +125,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
         group: fields.get("group").and_then(|node| group(reader, node)).unwrap_or_else(|| id.clone()),
         workers: fields.get("workers").and_then(|node| reader.number(node, 1..=256)).unwrap_or(1),
         commit: commit(reader, fields.get("commit")),
+        memory_share: 1,
         concurrency: fields.get("concurrency").and_then(|node| reader.number(node, 1..=10_000)).unwrap_or(16),
         retry,
         compensation: compensation.map(Arc::new),
@@ -156,8 +160,10 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let sides =
         Vec::from_iter(other_sides.into_iter().zip(joining).map(|((side, from), to)| sides::part(side, from, to)));
     parts.extend(sides);
+    let memory_share = parts.len().min(MOST_SHARES);
     for part in &mut parts {
-        part.whole = Arc::clone(&whole);
+        (part.whole, part.memory_share) = (Arc::clone(&whole), memory_share);
+        part.commit.max_bytes /= memory_share;
         let nodes = if part.is_first() {
             listed.iter().map(|(node, _)| *node).collect()
         } else {

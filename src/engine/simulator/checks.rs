@@ -28,7 +28,7 @@ impl World<'_> {
     pub fn check_outcome(&mut self) {
         // All but the ids of `dedupe` and what a timed step keeps belongs to a record that waits.
         let (findings, kept) = match &self.scenario.question {
-            Some(question) => (self.judge_answers(question), "dawrsx"),
+            Some(question) => (self.judge_answers(question), "dawrsxg"),
             None => {
                 let all = [self.judge_records(), self.judge_dead_letters(), self.judge_calls(), self.judge_repeats()];
                 (all.concat(), "daw")

@@ -16,9 +16,10 @@ use crate::format::registry::Purpose;
 use crate::kafka::partition_of;
 use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter, DeadLetterId};
 use crate::ops::inspect::{TopicLog, Translator};
-use crate::plan::SourceTopic;
+use crate::plan::{JoinSide, SourceTopic};
 use crate::stored::digest::digest;
 use crate::stored::headers::{self, StoredBlock};
+use crate::stored::log_block::{LogItem, block_number, each_item};
 use crate::task::{KeyHold, merging_record};
 
 const DEAD_LETTERS_LISTED: usize = 20;
@@ -231,20 +232,33 @@ impl KeySearch<'_> {
         Ok(())
     }
 
-    /// Both steps have an entry under the digest of each key that they hold anything for.
+    /// What these steps hold for a key lies under its digest, or for a join in the log.
     fn stored(&mut self, source: &SourceTopic, bytes: Option<&[u8]>) -> Result<()> {
         let stage = &self.surveyor.stage;
         let step = stage.timed_step().filter(|step| ["join", "state"].contains(&step.kind));
         let changelog = source.changelog.map(|it| stage.topic(it)).filter(|it| self.survey.topics.contains_key(*it));
         let (Some(step), Some(changelog), Some(bytes)) = (step, changelog, bytes) else { return Ok(()) };
         let own = [step.state_prefix.as_deref().unwrap_or_default(), &digest(&[bytes])].concat();
+        let log_ids = [JoinSide::Own, JoinSide::Other].map(|side| side.log_id(digest(&[bytes])));
         let from = |input: &InputPosition| input.metadata.windows.filter(|it| it.open > 0).map(|_| NextOffset(0));
-        let mut holding = BTreeMap::new();
+        let (mut holding, mut logged) = (BTreeMap::new(), BTreeMap::new());
         self.read(changelog, &from, |_, number, change| {
             let (entry, value) = crate::stored::changelog::decode(change.key, change.value)?;
             holding.extend((*entry == *own).then_some((number, value.is_some())));
+            let Some((own_block, items)) = block_number(&entry).zip(value) else { return Ok(()) };
+            each_item(&items, |index, deadline, item| match item {
+                LogItem::Record { id, .. } if log_ids.contains(id) => {
+                    _ = logged.insert((number, own_block, index), deadline)
+                }
+                LogItem::Note { removes: true, block, index } => _ = logged.remove(&(number, block, index)),
+                _ => {}
+            });
             Ok(())
         })?;
+        for ((partition, ..), deadline) in logged {
+            let windows = self.inputs[partition as usize].metadata.windows;
+            *holding.entry(partition).or_default() |= windows.is_some_and(|it| deadline > it.watermark);
+        }
         for (partition, _) in holding.into_iter().filter(|(_, is_there)| *is_there) {
             self.report.found.push(Sighting::Stored {
                 topic: source.name.clone(),

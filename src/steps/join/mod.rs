@@ -4,7 +4,6 @@
 //! them is handed to the task as records of their own, which pass this step again. So one result can fail, or be
 //! replayed, without undoing a match.
 
-mod deadlines;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -12,10 +11,11 @@ mod waiting;
 
 use std::ops::RangeInclusive;
 
-use waiting::{KeyRecords, Place};
+use waiting::{KeyRecords, Place, WaitingRecord};
 
 use crate::base::limits;
 use crate::steps::prelude::*;
+use crate::stored::repartition::LATE_PARTNER;
 
 pub use self::read::JOIN;
 
@@ -82,6 +82,8 @@ impl Step for Join {
                 }
             },
             (JoinRole::Paired(partner), _) => partner,
+            // Only a record that has touched the state is counted there as late.
+            (JoinRole::Late, _) => return cx.state().map(drop).and_then(|()| self.turn_away(draft, cx)),
         };
         cx.frame().set(self.into, partner);
         Ok(Flow::On)
@@ -93,31 +95,19 @@ impl Step for Join {
 
     fn on_timer<'a>(
         &'a self,
-        timer: Timer,
+        _: Timer,
         payload: &'a [u8],
         mut state: StepState<'_>,
         frame: &mut Frame<'a>,
     ) -> Result<Option<TimerRecord<'a>>, Fault> {
-        let watermark = state.watermark();
-        state.rewind_to(timer);
-        for (id, place) in deadlines::read(payload)? {
-            let mut records = KeyRecords::open(&state, id, frame.arena())?;
-            let deadline = self.deadline(place);
-            // Were it to go on from a shared timer, its order among the others would depend on how far time has jumped.
-            let needs_own_timer =
-                deadline > timer.at && self.goes_on_alone(place.side) && records.is_alone(&state, place)?;
-            if deadline > watermark || needs_own_timer {
-                if records.has(&state, place)? {
-                    deadlines::set_exact(&mut state, id, place, deadline)?;
-                }
-            } else if let Some(record) = records.remove(&mut state, place)? {
-                records.save(&mut state);
-                if !record.is_matched {
-                    self.give_up(place.side, record.bytes, &mut state);
-                }
-            }
+        if let Some(record) = KeyRecords::expire(&mut state, payload, frame.arena())?.filter(|it| !it.is_matched) {
+            self.give_up(&record, &mut state);
         }
         Ok(None)
+    }
+
+    fn on_log_expiry(&self, payload: &[u8], state: &mut StepState<'_>) -> Result<(), Fault> {
+        WaitingRecord::of_log(payload).map(|record| self.give_up(&record, state)).ok_or_else(waiting::damaged)
     }
 }
 
@@ -152,7 +142,7 @@ impl Join {
         {
             place = place.as_second();
         }
-        if records.has(&state, place)? {
+        if source.is_replay && records.has(&mut state, place)? {
             return Ok(Flow::Ends);
         }
         let takes_one = self.matching == Matching::First && side == JoinSide::Own;
@@ -161,52 +151,58 @@ impl Join {
         if partners.len() > limits::JOIN_MATCHES {
             return Err(Fault::Invalid(format!("it matches more than the limit of {} records", limits::JOIN_MATCHES)));
         }
-        // Its partners may have been let go, so it cannot be said to have none.
-        if partners.is_empty() && time < state.watermark() {
-            return match &self.late {
-                Some(late) => cx.send(late, draft).map(|()| Flow::Late),
-                None => Err(Fault::Invalid(LATE.into())),
-            };
+        let (deadline, is_matched) = (self.deadline(place), !partners.is_empty());
+        if !is_matched && deadline <= state.watermark() {
+            return self.turn_away(draft, cx);
         }
         for partner in &partners {
             frame.charge(1, bytes.len())?;
             let (own, other) = if side == JoinSide::Own { (bytes, partner.bytes) } else { (partner.bytes, bytes) };
-            state.bring(own, Some(other));
+            state.bring(own, other);
             if !partner.is_matched {
                 state.count_joined(side.other(), true);
             }
             if self.matching == Matching::First && side == JoinSide::Other {
-                records.remove(&mut state, partner.place)?;
+                records.remove(&mut state, partner, self.deadline(partner.place))?;
             } else if !partner.is_matched {
                 records.mark(&mut state, partner);
             }
         }
-        let is_matched = !partners.is_empty();
         if is_matched {
             state.count_joined(side, true);
         }
-        if !(is_matched && takes_one) && self.deadline(place) > state.watermark() {
-            records.add(&mut state, place, is_matched, bytes);
-            deadlines::set(&mut state, id, place, self.deadline(place))?;
+        if !(is_matched && takes_one) && deadline > state.watermark() {
+            let record = WaitingRecord { place, is_matched, is_behind: time < state.watermark(), bytes, handle: None };
+            records.add(&mut state, &record, deadline)?;
         }
         records.save(&mut state);
         Ok(Flow::Stored)
     }
 
     /// A record's interval has ended, and it has met no partner.
-    fn give_up(&self, side: JoinSide, bytes: &[u8], state: &mut StepState<'_>) {
+    fn give_up(&self, record: &WaitingRecord<'_>, state: &mut StepState<'_>) {
+        // Its partners may have been let go before it came, so it cannot be said to have none.
+        if record.is_behind {
+            return state.bring(record.bytes, LATE_PARTNER);
+        }
+        let side = record.place.side;
         state.count_joined(side, false);
-        if self.goes_on_alone(side) {
-            state.bring(bytes, None);
+        let goes_on = if side == JoinSide::Own { self.missing != OnUnmatched::Drop } else { self.unmatched.is_some() };
+        if goes_on {
+            state.bring(record.bytes, &[]);
         }
     }
 
-    fn goes_on_alone(&self, side: JoinSide) -> bool {
-        if side == JoinSide::Own { self.missing != OnUnmatched::Drop } else { self.unmatched.is_some() }
+    fn turn_away<'a>(&'a self, draft: &Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
+        match &self.late {
+            Some(late) => cx.send(late, draft).map(|()| Flow::Late),
+            None => Err(Fault::Invalid(LATE.into())),
+        }
     }
 }
 
-const LATE: &str = "it is late: records that it might match have been let go; raise `grace`, or name a topic in `late`";
+const LATE: &str = "it is late: records that it might match have been let go; name a topic in `late`, or raise `grace` \
+    for the records to come";
 
 /// All that is done to a record of the other side before it is repartitioned.
 #[derive(Debug)]

@@ -98,7 +98,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
     let timing = Timing {
         closes: true,
         emits_on_timer: true,
-        timer_output: unmatched.as_ref().map(|target| target.output),
+        timer_outputs: unmatched.iter().chain(&late).map(|target| target.output).collect(),
         idle: timing.idle.or(Some(timing::USUAL_IDLE_MS)),
         span: ResultSpan { before_timer: span, overlap: span },
         // The words are stored, so a change to them would refuse every stage that has waiting records.

@@ -50,8 +50,8 @@ fn play(steps: &str, events: &[Event], random: &mut Rng) -> Flow {
     flow.play(events.iter().map(|it| (TOPICS[it.side], it.id as i32 % PARTITIONS, record(it))), random);
     let failures = TOPICS.map(|topic| flow.take(&format!("{topic}.DLT"))).concat();
     assert_eq!(failures.first().map(|it| it.header("x-ex-message")), None, "{steps}");
-    // A timer may outlast its record, until a later one moves time on.
-    assert_eq!(flow.entries().iter().find(|(key, _)| key[0] != b'a' || !steps.contains("first")), None, "{steps}");
+    // A block may outlast its records, until a later one moves time on.
+    assert_eq!(flow.entries().iter().find(|(key, _)| key[0] != b'g' || !steps.contains("first")), None, "{steps}");
     flow
 }
 
@@ -186,6 +186,28 @@ fn a_deadline_waits_for_the_end_of_its_interval_and_a_record_behind_it_is_late()
     assert_eq!(flow.send("other", "a", 600, 4).run().values("late"), ["4"]);
     assert_eq!(flow.idle().values("out"), ["[2,null]", "[3,null]"]);
     assert_eq!((flow.joined, flow.turned_away), ([[3, 0], [0, 0]], [[0, 0], [1, 0]]));
+}
+
+#[test]
+fn a_record_behind_the_watermark_waits_out_its_interval_and_is_late_only_if_no_partner_comes() {
+    // A long record is stored in another way.
+    for (padding, late) in [0, 70_000].into_iter().flat_map(|it| [(it, ", late: late"), (it, "")]) {
+        let mut flow = joining(&format!("with: other, missing: null{late}"), "map: '[value[0], other]'");
+        let order = |id| json!([id, "x".repeat(padding)]);
+        flow.send("in", "a", 5000, order(1)).run().send("in", "a", 4000, order(2)).send("in", "a", 0, order(3)).run();
+        assert_eq!(flow.send("other", "a", 12_000, 4).idle().values("out"), ["[2,4]", "[1,4]"]);
+        assert_eq!(flow.joined, [[0, 2], [0, 1]]);
+        if late.is_empty() {
+            let failed = flow.dead_letter("in.DLT", "it is late");
+            assert_eq!((failed.json(), flow.turned_away), (order(3), [[0, 1], [0, 0]]));
+            flow.replay(&failed, |_| ()).dead_letter("in.DLT", "it is late");
+        } else {
+            assert_eq!((flow.values("late"), flow.turned_away), (vec![order(3).to_string()], [[1, 0], [0, 0]]));
+            let stored = flow.tasks.iter().filter_map(|(_, it)| it.task().position().offset_metadata.windows?.late);
+            assert_eq!(stored.map(|late| late.records).sum::<i64>(), 1);
+        }
+        assert!(flow.values("out").is_empty() && flow.entries().is_empty());
+    }
 }
 
 #[test]

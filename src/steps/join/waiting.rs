@@ -1,5 +1,5 @@
-//! The records of one key that wait in a join. The first few lie in one entry, so that a usual key costs one look-up and
-//! no scan. The rest have an entry each, in the order of their sides and times.
+//! The records of one key that wait in a join. They lie in the task's log, if that takes them. The rest, such as those of
+//! a hot key, have an entry and a timer each, in the order of their sides and times, and cost no memory.
 
 use std::ops::RangeInclusive;
 
@@ -7,13 +7,13 @@ use bumpalo::Bump;
 
 use crate::base::record::is_plausible;
 use crate::steps::prelude::*;
-use crate::store::StoreError;
+use crate::store::{LogChange, LogHandle, StoreError};
 use crate::stored::value as stored;
 
-const INLINE_RECORDS: usize = 8;
-const INLINE_BYTES: usize = 4096;
 /// A longer record goes on in further entries, so that each fits the smallest changelog.
 const PIECE_BYTES: usize = 60_000;
+const MATCHED: u8 = 1;
+const BEHIND: u8 = 2;
 
 /// Tells a record from the others of its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,21 +25,21 @@ pub struct Place {
 }
 
 impl Place {
-    pub const BYTES: usize = 17;
+    const BYTES: usize = 17;
 
     /// It sorts after the record that has its time and no such place, whatever their offsets.
     pub fn as_second(self) -> Place {
         Place { offset: self.offset | 1 << 62, ..self }
     }
 
-    pub fn encode(self) -> [u8; Place::BYTES] {
+    fn encode(self) -> [u8; Place::BYTES] {
         let mut bytes = [self.side as u8; Place::BYTES];
         bytes[1..9].copy_from_slice(&self.time.to_be_bytes());
         bytes[9..].copy_from_slice(&self.offset.to_be_bytes());
         bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Place> {
+    fn decode(bytes: &[u8]) -> Option<Place> {
         let (side, numbers) = bytes.split_first()?;
         let (&[time, offset], []) = numbers.as_chunks() else { return None };
         let side = *[JoinSide::Own, JoinSide::Other].get(usize::from(*side))?;
@@ -52,39 +52,76 @@ impl Place {
 pub struct WaitingRecord<'a> {
     pub place: Place,
     pub is_matched: bool,
+    /// It came behind the watermark, so a partner may have been let go before.
+    pub is_behind: bool,
     pub bytes: &'a [u8],
+    /// It is there if the record is in the log.
+    pub handle: Option<LogHandle>,
+}
+
+impl<'a> WaitingRecord<'a> {
+    /// Reads a payload of the log.
+    pub fn of_log(payload: &'a [u8]) -> Option<WaitingRecord<'a>> {
+        let (place, entry) = payload.split_at_checked(Place::BYTES)?;
+        WaitingRecord::of_entry(Place::decode(place)?, entry)
+    }
+
+    fn of_entry(place: Place, entry: &'a [u8]) -> Option<WaitingRecord<'a>> {
+        let (flags, bytes) = entry.split_first()?;
+        let [is_matched, is_behind] = [MATCHED, BEHIND].map(|flag| flags & flag != 0);
+        Some(WaitingRecord { place, is_matched, is_behind, bytes, handle: None })
+    }
+
+    fn flags(&self) -> [u8; 1] {
+        [u8::from(self.is_matched) * MATCHED + u8::from(self.is_behind) * BEHIND]
+    }
+
+    fn entry(&self) -> Vec<u8> {
+        [&self.flags(), &self.bytes[..self.bytes.len().min(PIECE_BYTES)]].concat()
+    }
 }
 
 pub struct KeyRecords<'a> {
     id: Digest,
     arena: &'a Bump,
-    inline: Vec<WaitingRecord<'a>>,
-    /// This many of each side have entries of their own.
-    spilled: [i64; 2],
-    is_stored: bool,
-    has_changed: bool,
+    /// This many of each side have entries.
+    entries: [i64; 2],
+    stored_entries: [i64; 2],
 }
 
 impl<'a> KeyRecords<'a> {
     pub fn open(state: &StepState<'_>, id: Digest, arena: &'a Bump) -> Result<KeyRecords<'a>, Fault> {
-        let mut records =
-            KeyRecords { id, arena, inline: Vec::new(), spilled: [0; 2], is_stored: false, has_changed: false };
-        if let Some(stored) = state.get(&id)? {
-            records.decode(arena.alloc_slice_copy(&stored)).ok_or_else(damaged)?;
+        let mut entries = [0; 2];
+        if let Some(stored) = if state.has_open() { state.get(&id)? } else { None } {
+            let rest = &mut &stored[..];
+            for count in &mut entries {
+                *count = stored::take_int(rest).filter(|&count| is_plausible(count)).ok_or_else(damaged)?;
+            }
+            rest.is_empty().then_some(()).ok_or_else(damaged)?;
         }
-        Ok(records)
+        Ok(KeyRecords { id, arena, entries, stored_entries: entries })
     }
 
-    pub fn has(&self, state: &StepState<'_>, place: Place) -> Result<bool, Fault> {
-        Ok(self.inline.iter().any(|record| record.place == place) || self.spilled_at(state, place)?.is_some())
+    /// Takes out the record that a timer with this payload is for, unless it has been removed since.
+    pub fn expire(
+        state: &mut StepState<'_>,
+        payload: &[u8],
+        arena: &'a Bump,
+    ) -> Result<Option<WaitingRecord<'a>>, Fault> {
+        let (id, place) = payload.split_first_chunk().ok_or_else(damaged)?;
+        let mut records = KeyRecords::open(state, *id, arena)?;
+        let Some(mut record) = records.entry_at(state, Place::decode(place).ok_or_else(damaged)?)? else {
+            return Ok(None);
+        };
+        records.complete(state, &mut record)?;
+        records.delete_entry(state, &record);
+        records.save(state);
+        Ok(Some(record))
     }
 
-    /// Whether it waits, and has met no partner.
-    pub fn is_alone(&self, state: &StepState<'_>, place: Place) -> Result<bool, Fault> {
-        match self.inline.iter().find(|record| record.place == place) {
-            Some(record) => Ok(!record.is_matched),
-            None => Ok(self.spilled_at(state, place)?.is_some_and(|record| !record.is_matched)),
-        }
+    pub fn has(&self, state: &mut StepState<'_>, place: Place) -> Result<bool, Fault> {
+        let logged = self.logged(state, place.side, place.time..=place.time)?;
+        Ok(logged.iter().any(|record| record.place == place) || self.entry_at(state, place)?.is_some())
     }
 
     /// Lists the earliest records of that side within these times, in their order.
@@ -96,13 +133,13 @@ impl<'a> KeyRecords<'a> {
         most: usize,
         frame: &mut Frame<'a>,
     ) -> Result<Vec<WaitingRecord<'a>>, Fault> {
-        let is_within = |record: &&WaitingRecord<'_>| record.place.side == side && times.contains(&record.place.time);
-        let mut found = Vec::from_iter(self.inline.iter().filter(is_within).copied());
-        if self.spilled[side as usize] > 0 {
+        let mut found = self.logged(state, side, times.clone())?;
+        if self.entries[side as usize] > 0 {
             let [start, end] = [*times.start(), times.end() + 1].map(|time| self.key(Place { side, time, offset: 0 }));
             let (mut left, mut result) = (most, Ok(()));
             state.scan(&start[..]..&end[..], |key, value| {
-                let record = Place::decode(&key[self.id.len()..]).and_then(|place| self.spilled_record(place, value));
+                let place = Place::decode(&key[self.id.len()..]);
+                let record = place.and_then(|place| WaitingRecord::of_entry(place, self.arena.alloc_slice_copy(value)));
                 result = record.ok_or_else(damaged).and_then(|record| {
                     found.push(record);
                     Ok(frame.charge(1, value.len())?)
@@ -115,89 +152,98 @@ impl<'a> KeyRecords<'a> {
         found.sort_unstable_by_key(|record| record.place);
         found.truncate(most);
         for record in &mut found {
-            let first = record.bytes.len();
+            let charged = if record.handle.is_some() { 0 } else { record.bytes.len() };
             self.complete(state, record)?;
-            frame.charge(1, record.bytes.len() - first)?;
+            frame.charge(1, record.bytes.len() - charged)?;
         }
         Ok(found)
     }
 
-    pub fn add(&mut self, state: &mut StepState<'_>, place: Place, is_matched: bool, bytes: &'a [u8]) {
-        let size = self.inline.iter().map(|record| record.bytes.len()).sum::<usize>() + bytes.len();
-        if self.inline.len() < INLINE_RECORDS && size <= INLINE_BYTES {
-            self.inline.push(WaitingRecord { place, is_matched, bytes });
-        } else {
-            state.insert(&self.key(place), entry(is_matched, bytes));
-            for (key, piece) in self.later_keys(place).zip(bytes.chunks(PIECE_BYTES).skip(1)) {
-                state.insert(&key, piece.to_vec());
-            }
-            self.spilled[place.side as usize] += 1;
+    /// The deadline must lie after the watermark.
+    pub fn add(&mut self, state: &mut StepState<'_>, record: &WaitingRecord<'a>, deadline: i64) -> Result<(), Fault> {
+        let WaitingRecord { place, is_matched: is_marked, bytes, .. } = *record;
+        let id = place.side.log_id(self.id);
+        // The log goes first at a shared deadline, so it must not take a record after its side's entries.
+        if self.entries[place.side as usize] == 0 && state.log().takes(&id, deadline, Place::BYTES + 1 + bytes.len()) {
+            let payload = [&place.encode()[..], &record.flags(), bytes].concat();
+            state.change_log(LogChange::Add { id, deadline, is_marked, payload });
+            return Ok(());
         }
+        state.insert(&self.key(place), record.entry());
+        for (key, piece) in self.later_keys(place).zip(bytes.chunks(PIECE_BYTES).skip(1)) {
+            state.insert(&key, piece.to_vec());
+        }
+        self.entries[place.side as usize] += 1;
         state.count_open();
-        self.has_changed = true;
+        state.set_timer(self.timer(place, deadline), self.key(place))
     }
 
     /// Notes that the record has met a partner.
     pub fn mark(&mut self, state: &mut StepState<'_>, record: &WaitingRecord<'a>) {
-        match self.inline.iter_mut().find(|own| own.place == record.place) {
-            Some(own) => (own.is_matched, self.has_changed) = (true, true),
-            None => state.put(&self.key(record.place), Some(entry(true, record.bytes))),
+        match record.handle {
+            Some(handle) => state.change_log(LogChange::Mark(handle)),
+            None => state.put(&self.key(record.place), Some(WaitingRecord { is_matched: true, ..*record }.entry())),
         }
     }
 
-    pub fn remove(&mut self, state: &mut StepState<'_>, place: Place) -> Result<Option<WaitingRecord<'a>>, Fault> {
-        let record = match self.inline.iter().position(|record| record.place == place) {
-            Some(at) => self.inline.remove(at),
+    pub fn remove(
+        &mut self,
+        state: &mut StepState<'_>,
+        record: &WaitingRecord<'a>,
+        deadline: i64,
+    ) -> Result<(), Fault> {
+        match record.handle {
+            Some(handle) => state.change_log(LogChange::Remove(handle)),
             None => {
-                let Some(mut record) = self.spilled_at(state, place)? else { return Ok(None) };
-                self.complete(state, &mut record)?;
-                state.put(&self.key(place), None);
-                let later = record.bytes.chunks(PIECE_BYTES).skip(1);
-                self.later_keys(place).zip(later).for_each(|(key, _)| state.put(&key, None));
-                self.spilled[place.side as usize] -= 1;
-                record
+                self.delete_entry(state, record);
+                state.take_timer(self.timer(record.place, deadline))?;
             }
-        };
-        state.count_closed();
-        self.has_changed = true;
-        Ok(Some(record))
+        }
+        Ok(())
     }
 
     pub fn save(self, state: &mut StepState<'_>) {
-        if !self.has_changed {
+        if self.entries == self.stored_entries {
             return;
         }
-        if self.inline.is_empty() && self.spilled == [0; 2] {
-            return state.put(&self.id, None);
+        let mut out = Vec::new();
+        self.entries.into_iter().for_each(|count| stored::put_int(count, &mut out));
+        match (self.stored_entries, self.entries) {
+            ([0, 0], _) => state.insert(&self.id, out),
+            (_, [0, 0]) => state.put(&self.id, None),
+            _ => state.put(&self.id, Some(out)),
         }
-        let mut out = Vec::with_capacity(4 + self.inline.iter().map(|it| it.bytes.len() + 24).sum::<usize>());
-        self.spilled.into_iter().for_each(|count| stored::put_int(count, &mut out));
-        for WaitingRecord { place, is_matched, bytes } in &self.inline {
-            out.extend(place.encode());
-            out.push(u8::from(*is_matched));
-            stored::put_bytes(bytes, &mut out);
-        }
-        if self.is_stored { state.put(&self.id, Some(out)) } else { state.insert(&self.id, out) }
     }
 
-    fn decode(&mut self, mut rest: &'a [u8]) -> Option<()> {
-        let [own, other] = [(); 2].map(|()| stored::take_int(&mut rest).filter(|&count| is_plausible(count)));
-        (self.spilled, self.is_stored) = ([own?, other?], true);
-        while !rest.is_empty() {
-            let (place, is_matched) = (Place::decode(rest.split_off(..Place::BYTES)?)?, *rest.split_off_first()? != 0);
-            self.inline.push(WaitingRecord { place, is_matched, bytes: stored::take_bytes(&mut rest)? });
-        }
-        Some(())
+    fn logged(
+        &self,
+        state: &mut StepState<'_>,
+        side: JoinSide,
+        times: RangeInclusive<i64>,
+    ) -> Result<Vec<WaitingRecord<'a>>, Fault> {
+        let (mut found, mut is_sound) = (Vec::new(), true);
+        state.find_in_log(&side.log_id(self.id), self.arena, |logged| match WaitingRecord::of_log(logged.payload) {
+            Some(record) if times.contains(&record.place.time) => {
+                found.push(WaitingRecord { is_matched: logged.is_marked, handle: Some(logged.handle), ..record })
+            }
+            Some(_) => {}
+            None => is_sound = false,
+        })?;
+        if is_sound { Ok(found) } else { Err(damaged()) }
     }
 
-    fn spilled_at(&self, state: &StepState<'_>, place: Place) -> Result<Option<WaitingRecord<'a>>, Fault> {
-        let value = if self.spilled[place.side as usize] > 0 { state.get(&self.key(place))? } else { None };
-        value.map(|value| self.spilled_record(place, &value).ok_or_else(damaged)).transpose()
+    fn entry_at(&self, state: &StepState<'_>, place: Place) -> Result<Option<WaitingRecord<'a>>, Fault> {
+        let value = if self.entries[place.side as usize] > 0 { state.get(&self.key(place))? } else { None };
+        let read = |value: Vec<u8>| WaitingRecord::of_entry(place, self.arena.alloc_slice_copy(&value));
+        value.map(|value| read(value).ok_or_else(damaged)).transpose()
     }
 
-    fn spilled_record(&self, place: Place, value: &[u8]) -> Option<WaitingRecord<'a>> {
-        let (is_matched, bytes) = value.split_first()?;
-        Some(WaitingRecord { place, is_matched: *is_matched != 0, bytes: self.arena.alloc_slice_copy(bytes) })
+    fn delete_entry(&mut self, state: &mut StepState<'_>, record: &WaitingRecord<'a>) {
+        state.put(&self.key(record.place), None);
+        let later = record.bytes.chunks(PIECE_BYTES).skip(1);
+        self.later_keys(record.place).zip(later).for_each(|(key, _)| state.put(&key, None));
+        self.entries[record.place.side as usize] -= 1;
+        state.count_closed();
     }
 
     /// Adds the later pieces of a long record to its first.
@@ -210,6 +256,14 @@ impl<'a> KeyRecords<'a> {
         Ok(())
     }
 
+    /// Those of one deadline fire in the order of their offsets. A corrected replay may repeat an offset with another key.
+    fn timer(&self, place: Place, deadline: i64) -> Timer {
+        let mut id = place.side.log_id(self.id);
+        id.rotate_right(8);
+        id[..8].copy_from_slice(&place.offset.to_be_bytes());
+        Timer::cleanup(deadline, id)
+    }
+
     fn key(&self, place: Place) -> Vec<u8> {
         [&self.id[..], &place.encode()].concat()
     }
@@ -219,10 +273,6 @@ impl<'a> KeyRecords<'a> {
         let id = self.id;
         (1u32..).map(move |number| [&id[..], &[2], &place.encode(), &number.to_be_bytes()].concat())
     }
-}
-
-fn entry(is_matched: bool, bytes: &[u8]) -> Vec<u8> {
-    [&[u8::from(is_matched)], &bytes[..bytes.len().min(PIECE_BYTES)]].concat()
 }
 
 pub fn damaged() -> Fault {

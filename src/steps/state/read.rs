@@ -62,7 +62,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
         closes: expiry.is_some(),
         idle: timing.idle.or(Some(timing::USUAL_IDLE_MS)),
         span: ResultSpan { before_timer: span, overlap: span },
-        timer_output: expiry.as_ref().and_then(|expiry| Some(expiry.event.as_ref()?.target.output)),
+        timer_outputs: expiry.iter().flat_map(|expiry| &expiry.event).map(|event| event.target.output).collect(),
         // The words are stored, and keep a step that an edit has put in its place from taking its keys.
         outline: if name == "1" { "state".to_owned() } else { format!("state {name}") },
         keying: Some(keying),

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::StepRunner;
 use crate::base::value::Value;
 use crate::plan::{Fault, JoinRole, JoinSide};
-use crate::stored::repartition::{Carried, UnreadableHeader};
+use crate::stored::repartition::{Carried, LATE_PARTNER, UnreadableHeader};
 use crate::task::failure::{Blocked, Stop};
 use crate::task::input_record::PackedInput;
 
@@ -14,6 +14,8 @@ impl<'a> StepRunner<'a, '_> {
         let (other_time, partner) = self.carried.as_ref().map_or((None, None), |it| (it.other_time, it.partner));
         let partner = match (partner, &self.stage.source.repartition) {
             (None, _) | (_, None) => return Ok(JoinRole::Arriving(other_time)),
+            (Some(LATE_PARTNER), _) if self.attempt.input.timer.is_some() => return Ok(JoinRole::Late),
+            (Some(LATE_PARTNER), _) => return Ok(JoinRole::Arriving(other_time)),
             (Some([]), _) => return Ok(JoinRole::Alone(other_time.map_or(JoinSide::Own, |_| JoinSide::Other))),
             (Some(bytes), Some(source)) => (PackedInput::unpack(bytes, self.context.arena), source),
         };

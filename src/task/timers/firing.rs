@@ -9,7 +9,8 @@ use crate::base::value::{Entry, Value};
 use crate::expr::Frame;
 use crate::format::codec::Side;
 use crate::format::json;
-use crate::plan::{Fault, StepResult, StepState, TimerKind, TimerRecord, WriteSet};
+use crate::plan::{Fault, StepResult, StepState, TimerKind, TimerRecord};
+use crate::store::State;
 use crate::stored::headers::{self, Past};
 use crate::stored::repartition;
 use crate::task::attempt::{Attempt, Attempted, RunExtent, StateHandles, known_failure};
@@ -17,7 +18,7 @@ use crate::task::failure::{Class, Failure};
 use crate::task::in_flight::Via;
 use crate::task::input_record::InputRecord;
 use crate::task::settlement::{Ending, Settlement};
-use crate::task::{Blocked, Context, Effects, Outcome, Settled, Task};
+use crate::task::{Blocked, Context, Effects, Outcome, Settled, Task, TaskState};
 
 impl Task {
     pub fn has_windows_due(&self) -> bool {
@@ -37,10 +38,13 @@ impl Task {
     ) -> Result<Option<Settled>, Blocked> {
         let Some(state) = &mut self.state else { return Ok(None) };
         let Some(timers) = &mut state.timers else { return Ok(None) };
-        let Some((timer, payload)) = timers.next_due(&state.store)? else { return Ok(None) };
+        let (watermark, log_deadline) = (timers.watermark(), timers.log.next_deadline());
+        let Some((timer, payload)) = timers.next_due(&state.store)?.filter(|(timer, _)| timer.at < log_deadline) else {
+            return if log_deadline <= watermark { self.expire_log(context).map(Some) } else { Ok(None) };
+        };
         let (payload, stage) = (context.arena.alloc_slice_copy(payload), &*self.id.stage);
         let step = &stage.steps[timers.step];
-        let mut writes = WriteSet { watermark: Some(timers.watermark()), ..WriteSet::default() };
+        let mut writes = timers.writes_at(watermark);
         let own_state = StepState::new(&state.store, &mut writes, step.state_prefix.as_deref());
         let frame = &mut Frame::new(context.arena, 0, context.now_ms);
         let brought = step.step.on_timer(timer, payload, own_state, frame).map_err(|fault| match fault {
@@ -53,14 +57,7 @@ impl Task {
         // The id lies far below the complement of any offset.
         let id = i64::MIN + (xxh3_64_with_seed(&timer.id, timer.at as u64) >> 2) as i64;
         if !writes.freed.is_empty() && !timers.free(&mut state.store, &mut writes.freed)? {
-            let state_bytes = state.store.take_growth();
-            return Ok(Some(Settled {
-                id,
-                timestamp: None,
-                outcome: Outcome::Released,
-                state_bytes,
-                is_replay: false,
-            }));
+            return Ok(Some(released(id, &mut state.store)));
         }
         let past = Past { is_window: true, ..Past::default() };
         let mut input = InputRecord { record: Record::default(), past, flaw: None, timer: Some(id) };
@@ -104,6 +101,23 @@ impl Task {
         let settlement = Settlement { attempt, via: Via::Timer, queued: None, claims, inputs, state, outgoing: None };
         settlement.finish(ending, context, effects).map(Some)
     }
+
+    /// Gives the log's first block its turn.
+    fn expire_log(&mut self, context: Context<'_>) -> Result<Settled, Blocked> {
+        let Some(TaskState { store, timers: Some(timers), .. }) = &mut self.state else { unreachable!("it has a log") };
+        let (step, watermark) = (&self.id.stage.steps[timers.step], timers.watermark());
+        let mut writes = timers.writes_at(watermark);
+        for payload in timers.log.expire(store, watermark, context.arena)? {
+            let own_state = &mut StepState::new(store, &mut writes, step.state_prefix.as_deref());
+            step.step.on_log_expiry(payload, own_state).map_err(|_| damaged())?;
+        }
+        timers.apply(store, &mut writes, false, context.now_ms);
+        Ok(released(i64::MIN, store))
+    }
+}
+
+fn released(id: i64, store: &mut State) -> Settled {
+    Settled { id, timestamp: None, outcome: Outcome::Released, state_bytes: store.take_growth(), is_replay: false }
 }
 
 /// A field that JSON cannot hold, such as NaN, is null, and does not take the others with it.

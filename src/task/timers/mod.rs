@@ -17,7 +17,7 @@ use super::brought::Brought;
 use super::failure::Blocked;
 use crate::base::record::{MAX_PLAUSIBLE, is_plausible};
 use crate::plan::{JoinCounts, Timer, Timing, WriteSet};
-use crate::store::{Key, State, StoreError};
+use crate::store::{Key, KeyedLog, State, StoreError};
 use crate::stored::state_keys::{LATE, TIMER, TIMERS_HEAD};
 use crate::stored::value as stored;
 use crate::stored::windows::{LateRecords, WindowProgress};
@@ -40,6 +40,7 @@ pub struct Timers {
     pub waiting: WaitingRecords,
     /// These are due at once.
     pub brought: Brought,
+    pub log: KeyedLog,
     pub joined: JoinCounts,
     /// No timer fires sooner, but for those in `due`.
     next_at: i64,
@@ -77,9 +78,13 @@ impl Timers {
     ) -> Result<Timers, Blocked> {
         let stored =
             state.get(&[TIMERS_HEAD])?.map(|value| TimersHead::decode(&value).ok_or_else(damaged)).transpose()?;
-        let brought = Brought::open(state)?;
+        let (brought, waiting) = (Brought::open(state)?, WaitingRecords::open(state, in_tiers)?);
         let (mut head, outline) = (stored.unwrap_or_default(), timing.outline.clone());
-        if head.outline != outline && (head.open > 0 || !brought.is_empty()) {
+        let log = KeyedLog::open(state, waiting.lowest().unwrap_or(head.watermark))?;
+        if log.expired_to() > head.watermark {
+            return Err(damaged().into());
+        }
+        if head.outline != outline && (head.open > 0 || log.len() > 0 || !brought.is_empty()) {
             return Err(Blocked::Edited(head.outline));
         }
         head.outline = outline;
@@ -88,8 +93,9 @@ impl Timers {
             timing: timing.clone(),
             has_changed: false,
             late: state.get(&[LATE])?.map(|value| LateRecords::decode(&value).ok_or_else(damaged)).transpose()?,
-            waiting: WaitingRecords::open(state, in_tiers)?,
+            waiting,
             brought,
+            log,
             joined: JoinCounts::default(),
             next_at: head.fired_to,
             cursor: first_key_at(head.fired_to),
@@ -120,9 +126,25 @@ impl Timers {
         self.waiting.lowest().unwrap_or(self.head.watermark)
     }
 
+    /// What a run that meets this watermark begins with.
+    #[inline]
+    pub fn writes_at(&self, watermark: i64) -> WriteSet {
+        WriteSet { watermark: Some(watermark), had_open: self.head.open > 0, ..WriteSet::default() }
+    }
+
     #[inline]
     pub fn is_due(&self) -> bool {
-        !self.due.is_empty() || self.next_at <= self.watermark() || !self.brought.is_empty()
+        !self.due.is_empty() || self.next_deadline() <= self.watermark() || !self.brought.is_empty()
+    }
+
+    /// It is that of a timer that has not been read ahead, or of the log.
+    #[inline]
+    fn next_deadline(&self) -> i64 {
+        self.next_at.min(self.log.next_deadline())
+    }
+
+    fn open_count(&self) -> u64 {
+        self.head.open as u64 + self.log.len() as u64
     }
 
     /// Takes note of the writes of a record that settles.
@@ -141,11 +163,9 @@ impl Timers {
         }
         if let Some((first, last)) = writes.timer_span {
             (self.next_at, self.head.last_at) = (self.next_at.min(first), self.head.last_at.max(last));
-            // A timer has set a later one that is due already, and which fires before some that have been read ahead.
-            if first <= time_of(&self.cursor) && first_key_at(first) < self.cursor {
-                self.due.retain(|(key, _)| time_of(key) < first);
-                self.cursor = first_key_at(first);
-            }
+        }
+        for change in &writes.log {
+            self.head.last_at = self.head.last_at.max(self.log.apply(state, change));
         }
         self.head.open = (self.head.open + writes.opened).max(0);
         self.has_changed |= writes.advance_to.is_some() || writes.timer_span.is_some() || writes.opened != 0;
@@ -204,8 +224,8 @@ impl Timers {
 
     /// When `idle` fires the next timer, if no record comes.
     pub fn idle_due_ms(&self) -> Option<i64> {
-        let idle = self.timing.idle.filter(|_| self.head.open > 0 && self.waiting.is_empty() && !self.is_due())?;
-        Some(self.counted_ms.max(self.next_at.saturating_add(self.timing.grace)).saturating_add(idle))
+        let idle = self.timing.idle.filter(|_| self.open_count() > 0 && self.waiting.is_empty() && !self.is_due())?;
+        Some(self.counted_ms.max(self.next_deadline().saturating_add(self.timing.grace)).saturating_add(idle))
     }
 
     /// Event time has got this far.
@@ -220,7 +240,7 @@ impl Timers {
     /// No timer fires sooner. With none set it lies far ahead, so that it holds no later stage's `idle` back.
     pub fn next_ms(&self) -> i64 {
         let next = self.due.front().map_or(self.next_at, |(key, _)| time_of(key));
-        next.clamp(0, MAX_PLAUSIBLE as i64)
+        next.min(self.log.next_deadline()).clamp(0, MAX_PLAUSIBLE as i64)
     }
 
     /// All that the sources held at the bound's time has settled. Event time is taken to have followed the clock, `idle`
@@ -228,7 +248,7 @@ impl Timers {
     pub fn pass_idle_time(&mut self, TimeBound { as_of, idle_limit, counted_at, .. }: TimeBound) {
         self.counted_ms = self.counted_ms.max(counted_at);
         if let Some(idle) = self.timing.idle.filter(|_| self.idle_due_ms().is_some_and(|time| time <= as_of))
-            && idle_limit >= self.next_at
+            && idle_limit >= self.next_deadline()
         {
             self.move_watermark(idle_limit.min(as_of - idle - self.timing.grace));
         }
@@ -248,13 +268,14 @@ impl Timers {
     pub fn seal(&mut self, state: &mut State) {
         self.said_due = self.is_due();
         self.brought.seal(state);
+        self.log.seal(state);
         if std::mem::take(&mut self.has_changed) {
             state.set(Key::join([&[TIMERS_HEAD]]), Some(self.head.encode()));
         }
     }
 
     pub fn progress(&self) -> WindowProgress {
-        WindowProgress { open: self.head.open as u64, watermark: self.watermark(), due: self.is_due(), late: self.late }
+        WindowProgress { open: self.open_count(), watermark: self.watermark(), due: self.is_due(), late: self.late }
     }
 }
 

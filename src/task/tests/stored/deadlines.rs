@@ -44,7 +44,8 @@ fn restore(body: &str, at: usize, file: &str) -> Flow {
 #[test]
 fn the_waiting_records_timers_and_results_of_a_join() {
     let (file, mut flow) = ("task-v1/join.tsv", Flow::new(JOIN));
-    flow.send("in", "a", 0, 0);
+    // The first has expired by the end.
+    flow.send("in", "a", -1600, 30).run().send("in", "a", 0, 0).run();
     (1..10).for_each(|id| _ = flow.send("in", "a", 1000, id));
     flow.run().send("other", "a", 999, 20).run().send("other", "a", 2500, 21);
     let at = flow
