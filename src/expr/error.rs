@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::syntax::HIDDEN;
 use crate::base::limits;
 use crate::base::value::Value;
 
@@ -36,6 +37,13 @@ impl CompileError {
     }
 }
 
+/// What is valid, but hardly what was meant.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Warning {
+    pub message: String,
+    pub fix: &'static str,
+}
+
 /// A part of an expression as it was written, on one line and short enough for a header.
 #[derive(Clone, Debug)]
 pub(super) struct SourceSite(Arc<str>);
@@ -45,6 +53,9 @@ impl SourceSite {
 
     pub fn new(source: &str) -> Self {
         let line = source.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+        let mut characters = Vec::from_iter(line.chars());
+        characters.dedup_by(|a, b| (*a, *b) == (HIDDEN, HIDDEN));
+        let line = String::from_iter(characters).replace(HIDDEN, "\"…\"");
         let head = line.char_indices().nth(Self::SHOWN_AT_EACH_END);
         let tail = line.char_indices().nth_back(Self::SHOWN_AT_EACH_END);
         match head.zip(tail) {

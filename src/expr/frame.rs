@@ -5,7 +5,7 @@ use bumpalo::Bump;
 use super::pattern::Pattern;
 use super::{EvalError, EvalResult, Slot};
 use crate::base::limits;
-use crate::base::value::{Entry, List, Map, Value};
+use crate::base::value::{Entry, List, Map, Origin, Value};
 
 const BYTES_PER_UNIT: usize = 32;
 
@@ -112,6 +112,20 @@ impl<'a> Frame<'a> {
 
     pub(super) fn reserve_map(&mut self, entries: usize) -> Result<(), EvalError> {
         self.charge(entries as u64, entries * (size_of::<Entry>() + size_of::<u32>()) + size_of::<Map>())
+    }
+
+    pub(super) fn reserve_entries(&mut self, entries: usize) -> Result<(), EvalError> {
+        self.charge(entries as u64, entries * (size_of::<Entry>() + size_of::<u32>()))
+    }
+
+    /// Pays for ordering the keys; the entries must have been reserved. Of a repeated key it keeps the last value.
+    pub(super) fn map(&mut self, entries: &[Entry<'a>]) -> Result<&'a Map<'a>, EvalError> {
+        let comparisons_each = 1 + entries.len().max(1).ilog2() as usize;
+        for entry in entries {
+            let length = if let Value::String(name) = entry.key { name.len() } else { 0 };
+            self.scan((BYTES_PER_UNIT / 2 + length) * comparisons_each)?;
+        }
+        Ok(self.arena.alloc(Map::new(self.arena, self.arena.alloc_slice_copy(entries), Origin::Built)))
     }
 
     #[inline]

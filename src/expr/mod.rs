@@ -25,7 +25,7 @@ pub mod tests;
 pub use compile::ENUM_MISTAKE;
 #[cfg(test)]
 pub use compile::macros::MACROS;
-pub use error::{CompileError, EvalError};
+pub use error::{CompileError, EvalError, Warning};
 pub use frame::Frame;
 pub use functions::time::zone as time_zone;
 #[cfg(test)]

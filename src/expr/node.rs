@@ -1,11 +1,13 @@
 //! The tree that an expression compiles to.
 
+use jiff::tz::TimeZone;
+
 use super::Slot;
 use super::arithmetic::Operator;
 use super::compare::Relation;
 use super::constant::Constant;
 use super::error::SourceSite;
-use super::functions::Function;
+use super::functions::{Function, WithPattern, WithZone};
 use super::pattern::Pattern;
 use crate::base::value::shape::Shape;
 
@@ -36,6 +38,7 @@ pub enum Op {
     Arithmetic(Operator, Box<[ExprNode; 2]>),
     /// A method's receiver is its first argument.
     Call(&'static Function, Box<[ExprNode]>),
+    PreparedCall(Box<PreparedCall>),
     Matches(Box<ExprNode>, Box<Pattern>),
     List(Box<[(ExprNode, Presence)]>),
     Map(Box<[(ExprNode, ExprNode, Presence)]>),
@@ -63,11 +66,27 @@ pub struct Select {
     pub as_optional: SourceSite,
 }
 
+/// A call with a constant argument that was worked out while compiling.
+#[derive(Debug)]
+pub struct PreparedCall {
+    pub function: &'static Function,
+    pub args: Box<[ExprNode]>,
+    pub prepared: Prepared,
+}
+
+#[derive(Debug)]
+pub enum Prepared {
+    Pattern(WithPattern, Pattern),
+    Zone(WithZone, TimeZone),
+}
+
 #[derive(Debug)]
 pub struct Loop {
     pub kind: LoopKind,
     pub range: ExprNode,
     pub local: usize,
+    /// If so, `local` holds the index or key, and the next local the item or value.
+    pub has_two_variables: bool,
     pub body: ExprNode,
     /// The work of one turn, which grows with the body.
     pub turn_cost: usize,
@@ -82,6 +101,10 @@ pub enum LoopKind {
     /// Keeps the items for which the body holds, or what the given node makes of them.
     Filter(Option<ExprNode>),
     SortBy,
+    /// Makes a map with the same keys, of those for which the given node holds.
+    MapValues(Option<ExprNode>),
+    /// Makes one map of the maps that the body gives, likewise.
+    MapEntries(Option<ExprNode>),
 }
 
 #[derive(Debug)]
@@ -117,6 +140,24 @@ impl ExprNode {
         }
     }
 
+    /// Whether the way that it is written makes it an optional.
+    pub fn is_optional(&self) -> bool {
+        let gives_one = |function: &Function| {
+            matches!(function.name, "first" | "last" | "optional.of" | "optional.ofNonZeroValue" | "regex.extract")
+        };
+        match &self.op {
+            Op::Constant(constant) => constant.known_type().is_none(),
+            Op::Select(select) => select.presence == Presence::Optional || select.operand.is_optional(),
+            Op::Index(pair, presence) => *presence == Presence::Optional || pair[0].is_optional(),
+            Op::Bind(bind) => !matches!(bind.kind, BindKind::Plain) || bind.body.is_optional(),
+            Op::Conditional(parts) => parts[1..].iter().all(ExprNode::is_optional),
+            Op::Call(function, _) => gives_one(function),
+            Op::PreparedCall(call) => gives_one(call.function),
+            Op::OrOptional(_) => true,
+            _ => false,
+        }
+    }
+
     pub fn any_child(&self, test: &dyn Fn(&ExprNode) -> bool) -> bool {
         match &self.op {
             Op::Constant(_) | Op::Slot(_) | Op::Local(_) => false,
@@ -132,10 +173,15 @@ impl ExprNode {
             | Op::OrValue(pair) => pair.iter().any(test),
             Op::Conditional(parts) => parts.iter().any(test),
             Op::Call(_, args) => args.iter().any(test),
+            Op::PreparedCall(call) => call.args.iter().any(test),
             Op::List(items) => items.iter().any(|(item, _)| test(item)),
             Op::Map(entries) => entries.iter().any(|(key, value, _)| test(key) || test(value)),
             Op::Loop(each) => match &each.kind {
-                LoopKind::Filter(Some(made)) if test(made) => true,
+                LoopKind::Filter(Some(part)) | LoopKind::MapValues(Some(part)) | LoopKind::MapEntries(Some(part))
+                    if test(part) =>
+                {
+                    true
+                }
                 _ => test(&each.range) || test(&each.body),
             },
             Op::Bind(bind) => test(&bind.value) || test(&bind.body),
@@ -159,11 +205,13 @@ impl ExprNode {
                 _ => None,
             },
             Op::Call(function, _) => function.result,
+            Op::PreparedCall(call) => call.function.result,
             Op::List(_) => Some("list"),
             Op::Map(_) => Some("map"),
             Op::Loop(each) => match each.kind {
                 LoopKind::All | LoopKind::Exists | LoopKind::ExistsOne => Some("bool"),
                 LoopKind::Map | LoopKind::Filter(_) | LoopKind::SortBy => Some("list"),
+                LoopKind::MapValues(_) | LoopKind::MapEntries(_) => Some("map"),
             },
             Op::Bind(bind) => bind.body.known_type().filter(|_| matches!(bind.kind, BindKind::Plain)),
             Op::Slot(_) | Op::Local(_) | Op::Select(_) | Op::Index(..) | Op::OrOptional(_) | Op::OrValue(_) => None,

@@ -1,9 +1,9 @@
-//! Regular expressions for `matches`, with a price that follows their size.
+//! Regular expressions for `matches` and the `regex` functions, with a price that follows their size.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use regex::{Regex, RegexBuilder};
+use regex::{Captures, Regex, RegexBuilder};
 
 use super::{EvalError, Frame};
 
@@ -15,6 +15,8 @@ const MAX_DYNAMIC_LENGTH: usize = 1024;
 const MAX_NESTING: u32 = 32;
 /// A search can step through every state for every byte. This much automaton costs a unit a byte.
 const SIZE_PER_UNIT: usize = 2048;
+/// The search for each further match can read all of the rest again, but seldom does, so it pays only a share.
+const REREAD_DISCOUNT: usize = 32;
 
 #[derive(Debug)]
 pub struct Pattern {
@@ -94,18 +96,51 @@ impl Pattern {
     }
 
     pub fn is_match(&self, frame: &mut Frame<'_>, text: &str) -> Result<bool, EvalError> {
-        frame.work(1 + text.len().saturating_mul(self.size) / SIZE_PER_UNIT)?;
+        frame.work(1 + self.search_cost(text.len()))?;
         Ok(self.regex.is_match(text))
+    }
+
+    fn search_cost(&self, bytes: usize) -> usize {
+        bytes.saturating_mul(self.size) / SIZE_PER_UNIT
+    }
+
+    /// The whole match is not counted.
+    pub fn groups(&self) -> usize {
+        self.regex.captures_len() - 1
+    }
+
+    /// Visits the first `most` matches, and pays for each search before it starts.
+    pub fn each_match<'a>(
+        &self,
+        frame: &mut Frame<'a>,
+        text: &'a str,
+        most: usize,
+        mut visit: impl FnMut(&mut Frame<'a>, &Captures<'a>) -> Result<(), EvalError>,
+    ) -> Result<(), EvalError> {
+        // Each state of a search carries the positions of the groups.
+        let weight = 1 + self.groups() / 8;
+        let (mut matches, mut cost) = (self.regex.captures_iter(text), self.search_cost(text.len()));
+        for _ in 0..most {
+            frame.work(cost.saturating_add(4).saturating_mul(weight))?;
+            let Some(found) = matches.next() else { break };
+            visit(frame, &found)?;
+            cost = self.search_cost(text.len() - found.get_match().end()) / REREAD_DISCOUNT;
+        }
+        Ok(())
     }
 }
 
-/// Matches against a pattern that is not known until the expression runs.
-pub fn is_dynamic_match(frame: &mut Frame<'_>, text: &str, source: &str) -> Result<bool, EvalError> {
+/// Compiles a pattern that is not known until the expression runs.
+pub fn with_dynamic<'a, T>(
+    frame: &mut Frame<'a>,
+    source: &str,
+    search: impl FnOnce(&mut Frame<'a>, &Pattern) -> Result<T, EvalError>,
+) -> Result<T, EvalError> {
     let compiled = match frame.last_pattern.take() {
         Some(last) if last.0 == source => last,
         _ => Box::new((source.to_owned(), Pattern::dynamic(frame, source)?)),
     };
-    let found = compiled.1.is_match(frame, text);
+    let found = search(frame, &compiled.1);
     frame.last_pattern = Some(compiled);
     found
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{CompileError, PatternBudget, Program, compile};
+use super::{CompileError, PatternBudget, Program, Warning, compile};
 use crate::base::value::shape::Shape;
 
 #[rustfmt::skip]
@@ -19,6 +19,8 @@ pub(super) const TYPES: [&str; 14] = [
 ];
 
 pub(super) const NAMESPACES: [&str; 7] = ["base64", "cel", "google", "lists", "math", "optional", "strings"];
+/// Unlike the others, these may also name a variable.
+pub(super) const UNRESERVED_NAMESPACES: [&str; 4] = ["hex", "regex", "sets", "url"];
 
 /// Where a [`Frame`](super::Frame) holds a declared name's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +52,8 @@ pub struct Scope {
     /// Older records may have fields that the shapes lack, so asking for one with `?` or `has` is no mistake.
     pub schemas_vary: bool,
     pub patterns: PatternBudget,
+    /// What the programs so far have given cause for.
+    pub warnings: Vec<Warning>,
     /// A name that other scopes have and this one lacks, with the help for one who writes it here.
     pub absent: Option<(&'static str, &'static str)>,
 }

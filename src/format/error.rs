@@ -43,6 +43,10 @@ impl FormatError {
         Ok(())
     }
 
+    pub fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
     #[cold]
     pub fn at_index(mut self, index: usize) -> Self {
         self.0.path.push(format!("[{index}]"));

@@ -47,7 +47,7 @@ pub use step::{
 };
 pub use template::Template;
 
-use crate::expr::{Program, Slot};
+use crate::expr::{Program, Slot, Warning};
 use crate::format::codec::Codecs;
 use crate::format::registry::RegistrySettings;
 use crate::kafka::{Connection, Start};
@@ -65,6 +65,7 @@ pub struct Plan {
     pub topics: BTreeMap<String, TopicSettings>,
     /// Each stage comes after those that write what it reads.
     pub stages: Vec<Arc<Stage>>,
+    pub warnings: Vec<Warning>,
 }
 
 impl Plan {

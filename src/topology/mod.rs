@@ -99,5 +99,14 @@ fn read_plan(reader: &mut YamlReader<'_>, root: &Node) -> Option<Plan> {
     private_topics::check(reader, &stages);
     let (topic_defaults, topics) = topics::read(reader, file.get("topics"), complete.then_some(&stages));
     let stages = stages.into_iter().map(Arc::new).collect();
-    Some(Plan { name, kafka, registry, admin, topic_defaults, topics, stages })
+    Some(Plan {
+        name,
+        kafka,
+        registry,
+        admin,
+        topic_defaults,
+        topics,
+        stages,
+        warnings: std::mem::take(&mut reader.warnings),
+    })
 }

@@ -8,6 +8,7 @@ use super::file::{FileArgs, Loaded};
 use super::output;
 use crate::base::text;
 use crate::engine::preflight;
+use crate::expr::Warning;
 use crate::ops::topics::{Finding, Severity};
 use crate::plan::{Plan, Stage, file_stages};
 use crate::topology::{LatestSchemas, Mistakes, Reach};
@@ -47,6 +48,9 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
         findings.extend(checked.findings);
     }
     findings.extend(unread_versions(&loaded));
+    for Warning { message, fix } in BTreeSet::from_iter(&loaded.plan.warnings) {
+        findings.push(Finding { severity: Severity::Warning, ..Finding::error(message.clone(), *fix) });
+    }
     let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
     if args.json {
         output::json_line(&json!({"ok": ok, "mistakes": [], "findings": findings}))?;

@@ -7,11 +7,12 @@ use cel::common::ast::{CallExpr, Expr};
 
 use super::Compiler;
 use super::macros::MACROS;
+use crate::base::value::shape::Shape;
 use crate::expr::CompileError;
+use crate::expr::error::SourceSite;
 use crate::expr::functions::{self, Function, Style};
-use crate::expr::node::{ExprNode, Op};
-use crate::expr::pattern::Pattern;
-use crate::expr::scope::NAMESPACES;
+use crate::expr::node::{Bind, BindKind, ExprNode, Op};
+use crate::expr::scope::{NAMESPACES, UNRESERVED_NAMESPACES};
 
 impl Compiler<'_> {
     pub fn call(&mut self, expr: &IdedExpr, call: &CallExpr) -> Op {
@@ -41,31 +42,53 @@ impl Compiler<'_> {
         {
             return self.refuse_if_reachable(CompileError::new(self.spans.whole(written[at]), error.cause()));
         }
-        if name == "matches" { self.matches(function, args, written[1]) } else { Op::Call(function, args.into()) }
+        if function.converts && args[0].is_optional() {
+            return self.convert_content(expr, function, args, &written);
+        }
+        self.prepare(function, args, &written)
+    }
+
+    /// Compiles `decimal(a.?b)` as `a.?b.optMap(x, decimal(x))`. The other arguments may use the same local for their
+    /// own loops, since they run after it has been read.
+    fn convert_content(
+        &mut self,
+        expr: &IdedExpr,
+        function: &'static Function,
+        mut args: Vec<ExprNode>,
+        written: &[&IdedExpr],
+    ) -> Op {
+        let (local, ()) = self.with_local("", Shape::Unknown, |_| ());
+        let content = ExprNode { op: Op::Local(local), site: args[0].site.clone(), shape: args[0].shape.clone() };
+        let value = std::mem::replace(&mut args[0], content);
+        let op = self.prepare(function, args, written);
+        let site = SourceSite::new(&self.source[self.spans.whole(expr)]);
+        let body = ExprNode { shape: self.shape_of(&op), op, site };
+        Op::Bind(Box::new(Bind { kind: BindKind::OptMap, value, local, body }))
     }
 
     /// `math.abs(x)` parses as a method of `math`.
     fn callee<'e>(&self, call: &'e CallExpr) -> (String, Option<&'e IdedExpr>) {
         match call.target.as_deref() {
-            Some(IdedExpr { expr: Expr::Ident(namespace), .. })
-                if NAMESPACES.contains(&namespace.as_str()) && !self.is_variable(namespace) =>
-            {
+            Some(IdedExpr { expr: Expr::Ident(namespace), .. }) if self.is_namespace(namespace, &call.func_name) => {
                 (format!("{namespace}.{}", call.func_name), None)
             }
             target => (call.func_name.trim_start_matches('.').to_owned(), target),
         }
     }
 
-    fn matches(&mut self, function: &'static Function, mut args: Vec<ExprNode>, pattern: &IdedExpr) -> Op {
-        match args[1].constant_text().map(|source| Pattern::constant(source, &self.scope.patterns)) {
-            None => Op::Call(function, args.into()),
-            Some(Ok(pattern)) => Op::Matches(Box::new(args.swap_remove(0)), Box::new(pattern)),
-            Some(Err(reason)) => self.refuse_if_reachable(CompileError::new(
-                self.spans.whole(pattern),
-                format!("this is not a valid regular expression: {reason}"),
-            )),
+    /// A variable named `url` keeps its methods, and leaves `url.encode` within reach.
+    fn is_namespace(&self, name: &str, function: &str) -> bool {
+        if self.is_variable(name) {
+            return UNRESERVED_NAMESPACES.contains(&name)
+                && known_names().all(|known| known != function)
+                && known_names().any(|known| known.split_once('.') == Some((name, function)));
         }
+        NAMESPACES.contains(&name) || UNRESERVED_NAMESPACES.contains(&name)
     }
+}
+
+fn known_names() -> impl Iterator<Item = &'static str> {
+    functions::all().map(|function| function.name).chain(MACROS.map(|(name, _)| name))
 }
 
 /// `given` counts the receiver.
@@ -91,11 +114,15 @@ fn misuse(span: Range<usize>, function: &Function, has_receiver: bool, given: us
 
 fn unknown_function(span: Range<usize>, name: &str) -> CompileError {
     let error = CompileError::new(span, format!("unknown function `{name}`"));
-    let known = || functions::all().map(|function| function.name).chain(MACROS.map(|(name, _)| name));
     let in_other_languages = match name {
         "len" | "length" | "count" => Some("size"),
-        "upper" | "toUpper" | "toUpperCase" => Some("upperAscii"),
-        "lower" | "toLower" | "toLowerCase" => Some("lowerAscii"),
+        "toUpper" | "toUpperCase" => Some("upper"),
+        "toLower" | "toLowerCase" => Some("lower"),
+        "replaceAll" | "regexReplace" | "regexp_replace" | "gsub" => Some("regex.replace"),
+        "stringify" | "to_json" | "json" => Some("toJson"),
+        "strptime" | "parseDate" | "parseTimestamp" | "to_timestamp" => Some("parseTime"),
+        "strftime" | "formatTime" | "formatDate" => Some("format"),
+        "hmac" => Some("hmacSha256"),
         "str" | "toString" => Some("string"),
         "float" => Some("double"),
         "includes" => Some("contains"),
@@ -106,9 +133,19 @@ fn unknown_function(span: Range<usize>, name: &str) -> CompileError {
         "not" => Some("!"),
         _ => None,
     };
-    let in_a_namespace = || known().find(|known| known.split_once('.').is_some_and(|(_, short)| short == name));
+    let in_a_namespace = || known_names().find(|known| known.split_once('.').is_some_and(|(_, short)| short == name));
     match in_other_languages.or_else(in_a_namespace) {
         Some(meant) => error.help(format!("did you mean `{meant}`?")),
-        None => error.suggest(name, known()),
+        None => {
+            error.help(format!("the nearest names are `{}`", nearest(name).join("`, `"))).suggest(name, known_names())
+        }
     }
+}
+
+fn nearest(name: &str) -> Vec<&'static str> {
+    let name: String = name.chars().take(100).collect();
+    let mut names = Vec::from_iter(known_names().map(|known| (strsim::jaro_winkler(&name, known), known)));
+    names.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    names.dedup();
+    names.into_iter().take(3).map(|(_, known)| known).collect()
 }

@@ -5,6 +5,7 @@ mod enums;
 pub mod macros;
 mod names;
 mod operators;
+mod prepare;
 mod shapes;
 
 use std::thread;
@@ -39,6 +40,7 @@ pub fn compile(scope: &mut Scope, source: &str) -> Result<ExprNode, Vec<CompileE
 
 struct Compiler<'c> {
     scope: &'c mut Scope,
+    /// As messages may quote it.
     source: &'c str,
     spans: Spans,
     /// The loop variables and bindings in sight, outermost first.
@@ -53,6 +55,7 @@ struct Compiler<'c> {
 impl Compiler<'_> {
     fn run(scope: &mut Scope, source: &str) -> Result<ExprNode, Vec<CompileError>> {
         let (tree, spans) = syntax::parse(source)?;
+        let source = &syntax::without_keys(source);
         let mut compiler = Compiler {
             scope,
             source,
@@ -127,7 +130,9 @@ impl Compiler<'_> {
         match result {
             Ok(constant) => node.op = Op::Constant(constant),
             // `duration("1 day")` would dead-letter every record that reaches it.
-            Err(error) if matches!(node.op, Op::Call(..) | Op::Map(_)) && !error.is_over_budget() => {
+            Err(error)
+                if matches!(node.op, Op::Call(..) | Op::PreparedCall(_) | Op::Map(_)) && !error.is_over_budget() =>
+            {
                 let message = format!("this always fails: {}", error.cause());
                 self.refuse_if_reachable(CompileError::new(self.spans.whole(expr), message));
             }

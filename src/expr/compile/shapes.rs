@@ -33,6 +33,7 @@ impl Compiler<'_> {
                 (LoopKind::Filter(Some(result)), _) => list(result),
                 (LoopKind::Filter(None) | LoopKind::SortBy, kept @ Shape::List(_)) => kept.clone(),
                 (LoopKind::Filter(None) | LoopKind::SortBy, kept) => Shape::made_from([kept]),
+                (LoopKind::MapValues(_) | LoopKind::MapEntries(_), _) => made_from([&each.body]),
                 _ => Shape::Unknown,
             },
             Op::Bind(bind) if matches!(bind.kind, BindKind::OptFlatMap) => Shape::made_from([&bind.body.shape]),
@@ -58,7 +59,7 @@ impl Compiler<'_> {
                     Shape::Fractional
                 }
                 ("lists.range", _) => Shape::Unknown,
-                (_, None | Some("list")) => one_of(args),
+                (_, None | Some("list" | "map")) => one_of(args),
                 _ => Shape::Unknown,
             },
             Op::Constant(constant) if matches!(constant.known_type(), Some("double" | "decimal")) => Shape::Fractional,

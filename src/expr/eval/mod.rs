@@ -13,7 +13,7 @@ use super::arithmetic::{self, Operator};
 use super::compare::{self, Relation};
 use super::constant::Constant;
 use super::functions::Function;
-use super::node::{Bind, BindKind, ExprNode, Op};
+use super::node::{Bind, BindKind, ExprNode, Op, Prepared, PreparedCall};
 use super::pattern::Pattern;
 use super::{EvalError, EvalResult, Frame};
 use crate::base::value::Value;
@@ -62,6 +62,7 @@ impl ExprNode {
             Op::Negate(operand) => negate(operand, frame),
             Op::Arithmetic(operator, pair) => calculate(*operator, pair, frame),
             Op::Call(function, args) => call(function, args, frame),
+            Op::PreparedCall(call) => call_prepared(call, frame),
             Op::Matches(text, pattern) => matches(text, pattern, frame),
             Op::List(items) => build::list(items, frame),
             Op::Map(entries) => build::map(entries, frame),
@@ -153,9 +154,26 @@ fn calculate<'a>(operator: Operator, [left, right]: &'a [ExprNode; 2], frame: &m
     arithmetic::apply(frame, operator, left, right)
 }
 
-/// Pays for one pass over each argument's text, so a function charges only for what it does beyond that.
 #[inline(never)]
 fn call<'a>(function: &Function, args: &'a [ExprNode], frame: &mut Frame<'a>) -> EvalResult<'a> {
+    with_values(args, frame, function.run)
+}
+
+#[inline(never)]
+fn call_prepared<'a>(call: &'a PreparedCall, frame: &mut Frame<'a>) -> EvalResult<'a> {
+    with_values(&call.args, frame, |frame, values| match &call.prepared {
+        Prepared::Pattern(run, pattern) => run(frame, values, pattern),
+        Prepared::Zone(run, zone) => run(frame, values, zone),
+    })
+}
+
+/// Pays for one pass over each argument's text, so a function charges only for what it does beyond that.
+#[inline(always)]
+fn with_values<'a>(
+    args: &'a [ExprNode],
+    frame: &mut Frame<'a>,
+    run: impl FnOnce(&mut Frame<'a>, &[Value<'a>]) -> EvalResult<'a>,
+) -> EvalResult<'a> {
     let mut few = [Value::Null; 4];
     let mut many;
     let values = match few.get_mut(..args.len()) {
@@ -169,7 +187,7 @@ fn call<'a>(function: &Function, args: &'a [ExprNode], frame: &mut Frame<'a>) ->
         *value = arg.eval(frame)?;
         frame.read(value)?;
     }
-    (function.run)(frame, values)
+    run(frame, values)
 }
 
 #[inline(never)]

@@ -10,15 +10,15 @@ use crate::expr::compare::{integer, nearest_double};
 use crate::expr::{EvalError, EvalResult, Frame, decimal};
 
 pub const FUNCTIONS: &[Function] = &[
-    global("bool", 1..=1, to_bool).gives("bool"),
-    global("bytes", 1..=1, to_bytes).gives("bytes"),
-    global("decimal", 1..=2, to_decimal).gives("decimal"),
-    global("double", 1..=1, to_double).gives("double"),
+    global("bool", 1..=1, to_bool).gives("bool").converting(),
+    global("bytes", 1..=1, to_bytes).gives("bytes").converting(),
+    global("decimal", 1..=2, to_decimal).gives("decimal").converting(),
+    global("double", 1..=1, to_double).gives("double").converting(),
     global("dyn", 1..=1, |_, args| Ok(args[0])),
-    global("int", 1..=1, to_int).gives("int"),
-    global("string", 1..=1, to_string).gives("string"),
+    global("int", 1..=1, to_int).gives("int").converting(),
+    global("string", 1..=1, to_string).gives("string").converting(),
     global("type", 1..=1, type_of).gives("type"),
-    global("uint", 1..=1, to_uint).gives("uint"),
+    global("uint", 1..=1, to_uint).gives("uint").converting(),
 ];
 
 fn to_bool<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {

@@ -3,18 +3,25 @@
 use bigdecimal::RoundingMode;
 
 use super::convert::spell;
-use super::{Function, method, mismatch};
+use super::{Function, method, mismatch, strftime};
 use crate::base::limits;
 use crate::base::value::{Map, Value};
 use crate::expr::compare::{integer, is_number, nearest_double};
 use crate::expr::{EvalError, EvalResult, Frame, decimal};
 
-pub const FUNCTIONS: &[Function] = &[method("format", 2..=2, format).gives("string")];
+pub const FUNCTIONS: &[Function] = &[method("format", 2..=3, format)
+    .gives("string")
+    .checking(1, strftime::check_for_formatting)
+    .with_zone(strftime::format)];
 
 const DEFAULT_PRECISION: usize = 6;
 const MAX_PRECISION: usize = 100;
+const MAX_WIDTH: usize = 1000;
 
 fn format<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
+    if let Value::Timestamp(_) = args[0] {
+        return strftime::in_named_zone(frame, args, strftime::format);
+    }
     let [Value::String(mut rest), Value::List(list)] = *args else { return mismatch(args) };
     let mut values = list.items.iter();
     let mut writer = TextWriter { frame, text: String::new() };
@@ -25,15 +32,40 @@ fn format<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
             rest = after;
             continue;
         }
+        let (width, clause) = split_width(clause)?;
         let (precision, clause) = split_precision(clause)?;
         let mut chars = clause.chars();
         let value =
             values.next().ok_or_else(|| EvalError::new("the format has more clauses than the list has values"))?;
+        let start = writer.text.len();
         writer.clause(chars.next(), precision, *value)?;
+        writer.pad(start, width, *value)?;
         rest = chars.as_str();
     }
     writer.push(rest)?;
     Ok(Value::String(writer.frame.arena().alloc_str(&writer.text)))
+}
+
+#[derive(Clone, Copy)]
+enum Width {
+    Any,
+    SpacesBefore(usize),
+    ZerosBefore(usize),
+    SpacesAfter(usize),
+}
+
+fn split_width(clause: &str) -> Result<(Width, &str), EvalError> {
+    let (width, clause): (fn(usize) -> Width, _) = match clause.bytes().next() {
+        Some(b'-') => (Width::SpacesAfter, &clause[1..]),
+        Some(b'0') => (Width::ZerosBefore, clause),
+        Some(b'1'..=b'9') => (Width::SpacesBefore, clause),
+        _ => return Ok((Width::Any, clause)),
+    };
+    let (digits, rest) = clause.split_at(clause.bytes().take_while(u8::is_ascii_digit).count());
+    match digits.parse() {
+        Ok(least @ 0..=MAX_WIDTH) => Ok((width(least), rest)),
+        _ => Err(EvalError::composed(format!("a width must be a number from 0 to {MAX_WIDTH}"))),
+    }
 }
 
 fn split_precision(clause: &str) -> Result<(usize, &str), EvalError> {
@@ -54,6 +86,24 @@ impl TextWriter<'_, '_> {
     fn push(&mut self, text: &str) -> Result<(), EvalError> {
         self.frame.charge(1, text.len())?;
         self.text.push_str(text);
+        Ok(())
+    }
+
+    /// Widens the text of `value`, which begins at `start`.
+    fn pad(&mut self, start: usize, width: Width, value: Value<'_>) -> Result<(), EvalError> {
+        let written = &self.text[start..];
+        let (least, at, filler) = match width {
+            Width::Any => return Ok(()),
+            Width::SpacesBefore(least) => (least, start, " "),
+            Width::SpacesAfter(least) => (least, self.text.len(), " "),
+            Width::ZerosBefore(least) => match value {
+                Value::Double(number) if !number.is_finite() => (least, start, " "),
+                _ => (least, start + usize::from(is_number(&value) && written.starts_with('-')), "0"),
+            },
+        };
+        let missing = least - written.chars().take(least).count();
+        self.frame.charge(1 + least as u64 / 32, missing)?;
+        self.text.insert_str(at, &filler.repeat(missing));
         Ok(())
     }
 

@@ -1,18 +1,13 @@
 //! Functions of lists, and those that lists share with strings.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
-
 use bigdecimal::{BigDecimal, Zero};
 
 use super::{Function, either, global, method, mismatch};
-use crate::base::limits;
 use crate::base::value::Value;
 use crate::expr::arithmetic::{self, Operator};
 use crate::expr::{EvalError, EvalResult, Frame, compare, decimal};
 
 pub const FUNCTIONS: &[Function] = &[
-    method("distinct", 1..=1, distinct).gives("list"),
     method("first", 1..=1, |frame, args| frame.optional(items(args[0])?.first().copied())),
     method("flatten", 1..=2, flatten).gives("list"),
     method("last", 1..=1, |frame, args| frame.optional(items(args[0])?.last().copied())),
@@ -121,49 +116,4 @@ fn flatten<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
         }
     }
     Ok(Value::list(frame.arena(), frame.arena().alloc_slice_copy(&flat)))
-}
-
-fn distinct<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
-    let hasher = RandomState::new();
-    let mut kept = Vec::new();
-    // Items with one fingerprint are told apart by the order in which they were kept.
-    let mut seen: HashMap<(u64, u32), usize> = HashMap::new();
-    'items: for &item in items(args[0])? {
-        let mut key = (fingerprint(frame, &hasher, item, 0)?, 0);
-        while let Some(&at) = seen.get(&key) {
-            frame.work(1)?;
-            if compare::equal(frame, kept[at], item)? {
-                continue 'items;
-            }
-            key.1 += 1;
-        }
-        frame.reserve_bytes(size_of::<((u64, u32), usize)>())?;
-        seen.insert(key, kept.len());
-        kept.push(item);
-    }
-    frame.list(kept.len(), kept)
-}
-
-/// Equal values have equal fingerprints, whatever their numeric types and the order of their fields.
-fn fingerprint(frame: &mut Frame<'_>, hasher: &RandomState, value: Value<'_>, depth: usize) -> Result<u64, EvalError> {
-    frame.work(1)?;
-    let Some(value) = compare::content(value)? else { return Ok(0) };
-    frame.read(&value)?;
-    Ok(match value {
-        Value::List(_) | Value::Map(_) if depth >= limits::NESTING => return Err(EvalError::too_deep()),
-        Value::List(list) => list.items.iter().try_fold(1, |so_far, item| {
-            fingerprint(frame, hasher, *item, depth + 1).map(|item| hasher.hash_one((so_far, item)))
-        })?,
-        Value::Map(map) => map.entries().iter().try_fold(2, |so_far, entry| {
-            let key = fingerprint(frame, hasher, entry.key, depth + 1)?;
-            fingerprint(frame, hasher, entry.value, depth + 1).map(|value| so_far ^ hasher.hash_one((key, value)))
-        })?,
-        Value::Bool(flag) => hasher.hash_one(flag),
-        Value::String(text) | Value::Type(text) => hasher.hash_one(text),
-        Value::Bytes(bytes) => hasher.hash_one(bytes),
-        Value::Timestamp(instant) => hasher.hash_one(instant.as_nanos()),
-        Value::Duration(span) => hasher.hash_one(span.nanos),
-        // Adding zero turns -0.0 into 0.0.
-        other => hasher.hash_one(compare::nearest_double(other).map(|number| (number + 0.0).to_bits())),
-    })
 }

@@ -32,6 +32,9 @@ pub const FUNCTIONS: &[Function] = &[
     method("divide", 4..=4, divide).gives("decimal").checking(3, |name| rounding_named(name).map(drop)),
 ];
 
+/// A double holds every integer up to this one.
+const MAX_EXACT_DOUBLE: u64 = 1 << f64::MANTISSA_DIGITS;
+
 fn extreme<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], wanted: Ordering) -> EvalResult<'a> {
     let numbers = if let [Value::List(list)] = args { list.items } else { args };
     let mut best = *numbers.first().ok_or_else(|| EvalError::new("the list is empty"))?;
@@ -49,12 +52,12 @@ fn extreme<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], wanted: Ordering) -> E
 fn to_whole<'a>(frame: &mut Frame<'a>, value: Value<'a>, round: fn(f64) -> f64, mode: RoundingMode) -> EvalResult<'a> {
     match value.computable() {
         Value::Double(number) => Ok(Value::Double(round(number))),
-        Value::Decimal(_) => {
+        // JSON may spell one number as `10` or as `10.0`, and what is computed from the result must not depend on that.
+        Value::Int(number) if number.unsigned_abs() <= MAX_EXACT_DOUBLE => Ok(Value::Double(number as f64)),
+        Value::UInt(number) if number <= MAX_EXACT_DOUBLE => Ok(Value::Double(number as f64)),
+        Value::Int(_) | Value::UInt(_) | Value::Decimal(_) => {
             let number = decimal::of(frame, value)?;
             decimal::store(frame, &decimal::rounded(&number, 0, mode)?)
-        }
-        Value::Int(_) | Value::UInt(_) => {
-            Err(EvalError::new("it takes no integer; convert it with double() or decimal()"))
         }
         _ => mismatch(&[value]),
     }

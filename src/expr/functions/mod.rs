@@ -1,20 +1,30 @@
 //! The functions that expressions can call. Each file lists its own in `FUNCTIONS`.
 
 mod convert;
+mod csv;
 mod encoding;
 mod format;
 mod lists;
+mod maps;
 mod math;
 mod optional;
+mod regex;
+mod sets;
+mod strftime;
 mod strings;
 pub mod time;
 
 use std::ops::RangeInclusive;
 
+use jiff::tz::TimeZone;
+
+use super::pattern::Pattern;
 use super::{EvalError, EvalResult, Frame};
 use crate::base::value::Value;
 
 type Builtin = for<'a> fn(&mut Frame<'a>, &[Value<'a>]) -> EvalResult<'a>;
+pub type WithPattern = for<'a> fn(&mut Frame<'a>, &[Value<'a>], &Pattern) -> EvalResult<'a>;
+pub type WithZone = for<'a> fn(&mut Frame<'a>, &[Value<'a>], &TimeZone) -> EvalResult<'a>;
 type TextCheck = fn(&str) -> Result<(), EvalError>;
 
 #[derive(Debug)]
@@ -28,7 +38,19 @@ pub struct Function {
     pub result: Option<&'static str>,
     /// An argument that can be checked while compiling if it is a constant string.
     pub text_check: Option<(usize, TextCheck)>,
+    pub preparation: Option<Preparation>,
+    /// Given an optional as its first argument, it converts the content and gives an optional.
+    pub converts: bool,
     pub reads_clock: bool,
+}
+
+/// What takes the place of `run` if an argument is a constant string.
+#[derive(Clone, Copy, Debug)]
+pub enum Preparation {
+    /// The second argument is a regular expression.
+    Pattern(WithPattern),
+    /// The third argument is a time zone.
+    Zone(WithZone),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,11 +63,16 @@ pub enum Style {
 pub fn all() -> impl Iterator<Item = &'static Function> {
     [
         convert::FUNCTIONS,
+        csv::FUNCTIONS,
         encoding::FUNCTIONS,
         format::FUNCTIONS,
         lists::FUNCTIONS,
+        maps::FUNCTIONS,
         math::FUNCTIONS,
         optional::FUNCTIONS,
+        regex::FUNCTIONS,
+        sets::FUNCTIONS,
+        strftime::FUNCTIONS,
         strings::FUNCTIONS,
         time::FUNCTIONS,
     ]
@@ -54,7 +81,17 @@ pub fn all() -> impl Iterator<Item = &'static Function> {
 }
 
 const fn global(name: &'static str, arity: RangeInclusive<usize>, run: Builtin) -> Function {
-    Function { name, style: Style::Global, arity, run, result: None, text_check: None, reads_clock: false }
+    Function {
+        name,
+        style: Style::Global,
+        arity,
+        run,
+        result: None,
+        text_check: None,
+        preparation: None,
+        converts: false,
+        reads_clock: false,
+    }
 }
 
 const fn method(name: &'static str, arity: RangeInclusive<usize>, run: Builtin) -> Function {
@@ -68,6 +105,18 @@ const fn either(name: &'static str, arity: RangeInclusive<usize>, run: Builtin) 
 impl Function {
     const fn gives(self, type_name: &'static str) -> Function {
         Function { result: Some(type_name), ..self }
+    }
+
+    const fn with_pattern(self, run: WithPattern) -> Function {
+        Function { preparation: Some(Preparation::Pattern(run)), ..self }
+    }
+
+    const fn with_zone(self, run: WithZone) -> Function {
+        Function { preparation: Some(Preparation::Zone(run)), ..self }
+    }
+
+    const fn converting(self) -> Function {
+        Function { converts: true, ..self }
     }
 
     const fn checking(self, argument: usize, check: TextCheck) -> Function {

@@ -12,6 +12,7 @@ pub const FUNCTIONS: &[Function] = &[
     method("indexOf", 2..=3, index_of).gives("int"),
     method("join", 1..=2, join).gives("string"),
     method("lastIndexOf", 2..=3, last_index_of).gives("int"),
+    either("lower", 1..=1, |frame, args| recase_unicode(frame, args, str::to_lowercase)).gives("string"),
     method("lowerAscii", 1..=1, |frame, args| recase(frame, args, str::make_ascii_lowercase)).gives("string"),
     either("matches", 2..=2, matches).gives("bool"),
     method("replace", 3..=4, replace).gives("string"),
@@ -20,6 +21,7 @@ pub const FUNCTIONS: &[Function] = &[
     global("strings.quote", 1..=1, quote).gives("string"),
     method("substring", 2..=3, substring).gives("string"),
     method("trim", 1..=1, trim).gives("string"),
+    either("upper", 1..=1, |frame, args| recase_unicode(frame, args, str::to_uppercase)).gives("string"),
     method("upperAscii", 1..=1, |frame, args| recase(frame, args, str::make_ascii_uppercase)).gives("string"),
 ];
 
@@ -35,7 +37,7 @@ fn position<'a>(text: &str, offset: Option<usize>) -> Value<'a> {
 }
 
 /// A negative limit is none.
-fn limit(count: i64) -> usize {
+pub fn limit(count: i64) -> usize {
     usize::try_from(count).unwrap_or(usize::MAX)
 }
 
@@ -46,7 +48,7 @@ fn search<'a>(args: &[Value<'a>], test: impl Fn(&str, &str) -> bool) -> EvalResu
 
 fn matches<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     let [Value::String(text), Value::String(source)] = *args else { return mismatch(args) };
-    pattern::is_dynamic_match(frame, text, source).map(Value::Bool)
+    pattern::with_dynamic(frame, source, |frame, pattern| pattern.is_match(frame, text)).map(Value::Bool)
 }
 
 fn recase<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], change: impl Fn(&mut str)) -> EvalResult<'a> {
@@ -54,6 +56,15 @@ fn recase<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], change: impl Fn(&mut st
     let copy = frame.copy_text(text)?;
     change(copy);
     Ok(Value::String(copy))
+}
+
+fn recase_unicode<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], change: fn(&str) -> String) -> EvalResult<'a> {
+    let [Value::String(text)] = *args else { return mismatch(args) };
+    // Beyond ASCII, each character is looked up in a table, and may become several.
+    frame.charge(if text.is_ascii() { 1 } else { text.len() as u64 / 2 }, text.len())?;
+    let changed = change(text);
+    frame.reserve_bytes(changed.len().saturating_sub(text.len()))?;
+    Ok(Value::String(frame.arena().alloc_str(&changed)))
 }
 
 fn trim<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {

@@ -1,25 +1,32 @@
 //! Timestamps and durations.
 
+use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
 use super::{Builtin, Function, global, method, mismatch};
 use crate::base::value::{Timestamp, Value};
-use crate::expr::{EvalError, EvalResult, Frame, arithmetic};
+use crate::expr::{EvalError, EvalResult, Frame, arithmetic, compare, decimal};
 
-const TIMESTAMP: &str = "google.protobuf.Timestamp";
-const MILLISECOND: i64 = 1_000_000;
-const SECOND: i64 = 1000 * MILLISECOND;
+pub const TIMESTAMP: &str = "google.protobuf.Timestamp";
+const MICROSECOND: i64 = 1000;
+const MILLISECOND: i64 = 1000 * MICROSECOND;
+pub const SECOND: i64 = 1000 * MILLISECOND;
 /// Finding a time zone by name takes a lock and a search.
-const ZONE_COST: usize = 8;
+pub const ZONE_COST: usize = 8;
 
 type TimePart = fn(DateTime) -> i64;
 
 pub const FUNCTIONS: &[Function] = &[
-    global("duration", 1..=1, duration).gives("google.protobuf.Duration"),
-    global("timestamp", 1..=1, timestamp).gives(TIMESTAMP),
-    global("timestampMillis", 1..=1, timestamp_millis).gives(TIMESTAMP),
+    global("duration", 1..=1, duration).gives("google.protobuf.Duration").converting(),
+    global("timestamp", 1..=1, timestamp).gives(TIMESTAMP).converting(),
+    global("timestampMicros", 1..=1, |frame, args| since_epoch(frame, args[0], MICROSECOND))
+        .gives(TIMESTAMP)
+        .converting(),
+    global("timestampMillis", 1..=1, |frame, args| since_epoch(frame, args[0], MILLISECOND))
+        .gives(TIMESTAMP)
+        .converting(),
     Function { reads_clock: true, ..global("now", 0..=0, now).gives(TIMESTAMP) },
     method("toMillis", 1..=1, to_millis).gives("int"),
     getter("getFullYear", |frame, args| field(frame, args, |at| at.year().into())),
@@ -57,9 +64,13 @@ fn timestamp<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     frame.work(2)?;
     match args[0] {
         Value::Timestamp(_) => Ok(args[0]),
-        Value::Int(seconds) => arithmetic::timestamp(i128::from(seconds) * i128::from(SECOND)).map_err(|_| {
-            EvalError::new("as seconds it lies outside the years 1 to 9999; for milliseconds, use timestampMillis()")
-        }),
+        seconds if compare::is_number(&seconds) => {
+            arithmetic::timestamp(nanos(frame, seconds, SECOND)?).map_err(|_| {
+                EvalError::new(
+                    "as seconds it lies outside the years 1 to 9999; for milliseconds, use timestampMillis()",
+                )
+            })
+        }
         Value::String(text) => Timestamp::parse(text).map(Value::Timestamp).ok_or_else(|| {
             EvalError::new("the text is not an RFC 3339 timestamp with an offset, such as 2030-01-31T12:00:00Z")
         }),
@@ -67,13 +78,24 @@ fn timestamp<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     }
 }
 
-fn timestamp_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
-    let [Value::Int(millis)] = *args else { return mismatch(args) };
-    arithmetic::timestamp(i128::from(millis) * i128::from(MILLISECOND))
+fn since_epoch<'a>(frame: &mut Frame<'a>, count: Value<'a>, unit: i64) -> EvalResult<'a> {
+    arithmetic::timestamp(nanos(frame, count, unit)?)
+}
+
+/// A fraction counts by its digits, since a double is too coarse for the nanoseconds of today.
+fn nanos(frame: &mut Frame<'_>, count: Value<'_>, unit: i64) -> Result<i128, EvalError> {
+    match count {
+        Value::Int(count) => Ok(i128::from(count) * i128::from(unit)),
+        _ if compare::is_number(&count) => {
+            let exact = decimal::of(frame, count)? * BigDecimal::from(unit);
+            Ok(decimal::rounded(&exact, 0, RoundingMode::Floor)?.to_i128().unwrap_or(i128::MAX))
+        }
+        _ => mismatch(&[count]),
+    }
 }
 
 fn now<'a>(frame: &mut Frame<'a>, _: &[Value<'a>]) -> EvalResult<'a> {
-    timestamp_millis(frame, &[Value::Int(frame.now_ms)])
+    since_epoch(frame, Value::Int(frame.now_ms), MILLISECOND)
 }
 
 fn to_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
@@ -93,18 +115,22 @@ fn clock<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], of_time: TimePart, of_na
 }
 
 fn field<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], read: TimePart) -> EvalResult<'a> {
-    let local = match *args {
+    let time = match *args {
         [Value::Timestamp(instant)] => instant.in_utc(),
         [Value::Timestamp(instant), Value::String(name)] => {
             frame.work(ZONE_COST)?;
-            // jiff's instants end a day before CEL's, and no zone changes its offset on that day.
-            let nearest = jiff::Timestamp::from_second(instant.as_seconds()).unwrap_or(jiff::Timestamp::MAX);
-            let offset = zone(name)?.to_offset(nearest).duration_since(Offset::UTC);
-            instant.in_utc().checked_add(offset).map_err(|_| EvalError::new("the local time is after the year 9999"))?
+            local(instant, &zone(name)?)?.0
         }
         _ => return mismatch(args),
     };
-    Ok(Value::Int(read(local)))
+    Ok(Value::Int(read(time)))
+}
+
+pub fn local(instant: Timestamp, zone: &TimeZone) -> Result<(DateTime, Offset), EvalError> {
+    // jiff's instants end a day before CEL's, and no zone changes its offset on that day.
+    let offset = zone.to_offset(jiff::Timestamp::from_second(instant.as_seconds()).unwrap_or(jiff::Timestamp::MAX));
+    let time = instant.in_utc().checked_add(offset.duration_since(Offset::UTC));
+    Ok((time.map_err(|_| EvalError::new("the local time is after the year 9999"))?, offset))
 }
 
 pub fn zone(name: &str) -> Result<TimeZone, EvalError> {

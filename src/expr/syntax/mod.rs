@@ -1,11 +1,13 @@
 //! Parsing, which the `cel` crate does, and the positions and plain messages that it lacks.
 
 mod mistakes;
+mod secrets;
 mod spans;
 mod tokens;
 
 use cel::{Env, IdedExpr};
 
+pub use secrets::{HIDDEN, without_keys};
 pub use spans::Spans;
 
 use super::CompileError;

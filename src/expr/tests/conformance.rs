@@ -28,6 +28,15 @@ const DEPARTURES: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "an integer can be rounded",
+        &[
+            "math_ext/ceil/dyn_error",
+            "math_ext/floor/dyn_error",
+            "math_ext/round/dyn_error",
+            "math_ext/trunc/dyn_error",
+        ],
+    ),
+    (
         "an unknown name or function is a compile error, which `||` does not absorb",
         &[
             "basic/variables/unbound_is_runtime_error",

@@ -80,6 +80,18 @@ fn text_and_lists_are_paid_for_before_they_are_built() {
             "value.list.all(x, value.list.all(y, has({'a': y}.a)))",
             "value.list.all(x, value.list.all(y, value.?text.hasValue()))",
             "lists.range(size(value.text))",
+            "regex.replace(value.text, 'a', value.text)",
+            "value.list.map(x, toJson(value))",
+            "toJson(value.list.map(x, value.text))",
+            "value.list.map(x, value.text.upper())",
+            "value.list.map(x, hex.encode(value.text))",
+            "value.list.map(x, hex.decode(value.text))",
+            "value.list.map(x, url.encode(value.text))",
+            "value.list.map(x, url.decode(value.text))",
+            "value.list.map(x, parseCsv(value.text))",
+            "value.list.map(x, '%1000d%1000d'.format([x, x]))",
+            "value.list.map(x, value.list.transformMap(i, y, y))",
+            "cel.bind(m, value.list.transformMap(i, y, y), value.list.map(x, m.merge(m)))",
             "parseJson('[' + value.text.replace('a', '1,') + '1]')",
         ],
     );
@@ -107,6 +119,11 @@ fn work_that_builds_nothing_is_paid_for_too() {
             "value.list.all(x, !''.matches('a' + string(x)))",
             "value.text.matches('[01]*1[01]{500}2')",
             "value.list.map(x, 0.0 / 0.0).distinct()",
+            "regex.extractAll(value.text, '1')",
+            "regex.extract(value.text, '[01]*1[01]{500}2')",
+            "value.list.all(x, hmacSha256('k', value.text) != '')",
+            "value.list.all(x, !sets.intersects(value.list, [-1]))",
+            "value.list.all(i, x, value.list.all(j, y, true))",
         ],
     );
 }
@@ -115,8 +132,14 @@ fn work_that_builds_nothing_is_paid_for_too() {
 fn a_value_that_repeats_its_parts_costs_its_full_size() {
     let doubled =
         |body: &str| (0..60).fold(body.to_owned(), |inner, _| format!("cel.bind(value, [value, value], {inner})"));
-    let sources =
-        ["value == value", "value in [value]", "value.distinct()", "value.flatten(99)", "'%s'.format([value])"];
+    let sources = [
+        "value == value",
+        "value in [value]",
+        "value.distinct()",
+        "value.flatten(99)",
+        "toJson(value)",
+        "'%s'.format([value])",
+    ];
     assert_stopped("[]", TOO_COSTLY, &sources.map(doubled).each_ref().map(String::as_str));
 }
 
@@ -175,7 +198,7 @@ fn the_deepest_expression_on_the_deepest_value_fits_half_of_a_threads_stack() {
 fn recursion_over_a_value_is_bounded() {
     let arena = Bump::new();
     let deep = (0..100_000).fold(Value::Null, |inner, _| Value::list(&arena, arena.alloc([inner])));
-    for source in ["value == value", "value.distinct()", "'%s'.format(value)"] {
+    for source in ["value == value", "value.distinct()", "toJson(value)", "'%s'.format(value)"] {
         let program = scope().compile(source).unwrap();
         let mut frame = Frame::new(&arena, 3, 0);
         frame.set(VALUE, deep);

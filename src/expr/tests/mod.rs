@@ -2,6 +2,8 @@ mod additions;
 mod conformance;
 mod decimals;
 pub mod docs;
+mod everyday;
+mod extensions;
 mod limits;
 mod messages;
 mod oracle;

@@ -27,7 +27,7 @@ pub fn expression(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -
         let message = "YAML joins these lines, so the `//` comment would swallow the rest of the expression";
         return reader.refuse(node, message, "write the expression after `|-`, which keeps its lines");
     }
-    let errors = match scope.compile(if source == "~" { "null" } else { source }) {
+    let errors = match compile(reader, scope, if source == "~" { "null" } else { source }) {
         Ok(program) if program.known_type() == Some("type") => {
             return reader.refuse(node, format!("`{source}` is a type"), as_text());
         }
@@ -46,8 +46,12 @@ pub fn expression(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -
             name.starts_with(char::is_uppercase) && !help.as_ref().is_some_and(|help| help.starts_with("did you"))
         }) {
             format!("for text, write `\"{name}\"`")
+        } else if let Some(help) = help.as_ref().filter(|_| message.starts_with("unknown function")) {
+            help.clone()
         } else if style == ScalarStyle::Plain && unknown_name.is_none() && after.trim_start().starts_with('#') {
             format!("YAML ends a value at ` #`; {QUOTE_IT}")
+        } else if source.contains('(') {
+            help.unwrap_or_else(|| "correct the expression".to_owned())
         } else {
             help.unwrap_or_else(|| format!("correct the expression; {}", as_text()))
         };
@@ -59,7 +63,7 @@ pub fn expression(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -
 /// An expression that is only a `part` of its node's text, as in a URL.
 pub fn embedded(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node, part: Span) -> Option<Program> {
     let source = &node.key()[part.clone()];
-    let errors = match scope.compile(source) {
+    let errors = match compile(reader, scope, source) {
         Ok(program) => return Some(program),
         Err(errors) => errors,
     };
@@ -75,6 +79,12 @@ pub fn embedded(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node, par
         reader.mistakes.push(Mistake { span, message, fix });
     }
     None
+}
+
+fn compile(reader: &mut YamlReader<'_>, scope: &mut Scope, source: &str) -> Result<Program, Vec<CompileError>> {
+    let compiled = scope.compile(source);
+    reader.warnings.extend(scope.warnings.drain(..));
+    compiled
 }
 
 /// `zip: 01234` would be the number 1234, and `day: "2026-03-01"` the number 2022.

@@ -15,7 +15,7 @@ use super::yaml::{Node, NodeContent};
 use super::{Environment, MAX_FILE_BYTES, Reach, variables};
 use crate::base::limits;
 use crate::base::text::{self, DurationError, closest};
-use crate::expr::{PatternBudget, Scope};
+use crate::expr::{PatternBudget, Scope, Warning};
 use crate::plan::{Database, is_identifier};
 use crate::store::objects::{ClaimCheck, ObjectStore};
 use crate::store::table::Table;
@@ -38,6 +38,7 @@ pub struct YamlReader<'f> {
     pub stores: Named<ObjectStore>,
     pub tables: Named<Table>,
     pub patterns: PatternBudget,
+    pub warnings: Vec<Warning>,
     pub mistakes: Vec<Mistake>,
 }
 
@@ -86,6 +87,7 @@ impl<'f> YamlReader<'f> {
             stores,
             tables,
             patterns: PatternBudget::default(),
+            warnings: Vec::new(),
             mistakes,
         }
     }

@@ -22,6 +22,10 @@ fn seeds() -> Vec<Vec<u8>> {
         "value.a.matches(value.b) ? value.a.split(value.b) : value.b.format([value.a])\0{\"a\":\"x1\",\"b\":\"%s\"}",
         "[decimal(value[0]) / decimal(value[1]), value[0] % 2, int(value[1])]\0[7, 1.5e3]",
         "timestamp(value[0]) + duration(value[1])\0[\"2030-01-31T12:00:00+01:00\", \"1h2.5s\"]",
+        "regex.replace(value[0], value[1], value[2])\0[\"a12\", \"(1)2\", \"\\\\1\"]",
+        "parseTime(value[0], value[1], value[2]).format(value[1], value[2])\0[\"01-MAR-26\", \"%d-%b-%y\", \"+01:00\"]",
+        "[parseCsv(value[0], value[1]), url.decode(value[0]), value[2].format([1.5])]\0[\"a%20;b\", \";\", \"%06.2f\"]",
+        "[hmacSha256(key, value), toJson({key: 0.0 / 0.0}), hex.decode(key), parseTime(key, key, key)]",
         "[int(key), timestamp(key), {'a': 1}[key]]",
     ];
     let examples = docs::examples().into_iter().map(|(source, _)| source.into_bytes());

@@ -236,3 +236,17 @@ fn every_step_in_the_table_is_read() {
         _ = load(&format!("{STAGE}    steps:\n      - {}: value\n", key.name));
     }
 }
+
+#[test]
+fn a_mistake_in_a_call_is_not_taken_for_text() {
+    for call in ["frobnicate(value)", "frobnicate(value) # why", "size(value, 1)", "value.matches('(')"] {
+        let found = mistakes(&format!("{STAGE}    steps:\n      - filter: {call}\n")).concat();
+        assert!(!found.contains("quote") && !found.contains("for text"), "{found}");
+    }
+}
+
+#[test]
+fn a_plain_replace_of_a_pattern_loads_with_a_warning() {
+    let plan = load(&format!("{STAGE}    steps:\n      - key: value.pan.replace(r'\\d+', '*')\n")).unwrap();
+    assert!(matches!(&plan.warnings[..], [only] if only.fix.contains("regex.replace")), "{:?}", plan.warnings);
+}
