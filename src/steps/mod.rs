@@ -15,7 +15,7 @@ macro_rules! steps {
     ($($module:ident: $($kind:ident),+;)+) => {
         $(pub mod $module;)+
         pub static KINDS: &[&StepKind] = &[$($(&$module::$kind),+),+];
-        pub static STEP: Section = Section { name: "a step", keys: &[$($($module::$kind.key),+),+] };
+        pub static STEP: Section = Section { name: "a step", keys: &[$($($module::$kind.key),+),+, crate::plan::read::keys::NAMED_STEPS] };
     };
 }
 

@@ -35,7 +35,7 @@ pub use schema::json_schema;
 use crate::kafka::Connection;
 use crate::plan::Plan;
 pub use crate::plan::read::{Environment, LatestSchemas, MAX_FILE_BYTES, Mistakes, Reach};
-use crate::plan::read::{Node, YamlReader, yaml};
+use crate::plan::read::{Fields, Files, Node, NodeContent, YamlReader, definitions};
 
 /// Each is checked against all the others.
 const MAX_STAGES: usize = 500;
@@ -48,19 +48,28 @@ pub fn compile(
     reach: Reach,
     latest: &LatestSchemas,
 ) -> Result<Plan, Mistakes> {
-    let text = yaml::with_line_feeds(text);
-    let mut reader = YamlReader::new(&text, path.parent().unwrap_or(Path::new("")), env, reach, latest);
-    let root = yaml::parse(&text, 0..text.len(), "a topology needs a `name` and `stages`", &mut reader.mistakes);
-    let plan = root.and_then(|root| read_plan(&mut reader, &root));
-    match plan {
+    let mut mistakes = Vec::new();
+    let (files, roots) = Files::read(text, path, &env, &mut mistakes);
+    let mut reader = YamlReader::new(&files.text, files.list[0].folder(), env, reach, latest);
+    (reader.files, reader.mistakes) = (&files.list, mistakes);
+    match roots.and_then(|roots| read_plan(&mut reader, &roots)) {
         Some(plan) if reader.mistakes.is_empty() => Ok(plan),
-        _ => Err(Mistakes::new(path, &text, reader.mistakes)),
+        _ => Err(Mistakes::in_files(&files.list, &files.text, reader.mistakes)),
     }
 }
 
-fn read_plan(reader: &mut YamlReader<'_>, root: &Node) -> Option<Plan> {
-    let reach = reader.reach;
-    let file = reader.section(root, &keys::FILE)?;
+/// `roots` has the topology file's document, and then those of the included files.
+fn read_plan(reader: &mut YamlReader<'_>, roots: &[Node]) -> Option<Plan> {
+    let (reach, (root, included)) = (reader.reach, roots.split_first()?);
+    let mut files = vec![reader.section(root, &keys::FILE)?];
+    for root in included {
+        files.push(reader.section(root, &keys::INCLUDED_FILE)?);
+    }
+    let [define, databases, stores, tables] =
+        [("define", "definition"), ("databases", "database"), ("stores", "store"), ("tables", "table")]
+            .map(|(key, item)| gathered(reader, &files, key, item));
+    definitions::declare(reader, &define, &crate::steps::STEP);
+    let file = &files[0];
     let name = file.get("name").and_then(|node| reader.name(node)).unwrap_or_default();
     let kafka = match reach {
         Reach::Cluster => connection::read(reader, file.get("kafka")),
@@ -74,10 +83,11 @@ fn read_plan(reader: &mut YamlReader<'_>, root: &Node) -> Option<Plan> {
     }
     reader.lacks_registry = reach == Reach::Cluster && file.get("schema_registry").is_none();
     let admin = admin::read(reader, file.get("admin"));
-    reader.databases = reader.declared(file.get("databases"), "database", databases::read);
-    reader.stores = reader.declared(file.get("stores"), "store", stores::read);
-    reader.tables = reader.declared(file.get("tables"), "table", tables::read);
-    let version = hex::encode(&Sha256::digest(reader.text.trim_end())[..6]);
+    reader.databases = reader.declared(Some(&databases), "database", databases::read);
+    reader.stores = reader.declared(Some(&stores), "store", stores::read);
+    reader.tables = reader.declared(Some(&tables), "table", tables::read);
+    let texts = Vec::from_iter(reader.files.iter().map(|file| reader.text[file.span.clone()].trim_end()));
+    let version = hex::encode(&Sha256::digest(texts.join("\n"))[..6]);
     let listed = file.get("stages").map_or(&[][..], |node| reader.filled_mapping(node, "stage"));
     if let Some((extra, _)) = listed.get(MAX_STAGES) {
         return reader.refuse(extra, format!("a topology has at most {MAX_STAGES} stages"), "split the file in two");
@@ -109,4 +119,10 @@ fn read_plan(reader: &mut YamlReader<'_>, root: &Node) -> Option<Plan> {
         stages,
         warnings: std::mem::take(&mut reader.warnings),
     })
+}
+
+/// One mapping with the entries that all the files have under `key`.
+fn gathered(reader: &mut YamlReader<'_>, files: &[Fields<'_>], key: &str, item: &str) -> Node {
+    let entries = files.iter().filter_map(|file| file.get(key)).flat_map(|node| reader.mapping(node, item));
+    Node { span: 0..0, kind: NodeContent::Mapping(entries.cloned().collect()) }
 }

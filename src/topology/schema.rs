@@ -9,6 +9,9 @@ pub fn json_schema() -> Value {
     for (keyword, value) in section(&keys::FILE) {
         schema[keyword] = value;
     }
+    schema["patternProperties"] = json!({"^x-": {"description": "Ignored, and so a place for YAML anchors"}});
+    let steps = json!({"$ref": "#/properties/stages/additionalProperties/properties/steps"});
+    schema["properties"]["define"]["additionalProperties"] = json!({"anyOf": [shape(&KeyShape::Expression), steps]});
     schema
 }
 

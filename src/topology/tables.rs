@@ -33,10 +33,12 @@ fn expressions(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> RowExpressio
     let (key_slot, value_slot, mut text) = (scope.declare("key"), scope.declare("value"), String::new());
     let [key, time] = ["key", "time"].map(|name| {
         let node = fields.get(name)?;
+        let program = expression(reader, &mut scope, node);
+        let node = reader.definitions.written_out(node);
         let variables = Vec::from_iter(reader.env.iter().filter(|(name, _)| node.key().contains(name.as_str())));
         let variables = if node.key().contains("env") { &variables[..] } else { &[] };
         text += &format!("{name}: {:?} {variables:?}\n", node.key());
-        expression(reader, &mut scope, node)
+        program
     });
     let value_slot = scope.is_read(value_slot).then_some(value_slot);
     RowExpressions { key, time, key_slot, value_slot, slot_count: scope.slot_count(), text }

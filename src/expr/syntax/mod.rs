@@ -2,12 +2,14 @@
 
 mod mistakes;
 mod secrets;
+mod outline;
 mod spans;
 mod tokens;
 
 use cel::{Env, IdedExpr};
 
 pub use secrets::{HIDDEN, without_keys};
+pub use outline::{NameUse, Operand, names_in};
 pub use spans::Spans;
 
 use super::CompileError;

@@ -2,7 +2,10 @@
 
 use saphyr_parser::ScalarStyle;
 
-use super::mistake::{Mistake, Span};
+use super::definitions::expand;
+use super::expansion::{Expansion, Traced};
+use super::mistake::{Mistake, Span, USED_HERE};
+use super::odd_spaces;
 use super::reader::YamlReader;
 use super::yaml::{Node, NodeContent, QUOTE_IT};
 use crate::expr::{CompileError, Program, Scope};
@@ -17,74 +20,114 @@ pub fn expression(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -
         _ => return reader.refuse(node, "expected one expression, not a list or a mapping", QUOTE_IT),
     };
     let quoted = matches!(style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted);
-    let as_text = || format!("for text, write `'\"{source}\"'`: YAML takes the outer quotes away");
     if looks_like_text(source, quoted) {
         let message = format!("`{source}` would be computed, not written as it stands");
-        return reader.refuse(node, message, format!("{}; for a number, use no quotes or leading zeros", as_text()));
+        return reader.refuse(
+            node,
+            message,
+            format!("{}; for a number, use no quotes or leading zeros", as_text(source)),
+        );
     }
     let is_folded = style != ScalarStyle::Literal && reader.text[node.span.clone()].trim().contains('\n');
     if is_folded && has_comment(source) {
         let message = "YAML joins these lines, so the `//` comment would swallow the rest of the expression";
         return reader.refuse(node, message, "write the expression after `|-`, which keeps its lines");
     }
-    let errors = match compile(reader, scope, if source == "~" { "null" } else { source }) {
-        Ok(program) if program.known_type() == Some("type") => {
-            return reader.refuse(node, format!("`{source}` is a type"), as_text());
-        }
-        Ok(program) => return Some(program),
-        Err(errors) => errors,
-    };
-    let after = reader.text[node.span.end..].lines().next().unwrap_or_default();
-    for CompileError { span, message, help, unknown_name } in errors {
-        let fix = if source.contains("${") {
-            USE_ENV.to_owned()
-        } else if unknown_name.as_deref() == Some(source)
-            && (quoted || source.starts_with(char::is_uppercase) || help.is_none())
-        {
-            as_text()
-        } else if let Some(name) = unknown_name.as_ref().filter(|name| {
-            name.starts_with(char::is_uppercase) && !help.as_ref().is_some_and(|help| help.starts_with("did you"))
-        }) {
-            format!("for text, write `\"{name}\"`")
-        } else if let Some(help) = help.as_ref().filter(|_| message.starts_with("unknown function")) {
-            help.clone()
-        } else if style == ScalarStyle::Plain && unknown_name.is_none() && after.trim_start().starts_with('#') {
-            format!("YAML ends a value at ` #`; {QUOTE_IT}")
-        } else if source.contains('(') {
-            help.unwrap_or_else(|| "correct the expression".to_owned())
-        } else {
-            help.unwrap_or_else(|| format!("correct the expression; {}", as_text()))
-        };
-        reader.mistakes.push(Mistake { span: locate(reader.text, node, source, &span), message, fix });
+    let expansion = expand(reader, node, 0..source.len())?;
+    let program = compile(reader, scope, node, &expansion, None)?;
+    if program.known_type() == Some("type") {
+        return reader.refuse(node, format!("`{source}` is a type"), as_text(source));
     }
-    None
+    Some(program)
 }
 
 /// An expression that is only a `part` of its node's text, as in a URL.
 pub fn embedded(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node, part: Span) -> Option<Program> {
-    let source = &node.key()[part.clone()];
-    let errors = match compile(reader, scope, source) {
+    let expansion = expand(reader, node, part.clone())?;
+    compile(reader, scope, node, &expansion, Some(&node.key()[part]))
+}
+
+/// `embedded` is the expression as it was written, if that is not all of its node's text.
+fn compile(
+    reader: &mut YamlReader<'_>,
+    scope: &mut Scope,
+    node: &Node,
+    expansion: &Expansion,
+    embedded: Option<&str>,
+) -> Option<Program> {
+    let compiled = scope.compile(&expansion.text);
+    reader.warnings.extend(scope.warnings.drain(..));
+    let errors = match compiled {
         Ok(program) => return Some(program),
         Err(errors) => errors,
     };
-    for CompileError { span, message, help, .. } in errors {
-        let fix = if source.contains("${") {
-            USE_ENV.to_owned()
-        } else if source.starts_with('{') && source.ends_with('}') {
-            "write one pair of braces around an expression".to_owned()
-        } else {
-            help.unwrap_or_else(|| "correct the expression between the braces".to_owned())
+    for mut error in errors {
+        let Traced { node, part, used_at } = expansion.trace(node, &error.span);
+        if let Some(name) = error.unknown_name.as_ref().filter(|_| !suggests_a_name(&error)) {
+            error.help = reader.definitions.help(name).or(error.help);
+        }
+        if expansion.depth() > 0 && error.message.ends_with("is not called like this") {
+            error.help = error.help.map(|help| format!("{help}, with a variable that `define` does not have"));
+        }
+        let first = expansion.text.get(error.span.start..).and_then(|rest| rest.chars().next());
+        if let Some((name, fix)) = first.and_then(odd_spaces::describe) {
+            (error.message, error.help) = (format!("the expression has {name}"), Some(fix.to_owned()));
+        }
+        let fix = match embedded.filter(|_| used_at.is_empty()) {
+            Some(source) => fix_in_part(source, &error),
+            None => fix_in_whole(reader, node, &error),
         };
-        let span = locate(reader.text, node, node.key(), &(part.start + span.start..part.start + span.end));
-        reader.mistakes.push(Mistake { span, message, fix });
+        let mistake = Mistake::new(&node.locate(reader.text, &part), error.message, fix);
+        reader.mistakes.push(used_at.iter().fold(mistake, |mistake, place| mistake.and(place, USED_HERE)));
     }
     None
 }
 
-fn compile(reader: &mut YamlReader<'_>, scope: &mut Scope, source: &str) -> Result<Program, Vec<CompileError>> {
-    let compiled = scope.compile(source);
-    reader.warnings.extend(scope.warnings.drain(..));
-    compiled
+fn fix_in_whole(reader: &YamlReader<'_>, node: &Node, error: &CompileError) -> String {
+    let (source, CompileError { help, unknown_name, .. }) = (node.key(), error);
+    let quoted = matches!(node.kind, NodeContent::Scalar(_, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted));
+    let is_plain = matches!(node.kind, NodeContent::Scalar(_, ScalarStyle::Plain));
+    let after = reader.text[node.span.end..].lines().next().unwrap_or_default();
+    if source.contains("${") {
+        USE_ENV.to_owned()
+    } else if unknown_name.as_deref() == Some(source)
+        && (quoted || source.starts_with(char::is_uppercase) || help.is_none())
+    {
+        match help.as_ref().filter(|_| reader.definitions.has_in_any_case(source)) {
+            Some(help) => format!("{help} Otherwise, {}", as_text(source)),
+            None => as_text(source),
+        }
+    } else if let Some(name) =
+        unknown_name.as_ref().filter(|name| name.starts_with(char::is_uppercase) && !suggests_a_name(error))
+    {
+        format!("for text, write `\"{name}\"`")
+    } else if let Some(help) = help.as_ref().filter(|_| error.message.starts_with("unknown function")) {
+        help.clone()
+    } else if is_plain && unknown_name.is_none() && after.trim_start().starts_with('#') {
+        format!("YAML ends a value at ` #`; {QUOTE_IT}")
+    } else if source.contains('(') {
+        help.clone().unwrap_or_else(|| "correct the expression".to_owned())
+    } else {
+        help.clone().unwrap_or_else(|| format!("correct the expression; {}", as_text(source)))
+    }
+}
+
+fn fix_in_part(source: &str, error: &CompileError) -> String {
+    if source.contains("${") {
+        USE_ENV.to_owned()
+    } else if source.starts_with('{') && source.ends_with('}') {
+        "write one pair of braces around an expression".to_owned()
+    } else {
+        error.help.clone().unwrap_or_else(|| "correct the expression between the braces".to_owned())
+    }
+}
+
+fn suggests_a_name(error: &CompileError) -> bool {
+    error.help.as_ref().is_some_and(|help| help.starts_with("did you"))
+}
+
+fn as_text(source: &str) -> String {
+    format!("for text, write `'\"{source}\"'`: YAML takes the outer quotes away")
 }
 
 /// `zip: 01234` would be the number 1234, and `day: "2026-03-01"` the number 2022.
@@ -109,20 +152,6 @@ fn has_comment(source: &str) -> bool {
         }
     }
     false
-}
-
-/// Where a part of an expression stands in the file. Quoting and folding add characters there,
-/// but keep the order of the rest.
-fn locate(text: &str, node: &Node, source: &str, part: &Span) -> Span {
-    let mut written = text[node.span.clone()].char_indices().map(|(at, found)| (node.span.start + at, found));
-    let mut located: Option<Span> = None;
-    for (at, wanted) in source.char_indices().filter(|(at, wanted)| *at < part.end && !wanted.is_whitespace()) {
-        let Some((place, _)) = written.find(|(_, found)| *found == wanted) else { return node.span.clone() };
-        if at >= part.start {
-            located = Some(located.map_or(place, |span| span.start)..place + wanted.len_utf8());
-        }
-    }
-    located.unwrap_or_else(|| node.span.clone())
 }
 
 pub fn condition(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<Program> {

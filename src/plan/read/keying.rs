@@ -20,8 +20,8 @@ pub fn read(
     with: Option<&Fields<'_>>,
 ) -> Keying {
     let of_side = ["key", "time"].map(|key| with.and_then(|with| with.get(key)));
-    let own =
-        of_side.into_iter().chain([fields.get("time")]).map(|it| it.map(|it| it.plain_text()).unwrap_or_default());
+    let plain_text = |node| reader.definitions.written_out(node).plain_text();
+    let own = of_side.into_iter().chain([fields.get("time")]).map(|it| it.map(plain_text).unwrap_or_default());
     let text = Vec::from_iter(own.chain(deciding_steps(stage, time_reads))).join("\n");
     // It is stored, and is short so that it says little of a secret that is written in a step.
     let hash = hex::encode(&Sha256::digest(text)[..4]);

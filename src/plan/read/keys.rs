@@ -64,6 +64,8 @@ pub const FORMAT: KeyShape = KeyShape::Choice(|| names(&Layout::NAMES));
 pub const TEXTS: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::List(&KeyShape::Text)]);
 pub const CA_FILE: YamlKey =
     optional("ca_file", KeyShape::Text, "A PEM file with the certificates to trust, in place of the system's");
+pub const NAMED_STEPS: YamlKey =
+    optional(super::definitions::STEPS, KeyShape::Text, "Stands for the list of steps of this name in `define`");
 pub const MESSAGE: YamlKey = optional("message", KeyShape::Text, "Which message of the values' Protobuf schema");
 pub const KEY_MESSAGE: YamlKey = optional("key_message", KeyShape::Text, "Which message of the keys' Protobuf schema");
 pub const UNKNOWN_FIELDS: [(&str, UnknownFields); 2] = [("error", UnknownFields::Error), ("drop", UnknownFields::Drop)];

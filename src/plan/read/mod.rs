@@ -3,10 +3,14 @@
 
 mod builder;
 pub mod codecs;
+pub mod definitions;
+mod expansion;
 mod expressions;
+mod files;
 pub mod keying;
 pub mod keys;
 mod mistake;
+mod odd_spaces;
 mod reader;
 mod schema_files;
 pub mod shapes;
@@ -19,6 +23,7 @@ use std::sync::Arc;
 
 pub use builder::{OtherSide, StageBuilder, incoming_scope};
 pub use expressions::{condition, embedded, every, expression, template};
+pub use files::Files;
 pub use mistake::{Mistakes, Span};
 pub use reader::{Fields, PrivateRole, PrivateTopic, YamlReader, listed};
 pub use shapes::LatestSchemas;

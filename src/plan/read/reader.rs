@@ -1,6 +1,7 @@
 //! Reads settings out of YAML nodes. Each method notes what is wrong and returns `None`, so that
 //! reading goes on and finds the other mistakes too.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,8 +9,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use super::definitions::Definitions;
+use super::files::SourceFile;
 use super::keys::{self, Section};
-use super::mistake::Mistake;
+use super::mistake::{Mistake, Span, USED_HERE};
 use super::shapes::LatestSchemas;
 use super::yaml::{Node, NodeContent};
 use super::{Environment, MAX_FILE_BYTES, Reach, variables};
@@ -24,7 +27,10 @@ const BUILT_IN_NAMES: [&str; 4] = ["value", "key", "headers", "meta"];
 
 pub struct YamlReader<'f> {
     pub text: &'f str,
+    /// Paths start here. It is the folder of the file that has the step, table, database or store which is being read.
     pub folder: &'f Path,
+    pub files: &'f [SourceFile],
+    pub definitions: Definitions,
     pub env: Environment,
     pub reach: Reach,
     pub latest: &'f LatestSchemas,
@@ -77,6 +83,8 @@ impl<'f> YamlReader<'f> {
         YamlReader {
             text,
             folder,
+            files: &[],
+            definitions: Definitions::default(),
             env,
             reach,
             latest,
@@ -94,8 +102,28 @@ impl<'f> YamlReader<'f> {
 
     pub fn note(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) {
         if !matches!(node.kind, NodeContent::Broken) {
+            let fix = match variables::hint(node.key()) {
+                Some(hint) => format!("{hint}; otherwise {}", fix.into()),
+                None => fix.into(),
+            };
             self.mistakes.push(Mistake::new(&node.span, message, fix));
         }
+    }
+
+    /// Runs `read` on something that may stand in another file. Its mistakes also point to the places `used_at`.
+    pub fn within<T>(&mut self, node: &Node, used_at: &[Span], read: impl FnOnce(&mut Self) -> T) -> T {
+        let (outer, noted) = (self.folder, self.mistakes.len());
+        self.folder = self.folder_of(node);
+        let read = read(self);
+        self.folder = outer;
+        for mistake in &mut self.mistakes[noted..] {
+            used_at.iter().for_each(|place| mistake.relate(place, USED_HERE));
+        }
+        read
+    }
+
+    fn folder_of(&self, node: &Node) -> &'f Path {
+        SourceFile::at(self.files, node.span.start).map_or(self.folder, SourceFile::folder)
     }
 
     pub fn refuse<T>(&mut self, node: &Node, message: impl Into<String>, fix: impl Into<String>) -> Option<T> {
@@ -200,7 +228,7 @@ impl<'f> YamlReader<'f> {
         let Some(text) = node.scalar().filter(|_| !node.is_blank()) else {
             return self.refuse(node, "expected a single value", "write it after the colon, on the same line");
         };
-        variables::expand(text, &self.env, self.folder)
+        variables::expand(text, &self.env, self.folder_of(node))
             .map_err(|unfilled| self.note(node, unfilled.message, unfilled.fix))
             .ok()
     }
@@ -214,6 +242,7 @@ impl<'f> YamlReader<'f> {
         parse: impl Fn(&str) -> Option<T>,
     ) -> Option<T> {
         let text = self.text(node)?;
+        let fix = if text.is_ascii() { fix.to_owned() } else { fix.replace("letters", "ASCII letters") };
         parse(text.trim()).or_else(|| self.refuse(node, format!("expected {expected}"), fix))
     }
 
@@ -231,10 +260,17 @@ impl<'f> YamlReader<'f> {
         item: &str,
         read: impl Fn(&mut Self, &str, &Node) -> Option<T>,
     ) -> Named<T> {
-        let entries = node.map_or(&[][..], |node| self.mapping(node, item)).iter();
-        let read =
-            entries.filter_map(|(key, body)| self.name(key).map(|name| (read(self, &name, body).map(Arc::new), name)));
-        read.map(|(found, name)| (name, found)).collect()
+        let (mut named, mut places) = (Vec::new(), HashMap::<String, &Span>::new());
+        for (key, body) in node.map_or(&[][..], |node| self.mapping(node, item)) {
+            let Some(name) = self.name(key) else { continue };
+            if let Some(first) = places.insert(name.clone(), &key.span) {
+                self.mistakes.push(Mistake::given_twice(&name, &key.span, first));
+                continue;
+            }
+            let found = self.within(key, &[], |reader| read(reader, &name, body));
+            named.push((name, found.map(Arc::new)));
+        }
+        named
     }
 
     /// The one that `node` names, of those that `section` has `declared`.
@@ -269,6 +305,11 @@ impl<'f> YamlReader<'f> {
     /// A name that later expressions may use.
     pub fn new_name<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
         let (name, fix) = (node.key(), "choose another name, of letters, digits and `_`");
+        if let Some(defined) = self.definitions.expression_key(name) {
+            let mistake = Mistake::new(&node.span, format!("`{name}` is taken by a definition"), fix);
+            self.mistakes.push(mistake.and(&defined.span, "defined here"));
+            return None;
+        }
         match name {
             "" => self.refuse(node, "expected a name", "write one of letters, digits and `_`"),
             _ if BUILT_IN_NAMES.contains(&name) || !Scope::can_name(name) => {

@@ -20,7 +20,7 @@ pub fn load(reader: &mut YamlReader<'_>, node: &Node, kind: SchemaKind) -> Optio
     let text = match files.read(&path) {
         Ok(text) => text,
         Err(error) => {
-            let fix = "name a file; a path that is not absolute starts from the topology file's folder";
+            let fix = "name a file; a path that is not absolute starts from the folder of the file that names it";
             return reader.refuse(node, format!("cannot read {written}: {error}"), fix);
         }
     };

@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 
 use super::mistake::{Mistake, Span};
+use super::odd_spaces;
 
 const MAX_DEPTH: usize = 64;
 /// Nodes and text, counting each use of an alias: a few lines can otherwise spell gigabytes.
-const MAX_WEIGHT: usize = 8 << 20;
+pub(super) const MAX_WEIGHT: usize = 8 << 20;
 const NODE_WEIGHT: usize = 64;
 
 const TERNARY: &str = "YAML reads the `: ` of `a ? b : c` as a new key; put the whole expression in single quotes";
@@ -63,6 +64,32 @@ impl Node {
         }
     }
 
+    /// What it counts towards the limit of a file's size.
+    pub(super) fn weight(&self) -> usize {
+        let content = match &self.kind {
+            NodeContent::Scalar(text, _) => text.len(),
+            NodeContent::List(items) => items.iter().map(Node::weight).sum(),
+            NodeContent::Mapping(entries) => entries.iter().map(|(key, it)| key.weight() + it.weight()).sum(),
+            NodeContent::Broken => 0,
+        };
+        NODE_WEIGHT + content
+    }
+
+    /// Where a part of a scalar stands in the file's `text`. Quoting and folding add characters there, but keep the
+    /// order of the rest.
+    pub(super) fn locate(&self, text: &str, part: &Span) -> Span {
+        let mut written = text[self.span.clone()].char_indices().map(|(at, found)| (self.span.start + at, found));
+        let mut located: Option<Span> = None;
+        let before_end = self.key().char_indices().take_while(|(at, _)| *at < part.end);
+        for (at, wanted) in before_end.filter(|(_, wanted)| !wanted.is_ascii_whitespace()) {
+            let Some((place, _)) = written.find(|(_, found)| *found == wanted) else { return self.span.clone() };
+            if at >= part.start {
+                located = Some(located.map_or(place, |span| span.start)..place + wanted.len_utf8());
+            }
+        }
+        located.unwrap_or_else(|| self.span.clone())
+    }
+
     /// Nothing follows the colon.
     pub fn is_blank(&self) -> bool {
         matches!(&self.kind, NodeContent::Scalar(text, ScalarStyle::Plain) if text.is_empty())
@@ -75,6 +102,12 @@ pub fn with_line_feeds(text: &str) -> String {
 
 /// The one document in `part` of `text`. `needs` says what to write if there is none.
 pub fn parse(text: &str, part: Span, needs: &str, mistakes: &mut Vec<Mistake>) -> Option<Node> {
+    let odd_spaces = odd_spaces::find(&text[part.clone()], part.start);
+    if !odd_spaces.is_empty() {
+        mistakes.extend(odd_spaces);
+        return None;
+    }
+    let start = part.start;
     let mut builder = NodeBuilder {
         text: &text[..part.end],
         offsets: text[part.clone()].char_indices().map(|(at, _)| part.start + at).collect(),
@@ -84,7 +117,7 @@ pub fn parse(text: &str, part: Span, needs: &str, mistakes: &mut Vec<Mistake>) -
         deepest: 0,
         mistakes,
     };
-    builder.document(needs).map_err(|fatal| mistakes.push(fatal)).ok()
+    builder.document(start, needs).map_err(|fatal| mistakes.push(fatal)).ok()
 }
 
 struct NodeBuilder<'t, 'm> {
@@ -105,7 +138,7 @@ struct Anchored {
 }
 
 impl<'t> NodeBuilder<'t, '_> {
-    fn document(&mut self, needs: &str) -> Result<Node, Mistake> {
+    fn document(&mut self, start: usize, needs: &str) -> Result<Node, Mistake> {
         let mut root = None;
         loop {
             match self.next()? {
@@ -119,7 +152,7 @@ impl<'t> NodeBuilder<'t, '_> {
                 }
             }
         }
-        root.ok_or_else(|| Mistake::new(&(0..0), "the file is empty", needs))
+        root.ok_or_else(|| Mistake::new(&(start..start), "the file is empty", needs))
     }
 
     fn next(&mut self) -> Result<(Event<'t>, Span), Mistake> {
@@ -196,7 +229,7 @@ impl<'t> NodeBuilder<'t, '_> {
     }
 
     fn mapping(&mut self, children: Vec<Node>, in_braces: bool) -> NodeContent {
-        let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+        let (mut entries, mut seen, mut merge) = (Vec::new(), HashMap::<String, Span>::new(), None);
         let mut children = children.into_iter();
         while let (Some(key), Some(mut value)) = (children.next(), children.next()) {
             if in_braces && value.is_blank() {
@@ -204,31 +237,49 @@ impl<'t> NodeBuilder<'t, '_> {
                 self.mistakes.push(Mistake::new(&key.span, "inside `{…}`, YAML ends a value at a comma", fix));
                 return NodeContent::Broken;
             }
-            if let NodeContent::Scalar(name, ScalarStyle::Plain) = &key.kind
-                && (name.contains(" ? ") || name == "<<")
-            {
-                let (message, fix) = match name.as_str() {
-                    "<<" => {
-                        ("merge keys are not supported", "write the keys out, or use an alias for the whole mapping")
-                    }
-                    _ => ("this expression is read as a key and its value", TERNARY),
-                };
-                self.mistakes.push(Mistake::new(&key.span, message, fix));
+            let is_plain = matches!(key.kind, NodeContent::Scalar(_, ScalarStyle::Plain));
+            if is_plain && key.key().contains(" ? ") {
+                self.mistakes.push(Mistake::new(&key.span, "this expression is read as a key and its value", TERNARY));
                 return NodeContent::Broken;
             }
             if value.is_blank() {
                 value.span = key.span.clone();
             }
             match key.scalar() {
-                Some(name) if seen.insert(name.to_owned()) => entries.push((key, value)),
+                Some("<<") if is_plain && merge.is_some() => {
+                    self.mistakes.push(Mistake::new(&key.span, "`<<` is given twice", "write one, as `<<: [*a, *b]`"))
+                }
+                Some("<<") if is_plain => merge = Some((entries.len(), value)),
+                Some(name) if seen.contains_key(name) => {
+                    self.mistakes.push(Mistake::given_twice(name, &key.span, &seen[name]))
+                }
                 Some(name) => {
-                    self.mistakes.push(Mistake::new(&key.span, format!("`{name}` is given twice"), "keep one"))
+                    seen.insert(name.to_owned(), key.span.clone());
+                    entries.push((key, value));
                 }
                 None if matches!(key.kind, NodeContent::Broken) => {}
                 None => self.mistakes.push(Mistake::new(&key.span, "a key must be plain text", QUOTE_IT)),
             }
         }
+        if let Some((at, value)) = merge {
+            let Some(merged) = self.merged(value, seen.into_keys().collect()) else { return NodeContent::Broken };
+            entries.splice(at..at, merged);
+        }
         NodeContent::Mapping(entries)
+    }
+
+    /// The entries that `<<` adds. The mapping's own keys are `taken`, and of several mappings the first one wins.
+    fn merged(&mut self, value: Node, mut taken: HashSet<String>) -> Option<Vec<(Node, Node)>> {
+        let mut merged = Vec::new();
+        for Node { span, kind } in if let NodeContent::List(items) = value.kind { items } else { vec![value] } {
+            let NodeContent::Mapping(entries) = kind else {
+                let fix = "write an alias of a mapping, as in `<<: *defaults`, or a list of such";
+                self.mistakes.push(Mistake::new(&span, "`<<` merges mappings, and this is none", fix));
+                return None;
+            };
+            merged.extend(entries.into_iter().filter(|(key, _)| taken.insert(key.key().to_owned())));
+        }
+        Some(merged)
     }
 
     /// `filter: !has(value.x) && value.y` is a tag, an anchor and `value.y`.
@@ -249,7 +300,11 @@ impl<'t> NodeBuilder<'t, '_> {
         }
         let line = self.text[self.text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
         let value = line.split_once(": ").map_or("", |(_, value)| value.trim_start());
-        let fix = if value.contains('?') && value.contains(": ") {
+        let fix = if line.starts_with("```") {
+            "remove the lines of ``` that Markdown puts around code"
+        } else if error.info().contains("unknown anchor") && !value.contains(" *") {
+            "write its `&anchor` further up in the same file; if this is no alias, put the value in single quotes"
+        } else if value.contains('?') && value.contains(": ") {
             TERNARY
         } else if value.starts_with(['"', '\'', '[', '{', '!', '*', '&', '%', '@', '`']) || value.contains(": ") {
             QUOTE_IT

@@ -51,7 +51,11 @@ fn split(reader: &mut YamlReader<'_>, node: &Node) -> Option<Vec<Piece>> {
     while at < written.len() {
         let rest = &written[at..];
         let (length, piece) = if rest.starts_with("${") || rest.starts_with("$${") {
-            let length = rest.find('}').map_or(rest.len(), |end| end + 1);
+            let end = match rest.strip_prefix("${") {
+                Some(inside) => variables::closing_brace(inside).map(|end| end + 2),
+                None => rest.find('}'),
+            };
+            let length = end.map_or(rest.len(), |end| end + 1);
             (length, variable(reader, node, &rest[..length]))
         } else if rest.starts_with('{') {
             let Some(end) = closing_brace(rest.as_bytes()) else {

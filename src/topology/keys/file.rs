@@ -1,7 +1,7 @@
 //! The top of the file, and the sections beside `stages`.
 
 use super::{
-    CA_FILE, FORMAT, KEY_MESSAGE, KeyShape, MESSAGE, STAGE, SWITCH, Section, TEXTS, names, optional, required,
+    CA_FILE, FORMAT, KEY_MESSAGE, KeyShape, MESSAGE, STAGE, SWITCH, Section, TEXTS, YamlKey, names, optional, required,
 };
 
 const SETTINGS: KeyShape = KeyShape::ByName(&KeyShape::Text);
@@ -26,24 +26,40 @@ pub static FILE: Section = Section {
             KeyShape::AnyOf(&[KeyShape::Choice(|| names(&SWITCH)), KeyShape::Section(&ADMIN)]),
             "The server of metrics, health checks and the console, or `off`",
         ),
-        optional(
-            "databases",
-            KeyShape::ByName(&KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&DATABASE)])),
-            "PostgreSQL databases, by name",
-        ),
-        optional(
-            "stores",
-            KeyShape::ByName(&KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&STORE)])),
-            "Object stores for claim checks, by name",
-        ),
-        optional(
-            "tables",
-            KeyShape::ByName(&KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&TABLE)])),
-            "Compacted topics for `lookup`, by name",
-        ),
+        INCLUDE,
+        DEFINE,
+        DATABASES,
+        STORES,
+        TABLES,
         required("stages", KeyShape::ByName(&KeyShape::Section(&STAGE)), "The stages, by name"),
     ],
 };
+
+pub static INCLUDED_FILE: Section =
+    Section { name: "an included file", keys: &[INCLUDE, DEFINE, DATABASES, STORES, TABLES] };
+
+const INCLUDE: YamlKey =
+    optional("include", TEXTS, "Files whose `define`, `tables`, `databases` and `stores` are added");
+const DEFINE: YamlKey = optional(
+    "define",
+    KeyShape::ByName(&KeyShape::AnyOf(&[KeyShape::Expression, KeyShape::List(&KeyShape::Template)])),
+    "Expressions and lists of steps, by name",
+);
+const DATABASES: YamlKey = optional(
+    "databases",
+    const { KeyShape::ByName(&KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&DATABASE)])) },
+    "PostgreSQL databases, by name",
+);
+const STORES: YamlKey = optional(
+    "stores",
+    const { KeyShape::ByName(&KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&STORE)])) },
+    "Object stores for claim checks, by name",
+);
+const TABLES: YamlKey = optional(
+    "tables",
+    const { KeyShape::ByName(&KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&TABLE)])) },
+    "Compacted topics for `lookup`, by name",
+);
 
 pub static KAFKA: Section = Section {
     name: "`kafka`",

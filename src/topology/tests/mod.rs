@@ -1,5 +1,6 @@
 mod retries;
 mod schemas;
+mod sharing;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -44,7 +45,7 @@ stages:
     commit: {interval: 100}
 ";
     let expected = [
-        "1:7: expected a name | use up to 64 letters, digits, `-` and `_`",
+        "1:7: expected a name | use up to 64 ASCII letters, digits, `-` and `_`",
         "4:27: `formt` is not a key of `from` | did you mean `format`?",
         "8:11: unknown name `valu` | did you mean `value`?",
         "9:9: `fliter` is not a key of a step | did you mean `filter`?",
@@ -70,7 +71,7 @@ fn where_yaml_bites_an_expression_the_fix_is_given() {
         ("filter: '\"yes\"'", &["must be a bool"]),
         ("key:\n          value.a ? 1 : 2", &["read as a key", "`a ? b : c`"]),
         ("filter: >-\n          value.a // why\n          && value.b", &["would swallow", "`|-`"]),
-        ("map: {<<: {a: 1}}", &["merge keys"]),
+        ("map: {<<: a}", &["`<<` merges mappings"]),
         ("map: {day: 2026-03-01}", &["'\"2026-03-01\"'"]),
         ("map: {zip: 01234}", &["'\"01234\"'"]),
         ("map: {half: \"1/2\"}", &["'\"1/2\"'"]),

@@ -90,3 +90,19 @@ stages:
     from: {topic: in, format: avro, schema: order.avsc}
     steps: [map: {orderId: value.orderId}]
     to: {topic: out, format: protobuf, schema: paid.proto, register: true, unknown_fields: drop}
+---
+name: t
+x-stage: &stage {from: "${NO:-${NONE:-in}}", workers: 2}
+define:
+  cents: value.qty * value.price
+  large: cents > 100 && !has(value.test)
+  checks: [filter: large, steps: marks]
+  marks: [set: {cents: cents}, headers: {large: string(large)}]
+stages:
+  a: {<<: *stage, steps: [steps: checks], to: [{topic: out, when: large}]}
+  b: {<<: [*stage], from: other, steps: [steps: marks, http: "http://a/{cents}"], to: out}
+---
+name: t
+include: [shared/money.yaml, ./shared/money.yaml]
+stages:
+  s: {from: in, steps: [steps: priced], to: [{topic: out, when: isLarge}]}
