@@ -1,15 +1,15 @@
 //! Parsing, which the `cel` crate does, and the positions and plain messages that it lacks.
 
 mod mistakes;
-mod secrets;
 mod outline;
+mod secrets;
 mod spans;
 mod tokens;
 
 use cel::{Env, IdedExpr};
 
-pub use secrets::{HIDDEN, without_keys};
 pub use outline::{NameUse, Operand, names_in};
+pub use secrets::{HIDDEN, without_keys};
 pub use spans::Spans;
 
 use super::CompileError;

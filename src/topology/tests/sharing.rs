@@ -73,8 +73,7 @@ fn a_move_into_define_is_no_edit_and_a_change_there_is_one() {
 
 #[test]
 fn a_name_is_written_out_as_one_operand_and_only_where_it_is_a_name() {
-    let define =
-        "  url: key\n  sum: value.a + i\n  a: value.?a\n  noted: |-\n    value.x || value.y // why\n  inside: 1 in value.l\n";
+    let define = "  url: key\n  sum: value.a + i\n  a: value.?a\n  noted: |-\n    value.x || value.y // why\n  inside: 1 in value.l\n";
     let call = |body: &str| {
         identity(&with_steps(define, &format!("[let: {{i: 1}}, http: {{url: 'http://a', body: '{body}'}}]")))
     };
