@@ -14,21 +14,20 @@ use crate::expr::{CompileError, Frame, Warning};
 impl Compiler<'_> {
     pub fn prepare(&mut self, function: &'static Function, mut args: Vec<ExprNode>, written: &[&IdedExpr]) -> Op {
         let text = |at: usize| args.get(at).and_then(ExprNode::constant_text);
-        let prepared = match (function.preparation, text(1), text(2)) {
-            (Some(Preparation::Pattern(run)), Some(source), replacement) => {
-                self.pattern(source, written[1]).and_then(|pattern| {
-                    self.try_out(run, &pattern, replacement, written)?;
-                    Ok(Prepared::Pattern(run, pattern))
-                })
-            }
-            (Some(Preparation::Zone(run)), _, Some(name)) => time::zone(name)
+        let at = if let Some(Preparation::Zone(at, _)) = function.preparation { at } else { 1 };
+        let prepared = match (function.preparation, text(at)) {
+            (Some(Preparation::Pattern(run)), Some(source)) => self.pattern(source, written[1]).and_then(|pattern| {
+                self.try_out(run, &pattern, text(2), written)?;
+                Ok(Prepared::Pattern(run, pattern))
+            }),
+            (Some(Preparation::Zone(_, run)), Some(name)) => time::zone(name)
                 .map(|zone| Prepared::Zone(run, zone))
-                .map_err(|error| CompileError::new(self.spans.whole(written[2]), error.cause())),
-            (None, Some(source), _) if function.name == "matches" => match self.pattern(source, written[1]) {
+                .map_err(|error| CompileError::new(self.spans.whole(written[at]), error.cause())),
+            (None, Some(source)) if function.name == "matches" => match self.pattern(source, written[1]) {
                 Ok(pattern) => return Op::Matches(Box::new(args.swap_remove(0)), Box::new(pattern)),
                 Err(error) => Err(error),
             },
-            (None, Some(_), _) if function.name == "replace" => {
+            (None, Some(_)) if function.name == "replace" => {
                 self.warn_of_pattern(written[1]);
                 return Op::Call(function, args.into());
             }

@@ -3,7 +3,7 @@
 use bigdecimal::RoundingMode;
 
 use super::convert::spell;
-use super::{Function, method, mismatch, strftime};
+use super::{Function, method, mismatch, strftime, time};
 use crate::base::limits;
 use crate::base::value::{Map, Value};
 use crate::expr::compare::{integer, is_number, nearest_double};
@@ -12,7 +12,7 @@ use crate::expr::{EvalError, EvalResult, Frame, decimal};
 pub const FUNCTIONS: &[Function] = &[method("format", 2..=3, format)
     .gives("string")
     .checking(1, strftime::check_for_formatting)
-    .with_zone(strftime::format)];
+    .with_zone(2, strftime::format)];
 
 const DEFAULT_PRECISION: usize = 6;
 const MAX_PRECISION: usize = 100;
@@ -20,7 +20,7 @@ const MAX_WIDTH: usize = 1000;
 
 fn format<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     if let Value::Timestamp(_) = args[0] {
-        return strftime::in_named_zone(frame, args, strftime::format);
+        return time::in_named_zone(frame, args, 2, strftime::format);
     }
     let [Value::String(mut rest), Value::List(list)] = *args else { return mismatch(args) };
     let mut values = list.items.iter();

@@ -49,8 +49,8 @@ pub struct Function {
 pub enum Preparation {
     /// The second argument is a regular expression.
     Pattern(WithPattern),
-    /// The third argument is a time zone.
-    Zone(WithZone),
+    /// The argument at this position is a time zone.
+    Zone(usize, WithZone),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -111,8 +111,8 @@ impl Function {
         Function { preparation: Some(Preparation::Pattern(run)), ..self }
     }
 
-    const fn with_zone(self, run: WithZone) -> Function {
-        Function { preparation: Some(Preparation::Zone(run)), ..self }
+    const fn with_zone(self, argument: usize, run: WithZone) -> Function {
+        Function { preparation: Some(Preparation::Zone(argument, run)), ..self }
     }
 
     const fn converting(self) -> Function {

@@ -6,38 +6,31 @@ use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
 use super::time::{self, SECOND, TIMESTAMP, ZONE_COST};
-use super::{Function, WithZone, global, mismatch};
+use super::{Function, global, mismatch};
 use crate::base::value::Value;
 use crate::expr::{EvalError, EvalResult, Frame, arithmetic};
 
-pub const FUNCTIONS: &[Function] = &[global("parseTime", 2..=3, |frame, args| in_named_zone(frame, args, parse))
-    .gives(TIMESTAMP)
-    .checking(1, check_for_parsing)
-    .with_zone(parse)
-    .converting()];
+pub const FUNCTIONS: &[Function] =
+    &[global("parseTime", 2..=3, |frame, args| time::in_named_zone(frame, args, 2, parse))
+        .gives(TIMESTAMP)
+        .checking(1, check_for_parsing)
+        .with_zone(2, parse)
+        .converting()];
 
 const MAX_PATTERN_LENGTH: usize = 256;
 const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 /// A pattern is tried on this time. Every field has its full width, and the hour is past noon.
 const SAMPLE: DateTime = date(2030, 11, 23).at(22, 44, 55, 123_456_789);
 
-/// For a zone that is not known until the expression runs, or is left out.
-pub fn in_named_zone<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], run: WithZone) -> EvalResult<'a> {
-    match args.get(2) {
-        None => run(frame, args, &TimeZone::UTC),
-        Some(Value::String(name)) => {
-            frame.work(ZONE_COST)?;
-            run(frame, args, &time::zone(name)?)
-        }
-        Some(_) => mismatch(args),
-    }
-}
-
 fn parse<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], zone: &TimeZone) -> EvalResult<'a> {
     let [Value::String(text), Value::String(pattern), ..] = *args else { return mismatch(args) };
     frame.work(ZONE_COST + bounded(pattern)?.len() / 2)?;
     let fields =
         BrokenDownTime::parse(pattern, text).map_err(|_| EvalError::new("the text does not fit the time pattern"))?;
+    // jiff would read `01-MAR-26` by %Y as a day in the year 26.
+    if fields.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {
+        return Err(EvalError::new("%Y takes a year of four digits; for two, write %y"));
+    }
     arithmetic::timestamp(nanos_of(&fields, zone)?)
 }
 

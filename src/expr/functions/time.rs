@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
-use super::{Builtin, Function, global, method, mismatch};
+use super::{Function, WithZone, global, method, mismatch};
 use crate::base::value::{Timestamp, Value};
 use crate::expr::{EvalError, EvalResult, Frame, arithmetic, compare, decimal};
 
@@ -18,6 +18,17 @@ pub const ZONE_COST: usize = 8;
 
 type TimePart = fn(DateTime) -> i64;
 
+/// A closure that captures nothing can be a function pointer, so the two ways to call a getter are written out.
+macro_rules! getter {
+    ($name:literal, $of_time:expr) => {
+        getter!($name, $of_time, None)
+    };
+    ($name:literal, $of_time:expr, $of_nanos:expr) => {{
+        const READ: WithZone = |_, args, zone| field(args, zone, $of_time, $of_nanos);
+        method($name, 1..=2, |frame, args| in_named_zone(frame, args, 1, READ)).gives("int").with_zone(1, READ)
+    }};
+}
+
 pub const FUNCTIONS: &[Function] = &[
     global("duration", 1..=1, duration).gives("google.protobuf.Duration").converting(),
     global("timestamp", 1..=1, timestamp).gives(TIMESTAMP).converting(),
@@ -29,23 +40,17 @@ pub const FUNCTIONS: &[Function] = &[
         .converting(),
     Function { reads_clock: true, ..global("now", 0..=0, now).gives(TIMESTAMP) },
     method("toMillis", 1..=1, to_millis).gives("int"),
-    getter("getFullYear", |frame, args| field(frame, args, |at| at.year().into())),
-    getter("getMonth", |frame, args| field(frame, args, |at| i64::from(at.month()) - 1)),
-    getter("getDate", |frame, args| field(frame, args, |at| at.day().into())),
-    getter("getDayOfMonth", |frame, args| field(frame, args, |at| i64::from(at.day()) - 1)),
-    getter("getDayOfWeek", |frame, args| field(frame, args, |at| at.weekday().to_sunday_zero_offset().into())),
-    getter("getDayOfYear", |frame, args| field(frame, args, |at| i64::from(at.day_of_year()) - 1)),
-    getter("getHours", |frame, args| clock(frame, args, |at| at.hour().into(), |nanos| nanos / (3600 * SECOND))),
-    getter("getMinutes", |frame, args| clock(frame, args, |at| at.minute().into(), |nanos| nanos / (60 * SECOND))),
-    getter("getSeconds", |frame, args| clock(frame, args, |at| at.second().into(), |nanos| nanos / SECOND)),
-    getter("getMilliseconds", |frame, args| {
-        clock(frame, args, |at| at.millisecond().into(), |nanos| nanos % SECOND / MILLISECOND)
-    }),
+    getter!("getFullYear", |at| at.year().into()),
+    getter!("getMonth", |at| i64::from(at.month()) - 1),
+    getter!("getDate", |at| at.day().into()),
+    getter!("getDayOfMonth", |at| i64::from(at.day()) - 1),
+    getter!("getDayOfWeek", |at| at.weekday().to_sunday_zero_offset().into()),
+    getter!("getDayOfYear", |at| i64::from(at.day_of_year()) - 1),
+    getter!("getHours", |at| at.hour().into(), Some(|nanos| nanos / (3600 * SECOND))),
+    getter!("getMinutes", |at| at.minute().into(), Some(|nanos| nanos / (60 * SECOND))),
+    getter!("getSeconds", |at| at.second().into(), Some(|nanos| nanos / SECOND)),
+    getter!("getMilliseconds", |at| at.millisecond().into(), Some(|nanos| nanos % SECOND / MILLISECOND)),
 ];
-
-const fn getter(name: &'static str, run: Builtin) -> Function {
-    method(name, 1..=2, run).gives("int").checking(1, |name| zone(name).map(drop))
-}
 
 fn duration<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     frame.work(2)?;
@@ -106,24 +111,32 @@ fn to_millis<'a>(_: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
     }
 }
 
-/// A getter that durations have too.
-fn clock<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], of_time: TimePart, of_nanos: fn(i64) -> i64) -> EvalResult<'a> {
-    match *args {
-        [Value::Duration(span)] => Ok(Value::Int(of_nanos(span.nanos))),
-        _ => field(frame, args, of_time),
-    }
+/// `of_nanos` is there for a getter that durations have too.
+fn field<'a>(
+    args: &[Value<'a>],
+    zone: &TimeZone,
+    of_time: TimePart,
+    of_nanos: Option<fn(i64) -> i64>,
+) -> EvalResult<'a> {
+    Ok(Value::Int(match (args, of_nanos) {
+        ([Value::Timestamp(instant)], _) => of_time(instant.in_utc()),
+        ([Value::Timestamp(instant), _], _) => of_time(local(*instant, zone)?.0),
+        ([Value::Duration(span)], Some(of_nanos)) => of_nanos(span.nanos),
+        _ => return mismatch(args),
+    }))
 }
 
-fn field<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], read: TimePart) -> EvalResult<'a> {
-    let time = match *args {
-        [Value::Timestamp(instant)] => instant.in_utc(),
-        [Value::Timestamp(instant), Value::String(name)] => {
+/// For a zone that is not known until the expression runs, or is left out. `at` is its position among the arguments.
+#[inline]
+pub fn in_named_zone<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], at: usize, run: WithZone) -> EvalResult<'a> {
+    match args.get(at) {
+        None => run(frame, args, &TimeZone::UTC),
+        Some(Value::String(name)) => {
             frame.work(ZONE_COST)?;
-            local(instant, &zone(name)?)?.0
+            run(frame, args, &zone(name)?)
         }
-        _ => return mismatch(args),
-    };
-    Ok(Value::Int(read(time)))
+        Some(_) => mismatch(args),
+    }
 }
 
 pub fn local(instant: Timestamp, zone: &TimeZone) -> Result<(DateTime, Offset), EvalError> {

@@ -20,6 +20,8 @@ fn times_are_read_by_a_pattern_in_a_zone() {
         let constant = format!("parseTime(value[0], '{pattern}', 'Europe/Berlin')");
         assert_gives(&record, &[(&constant, &expected), ("parseTime(value[0], value[1], value[2])", &expected)]);
     }
+    assert_fails(r#""01-MAR-26""#, &[("parseTime(value, '%d-%b-%Y')", "a year of four digits")]);
+    assert_gives(r#""0001-01-01""#, &[("parseTime(value, '%F')", r#""0001-01-01T00:00:00Z""#)]);
     assert_fails(r#""2026-02-30""#, &[("parseTime(value, '%F')", "no date and time that exist")]);
     assert_fails(r#""2026-02-03 x""#, &[("parseTime(value, '%F')", "does not fit the time pattern")]);
 }

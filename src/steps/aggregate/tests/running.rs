@@ -28,6 +28,7 @@ fn functions_are_exact_take_no_notice_of_null_and_refuse_what_they_cannot_hold()
         ("sum(value)", &[&most, "1"], "1 invalid: field x: the sum overflows; add up `decimal(…)` instead"),
         ("sum(value * 1.0)", &["0.5", "0.25"], "0.75"),
         ("sum(value)", &["null"], "0"),
+        ("sum(decimal(value.?x))", &[r#"{"x":"0.10"}"#, "{}", r#"{"x":null}"#, r#"{"x":2}"#], "2.10"),
         ("avg(decimal(value))", &["1.00", "2.00"], "1.50"),
         ("avg(value)", &["0.1", "null", "0.1", "0.2"], "0.1333333333333"),
         ("avg(value)", &["null"], "null"),
