@@ -1,12 +1,16 @@
 //! Every format by its name, and what the rest of the program may ask about one.
 
-use super::{Format, FormatResult, protobuf};
+use super::{Format, FormatResult, JavaNumber, protobuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
     Plain(Format),
     /// Its records are in the registry's wire format.
     Framed(SchemaKind),
+    /// Its records are bare payloads of the schema in a file.
+    Unframed(SchemaKind),
+    /// JSON in Kafka Connect's envelope. Only sources have it.
+    Connect,
 }
 
 /// A format with schemas.
@@ -38,17 +42,33 @@ pub struct Traits {
 
 impl Layout {
     /// A topology file uses these names, and a table's store records them too.
-    pub const NAMES: [(&str, Layout); 6] = [
+    pub const NAMES: [(&str, Layout); 9] = [
         ("json", Layout::Plain(Format::Json)),
         ("text", Layout::Plain(Format::Text)),
         ("bytes", Layout::Plain(Format::Bytes)),
         ("avro", Layout::Framed(SchemaKind::Avro)),
         ("protobuf", Layout::Framed(SchemaKind::Protobuf)),
         ("json_schema", Layout::Framed(SchemaKind::JsonSchema)),
+        ("int", Layout::Plain(Format::Number(JavaNumber::Int))),
+        ("long", Layout::Plain(Format::Number(JavaNumber::Long))),
+        ("double", Layout::Plain(Format::Number(JavaNumber::Double))),
     ];
 
     /// What to do about a setting that needs a format with schemas.
     pub const NEEDS_FRAMED: &str = "set the format to `avro`, `protobuf` or `json_schema`, or remove this";
+
+    /// Tells it from every other layout, in a table's store.
+    pub fn stored_name(self) -> String {
+        match self {
+            Layout::Connect => "connect".into(),
+            Layout::Unframed(kind) => format!("unframed_{}", Layout::Framed(kind).stored_name()),
+            _ => Layout::NAMES.iter().find(|(_, layout)| *layout == self).map_or("", |(name, _)| name).into(),
+        }
+    }
+
+    pub fn schema_kind(self) -> Option<SchemaKind> {
+        if let Layout::Framed(kind) | Layout::Unframed(kind) = self { Some(kind) } else { None }
+    }
 
     pub fn is_framed(self) -> bool {
         matches!(self, Layout::Framed(_))
@@ -59,7 +79,9 @@ impl Layout {
         match self {
             Layout::Plain(Format::Json) => Traits::default(),
             Layout::Plain(Format::Text | Format::Bytes) => Traits { is_scalar: true, ..Traits::default() },
-            Layout::Framed(kind) => kind.traits(),
+            Layout::Plain(Format::Number(_)) => Traits { is_scalar: true, has_number_types: true, ..Traits::default() },
+            Layout::Connect => Traits { has_number_types: true, ..Traits::default() },
+            Layout::Framed(kind) | Layout::Unframed(kind) => kind.traits(),
         }
     }
 }

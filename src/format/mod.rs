@@ -2,12 +2,14 @@
 
 pub mod avro;
 pub mod codec;
+pub mod connect;
 mod digits;
 mod error;
 mod float;
 pub mod json;
 mod json_schema;
 mod layout;
+mod number;
 mod parsed;
 mod protobuf;
 pub mod registry;
@@ -20,7 +22,8 @@ use bumpalo::Bump;
 
 pub use error::{FormatError, FormatResult};
 pub use layout::{Layout, SchemaKind};
-pub use parsed::{Parsed, ReadAs, Resolution};
+pub use number::JavaNumber;
+pub use parsed::{Parsed, ReadAs, ReadOptions, Resolution};
 
 use crate::base::value::Value;
 
@@ -29,6 +32,7 @@ pub enum Format {
     Json,
     Text,
     Bytes,
+    Number(JavaNumber),
 }
 
 impl Format {
@@ -38,6 +42,7 @@ impl Format {
             Format::Json => json::decode(bytes, arena),
             Format::Text => Ok(Value::text(bytes)),
             Format::Bytes => Ok(Value::Bytes(bytes)),
+            Format::Number(number) => number.decode(bytes),
         }
     }
 
@@ -46,11 +51,12 @@ impl Format {
     pub fn encode(self, value: Value<'_>, out: &mut Vec<u8>) -> FormatResult {
         let written = match (self, value.present().unwrap_or(Value::Null)) {
             (Format::Json, value) => return json::encode(value, out),
+            (_, Value::Null) => return Err(FormatError::new("it is null; a `tombstone` step writes a null value")),
+            (Format::Number(number), value) => return number.encode(value, out),
             (_, Value::String(text) | Value::Type(text)) => out.write_all(text.as_bytes()),
             (_, Value::Bytes(bytes) | Value::NotText(bytes)) => out.write_all(bytes),
             (_, Value::Timestamp(instant)) => write!(out, "{instant}"),
             (_, Value::Duration(span)) => write!(out, "{span}"),
-            (_, Value::Null) => return Err(FormatError::new("it is null; a `tombstone` step writes a null value")),
             (_, other) => return json::encode(other, out),
         };
         written.map_err(|error| FormatError::new(error.to_string()))

@@ -8,7 +8,7 @@ use super::avro::{AvroDecoder, AvroSchema};
 use super::json_schema::JsonSchema;
 use super::protobuf::ProtobufSchema;
 use super::schema::{Conversion, SchemaReference, SchemaResult};
-use super::{FormatError, FormatResult, SchemaKind};
+use super::{FormatError, FormatResult, SchemaKind, json};
 use crate::base::value::Value;
 use crate::base::value::shape::Shape;
 
@@ -21,7 +21,29 @@ pub enum Parsed {
 
 /// What is worked out once for a writer's schema and a reader's.
 #[derive(Debug)]
-pub struct Resolution(Option<AvroDecoder>);
+pub struct Resolution(Option<AvroDecoder>, ReadOptions);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadOptions {
+    /// Records under a JSON Schema are read as plain JSON.
+    pub skips_validation: bool,
+    /// A Protobuf `Any` shows its message in place of its bytes, if the schema has that type.
+    pub opens_any: bool,
+}
+
+impl ReadOptions {
+    /// A table's store records them. It is empty for the default.
+    pub fn stored_name(self) -> &'static str {
+        ["", "+unvalidated", "+any", "+unvalidated+any"][usize::from(self.skips_validation) + 2 * usize::from(self.opens_any)]
+    }
+}
+
+impl Resolution {
+    #[must_use]
+    pub fn with(self, options: ReadOptions) -> Resolution {
+        Resolution(self.0, options)
+    }
+}
 
 /// The schema that records are read as in place of their writer's.
 #[derive(Clone, Copy)]
@@ -113,9 +135,9 @@ impl Parsed {
 
     /// Works out how to read the records that were written with this schema.
     pub fn resolve(&self, reader: Option<&Parsed>) -> SchemaResult<Resolution> {
-        let Parsed::Avro(writer) = self else { return Ok(Resolution(None)) };
+        let Parsed::Avro(writer) = self else { return Ok(Resolution(None, ReadOptions::default())) };
         let reader = if let Some(Parsed::Avro(reader)) = reader { Some(reader) } else { None };
-        Ok(Resolution(Some(AvroDecoder::new(writer, reader)?)))
+        Ok(Resolution(Some(AvroDecoder::new(writer, reader)?), ReadOptions::default()))
     }
 
     /// Reads a record that was written with this schema. Also gives the way to the message that it was read as.
@@ -130,6 +152,7 @@ impl Parsed {
     ) -> FormatResult<(Value<'a>, &'a [i32])> {
         let value = match (&resolution.0, reader.map_or(self, |reader| reader.schema)) {
             (Some(decoder), _) => decoder.decode(payload, arena)?,
+            (None, Parsed::Json(_)) if resolution.1.skips_validation => json::decode(payload, arena)?,
             (None, Parsed::Json(schema)) => schema.decode(payload, arena)?,
             (None, Parsed::Protobuf(schema)) => {
                 if let Some(ReadAs { message, .. }) = reader {
@@ -137,7 +160,7 @@ impl Parsed {
                     let found = schema.message_named(Some(name.unwrap_or_default()));
                     indexes = arena.alloc_slice_copy(&found.map_err(|error| FormatError::new(error.0))?);
                 }
-                schema.decode(indexes, payload, arena)?
+                schema.decode(indexes, payload, resolution.1.opens_any, arena)?
             }
             (None, Parsed::Avro(_)) => unreachable!("an Avro resolution has a decoder"),
         };

@@ -18,6 +18,7 @@ static KEYS: Section = Section {
         TARGET_KEY_SCHEMA,
         MESSAGE,
         KEY_MESSAGE,
+        FRAMING,
         SUBJECT,
         REGISTER,
         UNKNOWN,

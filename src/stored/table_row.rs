@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::claim::Claim;
 use super::key::Key;
 use crate::base::record::{Header, NextOffset};
-use crate::format::codec::{Codec, Layout, Side};
+use crate::format::codec::{Codec, Side};
 
 const VERSION: u8 = 3;
 /// A longer key is stored as its hash, cut to this length.
@@ -25,6 +25,8 @@ pub const UNTIMED: u8 = 3;
 pub const NEWEST_KEY: &[u8] = b"n";
 /// Has the names of the fields that are alone in a key, each in JSON on a line.
 pub const FIELDS_KEY: &[u8] = b"f";
+/// Has one byte for the kind of the rows' keys, while all are binary, objects or envelopes.
+pub const KEY_KIND_KEY: &[u8] = b"k";
 /// Every version's key lies here.
 pub const VERSIONS: Range<&[u8]> = b"v".as_slice()..b"w".as_slice();
 const NO_KEY: u32 = u32::MAX;
@@ -42,7 +44,7 @@ pub enum Row<'a> {
 /// text of the table's expressions with the values that they read, and how long versions are kept.
 pub fn identity(topic_id: &str, keys: &Codec, expressions: Option<(&str, &Codec)>, history_ms: Option<i64>) -> String {
     let describe = |codec: &Codec| {
-        let format = Layout::NAMES.iter().find(|(_, layout)| *layout == codec.layout).map_or("", |(name, _)| name);
+        let format = codec.layout.stored_name() + codec.options.stored_name();
         let schema = codec.reader.as_ref().map_or(0, |schema| xxh3_64(schema.text.as_bytes()));
         format!("{format}/{schema:x}/{}", codec.message.as_deref().unwrap_or_default())
     };

@@ -67,6 +67,7 @@ pub fn compensation(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node:
 pub fn dead_letter_codecs(source: &Codecs, policy: &DeadLetterPolicy, topic: &str) -> Codecs {
     let raw = |source: &Codec| {
         let mut codec = Codec::new(source.layout, source.side, topic);
+        (codec.unframed, codec.options) = (source.unframed.clone(), source.options);
         // The ids are those of the source, and so of its context.
         codec.subject = Subject::Named(source.topic_subject());
         codec

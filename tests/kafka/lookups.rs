@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::support::java::JavaProgram;
 use crate::support::prometheus::Scraper;
 use crate::support::{Admin, Fault, Gate, Project, Record, Registry, Service, Stage, framed, wait_until};
 
@@ -299,4 +300,27 @@ fn the_documented_table_is_tried_checked_and_drawn() {
     assert!(project.run("check topology.yaml").succeeded().stdout.contains("looks up customers: crm.customers"));
     let drawn = project.run("graph topology.yaml").succeeded().stdout;
     assert!(drawn.contains(r#"n2(["crm.customers"])"#) && drawn.contains(r#"n2 -->|"lookup"| n1"#), "{drawn}");
+}
+
+#[test]
+fn javas_numbers_are_found_and_java_reads_ours_from_behind_a_repartition() {
+    let body = "from: {topic: '${IN}', key_format: int, format: long}
+steps: [key: key - 2, state: {update: value}, lookup: {table: users, key: value, into: user}, map: user]
+to: {topic: '${OUT}', format: double}";
+    let (stage, table) = stage(body, "key_format: long, format: double", "");
+    let (brokers, input) = (&stage.kafka.brokers, &stage.input);
+    JavaProgram::start("onceflow.numbers.Main", &[brokers, &table]).stop();
+    let records = r#"{"key":1,"value":7} {"key":3,"value":-9007199254740993} {"key":5,"value":8}"#;
+    stage.project.run_with_stdin(&format!("send topology.yaml {input} --records"), records).succeeded();
+    stage.project.run_with_stdin(&format!("send topology.yaml {input} --key 9"), "7").succeeded();
+    stage.send([Record::new("7", 7i64.to_be_bytes())]);
+    stage.drain();
+    JavaProgram::start("onceflow.numbers.Main", &[brokers, &stage.output, "-1=2.5", "1=-0.1", "7=2.5"]).stop();
+
+    let shown = |line: &str| stage.project.run(line).succeeded().stdout;
+    assert!(shown(&format!("tail topology.yaml {}", stage.output)).contains(r#""key":-1,"value":2.5"#));
+    assert!(shown("dlt export topology.yaml").contains(r#""value":8"#));
+    assert!(shown("dlt export topology.yaml").contains("an `int` has 4 bytes, and it has 1"));
+    let report: Value = serde_json::from_str(&shown("status topology.yaml --key 5 --json")).unwrap();
+    assert!(report.to_string().contains(&format!(r#""belongsIn":{{"{input}":0}}"#)), "{report}");
 }

@@ -3,7 +3,7 @@
 //! An [`AvroSchema`] is a flat table of types, and encodes values. An [`AvroDecoder`] is a flat table of
 //! steps, compiled from a writer's schema and a reader's.
 
-mod decimal;
+pub(super) mod decimal;
 mod decode;
 mod defaults;
 mod encode;
@@ -13,7 +13,7 @@ mod plan;
 mod prepare;
 mod schema;
 mod shape;
-mod temporal;
+pub(super) mod temporal;
 #[cfg(test)]
 mod tests;
 mod wire;

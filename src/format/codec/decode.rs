@@ -8,7 +8,7 @@ use super::{Catalog, Codec, CodecError, Definition, Layout, Question, SchemaAnsw
 use crate::base::record::Header;
 use crate::base::value::Value;
 use crate::format::schema::SchemaError;
-use crate::format::{FormatError, ReadAs, Resolution, json};
+use crate::format::{FormatError, ReadAs, Resolution, connect, json};
 
 /// How records of one writer's schema are read.
 #[derive(Debug)]
@@ -23,7 +23,7 @@ impl Reading {
         // As one and the same, nothing is resolved, and an edit leaves every other byte alone.
         let same = codec.reader.as_ref().filter(|reader| reader.kind().traits().resolves && reader.same_as(&writer));
         let writer = same.map_or(writer, Arc::clone);
-        let resolution = writer.parsed.resolve(codec.reader.as_ref().map(|reader| &reader.parsed))?;
+        let resolution = writer.parsed.resolve(codec.reader.as_ref().map(|reader| &reader.parsed))?.with(codec.options);
         Ok(Reading { writer, fingerprint, resolution })
     }
 }
@@ -103,6 +103,11 @@ impl Codec {
         let (value, provenance) = match self.layout {
             Layout::Plain(format) => (format.decode(bytes, arena)?, None),
             Layout::Framed(kind) => self.decode_framed(kind, bytes, headers, catalog, arena)?,
+            Layout::Unframed(_) => (self.unframed()?.decode(bytes, arena)?, None),
+            Layout::Connect => {
+                let (value, untouched) = (connect::decode(bytes, arena)?, Some((bytes, self.layout)));
+                return Ok(Decoded { value, untouched, provenance: None, is_changed: false });
+            }
         };
         let (bytes, provenance) = match json::rewritten(&value, bytes) {
             None => (bytes, provenance),

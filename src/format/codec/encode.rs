@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::{
     Catalog, Codec, CodecError, Decoded, Handover, Layout, Provenance, Question, Register, SchemaAnswer, SchemaId,
-    SchemaKind, Subject, framing,
+    SchemaKind, Side, Subject, framing,
 };
 
 use crate::format::schema::refuse_unknown_fields;
-use crate::format::{FormatError, Parsed};
+use crate::format::{FormatError, Parsed, connect, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Handling {
@@ -45,6 +45,14 @@ impl Codec {
             (Layout::Plain(format), None) => format.encode(part.value, out).map(|()| Handling::Encoded)?,
             (Layout::Plain(_), Some(bytes)) => copy(bytes, out),
             (Layout::Framed(kind), _) => self.encode_framed(kind, part, untouched, catalog, out)?,
+            (Layout::Unframed(_), _) => {
+                self.unframed()?.encode(part.value, self.conversion, out).map(|()| Handling::Encoded)?
+            }
+            // Only what a person has typed is written this way, and a value must bring its own schema.
+            (Layout::Connect, _) => {
+                let write = if self.side == Side::Key { connect::encode_key } else { json::encode };
+                write(part.value, out).map(|()| Handling::Encoded)?
+            }
         };
         if self.refuses_loss {
             refuse_unknown_fields(part.value)?;

@@ -6,6 +6,7 @@ mod decode;
 mod definition;
 mod encode;
 mod framing;
+mod unframed;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,11 +16,12 @@ pub use decode::{Decoded, Provenance, Reading};
 pub use definition::{Definition, Import, Link};
 pub use encode::Handling;
 pub use framing::SchemaId;
+pub use unframed::Unframed;
 
 pub use crate::format::{Layout, SchemaKind};
 
 use crate::format::schema::{Conversion, UnknownFields};
-use crate::format::{Format, FormatError};
+use crate::format::{Format, FormatError, ReadOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -75,6 +77,9 @@ pub struct Codec {
     pub schema: Option<Arc<Definition>>,
     /// Names one of a Protobuf schema's messages.
     pub message: Option<String>,
+    /// It is there for [`Layout::Unframed`].
+    pub unframed: Option<Arc<Unframed>>,
+    pub options: ReadOptions,
     pub subject: Subject,
     pub register: Register,
     pub conversion: Conversion,
@@ -113,6 +118,8 @@ impl Codec {
             reader: None,
             schema: None,
             message: None,
+            unframed: None,
+            options: ReadOptions::default(),
             subject: Subject::Topic,
             register: Register::Never,
             conversion: UnknownFields::Error.into(),
@@ -126,6 +133,10 @@ impl Codec {
         let mut codec = Codec { serial: next_serial(), ..self.clone() };
         change(&mut codec);
         Arc::new(codec)
+    }
+
+    fn unframed(&self) -> Result<&Unframed, FormatError> {
+        self.unframed.as_deref().ok_or_else(|| FormatError::new("`framing: none` needs a schema file"))
     }
 
     /// Whether decoding skips the fields that only the writer's schema has.

@@ -3,12 +3,15 @@
 use bumpalo::Bump;
 
 use super::scan::Specials;
+use super::surrogates;
 use crate::base::value::Value;
 use crate::format::FormatError;
 
 pub struct Document<'a> {
     pub text: &'a str,
     pub specials: Specials<'a>,
+    /// Whether a string value may hold half of a surrogate pair.
+    pub takes_halves: bool,
 }
 
 /// It is passed by value and never lent to a function that is not inlined, so that it stays in registers.
@@ -29,6 +32,7 @@ pub enum SyntaxFault {
     Comma,
     Digit,
     Escape,
+    Half,
     Control,
     Trailing,
     TooDeep,
@@ -49,6 +53,7 @@ impl SyntaxFault {
             SyntaxFault::Comma => "expected `,` or a closing bracket",
             SyntaxFault::Digit => "expected a digit",
             SyntaxFault::Escape => "a string has an invalid escape",
+            SyntaxFault::Half => "a string has half of a surrogate pair",
             SyntaxFault::Control => "a string has an unescaped control character",
             SyntaxFault::Trailing => "more follows the value",
         };
@@ -82,30 +87,43 @@ impl<'a> JsonCursor<'_, 'a> {
         self.peek() == token || self.next_token() == token
     }
 
+    /// Passes a string, unless it has an escape or is faulty.
     #[inline(always)]
-    pub fn string(&mut self, arena: &'a Bump) -> Scanned<&'a str> {
-        let start = self.at + 1;
-        self.at = self.document.specials.next(start);
-        let text;
-        (text, self.at) = if self.peek() == b'"' {
-            (&self.document.text[start..self.at], self.at + 1)
-        } else {
-            self.unescape(start, arena)?
-        };
-        Ok(text)
+    pub fn plain_string(&mut self) -> Option<&'a str> {
+        let (start, end) = (self.at + 1, self.document.specials.next(self.at + 1));
+        if self.document.text.as_bytes().get(end) != Some(&b'"') {
+            return None;
+        }
+        self.at = end + 1;
+        Some(&self.document.text[start..end])
     }
 
+    #[inline(always)]
+    pub fn name(&mut self, arena: &'a Bump) -> Scanned<&'a str> {
+        if let Some(name) = self.plain_string() {
+            return Ok(name);
+        }
+        let name;
+        (name, self.at) = self.escaped_string(arena)?;
+        if let Value::String(name) = name { Ok(name) } else { self.fail(SyntaxFault::Half) }
+    }
+
+    /// The string that begins here, and where it ends.
     #[cold]
-    fn unescape(mut self, start: usize, arena: &'a Bump) -> Scanned<(&'a str, usize)> {
+    pub fn escaped_string(mut self, arena: &'a Bump) -> Scanned<(Value<'a>, usize)> {
+        let start = self.at;
+        self.at = self.document.specials.next(start + 1);
         while self.peek() == b'\\' {
             self.at = self.document.specials.next((self.at + 2).min(self.document.text.len()));
         }
         if self.peek() != b'"' {
             return self.fail(SyntaxFault::Control);
         }
-        let text: String =
-            serde_json::from_str(&self.document.text[start - 1..=self.at]).or(self.fail(SyntaxFault::Escape))?;
-        Ok((arena.alloc_str(&text), self.at + 1))
+        let bytes = surrogates::unescape(&self.document.text[start..=self.at]).ok_or((SyntaxFault::Escape, self.at))?;
+        match Value::text(arena.alloc_slice_copy(&bytes)) {
+            Value::NotText(_) if !self.document.takes_halves => self.fail(SyntaxFault::Half),
+            text => Ok((text, self.at + 1)),
+        }
     }
 
     /// Passes a number's whole part, and gives it if that is all and it surely fits.

@@ -11,9 +11,18 @@ use crate::format::{FormatError, FormatResult};
 
 /// Of members with the same name, it keeps the last one's value, also in the text that lists and maps remember.
 pub fn decode<'a>(bytes: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
+    parse(bytes, true, arena)
+}
+
+/// Refuses half of a surrogate pair, which [`decode`] gives as `NotText`.
+pub fn decode_unicode<'a>(bytes: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
+    parse(bytes, false, arena)
+}
+
+fn parse<'a>(bytes: &'a [u8], takes_halves: bool, arena: &'a Bump) -> FormatResult<Value<'a>> {
     FormatError::check_size(bytes.len())?;
     let text = simdutf8::basic::from_utf8(bytes).map_err(|_| FormatError::new("not JSON: it is not UTF-8"))?;
-    let document = &Document { text, specials: Specials::of(bytes, arena) };
+    let document = &Document { text, specials: Specials::of(bytes, arena), takes_halves };
     let cursor = JsonCursor { document, at: text.len() - text.trim_start_matches('\u{feff}').len() };
     let mut parser =
         Parser { arena, entries: Vec::with_capacity(16), items: Vec::new(), elements: 0, has_repeats: false };
@@ -45,8 +54,7 @@ impl<'a> Parser<'a> {
         depth: usize,
         put: impl FnOnce(&mut Self, &mut JsonCursor<'_, 'a>, Value<'a>) -> Scanned<T>,
     ) -> Scanned<T> {
-        if cursor.meets(b'"') {
-            let text = cursor.string(self.arena)?;
+        if cursor.meets(b'"') && let Some(text) = cursor.plain_string() {
             return put(self, cursor, Value::String(text));
         }
         let (start, rare);
@@ -68,6 +76,7 @@ impl<'a> Parser<'a> {
                 }
                 (rare, cursor.at) = cursor.long_number(start)?;
             }
+            b'"' => (rare, cursor.at) = cursor.escaped_string(self.arena)?,
             _ => (rare, cursor.at) = cursor.word()?,
         }
         put(self, cursor, rare)
@@ -82,7 +91,7 @@ impl<'a> Parser<'a> {
             if !cursor.meets(b'"') {
                 return cursor.fail(SyntaxFault::Name);
             }
-            let key = Value::String(cursor.string(self.arena)?);
+            let key = Value::String(cursor.name(self.arena)?);
             if !cursor.meets(b':') {
                 return cursor.fail(SyntaxFault::Colon);
             }

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::scan::{is_plain, plain_run};
+use super::surrogates;
 use crate::base::limits;
 use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Value};
 use crate::format::{FormatError, FormatResult};
@@ -48,7 +49,10 @@ impl JsonWriter<'_> {
             Value::Double(_) => return Err(FormatError::new("JSON cannot hold NaN or infinity")),
             Value::Number(digits) | Value::Decimal(digits) => self.raw(digits),
             Value::String(text) | Value::Type(text) => self.string(text),
-            Value::NotText(_) => return Err(FormatError::new("it is not UTF-8; read it with bytes()")),
+            Value::NotText(bytes) => match surrogates::escape(bytes) {
+                Some(quoted) => self.raw(&quoted),
+                None => return Err(FormatError::new("it is not UTF-8; read it with bytes()")),
+            },
             Value::Bytes(bytes) => self.string(&BASE64_STANDARD.encode(bytes)),
             Value::Timestamp(instant) => self.string(&instant.to_string()),
             Value::Duration(span) => self.string(&span.to_string()),

@@ -93,7 +93,8 @@ fn agrees_with_serde_json_on_whole_and_damaged_documents() {
             }
             // We keep a number's digits, and so take one that no double holds.
             (Ok(_), Err(error)) => {
-                assert!(error.to_string().starts_with("number out of range"), "seed {seed}: {error}")
+                let is_half_a_pair = error.to_string().contains("hex escape");
+                assert!(is_half_a_pair || error.to_string().starts_with("number out of range"), "seed {seed}: {error}")
             }
             (Err(error), Ok(_)) => panic!("seed {seed}: {error}"),
             (Err(_), Err(_)) => refused += 1,

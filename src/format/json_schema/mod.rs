@@ -63,7 +63,7 @@ impl JsonSchema {
     }
 
     pub fn decode<'a>(&self, payload: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
-        let value = json::decode(payload, arena)?;
+        let value = json::decode_unicode(payload, arena)?;
         if self.accepts(&value, payload.len())? { Ok(value) } else { Err(self.fault(&value, payload.len(), "")) }
     }
 
@@ -76,7 +76,7 @@ impl JsonSchema {
         }
         // The text is what readers get, so it is what is checked: in it, bytes and timestamps are strings.
         let (arena, size) = (Bump::new(), out.len() - start);
-        let written = json::decode(&out[start..], &arena)?;
+        let written = json::decode_unicode(&out[start..], &arena)?;
         if self.accepts(&written, size)? {
             return Ok(());
         }

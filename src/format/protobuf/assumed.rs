@@ -112,7 +112,7 @@ mod tests {
             google.concat()
         );
         let (schema, arena, mut out) = (ProtobufSchema::parse(&text, &[]).unwrap(), Bump::new(), Vec::new());
-        json::encode(schema.decode(&[0], b"\x0a\x07\x0a\x03EUR\x10\x04", &arena).unwrap(), &mut out).unwrap();
+        json::encode(schema.decode(&[0], b"\x0a\x07\x0a\x03EUR\x10\x04", false, &arena).unwrap(), &mut out).unwrap();
         assert!(out.starts_with(br#"{"total":{"currency_code":"EUR","units":4,"nanos":0}"#));
     }
 }

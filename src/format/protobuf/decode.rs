@@ -15,10 +15,10 @@ use crate::format::{FormatError, FormatResult};
 const REREAD_BYTES: usize = 2 * limits::VALUE_BYTES;
 
 impl ProtobufSchema {
-    pub fn decode<'a>(&'a self, indexes: &[i32], payload: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
+    pub fn decode<'a>(&'a self, indexes: &[i32], payload: &'a [u8], opens_any: bool, arena: &'a Bump) -> FormatResult<Value<'a>> {
         let message = self.message_at(indexes)?;
         FormatError::check_size(payload.len())?;
-        ProtobufDecoder::new(&self.types, arena).message(message, payload, 0)
+        ProtobufDecoder { opens_any, ..ProtobufDecoder::new(&self.types, arena) }.message(message, payload, 0)
     }
 }
 
@@ -47,11 +47,12 @@ struct ProtobufDecoder<'a> {
     /// Occurrences held by the messages that are still open.
     held: usize,
     reread: usize,
+    opens_any: bool,
 }
 
 impl<'a> ProtobufDecoder<'a> {
     fn new(types: &'a Types, arena: &'a Bump) -> Self {
-        ProtobufDecoder { types, arena, elements: 0, held: 0, reread: 0 }
+        ProtobufDecoder { types, arena, elements: 0, held: 0, reread: 0, opens_any: false }
     }
 
     fn message(&mut self, at: usize, bytes: &'a [u8], depth: usize) -> FormatResult<Value<'a>> {
@@ -72,6 +73,12 @@ impl<'a> ProtobufDecoder<'a> {
             entries.push(Entry::field(&field.name, value));
         }
         self.held = held_before;
+        if self.opens_any
+            && let [url, contents] = &mut entries[..]
+            && let (Some(held), Value::Bytes(bytes)) = (self.types.held_by(message, url.value), contents.value)
+        {
+            contents.value = self.message(held, bytes, depth + 1).map_err(|error| error.at_key(contents.key))?;
+        }
         let entries = entries.into_bump_slice();
         if let Some(plain) = message.well_known.filter(|_| unknown.is_empty()).and_then(|known| known.plain(entries)) {
             return Ok(plain);

@@ -61,7 +61,14 @@ impl Encoder<'_> {
         let set = self.set_fields(message, map)?;
         for &(place, value) in &set {
             let field = &message.fields[place];
-            self.field(field, value, depth + 1).map_err(|error| field.blame(error))?;
+            let written = match (value, set[0].1) {
+                (Value::Map(_), url) if place == 1 && message.is_any() => match self.types.held_by(message, url) {
+                    Some(held) => self.tagged(field.number, ProtoKind::Message(held), value, depth + 1),
+                    None => Err(FormatError::new("the schema has no message of its `type_url`")),
+                },
+                _ => self.field(field, value, depth + 1),
+            };
+            written.map_err(|error| field.blame(error))?;
         }
         let mut places = self.unknown_fields(message, map, &set, depth)?;
         if message.required.is_empty() && message.oneofs.is_empty() {

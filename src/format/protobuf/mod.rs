@@ -6,7 +6,7 @@ mod decode;
 mod encode;
 mod indexes;
 mod nesting;
-mod number;
+pub(super) mod number;
 mod scalar;
 mod shape;
 #[cfg(test)]

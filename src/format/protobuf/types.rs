@@ -16,6 +16,8 @@ pub struct Types {
     pub messages: Vec<ProtoMessage>,
     pub enums: Vec<ProtoEnum>,
     first_identity: u64,
+    /// The places of messages, by their full names.
+    by_name: BTreeMap<String, usize>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -89,7 +91,14 @@ impl Types {
         while let Some(next) = found.messages.get(messages.len()).cloned() {
             messages.push(ProtoMessage::new(&next, &mut found)?);
         }
-        Ok(Types { first_identity: Typed::new_identities(messages.len()), messages, enums: found.enums })
+        let by_name = messages.iter().map(|message| message.name.clone()).zip(0..).collect();
+        Ok(Types { first_identity: Typed::new_identities(messages.len()), by_name, messages, enums: found.enums })
+    }
+
+    /// The place of the message that an `Any` with this `type_url` holds. Those that stand for plain values have none.
+    pub fn held_by(&self, any: &ProtoMessage, url: Value<'_>) -> Option<usize> {
+        let (true, Value::String(url)) = (any.is_any(), url) else { return None };
+        self.by_name.get(url.rsplit('/').next()?).copied().filter(|&at| self.messages[at].well_known.is_none())
     }
 
     pub fn identity(&self, message: usize) -> u64 {
@@ -139,6 +148,10 @@ impl ProtoMessage {
             }
         }
         required.next().map_or(Ok(()), |&at| Err(self.fields[at].blame(FormatError::new("it is required but not set"))))
+    }
+
+    pub fn is_any(&self) -> bool {
+        self.name == "google.protobuf.Any"
     }
 
     pub fn place_of(&self, number: u32) -> Option<usize> {

@@ -1,5 +1,6 @@
 //! Answers one [`Need`] at a time, waiting for the registry.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::client::{CallError, RegistryClient};
@@ -34,6 +35,8 @@ pub struct Resolver {
     client: Option<RegistryClient>,
     purpose: Purpose,
     local: Vec<Arc<Definition>>,
+    /// A dry run that has no registry takes these ids for those of a `schema` file.
+    assumed: BTreeMap<SchemaId, Arc<Definition>>,
 }
 
 /// A subject's latest version.
@@ -45,7 +48,7 @@ pub struct Latest {
 
 impl Resolver {
     pub fn new(settings: Option<&RegistrySettings>, purpose: Purpose) -> Resolver {
-        Resolver { settings: settings.cloned(), client: None, purpose, local: Vec::new() }
+        Resolver { settings: settings.cloned(), client: None, purpose, local: Vec::new(), assumed: BTreeMap::new() }
     }
 
     fn client(&mut self) -> Result<&RegistryClient, RegistryError> {
@@ -80,11 +83,28 @@ impl Resolver {
                 let local = self.local.get((number - FIRST_LOCAL_ID) as usize);
                 local.map(|definition| (Arc::clone(definition), 0)).ok_or_else(|| UNKNOWN.into())
             }
-            _ => self.writer(codec, id)?,
+            _ => self.writer_or_file(codec, id)?,
         };
         let unfit = |error| format!("cannot be read with `from.schema`: {error}");
         let reading = writer.and_then(|(writer, fingerprint)| Reading::new(writer, fingerprint, codec).map_err(unfit));
         Ok(reading.map_or_else(SchemaAnswer::Unreadable, SchemaAnswer::Reading))
+    }
+
+    fn writer_or_file(&mut self, codec: &Codec, id: SchemaId) -> Result<Result<WriterSchema, String>, RegistryError> {
+        // Only a codec with no file of its own goes by what another has assumed.
+        if let Some(known) = self.assumed.get(&id).filter(|known| known.kind() == kind(codec)) {
+            return Ok(Ok((Arc::clone(codec.reader.as_ref().unwrap_or(known)), 0)));
+        }
+        let file = codec.reader.as_ref().filter(|_| self.purpose == Purpose::DryRun);
+        match (self.writer(codec, id), file) {
+            (Err(error), Some(file)) if self.settings.is_none() || matches!(error, RegistryError::Outage(_)) => {
+                let detail = "If they were written with another, their fields may come out wrong";
+                warn_once(format!("no registry answers, so records of {id} are read with the `schema` file"), detail);
+                self.assumed.insert(id, Arc::clone(file));
+                Ok(Ok((Arc::clone(file), 0)))
+            }
+            (answer, _) => answer,
+        }
     }
 
     /// Returns a writer's schema with its fingerprint. The inner error makes the records that name it invalid.

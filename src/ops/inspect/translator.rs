@@ -7,7 +7,7 @@ use bumpalo::Bump;
 use crate::base::record::{Header, Record};
 use crate::base::value::Value;
 use crate::format::Format;
-use crate::format::codec::{Catalog, Codec, CodecError, Decoded, Need};
+use crate::format::codec::{Catalog, Codec, CodecError, Decoded, Layout, Need};
 use crate::format::registry::{Purpose, RegistryError, RegistrySettings, Resolver};
 use crate::format::shown::Shown;
 use crate::plan::Plan;
@@ -52,7 +52,11 @@ impl Translator {
         bytes: Option<&[u8]>,
         headers: &[Header<'_>],
     ) -> Result<Shown, RegistryError> {
-        self.decoded([(codec, bytes)], headers, |[value], _| Shown::new(bytes, value))
+        self.decoded([(codec, bytes)], headers, |[value], arena| {
+            // Without its envelope, a record that is shown, corrected and sent again would lose its types.
+            let whole = |_| Format::Json.decode(arena.alloc_slice_copy(bytes?), arena).ok();
+            Shown::new(bytes, if codec.layout == Layout::Connect { value.and_then(whole) } else { value })
+        })
     }
 
     /// Lends `look` the values, each `None` if it is null or cannot be decoded.

@@ -11,7 +11,7 @@ use super::input::{InputPosition, InputRole};
 use super::survey::{Survey, Surveyor};
 use crate::base::record::{NextOffset, Partition, Record};
 use crate::base::value::{Timestamp, Value};
-use crate::format::Format;
+use crate::format::{Format, Layout};
 use crate::format::registry::Purpose;
 use crate::kafka::partition_of;
 use crate::ops::dead_letters::{DeadLetterDetail, DeadLetterFilter, DeadLetterId};
@@ -131,7 +131,7 @@ impl KeySearch<'_> {
     /// differ.
     fn bytes(&mut self, source: &SourceTopic) -> Option<Vec<u8>> {
         let (codec, arena) = (&source.codecs.key, Bump::new());
-        if codec.layout.traits().is_scalar {
+        if matches!(codec.layout, Layout::Plain(Format::Text | Format::Bytes)) {
             return Some(self.key.into());
         }
         let readings = Format::Json.decode(self.key.as_bytes(), &arena).into_iter().chain([Value::String(self.key)]);

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use super::reader::{Fields, YamlReader};
 use super::yaml::Node;
 use super::{keys, schema_files};
-use crate::format::codec::{Codec, Codecs, Layout, Register, Side, Subject};
+use crate::format::codec::{Codec, Codecs, Layout, Register, SchemaKind, Side, Subject, Unframed};
+use crate::format::{Format, ReadOptions};
 use crate::format::schema::{Conversion, UnknownFields};
+
+const JSON: Layout = Layout::Plain(Format::Json);
 
 /// The keys of one side: its format, schema and message.
 fn keys_of(side: Side) -> [&'static str; 3] {
@@ -18,18 +21,50 @@ fn keys_of(side: Side) -> [&'static str; 3] {
 
 /// The codecs have no topic yet, since a stage may read several.
 pub fn source(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> Codecs {
+    let envelope = fields.get("envelope").filter(|node| reader.choice(node, &keys::SOURCE_ENVELOPES) == Some(true));
+    let is_framed = fields.get("framing").and_then(|node| reader.choice(node, &keys::FRAMINGS));
+    let [validates, opens_any] =
+        ["validate", "open_any"].map(|name| fields.get(name).and_then(|node| reader.choice(node, &keys::FLAGS)));
+    let options =
+        ReadOptions { skips_validation: validates == Some(false), opens_any: opens_any.unwrap_or(is_framed == Some(false)) };
     let [key, value] = Codecs::default_for("").both().map(|default| {
-        let mut codec = one_side(reader, fields, default.layout, default.side, "");
+        let layout = if envelope.is_some() { JSON } else { default.layout };
+        let mut codec = one_side(reader, fields, &Codec::new(layout, default.side, ""), is_framed, "");
+        if envelope.is_some() && codec.layout == JSON {
+            codec.layout = Layout::Connect;
+        }
         codec.reader.clone_from(&codec.schema);
-        Arc::new(codec)
+        codec.options = options;
+        Arc::new(with_unframed(reader, fields, codec))
     });
+    let has = |kind| [&key, &value].iter().any(|codec| codec.layout.schema_kind() == Some(kind));
+    for (name, kind, format) in
+        [("validate", SchemaKind::JsonSchema, "json_schema"), ("open_any", SchemaKind::Protobuf, "protobuf")]
+    {
+        if let Some(node) = fields.get(name).filter(|_| !has(kind)) {
+            reader.note(node, format!("`{name}` is for the format `{format}`"), "set that format, or remove this");
+        }
+    }
+    if let Some(node) = envelope.filter(|_| ![key.layout, value.layout].contains(&Layout::Connect)) {
+        reader.note(node, "only `json` has Connect's envelope", "remove this; other formats carry their own types");
+    }
+    if let Some(node) = envelope.filter(|_| fields.get("outbox").is_some()) {
+        reader.note(node, "an outbox's rows have no envelope", "remove this");
+    }
+    refuse_idle_framing(reader, fields, [&key, &value]);
     Codecs { key, value }
 }
 
 pub fn target(reader: &mut YamlReader<'_>, fields: &Fields<'_>, source: &Codecs, topic: &str) -> Codecs {
-    let [mut key, mut value] = source.both().map(|source| one_side(reader, fields, source.layout, source.side, topic));
+    let is_framed = fields.get("framing").and_then(|node| reader.choice(node, &keys::FRAMINGS));
+    let [mut key, mut value] = source.both().map(|source| {
+        let codec = one_side(reader, fields, source, is_framed, topic);
+        with_unframed(reader, fields, codec)
+    });
+    refuse_idle_framing(reader, fields, [&key, &value]);
     for name in ["subject", "register", "unknown_fields"] {
         let applies = [&key, &value].iter().any(|codec| codec.layout.is_framed())
+            || name == "unknown_fields" && [&key, &value].iter().any(|codec| codec.layout.schema_kind().is_some())
             || name == "unknown_fields" && source.both().iter().any(|codec| codec.layout.traits().keeps_unknown_fields);
         if let Some(node) = fields.get(name).filter(|_| !applies) {
             reader.note(node, format!("`{name}` is for a format with a schema"), Layout::NEEDS_FRAMED);
@@ -46,7 +81,7 @@ pub fn target(reader: &mut YamlReader<'_>, fields: &Fields<'_>, source: &Codecs,
         let base64 = !source.layout.traits().has_bytes;
         codec.conversion = Conversion { unknown_fields: unknown.unwrap_or(UnknownFields::Error), base64 };
         codec.refuses_loss = source.layout.traits().keeps_unknown_fields
-            && codec.layout != source.layout
+            && !codec.layout.traits().keeps_unknown_fields
             && codec.conversion.unknown_fields == UnknownFields::Error;
         codec.register = register;
         // A subject that is named outright is the values'.
@@ -66,28 +101,62 @@ pub fn target(reader: &mut YamlReader<'_>, fields: &Fields<'_>, source: &Codecs,
     Codecs { key: Arc::new(key), value: Arc::new(value) }
 }
 
-fn one_side(reader: &mut YamlReader<'_>, fields: &Fields<'_>, default: Layout, side: Side, topic: &str) -> Codec {
-    let [format, schema, message] = keys_of(side).map(|key| fields.get(key));
+/// What the file leaves out is as in `default`.
+fn one_side(reader: &mut YamlReader<'_>, fields: &Fields<'_>, default: &Codec, is_framed: Option<bool>, topic: &str) -> Codec {
+    let [format, schema, message] = keys_of(default.side).map(|key| fields.get(key));
     let chosen = format.map(|node| reader.choice(node, &Layout::NAMES));
-    let mut codec = Codec::new(chosen.flatten().unwrap_or(default), side, topic);
-    if let Some(node) = format.filter(|_| codec.layout.is_framed()) {
+    let layout = match chosen.flatten().unwrap_or(default.layout) {
+        // No schema could be written for what the steps have made of a payload.
+        Layout::Connect => JSON,
+        Layout::Framed(kind) | Layout::Unframed(kind) => {
+            let is_framed = is_framed.unwrap_or(default.layout != Layout::Unframed(kind));
+            if is_framed { Layout::Framed(kind) } else { Layout::Unframed(kind) }
+        }
+        plain => plain,
+    };
+    let mut codec = Codec::new(layout, default.side, topic);
+    if let Some(node) = format.or(fields.get("framing")).filter(|_| layout.is_framed()) {
         reader.require_registry(node);
     }
-    match (codec.layout, schema) {
-        (Layout::Framed(kind), Some(node)) => codec.schema = schema_files::load(reader, node, kind),
+    // A record that names no schema cannot bring one to its target.
+    if schema.is_none() && default.unframed.is_some() && layout.schema_kind() == default.layout.schema_kind() {
+        (codec.schema, codec.message) = (default.schema.clone(), default.message.clone());
+    }
+    match (layout.schema_kind(), schema) {
+        (Some(kind), Some(node)) => codec.schema = schema_files::load(reader, node, kind),
         (_, Some(node)) if chosen != Some(None) => reader.note(node, "this format has no schema", Layout::NEEDS_FRAMED),
         _ => {}
     }
     if let Some(node) = message.filter(|_| chosen != Some(None) && !codec.layout.traits().has_messages) {
         reader.note(node, "only Protobuf has messages", "remove this");
     }
-    codec.message = message.and_then(|node| reader.text(node));
+    codec.message = message.and_then(|node| reader.text(node)).or(codec.message.take());
     if let Some(Err(error)) = codec.schema.as_ref().map(|schema| schema.parsed.indexes_of(codec.message.as_deref()))
         && let Some(node) = message.or(schema)
     {
         reader.note(node, error.to_string(), "name one of the file's messages");
     }
     codec
+}
+
+fn with_unframed(reader: &mut YamlReader<'_>, fields: &Fields<'_>, mut codec: Codec) -> Codec {
+    let (Layout::Unframed(_), [_, name, _]) = (codec.layout, keys_of(codec.side)) else { return codec };
+    match (&codec.schema, fields.get(name), fields.get("framing")) {
+        // A message that the file lacks has been noted.
+        (Some(schema), ..) => codec.unframed = Unframed::new(schema, &codec).ok().map(Arc::new),
+        (None, None, Some(node)) => {
+            let message = format!("with `framing: none`, a {} does not say which schema it has", codec.side.name());
+            reader.note(node, message, format!("add `{name}` with the schema's file"));
+        }
+        _ => {}
+    }
+    codec
+}
+
+fn refuse_idle_framing(reader: &mut YamlReader<'_>, fields: &Fields<'_>, codecs: [&Codec; 2]) {
+    if let Some(node) = fields.get("framing").filter(|_| codecs.iter().all(|it| it.layout.schema_kind().is_none())) {
+        reader.note(node, "`framing` is for a format with a schema", Layout::NEEDS_FRAMED);
+    }
 }
 
 fn subject(reader: &mut YamlReader<'_>, node: &Node) -> Option<Subject> {

@@ -68,6 +68,25 @@ pub const NAMED_STEPS: YamlKey =
     optional(super::definitions::STEPS, KeyShape::Text, "Stands for the list of steps of this name in `define`");
 pub const MESSAGE: YamlKey = optional("message", KeyShape::Text, "Which message of the values' Protobuf schema");
 pub const KEY_MESSAGE: YamlKey = optional("key_message", KeyShape::Text, "Which message of the keys' Protobuf schema");
+pub const FRAMINGS: [(&str, bool); 2] = [("registry", true), ("none", false)];
+pub const FRAMING: YamlKey = optional(
+    "framing",
+    KeyShape::Choice(|| names(&FRAMINGS)),
+    "Whether records begin with a registry's prefix. With none, the `schema` file is their writer's",
+);
+pub const SOURCE_ENVELOPES: [(&str, bool); 2] = [("none", false), ("connect", true)];
+pub const ENVELOPE: YamlKey = optional(
+    "envelope",
+    KeyShape::Choice(|| names(&SOURCE_ENVELOPES)),
+    "With connect, JSON keys and values are the typed payloads of Kafka Connect's {schema, payload} (none)",
+);
+pub const VALIDATE: YamlKey =
+    optional("validate", KeyShape::Flag, "Whether records are checked against their JSON Schema when read (true)");
+pub const OPEN_ANY: YamlKey = optional(
+    "open_any",
+    KeyShape::Flag,
+    "Whether a Protobuf Any shows its message in place of its bytes (only with `framing: none`)",
+);
 pub const UNKNOWN_FIELDS: [(&str, UnknownFields); 2] = [("error", UnknownFields::Error), ("drop", UnknownFields::Drop)];
 
 pub const TARGET: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&TO)]);
@@ -125,6 +144,7 @@ pub static TO: Section = Section {
         TARGET_KEY_SCHEMA,
         MESSAGE,
         KEY_MESSAGE,
+        FRAMING,
         SUBJECT,
         REGISTER,
         UNKNOWN,

@@ -37,6 +37,7 @@ static EXPIRE: Section = Section {
         TARGET_KEY_SCHEMA,
         MESSAGE,
         KEY_MESSAGE,
+        FRAMING,
         SUBJECT,
         REGISTER,
         UNKNOWN,

@@ -5,6 +5,7 @@ mod entries;
 mod expressions;
 mod history;
 mod key;
+mod key_kind;
 mod rows;
 mod single_fields;
 #[cfg(test)]
@@ -20,7 +21,7 @@ pub use key::{spell as spell_key, spell_whole as spell_whole_key};
 pub use rows::{Rows, Untaken};
 
 use crate::base::value::Value;
-use crate::format::FormatError;
+use crate::format::{Format, FormatError, Layout};
 use crate::format::codec::Codecs;
 use crate::stored::table_row;
 
@@ -41,7 +42,12 @@ impl Table {
     /// Spells a key that is looked up. Null gives `None`, since no row has it.
     #[inline]
     pub fn spell<'a>(&self, key: Value<'a>, arena: &'a Bump) -> Result<Option<&'a [u8]>, FormatError> {
-        if self.has_key() { spell_whole_key(key, arena) } else { spell_key(key, &self.codecs.key, arena) }
+        match (self.codecs.key.layout, key.present()) {
+            _ if self.has_key() => spell_whole_key(key, arena),
+            (_, None | Some(Value::Null)) => Ok(None),
+            (Layout::Plain(Format::Number(number)), Some(key)) => spell_whole_key(number.convert(key)?, arena),
+            _ => spell_key(key, &self.codecs.key, arena),
+        }
     }
 
     /// Whether its rows are found by something other than their records' keys.

@@ -10,9 +10,10 @@ use super::entries::Entries;
 use super::expressions::{Evaluated, spell_result};
 use super::history::{self, History};
 use super::key;
+use super::key_kind::KeyKind;
 use super::single_fields::SingleFields;
 use crate::base::record::{NextOffset, Record};
-use crate::format::FormatError;
+use crate::format::{Format, FormatError, Layout};
 use crate::format::codec::{Catalog, CodecError, Need};
 use crate::store::table::Table;
 use crate::store::{Changelog, Checkpoint, MemoryStore, Store, StoreError};
@@ -26,6 +27,7 @@ pub struct Rows {
     entries: Entries,
     history: Option<History>,
     single_fields: SingleFields,
+    key_kind: KeyKind,
     /// Its `next` is not used, since each partition has its own.
     checkpoint: Checkpoint,
     /// Each partition has one. Every committed record before it has been taken.
@@ -77,6 +79,7 @@ impl Rows {
         Ok(Rows {
             history: table.keeps_versions.then(|| History::open(table.history_ms, &entries)).transpose()?,
             single_fields: SingleFields::open(&entries)?,
+            key_kind: KeyKind::open(&entries, kept.is_none() || saved.iter().all(|next| next.0 == 0))?,
             table,
             entries,
             checkpoint: kept.unwrap_or(Checkpoint { topic_id: identity, next: NextOffset(0), at_ms: now_ms }),
@@ -100,6 +103,13 @@ impl Rows {
     pub fn get<'a>(&self, key: &[u8], arena: &'a Bump) -> Result<&'a [u8], StoreError> {
         let fetch = || self.single_fields.find(key, |key| self.latest(key));
         self.cache.borrow_mut().with(key, fetch, |row| &*arena.alloc_slice_copy(row))
+    }
+
+    /// Says why no row can ever have this spelt key.
+    #[inline]
+    pub fn misfit(&self, key: &[u8]) -> Option<String> {
+        let why = self.key_kind.misfit(key)?;
+        Some(format!("the key can never fit `{}`, whose keys are all {why}", self.table.name))
     }
 
     fn latest(&self, key: &[u8]) -> Result<Vec<u8>, StoreError> {
@@ -172,6 +182,8 @@ impl Rows {
         let has_fields = has_key || !self.table.codecs.key.layout.traits().is_scalar;
         for key in changed.into_iter().flatten() {
             let field = if has_fields { self.single_fields.note(&mut self.entries, key, arena) } else { None };
+            let is_open = field.is_some() || has_key || self.table.codecs.key.layout == Layout::Plain(Format::Bytes);
+            self.key_kind.note(&mut self.entries, key, is_open);
             field.into_iter().chain([key]).for_each(|key| self.cache.get_mut().forget(key));
         }
         if known.as_deref().and_then(Version::read).is_some_and(|known| !entry.version.replaces(known)) {

@@ -116,7 +116,8 @@ impl<'a> StepContext<'a> for StepRunner<'a, '_> {
 
     fn row(&mut self, table: usize, key: &[u8], as_of: Option<i64>) -> Result<&'a [u8], Fault> {
         let (rows, arena, task) = (&self.context.tables[table], self.context.arena, self.attempt.task);
-        let confirm = || if task.table_wait.is_confirmed(table) { Ok(()) } else { Err(Fault::Table(table)) };
+        let fits = || rows.misfit(key).map_or(Ok(()), |why| Err(Fault::Invalid(why)));
+        let confirm = || if task.table_wait.is_confirmed(table) { fits() } else { Err(Fault::Table(table)) };
         let read = || match as_of {
             None => match rows.get(key, arena).map_err(Fault::of_store)? {
                 [] => confirm().map(|()| &[][..]),

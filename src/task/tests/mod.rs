@@ -3,6 +3,7 @@
 mod breaker;
 mod calls;
 pub mod flow;
+mod formats;
 mod handover;
 mod letters;
 mod mixes;

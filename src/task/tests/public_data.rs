@@ -83,3 +83,29 @@ fn every_document_survives_an_edit_of_one_field() {
         assert_eq!(serde_json::from_str::<Json>(replaced).unwrap(), old, "{path}");
     }
 }
+
+#[test]
+#[cfg_attr(not(test_data), ignore = "set ONCEFLOW_TEST_DATA")]
+fn debezium_changes_pass_through_their_envelopes_with_their_types() {
+    let folder = Path::new(&std::env::var("ONCEFLOW_TEST_DATA").unwrap()).join("json");
+    let through = |steps: &str, envelope: &str| {
+        let body = format!("from: {{topic: in, envelope: connect, key_format: text}}\nsteps: [{steps}]");
+        let lines = super::outcome(&body, &record(envelope)).unwrap();
+        serde_json::from_str::<Json>(lines[0].strip_prefix("out k ").unwrap()).unwrap()
+    };
+    let both: Json =
+        serde_json::from_str(&documents(&folder.join("cdc-all-types/debezium-data-schema-include.json"))[0]).unwrap();
+    let mut envelopes = Vec::from_iter(both.as_object().unwrap().values().map(Json::to_string));
+    let typed = "map: '[decimal(\"123.4567\") == value.after.decimal_c, value.after.date_c, value.after.time_c, \
+        value.after.datetime6_c, value.after.timestamp_c - value.after.datetime3_c < duration(\"1s\")]'";
+    let expected = serde_json::json!([true, "2020-07-17", "18:00:22", "2020-07-17T18:00:22.123456Z", true]);
+    assert_eq!(through(typed, &both["expected_snapshot"].to_string()), expected);
+
+    envelopes.extend(files(&folder.join("cdc-paimon/debezium/table/schema")).iter().flat_map(|path| documents(path)));
+    assert!(envelopes.len() >= 9);
+    for envelope in envelopes {
+        let payload = &serde_json::from_str::<Json>(&envelope).unwrap()["payload"];
+        let written = through("filter: 'true'", &envelope);
+        assert_eq!((&written["op"], &written["source"]), (&payload["op"], &payload["source"]));
+    }
+}

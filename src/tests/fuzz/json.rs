@@ -15,6 +15,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let others = [
         include_str!("../../../tests/golden/processed-event-v1.json"),
         r#" [-0, 4.50, 1E+2, -0.0e-7, 18446744073709551616, true, "é😀\n\"\\\/\u0061\ud83d\ude00 and sixteen more"] "#,
+        r#"{"half":"a\ud83d\n\ude00"}"#,
         &wide,
         &("[".repeat(126) + &"]".repeat(126)),
     ];
@@ -36,10 +37,12 @@ fn check(input: &[u8]) -> bool {
         Ok(expected) => texts.iter().for_each(|text| {
             assert_eq!(serde_json::from_str::<Json>(text).unwrap().to_string(), expected.to_string());
         }),
-        // We keep a number's digits, and so take one that no double holds. We also nest one level deeper.
+        // We keep a number's digits, and so take one that no double holds. We also nest one level deeper, and take
+        // half of a surrogate pair.
         Err(error) => {
             let message = error.to_string();
-            assert!(message.starts_with("number out of range") || message.starts_with("recursion limit"), "{message}");
+            let ours_alone = ["number out of range", "recursion limit", "hex escape"];
+            assert!(ours_alone.iter().any(|cause| message.contains(cause)), "{message}");
         }
     }
     true

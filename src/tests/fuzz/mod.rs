@@ -1,6 +1,7 @@
 //! Fuzz targets for what we parse ourselves. `scripts/fuzz` gives one to libFuzzer, and the unit tests run each on
 //! seeded mutations.
 
+mod connect;
 mod expression;
 mod headers;
 mod json;
@@ -27,10 +28,11 @@ struct Target {
     rounds: u64,
 }
 
-const TARGETS: [Target; 8] = [
+const TARGETS: [Target; 9] = [
     topology::TARGET,
     expression::TARGET,
     json::TARGET,
+    connect::TARGET,
     schemas::TARGET,
     headers::TARGET,
     repartition::TARGET,

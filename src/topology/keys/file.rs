@@ -1,7 +1,7 @@
 //! The top of the file, and the sections beside `stages`.
 
 use super::{
-    CA_FILE, FORMAT, KEY_MESSAGE, KeyShape, MESSAGE, STAGE, SWITCH, Section, TEXTS, YamlKey, names, optional, required,
+    CA_FILE, FORMAT, ENVELOPE, FRAMING, OPEN_ANY, VALIDATE, KEY_MESSAGE, KeyShape, MESSAGE, STAGE, SWITCH, Section, TEXTS, YamlKey, names, optional, required,
 };
 
 const SETTINGS: KeyShape = KeyShape::ByName(&KeyShape::Text);
@@ -133,5 +133,9 @@ pub static TABLE: Section = Section {
         optional("key_schema", KeyShape::Text, "A file with the schema that keys are read as (each its writer's)"),
         MESSAGE,
         KEY_MESSAGE,
+        FRAMING,
+        ENVELOPE,
+        VALIDATE,
+        OPEN_ANY,
     ],
 };

@@ -1,7 +1,7 @@
 //! `on_error`.
 
 use super::{
-    KEY_MESSAGE, KeyShape, MESSAGE, REGISTER, SUBJECT, SWITCH, Section, TARGET_FORMAT, TARGET_KEY_FORMAT,
+    FRAMING, KEY_MESSAGE, KeyShape, MESSAGE, REGISTER, SUBJECT, SWITCH, Section, TARGET_FORMAT, TARGET_KEY_FORMAT,
     TARGET_KEY_SCHEMA, TARGET_SCHEMA, TARGET_TOPIC, UNKNOWN, names, optional, required,
 };
 use crate::plan::{AfterDeadLetter, DeadLetterHeaders, Envelope, Order};
@@ -81,6 +81,7 @@ pub static COMPENSATE: Section = Section {
         TARGET_KEY_SCHEMA,
         MESSAGE,
         KEY_MESSAGE,
+        FRAMING,
         SUBJECT,
         REGISTER,
         UNKNOWN,

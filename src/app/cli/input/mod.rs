@@ -14,7 +14,7 @@ use crate::base::record::now_ms;
 use crate::base::text;
 use crate::base::value::Value;
 use crate::expr::{EvalError, Frame, Program, Scope, Slot};
-use crate::format::Format;
+use crate::format::{Format, connect};
 use crate::format::codec::{Codecs, Layout};
 use crate::ops::inspect::{OwnedRecord, RecordLine, Translator};
 use documents::Documents;
@@ -59,8 +59,10 @@ impl InputArgs {
             tracing::info!("reading values from the terminal; Ctrl-D ends them");
         }
         let key = self.key.as_deref().map(KeyExpression::compile).transpose()?;
-        // Whatever has a schema is typed as JSON.
-        let typed_as = if let Layout::Plain(format) = codecs.value.layout { format } else { Format::Json };
+        let typed_as = match codecs.value.layout {
+            Layout::Plain(format @ (Format::Text | Format::Bytes)) => format,
+            _ => Format::Json,
+        };
         let documents = documents(self.path(), self.records || typed_as == Format::Json)?;
         Ok(InputFile {
             name: name.into_owned(),
@@ -126,16 +128,18 @@ impl InputFile<'_> {
             return line.into_record(named.unwrap_or(self.codecs), translator);
         }
         let arena = Bump::new();
-        let value = match self.typed_as.decode(&typed, &arena) {
+        let layout = self.codecs.value.layout;
+        let read = if layout == Layout::Connect { connect::decode(&typed, &arena) } else { self.typed_as.decode(&typed, &arena) };
+        let value = match read {
             Ok(value) => value,
             Err(error) if self.broken == Broken::Refuse => return Err(error.into()),
             Err(_) => return Ok(OwnedRecord { value: Some(typed), ..OwnedRecord::default() }),
         };
         let key = self.key.as_ref().map_or(Ok(None), |key| key.of(value, &arena)).context("--key")?;
         let key = key.map(|key| translator.encode(&self.codecs.key, key)).transpose().context("--key")?;
-        let framed =
-            self.codecs.value.layout.is_framed().then(|| translator.encode(&self.codecs.value, value)).transpose()?;
-        Ok(OwnedRecord { key, value: framed.or(Some(typed)), ..OwnedRecord::default() })
+        let is_as_typed = [Layout::Plain(self.typed_as), Layout::Connect].contains(&layout);
+        let encoded = (!is_as_typed).then(|| translator.encode(&self.codecs.value, value)).transpose()?;
+        Ok(OwnedRecord { key, value: encoded.or(Some(typed)), ..OwnedRecord::default() })
     }
 }
 

@@ -69,7 +69,7 @@ fn from_json(schema: &ProtobufSchema, text: &str) -> Result<Vec<u8>, String> {
 
 fn to_json(schema: &ProtobufSchema, payload: &[u8]) -> Result<String, String> {
     let (arena, mut out) = (Bump::new(), Vec::new());
-    let written = schema.decode(&[0], payload, &arena).and_then(|value| json::encode(value, &mut out));
+    let written = schema.decode(&[0], payload, false, &arena).and_then(|value| json::encode(value, &mut out));
     written.map(|()| String::from_utf8(out).unwrap()).map_err(|error| error.to_string())
 }
 
@@ -94,7 +94,7 @@ fn rewrite(
     unknown: UnknownFields,
 ) -> Result<Vec<u8>, String> {
     let arena = Bump::new();
-    encode(to, touched(from.decode(&[0], payload, &arena).map_err(|error| error.to_string())?, &arena), unknown)
+    encode(to, touched(from.decode(&[0], payload, false, &arena).map_err(|error| error.to_string())?, &arena), unknown)
 }
 
 fn delimited(number: u8, contents: &[u8]) -> Vec<u8> {

@@ -100,7 +100,7 @@ fn random_messages_survive_edits_and_a_trip_through_json() {
             let payload = random_message(&descriptor, &mut Rng::with_seed(seed), 0).encode_to_vec();
             let read = |bytes: &[u8]| DynamicMessage::decode(descriptor.clone(), bytes).unwrap();
             assert!(
-                shows_the_same(schema.decode(&[0], &payload, &Bump::new()).unwrap(), read(&payload)),
+                shows_the_same(schema.decode(&[0], &payload, false, &Bump::new()).unwrap(), read(&payload)),
                 "seed {seed}"
             );
             let edited = rewrite(&schema, &payload, &schema, UnknownFields::Error).unwrap();
@@ -134,7 +134,7 @@ fn mutated_payloads_are_refused_or_read_as_the_oracle_reads_them() {
         let mut payload = random_message(descriptor, &mut random, 1).encode_to_vec();
         (0..random.usize(1..4)).for_each(|_| mutate(&mut payload, &mut random));
         assert!(read_indexes(&payload).ok().is_none_or(|(_, rest)| rest.len() < payload.len()), "seed {seed}");
-        let Ok(value) = schema.decode(&[0], &payload, &arena) else { continue };
+        let Ok(value) = schema.decode(&[0], &payload, false, &arena) else { continue };
         accepted += 1;
         let read = |bytes: &[u8]| DynamicMessage::decode(descriptor.clone(), bytes);
         // The oracle decodes extensions, and may refuse one that we keep as bytes.

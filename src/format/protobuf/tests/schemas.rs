@@ -108,7 +108,7 @@ fn messages_are_found_by_name_and_by_indexes() {
     assert_eq!(schema.message_name(&[1, 1]), Some("shop.Refund.Reason"));
     for indexes in [&[][..], &[2], &[-1], &[0, 0, 0]] {
         assert_eq!(schema.message_name(indexes), None);
-        assert!(schema.decode(indexes, &[], &Bump::new()).is_err());
+        assert!(schema.decode(indexes, &[], false, &Bump::new()).is_err());
     }
     let descriptor = ProtobufSchema::parse(&as_descriptor(ORDER, &money()), &money()).unwrap();
     assert_eq!(descriptor.message_named(Some("Order.Line")).unwrap(), [0, 1]);

@@ -1,0 +1,36 @@
+//! Records that name no schema, so that the one in a file is taken for their writer's.
+
+use std::sync::Arc;
+
+use bumpalo::Bump;
+
+use super::{Codec, Definition};
+use crate::base::value::Value;
+use crate::format::schema::{Conversion, SchemaResult};
+use crate::format::{FormatResult, Resolution};
+
+#[derive(Debug)]
+pub struct Unframed {
+    definition: Arc<Definition>,
+    resolution: Resolution,
+    indexes: Vec<i32>,
+}
+
+impl Unframed {
+    pub fn new(definition: &Arc<Definition>, codec: &Codec) -> SchemaResult<Unframed> {
+        Ok(Unframed {
+            definition: Arc::clone(definition),
+            resolution: definition.parsed.resolve(None)?.with(codec.options),
+            indexes: definition.parsed.indexes_of(codec.message.as_deref())?,
+        })
+    }
+
+    pub(super) fn decode<'a>(&'a self, bytes: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
+        Ok(self.definition.parsed.decode(&self.resolution, None, &self.indexes, bytes, arena)?.0)
+    }
+
+    /// The encoder itself copies whatever this very schema has decoded and no step has changed.
+    pub(super) fn encode(&self, value: Value<'_>, conversion: Conversion, out: &mut Vec<u8>) -> FormatResult {
+        self.definition.parsed.encode(&self.indexes, value, conversion, out)
+    }
+}
