@@ -305,7 +305,7 @@ fn the_documented_table_is_tried_checked_and_drawn() {
 #[test]
 fn javas_numbers_are_found_and_java_reads_ours_from_behind_a_repartition() {
     let body = "from: {topic: '${IN}', key_format: int, format: long}
-steps: [key: key - 2, state: {update: value}, lookup: {table: users, key: value, into: user}, map: user]
+steps: [key: key - 2, state: {next: value}, lookup: {table: users, key: value, into: user}, map: user]
 to: {topic: '${OUT}', format: double}";
     let (stage, table) = stage(body, "key_format: long, format: double", "");
     let (brokers, input) = (&stage.kafka.brokers, &stage.input);

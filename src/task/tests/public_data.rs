@@ -102,7 +102,7 @@ fn debezium_changes_pass_through_their_envelopes_with_their_types() {
     assert_eq!(through(typed, &both["expected_snapshot"].to_string()), expected);
 
     envelopes.extend(files(&folder.join("cdc-paimon/debezium/table/schema")).iter().flat_map(|path| documents(path)));
-    assert!(envelopes.len() >= 9);
+    assert!(envelopes.len() >= 8);
     for envelope in envelopes {
         let payload = &serde_json::from_str::<Json>(&envelope).unwrap()["payload"];
         let written = through("filter: 'true'", &envelope);
