@@ -7,7 +7,7 @@ use bumpalo::Bump;
 use super::{Codec, Definition};
 use crate::base::value::Value;
 use crate::format::schema::{Conversion, SchemaResult};
-use crate::format::{FormatResult, Resolution};
+use crate::format::{FormatResult, Parsed, Resolution};
 
 #[derive(Debug)]
 pub struct Unframed {
@@ -27,6 +27,13 @@ impl Unframed {
 
     pub(super) fn decode<'a>(&'a self, bytes: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
         Ok(self.definition.parsed.decode(&self.resolution, None, &self.indexes, bytes, arena)?.0)
+    }
+
+    /// Writes an edited value, if only its bytes say which branches its unions are in.
+    pub fn with_its_branches(&self, value: Value<'_>, conversion: Conversion) -> Option<Vec<u8>> {
+        let mut out = Vec::new();
+        let has_unions = matches!(&self.definition.parsed, Parsed::Avro(schema) if schema.has_open_unions());
+        (has_unions && self.encode(value, conversion, &mut out).is_ok()).then_some(out)
     }
 
     /// The encoder itself copies whatever this very schema has decoded and no step has changed.

@@ -91,7 +91,7 @@ impl Resolver {
     }
 
     fn writer_or_file(&mut self, codec: &Codec, id: SchemaId) -> Result<Result<WriterSchema, String>, RegistryError> {
-        // Only a codec with no file of its own goes by what another has assumed.
+        // The codec that shows a record has no file, and goes by what the one that read it has assumed.
         if let Some(known) = self.assumed.get(&id).filter(|known| known.kind() == kind(codec)) {
             return Ok(Ok((Arc::clone(codec.reader.as_ref().unwrap_or(known)), 0)));
         }

@@ -126,7 +126,10 @@ impl<'a> StepRunner<'a, '_> {
             let part = CarriedPart { form: PartForm::Source, bytes: &[], schema: self.schema_header(Side::Value) };
             return Ok((part, self.effects.copy(Some(bytes))));
         }
-        if let Some(bytes) = value.with_its_branches().and_then(|bytes| self.if_lossless(&bytes, value.value, draft)) {
+        let codec = &self.codecs.value;
+        let unframed = || codec.unframed.as_ref()?.with_its_branches(value.value, codec.conversion);
+        let with_branches = value.with_its_branches().or_else(unframed);
+        if let Some(bytes) = with_branches.and_then(|bytes| self.if_lossless(&bytes, value.value, draft)) {
             return Ok((
                 CarriedPart { form: PartForm::Edited, ..CarriedPart::default() },
                 self.effects.copy(Some(bytes)),
