@@ -37,11 +37,15 @@ fn parts(envelope: Value<'_>) -> Option<(Value<'_>, Value<'_>)> {
 enum Typing<'a> {
     Bytes,
     Double,
-    Decimal { scale: i64 },
+    Decimal {
+        scale: i64,
+    },
     VariableScaleDecimal,
     Count(Temporal),
     ZonedTimestamp,
-    Duration { unit_nanos: i64 },
+    Duration {
+        unit_nanos: i64,
+    },
     /// The fields are sorted by name.
     Struct(Vec<(&'a str, Typing<'a>)>),
     Array(Box<Typing<'a>>),
@@ -152,7 +156,9 @@ impl<'a> Typing<'a> {
                 }),
                 _ => Err(FormatError::new("expected a map's key and value")),
             })?,
-            (Typing::Array(typing), Value::List(list)) => items(list.items, arena, |_, item| typing.apply(item, arena))?,
+            (Typing::Array(typing), Value::List(list)) => {
+                items(list.items, arena, |_, item| typing.apply(item, arena))?
+            }
             _ => {
                 let found = value.plain_type_name();
                 return Err(FormatError::new(format!("found {found}, which is not the type in the envelope's schema")));

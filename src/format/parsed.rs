@@ -34,7 +34,8 @@ pub struct ReadOptions {
 impl ReadOptions {
     /// A table's store records them. It is empty for the default.
     pub fn stored_name(self) -> &'static str {
-        ["", "+unvalidated", "+any", "+unvalidated+any"][usize::from(self.skips_validation) + 2 * usize::from(self.opens_any)]
+        ["", "+unvalidated", "+any", "+unvalidated+any"]
+            [usize::from(self.skips_validation) + 2 * usize::from(self.opens_any)]
     }
 }
 

@@ -54,7 +54,9 @@ impl<'a> Parser<'a> {
         depth: usize,
         put: impl FnOnce(&mut Self, &mut JsonCursor<'_, 'a>, Value<'a>) -> Scanned<T>,
     ) -> Scanned<T> {
-        if cursor.meets(b'"') && let Some(text) = cursor.plain_string() {
+        if cursor.meets(b'"')
+            && let Some(text) = cursor.plain_string()
+        {
             return put(self, cursor, Value::String(text));
         }
         let (start, rare);

@@ -15,7 +15,13 @@ use crate::format::{FormatError, FormatResult};
 const REREAD_BYTES: usize = 2 * limits::VALUE_BYTES;
 
 impl ProtobufSchema {
-    pub fn decode<'a>(&'a self, indexes: &[i32], payload: &'a [u8], opens_any: bool, arena: &'a Bump) -> FormatResult<Value<'a>> {
+    pub fn decode<'a>(
+        &'a self,
+        indexes: &[i32],
+        payload: &'a [u8],
+        opens_any: bool,
+        arena: &'a Bump,
+    ) -> FormatResult<Value<'a>> {
         let message = self.message_at(indexes)?;
         FormatError::check_size(payload.len())?;
         ProtobufDecoder { opens_any, ..ProtobufDecoder::new(&self.types, arena) }.message(message, payload, 0)

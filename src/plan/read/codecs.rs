@@ -6,8 +6,8 @@ use super::reader::{Fields, YamlReader};
 use super::yaml::Node;
 use super::{keys, schema_files};
 use crate::format::codec::{Codec, Codecs, Layout, Register, SchemaKind, Side, Subject, Unframed};
-use crate::format::{Format, ReadOptions};
 use crate::format::schema::{Conversion, UnknownFields};
+use crate::format::{Format, ReadOptions};
 
 const JSON: Layout = Layout::Plain(Format::Json);
 
@@ -25,8 +25,10 @@ pub fn source(reader: &mut YamlReader<'_>, fields: &Fields<'_>) -> Codecs {
     let is_framed = fields.get("framing").and_then(|node| reader.choice(node, &keys::FRAMINGS));
     let [validates, opens_any] =
         ["validate", "open_any"].map(|name| fields.get(name).and_then(|node| reader.choice(node, &keys::FLAGS)));
-    let options =
-        ReadOptions { skips_validation: validates == Some(false), opens_any: opens_any.unwrap_or(is_framed == Some(false)) };
+    let options = ReadOptions {
+        skips_validation: validates == Some(false),
+        opens_any: opens_any.unwrap_or(is_framed == Some(false)),
+    };
     let [key, value] = Codecs::default_for("").both().map(|default| {
         let layout = if envelope.is_some() { JSON } else { default.layout };
         let mut codec = one_side(reader, fields, &Codec::new(layout, default.side, ""), is_framed, "");
@@ -102,7 +104,13 @@ pub fn target(reader: &mut YamlReader<'_>, fields: &Fields<'_>, source: &Codecs,
 }
 
 /// What the file leaves out is as in `default`.
-fn one_side(reader: &mut YamlReader<'_>, fields: &Fields<'_>, default: &Codec, is_framed: Option<bool>, topic: &str) -> Codec {
+fn one_side(
+    reader: &mut YamlReader<'_>,
+    fields: &Fields<'_>,
+    default: &Codec,
+    is_framed: Option<bool>,
+    topic: &str,
+) -> Codec {
     let [format, schema, message] = keys_of(default.side).map(|key| fields.get(key));
     let chosen = format.map(|node| reader.choice(node, &Layout::NAMES));
     let layout = match chosen.flatten().unwrap_or(default.layout) {

@@ -19,7 +19,9 @@ impl Kind {
     #[inline]
     fn of(key: &[u8]) -> Kind {
         match key {
-            [b'{', .., b'}'] if key.starts_with(br#"{"schema":"#) || key.starts_with(br#"{"payload":"#) => Kind::Envelope,
+            [b'{', .., b'}'] if key.starts_with(br#"{"schema":"#) || key.starts_with(br#"{"payload":"#) => {
+                Kind::Envelope
+            }
             [b'{', b'"', .., b'}'] => Kind::Object,
             [0 | 0xff, ..] => Kind::Binary,
             _ => Kind::Any,

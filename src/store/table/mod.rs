@@ -21,8 +21,8 @@ pub use key::{spell as spell_key, spell_whole as spell_whole_key};
 pub use rows::{Rows, Untaken};
 
 use crate::base::value::Value;
-use crate::format::{Format, FormatError, Layout};
 use crate::format::codec::Codecs;
+use crate::format::{Format, FormatError, Layout};
 use crate::stored::table_row;
 
 #[derive(Clone, Debug)]

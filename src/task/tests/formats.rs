@@ -71,8 +71,13 @@ fn records_with_no_prefix_are_read_and_written_by_their_file() {
     assert_eq!(with_schema(PROTO, &to_json, b"\x08\x01"), r#"k {"id":1}"#);
     assert_eq!(with_schema(PROTO, from, b"\x18\x05\x08\x01"), "k \x18\x05\x08\x01");
     let any = b"\x12\x0e\x0a\x06t/Card\x12\x04\x08\x09\x10\x02";
-    assert_eq!(with_schema(PROTO, &to_json, any), r#"k {"id":0,"detail":{"type_url":"t/Card","value":{"pin":9,"n":2}}}"#);
-    assert!(with_schema(PROTO, &to_json.replace("FILE", "FILE, open_any: false"), any).contains(r#""value":"CAkQAg==""#));
+    assert_eq!(
+        with_schema(PROTO, &to_json, any),
+        r#"k {"id":0,"detail":{"type_url":"t/Card","value":{"pin":9,"n":2}}}"#
+    );
+    assert!(
+        with_schema(PROTO, &to_json.replace("FILE", "FILE, open_any: false"), any).contains(r#""value":"CAkQAg==""#)
+    );
     let edit = format!("{from}\nsteps: [set: {{detail.value.pin: 0}}]");
     assert_eq!(with_schema(PROTO, &edit, any), "k \x12\x0c\x0a\x06t/Card\x12\x02\x10\x02");
 

@@ -14,8 +14,8 @@ use crate::base::record::now_ms;
 use crate::base::text;
 use crate::base::value::Value;
 use crate::expr::{EvalError, Frame, Program, Scope, Slot};
-use crate::format::{Format, connect};
 use crate::format::codec::{Codecs, Layout};
+use crate::format::{Format, connect};
 use crate::ops::inspect::{OwnedRecord, RecordLine, Translator};
 use documents::Documents;
 
@@ -129,7 +129,11 @@ impl InputFile<'_> {
         }
         let arena = Bump::new();
         let layout = self.codecs.value.layout;
-        let read = if layout == Layout::Connect { connect::decode(&typed, &arena) } else { self.typed_as.decode(&typed, &arena) };
+        let read = if layout == Layout::Connect {
+            connect::decode(&typed, &arena)
+        } else {
+            self.typed_as.decode(&typed, &arena)
+        };
         let value = match read {
             Ok(value) => value,
             Err(error) if self.broken == Broken::Refuse => return Err(error.into()),

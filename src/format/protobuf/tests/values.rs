@@ -175,5 +175,8 @@ fn an_untouched_message_is_copied_and_split_ones_are_merged() {
     let (schema, arena) = (message("M next = 1; int32 a = 2; repeated int32 b = 3;"), Bump::new());
     let payload = [delimited(1, &[24, 1, 16, 1]), vec![16, 0], delimited(1, &[16, 2, 26, 1, 2])].concat();
     assert_eq!(to_json(&schema, &payload).unwrap(), r#"{"next":{"a":2,"b":[1,2]},"a":0,"b":[]}"#);
-    assert_eq!(encode(&schema, schema.decode(&[0], &payload, false, &arena).unwrap(), UnknownFields::Error).unwrap(), payload);
+    assert_eq!(
+        encode(&schema, schema.decode(&[0], &payload, false, &arena).unwrap(), UnknownFields::Error).unwrap(),
+        payload
+    );
 }
