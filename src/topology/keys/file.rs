@@ -1,7 +1,8 @@
 //! The top of the file, and the sections beside `stages`.
 
 use super::{
-    CA_FILE, FORMAT, ENVELOPE, FRAMING, OPEN_ANY, VALIDATE, KEY_MESSAGE, KeyShape, MESSAGE, STAGE, SWITCH, Section, TEXTS, YamlKey, names, optional, required,
+    CA_FILE, ENVELOPE, FORMAT, FRAMING, KEY_MESSAGE, KeyShape, MESSAGE, OPEN_ANY, STAGE, SWITCH, Section, TEXTS,
+    VALIDATE, YamlKey, names, optional, required,
 };
 
 const SETTINGS: KeyShape = KeyShape::ByName(&KeyShape::Text);
