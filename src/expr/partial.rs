@@ -68,6 +68,12 @@ impl Known {
     }
 }
 
+impl Program {
+    pub fn reads(&self, slot: Slot) -> bool {
+        self.root.reads(&|read| read == slot)
+    }
+}
+
 impl ExprNode {
     fn reads(&self, is_it: &dyn Fn(Slot) -> bool) -> bool {
         if let Op::Slot(slot) = self.op { is_it(slot) } else { self.any_child(&|child| child.reads(is_it)) }

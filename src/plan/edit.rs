@@ -2,10 +2,10 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::{Path, Segment};
+use super::{Path, Segment, Template};
 use crate::base::limits;
 use crate::base::value::{Entry, List, Map, Origin, Value};
-use crate::expr::{EvalError, Frame};
+use crate::expr::{EvalError, Frame, Slot};
 
 #[derive(Debug, thiserror::Error)]
 pub enum EditError {
@@ -25,16 +25,25 @@ pub struct FieldChange<'a> {
     parents: &'a [Segment],
     field: &'a str,
     new: Option<Value<'a>>,
+    /// It gives a field that is there its new value, from the old one in this slot. Its path is followed as a removal's is.
+    rewrite: Option<&'a Rewrite>,
 }
+
+#[derive(Debug)]
+pub struct Rewrite(pub Template, pub Slot);
 
 impl<'a> FieldChange<'a> {
     pub fn at(path: &'a Path, new: Option<Value<'a>>) -> FieldChange<'a> {
-        FieldChange { parents: &path.parents, field: &path.field, new }
+        FieldChange { parents: &path.parents, field: &path.field, new, rewrite: None }
+    }
+
+    pub fn rewriting(path: &'a Path, rewrite: &'a Rewrite) -> FieldChange<'a> {
+        FieldChange { rewrite: Some(rewrite), ..FieldChange::at(path, None) }
     }
 
     /// Sets one of the value's own fields.
     pub fn of_field(field: &'a str, new: Value<'a>) -> FieldChange<'a> {
-        FieldChange { parents: &[], field, new: Some(new) }
+        FieldChange { parents: &[], field, new: Some(new), rewrite: None }
     }
 
     /// The field that it ends in or passes through at this level, unless it takes an item or a wildcard there.
@@ -114,6 +123,12 @@ impl<'a> Edit<'a, '_> {
             return Err(EditError::TooDeep);
         }
         match (self.changes[group.from].parents.get(group.level), value) {
+            // A rewrite must meet no field twice, and none of those that it has made.
+            (Some(Segment::Anywhere), _) if self.changes[group.from].rewrite.is_some() => {
+                let below = self.children(value, group, depth)?;
+                let is_map = matches!(value, Value::Map(_));
+                Ok(if is_map { self.descend(below.unwrap_or(value), group.deeper(), depth)?.or(below) } else { below })
+            }
             (Some(Segment::Anywhere), _) => {
                 let here = self.descend(value, group.deeper(), depth)?;
                 Ok(self.children(here.unwrap_or(value), group, depth)?.or(here))
@@ -160,6 +175,10 @@ impl<'a> Edit<'a, '_> {
                 let child = place.map_or(Value::Null, |at| entries[at].value);
                 let Some(edited) = self.descend(child, group.deeper(), depth + 1)? else { continue };
                 Some(edited)
+            } else if let Some((Rewrite(template, slot), at)) = change.rewrite.zip(place) {
+                self.current = group.from;
+                self.frame.set(*slot, entries[at].value);
+                template.build(self.frame)?.present()
             } else {
                 change.new
             };

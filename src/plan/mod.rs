@@ -12,6 +12,7 @@ mod join;
 mod path;
 pub mod read;
 mod repartition;
+mod route;
 mod service;
 mod state;
 mod step;
@@ -39,6 +40,7 @@ pub use path::{Path, Segment};
 pub use repartition::{
     CarriedNames, Forward, PlacedStep, Repartitioned, StateHandover, WholeStage, file_stages, stage_of_side,
 };
+pub use route::{Route, TopicPart};
 pub use service::{CallClient, ObjectRequest, Service, call_client};
 pub use state::{StepState, Timer, TimerKind, WriteSet};
 pub use step::{
@@ -162,11 +164,15 @@ impl Stage {
         self.writes().map(|(target, _)| target)
     }
 
+    pub fn route_targets(&self) -> impl Iterator<Item = &Target> {
+        self.routes.iter().flat_map(|route| &route.targets)
+    }
+
     /// Each target, and whether the key and the value for it are built anew rather than the record's own.
     pub fn writes(&self) -> impl Iterator<Item = (&Target, [bool; 2])> {
         let of_steps = self.needs().flat_map(|needs| needs.targets).map(|it| (it.target, it.builds));
         let compensation = self.compensation.iter().map(|it| (&it.target, [it.key.is_some(), it.value.is_some()]));
-        self.routes.iter().map(|route| (&route.target, [false; 2])).chain(of_steps).chain(compensation)
+        self.route_targets().map(|target| (target, [false; 2])).chain(of_steps).chain(compensation)
     }
 
     /// Whether its tasks have a store and a changelog.
@@ -310,12 +316,6 @@ pub enum Tombstones {
     Process,
     /// The file does not say, and passing one on would be wrong, for this reason.
     Invalid(&'static str),
-}
-
-#[derive(Debug)]
-pub struct Route {
-    pub when: Option<Program>,
-    pub target: Target,
 }
 
 #[derive(Debug)]

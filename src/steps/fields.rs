@@ -2,7 +2,7 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use crate::plan::edit::FieldChange;
+use crate::plan::edit::{FieldChange, Rewrite};
 use crate::steps::prelude::*;
 
 pub static SET: StepKind =
@@ -10,15 +10,51 @@ pub static SET: StepKind =
 pub static REMOVE: StepKind = StepKind::new("remove", TEXTS, "Removes fields by their paths", remove);
 
 #[derive(Debug)]
-struct Set(Vec<(Path, Template)>);
+struct Set {
+    fields: Vec<(Path, NewValue)>,
+    /// As for [`Remove`], if it rewrites a field.
+    always_encodes: bool,
+}
+
+#[derive(Debug)]
+enum NewValue {
+    Given(Template),
+    /// It reads `it`, or its path has `**`. So it applies only where the field is there.
+    Rewritten(Rewrite),
+}
 
 fn set(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Option<Box<dyn Step>> {
     let before = shape_with_fields(reader, stage, body);
-    let fields = assignments(reader, &mut stage.scope, body);
-    let with = |shape, (path, new): &(Path, Template)| shapes::edited(shape, path, Some(&shapes::of_template(new)));
-    let after = fields.as_ref().map(|fields| fields.iter().fold(before, with));
-    stage.scope.set_shape(stage.value, after.unwrap_or(Shape::Unknown));
-    Some(Box::new(Set(fields?)))
+    // A name that an earlier step has given keeps its meaning.
+    let name = if stage.scope.names().any(|(name, _)| name == "it") { "" } else { "it" };
+    let assigned = stage.scope.with_local(name, |scope, it| {
+        scope.set_shape(it, Shape::made_from([&before]));
+        Some((assignments(reader, scope, body, it)?, it))
+    });
+    stage.scope.set_shape(stage.value, Shape::Unknown);
+    let ((assigned, it), mut after) = (assigned?, before.clone());
+    let fields = every(assigned.into_iter().map(|Assignment { node, path, template, reads_it }| {
+        let anywhere = path.parents.iter().position(|segment| *segment == Segment::Anywhere);
+        let new = shapes::of_template(&template);
+        if !reads_it && anywhere.is_none() {
+            after = shapes::edited(std::mem::take(&mut after), &path, Some(&new));
+            return Some((path, NewValue::Given(template)));
+        }
+        after = Shape::made_from([&after, &new]);
+        let below = anywhere.map_or(&[][..], |at| &path.parents[at + 1..]);
+        if below.contains(&Segment::Anywhere) || below.first().is_some_and(|it| !matches!(it, Segment::Field(_))) {
+            return reader.refuse(
+                node,
+                "this path may lead to a field more than once",
+                "write one `**`, and a name after it",
+            );
+        }
+        refuse_hidden(reader, stage, &before, (node, &path), "changed")?;
+        Some((path, NewValue::Rewritten(Rewrite(template, it))))
+    }))?;
+    stage.scope.set_shape(stage.value, after);
+    let rewrites = fields.iter().any(|(_, new)| matches!(new, NewValue::Rewritten(_)));
+    Some(Box::new(Set { fields, always_encodes: rewrites && stage.source.value.hides_fields() }))
 }
 
 impl Step for Set {
@@ -28,13 +64,19 @@ impl Step for Set {
 
     /// Expressions see the edits only from the next step on, so that two fields can swap.
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
-        let frame = cx.frame();
-        let mut changes = ArenaVec::with_capacity_in(self.0.len(), frame.arena());
-        frame.charge(0, self.0.len() * size_of::<FieldChange>())?;
-        for (path, template) in &self.0 {
-            changes.push(FieldChange::at(path, template.build(frame)?.present()));
+        if self.always_encodes && draft.value.0.is_some() {
+            draft.value.change(draft.value.value());
         }
-        change(draft, &changes, |at| &self.0[at].0, frame)?;
+        let frame = cx.frame();
+        let mut changes = ArenaVec::with_capacity_in(self.fields.len(), frame.arena());
+        frame.charge(0, self.fields.len() * size_of::<FieldChange>())?;
+        for (path, new) in &self.fields {
+            changes.push(match new {
+                NewValue::Given(template) => FieldChange::at(path, template.build(frame)?.present()),
+                NewValue::Rewritten(rewrite) => FieldChange::rewriting(path, rewrite),
+            });
+        }
+        change(draft, &changes, |at| &self.fields[at].0, frame)?;
         Ok(Flow::On)
     }
 }
@@ -48,16 +90,9 @@ struct Remove {
 
 fn remove(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Option<Box<dyn Step>> {
     let before = shape_with_fields(reader, stage, body);
-    let source = &stage.source.value;
-    let keeps_hidden_fields = source.reader.is_some() && source.layout.traits().keeps_unknown_fields;
     let paths = every(reader.one_or_more(body).iter().map(|node| {
         let path = path(reader, node)?;
-        if keeps_hidden_fields && shapes::may_lack(&before, &path.parents, &path.field) {
-            let message = "a field that `from.schema` lacks cannot be removed, and would go out with the record";
-            let fix = "name the whole way to a field of that file, or leave `from.schema` out";
-            return reader.refuse(node, message, fix);
-        }
-        Some(path)
+        refuse_hidden(reader, stage, &before, (node, &path), "removed").map(|()| path)
     }));
     let after = paths.as_ref().map(|paths| paths.iter().fold(before, |shape, path| shapes::edited(shape, path, None)));
     stage.scope.set_shape(stage.value, after.unwrap_or(Shape::Unknown));
@@ -79,6 +114,23 @@ impl Step for Remove {
         change(draft, &changes, |at| &self.paths[at], frame)?;
         Ok(Flow::On)
     }
+}
+
+/// A field that the steps cannot see would go out as it came.
+fn refuse_hidden(
+    reader: &mut YamlReader<'_>,
+    stage: &StageBuilder,
+    shape: &Shape,
+    (node, path): (&Node, &Path),
+    done: &str,
+) -> Option<()> {
+    let source = &stage.source.value;
+    let keeps_hidden_fields = source.reader.is_some() && source.layout.traits().keeps_unknown_fields;
+    if keeps_hidden_fields && shapes::may_lack(shape, &path.parents, &path.field) {
+        let message = format!("a field that `from.schema` lacks cannot be {done}, and would go out with the record");
+        return reader.refuse(node, message, "name the whole way to a field of that file, or leave `from.schema` out");
+    }
+    Some(())
 }
 
 fn change<'a>(
@@ -105,22 +157,34 @@ fn shape_with_fields(reader: &mut YamlReader<'_>, stage: &StageBuilder, body: &N
     shape
 }
 
+struct Assignment<'n> {
+    node: &'n Node,
+    path: Path,
+    template: Template,
+    reads_it: bool,
+}
+
 /// A nested mapping goes on with the path, so it too keeps the fields that it does not name.
-fn assignments(reader: &mut YamlReader<'_>, scope: &mut Scope, body: &Node) -> Option<Vec<(Path, Template)>> {
-    let groups = reader.filled_mapping(body, "field").iter().map(|(key, value)| {
-        let path = path(reader, key).filter(|path| {
-            let anywhere = path.parents.contains(&Segment::Anywhere);
-            if anywhere {
-                reader.note(key, "`set` cannot use `**`", "name the way to the field");
-            }
-            !anywhere
-        });
+fn assignments<'n>(
+    reader: &mut YamlReader<'_>,
+    scope: &mut Scope,
+    body: &'n Node,
+    it: Slot,
+) -> Option<Vec<Assignment<'n>>> {
+    let groups = reader.filled_mapping(body, "field").iter().map(|(node, value)| {
+        let path = path(reader, node);
         if matches!(&value.kind, NodeContent::Mapping(entries) if !entries.is_empty()) {
-            let (inner, parent) = (assignments(reader, scope, value)?, path?);
-            return Some(inner.into_iter().map(|(path, template)| (path.below(&parent), template)).collect());
+            let (inner, parent) = (assignments(reader, scope, value, it)?, path?);
+            return Some(inner.into_iter().map(|own| Assignment { path: own.path.below(&parent), ..own }).collect());
         }
+        let read_before = scope.reads.len();
         let template = template(reader, scope, value);
-        Some(vec![(path?, template?)])
+        Some(vec![Assignment {
+            node,
+            path: path?,
+            template: template?,
+            reads_it: scope.reads[read_before..].contains(&it),
+        }])
     });
     Some(every(groups)?.into_iter().flatten().collect())
 }

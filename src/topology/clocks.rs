@@ -105,7 +105,7 @@ fn chain(stages: &[Stage], places: &[usize]) -> Vec<ChainStage> {
         };
         let results = stage.timing().filter(|(timed, timing)| {
             let of_steps = stage.steps[timed + 1..].iter().flat_map(|step| step.needs().targets).map(|it| it.target);
-            let targets = stage.routes.iter().map(|route| &route.target).chain(of_steps).map(|target| target.output);
+            let targets = stage.route_targets().chain(of_steps).map(|target| target.output);
             let of_results =
                 targets.chain(stage.forward.as_ref().map(|it| it.output)).filter(|_| timing.emits_on_timer);
             of_results.chain(timing.timer_outputs.iter().copied()).any(is_read)

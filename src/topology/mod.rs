@@ -15,6 +15,7 @@ mod parts;
 mod private_topics;
 mod registry;
 mod retry;
+mod routes;
 mod schema;
 mod sides;
 mod stage;

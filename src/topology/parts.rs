@@ -8,8 +8,8 @@ use crate::format::codec::Codecs;
 use crate::kafka::Start;
 use crate::plan::read::{Node, StageBuilder, YamlReader};
 use crate::plan::{
-    AfterDeadLetter, CarriedNames, Forward, Needs, OnGap, Output, Repartitioned, Route, Source, SourceTopic, Stage,
-    StageStep, Target,
+    AfterDeadLetter, CarriedNames, Forward, Needs, OnGap, Output, Repartitioned, Source, SourceTopic, Stage, StageStep,
+    Target,
 };
 
 /// A later part begins here.
@@ -140,7 +140,7 @@ fn cuts(stage: &Stage) -> Vec<Cut> {
         is_grouped &= !step.changes.key;
         timed = timed.or(needs.time.map(|timing| timing.emits_on_timer));
     }
-    let ends_in_claims = stage.routes.iter().any(|Route { target, .. }| stores_claims(target));
+    let ends_in_claims = stage.route_targets().any(stores_claims);
     if timed.is_some() && ends_in_claims || holds_after(stage.steps.len()) {
         cuts.push(Cut { at: stage.steps.len(), regroups: !is_grouped });
     }

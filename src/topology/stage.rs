@@ -6,20 +6,18 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::{keys, on_error, outbox, parts, private_topics, retry, sides, steps};
+use super::{keys, on_error, outbox, parts, private_topics, retry, routes, sides, steps};
 use crate::base::value::Timestamp;
 use crate::format::codec::Codec;
 use crate::kafka::Start;
+use crate::plan::read::{Fields, Node, StageBuilder, YamlReader, codecs, expression, incoming_scope, shapes};
+use crate::plan::{
+    self, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, Needs, OnGap, Order, Output, Source, SourceTopic,
+    Stage, StageStep, Timing, Tombstones, WholeStage, is_identifier,
+};
 
 /// A stage's parts share its memory, but with less than this each they would spend their time on requests.
 const MOST_SHARES: usize = 4;
-use crate::plan::read::{
-    Fields, Node, StageBuilder, YamlReader, codecs, condition, expression, incoming_scope, shapes,
-};
-use crate::plan::{
-    self, AfterDeadLetter, CommitPolicy, DeadLetterPolicy, Names, Needs, OnGap, Order, Output, Route, Source,
-    SourceTopic, Stage, StageStep, Timing, Tombstones, WholeStage, is_identifier,
-};
 
 /// Returns its parts, in order.
 pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &Node, body: &Node) -> Option<Vec<Stage>> {
@@ -80,7 +78,7 @@ pub fn read(reader: &mut YamlReader<'_>, topology: &str, version: &str, key: &No
     let mistakes_before = reader.mistakes.len();
     let steps = fields.get("steps").map(|node| steps::read(reader, &mut builder, node)).unwrap_or_default();
     let read_by_routes = builder.scope.reads.len();
-    let routes = fields.get("to").map(|node| routes(reader, &mut builder, node)).unwrap_or_default();
+    let routes = fields.get("to").map(|node| routes::read(reader, &mut builder, node)).unwrap_or_default();
     let outbox = from.get("outbox").and_then(|node| {
         outbox::check(reader, [&fields, &from, &on_error], &steps, holds_dead_letters);
         let receipts = private_topics::receipts(reader, &mut builder, node, &id);
@@ -275,21 +273,6 @@ fn tombstones(
             .or(steps.iter().any(|step| step.changes.key).then_some("the stage changes keys"))
             .map_or(Tombstones::Pass, Tombstones::Invalid),
     }
-}
-
-fn routes(reader: &mut YamlReader<'_>, builder: &mut StageBuilder, node: &Node) -> Vec<Route> {
-    let (mut routes, mut all_taken) = (Vec::new(), false);
-    for item in reader.one_or_more(node) {
-        let Some(fields) = reader.section_or("topic", item, &keys::TO) else { continue };
-        if all_taken {
-            let fix = "give the route before it a `when`; to write a record to both topics, use an `emit` step";
-            reader.note(item, "no record reaches this route: the first that matches takes it", fix);
-        }
-        all_taken |= fields.get("when").is_none() && item.entry_count() <= fields.0.len();
-        let when = fields.get("when").and_then(|node| condition(reader, &mut builder.scope, node));
-        routes.extend(builder.target(reader, &fields, [None, None]).map(|target| Route { when, target }));
-    }
-    routes
 }
 
 fn group(reader: &mut YamlReader<'_>, node: &Node) -> Option<String> {

@@ -17,7 +17,7 @@ pub fn read(path: &str) -> String {
     fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
 }
 
-fn blocks(page: &str, language: &str) -> Vec<String> {
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
     read(page)
         .split(&format!("```{language}\n"))
         .skip(1)
@@ -86,6 +86,7 @@ fn every_topology_example_is_valid_and_writes_what_it_says() {
     for example in examples.iter().filter(|example| !holds_cases(example)) {
         let project = with_examples(Project::offline(&completed(example)))
             .with_env("KAFKA_PASSWORD", "open-sesame")
+            .with_env("PSEUDONYM_KEY", "open-sesame")
             .with_env("PAYMENTS_URL", "https://payments.invalid")
             .with_env("PAYMENTS_TOKEN", "open-sesame");
         let project = if example.contains("- use:") { project.with_steps() } else { project };

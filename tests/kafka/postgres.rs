@@ -511,3 +511,39 @@ fn try_prints_the_statements_or_takes_scripted_results() {
     let outcomes = Vec::from_iter(printed.iter().map(|line| json!([line["outcome"], line["value"]])));
     assert_eq!(json!(outcomes), json!([["delivered", [1, 7]], ["delivered", [1, 7]], ["dead_letter", 2]]));
 }
+
+#[test]
+fn the_recipe_for_debezium_upserts_and_deletes() {
+    let recipes = crate::docs::blocks("docs/guides/recipes.md", "yaml");
+    let recipe = recipes.iter().find_map(|it| it.split_once("  products:\n")).unwrap().1;
+    let body =
+        Vec::from_iter(recipe.lines().map(|line| &line[4..])).join("\n").replace("shop.public.products", "'${IN}'");
+    // A condition may also pick the items of a list.
+    let log = "\n        - {for_each: '[1, 2]', when: 'value.op == \"d\" && item > 1', sql: 'INSERT INTO log VALUES ($1)', params: item}";
+    let tables =
+        "CREATE TABLE products (id int PRIMARY KEY, price numeric, changed_at timestamptz); CREATE TABLE log (n int)";
+    let (stage, database) = stage_with(tables, &(body + log));
+    let columns = json!([
+        {"field": "id", "type": "int32"},
+        {"field": "price", "type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}},
+        {"field": "changed_at", "type": "int64", "name": "io.debezium.time.MicroTimestamp"},
+    ]);
+    let row_of = |field| json!({"field": field, "type": "struct", "optional": true, "fields": columns});
+    let schema =
+        json!({"type": "struct", "fields": [row_of("before"), row_of("after"), {"field": "op", "type": "string"}]});
+    let row = |id: u8, price: &str| json!({"id": id, "price": price, "changed_at": 1_772_359_207_250_000_i64});
+    let changes = [
+        json!({"op": "r", "before": null, "after": row(1, "AQ==")}),
+        json!({"op": "c", "before": null, "after": row(2, "AQ==")}),
+        json!({"op": "u", "before": null, "after": row(1, "BOI=")}),
+        json!({"op": "d", "before": row(2, "AQ=="), "after": null}),
+        json!({"op": "t", "before": null, "after": null}),
+    ];
+    send(&stage, changes.map(|payload| json!({"schema": schema, "payload": payload})));
+    stage.send([Record::tombstone("k")]);
+    stage.project.run("database apply topology.yaml").succeeded();
+    stage.drain().succeeded();
+    let rows = database.rows("SELECT id, price, changed_at AT TIME ZONE 'UTC' FROM products");
+    assert_eq!(rows, ["1|12.50|2026-03-01 10:00:07.25"]);
+    assert_eq!((database.rows("SELECT n FROM log"), causes(&stage).len()), (vec!["2".to_owned()], 1));
+}

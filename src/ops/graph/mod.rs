@@ -92,8 +92,8 @@ impl Graph {
             let topic = self.node(NodeKind::Topic, stage.topic(written.target.output));
             self.edge(&id, &topic, EdgeKind::Write, Some(written.label));
         }
-        for route in &stage.routes {
-            let topic = self.node(NodeKind::Topic, stage.topic(route.target.output));
+        for target in stage.route_targets() {
+            let topic = self.node(NodeKind::Topic, stage.topic(target.output));
             self.edge(&id, &topic, EdgeKind::Write, None);
         }
         if let Some(forward) = &stage.forward {

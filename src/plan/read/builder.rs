@@ -62,6 +62,17 @@ impl StageBuilder {
         own: [Option<Shape>; 2],
     ) -> Option<Target> {
         let topic = fields.get("topic").and_then(|node| Some((node, reader.topic(node)?)));
+        self.target_of(reader, topic, fields, own)
+    }
+
+    /// The same, with a `topic` that has been read already.
+    pub fn target_of(
+        &mut self,
+        reader: &mut YamlReader<'_>,
+        topic: Option<(&Node, String)>,
+        fields: &Fields<'_>,
+        own: [Option<Shape>; 2],
+    ) -> Option<Target> {
         let codecs = codecs::target(reader, fields, &self.source, topic.as_ref().map_or("", |(_, topic)| topic));
         let (node, topic) = topic?;
         for (side, own) in own.into_iter().enumerate() {

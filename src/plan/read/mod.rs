@@ -11,6 +11,7 @@ pub mod keying;
 pub mod keys;
 mod mistake;
 mod odd_spaces;
+pub mod pieces;
 mod reader;
 mod schema_files;
 pub mod shapes;

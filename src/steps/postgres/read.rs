@@ -50,6 +50,7 @@ static STATEMENT: Section = Section {
     keys: &[
         required("sql", KeyShape::Text, "One statement, with $1, $2 and so on for its parameters"),
         optional("params", KeyShape::Template, "An expression for each parameter"),
+        optional("when", KeyShape::Expression, "Runs it only if true"),
         optional("for_each", KeyShape::Template, "Runs it for each `item` of a list"),
         optional("expect_rows", KeyShape::Text, "How many rows each execution must touch: 1, `1..` or `0..1`"),
     ],
@@ -129,21 +130,25 @@ fn statement(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Opt
             NodeContent::List(items) => &items[..],
             _ => std::slice::from_ref(node),
         });
-        every(listed.iter().map(|node| template(reader, scope, node)))
+        let when = fields.get("when").and_then(|node| condition(reader, scope, node));
+        (when, every(listed.iter().map(|node| template(reader, scope, node))))
     };
-    let (params, for_each) = match list {
+    let ((when, params), for_each) = match list {
         None => (read_params(reader, scope), None),
         Some(list) => scope.with_local("item", |scope, item| {
             scope.set_shape(item, list.as_ref().map(shapes::of_template).unwrap_or_default().item());
             (read_params(reader, scope), Some(list.map(|list| (list, item))))
         }),
     };
+    if let Some(node) = fields.get("when").filter(|_| sql.as_deref().is_some_and(sets_transaction)) {
+        reader.note(node, "`SET TRANSACTION` runs as the transaction begins, for every record", "remove `when`");
+    }
     let expect_rows = fields.get("expect_rows").and_then(|node| {
         reader.parsed(node, "a number of rows", "write one such as `1`, or a range such as `1..` or `0..1`", row_range)
     });
     let for_each = for_each.map_or(Some(None), |read| read.map(Some))?;
     let writes = WRITING.iter().any(|verb| sql.as_ref().is_some_and(|sql| verb.eq_ignore_ascii_case(first_word(sql))));
-    Some(Statement { sql: sql?, writes, sets_transaction: false, params: params?, for_each, expect_rows })
+    Some(Statement { sql: sql?, writes, sets_transaction: false, when, params: params?, for_each, expect_rows })
 }
 
 /// The text is taken as it stands, since a variable in it would be a value that is not bound.

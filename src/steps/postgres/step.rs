@@ -60,6 +60,7 @@ pub struct Statement {
     pub writes: bool,
     /// It is a `SET TRANSACTION` before the step's first query, and so must come before any query of ours.
     pub sets_transaction: bool,
+    pub when: Option<Program>,
     pub params: Vec<Template>,
     /// The list comes with the slot of `item`.
     pub for_each: Option<(Template, Slot)>,
@@ -140,6 +141,17 @@ fn bind<'a>(
     statement: &'a Statement,
     executions: &mut Vec<Execution>,
 ) -> Result<(), Fault> {
+    // A condition that does not read `item` also guards the list.
+    let (of_item, of_record) = match (&statement.when, &statement.for_each) {
+        (Some(when), Some((_, item))) if when.reads(*item) => (Some(when), None),
+        (when, _) => (None, when.as_ref()),
+    };
+    let holds = |when: Option<&'a Program>, frame: &mut Frame<'a>| {
+        when.map_or(Ok(true), |it| it.test(frame)).map_err(|error| Fault::from(error).within(format_args!("when")))
+    };
+    if !holds(of_record, cx.frame())? {
+        return Ok(());
+    }
     let Some((list, slot)) = &statement.for_each else {
         return execution(cx, at, statement).map(|execution| executions.push(execution));
     };
@@ -147,7 +159,9 @@ fn bind<'a>(
     cx.count_fan_out(items.len())?;
     for item in items {
         cx.frame().set(*slot, *item);
-        executions.push(execution(cx, at, statement)?);
+        if holds(of_item, cx.frame())? {
+            executions.push(execution(cx, at, statement)?);
+        }
     }
     Ok(())
 }

@@ -27,7 +27,8 @@ impl<'a> StepRunner<'a, '_> {
         self.show(draft);
         for route in &self.stage.routes {
             if self.holds(route.when.as_ref())? {
-                return self.write_to(&route.target, draft);
+                let target = route.target(self.stage, &mut self.frame)?;
+                return self.write_to(target, draft);
             }
         }
         if let Some(forward) = &self.stage.forward {

@@ -64,9 +64,18 @@ impl<'a> StepRunner<'a, '_> {
         let mut reached = Vec::new();
         for route in &self.stage.routes {
             let holds = self.may_hold(route.when.as_ref(), known)?;
-            if holds != Some(false) && !reached.contains(&route.target.output) {
-                reached.push(route.target.output);
-                self.write_to(&route.target, draft)?;
+            let targets = match holds {
+                Some(false) => &[],
+                Some(true) if route.is_covered(known)? => {
+                    std::slice::from_ref(route.target(self.stage, &mut self.frame)?)
+                }
+                _ => &route.targets[..],
+            };
+            for target in targets {
+                if !reached.contains(&target.output) {
+                    reached.push(target.output);
+                    self.write_to(target, draft)?;
+                }
             }
             if holds == Some(true) {
                 break;

@@ -9,6 +9,7 @@ mod letters;
 mod mixes;
 mod public_data;
 mod replays;
+mod reshaping;
 mod retries;
 pub mod rig;
 mod stored;

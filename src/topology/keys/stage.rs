@@ -12,7 +12,7 @@ pub static STAGE: Section = Section {
     keys: &[
         required("from", KeyShape::AnyOf(&[TEXTS, KeyShape::Section(&FROM)]), "The topic to read"),
         optional("steps", KeyShape::List(&KeyShape::Section(&STEP)), "What is done to each record, in order"),
-        optional("to", KeyShape::AnyOf(&[TARGET, KeyShape::List(&TARGET)]), "The topic to write, or a list of routes"),
+        optional("to", KeyShape::AnyOf(&[ROUTE_OR_TOPIC, KeyShape::List(&ROUTE_OR_TOPIC)]), "The topic to write, or a list of routes"),
         optional("on_error", KeyShape::Section(&ON_ERROR), "What happens to a record that fails"),
         optional("commit", KeyShape::Section(&COMMIT), "When a transaction is committed at the latest"),
         optional("workers", KeyShape::Number, "Threads in each instance, each a member of the group (1)"),
@@ -84,4 +84,15 @@ pub static COMMIT: Section = Section {
         optional("max_records", KeyShape::Number, "The most input records in a transaction (100000)"),
         optional("max_bytes", KeyShape::Text, "The output after which a transaction takes no more input (6MiB)"),
     ],
+};
+
+const ROUTE_OR_TOPIC: KeyShape = KeyShape::AnyOf(&[KeyShape::Text, KeyShape::Section(&ROUTE)]);
+
+pub static ROUTE: Section = Section { name: TO.name, keys: &ROUTE_KEYS };
+
+/// They are those of any target, and `allow`.
+static ROUTE_KEYS: [YamlKey; TO.keys.len() + 1] = {
+    let mut keys = [optional("allow", TEXTS, "The topics that a `topic` with an {expression} in it may name"); _];
+    keys.split_at_mut(TO.keys.len()).0.copy_from_slice(TO.keys);
+    keys
 };
