@@ -539,8 +539,9 @@ fn the_recipe_for_debezium_upserts_and_deletes() {
         json!({"op": "d", "before": row(2, "AQ=="), "after": null}),
         json!({"op": "t", "before": null, "after": null}),
     ];
-    send(&stage, changes.map(|payload| json!({"schema": schema, "payload": payload})));
-    stage.send([Record::tombstone("k")]);
+    let key = json!({"schema": {"type": "int32"}, "payload": 1}).to_string();
+    stage.send(changes.map(|payload| Record::new(&key, json!({"schema": schema, "payload": payload}).to_string())));
+    stage.send([Record::tombstone(&key)]);
     stage.project.run("database apply topology.yaml").succeeded();
     stage.drain().succeeded();
     let rows = database.rows("SELECT id, price, changed_at AT TIME ZONE 'UTC' FROM products");
