@@ -12,7 +12,11 @@ pub static STAGE: Section = Section {
     keys: &[
         required("from", KeyShape::AnyOf(&[TEXTS, KeyShape::Section(&FROM)]), "The topic to read"),
         optional("steps", KeyShape::List(&KeyShape::Section(&STEP)), "What is done to each record, in order"),
-        optional("to", KeyShape::AnyOf(&[ROUTE_OR_TOPIC, KeyShape::List(&ROUTE_OR_TOPIC)]), "The topic to write, or a list of routes"),
+        optional(
+            "to",
+            KeyShape::AnyOf(&[ROUTE_OR_TOPIC, KeyShape::List(&ROUTE_OR_TOPIC)]),
+            "The topic to write, or a list of routes",
+        ),
         optional("on_error", KeyShape::Section(&ON_ERROR), "What happens to a record that fails"),
         optional("commit", KeyShape::Section(&COMMIT), "When a transaction is committed at the latest"),
         optional("workers", KeyShape::Number, "Threads in each instance, each a member of the group (1)"),
