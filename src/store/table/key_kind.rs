@@ -63,3 +63,21 @@ impl KeyKind {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::MemoryStore;
+
+    #[test]
+    fn a_kind_is_remembered_until_a_key_of_another_comes() {
+        let mut entries = Entries::new(Box::<MemoryStore>::default());
+        let mut note = |is_new, key: &[u8]| {
+            KeyKind::open(&entries, is_new).unwrap().note(&mut entries, key, false);
+            KeyKind::open(&entries, false).unwrap().misfit(b"7").is_some()
+        };
+        let long = 7i64.to_be_bytes();
+        let misfits = [note(true, &long), note(false, &long), note(false, b"8"), note(false, &long)];
+        assert_eq!(misfits, [true, true, false, false]);
+    }
+}

@@ -105,7 +105,7 @@ fn debezium_changes_pass_through_their_envelopes_with_their_types() {
     assert!(envelopes.len() >= 8);
     for envelope in envelopes {
         let payload = &serde_json::from_str::<Json>(&envelope).unwrap()["payload"];
-        let written = through("filter: 'true'", &envelope);
+        let written = through("filter: has(value.op)", &envelope);
         assert_eq!((&written["op"], &written["source"]), (&payload["op"], &payload["source"]));
     }
 }

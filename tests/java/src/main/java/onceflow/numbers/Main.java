@@ -19,7 +19,7 @@ public final class Main {
 
   private Main() {}
 
-  /** Takes the brokers and a topic to fill with rows, or those and the records that it must have. */
+  /** Takes the brokers and a topic. It fills that with rows, unless its records are listed. */
   public static void main(String[] args) {
     if (args.length == 2) {
       write(args[0], args[1]);
