@@ -1,6 +1,8 @@
 //! The `{schema, payload}` that Kafka Connect's `JsonConverter` writes. The schema gives the payload the types that
 //! JSON lacks, as Avro's logical types have them.
 
+use std::cell::Cell;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bumpalo::Bump;
@@ -16,7 +18,7 @@ pub fn decode<'a>(bytes: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
         return Err(FormatError::new("not a Connect envelope: expected an object with just `schema` and `payload`"));
     };
     let Some(typing) = Typing::of(schema)? else { return Ok(payload) };
-    Ok(typing.apply(payload, arena)?.unwrap_or(payload))
+    Ok(typing.apply(payload, &Cell::new(0), arena)?.unwrap_or(payload))
 }
 
 /// Writes a key that a person has typed. Unless it is an envelope, it gets one with no schema.
@@ -115,9 +117,17 @@ impl<'a> Typing<'a> {
         Ok((!typed.is_empty()).then_some(Typing::Struct(typed)))
     }
 
-    /// `None` if the value stays as it is.
-    fn apply(&self, value: Value<'a>, arena: &'a Bump) -> FormatResult<Option<Value<'a>>> {
-        let decimal = |unscaled, scale| decimal::read(&base64(unscaled)?, scale, arena).map(Value::Decimal);
+    /// `None` if the value stays as it is. `spelt` counts the bytes of decimals, since a few can spell a thousand digits.
+    fn apply(&self, value: Value<'a>, spelt: &Cell<usize>, arena: &'a Bump) -> FormatResult<Option<Value<'a>>> {
+        let counted = |digits: &'a str| {
+            spelt.set(spelt.get() + digits.len());
+            FormatError::check_size(spelt.get()).map(|()| Value::Decimal(digits))
+        };
+        let decimal = |unscaled: &str, scale| match unscaled {
+            // Java writes a zero as one byte, and refuses none.
+            "" => Err(FormatError::new("the decimal has no bytes")),
+            _ => counted(decimal::read(&base64(unscaled)?, scale, arena)?),
+        };
         Ok(match (self, value) {
             // Connect would put the schema's default here, and so hide a column's NULL.
             (_, Value::Null) => None,
@@ -126,9 +136,9 @@ impl<'a> Typing<'a> {
             (Typing::Double, _) => None,
             (Typing::Decimal { scale }, Value::String(unscaled)) => Some(decimal(unscaled, *scale)?),
             // These come from `decimal.format=NUMERIC`.
-            (Typing::Decimal { .. }, Value::Int(number)) => Some(numeric(&number.to_string(), arena)?),
-            (Typing::Decimal { .. }, Value::UInt(number)) => Some(numeric(&number.to_string(), arena)?),
-            (Typing::Decimal { .. }, Value::Number(digits)) => Some(numeric(digits, arena)?),
+            (Typing::Decimal { .. }, Value::Int(number)) => Some(counted(numeric(&number.to_string(), arena)?)?),
+            (Typing::Decimal { .. }, Value::UInt(number)) => Some(counted(numeric(&number.to_string(), arena)?)?),
+            (Typing::Decimal { .. }, Value::Number(digits)) => Some(counted(numeric(digits, arena)?)?),
             (Typing::VariableScaleDecimal, _) => match (text(value, "value"), member(value, "scale")) {
                 (Some(unscaled), Value::Int(scale)) => Some(decimal(unscaled, scale)?),
                 _ => return Err(FormatError::new("expected a decimal's `scale` and `value`")),
@@ -145,19 +155,19 @@ impl<'a> Typing<'a> {
                 // As a bare number, it could be taken in another unit.
                 None => Value::String(arena.alloc_str(&format!("{count} duration-micros"))),
             }),
-            (Typing::Struct(fields), Value::Map(map)) => entries(map, arena, |key| {
+            (Typing::Struct(fields), Value::Map(map)) => entries(map, spelt, arena, |key| {
                 let Value::String(name) = key else { return None };
                 fields.binary_search_by_key(&name, |(name, _)| *name).ok().map(|at| &fields[at].1)
             })?,
-            (Typing::Map(pair), Value::Map(map)) => entries(map, arena, |_| pair[1].as_ref())?,
+            (Typing::Map(pair), Value::Map(map)) => entries(map, spelt, arena, |_| pair[1].as_ref())?,
             (Typing::Map(pair), Value::List(list)) => items(list.items, arena, |_, entry| match entry {
                 Value::List(entry) if entry.items.len() == 2 => items(entry.items, arena, |at, part| {
-                    pair[at].as_ref().map_or(Ok(None), |typing| typing.apply(part, arena))
+                    pair[at].as_ref().map_or(Ok(None), |typing| typing.apply(part, spelt, arena))
                 }),
                 _ => Err(FormatError::new("expected a map's key and value")),
             })?,
             (Typing::Array(typing), Value::List(list)) => {
-                items(list.items, arena, |_, item| typing.apply(item, arena))?
+                items(list.items, arena, |_, item| typing.apply(item, spelt, arena))?
             }
             _ => {
                 let found = value.plain_type_name();
@@ -171,20 +181,21 @@ fn base64(text: &str) -> FormatResult<Vec<u8>> {
     BASE64_STANDARD.decode(text).map_err(|_| FormatError::new("it is not base64"))
 }
 
-fn numeric<'a>(digits: &str, arena: &'a Bump) -> FormatResult<Value<'a>> {
+fn numeric<'a>(digits: &str, arena: &'a Bump) -> FormatResult<&'a str> {
     let scale = decimal::digits_of(digits)?.scale.max(0) as usize;
-    decimal::rescale(digits, Places { precision: usize::MAX, scale }, arena).map(Value::Decimal)
+    decimal::rescale(digits, Places { precision: usize::MAX, scale }, arena)
 }
 
 fn entries<'a: 't, 't>(
     map: &Map<'a>,
+    spelt: &Cell<usize>,
     arena: &'a Bump,
     typing_of: impl Fn(Value<'a>) -> Option<&'t Typing<'a>>,
 ) -> FormatResult<Option<Value<'a>>> {
     let mut changed = None;
     for (at, entry) in map.entries().iter().enumerate() {
         let Some(typing) = typing_of(entry.key) else { continue };
-        if let Some(typed) = typing.apply(entry.value, arena).map_err(|error| error.at_key(entry.key))? {
+        if let Some(typed) = typing.apply(entry.value, spelt, arena).map_err(|error| error.at_key(entry.key))? {
             changed.get_or_insert_with(|| arena.alloc_slice_copy(map.entries()))[at].change(typed);
         }
     }

@@ -43,9 +43,30 @@ fn parse_csv<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
         let reader = readers.entry(separator).or_insert_with(|| ReaderBuilder::new().delimiter(separator).build());
         read(reader, line, text, ends)
     })?;
+    if has_text_after_quotes(line, separator) {
+        return Err(EvalError::new("a quoted field of the CSV goes on after its closing quote"));
+    }
     let text = str::from_utf8(&text[..ends[count - 1]]).map_err(|_| EvalError::not_text())?;
     let mut start = 0;
     frame.list(count, ends[..count].iter().map(|&end| Value::String(&text[std::mem::replace(&mut start, end)..end])))
+}
+
+/// The reader would take `"12"34` for 1234, and drop quotes that the writer has failed to double.
+fn has_text_after_quotes(line: &[u8], separator: u8) -> bool {
+    enum Place {
+        Start,
+        Bare,
+        Quoted,
+        AfterQuote,
+    }
+    let walk = |place, &byte| match place {
+        Place::Quoted => Some(if byte == b'"' { Place::AfterQuote } else { Place::Quoted }),
+        Place::Start | Place::AfterQuote if byte == b'"' => Some(Place::Quoted),
+        _ if [separator, b'\r', b'\n'].contains(&byte) => Some(Place::Start),
+        Place::AfterQuote => None,
+        Place::Start | Place::Bare => Some(Place::Bare),
+    };
+    line.contains(&b'"') && line.iter().try_fold(Place::Start, walk).is_none()
 }
 
 /// Gives the number of fields.

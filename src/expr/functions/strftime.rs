@@ -28,10 +28,46 @@ fn parse<'a>(frame: &mut Frame<'a>, args: &[Value<'a>], zone: &TimeZone) -> Eval
     let fields =
         BrokenDownTime::parse(pattern, text).map_err(|_| EvalError::new("the text does not fit the time pattern"))?;
     // jiff would read `01-MAR-26` by %Y as a day in the year 26.
-    if fields.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {
+    if let Some(year @ ..1000) = fields.year()
+        && !has_whole_year(frame, (text, pattern), year)?
+    {
         return Err(EvalError::new("%Y takes a year of four digits; for two, write %y"));
     }
+    if !has_whole_fields((text, pattern), &fields) {
+        return Err(EvalError::new("the text lacks a digit where the time pattern has fields with nothing between"));
+    }
     arithmetic::timestamp(nanos_of(&fields, zone)?)
+}
+
+/// The same digits may stand elsewhere, as in a fraction. They are the year's only if changing them changes the year.
+fn has_whole_year(frame: &mut Frame<'_>, (text, pattern): (&str, &str), year: i16) -> Result<bool, EvalError> {
+    let (digits, mut changed) = (format!("{year:04}"), text.as_bytes().to_vec());
+    for at in (0..text.len()).filter(|&at| text.as_bytes()[at..].starts_with(digits.as_bytes())) {
+        frame.work(pattern.len() / 2 + text.len() / 8)?;
+        let before = std::mem::replace(&mut changed[at], b'1');
+        if BrokenDownTime::parse(pattern, &changed).is_ok_and(|fields| fields.year() == Some(year + 1000)) {
+            return Ok(true);
+        }
+        changed[at] = before;
+    }
+    Ok(false)
+}
+
+/// Fields that touch are told apart only by their widths: jiff would read `130` by %H%M as 13:00.
+fn has_whole_fields((mut text, pattern): (&str, &str), fields: &BrokenDownTime) -> bool {
+    let is_number = |pair: &[u8]| matches!(pair, [b'%', b'Y' | b'y' | b'm' | b'd' | b'j' | b'H' | b'I' | b'M' | b'S']);
+    let mut at = 0;
+    while let Some(rest) = pattern.as_bytes().get(at..).filter(|rest| !rest.is_empty()) {
+        let count = rest.chunks(2).take_while(|pair| is_number(pair)).count();
+        if count > 1
+            && let Ok(digits) = fields.to_string(&pattern[at..at + 2 * count])
+        {
+            let Some((_, after)) = text.split_once(&digits) else { return false };
+            text = after;
+        }
+        at += if rest[0] == b'%' { 2 * count.max(1) } else { 1 };
+    }
+    true
 }
 
 fn nanos_of(fields: &BrokenDownTime, zone: &TimeZone) -> Result<i128, EvalError> {

@@ -27,6 +27,29 @@ fn times_are_read_by_a_pattern_in_a_zone() {
 }
 
 #[test]
+fn a_time_that_lacks_digits_is_not_guessed() {
+    for (text, pattern, cause) in [
+        ("26-07-01 10:00:00.002600", "%F %T%.f", "a year of four digits"),
+        ("01/03/26 0026", "%d/%m/%Y %H%M", "a year of four digits"),
+        ("2026111", "%Y%m%d", "lacks a digit"),
+        ("20260701 130", "%Y%m%d %H%M", "lacks a digit"),
+        ("2026-07-01 13000", "%F %H%M%S", "lacks a digit"),
+    ] {
+        assert_fails(&format!("{text:?}"), &[(&format!("parseTime(value, '{pattern}')"), cause)]);
+    }
+    for (text, pattern, expected) in [
+        ("7/1/2026 9:05", "%m/%d/%Y %H:%M", "2026-07-01T09:05:00Z"),
+        ("20260701013000250", "%Y%m%d%H%M%S%3f", "2026-07-01T01:30:00.25Z"),
+        ("260701 0130pm", "%y%m%d %I%M%p", "2026-07-01T13:30:00Z"),
+        ("2026032", "%Y%j", "2026-02-01T00:00:00Z"),
+        ("2026年0701日", "%Y年%m%d日", "2026-07-01T00:00:00Z"),
+        ("0001 01100001", "%H%M %d%m%Y", "0001-10-01T00:01:00Z"),
+    ] {
+        assert_gives(&format!("{text:?}"), &[(&format!("parseTime(value, '{pattern}')"), &format!("{expected:?}"))]);
+    }
+}
+
+#[test]
 fn times_are_written_by_a_pattern_in_a_zone() {
     assert_gives(
         r#"["2026-07-01T08:00:00.5Z", "9999-12-31T12:00:00Z", "Europe/Berlin"]"#,
@@ -148,6 +171,13 @@ fn a_line_of_csv_reads_back_what_was_written() {
         r#"["a,\"b", "a\nb"]"#,
         &[("parseCsv(value[0])", "never closed"), ("parseCsv(value[1])", "more than one line")],
     );
+}
+
+#[test]
+fn text_after_a_closing_quote_is_no_csv() {
+    let lines = r#"["\"12\"34,5", "1,\"say \"hi\" now\"", "5\" nail,\"\"\"\""]"#;
+    assert_fails(lines, &[("parseCsv(value[0])", "closing quote"), ("parseCsv(value[1])", "closing quote")]);
+    assert_gives(lines, &[("parseCsv(value[2])", r#"["5\" nail","\""]"#)]);
 }
 
 #[test]

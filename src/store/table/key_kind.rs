@@ -54,6 +54,8 @@ impl KeyKind {
     pub fn misfit(&self, key: &[u8]) -> Option<&'static str> {
         let is_text = || str::from_utf8(key).is_ok_and(|text| !text.contains(char::is_control));
         match self.0? {
+            // It stands for an absent id, as in `value.?id.orValue("")`, and says nothing of the table's format.
+            _ if key.is_empty() => None,
             Kind::Binary if is_text() => Some("binary; set its `key_format`, such as `long`, `int` or `avro`"),
             Kind::Object if !key.starts_with(b"{") => {
                 Some("objects; give it `key_format: json`, and look up all of their fields")

@@ -65,6 +65,19 @@ fn an_envelope_gives_its_payload_types_and_is_not_written() {
 }
 
 #[test]
+fn an_envelopes_decimals_have_bytes_and_a_bounded_size() {
+    let read = |payload: &str| {
+        let items = r#"{"type":"bytes","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"999"}}"#;
+        let envelope = format!(r#"{{"schema":{{"type":"array","items":{items}}},"payload":[{payload}]}}"#);
+        let body = "from: {topic: in, envelope: connect}\nsteps: [map: size(value)]";
+        result(body, &keyed(ENVELOPED_KEY, envelope.as_bytes()))
+    };
+    assert_eq!(read(r#""AQ==","AA==""#), r#"{"id":7} 2"#);
+    assert!(read(r#""""#).contains("the decimal has no bytes"));
+    assert!(read(&vec![r#""AQ==""#; 40_000].join(",")).contains("larger than the limit"));
+}
+
+#[test]
 fn records_with_no_prefix_are_read_and_written_by_their_file() {
     let from = "from: {topic: in, format: protobuf, framing: none, schema: FILE}";
     let to_json = format!("{from}\nto: {{topic: out, format: json}}");
@@ -131,6 +144,8 @@ fn a_lookup_finds_a_key_in_any_format_or_says_that_it_never_can() {
         ("key_format: long", long, "8", "row == null"),
         ("key_format: long", long, r#""c-7""#, "it can never be a `long`"),
         ("key_format: text", long, "7", "whose keys are all binary"),
+        ("key_format: text", long, r#""""#, "row == null"),
+        ("key_format: json", pair, r#""""#, "row == null"),
         ("key_format: text", object, "7", "whose keys are all objects"),
         ("key_format: json", pair, "7", "whose keys are all objects"),
         ("key_format: json", ENVELOPED_KEY, "7", "give it `envelope: connect`"),
