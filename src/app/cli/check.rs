@@ -49,7 +49,7 @@ pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     }
     findings.extend(unread_versions(&loaded));
     for Warning { message, fix } in BTreeSet::from_iter(&loaded.plan.warnings) {
-        findings.push(Finding { severity: Severity::Warning, ..Finding::error(message.clone(), *fix) });
+        findings.push(Finding { severity: Severity::Warning, ..Finding::error(message.clone(), fix) });
     }
     let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
     if args.json {

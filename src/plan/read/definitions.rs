@@ -20,7 +20,7 @@ const MAX_STEPS: usize = 200;
 const MAX_DEFINITIONS: usize = 1000;
 const MAX_DEPTH: usize = 32;
 /// Some steps give these names without being asked.
-const GIVEN_NAMES: [&str; 4] = ["error", "item", "state", "window"];
+const GIVEN_NAMES: [&str; 5] = ["error", "it", "item", "state", "window"];
 /// So many of a definition's mistakes also point to its uses.
 const REPEATED_MISTAKES: usize = 4;
 
@@ -64,10 +64,24 @@ impl Definitions {
 
     /// The help for an expression in which nothing declares `name`.
     pub(super) fn help(&self, name: &str) -> Option<String> {
-        if self.by_name.get(name).is_some_and(Definition::is_list) {
-            return Some(format!("`{name}` is a list of steps; a stage takes it with `- steps: {name}`"));
-        }
-        closest(name, self.names(false)).map(|meant| format!("did you mean `{meant}`?"))
+        let misspelt = || closest(name, self.names(false)).map(|meant| format!("did you mean `{meant}`?"));
+        self.help_for_list(name).or_else(misspelt)
+    }
+
+    /// The help for one who writes the name of a list where it cannot stand.
+    pub fn help_for_list(&self, name: &str) -> Option<String> {
+        let list = self.by_name.get(name).filter(|it| it.is_list());
+        list.map(|_| format!("`{name}` is a list of steps; a stage takes it with `- steps: {name}`"))
+    }
+
+    /// The help for one who calls a definition as if it were a function.
+    pub(super) fn help_for_call(&self, name: &str) -> Option<String> {
+        let help = self.expression_key(name).map(|_| {
+            format!(
+                "definitions take no arguments; write `{name}` alone, or `cel.bind(x, …, {name})` to set an `x` in it"
+            )
+        });
+        help.or_else(|| self.help_for_list(name))
     }
 
     pub(super) fn has_in_any_case(&self, name: &str) -> bool {
@@ -226,11 +240,16 @@ pub(super) fn expand(reader: &mut YamlReader<'_>, node: &Node, part: Span) -> Op
     let names = if reader.definitions.by_name.is_empty() { Vec::new() } else { expr::names_in(source) };
     let mut expansion = Expansion::of(source, part.start);
     for name in names {
-        if reader.definitions.expression_key(&source[name.span.clone()]).is_none() {
-            continue;
-        }
+        let word = &source[name.span.clone()];
+        let Some(defined) = reader.definitions.expression_key(word) else { continue };
         let place = node.locate(reader.text, &(part.start + name.span.start..part.start + name.span.end));
-        let Meaning::Expression(named) = used(reader, &source[name.span.clone()], &place)? else { continue };
+        if name.is_declared {
+            let fix = "choose a variable that `define` does not have";
+            let mistake = Mistake::new(&place, format!("`{word}` is taken by a definition"), fix);
+            reader.mistakes.push(mistake.and(&defined.span, "defined here"));
+            return None;
+        }
+        let Meaning::Expression(named) = used(reader, word, &place)? else { continue };
         let added = expansion.replace(&name, place, named);
         spend(reader, node, added)?;
         if expansion.text.len() > expr::MAX_LENGTH {

@@ -5,10 +5,10 @@ use saphyr_parser::ScalarStyle;
 use super::definitions::expand;
 use super::expansion::{Expansion, Traced};
 use super::mistake::{Mistake, Span, USED_HERE};
-use super::odd_spaces;
 use super::reader::YamlReader;
 use super::yaml::{Node, NodeContent, QUOTE_IT};
-use crate::expr::{CompileError, Program, Scope};
+use super::{odd_spaces, variables};
+use crate::expr::{self, CompileError, Program, Scope, Warning};
 use crate::plan::Template;
 
 const USE_ENV: &str = "variables are not filled into expressions; write `env.NAME`";
@@ -19,14 +19,13 @@ pub fn expression(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -
         NodeContent::Scalar(source, style) => (source.as_str(), *style),
         _ => return reader.refuse(node, "expected one expression, not a list or a mapping", QUOTE_IT),
     };
-    let quoted = matches!(style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted);
-    if looks_like_text(source, quoted) {
+    if looks_like_text(source, is_quoted(node)) {
         let message = format!("`{source}` would be computed, not written as it stands");
-        return reader.refuse(
-            node,
-            message,
-            format!("{}; for a number, use no quotes or leading zeros", as_text(source)),
-        );
+        let otherwise = match source {
+            "true" | "false" | "null" | "~" => "for the value itself, drop the quotes",
+            _ => "for a number, use no quotes or leading zeros",
+        };
+        return reader.refuse(node, message, format!("{}; {otherwise}", as_text(source)));
     }
     let is_folded = style != ScalarStyle::Literal && reader.text[node.span.clone()].trim().contains('\n');
     if is_folded && has_comment(source) {
@@ -56,9 +55,9 @@ fn compile(
     embedded: Option<&str>,
 ) -> Option<Program> {
     let compiled = scope.compile(&expansion.text);
-    reader.warnings.extend(scope.warnings.drain(..));
+    reader.warnings.append(&mut scope.warnings);
     let errors = match compiled {
-        Ok(program) => return Some(program),
+        Ok(program) => return check_literals(reader, node, expansion).map(|()| program),
         Err(errors) => errors,
     };
     for mut error in errors {
@@ -66,8 +65,8 @@ fn compile(
         if let Some(name) = error.unknown_name.as_ref().filter(|_| !suggests_a_name(&error)) {
             error.help = reader.definitions.help(name).or(error.help);
         }
-        if expansion.depth() > 0 && error.message.ends_with("is not called like this") {
-            error.help = error.help.map(|help| format!("{help}, with a variable that `define` does not have"));
+        if let Some(name) = error.message.strip_prefix("unknown function `").and_then(|rest| rest.split('`').next()) {
+            error.help = reader.definitions.help_for_call(name).or(error.help);
         }
         let first = expansion.text.get(error.span.start..).and_then(|rest| rest.chars().next());
         if let Some((name, fix)) = first.and_then(odd_spaces::describe) {
@@ -83,15 +82,35 @@ fn compile(
     None
 }
 
+/// A `${NAME}` in a string stays as it is written. As a key, that text would be one that everyone knows.
+fn check_literals(reader: &mut YamlReader<'_>, node: &Node, expansion: &Expansion) -> Option<()> {
+    for literal in expr::literals_in(&expansion.text) {
+        let Some(variable) = variables::first_in(&expansion.text[literal.clone()]) else { continue };
+        let message = format!("`{variable}` in a string of an expression stays as it is written");
+        if expr::calls(&expansion.text, "hmacSha256") {
+            let Traced { node, part, used_at } = expansion.trace(node, &literal);
+            let message = format!("{message}, so `hmacSha256` would use that text");
+            let mistake = Mistake::new(&node.locate(reader.text, &part), message, USE_ENV);
+            reader.mistakes.push(used_at.iter().fold(mistake, |mistake, place| mistake.and(place, USED_HERE)));
+            return None;
+        }
+        reader.warnings.push(Warning { message, fix: USE_ENV });
+    }
+    Some(())
+}
+
+fn is_quoted(node: &Node) -> bool {
+    matches!(node.kind, NodeContent::Scalar(_, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted))
+}
+
 fn fix_in_whole(reader: &YamlReader<'_>, node: &Node, error: &CompileError) -> String {
     let (source, CompileError { help, unknown_name, .. }) = (node.key(), error);
-    let quoted = matches!(node.kind, NodeContent::Scalar(_, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted));
     let is_plain = matches!(node.kind, NodeContent::Scalar(_, ScalarStyle::Plain));
     let after = reader.text[node.span.end..].lines().next().unwrap_or_default();
     if source.contains("${") {
         USE_ENV.to_owned()
     } else if unknown_name.as_deref() == Some(source)
-        && (quoted || source.starts_with(char::is_uppercase) || help.is_none())
+        && (is_quoted(node) || source.starts_with(char::is_uppercase) || help.is_none())
     {
         match help.as_ref().filter(|_| reader.definitions.has_in_any_case(source)) {
             Some(help) => format!("{help} Otherwise, {}", as_text(source)),
@@ -155,6 +174,9 @@ fn has_comment(source: &str) -> bool {
 }
 
 pub fn condition(reader: &mut YamlReader<'_>, scope: &mut Scope, node: &Node) -> Option<Program> {
+    if is_quoted(node) && matches!(node.key(), "true" | "false") {
+        return reader.refuse(node, format!("in quotes, `{}` looks like text", node.key()), "drop the quotes");
+    }
     let program = expression(reader, scope, node)?;
     match program.known_type() {
         None | Some("bool" | "optional_type") => Some(program),

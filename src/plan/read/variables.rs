@@ -65,6 +65,14 @@ pub fn hint(text: &str) -> Option<String> {
     Some(format!("for an environment variable, write `${{{name}}}`"))
 }
 
+/// The first variable in `text`, without its default, which may be a secret.
+pub(super) fn first_in(text: &str) -> Option<String> {
+    static VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\$\{([A-Za-z_]\w*)([:}])").expect("the pattern is fixed"));
+    let (_, [name, end]) = VARIABLE.captures(text)?.extract();
+    Some(format!("${{{name}{}}}", if end == ":" { ":…" } else { "" }))
+}
+
 fn look_up(inside: &str, env: &Environment, folder: &Path) -> Result<String, Unfilled> {
     if let Some(path) = inside.strip_prefix("file:") {
         let text = crate::base::text::read_file(&folder.join(expand(path, env, folder)?), super::MAX_FILE_BYTES)

@@ -262,13 +262,20 @@ impl<'t> NodeBuilder<'t, '_> {
             }
         }
         if let Some((at, value)) = merge {
-            let Some(merged) = self.merged(value, seen.into_keys().collect()) else { return NodeContent::Broken };
-            entries.splice(at..at, merged);
+            let mut later = Vec::from_iter(entries.drain(at..).map(Some));
+            let earlier = entries.iter().map(|(key, _)| key.key().to_owned()).collect();
+            let Some(merged) = self.merged(value, earlier) else { return NodeContent::Broken };
+            // An override takes the merged key's place, since the names of a `let` read those before them.
+            let places: HashMap<_, _> = later.iter().flatten().map(|(key, _)| key.key().to_owned()).zip(0..).collect();
+            for entry in merged {
+                entries.push(places.get(entry.0.key()).and_then(|&at: &usize| later[at].take()).unwrap_or(entry));
+            }
+            entries.extend(later.into_iter().flatten());
         }
         NodeContent::Mapping(entries)
     }
 
-    /// The entries that `<<` adds. The mapping's own keys are `taken`, and of several mappings the first one wins.
+    /// The entries that `<<` adds. The keys before it are `taken`, and of several mappings the first one wins.
     fn merged(&mut self, value: Node, mut taken: HashSet<String>) -> Option<Vec<(Node, Node)>> {
         let mut merged = Vec::new();
         for Node { span, kind } in if let NodeContent::List(items) = value.kind { items } else { vec![value] } {

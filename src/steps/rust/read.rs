@@ -31,7 +31,8 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, node: &Node) -> O
     let named = fields.get("name")?;
     let name = reader.text(named)?;
     let Some((_, step)) = registered().find(|(own, _)| *own == name) else {
-        return reader.refuse(named, format!("no step named `{name}` is registered"), known_steps(&name));
+        let fix = reader.definitions.help_for_list(&name).unwrap_or_else(|| known_steps(&name));
+        return reader.refuse(named, format!("no step named `{name}` is registered"), fix);
     };
     let kind = step.kind;
     let id = fields.get("id").and_then(|node| reader.name(node)).unwrap_or_else(|| name.clone());

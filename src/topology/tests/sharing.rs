@@ -81,6 +81,8 @@ fn a_name_is_written_out_as_one_operand_and_only_where_it_is_a_name() {
         ("url.encode(url)", "url.encode(key)"),
         ("sum * 2", "(value.a + i) * 2"),
         ("value.l.map(i, sum)", "value.l.map(i, value.a + i)"),
+        ("value.l.map(i, inside, sum)", "value.l.map(i, 1 in value.l, value.a + i)"),
+        ("[value.l.all(i, inside), cel.bind(i, url, i)]", "[value.l.all(i, 1 in value.l), cel.bind(i, key, i)]"),
         (
             "a.orValue(value.sum) + value.?sum.orValue(\"sum\")",
             "value.?a.orValue(value.sum) + value.?sum.orValue(\"sum\")",
@@ -126,6 +128,14 @@ fn definitions_that_cannot_work_are_refused() {
         ("  item: 1", "[]", "`item` is taken"),
         ("  a: 1", "[let: {a: 2}]", "taken by a definition"),
         ("  a: 1", "[map: 'value.l.map(a, a)']", "a variable that `define` does not have"),
+        ("  it: 1", "[]", "`it` is taken"),
+        ("  a: b", "[map: 'value.l.map(a, a)']", "`a` is taken by a definition"),
+        ("  a: b", "[map: 'value.l.map((a), a)']", "`a` is taken by a definition"),
+        ("  a: b", "[map: 'cel.bind(a, 2, a)']", "`a` is taken by a definition"),
+        ("  a: b", "[map: 'value.l.all(i, a, a > i)']", "`a` is taken by a definition"),
+        ("  a: b\n  c: value.transformMap(k, a, k)", "[]", "`a` is taken by a definition"),
+        ("  a: sha256(it)", "[key: a(value.c)]", "definitions take no arguments"),
+        ("  clean: []", "[use: clean]", "`- steps: clean`"),
         ("  a: 1", "[steps: a]", "it is no list"),
         ("  clean: []", "[steps: claen]", "did you mean `clean`?"),
         ("  clean: []", "[filter: clean]", "`- steps: clean`"),
@@ -196,6 +206,31 @@ stages: {s: {to: own, <<: [*a, *b]}}";
     let stage = load(text).unwrap().stages.remove(0);
     assert_eq!((stage.workers, stage.concurrency, stage.outputs[1].as_str()), (2, 4, "own"));
     assert_one_mistake(&format!("{STAGE}    x-a: 1"), &["not a key of a stage"]);
+}
+
+#[test]
+fn an_override_keeps_the_place_of_the_merged_key() {
+    let steps = "[let: {a: 1, <<: {rate: 1, a: 3, fee: rate * 100}, z: fee, rate: 2}]";
+    let plan = load(&format!("{STAGE}    steps: {steps}")).unwrap();
+    let mut names = plan.stages[0].steps[0].names.clone();
+    names.sort_by_key(|(_, slot)| *slot);
+    assert_eq!(Vec::from_iter(names.iter().map(|(name, _)| name.as_str())), ["a", "rate", "fee", "z"]);
+    assert!(load(&format!("{STAGE}    steps: [let: {{<<: {{a: nope}}, a: 1}}]")).is_ok());
+}
+
+#[test]
+fn a_variable_in_a_string_is_refused_as_a_key_and_is_a_warning_elsewhere() {
+    let file = |source: &str| with_steps("  secret: '\"${SET:-s3cret}\"'", &format!("[key: '{source}']"));
+    assert_one_mistake(&file(r#"hmacSha256("${SET}", key)"#), &["6:30", "`${SET}`", "`env.NAME`"]);
+    assert_one_mistake(&file("hmacSha256(secret, key)"), &["`${SET:…}`", "`env.NAME`"]);
+    let warnings = load(&file(r#""${SET}" + key"#)).unwrap().warnings;
+    assert!(matches!(&warnings[..], [only] if only.fix.contains("`env.NAME`")), "{warnings:?}");
+    assert!(load(&file(r#"hmacSha256(env.SET, "$" + key) // "${SET}""#)).unwrap().warnings.is_empty());
+}
+
+#[test]
+fn a_quoted_bool_as_a_condition_is_told_to_drop_its_quotes() {
+    assert_one_mistake(&format!("{STAGE}    steps: [filter: \"true\"]"), &["| drop the quotes"]);
 }
 
 #[test]
