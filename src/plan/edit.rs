@@ -106,7 +106,8 @@ impl<'a> Edit<'a, '_> {
     fn descend(&mut self, value: Value<'a>, all: ChangeGroup, depth: usize) -> Edited<'a> {
         let (level, mut edited) = (all.level, None);
         let go_the_same_way = |a: &FieldChange<'a>, b: &FieldChange<'a>| {
-            a.name(level).and(b.name(level)).is_some() || a.parents.get(level) == b.parents.get(level)
+            let is_alike = a.rewrite.is_some() == b.rewrite.is_some();
+            is_alike && (a.name(level).and(b.name(level)).is_some() || a.parents.get(level) == b.parents.get(level))
         };
         for group in all.split(self.changes, go_the_same_way) {
             edited = self.follow(edited.unwrap_or(value), group, depth)?.or(edited);
@@ -117,6 +118,7 @@ impl<'a> Edit<'a, '_> {
     /// The changes of the `group` either all name a field next, or all have the same other segment.
     fn follow(&mut self, value: Value<'a>, group: ChangeGroup, depth: usize) -> Edited<'a> {
         let sets = self.enter(group);
+        let rewrites = self.changes[group.from].rewrite.is_some();
         self.frame.charge((group.to - group.from) as u64, 0)?;
         let value = value.present().unwrap_or(Value::Null);
         if depth >= limits::NESTING && matches!(value, Value::List(_) | Value::Map(_)) {
@@ -124,7 +126,7 @@ impl<'a> Edit<'a, '_> {
         }
         match (self.changes[group.from].parents.get(group.level), value) {
             // A rewrite must meet no field twice, and none of those that it has made.
-            (Some(Segment::Anywhere), _) if self.changes[group.from].rewrite.is_some() => {
+            (Some(Segment::Anywhere), _) if rewrites => {
                 let below = self.children(value, group, depth)?;
                 let is_map = matches!(value, Value::Map(_));
                 Ok(if is_map { self.descend(below.unwrap_or(value), group.deeper(), depth)?.or(below) } else { below })
@@ -145,6 +147,11 @@ impl<'a> Edit<'a, '_> {
             }
             // Doing nothing about a forgotten `[*]` would let out what was to be removed.
             (None | Some(Segment::Field(_)), Value::List(_)) if !sets => self.children(value, group, depth),
+            // A mask must not let a field out because a list has come in place of a map, or one item in place of a list.
+            (Some(Segment::EveryField), Value::List(_)) if rewrites => self.children(value, group.deeper(), depth),
+            (Some(Segment::EveryItem | Segment::Item(0)), Value::Map(_)) if rewrites => {
+                self.descend(value, group.deeper(), depth)
+            }
             _ if !sets => Ok(None),
             (Some(&Segment::Item(at)), Value::List(_)) => Err(EditError::NoItem(at)),
             (Some(Segment::Item(_) | Segment::EveryItem), _) => {

@@ -2,7 +2,7 @@
 
 use super::{Fault, Stage, Target};
 use crate::base::value::Value;
-use crate::expr::{EvalError, Frame, Known, Program};
+use crate::expr::{Frame, Known, Program};
 use crate::format::Format;
 
 #[derive(Debug)]
@@ -26,34 +26,59 @@ impl Route {
         if self.computed.is_empty() { Ok(&self.targets[0]) } else { self.computed_target(stage, frame) }
     }
 
-    /// Whether its topic depends on no other name than these.
-    pub fn is_covered(&self, known: &Known) -> Result<bool, EvalError> {
-        self.computed.iter().try_fold(true, |all, part| match part {
-            TopicPart::Text(_) => Ok(all),
-            TopicPart::Expression(program) => Ok(all && known.covers(program)?),
-        })
-    }
-
-    /// No error shows the name, since it is made of the record's data.
-    fn computed_target<'a>(&'a self, stage: &Stage, frame: &mut Frame<'a>) -> Result<&'a Target, Fault> {
-        let mut name = Vec::with_capacity(64);
+    /// The targets that a record may have gone to, of which only these names are known.
+    pub fn possible_targets<'a>(
+        &'a self,
+        stage: &Stage,
+        known: &Known,
+        frame: &mut Frame<'a>,
+    ) -> Result<Vec<&'a Target>, Fault> {
+        // Anything may stand between two of these.
+        let mut stretches = vec![Vec::new()];
         for part in &self.computed {
             match part {
-                TopicPart::Text(text) => name.extend_from_slice(text.as_bytes()),
-                TopicPart::Expression(program) => match program.eval(frame)?.present() {
-                    None | Some(Value::Null) => {
-                        return Err(Fault::Invalid("a part of its topic's name is null".into()));
-                    }
-                    Some(value @ (Value::List(_) | Value::Map(_))) => {
-                        return Err(Fault::Invalid(format!("a part of its topic's name is a {}", value.type_name())));
-                    }
-                    Some(value) => Format::Text.encode(value, &mut name)?,
-                },
+                TopicPart::Expression(program) if !known.covers(program)? => stretches.push(Vec::new()),
+                part => part.spell(frame, stretches.last_mut().expect("there is one"))?,
             }
         }
-        let found = self.targets.binary_search_by(|target| stage.topic(target.output).as_bytes().cmp(&name));
-        found
-            .map(|at| &self.targets[at])
-            .map_err(|_| Fault::Invalid("the topic that it names is not in `allow`".into()))
+        let is_possible = |it: &&Target| self.computed.is_empty() || fits(stage.topic(it.output).as_bytes(), &stretches);
+        let targets = Vec::from_iter(self.targets.iter().filter(is_possible));
+        if targets.is_empty() { Err(not_allowed()) } else { Ok(targets) }
     }
+
+    fn computed_target<'a>(&'a self, stage: &Stage, frame: &mut Frame<'a>) -> Result<&'a Target, Fault> {
+        let mut name = Vec::with_capacity(64);
+        self.computed.iter().try_for_each(|part| part.spell(frame, &mut name))?;
+        let found = self.targets.binary_search_by(|target| stage.topic(target.output).as_bytes().cmp(&name));
+        found.map(|at| &self.targets[at]).map_err(|_| not_allowed())
+    }
+}
+
+impl TopicPart {
+    fn spell<'a>(&'a self, frame: &mut Frame<'a>, name: &mut Vec<u8>) -> Result<(), Fault> {
+        let value = match self {
+            TopicPart::Text(text) => Value::String(text),
+            TopicPart::Expression(program) => program.eval(frame)?.present().unwrap_or(Value::Null),
+        };
+        match value {
+            Value::Null => Err(Fault::Invalid("a part of its topic's name is null".into())),
+            Value::List(_) | Value::Map(_) => {
+                Err(Fault::Invalid(format!("a part of its topic's name is a {}", value.type_name())))
+            }
+            _ => Ok(Format::Text.encode(value, name)?),
+        }
+    }
+}
+
+fn fits(name: &[u8], stretches: &[Vec<u8>]) -> bool {
+    let [first, middle @ .., last] = stretches else { return name == stretches[0] };
+    let inside = name.strip_prefix(&first[..]).and_then(|rest| rest.strip_suffix(&last[..]));
+    let pass = |rest: &[u8], stretch: &[u8]| (0..=rest.len()).find(|&at| rest[at..].starts_with(stretch));
+    let left = |rest| middle.iter().try_fold(rest, |rest: &[u8], it| Some(&rest[pass(rest, it)? + it.len()..]));
+    inside.and_then(left).is_some()
+}
+
+/// It does not show the name, which is made of the record's data.
+fn not_allowed() -> Fault {
+    Fault::Invalid("the topic that it names is not in `allow`".into())
 }

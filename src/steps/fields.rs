@@ -1,5 +1,7 @@
 //! `set` and `remove`, which edit fields by their paths.
 
+use std::cmp::Reverse;
+
 use bumpalo::collections::Vec as ArenaVec;
 
 use crate::plan::edit::{FieldChange, Rewrite};
@@ -26,35 +28,53 @@ enum NewValue {
 fn set(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Option<Box<dyn Step>> {
     let before = shape_with_fields(reader, stage, body);
     // A name that an earlier step has given keeps its meaning.
-    let name = if stage.scope.names().any(|(name, _)| name == "it") { "" } else { "it" };
-    let assigned = stage.scope.with_local(name, |scope, it| {
+    let earlier_it = stage.scope.names().filter(|(name, _)| *name == "it").map(|(_, slot)| slot).last();
+    let (assigned, it) = stage.scope.with_local(if earlier_it.is_some() { "" } else { "it" }, |scope, it| {
         scope.set_shape(it, Shape::made_from([&before]));
-        Some((assignments(reader, scope, body, it)?, it))
+        (assignments(reader, scope, body, earlier_it.unwrap_or(it)), it)
     });
     stage.scope.set_shape(stage.value, Shape::Unknown);
-    let ((assigned, it), mut after) = (assigned?, before.clone());
-    let fields = every(assigned.into_iter().map(|Assignment { node, path, template, reads_it }| {
-        let anywhere = path.parents.iter().position(|segment| *segment == Segment::Anywhere);
-        let new = shapes::of_template(&template);
-        if !reads_it && anywhere.is_none() {
-            after = shapes::edited(std::mem::take(&mut after), &path, Some(&new));
-            return Some((path, NewValue::Given(template)));
+    let is_rewrite = |own: &Assignment<'_>| own.reads_it && earlier_it.is_none() || own.path.parents.contains(&Segment::Anywhere);
+    let (mut rewrites, given): (Vec<_>, Vec<_>) = assigned?.into_iter().partition(is_rewrite);
+    let with = |shape, own: &Assignment<'_>| shapes::edited(shape, &own.path, Some(&shapes::of_template(&own.template)));
+    let mut after = given.iter().fold(before, with);
+    // They come last, so that a mask covers what the step copies. The order in the file makes no difference.
+    rewrites.sort_by_cached_key(|own| (Reverse(own.path.parents.len()), own.path.to_string()));
+    for (at, own) in rewrites.iter().enumerate() {
+        if own.reads_it && earlier_it.is_some() {
+            return reader.refuse(own.node, "an earlier step has given the name `it`", "give that one another name");
         }
-        after = Shape::made_from([&after, &new]);
-        let below = anywhere.map_or(&[][..], |at| &path.parents[at + 1..]);
-        if below.contains(&Segment::Anywhere) || below.first().is_some_and(|it| !matches!(it, Segment::Field(_))) {
-            return reader.refuse(
-                node,
-                "this path may lead to a field more than once",
-                "write one `**`, and a name after it",
-            );
-        }
-        refuse_hidden(reader, stage, &before, (node, &path), "changed")?;
-        Some((path, NewValue::Rewritten(Rewrite(template, it))))
-    }))?;
+        after = rewritten_shape(reader, stage, &after, own, &rewrites[..at])?;
+    }
     stage.scope.set_shape(stage.value, after);
-    let rewrites = fields.iter().any(|(_, new)| matches!(new, NewValue::Rewritten(_)));
-    Some(Box::new(Set { fields, always_encodes: rewrites && stage.source.value.hides_fields() }))
+    let always_encodes = !rewrites.is_empty() && stage.source.value.hides_fields();
+    let given = given.into_iter().map(|own| (own.path, NewValue::Given(own.template)));
+    let rewrites = rewrites.into_iter().map(|own| (own.path, NewValue::Rewritten(Rewrite(own.template, it))));
+    Some(Box::new(Set { fields: given.chain(rewrites).collect(), always_encodes }))
+}
+
+/// Refuses a rewrite that would meet a field twice, or miss it.
+fn rewritten_shape(
+    reader: &mut YamlReader<'_>,
+    stage: &StageBuilder,
+    shape: &Shape,
+    &Assignment { node, ref path, ref template, .. }: &Assignment<'_>,
+    earlier: &[Assignment<'_>],
+) -> Option<Shape> {
+    let below = path.parents.splitn(2, |segment| *segment == Segment::Anywhere).nth(1).unwrap_or_default();
+    if below.contains(&Segment::Anywhere) || below.first().is_some_and(|it| !matches!(it, Segment::Field(_))) {
+        return reader.refuse(node, "this path may lead to a field more than once", "write one `**`, and a name after it");
+    }
+    if let Some(other) = earlier.iter().find(|other| other.path.may_meet(path)) {
+        let message = format!("this and `{}` may change the same field", other.path);
+        return reader.refuse(node, message, "remove one, or to apply both, put them in two steps");
+    }
+    refuse_hidden(reader, stage, shape, (node, path), "changed")?;
+    match shapes::rewritten(shape, &path.parents, &path.field, &shapes::of_template(template)) {
+        None if stage.scope.schemas_vary => Some(shape.clone()),
+        None => reader.refuse(node, "the value has no such field, so nothing would change", "check its spelling"),
+        after => after,
+    }
 }
 
 impl Step for Set {

@@ -589,12 +589,15 @@ fn a_protobuf_field_that_the_readers_schema_hides_cannot_slip_past_remove() {
     for (path, is_known) in
         [("card_no", true), ("all[*].n", true), ("ssn", false), ("all[*].ssn", false), ("**.n", false)]
     {
-        let stage = format!("from: {{topic: a, format: protobuf, schema: in.proto}}, steps: [remove: '{path}'], to: b");
-        project.write(
-            "topology.yaml",
-            format!("name: t\nschema_registry: http://localhost:1\nstages: {{s: {{{stage}}}}}"),
-        );
-        let checked = project.run("check topology.yaml").exited_with(if is_known { 0 } else { 2 });
-        assert_eq!(checked.stderr.contains("would go out with the record"), !is_known, "{path}");
+        for step in [format!("remove: '{path}'"), format!("set: {{'{path}': it}}")] {
+            let steps = format!("steps: [set: {{card_no: it}}, {step}]");
+            let stage = format!("from: {{topic: a, format: protobuf, schema: in.proto}}, {steps}, to: b");
+            project.write(
+                "topology.yaml",
+                format!("name: t\nschema_registry: http://localhost:1\nstages: {{s: {{{stage}}}}}"),
+            );
+            let checked = project.run("check topology.yaml").exited_with(if is_known { 0 } else { 2 });
+            assert_eq!(checked.stderr.contains("would go out with the record"), !is_known, "{step}");
+        }
     }
 }

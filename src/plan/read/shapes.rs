@@ -85,6 +85,30 @@ fn descend(shape: Shape, parents: &[Segment], last: &str, new: Option<&Shape>) -
     Shape::Record(Arc::new(fields))
 }
 
+/// Gives the shape after a field has been rewritten wherever it is there. `None` if the shape has no such field.
+pub fn rewritten(shape: &Shape, parents: &[Segment], last: &str, new: &Shape) -> Option<Shape> {
+    let widened = |old: &Shape| Shape::made_from([old, new]);
+    match (shape, parents) {
+        (Shape::List(item), [Segment::EveryItem | Segment::Item(_), rest @ ..] | rest) => {
+            rewritten(item, rest, last, new).map(|item| Shape::List(Arc::new(item)))
+        }
+        (Shape::Map(value), [Segment::EveryField | Segment::Field(_), rest @ ..]) => {
+            rewritten(value, rest, last, new).map(|value| Shape::Map(Arc::new(value)))
+        }
+        (Shape::Record(fields), [] | [Segment::Field(_), ..]) => {
+            let name = if let Some(Segment::Field(name)) = parents.first() { name } else { last };
+            let mut fields = FieldShapes::clone(fields);
+            match (fields.known.iter_mut().find(|field| field.name == name), parents) {
+                (Some(field), []) => field.shape = widened(&field.shape),
+                (Some(field), [_, rest @ ..]) => field.shape = rewritten(&field.shape, rest, last, new)?,
+                (None, _) => fields.open.then_some(())?,
+            }
+            Some(Shape::Record(Arc::new(fields)))
+        }
+        _ => Some(widened(shape)),
+    }
+}
+
 /// Whether a path could lead to a field that the shape does not list.
 pub fn may_lack(shape: &Shape, parents: &[Segment], last: &str) -> bool {
     let lacks = |name| matches!(shape, Shape::Record(fields) if fields.known.iter().all(|field| field.name != name));

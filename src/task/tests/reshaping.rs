@@ -27,6 +27,10 @@ fn set_rewrites_each_field_that_is_there_once() {
         ),
         ("'a[*].n': 0", r#"{"a":[{"n":1},{}]}"#, r#"{"a":[{"n":0},{"n":0}]}"#),
         ("a.n: it + 1, b: 'it == null ? 7 : it', c: 1", r#"{"b":null}"#, r#"{"b":7,"c":1}"#),
+        ("'**.n': it + 1, copy: value.a, 'l[0].n': 5", r#"{"a":{"n":1},"l":[{}]}"#, r#"{"a":{"n":2},"l":[{"n":6}],"copy":{"n":2}}"#),
+        ("'a[*].n': it + 1, 'b.*.n': it + 1", r#"{"a":{"n":1},"b":[{"n":1}]}"#, r#"{"a":{"n":2},"b":[{"n":2}]}"#),
+        ("'a[0].n': it + 1, 'a[1].n': it + 2", r#"{"a":[{"n":1},{"n":1}]}"#, r#"{"a":[{"n":2},{"n":3}]}"#),
+        ("'**.a.n': it + 1, '**.b.n': it + 2", r#"{"a":{"n":1},"b":{"n":1}}"#, r#"{"a":{"n":2},"b":{"n":3}}"#),
         ("a.n: it + 1", r#"{"a":[{"n":1}]}"#, r#"{"a":[{"n":2}]}"#),
         ("'**.n': 'it > 1 ? optional.of(it) : optional.none()'", r#"[{"n":1},{"n":2}]"#, r#"[{},{"n":2}]"#),
         ("a: 'value.b.map(it, it + 1)'", r#"{"b":[1]}"#, r#"{"b":[1],"a":[2]}"#),
@@ -69,6 +73,22 @@ fn a_tombstone_goes_to_every_allowed_topic_unless_its_key_names_one() {
 }
 
 #[test]
+fn a_tombstone_goes_to_no_topic_that_its_key_rules_out() {
+    let topics = ["o.a.x", "o.a.y", "o.b.x", "rest"];
+    for (route, key, counts) in [
+        ("topic: 'o.{key}.{value.k}'", "a", [1, 1, 0, 1]),
+        ("topic: 'o.{value.k}.{key}'", "x", [1, 0, 1, 1]),
+        ("topic: '{value.k}.{key}.{value.k}'", "b", [0, 0, 1, 1]),
+        ("topic: 'o.{key}'", "b.x", [0, 0, 1, 1]),
+        ("topic: 'o.{key}'", "c", [0, 0, 0, 1]),
+    ] {
+        let mut flow = Flow::new(&format!("to: [{{when: value.ok, {route}, allow: [o.a.x, o.a.y, o.b.x]}}, rest]"));
+        flow.append("in", 0, Logged { value: None, ..Logged::new(key, 0, "") }).run();
+        assert_eq!(topics.map(|topic| flow.take(topic).len()), counts, "{route}");
+    }
+}
+
+#[test]
 fn what_cannot_work_is_refused() {
     for (keys, phrase) in [
         ("to: 'o.{value.to}'", "needs `allow`"),
@@ -79,6 +99,10 @@ fn what_cannot_work_is_refused() {
         ("to: {topic: 'o.{key}', allow: [o.a, o.b], format: jsn}", "did you mean `json`"),
         ("to: {topic: '{key}', allow: [t.control]}", "control topic"),
         ("to: o, steps: [set: {'**.a.**.n': it}]", "more than once"),
+        ("to: o, steps: [set: {'**.n': it, a.n: it}]", "may change the same field"),
+        ("to: o, steps: [set: {'a[*].n': it, a.n: it}]", "may change the same field"),
+        ("to: o, steps: [let: {it: 1}, set: {'**.n': it}]", "has given the name `it`"),
+        ("to: o, steps: [map: {a: {n: 1}}, set: {a.n: it}, filter: value.a.m == 1]", "`m`"),
         ("to: o, steps: [set: {'**[*].n': it}]", "more than once"),
     ] {
         assert_one_mistake(&format!("name: t\nstages:\n  s: {{from: in, {keys}}}"), &[phrase]);
