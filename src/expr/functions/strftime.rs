@@ -143,5 +143,27 @@ fn check_for_parsing(pattern: &str) -> Result<(), EvalError> {
     if fields.hour().is_some_and(|hour| hour != SAMPLE.hour()) {
         return Err(EvalError::new("the time pattern has a 12-hour clock and no %p; for 24 hours, write %H"));
     }
+    let letters = directives(pattern);
+    // The later of the two would win, so `%H:%m` would change the month.
+    if ['m', 'd', 'H', 'M', 'S'].into_iter().any(|letter| letters.matches(letter).count() > 1) {
+        return Err(EvalError::new("the time pattern reads a field twice; %m is the month, and %M the minute"));
+    }
+    if letters.contains('H') && letters.contains(['p', 'P']) {
+        return Err(EvalError::new("the time pattern has a 24-hour clock and %p; for 12 hours, write %I"));
+    }
     nanos_of(&fields, &TimeZone::UTC).map(drop)
+}
+
+/// Has a letter for each field that the pattern reads.
+fn directives(pattern: &str) -> String {
+    let each = pattern.split("%%").flat_map(|stretch| stretch.split('%').skip(1));
+    let letters = each.filter_map(|rest| rest.matches(char::is_alphabetic).next());
+    String::from_iter(letters.map(|letter| match letter {
+        "F" | "D" => "md",
+        "T" => "HMS",
+        "R" => "HM",
+        "e" => "d",
+        "k" => "H",
+        letter => letter,
+    }))
 }

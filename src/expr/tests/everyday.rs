@@ -67,6 +67,8 @@ fn a_constant_that_cannot_work_is_refused_at_load() {
         ("parseTime(value, 'yyyy-MM-dd')", "not one of strftime"),
         ("parseTime(value, '%Y-%M-%d')", "needs a whole date"),
         ("parseTime(value, '%F %I:%M')", "12-hour clock"),
+        ("parseTime(value, '%Y-%m-%d %H:%m')", "a field twice"),
+        ("parseTime(value, '%F %H:%M %p')", "24-hour clock"),
         ("parseTime(value, '%F %T %Z')", "only for `format`"),
         ("parseTime(value, '%s%.f')", "takes no fraction"),
         ("parseTime(value, '%F', 'Europe/Berlim')", "the time zone is neither"),
