@@ -46,18 +46,22 @@ impl Path {
         }
         match segments.pop() {
             Some(Segment::Field(field)) => Ok(Path { parents: segments, field, text: text.to_owned() }),
-            _ => Err("end it with a field's name; to change or drop a list's items, `set` it to `it.map(…)` or `it.filter(…)`"),
+            _ => Err(
+                "end it with a field's name; to change or drop a list's items, `set` it to `it.map(…)` or `it.filter(…)`",
+            ),
         }
     }
 
     /// Whether both may lead to one field, if each passes through any list on its way.
     pub fn may_meet(&self, other: &Path) -> bool {
-        let mut shared = self.parents.iter().zip(&other.parents).skip_while(|(a, b)| a == b && **a != Segment::Anywhere);
+        let mut shared =
+            self.parents.iter().zip(&other.parents).skip_while(|(a, b)| a == b && **a != Segment::Anywhere);
         let picks_other_item = matches!(shared.next(), Some((Segment::Item(_), Segment::Item(_))));
         let [own, theirs] = [self, other].map(|path| {
             Vec::from_iter(path.parents.iter().filter(|it| !matches!(it, Segment::Item(_) | Segment::EveryItem)))
         });
-        let differ = |(a, b): (&&Segment, &&Segment)| matches!((a, b), (Segment::Field(a), Segment::Field(b)) if a != b);
+        let differ =
+            |(a, b): (&&Segment, &&Segment)| matches!((a, b), (Segment::Field(a), Segment::Field(b)) if a != b);
         let is_fixed = |(a, b): &(&&Segment, &&Segment)| ![**a, **b].contains(&&Segment::Anywhere);
         let is_open = own.iter().chain(&theirs).any(|it| **it == Segment::Anywhere);
         self.field == other.field

@@ -41,7 +41,8 @@ impl Route {
                 part => part.spell(frame, stretches.last_mut().expect("there is one"))?,
             }
         }
-        let is_possible = |it: &&Target| self.computed.is_empty() || fits(stage.topic(it.output).as_bytes(), &stretches);
+        let is_possible =
+            |it: &&Target| self.computed.is_empty() || fits(stage.topic(it.output).as_bytes(), &stretches);
         let targets = Vec::from_iter(self.targets.iter().filter(is_possible));
         if targets.is_empty() { Err(not_allowed()) } else { Ok(targets) }
     }

@@ -34,9 +34,11 @@ fn set(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Op
         (assignments(reader, scope, body, earlier_it.unwrap_or(it)), it)
     });
     stage.scope.set_shape(stage.value, Shape::Unknown);
-    let is_rewrite = |own: &Assignment<'_>| own.reads_it && earlier_it.is_none() || own.path.parents.contains(&Segment::Anywhere);
+    let is_rewrite =
+        |own: &Assignment<'_>| own.reads_it && earlier_it.is_none() || own.path.parents.contains(&Segment::Anywhere);
     let (mut rewrites, given): (Vec<_>, Vec<_>) = assigned?.into_iter().partition(is_rewrite);
-    let with = |shape, own: &Assignment<'_>| shapes::edited(shape, &own.path, Some(&shapes::of_template(&own.template)));
+    let with =
+        |shape, own: &Assignment<'_>| shapes::edited(shape, &own.path, Some(&shapes::of_template(&own.template)));
     let mut after = given.iter().fold(before, with);
     // They come last, so that a mask covers what the step copies. The order in the file makes no difference.
     rewrites.sort_by_cached_key(|own| (Reverse(own.path.parents.len()), own.path.to_string()));
@@ -63,7 +65,11 @@ fn rewritten_shape(
 ) -> Option<Shape> {
     let below = path.parents.splitn(2, |segment| *segment == Segment::Anywhere).nth(1).unwrap_or_default();
     if below.contains(&Segment::Anywhere) || below.first().is_some_and(|it| !matches!(it, Segment::Field(_))) {
-        return reader.refuse(node, "this path may lead to a field more than once", "write one `**`, and a name after it");
+        return reader.refuse(
+            node,
+            "this path may lead to a field more than once",
+            "write one `**`, and a name after it",
+        );
     }
     if let Some(other) = earlier.iter().find(|other| other.path.may_meet(path)) {
         let message = format!("this and `{}` may change the same field", other.path);

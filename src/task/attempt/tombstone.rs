@@ -64,11 +64,12 @@ impl<'a> StepRunner<'a, '_> {
         let mut reached = Vec::new();
         for route in &self.stage.routes {
             let holds = self.may_hold(route.when.as_ref(), known)?;
-            let targets = match holds.is_none_or(|it| it).then(|| route.possible_targets(self.stage, known, &mut self.frame)) {
-                // A record of its key that took this route would have failed too.
-                Some(Err(_)) if holds.is_none() => continue,
-                targets => targets.transpose()?.unwrap_or_default(),
-            };
+            let targets =
+                match holds.is_none_or(|it| it).then(|| route.possible_targets(self.stage, known, &mut self.frame)) {
+                    // A record of its key that took this route would have failed too.
+                    Some(Err(_)) if holds.is_none() => continue,
+                    targets => targets.transpose()?.unwrap_or_default(),
+                };
             for target in targets {
                 if !reached.contains(&target.output) {
                     reached.push(target.output);
