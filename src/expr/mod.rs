@@ -23,7 +23,6 @@ mod syntax;
 pub mod tests;
 
 pub use compile::ENUM_MISTAKE;
-#[cfg(test)]
 pub use compile::macros::MACROS;
 pub use error::{CompileError, EvalError, Warning};
 pub use frame::Frame;
