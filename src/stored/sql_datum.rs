@@ -26,6 +26,9 @@ pub enum Datum {
     Timestamp(String),
     Json(String),
     List(Vec<Datum>),
+    /// Text with half of a surrogate pair, in JSON and as bytes. Only a parameter can be that, so it is never stored.
+    #[serde(skip)]
+    HalfText(String, Box<Datum>),
 }
 
 impl Datum {
@@ -38,15 +41,15 @@ impl Datum {
             Value::Double(number) => Datum::Double(number.to_string()),
             Value::Number(digits) | Value::Decimal(digits) => Datum::Decimal(digits.to_owned()),
             Value::String(text) | Value::Type(text) => Datum::Text(text.to_owned()),
-            Value::Bytes(bytes) | Value::NotText(bytes) => Datum::bytes(bytes),
+            Value::Bytes(bytes) => Datum::bytes(bytes),
+            text @ Value::NotText(bytes) => match json_text(text) {
+                Ok(text) => Datum::HalfText(text, Box::new(Datum::bytes(bytes))),
+                Err(_) => Datum::bytes(bytes),
+            },
             Value::Timestamp(instant) => Datum::Timestamp(instant.to_string()),
             Value::Duration(span) => Datum::Text(span.to_string()),
             Value::List(list) => Datum::List(list.items.iter().copied().map(Datum::of).collect::<Result<_, _>>()?),
-            map @ Value::Map(_) => {
-                let mut text = Vec::new();
-                json::encode(map, &mut text)?;
-                Datum::Json(String::from_utf8(text).expect("JSON is UTF-8"))
-            }
+            map @ Value::Map(_) => Datum::Json(json_text(map)?),
         })
     }
 
@@ -70,7 +73,7 @@ impl Datum {
                 Value::Bytes(arena.alloc_slice_copy(&BASE64_STANDARD.decode(text).map_err(|_| damaged())?))
             }
             Datum::Timestamp(text) => Value::Timestamp(Timestamp::parse(text).ok_or_else(damaged)?),
-            Datum::Json(text) => json::decode(arena.alloc_str(text).as_bytes(), arena)?,
+            Datum::Json(text) | Datum::HalfText(text, _) => json::decode(arena.alloc_str(text).as_bytes(), arena)?,
             Datum::List(items) => {
                 Value::list(arena, arena.alloc_slice_try_fill_iter(items.iter().map(|item| item.value(arena)))?)
             }
@@ -84,7 +87,7 @@ impl Datum {
             Datum::Bool(flag) => flag.to_string(),
             Datum::Int(number) => number.to_string(),
             Datum::Double(text) if text.parse().is_ok_and(f64::is_finite) => text.clone(),
-            Datum::Decimal(text) | Datum::Json(text) => text.clone(),
+            Datum::Decimal(text) | Datum::Json(text) | Datum::HalfText(text, _) => text.clone(),
             Datum::Double(text) | Datum::Text(text) | Datum::Bytes(text) | Datum::Timestamp(text) => {
                 serde_json::Value::from(text.as_str()).to_string()
             }
@@ -103,7 +106,7 @@ impl Datum {
             Datum::Null => "null",
             Datum::Bool(_) => "a bool",
             Datum::Int(_) | Datum::Double(_) | Datum::Decimal(_) => "a number",
-            Datum::Text(_) => "this text",
+            Datum::Text(_) | Datum::HalfText(..) => "this text",
             Datum::Bytes(_) => "bytes",
             Datum::Timestamp(_) => "a timestamp",
             Datum::Json(_) => "a map",
@@ -123,6 +126,13 @@ impl Datum {
                 | Datum::Timestamp(text)
                 | Datum::Json(text) => text.len(),
                 Datum::List(items) => items.iter().map(Datum::size).sum(),
+                Datum::HalfText(text, bytes) => text.len() + bytes.size(),
             }
     }
+}
+
+fn json_text(value: Value<'_>) -> Result<String, FormatError> {
+    let mut text = Vec::new();
+    json::encode(value, &mut text)?;
+    Ok(String::from_utf8(text).expect("JSON is UTF-8"))
 }

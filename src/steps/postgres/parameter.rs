@@ -29,6 +29,7 @@ fn spelling(datum: &Datum, wanted: &Type) -> Result<Option<String>, String> {
         (Datum::Null, _) => return Ok(None),
         (_, Kind::Domain(base)) => return spelling(datum, base),
         _ if [Type::JSON, Type::JSONB].contains(wanted) => datum.json(),
+        (Datum::HalfText(_, bytes), _) => return spelling(bytes, wanted),
         (Datum::List(items), Kind::Array(item)) => array(items, item)?,
         (Datum::Text(text), _) if *wanted == Type::BYTEA => format!("\\x{}", hex::encode(text)),
         (Datum::Bytes(text), _) if [Type::BYTEA, Type::UUID].contains(wanted) => {
@@ -80,4 +81,18 @@ impl ToSql for Parameter {
     }
 
     to_sql_checked!();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::value::Value;
+
+    #[test]
+    fn half_of_a_surrogate_pair_is_text_in_json_and_bytes_in_bytea() {
+        let datum = Datum::of(Value::NotText(b"a\xed\xa0\xbd")).unwrap();
+        assert_eq!(spelling(&datum, &Type::JSON), Ok(Some(r#""a\ud83d""#.to_owned())));
+        assert_eq!(spelling(&datum, &Type::BYTEA), Ok(Some(r"\x61eda0bd".to_owned())));
+        assert!(spelling(&datum, &Type::TEXT).is_err());
+    }
 }
