@@ -238,8 +238,9 @@ impl KeySearch<'_> {
         let step = stage.timed_step().filter(|step| ["join", "state"].contains(&step.kind));
         let changelog = source.changelog.map(|it| stage.topic(it)).filter(|it| self.survey.topics.contains_key(*it));
         let (Some(step), Some(changelog), Some(bytes)) = (step, changelog, bytes) else { return Ok(()) };
-        let own = [step.state_prefix.as_deref().unwrap_or_default(), &digest(&[bytes])].concat();
-        let log_ids = [JoinSide::Own, JoinSide::Other].map(|side| side.log_id(digest(&[bytes])));
+        let id = digest(&[bytes]);
+        let own = [step.state_prefix.as_deref().unwrap_or_default(), &id].concat();
+        let log_ids = [JoinSide::Own, JoinSide::Other].map(|side| side.log_id(id));
         let from = |input: &InputPosition| input.metadata.windows.filter(|it| it.open > 0).map(|_| NextOffset(0));
         let (mut holding, mut logged) = (BTreeMap::new(), BTreeMap::new());
         self.read(changelog, &from, |_, number, change| {

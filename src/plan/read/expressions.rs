@@ -61,7 +61,7 @@ fn compile(
         Err(errors) => errors,
     };
     for mut error in errors {
-        let Traced { node, part, used_at } = expansion.trace(node, &error.span);
+        let traced = expansion.trace(node, &error.span);
         if let Some(name) = error.unknown_name.as_ref().filter(|_| !suggests_a_name(&error)) {
             error.help = reader.definitions.help(name).or(error.help);
         }
@@ -72,14 +72,19 @@ fn compile(
         if let Some((name, fix)) = first.and_then(odd_spaces::describe) {
             (error.message, error.help) = (format!("the expression has {name}"), Some(fix.to_owned()));
         }
-        let fix = match embedded.filter(|_| used_at.is_empty()) {
+        let fix = match embedded.filter(|_| traced.used_at.is_empty()) {
             Some(source) => fix_in_part(source, &error),
-            None => fix_in_whole(reader, node, &error),
+            None => fix_in_whole(reader, traced.node, &error),
         };
-        let mistake = Mistake::new(&node.locate(reader.text, &part), error.message, fix);
-        reader.mistakes.push(used_at.iter().fold(mistake, |mistake, place| mistake.and(place, USED_HERE)));
+        note_traced(reader, &traced, error.message, &fix);
     }
     None
+}
+
+/// The mistake stands where the text was written, and names each use that has brought it in.
+fn note_traced(reader: &mut YamlReader<'_>, traced: &Traced<'_>, message: String, fix: &str) {
+    let mistake = Mistake::new(&traced.node.locate(reader.text, &traced.part), message, fix);
+    reader.mistakes.push(traced.used_at.iter().fold(mistake, |mistake, place| mistake.and(place, USED_HERE)));
 }
 
 /// A `${NAME}` in a string stays as it is written. As a key, that text would be one that everyone knows.
@@ -88,10 +93,8 @@ fn check_literals(reader: &mut YamlReader<'_>, node: &Node, expansion: &Expansio
         let Some(variable) = variables::first_in(&expansion.text[literal.clone()]) else { continue };
         let message = format!("`{variable}` in a string of an expression stays as it is written");
         if expr::calls(&expansion.text, "hmacSha256") {
-            let Traced { node, part, used_at } = expansion.trace(node, &literal);
             let message = format!("{message}, so `hmacSha256` would use that text");
-            let mistake = Mistake::new(&node.locate(reader.text, &part), message, USE_ENV);
-            reader.mistakes.push(used_at.iter().fold(mistake, |mistake, place| mistake.and(place, USED_HERE)));
+            note_traced(reader, &expansion.trace(node, &literal), message, USE_ENV);
             return None;
         }
         reader.warnings.push(Warning { message, fix: USE_ENV });
