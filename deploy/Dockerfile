@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag onceflow:0.1.0 .
+# From the repository's root: docker build --file deploy/Dockerfile --tag onceflow:0.2.0 .
 
 # Both stages are one Debian release, so the binary finds the C library and the OpenSSL that it was linked against.
 FROM rust:1.95-slim-bookworm AS build

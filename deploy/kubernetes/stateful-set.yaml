@@ -44,7 +44,7 @@ spec:
               app.kubernetes.io/instance: shop
       containers:
         - name: onceflow
-          image: onceflow:0.1.0 # where you pushed it
+          image: onceflow:0.2.0 # where you pushed it
           args: [run, /etc/onceflow/topology.yaml]
           env:
             - name: KAFKA_BROKERS
