@@ -12,7 +12,7 @@ pub struct Measure {
     pub function: AggregateFunction,
     /// Only `count` can do without.
     pub argument: Option<Program>,
-    /// What `minBy`, `maxBy` and `top` rank by.
+    /// What `top`, `maxBy` and their kin rank by.
     pub by: Option<Program>,
     /// How many events its list keeps, if it has one.
     pub keeps: usize,
@@ -32,10 +32,12 @@ pub enum AggregateFunction {
     MinBy,
     MaxBy,
     Top,
+    AllMinBy,
+    AllMaxBy,
 }
 
 impl AggregateFunction {
-    pub const NAMES: [(&str, AggregateFunction); 12] = [
+    pub const NAMES: [(&str, AggregateFunction); 14] = [
         ("count", AggregateFunction::Count),
         ("sum", AggregateFunction::Sum),
         ("min", AggregateFunction::Min),
@@ -48,6 +50,8 @@ impl AggregateFunction {
         ("minBy", AggregateFunction::MinBy),
         ("maxBy", AggregateFunction::MaxBy),
         ("top", AggregateFunction::Top),
+        ("allMinBy", AggregateFunction::AllMinBy),
+        ("allMaxBy", AggregateFunction::AllMaxBy),
     ];
 
     pub fn name(self) -> &'static str {
@@ -56,7 +60,17 @@ impl AggregateFunction {
 
     /// Whether its partial is a list of events.
     pub fn keeps_events(self) -> bool {
-        matches!(self, Self::Collect | Self::MinBy | Self::MaxBy | Self::Top)
+        matches!(self, Self::Collect | Self::Top) || self.takes_extreme()
+    }
+
+    /// Whether it keeps only events of the least or the greatest rank.
+    fn takes_extreme(self) -> bool {
+        matches!(self, Self::MinBy | Self::MaxBy) || self.keeps_ties()
+    }
+
+    /// Whether it keeps every event that shares the first rank.
+    pub fn keeps_ties(self) -> bool {
+        matches!(self, Self::AllMinBy | Self::AllMaxBy)
     }
 }
 
@@ -79,10 +93,10 @@ impl Measure {
         let (keeps, value, by) = match (function, inner.trim(), &arguments(text, span.clone())[..]) {
             (AggregateFunction::Count, "" | "*", _) => (0, None, None),
             _ if is_closed_early => return reader.refuse(node, "a field of an aggregate is one function", usage),
-            (AggregateFunction::MinBy | AggregateFunction::MaxBy, _, [value, by]) => {
-                (1, Some(value.clone()), Some(by.clone()))
+            (_, _, [value, by]) if function.takes_extreme() => {
+                (if function.keeps_ties() { limits::LIST_ITEMS } else { 1 }, Some(value.clone()), Some(by.clone()))
             }
-            (AggregateFunction::MinBy | AggregateFunction::MaxBy, ..) => {
+            _ if function.takes_extreme() => {
                 let fix = format!("write it as in `{called}(value.orderId, value.cents)`");
                 return reader.refuse(node, format!("`{called}` takes a value and what to rank it by"), fix);
             }
@@ -114,6 +128,7 @@ impl Measure {
         };
         match self.function {
             AggregateFunction::Collect | AggregateFunction::Top => Shape::List(Arc::new(item)),
+            function if function.keeps_ties() => Shape::List(Arc::new(item)),
             _ => item,
         }
     }

@@ -1,4 +1,4 @@
-//! The functions that keep whole values in an order: `collect`, `top`, `minBy` and `maxBy`. The partial of each is one
+//! The functions that keep whole values in an order: `collect`, `top`, `maxBy` and their kin. The partial of each is one
 //! flat list of its events in that order, so merging two is the same whichever came first.
 
 use std::cmp::Ordering;
@@ -60,10 +60,13 @@ impl Ranking<'_> {
     pub fn merge<'a>(&self, a: Partial<'a>, b: Partial<'a>, frame: &mut Frame<'a>) -> Result<Value<'a>, EvalError> {
         let (a, b) = (a.items(), b.items());
         if self.field.by.is_none() && a.len() + b.len() > limits::LIST_ITEMS * width(self.field) {
-            return Err(EvalError::composed(format!("the list would pass the limit of {} items", limits::LIST_ITEMS)));
+            return Err(too_long());
         }
         frame.charge(1, size_of_val(a) + size_of_val(b))?;
         let events = self.interleave(a, b, frame).or_else(|error| self.of_mixed_types([a, b], error, frame))?;
+        if events.len() > limits::LIST_ITEMS * width(self.field) {
+            return Err(too_long());
+        }
         Ok(Value::list(frame.arena(), events))
     }
 
@@ -73,12 +76,16 @@ impl Ranking<'_> {
         mut b: &'e [Value<'a>],
         frame: &mut Frame<'a>,
     ) -> Result<&'a [Value<'a>], EvalError> {
-        let width = width(self.field);
-        let length = (a.len() / width + b.len() / width).min(self.field.keeps) * width;
+        let (width, keeps_ties) = (width(self.field), self.field.function.keeps_ties());
+        // A tie is never cut off: one too many fails its record.
+        let length = (a.len() / width + b.len() / width).min(self.field.keeps + usize::from(keeps_ties)) * width;
         let mut events = ArenaVec::with_capacity_in(length, frame.arena());
         while events.len() < length {
             let takes_b = a.len() < width || b.len() >= width && self.precedes(b, a, frame)?;
             let side = if takes_b { &mut b } else { &mut a };
+            if keeps_ties && !events.is_empty() && self.by_rank(&events, side, frame)?.is_ne() {
+                break;
+            }
             events.extend_from_slice(&side[..width]);
             *side = &side[width..];
         }
@@ -87,18 +94,23 @@ impl Ranking<'_> {
 
     /// Whether the first event of `one` stands before that of `other`.
     fn precedes<'a>(&self, one: &[Value<'a>], other: &[Value<'a>], frame: &mut Frame<'a>) -> Result<bool, EvalError> {
-        if self.field.by.is_some() {
-            let least_first = self.field.function == AggregateFunction::MinBy;
-            if fold::is_less(frame, one[RANK], other[RANK])? {
-                return Ok(least_first);
-            }
-            if fold::is_less(frame, other[RANK], one[RANK])? {
-                return Ok(!least_first);
-            }
-        }
+        let by_rank = if self.field.by.is_some() { self.by_rank(one, other, frame)? } else { Ordering::Equal };
         // Events of one instant may come in any order from different partitions, so their values decide.
         let order = || fixed_order(one[TIME], other[TIME]).then_with(|| fixed_order(one[VALUE], other[VALUE]));
-        Ok(self.has_time && order().is_lt())
+        Ok(by_rank.is_lt() || by_rank.is_eq() && self.has_time && order().is_lt())
+    }
+
+    /// Where the rank of the first event of `one` puts it, beside that of `other`.
+    fn by_rank<'a>(&self, one: &[Value<'a>], other: &[Value<'a>], frame: &mut Frame<'a>) -> Result<Ordering, EvalError> {
+        let ascending = if fold::is_less(frame, one[RANK], other[RANK])? {
+            Ordering::Less
+        } else if fold::is_less(frame, other[RANK], one[RANK])? {
+            Ordering::Greater
+        } else {
+            Ordering::Equal
+        };
+        let least_first = matches!(self.field.function, AggregateFunction::MinBy | AggregateFunction::AllMinBy);
+        Ok(if least_first { ascending } else { ascending.reverse() })
     }
 
     /// As for `min`, a stray rank that is held gives way once the expression names its type.
@@ -123,6 +135,10 @@ impl Ranking<'_> {
         }
         Ok(kept)
     }
+}
+
+fn too_long() -> EvalError {
+    EvalError::composed(format!("the list would pass the limit of {} items", limits::LIST_ITEMS))
 }
 
 /// Orders any two values: integers and text as usual, and others by their stored form.

@@ -23,7 +23,7 @@ static KEYS: Section = Section {
         required(
             "fields",
             KeyShape::ByName(&KeyShape::Expression),
-            "Each is count, sum, min, max, avg, first, last, countDistinct, collect, minBy, maxBy or top of something",
+            "Each is count, sum, min, max, avg, first, last, countDistinct, collect, minBy, maxBy, allMinBy, allMaxBy or top of something",
         ),
         timing::TIME,
         optional("window", KeyShape::Section(&WINDOW), "Without one, each key has one result that runs on"),

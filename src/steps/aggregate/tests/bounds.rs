@@ -107,11 +107,14 @@ fn a_list_that_outgrows_a_limit_fails_that_record_and_names_the_field() {
 
     // Two sessions that join reach the limit soonest.
     let window = "time: 'timestampMillis(value[0])', window: {session: 1ms}, grace: 1m";
-    let mut rig = Rig::new(&format!("steps: [aggregate: {{{window}, fields: {{all: 'collect(value[0])'}}}}]"));
-    let (size, parts) = (100, limits::LIST_ITEMS / 100);
-    (0..size * parts).for_each(|number| _ = rig.send("k", format!("[{}]", number % parts * 2)));
-    rig.outcomes();
-    (0..parts - 1).for_each(|part| _ = rig.send("k", format!("[{}]", part * 2 + 1)));
-    let failures = Vec::from_iter(rig.outcomes().into_iter().filter(|outcome| outcome.contains("invalid")));
-    assert!(matches!(&failures[..], [one] if one.ends_with("field all: the list would pass the limit of 5000 items")));
+    for function in ["collect(value[0])", "allMaxBy(value[0], 1)"] {
+        let mut rig = Rig::new(&format!("steps: [aggregate: {{{window}, fields: {{all: '{function}'}}}}]"));
+        let (size, parts) = (100, limits::LIST_ITEMS / 100);
+        (0..size * parts).for_each(|number| _ = rig.send("k", format!("[{}]", number % parts * 2)));
+        rig.outcomes();
+        (0..parts - 1).for_each(|part| _ = rig.send("k", format!("[{}]", part * 2 + 1)));
+        let failures = Vec::from_iter(rig.outcomes().into_iter().filter(|outcome| outcome.contains("invalid")));
+        let message = "field all: the list would pass the limit of 5000 items";
+        assert!(matches!(&failures[..], [one] if one.ends_with(message)), "{function}: {failures:?}");
+    }
 }

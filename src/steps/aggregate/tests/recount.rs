@@ -23,7 +23,8 @@ const SEEDS: u64 = 40;
 const FIELDS: &str = "{n: count(), sum: sum(value.cents), min: min(value.cents), max: max(value.cents), \
     avg: avg(value.cents), first: first(value.id), last: last(value.id), buyers: countDistinct(value.buyer), \
     ranks: countDistinct(value.rank), all: collect(value.buyer), least: 'minBy(value.id, value.rank)', \
-    most: 'maxBy(value.id, value.rank)', top: 'top(3, value.id, value.rank)'}";
+    most: 'maxBy(value.id, value.rank)', top: 'top(3, value.id, value.rank)', \
+    lowest: 'allMinBy(value.id, value.rank)', highest: 'allMaxBy(value.id, value.rank)'}";
 /// For calendar windows, an event's time counts half hours from 25 March 2025. Europe's clocks change five days later.
 const CALENDAR: (i64, i64) = (1_742_860_800_000, 1_800_000);
 const ZONES: [&str; 4] = ["Europe/Berlin", "Europe/London", "UTC", "Asia/Kolkata"];
@@ -268,7 +269,9 @@ fn summary((key, start, end, events): &Window) -> Value {
     events.sort_by_key(|it| (it.time, it.buyer));
     let buyers = Vec::from_iter(events.iter().filter_map(|it| it.buyer));
     events.sort_by_key(|it| (Reverse(it.rank), it.time, it.id));
+    let tied_with = |model: &Event| Vec::from_iter(events.iter().filter(|it| it.rank == model.rank).map(|it| it.id));
     let mut result = json!({
+        "lowest": tied_with(events[events.len() - 1]), "highest": tied_with(events[0]),
         "n": events.len(), "sum": sum, "min": cents().min(), "max": cents().max(), "avg": sum as f64 / events.len() as f64,
         "first": first.id, "last": last.id, "key": char::from(*key),
         "buyers": BTreeSet::from_iter(&buyers).len(), "all": buyers,

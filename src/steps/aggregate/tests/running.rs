@@ -45,6 +45,9 @@ fn functions_are_exact_take_no_notice_of_null_and_refuse_what_they_cannot_hold()
         ("collect(value)", &["null"], "[]"),
         ("minBy(value[0], value[1])", &["[3,5]", "[2,null]", "[null,1]", "[1,5]"], "3"),
         ("maxBy(value[0], value[1])", &["[1,null]"], "null"),
+        ("allMaxBy(value[0], value[1])", &["[3,5]", "[2,4]", "[1,5.0]", "[4,null]"], "[3,1]"),
+        ("allMinBy(value[0], value[1])", &["[3,5]", "[1,5]", "[2,4]"], "[2]"),
+        ("allMinBy(value[0], value[1])", &["[1,null]"], "[]"),
         ("top(2, value[0], value[1])", &["[3,5]", "[2,4.5]", "[1,5]", "[4,6]"], "[4,3]"),
         (r#"maxBy([value, ",\")", r'\', """,","""].size(), math.greatest(1, value))"#, &["1"], "4"),
     ] {
