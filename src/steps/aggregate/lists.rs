@@ -101,7 +101,12 @@ impl Ranking<'_> {
     }
 
     /// Where the rank of the first event of `one` puts it, beside that of `other`.
-    fn by_rank<'a>(&self, one: &[Value<'a>], other: &[Value<'a>], frame: &mut Frame<'a>) -> Result<Ordering, EvalError> {
+    fn by_rank<'a>(
+        &self,
+        one: &[Value<'a>],
+        other: &[Value<'a>],
+        frame: &mut Frame<'a>,
+    ) -> Result<Ordering, EvalError> {
         let ascending = if fold::is_less(frame, one[RANK], other[RANK])? {
             Ordering::Less
         } else if fold::is_less(frame, other[RANK], one[RANK])? {

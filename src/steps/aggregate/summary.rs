@@ -184,7 +184,12 @@ fn merge<'a>(
         // By now `b` counts only what `a` lacks, and lists the sets of both.
         (AggregateFunction::CountDistinct, _, sets) => counted(sets),
         (
-            AggregateFunction::Collect | AggregateFunction::MinBy | AggregateFunction::MaxBy | AggregateFunction::Top | AggregateFunction::AllMinBy | AggregateFunction::AllMaxBy,
+            AggregateFunction::Collect
+            | AggregateFunction::MinBy
+            | AggregateFunction::MaxBy
+            | AggregateFunction::Top
+            | AggregateFunction::AllMinBy
+            | AggregateFunction::AllMaxBy,
             ..,
         ) => {
             let has_time = aggregate.time.expression.is_some() || aggregate.window != Windowing::Running;
