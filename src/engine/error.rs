@@ -7,6 +7,7 @@ use super::incompatible_change::IncompatibleChange;
 use super::recutting::Recut;
 use super::renaming::Renamed;
 use super::retention::ShortRetention;
+use crate::base::descriptors;
 use crate::base::record::Partition;
 use crate::format::registry::RegistryError;
 use crate::kafka::{ClientError, ConnectError};
@@ -38,14 +39,15 @@ pub enum EngineError {
     Topics(Vec<Finding>),
     #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
     Refused(Vec<Finding>),
-    #[error("cannot keep this instance's id and state in {}: {cause}\nChoose another `--data-dir`, or for a stage with no state give `--instance`.", .path.display())]
+    #[error("cannot keep this instance's id and state in {}: {cause}\n{}", .path.display(), advice(.cause, "Choose another `--data-dir`, or for a stage with no state give `--instance`."))]
     DataDir { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Incompatible(#[from] IncompatibleChange),
     #[error(transparent)]
     Retention(#[from] ShortRetention),
     #[error(
-        "cannot keep the stage's state on disk: {0}\nNothing is lost. Free some space or choose another `--data-dir`, then start again."
+        "cannot keep the stage's state on disk: {0}\nNothing is lost. {advice}",
+        advice = advice(.0, "Free some space or choose another `--data-dir`, then start again.")
     )]
     Store(#[from] StoreError),
     #[error("cannot read offset {offset} of {partition}: {cause}")]
@@ -112,6 +114,10 @@ pub enum EngineError {
     Thread(#[from] io::Error),
     #[error("{0} failed on a bug in onceflow. Nothing is lost, and it is safe to start again.")]
     Panicked(String),
+}
+
+fn advice(cause: &impl ToString, usual: &str) -> String {
+    descriptors::shortage_in(&cause.to_string()).unwrap_or_else(|| usual.to_owned())
 }
 
 impl EngineError {

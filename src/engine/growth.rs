@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::{EngineError, opening};
 use crate::base::record::Partition;
 use crate::base::sync::lock;
-use crate::kafka::{Cluster, Isolation, Reader};
+use crate::kafka::{Cluster, Isolation, SharedClients};
 use crate::ops::control::{Control, MovedKeys, partition_counts};
 use crate::ops::topics::{self, Growth, Topics};
 use crate::plan::Stage;
@@ -22,8 +22,8 @@ pub struct GrowthWatch {
     stage: Arc<Stage>,
     cluster: Arc<Cluster>,
     control: Arc<Control>,
-    /// Only a stage with state has one. It fetches nothing, so no question waits behind a fetch.
-    probe: Option<Reader>,
+    /// Without state by key, it does not matter where keys go.
+    has_state_by_key: bool,
     /// It follows `moved`, and costs no lock to read.
     have_keys_moved: AtomicBool,
     /// Holds the most partitions that any broker has given each source, and what follows from that.
@@ -41,12 +41,11 @@ impl GrowthWatch {
         control: &Arc<Control>,
         topics: &Topics,
     ) -> Result<GrowthWatch, EngineError> {
-        let probe = || Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Committed);
         let watch = GrowthWatch {
             stage: Arc::clone(stage),
             cluster: Arc::clone(cluster),
             control: Arc::clone(control),
-            probe: stage.has_state_by_key().then(probe).transpose()?,
+            has_state_by_key: stage.has_state_by_key(),
             have_keys_moved: AtomicBool::new(false),
             moved: Mutex::default(),
             topics: Mutex::new((topics.clone(), String::new())),
@@ -72,9 +71,11 @@ impl GrowthWatch {
     /// Asks Kafka. `true` vouches for every record that was read before the call: a producer can move a key only once
     /// the cluster has told it of the new partitions.
     pub fn confirm_partitions(&self) -> bool {
-        let Some(probe) = &self.probe else { return true };
+        if !self.has_state_by_key {
+return true;
+}
         let count = |topic: &String| {
-            let ask = |millis| probe.partition_count(topic, Duration::from_millis(millis)).ok();
+            let ask = |millis| self.control.clients.partition_count(topic, Duration::from_millis(millis)).ok();
             Some((topic.clone(), ASK_TIMEOUTS_MS.into_iter().find_map(ask)?))
         };
         let counts = self.stage.source.topics.iter().map(|source| count(&source.name)).collect::<Option<_>>();
@@ -83,7 +84,6 @@ impl GrowthWatch {
 
     /// Notices when the stage may go on. It must be called often.
     pub fn tick(&self) -> Result<(), EngineError> {
-        self.probe.iter().for_each(Reader::drain_notices);
         let mut ticked = lock(&self.ticked);
         if !self.have_keys_moved() || ticked.elapsed() < HOLDS_CHECK_INTERVAL {
             return Ok(());
@@ -93,13 +93,15 @@ impl GrowthWatch {
     }
 
     fn judge(&self, counts: PartitionCounts) -> Result<(), EngineError> {
-        let Some(probe) = &self.probe else { return Ok(()) };
+        if !self.has_state_by_key {
+return Ok(());
+}
         let (most, known) = &mut *lock(&self.moved);
         for (topic, count) in counts {
             most.entry(topic).and_modify(|most| *most = count.max(*most)).or_insert(count);
         }
         let mut moved = self.control.moved_keys(&self.stage, most);
-        if moved.as_ref().is_some_and(|moved| moved.is_only_order) && !holds_keys(probe, most)? {
+        if moved.as_ref().is_some_and(|moved| moved.is_only_order) && !holds_keys(&self.stage, &self.control.clients, Isolation::Committed, most)? {
             self.control.accept_moved_keys(&self.stage, most)?;
             moved = None;
         }
@@ -144,9 +146,10 @@ pub fn grow(stage: &Stage, topics: &Topics, cluster: &Cluster) -> Result<(), Str
     Ok(())
 }
 
-/// Whether the offset metadata of the reader's group counts a held key in one of these topics.
-pub fn holds_keys(reader: &Reader, sources: &PartitionCounts) -> Result<bool, EngineError> {
+/// Whether the offset metadata of the stage's group counts a held key in one of these topics.
+pub fn holds_keys(stage: &Stage, clients: &SharedClients, isolation: Isolation, sources: &PartitionCounts) -> Result<bool, EngineError> {
     let partitions = Vec::from_iter(sources.iter().flat_map(|(topic, &count)| Partition::all(topic, count)));
-    let positions = opening::positions(&partitions, reader.committed(&partitions, Cluster::TIMEOUT)?)?;
+    let committed = clients.groups.committed((&stage.group, &partitions), isolation, Cluster::TIMEOUT)?;
+    let positions = opening::positions(&partitions, committed)?;
     Ok(positions.iter().flatten().any(|position| position.offset_metadata.held_keys > 0))
 }

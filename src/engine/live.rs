@@ -20,7 +20,7 @@ use super::{EngineError, spawn};
 use crate::base::record::{self, NextOffset, Partition, Record};
 use crate::engine::metrics::Pulse;
 use crate::kafka::{
-    Bound, Cluster, Committed, Fetch, Generation, Member, MemberCommand, MemberEvent, MemberMetadata, Message, Offsets,
+    Bound, Cluster, Committed, Fetch, Generation, Isolation, Member, MemberCommand, MemberEvent, MemberMetadata, Message, Offsets,
     Reader, Rebalance,
 };
 use crate::ops::topics::Topics;
@@ -315,11 +315,11 @@ impl OpeningQueries for LiveSurvey<'_> {
     }
 
     fn partition_count(&self, topic: &str) -> Result<i32, EngineError> {
-        Ok(self.run.control.probe.partition_count(topic, Cluster::TIMEOUT)?)
+        Ok(self.run.control.clients.partition_count(topic, Cluster::TIMEOUT)?)
     }
 
     fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError> {
-        Ok(self.run.control.probe.bounds(partitions, bound, Cluster::TIMEOUT)?)
+        Ok(self.run.control.clients.bounds(partitions, bound, Isolation::Uncommitted)?)
     }
 
     fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {

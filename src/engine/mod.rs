@@ -46,10 +46,11 @@ use std::time::{Duration, Instant};
 pub use drain::DrainProgress;
 pub use error::EngineError;
 
+use crate::base::descriptors;
+use crate::base::sync::Throttle;
 use crate::engine::metrics::Metrics;
 use crate::format::registry::Schemas;
 use crate::kafka::{Cluster, Reader};
-use crate::ops::surveyor::Surveyor;
 use crate::plan::{Plan, Stage};
 use ask_again::{AskAgain, at_start};
 use committer::Committer;
@@ -128,10 +129,9 @@ fn start_and_watch(
         checked
     };
     at_start(stop, check_dropped)?;
-    let surveyor = Arc::new(Surveyor::new(&plan.kafka));
-    let establish = |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, (&control, &surveyor), &topics, options);
+    let establish = |stage: &Arc<Stage>| StageRun::establish(stage, &cluster, &control, &topics, options);
     let runs = stages.iter().map(|stage| at_start(stop, || establish(stage)).map(Arc::new));
-    let runs = runs.collect::<Result<Vec<_>, _>>()?;
+    let runs = control.with_one_producer(|| runs.collect::<Result<Vec<_>, _>>())?;
     let drain = options.drain.then(|| Drain::new(&runs)).transpose()?;
 
     let pruner = Pruner::start(&runs)?;
@@ -188,14 +188,14 @@ fn watch(
     let (mut checked, draining) = (Instant::now(), drain.is_some());
     let mut tick = |suspects_loss: bool| -> Result<bool, EngineError> {
         runs[0].cluster.drain_notices();
-        runs[0].surveyor.tick();
         runs[0].control.refresh()?;
         runs.iter().try_for_each(|run| run.growth.tick())?;
         runs.iter().flat_map(|run| &run.rates).try_for_each(|log| log.check())?;
         if suspects_loss || checked.elapsed() >= TOPIC_CHECK_INTERVAL {
             checked = Instant::now();
+            let topics = runs[0].cluster.topics(runs.iter().flat_map(|run| run.stage.topics()))?;
             for run in runs {
-                run.growth.follow(run.check_topics(&[])?)?;
+                run.growth.follow(run.check_among(&topics)?)?;
             }
             runs.iter().for_each(|run| run.trimmer.trim(&run.cluster));
             check_dropped()?;
@@ -205,8 +205,12 @@ fn watch(
         show(drain.progress());
         Ok(done)
     };
-    let mut again = AskAgain::default();
+    let (mut again, warned) = (AskAgain::default(), Throttle::new(TOPIC_CHECK_INTERVAL));
     while !stop.load(Ordering::Relaxed) {
+        // A service or a database that cannot be given a socket looks as if it were down.
+        if let Some(advice) = descriptors::shortage().filter(|_| warned.allows(())) {
+            tracing::warn!("{advice}");
+        }
         match tick(again.suspects_loss()) {
             Ok(true) => return Ok(()),
             Ok(false) => again.clear(),

@@ -1,14 +1,14 @@
 //! The start-up check. `run` and `check --cluster` both call [`check`], so a reason to refuse a start belongs there and
 //! nowhere else. It changes nothing, and waits for no open transaction.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 use super::ask_again::confirm_loss;
 use super::opening::{self, OpeningQueries};
 use super::trimmer::Trimmer;
 use super::{EngineError, folders, growth, incompatible_change, recutting, renaming, retention, startup};
 use crate::base::record::{NextOffset, Partition};
-use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
+use crate::kafka::{Bound, Cluster, Committed, Isolation};
 use crate::ops::control::{Control, partition_counts};
 use crate::ops::topics::{self, Finding, Severity, Topics};
 use crate::plan::{Plan, Stage};
@@ -35,9 +35,9 @@ pub fn check(plan: &Plan, stages: &[&Stage], cluster: &Cluster) -> Result<Checke
     let mut findings = Vec::new();
     if let Some(control) = &control {
         control.catch_up_to_stable()?;
+        let topic_names = OnceCell::new();
         for stage in stages {
-            let offsets = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Uncommitted)?;
-            let check = StageCheck { stage, cluster, control, topics: &topics, offsets };
+            let check = StageCheck { stage, cluster, control, topics: &topics, topic_names: &topic_names };
             findings.extend(refusal(check.can_go_on(plan, are_topics_fit))?);
             findings.extend(check.moved_keys()?);
         }
@@ -89,7 +89,7 @@ struct StageCheck<'c> {
     cluster: &'c Cluster,
     control: &'c Control,
     topics: &'c Topics,
-    offsets: Reader,
+    topic_names: &'c OnceCell<Vec<String>>,
 }
 
 impl StageCheck<'_> {
@@ -99,8 +99,8 @@ impl StageCheck<'_> {
         if !stage.source.topics.iter().all(|source| topics.contains_key(&source.name)) {
             return Ok(());
         }
-        renaming::check(plan, stage, control, cluster, topics)?;
-        let manifest = startup::next_manifest(stage, control.manifest(stage).as_ref(), cluster, topics)?;
+        renaming::check(plan, stage, control, cluster, (topics, self.topic_names))?;
+        let manifest = startup::next_manifest(stage, control.manifest(stage).as_ref(), (cluster, &control.clients), topics)?;
         // A paused stage opens no task, and may be paused for the very loss that this would find.
         if !are_topics_fit || control.pause(stage).is_some() {
             return Ok(());
@@ -108,7 +108,7 @@ impl StageCheck<'_> {
         let queries = OutsideQueries { check: self, manifest: &manifest, is_first: Cell::new(true) };
         let partitions = Vec::from_iter(manifest.partitions());
         let openings = confirm_loss(|| opening::find(stage, &queries, &partitions))?;
-        retention::check(stage, cluster, topics, &openings)
+        retention::check(stage, &control.clients, topics, &openings)
     }
 
     /// The stage starts all the same, and waits.
@@ -119,7 +119,8 @@ impl StageCheck<'_> {
         if !moved.is_only_order {
             return Ok(Some(finding));
         }
-        Ok(growth::holds_keys(&self.offsets, &counts)?.then_some(Finding { severity: Severity::Warning, ..finding }))
+        let holds_keys = growth::holds_keys(self.stage, &self.control.clients, Isolation::Uncommitted, &counts)?;
+        Ok(holds_keys.then_some(Finding { severity: Severity::Warning, ..finding }))
     }
 }
 
@@ -132,7 +133,8 @@ struct OutsideQueries<'q> {
 
 impl OpeningQueries for OutsideQueries<'_> {
     fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError> {
-        Ok(self.check.offsets.committed(partitions, Cluster::TIMEOUT)?)
+        let StageCheck { stage, control, .. } = self.check;
+Ok(control.clients.groups.committed((&stage.group, partitions), Isolation::Uncommitted, Cluster::TIMEOUT)?)
     }
 
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {
@@ -147,7 +149,7 @@ impl OpeningQueries for OutsideQueries<'_> {
     }
 
     fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError> {
-        Ok(self.check.offsets.bounds(partitions, bound, Cluster::TIMEOUT)?)
+        Ok(self.check.control.clients.bounds(partitions, bound, Isolation::Uncommitted)?)
     }
 
     fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {

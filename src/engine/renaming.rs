@@ -1,6 +1,8 @@
 //! Recognises a stage or a topology that was renamed. Under its new name it has no offsets, state or idempotency keys,
 //! and would do all of its work again.
 
+use std::cell::OnceCell;
+
 use super::EngineError;
 use crate::kafka::{Cluster, Start};
 use crate::ops::control::Control;
@@ -37,12 +39,13 @@ pub enum Renamed {
 }
 
 /// Fails if the stage meets a source for the first time, in place of another stage, with no word on where to start.
+/// `names` keeps the list of the cluster's topics for the next stage.
 pub fn check(
     plan: &Plan,
     stage: &Stage,
     control: &Control,
     cluster: &Cluster,
-    topics: &Topics,
+    (topics, names): (&Topics, &OnceCell<Vec<String>>),
 ) -> Result<(), EngineError> {
     // A later part reads a topic that is named after it, and its first part speaks for it.
     if stage.part > 0 {
@@ -74,7 +77,8 @@ pub fn check(
             };
             return Err(renamed.into());
         }
-        if let Some(old) = former_topology(plan, stage, (topic, &topics[topic].id), cluster) {
+        let names = names.get_or_init(|| cluster.topic_names().unwrap_or_default());
+        if let Some(old) = former_topology(plan, stage, (topic, &topics[topic].id), (cluster, names)) {
             return Err(Renamed::Topology { stage: name, old, topic: topic.clone(), key }.into());
         }
     }
@@ -101,9 +105,8 @@ fn check_relay(plan: &Plan, stage: &Stage, others: &[Manifest], cluster: &Cluste
 
 /// Every stage leaves a replay topic that is named after its source, its topology and itself. That leads to the control
 /// topic, if this client may see both.
-fn former_topology(plan: &Plan, stage: &Stage, (topic, id): (&str, &str), cluster: &Cluster) -> Option<String> {
-    let (names, prefix, suffix) =
-        (cluster.topic_names().ok()?, format!("{topic}."), format!(".{}.replay", stage.own_id));
+fn former_topology(plan: &Plan, stage: &Stage, (topic, id): (&str, &str), (cluster, names): (&Cluster, &[String])) -> Option<String> {
+    let (prefix, suffix) = (format!("{topic}."), format!(".{}.replay", stage.own_id));
     let topologies = names.iter().filter_map(|name| name.strip_prefix(&prefix)?.strip_suffix(&suffix));
     let did_the_same = |name: &str| {
         let control = Control::unread(&Plan { name: name.to_owned(), ..plan.clone() }, &stage.group).ok()?;

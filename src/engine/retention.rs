@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::EngineError;
 use super::opening::Openings;
 use crate::base::record::{Partition, now_ms};
-use crate::kafka::{Bound, Cluster, Isolation, Reader, TopicFacts};
+use crate::kafka::{Bound, Isolation, SharedClients, TopicFacts};
 use crate::ops::status::scan;
 use crate::ops::topics::Topics;
 use crate::plan::Stage;
@@ -28,7 +28,7 @@ pub struct ShortRetention {
 }
 
 /// Fails if a task would begin with a record that its source still keeps, and a target would not.
-pub fn check(stage: &Stage, cluster: &Cluster, topics: &Topics, openings: &Openings) -> Result<(), EngineError> {
+pub fn check(stage: &Stage, clients: &SharedClients, topics: &Topics, openings: &Openings) -> Result<(), EngineError> {
     // A later part gives a record that its target would delete at once the current time.
     if stage.part > 0 {
         return Ok(());
@@ -44,13 +44,12 @@ pub fn check(stage: &Stage, cluster: &Cluster, topics: &Topics, openings: &Openi
     if at_risk.is_empty() || expired_ms <= 0 {
         return Ok(());
     }
-    let reader = Reader::new(&cluster.connection, "onceflow", &stage.group, Isolation::Committed)?;
-    let first_kept = reader.bounds(&at_risk, Bound::Time(expired_ms), Cluster::TIMEOUT)?;
+    let first_kept = clients.bounds(&at_risk, Bound::Time(expired_ms), Isolation::Committed)?;
     let stretch = |(partition, end): (&Partition, _)| (partition.clone(), openings[partition].start.next.0..end);
     let stretches = Vec::from_iter(at_risk.iter().zip(first_kept.iter().map(|next| next.0)).map(stretch));
     // Those offsets may hold only markers, or records with no timestamp, whose outputs get the current time.
     let mut expired = None;
-    scan(&reader, &stretches, |at, record| {
+    scan(clients, Isolation::Committed, &stretches, |at, record| {
         expired = expired.or(record.timestamp.is_some_and(|time| time > 0).then_some(at));
         ControlFlow::Break(())
     })?;

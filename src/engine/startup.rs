@@ -11,7 +11,7 @@ use super::trimmer::Trimmer;
 use super::{EngineError, Options, folders, incompatible_change};
 use crate::base::record::{NextOffset, Partition};
 use crate::engine::metrics::StageMetrics;
-use crate::kafka::{Bound, Cluster, Isolation, Reader};
+use crate::kafka::{Bound, Cluster, Isolation, SharedClients};
 use crate::ops::control::Control;
 use crate::ops::surveyor::Surveyor;
 use crate::ops::topics::{self, Finding, Missing, Severity, Topics};
@@ -34,7 +34,7 @@ pub struct StageRun {
     pub totals: Totals,
     pub trimmer: Trimmer,
     pub growth: GrowthWatch,
-    pub surveyor: Arc<Surveyor>,
+    pub surveyor: Surveyor,
     /// It has a permit for each call that may be in flight.
     pub calls: Arc<tokio::sync::Semaphore>,
     pub rates: Option<Arc<RateLog>>,
@@ -103,10 +103,10 @@ pub fn fit_topics(
 pub fn next_manifest(
     stage: &Stage,
     previous: Option<&Manifest>,
-    cluster: &Cluster,
+    (cluster, clients): (&Cluster, &SharedClients),
     topics: &Topics,
 ) -> Result<Manifest, EngineError> {
-    let manifest = Manifest::next(previous, stage, topics, |new| resolve_start(stage, cluster, new))?;
+    let manifest = Manifest::next(previous, stage, topics, |new| resolve_start(stage, (cluster, clients), new))?;
     if let Some(previous) = previous.filter(|previous| previous.aggregate != manifest.aggregate) {
         incompatible_change::check_windows_closed(previous, cluster)?;
     }
@@ -120,13 +120,13 @@ impl StageRun {
     pub fn establish(
         stage: &Arc<Stage>,
         cluster: &Arc<Cluster>,
-        (control, surveyor): (&Arc<Control>, &Arc<Surveyor>),
+        control: &Arc<Control>,
         topics: &Topics,
         options: &Options,
     ) -> Result<StageRun, EngineError> {
         let metrics = options.metrics.of(stage);
         let previous = control.manifest(stage);
-        let mut manifest = next_manifest(stage, previous.as_ref(), cluster, topics)?;
+        let mut manifest = next_manifest(stage, previous.as_ref(), (cluster, &control.clients), topics)?;
         manifest.folders = folders::adopt(stage, &control.manifests());
         let growth = GrowthWatch::start(stage, cluster, control, topics)?;
         if previous.as_ref() != Some(&manifest) {
@@ -149,7 +149,7 @@ impl StageRun {
             totals: Totals::new(&stage.name, metrics),
             trimmer: Trimmer::default(),
             growth,
-            surveyor: Arc::clone(surveyor),
+            surveyor: Surveyor::new(&control.clients),
             manifest,
         })
     }
@@ -160,25 +160,31 @@ impl StageRun {
         fit_topics(&self.stage, &self.manifest, topics, self.cluster.brokers)
     }
 
+    /// Does the same with what is known of all stages' topics.
+    pub fn check_among(&self, all: &Topics) -> Result<Topics, EngineError> {
+        let own = self.stage.topics().filter_map(|name| Some((name.to_owned(), all.get(name)?.clone())));
+        fit_topics(&self.stage, &self.manifest, own.collect(), self.cluster.brokers)
+    }
+
     pub fn paused_error(&self) -> Option<EngineError> {
         let Some(pause) = self.control.pause(&self.stage) else { return self.growth.pause().map(EngineError::from) };
         Some(EngineError::Paused { stage: self.stage.name.clone(), reason: pause.reason })
     }
 }
 
-fn resolve_start(stage: &Stage, cluster: &Cluster, partitions: &[Partition]) -> Result<Vec<NextOffset>, EngineError> {
+fn resolve_start(stage: &Stage, (cluster, clients): (&Cluster, &SharedClients), partitions: &[Partition]) -> Result<Vec<NextOffset>, EngineError> {
     let group = || stage.group.clone();
     if let Some(client) = cluster.foreign_members(&stage.group, &stage.id)?.pop() {
         return Err(EngineError::GroupInUse { group: group(), client });
     }
-    // The reader is a committed one, so that `latest` does not pass records whose transaction is still open.
-    let reader = Reader::new(&cluster.connection, &stage.id, &stage.group, Isolation::Committed)?;
+    // `latest` must not pass records whose transaction is still open.
+    let isolation = Isolation::Committed;
     if let Some(bound) = Bound::of_start(stage.source.start) {
-        return Ok(reader.bounds(partitions, bound, Cluster::TIMEOUT)?);
+        return Ok(clients.bounds(partitions, bound, isolation)?);
     }
-    let committed = reader.committed(partitions, Cluster::TIMEOUT)?;
+    let committed = clients.groups.committed((&stage.group, partitions), isolation, Cluster::TIMEOUT)?;
     let committed = Vec::from_iter(committed.into_iter().map(|it| Some(it?.next)));
-    let ends = reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
+    let ends = clients.bounds(partitions, Bound::End, isolation)?;
     let has_any = committed.iter().any(Option::is_some);
     let take_over = |((partition, committed), end): ((&Partition, Option<NextOffset>), NextOffset)| {
         // Many programs commit nothing for a partition that has never had a record.

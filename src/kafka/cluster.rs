@@ -8,18 +8,21 @@ use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::native::{Content, Native, TopicDescription};
+use super::native::{Content, GroupDescription, Native, TopicDescription};
 use super::quirks::describe_groups::Describer;
 use super::{ClientError, ConnectError, notices, offset_list, settings, topic_id};
 use crate::base::record::{NextOffset, Partition};
 use crate::base::runtime::block_on;
+use crate::base::sync::Turnstile;
 use crate::kafka::{Connection, Start};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const TURN_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Cluster {
     native: Native<AdminClient<DefaultClientContext>>,
     describer: Describer,
+    describing: Turnstile,
     pub connection: Connection,
     pub brokers: usize,
 }
@@ -107,7 +110,8 @@ impl Cluster {
         for wait in (1..).map(|round| Duration::from_millis(250 * round)).take_while(|_| Instant::now() < deadline) {
             if let Ok(metadata) = native.client.inner().fetch_metadata(Some(topic), wait) {
                 let (describer, connection) = (Describer::new(connection), connection.clone());
-                return Ok(Cluster { brokers: metadata.brokers().len(), native, describer, connection });
+                let (brokers, describing) = (metadata.brokers().len(), Turnstile::default());
+                return Ok(Cluster { brokers, native, describer, describing, connection });
             }
             while let Some(event) = native.poll(Duration::ZERO) {
                 match event.content() {
@@ -204,11 +208,7 @@ impl Cluster {
     }
 
     pub fn existing(&self, topic: &str) -> Result<TopicFacts, ClientError> {
-        self.topics([topic])?.remove(topic).ok_or_else(|| {
-            let message =
-                format!("the topic {topic} does not exist; `onceflow topics apply FILE` creates a topology's topics");
-            ClientError::new(Code::UnknownTopic, message)
-        })
+        self.topics([topic])?.remove(topic).ok_or_else(|| ClientError::missing_topic(topic))
     }
 
     /// Returns the broker's reason for each topic that it finds unfit, once the others can be used. That another
@@ -274,18 +274,23 @@ impl Cluster {
 
     /// Returns the client ids of a group's members. One that was killed is among them until its session ends.
     pub fn members(&self, group: &str) -> Result<Vec<String>, ClientError> {
-        Ok(self.describer.describe(group, Self::TIMEOUT)?.clients)
+        Ok(self.describe(group)?.clients)
     }
 
     /// Finds how the group covers the partitions of these topics.
     pub fn coverage<'n>(&self, group: &str, topics: impl Iterator<Item = &'n str>) -> Result<Coverage, ClientError> {
-        let (topics, described) = (self.topics(topics)?, self.describer.describe(group, Self::TIMEOUT)?);
+        let (topics, described) = (self.topics(topics)?, self.describe(group)?);
         let mut all = topics.iter().flat_map(|(name, facts)| Partition::all(name, facts.partitions));
         Ok(match all.all(|partition| described.assigned.contains(&partition)) {
             _ if described.is_rebalancing => Coverage::Rebalancing,
             true => Coverage::Whole,
             false => Coverage::Orphans,
         })
+    }
+
+    /// The describer makes a client for each question that meets another, and all workers ask as they start.
+    fn describe(&self, group: &str) -> Result<GroupDescription, ClientError> {
+        self.describing.in_turn(TURN_PATIENCE, || self.describer.describe(group, Self::TIMEOUT))
     }
 
     fn options() -> AdminOptions {

@@ -2,6 +2,8 @@
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
+use crate::base::descriptors;
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
 pub struct ClientError {
@@ -11,7 +13,15 @@ pub struct ClientError {
 
 impl ClientError {
     pub(super) fn new(code: Code, text: impl Into<String>) -> Self {
-        ClientError { code, text: text.into() }
+        let mut error = ClientError { code, text: text.into() };
+        // A client that can get no socket only finds the brokers out of reach.
+        if error.is_unreachable()
+            && let Some(advice) = descriptors::shortage_in(&error.text).or_else(descriptors::shortage)
+            && !error.text.contains(&advice)
+        {
+            error.text = format!("{}. {advice}", error.text);
+        }
+        error
     }
 
     /// This fails work that rests on what was known of the topics, and must be done again.
@@ -21,6 +31,11 @@ impl ClientError {
 
     pub fn timed_out(text: &str) -> Self {
         ClientError::new(Code::OperationTimedOut, text)
+    }
+
+    pub fn missing_topic(topic: &str) -> Self {
+        let text = format!("the topic {topic} does not exist; `onceflow topics apply FILE` creates a topology's topics");
+        ClientError::new(Code::UnknownTopic, text)
     }
 
     /// The cluster will not make a topic as it must be.
@@ -160,10 +175,17 @@ pub enum ConnectError {
          Check `security.protocol` and `ssl.ca.location` under `kafka.properties`."
     )]
     Tls { brokers: String, cause: ClientError },
-    #[error(
-        "cannot reach Kafka at {brokers}: {cause}\n\
-         Check `kafka.brokers`, and `security.protocol` if the listener uses TLS or SASL. \
-         `onceflow dev` starts a local broker."
-    )]
+    #[error("cannot reach Kafka at {brokers}: {cause}{}", advice_on_reaching(.cause))]
     Unreachable { brokers: String, cause: ClientError },
+}
+
+/// A cause that is a lack of descriptors has its own advice.
+fn advice_on_reaching(cause: &ClientError) -> &'static str {
+    match descriptors::shortage_in(&cause.text) {
+        Some(_) => "",
+        None => {
+            "\nCheck `kafka.brokers`, and `security.protocol` if the listener uses TLS or SASL. \
+             `onceflow dev` starts a local broker."
+        }
+    }
 }

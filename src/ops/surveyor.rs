@@ -1,18 +1,12 @@
 //! Asks Kafka for the offsets and the ends of the stages that lead to a clock.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use crate::base::record::{NextOffset, Partition};
-use crate::base::sync::lock;
-use crate::kafka::{Bound, ClientError, Cluster, Committed, Connection, Isolation, Reader};
+use crate::kafka::{Bound, ClientError, Cluster, Committed, Isolation, SharedClients};
 use crate::plan::{ChainSource, ChainStage, EventClock};
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::{PartitionFacts, Position, Survey, TimeReport, Tracker};
-
-/// A client that is in no group sends no heartbeats, and so could go on asking a deposed coordinator for ever.
-const CLIENT_LIFE: Duration = Duration::from_secs(60);
 
 /// The questions that [`survey`] asks of Kafka about one group.
 pub trait SurveyQueries {
@@ -24,19 +18,22 @@ pub trait SurveyQueries {
 }
 
 pub struct Surveyor {
-    connection: Connection,
-    /// There is one for each group, from its first question on.
-    clients: Mutex<BTreeMap<String, (Arc<Reader>, Instant)>>,
+    clients: Arc<SharedClients>,
+}
+
+struct GroupSurvey<'s> {
+    clients: &'s SharedClients,
+    group: String,
 }
 
 impl Surveyor {
-    pub fn new(connection: &Connection) -> Surveyor {
-        Surveyor { connection: connection.clone(), clients: Mutex::default() }
+    pub fn new(clients: &Arc<SharedClients>) -> Surveyor {
+        Surveyor { clients: Arc::clone(clients) }
     }
 
     /// It waits for no open transaction, since an older offset only says less.
     pub fn survey(&self, clock: &EventClock) -> Result<Survey, ClientError> {
-        survey(clock, |group| self.client(group).inspect(|client| client.drain_notices()))
+        survey(clock, |group| Ok(GroupSurvey { clients: &self.clients, group: group.to_owned() }))
     }
 
     /// Says how far the clock's input has got, for someone who does not follow it. `None` if a broker was behind.
@@ -46,37 +43,19 @@ impl Surveyor {
         tracker.take(self.survey(clock)?, now_ms);
         Ok(tracker.take(self.survey(clock)?, now_ms))
     }
-
-    /// Closes the clients that have served their time. Call it now and then.
-    pub fn tick(&self) {
-        let mut clients = lock(&self.clients);
-        let old = Vec::from_iter(clients.extract_if(.., |_, (_, since)| since.elapsed() > CLIENT_LIFE));
-        // Closing a client takes a while, and surveys must not wait for that.
-        drop(clients);
-        drop(old);
-    }
-
-    fn client(&self, group: &str) -> Result<Arc<Reader>, ClientError> {
-        let mut clients = lock(&self.clients);
-        if clients.get(group).is_none_or(|(_, since)| since.elapsed() > 2 * CLIENT_LIFE) {
-            let client = Reader::new(&self.connection, "onceflow", group, Isolation::Uncommitted)?;
-            clients.insert(group.to_owned(), (Arc::new(client), Instant::now()));
-        }
-        Ok(Arc::clone(&clients[group].0))
-    }
 }
 
-impl SurveyQueries for Arc<Reader> {
+impl SurveyQueries for GroupSurvey<'_> {
     fn partition_count(&self, topic: &str) -> Result<i32, ClientError> {
-        Reader::partition_count(self, topic, Cluster::TIMEOUT)
+        self.clients.partition_count(topic, Cluster::TIMEOUT)
     }
 
     fn ends(&self, partitions: &[Partition]) -> Result<Vec<NextOffset>, ClientError> {
-        self.bounds(partitions, Bound::End, Cluster::TIMEOUT)
+        self.clients.bounds(partitions, Bound::End, Isolation::Uncommitted)
     }
 
     fn offsets(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, ClientError> {
-        self.committed(partitions, Cluster::TIMEOUT)
+        self.clients.groups.committed((&self.group, partitions), Isolation::Uncommitted, Cluster::TIMEOUT)
     }
 }
 

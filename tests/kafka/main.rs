@@ -23,6 +23,7 @@ mod docs;
 mod edits;
 mod enums;
 mod event_time;
+mod footprint;
 mod growth;
 mod incompatible_changes;
 mod interop;

@@ -3,6 +3,7 @@
 mod audit;
 mod calls;
 mod dedupe;
+mod footprint;
 mod growth;
 mod idle;
 mod join;
@@ -14,6 +15,7 @@ mod outbox;
 mod postgres;
 mod recovery;
 mod rekey_window;
+mod restore;
 mod transform;
 mod webhooks;
 mod window;
@@ -69,6 +71,9 @@ pub struct Sizes {
     /// Rows in the table of `lookup`
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..))]
     table_rows: u32,
+    /// Keys in the large partition of `restore`
+    #[arg(long, default_value_t = 3_000_000, value_parser = value_parser!(u64).range(100_000..1_000_000_000))]
+    restored_keys: u64,
     /// Different keys in `keys`
     #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(50_000..1_000_000_000))]
     keys: u64,
@@ -111,6 +116,10 @@ pub enum Kind {
     Recovery,
     /// Memory with nothing to do
     Idle,
+    /// Threads, descriptors, memory and CPU of fifty idle stages, their first start and `status`; onceflow alone
+    Footprint,
+    /// How long a partition's records wait while another one restores its state; onceflow alone
+    Restore,
     /// Time and peak memory of `dlt list`; onceflow alone
     Letters,
     /// One database transaction for each order, against pgbench
@@ -189,6 +198,8 @@ impl Kind {
             Kind::RekeyLatency => Box::new(latency::Latency::on_warm(kafka, "rekey-latency")),
             Kind::Recovery => Box::new(recovery::Recovery(kafka)),
             Kind::Idle => Box::new(idle::Idle(kafka)),
+            Kind::Footprint => Box::new(footprint::Footprint(kafka)),
+            Kind::Restore => Box::new(restore::Restore { kafka, keys: sizes.restored_keys }),
             Kind::Letters => Box::new(letters::Letters::make(kafka, sizes.letters)),
             Kind::Postgres => Box::new(postgres::Transactions::fill(kafka, sizes.transactions, sizes.connections)),
             Kind::Outbox => Box::new(outbox::Drain::fill(kafka, sizes.outbox_rows)),

@@ -6,7 +6,7 @@ use crate::kafka::{ClientError, Cluster, ConnectError};
 use crate::ops::control::{Control, MovedKeys, partition_counts};
 use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::state::{self, KeyState, StateQuery};
-use crate::ops::status::Monitor;
+use crate::ops::status::Observer;
 use crate::plan::{Plan, Stage, file_stages};
 
 /// The client's own words, such as "Failed while waiting for controller", name neither Kafka nor its address.
@@ -19,14 +19,14 @@ pub struct StageClients {
     /// This is its first part.
     pub stage: Arc<Stage>,
     plan: Arc<Plan>,
-    /// All stages share this connection.
-    cluster: Arc<OnceLock<Arc<Cluster>>>,
+    /// All stages share these clients.
+    observer: Arc<OnceLock<Arc<Observer>>>,
 }
 
 impl StageClients {
     pub fn for_each(plan: &Arc<Plan>, stages: &[Arc<Stage>]) -> impl Iterator<Item = StageClients> {
-        let cluster = Arc::default();
-        let clients = move |stage| StageClients { stage, plan: Arc::clone(plan), cluster: Arc::clone(&cluster) };
+        let observer = Arc::default();
+        let clients = move |stage| StageClients { stage, plan: Arc::clone(plan), observer: Arc::clone(&observer) };
         file_stages(stages).cloned().map(clients)
     }
 
@@ -37,7 +37,7 @@ impl StageClients {
     ) -> anyhow::Result<T> {
         let clients = self.clone();
         let done = tokio::task::spawn_blocking(move || {
-            clients.cluster.get().inspect(|cluster| cluster.drain_notices());
+            clients.observer.get().inspect(|observer| observer.cluster.drain_notices());
             work(&clients)
         });
         let name_kafka = |error: anyhow::Error| {
@@ -48,10 +48,6 @@ impl StageClients {
 
     pub fn brokers(&self) -> &str {
         &self.plan.kafka.brokers
-    }
-
-    pub fn monitor(&self) -> anyhow::Result<Monitor> {
-        Monitor::open(&self.plan, &self.stage, self.cluster()?)
     }
 
     pub fn dlt(&self) -> anyhow::Result<DeadLetterTopics> {
@@ -76,13 +72,17 @@ impl StageClients {
         Ok(moved.find(|moved| !moved.is_only_order))
     }
 
-    /// Several may connect at once, and all but one in vain. With a lock, each would wait out the others' failures.
     fn cluster(&self) -> anyhow::Result<&Arc<Cluster>> {
-        if let Some(cluster) = self.cluster.get() {
-            return Ok(cluster);
+        Ok(&self.observer()?.cluster)
+    }
+
+    /// Several may connect at once, and all but one in vain. With a lock, each would wait out the others' failures.
+    pub fn observer(&self) -> anyhow::Result<&Arc<Observer>> {
+        if let Some(observer) = self.observer.get() {
+            return Ok(observer);
         }
-        let connected = Cluster::connect(&self.plan.kafka, &self.plan.control_topic())?;
-        Ok(self.cluster.get_or_init(|| Arc::new(connected)))
+        let connected = Arc::new(Cluster::connect(&self.plan.kafka, &self.plan.control_topic())?);
+        Ok(self.observer.get_or_init(|| Observer::new(&self.plan, &self.stage.group, &connected)))
     }
 }
 

@@ -6,12 +6,11 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use futures_util::future::join_all;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::error::ApiError;
 use super::jobs::Jobs;
-use super::sampler::{Sample, Sampler};
+use super::sampler::{self, Sample, Sampler};
 use super::stage_clients::StageClients;
 use crate::engine::metrics::Metrics;
 use crate::plan::{Plan, Stage};
@@ -52,7 +51,7 @@ impl AdminState {
 
     /// The samples come in the order of the stages.
     pub async fn samples(&self) -> Vec<Sample> {
-        join_all(self.samplers.iter().map(Sampler::recent)).await
+        sampler::recent(&self.samplers).await
     }
 
     /// Waits its turn to read a stage's dead letters or changelogs.

@@ -123,6 +123,7 @@ pub fn main_with(steps: Steps) -> ExitCode {
 pub fn main() -> ExitCode {
     let Cli { command, logs } = Cli::parse();
     output::start_logging(&logs);
+    crate::base::descriptors::raise_limit();
     let result = match command {
         Command::Run(args) => run::run(args),
         Command::Check(args) => check::run(args),

@@ -55,7 +55,7 @@ impl Write for AboveBars {
 }
 
 pub fn report(error: &anyhow::Error, args: &LogArgs) {
-    let message = crate::base::text::with_causes(error);
+    let message = crate::base::descriptors::explained(crate::base::text::with_causes(error));
     match args.log_format {
         LogFormat::Json => tracing::error!("{message}"),
         LogFormat::Text => _ = writeln!(AboveBars, "{}{message}", if error.is::<Mistakes>() { "" } else { "error: " }),

@@ -1,11 +1,13 @@
-//! Creates topics, and describes them, their settings and groups.
+//! Creates topics, and describes them, their settings, groups and their offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use rdkafka::bindings::rd_kafka_consumer_group_state_t::*;
 
 use super::*;
-use crate::kafka::NewTopic;
+use crate::base::record::NextOffset;
+use crate::kafka::{Committed, NewTopic};
 
 /// The most that librdkafka takes for an admin request.
 const LONGEST_REQUEST: Duration = Duration::from_secs(3600);
@@ -117,16 +119,24 @@ impl<C> Native<C> {
     /// This works under either group protocol. After an error the client must be dropped: see
     /// `quirks::describe_groups`.
     pub fn describe_group(&self, group: &str, wait: Duration) -> Result<GroupDescription, ClientError> {
+        self.describe_groups(&[group], wait)?.remove(0)
+    }
+
+    /// Asks about all of the groups at once.
+    pub fn describe_groups(&self, groups: &[&str], wait: Duration) -> ForEachGroup<GroupDescription> {
         const AT_REST: [rd_kafka_consumer_group_state_t; 3] = [
             RD_KAFKA_CONSUMER_GROUP_STATE_STABLE,
             RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY,
             RD_KAFKA_CONSUMER_GROUP_STATE_DEAD,
         ];
-        let (group, mut described) = (c_string(group)?, GroupDescription::default());
-        unsafe {
-            let reply = self.ask(LONGEST_REQUEST, wait, |options, queue| {
+        let send = |group: &&str| {
+            let group = c_string(group)?;
+            Ok(self.send(LONGEST_REQUEST, |options, queue| unsafe {
                 rd_kafka_DescribeConsumerGroups(self.handle.0, &mut group.as_ptr(), 1, options, queue);
-            })?;
+            }))
+        };
+        let read = |reply: NativeEvent<'_>| unsafe {
+            let mut described = GroupDescription::default();
             let result = rd_kafka_event_DescribeConsumerGroups_result(reply.0.0);
             for &group in array(|count| rd_kafka_DescribeConsumerGroups_result_groups(result, count)) {
                 checked(rd_kafka_ConsumerGroupDescription_error(group))?;
@@ -138,8 +148,50 @@ impl<C> Native<C> {
                     described.assigned.extend(partitions(rd_kafka_MemberAssignment_partitions(assignment)));
                 }
             }
-        }
-        Ok(described)
+            Ok(described)
+        };
+        let queues = groups.iter().map(send).collect::<Result<Vec<_>, Code>>()?;
+        Ok(self.replies(&queues, wait).map(|reply| read(reply?)).collect())
+    }
+
+    /// Asks for each group's offsets at once. An offset that a transaction holds open is an error if `must_be_stable`.
+    /// The client must be a consumer with a `group.id`, and be dropped after an error: see `group_queries`.
+    pub fn list_offsets(
+        &self,
+        groups: &[(&str, &BTreeSet<Partition>)],
+        must_be_stable: bool,
+        wait: Duration,
+    ) -> ForEachGroup<BTreeMap<Partition, Committed>> {
+        let send = |&(group, asked): &(&str, &BTreeSet<Partition>)| {
+            let (group, mut list) = (c_string(group)?, TopicPartitionList::with_capacity(asked.len()));
+            asked.iter().for_each(|partition| _ = list.add_partition(&partition.topic, partition.number));
+            Ok(self.send(LONGEST_REQUEST, |options, queue| unsafe {
+                let request = rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), list.ptr());
+                let mut request = Owned(request, rd_kafka_ListConsumerGroupOffsets_destroy);
+                let refusal = rd_kafka_AdminOptions_set_require_stable_offsets(options, must_be_stable.into());
+                drop(Owned(refusal, rd_kafka_error_destroy));
+                rd_kafka_ListConsumerGroupOffsets(self.handle.0, &mut request.0, 1, options, queue);
+            }))
+        };
+        let read = |reply: NativeEvent<'_>, asked: &BTreeSet<Partition>| unsafe {
+            let result = rd_kafka_event_ListConsumerGroupOffsets_result(reply.0.0);
+            let groups = array(|count| rd_kafka_ListConsumerGroupOffsets_result_groups(result, count));
+            let &group = groups.first().ok_or(Code::BadMessage)?;
+            checked(rd_kafka_group_result_error(group))?;
+            let list = rd_kafka_group_result_partitions(group).as_ref().ok_or(Code::BadMessage)?;
+            // A partition that the reply leaves out must not pass for one without an offset.
+            let answers = slice(list.elems, list.cnt as usize).filter(|it| it.len() == asked.len());
+            let mut offsets = BTreeMap::new();
+            for it in answers.ok_or(Code::UnknownPartition)? {
+                answer(it.err.into(), String::new())?;
+                let metadata = slice(it.metadata.cast::<u8>(), it.metadata_size).unwrap_or_default();
+                let (next, metadata) = (NextOffset(it.offset), String::from_utf8_lossy(metadata).into_owned());
+                offsets.extend((it.offset >= 0).then(|| (partition(it), Committed { next, metadata })));
+            }
+            Ok(offsets)
+        };
+        let queues = groups.iter().map(send).collect::<Result<Vec<_>, Code>>()?;
+        Ok(self.replies(&queues, wait).zip(groups).map(|(reply, (_, asked))| read(reply?, asked)).collect())
     }
 
     /// The client gives up after `limit`, and we after `wait`.
@@ -149,19 +201,44 @@ impl<C> Native<C> {
         wait: Duration,
         send: impl FnOnce(*mut rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
     ) -> Result<NativeEvent<'_>, ClientError> {
+        self.reply(&self.send(limit, send), wait)
+    }
+
+    /// Returns the queue to which the reply will come.
+    fn send(
+        &self,
+        limit: Duration,
+        send: impl FnOnce(*mut rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
+    ) -> Owned<rd_kafka_queue_t> {
         let queue = Owned(unsafe { rd_kafka_queue_new(self.handle.0) }, rd_kafka_queue_destroy);
         let options = unsafe { rd_kafka_AdminOptions_new(self.handle.0, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY) };
         let options = Owned(options, rd_kafka_AdminOptions_destroy);
         unsafe { rd_kafka_AdminOptions_set_request_timeout(options.0, millis(limit), null_mut(), 0) };
         send(options.0, queue.0);
-        let reply = NativeEvent::next(&queue, wait).ok_or(Code::OperationTimedOut)?;
+        queue
+    }
+
+    fn reply(&self, queue: &Owned<rd_kafka_queue_t>, wait: Duration) -> Result<NativeEvent<'_>, ClientError> {
+        let reply = NativeEvent::next(queue, wait).ok_or(Code::OperationTimedOut)?;
         let error = reply.error();
         if error.code == Code::NoError { Ok(reply) } else { Err(error) }
+    }
+
+    /// `wait` is for all of them together.
+    fn replies(
+        &self,
+        queues: &[Owned<rd_kafka_queue_t>],
+        wait: Duration,
+    ) -> impl Iterator<Item = Result<NativeEvent<'_>, ClientError>> {
+        let deadline = Instant::now() + wait;
+        queues.iter().map(move |queue| self.reply(queue, deadline.saturating_duration_since(Instant::now())))
     }
 }
 
 /// The answers come in the order in which the topics were named.
 type ForEachTopic<T> = Result<Vec<Result<T, ClientError>>, ClientError>;
+
+type ForEachGroup<T> = ForEachTopic<T>;
 
 /// A group's members.
 #[derive(Default)]

@@ -15,8 +15,8 @@ pub use manifest::Misfit;
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::base::sync::lock;
 use crate::kafka::{
-    Bound, ClientError, Cluster, CommitError, Connection, Fetch, Isolation, Message, Produce, Producer, Reader,
-    write_barrier,
+    Bound, ClientError, CommitError, Connection, Fetch, Isolation, Message, Produce, Producer, Reader,
+    SharedClients, write_barrier,
 };
 use crate::plan::{Plan, Stage};
 use crate::stored::control::{self, ClosedRanges, ControlRecord, Manifest, Pause, Started};
@@ -29,9 +29,15 @@ pub struct Control {
     connection: Connection,
     partition: Partition,
     reader: Reader,
-    /// This one sees past open transactions, and so finds logs' true ends.
-    pub probe: Reader,
+    pub clients: Arc<SharedClients>,
+    writer: Mutex<Writer>,
     view: Mutex<View>,
+}
+
+#[derive(Default)]
+struct Writer {
+    is_kept: bool,
+    idle: Option<Producer>,
 }
 
 #[derive(Default)]
@@ -74,27 +80,32 @@ impl Control {
 
     /// What this returns knows nothing until it catches up.
     pub fn unread(plan: &Plan, group: &str) -> Result<Control, ControlError> {
-        let reader = |isolation| Reader::new(&plan.kafka, "onceflow", group, isolation);
+        Control::sharing(plan, group, SharedClients::new(&plan.kafka, group))
+    }
+
+    /// It is [`Control::unread`] for a caller who has these clients already.
+    pub fn sharing(plan: &Plan, group: &str, clients: Arc<SharedClients>) -> Result<Control, ControlError> {
         let control = Control {
             connection: plan.kafka.clone(),
             partition: Partition::new(&plan.control_topic(), 0),
-            reader: reader(Isolation::Committed)?,
-            probe: reader(Isolation::Uncommitted)?,
+            reader: Reader::new(&plan.kafka, "onceflow", group, Isolation::Committed)?,
+            clients,
+            writer: Mutex::default(),
             view: Mutex::default(),
         };
-        let start = control.bound(Bound::Start)?;
+        let start = control.bound(Bound::Start, Isolation::Uncommitted)?;
         lock(&control.view).position = start.0;
         control.reader.start(&control.partition, start)?;
         Ok(control)
     }
 
-    fn bound(&self, bound: Bound) -> Result<NextOffset, ClientError> {
-        Ok(self.probe.bounds(std::slice::from_ref(&self.partition), bound, Cluster::TIMEOUT)?[0])
+    fn bound(&self, bound: Bound, isolation: Isolation) -> Result<NextOffset, ClientError> {
+        Ok(self.clients.bounds(std::slice::from_ref(&self.partition), bound, isolation)?[0])
     }
 
     /// Takes in everything written before this call.
     pub fn catch_up(&self) -> Result<(), ControlError> {
-        self.read_to(self.bound(Bound::End)?)
+        self.read_to(self.bound(Bound::End, Isolation::Uncommitted)?)
     }
 
     /// Catches up even if a deposed broker answers with a stale end. It needs the right to write.
@@ -104,7 +115,7 @@ impl Control {
 
     /// Takes in what comes before the first open transaction, and so waits for none.
     pub fn catch_up_to_stable(&self) -> Result<(), ControlError> {
-        self.read_to(self.reader.bounds(std::slice::from_ref(&self.partition), Bound::End, Cluster::TIMEOUT)?[0])
+        self.read_to(self.bound(Bound::End, Isolation::Committed)?)
     }
 
     fn read_to(&self, end: NextOffset) -> Result<(), ControlError> {
@@ -123,7 +134,7 @@ impl Control {
 
     /// Takes in what has arrived, without waiting.
     pub fn refresh(&self) -> Result<(), ControlError> {
-        self.probe.drain_notices();
+        self.clients.drain_notices();
         let mut view = lock(&self.view);
         while view.broken.is_none() {
             let Some(taken) = self.reader.poll(Duration::ZERO, |fetch| view.take(fetch)) else { break };
@@ -133,10 +144,23 @@ impl Control {
     }
 
     pub fn write(&self, entry: &ControlRecord) -> Result<(), ControlError> {
-        let mut producer = Producer::new(&self.connection, None, &[self.partition.topic.to_string()], MAX_BATCH_BYTES)?;
+        let connect = || Producer::new(&self.connection, None, &[self.partition.topic.to_string()], MAX_BATCH_BYTES);
+        let idle = lock(&self.writer).idle.take();
+        let mut producer = idle.map_or_else(connect, Ok)?;
         entry.send(&mut producer, 0)?;
         producer.flush()?;
+        if let Writer { is_kept: true, idle } = &mut *lock(&self.writer) {
+            *idle = Some(producer);
+        }
         self.catch_up()
+    }
+
+    /// Lets the writes of `work` share a producer. A new one takes up to half a second to get its id.
+    pub fn with_one_producer<T>(&self, work: impl FnOnce() -> T) -> T {
+        lock(&self.writer).is_kept = true;
+        let result = work();
+        *lock(&self.writer) = Writer::default();
+        result
     }
 
     /// Pauses or resumes a stage. Returns `false`, and writes nothing, if it already is as asked.
@@ -184,6 +208,15 @@ impl Control {
     pub fn first_start(&self, manifest: &Manifest, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {
         let started = manifest.started(partition);
         (!self.has(&started)).then(|| (manifest.start(partition), ControlRecord::Started(started)))
+    }
+
+    /// Returns the record of each partition that has had an offset of ours.
+    pub fn started(&self) -> Vec<Started> {
+        let of_entry = |entry: &ControlRecord| match entry {
+            ControlRecord::Started(started) => Some(started.clone()),
+            _ => None,
+        };
+        lock(&self.view).entries.values().filter_map(of_entry).collect()
     }
 
     pub fn has(&self, started: &Started) -> bool {

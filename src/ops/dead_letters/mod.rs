@@ -28,7 +28,7 @@ pub use dead_letter::{DeadLetter, DeadLetterId};
 pub use detail::DeadLetterDetail;
 pub use ends::TopicEnds;
 pub use filter::{Condition, DeadLetterFilter};
-pub use open_count::{OpenByInput, OpenCount};
+pub use open_count::{CommittedExtents, OpenByInput, OpenCount};
 pub use request::{Amendment, CloseRequest, CloseResult, Replay};
 pub use reread::Reread;
 pub use scan::ScanProgress;
@@ -52,7 +52,7 @@ pub struct DeadLetterTopics {
     /// These are the first part's outputs, and then the replay topics of the others.
     outputs: Vec<String>,
     cluster: Arc<Cluster>,
-    control: Control,
+    control: Arc<Control>,
     registry: Option<RegistrySettings>,
     /// These topics hold the dead letters.
     topics: Vec<String>,
@@ -66,6 +66,12 @@ impl DeadLetterTopics {
     /// `stage` is any of its parts.
     pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> Result<DeadLetterTopics> {
         cluster.existing(&plan.control_topic())?;
+        let first = plan.parts_of(stage).next().expect("the stage is the plan's");
+        Ok(DeadLetterTopics::sharing(plan, stage, cluster, Arc::new(Control::unread(plan, &first.group)?)))
+    }
+
+    /// It is [`DeadLetterTopics::open`] for a caller who follows the control topic already.
+    pub fn sharing(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>, control: Arc<Control>) -> DeadLetterTopics {
         let parts = Vec::from_iter(plan.parts_of(stage).cloned());
         let (stage, later) = parts.split_first().expect("the stage is the plan's");
         let replays =
@@ -75,17 +81,17 @@ impl DeadLetterTopics {
         for topic in parts.iter().flat_map(|part| part.source.topics.iter().map(|it| part.topic(it.dead_letters))) {
             topics.extend(Some(topic.to_owned()).filter(|topic| !topics.contains(topic)));
         }
-        Ok(DeadLetterTopics {
+        DeadLetterTopics {
             stage: Arc::clone(stage),
             cluster: Arc::clone(cluster),
-            control: Control::unread(plan, &stage.group)?,
+            control,
             registry: plan.registry.clone(),
             topics,
             codecs: codecs.map(|codecs| codecs.with(|codec| codec.reader = None)).collect(),
             outputs: stage.outputs.iter().cloned().chain(replays).collect(),
             parts,
             reveals: false,
-        })
+        }
     }
 
     /// Looks in another topic than the stage's own.

@@ -7,13 +7,18 @@ use super::DeadLetterTopics;
 use super::cause_counts::CauseCounts;
 use super::closed::Closed;
 use super::dead_letter::DeadLetter;
-use crate::base::record::{NextOffset, Partition};
+use crate::base::record::{NextOffset, Partition, Record};
+use crate::kafka::{ClientError, Isolation};
 use crate::ops::inspect::TopicLog;
+use crate::ops::topics::Topics;
 
+#[derive(Default)]
 pub struct OpenCount {
-    dlt: DeadLetterTopics,
     topics: Vec<Counted>,
 }
+
+/// Where the committed records of some partitions start and end.
+pub type CommittedExtents = BTreeMap<Partition, (NextOffset, NextOffset)>;
 
 /// A partition comes with the id of the part that reads it.
 pub type OpenByInput = BTreeMap<(String, Partition), Open>;
@@ -25,8 +30,8 @@ pub struct Open {
 }
 
 /// What has been read of a topic. It holds until a dead letter is closed or deleted.
+#[derive(Default)]
 struct Counted {
-    log: TopicLog,
     basis: (String, Vec<NextOffset>, Closed),
     read_to: Vec<NextOffset>,
     open: OpenByInput,
@@ -34,20 +39,20 @@ struct Counted {
 }
 
 impl OpenCount {
-    pub fn new(dlt: DeadLetterTopics) -> OpenCount {
-        OpenCount { dlt, topics: Vec::new() }
-    }
-
-    /// Counts them for each partition of the sources and the repartition topics, reading only what is new.
-    pub fn refresh(&mut self) -> anyhow::Result<OpenByInput> {
-        let dlt = &self.dlt;
-        for topic in &dlt.topics[self.topics.len()..] {
-            let log = dlt.log(topic)?;
-            let (basis, read_to, open, causes) = Default::default();
-            self.topics.push(Counted { log, basis, read_to, open, causes });
+    /// Counts them for each partition of the sources and the repartition topics, reading only what is new. The control
+    /// topic must have been read before the extents were asked for.
+    pub fn refresh(
+        &mut self,
+        dlt: &DeadLetterTopics,
+        topics: &Topics,
+        extents: &CommittedExtents,
+    ) -> anyhow::Result<OpenByInput> {
+        self.topics.resize_with(dlt.topics.len(), Counted::default);
+        for (counted, topic) in self.topics.iter_mut().zip(&dlt.topics) {
+            let facts = topics.get(topic).ok_or_else(|| ClientError::missing_topic(topic))?;
+            let partitions = Partition::all(topic, facts.partitions);
+            counted.refresh(dlt, (topic, &facts.id), partitions.iter().map(|it| extents[it]).unzip())?;
         }
-        dlt.control.catch_up_to_stable()?;
-        self.topics.iter_mut().try_for_each(|counted| counted.refresh(dlt))?;
         Ok(self.topics.iter().flat_map(|counted| counted.open.clone()).collect())
     }
 
@@ -58,19 +63,23 @@ impl OpenCount {
 }
 
 impl Counted {
-    fn refresh(&mut self, dlt: &DeadLetterTopics) -> anyhow::Result<()> {
-        self.log.reopen(&dlt.cluster)?;
-        let Counted { log, basis, read_to, open, causes } = self;
-        let closed = Closed::of(&log.topic, &log.topic_id, dlt.closures());
-        let now = (log.topic_id.clone(), log.starts.clone(), closed);
+    fn refresh(
+        &mut self,
+        dlt: &DeadLetterTopics,
+        (topic, topic_id): (&str, &str),
+        (starts, ends): (Vec<NextOffset>, Vec<NextOffset>),
+    ) -> anyhow::Result<()> {
+        let Counted { basis, read_to, open, causes } = self;
+        let now = (topic_id.to_owned(), starts.clone(), Closed::of(topic, topic_id, dlt.closures()));
         if *basis != now {
-            *read_to = (0..).zip(&log.starts).map(|(partition, &start)| now.2.skip(partition, start)).collect();
+            *read_to = (0..).zip(&starts).map(|(partition, &start)| now.2.skip(partition, start)).collect();
             *basis = now;
             (*open, *causes) = Default::default();
         }
-        let usual = dlt.sources().find(|(part, source)| part.topic(source.dead_letters) == log.topic);
+        let usual = dlt.sources().find(|(part, source)| part.topic(source.dead_letters) == topic);
         let (part, source) = usual.unwrap_or((&dlt.stage, &dlt.stage.source.topics[0]));
-        log.read(read_to.clone().into_iter().zip(log.ends.iter().copied()), |partition, record| {
+        let unread = Vec::from_iter(read_to.iter().copied().zip(ends.iter().copied()));
+        let count = |partition: &Partition, record: &Record<'_>| {
             read_to[partition.number as usize] = NextOffset(record.offset + 1);
             let letter = DeadLetter::read(partition, record);
             if dlt.has_written(&letter) && basis.2.signature(partition.number, record.offset).is_none() {
@@ -83,8 +92,13 @@ impl Counted {
                 *open = Open { count: open.count + 1, oldest_ms: open.oldest_ms.min(letter.failed_at()) };
             }
             Ok(ControlFlow::Continue(()))
-        })?;
-        read_to.iter_mut().zip(&log.ends).for_each(|(next, end)| *next = *end.max(next));
+        };
+        if unread.iter().any(|(from, to)| from < to) {
+            dlt.control.clients.with_reader(Isolation::Committed, |reader| {
+                TopicLog::known(reader, (topic, topic_id), (starts, ends.clone())).read(unread, count)
+            })?;
+        }
+        read_to.iter_mut().zip(&ends).for_each(|(next, end)| *next = *end.max(next));
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -14,7 +15,7 @@ const SILENCE: Duration = Duration::from_secs(30);
 
 /// What was committed in a topic when it was opened.
 pub struct TopicLog {
-    reader: Reader,
+    reader: Arc<Reader>,
     pub topic: String,
     pub topic_id: String,
     pub partitions: Vec<Partition>,
@@ -27,10 +28,20 @@ impl TopicLog {
 
     /// `group` is one that this client may describe.
     pub fn open(cluster: &Cluster, group: &str, topic: &str) -> Result<TopicLog> {
-        let reader = Reader::new(&cluster.connection, "onceflow", group, Isolation::Committed)?;
+        let reader = Arc::new(Reader::new(&cluster.connection, "onceflow", group, Isolation::Committed)?);
         let (topic_id, partitions, starts, ends) = Default::default();
         let mut log = TopicLog { reader, topic: topic.to_owned(), topic_id, partitions, starts, ends };
         log.reopen(cluster).map(|()| log)
+    }
+
+    /// Asks Kafka nothing. The reader must be a committed one.
+    pub fn known(
+        reader: &Arc<Reader>,
+        (topic, topic_id): (&str, &str),
+        (starts, ends): (Vec<NextOffset>, Vec<NextOffset>),
+    ) -> TopicLog {
+        let (reader, partitions) = (Arc::clone(reader), Partition::all(topic, starts.len() as i32));
+        TopicLog { reader, topic: topic.to_owned(), topic_id: topic_id.to_owned(), partitions, starts, ends }
     }
 
     /// Takes the topic as it is now.

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 pub use stage::StageReset;
 
 use crate::base::record::{NextOffset, Partition};
-use crate::kafka::{Bound, Cluster};
+use crate::kafka::{Bound, Isolation, Cluster};
 use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::status::{Basis, InputPosition, Survey, Surveyor};
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};
@@ -130,7 +130,7 @@ impl Reset {
         // A committed reader is asked, so that `latest` does not pass records whose transaction is still open.
         let bounds = match request.target {
             ResetTarget::Bound(bound) if !partitions.is_empty() => {
-                surveyor.reader.bounds(&partitions, bound, Cluster::TIMEOUT)?
+                surveyor.clients.bounds(&partitions, bound, Isolation::Committed)?
             }
             _ => Vec::new(),
         };
@@ -174,7 +174,7 @@ impl Reset {
 
     fn dlt_to_reread(&self) -> Result<Option<(DeadLetterTopics, u64)>> {
         let from = self.reread_from();
-        let dlt = if from.is_empty() { None } else { self.surveyor.dlt(&self.survey)? };
+        let dlt = if from.is_empty() { None } else { self.surveyor.dlt(&self.survey) };
         let Some(dlt) = dlt else { return Ok(None) };
         let letters = dlt.reread(&from, false)?.letters;
         Ok((letters > 0).then_some((dlt, letters)))
@@ -269,7 +269,7 @@ fn have_moved(surveyor: &Surveyor, survey: &Survey) -> Result<bool> {
     let (deadline, mut wait) = (Instant::now() + SETTLE_TIMEOUT, Duration::from_secs(2));
     let hanging = "cannot get the group's offsets; a transaction may be hanging on them";
     loop {
-        match surveyor.reader.committed(&partitions, wait) {
+        match surveyor.clients.groups.committed((&surveyor.stage.group, &partitions), Isolation::Committed, wait) {
             Err(error) if error.is_unanswered() && Instant::now() < deadline => {
                 tracing::info!("waiting for an open transaction that holds the group's offsets to end");
                 std::thread::sleep(Duration::from_millis(500));

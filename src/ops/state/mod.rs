@@ -15,7 +15,7 @@ pub use self::search::PartSearch;
 use crate::format::registry::Purpose;
 use crate::kafka::Cluster;
 use crate::ops::inspect::Translator;
-use crate::ops::status::Surveyor;
+use crate::ops::status::{Observer, Surveyor};
 use crate::plan::{Plan, Stage};
 
 #[derive(Clone, Copy)]
@@ -36,8 +36,9 @@ pub fn of_key(
 ) -> Result<KeyState> {
     let (mut lines, mut problems) = (Vec::new(), Vec::new());
     let translator = &mut Translator::new(plan, Purpose::DryRun);
+    let observer = Observer::new(plan, &stage.group, cluster);
     for part in plan.parts_of(stage).filter(|part| part.has_state()) {
-        let mut surveyor = Surveyor::new(plan, part, cluster)?;
+        let mut surveyor = Surveyor::new(&observer, part);
         let survey = &surveyor.survey()?;
         problems.extend(survey.problems(part));
         for source in &part.source.topics {

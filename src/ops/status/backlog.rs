@@ -4,7 +4,7 @@ use std::ops::{ControlFlow, Range};
 
 use super::scan::scan;
 use crate::base::record::Partition;
-use crate::kafka::{ClientError, Reader};
+use crate::kafka::{ClientError, Isolation, SharedClients};
 
 /// So many records are counted one by one. Past them, each offset counts as a record.
 const COUNTED: u64 = 100;
@@ -21,7 +21,7 @@ pub struct Backlog {
 type Unread = (Partition, Range<i64>, Option<Backlog>);
 
 impl Backlog {
-    pub fn of_each(reader: &Reader, unread: Vec<Unread>) -> Result<Vec<Backlog>, ClientError> {
+    pub fn of_each(clients: &SharedClients, unread: Vec<Unread>) -> Result<Vec<Backlog>, ClientError> {
         let (mut backlogs, mut stretches) = (Vec::new(), Vec::new());
         for (partition, Range { start, end }, known) in unread {
             let known = known.filter(|known| known.read.start == start && known.read.end <= end);
@@ -29,7 +29,7 @@ impl Backlog {
             stretches.push((partition, backlog.read.end..if backlog.records < COUNTED { end } else { start }));
             backlogs.push(backlog);
         }
-        let reached = scan(reader, &stretches, |at, record| {
+        let reached = scan(clients, Isolation::Committed, &stretches, |at, record| {
             let backlog = &mut backlogs[at];
             backlog.oldest_ms = backlog.oldest_ms.or(record.timestamp);
             backlog.records += 1;

@@ -8,7 +8,7 @@ use super::report::FailureCause;
 use super::scan::scan_with_headers;
 use super::survey::Survey;
 use crate::base::record::{NextOffset, Partition};
-use crate::kafka::{ClientError, Reader};
+use crate::kafka::{ClientError, SharedClients};
 use crate::ops::dead_letters::CauseCounts;
 use crate::stored::headers::{self, StoredBlock};
 
@@ -23,7 +23,7 @@ const RECENT_MS: i64 = 5 * 60_000;
 pub struct RetryCauses(BTreeMap<Partition, ([NextOffset; 2], CauseCounts)>);
 
 impl RetryCauses {
-    pub fn refresh(&mut self, reader: &Reader, survey: &Survey) -> Result<CauseCounts, ClientError> {
+    pub fn refresh(&mut self, clients: &SharedClients, survey: &Survey) -> Result<CauseCounts, ClientError> {
         let (mut known, mut stretches, mut samples) = (std::mem::take(&mut self.0), Vec::new(), Vec::new());
         let followed = survey.inputs.iter().flat_map(|input| &input.followed);
         for tier in followed.filter(|it| it.role != InputRole::Replay && it.waiting > 0) {
@@ -38,7 +38,7 @@ impl RetryCauses {
                 samples.push((waiting, CauseCounts::default()));
             }
         }
-        scan_with_headers(reader, &stretches, |at, record| {
+        scan_with_headers(clients, &stretches, |at, record| {
             let (block, counts) = (StoredBlock::split(record.headers).1.unwrap_or_default(), &mut samples[at].1);
             let [step, message] = [headers::STEP, headers::MESSAGE].map(|name| block.text(name).unwrap_or("unknown"));
             counts.count(step, message, record.timestamp.unwrap_or_default());

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::report::{EventTimeStatus, PartitionStatus, SlowestInput};
+use super::snapshot::Observer;
 use super::survey::Survey;
 use crate::base::record::now_ms;
 use crate::ops::surveyor::Surveyor;
-use crate::plan::{EventClock, Plan, Stage};
+use crate::plan::{EventClock, Stage};
 use crate::task::HeldBy;
 
 pub struct EventTimeWatch {
@@ -20,10 +21,10 @@ type OwnPartition<'p> = (&'p PartitionStatus, i64);
 
 impl EventTimeWatch {
     /// Only the last part with a clock has one, since every earlier part leads to it.
-    pub fn of(plan: &Plan, part: &Stage) -> Option<EventTimeWatch> {
+    pub fn of(Observer { plan, clients, .. }: &Observer, part: &Stage) -> Option<EventTimeWatch> {
         let last = plan.parts_of(part).filter(|it| it.time.clock.is_some()).last()?;
         let clock = Arc::clone(part.time.clock.as_ref().filter(|_| last.id == part.id)?);
-        Some(EventTimeWatch { stage: part.name.clone(), clock, surveyor: Surveyor::new(&plan.kafka) })
+        Some(EventTimeWatch { stage: part.name.clone(), clock, surveyor: Surveyor::new(clients) })
     }
 
     /// `partitions` go with the survey's inputs.
@@ -33,7 +34,6 @@ impl EventTimeWatch {
         partitions: &[PartitionStatus],
         problems: &mut Vec<String>,
     ) -> EventTimeStatus {
-        self.surveyor.tick();
         let report = if self.clock.chain.len() > 1 { self.surveyor.report(&self.clock, now_ms()) } else { Ok(None) };
         let report = report.unwrap_or_else(|error| {
             problems.push(format!("what holds event time back cannot be found: {error}"));

@@ -125,7 +125,7 @@ fn search_part(
 
 impl KeySearch<'_> {
     fn dead_letters(&mut self) -> Result<()> {
-        let Some(dlt) = self.surveyor.dlt(self.survey)? else { return Ok(()) };
+        let Some(dlt) = self.surveyor.dlt(self.survey) else { return Ok(()) };
         let filter = DeadLetterFilter { key: Some(self.key.to_owned()), ..DeadLetterFilter::default() };
         dlt.each_detail(&filter, &mut |_| {}, |id, DeadLetterDetail(line, _)| {
             if self.report.found.len() == DEAD_LETTERS_LISTED {

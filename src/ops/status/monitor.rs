@@ -9,10 +9,10 @@ use anyhow::Result;
 use super::causes::foremost;
 use super::part_monitor::PartMonitor;
 use super::report::StageStatus;
+use super::snapshot::{Observer, Snapshot};
 use super::trend;
-use crate::kafka::Cluster;
 use crate::ops::dead_letters::CauseCounts;
-use crate::plan::{Plan, Stage};
+use crate::plan::Stage;
 
 pub struct Monitor {
     parts: Vec<PartMonitor>,
@@ -22,17 +22,16 @@ impl Monitor {
     /// How long after a sample the next one can give rates, and tell a blocking transaction from a passing one.
     pub const SPAN: Duration = trend::SPAN;
 
-    pub fn open(plan: &Plan, stage: &Stage, cluster: &Arc<Cluster>) -> Result<Monitor> {
-        let parts = plan.parts_of(stage).map(|part| PartMonitor::open(plan, part, cluster));
-        Ok(Monitor { parts: parts.collect::<Result<_>>()? })
+    pub fn new(observer: &Arc<Observer>, stage: &Stage) -> Monitor {
+        Monitor { parts: observer.plan.parts_of(stage).map(|part| PartMonitor::new(observer, part)).collect() }
     }
 
-    /// The parts are asked in the order in which records pass them, so a record that moves meanwhile is not missed.
-    pub fn sample(&mut self) -> Result<StageStatus> {
+    /// The snapshot must cover this stage.
+    pub fn sample(&mut self, snapshot: &Snapshot) -> Result<StageStatus> {
         let (mut letters, mut retries) = (BTreeMap::new(), Vec::new());
-        let mut whole = self.parts[0].sample(&mut letters, &mut retries)?;
+        let mut whole = self.parts[0].sample(snapshot, &mut letters, &mut retries)?;
         for part in &mut self.parts[1..] {
-            let mut part = part.sample(&mut letters, &mut retries)?;
+            let mut part = part.sample(snapshot, &mut letters, &mut retries)?;
             part.problems.retain(|problem| !whole.problems.contains(problem));
             whole.problems.append(&mut part.problems);
             whole.partitions.append(&mut part.partitions);

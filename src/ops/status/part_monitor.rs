@@ -1,5 +1,4 @@
-//! Samples one part of a stage. It keeps its clients and what it has read, so that later samples are cheap and give
-//! rates.
+//! Samples one part of a stage. It keeps what it has read, so that later samples are cheap and give rates.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -14,12 +13,13 @@ use super::event_time::EventTimeWatch;
 use super::input::InputPosition;
 use super::report::{OpenTransaction, PartitionStatus, StageStatus};
 use super::scan::scan;
+use super::snapshot::{Observer, Snapshot};
 use super::survey::{Survey, Surveyor};
 use super::trend::{CatchUp, Point, Trend};
 use crate::base::record::now_ms;
-use crate::kafka::{Cluster, TopicFacts};
+use crate::kafka::{Isolation, TopicFacts};
 use crate::ops::dead_letters::{CauseCounts, OpenByInput, OpenCount};
-use crate::plan::{Plan, Stage};
+use crate::plan::Stage;
 use crate::steps::postgres::Gauge;
 
 /// Retention is at risk once the oldest unread record has less than this share of it left.
@@ -36,31 +36,31 @@ pub struct PartMonitor {
 }
 
 impl PartMonitor {
-    pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> Result<PartMonitor> {
+    pub fn new(observer: &Arc<Observer>, stage: &Arc<Stage>) -> PartMonitor {
         let (outbox, watched) = (stage.source.outbox.as_ref().map(Gauge::new), BTreeMap::new());
-        let (surveyor, event_time) = (Surveyor::new(plan, stage, cluster)?, EventTimeWatch::of(plan, stage));
-        Ok(PartMonitor {
+        let (surveyor, event_time) = (Surveyor::new(observer, stage), EventTimeWatch::of(observer, stage));
+        PartMonitor {
             surveyor,
             watched,
             open_count: None,
             retry_causes: RetryCauses::default(),
             outbox,
             event_time,
-        })
+        }
     }
 
     /// The first part counts the open dead `letters` of all. Each adds the causes of its `retries`.
-    pub fn sample(&mut self, letters: &mut OpenByInput, retries: &mut Vec<CauseCounts>) -> Result<StageStatus> {
-        let survey = self.surveyor.survey()?;
-        let mut partitions = self.partitions(&survey, Instant::now())?;
+    pub fn sample(&mut self, snapshot: &Snapshot, letters: &mut OpenByInput, retries: &mut Vec<CauseCounts>) -> Result<StageStatus> {
+        let survey = self.surveyor.survey_in(snapshot)?;
+        let mut partitions = self.partitions(&survey, snapshot.at)?;
         let stage = Arc::clone(&self.surveyor.stage);
         let mut problems = survey.problems(&stage);
-        match stage.is_first().then(|| self.open_letters(&survey)) {
+        match stage.is_first().then(|| self.open_letters(&survey, snapshot)) {
             Some(Ok(open)) => *letters = open,
             Some(Err(error)) => problems.push(format!("the dead letters cannot be counted: {error:#}")),
             None => {}
         }
-        match self.retry_causes.refresh(&self.surveyor.reader, &survey) {
+        match self.retry_causes.refresh(&self.surveyor.clients, &survey) {
             Ok(causes) => retries.push(causes),
             Err(error) => problems.push(format!("the causes of the retries cannot be read: {error}")),
         }
@@ -101,7 +101,7 @@ impl PartMonitor {
             let known = self.watched.get(&id(input)).map(|(backlog, _)| backlog.clone());
             (input.partition.clone(), from(input)..input.extent.stable.0, known)
         });
-        let backlogs = Backlog::of_each(&self.surveyor.reader, unread.collect())?;
+        let backlogs = Backlog::of_each(&self.surveyor.clients, unread.collect())?;
 
         let (mut earlier, mut statuses) = (std::mem::take(&mut self.watched), Vec::new());
         for (input, backlog) in survey.inputs.iter().zip(backlogs) {
@@ -121,7 +121,7 @@ impl PartMonitor {
     /// The timestamp of the open transaction's first record.
     fn first_hidden_ms(&self, input: &InputPosition) -> Result<Option<i64>> {
         let (hidden, mut timestamp) = ((input.partition.clone(), input.extent.stable.0..input.extent.end.0), None);
-        scan(&self.surveyor.probe, &[hidden], |_, record| {
+        scan(&self.surveyor.clients, Isolation::Uncommitted, &[hidden], |_, record| {
             timestamp = record.timestamp;
             ControlFlow::Break(())
         })?;
@@ -129,11 +129,11 @@ impl PartMonitor {
     }
 
     /// After a failure, the next call starts afresh.
-    fn open_letters(&mut self, survey: &Survey) -> Result<OpenByInput> {
-        let known = self.open_count.take();
-        let count = if known.is_some() { known } else { self.surveyor.dlt(survey)?.map(OpenCount::new) };
-        let Some(mut count) = count else { return Ok(BTreeMap::new()) };
-        let open = count.refresh()?;
+    fn open_letters(&mut self, survey: &Survey, snapshot: &Snapshot) -> Result<OpenByInput> {
+        let mut count = self.open_count.take().unwrap_or_default();
+        let Some(dlt) = self.surveyor.dlt(survey) else { return Ok(BTreeMap::new()) };
+        let extents = snapshot.dead_letters.as_ref().map_err(Clone::clone)?;
+        let open = count.refresh(&dlt, &snapshot.topics, extents)?;
         self.open_count = Some(count);
         Ok(open)
     }

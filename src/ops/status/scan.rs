@@ -4,27 +4,41 @@ use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
 use crate::base::record::{NextOffset, Partition, Record};
-use crate::kafka::{ClientError, Fetch, Reader};
+use crate::kafka::{ClientError, Fetch, Isolation, Reader, SharedClients};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Lends `take` each record, without its headers, and its stretch's place in the list. A break ends that stretch
 /// alone. Returns the offset that each has reached.
 pub fn scan(
-    reader: &Reader,
+    clients: &SharedClients,
+    isolation: Isolation,
     stretches: &[(Partition, Range<i64>)],
     take: impl FnMut(usize, &Record<'_>) -> ControlFlow<()>,
 ) -> Result<Vec<i64>, ClientError> {
-    read_stretches(reader, stretches, false, take)
+    read_if_any((clients, isolation), stretches, false, take)
 }
 
 /// It is [`scan`] for those who need the headers, which take time to parse.
 pub fn scan_with_headers(
-    reader: &Reader,
+    clients: &SharedClients,
     stretches: &[(Partition, Range<i64>)],
     take: impl FnMut(usize, &Record<'_>) -> ControlFlow<()>,
 ) -> Result<Vec<i64>, ClientError> {
-    read_stretches(reader, stretches, true, take)
+    read_if_any((clients, Isolation::Committed), stretches, true, take)
+}
+
+/// A stage that has read everything needs no reader.
+fn read_if_any(
+    (clients, isolation): (&SharedClients, Isolation),
+    stretches: &[(Partition, Range<i64>)],
+    with_headers: bool,
+    take: impl FnMut(usize, &Record<'_>) -> ControlFlow<()>,
+) -> Result<Vec<i64>, ClientError> {
+    if stretches.iter().all(|(_, offsets)| offsets.is_empty()) {
+        return Ok(stretches.iter().map(|(_, offsets)| offsets.start).collect());
+    }
+    clients.with_reader(isolation, |reader| read_stretches(reader, stretches, with_headers, take))
 }
 
 fn read_stretches(

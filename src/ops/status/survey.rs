@@ -7,11 +7,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::backlog::Backlog;
-use super::input::{Basis, Extent, Followed, InputPosition, InputRole};
+use super::input::{Basis, Followed, InputPosition, InputRole};
 use super::scan::scan;
+use super::snapshot::{Observer, Snapshot};
 use super::tally::RecordCount;
 use crate::base::record::{NextOffset, Partition};
-use crate::kafka::{Bound, Cluster, Committed, Isolation, Reader};
+use crate::kafka::{Bound, Cluster, Isolation, SharedClients};
 use crate::ops::control::{Control, Misfit, MovedKeys, partition_counts};
 use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::topics::{self, Topics};
@@ -19,22 +20,12 @@ use crate::plan::{Plan, SourceTopic, Stage};
 use crate::stored::control::{Manifest, Pause, Started};
 use crate::stored::offset_metadata::OffsetMetadata;
 
-/// A look at a partition should not fetch megabytes of it.
-const SMALL_FETCHES: [(&str, &str); 4] = [
-    ("max.partition.fetch.bytes", "65536"),
-    ("queued.max.messages.kbytes", "1024"),
-    ("queued.min.messages", "2000"),
-    ("fetch.wait.max.ms", "10"),
-];
-
 pub struct Surveyor {
     pub plan: Plan,
     pub stage: Arc<Stage>,
     pub cluster: Arc<Cluster>,
-    pub reader: Reader,
-    /// This one sees past open transactions.
-    pub probe: Reader,
-    control: Option<Control>,
+    pub clients: Arc<SharedClients>,
+    observer: Arc<Observer>,
     tallies: BTreeMap<Partition, RecordCount>,
 }
 
@@ -51,42 +42,41 @@ pub struct Survey {
     /// These are the client ids of the group's members.
     pub members: Vec<String>,
     pub inputs: Vec<InputPosition>,
+    control: Option<Arc<Control>>,
 }
 
 impl Surveyor {
-    pub fn new(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> Result<Surveyor> {
-        let mut connection = plan.kafka.clone();
-        connection.consumer.extend(SMALL_FETCHES.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let reader = |isolation| Reader::new(&connection, "onceflow", &stage.group, isolation);
-        Ok(Surveyor {
-            plan: plan.clone(),
+    pub fn new(observer: &Arc<Observer>, stage: &Arc<Stage>) -> Surveyor {
+        Surveyor {
+            plan: observer.plan.clone(),
             stage: Arc::clone(stage),
-            cluster: Arc::clone(cluster),
-            reader: reader(Isolation::Committed)?,
-            probe: reader(Isolation::Uncommitted)?,
-            control: None,
+            cluster: Arc::clone(&observer.cluster),
+            clients: Arc::clone(&observer.clients),
+            observer: Arc::clone(observer),
             tallies: BTreeMap::new(),
-        })
+        }
     }
 
     /// Makes one for each part of the stage.
-    pub fn of_parts(plan: &Plan, stage: &Stage, cluster: &Arc<Cluster>) -> Result<Vec<Surveyor>> {
-        plan.parts_of(stage).map(|part| Surveyor::new(plan, part, cluster)).collect()
+    pub fn of_parts(observer: &Arc<Observer>, stage: &Stage) -> Vec<Surveyor> {
+        observer.plan.parts_of(stage).map(|part| Surveyor::new(observer, part)).collect()
     }
 
     pub fn survey(&mut self) -> Result<Survey> {
-        self.cluster.drain_notices();
-        self.reader.drain_notices();
-        self.probe.drain_notices();
-        let names = Vec::from_iter(topics::names(self.plan.parts_of(&self.stage).map(Arc::as_ref)));
-        let (mut topics, mut missing) = (self.cluster.topics(names.iter().copied())?, Vec::new());
-        for name in names.into_iter().filter(|name| self.stage.is_first() && !topics.contains_key(*name)) {
-            missing.extend(Some(name.to_owned()).filter(|name| !missing.contains(name)));
+        self.survey_in(&self.observer.snapshot_of_parts(&[&self.stage])?)
+    }
+
+    /// The snapshot must cover this part.
+    pub(super) fn survey_in(&mut self, snapshot: &Snapshot) -> Result<Survey> {
+        let (mut topics, mut missing, control) = (Topics::new(), Vec::new(), snapshot.control.clone());
+        for name in topics::names(self.plan.parts_of(&self.stage).map(Arc::as_ref)).map(str::to_owned) {
+            match snapshot.topics.get(&name) {
+                Some(facts) => _ = topics.entry(name).or_insert_with(|| facts.clone()),
+                None if self.stage.is_first() && !missing.contains(&name) => missing.push(name),
+                None => {}
+            }
         }
-        // The control topic is read before the offsets. Otherwise a partition's first offset and its `started` record
-        // could commit between the two reads, and the offset would look expired.
-        self.follow_control(&topics)?;
-        let manifest = self.control.as_ref().and_then(|control| control.manifest(&self.stage));
+        let manifest = snapshot.manifests.iter().find(|manifest| manifest.stage == self.stage.own_id).cloned();
         let has_run = manifest.is_some();
         let misfit = manifest.as_ref().and_then(|manifest| manifest.check(&self.stage, &topics).err());
         let manifest = manifest.filter(|manifest| manifest.group == self.stage.group && misfit.is_none());
@@ -94,74 +84,64 @@ impl Surveyor {
 
         let (stage, mut inputs) = (Arc::clone(&self.stage), Vec::new());
         for source in &stage.source.topics {
-            let mut of_source = self.inputs(source, manifest.as_ref(), &topics)?;
-            self.add_followed(source, &mut of_source, &mut topics)?;
+            let mut of_source = self.inputs(source, manifest.as_ref(), &topics, snapshot)?;
+            self.add_followed(source, &mut of_source, &mut topics, snapshot);
             inputs.append(&mut of_source);
         }
         self.count_waiting(&mut inputs, &topics)?;
-        let mut members = self.cluster.members(&stage.group)?;
+        let mut members = snapshot.groups[&stage.id].members.clone();
         members.sort_unstable();
-        let pause = self.control.as_ref().and_then(|control| control.pause(&stage));
-        let moved_keys = self.control.as_ref().and_then(|it| it.moved_keys(&stage, &partition_counts(&stage, &topics)));
+        let pause = control.as_ref().and_then(|control| control.pause(&stage));
+        let moved_keys = control.as_ref().and_then(|it| it.moved_keys(&stage, &partition_counts(&stage, &topics)));
         let moved_keys = moved_keys.filter(|it| !it.is_only_order || inputs.iter().any(|it| it.metadata.held_keys > 0));
-        Ok(Survey { topics, missing, has_run, misfit, pause, moved_keys, members, inputs })
+        Ok(Survey { topics, missing, has_run, misfit, pause, moved_keys, members, inputs, control })
     }
 
     /// Returns `None` while there can be no dead letters, for want of a topic.
-    pub fn dlt(&self, survey: &Survey) -> Result<Option<DeadLetterTopics>> {
+    pub fn dlt(&self, survey: &Survey) -> Option<DeadLetterTopics> {
         let exists = |source: &SourceTopic| survey.topics.contains_key(self.stage.topic(source.dead_letters));
-        let has_any = self.control.is_some() && self.stage.source.topics.iter().any(exists);
-        has_any.then(|| DeadLetterTopics::open(&self.plan, &self.stage, &self.cluster)).transpose()
+        let control = survey.control.clone().filter(|_| self.stage.source.topics.iter().any(exists));
+        control.map(|control| DeadLetterTopics::sharing(&self.plan, &self.stage, &self.cluster, control))
     }
 
     /// Counts the records that each of the survey's inputs has yet to read.
     pub fn unread(&self, survey: &Survey) -> Result<Vec<u64>> {
         let unread = survey.inputs.iter().map(|it| (it.partition.clone(), it.readable().0..it.extent.stable.0, None));
-        let backlogs = Backlog::of_each(&self.reader, unread.collect())?;
+        let backlogs = Backlog::of_each(&self.clients, unread.collect())?;
         Ok(backlogs.iter().zip(&survey.inputs).map(|(backlog, input)| backlog.lag(input.extent.end.0)).collect())
     }
 
-    /// After a failure, the next call starts afresh.
-    fn follow_control(&mut self, topics: &Topics) -> Result<()> {
-        let known = self.control.take();
-        if topics.contains_key(&self.plan.control_topic()) {
-            let control = known.map_or_else(|| Control::unread(&self.plan, &self.stage.group), Ok)?;
-            control.catch_up_to_stable()?;
-            self.control = Some(control);
-        }
-        Ok(())
-    }
-
-    /// This is asked after the offsets, so that no healthy position lies past its end.
-    fn extents(&self, partitions: &[Partition], first: &[NextOffset]) -> Result<Vec<Extent>> {
-        let stable = self.reader.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
-        let end = self.probe.bounds(partitions, Bound::End, Cluster::TIMEOUT)?;
-        Ok((0..partitions.len()).map(|at| Extent { first: first[at], stable: stable[at], end: end[at] }).collect())
-    }
-
-    fn inputs(&self, source: &SourceTopic, manifest: Option<&Manifest>, topics: &Topics) -> Result<Vec<InputPosition>> {
+    fn inputs(
+        &self,
+        source: &SourceTopic,
+        manifest: Option<&Manifest>,
+        topics: &Topics,
+        snapshot: &Snapshot,
+    ) -> Result<Vec<InputPosition>> {
         let Some(facts) = topics.get(&source.name) else { return Ok(Vec::new()) };
         let partitions = Partition::all(&source.name, facts.partitions);
-        // A repartition topic is trimmed up to its latest offset. Were its start asked for after the offsets, a commit and
-        // a trim between the two would look like a loss.
-        let firsts = self.probe.bounds(&partitions, Bound::Start, Cluster::TIMEOUT)?;
-        let committed = self.probe.committed(&partitions, Cluster::TIMEOUT)?;
         let starts = match (manifest.filter(|it| it.knows(&source.name)), Bound::of_start(self.stage.source.start)) {
             (Some(manifest), _) => partitions.iter().map(|partition| manifest.start(partition)).collect(),
-            (None, Some(bound)) => self.reader.bounds(&partitions, bound, Cluster::TIMEOUT)?,
+            (None, Some(Bound::Start)) => partitions.iter().map(|it| snapshot.extents[it].first).collect(),
+            (None, Some(Bound::End)) => partitions.iter().map(|it| snapshot.extents[it].stable).collect(),
+            (None, Some(time)) => {
+                // Records may have come since the snapshot, and a start past its end would look like a loss.
+                let found = self.clients.bounds(&partitions, time, Isolation::Committed)?;
+                partitions.iter().zip(found).map(|(it, next)| next.min(snapshot.extents[it].stable)).collect()
+            }
             (None, None) => Vec::new(),
         };
-        let extents = self.extents(&partitions, &firsts)?;
-        let input = |(at, (partition, committed)): (usize, (Partition, Option<Committed>))| {
+        let input = |(at, partition): (usize, Partition)| {
+            let committed = snapshot.groups[&self.stage.id].offsets.get(&partition).cloned();
             let stored = Started::new(&self.stage, &facts.id, partition.number);
             let (basis, next) = match &committed {
                 Some(committed) => (Basis::Committed, Some(committed.next)),
-                None if self.control.as_ref().is_some_and(|control| control.has(&stored)) => (Basis::Expired, None),
+                None if snapshot.started.contains(&stored) => (Basis::Expired, None),
                 None => (Basis::Start, starts.get(at).copied()),
             };
             let metadata = OffsetMetadata::decode(committed.as_ref().map_or("", |it| &it.metadata))
                 .with_context(|| format!("cannot use the group's offset for {partition}"))?;
-            let (extent, followed, lost_changelog) = (extents[at], Vec::new(), None);
+            let (extent, followed, lost_changelog) = (snapshot.extents[&partition], Vec::new(), None);
             let is_repartition = self.stage.part > 0;
             Ok(InputPosition {
                 partition,
@@ -175,10 +155,10 @@ impl Surveyor {
                 lost_changelog,
             })
         };
-        partitions.into_iter().zip(committed).enumerate().map(input).collect()
+        partitions.into_iter().enumerate().map(input).collect()
     }
 
-    fn add_followed(&self, source: &SourceTopic, inputs: &mut [InputPosition], topics: &mut Topics) -> Result<()> {
+    fn add_followed(&self, source: &SourceTopic, inputs: &mut [InputPosition], topics: &mut Topics, snapshot: &Snapshot) {
         let tiers = source.tiers.iter().map(|&output| (output, InputRole::Tier));
         let planned = tiers.chain([(source.replay, InputRole::Replay)]);
         let mut roles = Vec::from_iter(planned.map(|(output, role)| (self.stage.topic(output).to_owned(), role)));
@@ -188,19 +168,11 @@ impl Surveyor {
                 roles.push((stored.topic.clone(), InputRole::Retired));
             }
         }
-        if roles.len() > planned {
-            topics.append(&mut self.cluster.topics(roles[planned..].iter().map(|(topic, _)| topic.as_str()))?);
-        }
+        let retired = roles[planned..].iter().filter_map(|(topic, _)| snapshot.topics.get_key_value(topic));
+        topics.extend(retired.map(|(topic, facts)| (topic.clone(), facts.clone())));
         let changelog = source.changelog.map(|output| self.stage.topic(output));
-        let names = roles.iter().map(|(topic, _)| topic.as_str()).chain(changelog);
-        let existing = names.filter_map(|topic| Some(Partition::all(topic, topics.get(topic)?.partitions)));
-        let existing = Vec::from_iter(existing.flatten());
-        let mut logs = BTreeMap::new();
-        if !existing.is_empty() {
-            let offsets = self.probe.committed(&existing, Cluster::TIMEOUT)?;
-            let extents = self.extents(&existing, &self.probe.bounds(&existing, Bound::Start, Cluster::TIMEOUT)?)?;
-            logs.extend(existing.into_iter().zip(extents.into_iter().zip(offsets)));
-        }
+        let offsets = &snapshot.groups[&self.stage.id].offsets;
+        let log = |partition: &Partition| Some((snapshot.extents.get(partition)?, offsets.get(partition)));
         let is_same = |topic: &str, id: &str| topics.get(topic).is_some_and(|facts| facts.is(id));
 
         for input in inputs {
@@ -208,7 +180,7 @@ impl Surveyor {
                 let partition = Partition::new(topic, input.partition.number);
                 let stored = input.metadata.tiers.iter().find(|stored| stored.topic == *topic);
                 let mut is_committed = true;
-                let (next, extent, waiting) = match (stored, logs.get(&partition)) {
+                let (next, extent, waiting) = match (stored, log(&partition)) {
                     (Some(stored), Some((extent, _))) if is_same(topic, &stored.id) => {
                         (extent.first.max(NextOffset(stored.next)), Some(*extent), stored.waiting)
                     }
@@ -216,7 +188,7 @@ impl Surveyor {
                         (NextOffset(stored.next), None, stored.waiting)
                     }
                     (_, Some((extent, offset))) if role != InputRole::Retired => {
-                        let next = offset.as_ref().map(|offset| offset.next);
+                        let next = offset.map(|offset| offset.next);
                         let next = next.filter(|next| (extent.first..=extent.end).contains(next));
                         is_committed = next.is_some();
                         (next.unwrap_or(extent.first), Some(*extent), 0)
@@ -226,13 +198,12 @@ impl Surveyor {
                 input.followed.push(Followed { partition, role, next, extent, waiting, is_committed });
             }
             let is_lost = |topic: &&str| {
-                let log = logs.get(&Partition::new(topic, input.partition.number));
+                let log = log(&Partition::new(topic, input.partition.number));
                 log.is_some_and(|(extent, _)| input.metadata.is_past_changelog(extent.end))
                     || input.metadata.changelog.as_ref().is_some_and(|id| !is_same(topic, id))
             };
             input.lost_changelog = changelog.filter(is_lost).map(str::to_owned);
         }
-        Ok(())
     }
 
     /// No offset's metadata counts replays, and it loses count of retries when it expires or another tool sets it.
@@ -245,7 +216,7 @@ impl Surveyor {
             stretches.push((followed.partition.clone(), from..extent.stable.0));
             counted.push((followed, tally));
         }
-        let reached = scan(&self.reader, &stretches, |at, record| {
+        let reached = scan(&self.clients, Isolation::Committed, &stretches, |at, record| {
             counted[at].1.add(record.offset);
             ControlFlow::Continue(())
         })?;

@@ -84,6 +84,14 @@ impl Instance {
         self.send(Signal::CONT);
     }
 
+    pub fn threads(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().count()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
+    }
+
     pub fn peak_rss_bytes(&self) -> u64 {
         self.memory("VmHWM:")
     }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::app::cli::file::FileArgs;
 use crate::app::cli::output::{self, counted};
-use crate::ops::status::{Basis, InputPosition, InputRole, Surveyor};
+use crate::ops::status::{Basis, InputPosition, InputRole, Observer, Surveyor};
 use crate::plan::{Stage, file_stages};
 
 #[derive(clap::Args)]
@@ -35,10 +35,10 @@ struct ShownPosition<'p> {
 
 pub fn run(args: ShowOffsetsArgs) -> anyhow::Result<()> {
     let loaded = args.file.load()?;
-    let cluster = loaded.connect()?;
+    let observer = Observer::new(&loaded.plan, &loaded.chosen[0].group, &loaded.connect()?);
     for (at, stage) in file_stages(&loaded.chosen).enumerate() {
         let (mut inputs, mut problems) = (Vec::new(), Vec::new());
-        for mut part in Surveyor::of_parts(&loaded.plan, stage, &cluster)? {
+        for mut part in Surveyor::of_parts(&observer, stage) {
             let survey = part.survey()?;
             problems.extend(survey.problems(&part.stage));
             inputs.extend(survey.inputs);

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::file::FileArgs;
 use super::output;
-use crate::ops::status::{Monitor, Surveyor, find_key};
+use crate::ops::status::{Monitor, Observer, Surveyor, find_key};
 use crate::plan::file_stages;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -32,19 +32,21 @@ pub struct StatusArgs {
 
 pub fn run(args: StatusArgs) -> anyhow::Result<()> {
     let loaded = args.file.load()?;
-    let (plan, stages) = (&loaded.plan, file_stages(&loaded.chosen));
-    let cluster = loaded.connect()?;
+    let stages = Vec::from_iter(file_stages(&loaded.chosen).cloned());
+    let observer = Observer::new(&loaded.plan, &stages[0].group, &loaded.connect()?);
     if let Some(key) = &args.key {
-        let mut surveyors =
-            stages.map(|stage| Surveyor::of_parts(plan, stage, &cluster)).collect::<Result<Vec<_>, _>>()?;
+        let mut surveyors = Vec::from_iter(stages.iter().map(|stage| Surveyor::of_parts(&observer, stage)));
         let search = || {
             let bar = output::progress("{spinner} {human_pos} records searched");
             surveyors.iter_mut().map(|it| find_key(it, key, &mut |count| bar.set_position(count))).collect()
         };
         return args.show(search, |report| key::print(key, report));
     }
-    let mut monitors = stages.map(|stage| Monitor::open(plan, stage, &cluster)).collect::<Result<Vec<_>, _>>()?;
-    let mut sample = || monitors.iter_mut().map(Monitor::sample).collect::<anyhow::Result<Vec<_>>>();
+    let mut monitors = Vec::from_iter(stages.iter().map(|stage| Monitor::new(&observer, stage)));
+    let mut sample = || {
+        let snapshot = observer.snapshot(&stages)?;
+        monitors.iter_mut().map(|monitor| monitor.sample(&snapshot)).collect::<anyhow::Result<Vec<_>>>()
+    };
     let mut first = Some(sample()?);
     // Only a second sample tells how a lag develops.
     if first.take_if(|statuses| statuses.iter().flat_map(|it| &it.partitions).any(|it| it.lag > 0)).is_some() {
