@@ -59,7 +59,10 @@ mod tests {
     #[test]
     fn turns_do_not_overlap_unless_one_outlasts_the_patience() {
         let (turnstile, inside) = (Turnstile::default(), Mutex::new(()));
-        let pass = || turnstile.in_turn(Duration::from_secs(180), || inside.try_lock().map(|_held| std::thread::yield_now()).is_ok());
+        let pass = || {
+            turnstile
+                .in_turn(Duration::from_secs(180), || inside.try_lock().map(|_held| std::thread::yield_now()).is_ok())
+        };
         std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(|| assert!((0..200).all(|_| pass())))));
         assert_eq!(turnstile.in_turn(Duration::ZERO, || turnstile.in_turn(Duration::ZERO, || 7)), 7);
     }

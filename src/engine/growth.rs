@@ -72,8 +72,8 @@ impl GrowthWatch {
     /// the cluster has told it of the new partitions.
     pub fn confirm_partitions(&self) -> bool {
         if !self.has_state_by_key {
-return true;
-}
+            return true;
+        }
         let count = |topic: &String| {
             let ask = |millis| self.control.clients.partition_count(topic, Duration::from_millis(millis)).ok();
             Some((topic.clone(), ASK_TIMEOUTS_MS.into_iter().find_map(ask)?))
@@ -94,14 +94,16 @@ return true;
 
     fn judge(&self, counts: PartitionCounts) -> Result<(), EngineError> {
         if !self.has_state_by_key {
-return Ok(());
-}
+            return Ok(());
+        }
         let (most, known) = &mut *lock(&self.moved);
         for (topic, count) in counts {
             most.entry(topic).and_modify(|most| *most = count.max(*most)).or_insert(count);
         }
         let mut moved = self.control.moved_keys(&self.stage, most);
-        if moved.as_ref().is_some_and(|moved| moved.is_only_order) && !holds_keys(&self.stage, &self.control.clients, Isolation::Committed, most)? {
+        if moved.as_ref().is_some_and(|moved| moved.is_only_order)
+            && !holds_keys(&self.stage, &self.control.clients, Isolation::Committed, most)?
+        {
             self.control.accept_moved_keys(&self.stage, most)?;
             moved = None;
         }
@@ -147,7 +149,12 @@ pub fn grow(stage: &Stage, topics: &Topics, cluster: &Cluster) -> Result<(), Str
 }
 
 /// Whether the offset metadata of the stage's group counts a held key in one of these topics.
-pub fn holds_keys(stage: &Stage, clients: &SharedClients, isolation: Isolation, sources: &PartitionCounts) -> Result<bool, EngineError> {
+pub fn holds_keys(
+    stage: &Stage,
+    clients: &SharedClients,
+    isolation: Isolation,
+    sources: &PartitionCounts,
+) -> Result<bool, EngineError> {
     let partitions = Vec::from_iter(sources.iter().flat_map(|(topic, &count)| Partition::all(topic, count)));
     let committed = clients.groups.committed((&stage.group, &partitions), isolation, Cluster::TIMEOUT)?;
     let positions = opening::positions(&partitions, committed)?;

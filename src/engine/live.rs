@@ -20,8 +20,8 @@ use super::{EngineError, spawn};
 use crate::base::record::{self, NextOffset, Partition, Record};
 use crate::engine::metrics::Pulse;
 use crate::kafka::{
-    Bound, Cluster, Committed, Fetch, Generation, Isolation, Member, MemberCommand, MemberEvent, MemberMetadata, Message, Offsets,
-    Reader, Rebalance,
+    Bound, Cluster, Committed, Fetch, Generation, Isolation, Member, MemberCommand, MemberEvent, MemberMetadata,
+    Message, Offsets, Reader, Rebalance,
 };
 use crate::ops::topics::Topics;
 use crate::plan::{CallRequest, EventClock, Reply, Stage};

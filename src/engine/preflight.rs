@@ -100,7 +100,8 @@ impl StageCheck<'_> {
             return Ok(());
         }
         renaming::check(plan, stage, control, cluster, (topics, self.topic_names))?;
-        let manifest = startup::next_manifest(stage, control.manifest(stage).as_ref(), (cluster, &control.clients), topics)?;
+        let manifest =
+            startup::next_manifest(stage, control.manifest(stage).as_ref(), (cluster, &control.clients), topics)?;
         // A paused stage opens no task, and may be paused for the very loss that this would find.
         if !are_topics_fit || control.pause(stage).is_some() {
             return Ok(());
@@ -134,7 +135,7 @@ struct OutsideQueries<'q> {
 impl OpeningQueries for OutsideQueries<'_> {
     fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, EngineError> {
         let StageCheck { stage, control, .. } = self.check;
-Ok(control.clients.groups.committed((&stage.group, partitions), Isolation::Uncommitted, Cluster::TIMEOUT)?)
+        Ok(control.clients.groups.committed((&stage.group, partitions), Isolation::Uncommitted, Cluster::TIMEOUT)?)
     }
 
     fn topics(&self, others: &[&str]) -> Result<Topics, EngineError> {

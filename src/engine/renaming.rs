@@ -105,7 +105,12 @@ fn check_relay(plan: &Plan, stage: &Stage, others: &[Manifest], cluster: &Cluste
 
 /// Every stage leaves a replay topic that is named after its source, its topology and itself. That leads to the control
 /// topic, if this client may see both.
-fn former_topology(plan: &Plan, stage: &Stage, (topic, id): (&str, &str), (cluster, names): (&Cluster, &[String])) -> Option<String> {
+fn former_topology(
+    plan: &Plan,
+    stage: &Stage,
+    (topic, id): (&str, &str),
+    (cluster, names): (&Cluster, &[String]),
+) -> Option<String> {
     let (prefix, suffix) = (format!("{topic}."), format!(".{}.replay", stage.own_id));
     let topologies = names.iter().filter_map(|name| name.strip_prefix(&prefix)?.strip_suffix(&suffix));
     let did_the_same = |name: &str| {

@@ -172,7 +172,11 @@ impl StageRun {
     }
 }
 
-fn resolve_start(stage: &Stage, (cluster, clients): (&Cluster, &SharedClients), partitions: &[Partition]) -> Result<Vec<NextOffset>, EngineError> {
+fn resolve_start(
+    stage: &Stage,
+    (cluster, clients): (&Cluster, &SharedClients),
+    partitions: &[Partition],
+) -> Result<Vec<NextOffset>, EngineError> {
     let group = || stage.group.clone();
     if let Some(client) = cluster.foreign_members(&stage.group, &stage.id)?.pop() {
         return Err(EngineError::GroupInUse { group: group(), client });

@@ -34,7 +34,8 @@ impl ClientError {
     }
 
     pub fn missing_topic(topic: &str) -> Self {
-        let text = format!("the topic {topic} does not exist; `onceflow topics apply FILE` creates a topology's topics");
+        let text =
+            format!("the topic {topic} does not exist; `onceflow topics apply FILE` creates a topology's topics");
         ClientError::new(Code::UnknownTopic, text)
     }
 

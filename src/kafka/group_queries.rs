@@ -101,7 +101,8 @@ impl GroupQueries {
             };
             let is_busy = matches!(error.code, Code::CoordinatorLoadInProgress | Code::UnstableOffsetCommit);
             let has_moved = matches!(error.code, Code::NotCoordinator | Code::CoordinatorNotAvailable);
-            let asks_again = (is_busy || has_moved || error.is_unreachable()) && Instant::now() + RETRY_PAUSE < deadline;
+            let asks_again =
+                (is_busy || has_moved || error.is_unreachable()) && Instant::now() + RETRY_PAUSE < deadline;
             if !(asks_again && is_busy) {
                 lock(&self.current).take_if(|current| Arc::ptr_eq(current, &client));
             }

@@ -10,8 +10,12 @@ const DESCRIPTORS_PER_STAGE: usize = 25;
 fn project(stages: usize) -> Project {
     let name = unique("many");
     let topics = "topics:\n  defaults: {partitions: 1}";
-    let stages = String::from_iter((0..stages).map(|at| format!("  s{at}: {{from: {name}.in{at}, to: {name}.out{at}}}\n")));
-    Project::new(Kafka::shared(), &format!("name: {name}\nkafka:\n  brokers: ${{KAFKA_BROKERS}}\n{topics}\nstages:\n{stages}"))
+    let stages =
+        String::from_iter((0..stages).map(|at| format!("  s{at}: {{from: {name}.in{at}, to: {name}.out{at}}}\n")));
+    Project::new(
+        Kafka::shared(),
+        &format!("name: {name}\nkafka:\n  brokers: ${{KAFKA_BROKERS}}\n{topics}\nstages:\n{stages}"),
+    )
 }
 
 #[test]

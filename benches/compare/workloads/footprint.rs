@@ -23,7 +23,8 @@ impl Workload for Footprint<'_> {
         let (kafka, name) = (self.0, unique("footprint"));
         let topics = Vec::from_iter((0..STAGES).map(|_| ["in", "out"].map(|it| kafka.topic(it, PARTITIONS))));
         let stages = topics.iter().enumerate().map(|(at, [from, to])| format!("  s{at}: {{from: {from}, to: {to}}}\n"));
-        let file = format!("name: {name}\nkafka:\n  brokers: ${{KAFKA_BROKERS}}\nstages:\n{}", String::from_iter(stages));
+        let file =
+            format!("name: {name}\nkafka:\n  brokers: ${{KAFKA_BROKERS}}\nstages:\n{}", String::from_iter(stages));
         let project = Project::new(kafka, &file);
 
         let (started, mut processor) = (Instant::now(), project.start("run topology.yaml --create-topics"));
@@ -43,7 +44,8 @@ impl Workload for Footprint<'_> {
         for _ in 0..SCRAPES {
             assert_eq!(series("onceflow_lag_records"), STAGES * PARTITIONS as usize);
             for _ in 0..LOOKS_PER_SCRAPE {
-                let now = [processor.threads() as f64, processor.descriptors() as f64, processor.memory("VmRSS:") as f64];
+                let now =
+                    [processor.threads() as f64, processor.descriptors() as f64, processor.memory("VmRSS:") as f64];
                 most = std::array::from_fn(|at| most[at].max(now[at]));
                 thread::sleep(SCRAPE_INTERVAL / LOOKS_PER_SCRAPE);
             }

@@ -15,8 +15,8 @@ pub use manifest::Misfit;
 use crate::base::record::{NextOffset, Partition, now_ms};
 use crate::base::sync::lock;
 use crate::kafka::{
-    Bound, ClientError, CommitError, Connection, Fetch, Isolation, Message, Produce, Producer, Reader,
-    SharedClients, write_barrier,
+    Bound, ClientError, CommitError, Connection, Fetch, Isolation, Message, Produce, Producer, Reader, SharedClients,
+    write_barrier,
 };
 use crate::plan::{Plan, Stage};
 use crate::stored::control::{self, ClosedRanges, ControlRecord, Manifest, Pause, Started};

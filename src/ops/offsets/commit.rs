@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Reset, ResetRefusal, have_moved, marks};
 use crate::base::record::Partition;
 use crate::kafka::{
-    Bound, Isolation, ClientError, Committed, Generation, Member, MemberCommand, MemberEvent, Producer, Rebalance,
+    Bound, ClientError, Committed, Generation, Isolation, Member, MemberCommand, MemberEvent, Producer, Rebalance,
     TxnSession,
 };
 use crate::ops::dead_letters::{DeadLetterTopics, Reread};
@@ -86,7 +86,8 @@ impl Reset {
         let replays = followed.filter(|it| it.role == InputRole::Replay);
         let (partitions, ends): (Vec<_>, Vec<_>) =
             replays.filter_map(|it| Some((it.partition.clone(), it.extent?.stable))).unzip();
-        Ok(!partitions.is_empty() && self.surveyor.clients.bounds(&partitions, Bound::End, Isolation::Committed)? != ends)
+        Ok(!partitions.is_empty()
+            && self.surveyor.clients.bounds(&partitions, Bound::End, Isolation::Committed)? != ends)
     }
 
     /// It writes `started` records too. An offset that expires before the stage's first run then shows as lost, and

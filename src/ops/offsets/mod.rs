@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 pub use stage::StageReset;
 
 use crate::base::record::{NextOffset, Partition};
-use crate::kafka::{Bound, Isolation, Cluster};
+use crate::kafka::{Bound, Cluster, Isolation};
 use crate::ops::dead_letters::DeadLetterTopics;
 use crate::ops::status::{Basis, InputPosition, Survey, Surveyor};
 use crate::stored::offset_metadata::{OffsetMetadata, TierPosition};

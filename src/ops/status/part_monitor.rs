@@ -39,18 +39,16 @@ impl PartMonitor {
     pub fn new(observer: &Arc<Observer>, stage: &Arc<Stage>) -> PartMonitor {
         let (outbox, watched) = (stage.source.outbox.as_ref().map(Gauge::new), BTreeMap::new());
         let (surveyor, event_time) = (Surveyor::new(observer, stage), EventTimeWatch::of(observer, stage));
-        PartMonitor {
-            surveyor,
-            watched,
-            open_count: None,
-            retry_causes: RetryCauses::default(),
-            outbox,
-            event_time,
-        }
+        PartMonitor { surveyor, watched, open_count: None, retry_causes: RetryCauses::default(), outbox, event_time }
     }
 
     /// The first part counts the open dead `letters` of all. Each adds the causes of its `retries`.
-    pub fn sample(&mut self, snapshot: &Snapshot, letters: &mut OpenByInput, retries: &mut Vec<CauseCounts>) -> Result<StageStatus> {
+    pub fn sample(
+        &mut self,
+        snapshot: &Snapshot,
+        letters: &mut OpenByInput,
+        retries: &mut Vec<CauseCounts>,
+    ) -> Result<StageStatus> {
         let survey = self.surveyor.survey_in(snapshot)?;
         let mut partitions = self.partitions(&survey, snapshot.at)?;
         let stage = Arc::clone(&self.surveyor.stage);

@@ -84,7 +84,8 @@ impl Observer {
 
         let asked = Vec::from_iter(parts.iter().map(|it| (&*it.group, partitions_of(logs(it), &topics))));
         let offsets = self.clients.groups.offsets(&asked, Isolation::Uncommitted, Cluster::TIMEOUT)?;
-        let named = offsets.iter().flat_map(BTreeMap::values).filter_map(|it| OffsetMetadata::decode(&it.metadata).ok());
+        let named =
+            offsets.iter().flat_map(BTreeMap::values).filter_map(|it| OffsetMetadata::decode(&it.metadata).ok());
         let named = BTreeSet::from_iter(named.flat_map(|metadata| metadata.tiers).map(|tier| tier.topic));
         let retired = Vec::from_iter(named.iter().map(String::as_str).filter(|name| !topics.contains_key(*name)));
         if !retired.is_empty() {

@@ -158,7 +158,13 @@ impl Surveyor {
         partitions.into_iter().enumerate().map(input).collect()
     }
 
-    fn add_followed(&self, source: &SourceTopic, inputs: &mut [InputPosition], topics: &mut Topics, snapshot: &Snapshot) {
+    fn add_followed(
+        &self,
+        source: &SourceTopic,
+        inputs: &mut [InputPosition],
+        topics: &mut Topics,
+        snapshot: &Snapshot,
+    ) {
         let tiers = source.tiers.iter().map(|&output| (output, InputRole::Tier));
         let planned = tiers.chain([(source.replay, InputRole::Replay)]);
         let mut roles = Vec::from_iter(planned.map(|(output, role)| (self.stage.topic(output).to_owned(), role)));
