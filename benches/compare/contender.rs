@@ -1,6 +1,7 @@
 //! Who is compared. To add a peer, add a variant and say how it is built and started.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
@@ -48,10 +49,7 @@ impl Contender {
     pub fn command(self, topology: &str) -> Command {
         let mut command;
         match self {
-            Contender::Onceflow => {
-                command = onceflow(&["run"], topology);
-                command.args(["--create-topics", "--data-dir", "data"]);
-            }
+            Contender::Onceflow => command = onceflow_run(&topology_file(topology)),
             Contender::Bare => {
                 command = Command::new(std::env::current_exe().unwrap());
                 command.arg("--bare-loop");
@@ -66,13 +64,7 @@ impl Contender {
                 command = jvm("java", "spring", "512m");
                 command.arg("onceflow.bench.SpringPeer");
             }
-            Contender::Flink => {
-                command = jvm("flink", "flink", "3g");
-                command.args(["java.util", "java.lang"].map(|it| format!("--add-opens=java.base/{it}=ALL-UNNAMED")));
-                // Flink unpacks jars there, and a kill would leave them behind.
-                command.arg("-Djava.io.tmpdir=.");
-                command.args(["onceflow.bench.FlinkPeer", &format!("{BENCHES}/peers/flink/queries/{topology}.sql")]);
-            }
+            Contender::Flink => command = flink(&[format!("{BENCHES}/peers/flink/queries/{topology}.sql")]),
             Contender::Pgbench | Contender::Copy => {
                 unreachable!("{self} reads no topic, so its workload starts it")
             }
@@ -90,7 +82,27 @@ impl fmt::Display for Contender {
 /// A subcommand on a file in `benches/topologies`.
 pub fn onceflow(subcommand: &[&str], topology: &str) -> Command {
     let mut command = Command::new(binary());
-    command.args(subcommand).arg(format!("{BENCHES}/topologies/{topology}.yaml"));
+    command.args(subcommand).arg(topology_file(topology));
+    command
+}
+
+pub fn onceflow_run(file: &Path) -> Command {
+    let mut command = Command::new(binary());
+    command.arg("run").arg(file).args(["--create-topics", "--data-dir", "data"]);
+    command
+}
+
+fn topology_file(topology: &str) -> PathBuf {
+    format!("{BENCHES}/topologies/{topology}.yaml").into()
+}
+
+/// Runs these files of SQL as one.
+pub fn flink(files: &[String]) -> Command {
+    let mut command = jvm("flink", "flink", "3g");
+    command.args(["java.util", "java.lang"].map(|it| format!("--add-opens=java.base/{it}=ALL-UNNAMED")));
+    // Flink unpacks jars there, and a kill would leave them behind.
+    command.arg("-Djava.io.tmpdir=.");
+    command.arg("onceflow.bench.FlinkPeer").args(files);
     command
 }
 

@@ -156,9 +156,14 @@ impl<'a> Job<'a> {
     pub fn delete_topics(self) {
         self.kafka.delete_topic(&self.target);
         self.kafka.delete_topic(&format!("{}.DLT", self.source));
-        let cluster = self.kafka.reader(&[]).fetch_metadata(None, PATIENCE).unwrap();
-        for topic in cluster.topics().iter().filter(|topic| topic.name().contains(&self.group)) {
-            self.kafka.delete_topic(topic.name());
-        }
+        delete_topics_with(self.kafka, &self.group);
+    }
+}
+
+/// Deletes each topic that has this text in its name.
+pub fn delete_topics_with(kafka: &Kafka, text: &str) {
+    let cluster = kafka.reader(&[]).fetch_metadata(None, PATIENCE).unwrap();
+    for topic in cluster.topics().iter().filter(|topic| topic.name().contains(text)) {
+        kafka.delete_topic(topic.name());
     }
 }

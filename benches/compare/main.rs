@@ -53,6 +53,9 @@ struct Args {
     contenders: Vec<Contender>,
     #[command(flatten)]
     sizes: Sizes,
+    /// Which queries `nexmark` runs, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = workloads::nexmark::query_names())]
+    queries: Vec<String>,
     /// How often each contender runs each workload
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
@@ -88,20 +91,25 @@ fn main() -> anyhow::Result<()> {
     let mut report = Report::new(args.sizes);
     for kind in kinds {
         let cluster = (kind == Kind::Replicated).then(|| Cluster::start(&kafka.jars, BROKER_JVM));
-        let workload = kind.prepare(cluster.as_ref().map_or(&kafka, |cluster| &cluster.kafka), args.sizes);
-        let mut turns: Vec<_> = admitted(kind).collect();
-        for round in 1..=kind.rounds(args.rounds) {
-            for &contender in &turns {
-                eprint!("{kind}, round {round}, {contender}: ");
-                let measures = workload.run(contender);
-                eprintln!("{}", measures.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
-                report.add(kind, contender, &measures);
+        let (kafka, mut turns) = (cluster.as_ref().map_or(&kafka, |it| &it.kafka), Vec::from_iter(admitted(kind)));
+        for workload in kind.prepare(kafka, args.sizes, &args.queries) {
+            for round in 1..=kind.rounds(args.rounds) {
+                for &contender in &turns {
+                    eprint!("{kind}, round {round}, {contender}: ");
+                    let measures = workload.run(contender);
+                    eprintln!("{}", measures.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+                    report.add(kind, contender, &measures);
+                }
+                // Nobody always goes first, when the broker is coldest.
+                turns.rotate_left(1);
             }
-            // Nobody always goes first, when the broker is coldest.
-            turns.rotate_left(1);
+            // Now, so that a later workload's failure does not cost this one's figures.
+            results.update(&report)?;
         }
-        // Now, so that a later workload's failure does not cost this one's figures.
-        results.update(&report)?;
+        if kind == Kind::Nexmark {
+            report.add_geometric_means(kind);
+            results.update(&report)?;
+        }
     }
     print!("{report}");
     println!("\nEvery run's output was verified. All figures are in {}.", file.display());

@@ -86,6 +86,21 @@ impl Report {
         }
     }
 
+    /// Adds a variant that has each measure's geometric mean over the others. The ratio of two such means is the
+    /// geometric mean of the ratios.
+    pub fn add_geometric_means(&mut self, workload: Kind) {
+        let mut logarithms = BTreeMap::<_, Vec<f64>>::new();
+        for row in self.rows.iter().filter(|row| row.workload == workload) {
+            for (&contender, runs) in &row.runs {
+                logarithms.entry((row.name, row.unit, contender)).or_default().push(quantile(runs, 0.5).ln());
+            }
+        }
+        for ((name, unit, contender), logarithms) in logarithms {
+            let mean = (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp();
+            self.add(workload, contender, &[Measure::new(name, unit, mean).of_variant("geometric mean")]);
+        }
+    }
+
     /// By workload. Each entry stands alone, so that entries of several runs can share a file.
     pub fn to_json(&self) -> Map<String, Value> {
         let entry = |rows: &[Row]| {

@@ -38,6 +38,7 @@ mod lookups;
 mod managed_clusters;
 mod marks;
 mod metrics;
+mod nexmark;
 mod offline;
 mod offline_time;
 mod offsets;

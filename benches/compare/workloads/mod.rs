@@ -11,6 +11,7 @@ mod keys;
 mod latency;
 mod letters;
 mod lookup;
+pub mod nexmark;
 mod outbox;
 mod postgres;
 mod recovery;
@@ -68,6 +69,9 @@ pub struct Sizes {
     /// Orders in the backlog of `join`; `join-large` has five times as many
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(10_000..=100_000_000))]
     join_orders: u64,
+    /// Events in the stream of `nexmark`
+    #[arg(long, default_value_t = 3_000_000, value_parser = value_parser!(u64).range(10_000..=20_000_000))]
+    events: u64,
     /// Rows in the table of `lookup`
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..))]
     table_rows: u32,
@@ -138,6 +142,8 @@ pub enum Kind {
     Join,
     /// The same with ten times the waiting records; onceflow alone, and one round
     JoinLarge,
+    /// Nexmark's queries, beside Flink; one round
+    Nexmark,
     /// `transform` with and without a lookup in a large table; onceflow alone
     Lookup,
     /// `transform` with and without `audit: true`, and then the `audit` command; onceflow alone
@@ -158,6 +164,7 @@ impl Kind {
             Kind::Dedupe => &[Contender::Streams],
             Kind::Window | Kind::RekeyWindow => &[Contender::Streams, Contender::StreamsSuppress],
             Kind::Join => &[Contender::Streams, Contender::Flink],
+            Kind::Nexmark => &[Contender::Flink],
             Kind::Postgres => &[Contender::Pgbench],
             Kind::Outbox => &[Contender::Copy],
             _ => &[],
@@ -167,7 +174,7 @@ impl Kind {
 
     pub fn rounds(self, asked: u16) -> u16 {
         // One round of these takes minutes.
-        if matches!(self, Kind::DedupeLarge | Kind::JoinLarge | Kind::Keys | Kind::Rate) { 1 } else { asked }
+        if matches!(self, Kind::DedupeLarge | Kind::JoinLarge | Kind::Nexmark | Kind::Keys | Kind::Rate) { 1 } else { asked }
     }
 
     /// The workload of which it is a variant, and against which onceflow's figures are set.
@@ -181,10 +188,11 @@ impl Kind {
         }
     }
 
-    /// Does the set-up that all rounds share.
-    pub fn prepare(self, kafka: &Kafka, sizes: Sizes) -> Box<dyn Workload + '_> {
+    /// Does the set-up that all rounds share. The contenders take turns at one workload before they go on to the next.
+    pub fn prepare<'a>(self, kafka: &'a Kafka, sizes: Sizes, queries: &[String]) -> Vec<Box<dyn Workload + 'a>> {
         let Sizes { records, ids, calls, .. } = sizes;
-        match self {
+        let workload: Box<dyn Workload> = match self {
+            Kind::Nexmark => return nexmark::workloads(kafka, sizes.events, queries),
             Kind::Transform | Kind::Replicated => Box::new(transform::Transform::fill(kafka, Format::Json, records)),
             Kind::Avro => Box::new(transform::Transform::fill(kafka, Format::Avro, records)),
             Kind::Poison => Box::new(transform::Transform::fill(kafka, Format::Poisoned, records)),
@@ -214,7 +222,8 @@ impl Kind {
             Kind::Audit => Box::new(audit::Audit::fill(kafka, records)),
             Kind::Keys => Box::new(keys::Keys::fill(kafka, sizes.keys)),
             Kind::Growth => Box::new(growth::Growth::fill(kafka, sizes.growth_records)),
-        }
+        };
+        vec![workload]
     }
 }
 

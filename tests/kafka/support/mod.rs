@@ -13,6 +13,7 @@ pub mod http;
 pub mod java;
 pub mod kafka;
 pub mod logins;
+pub mod nexmark;
 pub mod node;
 pub mod orders;
 pub mod postgres;

@@ -10,7 +10,7 @@ import java.util.regex.Pattern;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.table.api.TableEnvironment;
 
-/** Runs a file of Flink SQL on a cluster within this process, which listens only on loopback. */
+/** Runs files of Flink SQL on a cluster within this process, which listens only on loopback. */
 public final class FlinkPeer {
   private static final Pattern VARIABLE = Pattern.compile("\\$\\{(\\w+)}");
   private static final Pattern COMMENT = Pattern.compile("(?m)^\\s*--.*$");
@@ -20,7 +20,7 @@ public final class FlinkPeer {
   private FlinkPeer() {}
 
   /**
-   * Takes the path of the file, and works until the process is killed or the job fails.
+   * Takes the paths of the files, and works until the process is killed or the job fails.
    *
    * <p>A statement ends with a semicolon at the end of a line, and the one that starts the job
    * comes last. Variables are filled in from the environment, as in a topology file.
@@ -28,7 +28,11 @@ public final class FlinkPeer {
   public static void main(String[] args)
       throws IOException, InterruptedException, ExecutionException {
     TableEnvironment tables = TableEnvironment.create(settings());
-    String script = COMMENT.matcher(Files.readString(Path.of(args[0]))).replaceAll("");
+    StringBuilder files = new StringBuilder();
+    for (String path : args) {
+      files.append(Files.readString(Path.of(path)));
+    }
+    String script = COMMENT.matcher(files).replaceAll("");
     for (String statement : END_OF_STATEMENT.split(withVariables(script).strip())) {
       // Only Flink's SQL client runs SET itself.
       Matcher set = SET.matcher(statement.strip());

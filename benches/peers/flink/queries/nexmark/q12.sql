@@ -1,0 +1,7 @@
+CREATE TABLE bids (bidder BIGINT, pt AS PROCTIME()) LIKE bid_topic;
+CREATE TABLE results (bids BIGINT, `start` BIGINT, `end` BIGINT) LIKE appended;
+
+INSERT INTO results
+SELECT CAST(bidder AS STRING), COUNT(*), millis(window_start), millis(window_end)
+FROM TUMBLE(TABLE bids, DESCRIPTOR(pt), INTERVAL '10' SECOND)
+GROUP BY window_start, window_end, bidder;
