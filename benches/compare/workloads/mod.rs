@@ -174,7 +174,11 @@ impl Kind {
 
     pub fn rounds(self, asked: u16) -> u16 {
         // One round of these takes minutes.
-        if matches!(self, Kind::DedupeLarge | Kind::JoinLarge | Kind::Nexmark | Kind::Keys | Kind::Rate) { 1 } else { asked }
+        if matches!(self, Kind::DedupeLarge | Kind::JoinLarge | Kind::Nexmark | Kind::Keys | Kind::Rate) {
+            1
+        } else {
+            asked
+        }
     }
 
     /// The workload of which it is a variant, and against which onceflow's figures are set.

@@ -31,7 +31,10 @@ pub fn local_items(events: &Events, emit: Emit<'_>) {
     let locals: HashMap<_, _> = locals.map(|it| (it.id, (&it.name, &it.city, &it.state))).collect();
     for Auction { id, seller, .. } in events.auctions.iter().filter(|auction| auction.category == 10) {
         if let Some((name, city, state)) = locals.get(seller) {
-            emit(seller.to_string(), format!(r#"{{"name":"{name}","city":"{city}","state":"{state}","auction":{id}}}"#));
+            emit(
+                seller.to_string(),
+                format!(r#"{{"name":"{name}","city":"{city}","state":"{state}","auction":{id}}}"#),
+            );
         }
     }
 }
@@ -41,7 +44,10 @@ pub fn category_averages(events: &Events, emit: Emit<'_>) {
     for (Auction { category, .. }, bid) in sales(events) {
         let (count, total) = categories.entry(category).or_default();
         (*count, *total) = (*count + 1, *total + bid.price);
-        emit(format!(r#"{{"category":{category}}}"#), format!(r#"{{"auctions":{count},"average":{}}}"#, *total / *count));
+        emit(
+            format!(r#"{{"category":{category}}}"#),
+            format!(r#"{{"auctions":{count},"average":{}}}"#, *total / *count),
+        );
     }
 }
 
@@ -129,7 +135,8 @@ pub fn calculation(events: &Events, emit: Emit<'_>) {
             _ => "night",
         };
         let cs = extra.matches('c').count();
-        let value = format!(r#"{start},"timeOfDay":"{time_of_day}","dateTime":{date_time},"extra":"{extra}","cs":{cs}}}"#);
+        let value =
+            format!(r#"{start},"timeOfDay":"{time_of_day}","dateTime":{date_time},"extra":"{extra}","cs":{cs}}}"#);
         emit(bid.auction.to_string(), value);
     }
 }

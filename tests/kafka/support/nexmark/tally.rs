@@ -42,7 +42,8 @@ impl Tally {
     }
 
     pub fn add(&mut self, key: &str, value: &str) {
-        let (own, hash) = (self.by_key.entry(key.to_owned()).or_default(), |seed| xxh3_64_with_seed(value.as_bytes(), seed));
+        let (own, hash) =
+            (self.by_key.entry(key.to_owned()).or_default(), |seed| xxh3_64_with_seed(value.as_bytes(), seed));
         own.count += self.compare.weight(value.as_bytes());
         own.digest = match self.compare {
             Compare::InOrder => hash(own.digest),
@@ -62,6 +63,8 @@ impl Tally {
         let Some(key) = keys.filter(|&key| self.by_key.get(key) != expected.by_key.get(key)).min() else { return };
         let [found, wanted] = [self, expected].map(|tally| tally.by_key.get(key).map_or(0, |own| own.count));
         let (all_found, all_wanted) = (self.count(), expected.count());
-        panic!("{what}: the results of key {key} differ. It has {found} of {wanted}, and all have {all_found} of {all_wanted}");
+        panic!(
+            "{what}: the results of key {key} differ. It has {found} of {wanted}, and all have {all_found} of {all_wanted}"
+        );
     }
 }
