@@ -11,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::native::Native;
-use super::quirks::closing::close_in_background;
+use super::quirks::closing::{close_in_background, without_retries};
 use super::{ClientError, Committed, Connection, Isolation, notices, settings};
 use crate::base::record::Partition;
 use crate::base::sync::lock;
@@ -118,7 +118,8 @@ impl GroupQueries {
         match &mut *lock(&self.current) {
             Some(client) => Ok(Arc::clone(client)),
             none => {
-                let client = settings::consumer(&self.connection, "onceflow").set("group.id", group).create()?;
+                let mut config = without_retries(settings::consumer(&self.connection, "onceflow"));
+                let client = config.set("group.id", group).create()?;
                 let native = Some(Native::new(client, BaseConsumer::client));
                 Ok(Arc::clone(none.insert(Arc::new(QueryClient { native, since: Instant::now() }))))
             }

@@ -11,7 +11,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
 
-use super::closing::close_in_background;
+use super::closing::{close_in_background, without_retries};
 use crate::base::sync::lock;
 use crate::kafka::native::{GroupDescription, Native};
 use crate::kafka::{ClientError, Connection, notices, settings};
@@ -23,7 +23,7 @@ pub struct Describer {
 
 impl Describer {
     pub fn new(connection: &Connection) -> Describer {
-        Describer { config: settings::admin(connection), idle: Mutex::default() }
+        Describer { config: without_retries(settings::admin(connection)), idle: Mutex::default() }
     }
 
     pub fn describe(&self, group: &str, wait: Duration) -> Result<GroupDescription, ClientError> {
@@ -45,7 +45,6 @@ impl Describer {
             described => described,
         };
         let spare = if described.is_ok() { lock(&self.idle).replace(client) } else { Some(client) };
-        // Closing hangs if the client was told again and again that there is no coordinator.
         spare.into_iter().for_each(close_in_background);
         described
     }
