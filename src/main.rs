@@ -1,9 +1,8 @@
+mod allocator;
+
 use std::process::ExitCode;
 
-// Also serves librdkafka, which allocates for every record.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    allocator::purge_while_cheap();
     onceflow::main()
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 const PAGE: &str = include_str!("../../docs/architecture.md");
-const UNMAPPED: [&str; 3] = ["lib", "main", "tests"];
+const UNMAPPED: [&str; 4] = ["allocator", "lib", "main", "tests"];
 
 fn src() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
