@@ -7,12 +7,19 @@ stages:
   q5:
     from: nexmark.bids
     steps:
-      - aggregate:
+      - aggregate: # A bid counts once here, and not in each of its five windows.
           window:
-            hopping: {size: 10s, every: 2s}
+            tumbling: 2s
           grace: 4s
           fields:
             bids: count()
+      - aggregate:
+          window:
+            hopping: {size: 10s, every: 2s}
+          grace: 0s
+          idle: 1s
+          fields:
+            bids: sum(value.bids)
       - set:
           auction: int(key)
           windowEnd: window.end.toMillis()

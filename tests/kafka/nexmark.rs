@@ -10,29 +10,34 @@ use crate::support::nexmark::{Compare, EXAMPLES, Events, QUERIES, Query, Tally, 
 use crate::support::{Project, Record};
 
 const TRY: &str = "try topology.yaml --records";
+/// Only the side input is longer, and no bid needs its later rows.
+const MOST_RECORDS: usize = 300;
 const MIDNIGHT_MS: u64 = 1_767_225_600_000;
 
 #[test]
 fn every_example_equals_a_batch_computation() {
-    // Half a minute around midnight. Bids go to few auctions, so that the windows and the ranks fill.
+    // There are 25 s around midnight. Bids go to few auctions, so that the windows and the ranks fill.
     let config = NexmarkConfig {
         base_time: MIDNIGHT_MS - 14_000,
-        first_rate: 40,
-        next_rate: 40,
-        in_flight_auctions: 20,
-        first_auction_id: 1100,
+        first_rate: 12,
+        next_rate: 12,
+        in_flight_auctions: 10,
+        num_categories: 2,
+        us_states: vec!["or".to_owned(), "wa".to_owned()],
+        first_auction_id: 120,
         ..NexmarkConfig::default()
     };
-    let events = Events::generate(&config, 1200);
+    let events = Events::generate(&config, 300);
     QUERIES.iter().for_each(|query| assert_equals_batch(query, &events));
     assert_eq!(fs::read_dir(EXAMPLES).unwrap().count(), QUERIES.len() + 1, "a file besides common.yaml has no query");
 }
 
 #[test]
 fn the_examples_that_tell_the_time_are_right_all_day() {
-    let one_a_minute =
-        NexmarkConfig { first_rate: 1, next_rate: 1, us_per_unit: 60_000_000, ..NexmarkConfig::default() };
-    let events = Events::generate(&NexmarkConfig { base_time: MIDNIGHT_MS, ..one_a_minute }, 1500);
+    // An event comes every ten minutes.
+    let slow =
+        NexmarkConfig { first_rate: 1, next_rate: 1, us_per_unit: 600_000_000, ..NexmarkConfig::default() };
+    let events = Events::generate(&NexmarkConfig { base_time: MIDNIGHT_MS, ..slow }, 150);
     let queries = QUERIES.iter().filter(|query| ["q14", "q16"].contains(&query.name));
     queries.for_each(|query| assert_equals_batch(query, &events));
 }
@@ -59,7 +64,7 @@ fn assert_equals_batch(query: &Query, events: &Events) {
     let file = fs::read_to_string(format!("{EXAMPLES}/{}.yaml", query.name)).unwrap();
     let (project, mut command) = (Project::offline(&file), format!("{TRY} --stage {}", query.name));
     project.write("common.yaml", fs::read(format!("{EXAMPLES}/common.yaml")).unwrap());
-    let lines = |topic| String::from_iter(events.records(topic).map(|record| line(topic, &record)));
+    let lines = |topic| String::from_iter(events.records(topic).take(MOST_RECORDS).map(|record| line(topic, &record)));
     let (mut streams, mut table) = (query.topics, file.contains("table: labels").then_some(Topic::Labels));
     if let [Topic::Bids, Topic::Auctions] = streams {
         (streams, table) = (&[Topic::Bids], Some(Topic::Auctions));
