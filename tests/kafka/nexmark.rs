@@ -35,8 +35,7 @@ fn every_example_equals_a_batch_computation() {
 #[test]
 fn the_examples_that_tell_the_time_are_right_all_day() {
     // An event comes every ten minutes.
-    let slow =
-        NexmarkConfig { first_rate: 1, next_rate: 1, us_per_unit: 600_000_000, ..NexmarkConfig::default() };
+    let slow = NexmarkConfig { first_rate: 1, next_rate: 1, us_per_unit: 600_000_000, ..NexmarkConfig::default() };
     let events = Events::generate(&NexmarkConfig { base_time: MIDNIGHT_MS, ..slow }, 150);
     let queries = QUERIES.iter().filter(|query| ["q14", "q16"].contains(&query.name));
     queries.for_each(|query| assert_equals_batch(query, &events));
