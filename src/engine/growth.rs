@@ -48,7 +48,7 @@ impl GrowthWatch {
             has_state_by_key: stage.has_state_by_key(),
             have_keys_moved: AtomicBool::new(false),
             moved: Mutex::default(),
-            topics: Mutex::new((topics.clone(), String::new())),
+            topics: Mutex::new((topics::select(topics, stage.topics()), String::new())),
             ticked: Mutex::new(Instant::now()),
         };
         control.keep_key_partitions(stage, &partition_counts(stage, topics))?;

@@ -79,8 +79,19 @@ pub trait LogReader {
     fn start(&self, topic_id: &str, partition: &Partition, from: NextOffset) -> Result<(), EngineError>;
     /// Nothing already fetched from it is handed out afterwards.
     fn stop(&self, partition: &Partition) -> Result<(), EngineError>;
+    /// These two do the same for a changelog, whose records must not keep other partitions waiting.
+    fn start_restore(&self, topic_id: &str, changelog: &Partition, from: NextOffset) -> Result<(), EngineError> {
+        self.start(topic_id, changelog, from)
+    }
+    fn stop_restore(&self, changelog: &Partition) -> Result<(), EngineError> {
+        self.stop(changelog)
+    }
     /// Returns `None` if nothing came in time, or if a report, a reply or an inquiry's answer has cut the wait short.
     fn fetch<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Self::Message<'_>>) -> T) -> Option<T>;
+    /// Says for how long a dormant worker may wait, if the group's events, a pause and a stop cut that short too.
+    fn dormant_wait(&self) -> Option<Duration> {
+        None
+    }
     /// Whether a source has gained partitions that move keys away from the stage's state, as far as is known.
     fn have_keys_moved(&self) -> bool;
     /// Asks Kafka, and waits. `true` says that no record read so far is of such a key.

@@ -15,6 +15,7 @@ use super::host::{
     TableInquiry, TimeInquiry, Transactions,
 };
 use super::opening::{self, OpeningQueries};
+use super::readers::Readers;
 use super::startup::StageRun;
 use super::{EngineError, spawn};
 use crate::base::record::{self, NextOffset, Partition, Record};
@@ -33,6 +34,7 @@ use crate::task::{EndedCall, Grant, Reservation, Ticket};
 
 /// The store of a partition that has moved away is kept this long, in case it comes back.
 const STALE_STORE_MS: i64 = 6 * 3600 * 1000;
+const DORMANT_WAIT: Duration = Duration::from_secs(2);
 
 pub struct KafkaHost {
     /// This is its number among its stage's workers in this instance.
@@ -40,7 +42,7 @@ pub struct KafkaHost {
     run: Arc<StageRun>,
     stop: Arc<AtomicBool>,
     member: Member,
-    reader: Arc<Reader>,
+    readers: Readers,
     committer: Committer,
     caller: Caller<Ticket>,
     grants: (mpsc::Sender<Grant>, mpsc::Receiver<Grant>),
@@ -61,15 +63,15 @@ impl KafkaHost {
         stop: Arc<AtomicBool>,
     ) -> Result<KafkaHost, EngineError> {
         let sources = run.stage.source.topics.iter().map(|source| source.name.clone()).collect();
-        let waker = Arc::clone(&reader);
+        let [waker, group_waker] = [(); 2].map(|()| Arc::clone(&reader));
         Ok(KafkaHost {
             caller: Caller::start(&run.stage, may_create, Arc::clone(&run.calls), move || waker.wake())?,
             grants: mpsc::channel(),
-            member: Member::join(&run.cluster.connection, id, &run.stage.group, sources)?,
+            member: Member::join_waking(&run.cluster.connection, (id, &run.stage.group), sources, move || group_waker.wake())?,
+            readers: Readers::new(reader, &run.cluster.connection, (id, &run.stage.group), run.stage.memory_share),
             number,
             run,
             stop,
-            reader,
             committer,
             state_folder,
             disk: None,
@@ -82,7 +84,7 @@ impl KafkaHost {
         &self,
         question: impl FnOnce(&Stage, &LiveSurvey<'_>) -> T + Send + 'static,
     ) -> Result<mpsc::Receiver<T>, EngineError> {
-        let ((sender, inquiry), run, reader) = (mpsc::channel(), Arc::clone(&self.run), Arc::clone(&self.reader));
+        let ((sender, inquiry), run, reader) = (mpsc::channel(), Arc::clone(&self.run), Arc::clone(&self.readers.inputs));
         let offsets = self.member.offsets();
         spawn("opening", move || {
             _ = sender.send(question(&run.stage, &LiveSurvey { run: &run, offsets }));
@@ -205,16 +207,28 @@ impl LogReader for KafkaHost {
     }
 
     fn start(&self, topic_id: &str, partition: &Partition, from: NextOffset) -> Result<(), EngineError> {
-        Ok(self.reader.start_in(topic_id, partition, from)?)
+        Ok(self.readers.inputs.start_in(topic_id, partition, from)?)
     }
 
     fn stop(&self, partition: &Partition) -> Result<(), EngineError> {
-        Ok(self.reader.stop(partition)?)
+        Ok(self.readers.inputs.stop(partition)?)
+    }
+
+    fn start_restore(&self, topic_id: &str, changelog: &Partition, from: NextOffset) -> Result<(), EngineError> {
+        self.readers.start_restore(topic_id, changelog, from)
+    }
+
+    fn stop_restore(&self, changelog: &Partition) -> Result<(), EngineError> {
+        self.readers.stop_restore(changelog)
     }
 
     #[inline]
     fn fetch<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Self::Message<'_>>) -> T) -> Option<T> {
-        self.reader.poll(wait, take)
+        self.readers.poll(wait, take)
+    }
+
+    fn dormant_wait(&self) -> Option<Duration> {
+        Some(DORMANT_WAIT)
     }
 
     fn have_keys_moved(&self) -> bool {
@@ -272,7 +286,7 @@ impl Services for KafkaHost {
 
     fn reserve(&self, reservation: Reservation) {
         let log = self.run.rates.as_ref().expect("a stage with a rate has a rate topic");
-        log.reserve(reservation, (self.grants.0.clone(), Arc::clone(&self.reader)));
+        log.reserve(reservation, (self.grants.0.clone(), Arc::clone(&self.readers.inputs)));
     }
 
     fn grant(&self) -> Option<Grant> {

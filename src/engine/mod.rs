@@ -1,5 +1,6 @@
 //! Runs stages against Kafka: starts their workers, watches them, and stops them.
 
+mod alarm;
 mod ask_again;
 mod audit;
 mod batch;
@@ -22,6 +23,7 @@ mod opening;
 pub mod preflight;
 mod pruner;
 mod rates;
+mod readers;
 mod recutting;
 mod refusals;
 mod relay;
@@ -52,6 +54,7 @@ use crate::engine::metrics::Metrics;
 use crate::format::registry::Schemas;
 use crate::kafka::{Cluster, Reader};
 use crate::plan::{Plan, Stage};
+use alarm::Alarm;
 use ask_again::{AskAgain, at_start};
 use committer::Committer;
 use drain::Drain;
@@ -136,9 +139,10 @@ fn start_and_watch(
 
     let pruner = Pruner::start(&runs)?;
     let (reports, results) = mpsc::channel();
-    let mut workers = Vec::new();
+    let (mut workers, mut alarm) = (Vec::new(), Alarm::default());
     for (at, (id, number), clients, state_folder) in parts {
         let (run, waker) = (&runs[at], Arc::clone(&clients.0));
+        alarm.add(run, &waker);
         let schemas = Schemas::start(plan.registry.as_ref(), move || waker.wake())?;
         let host = KafkaHost::join(
             (&id, number),
@@ -167,8 +171,9 @@ fn start_and_watch(
             relay.stop.store(true, Ordering::Relaxed);
         })?);
     }
-    let watched = watch(&runs, drain, stop, show, check_dropped);
+    let watched = watch(&runs, (drain, &mut alarm), stop, show, check_dropped);
     stop.store(true, Ordering::Relaxed);
+    alarm.wake_all();
     let has_stopped = wait_for(&workers);
     totals::log_at_end(&options.metrics);
     if has_stopped {
@@ -180,7 +185,7 @@ fn start_and_watch(
 
 fn watch(
     runs: &[Arc<StageRun>],
-    mut drain: Option<Drain>,
+    (mut drain, alarm): (Option<Drain>, &mut Alarm),
     stop: &AtomicBool,
     show: impl Fn(DrainProgress),
     check_dropped: impl Fn() -> Result<(), EngineError>,
@@ -190,6 +195,7 @@ fn watch(
         runs[0].cluster.drain_notices();
         runs[0].control.refresh()?;
         runs.iter().try_for_each(|run| run.growth.tick())?;
+        alarm.wake_on_change();
         runs.iter().flat_map(|run| &run.rates).try_for_each(|log| log.check())?;
         if suspects_loss || checked.elapsed() >= TOPIC_CHECK_INTERVAL {
             checked = Instant::now();

@@ -144,8 +144,8 @@ impl OpeningQueries for OutsideQueries<'_> {
         // The topics that the check began with serve for the first answer. If that shows a loss, they are asked for
         // again.
         let are_known = self.is_first.replace(false) && others.iter().all(|name| topics.contains_key(*name));
-        let topics =
-            if are_known { topics.clone() } else { cluster.topics(stage.topics().chain(others.iter().copied()))? };
+        let names = stage.topics().chain(others.iter().copied());
+        let topics = if are_known { topics::select(topics, names) } else { cluster.topics(names)? };
         startup::fit_topics(stage, self.manifest, topics, cluster.brokers)
     }
 

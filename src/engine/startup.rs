@@ -162,8 +162,7 @@ impl StageRun {
 
     /// Does the same with what is known of all stages' topics.
     pub fn check_among(&self, all: &Topics) -> Result<Topics, EngineError> {
-        let own = self.stage.topics().filter_map(|name| Some((name.to_owned(), all.get(name)?.clone())));
-        fit_topics(&self.stage, &self.manifest, own.collect(), self.cluster.brokers)
+        fit_topics(&self.stage, &self.manifest, topics::select(all, self.stage.topics()), self.cluster.brokers)
     }
 
     pub fn paused_error(&self) -> Option<EngineError> {

@@ -18,7 +18,10 @@ pub struct Member {
     native: Arc<Native<BaseConsumer>>,
     config: ClientConfig,
     topics: Vec<String>,
+    wake: Wake,
 }
+
+type Wake = Arc<dyn Fn() + Send + Sync>;
 
 pub enum MemberEvent {
     Rebalance(Rebalance),
@@ -82,13 +85,23 @@ impl MemberIdentity {
 
 impl Member {
     pub fn join(connection: &Connection, id: &str, group: &str, topics: Vec<String>) -> Result<Member, ClientError> {
-        let mut config = settings::consumer(connection, id);
+        Member::join_waking(connection, (id, group), topics, || {})
+    }
+
+    /// One of the client's threads calls `wake` when there is something to poll.
+    pub fn join_waking(
+        connection: &Connection,
+        (id, group): (&str, &str),
+        topics: Vec<String>,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Member, ClientError> {
+        let (mut config, wake): (_, Wake) = (settings::consumer(connection, id), Arc::new(wake));
         // Under KIP-848 a static member that restarts is refused until its old session expires.
         if settings::is_classic(&config) {
             config.set("group.instance.id", id);
         }
-        let native = Arc::new(Native::new(config.set("group.id", group).create()?, BaseConsumer::client));
-        let member = Member { native, config, topics };
+        let native = connect(config.set("group.id", group), &wake)?;
+        let member = Member { native, config, topics, wake };
         member.subscribe()?;
         Ok(member)
     }
@@ -134,7 +147,7 @@ impl Member {
                 Ok(())
             }
             MemberCommand::ReplaceClient => {
-                let fresh = Arc::new(Native::new(self.config.create()?, BaseConsumer::client));
+                let fresh = connect(&self.config, &self.wake)?;
                 let finished = std::mem::replace(&mut self.native, fresh);
                 closing::close_in_background(finished);
                 self.subscribe()
@@ -153,4 +166,10 @@ impl Member {
             (generation.member_id(), generation.number(), settings::is_classic(&self.config));
         Some(MemberMetadata { identity: MemberIdentity { member, number, is_classic }, generation })
     }
+}
+
+fn connect(config: &ClientConfig, wake: &Wake) -> Result<Arc<Native<BaseConsumer>>, ClientError> {
+    let (mut client, wake): (BaseConsumer, _) = (config.create()?, Arc::clone(wake));
+    client.set_nonempty_callback(move || wake());
+    Ok(Arc::new(Native::new(client, BaseConsumer::client)))
 }

@@ -226,7 +226,7 @@ pub(super) fn producer(
     // One record may pass a topic's limit and still fit once compressed: the broker decides.
     config.set("message.max.bytes", "100000000");
     if let Some(id) = transactional_id {
-        let statistics = config.get("statistics.interval.ms").unwrap_or("2000").to_owned();
+        let statistics = config.get("statistics.interval.ms").unwrap_or("5000").to_owned();
         config.set("transactional.id", id).set("statistics.interval.ms", statistics);
         // `quirks::resends` needs to hear of every closed connection, and the usual log leaves out repeats.
         config.set("debug", "broker").set_log_level(RDKafkaLogLevel::Debug);

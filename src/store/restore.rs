@@ -4,7 +4,8 @@ use super::{Changes, Checkpoint, State, Store, StoreError};
 use crate::base::record::{NextOffset, Record};
 use crate::stored::changelog::{self, UnreadableChange};
 
-const BUFFER_BYTES: usize = 4 << 20;
+/// The worker's other partitions wait while this much is stored.
+const BUFFER_BYTES: usize = 1 << 20;
 const CHANGE_OVERHEAD: usize = 100;
 
 /// A changelog partition, as it was once the task's offset was stable.

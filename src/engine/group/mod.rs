@@ -115,6 +115,11 @@ impl Group {
         self.confirmed.is_some()
     }
 
+    /// Whether only an event of the client, or the routine look at the group, can change anything.
+    pub fn is_stable(&self) -> bool {
+        self.state == GroupState::Stable
+    }
+
     /// Whether offsets may be committed under this identity. A zombie's client rejoins in the background, so its old
     /// work would otherwise commit under a valid generation, after the partition's new owner has done it too.
     pub fn may_commit_as(&self, identity: &MemberIdentity) -> bool {

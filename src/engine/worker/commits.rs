@@ -22,7 +22,8 @@ const INTERVAL_SHARE_BESIDE_CALLS: u32 = 4;
 impl<H: Host> Worker<H> {
     /// How long to wait for another record before the input counts as idle.
     pub(super) fn patience(&self) -> Duration {
-        let longest = self.slots.next_timer(self.intake.now_ms).map_or(TICK, |timer| timer.min(TICK));
+        let tick = self.host.dormant_wait().filter(|_| self.is_dormant()).unwrap_or(TICK);
+        let longest = self.slots.next_timer(self.intake.now_ms).map_or(tick, |timer| timer.min(tick));
         let (batch, now) = (&self.intake.batch, self.host.now());
         let Some(since) = self.run.ready_since() else { return longest };
         let (None, Some(opened)) = (&self.stale, batch.opened) else {

@@ -10,6 +10,7 @@
 //! got.
 
 mod commits;
+mod dormancy;
 mod growth;
 mod handover;
 mod intake;

@@ -14,6 +14,12 @@ use crate::store::{Restore, RestoreError, State};
 use crate::task::{Input, Position, Task};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+/// A restore of up to this many offsets never waits for another.
+const SHORT_RESTORE: i64 = 10_000;
+/// A longer one is read beside the shortest only if it is at most this many times as long.
+const SIMILAR_LENGTH: i64 = 4;
+/// A restore that stands still for this long, as behind an open transaction, holds no other back.
+const STALLED_AFTER: Duration = Duration::from_secs(2);
 
 pub struct TaskSlot {
     pub partition: Partition,
@@ -34,6 +40,9 @@ pub struct Restoring {
     pub restore: Restore,
     opening: Opening,
     logged: Instant,
+    topic_id: String,
+    /// While it is being read, it has stood at this position since this time.
+    reading: Option<(NextOffset, Instant)>,
 }
 
 pub struct Running {
@@ -72,9 +81,8 @@ impl TaskSlot {
         let restore = Restore::begin(host.store(&self.partition, held)?, log, host.now_ms())?;
         if !restore.is_done() {
             tracing::info!(partition = %changelog, from = restore.from.0, to = restore.end.0, "restoring state");
-            host.start(&topic_id, &changelog, restore.from)?;
         }
-        self.life = Life::Restoring(Box::new(Restoring { changelog, restore, opening, logged: host.now() }));
+        self.life = Life::Restoring(Box::new(Restoring { changelog, restore, opening, logged: host.now(), topic_id, reading: None }));
         Ok(())
     }
 
@@ -86,8 +94,9 @@ impl TaskSlot {
         batch: &mut Batch,
     ) -> Result<(), EngineError> {
         match std::mem::replace(&mut self.life, Life::Closed) {
-            Life::Restoring(restoring) if restoring.restore.is_done() => {
-                if restoring.stop_reading(host)? {
+            Life::Restoring(mut restoring) if restoring.restore.is_done() => {
+                restoring.stop_reading(host)?;
+                if restoring.length() > 0 {
                     tracing::info!(partition = %restoring.changelog, "state restored");
                 }
                 let state = restoring.restore.finish(host.now_ms())?;
@@ -146,7 +155,7 @@ impl TaskSlot {
     pub fn close(&mut self, log: &impl LogReader) -> Result<Option<Task>, EngineError> {
         match std::mem::replace(&mut self.life, Life::Closed) {
             Life::Closed | Life::Opening => Ok(None),
-            Life::Restoring(restoring) => restoring.stop_reading(log).map(|_| None),
+            Life::Restoring(mut restoring) => restoring.stop_reading(log).map(|()| None),
             Life::Running(running) => {
                 let mut read = running.task.inputs().iter().zip(&running.reading).filter(|(_, reading)| **reading);
                 read.try_for_each(|(input, _)| log.stop(&input.partition))?;
@@ -168,14 +177,38 @@ impl Restoring {
         })
     }
 
-    /// Says whether there was anything to read.
-    fn stop_reading(&self, log: &impl LogReader) -> Result<bool, EngineError> {
-        let was_reading = self.restore.from < self.restore.end;
-        if was_reading {
-            log.stop(&self.changelog)?;
+    /// Reads the changelogs that are due. Those of one reader do not share it fairly, so the short ones go first.
+    pub fn steer_all(all: &mut [&mut Restoring], log: &impl LogReader, now: Instant) -> Result<(), EngineError> {
+        for restoring in all.iter_mut() {
+            let position = restoring.restore.position();
+            restoring.reading = restoring.reading.map(|since| if since.0 == position { since } else { (position, now) });
         }
-        Ok(was_reading)
+        let is_stalled = |it: &Restoring| it.reading.is_some_and(|(_, since)| now - since >= STALLED_AFTER);
+        let longest = longest_due(all.iter().map(|it| (it.length(), is_stalled(it))));
+        for restoring in all {
+            if restoring.length() > longest {
+                restoring.stop_reading(log)?;
+            } else if restoring.reading.is_none() {
+                log.start_restore(&restoring.topic_id, &restoring.changelog, restoring.restore.position())?;
+                restoring.reading = Some((restoring.restore.position(), now));
+            }
+        }
+        Ok(())
     }
+
+    fn length(&self) -> i64 {
+        self.restore.end.0 - self.restore.from.0
+    }
+
+    fn stop_reading(&mut self, log: &impl LogReader) -> Result<(), EngineError> {
+        self.reading.take().map_or(Ok(()), |_| log.stop_restore(&self.changelog))
+    }
+}
+
+/// Takes each restore's length and whether it has stalled, and returns the greatest length that may be read now.
+fn longest_due(restores: impl Iterator<Item = (i64, bool)>) -> i64 {
+    let shortest = restores.filter(|(_, is_stalled)| !is_stalled).map(|(length, _)| length).min();
+    shortest.map_or(i64::MAX, |length| length.saturating_mul(SIMILAR_LENGTH).max(SHORT_RESTORE))
 }
 
 impl Running {
@@ -198,5 +231,22 @@ impl Running {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_restore_waits_for_a_short_one_unless_that_has_stalled() {
+        let due = |restores: &[(i64, bool)]| {
+            let longest = longest_due(restores.iter().copied());
+            Vec::from_iter(restores.iter().map(|(length, _)| *length <= longest))
+        };
+        assert_eq!(due(&[(3_000_000, false), (5, false), (9000, false)]), [false, true, true]);
+        assert_eq!(due(&[(3_000_000, false), (1_000_000, false)]), [true, true]);
+        assert_eq!(due(&[(3_000_000, false), (5, true), (50_000_000, false)]), [true, true, false]);
+        assert_eq!(due(&[(3_000_000, true), (5, true)]), [true, true]);
     }
 }

@@ -142,6 +142,14 @@ impl TaskSlots {
                 _ => {}
             }
         }
+        let restoring = self.slots.iter_mut().filter_map(|slot| match &mut slot.life {
+            Life::Restoring(restoring) => Some(&mut **restoring),
+            _ => None,
+        });
+        let mut restoring = Vec::from_iter(restoring);
+        if !restoring.is_empty() {
+            Restoring::steer_all(&mut restoring, host, host.now())?;
+        }
         if !partitions.is_empty() {
             let inquiry = host.inquire(&partitions)?;
             self.inquiries.push((partitions, inquiry));
@@ -246,6 +254,18 @@ impl TaskSlots {
     /// Whether, with no new record, nothing is about to settle. A backlog of calls is no lull in the input.
     pub fn is_at_rest(&self) -> bool {
         !self.has_kept && self.dispatcher.is_idle()
+    }
+
+    /// Whether every task runs, reads all of its inputs, and waits for nothing but their next record.
+    pub fn await_only_records(&self) -> bool {
+        let awaits_only_records = |slot: &TaskSlot| {
+            let Life::Running(running) = &slot.life else { return false };
+            let Running { task, reading, lacks_schema, .. } = &**running;
+            reading.iter().zip(task.inputs()).all(|(is_read, input)| *is_read && input.inbox_bytes() == 0)
+                && !(*lacks_schema || task.has_unsettled_calls() || task.awaited_table().is_some())
+                && !(task.awaits_time() || task.awaits_handovers())
+        };
+        self.is_at_rest() && !self.dispatcher.has_outage() && self.slots.iter().all(awaits_only_records)
     }
 
     /// How long until the clock gives a task something to do, if that is still to come.

@@ -29,6 +29,11 @@ pub fn names<'p>(stages: impl IntoIterator<Item = &'p Stage>) -> impl Iterator<I
     stages.into_iter().flat_map(Stage::topics)
 }
 
+/// Copies those of the topics that are named.
+pub fn select<'n>(all: &Topics, names: impl Iterator<Item = &'n str>) -> Topics {
+    names.filter_map(|name| Some((name.to_owned(), all.get(name)?.clone()))).collect()
+}
+
 /// Returns the stage's outputs, and the most bytes that the smallest of them takes.
 pub fn outputs<'s>(stage: &'s Stage, topics: &Topics) -> (&'s [String], usize) {
     let limits = stage.outputs.iter().filter_map(|name| Some(topics.get(name)?.max_bytes()));
