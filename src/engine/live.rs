@@ -67,7 +67,9 @@ impl KafkaHost {
         Ok(KafkaHost {
             caller: Caller::start(&run.stage, may_create, Arc::clone(&run.calls), move || waker.wake())?,
             grants: mpsc::channel(),
-            member: Member::join_waking(&run.cluster.connection, (id, &run.stage.group), sources, move || group_waker.wake())?,
+            member: Member::join_waking(&run.cluster.connection, (id, &run.stage.group), sources, move || {
+                group_waker.wake()
+            })?,
             readers: Readers::new(reader, &run.cluster.connection, (id, &run.stage.group), run.stage.memory_share),
             number,
             run,
@@ -84,7 +86,8 @@ impl KafkaHost {
         &self,
         question: impl FnOnce(&Stage, &LiveSurvey<'_>) -> T + Send + 'static,
     ) -> Result<mpsc::Receiver<T>, EngineError> {
-        let ((sender, inquiry), run, reader) = (mpsc::channel(), Arc::clone(&self.run), Arc::clone(&self.readers.inputs));
+        let ((sender, inquiry), run, reader) =
+            (mpsc::channel(), Arc::clone(&self.run), Arc::clone(&self.readers.inputs));
         let offsets = self.member.offsets();
         spawn("opening", move || {
             _ = sender.send(question(&run.stage, &LiveSurvey { run: &run, offsets }));

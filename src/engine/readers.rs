@@ -159,7 +159,8 @@ mod tests {
 
     #[test]
     fn a_backlog_of_inputs_shares_the_worker_with_a_restore_and_none_waits_while_the_other_has_records() {
-        let turns = Vec::from_iter(std::iter::successors(Some(Turns::default()), |it| Some(it.after(true))).take(4 * TURN));
+        let turns =
+            Vec::from_iter(std::iter::successors(Some(Turns::default()), |it| Some(it.after(true))).take(4 * TURN));
         assert_eq!(turns.iter().filter(|it| it.is_changelogs).count(), 2 * TURN);
         assert!(turns[2 * TURN].wait_for_inputs(PATIENCE).is_zero());
         assert_eq!(turns[TURN].after(false).wait_for_inputs(PATIENCE), WAIT_BESIDE_RESTORES);

@@ -82,7 +82,14 @@ impl TaskSlot {
         if !restore.is_done() {
             tracing::info!(partition = %changelog, from = restore.from.0, to = restore.end.0, "restoring state");
         }
-        self.life = Life::Restoring(Box::new(Restoring { changelog, restore, opening, logged: host.now(), topic_id, reading: None }));
+        self.life = Life::Restoring(Box::new(Restoring {
+            changelog,
+            restore,
+            opening,
+            logged: host.now(),
+            topic_id,
+            reading: None,
+        }));
         Ok(())
     }
 
@@ -181,7 +188,8 @@ impl Restoring {
     pub fn steer_all(all: &mut [&mut Restoring], log: &impl LogReader, now: Instant) -> Result<(), EngineError> {
         for restoring in all.iter_mut() {
             let position = restoring.restore.position();
-            restoring.reading = restoring.reading.map(|since| if since.0 == position { since } else { (position, now) });
+            restoring.reading =
+                restoring.reading.map(|since| if since.0 == position { since } else { (position, now) });
         }
         let is_stalled = |it: &Restoring| it.reading.is_some_and(|(_, since)| now - since >= STALLED_AFTER);
         let longest = longest_due(all.iter().map(|it| (it.length(), is_stalled(it))));
