@@ -189,6 +189,10 @@ impl Reader {
         committed(&self.native.client, partitions, wait)
     }
 
+    pub(super) fn native(&self) -> &Native<BaseConsumer> {
+        &self.native
+    }
+
     /// Returns the count as one broker has it now.
     pub fn partition_count(&self, topic: &str, wait: Duration) -> Result<i32, ClientError> {
         let metadata = self.native.client.fetch_metadata(Some(topic), wait)?;

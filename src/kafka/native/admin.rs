@@ -37,6 +37,30 @@ impl<C> Native<C> {
         }
     }
 
+    /// Asks each of the brokers about the topics, and returns once `enough` of their answers are in the client's cache.
+    pub fn hear_of_topics(
+        &self,
+        names: &[&str],
+        (brokers, enough): (&[i32], usize),
+        wait: Duration,
+    ) -> Result<(), ClientError> {
+        let names = names.iter().map(|name| c_string(name)).collect::<Result<Vec<_>, _>>()?;
+        let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        let queue = self.send(wait, |options, queue| unsafe {
+            let topics = rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            let topics = Owned(topics, rd_kafka_TopicCollection_destroy);
+            // Each request takes a copy of the options.
+            for &broker in brokers {
+                rd_kafka_AdminOptions_set_broker(options, broker, null_mut(), 0);
+                rd_kafka_DescribeTopics(self.handle.0, topics.0, options, queue);
+            }
+        });
+        let mut failure = Code::OperationTimedOut.into();
+        let replies = brokers.iter().map(|_| self.reply(&queue, wait * 2));
+        let heard = replies.filter_map(|reply| reply.map_err(|error| failure = error).ok()).take(enough).count();
+        if heard == enough { Ok(()) } else { Err(failure) }
+    }
+
     /// The crate's own call takes a failure for an empty list.
     pub fn describe_configs(&self, names: &[&str], wait: Duration) -> ForEachTopic<BTreeMap<String, String>> {
         let resource = |name: &&str| {

@@ -3,6 +3,7 @@
 
 pub mod batch_spin;
 pub mod closing;
+pub mod deposed_leaders;
 pub mod describe_groups;
 pub mod fetch_size;
 pub mod hanging_offsets;
