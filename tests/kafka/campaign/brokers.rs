@@ -1,18 +1,24 @@
 //! Three brokers behind the wire. Their controller is a node of its own, so that two can fail and the third knows it.
 
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
+use super::peers::Peers;
 use super::wire::Wire;
-use crate::support::Kafka;
 use crate::support::cluster::{BROKERS, Cluster};
 use crate::support::node::lasting_address;
+use crate::support::read_frame;
 
 const JVM: &str = "-Xmx384m -XX:+UseSerialGC -XX:TieredStopAtLevel=1";
 
 /// Kafka notices each fault in seconds, so that many fit in a run.
-const SETTINGS: &str = "listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,WIRED:PLAINTEXT
+const SETTINGS: &str =
+    "listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,WIRED:PLAINTEXT,PEERS:PLAINTEXT
+inter.broker.listener.name=PEERS
 broker.heartbeat.interval.ms=500
 broker.session.timeout.ms=4000
 replica.lag.time.max.ms=5000
@@ -28,25 +34,39 @@ pub struct Brokers {
     pub wire: Wire,
     /// What the instances are given.
     pub wired: String,
+    pub peers: Peers,
+    direct: [SocketAddr; BROKERS],
     observer: BaseConsumer,
 }
 
 impl Brokers {
-    pub fn start() -> Brokers {
-        let (wire, controller) = (Wire::default(), lasting_address());
-        let [direct, behind] = [(); 2].map(|()| [(); BROKERS].map(|()| lasting_address()));
+    pub fn start(jars: &Path) -> Brokers {
+        let (wire, peers, controller) = (Wire::default(), Peers::default(), lasting_address());
+        let [direct, behind, inner] = [(); 3].map(|()| [(); BROKERS].map(|()| lasting_address()));
         let fronts = Vec::from_iter((0..BROKERS).map(|at| wire.front(at, behind[at]).to_string()));
-        let common = format!("{SETTINGS}\ncontroller.quorum.voters={BROKERS}@{controller}");
+        let voter = peers.front(BROKERS, controller);
+        let common = format!("{SETTINGS}\ncontroller.quorum.voters={BROKERS}@{voter}");
         let brokers = (0..BROKERS).map(|at| {
-            let listeners = format!("listeners=PLAINTEXT://{},WIRED://", direct[at]);
-            let (behind, front) = (behind[at], &fronts[at]);
-            format!("{common}\nprocess.roles=broker\nnode.id={at}\n{listeners}{behind}\nadvertised.{listeners}{front}")
+            let listeners =
+                |wired: &str, peer| format!("listeners=PLAINTEXT://{},WIRED://{wired},PEERS://{peer}", direct[at]);
+            let own = listeners(&behind[at].to_string(), inner[at]);
+            let advertised = listeners(&fronts[at], peers.front(at, inner[at]));
+            format!("{common}\nprocess.roles=broker\nnode.id={at}\n{own}\nadvertised.{advertised}")
         });
-        let last =
-            format!("{common}\nprocess.roles=controller\nnode.id={BROKERS}\nlisteners=CONTROLLER://{controller}");
-        let jars = Kafka::private().jars.clone();
-        let cluster = Cluster::of(brokers.chain([last]), &direct, &jars, JVM);
-        Brokers { observer: cluster.kafka.reader(&[]), cluster, wire, wired: fronts.join(",") }
+        let listeners = format!("listeners=CONTROLLER://{controller}\nadvertised.listeners=CONTROLLER://{voter}");
+        let last = format!("{common}\nprocess.roles=controller\nnode.id={BROKERS}\n{listeners}");
+        let cluster = Cluster::of(brokers.chain([last]), &direct, jars, JVM);
+        Brokers { observer: cluster.kafka.reader(&[]), cluster, wire, wired: fronts.join(","), peers, direct }
+    }
+
+    /// How many brokers this one believes to be alive, if it answers. A client library cannot be told which broker to ask.
+    pub fn known_to(&self, broker: usize) -> Option<usize> {
+        // Version 4 of Metadata, with no client id and no topics.
+        const REQUEST: [u8; 19] = [0, 0, 0, 15, 0, 3, 0, 4, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0];
+        let mut stream = TcpStream::connect(self.direct[broker]).ok()?;
+        stream.write_all(&REQUEST).ok()?;
+        // The count follows the length, the correlation id and the throttle time.
+        Some(read_frame(&mut stream).ok()?[15].into())
     }
 
     /// The fewest that any partition has, if a broker answers.

@@ -15,6 +15,7 @@ use crate::support::cluster::BROKERS;
 pub const INSTANCES: [&str; 3] = ["a", "b", "c"];
 const EXTRA_INSTANCE: &str = "d";
 const OPERATOR: &str = "bank.book.replay";
+const RELAY: &str = "bank.advise.relay";
 const OF_A_TRANSACTION: [Request; 4] =
     [Request::Produce, Request::AddOffsetsToTxn, Request::TxnOffsetCommit, Request::EndTxn];
 
@@ -45,6 +46,8 @@ faults! {
     /// It wakes long after it was replaced, just as tasks open and an instance starts, and believes that it still
     /// leads.
     BrokerDeposed,
+    /// It reaches neither its peers nor the controller, and so goes on answering its clients after it was replaced.
+    BrokerCutOff,
     TooFewReplicas,
     ConnectionsCut,
     ConnectionsSlow,
@@ -59,10 +62,25 @@ faults! {
     WriteLate,
     WriteReplyLost,
     ReplayKilled,
+    RelayCommitLate,
+    RelayCommitReplyLost,
     DatabaseCrashed,
 }
 
 use Fault::*;
+
+impl Fault {
+    /// Such a fault waits until the brokers have got over the last one.
+    fn needs_all_replicas(self) -> bool {
+        matches!(self, LeaderKilled | TransactionCoordinatorKilled | GroupCoordinatorKilled | TooFewReplicas)
+            || matches!(self, BrokerFrozen | BrokerDeposed | BrokerCutOff | PartitionAdded)
+    }
+
+    /// These are over at once, and have the most places to strike: any request of any worker.
+    fn copies(self) -> usize {
+        if matches!(self, InstanceKilled | DataFolderLost | CommitReplyLost | WriteReplyLost) { 4 } else { 1 }
+    }
+}
 
 pub struct Saboteur {
     pub random: Rng,
@@ -71,8 +89,24 @@ pub struct Saboteur {
 }
 
 impl Saboteur {
+    /// Shuffles the faults, and spreads out those of the brokers, so that others strike while a broker starts again.
+    pub fn deal(&mut self, faults: impl Iterator<Item = Fault>) -> Vec<Fault> {
+        let all = faults.flat_map(|fault| std::iter::repeat_n(fault, fault.copies()));
+        let (mut of_brokers, mut deck): (Vec<_>, Vec<_>) = all.partition(|fault| fault.needs_all_replicas());
+        self.random.shuffle(&mut of_brokers);
+        self.random.shuffle(&mut deck);
+        let (gaps, others) = (of_brokers.len(), deck.len());
+        for (at, fault) in of_brokers.into_iter().enumerate().rev() {
+            deck.insert(at * others / gaps, fault);
+        }
+        deck
+    }
+
     /// Returns when the fault is over. A killed broker is then still starting, so the next fault may overlap it.
     pub fn inflict(&mut self, fault: Fault, site: &mut Site) {
+        if fault.needs_all_replicas() {
+            await_replicas(site);
+        }
         match fault {
             InstanceKilled | InstanceLost | DataFolderLost => {
                 let (name, caught) = self.instance_in_a_transaction(site, self.mortal);
@@ -111,7 +145,6 @@ impl Saboteur {
                 }
             }
             PartitionAdded => {
-                await_replicas(site);
                 site.kafka().add_partitions(PAYMENTS, site.partitions() + 1);
                 // The customers' producer must hear of it first.
                 site.pass(Duration::from_secs(3));
@@ -125,7 +158,6 @@ impl Saboteur {
             TransactionCoordinatorKilled => self.kill_receiver_of(Request::EndTxn, site),
             GroupCoordinatorKilled => self.kill_receiver_of(Request::TxnOffsetCommit, site),
             BrokerFrozen | BrokerDeposed => {
-                await_replicas(site);
                 let caught = site.catch(self.any_request(), "bank.");
                 let broker = caught.broker;
                 site.brokers.cluster.nodes[broker].signal("STOP");
@@ -141,8 +173,8 @@ impl Saboteur {
                 }
                 site.brokers.cluster.nodes[broker].signal("CONT");
             }
+            BrokerCutOff => self.cut_off(site),
             TooFewReplicas => {
-                await_replicas(site);
                 let spared = self.random.usize(..BROKERS);
                 let others = || (0..BROKERS).filter(|broker| *broker != spared);
                 others().for_each(|broker| site.brokers.cluster.nodes[broker].signal("KILL"));
@@ -186,6 +218,8 @@ impl Saboteur {
                 let _caught = site.catch(if self.random.bool() { Request::Produce } else { Request::EndTxn }, OPERATOR);
                 site.replay = None;
             }
+            RelayCommitLate => deliver_late(site.catch(Request::EndTxn, RELAY), site),
+            RelayCommitReplyLost => site.catch(Request::EndTxn, RELAY).meets(Fate::ReplyLost),
             DatabaseCrashed => {
                 site.postgres.crash();
                 site.pass(self.millis(0..3000));
@@ -235,12 +269,29 @@ impl Saboteur {
     }
 
     fn kill_receiver_of(&mut self, request: Request, site: &mut Site) {
-        await_replicas(site);
         let broker = site.catch(request, "bank.").broker;
         std::thread::sleep(Duration::from_micros(self.random.u64(..8000)));
         site.brokers.cluster.nodes[broker].signal("KILL");
         site.pass(self.millis(0..3000));
         site.brokers.cluster.nodes[broker].start();
+    }
+
+    fn cut_off(&mut self, site: &mut Site) {
+        // One that has only just started must have heard of the others first.
+        site.wait_for("the brokers agree", |site| (0..BROKERS).all(|it| site.brokers.known_to(it) == Some(BROKERS)));
+        let caught = site.catch(self.any_request(), "bank.");
+        let (broker, other) = (caught.broker, (caught.broker + 1) % BROKERS);
+        site.brokers.peers.cut_off(Some(broker));
+        drop(caught);
+        site.wait_for("the broker is replaced", |site| site.brokers.known_to(other).is_some_and(|it| it < BROKERS));
+        if self.random.bool() {
+            let name = self.mortal[self.random.usize(..self.mortal.len())];
+            site.kill(name);
+            site.launch(name);
+        }
+        site.pass(self.millis(2000..14_000));
+        assert_eq!(site.brokers.known_to(broker), Some(BROKERS), "the broker has heard that it was replaced");
+        site.brokers.peers.cut_off(None);
     }
 
     fn storm(&mut self, weather: Weather, site: &mut Site) {

@@ -1,10 +1,15 @@
-//! The fault campaign: three instances book payments on three brokers while faults strike, one after another.
+//! The fault campaign: three instances book payments and reconcile orders on three brokers, while faults strike one
+//! after another.
 //!
 //! `scripts/campaign` runs it for a seed and a time. The seed decides the payments, the faults and their lengths.
 
 mod bank;
 mod brokers;
 mod faults;
+mod follower;
+mod peers;
+mod recount;
+mod shop;
 mod site;
 mod verdict;
 mod vitals;
@@ -14,8 +19,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use faults::{Fault, INSTANCES, Saboteur};
+use recount::Recount;
 use site::Site;
 use vitals::Vitals;
+
+use crate::support::Kafka;
 
 /// In the ordinary run of the tests.
 const SHORT_RUN: [Fault; 7] = [
@@ -28,8 +36,12 @@ const SHORT_RUN: [Fault; 7] = [
     Fault::TransactionCoordinatorKilled,
 ];
 
-/// A campaign this long never restarts its first instance, and watches what that one uses.
+/// A campaign this long never restarts its first instance, and prints what that one uses.
+const WATCHED: Duration = Duration::from_secs(6 * 60);
+/// In one this long, the buffers are full after the first quarter, so what it uses must not grow.
 const LONG: Duration = Duration::from_secs(20 * 60);
+/// With a memo this long, the local stores' buffers and caches fill in minutes.
+const MEMO_BYTES: usize = 16_000;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
@@ -43,24 +55,26 @@ fn nothing_is_lost_repeated_or_reordered() {
     let chosen =
         Vec::from_iter(faults::ALL.iter().copied().filter(|it| format!("{it:?}").to_lowercase().contains(&part)));
     assert!(!chosen.is_empty(), "no fault's name has `{part}`: {:?}", faults::ALL);
-    let is_long = length >= Some(LONG);
+    let is_watched = length >= Some(WATCHED);
     // What an instance uses can be compared over time only while its work stays the same.
-    let most_partitions = bank::FIRST_PARTITIONS + if is_long { 1 } else { 5 };
-    let mut saboteur = Saboteur { random: fastrand::Rng::with_seed(seed), mortal: &INSTANCES[usize::from(is_long)..] };
-    let mut site = Site::start(seed, &INSTANCES);
+    let most_partitions = bank::FIRST_PARTITIONS + if is_watched { 1 } else { 5 };
+    let mortal = &INSTANCES[usize::from(is_watched)..];
+    let mut saboteur = Saboteur { random: fastrand::Rng::with_seed(seed), mortal };
+    // The other tests keep the shared broker running anyway. A campaign on its own has no use for it.
+    let jars = if length.is_some() { Kafka::private().jars.clone() } else { Kafka::shared().jars.clone() };
+    let mut site = Site::start(seed, &jars, &"x".repeat(if length.is_some() { MEMO_BYTES } else { 100 }));
     if length.is_some() {
         site.project.pin_binary();
     }
     site.await_recovery();
+    site.vitals = is_watched.then(Vitals::begin);
 
     let mut deck = if length.is_none() { Vec::from_iter(SHORT_RUN.into_iter().rev()) } else { Vec::new() };
-    let (began, mut vitals, mut recoveries) = (Instant::now(), Vitals::default(), BTreeMap::<_, Vec<_>>::new());
+    let (began, mut recoveries) = (Instant::now(), BTreeMap::<_, Vec<_>>::new());
     while length.map_or(!deck.is_empty(), |length| began.elapsed() < length) {
         if deck.is_empty() {
-            deck.extend(
-                chosen.iter().filter(|fault| **fault != Fault::PartitionAdded || site.partitions() < most_partitions),
-            );
-            saboteur.random.shuffle(&mut deck);
+            let may_strike = |fault: &Fault| *fault != Fault::PartitionAdded || site.partitions() < most_partitions;
+            deck = saboteur.deal(chosen.iter().copied().filter(may_strike));
         }
         let fault = deck.pop().expect("no such fault can strike again");
         println!("{:>5} s  {fault:?}", began.elapsed().as_secs());
@@ -68,19 +82,22 @@ fn nothing_is_lost_repeated_or_reordered() {
         let ended = Instant::now();
         site.await_recovery();
         recoveries.entry(fault).or_default().push(ended.elapsed());
-        vitals.take(began.elapsed(), &site.instances[INSTANCES[0]], &site.data_folder(INSTANCES[0]));
     }
     let (seconds, count) = (began.elapsed().as_secs(), recoveries.values().map(Vec::len).sum::<usize>());
 
+    let (vitals, shoppers) = (site.vitals.take(), site.shoppers.take().unwrap());
+    let growing = vitals.map(|vitals| vitals.growing()).unwrap_or_default();
+
+    shoppers.close_the_day();
     let sent = site.customers.take().unwrap().stop() + site.probes;
-    site.settle(sent);
+    let recount = Recount::read(site.kafka(), shoppers.sent());
+    let payments = [bank::BALANCES, bank::ADVICES].map(|topic| (topic, sent as usize));
+    site.settle(&[&payments[..], &recount.outputs()].concat());
     INSTANCES.into_iter().for_each(|name| site.stop(name));
-    let history = verdict::judge(&site, sent);
+    let history = verdict::judge(&site, sent, &recount);
     for (fault, times) in &recoveries {
         println!("{:>3} of {fault:?}: recovered within {:.1?}", times.len(), times.iter().max().unwrap());
     }
-    println!("seed {seed}, {count} faults in {seconds} s, {history}: nothing lost, repeated or reordered");
-    if is_long {
-        vitals.assert_flat();
-    }
+    println!("seed {seed}, {count} faults in {seconds} s, {history}: nothing lost, repeated, reordered or late");
+    assert!(length < Some(LONG) || growing.is_empty(), "these grow: {growing:?}");
 }

@@ -1,22 +1,22 @@
 //! Everything that runs in a campaign, and the chores that go on while it waits.
 
-use std::collections::{BTreeMap, HashSet};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::{Message, Offset, TopicPartitionList};
-use serde_json::Value;
-
-use super::bank::{self, BALANCES, Customers, FIRST_PARTITIONS, FIRST_PROBE, PAYMENTS};
+use super::bank::{self, Customers, FIRST_PARTITIONS, FIRST_PROBE, PAYMENTS};
 use super::brokers::Brokers;
+use super::faults::INSTANCES;
+use super::follower::Follower;
+use super::shop::{self, CONFIRMATIONS, ORDERS, Shoppers};
+use super::vitals::Vitals;
 use super::wire::{Caught, Request};
 use crate::support::checker::Id;
 use crate::support::postgres::{Database, Postgres};
-use crate::support::{Instance, Kafka, Project, Service, wait_until};
+use crate::support::{Instance, Kafka, Project, Service, now, wait_until};
 
 const REPLAY_EVERY: Duration = Duration::from_secs(4);
 
@@ -25,51 +25,53 @@ pub struct Site {
     /// The operator's `dlt replay`, while it runs.
     pub replay: Option<Instance>,
     pub customers: Option<Customers>,
+    pub shoppers: Option<Shoppers>,
+    /// Those of the first instance, if it is never restarted.
+    pub vitals: Option<Vitals>,
     pub project: Project,
     pub service: Service,
     pub postgres: Postgres,
     pub database: Database,
     pub version: usize,
     pub probes: Id,
-    /// What a reader of the balances has seen while the faults struck.
-    pub seen: HashSet<Id>,
-    follower: BaseConsumer,
+    follower: Follower,
     replayed: Instant,
     pub brokers: Brokers,
 }
 
 impl Site {
-    pub fn start(seed: u64, instances: &[&'static str]) -> Site {
-        let (brokers, postgres, service) = (Brokers::start(), Postgres::private(), Service::new(bank::answer));
+    /// Each payment and order carries `memo`, which the stages keep in their state.
+    pub fn start(seed: u64, jars: &Path, memo: &str) -> Site {
+        let (brokers, postgres, service) = (Brokers::start(jars), Postgres::private(), Service::new(bank::answer));
         let (kafka, database) = (&brokers.cluster.kafka, postgres.database());
         database.run(bank::SCHEMA);
-        kafka.create_topic(PAYMENTS, FIRST_PARTITIONS, &[]);
+        for (topic, partitions) in [(PAYMENTS, FIRST_PARTITIONS), (ORDERS, shop::PARTITIONS), (CONFIRMATIONS, 2)] {
+            kafka.create_topic(topic, partitions, &[]);
+        }
         let project = Project::offline(&bank::topology(0))
             .with_env("KAFKA_BROKERS", &brokers.wired)
             .with_env("DATABASE_URL", &database.url)
             .with_env("SERVICE_URL", &service.url());
         project.run("topics apply topology.yaml").succeeded();
+        project.run("database apply topology.yaml").succeeded();
         kafka.assert_replicated();
-        let (follower, mut partitions) = (kafka.reader(&[("fetch.wait.max.ms", "500")]), TopicPartitionList::new());
-        partitions.add_partition_range(BALANCES, 0, FIRST_PARTITIONS - 1);
-        partitions.set_all_offsets(Offset::Beginning).unwrap();
-        follower.assign(&partitions).unwrap();
         let mut site = Site {
             instances: BTreeMap::new(),
             replay: None,
-            customers: Some(Customers::start(kafka, seed)),
+            customers: Some(Customers::start(kafka, seed, memo.to_owned())),
+            shoppers: Some(Shoppers::start(kafka, seed, memo.to_owned())),
+            vitals: None,
             project,
             service,
             postgres,
             database,
             version: 0,
             probes: 0,
-            seen: HashSet::new(),
-            follower,
+            follower: Follower::start(kafka),
             replayed: Instant::now(),
             brokers,
         };
-        instances.iter().for_each(|name| site.launch(name));
+        INSTANCES.into_iter().for_each(|name| site.launch(name));
         site
     }
 
@@ -124,23 +126,26 @@ impl Site {
         caught.unwrap()
     }
 
-    /// Returns once a new payment in each partition has passed through both stages.
+    /// Returns once a new payment in each partition has passed through all of its stages, and new windows have closed.
     pub fn await_recovery(&mut self) {
-        let partitions = self.partitions();
+        let (partitions, time) = (self.partitions(), now());
         let probes = FIRST_PROBE + self.probes..FIRST_PROBE + self.probes + partitions as Id;
         self.probes += partitions as Id;
-        self.kafka().send(PAYMENTS, probes.clone().zip(0..).map(|(id, at)| bank::payment(id, at, "probe")));
-        self.wait_for("the stages have recovered", |site| probes.clone().all(|id| site.seen.contains(&id)));
+        let payments = probes.clone().zip(0..).map(|(id, at)| bank::payment(id, (at, "probe"), 0, ""));
+        self.kafka().writer(bank::WRITER).send(PAYMENTS, payments);
+        self.wait_for("the payments go on", |site| probes.clone().all(|id| site.follower.has_payment(id)));
+        self.wait_for("the windows go on", |site| site.follower.has_windows_since(time));
     }
 
-    /// Returns once this many payments have come out, or none has for a minute.
-    pub fn settle(&mut self, sent: u64) {
-        let mut last = (self.seen.len(), Instant::now());
+    /// Returns once each target has this many records, or none has gained any for a minute.
+    pub fn settle(&mut self, due: &[(&str, usize)]) {
+        let mut last = (usize::MAX, Instant::now());
         self.wait_for("the stages are at rest", |site| {
-            if site.seen.len() > last.0 {
-                last = (site.seen.len(), Instant::now());
+            let missing = due.iter().map(|(topic, count)| count.saturating_sub(site.follower.count(topic))).sum();
+            if missing < last.0 {
+                last = (missing, Instant::now());
             }
-            last.0 as u64 >= sent || last.1.elapsed() > Duration::from_secs(60)
+            missing == 0 || last.1.elapsed() > Duration::from_secs(60)
         });
     }
 
@@ -161,10 +166,10 @@ impl Site {
         for (name, instance) in &mut self.instances {
             assert!(instance.is_running(), "instance {name} has exited, and would need a person");
         }
-        while let Some(polled) = self.follower.poll(Duration::ZERO) {
-            let Ok(message) = polled else { continue };
-            let balance: Value = serde_json::from_slice(message.payload().unwrap()).unwrap();
-            assert!(self.seen.insert(balance["id"].as_u64().unwrap()), "repeated: {balance}");
+        self.follower.read_on();
+        let folder = self.data_folder(INSTANCES[0]);
+        if let Some(vitals) = &mut self.vitals {
+            vitals.take_if_due(&self.instances[INSTANCES[0]], &folder);
         }
         // One that a fault has made fail is simply run again, as an operator would.
         if self.replay.take_if(|replay| !replay.is_running()).is_some() {

@@ -229,7 +229,7 @@ impl Wire {
 }
 
 /// It follows the length, the request's number and version, and the correlation id.
-fn client_id(frame: &[u8]) -> String {
+pub fn client_id(frame: &[u8]) -> String {
     let length = i16::from_be_bytes([frame[12], frame[13]]).max(0) as usize;
     String::from_utf8_lossy(&frame[14..14 + length]).into_owned()
 }
