@@ -108,7 +108,9 @@ impl Shoppers {
             // Each card has a last pair, since a partition in which a record still waits holds time at its last result.
             let closing = Vec::from_iter((0..CARDS).zip(sent..).map(|(card, id)| {
                 let card = format!("card-{card}");
-                Record::keyless(json!({"id": id, "card": card, "shop": CLOSING, "amount": 1, "at": at, "memo": ""}).to_string())
+                Record::keyless(
+                    json!({"id": id, "card": card, "shop": CLOSING, "amount": 1, "at": at, "memo": ""}).to_string(),
+                )
             }));
             writer.send(CONFIRMATIONS, &closing);
             writer.send(ORDERS, &closing);
