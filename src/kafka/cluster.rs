@@ -115,10 +115,10 @@ impl Cluster {
             }
             while let Some(event) = native.poll(Duration::ZERO) {
                 match event.content() {
-                    Content::Error(cause, _) if cause.code == Code::Authentication => {
+                    Content::Error(cause) if cause.code == Code::Authentication => {
                         return Err(ConnectError::Credentials { brokers, cause });
                     }
-                    Content::Error(cause, _) if cause.code == Code::SSL => {
+                    Content::Error(cause) if cause.code == Code::SSL => {
                         return Err(ConnectError::Tls { brokers, cause });
                     }
                     Content::Log { facility, text, .. } if facility == "OIDC" => {
@@ -128,7 +128,7 @@ impl Cluster {
                     Content::Log { facility, text, .. } if facility == "FAIL" => {
                         cause = ClientError::new(Code::BrokerTransportFailure, text);
                     }
-                    Content::Error(error, _) if error.code != Code::AllBrokersDown => cause = error,
+                    Content::Error(error) if error.code != Code::AllBrokersDown => cause = error,
                     Content::Log { facility, text, .. } => tracing::debug!(facility, "{text}"),
                     _ => {}
                 }

@@ -118,7 +118,7 @@ impl Member {
                 Content::Assign => Rebalance::Assigned,
                 Content::Revoke if self.native.client.assignment_lost() => Rebalance::Lost,
                 Content::Revoke => Rebalance::Revoked,
-                Content::Error(error, _) if error.is_permanent() => return Err(error),
+                Content::Error(error) if error.is_permanent() => return Err(error),
                 Content::Error(..) if self.native.fatal_error().is_some() => continue,
                 other => {
                     notices::log(&other);

@@ -14,11 +14,11 @@ const REPEATS: [&str; 5] = ["FAIL", "ERROR", "TXNERR", "FATAL", "CONFWARN"];
 
 static WARNED: Throttle<Code> = Throttle::new(Duration::from_secs(30));
 
-pub fn log(content: &Content<'_>) {
+pub fn log(content: &Content) {
     let is_news = |code| code != Code::AllBrokersDown && WARNED.allows(code);
     match content {
-        Content::Error(error, _) if is_news(error.code) => tracing::warn!(cause = %error, "Kafka client error"),
-        Content::Error(error, _) => tracing::debug!(cause = %error, "Kafka client error"),
+        Content::Error(error) if is_news(error.code) => tracing::warn!(cause = %error, "Kafka client error"),
+        Content::Error(error) => tracing::debug!(cause = %error, "Kafka client error"),
         Content::Log { level: ..=SYSLOG_WARNING, facility, text }
             if !REPEATS.contains(&facility.as_str()) && is_news(Code::NoError) =>
         {

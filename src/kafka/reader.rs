@@ -10,7 +10,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, Offset};
 
-use super::native::{Content, Message, Native};
+use super::native::{Content, Fetched, Message, NativeReader};
 use super::quirks::fetch_size::FetchSize;
 use super::quirks::recreated_topics::{self, FetchedIds};
 use super::quirks::stale_metadata;
@@ -26,7 +26,7 @@ const RECORD_OVERHEAD: usize = 64;
 
 /// One thread at a time polls it. The atomics spare each record a lock.
 pub struct Reader {
-    native: Native<BaseConsumer>,
+    client: NativeReader,
     ids: Mutex<FetchedIds>,
     has_recreated: AtomicBool,
     size: Mutex<FetchSize>,
@@ -87,14 +87,18 @@ impl Reader {
     fn with(config: &mut ClientConfig, share: usize) -> Result<Reader, ClientError> {
         let (largest, queue_bytes) = settings::share_fetch_limits(config, share);
         let size = FetchSize::new(largest, queue_bytes, Instant::now());
-        let native = Native::new(config.create()?, BaseConsumer::client);
-        native.set_fetch_max_bytes(size.bytes);
+        let client = NativeReader::new(config.create()?);
+        client.native.set_fetch_max_bytes(size.bytes);
         let (ids, has_recreated, records, bytes, sample_bytes) = Default::default();
-        Ok(Reader { native, ids, has_recreated, size: Mutex::new(size), records, bytes, sample_bytes })
+        Ok(Reader { client, ids, has_recreated, size: Mutex::new(size), records, bytes, sample_bytes })
+    }
+
+    fn consumer(&self) -> &BaseConsumer {
+        &self.client.native.client
     }
 
     pub fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), ClientError> {
-        Ok(self.native.client.incremental_assign(&offset_list([(partition, Offset::Offset(from.0))])?)?)
+        Ok(self.consumer().incremental_assign(&offset_list([(partition, Offset::Offset(from.0))])?)?)
     }
 
     /// Starts a partition, and hands out nothing of another topic than the one with this id.
@@ -105,7 +109,8 @@ impl Reader {
 
     /// Nothing already fetched from it is handed out afterwards.
     pub fn stop(&self, partition: &Partition) -> Result<(), ClientError> {
-        self.native.client.incremental_unassign(&offset_list([(partition, Offset::Invalid)])?)?;
+        self.consumer().incremental_unassign(&offset_list([(partition, Offset::Invalid)])?)?;
+        self.client.forget(partition);
         self.change_ids(|ids| ids.stop(partition));
         Ok(())
     }
@@ -113,18 +118,27 @@ impl Reader {
     /// Lends the next event to `take`. `None` means that none came in time.
     #[inline]
     pub fn poll<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Message<'_>>) -> T) -> Option<T> {
-        let Some(event) = self.native.poll(wait) else {
-            self.resize_fetches();
-            return None;
-        };
-        let fetch = match event.content() {
-            Content::Record(message) => {
-                self.count(&message);
-                Fetch::Record(message)
+        let fetched = self.client.next().or_else(|| self.take_more(wait))?;
+        let fetch = match fetched.error() {
+            None => {
+                self.count(&fetched.message());
+                Fetch::Record(fetched.message())
             }
-            other => self.sort(other),
+            Some((error, place)) => sort(error, place),
         };
         Some(take(if self.has_recreated.load(Relaxed) { self.unless_recreated(fetch) } else { fetch }))
+    }
+
+    #[inline(never)]
+    fn take_more(&self, wait: Duration) -> Option<Fetched> {
+        self.client.take(wait);
+        // They come after the records are taken, so that no record is handed out before a notice that was ahead of it.
+        self.drain_notices();
+        let next = self.client.next();
+        if next.is_none() {
+            self.resize_fetches();
+        }
+        next
     }
 
     #[inline]
@@ -141,10 +155,10 @@ impl Reader {
     fn resize_fetches(&self) {
         let (mut size, taken) = (lock(&self.size), (self.records.swap(0, Relaxed), self.bytes.swap(0, Relaxed)));
         let before = size.bytes;
-        size.take_sample(taken, self.native.queued(), Instant::now());
+        size.take_sample(taken, self.client.queued(), Instant::now());
         self.sample_bytes.store(size.sample_bytes(), Relaxed);
         if size.bytes != before {
-            self.native.set_fetch_max_bytes(size.bytes);
+            self.client.native.set_fetch_max_bytes(size.bytes);
         }
     }
 
@@ -165,28 +179,26 @@ impl Reader {
         recreated.map_or(fetch, Fetch::OutOfRange)
     }
 
-    #[cold]
-    fn sort<'m>(&self, content: Content<'m>) -> Fetch<Message<'m>> {
-        if let Content::Log { text, .. } = &content
-            && let Some((topic, id)) = recreated_topics::announced(text)
-        {
-            self.change_ids(|ids| ids.fetch_by(topic, id));
-        }
-        sort(content)
-    }
-
-    /// Serves a reader that reads no partition.
+    /// This alone serves a reader that reads no partition.
     pub fn drain_notices(&self) {
-        while self.poll(Duration::ZERO, |_| ()).is_some() {}
+        while let Some(notice) = self.client.notice() {
+            let content = notice.content();
+            if let Content::Log { text, .. } = &content
+                && let Some((topic, id)) = recreated_topics::announced(text)
+            {
+                self.change_ids(|ids| ids.fetch_by(topic, id));
+            }
+            notices::log(&content);
+        }
     }
 
     pub fn wake(&self) {
-        self.native.wake();
+        self.client.native.wake();
     }
 
     /// Returns the group's offsets. A committed reader waits until no transaction holds one of them open.
     pub fn committed(&self, partitions: &[Partition], wait: Duration) -> Result<Vec<Option<Committed>>, ClientError> {
-        committed(&self.native.client, partitions, wait)
+        committed(self.consumer(), partitions, wait)
     }
 
     pub(super) fn native(&self) -> &Native<BaseConsumer> {
@@ -195,7 +207,7 @@ impl Reader {
 
     /// Returns the count as one broker has it now.
     pub fn partition_count(&self, topic: &str, wait: Duration) -> Result<i32, ClientError> {
-        let metadata = self.native.client.fetch_metadata(Some(topic), wait)?;
+        let metadata = self.consumer().fetch_metadata(Some(topic), wait)?;
         let topic = metadata.topics().first().ok_or(Code::UnknownTopic)?;
         topic.error().map_or(Ok(topic.partitions().len() as i32), |error| Err(Code::from(error).into()))
     }
@@ -209,12 +221,12 @@ impl Reader {
         let deadline = Instant::now() + wait;
         let look_up = |time| loop {
             let asked = offset_list(partitions.iter().map(|partition| (partition, time)))?;
-            let list = self.native.client.offsets_for_times(asked, wait).map_err(ClientError::from);
+            let list = self.consumer().offsets_for_times(asked, wait).map_err(ClientError::from);
             match list.and_then(|list| answers(partitions, &list)) {
                 // A new partition, or one whose leader is moving, answers a moment later.
                 Err(error) if !error.is_permanent() && Instant::now() < deadline => {
                     std::thread::sleep(RETRY_PAUSE);
-                    stale_metadata::refresh(&self.native.client, partitions, deadline);
+                    stale_metadata::refresh(self.consumer(), partitions, deadline);
                 }
                 answer => return answer,
             }
@@ -234,7 +246,7 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.native.end_debug_log();
+        self.client.native.end_debug_log();
     }
 }
 
@@ -260,17 +272,16 @@ fn answers(
     partitions.iter().map(answer).collect()
 }
 
-fn sort(content: Content<'_>) -> Fetch<Message<'_>> {
-    match content {
-        Content::Error(error, Some((partition, offset))) if error.code == Code::PartitionEOF => {
-            Fetch::End(partition, NextOffset(offset))
-        }
-        Content::Error(error, Some((partition, offset))) if error.code == Code::AutoOffsetReset => {
+#[cold]
+fn sort<M>(error: ClientError, place: Option<(Partition, i64)>) -> Fetch<M> {
+    match place {
+        Some((partition, offset)) if error.code == Code::PartitionEOF => Fetch::End(partition, NextOffset(offset)),
+        Some((partition, offset)) if error.code == Code::AutoOffsetReset => {
             // Truncation and a position that is out of range have the same code.
             let truncated = error.to_string().contains("log truncation");
             if truncated { Fetch::Truncated(partition, offset) } else { Fetch::OutOfRange(partition) }
         }
-        Content::Error(error, Some((partition, offset))) if error.code == Code::BadCompression => {
+        Some((partition, offset)) if error.code == Code::BadCompression => {
             let message = format!(
                 "cannot unpack the batch at offset {offset} of {partition}: it is damaged, or it is zstd and unpacks to \
                  more than a third of `receive.message.max.bytes`, which by default allows 256 MiB.\n\
@@ -279,12 +290,69 @@ fn sort(content: Content<'_>) -> Fetch<Message<'_>> {
             Fetch::Stuck(ClientError::new(error.code, message))
         }
         // librdkafka steps over a batch whose checksum is wrong, which would lose its records.
-        Content::Error(error, Some((partition, offset))) if error.is_permanent() || error.code == Code::BadMessage => {
+        Some((partition, offset)) if error.is_permanent() || error.code == Code::BadMessage => {
             Fetch::Stuck(ClientError::new(error.code, format!("cannot read {partition} at offset {offset}: {error}")))
         }
-        other => {
-            notices::log(&other);
+        _ => {
+            notices::log(&Content::Error(error));
             Fetch::Notice
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use rdkafka::mocking::MockCluster;
+
+    use super::*;
+    use crate::kafka::quirks::closing::close_in_background;
+    use crate::kafka::{Outgoing, Produce, Producer};
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+    const RECORDS: i64 = 1000;
+
+    /// Runs `test` with a reader that has been handed the first record of a topic.
+    fn with_reader(test: impl FnOnce(Reader, &Partition)) {
+        let (cluster, partition) = (MockCluster::new(1).unwrap(), Partition::new("in", 0));
+        cluster.create_topic("in", 1, 1).unwrap();
+        let connection = Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() };
+        let mut producer = Producer::new(&connection, None, &["in".to_owned()], 1 << 20).unwrap();
+        (0..RECORDS).for_each(|_| producer.send(|| Outgoing::new((0, Some(0)), None, Some(b"v"), &[])).unwrap());
+        producer.flush().unwrap();
+        let reader = Reader::new(&connection, "r", "g", Isolation::Committed).unwrap();
+        reader.start(&partition, NextOffset(0)).unwrap();
+        assert_eq!(next_offset(&reader), Some(0));
+        test(reader, &partition);
+    }
+
+    /// Returns `None` at the partition's end.
+    fn next_offset(reader: &Reader) -> Option<i64> {
+        let offset = |fetch: Fetch<Message<'_>>| match fetch {
+            Fetch::Record(message) => Some(Some(message.record().offset)),
+            Fetch::End(_, end) => Some(None).inspect(|_| assert_eq!(end, NextOffset(RECORDS))),
+            _ => None,
+        };
+        std::iter::repeat_with(|| reader.poll(PATIENCE, offset).unwrap()).flatten().next().unwrap()
+    }
+
+    #[test]
+    fn nothing_that_was_taken_in_bulk_is_handed_out_after_a_stop() {
+        with_reader(|reader, partition| {
+            reader.stop(partition).unwrap();
+            reader.start(partition, NextOffset(500)).unwrap();
+            assert!(std::iter::from_fn(|| next_offset(&reader)).eq(500..RECORDS));
+        });
+    }
+
+    #[test]
+    fn a_reader_closes_with_records_still_queued() {
+        with_reader(|reader, _| {
+            // A tuple's parts are dropped in order.
+            let (open, closed) = mpsc::channel::<()>();
+            close_in_background((reader, open));
+            assert_eq!(closed.recv_timeout(PATIENCE), Err(mpsc::RecvTimeoutError::Disconnected));
+        });
     }
 }

@@ -72,7 +72,7 @@ struct Queue {
 }
 
 impl Meter {
-    pub fn note(&mut self, content: &Content<'_>) {
+    pub fn note(&mut self, content: &Content) {
         match content {
             // Errors are counted from events, since a producer that fails is replaced before its next statistics.
             Content::Error(..) | Content::Undelivered(..) => self.traffic.errors += 1,

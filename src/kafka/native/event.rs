@@ -1,4 +1,4 @@
-//! The events of a client's queue, records among them.
+//! The events of a client's queue.
 
 use std::marker::PhantomData;
 
@@ -8,10 +8,8 @@ const NO_TOKEN: &str = "Failed to acquire SASL OAUTHBEARER token";
 
 pub struct NativeEvent<'c>(pub(super) Owned<rd_kafka_event_t>, PhantomData<&'c ()>);
 
-pub enum Content<'e> {
-    Record(Message<'e>),
-    /// An error comes with the partition and offset that it is about, if any.
-    Error(ClientError, Option<(Partition, i64)>),
+pub enum Content {
+    Error(ClientError),
     Log {
         level: i32,
         facility: String,
@@ -39,13 +37,11 @@ impl NativeEvent<'_> {
         unsafe { ClientError::new(rd_kafka_event_error(self.0.0).into(), text(rd_kafka_event_error_string(self.0.0))) }
     }
 
-    /// Records are taken out of the event, so this is called once.
-    #[inline]
-    pub fn content(&self) -> Content<'_> {
+    /// Delivery reports are taken out of the event, so this is called once.
+    pub fn content(&self) -> Content {
         let event = self.0.0;
         let next_message = || unsafe { rd_kafka_event_message_next(event).as_ref() };
         match unsafe { rd_kafka_event_type(event) } {
-            RD_KAFKA_EVENT_FETCH => next_message().map_or(Content::Other, |message| Content::Record(Message(message))),
             RD_KAFKA_EVENT_DR if self.error().code == Code::NoError => {
                 next_message().map_or(Content::Other, |message| Content::Delivered(message.offset))
             }
@@ -53,18 +49,14 @@ impl NativeEvent<'_> {
                 let tags = std::iter::from_fn(next_message).map(|message| message._private.addr());
                 Content::Undelivered(self.error(), tags.collect())
             }
-            RD_KAFKA_EVENT_ERROR => unsafe {
-                let place = Owned(rd_kafka_event_topic_partition(event), rd_kafka_topic_partition_destroy);
-                let place = place.0.as_ref().map(|place| (partition(place), place.offset));
-                Content::Error(with_certificate_refusal(self.error()), place)
-            },
+            RD_KAFKA_EVENT_ERROR => Content::Error(with_certificate_refusal(self.error())),
             RD_KAFKA_EVENT_LOG => unsafe {
                 let (mut facility, mut line, mut level) = (null(), null(), 0);
                 rd_kafka_event_log(event, &mut facility, &mut line, &mut level);
                 let (facility, text) = (text(facility), text(line));
                 // The admin client gets this error only as a line of its log.
                 match text.find(NO_TOKEN).filter(|_| facility == "ERROR") {
-                    Some(start) => Content::Error(ClientError::new(Code::Authentication, &text[start..]), None),
+                    Some(start) => Content::Error(ClientError::new(Code::Authentication, &text[start..])),
                     None => Content::Log { level, facility, text },
                 }
             },
@@ -91,52 +83,4 @@ fn with_certificate_refusal(error: ClientError) -> ClientError {
         return error;
     }
     ClientError::new(Code::SSL, format!("the broker needs a client certificate that it trusts: {text}"))
-}
-
-pub struct Message<'e>(&'e rd_kafka_message_t);
-
-impl<'e> Message<'e> {
-    #[inline]
-    pub fn is_from(&self, partition: &Partition) -> bool {
-        let topic = || unsafe { CStr::from_ptr(rd_kafka_topic_name(self.0.rkt)) };
-        self.0.partition == partition.number && topic().to_bytes() == partition.topic.as_bytes()
-    }
-
-    /// Counts the bytes of its key and value.
-    #[inline]
-    pub fn bytes(&self) -> usize {
-        self.0.key_len + self.0.len
-    }
-
-    pub fn partition_number(&self) -> i32 {
-        self.0.partition
-    }
-
-    /// Returns the record without its headers.
-    #[inline]
-    pub fn record(&self) -> crate::base::record::Record<'e> {
-        crate::base::record::Record {
-            offset: self.0.offset,
-            timestamp: Some(unsafe { rd_kafka_message_timestamp(self.0, null_mut()) }).filter(|&time| time >= 0),
-            key: unsafe { slice(self.0.key.cast(), self.0.key_len) },
-            value: unsafe { slice(self.0.payload.cast(), self.0.len) },
-            headers: &[],
-        }
-    }
-
-    /// Returns `None` if they cannot be parsed. The crate's own accessors panic on a name that is not UTF-8.
-    #[inline]
-    pub fn headers(&self) -> Option<impl ExactSizeIterator<Item = Header<'e>> + use<'e>> {
-        let mut list = null_mut();
-        let count = match unsafe { rd_kafka_message_headers(self.0, &mut list) } {
-            rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => unsafe { rd_kafka_header_cnt(list) },
-            rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT => 0,
-            _ => return None,
-        };
-        Some((0..count).map(move |at| unsafe {
-            let (mut name, mut value, mut length) = (c"".as_ptr(), null(), 0);
-            rd_kafka_header_get_all(list, at, &mut name, &mut value, &mut length);
-            Header { name: CStr::from_ptr(name).to_bytes(), value: slice(value.cast(), length) }
-        }))
-    }
 }

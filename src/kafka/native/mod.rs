@@ -7,6 +7,7 @@
 
 mod admin;
 mod event;
+mod fetched;
 mod login;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -21,7 +22,8 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 pub use admin::{GroupDescription, TopicDescription};
-pub use event::{Content, Message, NativeEvent};
+pub use event::{Content, NativeEvent};
+pub use fetched::{Fetched, Message, NativeReader};
 #[cfg(feature = "gssapi")]
 pub use login::has_gssapi_plugin;
 
@@ -72,11 +74,6 @@ impl<C> Native<C> {
     /// Ends a `poll` that is waiting, or else the next one.
     pub fn wake(&self) {
         unsafe { rd_kafka_queue_yield(self.queue.0) }
-    }
-
-    /// Counts the events that wait for `poll`, which for a reader are nearly all records.
-    pub fn queued(&self) -> usize {
-        unsafe { rd_kafka_queue_length(self.queue.0) }
     }
 
     /// librdkafka offers no way to change a running client, and calls these settings read-only. But this one is a plain

@@ -1,8 +1,8 @@
 //! When a topic is created again, librdkafka 2.16.0 takes the new id and fetches on from the old offsets. We know of no
 //! upstream issue.
 //!
-//! It tells only its debug log, but it does so before the first such fetch, and through the queue that the records
-//! take. `nothing_of_a_source_that_was_created_again_commits_under_the_old_offsets` holds a new version to that.
+//! It tells only its debug log, but it does so before the first such fetch, and the reader looks at that log before it
+//! hands out what it has taken. `nothing_of_a_source_that_was_created_again_commits_under_the_old_offsets` holds a new version to that.
 
 use std::collections::BTreeMap;
 

@@ -22,7 +22,7 @@ use crate::kafka::native::Content;
 const SYSLOG_DEBUG: i32 = 7;
 
 /// Whether a connection or a session was lost. A request from before may then still reach the broker.
-pub fn is_trouble(content: &Content<'_>) -> bool {
+pub fn is_trouble(content: &Content) -> bool {
     match content {
         // It closes these as a matter of course, and they carry no request of a transaction.
         Content::Log { level: SYSLOG_DEBUG, text, .. } if text.contains("/bootstrap: ") => false,

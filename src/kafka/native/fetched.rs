@@ -1,0 +1,159 @@
+//! A reader's records, taken from the client in bulk. Taken one by one, each costs three looks at the clock and several
+//! locks.
+//!
+//! `rd_kafka_consume_callback_queue` would be cheaper still. But it takes the whole queue, which then looks empty to the
+//! fetcher, and so has no limit.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
+use super::*;
+use crate::base::sync::lock;
+
+/// This many are still in the processor's cache when their turn comes.
+const BULK: usize = 128;
+
+pub struct NativeReader {
+    // The fields are dropped in this order, so that the client goes last.
+    taken: Mutex<VecDeque<Fetched>>,
+    /// Logs and errors of the client as a whole come here, since only records and their partitions' errors come in bulk.
+    notices: Owned<rd_kafka_queue_t>,
+    pub native: Native<BaseConsumer>,
+}
+
+/// A record, or an error of its partition. It must be dropped before its reader.
+pub struct Fetched(Owned<rd_kafka_message_t>);
+
+impl NativeReader {
+    pub fn new(client: BaseConsumer) -> Self {
+        let native = Native::new(client, BaseConsumer::client);
+        let notices = Owned(unsafe { rd_kafka_queue_get_main(native.handle.0) }, rd_kafka_queue_destroy);
+        unsafe {
+            rd_kafka_queue_forward(notices.0, null_mut());
+            // A line that was on its way among the records would else be written to stderr.
+            rd_kafka_set_logger(native.handle.0, None);
+        }
+        while let Some(event) = native.poll(Duration::ZERO) {
+            crate::kafka::notices::log(&event.content());
+        }
+        NativeReader { taken: Mutex::default(), notices, native }
+    }
+
+    /// Returns the next of what has been taken.
+    #[inline]
+    pub fn next(&self) -> Option<Fetched> {
+        lock(&self.taken).pop_front()
+    }
+
+    /// Takes what is queued, waiting up to `wait` for the first. Every notice from before that is there afterwards.
+    pub fn take(&self, wait: Duration) {
+        // A call waits until it has all that it was asked for.
+        if wait.is_zero() || self.take_up_to(1, wait) == 1 {
+            self.take_up_to(BULK, Duration::ZERO);
+        }
+    }
+
+    fn take_up_to(&self, most: usize, wait: Duration) -> usize {
+        let mut messages = [null_mut(); BULK];
+        let room = &mut messages[..most];
+        let count = unsafe { rd_kafka_consume_batch_queue(self.native.queue.0, millis(wait), room.as_mut_ptr(), most) };
+        let taken = &room[..usize::try_from(count).unwrap_or(0)];
+        lock(&self.taken).extend(taken.iter().map(|message| Fetched(Owned(*message, rd_kafka_message_destroy))));
+        taken.len()
+    }
+
+    pub fn notice(&self) -> Option<NativeEvent<'_>> {
+        NativeEvent::next(&self.notices, Duration::ZERO)
+    }
+
+    /// Drops what has been taken of this partition.
+    pub fn forget(&self, partition: &Partition) {
+        lock(&self.taken).retain(|fetched| !fetched.message().is_from(partition));
+    }
+
+    /// Counts the records that have been fetched and not handed out.
+    pub fn queued(&self) -> usize {
+        lock(&self.taken).len() + unsafe { rd_kafka_queue_length(self.native.queue.0) }
+    }
+}
+
+impl Drop for NativeReader {
+    /// A closing client empties its records' queue only by way of its main queue. What was left there would keep it open
+    /// for ever (`a_reader_closes_with_records_still_queued`).
+    fn drop(&mut self) {
+        unsafe { rd_kafka_queue_forward(self.notices.0, self.native.queue.0) }
+    }
+}
+
+impl Fetched {
+    #[inline]
+    pub fn message(&self) -> Message<'_> {
+        Message(unsafe { &*self.0.0 })
+    }
+
+    /// An error comes with the partition and offset that it is about, if any.
+    #[inline]
+    pub fn error(&self) -> Option<(ClientError, Option<(Partition, i64)>)> {
+        let Message(message) = self.message();
+        (message.err != rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| error_of(message))
+    }
+}
+
+#[cold]
+fn error_of(message: &rd_kafka_message_t) -> (ClientError, Option<(Partition, i64)>) {
+    let topic = (!message.rkt.is_null()).then(|| unsafe { text(rd_kafka_topic_name(message.rkt)) });
+    let error = ClientError::new(message.err.into(), unsafe { text(rd_kafka_message_errstr(message)) });
+    (error, topic.map(|topic| (Partition::new(&topic, message.partition), message.offset)))
+}
+
+pub struct Message<'e>(&'e rd_kafka_message_t);
+
+impl<'e> Message<'e> {
+    #[inline]
+    pub fn is_from(&self, partition: &Partition) -> bool {
+        let topic = || unsafe { CStr::from_ptr(rd_kafka_topic_name(self.0.rkt)) };
+        self.0.partition == partition.number
+            && !self.0.rkt.is_null()
+            && topic().to_bytes() == partition.topic.as_bytes()
+    }
+
+    /// Counts the bytes of its key and value.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.0.key_len + self.0.len
+    }
+
+    pub fn partition_number(&self) -> i32 {
+        self.0.partition
+    }
+
+    /// Returns the record without its headers.
+    #[inline]
+    pub fn record(&self) -> crate::base::record::Record<'e> {
+        crate::base::record::Record {
+            offset: self.0.offset,
+            timestamp: Some(unsafe { rd_kafka_message_timestamp(self.0, null_mut()) }).filter(|&time| time >= 0),
+            key: unsafe { slice(self.0.key.cast(), self.0.key_len) },
+            value: unsafe { slice(self.0.payload.cast(), self.0.len) },
+            headers: &[],
+        }
+    }
+
+    /// Returns `None` if they cannot be parsed. The crate's own accessors panic on a name that is not UTF-8.
+    #[inline]
+    pub fn headers(&self) -> Option<impl ExactSizeIterator<Item = Header<'e>> + use<'e>> {
+        let mut list = null_mut();
+        let count = match unsafe { rd_kafka_message_headers(self.0, &mut list) } {
+            rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => unsafe { rd_kafka_header_cnt(list) },
+            rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT => 0,
+            _ => return None,
+        };
+        Some((0..count).map(move |at| unsafe {
+            let (mut name, mut value, mut length) = (c"".as_ptr(), null(), 0);
+            rd_kafka_header_get_all(list, at, &mut name, &mut value, &mut length);
+            Header { name: CStr::from_ptr(name).to_bytes(), value: slice(value.cast(), length) }
+        }))
+    }
+}
