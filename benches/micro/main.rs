@@ -20,6 +20,7 @@ mod ledger;
 #[path = "../../tests/kafka/support/mod.rs"]
 mod support;
 
+use std::cell::RefCell;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use bumpalo::Bump;
@@ -28,10 +29,10 @@ use divan::{Bencher, black_box};
 
 use avro_orders::{ORDER_SCHEMA, SUMMARY_SCHEMA, order_datum, summary_datum};
 use bare::Summarise;
-use base::value::{Entry, Map, Origin, Value};
+use base::value::Value;
 use expr::{Frame, Program, Scope, Slot};
-use format::Format;
 use format::avro::{AvroDecoder, AvroSchema};
+use format::json::{ObjectWriter, ProjectingDecoder};
 use format::schema::UnknownFields;
 use ledger::{Breakdown, EventTimes, Ledger, Tally};
 use support::Orders;
@@ -71,32 +72,41 @@ struct Transform {
     slot_count: usize,
     filter: Program,
     fields: [(&'static str, Program); 7],
+    decoder: RefCell<ProjectingDecoder>,
+    writer: ObjectWriter,
 }
 
 impl Transform {
     fn compile() -> Transform {
         let mut scope = Scope::new(Arc::default());
         let value = scope.declare("value");
+        scope.projected = Some(value);
         let filter = scope.compile(FILTER).unwrap();
         let fields = FIELDS.map(|(name, source)| (name, scope.compile(source).unwrap()));
-        Transform { value, slot_count: scope.slot_count(), filter, fields }
+        let writer = ObjectWriter::new(FIELDS.iter().map(|(name, _)| *name));
+        let (slot_count, decoder) = (scope.slot_count(), RefCell::new(ProjectingDecoder::new(scope.projection)));
+        Transform { value, slot_count, filter, fields, decoder, writer }
     }
 
-    fn evaluate<'a>(&'a self, order: Value<'a>, arena: &'a Bump) -> Value<'a> {
+    fn parse<'a>(&self, order: &'a str, arena: &'a Bump) -> Value<'a> {
+        self.decoder.borrow_mut().decode(order.as_bytes(), arena).unwrap()
+    }
+
+    fn evaluate<'a>(&'a self, order: Value<'a>, arena: &'a Bump) -> &'a [Value<'a>] {
         let mut frame = Frame::new(arena, self.slot_count, 0);
         frame.set(self.value, order);
         assert!(self.filter.test(&mut frame).unwrap());
-        let entries = self.fields.iter().map(|(name, program)| Entry::field(name, program.eval(&mut frame).unwrap()));
-        Value::Map(arena.alloc(Map::of_distinct(arena, arena.alloc_slice_fill_iter(entries), Origin::Built)))
+        arena.alloc_slice_fill_iter(self.fields.iter().map(|(_, program)| program.eval(&mut frame).unwrap()))
+    }
+
+    /// Avro is written from a map.
+    fn summary<'a>(&'a self, order: Value<'a>, arena: &'a Bump) -> Value<'a> {
+        Value::fields(arena, FIELDS.map(|(name, _)| name), self.evaluate(order, arena).try_into().unwrap())
     }
 
     fn apply(&self, order: &str, arena: &Bump, out: &mut Vec<u8>) {
-        Format::Json.encode(self.evaluate(parse(order, arena), arena), out).unwrap();
+        self.writer.write(self.evaluate(self.parse(order, arena), arena), out).unwrap();
     }
-}
-
-fn parse<'a>(order: &'a str, arena: &'a Bump) -> Value<'a> {
-    Format::Json.decode(order.as_bytes(), arena).unwrap()
 }
 
 fn orders() -> impl Iterator<Item = &'static str> {
@@ -142,21 +152,22 @@ fn time_each<T: Copy>(bencher: Bencher, inputs: impl Iterator<Item = T>, mut ste
 
 #[divan::bench]
 fn decode(bencher: Bencher) {
-    time_each(bencher, orders(), |order, arena, _| _ = black_box(parse(order, arena)));
+    let transform = Transform::compile();
+    time_each(bencher, orders(), |order, arena, _| _ = black_box(transform.parse(order, arena)));
 }
 
 #[divan::bench]
 fn evaluate(bencher: Bencher) {
     let (transform, kept) = (Transform::compile(), Bump::new());
-    let decoded = orders().map(|order| parse(order, &kept));
+    let decoded = orders().map(|order| transform.parse(order, &kept));
     time_each(bencher, decoded, |order, arena, _| _ = black_box(transform.evaluate(order, arena)));
 }
 
 #[divan::bench]
 fn encode(bencher: Bencher) {
     let (transform, kept) = (Transform::compile(), Bump::new());
-    let summaries = orders().map(|order| transform.evaluate(parse(order, &kept), &kept));
-    time_each(bencher, summaries, |summary, _, out| Format::Json.encode(summary, out).unwrap());
+    let summaries = orders().map(|order| transform.evaluate(transform.parse(order, &kept), &kept));
+    time_each(bencher, summaries, |summary, _, out| transform.writer.write(summary, out).unwrap());
 }
 
 #[divan::bench]
@@ -199,7 +210,7 @@ fn avro_decode(bencher: Bencher) {
 #[divan::bench]
 fn avro_encode(bencher: Bencher) {
     let (transform, avro, kept) = (Transform::compile(), Avro::compile(), Bump::new());
-    let summaries = datums().map(|order| transform.evaluate(avro.decode(order, &kept), &kept));
+    let summaries = datums().map(|order| transform.summary(avro.decode(order, &kept), &kept));
     time_each(bencher, summaries, |summary, _, out| avro.encode(summary, out));
 }
 
@@ -214,7 +225,7 @@ fn main() {
     let avro = Avro::compile();
     for (order, summary) in &*PAID_DATUMS {
         let (arena, mut out) = (Bump::new(), Vec::new());
-        avro.encode(transform.evaluate(avro.decode(order, &arena), &arena), &mut out);
+        avro.encode(transform.summary(avro.decode(order, &arena), &arena), &mut out);
         assert_eq!(&out, summary);
     }
     divan::Divan::default().sample_size(BATCH).sample_count(500).config_with_args().main();

@@ -17,6 +17,7 @@ mod functions;
 mod node;
 mod partial;
 mod pattern;
+mod projection;
 mod scope;
 mod syntax;
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! The tree that an expression compiles to.
 
+use std::sync::atomic::AtomicUsize;
+
 use jiff::tz::TimeZone;
 
 use super::Slot;
@@ -64,6 +66,8 @@ pub struct Select {
     pub presence: Presence,
     /// An error suggests this, which is the same selection spelled with `.?`.
     pub as_optional: SourceSite,
+    /// The field was last found at this place in its map. It is only a hint.
+    pub last_place: AtomicUsize,
 }
 
 /// A call with a constant argument that was worked out while compiling.

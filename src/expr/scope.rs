@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{CompileError, PatternBudget, Program, Warning, compile};
+use crate::base::value::Projection;
 use crate::base::value::shape::Shape;
 
 #[rustfmt::skip]
@@ -49,6 +50,9 @@ pub struct Scope {
     pub env_reads: usize,
     /// The slots that the programs so far have named, in order, and once for each time.
     pub reads: Vec<Slot>,
+    /// What the programs so far read of this slot's value is added to `projection`.
+    pub projected: Option<Slot>,
+    pub projection: Projection,
     /// Older records may have fields that the shapes lack, so asking for one with `?` or `has` is no mistake.
     pub schemas_vary: bool,
     pub patterns: PatternBudget,
@@ -119,7 +123,9 @@ impl Scope {
     /// On failure, gives all of the expression's mistakes in the order that they are written.
     pub fn compile(&mut self, source: &str) -> Result<Program, Vec<CompileError>> {
         let env_reads = self.env_reads;
-        compile::compile(self, source).map(|root| Program { root, reads_env: self.env_reads > env_reads })
+        let program = Program { root: compile::compile(self, source)?, reads_env: self.env_reads > env_reads };
+        self.projected.iter().for_each(|slot| program.project(*slot, &mut self.projection));
+        Ok(program)
     }
 
     /// Whether any program compiled so far reads the slot.

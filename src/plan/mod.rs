@@ -48,7 +48,7 @@ pub use service::{CallClient, ObjectRequest, Service, call_client};
 pub use state::{StepState, Timer, TimerKind, WriteSet};
 pub use step::{
     EventOrder, Fingerprint, Flow, Keying, Needs, RecordChanges, StageStep, Step, StepIdentity, StepResult, StepTarget,
-    TimerRecord, Timing,
+    TimerRecord, Timing, ValueUse,
 };
 pub use template::Template;
 

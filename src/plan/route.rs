@@ -56,6 +56,10 @@ impl Route {
 }
 
 impl TopicPart {
+    pub fn expression(&self) -> Option<&Program> {
+        if let TopicPart::Expression(program) = self { Some(program) } else { None }
+    }
+
     fn spell<'a>(&'a self, frame: &mut Frame<'a>, name: &mut Vec<u8>) -> Result<(), Fault> {
         let value = match self {
             TopicPart::Text(text) => Value::String(text),

@@ -8,9 +8,10 @@ use std::time::Duration;
 use bumpalo::Bump;
 
 use super::{
-    Deletion, Draft, Fault, KeyedState, Output, ResultSpan, Service, Stage, StepContext, StepState, Target, Timer,
+    Deletion, Draft, Fault, KeyedState, Output, ResultSpan, Service, Stage, StepContext, StepState, Target, Template,
+    Timer,
 };
-use crate::base::value::{Timestamp, Value};
+use crate::base::value::{Projection, Timestamp, Value};
 use crate::expr::{Frame, Slot};
 
 pub trait Step: Any + Debug + Send + Sync {
@@ -25,6 +26,11 @@ pub trait Step: Any + Debug + Send + Sync {
     /// it leaves something undone, and whatever it would have changed is then unknown to later steps.
     fn on_tombstone<'a>(&'a self, _: &mut Deletion<'a>, _: &mut dyn StepContext<'a>) -> Result<Option<bool>, Fault> {
         Ok(None)
+    }
+
+    /// It is there if all that the step does is to make this the value.
+    fn new_value(&self) -> Option<&Template> {
+        None
     }
 
     /// The event time that it goes by. An earlier stage may ask for this too, so it must touch nothing but the record.
@@ -59,6 +65,7 @@ pub trait Step: Any + Debug + Send + Sync {
 #[derive(Default)]
 pub struct Needs<'s> {
     pub changes: RecordChanges,
+    pub value_use: ValueUse,
     /// It runs a user's code, which may change any part of the record unannounced.
     pub may_change_all: bool,
     /// Its dead letters are its output, so a stage may do nothing else.
@@ -86,6 +93,18 @@ pub struct Needs<'s> {
     pub refuses_tombstones: Option<&'static str>,
     /// What an operator should know before records are read again.
     pub reread_warning: Option<&'static str>,
+}
+
+/// What a step does with the record's value, besides what its expressions read and its targets are sent. A part of the
+/// value that no step is known to use may be missing from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ValueUse {
+    #[default]
+    Whole,
+    /// It does nothing else with it.
+    Leaves,
+    /// It does nothing else with it, and no later step sees it.
+    Replaces,
 }
 
 /// Whether a step's results depend on the order in which records from several partitions reach it.
@@ -174,6 +193,10 @@ impl Needs<'_> {
         Needs { changes, ..Needs::default() }
     }
 
+    pub fn using(value_use: ValueUse) -> Self {
+        Needs { value_use, ..Needs::default() }
+    }
+
     pub fn has_state(&self) -> bool {
         self.state.is_some() || self.claims_for.is_some() || self.time.is_some()
     }
@@ -247,6 +270,8 @@ pub struct StageStep {
     pub state_prefix: Option<Vec<u8>>,
     /// Its expressions read these.
     pub reads: Vec<Slot>,
+    /// They read no more than this of `value`.
+    pub value_reads: Projection,
     /// It gives later steps these.
     pub names: Vec<(String, Slot)>,
     /// Later steps see its results, and not the record.

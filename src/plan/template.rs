@@ -15,29 +15,49 @@ pub enum Template {
 }
 
 impl Template {
+    #[inline(always)]
     pub fn build<'a>(&'a self, frame: &mut Frame<'a>) -> Result<Value<'a>, EvalError> {
-        let arena = frame.arena();
         match self {
             Template::Expression(program) => program.eval(frame),
-            Template::Fields(fields) => {
-                frame.charge(1, fields.len() * size_of::<Entry>())?;
-                let mut entries = ArenaVec::with_capacity_in(fields.len(), arena);
-                for (name, template) in fields {
-                    if let Some(value) = template.build(frame)?.present() {
-                        entries.push(Entry::field(name, value));
-                    }
-                }
-                Ok(Value::Map(arena.alloc(Map::of_distinct(arena, entries.into_bump_slice(), Origin::Built))))
-            }
-            Template::Items(templates) => {
-                frame.charge(1, templates.len() * size_of::<Value>())?;
-                let mut items = ArenaVec::with_capacity_in(templates.len(), arena);
-                for template in templates {
-                    items.extend(template.build(frame)?.present());
-                }
-                Ok(Value::list(arena, items.into_bump_slice()))
+            Template::Fields(fields) => Template::build_map(fields, frame),
+            Template::Items(templates) => Template::build_list(templates, frame),
+        }
+    }
+
+    /// Gives each field's value, of which an empty optional is to be left out.
+    #[inline]
+    pub fn build_fields<'a>(
+        fields: &'a [(String, Template)],
+        frame: &mut Frame<'a>,
+    ) -> Result<&'a [Value<'a>], EvalError> {
+        frame.charge(1, fields.len() * size_of::<Entry>())?;
+        let values = frame.arena().alloc_slice_fill_copy(fields.len(), Value::Null);
+        for (value, (_, template)) in values.iter_mut().zip(fields) {
+            *value = template.build(frame)?;
+        }
+        Ok(values)
+    }
+
+    fn build_map<'a>(fields: &'a [(String, Template)], frame: &mut Frame<'a>) -> Result<Value<'a>, EvalError> {
+        frame.charge(1, fields.len() * size_of::<Entry>())?;
+        let (arena, mut count) = (frame.arena(), 0);
+        let entries = arena.alloc_slice_fill_copy(fields.len(), Entry::new(Value::Null, Value::Null));
+        for (name, template) in fields {
+            if let Some(value) = template.build(frame)?.present() {
+                entries[count] = Entry::field(name, value);
+                count += 1;
             }
         }
+        Ok(Value::Map(arena.alloc(Map::of_distinct(arena, &entries[..count], Origin::Built))))
+    }
+
+    fn build_list<'a>(templates: &'a [Template], frame: &mut Frame<'a>) -> Result<Value<'a>, EvalError> {
+        frame.charge(1, templates.len() * size_of::<Value>())?;
+        let mut items = ArenaVec::with_capacity_in(templates.len(), frame.arena());
+        for template in templates {
+            items.extend(template.build(frame)?.present());
+        }
+        Ok(Value::list(frame.arena(), items.into_bump_slice()))
     }
 
     /// Whether it reads no other name than these.

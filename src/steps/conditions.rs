@@ -29,7 +29,7 @@ fn filter(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) ->
 
 impl Step for Filter {
     fn needs(&self) -> Needs<'_> {
-        Needs::default()
+        Needs::using(ValueUse::Leaves)
     }
 
     fn apply<'a>(&'a self, _: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
@@ -57,7 +57,7 @@ fn require(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -
 
 impl Step for Require {
     fn needs(&self) -> Needs<'_> {
-        Needs { is_check: true, ..Needs::default() }
+        Needs { is_check: true, ..Needs::using(ValueUse::Leaves) }
     }
 
     fn apply<'a>(&'a self, _: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
@@ -81,7 +81,8 @@ fn tombstone(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node)
 
 impl Step for Tombstone {
     fn needs(&self) -> Needs<'_> {
-        Needs::default()
+        // After it a `map` may be skipped, and later steps then see the value after all.
+        Needs::using(ValueUse::Whole)
     }
 
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {

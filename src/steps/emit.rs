@@ -53,7 +53,10 @@ impl Emit {
 impl Step for Emit {
     fn needs(&self) -> Needs<'_> {
         let builds = [self.key.is_some(), self.value.is_some()];
-        Needs { targets: vec![StepTarget { target: &self.target, label: "emit", builds }], ..Needs::default() }
+        Needs {
+            targets: vec![StepTarget { target: &self.target, label: "emit", builds }],
+            ..Needs::using(ValueUse::Leaves)
+        }
     }
 
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {

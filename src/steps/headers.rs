@@ -20,7 +20,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> O
 
 impl Step for Headers {
     fn needs(&self) -> Needs<'_> {
-        Needs::changing(RecordChanges::HEADERS)
+        Needs { changes: RecordChanges::HEADERS, ..Needs::using(ValueUse::Leaves) }
     }
 
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {

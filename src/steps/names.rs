@@ -25,7 +25,7 @@ fn read(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> O
 
 impl Step for Let {
     fn needs(&self) -> Needs<'_> {
-        Needs::default()
+        Needs::using(ValueUse::Leaves)
     }
 
     fn apply<'a>(&'a self, _: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {

@@ -25,12 +25,16 @@ fn map(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Op
 
 impl Step for MapStep {
     fn needs(&self) -> Needs<'_> {
-        Needs::changing(RecordChanges::VALUE)
+        Needs { changes: RecordChanges::VALUE, ..Needs::using(ValueUse::Replaces) }
     }
 
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
         draft.value.change(self.0.whole_value(cx.frame())?);
         Ok(Flow::On)
+    }
+
+    fn new_value(&self) -> Option<&Template> {
+        Some(&self.0)
     }
 }
 
@@ -45,7 +49,7 @@ fn key(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -> Op
 
 impl Step for KeyStep {
     fn needs(&self) -> Needs<'_> {
-        Needs::changing(RecordChanges::KEY)
+        Needs { changes: RecordChanges::KEY, ..Needs::using(ValueUse::Leaves) }
     }
 
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {
@@ -65,7 +69,7 @@ fn explode(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, body: &Node) -
 
 impl Step for Explode {
     fn needs(&self) -> Needs<'_> {
-        Needs::changing(RecordChanges::VALUE)
+        Needs { changes: RecordChanges::VALUE, ..Needs::using(ValueUse::Replaces) }
     }
 
     fn apply<'a>(&'a self, _: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {

@@ -26,6 +26,7 @@ mod replay;
 mod report;
 mod retry;
 mod settlement;
+mod shortcuts;
 mod state;
 mod table_wait;
 mod test_driver;
@@ -72,6 +73,7 @@ use input::Due;
 use input_record::{Flaw, InputRecord};
 use progress::{Arrivals, Outgoing};
 use settlement::{Ending, Settlement};
+use shortcuts::Shortcuts;
 use state::TaskState;
 use table_wait::TableWait;
 use timers::Timers;
@@ -107,6 +109,7 @@ struct TaskId {
     topic_id: String,
     arrivals: Arrivals,
     table_wait: TableWait,
+    shortcuts: Shortcuts,
 }
 
 impl TaskId {
@@ -286,6 +289,7 @@ impl Task {
             called_to: 0,
             closing: None,
             id: TaskId {
+                shortcuts: Shortcuts::of(&stage),
                 stage,
                 source,
                 partition,

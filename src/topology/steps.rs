@@ -35,6 +35,7 @@ fn read_step(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, at: usize, i
         let found = KINDS.iter().find(|it| it.key.name == kind).expect("the keys of a step are those of the kinds");
         let (first_read, first_name, restarts) = (stage.scope.reads.len(), stage.scope.next_slot(), stage.restarts);
         let Some(step) = (found.read)(reader, stage, body) else { continue };
+        let value_reads = std::mem::take(&mut stage.scope.projection);
         let (needs, body) = (step.needs(), &reader.definitions.written_out(body));
         let (is_record_only, Needs { changes, state, identity, .. }) = (needs.is_record_only(), needs);
         let fingerprint = identity.map(|identity| fingerprint::of(kind, &identity, body));
@@ -43,6 +44,7 @@ fn read_step(reader: &mut YamlReader<'_>, stage: &mut StageBuilder, at: usize, i
         stage.step_texts.push(body.plain_text());
         stage.steps.push(StageStep {
             reads: stage.scope.reads[first_read..].to_vec(),
+            value_reads,
             names: names.map(|(name, slot)| (name.to_owned(), slot)).collect(),
             is_restart: stage.restarts > restarts,
             step: step.into(),

@@ -43,7 +43,7 @@ impl<'a> Entry<'a> {
         Entry::new(Value::String(name), value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_named(&self, name: &str) -> bool {
         matches!(self.key, Value::String(key) if same(key.as_bytes(), name.as_bytes()))
     }
@@ -97,8 +97,14 @@ impl<'a> Map<'a> {
 
     #[inline]
     pub fn field_ref(&self, name: &str) -> Option<&'a Value<'a>> {
+        self.place_of(name).map(|at| &self.entries[at].value)
+    }
+
+    /// Finds a field among the entries.
+    #[inline]
+    pub fn place_of(&self, name: &str) -> Option<usize> {
         if self.index.is_empty() {
-            self.entries.iter().find(|entry| entry.is_named(name)).map(|entry| &entry.value)
+            self.entries.iter().position(|entry| entry.is_named(name))
         } else {
             self.find(&Value::String(name))
         }
@@ -106,18 +112,16 @@ impl<'a> Map<'a> {
 
     /// An int finds the uint key of the same number, and the other way round.
     pub fn get(&self, key: &Value<'_>) -> Option<Value<'a>> {
-        self.find(key).copied()
+        self.find(key).map(|at| self.entries[at].value)
     }
 
     #[inline(never)]
-    fn find(&self, key: &Value<'_>) -> Option<&'a Value<'a>> {
-        let entry = if self.index.is_empty() {
-            self.entries.iter().find(|entry| order(&entry.key, key).is_eq())?
-        } else {
-            let found = self.index.binary_search_by(|&at| order(&self.entries[at as usize].key, key));
-            &self.entries[self.index[found.ok()?] as usize]
-        };
-        Some(&entry.value)
+    fn find(&self, key: &Value<'_>) -> Option<usize> {
+        if self.index.is_empty() {
+            return self.entries.iter().position(|entry| order(&entry.key, key).is_eq());
+        }
+        let found = self.index.binary_search_by(|&at| order(&self.entries[at as usize].key, key));
+        Some(self.index[found.ok()?] as usize)
     }
 }
 

@@ -4,6 +4,7 @@
 //! arena that is reset for each record.
 
 mod map;
+mod projection;
 pub mod shape;
 mod time;
 
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bumpalo::Bump;
 
 pub use map::{Entry, Map, MemberSpan};
+pub use projection::Projection;
 pub use time::{Duration, Timestamp};
 
 // A whole word for the tag keeps copies aligned. With one byte, they stall on the stores before them.

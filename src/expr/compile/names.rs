@@ -68,7 +68,7 @@ impl Compiler<'_> {
         let operand = self.node(operand);
         self.check_field(&operand, field, presence, name.clone());
         let as_optional = SourceSite::new(&format!("{}?{}", &self.source[whole.start..name.start], &self.source[name]));
-        Op::Select(Box::new(Select { operand, field: field.into(), presence, as_optional }))
+        Op::Select(Box::new(Select { operand, field: field.into(), presence, as_optional, last_place: 0.into() }))
     }
 
     pub fn index(&mut self, expr: &IdedExpr, operand: &IdedExpr, key: &IdedExpr, presence: Presence) -> Op {

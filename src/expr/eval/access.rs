@@ -1,5 +1,7 @@
 //! Looks inside maps and lists: `a.b`, `a[b]`, their forms with `?`, `has` and `in`.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::base::value::{Map, Value};
 use crate::expr::compare::{self, content};
 use crate::expr::constant::Constant;
@@ -16,6 +18,7 @@ pub fn select<'a>(select: &'a Select, site: &SourceSite, frame: &mut Frame<'a>) 
 }
 
 /// Follows a plain path from a name, such as `value.customer.id`, without copying the maps on the way.
+#[inline(never)]
 fn reach<'a>(select: &Select, frame: &Frame<'a>) -> Option<&'a Value<'a>> {
     let operand = match &select.operand.op {
         _ if select.presence == Presence::Optional => return None,
@@ -25,7 +28,19 @@ fn reach<'a>(select: &Select, frame: &Frame<'a>) -> Option<&'a Value<'a>> {
         _ => return None,
     };
     let Value::Map(map) = operand else { return None };
-    map.field_ref(&select.field)
+    // Most records have a field where the last one had it.
+    let last = select.last_place.load(Relaxed);
+    match map.entries().get(last) {
+        Some(entry) if entry.is_named(&select.field) => Some(&entry.value),
+        _ => search(select, map),
+    }
+}
+
+#[inline(never)]
+fn search<'a>(select: &Select, map: &Map<'a>) -> Option<&'a Value<'a>> {
+    let place = map.place_of(&select.field)?;
+    select.last_place.store(place, Relaxed);
+    Some(&map.entries()[place].value)
 }
 
 #[inline(never)]

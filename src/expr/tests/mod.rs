@@ -7,6 +7,7 @@ mod extensions;
 mod limits;
 mod messages;
 mod oracle;
+mod projection;
 mod slots;
 mod textproto;
 
@@ -16,8 +17,8 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::{CompileError, Frame, Scope, Slot};
-use crate::base::value::Value;
-use crate::format::json;
+use crate::base::value::{Projection, Value};
+use crate::format::json::{self, ProjectingDecoder};
 
 /// 2030-01-31T12:00:00Z.
 const NOW_MS: i64 = 1_896_091_200_000;
@@ -37,13 +38,20 @@ fn scope() -> Scope {
 fn run(source: &str, record: &str) -> Result<String, String> {
     let mut scope = scope();
     let program = scope.compile(source).unwrap_or_else(|errors| panic!("{source}: {errors:?}"));
-    let arena = Bump::new();
-    let mut frame = Frame::new(&arena, scope.slot_count(), NOW_MS);
-    frame.set(VALUE, json::decode(record.as_bytes(), &arena).unwrap());
-    frame.set(KEY, Value::text(b"s3cret\xff"));
-    let mut out = Vec::new();
-    json::encode(program.eval(&mut frame).map_err(|error| error.to_string())?, &mut out).unwrap();
-    Ok(String::from_utf8(out).unwrap())
+    let (arena, mut read) = (Bump::new(), Projection::default());
+    program.project(VALUE, &mut read);
+    let values =
+        [json::decode(record.as_bytes(), &arena), ProjectingDecoder::new(read).decode(record.as_bytes(), &arena)];
+    let [whole, projected] = values.map(|value| {
+        let mut frame = Frame::new(&arena, scope.slot_count(), NOW_MS);
+        frame.set(VALUE, value.unwrap());
+        frame.set(KEY, Value::text(b"s3cret\xff"));
+        let mut out = Vec::new();
+        json::encode(program.eval(&mut frame).map_err(|error| error.to_string())?, &mut out).unwrap();
+        Ok(String::from_utf8(out).unwrap())
+    });
+    assert!(whole == projected, "{source} reads more than its projection");
+    whole
 }
 
 #[track_caller]

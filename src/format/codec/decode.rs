@@ -7,8 +7,9 @@ use bumpalo::Bump;
 use super::{Catalog, Codec, CodecError, Definition, Layout, Question, SchemaAnswer, SchemaId, SchemaKind, framing};
 use crate::base::record::Header;
 use crate::base::value::Value;
+use crate::format::json::ProjectingDecoder;
 use crate::format::schema::SchemaError;
-use crate::format::{FormatError, ReadAs, Resolution, connect, json};
+use crate::format::{Format, FormatError, ReadAs, Resolution, connect, json};
 
 /// How records of one writer's schema are read.
 #[derive(Debug)]
@@ -54,6 +55,14 @@ impl<'a> Decoded<'a> {
     /// A value that came in no schema.
     pub fn new(value: Value<'a>) -> Self {
         Decoded { value, untouched: None, provenance: None, is_changed: true }
+    }
+
+    /// A JSON document, of which only a part may be built.
+    #[inline(always)]
+    pub fn of_json(bytes: &'a [u8], decoder: &mut ProjectingDecoder, arena: &'a Bump) -> Result<Self, CodecError> {
+        let value = decoder.decode(bytes, arena)?;
+        let untouched = Some((json::rewritten(&value, bytes).unwrap_or(bytes), Layout::Plain(Format::Json)));
+        Ok(Decoded { value, untouched, provenance: None, is_changed: false })
     }
 
     /// Whether it is not what the task has read.

@@ -2,22 +2,15 @@
 
 use bumpalo::Bump;
 
-use super::scan::Specials;
+use super::scan::{Specials, next_special};
 use super::surrogates;
 use crate::base::value::Value;
 use crate::format::FormatError;
 
-pub struct Document<'a> {
-    pub text: &'a str,
-    pub specials: Specials<'a>,
-    /// Whether a string value may hold half of a surrogate pair.
-    pub takes_halves: bool,
-}
-
 /// It is passed by value and never lent to a function that is not inlined, so that it stays in registers.
 #[derive(Clone, Copy)]
-pub struct JsonCursor<'d, 'a> {
-    pub document: &'d Document<'a>,
+pub struct JsonCursor<'a> {
+    pub text: &'a str,
     pub at: usize,
 }
 
@@ -61,7 +54,7 @@ impl SyntaxFault {
     }
 }
 
-impl<'a> JsonCursor<'_, 'a> {
+impl<'a> JsonCursor<'a> {
     #[inline(always)]
     pub fn fail<T>(self, fault: SyntaxFault) -> Scanned<T> {
         Err((fault, self.at))
@@ -70,7 +63,7 @@ impl<'a> JsonCursor<'_, 'a> {
     /// The byte here, or 0 at the end: no token starts with that.
     #[inline(always)]
     fn peek(self) -> u8 {
-        self.document.text.as_bytes().get(self.at).copied().unwrap_or(0)
+        self.text.as_bytes().get(self.at).copied().unwrap_or(0)
     }
 
     #[inline(always)]
@@ -87,41 +80,58 @@ impl<'a> JsonCursor<'_, 'a> {
         self.peek() == token || self.next_token() == token
     }
 
+    /// Passes an opening bracket, and says whether anything is inside.
+    #[inline(always)]
+    pub fn enter(&mut self, close: u8) -> bool {
+        self.at += 1;
+        let empty = self.meets(close);
+        self.at += usize::from(empty);
+        !empty
+    }
+
+    /// Passes what follows a member, and says whether another comes.
+    #[inline(always)]
+    pub fn separator(&mut self, close: u8) -> Option<bool> {
+        let next = self.peek();
+        let next = if next == b',' || next == close { next } else { self.next_token() };
+        (next == b',' || next == close).then(|| self.at += 1).map(|()| next == b',')
+    }
+
     /// Passes a string, unless it has an escape or is faulty.
     #[inline(always)]
-    pub fn plain_string(&mut self) -> Option<&'a str> {
-        let (start, end) = (self.at + 1, self.document.specials.next(self.at + 1));
-        if self.document.text.as_bytes().get(end) != Some(&b'"') {
+    pub fn plain_string(&mut self, specials: &Specials<'_>) -> Option<&'a str> {
+        let (start, end) = (self.at + 1, specials.next(self.at + 1));
+        if self.text.as_bytes().get(end) != Some(&b'"') {
             return None;
         }
         self.at = end + 1;
-        Some(&self.document.text[start..end])
+        Some(&self.text[start..end])
     }
 
     #[inline(always)]
-    pub fn name(&mut self, arena: &'a Bump) -> Scanned<&'a str> {
-        if let Some(name) = self.plain_string() {
+    pub fn name(&mut self, specials: &Specials<'_>, arena: &'a Bump) -> Scanned<&'a str> {
+        if let Some(name) = self.plain_string(specials) {
             return Ok(name);
         }
         let name;
-        (name, self.at) = self.escaped_string(arena)?;
+        (name, self.at) = self.escaped_string(true, arena)?;
         if let Value::String(name) = name { Ok(name) } else { self.fail(SyntaxFault::Half) }
     }
 
-    /// The string that begins here, and where it ends.
+    /// The string that begins here, and where it ends. If it `takes_halves`, it may hold half of a surrogate pair.
     #[cold]
-    pub fn escaped_string(mut self, arena: &'a Bump) -> Scanned<(Value<'a>, usize)> {
-        let start = self.at;
-        self.at = self.document.specials.next(start + 1);
+    pub fn escaped_string(mut self, takes_halves: bool, arena: &'a Bump) -> Scanned<(Value<'a>, usize)> {
+        let (start, bytes) = (self.at, self.text.as_bytes());
+        self.at = next_special(bytes, start + 1);
         while self.peek() == b'\\' {
-            self.at = self.document.specials.next((self.at + 2).min(self.document.text.len()));
+            self.at = next_special(bytes, self.at + 2);
         }
         if self.peek() != b'"' {
             return self.fail(SyntaxFault::Control);
         }
-        let bytes = surrogates::unescape(&self.document.text[start..=self.at]).ok_or((SyntaxFault::Escape, self.at))?;
+        let bytes = surrogates::unescape(&self.text[start..=self.at]).ok_or((SyntaxFault::Escape, self.at))?;
         match Value::text(arena.alloc_slice_copy(&bytes)) {
-            Value::NotText(_) if !self.document.takes_halves => self.fail(SyntaxFault::Half),
+            Value::NotText(_) if !takes_halves => self.fail(SyntaxFault::Half),
             text => Ok((text, self.at + 1)),
         }
     }
@@ -156,7 +166,7 @@ impl<'a> JsonCursor<'_, 'a> {
             self.at += usize::from(matches!(self.peek(), b'+' | b'-'));
             self.digits()?;
         }
-        let digits = &self.document.text[start..self.at];
+        let digits = &self.text[start..self.at];
         if self.at > whole || digits == "-0" {
             return Ok((Value::Number(digits), self.at));
         }
@@ -180,7 +190,7 @@ impl<'a> JsonCursor<'_, 'a> {
     #[inline(never)]
     pub fn word(self) -> Scanned<(Value<'a>, usize)> {
         let words = [("true", Value::Bool(true)), ("false", Value::Bool(false)), ("null", Value::Null)];
-        let rest = &self.document.text.as_bytes()[self.at..];
+        let rest = &self.text.as_bytes()[self.at..];
         let found = words.into_iter().find(|(word, _)| rest.starts_with(word.as_bytes()));
         found.map_or(self.fail(SyntaxFault::Value), |(word, value)| Ok((value, self.at + word.len())))
     }

@@ -2,7 +2,7 @@
 
 use bumpalo::Bump;
 
-use super::cursor::{Document, JsonCursor, Scanned, SyntaxFault};
+use super::cursor::{JsonCursor, Scanned, SyntaxFault};
 use super::repeats;
 use super::scan::Specials;
 use crate::base::limits;
@@ -22,16 +22,17 @@ pub fn decode_unicode<'a>(bytes: &'a [u8], arena: &'a Bump) -> FormatResult<Valu
 fn parse<'a>(bytes: &'a [u8], takes_halves: bool, arena: &'a Bump) -> FormatResult<Value<'a>> {
     FormatError::check_size(bytes.len())?;
     let text = simdutf8::basic::from_utf8(bytes).map_err(|_| FormatError::new("not JSON: it is not UTF-8"))?;
-    let document = &Document { text, specials: Specials::of(bytes, arena), takes_halves };
-    let cursor = JsonCursor { document, at: text.len() - text.trim_start_matches('\u{feff}').len() };
-    let mut parser =
-        Parser { arena, entries: Vec::with_capacity(16), items: Vec::new(), elements: 0, has_repeats: false };
+    let cursor = JsonCursor { text, at: text.len() - text.trim_start_matches('\u{feff}').len() };
+    let mut parser = Parser::new(bytes, takes_halves, arena);
     let document = parser.document(cursor).map_err(|(fault, at)| fault.describe(at, text.len()))?;
     if parser.has_repeats { decode(repeats::without(document, arena)?, arena) } else { Ok(document) }
 }
 
-struct Parser<'a> {
+pub(super) struct Parser<'a> {
     arena: &'a Bump,
+    specials: Specials<'a>,
+    /// Whether a string value may hold half of a surrogate pair.
+    takes_halves: bool,
     /// The members of all objects and arrays that are still open.
     entries: Vec<Entry<'a>>,
     items: Vec<Value<'a>>,
@@ -40,22 +41,33 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn document(&mut self, mut cursor: JsonCursor<'_, 'a>) -> Scanned<Value<'a>> {
+    pub fn new(bytes: &[u8], takes_halves: bool, arena: &'a Bump) -> Self {
+        let (specials, entries) = (Specials::of(bytes, arena), Vec::with_capacity(16));
+        Parser { arena, specials, takes_halves, entries, items: Vec::new(), elements: 0, has_repeats: false }
+    }
+
+    /// Gives the value at the cursor and where it ends, unless it is faulty or repeats a name.
+    pub fn part(&mut self, mut cursor: JsonCursor<'a>, depth: usize) -> Option<(Value<'a>, usize)> {
+        let part = self.value(&mut cursor, depth, |_, _, value| Ok(value)).ok()?;
+        (!self.has_repeats).then_some((part, cursor.at))
+    }
+
+    fn document(&mut self, mut cursor: JsonCursor<'a>) -> Scanned<Value<'a>> {
         let document = self.value(&mut cursor, 0, |_, _, value| Ok(value))?;
         cursor.next_token();
-        if cursor.at < cursor.document.text.len() { cursor.fail(SyntaxFault::Trailing) } else { Ok(document) }
+        if cursor.at < cursor.text.len() { cursor.fail(SyntaxFault::Trailing) } else { Ok(document) }
     }
 
     /// Each arm hands its own value to `put`. One that all of them returned would be copied in pieces, which stalls.
     #[inline(always)]
     fn value<T>(
         &mut self,
-        cursor: &mut JsonCursor<'_, 'a>,
+        cursor: &mut JsonCursor<'a>,
         depth: usize,
-        put: impl FnOnce(&mut Self, &mut JsonCursor<'_, 'a>, Value<'a>) -> Scanned<T>,
+        put: impl FnOnce(&mut Self, &mut JsonCursor<'a>, Value<'a>) -> Scanned<T>,
     ) -> Scanned<T> {
         if cursor.meets(b'"')
-            && let Some(text) = cursor.plain_string()
+            && let Some(text) = cursor.plain_string(&self.specials)
         {
             return put(self, cursor, Value::String(text));
         }
@@ -78,14 +90,14 @@ impl<'a> Parser<'a> {
                 }
                 (rare, cursor.at) = cursor.long_number(start)?;
             }
-            b'"' => (rare, cursor.at) = cursor.escaped_string(self.arena)?,
+            b'"' => (rare, cursor.at) = cursor.escaped_string(self.takes_halves, self.arena)?,
             _ => (rare, cursor.at) = cursor.word()?,
         }
         put(self, cursor, rare)
     }
 
     /// Gives the map and where it ends.
-    fn object(&mut self, mut cursor: JsonCursor<'_, 'a>, depth: usize) -> Scanned<(&'a Map<'a>, usize)> {
+    fn object(&mut self, mut cursor: JsonCursor<'a>, depth: usize) -> Scanned<(&'a Map<'a>, usize)> {
         let (open, first) = (cursor.at, self.entries.len());
         let mut start = open + 1;
         let mut more = enter(&mut cursor, depth, b'}')?;
@@ -93,7 +105,7 @@ impl<'a> Parser<'a> {
             if !cursor.meets(b'"') {
                 return cursor.fail(SyntaxFault::Name);
             }
-            let key = Value::String(cursor.name(self.arena)?);
+            let key = Value::String(cursor.name(&self.specials, self.arena)?);
             if !cursor.meets(b':') {
                 return cursor.fail(SyntaxFault::Colon);
             }
@@ -113,13 +125,13 @@ impl<'a> Parser<'a> {
         }
         let entries = self.arena.alloc_slice_copy(&self.entries[first..]);
         self.entries.truncate(first);
-        let origin = Origin::Json(&cursor.document.text[open..cursor.at]);
+        let origin = Origin::Json(&cursor.text[open..cursor.at]);
         let map = self.arena.alloc(Map::new(self.arena, entries, origin));
         self.has_repeats |= map.entries().len() != entries.len();
         Ok((map, cursor.at))
     }
 
-    fn array(&mut self, mut cursor: JsonCursor<'_, 'a>, depth: usize) -> Scanned<(&'a List<'a>, usize)> {
+    fn array(&mut self, mut cursor: JsonCursor<'a>, depth: usize) -> Scanned<(&'a List<'a>, usize)> {
         let (open, first) = (cursor.at, self.items.len());
         let mut more = enter(&mut cursor, depth, b']')?;
         while more {
@@ -135,33 +147,22 @@ impl<'a> Parser<'a> {
         }
         let items = self.arena.alloc_slice_copy(&self.items[first..]);
         self.items.truncate(first);
-        Ok((self.arena.alloc(List { items, origin: Origin::Json(&cursor.document.text[open..cursor.at]) }), cursor.at))
+        Ok((self.arena.alloc(List { items, origin: Origin::Json(&cursor.text[open..cursor.at]) }), cursor.at))
     }
 
     /// Passes what follows a member, and says whether another comes.
     #[inline(always)]
-    fn separator(&mut self, cursor: &mut JsonCursor<'_, 'a>, close: u8) -> Scanned<bool> {
+    fn separator(&mut self, cursor: &mut JsonCursor<'a>, close: u8) -> Scanned<bool> {
         self.elements += 1;
         if self.elements > limits::ELEMENTS {
             return cursor.fail(SyntaxFault::TooMany);
         }
-        let more = cursor.meets(b',');
-        if !more && !cursor.meets(close) {
-            return cursor.fail(SyntaxFault::Comma);
-        }
-        cursor.at += 1;
-        Ok(more)
+        cursor.separator(close).ok_or((SyntaxFault::Comma, cursor.at))
     }
 }
 
 /// Passes an opening bracket, and says whether anything is inside.
 #[inline(always)]
-fn enter(cursor: &mut JsonCursor<'_, '_>, depth: usize, close: u8) -> Scanned<bool> {
-    if depth > limits::NESTING {
-        return cursor.fail(SyntaxFault::TooDeep);
-    }
-    cursor.at += 1;
-    let empty = cursor.meets(close);
-    cursor.at += usize::from(empty);
-    Ok(!empty)
+fn enter(cursor: &mut JsonCursor<'_>, depth: usize, close: u8) -> Scanned<bool> {
+    if depth > limits::NESTING { cursor.fail(SyntaxFault::TooDeep) } else { Ok(cursor.enter(close)) }
 }

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::scan::{is_plain, plain_run};
+use super::scan::{is_plain, next_special};
 use super::surrogates;
 use crate::base::limits;
 use crate::base::value::{Entry, List, Map, MemberSpan, Origin, Value};
@@ -12,6 +12,37 @@ use crate::format::{FormatError, FormatResult};
 /// Appends to `out`. After an error, `out` ends in a partial value.
 pub fn encode(value: Value<'_>, out: &mut Vec<u8>) -> FormatResult {
     JsonWriter { start: out.len(), out }.value(&value, 0)
+}
+
+/// Writes objects that all have the same names, as [`encode`] would write their maps.
+pub struct ObjectWriter {
+    /// Each name comes with its spelling, from the comma to the colon.
+    names: Vec<(String, Vec<u8>)>,
+}
+
+impl ObjectWriter {
+    pub fn new<'n>(names: impl Iterator<Item = &'n str>) -> Self {
+        let spelled = |name| format!(",{}:", serde_json::Value::from(name)).into_bytes();
+        ObjectWriter { names: names.map(|name| (name.to_owned(), spelled(name))).collect() }
+    }
+
+    /// There is a value for each name. An empty optional is left out.
+    pub fn write(&self, values: &[Value<'_>], out: &mut Vec<u8>) -> FormatResult {
+        let start = out.len();
+        let mut writer = JsonWriter { start, out };
+        for ((name, spelled), value) in self.names.iter().zip(values) {
+            if !matches!(value, Value::Optional(_)) || value.present().is_some() {
+                writer.short(spelled);
+                writer.value(value, 1).map_err(|error| error.at_key(Value::String(name)))?;
+            }
+        }
+        match out.get_mut(start) {
+            Some(comma) => *comma = b'{',
+            None => out.push(b'{'),
+        }
+        out.push(b'}');
+        FormatError::check_size(out.len() - start)
+    }
 }
 
 struct JsonWriter<'o> {
@@ -31,6 +62,7 @@ impl JsonWriter<'_> {
         match *value {
             Value::String(text) => self.string(text),
             Value::Int(number) => self.short(itoa::Buffer::new().format(number).as_bytes()),
+            Value::Bool(flag) => self.short(if flag { b"true" } else { b"false" }),
             _ => self.any_value(value, depth)?,
         }
         // The size is checked on the way, since a small value that repeats its parts can spell a huge text.
@@ -80,6 +112,7 @@ impl JsonWriter<'_> {
             2..4 => self.ends::<2>(bytes),
             4..8 => self.ends::<4>(bytes),
             8..=16 => self.ends::<8>(bytes),
+            17..=32 => self.ends::<16>(bytes),
             _ => self.out.extend_from_slice(bytes),
         }
     }
@@ -175,11 +208,11 @@ impl JsonWriter<'_> {
 }
 
 /// A well-formed member's name, colon and white space.
-fn before_value(member: &str) -> &str {
+pub(super) fn before_value(member: &str) -> &str {
     let bytes = member.as_bytes();
     let mut at = member.len() - member.trim_ascii_start().len() + 1;
     loop {
-        at += plain_run(&bytes[at..]);
+        at = next_special(bytes, at);
         if bytes[at] == b'"' {
             break;
         }

@@ -3,6 +3,8 @@
 mod cursor;
 mod decode;
 mod encode;
+mod outline;
+mod projecting;
 mod repeats;
 mod scan;
 mod surrogates;
@@ -10,5 +12,6 @@ mod surrogates;
 mod tests;
 
 pub use decode::{decode, decode_unicode};
-pub use encode::encode;
+pub use encode::{ObjectWriter, encode};
+pub use projecting::ProjectingDecoder;
 pub use repeats::rewritten;

@@ -48,16 +48,16 @@ impl<'a> Specials<'a> {
     }
 }
 
-/// How many bytes come before the first special one.
-pub fn plain_run(bytes: &[u8]) -> usize {
-    let (chunks, tail) = bytes.as_chunks::<16>();
-    for (at, chunk) in chunks.iter().enumerate() {
-        let found = special(*chunk);
-        if found != 0 {
-            return at * 16 + found.trailing_zeros() as usize;
+/// The first special place from `at` on, or else the end.
+#[inline(always)]
+pub fn next_special(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(chunk) = bytes.get(at..at + 16) {
+        match special(chunk.try_into().expect("sixteen bytes")) {
+            0 => at += 16,
+            found => return at + found.trailing_zeros() as usize,
         }
     }
-    chunks.len() * 16 + tail.iter().position(is_special).unwrap_or(tail.len())
+    bytes.iter().skip(at).position(is_special).map_or(bytes.len(), |found| at + found)
 }
 
 /// Short strings are covered by overlapping their two ends, which spares a loop over single bytes.
@@ -89,7 +89,7 @@ mod tests {
             for (place, byte) in (0..length).flat_map(|place| b"\"\\\x1f\0".map(|byte| (place, byte))) {
                 let mut bytes = vec![b' '; length];
                 bytes[place] = byte;
-                assert_eq!((is_plain(&bytes), plain_run(&bytes)), (false, place));
+                assert_eq!((is_plain(&bytes), next_special(&bytes, 0)), (false, place));
                 let specials = Specials::of(&bytes, &arena);
                 assert!((0..=length).all(|at| specials.next(at) == if at <= place { place } else { length }));
             }

@@ -129,6 +129,7 @@ impl StageBuilder {
             is_record_only: true,
             state_prefix: None,
             reads: scope.reads,
+            value_reads: scope.projection,
             names: Vec::new(),
             is_restart: false,
             step: step.into(),
@@ -203,6 +204,7 @@ pub fn incoming_scope(
     let mut scope = Scope::new(Arc::clone(&reader.env));
     let [value, key, headers] = ["value", "key", "headers"].map(|name| scope.declare(name));
     let meta = scope.declare_with_fields("meta", &Names::META_FIELDS);
+    scope.projected = Some(value);
     scope.set_shape(key, key_shape.clone());
     scope.set_shape(value, value_shape.clone());
     scope.patterns = reader.patterns.clone();

@@ -86,7 +86,7 @@ impl Step for Aggregate {
             },
             time: Some(&self.timing),
             refuses_tombstones: Some("the stage aggregates"),
-            ..Needs::default()
+            ..Needs::using(ValueUse::Leaves)
         }
     }
 

@@ -47,7 +47,7 @@ impl Step for Dedupe {
             groups_by_key: true,
             identity: Some(StepIdentity { id: &self.name, id_key: "name", main_key: "id" }),
             reread_warning: Some("`dedupe` lets each id's first record pass again, and drops its repeats."),
-            ..Needs::default()
+            ..Needs::using(ValueUse::Leaves)
         }
     }
 

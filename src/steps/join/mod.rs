@@ -252,7 +252,7 @@ struct OtherSideStep {
 impl Step for OtherSideStep {
     fn needs(&self) -> Needs<'_> {
         let changes = RecordChanges { key: self.key.is_some(), ..RecordChanges::default() };
-        Needs { changes, refuses_tombstones: Some("the stage joins"), ..Needs::default() }
+        Needs { changes, refuses_tombstones: Some("the stage joins"), ..Needs::using(ValueUse::Leaves) }
     }
 
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {

@@ -73,7 +73,7 @@ fn missing(reader: &mut YamlReader<'_>, stage: &StageBuilder, node: &Node) -> Op
 
 impl Step for Lookup {
     fn needs(&self) -> Needs<'_> {
-        Needs { table: Some(self.table), may_retry: self.missing == OnMissing::Retry, ..Needs::default() }
+        Needs { table: Some(self.table), may_retry: self.missing == OnMissing::Retry, ..Needs::using(ValueUse::Leaves) }
     }
 
     fn apply<'a>(&'a self, draft: &mut Draft<'a>, cx: &mut dyn StepContext<'a>) -> Result<Flow<'a>, Fault> {

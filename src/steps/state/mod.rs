@@ -59,7 +59,7 @@ impl Step for KeyState {
             order: EventOrder::Needed,
             time: Some(&self.timing),
             refuses_tombstones: Some("the stage keeps state"),
-            ..Needs::default()
+            ..Needs::using(ValueUse::Leaves)
         }
     }
 

@@ -2,7 +2,7 @@
 
 use bumpalo::collections::Vec as ArenaVec;
 
-use super::{Attempt, StepRunner};
+use super::{Attempt, Extent, StepRunner};
 use crate::base::value::Value;
 use crate::plan::{Compensation, Draft, Fault, put_header};
 use crate::stored::headers;
@@ -25,7 +25,7 @@ pub fn compensate<'a>(
     let mut run = StepRunner::new(attempt, None, context, effects);
     let draft = match &attempt.task.stage.source.repartition {
         Some(source) => run.original(source)?,
-        None => Some(run.decode()?),
+        None => Some(run.decode(Extent::All)?),
     };
     let Some(draft) = draft else { return Ok(false) };
     run.show_source(&draft)?;

@@ -1,6 +1,6 @@
 //! Which event a record is.
 
-use super::{Attempt, StepRunner};
+use super::{Attempt, Extent, StepRunner};
 use crate::base::limits;
 use crate::plan::{Draft, Fault, StepContext, id_bytes};
 use crate::stored::digest::stable_id;
@@ -15,7 +15,7 @@ pub fn event_id<'a>(attempt: Attempt<'a>, context: Context<'a>) -> Result<Option
     }
     let mut none = Effects::default();
     let mut run = StepRunner::new(attempt, None, context, &mut none);
-    match run.decode().and_then(|draft| run.show_source(&draft).and_then(|()| run.identify(&draft))) {
+    match run.decode(Extent::All).and_then(|draft| run.show_source(&draft).and_then(|()| run.identify(&draft))) {
         Err(Stop::Blocked(blocked)) => Err(blocked),
         Ok(()) | Err(Stop::Failed(_)) => Ok(run.event_id),
     }

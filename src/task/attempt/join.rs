@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::StepRunner;
+use super::{Extent, StepRunner};
 use crate::base::value::Value;
 use crate::plan::{Fault, JoinRole, JoinSide};
 use crate::stored::repartition::{Carried, LATE_PARTNER, UnreadableHeader};
@@ -31,7 +31,8 @@ impl<'a> StepRunner<'a, '_> {
         self.path.extend(hash.to_be_bytes());
 
         let codec = &source.codecs_of(&carried).value;
-        let value = record.value.map(|bytes| self.take_up_part(carried.value, bytes, headers, codec)).transpose();
+        let value =
+            record.value.map(|bytes| self.take_up_part(carried.value, bytes, headers, codec, Extent::All)).transpose();
         match value {
             Ok(value) => Ok(JoinRole::Paired(value.map_or(Value::Null, |value| value.value()))),
             Err(Stop::Blocked(Blocked::Need(need))) => Err(Fault::Need(need)),

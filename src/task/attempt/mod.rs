@@ -31,7 +31,8 @@ use super::{Context, Outcome, TaskId, TaskState};
 use crate::base::record::{Header, Record};
 use crate::base::value::Value;
 use crate::expr::Frame;
-use crate::format::codec::{Codec, Codecs};
+use crate::format::codec::{Codec, Codecs, Decoded};
+use crate::format::{Format, Layout};
 use crate::plan::{
     CallRequest, CallResponse, Draft, Fault, Flow, Part, Stage, StageStep, StepContext, StepResult, Tombstones,
 };
@@ -76,6 +77,14 @@ pub enum RunExtent<'a> {
     Until(usize),
     /// A timer has brought this forth, and only the steps after the timer's own are run.
     AfterTimer(&'a StepResult<'a>),
+}
+
+/// How much of a key or a value is decoded. All of it is checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    All,
+    /// As much as the stage's steps and routes read of the record's value.
+    Read,
 }
 
 pub enum Attempted {
@@ -217,7 +226,7 @@ impl<'a, 's> StepRunner<'a, 's> {
         if tombstones != Tombstones::Process {
             return self.tombstone(tombstones);
         }
-        let draft = self.decode()?;
+        let draft = self.decode(Extent::Read)?;
         self.show_source(&draft)?;
         self.identify(&draft)?;
         self.take_up_names(None)?;
@@ -225,20 +234,31 @@ impl<'a, 's> StepRunner<'a, 's> {
     }
 
     #[inline(always)]
-    fn decode(&mut self) -> Result<Draft<'a>, Stop> {
+    fn decode(&mut self, extent: Extent) -> Result<Draft<'a>, Stop> {
         if let Some(source) = &self.stage.source.repartition {
-            return self.take_up(source);
+            return self.take_up(source, extent);
         }
         let Record { key, value, headers, .. } = self.whole_record()?;
-        let (key, value) = (self.read(key, headers, &self.codecs.key)?, self.read(value, headers, &self.codecs.value)?);
-        Ok(Draft { key, value, headers, deleted: false })
+        let key = self.read(key, headers, &self.codecs.key, Extent::All)?;
+        Ok(Draft { key, value: self.read(value, headers, &self.codecs.value, extent)?, headers, deleted: false })
     }
 
     #[inline(always)]
-    fn read(&self, bytes: Option<&'a [u8]>, headers: &[Header<'a>], codec: &'a Arc<Codec>) -> Result<Part<'a>, Stop> {
-        let decoded = bytes.map(|bytes| codec.decode(bytes, headers, self.context.catalog, self.context.arena));
+    fn read(
+        &self,
+        bytes: Option<&'a [u8]>,
+        headers: &[Header<'a>],
+        codec: &'a Arc<Codec>,
+        extent: Extent,
+    ) -> Result<Part<'a>, Stop> {
+        let (Some(bytes), Context { catalog, arena, .. }) = (bytes, self.context) else { return Ok(Part(None)) };
+        let decoded = if extent == Extent::Read && codec.layout == Layout::Plain(Format::Json) {
+            Decoded::of_json(bytes, &mut self.attempt.task.shortcuts.decoder.borrow_mut(), arena)
+        } else {
+            codec.decode(bytes, headers, catalog, arena)
+        };
         let failed = |error| Fault::of_codec(error, format_args!("decode the {}", codec.side.name())).at("from");
-        decoded.transpose().map(Part).map_err(failed)
+        decoded.map(|decoded| Part(Some(decoded))).map_err(failed)
     }
 
     #[inline]
@@ -267,6 +287,12 @@ impl<'a, 's> StepRunner<'a, 's> {
             }
             self.show(&draft);
             self.at = at;
+            if at + 1 == self.stage.steps.len()
+                && self.until.is_none()
+                && let Some(writer) = &self.attempt.task.shortcuts.last_map
+            {
+                return self.write_last_map(step, writer, &draft);
+            }
             match step.step.apply(&mut draft, self).map_err(|fault| self.blame(step, fault))? {
                 Flow::On if step.changes.headers => self.show_headers(&draft).map_err(|fault| fault.at(&step.label))?,
                 Flow::On => {}

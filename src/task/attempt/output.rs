@@ -1,20 +1,25 @@
 //! Writes a record out: to its route, to a step's target, or as a compensation.
 
-use std::sync::Arc;
-
 use super::StepRunner;
 use crate::base::limits;
 use crate::expr::{EvalError, Program};
-use crate::format::codec::{Codec, Handling};
-use crate::plan::{Draft, Fault, Output, Part, Target};
+use crate::format::codec::{Codec, CodecError, Handling};
+use crate::format::json::ObjectWriter;
+use crate::plan::{Draft, Fault, Output, StageStep, Target, Template};
 use crate::stored::claim::Claim;
 use crate::task::TopicRules;
 use crate::task::effects::{Address, ByteSpan};
+use crate::task::failure::Stop;
 
 pub(super) const NO_ROUTE: &str = "no route's `when` holds; end `to` with a route that has none, or `filter` first";
 
 /// A row can wait for longer than the topic that it names keeps records, and with its own time it would expire on arrival.
 const ROUTED_MAX_AGE_MS: i64 = 3600 * 1000;
+
+/// Appends a key or a value.
+trait Encode: FnOnce(&mut Vec<u8>) -> Result<Handling, CodecError> {}
+
+impl<F: FnOnce(&mut Vec<u8>) -> Result<Handling, CodecError>> Encode for F {}
 
 impl<'a> StepRunner<'a, '_> {
     #[inline]
@@ -65,9 +70,42 @@ impl<'a> StepRunner<'a, '_> {
     }
 
     pub(super) fn write_to(&mut self, target: &Target, draft: &Draft<'a>) -> Result<(), Fault> {
-        let (key, stale_key) = self.write(&draft.key, &self.codecs.key, &target.codecs.key)?;
-        let value = if draft.deleted { &Part(None) } else { &draft.value };
-        let (mut value, stale_value) = self.write(value, &self.codecs.value, &target.codecs.value)?;
+        let (value, catalog) = (draft.value.0.as_ref().filter(|_| !draft.deleted), self.context.catalog);
+        self.write_record(
+            target,
+            draft,
+            value.map(|value| |out: &mut _| target.codecs.value.encode(value, catalog, out)),
+        )
+    }
+
+    /// Does the work of the stage's last step and of its route, without building the map between them.
+    #[inline]
+    pub(super) fn write_last_map(
+        &mut self,
+        step: &'a StageStep,
+        writer: &ObjectWriter,
+        draft: &Draft<'a>,
+    ) -> Result<(), Stop> {
+        let Some(Template::Fields(fields)) = step.step.new_value() else { unreachable!("the writer was made of it") };
+        let values = Template::build_fields(fields, &mut self.frame).map_err(|error| self.blame(step, error.into()))?;
+        let encode = |out: &mut _| Ok(writer.write(values, out).map(|()| Handling::Encoded)?);
+        self.is_delivered = true;
+        let written = self.write_record(&self.stage.routes[0].targets[0], draft, Some(encode));
+        written.map_err(|fault| fault.at(self.stage.exit_label()))
+    }
+
+    /// Without `encode_value`, it writes a tombstone.
+    #[inline(always)]
+    fn write_record(
+        &mut self,
+        target: &Target,
+        draft: &Draft<'a>,
+        encode_value: Option<impl Encode>,
+    ) -> Result<(), Fault> {
+        let catalog = self.context.catalog;
+        let encode_key = draft.key.0.as_ref().map(|key| |out: &mut _| target.codecs.key.encode(key, catalog, out));
+        let (key, stale_key) = self.write(encode_key, &self.codecs.key, &target.codecs.key)?;
+        let (mut value, stale_value) = self.write(encode_value, &self.codecs.value, &target.codecs.value)?;
         let is_claimed = target.claim_check.as_ref().map_or(Ok(false), |it| self.check_in(it, &mut value))?;
         let headers =
             draft.headers.iter().copied().filter(|header| ![stale_key, stale_value].contains(&Some(header.name)));
@@ -113,15 +151,15 @@ impl<'a> StepRunner<'a, '_> {
     }
 
     /// It also gives the header that must go, since readers would trust the schema that it names over the new prefix.
-    #[inline]
+    #[inline(always)]
     fn write(
         &mut self,
-        part: &Part<'a>,
+        encode: Option<impl Encode>,
         source: &Codec,
-        target: &Arc<Codec>,
+        target: &Codec,
     ) -> Result<(ByteSpan, Option<&'static [u8]>), Fault> {
-        let Some(decoded) = &part.0 else { return Ok((ByteSpan::NULL, None)) };
-        let written = self.effects.encode(|out| target.encode(decoded, self.context.catalog, out));
+        let Some(encode) = encode else { return Ok((ByteSpan::NULL, None)) };
+        let written = self.effects.encode(encode);
         let (span, handling) = written.map_err(|error| {
             Fault::of_codec(error, format_args!("encode the {} for {}", target.side.name(), target.topic))
         })?;

@@ -1,6 +1,6 @@
 //! Finds the event time that a later step will give a record, by running ahead the steps that lead there.
 
-use super::{Attempt, StepRunner, views};
+use super::{Attempt, Extent, StepRunner, views};
 use crate::expr::Frame;
 use crate::plan::{Draft, Flow, Output, StepContext, TimeProbe};
 use crate::task::failure::{Blocked, Stop};
@@ -10,7 +10,7 @@ use crate::task::{Context, Effects};
 pub fn own_time<'a>(probe: &'a TimeProbe, attempt: Attempt<'a>, context: Context<'a>) -> Result<i64, Blocked> {
     let mut none = Effects::default();
     let mut run = StepRunner::new(attempt, None, context, &mut none);
-    match run.decode() {
+    match run.decode(Extent::All) {
         Ok(draft) => Ok(run.probe(probe, draft).unwrap_or(0)),
         Err(Stop::Failed(_)) => Ok(0),
         Err(Stop::Blocked(blocked)) => Err(blocked),

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::StepRunner;
+use super::{Extent, StepRunner};
 use crate::base::limits;
 use crate::base::record::{Header, Record};
 use crate::base::value::{List, Map, Origin, Value};
@@ -145,7 +145,7 @@ impl<'a> StepRunner<'a, '_> {
     /// Returns the bytes if the next part will read exactly this value from them.
     fn if_lossless(&self, bytes: &[u8], value: Value<'a>, draft: &Draft<'a>) -> Option<&'a [u8]> {
         let bytes = &*self.context.arena.alloc_slice_copy(bytes);
-        let again = self.read(Some(bytes), draft.headers, &self.codecs.value).ok()?.value();
+        let again = self.read(Some(bytes), draft.headers, &self.codecs.value, Extent::All).ok()?.value();
         let [before, after] = [value, again].map(|value| {
             let mut exact = Vec::new();
             stored::put_exact(value, &mut exact).map(|()| exact)
@@ -172,11 +172,13 @@ impl<'a> StepRunner<'a, '_> {
 
     /// Reads a record of a repartition topic.
     #[inline]
-    pub(super) fn take_up(&mut self, source: &'a Repartitioned) -> Result<Draft<'a>, Stop> {
+    pub(super) fn take_up(&mut self, source: &'a Repartitioned, extent: Extent) -> Result<Draft<'a>, Stop> {
         let (key, headers) = self.take_up_key(source, self.record.headers)?;
         let carried = self.carried.unwrap_or_default();
+        // Such a record skips the steps that would replace its value.
+        let extent = if carried.is_deleted { Extent::All } else { extent };
         let value = match self.record.value {
-            Some(bytes) => self.take_up_part(carried.value, bytes, headers, &self.codecs.value)?,
+            Some(bytes) => self.take_up_part(carried.value, bytes, headers, &self.codecs.value, extent)?,
             None => Part(None),
         };
         self.path.extend(carried.path);
@@ -197,7 +199,7 @@ impl<'a> StepRunner<'a, '_> {
         self.carried = carried;
         let Some(text) = self.record.key else { return Ok((Part(None), headers)) };
         let named = [Header { name: Side::Key.schema_header(), value: Some(part.schema).filter(|it| !it.is_empty()) }];
-        let key = self.take_up_part(*part, text, &named, &self.codecs.key)?;
+        let key = self.take_up_part(*part, text, &named, &self.codecs.key, Extent::All)?;
         Ok((Part(key.0.map(Decoded::as_read)), headers))
     }
 
@@ -208,9 +210,14 @@ impl<'a> StepRunner<'a, '_> {
         own: &'a [u8],
         headers: &[Header<'a>],
         codec: &'a Arc<Codec>,
+        extent: Extent,
     ) -> Result<Part<'a>, Stop> {
         let (arena, is_key) = (self.context.arena, codec.side == Side::Key);
-        let plain = || if is_key { Ok(Value::text(own)) } else { json::decode(own, arena).map_err(Fault::from) };
+        let plain = || match extent {
+            _ if is_key => Ok(Value::text(own)),
+            Extent::All => Ok(json::decode(own, arena)?),
+            Extent::Read => Ok::<_, Fault>(self.attempt.task.shortcuts.decoder.borrow_mut().decode(own, arena)?),
+        };
         // An operator corrects what the dead letter shows, which then counts in place of what it stood for.
         let stands = |value: Value<'a>| match self.attempt.input.past.correction {
             None => true,
@@ -221,12 +228,14 @@ impl<'a> StepRunner<'a, '_> {
             PartForm::Source if !is_key => {
                 let named = [Header { name: Side::Value.schema_header(), value: Some(part.schema) }];
                 let is_named = !part.schema.is_empty() && self.attempt.input.past.correction.is_none();
-                return self.read(Some(own), if is_named { &named } else { headers }, codec);
+                return self.read(Some(own), if is_named { &named } else { headers }, codec, extent);
             }
             PartForm::Edited => {
-                return self.read(Some(own), headers, codec).map(|part| Part(part.0.map(|it| it.changed_to(it.value))));
+                return self
+                    .read(Some(own), headers, codec, Extent::All)
+                    .map(|part| Part(part.0.map(|it| it.changed_to(it.value))));
             }
-            PartForm::Source => match self.read(Some(part.bytes), headers, codec)? {
+            PartForm::Source => match self.read(Some(part.bytes), headers, codec, Extent::All)? {
                 key if stands(key.value()) => return Ok(key),
                 _ => return plain().map(|key| Part(Some(Decoded::new(key)))).map_err(|fault| fault.at("from")),
             },
@@ -277,7 +286,7 @@ impl<'a> StepRunner<'a, '_> {
 
     /// The record as the stage first read it, for its compensation.
     pub(super) fn original(&mut self, source: &'a Repartitioned) -> Result<Option<Draft<'a>>, Stop> {
-        let (arena, own) = (self.context.arena, self.take_up(source)?);
+        let (arena, own) = (self.context.arena, self.take_up(source, Extent::All)?);
         if self.is_result || self.carried.is_some_and(|carried| carried.other_time.is_some()) {
             return Ok(None);
         }
@@ -285,7 +294,10 @@ impl<'a> StepRunner<'a, '_> {
         let Some(bytes) = self.carried.and_then(|carried| carried.original) else { return Ok(Some(own)) };
         let Record { key, value, headers, .. } =
             PackedInput::unpack(bytes, arena).ok_or_else(|| damaged().at("from"))?;
-        let (key, value) = (self.read(key, headers, &self.codecs.key)?, self.read(value, headers, &self.codecs.value)?);
+        let (key, value) = (
+            self.read(key, headers, &self.codecs.key, Extent::All)?,
+            self.read(value, headers, &self.codecs.value, Extent::All)?,
+        );
         Ok(Some(Draft { key, value, headers, deleted: false }))
     }
 }

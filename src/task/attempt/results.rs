@@ -1,6 +1,6 @@
 //! Results go through the steps after the one that has made them: at once, from a timer, or from a dead letter.
 
-use super::StepRunner;
+use super::{Extent, StepRunner};
 use crate::format::Format;
 use crate::format::codec::Decoded;
 use crate::plan::{Draft, Fault, Flow, Part, StepContext, StepResult, Timing};
@@ -17,7 +17,7 @@ impl<'a> StepRunner<'a, '_> {
         let headers = &self.record.headers[..own.unwrap_or(self.record.headers.len())];
         let (key, headers) = match &self.stage.source.repartition {
             Some(source) => self.take_up_key(source, headers)?,
-            None => (self.read(self.record.key, headers, &self.codecs.key)?, headers),
+            None => (self.read(self.record.key, headers, &self.codecs.key, Extent::All)?, headers),
         };
         // The note of its key names no record of the source.
         let (partition, offset) = (self.attempt.task.partition.number, self.record.offset);

@@ -1,8 +1,8 @@
 //! A tombstone that is not processed like other records. It has no value, so it meets only the conditions that do not
 //! depend on one, and goes wherever its key's records may have gone.
 
-use super::StepRunner;
 use super::output::NO_ROUTE;
+use super::{Extent, StepRunner};
 use crate::expr::{EvalError, Known, Program};
 use crate::plan::{Deletion, Draft, Fault, StageStep, StepContext, Tombstones};
 use crate::task::failure::Stop;
@@ -10,7 +10,7 @@ use crate::task::failure::Stop;
 impl<'a> StepRunner<'a, '_> {
     #[inline(never)]
     pub(super) fn tombstone(&mut self, policy: Tombstones) -> Result<(), Stop> {
-        let (draft, names) = (self.decode()?, self.stage.names);
+        let (draft, names) = (self.decode(Extent::All)?, self.stage.names);
         self.show_source(&draft)?;
         self.show(&draft);
         let mut known = Known::of([Some(names.key), names.headers, names.meta].into_iter().flatten());

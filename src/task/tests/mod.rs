@@ -13,6 +13,7 @@ mod replays;
 mod reshaping;
 mod retries;
 pub mod rig;
+mod shortcuts;
 mod stored;
 mod timers;
 

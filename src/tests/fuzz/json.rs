@@ -5,7 +5,8 @@ use serde_json::Value as Json;
 
 use super::Target;
 use super::values::{as_json, assert_survives_storing, rebuilt};
-use crate::format::json;
+use crate::base::value::Projection;
+use crate::format::json::{self, ProjectingDecoder};
 use crate::format::shown::Shown;
 
 pub const TARGET: Target = Target { name: "json", seeds, check, rounds: 500 };
@@ -25,6 +26,10 @@ fn seeds() -> Vec<Vec<u8>> {
 fn check(input: &[u8]) -> bool {
     let (arena, unmarked) = (Bump::new(), input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input));
     let (ours, theirs) = (json::decode(input, &arena), serde_json::from_slice::<Json>(unmarked));
+    // It has seen the seeds, so that their mutations meet an outline.
+    let (mut projecting, seeds) = (ProjectingDecoder::new(Projection::WHOLE), seeds());
+    seeds.iter().for_each(|seed| _ = projecting.decode(seed, &arena));
+    assert_eq!(format!("{:?}", projecting.decode(input, &arena)), format!("{ours:?}"));
     let Ok(value) = ours else {
         assert!(theirs.is_err(), "{ours:?}");
         return false;
