@@ -118,13 +118,14 @@ impl Reader {
     /// Lends the next event to `take`. `None` means that none came in time.
     #[inline]
     pub fn poll<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Message<'_>>) -> T) -> Option<T> {
-        let fetched = self.client.next().or_else(|| self.take_more(wait))?;
-        let fetch = match fetched.error() {
-            None => {
-                self.count(&fetched.message());
-                Fetch::Record(fetched.message())
+        let record;
+        let fetch = match self.client.next().or_else(|| self.take_more(wait))? {
+            Fetched::Record(fetched) => {
+                record = fetched;
+                self.count(&record.message());
+                Fetch::Record(record.message())
             }
-            Some((error, place)) => sort(error, place),
+            Fetched::Error(error) => sort(error.0, error.1),
         };
         Some(take(if self.has_recreated.load(Relaxed) { self.unless_recreated(fetch) } else { fetch }))
     }
@@ -133,7 +134,7 @@ impl Reader {
     fn take_more(&self, wait: Duration) -> Option<Fetched> {
         self.client.take(wait);
         // They come after the records are taken, so that no record is handed out before a notice that was ahead of it.
-        self.drain_notices();
+        self.take_notices();
         let next = self.client.next();
         if next.is_none() {
             self.resize_fetches();
@@ -179,8 +180,12 @@ impl Reader {
         recreated.map_or(fetch, Fetch::OutOfRange)
     }
 
-    /// This alone serves a reader that reads no partition.
+    /// Serves a reader that reads no partition.
     pub fn drain_notices(&self) {
+        while self.poll(Duration::ZERO, |_| ()).is_some() {}
+    }
+
+    fn take_notices(&self) {
         while let Some(notice) = self.client.notice() {
             let content = notice.content();
             if let Content::Log { text, .. } = &content
@@ -305,6 +310,7 @@ mod tests {
     use std::sync::mpsc;
 
     use rdkafka::mocking::MockCluster;
+    use rdkafka::types::RDKafkaRespErr;
 
     use super::*;
     use crate::kafka::quirks::closing::close_in_background;
@@ -344,6 +350,21 @@ mod tests {
             reader.start(partition, NextOffset(500)).unwrap();
             assert!(std::iter::from_fn(|| next_offset(&reader)).eq(500..RECORDS));
         });
+    }
+
+    #[test]
+    fn a_topic_that_the_metadata_refuses_stops_its_reader() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("in", 1, 1).unwrap();
+        cluster.topic_error("in", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
+        let connection = Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() };
+        let reader = Reader::new(&connection, "r", "g", Isolation::Committed).unwrap();
+        reader.start(&Partition::new("in", 0), NextOffset(0)).unwrap();
+        let (stuck, deadline) =
+            (|fetch: Fetch<Message<'_>>| matches!(fetch, Fetch::Stuck(_)), Instant::now() + PATIENCE);
+        while reader.poll(Duration::from_millis(20), stuck) != Some(true) {
+            assert!(Instant::now() < deadline, "the refusal has not come");
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::surrogates;
 use crate::base::value::Value;
 use crate::format::FormatError;
 
-/// It is passed by value and never lent to a function that is not inlined, so that it stays in registers.
+/// It is never lent to a function that is not inlined, so that it stays in registers.
 #[derive(Clone, Copy)]
 pub struct JsonCursor<'a> {
     pub text: &'a str,
@@ -54,19 +54,20 @@ impl SyntaxFault {
     }
 }
 
+// Inlined without optimisation, these would make the frames of 128 nested values too large for a thread's stack.
 impl<'a> JsonCursor<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fail<T>(self, fault: SyntaxFault) -> Scanned<T> {
         Err((fault, self.at))
     }
 
     /// The byte here, or 0 at the end: no token starts with that.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn peek(self) -> u8 {
         self.text.as_bytes().get(self.at).copied().unwrap_or(0)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn next_token(&mut self) -> u8 {
         while matches!(self.peek(), b' ' | b'\n' | b'\r' | b'\t') {
             self.at += 1;
@@ -75,13 +76,13 @@ impl<'a> JsonCursor<'a> {
     }
 
     /// Whether this is the next token. It is not passed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn meets(&mut self, token: u8) -> bool {
         self.peek() == token || self.next_token() == token
     }
 
     /// Passes an opening bracket, and says whether anything is inside.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn enter(&mut self, close: u8) -> bool {
         self.at += 1;
         let empty = self.meets(close);
@@ -90,7 +91,7 @@ impl<'a> JsonCursor<'a> {
     }
 
     /// Passes what follows a member, and says whether another comes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn separator(&mut self, close: u8) -> Option<bool> {
         let next = self.peek();
         let next = if next == b',' || next == close { next } else { self.next_token() };
@@ -98,7 +99,7 @@ impl<'a> JsonCursor<'a> {
     }
 
     /// Passes a string, unless it has an escape or is faulty.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn plain_string(&mut self, specials: &Specials<'_>) -> Option<&'a str> {
         let (start, end) = (self.at + 1, specials.next(self.at + 1));
         if self.text.as_bytes().get(end) != Some(&b'"') {
@@ -108,7 +109,7 @@ impl<'a> JsonCursor<'a> {
         Some(&self.text[start..end])
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn name(&mut self, specials: &Specials<'_>, arena: &'a Bump) -> Scanned<&'a str> {
         if let Some(name) = self.plain_string(specials) {
             return Ok(name);
@@ -137,7 +138,7 @@ impl<'a> JsonCursor<'a> {
     }
 
     /// Passes a number's whole part, and gives it if that is all and it surely fits.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn short_integer(&mut self) -> Scanned<Option<i64>> {
         let start = self.at;
         let negative = self.peek() == b'-';
@@ -175,7 +176,7 @@ impl<'a> JsonCursor<'a> {
     }
 
     /// Passes one or more digits. Their value is right for up to 18 of them.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn digits(&mut self) -> Scanned<i64> {
         let start = self.at;
         let mut value = 0i64;

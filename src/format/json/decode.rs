@@ -23,12 +23,13 @@ fn parse<'a>(bytes: &'a [u8], takes_halves: bool, arena: &'a Bump) -> FormatResu
     FormatError::check_size(bytes.len())?;
     let text = simdutf8::basic::from_utf8(bytes).map_err(|_| FormatError::new("not JSON: it is not UTF-8"))?;
     let cursor = JsonCursor { text, at: text.len() - text.trim_start_matches('\u{feff}').len() };
-    let mut parser = Parser::new(bytes, takes_halves, arena);
+    let mut parser = Parser::new(text, takes_halves, arena);
     let document = parser.document(cursor).map_err(|(fault, at)| fault.describe(at, text.len()))?;
     if parser.has_repeats { decode(repeats::without(document, arena)?, arena) } else { Ok(document) }
 }
 
 pub(super) struct Parser<'a> {
+    text: &'a str,
     arena: &'a Bump,
     specials: Specials<'a>,
     /// Whether a string value may hold half of a surrogate pair.
@@ -41,9 +42,9 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(bytes: &[u8], takes_halves: bool, arena: &'a Bump) -> Self {
-        let (specials, entries) = (Specials::of(bytes, arena), Vec::with_capacity(16));
-        Parser { arena, specials, takes_halves, entries, items: Vec::new(), elements: 0, has_repeats: false }
+    pub fn new(text: &'a str, takes_halves: bool, arena: &'a Bump) -> Self {
+        let (specials, entries) = (Specials::of(text.as_bytes(), arena), Vec::with_capacity(16));
+        Parser { text, arena, specials, takes_halves, entries, items: Vec::new(), elements: 0, has_repeats: false }
     }
 
     /// Gives the value at the cursor and where it ends, unless it is faulty or repeats a name.
@@ -75,12 +76,12 @@ impl<'a> Parser<'a> {
         match cursor.next_token() {
             b'{' => {
                 let map;
-                (map, cursor.at) = self.object(*cursor, depth + 1)?;
+                (map, cursor.at) = self.object(cursor.at, depth + 1)?;
                 return put(self, cursor, Value::Map(map));
             }
             b'[' => {
                 let list;
-                (list, cursor.at) = self.array(*cursor, depth + 1)?;
+                (list, cursor.at) = self.array(cursor.at, depth + 1)?;
                 return put(self, cursor, Value::List(list));
             }
             b'-' | b'0'..=b'9' => {
@@ -97,8 +98,8 @@ impl<'a> Parser<'a> {
     }
 
     /// Gives the map and where it ends.
-    fn object(&mut self, mut cursor: JsonCursor<'a>, depth: usize) -> Scanned<(&'a Map<'a>, usize)> {
-        let (open, first) = (cursor.at, self.entries.len());
+    fn object(&mut self, open: usize, depth: usize) -> Scanned<(&'a Map<'a>, usize)> {
+        let (mut cursor, first) = (JsonCursor { text: self.text, at: open }, self.entries.len());
         let mut start = open + 1;
         let mut more = enter(&mut cursor, depth, b'}')?;
         while more {
@@ -131,8 +132,8 @@ impl<'a> Parser<'a> {
         Ok((map, cursor.at))
     }
 
-    fn array(&mut self, mut cursor: JsonCursor<'a>, depth: usize) -> Scanned<(&'a List<'a>, usize)> {
-        let (open, first) = (cursor.at, self.items.len());
+    fn array(&mut self, open: usize, depth: usize) -> Scanned<(&'a List<'a>, usize)> {
+        let (mut cursor, first) = (JsonCursor { text: self.text, at: open }, self.items.len());
         let mut more = enter(&mut cursor, depth, b']')?;
         while more {
             more = self.value(

@@ -17,8 +17,10 @@ use crate::format::FormatResult;
 /// A document of this size cannot pass the limit on elements, so they need no counting.
 const LARGEST: usize = 256 << 10;
 const _: () = assert!(LARGEST <= limits::ELEMENTS);
-/// This bounds an outline's memory, and how often documents that never agree are decoded twice.
+/// This bounds an outline's memory, and the work of learning it.
 const MOST_CHANGES: usize = 1024;
+/// The outline is given up once the documents that it cannot cover outnumber the others by this many.
+const MOST_MISFITS: usize = 1024;
 /// A list gets room for this many items at first.
 const ITEMS: usize = 8;
 const NO_ENTRY: Entry<'static> = Entry { key: Value::Null, value: Value::Null, member: MemberSpan::New };
@@ -27,20 +29,23 @@ pub struct ProjectingDecoder {
     read: Projection,
     outline: Outline,
     changes_left: usize,
+    misfits: usize,
 }
 
 impl ProjectingDecoder {
     pub fn new(read: Projection) -> Self {
-        ProjectingDecoder { read, outline: Outline::default(), changes_left: MOST_CHANGES }
+        ProjectingDecoder { read, outline: Outline::default(), changes_left: MOST_CHANGES, misfits: 0 }
     }
 
     /// Gives the result of [`decode`], but a list or map may lack what is not read. It remembers all of its text.
     #[inline]
     pub fn decode<'a>(&mut self, bytes: &'a [u8], arena: &'a Bump) -> FormatResult<Value<'a>> {
-        if bytes.len() > LARGEST || self.outline.is_irregular {
+        if bytes.len() > LARGEST || self.outline.is_irregular || self.misfits > MOST_MISFITS {
             return decode(bytes, arena);
         }
-        self.recognise(bytes, arena).map_or_else(|| self.learn(bytes, arena), Ok)
+        let Some(value) = self.recognise(bytes, arena) else { return self.learn(bytes, arena) };
+        self.misfits = self.misfits.saturating_sub(1);
+        Ok(value)
     }
 
     pub(super) fn recognise<'a>(&self, bytes: &'a [u8], arena: &'a Bump) -> Option<Value<'a>> {
@@ -55,7 +60,9 @@ impl ProjectingDecoder {
         let whole = decode(bytes, arena)?;
         self.outline.learn(whole, Some(&self.read), &mut self.changes_left);
         // A test of one record thus takes the same way as the records of a topic.
-        Ok(self.recognise(bytes, arena).unwrap_or(whole))
+        let known = self.recognise(bytes, arena);
+        self.misfits += usize::from(known.is_none());
+        Ok(known.unwrap_or(whole))
     }
 }
 
@@ -120,10 +127,9 @@ impl<'a> Walk<'a> {
         let end;
         (*into, end) = match cursor.next_token() {
             _ if cursor.at > at => return self.value::<IS_READ>(cursor.at, outline, depth, into),
-            b'{' | b'[' => self
-                .parser
-                .get_or_insert_with(|| Parser::new(cursor.text.as_bytes(), true, arena))
-                .part(cursor, depth)?,
+            b'{' | b'[' => {
+                self.parser.get_or_insert_with(|| Parser::new(cursor.text, true, arena)).part(cursor, depth)?
+            }
             b'"' => cursor.escaped_string(true, arena).ok()?,
             b'-' | b'0'..=b'9' => match cursor.short_integer().ok()? {
                 Some(number) => (Value::Int(number), cursor.at),

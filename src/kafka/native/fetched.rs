@@ -4,6 +4,7 @@
 //! `rd_kafka_consume_callback_queue` would be cheaper still. But it takes the whole queue, which then looks empty to the
 //! fetcher, and so has no limit.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
@@ -18,13 +19,34 @@ const BULK: usize = 128;
 pub struct NativeReader {
     // The fields are dropped in this order, so that the client goes last.
     taken: Mutex<VecDeque<Fetched>>,
-    /// Logs and errors of the client as a whole come here, since only records and their partitions' errors come in bulk.
+    /// The log and the errors of the client as a whole come here, since the call for a bulk hands out no events.
     notices: Owned<rd_kafka_queue_t>,
     pub native: Native<BaseConsumer>,
 }
 
-/// A record, or an error of its partition. It must be dropped before its reader.
-pub struct Fetched(Owned<rd_kafka_message_t>);
+pub enum Fetched {
+    Record(FetchedRecord),
+    /// An error comes with the partition and offset that it is about, if any.
+    Error(Box<(ClientError, Option<(Partition, i64)>)>),
+}
+
+/// It must be dropped before its reader.
+pub struct FetchedRecord(Owned<rd_kafka_message_t>);
+
+thread_local! {
+    /// The call for a bulk gives errors about a whole topic to a callback, on the caller's thread.
+    static TOPIC_ERRORS: RefCell<Vec<Fetched>> = const { RefCell::new(Vec::new()) };
+}
+
+unsafe extern "C" fn note_topic_error(_: *mut rd_kafka_t, code: c_int, reason: *const c_char, _: *mut c_void) {
+    let (code, reason) =
+        (rd_kafka_resp_err_t::try_from(code).map_or(Code::Unknown, Code::from), unsafe { text(reason) });
+    // The text begins like `orders [3]: `.
+    let place = reason.split_once("]: ").and_then(|(place, _)| place.split_once(" ["));
+    let place = place.and_then(|(topic, number)| Some((Partition::new(topic, number.parse().ok()?), 0)));
+    TOPIC_ERRORS
+        .with_borrow_mut(|errors| errors.push(Fetched::Error(Box::new((ClientError::new(code, reason), place)))));
+}
 
 impl NativeReader {
     pub fn new(client: BaseConsumer) -> Self {
@@ -34,6 +56,8 @@ impl NativeReader {
             rd_kafka_queue_forward(notices.0, null_mut());
             // A line that was on its way among the records would else be written to stderr.
             rd_kafka_set_logger(native.handle.0, None);
+            // The crate takes no callbacks. Only a thread that polls the client reads this one, and none does yet.
+            rd_kafka_conf_set_error_cb(rd_kafka_conf(native.handle.0).cast_mut(), Some(note_topic_error));
         }
         while let Some(event) = native.poll(Duration::ZERO) {
             crate::kafka::notices::log(&event.content());
@@ -50,18 +74,22 @@ impl NativeReader {
     /// Takes what is queued, waiting up to `wait` for the first. Every notice from before that is there afterwards.
     pub fn take(&self, wait: Duration) {
         // A call waits until it has all that it was asked for.
-        if wait.is_zero() || self.take_up_to(1, wait) == 1 {
+        if wait.is_zero() || self.take_up_to(1, wait) {
             self.take_up_to(BULK, Duration::ZERO);
         }
     }
 
-    fn take_up_to(&self, most: usize, wait: Duration) -> usize {
+    /// Says whether anything has come.
+    fn take_up_to(&self, most: usize, wait: Duration) -> bool {
         let mut messages = [null_mut(); BULK];
         let room = &mut messages[..most];
         let count = unsafe { rd_kafka_consume_batch_queue(self.native.queue.0, millis(wait), room.as_mut_ptr(), most) };
-        let taken = &room[..usize::try_from(count).unwrap_or(0)];
-        lock(&self.taken).extend(taken.iter().map(|message| Fetched(Owned(*message, rd_kafka_message_destroy))));
-        taken.len()
+        let (messages, mut taken) = (&room[..usize::try_from(count).unwrap_or(0)], lock(&self.taken));
+        taken.extend(
+            messages.iter().map(|message| Fetched::of(FetchedRecord(Owned(*message, rd_kafka_message_destroy)))),
+        );
+        TOPIC_ERRORS.with_borrow_mut(|errors| taken.extend(errors.drain(..)));
+        !taken.is_empty()
     }
 
     pub fn notice(&self) -> Option<NativeEvent<'_>> {
@@ -70,7 +98,10 @@ impl NativeReader {
 
     /// Drops what has been taken of this partition.
     pub fn forget(&self, partition: &Partition) {
-        lock(&self.taken).retain(|fetched| !fetched.message().is_from(partition));
+        lock(&self.taken).retain(|fetched| match fetched {
+            Fetched::Record(record) => !record.message().is_from(partition),
+            Fetched::Error(error) => error.1.as_ref().is_none_or(|(other, _)| other != partition),
+        });
     }
 
     /// Counts the records that have been fetched and not handed out.
@@ -89,23 +120,25 @@ impl Drop for NativeReader {
 
 impl Fetched {
     #[inline]
-    pub fn message(&self) -> Message<'_> {
-        Message(unsafe { &*self.0.0 })
-    }
-
-    /// An error comes with the partition and offset that it is about, if any.
-    #[inline]
-    pub fn error(&self) -> Option<(ClientError, Option<(Partition, i64)>)> {
-        let Message(message) = self.message();
-        (message.err != rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| error_of(message))
+    fn of(record: FetchedRecord) -> Fetched {
+        let Message(message) = record.message();
+        if message.err == rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
+            return Fetched::Record(record);
+        }
+        let topic = (!message.rkt.is_null()).then(|| unsafe { text(rd_kafka_topic_name(message.rkt)) });
+        let error = ClientError::new(message.err.into(), unsafe { text(rd_kafka_message_errstr(message)) });
+        Fetched::Error(Box::new((
+            error,
+            topic.map(|topic| (Partition::new(&topic, message.partition), message.offset)),
+        )))
     }
 }
 
-#[cold]
-fn error_of(message: &rd_kafka_message_t) -> (ClientError, Option<(Partition, i64)>) {
-    let topic = (!message.rkt.is_null()).then(|| unsafe { text(rd_kafka_topic_name(message.rkt)) });
-    let error = ClientError::new(message.err.into(), unsafe { text(rd_kafka_message_errstr(message)) });
-    (error, topic.map(|topic| (Partition::new(&topic, message.partition), message.offset)))
+impl FetchedRecord {
+    #[inline]
+    pub fn message(&self) -> Message<'_> {
+        Message(unsafe { &*self.0.0 })
+    }
 }
 
 pub struct Message<'e>(&'e rd_kafka_message_t);
@@ -114,9 +147,7 @@ impl<'e> Message<'e> {
     #[inline]
     pub fn is_from(&self, partition: &Partition) -> bool {
         let topic = || unsafe { CStr::from_ptr(rd_kafka_topic_name(self.0.rkt)) };
-        self.0.partition == partition.number
-            && !self.0.rkt.is_null()
-            && topic().to_bytes() == partition.topic.as_bytes()
+        self.0.partition == partition.number && topic().to_bytes() == partition.topic.as_bytes()
     }
 
     /// Counts the bytes of its key and value.
