@@ -310,6 +310,7 @@ mod tests {
     use std::sync::mpsc;
 
     use rdkafka::mocking::MockCluster;
+    use rdkafka::producer::DefaultProducerContext;
     use rdkafka::types::RDKafkaRespErr;
 
     use super::*;
@@ -320,7 +321,7 @@ mod tests {
     const RECORDS: i64 = 1000;
 
     /// Runs `test` with a reader that has been handed the first record of a topic.
-    fn with_reader(test: impl FnOnce(Reader, &Partition)) {
+    fn with_reader(test: impl FnOnce(Reader, &Partition, &MockCluster<'_, DefaultProducerContext>)) {
         let (cluster, partition) = (MockCluster::new(1).unwrap(), Partition::new("in", 0));
         cluster.create_topic("in", 1, 1).unwrap();
         let connection = Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() };
@@ -330,7 +331,7 @@ mod tests {
         let reader = Reader::new(&connection, "r", "g", Isolation::Committed).unwrap();
         reader.start(&partition, NextOffset(0)).unwrap();
         assert_eq!(next_offset(&reader), Some(0));
-        test(reader, &partition);
+        test(reader, &partition, &cluster);
     }
 
     /// Returns `None` at the partition's end.
@@ -345,7 +346,7 @@ mod tests {
 
     #[test]
     fn nothing_that_was_taken_in_bulk_is_handed_out_after_a_stop() {
-        with_reader(|reader, partition| {
+        with_reader(|reader, partition, _| {
             reader.stop(partition).unwrap();
             reader.start(partition, NextOffset(500)).unwrap();
             assert!(std::iter::from_fn(|| next_offset(&reader)).eq(500..RECORDS));
@@ -354,22 +355,23 @@ mod tests {
 
     #[test]
     fn a_topic_that_the_metadata_refuses_stops_its_reader() {
-        let cluster = MockCluster::new(1).unwrap();
-        cluster.create_topic("in", 1, 1).unwrap();
-        cluster.topic_error("in", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
-        let connection = Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() };
-        let reader = Reader::new(&connection, "r", "g", Isolation::Committed).unwrap();
-        reader.start(&Partition::new("in", 0), NextOffset(0)).unwrap();
-        let (stuck, deadline) =
-            (|fetch: Fetch<Message<'_>>| matches!(fetch, Fetch::Stuck(_)), Instant::now() + PATIENCE);
-        while reader.poll(Duration::from_millis(20), stuck) != Some(true) {
-            assert!(Instant::now() < deadline, "the refusal has not come");
-        }
+        with_reader(|reader, partition, cluster| {
+            while next_offset(&reader).is_some() {}
+            cluster
+                .topic_error(&partition.topic, RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
+                .unwrap();
+            assert!(reader.partition_count(&partition.topic, PATIENCE).is_err());
+            let (stuck, deadline) =
+                (|fetch: Fetch<Message<'_>>| matches!(fetch, Fetch::Stuck(_)), Instant::now() + PATIENCE);
+            while reader.poll(Duration::from_millis(20), stuck) != Some(true) {
+                assert!(Instant::now() < deadline, "the refusal has not come");
+            }
+        });
     }
 
     #[test]
     fn a_reader_closes_with_records_still_queued() {
-        with_reader(|reader, _| {
+        with_reader(|reader, _, _| {
             // A tuple's parts are dropped in order.
             let (open, closed) = mpsc::channel::<()>();
             close_in_background((reader, open));
