@@ -10,7 +10,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, Offset};
 
-use super::native::{Content, Fetched, Message, NativeReader};
+use super::native::{Content, Fetched, Message, Native, NativeReader};
 use super::quirks::fetch_size::FetchSize;
 use super::quirks::recreated_topics::{self, FetchedIds};
 use super::quirks::stale_metadata;
@@ -207,7 +207,7 @@ impl Reader {
     }
 
     pub(super) fn native(&self) -> &Native<BaseConsumer> {
-        &self.native
+        &self.client.native
     }
 
     /// Returns the count as one broker has it now.
