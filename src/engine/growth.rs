@@ -128,6 +128,12 @@ impl GrowthWatch {
         self.judge(counts)
     }
 
+    /// Counts them as they were at the last look.
+    pub fn source_partitions(&self) -> usize {
+        let topics = &lock(&self.topics).0;
+        self.stage.source.topics.iter().filter_map(|it| Some(topics.get(&it.name)?.partitions as usize)).sum()
+    }
+
     /// Whether the replay topic had a partition for this one of a source, at the last look.
     pub fn has_replay_partition(&self, partition: &Partition) -> bool {
         let source = self.stage.source.topics.iter().find(|source| *source.name == *partition.topic);

@@ -92,6 +92,8 @@ pub trait LogReader {
     fn dormant_wait(&self) -> Option<Duration> {
         None
     }
+    /// Takes the number of the worker's partitions if it is dormant.
+    fn note_dormancy(&self, _held: Option<usize>) {}
     /// Whether a source has gained partitions that move keys away from the stage's state, as far as is known.
     fn have_keys_moved(&self) -> bool;
     /// Asks Kafka, and waits. `true` says that no record read so far is of such a key.

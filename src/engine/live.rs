@@ -1,5 +1,6 @@
 //! A worker's real surroundings.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -22,7 +23,7 @@ use crate::base::record::{self, NextOffset, Partition, Record};
 use crate::engine::metrics::Pulse;
 use crate::kafka::{
     Bound, Cluster, Committed, Fetch, Generation, Isolation, Member, MemberCommand, MemberEvent, MemberMetadata,
-    Message, Offsets, Reader, Rebalance,
+    Message, Offsets, Reader, Rebalance, settings,
 };
 use crate::ops::topics::Topics;
 use crate::plan::{CallRequest, EventClock, Reply, Stage};
@@ -51,6 +52,7 @@ pub struct KafkaHost {
     disk: Option<Disk>,
     /// Its stale stores have been discarded.
     is_swept: bool,
+    has_long_fetches: Cell<bool>,
 }
 
 impl KafkaHost {
@@ -70,7 +72,7 @@ impl KafkaHost {
             member: Member::join_waking(&run.cluster.connection, (id, &run.stage.group), sources, move || {
                 group_waker.wake()
             })?,
-            readers: Readers::new(reader, &run.cluster.connection, (id, &run.stage.group), run.stage.memory_share),
+            readers: Readers::new(reader, &run.cluster.connection, id, run.stage.memory_share),
             number,
             run,
             stop,
@@ -78,6 +80,7 @@ impl KafkaHost {
             state_folder,
             disk: None,
             is_swept: false,
+            has_long_fetches: Cell::new(false),
         })
     }
 
@@ -232,6 +235,15 @@ impl LogReader for KafkaHost {
 
     fn dormant_wait(&self) -> Option<Duration> {
         Some(DORMANT_WAIT)
+    }
+
+    fn note_dormancy(&self, held: Option<usize>) {
+        // A partition that it took over would wait for the end of a long fetch. If it holds them all, there is none.
+        let may_wait_long = held.is_some_and(|held| held >= self.run.growth.source_partitions());
+        if self.has_long_fetches.replace(may_wait_long) != may_wait_long {
+            let wait = settings::fetch_wait(&self.run.cluster.connection, may_wait_long);
+            wait.into_iter().for_each(|wait| self.readers.inputs.set_fetch_wait(wait));
+        }
     }
 
     fn have_keys_moved(&self) -> bool {

@@ -116,7 +116,7 @@ fn start_and_watch(
     for (at, (stage, instance)) in stages.iter().zip(&instances).enumerate() {
         for number in 0..stage.workers {
             let id = format!("{}.{}.{number}", stage.id, instance.id);
-            let reader = Arc::new(Reader::of_worker(&plan.kafka, &id, &stage.group, stage.memory_share)?);
+            let reader = Arc::new(Reader::of_worker(&plan.kafka, &id, stage.memory_share)?);
             let committer = Committer::start(&id, stage, &cluster, &topics, &reader, options.metrics.of(stage))?;
             parts.push((at, (id, number), (reader, committer), instance.folder.join(format!("state-{number}"))));
         }

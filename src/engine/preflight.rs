@@ -30,7 +30,7 @@ pub fn check(plan: &Plan, stages: &[&Stage], cluster: &Cluster) -> Result<Checke
     let topics = cluster.topics(topics::names(stages.iter().copied()))?;
     let audit = topics::audit(stages, &topics, cluster.brokers);
     let are_topics_fit = !audit.iter().any(Finding::stops_start);
-    let control = topics.contains_key(&plan.control_topic()).then(|| Control::unread(plan, &stages[0].group));
+    let control = topics.contains_key(&plan.control_topic()).then(|| Control::unread(plan));
     let control = control.transpose()?;
     let mut findings = Vec::new();
     if let Some(control) = &control {

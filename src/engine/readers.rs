@@ -38,10 +38,10 @@ struct Turns {
 
 impl Readers {
     /// The arguments are those that `inputs` was made with.
-    pub fn new(inputs: Arc<Reader>, connection: &Connection, (id, group): (&str, &str), share: usize) -> Readers {
-        let (mut connection, id, group) = (connection.clone(), id.to_owned(), group.to_owned());
+    pub fn new(inputs: Arc<Reader>, connection: &Connection, id: &str, share: usize) -> Readers {
+        let (mut connection, id) = (connection.clone(), id.to_owned());
         connection.consumer.insert("fetch.wait.max.ms".to_owned(), RESTORE_FETCH_WAIT_MS.to_owned());
-        let connect = Box::new(move || Ok(Reader::of_worker(&connection, &id, &group, share)?));
+        let connect = Box::new(move || Ok(Reader::of_worker(&connection, &id, share)?));
         let (changelogs, restores, turns) = Default::default();
         Readers { inputs, changelogs, connect, restores, turns }
     }
@@ -128,8 +128,8 @@ mod tests {
             producer.flush().unwrap();
         };
         let (changelog, input) = (Partition::new("changelog", 0), Partition::new("input", 0));
-        let inputs = Arc::new(Reader::of_worker(&connection, "w", "g", 1).unwrap());
-        let (readers, began) = (Readers::new(inputs, &connection, ("w", "g"), 1), Instant::now());
+        let inputs = Arc::new(Reader::of_worker(&connection, "w", 1).unwrap());
+        let (readers, began) = (Readers::new(inputs, &connection, "w", 1), Instant::now());
         let is_input = |fetch: Fetch<Message<'_>>| match fetch {
             Fetch::Record(message) => Some(message.is_from(&input)),
             _ => None,

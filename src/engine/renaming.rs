@@ -114,7 +114,7 @@ fn former_topology(
     let (prefix, suffix) = (format!("{topic}."), format!(".{}.replay", stage.own_id));
     let topologies = names.iter().filter_map(|name| name.strip_prefix(&prefix)?.strip_suffix(&suffix));
     let did_the_same = |name: &str| {
-        let control = Control::unread(&Plan { name: name.to_owned(), ..plan.clone() }, &stage.group).ok()?;
+        let control = Control::unread(&Plan { name: name.to_owned(), ..plan.clone() }).ok()?;
         control.catch_up_to_stable().ok()?;
         let old = control.manifest(stage).filter(|old| old.has_read(topic, id) && !has_new_start(stage, old))?;
         match old.shares_target(stage) {

@@ -65,23 +65,24 @@ pub enum Fetch<M> {
 }
 
 impl Reader {
-    /// `group` is only asked for its offsets, but librdkafka cannot read without naming one.
+    /// `group` is only asked for its offsets.
     pub fn new(connection: &Connection, id: &str, group: &str, isolation: Isolation) -> Result<Reader, ClientError> {
-        let mut config = settings::consumer(connection, id);
-        if isolation == Isolation::Uncommitted {
-            config.set("isolation.level", "read_uncommitted");
-        }
-        Reader::with(config.set("group.id", group), 1)
+        Reader::with(config_for(connection, id, isolation).set("group.id", group), 1)
     }
 
-    /// Makes a committed reader for [`Reader::start_in`]. It must be polled all the time, or its debug log piles up.
-    /// Its fetches and its queue are smaller by the factor `share`.
-    pub fn of_worker(connection: &Connection, id: &str, group: &str, share: usize) -> Result<Reader, ClientError> {
+    /// It cannot be asked for [`Reader::committed`], and so has no thread or connection for a group's coordinator.
+    pub fn without_group(connection: &Connection, isolation: Isolation) -> Result<Reader, ClientError> {
+        Reader::with(&mut config_for(connection, "onceflow", isolation), 1)
+    }
+
+    /// Makes a committed reader without a group, for [`Reader::start_in`]. It must be polled all the time, or its debug
+    /// log piles up. Its fetches and its queue are smaller by the factor `share`.
+    pub fn of_worker(connection: &Connection, id: &str, share: usize) -> Result<Reader, ClientError> {
         let mut config = settings::consumer(connection, id);
-        Reader::with(
-            config.set("group.id", group).set("debug", "metadata").set_log_level(RDKafkaLogLevel::Debug),
-            share,
-        )
+        let reader = Reader::with(config.set("debug", "metadata").set_log_level(RDKafkaLogLevel::Debug), share)?;
+        // This fails at once, but has the client connect while its worker joins the group.
+        _ = reader.consumer().fetch_metadata(None, Duration::ZERO);
+        Ok(reader)
     }
 
     fn with(config: &mut ClientConfig, share: usize) -> Result<Reader, ClientError> {
@@ -98,7 +99,7 @@ impl Reader {
     }
 
     pub fn start(&self, partition: &Partition, from: NextOffset) -> Result<(), ClientError> {
-        Ok(self.consumer().incremental_assign(&offset_list([(partition, Offset::Offset(from.0))])?)?)
+        Ok(self.client.start(partition, from.0)?)
     }
 
     /// Starts a partition, and hands out nothing of another topic than the one with this id.
@@ -109,8 +110,7 @@ impl Reader {
 
     /// Nothing already fetched from it is handed out afterwards.
     pub fn stop(&self, partition: &Partition) -> Result<(), ClientError> {
-        self.consumer().incremental_unassign(&offset_list([(partition, Offset::Invalid)])?)?;
-        self.client.forget(partition);
+        self.client.stop(partition)?;
         self.change_ids(|ids| ids.stop(partition));
         Ok(())
     }
@@ -198,7 +198,12 @@ impl Reader {
     }
 
     pub fn wake(&self) {
-        self.client.native.wake();
+        self.client.wake();
+    }
+
+    /// Takes a value from [`settings::fetch_wait`].
+    pub fn set_fetch_wait(&self, millis: &str) {
+        self.client.native.set_fetch_wait(millis);
     }
 
     /// Returns the group's offsets. A committed reader waits until no transaction holds one of them open.
@@ -253,6 +258,14 @@ impl Drop for Reader {
     fn drop(&mut self) {
         self.client.native.end_debug_log();
     }
+}
+
+fn config_for(connection: &Connection, id: &str, isolation: Isolation) -> ClientConfig {
+    let mut config = settings::consumer(connection, id);
+    if isolation == Isolation::Uncommitted {
+        config.set("isolation.level", "read_uncommitted");
+    }
+    config
 }
 
 pub(super) fn committed(

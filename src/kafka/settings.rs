@@ -36,11 +36,15 @@ const COMMON: Settings = &[
     ("enable.metrics.push", "false"),
 ];
 
+/// A record ends a fetch at once, but a partition that is started meanwhile waits for its end.
+const FETCH_WAIT_MS: &str = "100";
+const IDLE_FETCH_WAIT_MS: &str = "1000";
+
 const CONSUMER: Settings = &[
     ("check.crcs", "true"),
     // The stock second of back-off would leave a quick reader idle most of the time.
     ("fetch.queue.backoff.ms", "2"),
-    ("fetch.wait.max.ms", "100"),
+    ("fetch.wait.max.ms", FETCH_WAIT_MS),
     ("fetch.max.bytes", "1048576"),
     ("queued.max.messages.kbytes", "8192"),
     ("queued.min.messages", "20000"),
@@ -198,6 +202,13 @@ pub(super) fn share_fetch_limits(config: &mut ClientConfig, share: usize) -> (us
     let [_, kilobytes] = ["queued.min.messages", "queued.max.messages.kbytes"]
         .map(|name| part(config, name).inspect(|size| _ = config.set(name, size.to_string())));
     (part(config, "fetch.max.bytes").unwrap_or(1 << 20), kilobytes.unwrap_or(8192) * 1000)
+}
+
+/// Returns `fetch.wait.max.ms` for a reader that is idle or busy, unless the user has said how fetches wait.
+pub fn fetch_wait(connection: &Connection, is_idle: bool) -> Option<&'static str> {
+    let is_set = |name| connection.common.contains_key(name) || connection.consumer.contains_key(name);
+    let is_ours = !is_set("fetch.wait.max.ms") && !is_set("fetch.min.bytes");
+    is_ours.then_some(if is_idle { IDLE_FETCH_WAIT_MS } else { FETCH_WAIT_MS })
 }
 
 pub(super) fn is_classic(config: &ClientConfig) -> bool {

@@ -19,7 +19,6 @@ const SMALL_FETCHES: [(&str, &str); 4] = [
 pub struct SharedClients {
     pub groups: GroupQueries,
     connection: Connection,
-    group: String,
     /// These fetch nothing, so no question waits behind a fetch.
     probes: ByIsolation,
     /// These wait to be lent.
@@ -29,12 +28,11 @@ pub struct SharedClients {
 type ByIsolation = [Mutex<Option<Arc<Reader>>>; 2];
 
 impl SharedClients {
-    /// `group` is one that this client may describe.
-    pub fn new(connection: &Connection, group: &str) -> Arc<SharedClients> {
+    pub fn new(connection: &Connection) -> Arc<SharedClients> {
         let (groups, mut connection, (probes, spares)) =
             (GroupQueries::new(connection), connection.clone(), Default::default());
         connection.consumer.extend(SMALL_FETCHES.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        Arc::new(SharedClients { groups, connection, group: group.to_owned(), probes, spares })
+        Arc::new(SharedClients { groups, connection, probes, spares })
     }
 
     /// Under [`Isolation::Committed`], a log ends where its first open transaction begins.
@@ -92,6 +90,6 @@ impl SharedClients {
     }
 
     fn new_reader(&self, isolation: Isolation) -> Result<Arc<Reader>, ClientError> {
-        Reader::new(&self.connection, "onceflow", &self.group, isolation).map(Arc::new)
+        Reader::without_group(&self.connection, isolation).map(Arc::new)
     }
 }

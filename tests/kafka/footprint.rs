@@ -4,8 +4,8 @@ use crate::support::prometheus::Scraper;
 use crate::support::{Instance, Kafka, Project, unique, wait_until};
 
 /// With one broker: a worker, its committer, its offset sender, and the threads of its three clients.
-const THREADS_PER_STAGE: usize = 15;
-const DESCRIPTORS_PER_STAGE: usize = 25;
+const THREADS_PER_STAGE: usize = 14;
+const DESCRIPTORS_PER_STAGE: usize = 22;
 
 fn project(stages: usize) -> Project {
     let name = unique("many");

@@ -61,7 +61,7 @@ impl StageClients {
 
     pub fn control(&self) -> anyhow::Result<Control> {
         self.cluster()?.existing(&self.plan.control_topic())?;
-        Ok(Control::open(&self.plan, &self.stage.group)?)
+        Ok(Control::open(&self.plan)?)
     }
 
     /// Finds the moved keys that keep the stage paused, whatever an operator has asked for.
@@ -82,7 +82,7 @@ impl StageClients {
             return Ok(observer);
         }
         let connected = Arc::new(Cluster::connect(&self.plan.kafka, &self.plan.control_topic())?);
-        Ok(self.observer.get_or_init(|| Observer::new(&self.plan, &self.stage.group, &connected)))
+        Ok(self.observer.get_or_init(|| Observer::new(&self.plan, &connected)))
     }
 }
 

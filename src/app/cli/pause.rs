@@ -36,7 +36,7 @@ fn switch(args: PauseArgs, paused: bool, accept_moved_keys: bool) -> anyhow::Res
     let loaded = args.file.load()?;
     let (stage, cluster) = (loaded.one_stage()?, loaded.connect()?);
     cluster.existing(&loaded.plan.control_topic())?;
-    let control = Control::open(&loaded.plan, &stage.group)?;
+    let control = Control::open(&loaded.plan)?;
     let mut has_accepted = false;
     for part in loaded.plan.parts_of(stage).filter(|_| !paused) {
         has_accepted |= pass_moved_keys(part, &cluster, &control, accept_moved_keys)?;

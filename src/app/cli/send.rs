@@ -93,8 +93,7 @@ pub fn run(args: SendArgs) -> anyhow::Result<()> {
 /// Says whether a stage has found the store's folder in place.
 fn is_known(store: &ObjectStore, plan: &Plan, cluster: &Cluster) -> anyhow::Result<bool> {
     let has_control = !cluster.topics([plan.control_topic().as_str()])?.is_empty();
-    let Some(stage) = plan.stages().next().filter(|_| has_control) else { return Ok(false) };
-    Ok(Control::open(plan, &stage.group)?.manifests().iter().any(|manifest| manifest.folders.contains(&store.url)))
+    Ok(has_control && Control::open(plan)?.manifests().iter().any(|manifest| manifest.folders.contains(&store.url)))
 }
 
 fn explain(error: CommitError) -> anyhow::Error {

@@ -28,6 +28,7 @@ impl<H: Host> Worker<H> {
         }
         let decided = self.may_call() && self.slots.make_calls(&self.host, self.intake.now_ms);
         self.slots.steer_reading(&self.host, self.intake.now_ms)?;
+        self.host.note_dormancy(self.is_dormant().then(|| self.slots.len()));
         Ok(advanced.has_more || decided)
     }
 }

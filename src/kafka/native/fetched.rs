@@ -3,9 +3,12 @@
 //!
 //! `rd_kafka_consume_callback_queue` would be cheaper still. But it takes the whole queue, which then looks empty to the
 //! fetcher, and so has no limit.
+//!
+//! Partitions are started one by one, and not assigned. That needs no group, whose coordinator would cost each reader a
+//! thread and a connection.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -19,8 +22,10 @@ const BULK: usize = 128;
 pub struct NativeReader {
     // The fields are dropped in this order, so that the client goes last.
     taken: Mutex<VecDeque<Fetched>>,
-    /// The log and the errors of the client as a whole come here, since the call for a bulk hands out no events.
-    notices: Owned<rd_kafka_queue_t>,
+    /// Each holds its topic's handle.
+    started: Mutex<BTreeMap<Partition, Owned<rd_kafka_topic_t>>>,
+    /// Only records and their partitions' errors come here, since nothing else comes in bulk.
+    records: Owned<rd_kafka_queue_t>,
     pub native: Native<BaseConsumer>,
 }
 
@@ -51,18 +56,44 @@ unsafe extern "C" fn note_topic_error(_: *mut rd_kafka_t, code: c_int, reason: *
 impl NativeReader {
     pub fn new(client: BaseConsumer) -> Self {
         let native = Native::new(client, BaseConsumer::client);
-        let notices = Owned(unsafe { rd_kafka_queue_get_main(native.handle.0) }, rd_kafka_queue_destroy);
+        // The crate takes no callbacks. Only a thread that polls the client reads this one, and none does yet.
+        unsafe { rd_kafka_conf_set_error_cb(rd_kafka_conf(native.handle.0).cast_mut(), Some(note_topic_error)) };
+        let records = Owned(unsafe { rd_kafka_queue_new(native.handle.0) }, rd_kafka_queue_destroy);
+        NativeReader { taken: Mutex::default(), started: Mutex::default(), records, native }
+    }
+
+    pub fn start(&self, partition: &Partition, from: i64) -> Result<(), Code> {
+        let (mut started, name) = (lock(&self.started), c_string(&partition.topic)?);
+        if started.contains_key(partition) {
+            return Err(Code::Conflict);
+        }
         unsafe {
-            rd_kafka_queue_forward(notices.0, null_mut());
-            // A line that was on its way among the records would else be written to stderr.
-            rd_kafka_set_logger(native.handle.0, None);
-            // The crate takes no callbacks. Only a thread that polls the client reads this one, and none does yet.
-            rd_kafka_conf_set_error_cb(rd_kafka_conf(native.handle.0).cast_mut(), Some(note_topic_error));
+            let topic =
+                Owned(rd_kafka_topic_new(self.native.handle.0, name.as_ptr(), null_mut()), rd_kafka_topic_destroy);
+            if topic.0.is_null() || rd_kafka_consume_start_queue(topic.0, partition.number, from, self.records.0) != 0 {
+                return Err(rd_kafka_last_error().into());
+            }
+            started.insert(partition.clone(), topic);
         }
-        while let Some(event) = native.poll(Duration::ZERO) {
-            crate::kafka::notices::log(&event.content());
+        Ok(())
+    }
+
+    /// Nothing already fetched from it is handed out afterwards.
+    pub fn stop(&self, partition: &Partition) -> Result<(), Code> {
+        let topic = lock(&self.started).remove(partition).ok_or(Code::State)?;
+        if unsafe { rd_kafka_consume_stop(topic.0, partition.number) } != 0 {
+            return Err(unsafe { rd_kafka_last_error() }.into());
         }
-        NativeReader { taken: Mutex::default(), notices, native }
+        lock(&self.taken).retain(|fetched| match fetched {
+            Fetched::Record(record) => !record.message().is_from(partition),
+            Fetched::Error(error) => error.1.as_ref().is_none_or(|(other, _)| other != partition),
+        });
+        Ok(())
+    }
+
+    /// Ends a `take` that is waiting, or else the next one.
+    pub fn wake(&self) {
+        unsafe { rd_kafka_queue_yield(self.records.0) }
     }
 
     /// Returns the next of what has been taken.
@@ -83,7 +114,7 @@ impl NativeReader {
     fn take_up_to(&self, most: usize, wait: Duration) -> bool {
         let mut messages = [null_mut(); BULK];
         let room = &mut messages[..most];
-        let count = unsafe { rd_kafka_consume_batch_queue(self.native.queue.0, millis(wait), room.as_mut_ptr(), most) };
+        let count = unsafe { rd_kafka_consume_batch_queue(self.records.0, millis(wait), room.as_mut_ptr(), most) };
         let (messages, mut taken) = (&room[..usize::try_from(count).unwrap_or(0)], lock(&self.taken));
         taken.extend(
             messages.iter().map(|message| Fetched::of(FetchedRecord(Owned(*message, rd_kafka_message_destroy)))),
@@ -93,28 +124,21 @@ impl NativeReader {
     }
 
     pub fn notice(&self) -> Option<NativeEvent<'_>> {
-        NativeEvent::next(&self.notices, Duration::ZERO)
-    }
-
-    /// Drops what has been taken of this partition.
-    pub fn forget(&self, partition: &Partition) {
-        lock(&self.taken).retain(|fetched| match fetched {
-            Fetched::Record(record) => !record.message().is_from(partition),
-            Fetched::Error(error) => error.1.as_ref().is_none_or(|(other, _)| other != partition),
-        });
+        self.native.poll(Duration::ZERO)
     }
 
     /// Counts the records that have been fetched and not handed out.
     pub fn queued(&self) -> usize {
-        lock(&self.taken).len() + unsafe { rd_kafka_queue_length(self.native.queue.0) }
+        lock(&self.taken).len() + unsafe { rd_kafka_queue_length(self.records.0) }
     }
 }
 
 impl Drop for NativeReader {
-    /// A closing client empties its records' queue only by way of its main queue. What was left there would keep it open
-    /// for ever (`a_reader_closes_with_records_still_queued`).
+    /// A closing client would wait for ever for a partition that has not been stopped, and for records that are still
+    /// queued. Those go with their queue (`a_reader_closes_with_records_still_queued`).
     fn drop(&mut self) {
-        unsafe { rd_kafka_queue_forward(self.notices.0, self.native.queue.0) }
+        let started = Vec::from_iter(lock(&self.started).keys().cloned());
+        started.iter().for_each(|partition| _ = self.stop(partition));
     }
 }
 

@@ -71,15 +71,19 @@ impl<C> Native<C> {
         NativeEvent::next(&self.queue, wait)
     }
 
-    /// Ends a `poll` that is waiting, or else the next one.
-    pub fn wake(&self) {
-        unsafe { rd_kafka_queue_yield(self.queue.0) }
+    /// librdkafka offers no way to change a running client, and calls its settings read-only. But `fetch.max.bytes` and
+    /// `fetch.wait.max.ms` are plain `int`s that it only reads, anew for each fetch, and either value does for a fetch
+    /// that races with us.
+    pub fn set_fetch_max_bytes(&self, bytes: usize) {
+        self.set_while_running(c"fetch.max.bytes", &bytes.to_string());
     }
 
-    /// librdkafka offers no way to change a running client, and calls these settings read-only. But this one is a plain
-    /// `int` that it only reads, anew for each fetch, and either value does for a fetch that races with us.
-    pub fn set_fetch_max_bytes(&self, bytes: usize) {
-        let (name, value) = (c"fetch.max.bytes", CString::new(bytes.to_string()).unwrap_or_default());
+    pub fn set_fetch_wait(&self, millis: &str) {
+        self.set_while_running(c"fetch.wait.max.ms", millis);
+    }
+
+    fn set_while_running(&self, name: &CStr, value: &str) {
+        let value = CString::new(value).unwrap_or_default();
         let mut reason = [0; 128];
         unsafe {
             let settings = rd_kafka_conf(self.handle.0).cast_mut();

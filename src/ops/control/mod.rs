@@ -72,23 +72,23 @@ impl ControlError {
 }
 
 impl Control {
-    /// Reads the topic to its end. `group` is one that this client may describe.
-    pub fn open(plan: &Plan, group: &str) -> Result<Control, ControlError> {
-        let control = Control::unread(plan, group)?;
+    /// Reads the topic to its end.
+    pub fn open(plan: &Plan) -> Result<Control, ControlError> {
+        let control = Control::unread(plan)?;
         control.catch_up().map(|()| control)
     }
 
     /// What this returns knows nothing until it catches up.
-    pub fn unread(plan: &Plan, group: &str) -> Result<Control, ControlError> {
-        Control::sharing(plan, group, SharedClients::new(&plan.kafka, group))
+    pub fn unread(plan: &Plan) -> Result<Control, ControlError> {
+        Control::sharing(plan, SharedClients::new(&plan.kafka))
     }
 
     /// It is [`Control::unread`] for a caller who has these clients already.
-    pub fn sharing(plan: &Plan, group: &str, clients: Arc<SharedClients>) -> Result<Control, ControlError> {
+    pub fn sharing(plan: &Plan, clients: Arc<SharedClients>) -> Result<Control, ControlError> {
         let control = Control {
             connection: plan.kafka.clone(),
             partition: Partition::new(&plan.control_topic(), 0),
-            reader: Reader::new(&plan.kafka, "onceflow", group, Isolation::Committed)?,
+            reader: Reader::without_group(&plan.kafka, Isolation::Committed)?,
             clients,
             writer: Mutex::default(),
             view: Mutex::default(),

@@ -66,8 +66,7 @@ impl DeadLetterTopics {
     /// `stage` is any of its parts.
     pub fn open(plan: &Plan, stage: &Arc<Stage>, cluster: &Arc<Cluster>) -> Result<DeadLetterTopics> {
         cluster.existing(&plan.control_topic())?;
-        let first = plan.parts_of(stage).next().expect("the stage is the plan's");
-        Ok(DeadLetterTopics::sharing(plan, stage, cluster, Arc::new(Control::unread(plan, &first.group)?)))
+        Ok(DeadLetterTopics::sharing(plan, stage, cluster, Arc::new(Control::unread(plan)?)))
     }
 
     /// It is [`DeadLetterTopics::open`] for a caller who follows the control topic already.

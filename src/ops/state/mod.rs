@@ -36,7 +36,7 @@ pub fn of_key(
 ) -> Result<KeyState> {
     let (mut lines, mut problems) = (Vec::new(), Vec::new());
     let translator = &mut Translator::new(plan, Purpose::DryRun);
-    let observer = Observer::new(plan, &stage.group, cluster);
+    let observer = Observer::new(plan, cluster);
     for part in plan.parts_of(stage).filter(|part| part.has_state()) {
         let mut surveyor = Surveyor::new(&observer, part);
         let survey = &surveyor.survey()?;

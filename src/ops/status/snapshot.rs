@@ -22,7 +22,6 @@ pub struct Observer {
     pub plan: Plan,
     pub cluster: Arc<Cluster>,
     pub clients: Arc<SharedClients>,
-    group: String,
     control: Mutex<Option<Arc<Control>>>,
 }
 
@@ -49,10 +48,9 @@ pub(super) struct GroupFacts {
 }
 
 impl Observer {
-    /// `group` is one that this client may describe.
-    pub fn new(plan: &Plan, group: &str, cluster: &Arc<Cluster>) -> Arc<Observer> {
-        let (clients, cluster) = (SharedClients::new(&plan.kafka, group), Arc::clone(cluster));
-        Arc::new(Observer { plan: plan.clone(), cluster, clients, group: group.to_owned(), control: Mutex::default() })
+    pub fn new(plan: &Plan, cluster: &Arc<Cluster>) -> Arc<Observer> {
+        let (clients, cluster) = (SharedClients::new(&plan.kafka), Arc::clone(cluster));
+        Arc::new(Observer { plan: plan.clone(), cluster, clients, control: Mutex::default() })
     }
 
     /// Asks for what the monitors of these stages need.
@@ -121,7 +119,7 @@ impl Observer {
     fn follow_control(&self, topics: &Topics) -> Result<Option<Arc<Control>>> {
         let known = lock(&self.control).clone();
         let follow = || {
-            let open = || Control::sharing(&self.plan, &self.group, Arc::clone(&self.clients)).map(Arc::new);
+            let open = || Control::sharing(&self.plan, Arc::clone(&self.clients)).map(Arc::new);
             let control = known.clone().map_or_else(open, Ok)?;
             control.catch_up_to_stable().map(|()| control)
         };

@@ -28,8 +28,7 @@ fn until_taken_by(DltStage { loaded, cluster, .. }: &DltStage, stage: &Stage) ->
         sources.extend(Partition::all(&source.name, count));
         replays.extend(Partition::all(stage.topic(source.replay), count));
     }
-    let (ends, control) =
-        (reader.bounds(&replays, Bound::End, Cluster::TIMEOUT)?, Control::unread(&loaded.plan, &stage.group)?);
+    let (ends, control) = (reader.bounds(&replays, Bound::End, Cluster::TIMEOUT)?, Control::unread(&loaded.plan)?);
     let (bar, mut moved) = (output::progress("{spinner} {human_pos} offsets for the stage to take"), Instant::now());
     loop {
         let (commits, mut left) = (reader.committed(&sources, Cluster::TIMEOUT)?, 0);

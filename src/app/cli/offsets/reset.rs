@@ -60,7 +60,7 @@ pub fn run(args: ResetArgs) -> anyhow::Result<()> {
     let (plan, stage) = (&loaded.plan, loaded.one_stage()?);
     let request = args.request(plan, stage)?;
     let cluster = loaded.connect()?;
-    let reset = StageReset::plan(Surveyor::of_parts(&Observer::new(plan, &stage.group, &cluster), stage), &request)?;
+    let reset = StageReset::plan(Surveyor::of_parts(&Observer::new(plan, &cluster), stage), &request)?;
     let moves = reset.each().count() as u64;
     if moves == 0 {
         return output::line("nothing was lost, so there is nothing to accept");

@@ -35,7 +35,7 @@ struct ShownPosition<'p> {
 
 pub fn run(args: ShowOffsetsArgs) -> anyhow::Result<()> {
     let loaded = args.file.load()?;
-    let observer = Observer::new(&loaded.plan, &loaded.chosen[0].group, &loaded.connect()?);
+    let observer = Observer::new(&loaded.plan, &loaded.connect()?);
     for (at, stage) in file_stages(&loaded.chosen).enumerate() {
         let (mut inputs, mut problems) = (Vec::new(), Vec::new());
         for mut part in Surveyor::of_parts(&observer, stage) {

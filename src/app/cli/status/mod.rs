@@ -33,7 +33,7 @@ pub struct StatusArgs {
 pub fn run(args: StatusArgs) -> anyhow::Result<()> {
     let loaded = args.file.load()?;
     let stages = Vec::from_iter(file_stages(&loaded.chosen).cloned());
-    let observer = Observer::new(&loaded.plan, &stages[0].group, &loaded.connect()?);
+    let observer = Observer::new(&loaded.plan, &loaded.connect()?);
     if let Some(key) = &args.key {
         let mut surveyors = Vec::from_iter(stages.iter().map(|stage| Surveyor::of_parts(&observer, stage)));
         let search = || {
