@@ -11,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::native::Native;
-use super::quirks::closing::{close_in_background, without_retries};
+use super::quirks::closing::{close_in_background, patience, without_retries};
 use super::{ClientError, Committed, Connection, Isolation, notices, settings};
 use crate::base::record::Partition;
 use crate::base::sync::lock;
@@ -92,15 +92,17 @@ impl GroupQueries {
         question: impl Fn(&Native<BaseConsumer>, Duration) -> Result<Vec<Result<T, ClientError>>, ClientError>,
     ) -> Result<Vec<T>, ClientError> {
         let (Some(group), deadline) = (group, Instant::now() + wait) else { return Ok(Vec::new()) };
+        let mut unanswered = 0;
         loop {
-            let client = self.client(group)?;
-            let answers = question(client.native(), deadline.saturating_duration_since(Instant::now()));
+            let (client, left) = (self.client(group)?, deadline.saturating_duration_since(Instant::now()));
+            let answers = question(client.native(), left.min(patience(unanswered)));
             let error = match answers.and_then(|answers| answers.into_iter().collect()) {
                 Ok(answers) => return Ok(answers),
                 Err(error) => error,
             };
             let is_busy = matches!(error.code, Code::CoordinatorLoadInProgress | Code::UnstableOffsetCommit);
             let has_moved = matches!(error.code, Code::NotCoordinator | Code::CoordinatorNotAvailable);
+            unanswered += u32::from(error.is_unanswered());
             let asks_again =
                 (is_busy || has_moved || error.is_unreachable()) && Instant::now() + RETRY_PAUSE < deadline;
             if !(asks_again && is_busy) {

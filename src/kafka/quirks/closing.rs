@@ -7,6 +7,8 @@
 //! for, whose thread then spins and never ends. We know of no upstream issue.
 //! `a_client_closes_after_it_was_told_that_the_group_has_no_coordinator` plays this.
 
+use std::time::Duration;
+
 use rdkafka::ClientConfig;
 
 /// The most that librdkafka takes.
@@ -16,7 +18,14 @@ const LONGEST_BACKOFF_MS: &str = "300000";
 /// run out, since the first is still waiting by then.
 pub fn without_retries(mut config: ClientConfig) -> ClientConfig {
     config.set("retry.backoff.ms", LONGEST_BACKOFF_MS).set("retry.backoff.max.ms", LONGEST_BACKOFF_MS);
+    // Starting again from the bootstrap list drops brokers, and a retry that waits at one of those then runs out too.
+    config.set("metadata.recovery.strategy", "none");
     config
+}
+
+/// Such a client never asks twice who the coordinator is. So after this long without an answer, a new one takes over.
+pub fn patience(attempt: u32) -> Duration {
+    Duration::from_secs(3_u64.saturating_pow(attempt))
 }
 
 pub fn close_in_background(client: impl Send + 'static) {
@@ -35,7 +44,6 @@ pub fn blank_settings() -> ClientConfig {
 mod tests {
     use std::sync::mpsc;
     use std::thread::sleep;
-    use std::time::Duration;
 
     use rdkafka::mocking::{MockCluster, MockCoordinator};
     use rdkafka::producer::{BaseProducer, Producer as _};

@@ -5,13 +5,13 @@
 //! `a_coordinator_that_comes_back_finds_no_question_left` plays the crash.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
 
-use super::closing::{close_in_background, without_retries};
+use super::closing::{close_in_background, patience, without_retries};
 use crate::base::sync::lock;
 use crate::kafka::native::{GroupDescription, Native};
 use crate::kafka::{ClientError, Connection, notices, settings};
@@ -27,13 +27,17 @@ impl Describer {
     }
 
     pub fn describe(&self, group: &str, wait: Duration) -> Result<GroupDescription, ClientError> {
-        let kept = lock(&self.idle).take();
-        match kept.map(|client| self.ask(client, group, wait)) {
-            Some(Err(error)) if error.code == Code::NotCoordinator => {}
-            Some(answer) => return answer,
-            None => {}
+        let (mut kept, deadline, mut attempt) = (lock(&self.idle).take(), Instant::now() + wait, 0);
+        loop {
+            let (is_kept, left) = (kept.is_some(), deadline.saturating_duration_since(Instant::now()));
+            let client =
+                kept.take().map_or_else(|| self.config.create().map(|it| Native::new(it, BaseProducer::client)), Ok)?;
+            match self.ask(client, group, left.min(patience(attempt))) {
+                Err(error) if error.code == Code::NotCoordinator && is_kept => {}
+                Err(error) if error.is_unanswered() && left > patience(attempt) => attempt += 1,
+                answer => return answer,
+            }
         }
-        self.ask(Native::new(self.config.create()?, BaseProducer::client), group, wait)
     }
 
     fn ask(&self, client: Native<BaseProducer>, group: &str, wait: Duration) -> Result<GroupDescription, ClientError> {
@@ -53,8 +57,19 @@ impl Describer {
 #[cfg(test)]
 mod tests {
     use rdkafka::mocking::{MockCluster, MockCoordinator};
+    use rdkafka::types::{RDKafkaApiKey as Api, RDKafkaRespErr as Answer};
 
     use super::*;
+
+    /// A new cluster has none until it has created the topic for its groups.
+    #[test]
+    fn a_group_is_described_once_it_has_a_coordinator() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.request_errors(Api::FindCoordinator, &[Answer::RD_KAFKA_RESP_ERR_COORDINATOR_NOT_AVAILABLE; 2]);
+        let describer = Describer::new(&Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() });
+        // The mock cannot describe groups, but the client finds that out only at the coordinator.
+        assert!(describer.describe("g", Duration::from_secs(120)).is_err_and(|error| !error.is_unanswered()));
+    }
 
     /// With a client that is kept past its own time-out, this aborts.
     #[test]
