@@ -348,11 +348,7 @@ impl OpeningQueries for LiveSurvey<'_> {
     }
 
     fn bounds(&self, partitions: &[Partition], bound: Bound) -> Result<Vec<NextOffset>, EngineError> {
-        let clients = &self.run.control.clients;
-        Ok(match bound {
-            Bound::End => clients.current_ends(partitions)?,
-            _ => clients.bounds(partitions, bound, Isolation::Uncommitted)?,
-        })
+        Ok(self.run.control.clients.bounds(partitions, bound, Isolation::Uncommitted)?)
     }
 
     fn first_start(&self, partition: &Partition) -> Option<(NextOffset, ControlRecord)> {

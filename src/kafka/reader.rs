@@ -10,7 +10,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, Offset};
 
-use super::native::{Content, Fetched, Message, Native, NativeReader};
+use super::native::{Content, Fetched, Message, NativeReader};
+use super::quirks::deposed_leaders::Witnesses;
 use super::quirks::fetch_size::FetchSize;
 use super::quirks::recreated_topics::{self, FetchedIds};
 use super::quirks::stale_metadata;
@@ -27,6 +28,7 @@ const RECORD_OVERHEAD: usize = 64;
 /// One thread at a time polls it. The atomics spare each record a lock.
 pub struct Reader {
     client: NativeReader,
+    witnesses: Witnesses,
     ids: Mutex<FetchedIds>,
     has_recreated: AtomicBool,
     size: Mutex<FetchSize>,
@@ -90,8 +92,8 @@ impl Reader {
         let size = FetchSize::new(largest, queue_bytes, Instant::now());
         let client = NativeReader::new(config.create()?);
         client.native.set_fetch_max_bytes(size.bytes);
-        let (ids, has_recreated, records, bytes, sample_bytes) = Default::default();
-        Ok(Reader { client, ids, has_recreated, size: Mutex::new(size), records, bytes, sample_bytes })
+        let (witnesses, ids, has_recreated, records, bytes, sample_bytes) = Default::default();
+        Ok(Reader { client, witnesses, ids, has_recreated, size: Mutex::new(size), records, bytes, sample_bytes })
     }
 
     fn consumer(&self) -> &BaseConsumer {
@@ -211,10 +213,6 @@ impl Reader {
         committed(self.consumer(), partitions, wait)
     }
 
-    pub(super) fn native(&self) -> &Native<BaseConsumer> {
-        &self.client.native
-    }
-
     /// Returns the count as one broker has it now.
     pub fn partition_count(&self, topic: &str, wait: Duration) -> Result<i32, ClientError> {
         let metadata = self.consumer().fetch_metadata(Some(topic), wait)?;
@@ -222,6 +220,7 @@ impl Reader {
         topic.error().map_or(Ok(topic.partitions().len() as i32), |error| Err(Code::from(error).into()))
     }
 
+    /// An end comes from no leader that was cut off and replaced.
     pub fn bounds(
         &self,
         partitions: &[Partition],
@@ -241,6 +240,9 @@ impl Reader {
                 answer => return answer,
             }
         };
+        if !matches!(bound, Bound::Start) {
+            self.witnesses.hear(&self.client.native, partitions, wait)?;
+        }
         let found = match bound {
             Bound::Start => look_up(Offset::Beginning)?,
             Bound::End => look_up(Offset::End)?,

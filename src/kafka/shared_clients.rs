@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::quirks::deposed_leaders;
 use super::{Bound, ClientError, Cluster, Connection, GroupQueries, Isolation, Reader};
 use crate::base::record::{NextOffset, Partition};
 use crate::base::sync::lock;
@@ -48,15 +47,8 @@ impl SharedClients {
         self.probe(isolation)?.bounds(partitions, bound, Cluster::TIMEOUT)
     }
 
-    /// Returns ends that lie past any open transaction, and that come from no leader that was cut off and replaced.
-    pub fn current_ends(&self, partitions: &[Partition]) -> Result<Vec<NextOffset>, ClientError> {
-        deposed_leaders::confirm(self.probe(Isolation::Uncommitted)?.native(), partitions, Cluster::TIMEOUT)?;
-        self.bounds(partitions, Bound::End, Isolation::Uncommitted)
-    }
-
     /// Returns the count as one broker has it now.
     pub fn partition_count(&self, topic: &str, wait: Duration) -> Result<i32, ClientError> {
-        // A commit may wait for this. A running stage asks this client nothing else.
         self.probe(Isolation::Committed)?.partition_count(topic, wait)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::record::{NextOffset, Partition};
-use crate::kafka::{ClientError, Cluster, Committed, Isolation, SharedClients};
+use crate::kafka::{Bound, ClientError, Cluster, Committed, Isolation, SharedClients};
 use crate::plan::{ChainSource, ChainStage, EventClock};
 use crate::stored::offset_metadata::OffsetMetadata;
 use crate::task::{PartitionFacts, Position, Survey, TimeReport, Tracker};
@@ -51,7 +51,7 @@ impl SurveyQueries for GroupSurvey<'_> {
     }
 
     fn ends(&self, partitions: &[Partition]) -> Result<Vec<NextOffset>, ClientError> {
-        self.clients.current_ends(partitions)
+        self.clients.bounds(partitions, Bound::End, Isolation::Uncommitted)
     }
 
     fn offsets(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>, ClientError> {
