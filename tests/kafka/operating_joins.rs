@@ -135,7 +135,8 @@ fn a_self_join_counts_and_replays_each_side_by_itself_and_takes_a_new_key_once_n
     assert!(instance.terminate().success());
 
     let key = "has(value.id) ? value.id : string(value.n)";
-    stage.rewrite("", &body(key));
+    // The two sides are replayed one after the other, and the first must not be given up in between.
+    stage.rewrite("", &body(key).replace("idle: 100ms", "idle: 1h"));
     assert_eq!(stage.dlt("replay --yes"), "replayed 2 dead letters\n");
     stage.drain().succeeded();
     let mut numbers = stage.output_numbers();
