@@ -102,6 +102,11 @@ impl Saboteur {
         deck
     }
 
+    /// Each kind is left to heal about once in a deck. After its other copies, the next fault strikes the recovery.
+    pub fn lets_recover(&mut self, fault: Fault) -> bool {
+        self.random.usize(..fault.copies()) == 0
+    }
+
     /// Returns when the fault is over. A killed broker is then still starting, so the next fault may overlap it.
     pub fn inflict(&mut self, fault: Fault, site: &mut Site) {
         if fault.needs_all_replicas() {

@@ -70,7 +70,7 @@ fn nothing_is_lost_repeated_or_reordered() {
     site.vitals = is_watched.then(Vitals::begin);
 
     let mut deck = if length.is_none() { Vec::from_iter(SHORT_RUN.into_iter().rev()) } else { Vec::new() };
-    let (began, mut recoveries) = (Instant::now(), BTreeMap::<_, Vec<_>>::new());
+    let (began, mut recoveries) = (Instant::now(), BTreeMap::<_, (usize, Duration)>::new());
     while length.map_or(!deck.is_empty(), |length| began.elapsed() < length) {
         if deck.is_empty() {
             let may_strike = |fault: &Fault| *fault != Fault::PartitionAdded || site.partitions() < most_partitions;
@@ -79,11 +79,15 @@ fn nothing_is_lost_repeated_or_reordered() {
         let fault = deck.pop().expect("no such fault can strike again");
         println!("{:>5} s  {fault:?}", began.elapsed().as_secs());
         saboteur.inflict(fault, &mut site);
-        let ended = Instant::now();
-        site.await_recovery();
-        recoveries.entry(fault).or_default().push(ended.elapsed());
+        let (ended, (count, longest)) = (Instant::now(), recoveries.entry(fault).or_default());
+        *count += 1;
+        if length.is_none() || saboteur.lets_recover(fault) {
+            site.await_recovery();
+            *longest = ended.elapsed().max(*longest);
+        }
     }
-    let (seconds, count) = (began.elapsed().as_secs(), recoveries.values().map(Vec::len).sum::<usize>());
+    let (seconds, count) = (began.elapsed().as_secs(), recoveries.values().map(|(count, _)| count).sum::<usize>());
+    site.await_recovery();
 
     let (vitals, shoppers) = (site.vitals.take(), site.shoppers.take().unwrap());
     let growing = vitals.map(|vitals| vitals.growing()).unwrap_or_default();
@@ -95,8 +99,8 @@ fn nothing_is_lost_repeated_or_reordered() {
     site.settle(&[&payments[..], &recount.outputs()].concat());
     INSTANCES.into_iter().for_each(|name| site.stop(name));
     let history = verdict::judge(&site, sent, &recount);
-    for (fault, times) in &recoveries {
-        println!("{:>3} of {fault:?}: recovered within {:.1?}", times.len(), times.iter().max().unwrap());
+    for (fault, (count, longest)) in &recoveries {
+        println!("{count:>3} of {fault:?}: recovered within {longest:.1?}");
     }
     println!("seed {seed}, {count} faults in {seconds} s, {history}: nothing lost, repeated, reordered or late");
     assert!(length < Some(LONG) || growing.is_empty(), "these grow: {growing:?}");
