@@ -255,7 +255,7 @@ impl<'s> StepState<'s> {
     }
 
     fn stored(&self, key: &Key) -> Result<Option<Vec<u8>>, Fault> {
-        self.state.get(key).map_err(Fault::of_store)
+        self.state.get_by(key).map_err(Fault::of_store)
     }
 
     fn prefixed(&self, key: &[u8]) -> Key {

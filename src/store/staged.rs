@@ -38,12 +38,16 @@ impl State {
         &self.checkpoint.topic_id
     }
 
-    fn staged(&self, key: &[u8]) -> Option<&Option<Vec<u8>>> {
-        let key = Key::from(key);
-        self.open.get(&key).or_else(|| self.sealed.get(&key))
+    fn staged(&self, key: &Key) -> Option<&Option<Vec<u8>>> {
+        self.open.get(key).or_else(|| self.sealed.get(key))
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.get_by(&key.into())
+    }
+
+    /// It is [`State::get`] for a caller who has made the key already.
+    pub fn get_by(&self, key: &Key) -> Result<Option<Vec<u8>>, StoreError> {
         self.staged(key).map_or_else(|| self.store.get(key), |value| Ok(value.clone()))
     }
 
@@ -66,7 +70,7 @@ impl State {
 
     /// Shows the committed entries that have not been changed since, until `visit` returns `false`.
     pub fn scan(&self, range: Range<&[u8]>, mut visit: impl FnMut(&[u8], &[u8]) -> bool) -> Result<(), StoreError> {
-        self.store.scan(range, &mut |key, value| self.staged(key).is_some() || visit(key, value))
+        self.store.scan(range, &mut |key, value| self.staged(&key.into()).is_some() || visit(key, value))
     }
 
     /// Shows the entries as [`State::get`] has them, in order, until `visit` returns `false`.

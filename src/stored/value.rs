@@ -1,30 +1,45 @@
 //! A value as bytes that keep its type, for state. A tag comes first. Numbers and lengths are Protobuf's varints.
 
 use bumpalo::Bump;
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::decode_varint;
 
 use crate::base::limits;
 use crate::base::value::{Duration, Entry, Map, Origin, Timestamp, Typed, Value};
 
-pub fn put_int(number: i64, out: &mut Vec<u8>) {
-    encode_varint((number << 1 ^ number >> 63) as u64, out);
+/// Prost's own writes through `BufMut`, which costs a call for each byte.
+#[inline]
+fn put_varint(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
 }
 
+#[inline]
+pub fn put_int(number: i64, out: &mut Vec<u8>) {
+    put_varint((number << 1 ^ number >> 63) as u64, out);
+}
+
+#[inline]
 pub fn take_int(rest: &mut &[u8]) -> Option<i64> {
     decode_varint(rest).ok().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }
 
+#[inline]
 pub fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
-    encode_varint(bytes.len() as u64, out);
+    put_varint(bytes.len() as u64, out);
     out.extend_from_slice(bytes);
 }
 
+#[inline]
 pub fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = decode_varint(rest).ok()?;
     rest.split_off(..usize::try_from(length).ok()?)
 }
 
 /// `None` if it is too large, or nests too deeply. An optional becomes its content, or null.
+#[inline]
 pub fn put(value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
     put_within(value, out, limits::NESTING, false)
 }
@@ -34,11 +49,27 @@ pub fn put_exact(value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
     put_within(value, out, limits::NESTING, true)
 }
 
+/// The commonest values are written without a call.
+#[inline(always)]
 fn put_within(value: Value<'_>, out: &mut Vec<u8>, depth: usize, is_exact: bool) -> Option<()> {
-    // A small value that repeats its parts can spell a huge one.
-    if out.len() > limits::VALUE_BYTES {
-        return None;
+    match value {
+        // A small value that repeats its parts can spell a huge one.
+        _ if out.len() > limits::VALUE_BYTES => return None,
+        Value::Null => out.push(b'0'),
+        Value::Int(number) => {
+            out.push(b'i');
+            put_int(number, out);
+        }
+        Value::String(text) => {
+            out.push(b's');
+            put_bytes(text.as_bytes(), out);
+        }
+        _ => return put_any(value, out, depth, is_exact),
     }
+    Some(())
+}
+
+fn put_any(value: Value<'_>, out: &mut Vec<u8>, depth: usize, is_exact: bool) -> Option<()> {
     match value {
         Value::Optional(content) if is_exact => {
             out.push(if content.is_some() { b'o' } else { b'e' });
@@ -70,34 +101,47 @@ fn put_within(value: Value<'_>, out: &mut Vec<u8>, depth: usize, is_exact: bool)
         Value::Duration(span) => tagged(b'p', &[span.nanos], None),
         Value::List(list) => {
             tagged(b'l', &[list.items.len() as i64], None);
-            return list.items.iter().try_for_each(|item| put_within(*item, out, depth.checked_sub(1)?, is_exact));
+            for item in list.items {
+                put_within(*item, out, depth.checked_sub(1)?, is_exact)?;
+            }
         }
         Value::Map(map) => {
             tagged(b'm', &[map.entries().len() as i64], None);
-            let mut parts = map.entries().iter().flat_map(|entry| [entry.key, entry.value]);
-            return parts.try_for_each(|part| put_within(part, out, depth.checked_sub(1)?, is_exact));
+            for entry in map.entries() {
+                put_within(entry.key, out, depth.checked_sub(1)?, is_exact)?;
+                put_within(entry.value, out, depth - 1, is_exact)?;
+            }
         }
     }
     Some(())
 }
 
 /// `None` if the bytes are not what [`put`] writes.
+#[inline]
 pub fn take<'a>(rest: &mut &'a [u8], arena: &'a Bump) -> Option<Value<'a>> {
     take_within(rest, arena, limits::NESTING)
 }
 
+/// The commonest values are read without a call.
+#[inline(always)]
 fn take_within<'a>(rest: &mut &'a [u8], arena: &'a Bump, depth: usize) -> Option<Value<'a>> {
+    match *rest.split_off_first()? {
+        b'0' => Some(Value::Null),
+        b'i' => take_int(rest).map(Value::Int),
+        b's' => take_bytes(rest).map(Value::text),
+        tag => take_other(tag, rest, arena, depth),
+    }
+}
+
+fn take_other<'a>(tag: u8, rest: &mut &'a [u8], arena: &'a Bump, depth: usize) -> Option<Value<'a>> {
     let count = |rest: &mut &[u8]| usize::try_from(take_int(rest)?).ok().filter(|&count| count <= rest.len());
     let inner = |rest: &mut &'a [u8]| depth.checked_sub(1).and_then(|depth| take_within(rest, arena, depth)).ok_or(());
-    Some(match rest.split_off_first()? {
-        b'0' => Value::Null,
+    Some(match tag {
         b'b' => Value::Bool(take_int(rest)? != 0),
-        b'i' => Value::Int(take_int(rest)?),
         b'u' => Value::UInt(take_int(rest)? as u64),
         b'f' => Value::Double(f64::from_bits(take_int(rest)? as u64)),
         b'n' => Value::number(str::from_utf8(take_bytes(rest)?).ok()?)?,
         b'd' => Value::decimal(str::from_utf8(take_bytes(rest)?).ok()?)?,
-        b's' => Value::text(take_bytes(rest)?),
         b'y' => Value::Bytes(take_bytes(rest)?),
         b't' => Value::Timestamp(Timestamp::from_nanos(
             i128::from(take_int(rest)?) * 1_000_000_000 + i128::from(take_int(rest)?),

@@ -130,7 +130,14 @@ fn split<'a>(frame: &mut Frame<'a>, args: &[Value<'a>]) -> EvalResult<'a> {
         let count = text.chars().count().min(most);
         return frame.list(count, text.splitn(count + 1, "").skip(1).map(Value::String));
     }
-    let parts = text.splitn(most, separator);
+    // A character is found several times faster than a string of one.
+    match separator.parse::<char>() {
+        Ok(separator) => list_of_parts(frame, text.splitn(most, separator)),
+        Err(_) => list_of_parts(frame, text.splitn(most, separator)),
+    }
+}
+
+fn list_of_parts<'a>(frame: &mut Frame<'a>, parts: impl Iterator<Item = &'a str> + Clone) -> EvalResult<'a> {
     frame.list(parts.clone().count(), parts.map(Value::String))
 }
 

@@ -1,12 +1,15 @@
 //! `countDistinct`. Each value of a window is an entry of its own, so the summary holds only their count and the sets
 //! that they lie in. A window has one set, but for a session that has taken in another of some size.
 
+use bumpalo::Bump;
+
 use super::summary::{Partial, is_number};
 use super::windows::{Addition, damaged};
 use super::{Aggregate, AggregateFunction, WindowSummary};
 use crate::base::limits;
 use crate::expr::{EvalError, fold};
 use crate::steps::prelude::*;
+use crate::store::Key;
 use crate::stored::value as stored;
 
 /// When sessions join, a set of up to this many values moves into the other. A larger one stays where it is, since all
@@ -14,6 +17,7 @@ use crate::stored::value as stored;
 const MOVED_VALUES: usize = if cfg!(test) { 4 } else { 4096 };
 /// What a value that moves takes in a record's writes.
 const MOVE_BYTES: usize = 256;
+const NAME_BYTES: usize = size_of::<Digest>() + size_of::<i64>() + 1;
 
 /// The values of one field in one window.
 #[derive(Clone, Copy)]
@@ -25,12 +29,20 @@ struct Set {
 }
 
 impl Set {
-    fn key(&self, value: &[u8]) -> Vec<u8> {
-        [&self.id[..], &self.time.to_be_bytes(), &[self.field], value].concat()
+    /// Each of its keys begins with this.
+    fn name(&self) -> Key {
+        Key::join([&self.id, &self.time.to_be_bytes(), &[self.field]])
     }
 
-    fn end(&self) -> Vec<u8> {
-        Set { field: self.field + 1, ..*self }.key(&[])
+    fn key(&self, value: &Digest) -> [u8; NAME_BYTES + size_of::<Digest>()] {
+        let mut key = [0; _];
+        key[..NAME_BYTES].copy_from_slice(&self.name());
+        key[NAME_BYTES..].copy_from_slice(value);
+        key
+    }
+
+    fn end(&self) -> Key {
+        Set { field: self.field + 1, ..*self }.name()
     }
 }
 
@@ -91,19 +103,27 @@ impl<'a> Addition<'_, 'a> {
         earlier: Option<&WindowSummary<'a>>,
         own: WindowSummary<'a>,
     ) -> Result<WindowSummary<'a>, Fault> {
-        let partials = self.frame.arena().alloc_slice_copy(own.partials);
+        let arena = self.frame.arena();
+        let partials = arena.alloc_slice_copy(own.partials);
         for at in self.aggregate.distinct_fields() {
-            let first = || vec![Set { id, time, field: at as u8 }];
-            let sets = earlier.map_or_else(|| Ok(first()), |it| sets_of(id, it, at))?;
+            let value = if let Value::Bytes(value) = partials[at].value { value.first_chunk() } else { None };
+            let sets = match (earlier, value) {
+                (Some(_), None) => continue,
+                (Some(earlier), Some(_)) => sets_of(id, earlier, at, arena)?,
+                (None, _) => &[Set { id, time, field: at as u8 }],
+            };
             let mut number = 0;
-            if let Value::Bytes(value) = partials[at].value
-                && !self.has(&sets, value)?
+            if let Some(value) = value
+                && !self.has(sets, value)?
             {
                 self.frame.charge(1, MOVE_BYTES / 2)?;
                 self.state.insert(&sets[0].key(value), Vec::new());
                 number = 1;
             }
-            partials[at] = self.partial(&sets, number);
+            partials[at] = match earlier {
+                Some(earlier) => Partial { number, ..earlier.partials[at] },
+                None => self.partial(sets, number),
+            };
         }
         Ok(WindowSummary { partials, ..own })
     }
@@ -116,13 +136,14 @@ impl<'a> Addition<'_, 'a> {
         earlier: &WindowSummary<'a>,
         later: WindowSummary<'a>,
     ) -> Result<WindowSummary<'a>, Fault> {
-        let partials = self.frame.arena().alloc_slice_copy(later.partials);
+        let arena = self.frame.arena();
+        let partials = arena.alloc_slice_copy(later.partials);
         for at in self.aggregate.distinct_fields() {
             let mut both = [earlier, &later];
             both.sort_by_key(|session| session.partials[at].number);
             let [smaller, mut count] = both.map(|session| session.partials[at].number);
-            let (mut sets, moves) = (sets_of(id, both[1], at)?, smaller <= MOVED_VALUES as i64);
-            for set in sets_of(id, both[0], at)? {
+            let (mut sets, moves) = (sets_of(id, both[1], at, arena)?.to_vec(), smaller <= MOVED_VALUES as i64);
+            for &set in sets_of(id, both[0], at, arena)? {
                 count += self.take_in(&sets, set, moves)?;
                 sets.extend((!moves).then_some(set));
             }
@@ -133,23 +154,23 @@ impl<'a> Addition<'_, 'a> {
 
     /// Counts the values of `set` that `sets` lack.
     fn take_in(&mut self, sets: &[Set], set: Set, moves: bool) -> Result<i64, Fault> {
-        let (mut from, mut count) = (set.key(&[]), 0);
-        let name_bytes = from.len();
+        let (mut from, mut count) = (set.name().to_vec(), 0);
         loop {
             let mut keys = Vec::new();
-            self.state.scan(&from..&set.end(), |key, _| {
+            self.state.scan(&from[..]..&set.end(), |key, _| {
                 keys.push(key.to_vec());
                 keys.len() < MOVED_VALUES
             })?;
             for key in &keys {
-                let is_new = !self.has(sets, &key[name_bytes..])?;
+                let value = key[NAME_BYTES..].try_into().map_err(|_| damaged())?;
+                let is_new = !self.has(sets, value)?;
                 count += i64::from(is_new);
                 if moves {
                     self.frame.charge(1, MOVE_BYTES)?;
                     self.state.put(key, None);
                 }
                 if moves && is_new {
-                    self.state.insert(&sets[0].key(&key[name_bytes..]), Vec::new());
+                    self.state.insert(&sets[0].key(value), Vec::new());
                 }
             }
             let Some(last) = keys.get(MOVED_VALUES - 1) else { return Ok(count) };
@@ -157,7 +178,7 @@ impl<'a> Addition<'_, 'a> {
         }
     }
 
-    fn has(&self, sets: &[Set], value: &[u8]) -> Result<bool, Fault> {
+    fn has(&self, sets: &[Set], value: &Digest) -> Result<bool, Fault> {
         sets.iter().try_fold(false, |found, set| Ok(found || self.state.get(&set.key(value))?.is_some()))
     }
 
@@ -168,17 +189,25 @@ impl<'a> Addition<'_, 'a> {
 }
 
 /// Frees the values of a window that has closed.
-pub fn free(state: &mut StepState<'_>, id: Digest, window: &WindowSummary<'_>, of: &Aggregate) -> Result<(), Fault> {
+pub fn free(
+    state: &mut StepState<'_>,
+    id: Digest,
+    window: &WindowSummary<'_>,
+    of: &Aggregate,
+    arena: &Bump,
+) -> Result<(), Fault> {
     for at in of.distinct_fields() {
-        sets_of(id, window, at)?.iter().for_each(|set| state.free(&set.key(&[])..&set.end()));
+        sets_of(id, window, at, arena)?.iter().for_each(|set| state.free(&*set.name()..&*set.end()));
     }
     Ok(())
 }
 
 /// There is at least one.
-fn sets_of(id: Digest, window: &WindowSummary<'_>, at: usize) -> Result<Vec<Set>, Fault> {
-    let set =
-        |time: &Value<'_>| if let Value::Int(time) = *time { Some(Set { id, time, field: at as u8 }) } else { None };
-    let sets: Option<Vec<_>> = window.partials[at].items().iter().map(set).collect();
-    sets.filter(|sets| !sets.is_empty()).ok_or_else(damaged)
+fn sets_of<'a>(id: Digest, window: &WindowSummary<'_>, at: usize, arena: &'a Bump) -> Result<&'a [Set], Fault> {
+    let set = |time: &Value<'_>| match *time {
+        Value::Int(time) => Ok(Set { id, time, field: at as u8 }),
+        _ => Err(damaged()),
+    };
+    let sets = arena.alloc_slice_try_fill_iter(window.partials[at].items().iter().map(set))?;
+    if sets.is_empty() { Err(damaged()) } else { Ok(sets) }
 }

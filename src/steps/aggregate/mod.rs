@@ -146,7 +146,7 @@ impl Step for Aggregate {
             return sliding::free_pane(state, timer, size).map(|()| None);
         }
         let summary = WindowSummary::decode(payload, self, frame.arena()).ok_or_else(windows::damaged)?;
-        distinct::free(&mut state, timer.id, &summary, self)?;
+        distinct::free(&mut state, timer.id, &summary, self, frame.arena())?;
         if let Windowing::Session { gap } = self.window {
             windows::forget_session(state, &timer.id, timer.at - gap - 1)?;
         }
