@@ -7,7 +7,7 @@ RUN apt-get update \
         build-essential pkg-config libssl-dev libcurl4-openssl-dev libsasl2-dev zlib1g-dev
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --features gssapi --bin onceflow
+RUN cargo build --profile lto --locked --features gssapi --bin onceflow
 
 FROM debian:bookworm-slim
 # tzdata is for expressions that name a time zone. The SASL packages and `kinit`, from krb5-user, are for Kerberos.
@@ -17,7 +17,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /var/lib/onceflow --shell /usr/sbin/nologin onceflow \
     && install -d -o 10001 -g 10001 /var/lib/onceflow
-COPY --from=build /source/target/release/onceflow /usr/local/bin/onceflow
+COPY --from=build /source/target/lto/onceflow /usr/local/bin/onceflow
 COPY LICENSE /usr/share/doc/onceflow/
 # By number, or Kubernetes cannot tell that it is not root.
 USER 10001:10001
