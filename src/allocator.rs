@@ -29,7 +29,8 @@ pub fn purge_while_cheap() {
     let (usual_delay, mut budget) = (mimalloc::option_get(PURGE_DELAY), FaultBudget::default());
     // Without this thread, mimalloc just keeps its delay.
     _ = thread::Builder::new().name("purger".to_owned()).spawn(move || {
-        let mut was_purging = false;
+        let mut was_purging = true;
+        mimalloc::option_set(PURGE_DELAY, 0);
         loop {
             thread::sleep(TICK);
             let total = page_faults().unwrap_or(counted);
@@ -44,17 +45,11 @@ pub fn purge_while_cheap() {
     });
 }
 
+#[derive(Default)]
 struct FaultBudget {
     /// These faults went beyond what the ticks have allowed.
     excess: u64,
     delaying_ticks: u32,
-}
-
-impl Default for FaultBudget {
-    /// A process begins with the delay, since starting and working off a backlog are both heavy.
-    fn default() -> Self {
-        FaultBudget { excess: SPARE_FAULTS, delaying_ticks: DELAYING_TICKS }
-    }
 }
 
 impl FaultBudget {
@@ -66,7 +61,7 @@ impl FaultBudget {
         } else {
             self.excess = (self.excess + faults).saturating_sub(FAULTS_A_TICK);
             if self.excess > SPARE_FAULTS {
-                *self = FaultBudget::default();
+                *self = FaultBudget { excess: SPARE_FAULTS, delaying_ticks: DELAYING_TICKS };
             }
         }
         self.delaying_ticks == 0
@@ -87,7 +82,7 @@ mod tests {
     fn a_light_load_is_purged_through_its_bursts_and_a_heavy_one_hardly_ever() {
         let mut budget = FaultBudget::default();
         let mut purging = |ticks: usize, faults: u64| (0..ticks).filter(|_| budget.allows_purging(faults)).count();
-        assert_eq!(purging(149, FAULTS_A_TICK / 2), 100);
+        assert_eq!(purging(100, FAULTS_A_TICK / 2), 100);
         assert_eq!([purging(1, SPARE_FAULTS), purging(100, FAULTS_A_TICK / 2)], [1, 100]);
         assert_eq!(purging(10 * (DELAYING_TICKS as usize + 1), 2 * SPARE_FAULTS), 10);
     }

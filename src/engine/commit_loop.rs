@@ -17,7 +17,7 @@ use crate::task::TopicRules;
 /// A committer that is fenced this often in a minute shares its id with another instance.
 const FENCES_BY_A_DUPLICATE: usize = 5;
 /// An idle producer's events are taken this often.
-pub const IDLE_TURN: Duration = Duration::from_secs(1);
+pub const IDLE_TURN: Duration = Duration::from_secs(5);
 
 /// Everything outside a committer's loop.
 pub trait CommitHost {

@@ -115,8 +115,7 @@ impl CommitHost for LiveCommitHost {
     fn observe(&self, producer: &mut Producer, ended: Option<(&Result<(), CommitError>, Duration)>) {
         match ended {
             Some((result, took)) => self.metrics.count_transaction(result, took),
-            // With no record in flight, no event can be a failed delivery.
-            None => _ = producer.serve(),
+            None => producer.rest(),
         }
         self.metrics.count_traffic(producer.take_traffic());
     }

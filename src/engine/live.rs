@@ -52,7 +52,8 @@ pub struct KafkaHost {
     disk: Option<Disk>,
     /// Its stale stores have been discarded.
     is_swept: bool,
-    has_long_fetches: Cell<bool>,
+    /// Its fetches and heartbeats are those of an idle worker.
+    waits_long: Cell<bool>,
 }
 
 impl KafkaHost {
@@ -69,9 +70,7 @@ impl KafkaHost {
         Ok(KafkaHost {
             caller: Caller::start(&run.stage, may_create, Arc::clone(&run.calls), move || waker.wake())?,
             grants: mpsc::channel(),
-            member: Member::join_waking(&run.cluster.connection, (id, &run.stage.group), sources, move || {
-                group_waker.wake()
-            })?,
+            member: Member::join(&run.cluster.connection, (id, &run.stage.group), sources, move || group_waker.wake())?,
             readers: Readers::new(reader, &run.cluster.connection, id, run.stage.memory_share),
             number,
             run,
@@ -80,7 +79,7 @@ impl KafkaHost {
             state_folder,
             disk: None,
             is_swept: false,
-            has_long_fetches: Cell::new(false),
+            waits_long: Cell::new(false),
         })
     }
 
@@ -238,11 +237,13 @@ impl LogReader for KafkaHost {
     }
 
     fn note_dormancy(&self, held: Option<usize>) {
-        // A partition that it took over would wait for the end of a long fetch. If it holds them all, there is none.
+        // A partition that it took over would wait for a late heartbeat and a long fetch. If it holds all, there is none.
         let may_wait_long = held.is_some_and(|held| held >= self.run.growth.source_partitions());
-        if self.has_long_fetches.replace(may_wait_long) != may_wait_long {
-            let wait = settings::fetch_wait(&self.run.cluster.connection, may_wait_long);
-            wait.into_iter().for_each(|wait| self.readers.inputs.set_fetch_wait(wait));
+        if self.waits_long.replace(may_wait_long) != may_wait_long {
+            let connection = &self.run.cluster.connection;
+            settings::fetch_wait(connection, may_wait_long).inspect(|it| self.readers.inputs.set_fetch_wait(it));
+            settings::heartbeat_interval(connection, may_wait_long)
+                .inspect(|it| self.member.set_heartbeat_interval(it));
         }
     }
 

@@ -107,6 +107,8 @@ fn start_and_watch(
         None => Instance::claim(&options.data_dir.join(&stage.id)),
     });
     let instances = instances.collect::<Result<Vec<_>, _>>()?;
+    #[cfg(target_os = "linux")]
+    crate::kafka::widen_futex_table();
     let cluster = Arc::new(Cluster::connect(&plan.kafka, &plan.control_topic())?);
     let chosen = Vec::from_iter(stages.iter().map(Arc::as_ref));
     let (topics, control) = at_start(stop, || startup::check(plan, &chosen, &cluster, options))?;

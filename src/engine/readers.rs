@@ -7,9 +7,9 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{EngineError, spawn};
+use super::EngineError;
 use crate::base::record::{NextOffset, Partition};
-use crate::kafka::{Connection, Fetch, Message, Reader};
+use crate::kafka::{Connection, Fetch, Message, Reader, close_in_background};
 
 /// One reader hands out at most this many records before it is the other's turn.
 const TURN: usize = 256;
@@ -65,7 +65,7 @@ impl Readers {
     #[inline]
     pub fn poll<T>(&self, wait: Duration, take: impl FnOnce(Fetch<Message<'_>>) -> T) -> Option<T> {
         if self.restores.get() == 0 && self.changelogs.borrow().is_some() {
-            self.close_changelogs();
+            close_in_background(self.changelogs.take());
         }
         let changelogs = self.changelogs.borrow();
         // There is one call, so that `take` is compiled into it.
@@ -79,13 +79,6 @@ impl Readers {
             self.turns.update(|turns| turns.after(taken.is_some()));
         }
         taken
-    }
-
-    /// Closing takes a while, and can hang.
-    #[cold]
-    fn close_changelogs(&self) {
-        let reader = self.changelogs.take();
-        _ = spawn("closing", move || drop(reader));
     }
 }
 

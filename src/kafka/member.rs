@@ -84,12 +84,8 @@ impl MemberIdentity {
 }
 
 impl Member {
-    pub fn join(connection: &Connection, id: &str, group: &str, topics: Vec<String>) -> Result<Member, ClientError> {
-        Member::join_waking(connection, (id, group), topics, || {})
-    }
-
     /// One of the client's threads calls `wake` when there is something to poll.
-    pub fn join_waking(
+    pub fn join(
         connection: &Connection,
         (id, group): (&str, &str),
         topics: Vec<String>,
@@ -154,6 +150,11 @@ impl Member {
             }
         };
         if self.native.fatal_error().is_some() { Ok(()) } else { result }
+    }
+
+    /// Takes a value from [`settings::heartbeat_interval`].
+    pub fn set_heartbeat_interval(&self, millis: &str) {
+        self.native.set_heartbeat_interval(millis);
     }
 
     pub fn offsets(&self) -> Offsets {

@@ -24,8 +24,11 @@ pub use cluster::{Bound, Cluster, Coverage, NewTopic, TopicFacts};
 pub use error::{ClientError, CommitError, ConnectError};
 pub use group_queries::{GroupQueries, OffsetsByPartition};
 pub use member::{Member, MemberCommand, MemberEvent, MemberIdentity, MemberMetadata, Offsets, Rebalance};
+#[cfg(target_os = "linux")]
+pub use native::widen_futex_table;
 pub use native::{Generation, Message, partition_of};
 pub use producer::{Outgoing, Producer};
+pub use quirks::closing::close_in_background;
 pub use reader::{Committed, Fetch, Isolation, Reader};
 pub use session::{GroupOffsets, Produce, TxnSession};
 pub use settings::Connection;

@@ -89,6 +89,13 @@ impl Producer {
         std::mem::take(&mut self.meter.traffic)
     }
 
+    /// Serves a producer that has no transaction, and ends the thread that only a transaction needs.
+    pub fn rest(&mut self) {
+        // With no record in flight, no event can be a failed delivery.
+        _ = self.serve();
+        self.offset_sender = OffsetSender::default();
+    }
+
     /// Takes the client's events, up to the first failed delivery.
     pub fn serve(&mut self) -> Result<(), CommitError> {
         while let Some(event) = self.native.poll(Duration::ZERO) {

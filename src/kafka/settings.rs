@@ -39,6 +39,9 @@ const COMMON: Settings = &[
 /// A record ends a fetch at once, but a partition that is started meanwhile waits for its end.
 const FETCH_WAIT_MS: &str = "100";
 const IDLE_FETCH_WAIT_MS: &str = "1000";
+/// A member hears of a rebalance with its next heartbeat.
+const HEARTBEAT_MS: &str = "1000";
+const IDLE_HEARTBEAT_MS: &str = "3000";
 
 const CONSUMER: Settings = &[
     ("check.crcs", "true"),
@@ -186,7 +189,7 @@ pub(super) fn consumer(connection: &Connection, client_id: &str) -> ClientConfig
     let mut config = layered(connection, client_id, CONSUMER, &connection.consumer);
     if is_classic(&config) {
         config.set("group.protocol", "classic");
-        for (name, default) in [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "1000")] {
+        for (name, default) in [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", HEARTBEAT_MS)] {
             let value = config.get(name).unwrap_or(default).to_owned();
             config.set(name, value);
         }
@@ -206,9 +209,18 @@ pub(super) fn share_fetch_limits(config: &mut ClientConfig, share: usize) -> (us
 
 /// Returns `fetch.wait.max.ms` for a reader that is idle or busy, unless the user has said how fetches wait.
 pub fn fetch_wait(connection: &Connection, is_idle: bool) -> Option<&'static str> {
-    let is_set = |name| connection.common.contains_key(name) || connection.consumer.contains_key(name);
-    let is_ours = !is_set("fetch.wait.max.ms") && !is_set("fetch.min.bytes");
+    let is_ours = !sets_any(connection, ["fetch.wait.max.ms", "fetch.min.bytes"]);
     is_ours.then_some(if is_idle { IDLE_FETCH_WAIT_MS } else { FETCH_WAIT_MS })
+}
+
+/// Does the same for a member's `heartbeat.interval.ms`, which only the classic protocol reads.
+pub fn heartbeat_interval(connection: &Connection, is_idle: bool) -> Option<&'static str> {
+    let is_ours = !sets_any(connection, ["heartbeat.interval.ms", "session.timeout.ms"]);
+    is_ours.then_some(if is_idle { IDLE_HEARTBEAT_MS } else { HEARTBEAT_MS })
+}
+
+fn sets_any(connection: &Connection, names: [&str; 2]) -> bool {
+    names.into_iter().any(|name| connection.common.contains_key(name) || connection.consumer.contains_key(name))
 }
 
 pub(super) fn is_classic(config: &ClientConfig) -> bool {

@@ -1,14 +1,15 @@
 //! What fifty stages with nothing to do cost in one process that Prometheus scrapes, and how soon they start.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use super::{BYTES_PER_MB, Workload};
+use crate::backlog::cpu_seconds;
 use crate::contender::Contender;
 use crate::job::PARTITIONS;
 use crate::report::Measure;
 use crate::support::prometheus::Scraper;
-use crate::support::{Instance, Kafka, Project, Record, unique, wait_until};
+use crate::support::{Kafka, Project, Record, unique, wait_until};
 
 const STAGES: usize = 50;
 /// Prometheus's own example configuration has this.
@@ -40,7 +41,7 @@ impl Workload for Footprint<'_> {
         wait_until("each stage has a status", || series("onceflow_lag_records") == STAGES * PARTITIONS as usize);
         thread::sleep(SCRAPE_INTERVAL);
 
-        let (began, cpu_before, mut most) = (Instant::now(), cpu_seconds(&processor), [0.0_f64; 3]);
+        let (began, cpu_before, mut most) = (Instant::now(), cpu_seconds(processor.pid()), [0.0_f64; 3]);
         for _ in 0..SCRAPES {
             assert_eq!(series("onceflow_lag_records"), STAGES * PARTITIONS as usize);
             for _ in 0..LOOKS_PER_SCRAPE {
@@ -50,7 +51,7 @@ impl Workload for Footprint<'_> {
                 thread::sleep(SCRAPE_INTERVAL / LOOKS_PER_SCRAPE);
             }
         }
-        let cores = (cpu_seconds(&processor) - cpu_before) / began.elapsed().as_secs_f64();
+        let cores = (cpu_seconds(processor.pid()) - cpu_before) / began.elapsed().as_secs_f64();
 
         let asked = Instant::now();
         assert_eq!(project.run("status topology.yaml --json").succeeded().stdout.lines().count(), STAGES);
@@ -70,11 +71,4 @@ impl Workload for Footprint<'_> {
             Measure::new("status", "s", status.as_secs_f64()),
         ]
     }
-}
-
-/// It includes the threads that have ended.
-fn cpu_seconds(processor: &Instance) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", processor.pid())).unwrap();
-    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2).map(|it| it.parse::<f64>().unwrap());
-    ticks.sum::<f64>() / rustix::param::clock_ticks_per_second() as f64
 }

@@ -47,7 +47,7 @@ fn a_fence_means_a_duplicate_instance_id_only_once_the_member_id_is_confirmed() 
     let cluster = MockCluster::new(1).unwrap();
     cluster.create_topic("t", 1, 1).unwrap();
     let connection = Connection { brokers: cluster.bootstrap_servers(), ..Connection::default() };
-    let join = |name| (group(), Member::join(&connection, "a", name, vec!["t".to_owned()]).unwrap());
+    let join = |name| (group(), Member::join(&connection, ("a", name), vec!["t".to_owned()], || {}).unwrap());
 
     cluster.request_errors(RDKafkaApiKey::SyncGroup, &[FENCED]);
     let (mut group, mut member) = join("joining");

@@ -8,6 +8,8 @@
 mod admin;
 mod event;
 mod fetched;
+#[cfg(target_os = "linux")]
+mod futexes;
 mod login;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -24,6 +26,8 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 pub use admin::{GroupDescription, TopicDescription};
 pub use event::{Content, NativeEvent};
 pub use fetched::{Fetched, Message, NativeReader};
+#[cfg(target_os = "linux")]
+pub use futexes::widen_futex_table;
 #[cfg(feature = "gssapi")]
 pub use login::has_gssapi_plugin;
 
@@ -71,15 +75,18 @@ impl<C> Native<C> {
         NativeEvent::next(&self.queue, wait)
     }
 
-    /// librdkafka offers no way to change a running client, and calls its settings read-only. But `fetch.max.bytes` and
-    /// `fetch.wait.max.ms` are plain `int`s that it only reads, anew for each fetch, and either value does for a fetch
-    /// that races with us.
+    /// librdkafka offers no way to change a running client, and calls its settings read-only. But these three are plain
+    /// `int`s that it only reads, anew for each request, and either value does for a request that races with us.
     pub fn set_fetch_max_bytes(&self, bytes: usize) {
         self.set_while_running(c"fetch.max.bytes", &bytes.to_string());
     }
 
     pub fn set_fetch_wait(&self, millis: &str) {
         self.set_while_running(c"fetch.wait.max.ms", millis);
+    }
+
+    pub fn set_heartbeat_interval(&self, millis: &str) {
+        self.set_while_running(c"heartbeat.interval.ms", millis);
     }
 
     fn set_while_running(&self, name: &CStr, value: &str) {

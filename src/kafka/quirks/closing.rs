@@ -29,7 +29,8 @@ pub fn patience(attempt: u32) -> Duration {
 }
 
 pub fn close_in_background(client: impl Send + 'static) {
-    std::thread::spawn(move || drop(client));
+    // Without a thread, the client is closed here.
+    _ = std::thread::Builder::new().name("closing".to_owned()).spawn(move || drop(client));
 }
 
 /// Every client's settings start from this.

@@ -37,7 +37,7 @@ impl Reset {
         let reread = dlt.as_ref().map(|dlt| dlt.reread(&self.reread_from(), true)).transpose()?;
 
         let sources = stage.source.topics.iter().map(|source| source.name.clone()).collect();
-        let mut member = Member::join(connection, &id, &stage.group, sources)?;
+        let mut member = Member::join(connection, (&id, &stage.group), sources, || {})?;
         let mut held = Vec::new();
         let result = self.take_partitions(&mut member, &mut held).and_then(|generation| {
             let has_forgotten = self.forget_marks()?;
