@@ -46,7 +46,7 @@ fn a_dry_run_promises_nothing_of_late_records_and_follows_a_result_past_the_aggr
     let forecast = forecast(&stage);
     assert_eq!(["letters", "pass", "fail", "dependOnState"].map(|name| &forecast[name]), [4, 1, 1, 2], "{forecast}");
     let text = stage.project.run("dlt replay topology.yaml --dry-run").succeeded().stdout;
-    assert!(text.contains("2  depend on the stage's state"), "{text}");
+    assert!(text.contains("2  would depend on the stage's state"), "{text}");
 }
 
 #[test]

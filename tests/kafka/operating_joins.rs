@@ -32,6 +32,9 @@ fn a_join_has_one_status_replays_each_dead_letter_where_it_failed_and_refuses_wh
     stage.send(["a", "b", "c", "d"].map(|id| Record::new("till", json!({"id": id}).to_string())));
     let payments =
         [json!({"order": "a", "cents": 1}), json!({"ref": "b", "cents": 2}), json!({"order": "c", "cents": 3})];
+    let of_paid = json!({"topic": paid, "value": payments[0]}).to_string();
+    let misdirected = stage.project.run_with_stdin(&format!("send topology.yaml {} --records", stage.input), of_paid);
+    misdirected.exited_with(1).saying("send each side by itself");
     stage.kafka.send(&paid, payments.map(|payment| Record::keyless(payment.to_string())));
     stage.drain().succeeded();
     assert_eq!(json_of(&stage, "check", "--cluster")["findings"], json!([]));

@@ -10,7 +10,7 @@ use crate::format::registry::Purpose;
 use crate::kafka::{Cluster, CommitError, Outgoing, Produce, Producer};
 use crate::ops::control::Control;
 use crate::ops::inspect::{OwnedRecord, Translator};
-use crate::plan::Plan;
+use crate::plan::{Plan, Stage};
 use crate::store::objects::ObjectStore;
 
 #[derive(clap::Args)]
@@ -40,15 +40,20 @@ pub fn run(args: SendArgs) -> anyhow::Result<()> {
     });
     let mut translator = Translator::new(&loaded.plan, Purpose::Write);
     let mut bar = output::progress("{spinner} {human_pos} records sent");
+    let open = || {
+        let mut records = input.open(&codecs, Broken::Refuse)?;
+        records.other_sides = joined_with(&loaded.plan, &topic);
+        anyhow::Ok(records)
+    };
     if input.is_file() {
-        let (mut records, mut count) = (input.open(&codecs, Broken::Refuse)?, 0);
+        let (mut records, mut count) = (open()?, 0);
         while records.next(&mut translator).context("nothing was sent")?.is_some() {
             count += 1;
         }
         bar = output::progress("{bar:30} {human_pos} of {human_len} records sent");
         bar.set_length(count);
     }
-    let mut records = input.open(&codecs, Broken::Refuse)?;
+    let mut records = open()?;
     let cluster = Cluster::connect(&loaded.plan.kafka, &topic)?;
     let facts = cluster.existing(&topic)?;
     let mut producer = Producer::new(&loaded.plan.kafka, None, std::slice::from_ref(&topic), facts.max_bytes())?;
@@ -88,6 +93,14 @@ pub fn run(args: SendArgs) -> anyhow::Result<()> {
     drop(bar);
     tracing::info!(topic, records = sent, "sent");
     Ok(())
+}
+
+/// Returns the other topics on the far side of each join that reads this one.
+fn joined_with<'p>(plan: &'p Plan, topic: &str) -> Vec<&'p str> {
+    let sources = |part: &'p Stage| part.source.topics.iter().map(|source| source.name.as_str());
+    let readers = plan.stages().filter(|part| part.reads_sources() && sources(part).any(|name| name == topic));
+    let far_sides = readers.flat_map(|own| plan.parts_of(own).filter(|it| it.reads_sources() && it.id != own.id));
+    far_sides.flat_map(|part| sources(part)).filter(|name| *name != topic).collect()
 }
 
 /// Says whether a stage has found the store's folder in place.

@@ -56,7 +56,7 @@ pub fn run(dlt: &DltStage, request: &mut CloseRequest, as_json: bool) -> anyhow:
     rows.extend(row(reach_a_call, "would pass as far as a call"));
     rows.extend(row(failing, "would fail again"));
     rows.extend(of_causes(fail, "at"));
-    rows.extend(row(depend_on_state, "depend on the stage's state, which a dry run does not see"));
+    rows.extend(row(depend_on_state, "would depend on the stage's state, which a dry run does not see"));
     rows.extend(of_causes(may_fail, "may fail at"));
     output::table(None, rows)?;
     print_skipped(&receipt)

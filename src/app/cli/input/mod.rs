@@ -76,6 +76,7 @@ impl InputArgs {
             typed_as,
             codecs,
             sides: Vec::new(),
+            other_sides: Vec::new(),
             broken,
         })
     }
@@ -105,6 +106,8 @@ pub struct InputFile<'i> {
     /// These are of all the topics that a stage with a join reads. A whole record that names any other is refused, since
     /// it might be meant for either side.
     pub sides: Vec<&'i Codecs>,
+    /// A whole record that names one of these topics is refused, since a join would take it for one of the wrong side.
+    pub other_sides: Vec<&'i str>,
     broken: Broken,
 }
 
@@ -127,6 +130,10 @@ impl InputFile<'_> {
         if self.records {
             let line: RecordLine =
                 serde_json::from_slice(&typed).context("this is not a record as `tail` prints it")?;
+            if let Some(other) = line.topic.as_deref().filter(|topic| self.other_sides.contains(topic)) {
+                let own = &self.codecs.value.topic;
+                anyhow::bail!("the record is of {other}, which is joined with {own}; send each side by itself");
+            }
             let named =
                 line.topic.as_ref().filter(|_| !self.sides.is_empty()).map(|topic| self.side(topic)).transpose()?;
             return line.into_record(named.unwrap_or(self.codecs), translator);
