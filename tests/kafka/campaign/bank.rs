@@ -1,5 +1,6 @@
 //! The topology under test, and the payments that it books.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::thread::{self, JoinHandle};
@@ -31,6 +32,8 @@ pub const WRITER: &[(&str, &str)] =
 
 const ACCOUNTS_IN_A_PARTITION: u64 = 16;
 const BURST: usize = 30;
+/// A payment is sent for the third time when this many later ones wait for that, which takes well under a minute.
+const REPEATS_BETWEEN: usize = 10;
 const BETWEEN_BURSTS: Duration = Duration::from_millis(400);
 /// Each burst has a tariff of its own, which is deleted this many bursts later. The first stays, for the probes.
 const TARIFFS_KEPT: u64 = 1500;
@@ -127,7 +130,8 @@ pub fn payment(id: Id, (partition, account): (i32, &str), tariff: u64, memo: &st
     Record::new(format!("{partition}-{account}"), value.to_string()).in_partition(partition)
 }
 
-/// Sends payments for as long as the campaign lasts, one in 50 of them twice. Their tariff is written just before.
+/// Sends payments for as long as the campaign lasts, one in 50 of them three times: twice at once, and again some
+/// faults later. Their tariff is written just before.
 pub struct Customers {
     pub partitions: Arc<AtomicI32>,
     stop: Arc<AtomicBool>,
@@ -142,7 +146,7 @@ impl Customers {
         writer.send(TARIFFS, [row(0, 1)]);
         let (known, is_stopped) = (Arc::clone(&partitions), Arc::clone(&stop));
         let thread = thread::spawn(move || {
-            let mut sent = 0;
+            let (mut sent, mut repeats) = (0, VecDeque::new());
             while !is_stopped.load(Ordering::Relaxed) {
                 let tariff = 1 + sent / BURST as u64;
                 let expired = (tariff > TARIFFS_KEPT).then(|| Record::tombstone((tariff - TARIFFS_KEPT).to_string()));
@@ -151,7 +155,10 @@ impl Customers {
                     let partition = random.i32(0..known.load(Ordering::Relaxed));
                     let account = random.u64(..ACCOUNTS_IN_A_PARTITION).to_string();
                     let record = payment(id, (partition, &account), tariff, &memo);
-                    std::iter::repeat_n(record, if id % 50 == 11 { 2 } else { 1 })
+                    let repeat = (id % 50 == 11).then(|| record.clone());
+                    repeats.extend(repeat.clone());
+                    let older = if repeats.len() > REPEATS_BETWEEN { repeats.pop_front() } else { None };
+                    [Some(record), repeat, older].into_iter().flatten()
                 });
                 writer.send(PAYMENTS, burst);
                 sent += BURST as u64;

@@ -107,8 +107,9 @@ impl Saboteur {
         self.random.usize(..fault.copies()) == 0
     }
 
-    /// Returns when the fault is over. A killed broker is then still starting, so the next fault may overlap it.
-    pub fn inflict(&mut self, fault: Fault, site: &mut Site) {
+    /// Returns when the fault is over, and says whether its moment came. A killed broker is then still starting, so the
+    /// next fault may overlap it.
+    pub fn inflict(&mut self, fault: Fault, site: &mut Site) -> bool {
         if fault.needs_all_replicas() {
             await_replicas(site);
         }
@@ -124,7 +125,7 @@ impl Saboteur {
                 }
                 site.launch(name);
             }
-            InstanceKilledInAHandover => self.kill_in_a_handover(site),
+            InstanceKilledInAHandover => return self.kill_in_a_handover(site),
             InstanceFrozen => {
                 // The request arrives when its sender wakes, by when others may have taken over.
                 let (name, _caught) = self.instance_in_a_transaction(site, &INSTANCES);
@@ -203,7 +204,7 @@ impl Saboteur {
                 let second = site.sprung(&traps[1]);
                 let commit = site.brokers.wire.catch(Request::EndTxn, &client);
                 second.meets(Fate::ReplyLost);
-                deliver_late_if_sent(&commit, site);
+                return deliver_late_if_sent(&commit, site);
             }
             CommitLateAfterRefusals => {
                 let first = site.catch(Request::EndTxn, ".0");
@@ -214,7 +215,7 @@ impl Saboteur {
                 site.pass(self.millis(7000..9000));
                 let commit = site.brokers.wire.catch(Request::EndTxn, &client);
                 site.brokers.wire.set(Weather::Clear, None);
-                deliver_late_if_sent(&commit, site);
+                return deliver_late_if_sent(&commit, site);
             }
             CommitReplyLost => site.catch(Request::EndTxn, "bank.").meets(Fate::ReplyLost),
             WriteLate => deliver_late(site.catch(self.any_write(), ".0"), site),
@@ -231,6 +232,7 @@ impl Saboteur {
                 site.postgres.start();
             }
         }
+        true
     }
 
     fn millis(&mut self, range: std::ops::Range<u64>) -> Duration {
@@ -250,7 +252,7 @@ impl Saboteur {
         (name, site.catch(request, &format!(".{name}.0")))
     }
 
-    fn kill_in_a_handover(&mut self, site: &mut Site) {
+    fn kill_in_a_handover(&mut self, site: &mut Site) -> bool {
         let second_join = |name: &&'static str| {
             let [_, second] = [(); 2].map(|()| site.brokers.wire.catch(Request::JoinGroup, &format!("book.{name}.0")));
             (*name, second)
@@ -263,6 +265,7 @@ impl Saboteur {
             sprung.is_some() || began.elapsed() > Duration::from_secs(15)
         });
         drop(traps);
+        let has_struck = sprung.is_some();
         if let Some((name, caught)) = sprung {
             site.kill(name);
             caught.meets(Fate::Lost);
@@ -271,6 +274,7 @@ impl Saboteur {
         // Before the next rebalance, which would mend anything.
         site.await_recovery();
         site.stop(EXTRA_INSTANCE);
+        has_struck
     }
 
     fn kill_receiver_of(&mut self, request: Request, site: &mut Site) {
@@ -315,14 +319,12 @@ fn deliver_late(caught: Caught, site: &mut Site) {
 }
 
 /// A rebalance may leave that worker nothing to commit.
-fn deliver_late_if_sent(commit: &Receiver<Caught>, site: &mut Site) {
-    if let Ok(caught) = commit.recv_timeout(Duration::from_secs(10)) {
-        deliver_late(caught, site);
-    }
+fn deliver_late_if_sent(commit: &Receiver<Caught>, site: &mut Site) -> bool {
+    commit.recv_timeout(Duration::from_secs(10)).map(|caught| deliver_late(caught, site)).is_ok()
 }
 
 /// Kafka keeps its own promise only while one replica that has every record stays up.
-fn await_replicas(site: &mut Site) {
+pub fn await_replicas(site: &mut Site) {
     site.wait_for("all replicas are in sync", |site| {
         std::thread::sleep(Duration::from_millis(200));
         site.brokers.replicas_in_sync() == Some(BROKERS)

@@ -60,8 +60,7 @@ fn nothing_is_lost_repeated_or_reordered() {
     let most_partitions = bank::FIRST_PARTITIONS + if is_watched { 1 } else { 5 };
     let mortal = &INSTANCES[usize::from(is_watched)..];
     let mut saboteur = Saboteur { random: fastrand::Rng::with_seed(seed), mortal };
-    // The other tests keep the shared broker running anyway. A campaign on its own has no use for it.
-    let jars = if length.is_some() { Kafka::private().jars.clone() } else { Kafka::shared().jars.clone() };
+    let jars = Kafka::private().jars.clone();
     let mut site = Site::start(seed, &jars, &"x".repeat(if length.is_some() { MEMO_BYTES } else { 100 }));
     if length.is_some() {
         site.project.pin_binary();
@@ -78,9 +77,9 @@ fn nothing_is_lost_repeated_or_reordered() {
         }
         let fault = deck.pop().expect("no such fault can strike again");
         println!("{:>5} s  {fault:?}", began.elapsed().as_secs());
-        saboteur.inflict(fault, &mut site);
+        let has_struck = saboteur.inflict(fault, &mut site);
         let (ended, (count, longest)) = (Instant::now(), recoveries.entry(fault).or_default());
-        *count += 1;
+        *count += usize::from(has_struck);
         if length.is_none() || saboteur.lets_recover(fault) {
             site.await_recovery();
             *longest = ended.elapsed().max(*longest);
@@ -88,6 +87,8 @@ fn nothing_is_lost_repeated_or_reordered() {
     }
     let (seconds, count) = (began.elapsed().as_secs(), recoveries.values().map(|(count, _)| count).sum::<usize>());
     site.await_recovery();
+    // The checker's clients do not try again, so a broker that was killed must be back.
+    faults::await_replicas(&mut site);
 
     let (vitals, shoppers) = (site.vitals.take(), site.shoppers.take().unwrap());
     let growing = vitals.map(|vitals| vitals.growing()).unwrap_or_default();

@@ -172,7 +172,8 @@ impl Site {
             vitals.take_if_due(&self.instances[INSTANCES[0]], &folder);
         }
         // One that a fault has made fail is simply run again, as an operator would.
-        if self.replay.take_if(|replay| !replay.is_running()).is_some() {
+        if let Some(mut replay) = self.replay.take_if(|replay| !replay.is_running()) {
+            assert!(matches!(replay.wait().code(), Some(0 | 1)), "the replay has crashed");
             self.replayed = Instant::now();
         }
         if self.replay.is_none() && self.replayed.elapsed() > REPLAY_EVERY {

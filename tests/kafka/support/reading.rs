@@ -69,8 +69,16 @@ impl Kafka {
         let client: BaseConsumer = self.client(&[("isolation.level", isolation)]).create().unwrap();
         let partitions = partition_count(&client, topic);
         assert!(partitions > 0, "there is no topic {topic}");
-        let watermarks = (0..partitions).map(|partition| client.fetch_watermarks(topic, partition, PATIENCE).unwrap());
-        watermarks.map(|(start, end)| start..end).collect()
+        // A leader that has just moved refuses, and the client does not ask again by itself.
+        let extent = |partition| {
+            let mut answer = None;
+            wait_until(&format!("{topic}/{partition} has a leader"), || {
+                answer = client.fetch_watermarks(topic, partition, PATIENCE).ok();
+                answer.is_some()
+            });
+            answer.map(|(start, end)| start..end).unwrap()
+        };
+        (0..partitions).map(extent).collect()
     }
 
     fn collect(&self, topic: &str, extents: Vec<Range<i64>>) -> Vec<Record> {
