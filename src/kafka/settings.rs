@@ -256,3 +256,20 @@ pub(super) fn producer(
     }
     config
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_worker_leaves_alone_what_the_user_has_set_or_depends_on() {
+        let when_idle = |name: &str| {
+            let connection =
+                Connection { consumer: [(name.to_owned(), "1".to_owned())].into(), ..Connection::default() };
+            [fetch_wait(&connection, true), heartbeat_interval(&connection, true)]
+        };
+        assert_eq!(when_idle("client.rack"), [Some(IDLE_FETCH_WAIT_MS), Some(IDLE_HEARTBEAT_MS)]);
+        assert_eq!(when_idle("fetch.min.bytes"), [None, Some(IDLE_HEARTBEAT_MS)]);
+        assert_eq!(when_idle("session.timeout.ms"), [Some(IDLE_FETCH_WAIT_MS), None]);
+    }
+}
