@@ -7,11 +7,14 @@ stages:
   q19:
     from: nexmark.bids
     steps:
+      - let:
+          text: toJson(value) # As text, the nine other bids cost less to read and store again.
       - aggregate:
           into: best
           fields:
-            bids: top(10, value, value.price)
-      - explode: 'best.bids.transformList(i, bid, bid.price < value.price || bid == value, bid.merge({"rank": i + 1}))'
+            bids: top(10, [value.price, text], value.price)
+      - explode: >-
+          best.bids.transformList(i, bid, bid[0] < value.price || bid[1] == text, parseJson(bid[1]).merge({"rank": i + 1}))
       - key:
           auction: value.auction
           rank: value.rank

@@ -116,7 +116,7 @@ pub fn sessions(events: &Events, emit: Emit<'_>) {
 
 /// As if each bid had come in a window of its own.
 pub fn bids_by_bidder(events: &Events, emit: Emit<'_>) {
-    events.bids.iter().for_each(|bid| emit(bid.bidder.to_string(), r#"{"bids":1}"#.to_owned()));
+    events.bids.iter().for_each(|bid| emit(bid.bidder.to_string(), r#"{"bids":1,"start":0,"end":10000}"#.to_owned()));
 }
 
 pub fn labelled_bids(events: &Events, emit: Emit<'_>) {

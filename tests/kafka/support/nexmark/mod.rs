@@ -7,7 +7,7 @@ mod tally;
 pub use events::{Events, Topic};
 pub use tally::{Compare, Tally};
 
-use Compare::{InAnyOrder, InOrder, Latest, TotalOfBids};
+use Compare::{InAnyOrder, InOrder, Latest, LatestCountedBy, TotalOfBids};
 use Topic::{Auctions, Bids, Persons};
 
 /// Takes the key and the value of a result, as they must be written.
@@ -26,7 +26,12 @@ pub static QUERIES: [Query; 22] = [
     Query { name: "q1", topics: &[Bids], compare: InOrder, batch: batch::prices_in_euros },
     Query { name: "q2", topics: &[Bids], compare: InOrder, batch: batch::selection },
     Query { name: "q3", topics: &[Auctions, Persons], compare: InAnyOrder, batch: batch::local_items },
-    Query { name: "q4", topics: &[Bids, Auctions], compare: Latest, batch: batch::category_averages },
+    Query {
+        name: "q4",
+        topics: &[Bids, Auctions],
+        compare: LatestCountedBy("auctions"),
+        batch: batch::category_averages,
+    },
     Query { name: "q5", topics: &[Bids], compare: InAnyOrder, batch: batch::hot_items },
     Query { name: "q6", topics: &[Bids, Auctions], compare: Latest, batch: batch::seller_averages },
     Query { name: "q7", topics: &[Bids], compare: InAnyOrder, batch: batch::highest_bids },
@@ -36,8 +41,8 @@ pub static QUERIES: [Query; 22] = [
     Query { name: "q12", topics: &[Bids], compare: TotalOfBids, batch: batch::bids_by_bidder },
     Query { name: "q13", topics: &[Bids], compare: InOrder, batch: batch::labelled_bids },
     Query { name: "q14", topics: &[Bids], compare: InOrder, batch: batch::calculation },
-    Query { name: "q15", topics: &[Bids], compare: Latest, batch: batch::daily_statistics },
-    Query { name: "q16", topics: &[Bids], compare: Latest, batch: batch::channel_statistics },
+    Query { name: "q15", topics: &[Bids], compare: LatestCountedBy("bids"), batch: batch::daily_statistics },
+    Query { name: "q16", topics: &[Bids], compare: LatestCountedBy("bids"), batch: batch::channel_statistics },
     Query { name: "q17", topics: &[Bids], compare: InOrder, batch: batch::auction_statistics },
     Query { name: "q18", topics: &[Bids], compare: InOrder, batch: batch::last_bids },
     Query { name: "q19", topics: &[Bids], compare: InOrder, batch: batch::top_ten },

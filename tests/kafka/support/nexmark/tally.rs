@@ -11,7 +11,9 @@ pub enum Compare {
     InAnyOrder,
     /// The number of updates, and the last one. Earlier ones depend on how the partitions interleave.
     Latest,
-    /// The sum of the field `bids`, where the clock decides how many results share it.
+    /// The same, and this field counts the updates.
+    LatestCountedBy(&'static str),
+    /// The sum of the field `bids`, where the clock decides how many windows of 10 s share it.
     TotalOfBids,
 }
 
@@ -32,7 +34,10 @@ impl Compare {
         if self != Compare::TotalOfBids {
             return 1;
         }
-        serde_json::from_slice::<serde_json::Value>(value).unwrap()["bids"].as_u64().unwrap()
+        let result: serde_json::Value = serde_json::from_slice(value).unwrap();
+        let [bids, start, end] = ["bids", "start", "end"].map(|name| result[name].as_u64().unwrap());
+        assert!(start % 10_000 == 0 && end == start + 10_000, "this is no window of 10 s: {result}");
+        bids
     }
 }
 
@@ -49,6 +54,11 @@ impl Tally {
             Compare::InOrder => hash(own.digest),
             Compare::InAnyOrder => own.digest.wrapping_add(hash(0)),
             Compare::Latest => hash(0),
+            Compare::LatestCountedBy(field) => {
+                let count = own.count;
+                assert!(value.contains(&format!("\"{field}\":{count},")), "update {count} of key {key} is {value}");
+                hash(0)
+            }
             Compare::TotalOfBids => 0,
         };
     }
