@@ -1,4 +1,4 @@
-"""Draws `transform` and `latency` from the results of `scripts/bench`, as an SVG for light and dark pages."""
+"""Draws the headline figures from the results of `scripts/bench`, as an SVG for light and dark pages."""
 
 import argparse
 import json
@@ -9,15 +9,17 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-# Workload, measure, title, and which way is better.
-PANELS = [
-    ("transform", "efficiency", "Records per CPU-second", "more"),
-    ("transform", "rate", "Records per second", "more"),
-    ("transform", "peak memory", "Peak memory, MB", "less"),
-    ("latency", "median", "Median latency, ms", "less"),
-    ("latency", "99th percentile", "99th percentile latency, ms", "less"),
-]
-NAMES = {"bare": "bare Rust loop", "streams": "Kafka Streams", "spring": "Spring Kafka"}
+# Each measure's title, and which way is better.
+MEASURES = {
+    "efficiency": ("Records per CPU-second", "more"),
+    "rate": ("Records per second", "more"),
+    "peak memory": ("Peak memory, MB", "less"),
+    "median": ("Median, ms", "less"),
+    "99th percentile": ("99th percentile, ms", "less"),
+}
+# The workloads that are drawn, each with its variant.
+BANDS = {"transform": None, "latency": None, "join": None, "nexmark": "geometric mean"}
+NAMES = {"bare": "bare Rust loop", "streams": "Kafka Streams", "spring": "Spring Kafka", "flink": "Flink SQL"}
 
 WIDTH, MARGIN, NAME_WIDTH, GAP, FIGURE_WIDTH = 880, 20, 108, 18, 68
 HEADING_HEIGHT, ROW_HEIGHT, BAR_HEIGHT = 64, 26, 16
@@ -52,12 +54,12 @@ class Panel:
     by_contender: dict[str, Spread]
 
 
-def panels_of(workload: str, results: list[dict[str, Any]]) -> list[Panel]:
-    summaries = {row["measure"]: row["summary"] for row in results}
+def panels_of(results: list[dict[str, Any]], variant: str | None) -> list[Panel]:
+    summaries = {row["measure"]: row["summary"] for row in results if row["variant"] == variant}
     return [
         Panel(title, better, {contender: Spread(**spread) for contender, spread in summaries[measure].items()})
-        for owner, measure, title, better in PANELS
-        if owner == workload
+        for measure, (title, better) in MEASURES.items()
+        if measure in summaries
     ]
 
 
@@ -85,8 +87,11 @@ def draw_panel(panel: Panel, left: float, top: int, width: float) -> Iterator[st
         yield text(greatest + 6, middle + 4, rounded(spread.median), "strong" if ours else "")
 
 
-def draw_band(panels: list[Panel], top: int) -> Iterator[str]:
+def draw_band(workload: str, panels: list[Panel], top: int) -> Iterator[str]:
     """One workload's panels, side by side after its contenders' names."""
+    yield text(MARGIN, top + 28, workload.capitalize(), "strong")
+    if variant := BANDS[workload]:
+        yield text(MARGIN, top + 44, variant, "note")
     for row, contender in enumerate(panels[0].by_contender):
         baseline = top + HEADING_HEIGHT + row * ROW_HEIGHT + 4
         yield text(MARGIN, baseline, NAMES.get(contender, contender), "strong" if contender == "onceflow" else "")
@@ -96,16 +101,18 @@ def draw_band(panels: list[Panel], top: int) -> Iterator[str]:
 
 
 def draw(results: dict[str, Any]) -> str:
-    workloads = list(dict.fromkeys(workload for workload, *_ in PANELS))
-    if missing := [workload for workload in workloads if workload not in results]:
+    bands = {
+        workload: panels_of(results.get(workload, {}).get("results", []), variant)
+        for workload, variant in BANDS.items()
+    }
+    if missing := [workload for workload, panels in bands.items() if not panels]:
         sys.exit(f"there are no results of {' and '.join(missing)}")
     shapes: list[str] = []
     top = 4
-    for workload in workloads:
-        panels = panels_of(workload, results[workload]["results"])
-        shapes += draw_band(panels, top)
+    for workload, panels in bands.items():
+        shapes += draw_band(workload, panels, top)
         top += HEADING_HEIGHT + len(panels[0].by_contender) * ROW_HEIGHT - 6
-    machines = " and ".join(dict.fromkeys(results[workload]["machine"] for workload in workloads))
+    machines = " and ".join(dict.fromkeys(results[workload]["machine"] for workload in bands))
     shapes.append(text(MARGIN, top + 22, f"Bars are medians; lines span the rounds. On {machines}.", "note"))
     height = top + 40
     return "\n".join(
