@@ -17,8 +17,10 @@ MEASURES = {
     "median": ("Median, ms", "less"),
     "99th percentile": ("99th percentile, ms", "less"),
 }
-# The workloads that are drawn, each with its variant.
-BANDS = {"transform": None, "latency": None, "join": None, "nexmark": "geometric mean"}
+THROUGHPUT = ("efficiency", "rate", "peak memory")
+# The workloads that are drawn, each with its measures.
+BANDS = {"transform": THROUGHPUT, "latency": ("median", "99th percentile"), "join": THROUGHPUT, "nexmark": THROUGHPUT}
+VARIANTS = {"nexmark": "geometric mean"}
 NAMES = {"bare": "bare Rust loop", "streams": "Kafka Streams", "spring": "Spring Kafka", "flink": "Flink SQL"}
 
 WIDTH, MARGIN, NAME_WIDTH, GAP, FIGURE_WIDTH = 880, 20, 108, 18, 68
@@ -54,12 +56,14 @@ class Panel:
     by_contender: dict[str, Spread]
 
 
-def panels_of(results: list[dict[str, Any]], variant: str | None) -> list[Panel]:
-    summaries = {row["measure"]: row["summary"] for row in results if row["variant"] == variant}
+def panels_of(results: dict[str, Any], workload: str) -> list[Panel]:
+    rows = results.get(workload, {}).get("results", [])
+    summaries = {row["measure"]: row["summary"] for row in rows if row["variant"] == VARIANTS.get(workload)}
+    if missing := [measure for measure in BANDS[workload] if measure not in summaries]:
+        sys.exit(f"the results of {workload} lack {', '.join(missing)}")
     return [
-        Panel(title, better, {contender: Spread(**spread) for contender, spread in summaries[measure].items()})
-        for measure, (title, better) in MEASURES.items()
-        if measure in summaries
+        Panel(*MEASURES[measure], {contender: Spread(**spread) for contender, spread in summaries[measure].items()})
+        for measure in BANDS[workload]
     ]
 
 
@@ -90,7 +94,7 @@ def draw_panel(panel: Panel, left: float, top: int, width: float) -> Iterator[st
 def draw_band(workload: str, panels: list[Panel], top: int) -> Iterator[str]:
     """One workload's panels, side by side after its contenders' names."""
     yield text(MARGIN, top + 28, workload.capitalize(), "strong")
-    if variant := BANDS[workload]:
+    if variant := VARIANTS.get(workload):
         yield text(MARGIN, top + 44, variant, "note")
     for row, contender in enumerate(panels[0].by_contender):
         baseline = top + HEADING_HEIGHT + row * ROW_HEIGHT + 4
@@ -101,12 +105,7 @@ def draw_band(workload: str, panels: list[Panel], top: int) -> Iterator[str]:
 
 
 def draw(results: dict[str, Any]) -> str:
-    bands = {
-        workload: panels_of(results.get(workload, {}).get("results", []), variant)
-        for workload, variant in BANDS.items()
-    }
-    if missing := [workload for workload, panels in bands.items() if not panels]:
-        sys.exit(f"there are no results of {' and '.join(missing)}")
+    bands = {workload: panels_of(results, workload) for workload in BANDS}
     shapes: list[str] = []
     top = 4
     for workload, panels in bands.items():
