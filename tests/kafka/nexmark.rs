@@ -6,19 +6,18 @@ use std::fs;
 use nexmark::config::NexmarkConfig;
 use serde_json::value::RawValue;
 
-use crate::support::nexmark::{Compare, EXAMPLES, Events, QUERIES, Query, Tally, Topic};
+use crate::support::nexmark::{Compare, EXAMPLES, Events, QUERIES, Query, Tally, Topic, midnight_ms};
 use crate::support::{Project, Record};
 
 const TRY: &str = "try topology.yaml --records";
 /// Only the side input is longer, and no bid needs its later rows.
 const MOST_RECORDS: usize = 300;
-const MIDNIGHT_MS: u64 = 1_767_225_600_000;
 
 #[test]
 fn every_example_equals_a_batch_computation() {
     // There are 25 s around midnight. Bids go to few auctions, so that the windows and the ranks fill.
     let config = NexmarkConfig {
-        base_time: MIDNIGHT_MS - 14_000,
+        base_time: midnight_ms(1) - 14_000,
         first_rate: 12,
         next_rate: 12,
         in_flight_auctions: 10,
@@ -36,7 +35,7 @@ fn every_example_equals_a_batch_computation() {
 fn the_examples_that_tell_the_time_are_right_all_day() {
     // An event comes every ten minutes.
     let slow = NexmarkConfig { first_rate: 1, next_rate: 1, us_per_unit: 600_000_000, ..NexmarkConfig::default() };
-    let events = Events::generate(&NexmarkConfig { base_time: MIDNIGHT_MS, ..slow }, 150);
+    let events = Events::generate(&NexmarkConfig { base_time: midnight_ms(2), ..slow }, 150);
     let queries = QUERIES.iter().filter(|query| ["q14", "q16"].contains(&query.name));
     queries.for_each(|query| assert_equals_batch(query, &events));
 }

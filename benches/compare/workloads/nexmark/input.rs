@@ -1,15 +1,13 @@
 //! The topics of one stream of events, filled once.
 
-use jiff::Timestamp;
 use nexmark::config::NexmarkConfig;
 use nexmark::event::{Auction, Bid, Person};
 
 use crate::backlog;
 use crate::job::PARTITIONS;
-use crate::support::nexmark::{Events, Topic};
+use crate::support::nexmark::{Events, Topic, midnight_ms};
 use crate::support::{Kafka, Record, unique};
 
-const DAY_MS: u64 = 86_400_000;
 /// This long after the generator's last event, each partition gets one that closes all windows.
 const CLOSING_DELAY_MS: u64 = 600_000;
 /// Nothing that the generator makes has such an id.
@@ -59,8 +57,7 @@ impl Input {
 
 /// The events begin 10 s before yesterday does, so they have two days, and lie within any topic's retention.
 fn config() -> NexmarkConfig {
-    let today_ms = Timestamp::now().as_millisecond() as u64 / DAY_MS * DAY_MS;
-    NexmarkConfig { base_time: today_ms - DAY_MS - 10_000, ..NexmarkConfig::default() }
+    NexmarkConfig { base_time: midnight_ms(1) - 10_000, ..NexmarkConfig::default() }
 }
 
 /// They are ordinary events, which count wherever no window has to close for that.

@@ -1,5 +1,6 @@
 //! The generator's events, and their records.
 
+use jiff::Timestamp;
 use nexmark::EventGenerator;
 use nexmark::config::NexmarkConfig;
 use nexmark::event::{Auction, Bid, Event, EventType, Person};
@@ -11,6 +12,12 @@ const ROUND: usize = 50;
 /// A bid may name an auction that opens this many rounds later.
 const LEAD: usize = 4;
 pub const LABELS: usize = 10_000;
+const DAY_MS: u64 = 86_400_000;
+
+/// A midnight in UTC. Events are dated by the clock, since a fixed date grows too old for q12's `max_ahead`.
+pub fn midnight_ms(days_ago: u64) -> u64 {
+    (Timestamp::now().as_millisecond() as u64 / DAY_MS - days_ago) * DAY_MS
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Topic {

@@ -4,7 +4,7 @@ mod batch;
 mod events;
 mod tally;
 
-pub use events::{Events, Topic};
+pub use events::{Events, Topic, midnight_ms};
 pub use tally::{Compare, Tally};
 
 use Compare::{InAnyOrder, InOrder, Latest, LatestCountedBy, TotalOfBids};
