@@ -1,8 +1,8 @@
 //! A worker's stores on disk, each in a folder `<topic>/<partition>`.
 //!
 //! A store is a Bloom filter, and a write buffer with its journal, in front of an LSM tree. The stores share fixed
-//! budgets for filters, buffers and cache, and one compaction thread, so memory depends on neither their number nor
-//! their size.
+//! budgets for filters and buffers, and one compaction thread, so memory depends on neither their number nor
+//! their size. All workers share one block cache.
 
 mod bloom_filter;
 pub mod buffer;

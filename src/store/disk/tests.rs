@@ -155,6 +155,22 @@ fn a_partition_opened_twice_is_one_store() {
 }
 
 #[test]
+fn two_workers_do_not_read_each_others_cached_blocks() {
+    let folders = [(); 2].map(|()| TempDir::new().unwrap());
+    // Each value is flushed at once, so both lie at the same place of a table with the same number.
+    let value = |worker: usize| vec![worker as u8; 2 * SMALL_BUDGET];
+    for round in 0..2 {
+        for (worker, folder) in folders.iter().enumerate() {
+            let mut store = Disk::with_budget(folder.path(), SMALL_BUDGET).unwrap().store(&orders(0)).unwrap();
+            if round == 0 {
+                store.apply(one(b"a", &value(worker)), &at(1)).unwrap();
+            }
+            assert!(store.get(b"a").unwrap() == Some(value(worker)));
+        }
+    }
+}
+
+#[test]
 fn the_journals_of_all_partitions_share_one_budget() {
     let folder = TempDir::new().unwrap();
     let disk = Disk::with_budget(folder.path(), SMALL_BUDGET).unwrap();

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::thread;
 
 use lsm_tree::compaction::Leveled;
@@ -35,10 +35,13 @@ const LATEST: SeqNo = SeqNo::MAX;
 /// The tree's own file, which names its list of tables.
 const CURRENT_FILE: &str = "current";
 
+/// All workers share this. It keeps the blocks of merged tables and closed trees until it is full, so one for each
+/// worker would make memory creep up, however small the state. A tree's id is unique in the process.
+static CACHE: LazyLock<Arc<Cache>> = LazyLock::new(|| Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)));
+
 /// What a worker's trees share.
 #[derive(Clone)]
 pub struct TreePool {
-    cache: Arc<Cache>,
     files: Arc<DescriptorTable>,
     to_compact: Sender<Weak<Upkeep>>,
 }
@@ -48,15 +51,14 @@ impl TreePool {
         let (to_compact, queue) = mpsc::channel::<Weak<Upkeep>>();
         let compact = move || queue.iter().filter_map(|upkeep| upkeep.upgrade()).for_each(|upkeep| upkeep.compact());
         thread::Builder::new().name("compactor".to_owned()).spawn(compact)?;
-        let (cache, files) = (Cache::with_capacity_bytes(CACHE_BYTES), DescriptorTable::new(OPEN_FILES));
-        Ok(TreePool { cache: Arc::new(cache), files: Arc::new(files), to_compact })
+        Ok(TreePool { files: Arc::new(DescriptorTable::new(OPEN_FILES)), to_compact })
     }
 
     fn config(&self, folder: &Path, versions: SequenceNumberCounter) -> Config {
         // Merged tables have their filters and indexes in small parts in the cache, so that reads slow down
         // gradually once those no longer fit.
         Config::new(folder, versions, SequenceNumberCounter::default())
-            .use_cache(self.cache.clone())
+            .use_cache(CACHE.clone())
             .use_descriptor_table(Some(self.files.clone()))
             // The last level has no filters: what gets past the Bloom filter is mostly there.
             .expect_point_read_hits(true)
