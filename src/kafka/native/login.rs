@@ -17,16 +17,6 @@ pub(super) unsafe fn subscribe(handle: Owned<rd_kafka_t>) -> Option<Subscription
     Some(tokens::subscribe(source, Box::new(move |fetched| hand_over(&handle, fetched, &extensions))))
 }
 
-fn setting(handle: &Owned<rd_kafka_t>, name: &str) -> Option<String> {
-    let (name, mut size) = (c_string(name).ok()?, 0);
-    let mut get = |into| unsafe {
-        let result = rd_kafka_conf_get(rd_kafka_conf(handle.0), name.as_ptr(), into, &mut size);
-        (result == rd_kafka_conf_res_t::RD_KAFKA_CONF_OK).then_some(size)
-    };
-    let mut value = vec![0; get(null_mut())? + 1];
-    get(value.as_mut_ptr()).map(|_| unsafe { text(value.as_ptr()) })
-}
-
 fn hand_over(handle: &Owned<rd_kafka_t>, fetched: &Fetched, extensions: &[CString]) {
     let cause = match fetched {
         Ok(token) => {

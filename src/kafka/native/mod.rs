@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod admin;
+mod bootstrap;
 mod event;
 mod fetched;
 #[cfg(target_os = "linux")]
@@ -33,6 +34,7 @@ pub use login::has_gssapi_plugin;
 
 use super::ClientError;
 use super::login::tokens::Subscription;
+use super::quirks::lost_brokers::BrokerWatch;
 use crate::base::record::{Header, Partition};
 
 struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
@@ -53,6 +55,7 @@ unsafe impl<T> Sync for Owned<T> {}
 pub struct Native<C> {
     // The fields are dropped in this order, so that the client goes last.
     _tokens: Option<Subscription>,
+    _watch: BrokerWatch,
     topics: Vec<Owned<rd_kafka_topic_t>>,
     queue: Owned<rd_kafka_queue_t>,
     handle: Owned<rd_kafka_t>,
@@ -66,8 +69,9 @@ impl<C> Native<C> {
         let of_group = unsafe { rd_kafka_queue_get_consumer(handle) };
         let queue = if of_group.is_null() { unsafe { rd_kafka_queue_get_main(handle) } } else { of_group };
         let _tokens = unsafe { login::subscribe(Owned(handle, owned_by_the_client)) };
+        let _watch = BrokerWatch::new(Owned(handle, owned_by_the_client));
         let (queue, handle) = (Owned(queue, rd_kafka_queue_destroy), Owned(handle, owned_by_the_client));
-        Native { _tokens, topics: Vec::new(), queue, handle, client }
+        Native { _tokens, _watch, topics: Vec::new(), queue, handle, client }
     }
 
     #[inline]
@@ -208,6 +212,16 @@ fn partition(place: &rd_kafka_topic_partition_t) -> Partition {
 unsafe fn partitions(list: *const rd_kafka_topic_partition_list_t) -> Vec<Partition> {
     let all = unsafe { list.as_ref().and_then(|list| slice(list.elems, list.cnt as usize)) };
     all.unwrap_or_default().iter().map(partition).collect()
+}
+
+fn setting(handle: &Owned<rd_kafka_t>, name: &str) -> Option<String> {
+    let (name, mut size) = (c_string(name).ok()?, 0);
+    let mut get = |into| unsafe {
+        let result = rd_kafka_conf_get(rd_kafka_conf(handle.0), name.as_ptr(), into, &mut size);
+        (result == rd_kafka_conf_res_t::RD_KAFKA_CONF_OK).then_some(size)
+    };
+    let mut value = vec![0; get(null_mut())? + 1];
+    get(value.as_mut_ptr()).map(|_| unsafe { text(value.as_ptr()) })
 }
 
 fn millis(wait: Duration) -> c_int {

@@ -7,6 +7,7 @@ pub mod deposed_leaders;
 pub mod describe_groups;
 pub mod fetch_size;
 pub mod hanging_offsets;
+pub mod lost_brokers;
 pub mod recreated_topics;
 pub mod resends;
 pub mod stale_metadata;
