@@ -63,7 +63,7 @@ mod tests {
         };
 
         unsafe { rd_kafka_mock_broker_remove_from_metadata(raw, 1) };
-        wait_until("the metadata names no broker", || brokers() == Some(0));
+        wait_until("the client has dropped it", || brokers() != Some(1) && !reader.native.handle.knows_a_broker());
         unsafe { rd_kafka_mock_broker_add(raw, 2) };
         wait_until("the client hears of the new broker", || brokers() == Some(1));
     }

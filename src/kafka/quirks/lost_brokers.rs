@@ -14,8 +14,9 @@ use std::time::Duration;
 use crate::base::sync::lock;
 
 const TICK: Duration = Duration::from_secs(1);
-/// A client keeps a copy of each list that it is given, so an outage must not bring one with every tick.
-const MOST_TICKS_BETWEEN: u64 = 16;
+/// A client keeps each list that it is given, and goes through all of them whenever it starts over. So the pause between
+/// two tries grows, as this share of the outage so far.
+const PAUSE_SHARE: u64 = 8;
 
 pub trait Bootstrap: Send {
     fn knows_a_broker(&self) -> bool;
@@ -23,10 +24,13 @@ pub trait Bootstrap: Send {
     fn add_bootstrap_brokers(&self);
 }
 
-struct Watched {
-    client: Box<dyn Bootstrap>,
-    ticks_without_broker: u64,
+#[derive(Default)]
+struct Outage {
+    ticks: u64,
+    wait_to: u64,
 }
+
+type Watched = (Box<dyn Bootstrap>, Outage);
 
 static WATCHED: Mutex<BTreeMap<u64, Watched>> = Mutex::new(BTreeMap::new());
 
@@ -42,7 +46,7 @@ impl BrokerWatch {
         });
         let mut watched = lock(&WATCHED);
         let id = watched.last_key_value().map_or(0, |(last, _)| last + 1);
-        watched.insert(id, Watched { client: Box::new(client), ticks_without_broker: 0 });
+        watched.insert(id, (Box::new(client), Outage::default()));
         BrokerWatch(id)
     }
 }
@@ -56,16 +60,39 @@ impl Drop for BrokerWatch {
 fn watch_all() {
     loop {
         thread::sleep(TICK);
-        lock(&WATCHED).values_mut().for_each(Watched::tick);
+        for (client, outage) in lock(&WATCHED).values_mut() {
+            if client.knows_a_broker() {
+                *outage = Outage::default();
+            } else if outage.tick() {
+                client.add_bootstrap_brokers();
+            }
+        }
     }
 }
 
-impl Watched {
-    fn tick(&mut self) {
-        let ticks = if self.client.knows_a_broker() { 0 } else { self.ticks_without_broker + 1 };
-        self.ticks_without_broker = ticks;
-        if ticks.is_power_of_two() || ticks > 0 && ticks.is_multiple_of(MOST_TICKS_BETWEEN) {
-            self.client.add_bootstrap_brokers();
+impl Outage {
+    /// Says whether a try is due.
+    fn tick(&mut self) -> bool {
+        self.ticks += 1;
+        let is_due = self.ticks > self.wait_to;
+        if is_due {
+            self.wait_to = self.ticks + self.ticks / PAUSE_SHARE;
         }
+        is_due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_outage_brings_a_try_each_tick_and_a_day_of_it_under_a_hundred() {
+        let tries = |ticks: usize| {
+            let mut outage = Outage::default();
+            (0..ticks).filter(|_| outage.tick()).count()
+        };
+        assert_eq!(tries(8), 8);
+        assert!((60..100).contains(&tries(86_400)));
     }
 }
